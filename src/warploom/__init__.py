@@ -1,0 +1,1 @@
+"""warploom: the CuTe kernel language in pure Python."""
