@@ -1,0 +1,57 @@
+"""The GPU architectures that code can be compiled for."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+# The shared memory that one block may ask for, in KiB, by compute capability.
+_SHARED_KIB = {
+    80: 163, 86: 99, 87: 163, 89: 99, 90: 227, 100: 227, 103: 227, 110: 227, 120: 99, 121: 99,
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Target:
+    """An architecture such as `sm_90a`: a compute capability, and PTX's suffix if any."""
+
+    capability: int
+    suffix: str = ""
+
+    @staticmethod
+    def parse(name: str) -> Target:
+        """Return the target that a name such as "sm_90a" stands for."""
+        match = re.fullmatch(r"sm_?(\d+)([af]?)", name)
+        if not match or int(match[1]) not in _SHARED_KIB or (match[2] and int(match[1]) < 90):
+            known = ", ".join(str(Target.best_for(capability)) for capability in _SHARED_KIB)
+            raise ValueError(f"unknown architecture {name!r}; the architectures are {known}")
+        return Target(int(match[1]), match[2])
+
+    @staticmethod
+    def best_for(capability: int) -> Target:
+        """Return the target with every instruction that a device of this capability has."""
+        return Target(capability, "a" if capability >= 90 else "")
+
+    def __str__(self) -> str:
+        return f"sm_{self.capability}{self.suffix}"
+
+    @property
+    def shared_memory_bytes(self) -> int:
+        """The most shared memory that one block can have."""
+        return _SHARED_KIB[self.capability] * 1024
+
+    def includes(self, other: Target) -> bool:
+        """Whether an instruction that needs `other` exists on this target."""
+        if other.suffix == "a":
+            return self == other
+        if other.suffix == "f" and not (
+            self.suffix and self.capability // 10 == other.capability // 10
+        ):
+            return False
+        return self.capability >= other.capability
+
+
+SM_80 = Target(80)
+SM_89 = Target(89)
+SM_90 = Target(90)
+SM_90A = Target(90, "a")

@@ -1,0 +1,1 @@
+"""The instructions, a module for each family. Import them from those modules."""

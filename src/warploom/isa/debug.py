@@ -1,0 +1,63 @@
+"""Printing, and stopping on a failed assertion."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from ..ir import Number, Type
+from .instruction import Instruction, Text
+
+_CONVERSION = re.compile(r"%([-+ #0]*\d*(?:\.\d+)?)(ll)?([diuxXocfFeEgG%])")
+MAX_PRINTED_VALUES = 32  # CUDA's limit for one call.
+
+
+def c_string(text: str) -> str:
+    """Return a C++ string literal that holds any text, in UTF-8."""
+    plain = set(range(0x20, 0x7F)) - set(b'"\\?')
+    escapes = {ord("\n"): "\\n", ord('"'): '\\"', ord("\\"): "\\\\"}
+    spelled = (
+        chr(byte) if byte in plain else escapes.get(byte, f"\\{byte:03o}") for byte in text.encode()
+    )
+    return f'"{"".join(spelled)}"'
+
+
+@dataclass(frozen=True)
+class Print(Instruction):
+    """C's `printf`. The operands are F64s and integers of 32 bits, or of 64 for `%ll`."""
+
+    format: str
+    types: tuple[Type, ...] = ()
+
+    @property
+    def operand_types(self) -> tuple[Type, ...]:
+        return self.types
+
+    def cuda(self, *operands: Text) -> str:
+        return f"printf({', '.join([c_string(self.format), *operands])})"
+
+    def render(self, *numbers: Number) -> str:
+        """Return the text that one thread prints."""
+        arguments = zip(self.types, numbers)
+
+        def convert(match: re.Match[str]) -> str:
+            flags, _, letter = match.groups()
+            if letter == "%":
+                return "%"
+            type, number = next(arguments)
+            if type.is_integer:
+                bits = int(number) % (1 << type.bits)
+                number = bits - (bits >> type.bits - 1 << type.bits) if letter in "di" else bits
+            return f"%{flags}{letter}" % number
+
+        return _CONVERSION.sub(convert, self.format)
+
+
+@dataclass(frozen=True)
+class Trap(Instruction):
+    """Abort the launch. The host and the simulator raise an AssertionError with `message`."""
+
+    message: str
+
+    def ptx(self) -> str:
+        return "trap;"
