@@ -1,4 +1,4 @@
-"""Recorded results of the algebra, and layouts that have tripped other implementations."""
+"""Recorded results of the algebra. The stride of a mode of extent 1 is free."""
 
 import json
 from pathlib import Path

@@ -83,7 +83,7 @@ def _depth(x: Tree) -> int:
 def size(a: Any, mode: Mode = None) -> Leaf:
     """Return the number of coordinates. An object without a shape may have an int `size`."""
     found = shape(a, mode=mode)
-    if found is a and type(getattr(a, "size", None)) is int:
+    if found is a and not mode_path(mode) and type(getattr(a, "size", None)) is int:
         return a.size
     return _product(found)
 
