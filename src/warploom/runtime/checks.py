@@ -1,0 +1,109 @@
+"""The rules that a launch must meet, which are the same on a GPU and on the simulator."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+from typing import NamedTuple
+
+from ..errors import Location
+from ..ir import Kernel, Target
+from ..isa.host import Launch
+
+MAX_PORTABLE_CLUSTER = 8
+MAX_CLUSTER = 16
+_MAX_THREADS = 1024
+_MAX_BLOCK = (1024, 1024, 64)
+_MAX_GRID = (2**31 - 1, 65535, 65535)
+
+
+class Geometry(NamedTuple):
+    """The extents of a launch, and the dynamic shared memory of each block."""
+
+    grid: tuple[int, int, int]
+    block: tuple[int, int, int]
+    cluster: tuple[int, int, int]
+    shared_bytes: int
+
+
+def located(cause: str, location: Location | None) -> str:
+    """Return a message followed by the user's line."""
+    return f"{cause}\n{location.excerpt()}" if location else cause
+
+
+def checked_geometry(launch: Launch, location: Location | None, numbers: Sequence[int]) -> Geometry:
+    """Return the geometry that a launch's first ten operands give, or raise a ValueError."""
+    gx, gy, gz, bx, by, bz, cx, cy, cz, shared_bytes = numbers
+    geometry = Geometry((gx, gy, gz), (bx, by, bz), (cx, cy, cz), shared_bytes)
+    kernel = launch.kernel
+    fault = (
+        _block_fault(kernel, geometry.block)
+        or _grid_fault(geometry.grid)
+        or _cluster_fault(kernel.target, geometry)
+        or _shared_memory_fault(kernel, shared_bytes)
+        or _carveout_fault(launch.carveout)
+    )
+    if fault:
+        raise ValueError(located(f"cannot launch {kernel.name}: {fault}", location))
+    return geometry
+
+
+def can_run(device: Target, code: Target) -> bool:
+    """Whether a device runs machine code that was compiled for `code`."""
+    if code.suffix == "a":
+        return device.capability == code.capability
+    return device.capability // 10 == code.capability // 10 and device.capability >= code.capability
+
+
+def _block_fault(kernel: Kernel, block: tuple[int, int, int]) -> str | None:
+    x, y, z = block
+    if min(block) < 1:
+        return f"each extent of the block {block} must be at least 1"
+    if x * y * z > _MAX_THREADS:
+        return f"the block {block} has {x * y * z} threads, and the limit is {_MAX_THREADS}"
+    if z > _MAX_BLOCK[2]:
+        return f"the block {block} is larger than the limit, {_MAX_BLOCK}"
+    if kernel.max_threads and x * y * z > kernel.max_threads:
+        return f"the block {block} has more than the kernel's {kernel.max_threads} threads at most"
+    return None
+
+
+def _grid_fault(grid: tuple[int, int, int]) -> str | None:
+    if min(grid) < 0:
+        return f"the grid {grid} has a negative extent"
+    if grid[0] > _MAX_GRID[0] or grid[1] > _MAX_GRID[1] or grid[2] > _MAX_GRID[2]:
+        return f"the grid {grid} is larger than the limit, {_MAX_GRID}"
+    return None
+
+
+def _cluster_fault(target: Target, geometry: Geometry) -> str | None:
+    grid, _, cluster, _ = geometry
+    if cluster == (1, 1, 1):
+        return None
+    if target.capability < 90:
+        return f"clusters need sm_90 or later, but the target is {target}"
+    if min(cluster) < 1:
+        return f"each extent of the cluster {cluster} must be at least 1"
+    if prod(cluster) > MAX_CLUSTER:
+        return f"the cluster {cluster} has {prod(cluster)} blocks, and the limit is {MAX_CLUSTER}"
+    if grid[0] % cluster[0] or grid[1] % cluster[1] or grid[2] % cluster[2]:
+        return f"the grid {grid} is not divisible by the cluster {cluster}"
+    return None
+
+
+def _shared_memory_fault(kernel: Kernel, given: int) -> str | None:
+    capacity = kernel.target.shared_memory_bytes
+    if max(given, kernel.shared_bytes) > capacity:
+        return (
+            f"it needs {max(given, kernel.shared_bytes)} bytes of shared memory, "
+            f"and a block on {kernel.target} can have {capacity}"
+        )
+    if given < kernel.shared_bytes:
+        return f"it allocates {kernel.shared_bytes} bytes of shared memory, but is given {given}"
+    return None
+
+
+def _carveout_fault(carveout: int | None) -> str | None:
+    if carveout is None or -1 <= carveout <= 100:  # CUDA spells "no preference" -1.
+        return None
+    return f"the shared memory carveout is a percentage, not {carveout}"

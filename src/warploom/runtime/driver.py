@@ -1,0 +1,112 @@
+"""The CUDA driver: loading it, its errors, and which context a thread is in."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+from ..errors import WarploomError
+from .bindings import import_cuda
+
+
+class CudaError(WarploomError, RuntimeError):
+    """The driver refused a call. `error_code` is the CUresult, and `error_name` its name."""
+
+    def __init__(self, error_code: int, error_name: str, context: str) -> None:
+        super().__init__(error_code, error_name, context)
+        self.error_code = error_code
+        self.error_name = error_name
+
+    def __str__(self) -> str:
+        return f"{self.error_name} ({self.error_code}): {self.args[2]}"
+
+
+@cache
+def load() -> Any:
+    """Return `cuda.bindings.driver`, initialised."""
+    cuda = import_cuda("bindings.driver", "running on a GPU")
+    (status,) = cuda.cuInit(0)
+    if status:
+        raise CudaError(int(status), status.name, "the CUDA driver could not be started")
+    return cuda
+
+
+def failure(status: Any, doing: str) -> CudaError:
+    """Return the exception for a CUresult that is not success."""
+    _, meaning = load().cuGetErrorString(status)
+    explanation = f"{meaning.decode()}, " if meaning else ""
+    return CudaError(int(status), status.name, f"{explanation}in {doing}")
+
+
+def call(function: str, *arguments: object) -> Any:
+    """Call the driver and return the result: None, a value, or a list if there are several."""
+    status, *results = getattr(load(), function)(*arguments)
+    if status:
+        raise failure(status, function)
+    return results[0] if len(results) == 1 else results or None
+
+
+@cache
+def gpu_count() -> int:
+    """Return how many GPUs can be used: none without the CUDA packages or a driver."""
+    try:
+        return int(call("cuDeviceGetCount"))
+    except (ImportError, RuntimeError):
+        return 0
+
+
+def device_attribute(device: int, name: str) -> int:
+    """Return a device's `CU_DEVICE_ATTRIBUTE_<name>`."""
+    attribute = getattr(load().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+    return int(call("cuDeviceGetAttribute", attribute, call("cuDeviceGet", device)))
+
+
+def context_device() -> int | None:
+    """Return the device of this thread's current context, if it has one."""
+    status, device = load().cuCtxGetDevice()
+    return None if status else int(device)
+
+
+@contextmanager
+def on_device(device: int) -> Iterator[int]:
+    """Be in a context of a device for the duration, and yield its handle.
+
+    That is the thread's own context if it is on that device, and the primary context otherwise.
+    """
+    if context_device() == device:
+        yield int(call("cuCtxGetCurrent"))
+        return
+    context = _primary_context(device)
+    call("cuCtxPushCurrent", context)
+    try:
+        yield int(context)
+    finally:
+        load().cuCtxPopCurrent()
+
+
+@cache
+def _primary_context(device: int) -> Any:
+    # Never released: loaded kernels live in it, and captured graphs may refer to those.
+    return call("cuDevicePrimaryCtxRetain", call("cuDeviceGet", device))
+
+
+def device_of_address(address: int) -> int | None:
+    """Return the GPU whose memory holds an address, or None if it is the host's."""
+    if not address or not gpu_count():
+        return None
+    cuda = load()
+    attributes = cuda.CUpointer_attribute
+    status, kind = cuda.cuPointerGetAttribute(attributes.CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address)
+    if status or int(kind) == int(cuda.CUmemorytype.CU_MEMORYTYPE_HOST):
+        return None
+    ordinal = attributes.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+    return int(call("cuPointerGetAttribute", ordinal, address))
+
+
+@cache
+def driver_version() -> tuple[int, int]:
+    """Return the major and minor version of CUDA that the driver supports."""
+    major, rest = divmod(int(call("cuDriverGetVersion")), 1000)
+    return major, rest // 10

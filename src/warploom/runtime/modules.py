@@ -1,0 +1,82 @@
+"""Machine code loaded into a context, and the configurations that it is launched with."""
+
+from __future__ import annotations
+
+from functools import cache
+from math import prod
+from threading import Lock
+from typing import Any
+
+from . import driver
+from .checks import MAX_PORTABLE_CLUSTER, Geometry
+
+_DEFAULT_SHARED_LIMIT = 48 * 1024
+
+
+class LoadedFunction:
+    """A kernel in the current context. `handle` is its CUfunction."""
+
+    def __init__(self, cubin: bytes, symbol: str, carveout: int | None) -> None:
+        module = driver.call("cuModuleLoadData", cubin)
+        self.handle = driver.call("cuModuleGetFunction", module, symbol.encode())
+        self._shared_limit = _DEFAULT_SHARED_LIMIT
+        self._lock = Lock()
+        if carveout is not None:
+            self._set("PREFERRED_SHARED_MEMORY_CARVEOUT", carveout)
+
+    def allow(self, geometry: Geometry) -> None:
+        """Opt in to what a launch needs beyond the defaults. Earlier launches stay valid."""
+        with self._lock:
+            if geometry.shared_bytes > self._shared_limit:
+                self._set("MAX_DYNAMIC_SHARED_SIZE_BYTES", geometry.shared_bytes)
+                self._shared_limit = geometry.shared_bytes
+        if prod(geometry.cluster) > MAX_PORTABLE_CLUSTER:
+            self._set("NON_PORTABLE_CLUSTER_SIZE_ALLOWED", 1)
+
+    def _set(self, name: str, value: int) -> None:
+        attribute = getattr(driver.load().CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
+        driver.call("cuFuncSetAttribute", self.handle, attribute, value)
+
+
+@cache
+def load_function(context: int, cubin: bytes, symbol: str, carveout: int | None) -> LoadedFunction:
+    """Load a kernel into `context`, which is current.
+
+    It is never unloaded, as a captured graph may still launch it, so equal kernels share a copy.
+    """
+    return LoadedFunction(cubin, symbol, carveout)
+
+
+def launch_config(
+    geometry: Geometry,
+    stream: int = 0,
+    *,
+    cluster: bool = False,
+    cooperative: bool = False,
+    programmatic: bool = False,
+) -> Any:
+    """Return a CUlaunchConfig. Each keyword adds the attribute of its name."""
+    cuda = driver.load()
+    config = cuda.CUlaunchConfig()
+    config.gridDimX, config.gridDimY, config.gridDimZ = geometry.grid
+    config.blockDimX, config.blockDimY, config.blockDimZ = geometry.block
+    config.sharedMemBytes = geometry.shared_bytes
+    config.hStream = cuda.CUstream(stream)
+    attributes = []
+
+    def add(name: str) -> Any:
+        attributes.append(cuda.CUlaunchAttribute())
+        attributes[-1].id = getattr(cuda.CUlaunchAttributeID, f"CU_LAUNCH_ATTRIBUTE_{name}")
+        return attributes[-1].value
+
+    if cluster:
+        extents = add("CLUSTER_DIMENSION").clusterDim
+        extents.x, extents.y, extents.z = geometry.cluster
+    if cooperative:
+        add("COOPERATIVE").cooperative = 1
+    if programmatic:
+        add("PROGRAMMATIC_STREAM_SERIALIZATION").programmaticStreamSerializationAllowed = 1
+    if attributes:
+        config.attrs = attributes  # The bindings copy them.
+        config.numAttrs = len(attributes)
+    return config

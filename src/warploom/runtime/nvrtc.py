@@ -1,0 +1,143 @@
+"""CUDA C++ to machine code, through NVRTC and the disk cache."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ..ir import Target
+from . import cache
+from .bindings import INSTALL_HINT, import_cuda
+
+
+@dataclass(frozen=True)
+class CompileOptions:
+    """How kernels are compiled for a GPU. None of this changes what the simulator does.
+
+    `opt_level` and `ptxas_options` go to the assembler. `line_info` ties machine code to Python
+    lines for profilers. `fmad` lets a product and a sum fuse, which changes their rounding.
+    `keep_ptx` and `keep_cubin` write a file for each kernel into `dump_dir`.
+    """
+
+    opt_level: int = 3
+    line_info: bool = False
+    fmad: bool = False
+    ptxas_options: Sequence[str] = ()
+    keep_ptx: bool = False
+    keep_cubin: bool = False
+    dump_dir: str | os.PathLike[str] = "."
+
+    def __post_init__(self) -> None:
+        if type(self.opt_level) is not int or not 0 <= self.opt_level <= 3:
+            raise ValueError(f"opt_level must be 0, 1, 2 or 3, not {self.opt_level!r}")
+        words = self.ptxas_options
+        words = shlex.split(words) if isinstance(words, str) else words
+        object.__setattr__(self, "ptxas_options", tuple(words))
+
+
+class Binary(NamedTuple):
+    """What NVRTC makes of one kernel, and what the assembler said about it."""
+
+    cubin: bytes
+    ptx: str
+    log: str
+
+    @property
+    def registers(self) -> int:
+        return max(map(int, re.findall(r"Used (\d+) registers", self.log)))
+
+    @property
+    def spill_bytes(self) -> int:
+        return sum(map(int, re.findall(r"(\d+) bytes spill stores", self.log)))
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        found = re.findall(r"(?:\(C\d+\) )?Potential Performance Loss.*", self.log)
+        return tuple(dict.fromkeys(note.strip() for note in found))
+
+
+class Rejected(Exception):
+    """NVRTC or the assembler refused a program. `ptx` is empty if it didn't get that far."""
+
+    def __init__(self, log: str, ptx: str) -> None:
+        super().__init__(log)
+        self.log = log
+        self.ptx = ptx
+
+
+def compile_cuda(source: str, target: Target, options: CompileOptions) -> Binary:
+    """Return the machine code of a translation unit, from the disk cache if it is there."""
+    flags = _flags(target, options)
+    key = cache.make_key(source, _identity(), *flags)
+    if parts := cache.load(key):
+        cubin, ptx, log = parts
+        return Binary(cubin, ptx.decode(), log.decode())
+    binary = _run_nvrtc(source, flags)
+    cache.store(key, [binary.cubin, binary.ptx.encode(), binary.log.encode()])
+    return binary
+
+
+def nvrtc_version() -> tuple[int, int]:
+    """Return NVRTC's major and minor version."""
+    nvrtc = _bindings()
+    try:
+        _, major, minor = nvrtc.nvrtcVersion()
+    except RuntimeError as error:  # The bindings are there, but the library is not.
+        raise ImportError(f"compiling a kernel needs NVRTC's libraries; {INSTALL_HINT}") from error
+    return major, minor
+
+
+def _bindings() -> Any:
+    return import_cuda("bindings.nvrtc", "compiling a kernel for a GPU")
+
+
+@functools.cache
+def _identity() -> str:
+    """NVRTC doesn't report its patch level, but the size of its library tells them apart."""
+    version = nvrtc_version()
+    library = import_cuda("pathfinder", "compiling a kernel").load_nvidia_dynamic_lib("nvrtc")
+    return f"{version} {library.abs_path and os.path.getsize(library.abs_path)}"
+
+
+def _flags(target: Target, options: CompileOptions) -> list[str]:
+    assembler = ["-v", f"-O{options.opt_level}", *options.ptxas_options]
+    return [
+        f"-arch={target}",
+        "--minimal",
+        f"--fmad={'true' if options.fmad else 'false'}",
+        *[f"--ptxas-options={word}" for word in assembler],
+        *(["-lineinfo"] if options.line_info else []),
+        # A hit in NVRTC's own cache would come without the assembler's report.
+        *(["--no-cache"] if nvrtc_version() >= (12, 9) else []),
+    ]
+
+
+def _run_nvrtc(source: str, flags: Sequence[str]) -> Binary:
+    nvrtc = _bindings()
+    status, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
+    if status:
+        raise Rejected(status.name, "")
+
+    def output(kind: str) -> bytes:
+        failed, size = getattr(nvrtc, f"nvrtcGet{kind}Size")(program)
+        if failed or not size:
+            return b""
+        buffer = bytearray(size)
+        getattr(nvrtc, f"nvrtcGet{kind}")(program, buffer)
+        return bytes(buffer)
+
+    def text(kind: str) -> str:
+        return output(kind).rstrip(b"\0").decode(errors="replace")
+
+    try:
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), [f.encode() for f in flags])
+        if status:
+            raise Rejected(text("ProgramLog") or status.name, text("PTX"))
+        return Binary(output("CUBIN"), text("PTX"), text("ProgramLog"))
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)

@@ -1,0 +1,82 @@
+"""What a program can ask about the device that it will run on."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+
+from ..machine import Properties
+from . import driver
+from .checks import MAX_CLUSTER, Geometry
+from .modules import launch_config, load_function
+from .nvrtc import CompileOptions, compile_cuda
+from .places import Place, gpu_place
+from .settings import simulator_options
+
+# The simulator has no caches. Programs size their work by this, so it is an H100's.
+_SIMULATED_L2_BYTES = 50 << 20
+_PROBE = 'extern "C" __global__ void probe() {}'
+
+
+@dataclass(frozen=True)
+class DeviceProperties:
+    """The size of a GPU or of the simulator. `shared_bytes` is the most that a block can have."""
+
+    place: Place
+    name: str
+    sm_count: int
+    shared_bytes: int
+    l2_bytes: int
+
+    def max_active_clusters(self, cluster_size: int) -> int:
+        """Return how many clusters of this many blocks run at once, if a block fills an SM."""
+        device, target = self.place
+        largest = MAX_CLUSTER if target.capability >= 90 else 1
+        if not 1 <= cluster_size <= largest:
+            raise ValueError(
+                f"a cluster on {target} has from 1 to {largest} blocks, not {cluster_size}"
+            )
+        if cluster_size == 1:
+            return self.sm_count
+        if device is None:
+            return Properties(target, self.sm_count).resident_clusters(cluster_size)
+        return _gpu_clusters(device, cluster_size)
+
+
+def device_properties(place: Place) -> DeviceProperties:
+    """Return the properties of a place. The simulator's depend on the options in force."""
+    if place.device is not None:
+        return _gpu_properties(place.device)
+    return DeviceProperties(
+        place,
+        f"warploom simulator ({place.target})",
+        simulator_options().multiprocessors,
+        place.target.shared_memory_bytes,
+        _SIMULATED_L2_BYTES,
+    )
+
+
+@cache
+def _gpu_properties(device: int) -> DeviceProperties:
+    name = driver.call("cuDeviceGetName", 256, driver.call("cuDeviceGet", device))
+    return DeviceProperties(
+        gpu_place(device),
+        name.partition(b"\0")[0].decode(),
+        driver.device_attribute(device, "MULTIPROCESSOR_COUNT"),
+        driver.device_attribute(device, "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+        driver.device_attribute(device, "L2_CACHE_SIZE"),
+    )
+
+
+@cache
+def _gpu_clusters(device: int, size: int) -> int:
+    """A cluster can't span groups of SMs, whose sizes only the driver knows."""
+    properties = _gpu_properties(device)
+    cubin = compile_cuda(_PROBE, properties.place.target, CompileOptions()).cubin
+    grid = (size * properties.sm_count, 1, 1)
+    geometry = Geometry(grid, (128, 1, 1), (size, 1, 1), properties.shared_bytes)
+    with driver.on_device(device) as context:
+        probe = load_function(context, cubin, "probe", None)
+        probe.allow(geometry)
+        config = launch_config(geometry, cluster=True)
+        return int(driver.call("cuOccupancyMaxActiveClusters", probe.handle, config))

@@ -1,0 +1,75 @@
+"""Launches on the simulator."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from math import prod
+from typing import Any
+
+from .. import simulator
+from ..errors import Location
+from ..ir import TENSOR_MAP, Op
+from ..isa.host import Launch
+from ..machine import GlobalMemory, Properties
+from . import driver
+from .checks import Geometry, checked_geometry, located
+from .settings import simulation, simulator_options
+from .tensor_maps import build
+
+_COOPERATIVE_LAUNCH_TOO_LARGE = 720
+_has_warned = False
+
+
+def prepare(memory: GlobalMemory, op: Op, operands: tuple[Any, ...]) -> Callable[[], None] | None:
+    """Check a launch and return a function that simulates it; None if its grid is empty."""
+    launch = op.operation
+    assert isinstance(launch, Launch)
+    geometry = checked_geometry(launch, op.location, operands[:10])
+    if 0 in geometry.grid:
+        return None
+    kernel, options = launch.kernel, simulator_options()
+    arguments = [
+        build(argument) if parameter.type is TENSOR_MAP else argument
+        for parameter, argument in zip(kernel.parameters, operands[11:])
+    ]
+    if launch.cooperative:
+        _check_resident(
+            op, kernel.name, geometry, Properties(kernel.target, options.multiprocessors)
+        )
+
+    def run() -> None:
+        if simulation() is None:
+            _warn_of_idle_gpu(op.location)
+        simulator.launch(kernel, *geometry, arguments, memory, options, launch.cooperative)
+
+    return run
+
+
+def _check_resident(op: Op, name: str, geometry: Geometry, device: Properties) -> None:
+    grid, block, cluster, shared_bytes = geometry
+    room = prod(cluster) * device.resident_clusters(prod(cluster), prod(block), shared_bytes)
+    if prod(grid) > room:
+        cause = (
+            f"the cooperative grid of {name} has {prod(grid)} blocks, but only {room} can be "
+            f"resident on the simulator's {device.multiprocessors} multiprocessors"
+        )
+        raise driver.CudaError(
+            _COOPERATIVE_LAUNCH_TOO_LARGE,
+            "CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE",
+            located(cause, op.location),
+        )
+
+
+def _warn_of_idle_gpu(location: Location | None) -> None:
+    global _has_warned
+    if _has_warned or not driver.gpu_count():
+        return
+    _has_warned = True
+    place = (location.filename, location.line) if location else ("warploom", 0)
+    warnings.warn_explicit(
+        "host tensors run on the simulator although a GPU is present; move them to the GPU, or "
+        "say that this is meant with `with warploom.simulate():`",
+        UserWarning,
+        *place,
+    )

@@ -1,0 +1,60 @@
+"""CUDA streams as the integers that the driver knows them by."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from operator import index
+from typing import Any
+
+_BINDINGS_CLASSES = ("CUstream", "cudaStream_t")
+
+
+def is_stream(obj: object) -> bool:
+    """Whether an object is some library's CUDA stream. A plain integer is not."""
+    cls = type(obj)
+    return (
+        hasattr(cls, "__cuda_stream__")
+        or hasattr(cls, "cuda_stream")
+        or cls.__name__ in _BINDINGS_CLASSES
+    )
+
+
+def stream_handle(obj: Any) -> int:
+    """Return the handle of a stream of cuda.bindings or torch, or one with `__cuda_stream__`.
+
+    An integer is taken to be a handle already.
+    """
+    cls = type(obj)
+    if cls.__name__ in _BINDINGS_CLASSES:
+        return int(obj)
+    if hasattr(cls, "cuda_stream"):
+        return int(obj.cuda_stream)
+    if hasattr(cls, "__cuda_stream__"):
+        protocol = obj.__cuda_stream__  # Early adopters made it a property.
+        return int((protocol() if callable(protocol) else protocol)[1])
+    if cls is bool or not hasattr(cls, "__index__"):
+        raise TypeError(f"expected a CUDA stream or its handle, not {cls.__name__}")
+    if not 0 <= index(obj) < 1 << 64:
+        raise ValueError(f"{obj} is not the handle of a CUDA stream")
+    return index(obj)
+
+
+def torch_with_cuda() -> Any:
+    """Return the torch module if the program has imported it and used a GPU, and else None."""
+    torch = sys.modules.get("torch")
+    if torch is None or not hasattr(torch._C, "_cuda_getCurrentRawStream"):
+        return None
+    return torch if torch.cuda.is_initialized() else None
+
+
+def stream_reader() -> Callable[[int], int]:
+    """Return the cheapest function that does what `current_stream` does, now and from now on."""
+    torch = torch_with_cuda()
+    return torch._C._cuda_getCurrentRawStream if torch else current_stream
+
+
+def current_stream(device: int) -> int:
+    """Return this thread's current stream on a device: torch's, or else the default stream."""
+    torch = torch_with_cuda()
+    return torch._C._cuda_getCurrentRawStream(device) if torch else 0

@@ -1,0 +1,52 @@
+"""What the runtime knows of an array, whichever library made it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+from typing import NamedTuple
+
+import ml_dtypes
+import numpy as np
+
+# Types that pack several numbers into an element, and that only PyTorch names.
+_PACKED_BYTES = {"float4_e2m1fn_x2": 1, "complex32": 4}
+
+
+class ArrayView(NamedTuple):
+    """Strided memory. `strides` count elements, and `device` is a CUDA ordinal or None.
+
+    `dtype` is the name that NumPy, ml_dtypes and PyTorch share. `owner` keeps the memory alive.
+    """
+
+    address: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: str
+    device: int | None
+    owner: object = None
+    read_only: bool = False
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """The address of the lowest element, and the address just past the highest."""
+        if 0 in self.shape:
+            return self.address, self.address
+        size = element_bytes(self.dtype)
+        reaches = [(extent - 1) * stride * size for extent, stride in zip(self.shape, self.strides)]
+        below = sum(reach for reach in reaches if reach < 0)
+        return self.address + below, self.address + sum(reaches) - below + size
+
+
+@cache
+def element_bytes(dtype: str) -> int:
+    """Return the size in memory of one element."""
+    return _PACKED_BYTES.get(dtype) or np.dtype(getattr(ml_dtypes, dtype, dtype)).itemsize
+
+
+def row_major_strides(shape: Sequence[int]) -> tuple[int, ...]:
+    """Return the strides of a compact array whose last index varies fastest."""
+    strides = [1] * len(shape)
+    for axis in reversed(range(len(shape) - 1)):
+        strides[axis] = strides[axis + 1] * max(shape[axis + 1], 1)
+    return tuple(strides)

@@ -1,0 +1,61 @@
+import pytest
+import torch
+from cuda.bindings import driver as cuda
+from runtime.fake_driver import FakeDriver
+
+from warploom.runtime import driver, modules, places, properties, simulated, tensor_maps
+
+_REMEMBERED = (
+    driver.load,
+    driver.gpu_count,
+    driver._primary_context,
+    modules.load_function,
+    places.gpu_place,
+    properties._gpu_properties,
+    properties._gpu_clusters,
+    driver.driver_version,
+    tensor_maps.encode,
+    tensor_maps._encoder,
+)
+
+
+@pytest.fixture(autouse=True)
+def cache_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("WARPLOOM_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def fresh_driver(monkeypatch):
+    """Forget what was learnt from the driver, before and after the test."""
+    for function in _REMEMBERED:
+        function.cache_clear()
+    monkeypatch.setattr(simulated, "_has_warned", False)
+    yield
+    for function in _REMEMBERED:
+        function.cache_clear()
+
+
+@pytest.fixture
+def gpu(fresh_driver, monkeypatch):
+    """Two fake GPUs behind the real bindings' types, which torch has not used."""
+    fake = FakeDriver()
+    for name in dir(fake):
+        if name.startswith("cu"):
+            monkeypatch.setattr(cuda, name, getattr(fake, name))
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: False)
+    return fake
+
+
+@pytest.fixture
+def no_gpu(fresh_driver, monkeypatch):
+    monkeypatch.setattr(cuda, "cuInit", lambda flags: (cuda.CUresult.CUDA_ERROR_NO_DEVICE,))
+
+
+@pytest.fixture
+def torch_streams(monkeypatch):
+    """Torch's current stream on each device, as if it had started CUDA."""
+    streams = {0: 0, 1: 0}
+    monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", streams.get, raising=False)
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    return streams

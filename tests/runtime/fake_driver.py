@@ -1,0 +1,177 @@
+"""A CUDA driver with two Hopper devices. It records what it is asked, and keeps the real rules."""
+
+import ctypes
+import threading
+from math import prod
+from types import SimpleNamespace
+
+from cuda.bindings import driver as cuda
+
+OK = cuda.CUresult.CUDA_SUCCESS
+NO_CONTEXT = cuda.CUresult.CUDA_ERROR_INVALID_CONTEXT
+INVALID = cuda.CUresult.CUDA_ERROR_INVALID_VALUE
+PRIMARY = (0x1000, 0x1001)  # The lowest bit of a context is its device.
+
+
+class FakeDriver:
+    def __init__(self):
+        self.capability = (9, 0)
+        self.launch_status = OK
+        self.parameter_sizes = ()  # How much to read through each pointer of a launch.
+        self.functions, self.launches, self.encodings = [], [], []
+        self._allocations = {}
+        self._thread = threading.local()
+
+    @property
+    def contexts(self):
+        """This thread's stack of contexts."""
+        return self._thread.__dict__.setdefault("stack", [])
+
+    def allocate(self, array, device=0):
+        """Return an address, not valid on the host, at which the device sees an array's bytes."""
+        address = (1 << 60) + (len(self._allocations) << 32)
+        self._allocations[address] = array, device
+        return address
+
+    def _find(self, address):
+        base = int(address) >> 32 << 32
+        array, device = self._allocations.get(base, (None, None))
+        return base, array, device
+
+    def _host_address(self, address, count):
+        base, array, _ = self._find(address)
+        assert self.contexts
+        assert address + count <= base + array.nbytes
+        return array.ctypes.data + address - base
+
+    def cuInit(self, flags):
+        return (OK,)
+
+    def cuDriverGetVersion(self):
+        return OK, 13010
+
+    def cuGetErrorString(self, status):
+        return OK, b"it went wrong"
+
+    def cuDeviceGetCount(self):
+        return OK, 2
+
+    def cuDeviceGet(self, ordinal):
+        if ordinal >= 2:
+            return cuda.CUresult.CUDA_ERROR_INVALID_DEVICE, None
+        return OK, cuda.CUdevice(ordinal)
+
+    def cuDeviceGetName(self, length, device):
+        return OK, f"Card {int(device)}\0".encode().ljust(length)
+
+    def cuDeviceGetAttribute(self, attribute, device):
+        return OK, {
+            "COMPUTE_CAPABILITY_MAJOR": self.capability[0],
+            "COMPUTE_CAPABILITY_MINOR": self.capability[1],
+            "MULTIPROCESSOR_COUNT": 132,
+            "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": 227 * 1024,
+            "L2_CACHE_SIZE": 50 << 20,
+        }[attribute.name.removeprefix("CU_DEVICE_ATTRIBUTE_")]
+
+    def cuDevicePrimaryCtxRetain(self, device):
+        return OK, cuda.CUcontext(PRIMARY[int(device)])
+
+    def cuCtxGetCurrent(self):
+        return OK, cuda.CUcontext(self.contexts[-1] if self.contexts else 0)
+
+    def cuCtxGetDevice(self):
+        return (OK, cuda.CUdevice(self.contexts[-1] & 1)) if self.contexts else (NO_CONTEXT, None)
+
+    def cuCtxPushCurrent(self, context):
+        self.contexts.append(int(context))
+        return (OK,)
+
+    def cuCtxPopCurrent(self):
+        return OK, cuda.CUcontext(self.contexts.pop())
+
+    def cuCtxSynchronize(self):
+        return (OK if self.contexts else NO_CONTEXT,)
+
+    def cuModuleLoadData(self, image):
+        assert image.startswith(b"\x7fELF")
+        self.functions.append(SimpleNamespace(image=image, context=self.contexts[-1], settings={}))
+        return OK, cuda.CUmodule(len(self.functions))
+
+    def cuModuleGetFunction(self, module, symbol):
+        assert symbol + b"\0" in self.functions[int(module) - 1].image
+        return OK, cuda.CUfunction(int(module))
+
+    def cuFuncSetAttribute(self, function, attribute, value):
+        name = attribute.name.removeprefix("CU_FUNC_ATTRIBUTE_")
+        self.functions[int(function) - 1].settings[name] = value
+        return (OK,)
+
+    def _read(self, config, handle):
+        function = self.functions[int(handle) - 1]
+        assert self.contexts[-1:] == [function.context]
+        attributes = {
+            attribute.id.name.removeprefix("CU_LAUNCH_ATTRIBUTE_"): (
+                attribute.value.clusterDim.x,
+                attribute.value.clusterDim.y,
+                attribute.value.clusterDim.z,
+            )
+            for attribute in (config.attrs if config.numAttrs else ())
+        }
+        assert len(attributes) == config.numAttrs
+        settings = function.settings
+        assert config.sharedMemBytes <= settings.get("MAX_DYNAMIC_SHARED_SIZE_BYTES", 48 * 1024)
+        if prod(attributes.get("CLUSTER_DIMENSION", ())) > 8:
+            assert settings["NON_PORTABLE_CLUSTER_SIZE_ALLOWED"]
+        return SimpleNamespace(
+            function=function,
+            device=function.context & 1,
+            grid=(config.gridDimX, config.gridDimY, config.gridDimZ),
+            block=(config.blockDimX, config.blockDimY, config.blockDimZ),
+            shared_bytes=config.sharedMemBytes,
+            stream=int(config.hStream),
+            attributes=attributes,
+        )
+
+    def cuLaunchKernelEx(self, config, function, parameters, extra):
+        launch = self._read(config, function)
+        pointers = (ctypes.c_void_p * len(self.parameter_sizes)).from_address(parameters)
+        launch.arguments = list(map(ctypes.string_at, pointers, self.parameter_sizes))
+        self.launches.append(launch)
+        return (self.launch_status,)
+
+    def cuOccupancyMaxActiveClusters(self, function, config):
+        launch = self._read(config, function)
+        size = prod(launch.attributes["CLUSTER_DIMENSION"])
+        assert launch.grid[0] % size == 0
+        blocks_on_an_sm = 228 * 1024 // (launch.shared_bytes + 1024)
+        return OK, sum(sms * blocks_on_an_sm // size for sms in (16,) * 6 + (18,) * 2)
+
+    def _encode(self, *arguments):
+        if not self.contexts:
+            return NO_CONTEXT, None
+        self.encodings.append(
+            [[*map(int, each)] if isinstance(each, list) else int(each) for each in arguments]
+        )
+        encoded = cuda.CUtensorMap()
+        ctypes.memset(encoded.getPtr(), len(self.encodings) % 256, 128)
+        return OK, encoded
+
+    cuTensorMapEncodeTiled = cuTensorMapEncodeIm2col = _encode
+
+    def cuPointerGetAttribute(self, attribute, address):
+        _, array, device = self._find(address)
+        if array is None:
+            return INVALID, None
+        return OK, device if attribute.name.endswith("ORDINAL") else 2
+
+    def cuMemGetAddressRange(self, address):
+        base, array, _ = self._find(address)
+        return OK, cuda.CUdeviceptr(base), array.nbytes
+
+    def cuMemcpyDtoH(self, host, device, count):
+        ctypes.memmove(host, self._host_address(device, count), count)
+        return (OK,)
+
+    def cuMemcpyHtoD(self, device, host, count):
+        ctypes.memmove(self._host_address(device, count), host, count)
+        return (OK,)
