@@ -65,7 +65,8 @@ def _host_memory(views: NamedViews) -> GlobalMemory:
 
 
 def _add(memory: GlobalMemory, name: str, view: ArrayView, data: _Bytes) -> None:
-    data.flags.writeable = not view.read_only
+    if view.read_only:
+        data.flags.writeable = False
     size = element_bytes(view.dtype)
     memory.add(view.span[0], data, name, view.shape, view.strides, size, view.address)
 
