@@ -9,6 +9,7 @@ _REMEMBERED = (
     driver.load,
     driver.gpu_count,
     driver._primary_context,
+    driver._pointer_query,
     modules.load_function,
     places.gpu_place,
     properties._gpu_properties,

@@ -158,11 +158,19 @@ class FakeDriver:
 
     cuTensorMapEncodeTiled = cuTensorMapEncodeIm2col = _encode
 
-    def cuPointerGetAttribute(self, attribute, address):
-        _, array, device = self._find(address)
-        if array is None:
-            return INVALID, None
-        return OK, device if attribute.name.endswith("ORDINAL") else 2
+    def cuGetProcAddress(self, name, version, flags):
+        assert name == b"cuPointerGetAttribute"
+
+        @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(ctypes.c_int), ctypes.c_int, ctypes.c_uint64)
+        def query(value, attribute, address):
+            _, array, device = self._find(address)
+            if array is None:
+                return INVALID
+            value[0] = device if cuda.CUpointer_attribute(attribute).name.endswith("ORDINAL") else 2
+            return OK
+
+        self._query = query
+        return OK, ctypes.cast(query, ctypes.c_void_p).value, 0
 
     def cuMemGetAddressRange(self, address):
         base, array, _ = self._find(address)

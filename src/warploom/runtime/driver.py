@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from ctypes import CFUNCTYPE, POINTER, byref, c_int, c_uint64
 from functools import cache
 from typing import Any
 
@@ -97,12 +98,23 @@ def device_of_address(address: int) -> int | None:
     if not address or not gpu_count():
         return None
     cuda = load()
-    attributes = cuda.CUpointer_attribute
-    status, kind = cuda.cuPointerGetAttribute(attributes.CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address)
-    if status or int(kind) == int(cuda.CUmemorytype.CU_MEMORYTYPE_HOST):
+    kind = _pointer_attribute("MEMORY_TYPE", address)
+    if kind is None or kind == int(cuda.CUmemorytype.CU_MEMORYTYPE_HOST):
         return None
-    ordinal = attributes.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
-    return int(call("cuPointerGetAttribute", ordinal, address))
+    return _pointer_attribute("DEVICE_ORDINAL", address)
+
+
+def _pointer_attribute(name: str, address: int) -> int | None:
+    attribute = getattr(load().CUpointer_attribute, f"CU_POINTER_ATTRIBUTE_{name}")
+    value = c_int()
+    return None if _pointer_query()(byref(value), int(attribute), address) else value.value
+
+
+@cache
+def _pointer_query() -> Callable[..., int]:
+    # The driver's own function, since cuda-bindings 13.3 gives every address the ordinal 0.
+    entry_point, _ = call("cuGetProcAddress", b"cuPointerGetAttribute", 12000, 0)
+    return CFUNCTYPE(c_int, POINTER(c_int), c_int, c_uint64)(int(entry_point))
 
 
 @cache
