@@ -1,0 +1,163 @@
+"""The scoreboard on the CPU, with stand-ins for the GPU's graphs and clock."""
+
+import json
+import re
+import subprocess
+import sys
+from contextlib import contextmanager
+from importlib import import_module
+from types import SimpleNamespace
+
+import pytest
+import torch
+from typer.testing import CliRunner
+
+import warploom
+from warploom import runtime
+from warploom.cli import app, scoreboard, timing
+
+L2_BYTES = 4096
+COSTS = {"ours": 2000.0, "peer": 3000.0}  # Microseconds a call.
+
+
+class FakeGpu:
+    """Calls run at once, but are charged to the clock only when a graph replays them."""
+
+    def __init__(self):
+        self.clock = 0.0
+        self.log = []
+        self.graphs = []
+        self.capturing = None
+
+    def contender(self, name, mm):
+        def call(a, b, **keywords):
+            if self.capturing is not None:
+                self.capturing.append(SimpleNamespace(name=name, a=a, b=b))
+            return mm(a, b, **keywords)
+
+        return call
+
+    def new_graph(self):
+        calls = []
+
+        def replay():
+            self.log.append(calls[0].name)
+            self.clock += sum(COSTS[call.name] for call in calls)
+
+        self.graphs.append(calls)
+        return SimpleNamespace(calls=calls, replay=replay)
+
+    @contextmanager
+    def capture(self, graph):
+        self.capturing = graph.calls
+        yield
+        self.capturing = None
+
+    def new_event(self, enable_timing):
+        event = SimpleNamespace(elapsed_time=lambda end: (end.time - event.time) / 1e3)
+        event.record = lambda: setattr(event, "time", self.clock)
+        return event
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    fake, mm = FakeGpu(), torch.mm
+    card = SimpleNamespace(name="Card [x]", sm_count=132, l2_bytes=L2_BYTES)
+    problem = scoreboard.Gemm(8, 16, 32)
+    for owner, attributes in {
+        torch.cuda: {
+            "is_available": lambda: True,
+            "current_device": lambda: 0,
+            "synchronize": lambda: None,
+            "_sleep": lambda cycles: None,
+            "CUDAGraph": fake.new_graph,
+            "graph": fake.capture,
+            "Event": fake.new_event,
+        },
+        torch: {"mm": fake.contender("peer", mm)},
+        runtime: {
+            "gpu_count": lambda: 1,
+            "choose_place": lambda devices: None,
+            "device_properties": lambda place: card,
+            "driver_version": lambda: (13, 1),
+        },
+        timing: {
+            "time": SimpleNamespace(sleep=fake.log.append, perf_counter=iter(range(999)).__next__)
+        },
+        import_module("warploom.cli.bench"): {"_DEVICE": "cpu"},
+    }.items():
+        for name, value in attributes.items():
+            monkeypatch.setattr(owner, name, value)
+    monkeypatch.setattr(warploom, "matmul", fake.contender("ours", mm), raising=False)
+    hosts = [scoreboard.HostTime(problem, with_out) for with_out in (False, True)]
+    monkeypatch.setattr(scoreboard, "CLASSES", {"large": [problem], "host": hosts})
+    return fake
+
+
+def bench(*arguments):
+    return CliRunner().invoke(app, ["bench", *arguments])
+
+
+def test_the_report_has_both_figures_for_both_contenders(gpu):
+    result = bench("--json", "-")
+    assert result.exit_code == 0
+    report = json.loads(result.stdout)
+    assert (report["version"], report["card"]["name"]) == (1, "Card [x]")
+    assert {"torch", "nvrtc", "driver"} <= set(report["libraries"])
+    (row,) = report["rows"]
+    assert (row["class"], row["name"], row["flops"]) == ("large", "8x16x32", 8192)
+    assert 1e-3 < row["relative_error"] < 3e-3
+    expected = pytest.approx({"us": 2000, "peer_us": 3000, "speed": 1.5})
+    assert row["burst"] == expected
+    assert row["sustained"] == expected
+
+
+def test_the_method(gpu):
+    bench()
+    ours, peer = gpu.graphs
+    assert len(ours) >= 8
+    assert [call.a.data_ptr() for call in ours] == [call.a.data_ptr() for call in peer]
+    assert ours[0].a.stride(1) == ours[0].b.stride(0) == 1  # Both are K-major.
+    sets = len({call.a.data_ptr() for call in ours})
+    assert (sets - 1) * 2 * (8 * 32 + 16 * 32 + 8 * 16) >= 2 * L2_BYTES
+    assert len(ours) % sets == 0
+    assert gpu.log[2:38] == [0.02, "ours", 0.02, "peer"] * 9
+    for name, cost in COSTS.items():
+        assert (gpu.log[38:].count(name) - 9) * len(ours) * cost >= 1e6
+
+
+def test_the_table_and_a_file(gpu, tmp_path):
+    result = bench("--rows", "host,large", "--json", str(tmp_path / "report.json"))
+    assert "Card [x]" in result.stdout
+    assert re.search(r"8x16x32 +burst +2000\.0 +3000\.0 +1\.500", result.stdout)
+    assert re.search(r"matmul\(a, b, out=c\) +host +10000\.0 +10000\.0", result.stdout)
+    rows = json.loads((tmp_path / "report.json").read_text())["rows"]
+    assert [row["class"] for row in rows] == ["host", "host", "large"]
+
+
+@pytest.mark.parametrize("wrong", [lambda a, b, out: out, lambda a, b, out: a @ b * 1.01])
+def test_a_wrong_result_fails_and_is_not_timed(gpu, monkeypatch, wrong):
+    monkeypatch.setattr(warploom, "matmul", wrong)
+    result = bench("--json", "-")
+    assert result.exit_code == 1
+    assert "8x16x32" in result.stderr
+    assert json.loads(result.stdout)["rows"][0]["right"] is False
+    assert not gpu.graphs
+
+
+def test_an_unknown_class_is_refused(gpu):
+    result = bench("--rows", "huge")
+    assert result.exit_code == 2
+    assert "huge" in result.stderr
+
+
+def test_without_a_gpu_it_says_so(monkeypatch):
+    monkeypatch.setattr(runtime, "gpu_count", lambda: 0)
+    result = bench()
+    assert result.exit_code == 1
+    assert "no GPU" in result.stderr
+
+
+def test_the_command_line_starts_without_torch():
+    program = "import sys, warploom.cli; print({'torch', 'cuda'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
