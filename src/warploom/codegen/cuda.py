@@ -139,10 +139,8 @@ class _Writer:
 
     def _emit(self, op: Op, statement: str) -> None:
         location = op.location
-        same_line = location and (location.filename, location.line + 1) == (
-            self._file,
-            self._next_line,
-        )
+        last_written = (self._file, self._next_line - 1)
+        same_line = location and (location.filename, location.line) == last_written
         previous = self._lines[-1] if same_line else ""
         if previous.endswith(";") and len(previous) + len(statement) < _LINE_LENGTH:
             self._lines[-1] += f" {statement}"  # It saves a directive.

@@ -14,6 +14,8 @@ from .values import Array, Value
 if TYPE_CHECKING:
     from .operation import Operation
 
+MAX_OPS = 400_000
+
 _current: ContextVar[Builder | None] = ContextVar("builder", default=None)
 
 
@@ -40,12 +42,10 @@ def building(function: Function | None) -> Iterator[None]:
     builder = Builder(function) if function else None
     token = _current.set(builder)
     try:
-        if builder is None:
-            yield
-        else:
-            with builder.inside(builder.block):
-                yield
+        yield
     finally:
+        if builder is not None:
+            builder.close()
         _current.reset(token)
 
 
@@ -55,12 +55,20 @@ class Builder:
     def __init__(self, function: Function) -> None:
         self.function = function
         self.block = function.body
+        self.block.is_open = True
+        self._emitted = 0
         self._computed: dict[Hashable, Value] = {}
         self._captured: dict[Value, Value] = {}
 
     def emit(self, operation: Operation, operands: tuple[Value, ...] = ()) -> Op:
         """Append an op to the present block."""
         self._check_available(operation)
+        self._emitted += 1
+        if self._emitted > MAX_OPS:
+            raise CompileError(
+                f"`{self.function.name}` unrolls into more than {MAX_OPS:,} operations",
+                "loop with range in place of range_constexpr, or make the register tensors smaller",
+            )
         block = self.block
         op = Op(operation, tuple(map(self._visible, operands)), Location.of_caller())
         op.results = tuple([Value(type, block, op) for type in operation.result_types])
@@ -83,16 +91,27 @@ class Builder:
         op.blocks += (Block(self.function, self.block),)
         return op.blocks[-1]
 
+    def enter(self, block: Block) -> None:
+        """Go on in a new block, which lies in the present one."""
+        self.block = block
+        block.is_open = True
+
+    def leave(self) -> None:
+        """Finish the present block, and go on in the one around it."""
+        self.block.is_open = False
+        self.block = self.block.parent or self.block
+
+    def close(self) -> None:
+        """Finish every block, so that no value of this function can be used in another."""
+        while self.block.is_open:
+            self.leave()
+
     @contextmanager
     def inside(self, block: Block) -> Iterator[None]:
         """Append to a new block for the duration."""
-        outer, self.block = self.block, block
-        block.is_open = True
-        try:
-            yield
-        finally:
-            self.block = outer
-            block.is_open = False
+        self.enter(block)
+        yield
+        self.leave()
 
     @contextmanager
     def reopened(self, block: Block) -> Iterator[None]:
@@ -113,11 +132,10 @@ class Builder:
             for ancestor in closed:
                 ancestor.is_open = False
 
-    def enclose(self, first: Op, operation: Operation) -> None:
-        """Move `first` and the ops after it into the block of a new op, which replaces them."""
+    def enclose(self, start: int, operation: Operation) -> Block:
+        """Move the present block's ops from index `start` on into the block of a new op."""
         outer = self.block
-        start = outer.ops.index(first)
-        op = Op(operation, (), first.location)
+        op = Op(operation, (), outer.ops[start].location)
         inner = self.add_block(op)
         inner.ops, outer.ops[start:] = outer.ops[start:], [op]
         for moved in inner.ops:
@@ -131,6 +149,7 @@ class Builder:
                 array.contents_block = None
                 if array.declaration is moved:
                     array.block = inner
+        return inner
 
     def hoist(self, op: Op) -> None:
         """Replace `op`, the last of the present block, with the ops of its blocks."""

@@ -34,10 +34,10 @@ class Block:
     """A sequence of ops. Its values are visible to the ops after them, at any depth.
 
     A block `is_open` while it, or a block inside it, is being traced. `can_unroll` marks the
-    body of a loop that could be traced again with a constant counter.
+    body of a loop that could be traced again with a constant counter; `must_unroll` asks for it.
     """
 
-    __slots__ = ("can_unroll", "function", "is_open", "ops", "parent")
+    __slots__ = ("can_unroll", "function", "is_open", "must_unroll", "ops", "parent")
 
     def __init__(self, function: Function, parent: Block | None) -> None:
         self.function = function
@@ -45,6 +45,7 @@ class Block:
         self.ops: list[Op] = []
         self.is_open = False
         self.can_unroll = False
+        self.must_unroll = False
 
     def walk(self) -> Iterator[Op]:
         """Yield every op in this block and the blocks inside it, in program order."""

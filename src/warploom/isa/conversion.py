@@ -163,6 +163,21 @@ class RoundToIntegral(Unary):
 
 
 @dataclass(frozen=True)
+class RoundToTf32(Pure):
+    """An F32 with ten bits of mantissa, rounded to nearest with ties away from zero."""
+
+    operand_types = (F32,)
+    result_types = (F32,)
+
+    def ptx(self, d: str, a: str) -> str:
+        return f".reg .b32 bits; cvt.rna.tf32.f32 bits, {a}; mov.b32 {d}, bits;"
+
+    def evaluate(self, a: Lanes) -> Lanes:
+        rounded = a.view(np.uint32) + np.uint32(0x1000) & np.uint32(0xFFFFE000)
+        return np.where(np.isnan(a), a, rounded.view(np.float32))[()]
+
+
+@dataclass(frozen=True)
 class Bitcast(Conversion):
     """The same bits as another type of the same width."""
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from ..ir import PRED, Constant, Facts, Value
 from .arithmetic import Abs, Add, Div, Mul, Neg, Rem, Sub, split_constant
 from .conversion import RoundToIntegral, convert
+from .faults import fault
 from .logic import And, Compare, Select, ShiftRight, Xor
 
 
@@ -51,7 +52,8 @@ def _constant_divisor(b: Value) -> int:
     if not isinstance(b, Constant):
         return 0
     if b.number == 0:
-        raise ZeroDivisionError("integer division or modulo by zero")
+        fault(ZeroDivisionError("integer division or modulo by zero"))
+        return 1
     return b.low
 
 

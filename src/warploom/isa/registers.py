@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from .. import ir
-from ..ir import PRED, S32, U8, Array, Block, Constant, Effect, Registers, Type, Value
-from .arithmetic import Add
+from ..errors import CompileError
+from ..ir import PRED, U8, Array, Constant, Effect, Registers, Type, Value
 from .conversion import bitcast, convert, pack, unpack
-
-
-class UnrollRequest(BaseException):
-    """Asks the front end to trace a loop again with a constant counter."""
-
-    def __init__(self, body: Block) -> None:
-        self.body = body
+from .faults import fault
 
 
 def declare_array(type: Type, count: int, name: str = "") -> Array:
@@ -29,9 +25,9 @@ def load_register(array: Array, offset: Value | int, type: Type) -> Value:
         return convert(load_register(array, offset, U8), PRED)
     builder = ir.current("a register tensor")
     builder.check_array(array)
-    start = _static_offset(array, offset, type)
-    if start is not None and array.contents_block is builder.block:
-        known = _recall(array.contents, start, type)
+    offset = _checked_offset(array, offset, type)
+    if isinstance(offset, int) and array.contents_block is builder.block:
+        known = _recall(array.contents, offset, type)
         if known is not None:
             return known
     loaded: Value = ir.LoadRegister(array, type)(offset)
@@ -44,54 +40,57 @@ def store_register(array: Array, offset: Value | int, value: Value) -> None:
         value = convert(value, U8)
     builder = ir.current("a register tensor")
     builder.check_array(array)
-    start = _static_offset(array, offset, value.type)
+    offset = _checked_offset(array, offset, value.type)
     ir.StoreRegister(array, value.type)(offset, value)
-    if start is None or array.contents_block is not builder.block:
+    if not isinstance(offset, int) or array.contents_block is not builder.block:
         array.contents, array.contents_block = {}, builder.block
-    if start is not None:
+    if isinstance(offset, int):
         contents = array.contents
-        for other in range(start & -8, start + value.type.bytes):
-            if other in contents and other + contents[other].type.bytes > start:
+        for other in range(offset & -8, offset + value.type.bytes):
+            if other in contents and other + contents[other].type.bytes > offset:
                 del contents[other]
-        contents[start] = value
+        contents[offset] = value
 
 
 def in_place(
-    array: Array, base: Value | int, offsets: list[int], type: Type, written: bool
-) -> Registers | None:
-    """Name words of an array as an operand; None if `base` is known only at run time."""
-    start = _static_offset(array, base, type)
-    if start is None:
-        return None
-    for offset in offsets:
-        _static_offset(array, start + offset, type)
-    return Registers(array, type, tuple([start + offset for offset in offsets]), written)
+    array: Array, base: Value | int, offsets: Sequence[int], type: Type, written: bool
+) -> Registers:
+    """Name the words at `base` plus each of `offsets`, in bytes, as an instruction's operand."""
+    if isinstance(base, Value) and not isinstance(base, Constant):
+        if not _unroll_loop_behind(base):
+            raise CompileError(
+                "the registers of an asynchronous instruction are chosen by a run-time index",
+                "index the fragment with constants, or in a loop whose bounds are constants",
+            )
+        base = 0  # This trace of the loop will be thrown away.
+    start = base if isinstance(base, int) else base.low
+    words = [_static_offset(array, start + offset, type) for offset in offsets]
+    return Registers(array, type, tuple(words), written)
 
 
-def add_offset(offset: Value | int, extra: int) -> Value | int:
-    """Return a byte offset, static or not, moved by a constant."""
-    moved: Value | int = offset + extra if isinstance(offset, int) else Add(S32)(offset, extra)
-    return moved
-
-
-def _static_offset(array: Array, offset: Value | int, type: Type) -> int | None:
-    if isinstance(offset, Constant):
-        offset = offset.low
-    if not isinstance(offset, int):
-        _unroll_loop_behind(offset)
-        return None
-    used = array.count * array.type.bytes
-    if not 0 <= offset < used or offset % type.bytes:
-        raise IndexError(
-            f"a {type} at byte {offset} is {'misaligned in' if 0 <= offset < used else 'outside'} "
-            f"a register tensor of {array.count} x {array.type}"
-        )
+def _checked_offset(array: Array, offset: Value | int, type: Type) -> Value | int:
+    if isinstance(offset, int | Constant):
+        return _static_offset(array, offset if isinstance(offset, int) else offset.low, type)
+    _unroll_loop_behind(offset)
     return offset
 
 
-def _unroll_loop_behind(offset: Value) -> None:
+def _static_offset(array: Array, offset: int, type: Type) -> int:
+    inside = 0 <= offset < array.count * array.type.bytes
+    if inside and offset % type.bytes == 0:
+        return offset
+    fault(
+        IndexError(
+            f"a {type} at byte {offset} is {'misaligned in' if inside else 'outside'} "
+            f"a register tensor of {array.count} x {array.type}"
+        )
+    )
+    return 0
+
+
+def _unroll_loop_behind(offset: Value) -> bool:
     """An array with a run-time index lives in local memory, so have loops give constants."""
-    pending, seen = [offset], {offset}
+    pending, seen, found = [offset], {offset}, False
     while pending:
         value = pending.pop()
         op = value.op
@@ -102,7 +101,8 @@ def _unroll_loop_behind(offset: Value) -> None:
             seen.update(fresh)
             pending += fresh
         elif isinstance(op.operation, ir.For | ir.Read) and value.block and value.block.can_unroll:
-            raise UnrollRequest(value.block)
+            value.block.must_unroll = found = True
+    return found
 
 
 def _recall(contents: dict[int, Value], start: int, type: Type) -> Value | None:

@@ -1,0 +1,258 @@
+"""How the arguments of a host function are passed.
+
+An argument's `Spec` is what is compiled in: types, static shapes, constants. The spec declares
+the parameters that stand for the rest, and at each call checks a value and supplies them.
+"""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from .. import ir, runtime
+from . import hints
+from .hints import Constexpr
+from .immutable import Immutable
+from .numeric import Boolean, Numeric, Uint64, dtype_of
+from .parts import is_number
+from .slots import Access, access_for
+
+_DEEPEST_OBJECT = 6  # How far into an object's attributes tensors and numbers are looked for.
+
+
+@dataclass
+class Binding:
+    """What one call passes: the parameters' values, and the memory that they refer to."""
+
+    numbers: list[ir.Number] = field(default_factory=list)
+    views: list[tuple[str, runtime.ArrayView]] = field(default_factory=list)
+    devices: list[int | None] = field(default_factory=list)
+    symbols: dict[Hashable, tuple[str, int]] = field(default_factory=dict)  # Where each was seen.
+    is_repeatable: bool = True  # Whether arguments with equal tokens would bind the same.
+    is_compiling: bool = False  # Only the devices are wanted, so stand-ins without data will do.
+
+
+class Spec(Protocol):
+    """The compiled-in part of an argument. Specs are hashable."""
+
+    def declare(self, function: ir.Function, name: str) -> Any:
+        """Add parameters to `function`, and return what the traced code sees."""
+
+    def bind(self, value: Any, name: str, binding: Binding) -> None:
+        """Check that `value` fits, raising TypeError or ValueError, and add it to `binding`."""
+
+
+class Passable(Protocol):
+    """A value that says how it is passed, as the runtime's tensors and pointers do."""
+
+    @property
+    def argument_token(self) -> Hashable:
+        """A cheap summary that is equal only for values that pass the same."""
+
+    def argument_spec(self) -> Spec: ...
+
+
+_adapters: list[tuple[Callable[[Any], bool], Callable[[Any], Any]]] = []
+
+
+def register_adapter(accepts: Callable[[Any], bool], adapt: Callable[[Any], Any]) -> None:
+    """Have the arguments that `accepts` picks be compiled for as `adapt` converts them."""
+    _adapters.insert(0, (accepts, adapt))
+
+
+def static_key(value: Any) -> Any:
+    """Return what is equal for constants that would compile alike."""
+    cls = type(value)
+    if cls in (tuple, list):
+        return (cls, *map(static_key, value))
+    if cls is dict:
+        return (cls, *[(key, static_key(item)) for key, item in value.items()])
+    if is_number(value):
+        return cls, repr(value)
+    if dataclasses.is_dataclass(cls) and cls.__dataclass_params__.frozen:  # type: ignore[attr-defined]
+        return (cls, *[static_key(getattr(value, f.name)) for f in dataclasses.fields(cls)])
+    compares_by_value = cls.__hash__ is not None and cls.__module__.startswith(
+        ("builtins", "warploom")
+    )
+    return (cls, value) if compares_by_value else id(value)
+
+
+@dataclass(frozen=True)
+class StaticSpec:
+    """A constant of the compilation."""
+
+    key: Hashable
+    value: Any = field(compare=False)
+
+    def declare(self, function: ir.Function, name: str) -> Any:
+        return self.value
+
+    def bind(self, value: Any, name: str, binding: Binding) -> None:
+        if value is not self.value and static_key(value) != self.key:
+            raise ValueError(f"`{name}` was compiled in as {self.value!r}, but is now {value!r}")
+
+
+@dataclass(frozen=True)
+class ScalarSpec:
+    dtype: type[Numeric]
+
+    def declare(self, function: ir.Function, name: str) -> Any:
+        return self.dtype.wrap(function.add_parameter(self.dtype.ir_type, name))
+
+    def bind(self, value: Any, name: str, binding: Binding) -> None:
+        dtype = self.dtype
+        if not is_number(value) or (dtype.is_integer and dtype_of(value).is_float):
+            raise TypeError(f"`{name}` must be {dtype}, not {type(value).__name__}")
+        if dtype.is_integer and dtype is not Boolean and not dtype.ir_type.holds(int(value)):
+            raise ValueError(f"`{name}` is {int(value)}, which does not fit in {dtype}")
+        binding.numbers.append(dtype(value).value)
+
+
+class Stream(Immutable):
+    """A stream, as traced code sees it. Without a handle, it is the caller's current one."""
+
+    def __init__(self, handle: Uint64 | None) -> None:
+        self.handle = handle
+
+
+@dataclass(frozen=True)
+class StreamSpec:
+    """A stream. One that `is_implicit` is left out of calls, and is the caller's current one."""
+
+    is_implicit: bool = False
+
+    def declare(self, function: ir.Function, name: str) -> Stream:
+        return Stream(
+            None if self.is_implicit else Uint64.wrap(function.add_parameter(ir.U64, name))
+        )
+
+    def bind(self, value: Any, name: str, binding: Binding) -> None:
+        if self.is_implicit or binding.is_compiling:
+            return
+        if not (runtime.is_stream(value) or type(value) is int):
+            raise TypeError(f"`{name}` must be a CUDA stream, not {type(value).__name__}")
+        binding.numbers.append(runtime.stream_handle(value))
+
+
+@dataclass(frozen=True)
+class TupleSpec:
+    cls: type
+    items: tuple[Spec, ...]
+
+    def _names(self, name: str) -> list[str]:
+        fields = getattr(self.cls, "_fields", None)
+        return [f"{name}.{fields[i]}" if fields else f"{name}[{i}]" for i in range(len(self.items))]
+
+    def declare(self, function: ir.Function, name: str) -> Any:
+        items = [spec.declare(function, own) for spec, own in zip(self.items, self._names(name))]
+        return items if self.cls is list else tuple.__new__(self.cls, items)
+
+    def bind(self, value: Any, name: str, binding: Binding) -> None:
+        if not isinstance(value, tuple | list) or len(value) != len(self.items):
+            raise TypeError(
+                f"`{name}` must be a sequence of {len(self.items)} items, not {value!r}"
+            )
+        for spec, item, own in zip(self.items, value, self._names(name)):
+            spec.bind(item, own, binding)
+
+
+@dataclass(frozen=True)
+class ObjectSpec:
+    """An object or dict that holds tensors or run-time numbers. Traced code sees a copy."""
+
+    cls: type
+    fields: tuple[tuple[Any, Spec], ...]
+    access: Access = field(compare=False)
+    blank: Any = field(compare=False)
+
+    def declare(self, function: ir.Function, name: str) -> Any:
+        made = copy.copy(self.blank)
+        for key, spec in self.fields:
+            self.access.write(made, key, spec.declare(function, f"{name}.{key}"))
+        return made
+
+    def bind(self, value: Any, name: str, binding: Binding) -> None:
+        held = self.access.read(value) if isinstance(value, self.cls) else {}
+        if held.keys() != dict(self.fields).keys():
+            keys = ", ".join(str(key) for key, _ in self.fields)
+            raise TypeError(f"`{name}` must be a {self.cls.__name__} with the fields {keys}")
+        binding.is_repeatable = False
+        for key, spec in self.fields:
+            spec.bind(held[key], f"{name}.{key}", binding)
+
+
+@dataclass(frozen=True)
+class AdaptedSpec:
+    """A value of some other library, converted at each call."""
+
+    adapt: Callable[[Any], Any]
+    spec: Spec
+
+    def declare(self, function: ir.Function, name: str) -> Any:
+        return self.spec.declare(function, name)
+
+    def bind(self, value: Any, name: str, binding: Binding) -> None:
+        if not runtime.is_array(value) and not hasattr(value, "argument_spec"):
+            binding.is_repeatable = False
+            value = self.adapt(value)
+        self.spec.bind(value, name, binding)
+
+
+def spec_of(value: Any, annotation: Any = None, depth: int = 0) -> Spec:
+    """Return how to pass a value. Inside an object, an unannotated Python number is a constant."""
+    if annotation is Constexpr or value is None or isinstance(value, type):
+        return StaticSpec(static_key(value), value)
+    dtype = hints.numeric_type(annotation)
+    if dtype and not (annotation is float and depth):
+        return ScalarSpec(dtype)
+    if runtime.is_stream(value) or getattr(annotation, "__name__", None) == "CUstream":
+        return value.argument_spec() if hasattr(value, "argument_spec") else StreamSpec()
+    if hasattr(value, "argument_spec"):
+        return value.argument_spec()  # type: ignore[no-any-return]
+    if isinstance(value, Numeric) or (is_number(value) and not depth):
+        return ScalarSpec(dtype_of(value))
+    for accepts, adapt in _adapters:
+        if accepts(value):
+            return AdaptedSpec(adapt, spec_of(adapt(value), None, depth))
+    spec = _container_spec(value, annotation, depth) if depth < _DEEPEST_OBJECT else None
+    return spec or StaticSpec(static_key(value), value)
+
+
+def _container_spec(value: Any, annotation: Any, depth: int) -> Spec | None:
+    cls: Any = type(value)
+    if isinstance(value, tuple) or cls is list:
+        wanted = hints.of_items(annotation, len(value))
+        if hasattr(cls, "_fields"):
+            wanted = list(map(hints.of_fields(cls).get, cls._fields))
+        specs = [spec_of(item, hint, depth) for item, hint in zip(value, wanted)]
+        return None if _all_static(specs) else TupleSpec(cls, tuple(specs))
+    access = access_for(cls)
+    if access is None:
+        return None
+    held, by_name = access.read(value), hints.of_fields(cls)
+    specs = [spec_of(item, by_name.get(key), depth + 1) for key, item in held.items()]
+    if _all_static(specs):
+        return None
+    blank = copy.copy(value)
+    for key in held:
+        access.write(blank, key, None)  # So that the compiled function keeps no tensor alive.
+    return ObjectSpec(cls, tuple(zip(held, specs)), access, blank)
+
+
+def _all_static(specs: list[Spec]) -> bool:
+    return all(isinstance(spec, StaticSpec) for spec in specs)
+
+
+def constants_of(spec: Spec) -> Iterator[Any]:
+    """Yield the Python objects that a spec hands to traced code as they are."""
+    if isinstance(spec, StaticSpec):
+        yield spec.value
+    elif isinstance(spec, AdaptedSpec):
+        yield from constants_of(spec.spec)
+    elif isinstance(spec, TupleSpec | ObjectSpec):
+        yield spec.cls
+        for inner in spec.items if isinstance(spec, TupleSpec) else dict(spec.fields).values():
+            yield from constants_of(inner)

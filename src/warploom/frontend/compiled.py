@@ -1,0 +1,211 @@
+"""A host function that has been traced for certain arguments, and calling it."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Hashable, Mapping
+from inspect import Parameter, Signature
+from types import TracebackType
+from typing import Any
+
+from .. import ir, runtime
+from ..errors import CompileError, WarploomError, is_library_file
+from ..layout import ComposedLayout, Layout, map_dynamic
+from ..runtime import simulation
+from .arguments import Binding, Spec, StaticSpec, StreamSpec
+from .decorated import Decorated
+from .hints import Constexpr
+from .immutable import Immutable
+from .numeric import Numeric, is_dynamic
+from .options import Options
+from .tokens import known_by_identity, tokens
+from .trace import tracing
+
+REMEMBERED_CALLS = 1024
+Replay = Callable[[], None]
+
+# Tracing writes to the objects that it is given, which threads may share.
+_tracing_lock = threading.RLock()
+
+
+class CompiledFunction:
+    """A `jit` function, compiled for the types, static shapes and constants of some arguments.
+
+    Call it with arguments like those. The constant ones may be left out.
+    """
+
+    def __init__(
+        self,
+        function: Decorated,
+        specs: Mapping[str, Spec],
+        target: ir.Target,
+        options: Options,
+        bound_count: int = 0,
+    ) -> None:
+        self.__name__ = function.__name__
+        self._specs = specs
+        self._replays: dict[Hashable, tuple[Replay, list[Any]]] = {}
+        self._signatures = _signatures(function, specs, bound_count)
+        self._omittable = {name for name, hint in function.annotations.items() if hint is Constexpr}
+        host = ir.Function(function.__name__, target, function.location)
+        try:
+            with _tracing_lock, tracing(host):
+                self._result = _trace_body(function, specs, host)
+        except (WarploomError, TypeError, ValueError, IndexError) as error:
+            if not os.environ.get("WARPLOOM_FULL_TRACEBACK"):
+                error.__traceback__ = _without_library(error.__traceback__)
+            raise
+        self._host = host
+        self._executable = runtime.Executable(host, options.compiler)
+
+    def __repr__(self) -> str:
+        return f"<compiled {self.__name__}{self._signatures[0]} for {self.target}>"
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        key = (tokens(args), *kwargs, tokens(kwargs.values())) if kwargs else tokens(args)
+        known = self._replays.get(key)
+        if known is not None and simulation() is None and ir.active() is None:
+            return known[0]()
+        if ir.active():
+            raise CompileError(
+                f"the compiled `{self.__name__}` is called while another function is compiled",
+                "call the @cute.jit function itself",
+            )
+        result, replay = self.run(self._match(args, kwargs))
+        if replay is not None:
+            remember(
+                self._replays, key, (replay, list(known_by_identity((*args, *kwargs.values()))))
+            )
+        return result
+
+    def run(self, arguments: Mapping[str, Any]) -> tuple[Any, Replay | None]:
+        """Run with arguments by name. Also return what does the same again, if that is safe."""
+        binding = Binding()
+        for name, spec in self._specs.items():
+            if name in arguments and not (arguments[name] is None and name in self._omittable):
+                spec.bind(arguments[name], name, binding)
+        place = runtime.choose_place(binding.devices)
+        if binding.is_repeatable and binding.devices and self._result is None:
+            replay = self._executable.plan(place, binding.views, binding.numbers)
+            if replay is not None:
+                return replay(), replay
+        numbers = iter(self._executable.run(place, binding.views, binding.numbers))
+        return _map_results(self._result, lambda number: type(number)(next(numbers))), None
+
+    def build(self, place: runtime.Place) -> None:
+        """Compile and load the kernels now, if the place is a GPU, and not at their launch."""
+        self._executable.build(place)
+
+    @property
+    def target(self) -> ir.Target:
+        """The architecture that it was compiled for."""
+        return self._host.target
+
+    @property
+    def kernels(self) -> list[runtime.CompiledKernel]:
+        """Each launch's kernel, with its IR, CUDA C++, PTX and resources. No GPU is needed."""
+        return self._executable.kernels
+
+    @property
+    def ir(self) -> str:
+        """A listing of the host code and the kernels."""
+        return "\n\n".join([ir.to_text(self._host), *(kernel.ir for kernel in self.kernels)])
+
+    @property
+    def host_source(self) -> str:
+        """The Python that the host code became."""
+        return self._executable.host_source
+
+    @property
+    def __ptx__(self) -> str:
+        return "\n".join(kernel.ptx for kernel in self.kernels)
+
+    @property
+    def __cubin__(self) -> bytes:
+        return b"".join(kernel.cubin for kernel in self.kernels)
+
+    def _match(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Mapping[str, Any]:
+        count = len(args) + len(kwargs)
+        # A signature that the arguments fill exactly comes before one that needs its defaults.
+        for signature in sorted(self._signatures, key=lambda s: len(s.parameters) != count):
+            try:
+                bound = signature.bind(*args, **kwargs)
+            except TypeError:
+                continue
+            given = set(bound.arguments)
+            bound.apply_defaults()
+            return {
+                name: value
+                for name, value in bound.arguments.items()
+                if name in given or not isinstance(self._specs[name], StaticSpec)
+            }
+        expected = ", ".join(self._signatures[0].parameters)
+        raise TypeError(
+            f"the compiled {self.__name__} takes ({expected}), but got {count} arguments"
+        )
+
+
+def remember(
+    table: dict[Hashable, Any], key: Hashable, value: Any, limit: int = REMEMBERED_CALLS
+) -> None:
+    """Add an entry to a table that threads share. A full table starts again."""
+    if len(table) >= limit:
+        table.clear()
+    table[key] = value
+
+
+def _signatures(
+    function: Decorated, specs: Mapping[str, Spec], bound_count: int
+) -> list[Signature]:
+    """The ways to call: without the Constexprs, without any constants, and with everything."""
+    every = [
+        parameter.replace(annotation=Parameter.empty)
+        for parameter in list(function.signature.parameters.values())[bound_count:]
+        if specs[parameter.name] != StreamSpec(is_implicit=True)
+    ]
+    dynamic = [p for p in every if function.annotations[p.name] is not Constexpr]
+    changing = [p for p in dynamic if not isinstance(specs[p.name], StaticSpec)]
+    return [Signature(parameters) for parameters in (dynamic, changing, every)]
+
+
+def _trace_body(function: Decorated, specs: Mapping[str, Spec], host: ir.Function) -> Any:
+    bound = function.signature.bind_partial()
+    for name, spec in specs.items():
+        value = bound.arguments[name] = spec.declare(host, name)
+        expected = function.annotations[name]
+        is_checked = isinstance(expected, type) and issubclass(expected, Immutable)
+        if is_checked and value is not None and not isinstance(value, expected):
+            raise TypeError(f"`{name}` must be a {expected.__name__}, not {type(value).__name__}")
+    result = function.body(*bound.args, **bound.kwargs)
+    returned: list[Numeric] = []
+    _map_results(result, lambda number: returned.append(number) or number)  # type: ignore[func-returns-value]
+    if returned:
+        ir.Return(tuple([number.ir.type for number in returned]))(
+            *[number.ir for number in returned]
+        )
+    return result
+
+
+def _map_results(value: Any, replace: Callable[[Any], Any]) -> Any:
+    """Rebuild a function's result with each run-time number replaced."""
+    if isinstance(value, tuple | list):
+        items = [_map_results(item, replace) for item in value]
+        return items if isinstance(value, list) else tuple.__new__(type(value), items)
+    if isinstance(value, dict):
+        return {key: _map_results(item, replace) for key, item in value.items()}
+    if isinstance(value, Layout | ComposedLayout):
+        return map_dynamic(replace, value)
+    return replace(value) if is_dynamic(value) else value
+
+
+def _without_library(traceback: TracebackType | None) -> TracebackType | None:
+    """A mistake in the program is easier to find without warploom's own frames."""
+    entries = []
+    while traceback is not None:
+        if not is_library_file(traceback.tb_frame.f_code.co_filename):
+            entries.append(traceback)
+        traceback = traceback.tb_next
+    for entry in reversed(entries):
+        traceback = TracebackType(traceback, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+    return traceback

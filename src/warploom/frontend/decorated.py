@@ -1,0 +1,73 @@
+"""What `jit` and `kernel` functions share."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from functools import cached_property
+from types import FunctionType, MethodType
+from typing import Any
+
+from ..errors import Location
+from . import hints
+from .hints import Constexpr
+from .source import source_lines, traceable
+
+
+class Decorated:
+    """A Python function that is traced. Its source is rewritten when it is first needed."""
+
+    traced_function: Any = None  # Snapshots look for this.
+    is_kernel = False
+    __name__: str
+
+    def __init__(self, function: Callable[..., Any], preprocess: bool = True) -> None:
+        if isinstance(function, staticmethod):
+            raise TypeError("put @staticmethod above the @cute decorator, not below it")
+        function = getattr(function, "traced_function", function)
+        if not isinstance(function, FunctionType):
+            raise TypeError(f"only a function can be decorated, not {type(function).__name__}")
+        functools.update_wrapper(self, function)  # type: ignore[arg-type]
+        self.traced_function = function
+        self._lines = source_lines(function) if preprocess else []
+
+    def __repr__(self) -> str:
+        kind = "kernel" if self.is_kernel else "jit"
+        return f"<{kind} function {self.traced_function.__qualname__}>"
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)  # type: ignore[arg-type]
+
+    @cached_property
+    def body(self) -> FunctionType:
+        """The function that runs while tracing."""
+        return traceable(self.traced_function, self._lines, self.is_kernel)
+
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.traced_function)
+
+    @cached_property
+    def annotations(self) -> dict[str, Any]:
+        """Each parameter's annotation. `self` and `cls` count as Constexpr."""
+        namespace = inspect.unwrap(self.traced_function).__globals__
+        parameters = self.signature.parameters
+        found = {n: hints.resolve(p.annotation, namespace) for n, p in parameters.items()}
+        if (first := next(iter(found), None)) in ("self", "cls"):
+            found[first] = Constexpr
+        return found
+
+    @property
+    def location(self) -> Location:
+        code = self.traced_function.__code__
+        return Location(code, code.co_firstlineno, -1)
+
+    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> inspect.BoundArguments:
+        """Match arguments to parameters, filling in the defaults."""
+        try:
+            bound = self.signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(f"{self.__name__}(): {error}") from None
+        bound.apply_defaults()
+        return bound

@@ -1,0 +1,206 @@
+"""What rewritten expressions call: Python's own meaning, extended to run-time numbers."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+from ..errors import CompileError
+from ..isa.debug import Trap
+from . import ranges
+from .branches import Conditional, Fork, choose, only_if, truth
+from .jumps import Frame, Names
+from .loops import not_
+from .numeric import Boolean, Float, Float32, Float64, Int32, Int64, Numeric, as_numeric, is_dynamic
+from .slots import Unmerged
+
+
+def and_(left: Any, right: Callable[[], Any]) -> Any:
+    """Return `left and right()`."""
+    return choose(left, right, lambda: left)
+
+
+def or_(left: Any, right: Callable[[], Any]) -> Any:
+    """Return `left or right()`."""
+    return choose(left, lambda: left, right)
+
+
+def _is(a: Any, b: Any) -> Any:
+    for value, other in ((a, b), (b, a)):
+        if isinstance(value, Unmerged):
+            value.refuse()
+        if isinstance(value, Boolean) and isinstance(other, bool):
+            return truth(value == other)  # It may have been a bool before a branch set it.
+    return a is b
+
+
+def _equal(a: Any, b: Any) -> Any:
+    if type(a) is type(b) and type(a) in (tuple, list) and len(a) == len(b):
+        return all_(x is y or _equal(x, y) for x, y in zip(a, b))
+    return a == b
+
+
+def _is_in(item: Any, container: Any) -> Any:
+    if type(container) in (tuple, list):
+        return any_(item is other or _equal(item, other) for other in container)
+    if is_dynamic(item) and isinstance(container, set | frozenset | dict | builtins.range):
+        return any_(item == other for other in container)
+    return item in container
+
+
+def _unequal(a: Any, b: Any) -> Any:
+    return not_(_equal(a, b)) if type(a) in (tuple, list) else a != b
+
+
+_RELATIONS: dict[str, Callable[[Any, Any], Any]] = {
+    "Eq": _equal,
+    "NotEq": _unequal,
+    "Lt": operator.lt,
+    "LtE": operator.le,
+    "Gt": operator.gt,
+    "GtE": operator.ge,
+    "Is": _is,
+    "IsNot": lambda a, b: not_(_is(a, b)),
+    "In": _is_in,
+    "NotIn": lambda a, b: not_(_is_in(a, b)),
+}
+
+
+def compare(left: Any, relation: str, right: Any, *rest: Any) -> Any:
+    """Return a comparison. `rest` has a relation and a function for each further link."""
+    result = _RELATIONS[relation](left, right)
+    if not rest:
+        return result
+    return and_(result, lambda: compare(right, rest[0], rest[1](), *rest[2:]))
+
+
+def _reduce_truth(items: Iterable[Any], decisive: bool) -> Any:
+    remaining = iter(items)
+    result: Any = not decisive
+    for item in remaining:
+        condition = truth(item)
+        if condition is decisive:
+            return decisive
+        if not isinstance(condition, bool):
+            result = (
+                condition
+                if isinstance(result, bool)
+                else (result | condition if decisive else result & condition)
+            )
+            if remaining is items:
+                return _reduce_lazily(result, remaining, decisive)
+    return result
+
+
+def _reduce_lazily(first: Boolean, remaining: Iterator[Any], decisive: bool) -> Any:
+    """A generator's later items are computed only while the answer is open, as in Python."""
+    done = object()
+    result = first
+    while True:
+        fork = Fork(~result if decisive else result, _generator_roots(remaining))
+        item = next(remaining, done)
+        fork.switch(not decisive if item is done else truth(item))
+        merged = fork.join(decisive)
+        if item is done or not is_dynamic(merged):
+            return result if item is done else merged
+        result = merged
+
+
+def _generator_roots(generator: Any) -> list[tuple[tuple[str], Any]]:
+    frame = getattr(generator, "gi_frame", None)
+    variables = frame.f_locals.items() if frame else ()
+    return [((name,), value) for name, value in variables if not isinstance(value, Iterator)]
+
+
+def any_(items: Iterable[Any]) -> Any:
+    """Return `any(items)`, at run time if need be."""
+    return _reduce_truth(items, decisive=True)
+
+
+def all_(items: Iterable[Any]) -> Any:
+    """Return `all(items)`, at run time if need be."""
+    return _reduce_truth(items, decisive=False)
+
+
+def _extremum(python: Callable[..., Any], method: str) -> Callable[..., Any]:
+    def extremum(*args: Any, loc: object = None, ip: object = None, **kwargs: Any) -> Any:
+        if len(args) == 1 and isinstance(args[0], Numeric):
+            return args[0]
+        items = list(args[0] if len(args) == 1 else args)
+        if "key" in kwargs or not any(isinstance(item, Numeric) for item in items):
+            return python(items, **kwargs)
+        return functools.reduce(lambda a, b: getattr(as_numeric(a), method)(b), items)
+
+    extremum.__doc__ = f"Python's `{python.__name__}`, for run-time numbers too."
+    return extremum
+
+
+min_ = _extremum(builtins.min, "minimum")
+max_ = _extremum(builtins.max, "maximum")
+
+
+def _int(*args: Any, **kwargs: Any) -> Any:
+    if not (args and is_dynamic(args[0])):
+        return int(*args, **kwargs)
+    (number,) = args
+    if isinstance(number, Float | Boolean):
+        return (Int64 if number.width == 64 else Int32)(number)
+    return number
+
+
+def _float(number: Any = 0.0) -> Any:
+    if not is_dynamic(number):
+        return float(number)
+    return (Float64 if number.width == 64 else Float32)(number)
+
+
+_REPLACEMENTS: dict[int, Any] = {
+    id(builtins.min): min_,
+    id(builtins.max): max_,
+    id(builtins.any): any_,
+    id(builtins.all): all_,
+    id(builtins.bool): lambda value=False: truth(value),
+    id(builtins.int): _int,
+    id(builtins.float): _float,
+    id(builtins.range): ranges.range,
+}
+
+
+def builtin(function: Any) -> Any:
+    """Return the version of a builtin that takes run-time numbers; anything else is unchanged."""
+    return _REPLACEMENTS.get(id(function), function)
+
+
+def asserted(test: Any, text: str, message: Callable[[], Any] | None = None) -> bool:
+    """Return an assertion's truth. One on a run-time value is checked at run time instead."""
+    condition = truth(test)
+    if isinstance(condition, bool):
+        return condition
+    with only_if(~condition):
+        Trap(str(message()) if message else f"assert {text}")()
+    return True
+
+
+def matched(subject: Any) -> Any:
+    """Return the subject of a `match` statement."""
+    if is_dynamic(subject) or isinstance(subject, Unmerged):
+        raise CompileError("`match` can't test a run-time value", "use `if` and `elif`")
+    return subject
+
+
+def managed(manager: Any, names: Names, frame: Frame | None = None) -> Any:
+    """Return the context manager for a `with` statement."""
+    if isinstance(manager, Conditional):
+        manager.bind(names, frame)
+        return manager
+    return manager if frame is None else _guarded(manager, frame)
+
+
+@contextmanager
+def _guarded(manager: AbstractContextManager[Any], frame: Frame) -> Iterator[Any]:
+    with frame.guarded(), manager as value:
+        yield value

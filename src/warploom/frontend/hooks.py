@@ -1,0 +1,11 @@
+"""Everything that rewritten code calls, under one name."""
+
+from .branches import Branch, choose, truth
+from .expressions import and_, asserted, builtin, compare, managed, matched, or_
+from .jumps import Frame
+from .loops import Loop, not_
+
+__all__ = [
+    "Branch", "Frame", "Loop", "and_", "asserted", "builtin", "choose", "compare", "managed",
+    "matched", "not_", "or_", "truth",
+]  # fmt: skip

@@ -1,0 +1,33 @@
+"""Values of the language that never change, such as pointers and tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+
+class Immutable:
+    """An object that is never changed after it is made, and holds nothing that is.
+
+    Run-time control flow need not watch it. If a name holds different ones on different paths,
+    they become one by `split` and `rejoin`.
+    """
+
+    __slots__ = ()
+
+    def split(self) -> tuple[object, tuple[Any, ...]]:
+        """Return what must be equal on all paths, and the parts that may differ at run time.
+
+        A part is a number, a tuple, a layout or another `Immutable`.
+        """
+        return id(self), ()
+
+    def rejoin(self, parts: Sequence[Any]) -> Self:
+        """Return an object like this one, with other parts."""
+        return self
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self

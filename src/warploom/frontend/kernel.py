@@ -1,0 +1,179 @@
+"""`cute.kernel`, and launching one from host code."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from math import prod
+from typing import Any, overload
+
+from .. import ir, runtime
+from ..errors import CompileError, Location
+from ..isa.host import Launch
+from . import hints
+from .arguments import Stream
+from .decorated import Decorated
+from .hints import Constexpr
+from .immutable import Immutable
+from .numeric import Int32, Numeric, Uint64, as_numeric, dtype_of, to_ir
+from .parts import is_number
+from .snapshot import Snapshot
+from .trace import current_trace, tracing
+
+
+class KernelFunction(Decorated):
+    """Device code. Calling it gives a `KernelCall`, which must then be launched."""
+
+    is_kernel = True
+    _prefix = ""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> KernelCall:
+        builder = ir.active()
+        if builder is None:
+            raise CompileError(
+                f"the kernel `{self.__name__}` is called from plain Python",
+                "launch it from a @cute.jit function, and call that",
+            )
+        if isinstance(builder.function, ir.Kernel):
+            raise CompileError(
+                f"the kernel `{self.__name__}` is called from a kernel",
+                "decorate a function that kernels call with @cute.jit",
+            )
+        return KernelCall(self, args, kwargs)
+
+    def set_name_prefix(self, prefix: str) -> None:
+        """Begin the kernel's symbol, which profilers show, with `prefix`."""
+        self._prefix = f"{prefix}_"
+
+    def trace(self, kernel: ir.Kernel, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """Trace the body into `kernel`. Host values that it uses become its parameters."""
+        kernel.name = self._prefix + self.__name__
+        bound = self.bind(args, kwargs)
+        passed = {n: v for n, v in bound.arguments.items() if self.annotations[n] is not Constexpr}
+        before = Snapshot([((name,), value) for name, value in passed.items()])
+        try:
+            with tracing(kernel):
+                for name, value in passed.items():
+                    bound.arguments[name] = _parameter(value, self.annotations[name])
+                if self.body(*bound.args, **bound.kwargs) is not None:
+                    raise CompileError(
+                        f"the kernel `{self.__name__}` returns a value",
+                        "write results to a tensor",
+                        self.location,
+                    )
+        finally:
+            before.restore(before.changes())  # A kernel gets its arguments by value.
+
+
+def _parameter(value: Any, annotation: Any) -> Any:
+    """A number becomes a `Numeric`, though it stays a constant."""
+    if not is_number(value) or annotation in (int, float, bool):
+        return value
+    dtype = hints.numeric_type(annotation)
+    return dtype(value) if dtype else as_numeric(value)
+
+
+class KernelCall(Immutable):
+    """A kernel with its arguments."""
+
+    def __init__(
+        self, kernel: KernelFunction, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> None:
+        self._kernel, self._args, self._kwargs = kernel, args, kwargs
+        self._unlaunched = current_trace().unlaunched
+        self._unlaunched[self] = (kernel.__name__, Location.of_caller())
+
+    def smem_usage(self) -> int:
+        """Return the bytes of shared memory that the kernel allocates."""
+        self._unlaunched.pop(self, None)
+        kernel = ir.Kernel("", ir.current().function.target)
+        self._kernel.trace(kernel, self._args, self._kwargs)
+        return kernel.shared_bytes
+
+    def launch(
+        self,
+        grid: Any = (1, 1, 1),
+        block: Any = (1, 1, 1),
+        cluster: Any = None,
+        smem: Any = None,
+        stream: Any = None,
+        *,
+        min_blocks_per_mp: int = 0,
+        max_number_threads: Any = None,
+        use_pdl: bool = False,
+        cooperative: bool = False,
+        preferred_smem_carveout: int | None = None,
+        fallback_cluster: Any = None,
+        loc: object = None,
+        ip: object = None,
+    ) -> None:
+        """Launch the kernel.
+
+        `smem` defaults to what the kernel allocates, and `stream` to the caller's current one.
+        `min_blocks_per_mp` and `max_number_threads` bound the registers that it may use.
+        `use_pdl` lets it start before the kernel ahead of it has ended. `fallback_cluster` is
+        only a hint: every cluster has the shape `cluster`.
+        """
+        self._unlaunched.pop(self, None)
+        extents = [
+            _extents(name, x)
+            for name, x in (("grid", grid), ("block", block), ("cluster", cluster))
+        ]
+        grids, blocks, clusters = ([extent.static_value for extent in shape] for shape in extents)
+        kernel = ir.Kernel(
+            "",
+            ir.current().function.target,
+            self._kernel.location,
+            grid=tuple(grids),
+            block=tuple(blocks),
+            cluster=None if clusters == [1, 1, 1] else tuple(clusters),
+            max_threads=prod(map(int, _sequence(max_number_threads or 0))) or None,
+            min_blocks=int(min_blocks_per_mp) or None,
+        )
+        self._kernel.trace(kernel, self._args, self._kwargs)
+        handle = _handle(stream)
+        Launch(
+            kernel, handle is not None, bool(cooperative), bool(use_pdl), preferred_smem_carveout
+        )(
+            *[extent.ir for shape in extents for extent in shape],
+            to_ir(kernel.shared_bytes if smem is None else smem, Int32),
+            0 if handle is None else handle.ir,
+            *kernel.arguments,
+        )
+
+
+def _sequence(value: Any) -> Sequence[Any]:
+    return value if isinstance(value, tuple | list) else (value,)
+
+
+def _extents(name: str, shape: Any) -> list[Numeric]:
+    extents = () if shape is None else _sequence(shape)
+    if len(extents) > 3 or not all(is_number(x) and dtype_of(x).is_integer for x in extents):
+        raise TypeError(f"`{name}` takes up to three integers, not {shape!r}")
+    return [_saturated(as_numeric(extent)) for extent in (*extents, 1, 1, 1)[:3]]
+
+
+def _saturated(extent: Numeric) -> Int32:
+    """An extent too large for an Int32 must be refused at the launch, not wrap to a small one."""
+    return Int32(extent.minimum(ir.S32.high) if extent.ir.high > ir.S32.high else extent)
+
+
+def _handle(stream: Any) -> Uint64 | None:
+    if stream is None or isinstance(stream, Stream):
+        return stream.handle if stream else None
+    if isinstance(stream, Numeric):
+        return Uint64(stream)
+    return Uint64(runtime.stream_handle(stream))
+
+
+@overload
+def kernel(function: Callable[..., Any], /) -> KernelFunction: ...
+@overload
+def kernel(*, preprocess: bool = True) -> Callable[[Callable[..., Any]], KernelFunction]: ...
+def kernel(function: Any = None, /, *, preprocess: bool = True) -> Any:
+    """Mark a function as a GPU kernel, to be launched from a `jit` function.
+
+    With `preprocess=False` its control flow is plain Python's, and so must be static.
+    """
+    if function is None:
+        return lambda function: KernelFunction(function, preprocess)
+    return KernelFunction(function, preprocess)

@@ -1,0 +1,567 @@
+"""The numeric types of the language, and their operators.
+
+A `Numeric` wraps one IR value. If that is a constant it also works outside any trace, and as a
+Python number. Integers wrap; `//` and `%` round as Python's do.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, ClassVar, Self, TypeAlias, TypeVar
+
+import numpy as np
+
+from .. import ir
+from ..errors import CompileError
+from ..ir import BF16, F16, F32, F64, PRED, Constant, Number, Value
+from ..isa import arithmetic, conversion, division, logic, power
+
+N = TypeVar("N", bound="Numeric")
+Scalar: TypeAlias = Any  # A `Numeric`, or a number of Python or NumPy.
+
+
+class NumericMeta(type):
+    """The class of the numeric types, which are themselves the language's dtypes."""
+
+    width: int
+    signed: bool
+    _ir_type: ir.Type | None
+
+    def __repr__(cls) -> str:
+        return cls.__name__
+
+    @property
+    def ir_type(cls) -> ir.Type:
+        """The IR type of one value."""
+        if cls._ir_type is None:
+            raise TypeError(f"{cls} describes stored data only; there is no single {cls} value")
+        return cls._ir_type
+
+    @property
+    def mlir_type(cls) -> NumericMeta:
+        """The type as inline assembly names it, which here is the type itself."""
+        return cls
+
+    @property
+    def numpy_dtype(cls) -> Any:
+        """The NumPy scalar type with the same bits, or None if there is none."""
+        return cls._ir_type and cls._ir_type.dtype.type
+
+    @property
+    def bytes(cls) -> int:
+        """The bytes that one value takes in memory."""
+        return -(-cls.width // 8)
+
+    @property
+    def is_integer(cls) -> bool:
+        return issubclass(cls, Integer)
+
+    @property
+    def is_float(cls) -> bool:
+        return issubclass(cls, Float)
+
+    @property
+    def zero(cls) -> Any:
+        return cls(0)
+
+    def is_same_kind(cls, other: NumericMeta) -> bool:
+        """Whether both types are integers, or both floats."""
+        return cls.is_integer == other.is_integer
+
+
+def _operator(
+    compute: Callable[[Value, Value], Value],
+    choose_type: Callable[[Any, Any], type[Numeric]] | None = None,
+) -> tuple[Callable[[Any, Any], Any], Callable[[Any, Any], Any]]:
+    """Return the method for a binary operator, and its reflection."""
+
+    def apply(a: Any, b: Any) -> Any:
+        if not (isinstance(a, SCALARS) and isinstance(b, SCALARS)):
+            return NotImplemented
+        dtype = (choose_type or promote)(a, b)
+        return dtype.wrap(compute(to_ir(a, dtype), to_ir(b, dtype)))
+
+    return apply, lambda a, b: apply(b, a)
+
+
+def _instruction(kind: type[arithmetic.Binary]) -> Callable[[Value, Value], Value]:
+    return lambda a, b: kind(a.type)(a, b)
+
+
+def _in_single(compute: Callable[..., Value]) -> Callable[..., Value]:
+    """Do for 16-bit floats in F32 what the GPU has no instruction for."""
+
+    def widened(*operands: Value) -> Value:
+        type = operands[0].type
+        if type not in (F16, BF16):
+            return compute(*operands)
+        singles = [conversion.convert(operand, F32) for operand in operands]
+        return conversion.convert(compute(*singles), type)
+
+    return widened
+
+
+def _quotient_type(a: Scalar, b: Scalar) -> type[Numeric]:
+    dtype = promote(a, b)
+    return dtype if dtype.is_float else Float64 if dtype.width == 64 else Float32
+
+
+def _ordered_type(a: Scalar, b: Scalar) -> type[Numeric]:
+    """Where order matters, a negative literal must not wrap into an unsigned type."""
+    dtype = promote(a, b)
+    negative = any(not isinstance(x, Numeric) and x < 0 for x in (a, b))
+    return Int64 if negative and dtype is Uint32 else dtype
+
+
+def _bitwise_type(a: Scalar, b: Scalar) -> type[Numeric]:
+    if dtype_of(a) is Boolean and dtype_of(b) is Boolean:
+        return Boolean
+    dtype = promote(a, b)
+    if dtype.is_float:
+        raise TypeError(f"bitwise operators take integers, not {dtype_of(a)} and {dtype_of(b)}")
+    return dtype
+
+
+def _shifted_type(a: Scalar, count: Scalar) -> type[Numeric]:
+    both = _bitwise_type(a, count)
+    if not isinstance(a, Numeric):
+        return Int64 if both.width == 64 else dtype_of(a) if dtype_of(a).width > 1 else Int32
+    return type(a) if a.width >= 32 else Int32
+
+
+def _comparison(relation: str) -> Callable[[Any, Any], Any]:
+    def compare(a: Numeric, b: Any) -> Any:
+        if not isinstance(b, SCALARS):
+            return NotImplemented
+        dtype = promote(a, b)
+        if dtype.is_float:
+            dtype = Float32 if dtype.width < 32 else dtype
+        elif not dtype.signed:
+            return _compare_mixed(relation, to_ir(a, dtype_of(a)), to_ir(b, dtype_of(b)), dtype)
+        return Boolean.wrap(
+            logic.Compare(dtype.ir_type, relation)(to_ir(a, dtype), to_ir(b, dtype))
+        )
+
+    return compare
+
+
+def _compare_mixed(relation: str, a: Value, b: Value, unsigned: type[Numeric]) -> Boolean:
+    """Compare as numbers: what is negative is less than anything unsigned."""
+    compare = logic.Compare(unsigned.ir_type, relation)
+    result = compare(*(conversion.convert(value, unsigned.ir_type) for value in (a, b)))
+    for value, outcome in ((a, compare.fold(-1, 0)), (b, compare.fold(0, -1))):
+        if value.low < 0:
+            result = logic.Select(PRED)(logic.Compare(value.type, "<")(value, 0), outcome, result)
+    return Boolean.wrap(result)
+
+
+class Numeric(metaclass=NumericMeta):
+    """A number of a fixed type, known while tracing or only at run time."""
+
+    __slots__ = ("ir",)
+    __array_ufunc__ = None  # NumPy scalars on the left defer to our operators.
+
+    width: ClassVar[int]
+    signed: ClassVar[bool] = True
+    _ir_type: ClassVar[ir.Type | None] = None
+    ir: Value
+
+    def __init__(self, x: Any = 0, *, loc: object = None, ip: object = None) -> None:
+        self.ir = to_ir(x, type(self))
+
+    @classmethod
+    def wrap(cls, value: Value) -> Self:
+        """Return the number that an IR value of this type stands for."""
+        number = object.__new__(cls)
+        number.ir = value
+        return number
+
+    @property
+    def dtype(self) -> type[Self]:
+        return type(self)
+
+    @property
+    def static_value(self) -> Any:
+        """The Python number if this is a constant, and None if it is not."""
+        return self.ir.number if isinstance(self.ir, Constant) else None
+
+    @property
+    def value(self) -> Any:
+        """The Python number if this is a constant, and the number itself if it is not."""
+        return self.ir.number if isinstance(self.ir, Constant) else self
+
+    def ir_value(self, *, loc: object = None, ip: object = None) -> Self:
+        """Return the number itself, which is what inline assembly takes."""
+        return self
+
+    def to(self, dtype: Any, *, loc: object = None, ip: object = None) -> Any:
+        """Convert to a numeric type, or a constant to `int`, `float` or `bool`."""
+        return dtype(self)
+
+    def bitcast(self, dtype: type[N], *, loc: object = None, ip: object = None) -> N:
+        """Return the same bits as another type of the same width."""
+        return dtype.wrap(conversion.bitcast(self.ir, dtype.ir_type))
+
+    def minimum(self, other: Scalar) -> Any:
+        """Return `min(self, other)`."""
+        return _extremum(self, other, greater=False)
+
+    def maximum(self, other: Scalar) -> Any:
+        """Return `max(self, other)`."""
+        return _extremum(self, other, greater=True)
+
+    __add__, __radd__ = _operator(_instruction(arithmetic.Add))
+    __sub__, __rsub__ = _operator(_instruction(arithmetic.Sub))
+    __mul__, __rmul__ = _operator(_instruction(arithmetic.Mul))
+    __truediv__, __rtruediv__ = _operator(_in_single(_instruction(arithmetic.Div)), _quotient_type)
+    __floordiv__, __rfloordiv__ = _operator(_in_single(division.floor_divide), _ordered_type)
+    __mod__, __rmod__ = _operator(_in_single(division.floor_modulo), _ordered_type)
+    __and__, __rand__ = _operator(_instruction(logic.And), _bitwise_type)
+    __or__, __ror__ = _operator(_instruction(logic.Or), _bitwise_type)
+    __xor__, __rxor__ = _operator(_instruction(logic.Xor), _bitwise_type)
+    __lshift__, __rlshift__ = _operator(_instruction(logic.ShiftLeft), _shifted_type)
+    __rshift__, __rrshift__ = _operator(_instruction(logic.ShiftRight), _shifted_type)
+    __eq__ = _comparison("==")
+    __ne__ = _comparison("!=")
+    __lt__ = _comparison("<")
+    __le__ = _comparison("<=")
+    __gt__ = _comparison(">")
+    __ge__ = _comparison(">=")
+
+    def __divmod__(self, other: Scalar) -> Any:
+        return (self // other, self % other) if isinstance(other, SCALARS) else NotImplemented
+
+    def __rdivmod__(self, other: Scalar) -> Any:
+        return other // self, other % self
+
+    def __pow__(self, exponent: Scalar) -> Any:
+        return _power(self, exponent) if isinstance(exponent, SCALARS) else NotImplemented
+
+    def __rpow__(self, base: Scalar) -> Any:
+        return _power(base, self) if isinstance(base, SCALARS) else NotImplemented
+
+    def __pos__(self) -> Self:
+        return self
+
+    def _known(self, use: str, hint: str) -> Number:
+        if isinstance(self.ir, Constant):
+            return self.ir.number
+        raise CompileError(f"a run-time {type(self)} can't be {use}", hint)
+
+    def __bool__(self) -> bool:
+        hint = (
+            "run-time branches work in the body of a @cute.jit or @cute.kernel function whose "
+            "source is available; decorate this function, and don't wrap the test in const_expr"
+        )
+        return bool(self._known("tested while compiling", hint))
+
+    def __int__(self) -> int:
+        return int(self._known("turned into a Python int", "convert it with .to(Int32)"))
+
+    def __float__(self) -> float:
+        hint = "convert it with .to(Float32), and use cute.math in place of math"
+        return float(self._known("turned into a Python float", hint))
+
+    def __hash__(self) -> int:
+        return hash(self._known("a key of a dict or set", "compare it with == instead"))
+
+    def __str__(self) -> str:
+        if isinstance(self.ir, Constant) and ir.active() is None:
+            return str(self.ir.number)
+        return "?"
+
+    def __repr__(self) -> str:
+        return f"{type(self)}({self.ir.number if isinstance(self.ir, Constant) else '?'})"
+
+    def __format__(self, spec: str) -> str:
+        return format(self.ir.number, spec) if spec and isinstance(self.ir, Constant) else str(self)
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[type[Self], tuple[Number]]:
+        return type(self), (self._known("pickled", ""),)
+
+
+class Integer(Numeric):
+    """The base of the integer types."""
+
+    __slots__ = ()
+
+    @property
+    def divisibility(self) -> int:
+        """A number that is known to divide this one."""
+        return self.ir.divisibility or 1 << self.width - 1
+
+    def same_as(self, other: object) -> bool:
+        """Whether `other` is certainly the same number."""
+        return isinstance(other, Numeric) and self.ir.key == other.ir.key
+
+    def __index__(self) -> int:
+        hint = (
+            "loop with cutlass.range_constexpr over constants, make the argument a "
+            "cutlass.Constexpr, or keep the items in a register tensor"
+        )
+        return int(self._known("used where Python needs an int while compiling", hint))
+
+    def __neg__(self) -> Any:
+        return (0 if isinstance(self, Boolean) else type(self)(0)) - self
+
+    def __abs__(self) -> Any:
+        return self if self.ir.low >= 0 else self.maximum(-self)
+
+    def __invert__(self) -> Self:
+        return self.wrap(logic.Not(self.ir.type)(self.ir))
+
+    def __floor__(self) -> Self:
+        return self
+
+    __ceil__ = __trunc__ = __round__ = __floor__
+
+
+class Float(Numeric):
+    """The base of the floating-point types."""
+
+    __slots__ = ()
+    inf: ClassVar[float] = math.inf
+    nan: ClassVar[float] = math.nan
+    exponent_width: ClassVar[int]
+    mantissa_width: ClassVar[int]
+
+    def _unary(self, instruction: Callable[[ir.Type], Callable[[Value], Value]]) -> Value:
+        type = F64 if self.ir.type is F64 else F32
+        return instruction(type)(conversion.convert(self.ir, type))
+
+    def _whole(self, rounding: str) -> Integer:
+        whole = self._unary(lambda type: conversion.RoundToIntegral(type, rounding))
+        return (Int64 if whole.type is F64 else Int32)(whole)
+
+    def __neg__(self) -> Self:
+        return self.wrap(conversion.convert(self._unary(arithmetic.Neg), self.ir.type))
+
+    def __abs__(self) -> Self:
+        return self.wrap(conversion.convert(self._unary(arithmetic.Abs), self.ir.type))
+
+    def __floor__(self) -> Integer:
+        return self._whole("rm")
+
+    def __ceil__(self) -> Integer:
+        return self._whole("rp")
+
+    def __trunc__(self) -> Integer:
+        return self._whole("rz")
+
+    def __round__(self) -> Integer:
+        return self._whole("rn")
+
+
+class Boolean(Integer):
+    """A truth value. `~` is its negation; in arithmetic it is an Int32."""
+
+    __slots__ = ()
+    width, signed, _ir_type = 1, False, PRED
+
+
+class Int8(Integer):
+    __slots__ = ()
+    width, _ir_type = 8, ir.S8
+
+
+class Int16(Integer):
+    __slots__ = ()
+    width, _ir_type = 16, ir.S16
+
+
+class Int32(Integer):
+    __slots__ = ()
+    width, _ir_type = 32, ir.S32
+
+
+class Int64(Integer):
+    __slots__ = ()
+    width, _ir_type = 64, ir.S64
+
+
+class Uint8(Integer):
+    __slots__ = ()
+    width, signed, _ir_type = 8, False, ir.U8
+
+
+class Uint16(Integer):
+    __slots__ = ()
+    width, signed, _ir_type = 16, False, ir.U16
+
+
+class Uint32(Integer):
+    __slots__ = ()
+    width, signed, _ir_type = 32, False, ir.U32
+
+
+class Uint64(Integer):
+    __slots__ = ()
+    width, signed, _ir_type = 64, False, ir.U64
+
+
+class Float8E4M3FN(Float):
+    __slots__ = ()
+    width, exponent_width, mantissa_width, _ir_type = 8, 4, 3, ir.E4M3
+
+
+class Float8E5M2(Float):
+    __slots__ = ()
+    width, exponent_width, mantissa_width, _ir_type = 8, 5, 2, ir.E5M2
+
+
+class Float16(Float):
+    __slots__ = ()
+    width, exponent_width, mantissa_width, _ir_type = 16, 5, 10, F16
+
+
+class BFloat16(Float):
+    __slots__ = ()
+    width, exponent_width, mantissa_width, _ir_type = 16, 8, 7, BF16
+
+
+class TFloat32(Float):
+    """A Float32 of which the tensor cores read ten bits of mantissa."""
+
+    __slots__ = ()
+    width, exponent_width, mantissa_width, _ir_type = 32, 8, 10, F32
+
+
+class Float32(Float):
+    __slots__ = ()
+    width, exponent_width, mantissa_width, _ir_type = 32, 8, 23, F32
+
+
+class Float64(Float):
+    __slots__ = ()
+    width, exponent_width, mantissa_width, _ir_type = 64, 11, 52, F64
+
+
+SCALARS = (Numeric, int, float, np.number, np.bool_)
+SCALAR_TYPES: tuple[type[Numeric], ...] = (
+    Boolean, Int8, Int16, Int32, Int64, Uint8, Uint16, Uint32, Uint64,
+    Float8E4M3FN, Float8E5M2, Float16, BFloat16, TFloat32, Float32, Float64,
+)  # fmt: skip
+_OF_IR_TYPE = {dtype.ir_type: dtype for dtype in SCALAR_TYPES}
+_INTEGERS = (int, np.integer, np.bool_)
+
+
+def from_ir(value: Value) -> Any:
+    """Return the `Numeric` for an IR value."""
+    return _OF_IR_TYPE[value.type].wrap(value)
+
+
+def to_ir(x: Any, dtype: type[Numeric]) -> Value:
+    """Return the IR value of a number, Python's or ours, converted to `dtype`."""
+    if type(x) is dtype:
+        return x.ir
+    target = dtype.ir_type
+    if isinstance(x, Numeric):
+        value = x.ir
+    elif isinstance(x, Value):
+        value = x
+    elif isinstance(x, _INTEGERS) and not target.is_float:
+        return Constant(target, int(x))
+    elif isinstance(x, SCALARS):
+        value = Constant(F32 if target is F32 else F64, float(x))
+    else:
+        raise TypeError(f"{dtype} takes a number, not {type(x).__name__}")
+    value = conversion.convert(value, target)
+    return conversion.RoundToTf32()(value) if dtype is TFloat32 else value
+
+
+def dtype_of(x: Scalar) -> type[Numeric]:
+    """Return a number's type. A Python int is an Int32 if it fits, and a float a Float32."""
+    if isinstance(x, Numeric):
+        return type(x)
+    if isinstance(x, bool | np.bool_):
+        return Boolean
+    if not isinstance(x, _INTEGERS):
+        return Float32
+    for dtype in (Int32, Int64, Uint64):
+        if dtype.ir_type.holds(int(x)):
+            return dtype
+    raise OverflowError(f"{x} does not fit in 64 bits")
+
+
+def as_numeric(x: Scalar) -> Any:
+    """Return a Python number as a `Numeric` of its natural type; a `Numeric` is unchanged."""
+    return x if isinstance(x, Numeric) else dtype_of(x)(x)
+
+
+def is_dynamic(x: object) -> bool:
+    """Whether `x` is a number that is known only at run time."""
+    return isinstance(x, Numeric) and not isinstance(x.ir, Constant)
+
+
+def promote(a: Scalar, b: Scalar) -> type[Numeric]:
+    """Return the type in which arithmetic on two numbers is done.
+
+    The wider type wins, a float over an integer, and unsigned over signed of the same width.
+    A Python int takes the other's type where that is a float or has 32 bits or more, and holds it.
+    """
+    if not isinstance(a, Numeric):
+        a, b = b, a
+    first = dtype_of(a)
+    if isinstance(b, Numeric):
+        second = type(b)
+    elif isinstance(b, _INTEGERS) and first.width >= 16 and _takes_literal(first, int(b)):
+        second = first
+    else:
+        second = dtype_of(b)
+    if first is second and first not in _STORAGE_FORMATS:
+        return first
+    wider = max(first, second, key=lambda dtype: (dtype.is_float, dtype.width, not dtype.signed))
+    if wider.is_float:
+        return Float64 if wider is Float64 else Float32
+    return Int32 if wider is Boolean else wider
+
+
+_STORAGE_FORMATS = frozenset({Boolean, Float8E4M3FN, Float8E5M2, TFloat32})
+
+
+def _takes_literal(dtype: type[Numeric], number: int) -> bool:
+    type = dtype.ir_type
+    if type.is_float:
+        return type.bits >= 32 or type.nearest(number) == number
+    return type.bits >= 32 and type.holds(number)
+
+
+def select(condition: Scalar, a: Scalar, b: Scalar) -> Any:
+    """Return `a` if the condition holds and `b` if not, with both already computed."""
+    dtype = dtype_of(a) if dtype_of(a) is dtype_of(b) else promote(a, b)
+    choose = logic.Select(dtype.ir_type)
+    return dtype.wrap(choose(to_ir(condition, Boolean), to_ir(a, dtype), to_ir(b, dtype)))
+
+
+def _extremum(a: Numeric, b: Scalar, greater: bool) -> Any:
+    dtype = _ordered_type(a, b)
+    if dtype.is_integer and all(to_ir(x, dtype_of(x)).low >= dtype.ir_type.low for x in (a, b)):
+        extremum = arithmetic.Extremum(dtype.ir_type, greater)
+        return dtype.wrap(extremum(to_ir(a, dtype), to_ir(b, dtype)))
+    if dtype is Uint32:
+        return _extremum(Int64(a), Int64(b), greater)
+    return select(b > a if greater else b < a, b, a)  # With a NaN, Python keeps the first.
+
+
+def _power(base: Scalar, exponent: Scalar) -> Any:
+    dtype = promote(base, exponent)
+    whole = exponent.value if isinstance(exponent, Numeric) else exponent
+    if isinstance(whole, int) and whole >= 0 and (dtype.is_integer or whole <= 4):
+        return dtype.wrap(power.whole_power(to_ir(base, dtype), whole))
+    if dtype.is_integer and not isinstance(whole, int):
+        if is_dynamic(base) or int(base) != 2:
+            raise CompileError(
+                "an integer can't be raised to a run-time power, unless it is 2",
+                "convert the base to a float",
+            )
+        return dtype(1) << exponent
+    dtype = _quotient_type(base, exponent)
+    compute = _in_single(_instruction(power.Power))
+    return dtype.wrap(compute(to_ir(base, dtype), to_ir(exponent, dtype)))

@@ -1,0 +1,139 @@
+"""Takes values apart and puts them together, so that differing ones can be made into one."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Sequence
+from enum import Enum
+from math import gcd, isfinite
+from typing import Any, NamedTuple
+
+from ..ir import Facts
+from ..layout import ComposedLayout, Layout, ScaledBasis, Swizzle
+from .immutable import Immutable
+from .numeric import (
+    SCALARS,
+    Boolean,
+    Float32,
+    Float64,
+    Int32,
+    Int64,
+    Numeric,
+    Scalar,
+    Uint64,
+    dtype_of,
+    to_ir,
+)
+from .slots import MISSING, Access, Fields, Unmerged, access_for
+
+_COMPARED_BY_VALUE = (str, bytes, range, complex, Swizzle, frozenset)
+
+
+class Parts(NamedTuple):
+    """A value taken apart. Values merge only if their `form`s are equal."""
+
+    form: object
+    fields: Fields
+    access: Access | None = None  # Set for a mutable container.
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, SCALARS) and not isinstance(value, Enum)
+
+
+def take_apart(value: Any, recorded: Callable[[Any], Fields | None]) -> Parts | None:
+    """Return the parts of a value. `recorded` may know what a container held at the time."""
+    cls: Any = type(value)
+    if isinstance(value, tuple):
+        return Parts((cls, len(value)), dict(enumerate(value)))
+    if isinstance(value, Immutable):
+        static, parts = value.split()
+        return Parts((cls, static, len(parts)), dict(enumerate(parts)))
+    if cls is Layout:
+        return Parts(cls, {"shape": value.shape, "stride": value.stride})
+    if cls is ComposedLayout:
+        return Parts(cls, {"inner": value.inner, "offset": value.offset, "outer": value.outer})
+    if cls is ScaledBasis:
+        return Parts((cls, value.path), {"value": value.value})
+    access = access_for(cls)
+    if access is None:
+        return None
+    fields = recorded(value)
+    if fields is None:
+        fields = access.read(value)
+    return Parts(cls if access.is_resizable else (cls, list(fields)), fields, access)
+
+
+def put_together(like: Any, parts: Parts, fields: Fields) -> Any:
+    """Return a new value of the same form as `like`."""
+    if parts.access:
+        made = copy.copy(like)
+        for key, value in fields.items():
+            parts.access.write(made, key, value)
+        return made
+    if isinstance(like, tuple):
+        return tuple.__new__(type(like), fields.values())
+    if isinstance(like, Immutable):
+        return like.rejoin(list(fields.values()))
+    if isinstance(like, ScaledBasis):
+        return ScaledBasis(fields["value"], like.path)
+    return type(like)(**fields)
+
+
+def are_alike(a: Any, b: Any) -> bool:
+    """Whether two numbers, or two values that have no parts, can't be told apart."""
+    if a is b:
+        return True
+    if type(a) is not type(b):
+        return False
+    if isinstance(a, Numeric):
+        return bool(a.ir.key == b.ir.key)
+    if is_number(a):
+        return repr(a) == repr(b)  # Unlike ==, this tells the zeros apart.
+    return isinstance(a, _COMPARED_BY_VALUE) and bool(a == b)
+
+
+def kind_of(value: Any) -> str:
+    """Name a value in a message about values that don't merge."""
+    if value is MISSING or isinstance(value, Unmerged):
+        return "unassigned"
+    text = repr(value)
+    plain = value is None or isinstance(value, str | Enum | tuple | Immutable)
+    return text if plain and len(text) <= 60 else f"a {type(value).__name__}"
+
+
+def common_type(numbers: Sequence[Scalar]) -> type[Numeric] | None:
+    """Return a type that can stand for each of the numbers, if there is one."""
+    own = sorted(
+        {type(number): None for number in numbers if isinstance(number, Numeric)},
+        key=lambda dtype: -dtype.width,
+    )
+    candidates: list[type[Numeric]]
+    if any(dtype_of(number).is_float for number in numbers):
+        candidates = [*(dtype for dtype in own if dtype.is_float), Float32, Float64]
+    elif all(dtype_of(number) is Boolean for number in numbers):
+        return Boolean
+    else:
+        candidates = [*(dtype for dtype in own if dtype is not Boolean), Int32, Int64, Uint64]
+    return next((dtype for dtype in candidates if all(_holds(dtype, n) for n in numbers)), None)
+
+
+def _holds(dtype: Any, number: Scalar) -> bool:
+    source = dtype_of(number)
+    if source is dtype:
+        return True
+    if not source.is_float:
+        value = to_ir(number, source)
+        if dtype.is_integer:
+            return bool(dtype.ir_type.holds(value.low) and dtype.ir_type.holds(value.high))
+        return bool(max(value.high, -value.low) <= 2 << dtype.mantissa_width)
+    if isinstance(number, Numeric):
+        return dtype in (Float32, Float64) and dtype.width >= source.width
+    return not isfinite(number) or bool(dtype.ir_type.nearest(number) == number)
+
+
+def shared_facts(numbers: Sequence[Scalar]) -> Facts:
+    """Return what is known of all of some integers."""
+    values = [to_ir(number, dtype_of(number)) for number in numbers]
+    divisibility = gcd(*(value.divisibility for value in values))
+    return Facts(divisibility, min(v.low for v in values), max(v.high for v in values))

@@ -1,0 +1,223 @@
+"""The places where Python keeps state, seen alike: each is a mapping from keys to values."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import functools
+import operator
+import sys
+from collections.abc import Hashable, Iterator
+from enum import Enum
+from types import CellType, GeneratorType, MemberDescriptorType
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ..errors import CompileError
+from ..layout.value import Value as LayoutValue
+from .immutable import Immutable
+from .numeric import Numeric
+
+Fields = dict[Any, Any]
+MISSING: Any = object()  # The value of a slot that is not bound.
+
+# Packages whose objects hold no state of a kernel, and would be slow to search.
+_OPAQUE_PACKAGES = frozenset(
+    {"torch", "numpy", "ml_dtypes", "cuda", "jax", "logging", "threading", "typing", "_io", "rich"}
+)
+_OPAQUE_MODULES = ("warploom.ir.", "warploom.isa.", "warploom.frontend.", "warploom.runtime.")
+_CONSTANTS = (int, float, complex, str, bytes, range, Enum, Numeric, Immutable, LayoutValue)
+
+
+def is_library_module(name: str | None) -> bool:
+    """Whether a module's functions, classes and globals are no part of the user's program."""
+    package = (name or "").partition(".")[0]
+    if package == "warploom":
+        return not (name or "").startswith("warploom.kernels")
+    return package in _OPAQUE_PACKAGES or (package in sys.stdlib_module_names and package != "test")
+
+
+class Unmerged:
+    """Stands in a slot that holds different kinds of thing on different paths. Any use raises."""
+
+    def __init__(self, reason: CompileError) -> None:
+        self.reason = reason
+
+    def __repr__(self) -> str:
+        return f"<unusable: {self.reason.cause}>"
+
+    def refuse(self, *_: object, **__: object) -> NoReturn:
+        raise CompileError(self.reason.cause, self.reason.hint)
+
+    __getattr__ = refuse
+
+
+_BINARY = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor"]
+_SPECIAL = (
+    "bool call contains eq float getitem setitem ge gt index int invert iter le len lt ne neg"
+)
+for _name in (*_BINARY, *(f"r{name}" for name in _BINARY), "lshift", "rshift", *_SPECIAL.split()):
+    setattr(Unmerged, f"__{_name}__", Unmerged.refuse)
+
+
+class Access:
+    """How one kind of container is read and written."""
+
+    is_variable = False  # Its one slot can be unbound, and Python then refuses to read it.
+    is_resizable = True
+
+    def read(self, container: Any) -> Fields:
+        raise NotImplementedError
+
+    def write(self, container: Any, key: Any, value: Any) -> None:
+        """Set a slot, or remove it if `value` is MISSING."""
+        if value is MISSING:
+            container.pop(key, None)
+        else:
+            container[key] = value
+
+    def default(self, container: Any, key: Any) -> Any:
+        """Return what reading a slot gives when it is not there."""
+        return MISSING
+
+
+class _Cell(Access):
+    is_variable = True
+
+    def read(self, cell: CellType) -> Fields:
+        try:
+            return {None: cell.cell_contents}
+        except ValueError:
+            return {}
+
+    def write(self, cell: CellType, key: None, value: Any) -> None:
+        if value is MISSING:
+            del cell.cell_contents
+        else:
+            cell.cell_contents = value
+
+
+class _Global(Access):
+    """The container is a module's dict and one name in it."""
+
+    is_variable = True
+
+    def read(self, place: tuple[dict[str, Any], str]) -> Fields:
+        namespace, name = place
+        return {None: namespace[name]} if name in namespace else {}
+
+    def write(self, place: tuple[dict[str, Any], str], key: None, value: Any) -> None:
+        super().write(place[0], place[1], value)
+
+
+class _List(Access):
+    is_resizable = False
+
+    def read(self, items: list[Any]) -> Fields:
+        return dict(enumerate(items))
+
+
+class _Dict(Access):
+    is_resizable = False
+
+    def read(self, items: Fields) -> Fields:
+        return dict(items)
+
+
+class _Attributes(Access):
+    def __init__(self, cls: type) -> None:
+        self._slots = {
+            name: member
+            for base in reversed(cls.__mro__)
+            if "__slots__" in vars(base)
+            for name, member in vars(base).items()
+            if isinstance(member, MemberDescriptorType)
+        }
+        self._has_dict = cls.__dictoffset__ != 0
+        # What a cached property stores may simply be computed again.
+        self._cached = [
+            name
+            for base in cls.__mro__
+            for name, member in vars(base).items()
+            if isinstance(member, functools.cached_property)
+        ]
+
+    def __bool__(self) -> bool:
+        return bool(self._slots or self._has_dict)
+
+    def read(self, instance: object) -> Fields:
+        fields = dict(vars(instance)) if self._has_dict else {}
+        for name, member in self._slots.items():
+            with contextlib.suppress(AttributeError):
+                fields[name] = member.__get__(instance)
+        return fields
+
+    def write(self, instance: object, key: str, value: Any) -> None:
+        if isinstance(value, Unmerged) and key in self._cached:
+            value = MISSING
+        if key not in self._slots:
+            super().write(vars(instance), key, value)
+        elif value is MISSING:
+            with contextlib.suppress(AttributeError):
+                self._slots[key].__delete__(instance)
+        else:
+            self._slots[key].__set__(instance, value)
+
+    def default(self, instance: object, key: str) -> Any:
+        value = next(
+            (vars(base)[key] for base in type(instance).__mro__ if key in vars(base)), MISSING
+        )
+        return MISSING if hasattr(type(value), "__get__") else value
+
+
+class _Class(Access):
+    def read(self, cls: type) -> Fields:
+        # Python itself adds dunder entries, such as `__slotnames__` when an instance is copied.
+        return {
+            name: value
+            for name, value in vars(cls).items()
+            if not name.startswith("__") or callable(value)
+        }
+
+    def write(self, cls: type, key: str, value: Any) -> None:
+        if value is MISSING:
+            delattr(cls, key)
+        else:
+            setattr(cls, key, value)
+
+
+CELL, GLOBAL, LIST, DICT, CLASS = _Cell(), _Global(), _List(), _Dict(), _Class()
+
+
+@functools.lru_cache(maxsize=4096)
+def is_constant_type(cls: Any) -> bool:
+    """Whether instances of `cls` can be taken to hold nothing that changes."""
+    module = cls.__module__ or ""
+    if cls is type(None) or issubclass(cls, _CONSTANTS) or module.startswith(_OPAQUE_MODULES):
+        return not hasattr(cls, "traced_function")
+    return cls is not np.ndarray and module.partition(".")[0] in _OPAQUE_PACKAGES
+
+
+@functools.lru_cache(maxsize=4096)
+def access_for(cls: type) -> Access | None:
+    """Return how to reach the slots of a mutable instance of `cls`, if it has any."""
+    if is_constant_type(cls) or issubclass(cls, type | tuple) or cls.__module__ == "builtins":
+        return LIST if cls is list else DICT if cls is dict else None
+    if issubclass(cls, list | dict):
+        return LIST if issubclass(cls, list) else DICT
+    return None if hasattr(cls, "traced_function") else _Attributes(cls) or None
+
+
+def fingerprint(thing: Any) -> Hashable:
+    """Summarise the state of something whose changes can be noticed, but not carried."""
+    if isinstance(thing, set | collections.deque):
+        return tuple(map(id, thing))
+    if isinstance(thing, bytearray | np.ndarray):
+        return hash(bytes(thing) if isinstance(thing, bytearray) else thing.tobytes())
+    if isinstance(thing, GeneratorType):
+        frame = thing.gi_frame
+        return frame and (frame.f_lasti, *map(id, frame.f_locals.values()))
+    if isinstance(thing, Iterator):
+        return operator.length_hint(thing), repr(thing)
+    return None

@@ -1,0 +1,221 @@
+"""Records every slot that some code can reach, to see what a run-time region does to them."""
+
+from __future__ import annotations
+
+import dis
+import functools
+from collections.abc import Hashable, Iterable, Iterator
+from operator import is_
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+from typing import Any, NamedTuple
+
+from ..errors import CompileError
+from .slots import (
+    CELL,
+    CLASS,
+    GLOBAL,
+    MISSING,
+    Access,
+    Fields,
+    access_for,
+    fingerprint,
+    is_constant_type,
+    is_library_module,
+)
+
+Path = tuple[Any, ...]
+_EXTENDED_ARG = dis.opmap["EXTENDED_ARG"]
+# The instructions that name a global, and how far their argument is shifted.
+_GLOBAL_OPCODES = {
+    dis.opmap[name]: shift
+    for name, shift in (("LOAD_GLOBAL", 1), ("STORE_GLOBAL", 0), ("LOAD_NAME", 0))
+}
+_WRAPPED_BY = {
+    MethodType: ("__self__", "__func__"),
+    functools.partial: ("func", "args", "keywords"),
+    property: ("fget", "fset"),
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+}
+
+
+@functools.lru_cache(maxsize=4096)
+def _names(code: CodeType) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Return the globals that some code uses, and all its names, which include attributes."""
+    used: dict[str, None] = {}
+    argument = 0
+    for opcode, low_byte in zip(code.co_code[::2], code.co_code[1::2]):
+        argument = argument << 8 | low_byte
+        if opcode in _GLOBAL_OPCODES:
+            used[code.co_names[argument >> _GLOBAL_OPCODES[opcode]]] = None
+        if opcode != _EXTENDED_ARG:
+            argument = 0
+    names = dict.fromkeys(code.co_names)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            inner_used, inner_names = _names(constant)
+            used.update(dict.fromkeys(inner_used))
+            names.update(dict.fromkeys(inner_names))
+    return tuple(used), tuple(names)
+
+
+def describe(path: Path) -> str:
+    """Spell the way to a slot much as the user would."""
+    steps = [
+        f".{step}" if isinstance(step, str) else f"[{step!r}]" for step in path if step is not None
+    ]
+    return "".join(steps).lstrip(".") or "the result"
+
+
+class Record(NamedTuple):
+    """What a container held when the snapshot was taken."""
+
+    container: Any
+    access: Access
+    fields: Fields
+    path: Path
+
+    def get(self, fields: Fields, key: Any) -> Any:
+        """Return what reading `key` gives when the container holds `fields`."""
+        return fields[key] if key in fields else self.access.default(self.container, key)
+
+    def differs(self, fields: Fields) -> bool:
+        old = self.fields
+        return fields.keys() != old.keys() or not all(map(is_, fields.values(), old.values()))
+
+    def changed_keys(self, fields: Fields) -> list[Any]:
+        old = self.fields
+        return [
+            key for key in old | fields if old.get(key, MISSING) is not fields.get(key, MISSING)
+        ]
+
+
+class Snapshot:
+    """The slots reachable from some roots: variables, attributes, and list and dict items.
+
+    A function leads to its closure and the globals that it names. What `beyond` has already
+    seen is left out.
+    """
+
+    def __init__(self, roots: Iterable[tuple[Path, Any]], beyond: Snapshot | None = None) -> None:
+        self.records: dict[Hashable, Record] = {}
+        self.fingerprints: list[tuple[Any, Hashable, Path]] = []
+        self._seen: dict[Hashable, Any] = {}
+        self._beyond = beyond._seen if beyond else {}
+        self._pending = list(roots)
+        for path, thing in self._pending:  # Breadth first, so that paths are short.
+            if id(thing) not in self._seen and id(thing) not in self._beyond:
+                self._seen[id(thing)] = thing
+                self._visit(path, thing)
+        del self._pending
+
+    def __contains__(self, thing: object) -> bool:
+        return id(thing) in self._seen
+
+    def changes(self) -> dict[Hashable, Fields]:
+        """Return what each container that has changed holds now."""
+        changed = {}
+        for key, record in self.records.items():
+            fields = record.access.read(record.container)
+            if record.differs(fields):
+                changed[key] = fields
+        return changed
+
+    def uncarried(self, changes: dict[Hashable, Fields]) -> CompileError | None:
+        """Return the error for a change that no run-time variable could stand for, if any."""
+        for key, fields in changes.items():
+            container, access, old, path = self.records[key]
+            if not access.is_resizable and fields.keys() != old.keys():
+                return CompileError(
+                    f"the {type(container).__name__} `{describe(path)}` changes size in a "
+                    "run-time branch or loop",
+                    "its size must be known while compiling: use const_expr or range_constexpr, "
+                    "or give it all its items first and assign to them",
+                )
+        for thing, path in self._disturbed():
+            return CompileError(
+                f"the {type(thing).__name__} `{describe(path)}` changes in a run-time "
+                "branch or loop",
+                "keep run-time state in numbers, objects, lists of fixed size or register tensors",
+            )
+        return None
+
+    def restore(self, changes: dict[Hashable, Fields]) -> None:
+        """Undo `changes`."""
+        for key, fields in changes.items():
+            record = self.records[key]
+            if isinstance(record.container, list):
+                record.container[:] = record.fields.values()
+                continue
+            for slot in record.changed_keys(fields):
+                record.access.write(record.container, slot, record.fields.get(slot, MISSING))
+
+    def _disturbed(self) -> Iterator[tuple[Any, Path]]:
+        return (
+            (thing, path) for thing, then, path in self.fingerprints if fingerprint(thing) != then
+        )
+
+    def _follow(self, path: Path, items: Iterable[tuple[Any, Any]]) -> None:
+        self._pending += [
+            ((*path, key), value) for key, value in items if not is_constant_type(value.__class__)
+        ]
+
+    def _record(self, key: Hashable, container: Any, access: Access, path: Path) -> Fields:
+        fields = access.read(container)
+        self.records[key] = Record(container, access, fields, path)
+        self._follow(path, fields.items())
+        return fields
+
+    def _visit(self, path: Path, thing: Any) -> None:
+        cls: Any = type(thing)
+        if cls is FunctionType:
+            self._visit_function(path, thing)
+        elif cls is CellType:
+            self._record(id(thing), thing, CELL, path)
+        elif cls in _WRAPPED_BY:
+            self._follow(path, [(name, getattr(thing, name)) for name in _WRAPPED_BY[cls]])
+        elif isinstance(thing, type):
+            if not is_library_module(thing.__module__):
+                self._record(id(thing), thing, CLASS, path)
+                self._follow(path, [(base.__name__, base) for base in thing.__bases__])
+        elif hasattr(cls, "traced_function"):
+            self._pending.append((path, thing.traced_function))
+        elif not is_constant_type(cls):
+            if isinstance(thing, tuple):
+                self._follow(path, zip(getattr(cls, "_fields", range(len(thing))), thing))
+            elif access := access_for(cls):
+                self._record(id(thing), thing, access, path)
+            elif (state := fingerprint(thing)) is not None:
+                self.fingerprints.append((thing, state, path))
+            self._pending.append(((*path, "__class__"), cls))
+
+    def _visit_function(self, path: Path, function: FunctionType) -> None:
+        code = function.__code__
+        cells = list(zip(code.co_freevars, function.__closure__ or ()))
+        self._follow(path, cells)
+        if is_library_module(function.__globals__.get("__name__")):
+            return
+        self._follow(path, [("__defaults__", function.__defaults__)])
+        used, names = _names(code)
+        for _, cell in cells:
+            self._visit_module(path, CELL.read(cell).get(None), names)
+        self._visit_globals(path, function.__globals__, used, names)
+
+    def _visit_globals(
+        self, path: Path, namespace: dict[str, Any], used: Iterable[str], names: tuple[str, ...]
+    ) -> None:
+        for name in used:
+            key = (id(namespace), name)
+            if key not in self._seen and key not in self._beyond:
+                self._seen[key] = namespace
+                self._record(key, (namespace, name), GLOBAL, (*path, name))
+            self._visit_module((*path, name), namespace.get(name), names)
+
+    def _visit_module(self, path: Path, module: object, names: tuple[str, ...]) -> None:
+        """Of a module, a function can reach only the attributes that it names."""
+        if type(module) is ModuleType and not is_library_module(module.__name__):
+            key = (id(module), names)
+            if key not in self._seen:
+                self._seen[key] = module
+                namespace = vars(module)
+                self._visit_globals(path, namespace, [n for n in names if n in namespace], names)

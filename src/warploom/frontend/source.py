@@ -1,0 +1,106 @@
+"""Finds a function's source, and makes from it a function that can be traced."""
+
+from __future__ import annotations
+import __future__
+
+import ast
+import functools
+import inspect
+import itertools
+import linecache
+from collections.abc import Iterator, Sequence
+from types import CellType, CodeType, FunctionType
+from typing import cast
+
+from . import hooks
+from .rewrite import HOOKS, Rewriter
+
+_FUTURE_FLAGS = __future__.annotations.compiler_flag
+_HOOKS_CELL = CellType(hooks)
+_RENAMED = "__function__"
+
+
+def source_lines(function: FunctionType) -> list[str]:
+    """Return the lines of the file or cell that defines a function; none if they are lost.
+
+    Call this when the function is defined, since the file may be edited before it is traced.
+    """
+    filename = function.__code__.co_filename
+    linecache.checkcache(filename)
+    return linecache.getlines(filename, function.__globals__)
+
+
+def traceable(function: FunctionType, lines: list[str], is_kernel: bool) -> FunctionType:
+    """Return `function` with its control flow rewritten, sharing its globals and closure.
+
+    Without its source it is returned as it is, and then a run-time test in it is refused.
+    """
+    original = function.__code__
+    if HOOKS in original.co_freevars:  # It was defined inside a rewritten function.
+        return function
+    code = _rewritten_code(original, original.co_filename, tuple(lines), is_kernel)
+    if code is None:
+        return function
+    cells = dict(zip(original.co_freevars, function.__closure__ or ()), **{HOOKS: _HOOKS_CELL})
+    closure = tuple([cells[name] for name in code.co_freevars])
+    result = FunctionType(
+        code, function.__globals__, function.__name__, function.__defaults__, closure
+    )
+    result.__kwdefaults__ = function.__kwdefaults__
+    return result
+
+
+@functools.lru_cache(maxsize=1024)
+def _rewritten_code(
+    original: CodeType, filename: str, lines: tuple[str, ...], is_kernel: bool
+) -> CodeType | None:
+    definition, class_name = _parse_definition(lines, original), _class_around(original)
+    if definition is None:
+        return None
+    Rewriter().function(definition, is_kernel)
+    # Under its own name, it would hide the global that a recursive call means.
+    definition.name, definition.decorator_list, definition.returns = _RENAMED, [], None
+    # An outer function makes the free variables free again, and a class mangles private names.
+    free = [name for name in (*original.co_freevars, HOOKS) if name != "__class__"]
+    keeps_global = class_name and class_name not in free
+    template = f"def outer({', '.join(free)}):\n"
+    template += f" global {class_name}\n" if keeps_global else ""
+    template += f" class {class_name}: pass" if class_name else " pass"
+    module = ast.parse(template)
+    outer = module.body[0]
+    assert isinstance(outer, ast.FunctionDef)
+    holder = outer.body[-1] if isinstance(outer.body[-1], ast.ClassDef) else outer
+    holder.body[-1] = definition
+    flags = original.co_flags & _FUTURE_FLAGS
+    compiled = compile(
+        ast.fix_missing_locations(module), filename, "exec", flags, dont_inherit=True
+    )
+    code = next(code for code in _all_code(compiled) if code.co_name == _RENAMED)
+    return code.replace(co_name=original.co_name, co_qualname=original.co_qualname)
+
+
+def _all_code(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _all_code(constant)
+
+
+def _parse_definition(lines: Sequence[str], code: CodeType) -> ast.FunctionDef | None:
+    """Parse only the function that `code` came from, keeping its lines and columns."""
+    first = code.co_firstlineno
+    if code.co_name == "<lambda>" or first > len(lines):
+        return None
+    block = inspect.getblock(lines[first - 1 :])
+    indented = block[0][:1].isspace()
+    tree = ast.parse("\n" * (first - 1 - indented) + "if 1:\n" * indented + "".join(block))
+    definition = tree.body[0].body[0] if isinstance(tree.body[0], ast.If) else tree.body[0]
+    matches = isinstance(definition, ast.FunctionDef) and definition.name == code.co_name
+    return cast(ast.FunctionDef, definition) if matches else None
+
+
+def _class_around(code: CodeType) -> str | None:
+    """The innermost class in a qualified name: a part that no `<locals>` follows."""
+    parts = code.co_qualname.split(".")
+    classes = [a for a, b in itertools.pairwise(parts) if "<locals>" not in (a, b)]
+    return classes[-1] if classes else None

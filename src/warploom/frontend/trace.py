@@ -1,0 +1,168 @@
+"""The state of one trace, beside its IR, and how its errors reach the user."""
+
+from __future__ import annotations
+
+import io
+import os
+import re
+import sys
+import threading
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from types import FrameType
+from typing import Any, NamedTuple, TextIO
+
+from .. import ir
+from ..errors import CompileError, Location
+from .slots import MISSING, Access, Fields, Unmerged
+from .snapshot import Path, Record, Snapshot, describe
+
+_FRONT_END = os.path.dirname(__file__)
+_current: ContextVar[Trace | None] = ContextVar("trace", default=None)
+
+
+class Copied(NamedTuple):
+    """A new object that stands for whichever of several mutable ones a slot holds at run time."""
+
+    copy: Any
+    sources: Sequence[Any]
+    access: Access
+    path: Path
+
+
+class _HeldOutput(io.TextIOBase):
+    """Keeps back what the tracing thread prints, since a loop may be traced more than once."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self.stream = stream
+        self.texts: list[str] = []
+        self._thread = threading.get_ident()
+
+    def write(self, text: str) -> int:
+        if threading.get_ident() != self._thread:
+            return self.stream.write(text)
+        self.texts.append(text)
+        return len(text)
+
+
+class Trace:
+    """What control flow must remember while one host function or kernel is traced."""
+
+    def __init__(self, builder: ir.Builder, base: FrameType) -> None:
+        self.builder = builder
+        self.unbound: dict[str, CompileError] = {}  # Why each variable was last left unbound.
+        self.watched: list[tuple[Record, Location | None]] = []
+        self.unlaunched: dict[object, tuple[str, Location | None]] = {}
+        self.loop_plans: dict[Hashable, Any] = {}
+        self.loop_key: Hashable = ()
+        self.loops_met: Counter[Hashable] = Counter()
+        self.output: _HeldOutput | None = None
+        self._base = base
+
+    def expect_block(self, block: ir.Block) -> None:
+        """Check that every region that was entered since `block` has been left."""
+        if self.builder.block is not block:
+            raise CompileError(
+                "an exception was raised in a run-time branch or loop, and caught outside it",
+                "exceptions happen while compiling, so they can't depend on run-time values",
+            )
+
+    def write(self, record: Record, key: Any, value: Any) -> None:
+        """Set a slot. A variable that has no one value is unbound, so that any read raises."""
+        if isinstance(value, Unmerged) and record.access.is_variable:
+            self.unbound[record.path[-1]] = value.reason
+            value = MISSING
+        record.access.write(record.container, key, value)
+
+    def hold_output(self) -> bool:
+        """Start to keep back prints; false if that is being done already."""
+        if self.output is not None:
+            return False
+        sys.stdout = self.output = _HeldOutput(sys.stdout)
+        return True
+
+    def release_output(self) -> None:
+        if self.output is not None:
+            output, self.output = self.output, None
+            sys.stdout = output.stream
+            sys.stdout.write("".join(output.texts))
+
+    def watch_aliases(self, copies: Sequence[Copied]) -> None:
+        """A copy can stand for an object that has other names only while neither changes."""
+        copies = [copied for copied in copies if not _is_frozen(copied.copy)]
+        if not copies:
+            return
+        reachable = Snapshot(self._variables())
+        uses = Counter(id(source) for copied in copies for source in _distinct(copied.sources))
+        for copied in copies:
+            shared = [s for s in copied.sources if s in reachable or uses[id(s)] > 1]
+            for thing in [copied.copy, *shared] if shared else ():
+                record = Record(thing, copied.access, copied.access.read(thing), copied.path)
+                self.watched.append((record, Location.of_caller()))
+
+    def check_aliases(self) -> None:
+        for record, location in self.watched:
+            fields: Fields = record.access.read(record.container)
+            if record.changed_keys(fields):
+                raise CompileError(
+                    f"which object `{describe(record.path)}` names is decided here at run time; "
+                    "the object has another name too, and it is changed afterwards",
+                    "change the object inside the branch or loop, or work on a copy of it",
+                    location,
+                )
+
+    def _variables(self) -> Iterator[tuple[Path, Any]]:
+        frame: FrameType | None = sys._getframe(1)
+        while frame is not None and frame is not self._base:
+            if not frame.f_code.co_filename.startswith(_FRONT_END):
+                yield from (((name,), value) for name, value in frame.f_locals.items())
+            frame = frame.f_back
+
+    def explain(self, error: NameError) -> CompileError | None:
+        """Return why a variable that Python found unbound is so, if control flow did it."""
+        name = re.search(r"'(\w+)'", str(error))
+        reason = self.unbound.get(name[1]) if name else None
+        location = Location.of_traceback(error.__traceback__)
+        return reason and CompileError(reason.cause, reason.hint, location)
+
+
+def _is_frozen(thing: object) -> bool:
+    return bool(getattr(getattr(thing, "__dataclass_params__", None), "frozen", False))
+
+
+def _distinct(things: Sequence[Any]) -> list[Any]:
+    return list({id(thing): thing for thing in things}.values())
+
+
+def current_trace() -> Trace:
+    """Return the trace in progress; it is an error if there is none."""
+    ir.current("run-time control flow")
+    trace = _current.get()
+    assert trace is not None
+    return trace
+
+
+@contextmanager
+def tracing(function: ir.Function) -> Iterator[Trace]:
+    """Trace into `function` for the duration, and then finish and check it."""
+    with ir.building(function):
+        trace = Trace(ir.current(), sys._getframe(2))
+        token = _current.set(trace)
+        try:
+            yield trace
+            trace.expect_block(function.body)
+            trace.check_aliases()
+            for name, location in trace.unlaunched.values():
+                cause = f"the kernel `{name}` is called, but never launched"
+                raise CompileError(cause, "add .launch(grid=..., block=...)", location)
+        except NameError as error:
+            if explained := trace.explain(error):
+                raise explained.with_traceback(error.__traceback__) from None
+            raise
+        finally:
+            trace.release_output()
+            _current.reset(token)
+    ir.prune(function)
+    ir.verify(function)
