@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from ..ir import Effect, Number, Operation, Value
+from ..machine.lanes import ALL_LANES, Lanes
 
-# One value for each lane of a warp, or a NumPy scalar that all the lanes share.
-Lanes: TypeAlias = Any
+__all__ = ["Collective", "DeviceInstruction", "Instruction", "Lanes", "Pure", "Text", "require"]
+
+
+def require(holds: object, rule: str) -> None:
+    """Refuse a combination of modifiers that PTX forbids."""
+    if not holds:
+        raise ValueError(rule)
 
 
 class Text(str):
@@ -27,13 +33,30 @@ class Instruction(Operation):
     """An operation of the GPU.
 
     Its text is `cuda` if C++ has an operator for it, which lets the compiler reason about it,
-    and `ptx` otherwise. Its meaning is `evaluate` if it is a function of each lane's operands.
+    and `ptx` otherwise. Its meaning is `evaluate` if it is a function of each lane's operands,
+    and `execute` if it has effects or looks at the machine. With both, a kernel runs `execute`.
     """
 
     # Whether registers that asynchronous instructions use must not be touched across this one.
     fences_registers = False
     # Whether it changes how many registers the warp owns.
     resizes_registers = False
+    # Whether its operands only feed its results, so that an uninitialised one is not yet a fault.
+    only_computes = False
+
+    @property
+    def moved_operands(self) -> tuple[int, ...] | None:
+        """For an instruction that only moves bits, the operands that are data; otherwise None.
+
+        To follow uninitialised bits, the simulator may `execute` such an instruction a second
+        time, with marks in place of those operands and of the contents of memory.
+        """
+        return None
+
+    @property
+    def work(self) -> int:
+        """What simulating it costs, in units of one addition."""
+        return 1
 
     def cuda(self, *operands: Any, **_: Any) -> str | None:
         """Return a C++ expression for the result, given a `Text` for each operand."""
@@ -50,6 +73,43 @@ class Instruction(Operation):
     def evaluate(self, *operands: Any, **_: Any) -> Lanes:
         """Return the result (a tuple of them if several), in the dtype of the result type."""
         raise NotImplementedError
+
+    def execute(self, *warp_and_operands: Any, **_: Any) -> Any:
+        """Do the instruction for the lanes in `warp.mask`, given a `Warp` and then the operands.
+
+        Returns what `evaluate` would, or None. Operands must not be changed in place, and those
+        of other lanes hold anything. An instruction that may wait is a generator.
+        """
+        raise NotImplementedError
+
+
+class DeviceInstruction(Instruction):
+    """An instruction that means nothing in host code."""
+
+    @property
+    def runs_on_host(self) -> bool:
+        return False
+
+
+class Collective(DeviceInstruction):
+    """A `.sync` instruction, in which lanes of a warp meet.
+
+    Before `execute` the simulator gathers the `members` that have not exited, reports those
+    that never come, and orders their memory accesses. `warp.mask` then holds all of them.
+    """
+
+    only_computes = True
+    # Whether it is undefined in a warp that is short of lanes, as the matrix instructions are.
+    needs_whole_warp = False
+
+    @property
+    def is_aligned(self) -> bool:
+        """Whether the lanes must come to the same place in the code, not only the same kind."""
+        return False
+
+    def members(self, *operands: Any, **_: Any) -> Lanes | int:
+        """Return the mask of lanes that meet: an operand, or by default the whole warp."""
+        return ALL_LANES
 
 
 class Pure(Instruction):

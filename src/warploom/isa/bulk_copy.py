@@ -1,0 +1,288 @@
+"""The TMA unit's copies: of a run of bytes, or of a box that a tensor map describes.
+
+Each lane that runs one of these starts a copy of its own. Shared addresses are U32s, global ones
+and those of tensor maps U64s, and sizes and coordinates S32s. Coordinates go from the innermost
+dimension out. With `multicast` there is a U16 mask of the receiving blocks after the other
+operands, and with `has_policy` a U64 cache policy at the very end.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+
+from ..ir import BF16, F16, F32, F64, S32, S64, SM_90, U16, U32, U64, Type
+from ..machine import Space, Warp, tma
+from .atomic import combine, reduction_type
+from .instruction import DeviceInstruction, Lanes, require
+from .memory import one_of, qualifier
+
+_ON_MBARRIER = ".mbarrier::complete_tx::bytes"
+_INTEGERS = (U32, S32, U64, S64)
+# The types that each reduction takes in global memory.
+_REDUCIBLE = {
+    "add": (U32, S32, U64, F16, BF16, F32, F64),
+    "min": (*_INTEGERS, F16, BF16),
+    "max": (*_INTEGERS, F16, BF16),
+    "inc": (U32,),
+    "dec": (U32,),
+    "and": _INTEGERS,
+    "or": _INTEGERS,
+    "xor": _INTEGERS,
+}
+
+
+def _hints(multicast: bool, has_policy: bool) -> str:
+    return ".multicast::cluster" * multicast + ".L2::cache_hint" * has_policy
+
+
+def _braces(names: tuple[str, ...]) -> str:
+    return f"{{{', '.join(names)}}}"
+
+
+class BulkInstruction(DeviceInstruction):
+    """An instruction of the TMA unit."""
+
+    needs = SM_90
+
+
+@dataclass(frozen=True)
+class BulkCopy(BulkInstruction):
+    """`cp.async.bulk`: GLOBAL to SHARED_CLUSTER, SHARED to SHARED_CLUSTER, or SHARED to GLOBAL.
+
+    The operands are the destination, the source and the size, all multiples of 16; then, for a
+    shared destination, its mbarrier. A copy to global memory joins the thread's bulk group.
+    A copy from shared memory may be a `reduction` of elements of `type`.
+    """
+
+    destination: Space
+    source: Space
+    multicast: bool = False
+    has_policy: bool = False
+    reduction: str | None = None
+    type: Type | None = None
+
+    work = 100
+
+    def __post_init__(self) -> None:
+        direction = (self.source, self.destination)
+        loads = direction == (Space.GLOBAL, Space.SHARED_CLUSTER)
+        require(
+            loads
+            or direction in ((Space.SHARED, Space.SHARED_CLUSTER), (Space.SHARED, Space.GLOBAL)),
+            "a bulk copy goes from GLOBAL to SHARED_CLUSTER, or from SHARED to either",
+        )
+        require(loads or not self.multicast, "only a copy from global memory can be multicast")
+        require(not self.has_policy or Space.GLOBAL in direction, "a policy needs global memory")
+        if self.reduction:
+            require(not loads, "only a copy from shared memory can reduce")
+            one_of("the reduction", self.reduction, tuple(_REDUCIBLE))
+            types = _REDUCIBLE[self.reduction]
+            if self.destination.is_shared:
+                types = tuple(
+                    t for t in types if t in (U32, S32) or (t, self.reduction) == (U64, "add")
+                )
+            one_of(f"the type of this bulk {self.reduction}", self.type, types)
+
+    @property
+    def name(self) -> str:
+        return f"cp{'.reduce' * bool(self.reduction)}.async.bulk"
+
+    @property
+    def operand_types(self) -> tuple[Type, ...]:
+        addresses = (self.destination.address_type, self.source.address_type)
+        barrier = [U32] * self.destination.is_shared
+        return (*addresses, S32, *barrier, *[U16] * self.multicast, *[U64] * self.has_policy)
+
+    def ptx(self, destination: str, source: str, size: str, *rest: str) -> str:
+        signals = self.destination.is_shared
+        mnemonic = self.name + self.destination.value + self.source.value
+        mnemonic += _ON_MBARRIER if signals else ".bulk_group"
+        mnemonic += _hints(self.multicast, self.has_policy)
+        if self.reduction and self.type:
+            mnemonic += f".{self.reduction}{reduction_type(self.reduction, self.type)}"
+        rest = (f"[{rest[0]}]", *rest[1:]) if signals else rest
+        return f"{mnemonic} {', '.join([f'[{destination}]', f'[{source}]', size, *rest])};"
+
+    def execute(self, warp: Warp, *operands: Lanes) -> None:
+        reduce = partial(combine, self.reduction) if self.reduction else None
+        for destination, source, size, *rest in warp.each_lane(*operands):
+            origin = tma.run_of_bytes(warp, self.source, source, size)
+            if self.destination.is_shared:
+                blocks = rest[1] if self.multicast else None
+                tma.copy_to_shared(warp, origin, destination, rest[0], blocks, reduce, self.type)
+            else:
+                target = tma.run_of_bytes(warp, Space.GLOBAL, destination, size, writing=True)
+                tma.copy_to_global(warp, origin, target, reduce, self.type)
+
+
+@dataclass(frozen=True)
+class BulkPrefetch(BulkInstruction):
+    """`cp.async.bulk.prefetch`: a hint to bring bytes into L2. It takes an address and a size."""
+
+    has_policy: bool = False
+
+    name = "cp.async.bulk.prefetch"
+
+    @property
+    def operand_types(self) -> tuple[Type, ...]:
+        return (U64, S32, *[U64] * self.has_policy)
+
+    def ptx(self, address: str, *rest: str) -> str:
+        hint = _hints(False, self.has_policy)
+        return f"{self.name}.L2.global{hint} [{address}], {', '.join(rest)};"
+
+    def execute(self, warp: Warp, address: Lanes, size: Lanes, *policy: Lanes) -> None:
+        for at, count in warp.each_group(address, size):
+            tma.check_run(warp, at, count)
+
+
+@dataclass(frozen=True)
+class TensorCopy(BulkInstruction):
+    """What the instructions on a box of a tensor share."""
+
+    rank: int
+    im2col: bool = False
+    has_policy: bool = False
+
+    def __post_init__(self) -> None:
+        least = 3 if self.im2col else 1
+        require(least <= self.rank <= 5, f"the rank must be from {least} to 5, not {self.rank}")
+
+    @property
+    def work(self) -> int:
+        return 300
+
+    @property
+    def _offsets(self) -> int:
+        return self.rank - 2 if self.im2col else 0
+
+    def _tail(self, names: tuple[str, ...]) -> list[str]:
+        """The operands that follow the box, the im2col offsets being a vector."""
+        return [_braces(names[: self._offsets])] * self.im2col + [*names[self._offsets :]]
+
+
+@dataclass(frozen=True)
+class TensorLoad(TensorCopy):
+    """`cp.async.bulk.tensor` into shared memory.
+
+    The operands are the destination, the tensor map, `rank` coordinates and the mbarrier; for
+    `im2col`, then `rank - 2` U16 offsets of the filter's tap (W, H, D).
+    """
+
+    multicast: bool = False
+
+    name = "cp.async.bulk.tensor"
+
+    @property
+    def operand_types(self) -> tuple[Type, ...]:
+        extras = [U16] * (self._offsets + self.multicast) + [U64] * self.has_policy
+        return (U32, U64, *[S32] * self.rank, U32, *extras)
+
+    def ptx(self, destination: str, tensor_map: str, *names: str) -> str:
+        mnemonic = f"{self.name}.{self.rank}d.shared::cluster.global{'.im2col' * self.im2col}"
+        mnemonic += _ON_MBARRIER + _hints(self.multicast, self.has_policy)
+        box = f"[{tensor_map}, {_braces(names[: self.rank])}]"
+        operands = [f"[{destination}]", box, f"[{names[self.rank]}]"]
+        return f"{mnemonic} {', '.join(operands + self._tail(names[self.rank + 1 :]))};"
+
+    def execute(self, warp: Warp, *operands: Lanes) -> None:
+        for destination, tensor_map, *numbers in warp.each_lane(*operands):
+            start, (barrier, *rest) = numbers[: self.rank], numbers[self.rank :]
+            box = tma.box_of(warp, tensor_map, start, rest[: self._offsets])
+            blocks = rest[self._offsets] if self.multicast else None
+            tma.copy_to_shared(warp, box, destination, barrier, blocks)
+
+
+@dataclass(frozen=True)
+class TensorStore(TensorCopy):
+    """`cp.async.bulk.tensor` into global memory, or with a `reduction` such as "add" its `.reduce`.
+
+    The operands are the tensor map, `rank` coordinates and the source. It joins the bulk group.
+    """
+
+    reduction: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        one_of("the reduction", self.reduction, (None, *_REDUCIBLE))
+
+    @property
+    def name(self) -> str:
+        return f"cp{'.reduce' * bool(self.reduction)}.async.bulk.tensor"
+
+    @property
+    def operand_types(self) -> tuple[Type, ...]:
+        return (U64, *[S32] * self.rank, U32, *[U64] * self.has_policy)
+
+    def ptx(self, tensor_map: str, *names: str) -> str:
+        mnemonic = f"{self.name}.{self.rank}d.global.shared::cta{qualifier(self.reduction)}"
+        mnemonic += f"{'.im2col_no_offs' * self.im2col}.bulk_group{_hints(False, self.has_policy)}"
+        source, *policy = names[self.rank :]
+        box = f"[{tensor_map}, {_braces(names[: self.rank])}]"
+        return f"{mnemonic} {', '.join([box, f'[{source}]', *policy])};"
+
+    def execute(self, warp: Warp, *operands: Lanes) -> None:
+        reduce = partial(combine, self.reduction) if self.reduction else None
+        for tensor_map, *numbers in warp.each_lane(*operands):
+            start, source = numbers[: self.rank], numbers[self.rank]
+            box = tma.box_of(warp, tensor_map, start, [0] * self._offsets, writing=True)
+            type = box.tensor_map.data_type.type
+            if self.reduction and (type not in _REDUCIBLE[self.reduction] or type is F64):
+                warp.fail("tensor-map", f"has no {self.reduction} for a tensor map of {type}")
+            tma.copy_to_global(warp, box.tile(warp, Space.SHARED, source), box, reduce, type)
+
+
+@dataclass(frozen=True)
+class TensorPrefetch(TensorCopy):
+    """A hint to bring a box into L2. It takes the tensor map, coordinates and im2col offsets."""
+
+    name = "cp.async.bulk.prefetch.tensor"
+
+    @property
+    def operand_types(self) -> tuple[Type, ...]:
+        return (U64, *[S32] * self.rank, *[U16] * self._offsets, *[U64] * self.has_policy)
+
+    def ptx(self, tensor_map: str, *names: str) -> str:
+        mnemonic = f"{self.name}.{self.rank}d.L2.global{'.im2col' * self.im2col}"
+        box = f"[{tensor_map}, {_braces(names[: self.rank])}]"
+        operands = ", ".join([box, *self._tail(names[self.rank :])])
+        return f"{mnemonic}{_hints(False, self.has_policy)} {operands};"
+
+    def execute(self, warp: Warp, tensor_map: Lanes, *rest: Lanes) -> None:
+        for (address,) in warp.each_group(tensor_map):
+            tma.fetch_tensor_map(warp, address, self.rank, self.im2col)
+
+
+@dataclass(frozen=True)
+class BulkCommit(BulkInstruction):
+    """Close the thread's group of bulk copies to global memory."""
+
+    name = "cp.async.bulk.commit_group"
+
+    def ptx(self) -> str:
+        return f"{self.name};"
+
+    def execute(self, warp: Warp) -> None:
+        warp.bulk_groups.commit(warp.mask)
+
+
+@dataclass(frozen=True)
+class BulkWait(BulkInstruction):
+    """Wait for all but the thread's newest `pending` bulk groups; with `read`, for their reads."""
+
+    pending: int = 0
+    read: bool = False
+
+    def __post_init__(self) -> None:
+        require(self.pending >= 0, f"{self.pending} groups can't be left pending")
+
+    @property
+    def name(self) -> str:
+        return f"cp.async.bulk.wait_group{'.read' * self.read}"
+
+    def ptx(self) -> str:
+        return f"{self.name} {self.pending};"
+
+    def execute(self, warp: Warp) -> None:
+        warp.bulk_groups.wait(warp, self.pending, reads_only=self.read)

@@ -1,0 +1,85 @@
+"""Instructions on the running thread itself: its registers, its pace and its end."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ..ir import SM_90, SM_90A, U32
+from ..machine import Waiting, Warp
+from .instruction import Collective, DeviceInstruction, Lanes, require
+from .memory import one_of
+
+
+@dataclass(frozen=True)
+class SetMaxRegisters(Collective):
+    """`setmaxnreg`: give registers back to the block's pool, or wait to take more from it."""
+
+    count: int
+    increase: bool
+
+    needs = SM_90A
+    is_aligned = True
+    resizes_registers = True
+
+    def __post_init__(self) -> None:
+        require(
+            24 <= self.count <= 256 and self.count % 8 == 0,
+            f"setmaxnreg takes a multiple of 8 from 24 to 256, not {self.count}",
+        )
+
+    @property
+    def name(self) -> str:
+        return f"setmaxnreg.{'inc' if self.increase else 'dec'}"
+
+    def ptx(self) -> str:
+        return f"{self.name}.sync.aligned.u32 {self.count};"
+
+    def execute(self, warp: Warp) -> Waiting[None]:
+        yield from warp.block.register_pool.resize(warp, self.count, self.increase)
+
+
+@dataclass(frozen=True)
+class GridDependency(DeviceInstruction):
+    """`griddepcontrol`. `action` is "launch_dependents" or "wait"."""
+
+    action: str
+
+    needs = SM_90
+
+    def __post_init__(self) -> None:
+        one_of("the action of griddepcontrol", self.action, ("launch_dependents", "wait"))
+
+    @property
+    def name(self) -> str:
+        return f"griddepcontrol.{self.action}"
+
+    def ptx(self) -> str:
+        return f"{self.name};"
+
+    def execute(self, warp: Warp) -> None:
+        """Simulated launches never overlap."""
+
+
+@dataclass(frozen=True)
+class Sleep(DeviceInstruction):
+    """`nanosleep`: pause for about a U32 number of nanoseconds."""
+
+    name = "nanosleep"
+    operand_types = (U32,)
+
+    def ptx(self, nanoseconds: str) -> str:
+        return f"nanosleep.u32 {nanoseconds};"
+
+    def execute(self, warp: Warp, nanoseconds: Lanes) -> Waiting[None]:
+        warp.device.slept += max(pause for (pause,) in warp.each_group(nanoseconds))
+        yield None
+
+
+@dataclass(frozen=True)
+class ExitThread(DeviceInstruction):
+    """`exit`: end the thread. To the simulator it is the IR's `Return`."""
+
+    name = "exit"
+
+    def ptx(self) -> str:
+        return "exit;"

@@ -1,0 +1,17 @@
+"""The simulated GPU: memories, barriers, asynchronous units, ordering and reports."""
+
+from .global_memory import GlobalMemory
+from .options import SCHEDULES, Options
+from .properties import Properties
+from .rules import RULES, SimulationWarning
+from .spaces import Space
+from .tensor_map import DataType, Interleave, L2Promotion, OobFill, SwizzleMode, TensorMap
+from .traffic import Traffic
+from .waiting import Waiting
+from .warp import Warp
+
+__all__ = [
+    "RULES", "SCHEDULES", "DataType", "GlobalMemory", "Interleave", "L2Promotion", "OobFill",
+    "Options", "Properties", "SimulationWarning", "Space", "SwizzleMode", "TensorMap", "Traffic",
+    "Waiting", "Warp",
+]  # fmt: skip

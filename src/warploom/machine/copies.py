@@ -1,0 +1,4 @@
+"""Asynchronous copies."""
+
+
+class Groups: ...

@@ -1,0 +1,4 @@
+"""The mbarrier."""
+
+
+class Mbarrier: ...

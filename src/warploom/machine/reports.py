@@ -1,0 +1,60 @@
+"""Puts a broken rule into words, and raises it or warns of it."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from ..errors import Location, SimulationError
+from .options import Options
+from .rules import RULES, SimulationWarning
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Site:
+    """An instruction at a place in the user's source."""
+
+    name: str
+    location: Location | None
+
+    def show(self, who: str) -> str:
+        """Return a heading, and the source line with carets."""
+        excerpt = self.location.excerpt().splitlines() if self.location else []
+        return "\n  ".join([f"  {self.name} {who}", *excerpt])
+
+    def __str__(self) -> str:
+        return f"{self.name} at {self.location}" if self.location else self.name
+
+
+class Reporter:
+    """Makes the reports of one launch."""
+
+    def __init__(self, kernel: str, options: Options) -> None:
+        self._kernel = kernel
+        self._options = options
+        self._warned: set[object] = set()
+
+    def error(self, rule: str, summary: str, parts: Iterable[str], hint: str) -> SimulationError:
+        """Return the exception for a broken rule."""
+        options = self._options
+        footer = f"  kernel {self._kernel}, rule {rule}, seed {options.seed}, {options.schedule} schedule"
+        lines = [summary, *parts, *[f"  hint: {hint}"] * bool(hint), footer]
+        return RULES[rule].error("\n".join(lines), rule)
+
+    def is_silent(self, rule: str, site: Site) -> bool:
+        """Whether breaking a rule here needs no report: it is off, or has been warned of."""
+        return not RULES[rule].fatal and (not self._options.check or (rule, site) in self._warned)
+
+    def report(self, rule: str, site: Site, summary: str, parts: Iterable[str], hint: str) -> None:
+        """Raise the error; or, if the rule is allowed, warn once for each place."""
+        if self.is_silent(rule, site):
+            return
+        error = self.error(rule, summary, parts, hint)
+        if rule not in self._options.allow:
+            raise error
+        self._warned.add((rule, site))
+        if (rule, str(site.location)) not in self._warned:
+            self._warned.add((rule, str(site.location)))
+            file, line = (site.location.filename, site.location.line) if site.location else ("", 0)
+            warnings.warn_explicit(str(error), SimulationWarning, file or self._kernel, line)

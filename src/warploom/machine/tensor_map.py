@@ -1,0 +1,270 @@
+"""A tensor map: the arguments of `cuTensorMapEncodeTiled` or `cuTensorMapEncodeIm2col`."""
+
+from __future__ import annotations
+
+import struct
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import lru_cache
+from math import prod
+
+from ..ir import BF16, F16, F32, F64, S32, S64, U8, U16, U32, U64, Type
+
+MAX_RANK = 5
+TENSOR_MAP_BYTES = 128
+
+
+class DataType(IntEnum):
+    """`CUtensorMapDataType`. Like the enums below, it has the driver's values."""
+
+    UINT8 = 0
+    UINT16 = 1
+    UINT32 = 2
+    INT32 = 3
+    UINT64 = 4
+    INT64 = 5
+    FLOAT16 = 6
+    FLOAT32 = 7
+    FLOAT64 = 8
+    BFLOAT16 = 9
+    FLOAT32_FTZ = 10
+    TFLOAT32 = 11
+    TFLOAT32_FTZ = 12
+
+    @staticmethod
+    def of(type: Type) -> DataType:
+        """Return the data type that moves elements of an IR type unchanged."""
+        if type in _STORAGE:
+            return DataType(_STORAGE.index(type))
+        return DataType.UINT8 if type.bytes == 1 else DataType.UINT16
+
+    @property
+    def type(self) -> Type:
+        """The IR type of an element in memory."""
+        return _STORAGE[self]
+
+
+_STORAGE = (U8, U16, U32, S32, U64, S64, F16, F32, F64, BF16, F32, F32, F32)
+
+
+class Interleave(IntEnum):
+    """`CUtensorMapInterleave`."""
+
+    NONE = 0
+    BYTES_16 = 1
+    BYTES_32 = 2
+
+
+class SwizzleMode(IntEnum):
+    """`CUtensorMapSwizzle`. The value is also the number of address bits that are swizzled."""
+
+    NONE = 0
+    BYTES_32 = 1
+    BYTES_64 = 2
+    BYTES_128 = 3
+
+    @property
+    def span(self) -> int:
+        """The bytes within which chunks of 16 change places."""
+        return 16 << self
+
+
+class L2Promotion(IntEnum):
+    """`CUtensorMapL2promotion`."""
+
+    NONE = 0
+    BYTES_64 = 1
+    BYTES_128 = 2
+    BYTES_256 = 3
+
+
+class OobFill(IntEnum):
+    """`CUtensorMapFloatOOBfill`: what a load gives for elements outside the tensor."""
+
+    ZERO = 0
+    NAN = 1
+
+
+# The real encoding is opaque. In this one each field has a place whatever the rank, so that
+# `tensormap.replace` can change one at a time.
+_MAGIC = b"TMAP"
+_FIELDS = {
+    "address": "Q", "dims": "5Q", "strides": "4Q", "box": "5H", "element_strides": "5B",
+    "lower_corner": "3h", "upper_corner": "3h", "last_dimension": "B", "data_type": "B",
+    "interleave": "B", "swizzle": "B", "l2_promotion": "B", "oob_fill": "B", "is_im2col": "B",
+}  # fmt: skip
+_ENCODING = struct.Struct(f"<{''.join(_FIELDS.values())}10x4s")
+
+
+def field_place(name: str, index: int = 0) -> tuple[int, int]:
+    """Return the offset and size in bytes of one number of an encoded tensor map."""
+    before = list(_FIELDS.values())[: list(_FIELDS).index(name)]
+    size = struct.calcsize(f"<{_FIELDS[name][-1]}")
+    return struct.calcsize(f"<{''.join(before)}") + index * size, size
+
+
+@dataclass(frozen=True)
+class TensorMap:
+    """How the TMA unit sees a tensor in global memory. Every tuple runs from the innermost out.
+
+    `strides` are in bytes and leave out the innermost dimension, which is contiguous. An im2col
+    map has corners, one for each dimension between the channels and the batch (W, H, D), and its
+    `box` is (channels per pixel, pixels per column).
+    """
+
+    data_type: DataType
+    address: int
+    dims: tuple[int, ...]
+    strides: tuple[int, ...]
+    box: tuple[int, ...]
+    element_strides: tuple[int, ...]
+    interleave: Interleave = Interleave.NONE
+    swizzle: SwizzleMode = SwizzleMode.NONE
+    l2_promotion: L2Promotion = L2Promotion.NONE
+    oob_fill: OobFill = OobFill.ZERO
+    lower_corner: tuple[int, ...] = ()
+    upper_corner: tuple[int, ...] = ()
+
+    @property
+    def rank(self) -> int:
+        return len(self.dims)
+
+    @property
+    def is_im2col(self) -> bool:
+        return bool(self.lower_corner)
+
+    @property
+    def box_bytes(self) -> int:
+        """What one copy moves, and so what it counts on an mbarrier."""
+        steps = (1, 1) if self.is_im2col else (1, *self.element_strides[1:])
+        elements = prod(-(-side // step) for side, step in zip(self.box, steps))
+        return elements * self.data_type.type.bytes
+
+    def validate(self) -> None:
+        """Raise a ValueError that names the first of the driver's rules that this map breaks."""
+        rank, interleaved = self.rank, self.interleave is not Interleave.NONE
+        least = 3 if self.is_im2col or interleaved else 1
+        _require(least <= rank <= MAX_RANK, f"the rank must be from {least} to 5", rank)
+        lengths = (len(self.strides), len(self.box), len(self.element_strides))
+        wanted = (rank - 1, 2 if self.is_im2col else rank, rank)
+        _require(lengths == wanted, f"strides, box and element strides number {wanted}", lengths)
+        unit = 32 if self.interleave is Interleave.BYTES_32 else 16
+        _require(
+            self.address % unit == 0,
+            f"the tensor's address must be a multiple of {unit} bytes",
+            hex(self.address),
+        )
+        _require(
+            all(1 <= extent <= 1 << 32 for extent in self.dims),
+            "each dimension must be from 1 to 2^32",
+            self.dims,
+        )
+        _require(
+            all(0 <= stride < 1 << 40 and stride % unit == 0 for stride in self.strides),
+            f"each stride but the innermost must be a multiple of {unit} bytes, from 0 to 2^40",
+            self.strides,
+        )
+        _require(
+            all(1 <= step <= 8 for step in self.element_strides),
+            "each element stride must be from 1 to 8",
+            self.element_strides,
+        )
+        _require(
+            self.oob_fill is OobFill.ZERO or self.data_type.type.is_float,
+            "only floats can be filled with NaN",
+            self.data_type.name,
+        )
+        self._validate_box()
+
+    def _validate_box(self) -> None:
+        if self.is_im2col:
+            _require(1 <= self.box[0] <= 256, "a pixel has 1 to 256 channels", self.box[0])
+            _require(1 <= self.box[1] <= 1024, "a column has 1 to 1024 pixels", self.box[1])
+            self._validate_corners()
+        else:
+            fits = all(1 <= side <= 256 for side in self.box)
+            _require(fits, "each side of the box must be from 1 to 256", self.box)
+        row = self.box[0] * self.data_type.type.bytes
+        if self.interleave is Interleave.NONE:
+            _require(row % 16 == 0, "the box's inner side must be a multiple of 16 bytes", row)
+            _require(
+                self.swizzle is SwizzleMode.NONE or row <= self.swizzle.span,
+                f"the box's inner side must fit the swizzle's {self.swizzle.span} bytes",
+                row,
+            )
+        elif self.interleave is Interleave.BYTES_32:
+            matches = self.swizzle is SwizzleMode.BYTES_32
+            _require(matches, "a 32-byte interleave needs the 32-byte swizzle", self.swizzle.name)
+
+    def _validate_corners(self) -> None:
+        corners = lower, upper = self.lower_corner, self.upper_corner
+        count = self.rank - 2
+        _require(len(lower) == len(upper) == count, f"a corner has {count} offsets", corners)
+        limit = 1 << 16 // count - 1
+        _require(
+            all(-limit <= offset < limit for offset in lower + upper),
+            f"at rank {self.rank} the corners must be from {-limit} to {limit - 1}",
+            corners,
+        )
+        _require(
+            all(extent + high > low for extent, low, high in zip(self.dims[1:], lower, upper)),
+            "the box between the corners must not be empty",
+            corners,
+        )
+
+    def to_bytes(self) -> bytes:
+        """Return the 128 bytes that stand for a valid map in simulated memory."""
+
+        def padded(numbers: tuple[int, ...], length: int, filler: int) -> tuple[int, ...]:
+            return numbers + (filler,) * (length - len(numbers))
+
+        return _ENCODING.pack(
+            self.address,
+            *padded(self.dims, 5, 1),
+            *padded(self.strides, 4, 0),
+            *padded(self.box, 5, 1),
+            *padded(self.element_strides, 5, 1),
+            *padded(self.lower_corner, 3, 0),
+            *padded(self.upper_corner, 3, 0),
+            self.rank - 1,
+            self.data_type,
+            self.interleave,
+            self.swizzle,
+            self.l2_promotion,
+            self.oob_fill,
+            self.is_im2col,
+            _MAGIC,
+        )
+
+    @staticmethod
+    @lru_cache(maxsize=256)
+    def from_bytes(encoded: bytes) -> TensorMap:
+        """Return the map that `to_bytes` gave these bytes for. Raises ValueError if invalid."""
+        address, *numbers, magic = _ENCODING.unpack(encoded)
+        if magic != _MAGIC:
+            raise ValueError("these 128 bytes are not a tensor map")
+        last, data_type, interleave, swizzle, promotion, fill, is_im2col = numbers[25:]
+        rank = last + 1
+        _require(rank <= MAX_RANK, "the rank must be from 1 to 5", rank)
+        corners = rank - 2 if is_im2col else 0
+        decoded = TensorMap(
+            DataType(data_type),
+            address,
+            tuple(numbers[:rank]),
+            tuple(numbers[5 : 4 + rank]),
+            tuple(numbers[9 : 9 + (2 if is_im2col else rank)]),
+            tuple(numbers[14 : 14 + rank]),
+            Interleave(interleave),
+            SwizzleMode(swizzle),
+            L2Promotion(promotion),
+            OobFill(fill),
+            tuple(numbers[19 : 19 + corners]),
+            tuple(numbers[22 : 22 + corners]),
+        )
+        decoded.validate()
+        return decoded
+
+
+def _require(holds: bool, rule: str, found: object) -> None:
+    if not holds:
+        raise ValueError(f"invalid tensor map: {rule}, but got {found}")

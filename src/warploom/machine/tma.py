@@ -1,0 +1,4 @@
+"""The TMA unit."""
+
+
+def acquire_tensor_map(): ...

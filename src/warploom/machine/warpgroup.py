@@ -1,0 +1,7 @@
+"""Warpgroups."""
+
+
+class MatrixOperand: ...
+
+
+class Product: ...

@@ -1,0 +1,18 @@
+"""Runs the IR on the simulated GPU of `warploom.machine`."""
+
+from ..machine import (
+    RULES,
+    SCHEDULES,
+    GlobalMemory,
+    Options,
+    Properties,
+    SimulationWarning,
+    Traffic,
+)
+from .host import host_meaning
+from .launch import launch
+
+__all__ = [
+    "RULES", "SCHEDULES", "GlobalMemory", "Options", "Properties", "SimulationWarning", "Traffic",
+    "host_meaning", "launch",
+]  # fmt: skip

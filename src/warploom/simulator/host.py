@@ -1,0 +1,81 @@
+"""The meaning of instructions in host code, on Python numbers."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..errors import Location, MemoryAccessError
+from ..ir import Effect, Number
+from ..isa.arithmetic import Assume, Division
+from ..isa.debug import Print, Trap
+from ..isa.instruction import Instruction
+from ..isa.memory import Load, Store, Transfer
+from ..isa.tensor_map import EncodeTensorMap
+from ..machine import GlobalMemory
+from ..machine.reports import Site
+
+
+def host_meaning(
+    instruction: Instruction, memory: Callable[[], GlobalMemory], location: Location | None = None
+) -> Callable[..., Any]:
+    """Return a function that does any instruction that `runs_on_host`.
+
+    It takes the operands and returns None, the result, or a tuple of several. `memory()` is
+    asked for the tensors of the present call at each load or store.
+    """
+    site = Site(instruction.name, location)
+    match instruction:
+        case Load():
+
+            def load(address: int, *policy: int) -> Any:
+                values = _elements(instruction, site, memory(), address).tolist()
+                return values[0] if instruction.count == 1 else tuple(values)
+
+            return load
+        case Store():
+
+            def store(address: int, *values: Number) -> None:
+                _elements(instruction, site, memory(), address)[:] = values[: instruction.count]
+
+            return store
+        case Print():
+            return lambda *numbers: sys.stdout.write(instruction.render(*numbers)) and None
+        case Trap():
+
+            def trap() -> None:
+                raise AssertionError(instruction.message)
+
+            return trap
+        case EncodeTensorMap():
+            return instruction.build
+        case Assume() | Division():
+            return instruction.fold
+    if instruction.effect not in (Effect.PURE, Effect.PARTIAL):
+        raise NotImplementedError(f"{instruction.name} has no meaning in host code")
+    return lambda *numbers: _evaluate(instruction, numbers)
+
+
+def _evaluate(instruction: Instruction, numbers: tuple[Number, ...]) -> Any:
+    folded = instruction.fold(*numbers)
+    if folded is not None:
+        return folded
+    operands = [type.dtype.type(number) for type, number in zip(instruction.operand_types, numbers)]
+    with np.errstate(all="ignore"):
+        results = instruction.evaluate(*operands)
+    if isinstance(results, tuple):
+        return tuple([np.asarray(result).item() for result in results])
+    return np.asarray(results).item()
+
+
+def _elements(transfer: Transfer, site: Site, memory: GlobalMemory, address: int) -> Any:
+    size, writing = transfer.bytes, isinstance(transfer, Store)
+    region = memory.find(address, address + size, writing)
+    if region is None:
+        rule, target = memory.explain_fault(address, size)
+        summary = f"host code {'writes' if writing else 'reads'} {target}"
+        raise MemoryAccessError(f"{summary}\n{site.show('on the host')}", rule)
+    return region.data[address - region.address :][:size].view(transfer.type.dtype)
