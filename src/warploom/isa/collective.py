@@ -1,0 +1,244 @@
+"""Instructions in which the lanes of a warp exchange, compare or combine registers.
+
+The last operand of each, but for `activemask`, is the U32 mask of the lanes that take part.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..ir import PRED, S32, SM_90, U32, U64, Type
+from ..machine import Warp
+from ..machine.lanes import LANE_IDS, WARP_SIZE, every_lane, flags_of, group_lanes, mask_of
+from .instruction import Collective, DeviceInstruction, Lanes, require
+from .memory import one_of
+
+_REDUCTIONS = {
+    "add": np.add,
+    "min": np.minimum,
+    "max": np.maximum,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+}
+
+
+class MaskedCollective(Collective):
+    """A collective whose last operand names its members."""
+
+    def members(self, *operands: Lanes) -> Lanes:
+        return operands[-1]
+
+    @property
+    def work(self) -> int:
+        return 5
+
+
+def _in_each_team(warp: Warp, mask: Lanes, type: Type, compute: Callable[[int], Any]) -> Lanes:
+    """Give each lane `compute(team)`, where its team is the active lanes that name its mask."""
+    teams = group_lanes(warp.mask, mask).values()
+    if len(teams) == 1:
+        return type.dtype.type(compute(warp.mask))
+    results = np.zeros(WARP_SIZE, type.dtype)
+    for team in teams:
+        results[flags_of(team)] = compute(team)
+    return results
+
+
+@dataclass(frozen=True)
+class Elect(MaskedCollective):
+    """`elect.sync`: give the S32 number of one member, and a predicate that is true only there."""
+
+    name = "elect.sync"
+    operand_types = (U32,)
+    result_types = (S32, PRED)
+    needs = SM_90
+
+    def ptx(self, leader: str, elected: str, mask: str) -> str:
+        return f"elect.sync {leader}|{elected}, {mask};"
+
+    def execute(self, warp: Warp, mask: Lanes) -> tuple[Lanes, Lanes]:
+        leader = _in_each_team(warp, mask, S32, lambda team: (team & -team).bit_length() - 1)
+        return leader, leader == LANE_IDS
+
+
+@dataclass(frozen=True)
+class Shuffle(MaskedCollective):
+    """`shfl.sync`: give another lane's value of a 32-bit `type`.
+
+    `mode` is "idx", "up", "down" or "bfly". After the value come two U32s: the lane or distance,
+    and the clamp with the segment mask in bits 8 to 12. With `has_predicate`, a second result
+    says whether the source was in range.
+    """
+
+    mode: str
+    type: Type = U32
+    has_predicate: bool = False
+
+    def __post_init__(self) -> None:
+        one_of("the mode of a shuffle", self.mode, ("idx", "up", "down", "bfly"))
+        require(self.type.bits == 32, f"shfl.sync moves 32 bits, not a {self.type}")
+
+    @property
+    def name(self) -> str:
+        return f"shfl.sync.{self.mode}"
+
+    @property
+    def operand_types(self) -> tuple[Type, ...]:
+        return (self.type, U32, U32, U32)
+
+    @property
+    def result_types(self) -> tuple[Type, ...]:
+        return (self.type, PRED) if self.has_predicate else (self.type,)
+
+    @property
+    def moved_operands(self) -> tuple[int, ...] | None:
+        return None if self.has_predicate else (0,)
+
+    def ptx(self, *names: str) -> str:
+        return f"{self.name}.b32 {'|'.join(names[:-4])}, {', '.join(names[-4:])};"
+
+    def execute(self, warp: Warp, value: Lanes, b: Lanes, c: Lanes, mask: Lanes) -> Lanes:
+        if not value.ndim and not self.has_predicate:
+            return value
+        step, segment = (b & 31).astype(np.int32), (c >> 8 & 31).astype(np.int32)
+        first = LANE_IDS & segment
+        bound = first | (c & 31).astype(np.int32) & ~segment
+        match self.mode:
+            case "up":
+                source = LANE_IDS - step
+            case "down":
+                source = LANE_IDS + step
+            case "bfly":
+                source = LANE_IDS ^ step
+            case _:
+                source = first | step & ~segment
+        in_range = source >= bound if self.mode == "up" else source <= bound
+        source = np.where(in_range, source, LANE_IDS)
+        if self.has_predicate:
+            return every_lane(value)[source], in_range
+        # A broadcast gives a scalar, which keeps the arithmetic and branches after it cheap.
+        return value[source[0]] if (source == source[0]).all() else value[source]
+
+
+@dataclass(frozen=True)
+class Vote(MaskedCollective):
+    """`vote.sync` on a predicate: "all", "any" and "uni" give a predicate, "ballot" a U32 mask."""
+
+    mode: str
+
+    operand_types = (PRED, U32)
+
+    def __post_init__(self) -> None:
+        one_of("the mode of a vote", self.mode, ("all", "any", "uni", "ballot"))
+
+    @property
+    def name(self) -> str:
+        return f"vote.sync.{self.mode}"
+
+    @property
+    def result_types(self) -> tuple[Type, ...]:
+        return (U32 if self.mode == "ballot" else PRED,)
+
+    def ptx(self, d: str, a: str, mask: str) -> str:
+        return f"{self.name}.{'b32' if self.mode == 'ballot' else 'pred'} {d}, {a}, {mask};"
+
+    def execute(self, warp: Warp, predicate: Lanes, mask: Lanes) -> Lanes:
+        def count(team: int) -> int:
+            ayes = team & mask_of(predicate)
+            return {"all": ayes == team, "uni": ayes in (0, team)}.get(self.mode, ayes)
+
+        return _in_each_team(warp, mask, self.result_types[0], count)
+
+
+@dataclass(frozen=True)
+class ActiveMask(DeviceInstruction):
+    """`activemask`: the U32 mask of the lanes that happen to run it together."""
+
+    name = "activemask"
+    result_types = (U32,)
+
+    def ptx(self, d: str) -> str:
+        return f"activemask.b32 {d};"
+
+    def execute(self, warp: Warp) -> Lanes:
+        return np.uint32(warp.mask)
+
+
+@dataclass(frozen=True)
+class Match(MaskedCollective):
+    """`match.sync` on a U32 or U64.
+
+    "any" gives the mask of the members with this lane's value. "all" gives the mask of the
+    members if they agree, and 0 if not, and then a predicate that says which.
+    """
+
+    mode: str
+    type: Type = U32
+
+    def __post_init__(self) -> None:
+        one_of("the mode of a match", self.mode, ("any", "all"))
+        one_of("the type of a match", self.type, (U32, U64))
+
+    @property
+    def name(self) -> str:
+        return f"match.{self.mode}.sync"
+
+    @property
+    def operand_types(self) -> tuple[Type, ...]:
+        return (self.type, U32)
+
+    @property
+    def result_types(self) -> tuple[Type, ...]:
+        return (U32, PRED) if self.mode == "all" else (U32,)
+
+    def ptx(self, *names: str) -> str:
+        return f"{self.name}.b{self.type.bits} {'|'.join(names[:-2])}, {', '.join(names[-2:])};"
+
+    def execute(self, warp: Warp, value: Lanes, mask: Lanes) -> Lanes:
+        alike = np.zeros(WARP_SIZE, np.uint32)
+        for lanes in group_lanes(warp.mask, value, mask).values():
+            alike[flags_of(lanes)] = lanes
+        if self.mode == "any":
+            return alike
+        agree = alike == _in_each_team(warp, mask, U32, lambda team: team)
+        return alike * agree, agree
+
+
+@dataclass(frozen=True)
+class WarpReduce(MaskedCollective):
+    """`redux.sync`: combine the members' S32s or U32s by add, min, max, and, or or xor."""
+
+    operation: str
+    type: Type = S32
+
+    def __post_init__(self) -> None:
+        one_of("the operation of redux.sync", self.operation, tuple(_REDUCTIONS))
+        one_of("the type of redux.sync", self.type, (S32, U32))
+
+    @property
+    def name(self) -> str:
+        return f"redux.sync.{self.operation}"
+
+    @property
+    def operand_types(self) -> tuple[Type, ...]:
+        return (self.type, U32)
+
+    @property
+    def result_types(self) -> tuple[Type, ...]:
+        return (self.type,)
+
+    def ptx(self, d: str, a: str, mask: str) -> str:
+        type = self.type.name if self.operation in ("add", "min", "max") else "b32"
+        return f"{self.name}.{type} {d}, {a}, {mask};"
+
+    def execute(self, warp: Warp, value: Lanes, mask: Lanes) -> Lanes:
+        def combine(team: int) -> Any:
+            values = every_lane(value)[flags_of(team)]
+            return _REDUCTIONS[self.operation].reduce(values, dtype=self.type.dtype)
+
+        return _in_each_team(warp, mask, self.type, combine)

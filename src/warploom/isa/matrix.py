@@ -1,0 +1,247 @@
+"""A warp's matrix instructions: `ldmatrix`, `stmatrix`, `movmatrix` and `mma.sync`.
+
+In all of them a row of a tile of eight lies in four neighbouring lanes, a register in each.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..ir import (
+    BF16,
+    E4M3,
+    E5M2,
+    F16,
+    F32,
+    F64,
+    S8,
+    S32,
+    SM_80,
+    SM_89,
+    SM_90,
+    U8,
+    U32,
+    Target,
+    Type,
+)
+from ..machine import Space, Warp
+from ..machine.lanes import WARP_SIZE, as_bytes
+from .instruction import Collective, Lanes, require
+from .memory import one_of
+
+_TF32_BITS = np.uint32(0xFFFFE000)
+# For each kind of input: its types, the accumulators' types, and the shapes as (M, K).
+_KINDS = (
+    ((F16,), (F32, F16), ((16, 8), (16, 16))),
+    ((BF16,), (F32,), ((16, 8), (16, 16))),
+    ((F32,), (F32,), ((16, 4), (16, 8))),
+    ((E4M3, E5M2), (F32, F16), ((16, 16), (16, 32))),
+    ((S8, U8), (S32,), ((8, 16), (16, 16), (16, 32))),
+    ((F64,), (F64,), ((8, 4), (16, 4), (16, 8), (16, 16))),
+)
+
+
+def _braced(names: tuple[str, ...]) -> str:
+    return f"{{{', '.join(names)}}}"
+
+
+class MatrixInstruction(Collective):
+    """An instruction that all 32 lanes must run at one place in the code."""
+
+    needs_whole_warp = True
+
+    @property
+    def is_aligned(self) -> bool:
+        return True
+
+    @property
+    def work(self) -> int:
+        return 20
+
+
+@dataclass(frozen=True)
+class MatrixTransfer(MatrixInstruction):
+    """What `ldmatrix` and `stmatrix` share: `count` 8x8 matrices of 16-bit elements.
+
+    Lane 8m + r gives the U32 shared address of row r of matrix m. Each matrix is a U32 in every
+    lane, which holds two neighbours in a row or, with `transpose`, in a column.
+    """
+
+    count: int = 4
+    transpose: bool = False
+
+    only_computes = False
+
+    def __post_init__(self) -> None:
+        one_of("the number of matrices", self.count, (1, 2, 4))
+
+    def _mnemonic(self, stem: str) -> str:
+        return f"{stem}.sync.aligned.m8n8.x{self.count}{'.trans' * self.transpose}.shared.b16"
+
+    @property
+    def _addressing_lanes(self) -> int:
+        return (1 << 8 * self.count) - 1
+
+    def _oriented(self, rows: Any) -> Any:
+        matrices = rows.view(np.uint16).reshape(-1, 8, 8)
+        return np.ascontiguousarray(matrices.swapaxes(1, 2)) if self.transpose else matrices
+
+
+@dataclass(frozen=True)
+class LoadMatrix(MatrixTransfer):
+    """`ldmatrix`: give a U32 for each matrix."""
+
+    name = "ldmatrix"
+    operand_types = (U32,)
+    moved_operands = ()
+
+    @property
+    def result_types(self) -> tuple[Type, ...]:
+        return (U32,) * self.count
+
+    def ptx(self, *names: str) -> str:
+        return f"{self._mnemonic('ldmatrix')} {_braced(names[:-1])}, [{names[-1]}];"
+
+    def execute(self, warp: Warp, address: Lanes) -> Lanes:
+        mask, warp.mask = warp.mask, warp.mask & self._addressing_lanes
+        rows = np.ascontiguousarray(warp.read(Space.SHARED, address, 16))
+        warp.mask = mask
+        words = self._oriented(rows).view(np.uint32).reshape(-1, WARP_SIZE)
+        return words[0] if self.count == 1 else tuple(words[: self.count])
+
+
+@dataclass(frozen=True)
+class StoreMatrix(MatrixTransfer):
+    """`stmatrix`. The operands are the address, and a U32 for each matrix."""
+
+    name = "stmatrix"
+    needs = SM_90
+
+    @property
+    def operand_types(self) -> tuple[Type, ...]:
+        return (U32,) * (1 + self.count)
+
+    @property
+    def moved_operands(self) -> tuple[int, ...]:
+        return tuple(range(1, 1 + self.count))
+
+    def ptx(self, address: str, *words: str) -> str:
+        return f"{self._mnemonic('stmatrix')} [{address}], {_braced(words)};"
+
+    def execute(self, warp: Warp, address: Lanes, *words: Lanes) -> None:
+        matrices = np.zeros((4, WARP_SIZE), np.uint32)
+        for matrix, word in zip(matrices, words):
+            matrix[:] = word
+        rows = self._oriented(matrices).view(np.uint8).reshape(WARP_SIZE, 16)
+        mask, warp.mask = warp.mask, warp.mask & self._addressing_lanes
+        warp.write(Space.SHARED, address, rows)
+        warp.mask = mask
+
+
+@dataclass(frozen=True)
+class TransposeMatrix(MatrixInstruction):
+    """`movmatrix`: transpose the 8x8 matrix of 16-bit elements that a U32 of each lane makes."""
+
+    name = "movmatrix"
+    operand_types = (U32,)
+    result_types = (U32,)
+    moved_operands = (0,)
+
+    def ptx(self, d: str, a: str) -> str:
+        return f"movmatrix.sync.aligned.m8n8.trans.b16 {d}, {a};"
+
+    def execute(self, warp: Warp, word: Lanes) -> Lanes:
+        return as_bytes([word]).view(np.uint16).reshape(8, 8).T.flatten().view(np.uint32)
+
+
+@dataclass(frozen=True)
+class Mma(MatrixInstruction):
+    """`mma.sync`: D = A B + C, for a `shape` (M, N, K). Inputs of type F32 are read as tf32.
+
+    The operands are the registers of A, of B and of C, as many as `register_counts` says; the
+    results are those of D. Inputs lie packed in U32s, and so do F16 accumulators; F64 inputs and
+    the other accumulators have their own type. An integer sum wraps unless it `saturates`.
+    """
+
+    shape: tuple[int, int, int]
+    a: Type
+    b: Type
+    accumulator: Type
+    saturates: bool = False
+
+    def __post_init__(self) -> None:
+        kinds = [kind for kind in _KINDS if self.a in kind[0] and self.b in kind[0]]
+        require(kinds, f"mma.sync does not multiply {self.a} by {self.b}")
+        _, accumulators, shapes = kinds[0]
+        one_of(f"the accumulator of mma.sync for {self.a}", self.accumulator, accumulators)
+        one_of(
+            f"the shape of mma.sync for {self.a}", self.shape, tuple((m, 8, k) for m, k in shapes)
+        )
+        require(not self.saturates or self.accumulator is S32, "only integer sums saturate")
+
+    @property
+    def name(self) -> str:
+        return "mma.sync.aligned.m{}n{}k{}".format(*self.shape)
+
+    @property
+    def needs(self) -> Target:
+        if self.a in (E4M3, E5M2):
+            return SM_89
+        return SM_90 if self.a is F64 and self.shape[0] == 16 else SM_80
+
+    @property
+    def register_counts(self) -> tuple[int, int, int]:
+        """How many registers of each lane hold A, B and C."""
+        m, n, k = self.shape
+        inputs = WARP_SIZE * max(4 // self.a.bytes, 1)
+        sums = WARP_SIZE * (2 if self.accumulator is F16 else 1)
+        return m * k // inputs, n * k // inputs, m * n // sums
+
+    @property
+    def operand_types(self) -> tuple[Type, ...]:
+        a, b, _ = self.register_counts
+        return (F64 if self.a is F64 else U32,) * (a + b) + self.result_types
+
+    @property
+    def result_types(self) -> tuple[Type, ...]:
+        return (U32 if self.accumulator is F16 else self.accumulator,) * self.register_counts[2]
+
+    def _split(self, operands: tuple[Any, ...]) -> tuple[tuple[Any, ...], ...]:
+        a, b, _ = self.register_counts
+        return operands[:a], operands[a : a + b], operands[a + b :]
+
+    def ptx(self, *names: str) -> str:
+        a, b = ("tf32" if type is F32 else type.name for type in (self.a, self.b))
+        types = f"{'.satfinite' * self.saturates}.{self.accumulator}.{a}.{b}.{self.accumulator}"
+        count = len(self.result_types)
+        groups = (names[:count], *self._split(names[count:]))
+        return f"{self.name}.row.col{types} {', '.join(map(_braced, groups))};"
+
+    def execute(self, warp: Warp, *operands: Lanes) -> Lanes:
+        m, n, _ = self.shape
+        a, b, c = self._split(operands)
+        # Lane 4g + t has columns 2t and 2t + 1 of row g, and then those of row g + 8.
+        sums = as_bytes(c).view(self.accumulator.dtype).reshape(8, 4, m // 8, 2)
+        sums = sums.transpose(2, 0, 1, 3).reshape(m, n)
+        total = _factor(a, self.a, m) @ _factor(b, self.b, n).T + sums
+        if self.accumulator is S32:
+            total = np.clip(total, S32.low, S32.high) if self.saturates else total.astype(np.int64)
+        tiles = total.astype(self.accumulator.dtype).reshape(m // 8, 8, 4, 2)
+        lanes = np.ascontiguousarray(tiles.transpose(1, 2, 0, 3)).reshape(WARP_SIZE, -1)
+        return tuple(lanes.view(self.result_types[0].dtype).T)
+
+
+def _factor(registers: tuple[Lanes, ...], type: Type, rows: int) -> Any:
+    """Return A, or the transpose of B, with K along its rows.
+
+    Each register is a tile of eight rows; the tiles go down the rows first, and then along K.
+    """
+    data: Any = as_bytes(registers)
+    if type is F32:
+        data = data.view(np.uint32) & _TF32_BITS
+    elements = data.view(type.dtype).astype(np.float64)
+    tiles = elements.reshape(8, 4, len(registers) * 8 // rows, rows // 8, -1)
+    return tiles.transpose(3, 0, 2, 1, 4).reshape(rows, -1)
