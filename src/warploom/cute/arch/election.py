@@ -1,0 +1,48 @@
+"""Choosing one lane of a warp, and telling the assembler that all lanes agree."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ... import ir
+from ...frontend.branches import Conditional
+from ...frontend.numeric import Boolean, Int32, Scalar, Uint32, to_ir
+from ...frontend.user_op import public_op
+from ...isa.collective import Elect, Shuffle, Vote
+from .divergence import Divergence
+from .indices import FULL_MASK, WARP_SIZE, lanemask_lt
+
+
+@public_op
+def elect_sync() -> Any:
+    """Return a Boolean that is true in exactly one of the lanes of each warp that get here.
+
+    The same lanes always elect the same one. Those lanes are synchronised, as by `sync_warp`.
+    """
+    divergence = Divergence("elect_one")
+    if divergence.is_one_lane:
+        return Boolean(True)
+    members = divergence.members()
+    if ir.current().function.target.includes(ir.SM_90):
+        return Boolean.wrap(Elect()(members)[1])
+    return Uint32.wrap(Vote("ballot")(True, members)) & lanemask_lt() == 0
+
+
+@public_op
+def elect_one() -> Conditional:
+    """Run the body of a `with` statement in one lane of each warp; see `elect_sync`."""
+    return Conditional(elect_sync())
+
+
+@public_op
+def make_warp_uniform(value: Scalar) -> Int32:
+    """Return an integer that all lanes of the warp have, in a form that the assembler knows to be.
+
+    Branches and addresses that are computed from the result use the warp's uniform registers.
+    """
+    own = to_ir(value, Int32)
+    if isinstance(own, ir.Constant) or not Divergence("make_warp_uniform").is_whole_warp:
+        return Int32.wrap(own)
+    common = Shuffle("idx", ir.S32)(own, 0, WARP_SIZE - 1, FULL_MASK)
+    common.learn(own.facts)
+    return Int32.wrap(common)

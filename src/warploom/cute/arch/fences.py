@@ -1,0 +1,75 @@
+"""Fences between threads, and between ordinary and asynchronous accesses to memory."""
+
+from __future__ import annotations
+
+from enum import Enum
+
+from ...frontend.user_op import public_op
+from ...isa.fence import Fence, ProxyFence
+from ...isa.memory import Space
+from .operands import choice
+
+
+class ProxyKind(Enum):
+    """The other way of accessing memory that a `fence_proxy` orders with the ordinary one."""
+
+    alias = "alias"
+    async_ = "async"
+    async_global = "async.global"
+    async_shared = "async.shared"
+
+
+class SharedSpace(Enum):
+    """Whose shared memory a `fence_proxy` covers."""
+
+    shared_cta = "cta"
+    shared_cluster = "cluster"
+
+
+@public_op
+def fence_proxy(kind: ProxyKind | str, *, space: SharedSpace | str | None = None) -> None:
+    """Make this thread's ordinary accesses visible to another proxy, such as TMA or WGMMA.
+
+    `kind` is "alias", "async", "async.global" or "async.shared". For the last, `space` is "cta"
+    (the default) or "cluster".
+    """
+    proxy = choice("kind", kind, ProxyKind)
+    if proxy is ProxyKind.async_shared:
+        whole_cluster = choice("space", space or "cta", SharedSpace) is SharedSpace.shared_cluster
+        ProxyFence("async", Space.SHARED_CLUSTER if whole_cluster else Space.SHARED)()
+    elif space is not None:
+        raise ValueError(f"only an 'async.shared' fence has a space, not {proxy.value!r}")
+    elif proxy is ProxyKind.async_global:
+        ProxyFence("async", Space.GLOBAL)()
+    else:
+        ProxyFence(proxy.value)()
+
+
+@public_op
+def fence_view_async_shared() -> None:
+    """Make this thread's writes to its block's shared memory visible to TMA and WGMMA."""
+    ProxyFence("async", Space.SHARED)()
+
+
+@public_op
+def fence_acq_rel_cta() -> None:
+    """Order this thread's accesses before and after, as its block sees them."""
+    Fence("acq_rel", "cta")()
+
+
+@public_op
+def fence_acq_rel_cluster() -> None:
+    """Order this thread's accesses before and after, as its cluster sees them."""
+    Fence("acq_rel", "cluster")()
+
+
+@public_op
+def fence_acq_rel_gpu() -> None:
+    """Order this thread's accesses before and after, as the whole GPU sees them."""
+    Fence("acq_rel", "gpu")()
+
+
+@public_op
+def fence_acq_rel_sys() -> None:
+    """Order this thread's accesses before and after, as the host and other GPUs see them."""
+    Fence("acq_rel", "sys")()

@@ -1,0 +1,125 @@
+"""Barriers in shared memory that count arrivals and bytes.
+
+Each function acts once for every thread that calls it; put it under `elect_one` to act once for a
+warp. With `peer_cta_rank_in_cluster`, it acts on that block's barrier at the same address.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ... import ir
+from ...frontend.branches import choose
+from ...frontend.numeric import Boolean, Int32, Scalar, to_ir
+from ...frontend.user_op import public_op
+from ...isa import mbarrier
+from ...isa.async_copy import CopyAsyncArrive
+from ...isa.fence import MbarrierInitFence
+from ...isa.memory import MapToBlock, Space
+from ..pointer import Pointer
+from .operands import address_of, shared_address
+
+_MAX_COUNT = (1 << 20) - 1
+
+
+def _local(mbar_ptr: Pointer) -> ir.Value:
+    return shared_address(mbar_ptr, "an mbarrier")
+
+
+def _anywhere(mbar_ptr: Pointer, peer: Scalar | None) -> tuple[ir.Value, bool]:
+    """Return the barrier's address, and whether it may be in another block."""
+    if peer is not None:
+        return MapToBlock()(_local(mbar_ptr), to_ir(peer, Int32)), True
+    return _local(mbar_ptr), address_of(mbar_ptr)[0] is Space.SHARED_CLUSTER
+
+
+def _count(what: str, number: Scalar, least: int) -> ir.Value:
+    count = to_ir(number, Int32)
+    if count.high < least or count.low > _MAX_COUNT:
+        raise ValueError(f"{what} must be from {least} to {_MAX_COUNT}, not {count.low}")
+    return count
+
+
+def _can_suspend() -> bool:
+    return ir.current("an mbarrier").function.target.includes(ir.SM_90)
+
+
+@public_op
+def mbarrier_init(mbar_ptr: Pointer, cnt: Scalar) -> None:
+    """Make a barrier each of whose phases ends after `cnt` arrivals."""
+    mbarrier.MbarrierInit()(_local(mbar_ptr), _count("an mbarrier's arrival count", cnt, 1))
+
+
+@public_op
+def mbarrier_init_fence() -> None:
+    """Release this thread's `mbarrier_init`s, so that a relaxed cluster barrier publishes them."""
+    MbarrierInitFence()()
+
+
+@public_op
+def mbarrier_inval(mbar_ptr: Pointer) -> None:
+    """End a barrier's life, so that its memory can hold something else."""
+    mbarrier.MbarrierInvalidate()(_local(mbar_ptr))
+
+
+@public_op
+def mbarrier_arrive(
+    mbar_ptr: Pointer, peer_cta_rank_in_cluster: Scalar | None = None, arrive_count: Scalar = 1
+) -> None:
+    """Arrive `arrive_count` times, and release this thread's writes to those who wait."""
+    address, remote = _anywhere(mbar_ptr, peer_cta_rank_in_cluster)
+    count = _count("the number of arrivals", arrive_count, 1)
+    if count.high == 1:
+        mbarrier.MbarrierArrive(remote)(address)
+    else:
+        mbarrier.MbarrierArrive(remote, has_count=True)(address, count)
+
+
+@public_op
+def mbarrier_expect_tx(
+    mbar_ptr: Pointer, bytes: Scalar, peer_cta_rank_in_cluster: Scalar | None = None
+) -> None:
+    """Make the present phase wait for `bytes` more bytes of asynchronous copies."""
+    address, remote = _anywhere(mbar_ptr, peer_cta_rank_in_cluster)
+    mbarrier.MbarrierExpect(remote)(address, _count("the number of bytes", bytes, 0))
+
+
+@public_op
+def mbarrier_arrive_and_expect_tx(
+    mbar_ptr: Pointer, bytes: Scalar, peer_cta_rank_in_cluster: Scalar | None = None
+) -> None:
+    """Do `mbarrier_expect_tx` and then `mbarrier_arrive`, in one instruction."""
+    address, remote = _anywhere(mbar_ptr, peer_cta_rank_in_cluster)
+    count = _count("the number of bytes", bytes, 0)
+    mbarrier.MbarrierArrive(remote, expects_bytes=True)(address, count)
+
+
+@public_op
+def mbarrier_wait(mbar_ptr: Pointer, phase: Scalar) -> None:
+    """Wait until the phase of parity `phase` has ended. On a new barrier, that of 1 has."""
+    mbarrier.MbarrierWait(suspends=_can_suspend())(_local(mbar_ptr), to_ir(phase, Int32))
+
+
+@public_op
+def mbarrier_test_wait(mbar_ptr: Pointer, phase: Scalar) -> Boolean:
+    """Return at once whether the phase of parity `phase` has ended."""
+    return Boolean.wrap(mbarrier.MbarrierTest()(_local(mbar_ptr), to_ir(phase, Int32)))
+
+
+@public_op
+def mbarrier_try_wait(mbar_ptr: Pointer, phase: Scalar) -> Boolean:
+    """As `mbarrier_test_wait`, but the thread may first wait for a short while."""
+    test = mbarrier.MbarrierTest(suspends=_can_suspend())
+    return Boolean.wrap(test(_local(mbar_ptr), to_ir(phase, Int32)))
+
+
+@public_op
+def mbarrier_conditional_try_wait(cond: Scalar, mbar_ptr: Pointer, phase: Scalar) -> Any:
+    """Return `mbarrier_try_wait(mbar_ptr, phase)` where `cond` holds, and true elsewhere."""
+    return choose(cond, lambda: mbarrier_try_wait(mbar_ptr, phase), lambda: Boolean(True))
+
+
+@public_op
+def cp_async_mbarrier_arrive_noinc(mbar_ptr: Pointer) -> None:
+    """Arrive once the `cp.async` copies that this thread has started are done."""
+    CopyAsyncArrive(increments=False)(_local(mbar_ptr))

@@ -1,0 +1,57 @@
+"""The instruction that holds a user's PTX."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from ...ir import Effect, Type
+from ...machine import Waiting, Warp
+from ..instruction import DeviceInstruction, Lanes
+
+# `$3`, `${3}` or `${3:modifier}`, with the number in one of two groups; or `$$`.
+PLACEHOLDER = re.compile(r"\$(?:(\d+)|\{(\d+)(?::\w+)?\}|\$)")
+# Text whose results depend on more than its operands, whatever its author declares.
+_STATEFUL = re.compile(r"\[|\.sync|\b(?:activemask|bar|barrier|trap|exit)\b|%(?:clock|globaltimer)")
+
+
+@dataclass(frozen=True)
+class InlinePtx(DeviceInstruction):
+    """PTX statements in which `$0`, `$1`, ... are the results and then the operands.
+
+    Each is a register: a PRED, U16, U32, U64, F32 or F64. `$$` is a dollar sign.
+    """
+
+    text: str
+    outputs: tuple[Type, ...] = ()
+    inputs: tuple[Type, ...] = ()
+    has_side_effects: bool = True
+
+    name = "inline PTX"
+
+    @property
+    def operand_types(self) -> tuple[Type, ...]:
+        return self.inputs
+
+    @property
+    def result_types(self) -> tuple[Type, ...]:
+        return self.outputs
+
+    @property
+    def effect(self) -> Effect:
+        computes = self.outputs and not (self.has_side_effects or _STATEFUL.search(self.text))
+        return Effect.PARTIAL if computes else Effect.WRITES
+
+    @property
+    def resizes_registers(self) -> bool:  # type: ignore[override]
+        return "setmaxnreg" in self.text
+
+    def ptx(self, *names: str) -> str:
+        def fill(match: re.Match[str]) -> str:
+            number = match[1] or match[2]
+            return names[int(number)] if number else "$"
+
+        return PLACEHOLDER.sub(fill, self.text)
+
+    def execute(self, warp: Warp, *operands: Lanes) -> Waiting[Lanes]:
+        warp.fail("unsupported", "can't be simulated")
