@@ -1,1 +1,68 @@
-"""warploom: the CuTe kernel language in pure Python."""
+"""warploom: the CuTe kernel language in pure Python, for the GPU and for a checking simulator.
+
+`cutlass.X.Y` is `warploom.X.Y`.
+"""
+
+from . import cute
+from .cute.pointer import AddressSpace
+from .errors import (
+    CompileError,
+    DeadlockError,
+    LayoutError,
+    MemoryAccessError,
+    PerformanceWarning,
+    ProtocolError,
+    RaceError,
+    SimulationError,
+    WarploomError,
+)
+from .frontend.dtypes import (
+    Float4E2M1FN,
+    Float6E2M3FN,
+    Float6E3M2FN,
+    Float8E4M3,
+    Float8E8M0FNU,
+    Int4,
+    Int128,
+    Uint128,
+    dtype,
+)
+from .frontend.expressions import all_, any_
+from .frontend.expressions import max_ as max
+from .frontend.expressions import min_ as min
+from .frontend.hints import Constexpr
+from .frontend.numeric import (
+    BFloat16,
+    Boolean,
+    Float,
+    Float8E4M3FN,
+    Float8E5M2,
+    Float16,
+    Float32,
+    Float64,
+    Int8,
+    Int16,
+    Int32,
+    Int64,
+    Integer,
+    Numeric,
+    TFloat32,
+    Uint8,
+    Uint16,
+    Uint32,
+    Uint64,
+)
+from .frontend.ranges import const_expr, range, range_constexpr
+from .runtime import simulate
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "AddressSpace", "BFloat16", "Boolean", "CompileError", "Constexpr", "DeadlockError", "Float",
+    "Float4E2M1FN", "Float6E2M3FN", "Float6E3M2FN", "Float8E4M3", "Float8E4M3FN", "Float8E5M2",
+    "Float8E8M0FNU", "Float16", "Float32", "Float64", "Int4", "Int8", "Int16", "Int32", "Int64",
+    "Int128", "Integer", "LayoutError", "MemoryAccessError", "Numeric", "PerformanceWarning",
+    "ProtocolError", "RaceError", "SimulationError", "TFloat32", "Uint8", "Uint16", "Uint32",
+    "Uint64", "Uint128", "WarploomError", "all_", "any_", "const_expr", "cute", "dtype", "max", "min",
+    "range", "range_constexpr", "simulate",
+]  # fmt: skip

@@ -21,6 +21,7 @@ from ..ir import (
     SM_89,
     Constant,
     Facts,
+    Kernel,
     Number,
     Target,
     Type,
@@ -330,6 +331,7 @@ def widen(value: Value, type: Type) -> Value:
     done: dict[Value, Value] = {}
 
     def redo(narrow: Value) -> Value:
+        narrow = _on_host(narrow)
         if narrow not in done:
             op = narrow.op
             if narrow.may_wrap and op is not None and isinstance(op.operation, Add | Sub | Mul):
@@ -341,3 +343,11 @@ def widen(value: Value, type: Type) -> Value:
     if isinstance(value, Constant) or value.type.bits >= type.bits:
         return convert(value, type)
     return redo(value)
+
+
+def _on_host(value: Value) -> Value:
+    """A kernel's parameter stands for a value of the host, which knows how it was computed."""
+    kernel = value.block.function if value.block and value.op is None else None
+    if not isinstance(kernel, Kernel):
+        return value
+    return dict(zip(kernel.parameters, kernel.arguments)).get(value, value)

@@ -1,0 +1,250 @@
+"""Pointers: an address with its space, element type and, for shared memory, a swizzle."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import Any, Self
+
+from .. import ir
+from ..frontend.immutable import Immutable
+from ..frontend.numeric import (
+    Boolean,
+    Int8,
+    Int32,
+    Int64,
+    Numeric,
+    NumericMeta,
+    Uint32,
+    Uint64,
+    dtype_of,
+    to_ir,
+)
+from ..frontend.parts import is_number
+from ..frontend.user_op import public_op
+from ..isa.arithmetic import Add, Assume, Mul, made_by, split_constant
+from ..isa.conversion import widen
+from ..isa.memory import Space
+from ..layout import Swizzle
+
+_REGISTER_ALIGNMENT = 32
+_LARGEST_ALIGNMENT = 1024
+
+
+class AddressSpace(IntEnum):
+    """Where a pointer points. `dsmem` is the shared memory of any block of the cluster."""
+
+    generic = 0
+    gmem = 1
+    smem = 3
+    rmem = 5
+    tmem = 6
+    dsmem = 7
+
+    def __str__(self) -> str:
+        return self.name
+
+
+_SPACES = {
+    AddressSpace.generic: Space.GENERIC,
+    AddressSpace.gmem: Space.GLOBAL,
+    AddressSpace.smem: Space.SHARED,
+    AddressSpace.dsmem: Space.SHARED_CLUSTER,
+}
+
+
+def storage_bits(dtype: type[Numeric]) -> int:
+    """Return the bits that an element takes in memory. A Boolean takes a byte."""
+    return 8 if dtype is Boolean else dtype.width
+
+
+def short_name(dtype: type[Numeric]) -> str:
+    """Return a type's name as pointers and tensors print it, such as "f16"."""
+    if dtype.is_integer:
+        return f"{'i' if dtype.signed or dtype is Boolean else 'ui'}{dtype.width}"
+    return str(dtype).replace("BFloat", "bf").replace("TFloat", "tf").replace("Float", "f")
+
+
+class Pointer(Immutable):
+    """A typed address. Adding an integer moves it by that many elements.
+
+    `address` counts bytes: a Uint64 for global and generic memory, a Uint32 for shared memory,
+    and an Int32 offset into `array` for registers. A `swizzle` permutes the byte address at each
+    access, as TMA and the tensor cores do, so it doesn't depend on where a tensor starts.
+    """
+
+    __slots__ = ("address", "array", "dtype", "memspace", "swizzle")
+
+    def __init__(
+        self,
+        dtype: type[Numeric],
+        memspace: AddressSpace,
+        address: Numeric,
+        swizzle: Swizzle | None = None,
+        array: ir.Array | None = None,
+    ) -> None:
+        self.dtype = dtype
+        self.memspace = memspace
+        self.address = address
+        self.swizzle = swizzle if swizzle and swizzle.num_bits else None
+        self.array = array
+
+    def split(self) -> tuple[object, tuple[Any, ...]]:
+        return (self.dtype, self.memspace, self.swizzle, self.array), (self.address,)
+
+    def rejoin(self, parts: Sequence[Any]) -> Any:
+        return Pointer(self.dtype, self.memspace, parts[0], self.swizzle, self.array)
+
+    def __repr__(self) -> str:
+        natural = self.alignment == -(-storage_bits(self.dtype) // 8)
+        extras = [*([] if natural else [f"align<{self.alignment}>"]), *filter(None, [self.swizzle])]
+        return f"ptr<{', '.join(map(str, [short_name(self.dtype), self.memspace, *extras]))}>"
+
+    @property
+    def value_type(self) -> type[Numeric]:
+        return self.dtype
+
+    @property
+    def space(self) -> Space:
+        """The state space of PTX's loads and stores."""
+        if self.memspace not in _SPACES:
+            raise TypeError(f"a pointer to {self.memspace} has no address that memory would know")
+        return _SPACES[self.memspace]
+
+    @property
+    def alignment(self) -> int:
+        """The power of two, in bytes, that is known to divide the address."""
+        limit = _REGISTER_ALIGNMENT if self.array else _LARGEST_ALIGNMENT
+        divisor = self.address.ir.divisibility | limit
+        return divisor & -divisor
+
+    @property
+    def max_alignment(self) -> int:
+        """The alignment of runs of bytes that stay together under the swizzle."""
+        return min(self.alignment, 1 << self.swizzle.num_base) if self.swizzle else self.alignment
+
+    @property
+    def llvm_ptr(self) -> Self:
+        """The pointer itself, which is what inline assembly takes."""
+        return self
+
+    def __add__(self, offset: Any) -> Pointer:
+        if type(offset) is int and offset == 0:
+            return self
+        if not is_number(offset) or dtype_of(offset).is_float:
+            raise TypeError(f"a pointer moves by an integer, not by {offset!r}")
+        return self.rejoin([self.address.wrap(self._moved(offset))])  # type: ignore[no-any-return]
+
+    __radd__ = __add__
+
+    def __sub__(self, offset: Any) -> Pointer:
+        return self + -(Int64(offset) if isinstance(offset, Uint32) else offset)
+
+    def _moved(self, offset: Any) -> ir.Value:
+        address, bits = self.address.ir, storage_bits(self.dtype)
+        add, multiply = Add(address.type), Mul(address.type)
+        if bits % 8:
+            offset, bits = offset * bits // 8, 8
+        if type(offset) is int:
+            return add(address, offset * (bits // 8))
+        elements = to_ir(offset, dtype_of(offset))
+        # A constant term is kept outermost, where it becomes the instruction's own offset.
+        rest, constant = (not elements.may_wrap and split_constant(elements, Add)) or (elements, 0)
+        moved = add(address, multiply(widen(rest, address.type), bits // 8))
+        return add(moved, constant * (bits // 8))
+
+    def address_of(self, offset: Any = 0) -> ir.Value:
+        """Return the address that an access to element `offset` uses, after any swizzle."""
+        address = self._moved(offset)
+        return _swizzled(address, self.swizzle) if self.swizzle else address
+
+    @public_op
+    def toint(self) -> Any:
+        """Return the address as an Int64, or as an Int32 for shared memory."""
+        return (Int64 if self.space.address_type is ir.U64 else Int32)(self.address)
+
+    @public_op
+    def align(self, min_align: int) -> Pointer:
+        """Return the first address from this one on that is a multiple of `min_align` bytes."""
+        check_alignment(min_align)
+        if self.alignment >= min_align:
+            return self
+        kind = type(self.address)
+        return self.rejoin([(self.address + (min_align - 1)) & kind(-min_align)])  # type: ignore[no-any-return]
+
+
+def _swizzled(address: ir.Value, swizzle: Swizzle) -> ir.Value:
+    """Terms that are multiples of the swizzle's period stay outside it, so the rest is shared."""
+    period = 1 << swizzle.num_base + swizzle.num_bits + abs(swizzle.num_shift)
+    add, kind = Add(address.type), Uint64 if address.type is ir.U64 else Uint32
+    inside: ir.Value = ir.Constant(address.type, 0)
+    outside = inside
+    pending = [address]
+    while pending:
+        term = pending.pop()
+        if isinstance(term, ir.Constant):
+            inside, outside = add(inside, term.low % period), add(outside, term.low & -period)
+        elif term.divisibility % period == 0:
+            outside = add(outside, term)
+        elif terms := made_by(term, Add):
+            pending += reversed(terms)
+        else:
+            inside = add(inside, term)
+    return add(outside, to_ir(swizzle(kind.wrap(inside)), kind))
+
+
+def check_alignment(alignment: int) -> None:
+    """Refuse an alignment that is not a power of two."""
+    if not isinstance(alignment, int) or alignment < 1 or alignment & alignment - 1:
+        raise ValueError(f"an alignment is a power of two, in bytes, not {alignment!r}")
+
+
+def check_dtype(dtype: Any) -> None:
+    """Refuse an element type that is not one of the numeric types."""
+    if not isinstance(dtype, NumericMeta) or not hasattr(dtype, "width"):
+        raise TypeError(f"expected a numeric type such as cutlass.Float32, not {dtype!r}")
+
+
+@public_op
+def make_ptr(
+    dtype: type[Numeric] | None,
+    value: Any,
+    mem_space: AddressSpace | None = None,
+    *,
+    assumed_align: int | None = None,
+    swizzle_: Swizzle | None = None,
+) -> Pointer:
+    """Return a pointer to an address, which is an integer or another pointer.
+
+    The space is generic unless it is given. The address is taken to be a multiple of
+    `assumed_align`, by default the element's size; the simulator checks that.
+    """
+    dtype = dtype or Int8
+    check_dtype(dtype)
+    if isinstance(value, Pointer):
+        mem_space = value.memspace if mem_space is None else mem_space
+        value = value.address
+    space = AddressSpace(AddressSpace.generic if mem_space is None else mem_space)
+    if space not in _SPACES:
+        raise ValueError(f"a pointer to {space} can't be made from an integer")
+    if not is_number(value) or dtype_of(value).is_float:
+        raise TypeError(f"an address is an integer, not {value!r}")
+    kind = Uint64 if _SPACES[space].address_type is ir.U64 else Uint32
+    size = storage_bits(dtype) // 8
+    alignment = assumed_align or max(size & -size, 1)
+    check_alignment(alignment)
+    promise = Assume(kind.ir_type, ir.Facts(alignment, 0, kind.ir_type.high))
+    return Pointer(dtype, space, kind.wrap(promise(to_ir(value, kind))), swizzle_)
+
+
+@public_op
+def recast_ptr(
+    ptr: Pointer, swizzle_: Swizzle | None = None, dtype: type[Numeric] | None = None
+) -> Pointer:
+    """Return the same address with another element type, and with `swizzle_` or else none."""
+    if not isinstance(ptr, Pointer):
+        raise TypeError(f"recast_ptr takes a pointer, not {type(ptr).__name__}")
+    if swizzle_ is not None and not isinstance(swizzle_, Swizzle):
+        raise TypeError(f"`swizzle_` must be a swizzle, not {swizzle_!r}")
+    check_dtype(dtype or ptr.dtype)
+    return Pointer(dtype or ptr.dtype, ptr.memspace, ptr.address, swizzle_, ptr.array)

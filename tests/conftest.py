@@ -1,0 +1,41 @@
+"""Fixtures for every test.
+
+A kernel test takes `device`, and so runs once on the simulator and once on a GPU if there is
+one. Without a GPU, `device.run` also compiles the kernels to machine code. See `devices.py`.
+"""
+
+import os
+
+import pytest
+from devices import Device, Gpu
+
+import warploom
+from warploom import runtime
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _compile_cache(tmp_path_factory):
+    """Keep the tests out of the user's own cache, unless a folder is asked for."""
+    os.environ.setdefault("WARPLOOM_CACHE_DIR", str(tmp_path_factory.mktemp("kernels")))
+
+
+def pytest_collection_modifyitems(items):
+    if not runtime.gpu_count():
+        for item in items:
+            if item.get_closest_marker("gpu"):
+                item.add_marker(pytest.mark.skip(reason="there is no GPU"))
+
+
+@pytest.fixture(params=["simulator", pytest.param("gpu", marks=pytest.mark.gpu)])
+def device(request):
+    if request.param == "gpu":
+        yield Gpu()
+    else:
+        yield request.getfixturevalue("simulator")
+
+
+@pytest.fixture
+def simulator():
+    """The simulator alone, for kernels that must never reach a GPU."""
+    with warploom.simulate():
+        yield Device()
