@@ -16,6 +16,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..ir import BF16, F16, F32, F64, U32, Constant, Effect, Facts, Number, Type, Value
+from ..machine import Warp
+from ..machine.lanes import first_lane, in_lane, mask_of
 from .instruction import Lanes, Pure, Text
 
 
@@ -188,9 +190,16 @@ class MulHigh(Binary):
 class Division(Binary):
     """What quotient and remainder share: an integer divisor must not be zero."""
 
+    only_computes = True
+
     @property
     def effect(self) -> Effect:
         return Effect.PURE if self.type.is_float else Effect.PARTIAL
+
+    def execute(self, warp: Warp, a: Lanes, b: Lanes) -> Lanes:
+        if self.type.is_integer and (lanes := warp.mask & mask_of(b == 0)):
+            warp.report("division-by-zero", "divides an integer by zero", lanes=lanes)
+        return self.evaluate(a, b)
 
     def spell(self, a: Text, symbol: str, b: Text) -> str:
         if a.value.low >= 0 and b.value.low >= 0:
@@ -355,6 +364,8 @@ class Assume(Unary):
 
     promise: Facts
 
+    only_computes = True
+
     @property
     def effect(self) -> Effect:
         return Effect.PARTIAL
@@ -363,6 +374,15 @@ class Assume(Unary):
         return a
 
     def evaluate(self, a: Lanes) -> Lanes:
+        return a
+
+    def execute(self, warp: Warp, a: Lanes) -> Lanes:
+        divisibility, low, high = self.promise
+        divides = a % divisibility == 0 if 0 < divisibility <= self.type.high else a == 0
+        if lanes := warp.mask & ~mask_of(divides & (a >= low) & (a <= high)):
+            lane = first_lane(lanes)
+            fault = f"is false: {in_lane(a, lane)} is not {self.describe()}"
+            warp.report("false-assumption", fault, lanes=1 << lane)
         return a
 
     def fold(self, a: int) -> int:

@@ -107,13 +107,17 @@ class BulkCopy(BulkInstruction):
     def execute(self, warp: Warp, *operands: Lanes) -> None:
         reduce = partial(combine, self.reduction) if self.reduction else None
         for destination, source, size, *rest in warp.each_lane(*operands):
-            origin = tma.run_of_bytes(warp, self.source, source, size)
-            if self.destination.is_shared:
+            if self.destination is Space.GLOBAL:
+                target = tma.global_run(warp, destination, size, writing=True)
+                tma.copy_to_global(
+                    warp, tma.shared_run(warp, source, size), target, reduce, self.type
+                )
+            else:
+                origin = (tma.shared_run if self.source.is_shared else tma.global_run)(
+                    warp, source, size
+                )
                 blocks = rest[1] if self.multicast else None
                 tma.copy_to_shared(warp, origin, destination, rest[0], blocks, reduce, self.type)
-            else:
-                target = tma.run_of_bytes(warp, Space.GLOBAL, destination, size, writing=True)
-                tma.copy_to_global(warp, origin, target, reduce, self.type)
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import re
+import sys
 from dataclasses import dataclass
 
 from ..ir import Number, Type
-from .instruction import Instruction, Text
+from ..machine import Warp
+from .instruction import Instruction, Lanes, Text
 
 _CONVERSION = re.compile(r"%([-+ #0]*\d*(?:\.\d+)?)(ll)?([diuxXocfFeEgG%])")
 MAX_PRINTED_VALUES = 32  # CUDA's limit for one call.
@@ -29,12 +31,17 @@ class Print(Instruction):
     format: str
     types: tuple[Type, ...] = ()
 
+    only_computes = True
+
     @property
     def operand_types(self) -> tuple[Type, ...]:
         return self.types
 
     def cuda(self, *operands: Text) -> str:
         return f"printf({', '.join([c_string(self.format), *operands])})"
+
+    def execute(self, warp: Warp, *operands: Lanes) -> None:
+        sys.stdout.write("".join([self.render(*numbers) for numbers in warp.each_lane(*operands)]))
 
     def render(self, *numbers: Number) -> str:
         """Return the text that one thread prints."""
@@ -61,3 +68,6 @@ class Trap(Instruction):
 
     def ptx(self) -> str:
         return "trap;"
+
+    def execute(self, warp: Warp) -> None:
+        raise AssertionError(f"{self.message}\n{warp.site.show(f'in {warp.who()}')}")

@@ -10,8 +10,9 @@ import numpy as np
 
 from ..ir import BF16, E4M3, E5M2, F16, F32, PRED, S8, S32, SM_90A, U8, U32, U64, Registers, Type
 from ..machine import Waiting, Warp
+from ..machine.descriptors import MatrixOperand
 from ..machine.lanes import LANE_IDS
-from ..machine.warpgroup import MatrixOperand, Product
+from ..machine.warpgroup import Product
 from .instruction import Collective, Lanes, require
 from .memory import one_of
 
@@ -112,14 +113,14 @@ class Wgmma(WarpgroupInstruction):
 
     def execute(self, warp: Warp, *operands: Lanes) -> None:
         *descriptors, accumulates = (warp.uniform(operand) for operand in operands)
-        b = MatrixOperand(descriptors[-1], self.n, self.b_type.bytes, self.transpose_b)
-        a = self.a or MatrixOperand(descriptors[0], 64, self.a_type.bytes, self.transpose_a)
+        b = MatrixOperand(descriptors[-1], self.transpose_b)
+        a = self.a or MatrixOperand(descriptors[0], self.transpose_a)
         warp.warpgroup.multiply(warp, self._product, a, b, self.d, accumulates)
 
     @cached_property
     def _product(self) -> Product:
         a_places = _fragment(4 // self.a_type.bytes, self.k)
-        return Product(self.d_type.dtype, a_places, _fragment(2, self.n), self._multiply)
+        return Product(self.n, self.d_type.dtype, a_places, _fragment(2, self.n), self._multiply)
 
     def _multiply(self, a: Any, b: Any, d: Any) -> Any:
         """Return the new D, given the bytes of A's rows and B's columns, and the old D or None."""

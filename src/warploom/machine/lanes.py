@@ -50,7 +50,7 @@ def first_lane(mask: int) -> int:
 
 def every_lane(value: Lanes) -> NDArray[Any]:
     """Return a value as an array of 32, even if the lanes share it."""
-    return value if value.ndim else np.full(WARP_SIZE, value)  # type: ignore[no-any-return]
+    return value if value.ndim else np.full(WARP_SIZE, value)
 
 
 def in_lane(value: Lanes, lane: int) -> Any:

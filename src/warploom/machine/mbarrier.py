@@ -1,4 +1,261 @@
-"""The mbarrier."""
+"""The barrier in shared memory whose phases end on a count of arrivals and of bytes."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from .accesses import find_store, refuse, require_alignment
+from .clocks import NOTHING, Clock, Completion, Release, Row
+from .reports import Site
+from .shared_memory import SharedMemory
+from .spaces import Space
+from .waiting import Wait, Waiting
+
+if TYPE_CHECKING:
+    from .clocks import Agent
+    from .warp import Warp
+
+_MOST = (1 << 20) - 1
+# The state is kept apart; these bytes stand in memory, to show if something overwrites them.
+_PLACEHOLDER = b"mbarrier"
+_STUCK_HINT = (
+    "compare the arrivals and bytes that are expected with those sent, and check the parity"
+)
 
 
-class Mbarrier: ...
+class Phase:
+    """What one phase has been promised and given. `sent` counts bytes from their copy's issue."""
+
+    def __init__(self, number: int, arrivals: int, before: Clock) -> None:
+        self.number = number
+        self.arrivals = self.pending = arrivals
+        self.expected = self.sent = self.received = 0
+        self.release = Release(before)
+        self.completion = Completion()
+        self.last_arrival: tuple[Site, Agent] | None = None
+        self.last_copy: tuple[Site, Agent] | None = None
+
+
+def _show(event: tuple[Site, Agent] | None) -> str:
+    return event[0].show(f"in {event[1]}") if event else ""
+
+
+class Mbarrier:
+    """An initialised mbarrier."""
+
+    def __init__(self, warp: Warp, shared: SharedMemory, address: int, count: int) -> None:
+        self.shared = shared
+        self.address = address
+        self.phase = Phase(0, count, NOTHING)
+        self._count = count
+        self._creation = (warp.site, warp.agent, warp.mask, warp.order.time)
+        self._trusted: dict[Agent, int] = {}  # The lanes that are known to see its creation.
+        self._ended: Phase | None = None
+        self._clock = NOTHING
+        self._unseen = 0  # How many phases have ended since a wait last saw one.
+        self._queue: list[Any] = []
+
+    def __str__(self) -> str:
+        return f"the mbarrier at {self.shared.describe(self.address)}"
+
+    @staticmethod
+    def initialise(warp: Warp, address: int, count: int) -> None:
+        """Make a barrier whose phases each expect `count` arrivals."""
+        shared = _memory_at(warp, Space.SHARED, address)
+        if not 1 <= count <= _MOST:
+            warp.fail("invalid-operand", f"needs a count from 1 to 2^20 - 1, not {count}")
+        old = shared.barriers.get(address)
+        if old is not None and old._queue:
+            warp.fail("barrier-uninitialised", f"resets {old} while a warp waits on it")
+        shared.barriers[address] = Mbarrier(warp, shared, address, count)
+        offset = address - shared.address
+        shared.data[offset : offset + 8] = list(_PLACEHOLDER)
+        warp.device.changed()
+
+    @staticmethod
+    def at(warp: Warp, space: Space, address: int) -> Mbarrier:
+        """Return the barrier at an address, having checked that the active lanes may use it."""
+        shared = _memory_at(warp, space, address)
+        barrier = shared.barriers.get(address)
+        if barrier is None:
+            fault = f"uses {shared.describe(address)}, where no mbarrier has been initialised"
+            warp.fail("barrier-uninitialised", fault, _publishing_hint(warp, shared))
+        if warp.device.check:
+            barrier._check_use(warp)
+        return barrier
+
+    def _check_use(self, warp: Warp) -> None:
+        site, agent, lanes, time = self._creation
+        trusted = self._trusted.get(warp.agent, 0)
+        if strangers := warp.mask & ~trusted:
+            for row in (Row.ORDER, Row.BARRIER_INIT):
+                strangers = warp.order.ignorant(strangers, agent, lanes, time, row)
+            if strangers:
+                fault = f"uses {self}, but nothing orders its initialisation before that"
+                hint = _publishing_hint(warp, self.shared)
+                warp.report("barrier-unpublished", fault, hint, strangers, _show((site, agent)))
+            self._trusted[warp.agent] = trusted | warp.mask
+        offset = self.address - self.shared.address
+        if self.shared.data[offset : offset + 8].tobytes() != _PLACEHOLDER:
+            hint = "check that no buffer overlaps it, and that no copy overruns its buffer"
+            warp.report("barrier-overwritten", f"uses {self}, which has been overwritten", hint)
+
+    def invalidate(self) -> None:
+        self.shared.barriers.pop(self.address)
+
+    def arrive(self, warp: Warp, count: int, relaxed: bool, drops: bool) -> None:
+        """Have each active lane arrive `count` times."""
+        if not 1 <= count <= _MOST:
+            warp.fail("invalid-operand", f"needs a count from 1 to 2^20 - 1, not {count}")
+        arrivals = count * warp.mask.bit_count()
+        self.check_arrivals(warp, arrivals)
+        self._visit(warp)
+        if drops:
+            self._count -= arrivals
+        self.phase.release.add(warp.order, warp.mask, relaxed)
+        self.phase.last_arrival = (warp.site, warp.agent)
+        if arrivals >= self.phase.pending:
+            self._check_bytes(warp, self.phase.last_copy)
+        self.count_arrivals(arrivals)
+
+    def check_arrivals(self, warp: Warp, arrivals: int) -> None:
+        """Report more arrivals than the phase has room for."""
+        phase = self.phase
+        if arrivals > phase.pending:
+            warp.report(
+                "too-many-arrivals",
+                f"makes {arrivals} arrival{'s' * (arrivals > 1)} on {self}, but phase "
+                f"{phase.number} expects only {phase.pending} more of its {phase.arrivals}",
+                "every lane that runs it arrives: elect one, or initialise with their number",
+                also=_show(self._creation[:2]),
+            )
+
+    def count_arrivals(self, arrivals: int) -> None:
+        """Take arrivals off the phase, and any that are left over off the next."""
+        while arrivals and self.phase.pending > 0:
+            taken = min(arrivals, self.phase.pending)
+            self.phase.pending -= taken
+            arrivals -= taken
+            self._settle()
+
+    def expect(self, warp: Warp, count: int) -> None:
+        """Make the phase wait for `count` more bytes for each active lane."""
+        self.phase.expected += count * warp.mask.bit_count()
+        outstanding = self.phase.expected - self.phase.received
+        if count < 0 or outstanding > _MOST:
+            fault = f"makes {self} wait for {outstanding} bytes, but it counts from 0 to 2^20 - 1"
+            warp.fail("invalid-operand", fault, "every lane that runs it adds its bytes: elect one")
+        self._visit(warp)
+        self._settle()
+
+    def complete(self, warp: Warp, count: int) -> None:
+        """Count `count` bytes as received for each active lane."""
+        total = count * warp.mask.bit_count()
+        self._visit(warp)
+        self._send(warp, total)
+        self.receive(total)
+
+    def announce(self, warp: Warp, count: int) -> Completion:
+        """Note that a copy will bring `count` bytes, and return what shows that it has."""
+        self._send(warp, count)
+        self.shared.block.visitors.enter(warp, self.phase.completion, self.address, is_copy=True)
+        return self.phase.completion
+
+    def _send(self, warp: Warp, count: int) -> None:
+        self.phase.sent += count
+        self.phase.last_copy = (warp.site, warp.agent)
+        if not self.phase.pending:
+            self._check_bytes(warp, self.phase.last_arrival)
+
+    def receive(self, count: int) -> None:
+        self.phase.received += count
+        self._settle()
+
+    def receive_later(self, count: int) -> None:
+        self.shared.block.device.scheduler.later(lambda: self.receive(count))
+
+    def _check_bytes(self, warp: Warp, other: tuple[Site, Agent] | None) -> None:
+        phase = self.phase
+        if phase.sent > phase.expected:
+            warp.report(
+                "too-many-bytes",
+                f"leaves {phase.sent} bytes sent to phase {phase.number} of {self}, "
+                f"which expects {phase.expected}",
+                "expect the bytes of every copy that signals it, multicast ones included; "
+                "every lane that runs a copy starts one of its own",
+                also=_show(other),
+            )
+
+    def _visit(self, warp: Warp) -> None:
+        if self.shared.block is not warp.block:
+            self.shared.block.visitors.enter(warp, self.phase.completion, self.address)
+
+    def _settle(self) -> None:
+        phase, device = self.phase, self.shared.block.device
+        device.changed()
+        if phase.pending or phase.expected != phase.received:
+            return
+        self._ended, self._clock = phase, phase.release.clock()
+        self.phase = Phase(phase.number + 1, self._count, self._clock)
+        phase.completion.later = self.phase.completion
+        self._unseen += 1
+        device.scheduler.wake(self._queue)
+
+    def test(self, warp: Warp, parity: int, relaxed: bool) -> bool:
+        """Return whether the phase of a parity has ended, and if so acquire it."""
+        if self._unseen > 1:
+            self._report_lapping(warp, self.phase.number - self._unseen)
+        if self.phase.number & 1 == parity:
+            return False
+        self._observe(warp, relaxed)
+        return True
+
+    def wait(self, warp: Warp, parity: int, relaxed: bool) -> Waiting[None]:
+        """Wait until the phase of a parity has ended, and acquire it."""
+        if self.test(warp, parity, relaxed):
+            return
+        phase = self.phase
+        while self.phase is phase:
+            yield Wait(self._queue, self._explain, _STUCK_HINT)
+        if self.phase.number > phase.number + 1:
+            self._report_lapping(warp, phase.number)
+        self._observe(warp, relaxed)
+
+    def _observe(self, warp: Warp, relaxed: bool) -> None:
+        self._unseen = 0
+        if self._ended is None or not warp.device.check:
+            return
+        self._ended.completion.witness(warp.order, warp.mask)
+        if relaxed:
+            warp.block.observed = warp.block.observed.join(self._clock)
+        else:
+            warp.order.acquire(warp.mask, self._clock)
+
+    def _report_lapping(self, warp: Warp, missed: int) -> None:
+        warp.report(
+            "barrier-lapped",
+            f"has missed phase {missed} of {self}: phase {missed + 1} has ended too, and a parity can't tell them apart",
+            f"check its count of {self._count}, and that those who arrive wait for those who wait",
+            also=_show(self._ended.last_arrival if self._ended else None),
+        )
+
+    def _explain(self) -> str:
+        phase = self.phase
+        counted = f"{phase.arrivals - phase.pending} of {phase.arrivals} arrivals"
+        if phase.expected or phase.received:
+            counted += f" and {phase.received} of {phase.expected} bytes"
+        return f"waits for phase {phase.number} (parity {phase.number & 1}) of {self}, which has {counted}"
+
+
+def _memory_at(warp: Warp, space: Space, address: int) -> SharedMemory:
+    shared, _ = find_store(warp, space, address, 8, True)
+    if not isinstance(shared, SharedMemory):
+        refuse(warp, space, address, 8, True, warp.mask)
+    require_alignment(warp, shared, address, 8, warp.mask)
+    return shared
+
+
+def _publishing_hint(warp: Warp, shared: SharedMemory) -> str:
+    if len(warp.block.cluster.blocks) == 1:
+        return "call sync_threads() between mbarrier_init and the first use"
+    return "after mbarrier_init, call mbarrier_init_fence() and pass the cluster's barrier"

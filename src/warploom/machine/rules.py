@@ -34,6 +34,7 @@ RULES = {
     "wgmma-fence": Rule(ProtocolError),
     "register-budget": Rule(ProtocolError),
     "early-exit": Rule(ProtocolError),
+    "store-in-flight": Rule(ProtocolError),
     "tensor-map": Rule(ProtocolError, fatal=True),
     "matrix-descriptor": Rule(ProtocolError),
     "invalid-operand": Rule(ProtocolError, fatal=True),

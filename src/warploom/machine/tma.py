@@ -1,4 +1,369 @@
-"""The TMA unit."""
+"""The TMA unit: bulk copies between a box of global memory and a tile of shared memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from ..ir import Type
+from . import races
+from .accesses import Store, find_store, refuse, require_alignment
+from .boxes import CHUNK_BYTES, chunk_order, rows_of
+from .clocks import Row
+from .copies import Copy
+from .footprint import footprint_of_runs
+from .global_memory import Region
+from .history import DEVICE, WEAK, Access, AsyncAccess
+from .lanes import ALL_LANES, Bytes, lanes_in
+from .mbarrier import Mbarrier
+from .shared_memory import SharedMemory
+from .spaces import OFFSET_MASK, PARAMETER_WINDOW, RANK_SHIFT, Space
+from .tensor_map import TENSOR_MAP_BYTES, DataType, Interleave, OobFill, SwizzleMode, TensorMap
+
+if TYPE_CHECKING:
+    from .warp import Warp
+
+Reduction: TypeAlias = Callable[[Any, Any], Any]
+
+_CHUNK = np.dtype(f"V{CHUNK_BYTES}")
+_NAN_FILL = 0x7FF7  # Repeated, this is a NaN in every float type of 16 bits or more.
 
 
-def acquire_tensor_map(): ...
+@dataclass(slots=True)
+class Tile:
+    """`size` bytes of shared memory. They are read and written in their order before swizzling."""
+
+    shared: SharedMemory
+    address: int
+    size: int
+    swizzle: int = 0
+
+    def _chunks(self, contents: Bytes) -> tuple[Any, Any]:
+        offset = self.address - self.shared.address
+        chunks = contents[offset : offset + self.size].view(_CHUNK)
+        return chunks, chunk_order(self.address % 1024, self.size, self.swizzle)
+
+    def read(self, contents: Bytes) -> Bytes:
+        """Return its part of the memory's data or marks."""
+        chunks, order = self._chunks(contents)
+        data: Bytes = chunks.take(order).view(np.uint8)
+        return data
+
+    def write(self, contents: Bytes, data: Bytes) -> None:
+        chunks, order = self._chunks(contents)
+        chunks[order] = data.view(_CHUNK)
+
+    def start(self, warp: Warp, writes: bool, scope: int = WEAK) -> list[AsyncAccess]:
+        base, footprint = footprint_of_runs(np.array([self.address]), warp.mask, self.size)
+        return [races.start_async(warp, self.shared, base, footprint, writes, scope=scope)]
+
+    def tile(self, warp: Warp, space: Space, address: int) -> Tile:
+        """Return the tile at `address` that can hold a copy of this."""
+        return _tile_at(warp, space, address, self.size, CHUNK_BYTES)
+
+
+@dataclass(slots=True)
+class Run:
+    """Rows of global memory, which together are `shape` bytes, rows by columns.
+
+    Only the `columns` of the `rows` lie inside the tensor; they begin at `starts`.
+    """
+
+    region: Region | None
+    shape: tuple[int, int]
+    rows: Any
+    columns: slice
+    starts: Any
+
+    @property
+    def size(self) -> int:
+        return self.shape[0] * self.shape[1]
+
+    @property
+    def _width(self) -> int:
+        return int(self.columns.stop - self.columns.start)
+
+    def _windows(self, region: Region) -> tuple[Any, Any]:
+        """The region as overlapping rows, one at each byte, and the numbers of ours among them."""
+        shape = (len(region.data) - self._width + 1, self._width)
+        return np.ndarray(shape, np.uint8, region.data, 0, (1, 1)), self.starts - region.address
+
+    def _blank(self) -> Bytes:
+        return np.zeros(self.shape, np.uint8)
+
+    def read(self) -> Bytes:
+        data = self._blank()
+        if self.region is not None:
+            windows, ours = self._windows(self.region)
+            data[self.rows, self.columns] = windows[ours]
+        return data.ravel()
+
+    def inside(self, data: Bytes) -> Bytes:
+        """Return the part of a whole tile that lies inside the tensor."""
+        part: Bytes = data.reshape(self.shape)[self.rows, self.columns]
+        return part
+
+    def write(self, data: Bytes) -> None:
+        if self.region is not None:
+            windows, ours = self._windows(self.region)
+            windows[ours] = self.inside(data)
+
+    def start(self, warp: Warp, writes: bool, scope: int = WEAK) -> list[AsyncAccess]:
+        if self.region is None or not warp.device.check:
+            return []
+        base, footprint = footprint_of_runs(self.starts, warp.mask, self._width)
+        return [races.start_async(warp, self.region, base, footprint, writes, scope=scope)]
+
+    def tile(self, warp: Warp, space: Space, address: int) -> Tile:
+        """Return the tile at `address` that this is copied to or from."""
+        return _tile_at(warp, space, address, self.size, CHUNK_BYTES)
+
+
+@dataclass(slots=True)
+class Box(Run):
+    """The rows that a tensor map and coordinates pick."""
+
+    tensor_map: TensorMap
+
+    def _blank(self) -> Bytes:
+        fill = _NAN_FILL if self.tensor_map.oob_fill is OobFill.NAN else 0
+        return np.full((self.shape[0], self.shape[1] // 2), fill, np.uint16).view(np.uint8)
+
+    def read(self) -> Bytes:
+        data = Run.read(self)
+        if self.tensor_map.data_type in (DataType.TFLOAT32, DataType.TFLOAT32_FTZ):
+            words = data.view(np.uint32)
+            rounded = words + (0xFFF + (words >> 13 & 1)) & 0xFFFFE000
+            np.copyto(words, rounded, where=np.isfinite(words.view(np.float32)))
+        return data
+
+    def tile(self, warp: Warp, space: Space, address: int) -> Tile:
+        tile = _tile_at(warp, space, address, self.size, 128)
+        tile.swizzle = self.tensor_map.swizzle
+        return tile
+
+
+def _store_of(
+    warp: Warp, space: Space, address: int, size: int, writing: bool, alignment: int
+) -> Store:
+    store, _ = find_store(warp, space, address, size, writing)
+    if store is None:
+        refuse(warp, space, address, size, writing, warp.mask)
+    require_alignment(warp, store, address, alignment, warp.mask)
+    return store
+
+
+def _tile_at(warp: Warp, space: Space, address: int, size: int, alignment: int) -> Tile:
+    shared = _store_of(warp, space, address, size, space is Space.SHARED_CLUSTER, alignment)
+    assert isinstance(shared, SharedMemory)
+    return Tile(shared, address, size)
+
+
+def check_run(warp: Warp, address: int, size: int) -> None:
+    """Refuse an address or a size that a bulk copy can't take."""
+    if size <= 0 or size % CHUNK_BYTES:
+        warp.fail("invalid-operand", f"needs a size that is a positive multiple of 16, not {size}")
+    if address % CHUNK_BYTES:
+        fault = f"needs an address that is a multiple of 16, but this lies {address % 16} past one"
+        warp.fail("misaligned", fault)
+
+
+def shared_run(warp: Warp, address: int, size: int) -> Tile:
+    """Return a range of the block's own shared memory."""
+    check_run(warp, address, size)
+    return _tile_at(warp, Space.SHARED, address, size, CHUNK_BYTES)
+
+
+def global_run(warp: Warp, address: int, size: int, writing: bool = False) -> Run:
+    """Return a range of global memory."""
+    check_run(warp, address, size)
+    region = _store_of(warp, Space.GLOBAL, address, size, writing, CHUNK_BYTES)
+    assert isinstance(region, Region)
+    return Run(region, (1, size), slice(None), slice(0, size), np.array([address]))
+
+
+def _map_bytes(warp: Warp, address: int) -> tuple[Region, bytes]:
+    region = _store_of(warp, Space.GENERIC, address, TENSOR_MAP_BYTES, False, 64)
+    if isinstance(region, SharedMemory):
+        hint = "copy it to global memory with tensormap.cp_fenceproxy"
+        warp.fail("tensor-map", "can't use a tensor map in shared memory", hint)
+    return region, region.data[address - region.address :][:TENSOR_MAP_BYTES].tobytes()
+
+
+def acquire_tensor_map(warp: Warp, address: int) -> None:
+    """Let the block's TMA unit see a map as it is now."""
+    warp.block.tensor_maps[address] = _map_bytes(warp, address)[1]
+
+
+def fetch_tensor_map(warp: Warp, address: int, rank: int, im2col: bool) -> TensorMap:
+    """Return the map at a generic address, having checked that it suits the instruction."""
+    region, encoded = _map_bytes(warp, address)
+    if address < PARAMETER_WINDOW and warp.device.check:
+        _check_fences(warp, region, address, encoded)
+    try:
+        tensor_map = TensorMap.from_bytes(encoded)
+    except ValueError as error:
+        warp.fail("tensor-map", f"can't use {region.describe(address)}: {error}")
+    if (tensor_map.rank, tensor_map.is_im2col) != (rank, im2col):
+        modes = ["an im2col" if each else "a tiled" for each in (im2col, tensor_map.is_im2col)]
+        fault = (
+            f"needs {modes[0]} map of rank {rank}, but got {modes[1]} one of rank {tensor_map.rank}"
+        )
+        warp.fail("tensor-map", fault)
+    return tensor_map
+
+
+def _check_fences(warp: Warp, region: Region, address: int, encoded: bytes) -> None:
+    """A map that this launch has written must have been released, and then acquired."""
+    base, footprint = footprint_of_runs(np.array([address]), warp.mask, TENSOR_MAP_BYTES)
+    access = Access(warp.agent, warp.order.time, warp.site, base, footprint, False)
+    races.check(warp, region, access, remember=False)
+    for prior in warp.device.history.visit(access, DEVICE, remember=False):
+        if races.find_clash(warp.order, prior, access, warp.mask, Row.TENSOR_MAP):
+            half, hint = "released", "follow the write with fence_tma_desc_release()"
+        elif warp.block.tensor_maps.get(address) != encoded:
+            half, hint = "acquired", "call fence_tma_desc_acquire() on it before the copy"
+        else:
+            continue
+        fault = f"may see a stale tensor map at {region.describe(address)}: the edit was not {half}"
+        warp.report("tensor-map-fence", fault, hint, also=prior.site.show(f"in {prior.agent}"))
+
+
+def box_of(
+    warp: Warp, address: int, start: Sequence[int], offsets: Sequence[int], writing: bool = False
+) -> Box:
+    """Return the box at `start` of the tensor map at `address`. Only im2col has `offsets`."""
+    tensor_map = fetch_tensor_map(warp, address, len(start), bool(offsets))
+    element = tensor_map.data_type.type.bytes
+    width = tensor_map.box[0] * element
+    _check_box(warp, tensor_map, start, offsets, writing)
+    distances, inside = rows_of(tensor_map, start, offsets)
+    first = max(start[0], 0)
+    last = max(min(start[0] + tensor_map.box[0], tensor_map.dims[0]), first)
+    columns = slice((first - start[0]) * element, (last - start[0]) * element)
+    starts = distances[inside] + (tensor_map.address + first * element)
+    region = None
+    if first < last and len(starts):
+        memory, end = warp.device.memory, int(starts.max()) + (last - first) * element
+        region = memory.find(int(starts.min()), end, writing)
+        if region is None:
+            is_last = memory.find(int(starts.min()), int(starts.min()) + 1, writing)
+            rule, target = memory.explain_fault(
+                end - element if is_last else int(starts.min()), element
+            )
+            hint = f"check the tensor map's dimensions {tensor_map.dims} and strides {tensor_map.strides}"
+            warp.fail(rule, f"{'writes' if writing else 'reads'} {target}", hint)
+    return Box(region, (len(inside), width), inside, columns, starts, tensor_map)
+
+
+def _check_box(
+    warp: Warp, tensor_map: TensorMap, start: Sequence[int], offsets: Sequence[int], writing: bool
+) -> None:
+    element, swizzle = tensor_map.data_type.type.bytes, tensor_map.swizzle
+    if tensor_map.interleave is not Interleave.NONE:
+        warp.fail("unsupported", "is not simulated for interleaved layouts")
+    if swizzle is not SwizzleMode.NONE and tensor_map.box[0] * element != swizzle.span:
+        warp.fail("unsupported", "is not simulated for a box that is narrower than its swizzle")
+    if start[0] * element % CHUNK_BYTES:
+        fault = f"starts at inner coordinate {start[0]}, which is not on a multiple of 16 bytes"
+        warp.fail("misaligned", fault)
+    if writing and min(start) < 0:
+        warp.fail("invalid-operand", f"can't store at the negative coordinates {tuple(start)}")
+    for axis, offset in enumerate(offsets):
+        low = tensor_map.lower_corner[axis]
+        end = tensor_map.dims[axis + 1] + tensor_map.upper_corner[axis]
+        if not low <= start[axis + 1] < end:
+            fault = f"starts at {tuple(start)}, but coordinate {axis + 1} must be in [{low}, {end})"
+            warp.fail("invalid-operand", fault)
+        if offset >> 16 // len(offsets):
+            fault = f"has the im2col offset {offset}, which must be below {1 << 16 // len(offsets)}"
+            warp.fail("invalid-operand", fault)
+
+
+def _reduced(old: Bytes, new: Bytes, reduce: Reduction, type: Type | None) -> Bytes:
+    assert type is not None
+    result: Bytes = reduce(old.view(type.dtype), new.view(type.dtype)).view(np.uint8)
+    return result
+
+
+def copy_to_shared(
+    warp: Warp,
+    source: Run | Tile,
+    address: int,
+    barrier_address: int,
+    blocks: int | None,
+    reduce: Reduction | None = None,
+    type: Type | None = None,
+) -> None:
+    """Start a copy that signals an mbarrier; in each of `blocks`, a mask, if it is a multicast."""
+    places = [(address, barrier_address)]
+    if blocks is not None:
+        count = len(warp.block.cluster.blocks)
+        if not 0 < blocks < 1 << count:
+            warp.fail(
+                "invalid-operand", f"has the mask {blocks:#b}, in a cluster of {count} blocks"
+            )
+        offsets = (address & OFFSET_MASK, barrier_address & OFFSET_MASK)
+        places = [
+            (offsets[0] | rank << RANK_SHIFT, offsets[1] | rank << RANK_SHIFT)
+            for rank in lanes_in(blocks)
+        ]
+    reads = source.start(warp, False)
+    for address, barrier_address in places:
+        tile = source.tile(warp, Space.SHARED_CLUSTER, address)
+        barrier = Mbarrier.at(warp, Space.SHARED_CLUSTER, barrier_address)
+        if barrier.shared is not tile.shared:
+            warp.fail("invalid-operand", f"signals {barrier}, but writes to another block")
+        signal = barrier.announce(warp, tile.size)
+        for access in (*reads, *tile.start(warp, True, DEVICE if reduce else WEAK)):
+            access.signals.append((ALL_LANES, signal))
+        if isinstance(source, Tile):
+            warp.block.visitors.enter(warp, signal, barrier_address, is_copy=True)
+        warp.device.scheduler.later(_delivery(source, tile, barrier, reduce, type))
+    warp.is_producer = True
+
+
+def _delivery(
+    source: Run | Tile, tile: Tile, barrier: Mbarrier, reduce: Reduction | None, type: Type | None
+) -> Callable[[], None]:
+    def deliver() -> None:
+        shared = tile.shared
+        if isinstance(source, Tile):
+            data, marks = source.read(source.shared.data), source.read(source.shared.marks)
+        else:
+            data, marks = source.read(), np.zeros(tile.size, np.uint8)
+        if reduce:
+            data = _reduced(tile.read(shared.data), data, reduce, type)
+            marks |= tile.read(shared.marks)
+        tile.write(shared.data, data)
+        tile.write(shared.marks, marks)
+        barrier.receive(tile.size)
+
+    return deliver
+
+
+def copy_to_global(
+    warp: Warp, tile: Tile, target: Run, reduce: Reduction | None = None, type: Type | None = None
+) -> None:
+    """Start a copy in the active lane's bulk group."""
+    shared = tile.shared
+    reads, writes = tile.start(warp, False), target.start(warp, True, DEVICE if reduce else WEAK)
+    if (
+        writes
+        and target.region
+        and np.count_nonzero(marks := target.inside(tile.read(shared.marks)))
+    ):
+        row, column = np.argwhere(marks)[0].tolist()
+        element = target.region.describe(int(target.starts[row]) + column)
+        fault = f"writes an uninitialised value to {element}, from the tile at {shared.describe(tile.address)}"
+        warp.report("uninitialised", fault, "fill all of the tile, from initialised values")
+
+    def move() -> None:
+        data = tile.read(shared.data)
+        target.write(_reduced(Run.read(target), data, reduce, type) if reduce else data)
+        warp.device.changed()
+
+    warp.bulk_groups.add(warp, Copy(move, reads, writes, warp.mask))

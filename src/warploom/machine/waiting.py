@@ -9,15 +9,17 @@ _Result = TypeVar("_Result")
 
 
 class Wait(NamedTuple):
-    """Sleep in `queue` until the device wakes it.
+    """Sleep in `queue` until the scheduler wakes it.
 
-    If that never happens, the report says `explain()` and `hint`, under `rule`.
+    If that never happens, the report says `explain()` and `hint`, under `rule`. A wait that
+    `is_symptom` is more often held up by a deadlock than the cause of one, and is listed last.
     """
 
     queue: list[Any]
     explain: Callable[[], str]
     hint: str
     rule: str = "deadlock"
+    is_symptom: bool = False
 
 
 # Yielding None only lets the other warps have a turn.

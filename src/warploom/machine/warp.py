@@ -22,6 +22,7 @@ from .lanes import (
 )
 from .reports import Site
 from .spaces import Space
+from .undefined import Source
 from .waiting import Waiting
 
 if TYPE_CHECKING:
@@ -43,16 +44,16 @@ class Warp:
     def __init__(self, block: Block, agent: Agent, lanes: int) -> None:
         self.block = block
         self.device = block.device
-        self.agent = agent
-        self.mask = lanes
-        self.site = _START
-        self.order = Order(agent, lanes, self.device.check)
+        self.agent: Agent = agent
+        self.mask: int = lanes
+        self.site: Site = _START
+        self.order: Order = Order(agent, lanes, self.device.check)
         self.registers: dict[Array, RegisterArray] = {}
         # Set by a read of uninitialised memory. While `moves_marks`, `read` and `write` work on
         # the marks that tell such bytes, instead of on the data.
         self.has_read_undefined = False
         self.moves_marks = False
-        self.undefined_source = ""
+        self.undefined_source: Source | None = None
         self.is_producer = False
 
     @property
@@ -86,7 +87,7 @@ class Warp:
 
     def special(self, register: str) -> Lanes:
         """Return a special register, such as "laneid" or "tid.x"."""
-        value = self.device.thread_registers[self.agent.index].get(register)
+        value = self.device.shape.registers[self.agent.index].get(register)
         return self.block.special(register) if value is None else value
 
     def each_lane(self, *values: Lanes) -> Iterator[list[Any]]:
@@ -157,7 +158,7 @@ class Warp:
 
         To predicate it, narrow `mask` first and restore it afterwards.
         """
-        return self.device.run_instruction(self, instruction, operands)
+        return self.device.scheduler.running.run(instruction, operands)
 
     def who(self, lanes: int | None = None) -> str:
         """Name some lanes, by default the active ones, with their warp and block."""

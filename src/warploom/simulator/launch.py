@@ -3,9 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import closing
+from functools import lru_cache
+from math import prod
+from typing import Any
 
+import numpy as np
+
+from ..errors import SimulationError
 from ..ir import Kernel, Number
-from ..machine import GlobalMemory, Options, TensorMap
+from ..machine import GlobalMemory, Options, TensorMap, Warp
+from ..machine.device import Device, LaunchShape
+from ..machine.spaces import PARAMETER_WINDOW
+from .deadlock import deadlock_error
+from .estimate import estimate_work
+from .progress import ProgressBar
+from .strand import Strand
+from .translate import translate
+
+_STEPS_AT_A_TIME = 4096
+
+_shape_of = lru_cache(maxsize=64)(LaunchShape)
 
 
 def launch(
@@ -19,5 +37,83 @@ def launch(
     options: Options,
     cooperative: bool = False,
 ) -> None:
-    """Run a kernel to its end. `grid`, `block` and `cluster` have three extents each."""
-    raise NotImplementedError
+    """Run a kernel to its end. `grid`, `block` and `cluster` have three extents each.
+
+    Raises a `SimulationError` for the first rule that it breaks, an AssertionError if it traps,
+    and a ValueError if it is `cooperative` and too large to be resident all at once.
+    """
+    shape = _shape_of(
+        tuple(grid), tuple(block), tuple(cluster), shared_bytes, options.multiprocessors
+    )
+    program, memory = translate(kernel, options.check), memory.copy()
+    frame = [*program.frame]
+    living: dict[Strand, None] = {}
+
+    def start(warp: Warp) -> None:
+        Strand(warp, program, [*frame], {0: warp.mask}, living, [])
+
+    device = Device(kernel, shape, memory, options, start)
+    if cooperative and prod(shape.clusters) > device.capacity:
+        raise ValueError(
+            f"a cooperative launch must be resident all at once, but only "
+            f"{device.capacity * prod(cluster)} of its {prod(grid)} blocks fit the simulator's "
+            f"{options.multiprocessors} multiprocessors; see simulate(multiprocessors=...)"
+        )
+    with np.errstate(all="ignore"):
+        frame[: len(arguments)] = values = _pass_arguments(kernel, arguments, memory)
+        estimate = estimate_work(kernel, shape, values)
+        if options.max_work is not None and estimate > options.max_work:
+            raise _too_much_work(device, f"would take about {estimate:,} units of work")
+        for _ in range(device.capacity):
+            device.start_cluster()
+        with closing(ProgressBar(device, estimate)) as progress:
+            _run(device, living, progress)
+
+
+def _pass_arguments(
+    kernel: Kernel, arguments: Sequence[Number | TensorMap], memory: GlobalMemory
+) -> list[Any]:
+    """Return the parameters' values. A tensor map is put in `memory`, and passed by address."""
+    values = []
+    for position, (parameter, argument) in enumerate(
+        zip(kernel.parameters, arguments, strict=True)
+    ):
+        if isinstance(argument, TensorMap):
+            argument.validate()
+            address = PARAMETER_WINDOW + 1024 * position
+            memory.add(
+                address, np.frombuffer(argument.to_bytes(), np.uint8), "a tensor map parameter"
+            )
+            values.append(np.uint64(address))
+        else:
+            values.append(parameter.type.dtype.type(parameter.type.nearest(argument)))
+    return values
+
+
+def _run(device: Device, living: dict[Strand, None], progress: ProgressBar) -> None:
+    limit = device.options.max_work
+    waits: dict[Strand, object] = {}
+    while True:
+        is_busy = device.scheduler.run(_STEPS_AT_A_TIME)
+        if not (is_busy or living):
+            return
+        if limit is not None and device.work > limit:
+            running = device.scheduler.running.warp
+            raise _too_much_work(
+                device, "has not ended", running.site.show(f"is where {running.agent} is")
+            )
+        progress.update()
+        # Lanes that have waited all this while may be waiting for those that they hold up.
+        holding = [strand for strand in living if strand.wait and strand.parked]
+        freed = [
+            strand.split() for strand in holding if not is_busy or waits.get(strand) is strand.wait
+        ]
+        if not (is_busy or freed):
+            raise deadlock_error(device, living)
+        waits = {strand: strand.wait for strand in holding}
+
+
+def _too_much_work(device: Device, fault: str, *parts: str) -> SimulationError:
+    summary = f"the launch {fault}, and the simulator's limit is {device.options.max_work:,} units"
+    hint = "use a smaller problem, or raise the limit with warploom.simulate(max_work=...); None lifts it"
+    return device.reporter.error("work-limit", summary, parts, hint)

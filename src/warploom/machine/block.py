@@ -1,0 +1,164 @@
+"""Blocks and clusters: their warps, and what those share."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from itertools import product
+from math import prod
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .barriers import ClusterBarrier, NamedRound
+from .clocks import NOTHING, Agent, Clock, Origin
+from .lanes import WARP_SIZE, Lanes
+from .register_pool import RegisterPool
+from .shared_memory import SharedMemory
+from .visitors import Visitors
+from .warp import Warp
+from .warpgroup import WARPGROUP_WARPS, Warpgroup
+
+if TYPE_CHECKING:
+    from .device import Device
+
+_BARRIERS = 16
+
+
+class Cluster:
+    """Blocks that start together. Without clusters, each block is one."""
+
+    def __init__(self, device: Device, index: tuple[int, int, int]) -> None:
+        shape = device.shape
+        self.device = device
+        self.index = index
+        self.origin = Origin(prod(shape.cluster) * shape.warps)
+        self.live_threads = prod(shape.cluster) * shape.threads
+        # What strong writes have left at each address, for the threads of this cluster.
+        self.released: dict[int, Clock] = {}
+        self.barrier = ClusterBarrier(self)
+        places = product(*map(range, reversed(shape.cluster)))
+        self.blocks = [Block(self, rank, place[::-1]) for rank, place in enumerate(places)]
+
+
+class Block:
+    """A block of threads, at `place` in its cluster."""
+
+    def __init__(self, cluster: Cluster, rank: int, place: tuple[int, ...]) -> None:
+        self.cluster = cluster
+        self.device = device = cluster.device
+        shape = device.shape
+        self.rank = rank
+        self.place = place
+        x, y, z = (
+            at * side + inner for at, side, inner in zip(cluster.index, shape.cluster, place)
+        )
+        self.index = (x, y, z)
+        self.number = device.blocks_started
+        device.blocks_started += 1
+        self.shared = SharedMemory(self, shape.shared_bytes)
+        self.visitors = Visitors(self)
+        # What relaxed reads have come across. A fence acquires it.
+        self.observed = NOTHING
+        # The bytes of each tensor map in global memory as of its last acquiring fence.
+        self.tensor_maps: dict[int, bytes] = {}
+        self.live_warps = shape.warps
+        self.warps = [
+            Warp(
+                self,
+                Agent(cluster.origin, self.index, index, rank * shape.warps + index),
+                (1 << min(shape.threads - index * WARP_SIZE, WARP_SIZE)) - 1,
+            )
+            for index in range(shape.warps)
+        ]
+        self._rounds: dict[int, NamedRound] = {}
+        self._warpgroups: dict[int, Warpgroup] = {}
+        self._specials: dict[str, Any] = {}
+
+    @cached_property
+    def register_pool(self) -> RegisterPool:
+        return RegisterPool(self)
+
+    def warpgroup_of(self, warp: Warp) -> Warpgroup:
+        """Return the four warps that multiply together with this one."""
+        number = warp.agent.index // WARPGROUP_WARPS
+        if number not in self._warpgroups:
+            first = number * WARPGROUP_WARPS
+            self._warpgroups[number] = Warpgroup(self.warps[first : first + WARPGROUP_WARPS])
+        return self._warpgroups[number]
+
+    def special(self, register: str) -> Lanes:
+        """Return a special register that the block's threads share."""
+        value = self._specials.get(register)
+        if value is None:
+            if register.startswith(("clock", "globaltimer")):
+                time = np.int64(self.device.read_clock())
+                return time if register in ("clock64", "globaltimer") else time.astype(np.int32)
+            value = self._specials[register] = np.int32(self._constant(register))
+        return value
+
+    def _constant(self, register: str) -> int:
+        vector, _, axis = register.partition(".")
+        if axis:
+            vectors = {
+                "ctaid": self.index,
+                "clusterid": self.cluster.index,
+                "cluster_ctaid": self.place,
+            }
+            return vectors[vector]["xyz".index(axis)]
+        return self.number % self.device.options.multiprocessors if vector == "smid" else self.rank
+
+    def arrive(self, warp: Warp, barrier: Lanes, count: Lanes = None) -> NamedRound:
+        """Count a warp at one of the block's barriers, which is for `count` threads or for all."""
+        number, threads = warp.uniform(barrier), None if count is None else warp.uniform(count)
+        if not 0 <= number < _BARRIERS:
+            warp.fail("invalid-operand", f"names barrier {number}, but they are numbered 0 to 15")
+        if threads is not None and (threads <= 0 or threads % WARP_SIZE):
+            warp.fail(
+                "invalid-operand",
+                f"counts {threads} threads, which is not a positive multiple of 32",
+            )
+        present = self._rounds.get(number)
+        if present is None:
+            present = self._rounds[number] = NamedRound(warp, number, threads)
+        elif threads != present.threads:
+            counts = [each or len(self.warps) * WARP_SIZE for each in (threads, present.threads)]
+            if counts[0] != counts[1]:
+                site, agent = present.opening
+                warp.report(
+                    "barrier-mismatch",
+                    f"counts {counts[0]} threads at barrier {number}, which is in use for {counts[1]}",
+                    "give each group of warps a barrier of its own; sync_threads() uses barrier 0",
+                    also=site.show(f"in {agent}"),
+                )
+        present.arrived.append(warp.agent.index)
+        present.release.add(warp.order, warp.mask)
+        self.device.changed()
+        if present.is_full:
+            self._rounds.pop(number).end(warp)
+        return present
+
+    def leave(self, warp: Warp, mask: int) -> None:
+        """End some lanes of a warp."""
+        alive = warp.alive & ~mask
+        if not alive:
+            self.live_warps -= 1
+        self.visitors.leave(warp, mask)
+        warp.order.alive = alive
+        cluster = self.cluster
+        cluster.live_threads -= mask.bit_count()
+        cluster.barrier.leave(warp, mask)
+        if not alive:
+            self._end_warp(warp)
+        if not cluster.live_threads:
+            self.device.end_cluster(cluster)
+
+    def _end_warp(self, warp: Warp) -> None:
+        if "bulk_groups" in vars(warp):
+            warp.bulk_groups.abandon(warp)
+        if self._warpgroups:
+            warp.warpgroup.check_attendance()
+        if "register_pool" in vars(self):
+            self.register_pool.check_agreement(warp)
+        for number, present in list(self._rounds.items()):
+            if present.is_full:
+                self._rounds.pop(number).end(warp)

@@ -1,0 +1,76 @@
+"""Chooses, from a seed, what runs next: a warp, or the end of a copy."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from random import Random
+from typing import TYPE_CHECKING, Any, Protocol
+
+from .options import Options
+from .waiting import Waiting
+
+if TYPE_CHECKING:
+    from .warp import Warp
+
+# How often what a schedule starves runs all the same, so that those who poll for it get on.
+_MERCY = 1 / 512
+
+
+class Task(Protocol):
+    """Lanes of a warp that run together."""
+
+    warp: Warp
+
+    def advance(self) -> None:
+        """Run until the task waits, ends or has had its turn."""
+
+    def run(self, instruction: Any, operands: tuple[Any, ...]) -> Waiting[Any]:
+        """See `Warp.run`."""
+
+
+class Scheduler:
+    """Picks at random among the favoured, and among the starved only when there are none."""
+
+    running: Task
+
+    def __init__(self, options: Options) -> None:
+        self.random = Random(options.seed).random
+        self._schedule = options.schedule
+        self._favoured: list[Any] = []
+        self._starved: list[Any] = []
+
+    def add(self, task: Task) -> None:
+        """Make a task ready to run."""
+        role = "starve-producer" if task.warp.is_producer else "starve-consumer"
+        (self._starved if role == self._schedule else self._favoured).append(task)
+
+    def wake(self, queue: list[Task]) -> None:
+        """Make ready all the tasks that sleep in a queue."""
+        for task in queue:
+            self.add(task)
+        queue.clear()
+
+    def later(self, action: Callable[[], None]) -> None:
+        """Have an asynchronous unit do something at some later time."""
+        if self._schedule == "early-copies":
+            action()
+        else:
+            is_late = self._schedule == "late-copies"
+            (self._starved if is_late else self._favoured).append(action)
+
+    def run(self, steps: int) -> bool:
+        """Take some steps. Returns False if it stops because nothing is ready."""
+        favoured, starved, random = self._favoured, self._starved, self.random
+        for _ in range(steps):
+            ready = starved if not favoured or (starved and random() < _MERCY) else favoured
+            if not ready:
+                return False
+            position = int(random() * len(ready))
+            chosen, ready[position] = ready[position], ready[-1]
+            ready.pop()
+            if callable(chosen):
+                chosen()
+            else:
+                self.running = chosen
+                chosen.advance()
+        return True

@@ -1,0 +1,50 @@
+"""The shared memory of one block."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from .history import History
+from .lanes import Bytes
+from .spaces import RANK_SHIFT, SHARED_START
+
+if TYPE_CHECKING:
+    from .block import Block
+    from .mbarrier import Mbarrier
+
+# What memory holds at first, which is a NaN in every float type; also the mark of such a byte.
+UNDEFINED = 0xFF
+
+
+class SharedMemory:
+    """Its addresses are those of the cluster's window, with the block's rank in the top byte."""
+
+    def __init__(self, block: Block, size: int) -> None:
+        self.block = block
+        self.address = SHARED_START + (block.rank << RANK_SHIFT)
+        self.end = self.address + size
+        self.data: Bytes = np.full(size, UNDEFINED, np.uint8)
+        self.history = History()
+        self.barriers: dict[int, Mbarrier] = {}
+
+    @cached_property
+    def marks(self) -> Bytes:
+        """The bits of `data` that hold no defined value."""
+        return np.full(len(self.data), UNDEFINED, np.uint8)
+
+    def describe(self, address: int) -> str:
+        """Name a byte by the buffer that it is in."""
+        offset = address - self.address
+        owner = f" of block {self.block.index}" if len(self.block.cluster.blocks) > 1 else ""
+        inside = [
+            buffer
+            for buffer in self.block.device.kernel.shared_buffers
+            if buffer.name and 0 <= offset - buffer.offset < buffer.size
+        ]
+        if not inside:
+            return f"byte {offset} of the shared memory{owner}"
+        buffer = min(inside, key=lambda buffer: buffer.size)
+        return f"byte {offset - buffer.offset} of shared buffer '{buffer.name}'{owner}"

@@ -1,0 +1,157 @@
+"""Calls an instruction's meaning, and follows uninitialised bits through it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from inspect import isgeneratorfunction
+from typing import Any
+
+import numpy as np
+
+from ..isa.conversion import Bitcast, ConvertPair, Extract, Pack
+from ..isa.instruction import Instruction
+from ..isa.logic import And, Or, Select, ShiftLeft, ShiftRight
+from ..machine import Warp
+from ..machine.lanes import Lanes, mask_of
+from ..machine.undefined import (
+    Undefined,
+    bits_of,
+    marked,
+    marks_of,
+    source_of,
+    value_of,
+    whole_marks,
+)
+
+
+def uses_warp(instruction: Instruction) -> bool:
+    """Whether its meaning is `execute` rather than `evaluate`."""
+    return type(instruction).execute is not Instruction.execute
+
+
+def may_wait(instruction: Instruction) -> bool:
+    return isgeneratorfunction(instruction.execute)
+
+
+def defined(warp: Warp, value: Any, fault: str) -> Lanes:
+    """Return a plain value, having reported it if it is uninitialised in an active lane."""
+    if type(value) is not Undefined:
+        return value
+    if lanes := warp.mask & mask_of(bits_of(value.marks) != 0):
+        hint = "initialise the register tensor or shared memory that it comes from"
+        warp.report("uninitialised", fault, hint, lanes, str(value.source or ""))
+    return value.value
+
+
+def guarded_evaluate(instruction: Instruction) -> Callable[..., Any]:
+    """Return `evaluate` for operands that may be `Undefined`."""
+    evaluate = instruction.evaluate
+
+    def call(*operands: Any) -> Any:
+        if Undefined not in map(type, operands):
+            return evaluate(*operands)
+        results = evaluate(*map(value_of, operands))
+        exact = _exact_marks(instruction, operands)
+        if exact is None:
+            return _spread(results, operands, _wholly_undefined(operands))
+        return marked(results, exact, source_of(*operands))
+
+    return call
+
+
+def guarded_execute(instruction: Instruction) -> Callable[..., Any]:
+    """Return `execute` for operands, and memory, that may be undefined."""
+    execute, moved = instruction.execute, instruction.moved_operands
+
+    def move(warp: Warp, *operands: Any) -> Any:
+        warp.has_read_undefined = False
+        if Undefined not in map(type, operands):
+            results = execute(warp, *operands)
+            if not warp.has_read_undefined:
+                return results
+            plain = operands
+        else:
+            plain = _plain(warp, operands, moved or ())
+            results = execute(warp, *plain)
+            warp.undefined_source = source_of(*operands)
+        warp.moves_marks = True
+        marks = execute(
+            warp,
+            *[
+                marks_of(operands[at]) if at in (moved or ()) else value
+                for at, value in enumerate(plain)
+            ],
+        )
+        warp.moves_marks = False
+        if isinstance(results, tuple):
+            return tuple([marked(*pair, warp.undefined_source) for pair in zip(results, marks)])
+        return None if results is None else marked(results, marks, warp.undefined_source)
+
+    def compute(warp: Warp, *operands: Any) -> Any:
+        if Undefined not in map(type, operands):
+            return execute(warp, *operands)
+        results = execute(warp, *map(value_of, operands))
+        # Lanes may feed one another, so only what they all lack is surely lacking in the result.
+        everywhere = np.all(_wholly_undefined(operands) | ~warp.active)
+        return _spread(results, operands, everywhere, through_nans=True)
+
+    def rely(warp: Warp, *operands: Any) -> Any:
+        return execute(
+            warp, *(_plain(warp, operands, ()) if Undefined in map(type, operands) else operands)
+        )
+
+    if may_wait(instruction):
+        return rely
+    return move if moved is not None else compute if instruction.only_computes else rely
+
+
+def _plain(warp: Warp, operands: Sequence[Any], moved: Sequence[int]) -> tuple[Lanes, ...]:
+    fault = "is given an uninitialised value as an address or another operand that it relies on"
+    return tuple(
+        [
+            value_of(operand) if at in moved else defined(warp, operand, fault)
+            for at, operand in enumerate(operands)
+        ]
+    )
+
+
+def _is_whole(marks: Lanes) -> Lanes:
+    return ~bits_of(marks) == 0
+
+
+def _wholly_undefined(operands: Sequence[Any]) -> Lanes:
+    """A word that is only partly undefined may be a pair whose other half is all that matters."""
+    flags = [_is_whole(operand.marks) for operand in operands if type(operand) is Undefined]
+    return reduce(np.logical_or, flags)
+
+
+def _spread(results: Any, operands: Sequence[Any], flags: Lanes, through_nans: bool = False) -> Any:
+    if results is None:
+        return None
+    if isinstance(results, tuple):
+        return tuple([_spread(result, operands, flags, through_nans) for result in results])
+    if through_nans and results.dtype.kind == "f":
+        flags = np.isnan(results)  # Uninitialised memory holds NaNs, which go where it does.
+    return marked(results, whole_marks(flags, results.dtype), source_of(*operands))
+
+
+def _exact_marks(instruction: Instruction, operands: Sequence[Any]) -> Lanes | None:
+    """Return the marks of the result for the instructions that only rearrange or mask bits."""
+    marks = [marks_of(operand) for operand in operands]
+    values = [value_of(operand) for operand in operands]
+    match instruction:
+        case Bitcast() | Pack() | Extract():
+            return instruction.evaluate(*marks)
+        case ConvertPair(type):
+            halves = [whole_marks(_is_whole(each), type.dtype) for each in marks]
+            return Pack(type, 2).evaluate(*halves)
+        case Select(type):
+            chosen = bits_of(instruction.evaluate(values[0], *marks[1:]))
+            return (chosen | bits_of(whole_marks(marks[0], type.dtype))).view(type.dtype)
+        case And() | Or():
+            a, b = values if isinstance(instruction, And) else [~value for value in values]
+            return marks[0] & (b | marks[1]) | marks[1] & a
+        case ShiftLeft() | ShiftRight() if not isinstance(operands[1], Undefined):
+            return instruction.evaluate(marks[0], values[1])
+    return None
