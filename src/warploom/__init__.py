@@ -3,7 +3,7 @@
 `cutlass.X.Y` is `warploom.X.Y`.
 """
 
-from . import cute
+from . import cute, pipeline, utils
 from .cute.pointer import AddressSpace
 from .errors import (
     CompileError,
@@ -63,6 +63,6 @@ __all__ = [
     "Float8E8M0FNU", "Float16", "Float32", "Float64", "Int4", "Int8", "Int16", "Int32", "Int64",
     "Int128", "Integer", "LayoutError", "MemoryAccessError", "Numeric", "PerformanceWarning",
     "ProtocolError", "RaceError", "SimulationError", "TFloat32", "Uint8", "Uint16", "Uint32",
-    "Uint64", "Uint128", "WarploomError", "all_", "any_", "const_expr", "cute", "dtype", "max", "min",
-    "range", "range_constexpr", "simulate",
+    "Uint64", "Uint128", "WarploomError", "all_", "any_", "const_expr", "cute", "dtype", "max",
+    "min", "pipeline", "range", "range_constexpr", "simulate", "utils",
 ]  # fmt: skip

@@ -92,7 +92,7 @@ class Pointer(Immutable):
     def split(self) -> tuple[object, tuple[Any, ...]]:
         return (self.dtype, self.memspace, self.swizzle, self.array), (self.address,)
 
-    def rejoin(self, parts: Sequence[Any]) -> Any:
+    def rejoin(self, parts: Sequence[Any]) -> Pointer:
         return Pointer(self.dtype, self.memspace, parts[0], self.swizzle, self.array)
 
     def __repr__(self) -> str:
@@ -133,12 +133,13 @@ class Pointer(Immutable):
             return self
         if not is_number(offset) or dtype_of(offset).is_float:
             raise TypeError(f"a pointer moves by an integer, not by {offset!r}")
-        return self.rejoin([self.address.wrap(self._moved(offset))])  # type: ignore[no-any-return]
+        return self.rejoin([self.address.wrap(self._moved(offset))])
 
     __radd__ = __add__
 
     def __sub__(self, offset: Any) -> Pointer:
-        return self + -(Int64(offset) if isinstance(offset, Uint32) else offset)
+        is_narrow = isinstance(offset, Numeric) and not (offset.signed and offset.width >= 32)
+        return self.__add__(-(Int64(offset) if is_narrow else offset))
 
     def _moved(self, offset: Any) -> ir.Value:
         address, bits = self.address.ir, storage_bits(self.dtype)
@@ -159,6 +160,20 @@ class Pointer(Immutable):
         return _swizzled(address, self.swizzle) if self.swizzle else address
 
     @public_op
+    def load(self) -> Any:
+        """Return the element that is pointed to."""
+        from .access import load_vector  # That module is built on this one.
+
+        return load_vector(self, 0)[0]
+
+    @public_op
+    def store(self, value: Any) -> None:
+        """Write the element that is pointed to."""
+        from .access import store_vector
+
+        store_vector(self, 0, [value])
+
+    @public_op
     def toint(self) -> Any:
         """Return the address as an Int64, or as an Int32 for shared memory."""
         return (Int64 if self.space.address_type is ir.U64 else Int32)(self.address)
@@ -170,7 +185,7 @@ class Pointer(Immutable):
         if self.alignment >= min_align:
             return self
         kind = type(self.address)
-        return self.rejoin([(self.address + (min_align - 1)) & kind(-min_align)])  # type: ignore[no-any-return]
+        return self.rejoin([(self.address + (min_align - 1)) & kind(-min_align)])
 
 
 def _swizzled(address: ir.Value, swizzle: Swizzle) -> ir.Value:

@@ -1,0 +1,36 @@
+"""Barrier pipelines: rings of stages between producers and consumers."""
+
+from .agents import (
+    Agent,
+    CooperativeGroup,
+    PipelineOp,
+    agent_sync,
+    pipeline_init_arrive,
+    pipeline_init_wait,
+)
+from .barriers import (
+    MbarrierArray,
+    NamedBarrier,
+    SyncObject,
+    TmaStoreFence,
+    arrive,
+    arrive_and_wait,
+    arrive_unaligned,
+    sync,
+    wait,
+    wait_unaligned,
+)
+from .base import PipelineAsync, PipelineCpAsync
+from .order import PipelineOrder
+from .participants import PipelineConsumer, PipelineProducer
+from .state import PipelineState, PipelineUserType, make_pipeline_state
+from .tma import PipelineTmaAsync, PipelineTmaStore
+
+__all__ = [
+    "Agent", "CooperativeGroup", "MbarrierArray", "NamedBarrier", "PipelineAsync",
+    "PipelineConsumer", "PipelineCpAsync", "PipelineOp", "PipelineOrder", "PipelineProducer",
+    "PipelineState", "PipelineTmaAsync", "PipelineTmaStore", "PipelineUserType", "SyncObject",
+    "TmaStoreFence", "agent_sync", "arrive", "arrive_and_wait", "arrive_unaligned",
+    "make_pipeline_state", "pipeline_init_arrive", "pipeline_init_wait", "sync", "wait",
+    "wait_unaligned",
+]  # fmt: skip

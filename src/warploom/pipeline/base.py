@@ -1,0 +1,166 @@
+"""The ring of full and empty barriers that producers and consumers share."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+from ..cute import arch
+from ..cute.pointer import Pointer
+from ..cute.shared import allocate_shared
+from ..frontend.branches import only_if
+from ..frontend.numeric import Boolean, Int64, Scalar, is_dynamic
+from ..frontend.user_op import public_op
+from .agents import Agent, CooperativeGroup, PipelineOp, agent_sync, is_cluster
+from .barriers import MbarrierArray, barrier_pointer
+from .participants import PipelineConsumer, PipelineProducer
+from .state import PipelineState, PipelineUserType, make_pipeline_state
+
+
+def make_rings(
+    storage: Pointer | None,
+    stages: int,
+    producer: tuple[PipelineOp, CooperativeGroup],
+    consumer: tuple[PipelineOp, CooperativeGroup],
+    tx_count: Scalar = 0,
+) -> tuple[MbarrierArray, MbarrierArray]:
+    """Initialise the full barriers, and after them the empty ones."""
+    if storage is None:
+        storage = allocate_shared(Int64, 2 * stages * Int64.bytes)
+    full = MbarrierArray(storage, stages, producer, tx_count)
+    return full, MbarrierArray(barrier_pointer(storage) + stages, stages, consumer)
+
+
+def publish_barriers(cluster: Any = None) -> None:
+    """Make new barriers ready for use by the block, or by a cluster of this shape or layout."""
+    arch.mbarrier_init_fence()
+    agent_sync(Agent.ThreadBlockCluster if is_cluster(cluster) else Agent.ThreadBlock, True)
+
+
+@dataclass(frozen=True, eq=False)
+class PipelineAsync:
+    """A ring of stages that threads fill and threads read. Every thread of each group arrives.
+
+    A producer acquires a stage, fills it and commits it; a consumer waits for it, reads it and
+    releases it. Each keeps its place in a `PipelineState`. A mask is the rank of the block in
+    which that side arrives, or None for its own.
+    """
+
+    sync_object_full: MbarrierArray
+    sync_object_empty: MbarrierArray
+    num_stages: int
+    producer_mask: Scalar
+    consumer_mask: Scalar
+
+    _producer_op: ClassVar[PipelineOp] = PipelineOp.AsyncThread
+
+    @classmethod
+    @public_op
+    def create(
+        cls,
+        *,
+        num_stages: int,
+        producer_group: CooperativeGroup,
+        consumer_group: CooperativeGroup,
+        barrier_storage: Pointer | None = None,
+        producer_mask: Scalar = None,
+        consumer_mask: Scalar = None,
+        defer_sync: bool = False,
+    ) -> Self:
+        """Initialise a pipeline. Every thread of the block must call this.
+
+        `barrier_storage` holds `2 * num_stages` Int64s, and is allocated if it is not given.
+        With `defer_sync`, `pipeline_init_arrive` and `pipeline_init_wait` must follow.
+        """
+        producer = cls._producer_op, producer_group
+        consumer = PipelineOp.AsyncThread, consumer_group
+        full, empty = make_rings(barrier_storage, num_stages, producer, consumer)
+        if not defer_sync:
+            is_local = producer_mask is None and consumer_mask is None
+            publish_barriers(None if is_local else arch.cluster_size())
+        return cls(full, empty, num_stages, producer_mask, consumer_mask)
+
+    @public_op
+    def producer_try_acquire(self, state: PipelineState) -> Boolean:
+        """Return whether a stage is free: a token for `producer_acquire`."""
+        return self.sync_object_empty.try_wait(self._stage(state), state.phase)
+
+    @public_op
+    def producer_acquire(self, state: PipelineState, try_acquire_token: Scalar = None) -> None:
+        """Wait until a stage is free, unless the token says that it is."""
+        self._wait(self.sync_object_empty, state, try_acquire_token)
+
+    @public_op
+    def producer_commit(self, state: PipelineState) -> None:
+        """Hand a stage to the consumers."""
+        self.sync_object_full.arrive(self._stage(state), self.producer_mask)
+
+    @public_op
+    def producer_get_barrier(self, state: PipelineState) -> Pointer:
+        """Return the barrier that says when a stage is full."""
+        return self.sync_object_full.get_barrier(self._stage(state))
+
+    @public_op
+    def producer_tail(self, state: PipelineState) -> None:
+        """Wait until every stage is released. A block must outlive its peers' arrivals."""
+        state = state.clone()
+        for _ in range(self.num_stages):
+            self._wait(self.sync_object_empty, state)
+            state.advance()
+
+    @public_op
+    def consumer_try_wait(self, state: PipelineState) -> Boolean:
+        """Return whether a stage is full: a token for `consumer_wait`."""
+        return self.sync_object_full.try_wait(self._stage(state), state.phase)
+
+    @public_op
+    def consumer_wait(self, state: PipelineState, try_wait_token: Scalar = None) -> None:
+        """Wait until a stage is full, unless the token says that it is."""
+        self._wait(self.sync_object_full, state, try_wait_token)
+
+    @public_op
+    def consumer_release(self, state: PipelineState) -> None:
+        """Hand a stage back to the producers."""
+        self.sync_object_empty.arrive(self._stage(state), self.consumer_mask)
+
+    @public_op
+    def consumer_get_barrier(self, state: PipelineState) -> Pointer:
+        """Return the barrier that says when a stage is free."""
+        return self.sync_object_empty.get_barrier(self._stage(state))
+
+    @public_op
+    def make_producer(self) -> PipelineProducer:
+        """Return a producer at the start of the ring."""
+        state = make_pipeline_state(PipelineUserType.Producer, self.num_stages)
+        return PipelineProducer(self, state, self.sync_object_full.cg)
+
+    @public_op
+    def make_consumer(self) -> PipelineConsumer:
+        """Return a consumer at the start of the ring."""
+        state = make_pipeline_state(PipelineUserType.Consumer, self.num_stages)
+        return PipelineConsumer(self, state, self.sync_object_empty.cg)
+
+    @public_op
+    def make_participants(self) -> tuple[PipelineProducer, PipelineConsumer]:
+        """Return a producer and a consumer."""
+        return self.make_producer(), self.make_consumer()
+
+    def _stage(self, state: PipelineState) -> Scalar:
+        stages = getattr(state, "stages", self.num_stages)
+        if not is_dynamic(stages) and stages > self.num_stages:
+            raise ValueError(
+                f"the state goes round {stages} stages, but the pipeline has {self.num_stages}"
+            )
+        return state.index
+
+    def _wait(self, ring: MbarrierArray, state: PipelineState, token: Scalar = None) -> None:
+        index, phase = self._stage(state), state.phase
+        with only_if(token is None or ~Boolean(token)):
+            ring.wait(index, phase)
+
+
+@dataclass(frozen=True, eq=False)
+class PipelineCpAsync(PipelineAsync):
+    """A pipeline filled by `cp.async`: a thread's commit takes effect when its copies land."""
+
+    _producer_op = PipelineOp.AsyncLoad

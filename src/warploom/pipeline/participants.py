@@ -1,0 +1,167 @@
+"""The two ends of a pipeline as objects that keep their own state."""
+
+from __future__ import annotations
+
+import copy
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+from ..cute.pointer import Pointer
+from ..frontend.numeric import Boolean, Int32, Scalar
+from ..frontend.user_op import public_op
+from .agents import CooperativeGroup
+from .state import PipelineState
+
+if TYPE_CHECKING:
+    from .base import PipelineAsync
+
+
+@dataclass(frozen=True, eq=False)
+class StageHandle:
+    """One stage that was acquired or waited for. It stays put when its participant advances."""
+
+    pipeline: PipelineAsync
+    state: PipelineState
+
+    @property
+    def index(self) -> Int32:
+        """The stage's place in the ring."""
+        return self.state.index
+
+    @property
+    def count(self) -> Int32:
+        """How many stages came before this one, since the last `reset`."""
+        return self.state.count
+
+
+class ProducerHandle(StageHandle):
+    """A stage that is free to be filled."""
+
+    @property
+    def barrier(self) -> Pointer:
+        """The barrier on which copies into the stage complete."""
+        return self.pipeline.producer_get_barrier(self.state)
+
+    @public_op
+    def commit(self) -> None:
+        """Hand the stage to the consumers."""
+        self.pipeline.producer_commit(self.state)
+
+
+class ConsumerHandle(StageHandle):
+    """A stage that is ready to be read."""
+
+    @property
+    def barrier(self) -> Pointer:
+        """The barrier at which the stage is released."""
+        return self.pipeline.consumer_get_barrier(self.state)
+
+    @public_op
+    def release(self) -> None:
+        """Hand the stage back to the producers."""
+        self.pipeline.consumer_release(self.state)
+
+
+class Participant:
+    """What producers and consumers share: a pipeline, and a place in its ring."""
+
+    def __init__(
+        self, pipeline: PipelineAsync, state: PipelineState, group: CooperativeGroup
+    ) -> None:
+        self.pipeline = pipeline
+        self.state = state
+        self.group = group
+
+    @public_op
+    def advance(self) -> None:
+        """Move to the next stage."""
+        self.state.advance()
+
+    @public_op
+    def reset(self) -> None:
+        """Start the handles' `count` from zero again."""
+        self.state.reset_count()
+
+    def clone(self) -> Self:
+        """Return an independent participant at the same place."""
+        twin = copy.copy(self)
+        twin.state = self.state.clone()
+        return twin
+
+    def _state_of(self, handle: StageHandle | None) -> PipelineState:
+        if handle is not None and handle.pipeline is not self.pipeline:
+            raise ValueError("the handle belongs to another pipeline")
+        return self.state if handle is None else handle.state
+
+
+class PipelineProducer(Participant):
+    """Acquires stages in turn, and commits them when they are full."""
+
+    ImmutableResourceHandle = ProducerHandle
+
+    def current_handle(self) -> ProducerHandle:
+        """Return a handle to the present stage, without waiting for it."""
+        return ProducerHandle(self.pipeline, self.state.clone())
+
+    @public_op
+    def try_acquire(self) -> Boolean:
+        """Return whether the present stage is free: a token for `acquire`."""
+        return self.pipeline.producer_try_acquire(self.state)
+
+    @public_op
+    def acquire(self, try_acquire_token: Scalar = None, **options: Scalar) -> ProducerHandle:
+        """Wait until the present stage is free. `options` are those of `producer_acquire`."""
+        self.pipeline.producer_acquire(self.state, try_acquire_token, **options)
+        return self.current_handle()
+
+    @public_op
+    def acquire_and_advance(
+        self, try_acquire_token: Scalar = None, **options: Scalar
+    ) -> ProducerHandle:
+        """Acquire the present stage, and move on to the next."""
+        handle = self.acquire(try_acquire_token, **options)
+        self.advance()
+        return handle
+
+    @public_op
+    def commit(self, handle: ProducerHandle | None = None) -> None:
+        """Commit the handle's stage, or else the present one."""
+        self.pipeline.producer_commit(self._state_of(handle))
+
+    @public_op
+    def tail(self) -> None:
+        """Wait until the consumers have released every stage."""
+        self.pipeline.producer_tail(self.state)
+
+
+class PipelineConsumer(Participant):
+    """Waits for stages in turn, and releases them when they have been read."""
+
+    ImmutableResourceHandle = ConsumerHandle
+
+    def current_handle(self) -> ConsumerHandle:
+        """Return a handle to the present stage, without waiting for it."""
+        return ConsumerHandle(self.pipeline, self.state.clone())
+
+    @public_op
+    def try_wait(self) -> Boolean:
+        """Return whether the present stage is full: a token for `wait`."""
+        return self.pipeline.consumer_try_wait(self.state)
+
+    @public_op
+    def wait(self, try_wait_token: Scalar = None) -> ConsumerHandle:
+        """Wait until the present stage is full."""
+        self.pipeline.consumer_wait(self.state, try_wait_token)
+        return self.current_handle()
+
+    @public_op
+    def wait_and_advance(self, try_wait_token: Scalar = None) -> ConsumerHandle:
+        """Wait for the present stage, and move on to the next."""
+        handle = self.wait(try_wait_token)
+        self.advance()
+        return handle
+
+    @public_op
+    def release(self, handle: ConsumerHandle | None = None) -> None:
+        """Release the handle's stage, or else the present one."""
+        self.pipeline.consumer_release(self._state_of(handle))

@@ -1,0 +1,103 @@
+"""A place in a ring of stages."""
+
+from __future__ import annotations
+
+import copy
+from enum import Enum, auto
+from typing import Self
+
+from ..cute.integers import bounded
+from ..frontend.numeric import Int32, Scalar, is_dynamic, select
+from ..frontend.user_op import public_op
+
+
+class PipelineUserType(Enum):
+    """Which end of a pipeline a state belongs to. One that is both starts as a producer."""
+
+    Producer = auto()
+    Consumer = auto()
+    ProducerConsumer = auto()
+
+
+class PipelineState:
+    """The stage `index` in a ring, the `phase` to wait for there, and a `count` of advances.
+
+    In a ring whose size is a power of two, `_position` runs on freely: its low bits are the
+    index and the next bit flips the phase, so an advance is one addition.
+    """
+
+    __slots__ = ("_parity", "_position", "_runs_freely", "count", "stages")
+
+    def __init__(self, stages: Scalar, count: Scalar, index: Scalar, phase: Scalar) -> None:
+        static = not is_dynamic(stages)
+        if static and stages < 1:
+            raise ValueError(f"a pipeline has at least one stage, not {stages}")
+        self.stages = int(stages) if static else Int32(stages)
+        self.count = Int32(count)
+        self._runs_freely = static and int(stages).bit_count() == 1
+        self._move_to(index, phase)
+
+    @property
+    def index(self) -> Int32:
+        """The stage, from 0 to `stages - 1`."""
+        if self._runs_freely:
+            return Int32(self._position % self.stages)
+        return bounded(self._position, 0, Int32(self.stages).ir.high - 1)
+
+    @index.setter
+    def index(self, index: Scalar) -> None:
+        self._move_to(index, self.phase)
+
+    @property
+    def phase(self) -> Int32:
+        """The parity of the phase that a wait at this stage waits to see ended."""
+        if self._runs_freely:
+            return Int32(self._position // self.stages & 1)
+        return self._parity
+
+    @phase.setter
+    def phase(self, phase: Scalar) -> None:
+        self._move_to(self.index, phase)
+
+    @public_op
+    def advance(self) -> None:
+        """Move to the next stage, and flip the phase on coming round."""
+        self.count += 1
+        self._position += 1
+        if not self._runs_freely:
+            self._wrap(self._position == self.stages, 0)
+
+    @public_op
+    def reverse(self) -> None:
+        """Undo one `advance`."""
+        self.count -= 1
+        self._position -= 1
+        if not self._runs_freely:
+            self._wrap(self._position < 0, self.stages - 1)
+
+    @public_op
+    def reset_count(self) -> None:
+        """Count from zero again, staying at the same stage and phase."""
+        self.count = Int32(0)
+
+    def clone(self) -> Self:
+        """Return an independent state at the same place."""
+        return copy.copy(self)
+
+    def _move_to(self, index: Scalar, phase: Scalar) -> None:
+        if self._runs_freely:
+            self._position = Int32(index + phase * self.stages)
+        else:
+            self._position, self._parity = Int32(index), Int32(phase)
+
+    def _wrap(self, wraps: Scalar, index: Scalar) -> None:
+        self._position = select(wraps, index, self._position)
+        self._parity ^= Int32(wraps)
+
+
+@public_op
+def make_pipeline_state(type: PipelineUserType, stages: Scalar) -> PipelineState:
+    """Return the state at the start. A producer's phase lets it through the empty ring once."""
+    if not isinstance(type, PipelineUserType):
+        raise TypeError(f"`type` must be a PipelineUserType, not {type!r}")
+    return PipelineState(stages, 0, 0, int(type is not PipelineUserType.Consumer))

@@ -1,0 +1,144 @@
+"""Pipelines with the TMA unit at one end."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+from ..cute import arch
+from ..cute.arch import WARP_SIZE
+from ..cute.arch.divergence import Divergence
+from ..cute.pointer import Pointer
+from ..frontend.branches import only_if
+from ..frontend.numeric import Boolean, Int32, Scalar, Uint32
+from ..frontend.user_op import public_op
+from ..layout import Layout, is_static, make_layout, rank, size
+from .agents import Agent, CooperativeGroup, PipelineOp
+from .barriers import TmaStoreFence
+from .base import PipelineAsync, make_rings, publish_barriers
+from .state import PipelineState
+
+
+@dataclass(frozen=True, eq=False)
+class PipelineTmaAsync(PipelineAsync):
+    """A ring of stages that TMA fills, perhaps by multicast, and that threads read.
+
+    Each producer warp arrives once, when it acquires a stage. Each consumer warp arrives once in
+    every block whose copies land in this one's stage: lane r does so in the block of rank r.
+    """
+
+    is_signaling_thread: Boolean
+
+    @classmethod
+    @public_op
+    def create(  # type: ignore[override]
+        cls,
+        *,
+        num_stages: int,
+        producer_group: CooperativeGroup,
+        consumer_group: CooperativeGroup,
+        tx_count: Scalar,
+        barrier_storage: Pointer | None = None,
+        cta_layout_vmnk: Layout | None = None,
+        tidx: Scalar = None,
+        mcast_mode_mn: tuple[int, int] = (1, 1),
+        enable_multicast_signaling: bool = False,
+        defer_sync: bool = False,
+    ) -> Self:
+        """Initialise a pipeline whose stages are full when `tx_count` bytes have landed.
+
+        `cta_layout_vmnk` is the cluster. `mcast_mode_mn` says whether blocks with the same M
+        coordinate share copies, as they do of A, and whether those with the same N do, as of B.
+        `consumer_group` counts one arrival for each consumer warp of each block that shares with
+        this one; with `enable_multicast_signaling` it is just this block's consumers, and the
+        arrivals are worked out. `tidx` is the thread's number among the consumers.
+        The rest is as for `PipelineAsync.create`.
+        """
+        sharing = _Sharing(cta_layout_vmnk, mcast_mode_mn)
+        if enable_multicast_signaling:
+            arrivals = consumer_group.warps * sharing.count
+        else:
+            arrivals = consumer_group.arrivals(one_per_warp=True)
+        producer = PipelineOp.TmaLoad, producer_group
+        consumer = PipelineOp.AsyncThread, CooperativeGroup(Agent.Thread, arrivals)
+        full, empty = make_rings(barrier_storage, num_stages, producer, consumer, tx_count)
+        lane = arch.lane_idx() if tidx is None else Int32(tidx) % WARP_SIZE
+        peer, signals = (None, lane == 0) if sharing.count == 1 else (lane, sharing.includes(lane))
+        if not defer_sync:
+            publish_barriers(cta_layout_vmnk)
+        return cls(full, empty, num_stages, None, peer, signals)
+
+    @public_op
+    def producer_acquire(
+        self, state: PipelineState, try_acquire_token: Scalar = None, *, expected_tx: Scalar = None
+    ) -> None:
+        """Wait until a stage is free, and make it expect `tx_count` bytes, or `expected_tx`."""
+        super().producer_acquire(state, try_acquire_token)
+        full = self.sync_object_full
+        full.arrive_and_expect_tx(
+            state.index, full.tx_count if expected_tx is None else expected_tx
+        )
+
+    @public_op
+    def producer_commit(self, state: PipelineState) -> None:
+        """Do nothing: the copies commit the stage themselves, as their bytes land."""
+
+    @public_op
+    def consumer_release(self, state: PipelineState) -> None:
+        """Hand a stage back on behalf of the whole warp, once all its lanes have got here."""
+        arch.sync_warp(Uint32.wrap(Divergence("consumer_release").members()))
+        with only_if(self.is_signaling_thread):
+            super().consumer_release(state)
+
+
+class _Sharing:
+    """Which blocks of a cluster exchange multicast copies."""
+
+    def __init__(self, cluster: Layout | None, mcast_mode_mn: tuple[int, int]) -> None:
+        cluster = make_layout((1, 1, 1, 1)) if cluster is None else cluster
+        if rank(cluster) != 4 or not is_static(cluster):
+            raise ValueError(f"cta_layout_vmnk must be static and have four modes, not {cluster}")
+        self._same_m, self._same_n = map(bool, mcast_mode_mn)
+        self._extents = tuple(size(cluster, mode=[mode]) for mode in range(4))
+        _, m, n, _ = self._extents
+        self.count: int = 1 + (n - 1) * self._same_m + (m - 1) * self._same_n
+
+    def includes(self, peer: Int32) -> Any:
+        """Whether the block of rank `peer` is this one, or shares with it."""
+        ranks = make_layout(self._extents)
+        own = ranks.get_hier_coord(arch.block_idx_in_cluster())
+        v, m, n, k = (a == b for a, b in zip(own, ranks.get_hier_coord(peer)))
+        shares = (m & n) | (m & self._same_m) | (n & self._same_n)
+        return (peer < size(ranks)) & v & k & shares
+
+
+@dataclass(frozen=True, eq=False)
+class PipelineTmaStore:
+    """A ring of buffers that threads fill and TMA stores drain.
+
+    It needs no state: the thread that issues the stores also commits and acquires.
+    """
+
+    sync_object_full: TmaStoreFence
+    num_stages: int
+
+    @classmethod
+    @public_op
+    def create(cls, *, num_stages: int, producer_group: CooperativeGroup | None = None) -> Self:
+        """Return the pipeline. `producer_group` is only a hint, since nothing counts arrivals."""
+        return cls(TmaStoreFence(num_stages), num_stages)
+
+    @public_op
+    def producer_commit(self) -> None:
+        """Close the group of stores from one buffer."""
+        self.sync_object_full.arrive()
+
+    @public_op
+    def producer_acquire(self) -> None:
+        """Wait until the oldest buffer has been read, so that it can be filled again."""
+        self.sync_object_full.wait()
+
+    @public_op
+    def producer_tail(self) -> None:
+        """Wait until every buffer has been read. A block must not exit before that."""
+        self.sync_object_full.tail()

@@ -1,0 +1,90 @@
+"""Allocation of a kernel's shared memory."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .. import ir, runtime
+from ..cute.pointer import Pointer
+from ..cute.shared import allocate_shared, bytes_for, size_in_bytes
+from ..cute.structs import struct, swizzled_tensor
+from ..cute.tensor import Tensor
+from ..frontend.numeric import Int8, Numeric, NumericMeta, dtype_of
+from ..frontend.parts import is_number
+from ..frontend.user_op import public_op
+from ..layout import ComposedLayout, Layout, Swizzle
+
+__all__ = ["SmemAllocator", "get_smem_capacity_in_bytes"]
+
+
+def get_smem_capacity_in_bytes(compute_capability: str | None = None) -> int:
+    """Return the most shared memory that a block can have on an architecture such as "sm_90".
+
+    By default that is the one being compiled for, or else that of the present device.
+    """
+    if compute_capability is not None:
+        name = str(compute_capability)
+        target = ir.Target.parse(name if name.startswith("sm") else f"sm_{name}")
+    elif builder := ir.active():
+        target = builder.function.target
+    else:
+        target = runtime.choose_place(()).target
+    return target.shared_memory_bytes
+
+
+class SmemAllocator:
+    """Takes pieces of shared memory one after another, from an address aligned to 1024 bytes.
+
+    The launch asks for their total by itself. All the allocators of a kernel draw on the same
+    memory, and never give out a byte twice. Sizes must be static.
+    """
+
+    @public_op
+    def __init__(self) -> None:
+        pass
+
+    capacity_in_bytes = staticmethod(get_smem_capacity_in_bytes)
+
+    @public_op
+    def allocate(self, size_or_type: Any, byte_alignment: int = 1) -> Any:
+        """Return an instance of a struct, or a pointer to one number or to so many bytes."""
+        if isinstance(size_or_type, struct):
+            kind = size_or_type
+            alignment = max(byte_alignment, kind.__alignof__())
+            return kind(allocate_shared(Int8, kind.__sizeof__(), alignment, kind.buffers()))
+        if isinstance(size_or_type, NumericMeta):
+            return self.allocate_array(size_or_type, byte_alignment=byte_alignment)  # type: ignore[arg-type]
+        if not is_number(size_or_type) or dtype_of(size_or_type).is_float:
+            raise TypeError(
+                "allocate takes a cute.struct, a numeric type or a number of bytes, "
+                f"not {size_or_type!r}"
+            )
+        return allocate_shared(Int8, size_or_type, byte_alignment)
+
+    @public_op
+    def allocate_array(
+        self, element_type: type[Numeric], num_elems: int = 1, byte_alignment: int = 1
+    ) -> Pointer:
+        """Return a pointer to `num_elems` elements."""
+        return allocate_shared(element_type, bytes_for(element_type, num_elems), byte_alignment)
+
+    @public_op
+    def allocate_tensor(
+        self,
+        element_type: type[Numeric],
+        layout: Any,
+        byte_alignment: int = 1,
+        swizzle: Swizzle | None = None,
+    ) -> Tensor:
+        """Return a tensor of a layout or a shape. `swizzle` permutes byte addresses, as TMA does.
+
+        A swizzled tensor is aligned to the swizzle's period, and padded to whole rows of it.
+        """
+        if not isinstance(layout, Layout | ComposedLayout):
+            layout = Layout(layout)
+        size = size_in_bytes(element_type, layout)
+        if swizzle is not None and swizzle.num_bits:
+            row = 1 << swizzle.num_base + swizzle.num_bits
+            size += -size % row
+            byte_alignment = max(byte_alignment, min(row << abs(swizzle.num_shift), 1024))
+        return swizzled_tensor(allocate_shared(element_type, size, byte_alignment), layout, swizzle)
