@@ -201,7 +201,7 @@ def make_rmem_tensor(layout_or_shape: Any, dtype: type[Numeric]) -> Tensor:
     count = max((algebra.cosize(layout), 1, *(offset + 1 for offset in reach)))
     if count * storage_bits(dtype) > 8 * MAX_REGISTER_TENSOR_BYTES:
         raise CompileError(
-            f"a register tensor of layout {layout} takes more than {MAX_REGISTER_TENSOR_BYTES} bytes",
+            f"a register tensor of layout {layout} takes over {MAX_REGISTER_TENSOR_BYTES} bytes",
             "give it only one thread's part of the tile, with compact strides",
         )
     array = declare_array(dtype.ir_type, count, assigned_name())

@@ -8,6 +8,7 @@ plans anything, the pass is thrown away and made again.
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable
 from math import gcd
 from typing import Any
 
@@ -77,12 +78,20 @@ class Carried:
     def _open(self) -> None:
         parts = take_apart(self._first, self._state.entry_fields)
         if parts is not None:
-            self._parts = parts
-            plans = self._plan.parts = self._plan.parts or {}
-            self._children = {
-                key: Carried(self._state, part, plans.setdefault(key, Plan()), (*self._path, key))
-                for key, part in parts.fields.items()
-            }
+            self._parts, self._children = parts, {}
+            self._plan.parts = self._plan.parts or {}
+            self._add_children([*parts.fields, *(self._plan.parts if parts.access else ())])
+
+    def _add_children(self, keys: Iterable[Any]) -> None:
+        assert self._children is not None
+        assert self._plan.parts is not None
+        for key in keys:
+            if key not in self._children:
+                first, plan = (
+                    self._parts.get(self._first, key),
+                    self._plan.parts.setdefault(key, Plan()),
+                )
+                self._children[key] = Carried(self._state, first, plan, (*self._path, key))
 
     def read(self) -> Any:
         """Return the value at the top of an iteration, or after the last."""
@@ -155,7 +164,8 @@ class Carried:
             return self._give_up(end)
         if parts.access and end is not self._value:
             self._ends.append(end)
-        grown = [part.feed(parts.fields.get(key, MISSING)) for key, part in self._children.items()]
+        self._add_children(parts.fields)
+        grown = [part.feed(parts.get(end, key)) for key, part in self._children.items()]
         return any(grown)
 
     def _give_up(self, end: Any) -> bool:

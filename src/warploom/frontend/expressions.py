@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import functools
+import gc
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -101,19 +102,17 @@ def _reduce_lazily(first: Boolean, remaining: Iterator[Any], decisive: bool) -> 
     done = object()
     result = first
     while True:
-        fork = Fork(~result if decisive else result, _generator_roots(remaining))
+        # What the iterator holds: a generator's function and variables, or `map`'s function.
+        roots = [
+            ((), held) for held in gc.get_referents(remaining) if not isinstance(held, Iterator)
+        ]
+        fork = Fork(~result if decisive else result, roots)
         item = next(remaining, done)
         fork.switch(not decisive if item is done else truth(item))
         merged = fork.join(decisive)
         if item is done or not is_dynamic(merged):
             return result if item is done else merged
         result = merged
-
-
-def _generator_roots(generator: Any) -> list[tuple[tuple[str], Any]]:
-    frame = getattr(generator, "gi_frame", None)
-    variables = frame.f_locals.items() if frame else ()
-    return [((name,), value) for name, value in variables if not isinstance(value, Iterator)]
 
 
 def any_(items: Iterable[Any]) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from operator import attrgetter, contains, getitem, is_
 from typing import Any
 
-from .slots import CELL, CLASS, DICT, GLOBAL, LIST, fingerprint
+from .slots import CELL, DICT, GLOBAL, LIST, fingerprint
 from .snapshot import Record, Snapshot
 
 _contents = attrgetter("cell_contents")
@@ -37,10 +37,10 @@ class Guard:
         if access is CELL and fields:
             self._cells.append(container)
             return
-        mapping = container if access in (LIST, DICT) else getattr(container, "__dict__", {})
-        if (access not in (LIST, CLASS) and mapping.keys() != fields.keys()) or access is CELL:
+        if access is CELL or access.has_slots:
             self._others.append(record)
             return
+        mapping = container if access in (LIST, DICT) else vars(container)
         self._containers += [mapping] * len(fields)
         self._keys += fields
         self._sized.append(mapping)

@@ -22,7 +22,7 @@ class Immutable:
         """
         return id(self), ()
 
-    def rejoin(self, parts: Sequence[Any]) -> Self:
+    def rejoin(self, parts: Sequence[Any]) -> Immutable:
         """Return an object like this one, with other parts."""
         return self
 

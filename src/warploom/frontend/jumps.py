@@ -30,17 +30,17 @@ class Target:
         self.entry: Snapshot | None = None
         self._roots = roots
         self._guards = frame.guards
-        self._home: ir.Block | None = None
+        builder = ir.active()
+        self._home = builder and builder.block
         self._start = 0
         self._location: Location | None = None
         frame.targets.append(self)
 
     def prepare(self, trace: Trace) -> None:
         """Note the state before the first run-time region from which a jump might come."""
-        if self.entry is None:
+        if self.entry is None and self._home is trace.builder.block:
             self.entry = Snapshot(self._roots)
-            self._home = trace.builder.block
-            self._start = len(self._home.ops)
+            self._start = len(trace.builder.block.ops)
             self._location = Location.of_caller()
 
     def withdraw(self, block: ir.Block) -> None:
@@ -78,6 +78,7 @@ class Target:
         result = Merger(trace, self.entry, self.outcomes, self._location).merge()
         for outcome in jumps:
             outcome.block.ops.append(ir.Op(ir.Exit(scope), (), self._location))
+        frame.end_region()
         return result
 
 

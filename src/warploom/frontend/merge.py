@@ -86,6 +86,7 @@ class Merger:
         self._location = location
         self._condition = condition
         self._merged: dict[tuple[int, ...], Any] = {}
+        self._kept: list[object] = []  # So that no identity is used twice.
         self._copies: list[Copied] = []
 
     def merge(self) -> Any:
@@ -108,6 +109,7 @@ class Merger:
             return first
         identity = tuple(map(id, values))
         if identity not in self._merged:
+            self._kept.append(values)
             if all(map(is_number, values)):
                 self._merged[identity] = self._number(values, path)
             else:
@@ -151,15 +153,15 @@ class Merger:
     def _container(self, values: list[Any], parts: list[Parts], same: bool, path: Path) -> Any:
         access = parts[0].access
         assert access is not None
-        merged = values[0] if same else put_together(values[0], parts[0], {})
+        merged = values[0] if same else put_together(values[0], parts[0], parts[0].fields)
         self._merged[tuple(map(id, values))] = merged  # Before its fields, which may lead to it.
         if not same:
             self._copies.append(Copied(merged, values, access, path))
-        for key in dict.fromkeys(key for part in parts for key in part.fields):
-            choices = [
-                part.fields[key] if key in part.fields else access.default(value, key)
-                for part, value in zip(parts, values)
-            ]
+        keys = dict.fromkeys(key for part in parts for key in part.fields)
+        for key in access.read(merged).keys() - keys:  # Added on a path that doesn't lead here.
+            access.write(merged, key, MISSING)
+        for key in keys:
+            choices = [part.get(value, key) for part, value in zip(parts, values)]
             access.write(merged, key, self._value(choices, (*path, key)))
         return merged
 

@@ -36,6 +36,12 @@ class Parts(NamedTuple):
     fields: Fields
     access: Access | None = None  # Set for a mutable container.
 
+    def get(self, whole: Any, key: Any) -> Any:
+        """Return a part. One that an object lacks may come from its class."""
+        if key in self.fields or self.access is None:
+            return self.fields[key]
+        return self.access.default(whole, key)
+
 
 def is_number(value: object) -> bool:
     return isinstance(value, SCALARS) and not isinstance(value, Enum)
@@ -68,8 +74,8 @@ def put_together(like: Any, parts: Parts, fields: Fields) -> Any:
     """Return a new value of the same form as `like`."""
     if parts.access:
         made = copy.copy(like)
-        for key, value in fields.items():
-            parts.access.write(made, key, value)
+        for key in parts.access.read(made) | fields:  # It may have gained attributes since.
+            parts.access.write(made, key, fields.get(key, MISSING))
         return made
     if isinstance(like, tuple):
         return tuple.__new__(type(like), fields.values())
@@ -97,9 +103,9 @@ def kind_of(value: Any) -> str:
     """Name a value in a message about values that don't merge."""
     if value is MISSING or isinstance(value, Unmerged):
         return "unassigned"
-    text = repr(value)
+    text, name = repr(value), type(value).__name__
     plain = value is None or isinstance(value, str | Enum | tuple | Immutable)
-    return text if plain and len(text) <= 60 else f"a {type(value).__name__}"
+    return text if plain and len(text) <= 60 else f"a{'n' * (name[0] in 'AEIOaeio')} {name}"
 
 
 def common_type(numbers: Sequence[Scalar]) -> type[Numeric] | None:

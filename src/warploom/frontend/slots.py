@@ -66,6 +66,7 @@ class Access:
 
     is_variable = False  # Its one slot can be unbound, and Python then refuses to read it.
     is_resizable = True
+    has_slots = False  # Some of its attributes are not in a `__dict__`.
 
     def read(self, container: Any) -> Fields:
         raise NotImplementedError
@@ -134,6 +135,7 @@ class _Attributes(Access):
             for name, member in vars(base).items()
             if isinstance(member, MemberDescriptorType)
         }
+        self.has_slots = bool(self._slots)
         self._has_dict = cls.__dictoffset__ != 0
         # What a cached property stores may simply be computed again.
         self._cached = [
