@@ -68,11 +68,12 @@ def test_accesses_are_as_wide_as_alignment_allows(device, dtype, view, expected)
 
 
 def test_a_run_time_stride_limits_the_width_to_its_divisor():
+    def body(a):
+        first, second = (cute.local_tile(a, (1, 4), (row, 0)) for row in (0, 1))
+        first.store(second.load())
+
     def widths(mark):
         tensor = mark(from_dlpack(np.zeros((4, 8), np.float32), assumed_align=16))
-        body = lambda a: cute.local_tile(a, (1, 4), (0, 0)).store(
-            cute.local_tile(a, (1, 4), (1, 0)).load()
-        )
         return loads(cute.compile(launcher(body), tensor))
 
     assert widths(lambda t: t.mark_layout_dynamic()) == [".f32"] * 4

@@ -142,7 +142,11 @@ class _Writer:
         last_written = (self._file, self._next_line - 1)
         same_line = location and (location.filename, location.line) == last_written
         previous = self._lines[-1] if same_line else ""
-        if previous.endswith(";") and statement.endswith(";") and len(previous) + len(statement) < _LINE_LENGTH:
+        if (
+            previous.endswith(";")
+            and statement.endswith(";")
+            and len(previous) + len(statement) < _LINE_LENGTH
+        ):
             self._lines[-1] += f" {statement}"  # It saves a directive.
             return
         if location and (location.line != self._next_line or location.filename != self._file):
