@@ -224,8 +224,8 @@ class Mma(MatrixInstruction):
         m, n, _ = self.shape
         a, b, c = self._split(operands)
         # Lane 4g + t has columns 2t and 2t + 1 of row g, and then those of row g + 8.
-        sums = as_bytes(c).view(self.accumulator.dtype).reshape(8, 4, m // 8, 2)
-        sums = sums.transpose(2, 0, 1, 3).reshape(m, n)
+        held = as_bytes(c).view(self.accumulator.dtype).reshape(8, 4, m // 8, 2)
+        sums = held.transpose(2, 0, 1, 3).reshape(m, n)
         total = _factor(a, self.a, m) @ _factor(b, self.b, n).T + sums
         if self.accumulator is S32:
             total = np.clip(total, S32.low, S32.high) if self.saturates else total.astype(np.int64)

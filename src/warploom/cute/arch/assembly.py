@@ -98,7 +98,7 @@ def inline_ptx(
     order. Returns the results and then the updated values: None, one number or a tuple.
     """
     updated = [as_numeric(argument) for argument in read_write_args or ()]
-    dtypes = [*map(type, updated), *(write_only_types or ())]
+    dtypes: list[Any] = [*map(type, updated), *(write_only_types or ())]
     read = list(read_only_args or ())
     starts = {"rw": 0, "w": len(updated), "r": len(dtypes)}
     counts = {"rw": len(updated), "w": len(dtypes) - len(updated), "r": len(read)}

@@ -48,10 +48,9 @@ class Divergence:
 
     def members(self) -> Value:
         """Return the U32 mask of the lanes that get here."""
-        mask: Value = Constant(U32, FULL_MASK)
         if self._is_irregular:
-            mask = ActiveMask()()
-            return mask
+            return self._builder.emit(ActiveMask()).results[0]
+        mask: Value = Constant(U32, FULL_MASK)
         # `activemask` may leave out lanes that are late. A ballot before each branch can't.
         for op, arm in self._arms:
             with self._before(op, arm):

@@ -1,0 +1,229 @@
+"""Single loads, stores and atomic operations through a pointer.
+
+`sem` is a memory order ("relaxed", "acquire", "release" or "acq_rel"), and `scope` says which
+threads it holds for ("cta", "cluster", "gpu" or "sys"). A typed value decides the type of the
+access; a Python number takes the pointer's. An atomic function returns what memory held before.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from ...frontend.branches import choose
+from ...frontend.numeric import Float32, Int32, Numeric, Scalar, Uint32, to_ir
+from ...frontend.user_op import public_op
+from ...ir import U64
+from ...isa.atomic import Atomic, Reduce
+from ...isa.memory import Prefetch, Space, ToGeneric
+from ...isa.tensor_map import PrefetchTensorMap
+from ..access import load_vector, store_vector
+from ..pointer import AddressSpace, Pointer, check_dtype
+from ..ssa import TensorSSA
+from .operands import address_of, word_of
+
+
+def _typed(ptr: Pointer, value: Scalar) -> Any:
+    address_of(ptr)
+    if isinstance(value, Numeric):
+        return value
+    if isinstance(value, float) and not ptr.dtype.is_float:
+        raise TypeError(f"{value} is not an integer, but the pointer is to {ptr.dtype}")
+    return ptr.dtype(value)
+
+
+def _viewed(ptr: Pointer, dtype: type[Numeric], ss: Any) -> Pointer:
+    """Return the pointer with the type of an access, in the shared space that `ss` names."""
+    space, _ = address_of(ptr)
+    check_dtype(dtype)
+    memspace = ptr.memspace
+    if ss is not None:
+        spaces = {"cta": AddressSpace.smem, "cluster": AddressSpace.dsmem}
+        if not space.is_shared or (whose := word_of(ss).removeprefix("shared_")) not in spaces:
+            raise ValueError(f"`ss` is 'cta' or 'cluster', for shared memory; not {ss!r} for {ptr}")
+        memspace = spaces[whose]
+    return Pointer(dtype, memspace, ptr.address, ptr.swizzle)
+
+
+def _modifiers(sem: Any, scope: Any, eviction: Any, cop: Any) -> dict[str, Any]:
+    order = word_of(sem) if sem else "relaxed" if scope else "weak"
+    return {
+        "order": order,
+        "scope": word_of(scope) if scope else None if order in ("weak", "volatile") else "gpu",
+        "eviction": eviction and word_of(eviction).replace("evict_no_", "no_"),
+        "cache": cop and word_of(cop),
+    }
+
+
+@public_op
+def load(
+    ptr: Pointer,
+    dtype: type[Numeric],
+    *,
+    sem: Any = None,
+    scope: Any = None,
+    level1_eviction_priority: Any = None,
+    cop: Any = None,
+    ss: Any = None,
+    level_prefetch_size: Any = None,
+) -> Any:
+    """Return the `dtype` at an address.
+
+    `cop` is a cache operator such as "cg", `level1_eviction_priority` such as "evict_first",
+    `level_prefetch_size` such as "size_128b", and `ss` the shared space, "cta" or "cluster".
+    """
+    modifiers = _modifiers(sem, scope, level1_eviction_priority, cop)
+    if level_prefetch_size is not None:
+        size = re.fullmatch(r"(?:size_)?(\d+)b?", word_of(level_prefetch_size))
+        modifiers["prefetch"] = int(size[1]) if size else level_prefetch_size
+    return load_vector(_viewed(ptr, dtype, ss), 0, **modifiers)[0]
+
+
+@public_op
+def store(
+    ptr: Pointer,
+    val: Any,
+    *,
+    level1_eviction_priority: Any = None,
+    cop: Any = None,
+    ss: Any = None,
+    sem: Any = None,
+    scope: Any = None,
+) -> None:
+    """Write a number, or a `TensorSSA` or sequence of up to 16 bytes, by one instruction.
+
+    The keywords are as for `load`.
+    """
+    given = val.elements if isinstance(val, TensorSSA) else val
+    values = [_typed(ptr, each) for each in (given if isinstance(given, Sequence) else [given])]
+    if len(values).bit_count() != 1:
+        raise ValueError(f"one store writes a power of two of values, not {len(values)}")
+    modifiers = _modifiers(sem, scope, level1_eviction_priority, cop)
+    store_vector(_viewed(ptr, type(values[0]), ss), 0, values, **modifiers)
+
+
+@public_op
+def prefetch(addr: Pointer, *, cache_level: Any = "L2", tensormap: bool = False) -> None:
+    """Hint that an address, or the tensor map there, will soon be read from "L1" or "L2"."""
+    space, address = address_of(addr)
+    if tensormap:
+        PrefetchTensorMap()(address if address.type is U64 else ToGeneric(space)(address))
+    else:
+        Prefetch(space, word_of(cache_level).upper())(address)
+
+
+def _update(
+    kind: type[Reduce], operation: str, ptr: Pointer, values: list[Scalar], sem: Any, scope: Any
+) -> Any:
+    space, address = address_of(ptr)
+    dtype = type(_typed(ptr, next((v for v in values if isinstance(v, Numeric)), values[0])))
+    order, reach = word_of(sem or "relaxed"), word_of(scope or _default_scope(space))
+    old = kind(space, operation, dtype.ir_type, order, reach)(
+        address, *[to_ir(value, dtype) for value in values]
+    )
+    return old and dtype.wrap(old)
+
+
+def _default_scope(space: Space) -> str:
+    return {Space.SHARED: "cta", Space.SHARED_CLUSTER: "cluster"}.get(space, "gpu")
+
+
+@public_op
+def atomic_add(ptr: Pointer, val: Scalar, *, sem: Any = None, scope: Any = None) -> Any:
+    """Add an integer of 32 or 64 bits, or a float of 16 or more, to memory."""
+    return _update(Atomic, "add", ptr, [val], sem, scope)
+
+
+@public_op
+def atomic_and(ptr: Pointer, val: Scalar, *, sem: Any = None, scope: Any = None) -> Any:
+    """Clear in memory the bits that `val` lacks."""
+    return _update(Atomic, "and", ptr, [val], sem, scope)
+
+
+@public_op
+def atomic_or(ptr: Pointer, val: Scalar, *, sem: Any = None, scope: Any = None) -> Any:
+    """Set in memory the bits of `val`."""
+    return _update(Atomic, "or", ptr, [val], sem, scope)
+
+
+@public_op
+def atomic_xor(ptr: Pointer, val: Scalar, *, sem: Any = None, scope: Any = None) -> Any:
+    """Invert in memory the bits of `val`."""
+    return _update(Atomic, "xor", ptr, [val], sem, scope)
+
+
+@public_op
+def atomic_max(ptr: Pointer, val: Scalar, *, sem: Any = None, scope: Any = None) -> Any:
+    """Raise an integer in memory to `val`. For a Float32, this is `atomic_fmax`."""
+    if isinstance(_typed(ptr, val), Float32):
+        return atomic_fmax(ptr, val, sem=sem, scope=scope)
+    return _update(Atomic, "max", ptr, [val], sem, scope)
+
+
+@public_op
+def atomic_min(ptr: Pointer, val: Scalar, *, sem: Any = None, scope: Any = None) -> Any:
+    """Lower an integer in memory to `val`. For a Float32, this is `atomic_fmin`."""
+    if isinstance(_typed(ptr, val), Float32):
+        return atomic_fmin(ptr, val, sem=sem, scope=scope)
+    return _update(Atomic, "min", ptr, [val], sem, scope)
+
+
+@public_op
+def atomic_exch(ptr: Pointer, val: Scalar, *, sem: Any = None, scope: Any = None) -> Any:
+    """Replace what is in memory with `val`."""
+    return _update(Atomic, "exch", ptr, [val], sem, scope)
+
+
+@public_op
+def atomic_cas(
+    ptr: Pointer, cmp: Scalar, val: Scalar, *, sem: Any = None, scope: Any = None
+) -> Any:
+    """Replace what is in memory with `val` if it has the bits of `cmp`."""
+    return _update(Atomic, "cas", ptr, [cmp, val], sem, scope)
+
+
+def _float_extremum(
+    greater: bool, ptr: Pointer, val: Scalar, sign_bit: bool | None, sem: Any, scope: Any
+) -> Any:
+    """A float that is not negative compares as an Int32; a negative one as a Uint32, reversed."""
+    bits = Float32(val).bitcast(Int32)
+    old = choose(
+        bits < 0 if sign_bit is None else sign_bit,
+        lambda: Int32(
+            _update(Atomic, "min" if greater else "max", ptr, [Uint32(bits)], sem, scope)
+        ),
+        lambda: _update(Atomic, "max" if greater else "min", ptr, [bits], sem, scope),
+    )
+    return old.bitcast(Float32)
+
+
+@public_op
+def atomic_fmax(
+    ptr: Pointer, val: Scalar, *, sign_bit: bool | None = None, sem: Any = None, scope: Any = None
+) -> Any:
+    """Raise a Float32 in memory to `val`. A NaN lies beyond the infinity of its sign.
+
+    `sign_bit`, if given, promises whether `val` is negative, which saves a branch.
+    """
+    return _float_extremum(True, ptr, val, sign_bit, sem, scope)
+
+
+@public_op
+def atomic_fmin(
+    ptr: Pointer, val: Scalar, *, sign_bit: bool | None = None, sem: Any = None, scope: Any = None
+) -> Any:
+    """Lower a Float32 in memory to `val`; see `atomic_fmax`."""
+    return _float_extremum(False, ptr, val, sign_bit, sem, scope)
+
+
+@public_op
+def atomic_max_float32(ptr: Pointer, value: Scalar, *, positive_only: bool = True) -> Any:
+    """`atomic_fmax`, by default with the promise that `value` is not negative."""
+    return atomic_fmax(ptr, value, sign_bit=False if positive_only else None)
+
+
+@public_op
+def red(ptr: Pointer, val: Scalar, *, op: Any, sem: Any = None, scope: Any = None) -> None:
+    """Combine `val` with memory by "add", "min", "max", "inc", "dec", "and", "or" or "xor"."""
+    _update(Reduce, word_of(op), ptr, [val], sem, scope)

@@ -1,0 +1,256 @@
+"""Arithmetic, conversions and bit operations that are one instruction each."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ...frontend.numeric import (
+    BFloat16,
+    Float32,
+    Int32,
+    Int64,
+    Numeric,
+    Scalar,
+    TFloat32,
+    Uint32,
+    Uint64,
+    as_numeric,
+    promote,
+    to_ir,
+)
+from ...frontend.user_op import public_op
+from ...ir import F32, integer_type
+from ...isa import bits
+from ...isa.arithmetic import MulHigh
+from ...isa.conversion import bitcast, convert
+from ...isa.floating import FloatExtremum, Rounded
+from ...isa.functions import Approximate
+from .. import math
+from ..ssa import TensorSSA
+from .operands import word_of
+
+Pair = tuple[Scalar, Scalar]
+
+
+def _extremum(greater: bool, a: Scalar, b: Scalar, abs: bool, nan: bool, ftz: bool) -> Float32:
+    operands = [math.abs(Float32(x)) if abs else Float32(x) for x in (a, b)]
+    extremum = FloatExtremum(F32, greater, bool(nan), bool(ftz))
+    return Float32.wrap(extremum(*[operand.ir for operand in operands]))
+
+
+@public_op
+def fmax(a: Scalar, b: Scalar, *, abs: bool = False, nan: bool = False, ftz: bool = False) -> Any:
+    """Return the greater Float32, or with `abs` the greater magnitude. A NaN wins only if `nan`."""
+    return _extremum(True, a, b, abs, nan, ftz)
+
+
+@public_op
+def fmin(a: Scalar, b: Scalar, *, abs: bool = False, nan: bool = False, ftz: bool = False) -> Any:
+    """Return the lesser Float32, or with `abs` the lesser magnitude. A NaN wins only if `nan`."""
+    return _extremum(False, a, b, abs, nan, ftz)
+
+
+@public_op
+def rcp_approx(a: Scalar) -> Float32:
+    """Return `1 / a` within one unit in the last place, with subnormals as zeros."""
+    return Float32.wrap(Approximate(F32, "rcp", ftz=True)(to_ir(a, Float32)))
+
+
+@public_op
+def exp2(a: Scalar) -> Float32:
+    """Return `2 ** a` within two units in the last place, with subnormals as zeros."""
+    return Float32.wrap(Approximate(F32, "ex2", ftz=True)(to_ir(a, Float32)))
+
+
+def _packed(operation: str, pairs: list[Pair], rnd: Any, ftz: bool | None) -> Pair:
+    if any(len(pair) != 2 for pair in pairs):
+        raise ValueError(f"{operation}_packed_f32x2 takes pairs of numbers")
+    instruction = Rounded(F32, operation, math.rounding_of(rnd), bool(ftz))
+    low, high = (instruction(*[to_ir(x, Float32) for x in half]) for half in zip(*pairs))
+    return Float32.wrap(low), Float32.wrap(high)
+
+
+@public_op
+def add_packed_f32x2(src_a: Pair, src_b: Pair, *, rnd: Any = None, ftz: bool | None = None) -> Pair:
+    """Add two pairs of Float32s. `rnd` is "rn", "rz", "rm" or "rp"; `ftz` flushes subnormals."""
+    return _packed("add", [src_a, src_b], rnd, ftz)
+
+
+@public_op
+def sub_packed_f32x2(src_a: Pair, src_b: Pair, *, rnd: Any = None, ftz: bool | None = None) -> Pair:
+    """Subtract two pairs of Float32s; see `add_packed_f32x2`."""
+    return _packed("sub", [src_a, src_b], rnd, ftz)
+
+
+@public_op
+def mul_packed_f32x2(src_a: Pair, src_b: Pair, *, rnd: Any = None, ftz: bool | None = None) -> Pair:
+    """Multiply two pairs of Float32s; see `add_packed_f32x2`."""
+    return _packed("mul", [src_a, src_b], rnd, ftz)
+
+
+@public_op
+def fma_packed_f32x2(
+    src_a: Pair, src_b: Pair, src_c: Pair, *, rnd: Any = None, ftz: bool | None = None
+) -> Pair:
+    """Return a * b + c for pairs of Float32s, rounded once; see `add_packed_f32x2`."""
+    return _packed("fma", [src_a, src_b, src_c], rnd, ftz)
+
+
+def _word(value: Scalar) -> Any:
+    """Return an integer of 32 or 64 bits as it is."""
+    number = as_numeric(value)
+    if not isinstance(number, Int32 | Uint32 | Int64 | Uint64):
+        raise TypeError(f"expected an integer of 32 or 64 bits, not a {type(number)}")
+    return number
+
+
+@public_op
+def popc(value: Scalar) -> Any:
+    """Return how many bits of an integer are set, as a number of its own type if that fits."""
+    number = as_numeric(value)
+    if number.width in (8, 16) and type(number).is_integer:
+        widened = convert(bitcast(number.ir, integer_type(number.width)), Uint32.ir_type)
+        return type(number)(popc(Uint32.wrap(widened)))
+    return type(number)(bits.PopulationCount(_word(number).ir.type)(number.ir))
+
+
+@public_op
+def clz(value: Scalar) -> Any:
+    """Return how many of the highest bits of an integer of 32 or 64 bits are clear."""
+    number = _word(value)
+    return type(number)(bits.LeadingZeros(number.ir.type)(number.ir))
+
+
+@public_op
+def bfind(value: Scalar, *, shift_amount: bool = False) -> Int32:
+    """Return the position of the highest bit that differs from the sign, or -1 if none does.
+
+    With `shift_amount`, the position is counted from the top.
+    """
+    number = _word(value)
+    return Int32.wrap(bits.FindBit(number.ir.type, shift_amount)(number.ir))
+
+
+@public_op
+def brev(value: Scalar) -> Any:
+    """Return an integer of 32 or 64 bits with its bits in the opposite order."""
+    number = _word(value)
+    return number.wrap(bits.ReverseBits(number.ir.type)(number.ir))
+
+
+@public_op
+def bfe(value: Scalar, start: Scalar, length: Scalar) -> Any:
+    """Return `length` bits of an integer from bit `start` on, extended as its type's sign says."""
+    number = _word(value)
+    extract = bits.ExtractField(number.ir.type)
+    return number.wrap(extract(number.ir, to_ir(start, Uint32), to_ir(length, Uint32)))
+
+
+@public_op
+def bfi(replacement: Scalar, value: Scalar, start: Scalar, length: Scalar) -> Any:
+    """Return `value` with `length` bits from bit `start` on taken from `replacement`."""
+    number = _word(value)
+    place = to_ir(start, Uint32), to_ir(length, Uint32)
+    insert = bits.InsertField(number.ir.type)
+    return number.wrap(insert(to_ir(replacement, type(number)), number.ir, *place))
+
+
+def _of_words(instruction: bits.OfThreeWords, *operands: Scalar) -> Int32:
+    words = [x.bitcast(Uint32) if isinstance(x, Float32) else x for x in operands]
+    return Int32(instruction(*[to_ir(word, Uint32) for word in words]))
+
+
+@public_op
+def prmt(src: Scalar, src_reg_shifted: Scalar, prmt_indices: Scalar, *, mode: Any = None) -> Int32:
+    """Return four of the eight bytes of two words, each picked by a nibble of `prmt_indices`."""
+    return _of_words(bits.PermuteBytes(mode and word_of(mode)), src, src_reg_shifted, prmt_indices)
+
+
+@public_op
+def lop3(a: Scalar, b: Scalar, c: Scalar, lut: int) -> Int32:
+    """Apply to three words the bitwise function that makes `lut` of 0xF0, 0xCC and 0xAA."""
+    return _of_words(bits.LookUpBits(int(lut)), a, b, c)
+
+
+@public_op
+def shf(a: Scalar, b: Scalar, shift: Scalar, kind: str = "clamp_left") -> Int32:
+    """Shift the low word `a` and the high word `b` as one, and keep the word shifted towards.
+
+    `kind` is "clamp_left", "clamp_right", "wrap_left" or "wrap_right".
+    """
+    limit, _, direction = kind.partition("_")
+    if limit not in ("clamp", "wrap") or direction not in ("left", "right"):
+        raise ValueError(f"`kind` is 'clamp' or 'wrap' and then '_left' or '_right', not {kind!r}")
+    return _of_words(bits.FunnelShift(direction == "left", limit == "clamp"), a, b, shift)
+
+
+def _factors(a: Scalar, b: Scalar) -> tuple[Any, Any]:
+    dtype = promote(a, b)
+    if dtype.is_float or dtype.width < 16:
+        raise TypeError(f"expected integers of 16 bits or more, not {dtype}")
+    return dtype(a), dtype(b)
+
+
+@public_op
+def mul_hi(a: Scalar, b: Scalar) -> Any:
+    """Return the upper half of the product of two integers."""
+    x, y = _factors(a, b)
+    return x.wrap((bits.MulHigh64 if x.width == 64 else MulHigh)(x.ir.type)(x.ir, y.ir))
+
+
+@public_op
+def mul_wide(a: Scalar, b: Scalar) -> Any:
+    """Return the whole product of two integers of 16 or 32 bits, in twice as many."""
+    x, y = _factors(a, b)
+    if x.width == 64:
+        raise TypeError("the product of two 64-bit integers has no type; use mul_hi and *")
+    wide = ((Uint32, Int32) if x.width == 16 else (Uint64, Int64))[x.signed]
+    return wide(x) * wide(y)
+
+
+def _converted(vector: TensorSSA, length: int, dtype: type[Numeric]) -> TensorSSA:
+    if not isinstance(vector, TensorSSA) or len(vector.elements) != length:
+        raise TypeError(f"expected a TensorSSA of {length} elements, not {vector!r}")
+    return TensorSSA([dtype(element) for element in vector.elements], vector.shape, dtype)
+
+
+@public_op
+def cvt_f32_bf16(src_f32: Scalar) -> BFloat16:
+    """Round a Float32 to the nearest BFloat16."""
+    return BFloat16(Float32(src_f32))
+
+
+@public_op
+def cvt_f32_tf32(src_f32: Scalar) -> Int32:
+    """Return the bits of a Float32 rounded to ten bits of mantissa, with ties away from zero."""
+    return TFloat32(Float32(src_f32)).bitcast(Int32)
+
+
+@public_op
+def cvt_i8_bf16(src_i8: Scalar) -> BFloat16:
+    """Return an Int8 as a BFloat16, which holds it exactly."""
+    return BFloat16(src_i8)
+
+
+@public_op
+def cvt_f32x2_bf16x2(src_vec2: TensorSSA) -> TensorSSA:
+    """Round two Float32s to BFloat16s."""
+    return _converted(src_vec2, 2, BFloat16)
+
+
+@public_op
+def cvt_i8x2_to_f32x2(src_vec2: TensorSSA) -> TensorSSA:
+    """Return two Int8s as Float32s."""
+    return _converted(src_vec2, 2, Float32)
+
+
+@public_op
+def cvt_i8x4_to_f32x4(src_vec4: TensorSSA) -> TensorSSA:
+    """Return four Int8s as Float32s."""
+    return _converted(src_vec4, 4, Float32)
+
+
+@public_op
+def cvt_i8_bf16_intrinsic(vec_i8: TensorSSA, length: int) -> TensorSSA:
+    """Return `length` Int8s as BFloat16s."""
+    return _converted(vec_i8, length, BFloat16)

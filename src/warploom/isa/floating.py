@@ -1,0 +1,288 @@
+"""Float arithmetic and conversions with PTX's modifiers, which the operators have no way to say.
+
+`ftz` flushes subnormal operands and results to zero; `sat` clamps the result to [0, 1]; `relu`
+clamps it below at 0. `isa.rounding` lists the roundings.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from fractions import Fraction
+from math import isfinite, isqrt, sqrt
+
+import numpy as np
+
+from ..ir import BF16, E4M3, E5M2, F16, F32, F64, SM_80, SM_89, SM_90, U16, U32, Target, Type
+from .arithmetic import Binary, Unary, round_to_odd
+from .conversion import Conversion, Convert, RoundToIntegral
+from .instruction import Lanes, Pure, require
+from .memory import one_of
+from .rounding import (
+    ROUNDINGS,
+    finite,
+    flushed,
+    narrowed,
+    rectified,
+    redirected,
+    rounded_fraction,
+    saturated,
+)
+
+_ARITIES = {"add": 2, "sub": 2, "mul": 2, "fma": 3, "div": 2, "rcp": 1, "sqrt": 1}
+_HALVES = (F16, BF16)
+_FP8 = (E4M3, E5M2)
+
+
+@dataclass(frozen=True)
+class Rounded(Unary):
+    """add, sub, mul, fma, div, rcp or sqrt, correctly rounded. It never fuses with another."""
+
+    operation: str
+    rounding: str = "rn"
+    ftz: bool = False
+    sat: bool = False
+    relu: bool = False
+
+    def __post_init__(self) -> None:
+        one_of("the operation", self.operation, tuple(_ARITIES))
+        divides = self.operation in ("div", "rcp", "sqrt")
+        one_of(f"the type of {self.operation}", self.type, (F32, F64, *_HALVES * (not divides)))
+        roundings = ("rn",) if self.type in _HALVES else ROUNDINGS
+        one_of(f"the rounding of {self.type} arithmetic", self.rounding, roundings)
+        require(not self.ftz or self.type in (F16, F32), f"{self.type} arithmetic has no ftz")
+        require(not self.sat or (self.type in (F16, F32) and not divides), f"no {self.name} exists")
+        require(
+            not self.relu or (self.operation == "fma" and self.type in _HALVES and not self.sat),
+            f"no {self.name} exists",
+        )
+
+    @property
+    def name(self) -> str:
+        flags = ".ftz" * self.ftz + ".sat" * self.sat + ".relu" * self.relu
+        return f"{self.operation}.{self.rounding}{flags}.{self.type}"
+
+    @property
+    def operand_types(self) -> tuple[Type, ...]:
+        return (self.type,) * _ARITIES[self.operation]
+
+    @property
+    def needs(self) -> Target:
+        return SM_90 if self.type is BF16 and self.operation != "fma" else SM_80
+
+    def ptx(self, *names: str) -> str:
+        return f"{self.name} {', '.join(names)};"
+
+    def evaluate(self, *operands: Lanes) -> Lanes:
+        wide = [(flushed(x) if self.ftz else x).astype(np.float64) for x in operands]
+        one = np.float64(1)
+        match self.operation:
+            case "add":
+                result = self._fused(wide[0], one, wide[1])
+            case "sub":
+                result = self._fused(wide[0], one, -wide[1])
+            case "mul":
+                zero = np.float64(0.0 if self.rounding == "rm" else -0.0)
+                result = self._fused(wide[0], wide[1], zero)
+            case "fma":
+                result = self._fused(*wide)
+            case "sqrt":
+                result = self._root(*wide)
+            case _:
+                result = self._quotient(*[one, *wide][-2:])
+        result = flushed(result) if self.ftz else result
+        return saturated(result) if self.sat else rectified(result) if self.relu else result
+
+    def _fused(self, a: Lanes, b: Lanes, c: Lanes) -> Lanes:
+        if self.rounding == "rm":  # This also gives an exact zero the right sign.
+            return -Rounded(self.type, "fma", "rp")._fused(-a, b, -c)
+        if self.type is F64:
+            return np.vectorize(_fused_exactly, otypes=[np.float64])(a, b, c, self.rounding)[()]
+        product = a * b
+        total = product + c
+        virtual = total - product
+        error = (product - (total - virtual)) + (c - virtual)
+        return narrowed(round_to_odd(total, error), self.type, self.rounding)
+
+    def _quotient(self, a: Lanes, b: Lanes) -> Lanes:
+        if self.type is F64:
+            return np.vectorize(_divided_exactly, otypes=[np.float64])(a, b, self.rounding)[()]
+        return narrowed(a / b, self.type, self.rounding)  # 53 bits can't hide an inexact F32.
+
+    def _root(self, a: Lanes) -> Lanes:
+        if self.type is F64:
+            return np.vectorize(_root_exactly, otypes=[np.float64])(a, self.rounding)[()]
+        return narrowed(np.sqrt(a), self.type, self.rounding)
+
+
+def _fused_exactly(a: float, b: float, c: float, rounding: str) -> float:
+    if not (isfinite(a) and isfinite(b)):
+        return a * b + c
+    if not isfinite(c):
+        return c
+    exact = Fraction(a) * Fraction(b) + Fraction(c)
+    return rounded_fraction(exact, rounding) if exact else a * b + c
+
+
+def _divided_exactly(a: float, b: float, rounding: str) -> float:
+    if a and b and isfinite(a) and isfinite(b):
+        return rounded_fraction(Fraction(a) / Fraction(b), rounding)
+    return float(np.float64(a) / b)
+
+
+def _root_exactly(a: float, rounding: str) -> float:
+    if not 0 < a < np.inf:
+        return sqrt(a) if a >= 0 else np.nan
+    scale = 1 << 600
+    square = int(Fraction(a) * scale * scale)
+    root = isqrt(square)
+    return rounded_fraction(Fraction(2 * root + (root * root != square), 2 * scale), rounding)
+
+
+@dataclass(frozen=True)
+class FloatExtremum(Binary):
+    """`max` or `min`, with -0 below +0. A NaN is passed over, unless it `propagates_nan`."""
+
+    greater: bool
+    propagates_nan: bool = False
+    ftz: bool = False
+
+    def __post_init__(self) -> None:
+        one_of("the type of a float extremum", self.type, (*_HALVES, F32, F64))
+        require(not self.ftz or self.type in (F16, F32), f"no {self.name} exists")
+        require(not (self.propagates_nan and self.type is F64), f"no {self.name} exists")
+
+    @property
+    def name(self) -> str:
+        flags = ".ftz" * self.ftz + ".NaN" * self.propagates_nan
+        return f"{'max' if self.greater else 'min'}{flags}.{self.type}"
+
+    def ptx(self, d: str, a: str, b: str) -> str:
+        return f"{self.name} {d}, {a}, {b};"
+
+    def evaluate(self, a: Lanes, b: Lanes) -> Lanes:
+        if self.ftz:
+            a, b = flushed(a), flushed(b)
+        wins = (a > b if self.greater else a < b) | (a == b) & (np.signbit(b) == self.greater)
+        chosen: Lanes = np.where(wins | np.isnan(a if self.propagates_nan else b), a, b)
+        return chosen[()]
+
+
+@dataclass(frozen=True)
+class CopySign(Binary):
+    """The magnitude of the first F32 or F64 with the sign of the second."""
+
+    def ptx(self, d: str, magnitude: str, sign: str) -> str:
+        return f"copysign.{self.type} {d}, {sign}, {magnitude};"
+
+    def evaluate(self, magnitude: Lanes, sign: Lanes) -> Lanes:
+        return np.copysign(magnitude, sign)
+
+
+@dataclass(frozen=True)
+class RoundedConvert(Conversion):
+    """`cvt` to or from a float of 16 bits or more, with any rounding.
+
+    To an integer, or to its own type, the value is rounded to a whole number; an integer result
+    always saturates. `ftz` applies to F32s alone.
+    """
+
+    rounding: str = "rn"
+    ftz: bool = False
+
+    def __post_init__(self) -> None:
+        types = (self.source, self.type)
+        one_of("the rounding", self.rounding, ROUNDINGS)
+        require(
+            any(type.is_float for type in types)
+            and all(type.bits >= (16 if type.is_float else 8) for type in types),
+            f"no cvt.{self.type}.{self.source} exists",
+        )
+        require(not self.ftz or F32 in types, "only f32 is flushed by a conversion")
+
+    @property
+    def name(self) -> str:
+        source, type = self.source, self.type
+        if type.is_integer or source is type:
+            rounding = f".{self.rounding}i"
+        else:
+            rounding = "" if source.is_float and source.bits < type.bits else f".{self.rounding}"
+        return f"cvt{rounding}{'.ftz' * self.ftz}.{type}.{source}"
+
+    @property
+    def needs(self) -> Target:
+        types = {self.source, self.type}
+        plain = types == {BF16, F32} and self.rounding in ("rn", "rz") and not self.ftz
+        return SM_90 if BF16 in types and not plain else SM_80
+
+    def ptx(self, d: str, a: str) -> str:
+        return f"{self.name} {d}, {a};"
+
+    def evaluate(self, a: Lanes) -> Lanes:
+        source, type = self.source, self.type
+        if source.is_integer:
+            return self._from_integer(a)
+        wide = (flushed(a) if self.ftz and source is F32 else a).astype(np.float64)
+        if type.is_integer or source is type:
+            wide = RoundToIntegral(F64, self.rounding).evaluate(wide)
+        if type.is_integer:
+            return Convert(source, type).evaluate(wide)
+        result = narrowed(wide, type, self.rounding)
+        return flushed(result) if self.ftz and type is F32 else result
+
+    def _from_integer(self, a: Lanes) -> Lanes:
+        if self.source.bits < 64:
+            return narrowed(a.astype(np.float64), self.type, self.rounding)
+        low = a & a.dtype.type(U32.high)
+        high, low = (a - low).astype(np.float64), low.astype(np.float64)
+        nearest = high + low
+        error = low - (nearest - high)
+        if self.type is not F64:
+            return narrowed(round_to_odd(nearest, error), self.type, self.rounding)
+        return nearest if self.rounding == "rn" else redirected(nearest, error, self.rounding)
+
+
+@dataclass(frozen=True)
+class NarrowPair(Pure):
+    """`ConvertPair` with modifiers. `rounding` is "rn" or, for 16 bits, "rz".
+
+    With `satfinite`, which the 8-bit floats need, nothing becomes infinite.
+    """
+
+    type: Type
+    rounding: str = "rn"
+    relu: bool = False
+    satfinite: bool = False
+
+    operand_types = (F32, F32)
+
+    def __post_init__(self) -> None:
+        one_of("the type of a packed conversion", self.type, _HALVES + _FP8)
+        one_of("its rounding", self.rounding, ("rn",) if self.type in _FP8 else ("rn", "rz"))
+        require(self.satfinite or self.type in _HALVES, f"{self.type} needs satfinite")
+
+    @property
+    def name(self) -> str:
+        flags = ".satfinite" * self.satfinite + ".relu" * self.relu
+        return f"cvt.{self.rounding}{flags}.{self.type}x2.f32"
+
+    @property
+    def result_types(self) -> tuple[Type, ...]:
+        return (U16 if self.type in _FP8 else U32,)
+
+    @property
+    def needs(self) -> Target:
+        return SM_89 if self.type in _FP8 else SM_80
+
+    def ptx(self, d: str, low: str, high: str) -> str:
+        return f"{self.name} {d}, {high}, {low};"
+
+    def evaluate(self, low: Lanes, high: Lanes) -> Lanes:
+        word = self.result_types[0].dtype
+
+        def bits(value: Lanes) -> Lanes:
+            wide = value.astype(np.float64)
+            wide = finite(wide, self.type) if self.satfinite else wide
+            narrow = narrowed(rectified(wide) if self.relu else wide, self.type, self.rounding)
+            return narrow.view(f"u{self.type.bytes}").astype(word)
+
+        return bits(low) | bits(high) << word.type(self.type.bits)

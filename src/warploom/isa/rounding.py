@@ -1,0 +1,75 @@
+"""IEEE 754's four roundings, and PTX's ways of finishing a float, on NumPy values.
+
+A rounding is "rn" (to nearest, ties to even), "rz" (to zero), "rm" (down) or "rp" (up).
+"""
+
+from __future__ import annotations
+
+from fractions import Fraction
+from math import inf, nextafter
+
+import ml_dtypes
+import numpy as np
+
+from ..ir import F32, F64, Type
+from .arithmetic import round_to_odd
+from .instruction import Lanes
+
+ROUNDINGS = ("rn", "rz", "rm", "rp")
+
+
+def narrowed(wide: Lanes, type: Type, rounding: str = "rn") -> Lanes:
+    """Round F64s to a float type. Each must be exact, or else rounded to odd."""
+    if type is F64:
+        return wide
+    nearest = wide.astype(np.float32)
+    if type is not F32:  # ml_dtypes narrows by way of float32 in any case.
+        nearest = round_to_odd(nearest, wide - nearest).astype(type.dtype)
+    if rounding == "rn":
+        return nearest
+    return redirected(nearest, wide - nearest.astype(np.float64), rounding)
+
+
+def redirected(nearest: Lanes, error: Lanes, rounding: str) -> Lanes:
+    """Redo a rounding to nearest, given anything with the sign of the exact value less that."""
+    negative = np.signbit(nearest)
+    too_small, too_large = np.where(negative, error < 0, error > 0), error * (1 - 2 * negative) < 0
+    away = {"rz": np.False_, "rm": negative, "rp": ~negative}[rounding]
+    bits = nearest.view(f"u{nearest.itemsize}")  # Neighbouring magnitudes have neighbouring bits.
+    return (bits + (away & too_small) - (~away & too_large)).view(nearest.dtype)
+
+
+def rounded_fraction(exact: Fraction, rounding: str) -> float:
+    """Round a number that is not zero to an F64."""
+    try:
+        nearest = float(exact)
+    except OverflowError:
+        nearest = inf if exact > 0 else -inf
+    direction = {"rm": -inf, "rp": inf, "rz": -inf if exact > 0 else inf}.get(rounding)
+    if direction is None or nearest == exact or (nearest > exact) == (direction > 0):
+        return nearest
+    return nextafter(nearest, direction)
+
+
+def flushed(values: Lanes) -> Lanes:
+    """`.ftz`: subnormals become zeros of their sign."""
+    subnormal = np.abs(values) < ml_dtypes.finfo(values.dtype).smallest_normal
+    if not subnormal.any():
+        return values
+    return np.where(subnormal, np.copysign(np.zeros_like(values), values), values)[()]
+
+
+def saturated(values: Lanes) -> Lanes:
+    """`.sat`: clamp to [0, 1], and make NaNs zero."""
+    return np.where(values > 0, np.minimum(values, np.ones_like(values)), np.zeros_like(values))[()]
+
+
+def rectified(values: Lanes) -> Lanes:
+    """`.relu`: what is negative becomes zero."""
+    return np.where(values <= 0, np.zeros_like(values), values)[()]
+
+
+def finite(values: Lanes, type: Type) -> Lanes:
+    """`.satfinite`: clamp to the finite numbers of a narrower type."""
+    largest = float(ml_dtypes.finfo(type.dtype).max)
+    return np.clip(values, -largest, largest)
