@@ -3,6 +3,7 @@ import pytest
 
 import warploom
 from warploom import Float32, Int32, Int64, cute, pipeline, utils
+from warploom.isa.async_copy import CopyAsync
 from warploom.pipeline import Agent, CooperativeGroup, PipelineUserType
 
 
@@ -109,3 +110,34 @@ def test_a_state_with_too_many_stages_is_refused():
 
     with pytest.raises(Exception, match="goes round 4 stages, but the pipeline has 2"):
         cute.compile(launch, 0)
+
+
+def test_cp_async_commits_when_its_copies_land(device):
+    @cute.kernel
+    def kernel(src, dst):
+        rows = utils.SmemAllocator().allocate_tensor(Float32, (32, 2))
+        warp = CooperativeGroup(Agent.Thread, 32)
+        producer, consumer = pipeline.PipelineCpAsync.create(
+            num_stages=2, producer_group=warp, consumer_group=warp
+        ).make_participants()
+        lane = cute.arch.lane_idx()
+        if cute.arch.warp_idx() == 0:
+            for row in range(src.shape[0]):
+                handle = producer.acquire_and_advance()
+                to, start = rows[None, handle.index].iterator, src[row, None].iterator
+                CopyAsync(4)(to.address_of(lane), start.address_of(lane))
+                handle.commit()
+            producer.tail()
+        else:
+            for row in range(src.shape[0]):
+                handle = consumer.wait_and_advance()
+                dst[row, lane] = rows[31 - lane, handle.index]
+                handle.release()
+
+    @cute.jit
+    def launch(src, dst):
+        kernel(src, dst).launch(block=64)
+
+    src, dst = rows_of(5)
+    device.run(launch, src, dst)
+    np.testing.assert_array_equal(dst, src[:, ::-1])

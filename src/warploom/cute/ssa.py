@@ -31,6 +31,7 @@ from ..frontend.numeric import (
 from ..frontend.user_op import public_op
 from ..isa.conversion import bitcast, pack, unpack
 from ..isa.faults import fault
+from ..isa.floating import FloatExtremum
 from ..isa.registers import declare_array, load_register, store_register
 from ..layout import Layout, pretty_str
 from .broadcast import broadcast_indices, common_shape, static_shape
@@ -53,7 +54,10 @@ class ReductionOp(Enum):
     def __call__(self, a: Numeric, b: Numeric) -> Any:
         if self in (ReductionOp.ADD, ReductionOp.MUL):
             return a + b if self is ReductionOp.ADD else a * b
-        extremum = a.maximum(b) if self is ReductionOp.MAX else a.minimum(b)
+        greater = self is ReductionOp.MAX
+        if a.dtype is b.dtype and a.dtype in (Float16, BFloat16, Float32):
+            return a.wrap(FloatExtremum(a.ir.type, greater, propagates_nan=True)(a.ir, b.ir))
+        extremum = a.maximum(b) if greater else a.minimum(b)
         return select(b != b, b, extremum) if a.dtype.is_float else extremum
 
 

@@ -9,12 +9,14 @@ from ..cute.pointer import Pointer
 from ..cute.shared import allocate_shared, bytes_for, size_in_bytes
 from ..cute.structs import struct, swizzled_tensor
 from ..cute.tensor import Tensor
+from ..errors import CompileError
 from ..frontend.numeric import Int8, Numeric, NumericMeta, dtype_of
 from ..frontend.parts import is_number
 from ..frontend.user_op import public_op
+from ..isa.host import Launch
 from ..layout import ComposedLayout, Layout, Swizzle
 
-__all__ = ["SmemAllocator", "get_smem_capacity_in_bytes"]
+__all__ = ["SmemAllocator", "get_kernel_smem_size", "get_smem_capacity_in_bytes"]
 
 
 def get_smem_capacity_in_bytes(compute_capability: str | None = None) -> int:
@@ -30,6 +32,18 @@ def get_smem_capacity_in_bytes(compute_capability: str | None = None) -> int:
     else:
         target = runtime.choose_place(()).target
     return target.shared_memory_bytes
+
+
+def get_kernel_smem_size(kernel: Any) -> int:
+    """Return the bytes that a kernel allocated when this `jit` function last launched it."""
+    operations = [op.operation for op in ir.current("get_kernel_smem_size").function.body.walk()]
+    for operation in reversed(operations):
+        if isinstance(operation, Launch) and operation.kernel.location == kernel.location:
+            return operation.kernel.shared_bytes
+    raise CompileError(
+        f"the kernel `{kernel.__name__}` has not been launched yet, so its size is not known",
+        "ask after its .launch(), or use kernel(...).smem_usage()",
+    )
 
 
 class SmemAllocator:
