@@ -53,6 +53,7 @@ from .frontend.numeric import (
     Uint64,
 )
 from .frontend.ranges import const_expr, range, range_constexpr
+from .operators import matmul
 from .runtime import simulate
 
 __version__ = "0.1.0"
@@ -64,5 +65,5 @@ __all__ = [
     "Int128", "Integer", "LayoutError", "MemoryAccessError", "Numeric", "PerformanceWarning",
     "ProtocolError", "RaceError", "SimulationError", "TFloat32", "Uint8", "Uint16", "Uint32",
     "Uint64", "Uint128", "WarploomError", "all_", "any_", "const_expr", "cute", "dtype", "max",
-    "min", "pipeline", "range", "range_constexpr", "simulate", "utils",
+    "matmul", "min", "pipeline", "range", "range_constexpr", "simulate", "utils",
 ]  # fmt: skip

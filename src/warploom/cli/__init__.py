@@ -3,10 +3,12 @@
 import typer
 
 from .bench import bench
+from .demo import demo
 
 __all__ = ["app", "main"]
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(demo)
 app.command()(bench)
 
 

@@ -11,7 +11,7 @@ from .. import ir
 from ..ir import F32, F64, PRED, TENSOR_MAP, Array, Block, Constant, Kernel, Op, Type, Value
 from ..isa.debug import c_string
 from ..isa.instruction import Instruction, Text
-from .inline_asm import asm_statement, carrier, constraint
+from .inline_asm import asm_statement, carrier
 from .names import Names, identifier
 
 _PREAMBLE = """\
@@ -291,19 +291,11 @@ class _Writer:
             [self._element(registers.array, offset, registers.type) for offset in registers.offsets]
             for registers in instruction.registers
         ]
-        if instruction.fences_registers:
-            self._pin_registers(op)
-        statement = asm_statement(instruction, results, groups, operands)
+        # The compiler can't see that these are in use, and would move their reads and writes.
+        pinned = [
+            (type, self._element(array, offset, type))
+            for array in (self._live_arrays if instruction.fences_registers else ())
+            for offset, type in self._in_place.get(array, ())
+        ]
+        statement = asm_statement(instruction, results, groups, operands, pinned)
         self._emit(op, " ".join([*before, statement, *after]))
-        if instruction.fences_registers:
-            self._pin_registers(op)
-
-    def _pin_registers(self, op: Op) -> None:
-        """The compiler can't see that they are in use, and would move their reads and writes."""
-        for array in self._live_arrays:
-            words = [
-                f'"+{constraint(type)}"({self._element(array, offset, type)})'
-                for offset, type in self._in_place.get(array, ())
-            ]
-            if words:
-                self._emit(op, f'asm volatile("" : {", ".join(words)} :: "memory");')

@@ -30,10 +30,15 @@ def asm_statement(
     results: Sequence[str],
     groups: Sequence[Sequence[str]],
     operands: Sequence[str],
+    pinned: Sequence[tuple[Type, str]] = (),
 ) -> str:
-    """Return the statement, given C++ for each result, in-place register and operand."""
+    """Return the statement, given C++ for each result, in-place register and operand.
+
+    The statement counts as reading and writing the `pinned` registers, though it doesn't name them.
+    """
     # C++ numbers all the outputs before any input.
-    output_count = len(results) + sum(
+    output_count = len(results) + len(pinned)
+    output_count += sum(
         len(group) for registers, group in zip(instruction.registers, groups) if registers.written
     )
     outputs: list[str] = []
@@ -59,6 +64,8 @@ def asm_statement(
     for registers, group in zip(instruction.registers, groups):
         mode = "+" if registers.written else ""
         names.append("{" + ", ".join(bind(mode, registers.type, word) for word in group) + "}")
+    for type, register in pinned:
+        bind("+", type, register)
     for type, operand in zip(instruction.operand_types, operands):
         names.append(bind("", type, f"({carrier(type)}){operand}" if carrier(type) else operand))
 

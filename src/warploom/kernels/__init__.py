@@ -1,0 +1,1 @@
+"""The kernels that warploom ships, written only with what its users have."""
