@@ -47,7 +47,7 @@ from ..layout import (
     Tiler,
     XTuple,
 )
-from . import arch, math, runtime
+from . import arch, math, nvgpu, runtime
 from .algebra import (
     append,
     append_ones,
@@ -123,6 +123,17 @@ from .algebra import (
     zipped_divide,
     zipped_product,
 )
+from .algorithm import (
+    autovec_copy,
+    basic_copy,
+    basic_copy_if,
+    copy,
+    copy_atom_call,
+    gemm,
+    mma_atom_call,
+    prefetch,
+)
+from .atom import Atom, CopyAtom, MmaAtom, make_copy_atom, make_mma_atom
 from .integers import FastDivmodDivisor, assume, fast_divmod_create_divisor
 from .math import (
     absf,
@@ -145,7 +156,9 @@ from .math import (
     tan,
     tanh,
 )
+from .native_struct import native_struct
 from .pointer import AddressSpace, Pointer, make_ptr, recast_ptr
+from .printing import print_tensor, printf
 from .runtime import SymInt, sym_int, sym_int32, sym_int64
 from .shared import size_in_bytes
 from .ssa import (
@@ -169,16 +182,32 @@ from .tensor import (
     make_tensor,
     recast_tensor,
 )
+from .tiled_copy import (
+    ThrCopy,
+    TiledCopy,
+    make_cotiled_copy,
+    make_tiled_copy,
+    make_tiled_copy_A,
+    make_tiled_copy_B,
+    make_tiled_copy_C,
+    make_tiled_copy_C_atom,
+    make_tiled_copy_D,
+    make_tiled_copy_S,
+    make_tiled_copy_tv,
+)
+from .tiled_mma import ThrMma, TiledMma, make_tiled_mma
 
 make_fragment = make_rmem_tensor
 make_fragment_like = make_rmem_tensor_like
 
 __all__ = [
     "AddressSpace",
+    "Atom",
     "BFloat16",
     "Boolean",
     "ComposedLayout",
     "Coord",
+    "CopyAtom",
     "E",
     "EnableAssertions",
     "EnableTVMFFI",
@@ -200,6 +229,7 @@ __all__ = [
     "KeepCUBIN",
     "KeepPTX",
     "Layout",
+    "MmaAtom",
     "Numeric",
     "OptLevel",
     "Pointer",
@@ -213,7 +243,11 @@ __all__ = [
     "TFloat32",
     "Tensor",
     "TensorSSA",
+    "ThrCopy",
+    "ThrMma",
     "Tile",
+    "TiledCopy",
+    "TiledMma",
     "Tiler",
     "Uint8",
     "Uint16",
@@ -231,12 +265,17 @@ __all__ = [
     "assume",
     "atan",
     "atan2",
+    "autovec_copy",
+    "basic_copy",
+    "basic_copy_if",
     "blocked_product",
     "ceil_div",
     "coalesce",
     "compile",
     "complement",
     "composition",
+    "copy",
+    "copy_atom_call",
     "copysign",
     "cos",
     "cosize",
@@ -262,6 +301,7 @@ __all__ = [
     "front",
     "full",
     "full_like",
+    "gemm",
     "get",
     "group_modes",
     "has_underscore",
@@ -282,6 +322,8 @@ __all__ = [
     "logical_divide",
     "logical_product",
     "make_composed_layout",
+    "make_copy_atom",
+    "make_cotiled_copy",
     "make_fragment",
     "make_fragment_like",
     "make_identity_layout",
@@ -290,19 +332,35 @@ __all__ = [
     "make_layout_image_mask",
     "make_layout_like",
     "make_layout_tv",
+    "make_mma_atom",
     "make_ordered_layout",
     "make_ptr",
     "make_rmem_tensor",
     "make_rmem_tensor_like",
     "make_swizzle",
     "make_tensor",
+    "make_tiled_copy",
+    "make_tiled_copy_A",
+    "make_tiled_copy_B",
+    "make_tiled_copy_C",
+    "make_tiled_copy_C_atom",
+    "make_tiled_copy_D",
+    "make_tiled_copy_S",
+    "make_tiled_copy_tv",
+    "make_tiled_mma",
     "math",
     "max_common_layout",
     "max_common_vector",
+    "mma_atom_call",
+    "native_struct",
+    "nvgpu",
     "ones_like",
+    "prefetch",
     "prepend",
     "prepend_ones",
     "pretty_str",
+    "print_tensor",
+    "printf",
     "product",
     "product_each",
     "product_like",

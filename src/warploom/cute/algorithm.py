@@ -1,0 +1,194 @@
+"""`copy` and `gemm`: an atom applied to whole partitioned tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ..frontend import ranges
+from ..frontend.branches import only_if
+from ..frontend.jit import jit
+from ..frontend.user_op import public_op
+from ..layout import (
+    append_ones,
+    group_modes,
+    is_static,
+    prepend_ones,
+    pretty_str,
+    product_each,
+    rank,
+    size,
+)
+from .atom import CopyAtom, MmaAtom, make_copy_atom
+from .nvgpu.common import CacheEvictionPriority, CopyUniversalOp
+from .tensor import Tensor
+
+
+@jit
+def _repeat(count: Any, body: Callable[[Any], None], unroll: int) -> None:
+    for index in ranges.range(count, unroll=unroll):
+        body(index)
+
+
+def _in_static_parts(
+    tensors: Sequence[Tensor], action: Callable[..., None], unroll: int | None = None
+) -> None:
+    """Apply an action to the tensors, in a run-time loop if their shapes are not static."""
+    if all(is_static(tensor.shape) for tensor in tensors):
+        action(*tensors)
+        return
+    if rank(tensors[0]) > 1 and all(is_static(size(tensor, 0)) for tensor in tensors):
+        parts = [group_modes(tensor, 1) for tensor in tensors]
+    else:
+        parts = [prepend_ones(group_modes(tensor, 0)) for tensor in tensors]
+    _repeat(size(parts[0], 1), lambda at: action(*[part[None, at] for part in parts]), unroll or 1)
+
+
+def _tensor(role: str, operand: Any) -> Tensor:
+    """Operands may come in a list, for the atoms that take several."""
+    if isinstance(operand, list | tuple) and len(operand) == 1:
+        (operand,) = operand
+    if not isinstance(operand, Tensor):
+        raise TypeError(f"`{role}` must be one tensor for this atom, not {type(operand).__name__}")
+    return operand
+
+
+def _check_atom(atom: object, kind: type, maker: str) -> None:
+    if not isinstance(atom, kind):
+        raise TypeError(f"expected a {kind.__name__}, as {maker} gives, not {type(atom).__name__}")
+
+
+@public_op
+def copy(
+    atom: CopyAtom,
+    src: Tensor | Sequence[Tensor],
+    dst: Tensor | Sequence[Tensor],
+    *,
+    pred: Tensor | None = None,
+    unroll_factor: int | None = None,
+    **kwargs: Any,
+) -> None:
+    """Copy `src` to `dst`, both (V, Rest...), where V holds whole instructions of the atom.
+
+    `pred` is (V', Rest...): it has a Boolean for each instruction, for each element or for each
+    V. Where it is false nothing is copied, except that `cp.async` writes zeros. The other keywords
+    are fields of the atom, such as a TMA load's `tma_bar_ptr`. Static shapes are always unrolled;
+    `unroll_factor` is for the loop over a shape known only at run time.
+    """
+    _check_atom(atom, CopyAtom, "make_copy_atom")
+    trait = atom._trait.unpack(**kwargs)
+
+    def issue(source: Tensor, target: Tensor, flags: Tensor | None = None) -> None:
+        if size(source) or size(target):
+            trait.copy(source, target, [True] if flags is None else _guards(flags, source))
+
+    operands = [_tensor("src", src), _tensor("dst", dst)]
+    _in_static_parts(operands + ([] if pred is None else [pred]), issue, unroll_factor)
+
+
+def _guards(pred: Any, src: Tensor) -> Sequence[Any]:
+    count, rest = size(pred), size(src) // size(src, 0)
+    if count % rest or size(src) % count:
+        raise ValueError(
+            f"a predicate of shape {pretty_str(pred.shape)} doesn't fit tensors of shape "
+            f"{pretty_str(src.shape)}; it needs their later modes, and a first that divides theirs"
+        )
+    return list(pred) if isinstance(pred, Tensor) else pred.elements
+
+
+@public_op
+def copy_atom_call(
+    atom: CopyAtom, src: Tensor, dst: Tensor, *, pred: Tensor | None = None, **kwargs: Any
+) -> None:
+    """Run a copy atom on tensors that have only the mode V."""
+    copy(atom, src, dst, pred=pred, **kwargs)
+
+
+@public_op
+def prefetch(atom: CopyAtom, src: Tensor | Sequence[Tensor], **kwargs: Any) -> None:
+    """Hint that what `copy` would read from global memory should be brought into L2."""
+    _check_atom(atom, CopyAtom, "make_copy_atom")
+    _in_static_parts([_tensor("src", src)], atom._trait.unpack(**kwargs).prefetch)
+
+
+@public_op
+def autovec_copy(
+    src: Tensor,
+    dst: Tensor,
+    *,
+    l1c_evict_priority: CacheEvictionPriority = CacheEvictionPriority.EVICT_NORMAL,
+) -> None:
+    """Copy by the widest loads and stores that the layouts and alignments are known to allow."""
+    dtype = _tensor("src", src).element_type
+    copy(make_copy_atom(CopyUniversalOp(), dtype, l1c_evict_priority=l1c_evict_priority), src, dst)
+
+
+@public_op
+def basic_copy(src: Tensor, dst: Tensor) -> None:
+    """Do `dst[i] = src[i]` for each index."""
+    _each_element([src, dst])
+
+
+@public_op
+def basic_copy_if(pred: Tensor, src: Tensor, dst: Tensor) -> None:
+    """Do `dst[i] = src[i]` for each index where `pred[i]` holds."""
+    _each_element([src, dst, pred])
+
+
+def _each_element(tensors: Sequence[Tensor]) -> None:
+    if len({size(tensor) for tensor in tensors if is_static(tensor.shape)}) > 1:
+        shapes = " and ".join(pretty_str(tensor.shape) for tensor in tensors)
+        raise ValueError(f"the tensors of a copy must be of one size, but have shapes {shapes}")
+    src, dst, *pred = tensors
+
+    def assign(index: Any) -> None:
+        with only_if(pred[0][index] if pred else True):
+            dst[index] = src[index]
+
+    counts = [size(tensor) for tensor in tensors if is_static(tensor.shape)]
+    if counts:
+        for index in range(counts[0]):
+            assign(index)
+    else:
+        _repeat(size(src), assign, 1)
+
+
+@public_op
+def gemm(
+    atom: MmaAtom,
+    d: Tensor,
+    a: Tensor | Sequence[Tensor],
+    b: Tensor | Sequence[Tensor],
+    c: Tensor,
+    **kwargs: Any,
+) -> None:
+    """Compute D = A B + C; D may be C. The keywords are fields of the atom.
+
+    The ranks say what the modes of A, B and C are, V being one instruction's values:
+    (V), (V), (V); (M), (N), (M, N); (M, K), (N, K), (M, N); (V, M), (V, N), (V, M, N); or
+    (V, M, K), (V, N, K), (V, M, N).
+    """
+    _check_atom(atom, MmaAtom, "make_tiled_mma")
+    given = [_tensor(role, x) for role, x in zip("dabc", (d, a, b, c))]
+    shapes = ", ".join(f"{role} {pretty_str(x.shape)}" for role, x in zip("DABC", given))
+    ranks = tuple(map(rank, given))
+    if ranks not in ((1, 1, 1, 1), (2, 1, 1, 2), (2, 2, 2, 2), (3, 2, 2, 3), (3, 3, 3, 3)):
+        raise ValueError(
+            "gemm takes (V,M,K) x (V,N,K) into (V,M,N), or that without K, without V, or with "
+            f"only V; but the shapes are {shapes}"
+        )
+    if not is_static([x.shape for x in given]):
+        raise ValueError(f"gemm needs static shapes, not {shapes}; loop over tiles")
+    d, a, b, c = (append_ones(prepend_ones(x) if ranks[0] == 2 else x, 3) for x in given)
+    (_, m, k), (_, n, depth) = product_each(a), product_each(b)
+    if k != depth or not product_each(d)[1:] == product_each(c)[1:] == (m, n):
+        raise ValueError(
+            f"the extents M, N and K of a gemm must agree, but its shapes are {shapes}"
+        )
+    atom._trait.unpack(**kwargs).multiply(d, a, b, c)
+
+
+@public_op
+def mma_atom_call(atom: MmaAtom, d: Tensor, a: Tensor, b: Tensor, c: Tensor, **kwargs: Any) -> None:
+    """Run an MMA atom on tensors that have only the mode V."""
+    gemm(atom, d, a, b, c, **kwargs)

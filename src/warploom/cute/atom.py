@@ -1,0 +1,336 @@
+"""Atoms: one copy or MMA instruction, with the layouts that say which thread holds what.
+
+An `Op` names an instruction. Its `Trait` holds the layouts and the fields that can be set at run
+time, and emits the instruction. An `Atom` is the pair, as kernels use it.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from enum import Enum
+from typing import Any, ClassVar, Self
+
+from ..errors import CompileError
+from ..frontend.immutable import Immutable
+from ..frontend.numeric import Numeric
+from ..frontend.user_op import public_op
+from ..layout import Layout, pretty_str, rank, size
+from .pointer import check_dtype
+from .tensor import Tensor, make_rmem_tensor, make_rmem_tensor_like
+
+
+class OpError(CompileError, ValueError):
+    """An operation was given parameters that the instruction doesn't have."""
+
+    def __init__(self, op: object, message: str, suggestion: str = "") -> None:
+        super().__init__(f"{type(op).__name__}: {message}", suggestion)
+
+
+class Op(Immutable):
+    """An instruction and its static parameters. Subclasses are frozen dataclasses."""
+
+    def _require(self, holds: object, rule: str, suggestion: str = "") -> None:
+        if not holds:
+            raise OpError(self, rule, suggestion)
+
+    def _require_among(self, what: str, value: object, choices: Sequence[object]) -> None:
+        listed = " or ".join(map(str, choices))
+        self._require(value in choices, f"{what} must be {listed}, not {value}")
+
+    @contextmanager
+    def _checked_by_isa(self) -> Iterator[None]:
+        """Report as this operation's fault an instruction that PTX forbids."""
+        try:
+            yield
+        except ValueError as error:
+            raise OpError(self, str(error)) from None
+
+
+class MmaOp(Op):
+    """A matrix multiply-accumulate."""
+
+    def _make_trait(self) -> MmaTrait:
+        raise NotImplementedError
+
+
+class CopyOp(Op):
+    """A copy."""
+
+    def _make_trait(self, copy_internal_type: type[Numeric], **options: Any) -> CopyTrait:
+        raise NotImplementedError
+
+
+def normalize_field_to_ir_name(field: Any, admissible_fields: Any) -> str:
+    """Return the name of a field, given as one of `admissible_fields` or as that name."""
+    admissible = list(admissible_fields)
+    names: list[str] = [each._to_ir_field_name() for each in admissible]
+    for each, name in zip(admissible, names):
+        if field is each or (isinstance(field, str) and field == name):
+            return name
+    choices = ", ".join(f"{each} ({name!r})" for each, name in zip(admissible, names))
+    raise ValueError(f"{field!r} is not a field of this atom, which has {choices or 'none'}")
+
+
+class FieldEnum(Enum):
+    """The base of the enumerations of fields. A member's value is the trait's attribute."""
+
+    def _to_ir_field_name(self) -> str:
+        return str(self.value)
+
+
+class Trait:
+    """What an atom knows of its instruction. Only the attributes in `fields` ever change."""
+
+    fields: ClassVar[Iterable[FieldEnum]] = ()
+    op: Op
+    thr_id: Layout
+
+    def set(self, field: Any, value: Any, *, loc: object = None, ip: object = None) -> None:
+        """Set a field, to a constant or a run-time value."""
+        setattr(self, normalize_field_to_ir_name(field, self.fields), value)
+
+    def get(self, field: Any, *, loc: object = None, ip: object = None) -> Any:
+        """Return the value of a field."""
+        return getattr(self, normalize_field_to_ir_name(field, self.fields))
+
+    def unpack(self, *, loc: object = None, ip: object = None, **values: Any) -> Self:
+        """Return a copy with these fields set, ready to be issued. None leaves a field as it is."""
+        bound, names = copy.copy(self), [field.value for field in self.fields]
+        for name, value in values.items():
+            if value is None:
+                continue
+            if name not in names:
+                takes = f"only {', '.join(names)}" if names else "no options"
+                raise TypeError(f"a {type(self.op).__name__} has no `{name}`; it takes {takes}")
+            setattr(bound, name, value)
+        return bound
+
+
+class CopyTrait(Trait):
+    """The layouts of a copy, from (thread, value) to an element of what one instruction moves.
+
+    A tiled copy's own layout is in terms of `layout_ref`, which is the side in registers.
+    """
+
+    def __init__(
+        self,
+        op: CopyOp,
+        value_type: type[Numeric],
+        layout_src: Layout,
+        layout_dst: Layout | None = None,
+        layout_ref: Layout | None = None,
+    ) -> None:
+        self.op = op
+        self.value_type = value_type
+        self.thr_id = Layout(size(layout_src, 0))
+        self.layout_src = layout_src
+        self.layout_dst = layout_src if layout_dst is None else layout_dst
+        self.layout_ref = layout_src if layout_ref is None else layout_ref
+
+    @property
+    def values(self) -> int:
+        """How many elements a thread has in one instruction."""
+        return int(size(self.layout_ref, 1))
+
+    def copy(self, src: Tensor, dst: Tensor, guards: Sequence[Any]) -> None:
+        """Copy tensors of static shape. The guards, one or more, cover equal shares of them."""
+        raise NotImplementedError
+
+    def prefetch(self, src: Tensor) -> None:
+        """Hint that a tensor of static shape will be copied."""
+        raise TypeError(f"a {type(self.op).__name__} has nothing to prefetch")
+
+
+def one_thread_layout(values: int) -> Layout:
+    """Return the (thread, value) layout of an instruction that a single thread runs."""
+    return Layout((1, values), (0, 1 if values > 1 else 0))
+
+
+class MmaTrait(Trait):
+    """The layouts of an MMA's "A", "B" and "C", from (thread, value) to a column-major index."""
+
+    def __init__(
+        self,
+        op: MmaOp,
+        shape_mnk: tuple[int, ...],
+        dtypes: Sequence[type[Numeric]],
+        layouts: Sequence[Layout],
+    ) -> None:
+        self.op = op
+        self.shape_mnk = shape_mnk
+        self.thr_id = Layout(size(layouts[0], 0))
+        self.dtypes = dict(zip("ABC", dtypes))
+        self.layouts = dict(zip("ABC", layouts))
+
+    def make_fragment(self, operand: str, partition: Any) -> Tensor:
+        """Return what the instruction takes for a partitioned tensor, or for its shape."""
+        dtype = self.dtypes[operand]
+        if operand != "C" and isinstance(partition, Tensor):
+            return make_rmem_tensor_like(partition, dtype)
+        return make_rmem_tensor(getattr(partition, "shape", partition), dtype)
+
+    def multiply(self, d: Tensor, a: Tensor, b: Tensor, c: Tensor) -> None:
+        """Emit D = A B + C for (V, M, N), (V, M, K), (V, N, K) and (V, M, N) of static shape."""
+        raise NotImplementedError
+
+    def check_values(self, operand: str, fragment: Any) -> None:
+        """Refuse a tensor or a shape whose first mode is not one instruction's share."""
+        needed = size(self.layouts[operand], 1)
+        if size(fragment, 0) != needed:
+            shape = pretty_str(getattr(fragment, "shape", fragment))
+            raise ValueError(
+                f"a thread has {needed} values of {operand} in a {type(self.op).__name__}, but "
+                f"the first mode of {shape} has {size(fragment, 0)}; use partition_{operand}"
+            )
+
+    def check_type(self, operand: str, dtype: type[Numeric]) -> None:
+        """Refuse elements of another type than the instruction's. TFloat32 is a Float32."""
+        needed = self.dtypes[operand]
+        if dtype is not needed and dtype._ir_type is not needed.ir_type:
+            raise TypeError(
+                f"{operand} of this {type(self.op).__name__} is {needed}, but the tensor holds "
+                f"{dtype}; convert it, or make the operation for that type"
+            )
+
+
+class Atom:
+    """An operation with its trait."""
+
+    def __init__(self, op: Op, trait: Trait) -> None:
+        self._op = op
+        self._trait = trait
+
+    @property
+    def op(self) -> Any:
+        """The operation."""
+        return self._op
+
+    @property
+    def type(self) -> str:
+        """A description, for printing."""
+        return f"{type(self).__name__}<{self._op}>"
+
+    @property
+    def thr_id(self) -> Layout:
+        """The threads that run one instruction together."""
+        return self._trait.thr_id
+
+    @public_op
+    def set(self, modifier: Any, value: Any) -> None:
+        """Set a field for the instructions that follow, to a constant or a run-time value."""
+        self._trait.set(modifier, value)
+
+    @public_op
+    def get(self, field: Any) -> Any:
+        """Return the value of a field."""
+        return self._trait.get(field)
+
+    @public_op
+    def with_(self, **kwargs: Any) -> Self:
+        """Return a copy that has fields of its own, with the named ones set."""
+        made = copy.copy(self)
+        made._trait = self._trait.unpack(**kwargs)
+        return made
+
+
+class CopyAtom(Atom):
+    """One copy instruction."""
+
+    _trait: CopyTrait
+
+    def __str__(self) -> str:
+        return (
+            f"Copy Atom\n  ThrID:         {self.thr_id}\n  TV Layout Src: {self.layout_src_tv}\n"
+            f"  TV Layout Dst: {self.layout_dst_tv}\n  Value type:    {self.value_type}"
+        )
+
+    @property
+    def value_type(self) -> Any:
+        """The type of the elements that the layouts count."""
+        return self._trait.value_type
+
+    @property
+    def layout_src_tv(self) -> Layout:
+        """From (thread, value) to each element that is read."""
+        return self._trait.layout_src
+
+    @property
+    def layout_dst_tv(self) -> Layout:
+        """From (thread, value) to each element that is written."""
+        return self._trait.layout_dst
+
+
+class MmaAtom(Atom):
+    """One MMA instruction."""
+
+    _trait: MmaTrait
+
+    def __str__(self) -> str:
+        return (
+            f"MMA Atom\n  ThrID:           {self.thr_id}\n"
+            f"  Shape MNK:       {pretty_str(self.shape_mnk)}\n"
+            f"  TV Layout A:     {self.tv_layout_A}\n  TV Layout B:     {self.tv_layout_B}\n"
+            f"  TV Layout C:     {self.tv_layout_C}"
+        )
+
+    @property
+    def shape_mnk(self) -> tuple[int, ...]:
+        """The instruction's extents."""
+        return self._trait.shape_mnk
+
+    @property
+    def tv_layout_A(self) -> Layout:
+        """From (thread, value) to the column-major index in the instruction's (M, K)."""
+        return self._trait.layouts["A"]
+
+    @property
+    def tv_layout_B(self) -> Layout:
+        """From (thread, value) to the column-major index in the instruction's (N, K)."""
+        return self._trait.layouts["B"]
+
+    @property
+    def tv_layout_C(self) -> Layout:
+        """From (thread, value) to the column-major index in the instruction's (M, N)."""
+        return self._trait.layouts["C"]
+
+    @public_op
+    def make_fragment_A(self, input: Any) -> Tensor:
+        """Return registers for a partition of A or its shape; or descriptors, for a WGMMA."""
+        return self._fragment("A", input)
+
+    @public_op
+    def make_fragment_B(self, input: Any) -> Tensor:
+        """Return registers for a partition of B or its shape; or descriptors, for a WGMMA."""
+        return self._fragment("B", input)
+
+    @public_op
+    def make_fragment_C(self, input: Any) -> Tensor:
+        """Return uninitialised accumulators for a partition of C, or for its shape."""
+        return self._fragment("C", input)
+
+    def _fragment(self, operand: str, partition: Any) -> Tensor:
+        if rank(partition) > 1:
+            self._trait.check_values(operand, partition)
+        return self._trait.make_fragment(operand, partition)
+
+
+@public_op
+def make_mma_atom(op: MmaOp, **kwargs: Any) -> MmaAtom:
+    """Return the atom of an MMA operation. The keywords set its fields."""
+    if not isinstance(op, MmaOp):
+        raise TypeError(f"expected an MMA operation from cute.nvgpu, not {op!r}")
+    return MmaAtom(op, op._make_trait().unpack(**kwargs))
+
+
+@public_op
+def make_copy_atom(op: CopyOp, copy_internal_type: type[Numeric], **kwargs: Any) -> CopyAtom:
+    """Return the atom of a copy operation, with layouts in elements of `copy_internal_type`.
+
+    The keywords, such as `num_bits_per_copy`, are those that the operation documents.
+    """
+    if not isinstance(op, CopyOp):
+        raise TypeError(f"expected a copy operation from cute.nvgpu, not {op!r}")
+    check_dtype(copy_internal_type)
+    return CopyAtom(op, op._make_trait(copy_internal_type, **kwargs))

@@ -1,0 +1,240 @@
+"""Chooses the box of a tensor map: the most of a tile that one TMA instruction can move."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import gcd, lcm, prod
+from typing import Any, NamedTuple
+
+from ....frontend.immutable import Immutable
+from ....frontend.numeric import Int64, select
+from ....layout import (
+    E,
+    Layout,
+    ScaledBasis,
+    coalesce,
+    composition,
+    flatten_to_tuple,
+    is_static,
+    pretty_str,
+    rank,
+    right_inverse,
+    size,
+    unflatten,
+)
+from ....layout.leaf import divisibility, equals, floor_div
+from ....machine.tensor_map import MAX_RANK, SwizzleMode
+
+MAX_BOX_SIDE = 256
+SHARED_ALIGNMENT = 128  # Of the address that each instruction is given, in bytes.
+_GRAIN_BITS = 128  # Global strides and the box's rows are multiples of this.
+
+
+class Side(NamedTuple):
+    """A dimension of a tensor map: the leaves of the tensor's layout in it, and the box's side."""
+
+    leaves: tuple[int, ...]
+    box: int
+
+
+def leaf_coordinates(shape: Any) -> Layout:
+    """Return the layout that gives a coordinate with one entry for each leaf of `shape`."""
+    return Layout(shape, unflatten([E(i) for i in range(len(flatten_to_tuple(shape)))], shape))
+
+
+def one_stage(shared: Layout, tile: Layout) -> Layout:
+    """Return the layout of one tile in shared memory, given that or a layout of several stages."""
+    if not is_static((shared, tile)):
+        raise ValueError(
+            f"a TMA tile must be static, but it is {pretty_str(tile.shape)} in global memory and "
+            f"{shared} in shared; nest the tiler like the tensor's modes of run-time extent"
+        )
+    if size(shared) != size(tile) and rank(shared) == rank(tile) + 1:
+        shared = shared[:-1]
+    if size(shared) != size(tile):
+        raise ValueError(
+            f"the tile {pretty_str(tile.shape)} and the shared layout {shared} differ in size"
+        )
+    return shared
+
+
+def contiguous_walk(tile: Layout, shared: Layout) -> list[Side]:
+    """Return the leaves that shared memory runs through from its start, each from its own start."""
+    walk = coalesce(composition(tile, right_inverse(shared)))
+    sides = []
+    for extent, step in zip(flatten_to_tuple(walk.shape), flatten_to_tuple(walk.stride)):
+        if not isinstance(step, ScaledBasis) or step.value != 1:
+            break
+        sides.append(Side(step.path, extent))
+    return sides
+
+
+def fit_box(
+    walk: Sequence[Side], limits: Sequence[int], width: int, swizzle: SwizzleMode
+) -> list[Side]:
+    """Cut a walk where it outgrows the limits; further instructions then move the rest."""
+    if swizzle:
+        limits = [8 * swizzle.span // width, *limits[1:]]
+    box: list[Side] = []
+    for side, limit in zip(walk, limits):
+        if side.box > limit:
+            bits = width * prod(inner.box for inner in box)
+            divisors = [n for n in range(1, limit + 1) if side.box % n == 0]
+            best = max(divisors, key=lambda n: (n * bits % (8 * SHARED_ALIGNMENT) == 0, n))
+            return [*box, side._replace(box=best)]
+        box.append(side)
+    return box
+
+
+def share_box(box: Sequence[Side], blocks: int, width: int, swizzle: SwizzleMode) -> list[Side]:
+    """Return the part of a box that each of the blocks of a multicast loads."""
+    shared, left = list(box), blocks
+    for index in reversed(range(len(box))):
+        cut = min(left, box[index].box)
+        if max(left, box[index].box) % cut:
+            break
+        shared[index], left = box[index]._replace(box=box[index].box // cut), left // cut
+    sides = pretty_str([side.box for side in box])
+    if left > 1:
+        raise ValueError(f"the box {sides} can't be split evenly among {blocks} blocks")
+    if blocks > 1 and prod(side.box for side in shared) * width % (8 * SHARED_ALIGNMENT):
+        raise ValueError(
+            f"each of {blocks} blocks must load a multiple of 128 bytes of the box {sides}"
+        )
+    row = shared[0].box * width
+    if row % _GRAIN_BITS or (swizzle and row != 8 * swizzle.span):
+        rule = f"the swizzle's {swizzle.span}" if swizzle else "a multiple of 16"
+        raise ValueError(
+            f"TMA moves rows of {rule} bytes, but only {row // 8} of this tile are contiguous in "
+            "both memories; widen the tile, or choose a narrower swizzle"
+        )
+    return shared
+
+
+@dataclass(frozen=True)
+class Geometry(Immutable):
+    """How a tensor map sees a tensor whose elements have `width` bits.
+
+    The map's own elements have `internal_width` bits. `sides` go from the innermost out, and
+    have the box of one block; `vector` has the coordinates of the box that all blocks load.
+    """
+
+    sides: tuple[Side, ...]
+    vector: Layout
+    width: int
+    internal_width: int
+    swizzle: SwizzleMode
+
+    @property
+    def rank(self) -> int:
+        return len(self.sides)
+
+    @property
+    def box(self) -> tuple[int, ...]:
+        """The box, in the map's own elements."""
+        return self.internal(self.sides[0].box), *[side.box for side in self.sides[1:]]
+
+    def internal(self, elements: Any) -> Any:
+        """Return a distance along the innermost dimension in the map's own elements."""
+        common = gcd(self.width, self.internal_width)
+        if self.width != common:
+            elements = elements * (self.width // common)
+        return floor_div(elements, self.internal_width // common)
+
+    def operands(self, coordinate: tuple[Any, ...]) -> tuple[list[Any], list[Any]]:
+        """Return the corner of the box at an element of the TMA tensor, and its im2col offsets."""
+        first, *outer = (*coordinate, *[0] * self.rank)[: self.rank]
+        return [self.internal(first), *outer], []
+
+    def measure(self, layout: Layout) -> tuple[list[Any], list[Any]]:
+        """Return the map's dimensions, and its outer strides in bytes, for a tensor's layout."""
+        extents, strides = flatten_to_tuple(layout.shape), flatten_to_tuple(layout.stride)
+        dimensions, steps = [], []
+        for side in self.sides:
+            extent, step = extents[side.leaves[0]], strides[side.leaves[0]]
+            if len(side.leaves) > 1:
+                unit = self._unit(side, strides)
+                reach = [(Int64(extents[i]) - 1) * (strides[i] // unit) for i in side.leaves]
+                # A stride that the unit doesn't divide spoils the step, so the map is refused.
+                spoilt = sum((strides[i] % unit != 0) & (extents[i] != 1) for i in side.leaves)
+                extent, step = sum(reach) + 1, select(spoilt != 0, -1, unit)
+            elif divisibility(step) * self.width % _GRAIN_BITS and steps:
+                # Frameworks give any stride to a mode of extent 1.
+                step = select(extent == 1, _GRAIN_BITS // self.width, step)
+            dimensions.append(Int64(extent))
+            steps.append(Int64(step) * self.width // 8)
+        if self.width != self.internal_width:
+            if dimensions[0].static_value and int(dimensions[0]) * self.width % self.internal_width:
+                raise ValueError(f"the rows of {layout} don't hold whole internal elements")
+            dimensions[0] = Int64(self.internal(dimensions[0]))
+        return dimensions, steps[1:]
+
+    def coordinates(self, layout: Layout) -> Layout:
+        """Return the layout from a tensor's coordinates to the map's."""
+        strides = flatten_to_tuple(layout.stride)
+        steps: list[Any] = [0] * len(strides)
+        for axis, side in enumerate(self.sides):
+            for leaf in side.leaves:
+                alone = len(side.leaves) == 1
+                scale = 1 if alone else floor_div(strides[leaf], self._unit(side, strides))
+                steps[leaf] = ScaledBasis(scale, axis)
+        return Layout(layout.shape, unflatten(steps, layout.shape))
+
+    def _unit(self, side: Side, strides: Sequence[Any]) -> int:
+        """Return the stride of a dimension that stands for several leaves."""
+        if side is self.sides[0]:
+            return 1
+        common = gcd(*[divisibility(strides[leaf]) for leaf in side.leaves])
+        return lcm(common or 1, _GRAIN_BITS // self.width)
+
+
+def box_layout(box: Sequence[Side]) -> Layout:
+    """Return the layout from an index in a box to the map's coordinates."""
+    return coalesce(Layout([side.box for side in box], [E(axis) for axis in range(len(box))]))
+
+
+def tiled_geometry(
+    layout: Layout,
+    tile: Layout,
+    shared: Layout,
+    swizzle: SwizzleMode,
+    widths: tuple[int, int],
+    blocks: int,
+) -> Geometry:
+    """Plan a tiled map. `tile` goes from an index in a tile to the leaves' coordinates."""
+    width, internal_width = widths
+    extents, strides = flatten_to_tuple(layout.shape), flatten_to_tuple(layout.stride)
+    walk = contiguous_walk(tile, shared)
+    if not walk or not equals(strides[walk[0].leaves[0]], 1):
+        raise ValueError(
+            f"TMA can't transpose: the mode that is contiguous in the shared layout {shared} must "
+            f"have the static stride 1 in the global layout {layout}"
+        )
+    # A row that is too short takes in the leaves that continue it in global memory too.
+    while len(walk) > 1 and walk[0].box * width % (8 * swizzle.span):
+        row, (following,) = walk[0], walk[1].leaves
+        whole = equals(prod(extents[leaf] for leaf in row.leaves), row.box)
+        if not (whole and equals(strides[following], row.box)):
+            break
+        walk[:2] = [Side((*row.leaves, following), row.box * walk[1].box)]
+    tiled = {
+        step.path[0]
+        for extent, step in zip(flatten_to_tuple(tile.shape), flatten_to_tuple(tile.stride))
+        if isinstance(step, ScaledBasis) and extent > 1
+    }
+    needed = [
+        leaf
+        for leaf, (extent, stride) in enumerate(zip(extents, strides))
+        if not equals(stride, 0) and (leaf in tiled or not equals(extent, 1))
+    ]
+    limits = [MAX_BOX_SIDE * internal_width // width, *[MAX_BOX_SIDE] * (MAX_RANK - 1)]
+    box = fit_box(walk, limits, width, swizzle)
+    if len(box) == MAX_RANK and set(needed) - {leaf for side in box for leaf in side.leaves}:
+        box.pop()
+    others = [leaf for leaf in needed if all(leaf not in side.leaves for side in box)]
+    # What doesn't get a dimension of its own shares the last one.
+    room = MAX_RANK - len(box) - 1
+    groups = [*[(leaf,) for leaf in others[:room]], *filter(None, [tuple(others[room:])])]
+    sides = (*share_box(box, blocks, width, swizzle), *[Side(group, 1) for group in groups])
+    return Geometry(sides, box_layout(box), width, internal_width, swizzle)

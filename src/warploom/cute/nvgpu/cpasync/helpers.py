@@ -1,0 +1,195 @@
+"""Making TMA atoms on the host, and partitioning tiles for them in a kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from ....frontend.numeric import Int16, Numeric, TFloat32, Uint8
+from ....frontend.user_op import public_op
+from ....isa.tensor_map import EncodeTensorMap
+from ....layout import (
+    Layout,
+    coalesce,
+    complement,
+    composition,
+    concat,
+    cosize,
+    domain_offset,
+    logical_divide,
+    make_layout_image_mask,
+    pretty_str,
+    rank,
+    right_inverse,
+    size,
+)
+from ....layout.core import domain_of
+from ....machine.tensor_map import DataType
+from ...atom import CopyAtom
+from ...pointer import Pointer, storage_bits
+from ...tensor import Tensor
+from ...transfer import GLOBAL, SHARED, pointer_in
+from ..swizzles import split_layout, swizzle_mode
+from .box import Geometry, leaf_coordinates, one_stage, tiled_geometry
+from .tensor_copy import TmaCopyOp, TmaTrait
+
+
+class TmaInfo:
+    """A TMA `atom`, the `tma_tensor` of coordinates for it, and the `smem_layout` it was made for.
+
+    It unpacks as `atom, tma_tensor`.
+    """
+
+    def __init__(self, copy_atom: CopyAtom, tma_tensor: Tensor, smem_layout: Any = None) -> None:
+        self.atom = copy_atom
+        self.tma_tensor = tma_tensor
+        self.smem_layout = smem_layout
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.atom, self.tma_tensor))
+
+    def __getitem__(self, index: Any) -> Any:
+        return (self.atom, self.tma_tensor)[index]
+
+    def __len__(self) -> int:
+        return 2
+
+
+def tma_trait(atom: CopyAtom) -> TmaTrait:
+    """Return the trait of an atom that must be a TMA atom."""
+    trait = getattr(atom, "_trait", None)
+    if not isinstance(trait, TmaTrait):
+        what = type(atom.op if isinstance(atom, CopyAtom) else atom).__name__
+        raise TypeError(f"expected the atom that make_tiled_tma_atom gives, not a {what}")
+    return trait
+
+
+def check_global(tensor: Tensor) -> None:
+    """Refuse a tensor that a tensor map can't describe."""
+    pointer = getattr(tensor, "iterator", None)
+    in_memory = isinstance(pointer, Pointer) and pointer.memspace in GLOBAL and not pointer.swizzle
+    if not in_memory or not isinstance(tensor.layout, Layout):
+        raise TypeError(f"TMA needs a tensor in global memory with a plain layout, not {tensor}")
+
+
+def map_type(
+    op: TmaCopyOp, tensor: Tensor, internal_type: type[Numeric] | None, blocks: Any, im2col: bool
+) -> tuple[DataType, tuple[int, int]]:
+    """Check what all maps need; return the map's type, and the bits of the tensor's and its own."""
+    if not isinstance(op, TmaCopyOp) or op._is_im2col != im2col:
+        raise TypeError(f"expected a CopyBulkTensor{'Im2Col' if im2col else 'Tile'} op, not {op!r}")
+    check_global(tensor)
+    op._require(
+        type(blocks) is int and (blocks == 1 or (op._is_multicast and 1 <= blocks <= 16)),
+        f"num_multicast must be 1, or for a multicast operation a constant up to 16, not {blocks}",
+    )
+    dtype = tensor.element_type
+    internal = internal_type or (Uint8 if dtype.width <= 8 else dtype)
+    data_type = DataType.TFLOAT32 if internal is TFloat32 else DataType.of(internal.ir_type)
+    op._check_type(data_type.type)
+    return data_type, (storage_bits(dtype), storage_bits(internal))
+
+
+def make_atom_for_tile(
+    op: TmaCopyOp,
+    tensor: Tensor,
+    smem_layout: Any,
+    tile_of: Any,
+    blocks: int,
+    internal_type: type[Numeric] | None,
+) -> TmaInfo:
+    """Make a tiled TMA atom. `tile_of` cuts the first tile from a layout of the tensor's shape."""
+    data_type, widths = map_type(op, tensor, internal_type, blocks, im2col=False)
+    shared, swizzle = split_layout(smem_layout, tensor.element_type)
+    tile = tile_of(leaf_coordinates(tensor.shape))
+    geometry: Geometry = tiled_geometry(
+        tensor.layout, tile, one_stage(shared, tile), swizzle, widths, blocks
+    )
+    dimensions, strides = geometry.measure(tensor.layout)
+    encode = EncodeTensorMap(data_type, geometry.rank, geometry.box, swizzle=swizzle)
+    tensor_map = encode(tensor.iterator.address.ir, *[x.ir for x in (*dimensions, *strides)])
+    atom = CopyAtom(op, op._trait(op, tensor.element_type, tensor_map, geometry, blocks))
+    coordinates = Tensor((0,) * geometry.rank, geometry.coordinates(tensor.layout))
+    return TmaInfo(atom, coordinates, smem_layout)
+
+
+@public_op
+def make_tiled_tma_atom(
+    op: TmaCopyOp,
+    gmem_tensor: Tensor,
+    smem_layout: Any,
+    cta_tiler: Any,
+    num_multicast: int = 1,
+    *,
+    internal_type: type[Numeric] | None = None,
+) -> TmaInfo:
+    """Return the atom that copies tiles of `gmem_tensor`, and the tensor of coordinates to tile.
+
+    `smem_layout` is that of one tile, and may have a last mode of stages. A tile that one box
+    can't hold takes several instructions. With `num_multicast`, each of that many blocks loads a
+    slice for all. `internal_type` is what the TMA unit takes the bits for; TFloat32 rounds.
+    """
+    return make_atom_for_tile(
+        op,
+        gmem_tensor,
+        smem_layout,
+        lambda layout: composition(layout, cta_tiler),
+        num_multicast,
+        internal_type,
+    )
+
+
+@public_op
+def tma_partition(
+    atom: CopyAtom, cta_coord: Any, cta_layout: Layout, smem_tensor: Tensor, gmem_tensor: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Regroup both tensors from (Tile, Rest...) to ((Box, Boxes), Rest...), for `copy`.
+
+    `cta_layout` numbers the blocks that share a multicast, and `cta_coord` is this one's place.
+    """
+    trait = tma_trait(atom)
+    pointer = pointer_in(trait, "shared tensor", smem_tensor, SHARED)
+    if pointer.swizzle and swizzle_mode(pointer.swizzle) is not trait.geometry.swizzle:
+        raise ValueError(
+            f"{smem_tensor} is not swizzled like the layout that the atom was made for"
+        )
+    elements = size(smem_tensor, 0)
+    if size(gmem_tensor, 0) != elements or elements % trait.values:
+        raise ValueError(
+            f"the first modes of {pretty_str(smem_tensor.shape)} and "
+            f"{pretty_str(gmem_tensor.shape)} must each be the atom's whole tile; use group_modes"
+        )
+    if cosize(cta_layout) != trait.blocks:
+        raise ValueError(
+            f"the atom is shared by {trait.blocks} blocks, but cta_layout is {cta_layout}"
+        )
+    contiguous = right_inverse(domain_of(smem_tensor)[0])
+    order = logical_divide(
+        concat(concat(contiguous, complement(contiguous, elements))), trait.values
+    )
+
+    def regrouped(tensor: Tensor) -> Tensor:
+        rest = rank(tensor) - 1
+        boxes = coalesce(composition(tensor, (order, *[None] * rest)), target_profile=((1, 1),))
+        return boxes
+
+    shared, coordinates = regrouped(smem_tensor), regrouped(gmem_tensor)
+    if (
+        isinstance(coordinates.iterator, tuple)
+        and coordinates.layout[0][0] != trait.geometry.vector
+    ):
+        raise ValueError(
+            f"the atom moves the box {trait.geometry.vector}, but these tiles would need "
+            f"{coordinates.layout[0][0]}; give it the layout and the tiler that it was made with"
+        )
+    start = (cta_layout(cta_coord) * (trait.values // trait.blocks), 0)
+    return (
+        domain_offset((start, *[0] * (rank(shared) - 1)), shared),
+        domain_offset((start, *[0] * (rank(coordinates) - 1)), coordinates),
+    )
+
+
+@public_op
+def create_tma_multicast_mask(cta_layout_vmnk: Layout, cta_coord_vmnk: Any, mcast_mode: int) -> Any:
+    """Return the Int16 mask of the blocks whose coordinates differ only in `mcast_mode`."""
+    return Int16(make_layout_image_mask(cta_layout_vmnk, cta_coord_vmnk, mcast_mode))

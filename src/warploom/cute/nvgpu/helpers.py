@@ -1,0 +1,112 @@
+"""TMA atoms that load the operands of a tiled MMA."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from ...frontend.numeric import Numeric
+from ...frontend.user_op import public_op
+from ...layout import Layout, composition, product_each, rank, size
+from ..tensor import Tensor
+from ..tiled_mma import TiledMma
+from .cpasync.helpers import TmaInfo, make_atom_for_tile
+from .cpasync.im2col import make_im2col_atom_for_tile
+from .cpasync.tensor_copy import TmaLoadOp
+
+
+def _tile_of(
+    operand: str, smem_layout: Any, mma_tiler_mnk: Any, tiled_mma: TiledMma
+) -> Callable[[Layout], Layout]:
+    """The shared layout is that of the tile (MN, K), or of the MMA's partition (V, MN, K) of it."""
+    tiler = (mma_tiler_mnk["AB".index(operand)], mma_tiler_mnk[2])
+
+    def cut(layout: Layout) -> Layout:
+        tile = composition(layout, tiler)
+        if rank(smem_layout) < 3 or product_each(smem_layout)[:2] == product_each(tiler):
+            return tile
+        partition: Layout = tiled_mma._partition(operand, tile, (0, 0, 0, 0))
+        return partition
+
+    return cut
+
+
+def _sharing_blocks(op: TmaLoadOp, cluster_shape_vmnk: Any, mode: int) -> int:
+    """Return how many blocks of the cluster need the same tile."""
+    if not isinstance(op, TmaLoadOp):
+        raise TypeError(f"an MMA's operand is loaded by a G2S operation, not by {op!r}")
+    if not op._is_multicast:
+        return 1
+    op._require(
+        cluster_shape_vmnk is not None and rank(cluster_shape_vmnk) == 4,
+        f"a multicast needs cluster_shape_vmnk, with four modes, not {cluster_shape_vmnk}",
+    )
+    return int(size(cluster_shape_vmnk, mode))
+
+
+@public_op
+def make_tiled_tma_atom_A(
+    op: TmaLoadOp,
+    gmem_tensor: Tensor,
+    smem_layout: Any,
+    mma_tiler_mnk: Any,
+    tiled_mma: TiledMma,
+    cluster_shape_vmnk: Any = None,
+    *,
+    internal_type: type[Numeric] | None = None,
+) -> TmaInfo:
+    """Return the atom that loads tiles of A (M, K, ...), and its tensor of coordinates.
+
+    `smem_layout` is (M, K) or, partitioned for `tiled_mma`, (V, M, K); it may have a last mode
+    of stages. A multicast is shared by the cluster's blocks along N.
+    """
+    tile_of = _tile_of("A", smem_layout, mma_tiler_mnk, tiled_mma)
+    blocks = _sharing_blocks(op, cluster_shape_vmnk, 2)
+    return make_atom_for_tile(op, gmem_tensor, smem_layout, tile_of, blocks, internal_type)
+
+
+@public_op
+def make_tiled_tma_atom_B(
+    op: TmaLoadOp,
+    gmem_tensor: Tensor,
+    smem_layout: Any,
+    mma_tiler_mnk: Any,
+    tiled_mma: TiledMma,
+    cluster_shape_vmnk: Any = None,
+    *,
+    internal_type: type[Numeric] | None = None,
+) -> TmaInfo:
+    """As `make_tiled_tma_atom_A`, for B (N, K, ...). A multicast is shared along M."""
+    tile_of = _tile_of("B", smem_layout, mma_tiler_mnk, tiled_mma)
+    blocks = _sharing_blocks(op, cluster_shape_vmnk, 1)
+    return make_atom_for_tile(op, gmem_tensor, smem_layout, tile_of, blocks, internal_type)
+
+
+@public_op
+def make_im2col_tma_atom_A(
+    op: TmaLoadOp,
+    gmem_tensor: Tensor,
+    smem_layout: Any,
+    mma_tiler_mnk: Any,
+    tiled_mma: TiledMma,
+    filter_trs: tuple[Any, ...],
+    upper_padding_dhw: tuple[Any, ...],
+    lower_padding_dhw: tuple[Any, ...],
+    stride_dhw: tuple[Any, ...],
+    dilation_dhw: tuple[Any, ...],
+    cluster_shape_vmnk: Any = None,
+    *,
+    internal_type: type[Numeric] | None = None,
+) -> TmaInfo:
+    """Return the atom that loads a convolution's input as the A of a GEMM, and its coordinates.
+
+    `gmem_tensor` is ((W, H, D, N), C), or that without D, or without H and D. The coordinates
+    are (M, (C, S, R, T)), where M counts the output's pixels with W fastest. A tile's K lies within
+    the channels: tile them by `(K,)`. Padding, and whatever is past the end, is read as zero.
+    """
+    tile_of = _tile_of("A", smem_layout, mma_tiler_mnk, tiled_mma)
+    blocks = _sharing_blocks(op, cluster_shape_vmnk, 2)
+    convolution = (filter_trs, upper_padding_dhw, lower_padding_dhw, stride_dhw, dilation_dhw)
+    return make_im2col_atom_for_tile(
+        op, gmem_tensor, smem_layout, tile_of, convolution, blocks, internal_type
+    )

@@ -1,0 +1,232 @@
+"""A copy atom repeated over threads and values, and each thread's share of a tile."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..frontend.user_op import public_op
+from ..layout import (
+    Layout,
+    coalesce,
+    composition,
+    concat,
+    cosize,
+    filter,
+    is_static,
+    left_inverse,
+    logical_product,
+    make_layout_tv,
+    offsets,
+    pretty_str,
+    product_each,
+    rank,
+    recast_layout,
+    right_inverse,
+    size,
+    slice_,
+    zipped_divide,
+)
+from ..layout.compose import as_tile
+from .atom import CopyAtom, CopyOp, CopyTrait
+from .tensor import Tensor
+from .tiled_mma import TiledMma
+
+
+class TiledCopy(CopyAtom):
+    """A copy atom tiled over threads and values.
+
+    `layout_tv_tiled` goes from (thread, value) to the column-major index in a tile, and
+    `tiler_mn` cuts such tiles from a tensor.
+    """
+
+    def __init__(
+        self, op: CopyOp, trait: CopyTrait, layout_tv: Layout, tiler_mn: tuple[Layout, ...]
+    ) -> None:
+        super().__init__(op, trait)
+        self.layout_tv_tiled = layout_tv
+        self.tiler_mn = tiler_mn
+
+    def __str__(self) -> str:
+        return (
+            f"Tiled Copy\n  Tiler MN:        {pretty_str(self.tiler_mn)}\n"
+            f"  TV Layout tiled: {self.layout_tv_tiled}\n{super().__str__()}"
+        )
+
+    @property
+    def size(self) -> int:
+        """The number of threads."""
+        return int(size(self.layout_tv_tiled, 0))
+
+    @property
+    def layout_src_tv_tiled(self) -> Layout:
+        """From (thread, value) to the index in the tile of each element that is read."""
+        return self._tv_layout(self.layout_src_tv)
+
+    @property
+    def layout_dst_tv_tiled(self) -> Layout:
+        """From (thread, value) to the index in the tile of each element that is written."""
+        return self._tv_layout(self.layout_dst_tv)
+
+    @public_op
+    def get_slice(self, thr_idx: Any) -> ThrCopy:
+        """Return one thread's view. It shares this object's fields."""
+        return ThrCopy(self, thr_idx)
+
+    get_thread_slice = get_slice
+
+    @public_op
+    def retile(self, src: Tensor) -> Tensor:
+        """View a fragment (V, M, N, ...) of another partition in the modes of this copy's.
+
+        Its first mode must hold the first values of this copy, as an MMA's fragment does for
+        the copies of `make_tiled_copy_A`, `_B` and `_C`.
+        """
+        values = size(src, 0)
+        tile = Layout(product_each(self.tiler_mn))
+        owners = composition(right_inverse(self.layout_tv_tiled), tile)
+        # Which of the fragment's vectors each part of the tile falls in, for one thread.
+        vectors = recast_layout(self.size * values, 1, owners)
+        in_order = logical_product(Layout(values), right_inverse(vectors))
+        by_atom = zipped_divide(in_order, self._trait.values)
+        tiles = zipped_divide(src, (values, *product_each(vectors)))
+        rest = (0, *[None] * (rank(src) - 1))
+        retiled: Tensor = slice_(composition(tiles, (by_atom, None)), (None, rest))
+        return retiled
+
+    def _tv_layout(self, side: Layout) -> Layout:
+        """Return (thread, (atom's value, rest)) to index in the tile, for a side of the atom."""
+        reference = self._trait.layout_ref
+        atoms = zipped_divide(self.layout_tv_tiled, product_each(reference))
+        atom, rest = composition(atoms[0], composition(right_inverse(reference), side)), atoms[1]
+        values = concat(coalesce(atom[1]), coalesce(rest[1]))
+        return concat(coalesce(concat(atom[0], rest[0])), values)
+
+
+class ThrCopy(TiledCopy):
+    """One thread's view of a tiled copy."""
+
+    def __init__(self, tiled: TiledCopy, thr_idx: Any) -> None:
+        super().__init__(tiled.op, tiled._trait, tiled.layout_tv_tiled, tiled.tiler_mn)
+        self.thr_idx = thr_idx
+
+    @public_op
+    def partition_S(self, src: Tensor) -> Tensor:
+        """Return what the thread reads of (M, N, ...): ((atom's value, rest), M, N, ...)."""
+        return self._share(src, self.layout_src_tv_tiled)
+
+    @public_op
+    def partition_D(self, dst: Tensor) -> Tensor:
+        """Return what the thread writes of (M, N, ...): ((atom's value, rest), M, N, ...)."""
+        return self._share(dst, self.layout_dst_tv_tiled)
+
+    def _share(self, tensor: Tensor, layout_tv: Layout) -> Tensor:
+        if rank(tensor) < len(self.tiler_mn):
+            raise ValueError(
+                f"a tensor of shape {pretty_str(tensor.shape)} has fewer modes than the tiled "
+                f"copy's tile {pretty_str(product_each(self.tiler_mn))}"
+            )
+        tiles = composition(zipped_divide(tensor, self.tiler_mn), (layout_tv, None))
+        share: Tensor = slice_(tiles, ((self.thr_idx, None), (None,) * rank(tensor)))
+        return share
+
+
+@public_op
+def make_tiled_copy(atom: CopyAtom, layout_tv: Layout, tiler_mn: Any) -> TiledCopy:
+    """Tile an atom by a layout from (thread, value) to the index in a tile of `tiler_mn`."""
+    if not isinstance(atom, CopyAtom):
+        raise TypeError(f"expected a copy atom from make_copy_atom, not {type(atom).__name__}")
+    modes = tiler_mn if isinstance(tiler_mn, tuple | list) else (tiler_mn,)
+    tiler = tuple(Layout(mode) if isinstance(mode, tuple) else as_tile(mode) for mode in modes)
+    if rank(layout_tv) != 2 or not is_static((layout_tv, tiler)):
+        raise ValueError(
+            "a tiled copy needs a static (thread, value) layout and a static tiler, "
+            f"not {layout_tv} and {pretty_str(tiler)}"
+        )
+    trait = atom._trait
+    for what, needed, given in zip(
+        ("threads", "values a thread"), product_each(trait.layout_ref), product_each(layout_tv)
+    ):
+        if given % needed:
+            raise ValueError(
+                f"the tiled copy has {given} {what}, but one {type(atom.op).__name__} of "
+                f"{trait.value_type} takes {needed}; use a multiple of that, or a smaller atom"
+            )
+    return TiledCopy(atom.op, trait.unpack(), layout_tv, tiler)
+
+
+@public_op
+def make_tiled_copy_tv(atom: CopyAtom, thr_layout: Layout, val_layout: Layout) -> TiledCopy:
+    """Tile an atom so that each thread of `thr_layout` copies a block like `val_layout`."""
+    tiler, layout_tv = make_layout_tv(thr_layout, val_layout)
+    return make_tiled_copy(atom, layout_tv, tiler)
+
+
+@public_op
+def make_tiled_copy_A(atom: CopyAtom, tiled_mma: TiledMma) -> TiledCopy:
+    """Tile an atom so that each thread gets the elements of A that it has in `tiled_mma`."""
+    return make_tiled_copy(atom, tiled_mma.tv_layout_A_tiled, _tile(tiled_mma, 0, 2))
+
+
+@public_op
+def make_tiled_copy_B(atom: CopyAtom, tiled_mma: TiledMma) -> TiledCopy:
+    """Tile an atom so that each thread gets the elements of B that it has in `tiled_mma`."""
+    return make_tiled_copy(atom, tiled_mma.tv_layout_B_tiled, _tile(tiled_mma, 1, 2))
+
+
+@public_op
+def make_tiled_copy_C(atom: CopyAtom, tiled_mma: TiledMma) -> TiledCopy:
+    """Tile an atom so that each thread gets the elements of C that it has in `tiled_mma`."""
+    return make_tiled_copy(atom, tiled_mma.tv_layout_C_tiled, _tile(tiled_mma, 0, 1))
+
+
+@public_op
+def make_tiled_copy_C_atom(atom: CopyAtom, mma: TiledMma) -> TiledCopy:
+    """Return the smallest tiled copy that can retile `mma`'s accumulator: an atom a thread."""
+    whole, values = mma.tv_layout_C_tiled, size(atom.layout_src_tv, 1)
+    if values > size(whole, 1):
+        raise ValueError(
+            f"the atom copies {values} values a thread, but the MMA's tile has {size(whole, 1)}"
+        )
+    first = concat(whole[0], composition(whole[1], values))
+    return _tightly_tiled(atom, first, _tile(mma, 0, 1))
+
+
+@public_op
+def make_tiled_copy_S(atom: CopyAtom, tiled_copy: TiledCopy) -> TiledCopy:
+    """Tile an atom so that each thread has the elements that it reads in `tiled_copy`."""
+    return make_tiled_copy(atom, tiled_copy.layout_src_tv_tiled, tiled_copy.tiler_mn)
+
+
+@public_op
+def make_tiled_copy_D(atom: CopyAtom, tiled_copy: TiledCopy) -> TiledCopy:
+    """Tile an atom so that each thread has the elements that it writes in `tiled_copy`."""
+    return make_tiled_copy(atom, tiled_copy.layout_dst_tv_tiled, tiled_copy.tiler_mn)
+
+
+@public_op
+def make_cotiled_copy(atom: CopyAtom, atom_layout_tv: Layout, data_layout: Any) -> TiledCopy:
+    """Tile an atom by a layout from (thread, value) to the offsets of `data_layout`."""
+    while not isinstance(data_layout, Layout):
+        data_layout = data_layout.outer
+    # Offsets past the end fall on the first elements again, so surplus threads repeat work.
+    inverse = concat(left_inverse(data_layout), Layout(1, 0))
+    to_index = composition(inverse, atom_layout_tv)
+    reached = [data_layout(index) for index in offsets(to_index[1])]
+    if reached != list(offsets(atom_layout_tv[1])) or cosize(to_index) > size(data_layout):
+        raise ValueError(f"{atom_layout_tv} has offsets that the data's {data_layout} lacks")
+    return _tightly_tiled(atom, to_index, product_each(data_layout))
+
+
+def _tile(mma: TiledMma, *modes: int) -> tuple[int, ...]:
+    return tuple(map(mma.get_tile_size, modes))
+
+
+def _tightly_tiled(atom: CopyAtom, layout_tv: Layout, shape: tuple[int, ...]) -> TiledCopy:
+    """Make a copy whose tile has only those coordinates of `shape` that `layout_tv` reaches."""
+    axes = range(len(shape))
+    tiler = [
+        filter(composition(Layout(shape, [int(other == axis) for other in axes]), layout_tv))
+        for axis in axes
+    ]
+    tile = composition(Layout(shape), tiler)
+    return make_tiled_copy(atom, composition(left_inverse(tile), layout_tv), tiler)
