@@ -78,7 +78,8 @@ class Instruction(Operation):
         """Do the instruction for the lanes in `warp.mask`, given a `Warp` and then the operands.
 
         Returns what `evaluate` would, or None. Operands must not be changed in place, and those
-        of other lanes hold anything. An instruction that may wait is a generator.
+        of other lanes hold anything. An instruction that may wait is a generator; unless it is a
+        `Collective`, the lanes that run it together have the same operands.
         """
         raise NotImplementedError
 

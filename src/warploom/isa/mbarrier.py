@@ -11,12 +11,13 @@ import numpy as np
 
 from ..ir import PRED, S32, SM_80, SM_90, U32, U64, Target, Type
 from ..machine import Space, Waiting, Warp
-from ..machine.lanes import WARP_SIZE, flags_of
+from ..machine.lanes import WARP_SIZE, flags_of, in_lane
 from ..machine.mbarrier import Mbarrier
 from .instruction import DeviceInstruction, Lanes, require
 from .memory import one_of
 
 _SCOPES = ("cta", "cluster")
+_ONE = np.int32(1)
 
 
 def _space(remote: bool) -> Space:
@@ -103,7 +104,7 @@ class MbarrierArrive(MbarrierInstruction):
         operands = ", ".join([state, f"[{address}]", *amount])
         return f"{self.name}{order}{_space(self.remote).value}.b64 {operands};"
 
-    def execute(self, warp: Warp, address: Lanes, amount: Lanes = np.int32(1)) -> Lanes:
+    def execute(self, warp: Warp, address: Lanes, amount: Lanes = _ONE) -> Lanes:
         states = np.zeros(WARP_SIZE, np.uint64)
         for at, each in warp.each_group(address, amount):
             barrier = Mbarrier.at(warp, _space(self.remote), at)
@@ -222,6 +223,5 @@ class MbarrierWait(PhaseQuery):
         return f".reg .pred done; again: {self._query('done', address, phase)} @!done bra again;"
 
     def execute(self, warp: Warp, address: Lanes, phase: Lanes) -> Waiting[None]:
-        for at, which in warp.each_group(address, phase):
-            barrier = Mbarrier.at(warp, Space.SHARED, at)
-            yield from barrier.wait(warp, which & 1, self.order == "relaxed")
+        barrier = Mbarrier.at(warp, Space.SHARED, in_lane(address, warp.first_lane))
+        yield from barrier.wait(warp, in_lane(phase, warp.first_lane) & 1, self.order == "relaxed")

@@ -126,7 +126,7 @@ class Block:
                 site, agent = present.opening
                 warp.report(
                     "barrier-mismatch",
-                    f"counts {counts[0]} threads at barrier {number}, which is in use for {counts[1]}",
+                    f"counts {counts[0]} threads, but barrier {number} is in use for {counts[1]}",
                     "give each group of warps a barrier of its own; sync_threads() uses barrier 0",
                     also=site.show(f"in {agent}"),
                 )
@@ -151,6 +151,13 @@ class Block:
             self._end_warp(warp)
         if not cluster.live_threads:
             self.device.end_cluster(cluster)
+
+    def dissolve(self) -> None:
+        """Free the memories now: the cycle collector would let thousands of them pile up."""
+        self.shared.barriers.clear()
+        del self.shared, self._warpgroups
+        for warp in self.warps:
+            warp.dissolve()
 
     def _end_warp(self, warp: Warp) -> None:
         if "bulk_groups" in vars(warp):

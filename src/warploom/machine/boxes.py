@@ -14,7 +14,7 @@ CHUNK_BYTES = 16
 
 
 def swizzled(addresses: Any, bits: int, phase: int = 0) -> Any:
-    """Return where chunks lie: their place in a line of 128 bytes is XORed with the line's number."""
+    """Return where chunks lie: their place in a 128-byte line is XORed with the line's number."""
     return addresses ^ ((addresses >> 7) - phase & (1 << bits) - 1) << 4
 
 

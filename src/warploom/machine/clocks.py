@@ -39,7 +39,7 @@ class Origin:
 
 @dataclass(eq=False, slots=True)
 class Agent:
-    """A warp, as history remembers it: `index` is its number in the block, `slot` in the cluster."""
+    """A warp, as history remembers it: number `index` in its block, and `slot` in its cluster."""
 
     origin: Origin
     block: tuple[int, int, int]

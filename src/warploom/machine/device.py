@@ -133,6 +133,8 @@ class Device:
     def end_cluster(self, cluster: Cluster) -> None:
         cluster.origin.has_ended = True
         self.blocks_ended += len(cluster.blocks)
+        for block in cluster.blocks:
+            block.dissolve()
         self.start_cluster()
 
     def changed(self) -> None:

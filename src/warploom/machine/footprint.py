@@ -34,14 +34,14 @@ class Footprint:
         self.size = size
         self.mask = sum([1 << lane for lane in set(lanes)])
         self.span = max(starts) + size
-        self.is_aligned = not any([start % size for start in starts])
+        self.is_aligned = not any(start % size for start in starts)
         self.repeats = len(set(starts)) < len(starts)
         self._index: Any = None
         self._lines: dict[int, list[tuple[int, int]]] = {}
 
     @property
     def index(self) -> Any:
-        """The offset of each byte, a row for each of the 32 lanes; absent lanes get the first run."""
+        """The offset of each byte, in a row for each of the 32 lanes; absent lanes start at 0."""
         if self._index is None:
             starts = np.zeros((WARP_SIZE, 1), np.intp)
             starts[self.lanes, 0] = self.starts

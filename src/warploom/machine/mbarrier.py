@@ -234,7 +234,8 @@ class Mbarrier:
     def _report_lapping(self, warp: Warp, missed: int) -> None:
         warp.report(
             "barrier-lapped",
-            f"has missed phase {missed} of {self}: phase {missed + 1} has ended too, and a parity can't tell them apart",
+            f"has missed phase {missed} of {self}: phase {missed + 1} has ended too, "
+            "and a parity can't tell how many have",
             f"check its count of {self._count}, and that those who arrive wait for those who wait",
             also=_show(self._ended.last_arrival if self._ended else None),
         )
@@ -244,7 +245,8 @@ class Mbarrier:
         counted = f"{phase.arrivals - phase.pending} of {phase.arrivals} arrivals"
         if phase.expected or phase.received:
             counted += f" and {phase.received} of {phase.expected} bytes"
-        return f"waits for phase {phase.number} (parity {phase.number & 1}) of {self}, which has {counted}"
+        awaited = f"phase {phase.number} (parity {phase.number & 1})"
+        return f"waits for {awaited} of {self}, which has {counted}"
 
 
 def _memory_at(warp: Warp, space: Space, address: int) -> SharedMemory:

@@ -153,7 +153,8 @@ def _remedy(prior: Access, access: Access) -> str:
         else:
             wait = "commit the copy and wait for its group (cp_async_wait_group)"
         if prior.waits or any(completion.witnesses for _, completion in prior.signals):
-            return f"some thread has waited for it, but no barrier passes that on; first {wait}, then release or synchronise"
+            known = "some thread has waited for it, but no barrier passes that on"
+            return f"{known}; first {wait}, then release or synchronise"
         return f"{wait} before the memory is released or used"
     if prior.scope and access.scope:
         return "widen the scope of both accesses until it includes both threads"
@@ -176,7 +177,7 @@ def _report_proxy(
     warp: Warp, store: Region | SharedMemory, prior: Access, access: Access, clash: Clash
 ) -> None:
     target = store.describe(clash.address)
-    summary = f"{access.site.name} may not see an ordinary write to {target}: no proxy fence lies between them"
+    summary = f"{access.site.name} may not see a write to {target}: it has no proxy fence"
     space = "async.shared" if isinstance(store, SharedMemory) else "async.global"
     hint = f'call fence_proxy("{space}") after the write, and before the barrier that follows it'
     parts = [_show(prior, clash.earlier), _show(access, clash.later)]

@@ -17,7 +17,7 @@ _MOST = 256
 
 
 class RegisterPool:
-    """Each thread starts with the most that the kernel's launch bounds let the assembler give it."""
+    """Each thread starts with the most registers that the kernel's launch bounds allow."""
 
     def __init__(self, block: Block) -> None:
         kernel = block.device.kernel
@@ -69,7 +69,8 @@ class RegisterPool:
                     warp.device.reporter.report(
                         "register-budget",
                         site,
-                        f"{site.name} asks for {count} registers, but warp {peer.agent.index} of the same warpgroup {fault}",
+                        f"{site.name} asks for {count} registers, but warp {peer.agent.index} "
+                        f"of the same warpgroup {fault}",
                         [site.show(f"in {asker.agent}")],
                         "all four warps of a warpgroup must set the same count",
                     )

@@ -37,8 +37,8 @@ class Reporter:
 
     def error(self, rule: str, summary: str, parts: Iterable[str], hint: str) -> SimulationError:
         """Return the exception for a broken rule."""
-        options = self._options
-        footer = f"  kernel {self._kernel}, rule {rule}, seed {options.seed}, {options.schedule} schedule"
+        run = f"seed {self._options.seed}, {self._options.schedule} schedule"
+        footer = f"  kernel {self._kernel}, rule {rule}, {run}"
         lines = [summary, *parts, *[f"  hint: {hint}"] * bool(hint), footer]
         return RULES[rule].error("\n".join(lines), rule)
 

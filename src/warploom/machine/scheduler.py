@@ -7,7 +7,6 @@ from random import Random
 from typing import TYPE_CHECKING, Any, Protocol
 
 from .options import Options
-from .waiting import Waiting
 
 if TYPE_CHECKING:
     from .warp import Warp
@@ -24,9 +23,6 @@ class Task(Protocol):
     def advance(self) -> None:
         """Run until the task waits, ends or has had its turn."""
 
-    def run(self, instruction: Any, operands: tuple[Any, ...]) -> Waiting[Any]:
-        """See `Warp.run`."""
-
 
 class Scheduler:
     """Picks at random among the favoured, and among the starved only when there are none."""
@@ -38,6 +34,7 @@ class Scheduler:
         self._schedule = options.schedule
         self._favoured: list[Any] = []
         self._starved: list[Any] = []
+        self._urgent: list[Callable[[], None]] = []
 
     def add(self, task: Task) -> None:
         """Make a task ready to run."""
@@ -53,7 +50,7 @@ class Scheduler:
     def later(self, action: Callable[[], None]) -> None:
         """Have an asynchronous unit do something at some later time."""
         if self._schedule == "early-copies":
-            action()
+            self._urgent.append(action)
         else:
             is_late = self._schedule == "late-copies"
             (self._starved if is_late else self._favoured).append(action)
@@ -73,4 +70,6 @@ class Scheduler:
             else:
                 self.running = chosen
                 chosen.advance()
+                while self._urgent:
+                    self._urgent.pop(0)()
         return True

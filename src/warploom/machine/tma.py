@@ -254,7 +254,8 @@ def box_of(
             rule, target = memory.explain_fault(
                 end - element if is_last else int(starts.min()), element
             )
-            hint = f"check the tensor map's dimensions {tensor_map.dims} and strides {tensor_map.strides}"
+            extents = f"dimensions {tensor_map.dims} and strides {tensor_map.strides}"
+            hint = f"check the tensor map's {extents}"
             warp.fail(rule, f"{'writes' if writing else 'reads'} {target}", hint)
     return Box(region, (len(inside), width), inside, columns, starts, tensor_map)
 
@@ -358,7 +359,8 @@ def copy_to_global(
     ):
         row, column = np.argwhere(marks)[0].tolist()
         element = target.region.describe(int(target.starts[row]) + column)
-        fault = f"writes an uninitialised value to {element}, from the tile at {shared.describe(tile.address)}"
+        origin = shared.describe(tile.address)
+        fault = f"writes an uninitialised value to {element}, from the tile at {origin}"
         warp.report("uninitialised", fault, "fill all of the tile, from initialised values")
 
     def move() -> None:

@@ -74,6 +74,9 @@ class Visitors:
             ):
                 del self._visits[key]
             elif self._block.live_warps == 0:
-                summary = f"block {self._block.index} exits while {visit.site.name} may still be using its shared memory"
+                summary = (
+                    f"block {self._block.index} exits while {visit.site.name} "
+                    "may still be using its shared memory"
+                )
                 parts = [visit.site.show(f"in {visit.agent}")]
                 warp.device.reporter.report("early-exit", visit.site, summary, parts, _HINT)

@@ -23,7 +23,6 @@ from .lanes import (
 from .reports import Site
 from .spaces import Space
 from .undefined import Source
-from .waiting import Waiting
 
 if TYPE_CHECKING:
     from ..ir import Array
@@ -84,6 +83,13 @@ class Warp:
     def bulk_groups(self) -> Groups:
         """The bulk copies to global memory that have not been waited for."""
         return Groups()
+
+    def dissolve(self) -> None:
+        """Let go of all that is large, once the cluster has ended."""
+        self.registers.clear()
+        self.order.views = []
+        for groups in ("copy_groups", "bulk_groups"):
+            vars(self).pop(groups, None)
 
     def special(self, register: str) -> Lanes:
         """Return a special register, such as "laneid" or "tid.x"."""
@@ -152,13 +158,6 @@ class Warp:
         update that `reads` can acquire.
         """
         return accesses.update(self, space, address, size, change, order, scope, reads)
-
-    def run(self, instruction: Any, *operands: Lanes) -> Waiting[Any]:
-        """Run any instruction as a part of this one: `result = yield from warp.run(...)`.
-
-        To predicate it, narrow `mask` first and restore it afterwards.
-        """
-        return self.device.scheduler.running.run(instruction, operands)
 
     def who(self, lanes: int | None = None) -> str:
         """Name some lanes, by default the active ones, with their warp and block."""

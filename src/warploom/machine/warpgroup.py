@@ -14,7 +14,7 @@ from . import races
 from .accesses import refuse
 from .clocks import Completion
 from .descriptors import MatrixOperand, Placement, place
-from .lanes import ALL_LANES, WARP_SIZE, spell_numbers
+from .lanes import ALL_LANES, spell_numbers
 from .registers import Use, word_bytes
 from .reports import Site
 from .shared_memory import UNDEFINED
@@ -156,7 +156,7 @@ class Warpgroup:
     ) -> None:
         """Issue this warp's share of a WGMMA."""
         if len(self.warps) < WARPGROUP_WARPS:
-            fault = f"needs {WARPGROUP_WARPS * WARP_SIZE} threads, but the block ends after {len(self.warps)} warps of this warpgroup"
+            fault = f"needs 128 threads, but the block's last warpgroup has {len(self.warps)} warps"
             warp.fail("partial-warpgroup", fault)
         progress = self._progress[warp]
         operands = (product.n, a if isinstance(a, MatrixOperand) else None, b)
@@ -209,7 +209,8 @@ class Warpgroup:
         gone = [warp for warp in self.warps if not warp.alive]
         for whole in self._gathering.values() if gone else ():
             if absent := [warp.agent.index for warp in gone if warp not in whole.shares]:
-                summary = f"{whole.site.name} needs its whole warpgroup, but {spell_numbers('warp', absent)} exited without it"
+                who = spell_numbers("warp", absent)
+                summary = f"{whole.site.name} needs its whole warpgroup, but {who} exited first"
                 parts = [whole.site.show(f"in {next(iter(whole.shares)).agent}")]
                 raise gone[0].device.reporter.error("partial-warpgroup", summary, parts, _TOGETHER)
 

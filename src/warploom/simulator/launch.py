@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import closing
 from functools import lru_cache
+from itertools import count
 from math import prod
 from typing import Any
 
@@ -21,7 +22,8 @@ from .progress import ProgressBar
 from .strand import Strand
 from .translate import translate
 
-_STEPS_AT_A_TIME = 4096
+_STEPS_IN_A_BATCH = 16
+_BATCHES_OF_PATIENCE = 512
 
 _shape_of = lru_cache(maxsize=64)(LaunchShape)
 
@@ -93,27 +95,28 @@ def _pass_arguments(
 def _run(device: Device, living: dict[Strand, None], progress: ProgressBar) -> None:
     limit = device.options.max_work
     waits: dict[Strand, object] = {}
-    while True:
-        is_busy = device.scheduler.run(_STEPS_AT_A_TIME)
-        if not (is_busy or living):
-            return
+    for batch in count(1):
+        if not device.scheduler.run(_STEPS_IN_A_BATCH):
+            if not living:
+                return
+            holding = [strand for strand in living if strand.parked]
+            if not holding:
+                raise deadlock_error(device, living)
+            for strand in holding:
+                strand.split()
+        elif batch % _BATCHES_OF_PATIENCE == 0:
+            # Lanes that have waited all this while may be waiting for those that they hold up.
+            for strand, wait in waits.items():
+                if strand.wait is wait:
+                    strand.split()
+            waits = {strand: strand.wait for strand in living if strand.wait and strand.parked}
         if limit is not None and device.work > limit:
-            running = device.scheduler.running.warp
-            raise _too_much_work(
-                device, "has not ended", running.site.show(f"is where {running.agent} is")
-            )
+            warp = device.scheduler.running.warp
+            raise _too_much_work(device, "has not ended", warp.site.show(f"in {warp.agent}"))
         progress.update()
-        # Lanes that have waited all this while may be waiting for those that they hold up.
-        holding = [strand for strand in living if strand.wait and strand.parked]
-        freed = [
-            strand.split() for strand in holding if not is_busy or waits.get(strand) is strand.wait
-        ]
-        if not (is_busy or freed):
-            raise deadlock_error(device, living)
-        waits = {strand: strand.wait for strand in holding}
 
 
 def _too_much_work(device: Device, fault: str, *parts: str) -> SimulationError:
     summary = f"the launch {fault}, and the simulator's limit is {device.options.max_work:,} units"
-    hint = "use a smaller problem, or raise the limit with warploom.simulate(max_work=...); None lifts it"
+    hint = "use a smaller problem, or warploom.simulate(max_work=...) with more, or with None"
     return device.reporter.error("work-limit", summary, parts, hint)

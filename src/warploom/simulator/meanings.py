@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ..isa.conversion import Bitcast, ConvertPair, Extract, Pack
-from ..isa.instruction import Instruction
-from ..isa.logic import And, Or, Select, ShiftLeft, ShiftRight
+from ..isa.arithmetic import Add, Assume, Division, Extremum, Mul, Sub
+from ..isa.conversion import Bitcast, Convert, ConvertPair, Extract, Pack, Resize
+from ..isa.instruction import Instruction, Pure
+from ..isa.logic import And, Compare, Not, Or, Select, ShiftLeft, ShiftRight, Xor
 from ..machine import Warp
 from ..machine.lanes import Lanes, mask_of
 from ..machine.undefined import (
@@ -51,13 +52,16 @@ def guarded_evaluate(instruction: Instruction) -> Callable[..., Any]:
     def call(*operands: Any) -> Any:
         if Undefined not in map(type, operands):
             return evaluate(*operands)
-        results = evaluate(*map(value_of, operands))
-        exact = _exact_marks(instruction, operands)
-        if exact is None:
-            return _spread(results, operands, _wholly_undefined(operands))
-        return marked(results, exact, source_of(*operands))
+        return _mark_lanewise(instruction, operands, evaluate(*map(value_of, operands)))
 
     return call
+
+
+def _mark_lanewise(instruction: Instruction, operands: Sequence[Any], results: Any) -> Any:
+    marks = _result_marks(instruction, operands)
+    if marks is None:
+        return _spread(results, operands, _wholly_undefined(operands))
+    return marked(results, marks, source_of(*operands))
 
 
 def guarded_execute(instruction: Instruction) -> Callable[..., Any]:
@@ -92,8 +96,11 @@ def guarded_execute(instruction: Instruction) -> Callable[..., Any]:
         if Undefined not in map(type, operands):
             return execute(warp, *operands)
         results = execute(warp, *map(value_of, operands))
+        if isinstance(instruction, Pure):
+            return _mark_lanewise(instruction, operands, results)
         # Lanes may feed one another, so only what they all lack is surely lacking in the result.
         everywhere = np.all(_wholly_undefined(operands) | ~warp.active)
+        everywhere &= not isinstance(results, tuple)
         return _spread(results, operands, everywhere, through_nans=True)
 
     def rely(warp: Warp, *operands: Any) -> Any:
@@ -136,12 +143,12 @@ def _spread(results: Any, operands: Sequence[Any], flags: Lanes, through_nans: b
     return marked(results, whole_marks(flags, results.dtype), source_of(*operands))
 
 
-def _exact_marks(instruction: Instruction, operands: Sequence[Any]) -> Lanes | None:
-    """Return the marks of the result for the instructions that only rearrange or mask bits."""
+def _result_marks(instruction: Instruction, operands: Sequence[Any]) -> Lanes | None:
+    """Return the marks of the result bit by bit, for the instructions whose reach is known."""
     marks = [marks_of(operand) for operand in operands]
     values = [value_of(operand) for operand in operands]
     match instruction:
-        case Bitcast() | Pack() | Extract():
+        case Bitcast() | Pack() | Extract() | Resize() | Assume():
             return instruction.evaluate(*marks)
         case ConvertPair(type):
             halves = [whole_marks(_is_whole(each), type.dtype) for each in marks]
@@ -152,6 +159,14 @@ def _exact_marks(instruction: Instruction, operands: Sequence[Any]) -> Lanes | N
         case And() | Or():
             a, b = values if isinstance(instruction, And) else [~value for value in values]
             return marks[0] & (b | marks[1]) | marks[1] & a
+        case Xor() | Not():
+            return reduce(np.bitwise_or, marks)
+        case Add(type) | Sub(type) | Mul(type) if type.is_integer:
+            either = marks[0] | marks[1]
+            return either | ~either + type.dtype.type(1)  # Carries go upwards only.
+        case Compare() | Convert() | Division() | Extremum():
+            flags = reduce(np.logical_or, [bits_of(each) != 0 for each in marks])
+            return whole_marks(flags, instruction.result_types[0].dtype)
         case ShiftLeft() | ShiftRight() if not isinstance(operands[1], Undefined):
             return instruction.evaluate(marks[0], values[1])
     return None

@@ -14,13 +14,12 @@ from operator import or_
 from types import GeneratorType
 from typing import Any
 
-from ..isa.instruction import Collective, Instruction
+from ..isa.instruction import Collective
 from ..machine import Waiting, Warp
 from ..machine.lanes import ALL_LANES, Lanes, group_lanes, mask_of, spell_lanes
 from ..machine.reports import Site
 from ..machine.undefined import blend, value_of
 from ..machine.waiting import Wait
-from . import meanings
 from .translate import Program, Spin
 
 _NOWHERE = 1 << 60
@@ -158,15 +157,23 @@ class Strand:
                 self.warp.device.scheduler.wake(sibling._arrival.queue)
         return _NOWHERE
 
-    def split(self) -> bool:
-        """Let the parked lanes run on their own. Returns whether there were any."""
+    def split(self) -> None:
+        """Let the parked lanes, if there are any, run on their own."""
         parked, self.parked, self._nearest = self.parked, {}, _NOWHERE
         if parked:
-            Strand(self.warp, self._program, [*self.frame], parked, self._living, self._siblings)
-        return bool(parked)
+            self._fork(parked)
+
+    def divide(self, segment: int, *operands: Any) -> None:
+        """Before the wait that starts `segment`, part the lanes that wait for different things."""
+        self.warp.mask, *others = group_lanes(self.warp.mask, *map(value_of, operands)).values()
+        for lanes in others:
+            self._fork({segment: lanes})
+
+    def _fork(self, parked: dict[int, int]) -> None:
+        Strand(self.warp, self._program, [*self.frame], parked, self._living, self._siblings)
 
     def turn(self, spin: Spin) -> Waiting[None]:
-        """End a turn of a loop. If nothing tells it from the last, sleep until something changes."""
+        """End a turn of a loop. If it was just like the last, sleep until something changes."""
         warp, device = self.warp, self.warp.device
         count, changes, last = self.turns.get(spin, (0, -1, None))
         state = None
@@ -191,16 +198,6 @@ class Strand:
             if count == _PATIENCE:
                 self.split()
             yield None
-
-    def run(self, instruction: Instruction, operands: Sequence[Any]) -> Waiting[Any]:
-        """See `Warp.run`."""
-        if not meanings.uses_warp(instruction):
-            return meanings.guarded_evaluate(instruction)(*operands)
-        execute = meanings.guarded_execute(instruction)
-        if isinstance(instruction, Collective):
-            return (yield from self.meet(instruction, execute, operands))
-        results = execute(self.warp, *operands)
-        return (yield from results) if isinstance(results, GeneratorType) else results
 
     def meet(
         self, instruction: Collective, execute: Callable[..., Any], operands: Sequence[Any]
@@ -228,6 +225,8 @@ class Strand:
         results = execute(warp, *operands)
         if isinstance(results, GeneratorType):
             results = yield from results
+        if instruction.needs_whole_warp and warp.order.views:
+            warp.order.meet(warp.mask)  # Its accesses are the whole warp's, not single lanes'.
         for other in party:
             other.results.append(results)
             warp.device.scheduler.wake(other.queue)
@@ -251,7 +250,7 @@ class Strand:
         warp, segments = self.warp, self._program.segments
         elsewhere = sum([lanes for at, lanes in self.parked.items() if not segments[at].leaves])
         if arrival.instruction.is_aligned and elsewhere & arrival.members:
-            fault = f"must be reached by the whole warp together, but is missed by {spell_lanes(elsewhere)}"
+            fault = f"needs the whole warp together, but is missed by {spell_lanes(elsewhere)}"
             warp.report("partial-warp", fault, _CONVERGE)
         self.split()
         self._arrival = arrival

@@ -231,7 +231,12 @@ class _Translator:
                 raise NotImplementedError(f"{unknown.name} can't be simulated")
 
     def _instruction(self, op: Op, instruction: Instruction) -> None:
+        waits_alone = meanings.may_wait(instruction) and not isinstance(instruction, Collective)
+        if waits_alone:
+            self._begin(self._new_draft())
         operands = [self._name(operand) for operand in op.operands]
+        if waits_alone:
+            self._emit(f"strand.divide({', '.join([self._draft.label, *operands])})")
         doubtful = not self._doubtful.isdisjoint((*op.operands, *op.results))
         if meanings.uses_warp(instruction):
             self._announce(op)
@@ -241,11 +246,11 @@ class _Translator:
             if isinstance(instruction, Collective):
                 meaning = f"{self._bind((op, 'instruction'), lambda: instruction)}, {callee}"
                 call = f"strand.meet({meaning}, [{', '.join(operands)}])"
-            if isinstance(instruction, Collective) or meanings.may_wait(instruction):
+            if isinstance(instruction, Collective) or waits_alone:
                 call, self._draft.waits = f"yield from {call}", True
         elif type(instruction).evaluate is Instruction.evaluate:
             self._announce(op)
-            call = "warp.fail('unsupported', 'compiles for a GPU, but has no meaning on the simulator')"
+            call = "warp.fail('unsupported', 'compiles for a GPU, but is not simulated')"
         else:
             evaluate = meanings.guarded_evaluate(instruction) if doubtful else instruction.evaluate
             call = f"{self._bind(op, lambda: evaluate)}({', '.join(operands)})"
@@ -262,7 +267,8 @@ class _Translator:
         else:
             method, arguments = f"{method}_indexed", [self._relied_on(op, offset), type]
         self._announce(op)
-        call = f"warp.registers[{self._bind(access.array)}].{method}(warp, {', '.join(arguments + values)})"
+        array = f"warp.registers[{self._bind(access.array)}]"
+        call = f"{array}.{method}(warp, {', '.join(arguments + values)})"
         self._emit(call if stored else f"{self._define(op.results[0])} = {call}")
         self._draft.work += 1
 

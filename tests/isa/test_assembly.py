@@ -1,0 +1,85 @@
+"""Whatever modifiers an instruction accepts, the assembler accepts too."""
+
+from itertools import product
+
+import pytest
+
+from warploom import codegen, ir, runtime
+from warploom.ir import BF16, E4M3, E5M2, F16, F32, F64, S8, S32, S64, U8, U16, U32, U64
+from warploom.isa import async_copy, atomic, barrier, bulk_copy, fence, mbarrier, memory, tensor_map
+from warploom.isa.registers import declare_array
+from warploom.isa.wgmma import Wgmma
+from warploom.machine import Space
+from warploom.runtime.nvrtc import compile_cuda
+
+BOTH = (False, True)
+ORDERS = ("weak", "volatile", "relaxed", "acquire", "release", "acq_rel", "sc")
+SCOPES = ("cta", "cluster")
+TYPES = (U16, U32, S32, U64, S64, F16, BF16, F32, F64)
+OPERATIONS = ("add", "min", "max", "inc", "dec", "and", "or", "xor", "exch", "cas")
+FIELDS = ("global_address", "rank", "box_dim", "global_stride", "elemtype", "fill_mode")
+RANKS = range(1, 6)
+
+# For each class, the choices for its first fields.
+CHOICES = [
+    (memory.Load, Space, [F32], [1], ORDERS, [None, "cluster"], [None, "no_allocate"],
+     [None, "cg", "lu"], BOTH, [None, 64], BOTH),
+    (memory.Store, Space, [F32], [1], ORDERS, [None, "gpu"], [None, "evict_last"],
+     [None, "wt"], BOTH),
+    (memory.Prefetch, Space, ["L1", "L2"], [None, "evict_last"]),
+    (atomic.Atomic, Space, OPERATIONS, TYPES, ["acq_rel"], ["gpu"], BOTH, [1, 2, 4]),
+    (atomic.Reduce, Space, OPERATIONS, TYPES, ["release"], ["cta"], BOTH, [1, 2, 4]),
+    (barrier.BarrierReduce, ["popc", "and", "or"], BOTH, BOTH),
+    (mbarrier.MbarrierArrive, BOTH, BOTH, BOTH, ORDERS, SCOPES, BOTH),
+    (mbarrier.MbarrierExpect, BOTH, SCOPES),
+    (mbarrier.MbarrierWait, BOTH, ORDERS, SCOPES, BOTH),
+    (fence.Fence, ORDERS, [*SCOPES, "gpu", "sys"]),
+    (fence.ProxyFence, ["async", "alias"], Space),
+    (async_copy.CopyAsync, [4, 8, 16], ["ca", "cg"], BOTH, [None, 128], BOTH),
+    (async_copy.StoreAsync, TYPES, [1, 2, 4]),
+    (bulk_copy.BulkCopy, Space, Space, BOTH, BOTH, [None, *OPERATIONS], TYPES),
+    (bulk_copy.TensorLoad, RANKS, BOTH, BOTH, BOTH),
+    (bulk_copy.TensorStore, RANKS, BOTH, BOTH, [None, "add", "xor"]),
+    (bulk_copy.TensorPrefetch, RANKS, BOTH, BOTH),
+    (tensor_map.ReplaceInTensorMap, Space, FIELDS, [None, 1]),
+]  # fmt: skip
+
+
+def accepted(kind, *choices):
+    for fields in product(*choices):
+        try:
+            yield kind(*fields)
+        except ValueError:
+            continue
+
+
+def assemble(target, instructions):
+    """Return how many of the instructions that the target has were assembled."""
+    kernel = ir.Kernel("every_form", target, block=(128, 1, 1))
+    with ir.building(kernel):
+        values = {type: kernel.add_parameter(type) for type in (ir.PRED, *TYPES)}
+        available = [each for each in instructions if target.includes(each.needs)]
+        for each in available:
+            each(*[values[type] for type in each.operand_types])
+    assert compile_cuda(codegen.to_cuda(kernel).text, target, runtime.CompileOptions(0)).cubin
+    return len(available)
+
+
+@pytest.mark.parametrize("choices", CHOICES, ids=lambda choices: choices[0].__name__)
+def test_every_form_assembles_where_it_says_it_exists(choices):
+    newest = assemble(ir.SM_90A, accepted(*choices))
+    assert newest > 1
+    assert assemble(ir.SM_80, accepted(*choices)) <= newest
+
+
+def test_every_form_of_wgmma_assembles():
+    def forms():
+        d, a = declare_array(F32, 8), ir.Registers(declare_array(U32, 4), U32, (0, 4, 8, 12), False)
+        inputs = (F16, BF16, F32, E4M3, E5M2, S8, U8)
+        for type in (F16, F32, S32):
+            offsets = tuple(range(0, 8 * type.bytes, 4))
+            words = ir.Registers(d, F32 if type is F32 else U32, offsets, True)
+            choices = ([16], [type], inputs, inputs, [words], [None, a], *[BOTH] * 5)
+            yield from accepted(Wgmma, *choices)
+
+    assert assemble(ir.SM_90A, forms()) > 100

@@ -1,0 +1,148 @@
+"""Seeds, limits, progress, printing, and the instructions of host code."""
+
+import io
+import sys
+
+import numpy as np
+import pytest
+from machine.support import block, breaks, op, simulate, thread, zeros
+
+from warploom import MemoryAccessError, cute, ir, simulator
+from warploom.isa.atomic import Atomic
+from warploom.isa.debug import Print, Trap
+from warploom.isa.memory import Load, Space, Store
+from warploom.simulator import Options, progress
+
+
+@cute.kernel
+def take_tickets(counter, tickets):
+    tickets[block()] = op(Atomic(Space.GLOBAL, "add", ir.S32), counter, 1)
+
+
+def test_the_seed_decides_the_order():
+    def order(seed):
+        tickets = zeros(16)
+        simulate(take_tickets, zeros(1), tickets, grid=16, block=1, seed=seed)
+        return tickets.tolist()
+
+    assert order(1) == order(1) != order(2)
+
+
+def test_a_report_is_the_same_for_the_same_seed():
+    @cute.kernel
+    def kernel(out):
+        out[thread() % 32] = thread() + block()
+
+    def report(seed):
+        with breaks("data-race", f"seed {seed}") as caught:
+            simulate(kernel, zeros(32), grid=9, block=256, seed=seed)
+        return str(caught.value).rpartition("seed")[0]
+
+    assert report(3) == report(3) != report(4)
+
+
+@pytest.mark.parametrize("form", ["grid", "for", "while"])
+def test_too_much_work_is_refused_at_once(form):
+    @cute.kernel
+    def kernel(out, n: cute.Int32):
+        out[0] = 1
+        if form == "for":
+            for index in range(n * n):
+                out[1] = index
+        if form == "while":
+            tile = block()
+            while tile < n:
+                for index in range(n * 100):
+                    out[1] = index
+                tile += 1
+
+    out = zeros(2)
+    with breaks("work-limit", "would take", "max_work"):
+        simulate(kernel, out, 10_000, grid=2**30 if form == "grid" else 1)
+    assert out[0] == 0
+
+
+def test_the_limit_also_stops_what_could_not_be_foreseen():
+    @cute.kernel
+    def kernel(out):
+        while out[0] < 4000:
+            out[0] += 1
+
+    with breaks("work-limit", "has not ended", "out[0]"):
+        simulate(kernel, zeros(1), block=1, max_work=10_000)
+    out = zeros(1)
+    simulate(kernel, out, block=1, max_work=None)
+    assert out[0] == 4000
+
+
+def test_a_cooperative_grid_must_be_resident():
+    kernel, memory = ir.Kernel("empty", ir.SM_90A), simulator.GlobalMemory()
+    shape = ((1024, 1, 1), (1, 1, 1), 0, [], memory, Options(), True)
+    simulator.launch(kernel, (8, 1, 1), *shape)
+    with pytest.raises(ValueError, match="only 8 of its 9 blocks"):
+        simulator.launch(kernel, (9, 1, 1), *shape)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"allow": ["races"]}, "is not a rule; these can be allowed: data-race"),
+        ({"allow": "deadlock"}, "no way to go on"),
+        ({"schedule": "fair"}, "the schedules are random"),
+        ({"multiprocessors": 0}, "at least 1"),
+    ],
+)
+def test_bad_options_are_refused(settings, message):
+    with pytest.raises(ValueError, match=message):
+        Options(**settings)
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+@pytest.mark.parametrize("wanted", [True, False])
+def test_a_long_launch_shows_its_progress(monkeypatch, wanted):
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(sys, "stderr", Terminal())
+    monkeypatch.setenv("TERM", "xterm")
+    simulate(take_tickets, zeros(1), zeros(5000), grid=5000, block=1, check=False, progress=wanted)
+    assert ("simulating take_tickets" in sys.stderr.getvalue()) == wanted
+
+
+def test_an_interrupt_stops_a_launch_and_leaves_the_next_alone(monkeypatch, capsys):
+    @cute.kernel
+    def kernel():
+        if thread() % 16 == 1:
+            op(Print("lane %d\n", (ir.S32,)), thread())
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Print, "render", interrupt)
+        simulate(kernel)
+    simulate(kernel)
+    assert capsys.readouterr().out == "lane 1\nlane 17\n"
+
+
+def test_a_trap_names_its_lane():
+    @cute.kernel
+    def kernel():
+        if thread() == 37:
+            op(Trap("too far"))
+
+    simulate(kernel, block=37)
+    with pytest.raises(AssertionError, match=r"(?s)too far.*warp 1, lane 5"):
+        simulate(kernel, block=38)
+
+
+def test_host_code_loads_and_stores_within_bounds():
+    data, memory = np.arange(4, dtype=np.float32), simulator.GlobalMemory()
+    memory.add(4096, data.view(np.uint8), "data", (4,), (1,), 4)
+    load = simulator.host_meaning(Load(Space.GENERIC, ir.F32, 2), lambda: memory)
+    simulator.host_meaning(Store(Space.GLOBAL, ir.F32), lambda: memory)(4108, 0.5)
+    assert load(4104) == (2, 0.5)
+    with pytest.raises(MemoryAccessError, match=r"data\[4\], but data has shape \(4,\)"):
+        load(4108)
