@@ -142,3 +142,23 @@ def test_buffers_are_reused_once_their_stores_have_read_them(device):
 def test_a_buffer_that_is_not_acquired_races_with_its_store(simulator):
     with pytest.raises(warploom.RaceError, match="buffers"):
         simulator.run(*staged_stores(acquires=False))
+
+
+def test_a_cluster_layout_must_match_the_launch():
+    @cute.kernel
+    def kernel():
+        one = CooperativeGroup(Agent.Thread)
+        pipeline.PipelineTmaAsync.create(
+            num_stages=2,
+            producer_group=one,
+            consumer_group=one,
+            tx_count=16,
+            cta_layout_vmnk=cute.make_layout((1, 2, 1, 1)),
+        )
+
+    @cute.jit
+    def launch():
+        kernel().launch(grid=2, block=32)
+
+    with warploom.simulate(), pytest.raises(ValueError, match="launched with 1 in a cluster"):
+        cute.compile(launch)

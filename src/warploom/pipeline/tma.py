@@ -98,18 +98,23 @@ class _Sharing:
         cluster = make_layout((1, 1, 1, 1)) if cluster is None else cluster
         if rank(cluster) != 4 or not is_static(cluster):
             raise ValueError(f"cta_layout_vmnk must be static and have four modes, not {cluster}")
+        launched = arch.cluster_size()
+        if size(cluster) > 1 and launched.static_value not in (None, size(cluster)):
+            raise ValueError(
+                f"cta_layout_vmnk {cluster} has {size(cluster)} blocks, but the kernel is "
+                f"launched with {launched.static_value} in a cluster"
+            )
+        self._cluster = cluster
         self._same_m, self._same_n = map(bool, mcast_mode_mn)
-        self._extents = tuple(size(cluster, mode=[mode]) for mode in range(4))
-        _, m, n, _ = self._extents
+        m, n = size(cluster, mode=[1]), size(cluster, mode=[2])
         self.count: int = 1 + (n - 1) * self._same_m + (m - 1) * self._same_n
 
     def includes(self, peer: Int32) -> Any:
         """Whether the block of rank `peer` is this one, or shares with it."""
-        ranks = make_layout(self._extents)
-        own = ranks.get_hier_coord(arch.block_idx_in_cluster())
-        v, m, n, k = (a == b for a, b in zip(own, ranks.get_hier_coord(peer)))
+        own, other = map(self._cluster.get_flat_coord, (arch.block_idx_in_cluster(), peer))
+        v, m, n, k = (a == b for a, b in zip(own, other))
         shares = (m & n) | (m & self._same_m) | (n & self._same_n)
-        return (peer < size(ranks)) & v & k & shares
+        return (peer < size(self._cluster)) & v & k & shares
 
 
 @dataclass(frozen=True, eq=False)

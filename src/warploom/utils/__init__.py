@@ -20,6 +20,8 @@ from .static_persistent_tile_scheduler import (
 )
 from .tensormap_manager import TensorMapManager, TensorMapUpdateMode
 
+sm90 = hopper_helpers
+
 __all__ = [
     "GroupSearchResult",
     "GroupedGemmGroupSearchState",
@@ -41,4 +43,5 @@ __all__ = [
     "hopper_helpers",
     "print_latex",
     "print_latex_tv",
+    "sm90",
 ]
