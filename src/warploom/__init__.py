@@ -5,6 +5,7 @@
 
 from . import cute, pipeline, utils
 from .cute.pointer import AddressSpace
+from .cute.raw import Array, Pointer, Vector, full, inttoptr, make_array_view
 from .errors import (
     CompileError,
     DeadlockError,
@@ -30,7 +31,7 @@ from .frontend.dtypes import (
 from .frontend.expressions import all_, any_
 from .frontend.expressions import max_ as max
 from .frontend.expressions import min_ as min
-from .frontend.hints import Constexpr
+from .frontend.hints import Constexpr, GridConstant
 from .frontend.numeric import (
     BFloat16,
     Boolean,
@@ -59,11 +60,12 @@ from .runtime import simulate
 __version__ = "0.1.0"
 
 __all__ = [
-    "AddressSpace", "BFloat16", "Boolean", "CompileError", "Constexpr", "DeadlockError", "Float",
-    "Float4E2M1FN", "Float6E2M3FN", "Float6E3M2FN", "Float8E4M3", "Float8E4M3FN", "Float8E5M2",
-    "Float8E8M0FNU", "Float16", "Float32", "Float64", "Int4", "Int8", "Int16", "Int32", "Int64",
-    "Int128", "Integer", "LayoutError", "MemoryAccessError", "Numeric", "PerformanceWarning",
-    "ProtocolError", "RaceError", "SimulationError", "TFloat32", "Uint8", "Uint16", "Uint32",
-    "Uint64", "Uint128", "WarploomError", "all_", "any_", "const_expr", "cute", "dtype", "max",
-    "matmul", "min", "pipeline", "range", "range_constexpr", "simulate", "utils",
+    "AddressSpace", "Array", "BFloat16", "Boolean", "CompileError", "Constexpr", "DeadlockError",
+    "Float", "Float4E2M1FN", "Float6E2M3FN", "Float6E3M2FN", "Float8E4M3", "Float8E4M3FN",
+    "Float8E5M2", "Float8E8M0FNU", "Float16", "Float32", "Float64", "GridConstant", "Int4", "Int8",
+    "Int16", "Int32", "Int64", "Int128", "Integer", "LayoutError", "MemoryAccessError", "Numeric",
+    "PerformanceWarning", "Pointer", "ProtocolError", "RaceError", "SimulationError", "TFloat32",
+    "Uint8", "Uint16", "Uint32", "Uint64", "Uint128", "Vector", "WarploomError", "all_", "any_",
+    "const_expr", "cute", "dtype", "full", "inttoptr", "make_array_view", "matmul", "max", "min",
+    "pipeline", "range", "range_constexpr", "simulate", "utils",
 ]  # fmt: skip

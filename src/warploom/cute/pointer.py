@@ -174,6 +174,13 @@ class Pointer(Immutable):
         store_vector(self, 0, [value])
 
     @public_op
+    def raw_ptr(self) -> Any:
+        """Return this as a top-level `Pointer`, which is indexed and moves vectors."""
+        from .raw import pointer  # That package is built on this module.
+
+        return pointer.Pointer(self)
+
+    @public_op
     def toint(self) -> Any:
         """Return the address as an Int64, or as an Int32 for shared memory."""
         return (Int64 if self.space.address_type is ir.U64 else Int32)(self.address)

@@ -112,7 +112,7 @@ class TensorSSA(Immutable):
         return (self.shape, self.dtype), self.elements
 
     def rejoin(self, parts: Sequence[Any]) -> Any:
-        return TensorSSA(parts, self.shape, self.dtype)
+        return type(self)(parts, self.shape, self.dtype)
 
     def __repr__(self) -> str:
         return f"vector<{len(self.elements)}x{short_name(self.dtype)}> o {self.shape}"
@@ -134,7 +134,7 @@ class TensorSSA(Immutable):
     @public_op
     def to(self, dtype: type[Numeric]) -> TensorSSA:
         """Convert every element."""
-        return self if dtype is self.dtype else TensorSSA(self.elements, self.shape, dtype)
+        return self if dtype is self.dtype else type(self)(self.elements, self.shape, dtype)
 
     @public_op
     def bitcast(self, dtype: type[Numeric]) -> TensorSSA:
@@ -143,13 +143,13 @@ class TensorSSA(Immutable):
         old, new = self.dtype.ir_type, dtype.ir_type
         values = [element.ir for element in self.elements]
         if old.bits == new.bits:
-            return TensorSSA([dtype.wrap(bitcast(v, new)) for v in values], self.shape, dtype)
+            return type(self)([dtype.wrap(bitcast(v, new)) for v in values], self.shape, dtype)
         if Boolean in (dtype, self.dtype) or len(values) * old.bits % new.bits:
             raise TypeError(f"the bits of {self} don't make a whole number of {dtype}")
         step = max(new.bits // old.bits, 1)
         words = [pack(values[start : start + step]) for start in range(0, len(values), step)]
         parts = [dtype.wrap(part) for word in words for part in unpack(word, new)]
-        return TensorSSA(parts, len(parts), dtype)
+        return type(self)(parts, len(parts), dtype)
 
     @public_op
     def reshape(self, shape: Any) -> TensorSSA:
@@ -291,7 +291,8 @@ def elementwise(function: Callable[..., Any], *operands: Any) -> Any:
     count = algebra.size(shape)
     columns = [x._spread(shape) if isinstance(x, TensorSSA) else [x] * count for x in operands]
     results = list(map(function, *columns))
-    return TensorSSA(results, shape, None if results else tensors[0].dtype)
+    kind = type(tensors[0]) if len(set(map(type, tensors))) == 1 else TensorSSA
+    return kind(results, shape, None if results else tensors[0].dtype)
 
 
 @public_op

@@ -15,7 +15,7 @@ from ..layout import ComposedLayout, Layout, map_dynamic
 from ..runtime import simulation
 from .arguments import Binding, Spec, StaticSpec, StreamSpec
 from .decorated import Decorated
-from .hints import Constexpr
+from .hints import Constexpr, as_annotated
 from .immutable import Immutable
 from .numeric import Numeric, is_dynamic
 from .options import Options
@@ -172,7 +172,9 @@ def _signatures(
 def _trace_body(function: Decorated, specs: Mapping[str, Spec], host: ir.Function) -> Any:
     bound = function.signature.bind_partial()
     for name, spec in specs.items():
-        value = bound.arguments[name] = spec.declare(host, name)
+        value = bound.arguments[name] = as_annotated(
+            spec.declare(host, name), function.annotations[name]
+        )
         expected = function.annotations[name]
         is_checked = isinstance(expected, type) and issubclass(expected, Immutable)
         if is_checked and value is not None and not isinstance(value, expected):

@@ -20,6 +20,19 @@ class Constexpr:
         return cls
 
 
+class GridConstant:
+    """`GridConstant[T]` marks a kernel's argument that is read in place, as tensor maps all are."""
+
+    def __class_getitem__(cls, item: Any) -> Any:
+        return item
+
+
+def as_annotated(value: Any, annotation: Any) -> Any:
+    """Let a parameter's class convert its argument, as `Array` does a tensor."""
+    convert = getattr(annotation, "from_argument", None)
+    return convert(value) if convert else value
+
+
 def resolve(annotation: Any, namespace: dict[str, Any]) -> Any:
     """Evaluate a postponed annotation, and drop an `Optional` around it."""
     if isinstance(annotation, typing.ForwardRef):

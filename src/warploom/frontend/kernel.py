@@ -67,7 +67,7 @@ class KernelFunction(Decorated):
 def _parameter(value: Any, annotation: Any) -> Any:
     """A number becomes a `Numeric`, though it stays a constant."""
     if not is_number(value) or annotation in (int, float, bool):
-        return value
+        return hints.as_annotated(value, annotation)
     dtype = hints.numeric_type(annotation)
     return dtype(value) if dtype else as_numeric(value)
 

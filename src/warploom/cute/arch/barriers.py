@@ -15,14 +15,16 @@ from .indices import FULL_MASK, WARP_SIZE
 _BARRIERS = 16
 
 
-def _barrier(barrier_id: Scalar | None) -> Value:
+def barrier_operand(barrier_id: Scalar | None) -> Value:
+    """Return the number of one of the block's barriers, by default the first."""
     number = to_ir(0 if barrier_id is None else barrier_id, Int32)
     if number.high < 0 or number.low >= _BARRIERS:
         raise ValueError(f"a block has the barriers 0 to {_BARRIERS - 1}, not {number.low}")
     return number
 
 
-def _threads(number_of_threads: Scalar) -> Value:
+def threads_operand(number_of_threads: Scalar) -> Value:
+    """Return how many threads take part in a barrier."""
     count = to_ir(number_of_threads, Int32)
     if count.low == count.high and (count.low <= 0 or count.low % WARP_SIZE):
         raise ValueError(f"a barrier is for a positive multiple of 32 threads, not {count.low}")
@@ -45,9 +47,9 @@ def sync_threads() -> None:
 def barrier(*, barrier_id: Scalar | None = None, number_of_threads: Scalar | None = None) -> None:
     """Wait at one of the block's 16 barriers, by default the first, for some threads or all."""
     if number_of_threads is None:
-        BarrierSync()(_barrier(barrier_id))
+        BarrierSync()(barrier_operand(barrier_id))
     else:
-        BarrierSync(has_count=True)(_barrier(barrier_id), _threads(number_of_threads))
+        BarrierSync(has_count=True)(barrier_operand(barrier_id), threads_operand(number_of_threads))
 
 
 @public_op
@@ -57,7 +59,7 @@ def barrier_arrive(
     """Arrive at a barrier without waiting. `number_of_threads` counts the waiting ones too."""
     if number_of_threads is None:
         raise ValueError("barrier_arrive needs number_of_threads")
-    BarrierArrive()(_barrier(barrier_id), _threads(number_of_threads))
+    BarrierArrive()(barrier_operand(barrier_id), threads_operand(number_of_threads))
 
 
 @public_op

@@ -33,7 +33,8 @@ def _anywhere(mbar_ptr: Pointer, peer: Scalar | None) -> tuple[ir.Value, bool]:
     return _local(mbar_ptr), address_of(mbar_ptr)[0] is Space.SHARED_CLUSTER
 
 
-def _count(what: str, number: Scalar, least: int) -> ir.Value:
+def count_operand(what: str, number: Scalar, least: int) -> ir.Value:
+    """Return a number of arrivals or bytes, unless an mbarrier certainly can't hold it."""
     count = to_ir(number, Int32)
     if count.high < least or count.low > _MAX_COUNT:
         raise ValueError(f"{what} must be from {least} to {_MAX_COUNT}, not {count.low}")
@@ -47,7 +48,7 @@ def _can_suspend() -> bool:
 @public_op
 def mbarrier_init(mbar_ptr: Pointer, cnt: Scalar) -> None:
     """Make a barrier each of whose phases ends after `cnt` arrivals."""
-    mbarrier.MbarrierInit()(_local(mbar_ptr), _count("an mbarrier's arrival count", cnt, 1))
+    mbarrier.MbarrierInit()(_local(mbar_ptr), count_operand("an mbarrier's arrival count", cnt, 1))
 
 
 @public_op
@@ -68,7 +69,7 @@ def mbarrier_arrive(
 ) -> None:
     """Arrive `arrive_count` times, and release this thread's writes to those who wait."""
     address, remote = _anywhere(mbar_ptr, peer_cta_rank_in_cluster)
-    count = _count("the number of arrivals", arrive_count, 1)
+    count = count_operand("the number of arrivals", arrive_count, 1)
     if count.high == 1:
         mbarrier.MbarrierArrive(remote)(address)
     else:
@@ -81,7 +82,7 @@ def mbarrier_expect_tx(
 ) -> None:
     """Make the present phase wait for `bytes` more bytes of asynchronous copies."""
     address, remote = _anywhere(mbar_ptr, peer_cta_rank_in_cluster)
-    mbarrier.MbarrierExpect(remote)(address, _count("the number of bytes", bytes, 0))
+    mbarrier.MbarrierExpect(remote)(address, count_operand("the number of bytes", bytes, 0))
 
 
 @public_op
@@ -90,7 +91,7 @@ def mbarrier_arrive_and_expect_tx(
 ) -> None:
     """Do `mbarrier_expect_tx` and then `mbarrier_arrive`, in one instruction."""
     address, remote = _anywhere(mbar_ptr, peer_cta_rank_in_cluster)
-    count = _count("the number of bytes", bytes, 0)
+    count = count_operand("the number of bytes", bytes, 0)
     mbarrier.MbarrierArrive(remote, expects_bytes=True)(address, count)
 
 

@@ -1,0 +1,7 @@
+"""Memory without layout algebra: the top-level `Array`, `Pointer` and `Vector`."""
+
+from .array import Array, make_array_view
+from .pointer import Pointer, inttoptr
+from .vector import Vector, full
+
+__all__ = ["Array", "Pointer", "Vector", "full", "inttoptr", "make_array_view"]

@@ -1,0 +1,34 @@
+"""What the primitives take as an address."""
+
+from __future__ import annotations
+
+from typing import TypeAlias
+
+from ...cute import AddressSpace, Pointer
+from ...cute.arch.operands import shared_address
+from ...cute.raw import Array
+from ...ir import Value
+
+Address: TypeAlias = Array | Pointer
+
+
+def pointer_to(address: Address) -> Pointer:
+    """Return a pointer as it is, and an array as the pointer to its first element."""
+    if isinstance(address, Array):
+        return address.data_ptr()
+    if not isinstance(address, Pointer):
+        raise TypeError(f"expected an Array or a pointer, not {type(address).__name__}")
+    return address
+
+
+def in_cluster(address: Address, of: str) -> Value:
+    """Return the U32 address of something in the shared memory of any block of the cluster."""
+    return shared_address(pointer_to(address), of)
+
+
+def in_block(address: Address, of: str) -> Pointer:
+    """Return the pointer to something that can't be in another block's shared memory."""
+    pointer = pointer_to(address)
+    if pointer.memspace is AddressSpace.dsmem:
+        raise ValueError(f"{of} must be in this block's shared memory, not at an address from mapa")
+    return pointer

@@ -1,0 +1,107 @@
+"""The TMA unit's copies, named destination first.
+
+Each thread that calls one starts a copy of its own, so put it under `elect_sync`. A descriptor is
+what `TensorMap.get_ptr` gives, and coordinates go from the innermost dimension out.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ...cute import AddressSpace, arch
+from ...cute.arch.operands import choice
+from ...cute.raw import Pointer
+from ...frontend.numeric import Int32, Scalar, Uint16, dtype_of, to_ir
+from ...frontend.parts import is_number
+from ...frontend.user_op import public_op
+from ...ir import Value
+from ...isa.bulk_copy import BulkCopy, TensorLoad, TensorStore
+from ...isa.memory import Space
+from .addresses import Address, in_block, in_cluster, pointer_to
+from .modifiers import CTAGroup
+
+
+@public_op
+def prefetch_tensormap(tma_descriptor: Address) -> None:
+    """Hint that a tensor map will soon be used."""
+    arch.prefetch(pointer_to(tma_descriptor), tensormap=True)
+
+
+@public_op
+def cp_async_bulk_tensor_shared_cta_global(
+    dst_mem: Address, tma_descriptor: Address, coordinates: Sequence[Scalar], mbar: Address
+) -> None:
+    """Load a box into this block's shared memory, and count its bytes on `mbar`."""
+    cp_async_bulk_tensor_shared_cluster_global(
+        in_block(dst_mem, "the destination"),
+        tma_descriptor,
+        coordinates,
+        in_block(mbar, "the mbarrier"),
+    )
+
+
+@public_op
+def cp_async_bulk_tensor_shared_cluster_global(
+    dst_mem: Address,
+    tma_descriptor: Address,
+    coordinates: Sequence[Scalar],
+    mbar: Address,
+    im2col_offsets: Sequence[Scalar] = (),
+    *,
+    multicast_mask: Scalar | None = None,
+    group: CTAGroup | str | None = None,
+) -> None:
+    """Load a box into any block of the cluster, and count its bytes on `mbar` in that block.
+
+    With `multicast_mask`, each block whose rank is a set bit gets the box and the count, at the
+    same places in its own memory. `im2col_offsets` are for an im2col tensor map.
+    """
+    if choice("group", group or CTAGroup.CTA_1, CTAGroup) is not CTAGroup.CTA_1:
+        raise ValueError("a copy for a pair of blocks needs Blackwell, which is not supported")
+    rank, masks = len(coordinates), [] if multicast_mask is None else [multicast_mask]
+    if im2col_offsets and len(im2col_offsets) != rank - 2:
+        raise ValueError(f"{len(im2col_offsets)} im2col offsets don't go with {rank} coordinates")
+    TensorLoad(rank, im2col=bool(im2col_offsets), multicast=bool(masks))(
+        in_cluster(dst_mem, "the destination"),
+        *_box(tma_descriptor, coordinates),
+        in_cluster(mbar, "the mbarrier"),
+        *[to_ir(number, Uint16) for number in (*im2col_offsets, *masks)],
+    )
+
+
+@public_op
+def cp_async_bulk_tensor_global_shared_cta(
+    tma_descriptor: Address, src_mem: Address, coordinates: Sequence[Scalar]
+) -> None:
+    """Store a box from shared memory. The copy joins the thread's open bulk group."""
+    TensorStore(len(coordinates))(*_box(tma_descriptor, coordinates), _source(src_mem))
+
+
+@public_op
+def cp_async_bulk_shared_cluster_shared_cta(
+    dst_mem: Address, src_mem: Address, mbar: Address, size: Scalar
+) -> None:
+    """Copy `size` bytes to another block, and count them on `mbar` in that block.
+
+    The size and both addresses are multiples of 16.
+    """
+    BulkCopy(Space.SHARED_CLUSTER, Space.SHARED)(
+        in_cluster(dst_mem, "the destination"),
+        _source(src_mem),
+        to_ir(size, Int32),
+        in_cluster(mbar, "the mbarrier"),
+    )
+
+
+def _source(src_mem: Address) -> Value:
+    return in_cluster(in_block(src_mem, "the source"), "the source")
+
+
+def _box(tma_descriptor: Address, coordinates: Sequence[Scalar]) -> list[Value]:
+    descriptor = Pointer(pointer_to(tma_descriptor))
+    if descriptor.memspace not in (AddressSpace.generic, AddressSpace.gmem):
+        raise ValueError(f"the TMA unit can't read a tensor map in {descriptor.memspace}")
+    if not all(is_number(number) and dtype_of(number).is_integer for number in coordinates):
+        raise TypeError(f"the coordinates of a box are integers, not {coordinates!r}")
+    address = descriptor.tospace(AddressSpace.generic).address.ir
+    return [address, *[to_ir(number, Int32) for number in coordinates]]
