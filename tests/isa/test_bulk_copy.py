@@ -150,9 +150,10 @@ def test_a_tf32_map_rounds_what_it_loads(device):
     assert out.tolist() == [1, 1 + 2**-10, -3 - 2**-9, 0]
 
 
-def test_a_store_is_clipped(device):
+@pytest.mark.parametrize("width", [12, 9])
+def test_a_store_is_clipped_to_whole_chunks(device, width):
     whole, tile = zeros((8, 16)), counting(32)
-    launch(device, store_box, tile, Mapped(whole, (8, 4), dims=(12, 5)), (8, 3), TensorStore(2))
+    launch(device, store_box, tile, Mapped(whole, (8, 4), dims=(width, 5)), (8, 3), TensorStore(2))
     expected = np.zeros((8, 16), np.int32)
     expected[3:5, 8:12] = tile.reshape(4, 8)[:2, :4]
     assert (whole == expected).all()

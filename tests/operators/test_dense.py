@@ -39,9 +39,9 @@ def test_either_order_of_each_matrix(device, orders):
 def test_nothing_past_the_edges_is_touched(device):
     a, b = integers((40, 64)), integers((64, 48), seed=1)
     whole = device.put(np.full((48, 64), 7, BF16))
-    matmul(device.put(a)[:35, :50], device.put(b)[:50, :41], whole[8:43, 8:49])
+    matmul(device.put(a)[:35, :50], device.put(b)[:50, :40], whole[8:43, 8:48])
     expected = np.full((48, 64), 7, np.float32)
-    expected[8:43, 8:49] = exact(a[:35, :50], b[:50, :41])
+    expected[8:43, 8:48] = exact(a[:35, :50], b[:50, :40])
     np.testing.assert_array_equal(device.get(whole).astype(np.float32), expected)
 
 
@@ -78,6 +78,7 @@ SQUARE = integers((16, 16))
         ((SQUARE, SQUARE.astype(np.float16)), TypeError, "not bfloat16 and float16"),
         ((SQUARE, SQUARE, SQUARE[:8].copy()), ValueError, r"must have shape \(16, 16\)"),
         ((SQUARE, SQUARE.copy(), SQUARE), ValueError, "overlaps the memory of `a`"),
+        ((SQUARE, SQUARE[:, :9], SQUARE.copy()[:, :9]), ValueError, "a multiple of 8"),
         ((SQUARE[:, 1:9], SQUARE[:8]), ValueError, "its address is 2 modulo 16"),
         ((integers((4, 9)), SQUARE[:9]), ValueError, r"`a` .* strides are \(9, 1\)"),
     ],

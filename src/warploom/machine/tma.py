@@ -220,8 +220,9 @@ def _check_fences(warp: Warp, region: Region, address: int, encoded: bytes) -> N
     """A map that this launch has written must have been released, and then acquired."""
     base, footprint = footprint_of_runs(np.array([address]), warp.mask, TENSOR_MAP_BYTES)
     access = Access(warp.agent, warp.order.time, warp.site, base, footprint, False)
-    races.check(warp, region, access, remember=False)
-    for prior in warp.device.history.visit(access, DEVICE, remember=False):
+    writes = warp.device.history.visit(access, DEVICE, remember=False)
+    races.judge(warp, region, access, writes)
+    for prior in writes:
         if races.find_clash(warp.order, prior, access, warp.mask, Row.TENSOR_MAP):
             half, hint = "released", "follow the write with fence_tma_desc_release()"
         elif warp.block.tensor_maps.get(address) != encoded:
@@ -242,7 +243,10 @@ def box_of(
     _check_box(warp, tensor_map, start, offsets, writing)
     distances, inside = rows_of(tensor_map, start, offsets)
     first = max(start[0], 0)
-    last = max(min(start[0] + tensor_map.box[0], tensor_map.dims[0]), first)
+    extent = tensor_map.dims[0]
+    if writing:  # The hardware stores whole chunks, even where a row ends inside one.
+        extent += -extent % (CHUNK_BYTES // element)
+    last = max(min(start[0] + tensor_map.box[0], extent), first)
     columns = slice((first - start[0]) * element, (last - start[0]) * element)
     starts = distances[inside] + (tensor_map.address + first * element)
     region = None

@@ -28,13 +28,14 @@ def matmul(a: Any, b: Any, out: Any = None) -> Any:
     need a Hopper GPU, and host data runs on the simulator. Each may be stored by rows or by
     columns, which must start at multiples of 16 bytes. Gradients are not recorded.
     """
-    if out is None:
+    is_padded = out is None
+    if is_padded:
         out = _new_result(a, b)
-    key = tokens((a, b, out))
+    key = tokens((a, b, out, is_padded))
     replay = _replays.get(key)
     if replay is not None and simulation() is None:
         replay()
-    elif (replay := _check_and_run(a, b, out)) is not None:
+    elif (replay := _check_and_run(a, b, out, is_padded)) is not None:
         remember(_replays, key, replay)
     return out
 
@@ -59,7 +60,7 @@ def _not_matrices(*given: Any) -> Exception:
     )  # type: ignore[arg-type]
 
 
-def _check_and_run(a: Any, b: Any, out: Any) -> Replay | None:
+def _check_and_run(a: Any, b: Any, out: Any, is_padded: bool) -> Replay | None:
     if any(len(getattr(matrix, "shape", ())) != 2 for matrix in (a, b, out)):
         raise _not_matrices(a, b, out)
     left, right, result = views = [runtime.describe(matrix) for matrix in (a, b, out)]
@@ -73,6 +74,8 @@ def _check_and_run(a: Any, b: Any, out: Any) -> Replay | None:
         (out if isinstance(out, np.ndarray) else out.detach())[...] = 0  # A sum of nothing.
         return None
     along_a, along_b, along_out = map(_contiguous_mode, views, ("a", "b", "out"))
+    if result.shape[along_out] % _STRIDE_STEP and not is_padded:  # TMA would write past it.
+        raise ValueError(f"the contiguous extent of `out` must be a multiple of {_STRIDE_STEP}")
     gemm, clusters = _compiled(left.dtype, (along_a, 1 - along_b, along_out), place)
     return gemm.run({"a": a, "b": b.T, "c": out, "max_clusters": clusters})[1]
 
