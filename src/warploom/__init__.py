@@ -3,7 +3,7 @@
 `cutlass.X.Y` is `warploom.X.Y`.
 """
 
-from . import cute, pipeline, utils
+from . import cute, pipeline, testing, utils
 from .cute.pointer import AddressSpace
 from .cute.raw import Array, Pointer, Vector, full, inttoptr, make_array_view
 from .errors import (
@@ -67,5 +67,5 @@ __all__ = [
     "PerformanceWarning", "Pointer", "ProtocolError", "RaceError", "SimulationError", "TFloat32",
     "Uint8", "Uint16", "Uint32", "Uint64", "Uint128", "Vector", "WarploomError", "all_", "any_",
     "const_expr", "cute", "dtype", "full", "inttoptr", "make_array_view", "matmul", "max", "min",
-    "pipeline", "range", "range_constexpr", "simulate", "utils",
+    "pipeline", "range", "range_constexpr", "simulate", "testing", "utils",
 ]  # fmt: skip

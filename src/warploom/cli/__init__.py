@@ -3,12 +3,16 @@
 import typer
 
 from .bench import bench
+from .check import check
 from .demo import demo
+from .run import PASS_THROUGH, run
 
 __all__ = ["app", "main"]
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(demo)
+app.command(context_settings=PASS_THROUGH)(run)
+app.command(context_settings=PASS_THROUGH)(check)
 app.command()(bench)
 
 
@@ -19,4 +23,4 @@ def _about() -> None:
 
 def main() -> None:
     """Run the command line."""
-    app()
+    app(prog_name="warploom")

@@ -11,6 +11,7 @@ from ..frontend.arguments import Binding, ScalarSpec
 from ..frontend.dtypes import array_dtype
 from ..frontend.numeric import Float32, Int8, Int32, Int64, Numeric, TFloat32, Uint8, Uint64
 from ..layout import Layout
+from ..runtime.arrays import is_fake
 from .pointer import AddressSpace, Pointer
 from .tensor import Tensor
 
@@ -150,7 +151,9 @@ class TensorSpec:
 
 
 def _holds_data(value: Any) -> bool:
-    return hasattr(value, "view") if isinstance(value, Tensor) else runtime.is_array(value)
+    if isinstance(value, Tensor):
+        return hasattr(value, "view") and not is_fake(value.view.owner)
+    return runtime.is_array(value) and not is_fake(value)
 
 
 def _bind_leaf(wanted: int | Dynamic, number: int, name: str, binding: Binding) -> None:

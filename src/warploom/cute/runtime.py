@@ -9,12 +9,15 @@ from functools import cached_property
 from math import prod
 from typing import Any, Self
 
+from numpy import ndarray
+
 from .. import ir, runtime
 from ..errors import CompileError
 from ..frontend.arguments import StreamSpec, register_adapter
 from ..frontend.dtypes import array_dtype
 from ..frontend.numeric import Float32, Numeric, TFloat32, Uint64
 from ..layout import Layout
+from ..runtime.arrays import describe_fake, is_fake, is_torch_class
 from . import pointer, tensor
 from .passing import Dynamic, PointerSpec, SymbolSpec, TensorSpec
 from .pointer import AddressSpace, check_alignment, check_dtype, short_name, storage_bits
@@ -36,6 +39,7 @@ class Pointer(pointer.Pointer):
     """A raw address, with the alignment that compiled code may count on."""
 
     __slots__ = ("_spec", "argument_token")
+    traced_as = pointer.Pointer
 
     def __init__(self, spec: PointerSpec, address: int) -> None:
         if address % spec.alignment:
@@ -87,6 +91,8 @@ def nullptr(
 
 class _Argument(tensor.Tensor):
     """A tensor outside a trace: a spec that says which of its sizes are compiled in."""
+
+    traced_as = tensor.Tensor
 
     def __init__(self, spec: TensorSpec) -> None:
         self._spec = spec
@@ -183,7 +189,11 @@ class Tensor(_Argument):
 
     @property
     def data_ptr(self) -> int:
-        """The address of the first element."""
+        """The address of the first element. Simulated kernels may use it from then on."""
+        owner = self.view.owner
+        is_known = isinstance(owner, ndarray) or is_torch_class(type(owner))
+        if self.view.device is None and is_known and not is_fake(owner):
+            runtime.expose(owner)
         return self.view.address
 
     @property
@@ -270,10 +280,10 @@ def from_dlpack(
 
     Compiled code counts on `assumed_align` bytes, by default the element's size, and each call
     checks it. `force_tf32` reads float32 as TFloat32. `enable_tvm_ffi` changes nothing.
+    One of PyTorch's fake tensors will do to compile with.
     """
-    view = (
-        tensor_dlpack.view if isinstance(tensor_dlpack, Tensor) else runtime.describe(tensor_dlpack)
-    )
+    describe = describe_fake if is_fake(tensor_dlpack) else runtime.describe
+    view = tensor_dlpack.view if isinstance(tensor_dlpack, Tensor) else describe(tensor_dlpack)
     dtype = array_dtype(view.dtype)
     dtype = TFloat32 if force_tf32 and dtype is Float32 else dtype
     start = PointerSpec(dtype, AddressSpace.gmem, _alignment(dtype, assumed_align))

@@ -48,6 +48,11 @@ class Tensor(Immutable):
         return f"tensor<{pretty_str(self.iterator)} o {self.layout}>"
 
     @property
+    def type(self) -> str:
+        """What is known of the tensor while compiling, as text."""
+        return repr(self)
+
+    @property
     def shape(self) -> Any:
         return self.layout.shape
 

@@ -48,7 +48,7 @@ class CompiledFunction:
         self._replays: dict[Hashable, tuple[Replay, list[Any]]] = {}
         self._signatures = _signatures(function, specs, bound_count)
         self._omittable = {name for name, hint in function.annotations.items() if hint is Constexpr}
-        host = ir.Function(function.__name__, target, function.location)
+        host = ir.Function(function.symbol, target, function.location)
         try:
             with _tracing_lock, tracing(host):
                 self._result = _trace_body(function, specs, host)
@@ -175,7 +175,8 @@ def _trace_body(function: Decorated, specs: Mapping[str, Spec], host: ir.Functio
         value = bound.arguments[name] = as_annotated(
             spec.declare(host, name), function.annotations[name]
         )
-        expected = function.annotations[name]
+        # A class of arguments, such as the runtime's Pointer, stands for what they are traced as.
+        expected = getattr(function.annotations[name], "traced_as", function.annotations[name])
         is_checked = isinstance(expected, type) and issubclass(expected, Immutable)
         if is_checked and value is not None and not isinstance(value, expected):
             raise TypeError(f"`{name}` must be a {expected.__name__}, not {type(value).__name__}")

@@ -30,6 +30,7 @@ class Decorated:
             raise TypeError(f"only a function can be decorated, not {type(function).__name__}")
         functools.update_wrapper(self, function)  # type: ignore[arg-type]
         self.traced_function = function
+        self.symbol = self.__name__
         self._lines = source_lines(function) if preprocess else []
 
     def __repr__(self) -> str:
@@ -38,6 +39,16 @@ class Decorated:
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)  # type: ignore[arg-type]
+
+    def set_name_prefix(
+        self, prefix: str, *, remove_cutlass_symbol: bool = False, keep_mangled_name: bool = True
+    ) -> None:
+        """Begin the symbol, which profilers show, with `prefix`; or make that the whole of it.
+
+        `remove_cutlass_symbol` changes nothing, since no symbol has that part.
+        """
+        own = self.__name__ if keep_mangled_name or not prefix else ""
+        self.symbol = "_".join(filter(None, (prefix, own)))
 
     @cached_property
     def body(self) -> FunctionType:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any, overload
@@ -14,7 +15,7 @@ from .arguments import Stream
 from .decorated import Decorated
 from .hints import Constexpr
 from .immutable import Immutable
-from .numeric import Int32, Numeric, Uint64, as_numeric, dtype_of, to_ir
+from .numeric import Int32, Numeric, Uint64, as_numeric, dtype_of, is_dynamic, to_ir
 from .parts import is_number
 from .snapshot import Snapshot
 from .trace import current_trace, tracing
@@ -24,7 +25,6 @@ class KernelFunction(Decorated):
     """Device code. Calling it gives a `KernelCall`, which must then be launched."""
 
     is_kernel = True
-    _prefix = ""
 
     def __call__(self, *args: Any, **kwargs: Any) -> KernelCall:
         builder = ir.active()
@@ -40,13 +40,9 @@ class KernelFunction(Decorated):
             )
         return KernelCall(self, args, kwargs)
 
-    def set_name_prefix(self, prefix: str) -> None:
-        """Begin the kernel's symbol, which profilers show, with `prefix`."""
-        self._prefix = f"{prefix}_"
-
     def trace(self, kernel: ir.Kernel, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """Trace the body into `kernel`. Host values that it uses become its parameters."""
-        kernel.name = self._prefix + self.__name__
+        kernel.name = self.symbol
         bound = self.bind(args, kwargs)
         passed = {n: v for n, v in bound.arguments.items() if self.annotations[n] is not Constexpr}
         before = Snapshot([((name,), value) for name, value in passed.items()])
@@ -108,7 +104,7 @@ class KernelCall(Immutable):
     ) -> None:
         """Launch the kernel.
 
-        `smem` defaults to what the kernel allocates, and `stream` to the caller's current one.
+        `smem` is at least what the kernel allocates. `stream` defaults to the current one.
         `min_blocks_per_mp` and `max_number_threads` bound the registers that it may use.
         `use_pdl` lets it start before the kernel ahead of it has ended. `fallback_cluster` is
         only a hint: every cluster has the shape `cluster`.
@@ -135,10 +131,19 @@ class KernelCall(Immutable):
             kernel, handle is not None, bool(cooperative), bool(use_pdl), preferred_smem_carveout
         )(
             *[extent.ir for shape in extents for extent in shape],
-            to_ir(kernel.shared_bytes if smem is None else smem, Int32),
+            to_ir(_shared_bytes(kernel, smem), Int32),
             0 if handle is None else handle.ir,
             *kernel.arguments,
         )
+
+
+def _shared_bytes(kernel: ir.Kernel, asked: Any) -> Any:
+    if asked is not None and (is_dynamic(asked) or asked >= kernel.shared_bytes):
+        return asked
+    if asked is not None:
+        text = f"{kernel.name} is given {kernel.shared_bytes} bytes of shared memory, which it "
+        warnings.warn(f"{text}allocates, in place of smem={int(asked)}", stacklevel=3)
+    return kernel.shared_bytes
 
 
 def _sequence(value: Any) -> Sequence[Any]:

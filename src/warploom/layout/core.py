@@ -52,11 +52,11 @@ class Layout(Value):
         except IndexError:
             raise IndexError(f"{self} has no mode {index}") from None
 
-    def get_hier_coord(self, idx: Leaf) -> Tree:
+    def get_hier_coord(self, idx: Leaf, *, loc: object = None, ip: object = None) -> Tree:
         """Return the coordinate, nested like the shape, whose offset is `idx`."""
         return coord_of_offset(as_leaf(idx), self.shape, self.stride)
 
-    def get_flat_coord(self, idx: Leaf) -> Tree:
+    def get_flat_coord(self, idx: Leaf, *, loc: object = None, ip: object = None) -> Tree:
         """Return the coordinate whose offset is `idx`, with one integer for each mode."""
         coord = self.get_hier_coord(idx)
         if type(coord) is not tuple:

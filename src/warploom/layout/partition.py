@@ -20,10 +20,12 @@ def local_tile(input: Viewed, tiler: Any, coord: Tree, proj: Tree = None) -> Vie
     """Cut `input` into tiles and return the one at `coord`.
 
     Modes of tiles where `coord` is `None`, or that it leaves out, follow the tile's own modes.
-    `proj` first drops the modes of `tiler` and `coord` where it is `None`.
+    `proj` first drops the modes of `tiler` and `coord` where it is `None`; `coord` may have
+    further modes, such as a batch.
     """
     if proj is not None:
-        tiler, coord = dice(tiler, proj), dice(coord, proj)
+        kept = append(proj, 1, rank(coord)) if rank(coord) > rank(proj) else proj
+        tiler, coord = dice(tiler, proj), dice(coord, kept)
     tiles = zipped_divide(input, tiler)
     result: Viewed = slice_(tiles, (_whole(tiles, 0), _completed(coord, tiles, 1)))
     return result

@@ -32,6 +32,17 @@ def describe(obj: Any) -> ArrayView:
     )
 
 
+def is_fake(obj: object) -> bool:
+    """Whether an object is a tensor of PyTorch's FakeTensorMode, which has no data."""
+    return hasattr(obj, "fake_mode") and is_torch_class(type(obj))
+
+
+def describe_fake(tensor: Any) -> ArrayView:
+    """Return the type and layout of a fake tensor, as a view at address 0."""
+    shape, strides = tuple(map(int, tensor.shape)), tuple(map(int, tensor.stride()))
+    return ArrayView(0, shape, strides, _torch_name(tensor.dtype), None, tensor)
+
+
 def token_reader(cls: type) -> Callable[[Any], Hashable] | None:
     """Return a cheap function of a `cls` whose results are equal only if the views are.
 

@@ -11,6 +11,8 @@ from typing import Any
 from ..errors import WarploomError
 from .bindings import import_cuda
 
+_forgoes_gpus = False
+
 
 class CudaError(WarploomError, RuntimeError):
     """The driver refused a call. `error_code` is the CUresult, and `error_name` its name."""
@@ -49,11 +51,18 @@ def call(function: str, *arguments: object) -> Any:
     return results[0] if len(results) == 1 else results or None
 
 
+def forgo_gpus() -> None:
+    """Act from now on as if there were no GPU, and so leave the driver alone."""
+    global _forgoes_gpus
+    _forgoes_gpus = True
+    gpu_count.cache_clear()
+
+
 @cache
 def gpu_count() -> int:
     """Return how many GPUs can be used: none without the CUDA packages or a driver."""
     try:
-        return int(call("cuDeviceGetCount"))
+        return 0 if _forgoes_gpus else int(call("cuDeviceGetCount"))
     except (ImportError, RuntimeError):
         return 0
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -19,6 +20,15 @@ from .tensor_maps import build
 
 _COOPERATIVE_LAUNCH_TOO_LARGE = 720
 _has_warned = False
+
+Submit = Callable[[int | None, Callable[[], None]], None]
+_submit: Submit = lambda stream, run: run()  # noqa: E731
+
+
+def route_launches(submit: Submit) -> None:
+    """Hand each launch to `submit`, with its stream (None is the current one), to run or keep."""
+    global _submit
+    _submit = submit
 
 
 def prepare(memory: GlobalMemory, op: Op, operands: tuple[Any, ...]) -> Callable[[], None] | None:
@@ -43,7 +53,7 @@ def prepare(memory: GlobalMemory, op: Op, operands: tuple[Any, ...]) -> Callable
             _warn_of_idle_gpu(op.location)
         simulator.launch(kernel, *geometry, arguments, memory, options, launch.cooperative)
 
-    return run
+    return partial(_submit, operands[10] if launch.has_stream else None, run)
 
 
 def _check_resident(op: Op, name: str, geometry: Geometry, device: Properties) -> None:

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from operator import index
 from typing import Any
 
+from .bindings import import_cuda
+
 _BINDINGS_CLASSES = ("CUstream", "cudaStream_t")
 
 
@@ -38,6 +40,11 @@ def stream_handle(obj: Any) -> int:
     if not 0 <= index(obj) < 1 << 64:
         raise ValueError(f"{obj} is not the handle of a CUDA stream")
     return index(obj)
+
+
+def driver_stream(handle: int) -> Any:
+    """Return a handle as the `CUstream` of cuda.bindings."""
+    return import_cuda("bindings.driver", "a CUstream").CUstream(handle)
 
 
 def torch_with_cuda() -> Any:

@@ -1,0 +1,5 @@
+"""`python -m warploom` is the `warploom` command."""
+
+from .cli import main
+
+main()

@@ -1,0 +1,120 @@
+"""`warploom run`: a program that imports `cutlass`, on a GPU or on the simulator."""
+
+from __future__ import annotations
+
+import os
+import runpy
+import sys
+import traceback
+from collections.abc import Sequence
+from importlib.util import find_spec
+from typing import Annotated, Any
+
+import typer
+
+from ..errors import CompileError, SimulationError, is_library_file
+
+FINDING_STATUS = 3  # The exit status when the simulator has found a fault in a kernel.
+
+# What follows the program's name is the program's.
+PASS_THROUGH = {"allow_interspersed_args": False}
+
+Program = Annotated[
+    list[str], typer.Argument(metavar="PROGRAM [ARGS]...", help="A Python file and its arguments.")
+]
+IsModule = Annotated[bool, typer.Option("-m", help="PROGRAM is a module, such as pytest.")]
+Arch = Annotated[
+    str | None, typer.Option(help="The architecture to simulate.", show_default="sm_90a")
+]
+Allow = Annotated[
+    list[str] | None,
+    typer.Option(metavar="RULE", help="Only warn when this rule is broken. May be repeated."),
+]
+MaxWork = Annotated[
+    int | None, typer.Option(min=0, help="The most work that a launch may take; 0 is no limit.")
+]
+Multiprocessors = Annotated[int | None, typer.Option(help="How many SMs the simulator has.")]
+Perf = Annotated[
+    bool, typer.Option("--perf", help="List bank conflicts and uncoalesced accesses by line.")
+]
+
+
+def run(
+    program: Program,
+    is_module: IsModule = False,
+    simulate: Annotated[
+        bool, typer.Option("--simulate", help="Use no GPU: serve CUDA on the checking simulator.")
+    ] = False,
+    arch: Arch = None,
+    seed: Annotated[int | None, typer.Option(help="The seed of the simulator's schedule.")] = None,
+    schedule: Annotated[
+        str | None, typer.Option(help="The simulator's way of scheduling.", show_default="random")
+    ] = None,
+    allow: Allow = None,
+    no_check: Annotated[
+        bool, typer.Option("--no-check", help="Simulate faster, without the checks.")
+    ] = False,
+    max_work: MaxWork = None,
+    multiprocessors: Multiprocessors = None,
+    perf: Perf = False,
+) -> None:
+    """Run a Python program in which `import cutlass` means warploom."""
+    from .. import compat, runtime, simulator
+
+    traffic = simulator.Traffic() if perf else None
+    given: dict[str, Any] = {
+        "arch": arch,
+        "seed": seed,
+        "schedule": schedule,
+        "allow": allow or None,
+        "check": False if no_check else None,
+        "max_work": max_work,
+        "multiprocessors": multiprocessors,
+        "traffic": traffic,
+    }
+    options = {name: value for name, value in given.items() if value is not None}
+    if options and not simulate:
+        raise typer.BadParameter("the simulator's options need --simulate")
+    if max_work == 0:
+        options["max_work"] = None
+    if simulate:
+        try:
+            runtime.simulate_by_default(**options)
+        except ValueError as error:
+            raise typer.BadParameter(str(error)) from None
+        compat.emulate_cuda()
+    compat.install()
+    try:
+        _execute(program, is_module)
+    finally:
+        if traffic is not None:
+            print(traffic)
+
+
+def _execute(program: Sequence[str], is_module: bool) -> None:
+    """Do what `python` would do with the same words."""
+    name = program[0]
+    sys.argv[:] = program
+    sys.path.insert(0, os.getcwd() if is_module else os.path.dirname(os.path.realpath(name)))
+    if not (find_spec(name.partition(".")[0]) if is_module else os.path.exists(name)):
+        raise typer.BadParameter(f"there is no {'module' if is_module else 'file'} {name!r}")
+    try:
+        if is_module:
+            runpy.run_module(name, run_name="__main__", alter_sys=True)
+        else:
+            runpy.run_path(name, run_name="__main__")
+    except Exception as error:
+        sys.stdout.flush()
+        _report(error)
+        raise typer.Exit(FINDING_STATUS if isinstance(error, SimulationError) else 1) from None
+
+
+def _report(error: Exception) -> None:
+    frames = error.__traceback__
+    while frames is not None and is_library_file(frames.tb_frame.f_code.co_filename):
+        frames = frames.tb_next
+    is_full = bool(os.environ.get("WARPLOOM_FULL_TRACEBACK"))
+    if is_full or not isinstance(error, SimulationError | CompileError):
+        traceback.print_exception(type(error), error, frames)
+        return
+    print(f"{type(error).__name__}: {error}", file=sys.stderr)

@@ -1,0 +1,58 @@
+"""`Arch`, by which programs ask what they are being compiled for."""
+
+from __future__ import annotations
+
+from enum import Enum
+from functools import total_ordering
+
+from .. import ir, runtime
+
+__all__ = ["Arch"]
+
+
+@total_ordering
+class Arch(Enum):
+    """An architecture, as its major and minor version and its suffix. Newer ones are greater."""
+
+    sm_80 = (8, 0, "")
+    sm_86 = (8, 6, "")
+    sm_87 = (8, 7, "")
+    sm_89 = (8, 9, "")
+    sm_90 = (9, 0, "")
+    sm_90a = (9, 0, "a")
+    sm_100 = (10, 0, "")
+    sm_100a = (10, 0, "a")
+    sm_100f = (10, 0, "f")
+    sm_103 = (10, 3, "")
+    sm_103a = (10, 3, "a")
+    sm_103f = (10, 3, "f")
+    sm_120 = (12, 0, "")
+    sm_120a = (12, 0, "a")
+    sm_120f = (12, 0, "f")
+
+    def __init__(self, major: int, minor: int, suffix: str) -> None:
+        self.major, self.minor, self.suffix = major, minor, suffix
+
+    def __lt__(self, other: Arch) -> bool:
+        return self.value < other.value
+
+    @classmethod
+    def from_string(cls, name: str) -> Arch:
+        """Return the architecture of a name such as "sm_90a"."""
+        if name not in cls.__members__:
+            raise ValueError(f"{name!r} is not one of {', '.join(cls.__members__)}")
+        return cls[name]
+
+
+class BaseDSL:
+    """The compiler as an object, of which programs only ask the architecture."""
+
+    @classmethod
+    def _get_dsl(cls) -> BaseDSL:
+        return cls()
+
+    def get_arch_enum(self) -> Arch:
+        """Return what is being traced for, or else what the current device is."""
+        builder = ir.active()
+        target = builder.function.target if builder else runtime.choose_place(()).target
+        return Arch.from_string(str(target))

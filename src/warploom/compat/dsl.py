@@ -1,0 +1,79 @@
+"""The names of `cutlass.cutlass_dsl` and `cutlass.base_dsl`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from ..errors import CompileError, WarploomError
+from ..frontend.branches import choose
+from ..frontend.decorated import Decorated
+from ..frontend.loops import not_ as _not
+from ..frontend.numeric import NumericMeta
+from ..frontend.ranges import range as range_dynamic
+from ..frontend.user_op import public_op
+from ..runtime import CudaError
+from .architectures import Arch, BaseDSL
+from .mlir import types as T
+from .protocols import (
+    DynamicExpression,
+    JitArgument,
+    extract_mlir_values,
+    get_c_pointers,
+    get_mlir_types,
+    new_from_mlir_values,
+    register_jit_arg_adapter,
+)
+from .regions import for_generate, if_generate, while_generate, yield_out
+
+__all__ = [
+    "Arch", "BaseDSL", "CuTeDSL", "DSLAstPreprocessorError", "DSLBaseError", "DSLCudaRuntimeError",
+    "DSLRuntimeError", "DynamicExpression", "JitArgument", "NumericMeta", "T", "and_",
+    "dsl_user_op", "dynamic_expr", "extract_mlir_values", "for_generate", "get_c_pointers",
+    "get_mlir_types", "if_generate", "new_from_mlir_values", "not_", "or_", "range_dynamic",
+    "register_jit_arg_adapter", "select_", "while_generate", "yield_out",
+]  # fmt: skip
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+CuTeDSL = BaseDSL
+DSLBaseError = DSLRuntimeError = WarploomError
+DSLAstPreprocessorError = CompileError
+DSLCudaRuntimeError = CudaError
+
+not_ = public_op(_not)
+
+
+def dsl_user_op(function: F) -> F:
+    """Mark a function that emits operations. It is plain Python, run while tracing.
+
+    One that has no `loc` and `ip` keywords of its own is made to accept them.
+    """
+    code = getattr(function, "__code__", None)
+    if isinstance(function, Decorated) or (code and "loc" in code.co_varnames):
+        return function
+    return public_op(function)
+
+
+def dynamic_expr(value: Any) -> Any:
+    """Return `value`: a test is made at run time whenever it has to be."""
+    return value
+
+
+@public_op
+def select_(cond: Any, if_value: Any, else_value: Any) -> Any:
+    """Return one of two values, which have both been computed, by a run-time condition."""
+    return choose(cond, lambda: if_value, lambda: else_value)
+
+
+@public_op
+def and_(*values: Any) -> Any:
+    """Return `a and b and ...`, of values that have all been computed."""
+    return functools.reduce(lambda a, b: select_(a, b, a), values)
+
+
+@public_op
+def or_(*values: Any) -> Any:
+    """Return `a or b or ...`, of values that have all been computed."""
+    return functools.reduce(lambda a, b: select_(a, a, b), values)

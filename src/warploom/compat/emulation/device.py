@@ -1,0 +1,39 @@
+"""What the simulated GPU says of itself."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ... import runtime
+
+ALLOCATION_ALIGNMENT = 512
+MEMORY_BYTES = 80 << 30
+
+
+@dataclass(frozen=True)
+class DeviceDescription:
+    """The simulator's size, under the names that PyTorch gives a GPU's."""
+
+    name: str
+    major: int
+    minor: int
+    multi_processor_count: int
+    shared_memory_per_block_optin: int
+    shared_memory_per_multiprocessor: int
+    L2_cache_size: int
+    total_memory: int = MEMORY_BYTES
+    shared_memory_per_block: int = 48 << 10
+    max_threads_per_block: int = 1024
+    max_threads_per_multi_processor: int = 2048
+    regs_per_multiprocessor: int = 65536
+    warp_size: int = 32
+
+
+def describe_device() -> DeviceDescription:
+    """Return the description for the options that are in force."""
+    found = runtime.device_properties(runtime.choose_place(()))
+    major, minor = divmod(found.place.target.capability, 10)
+    shared = found.shared_bytes
+    return DeviceDescription(
+        found.name, major, minor, found.sm_count, shared, shared + 1024, found.l2_bytes
+    )

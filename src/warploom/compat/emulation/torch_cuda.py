@@ -1,0 +1,217 @@
+"""`torch.cuda`: the device, streams, events and graphs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from . import bindings, streams
+from .device import MEMORY_BYTES, describe_device
+from .torch_tensors import is_on_gpu, tensors_in
+
+
+def _nothing(*_: object, **__: object) -> None:
+    """Work is done when it is submitted, so there is nothing to wait for, and no state to set."""
+
+
+class Stream:
+    """A stream that has always caught up."""
+
+    device, device_index = torch.device("cuda", 0), 0
+    synchronize = _nothing
+
+    def __init__(self, device: Any = None, priority: int = 0) -> None:
+        self.cuda_stream, self.priority = streams.new_handle(), priority
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Stream) and other.cuda_stream == self.cuda_stream
+
+    def __hash__(self) -> int:
+        return self.cuda_stream
+
+    def __repr__(self) -> str:
+        return f"<simulated torch.cuda.Stream cuda_stream={self.cuda_stream:#x}>"
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.cuda_stream
+
+    def __enter__(self) -> Stream:
+        self._previous, streams.current.stream = streams.current.stream, self.cuda_stream
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        streams.current.stream = self._previous
+
+    def query(self) -> bool:
+        return True
+
+    def record_event(self, event: Event | None = None) -> Event:
+        event = event or Event()
+        event.record(self)
+        return event
+
+    def wait_event(self, event: Event) -> None:
+        event.wait(self)
+
+    def wait_stream(self, stream: Stream) -> None:
+        self.wait_event(stream.record_event())
+
+
+class ExternalStream(Stream):
+    """The stream of a handle."""
+
+    def __init__(self, stream_ptr: int, device: Any = None) -> None:
+        self.cuda_stream, self.priority = int(stream_ptr), 0
+
+
+def current_stream(device: Any = None) -> Stream:
+    return ExternalStream(streams.current.stream)
+
+
+def set_stream(stream: Stream) -> None:
+    streams.current.stream = stream.cuda_stream
+
+
+def _using(stream: Stream | None) -> AbstractContextManager[Any]:
+    return ExternalStream(stream.cuda_stream) if stream else nullcontext()
+
+
+class Event:
+    """An event that has happened as soon as it is recorded."""
+
+    synchronize = _nothing
+
+    def __init__(self, enable_timing: bool = False, *_: object, **__: object) -> None:
+        self._event = streams.Event()
+        self.cuda_event = bindings.register(self._event)
+
+    def record(self, stream: Stream | None = None) -> None:
+        self._event.record(stream.cuda_stream if stream else None)
+
+    def wait(self, stream: Stream | None = None) -> None:
+        self._event.hold_up((stream or current_stream()).cuda_stream)
+
+    def query(self) -> bool:
+        return True
+
+    def elapsed_time(self, end_event: Event) -> float:
+        return self._event.milliseconds_until(end_event._event)
+
+
+class _Capture(TorchDispatchMode):  # type: ignore[misc]
+    """Adds PyTorch's own operations to the graph that is being captured."""
+
+    def __torch_dispatch__(
+        self, operation: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        graph, run = streams.capturing(), partial(operation, *args, **(kwargs or {}))
+        inputs = list(tensors_in(args, *(kwargs or {}).values()))
+        is_host_work = inputs and not any(map(is_on_gpu, inputs))
+        if graph is None or operation.is_view or torch.Tag.inplace_view in operation.tags:
+            return run()
+        if operation._schema.is_mutable and not is_host_work:
+            graph.work.append(run)
+            return (kwargs or {}).get("out", args[0]) if operation._schema.returns else None
+        result = run()
+        if not is_host_work and "empty" not in operation.name():
+            graph.work.append(lambda: _overwrite(result, run()))
+        return result
+
+
+def _overwrite(kept: Any, computed: Any) -> None:
+    for old, new in zip(tensors_in(kept), tensors_in(computed)):
+        old.data.copy_(new)
+
+
+class CUDAGraph:
+    """Kernels and PyTorch's operations, done again on the same memory at each replay."""
+
+    pool = instantiate = _nothing
+
+    def __init__(self, keep_graph: bool = False) -> None:
+        self._graph: streams.Graph | None = None
+
+    def capture_begin(self, pool: Any = None, capture_error_mode: str = "global") -> None:
+        streams.begin_capture(streams.current.stream)
+        self._mode = _Capture().__enter__()
+
+    def capture_end(self) -> None:
+        self._mode.__exit__(None, None, None)
+        self._graph = streams.end_capture(streams.current.stream)
+
+    def replay(self) -> None:
+        if self._graph is None:
+            raise RuntimeError("the graph can't be replayed before it has been captured")
+        with torch.no_grad():
+            self._graph.launch()
+
+    def reset(self) -> None:
+        self._graph = None
+
+
+@contextmanager
+def graph(
+    cuda_graph: CUDAGraph,
+    pool: Any = None,
+    stream: Stream | None = None,
+    capture_error_mode: str = "global",
+) -> Iterator[None]:
+    with _using(stream or Stream()):
+        cuda_graph.capture_begin()
+        try:
+            yield
+        finally:
+            cuda_graph.capture_end()
+
+
+class _Device(nullcontext[None]):
+    def __init__(self, device: Any) -> None:
+        super().__init__()
+
+
+_IDLE = {
+    torch.cuda: "synchronize set_device init empty_cache reset_peak_memory_stats graph_pool_handle",
+    torch.cuda.nvtx: "range_push range_pop mark",
+    torch.cuda.profiler: "start stop",
+}
+
+
+def install() -> None:
+    """Replace what `torch.cuda` offers."""
+    for module, names in _IDLE.items():
+        # TorchDynamo tells the functions of these modules apart by their identity.
+        vars(module).update({name: partial(_nothing) for name in names.split()})
+    vars(torch.cuda).update(
+        is_available=lambda: True,
+        device_count=lambda: 1,
+        current_device=lambda: 0,
+        device=_Device,
+        get_device_properties=lambda device=None: describe_device(),
+        get_device_name=lambda device=None: describe_device().name,
+        get_device_capability=lambda device=None: (
+            describe_device().major,
+            describe_device().minor,
+        ),
+        is_bf16_supported=lambda including_emulation=True: True,
+        mem_get_info=lambda device=None: (MEMORY_BYTES, MEMORY_BYTES),
+        # There is one generator, and it is the CPU's.
+        manual_seed=lambda seed: torch.default_generator.manual_seed(seed),
+        manual_seed_all=lambda seed: torch.default_generator.manual_seed(seed),
+        get_rng_state=lambda device=None: torch.get_rng_state(),
+        set_rng_state=lambda state, device=None: torch.set_rng_state(state),
+        Stream=Stream,
+        ExternalStream=ExternalStream,
+        current_stream=current_stream,
+        default_stream=lambda device=None: ExternalStream(0),
+        set_stream=set_stream,
+        stream=_using,
+        Event=Event,
+        CUDAGraph=CUDAGraph,
+        graph=graph,
+        is_current_stream_capturing=lambda: streams.capturing() is not None,
+    )

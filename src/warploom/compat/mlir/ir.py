@@ -1,0 +1,131 @@
+"""`cutlass._mlir.ir`: values and types."""
+
+from __future__ import annotations
+
+import re
+from abc import ABC
+from dataclasses import dataclass
+from typing import Any
+
+from ...cute import Pointer, TensorSSA
+from ...frontend.numeric import (
+    BFloat16,
+    Boolean,
+    Float16,
+    Float32,
+    Float64,
+    Int8,
+    Int16,
+    Int32,
+    Int64,
+    Numeric,
+    NumericMeta,
+    Uint8,
+    Uint16,
+    Uint32,
+    Uint64,
+)
+
+__all__ = [
+    "BF16Type", "F16Type", "F32Type", "F64Type", "InsertionPoint", "IntegerType", "Location",
+    "Type", "Value", "VectorType",
+]  # fmt: skip
+
+SIGNED = {dtype.width: dtype for dtype in (Boolean, Int8, Int16, Int32, Int64)}
+UNSIGNED = {dtype.width: dtype for dtype in (Boolean, Uint8, Uint16, Uint32, Uint64)}
+_BY_NAME: dict[str, type[Numeric]] = {
+    "f16": Float16,
+    "bf16": BFloat16,
+    "f32": Float32,
+    "f64": Float64,
+    **{f"i{width}": dtype for width, dtype in SIGNED.items()},
+}
+
+
+class Value(ABC):  # noqa: B024
+    """Any run-time value. A subclass wraps one, and is accepted in its place."""
+
+    def __init__(self, value: Any) -> None:
+        self._wrapped = unwrapped(value)
+
+
+def unwrapped(value: Any) -> Any:
+    """Return our own value for one that a program may have wrapped."""
+    return value._wrapped if Value in type(value).__mro__ else value
+
+
+class Type(ABC):  # noqa: B024
+    """The type of any value."""
+
+    @staticmethod
+    def parse(text: str) -> Any:
+        """Return the type of a number, or a flat struct of numbers, from MLIR's syntax."""
+        struct = re.fullmatch(r"!llvm\.struct<\((.*)\)>", text.strip())
+        names = [name.strip() for name in (struct[1] if struct else text).split(",")]
+        if not all(name in _BY_NAME for name in names) or (len(names) > 1 and not struct):
+            raise ValueError(f"warploom knows no type {text!r}, only numbers and structs of them")
+        members = tuple([_BY_NAME[name] for name in names])
+        return StructType(members) if struct else members[0]
+
+
+for _cls in (Numeric, Pointer, TensorSSA):
+    Value.register(_cls)
+Type.register(NumericMeta)
+
+
+@dataclass(frozen=True)
+class StructType(Type):
+    """Several values, as inline assembly gives them."""
+
+    body: tuple[Any, ...]
+
+    @staticmethod
+    def get_literal(elements: list[Any], *, loc: object = None) -> StructType:
+        return StructType(tuple(elements))
+
+
+@dataclass(frozen=True)
+class VectorType(Type):
+    """The type of a `TensorSSA`."""
+
+    shape: tuple[int, ...]
+    element_type: type[Numeric]
+
+    @staticmethod
+    def get(shape: list[int], element_type: type[Numeric], *, loc: object = None) -> VectorType:
+        return VectorType(tuple(shape), element_type)
+
+
+class IntegerType:
+    """Finds the integer types by their width."""
+
+    @staticmethod
+    def get_signless(width: int) -> type[Numeric]:
+        if width not in SIGNED:
+            raise ValueError(f"there is no integer of {width} bits, only of {list(SIGNED)}")
+        return SIGNED[width]
+
+    get_signed = get_signless
+
+    @staticmethod
+    def get_unsigned(width: int) -> type[Numeric]:
+        return UNSIGNED[IntegerType.get_signless(width).width]
+
+
+@dataclass(frozen=True)
+class _FloatType:
+    dtype: type[Numeric]
+
+    def get(self) -> type[Numeric]:
+        return self.dtype
+
+
+F16Type, BF16Type, F32Type, F64Type = map(_FloatType, (Float16, BFloat16, Float32, Float64))
+
+
+class Location:
+    """The annotation of `loc=`, which is ignored: source lines come from the call stack."""
+
+
+class InsertionPoint:
+    """The annotation of `ip=`, which is ignored: operations go where the trace is."""

@@ -1,0 +1,57 @@
+"""Helpers for checking a kernel's results."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .. import cute, ir
+from ..cute.runtime import from_dlpack
+from ..errors import WarploomError
+from ..frontend.expressions import asserted
+from ..frontend.user_op import public_op
+
+_THREADS = 256
+
+
+class CantImplementError(WarploomError):
+    """A kernel does not support the problem or the configuration that it is given."""
+
+
+@public_op
+def assert_(cond: Any, msg: str | None = None) -> None:
+    """Do what `assert` does under `@cute.jit`: a run-time condition is checked at run time."""
+    message = msg or "assertion failed"
+    if not asserted(cond, message, lambda: message):
+        raise AssertionError(message)
+
+
+def convert(src: Any, dst: Any) -> None:
+    """Launch a kernel that copies a tensor to another of the same shape, as that one's type.
+
+    The strides of both are free. Elements are converted as `Numeric.to` converts them.
+    """
+    src, dst = (
+        x if isinstance(x, cute.Tensor) else from_dlpack(x).mark_layout_dynamic()
+        for x in (src, dst)
+    )
+    if not ir.active() and src.shape != dst.shape:
+        raise ValueError(f"can't convert a tensor of shape {src.shape} to one of {dst.shape}")
+    _convert(src, dst)
+
+
+@cute.jit
+def _convert(src: cute.Tensor, dst: cute.Tensor) -> None:
+    # With the contiguous mode first, neighbouring threads write neighbouring elements.
+    order = sorted(range(cute.rank(dst)), key=lambda mode: mode != dst.leading_dim)
+    src, dst = (cute.make_tensor(x.iterator, cute.select(x.layout, order)) for x in (src, dst))
+    size = cute.Int64(1)
+    for extent in cute.flatten_to_tuple(dst.shape):
+        size *= extent
+    _convert_kernel(src, dst, size).launch(grid=cute.ceil_div(size, _THREADS), block=_THREADS)
+
+
+@cute.kernel
+def _convert_kernel(src: cute.Tensor, dst: cute.Tensor, size: cute.Int64) -> None:
+    index = cute.Int64(cute.arch.block_idx()[0]) * _THREADS + cute.arch.thread_idx()[0]
+    if index < size:
+        dst[index] = src[index].to(dst.element_type)
