@@ -120,6 +120,7 @@ def test_blocks_reach_one_anothers_memory(device):
         (lambda: Load(Space.GLOBAL, ir.PRED), "can't be loaded"),
         (lambda: Load(Space.GLOBAL, ir.F32, order="release", scope="gpu"), "memory order"),
         (lambda: Load(Space.GLOBAL, ir.F32, order="relaxed"), "scope"),
+        (lambda: Store(Space.GLOBAL, ir.F32, 2, order="mmio", scope="sys"), "mmio"),
         (lambda: Load(Space.SHARED, ir.F32, non_coherent=True), "ld.nc"),
         (lambda: Store(Space.SHARED, ir.F32, has_policy=True), "global memory"),
         (lambda: Store(Space.GLOBAL, ir.F32, cache="cg", eviction="evict_last"), "cache operator"),

@@ -62,8 +62,9 @@ class Transfer(Instruction):
     """What loads and stores share. `count` is 1, 2 or 4, for at most 16 bytes.
 
     `order` is "weak", "volatile", "relaxed", or "acquire" for a load and "release" for a store;
-    the last three need a `scope`. `eviction` is an L1 priority such as "evict_first", and `cache`
-    a cache operator such as "cg". With `has_policy`, the last operand is a U64 L2 cache policy.
+    the last three need a `scope`. "mmio" is a relaxed access of scope "sys" that is never merged.
+    `eviction` is an L1 priority such as "evict_first", and `cache` a cache operator such as "cg".
+    With `has_policy`, the last operand is a U64 L2 cache policy.
     """
 
     space: Space
@@ -79,8 +80,14 @@ class Transfer(Instruction):
         require(self.type not in (PRED, TENSOR_MAP), f"a {self.type} can't be loaded or stored")
         one_of("the length of a vector", self.count, (1, 2, 4))
         require(self.bytes <= 16, f"one access moves at most 16 bytes, not {self.bytes}")
-        one_of("the memory order", self.order, ("weak", "volatile", "relaxed", ordered))
-        scoped = self.order in ("relaxed", ordered)
+        one_of("the memory order", self.order, ("weak", "volatile", "relaxed", ordered, "mmio"))
+        scoped = self.order in ("relaxed", ordered, "mmio")
+        require(
+            self.order != "mmio"
+            or (self.scope, self.count, self.eviction, self.has_policy, self.space.is_shared)
+            == ("sys", 1, None, False, False),
+            "an mmio access is one value in global memory, with the scope sys and no cache hint",
+        )
         one_of(f"the scope of a {self.order} access", self.scope, SCOPES if scoped else (None,))
         one_of("the eviction priority", self.eviction, (None, *_L1_EVICTIONS))
         one_of("the cache operator", self.cache, (None, *operators))
@@ -111,8 +118,13 @@ class Transfer(Instruction):
     def work(self) -> int:
         return 10
 
+    @property
+    def _ordering(self) -> str:
+        return "relaxed" if self.order == "mmio" else self.order
+
     def _mnemonic(self, stem: str, coherence: str = "", prefetch: str = "") -> str:
-        order = "" if self.order == "weak" else f".{self.order}{qualifier(self.scope)}"
+        order = "" if self.order == "weak" else f".{self._ordering}{qualifier(self.scope)}"
+        order = ".mmio" * (self.order == "mmio") + order
         space = ".shared" if self.space is Space.SHARED else self.space.value
         hints = qualifier(self.eviction, "L1::") + ".L2::cache_hint" * self.has_policy + prefetch
         moved = vector_type(self.type, self.count)
@@ -136,6 +148,7 @@ class Load(Transfer):
         self._validate("acquire", ("ca", "cg", "cs", "lu", "cv"))
         one_of("the prefetch size", self.prefetch, (None, 64, 128, 256))
         require(not (self.prefetch and self.space.is_shared), "only global memory is prefetched")
+        require(not (self.prefetch and self.order == "mmio"), "an mmio load is not prefetched")
         require(
             not self.non_coherent
             or (self.space, self.order, self.cache in ("lu", "cv"))
@@ -165,7 +178,7 @@ class Load(Transfer):
         return f"{self.name} {', '.join([vector(names[: self.count]), f'[{address}]', *policy])};"
 
     def execute(self, warp: Warp, address: Lanes, *policy: Lanes) -> Lanes:
-        data = warp.read(self.space, address, self.bytes, self.order, self.scope)
+        data = warp.read(self.space, address, self.bytes, self._ordering, self.scope)
         values = data.view(self.type.dtype)
         values = values.T if address.ndim else values[warp.first_lane]
         return values[0] if self.count == 1 else tuple(values)
@@ -195,7 +208,7 @@ class Store(Transfer):
         return f"{self.name} {', '.join([f'[{address}]', vector(values), *policy])};"
 
     def execute(self, warp: Warp, address: Lanes, *values: Lanes) -> None:
-        warp.write(self.space, address, as_bytes(values[: self.count]), self.order, self.scope)
+        warp.write(self.space, address, as_bytes(values[: self.count]), self._ordering, self.scope)
 
 
 @dataclass(frozen=True)
