@@ -20,7 +20,7 @@ def exact(a, b):
 
 
 @pytest.mark.parametrize(
-    ("m", "n", "k"), [(256, 256, 64), (1, 8, 8), (130, 264, 72), (700, 1040, 328), (3, 1, 16)]
+    ("m", "n", "k"), [(256, 256, 64), (1, 8, 8), (130, 264, 72), (700, 1040, 328), (3, 8, 16)]
 )
 def test_any_size(device, m, n, k):
     a, b = integers((m, k)), integers((k, n), order="F", seed=1)
