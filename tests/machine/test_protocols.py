@@ -355,10 +355,12 @@ def test_what_is_not_simulated_is_refused_by_name():
         )
 
 
-@twins("division-by-zero", "lane 3", arguments=source)
-def test_only_active_lanes_divide(mended: Constexpr, data):
-    if not mended or thread() != 3:
-        data[thread()] = 100 // (thread() - 3)
+@twins("division-by-zero", "lane 3", "100 // (thread() - 3)", arguments=source)
+def test_a_division_by_zero_is_a_fault_once_its_result_is_used(mended: Constexpr, data):
+    quotient = 100 // (thread() - 3)
+    if mended and thread() == 3:
+        quotient = cute.Int32(0)
+    data[thread()] = quotient
 
 
 def test_a_false_assumption():

@@ -1,13 +1,15 @@
 """Seeds, limits, progress, printing, and the instructions of host code."""
 
+import gc
 import io
 import sys
 
 import numpy as np
 import pytest
-from machine.support import block, breaks, op, simulate, thread, zeros
+from machine.support import block, breaks, initialised, op, shared, simulate, thread, zeros
 
 from warploom import MemoryAccessError, cute, ir, simulator
+from warploom.isa.async_copy import CopyAsync
 from warploom.isa.atomic import Atomic
 from warploom.isa.debug import Print, Trap
 from warploom.isa.memory import Load, Space, Store
@@ -73,6 +75,29 @@ def test_the_limit_also_stops_what_could_not_be_foreseen():
     out = zeros(1)
     simulate(kernel, out, block=1, max_work=None)
     assert out[0] == 4000
+
+
+def test_a_block_that_has_ended_is_freed_without_the_collector():
+    @cute.kernel
+    def kernel(source):
+        stage, full = shared(cute.Int32, 256), initialised(128)
+        op(CopyAsync(4), stage.iterator + thread(), source)
+        cute.arch.cp_async_mbarrier_arrive_noinc(full)
+        cute.arch.mbarrier_wait(full, 0)
+        cute.arch.setmaxregister_decrease(40)
+        if thread() % 32 == 0:
+            cute.arch.sync_warp(1)
+        cute.arch.sync_threads()
+
+    def garbage(blocks):
+        gc.collect()
+        before = sum(generation["collected"] for generation in gc.get_stats())
+        simulate(kernel, zeros(1), grid=blocks, block=128)
+        gc.collect()
+        return sum(generation["collected"] for generation in gc.get_stats()) - before
+
+    garbage(1)
+    assert garbage(101) < garbage(1) + 100
 
 
 def test_a_cooperative_grid_must_be_resident():

@@ -18,6 +18,7 @@ import numpy as np
 from ..ir import BF16, F16, F32, F64, U32, Constant, Effect, Facts, Number, Type, Value
 from ..machine import Warp
 from ..machine.lanes import first_lane, in_lane, mask_of
+from ..machine.undefined import Source, Undefined, whole_marks
 from .instruction import Lanes, Pure, Text
 
 
@@ -197,9 +198,11 @@ class Division(Binary):
         return Effect.PURE if self.type.is_float else Effect.PARTIAL
 
     def execute(self, warp: Warp, a: Lanes, b: Lanes) -> Lanes:
-        if self.type.is_integer and (lanes := warp.mask & mask_of(b == 0)):
-            warp.report("division-by-zero", "divides an integer by zero", lanes=lanes)
-        return self.evaluate(a, b)
+        result = self.evaluate(a, b)
+        if self.type.is_float or not (warp.mask & mask_of(b == 0) and warp.device.check):
+            return result
+        # A GPU doesn't trap, and real kernels compute such a result only to discard it.
+        return Undefined(result, whole_marks(b == 0, result.dtype), Source(warp.site))
 
     def spell(self, a: Text, symbol: str, b: Text) -> str:
         if a.value.low >= 0 and b.value.low >= 0:

@@ -232,9 +232,8 @@ def write_marks(warp: Warp, place: Place, marks: Bytes) -> None:
     elif lanes := footprint.mask & mask_of(marks.any(axis=1)):
         lane = first_lane(lanes)
         target = store.describe(base + int(footprint.index[lane][marks[lane] != 0][0]))
-        fault = f"writes an uninitialised value to {target}"
-        hint = "initialise the register tensor or shared memory that it comes from"
-        warp.report("uninitialised", fault, hint, 1 << lane, str(warp.undefined_source or ""))
+        assert warp.undefined_source is not None
+        warp.undefined_source.report(warp, f"writes {{}} to {target}", 1 << lane)
 
 
 def _report_collision(warp: Warp, place: Place, lane: int) -> None:

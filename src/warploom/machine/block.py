@@ -153,11 +153,12 @@ class Block:
             self.device.end_cluster(cluster)
 
     def dissolve(self) -> None:
-        """Free the memories now: the cycle collector would let thousands of them pile up."""
+        """Break the cycles of references, so that a block's memories are freed when it ends."""
         self.shared.barriers.clear()
-        del self.shared, self._warpgroups
         for warp in self.warps:
-            warp.dissolve()
+            warp.registers.clear()
+        for part in ("shared", "visitors", "warps", "register_pool", "_rounds", "_warpgroups"):
+            vars(self).pop(part, None)
 
     def _end_warp(self, warp: Warp) -> None:
         if "bulk_groups" in vars(warp):

@@ -135,6 +135,7 @@ class Device:
         self.blocks_ended += len(cluster.blocks)
         for block in cluster.blocks:
             block.dissolve()
+        del cluster.blocks, cluster.barrier
         self.start_cluster()
 
     def changed(self) -> None:

@@ -65,7 +65,7 @@ class AsyncAccess(Access):
         return self.waits
 
 
-class _Pile(dict[object, tuple[Access, int]]):
+class _Pile(dict[Access, int]):
     """Accesses that don't conflict with one another, each with its bytes of one line."""
 
     __slots__ = ("limit", "touched")
@@ -74,32 +74,32 @@ class _Pile(dict[object, tuple[Access, int]]):
         self.limit = _FIRST_LIMIT
         self.touched = 0
 
-    def thin_out(self) -> None:
-        """Of the accesses that nothing can ever be ordered after, one for each byte is enough."""
-        covered: dict[tuple[bool, int], int] = {}
-        for key, (access, bits) in list(self.items()):
-            origin = access.agent.origin
-            if origin.has_ended and not origin.has_released:
-                kind = (access.writes, access.scope)
-                if bits & ~covered.get(kind, 0):
-                    covered[kind] = covered.get(kind, 0) | bits
-                else:
-                    del self[key]
-        self.limit = max(2 * len(self), _FIRST_LIMIT)
-
-    def find(self, bits: int, found: dict[Access, None], writes_only: bool, erase: bool) -> None:
-        """Add the accesses that touch some bytes to `found`, and perhaps forget those bytes."""
-        hits = [(key, entry) for key, entry in self.items() if entry[1] & bits]
-        for key, (access, theirs) in hits:
-            if access.writes or not writes_only:
+    def erase(self, bits: int, found: dict[Access, None]) -> None:
+        """Forget some bytes, and add the accesses that touched them to `found`."""
+        for access, theirs in list(self.items()):
+            if theirs & bits:
                 found[access] = None
-            if erase:
                 if rest := theirs & ~bits:
-                    self[key] = access, rest
+                    self[access] = rest
                 else:
-                    del self[key]
-        if erase:
-            self.touched &= ~bits
+                    del self[access]
+        self.touched &= ~bits
+
+    def thin_out(self) -> None:
+        """Drop the accesses whose races a later one would have too.
+
+        A warp may repeat an access; and after some clusters nothing can ever be ordered.
+        """
+        covered: dict[object, int] = {}
+        for access, bits in reversed(list(self.items())):
+            origin, kind = access.agent.origin, (access.writes, access.scope)
+            is_lost = origin.has_ended and not origin.has_released
+            key = kind if is_lost else (kind, access.agent, access.base, access.footprint)
+            if bits & ~covered.get(key, 0):
+                covered[key] = covered.get(key, 0) | bits
+            else:
+                del self[access]
+        self.limit = max(2 * len(self), _FIRST_LIMIT)
 
 
 class History:
@@ -125,20 +125,24 @@ class History:
         if self._strong and (not scope or self._narrowest < widest):
             others.append(self._strong)
         own = self._strong if scope else self._writes if writes else self._reads
-        # A warp that repeats an access makes the earlier one redundant.
-        key = access if replaces else (access.agent, access.base, access.footprint, writes)
         first, offset = divmod(access.base, LINE_BYTES)
         for line, bits in access.footprint.lines(offset):
             line += first
             for piles in others:
                 pile = piles.get(line)
-                if pile is not None and pile.touched & bits:
-                    pile.find(bits, found, not writes, replaces)
+                if pile is None or not pile.touched & bits:
+                    continue
+                if replaces:
+                    pile.erase(bits, found)
+                    continue
+                for prior, theirs in pile.items():
+                    if theirs & bits and (writes or prior.writes):
+                        found[prior] = None
             if remember:
                 pile = own.get(line)
                 if pile is None:
                     pile = own[line] = _Pile()
-                pile[key] = access, bits
+                pile[access] = bits
                 pile.touched |= bits
                 if len(pile) > pile.limit:
                     pile.thin_out()

@@ -58,9 +58,16 @@ def in_lane(value: Lanes, lane: int) -> Any:
     return (value[lane] if value.ndim else value).item()
 
 
+def _is_uniform(value: Lanes) -> bool:
+    if not value.ndim:
+        return True
+    raw: bytes = value.tobytes()
+    return raw == raw[: value.itemsize] * WARP_SIZE
+
+
 def group_lanes(mask: int, *values: Lanes) -> dict[tuple[Any, ...], int]:
     """Return each combination of numbers that the values take, with the lanes that have it."""
-    if not mask & mask - 1 or not any(value.ndim for value in values):
+    if not mask & mask - 1 or all(map(_is_uniform, values)):
         lane = first_lane(mask)
         return {tuple([in_lane(value, lane) for value in values]): mask}
     rows = list(zip(*[every_lane(value).tolist() for value in values]))

@@ -28,17 +28,30 @@ def check(
     store: Region | SharedMemory,
     access: Access,
     harmless: Callable[[], int] | None = None,
-    remember: bool = True,
+) -> dict[Access, None]:
+    """Add an access to the history of its memory, `judge` its conflicts, and return them."""
+    if isinstance(store, SharedMemory):
+        widest = CLUSTER if len(store.block.cluster.blocks) > 1 else BLOCK
+        conflicts = store.history.visit(access, widest)
+    else:
+        conflicts = warp.device.history.visit(access, DEVICE)
+    if conflicts:
+        judge(warp, store, access, conflicts, harmless)
+    return conflicts
+
+
+def judge(
+    warp: Warp,
+    store: Region | SharedMemory,
+    access: Access,
+    conflicts: dict[Access, None],
+    harmless: Callable[[], int] | None = None,
 ) -> None:
-    """Add an access to the history of its memory, and report what it races with.
+    """Report the earlier accesses that are not ordered before this one.
 
     `harmless()` gives the lanes of a store that write what memory already holds.
     """
-    if isinstance(store, SharedMemory):
-        widest = CLUSTER if len(store.block.cluster.blocks) > 1 else BLOCK
-        conflicts, proxy = store.history.visit(access, widest, remember), Row.SHARED_PROXY
-    else:
-        conflicts, proxy = warp.device.history.visit(access, DEVICE, remember), Row.GLOBAL_PROXY
+    proxy = Row.SHARED_PROXY if isinstance(store, SharedMemory) else Row.GLOBAL_PROXY
     order, lanes = warp.order, access.footprint.mask
     for prior in conflicts:
         if min(prior.scope, access.scope) >= _distance(prior, access):
@@ -57,6 +70,15 @@ def check(
             _report_proxy(warp, store, prior, access, clash)
 
 
+def async_access(
+    warp: Warp, base: int, footprint: Footprint, writes: bool, is_proxied: bool, scope: int = WEAK
+) -> AsyncAccess:
+    """Return an asynchronous access by the active lanes. The caller says how it ends."""
+    access = AsyncAccess(warp.agent, warp.order.time, warp.site, base, footprint, writes, scope)
+    access.is_proxied, access.signals, access.waits = is_proxied, [], []
+    return access
+
+
 def start_async(
     warp: Warp,
     store: Region | SharedMemory,
@@ -65,13 +87,11 @@ def start_async(
     writes: bool,
     is_proxied: bool = True,
     scope: int = WEAK,
-    remember: bool = True,
 ) -> AsyncAccess:
-    """Check an asynchronous access as it is issued. The caller says how it ends."""
-    access = AsyncAccess(warp.agent, warp.order.time, warp.site, base, footprint, writes, scope)
-    access.is_proxied, access.signals, access.waits = is_proxied, [], []
+    """As `async_access`, and check it: what it may race with is settled when it is issued."""
+    access = async_access(warp, base, footprint, writes, is_proxied, scope)
     if warp.device.check:
-        check(warp, store, access, remember=remember)
+        check(warp, store, access)
     return access
 
 

@@ -27,8 +27,6 @@ class Task(Protocol):
 class Scheduler:
     """Picks at random among the favoured, and among the starved only when there are none."""
 
-    running: Task
-
     def __init__(self, options: Options) -> None:
         self.random = Random(options.seed).random
         self._schedule = options.schedule
@@ -68,7 +66,6 @@ class Scheduler:
             if callable(chosen):
                 chosen()
             else:
-                self.running = chosen
                 chosen.advance()
                 while self._urgent:
                     self._urgent.pop(0)()

@@ -1,31 +1,42 @@
-"""Values that are partly uninitialised. They may be copied and computed on, but not relied on."""
+"""Values with undefined bits. They may be copied and computed on, but not relied on."""
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from .lanes import Lanes, flags_of
 from .reports import Site
 
+if TYPE_CHECKING:
+    from .warp import Warp
+
 
 class Source(NamedTuple):
-    """The instruction that read uninitialised bits, and the place that held them."""
+    """The instruction that gave undefined bits: a read of `place`, or else a division by zero."""
 
     site: Site
-    place: str
+    place: str = ""
 
-    def __str__(self) -> str:
-        return self.site.show(f"took it from {self.place}")
+    def report(self, warp: Warp, fault: str, lanes: int) -> None:
+        """Report that some lanes rely on the bits, whose name takes the place of {} in `fault`."""
+        if self.place:
+            rule, what = "uninitialised", "an uninitialised value"
+            hint = "initialise the register tensor or shared memory that it comes from"
+            origin = self.site.show(f"took it from {self.place}")
+        else:
+            rule, what = "division-by-zero", "the result of an integer division by zero"
+            hint, origin = "guard the division, or its use", self.site.show("divided by zero")
+        warp.report(rule, fault.replace("{}", what, 1), hint, lanes, origin)
 
 
 class Undefined:
-    """A value, and `marks` of the same type in which its uninitialised bits are set."""
+    """A value, and `marks` of the same type in which its undefined bits are set."""
 
     __slots__ = ("marks", "source", "value")
 
-    def __init__(self, value: Lanes, marks: Lanes, source: Source | None) -> None:
+    def __init__(self, value: Lanes, marks: Lanes, source: Source) -> None:
         self.value = value
         self.marks = marks
         self.source = source
@@ -44,11 +55,12 @@ def marks_of(value: Any) -> Lanes:
     return value.marks if type(value) is Undefined else np.zeros((), value.dtype)[()]
 
 
-def source_of(*values: Any) -> Source | None:
-    return next((value.source for value in values if type(value) is Undefined), None)
+def source_of(*values: Any) -> Source:
+    """Return the source of the first value that is `Undefined`."""
+    return next(value.source for value in values if type(value) is Undefined)
 
 
-def marked(value: Lanes, marks: Lanes, source: Source | None) -> Any:
+def marked(value: Lanes, marks: Lanes, source: Source) -> Any:
     """Return `value`, wrapped if any of its bits are marked."""
     return Undefined(value, marks, source) if bits_of(marks).any() else value
 

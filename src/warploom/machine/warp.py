@@ -84,13 +84,6 @@ class Warp:
         """The bulk copies to global memory that have not been waited for."""
         return Groups()
 
-    def dissolve(self) -> None:
-        """Let go of all that is large, once the cluster has ended."""
-        self.registers.clear()
-        self.order.views = []
-        for groups in ("copy_groups", "bulk_groups"):
-            vars(self).pop(groups, None)
-
     def special(self, register: str) -> Lanes:
         """Return a special register, such as "laneid" or "tid.x"."""
         value = self.device.shape.registers[self.agent.index].get(register)

@@ -14,6 +14,7 @@ from . import races
 from .accesses import refuse
 from .clocks import Completion
 from .descriptors import MatrixOperand, Placement, place
+from .history import Access
 from .lanes import ALL_LANES, spell_numbers
 from .registers import Use, word_bytes
 from .reports import Site
@@ -112,6 +113,7 @@ class _Multiplication:
     operands: tuple[object, ...]
     shares: dict[Warp, _Share] = field(default_factory=dict)
     completion: Completion = field(default_factory=Completion)
+    conflicts: dict[object, dict[Access, None]] = field(default_factory=dict)
     is_done: bool = False
 
     def finish(self) -> None:
@@ -166,8 +168,8 @@ class Warpgroup:
             fault = "has other descriptors or another shape than in the rest of its warpgroup"
             warp.report("matrix-descriptor", fault, _TOGETHER, also=other)
         first_row = _ROWS * (warp.agent.index % WARPGROUP_WARPS)
-        a_source = a if isinstance(a, Registers) else _read(warp, whole, a, first_row, _ROWS, True)
-        b_source = _read(warp, whole, b, 0, product.n, not whole.shares)
+        a_source = a if isinstance(a, Registers) else _read(warp, whole, a, first_row, _ROWS)
+        b_source = _read(warp, whole, b, 0, product.n)
         share = whole.shares[warp] = _Share(warp, product, a_source, b_source, d, accumulates)
         if warp.device.check:
             _claim_registers(warp, share, progress.has_fenced)
@@ -216,7 +218,7 @@ class Warpgroup:
 
 
 def _read(
-    warp: Warp, whole: _Multiplication, operand: MatrixOperand, first: int, count: int, is_new: bool
+    warp: Warp, whole: _Multiplication, operand: MatrixOperand, first: int, count: int
 ) -> Placement:
     """Check the reading of an operand in shared memory, and return where it lies."""
     if fault := operand.fault:
@@ -228,8 +230,14 @@ def _read(
     if not shared.address <= base <= shared.end - span:
         refuse(warp, Space.SHARED, base, span, False, warp.mask)
     if warp.device.check:
-        access = races.start_async(warp, shared, base, placement.footprint, False, remember=is_new)
+        access = races.async_access(warp, base, placement.footprint, False, is_proxied=True)
         access.signals.append((ALL_LANES, whole.completion))
+        # All four warps read B. History holds it once, but each must know of what wrote it.
+        key = (base, placement.footprint)
+        if key in whole.conflicts:
+            races.judge(warp, shared, access, whole.conflicts[key])
+        else:
+            whole.conflicts[key] = races.check(warp, shared, access)
     return placement
 
 

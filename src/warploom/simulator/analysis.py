@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 
 from .. import ir
-from ..ir import Array, Block, Effect, Op, Value, Variable
+from ..ir import Array, Block, Constant, Effect, Op, Value, Variable
+from ..isa.arithmetic import Division
 from ..isa.debug import Print
 from ..isa.execution import Sleep
 from ..isa.instruction import Instruction
@@ -13,7 +14,7 @@ from ..machine import Space
 
 
 def doubtful_values(body: Block) -> set[Value | Variable]:
-    """Return the values and variables that uninitialised bits could reach."""
+    """Return the values and variables that undefined bits could reach."""
     ops, doubtful = list(body.walk()), set[Value | Variable]()
     while True:
         variables = []
@@ -27,15 +28,17 @@ def doubtful_values(body: Block) -> set[Value | Variable]:
                 if operation.variable in doubtful:
                     doubtful.update(op.results)
             elif isinstance(operation, ir.LoadRegister) or (
-                isinstance(operation, Instruction) and (is_fed or may_read_undefined(operation))
+                isinstance(operation, Instruction) and (is_fed or _gives_undefined(op, operation))
             ):
                 doubtful.update(op.results)
         if not variables:
             return doubtful
 
 
-def may_read_undefined(instruction: Instruction) -> bool:
-    """Whether it may move bits out of shared memory."""
+def _gives_undefined(op: Op, instruction: Instruction) -> bool:
+    """Whether it may divide by zero, or move bits out of shared memory."""
+    if isinstance(instruction, Division) and instruction.type.is_integer:
+        return not (isinstance(op.operands[1], Constant) and op.operands[1].number)
     in_global = getattr(instruction, "space", None) is Space.GLOBAL
     return instruction.moved_operands is not None and not in_global
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from contextlib import closing
+import gc
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from functools import lru_cache
 from itertools import count
 from math import prod
@@ -18,6 +19,7 @@ from ..machine.device import Device, LaunchShape
 from ..machine.spaces import PARAMETER_WINDOW
 from .deadlock import deadlock_error
 from .estimate import estimate_work
+from .inline import without_inline_ptx
 from .progress import ProgressBar
 from .strand import Strand
 from .translate import translate
@@ -47,6 +49,7 @@ def launch(
     shape = _shape_of(
         tuple(grid), tuple(block), tuple(cluster), shared_bytes, options.multiprocessors
     )
+    kernel = without_inline_ptx(kernel)
     program, memory = translate(kernel, options.check), memory.copy()
     frame = [*program.frame]
     living: dict[Strand, None] = {}
@@ -68,7 +71,7 @@ def launch(
             raise _too_much_work(device, f"would take about {estimate:,} units of work")
         for _ in range(device.capacity):
             device.start_cluster()
-        with closing(ProgressBar(device, estimate)) as progress:
+        with closing(ProgressBar(device, estimate)) as progress, _collector_paused():
             _run(device, living, progress)
 
 
@@ -92,6 +95,18 @@ def _pass_arguments(
     return values
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A launch leaves no cycles, and scanning its history would slow it by half."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def _run(device: Device, living: dict[Strand, None], progress: ProgressBar) -> None:
     limit = device.options.max_work
     waits: dict[Strand, object] = {}
@@ -110,9 +125,9 @@ def _run(device: Device, living: dict[Strand, None], progress: ProgressBar) -> N
                 if strand.wait is wait:
                     strand.split()
             waits = {strand: strand.wait for strand in living if strand.wait and strand.parked}
-        if limit is not None and device.work > limit:
-            warp = device.scheduler.running.warp
-            raise _too_much_work(device, "has not ended", warp.site.show(f"in {warp.agent}"))
+        if limit is not None and device.work > limit and living:
+            busy = min(living, key=lambda strand: strand.wait is not None)
+            raise _too_much_work(device, "has not ended", busy.site.show(f"in {busy.warp.agent}"))
         progress.update()
 
 

@@ -36,12 +36,11 @@ def may_wait(instruction: Instruction) -> bool:
 
 
 def defined(warp: Warp, value: Any, fault: str) -> Lanes:
-    """Return a plain value, having reported it if it is uninitialised in an active lane."""
+    """Return a plain value, having reported it if it is undefined in an active lane."""
     if type(value) is not Undefined:
         return value
     if lanes := warp.mask & mask_of(bits_of(value.marks) != 0):
-        hint = "initialise the register tensor or shared memory that it comes from"
-        warp.report("uninitialised", fault, hint, lanes, str(value.source or ""))
+        value.source.report(warp, fault, lanes)
     return value.value
 
 
@@ -79,7 +78,8 @@ def guarded_execute(instruction: Instruction) -> Callable[..., Any]:
             plain = _plain(warp, operands, moved or ())
             results = execute(warp, *plain)
             warp.undefined_source = source_of(*operands)
-        warp.moves_marks = True
+        source, warp.moves_marks = warp.undefined_source, True
+        assert source is not None
         marks = execute(
             warp,
             *[
@@ -89,15 +89,15 @@ def guarded_execute(instruction: Instruction) -> Callable[..., Any]:
         )
         warp.moves_marks = False
         if isinstance(results, tuple):
-            return tuple([marked(*pair, warp.undefined_source) for pair in zip(results, marks)])
-        return None if results is None else marked(results, marks, warp.undefined_source)
+            return tuple([marked(*pair, source) for pair in zip(results, marks)])
+        return None if results is None else marked(results, marks, source)
 
     def compute(warp: Warp, *operands: Any) -> Any:
         if Undefined not in map(type, operands):
             return execute(warp, *operands)
         results = execute(warp, *map(value_of, operands))
         if isinstance(instruction, Pure):
-            return _mark_lanewise(instruction, operands, results)
+            return _mark_lanewise(instruction, operands, value_of(results))
         # Lanes may feed one another, so only what they all lack is surely lacking in the result.
         everywhere = np.all(_wholly_undefined(operands) | ~warp.active)
         everywhere &= not isinstance(results, tuple)
@@ -114,7 +114,7 @@ def guarded_execute(instruction: Instruction) -> Callable[..., Any]:
 
 
 def _plain(warp: Warp, operands: Sequence[Any], moved: Sequence[int]) -> tuple[Lanes, ...]:
-    fault = "is given an uninitialised value as an address or another operand that it relies on"
+    fault = "is given {} as an address or another operand that it relies on"
     return tuple(
         [
             value_of(operand) if at in moved else defined(warp, operand, fault)

@@ -190,7 +190,7 @@ class _Translator:
         if value not in self._doubtful:
             return name
         self._announce(op)
-        return f"defined(warp, {name}, 'depends on an uninitialised value')"
+        return f"defined(warp, {name}, 'depends on {{}}')"
 
     def _block(self, block: Block) -> None:
         for op in block.ops:
