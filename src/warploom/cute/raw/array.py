@@ -7,11 +7,12 @@ from math import prod
 from typing import Any
 
 from ...frontend.immutable import Immutable
-from ...frontend.numeric import Numeric, Scalar, is_dynamic
+from ...frontend.numeric import Int64, Numeric, Scalar, is_dynamic
 from ...frontend.user_op import public_op
 from ...layout import Layout, pretty_str
 from .. import pointer
 from ..pointer import AddressSpace, check_alignment
+from ..printing import print_tensor
 from ..shared import allocate_shared, bytes_for
 from ..ssa import TensorSSA
 from ..tensor import Tensor, make_rmem_tensor
@@ -146,6 +147,14 @@ class Array(Immutable):
     def masked_store(self, idx: Any, value: TensorSSA, mask: Array | TensorSSA) -> None:
         """Write the elements of a Vector where `mask` is true."""
         self._run(idx, length_of(value)).masked_store(value, _flags(mask))
+
+    @public_op
+    def print_runtime(self, max_elements: int | None = None) -> None:
+        """Print when the program runs, at most `max_elements` along each mode."""
+        shape = self.shape
+        if max_elements is not None:
+            shape = tuple([Int64(extent).minimum(max_elements) for extent in shape])
+        print_tensor(Tensor(self._start, Layout(shape, self.strides)))
 
     def __getitem__(self, key: Any) -> Any:
         modes = key if isinstance(key, tuple) else (key,)

@@ -34,6 +34,16 @@ class Vector(ssa.TensorSSA):
         """Return the vector of some numbers, as `dtype` or else as the type of the first."""
         return Vector(elements, dtype=dtype)
 
+    @public_op
+    def reduce(self, op: Any, init_val: Any = None, reduction_profile: Any = 0) -> Any:
+        """Combine the elements by "add", "mul", "min" or "max", or by a `cute.ReductionOp`."""
+        known = {str(kind): kind for kind in ssa.ReductionOp}
+        if str(op) not in known:
+            raise ValueError(f"`op` must be one of {', '.join(known)}, not {op!r}")
+        if init_val is not None:
+            return super().reduce(known[str(op)], init_val, reduction_profile)
+        return self[1:].reduce(op, self[0]) if len(self) > 1 else self[0]
+
     def __len__(self) -> int:
         return len(self.elements)
 

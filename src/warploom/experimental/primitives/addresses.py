@@ -8,6 +8,7 @@ from ...cute import AddressSpace, Pointer
 from ...cute.arch.operands import shared_address
 from ...cute.raw import Array
 from ...ir import Value
+from ..cuda import TensorMap
 
 Address: TypeAlias = Array | Pointer
 
@@ -17,7 +18,8 @@ def pointer_to(address: Address) -> Pointer:
     if isinstance(address, Array):
         return address.data_ptr()
     if not isinstance(address, Pointer):
-        raise TypeError(f"expected an Array or a pointer, not {type(address).__name__}")
+        hint = "; call its get_ptr()" if isinstance(address, TensorMap) else ""
+        raise TypeError(f"expected an Array or a pointer, not {type(address).__name__}{hint}")
     return address
 
 

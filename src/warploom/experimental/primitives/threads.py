@@ -10,7 +10,7 @@ from ...cute.raw import Array, Pointer
 from ...cute.raw.array import rebased
 from ...frontend.numeric import Boolean, Scalar, Uint32, to_ir
 from ...frontend.user_op import public_op
-from ...isa.barrier import BarrierSync
+from ...isa.barrier import BarrierArrive, BarrierSync
 from ...isa.collective import Elect
 from .addresses import Address, pointer_to
 
@@ -34,6 +34,12 @@ def barrier_cta_sync(barrier_id: Scalar = 0, thread_count: Scalar | None = None)
     """
     count = [] if thread_count is None else [threads_operand(thread_count)]
     BarrierSync(has_count=bool(count), aligned=False)(barrier_operand(barrier_id), *count)
+
+
+@public_op
+def barrier_cta_arrive(barrier_id: Scalar, thread_count: Scalar) -> None:
+    """Arrive at a barrier without waiting. `thread_count` counts the waiting threads too."""
+    BarrierArrive(aligned=False)(barrier_operand(barrier_id), threads_operand(thread_count))
 
 
 @public_op
