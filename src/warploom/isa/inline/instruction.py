@@ -6,8 +6,8 @@ import re
 from dataclasses import dataclass
 
 from ...ir import Effect, Type
-from ...machine import Waiting, Warp
-from ..instruction import DeviceInstruction, Lanes
+from ...machine import Warp
+from ..instruction import DeviceInstruction
 
 # `$3`, `${3}` or `${3:modifier}`, with the number in one of two groups; or `$$`.
 PLACEHOLDER = re.compile(r"\$(?:(\d+)|\{(\d+)(?::\w+)?\}|\$)")
@@ -19,7 +19,8 @@ _STATEFUL = re.compile(r"\[|\.sync|\b(?:activemask|bar|barrier|trap|exit)\b|%(?:
 class InlinePtx(DeviceInstruction):
     """PTX statements in which `$0`, `$1`, ... are the results and then the operands.
 
-    Each is a register: a PRED, U16, U32, U64, F32 or F64. `$$` is a dollar sign.
+    Each is a register: a PRED, U16, U32, U64, F32 or F64. `$$` is a dollar sign. It has no meaning
+    of its own: the simulator runs what `expansion.expand` makes of it.
     """
 
     text: str
@@ -53,5 +54,18 @@ class InlinePtx(DeviceInstruction):
 
         return PLACEHOLDER.sub(fill, self.text)
 
-    def execute(self, warp: Warp, *operands: Lanes) -> Waiting[Lanes]:
-        warp.fail("unsupported", "can't be simulated")
+
+@dataclass(frozen=True)
+class UnknownStatement(DeviceInstruction):
+    """Stands, on the simulator, for a statement of inline PTX that could not be translated."""
+
+    mnemonic: str
+    reason: str
+
+    @property
+    def name(self) -> str:
+        return f"`{self.mnemonic}`"
+
+    def execute(self, warp: Warp) -> None:
+        hint = "it still compiles for a GPU; to simulate the kernel, use cute.arch or other PTX"
+        warp.fail("unsupported", f"in inline PTX can't be simulated: {self.reason}", hint)

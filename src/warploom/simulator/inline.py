@@ -1,0 +1,50 @@
+"""Replaces a kernel's inline PTX with the instructions that it spells."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import lru_cache
+
+from .. import ir
+from ..ir import Block, Kernel, Op, Value
+from ..isa.inline import InlinePtx
+
+
+@lru_cache(maxsize=64)
+def without_inline_ptx(kernel: Kernel) -> Kernel:
+    """Return the kernel if it has no inline PTX, and otherwise a copy with that translated."""
+    if not any(isinstance(op.operation, InlinePtx) for op in kernel.body.walk()):
+        return kernel
+    copy = replace(kernel, parameters=[])
+    copies = {value: copy.add_parameter(value.type, value.name) for value in kernel.parameters}
+    with ir.building(copy):
+        _copy_block(kernel.body, copies)
+    return copy
+
+
+def _copy_block(source: Block, copies: dict[Value, Value]) -> None:
+    builder = ir.current()
+    block = builder.block
+    for op in source.ops:
+        operands = tuple([copies.get(operand, operand) for operand in op.operands])
+        if isinstance(op.operation, InlinePtx):
+            copies.update(zip(op.results, _expanded(op, op.operation, operands)))
+            continue
+        block.ops.append(copy := Op(op.operation, operands, op.location))
+        copy.results = tuple([Value(result.type, block, copy) for result in op.results])
+        copies.update(zip(op.results, copy.results))
+        for inner in op.blocks:
+            with builder.inside(builder.add_block(copy)):
+                _copy_block(inner, copies)
+
+
+def _expanded(op: Op, assembly: InlinePtx, operands: tuple[Value, ...]) -> list[Value]:
+    from ..isa.inline.expansion import expand  # Few kernels need the parser.
+
+    ops = ir.current().block.ops
+    start = len(ops)
+    results = expand(assembly, operands)
+    for made in ops[start:]:
+        for each in (made, *[inner for block in made.blocks for inner in block.walk()]):
+            each.location = op.location
+    return results
