@@ -6,7 +6,20 @@ import pytest
 
 from warploom import codegen, ir, runtime
 from warploom.ir import BF16, E4M3, E5M2, F16, F32, F64, S8, S32, S64, U8, U16, U32, U64
-from warploom.isa import async_copy, atomic, barrier, bulk_copy, fence, mbarrier, memory, tensor_map
+from warploom.isa import (
+    async_copy,
+    atomic,
+    barrier,
+    bulk_copy,
+    fence,
+    floating,
+    functions,
+    matrix,
+    mbarrier,
+    memory,
+    tensor_map,
+)
+from warploom.isa.inline import InlinePtx
 from warploom.isa.registers import declare_array
 from warploom.isa.wgmma import Wgmma
 from warploom.machine import Space
@@ -18,6 +31,7 @@ SCOPES = ("cta", "cluster")
 TYPES = (U16, U32, S32, U64, S64, F16, BF16, F32, F64)
 OPERATIONS = ("add", "min", "max", "inc", "dec", "and", "or", "xor", "exch", "cas")
 FIELDS = ("global_address", "rank", "box_dim", "global_stride", "elemtype", "fill_mode")
+FLOATS = (F16, BF16, F32, F64)
 RANKS = range(1, 6)
 
 # For each class, the choices for its first fields.
@@ -42,6 +56,14 @@ CHOICES = [
     (bulk_copy.TensorStore, RANKS, BOTH, BOTH, [None, "add", "xor"]),
     (bulk_copy.TensorPrefetch, RANKS, BOTH, BOTH),
     (tensor_map.ReplaceInTensorMap, Space, FIELDS, [None, 1]),
+    (floating.Rounded, FLOATS, ["add", "mul", "fma", "div", "rcp", "sqrt"], ["rn", "rm"],
+     BOTH, BOTH, BOTH),
+    (floating.FloatExtremum, FLOATS, BOTH, BOTH, BOTH),
+    (floating.RoundedConvert, (S8, *TYPES), (S8, *TYPES), ["rn", "rp"], BOTH),
+    (floating.NarrowPair, (E4M3, E5M2, *FLOATS), ["rn", "rz"], BOTH, BOTH),
+    (functions.Approximate, FLOATS, ["ex2", "lg2", "tanh", "rcp", "rsqrt", "div.full"], BOTH),
+    (matrix.Mma, list(product((8, 16), [8], (4, 8, 16, 32))), *[(E4M3, S8, U8, *FLOATS)] * 2,
+     (S32, *FLOATS), BOTH),
 ]  # fmt: skip
 
 
@@ -57,10 +79,12 @@ def assemble(target, instructions):
     """Return how many of the instructions that the target has were assembled."""
     kernel = ir.Kernel("every_form", target, block=(128, 1, 1))
     with ir.building(kernel):
-        values = {type: kernel.add_parameter(type) for type in (ir.PRED, *TYPES)}
+        values = {type: kernel.add_parameter(type) for type in (ir.PRED, S8, *TYPES)}
         available = [each for each in instructions if target.includes(each.needs)]
         for each in available:
-            each(*[values[type] for type in each.operand_types])
+            result = each(*[values[type] for type in each.operand_types])
+            if isinstance(result, ir.Value):  # What is pure and unused never reaches the assembler.
+                InlinePtx("", inputs=(result.type,))(result)
     assert compile_cuda(codegen.to_cuda(kernel).text, target, runtime.CompileOptions(0)).cubin
     return len(available)
 

@@ -127,10 +127,6 @@ def _fast_tan(x: Value, ftz: bool) -> Value:
     return Approximate(F32, "div", ftz)(_unit("sin")(x, ftz), _unit("cos")(x, ftz))
 
 
-def _fast_tanh(x: Value, ftz: bool) -> Value:
-    return Approximate(F32, "tanh")(x)  # It has no ftz, and subnormals cost it nothing.
-
-
 def _named(name: str, what: str, function: Callable[..., Any]) -> Callable[..., Any]:
     function.__name__ = function.__qualname__ = name
     function.__doc__ = f"Return {what}."
@@ -144,9 +140,11 @@ def _elementary(
         x: Operand, fastmath: bool = False, approx: bool = False, ftz: bool = False
     ) -> Any:
         def compute(value: Value) -> Value:
-            if fast and (fastmath or approx) and value.type is F32:
-                return fast(value, bool(fastmath or ftz))
-            return _flushing(LibraryCall(value.type, name), ftz)(value)
+            if not (fast and (fastmath or approx) and value.type is F32):
+                return _flushing(LibraryCall(value.type, name), ftz)(value)
+            if name == "tanh":  # Its instruction has no ftz, and subnormals cost it nothing.
+                return _flushing(lambda v: fast(v, False), ftz)(value)
+            return fast(value, bool(fastmath or ftz))
 
         return _of_floats(compute, x)
 
@@ -161,7 +159,7 @@ acos = _elementary("acos", "the angle whose cosine is `x`")
 atan = _elementary("atan", "the angle whose tangent is `x`")
 sinh = _elementary("sinh", "the hyperbolic sine of `x`")
 cosh = _elementary("cosh", "the hyperbolic cosine of `x`")
-tanh = _elementary("tanh", "the hyperbolic tangent of `x`; `approx` gives 11 bits", _fast_tanh)
+tanh = _elementary("tanh", "the hyperbolic tangent of `x`; `approx` gives 11 bits", _unit("tanh"))
 asinh = _elementary("asinh", "the number whose hyperbolic sine is `x`")
 acosh = _elementary("acosh", "the number whose hyperbolic cosine is `x`")
 atanh = _elementary("atanh", "the number whose hyperbolic tangent is `x`")

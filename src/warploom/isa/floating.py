@@ -194,7 +194,7 @@ class RoundedConvert(Conversion):
         one_of("the rounding", self.rounding, ROUNDINGS)
         require(
             any(type.is_float for type in types)
-            and all(type.bits >= (16 if type.is_float else 8) for type in types),
+            and all(type.bits >= (16 if type.is_float or BF16 in types else 8) for type in types),
             f"no cvt.{self.type}.{self.source} exists",
         )
         require(not self.ftz or F32 in types, "only f32 is flushed by a conversion")

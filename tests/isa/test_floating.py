@@ -1,0 +1,90 @@
+"""Float arithmetic and conversions with roundings, ftz and saturation."""
+
+import math
+
+import pytest
+from isa import references
+from isa.agreement import FLOATS, Case, check, flush, packed
+
+from warploom.ir import BF16, E4M3, E5M2, F16, F32, F64, S8, S32, S64, U16, U32, U64
+from warploom.isa.floating import CopySign, FloatExtremum, NarrowPair, Rounded, RoundedConvert
+from warploom.isa.rounding import ROUNDINGS
+
+SUMS = ("add", "sub", "mul", "fma")
+OPERATIONS = (*SUMS, "div", "rcp", "sqrt")
+
+
+def _rounded(i):
+    return Case(i, references.arithmetic(i.operation, i.type, i.rounding, i.ftz, i.sat, i.relu))
+
+
+def test_rounded_arithmetic(device):
+    forms = [Rounded(t, name, r) for t in (F32, F64) for name in OPERATIONS for r in ROUNDINGS]
+    forms += [Rounded(F32, name, r, ftz=True) for name in OPERATIONS for r in ("rn", "rp")]
+    forms += [Rounded(type, name, sat=True) for type in (F16, F32) for name in SUMS]
+    forms += [Rounded(F16, name, ftz=True) for name in SUMS]
+    forms += [Rounded(BF16, name) for name in SUMS]
+    forms += [Rounded(type, "fma", relu=True) for type in (F16, BF16)]
+    check(device, list(map(_rounded, forms)))
+
+
+def _extremum(i):
+    def expect(*operands):
+        operands = [flush(x, i.type) if i.ftz else x for x in operands]
+        return references.extremum(*operands, i.greater, i.propagates_nan)
+
+    return Case(i, expect)
+
+
+def test_extrema_and_signs(device):
+    forms = [FloatExtremum(type, greater) for type in FLOATS for greater in (False, True)]
+    forms += [FloatExtremum(t, greater, True) for t in FLOATS[:3] for greater in (False, True)]
+    forms += [FloatExtremum(t, greater, ftz=True) for t in (F16, F32) for greater in (False, True)]
+    signs = [Case(CopySign(type), math.copysign) for type in (F32, F64)]
+    check(device, [*map(_extremum, forms), *signs])
+
+
+def _conversion(i):
+    def expect(x):
+        x = flush(x) if i.ftz and i.source is F32 else x
+        result = references.converted(x, i.source, i.type, i.rounding)
+        return flush(result) if i.ftz and i.type is F32 else result
+
+    return Case(i, expect)
+
+
+def _pair(i):
+    def one(x):
+        x = references.finite(x, i.type) if i.satfinite else x
+        return references.converted(0.0 if i.relu and x <= 0 else x, F32, i.type, i.rounding)
+
+    return Case(i, lambda low, high: packed(i.type, one(low), one(high)), view=i.type)
+
+
+def test_rounded_conversions(device):
+    pairs = [(F64, F32), (F64, F16), (F64, BF16), (F32, F16), (F32, BF16), (F16, F16), (F32, F32)]
+    pairs += [(F32, S8), (F32, S32), (F32, U64), (F64, U32), (F64, S64), (F16, U16), (BF16, S32)]
+    pairs += [(S32, F16), (S32, BF16), (U32, F32), (S64, F32), (S64, F64), (U64, F64)]
+    forms = [RoundedConvert(*pair, rounding) for pair in pairs for rounding in ROUNDINGS]
+    forms += [RoundedConvert(*pair) for pair in ((F16, F64), (BF16, F32), (F32, F64), (S8, F16))]
+    forms += [RoundedConvert(*pair, "rp", True) for pair in ((F32, S32), (F64, F32), (F32, F64))]
+    packs = [NarrowPair(t, "rn", relu, True) for t in (E4M3, E5M2, F16, BF16) for relu in (0, 1)]
+    packs += [NarrowPair(t, "rz", relu) for t in (F16, BF16) for relu in (False, True)]
+    check(device, [*map(_conversion, forms), *map(_pair, packs)])
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: Rounded(F16, "add", "rz"),
+        lambda: Rounded(F64, "mul", ftz=True),
+        lambda: Rounded(F32, "div", sat=True),
+        lambda: Rounded(BF16, "sqrt"),
+        lambda: FloatExtremum(F64, True, propagates_nan=True),
+        lambda: RoundedConvert(S32, U32),
+        lambda: NarrowPair(E4M3),
+    ],
+)
+def test_forms_that_ptx_lacks_are_refused(make):
+    with pytest.raises(ValueError, match=r"must be one of|no |needs"):
+        make()

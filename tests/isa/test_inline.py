@@ -1,0 +1,468 @@
+"""Inline PTX: a GPU runs the text, and the simulator what it parses from it."""
+
+import math
+import operator
+
+import numpy as np
+import pytest
+from isa import references
+from isa.agreement import Case, check, flush, nearest, packed, uniform, unpacked
+from machine.support import (
+    Mapped,
+    block,
+    breaks,
+    counting,
+    launch,
+    mbarrier,
+    op,
+    shared,
+    simulate,
+    thread,
+    zeros,
+)
+
+from warploom import cute
+from warploom.cute import Int32, Uint32, arch
+from warploom.ir import BF16, E4M3, F16, F32, F64, PRED, S8, S16, S32, S64, U16, U32, U64
+from warploom.isa.inline import InlinePtx
+from warploom.isa.tensor_map import TensorMapAddress
+
+REGISTERS = {"b": PRED, "h": U16, "r": U32, "l": U64, "f": F32, "d": F64}
+
+
+def ptx(text, signature, expect, *operands, **options):
+    """`signature` has a constraint's letter for each result, a colon, and one for each operand."""
+    outputs, inputs = (tuple(map(REGISTERS.get, part)) for part in signature.split(":"))
+    return Case(InlinePtx(text, outputs, inputs), expect, operands, **options)
+
+
+def signed(function, type=S32):
+    return lambda *words: function(*map(type.wrap, words))
+
+
+def clamp(number, type):
+    return min(max(number, type.low), type.high)
+
+
+def of_halves(function, type):
+    return lambda *words: packed(type, *map(function, *[unpacked(type, word) for word in words]))
+
+
+def test_integer_statements(device):
+    small = uniform(0, 70)
+    check(
+        device,
+        [
+            ptx("add.s32 $0, $1, -0x10;", "r:r", lambda a: a - 16),
+            ptx("sub.u64 ${0}, ${1}, 010U;", "l:l", lambda a: a - 8),
+            ptx("add.sat.s32 $0, $1, $2;", "r:rr", signed(lambda a, b: clamp(a + b, S32))),
+            ptx("mul.lo.s16 $0, $1, $2;", "h:hh", operator.mul),
+            ptx("mul.hi.s32 $0, $1, $2;", "r:rr", signed(lambda a, b: a * b >> 32)),
+            ptx("mul.hi.u64 $0, $1, $2;", "l:ll", lambda a, b: a * b >> 64),
+            ptx("mul.wide.s32 $0, $1, $2;", "l:rr", signed(operator.mul)),
+            ptx("mad.wide.u32 $0, $1, $2, $3;", "l:rrl", lambda a, b, c: a * b + c),
+            ptx(
+                "div.s32 $0, $2, 7; rem.u32 $1, $2, 7;",
+                "rr:r",
+                lambda a: (int(S32.wrap(a) / 7), a % 7),
+            ),
+            ptx("abs.s32 $0, $2; neg.s32 $1, $2;", "rr:r", signed(lambda a: (abs(a), -a))),
+            ptx("min.s64 $0, $1, $2;", "l:ll", signed(min, S64)),
+            ptx("max.u16 $0, $1, $2;", "h:hh", max),
+            ptx("min.relu.s32 $0, $1, $2;", "r:rr", signed(lambda a, b: max(min(a, b), 0))),
+            ptx("shl.b64 $0, $1, $2;", "l:lr", operator.lshift, None, small),
+            ptx("shr.s16 $0, $1, $2;", "h:hr", lambda a, n: S16.wrap(a) >> n, None, small),
+            ptx("shr.b32 $0, $1, $2;", "r:rr", operator.rshift),
+            ptx(
+                "and.b32 $0, $1, ~0xff; xor.b32 $0, $0, 0b101; not.b32 $0, $0;",
+                "r:r",
+                lambda a: ~(a & ~255 ^ 5),
+            ),
+            ptx("or.pred $0, $1, $2;", "b:bb", operator.or_),
+            ptx("cnot.b32 $0, $1;", "r:r", operator.not_),
+            ptx(
+                "lop3.b32 $0, $1, $2, $3, (0xF0 & 0xCC) | 0xAA;", "r:rrr", lambda a, b, c: a & b | c
+            ),
+            ptx("shf.l.wrap.b32 $0, $1, $1, 8;", "r:r", lambda a: a << 8 | a >> 24),
+            ptx("prmt.b32 $0, $1, $2, 0x5410;", "r:rr", lambda a, b: a & 0xFFFF | b << 16),
+            ptx("prmt.b32.rc8 $0, $1, 0, 0;", "r:r", lambda a: a % 256 * 0x01010101),
+            ptx(
+                "popc.b64 $0, $2; clz.b64 $1, $2;",
+                "rr:l",
+                lambda a: (a.bit_count(), 64 - a.bit_length()),
+            ),
+            ptx("bfind.u32 $0, $1;", "r:r", lambda a: a.bit_length() - 1),
+            ptx("brev.b32 $0, $1;", "r:r", lambda a: int(f"{a:032b}"[::-1], 2)),
+            ptx("bfe.s32 $0, $1, 8, 8;", "r:r", lambda a: S8.wrap(a >> 8)),
+            ptx("bfi.b32 $0, $1, 0, 4, 4;", "r:r", lambda a: a % 16 * 16),
+            ptx(
+                "dp4a.s32.u32 $0, $1, 0x01010101, 1;", "r:r", lambda a: 1 + sum(unpacked(S8, a, 4))
+            ),
+        ],
+    )
+
+
+def test_float_statements(device):
+    rounded = references.arithmetic
+    check(
+        device,
+        [
+            ptx("add.rm.ftz.f32 $0, $1, $2;", "f:ff", rounded("add", F32, "rm", ftz=True)),
+            ptx("mul.f32 $0, $1, 0f40400000;", "f:f", lambda a: nearest(a * 3, F32)),
+            ptx("sub.sat.f32 $0, 1.5, $1;", "f:f", lambda a: rounded("sub", F32, sat=True)(1.5, a)),
+            ptx("mad.rz.f64 $0, $1, $2, $3;", "d:ddd", rounded("fma", F64, "rz")),
+            ptx("div.rn.f64 $0, $1, 0d4008000000000000;", "d:d", lambda a: a / 3),
+            ptx("sqrt.rp.f32 $0, $1;", "f:f", rounded("sqrt", F32, "rp")),
+            ptx("div.full.f32 $0, $1, 4.0;", "f:f", lambda a: a / 4, uniform(-9.0, 9.0), ulps=2),
+            ptx("ex2.approx.ftz.f32 $0, $1;", "f:f", math.exp2, uniform(-9.0, 9.0), ulps=3),
+            ptx("tanh.approx.f32 $0, $1;", "f:f", math.tanh, ulps=2**13),
+            ptx("neg.f64 $0, $1;", "d:d", operator.neg),
+            ptx("abs.ftz.f32 $0, $1;", "f:f", lambda a: abs(flush(a))),
+            ptx("copysign.f32 $0, $2, $1;", "f:ff", math.copysign),
+            ptx(
+                "max.NaN.f32 $0, $1, $2;",
+                "f:ff",
+                lambda a, b: references.extremum(a, b, True, True),
+            ),
+            ptx(
+                "fma.rn.f16x2 $0, $1, $2, $3;",
+                "r:rrr",
+                of_halves(rounded("fma", F16), F16),
+                view=F16,
+            ),
+            ptx(
+                "add.rn.bf16x2 $0, $1, $2;",
+                "r:rr",
+                of_halves(rounded("add", BF16), BF16),
+                view=BF16,
+            ),
+            ptx("neg.f16x2 $0, $1;", "r:r", of_halves(operator.neg, F16), view=F16),
+            ptx(
+                "testp.finite.f32 $0, $2; testp.notanumber.f32 $1, $2;",
+                "bb:f",
+                lambda a: (math.isfinite(a), a != a),
+            ),
+            ptx("testp.subnormal.f32 $0, $1;", "b:f", lambda a: 0 < abs(a) < 2**-126),
+        ],
+    )
+
+
+def test_comparisons_conversions_and_moves(device):
+    def to(type, rounding="rn"):
+        return lambda x: references.converted(x, F32, type, rounding)
+
+    ordinary = packed(F16, 1.5, -300.0)
+    check(
+        device,
+        [
+            ptx("setp.lt.s32 $0|$1, $2, $3;", "bb:rr", signed(lambda a, b: (a < b, a >= b))),
+            ptx("setp.hs.and.u64 $0, $1, $2, !$3;", "b:llb", lambda a, b, c: a >= b and not c),
+            ptx(
+                "setp.ne.f32 $0, $2, $3; setp.geu.f32 $1, $2, $3;",
+                "bb:ff",
+                lambda a, b: (a < b or a > b, not a < b),
+            ),
+            ptx("setp.nan.f64 $0, $1, $2;", "b:dd", lambda a, b: a != a or b != b),
+            ptx(
+                "set.gt.u32.f32 $0, $2, $3; set.le.f32.f32 $1, $2, $3;",
+                "rf:ff",
+                lambda a, b: (-(a > b), float(a <= b)),
+            ),
+            ptx("selp.f32 $0, $1, 0fFF800000, $2;", "f:fb", lambda a, c: a if c else -math.inf),
+            ptx("mov.b64 $0, {$1, $2};", "l:rr", lambda a, b: a | b << 32),
+            ptx("mov.b64 {$0, _, $1, _}, $2;", "hh:l", lambda a: (a, a >> 32)),
+            ptx("mov.u32 $0, %laneid;", "r:", lambda: range(32), whole_warp=True),
+            ptx(
+                "cvt.s32.s8 $0, $2; cvt.s64.s32 $1, $2;",
+                "rl:r",
+                lambda a: (S8.wrap(a), S32.wrap(a)),
+            ),
+            ptx("cvt.sat.s8.s32 $0, $1;", "r:r", signed(lambda a: clamp(a, S8))),
+            ptx("cvt.rmi.s32.f32 $0, $1;", "r:f", to(S32, "rm")),
+            ptx("cvt.rni.f32.f32 $0, $1;", "f:f", to(F32)),
+            ptx("cvt.sat.f32.f32 $0, $1;", "f:f", lambda a: min(a, 1) if a > 0 else 0.0),
+            ptx("cvt.rz.f32.u64 $0, $1;", "f:l", lambda a: references.converted(a, U64, F32, "rz")),
+            ptx("cvt.rn.f16.f32 $0, $1;", "h:f", lambda a: packed(F16, to(F16)(a)), view=F16),
+            ptx(
+                "cvt.rn.satfinite.f16.f32 $0, $1;",
+                "h:f",
+                lambda a: packed(F16, to(F16)(references.finite(a, F16))),
+                view=F16,
+            ),
+            ptx(
+                "cvt.rn.bf16x2.f32 $0, $2, $1;",
+                "r:ff",
+                lambda *xs: packed(BF16, *map(to(BF16), xs)),
+                view=BF16,
+            ),
+            ptx(
+                "cvt.rn.satfinite.e4m3x2.f32 $0, $2, $1;",
+                "h:ff",
+                lambda *xs: packed(E4M3, *map(to(E4M3), xs)),
+                view=E4M3,
+            ),
+            ptx(
+                "cvt.rn.satfinite.e4m3x2.f16x2 $0, $1;",
+                "h:r",
+                lambda _: packed(E4M3, 1.5, -288.0),
+                ordinary,
+            ),
+            ptx(
+                "cvt.rn.f16x2.e4m3x2 $0, $1;",
+                "r:h",
+                lambda a: packed(F16, *unpacked(E4M3, a)),
+                view=F16,
+            ),
+            ptx("cvt.rna.tf32.f32 $0, $1;", "r:f", lambda _: packed(F32, 1025.0), 1024.5),
+        ],
+    )
+
+
+COLLATZ = """{
+    .reg .pred %p<2>; .reg .b32 n, odd;   // The steps that it takes to reach 1.
+    mov.b32 n, $1; mov.b32 $0, 0;
+$$again:
+    setp.eq.u32 %p0, n, 1; @%p0 bra done;
+    and.b32 odd, n, 1; setp.ne.u32 %p1, odd, 0;
+    @%p1 mad.lo.u32 n, n, 3, 1; /* or else; */ @!%p1 shr.u32 n, n, 1;
+    add.u32 $0, $0, 1;
+    bra $$again;
+done:
+}"""
+SCOPES = """.reg .b32 t; mov.b32 t, 1;
+    { .reg .b32 t; mov.b32 t, 20; bra skip; mov.b32 t, 7; skip: mov.b32 $0, t; }
+    { bra.uni skip; trap; skip: add.u32 $0, $0, t; }"""
+
+
+def test_branches_scopes_and_collectives(device):
+    def steps(n):
+        return n > 1 and 1 + steps(3 * n + 1 if n % 2 else n // 2)
+
+    def warp(text, signature, expect, *operands):
+        def lanes(*columns):
+            return [expect(lane, *columns) for lane in range(32)]
+
+        return ptx(text, signature, lanes, *operands, whole_warp=True)
+
+    ones = packed(F16, 1.0, 1.0)
+    check(
+        device,
+        [
+            ptx(COLLATZ, "r:r", steps, uniform(1, 12)),
+            ptx(SCOPES, "r:", lambda: [21] * 32, whole_warp=True),
+            warp(
+                "shfl.sync.down.b32 $0|$1, $2, 1, 31, -1;",
+                "rb:r",
+                lambda i, a: (a[min(i + 1, 31)], i < 31),
+            ),
+            warp("shfl.sync.bfly.b32 $0, $1, 2, 0x1f, 0xffffffff;", "f:f", lambda i, a: a[i ^ 2]),
+            warp(
+                "vote.sync.ballot.b32 $0, !$1, -1;",
+                "r:b",
+                lambda i, a: sum((not x) << at for at, x in enumerate(a)),
+            ),
+            warp("elect.sync _|$0, -1;", "b:", lambda i: i == 0),
+            warp("activemask.b32 $0; match.all.sync.b32 $1, 5, $0;", "rr:", lambda i: (-1, -1)),
+            warp("redux.sync.max.u32 $0, $1, -1;", "r:r", lambda i, a: max(a)),
+            warp(
+                "movmatrix.sync.aligned.m8n8.trans.b16 $0, $1;",
+                "r:r",
+                lambda i, a: 0x00050005,
+                0x00050005,
+            ),
+            warp(
+                "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 "
+                "{$0,$1,$2,$3}, {$4,$4}, {$4}, {$5,$5,$5,$5};",
+                "ffff:rf",
+                lambda i, a, c: (c[i] + 8,) * 4,
+                ones,
+                uniform(0, 9),
+            ),
+        ],
+    )
+
+
+def run(text, *operands, results=()):
+    """Emit inline PTX whose operands are numbers, pointers and tensors."""
+    operands = [each.iterator if isinstance(each, cute.Tensor) else each for each in operands]
+    return arch.inline_ptx(text, write_only_types=results, read_only_args=operands)
+
+
+def test_memory_statements(device):
+    @cute.kernel
+    def kernel(source, out, totals):
+        t, cells = thread(), shared(Int32, 128)
+        run("prefetch.global.L2 [$0];", source)
+        loading = """.reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0;
+            ld.global.nc.L1::no_allocate.L2::cache_hint.v4.u32 {$0, $1, $2, $3}, [$4], policy;"""
+        a, b, c, d = run(loading, source.iterator + 4 * t, results=[Int32] * 4)
+        run(
+            "st.shared.v4.b32 [$0], {$4, $3, $2, $1}; bar.sync 0;",
+            cells.iterator + 4 * t,
+            a,
+            b,
+            c,
+            d,
+        )
+        generic = """.reg .b64 wide; cvt.u64.u32 wide, $1; cvta.shared.u64 wide, wide;
+            ld.volatile.u32 $0, [wide + 2*4];"""
+        out[0, t] = run(generic, cells.iterator + 4 * (31 - t), results=[Int32])
+        out[1, t] = run("ld.global.s8 $0, [$1+-4];", source.iterator + 4 * t + 4, results=[Int32])
+        run("st.release.gpu.global.u16 [$0], $1;", out[2, None].iterator + t, t - 65536)
+        out[3, t] = run(
+            "atom.global.cas.b32 $0, [$1], 0, 9;", out[4, None].iterator + t, results=[Int32]
+        )
+        run("red.add.release.gpu.s32 [$0], $1; membar.gl; fence.acq_rel.cta;", totals, t)
+        out[5, t] = run("bar.red.popc.u32 $0, 1, 32, $1; bar.warp.sync -1;", t < 5, results=[Int32])
+        matrix = "ldmatrix.sync.aligned.m8n8.x1.shared.b16 {$0}, [$1];"
+        out[6, t] = word = run(matrix, cells.iterator + 4 * t, results=[Int32])
+        arch.sync_warp()
+        run("stmatrix.sync.aligned.m8n8.x1.shared.b16 [$0], {$1};", cells.iterator + 4 * t, -word)
+        arch.sync_warp()
+        out[7, t] = cells[t]
+
+    out, totals, t = zeros((8, 32)), zeros(4), np.arange(32)
+    launch(device, kernel, counting(128), out, totals)
+    signs = (4 * t + 4).astype(np.int8)
+    assert (
+        out == [126 - 4 * t, signs, t, 0 * t, 0 * t + 9, 0 * t + 5, (t ^ 3) + 1, -(t ^ 3) - 1]
+    ).all()
+    assert totals[0] == t.sum()
+
+
+WAIT = """{ .reg .pred ready;
+    waiting: mbarrier.try_wait.parity.shared::cta.b64 ready, [$0], $1, 1000; @ready bra ended;
+    bra waiting; ended: }"""
+
+
+def test_asynchronous_copies(device):
+    @cute.kernel
+    def kernel(source, tiles, out):
+        t, cells, barrier = thread(), shared(Int32, 128, alignment=128), mbarrier()
+        tensor_map = cute.Uint64(TensorMapAddress()(tiles.value))
+        if t == 0:
+            run("mbarrier.init.shared.b64 [$0], 1; fence.proxy.async.shared::cta;", barrier)
+            run("mbarrier.arrive.expect_tx.shared.b64 _, [$0], 256;", barrier)
+            run("prefetch.tensormap [$0];", tensor_map)
+            copy = "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
+            run(f"{copy} [$0], [$1], 128, [$2];", cells, source, barrier)
+            copy = copy.replace("bulk", "bulk.tensor.2d")
+            run(f"{copy} [$0+128], [$1, {{0, 2}}], [$2];", cells, tensor_map, barrier)
+        run(
+            "cp.async.ca.shared.global [$0+256], [$1], 4, $2;",
+            cells.iterator + t,
+            source.iterator + t,
+            t >= 8,
+        )
+        run("cp.async.ca.shared.global [$0+384], [$1], 4;", cells.iterator + t, source)
+        run("cp.async.commit_group; cp.async.wait_group 0; fence.proxy.async; barrier.sync 0;")
+        run(WAIT, barrier, 0)
+        if t == 0:
+            run("cp.async.bulk.global.shared::cta.bulk_group [$0], [$1], 512;", out, cells)
+            run("cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;")
+
+    out, t = zeros((4, 32)), np.arange(32)
+    launch(device, kernel, counting(32), Mapped(counting((4, 32)), (32, 1)), out)
+    assert (out == [t + 1, t + 65, (t + 1) * (t < 8), 0 * t + 1]).all()
+
+
+def test_a_cluster_exchanges_values(device):
+    @cute.kernel
+    def kernel(out):
+        t, cells, barrier = thread(), shared(Int32, 32), mbarrier()
+        if t == 0:
+            arch.mbarrier_init(barrier, 1)
+            run("fence.mbarrier_init.release.cluster;")
+            arch.mbarrier_arrive_and_expect_tx(barrier, 128)
+        arch.sync_warp()
+        run("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;")
+        remote = [
+            run("mapa.shared::cluster.u32 $0, $1, $2;", pointer, 1 - block(), results=[Uint32])
+            for pointer in (cells.iterator + t, barrier)
+        ]
+        store = "st.async.shared::cluster.mbarrier::complete_tx::bytes.b32 [$0], $2, [$1];"
+        run(store, *remote, 100 * block() + t)
+        run(WAIT, barrier, 0)
+        out[block(), t] = cells[t]
+        run("barrier.cluster.arrive.relaxed; barrier.cluster.wait;")
+
+    out = zeros((2, 32))
+    launch(device, kernel, out, grid=2, cluster=2)
+    assert (out == [100 + np.arange(32), np.arange(32)]).all()
+
+
+SPIN = """.reg .pred unset;
+    poll: nanosleep.u32 20; ld.acquire.gpu.global.b32 $0, [$1]; setp.eq.u32 unset, $0, 0;
+    @unset bra poll;"""
+
+
+def test_a_spin_loop_waits_for_another_warp(device):
+    @cute.kernel
+    def kernel(flag, out):
+        if thread() < 32:
+            out[thread()] = run(SPIN, flag, results=[Int32]) + flag[1]
+        elif thread() == 32:
+            flag[1] = 40
+            run("st.release.gpu.global.b32 [$0], 2; exit;", flag)
+            flag[2] = 1
+
+    flag, out = zeros(4), zeros(32)
+    launch(device, kernel, flag, out, block=64)
+    assert (out == 42).all()
+    assert flag[2] == 0
+
+
+def test_the_checks_see_inside():
+    @cute.kernel
+    def spins(flag):
+        run(SPIN, flag, results=[Int32])
+
+    @cute.kernel
+    def overruns(out):
+        arch.inline_asm(None, [out.iterator], "st.global.b32 [$0+16], 1;", "l")
+
+    with breaks("endless-spin"):
+        simulate(spins, zeros(4))
+    with breaks("out-of-bounds", "st.global.b32", "arch.inline_asm(None"):
+        simulate(overruns, zeros(4), block=1)
+
+
+@pytest.mark.parametrize(
+    ("text", "phrases"),
+    [
+        ("vadd.s32.s32.s32 $0, $1, $1;", ["`vadd.s32.s32.s32`", "instruction is not known"]),
+        ("add.cc.u32 $0, $1, $1;", ["`add.cc.u32`", "`.cc`"]),
+        ("mov.u32 $0, %pm0;", ["`mov.u32`"]),
+    ],
+)
+def test_unknown_text_compiles_and_is_refused_where_it_runs(simulator, text, phrases):
+    @cute.kernel
+    def kernel(out):
+        if out[0] != 0:
+            out[1] = arch.inline_asm(Int32, [thread()], text, "=r,r")
+
+    launch(simulator, kernel, zeros(4), block=1)
+    with breaks("unsupported", *phrases, "out[1] = arch.inline_asm"):
+        simulate(kernel, counting(4), block=1)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "add.s32 $0;",
+        "add.s32 $0, $1, $1, $1;",
+        "mov.b32 $0, nowhere;",
+        "bra nowhere;",
+        "@q exit;",
+        "} } ?;",
+        "min.f32 $0;",
+        "ld.u32 $0, $1;",
+    ],
+)
+def test_malformed_text_is_refused(text):
+    @cute.kernel
+    def kernel(out):
+        out[0] = op(InlinePtx(text, (U32,), (U32,)), thread())
+
+    with breaks("unsupported", "in inline PTX"):
+        simulate(kernel, zeros(4), block=1)
