@@ -137,7 +137,7 @@ from .algorithm import (
     prefetch,
 )
 from .atom import Atom, CopyAtom, MmaAtom, make_copy_atom, make_mma_atom
-from .integers import FastDivmodDivisor, assume, fast_divmod_create_divisor
+from .integers import FastDivmodDivisor, assume, expect, fast_divmod_create_divisor
 from .math import (
     absf,
     acos,
@@ -295,7 +295,7 @@ __all__ = [
     "domain_offset",
     "elem_less",
     "empty_like",
-    "erf",
+    "erf", "expect",
     "exp",
     "exp2",
     "fast_divmod_create_divisor",

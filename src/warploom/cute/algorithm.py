@@ -179,7 +179,7 @@ def gemm(
         )
     if not is_static([x.shape for x in given]):
         raise ValueError(f"gemm needs static shapes, not {shapes}; loop over tiles")
-    d, a, b, c = (append_ones(prepend_ones(x) if ranks[0] == 2 else x, 3) for x in given)
+    d, a, b, c = (append_ones(prepend_ones(x) if rank(given[0]) == 2 else x, 3) for x in given)
     (_, m, k), (_, n, depth) = product_each(a), product_each(b)
     if k != depth or not product_each(d)[1:] == product_each(c)[1:] == (m, n):
         raise ValueError(

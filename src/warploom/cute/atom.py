@@ -16,7 +16,9 @@ from ..errors import CompileError
 from ..frontend.immutable import Immutable
 from ..frontend.numeric import Numeric
 from ..frontend.user_op import public_op
-from ..layout import Layout, pretty_str, rank, size
+from ..layout import Layout, concat, pretty_str, rank, size
+from ..layout.core import domain_of
+from ..layout.modes import split
 from .pointer import check_dtype
 from .tensor import Tensor, make_rmem_tensor, make_rmem_tensor_like
 
@@ -167,8 +169,10 @@ class MmaTrait(Trait):
     def make_fragment(self, operand: str, partition: Any) -> Tensor:
         """Return what the instruction takes for a partitioned tensor, or for its shape."""
         dtype = self.dtypes[operand]
-        if operand != "C" and isinstance(partition, Tensor):
-            return make_rmem_tensor_like(partition, dtype)
+        if operand != "C" and isinstance(partition, Tensor) and rank(partition) > 1:
+            # An instruction's values lie in its own order; the other modes follow the source.
+            values, *rest = split(domain_of(partition))
+            return make_rmem_tensor_like(concat(Layout(values.shape), *rest), dtype)
         return make_rmem_tensor(getattr(partition, "shape", partition), dtype)
 
     def multiply(self, d: Tensor, a: Tensor, b: Tensor, c: Tensor) -> None:

@@ -174,8 +174,7 @@ def make_tiled_mma(
     `permutation_mnk` has a tiler for each mode, or None: it reorders that mode, or widens the
     tile beyond what the threads cover at once.
     """
-    is_atom = isinstance(op_or_atom, MmaAtom)
-    atom = op_or_atom.with_(**kwargs) if is_atom else make_mma_atom(op_or_atom, **kwargs)  # type: ignore[union-attr]
+    atom = op_or_atom if isinstance(op_or_atom, MmaAtom) else make_mma_atom(op_or_atom)
     atoms = atom_layout_mnk if isinstance(atom_layout_mnk, Layout) else Layout(atom_layout_mnk)
     tilers = () if permutation_mnk is None else tuple(permutation_mnk)
     if rank(atoms) > 3 or len(tilers) > 3 or not is_static((atoms, tilers)):
@@ -193,4 +192,4 @@ def make_tiled_mma(
                 f"the permutation {pretty_str(tiler)}"
             )
         permutation.append(covered if tiler is None else tiler)
-    return TiledMma(atom.op, atom._trait, threads, tuple(permutation))
+    return TiledMma(atom.op, atom._trait.unpack(**kwargs), threads, tuple(permutation))

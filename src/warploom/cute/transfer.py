@@ -12,7 +12,7 @@ from ..layout import coalesce, flatten_to_tuple, pretty_str, same, size
 from ..layout.core import domain_of
 from .access import MAX_ACCESS_BYTES, Group, group_offsets, load_vector, store_vector, vector_groups
 from .atom import CopyOp, CopyTrait
-from .pointer import AddressSpace, Pointer, recast_ptr, storage_bits
+from .pointer import AddressSpace, Pointer, storage_bits
 from .tensor import Tensor
 
 GLOBAL = (AddressSpace.gmem, AddressSpace.generic)
@@ -59,7 +59,7 @@ def check_same_type(src: Tensor, dst: Tensor) -> None:
     """A copy moves bits, so refuse types between which that would not be meant."""
     a, b = src.element_type, dst.element_type
     alike = (a.is_integer and b.is_integer) or a.width <= 8 or a._ir_type is b._ir_type
-    if storage_bits(a) != storage_bits(b) or not alike:
+    if a.width != b.width or not alike:
         raise TypeError(
             f"a copy doesn't convert {a} to {b}; use dst.store(src.load().to({b})), "
             "or recast_tensor to keep the bits"
@@ -118,52 +118,65 @@ def _require_width(trait: CopyTrait, tensor: Tensor, groups: Sequence[Group], ne
         )
 
 
-class Side:
-    """One tensor of a copy by plain loads and stores, cut into vectors.
+class Vectors:
+    """A tensor that plain loads or stores reach, cut into shares of `span` elements.
 
-    `options` are those of `load_vector` or `store_vector`. No vector crosses a multiple of `span`
-    elements.
+    Each share is cut into the widest vectors that it has. `options` are those of `load_vector`
+    or `store_vector`.
     """
 
     def __init__(
         self, tensor: Tensor, span: int, max_bytes: int = MAX_ACCESS_BYTES, **options: Any
     ) -> None:
-        self.tensor, self.options = tensor, options
-        if tensor.memspace is AddressSpace.rmem:
-            max_bytes = 1  # Registers have no vectors; the other side says how elements pack.
+        self.tensor, self._span, self._options = tensor, span, options
         while True:
-            self.groups = vector_groups(tensor.iterator, tensor.layout, max_bytes)
-            if all(min(group) // span == max(group) // span for group in self.groups):
+            groups = vector_groups(tensor.iterator, tensor.layout, max_bytes)
+            if all(min(group) // span == max(group) // span for group in groups):
                 break
             max_bytes //= 2
-        self.offsets = dict(zip(self.groups, group_offsets(tensor.layout, self.groups)))
+        self.offsets = dict(zip(groups, group_offsets(tensor.layout, groups)))
+        self.shares: list[list[Group]] = [[] for _ in range(size(tensor) // span)]
+        for group in groups:
+            self.shares[group[0] // span].append(group)
 
     def require_width(self, trait: CopyTrait, needed: int) -> None:
-        """Refuse memory whose vectors have fewer than `needed` bytes."""
-        if self.tensor.memspace is not AddressSpace.rmem:
-            _require_width(trait, self.tensor, self.groups, needed)
+        """Refuse vectors of fewer than `needed` bytes."""
+        _require_width(trait, self.tensor, self.shares[0], needed)
+
+    def load(self, group: Group) -> dict[int, Numeric]:
+        """Return the elements of a vector, by their indices."""
+        pointer, offset = self.tensor.iterator, self.offsets[group]
+        return dict(zip(group, load_vector(pointer, offset, len(group), **self._options)))
+
+    def store(self, group: Group, values: Mapping[int, Numeric]) -> None:
+        """Write the bits of a vector, whose elements are among `values`."""
+        pointer = self.tensor.iterator
+        same_bits = [values[index].bitcast(pointer.dtype) for index in group]
+        store_vector(pointer, self.offsets[group], same_bits, **self._options)
+
+    def load_share(self, share: int) -> list[Numeric]:
+        """Return the elements of a share, in order."""
+        found = {i: value for group in self.shares[share] for i, value in self.load(group).items()}
+        return [found[index] for index in sorted(found)]
+
+    def store_share(self, share: int, values: Sequence[Numeric]) -> None:
+        """Write the elements of a share, given in order."""
+        by_index = dict(enumerate(values, share * self._span))
+        for group in self.shares[share]:
+            self.store(group, by_index)
 
 
-def move(src: Side, dst: Side, guards: Sequence[Any]) -> None:
-    """Copy the bits of each share of the elements, where its guard holds."""
-    target = dst.tensor.iterator
-    source = recast_ptr(src.tensor.iterator, src.tensor.iterator.swizzle, target.dtype)
-    vector_of = {index: group for group in src.groups for index in group}
-    span = len(vector_of) // len(guards)
-    shares: list[list[Group]] = [[] for _ in guards]
-    for group in dst.groups:
-        shares[group[0] // span].append(group)
-    batch = _VECTORS_IN_FLIGHT * max(len(src.groups[0]) // len(dst.groups[0]), 1)
-    for guard, groups in zip(guards, shares):
+def move(src: Vectors, dst: Vectors, guards: Sequence[Any]) -> None:
+    """Copy each share of the elements, where its guard holds."""
+    vector_of = {index: group for group in src.offsets for index in group}
+    batch = _VECTORS_IN_FLIGHT * max(len(dst.offsets) // len(src.offsets), 1)
+    for guard, groups in zip(guards, dst.shares):
         values: dict[int, Numeric] = {}
         with only_if(guard):
             for start in range(0, len(groups), batch):
                 written = groups[start : start + batch]
                 for index in (index for group in written for index in group):
                     if index not in values:
-                        read = vector_of[index]
-                        loaded = load_vector(source, src.offsets[read], len(read), **src.options)
-                        values.update(zip(read, loaded))
+                        values |= src.load(vector_of[index])
                 for group in written:
-                    stored = [values[index] for index in group]
-                    store_vector(target, dst.offsets[group], stored, **dst.options)
+                    dst.store(group, values)

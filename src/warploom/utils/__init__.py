@@ -1,6 +1,7 @@
 """Allocators, tile schedulers, and helpers for each architecture."""
 
 from . import hardware_info, hopper_helpers
+from . import hopper_helpers as sm90
 from .grouped_gemm_tile_scheduler import (
     GroupedGemmGroupSearchState,
     GroupedGemmTileSchedulerHelper,
@@ -41,6 +42,7 @@ __all__ = [
     "get_smem_capacity_in_bytes",
     "hardware_info",
     "hopper_helpers",
+    "sm90",
     "print_latex",
     "print_latex_tv",
     "sm90",

@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+from one_block import REFUSED, expecting, shared_tensor
 
 import warploom as wl
 from warploom import cute
@@ -18,22 +19,11 @@ SMEM, RMEM = OperandSource.SMEM, OperandSource.RMEM
 KINDS = [kind.name for kind in SmemLayoutAtomKind]
 
 
-def shared_tensor(dtype, layout):
-    pointer = cute.arch.alloc_smem(dtype, cute.cosize(layout), 1024)
-    return cute.make_tensor(cute.recast_ptr(pointer, layout.inner), layout.outer)
-
-
 @cute.kernel
 def load_and_multiply(mma, loads, c, multiply: wl.Constexpr):
     tidx = cute.arch.thread_idx()[0]
-    barrier = cute.arch.alloc_smem(wl.Int64, 1)
     tiles = [shared_tensor(load.atom.value_type, load.smem_layout) for load in loads]
-    if tidx == 0:
-        cute.arch.mbarrier_init(barrier, 1)
-        cute.arch.mbarrier_init_fence()
-        total = sum(cute.size(tile) * tile.element_type.bytes for tile in tiles)
-        cute.arch.mbarrier_arrive_and_expect_tx(barrier, total)
-    cute.arch.sync_threads()
+    barrier = expecting(sum(cute.size(tile) * tile.element_type.bytes for tile in tiles))
     if cute.arch.warp_idx() == 0:
         for (atom, source), tile in zip(loads, tiles):
             whole = cute.local_tile(source, cute.product_each(tile.shape), (0, 0))
@@ -120,7 +110,7 @@ def test_every_layout_of_both_operands(device, index, shift):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_from_registers(device, kind):
-    check(device, n=128, kinds=("K_SW64", kind), source=RMEM)
+    check(device, n=128, kinds=(kind, kind), source=RMEM)
 
 
 TYPES = [
@@ -298,5 +288,5 @@ def test_a_swizzle_of_elements_in_the_layout_is_the_same_as_one_of_bytes_on_the_
     ],
 )
 def test_a_tensor_that_no_descriptor_fits_is_refused(simulator, args, options, message):
-    with pytest.raises((wl.CompileError, TypeError, ValueError), match=message):
+    with pytest.raises(REFUSED, match=message):
         fragment_of(*args, **options)

@@ -26,7 +26,7 @@ from ..tensor import Tensor
 from ..transfer import (
     GLOBAL,
     REGISTERS,
-    Side,
+    Vectors,
     check_same_type,
     guard_of_each_call,
     move,
@@ -143,6 +143,10 @@ class LoadStoreTrait(CopyTrait):
             f"a weak access has no scope, so it can't have {scope}",
             "give a memory_order such as RELAXED too",
         )
+        self.op._require(
+            order is not MemoryOrder.MMIO or self.num_bits <= max(32, self.value_type.width),
+            "an MMIO access can't be a vector",
+        )
         for kind, spaces in zip((Load, Store), self.spaces):
             if spaces is not REGISTERS:
                 self._modifiers(kind, Space.SHARED if spaces is _ANY_SHARED else Space.GLOBAL)
@@ -176,24 +180,25 @@ class LoadStoreTrait(CopyTrait):
         order: MemoryOrder = self.options["memory_order"]
         return order
 
-    def _side(self, kind: type[Load | Store], tensor: Tensor, span: int) -> Side:
+    def _vectors(self, kind: type[Load | Store], tensor: Tensor, span: int) -> Vectors:
         role, spaces = (
             ("source", self.spaces[0]) if kind is Load else ("destination", self.spaces[1])
         )
         pointer = pointer_in(self, role, tensor, spaces)
         if pointer.memspace is AddressSpace.rmem:
-            return Side(tensor, span)
+            return Vectors(tensor, span)
         if spaces is GLOBAL or self.options["shared_space"] is SharedSpace.CLUSTER:
             space = AddressSpace.gmem if spaces is GLOBAL else AddressSpace.dsmem
             pointer = Pointer(pointer.dtype, space, pointer.address, pointer.swizzle)
-        width = min(self.num_bits // 8 or MAX_ACCESS_BYTES, MAX_ACCESS_BYTES)
         options = self._modifiers(kind, pointer.space)
+        widest = self.value_type.bytes if options["order"] == "mmio" else MAX_ACCESS_BYTES
+        width = min(self.num_bits // 8 or widest, MAX_ACCESS_BYTES)
         for policy in policy_operands(self.cache_policy):
             options["policy"] = policy
-        side = Side(Tensor(pointer, tensor.layout), span, width, **options)
+        vectors = Vectors(Tensor(pointer, tensor.layout), span, width, **options)
         if self.num_bits and span >= self.values:
-            side.require_width(self, width)
-        return side
+            vectors.require_width(self, width)
+        return vectors
 
     def copy(self, src: Tensor, dst: Tensor, guards: Sequence[Any]) -> None:
         check_same_type(src, dst)
@@ -207,11 +212,11 @@ class LoadStoreTrait(CopyTrait):
         else:
             self.value_type = src.element_type  # This is a copy of the atom's trait.
         span = size(src) // len(guards)
-        move(self._side(Load, src, span), self._side(Store, dst, span), guards)
+        move(self._vectors(Load, src, span), self._vectors(Store, dst, span), guards)
 
     def prefetch(self, src: Tensor) -> None:
         pointer = pointer_in(self, "source", src, GLOBAL)
-        for offset in Side(src, size(src)).offsets.values():
+        for offset in Vectors(src, size(src)).offsets.values():
             Prefetch(pointer.space)(pointer.address_of(offset))
 
 

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from math import gcd, lcm, prod
 from typing import Any, NamedTuple
 
+from ....frontend.branches import only_if
 from ....frontend.immutable import Immutable
 from ....frontend.numeric import Int64, select
+from ....isa.debug import Trap
 from ....layout import (
     E,
     Layout,
@@ -41,6 +43,13 @@ class Side(NamedTuple):
 def leaf_coordinates(shape: Any) -> Layout:
     """Return the layout that gives a coordinate with one entry for each leaf of `shape`."""
     return Layout(shape, unflatten([E(i) for i in range(len(flatten_to_tuple(shape)))], shape))
+
+
+def may_be_contiguous(strides: Sequence[Any], leaf: int) -> bool:
+    """Whether a leaf's stride is 1, or is a run-time value while no other is known to be 1."""
+    if type(strides[leaf]) is int:
+        return equals(strides[leaf], 1)
+    return not any(equals(stride, 1) for stride in strides)
 
 
 def one_stage(shared: Layout, tile: Layout) -> Layout:
@@ -150,7 +159,11 @@ class Geometry(Immutable):
     def measure(self, layout: Layout) -> tuple[list[Any], list[Any]]:
         """Return the map's dimensions, and its outer strides in bytes, for a tensor's layout."""
         extents, strides = flatten_to_tuple(layout.shape), flatten_to_tuple(layout.stride)
-        dimensions, steps = [], []
+        inner = self.sides[0].leaves[0]
+        with only_if((strides[inner] != 1) & (extents[inner] > 1)):
+            Trap("the tensor map's contiguous mode must have a stride of 1")()
+        dimensions: list[Any] = []
+        steps: list[Any] = []
         for side in self.sides:
             extent, step = extents[side.leaves[0]], strides[side.leaves[0]]
             if len(side.leaves) > 1:
@@ -206,10 +219,10 @@ def tiled_geometry(
     width, internal_width = widths
     extents, strides = flatten_to_tuple(layout.shape), flatten_to_tuple(layout.stride)
     walk = contiguous_walk(tile, shared)
-    if not walk or not equals(strides[walk[0].leaves[0]], 1):
+    if not walk or not may_be_contiguous(strides, walk[0].leaves[0]):
         raise ValueError(
             f"TMA can't transpose: the mode that is contiguous in the shared layout {shared} must "
-            f"have the static stride 1 in the global layout {layout}"
+            f"have the stride 1 in the global layout {layout}"
         )
     # A row that is too short takes in the leaves that continue it in global memory too.
     while len(walk) > 1 and walk[0].box * width % (8 * swizzle.span):

@@ -13,8 +13,7 @@ from ....ir import U32, Value
 from ....isa.async_copy import CopyAsync, StoreAsync
 from ....isa.bulk_copy import BulkCopy, BulkPrefetch
 from ....isa.memory import MapToBlock, Prefetch, Space
-from ....layout import Layout, offsets, size
-from ...access import load_vector
+from ....layout import Layout, size
 from ...arch.operands import shared_address
 from ...atom import CopyOp, CopyTrait, FieldEnum, one_thread_layout
 from ...pointer import AddressSpace, Pointer, storage_bits
@@ -23,6 +22,7 @@ from ...transfer import (
     GLOBAL,
     REGISTERS,
     SHARED,
+    Vectors,
     check_same_type,
     guard_of_each_call,
     leading_run,
@@ -231,16 +231,15 @@ class DsmemStoreTrait(SignallingTrait):
     fields = (BulkField.MBAR_PTR, BulkField.CTA_RANK)
 
     def copy(self, src: Tensor, dst: Tensor, guards: Sequence[Any]) -> None:
-        source = pointer_in(self, "source", src, REGISTERS)
+        pointer_in(self, "source", src, REGISTERS)
         target = pointer_in(self, "destination", dst, _CLUSTER)
         check_same_type(src, dst)
         guards, count = guard_of_each_call(self, src, dst, guards), self.values
         writes = run_offsets(self, dst, count, count * storage_bits(self.value_type) // 8)
-        values = [load_vector(source, place)[0] for place in offsets(src.layout)]
-        word = values[0].ir.type if self.value_type.width >= 32 else U32
-        barrier = self._barrier()
+        values, barrier = Vectors(src, count), self._barrier()
+        word = self.value_type.ir_type if self.value_type.width >= 32 else U32
         for call, (guard, write) in enumerate(zip(guards, writes)):
-            words = to_words(values[call * count : (call + 1) * count], word)
+            words = to_words(values.load_share(call), word)
             with only_if(guard):
                 address = self._in_target(target.address_of(write))
                 StoreAsync(word, len(words))(address, *words, barrier)

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from ....frontend.branches import only_if
-from ....frontend.numeric import Int32, Uint64, is_dynamic
+from ....frontend.numeric import Int32, Uint64
 from ....frontend.user_op import public_op
 from ....ir import U32, U64
 from ....isa.arithmetic import Add
-from ....isa.debug import Trap
 from ....isa.fence import TensorMapAcquire, TensorMapRelease
 from ....isa.memory import Load, Space, Store
 from ....isa.tensor_map import PrefetchTensorMap, PublishTensorMap, ReplaceInTensorMap
@@ -19,6 +18,7 @@ from ...arch.operands import address_of, shared_address
 from ...atom import CopyAtom
 from ...pointer import Pointer, storage_bits
 from ...tensor import Tensor
+from .box import may_be_contiguous
 from .helpers import check_global, tma_trait
 from .tensor_copy import generic_address
 
@@ -51,20 +51,17 @@ def update_tma_descriptor(tma_atom: CopyAtom, gmem_tensor: Tensor, tma_desc_ptr:
     trait.op._require(not trait.op._is_im2col, "only a tiled tensor map can be edited")
     extents, strides = flatten_to_tuple(gmem_tensor.shape), flatten_to_tuple(gmem_tensor.stride)
     mapped = {leaf for side in geometry.sides for leaf in side.leaves}
-    inner = geometry.sides[0].leaves[0]
     unmapped = set(range(len(extents))) - mapped
     if (
         storage_bits(gmem_tensor.element_type) != geometry.width
         or max(mapped) >= len(extents)
-        or not (is_dynamic(strides[inner]) or same(strides[inner], 1))
+        or not may_be_contiguous(strides, geometry.sides[0].leaves[0])
         or not all(same(extents[leaf], 1) or same(strides[leaf], 0) for leaf in unmapped)
     ):
         raise ValueError(
             f"{gmem_tensor} must have the element type, the modes and the contiguous mode of the "
             "tensor that the atom was made for; a mode of static extent 1 there can't grow"
         )
-    with only_if((strides[inner] != 1) & (extents[inner] > 1)):
-        Trap("the tensor map's contiguous mode must have a stride of 1")()
     space, address = address_of(tma_desc_ptr)
     with only_if(elect_sync()):
         dimensions, steps = geometry.measure(gmem_tensor.layout)

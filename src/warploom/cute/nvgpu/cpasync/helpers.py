@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from ....frontend.numeric import Int16, Numeric, TFloat32, Uint8
@@ -23,14 +23,13 @@ from ....layout import (
     right_inverse,
     size,
 )
-from ....layout.core import domain_of
 from ....machine.tensor_map import DataType
 from ...atom import CopyAtom
 from ...pointer import Pointer, storage_bits
 from ...tensor import Tensor
 from ...transfer import GLOBAL, SHARED, pointer_in
-from ..swizzles import split_layout, swizzle_mode
-from .box import Geometry, leaf_coordinates, one_stage, tiled_geometry
+from ..swizzles import split_layout, swizzle_mode, with_swizzled_pointer
+from .box import leaf_coordinates, one_stage, tiled_geometry
 from .tensor_copy import TmaCopyOp, TmaTrait
 
 
@@ -94,7 +93,7 @@ def make_atom_for_tile(
     op: TmaCopyOp,
     tensor: Tensor,
     smem_layout: Any,
-    tile_of: Any,
+    tile_of: Callable[[Layout], Layout],
     blocks: int,
     internal_type: type[Numeric] | None,
 ) -> TmaInfo:
@@ -102,9 +101,7 @@ def make_atom_for_tile(
     data_type, widths = map_type(op, tensor, internal_type, blocks, im2col=False)
     shared, swizzle = split_layout(smem_layout, tensor.element_type)
     tile = tile_of(leaf_coordinates(tensor.shape))
-    geometry: Geometry = tiled_geometry(
-        tensor.layout, tile, one_stage(shared, tile), swizzle, widths, blocks
-    )
+    geometry = tiled_geometry(tensor.layout, tile, one_stage(shared, tile), swizzle, widths, blocks)
     dimensions, strides = geometry.measure(tensor.layout)
     encode = EncodeTensorMap(data_type, geometry.rank, geometry.box, swizzle=swizzle)
     tensor_map = encode(tensor.iterator.address.ir, *[x.ir for x in (*dimensions, *strides)])
@@ -148,8 +145,10 @@ def tma_partition(
     `cta_layout` numbers the blocks that share a multicast, and `cta_coord` is this one's place.
     """
     trait = tma_trait(atom)
-    pointer = pointer_in(trait, "shared tensor", smem_tensor, SHARED)
-    if pointer.swizzle and swizzle_mode(pointer.swizzle) is not trait.geometry.swizzle:
+    pointer_in(trait, "shared tensor", smem_tensor, SHARED)
+    smem_tensor = with_swizzled_pointer(smem_tensor)
+    swizzle = swizzle_mode(smem_tensor.iterator.swizzle)
+    if swizzle and swizzle is not trait.geometry.swizzle:
         raise ValueError(
             f"{smem_tensor} is not swizzled like the layout that the atom was made for"
         )
@@ -163,7 +162,7 @@ def tma_partition(
         raise ValueError(
             f"the atom is shared by {trait.blocks} blocks, but cta_layout is {cta_layout}"
         )
-    contiguous = right_inverse(domain_of(smem_tensor)[0])
+    contiguous = right_inverse(smem_tensor.layout[0])
     order = logical_divide(
         concat(concat(contiguous, complement(contiguous, elements))), trait.values
     )

@@ -22,9 +22,10 @@ from ....layout.leaf import divisibility
 from ...arch.election import elect_sync
 from ...arch.operands import address_of, choice, shared_address
 from ...atom import CopyOp, CopyTrait, FieldEnum, OpError, one_thread_layout
-from ...pointer import Pointer
+from ...pointer import Pointer, recast_ptr
 from ...tensor import Tensor
 from ...transfer import SHARED, guard_of_each_call, pointer_in, policy_operands, require_runs
+from ..swizzles import with_swizzled_pointer
 from .box import SHARED_ALIGNMENT, Geometry
 
 
@@ -104,15 +105,14 @@ class TmaTrait(CopyTrait):
         self, role: str, shared: Tensor, coordinates: Tensor, guards: Sequence[Any]
     ) -> Iterator[tuple[ir.Value, list[ir.Value], list[ir.Value]]]:
         """Yield each instruction's shared address and corner, in the lane that issues it."""
-        pointer = pointer_in(self, role, shared, SHARED)
+        pointer_in(self, role, shared, SHARED)
+        shared = with_swizzled_pointer(shared)
         guards = guard_of_each_call(self, shared, coordinates, guards)
         require_runs(self, shared, self.values)
-        plain = Pointer(pointer.dtype, pointer.memspace, pointer.address)
-        layout = getattr(shared.layout, "outer", shared.layout)
-        plain += getattr(shared.layout, "offset", 0)
+        plain = recast_ptr(shared.iterator)  # The unit does the swizzling.
         with only_if(elect_sync()):
             for call, guard in enumerate(guards):
-                offset = layout(call * self.values)
+                offset = shared.layout(call * self.values)
                 if divisibility(offset) * self.geometry.width % (8 * SHARED_ALIGNMENT):
                     raise ValueError(
                         f"TMA needs each run of {self.values} elements of {shared} to start at a "

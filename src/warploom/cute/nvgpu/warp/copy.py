@@ -10,13 +10,13 @@ from ....frontend.branches import only_if
 from ....frontend.numeric import Numeric
 from ....ir import U32
 from ....isa.matrix import LoadMatrix, StoreMatrix
-from ....layout import Layout, offsets, recast_layout
-from ...access import load_vector, store_vector
+from ....layout import Layout, recast_layout
 from ...atom import CopyOp, CopyTrait
 from ...tensor import Tensor
 from ...transfer import (
     REGISTERS,
     SHARED,
+    Vectors,
     check_same_type,
     guard_of_each_call,
     pointer_in,
@@ -34,24 +34,22 @@ class MatrixTrait(CopyTrait):
     op: MatrixOp
 
     def copy(self, src: Tensor, dst: Tensor, guards: Sequence[Any]) -> None:
-        op, values = self.op, self.values
+        op = self.op
         source = pointer_in(self, "source", src, SHARED if op._loads else REGISTERS)
         target = pointer_in(self, "destination", dst, REGISTERS if op._loads else SHARED)
         check_same_type(src, dst)
         guards = guard_of_each_call(self, src, dst, guards)
         shared, registers = (src, dst) if op._loads else (dst, src)
         rows = run_offsets(self, shared, 8 * _ROW_BYTES // self.value_type.width, _ROW_BYTES)
-        places = offsets(registers.layout)
+        fragments = Vectors(registers, self.values)
         for call, (guard, row) in enumerate(zip(guards, rows)):
-            own = places[call * values : (call + 1) * values]
             with only_if(guard):
                 if op._loads:
                     loaded = LoadMatrix(op.num_matrices, op.transpose)(source.address_of(row))
                     words = loaded if op.num_matrices > 1 else [loaded]
-                    for place, value in zip(own, from_words(words, target.dtype)):
-                        store_vector(target, place, [value])
+                    fragments.store_share(call, from_words(words, target.dtype))
                 else:
-                    words = to_words([load_vector(source, place)[0] for place in own], U32)
+                    words = to_words(fragments.load_share(call), U32)
                     StoreMatrix(op.num_matrices, op.transpose)(target.address_of(row), *words)
 
 
