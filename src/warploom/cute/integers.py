@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Self
 
+from ..frontend.branches import only_if
 from ..frontend.immutable import Immutable
 from ..frontend.numeric import (
     SCALARS,
+    Boolean,
     Int32,
     Integer,
     Scalar,
@@ -20,6 +22,7 @@ from ..frontend.numeric import (
 from ..frontend.user_op import public_op
 from ..ir import S32, U32, Facts
 from ..isa.arithmetic import Assume, MulHigh
+from ..isa.debug import Expect
 
 
 def _require_integer(x: object, what: str) -> None:
@@ -42,6 +45,15 @@ def assume(src: Scalar, divby: int | None = None) -> Any:
     type = number.ir.type
     promised = Assume(type, Facts(int(divby), type.low, type.high))(number.ir)
     return number.wrap(promised) if isinstance(src, Integer) else src
+
+
+def expect(condition: Scalar, message: str) -> None:
+    """Fail with `message` on the simulator where the condition is false; a GPU goes on.
+
+    It is for bad input that a kernel survives, since an `assert` would end the CUDA context.
+    """
+    with only_if(~Boolean(condition)):
+        Expect(message)()
 
 
 def bounded(x: Int32, low: int, high: int = S32.high) -> Int32:

@@ -71,3 +71,11 @@ class Trap(Instruction):
 
     def execute(self, warp: Warp) -> None:
         raise AssertionError(f"{self.message}\n{warp.site.show(f'in {warp.who()}')}")
+
+
+@dataclass(frozen=True)
+class Expect(Trap):
+    """A `Trap` that only the simulator and the host take. A GPU goes on."""
+
+    def ptx(self) -> str:
+        return ""

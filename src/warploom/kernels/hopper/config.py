@@ -5,45 +5,60 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 WARPGROUP_THREADS = 128
-CONSUMERS = 2  # The warpgroups that multiply; one more loads.
 MMA_ROWS = 64
 TILE_K_BYTES = 128  # One row of the widest swizzle.
-_MAX_ACCUMULATORS = 128 * 192 // WARPGROUP_THREADS
+MAX_SUMS = 208  # The accumulators that leave a thread enough registers for all else.
 
 
 @dataclass(frozen=True)
 class GemmConfig:
-    """A block's tile, the cluster of blocks that share loads, and the order of the tiles.
+    """A block's tile, how its warpgroups share the work, and the order of the tiles.
 
-    `band` is how many rows of clusters are crossed together, so that they share operands in L2.
+    Two warpgroups multiply. They each take half of a tile's rows or, with `ping_pong`, alternate
+    tiles, so that one stores while the other multiplies. The blocks of a cluster share loads.
+    `band` is how many rows of clusters are crossed together, to share operands in L2. With
+    `splits`, that many blocks each sum a part of K, and a second kernel adds the parts in order.
     `stages` is the depth of the ring of operands; by default, all that shared memory holds.
+    `fast_accumulation` leaves FP8 sums in the tensor cores, which keep about 14 bits of them.
     """
 
     tile_m: int = 128
     tile_n: int = 256
     cluster_m: int = 2
     cluster_n: int = 1
+    ping_pong: bool = False
+    splits: int = 1
     band: int = 8
     stages: int | None = None
+    fast_accumulation: bool = False
 
     def __post_init__(self) -> None:
-        if self.rows < MMA_ROWS or self.rows % MMA_ROWS or self.tile_n not in (64, 128, 192, 256):
+        if self.rows not in (MMA_ROWS, 2 * MMA_ROWS) or self.tile_n not in range(16, 257, 16):
             raise ValueError(
-                f"a warpgroup's tile is a multiple of {MMA_ROWS} rows by 64, 128, 192 or 256 "
-                f"columns, not {self.rows} by {self.tile_n}"
+                "a warpgroup's tile is 64 or 128 rows by a multiple of 16 columns up to 256, "
+                f"not {self.rows} by {self.tile_n}"
             )
-        if self.rows * self.tile_n > _MAX_ACCUMULATORS * WARPGROUP_THREADS:
+        if self.sums > MAX_SUMS:
             raise ValueError(f"{self.rows} by {self.tile_n} sums don't fit a warpgroup's registers")
         if not {self.cluster_m, self.cluster_n} <= {1, 2}:
             raise ValueError(f"a cluster is 1 or 2 blocks each way, not {self.cluster}")
-        if self.stages is not None and self.stages < 2:
-            raise ValueError(f"the ring needs two stages or more, not {self.stages}")
+        if min(self.splits, self.band) < 1 or (self.stages is not None and self.stages < 2):
+            raise ValueError(f"{self} needs a split, a band and two stages at least")
 
     @property
     def rows(self) -> int:
         """The rows of a tile that one warpgroup computes."""
-        return self.tile_m // CONSUMERS
+        return self.tile_m if self.ping_pong else self.tile_m // 2
+
+    @property
+    def sums(self) -> int:
+        """The accumulators of one thread."""
+        return self.rows * self.tile_n // WARPGROUP_THREADS
 
     @property
     def cluster(self) -> tuple[int, int, int]:
         return self.cluster_m, self.cluster_n, 1
+
+    @property
+    def cluster_size(self) -> int:
+        return self.cluster_m * self.cluster_n

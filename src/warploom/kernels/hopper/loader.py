@@ -8,38 +8,69 @@ from warploom import Int32, cute, utils
 from warploom.cute.nvgpu import cpasync
 from warploom.utils import hopper_helpers
 
+from ..convolution import Convolution
 from .config import TILE_K_BYTES
+from .tiles import batch_of
 
 
 class TmaLoader:
-    """Loads an operand of shape (M or N, K) by TMA, which fills with zeros past its edges.
+    """Loads an operand of shape (M or N, K, L) by TMA, which fills with zeros past its edges.
 
     The blocks along `shared_mode` of the cluster need the same tile, so each loads a part of it
-    for all. Make the loader on the host, and call `start` in the kernel.
+    for all. With `halves`, a tile is half its rows from each half of the operand. Make the loader
+    on the host, and call `start` in the kernel.
     """
 
     def __init__(
-        self, operand: cute.Tensor, rows: int, stages: int, cluster: Any, shared_mode: int
+        self,
+        operand: cute.Tensor,
+        rows: int,
+        stages: int,
+        cluster: Any,
+        shared_mode: int,
+        halves: bool = False,
     ) -> None:
-        self.dtype = operand.element_type
-        self.order = utils.LayoutEnum.from_tensor(operand)
-        self.tile = (rows, TILE_K_BYTES // self.dtype.bytes)
+        self.dtype, self.rows = operand.element_type, rows
+        self.order = self._order_of(operand)
+        self.depth = TILE_K_BYTES // self.dtype.bytes
         self.stage_bytes = rows * TILE_K_BYTES
         self._cluster, self._shared_mode = cute.make_layout(cluster), shared_mode
         self._sharers = cluster[shared_mode]
-        self._ring = hopper_helpers.make_smem_layout_a(
-            self.order, (rows, None, self.tile[1]), self.dtype, stages
+        self._part_starts = (0, cute.size(operand, mode=[0]) // 2) if halves else (0,)
+        parts = len(self._part_starts)
+        self._part_rows = rows // parts
+        # A stage's parts lie side by side, so the ring is also one of whole tiles.
+        self._parts = hopper_helpers.make_smem_layout_a(
+            self.order, (self._part_rows, None, self.depth), self.dtype, stages * parts
         )
-        multicast, single = (
-            cpasync.CopyBulkTensorTileG2SMulticastOp,
-            cpasync.CopyBulkTensorTileG2SOp,
+        by_stage = cute.logical_divide(self._parts.outer, (None, None, parts))
+        tile_rows = cute.coalesce(
+            cute.append(cute.append(cute.make_layout(1), by_stage[0]), by_stage[2][0])
         )
-        self._atom, self._source = cpasync.make_tiled_tma_atom(
-            multicast() if self._sharers > 1 else single(),
-            operand,
-            cute.slice_(self._ring, (None, None, 0)),
-            self.tile,
-            num_multicast=self._sharers,
+        self._ring = cute.make_layout(
+            (tile_rows.shape, by_stage.shape[1], stages),
+            stride=(tile_rows.stride, by_stage.stride[1], self.stage_bytes // self.dtype.bytes),
+        )
+        op = (
+            cpasync.CopyBulkTensorTileG2SMulticastOp
+            if self._sharers > 1
+            else cpasync.CopyBulkTensorTileG2SOp
+        )
+        self._atom, self._source = self._make_atom(
+            op, operand, cute.slice_(self._parts, (None, None, 0))
+        )
+        self.k_tiles = cute.size(cute.zipped_divide(self._source, self._tiler), mode=[1, 1])
+
+    def _order_of(self, operand: cute.Tensor) -> utils.LayoutEnum:
+        return utils.LayoutEnum.from_tensor(operand)
+
+    @property
+    def _tiler(self) -> Any:
+        return self._part_rows, self.depth
+
+    def _make_atom(self, op: Any, operand: cute.Tensor, part: Any) -> Any:
+        return cpasync.make_tiled_tma_atom(
+            op(), operand, part, self._tiler, num_multicast=self._sharers
         )
 
     def prefetch(self) -> None:
@@ -48,22 +79,84 @@ class TmaLoader:
 
     def start(self, allocator: utils.SmemAllocator) -> cute.Tensor:
         """Allocate the ring, and return it as (rows, K, stage)."""
-        ring = allocator.allocate_tensor(self.dtype, self._ring.outer, 1024, self._ring.inner)
-        place = self._cluster.get_flat_coord(cute.arch.block_idx_in_cluster())
-        tiles = cute.local_tile(self._source, self.tile, (None, None))
-        self._stages, self._tiles = cpasync.tma_partition(
-            self._atom,
-            place[self._shared_mode],
-            cute.make_layout(self._sharers),
-            cute.group_modes(ring, 0, 2),
-            cute.group_modes(tiles, 0, 2),
-        )
-        self._receivers = None
-        if self._sharers > 1:
-            self._receivers = cute.make_layout_image_mask(self._cluster, place, self._shared_mode)
+        ring = allocator.allocate_tensor(self.dtype, self._ring, 1024, self._parts.inner)
+        self._targets = cute.group_modes(cute.make_tensor(ring.iterator, self._parts.outer), 0, 2)
+        self._place = self._cluster.get_flat_coord(cute.arch.block_idx_in_cluster())
         return ring
 
-    def load(self, tile: Int32, k_tile: Int32, stage: Int32, barrier: cute.Pointer) -> None:
-        """Start the copy of one tile. Its bytes are counted at `barrier`. A whole warp calls it."""
-        source, target = self._tiles[None, tile, k_tile], self._stages[None, stage]
-        cute.copy(self._atom, source, target, tma_bar_ptr=barrier, mcast_mask=self._receivers)
+    def load(self, row: Int32, k: Int32, batch: Int32, stage: Int32, barrier: cute.Pointer) -> None:
+        """Start the copy of the tile at `row`, counted at `barrier`. A whole warp calls this."""
+        receivers = None
+        if self._sharers > 1:
+            receivers = cute.make_layout_image_mask(self._cluster, self._place, self._shared_mode)
+        for part, start in enumerate(self._part_starts):
+            rows = cute.domain_offset((start + row, 0), self._matrix(batch))
+            targets, sources = cpasync.tma_partition(
+                self._atom,
+                self._place[self._shared_mode],
+                cute.make_layout(self._sharers),
+                self._targets,
+                cute.zipped_divide(rows, self._tiler),
+            )
+            target = targets[None, stage * len(self._part_starts) + part]
+            cute.copy(
+                self._atom, sources[None, (0, k)], target, tma_bar_ptr=barrier, mcast_mask=receivers
+            )
+
+    def _matrix(self, batch: Int32) -> Any:
+        return self._source[None, None, batch_of(self._source, batch)]
+
+
+class FilterLoader(TmaLoader):
+    """Loads filters of shape (N, *window, C). A tile of K is some channels of one tap."""
+
+    def _order_of(self, operand: cute.Tensor) -> utils.LayoutEnum:
+        return utils.LayoutEnum.ROW_MAJOR
+
+    @property
+    def _tiler(self) -> Any:
+        return self._part_rows, (self.depth,)
+
+    def _make_atom(self, op: Any, operand: cute.Tensor, part: Any) -> Any:
+        filters, *window, channels = operand.shape
+        filter_step, *_, tap_step, _ = operand.stride
+        layout = cute.make_layout(
+            (filters, (channels, cute.size(tuple(window)))), stride=(filter_step, (1, tap_step))
+        )
+        return super()._make_atom(op, cute.make_tensor(operand.iterator, layout), part)
+
+    def _matrix(self, batch: Int32) -> Any:
+        return self._source
+
+
+class ImageLoader(FilterLoader):
+    """Loads images of shape (batch, *spatial, C) by im2col: a row for each output pixel."""
+
+    def __init__(self, convolution: Convolution, window: Any, *args: Any, **kwargs: Any) -> None:
+        self._convolution, self._window = convolution, tuple(window)
+        super().__init__(*args, **kwargs)
+
+    def _make_atom(self, op: Any, operand: cute.Tensor, part: Any) -> Any:
+        (*pixels, channels), (*steps, _) = operand.shape, operand.stride
+        layout = cute.make_layout((tuple(pixels[::-1]), channels), stride=(tuple(steps[::-1]), 1))
+        moves, k_major = self._convolution, self.order.mma_major_mode()
+        sums = cute.Float32 if self.dtype.is_float else Int32
+        multicast, single = (
+            cpasync.CopyBulkTensorIm2ColG2SMulticastOp,
+            cpasync.CopyBulkTensorIm2ColG2SOp,
+        )
+        return cute.nvgpu.make_im2col_tma_atom_A(
+            multicast() if self._sharers > 1 else single(),
+            cute.make_tensor(operand.iterator, layout),
+            part,
+            (self.rows, 8, self.depth),
+            hopper_helpers.make_trivial_tiled_mma(
+                self.dtype, self.dtype, k_major, k_major, sums, (1, 1, 1), (64, 8)
+            ),
+            self._window,
+            moves.padding,
+            moves.padding,
+            moves.stride,
+            moves.dilation,
+            (1, *self._cluster.shape),
+        )

@@ -1,0 +1,126 @@
+"""Which tiles a block computes, and in what order."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from warploom import Int32, cute, utils
+
+from .config import GemmConfig
+
+
+class Tile(NamedTuple):
+    """A piece of work. `row` and `column` are those of its first element in the result."""
+
+    row: Int32
+    column: Int32
+    batch: Int32  # Or the group.
+    row_limit: Int32  # The rows from here on belong to another group, or to nothing.
+    split: Int32
+    k_first: Int32  # These two count tiles of K.
+    k_count: Int32
+
+
+def batch_of(tensor: cute.Tensor, batch: Int32) -> Any:
+    """Return where an operand keeps a batch. One whose static extent is 1 is broadcast."""
+    extent = tensor.shape[2]
+    return 0 if cute.is_static(extent) and extent == 1 else batch
+
+
+class DenseTiles:
+    """The tiles of a batch of matrices, for each split of K. Make it on the host."""
+
+    def __init__(self, shape: Any, k_tiles: Int32, width: int, config: GemmConfig) -> None:
+        m, n, batches = shape
+        self._rows, self._k_tiles, self._width, self._config = m, k_tiles, width, config
+        counts = cute.ceil_div((m, n, batches * config.splits), (config.tile_m, width, 1))
+        self._order = utils.PersistentTileSchedulerParams(
+            counts, config.cluster, config.band, raster_along_m=False
+        )
+
+    def grid(self, max_clusters: Int32) -> Any:
+        return self._order.get_grid_shape(max_clusters)
+
+    def start(self) -> None:
+        """Go to this block's first tile."""
+        self._walk = utils.StaticPersistentTileScheduler.create(
+            self._order, cute.arch.block_idx(), cute.arch.grid_dim()
+        )
+
+    def advance(self) -> None:
+        self._walk.advance_to_next_work()
+
+    def current(self) -> utils.WorkTileInfo:
+        work, splits = self._walk.get_current_work(), self._config.splits
+        row, column, layer = work.tile_idx
+        batch, split = divmod(layer, splits)
+        first, end = (part * self._k_tiles // splits for part in (split, split + 1))
+        count = end - first if splits > 1 else self._k_tiles
+        start = row * self._config.tile_m, column * self._width
+        return utils.WorkTileInfo(
+            Tile(*start, batch, self._rows, split, first, count), work.is_valid_tile
+        )
+
+
+class GroupedTiles:
+    """The tiles of groups of rows, whose ends are read on the device. Make it on the host.
+
+    Each block walks through the groups once. An end that decreases, or lies past the last row,
+    is clamped, so that nothing outside the tensors is touched.
+    """
+
+    def __init__(
+        self, shape: Any, k_tiles: Int32, width: int, config: GemmConfig, ends: cute.Tensor
+    ) -> None:
+        self._rows, n, _ = shape
+        self._k_tiles, self._width, self._config, self._ends = k_tiles, width, config, ends
+        self._cluster_rows = config.tile_m * config.cluster_m
+        self._across = cute.ceil_div(n, width * config.cluster_n)
+
+    def grid(self, max_clusters: Int32) -> Any:
+        most_down = cute.ceil_div(self._rows, self._cluster_rows) + cute.size(self._ends)
+        clusters = cute.Int64(most_down) * self._across
+        return self._config.cluster_m, self._config.cluster_n, clusters.minimum(max_clusters)
+
+    def start(self) -> None:
+        """Go to this block's first tile."""
+        self._index = cute.arch.block_idx()[2]  # Counted from the present group's first tile.
+        self._group, self._first_row, self._end_row, self._down = map(Int32, (-1, 0, 0, 0))
+        self._find_group()
+
+    def advance(self) -> None:
+        self._index += cute.arch.grid_dim()[2]
+        self._find_group()
+
+    @cute.jit
+    def _find_group(self) -> None:
+        while self._index >= self._down * self._across and self._group + 1 < cute.size(self._ends):
+            self._index -= self._down * self._across
+            self._group += 1
+            self._first_row, given = self._end_row, self._ends[self._group]
+            self._end_row = min(max(given, self._first_row), self._rows)
+            cute.expect(given == self._end_row, "an offset decreases, or is past the last row")
+            self._down = cute.ceil_div(self._end_row - self._first_row, self._cluster_rows)
+
+    def current(self) -> utils.WorkTileInfo:
+        config, (x, y, _) = self._config, cute.arch.block_idx()
+        band, inside = divmod(cute.Uint32(self._index), self._across * config.band)
+        height = (self._down - Int32(band) * config.band).minimum(config.band).maximum(1)
+        across, down = map(Int32, divmod(inside, height))
+        row = ((Int32(band) * config.band + down) * config.cluster_m + x) * config.tile_m
+        start = self._first_row + row, (across * config.cluster_n + y) * self._width
+        tile = Tile(*start, self._group, self._end_row, Int32(0), Int32(0), self._k_tiles)
+        return utils.WorkTileInfo(tile, self._index < self._down * self._across)
+
+    @cute.jit
+    def zero_the_rest(self, result: cute.Tensor, thread: Int32, threads: int) -> None:
+        """Zero the rows that belong to no group. `threads` threads of every block call this."""
+        end = Int32(0)
+        for group in range(thread % 32, cute.size(self._ends), 32):
+            end = max(end, self._ends[group])
+        end = cute.arch.warp_reduction(end, lambda a, b: a.maximum(b))
+        (x, y, z), (width, height, depth) = cute.arch.block_idx(), cute.arch.grid_dim()
+        block = x + width * (y + height * z)
+        for row in range(min(end, self._rows) + block, self._rows, width * height * depth):
+            for column in range(thread, result.shape[1], threads):
+                result[row, column, 0] = 0

@@ -1,0 +1,170 @@
+"""Every part of the Hopper GEMM against exact references, on small integers."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+import torch
+
+from warploom import TFloat32, cute
+from warploom.kernels.convolution import Convolution
+from warploom.kernels.hopper import GemmConfig, HopperGemm
+from warploom.kernels.scales import A_BLOCKS, B_BLOCKS, PER_ROW, PER_TENSOR, Scale
+
+BF16, E4M3, E5M2 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2
+PING_PONG = GemmConfig(64, 128, 1, 1, ping_pong=True)
+POISON = 77
+
+
+def matrices(rows, columns, batches=1, dtype=BF16, by_rows=True, seed=0):
+    """Return (rows, columns, batch) of small integers."""
+    shape = (batches, rows, columns) if by_rows else (batches, columns, rows)
+    values = np.random.default_rng(seed).integers(-1, 2, shape).astype(dtype)
+    return values.transpose((1, 2, 0) if by_rows else (2, 1, 0))
+
+
+def poisoned(rows, columns, batches=1, dtype=np.float32, by_rows=True):
+    result = matrices(rows, columns, batches, dtype, by_rows)
+    result[...] = POISON
+    return result
+
+
+def product(a, b):
+    a, b = (np.moveaxis(x.astype(np.float64), 2, 0) for x in (a, b))
+    return np.moveaxis(a @ b.transpose(0, 2, 1), 0, 2)
+
+
+def run(device, config, a, b, c, *, scales=(), blocks=(), offsets=None, as_tf32=False, **static):
+    @cute.jit
+    def launch(a, b, c, workspace, offsets, *factors):
+        if as_tf32:
+            a, b = cute.recast_tensor(a, TFloat32), cute.recast_tensor(b, TFloat32)
+        scales = tuple(map(Scale, factors, blocks)) or None
+        gemm = HopperGemm(config)
+        gemm(a, b, c, 2, scales=scales, offsets=offsets, workspace=workspace, **static)
+
+    workspace = np.zeros(4 * config.splits * (c.size + 8 * c.shape[0] * c.shape[2]), np.uint8)
+    return device.run(launch, a, b, c, workspace, offsets, *scales)
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        GemmConfig(),
+        GemmConfig(256, 128, 1, 2),
+        GemmConfig(128, 208, 2, 2, band=2),
+        GemmConfig(128, 192, 2, 1, ping_pong=True),
+        GemmConfig(64, 32, 1, 1, ping_pong=True, stages=3),
+        GemmConfig(128, 128, 2, 1, splits=2),
+        GemmConfig(64, 256, 1, 1, ping_pong=True, splits=3),
+    ],
+    ids=str,
+)
+def test_each_form_on_a_ragged_batch(device, config):
+    a, b, c = matrices(300, 200, 2), matrices(264, 200, 1, seed=1), poisoned(300, 264, 2, BF16)
+    run(device, config, a, b, c)
+    np.testing.assert_array_equal(c.astype(np.float64), product(a, b))
+
+
+@pytest.mark.parametrize(
+    ("a_type", "b_type", "c_type"),
+    [(E4M3, E5M2, np.float16), (np.int8, np.int8, np.int32), (np.float32,) * 3, (BF16, BF16, E4M3)],
+)
+def test_each_type(device, a_type, b_type, c_type):
+    a, b = matrices(70, 144, 1, a_type), matrices(80, 144, 1, b_type, seed=1)
+    c = poisoned(70, 80, 1, c_type)
+    run(device, PING_PONG, a, b, c, as_tf32=a_type is np.float32)
+    assert c.tolist() == product(a, b).astype(np.float32).astype(c_type).tolist()
+
+
+@pytest.mark.parametrize(("columns", "by_rows"), [(41, True), (42, True), (40, False)])
+def test_results_that_tma_cannot_store(device, columns, by_rows):
+    a, b = matrices(35, 64), matrices(columns, 64, seed=1)
+    whole = poisoned(38, 46, 1, BF16, by_rows)
+    run(device, PING_PONG, a, b, whole[:35, :columns])
+    expected = np.full(whole.shape, POISON, np.float64)
+    expected[:35, :columns] = product(a, b)
+    np.testing.assert_array_equal(whole.astype(np.float64), expected)
+
+
+def scaled(operand, block, seed):
+    """Return powers of two for each block, and the operand that they stand for."""
+    rows, depth, batches = operand.shape
+    height, width = block[0] or rows, block[1] or depth
+    shape = (-(-rows // height), -(-depth // width), batches)
+    factors = 2 ** np.random.default_rng(seed).integers(0, 3, shape).astype(np.float32)
+    each = factors.repeat(height, 0).repeat(width, 1)[:rows, :depth]
+    return factors, operand.astype(np.float64) * each
+
+
+@pytest.mark.parametrize(
+    ("blocks", "config"),
+    [
+        ((PER_TENSOR, PER_TENSOR), GemmConfig(128, 256, fast_accumulation=True)),
+        ((PER_ROW, PER_ROW), GemmConfig(256, 128)),
+        ((PER_ROW, PER_TENSOR), GemmConfig(64, 64, 1, 1, ping_pong=True, splits=2)),
+        ((A_BLOCKS, B_BLOCKS), GemmConfig(256, 64)),
+        ((A_BLOCKS, B_BLOCKS), GemmConfig(128, 192)),
+        ((A_BLOCKS, B_BLOCKS), GemmConfig(64, 128, 1, 1, ping_pong=True, splits=2)),
+    ],
+    ids=str,
+)
+def test_scaled_fp8(device, blocks, config):
+    a, b, c = matrices(150, 400, 1, E4M3), matrices(328, 400, 1, E4M3, seed=1), poisoned(150, 328)
+    factors, values = zip(*map(scaled, (a, b), blocks, (2, 3)))
+    run(device, config, a, b, c, scales=factors, blocks=blocks)
+    np.testing.assert_array_equal(c, product(*values))
+
+
+def test_fp8_sums_are_promoted_unless_told_not_to_be(device):
+    a, b = np.ones((1, 64, 4096), E4M3).transpose(1, 2, 0), matrices(64, 4096, 1, E4M3)
+    b[...], b[:, :128], c = 2**-6, 448, poisoned(64, 64)
+    compiled = run(device, PING_PONG, a, b, c)
+    np.testing.assert_array_equal(c, product(a, b))
+    assert "wait_group.sync.aligned 1" not in compiled.kernels[0].ptx
+
+
+@pytest.mark.parametrize("config", [PING_PONG, GemmConfig(128, 128, 2, 2, band=2)], ids=str)
+@pytest.mark.parametrize("ends", [(16, 16, 32), (0, 3, 590, 600), (48,)])
+def test_groups_of_any_size(device, config, ends):
+    a, b, c = matrices(600, 72), matrices(136, 72, len(ends), seed=1), poisoned(600, 136, 1, BF16)
+    run(device, config, a, b, c, offsets=np.int32(ends))
+    expected, every = np.zeros(c.shape), product(a, b)
+    for group, rows in enumerate(map(slice, (0, *ends), ends)):
+        expected[rows, :, 0] = every[rows, :, group]
+    np.testing.assert_array_equal(c.astype(np.float64), expected)
+
+
+@pytest.mark.parametrize("ends", [(32, 16), (16, 99), (-5, 8)])
+def test_bad_offsets_are_survived_and_reported(device, ends):
+    a, b, whole = matrices(64, 64), matrices(64, 64, 2), poisoned(192, 64, 1, BF16)
+    if not device.is_gpu:
+        with pytest.raises(AssertionError, match="an offset decreases, or is past the last row"):
+            run(device, PING_PONG, a, b, whole[64:128], offsets=np.int32(ends))
+        return
+    placed = device.put(whole)
+    tensors = [
+        cute.runtime.from_dlpack(x, 16) for x in (device.put(a), device.put(b), placed[64:128])
+    ]
+    HopperGemm(PING_PONG)(*tensors, 2, offsets=device.put(np.int32(ends)))
+    assert (placed[:64] == POISON).all()
+    assert (placed[128:] == POISON).all()
+
+
+@pytest.mark.parametrize(
+    ("image", "window", "moves", "config"),
+    [
+        ((2, 40, 24), (3,), Convolution((2,), (1,), (1,)), PING_PONG),
+        ((3, 9, 11, 72), (3, 2), Convolution((1, 2), (1, 0), (2, 1)), GemmConfig(256, 64, 1, 2)),
+        ((1, 4, 5, 6, 8), (2, 3, 1), Convolution((1,) * 3, (1, 1, 0), (1,) * 3), GemmConfig()),
+    ],
+)
+def test_convolution(device, image, window, moves, config):
+    rng = np.random.default_rng(0)
+    x, w = (rng.integers(-1, 2, s).astype(BF16) for s in (image, (80, *window, image[-1])))
+    first = [torch.from_numpy(t.astype(np.float32)).movedim(-1, 1) for t in (x, w)]
+    convolve = getattr(torch.nn.functional, f"conv{len(window)}d")
+    expected = convolve(*first, None, moves.stride, moves.padding, moves.dilation)
+    expected = expected.movedim(1, -1).reshape(-1, 80, 1).numpy()
+    c = poisoned(*expected.shape)
+    run(device, config, x, w, c, convolution=moves)
+    np.testing.assert_array_equal(c, expected)
