@@ -284,6 +284,16 @@ def test_a_block_must_outlive_a_peers_arrival(ending, schedule):
             simulate(kernel, **settings)
 
 
+@twins("early-access", "may not have started", grid=2, cluster=2, block=1)
+def test_a_peer_must_have_started(mended: Constexpr):
+    cell = shared(cute.Int32, 1)
+    if mended:
+        arch.cluster_arrive_relaxed()
+        arch.cluster_wait()
+    cute.make_tensor(arch.mapa(cell.iterator, 1 - block()), 1)[0] = 1
+    cluster_sync()
+
+
 @twins("early-exit", "cp.async.bulk", arguments=source, block=1)
 def test_a_block_exits_under_a_load(mended: Constexpr, data):
     stage, full = shared(cute.Int32, 64), initialised(1)

@@ -1,5 +1,8 @@
 """Each kernel races unless it is `mended`, whatever the schedule."""
 
+from contextlib import nullcontext
+from random import Random
+
 import numpy as np
 import pytest
 from machine.support import (
@@ -47,8 +50,6 @@ def drain(read=False):
 @twins("data-race", "shared buffer 'cells'", "sync_threads()", arguments=one_tensor, block=64)
 def test_between_warps(mended: Constexpr, out):
     cells = shared(cute.Int32, 64, "cells")
-    cells[thread()] = 0
-    arch.sync_threads()
     cells[thread()] = thread()
     if mended:
         arch.sync_threads()
@@ -366,6 +367,68 @@ def test_an_edited_tensor_map_needs_both_fences(missing):
 
     with breaks("tensor-map-fence", f"not {missing}"):
         simulate(kernel, Mapped(counting(8), (4,)), zeros(32))
+
+
+def random_program(seed):
+    """Return steps for 64 threads: syncs of the block, warps or half-warps, reads and writes."""
+    random = Random(seed)
+    steps = []
+    for _ in range(random.randint(3, 7)):
+        if random.random() < 0.45:
+            steps.append(("sync", random.choice([64, 32, 16])))
+        else:
+            flip, size = random.choice([0, 0, 1, 16, 32]), random.choice([1, 2, 4])
+            threads = random.choice([range(64), range(64), range(32), range(3, 4), range(16, 48)])
+            steps.append((random.choice(["read", "write"]), flip, size, threads))
+    return steps
+
+
+def has_race(steps):
+    """Decide by the definition, with the set of earlier accesses that each thread knows of."""
+    known, history = [set() for _ in range(64)], []
+    for kind, *fields in steps:
+        if kind == "sync":
+            for first in range(0, 64, fields[0]):
+                team = slice(first, first + fields[0])
+                merged = set().union(*known[team])
+                known[team] = [set(merged) for _ in known[team]]
+            continue
+        flip, size, threads = fields
+        for t in threads:
+            cells = set(range((t ^ flip) * size, (t ^ flip) * size + size))
+            for number, (other, theirs) in enumerate(history):
+                if "write" in (kind, other) and cells & theirs and number not in known[t]:
+                    return True
+            known[t].add(len(history))
+            history.append((kind, cells))
+    return False
+
+
+@cute.kernel
+def follow(steps: Constexpr, data):
+    for number, (kind, *fields) in enumerate(steps):
+        if kind == "sync":
+            half = 0xFFFF << (thread() & 16)
+            arch.sync_threads() if fields[0] == 64 else arch.sync_warp(
+                half if fields[0] == 16 else -1
+            )
+        elif thread() >= fields[2].start and thread() < fields[2].stop:
+            flip, size, _ = fields
+            address = data.iterator + (thread() ^ flip) * size
+            if kind == "read":
+                op(Load(Space.GLOBAL, ir.S32, size, "volatile"), address)
+            else:
+                op(Store(Space.GLOBAL, ir.S32, size), address, *[number + 1] * size)
+
+
+def test_random_programs_race_exactly_when_the_definition_says():
+    verdicts = []
+    for seed in range(150):
+        steps = random_program(seed)
+        verdicts.append(has_race(steps))
+        with breaks("data-race") if verdicts[-1] else nullcontext():
+            simulate(follow, steps, zeros(256), block=64, seed=seed)
+    assert 40 < sum(verdicts) < 110
 
 
 @cute.kernel

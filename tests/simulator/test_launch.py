@@ -3,6 +3,7 @@
 import gc
 import io
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -120,6 +121,14 @@ def test_a_cooperative_grid_must_be_resident():
 def test_bad_options_are_refused(settings, message):
     with pytest.raises(ValueError, match=message):
         Options(**settings)
+
+
+def test_the_manual_lists_every_rule_and_schedule():
+    manual = (Path(__file__).parents[2] / "docs" / "simulator.md").read_text(encoding="utf-8")
+    for name, rule in simulator.RULES.items():
+        assert f"`{name}`" in manual
+        assert (f"`{name}` †" in manual) == rule.fatal
+    assert all(f"`{name}`" in manual for name in simulator.SCHEDULES)
 
 
 class Terminal(io.StringIO):

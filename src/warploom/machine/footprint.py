@@ -37,7 +37,7 @@ class Footprint:
         self.is_aligned = not any(start % size for start in starts)
         self.repeats = len(set(starts)) < len(starts)
         self._index: Any = None
-        self._lines: dict[int, list[tuple[int, int]]] = {}
+        self._lines: dict[int, list[tuple[int, int]] | None] = {}
 
     @property
     def index(self) -> Any:
@@ -60,7 +60,9 @@ class Footprint:
                     bits = _run(first, min(end, LINE_BYTES))
                     touched[line] = touched[line] | bits if line in touched else bits
                     line, first, end = line + 1, 0, end - LINE_BYTES
-            lines = self._lines[offset] = list(touched.items())
+            # History keeps every footprint, and a gather's is never seen again.
+            self._lines[offset] = list(touched.items()) if offset in self._lines else None
+            return list(touched.items())
         return lines
 
 

@@ -126,7 +126,9 @@ class Mbarrier:
                 "too-many-arrivals",
                 f"makes {arrivals} arrival{'s' * (arrivals > 1)} on {self}, but phase "
                 f"{phase.number} expects only {phase.pending} more of its {phase.arrivals}",
-                "every lane that runs it arrives: elect one, or initialise with their number",
+                "every lane that runs it arrives: elect one, or initialise with their number"
+                if phase.pending
+                else "the phase still waits for bytes; wait until the stage is free to use again",
                 also=_show(self._creation[:2]),
             )
 

@@ -34,6 +34,8 @@ class Reporter:
         self._kernel = kernel
         self._options = options
         self._warned: set[object] = set()
+        # A read of what has yet to be written may turn out to be a race, which says more.
+        self.held: SimulationError | None = None
 
     def error(self, rule: str, summary: str, parts: Iterable[str], hint: str) -> SimulationError:
         """Return the exception for a broken rule."""
@@ -43,18 +45,20 @@ class Reporter:
         return RULES[rule].error("\n".join(lines), rule)
 
     def is_silent(self, rule: str, site: Site) -> bool:
-        """Whether breaking a rule here needs no report: it is off, or has been warned of."""
+        """Whether breaking a rule here needs no report: it is off, or has had one."""
         return not RULES[rule].fatal and (not self._options.check or (rule, site) in self._warned)
 
     def report(self, rule: str, site: Site, summary: str, parts: Iterable[str], hint: str) -> None:
-        """Raise the error; or, if the rule is allowed, warn once for each place."""
+        """Raise or hold the error; or, if the rule is allowed, warn once for each line."""
         if self.is_silent(rule, site):
             return
         error = self.error(rule, summary, parts, hint)
-        if rule not in self._options.allow:
-            raise error
         self._warned.add((rule, site))
-        if (rule, str(site.location)) not in self._warned:
+        if rule not in self._options.allow:
+            if rule != "uninitialised":
+                raise error
+            self.held = self.held or error
+        elif (rule, str(site.location)) not in self._warned:
             self._warned.add((rule, str(site.location)))
             file, line = (site.location.filename, site.location.line) if site.location else ("", 0)
             warnings.warn_explicit(str(error), SimulationWarning, file or self._kernel, line)

@@ -33,6 +33,7 @@ RULES = {
     "partial-warpgroup": Rule(ProtocolError, fatal=True),
     "wgmma-fence": Rule(ProtocolError),
     "register-budget": Rule(ProtocolError),
+    "early-access": Rule(ProtocolError),
     "early-exit": Rule(ProtocolError),
     "store-in-flight": Rule(ProtocolError),
     "tensor-map": Rule(ProtocolError, fatal=True),

@@ -51,6 +51,9 @@ class Visitors:
             warp.report(
                 "early-exit", f"reaches into block {self._block.index}, which has exited", _HINT
             )
+        if signal is None and warp.block.cluster.barrier.round.number == 0:
+            fault = f"reaches into block {self._block.index}, which may not have started"
+            warp.report("early-access", fault, "pass the cluster's barrier first")
         time = None if is_copy else warp.order.time
         next_round = warp.block.cluster.barrier.next_round(warp)
         visit = _Visit(warp.site, warp.agent, warp.mask, time, next_round, signal)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -43,7 +42,7 @@ def host_meaning(
 
             return store
         case Print():
-            return lambda *numbers: sys.stdout.write(instruction.render(*numbers)) and None
+            return lambda *numbers: print(instruction.render(*numbers), end="")
         case Trap():
 
             def trap() -> None:

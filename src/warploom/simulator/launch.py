@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import SimulationError
+from ..errors import RaceError, SimulationError
 from ..ir import Kernel, Number
 from ..machine import GlobalMemory, Options, TensorMap, Warp
 from ..machine.device import Device, LaunchShape
@@ -26,6 +26,7 @@ from .translate import translate
 
 _STEPS_IN_A_BATCH = 16
 _BATCHES_OF_PATIENCE = 512
+_WORK_TO_FIND_A_RACE = 1_000_000
 
 _shape_of = lru_cache(maxsize=64)(LaunchShape)
 
@@ -72,7 +73,14 @@ def launch(
         for _ in range(device.capacity):
             device.start_cluster()
         with closing(ProgressBar(device, estimate)) as progress, _collector_paused():
-            _run(device, living, progress)
+            try:
+                _run(device, living, progress)
+            except (SimulationError, AssertionError) as error:
+                # After an uninitialised value, any other fault may only be its consequence.
+                if isinstance(error, RaceError) or not device.reporter.held:
+                    raise
+    if device.reporter.held:
+        raise device.reporter.held
 
 
 def _pass_arguments(
@@ -110,6 +118,7 @@ def _collector_paused() -> Iterator[None]:
 def _run(device: Device, living: dict[Strand, None], progress: ProgressBar) -> None:
     limit = device.options.max_work
     waits: dict[Strand, object] = {}
+    last_clean = 0
     for batch in count(1):
         if not device.scheduler.run(_STEPS_IN_A_BATCH):
             if not living:
@@ -128,6 +137,10 @@ def _run(device: Device, living: dict[Strand, None], progress: ProgressBar) -> N
         if limit is not None and device.work > limit and living:
             busy = min(living, key=lambda strand: strand.wait is not None)
             raise _too_much_work(device, "has not ended", busy.site.show(f"in {busy.warp.agent}"))
+        if not device.reporter.held:
+            last_clean = device.work
+        elif device.work > last_clean + _WORK_TO_FIND_A_RACE:
+            return
         progress.update()
 
 
