@@ -7,6 +7,7 @@ import runpy
 import sys
 import traceback
 from collections.abc import Sequence
+from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from typing import Annotated, Any
 
@@ -75,6 +76,7 @@ def run(
     options = {name: value for name, value in given.items() if value is not None}
     if options and not simulate:
         raise typer.BadParameter("the simulator's options need --simulate")
+    _check_exists(program[0], is_module)
     if max_work == 0:
         options["max_work"] = None
     if simulate:
@@ -91,13 +93,22 @@ def run(
             print(traffic)
 
 
+def _check_exists(name: str, is_module: bool) -> None:
+    package = name.partition(".")[0]
+    if is_module and not (find_spec(package) or PathFinder.find_spec(package, [os.getcwd()])):
+        raise typer.BadParameter(f"there is no module {name!r}")
+    if not is_module and not os.path.exists(name):
+        raise typer.BadParameter(f"there is no file {name!r}")
+
+
 def _execute(program: Sequence[str], is_module: bool) -> None:
     """Do what `python` would do with the same words."""
     name = program[0]
     sys.argv[:] = program
-    sys.path.insert(0, os.getcwd() if is_module else os.path.dirname(os.path.realpath(name)))
-    if not (find_spec(name.partition(".")[0]) if is_module else os.path.exists(name)):
-        raise typer.BadParameter(f"there is no {'module' if is_module else 'file'} {name!r}")
+    # The first entry is the folder of whatever Python was started with, unless there is none.
+    sys.path[: not sys.flags.safe_path] = [
+        os.getcwd() if is_module else os.path.dirname(os.path.realpath(name))
+    ]
     try:
         if is_module:
             runpy.run_module(name, run_name="__main__", alter_sys=True)
@@ -110,11 +121,14 @@ def _execute(program: Sequence[str], is_module: bool) -> None:
 
 
 def _report(error: Exception) -> None:
-    frames = error.__traceback__
-    while frames is not None and is_library_file(frames.tb_frame.f_code.co_filename):
-        frames = frames.tb_next
+    """A report names its own lines. Any other error is shown with the program's frames."""
     is_full = bool(os.environ.get("WARPLOOM_FULL_TRACEBACK"))
-    if is_full or not isinstance(error, SimulationError | CompileError):
-        traceback.print_exception(type(error), error, frames)
+    if isinstance(error, SimulationError | CompileError) and not is_full:
+        print(f"{type(error).__name__}: {error}", file=sys.stderr)
+        if getattr(error, "rule", None) == "work-limit":
+            print("  On the command line the limit is --max-work N; 0 lifts it.", file=sys.stderr)
         return
-    print(f"{type(error).__name__}: {error}", file=sys.stderr)
+    shown = traceback.TracebackException.from_exception(error)
+    if not is_full:
+        shown.stack[:] = [frame for frame in shown.stack if not is_library_file(frame.filename)]
+    shown.print()

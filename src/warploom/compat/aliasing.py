@@ -75,7 +75,8 @@ def _module(name: str) -> ModuleType | None:
     if _exists(name):
         module = import_module(_join(_PACKAGE, name))
     elif is_spelling(name):
-        module = ModuleType(_join(__package__, name))
+        module = ModuleType(_join(__package__, _ALIAS, name))
+        sys.modules[module.__name__] = module
         module.__path__ = []
     else:
         return None
@@ -97,6 +98,7 @@ class _Fallback:
 
     def __init__(self, name: str, module: ModuleType) -> None:
         self._name, self._module = name, module
+        self._own = vars(module).get("__getattr__")  # For names that it loads on demand.
 
     def __call__(self, attribute: str) -> Any:
         found = _ABSENT if attribute.startswith("__") else self._find(attribute)
@@ -110,6 +112,8 @@ class _Fallback:
     def _find(self, attribute: str) -> Any:
         if submodule := _module(_join(self._name, attribute)):
             return submodule
+        if self._own is not None and attribute in vars(self._module).get("__all__", ()):
+            return self._own(attribute)
         for source in SOURCES.get(self._name, ()):
             module = import_module(_join(_PACKAGE, source))
             if attribute in module.__all__:

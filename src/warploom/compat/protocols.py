@@ -7,7 +7,6 @@ those in any object by itself, so it never calls `__extract_mlir_values__`. It d
 
 from __future__ import annotations
 
-import copy
 import ctypes
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -119,7 +118,7 @@ class _JitArgumentSpec:
 
     def declare(self, function: ir.Function, name: str) -> Any:
         values = self._values().declare(function, name)
-        return copy.copy(self.example).__new_from_mlir_values__(values)
+        return self.example.__new_from_mlir_values__(values)
 
     def bind(self, value: _Passed, name: str, binding: Binding) -> None:
         pointers = value.argument.__c_pointers__()

@@ -167,7 +167,9 @@ class _Carried:
             raise CompileError("the body of a loop that carries values must end with yield_out")
         for key in self._objects.changes():
             record = self._objects.records[key]
-            if not record.access.is_variable:
+            if not (
+                record.access.is_variable or isinstance(record.container, while_generate | _Carried)
+            ):
                 raise CompileError(
                     f"`{describe(record.path)}` is changed in a generated loop",
                     "pass its values through yield_out, or use `for` or `while` under @cute.jit",

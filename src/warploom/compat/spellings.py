@@ -37,6 +37,7 @@ SOURCES: dict[str, tuple[str, ...]] = {
     "cute.typing": _NUMBERS_AND_TENSORS,
     "cutlass_dsl": _DSL,
     "cutlass_dsl.cutlass": _DSL,
+    "memory": ("utils",),
 }
 
 

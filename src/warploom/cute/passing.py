@@ -12,6 +12,7 @@ from ..frontend.dtypes import array_dtype
 from ..frontend.numeric import Float32, Int8, Int32, Int64, Numeric, TFloat32, Uint8, Uint64
 from ..layout import Layout
 from ..runtime.arrays import is_fake
+from ..runtime.exposure import expose_owner_of
 from .pointer import AddressSpace, Pointer
 from .tensor import Tensor
 
@@ -81,8 +82,11 @@ class PointerSpec:
         if type(value) is not int:
             raise TypeError(f"`{name}` must be a pointer, not {type(value).__name__}")
         self._bind_address(value, name, binding)
+        device = runtime.device_of_address(value)
         if value and runtime.simulation() is None:
-            binding.devices.append(runtime.device_of_address(value))
+            binding.devices.append(device)
+        if value and device is None and not binding.is_compiling:
+            expose_owner_of(value)
 
     def bind_view(self, value: Any, name: str, binding: Binding) -> runtime.ArrayView:
         """Pass the address of an array's first element."""

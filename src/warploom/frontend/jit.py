@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from types import MethodType
 from typing import Any, NamedTuple, TypeVar, overload
 
 from .. import ir, runtime
 from ..errors import CompileError
+from ..layout import Shape
 from ..runtime import simulation
 from .arguments import Binding, Spec, constants_of, spec_of
 from .compiled import CompiledFunction, Replay, remember
 from .decorated import Decorated
 from .guard import Guard
+from .hints import Constexpr
 from .options import Option, parse_options
 from .snapshot import Snapshot
 from .tokens import known_by_identity, tokens
@@ -58,16 +60,21 @@ class JitFunction(Decorated):
         parameters = self.signature.parameters
         return "loc" in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
 
-    def specialise(self, arguments: Mapping[str, Any]) -> tuple[dict[str, Spec], runtime.Place]:
+    def specialise(
+        self, arguments: Mapping[str, Any], constants: Iterable[str] = ()
+    ) -> tuple[dict[str, Spec], runtime.Place]:
         """Return what would be compiled in for some arguments, and where they would run."""
-        specs = {name: spec_of(value, self.annotations[name]) for name, value in arguments.items()}
+        hints = self.annotations | dict.fromkeys(constants, Constexpr)
+        specs = {name: spec_of(value, hints[name]) for name, value in arguments.items()}
         binding = Binding(is_compiling=True)
         for name, spec in specs.items():
             spec.bind(arguments[name], name, binding)
         return specs, runtime.choose_place(binding.devices)
 
     def _traced_for(self, arguments: Mapping[str, Any]) -> _Traced:
-        specs, place = self.specialise(arguments)
+        # A direct call can always be traced again, so it may as well know a shape of ints.
+        fixed = [name for name, hint in self.annotations.items() if hint is Shape]
+        specs, place = self.specialise(arguments, [n for n in fixed if _is_ints(arguments[n])])
         key = (place.target, *specs.values())
         traced = self._traces.get(key)
         if traced is None or not traced.guard.holds():
@@ -77,6 +84,10 @@ class JitFunction(Decorated):
             traced = _Traced(compiled, Guard(Snapshot(roots)))
             remember(self._traces, key, traced, _REMEMBERED_TRACES)
         return traced
+
+
+def _is_ints(value: Any) -> bool:
+    return all(map(_is_ints, value)) if type(value) is tuple else type(value) is int
 
 
 @overload

@@ -9,9 +9,10 @@ from typing import Any, overload
 
 from .. import ir, runtime
 from ..errors import CompileError, Location
-from ..isa.host import Launch
+from ..isa.host import Launch, RecordEvent
+from ..runtime.streams import event_handle, is_event
 from . import hints
-from .arguments import Stream
+from .arguments import Stream, register_adapter
 from .decorated import Decorated
 from .hints import Constexpr
 from .immutable import Immutable
@@ -98,7 +99,14 @@ class KernelCall(Immutable):
         use_pdl: bool = False,
         cooperative: bool = False,
         preferred_smem_carveout: int | None = None,
+        launch_completion_event: Any = None,
+        programmatic_event: Any = None,
+        launch_completion_event_flags: int = 0,
+        programmatic_event_flags: int = 0,
+        programmatic_event_trigger_at_block_start: Any = 0,
         fallback_cluster: Any = None,
+        smem_merge_branch_allocs: bool = False,
+        hint_smem_base_uniform: bool = True,
         loc: object = None,
         ip: object = None,
     ) -> None:
@@ -106,8 +114,11 @@ class KernelCall(Immutable):
 
         `smem` is at least what the kernel allocates. `stream` defaults to the current one.
         `min_blocks_per_mp` and `max_number_threads` bound the registers that it may use.
-        `use_pdl` lets it start before the kernel ahead of it has ended. `fallback_cluster` is
-        only a hint: every cluster has the shape `cluster`.
+        `use_pdl` lets it start before the kernel ahead of it has ended. The two events fire
+        when it has ended, which is the latest that CUDA allows.
+
+        The keywords after the events are only hints: every cluster has the shape `cluster`, and
+        each allocation has shared memory of its own.
         """
         self._unlaunched.pop(self, None)
         extents = [
@@ -135,6 +146,11 @@ class KernelCall(Immutable):
             0 if handle is None else handle.ir,
             *kernel.arguments,
         )
+        for event in (launch_completion_event, programmatic_event):
+            if event is not None:
+                RecordEvent(handle is not None)(
+                    _event(event).ir, 0 if handle is None else handle.ir
+                )
 
 
 def _shared_bytes(kernel: ir.Kernel, asked: Any) -> Any:
@@ -168,6 +184,13 @@ def _handle(stream: Any) -> Uint64 | None:
     if isinstance(stream, Numeric):
         return Uint64(stream)
     return Uint64(runtime.stream_handle(stream))
+
+
+def _event(event: Any) -> Uint64:
+    return event if isinstance(event, Uint64) else Uint64(event_handle(event))
+
+
+register_adapter(is_event, _event)
 
 
 @overload

@@ -28,3 +28,14 @@ class Launch(Operation):
     @property
     def operand_types(self) -> tuple[Type, ...]:
         return (*[S32] * 10, U64, *[parameter.type for parameter in self.kernel.parameters])
+
+
+@dataclass(frozen=True)
+class RecordEvent(Operation):
+    """Record an event, the first operand, in a stream, which is given as `Launch`'s is."""
+
+    has_stream: bool = False
+
+    runs_on_device = False
+    name = "recording an event"
+    operand_types = (U64, U64)

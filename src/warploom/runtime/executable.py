@@ -11,7 +11,7 @@ from ..codegen import HostCode, to_python
 from ..errors import MemoryAccessError
 from ..ir import S64, U64, Effect, Function, Op, Return
 from ..isa.debug import Trap
-from ..isa.host import Launch
+from ..isa.host import Launch, RecordEvent
 from ..isa.instruction import Instruction
 from ..isa.tensor_map import EncodeTensorMap
 from ..machine import GlobalMemory
@@ -24,6 +24,7 @@ from .memory import NamedViews, host_memory, mirrored_memory
 from .nvrtc import CompileOptions
 from .places import Place
 from .settings import simulation
+from .streams import record_event
 
 _Action: TypeAlias = Callable[[], None]
 _Prepare: TypeAlias = Callable[[Op, tuple[Any, ...]], _Action | None]
@@ -177,6 +178,8 @@ def _meaning(op: Op) -> Callable[..., Any]:
     operation = op.operation
     if isinstance(operation, Launch):
         return partial(_launch, op)
+    if isinstance(operation, RecordEvent):
+        return partial(_record, operation)
     if isinstance(operation, EncodeTensorMap):
         return lambda address, *numbers: (op, address, numbers)
     assert isinstance(operation, Instruction)
@@ -202,6 +205,13 @@ def _launch(op: Op, *operands: Any) -> None:
     launch = call.prepare(op, operands)
     if launch is not None:
         call.pending.append(launch)
+
+
+def _record(operation: RecordEvent, event: int, stream: int) -> None:
+    call = _call.get()
+    if call.place.device is not None:  # A simulated launch has ended before anything can wait.
+        given = stream if operation.has_stream else None
+        call.pending.append(partial(record_event, call.place.device, event, given))
 
 
 def _fallible(op: Op, meaning: Callable[..., Any], *numbers: Any) -> Any:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import sys
 from threading import Lock
+from types import FrameType
 from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
 
+from ..errors import is_library_file
 from .arrays import describe, is_torch_class
 from .view import ArrayView
 
@@ -30,6 +33,32 @@ def expose(array: Any) -> None:
         owner = owner.base
     with _lock:
         _owners[id(owner)] = owner
+
+
+def expose_owner_of(address: int) -> None:
+    """Expose the host array that holds an address, if a variable of some caller names one.
+
+    An address says nothing of what lies round it, and the simulator must know the bounds.
+    """
+    if any(start <= address < end for start, end in (view.span for view in exposed_views())):
+        return
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        if not is_library_file(frame.f_code.co_filename):
+            for thing in (*frame.f_locals.values(), *frame.f_globals.values()):
+                if _holds(thing, address):
+                    return expose(thing)
+        frame = frame.f_back
+
+
+def _holds(thing: object, address: int) -> bool:
+    if not (issubclass(type(thing), np.ndarray) or is_torch_class(type(thing))):
+        return False
+    try:
+        view = describe(thing)
+    except (TypeError, ValueError, RuntimeError):  # It holds no plain numbers.
+        return False
+    return view.device is None and view.span[0] <= address < view.span[1]
 
 
 def exposed_views() -> list[ArrayView]:

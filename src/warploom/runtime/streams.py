@@ -7,6 +7,7 @@ from collections.abc import Callable
 from operator import index
 from typing import Any
 
+from . import driver
 from .bindings import import_cuda
 
 _BINDINGS_CLASSES = ("CUstream", "cudaStream_t")
@@ -65,3 +66,26 @@ def current_stream(device: int) -> int:
     """Return this thread's current stream on a device: torch's, or else the default stream."""
     torch = torch_with_cuda()
     return torch._C._cuda_getCurrentRawStream(device) if torch else 0
+
+
+def is_event(obj: object) -> bool:
+    """Whether an object is a CUDA event of cuda.bindings or torch."""
+    return type(obj).__name__ in ("CUevent", "cudaEvent_t") or hasattr(type(obj), "cuda_event")
+
+
+def event_handle(obj: Any) -> int:
+    """Return the handle of an event."""
+    if not is_event(obj):
+        raise TypeError(f"expected a CUDA event, not {type(obj).__name__}")
+    handle = int(getattr(obj, "cuda_event", obj))
+    if not handle:
+        raise ValueError(
+            "the event has not been created; torch does that when it is first recorded"
+        )
+    return handle
+
+
+def record_event(device: int, event: int, stream: int | None) -> None:
+    """Record an event in a stream, or else in the current one."""
+    with driver.on_device(device):
+        driver.call("cuEventRecord", event, current_stream(device) if stream is None else stream)

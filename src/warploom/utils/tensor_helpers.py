@@ -47,9 +47,10 @@ def torch_dtype(dtype: type[Numeric]) -> Any:
 
 
 def store_converted(storage: Any, values: Any, dtype: type[Numeric]) -> None:
-    """Write PyTorch's `values` into `storage` as `dtype`, as a kernel would convert them.
+    """Write PyTorch's `values` into `storage` as `dtype`.
 
-    The work is finished on return, so that a kernel on any stream can use the result.
+    As a kernel's results do, 8-bit floats saturate and whole numbers wrap. The work is finished
+    on return, so that a kernel on any stream can use the result.
     """
     import torch
 
@@ -60,7 +61,7 @@ def store_converted(storage: Any, values: Any, dtype: type[Numeric]) -> None:
     if values.dtype != target and is_fp8_dtype(dtype):
         values = values.float().clamp(torch.finfo(target).min, torch.finfo(target).max)
     elif values.is_floating_point() and dtype.is_integer and dtype is not Boolean:
-        values = values.double().nan_to_num(0).clamp(dtype.ir_type.low, dtype.ir_type.high)
+        values = values.long()
     storage.detach().view(target).copy_(values.to(target))
     if storage.is_cuda:
         torch.cuda.current_stream(storage.device).synchronize()

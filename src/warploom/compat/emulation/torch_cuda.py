@@ -88,7 +88,11 @@ class Event:
 
     def __init__(self, enable_timing: bool = False, *_: object, **__: object) -> None:
         self._event = streams.Event()
-        self.cuda_event = bindings.register(self._event)
+        self._handle = bindings.register(self._event)
+
+    @property
+    def cuda_event(self) -> int:
+        return self._handle
 
     def record(self, stream: Stream | None = None) -> None:
         self._event.record(stream.cuda_stream if stream else None)

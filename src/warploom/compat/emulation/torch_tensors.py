@@ -113,6 +113,8 @@ def _cuda(tensor: Any, device: Any = None, non_blocking: bool = False, **kwargs:
 def _expose(tensor: Any) -> None:
     storage = tensor.untyped_storage()
     runtime.expose(tensor)
+    if not is_on_gpu(tensor):
+        return
     _cache[id(storage)] = storage
     _cache.move_to_end(id(storage))
     while (
@@ -131,11 +133,11 @@ _MOVES: dict[Any, Callable[..., Any]] = {
 }
 
 
-def _calling_package() -> str:
+def _is_called_by_program() -> bool:
     frame = sys._getframe(1)
-    while frame.f_back and frame.f_code.co_name in ("_calling_package", "__torch_function__"):
+    while frame.f_back and frame.f_code.co_name == "__torch_function__":
         frame = frame.f_back
-    return str(frame.f_globals.get("__name__")).partition(".")[0]
+    return str(frame.f_globals.get("__name__")).partition(".")[0] not in ("torch", "warploom")
 
 
 class _SimulatedGpu(TorchFunctionMode):  # type: ignore[misc]
@@ -146,9 +148,12 @@ class _SimulatedGpu(TorchFunctionMode):  # type: ignore[misc]
         if function in _MOVES:
             return _MOVES[function](*args, **kwargs)
         if function in _ANSWERS and is_on_gpu(args[0]):
-            is_told = _calling_package() not in ("torch", "warploom")
-            return _ANSWERS[function] if is_told else function(*args)
-        if function is Tensor.data_ptr and is_on_gpu(args[0]) and _calling_package() != "warploom":
+            return _ANSWERS[function] if _is_called_by_program() else function(*args)
+        if (
+            function is Tensor.data_ptr
+            and _storage(args[0]) is not None
+            and _is_called_by_program()
+        ):
             _expose(args[0])
         if function in (torch.device, torch._C._nn._parse_to):
             return function(*args, **kwargs)

@@ -35,6 +35,7 @@ class MatrixTrait(CopyTrait):
 
     def copy(self, src: Tensor, dst: Tensor, guards: Sequence[Any]) -> None:
         op = self.op
+        op._require(not op.transpose or self.value_type.width < 32, "it transposes 16 bits, not 32")
         source = pointer_in(self, "source", src, SHARED if op._loads else REGISTERS)
         target = pointer_in(self, "destination", dst, REGISTERS if op._loads else SHARED)
         check_same_type(src, dst)
@@ -71,15 +72,14 @@ class MatrixOp(CopyOp):
     def _make_trait(self, copy_internal_type: type[Numeric], **options: Any) -> CopyTrait:
         refuse_options(self, options)
         width, count = copy_internal_type.width, self.num_matrices
-        self._require_among(
-            "the width of the elements", width, (4, 8, 16, 32)[: 4 - self.transpose]
-        )
+        self._require_among("the width of the elements", width, (4, 8, 16, 32))
         # The layouts count bits. With fewer than four matrices the last lanes' rows are not used.
         rows = Layout((32, 128), (128, 1))
         if count < 4:
             rows = Layout(((8 * count, 4 // count), 128), ((128, 0), 1))
         words = Layout((32, (32, count)), (32, (1, 1024)))
-        if self.transpose:
+        # Words can't be transposed, but epilogues make such an atom just to tile by its size.
+        if self.transpose and width < 32:
             words = Layout(((4, 8), (16, 2, count)), ((256, 16), (1, 128, 1024)))
         rows, words = (recast_layout(width, 1, bits) for bits in (rows, words))
         src, dst = (rows, words) if self._loads else (words, rows)

@@ -1,0 +1,3 @@
+from warploom import compat
+
+compat.install()

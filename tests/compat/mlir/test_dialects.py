@@ -1,0 +1,112 @@
+import numpy as np
+import pytest
+from cutlass import Float32, Int32, Uint32, cute, utils
+from cutlass._mlir import ir
+from cutlass._mlir.dialects import arith, llvm, math, nvvm, vector
+from cutlass.cute.nvgpu import cpasync
+from cutlass.cutlass_dsl import T
+
+
+def rows(device, compute, width, dtype=np.int32):
+    @cute.kernel
+    def kernel(out):
+        x = cute.arch.thread_idx()[0]
+        for column, value in enumerate(compute(x)):
+            out[x, column] = value
+
+    out = np.zeros((32, width), dtype)
+    device.run(cute.jit(lambda out: kernel(out).launch(grid=1, block=32)), out)
+    return out
+
+
+def test_inline_assembly_has_one_result_or_a_struct(device):
+    def compute(x):
+        one = llvm.inline_asm(Uint32.mlir_type, [x.ir_value()], "popc.b32 $0, $1;", "=r,r")
+        two = llvm.inline_asm(
+            ir.Type.parse("!llvm.struct<(i32, i32)>"),
+            [x.ir_value(), Int32(3).ir_value()],
+            "add.s32 $0, $2, $3; mul.lo.s32 $1, $2, $3;",
+            "=&r,=&r,r,n",
+            has_side_effects=True,
+            asm_dialect=llvm.AsmDialect.AD_ATT,
+            loc=None,
+        )
+        return one, *(llvm.extractvalue(T.i32(), two, [n]) for n in range(2))
+
+    assert rows(device, compute, 3).tolist() == [[x.bit_count(), x + 3, 3 * x] for x in range(32)]
+
+
+def test_vectors_are_taken_apart_and_recast(device):
+    def compute(x):
+        octets = vector.from_elements(T.vector(4, T.i8()), [x, 1, 0, 0])
+        octets = vector.insert(2, octets, [], [2])
+        return llvm.bitcast(T.i32(), octets), vector.extract(octets, [x % 4], [])
+
+    wanted = [[0x020100 + x, (x, 1, 2, 0)[x % 4]] for x in range(32)]
+    assert rows(device, compute, 2).tolist() == wanted
+
+
+def test_a_cast_says_whether_the_bits_are_signed():
+    assert arith.extui(T.i32(), T.i8()(-1)) == 255
+    assert arith.extsi(T.i32(), T.ui8()(255)) == -1
+    assert arith.uitofp(T.f64(), Int32(-1)) == 2.0**32 - 1
+    assert arith.fptoui(T.i32(), Float32(2.0**31)) == -(2**31)
+    assert arith.bitcast(T.i32(), Float32(1)) == 0x3F800000
+    with pytest.raises(ValueError, match="knows no type"):
+        ir.Type.parse("memref<4xf32>")
+
+
+def test_math_takes_fast_math_flags(device):
+    def compute(x):
+        return math.log(Float32(x + 1)), math.log(Float32(x + 1), fastmath=arith.FastMathFlags.fast)
+
+    wanted = np.log(np.arange(1, 33))[:, None].repeat(2, 1)
+    np.testing.assert_allclose(rows(device, compute, 2, np.float32), wanted, atol=1e-5)
+
+
+def test_a_pointer_survives_casts_between_address_spaces(device):
+    def compute(x):
+        own = utils.SmemAllocator().allocate_array(Int32, 32) + x
+        generic = llvm.addrspacecast(llvm.PointerType.get(), own.llvm_ptr)
+        generic.store(x * x)
+        shared = llvm.addrspacecast(llvm.PointerType.get(3), generic)
+        again = llvm.inttoptr(llvm.PointerType.get(3), llvm.ptrtoint(T.i32(), shared))
+        return [cute.recast_ptr(again, dtype=Int32).load()]
+
+    assert rows(device, compute, 1)[:, 0].tolist() == [x * x for x in range(32)]
+
+
+def test_a_tensor_load_is_written_with_the_nvvm_operations(device):
+    layout = cute.make_layout((8, 32), stride=(32, 1))
+
+    @cute.kernel
+    def kernel(atom, maps, out):
+        smem = utils.SmemAllocator()
+        tile = smem.allocate_tensor(Float32, layout, 128)
+        barrier = smem.allocate_array(cute.Int64, 1)
+        tensor_map = maps.iterator.align(128)
+        cpasync.copy_tensormap(atom, tensor_map)
+        cpasync.fence_tma_desc_release()
+        with cute.arch.elect_one():
+            cute.arch.mbarrier_init(barrier, 1)
+            cute.arch.mbarrier_init_fence()
+            cute.arch.mbarrier_arrive_and_expect_tx(barrier, 8 * 32 * 4)
+        cute.arch.sync_threads()
+        cpasync.fence_tma_desc_acquire(tensor_map)
+        nvvm.CpAsyncBulkTensorGlobalToSharedClusterOp(
+            tile.iterator, tensor_map, [32, 8], barrier, [], predicate=nvvm.elect_sync()
+        )
+        while not nvvm.mbarrier_try_wait_parity_timelimit(barrier, 0, 1000):
+            pass
+        x = cute.arch.thread_idx()[0]
+        out[None, x] = tile[None, x].load()
+
+    @cute.jit
+    def load(source, maps, out):
+        op = cpasync.CopyBulkTensorTileG2SOp()
+        atom, _ = cpasync.make_tiled_tma_atom(op, source, layout, (8, 32))
+        kernel(atom, maps, out).launch(grid=1, block=32)
+
+    source, out = np.arange(16 * 64, dtype=np.float32).reshape(16, 64), np.zeros((8, 32), "f")
+    device.run(load, source, np.zeros(32, np.int64), out)
+    np.testing.assert_array_equal(out, source[8:, 32:])
