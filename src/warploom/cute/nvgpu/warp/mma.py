@@ -87,8 +87,18 @@ class MmaF16BF16Op(_SameInputsOp):
         self._check((Float16, BFloat16), sums, ((16, 8, 8), (16, 8, 16)))
 
 
+@dataclass(frozen=True)
 class MmaFP8Op(_SameInputsOp):
-    """E4M3 or E5M2 into Float16 or Float32; (16, 8, 16) or (16, 8, 32). It needs sm_89."""
+    """E4M3 or E5M2 into Float16 or Float32; (16, 8, 16) or (16, 8, 32). It needs sm_89.
+
+    `b_dtype` is for a B whose type differs from that of A.
+    """
+
+    b_dtype: type[Numeric] | None = None
+
+    @property
+    def _dtypes(self) -> tuple[type[Numeric], ...]:
+        return self.ab_dtype, self.b_dtype or self.ab_dtype, self.acc_dtype
 
     def __post_init__(self) -> None:
         self._check((Float8E4M3FN, Float8E5M2), (Float16, Float32), ((16, 8, 16), (16, 8, 32)))
