@@ -1,0 +1,110 @@
+"""What each function of a program computes, on Float32 values or tensors of them."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from warploom import Float32, cute
+from warploom.cute.math import exp2, fma, rcp, tanh
+
+from .program import Node, Program
+
+_LOG2_E = math.log2(math.e)
+# GELU is x (1 + tanh(x p)) / 2, for a polynomial p in the square of x. Its usual tanh form has
+# two terms. Three, fitted to the erf form, are within 3e-5 of that up to where tanh is 1.
+_TANH_GELU = (math.sqrt(2 / math.pi), 0.044715 * math.sqrt(2 / math.pi))
+_ERF_GELU = (0.797507884, 0.0370056460, -0.000351516789)
+_SATURATED_SQUARE = 36.0
+
+
+def _as_number(relation: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    return lambda a, b: cute.where(relation(a, b), Float32(1), Float32(0))
+
+
+def _logistic(exponent: Any) -> Any:
+    """Return 1 / (1 + 2 ** exponent), within a few units in the last place."""
+    return rcp(1.0 + exp2(exponent, fastmath=True), fastmath=True)
+
+
+def _gelu_tanh(x: Any) -> Any:
+    first, second = (-2 * _LOG2_E * term for term in _TANH_GELU)
+    return x * _logistic(x * fma(x * x, second, first))
+
+
+def _gate(x: Any, angle: Any) -> Any:
+    """Return x (1 + tanh(angle)) / 2, with one use of the special function unit."""
+    half = 0.5 * x
+    return fma(half, tanh(angle, approx=True), half)
+
+
+def _coarse_gelu(x: Any) -> Any:
+    first, second, third = _ERF_GELU
+    square = cute.math.min(x * x, _SATURATED_SQUARE)
+    return _gate(x, x * fma(fma(square, third, second), square, first))
+
+
+def _coarse_silu(x: Any) -> Any:
+    half = 0.5 * x
+    return fma(half, tanh(half, approx=True), half)
+
+
+_RELATIONS = ("lt", "le", "gt", "ge", "eq", "ne")
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg", "abs")},
+    **{name: _as_number(getattr(operator, name)) for name in _RELATIONS},
+    **{name: getattr(cute.math, name) for name in ("div", "pow", "exp", "log", "sqrt", "rsqrt")},
+    "erf": cute.math.erf,
+    "tanh": tanh,
+    "maximum": partial(cute.math.max, propagate_nan=True),
+    "minimum": partial(cute.math.min, propagate_nan=True),
+    "where": lambda condition, a, b: cute.where(condition != 0, a, b),
+    "sigmoid": lambda x: _logistic(x * -_LOG2_E),
+    "silu": lambda x: x * _logistic(x * -_LOG2_E),
+    "gelu": lambda x: 0.5 * x * (1.0 + cute.math.erf(x * math.sqrt(0.5))),
+    "gelu_tanh": _gelu_tanh,
+}
+# These are good to about 11 bits, which results of eight bits or fewer can't show.
+_COARSE_FUNCTIONS: dict[str, Callable[..., Any]] = FUNCTIONS | {
+    "div": partial(cute.math.div, full=True),
+    "exp": partial(cute.math.exp, fastmath=True),
+    "sqrt": partial(cute.math.sqrt, approx=True),
+    "rsqrt": partial(cute.math.rsqrt, approx=True),
+    "tanh": partial(tanh, approx=True),
+    "silu": _coarse_silu,
+    "gelu": _coarse_gelu,
+    "gelu_tanh": lambda x: _gate(x, x * fma(x * x, _TANH_GELU[1], _TANH_GELU[0])),
+}
+
+
+class Evaluation:
+    """Computes the nodes of a program as they are asked for, each once. `leaf` gives the inputs."""
+
+    def __init__(self, program: Program, leaf: Callable[[Node], Any], is_coarse: bool) -> None:
+        self._nodes, self._leaf = program.nodes, leaf
+        self._functions = _COARSE_FUNCTIONS if is_coarse else FUNCTIONS
+        self._values: dict[int, Any] = {}
+        self._uses = Counter(index for node in program.nodes for index in node.operands)
+        for output in program.outputs:
+            self._uses[(output.reduction or output).node] += 1
+
+    def __getitem__(self, index: int) -> Any:
+        if index not in self._values:
+            self._values[index] = self._compute(self._nodes[index])
+        return self._values[index]
+
+    def _compute(self, node: Node) -> Any:
+        if node.function == "constant":
+            return Float32(float.fromhex(node.name))
+        if not node.operands:
+            return self._leaf(node)
+        if node.function == "add":  # The compiler contracts nothing by itself.
+            for product, term in (node.operands, node.operands[::-1]):
+                if self._nodes[product].function == "mul" and self._uses[product] == 1:
+                    left, right = self._nodes[product].operands
+                    return fma(self[left], self[right], self[term])
+        return self._functions[node.function](*[self[index] for index in node.operands])

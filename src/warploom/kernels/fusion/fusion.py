@@ -1,0 +1,123 @@
+"""A program with its operands, as a GEMM's kernel uses it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from warploom import Float32, Int64, cute
+
+from .functions import Evaluation
+from .piece import Piece
+from .program import RESULT, SUMS, Node, Output, Program
+from .reduction import Reducer, partial_extents
+from .ungrouped import clear_ungrouped_rows
+
+_COARSE_MANTISSA = 7  # That of a BFloat16.
+
+
+def workspace_bytes(program: Program, shape: tuple[int, int, int], groups: int = 0) -> int:
+    """Return the workspace that a program needs for a result of shape (M, N, L)."""
+    m, n, batches = shape
+    reductions = [output.reduction for output in program.outputs if output.reduction]
+    extents = [partial_extents(reduction, m, n, groups) for reduction in reductions]
+    return int(Float32.bytes * batches * sum(rows * columns for rows, columns in extents))
+
+
+class Fusion:
+    """What a GEMM does to its sums before it stores them. Make it in host code, before the launch.
+
+    `operands` has a number or a tensor for each input and output but `accum` and `D`. A tensor has
+    the modes (M, N, L) of `result`, with a static stride of 0 where it is broadcast or reduced,
+    and twice the columns if it is taken in halves. Reductions need a `workspace` of
+    `workspace_bytes`, aligned to four bytes. A grouped GEMM gives its `offsets`, and L is then
+    the group.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        operands: Mapping[str, Any],
+        result: cute.Tensor,
+        workspace: cute.Tensor | None = None,
+        offsets: cute.Tensor | None = None,
+        stream: Any = None,
+    ) -> None:
+        self.is_gated = program.is_gated
+        self._program, self._operands = program, dict(operands)
+        self._shape, self._offsets = result.shape, offsets
+        self._stored = tuple(o for o in program.outputs if o.name != RESULT and not o.reduction)
+        written = [result if o.name == RESULT else operands[o.name] for o in program.outputs]
+        self._is_coarse = all(
+            tensor.element_type.is_float and tensor.element_type.mantissa_width <= _COARSE_MANTISSA
+            for tensor in written
+        )
+        self._reducers: list[tuple[Output, Reducer]] = []
+        groups, taken = None if offsets is None else cute.size(offsets), Int64(0)
+        for output in program.outputs:
+            if output.reduction:
+                if workspace is None:
+                    raise ValueError(f"the reduction into `{output.name}` needs a workspace")
+                slots = cute.recast_ptr(workspace.iterator, dtype=Float32) + taken
+                reducer = Reducer(output.reduction, self._shape, groups, slots)
+                reducer.start(stream)
+                self._reducers.append((output, reducer))
+                taken += reducer.size
+
+    def apply(
+        self, sums: Any, coords: tuple[Any, Any], batch: Any, row_limit: Any = None
+    ) -> cute.TensorSSA:
+        """Return D for the sums of one `Piece`, and store or reduce the other outputs.
+
+        Whole warps call it, with each element of the result once. Rows from `row_limit` on, by
+        default M, and columns past N are left alone. If `is_gated`, `sums` is a pair, from the
+        first and second halves of the product's columns, and `coords` are those in the result.
+        """
+        m, n, _ = self._shape
+        groups = cute.size((sums[0] if self.is_gated else sums).shape) // 4
+        piece = Piece(coords, groups, (m if row_limit is None else row_limit, n))
+
+        def leaf(node: Node) -> Any:
+            if node.name == SUMS:
+                return (sums if node.half is None else sums[node.half]).reshape(piece.shape)
+            if isinstance(self._operands[node.name], cute.Tensor):
+                return piece.load(self._matrix(node.name, node.half, batch))
+            return Float32(self._operands[node.name])
+
+        values = Evaluation(self._program, leaf, self._is_coarse)
+
+        def whole(node: int) -> cute.TensorSSA:
+            value = values[node]
+            if isinstance(value, cute.TensorSSA):
+                return value.broadcast_to(piece.shape)
+            return cute.full(piece.shape, value)
+
+        # All is read before anything is written, since an output may replace an input.
+        computed = {o: whole((o.reduction or o).node) for o in self._program.outputs}
+        for output in self._stored:
+            piece.store(self._matrix(output.name, output.half, batch), computed[output])
+        for output, reducer in self._reducers:
+            reducer.add(piece, computed[output], batch)
+        return next(value for output, value in computed.items() if output.name == RESULT)
+
+    def finish(self, stream: Any = None) -> None:
+        """Complete the outputs other than D. Call it in host code, after the GEMM's launch."""
+        for output, reducer in self._reducers:
+            reducer.finish(self._operands[output.name], partial(self._final, output), stream)
+        if self._offsets is not None:
+            for output in self._stored:
+                matrix = self._matrix(output.name, output.half, 0)
+                clear_ungrouped_rows(matrix, self._offsets, stream)
+
+    def _final(self, output: Output, total: Float32) -> Any:
+        def leaf(node: Node) -> Float32:
+            return total if node.function == "total" else Float32(self._operands[node.name])
+
+        return Evaluation(self._program, leaf, is_coarse=False)[output.node]
+
+    def _matrix(self, name: str, half: int | None, batch: Any) -> cute.Tensor:
+        tensor, (m, n, _) = self._operands[name], self._shape
+        down, across, apart = tensor.stride
+        start = tensor.iterator + (Int64(batch) * apart + Int64(n if half else 0) * across)
+        return cute.make_tensor(start, cute.make_layout((m, n), stride=(down, across)))

@@ -1,0 +1,55 @@
+"""An epilogue as plain data, which is equal for epilogues that compute alike."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+SUMS = "accum"  # The input that is the GEMM's own product.
+RESULT = "D"  # The output that the GEMM stores.
+
+
+class Node(NamedTuple):
+    """One value: a function of earlier nodes, which `operands` gives by position, or a leaf.
+
+    An "input" has a `name`, and `half` is 0 or 1 if it is one half of that input's columns.
+    A "constant" has its `float.hex` as its name. "total" is the result of an output's reduction.
+    """
+
+    function: str
+    operands: tuple[int, ...] = ()
+    name: str = ""
+    half: int | None = None
+
+
+class Reduction(NamedTuple):
+    """The "sum", "max" or "min" of a node's values, over the modes that are not kept."""
+
+    function: str
+    node: int
+    keeps_rows: bool = False
+    keeps_columns: bool = False
+    keeps_batch: bool = False
+
+
+class Output(NamedTuple):
+    """Stores a node in the tensor `name`, or in one `half` of its columns.
+
+    With a `reduction`, the node is a function of its total, of constants and of scalars.
+    """
+
+    name: str
+    node: int
+    half: int | None = None
+    reduction: Reduction | None = None
+
+
+class Program(NamedTuple):
+    """Nodes, each after its operands, and what is stored of them."""
+
+    nodes: tuple[Node, ...]
+    outputs: tuple[Output, ...]
+
+    @property
+    def is_gated(self) -> bool:
+        """Whether it takes the product in halves, so that the result has half of its columns."""
+        return any(node.name == SUMS and node.half is not None for node in self.nodes)

@@ -1,0 +1,146 @@
+"""Reductions that give the same bits on every run: no atomics, and a fixed order."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import warploom
+from warploom import Float32, Int32, Int64, cute, utils
+
+from .piece import GROUP_COLUMNS, ROWS, Piece, store_if
+from .program import Reduction
+
+_OPERATIONS = {
+    "sum": (cute.ReductionOp.ADD, 0.0),
+    "max": (cute.ReductionOp.MAX, -math.inf),
+    "min": (cute.ReductionOp.MIN, math.inf),
+}
+_WARPS = 16
+_THREADS = _WARPS * 32
+
+
+def partial_extents(reduction: Reduction, m: Any, n: Any, groups: Any = 0) -> tuple[Any, Any]:
+    """Return the rows and columns of one batch's partial results.
+
+    A reduced mode has a slot for each 16 rows or eight columns. Groups may share 16 rows, so each
+    group's slots are one further on.
+    """
+    return (
+        m if reduction.keeps_rows else -(-m // ROWS) + groups,
+        n if reduction.keeps_columns else -(-n // GROUP_COLUMNS),
+    )
+
+
+class Reducer:
+    """Each piece leaves partial results in slots of its own, and `finish` combines them.
+
+    `shape` is that of the GEMM's result, (M, N, L), and `groups` is None unless it is grouped.
+    Make the reducer on the host.
+    """
+
+    def __init__(
+        self, reduction: Reduction, shape: Any, groups: Any, workspace: cute.Pointer
+    ) -> None:
+        self._reduction, self._is_grouped = reduction, groups is not None
+        self._combine, self._identity = _OPERATIONS[reduction.function]
+        m, n, self._batches = shape
+        rows, columns = partial_extents(reduction, m, n, 0 if groups is None else groups)
+        self._slots, self._per_batch = workspace, Int64(rows) * columns
+        self._kept = m if reduction.keeps_rows else n if reduction.keeps_columns else 1
+        self._rows, self._columns = rows, columns
+        self.size = self._per_batch * self._batches
+
+    def _slot(self, row: Any, column: Any, batch: Any) -> Any:
+        """The mode that is kept is the contiguous one."""
+        if self._reduction.keeps_rows:
+            within = Int64(column) * self._rows + row
+        else:
+            within = Int64(row) * self._columns + column
+        return self._slots + (within if self._is_grouped else within + batch * self._per_batch)
+
+    @cute.jit
+    def start(self, stream: Any) -> None:
+        """Empty the slots, if the groups' sizes decide which are used. Call it before the GEMM."""
+        if self._is_grouped and self.size > 0:
+            self.empty_slots().launch(-(-self.size // _THREADS), _THREADS, stream=stream)
+
+    @cute.kernel
+    def empty_slots(self) -> None:
+        index = Int64(cute.arch.block_idx()[0]) * _THREADS + cute.arch.thread_idx()[0]
+        store_if(index < self.size, self._slots + index, Float32(self._identity))
+
+    def add(self, piece: Piece, values: cute.TensorSSA, batch: Any) -> None:
+        """Take in the values of a piece. The whole warp calls it."""
+        values = cute.where(piece.inside(), values, self._identity)
+        band = piece.coords[0] // ROWS + (batch if self._is_grouped else 0)
+        has_band = piece.coords[0] < piece.limits[0]
+        if self._reduction.keeps_columns:
+            totals = self._over_lanes(self._over_values(values, (None, 0, None)), (4, 8, 16))
+            first, is_writer = self._slot(band, piece.column, batch), has_band & (piece.lane < 4)
+            for index, total in enumerate(totals):
+                group, second = divmod(index, 2)
+                slot = first + (group * GROUP_COLUMNS + second)
+                store_if(is_writer & piece.has_column(second, group), slot, total)
+        elif self._reduction.keeps_rows:
+            totals = self._over_lanes(self._over_values(values, (0, None, 0)), (1, 2))
+            for lower, total in enumerate(totals):
+                self._fill(piece, total, piece.row + 8 * lower, batch, piece.has_row(lower), 4)
+        else:
+            total = cute.arch.warp_reduction(self._over_values(values, 0), self._combine)
+            self._fill(piece, total, band, batch, has_band, 32)
+
+    def _over_values(self, values: cute.TensorSSA, profile: Any) -> Any:
+        return values.reduce(self._combine, self._identity, profile)
+
+    def _over_lanes(self, values: cute.TensorSSA, distances: tuple[int, ...]) -> cute.TensorSSA:
+        for distance in distances:
+            values = values.apply_op(self._combine, cute.arch.shuffle_sync_bfly(values, distance))
+        return values
+
+    def _fill(
+        self, piece: Piece, total: Any, row: Any, batch: Any, has_row: Any, lanes: int
+    ) -> None:
+        """Put a total in the piece's first slot, and nothing in its others. `lanes` have it."""
+        for start in range(0, piece.shape[2], lanes):
+            group = start + piece.lane % lanes
+            column = piece.coords[1] // GROUP_COLUMNS + group
+            is_wanted = has_row & (group < piece.shape[2]) & (column < self._columns)
+            value = cute.where(group == 0, total, self._identity)
+            store_if(is_wanted, self._slot(row, column, batch), value)
+
+    @cute.jit
+    def finish(self, target: cute.Tensor, final: Callable[[Float32], Any], stream: Any) -> None:
+        """Store `final` of each total in `target`, which has the modes (M, N, L)."""
+        reduction = self._reduction
+        lanes = 32 if reduction.keeps_rows or reduction.keeps_columns else 1
+        across = -(-self._kept // lanes)
+        blocks = across * (self._batches if reduction.keeps_batch else 1)
+        vectors = target[None, 0, None] if reduction.keeps_rows else target[0, None, None]
+        if blocks > 0:
+            self.combine_slots(vectors, final, lanes, across).launch(
+                blocks, _THREADS, stream=stream
+            )
+
+    @cute.kernel
+    def combine_slots(
+        self, vectors: cute.Tensor, final: Callable[[Float32], Any], lanes: int, across: Int32
+    ) -> None:
+        """A block finishes `lanes` neighbouring totals, and its threads take the slots in turn."""
+        thread, (batch, place) = cute.arch.thread_idx()[0], divmod(cute.arch.block_idx()[0], across)
+        index = place * lanes + thread % lanes
+        count = self._per_batch if self._reduction.keeps_batch else self.size
+        slots = self._slots + batch * self._per_batch
+        total = Float32(self._identity)
+        if index < self._kept:
+            first, step = Int64(thread // lanes) * self._kept + index, _THREADS // lanes
+            for turn in warploom.range(-((first - count) // (Int64(self._kept) * step)), unroll=8):
+                total = self._combine(total, (slots + (first + turn * step * self._kept)).load())
+        if lanes == 1:
+            total = cute.arch.warp_reduction(total, self._combine)
+        by_warp = utils.SmemAllocator().allocate_tensor(Float32, cute.make_layout((32, _WARPS)))
+        by_warp[thread] = total
+        cute.arch.sync_threads()
+        if thread < lanes and index < self._kept:
+            vectors[index, batch] = final(self._over_values(by_warp[thread, None].load(), 0))

@@ -1,0 +1,212 @@
+"""The functions that an epilogue may call.
+
+Each also takes torch tensors, NumPy arrays and numbers, so an epilogue is its own reference.
+"""
+
+from __future__ import annotations
+
+import builtins
+import math
+import sys
+from collections.abc import Callable, Sequence
+from functools import reduce
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from ...runtime.arrays import is_torch_class
+from .expression import VOCABULARY, Expression, as_expression, call
+
+__all__ = [
+    "abs", "clamp", "erf", "exp", "gelu", "gelu_tanh", "hardswish", "identity", "leaky_relu", "log",
+    "max", "maximum", "min", "minimum", "relu", "rsqrt", "sigmoid", "silu", "sqrt", "square", "sum",
+    "swiglu", "tanh", "where",
+]  # fmt: skip
+
+
+def _is_traced(*values: Any) -> bool:
+    return any(isinstance(value, Expression) for value in values)
+
+
+def _is_torch(value: Any) -> bool:
+    return is_torch_class(type(value))
+
+
+def _apply(name: str, on_arrays: Callable[..., Any], *operands: Any) -> Any:
+    """Apply a function that the kernel has, and that torch knows by the same name."""
+    if _is_traced(*operands):
+        return call(name, *operands)
+    if not any(map(_is_torch, operands)):
+        return on_arrays(*operands)
+    torch = sys.modules["torch"]
+    function = getattr(torch, name, None) or getattr(torch.nn.functional, name)
+    return function(*map(torch.as_tensor, operands))
+
+
+def identity(x: Any) -> Any:
+    """Return `x`."""
+    return x
+
+
+def abs(x: Any) -> Any:
+    """Return the magnitude of `x`."""
+    return builtins.abs(x)
+
+
+def square(x: Any) -> Any:
+    """Return `x * x`."""
+    return x * x
+
+
+def exp(x: Any) -> Any:
+    """Return `e ** x`."""
+    return _apply("exp", np.exp, x)
+
+
+def log(x: Any) -> Any:
+    """Return the natural logarithm of `x`."""
+    return _apply("log", np.log, x)
+
+
+def sqrt(x: Any) -> Any:
+    """Return the square root of `x`."""
+    return _apply("sqrt", np.sqrt, x)
+
+
+def rsqrt(x: Any) -> Any:
+    """Return `1 / sqrt(x)`."""
+    return _apply("rsqrt", lambda x: 1 / np.sqrt(x), x)
+
+
+def erf(x: Any) -> Any:
+    """Return the error function of `x`."""
+    return _apply("erf", np.vectorize(math.erf, otypes=[float]), x)
+
+
+def tanh(x: Any) -> Any:
+    """Return the hyperbolic tangent of `x`."""
+    return _apply("tanh", np.tanh, x)
+
+
+def maximum(a: Any, b: Any) -> Any:
+    """Return the greater of each pair of elements. A NaN wins."""
+    return _apply("maximum", np.maximum, a, b)
+
+
+def minimum(a: Any, b: Any) -> Any:
+    """Return the lesser of each pair of elements. A NaN wins."""
+    return _apply("minimum", np.minimum, a, b)
+
+
+def where(condition: Any, a: Any, b: Any) -> Any:
+    """Return `a` where the condition is not zero, and `b` elsewhere."""
+    return _apply("where", np.where, condition, a, b)
+
+
+def clamp(x: Any, min: Any = None, max: Any = None) -> Any:
+    """Return the number from `min` to `max` that is nearest to `x`."""
+    x = x if min is None else maximum(x, min)
+    return x if max is None else minimum(x, max)
+
+
+def relu(x: Any) -> Any:
+    """Return `maximum(x, 0)`."""
+    return maximum(x, 0)
+
+
+def leaky_relu(x: Any, negative_slope: Any = 0.01) -> Any:
+    """Return `x`, times the slope where it is negative."""
+    return where(x < 0, x * negative_slope, x)
+
+
+def hardswish(x: Any) -> Any:
+    """Return `x * clamp(x / 6 + 1 / 2, 0, 1)`."""
+    return x * clamp(x * (1 / 6) + 0.5, 0, 1)
+
+
+def sigmoid(x: Any) -> Any:
+    """Return `1 / (1 + exp(-x))`."""
+    return _apply("sigmoid", lambda x: np.exp(-np.logaddexp(0, -x)), x)
+
+
+def silu(x: Any) -> Any:
+    """Return `x * sigmoid(x)`."""
+    return _apply("silu", lambda x: x * sigmoid(x), x)
+
+
+def gelu(x: Any, approximate: str = "none") -> Any:
+    """Return `x` times the normal distribution up to it; with "tanh", `gelu_tanh(x)`."""
+    if approximate not in ("none", "tanh"):
+        raise ValueError(f"`approximate` is 'none' or 'tanh', not {approximate!r}")
+    if approximate == "tanh":
+        return gelu_tanh(x)
+    return _apply("gelu", lambda x: 0.5 * x * (1 + erf(x * math.sqrt(0.5))), x)
+
+
+def gelu_tanh(x: Any) -> Any:
+    """Return GELU's tanh form, which is the one that cuBLASLt fuses."""
+    if _is_traced(x):
+        return call("gelu_tanh", x)
+    if _is_torch(x):
+        return sys.modules["torch"].nn.functional.gelu(x, approximate="tanh")
+    return x * sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3))
+
+
+def swiglu(x: Any) -> Any:
+    """Return `silu(gate) * up`, where `gate, up = x.chunk(2, -1)`."""
+    gate, up = np.split(x, 2, -1) if isinstance(x, np.ndarray) else x.chunk(2, -1)
+    return silu(gate) * up
+
+
+def _reduce(name: str, x: Any, dim: Any, options: dict[str, Any]) -> Any:
+    dim = options.pop("axis", dim)
+    keeps = options.pop("keepdims", options.pop("keepdim", False))
+    if options:
+        raise TypeError(f"{name} takes dim and keepdim, not {', '.join(options)}")
+    modes = None if dim is None else tuple(dim) if isinstance(dim, Sequence) else (dim,)
+    if modes is not None and not (modes and all(isinstance(mode, Integral) for mode in modes)):
+        raise TypeError(f"`dim` is one or more constant integers, not {dim!r}")
+    if _is_traced(x):
+        return Expression(name, (as_expression(x),), modes)
+    if _is_torch(x):
+        return getattr(x, name if name == "sum" else f"a{name}")(modes or (), keeps)
+    return getattr(np, name)(x, modes, keepdims=keeps)
+
+
+def sum(x: Any, dim: Any = None, **options: Any) -> Any:
+    """Return the sum over the modes `dim`, by default all. `keepdim` and `axis` are taken too."""
+    if isinstance(x, list | tuple) and dim is None:
+        return builtins.sum(x)
+    return _reduce("sum", x, dim, options)
+
+
+def _extremum(
+    name: str, pairwise: Callable[[Any, Any], Any], values: Sequence[Any], options: dict[str, Any]
+) -> Any:
+    if len(values) == 1 and not isinstance(values[0], list | tuple):
+        return _reduce(name, values[0], options.pop("dim", None), options)
+    if options:
+        raise TypeError(f"the {name} of several values takes no {', '.join(options)}")
+    return reduce(pairwise, values if len(values) > 1 else values[0])
+
+
+def max(*values: Any, **options: Any) -> Any:
+    """Return the `maximum` of several values; of one, its greatest element over `dim=`."""
+    return _extremum("max", maximum, values, options)
+
+
+def min(*values: Any, **options: Any) -> Any:
+    """Return the `minimum` of several values; of one, its least element over `dim=`."""
+    return _extremum("min", minimum, values, options)
+
+
+def _amax(x: Any, dim: Any = None, **options: Any) -> Any:
+    return _reduce("max", x, dim, options)
+
+
+def _amin(x: Any, dim: Any = None, **options: Any) -> Any:
+    return _reduce("min", x, dim, options)
+
+
+VOCABULARY.update({name: globals()[name] for name in __all__}, amax=_amax, amin=_amin)

@@ -1,0 +1,214 @@
+"""Checks an epilogue's operands against a GEMM's result, and sees each as (M, N, L)."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from math import gcd, prod
+from typing import Any, NamedTuple
+
+from ... import cute
+from ...cute.passing import Dynamic, PointerSpec, TensorSpec
+from ...frontend.dtypes import array_dtype
+from ...kernels.fusion import Output, Program, workspace_bytes
+from ...kernels.fusion.program import RESULT, SUMS
+from ...runtime import ArrayView
+from .plan import EpiloguePlan
+from .tracing import TracedEpilogue
+
+_Mode = tuple[int, int]  # An extent and a stride.
+
+
+class BoundEpilogue(NamedTuple):
+    """An epilogue for one call: what is compiled in, and what is passed at run time."""
+
+    plan: EpiloguePlan
+    arguments: tuple[Any, ...]
+    workspace_bytes: int
+
+
+class _Shape(NamedTuple):
+    """A result's modes, as the user sees them."""
+
+    batch: tuple[int, ...]
+    rows: tuple[int, ...]
+    columns: int
+
+    @property
+    def extents(self) -> tuple[int, ...]:
+        return (*self.batch, *self.rows, self.columns)
+
+
+def bind(
+    traced: TracedEpilogue,
+    operands: Mapping[str, Any],
+    result: Any,
+    row_modes: int,
+    groups: int | None,
+) -> BoundEpilogue:
+    """See `EpilogueArguments.bind`."""
+    target = _view(result)
+    if len(target.shape) <= row_modes:
+        raise ValueError(f"the result needs {row_modes + 1} modes, but has shape {target.shape}")
+    *leading, columns = target.shape
+    shape = _Shape(tuple(leading[:-row_modes]), tuple(leading[-row_modes:]), columns)
+    program = _with_kept_modes(traced, shape)
+    given = {name: _view(x) for name, x in operands.items() if not isinstance(x, float)}
+    _check_after_reductions(program, given)
+
+    seen: dict[str, ArrayView] = {}
+    for name, is_halved in _tensor_widths(program, given).items():
+        wanted = shape._replace(columns=columns * (1 + is_halved))
+        output = next((o for o in program.outputs if o.name == name), None)
+        if output is None:
+            seen[name] = _input(name, given[name], wanted, groups)
+        else:
+            seen[name] = _output(output, given[name], wanted)
+
+    used = {node.name for node in program.nodes if node.function == "input"}
+    numbers = {name: x for name, x in operands.items() if name in used and name not in given}
+    divisor = gcd(columns, 2)
+    specs = {name: _spec(view, divisor) for name, view in seen.items()}
+    tensors = [cute.runtime.Tensor(seen[name], spec, 64) for name, spec in specs.items()]
+    return BoundEpilogue(
+        EpiloguePlan(program, (*specs.items(), *dict.fromkeys(numbers).items()), divisor),
+        (*tensors, *numbers.values()),
+        workspace_bytes(program, (prod(shape.rows), columns, prod(shape.batch)), groups or 0),
+    )
+
+
+def _view(tensor: Any) -> ArrayView:
+    return tensor if isinstance(tensor, ArrayView) else cute.runtime.from_dlpack(tensor).view
+
+
+def _with_kept_modes(traced: TracedEpilogue, shape: _Shape) -> Program:
+    """Return the program with each reduction's `dim` read against the result's modes."""
+    if not traced.reduced_modes:
+        return traced.program
+    rank, first_row = len(shape.extents), len(shape.batch)
+    kinds = [{*range(first_row, rank - 1)}, {rank - 1}, {*range(first_row)}]
+    dims, outputs = dict(traced.reduced_modes), []
+    for output in traced.program.outputs:
+        if output.reduction:
+            dim = dims[output.name] or range(rank)
+            reduced = {mode % rank for mode in dim}
+            rows, columns, batch = (not kind <= reduced for kind in kinds)
+            is_split = any(kind & reduced and kind - reduced for kind in kinds)
+            if is_split or (rows and columns) or not all(-rank <= mode < rank for mode in dim):
+                raise ValueError(
+                    f"`{output.name}` can't be reduced over dim={tuple(dim)} of shape "
+                    f"{shape.extents}; name its rows, its columns or both, and all or none of its "
+                    "batch"
+                )
+            kept = output.reduction._replace(
+                keeps_rows=rows, keeps_columns=columns, keeps_batch=batch
+            )
+            output = output._replace(reduction=kept)
+        outputs.append(output)
+    return traced.program._replace(outputs=tuple(outputs))
+
+
+def _check_after_reductions(program: Program, tensors: Mapping[str, ArrayView]) -> None:
+    for output in program.outputs:
+        pending = [output.node] if output.reduction else []
+        for index in pending:
+            node = program.nodes[index]
+            pending += [operand for operand in node.operands if operand not in pending]
+            if node.function == "input" and (node.name == SUMS or node.name in tensors):
+                raise ValueError(
+                    f"`{output.name}` combines a reduction with the tensor `{node.name}`; a total "
+                    "is known only after the GEMM, and can then be combined only with numbers"
+                )
+
+
+def _tensor_widths(program: Program, tensors: Mapping[str, ArrayView]) -> dict[str, bool]:
+    """Return the tensors that the epilogue itself accesses, and whether each is taken in halves."""
+    uses = [(n.name, n.half) for n in program.nodes if n.function == "input" and n.name != SUMS]
+    uses += [(o.name, o.half) for o in program.outputs if o.name != RESULT]
+    widths: dict[str, bool] = {}
+    for name, half in uses:
+        if name in tensors:
+            is_halved = widths.setdefault(name, half is not None)
+            if is_halved != (half is not None) and tensors[name].shape[-1:] not in ((), (1,)):
+                raise ValueError(f"`{name}` is used both whole and in halves")
+    return widths
+
+
+def _input(name: str, view: ArrayView, shape: _Shape, groups: int | None) -> ArrayView:
+    """Broadcast as NumPy does, but that a vector of M values, where M is not N, is a column."""
+    modes = list(zip(view.shape, view.strides))
+    if view.shape == shape.rows and len(modes) == 1 and view.shape != (shape.columns,):
+        modes.append((1, 0))
+    wanted = shape if groups is None else shape._replace(batch=(groups,))
+    rank = len(wanted.extents)
+    while len(modes) > rank and modes[0][0] == 1:
+        del modes[0]
+    modes = [(1, 0)] * (rank - len(modes)) + modes
+    fits = all(extent in (1, whole) for (extent, _), whole in zip(modes, wanted.extents))
+    if len(modes) > rank or not fits:
+        by_group = f"; one for each group has shape {groups, 1, shape.columns}" * bool(groups)
+        raise ValueError(
+            f"the epilogue's `{name}` has shape {view.shape}, which does not broadcast to "
+            f"{shape.extents}{by_group}"
+        )
+    return _as_mnl(name, view, modes, wanted)
+
+
+def _output(output: Output, view: ArrayView, shape: _Shape) -> ArrayView:
+    """An output has the shape of its values, but for modes of extent 1."""
+    if reduction := output.reduction:
+        shape = _Shape(
+            shape.batch if reduction.keeps_batch else (1,) * len(shape.batch),
+            shape.rows if reduction.keeps_rows else (1,) * len(shape.rows),
+            shape.columns if reduction.keeps_columns else 1,
+        )
+    own = [mode for mode in zip(view.shape, view.strides) if mode[0] != 1]
+    if [extent for extent, _ in own] != [extent for extent in shape.extents if extent != 1]:
+        raise ValueError(
+            f"the epilogue's `{output.name}` must have shape {shape.extents}, with or without its "
+            f"modes of 1, not {view.shape}"
+        )
+    modes = [(1, 0) if extent == 1 else own.pop(0) for extent in shape.extents]
+    return _as_mnl(output.name, view, modes, shape)
+
+
+def _as_mnl(name: str, view: ArrayView, modes: list[_Mode], shape: _Shape) -> ArrayView:
+    """A mode that is broadcast gets the extent 1 and the stride 0."""
+    spread = [(whole, stride if extent != 1 else 0) for (extent, stride), whole in
+              zip(modes, shape.extents)]  # fmt: skip
+    first_row = len(shape.batch)
+    merged = [_merged(part) for part in (spread[first_row:-1], spread[-1:], spread[:first_row])]
+    whole = [mode for mode in merged if mode is not None]
+    if len(whole) < len(merged):
+        raise ValueError(
+            f"the epilogue's `{name}`, of shape {view.shape} and strides {view.strides}, must have "
+            f"one stride over the rows {shape.rows} and one over the batch {shape.batch}; expand "
+            "it and make it contiguous"
+        )
+    extents, strides = zip(*whole)
+    return view._replace(shape=extents, strides=strides)
+
+
+def _merged(modes: list[_Mode]) -> _Mode | None:
+    if any(extent == 0 for extent, _ in modes):
+        return 0, 1
+    count, step = 1, 0
+    for extent, stride in reversed([mode for mode in modes if mode[0] != 1]):
+        if count > 1 and stride != count * step:
+            return None
+        count, step = count * extent, step if count > 1 else stride
+    return (count, step) if step else (1, 0)
+
+
+def _spec(view: ArrayView, column_divisor: int) -> TensorSpec:
+    """Compile in which modes are broadcast, and whether neighbouring columns can move as a pair."""
+    dtype = array_dtype(view.dtype)
+    down, across, apart = view.strides
+    width = gcd(column_divisor, down, apart, view.address // dtype.bytes) if across == 1 else 1
+    strides: list[int | Dynamic] = [Dynamic(64, width) if x else 0 for x in view.strides]
+    if across == 1:
+        strides[1] = 1
+    return TensorSpec(
+        PointerSpec(dtype, cute.AddressSpace.gmem, dtype.bytes * width),
+        tuple(Dynamic() if stride else 1 for stride in view.strides),
+        tuple(strides),
+    )
