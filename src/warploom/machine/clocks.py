@@ -45,9 +45,10 @@ class Agent:
     block: tuple[int, int, int]
     index: int
     slot: int
+    label: str = ""  # What the program says that the warp is doing, ready to be appended.
 
     def __str__(self) -> str:
-        return f"block {self.block}, warp {self.index}"
+        return f"block {self.block}, warp {self.index}{self.label}"
 
 
 @dataclass(eq=False, slots=True)

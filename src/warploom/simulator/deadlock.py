@@ -50,9 +50,10 @@ def deadlock_error(device: Device, strands: Iterable[Strand]) -> SimulationError
         )
 
     sleepers.sort(key=likelihood)
-    places: dict[tuple[str, str], list[_Sleeper]] = {}
+    places: dict[tuple[str, str, str], list[_Sleeper]] = {}
     for sleeper in sleepers:
-        places.setdefault((sleeper.site.name, str(sleeper.site.location)), []).append(sleeper)
+        place = sleeper.site.name, str(sleeper.site.location), sleeper.warp.agent.label
+        places.setdefault(place, []).append(sleeper)
     parts = [_describe(group) for group in list(places.values())[:_MOST_PLACES]]
     if len(places) > _MOST_PLACES:
         parts.append(f"  ... and others wait at {len(places) - _MOST_PLACES} more places")
@@ -72,7 +73,7 @@ def _describe(group: list[_Sleeper]) -> str:
     first = group[0]
     block, site = first.warp.block, first.site
     warps = sorted({sleeper.warp.agent.index for sleeper in group if sleeper.warp.block is block})
-    who = f"block {block.index}, {spell_numbers('warp', warps)}"
+    who = f"block {block.index}, {spell_numbers('warp', warps)}{first.warp.agent.label}"
     if len(warps) == 1 and first.lanes != first.warp.alive:
         who = first.warp.who(first.lanes)
     if others := len({sleeper.warp.block for sleeper in group}) - 1:
