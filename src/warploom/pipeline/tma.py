@@ -54,7 +54,7 @@ class PipelineTmaAsync(PipelineAsync):
         arrivals are worked out. `tidx` is the thread's number among the consumers.
         The rest is as for `PipelineAsync.create`.
         """
-        sharing = _Sharing(cta_layout_vmnk, mcast_mode_mn)
+        sharing = Sharing(cta_layout_vmnk, mcast_mode_mn)
         if enable_multicast_signaling:
             arrivals = consumer_group.warps * sharing.count
         else:
@@ -63,7 +63,7 @@ class PipelineTmaAsync(PipelineAsync):
         consumer = PipelineOp.AsyncThread, CooperativeGroup(Agent.Thread, arrivals)
         full, empty = make_rings(barrier_storage, num_stages, producer, consumer, tx_count)
         lane = arch.lane_idx() if tidx is None else Int32(tidx) % WARP_SIZE
-        peer, signals = (None, lane == 0) if sharing.count == 1 else (lane, sharing.includes(lane))
+        peer, signals = sharing.duty_of(lane)
         if not defer_sync:
             publish_barriers(cta_layout_vmnk)
         return cls(full, empty, num_stages, None, peer, signals)
@@ -91,7 +91,7 @@ class PipelineTmaAsync(PipelineAsync):
             super().consumer_release(state)
 
 
-class _Sharing:
+class Sharing:
     """Which blocks of a cluster exchange multicast copies."""
 
     def __init__(self, cluster: Layout | None, mcast_mode_mn: tuple[int, int]) -> None:
@@ -108,6 +108,10 @@ class _Sharing:
         self._same_m, self._same_n = map(bool, mcast_mode_mn)
         m, n = size(cluster, mode=[1]), size(cluster, mode=[2])
         self.count: int = 1 + (n - 1) * self._same_m + (m - 1) * self._same_n
+
+    def duty_of(self, lane: Int32) -> tuple[Scalar, Any]:
+        """Return the block in which a lane releases a stage, None for its own, and if it does."""
+        return (None, lane == 0) if self.count == 1 else (lane, self.includes(lane))
 
     def includes(self, peer: Int32) -> Any:
         """Whether the block of rank `peer` is this one, or shares with it."""
