@@ -1,0 +1,157 @@
+"""Reduces tasks and resources to the plain data that the verifier works on."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+from ... import ir
+from ...frontend.numeric import is_dynamic
+from ...isa.arithmetic import Add, Assume, Mul, Sub, made_by, split_constant
+from ...pipeline import Agent, CooperativeGroup
+from .enums import TileSchedulerType
+from .pipeline_config import PipelineConfig
+from .pipeline_group import PipelineGroup
+from .resource import MemoryResource, PdlLaunchBarrier, PdlWaitBarrier, name_of
+from .steps import DomainLoop, Side
+from .task import Task
+from .verifier.program import ROLES, WARP_SIZE, Extent, Group, Kind, Region, Resource, Ring, Worker
+from .work_queue import WorkQueue
+
+_FEWEST_REGISTERS = 24  # That `setmaxnreg` takes.
+
+
+def describe_task(task: Task) -> Worker:
+    """Return the facts about a task. One with no name goes by its schedule's."""
+    first, loop = int(task.warp_idx), task.schedule.domain_loop
+    return Worker(
+        name=task.name or task.schedule.name,
+        warps=range(first, first + task.num_warps),
+        sources=tuple(task.src_resources),
+        destinations=tuple(task.dst_resources),
+        schedule=task.schedule,
+        extent=_extent(loop) if loop else Extent(),
+        registers=task.num_registers and max(int(task.num_registers), _FEWEST_REGISTERS),
+        only_block=task.run_only_on_cta_id,
+        location=task.location,
+    )
+
+
+def describe_all(used: Iterable[Any]) -> tuple[dict[Any, Resource], dict[Any, Group]]:
+    """Return the facts about some resources and groups, and about those grouped with them."""
+    pending, resources, groups = list(used), {}, {}
+    for thing in pending:
+        if isinstance(thing, PipelineGroup):
+            if thing not in groups:
+                groups[thing] = Group(name_of(thing), thing.mode, thing.members)
+                pending += thing.members
+        elif thing not in resources:
+            resources[thing] = _resource(thing)
+            pending += [thing.pipeline_group] * (thing.pipeline_group is not None)
+    return resources, groups
+
+
+def _resource(resource: MemoryResource) -> Resource:
+    spaces = {"SMEM": resource.get_smem_requirements(), "TMEM": resource.get_tmem_requirements()}
+    regions = tuple(
+        Region(space, allocation.name, allocation.offset, allocation.size)
+        for space, allocations in spaces.items()
+        for allocation in allocations  # type: ignore[attr-defined]
+    )
+    config = resource.pipeline_config
+    ring = _ring(config) if config else None
+    return Resource(name_of(resource), _kind(resource), ring, regions, resource.pipeline_group)
+
+
+def _kind(resource: MemoryResource) -> Kind:
+    if isinstance(resource, WorkQueue):
+        config = resource.tile_scheduler_config
+        is_fetched = config and config.tile_scheduler_type is TileSchedulerType.ClcDynamicPersistent
+        return Kind.FETCHED_QUEUE if is_fetched else Kind.QUEUE
+    if isinstance(resource, PdlWaitBarrier):
+        return Kind.PDL_WAIT
+    return Kind.PDL_LAUNCH if isinstance(resource, PdlLaunchBarrier) else Kind.DATA
+
+
+def _ring(config: PipelineConfig) -> Ring:
+    producer, consumer = config.producer_signaling_threads, config.consumer_signaling_threads
+    waiter = config.consumer_wait_signaling_threads
+    arms = config.pipeline_type.producer_kind != "async"
+    is_umma = config.pipeline_type.consumer_kind == "umma"
+    return Ring(
+        type=config.pipeline_type,
+        stages=config.num_stages,
+        group_sizes={
+            Side.PRODUCER: _size(config.producer_group, is_elected=arms),
+            Side.CONSUMER: _size(config.consumer_group, is_elected=is_umma),
+        },
+        signaling=dict(zip(ROLES, (producer, producer, waiter or consumer, consumer))),
+        overrides_wait=waiter is not None,
+        strides=dict(zip(ROLES, config.strides)),
+        advances_early={
+            Side.PRODUCER: config.advance_on_acquire,
+            Side.CONSUMER: config.advance_on_wait,
+        },
+        cluster=config.cluster_vmnk,
+        multicast=config.mcast_mode_mn,
+        num_bytes=_static(config.num_bytes),
+        bytes_per_warp=_static(config.num_bytes_per_warp_per_cta),
+    )
+
+
+def _size(group: CooperativeGroup, is_elected: bool) -> int | None:
+    """Return a group's size in threads. Of a warp that drives hardware, one thread counts."""
+    if group.agent is Agent.Warp and not is_dynamic(group.size):
+        return int(group.size) * (1 if is_elected else WARP_SIZE)
+    return _static(group.threads) if ir.active() or group.agent is Agent.Thread else None
+
+
+def _static(number: Any) -> int | None:
+    return None if number is None or is_dynamic(number) else int(number)
+
+
+def _extent(loop: DomainLoop) -> Extent:
+    """Write a domain's span as a sum of run-time terms, so that `k` and `k - 1` stay related."""
+    start, end, step = loop.bounds
+    is_known = isinstance(step, int)
+    sign, stride = (1 if step > 0 else -1, abs(step)) if is_known else (1, 1)
+    terms: Counter[Hashable] = Counter()
+    offset = _gather(end, sign, terms) + _gather(start, -sign, terms)
+    scales = {term: scale for term, scale in terms.items() if scale}
+    least = (loop.min_iters - 1) * stride + 1 if loop.min_iters else 0
+    if not is_known:
+        source = frozenset(scales.items()), offset, step if callable(step) else step.ir.key
+        return Extent(0, 1, 1, source, least)
+    if not scales:
+        return Extent(offset, stride)
+    if not (callable(start) or callable(end)):
+        low, high = (start, end)[::sign]
+        least = max(least, _limits(high)[0] - _limits(low)[1])
+    (term, scale), *others = scales.items()
+    if others or scale < 0:
+        return Extent(offset, stride, 1, frozenset(scales.items()), least)
+    return Extent(offset, stride, scale, term, least)
+
+
+def _limits(bound: Any) -> tuple[int, int]:
+    return (bound, bound) if isinstance(bound, int) else (bound.ir.low, bound.ir.high)
+
+
+def _gather(bound: Any, scale: int, terms: Counter[Hashable]) -> int:
+    """Add the run-time terms of `scale * bound` to `terms`, and return its constant part."""
+    if isinstance(bound, int):
+        return scale * bound
+    if callable(bound):
+        terms[bound] += scale
+        return 0
+    value = bound if isinstance(bound, ir.Value) else bound.ir
+    if isinstance(value, ir.Constant):
+        return scale * value.low
+    if product := split_constant(value, Mul):
+        return _gather(product[0], scale * product[1], terms)
+    for kind, signs in ((Add, (1, 1)), (Sub, (1, -1)), (Assume, (1,))):
+        if operands := made_by(value, kind):
+            return sum(_gather(each, scale * sign, terms) for each, sign in zip(operands, signs))
+    terms[value.key] += scale
+    return 0

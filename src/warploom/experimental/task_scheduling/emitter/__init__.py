@@ -1,0 +1,1 @@
+"""Turns verified schedules into the instructions that a person would have written."""

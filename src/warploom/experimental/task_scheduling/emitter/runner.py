@@ -1,0 +1,310 @@
+"""Traces one task's schedule."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from .... import ir
+from ....cute import arch
+from ....cute.integers import bounded
+from ....errors import CompileError, Location
+from ....frontend import ranges
+from ....frontend.branches import choose, only_if, truth
+from ....frontend.expressions import max_
+from ....frontend.jit import jit
+from ....frontend.loops import not_
+from ....frontend.numeric import Int32, Int64, is_dynamic, select
+from ....isa.debug import Expect, Print
+from ....isa.label import Label
+from ....utils.static_persistent_tile_scheduler import WorkTileInfo
+from ..guards import FirstIter, IterationPredicate, LastIter, OpaqueCondition
+from ..memory import ResourceContext
+from ..steps import (
+    Action,
+    DomainLoop,
+    Guarded,
+    Node,
+    Side,
+    Step,
+    TileLoop,
+    Token,
+    count_runs,
+    steps_in,
+    tokens_in,
+)
+from ..verifier.budgets import starting_registers
+from ..verifier.program import Program, Worker
+from ..verifier.seats import foremost, seats_of
+from ..work import StageInfo, WorkMethod
+from .cursors import Cursor
+from .rings import Signals, is_released_remotely
+
+if TYPE_CHECKING:
+    from ..task import Task
+
+
+class _Scope(NamedTuple):
+    """What the steps of a block can see. `iteration` counts from zero."""
+
+    info: StageInfo
+    iteration: Any = None
+
+
+@jit
+def _repeat(bounds: tuple[Any, ...], unroll: int, body: Callable[[Any], None]) -> None:
+    for offset in ranges.range(*bounds, unroll=unroll):
+        body(offset)
+
+
+@jit
+def _for_each_tile(queue: Any, body: Callable[[Any], None]) -> None:
+    while True:
+        tile = queue.scheduler.get_current_work()
+        if not tile.is_valid_tile:
+            break
+        body(tile)
+
+
+class Runner:
+    """The state of one task while it runs: its cursors, and its task-local variables."""
+
+    def __init__(
+        self, task: Task, worker: Worker, program: Program, context: ResourceContext
+    ) -> None:
+        self._task, self._worker, self._program, self._context = task, worker, program, context
+        self._schedule = schedule = worker.schedule
+        self._variables = {
+            (step.resource, name): getattr(step.resource, name).initial_value()
+            for step in schedule.steps
+            for name in step.results
+        }
+        # Run-time control flow must see what work may change, and steps hide it.
+        loop = schedule.tile_loop
+        self._reachable = [(step.args, step.kwargs) for step in schedule.steps]
+        self._skip_if = loop and loop.skip_if
+
+    def run(self) -> None:
+        """Emit the task. Only its own warps may get here."""
+        worker, program = self._worker, self._program
+        with _at(worker.location):
+            Label(f"task {worker.name}")()
+            if worker.registers is not None:
+                grows = worker.registers > starting_registers(program)
+                resize = arch.setmaxregister_increase if grows else arch.setmaxregister_decrease
+                resize(worker.registers)
+        if self._schedule.steps:
+            block = worker.only_block
+            choose(block is None or arch.block_idx_in_cluster() == block, self._run_schedule)
+
+    def _run_schedule(self) -> None:
+        worker, program, loop = self._worker, self._program, self._schedule.tile_loop
+        own_warp = bounded(arch.warp_idx() - worker.warps.start, 0, len(worker.warps) - 1)
+        seats, cursors = seats_of(program, worker), {}
+        for seat in dict.fromkeys(seats.values()):
+            key = seat.resource
+            signals = Signals(program, worker, key, seat.side, key.pipeline)
+            cursors[seat] = Cursor(seat, signals, program.rings[key].stages, own_warp)
+        self._cursors = {place: cursors[seat] for place, seat in seats.items()}
+        if loop:
+            loop.queue.scheduler = loop.queue.create_scheduler()
+        tile = loop.queue.scheduler.get_current_work() if loop else _own_block()
+        info = StageInfo(
+            work_tile=tile, context=self._context, task_cache=self._task.make_task_cache()
+        )
+        domain = self._schedule.domain_loop
+        if domain and not any(map(callable, domain.bounds)):
+            info = self._with_bounds(info, domain)
+        self._block(self._schedule.body, _Scope(info))
+        for seat, cursor in cursors.items():
+            acquires = seat.side is Side.PRODUCER and Action.OPEN in seat.lanes
+            if acquires and is_released_remotely(program, seat.resource):
+                with _at(worker.location):
+                    cursor.drain()
+
+    def _block(self, body: tuple[Node, ...], scope: _Scope) -> None:
+        domain = next((node for node in body if isinstance(node, DomainLoop)), None)
+        if domain and scope.info.loop_end is None:
+            scope = _Scope(self._with_bounds(scope.info, domain))
+        for node in body:
+            if isinstance(node, Step):
+                self._step(node, scope.info)
+            elif isinstance(node, Guarded):
+                self._guarded(node, scope)
+            elif isinstance(node, TileLoop):
+                self._tiles(node, scope.info)
+            else:
+                self._domain(node, scope.info)
+                info = scope.info
+                last = info.loop_start + max_(_trips(info) - 1, 0) * info.loop_step
+                scope = _Scope(replace(info, loop_offset=last))
+
+    def _with_bounds(self, info: StageInfo, loop: DomainLoop) -> StageInfo:
+        start, end, step = (
+            bound(self._task, info.work_tile.tile_idx) if callable(bound) else bound
+            for bound in loop.bounds
+        )
+        return replace(info, loop_start=start, loop_end=end, loop_step=step)
+
+    def _domain(self, loop: DomainLoop, info: StageInfo) -> None:
+        """Blocks for the first and last iteration that begin and end the body move out of it."""
+        if not any(True for _ in steps_in(loop.body)):
+            return
+        start, end, step = bounds = info.loop_start, info.loop_end, info.loop_step
+        trips, body = _trips(info), loop.body
+        if loop.min_iters:
+            with _at(loop.location), only_if(trips < loop.min_iters):
+                Expect(f"the domain has fewer than min_iters={loop.min_iters} iterations")()
+        before: tuple[Node, ...] = ()
+        after: tuple[Node, ...] = ()
+        while body and isinstance(body[0], Guarded) and body[0].guard == FirstIter():
+            before, body = before + body[0].body, body[1:]
+        while body and isinstance(final := body[-1], Guarded) and final.guard == LastIter():
+            body, after = body[:-1], final.body + after
+
+        def iterate(offset: Any) -> None:
+            iteration = _at_least_zero((offset - start) // step)
+            self._block(body, _Scope(replace(info, loop_offset=offset), iteration))
+
+        def run() -> None:
+            self._block(before, _Scope(replace(info, loop_offset=start), 0))
+            if body:
+                _repeat(bounds, loop.unroll or 0, iterate)
+            last = start + (trips - 1) * step
+            self._block(after, _Scope(replace(info, loop_offset=last), trips - 1))
+
+        is_static = not any(map(is_dynamic, (start, end, step)))
+        needs_test = is_static or ((before or after) and not loop.min_iters)
+        choose(trips > 0 if needs_test else True, run)
+
+    def _guarded(self, block: Guarded, scope: _Scope) -> None:
+        guard = block.guard
+        if isinstance(guard, IterationPredicate):
+            holds = guard.fires(scope.iteration, _trips(scope.info))
+        elif isinstance(guard, OpaqueCondition):
+            holds = (not_ if guard.negated else truth)(self._value(block.token))
+        else:
+            holds = not_(self._is_skipped(scope.info.work_tile))
+        choose(holds, lambda: self._block(block.body, scope))
+
+    def _is_skipped(self, tile: Any) -> Any:
+        loop = self._schedule.tile_loop
+        assert loop is not None
+        assert loop.skip_if is not None
+        takes_queue = len(inspect.signature(loop.skip_if).parameters) == 2
+        return loop.skip_if(*[loop.queue] * takes_queue, tile)
+
+    def _tiles(self, loop: TileLoop, info: StageInfo) -> None:
+        def visit(tile: Any) -> None:
+            self._block(loop.body, _Scope(replace(info, work_tile=tile)))
+            for _ in range(loop.step - 1):
+                self._pass_over(loop, info)
+
+        for _ in range(loop.start):
+            self._pass_over(loop, info)
+        _for_each_tile(loop.queue, visit)
+
+    def _pass_over(self, loop: TileLoop, info: StageInfo) -> None:
+        """Move past a tile that is another task's, and past the stages that it takes."""
+        tile = loop.queue.scheduler.get_current_work()
+        info, domain = replace(info, work_tile=tile), self._schedule.domain_loop
+        cursors = [c for c in dict.fromkeys(self._cursors.values()) if c.seat.takes_turns]
+
+        def advance() -> None:
+            trips = _trips(self._with_bounds(info, domain)) if domain and cursors else 0
+            for cursor in cursors:
+                seat = cursor.seat
+                action = next(iter(seat.lanes))
+                steps = self._program.steps_on(self._worker, seat.resource, seat.side, action)
+                cursor.pass_over(count_runs(loop.body, steps.__contains__, trips, max_))
+            loop.queue.get_and_advance_work_tile(info)
+
+        choose(tile.is_valid_tile, advance)
+
+    def _step(self, step: Step, info: StageInfo) -> None:
+        program = self._program
+        keys = [key for key in program.targets(step) if (key, step.side) in self._cursors]
+        cursors = [self._cursors[key, step.side] for key in keys]
+        if self._task.debug_print:
+            self._announce(step, info)
+        if step.is_work:
+            self._work(step, info, cursors[0] if cursors else None)
+            return
+        is_on_group = step.resource in program.groups
+        first = foremost(program, step.resource) if is_on_group else step.resource
+        with _at(step.location):
+            for key, cursor in zip(keys, cursors):
+                take = {Action.TRY: cursor.test, Action.OPEN: cursor.open}
+                take.get(step.action, cursor.close)(key is first)
+
+    def _work(self, step: Step, info: StageInfo, cursor: Cursor | None) -> None:
+        info = replace(info, label=step.label)
+        if cursor is not None:
+            stage = cursor.stage
+            barrier = cursor.signals.full_barrier(stage)
+            info = replace(info, stage_idx=stage, barrier=barrier, num_active_stages=cursor.stages)
+        method: WorkMethod = getattr(type(step.resource), step.label)
+        kwargs = {name: self._value(value) for name, value in step.kwargs.items()}
+        result = method(step.resource, info, *self._value(step.args), **kwargs)
+        if not step.results:
+            return
+        values = result if method.returns_tuple else (result,)
+        if (
+            result is None
+            or not isinstance(values, tuple | list)
+            or len(values) != len(step.results)
+        ):
+            raise CompileError(
+                f"{self._program.call(step)} must return {', '.join(step.results)}, "
+                f"but returns {result!r}",
+                location=step.location,
+            )
+        for name, value in zip(step.results, values):
+            self._variables[step.resource, name] = getattr(step.resource, name).typed(value)
+
+    def _value(self, argument: Any) -> Any:
+        if isinstance(argument, Token):
+            return self._variables[argument.writer.resource, argument.variable]
+        if type(argument) in (tuple, list) and any(True for _ in tokens_in(argument)):
+            return type(argument)(map(self._value, argument))
+        return argument
+
+    def _announce(self, step: Step, info: StageInfo) -> None:
+        text = f"{self._worker.name}: {self._program.call(step)}".replace("%", "%%")
+        numbers = [*arch.block_idx(), Int64(info.loop_offset)]
+        with only_if((arch.warp_idx() == self._worker.warps.start) & (arch.lane_idx() == 0)):
+            types = tuple(number.ir.type for number in numbers)
+            announcement = Print(f"block (%d, %d, %d) {text} at %lld\n", types)
+            announcement(*[number.ir for number in numbers])
+
+
+def _own_block() -> WorkTileInfo:
+    return WorkTileInfo(arch.block_idx(), True)  # type: ignore[arg-type]
+
+
+def _trips(info: StageInfo) -> Any:
+    """Return the length of the domain."""
+    start, end, step = info.loop_start, info.loop_end, info.loop_step
+    if not is_dynamic(step):
+        span, step = (end - start, int(step)) if step > 0 else (start - end, -int(step))
+    else:
+        span, step = select(step > 0, end - start, start - end), max_(abs(step), 1)
+    return max_(span + (step - 1), 0) // step
+
+
+def _at_least_zero(count: Any) -> Any:
+    return bounded(count, 0) if isinstance(count, Int32) else count
+
+
+@contextmanager
+def _at(location: Location | None) -> Iterator[None]:
+    """Credit what is emitted inside to a line of the schedule, not to the call of `run`."""
+    block = ir.current().block
+    first = len(block.ops)
+    yield
+    for op in block.ops[first:]:
+        for inner in (op, *[each for nested in op.blocks for each in nested.walk()]):
+            inner.location = location

@@ -1,0 +1,94 @@
+"""Allocates and initialises the barriers of a kernel's pipelines."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+from ....cute.pointer import Pointer
+from ....cute.raw.array import Array
+from ....errors import CompileError
+from ....pipeline import Agent, CooperativeGroup, PipelineOp
+from ....pipeline.barriers import barrier_pointer
+from ..enums import PipelineGroupMode, PipelineType
+from ..memory import BarrierAllocator, barrier_ptr_of, barrier_rings, place_barriers
+from ..steps import Action, Side
+from ..verifier.program import ROLES, Key, Program
+from ..verifier.seats import group_sizes, seats_of, shifts, signallers
+from .rings import Barriers, is_released_remotely
+
+_COMPILED_TYPES = (PipelineType.AsyncAsync, PipelineType.TmaAsync)
+
+
+def require_compilable(program: Program) -> None:
+    """Refuse what can be verified, but has no code."""
+    for key, ring in program.rings.items():
+        name = program.name(key)
+        if ring.type not in _COMPILED_TYPES:
+            raise CompileError(
+                f"`{name}` has a {ring.type.name} pipeline, which can be verified, but not yet "
+                "compiled",
+                "AsyncAsync and TmaAsync pipelines can be compiled",
+            )
+        acquire, commit, wait, _ = (ring.is_led(*role) for role in ROLES)
+        if ring.type is PipelineType.TmaAsync and wait and not acquire:
+            raise CompileError(
+                f"only the leader waits for `{name}`, but a TMA copy signals the block that it "
+                "lands in",
+                "give the producer SignalingThreads.CtaLeader too",
+            )
+        if key.pipeline_config.async_producer_op is PipelineOp.AsyncLoad and commit != wait:
+            raise CompileError(f"the cp.async copies of `{name}` can signal only their own block")
+        for task in program.takers(key, *ROLES[0]):
+            takes_turns = seats_of(program, task)[key, Side.PRODUCER].takes_turns
+            if takes_turns and is_released_remotely(program, key):
+                cause = f"the producers of `{name}` can't take turns, since other blocks release it"
+                raise CompileError(cause)
+
+
+def create_pipelines(program: Program, allocator: BarrierAllocator | None) -> None:
+    """Give each resource its `pipeline`."""
+    owners = dict.fromkeys(program.resources[key].group or key for key in program.rings)
+    storage = {}
+    for owner in owners:
+        place_barriers(owner)
+        first = _as_pointer(barrier_ptr_of(owner))
+        for number, barrier in enumerate(barrier_rings(owner)):
+            storage[barrier] = first + number * owner.pipeline_config.num_stages
+    arrivals = {
+        barrier: sum(_arrivals(program, key, barrier[1]) for key in signallers(program, barrier))
+        for barrier in storage
+    }
+    initialised = set(allocator.initialize(arrivals) if allocator else ())
+    for key, ring in program.rings.items():
+        config, rings = key.pipeline_config, []
+        producer_op = PipelineOp.TmaLoad if ring.counts_bytes else config.async_producer_op
+        for side, op in zip(Side, (producer_op, PipelineOp.AsyncThread)):
+            barrier = program.barrier(key, side)
+            agent = op, CooperativeGroup(Agent.Thread, arrivals[barrier])
+            rings.append(Barriers(storage[barrier], ring.stages, agent, _bytes(program, key)))
+            if barrier not in initialised:
+                initialised.add(barrier)
+                rings[-1].initialise()
+        key.pipeline = key.create_pipeline(dataclasses.replace(config, barriers=tuple(rings)))
+
+
+def _as_pointer(storage: Any) -> Pointer:
+    pointer = storage.data_ptr() if isinstance(storage, Array) else storage
+    return barrier_pointer(Pointer(pointer.dtype, pointer.memspace, pointer.address))
+
+
+def _arrivals(program: Program, key: Key, side: Side) -> Any:
+    """A size that the verifier accepts may count threads; any other is taken at its word."""
+    ring = program.rings[key]
+    shift = shifts(program, key, side, ring.arrives_at(side))[0]
+    sizes, declared = group_sizes(program, key, side, shift), ring.group_sizes[side]
+    return sizes[0] if declared is None or declared in sizes else declared
+
+
+def _bytes(program: Program, key: Key) -> Any:
+    """A member of a fork that no work fills is a view of another, and adds no bytes."""
+    group = program.resources[key].group
+    is_forked = group is not None and program.groups[group].mode is PipelineGroupMode.Fork
+    is_view = is_forked and not program.takers(key, Side.PRODUCER, Action.WORK)
+    return 0 if is_view else key.pipeline_config.num_bytes

@@ -1,0 +1,19 @@
+"""How a schedule is rejected, or doubted."""
+
+from __future__ import annotations
+
+from ...errors import CompileError, Location
+
+
+class ScheduleError(CompileError, ValueError):
+    """A schedule breaks a rule. `check` names the rule."""
+
+    def __init__(
+        self, check: str, cause: str, hint: str = "", location: Location | None = None
+    ) -> None:
+        super().__init__(cause, hint, location)
+        self.check = check
+
+
+class ScheduleWarning(UserWarning):
+    """A schedule is suspect, or could not be proved safe."""

@@ -1,0 +1,204 @@
+"""The values to try for what is known only at run time: domains, tiles and conditions."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass
+from math import gcd, lcm
+
+from ..guards import SKIPPABLE, Every, OpaqueCondition
+from ..steps import DomainLoop, Guarded, Node, TileLoop, steps_in, walk
+from .program import Extent, Kind, Program, Worker
+
+# A condition that changes takes every sequence of this many values, over and over.
+PATTERN_LENGTH = 3
+
+
+@dataclass(frozen=True)
+class Condition:
+    """One way for a condition to go. It changes with the tile, and the iteration, or not."""
+
+    pattern: tuple[bool, ...]
+    by_tile: bool = False
+    by_iteration: bool = False
+
+    def holds(self, tile: int, iteration: int) -> bool:
+        index = tile * self.by_tile + iteration * self.by_iteration
+        return self.pattern[index % len(self.pattern)]
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """One run of the kernel. `conditions` lacks those on which no barrier depends.
+
+    It `is_edge` if a run-time domain is empty or ends before it starts, which the kernel's
+    author may know can't happen. It `is_abridged` if it stands for a longer one.
+    """
+
+    trips: Mapping[Worker, int]
+    tiles: int
+    conditions: Mapping[Hashable, Condition]
+    is_edge: bool = False
+    is_abridged: bool = False
+
+
+def key_of(block: Guarded) -> Hashable:
+    """Return what names the run-time value that a block depends on, or None."""
+    if isinstance(block.guard, OpaqueCondition):
+        return block.guard.key
+    return SKIPPABLE if block.guard is SKIPPABLE else None
+
+
+class Scenarios:
+    """The runs that stand for all runs of a program, the shortest first."""
+
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._extents = self._aligned(
+            {
+                task: task.extent
+                for task in program.tasks
+                if (loop := task.schedule.domain_loop) and self._matters(loop.body)
+            }
+        )
+        self._stages = max([ring.stages for ring in program.rings.values()], default=1)
+        guards = [
+            node.guard
+            for task in program.tasks
+            for node, _ in walk(task.schedule.body)
+            if isinstance(node, Guarded) and isinstance(node.guard, Every)
+        ]
+        self._period = lcm(*[guard.period for guard in guards])
+        self._settling = max([guard.start for guard in guards], default=0) + self._period
+        self._turns = lcm(*[task.turn[1] for task in program.tasks])
+        self.conditions = self._conditions()
+
+    @property
+    def is_guesswork(self) -> bool:
+        """Whether run-time domains come from different values, which are taken to be equal."""
+        return len({extent.source for extent in self._extents.values()}) > 1
+
+    @property
+    def has_unknown_domains(self) -> bool:
+        return any(extent.scale for extent in self._extents.values())
+
+    def __iter__(self) -> Iterator[Scenario]:
+        for sized in self._sizes():
+            for tiles in self._tile_counts(sized):
+                for ways in itertools.product(*self.conditions.values()):
+                    conditions = dict(zip(self.conditions, ways))
+                    yield dataclasses.replace(sized, tiles=tiles, conditions=conditions)
+
+    def typical(self) -> Scenario:
+        """Return one run that is long enough to go round every ring."""
+        sized = max(self._sizes(), key=lambda each: sum(each.trips.values()))
+        conditions = {key: ways[0] for key, ways in self.conditions.items()}
+        return dataclasses.replace(sized, tiles=self._tile_counts(sized)[-1], conditions=conditions)
+
+    def unabridged(self, scenario: Scenario) -> Scenario:
+        return dataclasses.replace(scenario, trips=self._sized(0).trips, is_abridged=False)
+
+    def _matters(self, body: tuple[Node, ...]) -> bool:
+        """Whether it can make a difference to other tasks how often some steps run."""
+        program = self._program
+        return any(
+            key in program.rings
+            or key in program.aliases
+            or program.resources[key].kind in (Kind.PDL_WAIT, Kind.PDL_LAUNCH)
+            for step in steps_in(body)
+            for key in program.targets(step)
+        )
+
+    @staticmethod
+    def _aligned(extents: dict[Worker, Extent]) -> dict[Worker, Extent]:
+        """Shift each run-time number so that it is the span of the longest domain that uses it."""
+        aligned = {}
+        for task, extent in extents.items():
+            kin = [other for other in extents.values() if other.source == extent.source]
+            if extent.scale and all(other.scale == extent.scale for other in kin):
+                offset = extent.offset - max(other.offset for other in kin)
+                extent = dataclasses.replace(extent, offset=offset)
+            aligned[task] = extent
+        return aligned
+
+    def _sized(self, n: int) -> Scenario:
+        trips = {task: min(task.extent.trips(1), 2) for task in self._program.tasks}
+        trips |= {task: extent.trips(n) for task, extent in self._extents.items()}
+        spans = [each.scale * n + each.offset for each in self._extents.values() if each.scale]
+        return Scenario(trips, 1, {}, is_edge=bool(spans) and (n == 0 or min(spans) < 0))
+
+    def _sizes(self) -> Iterator[Scenario]:
+        unknown = [extent for extent in self._extents.values() if extent.scale]
+        if not unknown:
+            yield from self._abridgements()
+            return
+        unit = gcd(*[number for each in unknown for number in (each.step, each.offset)])
+        lanes = max(each.step for each in unknown) // unit
+        first = max(
+            [-((each.offset - each.least) // (each.scale * unit)) for each in unknown if each.least]
+            + [0]
+        )
+        slack = lanes * self._settling - min(0, *[each.offset // unit for each in unknown])
+        lengths = [*range(1, self._stages + slack + 2), 2 * self._stages * lanes + slack + 1, 0]
+        for length in dict.fromkeys(max(first - 1, 0) + max(each, first > 0) for each in lengths):
+            yield self._sized(length * unit)
+
+    def _abridgements(self) -> Iterator[Scenario]:
+        """A ring comes back to the same state, so loops of one length can lose whole periods.
+
+        Two lengths are tried, because rates that differ could balance at one.
+        """
+        whole = self._sized(0)
+        rings = self._program.rings.values()
+        period = lcm(self._period, *[2 * ring.stages for ring in rings])
+        shortest = min([whole.trips[task] for task in self._extents], default=0)
+        longest = max([whole.trips[task] for task in self._extents], default=0)
+        spare = (shortest - 2 * self._stages - self._settling) // period
+        if spare < 3 or longest - shortest > self._stages:
+            yield whole
+            return
+        for cut in (spare * period, (spare - 1) * period):
+            trips = {task: n - cut * (task in self._extents) for task, n in whole.trips.items()}
+            yield dataclasses.replace(whole, trips=trips, is_abridged=True)
+
+    def _tile_counts(self, sized: Scenario) -> list[int]:
+        """Return each number of tiles up to a round of turns, and one that fills rings twice."""
+        program, needed = self._program, []
+        for task in program.tasks:
+            for step, around in task.schedule.steps.items():
+                if around and isinstance(around[0], TileLoop):
+                    ring = program.rings.get(program.targets(step)[0])
+                    repeats = any(isinstance(block, DomainLoop) for block in around)
+                    per_tile = max(sized.trips[task], 1) if repeats else 1
+                    needed.append(2 * (ring.stages if ring else 1) // per_tile + 1)
+        if not needed:
+            return [1]
+        longest = max(*needed, 2 * self._turns + 1)
+        return [*range(1, self._turns + 1), longest]
+
+    def _conditions(self) -> dict[Hashable, list[Condition]]:
+        """A key changes only as often as the least often computed of its values."""
+        rates: dict[Hashable, tuple[bool, bool]] = {}
+        for task in self._program.tasks:
+            for node, _ in walk(task.schedule.body):
+                if not isinstance(node, Guarded) or (key := key_of(node)) is None:
+                    continue
+                if not self._matters(node.body):
+                    continue
+                rate = True, False
+                if node.token is not None:
+                    around = task.schedule.steps[node.token.writer]
+                    rate = task.schedule.tile_loop in around, task.schedule.domain_loop in around
+                by_tile, by_iteration = rates.get(key, rate)
+                rates[key] = by_tile and rate[0], by_iteration and rate[1]
+        return {
+            key: [
+                Condition(pattern, *rate)
+                for pattern in itertools.product(
+                    (True, False), repeat=PATTERN_LENGTH if any(rate) else 1
+                )
+            ]
+            for key, rate in rates.items()
+        }
