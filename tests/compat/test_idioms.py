@@ -104,7 +104,7 @@ def test_an_edited_tensor_map_checks_its_contiguous_stride_at_run_time(simulator
         kernel(atom, source, maps, stride).launch(grid=1, block=32)
 
     arguments = np.zeros((8, 64), np.float32), np.zeros(32, np.int64)
-    simulator.run(edit, *arguments, 1)
+    assert "trap" not in simulator.run(edit, *arguments, 1).__ptx__
     with pytest.raises(AssertionError, match="stride of 1"):
         simulator.run(edit, *arguments, 2)
 

@@ -112,7 +112,7 @@ def test_rows_that_are_not_contiguous_are_refused(simulator):
         (lambda: warp.LdMatrix8x8x16bOp(False, 3), "1 or 2 or 4"),
         (lambda: warp.LdMatrix8x16x8bOp(True, 4), "can't be transposed"),
         (lambda: warp.LdMatrix8x16x8bOp(False, 4, unpack_bits=4), "sm_100"),
-        (lambda: cute.make_copy_atom(warp.StMatrix8x8x16bOp(True, 4), F32), "width"),
+        (lambda: cute.make_copy_atom(warp.StMatrix8x8x16bOp(True, 4), cute.Float64), "width"),
     ],
 )
 def test_each_broken_rule_is_named(make, rule):

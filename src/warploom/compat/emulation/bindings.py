@@ -132,7 +132,7 @@ def _free(address: Any, *_: object) -> None:
 def _bytes(place: Any, size: int) -> np.ndarray[Any, Any]:
     """Return the bytes at an address, or at the start of a buffer."""
     if isinstance(place, np.ndarray | bytes | bytearray | memoryview | ctypes.Array):
-        data = np.frombuffer(memoryview(place), np.uint8)
+        data = np.frombuffer(place, np.uint8)  # type: ignore[arg-type]
         fits = size <= len(data)
     else:
         address = (place.value or 0) if isinstance(place, ctypes.c_void_p) else int(place)

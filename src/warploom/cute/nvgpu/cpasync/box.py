@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from ....frontend.branches import only_if
 from ....frontend.immutable import Immutable
 from ....frontend.numeric import Int64, select
-from ....isa.debug import Trap
+from ....isa.debug import Expect
 from ....layout import (
     E,
     Layout,
@@ -156,12 +156,17 @@ class Geometry(Immutable):
         first, *outer = (*coordinate, *[0] * self.rank)[: self.rank]
         return [self.internal(first), *outer], []
 
+    def is_strided(self, layout: Layout) -> Any:
+        """Whether the mode that must be contiguous is not, which may be known only at run time."""
+        extents, strides = flatten_to_tuple(layout.shape), flatten_to_tuple(layout.stride)
+        inner = self.sides[0].leaves[0]
+        return (strides[inner] != 1) & (extents[inner] > 1)
+
     def measure(self, layout: Layout) -> tuple[list[Any], list[Any]]:
         """Return the map's dimensions, and its outer strides in bytes, for a tensor's layout."""
         extents, strides = flatten_to_tuple(layout.shape), flatten_to_tuple(layout.stride)
-        inner = self.sides[0].leaves[0]
-        with only_if((strides[inner] != 1) & (extents[inner] > 1)):
-            Trap("the tensor map's contiguous mode must have a stride of 1")()
+        with only_if(self.is_strided(layout)):
+            Expect("the tensor map's contiguous mode must have a stride of 1")()
         dimensions: list[Any] = []
         steps: list[Any] = []
         for side in self.sides:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ....frontend.branches import only_if
-from ....frontend.numeric import Int32, Uint64
+from ....frontend.numeric import Int32, Uint64, select
 from ....frontend.user_op import public_op
 from ....ir import U32, U64
 from ....isa.arithmetic import Add
@@ -65,7 +65,9 @@ def update_tma_descriptor(tma_atom: CopyAtom, gmem_tensor: Tensor, tma_desc_ptr:
     space, address = address_of(tma_desc_ptr)
     with only_if(elect_sync()):
         dimensions, steps = geometry.measure(gmem_tensor.layout)
-        ReplaceInTensorMap(space, "global_address")(address, gmem_tensor.iterator.address.ir)
+        # A trap would serialise the kernel's WGMMAs, so on a GPU it is the copies that fault.
+        start = select(geometry.is_strided(gmem_tensor.layout), 0, gmem_tensor.iterator.address)
+        ReplaceInTensorMap(space, "global_address")(address, start.ir)
         for axis, extent in enumerate(dimensions):
             ReplaceInTensorMap(space, "global_dim", axis)(address, Int32(extent).ir)
         for axis, step in enumerate(steps):
