@@ -56,6 +56,7 @@ def run(device, config, a, b, c, *, scales=(), blocks=(), offsets=None, as_tf32=
         GemmConfig(64, 32, 1, 1, ping_pong=True, stages=3),
         GemmConfig(128, 128, 2, 1, splits=2),
         GemmConfig(64, 256, 1, 1, ping_pong=True, splits=3),
+        GemmConfig(16, 128, 1, 2, ping_pong=True, splits=2),
     ],
     ids=str,
 )
@@ -100,7 +101,7 @@ def scaled(operand, block, seed):
     ("blocks", "config"),
     [
         ((PER_TENSOR, PER_TENSOR), GemmConfig(128, 256, fast_accumulation=True)),
-        ((PER_ROW, PER_ROW), GemmConfig(256, 128)),
+        ((PER_ROW, PER_ROW), GemmConfig(256, 64)),
         ((PER_ROW, PER_TENSOR), GemmConfig(64, 64, 1, 1, ping_pong=True, splits=2)),
         ((A_BLOCKS, B_BLOCKS), GemmConfig(256, 64)),
         ((A_BLOCKS, B_BLOCKS), GemmConfig(128, 192)),

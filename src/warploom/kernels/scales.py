@@ -10,9 +10,9 @@ Block = tuple[int | None, int | None]
 
 PER_TENSOR: Block = (None, None)
 PER_ROW: Block = (1, None)
-BLOCK_K = 128
+BLOCK_ROWS, BLOCK_K = 128, 128
 A_BLOCKS: Block = (1, BLOCK_K)
-B_BLOCKS: Block = (128, BLOCK_K)
+B_BLOCKS: Block = (BLOCK_ROWS, BLOCK_K)
 
 
 class Scale(NamedTuple):

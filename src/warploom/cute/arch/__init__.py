@@ -64,6 +64,7 @@ from .indices import (
     warp_idx,
 )
 from .mbarrier import (
+    cp_async_mbarrier_arrive,
     cp_async_mbarrier_arrive_noinc,
     mbarrier_arrive,
     mbarrier_arrive_and_expect_tx,
@@ -155,7 +156,8 @@ __all__ = [
     "block_idx_in_cluster", "block_in_cluster_dim", "block_in_cluster_idx", "brev", "clock",
     "clock64", "cluster_arrive", "cluster_arrive_relaxed", "cluster_dim", "cluster_idx",
     "cluster_size", "cluster_wait", "clz", "cp_async_bulk_commit_group", "cp_async_bulk_wait_group",
-    "cp_async_commit_group", "cp_async_mbarrier_arrive_noinc", "cp_async_wait_all",
+    "cp_async_commit_group", "cp_async_mbarrier_arrive", "cp_async_mbarrier_arrive_noinc",
+    "cp_async_wait_all",
     "cp_async_wait_group", "cvt_f32_bf16", "cvt_f32_tf32", "cvt_f32x2_bf16x2", "cvt_i8_bf16",
     "cvt_i8_bf16_intrinsic", "cvt_i8x2_to_f32x2", "cvt_i8x4_to_f32x4", "dynamic_smem_size",
     "elect_one", "elect_sync", "exp2", "fence_acq_rel_cluster", "fence_acq_rel_cta",

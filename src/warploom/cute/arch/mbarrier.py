@@ -121,6 +121,12 @@ def mbarrier_conditional_try_wait(cond: Scalar, mbar_ptr: Pointer, phase: Scalar
 
 
 @public_op
+def cp_async_mbarrier_arrive(mbar_ptr: Pointer) -> None:
+    """Hold the present phase open until the `cp.async` copies of this thread so far are done."""
+    CopyAsyncArrive(increments=True)(_local(mbar_ptr))
+
+
+@public_op
 def cp_async_mbarrier_arrive_noinc(mbar_ptr: Pointer) -> None:
     """Arrive once the `cp.async` copies that this thread has started are done."""
     CopyAsyncArrive(increments=False)(_local(mbar_ptr))

@@ -5,8 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 WARPGROUP_THREADS = 128
-MMA_ROWS = 64
+MMA_ROWS, WARP_ROWS = 64, 16
 TILE_K_BYTES = 128  # One row of the widest swizzle.
+_SHORT_TILES = (16, 32)  # TMA is slow to fill rows with zeros, so these load fewer.
+_MAX_PROMOTED = 192
 MAX_SUMS = 208  # The accumulators that leave a thread enough registers for all else.
 
 
@@ -33,27 +35,35 @@ class GemmConfig:
     fast_accumulation: bool = False
 
     def __post_init__(self) -> None:
-        if self.rows not in (MMA_ROWS, 2 * MMA_ROWS) or self.tile_n not in range(16, 257, 16):
+        heights = (*_SHORT_TILES, MMA_ROWS, 2 * MMA_ROWS) if self.ping_pong else (128, 256)
+        if self.tile_m not in heights or self.tile_n not in range(16, 257, 16):
             raise ValueError(
-                "a warpgroup's tile is 64 or 128 rows by a multiple of 16 columns up to 256, "
-                f"not {self.rows} by {self.tile_n}"
+                f"a tile has {heights} rows and a multiple of 16 columns up to 256, "
+                f"not {self.tile_m} by {self.tile_n}"
             )
         if self.sums > MAX_SUMS:
             raise ValueError(f"{self.rows} by {self.tile_n} sums don't fit a warpgroup's registers")
-        if not {self.cluster_m, self.cluster_n} <= {1, 2}:
-            raise ValueError(f"a cluster is 1 or 2 blocks each way, not {self.cluster}")
+        if not {self.cluster_m, self.cluster_n} <= {1, 2, 4} or self.cluster_size > 8:
+            raise ValueError(f"a cluster is 1, 2 or 4 blocks each way, not {self.cluster}")
+        if self.tile_m % (8 * self.cluster_n) or self.tile_n % (8 * self.cluster_m):
+            raise ValueError(f"the blocks of {self} can't each load a multiple of eight rows")
         if min(self.splits, self.band) < 1 or (self.stages is not None and self.stages < 2):
             raise ValueError(f"{self} needs a split, a band and two stages at least")
 
     @property
     def rows(self) -> int:
         """The rows of a tile that one warpgroup computes."""
-        return self.tile_m if self.ping_pong else self.tile_m // 2
+        return max(self.tile_m, MMA_ROWS) if self.ping_pong else self.tile_m // 2
 
     @property
     def sums(self) -> int:
         """The accumulators of one thread."""
         return self.rows * self.tile_n // WARPGROUP_THREADS
+
+    @property
+    def can_promote(self) -> bool:
+        """Whether the registers hold the sums, and beside them the product of one WGMMA."""
+        return self.sums + MMA_ROWS * self.tile_n // WARPGROUP_THREADS <= _MAX_PROMOTED
 
     @property
     def cluster(self) -> tuple[int, int, int]:

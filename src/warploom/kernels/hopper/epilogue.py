@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from math import gcd
+from itertools import accumulate
 from typing import Any
 
+import warploom
 from warploom import Float32, Int32, cute, utils
 
+from ..fusion import Piece
 from ..scales import Scale
-from .config import MMA_ROWS, TILE_K_BYTES
-from .fragments import WARP_ROWS, spread
+from .config import MMA_ROWS, TILE_K_BYTES, WARP_ROWS
+from .fragments import spread
 from .scaling import column_factors, row_factors
-from .stores import TmaStore, store_directly
+from .stores import TmaStore
 from .tiles import Tile, batch_of
+
+_WIDEST_PIECE = 64
 
 
 class Finisher:
@@ -33,7 +37,7 @@ class Finisher:
             return None
         of_a, of_b = self._scales
         of_parts = [column_factors(of_b, start + column, columns, batch) for start in self.starts]
-        return row_factors(of_a, row, 0, batch), of_parts
+        return row_factors(of_a, row, batch), of_parts
 
     def values(
         self, parts: list[cute.TensorSSA], factors: Any, place: Any, batch: Int32, row_limit: Int32
@@ -51,10 +55,10 @@ class Finisher:
 
 
 class Epilogue:
-    """Stores tiles that are `width` columns of `result` wide, a piece at a time.
+    """Stores tiles that are `width` columns of `result` wide. Make it on the host.
 
-    Pieces go by TMA where the result's type allows, unless a group ends inside them. `splits`
-    says how many layers of the result each batch has. Make it on the host.
+    Each warp goes through its rows in pieces. They go by TMA where the result's type allows,
+    unless a group ends inside them, and otherwise straight from the registers.
     """
 
     def __init__(
@@ -62,46 +66,58 @@ class Epilogue:
     ) -> None:
         self._result, self._width, self._finisher = result, width, finisher
         self._splits, self._is_grouped = splits, is_grouped
-        self._columns = gcd(width, 64, TILE_K_BYTES // result.element_type.bytes)
-        self._tma = (
-            TmaStore(result, self._columns) if TmaStore.can_store(result, is_grouped) else None
-        )
-        self.shared_bytes = self._tma.shared_bytes if self._tma else 0
+        widest = min(_WIDEST_PIECE, TILE_K_BYTES // result.element_type.bytes)
+        rest = [bit for bit in (32, 16, 8) if width % widest & bit]
+        self._widths = [widest] * (width // widest) + rest
+        by_tma = TmaStore.can_store(result, is_grouped) and width % 16 == 0
+        self._tma = TmaStore(result, self._widths) if by_tma else None
+        self.bytes_per_buffer = self._tma.bytes_per_buffer if self._tma else 0
+        self.pieces_across = len(self._widths)
 
     def prefetch(self) -> None:
         if self._tma:
             self._tma.prefetch()
 
-    def start(self, allocator: utils.SmemAllocator, group: Int32) -> None:
-        """Allocate any buffers. This thread is in multiplying warpgroup number `group`."""
+    def start(self, allocator: utils.SmemAllocator, buffers: int, own_warp: Int32) -> None:
+        """Allocate any buffers. This is multiplying warp number `own_warp`."""
+        self._first_row = own_warp % 4 * WARP_ROWS
         if self._tma:
-            self._tma.start(allocator, group)
-
-    def store(self, sums: cute.Tensor, tile: Tile, first_row: Any) -> None:
-        """Store the sums of the tile's rows from `first_row` on. A whole warpgroup calls this."""
-        finisher, columns = self._finisher, self._columns
-        shape = (2, 2, columns // 8), self._width // columns, len(finisher.starts), sums.shape[1]
-        pieces = cute.make_tensor(sums.iterator, shape)
-        in_piece = cute.arch.warp_idx() % 4 * WARP_ROWS
-        for m in range(shape[3]):
-            row = tile.row + first_row + m * MMA_ROWS
-            places = [(row + in_piece, tile.column + n * columns) for n in range(shape[1])]
-            # All the loads come first, so that they are waited for only once.
-            factors = [finisher.factors(*place, columns, tile.batch) for place in places]
-            for n, place in enumerate(places):
-                parts = [
-                    pieces[None, n, part, m].load().reshape(shape[0]) for part in range(shape[2])
-                ]
-                values = finisher.values(parts, factors[n], place, tile.batch, tile.row_limit)
-                self._store_piece(values, row, place, tile)
+            self._tma.start(allocator, buffers, own_warp)
 
     @cute.jit
-    def _store_piece(self, values: cute.TensorSSA, row: Int32, place: Any, tile: Tile) -> None:
-        layer = batch_of(self._result, tile.batch * self._splits + tile.split)
-        if self._tma and (not self._is_grouped or row + MMA_ROWS <= tile.row_limit):
-            self._tma.store(values, row, place[1], layer)
+    def store(self, sums: cute.Tensor, tile: Tile, first_row: Any) -> None:
+        """Store a warpgroup's sums, which are those of the tile's rows from `first_row` on."""
+        shape = (2, 2, self._width // 8), len(self._finisher.starts), sums.shape[1]
+        bands = cute.make_tensor(sums.iterator, shape)
+        for m in warploom.range_constexpr(shape[2]):
+            row = tile.row + first_row + m * MMA_ROWS + self._first_row
+            if row < tile.row_limit:
+                self._store_rows(bands[None, None, m], row, tile)
+
+    def _store_rows(self, sums: cute.Tensor, row: Int32, tile: Tile) -> None:
+        finisher = self._finisher
+        pieces = list(zip(accumulate(self._widths, initial=0), self._widths))
+        # All the loads come first, so that they are waited for only once.
+        factors = [finisher.factors(row, tile.column + at, n, tile.batch) for at, n in pieces]
+        for (at, columns), own_factors in zip(pieces, factors):
+            starts = [
+                sums.iterator + sums.layout(((0, 0, at // 8), part))
+                for part in range(sums.shape[1])
+            ]
+            parts = [cute.make_tensor(start, (2, 2, columns // 8)).load() for start in starts]
+            place = row, tile.column + at
+            values = finisher.values(parts, own_factors, place, tile.batch, tile.row_limit)
+            self._store_piece(values, place, tile)
+
+    @cute.jit
+    def _store_piece(self, values: cute.TensorSSA, place: Any, tile: Tile) -> None:
+        result = self._result
+        layer = batch_of(result, tile.batch * self._splits + tile.split)
+        if self._tma and (not self._is_grouped or place[0] + WARP_ROWS <= tile.row_limit):
+            self._tma.store(values, *place, layer)
         else:
-            store_directly(self._result[None, None, layer], values, *place, tile.row_limit)
+            piece = Piece(place, values.shape[2], (tile.row_limit, result.shape[1]))
+            piece.store(result[None, None, layer], values)
 
     def finish(self) -> None:
         """Wait for the stores that read shared memory."""

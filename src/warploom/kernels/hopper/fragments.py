@@ -10,8 +10,6 @@ from typing import Any
 
 from warploom import Int32, cute
 
-WARP_ROWS = 16
-
 
 def own_rows(first: Int32) -> list[Any]:
     """Return this thread's two rows, given its warp's first."""
@@ -28,22 +26,3 @@ def spread(rows: list[Any], columns: list[Any]) -> cute.TensorSSA:
     pairs = zip(columns[::2], columns[1::2])
     products = [row * column for pair in pairs for row in rows for column in pair]
     return cute.TensorSSA(products, (2, 2, len(columns) // 2), type(products[0]))
-
-
-def pairs_are_aligned(matrix: cute.Tensor) -> bool:
-    """Whether both values of a pair are known to exist if one does, and to make one access."""
-    return has_aligned_runs(matrix, 1, 2 * matrix.element_type.bytes)
-
-
-def has_aligned_runs(matrix: cute.Tensor, mode: int, size: int) -> bool:
-    """Whether the types promise that a matrix is whole aligned runs of `size` bytes along `mode`."""
-    step, count = matrix.stride[mode], size // matrix.element_type.bytes
-    others = [s for s, n in zip(matrix.stride, matrix.shape) if s is not step and not _is(n, 1)]
-    multiples = [x if cute.is_static(x) else x.divisibility for x in (matrix.shape[mode], *others)]
-    return (
-        _is(step, 1) and matrix.iterator.alignment >= size and not any(x % count for x in multiples)
-    )
-
-
-def _is(leaf: Any, number: int) -> bool:
-    return bool(cute.is_static(leaf) and leaf == number)

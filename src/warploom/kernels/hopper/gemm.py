@@ -64,7 +64,9 @@ class HopperGemm:
         allocator = utils.SmemAllocator()
         a_ring = parts.a.start(allocator)
         b_ring = parts.b.start(allocator)
-        parts.epilogue.start(allocator, consumer)
+        parts.epilogue.start(allocator, parts.buffers, warp - 4)
+        if parts.scales:
+            parts.scales.start(allocator, stages)
         barriers = allocator.allocate_array(cute.Int64, 2 * stages)
         if config.ping_pong:
             turns = pipeline.PipelineOrder.create(
@@ -92,7 +94,7 @@ class HopperGemm:
         work = tiles.current()
 
         if consumer < 0:
-            cute.arch.setmaxregister_decrease(24)
+            cute.arch.setmaxregister_decrease(40 if parts.scales else 24)
             if warp == 0:
                 state = pipeline.make_pipeline_state(pipeline.PipelineUserType.Producer, stages)
                 while work.is_valid_tile:
@@ -105,6 +107,8 @@ class HopperGemm:
                             state.index,
                             ring.producer_get_barrier(state),
                         )
+                        if parts.scales:
+                            parts.scales.load(tile, where[0], *where[2:])
                         parts.a.load(tile.row, *where)
                         parts.b.load(tile.column, *where)
                         state.advance()
@@ -114,7 +118,7 @@ class HopperGemm:
             elif parts.is_grouped:
                 tiles.zero_the_rest(parts.result, cute.arch.thread_idx()[0] - 32, 96)
         else:
-            cute.arch.setmaxregister_increase(240)
+            cute.arch.setmaxregister_increase(232 if parts.scales else 240)
             part = 0 if config.ping_pong else consumer
             multiplier.start(a_ring, b_ring, part)
             position = Int32(0)
@@ -125,12 +129,12 @@ class HopperGemm:
                     laps, index = divmod(cute.Uint32(position), stages)
                     state = pipeline.PipelineState(stages, 0, index, laps & 1)
                     previous = state.clone()
-                    multiplier.begin(tile)
+                    multiplier.begin()
                     if config.ping_pong:
                         turns.wait()
                     for k in warploom.range(tile.k_count, unroll=1):
                         ring.consumer_wait(state)
-                        multiplier.multiply(state.index, k, tile)
+                        multiplier.multiply(state.index, k == 0)
                         if not multiplier.lag:
                             ring.consumer_release(state)
                         elif k > 0:

@@ -6,59 +6,41 @@ from typing import Any
 
 from warploom import Int32, cute, utils
 from warploom.cute.nvgpu import cpasync
+from warploom.layout import concat
 from warploom.utils import hopper_helpers
 
 from ..convolution import Convolution
-from .config import TILE_K_BYTES
+from .config import MMA_ROWS, TILE_K_BYTES, GemmConfig
 from .tiles import batch_of
 
 
 class TmaLoader:
     """Loads an operand of shape (M or N, K, L) by TMA, which fills with zeros past its edges.
 
-    The blocks along `shared_mode` of the cluster need the same tile, so each loads a part of it
-    for all. With `halves`, a tile is half its rows from each half of the operand. Make the loader
-    on the host, and call `start` in the kernel.
+    `mode` is 0 for A and 1 for B. The blocks of a cluster that need the same tile each load a part
+    of it for all. With `halves`, a tile is half its rows from each half of the operand. Make the
+    loader on the host, and call `start` in the kernel.
     """
 
     def __init__(
-        self,
-        operand: cute.Tensor,
-        rows: int,
-        stages: int,
-        cluster: Any,
-        shared_mode: int,
-        halves: bool = False,
+        self, operand: cute.Tensor, config: GemmConfig, stages: int, mode: int, halves: bool = False
     ) -> None:
-        self.dtype, self.rows = operand.element_type, rows
-        self.order = self._order_of(operand)
+        self.dtype, self.order = operand.element_type, self._order_of(operand)
         self.depth = TILE_K_BYTES // self.dtype.bytes
-        self.stage_bytes = rows * TILE_K_BYTES
-        self._cluster, self._shared_mode = cute.make_layout(cluster), shared_mode
-        self._sharers = cluster[shared_mode]
+        loaded = (config.tile_m, config.tile_n)[mode]
+        self.stage_bytes = loaded * TILE_K_BYTES
+        # A WGMMA reads 64 rows of A even if the tile is shorter. Their sums are never stored.
+        self.rows = loaded if mode else max(loaded, MMA_ROWS)
+        self._cluster, self._shared_mode = cute.make_layout(config.cluster), 1 - mode
+        self._sharers = config.cluster[self._shared_mode]
         self._part_starts = (0, cute.size(operand, mode=[0]) // 2) if halves else (0,)
-        parts = len(self._part_starts)
-        self._part_rows = rows // parts
-        # A stage's parts lie side by side, so the ring is also one of whole tiles.
+        self._part_rows = loaded // len(self._part_starts)
+        self._slots = self.rows // self._part_rows
         self._parts = hopper_helpers.make_smem_layout_a(
-            self.order, (self._part_rows, None, self.depth), self.dtype, stages * parts
+            self.order, (self._part_rows, None, self.depth), self.dtype, stages * self._slots
         )
-        by_stage = cute.logical_divide(self._parts.outer, (None, None, parts))
-        tile_rows = cute.coalesce(
-            cute.append(cute.append(cute.make_layout(1), by_stage[0]), by_stage[2][0])
-        )
-        self._ring = cute.make_layout(
-            (tile_rows.shape, by_stage.shape[1], stages),
-            stride=(tile_rows.stride, by_stage.stride[1], self.stage_bytes // self.dtype.bytes),
-        )
-        op = (
-            cpasync.CopyBulkTensorTileG2SMulticastOp
-            if self._sharers > 1
-            else cpasync.CopyBulkTensorTileG2SOp
-        )
-        self._atom, self._source = self._make_atom(
-            op, operand, cute.slice_(self._parts, (None, None, 0))
-        )
+        one_part = cute.slice_(self._parts, (None, None, 0))
+        self._atom, self._source = self._make_atom(operand, one_part)
         self.k_tiles = cute.size(cute.zipped_divide(self._source, self._tiler), mode=[1, 1])
 
     def _order_of(self, operand: cute.Tensor) -> utils.LayoutEnum:
@@ -68,10 +50,11 @@ class TmaLoader:
     def _tiler(self) -> Any:
         return self._part_rows, self.depth
 
-    def _make_atom(self, op: Any, operand: cute.Tensor, part: Any) -> Any:
-        return cpasync.make_tiled_tma_atom(
-            op(), operand, part, self._tiler, num_multicast=self._sharers
-        )
+    def _make_atom(self, operand: cute.Tensor, part: Any) -> Any:
+        op: Any = cpasync.CopyBulkTensorTileG2SOp()
+        if self._sharers > 1:
+            op = cpasync.CopyBulkTensorTileG2SMulticastOp()
+        return cpasync.make_tiled_tma_atom(op, operand, part, self._tiler, self._sharers)
 
     def prefetch(self) -> None:
         """Fetch the tensor map ahead of the first load."""
@@ -79,10 +62,13 @@ class TmaLoader:
 
     def start(self, allocator: utils.SmemAllocator) -> cute.Tensor:
         """Allocate the ring, and return it as (rows, K, stage)."""
-        ring = allocator.allocate_tensor(self.dtype, self._ring, 1024, self._parts.inner)
-        self._targets = cute.group_modes(cute.make_tensor(ring.iterator, self._parts.outer), 0, 2)
+        ring = allocator.allocate_tensor(self.dtype, self._parts.outer, 1024, self._parts.inner)
+        self._targets = cute.group_modes(ring, 0, 2)
         self._place = self._cluster.get_flat_coord(cute.arch.block_idx_in_cluster())
-        return ring
+        # A stage's parts lie side by side, so the ring is also one of whole tiles.
+        by_stage = cute.logical_divide(ring.layout, (None, None, self._slots))
+        rows = cute.coalesce(concat(by_stage[0], by_stage[2][0]))
+        return cute.make_tensor(ring.iterator, concat(rows, by_stage[1], by_stage[2][1]))
 
     def load(self, row: Int32, k: Int32, batch: Int32, stage: Int32, barrier: cute.Pointer) -> None:
         """Start the copy of the tile at `row`, counted at `barrier`. A whole warp calls this."""
@@ -98,7 +84,7 @@ class TmaLoader:
                 self._targets,
                 cute.zipped_divide(rows, self._tiler),
             )
-            target = targets[None, stage * len(self._part_starts) + part]
+            target = targets[None, stage * self._slots + part]
             cute.copy(
                 self._atom, sources[None, (0, k)], target, tma_bar_ptr=barrier, mcast_mask=receivers
             )
@@ -117,13 +103,13 @@ class FilterLoader(TmaLoader):
     def _tiler(self) -> Any:
         return self._part_rows, (self.depth,)
 
-    def _make_atom(self, op: Any, operand: cute.Tensor, part: Any) -> Any:
+    def _make_atom(self, operand: cute.Tensor, part: Any) -> Any:
         filters, *window, channels = operand.shape
         filter_step, *_, tap_step, _ = operand.stride
         layout = cute.make_layout(
             (filters, (channels, cute.size(tuple(window)))), stride=(filter_step, (1, tap_step))
         )
-        return super()._make_atom(op, cute.make_tensor(operand.iterator, layout), part)
+        return super()._make_atom(cute.make_tensor(operand.iterator, layout), part)
 
     def _matrix(self, batch: Int32) -> Any:
         return self._source
@@ -136,7 +122,7 @@ class ImageLoader(FilterLoader):
         self._convolution, self._window = convolution, tuple(window)
         super().__init__(*args, **kwargs)
 
-    def _make_atom(self, op: Any, operand: cute.Tensor, part: Any) -> Any:
+    def _make_atom(self, operand: cute.Tensor, part: Any) -> Any:
         (*pixels, channels), (*steps, _) = operand.shape, operand.stride
         layout = cute.make_layout((tuple(pixels[::-1]), channels), stride=(tuple(steps[::-1]), 1))
         moves, k_major = self._convolution, self.order.mma_major_mode()
@@ -149,7 +135,7 @@ class ImageLoader(FilterLoader):
             multicast() if self._sharers > 1 else single(),
             cute.make_tensor(operand.iterator, layout),
             part,
-            (self.rows, 8, self.depth),
+            (self._part_rows, 8, self.depth),
             hopper_helpers.make_trivial_tiled_mma(
                 self.dtype, self.dtype, k_major, k_major, sums, (1, 1, 1), (64, 8)
             ),

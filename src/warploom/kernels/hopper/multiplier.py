@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from math import gcd
 from typing import Any
 
 from warploom import Float32, Int32, cute
 from warploom.cute.nvgpu import warpgroup
 from warploom.utils import hopper_helpers
 
-from ..scales import B_BLOCKS, BLOCK_K, Scale
-from .config import MMA_ROWS
-from .fragments import WARP_ROWS
+from ..scales import BLOCK_K
+from .config import MMA_ROWS, WARP_ROWS
+from .fragments import own_rows, spread
 from .loader import TmaLoader
-from .scaling import factors, row_factors
-from .tiles import Tile
+from .scaling import BlockScaleLoader
 
 
 class WgmmaMultiplier:
@@ -49,12 +47,12 @@ class WgmmaMultiplier:
         sums = self._mma.make_fragment_C(shape)
         return sums
 
-    def begin(self, tile: Tile) -> None:
+    def begin(self) -> None:
         """Get ready for a tile's first stage."""
 
-    def multiply(self, stage: Int32, k: Int32, tile: Tile) -> None:
-        """Add the product of a stage, which is number `k` of the tile's."""
-        self._issue(self.sums, self._a[None, None, None, stage], stage, accumulates=k > 0)
+    def multiply(self, stage: Int32, is_first: Any) -> None:
+        """Add the product of a stage to the tile's sums."""
+        self._issue(self.sums, self._a[None, None, None, stage], stage, accumulates=~is_first)
         warpgroup.wait_group(self.lag)
 
     def finish(self) -> None:
@@ -72,68 +70,42 @@ class WgmmaMultiplier:
 class PromotingMultiplier(WgmmaMultiplier):
     """Adds each stage's product to the sums in true FP32, times its block scales if it has any.
 
-    The tensor cores keep only about 14 bits of an FP8 sum. `starts` are where the parts of a
-    tile of B begin, counted from its column.
+    The tensor cores keep only about 14 bits of an FP8 sum.
     """
 
     lag = 0
 
     def __init__(
-        self,
-        a: TmaLoader,
-        b: TmaLoader,
-        rows: int,
-        scales: tuple[Scale, Scale] | None,
-        starts: tuple[Any, ...],
+        self, a: TmaLoader, b: TmaLoader, rows: int, scales: BlockScaleLoader | None
     ) -> None:
         super().__init__(a, b, rows)
         if scales and a.depth != BLOCK_K:
             raise TypeError(f"block scales are for 8-bit operands, not {a.dtype}")
-        self._scales, width = scales, self._columns // len(starts)
-        # Every run of this many columns lies in one block of B.
-        self._run = gcd(width, B_BLOCKS[0] or 1) if scales else self._columns
-        self._runs = [start + step for start in starts for step in range(0, width, self._run)]
+        self._scales = scales
 
-    def begin(self, tile: Tile) -> None:
+    def begin(self) -> None:
         self.sums.fill(0)
-        self._coming = self._factors(tile, tile.k_first)
 
-    def _factors(self, tile: Tile, k: Any) -> Any:
-        if self._scales is None:
-            return None
-        first = tile.row + self._first_row + cute.arch.warp_idx() % 4 * WARP_ROWS
-        of_a = [
-            tuple(row_factors(self._scales[0], first + down, k, tile.batch))
-            for down in range(0, self._rows, MMA_ROWS)
-        ]
-        of_b = factors(self._scales[1], [tile.column + run for run in self._runs], k, tile.batch)
-        return tuple(of_a), tuple(of_b)
-
-    def multiply(self, stage: Int32, k: Int32, tile: Tile) -> None:
-        # The next stage's factors are read now, so that they are there in time.
-        present = self._coming
-        self._coming = self._factors(tile, tile.k_first + (k + 1).minimum(tile.k_count - 1))
+    def multiply(self, stage: Int32, is_first: Any) -> None:
+        product = self._new_sums(MMA_ROWS)
         for m in range(self._rows // MMA_ROWS):
-            product = self._new_sums(MMA_ROWS)
             a = cute.local_tile(self._a[None, None, None, stage], (1, 1), (0, m, None))
             self._issue(product, a, stage, accumulates=False)
+            factors = self._factors(stage, m * MMA_ROWS)
             warpgroup.wait_group(0)
-            sums = self.sums[None, m, 0]
-            values = product[None, 0, 0].load()
-            if present is None:
+            sums, values = self.sums[None, m, 0], product[None, 0, 0].load()
+            if factors is None:
                 sums.store(sums.load() + values)
-                continue
-            of_a, of_b = present
-            each = [
-                row * column
-                for column in of_b
-                for _ in range(self._run // 8)
-                for row in of_a[m]
-                for _ in (0, 1)
-            ]
-            sums.store(
-                cute.math.fma(values, cute.TensorSSA(each, values.shape, Float32), sums.load())
-            )
+            else:
+                sums.store(cute.math.fma(values, factors.reshape(values.shape), sums.load()))
+
+    def _factors(self, stage: Int32, down: int) -> cute.TensorSSA | None:
+        scales = self._scales
+        if scales is None:
+            return None
+        rows = own_rows(self._first_row + down + cute.arch.warp_idx() % 4 * WARP_ROWS)
+        of_columns = [each for each in scales.of_runs[None, stage] for _ in range(scales.run // 4)]
+        return spread([scales.of_rows[row, stage] for row in rows], of_columns)
 
     def finish(self) -> None:
         pass

@@ -8,16 +8,16 @@ from warploom import Float32, Int32, cute, utils
 
 from ..convolution import Convolution
 from ..scales import Scale
-from .config import MAX_SUMS, MMA_ROWS, TILE_K_BYTES, WARPGROUP_THREADS, GemmConfig
+from .config import MMA_ROWS, TILE_K_BYTES, GemmConfig
 from .epilogue import Epilogue, Finisher
 from .loader import FilterLoader, ImageLoader, TmaLoader
 from .multiplier import PromotingMultiplier, WgmmaMultiplier
 from .reduction import parts_in
-from .scaling import varies_along_k
+from .scaling import BlockScaleLoader, varies_along_k
 from .tiles import DenseTiles, GroupedTiles
 
-_BARRIER_BYTES = 1024
-_MAX_STAGES = 16
+_BARRIER_BYTES = 512
+_ENOUGH_STAGES, _MAX_STAGES = 4, 16
 
 
 class GemmParts:
@@ -49,15 +49,19 @@ class GemmParts:
             dtype = Float32 if a.element_type.is_float else Int32
             self.sums = parts_in(workspace, dtype, m, n, batches * config.splits)
         width = config.tile_n // len(starts)
+        self.scales = block_scales and BlockScaleLoader(block_scales, config, starts)
         self.epilogue = Epilogue(self.sums, width, finisher, config.splits, self.is_grouped)
-        self._make_loaders(a, b, len(starts) > 1, convolution)
+        self.stages, self.buffers = stages, _ = self._share_memory()
+        of_a = a, config, stages, 0
+        self.a = ImageLoader(convolution, b.shape[1:-1], *of_a) if convolution else TmaLoader(*of_a)
+        self.b = (FilterLoader if convolution else TmaLoader)(b, config, stages, 1, len(starts) > 1)
 
         is_fp8 = a.element_type.is_float and a.element_type.width == 8
         self.multiplier = WgmmaMultiplier(self.a, self.b, config.rows)
         if block_scales or (is_fp8 and not config.fast_accumulation):
-            if not can_promote(config):
+            if not config.can_promote:
                 raise ValueError(f"{config} leaves no registers to promote FP8 sums in")
-            self.multiplier = PromotingMultiplier(self.a, self.b, config.rows, block_scales, starts)
+            self.multiplier = PromotingMultiplier(self.a, self.b, config.rows, self.scales)
 
         self.k_tiles = k_tiles = Int32(self.a.k_tiles)
         self.tiles: DenseTiles | GroupedTiles
@@ -66,21 +70,13 @@ class GemmParts:
         else:
             self.tiles = GroupedTiles((m, n, batches), k_tiles, width, config, offsets)
 
-    def _make_loaders(
-        self, a: cute.Tensor, b: cute.Tensor, halves: bool, convolution: Convolution | None
-    ) -> None:
-        config = self.config
-        room = (
-            utils.get_smem_capacity_in_bytes("sm_90") - self.epilogue.shared_bytes - _BARRIER_BYTES
-        )
-        stage_bytes = (config.tile_m + config.tile_n) * TILE_K_BYTES
-        self.stages = stages = config.stages or min(room // stage_bytes, _MAX_STAGES)
-        of_a = a, config.tile_m, stages, config.cluster, 1
-        self.a = ImageLoader(convolution, b.shape[1:-1], *of_a) if convolution else TmaLoader(*of_a)
-        kind = FilterLoader if convolution else TmaLoader
-        self.b = kind(b, config.tile_n, stages, config.cluster, 0, halves)
-
-
-def can_promote(config: GemmConfig) -> bool:
-    """Whether the registers hold the sums, and beside them one WGMMA's product."""
-    return config.sums + MMA_ROWS * config.tile_n // WARPGROUP_THREADS <= MAX_SUMS
+    def _share_memory(self) -> tuple[int, int]:
+        """Return the stages of operands, and the buffers for results that each warp gets."""
+        config, buffer = self.config, self.epilogue.bytes_per_buffer
+        room = utils.get_smem_capacity_in_bytes("sm_90") - _BARRIER_BYTES
+        stage = (max(config.tile_m, MMA_ROWS) + config.tile_n) * TILE_K_BYTES
+        stage += self.scales.stage_bytes if self.scales else 0
+        pieces = self.epilogue.pieces_across * config.rows // MMA_ROWS
+        fewest = min(pieces, 2) if (room - 2 * buffer) // stage >= _ENOUGH_STAGES else 1
+        stages = config.stages or min((room - fewest * buffer) // stage, _MAX_STAGES)
+        return stages, max(min((room - stages * stage) // max(buffer, 1), pieces), 1)

@@ -7,9 +7,10 @@ from typing import Any
 import warploom
 from warploom import Int32, cute
 
+from ..fusion import Piece
+from .config import WARP_ROWS
 from .epilogue import Finisher
-from .fragments import WARP_ROWS, own_columns, own_rows
-from .stores import store_directly
+from .fragments import own_columns, own_rows
 from .tiles import batch_of
 
 _ROW_STEP = 8  # The rows of a part are padded to whole sectors of 32 bytes.
@@ -65,9 +66,8 @@ def add_parts_kernel(
         ]
         sums.append(sum(loaded[1:], loaded[0]))
     values = finisher.values(sums, factors, (row, column), batch, result.shape[0])
-    store_directly(
-        result[None, None, batch_of(result, batch)], values, row, column, result.shape[0]
-    )
+    piece = Piece((row, column), _PIECE_COLUMNS // 8, result.shape[:2])
+    piece.store(result[None, None, batch_of(result, batch)], values)
 
 
 def _load_piece(part: cute.Tensor, row: Int32, column: Int32) -> cute.TensorSSA:

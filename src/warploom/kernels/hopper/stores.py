@@ -1,120 +1,106 @@
-"""The ways from a warp's values to the result in global memory."""
+"""Stores a warp's values by way of shared memory and TMA."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
-import warploom
-from warploom import Float16, Float32, Int32, cute, pipeline, utils
-from warploom.cute.nvgpu import OperandMajorMode, cpasync
+from warploom import Float16, Float32, Int32, cute, utils
+from warploom.cute.nvgpu import cpasync, warp
 from warploom.utils import hopper_helpers
 
-from .config import MMA_ROWS, WARPGROUP_THREADS
-from .fragments import has_aligned_runs, own_columns, own_rows, pairs_are_aligned
+from ..fusion.piece import divisor_of, is_constant
+from .config import WARP_ROWS
 
-_BUFFERS = 2
-_WARPGROUPS = 2
-_TMA_CHUNK_BYTES = 16
-
-
-@cute.jit
-def store_directly(
-    matrix: cute.Tensor, values: cute.TensorSSA, row: Int32, column: Int32, row_limit: Int32
-) -> None:
-    """Store a warp's 16 rows from its registers, but for what lies past the edges."""
-    step = 2 if pairs_are_aligned(matrix) else 1
-    columns = own_columns(cute.assume(column, 8), 8 * values.shape[2])
-    for down, own_row in enumerate(own_rows(row)):
-        if own_row < row_limit:
-            for across, pair in enumerate(columns):
-                for side in warploom.range_constexpr(0, 2, step):
-                    target = cute.make_tensor(
-                        matrix.iterator + matrix.layout((own_row, pair + side)), step
-                    )
-                    run = values[None, down, across].elements[side : side + step]
-                    if pair + side < matrix.shape[1]:
-                        target.store(cute.TensorSSA(run, step, values.dtype))
+MULTIPLYING_WARPS = 8
+_CHUNK_BYTES = 16
 
 
-class TmaStore:
-    """Stores pieces of 64 rows by TMA, which drops what lies past the edges. Make it on the host.
-
-    Each warpgroup fills one buffer while the other drains.
-    """
+class _Shape:
+    """What it takes to store pieces of one width."""
 
     def __init__(self, result: cute.Tensor, columns: int) -> None:
-        self._dtype = dtype = result.element_type
-        self._piece = piece = (MMA_ROWS, columns)
-        order = utils.LayoutEnum.from_tensor(result)
-        count = _BUFFERS * _WARPGROUPS
-        self.shared_bytes = count * MMA_ROWS * columns * dtype.bytes
-        self._buffers = hopper_helpers.make_smem_layout_epi(dtype, order, piece, count)
-        self._atom, self._result = cpasync.make_tiled_tma_atom(
-            cpasync.CopyBulkTensorTileS2GOp(),
-            result,
-            cute.slice_(self._buffers, (None, None, 0)),
-            piece,
+        dtype, order = result.element_type, utils.LayoutEnum.from_tensor(result)
+        self.tile = (WARP_ROWS, columns)
+        self.layout = hopper_helpers.make_smem_layout_epi(dtype, order, self.tile, 1)(None, None, 0)
+        self.atom, self.result = cpasync.make_tiled_tma_atom(
+            cpasync.CopyBulkTensorTileS2GOp(), result, self.layout, self.tile
         )
-        # Every WGMMA spreads its sums over the threads alike, so any one of this shape will do.
-        k_major = OperandMajorMode.K
-        mma = hopper_helpers.make_trivial_tiled_mma(
-            Float16, Float16, k_major, k_major, Float32, (1, 1, 1), piece
+        # Every MMA spreads its sums over a warp alike, so any one will do to place them.
+        mma = cute.make_tiled_mma(
+            warp.MmaF16BF16Op(Float16, Float32, (WARP_ROWS, 8, 16)),
+            permutation_mnk=(*self.tile, 16),
         )
-        self._spread = cute.make_tiled_copy_C(
+        self.spread = cute.make_tiled_copy_C(
             hopper_helpers.get_smem_store_op(order, dtype, Float32), mma
         )
 
+
+class TmaStore:
+    """Stores pieces of 16 rows, and drops what lies past the edges. Make it on the host.
+
+    Each warp has a ring of its own, so that none waits for another.
+    """
+
+    def __init__(self, result: cute.Tensor, widths: Iterable[int]) -> None:
+        self._dtype = result.element_type
+        self._shapes = {columns: _Shape(result, columns) for columns in dict.fromkeys(widths)}
+        self._buffer = WARP_ROWS * max(self._shapes)
+        self.bytes_per_buffer = MULTIPLYING_WARPS * self._buffer * self._dtype.bytes
+
     @staticmethod
     def can_store(result: cute.Tensor, at_any_row: bool) -> bool:
-        """Whether TMA can write a result. It writes whole chunks, which must be aligned."""
-        modes = (1,) if at_any_row else (1, 0)
-        return any(has_aligned_runs(result, mode, _TMA_CHUNK_BYTES) for mode in modes)
+        """Whether a result's type promises whole, aligned chunks, which is what TMA writes."""
+        count = _CHUNK_BYTES // result.element_type.bytes
+        for mode in (1,) if at_any_row else (1, 0):
+            others = [
+                other
+                for other in range(3)
+                if other != mode and not is_constant(result.shape[other], 1)
+            ]
+            sizes = [result.shape[mode], *[result.stride[other] for other in others]]
+            if is_constant(result.stride[mode], 1) and not any(
+                divisor_of(x) % count for x in sizes
+            ):
+                return bool(result.iterator.alignment >= _CHUNK_BYTES)
+        return False
 
     def prefetch(self) -> None:
-        """Fetch the tensor map ahead of the first store."""
-        cpasync.prefetch_descriptor(self._atom)
+        """Fetch the tensor maps ahead of the first store."""
+        for shape in self._shapes.values():
+            cpasync.prefetch_descriptor(shape.atom)
 
-    def start(self, allocator: utils.SmemAllocator, group: Int32) -> None:
-        """Allocate the buffers. This thread is in multiplying warpgroup number `group`."""
-        staging = allocator.allocate_tensor(
-            self._dtype, self._buffers.outer, 1024, self._buffers.inner
+    def start(self, allocator: utils.SmemAllocator, buffers: int, own_warp: Int32) -> None:
+        """Allocate `buffers` for each multiplying warp, of which this is number `own_warp`."""
+        staging = allocator.allocate_array(
+            self._dtype, MULTIPLYING_WARPS * buffers * self._buffer, byte_alignment=1024
         )
-        thread = cute.arch.thread_idx()[0] % WARPGROUP_THREADS
-        self._staging, self._own_values = (
-            staging,
-            self._spread.get_slice(thread).partition_D(staging),
-        )
-        self._first_buffer, self._turn = group * _BUFFERS, 0
-        self._is_storer = cute.arch.make_warp_uniform(cute.arch.warp_idx()) % 4 == 0
-        self._barrier = pipeline.NamedBarrier(barrier_id=group + 1, num_threads=WARPGROUP_THREADS)
+        self._ring = staging + own_warp * (buffers * self._buffer)
+        self._buffers, self._turn = buffers, 0
 
-    @cute.jit
     def store(self, values: cute.TensorSSA, row: Int32, column: Int32, layer: Any) -> None:
-        """Store the piece that begins at `row` and `column`. A whole warpgroup calls this."""
-        buffer = self._first_buffer + self._turn
-        self._turn = (self._turn + 1) % _BUFFERS
-        target = self._own_values[None, None, None, buffer]
-        rounded = cute.make_rmem_tensor(target.shape, self._dtype)
+        """Store the piece that begins at `row` and `column`. A whole warp calls this."""
+        shape = self._shapes[8 * values.shape[2]]
+        start = cute.recast_ptr(self._ring + self._turn * self._buffer, shape.layout.inner)
+        buffer = cute.make_tensor(start, shape.layout.outer)
+        self._turn = (self._turn + 1) % self._buffers
+        own = shape.spread.get_slice(cute.arch.lane_idx()).partition_D(buffer)
+        rounded = cute.make_rmem_tensor(own.shape, self._dtype)
         rounded.store(values)
-        cute.copy(self._spread, rounded, target)
+        cute.arch.cp_async_bulk_wait_group(self._buffers - 1, read=True)
+        cute.arch.sync_warp()
+        cute.copy(shape.spread, rounded, own)
         cute.arch.fence_view_async_shared()
-        if self._is_storer:  # Past the barrier, the other buffer is known to be free too.
-            cute.arch.cp_async_bulk_wait_group(_BUFFERS - 2, read=True)
-        self._barrier.arrive_and_wait()
-        if self._is_storer:
-            rest = cute.domain_offset((row, column), self._result[None, None, layer])
-            sources, targets = cpasync.tma_partition(
-                self._atom,
-                0,
-                cute.make_layout(1),
-                cute.group_modes(self._staging, 0, 2),
-                cute.zipped_divide(rest, self._piece),
-            )
-            cute.copy(self._atom, sources[None, buffer], targets[None, (0, 0)])
-            cute.arch.cp_async_bulk_commit_group()
+        cute.arch.sync_warp()
+        rest = cute.domain_offset((row, column), shape.result[None, None, layer])
+        target = cute.group_modes(cute.local_tile(rest, shape.tile, (0, 0)), 0, 2)
+        alone = cute.make_layout(1)
+        cute.copy(
+            shape.atom,
+            *cpasync.tma_partition(shape.atom, 0, alone, cute.group_modes(buffer, 0, 2), target),
+        )
+        cute.arch.cp_async_bulk_commit_group()
 
-    @cute.jit
     def finish(self) -> None:
         """Wait until the buffers have been read, since they go away with the block."""
-        if self._is_storer:
-            cute.arch.cp_async_bulk_wait_group(0, read=True)
+        cute.arch.cp_async_bulk_wait_group(0, read=True)

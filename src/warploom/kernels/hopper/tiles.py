@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from warploom import Int32, cute, utils
 
-from .config import GemmConfig
+from .config import MMA_ROWS, GemmConfig
 
 
 class Tile(NamedTuple):
@@ -25,6 +25,11 @@ def batch_of(tensor: cute.Tensor, batch: Int32) -> Any:
     """Return where an operand keeps a batch. One whose static extent is 1 is broadcast."""
     extent = tensor.shape[2]
     return 0 if cute.is_static(extent) and extent == 1 else batch
+
+
+def _limit(row: Int32, end: Int32, config: GemmConfig) -> Int32:
+    """A short tile ends before its warpgroup's rows do."""
+    return Int32(end if config.tile_m >= MMA_ROWS else (row + config.tile_m).minimum(end))
 
 
 class DenseTiles:
@@ -58,7 +63,8 @@ class DenseTiles:
         count = end - first if splits > 1 else self._k_tiles
         start = row * self._config.tile_m, column * self._width
         return utils.WorkTileInfo(
-            Tile(*start, batch, self._rows, split, first, count), work.is_valid_tile
+            Tile(*start, batch, _limit(start[0], self._rows, self._config), split, first, count),
+            work.is_valid_tile,
         )
 
 
@@ -109,7 +115,14 @@ class GroupedTiles:
         across, down = map(Int32, divmod(inside, height))
         row = ((Int32(band) * config.band + down) * config.cluster_m + x) * config.tile_m
         start = self._first_row + row, (across * config.cluster_n + y) * self._width
-        tile = Tile(*start, self._group, self._end_row, Int32(0), Int32(0), self._k_tiles)
+        tile = Tile(
+            *start,
+            self._group,
+            _limit(start[0], self._end_row, config),
+            Int32(0),
+            Int32(0),
+            self._k_tiles,
+        )
         return utils.WorkTileInfo(tile, self._index < self._down * self._across)
 
     @cute.jit

@@ -1,0 +1,118 @@
+"""Which configs compute a problem, and which is likely to be fastest."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any, NamedTuple
+
+from warploom import Numeric
+
+from .config import TILE_K_BYTES, GemmConfig
+from .cost import CostModel, Work
+from .reduction import parts_bytes
+
+_FUSED_EPILOGUE = 3  # About what an activation adds to the cost of a value.
+_MAX_WORKSPACE_BYTES = 64 << 20
+
+
+def _ping_pong(tile_m: int, tile_n: int, *cluster: int, splits: int = 1) -> GemmConfig:
+    cluster_m, cluster_n = cluster or (1, 1)
+    return GemmConfig(tile_m, tile_n, cluster_m, cluster_n, ping_pong=True, splits=splits)
+
+
+CONFIGS = (
+    *[GemmConfig(128, n, *c) for n in (64, 96, 128, 160, 192, 256) for c in ((1, 1), (2, 1), (1, 2))],
+    *[GemmConfig(256, n, *c) for n in (128, 192) for c in ((1, 1), (2, 1), (1, 2))],
+    *[_ping_pong(128, n, *c) for n in (128, 160, 192, 208) for c in ((1, 1), (2, 1), (1, 2))],
+    *[_ping_pong(m, n) for m in (16, 32, 64) for n in (32, 48, 64, 96, 128, 224)],
+    *[_ping_pong(m, 128, splits=s) for m in (16, 64) for s in (2, 4, 8)],
+    *[GemmConfig(128, 128, 1, 1, splits=s) for s in (2, 4, 8)],
+)  # fmt: skip
+
+
+class Kind(NamedTuple):
+    """What decides whether a config can compute a product, whatever its sizes.
+
+    `dtype` is that of A. FP8 sums are promoted to FP32 unless `fast_accumulation` is asked for.
+    """
+
+    dtype: type[Numeric]
+    has_block_scales: bool = False
+    is_grouped: bool = False
+    is_gated: bool = False
+    fast_accumulation: bool = False
+
+    @property
+    def promotes(self) -> bool:
+        is_fp8 = self.dtype.is_float and self.dtype.width == 8
+        return self.has_block_scales or (is_fp8 and not self.fast_accumulation)
+
+
+class Problem(NamedTuple):
+    """A product. `n` counts the columns before any gate, and `k` is a convolution's whole window.
+
+    `groups` is 0 unless it is grouped. `pitch` is the bytes from one row of A to the next, if
+    that is not K's.
+    """
+
+    kind: Kind
+    m: int
+    n: int
+    k: int
+    batch: int = 1
+    groups: int = 0
+    result_bytes: int = 2
+    has_epilogue: bool = False
+    pitch: int | None = None
+
+
+@cache
+def configs_for(kind: Kind) -> tuple[GemmConfig, ...]:
+    """Return the configs that compute a kind of product. See `takes` for the sizes."""
+    fast = kind.fast_accumulation and not kind.promotes and kind.dtype.width == 8
+    return tuple(
+        GemmConfig(**vars(config) | {"fast_accumulation": fast})
+        for config in CONFIGS
+        if (config.can_promote or not kind.promotes)
+        and (config.splits == 1 or not kind.is_grouped)
+        and not (kind.is_gated and config.tile_n % (32 * config.cluster_m))
+    )
+
+
+def takes(problem: Problem, config: GemmConfig) -> bool:
+    """Whether K is long enough to give each split a stage, and the workspace is not too large."""
+    stages = -(-problem.k * problem.kind.dtype.bytes // TILE_K_BYTES)
+    return stages >= config.splits and workspace_bytes(problem, config) <= _MAX_WORKSPACE_BYTES
+
+
+def workspace_bytes(problem: Problem, config: GemmConfig) -> int:
+    """Return the size of the workspace that a config needs, aligned to 16 bytes."""
+    splits = config.splits
+    return parts_bytes(problem.m, problem.n, problem.batch, splits) if splits > 1 else 0
+
+
+def rank(problem: Problem, device: Any) -> list[GemmConfig]:
+    """Return the configs that take a problem, best first, for a device's properties."""
+    kind = problem.kind
+    configs, model = configs_for(kind), _model(kind)
+    row_bytes = problem.k * kind.dtype.bytes
+    work = Work(
+        problem.m,
+        problem.n,
+        row_bytes,
+        problem.pitch or row_bytes,
+        problem.result_bytes / (1 + kind.is_gated),
+        problem.batch,
+        problem.groups,
+        _FUSED_EPILOGUE if problem.has_epilogue else 1,
+        kind.promotes,
+    )
+    resident = {size: device.max_active_clusters(size) for size in set(model.cluster_sizes)}
+    times = model.predict(work, [max(resident[size], 1) for size in model.cluster_sizes])
+    ranked = [configs[index] for index in times.argsort(kind="stable")]
+    return [config for config in ranked if resident[config.cluster_size] and takes(problem, config)]
+
+
+@cache
+def _model(kind: Kind) -> CostModel:
+    return CostModel(configs_for(kind))
