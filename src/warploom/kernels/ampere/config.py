@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-TILE_K_BYTES = 128  # One row of the widest swizzle, and as far as FP8 sums may go unpromoted.
+TILE_K_BYTES = 128  # One row of the widest swizzle.
 _SHARED_BYTES = 99 * 1024  # What a block can have on every GPU from sm_80 on.
 _MAX_WARP_SUMS = 64 * 32
 

@@ -27,6 +27,10 @@ class Product(NamedTuple):
     sums: type[Numeric]
     first_sm: int = 80
 
+    @property
+    def is_fp8(self) -> bool:
+        return self.a in _FP8
+
 
 _FP8 = (Float8E4M3FN, Float8E5M2)
 PRODUCTS = (

@@ -15,7 +15,7 @@ from .config import AmpereConfig
 from .constraints import product_of
 from .loader import Loader
 from .multiplier import FmaMultiplier, TensorCoreMultiplier
-from .sources import Filters, Matrices, Source, Windows
+from .sources import ALONG_K, Filters, Matrices, Source, Windows
 from .sums import Sums
 from .tiles import Tiles
 
@@ -67,9 +67,15 @@ class AmpereGemm:
         sums = Sums(product, config.warp_tile, load_a.depth, (0, n)[:parts], scales)
         tiles = Tiles(c.shape, config.tile_n // parts, config, offsets)
         k_tiles = cute.ceil_div(of_a.k, load_a.depth)
+        # Two blocks on an SM hide each other's waits, but only the plainest fit its registers.
+        is_plain = offsets is None and not (fusion or scales or convolution)
+        is_light = is_plain and product.a.width == 16 and of_a.mode == of_b.mode == ALONG_K
         if tiles.blocks > 0:
             self.gemm(load_a, load_b, multiplier, sums, tiles, k_tiles, c, fusion, parts).launch(
-                grid=tiles.blocks, block=config.threads, stream=stream
+                grid=tiles.blocks,
+                block=config.threads,
+                stream=stream,
+                min_blocks_per_mp=1 + is_light,
             )
         if offsets is not None:
             clear_ungrouped_rows(c[None, None, 0], offsets, stream)

@@ -1,13 +1,13 @@
-"""One warp's product, a stage at a time. Sums have the shape (4, pieces down, groups across)."""
+"""One warp's product, a step along K at a time. Sums are (4, pieces down, groups across)."""
 
 from __future__ import annotations
 
 from typing import Any
 
-import warploom
 from warploom import Int32, TFloat32, cute
 from warploom.cute.nvgpu import warp
 
+from .config import TILE_K_BYTES
 from .constraints import Product
 
 _MMA_K_BYTES = 32
@@ -19,6 +19,9 @@ class TensorCoreMultiplier:
 
     def __init__(self, product: Product, transposed: tuple[bool, bool]) -> None:
         self._depth = _MMA_K_BYTES // product.a.bytes
+        self.steps = TILE_K_BYTES // _MMA_K_BYTES
+        # Hopper widens FP8 fragments to 16 bits, which leaves no registers to load ahead in.
+        self.unroll = 1 if product.is_fp8 else self.steps
         operation = _operation(product, (16, 8, self._depth))
         self._mma = cute.make_tiled_mma(operation, permutation_mnk=(16, 16, self._depth))
         of_a, of_b = (
@@ -42,12 +45,11 @@ class TensorCoreMultiplier:
             copy.get_slice(lane).partition_S(ring) for copy, ring in zip(self._copies, (a, b))
         )
 
-    def multiply(self, stage: Int32, sums: cute.Tensor) -> None:
-        """Add the product of one stage to the sums."""
-        for step in range(cute.size(self._rings[0], [2])):
-            for copy, ring, fragment in zip(self._copies, self._rings, self._fragments):
-                cute.copy(copy, ring[None, None, step, stage], copy.retile(fragment)[None, None, 0])
-            cute.gemm(self._mma, sums, *self._fragments, sums)
+    def multiply(self, stage: Int32, step: Int32, sums: cute.Tensor) -> None:
+        """Add the product of one of a stage's `steps` to the sums."""
+        for copy, ring, fragment in zip(self._copies, self._rings, self._fragments):
+            cute.copy(copy, ring[None, None, step, stage], copy.retile(fragment)[None, None, 0])
+        cute.gemm(self._mma, sums, *self._fragments, sums)
 
 
 def _operation(product: Product, shape: tuple[int, int, int]) -> Any:
@@ -62,6 +64,8 @@ def _operation(product: Product, shape: tuple[int, int, int]) -> Any:
 class FmaMultiplier:
     """Multiplies in true FP32. Each thread has the sums that the tensor cores would give it."""
 
+    steps, unroll = TILE_K_BYTES // (4 * _FMA_DEPTH), 1
+
     def start(self, a: cute.Tensor, b: cute.Tensor) -> None:
         """Take this warp's rows of the two rings."""
         row, pair = divmod(cute.arch.lane_idx(), 4)
@@ -70,20 +74,13 @@ class FmaMultiplier:
         columns = cute.flat_divide(b, (cute.make_layout((2, 4)), _FMA_DEPTH))
         self._b = cute.group_modes(columns[(None, pair), None, None, None, None], 0, 3)
 
-    @cute.jit
-    def multiply(self, stage: Int32, sums: cute.Tensor) -> None:
-        """Add the product of one stage to the sums."""
-        for step in warploom.range(cute.size(self._a, [1]), unroll=1):
-            _add_products(
-                sums, self._a[None, step, stage].load(), self._b[None, step, stage].load()
-            )
-
-
-def _add_products(sums: cute.Tensor, a: cute.TensorSSA, b: cute.TensorSSA) -> None:
-    _, down, across = cute.product_each(sums.shape)
-    a, b = a.reshape((_FMA_DEPTH, 2, down)), b.reshape((2, _FMA_DEPTH, across))
-    total = sums.load().reshape((2, 2, down, across))
-    for k in range(_FMA_DEPTH):
-        of_rows = a[k, None, None].reshape((1, 2, down, 1))
-        total = cute.math.fma(of_rows, b[None, k, None].reshape((2, 1, 1, across)), total)
-    sums.store(total)
+    def multiply(self, stage: Int32, step: Int32, sums: cute.Tensor) -> None:
+        """Add the product of one of a stage's `steps` to the sums."""
+        _, down, across = sums.shape
+        a = self._a[None, step, stage].load().reshape((_FMA_DEPTH, 2, down))
+        b = self._b[None, step, stage].load().reshape((2, _FMA_DEPTH, across))
+        total = sums.load().reshape((2, 2, down, across))
+        for k in range(_FMA_DEPTH):
+            of_rows = a[k, None, None].reshape((1, 2, down, 1))
+            total = cute.math.fma(of_rows, b[None, k, None].reshape((2, 1, 1, across)), total)
+        sums.store(total)

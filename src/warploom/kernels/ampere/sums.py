@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import warploom
 from warploom import Float32, Int32, cute
 
 from ..fusion import Fusion, Piece
@@ -39,28 +40,31 @@ class Sums:
                 raise ValueError(
                     f"a scale of {product.a} covers a multiple of {depth} of K, not {length}"
                 )
-        is_fp8 = product.a.is_float and product.a.width == 8
-        self._is_promoted = is_fp8 or any(scale.block[1] for _, scale in self._scales)
+        self.is_promoted = product.is_fp8 or any(scale.block[1] for _, scale in self._scales)
 
     def start(self, place: Tile) -> None:
         """Begin from zero. `place` is this warp's part of the block's tile."""
         self._place, shape = place, (4, self._down, self._groups * len(self._starts))
-        self._total = cute.make_rmem_tensor(shape, Float32 if self._is_promoted else self._dtype)
+        self._total = cute.make_rmem_tensor(shape, Float32 if self.is_promoted else self._dtype)
         self._total.fill(0)
 
+    @cute.jit
     def add_stage(self, multiplier: Any, stage: Int32, k_tile: Int32) -> None:
-        """Add the product of a stage. Tensor cores keep few bits of FP8 sums, so those go apart."""
-        if not self._is_promoted:
-            multiplier.multiply(stage, self._total)
-            return
+        """Add the product of a stage."""
         factor = self._factor(k_tile * self._depth)
+        for step in warploom.range(multiplier.steps, unroll=multiplier.unroll):
+            if self.is_promoted:
+                self._promote(multiplier, stage, step, factor)
+            else:
+                multiplier.multiply(stage, step, self._total)
+
+    def _promote(self, multiplier: Any, stage: Int32, step: Int32, factor: Any) -> None:
+        """Tensor cores keep few bits of FP8 sums, so each product is added in true FP32."""
         part = cute.make_rmem_tensor(self._total.shape, self._dtype)
         part.fill(0)
-        multiplier.multiply(stage, part)
-        values, total = self._values(part).to(Float32), self._values(self._total)
-        self._total.store(
-            total + values if factor is None else cute.math.fma(values, factor, total)
-        )
+        multiplier.multiply(stage, step, part)
+        new, total = self._values(part).to(Float32), self._values(self._total)
+        self._total.store(total + new if factor is None else cute.math.fma(new, factor, total))
 
     def store(self, result: cute.Tensor, fusion: Fusion | None) -> None:
         """Finish the sums, and store those that are inside `result`, of shape (M, N, L)."""
