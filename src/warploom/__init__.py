@@ -3,6 +3,9 @@
 `cutlass.X.Y` is `warploom.X.Y`.
 """
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from . import cute, pipeline, testing, utils
 from .cute.pointer import AddressSpace
 from .cute.raw import Array, Pointer, Vector, full, inttoptr, make_array_view
@@ -54,10 +57,22 @@ from .frontend.numeric import (
     Uint64,
 )
 from .frontend.ranges import const_expr, range, range_constexpr
-from .operators import matmul
 from .runtime import simulate
 
+if TYPE_CHECKING:
+    from .operators import conv, grouped_matmul, matmul
+
 __version__ = "0.1.0"
+
+
+def __getattr__(name: str) -> Any:
+    """Load the operators, and the kernels behind them, only when they are asked for."""
+    if name in ("operators", "torch"):
+        return import_module(f"{__name__}.{name}")
+    if name not in ("conv", "grouped_matmul", "matmul"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return globals().setdefault(name, getattr(import_module(f"{__name__}.operators"), name))
+
 
 __all__ = [
     "AddressSpace", "Array", "BFloat16", "Boolean", "CompileError", "Constexpr", "DeadlockError",
@@ -66,6 +81,6 @@ __all__ = [
     "Int16", "Int32", "Int64", "Int128", "Integer", "LayoutError", "MemoryAccessError", "Numeric",
     "PerformanceWarning", "Pointer", "ProtocolError", "RaceError", "SimulationError", "TFloat32",
     "Uint8", "Uint16", "Uint32", "Uint64", "Uint128", "Vector", "WarploomError", "all_", "any_",
-    "const_expr", "cute", "dtype", "full", "inttoptr", "make_array_view", "matmul", "max", "min",
-    "pipeline", "range", "range_constexpr", "simulate", "testing", "utils",
+    "const_expr", "conv", "cute", "dtype", "full", "grouped_matmul", "inttoptr", "make_array_view",
+    "matmul", "max", "min", "pipeline", "range", "range_constexpr", "simulate", "testing", "utils",
 ]  # fmt: skip

@@ -74,3 +74,8 @@ def test_another_cutlass_is_not_mixed_with_ours(monkeypatch):
     monkeypatch.setitem(sys.modules, "cutlass", ModuleType("cutlass"))
     with pytest.raises(RuntimeError, match="imported already"):
         compat.install()
+
+
+def test_names_that_are_loaded_on_demand_survive_the_alias(monkeypatch):
+    monkeypatch.delitem(vars(warploom), "conv", raising=False)
+    assert cutlass.conv is cutlass.operators.conv

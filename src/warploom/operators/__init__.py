@@ -1,5 +1,58 @@
-"""Matrix products that are ready to call."""
+"""The Operator API: find, inspect, compile and run GEMMs, grouped, scaled and fused.
 
-from .dense import matmul
+`matmul`, `grouped_matmul` and `conv` do all of that in one line.
+"""
 
-__all__ = ["matmul"]
+from . import (
+    arch,
+    arguments,
+    artifact,
+    base,
+    config,
+    fusion,
+    manifest,
+    metadata,
+    mma,
+    providers,
+    status,
+    typing,
+    utils,
+    workspace,
+)
+from .arch import ArchPortability, TargetSm
+from .arguments import (
+    ConvolutionArguments,
+    DenseTensor,
+    GemmArguments,
+    GroupedGemmArguments,
+    Operand,
+    PerformanceControls,
+    RuntimeArguments,
+    ScaledOperand,
+    ScaleMode,
+    ScaleSwizzleMode,
+)
+from .artifact import CompiledArtifact
+from .autotuning import TuningFileError, autotune, time_operators
+from .base import Operator
+from .calls import conv, grouped_matmul, matmul
+from .config import GlobalOptions
+from .fusion import EpilogueArguments, Load, Store, Transport
+from .manifest import Manifest, get_operators
+from .metadata import OperatorMetadata
+from .providers import CuTeDSLProvider, Provider, available_providers
+from .status import Status
+from .typing import NumericLike, TensorLike
+from .workspace import AllocationRequirement, Workspace
+
+__all__ = [
+    "AllocationRequirement", "ArchPortability", "CompiledArtifact", "ConvolutionArguments",
+    "CuTeDSLProvider", "DenseTensor", "EpilogueArguments", "GemmArguments", "GlobalOptions",
+    "GroupedGemmArguments", "Load", "Manifest", "NumericLike", "Operand", "Operator",
+    "OperatorMetadata", "PerformanceControls", "Provider", "RuntimeArguments", "ScaleMode",
+    "ScaleSwizzleMode", "ScaledOperand", "Status", "Store", "TargetSm", "TensorLike", "Transport",
+    "TuningFileError", "Workspace", "arch", "arguments", "artifact", "autotune",
+    "available_providers", "base", "config", "conv", "fusion", "get_operators", "grouped_matmul",
+    "manifest", "matmul", "metadata", "mma", "providers", "status", "time_operators", "typing",
+    "utils", "workspace",
+]  # fmt: skip

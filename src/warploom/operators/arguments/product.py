@@ -1,0 +1,175 @@
+"""What the arguments of dense, grouped and convolving products share."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ...frontend.numeric import Float32, TFloat32
+from ..fusion import BoundEpilogue
+from ..typing import NumericLike
+from ..utils.dtype import to_cutlass_type
+from ..utils.tensor import TensorWrapper
+from .base import Operand, PerformanceControls, RuntimeArguments
+from .epilogue import EpilogueArguments
+from .memory import check_memory
+from .operand import DenseTensor, ScaledOperand
+
+_WIDEST_ACCESS_BYTES = 16
+_MAX_EXTENT = 2**31 - 1024  # Coordinates have 32 bits, and a tile may reach past the edge.
+
+
+class Sizes(NamedTuple):
+    """The sizes of a product. `n` counts the columns of B, and `m` the rows of all groups."""
+
+    m: int
+    n: int
+    k: int
+    batch: int = 1
+    groups: int | None = None
+
+    def __str__(self) -> str:
+        count = (
+            f"{self.groups} groups in " if self.groups else f"{self.batch} of " * (self.batch > 1)
+        )
+        return f"{count}{self.m}x{self.n}x{self.k}"
+
+
+def as_operand(value: Any, name: str) -> Any:
+    """Return an operand, given one or a tensor."""
+    try:
+        return value if isinstance(value, Operand) else DenseTensor(value)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"`{name}` can't be an operand: {error}") from None
+
+
+@dataclass
+class ProductArguments(RuntimeArguments):
+    """`out` is a product of `A` and `B`, summed in `accumulator_type`.
+
+    Shapes, devices and overlaps are checked when it is made. Types and strides are for each
+    operator to support or not. With an epilogue, the result goes to its `D`, and `out` is not
+    written unless it is that.
+    """
+
+    A: Any
+    B: Any
+    out: Any
+    accumulator_type: NumericLike
+
+    if TYPE_CHECKING:  # Each subclass has this as its last field.
+
+        @property
+        def epilogue(self) -> EpilogueArguments | None: ...
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.performance, PerformanceControls | None):
+            raise TypeError(f"`performance` must be PerformanceControls, not {self.performance!r}")
+        if not isinstance(self.epilogue, EpilogueArguments | None):
+            raise TypeError(f"`epilogue` must be EpilogueArguments, not {self.epilogue!r}")
+        self.A, self.B = self._input(self.A, "A"), self._input(self.B, "B")
+        self.out = as_operand(self.out, "out")
+        self.accumulator_type = to_cutlass_type(self.accumulator_type)
+        sizes, shape = self._measure()
+        if max(sizes[:4]) > _MAX_EXTENT:
+            raise ValueError(f"no size may be over {_MAX_EXTENT}, but the product is {sizes}")
+        for name, k_first in (("A", False), ("B", True)):
+            if isinstance(operand := getattr(self, name), ScaledOperand):
+                operand.factors(name, k_first)
+        expected = gated_shape(shape) if self.is_gated else shape
+        for name, given in {"out": self.out, self.result_name: self.result}.items():
+            if _without_unit_batch(given.shape) != _without_unit_batch(expected):
+                raise ValueError(f"`{name}` must have shape {expected}, not {given.shape}")
+        tensors, outputs = self.tensors(), self.outputs()
+        check_memory(tensors, outputs, tensors.keys() - outputs.keys() - self.inputs().keys())
+        self.bound_epilogue()
+
+    def _input(self, value: Any, name: str) -> Any:
+        operand = as_operand(value, name)
+        allows_tf32 = self.performance is not None and self.performance.allow_tf32
+        if allows_tf32 and isinstance(operand, DenseTensor) and operand.dtype is Float32:
+            return DenseTensor(operand.tensor.read_as(TFloat32))
+        return operand
+
+    def _measure(self) -> tuple[Sizes, tuple[int, ...]]:
+        """Check the inputs' shapes, and return the sizes and the shape of the product."""
+        raise NotImplementedError("ProductArguments is abstract")
+
+    @property
+    def sizes(self) -> Sizes:
+        """M, N and K, and the number of batches or groups."""
+        return self._measure()[0]
+
+    @property
+    def is_gated(self) -> bool:
+        """Whether the epilogue makes one column of the result from two of the product."""
+        return self.epilogue is not None and self.epilogue.is_gated
+
+    @property
+    def result_name(self) -> str:
+        return "out" if self.epilogue is None else "D"
+
+    @property
+    def result(self) -> Any:
+        """The operand that receives the result."""
+        return self.out if self.epilogue is None else DenseTensor(self.epilogue.result)
+
+    def inputs(self) -> dict[str, TensorWrapper]:
+        """Return the tensors that are multiplied, their scales and any offsets, by name."""
+        return {name: x for name, x in super().tensors().items() if name.partition(".")[0] != "out"}
+
+    def outputs(self) -> dict[str, TensorWrapper]:
+        """Return the tensors that are written, by name."""
+        if self.epilogue is None:
+            return dict(self.out.tensors("out"))
+        operands = self.epilogue.operands
+        return {f"epilogue.{x}": TensorWrapper(operands[x]) for x in self.epilogue.traced.outputs}
+
+    def tensors(self) -> dict[str, TensorWrapper]:
+        if self.epilogue is None:
+            return super().tensors()
+        fused = [(name, x) for name, x in self.epilogue.operands.items() if type(x) is not float]
+        return self.inputs() | {f"epilogue.{name}": TensorWrapper(x) for name, x in fused}
+
+    def bound_epilogue(self) -> BoundEpilogue | None:
+        """Check the epilogue's operands against the result, and return what a launch needs."""
+        if self.epilogue is None:
+            return None
+        return self.epilogue.bind(
+            self.result.tensor.view,
+            row_modes=self._row_modes,
+            groups=self.sizes.groups,
+        )
+
+    @property
+    def _row_modes(self) -> int:
+        """How many modes of the result make M."""
+        return 1
+
+    def layout_key(self) -> tuple[object, ...]:
+        """Return all that the support and the speed of warploom's operators depend on."""
+        layouts = [
+            (name, x.dtype, x.shape, x.stride, x.data_ptr % _WIDEST_ACCESS_BYTES)
+            for name, x in self.tensors().items()
+        ]
+        scaled = [(x.mode, x.swizzle) for x in (self.A, self.B) if isinstance(x, ScaledOperand)]
+        fused = self.epilogue and self.epilogue.traced
+        moves = getattr(self, "convolution", None)
+        return type(self), self.accumulator_type, self.performance, fused, moves, *scaled, *layouts
+
+    def launch_key(self) -> Hashable:
+        """Return all that a launch of one of warploom's operators depends on."""
+        places = [(x.data_ptr, x.view.device) for x in self.tensors().values()]
+        return self.layout_key(), *places, self.epilogue and self.epilogue.token
+
+
+def gated_shape(shape: Sequence[int]) -> tuple[int, ...]:
+    """Return the shape of a gated epilogue's result, given that of the product."""
+    if shape[-1] % 2:
+        raise ValueError(f"a gated epilogue halves N, so `B` can't have {shape[-1]} columns")
+    return (*shape[:-1], shape[-1] // 2)
+
+
+def _without_unit_batch(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return shape[1:] if len(shape) == 3 and shape[0] == 1 else shape

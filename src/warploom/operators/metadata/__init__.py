@@ -1,0 +1,32 @@
+"""One schema for the properties of every operator."""
+
+from .base import OperatorMetadata
+from .design import (
+    BLASDesignMetadata,
+    CLCDynamicPersistentTileSchedulerMetadata,
+    DesignMetadata,
+    Sm90DesignMetadata,
+    Sm100DesignMetadata,
+    StaticPersistentTileSchedulerMetadata,
+    TileSchedulerMetadata,
+)
+from .epilogue import EpilogueMetadata
+from .operand_constraints import (
+    DenseTensorConstraints,
+    OperandConstraints,
+    ScaledOperandConstraints,
+)
+from .operands import (
+    ConvolutionOperandsMetadata,
+    GemmOperandsMetadata,
+    GroupedGemmOperandsMetadata,
+    OperandsMetadata,
+)
+
+__all__ = [
+    "BLASDesignMetadata", "CLCDynamicPersistentTileSchedulerMetadata",
+    "ConvolutionOperandsMetadata", "DenseTensorConstraints", "DesignMetadata", "EpilogueMetadata",
+    "GemmOperandsMetadata", "GroupedGemmOperandsMetadata", "OperandConstraints", "OperandsMetadata",
+    "OperatorMetadata", "ScaledOperandConstraints", "Sm90DesignMetadata", "Sm100DesignMetadata",
+    "StaticPersistentTileSchedulerMetadata", "TileSchedulerMetadata",
+]  # fmt: skip

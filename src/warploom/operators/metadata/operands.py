@@ -1,0 +1,86 @@
+"""What an operator requires of all the operands of an operation."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+from ...frontend.numeric import Numeric
+from ..arguments import ConvolutionArguments, GemmArguments, GroupedGemmArguments, RuntimeArguments
+from ..status import Status
+from ..utils.dtype import to_cutlass_type
+from .operand_constraints import OperandConstraints
+
+__all__ = [
+    "ConvolutionOperandsMetadata", "GemmOperandsMetadata", "GroupedGemmOperandsMetadata",
+    "OperandsMetadata",
+]  # fmt: skip
+
+
+class OperandsMetadata(ABC):
+    """The conditions under which an operator's result is right. Its fields mirror arguments'."""
+
+    @abstractmethod
+    def supports(self, args: RuntimeArguments) -> Status:
+        """Return whether the arguments meet the conditions."""
+
+
+@dataclass(unsafe_hash=True)
+class GemmOperandsMetadata(OperandsMetadata):
+    """The `GemmArguments` that an operator supports."""
+
+    A: OperandConstraints
+    B: OperandConstraints
+    out: OperandConstraints
+    accumulator_type: type[Numeric]
+
+    def supports(self, other: RuntimeArguments | OperandsMetadata) -> Status:
+        """Return success, or the first reason against some arguments or a peer's metadata."""
+        return _supports(self, other, GemmArguments, ("A", "B", "out"))
+
+
+@dataclass(unsafe_hash=True)
+class GroupedGemmOperandsMetadata(OperandsMetadata):
+    """The `GroupedGemmArguments` that an operator supports."""
+
+    A: OperandConstraints
+    B: OperandConstraints
+    out: OperandConstraints
+    offsets: OperandConstraints
+    accumulator_type: type[Numeric]
+
+    def supports(self, other: RuntimeArguments | OperandsMetadata) -> Status:
+        """Return success, or the first reason against some arguments or a peer's metadata."""
+        return _supports(self, other, GroupedGemmArguments, ("A", "B", "out", "offsets"))
+
+
+@dataclass(unsafe_hash=True)
+class ConvolutionOperandsMetadata(OperandsMetadata):
+    """The `ConvolutionArguments` that an operator supports: A is the images, and B the filters."""
+
+    A: OperandConstraints
+    B: OperandConstraints
+    out: OperandConstraints
+    accumulator_type: type[Numeric]
+
+    def supports(self, other: RuntimeArguments | OperandsMetadata) -> Status:
+        """Return success, or the first reason against some arguments or a peer's metadata."""
+        return _supports(self, other, ConvolutionArguments, ("A", "B", "out"))
+
+
+def _supports(own: Any, other: Any, arguments: type, names: tuple[str, ...]) -> Status:
+    if not isinstance(other, arguments) and not isinstance(other, type(own)):
+        return Status.fail(TypeError(f"expected {arguments.__name__}, not {type(other).__name__}"))
+    given: Any = other
+    for name in names:
+        # With an epilogue, it is D that the operator writes.
+        label = given.result_name if name == "out" and isinstance(other, arguments) else name
+        operand = given.result if label != name else getattr(given, name)
+        status: Status = getattr(own, name).supports(operand)
+        if not status:
+            return status.about(f"`{label}`")
+    wanted, found = map(to_cutlass_type, (own.accumulator_type, given.accumulator_type))
+    if wanted is not found:
+        return Status.fail(TypeError(f"`accumulator_type` must be {wanted}, not {found}"))
+    return Status.success()

@@ -1,0 +1,242 @@
+"""The Hopper kernel, which loads by TMA, as operators."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from .....frontend.numeric import (
+    BFloat16,
+    Float8E4M3FN,
+    Float8E5M2,
+    Float16,
+    Float32,
+    Int8,
+    Int32,
+    TFloat32,
+    Uint8,
+)
+from .....ir import SM_90A
+from .....kernels.hopper import GemmConfig, HopperGemm, choice
+from .....kernels.hopper.config import TILE_K_BYTES
+from .....runtime import DeviceProperties, Place
+from ....arch import TargetSm
+from ....arguments import (
+    ConvolutionArguments,
+    DenseTensor,
+    GemmArguments,
+    GroupedGemmArguments,
+    ProductArguments,
+    RuntimeArguments,
+    ScaleMode,
+)
+from ....metadata import (
+    ConvolutionOperandsMetadata,
+    DenseTensorConstraints,
+    GemmOperandsMetadata,
+    GroupedGemmOperandsMetadata,
+    OperandsMetadata,
+    Sm90DesignMetadata,
+    StaticPersistentTileSchedulerMetadata,
+)
+from ....mma import HopperWgmma
+from ....status import Status
+from ..operator import CuTeDSLProvider
+from .family import KernelOperator
+from .operands import (
+    BY_COLUMNS,
+    BY_ROWS,
+    CompactConstraints,
+    OperandSpace,
+    Type,
+    chunk,
+    compact_results,
+)
+
+__all__ = ["Sm90ConvolutionOperator", "Sm90GemmOperator", "Sm90GroupedGemmOperator"]
+
+_FP8, _BYTES = (Float8E4M3FN, Float8E5M2), (Int8, Uint8)
+_PRODUCTS: dict[tuple[Type, Type], Type] = {
+    **{(dtype, dtype): Float32 for dtype in (Float16, BFloat16, TFloat32)},
+    **{(a, b): Float32 for a in _FP8 for b in _FP8},
+    **{(a, b): Int32 for a in _BYTES for b in _BYTES},
+}
+_STRIDE_LIMIT_BYTES = 1 << 40
+_MAX_WINDOW_STEP = 8
+
+
+class TmaConstraints(DenseTensorConstraints):
+    """Matrices that TMA can write. Their rows don't overlap or run backwards."""
+
+    def _tensor_fault(self, tensor: DenseTensor) -> str | None:
+        shape, strides = tensor.shape, tensor.stride
+        run = shape[-1] if self.pattern(1)[0] else shape[-2]
+        for mode, (extent, stride, unit) in enumerate(
+            zip(shape, strides, self.pattern(len(shape)))
+        ):
+            is_broadcast = stride == 0 and mode == len(shape) - 3
+            is_apart = run <= stride < _STRIDE_LIMIT_BYTES // self.dtype.bytes
+            if extent > 1 and not (unit or is_broadcast or is_apart):
+                return super()._tensor_fault(tensor) or (
+                    f"must have strides from its contiguous extent, {run}, to 2^40 bytes, "
+                    f"not {strides}"
+                )
+        return super()._tensor_fault(tensor)
+
+
+class TmaLoadConstraints(TmaConstraints):
+    """Matrices that TMA can read. It stops at any element, so the contiguous extent is free."""
+
+    @property
+    def extent_divisibility(self) -> int:
+        return 1
+
+
+class Im2colOperandsMetadata(ConvolutionOperandsMetadata):
+    """A convolution whose steps fit the fields that TMA has for them."""
+
+    def supports(self, other: RuntimeArguments | OperandsMetadata) -> Status:
+        status = super().supports(other)
+        if not status or not isinstance(other, ConvolutionArguments):
+            return status
+        moves = other.convolution
+        limit = 1 << (16 // len(moves.stride) - 1)  # The spatial modes share 16 bits.
+        modes = zip(other.B.shape[1:-1], moves.stride, moves.padding, moves.dilation)
+        for taps, step, pad, gap in modes:
+            reach = (taps - 1) * gap
+            if (
+                step > _MAX_WINDOW_STEP
+                or pad > limit
+                or not -limit <= pad - reach < limit
+                or reach >= 2 * limit
+            ):
+                return Status.fail(
+                    f"TMA needs a `stride` up to {_MAX_WINDOW_STEP}, and a `padding` that is under "
+                    f"{limit} and within that of the window's reach, unlike {moves}"
+                )
+        return status
+
+
+def _matrix_layouts(name: str, dtype: Type) -> list[DenseTensorConstraints]:
+    if name == "out":
+        by_tma = [TmaConstraints(dtype, order, chunk(dtype)) for order in (BY_ROWS, BY_COLUMNS)]
+        return [*by_tma, DenseTensorConstraints(dtype, None, 1)]
+    along_k, across = (BY_COLUMNS, BY_ROWS) if name == "B" else (BY_ROWS, BY_COLUMNS)
+    orders = [along_k, across] if dtype.width == 16 else [along_k]  # WGMMA transposes no others.
+    return [TmaLoadConstraints(dtype, order, chunk(dtype)) for order in orders]
+
+
+def _grouped_layouts(name: str, dtype: Type) -> list[DenseTensorConstraints]:
+    """A group starts at any row, which must not be in the middle of a chunk."""
+    return [x for x in _matrix_layouts(name, dtype) if name == "B" or x.stride != BY_COLUMNS]
+
+
+def _image_layouts(name: str, dtype: Type) -> list[DenseTensorConstraints]:
+    return (
+        compact_results(dtype)
+        if name == "out"
+        else [CompactConstraints(dtype, BY_ROWS, chunk(dtype))]
+    )
+
+
+def _kind(operands: Any, is_gated: bool, is_fast: bool) -> choice.Kind:
+    has_blocks = getattr(operands.A, "mode", None) is ScaleMode.Blockwise1x128
+    return choice.Kind(
+        operands.A.dtype, has_blocks, hasattr(operands, "offsets"), is_gated, is_fast
+    )
+
+
+def _problem(operands: Any, args: ProductArguments, is_fast: bool = False) -> choice.Problem:
+    m, n, k, batch, groups = args.sizes
+    a, is_image = args.A, isinstance(args, ConvolutionArguments)
+    has_pitch = not is_image and m > 1 and a.stride[-1] == 1
+    return choice.Problem(
+        _kind(operands, args.is_gated, is_fast),
+        m,
+        n,
+        k,
+        batch,
+        groups or 0,
+        result_bytes=operands.out.dtype.bytes,
+        has_epilogue=args.epilogue is not None,
+        pitch=a.stride[-2] * a.dtype.bytes if has_pitch else None,
+    )
+
+
+class _Sm90Operator(KernelOperator):
+    designed_for_min_cc = 90
+
+    @classmethod
+    def _configs(cls, operands: Any, is_gated: bool) -> Iterable[GemmConfig]:
+        kinds = [_kind(operands, is_gated, is_fast) for is_fast in (False, True)]
+        return dict.fromkeys(config for kind in kinds for config in choice.configs_for(kind))
+
+    @classmethod
+    def _ranked_configs(
+        cls, operands: Any, args: Any, device: DeviceProperties
+    ) -> Iterable[GemmConfig]:
+        if device.place.target != SM_90A:  # A Hopper of the same size stands in.
+            device = replace(device, place=Place(None, SM_90A))
+        allows_fast = args.performance is not None and args.performance.fast_accumulation
+        problems = [_problem(operands, args, fast) for fast in (True, False)[not allows_fast :]]
+        return dict.fromkeys(x for problem in problems for x in choice.rank(problem, device))
+
+    @classmethod
+    def _design(cls, config: GemmConfig, dtype: Type) -> tuple[str, Sm90DesignMetadata]:
+        design = Sm90DesignMetadata(
+            mma_instruction_type=HopperWgmma,
+            tile_shape=(config.tile_m, config.tile_n, TILE_K_BYTES // dtype.bytes),
+            cluster_shape=config.cluster,
+            num_smem_stages=config.stages,
+            tile_scheduler=StaticPersistentTileSchedulerMetadata(),
+            config=config,
+            fast_accumulation=config.fast_accumulation,
+        )
+        plain = vars(GemmConfig())
+        choices = ["tile{}x{}_cluster{}x{}".format(*design.tile_shape[:2], *config.cluster)] + [
+            name if value is True else f"{name}{value}"
+            for name, value in vars(config).items()
+            if value != plain[name] and not name.startswith(("tile_", "cluster_"))
+        ]
+        return "_".join(choices), design
+
+    def _kernel(self) -> HopperGemm:
+        return HopperGemm(self.config)
+
+    def _supports(self, args: Any, target_sm: TargetSm | None = None) -> Status:
+        if choice.takes(_problem(self.metadata.operands, args), self.config):
+            return Status.success()
+        return Status.fail(
+            f"K must give each of {self.config.splits} splits some work, and their workspace must "
+            f"be of a reasonable size, but the product is {args.sizes}"
+        )
+
+    def _workspace_bytes(self, args: Any) -> int:
+        if self.config.splits == 1:
+            return 0
+        return choice.workspace_bytes(_problem(self.metadata.operands, args), self.config)
+
+
+@CuTeDSLProvider.register
+class Sm90GemmOperator(_Sm90Operator):
+    """Dense and scaled products."""
+
+    supported_args_type = GemmArguments
+    _space = OperandSpace(GemmOperandsMetadata, _PRODUCTS, _matrix_layouts)
+
+
+@CuTeDSLProvider.register
+class Sm90GroupedGemmOperator(_Sm90Operator):
+    """Grouped products, dense and scaled."""
+
+    supported_args_type = GroupedGemmArguments
+    _space = OperandSpace(GroupedGemmOperandsMetadata, _PRODUCTS, _grouped_layouts)
+
+
+@CuTeDSLProvider.register
+class Sm90ConvolutionOperator(_Sm90Operator):
+    """Convolutions, whose images TMA reads as the rows of a matrix."""
+
+    supported_args_type = ConvolutionArguments
+    _space = OperandSpace(Im2colOperandsMetadata, _PRODUCTS, _image_layouts, takes_scales=False)

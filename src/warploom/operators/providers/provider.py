@@ -1,0 +1,55 @@
+"""A registry of families of operators."""
+
+from __future__ import annotations
+
+from typing import ClassVar, TypeVar
+
+from ..arch import TargetSm
+from ..arguments import EpilogueArguments, RuntimeArguments
+from ..base import MetadataFilter, Operator
+
+__all__ = ["Provider", "available_providers"]
+
+Family = TypeVar("Family", bound=type[Operator])
+
+#: The providers that `get_operators` searches, by the names of their classes.
+available_providers: dict[str, type[Provider]] = {}
+
+
+class Provider:
+    """Each subclass is a registry, which is searched from the moment that it is defined."""
+
+    _families: ClassVar[dict[tuple[str, str], type[Operator]]]
+
+    def __init_subclass__(cls) -> None:
+        cls._families = {}
+        available_providers[cls.__name__] = cls
+
+    @classmethod
+    def register(cls, family: Family) -> Family:
+        """Add a class of operators, as a decorator. Defining it again replaces it."""
+        if not (isinstance(family, type) and issubclass(family, Operator)):
+            raise TypeError(f"only a subclass of Operator can be registered, not {family!r}")
+        for name in ("supported_args_type", "designed_for_min_cc"):
+            if not hasattr(family, name):
+                raise TypeError(f"{family.__name__} must set the class attribute `{name}`")
+        cls._families[family.__module__, family.__qualname__] = family
+        family.provider = cls
+        return family
+
+    @classmethod
+    def generate_operators(
+        cls,
+        metadata_filter: MetadataFilter | None = None,
+        epilogue_args: EpilogueArguments | None = None,
+        target_sm: TargetSm | str | None = None,
+        args: RuntimeArguments | None = None,
+    ) -> list[Operator]:
+        """Return the operators that match. Families for later architectures come first."""
+        return [
+            operator
+            for family in sorted(cls._families.values(), key=lambda x: -x.designed_for_min_cc)
+            for operator in family.generate_operators(
+                metadata_filter, epilogue_args, target_sm, args
+            )
+        ]

@@ -1,0 +1,179 @@
+"""Any library's tensor under one description, and what its strides say."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from math import gcd, prod
+from typing import Any
+
+import numpy as np
+
+from ... import runtime
+from ...cute import runtime as cute_runtime
+from ...cute.passing import Dynamic, PointerSpec, TensorSpec
+from ...cute.pointer import AddressSpace
+from ...frontend.numeric import Numeric
+from ...runtime import ArrayView
+from ...runtime.arrays import describe_fake, is_fake, is_torch_class
+from ...runtime.view import element_bytes, row_major_strides
+from .dtype import array_name, type_named
+
+__all__ = [
+    "TensorWrapper", "get_stride_order", "is_numpy_tensor", "is_torch_tensor", "major_mode",
+    "normalized_major_stride", "strides_to_layout_string",
+]  # fmt: skip
+
+# A symbolic size counts as this many times its divisibility: large, and with no useful factor.
+_SYMBOL_STAND_IN = 1021
+
+
+class TensorWrapper:
+    """A tensor's type, shape, strides and address. Nothing is copied, and it is kept alive.
+
+    `compile_time_tensor` counts on as much of `alignment_bytes` as the tensor has.
+    """
+
+    __slots__ = ("alignment_bytes", "dtype", "is_fake", "view")
+    view: ArrayView
+    dtype: type[Numeric]
+    is_fake: bool
+
+    def __init__(self, tensor: Any, alignment_bytes: int = 16) -> None:
+        self.alignment_bytes = alignment_bytes
+        if isinstance(tensor, TensorWrapper):
+            self.view, self.dtype, self.is_fake = tensor.view, tensor.dtype, tensor.is_fake
+        elif isinstance(tensor, cute_runtime.Tensor):
+            self.view, self.dtype = tensor.view, tensor.element_type
+            self.is_fake = is_fake(self.view.owner)
+        elif isinstance(spec := getattr(tensor, "argument_spec", lambda: None)(), TensorSpec):
+            self.view, self.dtype, self.is_fake = _stand_in(spec), spec.pointer.dtype, True
+        else:
+            self.is_fake = is_fake(tensor)
+            self.view = describe_fake(tensor) if self.is_fake else runtime.describe(tensor)
+            self.dtype = type_named(self.view.dtype)
+
+    def __repr__(self) -> str:
+        return f"TensorWrapper({self.dtype}, shape={self.shape}, stride={self.stride})"
+
+    @property
+    def element_type(self) -> type[Numeric]:
+        return self.dtype
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.view.shape
+
+    @property
+    def stride(self) -> tuple[int, ...]:
+        return self.view.strides
+
+    @property
+    def data_ptr(self) -> int:
+        return self.view.address
+
+    def numel(self) -> int:
+        """The number of elements."""
+        return prod(self.shape)
+
+    def read_as(self, dtype: type[Numeric]) -> TensorWrapper:
+        """Return the same memory, with elements of another type of the same size."""
+        other = copy.copy(self)
+        other.dtype = dtype
+        return other
+
+    def laid_out(self, shape: Sequence[int], strides: Sequence[int]) -> TensorWrapper:
+        """Return another view that starts at the same address."""
+        other = TensorWrapper(self, self.alignment_bytes)
+        other.view = self.view._replace(shape=tuple(shape), strides=tuple(strides))
+        return other
+
+    def passed_as(
+        self, shape: Sequence[int | Dynamic], stride: Sequence[int | Dynamic], alignment: int
+    ) -> Any:
+        """Return an argument for a `jit` function, which says what is to be compiled in."""
+        start = PointerSpec(self.dtype, AddressSpace.gmem, alignment)
+        spec = TensorSpec(start, tuple(shape), tuple(stride))
+        return _Described(spec) if self.is_fake else cute_runtime.Tensor(self.view, spec, 64)
+
+    @property
+    def compile_time_tensor(self) -> Any:
+        """The tensor with every size passed at run time, except for its stride of 1."""
+        size, modes = element_bytes(self.view.dtype), range(len(self.shape))
+        leading = _unit_mode(self.shape, self.stride)
+        steps = [self.stride[m] * size for m in modes if m != leading and self.shape[m] > 1]
+        alignment = max(gcd(self.alignment_bytes, self.data_ptr, *steps), size)
+        stride = [1 if mode == leading else Dynamic(64, alignment // size) for mode in modes]
+        return self.passed_as([Dynamic()] * len(modes), stride, alignment)
+
+    @property
+    def runtime_tensor(self) -> Any:
+        """The tensor, to pass to a compiled function."""
+        return self.compile_time_tensor
+
+
+class _Described:
+    """A tensor without data, as `cute.compile` needs it."""
+
+    def __init__(self, spec: TensorSpec) -> None:
+        self.argument_token = spec
+
+    def argument_spec(self) -> TensorSpec:
+        return self.argument_token
+
+
+def _stand_in(spec: TensorSpec) -> ArrayView:
+    def sizes(leaves: Sequence[int | Dynamic], factor: int) -> tuple[int, ...]:
+        return tuple([x if isinstance(x, int) else x.divisibility * factor for x in leaves])
+
+    shape, strides = sizes(spec.shape, _SYMBOL_STAND_IN), sizes(spec.stride, _SYMBOL_STAND_IN**2)
+    return ArrayView(spec.pointer.alignment, shape, strides, array_name(spec.pointer.dtype), None)
+
+
+def is_torch_tensor(value: object) -> bool:
+    """Whether a value is a tensor of PyTorch, which is not imported to find out."""
+    return is_torch_class(type(value))
+
+
+def is_numpy_tensor(value: object) -> bool:
+    """Whether a value is a NumPy array."""
+    return isinstance(value, np.ndarray)
+
+
+def is_compact(shape: Sequence[int], stride: Sequence[int]) -> bool:
+    """Whether the elements follow each other in memory, with the last index the fastest."""
+    modes = zip(shape, stride, row_major_strides(shape))
+    return 0 in shape or all(extent == 1 or step == compact for extent, step, compact in modes)
+
+
+def _unit_mode(shape: Sequence[int], stride: Sequence[int]) -> int | None:
+    modes = [mode for mode in range(len(shape)) if stride[mode] == 1]
+    return max(modes, key=lambda mode: (shape[mode] > 1, mode), default=None)
+
+
+def major_mode(shape: Sequence[int], stride: Sequence[int]) -> int:
+    """Return the mode whose stride is 1. Modes of one element count last."""
+    mode = _unit_mode(shape, stride)
+    if mode is None:
+        raise ValueError(f"none of the strides {tuple(stride)} is 1")
+    return mode
+
+
+def normalized_major_stride(
+    shape: Sequence[int], stride: Sequence[int], prepend_zeros_to_rank: int | None = None
+) -> tuple[int, ...]:
+    """Return strides as constraints give them: 1 for the major mode, and 0 for the others."""
+    leading, rank = _unit_mode(shape, stride), len(shape)
+    added = max((prepend_zeros_to_rank or 0) - rank, 0)
+    return (0,) * added + tuple([int(mode == leading) for mode in range(rank)])
+
+
+def get_stride_order(stride: Sequence[int]) -> tuple[int, ...]:
+    """Return each mode's place among the strides; 0 is for the smallest."""
+    inner_first = sorted(range(len(stride)), key=lambda mode: (stride[mode], -mode))
+    return tuple([inner_first.index(mode) for mode in range(len(stride))])
+
+
+def strides_to_layout_string(*strides: Sequence[int]) -> str:
+    """Return BLAS's letter for each matrix: "t" if it is stored by rows, and else "n"."""
+    return "".join("t" if stride[-1] == 1 else "n" for stride in strides)
