@@ -22,7 +22,7 @@ def fused(device, gemm, a, b, function, ends=None, **operands):
     placed = {n: device.put(x) if isinstance(x, np.ndarray) else x for n, x in operands.items()}
     epilogue = EpilogueArguments(function, **placed)
     bound = epilogue.bind(epilogue.result, groups=ends and len(ends))
-    plan, result = bound.plan, operands["D"].reshape(-1, *operands["D"].shape[-2:])
+    plan, result = bound.plan, np.array(operands["D"], ndmin=3, copy=False)
 
     @cute.jit
     def launch(a, b, c, workspace, offsets, arguments):
@@ -109,6 +109,16 @@ def test_reductions(device, gemm, m, n):
     check(device, gemm, a, b, epilogue, inputs, outputs, rtol=1e-6)
 
 
+@pytest.mark.parametrize(("m", "n"), [(0, 5), (5, 0)])
+def test_reductions_of_nothing(simulator, m, n):
+    def epilogue(accum):
+        return {"D": accum, "rows": sum(accum, 1), "columns": sum(accum, 0), "top": max(accum)}
+
+    outputs = {"D": poisoned(m, n), "rows": poisoned(m), "columns": poisoned(n), "top": poisoned()}
+    fused(simulator, AMPERE, integers((1, m, 8)), integers((1, n, 8)), epilogue, **outputs)
+    assert [*outputs["rows"], *outputs["columns"], outputs["top"]] == [0] * 5 + [-np.inf]
+
+
 def test_reductions_give_the_same_bits_in_any_order_of_blocks():
     def epilogue(accum, noise):
         D = accum + noise
@@ -166,15 +176,16 @@ def test_groups_that_share_bands_of_rows(device, gemm):
         np.testing.assert_array_equal(found, wanted)
 
 
-def test_no_k_gives_the_epilogue_zeros_and_an_input_may_be_replaced(device):
+@pytest.mark.parametrize(("m", "n"), [(5, 6), (1, 6), (5, 1)])
+def test_no_k_gives_the_epilogue_zeros_and_an_input_may_be_replaced(device, m, n):
     def epilogue(accum, C):
         D = accum + 1
         C = C * 2 + accum
         return D, C
 
-    C, D = integers((5, 6), np.float32), poisoned(5, 6)
+    C, D = integers((m, n), np.float32), poisoned(m, n)
     doubled = 2 * C
-    fused(device, AMPERE, integers((1, 5, 0)), integers((1, 6, 0)), epilogue, C=C, D=D)
+    fused(device, AMPERE, integers((1, m, 0)), integers((1, n, 0)), epilogue, C=C, D=D)
     assert (D == 1).all() and (doubled == C).all()
 
 
@@ -187,8 +198,10 @@ def test_the_error_of_each_function(device, dtype, rtol, atol):
         positive = abs(x) + 0.5
         values = {name: getattr(activation, name)(x) for name in _SMOOTH}
         values |= {name: getattr(activation, name)(positive) for name in ("log", "sqrt", "rsqrt")}
-        return {"D": accum + x / positive, "power": positive**0.3 + x**3, **values}
+        return {"D": accum + x / positive, "power": positive**0.3 + x**4, **values}
 
+    if device.is_gpu and dtype is BF16:
+        atol = 12 / 4096  # What tanh.approx may cost a gate. The simulator's is exact.
     x = np.linspace(-12, 12, 16 * 32, dtype=np.float32).reshape(16, 32)
     expected = epilogue(0, x.astype(np.float64))
     outputs = {name: poisoned(16, 32, dtype=dtype) for name in expected}

@@ -73,15 +73,16 @@ class Sums:
         matrix = cute.make_tensor(start, cute.select(result.layout, [0, 1]))
         values, factor = self._values(self._total), self._factor(None)
         values = values if factor is None else values.to(Float32) * factor
-        for down in range(self._down):
-            coords = row + down * ROWS, column
+        places = [(row + down * ROWS, column) for down in range(self._down)]
+        columns = self._groups * GROUP_COLUMNS
+        early = [fusion.fetch(at, columns, batch, row_limit) for at in places] if fusion else []
+        for down, coords in enumerate(places):
             parts = [values[None, None, down, None, part] for part in range(len(self._starts))]
             finished = parts[0]
             if fusion is not None:
-                sums = tuple(part.to(Float32) for part in parts)
-                finished = fusion.apply(
-                    sums if fusion.is_gated else sums[0], coords, batch, row_limit
-                )
+                singles = tuple(part.to(Float32) for part in parts)
+                sums = singles if fusion.is_gated else singles[0]
+                finished = fusion.apply(sums, coords, batch, row_limit, early[down])
             Piece(coords, self._groups, (row_limit, result.shape[1])).store(matrix, finished)
 
     def _values(self, sums: cute.Tensor) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 from warploom import Float32, Int64, cute
 
 from .functions import Evaluation
-from .piece import Piece
+from .piece import GROUP_COLUMNS, Fetched, Piece, is_constant
 from .program import RESULT, SUMS, Node, Output, Program
 from .reduction import Reducer, partial_extents
 from .ungrouped import clear_ungrouped_rows
@@ -65,24 +65,45 @@ class Fusion:
                 self._reducers.append((output, reducer))
                 taken += reducer.size
 
+    def fetch(
+        self, coords: tuple[Any, Any], columns: int, batch: Any, row_limit: Any = None
+    ) -> dict[Node, Fetched]:
+        """Start to read a piece's broadcast inputs, which take few registers, ahead of `apply`.
+
+        This is optional. Doing it for several pieces first makes their waits for memory one.
+        """
+        piece = self._piece(coords, columns, row_limit)
+        return {
+            node: piece.fetch(self._matrix(node.name, node.half, batch))
+            for node in self._program.nodes
+            if node.function == "input" and self._is_broadcast(node.name)
+        }
+
     def apply(
-        self, sums: Any, coords: tuple[Any, Any], batch: Any, row_limit: Any = None
+        self,
+        sums: Any,
+        coords: tuple[Any, Any],
+        batch: Any,
+        row_limit: Any = None,
+        fetched: Mapping[Node, Fetched] | None = None,
     ) -> cute.TensorSSA:
         """Return D for the sums of one `Piece`, and store or reduce the other outputs.
 
         Whole warps call it, with each element of the result once. Rows from `row_limit` on, by
         default M, and columns past N are left alone. If `is_gated`, `sums` is a pair, from the
         first and second halves of the product's columns, and `coords` are those in the result.
+        `fetched` is what `fetch` returned for this piece.
         """
-        m, n, _ = self._shape
-        groups = cute.size((sums[0] if self.is_gated else sums).shape) // 4
-        piece = Piece(coords, groups, (m if row_limit is None else row_limit, n))
+        count = cute.size((sums[0] if self.is_gated else sums).shape)
+        piece = self._piece(coords, 2 * count, row_limit)
 
         def leaf(node: Node) -> Any:
             if node.name == SUMS:
                 return (sums if node.half is None else sums[node.half]).reshape(piece.shape)
+            if fetched and node in fetched:
+                return fetched[node].values()
             if isinstance(self._operands[node.name], cute.Tensor):
-                return piece.load(self._matrix(node.name, node.half, batch))
+                return piece.fetch(self._matrix(node.name, node.half, batch)).values()
             return Float32(self._operands[node.name])
 
         values = Evaluation(self._program, leaf, self._is_coarse)
@@ -115,6 +136,15 @@ class Fusion:
             return total if node.function == "total" else Float32(self._operands[node.name])
 
         return Evaluation(self._program, leaf, is_coarse=False)[output.node]
+
+    def _is_broadcast(self, name: str) -> bool:
+        operand = self._operands.get(name)
+        is_tensor = isinstance(operand, cute.Tensor) and name != SUMS
+        return is_tensor and any(is_constant(step, 0) for step in self._operands[name].stride[:2])
+
+    def _piece(self, coords: tuple[Any, Any], columns: int, row_limit: Any) -> Piece:
+        m, n, _ = self._shape
+        return Piece(coords, columns // GROUP_COLUMNS, (m if row_limit is None else row_limit, n))
 
     def _matrix(self, name: str, half: int | None, batch: Any) -> cute.Tensor:
         tensor, (m, n, _) = self._operands[name], self._shape

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from math import gcd
-from typing import Any
+from typing import Any, NamedTuple
 
 from warploom import Boolean, Float32, Int32, Int64, Uint8, Uint16, Uint32, Uint64, cute
 
@@ -26,6 +26,18 @@ def store_if(is_wanted: Boolean, pointer: cute.Pointer, value: Any) -> None:
     """Store a number, or a few by one access, where a condition holds."""
     if is_wanted:
         cute.arch.store(pointer, value)
+
+
+class Fetched(NamedTuple):
+    """Words as they were loaded. Nothing waits for them until they are unpacked."""
+
+    words: cute.TensorSSA
+    dtype: Any
+    shape: tuple[int, int, int]
+
+    def values(self) -> cute.TensorSSA:
+        """Return them as Float32s."""
+        return self.words.bitcast(self.dtype).to(Float32).reshape(self.shape)
 
 
 class Piece:
@@ -58,10 +70,10 @@ class Piece:
         flags = [self.has_row(i) & self.has_column(j, g) for j, i, g in _places(self.shape)]
         return cute.TensorSSA(flags, self.shape, Boolean)
 
-    def load(self, matrix: cute.Tensor) -> cute.TensorSSA:
-        """Return a matrix's values as Float32s, with zeros past the limits.
+    def fetch(self, matrix: cute.Tensor) -> Fetched:
+        """Start to read a matrix's values, with zeros past the limits.
 
-        Along a mode of stride 0 a value is read once, and the result has the extent 1.
+        Along a mode of stride 0 a value is read once, and the values have the extent 1.
         """
         has_rows, has_columns = (not is_constant(stride, 0) for stride in matrix.stride)
         shape = (1 + has_columns, 1 + has_rows, self.shape[2] if has_columns else 1)
@@ -70,12 +82,9 @@ class Piece:
         word = _WORDS[dtype.width * width]
         words = []
         for j, i, g in _places(shape)[::width]:
-            is_wanted = Boolean(self.has_row(i) if has_rows else True)
-            is_wanted &= self.has_column(j, g) if has_columns else True
             source = cute.make_tensor(cute.recast_ptr(self._at(matrix, j, i, g), dtype=word), 1)
-            words.append(source.load(mask=cute.full(1, is_wanted))[0])
-        # Unpacked only now, so that the loads are in flight together.
-        return cute.TensorSSA(words, len(words)).bitcast(dtype).to(Float32).reshape(shape)
+            words.append(source.load(mask=cute.full(1, self.has_row(i) & self.has_column(j, g)))[0])
+        return Fetched(cute.TensorSSA(words, len(words)), dtype, shape)
 
     def store(self, matrix: cute.Tensor, values: cute.TensorSSA) -> None:
         """Store the values that are within the limits, converted to the matrix's type."""

@@ -101,7 +101,8 @@ def minimum(a: Any, b: Any) -> Any:
 
 def where(condition: Any, a: Any, b: Any) -> Any:
     """Return `a` where the condition is not zero, and `b` elsewhere."""
-    return _apply("where", np.where, condition, a, b)
+    flags = condition if _is_traced(condition) else condition != 0
+    return _apply("where", np.where, flags, a, b)
 
 
 def clamp(x: Any, min: Any = None, max: Any = None) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from numbers import Real
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from ...frontend.numeric import Numeric
 from ...frontend.snapshot import Snapshot
 from ...frontend.tokens import tokens
 from ...kernels.fusion.program import RESULT
+from ...runtime.arrays import is_torch_class
 from .binding import BoundEpilogue, bind
 from .tracing import TracedEpilogue, function_of, parameters_of, trace
 from .transport import Load, Store
@@ -23,27 +25,44 @@ _REMEMBERED_FUNCTIONS = 256
 
 
 class _Known(NamedTuple):
-    epilogue: Any  # Kept, so that its id stays its own.
+    epilogue: Any  # Kept, so that its ids stay its own.
     guard: Guard
     traced: TracedEpilogue
     defaults: dict[str, Any]
+    reaches_torch: bool  # The guard can't see what a tensor holds.
 
 
 _known: dict[Hashable, _Known] = {}
 
 
+def _identity(epilogue: Any) -> Hashable:
+    """A lambda is a new object each time that its line runs, but it is made of the same parts."""
+    if type(epilogue) is not FunctionType or epilogue.__kwdefaults__:
+        return epilogue if isinstance(epilogue, str) else id(epilogue)
+    held = [cell.cell_contents for cell in epilogue.__closure__ or ()]
+    parts = epilogue.__code__, epilogue.__globals__, *held, *(epilogue.__defaults__ or ())
+    return tuple(map(id, parts))
+
+
 def _traced(epilogue: Any) -> _Known:
     """Trace a function again only if something that it can read has changed."""
-    key = epilogue if isinstance(epilogue, str) else id(epilogue)
+    key = _identity(epilogue)
     known = _known.get(key)
     if known is None or not known.guard.holds():
         function = function_of(epilogue)
-        guard = Guard(Snapshot([((), function)]))
+        snapshot = Snapshot([((), function)])
+        held = tuple(x for record in snapshot.records.values() for x in record.fields.values())
         parameters = parameters_of(function).values()
         defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
-        known = _Known(epilogue, guard, trace(function), defaults)
+        known = _Known(epilogue, Guard(snapshot), trace(function), defaults, _has_torch(held))
         remember(_known, key, known, _REMEMBERED_FUNCTIONS)
+    elif known.reaches_torch:
+        return known._replace(traced=trace(epilogue))
     return known
+
+
+def _has_torch(value: Any) -> bool:
+    return any(map(_has_torch, value)) if type(value) is tuple else is_torch_class(type(value))
 
 
 class EpilogueArguments:
@@ -67,7 +86,7 @@ class EpilogueArguments:
         return made
 
     def _take(self, epilogue_fn: Any, given: dict[str, Any], needs_result: bool) -> None:
-        _, _, traced, defaults = _traced(epilogue_fn)
+        _, _, traced, defaults, _ = _traced(epilogue_fn)
         self.epilogue_fn, self.traced = epilogue_fn, traced
         names = dict.fromkeys((*traced.inputs, *traced.outputs))
         if not needs_result and RESULT not in traced.inputs:

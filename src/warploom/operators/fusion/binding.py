@@ -77,6 +77,8 @@ def bind(
 
 
 def _view(tensor: Any) -> ArrayView:
+    if isinstance(tensor, cute.runtime.Tensor):  # It may read its bytes as another type.
+        return tensor.view._replace(dtype=tensor.element_type.ir_type.dtype.name)
     return tensor if isinstance(tensor, ArrayView) else cute.runtime.from_dlpack(tensor).view
 
 
