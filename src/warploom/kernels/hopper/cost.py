@@ -85,8 +85,8 @@ class CostModel:
         busy = clusters * size / waves
         steps = np.ceil(np.ceil(work.row_bytes / TILE_K_BYTES) / splits)
 
-        filled_m = work.m / np.maximum(down * tile_m * cluster_m, 1)
-        filled_n = work.n / np.maximum(across * tile_n * cluster_n, 1)
+        # Only a matrix that is smaller than a tile leaves rows for TMA to fill with zeros.
+        filled_m, filled_n = np.minimum(work.m / tile_m, 1), np.minimum(work.n / tile_n, 1)
         stage = self._stage(work, busy, filled_m, filled_n)
         blocks = rows / MMA_ROWS
         store = rates.tile + blocks * self._pieces * rates.store_piece

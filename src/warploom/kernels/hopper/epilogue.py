@@ -14,7 +14,7 @@ from .config import MMA_ROWS, TILE_K_BYTES, WARP_ROWS
 from .fragments import spread
 from .scaling import column_factors, row_factors
 from .stores import TmaStore
-from .tiles import Tile, batch_of
+from .tiles import Axis, Tile, batch_of
 
 _WIDEST_PIECE = 64
 
@@ -55,22 +55,23 @@ class Finisher:
 
 
 class Epilogue:
-    """Stores tiles that are `width` columns of `result` wide. Make it on the host.
+    """Stores the tiles of `result`. Make it on the host.
 
     Each warp goes through its rows in pieces. They go by TMA where the result's type allows,
     unless a group ends inside them, and otherwise straight from the registers.
     """
 
     def __init__(
-        self, result: cute.Tensor, width: int, finisher: Finisher, splits: int, is_grouped: bool
+        self, result: cute.Tensor, across: Axis, finisher: Finisher, splits: int, is_grouped: bool
     ) -> None:
+        width = across.tile
         self._result, self._width, self._finisher = result, width, finisher
         self._splits, self._is_grouped = splits, is_grouped
         widest = min(_WIDEST_PIECE, TILE_K_BYTES // result.element_type.bytes)
         rest = [bit for bit in (32, 16, 8) if width % widest & bit]
         self._widths = [widest] * (width // widest) + rest
         by_tma = TmaStore.can_store(result, is_grouped) and width % 16 == 0
-        self._tma = TmaStore(result, self._widths) if by_tma else None
+        self._tma = TmaStore(result, self._widths, across) if by_tma else None
         self.bytes_per_buffer = self._tma.bytes_per_buffer if self._tma else 0
         self.pieces_across = len(self._widths)
 
@@ -91,7 +92,7 @@ class Epilogue:
         bands = cute.make_tensor(sums.iterator, shape)
         for m in warploom.range_constexpr(shape[2]):
             row = tile.row + first_row + m * MMA_ROWS + self._first_row
-            if row < tile.row_limit:
+            if row < tile.row_limit and tile.column < tile.column_limit:
                 self._store_rows(bands[None, None, m], row, tile)
 
     def _store_rows(self, sums: cute.Tensor, row: Int32, tile: Tile) -> None:
@@ -114,9 +115,9 @@ class Epilogue:
         result = self._result
         layer = batch_of(result, tile.batch * self._splits + tile.split)
         if self._tma and (not self._is_grouped or place[0] + WARP_ROWS <= tile.row_limit):
-            self._tma.store(values, *place, layer)
+            self._tma.store(values, place, layer, tile.column_limit)
         else:
-            piece = Piece(place, values.shape[2], (tile.row_limit, result.shape[1]))
+            piece = Piece(place, values.shape[2], (tile.row_limit, tile.column_limit))
             piece.store(result[None, None, layer], values)
 
     def finish(self) -> None:

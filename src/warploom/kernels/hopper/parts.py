@@ -14,7 +14,7 @@ from .loader import FilterLoader, ImageLoader, TmaLoader
 from .multiplier import PromotingMultiplier, WgmmaMultiplier
 from .reduction import parts_in
 from .scaling import BlockScaleLoader, varies_along_k
-from .tiles import DenseTiles, GroupedTiles
+from .tiles import Axis, DenseTiles, GroupedTiles
 
 _BARRIER_BYTES = 512
 _ENOUGH_STAGES, _MAX_STAGES = 4, 16
@@ -48,9 +48,11 @@ class GemmParts:
             n, starts, finisher = b.shape[0], (0,), Finisher((0,))
             dtype = Float32 if a.element_type.is_float else Int32
             self.sums = parts_in(workspace, dtype, m, n, batches * config.splits)
-        width = config.tile_n // len(starts)
+        # An epilogue sees each column once, and a block of scales begins at a tile's own edge.
+        shifts = not block_scales and (fusion is None or config.splits > 1)
+        across = Axis(n, config.tile_n // len(starts), shifts)
         self.scales = block_scales and BlockScaleLoader(block_scales, config, starts)
-        self.epilogue = Epilogue(self.sums, width, finisher, config.splits, self.is_grouped)
+        self.epilogue = Epilogue(self.sums, across, finisher, config.splits, self.is_grouped)
         self.stages, self.buffers = stages, _ = self._share_memory()
         of_a = a, config, stages, 0
         self.a = ImageLoader(convolution, b.shape[1:-1], *of_a) if convolution else TmaLoader(*of_a)
@@ -66,9 +68,9 @@ class GemmParts:
         self.k_tiles = k_tiles = Int32(self.a.k_tiles)
         self.tiles: DenseTiles | GroupedTiles
         if offsets is None:
-            self.tiles = DenseTiles((m, n, batches), k_tiles, width, config)
+            self.tiles = DenseTiles((m, n, batches), k_tiles, across, config)
         else:
-            self.tiles = GroupedTiles((m, n, batches), k_tiles, width, config, offsets)
+            self.tiles = GroupedTiles((m, n, batches), k_tiles, across, config, offsets)
 
     def _share_memory(self) -> tuple[int, int]:
         """Return the stages of operands, and the buffers for results that each warp gets."""

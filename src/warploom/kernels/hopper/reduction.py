@@ -45,7 +45,7 @@ def add_parts(
     m, n, batches = result.shape
     counts = cute.ceil_div((n, m, batches), (_WARPS * _PIECE_COLUMNS, WARP_ROWS, 1))
     add_parts_kernel(parts, result, finisher, splits, counts).launch(
-        grid=cute.size(counts), block=32 * _WARPS, stream=stream, use_pdl=True
+        grid=cute.size(counts), block=32 * _WARPS, stream=stream, use_pdl=True, min_blocks_per_mp=1
     )
 
 

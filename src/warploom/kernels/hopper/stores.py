@@ -11,6 +11,7 @@ from warploom.utils import hopper_helpers
 
 from ..fusion.piece import divisor_of, is_constant
 from .config import WARP_ROWS
+from .tiles import Axis
 
 MULTIPLYING_WARPS = 8
 _CHUNK_BYTES = 16
@@ -19,13 +20,17 @@ _CHUNK_BYTES = 16
 class _Shape:
     """What it takes to store pieces of one width."""
 
-    def __init__(self, result: cute.Tensor, columns: int) -> None:
+    def __init__(self, result: cute.Tensor, columns: int, across: Axis) -> None:
         dtype, order = result.element_type, utils.LayoutEnum.from_tensor(result)
         self.tile = (WARP_ROWS, columns)
         self.layout = hopper_helpers.make_smem_layout_epi(dtype, order, self.tile, 1)(None, None, 0)
-        self.atom, self.result = cpasync.make_tiled_tma_atom(
-            cpasync.CopyBulkTensorTileS2GOp(), result, self.layout, self.tile
-        )
+        self._whole = self._to(result)
+        # The tiles before a shifted one stop where it starts.
+        m, _, layers = result.shape
+        shape = m, across.last_start.maximum(WARP_ROWS), layers
+        inner = cute.make_tensor(result.iterator, cute.make_layout(shape, stride=result.stride))
+        self._inner = self._to(inner) if across.shifts else None
+        self._columns = across.extent
         # Every MMA spreads its sums over a warp alike, so any one will do to place them.
         mma = cute.make_tiled_mma(
             warp.MmaF16BF16Op(Float16, Float32, (WARP_ROWS, 8, 16)),
@@ -35,6 +40,29 @@ class _Shape:
             hopper_helpers.get_smem_store_op(order, dtype, Float32), mma
         )
 
+    def _to(self, result: cute.Tensor) -> Any:
+        store = cpasync.CopyBulkTensorTileS2GOp()
+        return tuple(cpasync.make_tiled_tma_atom(store, result, self.layout, self.tile))
+
+    def prefetch(self) -> None:
+        for atom, _ in filter(None, (self._whole, self._inner)):
+            cpasync.prefetch_descriptor(atom)
+
+    @cute.jit
+    def send(self, buffer: cute.Tensor, place: Any, layer: Any, column_limit: Int32) -> None:
+        if self._inner and column_limit < self._columns:
+            self._copy(self._inner, buffer, place, layer)
+        else:
+            self._copy(self._whole, buffer, place, layer)
+
+    def _copy(self, way: Any, buffer: cute.Tensor, place: Any, layer: Any) -> None:
+        atom, result = way
+        rest = cute.domain_offset(place, result[None, None, layer])
+        ends = [
+            cute.group_modes(x, 0, 2) for x in (buffer, cute.local_tile(rest, self.tile, (0, 0)))
+        ]
+        cute.copy(atom, *cpasync.tma_partition(atom, 0, cute.make_layout(1), *ends))
+
 
 class TmaStore:
     """Stores pieces of 16 rows, and drops what lies past the edges. Make it on the host.
@@ -42,9 +70,11 @@ class TmaStore:
     Each warp has a ring of its own, so that none waits for another.
     """
 
-    def __init__(self, result: cute.Tensor, widths: Iterable[int]) -> None:
+    def __init__(self, result: cute.Tensor, widths: Iterable[int], across: Axis) -> None:
         self._dtype = result.element_type
-        self._shapes = {columns: _Shape(result, columns) for columns in dict.fromkeys(widths)}
+        self._shapes = {
+            columns: _Shape(result, columns, across) for columns in dict.fromkeys(widths)
+        }
         self._buffer = WARP_ROWS * max(self._shapes)
         self.bytes_per_buffer = MULTIPLYING_WARPS * self._buffer * self._dtype.bytes
 
@@ -68,7 +98,7 @@ class TmaStore:
     def prefetch(self) -> None:
         """Fetch the tensor maps ahead of the first store."""
         for shape in self._shapes.values():
-            cpasync.prefetch_descriptor(shape.atom)
+            shape.prefetch()
 
     def start(self, allocator: utils.SmemAllocator, buffers: int, own_warp: Int32) -> None:
         """Allocate `buffers` for each multiplying warp, of which this is number `own_warp`."""
@@ -78,8 +108,8 @@ class TmaStore:
         self._ring = staging + own_warp * (buffers * self._buffer)
         self._buffers, self._turn = buffers, 0
 
-    def store(self, values: cute.TensorSSA, row: Int32, column: Int32, layer: Any) -> None:
-        """Store the piece that begins at `row` and `column`. A whole warp calls this."""
+    def store(self, values: cute.TensorSSA, place: Any, layer: Any, column_limit: Int32) -> None:
+        """Store the piece that begins at `place`. A whole warp calls this."""
         shape = self._shapes[8 * values.shape[2]]
         start = cute.recast_ptr(self._ring + self._turn * self._buffer, shape.layout.inner)
         buffer = cute.make_tensor(start, shape.layout.outer)
@@ -92,13 +122,7 @@ class TmaStore:
         cute.copy(shape.spread, rounded, own)
         cute.arch.fence_view_async_shared()
         cute.arch.sync_warp()
-        rest = cute.domain_offset((row, column), shape.result[None, None, layer])
-        target = cute.group_modes(cute.local_tile(rest, shape.tile, (0, 0)), 0, 2)
-        alone = cute.make_layout(1)
-        cute.copy(
-            shape.atom,
-            *cpasync.tma_partition(shape.atom, 0, alone, cute.group_modes(buffer, 0, 2), target),
-        )
+        shape.send(buffer, place, layer, column_limit)
         cute.arch.cp_async_bulk_commit_group()
 
     def finish(self) -> None:

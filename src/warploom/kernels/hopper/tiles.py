@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from math import gcd
 from typing import Any, NamedTuple
 
 from warploom import Int32, cute, utils
 
-from .config import MMA_ROWS, GemmConfig
+from .config import MMA_ROWS, WARP_ROWS, GemmConfig
 
 
 class Tile(NamedTuple):
@@ -15,7 +16,8 @@ class Tile(NamedTuple):
     row: Int32
     column: Int32
     batch: Int32  # Or the group.
-    row_limit: Int32  # The rows from here on belong to another group, or to nothing.
+    row_limit: Int32  # What lies from these two on belongs to another tile, or to nothing.
+    column_limit: Int32
     split: Int32
     k_first: Int32  # These two count tiles of K.
     k_count: Int32
@@ -27,7 +29,31 @@ def batch_of(tensor: cute.Tensor, batch: Int32) -> Any:
     return 0 if cute.is_static(extent) and extent == 1 else batch
 
 
-def _limit(row: Int32, end: Int32, config: GemmConfig) -> Int32:
+class Axis:
+    """The tiles along one side of the result. Make it on the host.
+
+    TMA is several times slower at filling rows with zeros than at loading them. So if it
+    `shifts`, the last tile is moved back inside, and the one before gives up what they share.
+    """
+
+    def __init__(self, extent: Int32, tile: int, shifts: bool) -> None:
+        self.extent, self.tile, self.shifts = extent, tile, shifts
+        self.count = cute.ceil_div(extent, tile)
+        last = Int32(cute.round_up(extent, WARP_ROWS) - tile).maximum(0)
+        self.last_start = cute.assume(last, gcd(tile, WARP_ROWS))
+
+    def span(self, index: Int32) -> tuple[Int32, Int32]:
+        """Return where a tile starts, and where what it stores ends."""
+        start = index * self.tile
+        if not self.shifts:
+            return start, Int32(self.extent)
+        end = cute.where(index < self.count, self.extent, 0)
+        return start.minimum(self.last_start), cute.where(
+            index + 1 < self.count, self.last_start, end
+        )
+
+
+def _row_limit(row: Int32, end: Int32, config: GemmConfig) -> Int32:
     """A short tile ends before its warpgroup's rows do."""
     return Int32(end if config.tile_m >= MMA_ROWS else (row + config.tile_m).minimum(end))
 
@@ -35,10 +61,11 @@ def _limit(row: Int32, end: Int32, config: GemmConfig) -> Int32:
 class DenseTiles:
     """The tiles of a batch of matrices, for each split of K. Make it on the host."""
 
-    def __init__(self, shape: Any, k_tiles: Int32, width: int, config: GemmConfig) -> None:
-        m, n, batches = shape
-        self._rows, self._k_tiles, self._width, self._config = m, k_tiles, width, config
-        counts = cute.ceil_div((m, n, batches * config.splits), (config.tile_m, width, 1))
+    def __init__(self, shape: Any, k_tiles: Int32, across: Axis, config: GemmConfig) -> None:
+        m, _, batches = shape
+        self._down, self._across = Axis(m, config.tile_m, shifts=True), across
+        self._k_tiles, self._config = k_tiles, config
+        counts = self._down.count, across.count, batches * config.splits
         self._order = utils.PersistentTileSchedulerParams(
             counts, config.cluster, config.band, raster_along_m=False
         )
@@ -57,15 +84,14 @@ class DenseTiles:
 
     def current(self) -> utils.WorkTileInfo:
         work, splits = self._walk.get_current_work(), self._config.splits
-        row, column, layer = work.tile_idx
+        down, across, layer = work.tile_idx
+        (row, row_end), (column, column_end) = self._down.span(down), self._across.span(across)
         batch, split = divmod(layer, splits)
         first, end = (part * self._k_tiles // splits for part in (split, split + 1))
         count = end - first if splits > 1 else self._k_tiles
-        start = row * self._config.tile_m, column * self._width
-        return utils.WorkTileInfo(
-            Tile(*start, batch, _limit(start[0], self._rows, self._config), split, first, count),
-            work.is_valid_tile,
-        )
+        limits = _row_limit(row, row_end, self._config), column_end
+        tile = Tile(row, column, batch, *limits, split, first, count)
+        return utils.WorkTileInfo(tile, work.is_valid_tile)
 
 
 class GroupedTiles:
@@ -76,12 +102,12 @@ class GroupedTiles:
     """
 
     def __init__(
-        self, shape: Any, k_tiles: Int32, width: int, config: GemmConfig, ends: cute.Tensor
+        self, shape: Any, k_tiles: Int32, across: Axis, config: GemmConfig, ends: cute.Tensor
     ) -> None:
-        self._rows, n, _ = shape
-        self._k_tiles, self._width, self._config, self._ends = k_tiles, width, config, ends
+        self._rows, self._columns = shape[0], across
+        self._k_tiles, self._config, self._ends = k_tiles, config, ends
         self._cluster_rows = config.tile_m * config.cluster_m
-        self._across = cute.ceil_div(n, width * config.cluster_n)
+        self._across = cute.ceil_div(across.count, config.cluster_n)
 
     def grid(self, max_clusters: Int32) -> Any:
         most_down = cute.ceil_div(self._rows, self._cluster_rows) + cute.size(self._ends)
@@ -113,16 +139,11 @@ class GroupedTiles:
         band, inside = divmod(cute.Uint32(self._index), self._across * config.band)
         height = (self._down - Int32(band) * config.band).minimum(config.band).maximum(1)
         across, down = map(Int32, divmod(inside, height))
-        row = ((Int32(band) * config.band + down) * config.cluster_m + x) * config.tile_m
-        start = self._first_row + row, (across * config.cluster_n + y) * self._width
-        tile = Tile(
-            *start,
-            self._group,
-            _limit(start[0], self._end_row, config),
-            Int32(0),
-            Int32(0),
-            self._k_tiles,
-        )
+        down = (Int32(band) * config.band + down) * config.cluster_m + x
+        row = self._first_row + down * config.tile_m
+        column, column_end = self._columns.span(across * config.cluster_n + y)
+        limits = _row_limit(row, self._end_row, config), column_end
+        tile = Tile(row, column, self._group, *limits, Int32(0), Int32(0), self._k_tiles)
         return utils.WorkTileInfo(tile, self._index < self._down * self._across)
 
     @cute.jit
