@@ -68,6 +68,16 @@ def test_awkward_sizes(device, m, n, k):
     assert_equal(c, product(a, b))
 
 
+@pytest.mark.parametrize("dtype", [np.int8, BF16])
+@pytest.mark.parametrize("by_rows", [True, False])
+@pytest.mark.parametrize("strides", [(25, 26), (28, 24)])
+def test_each_width_of_load(device, dtype, by_rows, strides):
+    a, b = (matrices(stride, stride, 1, dtype, by_rows)[:24, :24] for stride in strides)
+    c = poisoned(len(a), len(b))
+    run(device, launcher(), a, b, c)
+    assert_equal(c, product(a, b))
+
+
 def test_misaligned_and_strided_views(simulator):
     a, b = matrices(20, 73, 2)[:, 1:], matrices(44, 216, 2)[::2, ::-3]
     whole = poisoned(22, 26, 2, BF16)

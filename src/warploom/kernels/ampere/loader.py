@@ -75,20 +75,30 @@ class Loader:
         return self._source.tensor.iterator + offset, exists & (row < self._limit)
 
     def _move(self, places: list[tuple[Any, Any]], k_tile: Int32, tile: cute.Tensor) -> None:
-        found = [self._find(place, k_tile) for place in places]
-        if not self._is_async:
-            word = Uint8 if self.dtype.bytes == 1 else Uint16
-            sources = [(cute.recast_ptr(start, dtype=word), exists) for start, exists in found]
-            values = [cute.make_tensor(p, 1).load(mask=cute.full(1, on))[0] for p, on in sources]
-            for place, value in zip(places, values):
-                tile[place] = value.bitcast(self.dtype)
-            return
-        bits, modes = self._run * self.dtype.width, cute.nvgpu.LoadCacheMode
-        operation = cpasync.CopyG2SOp(modes.GLOBAL if bits == 128 else modes.ALWAYS)
-        atom = cute.make_copy_atom(operation, self.dtype, num_bits_per_copy=bits)
-        for place, (start, exists) in zip(places, found):
+        bits = self._run * self.dtype.width
+        sources, guards, targets = [], [], []
+        for place in places:
+            start, exists = self._find(place, k_tile)
             start = cute.make_ptr(self.dtype, start, assumed_align=bits // 8)
             target = tile.iterator + cute.assume(tile.layout(place), self._run)
-            runs = [cute.make_tensor(pointer, self._run) for pointer in (start, target)]
-            guard: Any = cute.full(1, exists)
-            cute.copy(atom, *runs, pred=guard)
+            sources.append(cute.make_tensor(start, self._run))
+            targets.append(cute.make_tensor(target, self._run))
+            guards.append(cute.full(1, exists))
+        (_copy_async if self._is_async else _copy_by_registers)(bits, sources, guards, targets)
+
+
+def _copy_async(bits: int, sources: list[Any], guards: list[Any], targets: list[Any]) -> None:
+    modes = cute.nvgpu.LoadCacheMode
+    operation = cpasync.CopyG2SOp(modes.GLOBAL if bits == 128 else modes.ALWAYS)
+    atom = cute.make_copy_atom(operation, sources[0].element_type, num_bits_per_copy=bits)
+    for source, guard, target in zip(sources, guards, targets):
+        cute.copy(atom, source, target, pred=guard)
+
+
+def _copy_by_registers(
+    bits: int, sources: list[Any], guards: list[Any], targets: list[Any]
+) -> None:
+    word = Uint8 if bits == 8 else Uint16
+    loaded = [cute.recast_tensor(run, word).load(mask=on) for run, on in zip(sources, guards)]
+    for value, target in zip(loaded, targets):
+        cute.recast_tensor(target, word).store(value)
