@@ -3,13 +3,14 @@ import pytest
 
 import warploom
 from warploom import cute
-from warploom.isa.label import Label
+from warploom.isa.label import Activity, Label
 
 
 def labelled(text, writers):
     @cute.kernel
     def kernel(out):
         Label(text)()
+        Activity("a store")()
         if cute.arch.thread_idx()[0] % 32 == 0:
             out[0] = cute.arch.warp_idx() + 1
 
@@ -28,6 +29,7 @@ def test_any_text_is_one_comment(device, text, comment):
     compiled = device.run(launch, out)
     assert out[0] == 1
     assert compiled.kernels[0].ptx.count(f"// {comment}\n") == 1
+    assert "a store" not in compiled.kernels[0].ptx
 
 
 def test_reports_give_the_label_with_the_warp(simulator):

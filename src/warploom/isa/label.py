@@ -1,4 +1,4 @@
-"""A comment in the PTX that says what the warps which pass it are doing."""
+"""Words by which a program tells the simulator, and the reader of its PTX, what a warp does."""
 
 from __future__ import annotations
 
@@ -22,3 +22,18 @@ class Label(DeviceInstruction):
 
     def execute(self, warp: Warp) -> None:
         warp.agent.label = f" ({self.text})"
+
+
+@dataclass(frozen=True)
+class Activity(DeviceInstruction):
+    """What a warp is in the middle of, or "" for nothing. Only the simulator ever sees it."""
+
+    text: str
+
+    name = "activity"
+
+    def cuda(self) -> str:
+        return "(void)0"
+
+    def execute(self, warp: Warp) -> None:
+        warp.activity = self.text and f", in {self.text}"

@@ -54,6 +54,7 @@ class Warp:
         self.moves_marks = False
         self.undefined_source: Source | None = None
         self.is_producer = False
+        self.activity = ""  # What the program says that it is in the middle of, to be appended.
 
     @property
     def alive(self) -> int:
@@ -154,7 +155,7 @@ class Warp:
 
     def who(self, lanes: int | None = None) -> str:
         """Name some lanes, by default the active ones, with their warp and block."""
-        return f"{self.agent}, {spell_lanes(self.mask if lanes is None else lanes)}"
+        return f"{self.agent}, {spell_lanes(self.mask if lanes is None else lanes)}{self.activity}"
 
     def fail(
         self, rule: str, fault: str, hint: str = "", lanes: int | None = None, also: str = ""

@@ -74,6 +74,7 @@ def _describe(group: list[_Sleeper]) -> str:
     block, site = first.warp.block, first.site
     warps = sorted({sleeper.warp.agent.index for sleeper in group if sleeper.warp.block is block})
     who = f"block {block.index}, {spell_numbers('warp', warps)}{first.warp.agent.label}"
+    who += first.warp.activity
     if len(warps) == 1 and first.lanes != first.warp.alive:
         who = first.warp.who(first.lanes)
     if others := len({sleeper.warp.block for sleeper in group}) - 1:
