@@ -38,7 +38,7 @@ class Box(ts.MemoryResource):
 
     smem: ts.SmemAllocation | None = None
     tmem: ts.TmemAllocation | None = None
-    value: ts.TaskLocalVariable = ts.TaskLocalVariable.uninitialized()
+    value: ts.TaskLocalVariable = ts.TaskLocalVariable.uninitialized()  # noqa: RUF009
 
     def __post_init__(self):
         self.value = ts.TaskLocalVariable(dtype=Int32)
@@ -211,9 +211,10 @@ class Stages(ts.MemoryResource):
         return (self.row(stage_info) + cute.arch.lane_idx()).load()
 
 
-def bulk_load(target, source, size, barrier):
-    copy = BulkCopy(Space.SHARED_CLUSTER, Space.GLOBAL)
-    copy(target.address.ir, source.address.ir, Int32(size).ir, barrier.address.ir)
+def bulk_load(target, source, size, barrier, blocks=None):
+    copy = BulkCopy(Space.SHARED_CLUSTER, Space.GLOBAL, multicast=blocks is not None)
+    operands = target.address, source.address, Int32(size), barrier.address
+    copy(*[operand.ir for operand in operands], *[blocks] * (blocks is not None))
 
 
 class Sink(ts.MemoryResource):

@@ -148,7 +148,7 @@ def by_hand(parts):
 @dataclass(kw_only=True)
 class Operands(ts.MemoryResource):
     parts: Parts
-    stage: ts.TaskLocalVariable = ts.TaskLocalVariable.uninitialized()
+    stage: ts.TaskLocalVariable = ts.TaskLocalVariable.uninitialized()  # noqa: RUF009
 
     def __post_init__(self):
         self.stage = ts.TaskLocalVariable(dtype=Int32)
@@ -295,10 +295,7 @@ def test_tasks_have_the_instructions_of_the_kernel_written_by_hand(device, block
     hand = multiply(device, by_hand, False, blocks)
     tasks = multiply(device, as_tasks(), False, blocks)
     assert any(name.startswith("wgmma.mma_async") for name in protocol(hand))
-    assert sorted(protocol(tasks)) == sorted(protocol(hand))
-    for first, last in [("setmaxnreg.inc", "wait_group.sync.aligned 0"), ("expect_tx", "nounroll")]:
-        loops = [re.search(f"{first}.*?{last}|$", " ".join(protocol(p)))[0] for p in (hand, tasks)]
-        assert loops[0] == loops[1]
+    assert protocol(tasks) == protocol(hand)
     assert all(f"// task {name}\n" in tasks for name in ("load", "idle", "multiply 0"))
 
 

@@ -121,7 +121,7 @@ def _extent(loop: DomainLoop) -> Extent:
     scales = {term: scale for term, scale in terms.items() if scale}
     least = (loop.min_iters - 1) * stride + 1 if loop.min_iters else 0
     if not is_known:
-        source = frozenset(scales.items()), offset, step if callable(step) else step.ir.key
+        source = frozenset(scales.items()), offset, step if callable(step) else _origin(step.ir).key
         return Extent(0, 1, 1, source, least)
     if not scales:
         return Extent(offset, stride)
@@ -132,6 +132,14 @@ def _extent(loop: DomainLoop) -> Extent:
     if others or scale < 0:
         return Extent(offset, stride, 1, frozenset(scales.items()), least)
     return Extent(offset, stride, scale, term, least)
+
+
+def _origin(value: ir.Value) -> ir.Value:
+    """A kernel knows a number of the host's both by that name and as its own parameter."""
+    function = value.block.function if value.block else None
+    if isinstance(function, ir.Kernel) and value in function.parameters:
+        return function.arguments[function.parameters.index(value)]
+    return value
 
 
 def _limits(bound: Any) -> tuple[int, int]:
@@ -145,7 +153,7 @@ def _gather(bound: Any, scale: int, terms: Counter[Hashable]) -> int:
     if callable(bound):
         terms[bound] += scale
         return 0
-    value = bound if isinstance(bound, ir.Value) else bound.ir
+    value = _origin(bound if isinstance(bound, ir.Value) else bound.ir)
     if isinstance(value, ir.Constant):
         return scale * value.low
     if product := split_constant(value, Mul):

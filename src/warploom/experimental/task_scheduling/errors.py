@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import warnings
+
 from ...errors import CompileError, Location
 
 
@@ -17,3 +19,9 @@ class ScheduleError(CompileError, ValueError):
 
 class ScheduleWarning(UserWarning):
     """A schedule is suspect, or could not be proved safe."""
+
+
+def warn(cause: str, location: Location | None, hint: str = "") -> None:
+    """Give a `ScheduleWarning` about a line of a schedule."""
+    file, line = (location.filename, location.line) if location else ("<schedule>", 0)
+    warnings.warn_explicit(cause + f"\n  hint: {hint}" * bool(hint), ScheduleWarning, file, line)

@@ -119,5 +119,6 @@ def search_summary(program: Program, verdict: Verdict) -> Iterator[str]:
         f"{verdict.states} states explored in {verdict.scenarios} run(s) of up to "
         f"{verdict.longest_domain} iteration(s) and {verdict.most_tiles} tile(s): {found}"
     )
-    yield f"Result: {'UNSAFE' if verdict.errors else 'SAFE' if verdict.is_proved else 'NOT PROVED'}"
+    safe = "SAFE" + " if the tasks' run-time domains are equal" * verdict.assumes_equal_domains
+    yield f"Result: {'UNSAFE' if verdict.errors else safe if verdict.is_proved else 'NOT PROVED'}"
     yield _RULE

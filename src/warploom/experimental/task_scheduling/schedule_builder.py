@@ -28,11 +28,14 @@ __all__ = [
 ScheduleResult = Schedule
 
 
-class _Proxy(Immutable):
+class _Proxy:
     """A resource as a schedule sees it: a method that is no step would be lost, so it refuses."""
 
     def __init__(self, target: Bracketed) -> None:
-        self._target = target
+        vars(self)["_target"] = target
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._target, name, value)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:

@@ -24,6 +24,8 @@ class Side(Enum):
     PRODUCER = "producer"
     CONSUMER = "consumer"
 
+    __hash__ = object.__hash__  # Enum's own is slow, and the search hashes little else.
+
     @property
     def opposite(self) -> Side:
         return Side.CONSUMER if self is Side.PRODUCER else Side.PRODUCER
@@ -37,6 +39,8 @@ class Action(Enum):
     WORK = "work"
     CLOSE = "close"
     AUXILIARY = "auxiliary"
+
+    __hash__ = object.__hash__
 
 
 STAGES = {

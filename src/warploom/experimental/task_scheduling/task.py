@@ -13,7 +13,7 @@ from ...frontend.branches import choose
 from ...frontend.numeric import Int32
 from .emitter.runner import Runner
 from .enums import ScheduleStage
-from .errors import ScheduleError
+from .errors import ScheduleError, warn
 from .memory import ResourceContext
 from .resource import MemoryResource, name_of
 from .steps import Action, Phase, Schedule, Side
@@ -168,7 +168,12 @@ class Task:
 
     def _check_getters(self) -> None:
         loop = self.schedule.domain_loop
-        for bound in filter(callable, loop.bounds if loop else ()):
+        getters = list(filter(callable, loop.bounds if loop else ()))
+        if loop and not getters and type(self).get_domain is not Task.get_domain:
+            override = f"{type(self).__name__}.get_domain"
+            doubt = f"`{override}` is never called: give it to domain_loop as a bound"
+            warn(doubt, loop.location)
+        for bound in getters:
             name = getattr(bound, "__name__", "")
             if bound is Task.get_domain or getattr(type(self), name, None) is not bound:
                 raise ScheduleError(

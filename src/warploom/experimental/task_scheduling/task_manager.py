@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Collection, Mapping, Sequence
 from math import prod
 from typing import Any
@@ -15,7 +14,7 @@ from ...frontend.branches import choose
 from . import printout
 from .describe import describe_all, describe_task
 from .emitter.setup import create_pipelines, require_compilable
-from .errors import ScheduleError, ScheduleWarning
+from .errors import ScheduleError, warn
 from .memory import BarrierAllocator, ResourceContext, SmemAllocator, TmemAllocator, barrier_bytes
 from .resource import MemoryResource
 from .task import Task
@@ -101,18 +100,20 @@ class TaskManager:
 
     @property
     def is_proved(self) -> bool:
-        """Whether the search came to its end, and nothing was found wrong."""
+        """Whether the search came to its end, with nothing found wrong and no domain guessed."""
         return self._is_proved
 
     def print_and_verify(self) -> None:
         """Check the schedules. Raise a `ScheduleError` for the first rule that they break."""
         verdict = verify(self._program, *self._search_options)
-        self._is_proved = verdict.is_proved and not verdict.errors
+        self._is_proved = verdict.is_proved and not (
+            verdict.errors or verdict.assumes_equal_domains
+        )
         if self.verbose:
             self._print(verdict)
         for finding in verdict.findings:
             if finding.is_doubt or self.skip_validation:
-                _warn(finding)
+                warn(finding.cause, finding.location, finding.hint)
         if verdict.errors and not self.skip_validation:
             raise _error(verdict.errors[0])
 
@@ -165,10 +166,3 @@ def _dispatch(tasks: tuple[Task, ...], warp: Any) -> None:
 
 def _error(finding: Finding) -> ScheduleError:
     return ScheduleError(finding.check, finding.cause, finding.hint, finding.location)
-
-
-def _warn(finding: Finding) -> None:
-    place = finding.location
-    file, line = (place.filename, place.line) if place else ("<schedule>", 0)
-    hint = f"\n  hint: {finding.hint}" * bool(finding.hint)
-    warnings.warn_explicit(finding.cause + hint, ScheduleWarning, file, line)

@@ -14,12 +14,12 @@ from ....cute.integers import bounded
 from ....errors import CompileError, Location
 from ....frontend import ranges
 from ....frontend.branches import choose, only_if, truth
-from ....frontend.expressions import max_
+from ....frontend.expressions import max_, min_
 from ....frontend.jit import jit
 from ....frontend.loops import not_
 from ....frontend.numeric import Int32, Int64, is_dynamic, select
 from ....isa.debug import Expect, Print
-from ....isa.label import Label
+from ....isa.label import Activity, Label
 from ....utils.static_persistent_tile_scheduler import WorkTileInfo
 from ..guards import FirstIter, IterationPredicate, LastIter, OpaqueCondition
 from ..memory import ResourceContext
@@ -139,7 +139,7 @@ class Runner:
             else:
                 self._domain(node, scope.info)
                 info = scope.info
-                last = info.loop_start + max_(_trips(info) - 1, 0) * info.loop_step
+                last = info.loop_start + (max_(_trips(info), 1) - 1) * info.loop_step
                 scope = _Scope(replace(info, loop_offset=last))
 
     def _with_bounds(self, info: StageInfo, loop: DomainLoop) -> StageInfo:
@@ -248,7 +248,8 @@ class Runner:
             info = replace(info, stage_idx=stage, barrier=barrier, num_active_stages=cursor.stages)
         method: WorkMethod = getattr(type(step.resource), step.label)
         kwargs = {name: self._value(value) for name, value in step.kwargs.items()}
-        result = method(step.resource, info, *self._value(step.args), **kwargs)
+        with _during(self._program.call(step)):
+            result = method(step.resource, info, *self._value(step.args), **kwargs)
         if not step.results:
             return
         values = result if method.returns_tuple else (result,)
@@ -288,15 +289,32 @@ def _own_block() -> WorkTileInfo:
 def _trips(info: StageInfo) -> Any:
     """Return the length of the domain."""
     start, end, step = info.loop_start, info.loop_end, info.loop_step
-    if not is_dynamic(step):
-        span, step = (end - start, int(step)) if step > 0 else (start - end, -int(step))
+    if is_dynamic(step):
+        low, high = select(step > 0, start, end), select(step > 0, end, start)
+        stride = max_(abs(step), 1)
     else:
-        span, step = select(step > 0, end - start, start - end), max_(abs(step), 1)
-    return max_(span + (step - 1), 0) // step
+        low, high = (start, end) if step > 0 else (end, start)
+        stride = abs(int(step))
+    span = _at_least_zero(max_(high, low) - low)
+    if not is_dynamic(stride) and stride == 1:
+        return span
+    return span // stride + min_(span % stride, 1)
 
 
 def _at_least_zero(count: Any) -> Any:
     return bounded(count, 0) if isinstance(count, Int32) else count
+
+
+@contextmanager
+def _during(call: str) -> Iterator[None]:
+    """Have the simulator's reports name a call of work, if it does more than compute."""
+    block = ir.current().block
+    first = len(block.ops)
+    yield
+    if any(op.operation.effect is ir.Effect.WRITES for op in block.ops[first:]):
+        Activity(call)()
+        block.ops.insert(first, block.ops.pop())
+        Activity("")()
 
 
 @contextmanager

@@ -26,7 +26,7 @@ def require_compilable(program: Program) -> None:
         name = program.name(key)
         if ring.type not in _COMPILED_TYPES:
             raise CompileError(
-                f"`{name}` has a {ring.type.name} pipeline, which can be verified, but not yet "
+                f"`{name}` has the pipeline {ring.type.name}, which can be verified, but not yet "
                 "compiled",
                 "AsyncAsync and TmaAsync pipelines can be compiled",
             )

@@ -38,10 +38,14 @@ _OTHER_CHECKS = (
 
 @dataclass
 class Verdict:
-    """What was found, and how much was looked at. `is_proved` means that all of it was."""
+    """What was found, and how much was looked at. `is_proved` means that all of it was.
+
+    If it `assumes_equal_domains`, unrelated run-time bounds were taken to have the same value.
+    """
 
     findings: list[Finding] = field(default_factory=list)
     is_proved: bool = False
+    assumes_equal_domains: bool = False
     scenarios: int = 0
     states: int = 0
     longest_domain: int = 0
@@ -102,6 +106,7 @@ class _Search:
         if edge:
             findings.append(edge)
         self._verdict.is_proved = self._is_exhaustive and not edge
+        self._verdict.assumes_equal_domains = scenarios.is_guesswork
 
     def _try(self, scenario: Scenario, must_fit: bool = True) -> Finding | None:
         verdict = self._verdict

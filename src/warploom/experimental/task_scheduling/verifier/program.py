@@ -64,7 +64,7 @@ class Ring:
     def blocks(self) -> int:
         return prod(self.cluster)
 
-    @property
+    @cached_property
     def counts_bytes(self) -> bool:
         """Whether `acquire` arms a stage, which is then full when its copies land."""
         return self.type.producer_kind in ("tma", "clcfetch")

@@ -80,10 +80,6 @@ class Scenarios:
         """Whether run-time domains come from different values, which are taken to be equal."""
         return len({extent.source for extent in self._extents.values()}) > 1
 
-    @property
-    def has_unknown_domains(self) -> bool:
-        return any(extent.scale for extent in self._extents.values())
-
     def __iter__(self) -> Iterator[Scenario]:
         for sized in self._sizes():
             for tiles in self._tile_counts(sized):

@@ -13,6 +13,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from operator import ge
 from typing import NamedTuple
 
 from ..enums import PipelineType
@@ -133,7 +134,7 @@ class Run:
             self._hazard(moment, "may be counted in the wrong phase of its barrier")
         missing = warps if phase.missing is None else phase.missing
         phase.missing = max(missing - self._agents[number].warps, 0)
-        phase.clock = list(map(max, clock, phase.clock or clock))
+        phase.clock = list(map(max, clock, phase.clock)) if phase.clock else clock.copy()
         phase.arrivals.append(moment)
         if phase.missing == 0:
             for other in phase.must_follow:
@@ -149,8 +150,8 @@ class Run:
     def _has_seen_end(self, number: int, barrier: Barrier, position: int) -> bool:
         if position < 0:
             return True
-        phase, clock = self._phases[barrier, position], self._clocks[number]
-        return phase.missing == 0 and all(clock[agent] >= time for agent, time in phase.arrivals)
+        phase = self._phases[barrier, position]
+        return phase.missing == 0 and all(map(ge, self._clocks[number], phase.clock))
 
     def _check_order(self, moment: Moment, event: Event) -> None:
         (number, time), effect = moment, event.effect

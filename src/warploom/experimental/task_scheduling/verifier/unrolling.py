@@ -145,9 +145,10 @@ class Unrolling:
             if isinstance(node, Step):
                 self._step(node)
             elif isinstance(node, DomainLoop):
+                body = tuple(filter(self._is_seen, node.body))
                 for iteration in range(self._scenario.trips[self._task]):
                     self._iteration = iteration
-                    self._run(node.body)
+                    self._run(body)
                 self._iteration = None
             elif isinstance(node, TileLoop):
                 for tile in range(self._scenario.tiles):
@@ -159,6 +160,14 @@ class Unrolling:
                 self._tile = None
             elif self._holds(node):
                 self._run(node.body)
+
+    def _is_seen(self, node: Node) -> bool:
+        """Whether a step can bear on any rule."""
+        if not isinstance(node, Step):
+            return True
+        is_aliased = node.resource in self._program.aliases
+        feeds = self._feeding.get(node) and self._program.aliases
+        return bool(self._at.get(node) or self._pdl.get(node) or is_aliased or feeds)
 
     def _holds(self, block: Guarded) -> bool:
         guard = block.guard
