@@ -74,14 +74,14 @@ def kernel_arguments(args: ProductArguments, operands: Any) -> dict[str, Any]:
         return {
             "a": _channels_last(a, of_a, is_filter=False),
             "b": _channels_last(b, of_b, is_filter=True),
-            "c": _matrices(rows, operands.out),
+            "c": as_matrices(rows, operands.out),
             "convolution": args.convolution,
         }
     is_grouped = isinstance(args, GroupedGemmArguments)
     passed = {
-        "a": _matrices(a, of_a),
-        "b": _matrices(b, of_b, is_transposed=True, is_grouped=is_grouped),
-        "c": _matrices(result, operands.out),
+        "a": as_matrices(a, of_a),
+        "b": as_matrices(b, of_b, is_transposed=True, is_grouped=is_grouped),
+        "c": as_matrices(result, operands.out),
     }
     if isinstance(args.A, ScaledOperand):
         factors = args.A.factors("A", k_first=False), args.B.factors("B", k_first=True)
@@ -104,7 +104,7 @@ def workspace_part(workspace: TensorWrapper | None, start: int) -> Any:
     return part.passed_as([Dynamic(64)], [1], WORKSPACE_ALIGNMENT)
 
 
-def _matrices(
+def as_matrices(
     tensor: TensorWrapper,
     constraints: DenseTensorConstraints,
     is_transposed: bool = False,
@@ -145,4 +145,4 @@ def _channels_last(
 
 def _factors(factors: TensorWrapper) -> Any:
     constraints = DenseTensorConstraints(factors.dtype, None, 1)
-    return _matrices(factors, constraints)
+    return as_matrices(factors, constraints)

@@ -1,0 +1,32 @@
+"""How `DTensor` may spread `warploom::linear` over devices."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+
+def register() -> None:
+    """Tell `torch.distributed`, if this build of torch has it."""
+    if torch.distributed.is_available():
+        from torch.distributed.tensor.experimental import register_sharding
+
+        register_sharding(torch.ops.warploom.linear.default)(_placements)
+
+
+def _placements(x: Any, weight: Any, bias: Any) -> list[tuple[list[Any], list[Any]]]:
+    """Return, along one mode of the mesh, the result's placement and those of the arguments."""
+    from torch.distributed.tensor import Partial, Replicate, Shard
+
+    whole = Replicate()
+    choices = [
+        (whole, whole, whole, whole),
+        (Shard(0), Shard(0), whole, whole),  # By M.
+        (Shard(1), whole, Shard(0), Shard(0)),  # By N.
+        (Partial(), Shard(1), Shard(1), Partial()),  # By K: each adds its share of the bias.
+    ]
+    return [
+        ([result], [of_x, of_weight, None if bias is None else of_bias])
+        for result, of_x, of_weight, of_bias in choices
+    ]

@@ -1,0 +1,214 @@
+"""The custom ops under autograd and the compiler. On the CPU, they run on the simulator."""
+
+import itertools
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import warploom.torch as wl
+from warploom.operators import ScaleMode
+from warploom.operators.fusion.activation import gelu, silu
+from warploom.torch import epilogues, functional
+
+
+@pytest.fixture
+def place(device):
+    torch.manual_seed(0)
+    return "cuda" if device.is_gpu else "cpu"
+
+
+def leaf(place, *shape):
+    return torch.randn(shape, device=place).bfloat16().requires_grad_()
+
+
+def assert_near(actual, expected, tolerance=1e-2):
+    assert actual.shape == expected.shape
+    assert (actual.double() - expected).norm() <= tolerance * expected.double().norm()
+
+
+def assert_same_gradients(ours, reference, *inputs):
+    doubles = [x.detach().double().requires_grad_() for x in inputs]
+    actual, expected = ours(*inputs), reference(*doubles)
+    gradient = torch.randn_like(actual)
+    assert_near(actual, expected)
+    found = torch.autograd.grad(actual, inputs, gradient)
+    for one, other in zip(found, torch.autograd.grad(expected, doubles, gradient.double())):
+        assert_near(one, other)
+
+
+def by_group(a, b, offsets):
+    ends = offsets.tolist()
+    parts = [a[start:end] @ w for w, (start, end) in zip(b, itertools.pairwise([0, *ends]))]
+    return torch.cat([*parts, a.new_zeros(len(a) - ends[-1], b.shape[-1])])
+
+
+def swiglu(accum):
+    gate, up = accum.chunk(2, -1)
+    return silu(gate) * up
+
+
+def bias_gelu(accum, bias, alpha):
+    return gelu(alpha * accum + bias)
+
+
+@pytest.mark.parametrize(("a", "b"), [((2, 8, 16), (16, 8)), ((8, 16), (2, 16, 8))])
+def test_gradients_of_broadcast_batches(place, a, b):
+    assert_same_gradients(wl.matmul, torch.matmul, leaf(place, *a), leaf(place, *b))
+
+
+def test_gradients_through_an_epilogue(place):
+    assert_same_gradients(
+        lambda a, b, bias: wl.matmul(a, b.T, bias_gelu, bias=bias, alpha=0.5),
+        lambda a, b, bias: bias_gelu(a @ b.T, bias, 0.5),
+        *[leaf(place, *shape) for shape in ((8, 16), (24, 16), (24,))],
+    )
+
+
+def test_gradients_of_groups_with_a_bias_each(place):
+    offsets = torch.tensor([5, 5, 12], dtype=torch.int32, device=place)
+
+    def reference(a, b, bias):
+        ones = a.new_ones(len(a), 1)
+        return bias_gelu(by_group(a, b, offsets), by_group(ones, bias, offsets), 1.0)
+
+    assert_same_gradients(
+        lambda a, b, bias: wl.grouped_matmul(a, b, offsets, bias_gelu, bias=bias, alpha=1),
+        reference,
+        *[leaf(place, *shape) for shape in ((16, 16), (3, 16, 8), (3, 1, 8))],
+    )
+
+
+def test_an_epilogue_with_more_outputs_is_refused():
+    a = torch.ones(8, 8)
+    with pytest.raises(ValueError, match="returns only `D`"):
+        wl.matmul(a, a, "def f(accum): D = -accum; return D, accum", accum=a)
+
+
+def test_linear_under_autocast(place):
+    layer, x = wl.Linear(16, 8, device=place), torch.randn(16, device=place)
+    with torch.autocast(place, torch.bfloat16):
+        actual = layer(x)
+    assert actual.dtype == torch.bfloat16
+    assert_near(actual, F.linear(x, layer.weight, layer.bias))
+
+
+@pytest.mark.parametrize("case", ["linear", "fused", "grouped", "outer", "scaled", "conv"])
+def test_opcheck(place, case):
+    a, b, bias = leaf(place, 8, 16), leaf(place, 8, 16), leaf(place, 8)
+    offsets = torch.tensor([3, 8], dtype=torch.int32, device=place)
+    plain, rows = epilogues.pack(None, {}), ScaleMode.RowWise.name
+    fused = epilogues.pack(bias_gelu, {"bias": bias, "alpha": 0.5})
+    fixed, bytes_, scale = a.detach(), a.detach().to(torch.int8), bias.detach().float()
+    name, arguments = {
+        "linear": ("linear", (a, b, bias)),
+        "fused": ("matmul", (a, leaf(place, 16, 8), None, None, *fused)),
+        "grouped": ("matmul", (a, leaf(place, 2, 16, 8), offsets, None, *plain)),
+        "outer": ("grouped_outer", (fixed, fixed, offsets)),
+        "scaled": (
+            "scaled_matmul",
+            (bytes_, bytes_.T, None, torch.float32, *plain, scale, scale, rows, rows),
+        ),
+        "conv": ("conv", (fixed[None], fixed[:, None], [2], [1], [1], None, *plain)),
+    }[case]
+    results = torch.library.opcheck(getattr(functional.ops, name), arguments)
+    assert set(results.values()) == {"SUCCESS"}
+
+
+class LlamaBlock(torch.nn.Module):
+    def __init__(self, width, is_ours):
+        super().__init__()
+        layer, self.is_ours = wl.Linear if is_ours else torch.nn.Linear, is_ours
+        self.qkv, self.mix = layer(width, 3 * width), layer(width, width, bias=False)
+        self.gate_up = torch.nn.Parameter(torch.randn(4 * width, width) / width**0.5)
+        self.down = layer(2 * width, width, bias=False)
+
+    def forward(self, x):
+        heads = (
+            self.qkv(F.rms_norm(x, x.shape[-1:])).unflatten(-1, (3, 2, -1)).permute(2, 0, 3, 1, 4)
+        )
+        x = x + self.mix(
+            F.scaled_dot_product_attention(*heads, is_causal=True).transpose(1, 2).flatten(2)
+        )
+        normed, weight = F.rms_norm(x, x.shape[-1:]), self.gate_up.T
+        return x + self.down(
+            wl.matmul(normed, weight, swiglu) if self.is_ours else swiglu(normed @ weight)
+        )
+
+
+class ExpertsBlock(torch.nn.Module):
+    """Each token goes to two of four experts, by a fixed rule that rounding can't change."""
+
+    def __init__(self, width, is_ours):
+        super().__init__()
+        self.is_ours, self.router = is_ours, (wl.Linear if is_ours else torch.nn.Linear)(width, 8)
+        self.gate_up = torch.nn.Parameter(torch.randn(4, 2 * width, width) / width**0.5)
+        self.down = torch.nn.Parameter(torch.randn(4, width, width) / width**0.5)
+
+    def forward(self, x):
+        tokens = x.flatten(0, 1)
+        experts = (torch.arange(2 * len(tokens), device=x.device) ** 2 % 7).clamp(max=2) * 3 // 2
+        order = experts.argsort(stable=True)
+        offsets = (experts <= torch.arange(4, device=x.device)[:, None]).sum(1, dtype=torch.int32)
+        routed, weights = tokens[order // 2], self.router(tokens)[:, :2].softmax(-1)
+        if self.is_ours:
+            hidden = wl.grouped_matmul(routed, self.gate_up.mT, offsets, swiglu)
+            answers = wl.grouped_matmul(hidden, self.down, offsets)
+        else:
+            answers = by_group(
+                swiglu(by_group(routed, self.gate_up.mT, offsets)), self.down, offsets
+            )
+        answers = answers[order.argsort()].unflatten(0, (-1, 2))
+        return (answers * weights[..., None]).sum(1).view(x.shape)
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+@pytest.mark.parametrize("block", [LlamaBlock, ExpertsBlock])
+def test_a_block_matches_eager_torch_forward_and_backward(place, block, is_compiled):
+    width, length = (256, 100) if place == "cuda" else (16, 4)
+    ours, reference = block(width, True).to(place, torch.bfloat16), block(width, False).to(place)
+    reference.load_state_dict(ours.state_dict())
+    x = leaf(place, 2, length, width)
+    exact = x.detach().float().requires_grad_()
+    backend = "inductor" if place == "cuda" else "aot_eager"
+    actual = (torch.compile(ours, fullgraph=True, backend=backend) if is_compiled else ours)(x)
+    expected, gradient = reference(exact), torch.randn_like(x)
+    actual.backward(gradient)
+    expected.backward(gradient.float())
+    assert_near(actual, expected, 2e-2)
+    for one, other in zip((x, *ours.parameters()), (exact, *reference.parameters())):
+        assert_near(one.grad, other.grad, 4e-2)
+
+
+def test_scaled_and_convolving_products_compile(place):
+    def both(x, scale):
+        quantized, rows = x.to(torch.float8_e4m3fn), ScaleMode.RowWise
+        product = wl.scaled_matmul(quantized, quantized.T, scale, scale, rows, rows)
+        return product, wl.conv(x[None], x[:, None], lambda accum: -accum, padding=0)[0]
+
+    x, scale = (
+        torch.randint(-2, 3, (8, 16), device=place).bfloat16(),
+        torch.full((8,), 2.0, device=place),
+    )
+    scaled, convolved = torch.compile(both, fullgraph=True, backend="aot_eager")(x, scale)
+    assert torch.equal(scaled, 4 * x @ x.T) and torch.equal(convolved, -x @ x.T)
+
+
+@pytest.mark.gpu
+def test_a_training_step_in_a_cuda_graph():
+    torch.manual_seed(0)
+    block, stream = ExpertsBlock(64, True).to("cuda", torch.bfloat16), torch.cuda.Stream()
+    x, graph = torch.randn(2, 50, 64, device="cuda").bfloat16(), torch.cuda.CUDAGraph()
+
+    def step():
+        return torch.autograd.grad(block(x).float().square().sum(), [block.gate_up, block.down])
+
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        step()
+    with torch.cuda.graph(graph):
+        captured = step()
+    x.normal_()
+    graph.replay()
+    for one, other in zip(captured, step()):
+        assert_near(one, other, 1e-3)
