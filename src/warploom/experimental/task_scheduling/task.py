@@ -158,6 +158,10 @@ class Task:
         worker, program, _ = self._plan
         Runner(self, worker, program, context or self._context).run()
 
+    def overrides(self, method: str) -> bool:
+        """Whether the task's class has replaced one of these methods."""
+        return getattr(type(self), method) is not getattr(Task, method)
+
     def join(self, worker: Worker, program: Program, context: ResourceContext) -> None:
         """Learn the task's part in the kernel. The manager calls this."""
         self._plan = worker, program, context
@@ -169,7 +173,7 @@ class Task:
     def _check_getters(self) -> None:
         loop = self.schedule.domain_loop
         getters = list(filter(callable, loop.bounds if loop else ()))
-        if loop and not getters and type(self).get_domain is not Task.get_domain:
+        if loop and not getters and self.overrides("get_domain"):
             override = f"{type(self).__name__}.get_domain"
             doubt = f"`{override}` is never called: give it to domain_loop as a bound"
             warn(doubt, loop.location)

@@ -161,7 +161,9 @@ def _usage(
 
 def _dispatch(tasks: tuple[Task, ...], warp: Any) -> None:
     if tasks:
-        choose(tasks[0].owns(warp), tasks[0].run_selected, lambda: _dispatch(tasks[1:], warp))
+        task, others = tasks[0], tasks[1:]
+        body = task.run_body if task.overrides("run_body") else task.run_selected
+        choose(task.owns(warp), body, lambda: _dispatch(others, warp))
 
 
 def _error(finding: Finding) -> ScheduleError:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from types import MethodType
 from typing import TYPE_CHECKING, Any
 
+from ...frontend.immutable import Immutable
 from ...frontend.numeric import NumericMeta
 from .enums import WorkAttr
 from .errors import ScheduleError
@@ -46,7 +47,7 @@ class StageInfo:
 
 
 @dataclass(frozen=True, eq=False)
-class TaskLocalVariable:
+class TaskLocalVariable(Immutable):
     """A value that one work method returns and others of the same task take.
 
     Until it is written it holds `default`, or what `default_factory` makes, or else a zero of

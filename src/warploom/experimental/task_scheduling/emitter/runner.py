@@ -84,8 +84,10 @@ class Runner:
         }
         # Run-time control flow must see what work may change, and steps hide it.
         loop = schedule.tile_loop
-        self._reachable = [(step.args, step.kwargs) for step in schedule.steps]
-        self._skip_if = loop and loop.skip_if
+        arguments = [
+            each for step in schedule.steps for each in (*step.args, *step.kwargs.values())
+        ]
+        self._reachable = (*arguments, loop.skip_if if loop else None)
 
     def run(self) -> None:
         """Emit the task. Only its own warps may get here."""
@@ -97,8 +99,8 @@ class Runner:
                 resize = arch.setmaxregister_increase if grows else arch.setmaxregister_decrease
                 resize(worker.registers)
         if self._schedule.steps:
-            block = worker.only_block
-            choose(block is None or arch.block_idx_in_cluster() == block, self._run_schedule)
+            is_narrowed = worker.only_block is not None or self._task.overrides("is_selected")
+            choose(not is_narrowed or self._task.is_selected(), self._run_schedule)
 
     def _run_schedule(self) -> None:
         worker, program, loop = self._worker, self._program, self._schedule.tile_loop

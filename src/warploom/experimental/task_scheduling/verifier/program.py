@@ -152,7 +152,7 @@ class Extent:
 
 
 @dataclass(frozen=True, eq=False)
-class Worker:
+class Worker(Immutable):
     """A task."""
 
     name: str
