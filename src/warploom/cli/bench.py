@@ -23,8 +23,8 @@ def bench(
     rows: Annotated[
         list[str] | None,
         typer.Option(
-            help="Classes of rows, repeated or separated by commas: large, awkward, decode, host, "
-            "or all.",
+            help="Classes of rows, repeated or separated by commas: large, awkward, decode, fp8, "
+            "grouped, unfused, gelu, swiglu, conv, random, mlp, host, or all.",
             show_default="large",
         ),
     ] = None,

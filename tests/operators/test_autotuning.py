@@ -1,0 +1,103 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+from products import integers
+
+from warploom import matmul
+from warploom import operators as ops
+from warploom.operators import autotuning
+from warploom.operators.providers.cutedsl.gemm import KernelOperator
+
+A = integers((16, 32))
+
+
+@pytest.fixture
+def used(monkeypatch):
+    """The operators that calls launch. The third that is timed is the fastest."""
+    launched = []
+
+    def times(args, operators, progress):
+        launched.append(f"timed {len(operators)}")
+        return [autotuning.Timing(operators[2], 1.0)]
+
+    monkeypatch.setattr(autotuning, "time_operators", times)
+    monkeypatch.setattr(autotuning, "_can_time", lambda args, device: True)
+    monkeypatch.setattr(autotuning, "_is_capturing", lambda: False)
+    monkeypatch.setattr(KernelOperator, "launch", lambda self, *_: launched.append(repr(self)))
+    return launched
+
+
+def ranked():
+    return list(
+        map(repr, ops.get_operators(ops.GemmArguments(A, A.T, integers((16, 16)), np.float32)))
+    )
+
+
+def test_a_choice_is_timed_once_and_kept_and_used_only_when_asked(used, tmp_path):
+    matmul(A, A.T)
+    for _ in range(2):
+        with ops.autotune(5, folder=tmp_path):
+            matmul(A, A.T)
+            matmul(A, A.T)
+    matmul(A, A.T)
+    first, _, third, *_ = ranked()
+    assert used == [first, "timed 5", third, third, third, third, first]
+    with ops.autotune(folder=tmp_path):
+        matmul(A[:8], A.T)
+    (file,) = tmp_path.iterdir()
+    content = json.loads(file.read_text())
+    assert content["version"] == 1
+    assert [key.split()[0] for key in content["choices"]] == ["16x16x32", "8x16x32"]
+
+
+def test_under_capture_nothing_is_timed_or_settled(used, tmp_path, monkeypatch):
+    with ops.autotune(3, folder=tmp_path):
+        for is_capturing in (True, False):
+            monkeypatch.setattr(autotuning, "_is_capturing", lambda x=is_capturing: x)
+            matmul(A, A.T)
+    assert used == [ranked()[0], "timed 3", ranked()[2]]
+
+
+@pytest.mark.parametrize(
+    ("content", "fault"),
+    [
+        (b"", "can't be read"),
+        (b'{"version": 1, "choi', "can't be read"),
+        (b"\xff\xfe\xfd", "can't be read"),
+        (b"[]", "has no version"),
+        (b'{"version": 2, "choices": {}}', "is of version 2"),
+        (b'{"version": 1, "choices": {"x": 3}}', "has malformed choices"),
+    ],
+)
+def test_a_damaged_file_is_reported_and_left_alone(used, tmp_path, content, fault):
+    with ops.autotune(folder=tmp_path):
+        matmul(A, A.T)
+        (file,) = tmp_path.iterdir()
+        file.write_bytes(content)
+        with pytest.raises(ops.TuningFileError, match=f"{file.name}, {fault}"):
+            matmul(A[:8], A.T)
+    assert file.read_bytes() == content
+
+
+def test_a_folder_that_cannot_be_written_costs_a_warning(used, tmp_path):
+    (tmp_path / "file").touch()
+    with ops.autotune(folder=tmp_path / "file"), pytest.warns(UserWarning, match="not kept"):
+        matmul(A, A.T)
+    assert used[-1] == ranked()[2]
+
+
+def test_the_simulator_times_nothing(simulator, tmp_path):
+    with ops.autotune(folder=tmp_path):
+        np.testing.assert_array_equal(np.float32(matmul(A, A.T)), np.float32(A) @ np.float32(A).T)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.gpu
+def test_tuning_leaves_a_sum_in_place_right(tmp_path, capfd):
+    a, out = (torch.ones(64, 64, dtype=torch.bfloat16, device="cuda") for _ in range(2))
+    with ops.autotune(2, folder=tmp_path):
+        matmul(a, a, out, lambda accum, C: accum + C, C=out)
+    assert out.eq(65).all() and len(list(tmp_path.iterdir())) == 1
+    assert "Tuning 64x64x64" in capfd.readouterr().err
