@@ -62,13 +62,13 @@ class TmaLoader:
 
     def start(self, allocator: utils.SmemAllocator) -> cute.Tensor:
         """Allocate the ring, and return it as (rows, K, stage)."""
-        ring = allocator.allocate_tensor(self.dtype, self._parts.outer, 1024, self._parts.inner)
-        self._targets = cute.group_modes(ring, 0, 2)
+        stages = allocator.allocate_tensor(self.dtype, self._parts.outer, 1024, self._parts.inner)
+        self._targets = cute.group_modes(stages, 0, 2)
         self._place = self._cluster.get_flat_coord(cute.arch.block_idx_in_cluster())
         # A stage's parts lie side by side, so the ring is also one of whole tiles.
-        by_stage = cute.logical_divide(ring.layout, (None, None, self._slots))
+        by_stage = cute.logical_divide(stages.layout, (None, None, self._slots))
         rows = cute.coalesce(concat(by_stage[0], by_stage[2][0]))
-        return cute.make_tensor(ring.iterator, concat(rows, by_stage[1], by_stage[2][1]))
+        return cute.make_tensor(stages.iterator, concat(rows, by_stage[1], by_stage[2][1]))
 
     def load(self, row: Int32, k: Int32, batch: Int32, stage: Int32, barrier: cute.Pointer) -> None:
         """Start the copy of the tile at `row`, counted at `barrier`. A whole warp calls this."""

@@ -14,7 +14,7 @@ from .loader import FilterLoader, ImageLoader, TmaLoader
 from .multiplier import PromotingMultiplier, WgmmaMultiplier
 from .reduction import parts_in
 from .scaling import BlockScaleLoader, varies_along_k
-from .tiles import Axis, DenseTiles, GroupedTiles
+from .tiles import Axis, DenseTiles, GroupedTiles, Tile
 
 _BARRIER_BYTES = 512
 _ENOUGH_STAGES, _MAX_STAGES = 4, 16
@@ -58,6 +58,9 @@ class GemmParts:
         self.a = ImageLoader(convolution, b.shape[1:-1], *of_a) if convolution else TmaLoader(*of_a)
         self.b = (FilterLoader if convolution else TmaLoader)(b, config, stages, 1, len(starts) > 1)
 
+        self.stage_bytes = self.a.stage_bytes + self.b.stage_bytes
+        self.registers = (40, 232) if self.scales else (24, 240)  # To load, and to multiply.
+
         is_fp8 = a.element_type.is_float and a.element_type.width == 8
         self.multiplier = WgmmaMultiplier(self.a, self.b, config.rows)
         if block_scales or (is_fp8 and not config.fast_accumulation):
@@ -82,3 +85,40 @@ class GemmParts:
         fewest = min(pieces, 2) if (room - 2 * buffer) // stage >= _ENOUGH_STAGES else 1
         stages = config.stages or min((room - fewest * buffer) // stage, _MAX_STAGES)
         return stages, max(min((room - stages * stage) // max(buffer, 1), pieces), 1)
+
+    def start(self) -> None:
+        """Allocate shared memory. Every thread of the kernel calls this first."""
+        self._warp = cute.arch.make_warp_uniform(cute.arch.warp_idx())
+        self._prefetch()
+        allocator = utils.SmemAllocator()
+        self._rings = self.a.start(allocator), self.b.start(allocator)
+        self.epilogue.start(allocator, self.buffers, self._warp - 4)
+        if self.scales:
+            self.scales.start(allocator, self.stages)
+
+    @cute.jit
+    def _prefetch(self) -> None:
+        if self._warp == 0:
+            for part in (self.a, self.b, self.epilogue):
+                part.prefetch()
+
+    def load(self, tile: Tile, k: Int32, stage: Int32, barrier: cute.Pointer) -> None:
+        """Start to fill a stage with number `k` of a tile's. A whole warp calls this."""
+        if self.scales:  # They come first, so that the stage can't be full without them.
+            self.scales.load(tile, tile.k_first + k, stage, barrier)
+        self.a.load(tile.row, tile.k_first + k, tile.batch, stage, barrier)
+        self.b.load(tile.column, tile.k_first + k, tile.batch, stage, barrier)
+
+    def start_multiplying(self) -> None:
+        """Give a multiplying warpgroup its rows of each tile, and registers for their sums."""
+        self._part = 0 if self.config.ping_pong else self._warp // 4 - 1
+        self.multiplier.start(*self._rings, self._part)
+
+    def store(self, tile: Tile) -> None:
+        """Store a warpgroup's finished sums."""
+        self.epilogue.store(self.multiplier.sums, tile, self._part * self.config.rows)
+
+    def zero_ungrouped_rows(self, thread: Int32, threads: int) -> None:
+        """Zero the rows past the last group, if any. `threads` threads of each block call this."""
+        if isinstance(self.tiles, GroupedTiles):
+            self.tiles.zero_the_rest(self.result, thread, threads)

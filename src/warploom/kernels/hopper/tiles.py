@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from math import gcd
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from warploom import Int32, cute, utils
 
@@ -73,16 +73,17 @@ class DenseTiles:
     def grid(self, max_clusters: Int32) -> Any:
         return self._order.get_grid_shape(max_clusters)
 
-    def start(self) -> None:
+    def start(self) -> Self:
         """Go to this block's first tile."""
         self._walk = utils.StaticPersistentTileScheduler.create(
             self._order, cute.arch.block_idx(), cute.arch.grid_dim()
         )
+        return self
 
-    def advance(self) -> None:
+    def advance_to_next_work(self) -> None:
         self._walk.advance_to_next_work()
 
-    def current(self) -> utils.WorkTileInfo:
+    def get_current_work(self) -> utils.WorkTileInfo:
         work, splits = self._walk.get_current_work(), self._config.splits
         down, across, layer = work.tile_idx
         (row, row_end), (column, column_end) = self._down.span(down), self._across.span(across)
@@ -114,13 +115,14 @@ class GroupedTiles:
         clusters = cute.Int64(most_down) * self._across
         return self._config.cluster_m, self._config.cluster_n, clusters.minimum(max_clusters)
 
-    def start(self) -> None:
+    def start(self) -> Self:
         """Go to this block's first tile."""
         self._index = cute.arch.block_idx()[2]  # Counted from the present group's first tile.
         self._group, self._first_row, self._end_row, self._down = map(Int32, (-1, 0, 0, 0))
         self._find_group()
+        return self
 
-    def advance(self) -> None:
+    def advance_to_next_work(self) -> None:
         self._index += cute.arch.grid_dim()[2]
         self._find_group()
 
@@ -134,7 +136,7 @@ class GroupedTiles:
             cute.expect(given == self._end_row, "an offset decreases, or is past the last row")
             self._down = cute.ceil_div(self._end_row - self._first_row, self._cluster_rows)
 
-    def current(self) -> utils.WorkTileInfo:
+    def get_current_work(self) -> utils.WorkTileInfo:
         config, (x, y, _) = self._config, cute.arch.block_idx()
         band, inside = divmod(cute.Uint32(self._index), self._across * config.band)
         height = (self._down - Int32(band) * config.band).minimum(config.band).maximum(1)
