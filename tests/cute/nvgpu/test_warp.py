@@ -76,6 +76,10 @@ def test_matrix_loads_and_stores(device, transpose, count):
         (warp.MmaTF32Op((16, 8, 8)), (F32,) * 3),
         (warp.MmaFP8Op(wl.Float8E4M3FN, F32, (16, 8, 32)), (wl.Float8E4M3FN,) * 2 + (F32,)),
         (warp.MmaFP8Op(wl.Float8E5M2, F16, (16, 8, 16)), (wl.Float8E5M2,) * 2 + (F16,)),
+        (
+            warp.MmaFP8Op(wl.Float8E5M2, F32, (16, 8, 32), wl.Float8E4M3FN),
+            (wl.Float8E5M2, wl.Float8E4M3FN, F32),
+        ),
         (warp.MmaI8Op(wl.Int8, wl.Uint8, I32, (16, 8, 32)), (wl.Int8, wl.Uint8, I32)),
         (warp.MmaI8Op(wl.Uint8, wl.Int8, I32, (16, 8, 16)), (wl.Uint8, wl.Int8, I32)),
         (warp.MmaI8Op(wl.Int8, wl.Int8, I32, (8, 8, 16)), (wl.Int8, wl.Int8, I32)),
