@@ -97,7 +97,8 @@ def test_a_block_that_has_ended_is_freed_without_the_collector():
         gc.collect()
         return sum(generation["collected"] for generation in gc.get_stats()) - before
 
-    garbage(1)
+    for _ in range(64):  # Other tests' kernels would be garbage too, as the caches drop them.
+        simulate(kernel, zeros(1), grid=1, block=128)
     assert garbage(101) < garbage(1) + 100
 
 
