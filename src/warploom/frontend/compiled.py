@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from inspect import Parameter, Signature
 from types import TracebackType
-from typing import Any
+from typing import Any, NamedTuple
 
 from .. import ir, runtime
 from ..errors import CompileError, WarploomError, is_library_file
@@ -27,6 +27,16 @@ Replay = Callable[[], None]
 
 # Tracing writes to the objects that it is given, which threads may share.
 _tracing_lock = threading.RLock()
+
+
+class Relocatable(NamedTuple):
+    """A call's 64-bit unsigned arguments, and what gives its replay with others in their place.
+
+    Nothing about the new addresses is checked. No tensor is kept alive.
+    """
+
+    addresses: list[int]
+    plan: Callable[[Sequence[int]], Replay | None]
 
 
 class CompiledFunction:
@@ -81,10 +91,7 @@ class CompiledFunction:
 
     def run(self, arguments: Mapping[str, Any]) -> tuple[Any, Replay | None]:
         """Run with arguments by name. Also return what does the same again, if that is safe."""
-        binding = Binding()
-        for name, spec in self._specs.items():
-            if name in arguments and not (arguments[name] is None and name in self._omittable):
-                spec.bind(arguments[name], name, binding)
+        binding = self._bind(arguments)
         place = runtime.choose_place(binding.devices)
         if binding.is_repeatable and binding.devices and self._result is None:
             replay = self._executable.plan(place, binding.views, binding.numbers)
@@ -92,6 +99,27 @@ class CompiledFunction:
                 return replay(), replay
         numbers = iter(self._executable.run(place, binding.views, binding.numbers))
         return _map_results(self._result, lambda number: type(number)(next(numbers))), None
+
+    def relocatable(self, arguments: Mapping[str, Any]) -> Relocatable:
+        """Return a call for which `run` gave a replay, in a form that can move to other memory."""
+        binding = self._bind(arguments)
+        place, template = runtime.choose_place(binding.devices), binding.numbers
+        slots = [at for at, value in enumerate(self._host.parameters) if value.type is ir.U64]
+
+        def plan(addresses: Sequence[int]) -> Replay | None:
+            numbers = template.copy()
+            for slot, address in zip(slots, addresses):
+                numbers[slot] = address
+            return self._executable.plan(place, (), numbers)
+
+        return Relocatable([int(template[slot]) for slot in slots], plan)
+
+    def _bind(self, arguments: Mapping[str, Any]) -> Binding:
+        binding = Binding()
+        for name, spec in self._specs.items():
+            if name in arguments and not (arguments[name] is None and name in self._omittable):
+                spec.bind(arguments[name], name, binding)
+        return binding
 
     def build(self, place: runtime.Place) -> None:
         """Compile and load the kernels now, if the place is a GPU, and not at their launch."""
