@@ -25,7 +25,7 @@ def used(monkeypatch):
     monkeypatch.setattr(autotuning, "time_operators", times)
     monkeypatch.setattr(autotuning, "_can_time", lambda args, device: True)
     monkeypatch.setattr(autotuning, "_is_capturing", lambda: False)
-    monkeypatch.setattr(KernelOperator, "launch", lambda self, *_: launched.append(repr(self)))
+    monkeypatch.setattr(KernelOperator, "bind", lambda self, *_: launched.append(repr(self)))
     return launched
 
 

@@ -73,14 +73,14 @@ def test_torch_tensors_within_rounding(device):
 
 
 def test_a_new_m_compiles_only_if_the_tile_changes(device, monkeypatch):
-    compiled, configs, launch, compile = [], set(), KernelOperator.launch, cute.compile
+    compiled, configs, bind, compile = [], set(), KernelOperator.bind, cute.compile
 
-    def noted_launch(self, *args):
+    def noted_bind(self, *args):
         configs.add(self.config)
-        return launch(self, *args)
+        return bind(self, *args)
 
     monkeypatch.setattr(family, "_compiled", {})
-    monkeypatch.setattr(KernelOperator, "launch", noted_launch)
+    monkeypatch.setattr(KernelOperator, "bind", noted_bind)
     monkeypatch.setattr(cute, "compile", lambda *a, **k: compiled.append(a) or compile(*a, **k))
     b = device.put(integers((32, 16)))
     for m in (1, 2, 5, 8, 13):
@@ -102,12 +102,13 @@ def test_an_epilogue_with_new_numbers_and_in_place(device):
         assert_equal(device, out, expected)
 
 
-def test_a_gated_epilogue_halves_the_result(device):
+@pytest.mark.parametrize(("half", "order"), [(16, "F"), (12, "C")])
+def test_a_gated_epilogue_halves_the_result(device, half, order):
     source = "def glu(accum): gate, up = accum.chunk(2, -1); return gate * up"
-    a, b = integers((24, 16)), integers((16, 32), order="F", seed=1)
+    a, b = integers((24, 16)), integers((16, 2 * half), order=order, seed=1)
     product = exact(a, b)
     actual = matmul(device.put(a), device.put(b), epilogue=source, out_dtype=np.float32)
-    assert_equal(device, actual, product[:, :16] * product[:, 16:])
+    assert_equal(device, actual, product[:, :half] * product[:, half:])
 
 
 @pytest.mark.parametrize("m", [0, 40])

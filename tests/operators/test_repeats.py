@@ -3,10 +3,10 @@
 import pytest
 import torch
 
-from warploom import conv, grouped_matmul, matmul, simulate
+from warploom import conv, grouped_matmul, matmul
 from warploom import operators as ops
-from warploom.operators import repeats
-from warploom.operators.providers.cutedsl.gemm import KernelOperator
+from warploom.operators import calls, repeats
+from warploom.runtime import Executable
 
 A, B, OUT = torch.ones(3, 16, 16).bfloat16()
 ENDS, FP8, SCALE = torch.tensor([16], dtype=torch.int32), A.to(torch.float8_e4m3fn), torch.ones(32)
@@ -14,16 +14,16 @@ ENDS, FP8, SCALE = torch.tensor([16], dtype=torch.int32), A.to(torch.float8_e4m3
 
 @pytest.fixture
 def log(monkeypatch):
-    notes = []
+    """Each launch, as its program and its numbers, and "checked" for each call in full."""
+    notes, choose = [], calls.choose
 
-    def launch(self, args, workspace):
-        notes.append("new")
-        addresses = args.result.tensor.data_ptr, workspace and workspace.data_ptr
-        return lambda: notes.append(addresses)
+    def plan(self, place, views, numbers):
+        return lambda: notes.append((self, tuple(numbers)))
 
-    monkeypatch.setattr(KernelOperator, "launch", launch)
+    monkeypatch.setattr(Executable, "plan", plan)
+    monkeypatch.setattr(calls, "choose", lambda args: notes.append("checked") or choose(args))
     yield notes
-    repeats.known.clear()
+    repeats.forget()
 
 
 def scaled(start):
@@ -60,38 +60,57 @@ CALLS = [
 ]
 
 
-def test_only_the_same_call_is_repeated(log):
-    for call in CALLS * 2:
+def test_only_the_same_layout_is_repeated(log):
+    for call in CALLS:
         call()
-    assert log == ["new"] * len(CALLS) + [(OUT.data_ptr(), None)] * len(CALLS)
-    with simulate():
-        CALLS[0]()
-    assert log[-1] == "new"
+    launches = [note for note in log if note != "checked"]
+    assert len(set(map(repr, launches))) == len(CALLS)
+    log.clear()
+    for call in CALLS:
+        call()
+    assert repr(log) == repr(launches)
+    log.clear()
+    for call in CALLS:
+        repeats.forget()
+        call()
+    assert repr(log[1::2]) == repr(launches)
 
 
-@pytest.mark.parametrize("dtype", [None, torch.float32])
-def test_a_repeat_writes_to_the_result_that_it_returns(log, monkeypatch, dtype):
-    places, new_empty = (
-        [torch.empty(1024, dtype=torch.uint8) for _ in range(2)],
-        torch.Tensor.new_empty,
-    )
+def sums(accum, C):
+    D = accum + C
+    total = D.sum()
+    return D, total
+
+
+def test_a_call_on_other_memory_launches_as_if_it_had_been_checked(log, monkeypatch):
+    new_empty = torch.Tensor.new_empty
 
     def allocate(like, shape, dtype=None):
         wanted = new_empty(like, shape, dtype=dtype)
-        return place[: wanted.nbytes].view(wanted.dtype).view(wanted.shape)
+        return memory[int(wanted.dim() == 1)][: wanted.nbytes].view(wanted.dtype).view(wanted.shape)
 
     monkeypatch.setattr(torch.Tensor, "new_empty", allocate)
-    for place in places * 2:
-        result = matmul(A, B, out_dtype=dtype)
-        assert (result.data_ptr(), result.dtype) == (place.data_ptr(), dtype or A.dtype)
-    assert log == ["new", "new", *[(place.data_ptr(), None) for place in places]]
+    kept = [
+        (torch.empty(2, 4096, dtype=torch.uint8), torch.ones(3, 16, 16).bfloat16(), torch.ones(1))
+        for _ in range(2)
+    ]
+    for turn in (0, 1, 1):
+        memory, (a, b, c), total = kept[turn]
+        assert matmul(a, b, epilogue=sums, C=c, total=total).data_ptr() == memory.data_ptr()
+    repeats.forget()
+    matmul(a, b, epilogue=sums, C=c, total=total)
+    _, first, moved, again, checked, expected = log
+    assert first != moved == again == expected and checked == "checked"
+    assert memory[1].data_ptr() in moved[1]  # The workspace.
 
 
-def test_each_call_allocates_its_own_workspace(log, monkeypatch):
-    places = [torch.empty(64, dtype=torch.uint8) for _ in range(2)]
-    monkeypatch.setattr(KernelOperator, "_workspace_parts", lambda *_: (64, 64))
-    monkeypatch.setattr(torch.Tensor, "new_empty", lambda *_, dtype: places[0])
-    for _ in range(4):
-        matmul(A, B, OUT)
-        places.reverse()
-    assert log == ["new", "new", *[(OUT.data_ptr(), place.data_ptr()) for place in places]]
+def test_other_memory_is_still_held_to_the_rules(log):
+    memory = torch.ones(64, 16).bfloat16()
+    matmul(A, B, OUT)
+    matmul(A, A, OUT)
+    for out in (memory[:16], memory[8:24]):
+        matmul(A, B, OUT.clone())
+        with pytest.raises(ValueError, match="must not overlap `A`"):
+            matmul(memory[:16], B, out)
+    matmul(memory.view(-1)[1:257].view(16, 16), B, OUT)
+    assert log[-2] == "checked" and log[-1][0] is not log[1][0]

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+from ..frontend.compiled import remember
 from ..frontend.numeric import BFloat16, Float32, Int32, Numeric, TFloat32
-from ..frontend.tokens import tokens
 from ..runtime import simulation
 from . import repeats
 from .allocation import new_array
@@ -23,6 +23,8 @@ from .arguments.gemm import measure_gemm
 from .arguments.grouped_gemm import measure_grouped
 from .arguments.product import as_operand, gated_shape
 from .choice import choose
+from .fusion.arguments import look_up
+from .repeats import ALIGNMENT
 from .repeats import known as _known
 from .typing import NumericLike
 from .utils.dtype import to_cutlass_type
@@ -55,10 +57,22 @@ def matmul(
     """
     key = None
     if epilogue is out_dtype is performance is None and not epilogue_args:
-        key = tokens((a, b, out))
-        repeat = _known.get(key)
+        # This is `repeats.summarise`, unrolled for the call that must cost the least.
+        try:
+            at_a, at_b, at_out = a.data_ptr(), b.data_ptr(), 0 if out is None else out.data_ptr()
+            key = (
+                a.shape, a.stride(), a.dtype, a.get_device(), a.is_neg(), at_a % ALIGNMENT,
+                b.shape, b.stride(), b.dtype, b.get_device(), b.is_neg(), at_b % ALIGNMENT,
+                out is None or (
+                    out.shape, out.stride(), out.dtype, out.get_device(), out.is_neg(),
+                    at_out % ALIGNMENT,
+                ),
+            )  # fmt: skip
+            repeat = _known.get(key)
+        except (AttributeError, TypeError, RuntimeError):  # They are not plain torch tensors.
+            key = repeat = None
         if repeat is not None and simulation() is None:
-            result = repeat.run(a, out)
+            result = repeat.run(a, out, (at_a, at_b) if out is None else (at_a, at_b, at_out))
             if result is not None:
                 return result
     inputs = {"A": a, "B": b}
@@ -120,18 +134,50 @@ def _call(
     """Repeat a known call, or make a new one. With `key`, it has been looked for already."""
     if epilogue is None and epilogue_args:
         raise TypeError(f"`{next(iter(epilogue_args))}` is given, but no epilogue is, to take it")
-    fused = None if epilogue is None else EpilogueArguments.without_result(epilogue, epilogue_args)
     like = _first_array(inputs["A"])
-    if key is None or not all(map(is_torch_tensor, inputs.values())):
-        values = *inputs.values(), out, out_dtype, performance, *(fused.parameters if fused else ())
-        summary = repeats.summary(values)
-        key = summary and (kind, fused and fused.traced, summary)
+    function = None if epilogue is None else look_up(epilogue)
+    operands = epilogue_args if function is None else function.defaults | epilogue_args
+    summary = repeats.summarise((*inputs.values(), out, out_dtype, performance, *operands.values()))
+    if key is None and summary is not None:
+        # One that reads torch tensors of its own is traced anew at each call.
+        fused = function.traced if function and function.reaches_torch else id(function)
+        key = kind, fused, *operands, summary[0]
         repeat = _known.get(key)
-        result = None if repeat is None or simulation() else repeat.run(like, out)
+        result = None if repeat is None or simulation() else repeat.run(like, out, summary[1])
         if result is not None:
             return result
 
-    inputs |= {x: as_operand(inputs[x], x) for x in ("A", "B", "offsets") if x in inputs}
+    is_new = out is None
+    args, out = _arguments(kind, inputs, like, out, epilogue, epilogue_args, out_dtype, performance)
+    operator, is_final = choose(args)
+    workspace = operator.new_workspace(args)
+    call = operator.bind(args, None if workspace is None else TensorWrapper(workspace))
+    if call is None:
+        return out
+    compiled, passed = call
+    _, replay = compiled.run(passed)
+    if replay and summary and is_final and is_torch_tensor(like) and is_torch_tensor(out):
+        allocated = [out] * is_new + [workspace] * (workspace is not None)
+        addresses = (*summary[1], *[tensor.data_ptr() for tensor in allocated])
+        repeat = _known.get(key) or repeats.Repeat(like, out, workspace, kept=function)
+        repeat.add(args, addresses, replay, compiled.relocatable(passed))
+        remember(_known, key, repeat)
+    return out
+
+
+def _arguments(
+    kind: type[ProductArguments],
+    inputs: dict[str, Any],
+    like: Any,
+    out: Any,
+    epilogue: EpilogueFunction | None,
+    epilogue_args: dict[str, Any],
+    out_dtype: NumericLike,
+    performance: PerformanceControls | None,
+) -> tuple[ProductArguments, Any]:
+    """Return a call's checked arguments, and its result, which is made beside `like` if need be."""
+    fused = None if epilogue is None else EpilogueArguments.without_result(epilogue, epilogue_args)
+    inputs = inputs | {x: as_operand(inputs[x], x) for x in ("A", "B", "offsets") if x in inputs}
     dtype = inputs["A"].dtype
     wanted = None if out_dtype is None else to_cutlass_type(out_dtype)
     if out is None:
@@ -143,13 +189,7 @@ def _call(
     args = kind(out=out, accumulator_type=sums, performance=performance, **inputs)
     if wanted not in (None, args.out.dtype):
         raise TypeError(f"`out` holds {args.out.dtype}, but `out_dtype` is {wanted}")
-
-    operator, is_final = choose(args)
-    workspace = operator.new_workspace(args)
-    replay = operator.launch(args, None if workspace is None else TensorWrapper(workspace))
-    if replay and key and is_final and is_torch_tensor(like) and is_torch_tensor(out):
-        repeats.record(key, like, out, workspace, replay)
-    return out
+    return args, out
 
 
 def _first_array(operand: Any) -> Any:

@@ -35,7 +35,7 @@ def chosen_by(chooser: Chooser) -> Iterator[None]:
 
 def _forget() -> None:
     _chosen.clear()
-    repeats.known.clear()
+    repeats.forget()
 
 
 def choose(args: ProductArguments) -> tuple[KernelOperator, bool]:

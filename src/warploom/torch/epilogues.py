@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import torch
 
 from ..operators import EpilogueArguments
-from ..operators.fusion.arguments import _traced
-from ..operators.fusion.tracing import _with_vocabulary, function_of
+from ..operators.fusion.arguments import look_up
+from ..operators.fusion.tracing import function_of, with_vocabulary
 from ..operators.metadata import EpilogueMetadata
 
 _NO_EPILOGUE = ""
@@ -46,7 +46,7 @@ def pack(epilogue: Any, operands: dict[str, Any]) -> tuple[str, list[Any], list[
 def _register(epilogue: Any, tensor_names: tuple[str, ...], number_names: tuple[str, ...]) -> str:
     """The name tells what is computed, so the compiler's caches can't confuse two epilogues."""
     stand_ins = dict.fromkeys((*tensor_names, *number_names), 0.0)
-    if extra := set(_traced(epilogue).traced.outputs) - {"D"}:
+    if extra := set(look_up(epilogue).traced.outputs) - {"D"}:
         raise ValueError(
             f"an op's epilogue returns only `D`; for `{min(extra)}`, use warploom.matmul"
         )
@@ -88,7 +88,7 @@ def gradients(
     `groups` has the group of each row of a grouped product.
     """
     found = _find(name)
-    function, _ = _with_vocabulary(function_of(found.function))
+    function, _ = with_vocabulary(function_of(found.function))
 
     def broadcast(tensor: Any) -> Any:
         if groups is not None and tensor.dim() == 3 and tensor.shape[0] > 1:

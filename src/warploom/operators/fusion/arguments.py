@@ -44,7 +44,7 @@ def _identity(epilogue: Any) -> Hashable:
     return tuple(map(id, parts))
 
 
-def _traced(epilogue: Any) -> _Known:
+def look_up(epilogue: Any) -> _Known:
     """Trace a function again only if something that it can read has changed."""
     key = _identity(epilogue)
     known = _known.get(key)
@@ -86,7 +86,7 @@ class EpilogueArguments:
         return made
 
     def _take(self, epilogue_fn: Any, given: dict[str, Any], needs_result: bool) -> None:
-        _, _, traced, defaults, _ = _traced(epilogue_fn)
+        _, _, traced, defaults, _ = look_up(epilogue_fn)
         self.epilogue_fn, self.traced = epilogue_fn, traced
         names = dict.fromkeys((*traced.inputs, *traced.outputs))
         if not needs_result and RESULT not in traced.inputs:

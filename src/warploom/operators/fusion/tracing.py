@@ -72,7 +72,7 @@ def trace(function: Any) -> TracedEpilogue:
     parameters = parameters_of(function)
     values = {name: Expression("input", detail=(name, None)) for name in parameters}
     by_position = [name for name, p in parameters.items() if p.kind is p.POSITIONAL_ONLY]
-    prepared, plain = _with_vocabulary(function)
+    prepared, plain = with_vocabulary(function)
     returned = prepared(*[values.pop(name) for name in by_position], **values)
     outputs = {name: as_expression(value) for name, value in _by_name(returned, plain).items()}
     if RESULT not in outputs:
@@ -86,7 +86,7 @@ def trace(function: Any) -> TracedEpilogue:
     return TracedEpilogue(program, tuple(parameters)[1:], tuple(outputs), tuple(builder.modes))
 
 
-def _with_vocabulary(function: Any) -> tuple[Any, FunctionType]:
+def with_vocabulary(function: Any) -> tuple[Any, FunctionType]:
     """Return a copy whose builtins include the activations, and the Python function within it."""
     if isinstance(function, FunctionType):
         namespace = function.__globals__ | {"__builtins__": _BUILTINS}
@@ -96,12 +96,12 @@ def _with_vocabulary(function: Any) -> tuple[Any, FunctionType]:
         copy.__kwdefaults__ = function.__kwdefaults__
         return copy, inspect.unwrap(function)
     if isinstance(function, partial):
-        inner, plain = _with_vocabulary(function.func)
+        inner, plain = with_vocabulary(function.func)
         return partial(inner, *function.args, **function.keywords), plain
     method = function if isinstance(function, MethodType) else function.__call__
     if not isinstance(method, MethodType):
         raise TypeError(f"an epilogue must be written in Python, unlike {function!r}")
-    inner, plain = _with_vocabulary(method.__func__)
+    inner, plain = with_vocabulary(method.__func__)
     return MethodType(inner, method.__self__), plain
 
 

@@ -182,6 +182,13 @@ class KernelOperator(CuteDslOperator):
 
         Without `stream`, that goes to whichever stream is then the current one.
         """
+        call = self.bind(args, workspace, stream)
+        return None if call is None else call[0].run(call[1])[1]
+
+    def bind(
+        self, args: ProductArguments, workspace: TensorWrapper | None, stream: int | None = None
+    ) -> tuple[CompiledFunction, dict[str, Any]] | None:
+        """Return the compiled function and its arguments; None if there is nothing to compute."""
         if fakes := [name for name, tensor in args.tensors().items() if tensor.is_fake]:
             raise TypeError(f"`{fakes[0]}` is a fake tensor, which will do only to compile with")
         device = runtime.device_properties(runtime.choose_place(args.devices()))
@@ -192,8 +199,10 @@ class KernelOperator(CuteDslOperator):
         if stream is not None:
             passed["stream"] = cute.runtime.make_fake_stream()
         compiled = self._compiled_for(passed, device.place.target, 0 in args.result.shape)
-        passed |= {"stream": stream, "max_clusters": self._max_clusters(args, device)}
-        return compiled.run(passed)[1]
+        return compiled, passed | {
+            "stream": stream,
+            "max_clusters": self._max_clusters(args, device),
+        }
 
     def prepare(self, args: ProductArguments) -> Callable[[], None]:
         """Run once, and return a function that runs again at little cost to the host."""

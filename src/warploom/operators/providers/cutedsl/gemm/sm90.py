@@ -205,6 +205,15 @@ class _Sm90Operator(KernelOperator):
         return HopperGemm(self.config)
 
     def _supports(self, args: Any, target_sm: TargetSm | None = None) -> Status:
+        b = self.metadata.operands.B  # type: ignore[attr-defined]
+        is_by_rows = (
+            not isinstance(args, ConvolutionArguments) and getattr(b, "stride", None) == BY_ROWS
+        )
+        if args.is_gated and is_by_rows and args.sizes.n // 2 % b.divisibility:
+            return Status.fail(
+                f"the second half of `B`, at column {args.sizes.n // 2}, must start on a multiple "
+                f"of {b.divisibility} elements"
+            )
         if choice.takes(_problem(self.metadata.operands, args), self.config):
             return Status.success()
         return Status.fail(
