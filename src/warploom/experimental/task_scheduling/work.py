@@ -8,7 +8,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import MethodType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 from ...frontend.immutable import Immutable
 from ...frontend.numeric import NumericMeta
@@ -150,6 +150,14 @@ def _declare(method: Any, side: Side, work_attrs: WorkAttr, returns: Returns) ->
     return WorkMethod(method, side, work_attrs, returns)
 
 
+@overload
+def consumer_work(
+    method: Callable[..., Any], *, work_attrs: WorkAttr = ..., returns: Returns = ...
+) -> WorkMethod: ...
+@overload
+def consumer_work(
+    *, work_attrs: WorkAttr = ..., returns: Returns = ...
+) -> Callable[[Callable[..., Any]], WorkMethod]: ...
 def consumer_work(
     method: Callable[..., Any] | None = None,
     *,
@@ -163,6 +171,14 @@ def consumer_work(
     return _declare(method, Side.CONSUMER, work_attrs, returns)
 
 
+@overload
+def producer_work(
+    method: Callable[..., Any], *, work_attrs: WorkAttr = ..., returns: Returns = ...
+) -> WorkMethod: ...
+@overload
+def producer_work(
+    *, work_attrs: WorkAttr = ..., returns: Returns = ...
+) -> Callable[[Callable[..., Any]], WorkMethod]: ...
 def producer_work(
     method: Callable[..., Any] | None = None,
     *,

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import cache
+from itertools import product
 from typing import Any, NamedTuple
 
 from warploom import Numeric
@@ -15,19 +17,38 @@ _FUSED_EPILOGUE = 3  # About what an activation adds to the cost of a value.
 _MAX_WORKSPACE_BYTES = 64 << 20
 
 
-def _ping_pong(tile_m: int, tile_n: int, *cluster: int, splits: int = 1) -> GemmConfig:
-    cluster_m, cluster_n = cluster or (1, 1)
-    return GemmConfig(tile_m, tile_n, cluster_m, cluster_n, ping_pong=True, splits=splits)
+def _family(
+    tile_m: int,
+    widths: Iterable[int],
+    *clusters: tuple[int, int],
+    splits: Iterable[int] = (1,),
+    **form: Any,
+) -> list[GemmConfig]:
+    choices = product(widths, clusters or [(1, 1)], splits)
+    return [GemmConfig(tile_m, n, *cluster, splits=s, **form) for n, cluster, s in choices]
 
 
 CONFIGS = (
-    *[GemmConfig(128, n, *c) for n in (64, 96, 128, 160, 192, 256) for c in ((1, 1), (2, 1), (1, 2))],
-    *[GemmConfig(256, n, *c) for n in (128, 192) for c in ((1, 1), (2, 1), (1, 2))],
-    *[_ping_pong(128, n, *c) for n in (128, 160, 192, 208) for c in ((1, 1), (2, 1), (1, 2))],
-    *[_ping_pong(m, n) for m in (16, 32, 64) for n in (32, 48, 64, 96, 128, 224)],
-    *[_ping_pong(m, 128, splits=s) for m in (16, 64) for s in (2, 4, 8)],
-    *[GemmConfig(128, 128, 1, 1, splits=s) for s in (2, 4, 8)],
-)  # fmt: skip
+    *_family(256, (128,), (1, 2), (2, 1), (1, 1)),
+    *_family(256, (144, 176, 192), (1, 2)),
+    *_family(128, (256,), (2, 1), (1, 1)),
+    *_family(128, (128, 144, 160, 176, 192, 224), (2, 1), (1, 2)),
+    *_family(128, (96, 128, 224), (4, 1), (1, 4), (2, 2)),
+    *_family(128, (64,), (2, 1), (1, 4)),
+    *_family(128, (48, 80), (1, 2)),
+    *_family(128, (128, 192, 256), (2, 1), splits=(3, 4, 6, 8)),
+    *_family(128, (64,), splits=(3, 4, 6)),
+    *_family(128, (176, 208), (2, 1), ping_pong=True),
+    *_family(128, (192,), ping_pong=True),
+    *_family(64, (64, 128), (1, 1), (2, 1), (1, 4), ping_pong=True),
+    *_family(64, (16, 96), ping_pong=True),
+    *_family(64, (32, 96), (1, 2), ping_pong=True),
+    *_family(64, (64,), (2, 2), ping_pong=True),
+    *_family(64, (64,), splits=(4, 8, 16), ping_pong=True),
+    *_family(64, (96,), splits=(2,), ping_pong=True),
+    *[x for m in (16, 32) for x in _family(m, (16, 32, 48, 80, 96, 112), ping_pong=True)],
+    *[x for m in (16, 32) for x in _family(m, (64,), splits=(2, 8), ping_pong=True)],
+)
 
 
 class Kind(NamedTuple):
@@ -74,7 +95,7 @@ def configs_for(kind: Kind) -> tuple[GemmConfig, ...]:
         GemmConfig(**vars(config) | {"fast_accumulation": fast})
         for config in CONFIGS
         if (config.can_promote or not kind.promotes)
-        and (config.splits == 1 or not kind.is_grouped)
+        and not (kind.is_grouped and (config.splits > 1 or config.cluster_size > 2))
         and not (kind.is_gated and config.tile_n % (32 * config.cluster_m))
     )
 
@@ -108,7 +129,9 @@ def rank(problem: Problem, device: Any) -> list[GemmConfig]:
         kind.promotes,
     )
     resident = {size: device.max_active_clusters(size) for size in set(model.cluster_sizes)}
-    times = model.predict(work, [max(resident[size], 1) for size in model.cluster_sizes])
+    times = model.predict(
+        work, device.sm_count, [max(resident[size], 1) for size in model.cluster_sizes]
+    )
     ranked = [configs[index] for index in times.argsort(kind="stable")]
     return [config for config in ranked if resident[config.cluster_size] and takes(problem, config)]
 

@@ -1,8 +1,8 @@
 """Predicts the time of a GEMM from its sizes, its config and the number of SMs.
 
 A stage takes as long as the slowest of the tensor cores, the SM's share of L2 and the TMA unit,
-and the whole no less than memory needs. The rates were fitted to timings of random shapes on an
-H200; only their ratios decide which config wins.
+and the whole no less than memory needs. The rates were fitted together, for the best choices
+over timings of 167 shapes on an H100, so none of them is a measurement on its own.
 """
 
 from __future__ import annotations
@@ -18,31 +18,33 @@ from .config import MMA_ROWS, TILE_K_BYTES, GemmConfig
 class Rates(NamedTuple):
     """Times in nanoseconds, and factors."""
 
-    launch: float = 2000
-    cluster_launch: float = 200  # For each doubling of the cluster.
-    mma_column: float = 1.15  # Of 64 rows, for one stage.
-    mma_start: float = 10  # Reading those 64 rows of A.
-    alone: float = 1.03  # The factor when one warpgroup must keep the tensor cores busy.
-    stage: float = 100
-    stage_in_cluster: float = 20
-    row_received: float = 0.8
-    row_requested: float = 1.0
-    row_from_l2: float = 0.02  # For each SM at work.
-    row_past_edge: float = 1.0
-    unaligned: float = 1.3  # The factor on a row that straddles two lines of L2.
-    unaligned_sectors: float = 1.2  # And the further one if it also splits a sector.
-    row_power: float = 0.1  # Moving a row costs clock speed even when its time is hidden.
-    latency: float = 600  # Shared among the stages in flight.
-    dram_byte: float = 0.00024
-    dram_write: float = 0.5  # The share of the result that is written back during the kernel.
-    tile: float = 200
-    store_value: float = 0.06  # For each value of a warpgroup's tile.
-    store_piece: float = 40
-    hidden_store: float = 0.2  # The share of a ping-pong epilogue that still costs time.
-    second_kernel: float = 1500
-    part_byte: float = 0.0003
-    each_split: float = 30
-    sharpness: float = 4  # Of the maximum: limits that are close slow each other.
+    launch: float = 891
+    cluster_launch: float = 40  # For each doubling of the cluster.
+    mma_column: float = 1.17  # Of 64 rows, for one stage.
+    mma_start: float = 19.7  # Reading those 64 rows of A.
+    alone: float = 1.04  # The factor when one warpgroup must keep the tensor cores busy.
+    tall: float = 0.955  # The factor when a warpgroup has two blocks of rows.
+    idle_boost: float = 0.221  # Idle SMs leave power for the clocks of the others.
+    stage: float = 64.4
+    stage_in_cluster: float = 41.9
+    row_received: float = 0.164
+    row_requested: float = 0.263
+    row_from_l2: float = 0.00728  # For each SM at work.
+    row_past_edge: float = 4.72
+    unaligned: float = 1.99  # The factor on a row that straddles two lines of L2.
+    unaligned_sectors: float = 1.23  # And the further one if it also splits a sector.
+    row_power: float = 0.0305  # Moving a row costs clock speed even when its time is hidden.
+    latency: float = 373  # Shared among the stages in flight.
+    dram_byte: float = 0.000288
+    dram_write: float = 0.649  # The share of the result that is written back during the kernel.
+    tile: float = 9.89
+    store_value: float = 0.0188  # For each value of a warpgroup's tile.
+    store_piece: float = 377
+    hidden_store: float = 0.0143  # The share of a ping-pong epilogue that still costs time.
+    second_kernel: float = 216
+    part_byte: float = 0.000576
+    each_split: float = 102
+    sharpness: float = 4.01  # Of the maximum: limits that are close slow each other.
 
 
 class Work(NamedTuple):
@@ -69,7 +71,7 @@ class CostModel:
         self.cluster_sizes = [config.cluster_size for config in configs]
         self._pieces = np.array([c.tile_n // 64 + (c.tile_n % 64).bit_count() for c in configs])
 
-    def predict(self, work: Work, resident: Any) -> Any:
+    def predict(self, work: Work, sm_count: int, resident: Any) -> Any:
         """Return each config's nanoseconds, given how many of its clusters run at once."""
         rates, (tile_m, tile_n, cluster_m, cluster_n, splits, rows, ping_pong) = (
             self.rates,
@@ -87,7 +89,7 @@ class CostModel:
 
         # Only a matrix that is smaller than a tile leaves rows for TMA to fill with zeros.
         filled_m, filled_n = np.minimum(work.m / tile_m, 1), np.minimum(work.n / tile_n, 1)
-        stage = self._stage(work, busy, filled_m, filled_n)
+        stage = self._stage(work, busy, sm_count, filled_m, filled_n)
         blocks = rows / MMA_ROWS
         store = rates.tile + blocks * self._pieces * rates.store_piece
         store += rows * tile_n * rates.store_value * np.where(splits > 1, 2, work.epilogue)
@@ -102,10 +104,14 @@ class CostModel:
         launch = rates.launch + np.log2(size) * rates.cluster_launch
         return launch + self._slowest(computing, memory) + np.where(splits > 1, adding, 0)
 
-    def _stage(self, work: Work, busy: Any, filled_m: Any, filled_n: Any) -> Any:
-        rates, (tile_m, tile_n, cluster_m, cluster_n, _, _, ping_pong) = self.rates, self._columns
+    def _stage(self, work: Work, busy: Any, sm_count: int, filled_m: Any, filled_n: Any) -> Any:
+        rates, (tile_m, tile_n, cluster_m, cluster_n, _, rows, ping_pong) = (
+            self.rates,
+            self._columns,
+        )
         mma = np.ceil(tile_m / MMA_ROWS) * (tile_n * rates.mma_column + rates.mma_start)
         mma *= np.where(ping_pong, 2 if work.promotes else rates.alone, 1)
+        mma *= np.where(rows > MMA_ROWS, rates.tall, 1) * (busy / sm_count) ** rates.idle_boost
         of_a, of_b = tile_m / cluster_n, tile_n / cluster_m
         straddle = rates.unaligned if work.pitch % 128 else 1
         straddle *= rates.unaligned_sectors if work.pitch % 32 else 1

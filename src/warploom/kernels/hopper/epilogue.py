@@ -31,27 +31,29 @@ class Finisher:
     ) -> None:
         self.starts, self._scales, self._fusion = starts, scales, fusion
 
-    def factors(self, row: Int32, column: Int32, columns: int, batch: Int32) -> Any:
-        """Read the scales of a warp's piece, for `values`."""
-        if self._scales is None:
-            return None
-        of_a, of_b = self._scales
-        of_parts = [column_factors(of_b, start + column, columns, batch) for start in self.starts]
-        return row_factors(of_a, row, batch), of_parts
+    def fetch(self, place: Any, columns: int, batch: Int32, row_limit: Int32) -> Any:
+        """Start to read the scales and the small inputs of a warp's piece, for `values`."""
+        (row, column), factors = place, None
+        if self._scales is not None:
+            of_a, of_b = self._scales
+            of_parts = [column_factors(of_b, at + column, columns, batch) for at in self.starts]
+            factors = row_factors(of_a, row, batch), of_parts
+        return factors, self._fusion and self._fusion.fetch(place, columns, batch, row_limit)
 
     def values(
-        self, parts: list[cute.TensorSSA], factors: Any, place: Any, batch: Int32, row_limit: Int32
+        self, parts: list[cute.TensorSSA], fetched: Any, place: Any, batch: Int32, row_limit: Int32
     ) -> Any:
         """Return the values of a warp's piece at `place`, given the sums of each part."""
+        factors, inputs = fetched
         if factors is not None:
             of_rows, of_parts = factors
-            parts = [
-                sums * spread(of_rows, of_columns) for sums, of_columns in zip(parts, of_parts)
-            ]
+            parts = [sums * spread(of_rows, columns) for sums, columns in zip(parts, of_parts)]
         if self._fusion is None:
             return parts[0]
         sums = tuple(part.to(Float32) for part in parts)
-        return self._fusion.apply(sums if len(sums) > 1 else sums[0], place, batch, row_limit)
+        return self._fusion.apply(
+            sums if len(sums) > 1 else sums[0], place, batch, row_limit, inputs
+        )
 
 
 class Epilogue:
@@ -97,18 +99,20 @@ class Epilogue:
 
     def _store_rows(self, sums: cute.Tensor, row: Int32, tile: Tile) -> None:
         finisher = self._finisher
-        pieces = list(zip(accumulate(self._widths, initial=0), self._widths))
-        # All the loads come first, so that they are waited for only once.
-        factors = [finisher.factors(row, tile.column + at, n, tile.batch) for at, n in pieces]
-        for (at, columns), own_factors in zip(pieces, factors):
-            starts = [
-                sums.iterator + sums.layout(((0, 0, at // 8), part))
-                for part in range(sums.shape[1])
-            ]
-            parts = [cute.make_tensor(start, (2, 2, columns // 8)).load() for start in starts]
-            place = row, tile.column + at
-            values = finisher.values(parts, own_factors, place, tile.batch, tile.row_limit)
-            self._store_piece(values, place, tile)
+        offsets = list(accumulate(self._widths[:-1], initial=0))
+        places, where = [(row, tile.column + at) for at in offsets], (tile.batch, tile.row_limit)
+
+        def fetch(piece: int) -> Any:
+            return finisher.fetch(places[piece], self._widths[piece], *where)
+
+        coming = fetch(0)
+        for piece, (at, place) in enumerate(zip(offsets, places)):
+            # Each piece's loads start a piece ahead: more would not fit beside the sums.
+            fetched, coming = coming, fetch(piece + 1) if piece + 1 < len(places) else None
+            shape = (2, 2, self._widths[piece] // 8)
+            starts = [sums.layout(((0, 0, at // 8), part)) for part in range(sums.shape[1])]
+            parts = [cute.make_tensor(sums.iterator + start, shape).load() for start in starts]
+            self._store_piece(finisher.values(parts, fetched, place, *where), place, tile)
 
     @cute.jit
     def _store_piece(self, values: cute.TensorSSA, place: Any, tile: Tile) -> None:

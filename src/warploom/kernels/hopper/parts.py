@@ -112,7 +112,7 @@ class GemmParts:
     def start_multiplying(self) -> None:
         """Give a multiplying warpgroup its rows of each tile, and registers for their sums."""
         self._part = 0 if self.config.ping_pong else self._warp // 4 - 1
-        self.multiplier.start(*self._rings, self._part)
+        self.multiplier.start(self._rings[0], self._rings[1], self._part)
 
     def store(self, tile: Tile) -> None:
         """Store a warpgroup's finished sums."""

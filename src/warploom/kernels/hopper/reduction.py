@@ -57,7 +57,7 @@ def add_parts_kernel(
     row, column = down * WARP_ROWS, (across * _WARPS + cute.arch.warp_idx()) * _PIECE_COLUMNS
     cute.arch.griddepcontrol_launch_dependents()
     cute.arch.griddepcontrol_wait()
-    factors = finisher.factors(row, column, _PIECE_COLUMNS, batch)
+    fetched = finisher.fetch((row, column), _PIECE_COLUMNS, batch, result.shape[0])
     sums = []
     for start in finisher.starts:
         loaded = [
@@ -65,7 +65,7 @@ def add_parts_kernel(
             for split in warploom.range_constexpr(splits)
         ]
         sums.append(sum(loaded[1:], loaded[0]))
-    values = finisher.values(sums, factors, (row, column), batch, result.shape[0])
+    values = finisher.values(sums, fetched, (row, column), batch, result.shape[0])
     piece = Piece((row, column), _PIECE_COLUMNS // 8, result.shape[:2])
     piece.store(result[None, None, batch_of(result, batch)], values)
 

@@ -162,5 +162,5 @@ def gemm_tasks(parts: GemmParts) -> ts.TaskManager:
                 sources, destinations, *warps, schedule=schedule, num_registers=many, name=name
             )
         )
-    graph = {operands: [tiles], result: [operands, tiles], **dict.fromkeys(batons, batons)}
+    graph: Any = {operands: [tiles], result: [operands, tiles], **dict.fromkeys(batons, batons)}
     return ts.TaskManager(tasks, graph, verbose=False)
