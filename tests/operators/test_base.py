@@ -111,6 +111,8 @@ def test_a_workspace_is_checked_and_needs_no_clearing(device):
     for wrong, rule in ((dirty[2:], f"must have {size} bytes"), (dirty[1:], "aligned to 16")):
         with pytest.raises(ValueError, match=rule):
             operator.run(args, workspace=wrong)
+    with pytest.raises(ValueError, match="`workspace` is written, so it must not overlap"):
+        operator.run(args, workspace=out)
     operator.run(args, workspace=ops.Workspace(dirty))
     assert device.get(total) == (wide(a) @ wide(a).T).sum()
 

@@ -189,6 +189,27 @@ def test_columns_of_one_matrix_are_no_overlap(device):
     assert_equal(device, matmul(placed[:, :16], placed[:, :16], placed[:, 16:]), expected)
 
 
+class Foreign:
+    """An array of some other library."""
+
+    def __init__(self, array):
+        self._array = array
+
+    def __dlpack__(self, **options):
+        return self._array.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self._array.__dlpack_device__()
+
+
+def test_other_libraries_and_backward_strides(simulator):
+    a, out = integers((8, 8), np.float16)[::-1], np.zeros((8, 8), np.float16)[:, ::-1]
+    matmul(Foreign(a), Foreign(a), Foreign(out))
+    np.testing.assert_array_equal(out, exact(a, a))
+    with pytest.raises(TypeError, match="`out` must be given"):
+        matmul(Foreign(a), Foreign(a))
+
+
 SQUARE = integers((16, 16))
 FP8, ONE = integers((16, 16), E4M3), np.ones(1, np.float32)
 PER_TENSOR = ops.ScaledOperand(FP8, ONE, ops.ScaleMode.TensorWise)

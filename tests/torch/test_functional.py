@@ -85,6 +85,15 @@ def test_an_epilogue_with_more_outputs_is_refused():
         wl.matmul(a, a, "def f(accum): D = -accum; return D, accum", accum=a)
 
 
+def test_the_compiler_never_confuses_two_closures():
+    def shifted_by(number):
+        return lambda accum: accum + number
+
+    compiled = torch.compile(lambda a, f: wl.matmul(a, a, f), fullgraph=True, backend="eager")
+    with pytest.raises(Exception, match="no closure and no defaults"):
+        compiled(torch.ones(8, 8), shifted_by(1))
+
+
 def test_linear_under_autocast(place):
     layer, x = wl.Linear(16, 8, device=place), torch.randn(16, device=place)
     with torch.autocast(place, torch.bfloat16):

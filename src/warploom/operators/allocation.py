@@ -21,8 +21,7 @@ def new_array(like: Any, shape: Sequence[int], dtype: type[Numeric], name: str) 
     if isinstance(like, np.ndarray):
         return np.empty(shape, dtype.ir_type.dtype)
     raise TypeError(
-        f"`{name}` must be given for a {type(like).__name__}: only torch tensors and NumPy arrays "
-        "can be allocated"
+        f"`{name}` must be given, since `A` is neither a torch tensor nor a NumPy array"
     )
 
 

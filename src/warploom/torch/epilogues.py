@@ -38,8 +38,20 @@ def pack(epilogue: Any, operands: dict[str, Any]) -> tuple[str, list[Any], list[
         return _NO_EPILOGUE, [], []
     tensors = {name: x for name, x in operands.items() if isinstance(x, torch.Tensor)}
     numbers = {name: float(x) for name, x in operands.items() if name not in tensors}
+    if torch.compiler.is_compiling() and _has_own_values(epilogue):
+        raise ValueError(
+            "under torch.compile, an epilogue can have no closure and no defaults, since the "
+            "compiler would not see them change; pass those values as operands"
+        )
     name = _register(epilogue, tuple(tensors), tuple(numbers))
     return name, list(tensors.values()), list(numbers.values())
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _has_own_values(epilogue: Any) -> bool:
+    """The compiler tells functions apart only by their code."""
+    parts = "__closure__", "__defaults__", "__kwdefaults__"
+    return any(getattr(epilogue, part, None) for part in parts)
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]

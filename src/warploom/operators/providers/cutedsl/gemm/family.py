@@ -13,6 +13,7 @@ from .....frontend.compiled import CompiledFunction, Replay, remember
 from ....allocation import new_workspace
 from ....arch import TargetSm
 from ....arguments import EpilogueArguments, ProductArguments
+from ....arguments.memory import check_memory
 from ....artifact import CompiledArtifact
 from ....base import MetadataFilter, Operator
 from ....fusion import BoundEpilogue
@@ -166,8 +167,11 @@ class KernelOperator(CuteDslOperator):
         key = args.launch_key(), handle, scratch and scratch.view[:5]
         replay = self._replays.get(key)
         if replay is not None and runtime.simulation() is None:
-            replay()
-        elif (replay := self.launch(args, scratch, handle)) is not None:
+            return replay()
+        if scratch is not None:
+            Workspace(scratch).check(self._get_workspace_size(args))
+            check_memory(args.tensors() | {"workspace": scratch}, ["workspace"])
+        if (replay := self.launch(args, scratch, handle)) is not None:
             remember(self._replays, key, replay)
 
     def new_workspace(self, args: ProductArguments, stream: int | None = None) -> Any:
