@@ -10,25 +10,35 @@ from isa.agreement import flush, nearest
 from warploom import ir
 
 
-def fused(a, b, c, type, rounding="rn"):
+def rounded(exact, type, rounding, ftz):
+    """With `ftz`, a result is flushed if it is tiny after rounding, as IEEE 754 defines that."""
+    least = Fraction(float(ml_dtypes.finfo(type.dtype).smallest_normal))
+    if ftz and abs(nearest(exact / least, type, rounding)) < 1:
+        return -0.0 if exact < 0 else 0.0
+    return nearest(exact, type, rounding)
+
+
+def fused(a, b, c, type, rounding="rn", ftz=False):
     if not (math.isfinite(a) and math.isfinite(b)):
         return a * b + c
     if not math.isfinite(c):
         return c
     if exact := Fraction(a) * Fraction(b) + Fraction(c):
-        return nearest(exact, type, rounding)
+        return rounded(exact, type, rounding, ftz)
     negative = [math.copysign(1, a) * math.copysign(1, b) < 0, math.copysign(1, c) < 0]
     return -0.0 if (any if rounding == "rm" else all)(negative) else 0.0
 
 
-def product(a, b, type, rounding="rn"):
+def product(a, b, type, rounding="rn", ftz=False):
     ordinary = a and b and math.isfinite(a) and math.isfinite(b)
-    return nearest(Fraction(a) * Fraction(b), type, rounding) if ordinary else a * b
+    return rounded(Fraction(a) * Fraction(b), type, rounding, ftz) if ordinary else a * b
 
 
-def quotient(a, b, type, rounding="rn"):
+def quotient(a, b, type, rounding="rn", ftz=False):
     ordinary = a and b and math.isfinite(a) and math.isfinite(b)
-    return nearest(Fraction(a) / Fraction(b), type, rounding) if ordinary else np.float64(a) / b
+    return (
+        rounded(Fraction(a) / Fraction(b), type, rounding, ftz) if ordinary else np.float64(a) / b
+    )
 
 
 def root(a, type, rounding="rn"):
@@ -42,18 +52,17 @@ def root(a, type, rounding="rn"):
 def arithmetic(operation, type, rounding="rn", ftz=False, sat=False, relu=False):
     """Return the function that add, sub, mul, fma, div, rcp or sqrt is, with its modifiers."""
     compute = {
-        "add": lambda a, b: fused(a, 1.0, b, type, rounding),
-        "sub": lambda a, b: fused(b, -1.0, a, type, rounding),
-        "mul": lambda a, b: product(a, b, type, rounding),
-        "fma": lambda a, b, c: fused(a, b, c, type, rounding),
-        "div": lambda a, b: quotient(a, b, type, rounding),
-        "rcp": lambda a: quotient(1.0, a, type, rounding),
+        "add": lambda a, b: fused(a, 1.0, b, type, rounding, ftz),
+        "sub": lambda a, b: fused(b, -1.0, a, type, rounding, ftz),
+        "mul": lambda a, b: product(a, b, type, rounding, ftz),
+        "fma": lambda a, b, c: fused(a, b, c, type, rounding, ftz),
+        "div": lambda a, b: quotient(a, b, type, rounding, ftz),
+        "rcp": lambda a: quotient(1.0, a, type, rounding, ftz),
         "sqrt": lambda a: root(a, type, rounding),
     }[operation]
 
     def finished(*operands):
         result = compute(*[flush(x, type) if ftz else x for x in operands])
-        result = flush(result, type) if ftz else result
         if sat:
             return min(result, 1.0) if result > 0 else 0.0
         return 0.0 if relu and result <= 0 else result

@@ -1,10 +1,14 @@
 """Float arithmetic and conversions with roundings, ftz and saturation."""
 
 import math
+from dataclasses import replace
+from fractions import Fraction
 
+import ml_dtypes
+import numpy as np
 import pytest
 from isa import references
-from isa.agreement import FLOATS, Case, check, flush, packed
+from isa.agreement import FLOATS, LANES, Case, check, flush, packed
 
 from warploom.ir import BF16, E4M3, E5M2, F16, F32, F64, S8, S32, S64, U16, U32, U64
 from warploom.isa.floating import CopySign, FloatExtremum, NarrowPair, Rounded, RoundedConvert
@@ -28,6 +32,26 @@ def test_rounded_arithmetic(device):
     check(device, list(map(_rounded, forms)))
 
 
+def test_a_quotient_that_only_a_subnormal_step_would_round_up_is_flushed():
+    least, divisor = np.float32(2**-126), np.float32(1 + 2**-23)
+    assert Rounded(F32, "div", "rp").evaluate(least, divisor) == least
+    assert Rounded(F32, "div", "rp", ftz=True).evaluate(least, divisor) == 0
+
+
+def test_flushing_just_below_the_least_normal_number(device):
+    lane, cases = np.arange(LANES), []
+    signs = 1 - lane % 2 * 2
+    for type, names, roundings in ((F32, ("mul", "div"), ROUNDINGS), (F16, ("mul",), ("rn",))):
+        info = ml_dtypes.finfo(type.dtype)
+        a = signs * float(info.smallest_normal) * (1 + lane // 2 % 8 * float(info.eps))
+        b = 1 + (lane // 16 - 15) * float(info.eps) / 2
+        forms = [Rounded(type, name, r, ftz=True) for name in names for r in roundings]
+        cases += [replace(_rounded(form), operands=(a, b)) for form in forms]
+    wide = signs * 2.0**-126 * (1 - lane // 2 * 2.0**-28)
+    forms = [RoundedConvert(F64, F32, rounding, ftz=True) for rounding in ROUNDINGS]
+    check(device, cases + [replace(_conversion(form), operands=(wide,)) for form in forms])
+
+
 def _extremum(i):
     def expect(*operands):
         operands = [flush(x, i.type) if i.ftz else x for x in operands]
@@ -47,8 +71,9 @@ def test_extrema_and_signs(device):
 def _conversion(i):
     def expect(x):
         x = flush(x) if i.ftz and i.source is F32 else x
-        result = references.converted(x, i.source, i.type, i.rounding)
-        return flush(result) if i.ftz and i.type is F32 else result
+        if i.ftz and (i.source, i.type) == (F64, F32) and 0 < abs(x) < 1:
+            return references.rounded(Fraction(x), F32, i.rounding, ftz=True)
+        return references.converted(x, i.source, i.type, i.rounding)
 
     return Case(i, expect)
 

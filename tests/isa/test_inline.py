@@ -147,6 +147,11 @@ def test_float_statements(device):
     )
 
 
+def test_a_comparison_that_gives_a_float(device):
+    # Alone, since beside a `selp.f32` CUDA 13.0's assembler makes the widened result 1, not 1.0.
+    check(device, [ptx("set.le.f32.f32 $0, $1, $2;", "f:ff", lambda a, b: float(a <= b))])
+
+
 def test_comparisons_conversions_and_moves(device):
     def to(type, rounding="rn"):
         return lambda x: references.converted(x, F32, type, rounding)
@@ -163,11 +168,7 @@ def test_comparisons_conversions_and_moves(device):
                 lambda a, b: (a < b or a > b, not a < b),
             ),
             ptx("setp.nan.f64 $0, $1, $2;", "b:dd", lambda a, b: a != a or b != b),
-            ptx(
-                "set.gt.u32.f32 $0, $2, $3; set.le.f32.f32 $1, $2, $3;",
-                "rf:ff",
-                lambda a, b: (-(a > b), float(a <= b)),
-            ),
+            ptx("set.gt.u32.f32 $0, $1, $2;", "r:ff", lambda a, b: -(a > b)),
             ptx("selp.f32 $0, $1, 0fFF800000, $2;", "f:fb", lambda a, c: a if c else -math.inf),
             ptx("mov.b64 $0, {$1, $2};", "l:rr", lambda a, b: a | b << 32),
             ptx("mov.b64 {$0, _, $1, _}, $2;", "hh:l", lambda a: (a, a >> 32)),

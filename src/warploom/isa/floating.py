@@ -89,24 +89,24 @@ class Rounded(Unary):
                 result = self._root(*wide)
             case _:
                 result = self._quotient(*[one, *wide][-2:])
-        result = flushed(result) if self.ftz else result
         return saturated(result) if self.sat else rectified(result) if self.relu else result
 
     def _fused(self, a: Lanes, b: Lanes, c: Lanes) -> Lanes:
         if self.rounding == "rm":  # This also gives an exact zero the right sign.
-            return -Rounded(self.type, "fma", "rp")._fused(-a, b, -c)
+            return -Rounded(self.type, "fma", "rp", self.ftz)._fused(-a, b, -c)
         if self.type is F64:
             return np.vectorize(_fused_exactly, otypes=[np.float64])(a, b, c, self.rounding)[()]
         product = a * b
         total = product + c
         virtual = total - product
         error = (product - (total - virtual)) + (c - virtual)
-        return narrowed(round_to_odd(total, error), self.type, self.rounding)
+        return narrowed(round_to_odd(total, error), self.type, self.rounding, self.ftz)
 
     def _quotient(self, a: Lanes, b: Lanes) -> Lanes:
         if self.type is F64:
             return np.vectorize(_divided_exactly, otypes=[np.float64])(a, b, self.rounding)[()]
-        return narrowed(a / b, self.type, self.rounding)  # 53 bits can't hide an inexact F32.
+        # 53 bits can't hide an inexact F32.
+        return narrowed(a / b, self.type, self.rounding, self.ftz)
 
     def _root(self, a: Lanes) -> Lanes:
         if self.type is F64:
@@ -226,8 +226,7 @@ class RoundedConvert(Conversion):
             wide = RoundToIntegral(F64, self.rounding).evaluate(wide)
         if type.is_integer:
             return Convert(source, type).evaluate(wide)
-        result = narrowed(wide, type, self.rounding)
-        return flushed(result) if self.ftz and type is F32 else result
+        return narrowed(wide, type, self.rounding, self.ftz and type is F32)
 
     def _from_integer(self, a: Lanes) -> Lanes:
         if self.source.bits < 64:

@@ -18,10 +18,19 @@ from .instruction import Lanes
 ROUNDINGS = ("rn", "rz", "rm", "rp")
 
 
-def narrowed(wide: Lanes, type: Type, rounding: str = "rn") -> Lanes:
-    """Round F64s to a float type. Each must be exact, or else rounded to odd."""
+def narrowed(wide: Lanes, type: Type, rounding: str = "rn", ftz: bool = False) -> Lanes:
+    """Round F64s to a float type. Each must be exact, or else rounded to odd.
+
+    `ftz` flushes what would be below the least normal number if the exponent had no bound. That
+    includes some results which the coarser steps of the subnormals would round up to it.
+    """
     if type is F64:
         return wide
+    if ftz:
+        least = float(ml_dtypes.finfo(type.dtype).smallest_normal)
+        is_tiny = np.abs(narrowed(wide / least, type, rounding)) < 1
+        kept: Lanes = np.where(is_tiny, np.copysign(0, wide), wide)
+        wide = kept[()]
     nearest = wide.astype(np.float32)
     if type is not F32:  # ml_dtypes narrows by way of float32 in any case.
         nearest = round_to_odd(nearest, wide - nearest).astype(type.dtype)
