@@ -4,9 +4,12 @@ import math
 import operator
 
 import numpy as np
+import pytest
 from isa import references
 from isa.agreement import FLOATS, INTEGERS, Case, check, samples, uniform
 
+import warploom
+from warploom import cute
 from warploom.ir import F32, F64, S16, S32, U16, U32, Facts
 from warploom.isa.arithmetic import (
     Abs,
@@ -67,3 +70,35 @@ def test_floats(device):
             Case(Power(type), math.pow, (uniform(-9.0, -1.0), uniform(-5, 6)), ulps=5),
         ]
     check(device, cases)
+
+
+def _discarding(divide):
+    @cute.kernel
+    def kernel(data):
+        t = cute.arch.thread_idx()[0]
+        divisor = data[0, t]
+        result = divide(cute.Int32(100), divisor)
+        if divisor == 0:
+            data[2, t] = 12345
+            result = cute.Int32(-1)
+        data[1, t] = result
+
+    @cute.jit
+    def program(data):
+        kernel(data).launch(block=4)
+
+    return program, np.array([[0, 7, -7, 0], [0] * 4, [0] * 4], np.int32)
+
+
+@pytest.mark.parametrize("divide", [operator.floordiv, operator.mod])
+def test_a_division_by_zero_may_be_discarded(device, divide):
+    program, data = _discarding(divide)
+    device.run(program, data)
+    assert data[1:].tolist() == [[-1, divide(100, 7), divide(100, -7), -1], [12345, 0, 0, 12345]]
+
+
+@pytest.mark.parametrize("arch", ["sm_90a", "sm_100a"])
+def test_the_compiler_keeps_the_code_for_a_divisor_of_zero(arch):
+    program, data = _discarding(operator.floordiv)
+    with warploom.simulate(arch=arch):
+        assert "12345" in cute.compile(program, data).kernels[0].ptx

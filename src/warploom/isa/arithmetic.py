@@ -205,9 +205,12 @@ class Division(Binary):
         return Undefined(result, whole_marks(b == 0, result.dtype), Source(warp.site))
 
     def spell(self, a: Text, symbol: str, b: Text) -> str:
-        if a.value.low >= 0 and b.value.low >= 0:
-            return f"{a} {symbol} {b}"
-        return f"{a.signed} {symbol} {b.signed}"
+        is_natural = a.value.low >= 0 and b.value.low >= 0
+        dividend, divisor = (a, b) if is_natural else (a.signed, b.signed)
+        if self.type.is_integer and b.value.low <= 0 <= b.value.high:
+            # From a plain division the compiler infers that `b` is not 0, and drops code for that.
+            divisor = f"({b} ? {divisor} : 1)"
+        return f"{dividend} {symbol} {divisor}"
 
 
 @dataclass(frozen=True)
@@ -384,7 +387,10 @@ class Assume(Unary):
         divides = a % divisibility == 0 if 0 < divisibility <= self.type.high else a == 0
         if lanes := warp.mask & ~mask_of(divides & (a >= low) & (a <= high)):
             lane = first_lane(lanes)
-            fault = f"is false: {in_lane(a, lane)} is not {self.describe()}"
+            found: object = in_lane(a, lane)
+            if self.type.bits == 64 and divisibility and (rest := in_lane(a, lane) % divisibility):
+                found = f"a number with the remainder {rest}"  # An address differs in each run.
+            fault = f"is false: {found} is not {self.describe()}"
             warp.report("false-assumption", fault, lanes=1 << lane)
         return a
 
