@@ -8,7 +8,7 @@ import re
 import sys
 import threading
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from types import FrameType
@@ -59,6 +59,8 @@ class Trace:
         self.loop_key: Hashable = ()
         self.loops_met: Counter[Hashable] = Counter()
         self.output: _HeldOutput | None = None
+        # Passes that need the finished function, each with the ops that wait for it.
+        self.deferred: dict[Callable[[ir.Function, set[ir.Op]], None], set[ir.Op]] = {}
         self._base = base
 
     def expect_block(self, block: ir.Block) -> None:
@@ -164,5 +166,7 @@ def tracing(function: ir.Function) -> Iterator[Trace]:
         finally:
             trace.release_output()
             _current.reset(token)
+    for finish, ops in trace.deferred.items():
+        finish(function, ops)
     ir.prune(function)
     ir.verify(function)

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from ..cute import arch
-from ..cute.arch import WARP_SIZE
-from ..cute.arch.divergence import Divergence
+from ..cute.arch import WARP_SIZE, divergence
 from ..cute.pointer import Pointer
 from ..frontend.branches import only_if
 from ..frontend.numeric import Boolean, Int32, Scalar, Uint32
@@ -86,7 +85,7 @@ class PipelineTmaAsync(PipelineAsync):
     @public_op
     def consumer_release(self, state: PipelineState) -> None:
         """Hand a stage back on behalf of the whole warp, once all its lanes have got here."""
-        arch.sync_warp(Uint32.wrap(Divergence("consumer_release").members()))
+        arch.sync_warp(Uint32.wrap(divergence.members("consumer_release")))
         with only_if(self.is_signaling_thread):
             super().consumer_release(state)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from machine.support import thread, zeros
+from machine.support import breaks, shared, thread, zeros
 
 import warploom
 from warploom import cute
@@ -121,3 +121,132 @@ def test_a_uniform_value_keeps_its_facts_and_is_safe_in_a_branch(device):
     facts = []
     assert _run(device, kernel)[0] == [0, 16, 32]
     assert facts == [((16, 0, 32), 7)]
+
+
+@cute.jit
+def _by_a_variable(counts):
+    chosen = False
+    if thread() % 4 == 1:
+        arch.nanosleep(1)
+        chosen = True
+    if chosen:
+        _count(counts)
+
+
+@cute.jit
+def _by_a_register(counts):
+    held = cute.make_rmem_tensor(1, cute.Int32)
+    held[0] = 0
+    if thread() % 4 == 1:
+        held[0] = 1
+    if held[0] == 1:
+        _count(counts)
+
+
+@cute.jit
+def _by_a_load(counts):
+    cells = shared(cute.Int32, 96)
+    cells[thread()] = thread() % 4
+    if cells[thread()] == 1:
+        _count(counts)
+
+
+@cute.jit
+def _by_a_ticket(counts):
+    tickets = shared(cute.Int32, 3).iterator + arch.warp_idx()
+    tickets.store(0)
+    arch.sync_warp()
+    if arch.atomic_add(tickets, 1) < 9:
+        _count(counts)
+
+
+@cute.jit
+def _by_the_end_of_a_loop(counts):
+    chosen = cute.Int32(0)
+    for _ in range(2):
+        if chosen == 1:
+            _count(counts)
+        chosen = thread() % 4
+
+
+@cute.jit
+def _by_a_later_break(counts):
+    for step in range(2):
+        if step == 1:
+            _count(counts)
+        if thread() % 4 != 1:
+            break
+
+
+@cute.jit
+def _by_an_early_return(counts):
+    if thread() % 4 != 1:
+        return
+    _count(counts)
+
+
+@cute.jit
+def _by_a_lane_that_varies(counts):
+    lane = cute.Int32(32)
+    for _ in range(2):
+        if arch.lane_idx() == lane:
+            _count(counts)
+        lane = arch.lane_idx() | 1
+
+
+@pytest.mark.parametrize(
+    "split",
+    [
+        _by_a_variable,
+        _by_a_register,
+        _by_a_load,
+        _by_a_ticket,
+        _by_the_end_of_a_loop,
+        _by_a_later_break,
+        _by_an_early_return,
+        _by_a_lane_that_varies,
+    ],
+    ids=lambda split: split.__name__,
+)
+def test_a_warp_that_is_split_at_a_remove(device, split):
+    @cute.kernel
+    def kernel(counts):
+        split(counts)
+        arch.sync_threads()  # So that the lanes which are left out have not just exited.
+
+    assert _run(device, kernel)[0] == [1, 1, 1]
+
+
+def test_variables_that_all_lanes_agree_on_cost_nothing(device):
+    @cute.kernel
+    def kernel(counts):
+        step, other = arch.warp_idx(), thread()
+        while step < 3:
+            if other % 2 == 0:
+                arch.nanosleep(other)
+                other += 3
+            _count(counts)
+            step += 1
+            if step == 2:
+                break
+
+    counts, source = _run(device, kernel)
+    assert counts == [2, 1, 1]
+    assert "ballot" not in source and "activemask" not in source
+
+
+def test_a_split_that_the_compiler_cannot_see_is_reported(simulator):
+    @cute.kernel
+    def kernel(counts):
+        held = cute.make_rmem_tensor(1, cute.Int32)
+        held[0] = 0
+        for _ in range(1 + counts[1]):
+            if thread() % 2 == 0:
+                continue
+            held[0] = 1
+        if held[0] == 1:
+            _count(counts)
+        arch.sync_threads()
+
+    with breaks("partial-warp"):
+        _run(simulator, kernel, block=32)

@@ -8,9 +8,9 @@ from ... import ir
 from ...frontend.branches import Conditional
 from ...frontend.numeric import Boolean, Int32, Scalar, Uint32, to_ir
 from ...frontend.user_op import public_op
-from ...isa.collective import Elect, Shuffle, Vote
-from .divergence import Divergence
-from .indices import FULL_MASK, WARP_SIZE, lanemask_lt
+from ...isa.collective import Elect, Vote
+from . import divergence
+from .indices import lanemask_lt
 
 
 @public_op
@@ -19,10 +19,9 @@ def elect_sync() -> Any:
 
     The same lanes always elect the same one. Those lanes are synchronised, as by `sync_warp`.
     """
-    divergence = Divergence("elect_one")
-    if divergence.is_one_lane:
+    if divergence.is_one_lane("elect_one"):
         return Boolean(True)
-    members = divergence.members()
+    members = divergence.members("elect_one")
     if ir.current().function.target.includes(ir.SM_90):
         return Boolean.wrap(Elect()(members)[1])
     return Uint32.wrap(Vote("ballot")(True, members)) & lanemask_lt() == 0
@@ -41,8 +40,8 @@ def make_warp_uniform(value: Scalar) -> Int32:
     Branches and addresses that are computed from the result use the warp's uniform registers.
     """
     own = to_ir(value, Int32)
-    if isinstance(own, ir.Constant) or not Divergence("make_warp_uniform").is_whole_warp:
+    if isinstance(own, ir.Constant):
         return Int32.wrap(own)
-    common = Shuffle("idx", ir.S32)(own, 0, WARP_SIZE - 1, FULL_MASK)
+    common = divergence.from_first_lane(own)
     common.learn(own.facts)
     return Int32.wrap(common)
