@@ -157,3 +157,29 @@ def test_formats_are_checked(args, message):
 
     with pytest.raises(CompileError, match=message):
         cute.compile(show)
+
+
+def test_an_f_string_shows_its_run_time_values(printed):
+    @cute.jit
+    def body(n):
+        layout, width = cute.make_layout((n * 4, 2)), 6
+        cute.printf(f"{n} {n / 2:.1f} [{n:{width}}|{n:<3}|{n:03x}] {n=} {Int32(7)} {'a'!r} 5%")
+        cute.printf(f"{layout} {(n, 1)} {(2, 1)} {Float32}")
+        cute.printf(f"{n} and {{}}, {{}} and {n}", n + 1, f"<{-n}>")
+
+    assert printed(body, 11).splitlines() == [
+        "11 5.5 [    11|11 |00b] n=11 7 'a' 5%",
+        "(44,2):(1,44) (11,1) (2, 1) Float32",
+        "11 and 12, <-11> and 11",
+    ]
+
+
+def test_an_f_string_is_still_text_for_python(simulator, capsys):
+    @cute.jit
+    def program(n: Int32):
+        print(f"{n} of {3:02}")
+        cute.printf(f"{n:^5}")
+
+    with pytest.raises(CompileError, match=r"can't format a run-time Int32 as '\^5'"):
+        program(1)
+    assert capsys.readouterr().out == "? of 03\n"

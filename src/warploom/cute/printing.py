@@ -11,6 +11,7 @@ from .. import ir
 from .. import layout as algebra
 from ..errors import CompileError
 from ..frontend.branches import only_if
+from ..frontend.immutable import Immutable
 from ..frontend.jit import jit
 from ..frontend.numeric import (
     Float64,
@@ -22,6 +23,7 @@ from ..frontend.numeric import (
     is_dynamic,
 )
 from ..frontend.parts import is_number
+from ..frontend.text import Field, Interpolated
 from ..frontend.user_op import public_op
 from ..isa.debug import MAX_PRINTED_VALUES, Print
 from ..layout import ComposedLayout, Layout, ScaledBasis, Swizzle, pretty_str
@@ -34,6 +36,7 @@ _BRACES = re.compile(rf"%%|\{{(?::(?P<flags>{_FLAGS})(?P<letter>[dxXofFeEgG]))?\
 _BRACES_OR_C = re.compile(
     rf"{_BRACES.pattern}|%(?P<c_flags>{_FLAGS})(?:hh?|ll?|[zjt])?(?P<c_letter>[diuxXocfFeEgGsp])"
 )
+_SPEC = re.compile(rf"(?P<align>[<>]?)(?P<flags>{_FLAGS})(?P<letter>[dxXofFeEgG]?)")
 _INDENT = " " * len("tensor(")
 _MOST_UNROLLED = 256  # A larger tensor is printed by loops.
 
@@ -54,6 +57,28 @@ class _Output:
     def text(self, text: str) -> None:
         # C would end the format at a NUL.
         self._format += text.replace("%", "%%").replace("\0", "\\0")
+
+    def excerpt(self, text: str, start: int = 0, end: int | None = None) -> None:
+        """Add a slice of some text, with the values of its fields if it is an f-string."""
+        for field in text.fields if isinstance(text, Interpolated) else ():
+            if start <= field.start and (end is None or field.end <= end) and _can_print(field):
+                self.text(text[start : field.start])
+                self._field(field)
+                start = field.end
+        self.text(text[start:end])
+
+    def _field(self, field: Field) -> None:
+        if not field.spec:
+            self.value(field.value)
+        elif is_number(field.value) and (spec := _SPEC.fullmatch(field.spec)):
+            flags = "-" * (spec["align"] == "<") + spec["flags"].removeprefix("-")
+            is_general = "." in flags and not spec["letter"]
+            self.number(field.value, flags, "g" if is_general else spec["letter"])
+        else:
+            raise CompileError(
+                f"printf can't format a run-time {type(field.value).__name__} as {field.spec!r}",
+                "a number takes a sign, a width, a precision and one of d x o f e g",
+            )
 
     def number(self, x: Any, flags: str = "", letter: str = "") -> None:
         """Add a number as a C conversion does, by default the one for its type."""
@@ -93,7 +118,9 @@ class _Output:
             self._pointer(x)
         elif isinstance(x, Tensor | TensorSSA):
             _TensorPrinter(self, x).flat()
-        elif x is None or isinstance(x, str | type | Enum):
+        elif isinstance(x, str):
+            self.excerpt(x if isinstance(x, Interpolated) else str(x))
+        elif x is None or isinstance(x, type | Enum):
             self.text(str(x))
         else:
             raise CompileError(
@@ -123,6 +150,13 @@ class _Output:
         for leaf, text in zip(leaves, rest, strict=True):
             self.number(leaf)
             self.text(text)
+
+
+def _can_print(field: Field) -> bool:
+    """Whether there is more to show at run time than Python's own text."""
+    return not isinstance(field.value, Immutable) or isinstance(
+        field.value, Numeric | Pointer | Tensor | TensorSSA
+    )
 
 
 @jit
@@ -226,6 +260,7 @@ def printf(*args: Any, end: str | None = None) -> None:
     A first argument that is text is the format. In it `{}` stands for any number, tuple, layout,
     pointer or tensor, and `{:.2f}` or C's `%.2f` for a number. Where the braces use up the
     arguments, a `%` is just text. Without a format, the arguments are joined by commas.
+    An f-string that is written in the call shows its run-time values too.
     The line is ended unless the format ends it, or `end` says what follows instead.
 
     CUDA takes 32 run-time numbers at a time; other threads may print between those pieces.
@@ -237,10 +272,10 @@ def printf(*args: Any, end: str | None = None) -> None:
     output, position = _Output(), 0
     arguments = iter(values)
     for field in _fields(format, len(values)):
-        output.text(format[position : field.start()])
+        output.excerpt(format, position, field.start())
         position = field.end()
         output.text("%") if field[0] == "%%" else _fill(output, field, next(arguments))
-    output.text(format[position:])
+    output.excerpt(format, position)
     output.text(end if end is not None else "" if format.endswith("\n") else "\n")
     output.flush()
 
@@ -268,6 +303,8 @@ def _fill(output: _Output, field: re.Match[str], value: Any) -> None:
     letter = groups["letter"] or groups.get("c_letter")
     if letter is None:
         output.value(value)
+    elif letter == "s" and isinstance(value, Interpolated) and not flags:
+        output.excerpt(value)
     elif letter == "s" and isinstance(value, str):
         output.text(f"%{flags}s" % value)
     elif letter == "p" and isinstance(value, Pointer):

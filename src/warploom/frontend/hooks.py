@@ -4,8 +4,9 @@ from .branches import Branch, choose, truth
 from .expressions import and_, asserted, builtin, compare, managed, matched, or_
 from .jumps import Frame
 from .loops import Loop, not_
+from .text import interpolated
 
 __all__ = [
-    "Branch", "Frame", "Loop", "and_", "asserted", "builtin", "choose", "compare", "managed",
-    "matched", "not_", "or_", "truth",
+    "Branch", "Frame", "Loop", "and_", "asserted", "builtin", "choose", "compare",
+    "interpolated", "managed", "matched", "not_", "or_", "truth",
 ]  # fmt: skip

@@ -73,6 +73,17 @@ def _needs_own_scope(expressions: Sequence[ast.expr]) -> bool:
     return any(isinstance(node, kinds) for root in expressions for node in ast.walk(root))
 
 
+def _interpolated(text: ast.JoinedStr) -> ast.expr:
+    """Return a call that makes an f-string, and keeps its run-time values in it."""
+    parts: list[ast.expr] = []
+    for part in text.values:
+        if isinstance(part, ast.FormattedValue):
+            spec = part.format_spec or ast.Constant("")
+            part = ast.Tuple([part.value, ast.Constant(part.conversion), spec], ast.Load())
+        parts.append(part)
+    return _at(text, _call(HOOKS, "interpolated", *parts))
+
+
 @dataclass
 class _Uses:
     """What a statement mentions."""
@@ -410,6 +421,7 @@ class Rewriter(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
         self.generic_visit(node)
+        node.args = [_interpolated(a) if isinstance(a, ast.JoinedStr) else a for a in node.args]
         callee = getattr(node.func, "id", None)
         if callee in _BUILTINS:
             node.func = _at(node.func, _call(HOOKS, "builtin", node.func))
