@@ -143,3 +143,19 @@ def test_a_fragment_keeps_its_first_mode_fastest():
 def test_a_constant_index_outside_a_register_tensor_is_refused():
     with pytest.raises(IndexError, match="outside a register tensor of 4 x f32"):
         cute.jit(lambda: cute.make_rmem_tensor(4, Float32)[4])()
+
+
+def test_a_leaf_written_as_an_int32_is_a_run_time_one(simulator, capsys):
+    @cute.jit
+    def program():
+        a = cute.make_layout((cute.Int32(10), 2), stride=(16, cute.Int32(4)))
+        b = cute.make_layout((cute.Int32(5), cute.Int32(2) * 2), stride=(1, 5))
+        print(a, b)
+        cute.printf(cute.composition(a, b))
+
+    program()
+    assert capsys.readouterr().out.split() == [
+        "(?,2):(16,?)",
+        "(?,4):(1,5)",
+        "((5,1),(2,2)):((16,4),(80,4))",
+    ]

@@ -1,6 +1,10 @@
 """The layout algebra under the names of `cute`, where each function takes `loc=` and `ip=`."""
 
+from typing import Any
+
+from .. import ir
 from .. import layout as _layout
+from ..frontend.numeric import Integer, Written
 from ..frontend.user_op import public_op
 
 append = public_op(_layout.append)
@@ -41,7 +45,6 @@ logical_divide = public_op(_layout.logical_divide)
 logical_product = public_op(_layout.logical_product)
 make_composed_layout = public_op(_layout.make_composed_layout)
 make_identity_layout = public_op(_layout.make_identity_layout)
-make_layout = public_op(_layout.make_layout)
 make_layout_image_mask = public_op(_layout.make_layout_image_mask)
 make_layout_like = public_op(_layout.make_layout_like)
 make_layout_tv = public_op(_layout.make_layout_tv)
@@ -76,3 +79,22 @@ transform_leaf = public_op(_layout.transform_leaf)
 unflatten = public_op(_layout.unflatten)
 zipped_divide = public_op(_layout.zipped_divide)
 zipped_product = public_op(_layout.zipped_product)
+
+
+@public_op
+def make_layout(shape: Any, *, stride: Any = None) -> _layout.Layout:
+    """Return `shape:stride`. The default stride is compact and column-major.
+
+    In a traced function, a leaf that is written as `Int32(6)` is a run-time one.
+    """
+    return _layout.make_layout(_as_written(shape), stride=_as_written(stride))
+
+
+def _as_written(tree: Any) -> Any:
+    if isinstance(tree, tuple | list):
+        return tuple(map(_as_written, tree))
+    if not (isinstance(tree, Integer) and isinstance(tree.ir, Written) and ir.active()):
+        return tree
+    hidden = ir.Variable(tree.ir.type, "leaf")
+    ir.Assign(hidden)(tree.ir)
+    return type(tree).wrap(ir.Read(hidden)())

@@ -21,6 +21,12 @@ N = TypeVar("N", bound="Numeric")
 Scalar: TypeAlias = Any  # A `Numeric`, or a number of Python or NumPy.
 
 
+class Written(Constant):
+    """A constant that was given its type by a call such as `Int32(6)`, not worked out."""
+
+    __slots__ = ()
+
+
 class NumericMeta(type):
     """The class of the numeric types, which are themselves the language's dtypes."""
 
@@ -169,6 +175,8 @@ class Numeric(metaclass=NumericMeta):
 
     def __init__(self, x: Any = 0, *, loc: object = None, ip: object = None) -> None:
         self.ir = to_ir(x, type(self))
+        if type(x) is int and isinstance(self.ir, Constant):
+            self.ir = Written(self.ir.type, self.ir.number)
 
     @classmethod
     def wrap(cls, value: Value) -> Self:
