@@ -1,6 +1,7 @@
 """`warploom run` and `warploom check`, as a user starts them."""
 
 import shlex
+import signal
 import subprocess
 import sys
 
@@ -101,3 +102,39 @@ def test_bad_options_are_refused_before_anything_is_changed(words, message):
     result = CliRunner().invoke(app, ["run", *words], env={"COLUMNS": "400"})
     assert result.exit_code == 2
     assert message in result.output
+
+
+ENDLESS = """
+import numpy as np
+from warploom import cute
+
+@cute.kernel
+def kernel(count):
+    cute.printf("running")
+    while count[0] >= 0:
+        count[0] += 1
+
+@cute.jit
+def program(count):
+    kernel(count).launch()
+
+program(np.zeros(1, np.int64))
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it sends a POSIX signal")
+def test_ctrl_c_stops_a_launch_that_would_not_end(tmp_path):
+    (tmp_path / "endless.py").write_text(ENDLESS)
+    words = ["run", "--simulate", "--max-work", "0", str(tmp_path / "endless.py")]
+    with subprocess.Popen(
+        [sys.executable, "-u", "-m", "warploom", *words],
+        stdout=subprocess.PIPE,
+        # A test that runs in the background would pass on that it ignores the signal.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        try:
+            assert process.stdout.readline() == b"running\n"
+            process.send_signal(signal.SIGINT)
+            assert process.wait(timeout=60) in (130, -signal.SIGINT)
+        finally:
+            process.kill()

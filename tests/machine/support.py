@@ -100,7 +100,7 @@ def _encode(mapped, tensor):
     return Encoded(encode(tensor.iterator.address.ir, *sizes, *mapped.im2col))
 
 
-def _program(kernel, arguments, settings):
+def _program(kernel, arguments, settings, after=None):
     @cute.jit
     def program(*tensors):
         rest = iter(tensors)
@@ -110,7 +110,9 @@ def _program(kernel, arguments, settings):
             else each
             for each in arguments
         ]  # fmt: skip
-        kernel(*passed).launch(**settings)
+        if after:
+            after(*passed).launch()
+        kernel(*passed).launch(**settings, use_pdl=bool(after))
 
     arrays = [each.array if isinstance(each, Mapped) else each for each in arguments]
     return program, [each for each in arrays if isinstance(each, np.ndarray)]
@@ -122,10 +124,12 @@ def launch(device, kernel, *arguments, block=32, **settings):
     return device.run(program, *arrays)
 
 
-def simulate(kernel, *arguments, block=32, grid=1, cluster=None, cooperative=False, **options):
-    """Run a kernel on the simulator alone, with its options."""
+def simulate(
+    kernel, *arguments, block=32, grid=1, cluster=None, cooperative=False, after=None, **options
+):
+    """Run a kernel on the simulator alone, with its options. It may overlap the one `after`."""
     settings = {"block": block, "grid": grid, "cluster": cluster, "cooperative": cooperative}
-    program, arrays = _program(kernel, arguments, settings)
+    program, arrays = _program(kernel, arguments, settings, after)
     with warploom.simulate(**options):
         program(*[from_dlpack(array, assumed_align=16) for array in arrays])
 
@@ -143,11 +147,19 @@ def breaks(rule, *phrases):
 
 
 def check_twins(kernel, rule, phrases, arguments, **settings):
-    """Under every schedule, a kernel must break a rule unless its first argument mends it."""
+    """Under every schedule, a kernel must break a rule unless its first argument mends it.
+
+    The report must name the kernel's file, and be the same when the run is repeated.
+    """
+
+    def report(**run):
+        with breaks(rule, *phrases, kernel.__wrapped__.__code__.co_filename) as caught:
+            simulate(kernel, False, *arguments(), **run, **settings)
+        return str(caught.value)
+
     for seed, schedule in enumerate(SCHEDULES):
         simulate(kernel, True, *arguments(), seed=seed, schedule=schedule, **settings)
-        with breaks(rule, *phrases, kernel.__wrapped__.__code__.co_filename):
-            simulate(kernel, False, *arguments(), seed=seed, schedule=schedule, **settings)
+        assert report(seed=seed, schedule=schedule) == report(seed=seed, schedule=schedule)
 
 
 def twins(rule, *phrases, arguments=tuple, **settings):
@@ -157,6 +169,7 @@ def twins(rule, *phrases, arguments=tuple, **settings):
         def test():
             check_twins(cute.kernel(function), rule, phrases, arguments, **settings)
 
+        test.rule = rule
         return test
 
     return decorate

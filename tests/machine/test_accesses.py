@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from machine.support import (
     Mapped,
-    breaks,
     counting,
     initialised,
     op,
@@ -79,15 +78,15 @@ def test_a_vector_needs_its_own_alignment(mended: Constexpr, out):
     op(Store(Space.GLOBAL, ir.S32, 2), out.iterator + (2 if mended else 1), 1, 2)
 
 
-def test_a_read_only_array_is_not_written():
-    @cute.kernel
-    def kernel(out):
-        out[thread()] = 1
+def frozen_and_writable():
+    frozen = zeros(32)
+    frozen.flags.writeable = False
+    return [frozen, zeros(32)]
 
-    out = zeros(32)
-    out.flags.writeable = False
-    with breaks("read-only", "[0]"):
-        simulate(kernel, out)
+
+@twins("read-only", "[0]", arguments=frozen_and_writable)
+def test_a_read_only_array_is_not_written(mended: Constexpr, frozen, out):
+    (out if mended else frozen)[thread()] = frozen[thread()] + 1
 
 
 def test_the_lanes_of_one_access_may_be_in_different_tensors():

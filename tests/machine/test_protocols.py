@@ -17,7 +17,7 @@ from machine.support import (
     zeros,
 )
 
-from warploom import Constexpr, ProtocolError, cute, ir
+from warploom import Constexpr, cute, ir
 from warploom.cute import arch
 from warploom.isa.barrier import BarrierSync
 from warploom.isa.bulk_copy import BulkCopy, TensorLoad, TensorStore
@@ -166,6 +166,15 @@ def test_every_lane_arrives_where_one_should(mended: Constexpr):
     ready = initialised(1)
     if not mended or thread() == 0:
         arch.mbarrier_arrive(ready)
+
+
+@twins("too-many-arrivals", "too late for phase 0", "had its 2 from others", block=96)
+def test_a_count_leaves_out_a_warp(mended: Constexpr):
+    ready = initialised(3 if mended else 2)
+    with arch.elect_one():
+        arch.mbarrier_arrive(ready)
+    arch.sync_threads()
+    arch.mbarrier_wait(ready, 0)
 
 
 @twins("barrier-lapped", "missed phase 0", block=1)
@@ -373,13 +382,24 @@ def test_a_division_by_zero_is_a_fault_once_its_result_is_used(mended: Constexpr
     data[thread()] = quotient
 
 
-def test_a_false_assumption():
-    @cute.kernel
-    def kernel(data):
-        cute.make_tensor(cute.make_ptr(cute.Int32, data.iterator + thread(), assumed_align=8), 1)[
-            0
-        ] = 0
+@twins("false-assumption", "not a multiple of 8", arguments=source, block=2)
+def test_a_pointer_is_less_aligned_than_promised(mended: Constexpr, data):
+    place = cute.make_ptr(cute.Int32, data.iterator + thread(), assumed_align=4 if mended else 8)
+    cute.make_tensor(place, 1)[0] = 0
 
-    simulate(kernel, counting(2), block=1)
-    with pytest.raises(ProtocolError, match="not a multiple of 8"):
-        simulate(kernel, counting(2), block=2)
+
+@twins("invalid-operand", "48 threads", block=64)
+def test_a_barrier_counts_whole_warps(mended: Constexpr):
+    op(BarrierSync(True), 1, 64 if mended else 48)
+
+
+@twins("unsupported", "add.cc", arguments=source)
+def test_inline_ptx_that_is_not_simulated(mended: Constexpr, out):
+    text = f"add{'' if mended else '.cc'}.u32 $0, $1, $1;"
+    out[thread()] = arch.inline_asm(cute.Int32, [thread()], text, "=r,r")
+
+
+@twins("work-limit", "has not ended", "max_work", arguments=source, block=1, max_work=10_000)
+def test_a_loop_steps_past_its_end(mended: Constexpr, data):
+    while data[0] != (9 if mended else 8):
+        data[0] += 2

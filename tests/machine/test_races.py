@@ -282,6 +282,17 @@ def test_a_lane_waits_only_for_its_own_copies(mended: Constexpr, source, out):
     out[thread()] = stage[31 - thread()]
 
 
+@twins("async-race", "cp.async", arguments=two_tensors)
+def test_a_phase_waits_only_for_the_copies_that_are_tied_to_it(mended: Constexpr, source, out):
+    stage, full = shared(cute.Int32, 32), initialised(32)
+    op(CopyAsync(4), stage.iterator + thread(), source.iterator + thread())
+    if mended:
+        arch.cp_async_mbarrier_arrive(full)
+    arch.mbarrier_arrive(full)
+    arch.mbarrier_wait(full, 0)
+    out[thread()] = stage[31 - thread()]
+
+
 @twins("async-race", "st.async", arguments=one_tensor, block=1)
 def test_an_asynchronous_store_needs_its_barrier(mended: Constexpr, out):
     cell, full = shared(cute.Int32, 1), initialised(1)
@@ -352,21 +363,52 @@ def test_an_ordinary_read_needs_no_proxy_fence_before_a_tma_write():
     assert (out == source).all()
 
 
-@pytest.mark.parametrize("missing", ["released", "acquired"])
-def test_an_edited_tensor_map_needs_both_fences(missing):
-    @cute.kernel
-    def kernel(original, workspace):
-        stage, full = shared(cute.Int32, 4, alignment=128), initialised(1)
-        workspace[thread()] = op(Load(Space.GENERIC, ir.S32), original.address + thread() * 4)
-        with arch.elect_one():
-            op(ReplaceInTensorMap(Space.GLOBAL, "global_dim", 0), workspace, 2)
-            op(TensorMapAcquire(), workspace) if missing == "released" else op(TensorMapRelease())
-            arch.mbarrier_arrive_and_expect_tx(full, 16)
-            op(TensorLoad(1), stage, workspace, 0, full)
-        arch.mbarrier_wait(full, 0)
+@cute.jit
+def load_by_an_edited_map(original, workspace, releases: Constexpr, acquires: Constexpr):
+    stage, full = shared(cute.Int32, 4, alignment=128), initialised(1)
+    workspace[thread()] = op(Load(Space.GENERIC, ir.S32), original.address + thread() * 4)
+    with arch.elect_one():
+        op(ReplaceInTensorMap(Space.GLOBAL, "global_dim", 0), workspace, 2)
+        if releases:
+            op(TensorMapRelease())
+        if acquires:
+            op(TensorMapAcquire(), workspace)
+        arch.mbarrier_arrive_and_expect_tx(full, 16)
+        op(TensorLoad(1), stage, workspace, 0, full)
+    arch.mbarrier_wait(full, 0)
 
-    with breaks("tensor-map-fence", f"not {missing}"):
-        simulate(kernel, Mapped(counting(8), (4,)), zeros(32))
+
+def a_map_and_room_for_one():
+    return [Mapped(counting(8), (4,)), zeros(32)]
+
+
+@twins("tensor-map-fence", "not released", arguments=a_map_and_room_for_one)
+def test_an_edited_tensor_map_must_be_released(mended: Constexpr, original, workspace):
+    load_by_an_edited_map(original, workspace, mended, True)
+
+
+@twins("tensor-map-fence", "not acquired", arguments=a_map_and_room_for_one)
+def test_an_edited_tensor_map_must_be_acquired(mended: Constexpr, original, workspace):
+    load_by_an_edited_map(original, workspace, True, mended)
+
+
+@cute.kernel
+def copy_one(mended: Constexpr, source, out):
+    out[5] = source[3]
+
+
+@twins("grid-dependency", "[5] is read", "use_pdl", arguments=two_tensors, after=copy_one)
+def test_a_dependent_launch_reads_a_result_too_soon(mended: Constexpr, source, out):
+    unrelated = source[thread()] + out[thread() + 32]
+    if mended:
+        arch.griddepcontrol_wait()
+    out[thread() + 64] = out[thread()] + unrelated
+
+
+@twins("grid-dependency", "[3] is written", arguments=two_tensors, after=copy_one)
+def test_a_dependent_launch_overwrites_an_input_too_soon(mended: Constexpr, source, out):
+    arch.griddepcontrol_wait() if mended else arch.griddepcontrol_launch_dependents()
+    source[thread()] = 0
 
 
 def random_program(seed):

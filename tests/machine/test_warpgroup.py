@@ -156,6 +156,23 @@ def test_garbage_in_a_row_of_a_spoils_only_that_row(mended: Constexpr, out):
     out[thread()] = total[0 if mended else 2]
 
 
+@twins("partial-warpgroup", "warp 3", **SETTINGS)
+def test_a_warp_skips_its_groups_wgmma(mended: Constexpr, out):
+    tile, total = operand(), accumulator()
+    if thread() < (128 if mended else 96):
+        op(WgmmaFence())
+        mma(total, tile)
+        finish()
+
+
+@twins("matrix-descriptor", "other descriptors", **SETTINGS)
+def test_each_warp_offsets_the_descriptor(mended: Constexpr, out):
+    tile, total = operand(), accumulator()
+    op(WgmmaFence())
+    mma(total, tile, b=descriptor(tile, 128, 256, offset=thread() // (128 if mended else 32) * 256))
+    finish()
+
+
 @pytest.mark.parametrize("others", ["exit", "wait"])
 def test_a_wgmma_needs_all_four_warps(others):
     @cute.kernel

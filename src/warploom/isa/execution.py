@@ -57,7 +57,8 @@ class GridDependency(DeviceInstruction):
         return f"{self.name};"
 
     def execute(self, warp: Warp) -> None:
-        """Simulated launches never overlap."""
+        if self.action == "wait":
+            warp.device.overlapped = None
 
 
 @dataclass(frozen=True)

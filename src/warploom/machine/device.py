@@ -104,6 +104,8 @@ class Device:
         self.reporter = Reporter(kernel.name, options)
         self.scheduler = Scheduler(options)
         self.history = History()
+        # What the launch ahead did, for as long as this one may overlap it.
+        self.overlapped: History | None = None
         # What strong writes have left at each global address, for other clusters.
         self.released: dict[int, Exports] = {}
         # Counts whatever could end a spin; `spinning` sleep until it moves.

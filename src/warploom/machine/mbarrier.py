@@ -32,6 +32,7 @@ class Phase:
         self.expected = self.sent = self.received = 0
         self.release = Release(before)
         self.completion = Completion()
+        self.arrivers: set[Agent] = set()
         self.last_arrival: tuple[Site, Agent] | None = None
         self.last_copy: tuple[Site, Agent] | None = None
 
@@ -109,6 +110,7 @@ class Mbarrier:
             warp.fail("invalid-operand", f"needs a count from 1 to 2^20 - 1, not {count}")
         arrivals = count * warp.mask.bit_count()
         self.check_arrivals(warp, arrivals)
+        self._check_in_time(warp)
         self._visit(warp)
         if drops:
             self._count -= arrivals
@@ -131,6 +133,19 @@ class Mbarrier:
                 else "the phase still waits for bytes; wait until the stage is free to use again",
                 also=_show(self._creation[:2]),
             )
+
+    def _check_in_time(self, warp: Warp) -> None:
+        """Report a warp that comes too late for its phase, and so is counted in the next."""
+        ended = self._ended
+        if ended and self._unseen and warp.agent not in ended.arrivers:
+            warp.report(
+                "too-many-arrivals",
+                f"is too late for phase {ended.number} of {self}, which has had its "
+                f"{ended.arrivals} from others; no wait has seen it end",
+                "initialise it with the number of all who arrive in a phase",
+                also=_show(self._creation[:2]),
+            )
+        self.phase.arrivers.add(warp.agent)
 
     def count_arrivals(self, arrivals: int) -> None:
         """Take arrivals off the phase, and any that are left over off the next."""

@@ -34,6 +34,9 @@ def check(
         widest = CLUSTER if len(store.block.cluster.blocks) > 1 else BLOCK
         conflicts = store.history.visit(access, widest)
     else:
+        if warp.device.overlapped is not None:
+            for prior in warp.device.overlapped.visit(access, DEVICE, remember=False):
+                _report_overlap(warp, store, prior, access)
         conflicts = warp.device.history.visit(access, DEVICE)
     if conflicts:
         judge(warp, store, access, conflicts, harmless)
@@ -191,6 +194,16 @@ def _remedy(prior: Access, access: Access) -> str:
         "blocks run in any order; use atomics, or signal with a release and an acquire "
         "(or with relaxed accesses between fences) at gpu scope"
     )
+
+
+def _report_overlap(warp: Warp, store: Region, prior: Access, access: Access) -> None:
+    touching = contacts(prior.footprint, access.footprint, access.base - prior.base)
+    (earlier, later), offset = next(iter(touching.items()))
+    verb = "written" if access.writes else "read"
+    summary = f"{store.describe(prior.base + offset)} is {verb} while the launch ahead may use it"
+    hint = "a kernel launched with use_pdl must call griddepcontrol_wait() before that access"
+    parts = [_show(prior, earlier), _show(access, later)]
+    warp.device.reporter.report("grid-dependency", access.site, summary, parts, hint)
 
 
 def _report_proxy(

@@ -19,6 +19,7 @@ RULES = {
     "async-race": Rule(RaceError),
     "proxy-fence": Rule(RaceError),
     "tensor-map-fence": Rule(RaceError),
+    "grid-dependency": Rule(RaceError),
     "registers-in-flight": Rule(RaceError),
     "deadlock": Rule(DeadlockError, fatal=True),
     "endless-spin": Rule(DeadlockError, fatal=True),

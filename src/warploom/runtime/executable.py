@@ -99,7 +99,7 @@ class Executable:
             return self._finish(self._gpu_call(place, memory), numbers)
         self._check_target(place)
         with mirrored_memory(views, self._pointers(numbers)) as memory:
-            return self._finish(_Call(place, partial(simulated.prepare, memory), memory), numbers)
+            return self._finish(_Call(place, simulated.preparer(memory), memory), numbers)
 
     def plan(self, place: Place, views: NamedViews, numbers: Sequence[Any]) -> _Action | None:
         """Return a function that does what `run` would, with all its work done in advance.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from math import prod
 from typing import Any
@@ -13,6 +14,7 @@ from ..errors import Location
 from ..ir import TENSOR_MAP, Op
 from ..isa.host import Launch
 from ..machine import GlobalMemory, Properties
+from ..machine.history import History
 from . import driver
 from .checks import Geometry, checked_geometry, located
 from .settings import simulation, simulator_options
@@ -31,7 +33,22 @@ def route_launches(submit: Submit) -> None:
     _submit = submit
 
 
-def prepare(memory: GlobalMemory, op: Op, operands: tuple[Any, ...]) -> Callable[[], None] | None:
+@dataclass
+class _Handover:
+    """What a launch leaves for the next in its stream, if that `is_wanted`."""
+
+    is_wanted: bool = False
+    history: History | None = None
+
+
+def preparer(memory: GlobalMemory) -> Callable[[Op, tuple[Any, ...]], Callable[[], None] | None]:
+    """Return what prepares the launches of one call, in their order."""
+    return partial(_prepare, memory, {})
+
+
+def _prepare(
+    memory: GlobalMemory, latest: dict[int | None, _Handover], op: Op, operands: tuple[Any, ...]
+) -> Callable[[], None] | None:
     """Check a launch and return a function that simulates it; None if its grid is empty."""
     launch = op.operation
     assert isinstance(launch, Launch)
@@ -48,12 +65,20 @@ def prepare(memory: GlobalMemory, op: Op, operands: tuple[Any, ...]) -> Callable
             op, kernel.name, geometry, Properties(kernel.target, options.multiprocessors)
         )
 
+    stream = operands[10] if launch.has_stream else None
+    ahead, own = latest.get(stream, _Handover()), _Handover()
+    ahead.is_wanted, latest[stream] = launch.programmatic, own
+
     def run() -> None:
         if simulation() is None:
             _warn_of_idle_gpu(op.location)
-        simulator.launch(kernel, *geometry, arguments, memory, options, launch.cooperative)
+        overlapped, ahead.history = ahead.history, None
+        history = simulator.launch(
+            kernel, *geometry, arguments, memory, options, launch.cooperative, overlapped
+        )
+        own.history = history if own.is_wanted else None
 
-    return partial(_submit, operands[10] if launch.has_stream else None, run)
+    return partial(_submit, stream, run)
 
 
 def _check_resident(op: Op, name: str, geometry: Geometry, device: Properties) -> None:

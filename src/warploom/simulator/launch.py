@@ -16,6 +16,7 @@ from ..errors import RaceError, SimulationError
 from ..ir import Kernel, Number
 from ..machine import GlobalMemory, Options, TensorMap, Warp
 from ..machine.device import Device, LaunchShape
+from ..machine.history import History
 from ..machine.spaces import PARAMETER_WINDOW
 from .deadlock import deadlock_error
 from .estimate import estimate_work
@@ -41,11 +42,13 @@ def launch(
     memory: GlobalMemory,
     options: Options,
     cooperative: bool = False,
-) -> None:
+    overlapped: History | None = None,
+) -> History | None:
     """Run a kernel to its end. `grid`, `block` and `cluster` have three extents each.
 
     Raises a `SimulationError` for the first rule that it breaks, an AssertionError if it traps,
     and a ValueError if it is `cooperative` and too large to be resident all at once.
+    Returns what to pass as `overlapped` to a next launch that may start before this one ends.
     """
     shape = _shape_of(
         tuple(grid), tuple(block), tuple(cluster), shared_bytes, options.multiprocessors
@@ -59,6 +62,7 @@ def launch(
         Strand(warp, program, [*frame], {0: warp.mask}, living, [])
 
     device = Device(kernel, shape, memory, options, start)
+    device.overlapped = overlapped
     if cooperative and prod(shape.clusters) > device.capacity:
         raise ValueError(
             f"a cooperative launch must be resident all at once, but only "
@@ -81,6 +85,7 @@ def launch(
                     raise
     if device.reporter.held:
         raise device.reporter.held
+    return None if device.released else device.history  # The next may acquire what this released.
 
 
 def _pass_arguments(

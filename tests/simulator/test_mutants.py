@@ -1,0 +1,199 @@
+"""Breaks each piece of the Hopper GEMM's synchronisation in turn, in its traced IR.
+
+Every mutant must break a rule under some schedule, unless `_excuse` argues that it is harmless.
+Those must pass under all the schedules, with the right result. `pytest -s` lists the verdicts.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import copy
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+from gemms import BF16, matrices, poisoned, product, stand_in
+
+import warploom
+from warploom import SimulationError, cute, ir, simulator
+from warploom.isa.barrier import BarrierSync, ClusterArrive, ClusterWait, WarpSync
+from warploom.isa.bulk_copy import BulkCommit, BulkWait
+from warploom.isa.execution import GridDependency
+from warploom.isa.fence import MbarrierInitFence, ProxyFence
+from warploom.isa.instruction import Collective, Instruction
+from warploom.isa.label import Activity
+from warploom.isa.logic import Xor
+from warploom.isa.mbarrier import MbarrierArrive, MbarrierInit, MbarrierWait
+from warploom.isa.memory import Space
+from warploom.isa.wgmma import WgmmaCommit, WgmmaFence, WgmmaWait
+from warploom.kernels.hopper import GemmConfig, HopperGemm
+
+# One cluster does all the tiles, so each ring goes round and each warpgroup has a second tile.
+PROBLEMS = {
+    "cluster": (GemmConfig(), (512, 256, 192)),
+    "ping-pong": (GemmConfig(64, 128, 1, 1, ping_pong=True, stages=2), (256, 128, 192)),
+}
+SYNCHRONISATION = (
+    *(MbarrierInit, MbarrierInitFence, MbarrierWait, MbarrierArrive),
+    *(WarpSync, BarrierSync, ClusterArrive, ClusterWait),
+    *(WgmmaFence, WgmmaCommit, WgmmaWait, ProxyFence, BulkCommit, BulkWait),
+)
+
+
+class Mutant(NamedTuple):
+    """A kernel in which the `replacement` stands for one op of a block."""
+
+    block: ir.Block
+    op: ir.Op
+    change: str
+    replacement: list[ir.Op]
+
+    def __str__(self):
+        place = f"op {self.block.ops.index(self.op)} of its block, from {self.op.location}"
+        return f"{self.op.operation.name} {self.change} ({place})"
+
+    @contextmanager
+    def applied(self):
+        ops, at = self.block.ops, self.block.ops.index(self.op)
+        self.block.ops = [*ops[:at], *self.replacement, *ops[at + 1 :]]
+        try:
+            yield
+        finally:
+            self.block.ops = ops
+
+
+def _mutants(block) -> Iterator[Mutant]:
+    for op in block.ops:
+        for change, replacement in _changes(block, op):
+            yield Mutant(block, op, change, replacement)
+        for inner in op.blocks:
+            yield from _mutants(inner)
+
+
+def _changes(block, op):
+    def made(operation, *operands):
+        new = ir.Op(operation, operands, op.location)
+        new.results = tuple(ir.Value(type, block, new) for type in operation.result_types)
+        return new
+
+    def counting(difference):
+        address, count = op.operands
+        return [made(op.operation, address, ir.Constant(ir.S32, count.number + difference))]
+
+    if isinstance(op.operation, SYNCHRONISATION) or op.operation == GridDependency("wait"):
+        yield "removed", []
+    match op.operation:
+        case MbarrierInit():
+            yield "with one arrival more", counting(1)
+            if op.operands[1].number > 1:
+                yield "with one arrival fewer", counting(-1)
+        case MbarrierWait():
+            flipped = made(Xor(ir.S32), op.operands[1], ir.Constant(ir.S32, 1))
+            yield (
+                "on the other phase",
+                [flipped, made(op.operation, op.operands[0], *flipped.results)],
+            )
+        case MbarrierArrive(expects_bytes=expects_bytes):
+            yield "done twice", [op, made(op.operation, *op.operands)]
+            if expects_bytes:
+                yield "with 16 bytes more", counting(16)
+                yield "with 16 bytes fewer", counting(-16)
+        case WgmmaWait(pending) | BulkWait(pending):
+            yield "for one group fewer", [made(replace(op.operation, pending=pending + 1))]
+        case ProxyFence():
+            yield "on global memory", [made(ProxyFence(space=Space.GLOBAL))]
+
+
+def _excuse(mutant, kernel):
+    """Return why a mutant is harmless, or None if it is not."""
+    if mutant.change != "removed":
+        return None
+    operation, ops = mutant.op.operation, mutant.block.ops
+    later = [op.operation for op in ops[ops.index(mutant.op) + 1 :]]
+    if isinstance(operation, WarpSync) and _meets_anyway(mutant.op, kernel):
+        return "another .sync instruction makes the same lanes meet, with no access in between"
+    if isinstance(operation, MbarrierInitFence) and not any(
+        isinstance(each, ClusterArrive) for each in later
+    ):
+        return "the fence serves a relaxed cluster barrier, and bar.sync publishes by itself"
+    is_in_tail = isinstance(operation, MbarrierWait) and not _is_in_a_loop(mutant.op, kernel)
+    if is_in_tail and any(isinstance(each, MbarrierWait) for each in later):
+        return "stages are released in order, so the wait for the last implies those before it"
+    return None
+
+
+def _meets_anyway(sync, kernel):
+    """Whether the nearest op with an effect, on either side, is a `.sync` instruction too."""
+    effects = [
+        op
+        for op in kernel.body.walk()
+        if isinstance(op.operation, Instruction) and not isinstance(op.operation, Activity)
+        if op.operation.effect in (ir.Effect.READS, ir.Effect.WRITES)
+    ]
+    at = effects.index(sync)
+    return any(isinstance(effects[at + side].operation, Collective) for side in (-1, 1))
+
+
+def _is_in_a_loop(op, kernel):
+    loops = [each for each in kernel.body.walk() if isinstance(each.operation, ir.For | ir.Loop)]
+    return any(op in loop.blocks[0].walk() for loop in loops)
+
+
+@cute.kernel
+def _make_operand(a):
+    a[0, 0, 0] = a[0, 0, 0]
+
+
+class Subject:
+    """The GEMM, launched after a kernel that it depends on."""
+
+    def __init__(self, config, sizes, monkeypatch):
+        @cute.jit
+        def program(a, b, c):
+            _make_operand(a).launch()
+            HopperGemm(config)(a, b, c, 1)
+
+        def launch_afresh(kernel, *arguments, launch=simulator.launch):
+            self.kernel = kernel
+            return launch(copy(kernel), *arguments)  # Translations are kept by identity.
+
+        monkeypatch.setattr(simulator, "launch", launch_afresh)
+        m, n, k = sizes
+        self._operands = matrices(m, k), matrices(n, k, seed=1), poisoned(m, n, dtype=BF16)
+        self._expected = product(*self._operands[:2]).astype(BF16)
+        with warploom.simulate():
+            self._program = cute.compile(program, *map(stand_in, self._operands))
+
+    def finding(self):
+        """Return the error of the first schedule that has one. The others' results are checked."""
+        *_, c = self._operands
+        for seed, schedule in enumerate(simulator.SCHEDULES):
+            c[...] = np.nan
+            try:
+                with warploom.simulate(seed=seed, schedule=schedule):
+                    self._program(*self._operands)
+            except SimulationError as error:
+                return error
+            assert c.tobytes() == self._expected.tobytes(), "a wrong result went unreported"
+        return None
+
+
+@pytest.mark.parametrize("form", PROBLEMS)
+def test_each_mutant_is_caught_or_harmless(form, monkeypatch):
+    subject = Subject(*PROBLEMS[form], monkeypatch)
+    assert subject.finding() is None
+    kernel, caught, faults = subject.kernel, [], []
+    for mutant in list(_mutants(kernel.body)):
+        excuse = _excuse(mutant, kernel)
+        with mutant.applied():
+            error = subject.finding()
+        print(f"{mutant}: {error.rule if error else excuse}")
+        if bool(error) == bool(excuse):
+            faults.append(f"{mutant} {f'is harmless, but gets {error}' if error else 'survives'}")
+        elif error:
+            caught.append(error.rule)
+            assert len(str(error).splitlines()) < 25, error
+            assert "warploom/kernels/" in str(error).replace("\\", "/"), error
+    assert not faults, "\n".join(faults)
+    assert len(caught) >= 50
+    assert not {"unsupported", "work-limit"} & set(caught)
