@@ -1,7 +1,10 @@
 """Each kind of row, at a small size: both contenders solve the problem that it states."""
 
+from contextlib import nullcontext
+
 import pytest
 import torch
+from products import without_hopper
 
 from warploom.cli import scoreboard
 from warploom.cli.scoreboard import BiasGelu, Convolution, Grouped, Mlp, Scaled, SwiGlu
@@ -24,7 +27,8 @@ def test_both_contenders_are_right(device, row, monkeypatch):
     contest = row.contest("cuda" if device.is_gpu else "cpu")
     if isinstance(row, Scaled) and not device.is_gpu:  # The CPU's has only scales per tensor.
         contest = contest._replace(peer=contest.expected)
-    error, peer_error = contest.errors()
+    with nullcontext() if device.is_gpu else without_hopper():
+        error, peer_error = contest.errors()
     assert error < scoreboard.TOLERANCE and peer_error < 1e-2
 
 

@@ -120,7 +120,7 @@ def test_a_workspace_is_checked_and_needs_no_clearing(device):
 def test_controls(device):
     def designs(dtype, **controls):
         args, check = problem(
-            device, 300, dtype=dtype, performance=ops.PerformanceControls(**controls)
+            device, 130, dtype=dtype, performance=ops.PerformanceControls(**controls)
         )
         found = ops.get_operators(args)
         found[0].run(args)

@@ -1,16 +1,33 @@
 import itertools
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
 import torch
-from products import BF16, E4M3, POISON, convolved, grouped_product, integers, scaled, wide
+from products import (
+    BF16,
+    E4M3,
+    POISON,
+    convolved,
+    grouped_product,
+    integers,
+    scaled,
+    wide,
+    without_hopper,
+)
 
 from warploom import SimulationError, conv, cute, grouped_matmul, matmul
 from warploom import operators as ops
 from warploom.operators.fusion.activation import relu
 from warploom.operators.providers.cutedsl.gemm import KernelOperator, family
+
+
+@pytest.fixture
+def either_kernel(device):
+    with nullcontext() if device.is_gpu else without_hopper():
+        yield
 
 
 def exact(a, b):
@@ -29,6 +46,7 @@ def test_any_size_gives_a_contiguous_result(device, m, n, k):
     assert_equal(device, product, exact(a, b))
 
 
+@pytest.mark.usefixtures("either_kernel")
 def test_out_is_returned_and_batches_are_broadcast(device):
     a, b = integers((2, 24, 16)), integers((16, 8), seed=1)
     out = device.put(np.full((2, 24, 8), POISON, np.float32))
@@ -45,6 +63,7 @@ def test_an_expanded_batch_is_read_from_one_place(device):
 @pytest.mark.parametrize(
     ("given", "result"), [(E4M3, BF16), (np.int8, np.int32), (np.float32, np.float32)]
 )
+@pytest.mark.usefixtures("either_kernel")
 def test_the_default_type_of_the_result(device, given, result):
     a, b = integers((8, 32), given), integers((32, 8), given, "F", seed=1)
     product = device.get(matmul(device.put(a), device.put(b)))
@@ -60,6 +79,7 @@ def test_tf32_only_when_it_is_asked_for(device):
     assert (device.get(matmul(a, identity, performance=controls)) == 1).all()
 
 
+@pytest.mark.usefixtures("either_kernel")
 def test_torch_tensors_within_rounding(device):
     generator = torch.Generator().manual_seed(0)
     a, b = (torch.randn(64, 320, generator=generator).bfloat16() for _ in range(2))
@@ -88,6 +108,7 @@ def test_a_new_m_compiles_only_if_the_tile_changes(device, monkeypatch):
     assert len(compiled) == len(configs) < 5
 
 
+@pytest.mark.usefixtures("either_kernel")
 def test_an_epilogue_with_new_numbers_and_in_place(device):
     def epilogue(accum, alpha, C):
         D = relu(alpha * accum + C)
@@ -112,6 +133,7 @@ def test_a_gated_epilogue_halves_the_result(device, half, order):
 
 
 @pytest.mark.parametrize("m", [0, 40])
+@pytest.mark.usefixtures("either_kernel")
 def test_a_reduction_gets_its_workspace_even_with_no_rows(device, m):
     source = "def sums(accum): D = accum; total = accum.sum(0); return D, total"
     a, b = integers((m, 16)), integers((16, 16), seed=1)
@@ -183,6 +205,7 @@ def test_conv_with_a_bias(device, channels, stride):
     assert_equal(device, actual, convolved(x, weight, stride, 1) + wide(bias))
 
 
+@pytest.mark.usefixtures("either_kernel")
 def test_columns_of_one_matrix_are_no_overlap(device):
     whole = integers((16, 32))
     expected, placed = exact(whole[:, :16], whole[:, :16]), device.put(whole)

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from products import without_hopper
 
 from warploom import conv, grouped_matmul, matmul
 from warploom import operators as ops
@@ -9,6 +10,7 @@ from warploom.operators import calls, repeats
 from warploom.runtime import Executable
 
 A, B, OUT = torch.ones(3, 16, 16).bfloat16()
+FLOATS = torch.ones(3, 8, 8).unbind()
 ENDS, FP8, SCALE = torch.tensor([16], dtype=torch.int32), A.to(torch.float8_e4m3fn), torch.ones(32)
 
 
@@ -22,8 +24,8 @@ def log(monkeypatch):
 
     monkeypatch.setattr(Executable, "plan", plan)
     monkeypatch.setattr(calls, "choose", lambda args: notes.append("checked") or choose(args))
-    yield notes
-    repeats.forget()
+    with without_hopper():
+        yield notes
 
 
 def scaled(start):
@@ -45,7 +47,8 @@ CALLS = [
     lambda: matmul(A.T, B, OUT),
     lambda: matmul(A[:, :8], B[:8], OUT),
     lambda: matmul(A, B, OUT.view(torch.float16)),
-    lambda: matmul(A, B, OUT, performance=ops.PerformanceControls(max_sms=2)),
+    lambda: matmul(*FLOATS),
+    lambda: matmul(*FLOATS, performance=ops.PerformanceControls(allow_tf32=True)),
     lambda: matmul(A, B, OUT, times, alpha=0.0),
     lambda: matmul(A, B, OUT, times, alpha=-0.0),
     lambda: matmul(A, B, OUT, times, alpha=ops.Load(A)),

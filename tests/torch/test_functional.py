@@ -1,10 +1,12 @@
 """The custom ops under autograd and the compiler. On the CPU, they run on the simulator."""
 
 import itertools
+from contextlib import nullcontext
 
 import pytest
 import torch
 import torch.nn.functional as F
+from products import without_hopper
 
 import warploom.torch as wl
 from warploom.operators import ScaleMode
@@ -15,7 +17,8 @@ from warploom.torch import epilogues, functional
 @pytest.fixture
 def place(device):
     torch.manual_seed(0)
-    return "cuda" if device.is_gpu else "cpu"
+    with nullcontext() if device.is_gpu else without_hopper():
+        yield "cuda" if device.is_gpu else "cpu"
 
 
 def leaf(place, *shape):

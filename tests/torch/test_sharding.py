@@ -34,16 +34,14 @@ def run_rank(meeting, rank):
 
     distributed.init_process_group("gloo", meeting, timedelta(seconds=120), world_size=2, rank=rank)
     torch.manual_seed(0)
-    whole, shared = (
-        nn.Sequential(x(16, 32), nn.ReLU(), x(32, 16)).half() for x in (nn.Linear, Linear)
-    )
+    whole, shared = (nn.Sequential(x(16, 32), nn.ReLU(), x(32, 16)) for x in (nn.Linear, Linear))
     shared.load_state_dict(whole.state_dict())
     parallelize_module(
         shared, init_device_mesh("cpu", (2,)), {"0": ColwiseParallel(), "2": RowwiseParallel()}
     )
     assert shared[0].weight.to_local().shape == shared[2].weight.to_local().shape == (16, 16)
 
-    x, results = torch.randn(2, 4, 16).half(), []
+    x, results = torch.randn(2, 4, 16), []
     for model in (whole, shared):
         given = x.clone().requires_grad_()
         with warploom.simulate(), CommDebugMode() as traffic:
@@ -52,7 +50,7 @@ def run_rank(meeting, rank):
         gradients = [p.grad if model is whole else p.grad.full_tensor() for p in model.parameters()]
         results.append([output + 0, given.grad + 0, *gradients])
     assert traffic.get_total_counts() == 2  # One sum each way, and no weight is gathered.
-    torch.testing.assert_close(*results, atol=1e-2, rtol=1e-2)
+    torch.testing.assert_close(*results, atol=1e-5, rtol=1e-4)
     distributed.destroy_process_group()
 
 

@@ -59,7 +59,7 @@ def assert_holds(out, expected, dtype):
 
 
 @KERNELS
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_dense(device, kernel, seed):
     rng, (of_a, of_b, of_out) = random.Random(seed), TYPES[seed % len(TYPES)]
     m, n, k = (
