@@ -20,7 +20,7 @@ _EXTENT_OF = {
     "cluster_ctaid": "cluster_nctaid",
     "cluster_ctarank": "cluster_nctarank",
 }
-_VECTORS = ("tid", "ntid", "ctaid", "nctaid", "clusterid", "nclusterid")
+_VECTORS: tuple[str, ...] = ("tid", "ntid", "ctaid", "nctaid", "clusterid", "nclusterid")
 _VECTORS += ("cluster_ctaid", "cluster_nctaid")
 _CHANGING = ("smid", "warpid", "clock", "clock64", "globaltimer", "globaltimer_lo")
 _NAMES = (
