@@ -1,4 +1,5 @@
 import contextlib
+import os
 from dataclasses import dataclass
 
 import numpy as np
@@ -185,15 +186,12 @@ def test_a_static_loop_may_build_a_list():
     assert function(5) == [0, 5, 10]
 
 
-def test_a_retraced_loop_prints_and_nests_once(capsys):
-    passes = iter(range(10**6))
-    count = passes.__next__
-
+def test_a_retraced_loop_prints_and_nests_once(capfd):
     @cute.jit
     def nest(boxes, n):
         if const_expr(len(boxes) == 0):
             print("innermost")
-            count()
+            os.write(2, b".")  # Unlike printing, this shows on every pass.
             return
         for _ in range(n):
             boxes[0].value += 1
@@ -206,8 +204,9 @@ def test_a_retraced_loop_prints_and_nests_once(capsys):
         return boxes[-1].value
 
     assert function(2) == 256
-    assert capsys.readouterr().out == "innermost\n"
-    assert count() <= 9
+    printed, passes = capfd.readouterr()
+    assert printed == "innermost\n"
+    assert 1 <= len(passes) <= 9
 
 
 def test_long_chains_of_elif_compile(tmp_path):

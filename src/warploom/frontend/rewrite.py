@@ -84,6 +84,14 @@ def _interpolated(text: ast.JoinedStr) -> ast.expr:
     return _at(text, _call(HOOKS, "interpolated", *parts))
 
 
+def _may_yield(node: ast.AST) -> bool:
+    """A generator can't be left in the middle of a run-time region, so it stays plain Python."""
+    inner = [
+        n for n in ast.iter_child_nodes(node) if not isinstance(n, ast.FunctionDef | ast.Lambda)
+    ]
+    return isinstance(node, ast.Yield | ast.YieldFrom) or any(map(_may_yield, inner))
+
+
 @dataclass
 class _Uses:
     """What a statement mentions."""
@@ -235,9 +243,9 @@ class Rewriter(ast.NodeTransformer):
         self._bind(node.name)
         node.decorator_list = [self.visit(decorator) for decorator in node.decorator_list]
         self.generic_visit(node.args)
-        return self.function(node)
+        return self.visit_ClassDef(node) if _may_yield(node) else self.function(node)
 
-    def visit_ClassDef(self, node: ast.ClassDef | ast.AsyncFunctionDef) -> ast.AST:
+    def visit_ClassDef(self, node: ast.ClassDef | ast.AsyncFunctionDef | ast.FunctionDef) -> Any:
         self._bind(node.name)
         with self._inside(_Scope(is_class=True)), self._collecting() as uses:
             self.generic_visit(node)

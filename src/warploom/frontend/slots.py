@@ -5,11 +5,14 @@ from __future__ import annotations
 import collections
 import contextlib
 import functools
+import gc
 import operator
+import random
 import sys
+import weakref
 from collections.abc import Hashable, Iterator
 from enum import Enum
-from types import CellType, GeneratorType, MemberDescriptorType
+from types import CellType, CodeType, FrameType, GeneratorType, MemberDescriptorType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -189,7 +192,17 @@ class _Class(Access):
             setattr(cls, key, value)
 
 
-CELL, GLOBAL, LIST, DICT, CLASS = _Cell(), _Global(), _List(), _Dict(), _Class()
+class _Vars(Access):
+    """The attributes of something that is more than its attributes, such as a function."""
+
+    def read(self, thing: object) -> Fields:
+        return dict(vars(thing))
+
+    def write(self, thing: object, key: str, value: Any) -> None:
+        super().write(vars(thing), key, value)
+
+
+CELL, GLOBAL, LIST, DICT, CLASS, VARS = _Cell(), _Global(), _List(), _Dict(), _Class(), _Vars()
 
 
 @functools.lru_cache(maxsize=4096)
@@ -215,6 +228,8 @@ def fingerprint(thing: Any) -> Hashable:
     """Summarise the state of something whose changes can be noticed, but not carried."""
     if isinstance(thing, set | collections.deque):
         return tuple(map(id, thing))
+    if isinstance(thing, random.Random):
+        return hash(thing.getstate())
     if isinstance(thing, bytearray | np.ndarray):
         return hash(bytes(thing) if isinstance(thing, bytearray) else thing.tobytes())
     if isinstance(thing, GeneratorType):
@@ -223,3 +238,17 @@ def fingerprint(thing: Any) -> Hashable:
     if isinstance(thing, Iterator):
         return operator.length_hint(thing), repr(thing)
     return None
+
+
+def contents(thing: Any) -> list[Any]:
+    """Return what something leads to other than by its slots: a set's items, a method's object."""
+    if isinstance(thing, weakref.ref):
+        return [thing()]
+    if isinstance(thing, dict):
+        return list(thing)
+    if hasattr(type(thing), "cache_info"):  # A memo may grow, but what it holds can be changed.
+        held = gc.get_referents(thing)
+        return [item for each in held for item in (each.values() if type(each) is dict else [each])]
+    is_builtin = type(thing).__module__ in ("builtins", "collections", "itertools")
+    has_none = isinstance(thing, list | FrameType | CodeType)
+    return gc.get_referents(thing) if is_builtin and not has_none else []

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dis
 import functools
+from collections import deque
 from collections.abc import Hashable, Iterable, Iterator
 from operator import is_
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
@@ -15,9 +16,11 @@ from .slots import (
     CLASS,
     GLOBAL,
     MISSING,
+    VARS,
     Access,
     Fields,
     access_for,
+    contents,
     fingerprint,
     is_constant_type,
     is_library_module,
@@ -81,7 +84,7 @@ class Record(NamedTuple):
 
     def differs(self, fields: Fields) -> bool:
         old = self.fields
-        return fields.keys() != old.keys() or not all(map(is_, fields.values(), old.values()))
+        return not (list(fields) == list(old) and all(map(is_, fields.values(), old.values())))
 
     def changed_keys(self, fields: Fields) -> list[Any]:
         old = self.fields
@@ -102,12 +105,20 @@ class Snapshot:
         self.fingerprints: list[tuple[Any, Hashable, Path]] = []
         self._seen: dict[Hashable, Any] = {}
         self._beyond = beyond._seen if beyond else {}
-        self._pending = list(roots)
-        for path, thing in self._pending:  # Breadth first, so that paths are short.
+        self._classes: list[tuple[Any, type, Path]] = []
+        self._pending = deque(roots)
+        self._modules: list[tuple[Path, ModuleType]] = []
+        self._names: dict[str, None] = {}
+        while self._pending:  # Breadth first, so that paths are short.
+            path, thing = self._pending.popleft()
             if id(thing) not in self._seen and id(thing) not in self._beyond:
                 self._seen[id(thing)] = thing
                 self._visit(path, thing)
-        del self._pending
+            if not self._pending:
+                # Of a module, code can reach only the attributes that it names.
+                for path, module in self._modules:
+                    namespace = vars(module)
+                    self._visit_globals(path, namespace, [n for n in self._names if n in namespace])
 
     def __contains__(self, thing: object) -> bool:
         return id(thing) in self._seen
@@ -125,10 +136,10 @@ class Snapshot:
         """Return the error for a change that no run-time variable could stand for, if any."""
         for key, fields in changes.items():
             container, access, old, path = self.records[key]
-            if not access.is_resizable and fields.keys() != old.keys():
+            if not access.is_resizable and list(fields) != list(old):
                 return CompileError(
-                    f"the {type(container).__name__} `{describe(path)}` changes size in a "
-                    "run-time branch or loop",
+                    f"the {type(container).__name__} `{describe(path)}` changes size or order in "
+                    "a run-time branch or loop",
                     "its size must be known while compiling: use const_expr or range_constexpr, "
                     "or give it all its items first and assign to them",
                 )
@@ -151,9 +162,8 @@ class Snapshot:
                 record.access.write(record.container, slot, record.fields.get(slot, MISSING))
 
     def _disturbed(self) -> Iterator[tuple[Any, Path]]:
-        return (
-            (thing, path) for thing, then, path in self.fingerprints if fingerprint(thing) != then
-        )
+        yield from ((x, path) for x, then, path in self.fingerprints if fingerprint(x) != then)
+        yield from ((x, path) for x, cls, path in self._classes if type(x) is not cls)
 
     def _follow(self, path: Path, items: Iterable[tuple[Any, Any]]) -> None:
         self._pending += [
@@ -180,42 +190,43 @@ class Snapshot:
                 self._follow(path, [(base.__name__, base) for base in thing.__bases__])
         elif hasattr(cls, "traced_function"):
             self._pending.append((path, thing.traced_function))
+        elif isinstance(thing, ModuleType):
+            if not is_library_module(thing.__name__):
+                self._modules.append((path, thing))
         elif not is_constant_type(cls):
-            if isinstance(thing, tuple):
-                self._follow(path, zip(getattr(cls, "_fields", range(len(thing))), thing))
-            elif access := access_for(cls):
+            self._visit_instance(path, thing, cls)
+
+    def _visit_instance(self, path: Path, thing: Any, cls: Any) -> None:
+        access = access_for(cls)
+        if isinstance(thing, tuple):
+            self._follow(path, zip(getattr(cls, "_fields", range(len(thing))), thing))
+        else:
+            if access:
                 self._record(id(thing), thing, access, path)
-            elif (state := fingerprint(thing)) is not None:
+                self._classes.append((thing, cls, path))
+            if (state := fingerprint(thing)) is not None:
                 self.fingerprints.append((thing, state, path))
-            self._pending.append(((*path, "__class__"), cls))
+            self._follow((*path, "contents"), enumerate(contents(thing)))
+        if cls.__dictoffset__ and not (access and access.is_resizable):
+            self._record((id(thing), VARS), thing, VARS, (*path, "__dict__"))
+        self._pending.append(((*path, "__class__"), cls))
 
     def _visit_function(self, path: Path, function: FunctionType) -> None:
         code = function.__code__
-        cells = list(zip(code.co_freevars, function.__closure__ or ()))
-        self._follow(path, cells)
+        self._follow(path, zip(code.co_freevars, function.__closure__ or ()))
         if is_library_module(function.__globals__.get("__name__")):
             return
-        self._follow(path, [("__defaults__", function.__defaults__)])
+        self._follow(path, [(n, getattr(function, n)) for n in ("__defaults__", "__kwdefaults__")])
+        if vars(function):
+            self._record((id(function), VARS), function, VARS, (*path, "__dict__"))
         used, names = _names(code)
-        for _, cell in cells:
-            self._visit_module(path, CELL.read(cell).get(None), names)
-        self._visit_globals(path, function.__globals__, used, names)
+        self._names.update(dict.fromkeys(names))
+        namespace = function.__globals__
+        self._visit_globals(path, namespace, list(namespace) if "globals" in used else used)
 
-    def _visit_globals(
-        self, path: Path, namespace: dict[str, Any], used: Iterable[str], names: tuple[str, ...]
-    ) -> None:
+    def _visit_globals(self, path: Path, namespace: dict[str, Any], used: Iterable[str]) -> None:
         for name in used:
             key = (id(namespace), name)
             if key not in self._seen and key not in self._beyond:
                 self._seen[key] = namespace
                 self._record(key, (namespace, name), GLOBAL, (*path, name))
-            self._visit_module((*path, name), namespace.get(name), names)
-
-    def _visit_module(self, path: Path, module: object, names: tuple[str, ...]) -> None:
-        """Of a module, a function can reach only the attributes that it names."""
-        if type(module) is ModuleType and not is_library_module(module.__name__):
-            key = (id(module), names)
-            if key not in self._seen:
-                self._seen[key] = module
-                namespace = vars(module)
-                self._visit_globals(path, namespace, [n for n in names if n in namespace], names)

@@ -38,6 +38,8 @@ def traceable(function: FunctionType, lines: list[str], is_kernel: bool) -> Func
     original = function.__code__
     if HOOKS in original.co_freevars:  # It was defined inside a rewritten function.
         return function
+    if inspect.isgeneratorfunction(function):  # It would yield from inside run-time regions.
+        return function
     code = _rewritten_code(original, original.co_filename, tuple(lines), is_kernel)
     if code is None:
         return function
