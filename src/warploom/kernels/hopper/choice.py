@@ -9,12 +9,15 @@ from typing import Any, NamedTuple
 
 from warploom import Numeric
 
-from .config import TILE_K_BYTES, GemmConfig
+from .config import MAX_SUMS, TILE_K_BYTES, GemmConfig
 from .cost import CostModel, Work
 from .reduction import parts_bytes
 
 _FUSED_EPILOGUE = 3  # About what an activation adds to the cost of a value.
 _MAX_WORKSPACE_BYTES = 64 << 20
+_REGISTERS_PER_BYTE = 8  # A thread has 32 values of a piece, or 16 columns of each of two pieces.
+_GROUPED_WEIGHT = 3  # Each piece can be stored in two ways, and its inputs outlive the branch.
+_FEW_SUMS = 128  # These leave room for all but rare epilogues, and smaller tiles are slow.
 
 
 def _family(
@@ -75,7 +78,8 @@ class Problem(NamedTuple):
     """A product. `n` counts the columns before any gate, and `k` is a convolution's whole window.
 
     `groups` is 0 unless it is grouped. `pitch` is the bytes from one row of A to the next, if
-    that is not K's.
+    that is not K's. `fused_bytes` adds up the element sizes of the row scales and of the
+    epilogue's tensors, but for those of a single value.
     """
 
     kind: Kind
@@ -87,6 +91,7 @@ class Problem(NamedTuple):
     result_bytes: int = 2
     has_epilogue: bool = False
     pitch: int | None = None
+    fused_bytes: int = 0
 
 
 @cache
@@ -108,6 +113,17 @@ def takes(problem: Problem, config: GemmConfig) -> bool:
     return stages >= config.splits and workspace_bytes(problem, config) <= _MAX_WORKSPACE_BYTES
 
 
+def fits_registers(problem: Problem, config: GemmConfig) -> bool:
+    """Whether what the epilogue holds is likely to fit beside the sums, without spills."""
+    if config.splits > 1:  # The second kernel has the epilogue.
+        return True
+    kind = problem.kind
+    may_compute = problem.has_epilogue or kind.dtype.width == 8  # These mostly come with scales.
+    weight = _GROUPED_WEIGHT if kind.is_grouped else 1
+    held = _REGISTERS_PER_BYTE * max(weight * problem.fused_bytes, may_compute)
+    return config.sums <= max(MAX_SUMS - held, _FEW_SUMS)
+
+
 def workspace_bytes(problem: Problem, config: GemmConfig) -> int:
     """Return the size of the workspace that a config needs, aligned to 16 bytes."""
     splits = config.splits
@@ -115,7 +131,7 @@ def workspace_bytes(problem: Problem, config: GemmConfig) -> int:
 
 
 def rank(problem: Problem, device: Any) -> list[GemmConfig]:
-    """Return the configs that take a problem, best first, for a device's properties."""
+    """Return the configs that take a problem and fit it, best first, for a device's properties."""
     kind = problem.kind
     configs, model = configs_for(kind), _model(kind)
     row_bytes = problem.k * kind.dtype.bytes
@@ -135,7 +151,13 @@ def rank(problem: Problem, device: Any) -> list[GemmConfig]:
         work, device.sm_count, [max(resident[size], 1) for size in model.cluster_sizes]
     )
     ranked = [configs[index] for index in times.argsort(kind="stable")]
-    return [config for config in ranked if resident[config.cluster_size] and takes(problem, config)]
+    return [
+        config
+        for config in ranked
+        if resident[config.cluster_size]
+        and takes(problem, config)
+        and fits_registers(problem, config)
+    ]
 
 
 @cache

@@ -164,6 +164,14 @@ def _problem(operands: Any, args: ProductArguments, is_fast: bool = False) -> ch
     )
 
 
+def _fused_bytes(args: ProductArguments) -> int:
+    bound = args.bound_epilogue()
+    specs = [spec for _, spec in bound.plan.operands if spec] if bound else []
+    types = [spec.pointer.dtype for spec in specs if spec.stride[:2] != (0, 0)]
+    types += [Float32 for x in (args.A, args.B) if getattr(x, "mode", None) is ScaleMode.RowWise]
+    return sum(dtype.bytes for dtype in types)
+
+
 class _Sm90Operator(KernelOperator):
     designed_for_min_cc = 90
 
@@ -179,7 +187,10 @@ class _Sm90Operator(KernelOperator):
         if device.place.target != SM_90A:  # A Hopper of the same size stands in.
             device = replace(device, place=Place(None, SM_90A))
         allows_fast = args.performance is not None and args.performance.fast_accumulation
-        problems = [_problem(operands, args, fast) for fast in (True, False)[not allows_fast :]]
+        problems = [
+            _problem(operands, args, fast)._replace(fused_bytes=_fused_bytes(args))
+            for fast in (True, False)[not allows_fast :]
+        ]
         return dict.fromkeys(x for problem in problems for x in choice.rank(problem, device))
 
     @classmethod

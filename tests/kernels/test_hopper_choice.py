@@ -1,0 +1,114 @@
+"""Which configs exist, and which are chosen."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from gemms import BF16, E4M3
+
+from warploom import BFloat16, Float8E4M3FN, Int8
+from warploom import operators as ops
+from warploom.kernels.hopper import GemmConfig
+from warploom.kernels.hopper.choice import Kind, Problem, configs_for, rank, takes, workspace_bytes
+from warploom.operators.fusion.activation import gelu, gelu_tanh
+
+
+def hopper(sm_count, pairs, fours):
+    resident = {1: sm_count, 2: pairs, 4: fours}
+    return SimpleNamespace(sm_count=sm_count, max_active_clusters=resident.get)
+
+
+WHOLE, SLICE = hopper(132, 66, 30), hopper(16, 8, 0)
+PLAIN = Kind(BFloat16)
+KINDS = [
+    PLAIN,
+    Kind(Int8, is_gated=True),
+    Kind(Float8E4M3FN, fast_accumulation=True),
+    Kind(Float8E4M3FN, has_block_scales=True, is_grouped=True, is_gated=True),
+]
+
+
+def blocks(config, m, n):
+    return -(-m // config.tile_m) * -(-n // config.tile_n) * config.splits
+
+
+@pytest.mark.parametrize("gpu", [WHOLE, SLICE], ids=["whole", "slice"])
+class TestRank:
+    def test_few_rows_get_short_tiles_on_most_sms(self, gpu):
+        best = rank(Problem(PLAIN, 8, 4096, 4096), gpu)[0]
+        assert best.tile_m <= 64
+        assert blocks(best, 8, 4096) >= gpu.sm_count / 2
+
+    def test_a_large_product_gets_large_whole_tiles(self, gpu):
+        best = rank(Problem(PLAIN, 8192, 8192, 8192), gpu)[0]
+        assert best.sums >= 128
+        assert best.splits == 1
+
+    def test_a_long_sum_of_few_tiles_is_split(self, gpu):
+        assert rank(Problem(PLAIN, 64, 64, 65536), gpu)[0].splits > 1
+
+    @pytest.mark.parametrize("kind", KINDS)
+    @pytest.mark.parametrize(
+        "sizes", [(1, 2, 1), (0, 8, 8), (300, 264, 200), (2**20, 2**14, 2**16)]
+    )
+    def test_every_config_can_run(self, gpu, kind, sizes):
+        problem = Problem(kind, *sizes, groups=3 * kind.is_grouped, fused_bytes=40)
+        ranked = rank(problem, gpu)
+        assert ranked
+        assert set(ranked) <= set(configs_for(kind))
+        for config in ranked:
+            assert takes(problem, config)
+            assert gpu.max_active_clusters(config.cluster_size)
+            assert config.can_promote or not kind.promotes
+            assert workspace_bytes(problem, config) <= 64 << 20
+
+
+def arguments(kind):
+    """Return a product that holds much beside its sums. Nothing reads its values."""
+    a, b, out = (np.zeros((256, 256), BF16) for _ in range(3))
+    singles = np.zeros(256, np.float32)
+    if kind == "row scales":
+        a, b = (ops.ScaledOperand(x.astype(E4M3), singles, ops.ScaleMode.RowWise) for x in (a, b.T))
+        fast = ops.PerformanceControls(fast_accumulation=True)
+        return ops.GemmArguments(a, b, out, np.float32, performance=fast)
+
+    def with_totals(accum, residual):
+        return {"D": accum + residual, "totals": (accum + residual).sum(dim=0)}
+
+    function, operands = {
+        "bias": (lambda accum, bias: gelu_tanh(accum + bias), {"bias": singles.astype(BF16)}),
+        "wide bias": (lambda accum, bias: gelu(accum + bias), {"bias": singles}),
+        "totals": (with_totals, {"residual": a, "totals": singles}),
+    }[kind]
+    epilogue = ops.EpilogueArguments(function, D=out, **operands)
+    return ops.GemmArguments(a, b.T, out, np.float32, epilogue=epilogue)
+
+
+@pytest.mark.parametrize("kind", ["bias", "wide bias", "totals", "row scales"])
+def test_the_largest_tile_on_offer_does_not_spill(kind):
+    args = arguments(kind)
+    offered = ops.get_operators(args, lambda x: x.operator_class.designed_for_min_cc == 90, "90a")
+    largest = max(offered, key=lambda x: (x.config.sums, not x.config.ping_pong))
+    assert largest.config.sums > 128
+    binary = largest.compile(args, "90a").compiled_obj.kernels[0].compile()
+    assert (binary.spill_bytes, binary.notes) == (0, ())
+
+
+@pytest.mark.parametrize(
+    ("choices", "message"),
+    [
+        ({"tile_m": 64}, "rows and a multiple of 16 columns"),
+        ({"tile_m": 256, "ping_pong": True}, "rows and a multiple of 16 columns"),
+        ({"tile_n": 72}, "rows and a multiple of 16 columns"),
+        ({"tile_m": 256}, "don't fit a warpgroup's registers"),
+        ({"cluster_m": 3}, "1, 2 or 4 blocks each way"),
+        ({"cluster_m": 4, "cluster_n": 4}, "1, 2 or 4 blocks each way"),
+        ({"tile_n": 48, "cluster_m": 4}, "multiple of eight rows"),
+        ({"splits": 0}, "needs a split"),
+        ({"band": 0}, "needs a split"),
+        ({"stages": 1}, "needs a split"),
+    ],
+)
+def test_a_config_that_no_kernel_has_is_refused(choices, message):
+    with pytest.raises(ValueError, match=message):
+        GemmConfig(**choices)
