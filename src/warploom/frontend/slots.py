@@ -33,12 +33,12 @@ _OPAQUE_MODULES = ("warploom.ir.", "warploom.isa.", "warploom.frontend.", "warpl
 _CONSTANTS = (int, float, complex, str, bytes, range, Enum, Numeric, Immutable, LayoutValue)
 
 
+@functools.lru_cache(maxsize=4096)
 def is_library_module(name: str | None) -> bool:
     """Whether a module's functions, classes and globals are no part of the user's program."""
     package = (name or "").partition(".")[0]
-    if package == "warploom":
-        return not (name or "").startswith("warploom.kernels")
-    return package in _OPAQUE_PACKAGES or (package in sys.stdlib_module_names and package != "test")
+    is_standard = package in sys.stdlib_module_names and package != "test"
+    return is_standard or package == "warploom" or package in _OPAQUE_PACKAGES
 
 
 class Unmerged:

@@ -166,9 +166,9 @@ class Snapshot:
         yield from ((x, path) for x, cls, path in self._classes if type(x) is not cls)
 
     def _follow(self, path: Path, items: Iterable[tuple[Any, Any]]) -> None:
-        self._pending += [
-            ((*path, key), value) for key, value in items if not is_constant_type(value.__class__)
-        ]
+        for key, value in items:
+            if id(value) not in self._seen and not is_constant_type(type(value)):
+                self._pending.append(((*path, key), value))
 
     def _record(self, key: Hashable, container: Any, access: Access, path: Path) -> Fields:
         fields = access.read(container)
@@ -213,10 +213,12 @@ class Snapshot:
 
     def _visit_function(self, path: Path, function: FunctionType) -> None:
         code = function.__code__
-        self._follow(path, zip(code.co_freevars, function.__closure__ or ()))
+        if function.__closure__:
+            self._follow(path, zip(code.co_freevars, function.__closure__))
         if is_library_module(function.__globals__.get("__name__")):
             return
-        self._follow(path, [(n, getattr(function, n)) for n in ("__defaults__", "__kwdefaults__")])
+        if function.__defaults__ or function.__kwdefaults__:
+            self._follow(path, [("defaults", (function.__defaults__, function.__kwdefaults__))])
         if vars(function):
             self._record((id(function), VARS), function, VARS, (*path, "__dict__"))
         used, names = _names(code)
