@@ -4,6 +4,7 @@ from math import gcd
 
 import ml_dtypes
 import numpy as np
+import products
 
 from warploom import cute, runtime
 from warploom.cute.runtime import from_dlpack, make_fake_tensor
@@ -32,6 +33,28 @@ def poisoned(rows, columns, batches=1, dtype=np.float32, by_rows=True):
 def product(a, b):
     a, b = (np.moveaxis(x.astype(np.float64), 2, 0) for x in (a, b))
     return np.moveaxis(a @ b.transpose(0, 2, 1), 0, 2)
+
+
+def scaled(operand, block):
+    """Return powers of two for each block, and the operand that they stand for."""
+    height, length = (size or extent for size, extent in zip(block, operand.shape))
+    rows, k, batches = operand.shape
+    factors = 2 ** matrices(-(-rows // height), -(-k // length), batches, np.float32, False)
+    return factors, operand * factors.repeat(height, 0).repeat(length, 1)[:rows, :k]
+
+
+def grouped_product(a, b, ends):
+    return products.grouped_product(a[..., 0], b.transpose(2, 1, 0), ends)[..., None]
+
+
+def convolved(x, weight, moves):
+    """Return a convolution as (pixels, filters, 1)."""
+    result = products.convolved(x, weight, moves.stride, moves.padding, moves.dilation)
+    return result.reshape(-1, len(weight), 1)
+
+
+def assert_equal(c, expected):
+    np.testing.assert_array_equal(c.astype(np.float64), expected.astype(c.dtype).astype(np.float64))
 
 
 def stand_in(array):

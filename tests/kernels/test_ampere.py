@@ -2,8 +2,22 @@
 
 import numpy as np
 import pytest
-import torch
-from gemms import BF16, E4M3, E5M2, POISON, integers, matrices, poisoned, product, run, stand_in
+from gemms import (
+    BF16,
+    E4M3,
+    E5M2,
+    POISON,
+    assert_equal,
+    convolved,
+    grouped_product,
+    integers,
+    matrices,
+    poisoned,
+    product,
+    run,
+    scaled,
+    stand_in,
+)
 
 from warploom import TFloat32, cute
 from warploom.kernels.ampere import CONFIGS, AmpereConfig, AmpereGemm, choose_config
@@ -23,10 +37,6 @@ def launcher(config=SMALL, *, as_tf32=False, blocks=(), is_grouped=False, convol
         AmpereGemm(config)(a, b, c, 1, scales=scales, offsets=offsets, convolution=convolution)
 
     return launch
-
-
-def assert_equal(c, expected):
-    np.testing.assert_array_equal(c.astype(np.float64), expected.astype(c.dtype).astype(np.float64))
 
 
 @pytest.mark.parametrize("config", CONFIGS, ids=str)
@@ -103,14 +113,6 @@ def test_integer_sums_are_exact_past_the_bits_of_a_float32(device):
     assert c.item() == 1103 * 127**2 + 4 > 2**24
 
 
-def scaled(operand, block):
-    """Return powers of two for each block, and the operand that they stand for."""
-    height, length = (size or extent for size, extent in zip(block, operand.shape))
-    rows, k, batches = operand.shape
-    factors = 2 ** matrices(-(-rows // height), -(-k // length), batches, np.float32, False)
-    return factors, operand * factors.repeat(height, 0).repeat(length, 1)[:rows, :k]
-
-
 @pytest.mark.parametrize(
     ("dtype", "blocks"),
     [(E4M3, (PER_TENSOR, PER_ROW)), (E4M3, (A_BLOCKS, B_BLOCKS)), (np.int8, (PER_ROW, A_BLOCKS))],
@@ -128,20 +130,20 @@ def test_groups_and_the_rows_after_them(device, ends, by_rows):
     (of_a, true_a), (of_b, true_b) = scaled(a, PER_ROW), scaled(b, PER_ROW)
     launch = launcher(blocks=(PER_ROW, PER_ROW), is_grouped=True)
     run(device, launch, a, b, c, of_a, of_b, np.array(ends, np.int32))
-    expected = np.zeros(c.shape)
-    for group, (start, end) in enumerate(zip((0, *ends), ends)):
-        expected[start:end] = product(true_a[start:end], true_b[..., [group]])
-    assert_equal(c, expected)
+    assert_equal(c, grouped_product(true_a, true_b, ends))
 
 
-@pytest.mark.parametrize("ends", [(30, 10, 40), (10, 2**31 - 1, 50), (-5, 20, -(2**31))])
+@pytest.mark.parametrize(
+    "ends", [(30, 10, 40), (10, 30, 20), (10, 2**31 - 1, 50), (-5, 20, -(2**31))]
+)
 def test_bad_offsets_are_reported_and_reach_nothing_outside(simulator, monkeypatch, ends):
     arrays = matrices(40, 8), matrices(8, 8, 3), poisoned(40, 8), np.array(ends, np.int32)
     with pytest.raises(AssertionError, match="an offset decreases, or is past the last row"):
         run(simulator, launcher(is_grouped=True), *arrays)
     monkeypatch.setattr(cute, "expect", lambda *_: None)  # As on a GPU.
     run(simulator, launcher(is_grouped=True), *arrays)
-    assert (arrays[2] != POISON).all()
+    clamped = np.maximum.accumulate(np.clip(ends, 0, 40))
+    assert_equal(arrays[2], grouped_product(*arrays[:2], clamped))
 
 
 @pytest.mark.parametrize(
@@ -154,10 +156,7 @@ def test_bad_offsets_are_reported_and_reach_nothing_outside(simulator, monkeypat
 )
 def test_convolution(device, image, window, moves):
     x, w = integers(image), integers((10, *window, image[-1]))
-    convolve = getattr(torch.nn.functional, f"conv{len(window)}d")
-    first = [torch.from_numpy(each.astype(np.float64)).movedim(-1, 1) for each in (x, w)]
-    expected = convolve(*first, None, moves.stride, moves.padding, moves.dilation)
-    expected = expected.movedim(1, -1).reshape(-1, 10, 1).numpy()
+    expected = convolved(x, w, moves)
     c = poisoned(*expected.shape)
     run(device, launcher(convolution=moves), x, w, c)
     assert_equal(c, expected)

@@ -1,46 +1,58 @@
 """Every part of the Hopper GEMM against exact references, on small integers."""
 
-import ml_dtypes
 import numpy as np
 import pytest
-import torch
+from gemms import (
+    BF16,
+    E4M3,
+    E5M2,
+    POISON,
+    assert_equal,
+    convolved,
+    grouped_product,
+    integers,
+    matrices,
+    poisoned,
+    product,
+    scaled,
+)
 
+import warploom
 from warploom import TFloat32, cute
 from warploom.kernels.convolution import Convolution
+from warploom.kernels.fusion import Fusion, Node, Output, Program
 from warploom.kernels.hopper import GemmConfig, HopperGemm
 from warploom.kernels.scales import A_BLOCKS, B_BLOCKS, PER_ROW, PER_TENSOR, Scale
+from warploom.operators import ScaledOperand, ScaleMode
 
-BF16, E4M3, E5M2 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2
 PING_PONG = GemmConfig(64, 128, 1, 1, ping_pong=True)
-POISON = 77
+SECOND_HALF = Program((Node("input", name="accum", half=1),), (Output("D", 0),))
 
 
-def matrices(rows, columns, batches=1, dtype=BF16, by_rows=True, seed=0):
-    """Return (rows, columns, batch) of small integers."""
-    shape = (batches, rows, columns) if by_rows else (batches, columns, rows)
-    values = np.random.default_rng(seed).integers(-1, 2, shape).astype(dtype)
-    return values.transpose((1, 2, 0) if by_rows else (2, 1, 0))
-
-
-def poisoned(rows, columns, batches=1, dtype=np.float32, by_rows=True):
-    result = matrices(rows, columns, batches, dtype, by_rows)
-    result[...] = POISON
-    return result
-
-
-def product(a, b):
-    a, b = (np.moveaxis(x.astype(np.float64), 2, 0) for x in (a, b))
-    return np.moveaxis(a @ b.transpose(0, 2, 1), 0, 2)
-
-
-def run(device, config, a, b, c, *, scales=(), blocks=(), offsets=None, as_tf32=False, **static):
+def run(
+    device,
+    config,
+    a,
+    b,
+    c,
+    *,
+    scales=(),
+    blocks=(),
+    offsets=None,
+    as_tf32=False,
+    program=None,
+    **static,
+):
     @cute.jit
     def launch(a, b, c, workspace, offsets, *factors):
         if as_tf32:
             a, b = cute.recast_tensor(a, TFloat32), cute.recast_tensor(b, TFloat32)
         scales = tuple(map(Scale, factors, blocks)) or None
+        fusion = program and Fusion(program, {}, c)
         gemm = HopperGemm(config)
-        gemm(a, b, c, 2, scales=scales, offsets=offsets, workspace=workspace, **static)
+        gemm(
+            a, b, c, 2, scales=scales, offsets=offsets, fusion=fusion, workspace=workspace, **static
+        )
 
     workspace = np.zeros(4 * config.splits * (c.size + 8 * c.shape[0] * c.shape[2]), np.uint8)
     return device.run(launch, a, b, c, workspace, offsets, *scales)
@@ -63,7 +75,7 @@ def run(device, config, a, b, c, *, scales=(), blocks=(), offsets=None, as_tf32=
 def test_each_form_on_a_ragged_batch(device, config):
     a, b, c = matrices(300, 200, 2), matrices(264, 200, 1, seed=1), poisoned(300, 264, 2, BF16)
     run(device, config, a, b, c)
-    np.testing.assert_array_equal(c.astype(np.float64), product(a, b))
+    assert_equal(c, product(a, b))
 
 
 @pytest.mark.parametrize(
@@ -74,7 +86,7 @@ def test_each_type(device, a_type, b_type, c_type):
     a, b = matrices(70, 144, 1, a_type), matrices(80, 144, 1, b_type, seed=1)
     c = poisoned(70, 80, 1, c_type)
     run(device, PING_PONG, a, b, c, as_tf32=a_type is np.float32)
-    assert c.tolist() == product(a, b).astype(np.float32).astype(c_type).tolist()
+    assert_equal(c, product(a, b))
 
 
 @pytest.mark.parametrize(("columns", "by_rows"), [(41, True), (42, True), (40, False)])
@@ -85,16 +97,6 @@ def test_results_that_tma_cannot_store(device, columns, by_rows):
     expected = np.full(whole.shape, POISON, np.float64)
     expected[:35, :columns] = product(a, b)
     np.testing.assert_array_equal(whole.astype(np.float64), expected)
-
-
-def scaled(operand, block, seed):
-    """Return powers of two for each block, and the operand that they stand for."""
-    rows, depth, batches = operand.shape
-    height, width = block[0] or rows, block[1] or depth
-    shape = (-(-rows // height), -(-depth // width), batches)
-    factors = 2 ** np.random.default_rng(seed).integers(0, 3, shape).astype(np.float32)
-    each = factors.repeat(height, 0).repeat(width, 1)[:rows, :depth]
-    return factors, operand.astype(np.float64) * each
 
 
 @pytest.mark.parametrize(
@@ -111,7 +113,7 @@ def scaled(operand, block, seed):
 )
 def test_scaled_fp8(device, blocks, config):
     a, b, c = matrices(150, 400, 1, E4M3), matrices(328, 400, 1, E4M3, seed=1), poisoned(150, 328)
-    factors, values = zip(*map(scaled, (a, b), blocks, (2, 3)))
+    factors, values = zip(*map(scaled, (a, b), blocks))
     run(device, config, a, b, c, scales=factors, blocks=blocks)
     np.testing.assert_array_equal(c, product(*values))
 
@@ -129,10 +131,7 @@ def test_fp8_sums_are_promoted_unless_told_not_to_be(device):
 def test_groups_of_any_size(device, config, ends):
     a, b, c = matrices(600, 72), matrices(136, 72, len(ends), seed=1), poisoned(600, 136, 1, BF16)
     run(device, config, a, b, c, offsets=np.int32(ends))
-    expected, every = np.zeros(c.shape), product(a, b)
-    for group, rows in enumerate(map(slice, (0, *ends), ends)):
-        expected[rows, :, 0] = every[rows, :, group]
-    np.testing.assert_array_equal(c.astype(np.float64), expected)
+    assert_equal(c, grouped_product(a, b, ends))
 
 
 @pytest.mark.parametrize("ends", [(32, 16), (16, 99), (-5, 8)])
@@ -160,12 +159,57 @@ def test_bad_offsets_are_survived_and_reported(device, ends):
     ],
 )
 def test_convolution(device, image, window, moves, config):
-    rng = np.random.default_rng(0)
-    x, w = (rng.integers(-1, 2, s).astype(BF16) for s in (image, (80, *window, image[-1])))
-    first = [torch.from_numpy(t.astype(np.float32)).movedim(-1, 1) for t in (x, w)]
-    convolve = getattr(torch.nn.functional, f"conv{len(window)}d")
-    expected = convolve(*first, None, moves.stride, moves.padding, moves.dilation)
-    expected = expected.movedim(1, -1).reshape(-1, 80, 1).numpy()
+    x, w = integers(image), integers((80, *window, image[-1]))
+    expected = convolved(x, w, moves)
     c = poisoned(*expected.shape)
     run(device, config, x, w, c, convolution=moves)
     np.testing.assert_array_equal(c, expected)
+
+
+@pytest.mark.parametrize("half", [200, 160])
+def test_a_gate_whose_second_half_starts_inside_a_block_of_scales(device, half):
+    a, b = matrices(40, 128, 1, E4M3), matrices(2 * half, 128, 1, E4M3)
+    (of_a, true_a), (of_b, true_b) = scaled(a, A_BLOCKS), scaled(b, B_BLOCKS)
+    assert len(set(of_b.flat[1:3])) == 2
+    x, w, of_x, of_w = (device.put(each[..., 0]) for each in (a, b, of_a, of_b))
+    result = warploom.matmul(
+        ScaledOperand(x, of_x, ScaleMode.Blockwise1x128),
+        ScaledOperand(w.T, of_w.T, ScaleMode.Blockwise128x128),
+        epilogue=lambda accum: accum.chunk(2, -1)[1],
+    )
+    assert_equal(device.get(result), product(true_a, true_b)[:, half:, 0])
+
+
+def test_a_tile_that_would_straddle_blocks_of_scales_is_refused(simulator):
+    a, b, c = matrices(8, 128, 1, E4M3), matrices(320, 128, 1, E4M3), poisoned(8, 160)
+    blocks = A_BLOCKS, B_BLOCKS
+    factors = [scaled(*each)[0] for each in zip((a, b), blocks)]
+    with pytest.raises(AssertionError, match="straddle two blocks of scales"):
+        run(simulator, PING_PONG, a, b, c, scales=factors, blocks=blocks, program=SECOND_HALF)
+
+
+@pytest.mark.parametrize(
+    ("changes", "error", "message"),
+    [
+        ({"a": matrices(32, 64)}, AssertionError, "the same M"),
+        ({"b": matrices(40, 128)}, AssertionError, "the same K"),
+        ({"b": matrices(32, 64)}, AssertionError, "a column for each row of B"),
+        ({"b": matrices(40, 64, 3), "offsets": np.int32([8, 16])}, AssertionError, "batch count"),
+        ({"a": matrices(64, 64, by_rows=False), "offsets": np.int32([3])}, ValueError, "K-major"),
+        ({"config": GemmConfig(splits=2)}, AssertionError, "give each split"),
+        (
+            {"b": matrices(40, 64, by_rows=False), "c": poisoned(64, 20), "program": SECOND_HALF},
+            AssertionError,
+            "must start on a multiple of 16 bytes",
+        ),
+        (
+            {"config": GemmConfig(128, 48), "c": poisoned(64, 20), "program": SECOND_HALF},
+            ValueError,
+            "rows of each half",
+        ),
+    ],
+)
+def test_refusals(simulator, changes, error, message):
+    given = {"config": PING_PONG, "a": matrices(64, 64), "b": matrices(40, 64)}
+    with pytest.raises(error, match=message):
+        run(simulator, **given | {"c": poisoned(64, 40)} | changes)

@@ -49,7 +49,7 @@ class TestRank:
 
     @pytest.mark.parametrize("kind", KINDS)
     @pytest.mark.parametrize(
-        "sizes", [(1, 2, 1), (0, 8, 8), (300, 264, 200), (2**20, 2**14, 2**16)]
+        "sizes", [(1, 32, 1), (0, 32, 8), (300, 288, 200), (2**20, 2**14, 2**16)]
     )
     def test_every_config_can_run(self, gpu, kind, sizes):
         problem = Problem(kind, *sizes, groups=3 * kind.is_grouped, fused_bytes=40)

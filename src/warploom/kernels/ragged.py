@@ -5,16 +5,17 @@ from __future__ import annotations
 from typing import Any
 
 import warploom
-from warploom import Boolean, Float32, Int32, Int64, cute, utils
+from warploom import Boolean, Int32, Int64, cute, utils
 
 from .ampere import AmpereConfig
 from .ampere.constraints import product_of
+from .ampere.gemm import multiplier_for, share_of
 from .ampere.loader import Loader
-from .ampere.multiplier import FmaMultiplier, TensorCoreMultiplier
 from .ampere.sources import ALONG_K, Matrices
 from .ampere.sums import Sums
 from .ampere.tiles import Tiles
 from .fusion.piece import divisor_of
+from .fusion.ungrouped import end_of_groups
 
 
 class _Span(Matrices):
@@ -57,9 +58,7 @@ class RaggedGemm:
         spans = _Span(a), _Span(b)
         load_a = Loader(spans[0], config.tile_m, config, divisor_of(a.shape[0]))
         load_b = Loader(spans[1], config.tile_n, config, divisor_of(b.shape[0]))
-        multiplier: Any = FmaMultiplier()
-        if product.a is not Float32:
-            multiplier = TensorCoreMultiplier(product, (load_a.is_transposed, load_b.is_transposed))
+        multiplier = multiplier_for(product, load_a, load_b)
         sums = Sums(product, config.warp_tile, load_a.depth, (0,), None)
         tiles = Tiles(c.shape, config.tile_n, config)
         if tiles.blocks > 0:
@@ -86,7 +85,7 @@ class RaggedGemm:
         b_ring = loaders[1].start(allocator, tile.column, c.shape[1], tile.batch)
         across, down = divmod(cute.arch.warp_idx(), config.warps_m)
         rows, columns = config.warp_tile
-        multiplier.start(_band(a_ring, rows, down), _band(b_ring, columns, across))
+        multiplier.start(share_of(a_ring, rows, down), share_of(b_ring, columns, across))
         sums.start(tile._replace(row=tile.row + down * rows, column=tile.column + across * columns))
 
         k_tiles, ahead = cute.ceil_div(end - start, loaders[0].depth), config.stages - 1
@@ -105,15 +104,8 @@ class RaggedGemm:
 @cute.jit
 def group_span(offsets: cute.Tensor, group: Int32, limit: Int32) -> tuple[Int32, Int32]:
     """Return where a group starts and ends, within 0 and `limit`. A whole warp calls this."""
-    start = Int32(0)
-    for earlier in range(cute.arch.lane_idx(), group, 32):
-        start = max(start, offsets[earlier])
-    start = min(cute.arch.warp_reduction(start, lambda x, y: x.maximum(y)), limit)
+    start = min(end_of_groups(offsets, group, cute.arch.lane_idx()), limit)
     given = offsets[group]
     end = min(max(given, start), limit)
     cute.expect(given == end, "an offset decreases, or is past the last row")
     return start, end
-
-
-def _band(ring: cute.Tensor, rows: int, index: Int32) -> Any:
-    return cute.logical_divide(ring, (rows, None, None))[(None, index), None, None]

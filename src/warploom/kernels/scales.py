@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from warploom import cute
+from warploom import Int32, cute
+
+from .operands import batch_of
 
 Block = tuple[int | None, int | None]
 
@@ -24,3 +26,14 @@ class Scale(NamedTuple):
 
     tensor: cute.Tensor
     block: Block
+
+    def places(self, rows: list[Any], k: Any, batch: Int32) -> list[cute.Pointer]:
+        """Return where the factors of some rows are, in block number `k` along K.
+
+        A tile may reach past the operand, so rows are clamped.
+        """
+        tensor, (height, _) = self
+        factors = tensor[None, k, batch_of(tensor, batch)]
+        last = Int32(tensor.shape[0] - 1)
+        blocks = [last.minimum(row // height) if height else 0 for row in rows]
+        return [factors.iterator + factors.layout(block) for block in blocks]

@@ -9,10 +9,11 @@ from warploom import Float32, Int32, cute, utils
 
 from ..convolution import Convolution
 from ..fusion import Fusion, clear_ungrouped_rows
-from ..fusion.piece import divisor_of, is_constant
+from ..fusion.piece import divisor_of
+from ..operands import check_operands
 from ..scales import Scale
 from .config import AmpereConfig
-from .constraints import product_of
+from .constraints import Product, product_of
 from .loader import Loader
 from .multiplier import FmaMultiplier, TensorCoreMultiplier
 from .sources import ALONG_K, Filters, Matrices, Source, Windows
@@ -52,18 +53,14 @@ class AmpereGemm:
         convolution: Convolution | None = None,
     ) -> None:
         config, product = self.config, product_of(a.element_type, b.element_type)
-        if convolution is not None and (scales is not None or offsets is not None):
-            raise ValueError("a convolution takes neither scales nor offsets")
+        check_operands(a, b, c, scales, offsets, fusion, convolution)
         parts = 2 if fusion is not None and fusion.is_gated else 1
-        of_a, of_b = _windows(a, b, c, convolution) if convolution else _matrices(a, b, c, offsets)
-        assert b.shape[0] == c.shape[1] * parts, "C needs a column for each row of B, or each two"
+        of_a, of_b = _sources(a, b, offsets is not None, convolution)
         n = b.shape[0] // parts
         a_divisor = divisor_of(a.shape[0]) if offsets is None else 1
         load_a = Loader(of_a, config.tile_m, config, a_divisor)
         load_b = Loader(of_b, config.tile_n, config, divisor_of(n), n if parts > 1 else None)
-        multiplier: Any = FmaMultiplier()
-        if product.a is not Float32:
-            multiplier = TensorCoreMultiplier(product, (load_a.is_transposed, load_b.is_transposed))
+        multiplier = multiplier_for(product, load_a, load_b)
         sums = Sums(product, config.warp_tile, load_a.depth, (0, n)[:parts], scales)
         tiles = Tiles(c.shape, config.tile_n // parts, config, offsets)
         k_tiles = cute.ceil_div(of_a.k, load_a.depth)
@@ -106,7 +103,7 @@ class AmpereGemm:
         across, down = divmod(cute.arch.warp_idx(), config.warps_m)
         rows, width = config.warp_tile[0], config.warp_tile[1] // parts
         columns = cute.make_layout((width, parts), stride=(1, config.tile_n // parts))
-        multiplier.start(_share(a_ring, rows, down), _share(b_ring, columns, across))
+        multiplier.start(share_of(a_ring, rows, down), share_of(b_ring, columns, across))
         sums.start(tile._replace(row=tile.row + down * rows, column=tile.column + across * width))
 
         ahead = config.stages - 1
@@ -130,36 +127,22 @@ def _load(load_a: Loader, load_b: Loader, k: Int32, k_tiles: Int32, stage: Int32
     cute.arch.cp_async_commit_group()  # Even an empty group, so that waits count stages.
 
 
-def _share(ring: cute.Tensor, rows: Any, index: Int32) -> Any:
+def multiplier_for(product: Product, load_a: Loader, load_b: Loader) -> Any:
+    """Return what multiplies the stages of two loaders."""
+    if product.a is Float32:
+        return FmaMultiplier()
+    return TensorCoreMultiplier(product, (load_a.is_transposed, load_b.is_transposed))
+
+
+def share_of(ring: cute.Tensor, rows: Any, index: Int32) -> Any:
+    """Return a warp's rows of every stage."""
     return cute.logical_divide(ring, (rows, None, None))[(None, index), None, None]
 
 
-@cute.jit
-def _matrices(a: cute.Tensor, b: cute.Tensor, c: cute.Tensor, ends: Any) -> tuple[Source, Source]:
-    if not cute.rank(a) == cute.rank(b) == cute.rank(c) == 3:
-        raise ValueError(f"A, B and C need three modes, not {a.shape}, {b.shape} and {c.shape}")
-    assert a.shape[0] == c.shape[0], "A and C must have the same M"
-    assert a.shape[1] == b.shape[1], "A and B must have the same K"
-    batches = c.shape[2]
-    if ends is not None:
-        if ends.element_type is not Int32:
-            raise TypeError(f"the offsets must be Int32, not {ends.element_type}")
-        assert a.shape[2] == 1 and batches == 1, "in a grouped GEMM, A and C have one batch"
-        a, batches = cute.append_ones(a[None, None, 0]), cute.size(ends)
-    for operand in (a, b):
-        count = operand.shape[2]
-        assert is_constant(count, 1) or count == batches, "an operand has the wrong batch count"
-    return Matrices(a), Matrices(b)
-
-
-@cute.jit
-def _windows(
-    a: cute.Tensor, b: cute.Tensor, c: cute.Tensor, convolution: Convolution
+def _sources(
+    a: cute.Tensor, b: cute.Tensor, is_grouped: bool, convolution: Convolution | None
 ) -> tuple[Source, Source]:
-    if not cute.rank(a) == cute.rank(b) == len(convolution.stride) + 2 or cute.rank(c) != 3:
-        raise ValueError(f"{convolution} doesn't fit the shapes {a.shape}, {b.shape}, {c.shape}")
+    if convolution is None:
+        return Matrices(cute.append_ones(a[None, None, 0]) if is_grouped else a), Matrices(b)
     filters = Filters(b)
-    windows = Windows(a, filters, convolution)
-    assert a.shape[-1] == b.shape[-1], "the images and the filters must have the same channels"
-    assert c.shape[0] == windows.rows and c.shape[2] == 1, "C needs a row for each output pixel"
-    return windows, filters
+    return Windows(a, filters, convolution), filters

@@ -10,13 +10,14 @@ from warploom import Boolean, Int32, Int64, cute
 
 from ..convolution import Convolution
 from ..fusion.piece import divisor_of, is_constant
+from ..operands import batch_of
 
 ALONG_ROWS, ALONG_K = 0, 1
 
 
 def batch_offset(tensor: cute.Tensor, batch: Any) -> Any:
     """Return where a batch of a tensor of three modes begins. A static batch of 1 is broadcast."""
-    return 0 if is_constant(tensor.shape[2], 1) else Int64(batch) * tensor.stride[2]
+    return Int64(batch_of(tensor, batch)) * tensor.stride[2]
 
 
 class Source:

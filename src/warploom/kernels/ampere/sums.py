@@ -7,8 +7,8 @@ from typing import Any
 import warploom
 from warploom import Float32, Int32, cute
 
+from ..fragments import GROUP_COLUMNS, ROWS, own_columns, own_rows
 from ..fusion import Fusion, Piece
-from ..fusion.piece import GROUP_COLUMNS, ROWS
 from ..scales import Scale
 from .constraints import Product
 from .sources import batch_offset
@@ -33,9 +33,7 @@ class Sums:
         self._dtype, self._depth, self._starts = product.sums, depth, starts
         self._down, self._groups = shape[0] // ROWS, shape[1] // GROUP_COLUMNS // len(starts)
         self._scales = tuple(enumerate(scales or ()))
-        for _, (tensor, (_, length)) in self._scales:
-            if tensor.element_type is not Float32:
-                raise TypeError(f"scales must be Float32, not {tensor.element_type}")
+        for _, (_, (_, length)) in self._scales:
             if length is not None and length % depth:
                 raise ValueError(
                     f"a scale of {product.a} covers a multiple of {depth} of K, not {length}"
@@ -98,23 +96,19 @@ class Sums:
         return factor
 
     def _of_operand(self, scale: Scale, operand: int, k_block: Any) -> cute.TensorSSA:
-        (row, column, batch, _), lane = self._place, cute.arch.lane_idx()
-        (tensor, (height, _)), parts = scale, len(self._starts)
+        row, column, batch, _ = self._place
+        height, parts = scale.block[0], len(self._starts)
         if height is None:
             rows, shape = [Int32(0)], (1, 1, 1, 1, 1)
         elif operand == 0:
-            rows = [row + lane // 4 + 8 * index for index in range(2 * self._down)]
+            rows = [own + down * ROWS for down in range(self._down) for own in own_rows(row)]
             shape = (1, 2, self._down, 1, 1)
         elif parts == 1 and height % (self._groups * GROUP_COLUMNS) == 0:
             rows, shape = [column], (1, 1, 1, 1, 1)
         else:
-            pairs = [column + lane % 4 * 2 + GROUP_COLUMNS * group for group in range(self._groups)]
+            pairs = own_columns(column, self._groups * GROUP_COLUMNS)
             rows = [
                 start + pair + side for start in self._starts for pair in pairs for side in (0, 1)
             ]
             shape = (2, 1, 1, self._groups, parts)
-        factors = cute.make_tensor(tensor.iterator + batch_offset(tensor, batch), tensor.layout)
-        last = Int32(tensor.shape[0] - 1)  # A tile may reach past the operand, and so its scales.
-        return cute.TensorSSA(
-            [factors[last.minimum(at // (height or 1)), k_block, 0] for at in rows], shape
-        )
+        return cute.TensorSSA([at.load() for at in scale.places(rows, k_block, batch)], shape)

@@ -8,8 +8,9 @@ from typing import Any
 
 from warploom import Float32, Int64, cute
 
+from ..fragments import GROUP_COLUMNS
 from .functions import Evaluation
-from .piece import GROUP_COLUMNS, Fetched, Piece, is_constant
+from .piece import Fetched, Piece, is_constant
 from .program import RESULT, SUMS, Node, Output, Program
 from .reduction import Reducer, partial_extents
 from .ungrouped import clear_ungrouped_rows

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from warploom import Boolean, Float32, Int32, Int64, Uint8, Uint16, Uint32, Uint64, cute
 
-ROWS, GROUP_COLUMNS = 16, 8
+from ..fragments import GROUP_COLUMNS, own_columns, own_rows
+
 _WORDS = {8: Uint8, 16: Uint16, 32: Uint32, 64: Uint64}
 
 
@@ -43,17 +44,16 @@ class Fetched(NamedTuple):
 class Piece:
     """16 rows by some groups of eight columns, spread over a warp as tensor cores leave them.
 
-    Values have the shape (2, 2, groups). Lane l has columns 2 (l % 4) + {0, 1} of each group, in
-    rows l // 4 + {0, 8}. `coords` is the first row and column, a multiple of eight, and `limits`
-    the row and column from which on nothing is accessed.
+    Values have the shape (2, 2, groups), as in `fragments`. `coords` is the first row and column,
+    a multiple of eight, and `limits` the row and column from which on nothing is accessed.
     """
 
     def __init__(self, coords: tuple[Any, Any], groups: int, limits: tuple[Any, Any]) -> None:
         self.shape, self.limits = (2, 2, groups), limits
         self.coords = Int32(coords[0]), cute.assume(Int32(coords[1]), GROUP_COLUMNS)
         self.lane = cute.arch.lane_idx()
-        self.row = self.coords[0] + self.lane // 4
-        self.column = self.coords[1] + self.lane % 4 * 2
+        self.row = own_rows(self.coords[0])[0]
+        self.column = own_columns(self.coords[1], GROUP_COLUMNS)[0]
         self._room = limits[0] - self.row, limits[1] - self.column
         self._has_whole_pairs = divisor_of(limits[1]) % 2 == 0
 

@@ -9,7 +9,8 @@ from typing import Any
 import warploom
 from warploom import Float32, Int32, Int64, cute, utils
 
-from .piece import GROUP_COLUMNS, ROWS, Piece, store_if
+from ..fragments import GROUP_COLUMNS, ROWS
+from .piece import Piece, store_if
 from .program import Reduction
 
 _OPERATIONS = {

@@ -12,6 +12,7 @@ from warploom import Numeric
 from .config import MAX_SUMS, TILE_K_BYTES, GemmConfig
 from .cost import CostModel, Work
 from .reduction import parts_bytes
+from .scaling import run_of
 
 _FUSED_EPILOGUE = 3  # About what an activation adds to the cost of a value.
 _MAX_WORKSPACE_BYTES = 64 << 20
@@ -108,9 +109,22 @@ def configs_for(kind: Kind) -> tuple[GemmConfig, ...]:
 
 
 def takes(problem: Problem, config: GemmConfig) -> bool:
-    """Whether K is long enough to give each split a stage, and the workspace is not too large."""
-    stages = -(-problem.k * problem.kind.dtype.bytes // TILE_K_BYTES)
-    return stages >= config.splits and workspace_bytes(problem, config) <= _MAX_WORKSPACE_BYTES
+    """Whether a config for a problem's kind can also compute its sizes."""
+    return refusal(problem, config) is None
+
+
+def refusal(problem: Problem, config: GemmConfig) -> str | None:
+    """Return why a config can't compute a problem's sizes, if it can't."""
+    kind, splits = problem.kind, config.splits
+    if -(-problem.k * kind.dtype.bytes // TILE_K_BYTES) < splits:
+        return f"K must give each of {splits} splits some work"
+    if workspace_bytes(problem, config) > _MAX_WORKSPACE_BYTES:
+        return f"the workspace of {splits} splits must fit {_MAX_WORKSPACE_BYTES >> 20} MiB"
+    if kind.is_gated and kind.has_block_scales and splits == 1:
+        run = run_of(config.tile_n // 2)
+        if problem.n // 2 % run:
+            return f"with block scales, the second half of B must start on a multiple of {run}"
+    return None
 
 
 def fits_registers(problem: Problem, config: GemmConfig) -> bool:

@@ -8,13 +8,14 @@ from typing import Any
 import warploom
 from warploom import Float32, Int32, cute, utils
 
+from ..fragments import spread
 from ..fusion import Piece
+from ..operands import batch_of
 from ..scales import Scale
 from .config import MMA_ROWS, TILE_K_BYTES, WARP_ROWS
-from .fragments import spread
 from .scaling import column_factors, row_factors
 from .stores import TmaStore
-from .tiles import Axis, Tile, batch_of
+from .tiles import Axis, Tile
 
 _WIDEST_PIECE = 64
 

@@ -7,6 +7,7 @@ from typing import Any
 from warploom import Int32, cute, pipeline
 
 from ..convolution import Convolution
+from ..operands import check_operands
 from ..scales import Scale
 from .config import WARPGROUP_THREADS, GemmConfig
 from .parts import GemmParts
@@ -17,9 +18,10 @@ from .tasks import gemm_tasks
 class HopperGemm:
     """C = A Bᵀ, for A of shape (M, K, L), B (N, K, L) and C (M, N, L); L may be left out.
 
-    A and B have a mode of stride 1, which is K unless they have 16 bits. Their addresses and other
-    strides are multiples of 16 bytes, and K is at least 1. An operand with a static L of 1 is
-    broadcast. C may have any layout, and is stored fastest if it is aligned like them.
+    A and B have a mode of stride 1, which is K unless they have 16 bits, and always in a grouped A.
+    Their addresses and other strides are multiples of 16 bytes, and K is at least 1. An operand
+    with a static L of 1 is broadcast. C may have any layout, and is stored fastest if it is
+    aligned like them. `choice.refusal` says which sizes a config can't take.
     """
 
     def __init__(self, config: GemmConfig | None = None) -> None:
@@ -49,8 +51,17 @@ class HopperGemm:
         config = self.config
         if cute.rank(a) == 2:
             a, b, c = (cute.append_ones(matrix, 3) for matrix in (a, b, c))
+        check_operands(a, b, c, scales, offsets, fusion, convolution)
         parts = GemmParts(config, a, b, c, scales, offsets, fusion, workspace, convolution)
         assert parts.k_tiles >= config.splits, "K must give each split at least one element"
+        if fusion is not None and fusion.is_gated and config.splits == 1:
+            half = c.shape[1]
+            assert not parts.scales or half % parts.scales.run == 0, (
+                "the second half of B starts where this tile would straddle two blocks of scales"
+            )
+            assert parts.b.is_k_major or half * b.element_type.bytes % 16 == 0, (
+                "the second half of an N-major B must start on a multiple of 16 bytes"
+            )
         self.gemm(parts).launch(
             grid=parts.tiles.grid(max_clusters),
             block=3 * WARPGROUP_THREADS,

@@ -10,8 +10,8 @@ from warploom.layout import concat
 from warploom.utils import hopper_helpers
 
 from ..convolution import Convolution
+from ..operands import batch_of
 from .config import MMA_ROWS, TILE_K_BYTES, GemmConfig
-from .tiles import batch_of
 
 
 class TmaLoader:
@@ -26,6 +26,7 @@ class TmaLoader:
         self, operand: cute.Tensor, config: GemmConfig, stages: int, mode: int, halves: bool = False
     ) -> None:
         self.dtype, self.order = operand.element_type, self._order_of(operand)
+        self.is_k_major = self.order == utils.LayoutEnum.ROW_MAJOR
         self.depth = TILE_K_BYTES // self.dtype.bytes
         loaded = (config.tile_m, config.tile_n)[mode]
         self.stage_bytes = loaded * TILE_K_BYTES
@@ -35,6 +36,10 @@ class TmaLoader:
         self._sharers = config.cluster[self._shared_mode]
         self._part_starts = (0, cute.size(operand, mode=[0]) // 2) if halves else (0,)
         self._part_rows = loaded // len(self._part_starts)
+        if self._part_rows % (8 * self._sharers):
+            raise ValueError(
+                f"the blocks of {config} can't each load a multiple of eight rows of each half"
+            )
         self._slots = self.rows // self._part_rows
         self._parts = hopper_helpers.make_smem_layout_a(
             self.order, (self._part_rows, None, self.depth), self.dtype, stages * self._slots

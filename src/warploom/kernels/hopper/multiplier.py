@@ -8,9 +8,9 @@ from warploom import Float32, Int32, cute
 from warploom.cute.nvgpu import warpgroup
 from warploom.utils import hopper_helpers
 
+from ..fragments import own_rows, spread
 from ..scales import BLOCK_K
 from .config import MMA_ROWS, WARP_ROWS
-from .fragments import own_rows, spread
 from .loader import TmaLoader
 from .scaling import BlockScaleLoader
 

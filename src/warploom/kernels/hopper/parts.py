@@ -57,6 +57,8 @@ class GemmParts:
         of_a = a, config, stages, 0
         self.a = ImageLoader(convolution, b.shape[1:-1], *of_a) if convolution else TmaLoader(*of_a)
         self.b = (FilterLoader if convolution else TmaLoader)(b, config, stages, 1, len(starts) > 1)
+        if self.is_grouped and not self.a.is_k_major:
+            raise ValueError("a group may start at any row, so a grouped A must be K-major")
 
         self.stage_bytes = self.a.stage_bytes + self.b.stage_bytes
         self.registers = (40, 232) if self.scales else (24, 240)  # To load, and to multiply.

@@ -7,11 +7,11 @@ from typing import Any
 import warploom
 from warploom import Int32, cute
 
+from ..fragments import own_columns, own_rows
 from ..fusion import Piece
+from ..operands import batch_of
 from .config import WARP_ROWS
 from .epilogue import Finisher
-from .fragments import own_columns, own_rows
-from .tiles import batch_of
 
 _ROW_STEP = 8  # The rows of a part are padded to whole sectors of 32 bytes.
 _PIECE_COLUMNS = 16

@@ -8,10 +8,10 @@ from typing import Any
 from warploom import Float32, Int32, cute, utils
 from warploom.cute.nvgpu import cpasync
 
+from ..fragments import own_columns, own_rows
 from ..scales import A_BLOCKS, B_BLOCKS, BLOCK_ROWS, PER_ROW, PER_TENSOR, Scale
 from .config import MMA_ROWS, GemmConfig
-from .fragments import own_columns, own_rows
-from .tiles import Tile, batch_of
+from .tiles import Tile
 
 
 def varies_along_k(scales: tuple[Scale, Scale] | None) -> bool:
@@ -27,24 +27,20 @@ def varies_along_k(scales: tuple[Scale, Scale] | None) -> bool:
     return blocks == (A_BLOCKS, B_BLOCKS)
 
 
-def _places(scale: Scale, rows: list[Any], k: Any, batch: Int32) -> list[cute.Pointer]:
-    """Return where the factors of some rows of an operand are, in block number `k` along K."""
-    tensor, (height, _) = scale
-    factors = tensor[None, k, batch_of(tensor, batch)]
-    last = Int32(tensor.shape[0] - 1)
-    blocks = [last.minimum(row // height) if height else 0 for row in rows]
-    return [factors.iterator + factors.layout(block) for block in blocks]
-
-
 def row_factors(scale: Scale, first: Int32, batch: Int32) -> list[Any]:
     """Return the factors of this thread's two rows, given its warp's first."""
-    return [pointer.load() for pointer in _places(scale, own_rows(first), 0, batch)]
+    return [pointer.load() for pointer in scale.places(own_rows(first), 0, batch)]
 
 
 def column_factors(scale: Scale, first: Int32, columns: int, batch: Int32) -> list[Any]:
     """Return the factor of each of this thread's columns."""
     every = [pair + side for pair in own_columns(first, columns) for side in (0, 1)]
-    return [pointer.load() for pointer in _places(scale, every, 0, batch)]
+    return [pointer.load() for pointer in scale.places(every, 0, batch)]
+
+
+def run_of(width: int) -> int:
+    """Return how many columns of a tile share a scale of B, if it starts on a multiple of them."""
+    return gcd(width, BLOCK_ROWS)
 
 
 class BlockScaleLoader:
@@ -58,7 +54,7 @@ class BlockScaleLoader:
     ) -> None:
         self._scales, self._rows = scales, max(config.tile_m, MMA_ROWS)
         width = config.tile_n // len(starts)
-        self.run = gcd(width, BLOCK_ROWS)  # Each run of this many columns lies in one block of B.
+        self.run = run_of(width)
         self._runs = [start + step for start in starts for step in range(0, width, self.run)]
         self.stage_bytes = Float32.bytes * (self._rows + len(self._runs))
 
@@ -74,13 +70,11 @@ class BlockScaleLoader:
         """Start the copies, which hold up `barrier` until they land. A whole warp calls this."""
         lane, (of_a, of_b) = cute.arch.lane_idx(), self._scales
         rows = [lane + first for first in range(0, self._rows, 32)]
-        for row, source in zip(
-            rows, _places(of_a, [tile.row + row for row in rows], k, tile.batch)
-        ):
+        for row, source in zip(rows, of_a.places([tile.row + row for row in rows], k, tile.batch)):
             _copy_later(source, self.of_rows, (row, stage))
         own_run = sum(Int32(lane == index) * run for index, run in enumerate(self._runs))
         if lane < len(self._runs):
-            (source,) = _places(of_b, [tile.column + own_run], k, tile.batch)
+            (source,) = of_b.places([tile.column + own_run], k, tile.batch)
             _copy_later(source, self.of_runs, (lane, stage))
         cute.arch.cp_async_mbarrier_arrive(barrier)
         cute.arch.sync_warp()

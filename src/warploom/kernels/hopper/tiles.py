@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 
 from warploom import Int32, cute, utils
 
+from ..fusion.ungrouped import zero_ungrouped_rows
 from .config import MMA_ROWS, WARP_ROWS, GemmConfig
 
 
@@ -21,12 +22,6 @@ class Tile(NamedTuple):
     split: Int32
     k_first: Int32  # These two count tiles of K.
     k_count: Int32
-
-
-def batch_of(tensor: cute.Tensor, batch: Int32) -> Any:
-    """Return where an operand keeps a batch. One whose static extent is 1 is broadcast."""
-    extent = tensor.shape[2]
-    return 0 if cute.is_static(extent) and extent == 1 else batch
 
 
 class Axis:
@@ -148,15 +143,6 @@ class GroupedTiles:
         tile = Tile(row, column, self._group, *limits, Int32(0), Int32(0), self._k_tiles)
         return utils.WorkTileInfo(tile, self._index < self._down * self._across)
 
-    @cute.jit
     def zero_the_rest(self, result: cute.Tensor, thread: Int32, threads: int) -> None:
         """Zero the rows that belong to no group. `threads` threads of every block call this."""
-        end = Int32(0)
-        for group in range(thread % 32, cute.size(self._ends), 32):
-            end = max(end, self._ends[group])
-        end = cute.arch.warp_reduction(end, lambda a, b: a.maximum(b))
-        (x, y, z), (width, height, depth) = cute.arch.block_idx(), cute.arch.grid_dim()
-        block = x + width * (y + height * z)
-        for row in range(min(end, self._rows) + block, self._rows, width * height * depth):
-            for column in range(thread, result.shape[1], threads):
-                result[row, column, 0] = 0
+        zero_ungrouped_rows(result[None, None, 0], self._ends, thread, threads)

@@ -225,12 +225,9 @@ class _Sm90Operator(KernelOperator):
                 f"the second half of `B`, at column {args.sizes.n // 2}, must start on a multiple "
                 f"of {b.divisibility} elements"
             )
-        if choice.takes(_problem(self.metadata.operands, args), self.config):
-            return Status.success()
-        return Status.fail(
-            f"K must give each of {self.config.splits} splits some work, and their workspace must "
-            f"be of a reasonable size, but the product is {args.sizes}"
-        )
+        if refusal := choice.refusal(_problem(self.metadata.operands, args), self.config):
+            return Status.fail(f"{refusal}, but the product is {args.sizes}")
+        return Status.success()
 
     def _workspace_bytes(self, args: Any) -> int:
         if self.config.splits == 1:

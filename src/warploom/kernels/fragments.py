@@ -10,6 +10,8 @@ from typing import Any
 
 from warploom import Int32, cute
 
+ROWS, GROUP_COLUMNS = 16, 8
+
 
 def own_rows(first: Int32) -> list[Any]:
     """Return this thread's two rows, given its warp's first."""
@@ -18,7 +20,8 @@ def own_rows(first: Int32) -> list[Any]:
 
 def own_columns(first: Int32, columns: int) -> list[Any]:
     """Return the first of each of this thread's pairs of columns."""
-    return [first + cute.arch.lane_idx() % 4 * 2 + across for across in range(0, columns, 8)]
+    own = first + cute.arch.lane_idx() % 4 * 2
+    return [own + across for across in range(0, columns, GROUP_COLUMNS)]
 
 
 def spread(rows: list[Any], columns: list[Any]) -> cute.TensorSSA:
