@@ -167,7 +167,7 @@ class Snapshot:
 
     def _follow(self, path: Path, items: Iterable[tuple[Any, Any]]) -> None:
         for key, value in items:
-            if id(value) not in self._seen and not is_constant_type(type(value)):
+            if id(value) not in self._seen and not is_constant_type(value.__class__):
                 self._pending.append(((*path, key), value))
 
     def _record(self, key: Hashable, container: Any, access: Access, path: Path) -> Fields:
