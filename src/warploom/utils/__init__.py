@@ -21,8 +21,6 @@ from .static_persistent_tile_scheduler import (
 )
 from .tensormap_manager import TensorMapManager, TensorMapUpdateMode
 
-sm90 = hopper_helpers
-
 __all__ = [
     "GroupSearchResult",
     "GroupedGemmGroupSearchState",
@@ -42,7 +40,6 @@ __all__ = [
     "get_smem_capacity_in_bytes",
     "hardware_info",
     "hopper_helpers",
-    "sm90",
     "print_latex",
     "print_latex_tv",
     "sm90",
