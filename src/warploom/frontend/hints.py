@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
 import types
 import typing
@@ -56,7 +57,7 @@ def of_fields(cls: type) -> dict[str, Any]:
     return {
         name: resolve(annotation, getattr(sys.modules.get(base.__module__), "__dict__", {}))
         for base in reversed(cls.__mro__)
-        for name, annotation in vars(base).get("__annotations__", {}).items()
+        for name, annotation in inspect.get_annotations(base).items()
     }
 
 

@@ -179,10 +179,11 @@ class _Attributes(Access):
 class _Class(Access):
     def read(self, cls: type) -> Fields:
         # Python itself adds dunder entries, such as `__slotnames__` when an instance is copied.
+        # The function that computes annotations leads to all of them.
         return {
             name: value
             for name, value in vars(cls).items()
-            if not name.startswith("__") or callable(value)
+            if not name.startswith("__") or (callable(value) and not name.startswith("__annotate"))
         }
 
     def write(self, cls: type, key: str, value: Any) -> None:
