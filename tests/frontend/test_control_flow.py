@@ -277,3 +277,14 @@ def test_a_certain_fault_on_an_untaken_path_is_harmless():
     assert function(3, 0) == 3
     with pytest.raises(AssertionError, match="by zero"):
         function(300, 0)
+
+
+def test_a_nested_generator_yields_run_time_values():
+    def function(x):
+        def multiples(step=x if x > 0 else 1):
+            for i in range(3):
+                yield i * step
+
+        return sum(multiples())
+
+    assert [cute.jit(function)(x) for x in (-4, 5)] == [3, 15]
