@@ -1,78 +1,70 @@
 """warploom: the CuTe kernel language in pure Python, for the GPU and for a checking simulator.
 
-`cutlass.X.Y` is `warploom.X.Y`.
+`cutlass.X.Y` is `warploom.X.Y`. Each name is imported when it is first used.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from . import cute, pipeline, testing, utils
-from .cute.pointer import AddressSpace
-from .cute.raw import Array, Pointer, Vector, full, inttoptr, make_array_view
-from .errors import (
-    CompileError,
-    DeadlockError,
-    LayoutError,
-    MemoryAccessError,
-    PerformanceWarning,
-    ProtocolError,
-    RaceError,
-    SimulationError,
-    WarploomError,
-)
-from .frontend.dtypes import (
-    Float4E2M1FN,
-    Float6E2M3FN,
-    Float6E3M2FN,
-    Float8E4M3,
-    Float8E8M0FNU,
-    Int4,
-    Int128,
-    Uint128,
-    dtype,
-)
-from .frontend.expressions import all_, any_
-from .frontend.expressions import max_ as max
-from .frontend.expressions import min_ as min
-from .frontend.hints import Constexpr, GridConstant
-from .frontend.numeric import (
-    BFloat16,
-    Boolean,
-    Float,
-    Float8E4M3FN,
-    Float8E5M2,
-    Float16,
-    Float32,
-    Float64,
-    Int8,
-    Int16,
-    Int32,
-    Int64,
-    Integer,
-    Numeric,
-    TFloat32,
-    Uint8,
-    Uint16,
-    Uint32,
-    Uint64,
-)
-from .frontend.ranges import const_expr, range, range_constexpr
-from .runtime import simulate
+from .lazy import on_demand
 
 if TYPE_CHECKING:
+    from . import cute, pipeline, testing, utils
+    from .cute.pointer import AddressSpace
+    from .cute.raw import Array, Pointer, Vector, full, inttoptr, make_array_view
+    from .errors import (
+        CompileError,
+        DeadlockError,
+        LayoutError,
+        MemoryAccessError,
+        PerformanceWarning,
+        ProtocolError,
+        RaceError,
+        SimulationError,
+        WarploomError,
+    )
+    from .frontend.dtypes import (
+        Float4E2M1FN,
+        Float6E2M3FN,
+        Float6E3M2FN,
+        Float8E4M3,
+        Float8E8M0FNU,
+        Int4,
+        Int128,
+        Uint128,
+        dtype,
+    )
+    from .frontend.expressions import all_, any_
+    from .frontend.expressions import max_ as max
+    from .frontend.expressions import min_ as min
+    from .frontend.hints import Constexpr, GridConstant
+    from .frontend.numeric import (
+        BFloat16,
+        Boolean,
+        Float,
+        Float8E4M3FN,
+        Float8E5M2,
+        Float16,
+        Float32,
+        Float64,
+        Int8,
+        Int16,
+        Int32,
+        Int64,
+        Integer,
+        Numeric,
+        TFloat32,
+        Uint8,
+        Uint16,
+        Uint32,
+        Uint64,
+    )
+    from .frontend.ranges import const_expr, range, range_constexpr
     from .operators import conv, grouped_matmul, matmul
+    from .runtime import simulate
+else:
+    __getattr__, __dir__ = on_demand(__name__)
 
 __version__ = "0.1.0"
-
-
-def __getattr__(name: str) -> Any:
-    """Load the operators, and the kernels behind them, only when they are asked for."""
-    if name in ("operators", "torch"):
-        return import_module(f"{__name__}.{name}")
-    if name not in ("conv", "grouped_matmul", "matmul"):
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return globals().setdefault(name, getattr(import_module(f"{__name__}.operators"), name))
-
 
 __all__ = [
     "AddressSpace", "Array", "BFloat16", "Boolean", "CompileError", "Constexpr", "DeadlockError",

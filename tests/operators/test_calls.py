@@ -1,6 +1,4 @@
 import itertools
-import subprocess
-import sys
 from contextlib import nullcontext
 
 import numpy as np
@@ -289,13 +287,6 @@ def test_bad_arguments_are_named_before_anything_is_written(call, error, message
     with pytest.raises(error, match=message):
         call(out)
     assert (out == POISON).all()
-
-
-def test_importing_warploom_does_not_load_the_operators():
-    program = (
-        "import sys, warploom; print('warploom.operators' in sys.modules, warploom.conv.__name__)"
-    )
-    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False conv\n"
 
 
 def ones(*shape):

@@ -33,6 +33,8 @@ def install() -> None:
 
         protocols.install()
         sys.meta_path.insert(0, _finder)
+        for name in ("cute", "pipeline", "testing", "utils"):  # With all the modules inside them.
+            _module(name)
         for name, module in list(sys.modules.items()):
             if name.partition(".")[0] == _PACKAGE and _is_public(module):
                 _module(name.partition(".")[2])

@@ -1,8 +1,5 @@
 """The CuTe kernel language: layouts, tensors, atoms and the functions that use them."""
 
-from importlib import import_module
-from typing import Any
-
 from ..frontend.jit import compile, jit
 from ..frontend.kernel import kernel
 from ..frontend.numeric import (
@@ -50,6 +47,7 @@ from ..layout import (
     Tiler,
     XTuple,
 )
+from ..lazy import on_demand
 from . import arch, math, nvgpu, runtime
 from .algebra import (
     append,
@@ -203,12 +201,8 @@ from .tiled_mma import ThrMma, TiledMma, make_tiled_mma
 make_fragment = make_rmem_tensor
 make_fragment_like = make_rmem_tensor_like
 
-
-def __getattr__(name: str) -> Any:
-    if name != "testing":  # That is built on this package, so it can't be imported from here.
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return import_module(f"{__name__}.testing")
-
+# For `testing`, which is built on this package, and so can't be imported from here.
+__getattr__, __dir__ = on_demand(__name__)
 
 __all__ = [
     "AddressSpace",

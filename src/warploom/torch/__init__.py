@@ -1,9 +1,9 @@
 """warploom for PyTorch: products as custom ops, and tensors and streams for kernels."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ..cute.runtime import from_dlpack
+from ..lazy import on_demand
 from ..utils.tensor_helpers import torch_dtype as dtype
 from .initialisation import (
     GaussianInitConfig,
@@ -21,16 +21,10 @@ from .interop import (
     get_leading_dim,
 )
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # Registering the ops loads `torch.distributed`, so that waits for their use.
     from .functional import Linear, conv, grouped_matmul, linear, matmul, scaled_matmul
-
-
-def __getattr__(name: str) -> Any:
-    """Register the ops only when one is asked for, since that loads `torch.distributed`."""
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return globals().setdefault(name, getattr(import_module(f"{__name__}.functional"), name))
-
+else:
+    __getattr__, __dir__ = on_demand(__name__)
 
 __all__ = [
     "GaussianInitConfig", "Linear", "RandomInitConfig", "ScalarInitConfig", "TensorInitType",
