@@ -10,7 +10,7 @@ import pytest
 from devices import Device, Gpu
 
 import warploom
-from warploom import runtime
+from warploom import ir, runtime
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -32,6 +32,23 @@ def device(request):
         yield Gpu()
     else:
         yield request.getfixturevalue("simulator")
+
+
+@pytest.fixture(params=["simulator", pytest.param("gpu", marks=pytest.mark.gpu)])
+def blackwell(request):
+    """As `device`, for kernels that need tcgen05: a simulated sm_100a, and such a GPU."""
+    if request.param == "simulator":
+        yield request.getfixturevalue("blackwell_simulator")
+    elif runtime.choose_place([]).target.includes(ir.TCGEN05):
+        yield Gpu()
+    else:
+        pytest.skip("this GPU has no tcgen05")
+
+
+@pytest.fixture
+def blackwell_simulator():
+    with warploom.simulate(arch="sm_100a"):
+        yield Device()
 
 
 @pytest.fixture

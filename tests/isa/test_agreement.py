@@ -18,6 +18,27 @@ NEVER_ON_A_GPU = {
     "Trap": "it would leave the process without a usable CUDA context",
     "UnknownStatement": "only the simulator makes it",
 }
+NEVER_ON_A_GPU |= dict.fromkeys(
+    [
+        "AllocateTmem",
+        "FreeTmem",
+        "RelinquishTmem",
+        "LoadTmem",
+        "StoreTmem",
+        "WaitTmem",
+        "Umma",
+        "CopyToTmem",
+        "UmmaCommit",
+        "ThreadSyncFence",
+        "TryCancel",
+        "IsCancelled",
+        "CancelledBlock",
+        "LoadByteMatrix",
+        "StoreByteMatrix",
+        "RoundedPair",
+    ],
+    "it is only assembled so far",
+)
 
 
 def _instructions(kind=Instruction):

@@ -11,13 +11,17 @@ from warploom.isa import (
     atomic,
     barrier,
     bulk_copy,
+    execution,
     fence,
     floating,
     functions,
+    launch_control,
     matrix,
     mbarrier,
     memory,
+    tcgen05,
     tensor_map,
+    tensor_memory,
 )
 from warploom.isa.inline import InlinePtx
 from warploom.isa.registers import declare_array
@@ -66,6 +70,39 @@ CHOICES = [
      (S32, *FLOATS), BOTH),
 ]  # fmt: skip
 
+SHAPES = ("32x32b", "16x32bx2", "16x64b", "16x128b", "16x256b")
+BLACKWELL_CHOICES = [
+    (tensor_memory.LoadTmem, SHAPES, [1, 8], BOTH, [None, 8], [U32, F32]),
+    (tensor_memory.StoreTmem, SHAPES, [1, 8], BOTH, [None, 8], [U32, F32]),
+    (tensor_memory.WaitTmem, ["ld", "st"]),
+    (tcgen05.ThreadSyncFence, ["before", "after"]),
+    (launch_control.TryCancel, BOTH),
+    (launch_control.IsCancelled,),
+    (launch_control.CancelledBlock, "xyz"),
+    (matrix.LoadByteMatrix, [1, 2]),
+    (matrix.StoreByteMatrix, [1, 2, 4]),
+    (floating.RoundedPair, ["add", "sub", "mul", "fma"], ["rn", "rm"], BOTH),
+    (tensor_map.ReplaceInTensorMap, Space, FIELDS, [None, 1]),
+    (execution.SetMaxRegisters, [40], [False]),
+]
+
+
+def blackwell_choices(group):
+    """A kernel may use only one cta_group."""
+    kinds = ("f16", "tf32", "f8f6f4", "i8", "mxf8f6f4", "mxf4", "mxf4nvf4")
+    copies = ("128x256b", "4x256b", "128x128b", "64x128b", "32x128b")
+    multicasts = (None, "warpx2::02_13", "warpx2::01_23", "warpx4")
+    return [
+        (tensor_memory.AllocateTmem, [group]),
+        (tensor_memory.FreeTmem, [group]),
+        (tensor_memory.RelinquishTmem, [group]),
+        (tcgen05.Umma, kinds, [group], BOTH, BOTH, [None, 16, 32], BOTH, [0, 3], [None, "fill"]),
+        (tcgen05.CopyToTmem, copies, [group], multicasts, [None, "b4x16_p64", "b6x16_p32"]),
+        (tcgen05.UmmaCommit, [group], BOTH),
+        (bulk_copy.TensorLoad, [2, 3], BOTH, BOTH, BOTH, [group]),
+        *BLACKWELL_CHOICES * (group == 1),
+    ]
+
 
 def accepted(kind, *choices):
     for fields in product(*choices):
@@ -83,6 +120,7 @@ def assemble(target, instructions):
         available = [each for each in instructions if target.includes(each.needs)]
         for each in available:
             result = each(*[values[type] for type in each.operand_types])
+            result = result[0] if isinstance(result, tuple) else result
             if isinstance(result, ir.Value):  # What is pure and unused never reaches the assembler.
                 InlinePtx("", inputs=(result.type,))(result)
     assert compile_cuda(codegen.to_cuda(kernel).text, target, runtime.CompileOptions(0)).cubin
@@ -107,3 +145,13 @@ def test_every_form_of_wgmma_assembles():
             yield from accepted(Wgmma, *choices)
 
     assert assemble(ir.SM_90A, forms()) > 100
+
+
+@pytest.mark.parametrize(
+    ("arch", "group", "least"),
+    [("sm_100a", 1, 250), ("sm_100a", 2, 150), ("sm_100f", 2, 100), ("sm_103a", 2, 100),
+     ("sm_110a", 2, 100), ("sm_120a", 1, 40)],
+)  # fmt: skip
+def test_every_form_of_blackwell_assembles_where_it_says_it_exists(arch, group, least):
+    forms = (form for choices in blackwell_choices(group) for form in accepted(*choices))
+    assert assemble(ir.Target.parse(arch), forms) > least

@@ -210,5 +210,7 @@ class Builder:
             )
         elif not function.target.includes(operation.needs):
             raise CompileError(
-                f"{operation.name} needs {operation.needs}, but the target is {function.target}"
+                f"{operation.name} needs {operation.needs}, but the target is {function.target}",
+                "a GPU has its own target; without one, choose it with simulate(arch=...) "
+                "or --arch",
             )

@@ -6,7 +6,7 @@ from enum import Enum, auto
 from typing import Any
 
 from . import builder
-from .target import SM_80, Target
+from .target import SM_80, AnyOf, Target
 from .types import Number, Type
 from .values import Constant, Facts, Registers, Value
 
@@ -41,7 +41,7 @@ class Operation:
         return Effect.WRITES
 
     @property
-    def needs(self) -> Target:
+    def needs(self) -> Target | AnyOf:
         """The first architecture that has this operation."""
         return SM_80
 

@@ -40,8 +40,10 @@ class Target:
         """The most shared memory that one block can have."""
         return _SHARED_KIB[self.capability] * 1024
 
-    def includes(self, other: Target) -> bool:
+    def includes(self, other: Target | AnyOf) -> bool:
         """Whether an instruction that needs `other` exists on this target."""
+        if isinstance(other, AnyOf):
+            return any(map(self.includes, other.targets))
         if other.suffix == "a":
             return self == other
         if other.suffix == "f" and not (
@@ -51,7 +53,24 @@ class Target:
         return self.capability >= other.capability
 
 
+class AnyOf:
+    """What an instruction needs if several families have it, but not all that are newer."""
+
+    def __init__(self, *names: str) -> None:
+        self.targets = tuple(map(Target.parse, names))
+
+    def __str__(self) -> str:
+        having = [str(t) for t in map(Target.best_for, _SHARED_KIB) if t.includes(self)]
+        return " or ".join(filter(None, [", ".join(having[:-1]), having[-1]]))
+
+
 SM_80 = Target(80)
 SM_89 = Target(89)
 SM_90 = Target(90)
 SM_90A = Target(90, "a")
+SM_100 = Target(100)
+SM_100A = Target(100, "a")
+# Tensor memory and its instructions, which the sm_120 family lacks.
+TCGEN05 = AnyOf("sm_100f", "sm_110f")
+BLACKWELL_FAMILIES = AnyOf("sm_100f", "sm_110f", "sm_120f")
+SM_90A_OR_BLACKWELL = AnyOf("sm_90a", "sm_100f", "sm_110f", "sm_120f")

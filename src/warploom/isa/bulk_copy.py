@@ -11,7 +11,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import partial
 
-from ..ir import BF16, F16, F32, F64, S32, S64, SM_90, U16, U32, U64, Type
+from ..ir import BF16, F16, F32, F64, S32, S64, SM_90, TCGEN05, U16, U32, U64, AnyOf, Target, Type
 from ..machine import Space, Warp, tma
 from .atomic import combine, reduction_type
 from .instruction import DeviceInstruction, Lanes, require
@@ -43,7 +43,9 @@ def _braces(names: tuple[str, ...]) -> str:
 class BulkInstruction(DeviceInstruction):
     """An instruction of the TMA unit."""
 
-    needs = SM_90
+    @property
+    def needs(self) -> Target | AnyOf:
+        return SM_90
 
 
 @dataclass(frozen=True)
@@ -171,12 +173,23 @@ class TensorLoad(TensorCopy):
     """`cp.async.bulk.tensor` into shared memory.
 
     The operands are the destination, the tensor map, `rank` coordinates and the mbarrier; for
-    `im2col`, then `rank - 2` U16 offsets of the filter's tap (W, H, D).
+    `im2col`, then `rank - 2` U16 offsets of the filter's tap (W, H, D). With a `cta_group` of
+    2 the mbarrier may lie in the destination's peer; a multicast signals, in each pair that it
+    writes to, the block that is even or odd as the mbarrier's is.
     """
 
     multicast: bool = False
+    cta_group: int = 1
 
     name = "cp.async.bulk.tensor"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        one_of("the cta_group", self.cta_group, (1, 2))
+
+    @property
+    def needs(self) -> Target | AnyOf:
+        return TCGEN05 if self.cta_group == 2 else SM_90
 
     @property
     def operand_types(self) -> tuple[Type, ...]:
@@ -185,7 +198,8 @@ class TensorLoad(TensorCopy):
 
     def ptx(self, destination: str, tensor_map: str, *names: str) -> str:
         mnemonic = f"{self.name}.{self.rank}d.shared::cluster.global{'.im2col' * self.im2col}"
-        mnemonic += _ON_MBARRIER + _hints(self.multicast, self.has_policy)
+        mnemonic += _ON_MBARRIER + ".cta_group::2" * (self.cta_group == 2)
+        mnemonic += _hints(self.multicast, self.has_policy)
         box = f"[{tensor_map}, {_braces(names[: self.rank])}]"
         operands = [f"[{destination}]", box, f"[{names[self.rank]}]"]
         return f"{mnemonic} {', '.join(operands + self._tail(names[self.rank + 1 :]))};"
@@ -195,7 +209,7 @@ class TensorLoad(TensorCopy):
             start, (barrier, *rest) = numbers[: self.rank], numbers[self.rank :]
             box = tma.box_of(warp, tensor_map, start, rest[: self._offsets])
             blocks = rest[self._offsets] if self.multicast else None
-            tma.copy_to_shared(warp, box, destination, barrier, blocks)
+            tma.copy_to_shared(warp, box, destination, barrier, blocks, paired=self.cta_group == 2)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ..ir import SM_90, SM_90A, U32
+from ..ir import SM_90, SM_90A_OR_BLACKWELL, U32
 from ..machine import Waiting, Warp
 from .instruction import Collective, DeviceInstruction, Lanes, require
 from .memory import one_of
@@ -17,7 +17,7 @@ class SetMaxRegisters(Collective):
     count: int
     increase: bool
 
-    needs = SM_90A
+    needs = SM_90A_OR_BLACKWELL
     is_aligned = True
     resizes_registers = True
 

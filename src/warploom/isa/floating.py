@@ -12,10 +12,26 @@ from math import isfinite, isqrt, sqrt
 
 import numpy as np
 
-from ..ir import BF16, E4M3, E5M2, F16, F32, F64, SM_80, SM_89, SM_90, U16, U32, Target, Type
+from ..ir import (
+    BF16,
+    E4M3,
+    E5M2,
+    F16,
+    F32,
+    F64,
+    SM_80,
+    SM_89,
+    SM_90,
+    SM_100,
+    U16,
+    U32,
+    Effect,
+    Target,
+    Type,
+)
 from .arithmetic import Binary, Unary, round_to_odd
 from .conversion import Conversion, Convert, RoundToIntegral
-from .instruction import Lanes, Pure, require
+from .instruction import DeviceInstruction, Lanes, Pure, require
 from .memory import one_of
 from .rounding import (
     ROUNDINGS,
@@ -112,6 +128,50 @@ class Rounded(Unary):
         if self.type is F64:
             return np.vectorize(_root_exactly, otypes=[np.float64])(a, self.rounding)[()]
         return narrowed(np.sqrt(a), self.type, self.rounding)
+
+
+@dataclass(frozen=True)
+class RoundedPair(DeviceInstruction):
+    """`Rounded`'s add, sub, mul or fma on two F32s at once (`.f32x2`).
+
+    The operands are those of the first result, and then those of the second.
+    """
+
+    operation: str
+    rounding: str = "rn"
+    ftz: bool = False
+
+    needs = SM_100
+    effect = Effect.PURE
+    result_types = (F32, F32)
+
+    def __post_init__(self) -> None:
+        one_of("the operation on a pair", self.operation, ("add", "sub", "mul", "fma"))
+        one_of("the rounding", self.rounding, ROUNDINGS)
+
+    @property
+    def _single(self) -> Rounded:
+        return Rounded(F32, self.operation, self.rounding, self.ftz)
+
+    @property
+    def name(self) -> str:
+        return f"{self._single.name}x2"
+
+    @property
+    def operand_types(self) -> tuple[Type, ...]:
+        return self._single.operand_types * 2
+
+    def ptx(self, low: str, high: str, *names: str) -> str:
+        pairs = [f"pair{at}" for at in range(len(names) // 2)]
+        packing = [
+            f"mov.b64 {p}, {{{a}, {b}}};" for p, a, b in zip(pairs, names, names[len(pairs) :])
+        ]
+        work = f"{self.name} pair0, {', '.join(pairs)}; mov.b64 {{{low}, {high}}}, pair0;"
+        return f".reg .b64 {', '.join(pairs)}; {' '.join(packing)} {work}"
+
+    def evaluate(self, *operands: Lanes) -> Lanes:
+        single, half = self._single, len(operands) // 2
+        return single.evaluate(*operands[:half]), single.evaluate(*operands[half:])
 
 
 def _fused_exactly(a: float, b: float, c: float, rounding: str) -> float:

@@ -12,6 +12,7 @@ import numpy as np
 
 from ..ir import (
     BF16,
+    BLACKWELL_FAMILIES,
     E4M3,
     E5M2,
     F16,
@@ -81,10 +82,6 @@ class MatrixTransfer(MatrixInstruction):
     def _mnemonic(self, stem: str) -> str:
         return f"{stem}.sync.aligned.m8n8.x{self.count}{'.trans' * self.transpose}.shared.b16"
 
-    @property
-    def _addressing_lanes(self) -> int:
-        return (1 << 8 * self.count) - 1
-
     def _oriented(self, rows: Any) -> Any:
         matrices = rows.view(np.uint16).reshape(-1, 8, 8)
         return np.ascontiguousarray(matrices.swapaxes(1, 2)) if self.transpose else matrices
@@ -106,9 +103,7 @@ class LoadMatrix(MatrixTransfer):
         return f"{self._mnemonic('ldmatrix')} {_braced(names[:-1])}, [{names[-1]}];"
 
     def execute(self, warp: Warp, address: Lanes) -> Lanes:
-        mask, warp.mask = warp.mask, warp.mask & self._addressing_lanes
-        rows = np.ascontiguousarray(warp.read(Space.SHARED, address, 16))
-        warp.mask = mask
+        rows = _read_rows(warp, address, 8 * self.count)
         words = self._oriented(rows).view(np.uint32).reshape(-1, WARP_SIZE)
         return words[0] if self.count == 1 else tuple(words[: self.count])
 
@@ -132,13 +127,95 @@ class StoreMatrix(MatrixTransfer):
         return f"{self._mnemonic('stmatrix')} [{address}], {_braced(words)};"
 
     def execute(self, warp: Warp, address: Lanes, *words: Lanes) -> None:
-        matrices = np.zeros((4, WARP_SIZE), np.uint32)
-        for matrix, word in zip(matrices, words):
-            matrix[:] = word
-        rows = self._oriented(matrices).view(np.uint8).reshape(WARP_SIZE, 16)
-        mask, warp.mask = warp.mask, warp.mask & self._addressing_lanes
-        warp.write(Space.SHARED, address, rows)
-        warp.mask = mask
+        _write_rows(warp, address, self._oriented(_matrices(words)), 8 * self.count)
+
+
+@dataclass(frozen=True)
+class LoadByteMatrix(MatrixInstruction):
+    """`ldmatrix.m16n16.trans.b8`: give two U32s for each of `count` matrices of 16x16 bytes.
+
+    Lane 16m + r gives the address of row r of matrix m. Lane 4g + t gets rows 4t to 4t + 3: of
+    column g in its first word, and of column g + 8 in its second.
+    """
+
+    count: int = 2
+
+    name = "ldmatrix"
+    needs = BLACKWELL_FAMILIES
+    operand_types = (U32,)
+    moved_operands = ()
+    only_computes = False
+
+    def __post_init__(self) -> None:
+        one_of("the number of 16x16 matrices", self.count, (1, 2))
+
+    @property
+    def result_types(self) -> tuple[Type, ...]:
+        return (U32,) * 2 * self.count
+
+    def ptx(self, *names: str) -> str:
+        mnemonic = f"ldmatrix.sync.aligned.m16n16.x{self.count}.trans.shared.b8"
+        return f"{mnemonic} {_braced(names[:-1])}, [{names[-1]}];"
+
+    def execute(self, warp: Warp, address: Lanes) -> Lanes:
+        columns = _read_rows(warp, address, 16 * self.count).reshape(2, 16, 16).swapaxes(1, 2)
+        return tuple(columns.flatten().view(np.uint32).reshape(4, WARP_SIZE)[: 2 * self.count])
+
+
+@dataclass(frozen=True)
+class StoreByteMatrix(MatrixInstruction):
+    """`stmatrix.m16n8.trans.b8`. The operands are the address, and a U32 for each matrix.
+
+    Lane 8m + r gives the address of 16 bytes, row r of matrix m. Lane 4g + t has column g of rows
+    2t and 2t + 1, and then column g + 8 of them.
+    """
+
+    count: int = 4
+
+    name = "stmatrix"
+    needs = BLACKWELL_FAMILIES
+    only_computes = False
+
+    def __post_init__(self) -> None:
+        one_of("the number of matrices", self.count, (1, 2, 4))
+
+    @property
+    def operand_types(self) -> tuple[Type, ...]:
+        return (U32,) * (1 + self.count)
+
+    @property
+    def moved_operands(self) -> tuple[int, ...]:
+        return tuple(range(1, 1 + self.count))
+
+    def ptx(self, address: str, *words: str) -> str:
+        mnemonic = f"stmatrix.sync.aligned.m16n8.x{self.count}.trans.shared.b8"
+        return f"{mnemonic} [{address}], {_braced(words)};"
+
+    def execute(self, warp: Warp, address: Lanes, *words: Lanes) -> None:
+        held = _matrices(words).view(np.uint8).reshape(4, 8, 4, 2, 2)
+        _write_rows(warp, address, held.transpose(0, 2, 4, 3, 1), 8 * self.count)
+
+
+def _matrices(words: tuple[Lanes, ...]) -> Any:
+    """Return four rows of a U32 for each lane, the first of which are `words`."""
+    matrices = np.zeros((4, WARP_SIZE), np.uint32)
+    for matrix, word in zip(matrices, words):
+        matrix[:] = word
+    return matrices
+
+
+def _read_rows(warp: Warp, address: Lanes, count: int) -> Any:
+    """Return 16 bytes for each lane, of which the first `count` read them."""
+    mask, warp.mask = warp.mask, warp.mask & (1 << count) - 1
+    rows = np.ascontiguousarray(warp.read(Space.SHARED, address, 16))
+    warp.mask = mask
+    return rows
+
+
+def _write_rows(warp: Warp, address: Lanes, rows: Any, count: int) -> None:
+    mask, warp.mask = warp.mask, warp.mask & (1 << count) - 1
+    warp.write(Space.SHARED, address, rows.reshape(WARP_SIZE, -1).view(np.uint8))
+    warp.mask = mask
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,19 @@ from itertools import islice
 
 import numpy as np
 
-from ..ir import S32, S64, SM_90, SM_90A, TENSOR_MAP, U32, U64, Effect, Facts, Type, Value
+from ..ir import (
+    S32,
+    S64,
+    SM_90,
+    SM_90A_OR_BLACKWELL,
+    TENSOR_MAP,
+    U32,
+    U64,
+    Effect,
+    Facts,
+    Type,
+    Value,
+)
 from ..machine import Space, Warp
 from ..machine.clocks import Row
 from ..machine.lanes import LANE_IDS, as_bytes, every_lane
@@ -149,7 +161,7 @@ class ReplaceInTensorMap(DeviceInstruction):
     field: str
     immediate: int | None = None
 
-    needs = SM_90A
+    needs = SM_90A_OR_BLACKWELL
 
     def __post_init__(self) -> None:
         require(self.space is not Space.SHARED_CLUSTER, "a peer's tensor map can't be edited")

@@ -11,7 +11,7 @@ import numpy as np
 
 from .barriers import ClusterBarrier, NamedRound
 from .clocks import NOTHING, Agent, Clock, Origin
-from .lanes import WARP_SIZE, Lanes
+from .lanes import WARP_SIZE, Lanes, lanes_in
 from .register_pool import RegisterPool
 from .shared_memory import SharedMemory
 from .visitors import Visitors
@@ -38,6 +38,13 @@ class Cluster:
         self.barrier = ClusterBarrier(self)
         places = product(*map(range, reversed(shape.cluster)))
         self.blocks = [Block(self, rank, place[::-1]) for rank, place in enumerate(places)]
+
+    def ranks_in(self, warp: Warp, mask: int) -> tuple[int, ...]:
+        """Return the ranks of the blocks that a multicast's mask names."""
+        count = len(self.blocks)
+        if not 0 < mask < 1 << count:
+            warp.fail("invalid-operand", f"has the mask {mask:#b}, in a cluster of {count} blocks")
+        return lanes_in(mask)
 
 
 class Block:

@@ -16,6 +16,11 @@ PARAMETER_WINDOW = 0x3000 << 48
 SHARED_WINDOW = 0x4000 << 48
 
 
+def in_block(address: int, rank: int) -> int:
+    """Return the same place as a shared address, in another block of the cluster."""
+    return address & OFFSET_MASK | rank << RANK_SHIFT
+
+
 class Space(Enum):
     """Where an address points. The value is the PTX qualifier."""
 

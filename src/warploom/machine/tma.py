@@ -17,10 +17,10 @@ from .copies import Copy
 from .footprint import footprint_of_runs
 from .global_memory import Region
 from .history import DEVICE, WEAK, Access, AsyncAccess
-from .lanes import ALL_LANES, Bytes, lanes_in
+from .lanes import ALL_LANES, Bytes
 from .mbarrier import Mbarrier
 from .shared_memory import SharedMemory
-from .spaces import OFFSET_MASK, PARAMETER_WINDOW, RANK_SHIFT, Space
+from .spaces import PARAMETER_WINDOW, RANK_SHIFT, Space, in_block
 from .tensor_map import TENSOR_MAP_BYTES, DataType, Interleave, OobFill, SwizzleMode, TensorMap
 
 if TYPE_CHECKING:
@@ -302,27 +302,32 @@ def copy_to_shared(
     blocks: int | None,
     reduce: Reduction | None = None,
     type: Type | None = None,
+    paired: bool = False,
 ) -> None:
-    """Start a copy that signals an mbarrier; in each of `blocks`, a mask, if it is a multicast."""
+    """Start a copy that signals an mbarrier; in each of `blocks`, a mask, if it is a multicast.
+
+    If it is `paired`, each pair of blocks is signalled in the one that is as odd as the barrier's.
+    """
     places = [(address, barrier_address)]
     if blocks is not None:
-        count = len(warp.block.cluster.blocks)
-        if not 0 < blocks < 1 << count:
-            warp.fail(
-                "invalid-operand", f"has the mask {blocks:#b}, in a cluster of {count} blocks"
-            )
-        offsets = (address & OFFSET_MASK, barrier_address & OFFSET_MASK)
+        odd = barrier_address >> RANK_SHIFT & 1
         places = [
-            (offsets[0] | rank << RANK_SHIFT, offsets[1] | rank << RANK_SHIFT)
-            for rank in lanes_in(blocks)
+            (
+                in_block(address, rank),
+                in_block(barrier_address, rank & ~1 | odd if paired else rank),
+            )
+            for rank in warp.block.cluster.ranks_in(warp, blocks)
         ]
     reads = source.start(warp, False)
     for address, barrier_address in places:
         tile = source.tile(warp, Space.SHARED_CLUSTER, address)
         barrier = Mbarrier.at(warp, Space.SHARED_CLUSTER, barrier_address)
-        if barrier.shared is not tile.shared:
-            warp.fail("invalid-operand", f"signals {barrier}, but writes to another block")
+        if barrier.shared.block.rank ^ tile.shared.block.rank > paired:
+            other = "a block of another pair" if paired else "another block"
+            warp.fail("invalid-operand", f"signals {barrier}, but writes to {other}")
         signal = barrier.announce(warp, tile.size)
+        if barrier.shared is not tile.shared:
+            tile.shared.block.visitors.enter(warp, signal, barrier_address, is_copy=True)
         for access in (*reads, *tile.start(warp, True, DEVICE if reduce else WEAK)):
             access.signals.append((ALL_LANES, signal))
         if isinstance(source, Tile):

@@ -1,0 +1,184 @@
+"""The work that one thread gives to Blackwell's tensor cores, and its commits and fences.
+
+Each lane that runs one of these issues it. Addresses in tensor memory are U32s, and descriptors
+of matrices in shared memory U64s. With a `cta_group` of 2 the work is done in both blocks of a
+pair, each with its own memories at the same addresses.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ..ir import PRED, TCGEN05, U16, U32, U64, AnyOf, Type
+from .instruction import DeviceInstruction, require
+from .memory import one_of, qualifier
+
+# For each kind, how many elements along K may share a scale.
+_SCALE_BLOCKS = {
+    "f16": (None,),
+    "tf32": (None,),
+    "f8f6f4": (None,),
+    "i8": (None,),
+    "mxf8f6f4": (32,),
+    "mxf4": (32,),
+    "mxf4nvf4": (16, 32),
+}
+_MULTICASTS = {
+    "128x256b": (None,),
+    "4x256b": (None,),
+    "128x128b": (None,),
+    "64x128b": ("warpx2::02_13", "warpx2::01_23"),
+    "32x128b": ("warpx4",),
+}
+_NOT_IN_FAMILIES = AnyOf("sm_100a", "sm_103a", "sm_110a")
+
+
+class TensorCoreInstruction(DeviceInstruction):
+    """An instruction for the tensor cores of one block or of a pair."""
+
+    cta_group: int
+
+    def __post_init__(self) -> None:
+        one_of("the cta_group", self.cta_group, (1, 2))
+
+    @property
+    def needs(self) -> AnyOf:
+        return TCGEN05
+
+    @property
+    def _mnemonic(self) -> str:
+        return f"{self.name}.cta_group::{self.cta_group}"
+
+
+@dataclass(frozen=True)
+class Umma(TensorCoreInstruction):
+    """`tcgen05.mma`: D = A * B + D, with the shape and types that a descriptor gives.
+
+    The operands are D's address; A's descriptor, or its address if `a_in_tmem`; B's descriptor;
+    if `sparse`, the metadata's address; the U32 instruction descriptor; with a `scale_block`, the
+    addresses of the scales of A and of B; a predicate that says whether to add D; and if it
+    `masks_lanes`, four U32s for each block, with a bit for each lane to leave as it is.
+    D is first divided by 2 to the power `d_shift`. `collector` is a hint on keeping A.
+    """
+
+    kind: str
+    cta_group: int = 1
+    a_in_tmem: bool = False
+    sparse: bool = False
+    scale_block: int | None = None
+    masks_lanes: bool = False
+    d_shift: int = 0
+    collector: str | None = None
+
+    work = 100
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        one_of("the kind of tcgen05.mma", self.kind, tuple(_SCALE_BLOCKS))
+        one_of(f"the scale block of kind {self.kind}", self.scale_block, _SCALE_BLOCKS[self.kind])
+        one_of("the collector", self.collector, (None, "fill", "use", "lastuse", "discard"))
+        require(not (self.scale_block and self.masks_lanes), "a block-scaled MMA masks no lanes")
+        require(0 <= self.d_shift <= 15, f"D is scaled by 2^-0 to 2^-15, not 2^-{self.d_shift}")
+        require(not self.d_shift or self.kind in ("f16", "tf32"), "only f16 and tf32 can scale D")
+
+    @property
+    def name(self) -> str:
+        return f"tcgen05.mma{'.sp' * self.sparse}"
+
+    @property
+    def needs(self) -> AnyOf:
+        if self.kind == "i8":
+            return AnyOf("sm_100a", "sm_110a")
+        if self.sparse and self.kind.startswith("mxf4"):
+            return _NOT_IN_FAMILIES
+        return AnyOf("sm_100f") if self.d_shift else TCGEN05
+
+    @property
+    def operand_types(self) -> tuple[Type, ...]:
+        words = self.sparse + 1 + 2 * bool(self.scale_block)
+        masks = 4 * self.cta_group * self.masks_lanes
+        return (U32, U32 if self.a_in_tmem else U64, U64, *[U32] * words, PRED, *[U32] * masks)
+
+    def ptx(self, d: str, a: str, b: str, *names: str) -> str:
+        mnemonic = f"{self._mnemonic}.kind::{self.kind}"
+        mnemonic += f".block_scale.block{self.scale_block}" * bool(self.scale_block)
+        mnemonic += f".collector::a::{self.collector}" * bool(self.collector)
+        rest = iter(names)
+        operands = [f"[{d}]", f"[{a}]" if self.a_in_tmem else a, b]
+        operands += [f"[{next(rest)}]" for _ in range(self.sparse)] + [next(rest)]
+        operands += [f"[{next(rest)}]" for _ in range(2 * bool(self.scale_block))]
+        accumulates, *masks = rest
+        operands += [f"{{{', '.join(masks)}}}"] * self.masks_lanes + [accumulates]
+        return f"{mnemonic} {', '.join(operands + [str(self.d_shift)] * bool(self.d_shift))};"
+
+
+@dataclass(frozen=True)
+class CopyToTmem(TensorCoreInstruction):
+    """`tcgen05.cp`: copy a `shape` of rows by bits. It takes an address and a descriptor.
+
+    Shapes of fewer than 128 rows name the `multicast` that repeats them in the quarters of the
+    lanes. A `source_format` of "b4x16_p64" or "b6x16_p32" widens each element to a byte.
+    """
+
+    shape: str
+    cta_group: int = 1
+    multicast: str | None = None
+    source_format: str | None = None
+
+    name = "tcgen05.cp"
+    operand_types = (U32, U64)
+    work = 50
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        one_of("the shape of tcgen05.cp", self.shape, tuple(_MULTICASTS))
+        one_of(f"the multicast of {self.shape}", self.multicast, _MULTICASTS[self.shape])
+        one_of("the source's format", self.source_format, (None, "b4x16_p64", "b6x16_p32"))
+
+    def ptx(self, address: str, descriptor: str) -> str:
+        formats = f".b8x16.{self.source_format}" * bool(self.source_format)
+        mnemonic = f"{self._mnemonic}.{self.shape}{qualifier(self.multicast)}{formats}"
+        return f"{mnemonic} [{address}], {descriptor};"
+
+
+@dataclass(frozen=True)
+class UmmaCommit(TensorCoreInstruction):
+    """`tcgen05.commit`: arrive on an mbarrier once the thread's MMAs and copies so far are done.
+
+    The operands are its U32 address in shared::cluster and, with `multicast`, a U16 mask of the
+    blocks on whose barriers at that place to arrive.
+    """
+
+    cta_group: int = 1
+    multicast: bool = False
+
+    name = "tcgen05.commit"
+    work = 10
+
+    @property
+    def operand_types(self) -> tuple[Type, ...]:
+        return (U32, *[U16] * self.multicast)
+
+    def ptx(self, barrier: str, *mask: str) -> str:
+        mnemonic = f"{self._mnemonic}.mbarrier::arrive::one.shared::cluster"
+        mnemonic += ".multicast::cluster" * self.multicast
+        return f"{mnemonic}.b64 {', '.join([f'[{barrier}]', *mask])};"
+
+
+@dataclass(frozen=True)
+class ThreadSyncFence(DeviceInstruction):
+    """`tcgen05.fence`: keep tcgen05 instructions "before" or "after" a synchronisation."""
+
+    side: str
+
+    needs = TCGEN05
+
+    def __post_init__(self) -> None:
+        one_of("the side of tcgen05.fence", self.side, ("before", "after"))
+
+    @property
+    def name(self) -> str:
+        return f"tcgen05.fence::{self.side}_thread_sync"
+
+    def ptx(self) -> str:
+        return f"{self.name};"

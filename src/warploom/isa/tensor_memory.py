@@ -1,0 +1,163 @@
+"""Blackwell's tensor memory: allocating it, and moving data between it and registers.
+
+It has 128 lanes of 512 columns of 32 bits. An address is a U32: the lane times 2^16, plus the
+column. A `cta_group` of 2 means that a pair of blocks does the instruction together.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ..ir import F32, S32, TCGEN05, U32, Type
+from .instruction import Collective, require
+from .memory import one_of
+
+# The registers of each thread for one repetition of a shape.
+_REGISTERS = {"32x32b": 1, "16x32bx2": 1, "16x64b": 1, "16x128b": 2, "16x256b": 4}
+
+
+class TmemCollective(Collective):
+    """An instruction on tensor memory that a whole warp runs, with the same address."""
+
+    needs = TCGEN05
+    is_aligned = True
+    needs_whole_warp = True
+    only_computes = False
+
+
+@dataclass(frozen=True)
+class TmemManagement(TmemCollective):
+    """What the instructions of allocation share. One warp of each block of the group runs them."""
+
+    cta_group: int = 1
+
+    def __post_init__(self) -> None:
+        one_of("the cta_group", self.cta_group, (1, 2))
+
+    @property
+    def _mnemonic(self) -> str:
+        return f"{self.name}.cta_group::{self.cta_group}.sync.aligned"
+
+
+@dataclass(frozen=True)
+class AllocateTmem(TmemManagement):
+    """`tcgen05.alloc`. The operands are the shared address for the result, and the columns."""
+
+    name = "tcgen05.alloc"
+    operand_types = (U32, S32)
+
+    def ptx(self, result: str, columns: str) -> str:
+        return f"{self._mnemonic}.shared::cta.b32 [{result}], {columns};"
+
+
+@dataclass(frozen=True)
+class FreeTmem(TmemManagement):
+    """`tcgen05.dealloc`. The operands are the address and the number of columns."""
+
+    name = "tcgen05.dealloc"
+    operand_types = (U32, S32)
+
+    def ptx(self, address: str, columns: str) -> str:
+        return f"{self._mnemonic}.b32 {address}, {columns};"
+
+
+@dataclass(frozen=True)
+class RelinquishTmem(TmemManagement):
+    """Promise that the block allocates no more, so that another on its SM may."""
+
+    name = "tcgen05.relinquish_alloc_permit"
+
+    def ptx(self) -> str:
+        return f"{self._mnemonic};"
+
+
+@dataclass(frozen=True)
+class TmemTransfer(TmemCollective):
+    """What loads and stores share: `repeat` times a `shape` of lanes by bits.
+
+    If it is `packed`, a register holds the low halves of two neighbouring columns. The second
+    half of the threads of a 16x32bx2 is `half_offset` columns on. Registers are of `type`.
+    """
+
+    shape: str
+    repeat: int
+    packed: bool = False
+    half_offset: int | None = None
+    type: Type = U32
+
+    def __post_init__(self) -> None:
+        one_of(f"the shape of {self.name}", self.shape, tuple(_REGISTERS))
+        repeats = tuple(1 << n for n in range(8) if _REGISTERS[self.shape] << n <= 128)
+        one_of(f"the repetition of {self.shape}", self.repeat, repeats)
+        one_of("the type of the registers", self.type, (U32, S32, F32))
+        require(
+            (self.half_offset is not None) == (self.shape == "16x32bx2"),
+            "the shape 16x32bx2, and no other, takes the offset of its second half",
+        )
+
+    @property
+    def count(self) -> int:
+        """The number of registers of each thread."""
+        return _REGISTERS[self.shape] * self.repeat
+
+    @property
+    def work(self) -> int:
+        return 20 + self.count
+
+    def _mnemonic(self, packing: str) -> str:
+        shape = f"{self.shape}.x{self.repeat}{f'.{packing}::16b' * self.packed}"
+        return f"{self.name}.sync.aligned.{shape}.b32"
+
+    def _place(self, address: str) -> str:
+        return f"[{address}]" + f", {self.half_offset}" * (self.half_offset is not None)
+
+
+@dataclass(frozen=True)
+class LoadTmem(TmemTransfer):
+    """`tcgen05.ld`: give `count` registers. The memory is in use until `WaitTmem("ld")`."""
+
+    name = "tcgen05.ld"
+    operand_types = (U32,)
+    moved_operands = ()
+
+    @property
+    def result_types(self) -> tuple[Type, ...]:
+        return (self.type,) * self.count
+
+    def ptx(self, *names: str) -> str:
+        return f"{self._mnemonic('pack')} {{{', '.join(names[:-1])}}}, {self._place(names[-1])};"
+
+
+@dataclass(frozen=True)
+class StoreTmem(TmemTransfer):
+    """`tcgen05.st`. The operands are the address and `count` registers."""
+
+    name = "tcgen05.st"
+
+    @property
+    def operand_types(self) -> tuple[Type, ...]:
+        return (U32, *[self.type] * self.count)
+
+    @property
+    def moved_operands(self) -> tuple[int, ...]:
+        return tuple(range(1, 1 + self.count))
+
+    def ptx(self, address: str, *words: str) -> str:
+        return f"{self._mnemonic('unpack')} {self._place(address)}, {{{', '.join(words)}}};"
+
+
+@dataclass(frozen=True)
+class WaitTmem(TmemCollective):
+    """`tcgen05.wait`: wait for the warp's loads ("ld") or stores ("st") of tensor memory."""
+
+    what: str
+
+    def __post_init__(self) -> None:
+        one_of("what tcgen05.wait waits for", self.what, ("ld", "st"))
+
+    @property
+    def name(self) -> str:
+        return f"tcgen05.wait::{self.what}"
+
+    def ptx(self) -> str:
+        return f"{self.name}.sync.aligned;"
