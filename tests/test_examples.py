@@ -1,0 +1,47 @@
+"""Each step of the tutorial runs, and checks its own result."""
+
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+
+from warploom import runtime
+from warploom.frontend.compiled import CompiledFunction
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+STEPS = sorted(path.name for path in EXAMPLES.glob("step*.py"))
+FOR_HOPPER = ("step4", "step5", "step6")
+
+
+@pytest.fixture
+def compiled(monkeypatch):
+    """The functions that are compiled during a test."""
+    made, make = [], CompiledFunction.__init__
+
+    def record(self, *args):
+        make(self, *args)
+        made.append(self)
+
+    monkeypatch.setattr(CompiledFunction, "__init__", record)
+    return made
+
+
+@pytest.mark.parametrize("step", STEPS)
+def test_step(device, step, compiled, monkeypatch, capsys):
+    monkeypatch.syspath_prepend(EXAMPLES)
+    if not device.is_gpu and "pytorch" not in step:
+        monkeypatch.setitem(sys.modules, "torch", None)  # As if it were not installed.
+    runpy.run_path(str(EXAMPLES / step), run_name="__main__")
+    if device.is_gpu and step != STEPS[0]:
+        is_hopper = str(runtime.choose_place([0]).target) == "sm_90a"
+        is_simulated = step.startswith(FOR_HOPPER) and not is_hopper
+        assert f"Running on the {'simulator' if is_simulated else 'GPU'}" in capsys.readouterr().out
+    if not runtime.gpu_count() and "pytorch" not in step:
+        assert all(kernel.cubin for function in compiled for kernel in function.kernels)
+
+
+def test_the_readme_lists_every_example():
+    listed = set(re.findall(r"\]\((\w+\.py)\)", (EXAMPLES / "README.md").read_text("utf-8")))
+    assert listed == {path.name for path in EXAMPLES.glob("*.py")}
