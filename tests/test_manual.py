@@ -1,23 +1,66 @@
-"""The whole programs in the README and the manual run, and check themselves."""
+"""The samples in the README and the manual run, and the links between the pages hold.
 
+A page's `python` and `pycon` blocks run in order in one namespace, on the simulator. A block that
+can't run alone is fenced as `python fragment`, and is only parsed.
+"""
+
+import ast
+import doctest
 import re
-import runpy
+import sys
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 
 ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "examples" / "README.md"]
+BLOCK = re.compile(r"^```(py[^\n]*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/language.md"])
-def test_samples(simulator, page, tmp_path):
-    samples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
-    assert any("assert" in sample for sample in samples)
-    for sample in samples:
-        (tmp_path / "sample.py").write_text(sample, "utf-8")
-        runpy.run_path(str(tmp_path / "sample.py"))
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
+
+
+def text_of(page):
+    return page.read_text("utf-8")
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if BLOCK.search(text_of(p))], ids=name_of)
+def test_samples(simulator, page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    module = ModuleType("sample")
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    text = text_of(page)
+    for block in BLOCK.finditer(text):
+        (kind, sample), line = block.groups(), text.count("\n", 0, block.start(2))
+        assert kind in ("python", "python fragment", "pycon")
+        if kind == "python fragment":
+            ast.parse("\n" * line + sample, name_of(page))
+        elif kind == "python":
+            # A kernel's source must be in a file. Its lines have the page's numbers.
+            file = tmp_path / f"{page.stem}_{line}.py"
+            file.write_text("\n" * line + sample, "utf-8")
+            exec(compile(text_of(file), str(file), "exec"), vars(module))
+        else:
+            test = doctest.DocTestParser().get_doctest(sample, {}, page.name, str(page), line)
+            test.globs = vars(module)
+            runner = doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE)
+            results = runner.run(test, clear_globs=False)
+            assert results.attempted and not results.failed
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_links(page):
+    prose = re.sub(r"```.*?```|`[^`]*`", "", text_of(page), flags=re.DOTALL)
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / file if file else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", text_of(target).lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
 
 
 def test_the_readme_lists_every_page():
-    listed = set(re.findall(r"\]\(docs/([\w-]+\.md)\)", (ROOT / "README.md").read_text("utf-8")))
+    listed = set(re.findall(r"\]\(docs/([\w-]+\.md)\)", text_of(ROOT / "README.md")))
     assert listed == {page.name for page in (ROOT / "docs").glob("*.md")}
