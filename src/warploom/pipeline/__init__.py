@@ -21,16 +21,25 @@ from .barriers import (
     wait_unaligned,
 )
 from .base import PipelineAsync, PipelineCpAsync
+from .clc import PipelineClcFetchAsync
 from .order import PipelineOrder
 from .participants import PipelineConsumer, PipelineProducer
 from .state import PipelineState, PipelineUserType, make_pipeline_state
 from .tma import PipelineTmaAsync, PipelineTmaStore
+from .umma import (
+    PipelineAsyncUmma,
+    PipelineTmaMultiConsumersAsync,
+    PipelineTmaUmma,
+    PipelineUmmaAsync,
+    PipelineUmmaUmma,
+)
 
 __all__ = [
     "Agent", "CooperativeGroup", "MbarrierArray", "NamedBarrier", "PipelineAsync",
-    "PipelineConsumer", "PipelineCpAsync", "PipelineOp", "PipelineOrder", "PipelineProducer",
-    "PipelineState", "PipelineTmaAsync", "PipelineTmaStore", "PipelineUserType", "SyncObject",
-    "TmaStoreFence", "agent_sync", "arrive", "arrive_and_wait", "arrive_unaligned",
-    "make_pipeline_state", "pipeline_init_arrive", "pipeline_init_wait", "sync", "wait",
-    "wait_unaligned",
+    "PipelineAsyncUmma", "PipelineClcFetchAsync", "PipelineConsumer", "PipelineCpAsync",
+    "PipelineOp", "PipelineOrder", "PipelineProducer", "PipelineState", "PipelineTmaAsync",
+    "PipelineTmaMultiConsumersAsync", "PipelineTmaStore", "PipelineTmaUmma", "PipelineUmmaAsync",
+    "PipelineUmmaUmma", "PipelineUserType", "SyncObject", "TmaStoreFence", "agent_sync", "arrive",
+    "arrive_and_wait", "arrive_unaligned", "make_pipeline_state", "pipeline_init_arrive",
+    "pipeline_init_wait", "sync", "wait", "wait_unaligned",
 ]  # fmt: skip

@@ -12,14 +12,17 @@ from ..cute.arch.mbarrier import mbarrier_try_wait, mbarrier_wait
 from ..cute.pointer import AddressSpace, Pointer, recast_ptr
 from ..frontend.branches import only_if
 from ..frontend.immutable import Immutable
-from ..frontend.numeric import Boolean, Int32, Int64, Scalar, is_dynamic
+from ..frontend.numeric import Boolean, Int32, Int64, Scalar, Uint16, is_dynamic
 from ..frontend.user_op import public_op
 from ..isa.barrier import BarrierArrive, BarrierSync
 from ..isa.mbarrier import MbarrierArrive
+from ..isa.tcgen05 import UmmaCommit
 from .agents import CooperativeGroup, PipelineOp
 
 _NAMED_BARRIERS = 16
 _MAX_ARRIVALS = (1 << 20) - 1
+_ARMING_OPS = (PipelineOp.TmaLoad, PipelineOp.ClcLoad)
+_ELECTED_OPS = (*_ARMING_OPS, PipelineOp.TCGen05Mma)
 
 
 class SyncObject(ABC):
@@ -44,8 +47,9 @@ def barrier_pointer(storage: Pointer) -> Pointer:
 class MbarrierArray(SyncObject, Immutable):
     """One mbarrier for each stage. Making it has the block's first thread initialise them.
 
-    `agent` is the group that arrives, after the op that says how. A `TmaLoad` arrival is made by
-    one lane of each warp, and adds `tx_count` to the bytes that the phase waits for.
+    `agent` is the group that arrives, after the op that says how. A `TmaLoad` or `ClcLoad`
+    arrival is made by one lane of each warp, and adds `tx_count` to the bytes that the phase waits
+    for. A `TCGen05Mma` arrival is made by one lane too, when its tcgen05 work is done.
     """
 
     @public_op
@@ -64,7 +68,7 @@ class MbarrierArray(SyncObject, Immutable):
         if not isinstance(self.cg, CooperativeGroup):
             raise TypeError(f"expected a pipeline.CooperativeGroup, not {self.cg!r}")
         self.tx_count = tx_count
-        self.arrive_count = self.cg.arrivals(one_per_warp=self.op_type is PipelineOp.TmaLoad)
+        self.arrive_count = self.cg.arrivals(one_per_warp=self.op_type in _ELECTED_OPS)
         self.mbarrier_init()
 
     @public_op
@@ -87,11 +91,13 @@ class MbarrierArray(SyncObject, Immutable):
         return self.mbarrier_base + Int32(index)
 
     @public_op
-    def arrive(self, index: Scalar, dst: Scalar = None) -> None:
-        """Arrive as this array's op does. A thread arrives in the block of rank `dst`, if given."""
+    def arrive(self, index: Scalar, dst: Scalar = None, cta_group: Any = 1) -> None:
+        """Arrive as this array's op does. `dst` is a thread's `dst_rank`, or tcgen05's `mask`."""
         if self.op_type is PipelineOp.AsyncThread:
             self.arrive_mbarrier(index, dst)
-        elif self.op_type is PipelineOp.TmaLoad:
+        elif self.op_type is PipelineOp.TCGen05Mma:
+            self.arrive_tcgen05mma(index, dst, cta_group)
+        elif self.op_type in _ARMING_OPS:
             self.arrive_and_expect_tx(index, self.tx_count)
         elif self.op_type is PipelineOp.AsyncLoad:
             self.arrive_cp_async_mbarrier(index)
@@ -102,6 +108,14 @@ class MbarrierArray(SyncObject, Immutable):
     def arrive_mbarrier(self, index: Scalar, dst_rank: Scalar = None) -> None:
         """Arrive once for each calling thread, here or in the block of rank `dst_rank`."""
         arch.mbarrier_arrive(self.get_barrier(index), dst_rank)
+
+    @public_op
+    def arrive_tcgen05mma(self, index: Scalar, mask: Scalar = None, cta_group: Any = 1) -> None:
+        """Arrive once for each calling warp, here or in the blocks of `mask`, when its MMAs end."""
+        barrier = self.get_barrier(index).address_of()
+        masks = [] if mask is None else [Uint16(mask).ir]
+        with only_if(arch.elect_sync()):
+            UmmaCommit(getattr(cta_group, "value", cta_group), bool(masks))(barrier, *masks)
 
     @public_op
     def arrive_cp_async_mbarrier(self, index: Scalar) -> None:

@@ -5,9 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
+from .. import ir
 from ..cute import arch
 from ..cute.pointer import Pointer
 from ..cute.shared import allocate_shared
+from ..errors import CompileError, Location
 from ..frontend.branches import only_if
 from ..frontend.numeric import Boolean, Int64, Scalar, is_dynamic
 from ..frontend.user_op import public_op
@@ -15,6 +17,18 @@ from .agents import Agent, CooperativeGroup, PipelineOp, agent_sync, is_cluster
 from .barriers import MbarrierArray, barrier_pointer
 from .participants import PipelineConsumer, PipelineProducer
 from .state import PipelineState, PipelineUserType, make_pipeline_state
+
+
+def require_target(needs: ir.AnyOf, what: str, location: Location | None = None) -> None:
+    """Refuse a pipeline whose hardware the kernel's target lacks."""
+    target = ir.current(what).function.target
+    if not target.includes(needs):
+        raise CompileError(
+            f"{what} needs {needs}, but the target is {target}",
+            "on Hopper, use PipelineTmaAsync and a static tile scheduler; to compile for "
+            'Blackwell without one, use simulate(arch="sm_100a") or --arch sm_100a',
+            location,
+        )
 
 
 def make_rings(
@@ -93,7 +107,7 @@ class PipelineAsync:
     @public_op
     def producer_commit(self, state: PipelineState) -> None:
         """Hand a stage to the consumers."""
-        self.sync_object_full.arrive(self._stage(state), self.producer_mask)
+        self._arrive(self.sync_object_full, state, self.producer_mask)
 
     @public_op
     def producer_get_barrier(self, state: PipelineState) -> Pointer:
@@ -121,7 +135,7 @@ class PipelineAsync:
     @public_op
     def consumer_release(self, state: PipelineState) -> None:
         """Hand a stage back to the producers."""
-        self.sync_object_empty.arrive(self._stage(state), self.consumer_mask)
+        self._arrive(self.sync_object_empty, state, self.consumer_mask)
 
     @public_op
     def consumer_get_barrier(self, state: PipelineState) -> Pointer:
@@ -153,6 +167,9 @@ class PipelineAsync:
             )
         return state.index
 
+    def _arrive(self, ring: MbarrierArray, state: PipelineState, mask: Scalar) -> None:
+        ring.arrive(self._stage(state), mask)
+
     def _wait(self, ring: MbarrierArray, state: PipelineState, token: Scalar = None) -> None:
         index, phase = self._stage(state), state.phase
         with only_if(token is None or ~Boolean(token)):
@@ -164,3 +181,24 @@ class PipelineCpAsync(PipelineAsync):
     """A pipeline filled by `cp.async`: a thread's commit takes effect when its copies land."""
 
     _producer_op = PipelineOp.AsyncLoad
+
+
+@dataclass(frozen=True, eq=False)
+class ArmedPipeline(PipelineAsync):
+    """A pipeline whose stages are full when so many bytes have landed in them."""
+
+    @public_op
+    def producer_acquire(
+        self, state: PipelineState, try_acquire_token: Scalar = None, *, expected_tx: Scalar = None
+    ) -> None:
+        """Wait until a stage is free, and make it expect `tx_count` bytes, or `expected_tx`."""
+        super().producer_acquire(state, try_acquire_token)
+        tx_count = self.sync_object_full.tx_count
+        self._arm(state.index, tx_count if expected_tx is None else expected_tx)
+
+    @public_op
+    def producer_commit(self, state: PipelineState) -> None:
+        """Do nothing: the bytes commit the stage themselves, as they land."""
+
+    def _arm(self, stage: Scalar, tx_count: Scalar) -> None:
+        self.sync_object_full.arrive_and_expect_tx(stage, tx_count)

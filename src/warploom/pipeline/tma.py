@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 from ..cute import arch
 from ..cute.arch import WARP_SIZE, divergence
@@ -11,15 +11,16 @@ from ..cute.pointer import Pointer
 from ..frontend.branches import only_if
 from ..frontend.numeric import Boolean, Int32, Scalar, Uint32
 from ..frontend.user_op import public_op
-from ..layout import Layout, is_static, make_layout, rank, size
+from ..layout import Layout
 from .agents import Agent, CooperativeGroup, PipelineOp
-from .barriers import TmaStoreFence
-from .base import PipelineAsync, make_rings, publish_barriers
+from .barriers import MbarrierArray, TmaStoreFence
+from .base import ArmedPipeline, make_rings, publish_barriers
+from .sharing import Sharing
 from .state import PipelineState
 
 
 @dataclass(frozen=True, eq=False)
-class PipelineTmaAsync(PipelineAsync):
+class PipelineTmaAsync(ArmedPipeline):
     """A ring of stages that TMA fills, perhaps by multicast, and that threads read.
 
     Each producer warp arrives once, when it acquires a stage. Each consumer warp arrives once in
@@ -60,27 +61,19 @@ class PipelineTmaAsync(PipelineAsync):
             arrivals = consumer_group.arrivals(one_per_warp=True)
         producer = PipelineOp.TmaLoad, producer_group
         consumer = PipelineOp.AsyncThread, CooperativeGroup(Agent.Thread, arrivals)
-        full, empty = make_rings(barrier_storage, num_stages, producer, consumer, tx_count)
-        lane = arch.lane_idx() if tidx is None else Int32(tidx) % WARP_SIZE
-        peer, signals = sharing.duty_of(lane)
+        rings = make_rings(barrier_storage, num_stages, producer, consumer, tx_count)
+        pipeline = cls.over(*rings, sharing, tidx)
         if not defer_sync:
             publish_barriers(cta_layout_vmnk)
-        return cls(full, empty, num_stages, None, peer, signals)
+        return pipeline
 
-    @public_op
-    def producer_acquire(
-        self, state: PipelineState, try_acquire_token: Scalar = None, *, expected_tx: Scalar = None
-    ) -> None:
-        """Wait until a stage is free, and make it expect `tx_count` bytes, or `expected_tx`."""
-        super().producer_acquire(state, try_acquire_token)
-        full = self.sync_object_full
-        full.arrive_and_expect_tx(
-            state.index, full.tx_count if expected_tx is None else expected_tx
-        )
-
-    @public_op
-    def producer_commit(self, state: PipelineState) -> None:
-        """Do nothing: the copies commit the stage themselves, as their bytes land."""
+    @classmethod
+    def over(
+        cls, full: MbarrierArray, empty: MbarrierArray, sharing: Sharing, tidx: Scalar = None
+    ) -> Self:
+        """Return the pipeline of barriers that exist already."""
+        lane = arch.lane_idx() if tidx is None else Int32(tidx) % WARP_SIZE
+        return cls(full, empty, full.num_stages, None, *sharing.duty_of(lane))
 
     @public_op
     def consumer_release(self, state: PipelineState) -> None:
@@ -88,36 +81,6 @@ class PipelineTmaAsync(PipelineAsync):
         arch.sync_warp(Uint32.wrap(divergence.members("consumer_release")))
         with only_if(self.is_signaling_thread):
             super().consumer_release(state)
-
-
-class Sharing:
-    """Which blocks of a cluster exchange multicast copies."""
-
-    def __init__(self, cluster: Layout | None, mcast_mode_mn: tuple[int, int]) -> None:
-        cluster = make_layout((1, 1, 1, 1)) if cluster is None else cluster
-        if rank(cluster) != 4 or not is_static(cluster):
-            raise ValueError(f"cta_layout_vmnk must be static and have four modes, not {cluster}")
-        launched = arch.cluster_size()
-        if size(cluster) > 1 and launched.static_value not in (None, size(cluster)):
-            raise ValueError(
-                f"cta_layout_vmnk {cluster} has {size(cluster)} blocks, but the kernel is "
-                f"launched with {launched.static_value} in a cluster"
-            )
-        self._cluster = cluster
-        self._same_m, self._same_n = map(bool, mcast_mode_mn)
-        m, n = size(cluster, mode=[1]), size(cluster, mode=[2])
-        self.count: int = 1 + (n - 1) * self._same_m + (m - 1) * self._same_n
-
-    def duty_of(self, lane: Int32) -> tuple[Scalar, Any]:
-        """Return the block in which a lane releases a stage, None for its own, and if it does."""
-        return (None, lane == 0) if self.count == 1 else (lane, self.includes(lane))
-
-    def includes(self, peer: Int32) -> Any:
-        """Whether the block of rank `peer` is this one, or shares with it."""
-        own, other = map(self._cluster.get_flat_coord, (arch.block_idx_in_cluster(), peer))
-        v, m, n, k = (a == b for a, b in zip(own, other))
-        shares = (m & n) | (m & self._same_m) | (n & self._same_n)
-        return (peer < size(self._cluster)) & v & k & shares
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,6 +2,10 @@
 
 from . import hardware_info, hopper_helpers
 from . import hopper_helpers as sm90
+from .dynamic_persistent_tile_scheduler import (
+    ClcDynamicPersistentTileScheduler,
+    ClcDynamicPersistentTileSchedulerParams,
+)
 from .grouped_gemm_tile_scheduler import (
     GroupedGemmGroupSearchState,
     GroupedGemmTileSchedulerHelper,
@@ -22,6 +26,8 @@ from .static_persistent_tile_scheduler import (
 from .tensormap_manager import TensorMapManager, TensorMapUpdateMode
 
 __all__ = [
+    "ClcDynamicPersistentTileScheduler",
+    "ClcDynamicPersistentTileSchedulerParams",
     "GroupSearchResult",
     "GroupedGemmGroupSearchState",
     "GroupedGemmTileSchedulerHelper",

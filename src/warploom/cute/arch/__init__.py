@@ -63,6 +63,7 @@ from .indices import (
     thread_idx,
     warp_idx,
 )
+from .launch_control import clc_response, issue_clc_query
 from .mbarrier import (
     cp_async_mbarrier_arrive,
     cp_async_mbarrier_arrive_noinc,
@@ -153,7 +154,8 @@ __all__ = [
     "alloc_smem", "atomic_add", "atomic_and", "atomic_cas", "atomic_exch", "atomic_fmax",
     "atomic_fmin", "atomic_max", "atomic_max_float32", "atomic_min", "atomic_or", "atomic_xor",
     "barrier", "barrier_arrive", "bfe", "bfi", "bfind", "block_dim", "block_idx",
-    "block_idx_in_cluster", "block_in_cluster_dim", "block_in_cluster_idx", "brev", "clock",
+    "block_idx_in_cluster", "block_in_cluster_dim", "block_in_cluster_idx", "brev",
+    "clc_response", "clock",
     "clock64", "cluster_arrive", "cluster_arrive_relaxed", "cluster_dim", "cluster_idx",
     "cluster_size", "cluster_wait", "clz", "cp_async_bulk_commit_group", "cp_async_bulk_wait_group",
     "cp_async_commit_group", "cp_async_mbarrier_arrive", "cp_async_mbarrier_arrive_noinc",
@@ -164,7 +166,8 @@ __all__ = [
     "fence_acq_rel_gpu", "fence_acq_rel_sys", "fence_proxy", "fence_view_async_shared",
     "fma_packed_f32x2", "fmax", "fmin", "get_dyn_smem", "get_dyn_smem_size", "globaltimer",
     "globaltimer_lo", "grid_dim", "griddepcontrol_launch_dependents", "griddepcontrol_wait",
-    "inline_asm", "inline_ptx", "lane_idx", "lanemask_eq", "lanemask_ge", "lanemask_gt",
+    "inline_asm", "inline_ptx", "issue_clc_query",
+    "lane_idx", "lanemask_eq", "lanemask_ge", "lanemask_gt",
     "lanemask_le", "lanemask_lt", "load", "lop3", "make_warp_uniform", "map_dsmem_ptr", "mapa",
     "match_sync", "mbarrier_arrive", "mbarrier_arrive_and_expect_tx",
     "mbarrier_conditional_try_wait", "mbarrier_expect_tx", "mbarrier_init", "mbarrier_init_fence",

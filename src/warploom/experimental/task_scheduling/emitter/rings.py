@@ -12,7 +12,7 @@ from ....frontend.branches import choose, only_if
 from ....frontend.immutable import Immutable
 from ....layout import make_layout
 from ....pipeline import MbarrierArray, PipelineAsync, PipelineTmaAsync
-from ....pipeline.tma import Sharing
+from ....pipeline.sharing import Sharing
 from ..enums import PipelineType
 from ..pipeline_config import PipelineConfig
 from ..steps import Action, Side

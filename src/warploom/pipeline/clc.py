@@ -1,0 +1,75 @@
+"""The pipeline that brings cluster launch control's answers to a cluster."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Self
+
+from .. import ir
+from ..cute import arch
+from ..cute.pointer import Pointer
+from ..frontend.branches import only_if
+from ..frontend.numeric import Scalar
+from ..frontend.user_op import public_op
+from ..layout import Layout
+from .agents import CooperativeGroup, PipelineOp
+from .barriers import MbarrierArray
+from .base import ArmedPipeline, make_rings, publish_barriers, require_target
+from .sharing import Sharing
+
+
+@dataclass(frozen=True, eq=False)
+class PipelineClcFetchAsync(ArmedPipeline):
+    """A ring of answers that one warp of block 0 asks for, and that the whole cluster reads.
+
+    When that warp acquires a stage, its lane r arms the barrier in the block of rank r. Every
+    thread that releases does so in block 0.
+    """
+
+    num_blocks: int
+
+    @classmethod
+    @public_op
+    def create(  # type: ignore[override]
+        cls,
+        *,
+        num_stages: int,
+        producer_group: CooperativeGroup,
+        consumer_group: CooperativeGroup,
+        tx_count: Scalar,
+        barrier_storage: Pointer | None = None,
+        cta_layout_vmnk: Layout | None = None,
+        defer_sync: bool = False,
+    ) -> Self:
+        """Initialise a pipeline, as `PipelineAsync.create` does.
+
+        `tx_count` is the 16 bytes of an answer. `consumer_group` counts the threads of all blocks
+        of the cluster, `cta_layout_vmnk`.
+        """
+        require_target(ir.BLACKWELL_FAMILIES, cls.__name__)
+        producer = PipelineOp.ClcLoad, producer_group
+        consumer = PipelineOp.AsyncThread, consumer_group
+        rings = make_rings(barrier_storage, num_stages, producer, consumer, tx_count)
+        if not defer_sync:
+            publish_barriers(cta_layout_vmnk)
+        return cls.over(*rings, Sharing(cta_layout_vmnk))
+
+    @classmethod
+    def over(cls, full: MbarrierArray, empty: MbarrierArray, sharing: Sharing) -> Self:
+        """Return the pipeline of barriers that exist already."""
+        blocks = arch.cluster_size().static_value
+        if blocks not in (None, sharing.blocks):
+            raise ValueError(
+                f"cluster launch control answers all {blocks} blocks of the cluster, so "
+                f"cta_layout_vmnk must have that many, not {sharing.blocks}"
+            )
+        asker = 0 if sharing.blocks > 1 else None
+        return cls(full, empty, full.num_stages, None, asker, sharing.blocks)
+
+    def _arm(self, stage: Scalar, tx_count: Scalar) -> None:
+        if self.num_blocks == 1:
+            super()._arm(stage, tx_count)
+            return
+        barrier, lane = self.sync_object_full.get_barrier(stage), arch.lane_idx()
+        with only_if(lane < self.num_blocks):
+            arch.mbarrier_arrive_and_expect_tx(barrier, tx_count, lane)

@@ -1,0 +1,202 @@
+"""Pipelines with Blackwell's tensor cores at one end, or at both.
+
+That end arrives by `tcgen05.commit`: once for each warp, when the MMAs and copies that its elected
+lane has issued are done. Of a pair of blocks, only the first works at that end.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+from .. import ir
+from ..cute.pointer import Pointer
+from ..frontend.branches import only_if
+from ..frontend.numeric import Scalar
+from ..frontend.user_op import public_op
+from ..layout import Layout
+from .agents import Agent, CooperativeGroup, PipelineOp
+from .barriers import MbarrierArray
+from .base import ArmedPipeline, PipelineAsync, make_rings, publish_barriers, require_target
+from .sharing import Sharing
+from .state import PipelineState
+
+_UMMA, _THREAD = PipelineOp.TCGen05Mma, PipelineOp.AsyncThread
+
+
+@dataclass(frozen=True, eq=False)
+class _UmmaPipeline(PipelineAsync):
+    """At the tensor cores' end, a mask has a bit for each block in which to arrive."""
+
+    cta_group: int
+    is_leader_cta: Any
+
+    _consumer_op: ClassVar[PipelineOp] = _UMMA
+
+    @classmethod
+    @public_op
+    def create(  # type: ignore[override]
+        cls,
+        *,
+        num_stages: int,
+        producer_group: CooperativeGroup,
+        consumer_group: CooperativeGroup,
+        barrier_storage: Pointer | None = None,
+        cta_layout_vmnk: Layout | None = None,
+        defer_sync: bool = False,
+    ) -> Self:
+        """Initialise a pipeline, as `PipelineAsync.create` does.
+
+        `cta_layout_vmnk` is the cluster; its first mode is 2 if pairs of blocks share their MMAs.
+        A group of threads then counts those of both blocks.
+        """
+        require_target(ir.TCGEN05, cls.__name__)
+        producer, consumer = (cls._producer_op, producer_group), (cls._consumer_op, consumer_group)
+        pipeline = cls.over(
+            *make_rings(barrier_storage, num_stages, producer, consumer), Sharing(cta_layout_vmnk)
+        )
+        if not defer_sync:
+            publish_barriers(cta_layout_vmnk)
+        return pipeline
+
+    @classmethod
+    def over(cls, full: MbarrierArray, empty: MbarrierArray, sharing: Sharing) -> Self:
+        """Return the pipeline of barriers that exist already."""
+        masks = cls._masks(sharing)
+        return cls(full, empty, full.num_stages, *masks, sharing.cta_group, sharing.is_leader)
+
+    @public_op
+    def producer_tail(self, state: PipelineState) -> None:
+        """Wait until every stage is released, if this block is one that acquires them."""
+        with only_if(self._producer_op is not _UMMA or self.is_leader_cta):
+            super().producer_tail(state)
+
+    @staticmethod
+    def _masks(sharing: Sharing) -> tuple[Scalar, Scalar]:
+        return None, None
+
+    def _arrive(self, ring: MbarrierArray, state: PipelineState, mask: Scalar) -> None:
+        ring.arrive(self._stage(state), mask, self.cta_group)
+
+
+@dataclass(frozen=True, eq=False)
+class PipelineUmmaUmma(_UmmaPipeline):
+    """A ring of stages in tensor memory that one warp's tcgen05 work fills, and another's reads."""
+
+    _producer_op = _UMMA
+
+
+@dataclass(frozen=True, eq=False)
+class PipelineUmmaAsync(_UmmaPipeline):
+    """A ring of accumulators that MMAs fill and threads read.
+
+    A commit arrives in both blocks of a pair, and every thread that releases does so in the first.
+    """
+
+    _producer_op = _UMMA
+    _consumer_op = _THREAD
+
+    @staticmethod
+    def _masks(sharing: Sharing) -> tuple[Scalar, Scalar]:
+        return sharing.pair_mask, sharing.leader
+
+
+@dataclass(frozen=True, eq=False)
+class PipelineAsyncUmma(_UmmaPipeline):
+    """A ring of operands that threads fill and MMAs read.
+
+    Every thread that commits does so in the first block of a pair, and a release arrives in both.
+    """
+
+    @staticmethod
+    def _masks(sharing: Sharing) -> tuple[Scalar, Scalar]:
+        return sharing.leader, sharing.pair_mask
+
+
+@dataclass(frozen=True, eq=False)
+class PipelineTmaUmma(ArmedPipeline, _UmmaPipeline):
+    """A ring of operands that TMA fills, perhaps by multicast, and that MMAs read.
+
+    Both blocks of a pair acquire a stage and copy into it, but only the first arms its barrier,
+    on which the copies of both complete. A release arrives in every block that fills the stage.
+    """
+
+    @classmethod
+    @public_op
+    def create(  # type: ignore[override]
+        cls,
+        *,
+        num_stages: int,
+        producer_group: CooperativeGroup,
+        consumer_group: CooperativeGroup,
+        tx_count: Scalar,
+        barrier_storage: Pointer | None = None,
+        cta_layout_vmnk: Layout | None = None,
+        mcast_mode_mn: tuple[int, int] = (1, 1),
+        enable_multicast_signaling: bool = False,
+        defer_sync: bool = False,
+    ) -> Self:
+        """Initialise a pipeline, as `PipelineTmaAsync.create` does.
+
+        `tx_count` is the bytes of both blocks of a pair, and a pair counts as one consumer.
+        """
+        require_target(ir.TCGEN05, cls.__name__)
+        sharing = Sharing(cta_layout_vmnk, mcast_mode_mn)
+        if enable_multicast_signaling:
+            consumer_group = CooperativeGroup(Agent.Thread, consumer_group.warps * sharing.count)
+        producer, consumer = (PipelineOp.TmaLoad, producer_group), (_UMMA, consumer_group)
+        rings = make_rings(barrier_storage, num_stages, producer, consumer, tx_count)
+        if not defer_sync:
+            publish_barriers(cta_layout_vmnk)
+        return cls.over(*rings, sharing)
+
+    @staticmethod
+    def _masks(sharing: Sharing) -> tuple[Scalar, Scalar]:
+        return None, sharing.multicast_mask
+
+    def _arm(self, stage: Scalar, tx_count: Scalar) -> None:
+        with only_if(self.is_leader_cta):
+            super()._arm(stage, tx_count)
+
+
+@dataclass(frozen=True, eq=False)
+class PipelineTmaMultiConsumersAsync(ArmedPipeline):
+    """A ring of stages that TMA fills, and that both MMAs and threads of the same block read."""
+
+    @classmethod
+    @public_op
+    def create(  # type: ignore[override]
+        cls,
+        *,
+        num_stages: int,
+        producer_group: CooperativeGroup,
+        consumer_group_umma: CooperativeGroup,
+        consumer_group_async: CooperativeGroup,
+        tx_count: Scalar,
+        barrier_storage: Pointer | None = None,
+        cta_layout_vmnk: Layout | None = None,
+        defer_sync: bool = False,
+    ) -> Self:
+        """Initialise a pipeline whose stages are free when both groups have released them."""
+        require_target(ir.TCGEN05, cls.__name__)
+        if Sharing(cta_layout_vmnk).blocks > 1:
+            raise ValueError(
+                f"{cls.__name__} is for one block, not the cluster {cta_layout_vmnk}; "
+                "use a PipelineTmaUmma and a PipelineTmaAsync"
+            )
+        arrivals = consumer_group_umma.arrivals(one_per_warp=True) + consumer_group_async.threads
+        producer = PipelineOp.TmaLoad, producer_group
+        consumer = PipelineOp.Composite, CooperativeGroup(Agent.Thread, arrivals)
+        full, empty = make_rings(barrier_storage, num_stages, producer, consumer, tx_count)
+        if not defer_sync:
+            publish_barriers()
+        return cls(full, empty, num_stages, None, None)
+
+    @public_op
+    def consumer_release(  # type: ignore[override]
+        self, state: PipelineState, op_type: PipelineOp
+    ) -> None:
+        """Hand a stage back for a warp's MMAs (`TCGen05Mma`), or for a thread (`AsyncThread`)."""
+        if op_type not in (_UMMA, _THREAD):
+            raise ValueError(f"a stage is released by {_UMMA} or {_THREAD}, not {op_type}")
+        self.sync_object_empty.recast_to_new_op_type(op_type).arrive(self._stage(state))
