@@ -3,10 +3,26 @@
 import math
 from functools import partial
 
+import numpy as np
 from isa import references
-from isa.agreement import FLOATS, INTEGERS, Case, check, packed, uniform, unpacked
+from isa.agreement import FLOATS, INTEGERS, LANES, Case, check, packed, uniform, unpacked
 
-from warploom.ir import BF16, E4M3, E5M2, F16, F32, F64, PRED, U8, U16, integer_type
+from warploom.ir import (
+    BF16,
+    E2M1,
+    E2M3,
+    E3M2,
+    E4M3,
+    E5M2,
+    F16,
+    F32,
+    F64,
+    PRED,
+    U8,
+    U16,
+    UE8M0,
+    integer_type,
+)
 from warploom.isa.conversion import (
     Bitcast,
     Convert,
@@ -52,6 +68,35 @@ def test_conversions(device):
             expect = partial(references.whole, rounding=rounding)
             cases.append(Case(RoundToIntegral(source, rounding), expect))
     check(device, cases)
+
+
+def _without_nan(x, type):
+    return references.converted(math.inf if x != x else x, F32, type)
+
+
+def _power_above(x):
+    powers = [2.0**exponent for exponent in range(-127, 128)]
+    return x if x != x else next((power for power in powers if power >= abs(x)), powers[-1])
+
+
+def test_blackwells_narrow_floats(blackwell):
+    ties = np.arange(-LANES // 2, LANES // 2) / 16
+    cases = [
+        Case(Convert(F32, UE8M0), _power_above),
+        Case(ConvertPair(UE8M0), lambda *xs: packed(UE8M0, *map(_power_above, xs)), view=UE8M0),
+    ]
+    for type in (E2M1, E2M3, E3M2):
+        one, shift = partial(_without_nan, type=type), 4 if type is E2M1 else 8
+
+        def pair(low, high, one=one, type=type, shift=shift):
+            return type.encode(one(low)) | type.encode(one(high)) << shift
+
+        cases += [Case(Convert(F32, type), one, given) for given in ((), (ties,))]
+        cases.append(Case(ConvertPair(type), pair))
+    for type, half in ((E2M1, F16), (E2M3, F16), (E3M2, F16), (UE8M0, BF16)):
+        every = (np.arange(LANES) % 2**type.packed_bits).astype(np.uint8).view(type.dtype)
+        cases.append(Case(Convert(type, half), float, (every,)))
+    check(blackwell, cases)
 
 
 def test_packing(device):

@@ -8,13 +8,15 @@ from math import gcd
 from typing import Any
 
 from .. import ir
-from ..frontend.numeric import Boolean, Numeric, to_ir
+from ..errors import CompileError
+from ..frontend.numeric import Boolean, Int64, Numeric, Uint8, Uint32, to_ir
+from ..isa import sub_byte
 from ..isa.arithmetic import Add
-from ..isa.conversion import convert, pack, unpack
+from ..isa.conversion import convert, pack, unpack, widen
 from ..isa.memory import Load, Store
 from ..isa.registers import load_register, store_register
 from ..layout import ComposedLayout, Layout, Swizzle, flatten_to_tuple, is_static, offsets
-from .pointer import Pointer, storage_bits
+from .pointer import Pointer, storage_bits, whole_bytes_count
 
 MAX_ACCESS_BYTES = 16
 Group = tuple[int, ...]  # The indices of elements that lie side by side in memory, in order.
@@ -75,6 +77,8 @@ def _after(start: ir.Value, extra: int) -> ir.Value | int:
 
 def load_vector(pointer: Pointer, offset: Any, count: int = 1, **options: Any) -> list[Numeric]:
     """Load `count` adjacent elements, a power of two, by one aligned access."""
+    if whole_bytes_count(pointer.dtype) > 1:
+        return _load_packed(pointer, offset, count, **options)
     dtype, element = pointer.dtype, _stored_type(pointer.dtype)
     word = _word_type(element, count)
     words = load_words(pointer, offset, word, count * element.bits // word.bits, **options)
@@ -84,6 +88,9 @@ def load_vector(pointer: Pointer, offset: Any, count: int = 1, **options: Any) -
 
 def store_vector(pointer: Pointer, offset: Any, values: Sequence[Any], **options: Any) -> None:
     """Store adjacent elements, converted to the pointer's type, by one aligned access."""
+    if whole_bytes_count(pointer.dtype) > 1:
+        _store_packed(pointer, offset, values, **options)
+        return
     element = _stored_type(pointer.dtype)
     words = [convert(to_ir(value, pointer.dtype), element) for value in values]
     step = _word_type(element, len(values)).bits // element.bits
@@ -92,11 +99,54 @@ def store_vector(pointer: Pointer, offset: Any, values: Sequence[Any], **options
     store_words(pointer, offset, words, **options)
 
 
+def _bytes_at(pointer: Pointer) -> Pointer:
+    return Pointer(Uint8, pointer.memspace, pointer.address, pointer.swizzle, pointer.array)
+
+
+def _load_packed(pointer: Pointer, offset: Any, count: int, **options: Any) -> list[Numeric]:
+    """Load elements that are narrower than a byte. Those of 6 bits take three accesses."""
+    dtype = pointer.dtype
+    if count % whole_bytes_count(dtype):
+        return [_load_field(pointer, offset + index, **options) for index in range(count)]
+    start, size = _bytes_at(pointer + offset), count * dtype.width // 8
+    step = size & -size
+    vectors = [load_vector(start, at, step, **options) for at in range(0, size, step)]
+    packed = [byte.ir for vector in vectors for byte in vector]
+    return [dtype.wrap(value) for value in sub_byte.from_bytes(packed, dtype.ir_type)]
+
+
+def _load_field(pointer: Pointer, offset: Any, **options: Any) -> Numeric:
+    """Load one element from the one or two bytes that hold it."""
+    dtype, start = pointer.dtype, _bytes_at(pointer)
+    if isinstance(offset, Numeric) and pointer.address.width == 64:
+        offset = Int64.wrap(widen(offset.ir, ir.S64))
+    bit = offset * dtype.width
+    first = last = load_vector(start, bit >> 3, **options)[0].ir
+    if 8 % dtype.width:
+        last = load_vector(start, bit + dtype.width - 1 >> 3, **options)[0].ir
+    return dtype.wrap(sub_byte.field(first, last, to_ir(bit & 7, Uint32), dtype.ir_type))
+
+
+def _store_packed(pointer: Pointer, offset: Any, values: Sequence[Any], **options: Any) -> None:
+    dtype, least = pointer.dtype, whole_bytes_count(pointer.dtype)
+    if len(values) % least:
+        raise CompileError(
+            f"elements of {dtype} share their bytes, so they are written {least} at a time, not "
+            f"{len(values)}",
+            f"store a tensor whose elements come in contiguous, aligned runs of {least} or more",
+        )
+    packed = sub_byte.to_bytes([to_ir(value, dtype) for value in values])
+    start, step = _bytes_at(pointer + offset), len(packed) & -len(packed)
+    for at in range(0, len(packed), step):
+        store_vector(start, at, [Uint8.wrap(byte) for byte in packed[at : at + step]], **options)
+
+
 def vector_groups(
     pointer: Pointer, layout: Layout | ComposedLayout, max_bytes: int = MAX_ACCESS_BYTES
 ) -> tuple[Group, ...]:
     """Split the elements of a layout of static shape into the widest aligned vectors."""
-    limit = max(min(pointer.max_alignment, max_bytes) * 8 // storage_bits(pointer.dtype), 1)
+    bits = storage_bits(pointer.dtype)
+    limit = max(min(pointer.max_alignment, max_bytes) * 8 // (bits & -bits), 1)
     while isinstance(layout, ComposedLayout):
         inner = layout.inner
         limit = gcd(limit, _divisor(layout.offset))

@@ -143,12 +143,13 @@ class TensorSpec:
             kind = "a fake tensor" if isinstance(value, Tensor) else type(value).__name__
             raise TypeError(f"`{name}` must be a tensor with data, not {kind}")
         view = self.pointer.bind_view(value, name, binding)
-        if len(view.shape) != len(self.shape):
-            raise ValueError(f"`{name}` must have {len(self.shape)} modes, not shape {view.shape}")
-        for mode, (wanted, extent) in enumerate(zip(self.shape, view.shape)):
+        shape, strides = view.values
+        if len(shape) != len(self.shape):
+            raise ValueError(f"`{name}` must have {len(self.shape)} modes, not shape {shape}")
+        for mode, (wanted, extent) in enumerate(zip(self.shape, shape)):
             _bind_leaf(wanted, extent, f"`{name}.shape[{mode}]`", binding)
-        for mode, (wanted, stride) in enumerate(zip(self.stride, view.strides)):
-            if view.shape[mode] == 1 or 0 in view.shape:  # The stride is never used.
+        for mode, (wanted, stride) in enumerate(zip(self.stride, strides)):
+            if shape[mode] == 1 or 0 in shape:  # The stride is never used.
                 usable = not isinstance(wanted, int) and stride % wanted.divisibility == 0
                 stride = stride if usable else wanted if isinstance(wanted, int) else 0
             _bind_leaf(wanted, stride, f"`{name}.stride[{mode}]`", binding)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from enum import IntEnum
+from math import gcd
 from typing import Any, Self
 
 from .. import ir
+from ..errors import CompileError
 from ..frontend.immutable import Immutable
 from ..frontend.numeric import (
     Boolean,
@@ -26,6 +28,7 @@ from ..isa.arithmetic import Add, Assume, Mul, made_by, split_constant
 from ..isa.conversion import widen
 from ..isa.memory import Space
 from ..layout import Swizzle
+from ..layout.leaf import divisibility
 
 _REGISTER_ALIGNMENT = 32
 _LARGEST_ALIGNMENT = 1024
@@ -56,6 +59,11 @@ _SPACES = {
 def storage_bits(dtype: type[Numeric]) -> int:
     """Return the bits that an element takes in memory. A Boolean takes a byte."""
     return 8 if dtype is Boolean else dtype.width
+
+
+def whole_bytes_count(dtype: type[Numeric]) -> int:
+    """Return the fewest elements that fill whole bytes: two of 4 bits, four of 6, or else one."""
+    return 8 // gcd(storage_bits(dtype), 8)
 
 
 def short_name(dtype: type[Numeric]) -> str:
@@ -145,7 +153,7 @@ class Pointer(Immutable):
         address, bits = self.address.ir, storage_bits(self.dtype)
         add, multiply = Add(address.type), Mul(address.type)
         if bits % 8:
-            offset, bits = offset * bits // 8, 8
+            offset, bits = self._bytes_in(offset), 8
         if type(offset) is int:
             return add(address, offset * (bits // 8))
         elements = to_ir(offset, dtype_of(offset))
@@ -153,6 +161,19 @@ class Pointer(Immutable):
         rest, constant = (not elements.may_wrap and split_constant(elements, Add)) or (elements, 0)
         moved = add(address, multiply(widen(rest, address.type), bits // 8))
         return add(moved, constant * (bits // 8))
+
+    def _bytes_in(self, offset: Any) -> Any:
+        """Return an offset in elements that are narrower than a byte as one in bytes."""
+        count = whole_bytes_count(self.dtype)
+        if divisibility(offset) % count:
+            raise CompileError(
+                f"a pointer to {self.dtype} moves by whole bytes, which is {count} elements at a "
+                f"time, but {offset} isn't known to be a multiple of {count}",
+                f"start at a whole byte; for a run-time offset or stride, cute.assume(x, {count})",
+            )
+        if isinstance(offset, Numeric) and self.address.width == 64:
+            offset = Int64.wrap(widen(offset.ir, ir.S64))
+        return offset // count * (count * storage_bits(self.dtype) // 8)
 
     def address_of(self, offset: Any = 0) -> ir.Value:
         """Return the address that an access to element `offset` uses, after any swizzle."""

@@ -6,26 +6,37 @@ import ctypes
 import operator
 from collections.abc import Hashable, Sequence
 from functools import cached_property
-from math import prod
+from math import gcd, prod
 from typing import Any, Self
 
-from numpy import ndarray
+import numpy as np
 
 from .. import ir, runtime
 from ..errors import CompileError
 from ..frontend.arguments import StreamSpec, register_adapter
-from ..frontend.dtypes import array_dtype
+from ..frontend.dtypes import array_dtype, unpacked_dtype
 from ..frontend.numeric import Float32, Numeric, TFloat32, Uint64
 from ..layout import Layout
+from ..machine.lanes import pack_bits
 from ..runtime.arrays import describe_fake, is_fake, is_torch_class
+from ..runtime.view import contiguous_mode
 from . import pointer, tensor
 from .passing import Dynamic, PointerSpec, SymbolSpec, TensorSpec
-from .pointer import AddressSpace, check_alignment, check_dtype, short_name, storage_bits
+from .pointer import (
+    AddressSpace,
+    check_alignment,
+    check_dtype,
+    short_name,
+    storage_bits,
+    whole_bytes_count,
+)
 
 __all__ = [
     "Pointer", "SymInt", "Tensor", "from_dlpack", "make_fake_compact_tensor", "make_fake_stream",
-    "make_fake_tensor", "make_ptr", "nullptr", "sym_int", "sym_int32", "sym_int64",
+    "make_fake_tensor", "make_ptr", "nullptr", "packed", "sym_int", "sym_int32", "sym_int64",
 ]  # fmt: skip
+
+_PACKED_ALIGNMENT = 128
 
 
 def _alignment(dtype: type[Numeric], assumed: int | None) -> int:
@@ -171,11 +182,11 @@ class Tensor(_Argument):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.view.shape
+        return self.view.values[0]
 
     @property
     def stride(self) -> tuple[int, ...]:
-        return self.view.strides
+        return self.view.values[1]
 
     @property
     def layout(self) -> Layout:
@@ -191,7 +202,7 @@ class Tensor(_Argument):
     def data_ptr(self) -> int:
         """The address of the first element. Simulated kernels may use it from then on."""
         owner = self.view.owner
-        is_known = isinstance(owner, ndarray) or is_torch_class(type(owner))
+        is_known = isinstance(owner, np.ndarray) or is_torch_class(type(owner))
         if self.view.device is None and is_known and not is_fake(owner):
             runtime.expose(owner)
         return self.view.address
@@ -199,8 +210,7 @@ class Tensor(_Argument):
     @property
     def leading_dim(self) -> int | None:
         """The mode whose stride is 1, or None. Modes of one element count last."""
-        modes = [mode for mode, stride in enumerate(self.stride) if stride == 1]
-        return max(modes, key=lambda mode: (self.shape[mode] > 1, mode), default=None)
+        return contiguous_mode(self.shape, self.stride)
 
     def mark_layout_dynamic(self, leading_dim: int | None = None) -> Self:
         """Pass every extent and stride at run time, except strides of 0 and the leading 1."""
@@ -211,7 +221,9 @@ class Tensor(_Argument):
             leading_dim = self._mode(leading_dim)
             if strides[leading_dim] != 1 and shape[leading_dim] > 1 and 0 not in shape:
                 raise ValueError(f"mode {leading_dim} can't lead, since the strides are {strides}")
-        dynamic = Dynamic(self._stride_width)
+        # Rows of packed elements that start at whole bytes now must always do so.
+        outer = [x for mode, x in enumerate(strides) if mode != leading_dim and shape[mode] > 1]
+        dynamic = Dynamic(self._stride_width, gcd(whole_bytes_count(self.element_type), *outer))
         marked = [
             1 if mode == leading_dim else 0 if stride == 0 and shape[mode] > 1 else dynamic
             for mode, stride in enumerate(strides)
@@ -280,7 +292,8 @@ def from_dlpack(
 
     Compiled code counts on `assumed_align` bytes, by default the element's size, and each call
     checks it. `force_tf32` reads float32 as TFloat32. `enable_tvm_ffi` changes nothing.
-    One of PyTorch's fake tensors will do to compile with.
+    One of PyTorch's fake tensors will do to compile with. A tensor of float4_e2m1fn_x2 becomes
+    one of Float4E2M1FN, in which the contiguous mode is twice as long.
     """
     describe = describe_fake if is_fake(tensor_dlpack) else runtime.describe
     view = tensor_dlpack.view if isinstance(tensor_dlpack, Tensor) else describe(tensor_dlpack)
@@ -292,7 +305,24 @@ def from_dlpack(
             f"the tensor's address is {view.address % start.alignment} modulo {start.alignment}, "
             "so it lacks the assumed alignment"
         )
-    return Tensor(view, TensorSpec(start, view.shape, view.strides), 32 if use_32bit_stride else 64)
+    return Tensor(view, TensorSpec(start, *view.values), 32 if use_32bit_stride else 64)
+
+
+def packed(array: Any, assumed_align: int | None = None) -> Tensor:
+    """Return a packed copy of an array of ml_dtypes' 4- or 6-bit floats, as a tensor argument.
+
+    It is compact, with the array's order of strides, and lies on the host.
+    """
+    dtype = unpacked_dtype(np.asarray(array).dtype.name)
+    codes = np.array(array, order="K").view(np.uint8)
+    data = pack_bits(codes.ravel("K"), dtype.width)
+    buffer = np.zeros(codes.size + _PACKED_ALIGNMENT, np.uint8)
+    start = -buffer.ctypes.data % _PACKED_ALIGNMENT
+    buffer[start : start + len(data)] = data
+    storage = np.ndarray(codes.shape, np.uint8, buffer, start, codes.strides)
+    argument = from_dlpack(storage, assumed_align)
+    argument.element_type = dtype
+    return argument
 
 
 class SymInt:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from enum import Enum, auto
+from math import lcm
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from ..frontend.numeric import (
     Int32,
     Numeric,
     Scalar,
+    Uint8,
     as_numeric,
     dtype_of,
     is_dynamic,
@@ -29,6 +31,7 @@ from ..frontend.numeric import (
     select,
 )
 from ..frontend.user_op import public_op
+from ..isa import sub_byte
 from ..isa.conversion import bitcast, pack, unpack
 from ..isa.faults import fault
 from ..isa.floating import FloatExtremum
@@ -142,10 +145,16 @@ class TensorSSA(Immutable):
         check_dtype(dtype)
         old, new = self.dtype.ir_type, dtype.ir_type
         values = [element.ir for element in self.elements]
-        if old.bits == new.bits:
+        if self.dtype.width == dtype.width:
             return type(self)([dtype.wrap(bitcast(v, new)) for v in values], self.shape, dtype)
-        if Boolean in (dtype, self.dtype) or len(values) * old.bits % new.bits:
+        if Boolean in (dtype, self.dtype) or len(values) * self.dtype.width % lcm(dtype.width, 8):
             raise TypeError(f"the bits of {self} don't make a whole number of {dtype}")
+        if self.dtype.width < 8:
+            packed = [Uint8.wrap(byte) for byte in sub_byte.to_bytes(values)]
+            return type(self)(packed, len(packed), Uint8).bitcast(dtype)
+        if dtype.width < 8:
+            fields = sub_byte.from_bytes([byte.ir for byte in self.bitcast(Uint8)], new)
+            return type(self)([dtype.wrap(field) for field in fields], len(fields), dtype)
         step = max(new.bits // old.bits, 1)
         words = [pack(values[start : start + step]) for start in range(0, len(values), step)]
         parts = [dtype.wrap(part) for word in words for part in unpack(word, new)]

@@ -9,7 +9,7 @@ from .. import layout as algebra
 from ..errors import CompileError, Location
 from ..frontend.branches import only_if
 from ..frontend.immutable import Immutable
-from ..frontend.numeric import Int32, Numeric
+from ..frontend.numeric import Int32, Numeric, Uint8
 from ..frontend.parts import is_number
 from ..frontend.user_op import public_op
 from ..isa.registers import declare_array
@@ -209,7 +209,10 @@ def make_rmem_tensor(layout_or_shape: Any, dtype: type[Numeric]) -> Tensor:
             f"a register tensor of layout {layout} takes over {MAX_REGISTER_TENSOR_BYTES} bytes",
             "give it only one thread's part of the tile, with compact strides",
         )
-    array = declare_array(dtype.ir_type, count, assigned_name())
+    if storage_bits(dtype) % 8:
+        array = declare_array(Uint8.ir_type, -(-count * dtype.width // 8), assigned_name())
+    else:
+        array = declare_array(dtype.ir_type, count, assigned_name())
     return Tensor(Pointer(dtype, AddressSpace.rmem, Int32(0), array=array), layout)
 
 

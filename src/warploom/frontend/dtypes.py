@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .numeric import SCALAR_TYPES, Float, Integer, Numeric, TFloat32
+from .numeric import SCALAR_TYPES, Float, Float4E2M1FN, Integer, Numeric, TFloat32
 
 
 class Int4(Integer):
@@ -17,28 +17,18 @@ class Uint128(Integer):
     width, signed = 128, False
 
 
-class Float4E2M1FN(Float):
-    width, exponent_width, mantissa_width = 4, 2, 1
-
-
-class Float6E2M3FN(Float):
-    width, exponent_width, mantissa_width = 6, 2, 3
-
-
-class Float6E3M2FN(Float):
-    width, exponent_width, mantissa_width = 6, 3, 2
-
-
 class Float8E4M3(Float):
     width, exponent_width, mantissa_width = 8, 4, 3
 
 
-class Float8E8M0FNU(Float):
-    width, exponent_width, mantissa_width, signed = 8, 8, 0, False
-
-
 _BY_NAME = {kind.__name__: kind for kind in (*Integer.__subclasses__(), *Float.__subclasses__())}
-_BY_ARRAY_NAME = {kind.ir_type.dtype.name: kind for kind in SCALAR_TYPES if kind is not TFloat32}
+# ml_dtypes gives each float of 4 or 6 bits a byte of its own, where a kernel has them packed.
+_UNPACKED = {kind.ir_type.dtype.name: kind for kind in SCALAR_TYPES if 1 < kind.width < 8}
+_BY_ARRAY_NAME = {
+    kind.ir_type.dtype.name: kind
+    for kind in SCALAR_TYPES
+    if kind not in (TFloat32, *_UNPACKED.values())
+} | {"float4_e2m1fn_x2": Float4E2M1FN}
 
 
 def dtype(name: str | type[Numeric]) -> type[Numeric]:
@@ -48,8 +38,20 @@ def dtype(name: str | type[Numeric]) -> type[Numeric]:
     return _BY_NAME[str(name)]
 
 
+def unpacked_dtype(name: str) -> type[Numeric]:
+    """Return the numeric type for one of ml_dtypes' floats of 4 or 6 bits."""
+    if name not in _UNPACKED:
+        raise TypeError(f"only arrays of {', '.join(_UNPACKED)} are packed, not of {name}")
+    return _UNPACKED[name]
+
+
 def array_dtype(name: str) -> type[Numeric]:
     """Return the numeric type for a dtype as NumPy and torch name it, such as "bfloat16"."""
+    if name in _UNPACKED:
+        raise TypeError(
+            f"an array of {name} has a byte for each value, but a tensor of {_UNPACKED[name]} is "
+            "packed; pass warploom.cute.runtime.packed(array)"
+        )
     if name not in _BY_ARRAY_NAME:
         raise TypeError(f"arrays of {name} are not supported; only {', '.join(_BY_ARRAY_NAME)}")
     return _BY_ARRAY_NAME[name]

@@ -209,6 +209,10 @@ class Numeric(metaclass=NumericMeta):
 
     def bitcast(self, dtype: type[N], *, loc: object = None, ip: object = None) -> N:
         """Return the same bits as another type of the same width."""
+        if self.width != dtype.width:
+            raise TypeError(
+                f"{type(self)} and {dtype} differ in width, so one can't be read as the other"
+            )
         return dtype.wrap(conversion.bitcast(self.ir, dtype.ir_type))
 
     def minimum(self, other: Scalar) -> Any:
@@ -414,6 +418,28 @@ class Uint64(Integer):
     width, signed, _ir_type = 64, False, ir.U64
 
 
+class Float4E2M1FN(Float):
+    __slots__ = ()
+    width, exponent_width, mantissa_width, _ir_type = 4, 2, 1, ir.E2M1
+
+
+class Float6E2M3FN(Float):
+    __slots__ = ()
+    width, exponent_width, mantissa_width, _ir_type = 6, 2, 3, ir.E2M3
+
+
+class Float6E3M2FN(Float):
+    __slots__ = ()
+    width, exponent_width, mantissa_width, _ir_type = 6, 3, 2, ir.E3M2
+
+
+class Float8E8M0FNU(Float):
+    """A power of two. A conversion to it drops the sign and rounds up, so it has no zero."""
+
+    __slots__ = ()
+    width, exponent_width, mantissa_width, signed, _ir_type = 8, 8, 0, False, ir.UE8M0
+
+
 class Float8E4M3FN(Float):
     __slots__ = ()
     width, exponent_width, mantissa_width, _ir_type = 8, 4, 3, ir.E4M3
@@ -454,6 +480,7 @@ class Float64(Float):
 SCALARS = (Numeric, int, float, np.number, np.bool_)
 SCALAR_TYPES: tuple[type[Numeric], ...] = (
     Boolean, Int8, Int16, Int32, Int64, Uint8, Uint16, Uint32, Uint64,
+    Float4E2M1FN, Float6E2M3FN, Float6E3M2FN, Float8E8M0FNU,
     Float8E4M3FN, Float8E5M2, Float16, BFloat16, TFloat32, Float32, Float64,
 )  # fmt: skip
 _OF_IR_TYPE = {dtype.ir_type: dtype for dtype in SCALAR_TYPES}
@@ -531,7 +558,9 @@ def promote(a: Scalar, b: Scalar) -> type[Numeric]:
     return Int32 if wider is Boolean else wider
 
 
-_STORAGE_FORMATS = frozenset({Boolean, Float8E4M3FN, Float8E5M2, TFloat32})
+_STORAGE_FORMATS = frozenset(
+    {Boolean, TFloat32, *(dtype for dtype in SCALAR_TYPES if dtype.is_float and dtype.width <= 8)}
+)
 
 
 def _takes_literal(dtype: type[Numeric], number: int) -> bool:

@@ -42,6 +42,11 @@ class Type:
         """The size in memory."""
         return self.dtype.itemsize
 
+    @property
+    def packed_bits(self) -> int:
+        """The bits that a value needs. One of fewer than 8 lies in the low bits of its byte."""
+        return int(ml_dtypes.finfo(self.dtype).bits) if self.is_float else self.bits
+
     def holds(self, number: int) -> bool:
         """Whether an integer is in this type's range."""
         return self.low <= number <= self.high
@@ -73,6 +78,10 @@ U8 = Type("u8", Kind.UNSIGNED, np.uint8)
 U16 = Type("u16", Kind.UNSIGNED, np.uint16)
 U32 = Type("u32", Kind.UNSIGNED, np.uint32)
 U64 = Type("u64", Kind.UNSIGNED, np.uint64)
+E2M1 = Type("e2m1", Kind.FLOAT, ml_dtypes.float4_e2m1fn)
+E2M3 = Type("e2m3", Kind.FLOAT, ml_dtypes.float6_e2m3fn)
+E3M2 = Type("e3m2", Kind.FLOAT, ml_dtypes.float6_e3m2fn)
+UE8M0 = Type("ue8m0", Kind.FLOAT, ml_dtypes.float8_e8m0fnu)
 E4M3 = Type("e4m3", Kind.FLOAT, ml_dtypes.float8_e4m3fn)
 E5M2 = Type("e5m2", Kind.FLOAT, ml_dtypes.float8_e5m2)
 F16 = Type("f16", Kind.FLOAT, np.float16)

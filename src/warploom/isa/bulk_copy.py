@@ -246,6 +246,8 @@ class TensorStore(TensorCopy):
             start, source = numbers[: self.rank], numbers[self.rank]
             box = tma.box_of(warp, tensor_map, start, [0] * self._offsets, writing=True)
             type = box.tensor_map.data_type.type
+            if self.reduction and box.tensor_map.data_type.bits < 8:
+                warp.fail("tensor-map", "can't reduce elements that are narrower than a byte")
             if self.reduction and (type not in _REDUCIBLE[self.reduction] or type is F64):
                 warp.fail("tensor-map", f"has no {self.reduction} for a tensor map of {type}")
             tma.copy_to_global(warp, box.tile(warp, Space.SHARED, source), box, reduce, type)

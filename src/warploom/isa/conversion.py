@@ -10,6 +10,10 @@ import numpy as np
 
 from ..ir import (
     BF16,
+    BLACKWELL_FAMILIES,
+    E2M1,
+    E2M3,
+    E3M2,
     E4M3,
     E5M2,
     F16,
@@ -19,6 +23,9 @@ from ..ir import (
     S32,
     SM_80,
     SM_89,
+    U8,
+    UE8M0,
+    AnyOf,
     Constant,
     Facts,
     Kernel,
@@ -33,15 +40,42 @@ from .instruction import Lanes, Pure, Text
 from .logic import Compare, Select
 
 _FP8 = (E4M3, E5M2)
+_SUB_BYTE = (E2M1, E2M3, E3M2)
+_IN_A_BYTE = (*_FP8, *_SUB_BYTE, UE8M0)
 _HALVES = (F16, BF16)
 
 
 def _narrow(values: Lanes, type: Type) -> Lanes:
-    """Round F32s to nearest. The 8-bit floats saturate, as the only conversion to them does."""
-    if type in _FP8:
+    """Round F32s to nearest. Floats of a byte saturate, as the only conversion to them does."""
+    if type is UE8M0:
+        return _power_above(values)
+    if type in _IN_A_BYTE:
         largest = np.float32(ml_dtypes.finfo(type.dtype).max)
         values = np.clip(values, -largest, largest)
+        if type in _SUB_BYTE:  # They have no NaN.
+            values = np.where(np.isnan(values), largest, values)[()]
     return values.astype(type.dtype)
+
+
+def _power_above(values: Lanes) -> Lanes:
+    """Return the least UE8M0 that is not below each magnitude, or else the greatest."""
+    fraction, exponent = np.frexp(np.clip(np.abs(values.astype(np.float64)), 2.0**-127, 2.0**127))
+    biased = np.where(np.isnan(values), 255, exponent + 127 - (fraction == 0.5))
+    return biased.astype(np.uint8).view(UE8M0.dtype)[()]
+
+
+def _first_with(type: Type) -> Target | AnyOf:
+    """Return the first architecture that converts to and from a type."""
+    return SM_89 if type in _FP8 else BLACKWELL_FAMILIES if type in _IN_A_BYTE else SM_80
+
+
+def _narrowing(type: Type, d: str, low: str, high: str) -> str:
+    """Return the `cvt` of two F32s to a pair of `type`."""
+    modifiers = ".rp.satfinite" if type is UE8M0 else f".rn{'.satfinite' * (type in _IN_A_BYTE)}"
+    mnemonic = f"cvt{modifiers}.{type}x2.f32"
+    if type is E2M1:
+        return f".reg .b8 byte; {mnemonic} byte, {high}, {low}; cvt.u16.u8 {d}, byte;"
+    return f"{mnemonic} {d}, {high}, {low};"
 
 
 @dataclass(frozen=True)
@@ -87,12 +121,13 @@ class Resize(Conversion):
 class Convert(Conversion):
     """One `cvt` to or from a float; `convert` chains these.
 
-    It rounds to nearest, except that a conversion to an integer truncates and saturates.
+    It rounds to nearest, except that a conversion to an integer truncates and saturates, and
+    one to UE8M0 rounds the magnitude up.
     """
 
     @property
-    def needs(self) -> Target:
-        return SM_89 if self.type in _FP8 or self.source in _FP8 else SM_80
+    def needs(self) -> Target | AnyOf:
+        return _first_with(self.type if self.type in _IN_A_BYTE else self.source)
 
     @property
     def name(self) -> str:
@@ -104,10 +139,12 @@ class Convert(Conversion):
         return None
 
     def ptx(self, d: str, a: str) -> str:
-        if self.type in _FP8:
-            return f"cvt.rn.satfinite.{self.type}x2.f32 {d}, 0f00000000, {a};"
-        if self.source in _FP8:
-            pair = f"cvt.rn.f16x2.{self.source}x2 pair, {a};"
+        if self.type in _IN_A_BYTE:
+            return _narrowing(self.type, d, a, "0f00000000")
+        if self.source in _IN_A_BYTE:
+            pair = f"cvt.rn.{self.type}x2.{self.source}x2 pair, {a};"
+            if self.source is E2M1:
+                pair = f".reg .b8 byte; cvt.u8.u16 byte, {a}; cvt.rn.f16x2.e2m1x2 pair, byte;"
             return f".reg .b32 pair; {pair} mov.b32 {{{d}, _}}, pair;"
         if self.source is BF16:
             return f"mov.b32 {d}, {{0, {a}}};"
@@ -129,25 +166,30 @@ class Convert(Conversion):
 
 @dataclass(frozen=True)
 class ConvertPair(Pure):
-    """Two F32s rounded to a narrow float `type`, the first in the low half of the result."""
+    """Two F32s rounded to a narrow float `type`, the first in the low half of the result.
+
+    A pair of E2M1 shares a byte, and the six-bit floats have one each.
+    """
 
     type: Type
     operand_types = (F32, F32)
 
     @property
     def result_types(self) -> tuple[Type, ...]:
-        return (integer_type(2 * self.type.bits),)
+        return (U8 if self.type is E2M1 else integer_type(2 * self.type.bits),)
 
     @property
-    def needs(self) -> Target:
-        return SM_89 if self.type in _FP8 else SM_80
+    def needs(self) -> Target | AnyOf:
+        return _first_with(self.type)
 
     def ptx(self, d: str, low: str, high: str) -> str:
-        saturate = ".satfinite" if self.type in _FP8 else ""
-        return f"cvt.rn{saturate}.{self.type}x2.f32 {d}, {high}, {low};"
+        return _narrowing(self.type, d, low, high)
 
     def evaluate(self, low: Lanes, high: Lanes) -> Lanes:
-        return Pack(self.type, 2).evaluate(_narrow(low, self.type), _narrow(high, self.type))
+        low, high = _narrow(low, self.type), _narrow(high, self.type)
+        if self.type is E2M1:
+            return low.view(np.uint8) | high.view(np.uint8) << np.uint8(4)
+        return Pack(self.type, 2).evaluate(low, high)
 
 
 @dataclass(frozen=True)
@@ -240,7 +282,8 @@ class Pack(Pure):
         ):
             return whole[0]
         singles = [made_by(part, Convert) for part in parts]
-        if self.type in _FP8 + _HALVES and all(made and made[0].type is F32 for made in singles):
+        has_pairs = self.type in (*_FP8, UE8M0, *_HALVES)
+        if has_pairs and all(made and made[0].type is F32 for made in singles):
             pairs = [
                 ConvertPair(self.type)(*low, *high)
                 for low, high in zip(singles[::2], singles[1::2])
@@ -282,17 +325,17 @@ def convert(value: Value, type: Type) -> Value:
     source = value.type
     if source is type:
         return value
-    if source in _FP8:
-        return convert(Convert(source, F16)(value), type)
+    if source in _IN_A_BYTE:
+        return convert(Convert(source, BF16 if source is UE8M0 else F16)(value), type)
     if source in _HALVES:
         return convert(Convert(source, F32)(value), type)
     if type is PRED:
         return Compare(source, "!=")(value, 0)
     if type.is_integer and not source.is_float:
         return Resize(source, type)(value)
-    if source is PRED:
+    if source is PRED and type is not UE8M0:
         return Select(type)(value, 1, 0)
-    if type in _FP8 + _HALVES:
+    if type in _IN_A_BYTE + _HALVES:
         return Convert(F32, type)(convert(value, F32))
     if source.bits == 8:
         return convert(convert(value, S32), type)

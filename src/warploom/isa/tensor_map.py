@@ -24,6 +24,7 @@ from ..machine import Space, Warp
 from ..machine.clocks import Row
 from ..machine.lanes import LANE_IDS, as_bytes, every_lane
 from ..machine.tensor_map import (
+    PADDED_ROW,
     TENSOR_MAP_BYTES,
     DataType,
     Interleave,
@@ -68,7 +69,9 @@ class EncodeTensorMap(Instruction):
         )
         # What is static is checked now, with operands that break no rule.
         spatial = self._spatial
-        self.build(0, *[1] * self.rank, *[0] * (self.rank - 1 + 2 * spatial), *[1] * spatial)
+        self.build(
+            0, *[PADDED_ROW] * self.rank, *[0] * (self.rank - 1 + 2 * spatial), *[1] * spatial
+        )
 
     @property
     def _spatial(self) -> int:

@@ -101,3 +101,9 @@ def as_bytes(values: tuple[Lanes, ...] | list[Lanes]) -> Bytes:
     for column, value in enumerate(values):
         rows[:, column] = value
     return rows.view(np.uint8)
+
+
+def pack_bits(codes: Bytes, bits: int) -> Bytes:
+    """Return the low `bits` of each byte, side by side along the last axis, the first lowest."""
+    flags = np.unpackbits(codes[..., None], axis=-1, count=bits, bitorder="little")
+    return np.packbits(flags.reshape(*codes.shape[:-1], -1), axis=-1, bitorder="little")

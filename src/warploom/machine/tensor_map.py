@@ -30,6 +30,9 @@ class DataType(IntEnum):
     FLOAT32_FTZ = 10
     TFLOAT32 = 11
     TFLOAT32_FTZ = 12
+    U4_ALIGN8B = 13
+    U4_ALIGN16B = 14
+    U6_ALIGN16B = 15
 
     @staticmethod
     def of(type: Type) -> DataType:
@@ -40,11 +43,28 @@ class DataType(IntEnum):
 
     @property
     def type(self) -> Type:
-        """The IR type of an element in memory."""
-        return _STORAGE[self]
+        """The IR type of an element in memory, or of the bytes that narrower ones lie in."""
+        return U8 if self in _PACKED_BITS else _STORAGE[self]
+
+    @property
+    def bits(self) -> int:
+        """The width of an element in global memory."""
+        return _PACKED_BITS.get(self) or self.type.bits
+
+    @property
+    def is_padded(self) -> bool:
+        """Whether each 16 elements, packed as in global memory, begin 16 bytes of shared memory."""
+        return self in (DataType.U4_ALIGN16B, DataType.U6_ALIGN16B)
+
+    @property
+    def shared_bits(self) -> int:
+        """The room that an element takes in shared memory."""
+        return 8 if self.is_padded else self.bits
 
 
 _STORAGE = (U8, U16, U32, S32, U64, S64, F16, F32, F64, BF16, F32, F32, F32)
+_PACKED_BITS = {DataType.U4_ALIGN8B: 4, DataType.U4_ALIGN16B: 4, DataType.U6_ALIGN16B: 6}
+PADDED_ROW = 128  # The elements in a row of a padded box.
 
 
 class Interleave(IntEnum):
@@ -138,7 +158,7 @@ class TensorMap:
         """What one copy moves, and so what it counts on an mbarrier."""
         steps = (1, 1) if self.is_im2col else (1, *self.element_strides[1:])
         elements = prod(-(-side // step) for side, step in zip(self.box, steps))
-        return elements * self.data_type.type.bytes
+        return elements * self.data_type.bits // 8
 
     def validate(self) -> None:
         """Raise a ValueError that names the first of the driver's rules that this map breaks."""
@@ -148,7 +168,7 @@ class TensorMap:
         lengths = (len(self.strides), len(self.box), len(self.element_strides))
         wanted = (rank - 1, 2 if self.is_im2col else rank, rank)
         _require(lengths == wanted, f"strides, box and element strides number {wanted}", lengths)
-        unit = 32 if self.interleave is Interleave.BYTES_32 else 16
+        unit = 32 if self.interleave is Interleave.BYTES_32 or self.data_type.is_padded else 16
         _require(
             self.address % unit == 0,
             f"the tensor's address must be a multiple of {unit} bytes",
@@ -175,6 +195,19 @@ class TensorMap:
             self.data_type.name,
         )
         self._validate_box()
+        if self.data_type in _PACKED_BITS:
+            self._validate_packing()
+
+    def _validate_packing(self) -> None:
+        name, is_padded = self.data_type.name, self.data_type.is_padded
+        unit = PADDED_ROW if is_padded else 2
+        rule = f"with {name} the innermost dimension must be a multiple of {unit}"
+        _require(self.dims[0] % unit == 0, rule, self.dims[0])
+        if is_padded:
+            rule = f"with {name} the box's inner side must be {PADDED_ROW}"
+            _require(self.box[0] == PADDED_ROW, rule, self.box[0])
+            allowed = self.swizzle in (SwizzleMode.NONE, SwizzleMode.BYTES_128)
+            _require(allowed, f"{name} has the 128-byte swizzle or none", self.swizzle.name)
 
     def _validate_box(self) -> None:
         if self.is_im2col:
@@ -184,13 +217,15 @@ class TensorMap:
         else:
             fits = all(1 <= side <= 256 for side in self.box)
             _require(fits, "each side of the box must be from 1 to 256", self.box)
-        row = self.box[0] * self.data_type.type.bytes
+        row = self.box[0] * self.data_type.shared_bits / 8
         if self.interleave is Interleave.NONE:
-            _require(row % 16 == 0, "the box's inner side must be a multiple of 16 bytes", row)
+            _require(
+                row % 16 == 0, "the box's inner side must be a multiple of 16 bytes", f"{row:g}"
+            )
             _require(
                 self.swizzle is SwizzleMode.NONE or row <= self.swizzle.span,
                 f"the box's inner side must fit the swizzle's {self.swizzle.span} bytes",
-                row,
+                f"{row:g}",
             )
         elif self.interleave is Interleave.BYTES_32:
             matches = self.swizzle is SwizzleMode.BYTES_32

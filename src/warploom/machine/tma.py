@@ -17,11 +17,19 @@ from .copies import Copy
 from .footprint import footprint_of_runs
 from .global_memory import Region
 from .history import DEVICE, WEAK, Access, AsyncAccess
-from .lanes import ALL_LANES, Bytes
+from .lanes import ALL_LANES, Bytes, pack_bits
 from .mbarrier import Mbarrier
 from .shared_memory import SharedMemory
 from .spaces import PARAMETER_WINDOW, RANK_SHIFT, Space, in_block
-from .tensor_map import TENSOR_MAP_BYTES, DataType, Interleave, OobFill, SwizzleMode, TensorMap
+from .tensor_map import (
+    PADDED_ROW,
+    TENSOR_MAP_BYTES,
+    DataType,
+    Interleave,
+    OobFill,
+    SwizzleMode,
+    TensorMap,
+)
 
 if TYPE_CHECKING:
     from .warp import Warp
@@ -29,6 +37,7 @@ if TYPE_CHECKING:
 Reduction: TypeAlias = Callable[[Any, Any], Any]
 
 _CHUNK = np.dtype(f"V{CHUNK_BYTES}")
+_PADDING = 0xA5  # Stands for what the gaps of a padded box hold, which is anything.
 _NAN_FILL = 0x7FF7  # Repeated, this is a NaN in every float type of 16 bits or more.
 
 
@@ -141,9 +150,26 @@ class Box(Run):
         return data
 
     def tile(self, warp: Warp, space: Space, address: int) -> Tile:
-        tile = _tile_at(warp, space, address, self.size, 128)
+        kind = self.tensor_map.data_type
+        tile = _tile_at(warp, space, address, self.size * kind.shared_bits // kind.bits, 128)
         tile.swizzle = self.tensor_map.swizzle
         return tile
+
+
+@dataclass(slots=True)
+class PaddedBox(Box):
+    """A box of 4- or 6-bit elements, of which 16 take 16 bytes in shared memory.
+
+    A load packs them at the start of those bytes. A store takes one from each byte.
+    """
+
+    def read(self) -> Bytes:
+        packed = Run.read(self).reshape(-1, 2 * self.tensor_map.data_type.bits)
+        padding = ((0, 0), (0, CHUNK_BYTES - packed.shape[1]))
+        return np.pad(packed, padding, constant_values=_PADDING).ravel()
+
+    def inside(self, data: Bytes) -> Bytes:
+        return Run.inside(self, pack_bits(data, self.tensor_map.data_type.bits))
 
 
 def _store_of(
@@ -238,20 +264,20 @@ def box_of(
 ) -> Box:
     """Return the box at `start` of the tensor map at `address`. Only im2col has `offsets`."""
     tensor_map = fetch_tensor_map(warp, address, len(start), bool(offsets))
-    element = tensor_map.data_type.type.bytes
-    width = tensor_map.box[0] * element
+    kind = tensor_map.data_type
+    element, bits = kind.type.bytes, kind.bits
     _check_box(warp, tensor_map, start, offsets, writing)
     distances, inside = rows_of(tensor_map, start, offsets)
     first = max(start[0], 0)
     extent = tensor_map.dims[0]
     if writing:  # The hardware stores whole chunks, even where a row ends inside one.
-        extent += -extent % (CHUNK_BYTES // element)
+        extent += -extent % (8 * CHUNK_BYTES // kind.shared_bits)
     last = max(min(start[0] + tensor_map.box[0], extent), first)
-    columns = slice((first - start[0]) * element, (last - start[0]) * element)
-    starts = distances[inside] + (tensor_map.address + first * element)
+    columns = slice((first - start[0]) * bits // 8, (last - start[0]) * bits // 8)
+    starts = distances[inside] + (tensor_map.address + first * bits // 8)
     region = None
     if first < last and len(starts):
-        memory, end = warp.device.memory, int(starts.max()) + (last - first) * element
+        memory, end = warp.device.memory, int(starts.max()) + (last - first) * bits // 8
         region = memory.find(int(starts.min()), end, writing)
         if region is None:
             is_last = memory.find(int(starts.min()), int(starts.min()) + 1, writing)
@@ -261,18 +287,28 @@ def box_of(
             extents = f"dimensions {tensor_map.dims} and strides {tensor_map.strides}"
             hint = f"check the tensor map's {extents}"
             warp.fail(rule, f"{'writes' if writing else 'reads'} {target}", hint)
-    return Box(region, (len(inside), width), inside, columns, starts, tensor_map)
+    shape = (len(inside), tensor_map.box[0] * bits // 8)
+    return (PaddedBox if kind.is_padded else Box)(
+        region, shape, inside, columns, starts, tensor_map
+    )
 
 
 def _check_box(
     warp: Warp, tensor_map: TensorMap, start: Sequence[int], offsets: Sequence[int], writing: bool
 ) -> None:
-    element, swizzle = tensor_map.data_type.type.bytes, tensor_map.swizzle
+    kind, swizzle = tensor_map.data_type, tensor_map.swizzle
+    if kind.bits < 8 and warp.device.kernel.target.capability < 100:
+        warp.fail("tensor-map", f"has a map of {kind.name}, which needs sm_100")
+    if kind is DataType.U4_ALIGN16B and writing:
+        warp.fail("tensor-map", f"can't store through a map of {kind.name}")
+    if kind.is_padded and start[0] % PADDED_ROW:
+        fault = f"starts at inner coordinate {start[0]}, which is not a multiple of {PADDED_ROW}"
+        warp.fail("misaligned", fault)
     if tensor_map.interleave is not Interleave.NONE:
         warp.fail("unsupported", "is not simulated for interleaved layouts")
-    if swizzle is not SwizzleMode.NONE and tensor_map.box[0] * element != swizzle.span:
+    if swizzle is not SwizzleMode.NONE and tensor_map.box[0] * kind.shared_bits != 8 * swizzle.span:
         warp.fail("unsupported", "is not simulated for a box that is narrower than its swizzle")
-    if start[0] * element % CHUNK_BYTES:
+    if start[0] * kind.shared_bits % (8 * CHUNK_BYTES):
         fault = f"starts at inner coordinate {start[0]}, which is not on a multiple of 16 bytes"
         warp.fail("misaligned", fault)
     if writing and min(start) < 0:
@@ -325,7 +361,7 @@ def copy_to_shared(
         if barrier.shared.block.rank ^ tile.shared.block.rank > paired:
             other = "a block of another pair" if paired else "another block"
             warp.fail("invalid-operand", f"signals {barrier}, but writes to {other}")
-        signal = barrier.announce(warp, tile.size)
+        signal = barrier.announce(warp, source.size)
         if barrier.shared is not tile.shared:
             tile.shared.block.visitors.enter(warp, signal, barrier_address, is_copy=True)
         for access in (*reads, *tile.start(warp, True, DEVICE if reduce else WEAK)):
@@ -350,7 +386,7 @@ def _delivery(
             marks |= tile.read(shared.marks)
         tile.write(shared.data, data)
         tile.write(shared.marks, marks)
-        barrier.receive(tile.size)
+        barrier.receive(source.size)
 
     return deliver
 

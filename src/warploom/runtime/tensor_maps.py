@@ -88,4 +88,4 @@ def _encoder(op: Op, numbers: tuple[int, ...]) -> Callable[[int], bytes]:
 def _reach(layout: TensorMap) -> int:
     """The bytes from the start of the first element to the end of the last."""
     outer = sum([(extent - 1) * stride for extent, stride in zip(layout.dims[1:], layout.strides)])
-    return outer + layout.dims[0] * layout.data_type.type.bytes
+    return outer + layout.dims[0] * layout.data_type.bits // 8

@@ -37,6 +37,27 @@ class ArrayView(NamedTuple):
         below = sum(reach for reach in reaches if reach < 0)
         return self.address + below, self.address + sum(reaches) - below + size
 
+    @property
+    def values(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The shape and strides counted in numbers, of which PyTorch's FP4 has two an element."""
+        if self.dtype != "float4_e2m1fn_x2":
+            return self.shape, self.strides
+        shape, strides = list(self.shape), [2 * stride for stride in self.strides]
+        mode = contiguous_mode(self.shape, self.strides)
+        if mode is None:
+            raise ValueError(
+                f"a tensor of {self.dtype} has its pairs along the mode of stride 1, but the "
+                f"strides are {self.strides}"
+            )
+        shape[mode], strides[mode] = 2 * shape[mode], 1
+        return tuple(shape), tuple(strides)
+
+
+def contiguous_mode(shape: Sequence[int], strides: Sequence[int]) -> int | None:
+    """Return the mode whose stride is 1, or None. Modes of one element count last."""
+    modes = [mode for mode, stride in enumerate(strides) if stride == 1]
+    return max(modes, key=lambda mode: (shape[mode] > 1, mode), default=None)
+
 
 @cache
 def element_bytes(dtype: str) -> int:

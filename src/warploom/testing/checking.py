@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from .. import cute, ir
+from ..cute.pointer import whole_bytes_count
 from ..cute.runtime import from_dlpack
 from ..errors import WarploomError
 from ..frontend.expressions import asserted
@@ -28,7 +29,8 @@ def assert_(cond: Any, msg: str | None = None) -> None:
 def convert(src: Any, dst: Any) -> None:
     """Launch a kernel that copies a tensor to another of the same shape, as that one's type.
 
-    The strides of both are free. Elements are converted as `Numeric.to` converts them.
+    Elements are converted as `Numeric.to` converts them. The strides of both are free, except
+    that a `dst` of 4 or 6 bits has rows of whole bytes.
     """
     src, dst = (
         x if isinstance(x, cute.Tensor) else from_dlpack(x).mark_layout_dynamic()
@@ -36,6 +38,17 @@ def convert(src: Any, dst: Any) -> None:
     )
     if not ir.active() and src.shape != dst.shape:
         raise ValueError(f"can't convert a tensor of shape {src.shape} to one of {dst.shape}")
+    run = whole_bytes_count(dst.element_type)
+    if not ir.active() and run > 1:
+        rows = [
+            extent if mode == dst.leading_dim else stride * (extent > 1)
+            for mode, (extent, stride) in enumerate(zip(dst.shape, dst.stride))
+        ]
+        if dst.leading_dim is None or any(row % run for row in rows):
+            raise ValueError(
+                f"{dst.element_type} is written {run} elements at a time, which doesn't suit the "
+                f"shape {dst.shape} with the strides {dst.stride}"
+            )
     _convert(src, dst)
 
 
@@ -47,11 +60,14 @@ def _convert(src: cute.Tensor, dst: cute.Tensor) -> None:
     size = cute.Int64(1)
     for extent in cute.flatten_to_tuple(dst.shape):
         size *= extent
-    _convert_kernel(src, dst, size).launch(grid=cute.ceil_div(size, _THREADS), block=_THREADS)
+    blocks = cute.ceil_div(size, _THREADS * whole_bytes_count(dst.element_type))
+    _convert_kernel(src, dst, size).launch(grid=blocks, block=_THREADS)
 
 
 @cute.kernel
 def _convert_kernel(src: cute.Tensor, dst: cute.Tensor, size: cute.Int64) -> None:
-    index = cute.Int64(cute.arch.block_idx()[0]) * _THREADS + cute.arch.thread_idx()[0]
+    run = whole_bytes_count(dst.element_type)
+    index = (cute.Int64(cute.arch.block_idx()[0]) * _THREADS + cute.arch.thread_idx()[0]) * run
     if index < size:
-        dst[index] = src[index].to(dst.element_type)
+        values = cute.TensorSSA([src[index + step] for step in range(run)], run, dst.element_type)
+        cute.make_tensor(dst.iterator + cute.assume(dst.layout(index), run), run).store(values)

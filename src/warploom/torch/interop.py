@@ -10,7 +10,7 @@ from ..cute.runtime import Tensor, from_dlpack
 from ..frontend.numeric import Numeric
 from ..runtime.streams import driver_stream
 from ..testing import convert
-from ..utils.tensor_helpers import is_fp8_dtype, store_converted, torch_dtype
+from ..utils.tensor_helpers import is_fp8_dtype, is_packed, store_converted, torch_dtype
 
 
 def cute_tensor_like(
@@ -21,10 +21,12 @@ def cute_tensor_like(
 ) -> tuple[Tensor, Any]:
     """Copy a tensor to the GPU as another type, and return it as an argument and as PyTorch's.
 
-    The order of the strides is kept. PyTorch's tensor holds 8-bit floats as int8. Without a GPU
-    the copy is on the host, and so runs on the simulator.
+    The order of the strides is kept. PyTorch's tensor holds floats of up to 8 bits as int8, and
+    has the narrower ones packed at its start. Without a GPU the copy is on the host, and so runs
+    on the simulator.
     """
-    held = torch.int8 if is_fp8_dtype(cutlass_dtype) else torch_dtype(cutlass_dtype)
+    in_bytes = is_fp8_dtype(cutlass_dtype) or is_packed(cutlass_dtype)
+    held = torch.int8 if in_bytes else torch_dtype(cutlass_dtype)
     device = "cuda" if torch.cuda.is_available() and not data_ref.is_cuda else data_ref.device
     storage = torch.empty_like(data_ref, dtype=held, device=device)
     store_converted(storage, data_ref, cutlass_dtype)

@@ -5,8 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from ..cute.runtime import Tensor, from_dlpack
-from ..frontend.dtypes import Float8E8M0FNU
-from ..frontend.numeric import Boolean, Numeric
+from ..frontend.numeric import Boolean, Float4E2M1FN, Float8E8M0FNU, Numeric
+from ..ir import F32
+from ..isa.conversion import Convert
+from ..machine.lanes import pack_bits
 
 __all__ = ["create_cute_tensor_for_fp8", "is_fp8_dtype"]
 
@@ -14,6 +16,11 @@ __all__ = ["create_cute_tensor_for_fp8", "is_fp8_dtype"]
 def is_fp8_dtype(dtype: type[Numeric]) -> bool:
     """Whether a type is a float of 8 bits."""
     return dtype.is_float and dtype.width == 8
+
+
+def is_packed(dtype: type[Numeric]) -> bool:
+    """Whether a type is a float of fewer than 8 bits."""
+    return dtype.is_float and dtype.width < 8
 
 
 def create_cute_tensor_for_fp8(
@@ -36,12 +43,12 @@ def create_cute_tensor_for_fp8(
 
 
 def torch_dtype(dtype: type[Numeric]) -> Any:
-    """Return PyTorch's dtype for a numeric type. That of TFloat32 is float32."""
+    """Return PyTorch's dtype for a numeric type: float32 for TFloat32, and pairs for FP4."""
     import torch
 
-    if dtype is Float8E8M0FNU:
-        return torch.float8_e8m0fnu
-    if getattr(dtype, "numpy_dtype", None) is None:
+    if dtype is Float4E2M1FN:
+        return torch.float4_e2m1fn_x2
+    if getattr(dtype, "numpy_dtype", None) is None or is_packed(dtype):
         raise TypeError(f"PyTorch has no dtype for {dtype!r}")
     return getattr(torch, dtype.ir_type.dtype.name)
 
@@ -49,19 +56,42 @@ def torch_dtype(dtype: type[Numeric]) -> Any:
 def store_converted(storage: Any, values: Any, dtype: type[Numeric]) -> None:
     """Write PyTorch's `values` into `storage` as `dtype`.
 
-    As a kernel's results do, 8-bit floats saturate and whole numbers wrap. The work is finished
-    on return, so that a kernel on any stream can use the result.
+    They are converted as a kernel's results are: narrow floats saturate, and whole numbers wrap.
+    The work is finished on return, so that a kernel on any stream can use the result.
     """
     import torch
 
-    target = torch_dtype(dtype)
-    if values.shape != storage.shape:
-        raise ValueError(f"values of shape {values.shape} don't fit a tensor of {storage.shape}")
-    values = values.detach()
-    if values.dtype != target and is_fp8_dtype(dtype):
-        values = values.float().clamp(torch.finfo(target).min, torch.finfo(target).max)
-    elif values.is_floating_point() and dtype.is_integer and dtype is not Boolean:
-        values = values.long()
-    storage.detach().view(target).copy_(values.to(target))
+    tensor, storage, values = from_dlpack(storage), storage.detach(), values.detach()
+    if values.shape != tensor.shape:
+        raise ValueError(f"values of shape {values.shape} don't fit a tensor of {tensor.shape}")
+    if is_packed(dtype):
+        _store_packed(storage.view(torch.uint8), _codes(values, dtype), tensor.stride, dtype.width)
+    elif dtype is Float8E8M0FNU:
+        storage.view(torch.uint8).copy_(_codes(values, dtype))
+    else:
+        target = torch_dtype(dtype)
+        if values.dtype != target and is_fp8_dtype(dtype):
+            values = values.float().clamp(torch.finfo(target).min, torch.finfo(target).max)
+        elif values.is_floating_point() and dtype.is_integer and dtype is not Boolean:
+            values = values.long()
+        storage.view(target).copy_(values.to(target))
     if storage.is_cuda:
         torch.cuda.current_stream(storage.device).synchronize()
+
+
+def _codes(values: Any, dtype: type[Numeric]) -> Any:
+    """Return the bits of each value as `dtype`, in a byte. PyTorch has no such conversion."""
+    import torch
+
+    converted = Convert(F32, dtype.ir_type).evaluate(values.float().cpu().numpy())
+    return torch.as_tensor(converted.view("u1"))
+
+
+def _store_packed(storage: Any, codes: Any, strides: tuple[int, ...], bits: int) -> None:
+    import torch
+
+    placed = torch.empty_strided(codes.shape, strides, dtype=torch.uint8).copy_(codes)
+    if placed.untyped_storage().nbytes() != codes.numel():
+        raise ValueError(f"only a compact tensor can be packed, but the strides are {strides}")
+    data = pack_bits(placed.as_strided((codes.numel(),), (1,)).numpy(), bits)
+    storage.as_strided(data.shape, (1,)).copy_(torch.from_numpy(data))

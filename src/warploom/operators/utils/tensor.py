@@ -13,11 +13,12 @@ from ... import runtime
 from ...cute import runtime as cute_runtime
 from ...cute.passing import Dynamic, PointerSpec, TensorSpec
 from ...cute.pointer import AddressSpace
+from ...frontend.dtypes import array_dtype
 from ...frontend.numeric import Numeric
 from ...runtime import ArrayView
 from ...runtime.arrays import describe_fake, is_fake, is_torch_class
 from ...runtime.view import element_bytes, row_major_strides
-from .dtype import array_name, type_named
+from .dtype import array_name
 
 __all__ = [
     "TensorWrapper", "get_stride_order", "is_numpy_tensor", "is_torch_tensor", "major_mode",
@@ -51,7 +52,7 @@ class TensorWrapper:
         else:
             self.is_fake = is_fake(tensor)
             self.view = describe_fake(tensor) if self.is_fake else runtime.describe(tensor)
-            self.dtype = type_named(self.view.dtype)
+            self.dtype = array_dtype(self.view.dtype)
 
     def __repr__(self) -> str:
         return f"TensorWrapper({self.dtype}, shape={self.shape}, stride={self.stride})"

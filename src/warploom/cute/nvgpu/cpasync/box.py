@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import gcd, lcm, prod
 from typing import Any, NamedTuple
 
@@ -26,7 +26,7 @@ from ....layout import (
     unflatten,
 )
 from ....layout.leaf import divisibility, equals, floor_div
-from ....machine.tensor_map import MAX_RANK, SwizzleMode
+from ....machine.tensor_map import MAX_RANK, PADDED_ROW, SwizzleMode
 
 MAX_BOX_SIDE = 256
 SHARED_ALIGNMENT = 128  # Of the address that each instruction is given, in bytes.
@@ -127,6 +127,7 @@ class Geometry(Immutable):
 
     The map's own elements have `internal_width` bits. `sides` go from the innermost out, and
     have the box of one block; `vector` has the coordinates of the box that all blocks load.
+    Elements that are padded to `width` in shared memory have a `packed_width` in global memory.
     """
 
     sides: tuple[Side, ...]
@@ -134,6 +135,11 @@ class Geometry(Immutable):
     width: int
     internal_width: int
     swizzle: SwizzleMode
+    packed_width: int | None = field(default=None, kw_only=True)
+
+    @property
+    def global_width(self) -> int:
+        return self.packed_width or self.width
 
     @property
     def rank(self) -> int:
@@ -169,6 +175,7 @@ class Geometry(Immutable):
             Expect("the tensor map's contiguous mode must have a stride of 1")()
         dimensions: list[Any] = []
         steps: list[Any] = []
+        grain = PADDED_ROW if self.packed_width else _GRAIN_BITS // self.width
         for side in self.sides:
             extent, step = extents[side.leaves[0]], strides[side.leaves[0]]
             if len(side.leaves) > 1:
@@ -177,14 +184,19 @@ class Geometry(Immutable):
                 # A stride that the unit doesn't divide spoils the step, so the map is refused.
                 spoilt = sum((strides[i] % unit != 0) & (extents[i] != 1) for i in side.leaves)
                 extent, step = sum(reach) + 1, select(spoilt != 0, -1, unit)
-            elif divisibility(step) * self.width % _GRAIN_BITS and steps:
+            elif divisibility(step) % grain and steps:
                 # Frameworks give any stride to a mode of extent 1.
-                step = select(extent == 1, _GRAIN_BITS // self.width, step)
+                step = select(extent == 1, grain, step)
+            if self.global_width < 8 and steps:  # A row that starts inside a byte is refused too.
+                step = select(step * self.global_width % 8 != 0, -1, step)
             dimensions.append(Int64(extent))
-            steps.append(Int64(step) * self.width // 8)
+            steps.append(Int64(step) * self.global_width // 8)
         if self.width != self.internal_width:
             if dimensions[0].static_value and int(dimensions[0]) * self.width % self.internal_width:
                 raise ValueError(f"the rows of {layout} don't hold whole internal elements")
+            if self.width < 8:
+                with only_if(dimensions[0] * self.width % self.internal_width != 0):
+                    Expect("the rows of a packed tensor must be whole bytes")()
             dimensions[0] = Int64(self.internal(dimensions[0]))
         return dimensions, steps[1:]
 

@@ -53,7 +53,7 @@ def update_tma_descriptor(tma_atom: CopyAtom, gmem_tensor: Tensor, tma_desc_ptr:
     mapped = {leaf for side in geometry.sides for leaf in side.leaves}
     unmapped = set(range(len(extents))) - mapped
     if (
-        storage_bits(gmem_tensor.element_type) != geometry.width
+        storage_bits(gmem_tensor.element_type) != geometry.global_width
         or max(mapped) >= len(extents)
         or not may_be_contiguous(strides, geometry.sides[0].leaves[0])
         or not all(same(extents[leaf], 1) or same(strides[leaf], 0) for leaf in unmapped)

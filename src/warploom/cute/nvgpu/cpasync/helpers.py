@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from ....frontend.numeric import Int16, Numeric, TFloat32, Uint8
@@ -83,6 +84,15 @@ def map_type(
         f"num_multicast must be 1, or for a multicast operation a constant up to 16, not {blocks}",
     )
     dtype = tensor.element_type
+    op._require(not (op._reduction and storage_bits(dtype) < 8), f"{dtype} can't be reduced into")
+    if storage_bits(dtype) < 8 and internal_type is not None and internal_type.width == 8:
+        op._require(not im2col, f"im2col doesn't pad {dtype} to bytes")
+        return DataType.U4_ALIGN16B if dtype.width == 4 else DataType.U6_ALIGN16B, (8, 8)
+    op._require(
+        dtype.width != 6,
+        f"TMA moves {dtype} only to and from a layout of a byte for each element",
+        "give internal_type=Uint8, and a shared layout of Uint8",
+    )
     internal = internal_type or (Uint8 if dtype.width <= 8 else dtype)
     data_type = DataType.TFLOAT32 if internal is TFloat32 else DataType.of(internal.ir_type)
     op._check_type(data_type.type)
@@ -99,13 +109,15 @@ def make_atom_for_tile(
 ) -> TmaInfo:
     """Make a tiled TMA atom. `tile_of` cuts the first tile from a layout of the tensor's shape."""
     data_type, widths = map_type(op, tensor, internal_type, blocks, im2col=False)
-    shared, swizzle = split_layout(smem_layout, tensor.element_type)
+    staged_type = Uint8 if data_type.is_padded else tensor.element_type
+    shared, swizzle = split_layout(smem_layout, staged_type)
     tile = tile_of(leaf_coordinates(tensor.shape))
     geometry = tiled_geometry(tensor.layout, tile, one_stage(shared, tile), swizzle, widths, blocks)
+    geometry = replace(geometry, packed_width=data_type.bits) if data_type.is_padded else geometry
     dimensions, strides = geometry.measure(tensor.layout)
     encode = EncodeTensorMap(data_type, geometry.rank, geometry.box, swizzle=swizzle)
     tensor_map = encode(tensor.iterator.address.ir, *[x.ir for x in (*dimensions, *strides)])
-    atom = CopyAtom(op, op._trait(op, tensor.element_type, tensor_map, geometry, blocks))
+    atom = CopyAtom(op, op._trait(op, staged_type, tensor_map, geometry, blocks))
     coordinates = Tensor((0,) * geometry.rank, geometry.coordinates(tensor.layout))
     return TmaInfo(atom, coordinates, smem_layout)
 
@@ -124,7 +136,8 @@ def make_tiled_tma_atom(
 
     `smem_layout` is that of one tile, and may have a last mode of stages. A tile that one box
     can't hold takes several instructions. With `num_multicast`, each of that many blocks loads a
-    slice for all. `internal_type` is what the TMA unit takes the bits for; TFloat32 rounds.
+    slice for all. `internal_type` is what the TMA unit takes the bits for; TFloat32 rounds. With
+    one of 8 bits, each 16 elements of 4 or 6 bits begin 16 bytes of shared memory (sm_100).
     """
     return make_atom_for_tile(
         op,
