@@ -21,7 +21,7 @@ def threads(count):
 def config(kind="AsyncAsync", stages=2, producers=None, consumers=None, **options):
     """Return a pipeline whose groups suit one warp on each side, unless they are given."""
     kind = ts.PipelineType[kind]
-    options.setdefault("num_bytes", 4 * ROW * (kind.producer_kind in ("tma", "clcfetch")))
+    options.setdefault("num_bytes", {"tma": 4 * ROW, "clcfetch": 16}.get(kind.producer_kind, 0))
     options.setdefault("cta_layout_vmnk", (1, 1, 1, 1))
     return ts.PipelineConfig(
         pipeline_type=kind,

@@ -56,7 +56,8 @@ def wrong_type_of_pipeline(bad):
 def leader_that_counts_only_itself(bad, over):
     options = {"num_bytes": 256 if bad else 512, "num_bytes_per_warp_per_cta": 256}
     if over == "blocks":
-        pair(box("ring", "TmaUmma", cta_layout_vmnk=(2, 1, 1, 1), **options)).verify()
+        options |= {"cta_layout_vmnk": (2, 1, 1, 1), "consumer_signaling_threads": LEADER}
+        pair(box("ring", "TmaUmma", **options)).verify()
     else:
         leader = {"producer_signaling_threads": SignalingThreads.TaskWarpLeader}
         pair(box("ring", "TmaAsync", **leader, **options), producers=2).verify()

@@ -28,7 +28,6 @@ from experimental.task_scheduling.support import (
     queue,
 )
 
-import warploom
 from warploom import Int64, cute, utils
 from warploom.experimental import task_scheduling as ts
 
@@ -292,16 +291,6 @@ def test_a_promised_length_is_checked(simulator):
     run(simulator, body, 1, 2)
     with pytest.raises(AssertionError, match="min_iters=2"):
         run(simulator, body, 1, 1)
-
-
-@pytest.mark.parametrize("kind", ["TmaUmma", "UmmaAsync", "AsyncUmma", "UmmaUmma"])
-def test_code_for_tcgen05_is_refused_by_name(simulator, kind):
-    def body(a, out, n):
-        ring = box("ring", kind)
-        Team().add(looped(n, fill, ring)).add(looped(n, drain, ring)).run()
-
-    with pytest.raises(warploom.CompileError, match=f"`ring` has the pipeline {kind}.*not yet"):
-        run(simulator, body, 2)
 
 
 def test_a_block_that_is_too_small_is_rejected(simulator):

@@ -10,7 +10,6 @@ from ... import ir
 from ...frontend.numeric import is_dynamic
 from ...isa.arithmetic import Add, Assume, Mul, Sub, made_by, split_constant
 from ...pipeline import Agent, CooperativeGroup
-from .enums import TileSchedulerType
 from .pipeline_config import PipelineConfig
 from .pipeline_group import PipelineGroup
 from .resource import MemoryResource, PdlLaunchBarrier, PdlWaitBarrier, name_of
@@ -66,9 +65,7 @@ def _resource(resource: MemoryResource) -> Resource:
 
 def _kind(resource: MemoryResource) -> Kind:
     if isinstance(resource, WorkQueue):
-        config = resource.tile_scheduler_config
-        is_fetched = config and config.tile_scheduler_type is TileSchedulerType.ClcDynamicPersistent
-        return Kind.FETCHED_QUEUE if is_fetched else Kind.QUEUE
+        return Kind.FETCHED_QUEUE if resource.is_fetched else Kind.QUEUE
     if isinstance(resource, PdlWaitBarrier):
         return Kind.PDL_WAIT
     return Kind.PDL_LAUNCH if isinstance(resource, PdlLaunchBarrier) else Kind.DATA

@@ -34,6 +34,11 @@ class PipelineType(Enum):
         """Either "async" or "umma"."""
         return "umma" if self.name.endswith("Umma") else "async"
 
+    @property
+    def has_umma(self) -> bool:
+        """Whether tcgen05 works at either end."""
+        return "Umma" in self.name
+
 
 class TileSchedulerType(Enum):
     """Whether a block's tiles follow from its index, or are fetched from the hardware."""
@@ -57,8 +62,9 @@ class PipelineGroupMode(Enum):
 class SignalingThreads(IntFlag):
     """Who operates the barriers of one side of a pipeline.
 
-    `CtaLeader` is one block of the cluster. With `TaskWarpLeader`, only a task's first warp arms
-    the barrier that counts bytes. Those two combine; `All` stands alone.
+    `CtaLeader` is one block of the cluster; in a pipeline with tcgen05 at an end, the first block
+    of each pair. With `TaskWarpLeader`, only a task's first warp arms the barrier that counts
+    bytes. Those two combine; `All` stands alone.
     """
 
     All = 1

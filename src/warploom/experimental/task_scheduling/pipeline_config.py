@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+from ...errors import Location
 from ...frontend.immutable import Immutable
 from ...frontend.numeric import Scalar, is_dynamic
 from ...layout import rank, size
@@ -12,6 +13,11 @@ from ...pipeline import CooperativeGroup, MbarrierArray, PipelineOp
 from .enums import PipelineType, SignalingThreads
 
 _THREAD_OPS = (PipelineOp.AsyncThread, PipelineOp.AsyncLoad)
+_HARDWARE_OPS = {
+    "tma": PipelineOp.TmaLoad,
+    "umma": PipelineOp.TCGen05Mma,
+    "clcfetch": PipelineOp.ClcLoad,
+}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -44,6 +50,7 @@ class PipelineConfig(Immutable):
     umma_consumer_producer_op: PipelineOp = PipelineOp.AsyncThread
     # The full and empty barriers, in the copy that `MemoryResource.create_pipeline` is given.
     barriers: tuple[MbarrierArray, MbarrierArray] | None = field(default=None, repr=False)
+    location: Location | None = field(default=None, repr=False)  # Of the `create_` call.
 
     def __post_init__(self) -> None:
         if not isinstance(self.pipeline_type, PipelineType):
@@ -82,6 +89,16 @@ class PipelineConfig(Immutable):
         """The strides of acquire, commit, wait and release."""
         stride = self.interleave_stride
         return tuple(stride) if isinstance(stride, tuple | list) else (stride,) * 4
+
+    @property
+    def ops(self) -> tuple[PipelineOp, PipelineOp]:
+        """How the producer arrives, and how the consumer does."""
+        kind = self.pipeline_type
+        if kind.consumer_kind == "umma":
+            threads, consumer = self.umma_consumer_producer_op, PipelineOp.TCGen05Mma
+        else:
+            threads, consumer = self.async_producer_op, PipelineOp.AsyncThread
+        return _HARDWARE_OPS.get(kind.producer_kind, threads), consumer
 
     @property
     def cluster_vmnk(self) -> tuple[int, ...]:
@@ -200,5 +217,6 @@ def _make(
         producer_group=groups[0],
         consumer_group=groups[1],
         cta_layout_vmnk=cluster,
+        location=Location.of_caller(),
         **options,
     )

@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ...cute import arch
-from ...errors import CompileError
+from ...frontend.branches import choose
+from ...utils.dynamic_persistent_tile_scheduler import ClcDynamicPersistentTileScheduler
 from ...utils.static_persistent_tile_scheduler import StaticPersistentTileScheduler
+from .emitter.rings import as_pointer
 from .enums import TileSchedulerType
 from .resource import MemoryResource
 from .work import StageInfo, consumer_work, producer_work
@@ -32,7 +34,10 @@ class TileSchedulerConfig:
     def create_clc_dynamic_persistent_tile_scheduler_params(
         tile_scheduler_params: Any, response_ptr: Any
     ) -> TileSchedulerConfig:
-        """Have one task fetch tiles by cluster launch control."""
+        """Have one warp fetch tiles by cluster launch control.
+
+        `response_ptr` is shared memory for an answer of 16 bytes in each stage of the pipeline.
+        """
         kind = TileSchedulerType.ClcDynamicPersistent
         return TileSchedulerConfig(kind, tile_scheduler_params, response_ptr)
 
@@ -43,27 +48,52 @@ class WorkQueue(MemoryResource):
 
     tile_scheduler_config: TileSchedulerConfig
     scheduler: Any = field(init=False, default=None)
+    _fetched_tile: Any = field(init=False, default=None)
+
+    @property
+    def is_fetched(self) -> bool:
+        """Whether the tiles come from cluster launch control."""
+        kind = getattr(self.tile_scheduler_config, "tile_scheduler_type", None)
+        return kind is TileSchedulerType.ClcDynamicPersistent
 
     def create_scheduler(self) -> Any:
         """Return the block's scheduler, at its first tile.
 
-        An override may return anything that has `get_current_work` and `advance_to_next_work`.
+        An override may return anything that has `get_current_work` and `advance_to_next_work`. If
+        the queue `is_fetched`, those and `initial_work_tile_info` are called as on a
+        `utils.ClcDynamicPersistentTileScheduler`.
         """
         config = self.tile_scheduler_config
-        if config.tile_scheduler_type is not TileSchedulerType.StaticPersistent:
-            raise CompileError(
-                "a queue fed by cluster launch control can be verified, but not yet compiled",
-                "use create_static_persistent_tile_scheduler_params",
-            )
-        return StaticPersistentTileScheduler.create(
-            config.tile_scheduler_params, arch.block_idx(), arch.grid_dim()
-        )
+        place = config.tile_scheduler_params, arch.block_idx(), arch.grid_dim()
+        if self.is_fetched:
+            return ClcDynamicPersistentTileScheduler.create(*place, as_pointer(config.response_ptr))
+        return StaticPersistentTileScheduler.create(*place)
+
+    def start_walk(self) -> None:
+        """Begin a task's walk. The task calls this."""
+        self.scheduler = self.create_scheduler()
+        if self.is_fetched:
+            self._fetched_tile = self.scheduler.initial_work_tile_info()
+
+    def current_tile(self) -> Any:
+        """Return the tile that the task is at."""
+        return self._fetched_tile if self.is_fetched else self.scheduler.get_current_work()
 
     @consumer_work
     def get_and_advance_work_tile(self, stage_info: StageInfo) -> None:
         """Move on to the next tile."""
-        self.scheduler.advance_to_next_work()
+        if self.is_fetched:
+            self._fetched_tile = self.scheduler.get_current_work(stage=stage_info.stage_idx)
+        else:
+            self.scheduler.advance_to_next_work()
 
     @producer_work
     def fetch_work_tile(self, stage_info: StageInfo) -> None:
-        """Ask for another tile. A static queue knows its tiles already, and does nothing."""
+        """Have block 0 ask for the cluster's next tiles. A static queue has nothing to ask."""
+        if self.is_fetched:
+            choose(
+                arch.block_idx_in_cluster() == 0,
+                lambda: self.scheduler.advance_to_next_work(
+                    stage_info.barrier, stage=stage_info.stage_idx
+                ),
+            )

@@ -7,7 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from .... import pipeline as pipelines
 from ....cute import arch
+from ....cute.pointer import Pointer
+from ....cute.raw.array import Array
 from ....frontend.branches import choose, only_if
 from ....frontend.immutable import Immutable
 from ....layout import make_layout
@@ -17,7 +20,7 @@ from ..enums import PipelineType
 from ..pipeline_config import PipelineConfig
 from ..steps import Action, Side
 from ..verifier.program import Key, Program, Worker
-from ..verifier.seats import leader_of
+from ..verifier.seats import foremost, leader_of, releases_everywhere
 
 
 class Barriers(MbarrierArray):
@@ -30,16 +33,25 @@ class Barriers(MbarrierArray):
         super().mbarrier_init()
 
 
+def as_pointer(storage: Any) -> Pointer:
+    """Return an array, or a pointer of either kind, as a `cute.Pointer`."""
+    pointer = storage.data_ptr() if isinstance(storage, Array) else storage
+    if not hasattr(pointer, "memspace"):
+        raise TypeError(f"expected an array in shared memory or a pointer to it, not {storage!r}")
+    return Pointer(pointer.dtype, pointer.memspace, pointer.address)
+
+
 def make_pipeline(config: PipelineConfig) -> PipelineAsync:
     """Return the library's pipeline of the right type, over the config's barriers."""
     if config.barriers is None:
         raise ValueError("the config has no barriers: setup_resources_and_tasks() gives it some")
-    if config.pipeline_type is not PipelineType.TmaAsync:
+    if config.pipeline_type is PipelineType.AsyncAsync:
         return PipelineAsync(*config.barriers, config.num_stages, None, None)
     cluster = config.cta_layout_vmnk
     cluster = make_layout(cluster) if isinstance(cluster, tuple) else cluster
-    peer, signals = Sharing(cluster, config.mcast_mode_mn).duty_of(arch.lane_idx())
-    return PipelineTmaAsync(*config.barriers, config.num_stages, None, peer, signals)
+    kind = getattr(pipelines, f"Pipeline{config.pipeline_type.name}")
+    pipeline: PipelineAsync = kind.over(*config.barriers, Sharing(cluster, config.mcast_mode_mn))
+    return pipeline
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +70,7 @@ class Signals(Immutable):
     """
 
     def __init__(self, program: Program, task: Worker, key: Key, side: Side, pipeline: Any) -> None:
-        ring = program.rings[key]
+        self._ring = ring = program.rings[key]
         self._pipeline, self._side = pipeline, side
         self._is_producer = side is Side.PRODUCER
         self._arms = ring.arrives_at(side) is Action.OPEN
@@ -69,6 +81,11 @@ class Signals(Immutable):
             for action in (Action.OPEN, Action.CLOSE)
         }
         self._targets = targets_of(program, key, side)
+        # The copies of both blocks of a pair complete in the one that waits for them.
+        self._armer = (
+            leader_of(program, key, Side.CONSUMER, Action.OPEN) if ring.type.has_umma else None
+        )
+        self._releases_everywhere = releases_everywhere(program, key)
 
     def test(self, place: Place) -> Any:
         pipeline = self._pipeline
@@ -104,41 +121,72 @@ class Signals(Immutable):
     def _arm(self, place: Place) -> None:
         full, warp = self._pipeline.sync_object_full, self._arming_warp
         barrier = full.get_barrier(place.index)
-        with only_if(warp is None or arch.warp_idx() == warp), only_if(arch.elect_sync()):
-            for rank in self._targets or [None]:
+        arms = warp is None or arch.warp_idx() == warp
+        with only_if(self._is_block(self._armer)), only_if(arms), only_if(arch.elect_sync()):
+            for rank in self._ranks():
                 arch.mbarrier_arrive_and_expect_tx(barrier, full.tx_count, rank)
 
     def _routed(self) -> list[Any]:
+        pipeline, mask = self._pipeline, f"{self._side.value}_mask"
+        if self._ring.kind(self._side) == "umma":
+            return [dataclasses.replace(pipeline, **{mask: self._commit_mask()})]
         if self._targets is None:
-            return [self._pipeline]
-        pipeline = self._pipeline
+            return [pipeline]
         if isinstance(pipeline, PipelineTmaAsync):
             pipeline = dataclasses.replace(pipeline, is_signaling_thread=arch.lane_idx() == 0)
-        mask = f"{self._side.value}_mask"
-        return [dataclasses.replace(pipeline, **{mask: rank}) for rank in self._targets]
+        return [dataclasses.replace(pipeline, **{mask: rank}) for rank in self._ranks()]
+
+    def _commit_mask(self) -> Any:
+        """One tcgen05.commit arrives in all of its blocks."""
+        if self._releases_everywhere:
+            return (1 << self._ring.blocks) - 1
+        if self._ring.type is PipelineType.TmaUmma:
+            return self._pipeline.consumer_mask
+        return None if self._targets in (None, [None]) else 0b11 << self._first_of_team()
+
+    def _ranks(self) -> list[Any]:
+        targets = self._targets or [None]
+        return [None if at is None else self._first_of_team() + at for at in targets]
+
+    def _first_of_team(self) -> Any:
+        team = self._ring.team
+        return 0 if team == self._ring.blocks else arch.block_idx_in_cluster() & -team
 
     def _leads(self, action: Action) -> Any:
-        leader = self._leaders[action]
-        return leader is None or arch.block_idx_in_cluster() == leader
+        return self._is_block(self._leaders[action])
+
+    def _is_block(self, member: int | None) -> Any:
+        """Whether this is the block of that rank in its team. None stands for any."""
+        if member is None:
+            return True
+        rank, team = arch.block_idx_in_cluster(), self._ring.team
+        return (rank if team == self._ring.blocks else rank % team) == member
 
 
 def targets_of(program: Program, key: Key, side: Side) -> Sequence[int | None] | None:
-    """Return the blocks in which a side arrives, with None for its own; None if none leads."""
+    """Return the blocks of its team in which a side arrives, with None for its own.
+
+    Return None if there are no leaders to think of.
+    """
     ring = program.rings[key]
     sender = leader_of(program, key, side, ring.arrives_at(side))
     receiver = leader_of(program, key, side.opposite, Action.OPEN)
-    if receiver is None:
-        return None if sender is None else range(ring.blocks)
-    return [None if receiver == sender else receiver]
+    if receiver is not None:
+        is_own = receiver == sender or (ring.type.has_umma and ring.kind(side) == "tma")
+        return [None if is_own else receiver]
+    if sender is not None:
+        return range(ring.team)
+    return [None] if ring.type.has_umma and ring.team > 1 else None
 
 
 def is_released_remotely(program: Program, key: Key) -> bool:
     """Whether other blocks arrive at a block's empty barriers, which must then outlive that."""
+    group = program.resources[key].group
+    if group is not None and program.groups[group].shares(Side.CONSUMER):
+        key = foremost(program, group)
     ring, targets = program.rings[key], targets_of(program, key, Side.CONSUMER)
+    if ring.type is PipelineType.TmaUmma:
+        return ring.team * ring.multicast_peers > 1 or releases_everywhere(program, key)
     if targets is not None:
         return list(targets) != [None]
-    group = program.resources[key].group
-    is_shared = group is not None and program.groups[group].shares(Side.CONSUMER)
-    members = program.groups[group].members if is_shared else [key]
-    has_tma = any(program.rings[member].type is PipelineType.TmaAsync for member in members)
-    return has_tma and ring.multicast_peers > 1
+    return ring.type is PipelineType.TmaAsync and ring.multicast_peers > 1

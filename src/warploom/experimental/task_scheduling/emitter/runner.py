@@ -63,7 +63,7 @@ def _repeat(bounds: tuple[Any, ...], unroll: int, body: Callable[[Any], None]) -
 @jit
 def _for_each_tile(queue: Any, body: Callable[[Any], None]) -> None:
     while True:
-        tile = queue.scheduler.get_current_work()
+        tile = queue.current_tile()
         if not tile.is_valid_tile:
             break
         body(tile)
@@ -112,8 +112,8 @@ class Runner:
             cursors[seat] = Cursor(seat, signals, program.rings[key].stages, own_warp)
         self._cursors = {place: cursors[seat] for place, seat in seats.items()}
         if loop:
-            loop.queue.scheduler = loop.queue.create_scheduler()
-        tile = loop.queue.scheduler.get_current_work() if loop else _own_block()
+            loop.queue.start_walk()
+        tile = loop.queue.current_tile() if loop else _own_block()
         info = StageInfo(
             work_tile=tile, context=self._context, task_cache=self._task.make_task_cache()
         )
@@ -211,7 +211,7 @@ class Runner:
 
     def _pass_over(self, loop: TileLoop, info: StageInfo) -> None:
         """Move past a tile that is another task's, and past the stages that it takes."""
-        tile = loop.queue.scheduler.get_current_work()
+        tile = loop.queue.current_tile()
         info, domain = replace(info, work_tile=tile), self._schedule.domain_loop
         cursors = [c for c in dict.fromkeys(self._cursors.values()) if c.seat.takes_turns]
 
@@ -222,7 +222,12 @@ class Runner:
                 action = next(iter(seat.lanes))
                 steps = self._program.steps_on(self._worker, seat.resource, seat.side, action)
                 cursor.pass_over(count_runs(loop.body, steps.__contains__, trips, max_))
-            loop.queue.get_and_advance_work_tile(info)
+            if not loop.queue.is_fetched:
+                loop.queue.get_and_advance_work_tile(info)
+                return
+            for node in loop.body:
+                if isinstance(node, Step) and node.resource is loop.queue:
+                    self._step(node, info)
 
         choose(tile.is_valid_tile, advance)
 

@@ -5,31 +5,27 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
-from ....cute.pointer import Pointer
-from ....cute.raw.array import Array
+from .... import ir
 from ....errors import CompileError
 from ....pipeline import Agent, CooperativeGroup, PipelineOp
 from ....pipeline.barriers import barrier_pointer
+from ....pipeline.base import require_target
 from ..enums import PipelineGroupMode, PipelineType
 from ..memory import BarrierAllocator, barrier_ptr_of, barrier_rings, place_barriers
 from ..steps import Action, Side
 from ..verifier.program import ROLES, Key, Program
 from ..verifier.seats import group_sizes, seats_of, shifts, signallers
-from .rings import Barriers, is_released_remotely
-
-_COMPILED_TYPES = (PipelineType.AsyncAsync, PipelineType.TmaAsync)
+from .rings import Barriers, as_pointer, is_released_remotely
 
 
 def require_compilable(program: Program) -> None:
-    """Refuse what can be verified, but has no code."""
+    """Refuse what can be verified, but has no code for the kernel's target."""
     for key, ring in program.rings.items():
         name = program.name(key)
-        if ring.type not in _COMPILED_TYPES:
-            raise CompileError(
-                f"`{name}` has the pipeline {ring.type.name}, which can be verified, but not yet "
-                "compiled",
-                "AsyncAsync and TmaAsync pipelines can be compiled",
-            )
+        if ring.type.has_umma or ring.type is PipelineType.ClcFetchAsync:
+            needs = ir.TCGEN05 if ring.type.has_umma else ir.BLACKWELL_FAMILIES
+            what = f"the {ring.type.name} pipeline of `{name}`"
+            require_target(needs, what, key.pipeline_config.location)
         acquire, commit, wait, _ = (ring.is_led(*role) for role in ROLES)
         if ring.type is PipelineType.TmaAsync and wait and not acquire:
             raise CompileError(
@@ -37,7 +33,7 @@ def require_compilable(program: Program) -> None:
                 "lands in",
                 "give the producer SignalingThreads.CtaLeader too",
             )
-        if key.pipeline_config.async_producer_op is PipelineOp.AsyncLoad and commit != wait:
+        if key.pipeline_config.ops[0] is PipelineOp.AsyncLoad and commit != wait:
             raise CompileError(f"the cp.async copies of `{name}` can signal only their own block")
         for task in program.takers(key, *ROLES[0]):
             takes_turns = seats_of(program, task)[key, Side.PRODUCER].takes_turns
@@ -52,7 +48,7 @@ def create_pipelines(program: Program, allocator: BarrierAllocator | None) -> No
     storage = {}
     for owner in owners:
         place_barriers(owner)
-        first = _as_pointer(barrier_ptr_of(owner))
+        first = barrier_pointer(as_pointer(barrier_ptr_of(owner)))
         for number, barrier in enumerate(barrier_rings(owner)):
             storage[barrier] = first + number * owner.pipeline_config.num_stages
     arrivals = {
@@ -62,8 +58,7 @@ def create_pipelines(program: Program, allocator: BarrierAllocator | None) -> No
     initialised = set(allocator.initialize(arrivals) if allocator else ())
     for key, ring in program.rings.items():
         config, rings = key.pipeline_config, []
-        producer_op = PipelineOp.TmaLoad if ring.counts_bytes else config.async_producer_op
-        for side, op in zip(Side, (producer_op, PipelineOp.AsyncThread)):
+        for side, op in zip(Side, config.ops):
             barrier = program.barrier(key, side)
             agent = op, CooperativeGroup(Agent.Thread, arrivals[barrier])
             rings.append(Barriers(storage[barrier], ring.stages, agent, _bytes(program, key)))
@@ -73,17 +68,13 @@ def create_pipelines(program: Program, allocator: BarrierAllocator | None) -> No
         key.pipeline = key.create_pipeline(dataclasses.replace(config, barriers=tuple(rings)))
 
 
-def _as_pointer(storage: Any) -> Pointer:
-    pointer = storage.data_ptr() if isinstance(storage, Array) else storage
-    return barrier_pointer(Pointer(pointer.dtype, pointer.memspace, pointer.address))
-
-
 def _arrivals(program: Program, key: Key, side: Side) -> Any:
-    """A size that the verifier accepts may count threads; any other is taken at its word."""
+    """A size that the verifier accepts may count threads for warps; any other is taken as it is."""
     ring = program.rings[key]
     shift = shifts(program, key, side, ring.arrives_at(side))[0]
     sizes, declared = group_sizes(program, key, side, shift), ring.group_sizes[side]
-    return sizes[0] if declared is None or declared in sizes else declared
+    counts_threads = ring.type is PipelineType.TmaAsync and declared in sizes
+    return sizes[0] if declared is None or counts_threads else declared
 
 
 def _bytes(program: Program, key: Key) -> Any:

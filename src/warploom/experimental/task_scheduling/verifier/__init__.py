@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from . import budgets, pipelines, wiring
+from . import blackwell, budgets, pipelines, wiring
 from .program import Finding, Program
 from .scenarios import Scenario, Scenarios
 from .search import Agent, Run, barrier_sizes
@@ -30,6 +30,9 @@ _OTHER_CHECKS = (
     budgets.check_memory,
     pipelines.check_clusters,
     pipelines.check_signaling,
+    blackwell.check_pairs,
+    blackwell.check_fetches,
+    pipelines.check_group_routes,
     pipelines.check_arrivals,
     pipelines.check_bytes,
     wiring.check_head_overlap,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ....errors import Location
 from ..enums import PipelineType
 from ..guards import IterationPredicate
 from ..steps import VERBS, Action, Guarded, Side
@@ -18,13 +17,6 @@ _INTERLEAVED_SIDES = {
     PipelineType.UmmaUmma: (),
     PipelineType.ClcFetchAsync: (),
 }
-
-
-def _place(program: Program, key: Key, side: Side, action: Action) -> Location | None:
-    """Return the line of some step of this kind."""
-    for task in program.takers(key, side, action):
-        return program.steps_on(task, key, side, action)[0].location
-    return program.location
 
 
 def check_groups(program: Program) -> Iterator[Finding]:
@@ -46,6 +38,29 @@ def check_groups(program: Program) -> Iterator[Finding]:
                 )
 
 
+def check_group_routes(program: Program) -> Iterator[Finding]:
+    """Members that share some barriers signal them in the same blocks."""
+    for group in program.groups.values():
+        rings = [program.rings[member] for member in group.members]
+        faults = []
+        for side in filter(group.shares, Side):
+            # One tcgen05.commit can reach more blocks than a member needs.
+            routes = {
+                (ring.is_led(side, ring.arrives_at(side)), ring.is_led(side.opposite, Action.OPEN))
+                for ring in rings
+                if ring.kind(side) != "umma" or side is not group.side
+            }
+            is_led = any(map(any, routes))
+            if is_led and (len(routes) > 1 or len({ring.team for ring in rings}) > 1):
+                faults.append(f"their leaders make the {side.value}s signal different blocks")
+        modes = {ring.multicast for ring in rings if ring.counts_bytes and ring.blocks > 1}
+        if group.shares(Side.CONSUMER) and len(modes) > 1:
+            faults.append("they differ in mcast_mode_mn")
+        for fault in faults:
+            cause = f"the members of `{group.name}` share barriers, but {fault}"
+            yield Finding("pipeline-group", cause, program.location)
+
+
 def check_completeness(program: Program) -> Iterator[Finding]:
     """Some task takes each of a ring's four steps, and no task works without a stage."""
     for key in program.rings:
@@ -53,7 +68,7 @@ def check_completeness(program: Program) -> Iterator[Finding]:
             if not program.takers(key, side, action):
                 some = next((role for role in ROLES if program.takers(key, *role)), ROLES[0])
                 cause = f"no task calls {VERBS[side, action]}() on `{program.name(key)}`"
-                yield Finding("bracketing", cause, _place(program, key, *some))
+                yield Finding("bracketing", cause, program.place(key, *some))
     for task in program.tasks:
         seats = seats_of(program, task)
         waited = [key for key in program.rings if program.steps_on(task, key, *ROLES[2])]
@@ -94,7 +109,7 @@ def check_signaling(program: Program) -> Iterator[Finding]:
     for key, ring in program.rings.items():
         name = program.name(key)
         for side, action in ROLES:
-            place = _place(program, key, side, action)
+            place = program.place(key, side, action)
             arms = side is Side.PRODUCER and ring.counts_bytes
             if ring.signaling[side, action].has_task_warp_leader() and not arms:
                 cause = f"the {side.value} of `{name}` arms no barrier, so it has no TaskWarpLeader"
@@ -113,7 +128,7 @@ def check_signaling(program: Program) -> Iterator[Finding]:
         else:
             continue
         cause = f"`{name}` sets consumer_wait_signaling_threads, but {fault}"
-        yield Finding("split-consumer", cause, _place(program, key, *wait))
+        yield Finding("split-consumer", cause, program.place(key, *wait))
 
 
 def check_interleaving(program: Program) -> Iterator[Finding]:
@@ -122,7 +137,7 @@ def check_interleaving(program: Program) -> Iterator[Finding]:
         for side, action in ROLES:
             if fault := _interleaving_fault(program, key, ring, side, action):
                 cause = f"the {VERBS[side, action]} of `{program.name(key)}` {fault}"
-                yield Finding("interleaving", cause, _place(program, key, side, action))
+                yield Finding("interleaving", cause, program.place(key, side, action))
 
 
 def _interleaving_fault(program: Program, key: Key, ring: Ring, side: Side, action: Action) -> str:
@@ -203,7 +218,7 @@ def check_arrivals(program: Program) -> Iterator[Finding]:
                         f"the {side.value}_group of `{program.name(key)}` has the size {declared}, "
                         f"but {' or '.join(map(str, sizes))} is expected: the pipeline is "
                         f"{ring.type.name}, and the warps that {VERBS[side, action]} are {tasks}",
-                        _place(program, key, side, action),
+                        program.place(key, side, action),
                     )
                     break
 
@@ -216,7 +231,7 @@ def check_bytes(program: Program) -> Iterator[Finding]:
             continue
         signaling = ring.signaling[arm]
         if ring.type is PipelineType.TmaUmma:
-            blocks = [ring.cluster[0]]
+            blocks = [ring.team if ring.is_led(Side.CONSUMER, Action.OPEN) else 1]
         elif signaling.has_cta_leader():
             blocks = [ring.blocks]
         else:
@@ -231,5 +246,5 @@ def check_bytes(program: Program) -> Iterator[Finding]:
                         f"`{program.name(key)}` has num_bytes={ring.num_bytes}, but {expected[0]} "
                         f"is expected: {ring.bytes_per_warp} for each of {covered} warp(s) in "
                         f"{blocks[0]} block(s)",
-                        _place(program, key, *arm),
+                        program.place(key, *arm),
                     )

@@ -64,6 +64,14 @@ class Ring:
     def blocks(self) -> int:
         return prod(self.cluster)
 
+    @property
+    def team(self) -> int:
+        """How many blocks have one leader: those that share an MMA, or else the cluster."""
+        return self.cluster[0] if self.type.has_umma else self.blocks
+
+    def kind(self, side: Side) -> str:
+        return self.type.producer_kind if side is Side.PRODUCER else self.type.consumer_kind
+
     @cached_property
     def counts_bytes(self) -> bool:
         """Whether `acquire` arms a stage, which is then full when its copies land."""
@@ -80,8 +88,8 @@ class Ring:
         return Action.OPEN if side is Side.PRODUCER and self.counts_bytes else Action.CLOSE
 
     def is_led(self, side: Side, action: Action) -> bool:
-        """Whether only one block of several takes a step."""
-        return self.blocks > 1 and self.signaling[side, action].has_cta_leader()
+        """Whether only one block of a team of several takes a step."""
+        return self.team > 1 and self.signaling[side, action].has_cta_leader()
 
 
 class Region(NamedTuple):
@@ -235,6 +243,12 @@ class Program(Immutable):
     def takers(self, key: Key, side: Side, action: Action) -> list[Worker]:
         """Return the tasks that take a kind of step on a resource."""
         return [task for task in self.tasks if self.steps_on(task, key, side, action)]
+
+    def place(self, key: Key, side: Side, action: Action) -> Location | None:
+        """Return the line of some step of this kind."""
+        for task in self.takers(key, side, action):
+            return self.steps_on(task, key, side, action)[0].location
+        return self.location
 
     def upstream(self, key: Key) -> Iterator[Key]:
         """Yield all that a resource depends on, directly or not."""

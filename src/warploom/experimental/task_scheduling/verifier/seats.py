@@ -95,7 +95,7 @@ def shifts(program: Program, key: Key, side: Side, action: Action) -> list[dict[
 
 
 def leader_of(program: Program, key: Key, side: Side, action: Action) -> int | None:
-    """Return the rank of the one block that takes a step, or None if all do."""
+    """Return the rank in its team of the one block that takes a step, or None if all do."""
     if not program.rings[key].is_led(side, action):
         return None
     return next((task.only_block or 0 for task in program.takers(key, side, action)), 0)
@@ -106,26 +106,29 @@ def group_sizes(program: Program, key: Key, side: Side, shift: dict[Worker, int]
     ring = program.rings[key]
     action = ring.arrives_at(side)
     warps = sum(shift.values())
-    pair, m, n, k = ring.cluster
-    kind = ring.type.producer_kind if side is Side.PRODUCER else ring.type.consumer_kind
     if action is Action.OPEN:
         has_leader = ring.signaling[side, action].has_task_warp_leader()
         return [len(shift) if has_leader else warps]
-    if kind == "umma":
-        sharing = (ring.multicast_peers, m * n * k) if ring.counts_bytes else (1,)
+    if ring.kind(side) == "umma":
+        sharing = (ring.multicast_peers, ring.blocks // ring.team) if ring.counts_bytes else (1,)
         return list(dict.fromkeys(warps * blocks for blocks in sharing))
     if ring.is_led(side, action):
         blocks = 1
-    elif "umma" in (ring.type.producer_kind, ring.type.consumer_kind):
-        blocks = pair
-    elif ring.is_led(side.opposite, Action.OPEN) or ring.type is PipelineType.ClcFetchAsync:
-        blocks = ring.blocks
+    elif ring.is_led(side.opposite, Action.OPEN):
+        blocks = ring.team
     else:
         blocks = ring.multicast_peers if ring.type is PipelineType.TmaAsync else 1
     threads = warps * WARP_SIZE
     if ring.type is PipelineType.TmaAsync:
         return list(dict.fromkeys([warps * blocks, threads * blocks, threads]))
     return [threads * blocks]
+
+
+def releases_everywhere(program: Program, key: Key) -> bool:
+    """Whether a TmaUmma counts every MMA of the cluster, and not just those that share copies."""
+    ring, side = program.rings[key], Side.CONSUMER
+    sizes = group_sizes(program, key, side, shifts(program, key, side, Action.CLOSE)[0])
+    return ring.type is PipelineType.TmaUmma and ring.group_sizes[side] in sizes[1:]
 
 
 def signallers(program: Program, barrier: tuple[Key, Side]) -> list[Key]:
@@ -143,6 +146,11 @@ def signallers(program: Program, barrier: tuple[Key, Side]) -> list[Key]:
 
 
 def foremost(program: Program, group: Key) -> Key:
-    """Return the member that signals for a group. TMA's way reaches the other blocks too."""
-    members = program.groups[group].members
-    return max(members, key=lambda member: program.rings[member].type is PipelineType.TmaAsync)
+    """Return the member that signals for a group. It is the one that reaches most blocks."""
+    facts = program.groups[group]
+
+    def reach(member: Key) -> tuple[bool, bool]:
+        ring = program.rings[member]
+        return ring.counts_bytes, not ring.is_led(facts.side.opposite, Action.OPEN)
+
+    return max(facts.members, key=reach)
