@@ -19,7 +19,7 @@ def response_at(pointer: Pointer, stage: Any = 0) -> Pointer:
     """Return the two halves of one of the answers that lie side by side from `pointer` on."""
     address = Uint32.wrap(shared_address(pointer, "cluster launch control's answer"))
     first = make_ptr(Uint64, address, AddressSpace.smem, assumed_align=_RESPONSE_BYTES)
-    return first + Int32(stage) * 2
+    return first + 2 * Int32(stage)  # type: ignore[no-any-return]
 
 
 @public_op
