@@ -6,6 +6,7 @@ from .bench import bench
 from .check import check
 from .demo import demo
 from .run import PASS_THROUGH, run
+from .show import show
 
 __all__ = ["app", "main"]
 
@@ -13,6 +14,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 app.command()(demo)
 app.command(context_settings=PASS_THROUGH)(run)
 app.command(context_settings=PASS_THROUGH)(check)
+app.command()(show)
 app.command()(bench)
 
 

@@ -11,8 +11,8 @@ from ..errors import Location
 if TYPE_CHECKING:
     from .footprint import Footprint
 
-_BANKS = 32
-_BANK_BYTES = 4
+BANKS = 32
+BANK_BYTES = 4
 _SECTOR_BYTES = 32
 
 
@@ -70,13 +70,18 @@ class Traffic:
         line.ideal += ideal
 
 
-def _passes(starts: dict[int, int], size: int) -> tuple[int, int]:
+def bank_depths(starts: dict[int, int], size: int) -> list[int]:
+    """Return the passes that each group of lanes takes to access `size` bytes at their `starts`."""
     # Wide accesses are served a half or a quarter of the warp at a time.
-    together = _BANKS * _BANK_BYTES // max(size, _BANK_BYTES)
+    together = BANKS * BANK_BYTES // max(size, BANK_BYTES)
     phases: dict[int, set[int]] = {}
     for lane, start in starts.items():
-        phases.setdefault(lane // together, set()).add(start // _BANK_BYTES)
-    depths = [max(Counter(word % _BANKS for word in words).values()) for words in phases.values()]
+        phases.setdefault(lane // together, set()).add(start // BANK_BYTES)
+    return [max(Counter(word % BANKS for word in words).values()) for words in phases.values()]
+
+
+def _passes(starts: dict[int, int], size: int) -> tuple[int, int]:
+    depths = bank_depths(starts, size)
     return sum(depths), len(depths)
 
 
