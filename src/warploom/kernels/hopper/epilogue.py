@@ -60,12 +60,18 @@ class Finisher:
 class Epilogue:
     """Stores the tiles of `result`. Make it on the host.
 
-    Each warp goes through its rows in pieces. They go by TMA where the result's type allows,
+    Each warp goes through its rows in pieces. They go `by_tma` where the result's type allows,
     unless a group ends inside them, and otherwise straight from the registers.
     """
 
     def __init__(
-        self, result: cute.Tensor, across: Axis, finisher: Finisher, splits: int, is_grouped: bool
+        self,
+        result: cute.Tensor,
+        across: Axis,
+        finisher: Finisher,
+        splits: int,
+        is_grouped: bool,
+        by_tma: bool = True,
     ) -> None:
         width = across.tile
         self._result, self._width, self._finisher = result, width, finisher
@@ -73,7 +79,7 @@ class Epilogue:
         widest = min(_WIDEST_PIECE, TILE_K_BYTES // result.element_type.bytes)
         rest = [bit for bit in (32, 16, 8) if width % widest & bit]
         self._widths = [widest] * (width // widest) + rest
-        by_tma = TmaStore.can_store(result, is_grouped) and width % 16 == 0
+        by_tma = by_tma and TmaStore.can_store(result, is_grouped) and width % 16 == 0
         self._tma = TmaStore(result, self._widths, across) if by_tma else None
         self.bytes_per_buffer = self._tma.bytes_per_buffer if self._tma else 0
         self.pieces_across = len(self._widths)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import product
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from .....frontend.numeric import (
     BFloat16,
@@ -39,11 +39,33 @@ _RESULTS: dict[Type, tuple[Type, ...]] = {
     Float32: (*_FLOATS, Float8E4M3FN, Float8E5M2),
     Int32: (Int32, Int8, *_FLOATS),
 }
-_ALONG_K = (ScaleMode.TensorWise, ScaleMode.RowWise)
-_WHOLE_K = [(of_a, of_b) for of_a in _ALONG_K for of_b in _ALONG_K]
-_BLOCKS = (ScaleMode.Blockwise1x128, ScaleMode.Blockwise128x128)
-_FACTORS = DenseTensorConstraints(Float32, None, 1)
 _OFFSETS = DenseTensorConstraints(Int32, None, 1)
+
+
+class Scaling(NamedTuple):
+    """The modes of the scales of A and B, and how their factors are stored."""
+
+    of_a: ScaleMode
+    of_b: ScaleMode
+    factors: DenseTensorConstraints = DenseTensorConstraints(Float32, None, 1)
+    swizzle: ScaleSwizzleMode = ScaleSwizzleMode.SwizzleNone
+
+
+def unscaled(dtype: Type) -> list[Scaling | None]:
+    """Return the one way to take inputs without scales."""
+    return [None]
+
+
+def scaled_afterwards(dtype: Type) -> list[Scaling | None]:
+    """Return that and, for 8-bit inputs, the scales that are constant along K."""
+    modes = (ScaleMode.TensorWise, ScaleMode.RowWise) if dtype.width == 8 else ()
+    return [None, *[Scaling(of_a, of_b) for of_a in modes for of_b in modes]]
+
+
+def scaled_in_fp32(dtype: Type) -> list[Scaling | None]:
+    """Return those and, for FP8, the scales of blocks of 128."""
+    blocks = Scaling(ScaleMode.Blockwise1x128, ScaleMode.Blockwise128x128)
+    return scaled_afterwards(dtype) + [blocks] * (dtype.is_float and dtype.width == 8)
 
 
 class CompactConstraints(DenseTensorConstraints):
@@ -57,7 +79,7 @@ class CompactConstraints(DenseTensorConstraints):
 
 def chunk(dtype: Type) -> int:
     """Return how many elements make the widest access."""
-    return CHUNK_BYTES // dtype.bytes
+    return 8 * CHUNK_BYTES // dtype.width
 
 
 def compact_results(dtype: Type) -> list[DenseTensorConstraints]:
@@ -69,21 +91,22 @@ def compact_results(dtype: Type) -> list[DenseTensorConstraints]:
 class OperandSpace:
     """Every combination of some types, layouts and scales.
 
-    `products` has the type of the sums for each pair of input types.
+    `products` has the type of the sums for each pair of input types. `scalings` gives the ways
+    in which inputs of a type may be scaled, with None for not at all.
     """
 
     metadata_class: type[Any]
     products: Mapping[tuple[Type, Type], Type]
     layouts: Layouts
-    takes_scales: bool = True
+    scalings: Callable[[Type], list[Scaling | None]] = scaled_in_fp32
 
     def every(self) -> Iterator[OperandsMetadata]:
         """Yield each combination."""
         for (a, b), sums in self.products.items():
             results = [x for dtype in _RESULTS[sums] for x in self.layouts("out", dtype)]
             layouts = self.layouts("A", a), self.layouts("B", b), results
-            for modes, chosen in product([None, *self._scale_modes(a)], product(*layouts)):
-                yield self._metadata(chosen, modes, sums)
+            for scaling, chosen in product(self.scalings(a), product(*layouts)):
+                yield self._metadata(chosen, scaling, sums)
 
     def nearest(self, args: ProductArguments) -> OperandsMetadata | Status:
         """Return the fastest combination that supports some arguments, or else one that is near."""
@@ -99,32 +122,31 @@ class OperandSpace:
             cause = f"`{args.result_name}` must hold one of {types}, not {result.dtype}"
             return Status.fail(TypeError(cause))
         given = [ScaleMode.block(x.mode) if isinstance(x, ScaledOperand) else None for x in (a, b)]
-        known = self._scale_modes(a.dtype)
-        modes = next((pair for pair in known if [mode.value for mode in pair] == given), None)
-        if modes is None and any(given):
-            pairs = ", ".join(f"{one.name} by {other.name}" for one, other in known) or "none"
+        known = self.scalings(a.dtype)
+        matching = [
+            x for x in known if given == ([x.of_a.value, x.of_b.value] if x else [None] * 2)
+        ]
+        if not matching:
+            pairs = ", ".join(f"{x.of_a.name} by {x.of_b.name}" for x in known if x) or "none"
             return Status.fail(
                 f"`A` and `B` have the scales {given}; for {a.dtype} there are {pairs}"
             )
         chosen = [self._layout(*pair) for pair in (("A", a), ("B", b), ("out", result))]
-        return self._metadata(chosen, modes, sums)
+        return self._metadata(chosen, matching[0], sums)
 
     def _layout(self, name: str, operand: Any) -> DenseTensorConstraints:
         tensor, layouts = getattr(operand, "quantized", operand), self.layouts(name, operand.dtype)
         by_order = sorted(layouts, key=lambda x: not _has_order(tensor, x))
         return next((x for x in layouts if x.supports(tensor)), by_order[0])
 
-    def _scale_modes(self, dtype: Type) -> list[tuple[Any, Any]]:
-        if dtype.width != 8 or not self.takes_scales:
-            return []
-        return [*_WHOLE_K, _BLOCKS] if dtype.is_float else list(_WHOLE_K)
-
-    def _metadata(self, layouts: Iterable[Any], modes: Any, sums: Type) -> OperandsMetadata:
+    def _metadata(
+        self, layouts: Iterable[Any], scaling: Scaling | None, sums: Type
+    ) -> OperandsMetadata:
         a, b, out = layouts
-        if modes is not None:
+        if scaling is not None:
             a, b = (
-                ScaledOperandConstraints(values, _FACTORS, mode, ScaleSwizzleMode.SwizzleNone)
-                for values, mode in zip((a, b), modes)
+                ScaledOperandConstraints(values, scaling.factors, mode, scaling.swizzle)
+                for values, mode in ((a, scaling.of_a), (b, scaling.of_b))
             )
         offsets = [_OFFSETS] * issubclass(self.metadata_class, GroupedGemmOperandsMetadata)
         made: OperandsMetadata = self.metadata_class(a, b, out, *offsets, sums)

@@ -19,7 +19,7 @@ from ....metadata import (
 from ....mma import AmpereMma
 from ..operator import CuTeDSLProvider
 from .family import KernelOperator
-from .operands import BY_COLUMNS, BY_ROWS, OperandSpace, Type, chunk, compact_results
+from .operands import BY_COLUMNS, BY_ROWS, OperandSpace, Type, chunk, compact_results, unscaled
 
 __all__ = ["Sm80ConvolutionOperator", "Sm80GemmOperator", "Sm80GroupedGemmOperator"]
 
@@ -88,6 +88,4 @@ class Sm80ConvolutionOperator(_Sm80Operator):
     """Convolutions of any number of channels."""
 
     supported_args_type = ConvolutionArguments
-    _space = OperandSpace(
-        ConvolutionOperandsMetadata, _PRODUCTS, _image_layouts, takes_scales=False
-    )
+    _space = OperandSpace(ConvolutionOperandsMetadata, _PRODUCTS, _image_layouts, scalings=unscaled)

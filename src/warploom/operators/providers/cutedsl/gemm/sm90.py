@@ -7,15 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from .....frontend.numeric import (
-    BFloat16,
-    Float8E4M3FN,
-    Float8E5M2,
-    Float16,
     Float32,
-    Int8,
-    Int32,
-    TFloat32,
-    Uint8,
 )
 from .....ir import SM_90A
 from .....kernels.hopper import GemmConfig, HopperGemm, choice
@@ -24,7 +16,6 @@ from .....runtime import DeviceProperties, Place
 from ....arch import TargetSm
 from ....arguments import (
     ConvolutionArguments,
-    DenseTensor,
     GemmArguments,
     GroupedGemmArguments,
     ProductArguments,
@@ -45,52 +36,20 @@ from ....status import Status
 from ..operator import CuTeDSLProvider
 from .family import KernelOperator
 from .operands import (
-    BY_COLUMNS,
     BY_ROWS,
     CompactConstraints,
     OperandSpace,
     Type,
     chunk,
     compact_results,
+    unscaled,
 )
+from .tma import PRODUCTS, TmaLayouts, gated_b_status
 
 __all__ = ["Sm90ConvolutionOperator", "Sm90GemmOperator", "Sm90GroupedGemmOperator"]
 
-_FP8, _BYTES = (Float8E4M3FN, Float8E5M2), (Int8, Uint8)
-_PRODUCTS: dict[tuple[Type, Type], Type] = {
-    **{(dtype, dtype): Float32 for dtype in (Float16, BFloat16, TFloat32)},
-    **{(a, b): Float32 for a in _FP8 for b in _FP8},
-    **{(a, b): Int32 for a in _BYTES for b in _BYTES},
-}
-_STRIDE_LIMIT_BYTES = 1 << 40
 _MAX_WINDOW_STEP = 8
-
-
-class TmaConstraints(DenseTensorConstraints):
-    """Matrices that TMA can write. Their rows don't overlap or run backwards."""
-
-    def _tensor_fault(self, tensor: DenseTensor) -> str | None:
-        shape, strides = tensor.shape, tensor.stride
-        run = shape[-1] if self.pattern(1)[0] else shape[-2]
-        for mode, (extent, stride, unit) in enumerate(
-            zip(shape, strides, self.pattern(len(shape)))
-        ):
-            is_broadcast = stride == 0 and mode == len(shape) - 3
-            is_apart = run <= stride < _STRIDE_LIMIT_BYTES // self.dtype.bytes
-            if extent > 1 and not (unit or is_broadcast or is_apart):
-                return super()._tensor_fault(tensor) or (
-                    f"must have strides from its contiguous extent, {run}, to 2^40 bytes, "
-                    f"not {strides}"
-                )
-        return super()._tensor_fault(tensor)
-
-
-class TmaLoadConstraints(TmaConstraints):
-    """Matrices that TMA can read. It stops at any element, so the contiguous extent is free."""
-
-    @property
-    def extent_divisibility(self) -> int:
-        return 1
+_LAYOUTS = TmaLayouts(transposed_widths=(16,))
 
 
 class Im2colOperandsMetadata(ConvolutionOperandsMetadata):
@@ -116,20 +75,6 @@ class Im2colOperandsMetadata(ConvolutionOperandsMetadata):
                     f"{limit} and within that of the window's reach, unlike {moves}"
                 )
         return status
-
-
-def _matrix_layouts(name: str, dtype: Type) -> list[DenseTensorConstraints]:
-    if name == "out":
-        by_tma = [TmaConstraints(dtype, order, chunk(dtype)) for order in (BY_ROWS, BY_COLUMNS)]
-        return [*by_tma, DenseTensorConstraints(dtype, None, 1)]
-    along_k, across = (BY_COLUMNS, BY_ROWS) if name == "B" else (BY_ROWS, BY_COLUMNS)
-    orders = [along_k, across] if dtype.width == 16 else [along_k]  # WGMMA transposes no others.
-    return [TmaLoadConstraints(dtype, order, chunk(dtype)) for order in orders]
-
-
-def _grouped_layouts(name: str, dtype: Type) -> list[DenseTensorConstraints]:
-    """A group starts at any row, which must not be in the middle of a chunk."""
-    return [x for x in _matrix_layouts(name, dtype) if name == "B" or x.stride != BY_COLUMNS]
 
 
 def _image_layouts(name: str, dtype: Type) -> list[DenseTensorConstraints]:
@@ -216,18 +161,9 @@ class _Sm90Operator(KernelOperator):
         return HopperGemm(self.config)
 
     def _supports(self, args: Any, target_sm: TargetSm | None = None) -> Status:
-        b = self.metadata.operands.B  # type: ignore[attr-defined]
-        is_by_rows = (
-            not isinstance(args, ConvolutionArguments) and getattr(b, "stride", None) == BY_ROWS
-        )
-        if args.is_gated and is_by_rows and args.sizes.n // 2 % b.divisibility:
-            return Status.fail(
-                f"the second half of `B`, at column {args.sizes.n // 2}, must start on a multiple "
-                f"of {b.divisibility} elements"
-            )
         if refusal := choice.refusal(_problem(self.metadata.operands, args), self.config):
             return Status.fail(f"{refusal}, but the product is {args.sizes}")
-        return Status.success()
+        return gated_b_status(self.metadata.operands, args)
 
     def _workspace_bytes(self, args: Any) -> int:
         if self.config.splits == 1:
@@ -240,7 +176,7 @@ class Sm90GemmOperator(_Sm90Operator):
     """Dense and scaled products."""
 
     supported_args_type = GemmArguments
-    _space = OperandSpace(GemmOperandsMetadata, _PRODUCTS, _matrix_layouts)
+    _space = OperandSpace(GemmOperandsMetadata, PRODUCTS, _LAYOUTS.dense)
 
 
 @CuTeDSLProvider.register
@@ -248,7 +184,7 @@ class Sm90GroupedGemmOperator(_Sm90Operator):
     """Grouped products, dense and scaled."""
 
     supported_args_type = GroupedGemmArguments
-    _space = OperandSpace(GroupedGemmOperandsMetadata, _PRODUCTS, _grouped_layouts)
+    _space = OperandSpace(GroupedGemmOperandsMetadata, PRODUCTS, _LAYOUTS.grouped)
 
 
 @CuTeDSLProvider.register
@@ -256,4 +192,4 @@ class Sm90ConvolutionOperator(_Sm90Operator):
     """Convolutions, whose images TMA reads as the rows of a matrix."""
 
     supported_args_type = ConvolutionArguments
-    _space = OperandSpace(Im2colOperandsMetadata, _PRODUCTS, _image_layouts, takes_scales=False)
+    _space = OperandSpace(Im2colOperandsMetadata, PRODUCTS, _image_layouts, scalings=unscaled)
