@@ -98,11 +98,16 @@ def element(array, index, fill=0):
 def swizzle(tile, mode):
     """Apply the table of the PTX ISA: in line r of 128 bytes, place c holds chunk c XOR r."""
     chunks = tile.view(np.uint8).reshape(-1, 8, 16)
-    moved = [line[np.arange(8) ^ number % 2**mode] for number, line in enumerate(chunks)]
+    lines, unit = (4, 2) if mode is SwizzleMode.BYTES_128_ATOM_32 else (2**mode, 1)
+    moved = [line[np.arange(8) ^ number % lines * unit] for number, line in enumerate(chunks)]
     return np.ravel(moved).view(tile.dtype)
 
 
-@pytest.mark.parametrize("mode", SwizzleMode)
+def test_the_swizzle_in_atoms_of_32_bytes(blackwell):
+    test_each_swizzle_of_a_load_and_a_store(blackwell, SwizzleMode.BYTES_128_ATOM_32)
+
+
+@pytest.mark.parametrize("mode", list(SwizzleMode)[:4])
 def test_each_swizzle_of_a_load_and_a_store(device, mode):
     matrix, box = counting((40, 136), np.int16), (mode.span // 2, 16)
     out = zeros(box[0] * 16, np.int16)

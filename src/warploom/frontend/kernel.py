@@ -117,8 +117,9 @@ class KernelCall(Immutable):
         `use_pdl` lets it start before the kernel ahead of it has ended. The two events fire
         when it has ended, which is the latest that CUDA allows.
 
-        The keywords after the events are only hints: every cluster has the shape `cluster`, and
-        each allocation has shared memory of its own.
+        From sm_100 on, the GPU may split a `cluster` that doesn't fit into ones of the shape
+        `fallback_cluster`, and the kernel then reads its cluster's shape at run time.
+        The keywords after that are only hints: each allocation has shared memory of its own.
         """
         self._unlaunched.pop(self, None)
         extents = [
@@ -126,9 +127,13 @@ class KernelCall(Immutable):
             for name, x in (("grid", grid), ("block", block), ("cluster", cluster))
         ]
         grids, blocks, clusters = ([extent.static_value for extent in shape] for shape in extents)
+        target = ir.current().function.target
+        fallback = _fallback(fallback_cluster, clusters) if target.includes(ir.SM_100) else None
+        if fallback:
+            clusters = [side if side == part else None for side, part in zip(clusters, fallback)]
         kernel = ir.Kernel(
             "",
-            ir.current().function.target,
+            target,
             self._kernel.location,
             grid=tuple(grids),
             block=tuple(blocks),
@@ -139,7 +144,12 @@ class KernelCall(Immutable):
         self._kernel.trace(kernel, self._args, self._kwargs)
         handle = _handle(stream)
         Launch(
-            kernel, handle is not None, bool(cooperative), bool(use_pdl), preferred_smem_carveout
+            kernel,
+            handle is not None,
+            bool(cooperative),
+            bool(use_pdl),
+            preferred_smem_carveout,
+            fallback,
         )(
             *[extent.ir for shape in extents for extent in shape],
             to_ir(_shared_bytes(kernel, smem), Int32),
@@ -171,6 +181,13 @@ def _extents(name: str, shape: Any) -> list[Numeric]:
     if len(extents) > 3 or not all(is_number(x) and dtype_of(x).is_integer for x in extents):
         raise TypeError(f"`{name}` takes up to three integers, not {shape!r}")
     return [_saturated(as_numeric(extent)) for extent in (*extents, 1, 1, 1)[:3]]
+
+
+def _fallback(shape: Any, preferred: list[Any]) -> tuple[int, ...] | None:
+    sides = [extent.static_value for extent in _extents("fallback_cluster", shape)]
+    if None in sides:
+        raise ValueError("`fallback_cluster` must be known while compiling")
+    return None if shape is None or sides == preferred else tuple(map(int, sides))
 
 
 def _saturated(extent: Numeric) -> Int32:

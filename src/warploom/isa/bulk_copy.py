@@ -181,11 +181,13 @@ class TensorLoad(TensorCopy):
     multicast: bool = False
     cta_group: int = 1
 
-    name = "cp.async.bulk.tensor"
-
     def __post_init__(self) -> None:
         super().__post_init__()
         one_of("the cta_group", self.cta_group, (1, 2))
+
+    @property
+    def name(self) -> str:
+        return f"cp.async.bulk.tensor{'.cta_group::2' * (self.cta_group == 2)}"
 
     @property
     def needs(self) -> Target | AnyOf:
@@ -197,7 +199,9 @@ class TensorLoad(TensorCopy):
         return (U32, U64, *[S32] * self.rank, U32, *extras)
 
     def ptx(self, destination: str, tensor_map: str, *names: str) -> str:
-        mnemonic = f"{self.name}.{self.rank}d.shared::cluster.global{'.im2col' * self.im2col}"
+        mnemonic = (
+            f"cp.async.bulk.tensor.{self.rank}d.shared::cluster.global{'.im2col' * self.im2col}"
+        )
         mnemonic += _ON_MBARRIER + ".cta_group::2" * (self.cta_group == 2)
         mnemonic += _hints(self.multicast, self.has_policy)
         box = f"[{tensor_map}, {_braces(names[: self.rank])}]"

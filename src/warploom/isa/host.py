@@ -21,6 +21,7 @@ class Launch(Operation):
     cooperative: bool = False
     programmatic: bool = False  # The kernel may start before the one ahead of it has ended.
     carveout: int | None = None  # The share of L1, in percent, to prefer as shared memory.
+    fallback_cluster: tuple[int, ...] | None = None  # For where the preferred shape doesn't fit.
 
     runs_on_device = False
     name = "a kernel launch"

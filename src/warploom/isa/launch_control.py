@@ -7,8 +7,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from ..ir import BLACKWELL_FAMILIES, PRED, S32, SM_100, U32, U64, AnyOf, Target
-from .instruction import DeviceInstruction
+from ..machine import Warp, launch_control
+from ..machine.lanes import WARP_SIZE
+from .instruction import DeviceInstruction, Lanes
 from .memory import one_of
 
 
@@ -34,6 +38,10 @@ class TryCancel(DeviceInstruction):
         mnemonic += ".multicast::cluster::all" * self.multicast
         return f"{mnemonic}.b128 [{response}], [{barrier}];"
 
+    def execute(self, warp: Warp, response: Lanes, barrier: Lanes) -> None:
+        for address, signalled in warp.each_lane(response, barrier):
+            launch_control.try_cancel(warp, address, signalled, self.multicast)
+
 
 class CancelQuery(DeviceInstruction):
     """An instruction that decodes a response."""
@@ -46,6 +54,15 @@ class CancelQuery(DeviceInstruction):
         packing = f".reg .b128 response; mov.b128 response, {{{low}, {high}}};"
         return f"{packing} {self.name}.{question}.b128 {d}, response;"
 
+    def _answer(self, warp: Warp, is_cancelled: bool, first_block: tuple[int, ...]) -> int:
+        raise NotImplementedError
+
+    def execute(self, warp: Warp, low: Lanes, high: Lanes) -> Lanes:
+        answers = np.zeros(WARP_SIZE, self.result_types[0].dtype)
+        for halves in warp.each_group(low, high):
+            answers[warp.active] = self._answer(warp, *launch_control.read_response(warp, *halves))
+        return answers
+
 
 @dataclass(frozen=True)
 class IsCancelled(CancelQuery):
@@ -55,6 +72,11 @@ class IsCancelled(CancelQuery):
 
     def ptx(self, d: str, low: str, high: str) -> str:
         return self._query("is_canceled.pred", d, low, high)
+
+    def _answer(self, warp: Warp, is_cancelled: bool, first_block: tuple[int, ...]) -> int:
+        if not (is_cancelled or warp.block.refusal):
+            warp.block.refusal = warp.site.show(f"saw that in {warp.agent}")
+        return is_cancelled
 
 
 @dataclass(frozen=True)
@@ -70,3 +92,6 @@ class CancelledBlock(CancelQuery):
 
     def ptx(self, d: str, low: str, high: str) -> str:
         return self._query(f"get_first_ctaid::{self.axis}.b32", d, low, high)
+
+    def _answer(self, warp: Warp, is_cancelled: bool, first_block: tuple[int, ...]) -> int:
+        return first_block["xyz".index(self.axis)]

@@ -10,7 +10,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ..ir import PRED, TCGEN05, U16, U32, U64, AnyOf, Type
-from .instruction import DeviceInstruction, require
+from ..machine import Warp, tensor_core
+from ..machine.descriptors import MatrixOperand
+from ..machine.instruction_descriptor import Form
+from ..machine.umma import Multiplication, Operands
+from .instruction import DeviceInstruction, Lanes, require
 from .memory import one_of, qualifier
 
 # For each kind, how many elements along K may share a scale.
@@ -58,7 +62,8 @@ class Umma(TensorCoreInstruction):
     if `sparse`, the metadata's address; the U32 instruction descriptor; with a `scale_block`, the
     addresses of the scales of A and of B; a predicate that says whether to add D; and if it
     `masks_lanes`, four U32s for each block, with a bit for each lane to leave as it is.
-    D is first divided by 2 to the power `d_shift`. `collector` is a hint on keeping A.
+    D is first divided by 2 to the power `d_shift`. `collector` is a hint on keeping A. If it
+    `shifts_a`, each row of A then moves to the lane before it in its quarter.
     """
 
     kind: str
@@ -69,6 +74,7 @@ class Umma(TensorCoreInstruction):
     masks_lanes: bool = False
     d_shift: int = 0
     collector: str | None = None
+    shifts_a: bool = False
 
     work = 100
 
@@ -80,6 +86,11 @@ class Umma(TensorCoreInstruction):
         require(not (self.scale_block and self.masks_lanes), "a block-scaled MMA masks no lanes")
         require(0 <= self.d_shift <= 15, f"D is scaled by 2^-0 to 2^-15, not 2^-{self.d_shift}")
         require(not self.d_shift or self.kind in ("f16", "tf32"), "only f16 and tf32 can scale D")
+        require(
+            not self.shifts_a
+            or (self.a_in_tmem and not self.scale_block and self.collector not in ("fill", "use")),
+            "A can be shifted only in tensor memory, without scales, and if it is not collected",
+        )
 
     @property
     def name(self) -> str:
@@ -102,6 +113,7 @@ class Umma(TensorCoreInstruction):
     def ptx(self, d: str, a: str, b: str, *names: str) -> str:
         mnemonic = f"{self._mnemonic}.kind::{self.kind}"
         mnemonic += f".block_scale.block{self.scale_block}" * bool(self.scale_block)
+        mnemonic += ".ashift" * self.shifts_a
         mnemonic += f".collector::a::{self.collector}" * bool(self.collector)
         rest = iter(names)
         operands = [f"[{d}]", f"[{a}]" if self.a_in_tmem else a, b]
@@ -110,6 +122,14 @@ class Umma(TensorCoreInstruction):
         accumulates, *masks = rest
         operands += [f"{{{', '.join(masks)}}}"] * self.masks_lanes + [accumulates]
         return f"{mnemonic} {', '.join(operands + [str(self.d_shift)] * bool(self.d_shift))};"
+
+    def execute(self, warp: Warp, *operands: Lanes) -> None:
+        form = Form(*[getattr(self, field) for field in Form._fields])
+        for d, a, b, *rest in warp.each_lane(*operands):
+            metadata = rest.pop(0) if self.sparse else None
+            at = 3 if self.scale_block else 1
+            numbers = Operands(d, a, b, metadata, rest[0], rest[1:at], rest[at], rest[at + 1 :])
+            Multiplication(warp, form, numbers)
 
 
 @dataclass(frozen=True)
@@ -140,6 +160,14 @@ class CopyToTmem(TensorCoreInstruction):
         mnemonic = f"{self._mnemonic}.{self.shape}{qualifier(self.multicast)}{formats}"
         return f"{mnemonic} [{address}], {descriptor};"
 
+    def execute(self, warp: Warp, address: Lanes, descriptor: Lanes) -> None:
+        rows, row_bits = map(int, self.shape[:-1].split("x"))
+        bits = int(self.source_format[1]) if self.source_format else 8
+        for start, matrix in warp.each_lane(address, descriptor):
+            source = MatrixOperand(matrix, False, is_tcgen05=True, row_bytes=row_bits // 8)
+            issue = tensor_core.Issue(warp, self.cta_group)
+            tensor_core.copy_to_tmem(issue, start, source, rows, self.multicast, bits)
+
 
 @dataclass(frozen=True)
 class UmmaCommit(TensorCoreInstruction):
@@ -164,6 +192,10 @@ class UmmaCommit(TensorCoreInstruction):
         mnemonic += ".multicast::cluster" * self.multicast
         return f"{mnemonic}.b64 {', '.join([f'[{barrier}]', *mask])};"
 
+    def execute(self, warp: Warp, *operands: Lanes) -> None:
+        for barrier, *mask in warp.each_group(*operands):
+            tensor_core.commit(warp, self.cta_group, barrier, mask[0] if mask else None)
+
 
 @dataclass(frozen=True)
 class ThreadSyncFence(DeviceInstruction):
@@ -182,3 +214,6 @@ class ThreadSyncFence(DeviceInstruction):
 
     def ptx(self) -> str:
         return f"{self.name};"
+
+    def execute(self, warp: Warp) -> None:
+        """It only holds the assembler back, and NVIDIA's own kernels mostly do without it."""

@@ -4,21 +4,26 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
+from ..errors import CompileError
 from ..ir import (
     S32,
     S64,
     SM_90,
     SM_90A_OR_BLACKWELL,
+    SM_100,
     TENSOR_MAP,
     U32,
     U64,
     Effect,
     Facts,
+    Number,
     Type,
     Value,
+    current,
 )
 from ..machine import Space, Warp
 from ..machine.clocks import Row
@@ -72,6 +77,14 @@ class EncodeTensorMap(Instruction):
         self.build(
             0, *[PADDED_ROW] * self.rank, *[0] * (self.rank - 1 + 2 * spatial), *[1] * spatial
         )
+
+    def __call__(self, *operands: Value | Number) -> Any:
+        target, kind = current(self).function.target, self.data_type
+        if kind.bits < 8 or self.swizzle is SwizzleMode.BYTES_128_ATOM_32:
+            what = f"of {kind.name}" if kind.bits < 8 else "that swizzles in atoms of 32 bytes"
+            if not target.includes(SM_100):
+                raise CompileError(f"a tensor map {what} needs sm_100, but the target is {target}")
+        return super().__call__(*operands)
 
     @property
     def _spatial(self) -> int:

@@ -8,12 +8,24 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ..ir import F32, S32, TCGEN05, U32, Type
-from .instruction import Collective, require
+import numpy as np
+
+from ..ir import F32, S32, TCGEN05, U32, Constant, Type, Value
+from ..machine import Space, Waiting, Warp, tmem_transfers
+from ..machine.lanes import as_bytes
+from ..machine.tensor_memory import ALLOCATION_SIZES
+from .instruction import Collective, Lanes, require
 from .memory import one_of
 
 # The registers of each thread for one repetition of a shape.
 _REGISTERS = {"32x32b": 1, "16x32bx2": 1, "16x64b": 1, "16x128b": 2, "16x256b": 4}
+
+
+def check_columns(columns: Value) -> Value:
+    """Return the size of an allocation, unless it is a constant that none can have."""
+    if isinstance(columns, Constant):
+        one_of("the columns of an allocation of tensor memory", columns.number, ALLOCATION_SIZES)
+    return columns
 
 
 class TmemCollective(Collective):
@@ -49,6 +61,13 @@ class AllocateTmem(TmemManagement):
     def ptx(self, result: str, columns: str) -> str:
         return f"{self._mnemonic}.shared::cta.b32 [{result}], {columns};"
 
+    def execute(self, warp: Warp, result: Lanes, columns: Lanes) -> Waiting[None]:
+        memory, mask = warp.block.tensor_memory, warp.mask
+        address = yield from memory.allocate(warp, warp.uniform(columns), self.cta_group)
+        warp.mask = mask & -mask
+        warp.write(Space.SHARED, result, as_bytes([np.uint32(address)]))
+        warp.mask = mask
+
 
 @dataclass(frozen=True)
 class FreeTmem(TmemManagement):
@@ -60,6 +79,10 @@ class FreeTmem(TmemManagement):
     def ptx(self, address: str, columns: str) -> str:
         return f"{self._mnemonic}.b32 {address}, {columns};"
 
+    def execute(self, warp: Warp, address: Lanes, columns: Lanes) -> Waiting[None]:
+        start, width = warp.uniform(address), warp.uniform(columns)
+        yield from warp.block.tensor_memory.free(warp, start, width, self.cta_group)
+
 
 @dataclass(frozen=True)
 class RelinquishTmem(TmemManagement):
@@ -69,6 +92,9 @@ class RelinquishTmem(TmemManagement):
 
     def ptx(self) -> str:
         return f"{self._mnemonic};"
+
+    def execute(self, warp: Warp) -> None:
+        warp.block.tensor_memory.relinquish(warp, self.cta_group)
 
 
 @dataclass(frozen=True)
@@ -104,6 +130,10 @@ class TmemTransfer(TmemCollective):
     def work(self) -> int:
         return 20 + self.count
 
+    @property
+    def _fragments(self) -> tmem_transfers.Fragments:
+        return tmem_transfers.fragments_of(self.shape, self.count, self.packed, self.half_offset)
+
     def _mnemonic(self, packing: str) -> str:
         shape = f"{self.shape}.x{self.repeat}{f'.{packing}::16b' * self.packed}"
         return f"{self.name}.sync.aligned.{shape}.b32"
@@ -127,6 +157,11 @@ class LoadTmem(TmemTransfer):
     def ptx(self, *names: str) -> str:
         return f"{self._mnemonic('pack')} {{{', '.join(names[:-1])}}}, {self._place(names[-1])};"
 
+    def execute(self, warp: Warp, address: Lanes) -> Lanes:
+        words = tmem_transfers.load(warp, self._fragments, warp.uniform(address))
+        registers = tuple(words.view(self.type.dtype))
+        return registers[0] if self.count == 1 else registers
+
 
 @dataclass(frozen=True)
 class StoreTmem(TmemTransfer):
@@ -145,6 +180,9 @@ class StoreTmem(TmemTransfer):
     def ptx(self, address: str, *words: str) -> str:
         return f"{self._mnemonic('unpack')} {self._place(address)}, {{{', '.join(words)}}};"
 
+    def execute(self, warp: Warp, address: Lanes, *words: Lanes) -> None:
+        tmem_transfers.store(warp, self._fragments, warp.uniform(address), words)
+
 
 @dataclass(frozen=True)
 class WaitTmem(TmemCollective):
@@ -161,3 +199,6 @@ class WaitTmem(TmemCollective):
 
     def ptx(self) -> str:
         return f"{self.name}.sync.aligned;"
+
+    def execute(self, warp: Warp) -> None:
+        warp.block.tensor_memory.wait(warp, writes=self.what == "st")

@@ -14,23 +14,31 @@ from .clocks import NOTHING, Agent, Clock, Origin
 from .lanes import WARP_SIZE, Lanes, lanes_in
 from .register_pool import RegisterPool
 from .shared_memory import SharedMemory
+from .tensor_core import TensorCore
+from .tensor_memory import TensorMemory
 from .visitors import Visitors
 from .warp import Warp
 from .warpgroup import WARPGROUP_WARPS, Warpgroup
 
 if TYPE_CHECKING:
-    from .device import Device
+    from .device import Device, LaunchShape
 
 _BARRIERS = 16
+_PARTS = (
+    "shared", "visitors", "warps", "register_pool", "tensor_memory", "tensor_core", "_rounds",
+    "_warpgroups",
+)  # fmt: skip
 
 
 class Cluster:
-    """Blocks that start together. Without clusters, each block is one."""
+    """Blocks that start together, from `first` on. Without clusters, each block is one."""
 
-    def __init__(self, device: Device, index: tuple[int, int, int]) -> None:
-        shape = device.shape
+    def __init__(self, device: Device, shape: LaunchShape, first: tuple[int, ...]) -> None:
         self.device = device
-        self.index = index
+        self.shape = shape
+        self.first = first
+        self.index = tuple([at // side for at, side in zip(first, shape.cluster)])
+        self.number = device.clusters_started
         self.origin = Origin(prod(shape.cluster) * shape.warps)
         self.live_threads = prod(shape.cluster) * shape.threads
         # What strong writes have left at each address, for the threads of this cluster.
@@ -53,12 +61,10 @@ class Block:
     def __init__(self, cluster: Cluster, rank: int, place: tuple[int, ...]) -> None:
         self.cluster = cluster
         self.device = device = cluster.device
-        shape = device.shape
+        shape = cluster.shape
         self.rank = rank
         self.place = place
-        x, y, z = (
-            at * side + inner for at, side, inner in zip(cluster.index, shape.cluster, place)
-        )
+        x, y, z = (at + inner for at, inner in zip(cluster.first, place))
         self.index = (x, y, z)
         self.number = device.blocks_started
         device.blocks_started += 1
@@ -68,6 +74,7 @@ class Block:
         self.observed = NOTHING
         # The bytes of each tensor map in global memory as of its last acquiring fence.
         self.tensor_maps: dict[int, bytes] = {}
+        self.refusal = ""  # Where it has seen a request to cancel a cluster fail.
         self.live_warps = shape.warps
         self.warps = [
             Warp(
@@ -84,6 +91,27 @@ class Block:
     @cached_property
     def register_pool(self) -> RegisterPool:
         return RegisterPool(self)
+
+    @cached_property
+    def tensor_memory(self) -> TensorMemory:
+        return TensorMemory(self)
+
+    @cached_property
+    def tensor_core(self) -> TensorCore:
+        return TensorCore()
+
+    def group(self, warp: Warp, size: int) -> list[Block]:
+        """Return this block alone, or its pair, for an instruction whose `cta_group` is `size`."""
+        first = self.device.first_cta_group = self.device.first_cta_group or (size, warp.site)
+        if size != first[0]:
+            hint = "give every tcgen05 instruction of a kernel the same one"
+            other = first[1].show(f"has cta_group {first[0]}")
+            warp.fail("cta-group", f"has cta_group {size}, unlike an earlier one", hint, also=other)
+        blocks = self.cluster.blocks
+        if len(blocks) % size:
+            fault = f"is for a pair of blocks, but the cluster has {len(blocks)}"
+            warp.fail("cta-group", fault, "launch with an even cluster, such as cluster=(2, 1, 1)")
+        return blocks[self.rank - self.rank % size :][:size]
 
     def warpgroup_of(self, warp: Warp) -> Warpgroup:
         """Return the four warps that multiply together with this one."""
@@ -164,12 +192,14 @@ class Block:
         self.shared.barriers.clear()
         for warp in self.warps:
             warp.registers.clear()
-        for part in ("shared", "visitors", "warps", "register_pool", "_rounds", "_warpgroups"):
+        for part in _PARTS:
             vars(self).pop(part, None)
 
     def _end_warp(self, warp: Warp) -> None:
         if "bulk_groups" in vars(warp):
             warp.bulk_groups.abandon(warp)
+        if not self.live_warps and "tensor_memory" in vars(self):
+            self.tensor_memory.close()
         if self._warpgroups:
             warp.warpgroup.check_attendance()
         if "register_pool" in vars(self):

@@ -8,20 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from .tensor_map import TensorMap
+from .tensor_map import SwizzleMode, TensorMap
 
 CHUNK_BYTES = 16
 
 
-def swizzled(addresses: Any, bits: int, phase: int = 0) -> Any:
+def swizzled(addresses: Any, mode: int, phase: int = 0) -> Any:
     """Return where chunks lie: their place in a 128-byte line is XORed with the line's number."""
-    return addresses ^ ((addresses >> 7) - phase & (1 << bits) - 1) << 4
+    lines, shift = (4, 5) if mode == SwizzleMode.BYTES_128_ATOM_32 else (1 << mode, 4)
+    return addresses ^ ((addresses >> 7) - phase) % lines << shift
 
 
 @lru_cache(maxsize=256)
-def chunk_order(start: int, size: int, bits: int) -> Any:
+def chunk_order(start: int, size: int, mode: int) -> Any:
     """Return the place of each chunk of a tile at `start`, counted in chunks from there."""
-    return (swizzled(np.arange(start, start + size, CHUNK_BYTES), bits) - start) // CHUNK_BYTES
+    return (swizzled(np.arange(start, start + size, CHUNK_BYTES), mode) - start) // CHUNK_BYTES
 
 
 def rows_of(tensor_map: TensorMap, start: Sequence[int], offsets: Sequence[int]) -> tuple[Any, Any]:

@@ -156,6 +156,9 @@ class Release:
             order.time += 1
         return self
 
+    def include(self, clock: Clock) -> None:
+        self._clocks[clock] = None
+
     def clock(self) -> Clock:
         """Return all that has been gathered."""
         joined = NOTHING

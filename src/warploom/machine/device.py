@@ -16,9 +16,10 @@ from .clocks import Exports
 from .global_memory import GlobalMemory
 from .history import History
 from .lanes import LANE_IDS, WARP_SIZE, Lanes
+from .launch_control import Backlog
 from .options import Options
 from .properties import Properties
-from .reports import Reporter
+from .reports import Reporter, Site
 from .scheduler import Scheduler
 from .warp import Warp
 
@@ -84,7 +85,8 @@ class LaunchShape:
 class Device:
     """Keeps as many clusters resident as fit, in their order in the grid.
 
-    `start` is given each warp as its cluster becomes resident.
+    `start` is given each warp as its cluster becomes resident. With a `fallback` shape, clusters
+    start in the two shapes by turns, and the seed says which is first.
     """
 
     def __init__(
@@ -94,6 +96,7 @@ class Device:
         memory: GlobalMemory,
         options: Options,
         start: Callable[[Warp], None],
+        fallback: LaunchShape | None = None,
     ) -> None:
         self.kernel = kernel
         self.shape = shape
@@ -113,24 +116,29 @@ class Device:
         self.spinning: list[Any] = []
         self.work = 0
         self.slept = 0
-        self.blocks_started = 0
-        self.blocks_ended = 0
-        self.capacity = Properties(kernel.target, options.multiprocessors).resident_clusters(
-            prod(shape.cluster), shape.threads, shape.shared_bytes
+        self.clusters_started = self.blocks_started = self.blocks_ended = 0
+        self.first_cta_group: tuple[int, Site] | None = None
+        self.backlog = Backlog(shape.grid, shape.cluster)
+        self._shapes = [shape, fallback] if fallback else [shape]
+        properties = Properties(kernel.target, options.multiprocessors)
+        needs = (shape.threads, shape.shared_bytes)
+        self.blocks_per_multiprocessor = properties.blocks_per_multiprocessor(*needs)
+        self.capacity = max(
+            properties.resident_clusters(prod(shape.cluster), *needs), len(self._shapes)
         )
         self._start = start
-        self._unstarted = iter(range(prod(shape.clusters)))
 
     def start_cluster(self) -> None:
         """Make the next cluster resident, if there is one."""
-        number = next(self._unstarted, None)
-        if number is None:
-            return
-        rest, x = divmod(number, self.shape.clusters[0])
-        z, y = divmod(rest, self.shape.clusters[1])
-        for block in Cluster(self, (x, y, z)).blocks:
-            for warp in block.warps:
-                self._start(warp)
+        turn = (self.clusters_started + self.options.seed) % len(self._shapes)
+        for shape in self._shapes[turn:]:
+            if first := self.backlog.take(shape.cluster):
+                cluster = Cluster(self, shape, first)
+                self.clusters_started += 1
+                for block in cluster.blocks:
+                    for warp in block.warps:
+                        self._start(warp)
+                return
 
     def end_cluster(self, cluster: Cluster) -> None:
         cluster.origin.has_ended = True

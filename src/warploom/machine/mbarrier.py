@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from .accesses import find_store, refuse, require_alignment
@@ -32,6 +33,7 @@ class Phase:
         self.expected = self.sent = self.received = 0
         self.release = Release(before)
         self.completion = Completion()
+        self.committed: list[Completion] = []  # The work that has arrived through commits.
         self.arrivers: set[Agent] = set()
         self.last_arrival: tuple[Site, Agent] | None = None
         self.last_copy: tuple[Site, Agent] | None = None
@@ -119,6 +121,20 @@ class Mbarrier:
         if arrivals >= self.phase.pending:
             self._check_bytes(warp, self.phase.last_copy)
         self.count_arrivals(arrivals)
+
+    def promise_arrival(self, warp: Warp, work: Completion) -> Callable[[], None]:
+        """Return what arrives once for `work`, and passes on what the active lane knows now."""
+        if self.shared.block is not warp.block:
+            self.shared.block.visitors.enter(warp, work, self.address, is_copy=True)
+        clock, event = Release().add(warp.order, warp.mask).clock(), (warp.site, warp.agent)
+
+        def arrive() -> None:
+            self.phase.release.include(clock)
+            self.phase.committed.append(work)
+            self.phase.last_arrival = event
+            self.count_arrivals(1)
+
+        return arrive
 
     def check_arrivals(self, warp: Warp, arrivals: int) -> None:
         """Report more arrivals than the phase has room for."""
@@ -242,7 +258,8 @@ class Mbarrier:
         self._unseen = 0
         if self._ended is None or not warp.device.check:
             return
-        self._ended.completion.witness(warp.order, warp.mask)
+        for completion in (self._ended.completion, *self._ended.committed):
+            completion.witness(warp.order, warp.mask)
         if relaxed:
             warp.block.observed = warp.block.observed.join(self._clock)
         else:

@@ -12,7 +12,21 @@ from .shared_memory import SharedMemory
 
 if TYPE_CHECKING:
     from .global_memory import Region
+    from .tensor_memory import TensorMemory
     from .warp import Warp
+
+# The instructions that whole warps issue, and how to wait for each asynchronous one but a copy.
+_BY_WARPS = ("wgmma", "tcgen05.ld", "tcgen05.st", "tcgen05.dealloc")
+_COMMIT = "commit it (tcgen05.commit) and wait for the phase of that mbarrier"
+_WAITS = {
+    "wgmma.mma_async": "commit the WGMMA and wait for its group (warpgroup.wait_group)",
+    "tcgen05.mma": _COMMIT,
+    "tcgen05.mma.sp": _COMMIT,
+    "tcgen05.cp": _COMMIT,
+    "tcgen05.ld": "wait for the load (tcgen05.wait::ld, which is fence_view_async_tmem_load)",
+    "tcgen05.st": "wait for the store (tcgen05.wait::st, which is fence_view_async_tmem_store)",
+    "clusterlaunchcontrol.try_cancel": "wait for the phase of the mbarrier that it signals",
+}
 
 
 class Clash(NamedTuple):
@@ -64,7 +78,7 @@ def judge(
             if harmless and is_ordinary_write:
                 clash = find_clash(order, prior, access, lanes & ~harmless())
             if clash:
-                _report_race(warp, store, prior, access, clash)
+                report_race(warp, store, prior, access, clash)
         elif (
             access.is_proxied
             and is_ordinary_write
@@ -142,15 +156,21 @@ def _show(access: Access, lane: int) -> str:
     issuer = "issued by" if access.is_async else "in"
     who = (
         f"{access.agent}"
-        if access.site.name.startswith("wgmma")
+        if access.site.name.startswith(_BY_WARPS)
         else f"{access.agent}, lane {lane}"
     )
     return access.site.show(f"{verb} it, {issuer} {who}")
 
 
-def _report_race(
-    warp: Warp, store: Region | SharedMemory, prior: Access, access: Access, clash: Clash
+def report_race(
+    warp: Warp,
+    store: Region | SharedMemory | TensorMemory,
+    prior: Access,
+    access: Access,
+    clash: Clash,
+    hint: str = "",
 ) -> None:
+    """Report two accesses that nothing orders, with the usual remedy unless there is a `hint`."""
     target = store.describe(clash.address)
     if prior.is_async:
         verb = "written" if access.writes else "read"
@@ -161,13 +181,13 @@ def _report_race(
         summary = f"nothing orders a {kinds[0]} of {target} before a later {kinds[1]}"
     rule = "async-race" if prior.is_async else "data-race"
     parts = [_show(prior, clash.earlier), _show(access, clash.later)]
-    warp.device.reporter.report(rule, access.site, summary, parts, _remedy(prior, access))
+    warp.device.reporter.report(rule, access.site, summary, parts, hint or _remedy(prior, access))
 
 
 def _remedy(prior: Access, access: Access) -> str:
     if isinstance(prior, AsyncAccess):
-        if prior.site.name.startswith("wgmma"):
-            wait = "commit the WGMMA and wait for its group (warpgroup.wait_group)"
+        if prior.site.name in _WAITS:
+            wait = _WAITS[prior.site.name]
         elif prior.signals:
             wait = "wait for the phase of the mbarrier that the copy signals"
         elif prior.is_proxied:

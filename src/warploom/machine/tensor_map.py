@@ -76,17 +76,18 @@ class Interleave(IntEnum):
 
 
 class SwizzleMode(IntEnum):
-    """`CUtensorMapSwizzle`. The value is also the number of address bits that are swizzled."""
+    """`CUtensorMapSwizzle`. Up to 3, the value is also the number of address bits swizzled."""
 
     NONE = 0
     BYTES_32 = 1
     BYTES_64 = 2
     BYTES_128 = 3
+    BYTES_128_ATOM_32 = 4  # Blackwell's: pairs of chunks change places.
 
     @property
     def span(self) -> int:
         """The bytes within which chunks of 16 change places."""
-        return 16 << self
+        return min(16 << self, 128)
 
 
 class L2Promotion(IntEnum):

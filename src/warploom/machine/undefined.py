@@ -23,7 +23,7 @@ class Source(NamedTuple):
         """Report that some lanes rely on the bits, whose name takes the place of {} in `fault`."""
         if self.place:
             rule, what = "uninitialised", "an uninitialised value"
-            hint = "initialise the register tensor or shared memory that it comes from"
+            hint = "initialise the register tensor or the memory that it comes from"
             origin = self.site.show(f"took it from {self.place}")
         else:
             rule, what = "division-by-zero", "the result of an integer division by zero"

@@ -87,7 +87,7 @@ class Warp:
 
     def special(self, register: str) -> Lanes:
         """Return a special register, such as "laneid" or "tid.x"."""
-        value = self.device.shape.registers[self.agent.index].get(register)
+        value = self.block.cluster.shape.registers[self.agent.index].get(register)
         return self.block.special(register) if value is None else value
 
     def each_lane(self, *values: Lanes) -> Iterator[list[Any]]:

@@ -11,15 +11,14 @@ import numpy as np
 
 from ..ir import Registers
 from . import races
-from .accesses import refuse
 from .clocks import Completion
-from .descriptors import MatrixOperand, Placement, place
+from .descriptors import MatrixOperand, Placement, locate_operand
 from .history import Access
 from .lanes import ALL_LANES, spell_numbers
 from .registers import Use, word_bytes
 from .reports import Site
 from .shared_memory import UNDEFINED
-from .spaces import SHARED_START, Space
+from .spaces import SHARED_START
 from .waiting import Wait, Waiting
 
 if TYPE_CHECKING:
@@ -221,14 +220,8 @@ def _read(
     warp: Warp, whole: _Multiplication, operand: MatrixOperand, first: int, count: int
 ) -> Placement:
     """Check the reading of an operand in shared memory, and return where it lies."""
-    if fault := operand.fault:
-        warp.report(
-            "matrix-descriptor", f"has the descriptor {operand.descriptor:#018x}, which {fault}"
-        )
-    placement, shared = place(operand, first, count), warp.block.shared
-    base, span = placement.base - SHARED_START + shared.address, placement.footprint.span
-    if not shared.address <= base <= shared.end - span:
-        refuse(warp, Space.SHARED, base, span, False, warp.mask)
+    placement, shared = locate_operand(warp, operand, first, count), warp.block.shared
+    base = placement.base - SHARED_START + shared.address
     if warp.device.check:
         access = races.async_access(warp, base, placement.footprint, False, is_proxied=True)
         access.signals.append((ALL_LANES, whole.completion))

@@ -40,6 +40,7 @@ def checked_geometry(launch: Launch, location: Location | None, numbers: Sequenc
         _block_fault(kernel, geometry.block)
         or _grid_fault(geometry.grid)
         or _cluster_fault(kernel.target, geometry)
+        or _fallback_fault(launch, geometry.cluster)
         or _shared_memory_fault(kernel, shared_bytes)
         or _carveout_fault(launch.carveout)
     )
@@ -89,6 +90,17 @@ def _cluster_fault(target: Target, geometry: Geometry) -> str | None:
     if grid[0] % cluster[0] or grid[1] % cluster[1] or grid[2] % cluster[2]:
         return f"the grid {grid} is not divisible by the cluster {cluster}"
     return None
+
+
+def _fallback_fault(launch: Launch, cluster: tuple[int, int, int]) -> str | None:
+    fallback = launch.fallback_cluster
+    if fallback is None:
+        return None
+    if min(fallback) < 1 or any(side % part for side, part in zip(cluster, fallback)):
+        return f"the cluster {cluster} is not divisible by the fallback cluster {fallback}"
+    if cluster[2] != fallback[2]:
+        return f"the cluster {cluster} and the fallback cluster {fallback} differ along z"
+    return "a cooperative launch takes no fallback cluster" if launch.cooperative else None
 
 
 def _shared_memory_fault(kernel: Kernel, given: int) -> str | None:

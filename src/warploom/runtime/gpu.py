@@ -71,6 +71,7 @@ class _Configs(dict[int, Any]):
             cluster=cluster is not None and None in cluster,  # Static extents are compiled in.
             cooperative=launch.cooperative,
             programmatic=launch.programmatic,
+            fallback_cluster=launch.fallback_cluster,
         )
         return config
 

@@ -54,6 +54,7 @@ def launch_config(
     cluster: bool = False,
     cooperative: bool = False,
     programmatic: bool = False,
+    fallback_cluster: tuple[int, ...] | None = None,
 ) -> Any:
     """Return a CUlaunchConfig. Each keyword adds the attribute of its name."""
     cuda = driver.load()
@@ -71,6 +72,9 @@ def launch_config(
 
     if cluster:
         extents = add("CLUSTER_DIMENSION").clusterDim
+        extents.x, extents.y, extents.z = fallback_cluster or geometry.cluster
+    if fallback_cluster:
+        extents = add("PREFERRED_CLUSTER_DIMENSION").preferredClusterDim
         extents.x, extents.y, extents.z = geometry.cluster
     if cooperative:
         add("COOPERATIVE").cooperative = 1

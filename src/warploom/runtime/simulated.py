@@ -74,7 +74,14 @@ def _prepare(
             _warn_of_idle_gpu(op.location)
         overlapped, ahead.history = ahead.history, None
         history = simulator.launch(
-            kernel, *geometry, arguments, memory, options, launch.cooperative, overlapped
+            kernel,
+            *geometry,
+            arguments,
+            memory,
+            options,
+            launch.cooperative,
+            overlapped,
+            launch.fallback_cluster,
         )
         own.history = history if own.is_wanted else None
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from math import prod
 from typing import NamedTuple
 
 from ..errors import SimulationError
@@ -59,9 +58,7 @@ def deadlock_error(device: Device, strands: Iterable[Strand]) -> SimulationError
         parts.append(f"  ... and others wait at {len(places) - _MOST_PLACES} more places")
     cause = sleepers[0].wait
     hint = cause.hint
-    if cause.rule == "endless-spin" and (
-        unstarted := prod(device.shape.grid) - device.blocks_started
-    ):
+    if cause.rule == "endless-spin" and (unstarted := device.backlog.blocks):
         hint = (
             f"{unstarted} blocks can't start until others end; a grid that waits on all of its "
             "blocks must fit the device, which simulate(multiprocessors=...) enlarges"

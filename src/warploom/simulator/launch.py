@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from functools import lru_cache
 from itertools import count
 from math import prod
@@ -43,9 +44,11 @@ def launch(
     options: Options,
     cooperative: bool = False,
     overlapped: History | None = None,
+    fallback_cluster: Sequence[int] | None = None,
 ) -> History | None:
     """Run a kernel to its end. `grid`, `block` and `cluster` have three extents each.
 
+    Some of the clusters have the shape `fallback_cluster`, if that is given.
     Raises a `SimulationError` for the first rule that it breaks, an AssertionError if it traps,
     and a ValueError if it is `cooperative` and too large to be resident all at once.
     Returns what to pass as `overlapped` to a next launch that may start before this one ends.
@@ -61,7 +64,8 @@ def launch(
     def start(warp: Warp) -> None:
         Strand(warp, program, [*frame], {0: warp.mask}, living, [])
 
-    device = Device(kernel, shape, memory, options, start)
+    fallback = replace(shape, cluster=tuple(fallback_cluster)) if fallback_cluster else None
+    device = Device(kernel, shape, memory, options, start, fallback)
     device.overlapped = overlapped
     if cooperative and prod(shape.clusters) > device.capacity:
         raise ValueError(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from ... import ir
 from ...frontend.numeric import (
     BFloat16,
     Float32,
@@ -23,7 +24,7 @@ from ...ir import F32, integer_type
 from ...isa import bits
 from ...isa.arithmetic import MulHigh
 from ...isa.conversion import bitcast, convert
-from ...isa.floating import FloatExtremum, Rounded
+from ...isa.floating import FloatExtremum, Rounded, RoundedPair
 from ...isa.functions import Approximate
 from .. import math
 from ..ssa import TensorSSA
@@ -65,8 +66,17 @@ def exp2(a: Scalar) -> Float32:
 def _packed(operation: str, pairs: list[Pair], rnd: Any, ftz: bool | None) -> Pair:
     if any(len(pair) != 2 for pair in pairs):
         raise ValueError(f"{operation}_packed_f32x2 takes pairs of numbers")
-    instruction = Rounded(F32, operation, math.rounding_of(rnd), bool(ftz))
-    low, high = (instruction(*[to_ir(x, Float32) for x in half]) for half in zip(*pairs))
+    modifiers = (operation, math.rounding_of(rnd), bool(ftz))
+    halves = [[to_ir(x, Float32) for x in half] for half in zip(*pairs)]
+    builder = ir.active()
+    if (
+        builder
+        and isinstance(builder.function, ir.Kernel)
+        and builder.function.target.includes(ir.SM_100)
+    ):
+        low, high = RoundedPair(*modifiers)(*halves[0], *halves[1])
+    else:
+        low, high = (Rounded(F32, *modifiers)(*half) for half in halves)
     return Float32.wrap(low), Float32.wrap(high)
 
 
