@@ -76,7 +76,7 @@ def test_the_stride_of_a_mode_of_one_element_is_ignored(device, dynamic):
     np.testing.assert_array_equal(box, source[:, 8:])
 
 
-@pytest.mark.parametrize("swizzle", list(cuda.TensorMapSwizzle)[1:], ids=lambda mode: mode.name)
+@pytest.mark.parametrize("swizzle", list(cuda.TensorMapSwizzle)[1:4], ids=lambda mode: mode.name)
 def test_swizzles_exchange_chunks(device, swizzle):
     chunks = 1 << swizzle
     source = counting(8, 4 * chunks)
@@ -103,7 +103,7 @@ def test_dtype_keeps_the_bits(device):
         (viewer((1, 1, 8), dtype=Float32), "widths differ"),
         (
             viewer((1, 1, 8), stride_order=(2, 1, 0), tma_format=cuda.TensorMapDataFormat.B4X16),
-            "Blackwell",
+            "B4X16 can't hold",
         ),
         (lambda _: cuda.create_tensor_map_tiled(0, Int32, [4, 4], [1, 4], [4, 4]), "1 strides"),
     ],

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import warploom as wl
-from warploom import AddressSpace, Array, GridConstant, Int32, Int64, cute
+from warploom import AddressSpace, Array, CompileError, GridConstant, Int32, Int64, cute
 from warploom.experimental import cuda
 from warploom.experimental import primitives as prims
 
@@ -187,8 +187,8 @@ load = prims.cp_async_bulk_tensor_shared_cluster_global
         (lambda map, smem, gmem: load(smem, gmem, (0, 0), smem, [1]), ValueError, "im2col"),
         (
             lambda map, smem, gmem: load(smem, gmem, (0, 0), smem, group=prims.CTAGroup.CTA_2),
-            ValueError,
-            "Blackwell",
+            CompileError,
+            "needs sm_100a",
         ),
     ],
 )

@@ -7,6 +7,7 @@ from typing import Any
 
 from ...frontend.numeric import Numeric, Scalar, Uint32, Uint64, is_dynamic
 from ...frontend.user_op import public_op
+from ...ir import Value
 from ...isa.memory import FromGeneric, Space, ToGeneric
 from ...layout import Layout
 from .. import pointer
@@ -21,7 +22,8 @@ class Pointer(pointer.Pointer):
     """A `cute.Pointer` with C's conveniences; `raw_ptr()` and `Array.data_ptr()` give one.
 
     A vector moves by the widest accesses that the address is known to allow. `alignment`, in
-    bytes, is a promise that adds to what is known; the simulator checks it.
+    bytes, is a promise that adds to what is known; the simulator checks it. In tensor memory an
+    offset moves it by a column for each byte, as if PTX's address counted bytes.
     """
 
     __slots__ = ()
@@ -41,6 +43,9 @@ class Pointer(pointer.Pointer):
 
     def rejoin(self, parts: Sequence[Any]) -> Pointer:
         return Pointer(super().rejoin(parts))
+
+    def _moved(self, offset: Any) -> Value:
+        return super()._moved(offset * 4 if self.memspace is AddressSpace.tmem else offset)
 
     def __getitem__(self, index: Scalar) -> Any:
         return (self + index).load()
@@ -86,7 +91,9 @@ class Pointer(pointer.Pointer):
     def toint(self, dtype: type[Numeric] | None = None) -> Any:
         """Return the address as `dtype`: by default an Int64, or an Int32 for shared memory."""
         address = super().toint()
-        return address if dtype is None else dtype(self.address)
+        if dtype is None:
+            return address
+        return dtype(address if self.memspace is AddressSpace.tmem else self.address)
 
     @public_op
     def tospace(self, space: AddressSpace | int) -> Pointer:

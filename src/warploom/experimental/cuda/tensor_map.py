@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from enum import IntEnum
 from math import prod
+from typing import Any
 
 from ... import ir
 from ...cute import make_ptr
 from ...cute.pointer import check_dtype, storage_bits
 from ...cute.raw import Pointer
-from ...cute.shared import bytes_for
 from ...frontend.immutable import Immutable
 from ...frontend.numeric import Int64, Numeric, Scalar, TFloat32, Uint8, Uint64, is_dynamic, to_ir
 from ...frontend.user_op import public_op
@@ -27,6 +27,13 @@ class TensorMapSwizzle(IntEnum):
     s32b = 1
     s64b = 2
     s128b = 3
+    s128b_atom_32b = 4  # Blackwell's, in which pairs of chunks do.
+
+    def to(self, kind: Any) -> Any:
+        """Return the same swizzle as a member of `primitives.Tcgen05SmemSwizzle`."""
+        if not hasattr(kind, "from_tensor_map"):
+            raise TypeError(f"a tensor map's swizzle converts to Tcgen05SmemSwizzle, not to {kind}")
+        return kind.from_tensor_map(self)
 
 
 class TensorMapL2Promotion(IntEnum):
@@ -39,13 +46,24 @@ class TensorMapL2Promotion(IntEnum):
 
 
 class TensorMapDataFormat(IntEnum):
-    """How elements are stored: as their type says, or a byte each. The rest are Blackwell's."""
+    """How elements are stored: as their type says, or a byte each. The rest are Blackwell's.
+
+    Those are packed in global memory. In shared memory B4X16 is too, and the others pad each 16
+    elements to 16 bytes.
+    """
 
     DEFAULT = 0
     BYTE = 1
     B4X16 = 2
     B4X16_P64 = 3
     B6X16_P32 = 4
+
+
+_PACKED = {
+    TensorMapDataFormat.B4X16: DataType.U4_ALIGN8B,
+    TensorMapDataFormat.B4X16_P64: DataType.U4_ALIGN16B,
+    TensorMapDataFormat.B6X16_P32: DataType.U6_ALIGN16B,
+}
 
 
 class TensorMap(Immutable):
@@ -87,13 +105,13 @@ class TensorMap(Immutable):
     def shared_storage_bytes(self) -> int:
         """The bytes that a box takes in shared memory, where a swizzle pads short rows."""
         if self.swizzle is TensorMapSwizzle.none:
-            return self.global_tx_bytes()
+            return self.box_volume * _data_type(self.dtype, self.tma_format).shared_bits // 8
         return SwizzleMode(self.swizzle).span * prod(self.box_dims[1:])
 
     @public_op
     def global_tx_bytes(self) -> int:
         """Return the bytes that the load of one box counts on its mbarrier."""
-        return int(bytes_for(self.dtype, self.box_volume))
+        return self.box_volume * _data_type(self.dtype, self.tma_format).bits // 8
 
 
 @public_op
@@ -154,9 +172,15 @@ def encode_tiled(
 def _data_type(dtype: type[Numeric], stored: TensorMapDataFormat) -> DataType:
     check_dtype(dtype)
     bits = storage_bits(dtype)
-    if stored not in (TensorMapDataFormat.DEFAULT, TensorMapDataFormat.BYTE):
-        raise ValueError(f"the packed format {stored.name} needs Blackwell, which is not supported")
-    if bits not in (8, 16, 32, 64) or (stored is TensorMapDataFormat.BYTE and bits != 8):
+    if stored is TensorMapDataFormat.DEFAULT and bits == 4:
+        return DataType.U4_ALIGN8B
+    if stored in _PACKED and bits in (8, _PACKED[stored].bits):
+        return _PACKED[stored]
+    if (
+        stored in _PACKED
+        or bits not in (8, 16, 32, 64)
+        or (stored is TensorMapDataFormat.BYTE and bits != 8)
+    ):
         raise ValueError(f"a tensor map of the format {stored.name} can't hold {dtype}")
     if dtype is TFloat32:
         return DataType.TFLOAT32

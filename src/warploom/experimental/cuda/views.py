@@ -57,7 +57,10 @@ def create_tensor_map_tiled_from_view(
             f"{inner} of the strides {pretty_str(strides)}"
         )
     # The stride of a mode with one element can be anything, which the driver might refuse.
-    steps = [select(shape[mode] == 1, 0, Int64(strides[mode]) * dtype.bytes) for mode in outer]
+    steps = [
+        select(shape[mode] == 1, 0, Int64(strides[mode]) * storage_bits(dtype) // 8)
+        for mode in outer
+    ]
     dims, box = ([each[mode] for mode in order] for each in (shape, box_dims))
     return encode_tiled(start.address, dtype, dims, steps, box, swizzle, l2_promotion, tma_format)
 

@@ -7,6 +7,7 @@ from typing import TypeAlias
 from ...cute import AddressSpace, Pointer
 from ...cute.arch.operands import shared_address
 from ...cute.raw import Array
+from ...frontend.numeric import Uint32, to_ir
 from ...ir import Value
 from ..cuda import TensorMap
 
@@ -34,3 +35,11 @@ def in_block(address: Address, of: str) -> Pointer:
     if pointer.memspace is AddressSpace.dsmem:
         raise ValueError(f"{of} must be in this block's shared memory, not at an address from mapa")
     return pointer
+
+
+def in_tmem(address: Address, of: str) -> Value:
+    """Return the U32 address of something in tensor memory."""
+    pointer = pointer_to(address)
+    if pointer.memspace is not AddressSpace.tmem:
+        raise ValueError(f"{of} must be in tensor memory, not in {pointer.memspace}")
+    return to_ir(pointer.toint(), Uint32)

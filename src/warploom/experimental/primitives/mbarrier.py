@@ -14,7 +14,7 @@ from ...frontend.user_op import public_op
 from ...ir import Value
 from ...isa.mbarrier import MbarrierArrive
 from .addresses import Address, in_block, in_cluster, pointer_to
-from .modifiers import MemScope
+from .modifiers import MBarrierWait, MemScope
 
 
 @public_op
@@ -60,6 +60,14 @@ def mbarrier_try_wait_parity(
     `time_limit` is only a hint: the thread waits no longer than the hardware's own limit.
     """
     return arch.mbarrier_try_wait(in_block(addr, "an mbarrier that is waited on"), phase)
+
+
+@public_op
+def mbarrier_wait_parity(addr: Address, phase: Scalar, kind: MBarrierWait | str) -> Boolean:
+    """Return whether the phase of parity `phase` has ended: at once, or with TRY after a while."""
+    if choice("kind", kind, MBarrierWait) is MBarrierWait.TRY:
+        return mbarrier_try_wait_parity(addr, phase)
+    return arch.mbarrier_test_wait(in_block(addr, "an mbarrier that is waited on"), phase)
 
 
 def _arrive(

@@ -2,6 +2,8 @@
 
 from enum import Enum
 
+from ...cute.arch.operands import choice
+
 
 class MemScope(Enum):
     """The threads for which an operation orders memory."""
@@ -24,3 +26,131 @@ class CTAGroup(Enum):
 
     CTA_1 = "cta_1"
     CTA_2 = "cta_2"
+
+
+class MBarrierWait(Enum):
+    """Whether a look at an mbarrier may first wait for a while."""
+
+    TEST = "test"
+    TRY = "try"
+
+
+class SetMaxRegisterAction(Enum):
+    """Whether a warpgroup takes registers or gives them back."""
+
+    INCREASE = "increase"
+    DECREASE = "decrease"
+
+
+class MMALayout(Enum):
+    """Whether a matrix is stored as it lies in registers, or transposed (COL)."""
+
+    ROW = "row"
+    COL = "col"
+
+
+class StoreShape(Enum):
+    """The matrices of `stmatrix`: 8x8 of 16-bit elements, or Blackwell's 16x8 of bytes."""
+
+    M8N8 = "m8n8"
+    M16N8 = "m16n8"
+
+
+class Tcgen05MMAKind(Enum):
+    """The family of an MMA's input types."""
+
+    F16 = "f16"
+    TF32 = "tf32"
+    F8F6F4 = "f8f6f4"
+    I8 = "i8"
+
+
+class MMABlockScaleKind(Enum):
+    """The family of a block-scaled MMA's input types."""
+
+    MXF8F6F4 = "mxf8f6f4"
+    MXF4 = "mxf4"
+    MXF4NVF4 = "mxf4nvf4"
+
+
+class Tcgen05MMABlockScale(Enum):
+    """How many elements along K share a scale. DEFAULT is 32, but kind MXF4NVF4 has none."""
+
+    DEFAULT = "default"
+    BLOCK16 = "block16"
+    BLOCK32 = "block32"
+
+
+class Tcgen05MMACollectorOp(Enum):
+    """A hint on whether the tensor cores should keep A for the next MMA, or may reuse it."""
+
+    DISCARD = "discard"
+    LASTUSE = "lastuse"
+    FILL = "fill"
+    USE = "use"
+
+
+class Tcgen05LdStShape(Enum):
+    """The lanes, and the bits in each, of one repetition of a load or store of tensor memory."""
+
+    SHAPE_16X64B = "16x64b"
+    SHAPE_16X128B = "16x128b"
+    SHAPE_16X256B = "16x256b"
+    SHAPE_32X32B = "32x32b"
+    SHAPE_16X32BX2 = "16x32bx2"
+
+
+class Tcgen05Wait(Enum):
+    """The accesses to tensor memory that a warp waits for."""
+
+    LOAD = "ld"
+    STORE = "st"
+
+
+class Tcgen05Fence(Enum):
+    """The side of a synchronisation of threads on which a fence stands."""
+
+    BEFORE_THREAD_SYNC = "before"
+    AFTER_THREAD_SYNC = "after"
+
+
+class Tcgen05CpShape(Enum):
+    """The rows, and the bits in each, of a copy to tensor memory."""
+
+    SHAPE_128x256b = "128x256b"
+    SHAPE_4x256b = "4x256b"
+    SHAPE_128x128b = "128x128b"
+    SHAPE_64x128b = "64x128b"
+    SHAPE_32x128b = "32x128b"
+
+
+class Tcgen05CpMulticast(Enum):
+    """The quarters of the lanes that get the same rows of a copy."""
+
+    NONE = None
+    WARPX2_02_13 = "warpx2::02_13"
+    WARPX2_01_23 = "warpx2::01_23"
+    WARPX4 = "warpx4"
+
+
+class Tcgen05CpSrcFormat(Enum):
+    """16 elements of 4 or 6 bits, padded to 16 bytes, that a copy widens to a byte each."""
+
+    B4X16_P64 = "b4x16_p64"
+    B6X16_P32 = "b6x16_p32"
+
+
+class S2TCopyMode:
+    """The pairs of a shape and a multicast that `tcgen05_cp` takes."""
+
+    S2T_128x256b = (Tcgen05CpShape.SHAPE_128x256b, Tcgen05CpMulticast.NONE)
+    S2T_128x128b = (Tcgen05CpShape.SHAPE_128x128b, Tcgen05CpMulticast.NONE)
+    S2T_4x256b = (Tcgen05CpShape.SHAPE_4x256b, Tcgen05CpMulticast.NONE)
+    S2T_64x128b_WARPX2_02_13 = (Tcgen05CpShape.SHAPE_64x128b, Tcgen05CpMulticast.WARPX2_02_13)
+    S2T_64x128b_WARPX2_01_23 = (Tcgen05CpShape.SHAPE_64x128b, Tcgen05CpMulticast.WARPX2_01_23)
+    S2T_32x128b_WARPX4 = (Tcgen05CpShape.SHAPE_32x128b, Tcgen05CpMulticast.WARPX4)
+
+
+def blocks_in(group: CTAGroup | str | None) -> int:
+    """Return 1 or 2."""
+    return 2 if choice("group", group or CTAGroup.CTA_1, CTAGroup) is CTAGroup.CTA_2 else 1

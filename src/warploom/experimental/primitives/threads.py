@@ -6,13 +6,16 @@ from typing import Any
 
 from ...cute import arch
 from ...cute.arch.barriers import barrier_operand, threads_operand
+from ...cute.arch.operands import choice
 from ...cute.raw import Array, Pointer
 from ...cute.raw.array import rebased
 from ...frontend.numeric import Boolean, Scalar, Uint32, to_ir
 from ...frontend.user_op import public_op
 from ...isa.barrier import BarrierArrive, BarrierSync
 from ...isa.collective import Elect
+from ...isa.execution import ExitThread
 from .addresses import Address, pointer_to
+from .modifiers import SetMaxRegisterAction
 
 
 @public_op
@@ -47,3 +50,16 @@ def mapa(addr: Address, rank: Scalar) -> Any:
     """Return the same array or pointer in the shared memory of the cluster's block `rank`."""
     mapped = Pointer(arch.mapa(pointer_to(addr), rank))
     return rebased(addr, mapped) if isinstance(addr, Array) else mapped
+
+
+@public_op
+def setmaxregister(reg_count: int, action: SetMaxRegisterAction | str) -> None:
+    """Take registers from the block's pool, or give them back, until each thread has so many."""
+    increases = choice("action", action, SetMaxRegisterAction) is SetMaxRegisterAction.INCREASE
+    (arch.setmaxregister_increase if increases else arch.setmaxregister_decrease)(reg_count)
+
+
+@public_op
+def exit() -> None:
+    """End this thread."""
+    ExitThread()()

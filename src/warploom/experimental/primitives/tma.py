@@ -9,16 +9,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ...cute import AddressSpace, arch
-from ...cute.arch.operands import choice
 from ...cute.raw import Pointer
-from ...frontend.numeric import Int32, Scalar, Uint16, dtype_of, to_ir
+from ...frontend.numeric import Int32, Scalar, Uint16, Uint32, dtype_of, to_ir
 from ...frontend.parts import is_number
 from ...frontend.user_op import public_op
 from ...ir import Value
 from ...isa.bulk_copy import BulkCopy, TensorLoad, TensorStore
 from ...isa.memory import Space
+from ...machine.spaces import RANK_SHIFT
 from .addresses import Address, in_block, in_cluster, pointer_to
-from .modifiers import CTAGroup
+from .modifiers import CTAGroup, blocks_in
 
 
 @public_op
@@ -55,16 +55,16 @@ def cp_async_bulk_tensor_shared_cluster_global(
 
     With `multicast_mask`, each block whose rank is a set bit gets the box and the count, at the
     same places in its own memory. `im2col_offsets` are for an im2col tensor map.
+    With a `group` of two, the bytes are counted in the even block of each pair.
     """
-    if choice("group", group or CTAGroup.CTA_1, CTAGroup) is not CTAGroup.CTA_1:
-        raise ValueError("a copy for a pair of blocks needs Blackwell, which is not supported")
     rank, masks = len(coordinates), [] if multicast_mask is None else [multicast_mask]
     if im2col_offsets and len(im2col_offsets) != rank - 2:
         raise ValueError(f"{len(im2col_offsets)} im2col offsets don't go with {rank} coordinates")
-    TensorLoad(rank, im2col=bool(im2col_offsets), multicast=bool(masks))(
+    blocks, barrier = blocks_in(group), Uint32.wrap(in_cluster(mbar, "the mbarrier"))
+    TensorLoad(rank, im2col=bool(im2col_offsets), multicast=bool(masks), cta_group=blocks)(
         in_cluster(dst_mem, "the destination"),
         *_box(tma_descriptor, coordinates),
-        in_cluster(mbar, "the mbarrier"),
+        (barrier & ~(blocks - 1 << RANK_SHIFT)).ir,
         *[to_ir(number, Uint16) for number in (*im2col_offsets, *masks)],
     )
 
