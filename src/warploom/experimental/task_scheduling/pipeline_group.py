@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Sequence
+from math import prod
 from typing import Any
 
 from ...cute.arch import WARP_SIZE
@@ -105,10 +106,18 @@ def _listed(values: dict[str, Any]) -> str:
 
 
 def _possible_threads(config: PipelineConfig, side: str) -> set[int]:
-    """The consumers of TMA may be counted in warps. A run-time size allows anything."""
-    group = getattr(config, f"{side}_group")
-    if is_dynamic(group.size) or group.agent not in (Agent.Thread, Agent.Warp):
+    """The consumers of TMA may be counted in warps, and with those of other blocks.
+
+    Such a size, or a run-time one, allows anything; the verifier checks it against the tasks.
+    """
+    group, kind = getattr(config, f"{side}_group"), config.pipeline_type
+    has_peers = (
+        side == "consumer" and kind.producer_kind == "tma" and prod(config.cluster_vmnk[1:]) > 1
+    )
+    if has_peers or is_dynamic(group.size) or group.agent not in (Agent.Thread, Agent.Warp):
         return set()
+    if getattr(kind, f"{side}_kind") != "async":
+        return {int(group.size)}  # One thread of each warp signals.
     threads = int(group.threads)
-    in_warps = side == "consumer" and config.pipeline_type is PipelineType.TmaAsync
+    in_warps = side == "consumer" and kind is PipelineType.TmaAsync
     return {threads, threads * WARP_SIZE} if in_warps else {threads}

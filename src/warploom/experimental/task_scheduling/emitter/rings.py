@@ -127,22 +127,18 @@ class Signals(Immutable):
                 arch.mbarrier_arrive_and_expect_tx(barrier, full.tx_count, rank)
 
     def _routed(self) -> list[Any]:
-        pipeline, mask = self._pipeline, f"{self._side.value}_mask"
-        if self._ring.kind(self._side) == "umma":
-            return [dataclasses.replace(pipeline, **{mask: self._commit_mask()})]
-        if self._targets is None:
+        """Return the pipeline, once for each arrival. One tcgen05.commit reaches all its blocks."""
+        pipeline, ring = self._pipeline, self._ring
+        if self._releases_everywhere:
+            return [dataclasses.replace(pipeline, consumer_mask=(1 << ring.blocks) - 1)]
+        if self._targets is None or ring.type is PipelineType.TmaUmma:
             return [pipeline]
         if isinstance(pipeline, PipelineTmaAsync):
             pipeline = dataclasses.replace(pipeline, is_signaling_thread=arch.lane_idx() == 0)
-        return [dataclasses.replace(pipeline, **{mask: rank}) for rank in self._ranks()]
-
-    def _commit_mask(self) -> Any:
-        """One tcgen05.commit arrives in all of its blocks."""
-        if self._releases_everywhere:
-            return (1 << self._ring.blocks) - 1
-        if self._ring.type is PipelineType.TmaUmma:
-            return self._pipeline.consumer_mask
-        return None if self._targets in (None, [None]) else 0b11 << self._first_of_team()
+        reaches_pair = ring.kind(self._side) == "umma" and len(self._targets) > 1
+        masks = [0b11 << self._first_of_team()] if reaches_pair else self._ranks()
+        field = f"{self._side.value}_mask"
+        return [dataclasses.replace(pipeline, **{field: mask}) for mask in masks]
 
     def _ranks(self) -> list[Any]:
         targets = self._targets or [None]
