@@ -229,7 +229,7 @@ class Sink(ts.MemoryResource):
         self.matrix[stage_info.loop_offset + shift, cute.arch.lane_idx()] += value
 
 
-def launcher(body, warps, grid=1, cluster=None):
+def launcher(body, warps, grid=1, **options):
     """Return host code for a kernel that calls a plain function with its arguments."""
 
     @cute.kernel
@@ -238,6 +238,6 @@ def launcher(body, warps, grid=1, cluster=None):
 
     @cute.jit
     def launch(a, out, n):
-        kernel((a, out, n)).launch(grid=grid, block=32 * warps, cluster=cluster)
+        kernel((a, out, n)).launch(grid=grid, block=32 * warps, **options)
 
     return launch
