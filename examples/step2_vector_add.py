@@ -20,7 +20,7 @@ def add_kernel(a: cute.Tensor, b: cute.Tensor, out: cute.Tensor):
     i = block * threads + thread
 
     # Python's print runs once, while tracing, and shows what is not known yet as `?`.
-    print(f"While tracing: the layout of a is {a.layout}, and i is {i}.")
+    print(f"While tracing: the layout of a is {a.layout}.")
 
     # An `if` on a run-time value becomes a branch. The last block has threads to spare.
     if i < cute.size(out):

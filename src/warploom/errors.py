@@ -5,10 +5,11 @@ from __future__ import annotations
 import linecache
 import os
 import sys
-from functools import cache
+from collections.abc import Callable
+from functools import cache, wraps
 from itertools import islice
 from types import CodeType, FrameType, TracebackType
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 __all__ = [
     "CompileError",
@@ -23,6 +24,7 @@ __all__ = [
     "WarploomError",
 ]
 
+F = TypeVar("F", bound=Callable[..., Any])
 _PACKAGE = os.path.dirname(__file__) + os.sep
 _SHIPPED_KERNELS = _PACKAGE + "kernels" + os.sep
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
@@ -38,6 +40,57 @@ def is_library_file(filename: str) -> bool:
     return filename.startswith(("<frozen ", "<warploom "))
 
 
+def _is_library_code(code: CodeType) -> bool:
+    if code.co_filename == "<string>":  # `dataclass` and `namedtuple` write methods with no file.
+        return code.co_qualname.startswith("__create_fn__") or "_cls" in code.co_varnames
+    return is_library_file(code.co_filename)
+
+
+def wants_full_traceback() -> bool:
+    """Whether the user has asked to see warploom's own frames."""
+    return os.environ.get("WARPLOOM_FULL_TRACEBACK", "") not in ("", "0")
+
+
+def hide_library_frames(error: BaseException) -> None:
+    """Leave only the user's frames in the tracebacks of an error and of those that led to it.
+
+    Call it in an `except` clause. The bare `raise` that follows adds no frame.
+    """
+    if wants_full_traceback():
+        return
+    seen: set[int] = set()
+    link: BaseException | None = error
+    while link is not None and id(link) not in seen:
+        seen.add(id(link))
+        link.__traceback__ = _users_part(link.__traceback__)
+        link = link.__cause__ or link.__context__
+
+
+def hiding_library_frames(function: F) -> F:
+    """Decorate a way into the library that can afford one more call."""
+
+    @wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return function(*args, **kwargs)
+        except BaseException as error:
+            hide_library_frames(error)
+            raise
+
+    return cast(F, call)
+
+
+def _users_part(traceback: TracebackType | None) -> TracebackType | None:
+    entries = []
+    while traceback is not None:
+        if not _is_library_code(traceback.tb_frame.f_code):
+            entries.append(traceback)
+        traceback = traceback.tb_next
+    for entry in reversed(entries):
+        traceback = TracebackType(traceback, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+    return traceback
+
+
 class Location(NamedTuple):
     """A place in the user's source: one bytecode instruction of one function."""
 
@@ -50,8 +103,9 @@ class Location(NamedTuple):
         """Return the innermost place on the call stack that is not library code."""
         frame: FrameType | None = sys._getframe(1)
         while frame is not None:
-            if not is_library_file(frame.f_code.co_filename):
-                return Location(frame.f_code, frame.f_lineno, frame.f_lasti)
+            code = frame.f_code
+            if not _is_library_code(code):
+                return Location(code, frame.f_lineno, frame.f_lasti)
             frame = frame.f_back
         return None
 
@@ -61,7 +115,7 @@ class Location(NamedTuple):
         found = None
         while traceback is not None:
             code = traceback.tb_frame.f_code
-            if not is_library_file(code.co_filename):
+            if not _is_library_code(code):
                 found = Location(code, traceback.tb_lineno, traceback.tb_lasti)
             traceback = traceback.tb_next
         return found

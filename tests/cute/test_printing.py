@@ -174,12 +174,39 @@ def test_an_f_string_shows_its_run_time_values(printed):
     ]
 
 
+def test_a_saved_f_string_keeps_the_values_that_it_was_made_with(printed):
+    @cute.jit
+    def body(n):
+        text, items = f"n={n}", [n]
+        listed = f"{items}"
+        n, items[0] = n + 1, n + 2
+        cute.printf("<" + text + f"|{text} {n}>")
+        cute.printf(listed)
+
+    assert printed(body, 4).splitlines() == ["<n=4|n=4 5>", "[Int32(?)]"]
+
+
+def test_f_strings_are_carried_through_branches_and_loops(printed):
+    @cute.jit
+    def body(n):
+        text = f"x={n}"
+        for i in range(n):
+            cute.printf(text)
+            text = f"x={i * 10}" if i % 2 else f"x={-i}"
+        cute.printf(text)
+
+    assert printed(body, 3).split() == ["x=3", "x=0", "x=10", "x=-2"]
+
+
 def test_an_f_string_is_still_text_for_python(simulator, capsys):
     @cute.jit
     def program(n: Int32):
         print(f"{n} of {3:02}")
         cute.printf(f"{n:^5}")
 
-    with pytest.raises(CompileError, match=r"can't format a run-time Int32 as '\^5'"):
+    with (
+        pytest.raises(CompileError, match=r"can't format a run-time Int32 as '\^5'"),
+        pytest.warns(),
+    ):
         program(1)
     assert capsys.readouterr().out == "? of 03\n"

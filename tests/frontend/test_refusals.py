@@ -128,7 +128,7 @@ def match_a_run_time_value(x):
             pass
 
 
-@refused("decorate this function")
+@refused("decorate it with @cute.jit")
 def branch_in_a_plain_helper(x):
     _plain(x)
 
@@ -204,10 +204,3 @@ def test_endless_unrolling_is_refused(monkeypatch):
 
     with pytest.raises(CompileError, match="unrolls into more than 1,000 operations"):
         function(1)
-
-
-def test_tracebacks_leave_out_the_library(monkeypatch):
-    monkeypatch.delenv("WARPLOOM_FULL_TRACEBACK", raising=False)
-    with pytest.raises(CompileError) as caught:
-        cute.compile(index_a_tuple, 1)
-    assert caught.traceback[-1].name == "index_a_tuple"

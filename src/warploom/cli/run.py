@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import runpy
 import sys
-import traceback
 from collections.abc import Sequence
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
@@ -13,7 +12,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ..errors import CompileError, SimulationError, is_library_file
+from ..errors import CompileError, SimulationError, hide_library_frames, wants_full_traceback
 
 FINDING_STATUS = 3  # The exit status when the simulator has found a fault in a kernel.
 
@@ -122,13 +121,10 @@ def _execute(program: Sequence[str], is_module: bool) -> None:
 
 def _report(error: Exception) -> None:
     """A report names its own lines. Any other error is shown with the program's frames."""
-    is_full = bool(os.environ.get("WARPLOOM_FULL_TRACEBACK"))
-    if isinstance(error, SimulationError | CompileError) and not is_full:
+    if isinstance(error, SimulationError | CompileError) and not wants_full_traceback():
         print(f"{type(error).__name__}: {error}", file=sys.stderr)
         if getattr(error, "rule", None) == "work-limit":
             print("  On the command line the limit is --max-work N; 0 lifts it.", file=sys.stderr)
         return
-    shown = traceback.TracebackException.from_exception(error)
-    if not is_full:
-        shown.stack[:] = [frame for frame in shown.stack if not is_library_file(frame.filename)]
-    shown.print()
+    hide_library_frames(error)
+    sys.excepthook(type(error), error, error.__traceback__)

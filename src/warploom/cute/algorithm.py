@@ -147,7 +147,7 @@ def _each_element(tensors: Sequence[Tensor]) -> None:
 
     counts = [size(tensor) for tensor in tensors if is_static(tensor.shape)]
     if counts:
-        for index in range(counts[0]):
+        for index in range(ranges.check_unrolled(counts[0], "the tensor")):
             assign(index)
     else:
         _repeat(size(src), assign, 1)

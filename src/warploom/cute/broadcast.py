@@ -6,6 +6,7 @@ from itertools import zip_longest
 from typing import Any
 
 from ..errors import CompileError
+from ..frontend.ranges import check_unrolled
 from ..layout import Layout, is_static, offsets, pretty_str, size
 from ..layout.tuples import leaves, normalize, wrap
 
@@ -15,8 +16,9 @@ def static_shape(shape: Any) -> Any:
     if not is_static(shape):
         raise CompileError(
             f"a TensorSSA needs a static shape, not {pretty_str(shape)}",
-            "make its sizes Python ints, or arguments annotated as cutlass.Constexpr",
+            "make its sizes Python ints, or arguments annotated as warploom.Constexpr",
         )
+    check_unrolled(size(shape), "the TensorSSA")
     return normalize(shape)
 
 

@@ -245,7 +245,7 @@ def check_alignment(alignment: int) -> None:
 def check_dtype(dtype: Any) -> None:
     """Refuse an element type that is not one of the numeric types."""
     if not isinstance(dtype, NumericMeta) or not hasattr(dtype, "width"):
-        raise TypeError(f"expected a numeric type such as cutlass.Float32, not {dtype!r}")
+        raise TypeError(f"expected a numeric type such as warploom.Float32, not {dtype!r}")
 
 
 @public_op

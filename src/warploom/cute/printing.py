@@ -260,7 +260,7 @@ def printf(*args: Any, end: str | None = None) -> None:
     A first argument that is text is the format. In it `{}` stands for any number, tuple, layout,
     pointer or tensor, and `{:.2f}` or C's `%.2f` for a number. Where the braces use up the
     arguments, a `%` is just text. Without a format, the arguments are joined by commas.
-    An f-string that is written in the call shows its run-time values too.
+    An f-string of a `jit` function or a kernel shows its run-time values too.
     The line is ended unless the format ends it, or `end` says what follows instead.
 
     CUDA takes 32 run-time numbers at a time; other threads may print between those pieces.

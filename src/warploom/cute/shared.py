@@ -73,7 +73,7 @@ def allocate_shared(
     if is_dynamic(size):
         raise CompileError(
             "the size of a shared memory allocation must be known while compiling",
-            "make it a Python int, or an argument annotated as cutlass.Constexpr",
+            "make it a Python int, or an argument annotated as warploom.Constexpr",
         )
     size = int(size)
     if size < 0:

@@ -11,6 +11,7 @@ from ..frontend.branches import only_if
 from ..frontend.immutable import Immutable
 from ..frontend.numeric import Int32, Numeric, Uint8
 from ..frontend.parts import is_number
+from ..frontend.ranges import check_unrolled
 from ..frontend.user_op import public_op
 from ..isa.registers import declare_array
 from ..layout import ComposedLayout, Layout, add_offsets, has_underscore, is_static, pretty_str
@@ -155,7 +156,7 @@ class Tensor(Immutable):
                 f"a tensor of shape {pretty_str(self.shape)} can't be {use} as a whole",
                 "its shape must be static: take a tile of it, or loop over its elements",
             )
-        return int(algebra.size(self.shape))
+        return check_unrolled(int(algebra.size(self.shape)), "the tensor")
 
     def _elements_of(self, data: TensorSSA) -> tuple[Any, ...]:
         if not isinstance(data, TensorSSA):
@@ -200,7 +201,7 @@ def make_rmem_tensor(layout_or_shape: Any, dtype: type[Numeric]) -> Tensor:
     if not is_static(layout):
         raise CompileError(
             f"a register tensor needs a static layout, not {layout}",
-            "make its sizes Python ints, or arguments annotated as cutlass.Constexpr",
+            "make its sizes Python ints, or arguments annotated as warploom.Constexpr",
         )
     reach = algebra.offsets(layout) if isinstance(layout, ComposedLayout) else ()
     count = max((algebra.cosize(layout), 1, *(offset + 1 for offset in reach)))

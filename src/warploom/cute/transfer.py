@@ -8,6 +8,7 @@ from typing import Any
 from .. import ir
 from ..frontend.branches import only_if
 from ..frontend.numeric import Numeric, Uint64, to_ir
+from ..frontend.ranges import check_unrolled
 from ..layout import coalesce, flatten_to_tuple, pretty_str, same, size
 from ..layout.core import domain_of
 from .access import MAX_ACCESS_BYTES, Group, group_offsets, load_vector, store_vector, vector_groups
@@ -128,6 +129,7 @@ class Vectors:
     def __init__(
         self, tensor: Tensor, span: int, max_bytes: int = MAX_ACCESS_BYTES, **options: Any
     ) -> None:
+        check_unrolled(size(tensor), "the tensor")
         self.tensor, self._span, self._options = tensor, span, options
         while True:
             groups = vector_groups(tensor.iterator, tensor.layout, max_bytes)

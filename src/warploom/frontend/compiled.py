@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from inspect import Parameter, Signature
-from types import TracebackType
 from typing import Any, NamedTuple
 
 from .. import ir, runtime
-from ..errors import CompileError, WarploomError, is_library_file
+from ..errors import CompileError, hide_library_frames
 from ..layout import ComposedLayout, Layout, map_dynamic
 from ..runtime import simulation
 from .arguments import Binding, Spec, StaticSpec, StreamSpec
 from .decorated import Decorated
-from .hints import Constexpr, as_annotated
-from .immutable import Immutable
+from .hints import Constexpr, as_annotated, is_traced_class
 from .numeric import Numeric, is_dynamic
 from .options import Options
 from .tokens import known_by_identity, tokens
@@ -59,13 +56,8 @@ class CompiledFunction:
         self._signatures = _signatures(function, specs, bound_count)
         self._omittable = {name for name, hint in function.annotations.items() if hint is Constexpr}
         host = ir.Function(function.symbol, target, function.location)
-        try:
-            with _tracing_lock, tracing(host):
-                self._result = _trace_body(function, specs, host)
-        except (WarploomError, TypeError, ValueError, IndexError) as error:
-            if not os.environ.get("WARPLOOM_FULL_TRACEBACK"):
-                error.__traceback__ = _without_library(error.__traceback__)
-            raise
+        with _tracing_lock, tracing(host):
+            self._result = _trace_body(function, specs, host)
         self._host = host
         self._executable = runtime.Executable(host, options.compiler)
 
@@ -73,10 +65,17 @@ class CompiledFunction:
         return f"<compiled {self.__name__}{self._signatures[0]} for {self.target}>"
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        key = (tokens(args), *kwargs, tokens(kwargs.values())) if kwargs else tokens(args)
-        known = self._replays.get(key)
-        if known is not None and simulation() is None and ir.active() is None:
-            return known[0]()
+        try:
+            key = (tokens(args), *kwargs, tokens(kwargs.values())) if kwargs else tokens(args)
+            known = self._replays.get(key)
+            if known is not None and simulation() is None and ir.active() is None:
+                return known[0]()
+            return self._call_anew(key, args, kwargs)
+        except BaseException as error:
+            hide_library_frames(error)
+            raise
+
+    def _call_anew(self, key: Hashable, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if ir.active():
             raise CompileError(
                 f"the compiled `{self.__name__}` is called while another function is compiled",
@@ -205,9 +204,11 @@ def _trace_body(function: Decorated, specs: Mapping[str, Spec], host: ir.Functio
         )
         # A class of arguments, such as the runtime's Pointer, stands for what they are traced as.
         expected = getattr(function.annotations[name], "traced_as", function.annotations[name])
-        is_checked = isinstance(expected, type) and issubclass(expected, Immutable)
-        if is_checked and value is not None and not isinstance(value, expected):
-            raise TypeError(f"`{name}` must be a {expected.__name__}, not {type(value).__name__}")
+        if is_traced_class(expected) and value is not None and not isinstance(value, expected):
+            hint = "; pass a NumPy array or a torch tensor" * (expected.__name__ == "Tensor")
+            raise TypeError(
+                f"`{name}` must be a {expected.__name__}, not {type(value).__name__}{hint}"
+            )
     result = function.body(*bound.args, **bound.kwargs)
     returned: list[Numeric] = []
     _map_results(result, lambda number: returned.append(number) or number)  # type: ignore[func-returns-value]
@@ -228,15 +229,3 @@ def _map_results(value: Any, replace: Callable[[Any], Any]) -> Any:
     if isinstance(value, Layout | ComposedLayout):
         return map_dynamic(replace, value)
     return replace(value) if is_dynamic(value) else value
-
-
-def _without_library(traceback: TracebackType | None) -> TracebackType | None:
-    """A mistake in the program is easier to find without warploom's own frames."""
-    entries = []
-    while traceback is not None:
-        if not is_library_file(traceback.tb_frame.f_code.co_filename):
-            entries.append(traceback)
-        traceback = traceback.tb_next
-    for entry in reversed(entries):
-        traceback = TracebackType(traceback, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
-    return traceback

@@ -18,6 +18,7 @@ from .jumps import Frame, Names
 from .loops import not_
 from .numeric import Boolean, Float, Float32, Float64, Int32, Int64, Numeric, as_numeric, is_dynamic
 from .slots import Unmerged
+from .text import print_
 
 
 def and_(left: Any, right: Callable[[], Any]) -> Any:
@@ -165,6 +166,7 @@ _REPLACEMENTS: dict[int, Any] = {
     id(builtins.bool): lambda value=False: truth(value),
     id(builtins.int): _int,
     id(builtins.float): _float,
+    id(builtins.print): print_,
     id(builtins.range): ranges.range,
 }
 

@@ -8,6 +8,7 @@ import types
 import typing
 from typing import Any
 
+from .immutable import Immutable
 from .numeric import SCALAR_TYPES, Float32, Numeric
 
 
@@ -32,6 +33,11 @@ def as_annotated(value: Any, annotation: Any) -> Any:
     """Let a parameter's class convert its argument, as `Array` does a tensor."""
     convert = getattr(annotation, "from_argument", None)
     return convert(value) if convert else value
+
+
+def is_traced_class(annotation: Any) -> bool:
+    """Whether an annotation asks for a value of the language, such as a tensor or a pointer."""
+    return isinstance(annotation, type) and issubclass(annotation, Immutable)
 
 
 def resolve(annotation: Any, namespace: dict[str, Any]) -> Any:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, NoReturn, Self
+
+from ..errors import CompileError
 
 
 class Immutable:
@@ -25,6 +27,13 @@ class Immutable:
     def rejoin(self, parts: Sequence[Any]) -> Immutable:
         """Return an object like this one, with other parts."""
         return self
+
+    def __array_function__(self, function: Any, *_: Any) -> NoReturn:
+        raise CompileError(
+            f"NumPy's `{function.__name__}` can't take a {type(self).__name__}, "
+            "whose data is there only at run time",
+            "loop over its elements, or compute with tile.load(), cute.math and cute.gemm",
+        )
 
     def __copy__(self) -> Self:
         return self

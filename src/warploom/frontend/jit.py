@@ -8,7 +8,7 @@ from types import MethodType
 from typing import Any, NamedTuple, TypeVar, overload
 
 from .. import ir, runtime
-from ..errors import CompileError
+from ..errors import CompileError, hide_library_frames, hiding_library_frames
 from ..layout import Shape
 from ..runtime import simulation
 from .arguments import Binding, Spec, constants_of, spec_of
@@ -43,10 +43,17 @@ class JitFunction(Decorated):
                 kwargs.pop("loc", None)
                 kwargs.pop("ip", None)
             return self.body(*args, **kwargs)
-        key = (tokens(args), *kwargs, tokens(kwargs.values())) if kwargs else tokens(args)
-        known = self._replays.get(key)
-        if known is not None and simulation() is None and known[1].holds():
-            return known[0]()
+        try:
+            key = (tokens(args), *kwargs, tokens(kwargs.values())) if kwargs else tokens(args)
+            known = self._replays.get(key)
+            if known is not None and simulation() is None and known[1].holds():
+                return known[0]()
+            return self._call_anew(key, args, kwargs)
+        except BaseException as error:
+            hide_library_frames(error)
+            raise
+
+    def _call_anew(self, key: Hashable, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         arguments = self.bind(args, kwargs).arguments
         compiled, guard = self._traced_for(arguments)
         result, replay = compiled.run(arguments)
@@ -123,6 +130,7 @@ class Compiler:
             raise TypeError(f"cute.compile[...] takes options such as KeepPTX, not {options!r}")
         return Compiler(" ".join([self._flags, *map(str, given)]))
 
+    @hiding_library_frames
     def __call__(
         self, function: Any, /, *args: Any, options: str = "", **kwargs: Any
     ) -> CompiledFunction:
@@ -149,7 +157,10 @@ def _unwrap(function: Any) -> tuple[JitFunction, tuple[Any, ...]]:
     if isinstance(function, MethodType):
         return _unwrap(function.__func__)[0], (function.__self__,)
     if not callable(function):
-        raise TypeError(f"cute.compile takes a function, not {type(function).__name__}")
+        raise TypeError(
+            f"cute.compile takes a function, not {type(function).__name__}; "
+            "write cute.compile(function, a, b), without calling it"
+        )
     if isinstance(function.__call__, MethodType):
         return _unwrap(function.__call__)
     return JitFunction(function), ()

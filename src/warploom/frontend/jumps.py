@@ -92,6 +92,13 @@ class _KernelEnd(Target):
         block.ops.append(ir.Op(ir.Return(), (), Location.of_caller()))
 
 
+def check_no_result(result: Any, location: Location | None = None) -> None:
+    """Refuse what a kernel returns, unless it is None."""
+    if result is not None:
+        hint = "write it to a tensor that the kernel takes as an argument"
+        raise CompileError("a kernel can't return a value", hint, location)
+
+
 class Frame:
     """One call of a rewritten function.
 
@@ -118,6 +125,8 @@ class Frame:
         self.running, self.jump, self.result = False, target, result
 
     def return_(self, result: Any = None) -> None:
+        if isinstance(self._end, _KernelEnd):
+            check_no_result(result)
         self.jump_to(self._end, result)
 
     def finish(self) -> Any:

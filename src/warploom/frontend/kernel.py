@@ -8,7 +8,7 @@ from math import prod
 from typing import Any, overload
 
 from .. import ir, runtime
-from ..errors import CompileError, Location
+from ..errors import CompileError, Location, hiding_library_frames
 from ..isa.host import Launch, RecordEvent
 from ..runtime.streams import event_handle, is_event
 from . import hints
@@ -16,6 +16,7 @@ from .arguments import Stream, register_adapter
 from .decorated import Decorated
 from .hints import Constexpr
 from .immutable import Immutable
+from .jumps import check_no_result
 from .numeric import Int32, Numeric, Uint64, as_numeric, dtype_of, is_dynamic, to_ir
 from .parts import is_number
 from .snapshot import Snapshot
@@ -27,6 +28,7 @@ class KernelFunction(Decorated):
 
     is_kernel = True
 
+    @hiding_library_frames
     def __call__(self, *args: Any, **kwargs: Any) -> KernelCall:
         builder = ir.active()
         if builder is None:
@@ -50,19 +52,19 @@ class KernelFunction(Decorated):
         try:
             with tracing(kernel):
                 for name, value in passed.items():
-                    bound.arguments[name] = _parameter(value, self.annotations[name])
-                if self.body(*bound.args, **bound.kwargs) is not None:
-                    raise CompileError(
-                        f"the kernel `{self.__name__}` returns a value",
-                        "write results to a tensor",
-                        self.location,
-                    )
+                    bound.arguments[name] = _parameter(name, value, self.annotations[name])
+                check_no_result(self.body(*bound.args, **bound.kwargs), self.location)
         finally:
             before.restore(before.changes())  # A kernel gets its arguments by value.
 
 
-def _parameter(value: Any, annotation: Any) -> Any:
+def _parameter(name: str, value: Any, annotation: Any) -> Any:
     """A number becomes a `Numeric`, though it stays a constant."""
+    if hints.is_traced_class(annotation) and runtime.is_array(value):
+        raise CompileError(
+            f"the kernel's `{name}` is given an array that the @cute.jit function did not receive",
+            "make it an argument of that function, which turns it into a tensor",
+        )
     if not is_number(value) or annotation in (int, float, bool):
         return hints.as_annotated(value, annotation)
     dtype = hints.numeric_type(annotation)

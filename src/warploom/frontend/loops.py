@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from collections import Counter, defaultdict
 from collections.abc import Generator, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -44,12 +45,9 @@ class Loop:
 
     def over(self, iterable: Any) -> Iterable[Any]:
         """Return what the `for` statement should run through."""
-        if isinstance(iterable, ranges.range) and ir.active():
-            self._after = self._target()
-            return self._counted(iterable)
-        if self._frame is None:
-            return iterable  # type: ignore[no-any-return]
         self._after = self._target()
+        if isinstance(iterable, ranges.range) and ir.active():
+            return self._counted(iterable)
         return self._unrolled(iterable)
 
     def repeat(self, is_static: bool) -> Iterator[None]:
@@ -103,7 +101,7 @@ class Loop:
             self._next.reach()
 
     def _unrolled(self, items: Iterable[Any]) -> Iterator[Any]:
-        for item in items:
+        for item in _limited(items) if ir.active() else items:
             yield from self._iteration(item)
             if self._frame and not self._frame.running:
                 return
@@ -125,7 +123,7 @@ class Loop:
         trace = current_trace()
         outer = trace.loop_key, trace.loops_met
         trace.loop_key, trace.loops_met = (key, "unrolled"), Counter()
-        yield from self._unrolled(map(counted.counter_type, static))
+        yield from map(counted.counter_type, self._unrolled(static))
         trace.loop_key, trace.loops_met = outer
 
     def _passes(
@@ -184,6 +182,25 @@ class Loop:
             named = len(record.path) == 1 and record.path[0] in self._assigned
             if named and record.access.is_variable and is_number(record.fields.get(None)):
                 lessons.plans[*record.path, None].guess()
+
+
+def _limited(items: Iterable[Any]) -> Iterator[Any]:
+    """Yield the items of an unrolled loop. One that is known to be too long is not begun."""
+    trace, length = current_trace(), operator.length_hint(items)
+    around = trace.repetitions
+    try:
+        for count, item in enumerate(items, 1):
+            trace.repetitions = around * max(length, count)
+            if trace.repetitions > ranges.MAX_UNROLLED:
+                nest = ", with those around it," if around > 1 else ""
+                raise CompileError(
+                    f"this loop{nest} unrolls into more than {ranges.MAX_UNROLLED:,} iterations",
+                    "use a run-time loop: range without unroll_full, or while without const_expr; "
+                    "a loop is also unrolled if it indexes a register tensor",
+                )
+            yield item
+    finally:
+        trace.repetitions = around
 
 
 def not_(value: Any) -> Any:

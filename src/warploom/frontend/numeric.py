@@ -6,6 +6,7 @@ Python number. Integers wrap; `//` and `%` round as Python's do.
 
 from __future__ import annotations
 
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any, ClassVar, Self, TypeAlias, TypeVar
@@ -205,6 +206,8 @@ class Numeric(metaclass=NumericMeta):
 
     def to(self, dtype: Any, *, loc: object = None, ip: object = None) -> Any:
         """Convert to a numeric type, or a constant to `int`, `float` or `bool`."""
+        if not inspect.isclass(dtype) or issubclass(dtype, np.generic):
+            raise TypeError(f"convert to a numeric type such as warploom.Float32, not {dtype!r}")
         return dtype(self)
 
     def bitcast(self, dtype: type[N], *, loc: object = None, ip: object = None) -> N:
@@ -263,8 +266,8 @@ class Numeric(metaclass=NumericMeta):
 
     def __bool__(self) -> bool:
         hint = (
-            "run-time branches work in the body of a @cute.jit or @cute.kernel function whose "
-            "source is available; decorate this function, and don't wrap the test in const_expr"
+            "if this is a helper, decorate it with @cute.jit, and keep it in a file or a notebook; "
+            "NumPy and other libraries can't test run-time values"
         )
         return bool(self._known("tested while compiling", hint))
 
@@ -272,7 +275,10 @@ class Numeric(metaclass=NumericMeta):
         return int(self._known("turned into a Python int", "convert it with .to(Int32)"))
 
     def __float__(self) -> float:
-        hint = "convert it with .to(Float32), and use cute.math in place of math"
+        hint = (
+            "use cute.math in place of math or NumPy, cute.make_rmem_tensor in place of an array, "
+            "cute.printf to format it, and .to(Float32) to convert it"
+        )
         return float(self._known("turned into a Python float", hint))
 
     def __hash__(self) -> int:
@@ -315,8 +321,8 @@ class Integer(Numeric):
 
     def __index__(self) -> int:
         hint = (
-            "loop with cutlass.range_constexpr over constants, make the argument a "
-            "cutlass.Constexpr, or keep the items in a register tensor"
+            "a run-time loop is a plain `for i in range(n)`, and a run-time index needs a tensor; "
+            "for an int, loop with range_constexpr, or annotate the argument as warploom.Constexpr"
         )
         return int(self._known("used where Python needs an int while compiling", hint))
 

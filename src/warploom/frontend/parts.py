@@ -25,6 +25,7 @@ from .numeric import (
     to_ir,
 )
 from .slots import MISSING, Access, Fields, Unmerged, access_for
+from .text import Interpolated, with_fields
 
 _COMPARED_BY_VALUE = (str, bytes, range, complex, Swizzle, frozenset)
 
@@ -61,6 +62,9 @@ def take_apart(value: Any, recorded: Callable[[Any], Fields | None]) -> Parts | 
         return Parts(cls, {"inner": value.inner, "offset": value.offset, "outer": value.outer})
     if cls is ScaledBasis:
         return Parts((cls, value.path), {"value": value.value})
+    if cls is Interpolated:
+        form = (cls, str(value), [field[1:] for field in value.fields])
+        return Parts(form, {at: field.value for at, field in enumerate(value.fields)})
     access = access_for(cls)
     if access is None:
         return None
@@ -83,6 +87,8 @@ def put_together(like: Any, parts: Parts, fields: Fields) -> Any:
         return like.rejoin(list(fields.values()))
     if isinstance(like, ScaledBasis):
         return ScaledBasis(fields["value"], like.path)
+    if isinstance(like, Interpolated):
+        return with_fields(like, [f._replace(value=fields[at]) for at, f in enumerate(like.fields)])
     return type(like)(**fields)
 
 
@@ -96,7 +102,7 @@ def are_alike(a: Any, b: Any) -> bool:
         return bool(a.ir.key == b.ir.key)
     if is_number(a):
         return repr(a) == repr(b)  # Unlike ==, this tells the zeros apart.
-    return isinstance(a, _COMPARED_BY_VALUE) and bool(a == b)
+    return isinstance(a, _COMPARED_BY_VALUE) and not isinstance(a, Interpolated) and bool(a == b)
 
 
 def kind_of(value: Any) -> str:

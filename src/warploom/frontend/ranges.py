@@ -11,6 +11,8 @@ import numpy as np
 from ..errors import CompileError
 from .numeric import Int32, Int64, Integer, Numeric, as_numeric, is_dynamic, promote
 
+MAX_UNROLLED = 32_768  # The iterations of a nest of unrolled loops, or the elements of one step.
+
 
 class range:
     """Python's `range` as a run-time loop: its body is traced once, whatever the bounds.
@@ -71,9 +73,19 @@ def range_constexpr(*bounds: Any, unroll_full: bool = True, unroll: int = 0) -> 
     if static is None:
         raise CompileError(
             "the bounds of range_constexpr must be known while compiling",
-            "use range for a run-time loop, or annotate the argument as cutlass.Constexpr",
+            "use range for a run-time loop, or annotate the argument as warploom.Constexpr",
         )
     return static
+
+
+def check_unrolled(elements: int, what: object) -> int:
+    """Refuse at once to work on more elements than could be unrolled; else return their number."""
+    if elements > MAX_UNROLLED:
+        raise CompileError(
+            f"{what} has {elements:,} elements, and one step can unroll at most {MAX_UNROLLED:,}",
+            "each thread runs this, so give it only its own part, or loop over tiles with range",
+        )
+    return elements
 
 
 def const_expr(value: Any) -> Any:
@@ -82,6 +94,6 @@ def const_expr(value: Any) -> Any:
         raise CompileError(
             "const_expr was given a run-time value",
             "leave out const_expr for a run-time test, or annotate the argument as "
-            "cutlass.Constexpr",
+            "warploom.Constexpr",
         )
     return value.value if isinstance(value, Numeric) else value

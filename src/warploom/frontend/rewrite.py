@@ -21,7 +21,7 @@ from typing import Any, TypeVar
 
 HOOKS = "__warploom__"
 _FRAME = "__frame__"
-_BUILTINS = frozenset({"min", "max", "any", "all", "bool", "int", "float"})
+_BUILTINS = frozenset({"min", "max", "any", "all", "bool", "int", "float", "print"})
 _ORDERINGS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
 Node = TypeVar("Node", bound=ast.AST)
 
@@ -73,17 +73,6 @@ def _needs_own_scope(expressions: Sequence[ast.expr]) -> bool:
     return any(isinstance(node, kinds) for root in expressions for node in ast.walk(root))
 
 
-def _interpolated(text: ast.JoinedStr) -> ast.expr:
-    """Return a call that makes an f-string, and keeps its run-time values in it."""
-    parts: list[ast.expr] = []
-    for part in text.values:
-        if isinstance(part, ast.FormattedValue):
-            spec = part.format_spec or ast.Constant("")
-            part = ast.Tuple([part.value, ast.Constant(part.conversion), spec], ast.Load())
-        parts.append(part)
-    return _at(text, _call(HOOKS, "interpolated", *parts))
-
-
 def _may_yield(node: ast.AST) -> bool:
     """A generator can't be left in the middle of a run-time region, so it stays plain Python."""
     inner = [
@@ -130,6 +119,7 @@ class Rewriter(ast.NodeTransformer):
         self._uses = _Uses()
         self._scope = _Scope()
         self._count = 0
+        self._arguments: set[ast.expr] = set()
 
     def function(self, node: ast.FunctionDef, is_kernel: bool = False) -> ast.FunctionDef:
         """Rewrite the body of a function in place."""
@@ -142,7 +132,7 @@ class Rewriter(ast.NodeTransformer):
                 body = self._statements(
                     node.body[:-1] if isinstance(last, ast.Return) else node.body
                 )
-                if isinstance(last, ast.Return) and not uses.jumps:
+                if isinstance(last, ast.Return) and not uses.jumps and not is_kernel:
                     body.append(self.generic_visit(last))  # type: ignore[arg-type]
                 elif isinstance(last, ast.Return):
                     body.append(_at(last, self._while_running(self.visit(last))))
@@ -427,9 +417,20 @@ class Rewriter(ast.NodeTransformer):
             ]
         return _at(node, _call(HOOKS, "compare", *arguments))
 
-    def visit_Call(self, node: ast.Call) -> ast.expr:
+    def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.expr:
+        """Return a call that makes an f-string, and keeps its run-time values in it."""
         self.generic_visit(node)
-        node.args = [_interpolated(a) if isinstance(a, ast.JoinedStr) else a for a in node.args]
+        parts: list[ast.expr] = [ast.Constant(node in self._arguments)]
+        for part in node.values:
+            if isinstance(part, ast.FormattedValue):
+                spec = part.format_spec or ast.Constant("")
+                part = ast.Tuple([part.value, ast.Constant(part.conversion), spec], ast.Load())
+            parts.append(part)
+        return _at(node, _call(HOOKS, "interpolated", *parts))
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        self._arguments.update(node.args)
+        self.generic_visit(node)
         callee = getattr(node.func, "id", None)
         if callee in _BUILTINS:
             node.func = _at(node.func, _call(HOOKS, "builtin", node.func))

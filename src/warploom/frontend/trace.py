@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, TextIO
 
 from .. import ir
 from ..errors import CompileError, Location
+from .advice import advise
 from .slots import MISSING, Access, Fields, Unmerged
 from .snapshot import Path, Record, Snapshot, describe
 
@@ -58,6 +59,7 @@ class Trace:
         self.loop_plans: dict[Hashable, Any] = {}
         self.loop_key: Hashable = ()
         self.loops_met: Counter[Hashable] = Counter()
+        self.repetitions = 1  # The product of the lengths of the unrolled loops in progress.
         self.output: _HeldOutput | None = None
         # Passes that need the finished function, each with the ops that wait for it.
         self.deferred: dict[Callable[[ir.Function, set[ir.Op]], None], set[ir.Op]] = {}
@@ -159,9 +161,17 @@ def tracing(function: ir.Function) -> Iterator[Trace]:
             for name, location in trace.unlaunched.values():
                 cause = f"the kernel `{name}` is called, but never launched"
                 raise CompileError(cause, "add .launch(grid=..., block=...)", location)
-        except NameError as error:
-            if explained := trace.explain(error):
+        except RecursionError as error:
+            raise CompileError(
+                "this recursion does not end while compiling: calls are inlined, and both arms of "
+                "a run-time test are traced",
+                "use a loop, or make the recursion depend on Python values only",
+                Location.of_traceback(error.__traceback__),
+            ) from None
+        except Exception as error:
+            if isinstance(error, NameError) and (explained := trace.explain(error)):
                 raise explained.with_traceback(error.__traceback__) from None
+            advise(error)
             raise
         finally:
             trace.release_output()

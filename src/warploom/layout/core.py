@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, Protocol, Self, TypeAlias, TypeVar, Union
 
-from warploom.errors import LayoutError
+from warploom.errors import LayoutError, hide_library_frames
 from warploom.layout import alignment
 from warploom.layout.basis import ScaledBasis, add_offsets, scale
 from warploom.layout.coordinates import compact_stride, coord_of_offset, evaluate
@@ -41,9 +41,13 @@ class Layout(Value):
     def __call__(self, *coord: Tree) -> Tree:
         """Return the offset of a coordinate, or the layout of the modes where it is `None`."""
         point = coord[0] if len(coord) == 1 else coord
-        if has_underscore(point):
-            return sliced(self, point)
-        return evaluate(point, self.shape, self.stride)
+        try:
+            if has_underscore(point):
+                return sliced(self, point)
+            return evaluate(point, self.shape, self.stride)
+        except LayoutError as error:
+            hide_library_frames(error)
+            raise
 
     def __getitem__(self, index: int | slice) -> Layout:
         """Return one mode, or a range of modes."""

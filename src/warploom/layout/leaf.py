@@ -74,7 +74,9 @@ def as_leaf(x: Any) -> Leaf:
         x = value
     if isinstance(x, Integral) or _is_numpy_bool(x):
         return int(x)
-    raise LayoutError(f"expected an integer, got {x!r} of type {type(x).__name__}")
+    is_slice = isinstance(x, slice) or x is ...
+    hint = "; None keeps a whole mode, and local_tile takes a part of one" * is_slice
+    raise LayoutError(f"expected an integer, got {x!r} of type {type(x).__name__}{hint}")
 
 
 def settle(x: Leaf) -> Leaf:

@@ -61,7 +61,12 @@ def refuse(warp: Warp, space: Space, start: int, size: int, writing: bool, lanes
     verb = "writes" if writing else "reads"
     if space is Space.GLOBAL or (space is Space.GENERIC and not _is_shared(start)):
         rule, target = warp.device.memory.explain_fault(start, size)
-        hint = "guard the access with a predicate, or check the layout" * (rule != "read-only")
+        hint = (
+            "pass an array that can be written"
+            if rule == "read-only"
+            else "guard it with an `if` or a predicate; a tile that doesn't divide the tensor "
+            "hangs over its edge, and a negative index doesn't count from the end"
+        )
         warp.fail(rule, f"{verb} {target}", hint, lanes)
     start &= (1 << 32) - 1
     blocks, rank = warp.block.cluster.blocks, start >> RANK_SHIFT

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 from .. import runtime
+from ..errors import hiding_library_frames
 from .arch import TargetSm
 from .arguments import EpilogueArguments, RuntimeArguments
 from .artifact import CompiledArtifact
@@ -70,6 +71,7 @@ class Operator(ABC):
         target = None if target_sm is None else TargetSm.ensure(target_sm)
         return self.metadata.supports(args, target_sm=target) and self._supports(args, target)
 
+    @hiding_library_frames
     def compile(
         self, args: RuntimeArguments, target_sm: TargetSm | str | None = None
     ) -> CompiledArtifact:
@@ -84,6 +86,7 @@ class Operator(ABC):
             return compiled
         return CompiledArtifact(compiled, self, target)
 
+    @hiding_library_frames
     def run(
         self,
         args: RuntimeArguments,

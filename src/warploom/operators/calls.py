@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+from ..errors import hiding_library_frames
 from ..frontend.compiled import remember
 from ..frontend.numeric import BFloat16, Float32, Int32, Numeric, TFloat32
 from ..runtime import simulation
@@ -121,6 +122,7 @@ def conv(
     return _call(ConvolutionArguments, inputs, out, epilogue, epilogue_args, out_dtype, performance)
 
 
+@hiding_library_frames
 def _call(
     kind: type[ProductArguments],
     inputs: dict[str, Any],

@@ -61,7 +61,10 @@ def _block_fault(kernel: Kernel, block: tuple[int, int, int]) -> str | None:
     if min(block) < 1:
         return f"each extent of the block {block} must be at least 1"
     if x * y * z > _MAX_THREADS:
-        return f"the block {block} has {x * y * z} threads, and the limit is {_MAX_THREADS}"
+        return (
+            f"the block {block} has {x * y * z} threads, and the limit is {_MAX_THREADS}; "
+            "use a smaller block, and a larger grid"
+        )
     if z > _MAX_BLOCK[2]:
         return f"the block {block} is larger than the limit, {_MAX_BLOCK}"
     if kernel.max_threads and x * y * z > kernel.max_threads:
@@ -88,7 +91,7 @@ def _cluster_fault(target: Target, geometry: Geometry) -> str | None:
     if prod(cluster) > MAX_CLUSTER:
         return f"the cluster {cluster} has {prod(cluster)} blocks, and the limit is {MAX_CLUSTER}"
     if grid[0] % cluster[0] or grid[1] % cluster[1] or grid[2] % cluster[2]:
-        return f"the grid {grid} is not divisible by the cluster {cluster}"
+        return f"the grid {grid} is not divisible by the cluster {cluster}; round it up"
     return None
 
 

@@ -32,7 +32,8 @@ def choose_place(devices: Iterable[int | None]) -> Place:
     if len(distinct) > 1:
         names = sorted("the host" if device is None else f"cuda:{device}" for device in distinct)
         raise ValueError(
-            f"the tensors of a call must be on one device, but these are on {' and '.join(names)}"
+            f"the tensors of a call must be on one device, but these are on {' and '.join(names)}; "
+            "move them together, as with torch's .to(device)"
         )
     device = distinct.pop() if distinct else _current_gpu()
     return Place(None, SM_90A) if device is None else gpu_place(device)
