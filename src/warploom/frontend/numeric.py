@@ -6,7 +6,6 @@ Python number. Integers wrap; `//` and `%` round as Python's do.
 
 from __future__ import annotations
 
-import inspect
 import math
 from collections.abc import Callable
 from typing import Any, ClassVar, Self, TypeAlias, TypeVar
@@ -206,7 +205,8 @@ class Numeric(metaclass=NumericMeta):
 
     def to(self, dtype: Any, *, loc: object = None, ip: object = None) -> Any:
         """Convert to a numeric type, or a constant to `int`, `float` or `bool`."""
-        if not inspect.isclass(dtype) or issubclass(dtype, np.generic):
+        is_ours_or_pythons = isinstance(dtype, type) and not issubclass(dtype, np.generic)
+        if not is_ours_or_pythons:
             raise TypeError(f"convert to a numeric type such as warploom.Float32, not {dtype!r}")
         return dtype(self)
 
