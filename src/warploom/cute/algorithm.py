@@ -53,6 +53,10 @@ def _tensor(role: str, operand: Any) -> Tensor:
     return operand
 
 
+def _is_pair(operand: Any) -> bool:
+    return isinstance(operand, list | tuple) and len(operand) == 2
+
+
 def _check_atom(atom: object, kind: type, maker: str) -> None:
     if not isinstance(atom, kind):
         raise TypeError(f"expected a {kind.__name__}, as {maker} gives, not {type(atom).__name__}")
@@ -166,10 +170,18 @@ def gemm(
 
     The ranks say what the modes of A, B and C are, V being one instruction's values:
     (V), (V), (V); (M), (N), (M, N); (M, K), (N, K), (M, N); (V, M), (V, N), (V, M, N); or
-    (V, M, K), (V, N, K), (V, M, N).
+    (V, M, K), (V, N, K), (V, M, N). A block-scaled or sparse operand is a list of its values and
+    its scales or metadata, which have the same later modes.
     """
     _check_atom(atom, MmaAtom, "make_tiled_mma")
-    given = [_tensor(role, x) for role, x in zip("dabc", (d, a, b, c))]
+    trait = atom._trait.unpack(**kwargs)
+    for operand, pair in zip("AB", (a, b)):
+        if _is_pair(pair):
+            trait.accompany(operand, append_ones(_tensor(operand.lower(), pair[1]), 3))
+    given = [
+        _tensor(role, x[0] if role in "ab" and _is_pair(x) else x)
+        for role, x in zip("dabc", (d, a, b, c))
+    ]
     shapes = ", ".join(f"{role} {pretty_str(x.shape)}" for role, x in zip("DABC", given))
     ranks = tuple(map(rank, given))
     if ranks not in ((1, 1, 1, 1), (2, 1, 1, 2), (2, 2, 2, 2), (3, 2, 2, 3), (3, 3, 3, 3)):
@@ -185,7 +197,7 @@ def gemm(
         raise ValueError(
             f"the extents M, N and K of a gemm must agree, but its shapes are {shapes}"
         )
-    atom._trait.unpack(**kwargs).multiply(d, a, b, c)
+    trait.multiply(d, a, b, c)
 
 
 @public_op

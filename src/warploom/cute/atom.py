@@ -53,6 +53,15 @@ class Op(Immutable):
 class MmaOp(Op):
     """A matrix multiply-accumulate."""
 
+    def _settle_shape(self, shape: Any) -> tuple[int, ...]:
+        """Check that the instruction's shape is static, and keep it as a tuple."""
+        self._require(
+            isinstance(shape, tuple | list) and [type(x) for x in shape] == [int] * 3,
+            f"the instruction's shape must be three Python ints (M, N, K), not {shape}",
+        )
+        object.__setattr__(self, "shape_mnk", tuple(shape))
+        return tuple(shape)
+
     def _make_trait(self) -> MmaTrait:
         raise NotImplementedError
 
@@ -140,6 +149,10 @@ class CopyTrait(Trait):
         """Copy tensors of static shape. The guards, one or more, cover equal shares of them."""
         raise NotImplementedError
 
+    def source_view(self, src: Tensor) -> Tensor:
+        """Return a source in the shape that a tiled copy of this atom partitions."""
+        return src
+
     def prefetch(self, src: Tensor) -> None:
         """Hint that a tensor of static shape will be copied."""
         raise TypeError(f"a {type(self.op).__name__} has nothing to prefetch")
@@ -152,6 +165,8 @@ def one_thread_layout(values: int) -> Layout:
 
 class MmaTrait(Trait):
     """The layouts of an MMA's "A", "B" and "C", from (thread, value) to a column-major index."""
+
+    compression = 1  # How many of K each stored element of A stands for.
 
     def __init__(
         self,
@@ -174,6 +189,10 @@ class MmaTrait(Trait):
             values, *rest = split(domain_of(partition))
             return make_rmem_tensor_like(concat(Layout(values.shape), *rest), dtype)
         return make_rmem_tensor(getattr(partition, "shape", partition), dtype)
+
+    def accompany(self, operand: str, tensor: Tensor) -> None:
+        """Take the tensor that `gemm` was given with A or B: its scales, or its metadata."""
+        raise TypeError(f"`{operand.lower()}` must be one tensor for a {type(self.op).__name__}")
 
     def multiply(self, d: Tensor, a: Tensor, b: Tensor, c: Tensor) -> None:
         """Emit D = A B + C for (V, M, N), (V, M, K), (V, N, K) and (V, M, N) of static shape."""
@@ -301,17 +320,20 @@ class MmaAtom(Atom):
 
     @public_op
     def make_fragment_A(self, input: Any) -> Tensor:
-        """Return registers for a partition of A or its shape; or descriptors, for a WGMMA."""
+        """Return registers, descriptors or tensor memory for a partition of A or its shape."""
         return self._fragment("A", input)
 
     @public_op
     def make_fragment_B(self, input: Any) -> Tensor:
-        """Return registers for a partition of B or its shape; or descriptors, for a WGMMA."""
+        """Return registers for a partition of B or its shape, or descriptors for a shared one."""
         return self._fragment("B", input)
 
     @public_op
     def make_fragment_C(self, input: Any) -> Tensor:
-        """Return uninitialised accumulators for a partition of C, or for its shape."""
+        """Return uninitialised accumulators for a partition of C, or for its shape.
+
+        Of those in tensor memory only the layout is meant: put it on an allocated pointer.
+        """
         return self._fragment("C", input)
 
     def _fragment(self, operand: str, partition: Any) -> Tensor:

@@ -77,8 +77,9 @@ class Pointer(Immutable):
     """A typed address. Adding an integer moves it by that many elements.
 
     `address` counts bytes: a Uint64 for global and generic memory, a Uint32 for shared memory,
-    and an Int32 offset into `array` for registers. A `swizzle` permutes the byte address at each
-    access, as TMA and the tensor cores do, so it doesn't depend on where a tensor starts.
+    and an Int32 offset into `array` for registers. In tensor memory it is a Uint32, four times
+    PTX's address of the column. A `swizzle` permutes the byte address at each access, as TMA and
+    the tensor cores do, so it doesn't depend on where a tensor starts.
     """
 
     __slots__ = ("address", "array", "dtype", "memspace", "swizzle")
@@ -115,6 +116,8 @@ class Pointer(Immutable):
     @property
     def space(self) -> Space:
         """The state space of PTX's loads and stores."""
+        if self.memspace is AddressSpace.tmem:
+            raise TypeError("tensor memory is reached only by the copies of make_tmem_copy")
         if self.memspace not in _SPACES:
             raise TypeError(f"a pointer to {self.memspace} has no address that memory would know")
         return _SPACES[self.memspace]
@@ -180,6 +183,16 @@ class Pointer(Immutable):
         address = self._moved(offset)
         return _swizzled(address, self.swizzle) if self.swizzle else address
 
+    def column_of(self, offset: Any = 0) -> ir.Value:
+        """Return PTX's address of the word of tensor memory that holds element `offset`."""
+        return _quarter(self._moved(offset))
+
+    def byte_of(self, offset: Any = 0) -> Any:
+        """Return which byte of its word of tensor memory element `offset` begins at."""
+        address = self._moved(offset)
+        rest, constant = split_constant(address, Add) or (address, 0)
+        return Uint32(constant % 4) if rest.divisibility % 4 == 0 else Uint32.wrap(address) & 3
+
     @public_op
     def load(self) -> Any:
         """Return the element that is pointed to."""
@@ -203,7 +216,12 @@ class Pointer(Immutable):
 
     @public_op
     def toint(self) -> Any:
-        """Return the address as an Int64, or as an Int32 for shared memory."""
+        """Return the address as an Int64, or as an Int32 for shared and tensor memory.
+
+        The top two bits of the last say which byte of its word is meant.
+        """
+        if self.memspace is AddressSpace.tmem:
+            return Int32(Uint32.wrap(self.column_of()) | self.byte_of() << 30)
         return (Int64 if self.space.address_type is ir.U64 else Int32)(self.address)
 
     @public_op
@@ -214,6 +232,19 @@ class Pointer(Immutable):
             return self
         kind = type(self.address)
         return self.rejoin([(self.address + (min_align - 1)) & kind(-min_align)])
+
+
+def _quarter(value: ir.Value) -> ir.Value:
+    """Divide a U32 by 4, undoing the multiplications that it was made by where that is exact."""
+    if isinstance(value, ir.Constant):
+        return Uint32(Int32(Uint32(value.low)) >> 2).ir
+    if (product := split_constant(value, Mul)) and product[1] % 4 == 0:
+        quarter: ir.Value = Mul(ir.U32)(product[0], product[1] // 4)
+    elif (terms := made_by(value, Add)) and any(term.divisibility % 4 == 0 for term in terms):
+        quarter = Add(ir.U32)(*map(_quarter, terms))
+    else:
+        quarter = Uint32(Int32(Uint32.wrap(value)) >> 2).ir
+    return quarter
 
 
 def _swizzled(address: ir.Value, swizzle: Swizzle) -> ir.Value:
@@ -260,18 +291,22 @@ def make_ptr(
     """Return a pointer to an address, which is an integer or another pointer.
 
     The space is generic unless it is given. The address is taken to be a multiple of
-    `assumed_align`, by default the element's size; the simulator checks that.
+    `assumed_align`, by default the element's size; the simulator checks that. In tensor memory
+    it is PTX's, the lane times 2^16 plus the column, and no alignment is assumed.
     """
     dtype = dtype or Int8
     check_dtype(dtype)
     if isinstance(value, Pointer):
         mem_space = value.memspace if mem_space is None else mem_space
-        value = value.address
+        value = value.toint() if value.memspace is AddressSpace.tmem else value.address
     space = AddressSpace(AddressSpace.generic if mem_space is None else mem_space)
-    if space not in _SPACES:
+    if space is AddressSpace.rmem:
         raise ValueError(f"a pointer to {space} can't be made from an integer")
     if not is_number(value) or dtype_of(value).is_float:
         raise TypeError(f"an address is an integer, not {value!r}")
+    if space is AddressSpace.tmem:
+        word = Uint32(value)
+        return Pointer(dtype, space, word * 4 + (word >> 30 if dtype.width < 32 else 0))
     kind = Uint64 if _SPACES[space].address_type is ir.U64 else Uint32
     size = storage_bits(dtype) // 8
     alignment = assumed_align or max(size & -size, 1)

@@ -112,7 +112,7 @@ class ThrCopy(TiledCopy):
     @public_op
     def partition_S(self, src: Tensor) -> Tensor:
         """Return what the thread reads of (M, N, ...): ((atom's value, rest), M, N, ...)."""
-        return self._share(src, self.layout_src_tv_tiled)
+        return self._share(self._trait.source_view(src), self.layout_src_tv_tiled)
 
     @public_op
     def partition_D(self, dst: Tensor) -> Tensor:

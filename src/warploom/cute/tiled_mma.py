@@ -102,6 +102,15 @@ class TiledMma(MmaAtom):
     def _thrfrg_C(self, input: Any) -> Any:
         return self._by_thread("C", input)
 
+    def _of_operand(self, operand: str, mnk: Any) -> tuple[Any, Any]:
+        """Return the two of the extents (M, N, K) that an operand has, as it is stored."""
+        first, second = (mnk[mode] for mode in _MODES[operand])
+        if operand == "A" and self._trait.compression > 1:
+            if type(second) is not int:
+                raise ValueError(f"the K of a sparse MMA is tiled by an int, not by {second}")
+            second //= self._trait.compression
+        return first, second
+
     def _by_thread(self, operand: str, matrix: Any) -> Any:
         """Rearrange (X, Y, ...) as ((lane, (atom X, atom Y)), (value, (rest X, rest Y, ...)))."""
         if rank(matrix) < 2:
@@ -109,8 +118,8 @@ class TiledMma(MmaAtom):
                 f"{operand} needs at least two modes, but its shape is {pretty_str(matrix.shape)}"
             )
         modes = _MODES[operand]
-        permuted = logical_divide(matrix, [self.permutation_mnk[mode] for mode in modes])
-        atoms = zipped_divide(permuted, [self.shape_mnk[mode] for mode in modes])
+        permuted = logical_divide(matrix, self._of_operand(operand, self.permutation_mnk))
+        atoms = zipped_divide(permuted, self._of_operand(operand, self.shape_mnk))
         shared_out = composition(atoms, (self._trait.layouts[operand], None))
         counts = [size(self.thr_layout_vmnk, 1 + mode) for mode in modes]
         return zipped_divide(shared_out, (None, counts))
@@ -121,7 +130,7 @@ class TiledMma(MmaAtom):
 
     def _tv_layout(self, operand: str) -> Layout:
         modes = _MODES[operand]
-        tile = Layout(tuple(self.get_tile_size(mode) for mode in modes))
+        tile = Layout(self._of_operand(operand, product_each(self.permutation_mnk)))
         threads, values = (self._by_thread(operand, tile)[half] for half in (0, 1))
         vmnk = self.thr_layout_vmnk
         # Atoms along the mode that the operand lacks all hold the same elements.

@@ -1,6 +1,7 @@
 """Allocators, tile schedulers, and helpers for each architecture."""
 
-from . import hardware_info, hopper_helpers
+from . import blackwell_helpers, blockscaled_layout, gemm, hardware_info, hopper_helpers
+from . import blackwell_helpers as sm100
 from . import hopper_helpers as sm90
 from .dynamic_persistent_tile_scheduler import (
     ClcDynamicPersistentTileScheduler,
@@ -23,7 +24,9 @@ from .static_persistent_tile_scheduler import (
     StaticPersistentTileScheduler,
     WorkTileInfo,
 )
+from .tensor_helpers import create_cute_tensor_for_fp8, is_fp8_dtype
 from .tensormap_manager import TensorMapManager, TensorMapUpdateMode
+from .tmem_allocator import TmemAllocator, get_num_tmem_alloc_cols
 
 __all__ = [
     "ClcDynamicPersistentTileScheduler",
@@ -40,13 +43,21 @@ __all__ = [
     "StaticPersistentTileScheduler",
     "TensorMapManager",
     "TensorMapUpdateMode",
+    "TmemAllocator",
     "WorkTileInfo",
+    "blackwell_helpers",
+    "blockscaled_layout",
+    "create_cute_tensor_for_fp8",
     "create_initial_search_state",
+    "gemm",
     "get_kernel_smem_size",
+    "get_num_tmem_alloc_cols",
     "get_smem_capacity_in_bytes",
     "hardware_info",
     "hopper_helpers",
+    "is_fp8_dtype",
     "print_latex",
     "print_latex_tv",
     "sm90",
+    "sm100",
 ]

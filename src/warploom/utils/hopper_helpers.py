@@ -6,6 +6,7 @@ from typing import Any
 
 from ..cute.atom import CopyAtom, make_copy_atom
 from ..cute.nvgpu import CopyUniversalOp, OperandMajorMode, warpgroup
+from ..cute.nvgpu.swizzles import widest_atom
 from ..cute.nvgpu.warp import StMatrix8x8x16bOp
 from ..cute.nvgpu.warpgroup import OperandSource, SmemLayoutAtomKind
 from ..cute.tiled_mma import TiledMma, make_tiled_mma
@@ -75,11 +76,8 @@ def get_smem_layout_atom(
     layout: LayoutEnum, element_type: type[Numeric], major_mode_size: int
 ) -> SmemLayoutAtomKind:
     """Return the kind with the widest swizzle that divides the contiguous mode."""
-    major = layout.sm90_mma_major_mode().name
-    for span in (128, 64, 32):
-        if size(major_mode_size) * element_type.width % (8 * span) == 0:
-            return SmemLayoutAtomKind[f"{major}_SW{span}"]
-    return SmemLayoutAtomKind[f"{major}_INTER"]
+    line_bytes = size(major_mode_size) * element_type.width // 8
+    return SmemLayoutAtomKind[widest_atom(layout.mma_major_mode(), line_bytes)]
 
 
 @public_op

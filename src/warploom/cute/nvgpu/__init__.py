@@ -1,6 +1,6 @@
 """The copy and MMA operations of NVIDIA's GPUs, from which atoms are made."""
 
-from . import cpasync, warp, warpgroup
+from . import cpasync, tcgen05, warp, warpgroup
 from .common import (
     CacheEvictionPriority,
     CopyG2ROp,
@@ -56,6 +56,7 @@ __all__ = [
     "make_tiled_tma_atom_A",
     "make_tiled_tma_atom_B",
     "normalize_field_to_ir_name",
+    "tcgen05",
     "warp",
     "warpgroup",
 ]

@@ -19,7 +19,7 @@ def _tile_of(
     operand: str, smem_layout: Any, mma_tiler_mnk: Any, tiled_mma: TiledMma
 ) -> Callable[[Layout], Layout]:
     """The shared layout is that of the tile (MN, K), or of the MMA's partition (V, MN, K) of it."""
-    tiler = (mma_tiler_mnk["AB".index(operand)], mma_tiler_mnk[2])
+    tiler = tiled_mma._of_operand(operand, mma_tiler_mnk)
 
     def cut(layout: Layout) -> Layout:
         tile = composition(layout, tiler)
@@ -58,7 +58,8 @@ def make_tiled_tma_atom_A(
     """Return the atom that loads tiles of A (M, K, ...), and its tensor of coordinates.
 
     `smem_layout` is (M, K) or, partitioned for `tiled_mma`, (V, M, K); it may have a last mode
-    of stages. A multicast is shared by the cluster's blocks along N.
+    of stages. A multicast is shared by the cluster's blocks along N. Each block of a two-block MMA
+    loads its own half of the rows.
     """
     tile_of = _tile_of("A", smem_layout, mma_tiler_mnk, tiled_mma)
     blocks = _sharing_blocks(op, cluster_shape_vmnk, 2)

@@ -6,6 +6,7 @@ from enum import Enum
 
 __all__ = [
     "CacheEvictionPriority",
+    "CtaGroup",
     "L2PrefetchSize",
     "LoadCacheMode",
     "MemoryOrder",
@@ -26,6 +27,13 @@ class OperandMajorMode(Enum):
     @classmethod
     def _missing_(cls, value: object) -> OperandMajorMode | None:
         return cls.__members__.get(str(value).upper())
+
+
+class CtaGroup(Enum):
+    """Whether one block does an operation alone, or with its neighbour in the cluster."""
+
+    ONE = 1
+    TWO = 2
 
 
 class OutputMajorMode(Enum):

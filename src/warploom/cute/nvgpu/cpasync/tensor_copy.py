@@ -13,7 +13,7 @@ from typing import Any, ClassVar
 
 from .... import ir
 from ....frontend.branches import only_if
-from ....frontend.numeric import Int32, Numeric, Uint16, to_ir
+from ....frontend.numeric import Int32, Numeric, Uint16, Uint32, to_ir
 from ....isa.bulk_copy import BulkCopy, TensorLoad, TensorPrefetch, TensorStore
 from ....isa.memory import Space, ToGeneric
 from ....isa.tensor_map import TensorMapAddress
@@ -25,8 +25,11 @@ from ...atom import CopyOp, CopyTrait, FieldEnum, OpError, one_thread_layout
 from ...pointer import Pointer, recast_ptr
 from ...tensor import Tensor
 from ...transfer import SHARED, guard_of_each_call, pointer_in, policy_operands, require_runs
+from ..modes import CtaGroup
 from ..swizzles import with_swizzled_pointer
 from .box import SHARED_ALIGNMENT, Geometry
+
+_EVEN_BLOCK = 0xFEFF_FFFF  # A shared address has its block's rank from bit 24 up.
 
 
 class ReductionKind(Enum):
@@ -131,6 +134,7 @@ class TmaLoadTrait(TmaTrait):
     """A load, which counts its bytes on the mbarrier `tma_bar_ptr` of each block that gets them."""
 
     fields = LoadField
+    op: TmaLoadOp
     tma_bar_ptr: Pointer | None = None
     mcast_mask: Any = None
 
@@ -143,9 +147,11 @@ class TmaLoadTrait(TmaTrait):
             "make it with create_tma_multicast_mask",
         )
         assert self.tma_bar_ptr is not None
-        load = TensorLoad(*self._kind, multicast=op._is_multicast)
+        load = TensorLoad(*self._kind, multicast=op._is_multicast, cta_group=op.cta_group.value)
         for address, corner, offsets in self._boxes("destination", dst, src, guards):
             barrier = shared_address(self.tma_bar_ptr, "tma_bar_ptr")
+            if op.cta_group is CtaGroup.TWO:
+                barrier = (Uint32.wrap(barrier) & _EVEN_BLOCK).ir
             mask = [to_ir(self.mcast_mask, Uint16)] if op._is_multicast else []
             extras = (*offsets, *mask, *policy_operands(self.cache_policy))
             load(address, self.map_address(), *corner, barrier, *extras)
@@ -190,15 +196,17 @@ class TmaCopyOp(CopyOp):
 
 @dataclass(frozen=True)
 class TmaLoadOp(TmaCopyOp):
-    """A copy from global to shared memory. What lies outside the tensor is read as zero."""
+    """A copy from global to shared memory. What lies outside the tensor is read as zero.
 
-    cta_group: Any = 1
+    With `CtaGroup.TWO`, the bytes are counted on the barrier of the even block of each pair.
+    """
+
+    cta_group: CtaGroup = CtaGroup.ONE
 
     _trait = TmaLoadTrait
 
     def __post_init__(self) -> None:
-        group = getattr(self.cta_group, "value", self.cta_group)
-        self._require(group == 1, f"cta_group must be one block before sm_100, not {group}")
+        self._require_among("cta_group", self.cta_group, list(CtaGroup))
 
 
 class CopyBulkTensorTileG2SOp(TmaLoadOp):

@@ -8,9 +8,9 @@ from typing import Any, ClassVar
 
 from ....frontend.branches import only_if
 from ....frontend.numeric import Numeric
-from ....ir import U32
-from ....isa.matrix import LoadMatrix, StoreMatrix
-from ....layout import Layout, recast_layout
+from ....ir import U32, Operation
+from ....isa.matrix import LoadByteMatrix, LoadMatrix, StoreByteMatrix, StoreMatrix
+from ....layout import Layout, recast_layout, size
 from ...atom import CopyOp, CopyTrait
 from ...tensor import Tensor
 from ...transfer import (
@@ -42,16 +42,16 @@ class MatrixTrait(CopyTrait):
         guards = guard_of_each_call(self, src, dst, guards)
         shared, registers = (src, dst) if op._loads else (dst, src)
         rows = run_offsets(self, shared, 8 * _ROW_BYTES // self.value_type.width, _ROW_BYTES)
-        fragments = Vectors(registers, self.values)
+        fragments, instruction = Vectors(registers, self.values), op._instruction()
         for call, (guard, row) in enumerate(zip(guards, rows)):
             with only_if(guard):
                 if op._loads:
-                    loaded = LoadMatrix(op.num_matrices, op.transpose)(source.address_of(row))
-                    words = loaded if op.num_matrices > 1 else [loaded]
+                    loaded = instruction(source.address_of(row))
+                    words = loaded if isinstance(loaded, tuple) else [loaded]
                     fragments.store_share(call, from_words(words, target.dtype))
                 else:
                     words = to_words(fragments.load_share(call), U32)
-                    StoreMatrix(op.num_matrices, op.transpose)(target.address_of(row), *words)
+                    instruction(target.address_of(row), *words)
 
 
 @dataclass(frozen=True)
@@ -67,20 +67,28 @@ class MatrixOp(CopyOp):
     def __post_init__(self) -> None:
         self._require_among("num_matrices", self.num_matrices, (1, 2, 4))
         self._require(isinstance(self.transpose, bool), "transpose must be a Python bool")
-        self._require(self.unpack_bits is None, "unpacking narrow elements needs sm_100")
+        self._require(self.unpack_bits is None, "unpacking narrow elements is not implemented")
+
+    def _instruction(self) -> Operation:
+        return (LoadMatrix if self._loads else StoreMatrix)(self.num_matrices, self.transpose)
+
+    def _held_bits(self, width: int) -> Layout:
+        """Return the layout from (lane, bit of its registers) to a bit of the rows."""
+        # Words can't be transposed, but epilogues make such an atom just to tile by its size.
+        if self.transpose and width < 32:
+            return Layout(((4, 8), (16, 2, self.num_matrices)), ((256, 16), (1, 128, 1024)))
+        return Layout((32, (32, self.num_matrices)), (32, (1, 1024)))
 
     def _make_trait(self, copy_internal_type: type[Numeric], **options: Any) -> CopyTrait:
         refuse_options(self, options)
-        width, count = copy_internal_type.width, self.num_matrices
+        width = copy_internal_type.width
         self._require_among("the width of the elements", width, (4, 8, 16, 32))
-        # The layouts count bits. With fewer than four matrices the last lanes' rows are not used.
+        words = self._held_bits(width)
+        # The layouts count bits. With fewer than 32 rows, the last lanes' addresses are not used.
+        count = size(words) // 128
         rows = Layout((32, 128), (128, 1))
-        if count < 4:
-            rows = Layout(((8 * count, 4 // count), 128), ((128, 0), 1))
-        words = Layout((32, (32, count)), (32, (1, 1024)))
-        # Words can't be transposed, but epilogues make such an atom just to tile by its size.
-        if self.transpose and width < 32:
-            words = Layout(((4, 8), (16, 2, count)), ((256, 16), (1, 128, 1024)))
+        if count < 32:
+            rows = Layout(((count, 32 // count), 128), ((128, 0), 1))
         rows, words = (recast_layout(width, 1, bits) for bits in (rows, words))
         src, dst = (rows, words) if self._loads else (words, rows)
         return MatrixTrait(self, copy_internal_type, src, dst, words)
@@ -102,3 +110,34 @@ class StMatrix8x8x16bOp(MatrixOp):
     """`stmatrix.m8n8.b16`. With `transpose`, a lane gives neighbours in a column."""
 
     _loads = False
+
+
+class ByteMatrixOp(MatrixOp):
+    """Blackwell's matrices of bytes, which are always transposed."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require(self.transpose, "it always transposes, so give transpose=True")
+        with self._checked_by_isa():
+            self._instruction()
+
+    def _instruction(self) -> Operation:
+        return (LoadByteMatrix if self._loads else StoreByteMatrix)(self.num_matrices)
+
+
+class LdMatrix16x16x8bOp(ByteMatrixOp):
+    """`ldmatrix.m16n16.trans.b8` of one or two matrices. A lane gets four rows of two columns."""
+
+    def _held_bits(self, width: int) -> Layout:
+        self._require_among("the width of the elements", width, (8,))
+        return Layout(((4, 8), (8, 4, 2, self.num_matrices)), ((512, 8), (1, 128, 64, 2048)))
+
+
+class StMatrix16x8x8bOp(ByteMatrixOp):
+    """`stmatrix.m16n8.trans.b8`. A lane gives two rows of two columns."""
+
+    _loads = False
+
+    def _held_bits(self, width: int) -> Layout:
+        self._require_among("the width of the elements", width, (8,))
+        return Layout(((4, 8), (8, 2, 2, self.num_matrices)), ((256, 8), (1, 128, 64, 1024)))

@@ -9,8 +9,8 @@ from typing import Any
 from ....frontend.numeric import Numeric
 from ....frontend.user_op import public_op
 from ....isa.wgmma import WgmmaCommit, WgmmaFence, WgmmaWait
-from ....layout import ComposedLayout, Layout, Swizzle
-from ...pointer import check_dtype
+from ....layout import ComposedLayout
+from ..swizzles import layout_atom
 
 
 class SmemLayoutAtomKind(Enum):
@@ -34,11 +34,7 @@ def make_smem_layout_atom(kind: SmemLayoutAtomKind, element_type: type[Numeric])
     """
     if not isinstance(kind, SmemLayoutAtomKind):
         raise TypeError(f"expected a SmemLayoutAtomKind, not {kind!r}")
-    check_dtype(element_type)
-    is_k_major, bits = divmod(kind.value - 1, 4)
-    line = (128 << bits) // element_type.width
-    outer = Layout((8, line), (line, 1)) if is_k_major else Layout((line, 8), (1, line))
-    return ComposedLayout(Swizzle(bits, 4, 3), 0, outer)
+    return layout_atom(kind.name, element_type)
 
 
 @public_op

@@ -28,9 +28,9 @@ from ....layout import Layout, offsets, product_each, same
 from ... import atom
 from ...pointer import AddressSpace
 from ...tensor import Tensor
+from ..descriptors import DescriptorIterator, Matrix, checked_descriptors, make_descriptors
 from ..fragments import fragment_layout
 from ..modes import OperandMajorMode
-from .descriptor import DescriptorIterator, Matrix, make_descriptors
 
 _THREADS = 128
 
@@ -95,11 +95,10 @@ class MmaTrait(atom.MmaTrait):
                 raise TypeError(f"{operand} of this WGMMA must be in registers, but is {tensor}")
             self.check_values(operand, tensor)
             self.check_type(operand, tensor.element_type)
-        elif not isinstance(tensor.iterator, DescriptorIterator):
-            return self.make_fragment(operand, tensor)
-        elif tensor.iterator.matrix != matrix:
-            raise TypeError(f"{operand} of this WGMMA is {matrix}, not {tensor.iterator.matrix}")
-        return tensor
+            return tensor
+        if isinstance(tensor.iterator, DescriptorIterator):
+            return checked_descriptors(operand, tensor, matrix)
+        return self.make_fragment(operand, tensor)
 
     def multiply(self, d: Tensor, a: Tensor, b: Tensor, c: Tensor) -> None:
         op = self.op
@@ -184,13 +183,7 @@ class MmaOp(atom.MmaOp):
         )
 
     def _check_shape(self) -> None:
-        shape = self.shape_mnk
-        self._require(
-            isinstance(shape, tuple | list) and [type(x) for x in shape] == [int] * 3,
-            f"the instruction's shape must be three Python ints (M, N, K), not {shape}",
-        )
-        object.__setattr__(self, "shape_mnk", tuple(shape))
-        m, n, k = shape
+        m, n, k = self._settle_shape(self.shape_mnk)
         self._require_among("M", m, (64,))
         self._require(8 <= n <= 256 and n % 8 == 0, f"N must be 8 to 256 in steps of 8, not {n}")
         self._require(

@@ -1,43 +1,52 @@
-"""Matrix descriptors: how a WGMMA finds an operand in shared memory."""
+"""Matrix descriptors: how the tensor cores find an operand in shared memory."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from .... import ir
-from ....frontend.immutable import Immutable
-from ....frontend.numeric import Numeric, Uint32, Uint64, as_numeric
-from ....isa.arithmetic import Add, split_constant
-from ....isa.conversion import pack
-from ....layout import Layout, is_static, transform_leaf
-from ....layout.leaf import divisibility, equals, floor_div
-from ....machine.tensor_map import SwizzleMode
-from ...pointer import AddressSpace, Pointer
-from ...tensor import Tensor
-from ..modes import OperandMajorMode
-from ..swizzles import swizzle_mode, with_swizzled_pointer
+from ... import ir
+from ...frontend.immutable import Immutable
+from ...frontend.numeric import Numeric, Uint32, Uint64, as_numeric
+from ...isa.arithmetic import Add, split_constant
+from ...isa.conversion import pack
+from ...layout import Layout, is_static, transform_leaf
+from ...layout.leaf import divisibility, equals, floor_div
+from ...machine.tensor_map import SwizzleMode
+from ..pointer import AddressSpace, Pointer
+from ..tensor import Tensor
+from .modes import OperandMajorMode
+from .swizzles import swizzle_mode, widest_atom, with_swizzled_pointer
 
 _UNIT_BYTES = 16  # Addresses and strides are counted in these.
 _FIELD_LIMIT = 1 << 14
 _ADDRESS_MASK = _FIELD_LIMIT * _UNIT_BYTES - 1  # Above it is the block's rank in its cluster.
 _SWIZZLE_CODES = {
     SwizzleMode.NONE: 0,
-    SwizzleMode.BYTES_128: 1,
-    SwizzleMode.BYTES_64: 2,
-    SwizzleMode.BYTES_32: 3,
+    SwizzleMode.BYTES_128_ATOM_32: 1,
+    SwizzleMode.BYTES_128: 2,
+    SwizzleMode.BYTES_64: 4,
+    SwizzleMode.BYTES_32: 6,
 }
+_TCGEN05_VERSION = 1 << 14  # All that tells Blackwell's descriptors from Hopper's.
 
 
 class Matrix(NamedTuple):
-    """One instruction's A or B: `rows` of M or N, by 32 bytes of K."""
+    """What one instruction, the `reader`, takes from shared memory: `rows` by some bytes of K."""
 
     dtype: type[Numeric]
     rows: int
     major: OperandMajorMode
+    reader: str = "WGMMA"
+    depth_bytes: int = 32
 
     def __str__(self) -> str:
-        return f"{self.major.name}-major {self.rows}x{256 // self.dtype.width} {self.dtype}"
+        depth = self.elements_in(self.depth_bytes)
+        return f"{self.major.name}-major {self.rows}x{depth} {self.dtype}"
+
+    def elements_in(self, count: int) -> int:
+        """Return how many elements so many bytes hold."""
+        return 8 * count // self.dtype.width
 
 
 class DescriptorIterator(Immutable):
@@ -76,13 +85,15 @@ class DescriptorIterator(Immutable):
 def make_descriptors(partition: Tensor, matrix: Matrix) -> Tensor:
     """Turn a shared tensor (V, ...), where V is a whole `matrix`, into descriptors (1, ...)."""
     if not isinstance(partition.iterator, Pointer) or partition.memspace is not AddressSpace.smem:
-        raise TypeError(f"this operand of a WGMMA must be in shared memory, but is {partition}")
+        raise TypeError(
+            f"this operand of a {matrix.reader} must be in shared memory, but is {partition}"
+        )
     tensor = with_swizzled_pointer(partition)
     pointer, rest = tensor.iterator, tensor.layout[1:]
-    mode, unit = swizzle_mode(pointer.swizzle), _UNIT_BYTES // matrix.dtype.bytes
+    mode, unit = swizzle_mode(pointer.swizzle), matrix.elements_in(_UNIT_BYTES)
     strides = _strides(tensor.layout[0], matrix, mode)
     if strides is None:
-        atom = f"{matrix.major.name}_{f'SW{mode.span}' if mode else 'INTER'}"
+        atom = widest_atom(matrix.major, mode.span, is_operand_of=matrix.dtype)
         raise ValueError(
             f"no descriptor expresses {tensor} as a {matrix} operand; check the major mode, and "
             f"make the layout by tile_to_shape from make_smem_layout_atom({atom}) or its kin"
@@ -94,28 +105,43 @@ def make_descriptors(partition: Tensor, matrix: Matrix) -> Tensor:
         return floor_div(stride, unit)
 
     if pointer.alignment < _UNIT_BYTES:
-        raise ValueError(f"a WGMMA's operand must be known to be aligned to 16 bytes: {tensor}")
+        raise ValueError(
+            f"a {matrix.reader}'s operand must be known to be aligned to 16 bytes: {tensor}"
+        )
     leading, stride = strides
     low = ((pointer.address & _ADDRESS_MASK) >> 4) + (leading << 16)
-    iterator = DescriptorIterator(low, stride | _SWIZZLE_CODES[mode] << 30, matrix)
+    version = _TCGEN05_VERSION * (matrix.reader != "WGMMA")
+    iterator = DescriptorIterator(low, stride | version | _SWIZZLE_CODES[mode] << 29, matrix)
     steps = transform_leaf(in_units, rest.shape, rest.stride)
     return Tensor(iterator, Layout((1, *rest.shape), (0, *steps)))
 
 
+def checked_descriptors(operand: str, tensor: Tensor, matrix: Matrix) -> Tensor:
+    """Return descriptors, unless they were made for another instruction's matrix."""
+    if tensor.iterator.matrix != matrix:
+        raise TypeError(
+            f"{operand} of this {matrix.reader} is {matrix}, not {tensor.iterator.matrix}"
+        )
+    return tensor
+
+
 def _strides(layout: Layout, matrix: Matrix, mode: SwizzleMode) -> tuple[int, int] | None:
     """Return the leading and the stride offset with which the hardware reads `layout`, if any."""
-    if not is_static(layout):
+    unit, line, depth = map(matrix.elements_in, (_UNIT_BYTES, mode.span, matrix.depth_bytes))
+    is_k_major = matrix.major is OperandMajorMode.K
+    needs_wide_chunks = not is_k_major and matrix.dtype.width == 32
+    if not is_static(layout) or (mode is SwizzleMode.BYTES_128_ATOM_32) != needs_wide_chunks:
         return None
-    unit = _UNIT_BYTES // matrix.dtype.bytes
-    line, depth = mode.span // matrix.dtype.bytes, 2 * unit
     rows = [layout(row) for row in range(matrix.rows)]
     columns = [layout(matrix.rows * column) for column in range(depth)]
     # The hardware reads blocks of eight lines of `line` elements, and strides between blocks.
-    if matrix.major is OperandMajorMode.K:
-        across, deep = _blocked(rows, 8, line), _blocked(columns, min(line, depth), 1)
-        leading, stride = (unit if mode else deep), across
+    if is_k_major:
+        across = _blocked(rows, 8, line)
+        deep = _blocked(columns, min(line, depth), 1)
+        leading, stride = ((unit if depth <= line else None) if mode else deep), across
     else:
-        across, deep = _blocked(rows, line, 1), _blocked(columns, 8, line)
+        across = _blocked(rows, line, 1)
+        deep = _blocked(columns, 4 if needs_wide_chunks else 8, line)
         leading, stride = (across, deep) if mode else (deep, across)
     if across is None or deep is None or leading is None or stride is None:
         return None

@@ -1,0 +1,102 @@
+"""Blackwell's tensor memory: 128 lanes of 512 columns of 32 bits in each SM.
+
+`utils.TmemAllocator` calls these in the usual order. A whole warp calls each, and with `is_two_cta`
+so does one warp of the pair's other block.
+"""
+
+from __future__ import annotations
+
+from ... import ir
+from ...frontend.numeric import Int32, Numeric, Scalar, Uint32, to_ir
+from ...frontend.user_op import public_op
+from ...isa.memory import Load, Space
+from ...isa.tensor_memory import AllocateTmem, FreeTmem, RelinquishTmem, WaitTmem
+from ..pointer import AddressSpace, Pointer, check_dtype, make_ptr, recast_ptr
+from .operands import shared_address
+
+_WITH_TMEM = ("sm_100", "sm_101", "sm_103", "sm_110")
+
+
+def _check_arch(arch: str) -> None:
+    if str(getattr(arch, "name", arch)).rstrip("af") not in _WITH_TMEM:
+        raise ValueError(f"only {', '.join(_WITH_TMEM)} have tensor memory, not {arch!r}")
+
+
+def get_max_tmem_alloc_cols(compute_capability: str) -> int:
+    """Return how many columns an architecture such as "sm_100" has."""
+    _check_arch(compute_capability)
+    return 512
+
+
+def get_min_tmem_alloc_cols(compute_capability: str) -> int:
+    """Return the fewest columns that can be allocated."""
+    _check_arch(compute_capability)
+    return 32
+
+
+def _columns(count: Scalar, arch: str) -> ir.Value:
+    least, most = get_min_tmem_alloc_cols(arch), get_max_tmem_alloc_cols(arch)
+    columns = to_ir(count, Int32)
+    if isinstance(columns, ir.Constant) and (
+        not least <= columns.low <= most or columns.low.bit_count() > 1
+    ):
+        raise ValueError(
+            f"tensor memory comes in a power of two of columns from {least} to {most}, not "
+            f"{columns.low}; utils.get_num_tmem_alloc_cols rounds up"
+        )
+    return columns
+
+
+@public_op
+def alloc_tmem(
+    num_columns: Scalar,
+    smem_ptr_to_write_address: Pointer,
+    is_two_cta: bool | None = None,
+    *,
+    arch: str = "sm_100",
+) -> None:
+    """Wait until so many columns are free, and write their address to a word of shared memory."""
+    result = shared_address(smem_ptr_to_write_address, "the word for tensor memory's address")
+    AllocateTmem(2 if is_two_cta else 1)(result, _columns(num_columns, arch))
+
+
+@public_op
+def retrieve_tmem_ptr(
+    element_type: type[Numeric], alignment: int, ptr_to_buffer_holding_addr: Pointer
+) -> Pointer:
+    """Return the pointer that `alloc_tmem` wrote. Other warps must first wait at a barrier.
+
+    `alignment` is only a hint.
+    """
+    check_dtype(element_type)
+    place = shared_address(ptr_to_buffer_holding_addr, "the word for tensor memory's address")
+    words = make_ptr(Uint32, Uint32.wrap(Load(Space.SHARED, ir.U32)(place)), AddressSpace.tmem)
+    return recast_ptr(words, dtype=element_type)
+
+
+@public_op
+def relinquish_tmem_alloc_permit(is_two_cta: bool | None = None) -> None:
+    """Promise that this block allocates no more, so that another on its SM may."""
+    RelinquishTmem(2 if is_two_cta else 1)()
+
+
+@public_op
+def dealloc_tmem(
+    tmem_ptr: Pointer, num_columns: Scalar, is_two_cta: bool | None = None, *, arch: str = "sm_100"
+) -> None:
+    """Give back an allocation, which a block must do before it exits."""
+    if getattr(tmem_ptr, "memspace", None) is not AddressSpace.tmem:
+        raise TypeError(f"expected the pointer that retrieve_tmem_ptr gives, not {tmem_ptr}")
+    FreeTmem(2 if is_two_cta else 1)(tmem_ptr.column_of(), _columns(num_columns, arch))
+
+
+@public_op
+def fence_view_async_tmem_load() -> None:
+    """Wait for this warp's loads from tensor memory, so that what they read may be overwritten."""
+    WaitTmem("ld")()
+
+
+@public_op
+def fence_view_async_tmem_store() -> None:
+    """Wait for this warp's stores to tensor memory, so that what they wrote may be read."""
+    WaitTmem("st")()

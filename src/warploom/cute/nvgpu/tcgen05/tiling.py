@@ -1,0 +1,55 @@
+"""What the copies to and from tensor memory share: each moves a piece of a fixed layout."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .... import ir
+from ....errors import LayoutError
+from ....frontend.numeric import Numeric
+from ....layout import Layout, coalesce, composition, concat, size
+from ...atom import CopyAtom, CopyOp, CopyTrait
+from ...pointer import AddressSpace
+from ...tensor import Tensor
+from ...tiled_copy import TiledCopy, make_cotiled_copy
+from ...transfer import pointer_in
+
+
+class TmemCopyTrait(CopyTrait):
+    """`piece` goes from the index of an element that one instruction moves to its offset."""
+
+    def __init__(
+        self,
+        op: CopyOp,
+        value_type: type[Numeric],
+        layout_src: Layout,
+        layout_dst: Layout,
+        layout_ref: Layout,
+        piece: Layout,
+    ) -> None:
+        super().__init__(op, value_type, layout_src, layout_dst, layout_ref)
+        self.piece = coalesce(piece)
+
+    def columns(self, role: str, tensor: Tensor) -> list[ir.Value]:
+        """Return each instruction's address, for a partitioned tensor in tensor memory."""
+        pointer = pointer_in(self, role, tensor, (AddressSpace.tmem,))
+        values = self.values
+        if size(tensor, 0) % values or coalesce(composition(tensor.layout, values)) != self.piece:
+            raise ValueError(
+                f"one {type(self.op).__name__} moves {self.piece} of tensor memory, which is not "
+                f"how {tensor.layout} begins; partition it by a tiled copy that was made for it"
+            )
+        return [pointer.column_of(tensor.layout(at)) for at in range(0, size(tensor), values)]
+
+
+def tile_over_tmem(atom: CopyAtom, threads: Layout, tensor: Tensor) -> TiledCopy:
+    """Tile an atom over a tensor, given the offset of each thread's piece."""
+    trait: Any = atom._trait
+    pointer_in(trait, "tensor", tensor, (AddressSpace.tmem,))
+    try:
+        return make_cotiled_copy(atom, concat(threads, trait.piece), tensor.layout)
+    except (LayoutError, ValueError):
+        raise ValueError(
+            f"{atom.op} moves {trait.piece} of tensor memory for each of {threads}, which doesn't "
+            f"fit in {tensor.layout}; choose a shape of fewer lanes, or fewer repetitions"
+        ) from None

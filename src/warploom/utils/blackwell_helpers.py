@@ -1,0 +1,366 @@
+"""The usual choices of MMA, shared-memory layout and copy instruction on Blackwell."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import wraps
+from math import gcd
+from typing import Any
+
+from ..cute.atom import CopyAtom, make_copy_atom
+from ..cute.nvgpu import CopyUniversalOp, OperandMajorMode, cpasync, tcgen05, warp
+from ..cute.nvgpu.swizzles import widest_atom
+from ..cute.nvgpu.tcgen05 import CtaGroup, OperandSource, SmemLayoutAtomKind, make_smem_layout_atom
+from ..cute.nvgpu.tcgen05.issue import SparseTrait
+from ..cute.tiled_copy import TiledCopy
+from ..cute.tiled_mma import TiledMma, make_tiled_mma
+from ..frontend.numeric import Float8E8M0FNU, Numeric, NumericMeta
+from ..frontend.user_op import public_op
+from ..layout import (
+    ComposedLayout,
+    Layout,
+    coalesce,
+    flatten_to_tuple,
+    product_each,
+    size,
+    tile_to_shape,
+)
+from .layout import LayoutEnum
+
+__all__ = [
+    "cluster_shape_to_tma_atom_A",
+    "cluster_shape_to_tma_atom_B",
+    "cluster_shape_to_tma_atom_SFB",
+    "compute_epilogue_tile_shape",
+    "compute_epilogue_tile_size",
+    "get_smem_layout_atom_ab",
+    "get_smem_layout_atom_epi",
+    "get_smem_store_op",
+    "get_tmem_load_op",
+    "make_blockscaled_trivial_tiled_mma",
+    "make_smem_layout",
+    "make_smem_layout_a",
+    "make_smem_layout_atom",
+    "make_smem_layout_b",
+    "make_smem_layout_epi",
+    "make_tmem_layout_e",
+    "make_trivial_tiled_mma",
+]
+
+
+def _or_one_input_type(function: Callable[..., TiledMma]) -> Callable[..., TiledMma]:
+    """Let one `ab_dtype` stand for a function's first two parameters, `a_dtype` and `b_dtype`."""
+
+    @wraps(function)
+    def call(*args: Any, **kwargs: Any) -> TiledMma:
+        if "ab_dtype" in kwargs:
+            args = (kwargs.pop("ab_dtype"), *args)
+        names_b = "b_dtype" in kwargs or (len(args) > 1 and isinstance(args[1], NumericMeta))
+        return function(*(args if names_b else (*args[:1], *args)), **kwargs)
+
+    return call
+
+
+@public_op
+@_or_one_input_type
+def make_trivial_tiled_mma(
+    a_dtype: type[Numeric],
+    b_dtype: type[Numeric],
+    a_leading_mode: OperandMajorMode,
+    b_leading_mode: OperandMajorMode,
+    acc_dtype: type[Numeric],
+    cta_group: CtaGroup,
+    mma_tiler_mn: tuple[int, int],
+    a_source: OperandSource = OperandSource.SMEM,
+) -> TiledMma:
+    """Return the one MMA of shape `mma_tiler_mn` for the types. One `ab_dtype` may be given."""
+    shape = (size(mma_tiler_mn, 0), size(mma_tiler_mn, 1), 256 // max(a_dtype.width, 8))
+    common = (shape, cta_group, a_source, a_leading_mode, b_leading_mode)
+    op: tcgen05.MmaOp
+    if a_dtype.is_float and a_dtype.width <= 8:
+        op = tcgen05.MmaF8F6F4Op(a_dtype, b_dtype, acc_dtype, *common)
+    elif a_dtype is b_dtype and a_dtype.width == 16:
+        op = tcgen05.MmaF16BF16Op(a_dtype, acc_dtype, *common)
+    elif a_dtype is b_dtype and a_dtype.width == 8:
+        op = tcgen05.MmaI8Op(a_dtype, *common)
+    elif all(dtype.is_float and dtype.width == 32 for dtype in (a_dtype, b_dtype)):
+        op = tcgen05.MmaTF32Op(*common)
+    else:
+        raise TypeError(f"no tcgen05 MMA multiplies {a_dtype} by {b_dtype}")
+    if op.acc_dtype is not acc_dtype:
+        raise TypeError(f"products of {a_dtype} are summed in {op.acc_dtype}, not in {acc_dtype}")
+    return make_tiled_mma(op)
+
+
+@public_op
+@_or_one_input_type
+def make_blockscaled_trivial_tiled_mma(
+    a_dtype: type[Numeric],
+    b_dtype: type[Numeric],
+    a_leading_mode: OperandMajorMode,
+    b_leading_mode: OperandMajorMode,
+    sf_dtype: type[Numeric],
+    sf_vec_size: int,
+    cta_group: CtaGroup,
+    mma_tiler_mn: tuple[int, int],
+    a_source: OperandSource = OperandSource.SMEM,
+) -> TiledMma:
+    """As `make_trivial_tiled_mma`, with a scale of `sf_dtype` for each `sf_vec_size` of K."""
+    is_packed = a_dtype is b_dtype and a_dtype.is_float and a_dtype.width == 4
+    shape = (size(mma_tiler_mn, 0), size(mma_tiler_mn, 1), 64 if is_packed else 32)
+    common, modes = (shape, cta_group, a_source), (a_leading_mode, b_leading_mode)
+    if is_packed and OperandMajorMode.MN in modes:
+        raise ValueError(f"both operands must be K-major: {a_dtype} can't be transposed")
+    if is_packed and sf_vec_size == 16:
+        return make_tiled_mma(tcgen05.MmaMXF4NVF4Op(sf_dtype, *common))
+    if sf_vec_size != 32 or sf_dtype is not Float8E8M0FNU:
+        raise TypeError(
+            f"no tcgen05 MMA scales each {sf_vec_size} of {a_dtype} and {b_dtype} by {sf_dtype}; "
+            "scales are Float8E8M0FNU for each 32, or for Float4E2M1FN also for each 16"
+        )
+    if is_packed:
+        return make_tiled_mma(tcgen05.MmaMXF4Op(*common))
+    return make_tiled_mma(tcgen05.MmaMXF8F6F4Op(a_dtype, b_dtype, *common, *modes))
+
+
+@public_op
+def get_smem_layout_atom_ab(
+    major_mode: OperandMajorMode, element_type: type[Numeric], smem_shape_mn_k: Any
+) -> SmemLayoutAtomKind:
+    """Return the kind with the widest swizzle that divides an operand's contiguous mode."""
+    extent = size(smem_shape_mn_k, int(major_mode is OperandMajorMode.K))
+    name = widest_atom(major_mode, extent * element_type.width // 8, is_operand_of=element_type)
+    return SmemLayoutAtomKind[name]
+
+
+def _atom_and_order(
+    major: OperandMajorMode, dtype: type[Numeric], tile: Any
+) -> tuple[ComposedLayout, tuple[int, ...]]:
+    """Atoms go along the other mode first, so that one box of TMA takes many."""
+    atom = make_smem_layout_atom(get_smem_layout_atom_ab(major, dtype, tile), dtype)
+    return atom, (0, 1, 2) if major is OperandMajorMode.K else (1, 0, 2)
+
+
+@public_op
+def make_smem_layout(
+    leading_mode: OperandMajorMode, smem_tile_shape: Any, a_dtype: type[Numeric], num_stages: int
+) -> ComposedLayout:
+    """Return a swizzled layout (MN, K, stage) of an operand, not yet partitioned for an MMA."""
+    atom, order = _atom_and_order(leading_mode, a_dtype, smem_tile_shape)
+    staged = tile_to_shape(atom, (*smem_tile_shape, num_stages), order)
+    return coalesce(staged, target_profile=(1, 1, 1))
+
+
+def _partitioned(
+    operand: str, mma: TiledMma, tiler: Any, dtype: Any, stages: int, is_k_major: bool | None
+) -> ComposedLayout:
+    major = mma.op.a_major_mode if operand == "A" else mma.op.b_major_mode
+    if is_k_major is not None:
+        major = OperandMajorMode.K if is_k_major else OperandMajorMode.MN
+    share = _share(operand, mma, tiler)
+    tile = [size(share[0], mode) * size(share, 1 + mode) for mode in (0, 1)]
+    atom, order = _atom_and_order(major, dtype, tile)
+    layout: ComposedLayout = tcgen05.tile_to_mma_shape(atom, (*share, stages), order)
+    return layout
+
+
+def _share(operand: str, mma: TiledMma, tiler: Any) -> Any:
+    """Return the shape (V, MN, K) of one block's share of an operand's tile."""
+    extents = product_each(tiler)
+    covered = [mma.get_tile_size(mode) for mode in range(3)]
+    if len(extents) != 3 or any(extents[mode] % covered[mode] for mode in ("AB".index(operand), 2)):
+        raise ValueError(f"the tile {extents} must be a multiple of the MMA's {tuple(covered)}")
+    tile = mma._of_operand(operand, extents)
+    return mma.partition_shape_A(tile) if operand == "A" else mma.partition_shape_B(tile)
+
+
+@public_op
+def make_smem_layout_a(
+    tiled_mma: TiledMma,
+    mma_tiler_mnk: Any,
+    a_dtype: type[Numeric],
+    num_stages: int,
+    *,
+    is_k_major: bool | None = None,
+) -> ComposedLayout:
+    """Return a swizzled layout (V, M, K, stage) of a block's share of A, for TMA and the MMA."""
+    return _partitioned("A", tiled_mma, mma_tiler_mnk, a_dtype, num_stages, is_k_major)
+
+
+@public_op
+def make_smem_layout_b(
+    tiled_mma: TiledMma,
+    mma_tiler_mnk: Any,
+    b_dtype: type[Numeric],
+    num_stages: int,
+    *,
+    is_k_major: bool | None = None,
+) -> ComposedLayout:
+    """Return a swizzled layout (V, N, K, stage) of a block's share of B, for TMA and the MMA."""
+    return _partitioned("B", tiled_mma, mma_tiler_mnk, b_dtype, num_stages, is_k_major)
+
+
+@public_op
+def make_tmem_layout_e(tiled_mma: TiledMma, mma_tiler_mnk: Any) -> Layout:
+    """Return the layout ((row, part), M, K) in tensor memory of a sparse A's metadata, as Uint16s.
+
+    A row's metadata has four bits for each group of four (of two for TFloat32), from the lowest
+    bits up: the position of the first element kept, plus four times that of the second. TFloat32
+    counts in halves, so has 4 or 14. The tensor must start at a multiple of four columns.
+    """
+    trait = tiled_mma._trait
+    if not isinstance(trait, SparseTrait):
+        raise TypeError(f"a {type(tiled_mma.op).__name__} is not sparse, so has no metadata")
+    return trait.metadata_layout(_share("A", tiled_mma, mma_tiler_mnk)[1:])
+
+
+def _load_op(sharing: Any, blocks: int, cluster_shape: Any) -> Any:
+    if blocks not in (1, 2) or cluster_shape[0] % blocks:
+        raise ValueError(f"MMAs of {blocks} blocks can't tile the cluster {cluster_shape} along M")
+    if sharing == 1:
+        return cpasync.CopyBulkTensorTileG2SOp(CtaGroup(blocks))
+    return cpasync.CopyBulkTensorTileG2SMulticastOp(CtaGroup(blocks))
+
+
+@public_op
+def cluster_shape_to_tma_atom_A(cluster_shape_mnk: Any, atom_thr_id: Layout) -> Any:
+    """Return the TMA load of A for an MMA's `thr_id`: a multicast if the cluster has several N."""
+    return _load_op(cluster_shape_mnk[1], size(atom_thr_id), cluster_shape_mnk)
+
+
+@public_op
+def cluster_shape_to_tma_atom_B(cluster_shape_mnk: Any, atom_thr_id: Layout) -> Any:
+    """Return the TMA load of B: a multicast if the cluster has several MMAs along M."""
+    blocks = size(atom_thr_id)
+    return _load_op(cluster_shape_mnk[0] // blocks, blocks, cluster_shape_mnk)
+
+
+@public_op
+def cluster_shape_to_tma_atom_SFB(cluster_shape_mnk: Any, atom_thr_id: Layout) -> Any:
+    """Return the TMA load of B's scales, all of which each block along M needs."""
+    return _load_op(cluster_shape_mnk[0], size(atom_thr_id), cluster_shape_mnk)
+
+
+def _warps(cta_tile_m: int, use_2cta_instrs: bool) -> tuple[int, int]:
+    """Return how the four quarters of the lanes share out a block's sums, in M and N."""
+    return (2, 2) if use_2cta_instrs and cta_tile_m == 64 else (4, 1)
+
+
+@public_op
+def compute_epilogue_tile_size(
+    cta_tile_m: int,
+    cta_tile_n: int,
+    use_2cta: bool,
+    elem_width_d: int,
+    elem_width_c: int | None = None,
+    d_is_m_major: bool = True,
+    c_is_m_major: bool = True,
+) -> tuple[int, int]:
+    """Return the extents (M, N) of the pieces in which an epilogue writes D, and reads any C."""
+    warps_m, warps_n = _warps(cta_tile_m, use_2cta)
+    rows, widest = min(cta_tile_m, 32 * warps_m), max(elem_width_d, elem_width_c or 0)
+    if elem_width_c is None:
+        fastest = (8192 if widest == 4 else 4096) // rows
+    elif widest == 32:
+        fastest = 16 if cta_tile_m > 64 and cta_tile_n <= 128 else 32
+    else:
+        fastest = 32 if widest == 16 and cta_tile_n <= 128 else 64
+    # TMA moves rows of 16 bytes, or of 128 elements of 6 bits.
+    operands = [(elem_width_d, d_is_m_major), (elem_width_c, c_is_m_major)]
+    least = warps_n * max(
+        8 if width is None or is_m_major else 128 if width == 6 else 128 // width
+        for width, is_m_major in operands
+    )
+    columns = gcd(cta_tile_n, max(fastest, least))
+    if columns < least:
+        raise ValueError(f"this epilogue needs an N that is a multiple of {least}: {cta_tile_n}")
+    return rows, columns
+
+
+@public_op
+def compute_epilogue_tile_shape(
+    cta_tile_shape: Any,
+    use_2cta_instrs: bool,
+    layout_d: LayoutEnum,
+    elem_ty_d: type[Numeric],
+    *,
+    layout_c: LayoutEnum | None = None,
+    elem_ty_c: type[Numeric] | None = None,
+) -> tuple[Layout, Layout]:
+    """Return a tiler that cuts a block's sums into pieces in which each warp has a like share."""
+    m, n = size(cta_tile_shape, 0), size(cta_tile_shape, 1)
+    widths = elem_ty_d.width, elem_ty_c.width if elem_ty_c else None
+    majors = layout_d.is_m_major_c(), (layout_c or layout_d).is_m_major_c()
+    rows, columns = compute_epilogue_tile_size(m, n, use_2cta_instrs, *widths, *majors)
+    _, parts = _warps(m, use_2cta_instrs)
+    return Layout(rows), coalesce(Layout((columns // parts, parts), (1, n // parts)))
+
+
+@public_op
+def get_smem_layout_atom_epi(
+    layout: LayoutEnum, element_type: type[Numeric], epi_tile: Any
+) -> SmemLayoutAtomKind:
+    """Return the kind with the widest swizzle that divides the tile's contiguous runs."""
+    mode = epi_tile[layout.is_n_major_c()]
+    run = flatten_to_tuple(getattr(mode, "shape", mode))[0]
+    return SmemLayoutAtomKind[widest_atom(layout.mma_major_mode(), run * element_type.width // 8)]
+
+
+@public_op
+def make_smem_layout_epi(
+    epi_dtype: type[Numeric], epi_layout: LayoutEnum, epi_tile: Any, epi_stage: int
+) -> ComposedLayout:
+    """Return a swizzled layout (M, N, stage) for tiles on their way to a TMA store."""
+    kind = get_smem_layout_atom_epi(epi_layout, epi_dtype, epi_tile)
+    shape = (size(epi_tile[0]), size(epi_tile[1]), epi_stage)
+    order = (0, 1, 2) if epi_layout.is_n_major_c() else (1, 0, 2)
+    return tile_to_shape(make_smem_layout_atom(kind, epi_dtype), shape, order)
+
+
+@public_op
+def get_tmem_load_op(
+    cta_tile_shape: Any,
+    layout_d: LayoutEnum,
+    elem_ty_d: type[Numeric],
+    elem_ty_acc: type[Numeric],
+    epi_tile: Any,
+    use_2cta_instrs: bool,
+) -> CopyAtom:
+    """Return the load of an epilogue's sums after which they are stored by the widest means."""
+    warps_m, warps_n = _warps(size(cta_tile_shape, 0), use_2cta_instrs)
+    lanes, columns = size(epi_tile[0]) // warps_m, size(epi_tile[1]) // warps_n
+    if lanes not in (16, 32):
+        raise ValueError(f"a warp loads 16 or 32 rows of an epilogue's tile, not {lanes}")
+    is_m_major, is_packed = layout_d.is_m_major_c(), elem_ty_acc.width == 16
+    load: Any
+    if lanes == 32 and not (is_m_major and elem_ty_d.width == 16):
+        load, words, most = tcgen05.Ld32x32bOp, 1, 128
+    elif is_packed or (elem_ty_d.width == 32 and not is_m_major):
+        load, words, most = tcgen05.Ld16x128bOp, 4, 64
+    elif is_m_major or elem_ty_d.width == 16:
+        load, words, most = tcgen05.Ld16x256bOp, 8, 32
+    else:
+        load, words, most = tcgen05.Ld16x32bx2Op, 2, 128
+    if columns % (words << is_packed):
+        raise ValueError(f"a warp loads multiples of {words << is_packed} columns, not {columns}")
+    repeat = tcgen05.Repetition(gcd(columns // (words << is_packed), most))
+    pack = tcgen05.Pack.PACK_16b_IN_32b if is_packed else tcgen05.Pack.NONE
+    return make_copy_atom(load(repeat, pack), elem_ty_acc)
+
+
+@public_op
+def get_smem_store_op(
+    layout_d: LayoutEnum,
+    elem_ty_d: type[Numeric],
+    elem_ty_acc: type[Numeric],
+    tiled_tmem_load: TiledCopy,
+) -> CopyAtom:
+    """Return `stmatrix` if a load leaves the sums in the threads that it needs, or plain stores."""
+    _, bits, repeat, _ = tcgen05.get_tmem_copy_properties(tiled_tmem_load)
+    is_m_major, kind = layout_d.is_m_major_c(), (bits, elem_ty_acc.width, elem_ty_d.width)
+    op: Any = CopyUniversalOp()
+    if kind in ((256, 32, 16), (128, 16, 16)) or (kind == (128, 32, 32) and not is_m_major):
+        op = warp.StMatrix8x8x16bOp(is_m_major, min(2 * repeat, 4))
+    elif kind == (256, 32, 8) and is_m_major:
+        op = warp.StMatrix16x8x8bOp(True, min(repeat, 4))
+    return make_copy_atom(op, elem_ty_d)

@@ -1,0 +1,123 @@
+"""Allocation of a block's tensor memory."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+from ..cute import arch as cute_arch
+from ..cute.nvgpu.tcgen05 import find_tmem_tensor_col_offset
+from ..cute.pointer import Pointer
+from ..cute.tensor import Tensor
+from ..frontend.branches import only_if
+from ..frontend.numeric import Float32, Numeric, Scalar
+from ..frontend.user_op import public_op
+from ..isa.tcgen05 import ThreadSyncFence
+from ..pipeline import NamedBarrier
+
+__all__ = ["TmemAllocator", "get_num_tmem_alloc_cols"]
+
+
+@public_op
+def get_num_tmem_alloc_cols(
+    tmem_tensors: Tensor | Sequence[Tensor], rounding: bool = True, *, arch: str = "sm_100"
+) -> int:
+    """Return the columns that tensors take side by side, rounded up to what can be allocated."""
+    tensors = [tmem_tensors] if isinstance(tmem_tensors, Tensor) else tmem_tensors
+    columns = sum(map(find_tmem_tensor_col_offset, tensors))
+    most = cute_arch.get_max_tmem_alloc_cols(arch)
+    if columns > most:
+        raise ValueError(
+            f"these tensors take {columns} columns of tensor memory, but there are {most}; "
+            "use fewer stages or a smaller N"
+        )
+    rounded = max(1 << (columns - 1).bit_length(), cute_arch.get_min_tmem_alloc_cols(arch))
+    return rounded if rounding else columns
+
+
+class TmemAllocator:
+    """Has one warp allocate and free tensor memory, and tells the others where it is.
+
+    Any whole warps may call the methods: only the warp `allocator_warp_id` acts on `allocate`,
+    `relinquish_alloc_permit` and `free`. The address passes through the Int32 in shared memory
+    at `alloc_result_dst_smem_ptr`.
+
+    With `is_two_cta` both blocks of a pair do the same. The constructor then initialises an
+    mbarrier, at which `free` waits for the other block; a barrier that both blocks pass, or the
+    traffic of their pipelines, must lie between the two.
+    """
+
+    @public_op
+    def __init__(
+        self,
+        alloc_result_dst_smem_ptr: Pointer,
+        barrier_for_retrieve: NamedBarrier,
+        allocator_warp_id: Scalar = 0,
+        is_two_cta: bool = False,
+        num_allocated_columns: Scalar = 0,
+        two_cta_tmem_dealloc_mbar_ptr: Pointer | None = None,
+        *,
+        arch: str = "sm_100",
+    ) -> None:
+        self._result = alloc_result_dst_smem_ptr
+        self._barrier = barrier_for_retrieve
+        self._warp = allocator_warp_id
+        self._columns: Any = num_allocated_columns
+        self._arch = arch
+        self._pair_barrier = two_cta_tmem_dealloc_mbar_ptr if is_two_cta else None
+        self._pair_phase: Any = 0
+        if is_two_cta and two_cta_tmem_dealloc_mbar_ptr is None:
+            raise ValueError("is_two_cta needs two_cta_tmem_dealloc_mbar_ptr, a shared Int64")
+        if self._pair_barrier is not None:
+            with self._in_allocating_warp(), only_if(cute_arch.elect_sync()):
+                cute_arch.mbarrier_init(self._pair_barrier, cute_arch.WARP_SIZE)
+            cute_arch.mbarrier_init_fence()
+
+    @property
+    def _is_two_cta(self) -> bool:
+        return self._pair_barrier is not None
+
+    def _in_allocating_warp(self) -> AbstractContextManager[None]:
+        return only_if(cute_arch.make_warp_uniform(cute_arch.warp_idx()) == self._warp)
+
+    @public_op
+    def allocate(self, num_columns: Scalar) -> None:
+        """Allocate a power of two of columns, from 32 to 512."""
+        with self._in_allocating_warp():
+            cute_arch.alloc_tmem(num_columns, self._result, self._is_two_cta, arch=self._arch)
+        self._columns = self._columns + num_columns
+
+    @public_op
+    def wait_for_alloc(self) -> None:
+        """Wait at `barrier_for_retrieve`, as the allocating warp must too."""
+        ThreadSyncFence("before")()
+        self._barrier.arrive_and_wait()
+        ThreadSyncFence("after")()
+
+    @public_op
+    def retrieve_ptr(self, dtype: type[Numeric] = Float32) -> Pointer:
+        """Return a pointer to the latest allocation, after `wait_for_alloc`."""
+        return cute_arch.retrieve_tmem_ptr(dtype, 16, self._result)
+
+    @public_op
+    def relinquish_alloc_permit(self) -> None:
+        """Promise that this block allocates no more, so that another on its SM may."""
+        with self._in_allocating_warp():
+            cute_arch.relinquish_tmem_alloc_permit(self._is_two_cta)
+
+    @public_op
+    def free(self, tmem_ptr: Pointer, num_columns: int = 0) -> None:
+        """Free so many columns, or by default all, once every warp of the block is done there."""
+        columns = num_columns or self._columns
+        if type(columns) is int and not columns:
+            raise ValueError("nothing has been allocated here; call allocate, or give num_columns")
+        with self._in_allocating_warp():
+            if self._pair_barrier is not None:
+                ThreadSyncFence("before")()
+                cute_arch.mbarrier_arrive(self._pair_barrier, cute_arch.block_idx_in_cluster() ^ 1)
+                cute_arch.mbarrier_wait(self._pair_barrier, self._pair_phase)
+            ThreadSyncFence("after")()
+            cute_arch.dealloc_tmem(tmem_ptr, columns, self._is_two_cta, arch=self._arch)
+        self._columns = self._columns - columns
+        self._pair_phase = self._pair_phase ^ 1
