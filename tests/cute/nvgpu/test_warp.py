@@ -115,7 +115,7 @@ def test_rows_that_are_not_contiguous_are_refused(simulator):
         (lambda: warp.MmaI8Op(wl.Int8, F16, I32, (16, 8, 32)), "type of B"),
         (lambda: warp.LdMatrix8x8x16bOp(False, 3), "1 or 2 or 4"),
         (lambda: warp.LdMatrix8x16x8bOp(True, 4), "can't be transposed"),
-        (lambda: warp.LdMatrix8x16x8bOp(False, 4, unpack_bits=4), "sm_100"),
+        (lambda: warp.LdMatrix8x16x8bOp(False, 4, unpack_bits=4), "not implemented"),
         (lambda: cute.make_copy_atom(warp.StMatrix8x8x16bOp(True, 4), cute.Float64), "width"),
     ],
 )

@@ -12,7 +12,7 @@ from ....frontend.branches import only_if
 from ....frontend.numeric import Numeric
 from ....frontend.user_op import public_op
 from ....isa.tensor_memory import LoadTmem, StoreTmem, WaitTmem
-from ....layout import Layout, coalesce, concat, recast_layout, size
+from ....layout import Layout, coalesce, composition, concat, size
 from ...atom import CopyAtom, CopyOp
 from ...tensor import Tensor
 from ...tiled_copy import TiledCopy
@@ -114,8 +114,8 @@ class TransferOp(CopyOp):
         lanes = 32 if self._shape == "32x32b" else 16
         values = size(words) * 32 // width
         piece = Layout((values // lanes, lanes), (1 + packed, lane_stride(width)))
-        held = recast_layout(width, 32, concat(words[0], concat(Layout(1, 1), words[1])))
-        registers = concat(held[0], coalesce(held[1]))
+        firsts = composition(Layout(size(words), 32 // width), words)
+        registers = concat(firsts[0], coalesce(concat(Layout(32 // width), firsts[1])))
         whole = Layout((32, values), (0, 1))
         sides = (whole, registers) if isinstance(self, LoadOp) else (registers, whole)
         return TransferTrait(self, copy_internal_type, *sides, whole, piece)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from itertools import product
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from .... import ir
 from ....frontend.branches import only_if
@@ -50,7 +50,7 @@ class Field(atom.FieldEnum):
 class MmaTrait(atom.MmaTrait):
     """A dense MMA of floats. Its "threads" are the one or two blocks that do it."""
 
-    fields: Any = (Field.ACCUMULATE, Field.NEGATE_A, Field.NEGATE_B)
+    fields: ClassVar[Any] = (Field.ACCUMULATE, Field.NEGATE_A, Field.NEGATE_B)
     op: MmaOp
 
     def __init__(self, op: MmaOp) -> None:

@@ -37,7 +37,7 @@ class S2tTrait(TmemCopyTrait):
     """The elements of an instruction are counted by (row, element of the row, copy)."""
 
     op: S2tOp
-    target: Layout | None = None  # The layout that a tiled copy was made for.
+    target: Any = None  # The layout that a tiled copy was made for.
 
     @property
     def matrix(self) -> Matrix:
@@ -49,7 +49,7 @@ class S2tTrait(TmemCopyTrait):
         count, lanes = self.op._copies.shape, self.op._copies.stride
         copies = (count, lanes * lane_stride(self.value_type.width))
         tiler: list[Any] = [None] * rank(src)
-        for mode in range(min(rank(src), rank(self.target) if self.target else 0)):
+        for mode in range(min(rank(src), 0 if self.target is None else rank(self.target))):
             target = self.target[mode]
             if count > 1 and size(src, mode) * count == size(target):
                 leaves = zip(flatten_to_tuple(target.shape), flatten_to_tuple(target.stride))
