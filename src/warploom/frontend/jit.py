@@ -38,6 +38,10 @@ class JitFunction(Decorated):
         self._replays: dict[Hashable, tuple[Replay, Guard, list[Any]]] = {}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        is_option = "no_cache" in kwargs and "no_cache" not in self.signature.parameters
+        if is_option and kwargs.pop("no_cache"):
+            self._traces.clear()
+            self._replays.clear()
         if ir.active():
             if kwargs and not self._takes_loc:
                 kwargs.pop("loc", None)
@@ -105,7 +109,8 @@ def jit(function: Any = None, /, *, preprocess: bool = True) -> Any:
     """Mark a function as traced: host code that launches kernels, or a helper of a kernel.
 
     Called from Python, it is compiled for its arguments and run. It is traced again only when
-    their types, static shapes or constants change, or anything else that it can read.
+    their types, static shapes or constants change, or anything else that it can read, or when the
+    call says `no_cache=True`.
     With `preprocess=False` its control flow is plain Python's, and so must be static.
     """
     if function is None:

@@ -19,6 +19,7 @@ from torch.utils._device import _device_constructors
 
 from ... import runtime
 from .device import ALLOCATION_ALIGNMENT
+from .scaled_mm import scaled_mm
 
 _CPU, _GPU = torch.device("cpu"), torch.device("cuda", 0)
 _MARK = "_is_on_simulated_gpu"
@@ -157,7 +158,7 @@ class _SimulatedGpu(TorchFunctionMode):  # type: ignore[misc]
             _expose(args[0])
         if function in (torch.device, torch._C._nn._parse_to):
             return function(*args, **kwargs)
-        return _compute(function, args, kwargs)
+        return _compute(scaled_mm if function is torch._scaled_mm else function, args, kwargs)
 
 
 def _compute(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
