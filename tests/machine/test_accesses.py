@@ -211,7 +211,7 @@ def test_bank_conflicts_and_sectors_are_counted_for_each_line(stride, count, pas
         op(Store(Space.GLOBAL, ir.S32, count), out.iterator + thread() * stride, *values)
 
     traffic = Traffic()
-    simulate(kernel, zeros(1056), traffic=traffic)
+    simulate(kernel, zeros(1060)[4:], traffic=traffic)  # Where NumPy put it doesn't count.
     lines = {line.memory: line for line in traffic.lines}
     assert (lines["shared"].transactions, lines["shared"].ideal) == passes
     assert (lines["global"].transactions, lines["global"].ideal) == sectors

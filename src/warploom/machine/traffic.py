@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 BANKS = 32
 BANK_BYTES = 4
 _SECTOR_BYTES = 32
+# A GPU's allocations start on a sector. Whether a NumPy array does is chance, which must not count.
+_HOST_ALIGNMENT = 16
 
 
 @dataclass
@@ -63,6 +65,8 @@ class Traffic:
         """Add one warp's access."""
         memory = "shared" if is_shared else "global"
         line = self._lines.setdefault((str(location), memory), LineTraffic(location, memory))
+        if not is_shared:
+            base %= _HOST_ALIGNMENT
         starts = {lane: base + start for lane, start in zip(footprint.lanes, footprint.starts)}
         transactions, ideal = (_passes if is_shared else _sectors)(starts, footprint.size)
         line.requests += 1
