@@ -1,5 +1,6 @@
 """`warploom run` and `warploom check`, as a user starts them."""
 
+import json
 import shlex
 import signal
 import subprocess
@@ -65,6 +66,15 @@ def test_a_finding_comes_with_the_command_that_repeats_it(warploom):
     command = shlex.split(done.stdout.splitlines()[-1])
     assert command[:5] == ["warploom", "run", "--simulate", "--seed", "7"]
     assert warploom(*command[1:]).stderr == done.stderr
+
+
+def test_a_trace_is_written_of_the_run_that_fails(warploom, tmp_path):
+    done = warploom("check", "--trace", str(tmp_path / "trace.json"), "fill.py", "0")
+    assert done.returncode == 3
+    assert done.stdout.endswith("to see run 1. It shows order, not time.\n")
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    (mark,) = [event for event in events if event["name"] == "data-race"]
+    assert mark["args"]["line"].endswith("fill.py:9")
 
 
 def test_an_allowed_rule_only_warns_and_each_run_has_its_own_schedule(warploom):

@@ -10,7 +10,17 @@ from typing import Annotated
 
 import typer
 
-from .run import FINDING_STATUS, Allow, Arch, IsModule, MaxWork, Multiprocessors, Perf, Program
+from .run import (
+    FINDING_STATUS,
+    Allow,
+    Arch,
+    IsModule,
+    MaxWork,
+    Multiprocessors,
+    Perf,
+    Program,
+    Trace,
+)
 
 
 def check(
@@ -26,14 +36,17 @@ def check(
     max_work: MaxWork = None,
     multiprocessors: Multiprocessors = None,
     perf: Perf = False,
+    trace: Trace = None,
 ) -> None:
     """Look for races, hangs and protocol mistakes in a program's kernels, without a GPU.
 
     Each run is a process of its own. Only the first, and one that fails, show their output.
+    The timeline is that of the last run made.
     """
     from ..simulator import SCHEDULES
 
-    settings = [("--arch", arch), ("--max-work", max_work), ("--multiprocessors", multiprocessors)]
+    settings: list[tuple[str, object]] = [("--arch", arch), ("--max-work", max_work)]
+    settings += [("--multiprocessors", multiprocessors), ("--trace", trace)]
     settings += [("--allow", rule) for rule in allow or ()]
     common = [word for flag, value in settings if value is not None for word in (flag, str(value))]
     common += [*["-m"] * is_module, *program]
@@ -45,8 +58,11 @@ def check(
         if status:
             outcome = "a finding" if status == FINDING_STATUS else f"exit status {status}"
             print(f"{heading}: {outcome}. To repeat it:\n  warploom run {shlex.join(words)}")
-            raise typer.Exit(status if status > 0 else 1)
+            break
         print(f"{heading}: clean", flush=True)
+    if trace and status in (0, FINDING_STATUS):
+        print(f"Open {trace} in ui.perfetto.dev to see run {number + 1}. It shows order, not time.")
+    raise typer.Exit(status if status >= 0 else 1)
 
 
 def _run(words: list[str], is_quiet: bool) -> int:

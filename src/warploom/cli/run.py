@@ -8,6 +8,7 @@ import sys
 from collections.abc import Sequence
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -37,6 +38,14 @@ Multiprocessors = Annotated[int | None, typer.Option(help="How many SMs the simu
 Perf = Annotated[
     bool, typer.Option("--perf", help="List bank conflicts and uncoalesced accesses by line.")
 ]
+Trace = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="FILE",
+        dir_okay=False,
+        help="Write a timeline for Perfetto. It shows the order of events, not their time.",
+    ),
+]
 
 
 def run(
@@ -57,11 +66,13 @@ def run(
     max_work: MaxWork = None,
     multiprocessors: Multiprocessors = None,
     perf: Perf = False,
+    trace: Trace = None,
 ) -> None:
     """Run a Python program in which `import cutlass` means warploom."""
     from .. import compat, runtime, simulator
 
     traffic = simulator.Traffic() if perf else None
+    timeline = simulator.Timeline() if trace else None
     given: dict[str, Any] = {
         "arch": arch,
         "seed": seed,
@@ -71,6 +82,7 @@ def run(
         "max_work": max_work,
         "multiprocessors": multiprocessors,
         "traffic": traffic,
+        "timeline": timeline,
     }
     options = {name: value for name, value in given.items() if value is not None}
     if options and not simulate:
@@ -85,11 +97,23 @@ def run(
             raise typer.BadParameter(str(error)) from None
         compat.emulate_cuda()
     compat.install()
+    trace = trace and _writable(trace)
     try:
         _execute(program, is_module)
     finally:
         if traffic is not None:
             print(traffic)
+        if timeline and trace:
+            timeline.save(trace)
+
+
+def _writable(path: Path) -> Path:
+    """Empty a file before the run, and return a name for it that holds in any folder."""
+    try:
+        path.write_bytes(b"")
+    except OSError as error:
+        raise typer.BadParameter(f"{path} can't be written: {error.strerror}") from None
+    return path.absolute()
 
 
 def _check_exists(name: str, is_module: bool) -> None:

@@ -6,12 +6,13 @@ from .properties import Properties
 from .rules import RULES, SimulationWarning
 from .spaces import Space
 from .tensor_map import DataType, Interleave, L2Promotion, OobFill, SwizzleMode, TensorMap
+from .timeline import Timeline
 from .traffic import Traffic
 from .waiting import Waiting
 from .warp import Warp
 
 __all__ = [
     "RULES", "SCHEDULES", "DataType", "GlobalMemory", "Interleave", "L2Promotion", "OobFill",
-    "Options", "Properties", "SimulationWarning", "Space", "SwizzleMode", "TensorMap", "Traffic",
-    "Waiting", "Warp",
+    "Options", "Properties", "SimulationWarning", "Space", "SwizzleMode", "TensorMap", "Timeline",
+    "Traffic", "Waiting", "Warp",
 ]  # fmt: skip

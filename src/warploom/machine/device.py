@@ -104,6 +104,7 @@ class Device:
         self.options = options
         self.check = options.check
         self.traffic = options.traffic
+        self.timeline = options.timeline
         self.reporter = Reporter(kernel.name, options)
         self.scheduler = Scheduler(options)
         self.history = History()

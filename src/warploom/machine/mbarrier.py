@@ -38,6 +38,14 @@ class Phase:
         self.last_arrival: tuple[Site, Agent] | None = None
         self.last_copy: tuple[Site, Agent] | None = None
 
+    @property
+    def counts(self) -> str:
+        """What it has had so far, in words."""
+        counts = f"{self.arrivals - self.pending} of {self.arrivals} arrivals"
+        if self.expected or self.received:
+            counts += f" and {self.received} of {self.expected} bytes"
+        return counts
+
 
 def _show(event: tuple[Site, Agent] | None) -> str:
     return event[0].show(f"in {event[1]}") if event else ""
@@ -84,6 +92,8 @@ class Mbarrier:
             fault = f"uses {shared.describe(address)}, where no mbarrier has been initialised"
             warp.fail("barrier-uninitialised", fault, _publishing_hint(warp, shared))
         if warp.device.check:
+            if warp.device.timeline:
+                warp.device.timeline.note_barrier(warp, barrier)
             barrier._check_use(warp)
         return barrier
 
@@ -276,11 +286,8 @@ class Mbarrier:
 
     def _explain(self) -> str:
         phase = self.phase
-        counted = f"{phase.arrivals - phase.pending} of {phase.arrivals} arrivals"
-        if phase.expected or phase.received:
-            counted += f" and {phase.received} of {phase.expected} bytes"
         awaited = f"phase {phase.number} (parity {phase.number & 1})"
-        return f"waits for {awaited} of {self}, which has {counted}"
+        return f"waits for {awaited} of {self}, which has {phase.counts}"
 
 
 def _memory_at(warp: Warp, space: Space, address: int) -> SharedMemory:

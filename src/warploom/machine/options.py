@@ -4,9 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from .rules import RULES
 from .traffic import Traffic
+
+if TYPE_CHECKING:
+    from .timeline import Timeline
 
 SCHEDULES = ("random", "starve-producer", "starve-consumer", "late-copies", "early-copies")
 
@@ -18,7 +22,8 @@ class Options:
     `check` turns on the rules that are not fatal, and `allow` names those of them that only warn.
     `schedule` is one of `SCHEDULES`. `max_work` bounds the instructions that the warps of one
     launch run, and None lifts the bound. If `traffic` is given, bank conflicts and uncoalesced
-    accesses are counted in it. `progress` shows how far a long launch is, on a terminal.
+    accesses are counted in it, and a `timeline` records the order of events. `progress` shows how
+    far a long launch is, on a terminal.
     """
 
     seed: int = 0
@@ -29,6 +34,7 @@ class Options:
     multiprocessors: int = 4
     traffic: Traffic | None = None
     progress: bool = True
+    timeline: Timeline | None = None
 
     def __post_init__(self) -> None:
         allow = frozenset([self.allow] if isinstance(self.allow, str) else self.allow)
@@ -39,6 +45,8 @@ class Options:
             raise ValueError(f"{name!r} {fault}; these can be allowed: {', '.join(allowable)}")
         if self.schedule not in SCHEDULES:
             raise ValueError(f"the schedules are {', '.join(SCHEDULES)}, not {self.schedule!r}")
+        if self.timeline and not self.check:
+            raise ValueError("a timeline needs the checks, which know when a copy is waited for")
         if self.multiprocessors < 1:
             raise ValueError(f"multiprocessors must be at least 1, not {self.multiprocessors}")
         if self.max_work is not None and self.max_work < 1:

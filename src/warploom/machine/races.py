@@ -93,6 +93,8 @@ def async_access(
     """Return an asynchronous access by the active lanes. The caller says how it ends."""
     access = AsyncAccess(warp.agent, warp.order.time, warp.site, base, footprint, writes, scope)
     access.is_proxied, access.signals, access.waits = is_proxied, [], []
+    if warp.device.timeline:
+        warp.device.timeline.note_access(warp, access)
     return access
 
 

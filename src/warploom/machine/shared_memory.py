@@ -12,6 +12,7 @@ from .lanes import Bytes
 from .spaces import RANK_SHIFT, SHARED_START
 
 if TYPE_CHECKING:
+    from ..ir import SharedBuffer
     from .block import Block
     from .mbarrier import Mbarrier
 
@@ -35,16 +36,19 @@ class SharedMemory:
         """The bits of `data` that hold no defined value."""
         return np.full(len(self.data), UNDEFINED, np.uint8)
 
-    def describe(self, address: int) -> str:
-        """Name a byte by the buffer that it is in."""
-        offset = address - self.address
-        owner = f" of block {self.block.index}" if len(self.block.cluster.blocks) > 1 else ""
+    def buffer_at(self, address: int) -> SharedBuffer | None:
+        """Return the smallest named buffer that a byte is in."""
         inside = [
             buffer
             for buffer in self.block.device.kernel.shared_buffers
-            if buffer.name and 0 <= offset - buffer.offset < buffer.size
+            if buffer.name and 0 <= address - self.address - buffer.offset < buffer.size
         ]
-        if not inside:
+        return min(inside, key=lambda buffer: buffer.size, default=None)
+
+    def describe(self, address: int) -> str:
+        """Name a byte by the buffer that it is in."""
+        offset, buffer = address - self.address, self.buffer_at(address)
+        owner = f" of block {self.block.index}" if len(self.block.cluster.blocks) > 1 else ""
+        if buffer is None:
             return f"byte {offset} of the shared memory{owner}"
-        buffer = min(inside, key=lambda buffer: buffer.size)
         return f"byte {offset - buffer.offset} of shared buffer '{buffer.name}'{owner}"

@@ -7,12 +7,13 @@ from ..machine import (
     Options,
     Properties,
     SimulationWarning,
+    Timeline,
     Traffic,
 )
 from .host import host_meaning
 from .launch import launch
 
 __all__ = [
-    "RULES", "SCHEDULES", "GlobalMemory", "Options", "Properties", "SimulationWarning", "Traffic",
-    "host_meaning", "launch",
+    "RULES", "SCHEDULES", "GlobalMemory", "Options", "Properties", "SimulationWarning", "Timeline",
+    "Traffic", "host_meaning", "launch",
 ]  # fmt: skip

@@ -49,6 +49,9 @@ def deadlock_error(device: Device, strands: Iterable[Strand]) -> SimulationError
         )
 
     sleepers.sort(key=likelihood)
+    if device.timeline:
+        for warp, lanes, site, wait in sleepers:
+            device.timeline.mark(warp, site, lanes, "stuck", wait.explain())
     places: dict[tuple[str, str, str], list[_Sleeper]] = {}
     for sleeper in sleepers:
         place = sleeper.site.name, str(sleeper.site.location), sleeper.warp.agent.label

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import replace
 from functools import lru_cache
 from itertools import count
@@ -57,7 +57,7 @@ def launch(
         tuple(grid), tuple(block), tuple(cluster), shared_bytes, options.multiprocessors
     )
     kernel = without_inline_ptx(kernel)
-    program, memory = translate(kernel, options.check), memory.copy()
+    program, memory = translate(kernel, options.check, bool(options.timeline)), memory.copy()
     frame = [*program.frame]
     living: dict[Strand, None] = {}
 
@@ -73,7 +73,7 @@ def launch(
             f"{device.capacity * prod(cluster)} of its {prod(grid)} blocks fit the simulator's "
             f"{options.multiprocessors} multiprocessors; see simulate(multiprocessors=...)"
         )
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), _recording(device):
         frame[: len(arguments)] = values = _pass_arguments(kernel, arguments, memory)
         estimate = estimate_work(kernel, shape, values)
         if options.max_work is not None and estimate > options.max_work:
@@ -87,8 +87,8 @@ def launch(
                 # After an uninitialised value, any other fault may only be its consequence.
                 if isinstance(error, RaceError) or not device.reporter.held:
                     raise
-    if device.reporter.held:
-        raise device.reporter.held
+        if device.reporter.held:
+            raise device.reporter.held
     return None if device.released else device.history  # The next may acquire what this released.
 
 
@@ -110,6 +110,15 @@ def _pass_arguments(
         else:
             values.append(parameter.type.dtype.type(parameter.type.nearest(argument)))
     return values
+
+
+def _recording(device: Device) -> AbstractContextManager[None]:
+    if device.timeline is None:
+        return nullcontext()
+    shape, options = device.shape, device.options
+    extents = f"grid {shape.grid}, block {shape.block}, cluster {shape.cluster}"
+    run = f"seed {options.seed}, {options.schedule} schedule"
+    return device.timeline.launch(device.kernel.name, shape=extents, run=run)
 
 
 @contextmanager

@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from ..ir import Effect
 from ..isa.arithmetic import Add, Assume, Division, Extremum, Mul, Sub
 from ..isa.conversion import Bitcast, Convert, ConvertPair, Extract, Pack, Resize
 from ..isa.instruction import Instruction, Pure
+from ..isa.label import Activity, Label
 from ..isa.logic import And, Compare, Not, Or, Select, ShiftLeft, ShiftRight, Xor
 from ..machine import Warp
 from ..machine.lanes import Lanes, mask_of
@@ -111,6 +113,24 @@ def guarded_execute(instruction: Instruction) -> Callable[..., Any]:
     if may_wait(instruction):
         return rely
     return move if moved is not None else compute if instruction.only_computes else rely
+
+
+def recorded(instruction: Instruction, execute: Callable[..., Any]) -> Callable[..., Any]:
+    """Return an `execute` that shows on the launch's timeline, unless it only computes or names."""
+    if instruction.effect is Effect.PURE or isinstance(instruction, Label | Activity):
+        return execute
+
+    def run(warp: Warp, *operands: Any) -> Any:
+        assert warp.device.timeline
+        with warp.device.timeline.instruction(warp):
+            return execute(warp, *operands)
+
+    def wait(warp: Warp, *operands: Any) -> Any:
+        assert warp.device.timeline
+        with warp.device.timeline.instruction(warp):
+            return (yield from execute(warp, *operands))
+
+    return wait if may_wait(instruction) else run
 
 
 def _plain(warp: Warp, operands: Sequence[Any], moved: Sequence[int]) -> tuple[Lanes, ...]:

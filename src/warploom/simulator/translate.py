@@ -59,9 +59,9 @@ class Program(NamedTuple):
 
 
 @lru_cache(maxsize=64)
-def translate(kernel: Kernel, check: bool) -> Program:
+def translate(kernel: Kernel, check: bool, is_recorded: bool) -> Program:
     """Return a kernel's program. With `check` it follows uninitialised values."""
-    return _Translator(kernel, check).finish()
+    return _Translator(kernel, check, is_recorded).finish()
 
 
 def trip_count(start: Lanes, stop: Lanes, step: Lanes) -> Lanes:
@@ -92,9 +92,9 @@ class _Draft:
 
 
 class _Translator:
-    def __init__(self, kernel: Kernel, check: bool) -> None:
+    def __init__(self, kernel: Kernel, check: bool, is_recorded: bool) -> None:
         self._kernel = kernel
-        self._check = check
+        self._is_recorded = is_recorded
         self._doubtful = analysis.doubtful_values(kernel.body) if check else set()
         self._namespace: dict[str, Any] = {
             "blend": blend,
@@ -241,6 +241,8 @@ class _Translator:
         if meanings.uses_warp(instruction):
             self._announce(op)
             execute = meanings.guarded_execute(instruction) if doubtful else instruction.execute
+            if self._is_recorded:
+                execute = meanings.recorded(instruction, execute)
             callee = self._bind(op, lambda: execute)
             call = f"{callee}({', '.join(['warp', *operands])})"
             if isinstance(instruction, Collective):
