@@ -1,7 +1,8 @@
 """The samples in the README and the manual run, and the links between the pages hold.
 
 A page's `python` and `pycon` blocks run in order in one namespace, on the simulator. A block that
-can't run alone is fenced as `python fragment`, and is only parsed.
+can't run alone is fenced as `python fragment`, and is only parsed. What a page shows from
+`docs/pictures` is what its samples draw.
 """
 
 import ast
@@ -52,6 +53,10 @@ def test_samples(simulator, page, tmp_path, monkeypatch):
             runner = doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE)
             results = runner.run(test, clear_globs=False)
             assert results.attempted and not results.failed
+    for name in re.findall(r"\]\(pictures/(.*?)\)", text):
+        shown, drawn = ROOT / "docs" / "pictures" / name, tmp_path / name
+        is_current = shown.exists() and text_of(shown) == text_of(drawn)
+        assert is_current, f"copy {drawn} to {shown}"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)

@@ -1,3 +1,6 @@
+import re
+import sys
+
 import pytest
 from typer.testing import CliRunner
 
@@ -16,6 +19,14 @@ def test_it_says_where_it_ran_and_checks_the_result(no_gpu):
     assert result.exit_code == 0
     assert "on the simulator, with its checks, since no GPU was found" in result.output
     assert "Right: the relative error" in result.output
+    assert re.search(r"for sm_90a\n.*\n  registers: \d+ a thread", result.output)
+
+
+def test_without_nvrtc_it_says_what_it_skipped(no_gpu, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cuda.bindings.nvrtc", None)
+    result = CliRunner().invoke(app, ["demo"])
+    assert result.exit_code == 0
+    assert "Skipped making machine code" in result.output
 
 
 def test_a_wrong_result_fails(no_gpu, monkeypatch):

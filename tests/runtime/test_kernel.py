@@ -1,4 +1,5 @@
 import multiprocessing
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -34,6 +35,14 @@ def test_a_kernel_can_be_inspected_for_any_target_without_a_gpu(no_gpu, name):
     assert compiled.cubin.startswith(b"\x7fELF")
     assert 4 <= compiled.registers <= 32
     assert (compiled.spill_bytes, compiled.shared_bytes, compiled.notes) == (0, 0, ())
+
+
+def test_a_summary_does_without_nvrtc(monkeypatch):
+    with_it, without = scale().kernels[0], scale().kernels[0]
+    assert f"registers: {with_it.registers} a thread, 0 bytes spilled" in with_it.summary
+    monkeypatch.setitem(sys.modules, "cuda.bindings.nvrtc", None)
+    assert "registers: not known" in without.summary
+    assert without.summary.endswith("shared memory: 0 of 232,448 bytes")
 
 
 def test_the_cache_is_hit_only_by_the_same_everything(compilations, monkeypatch):

@@ -5,6 +5,7 @@ import typer
 from .bench import bench
 from .check import check
 from .demo import demo
+from .doctor import doctor
 from .run import PASS_THROUGH, run
 from .show import show
 
@@ -15,6 +16,7 @@ app.command()(demo)
 app.command(context_settings=PASS_THROUGH)(run)
 app.command(context_settings=PASS_THROUGH)(check)
 app.command()(show)
+app.command()(doctor)
 app.command()(bench)
 
 

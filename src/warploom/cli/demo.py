@@ -12,7 +12,7 @@ _TOLERANCE = 3e-3
 
 
 def demo() -> None:
-    """Multiply two matrices, on a Hopper GPU if there is one and on the simulator if not."""
+    """Compile a GEMM, run it on the GPU or else on the simulator, and check the product."""
     import ml_dtypes
     import numpy as np
 
@@ -22,11 +22,12 @@ def demo() -> None:
     m, n, k = (300, 520, 200) if obstacle else (3000, 5200, 2000)
     rng = np.random.default_rng(0)
     a, b = (rng.standard_normal(shape).astype(ml_dtypes.bfloat16) for shape in ((m, k), (k, n)))
-    typer.echo(f"Compiling the Hopper GEMM, to multiply {m}x{k} by {k}x{n} in bfloat16.")
+    typer.echo(f"Compiling a GEMM, to multiply {m}x{k} by {k}x{n} in bfloat16.")
     start = time.perf_counter()
     if obstacle:
-        typer.echo(f"Running on the simulator, with its checks, since {obstacle}.")
         with simulate():
+            _compile(a, b, np.empty((m, n), a.dtype))
+            typer.echo(f"Running on the simulator, with its checks, since {obstacle}.")
             product = matmul(a, b).astype(np.float32)
     else:
         product = _on_gpu(a, b)
@@ -41,12 +42,14 @@ def demo() -> None:
 
 
 def _why_no_gpu() -> str | None:
-    from .. import ir, runtime
+    from .. import runtime
 
     if not runtime.gpu_count():
         return "no GPU was found"
-    if runtime.choose_place([0]).target != ir.SM_90A:
-        return "the GPU is not a Hopper"
+    try:
+        runtime.choose_place([0])
+    except ValueError:
+        return "the GPU is not one that warploom supports"
     if importlib.util.find_spec("torch"):
         import torch
 
@@ -55,11 +58,26 @@ def _why_no_gpu() -> str | None:
     return "there is no CUDA build of PyTorch to hold the data on the GPU"
 
 
+def _compile(a: Any, b: Any, out: Any) -> None:
+    """Make the machine code of the kernel that `matmul` will choose, and say what it takes."""
+    from .. import Float32, operators, runtime
+
+    try:
+        runtime.nvrtc_version()
+    except ImportError:
+        typer.echo("Skipped making machine code: NVRTC is not installed. See `warploom doctor`.")
+        return
+    arguments = operators.GemmArguments(a, b, out, accumulator_type=Float32)
+    (operator,) = operators.get_operators(arguments, limit=1)
+    typer.echo(operator.compile(arguments).compiled_obj.summary)
+
+
 def _on_gpu(a: Any, b: Any) -> Any:
     import torch
 
     from .. import matmul
 
-    typer.echo(f"Running on the GPU, an {torch.cuda.get_device_name(0)}.")
     left, right = (torch.from_numpy(x.astype("float32")).bfloat16().cuda(0) for x in (a, b))
+    _compile(left, right, left.new_empty(len(a), b.shape[1]))
+    typer.echo(f"Running on the GPU, an {torch.cuda.get_device_name(0)}.")
     return matmul(left, right).float().cpu().numpy()

@@ -145,8 +145,21 @@ class CompiledFunction:
         return self._executable.host_source
 
     @property
-    def __ptx__(self) -> str:
+    def cuda(self) -> str:
+        """The CUDA C++ of each kernel."""
+        return "\n".join(kernel.cuda for kernel in self.kernels)
+
+    @property
+    def ptx(self) -> str:
+        """The PTX of each kernel. It needs NVRTC, but no GPU."""
         return "\n".join(kernel.ptx for kernel in self.kernels)
+
+    @property
+    def summary(self) -> str:
+        """Each kernel's threads, registers and shared memory, in words."""
+        return "\n".join(kernel.summary for kernel in self.kernels)
+
+    __ptx__ = ptx
 
     @property
     def __cubin__(self) -> bytes:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from importlib import import_module
 from typing import Any
 
-INSTALL_HINT = "install them with `pip install 'warploom[cu13]'`, or 'warploom[cu12]' for CUDA 12"
+INSTALL_HINT = 'install them with `pip install "warploom[cu13]"`, or "warploom[cu12]" for CUDA 12'
 
 
 def import_cuda(module: str, purpose: str) -> Any:

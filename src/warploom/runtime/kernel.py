@@ -81,6 +81,25 @@ class CompiledKernel:
         """The assembler's reports of a "Potential Performance Loss"."""
         return self.compile().notes
 
+    @property
+    def summary(self) -> str:
+        """Its threads, registers and shared memory in words. Only the registers need NVRTC."""
+        kernel = self._kernel
+        extents = [str(extent or "?") for extent in kernel.block]
+        lines = [f"threads: {' x '.join(extents).removesuffix(' x 1').removesuffix(' x 1')}"]
+        try:
+            lines += [f"registers: {self.registers} a thread, {self.spill_bytes} bytes spilled"]
+            lines += self.notes
+        except ImportError as error:
+            lines.append(f"registers: not known, since {error}")
+        most = kernel.target.shared_memory_bytes
+        lines.append(f"shared memory: {self.shared_bytes:,} of {most:,} bytes")
+        lines += [
+            f"{size:>9,} at {offset:<7,} {name}".rstrip()
+            for name, offset, size in kernel.shared_buffers
+        ]
+        return "\n  ".join([f"kernel {self.name} for {kernel.target}", *lines])
+
     def compile(self) -> Binary:
         """Compile the kernel unless that has been done, and warn if it came out slow."""
         with self._lock:

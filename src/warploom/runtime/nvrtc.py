@@ -14,6 +14,8 @@ from ..ir import Target
 from . import cache
 from .bindings import INSTALL_HINT, import_cuda
 
+EMPTY_KERNEL = 'extern "C" __global__ void probe() {}'
+
 
 @dataclass(frozen=True)
 class CompileOptions:

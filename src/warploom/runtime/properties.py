@@ -9,13 +9,12 @@ from ..machine import Properties
 from . import driver
 from .checks import MAX_CLUSTER, Geometry
 from .modules import launch_config, load_function
-from .nvrtc import CompileOptions, compile_cuda
+from .nvrtc import EMPTY_KERNEL, CompileOptions, compile_cuda
 from .places import Place, gpu_place
 from .settings import simulator_options
 
 # The simulator has no caches. Programs size their work by this, so it is an H100's.
 _SIMULATED_L2_BYTES = 50 << 20
-_PROBE = 'extern "C" __global__ void probe() {}'
 
 
 @dataclass(frozen=True)
@@ -72,7 +71,7 @@ def _gpu_properties(device: int) -> DeviceProperties:
 def _gpu_clusters(device: int, size: int) -> int:
     """A cluster can't span groups of SMs, whose sizes only the driver knows."""
     properties = _gpu_properties(device)
-    cubin = compile_cuda(_PROBE, properties.place.target, CompileOptions()).cubin
+    cubin = compile_cuda(EMPTY_KERNEL, properties.place.target, CompileOptions()).cubin
     grid = (size * properties.sm_count, 1, 1)
     geometry = Geometry(grid, (128, 1, 1), (size, 1, 1), properties.shared_bytes)
     with driver.on_device(device) as context:

@@ -160,7 +160,7 @@ class _Diagram:
             return
         pale, location = colour(self._hue(row.step.resource)), row.step.location
         fill, stroke = (pale, pale) if row.step.is_work else (PAPER, self._dark(row.step.resource))
-        tip = f"line {location.line}: {location.text}" if location else ""
+        tip = location.text if location else ""
         canvas.box(x, y, width_of(row.text) + 12, 18, fill, stroke, 4, tip)
         canvas.text(x + 6, middle, row.text)
 

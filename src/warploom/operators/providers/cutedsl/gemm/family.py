@@ -98,6 +98,11 @@ class KernelOperator(CuteDslOperator):
         return (operator for operator in cls._candidates(args) if operator.supports(args, target))
 
     @classmethod
+    def serves(cls, target: TargetSm) -> bool:
+        """Whether the family's plainest member can be compiled for a target."""
+        return target.supports_operators_from(next(cls._every(None)).metadata.supported_targets)
+
+    @classmethod
     def why_none(cls, args: ProductArguments, target: TargetSm) -> Exception:
         """Return the reason for which the nearest member does not support some arguments."""
         operands = cls._space.nearest(args)
@@ -116,13 +121,13 @@ class KernelOperator(CuteDslOperator):
     ) -> list[Operator]:
         if args is not None:
             return [x for x in cls._candidates(args) if metadata_filter(x.metadata)]
+        return [x for x in cls._every(epilogue_args) if metadata_filter(x.metadata)]
+
+    @classmethod
+    def _every(cls, epilogue_args: EpilogueArguments | None) -> Iterator[Self]:
         is_gated = epilogue_args is not None and epilogue_args.is_gated
-        every = (
-            operator
-            for operands in cls._space.every()
-            for operator in cls._members(operands, cls._configs(operands, is_gated), epilogue_args)
-        )
-        return [operator for operator in every if metadata_filter(operator.metadata)]
+        for operands in cls._space.every():
+            yield from cls._members(operands, cls._configs(operands, is_gated), epilogue_args)
 
     def describe(self, args: ProductArguments) -> str:
         """Return a text that is the same for problems on which the same operator is fastest."""
