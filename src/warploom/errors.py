@@ -15,7 +15,6 @@ __all__ = [
     "CompileError",
     "DeadlockError",
     "LayoutError",
-    "Location",
     "MemoryAccessError",
     "PerformanceWarning",
     "ProtocolError",

@@ -133,13 +133,13 @@ class _JitArgumentSpec:
 @dataclass(frozen=True)
 class _Passed:
     argument: JitArgument
-    argument_token = None
+    _argument_token = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.argument, JitArgument):
             raise TypeError(f"a {type(self.argument).__name__} is no JitArgument")
 
-    def argument_spec(self) -> _JitArgumentSpec:
+    def _argument_spec(self) -> _JitArgumentSpec:
         return _JitArgumentSpec(self.argument, list(self.argument.__get_mlir_types__()))
 
 

@@ -79,10 +79,10 @@ class FastDivmodDivisor(Immutable):
         self.divisor = Int32(divisor)
         self._reciprocal = Uint64(-1) // Uint64(self.divisor.maximum(1))
 
-    def split(self) -> tuple[object, tuple[Any, ...]]:
+    def _split(self) -> tuple[object, tuple[Any, ...]]:
         return None, (self.divisor, self._reciprocal)
 
-    def rejoin(self, parts: Sequence[Any]) -> Self:
+    def _rejoin(self, parts: Sequence[Any]) -> Self:
         made = object.__new__(type(self))
         made.divisor, made._reciprocal = parts
         return made

@@ -98,10 +98,10 @@ class Pointer(Immutable):
         self.swizzle = swizzle if swizzle and swizzle.num_bits else None
         self.array = array
 
-    def split(self) -> tuple[object, tuple[Any, ...]]:
+    def _split(self) -> tuple[object, tuple[Any, ...]]:
         return (self.dtype, self.memspace, self.swizzle, self.array), (self.address,)
 
-    def rejoin(self, parts: Sequence[Any]) -> Pointer:
+    def _rejoin(self, parts: Sequence[Any]) -> Pointer:
         return Pointer(self.dtype, self.memspace, parts[0], self.swizzle, self.array)
 
     def __repr__(self) -> str:
@@ -144,7 +144,7 @@ class Pointer(Immutable):
             return self
         if not is_number(offset) or dtype_of(offset).is_float:
             raise TypeError(f"a pointer moves by an integer, not by {offset!r}")
-        return self.rejoin([self.address.wrap(self._moved(offset))])
+        return self._rejoin([self.address.wrap(self._moved(offset))])
 
     __radd__ = __add__
 
@@ -231,7 +231,7 @@ class Pointer(Immutable):
         if self.alignment >= min_align:
             return self
         kind = type(self.address)
-        return self.rejoin([(self.address + (min_align - 1)) & kind(-min_align)])
+        return self._rejoin([(self.address + (min_align - 1)) & kind(-min_align)])
 
 
 def _quarter(value: ir.Value) -> ir.Value:

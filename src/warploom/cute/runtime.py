@@ -49,17 +49,17 @@ def _alignment(dtype: type[Numeric], assumed: int | None) -> int:
 class Pointer(pointer.Pointer):
     """A raw address, with the alignment that compiled code may count on."""
 
-    __slots__ = ("_spec", "argument_token")
-    traced_as = pointer.Pointer
+    __slots__ = ("_argument_token", "_spec")
+    _traced_as = pointer.Pointer
 
     def __init__(self, spec: PointerSpec, address: int) -> None:
         if address % spec.alignment:
             raise ValueError(f"the address {address:#x} is not aligned to {spec.alignment} bytes")
         super().__init__(spec.dtype, spec.memspace, Uint64(address))
         self._spec = spec
-        self.argument_token: Hashable = (address, spec.dtype, spec.memspace, spec.alignment)
+        self._argument_token: Hashable = (address, spec.dtype, spec.memspace, spec.alignment)
 
-    def argument_spec(self) -> PointerSpec:
+    def _argument_spec(self) -> PointerSpec:
         return self._spec
 
     def __repr__(self) -> str:
@@ -103,21 +103,21 @@ def nullptr(
 class _Argument(tensor.Tensor):
     """A tensor outside a trace: a spec that says which of its sizes are compiled in."""
 
-    traced_as = tensor.Tensor
+    _traced_as = tensor.Tensor
 
     def __init__(self, spec: TensorSpec) -> None:
         self._spec = spec
 
-    def argument_spec(self) -> TensorSpec:
+    def _argument_spec(self) -> TensorSpec:
         return self._spec
 
     def _update(self, **changes: Any) -> Self:
         self._spec = TensorSpec(**vars(self._spec) | changes)
-        vars(self).pop("argument_token", None)
+        vars(self).pop("_argument_token", None)
         return self
 
     @cached_property
-    def argument_token(self) -> Hashable:
+    def _argument_token(self) -> Hashable:
         view = getattr(self, "view", None)
         return repr((self._spec, view and view[:5]))  # A string keeps its hash.
 
@@ -334,7 +334,7 @@ class SymInt:
         if width not in (32, 64) or divisibility < 1:
             raise ValueError(f"no size has {width} bits and is a multiple of {divisibility}")
         self.width, self.divisibility, self.symbol = width, divisibility, symbol
-        self.dynamic = self.argument_token = Dynamic(width, divisibility, object())
+        self.dynamic = self._argument_token = Dynamic(width, divisibility, object())
 
     def __repr__(self) -> str:
         return self.symbol or _show_dynamic(self.dynamic)
@@ -347,7 +347,7 @@ class SymInt:
 
     __rmul__ = __mul__
 
-    def argument_spec(self) -> SymbolSpec:
+    def _argument_spec(self) -> SymbolSpec:
         return SymbolSpec(self.dynamic)
 
 
@@ -427,10 +427,10 @@ def make_fake_compact_tensor(
 
 class _FakeStream:
     def __init__(self, spec: StreamSpec) -> None:
-        self.argument_token = spec
+        self._argument_token = spec
 
-    def argument_spec(self) -> StreamSpec:
-        return self.argument_token
+    def _argument_spec(self) -> StreamSpec:
+        return self._argument_token
 
 
 def make_fake_stream(*, use_tvm_ffi_env_stream: bool = False) -> object:

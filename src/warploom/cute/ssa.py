@@ -111,10 +111,10 @@ class TensorSSA(Immutable):
         check_dtype(kind)
         self.elements: tuple[Any, ...] = tuple([x if type(x) is kind else kind(x) for x in items])
 
-    def split(self) -> tuple[object, tuple[Any, ...]]:
+    def _split(self) -> tuple[object, tuple[Any, ...]]:
         return (self.shape, self.dtype), self.elements
 
-    def rejoin(self, parts: Sequence[Any]) -> Any:
+    def _rejoin(self, parts: Sequence[Any]) -> Any:
         return type(self)(parts, self.shape, self.dtype)
 
     def __repr__(self) -> str:

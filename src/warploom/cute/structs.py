@@ -192,10 +192,10 @@ class _View(Immutable):
         object.__setattr__(self, "_type", type)
         object.__setattr__(self, "_base", base)
 
-    def split(self) -> tuple[object, tuple[Any, ...]]:
+    def _split(self) -> tuple[object, tuple[Any, ...]]:
         return self._type, (self._base,)
 
-    def rejoin(self, parts: Sequence[Any]) -> Any:
+    def _rejoin(self, parts: Sequence[Any]) -> Any:
         return type(self)(self._type, *parts)
 
 
@@ -214,7 +214,7 @@ class StructView(_View):
                 f"{self._type.__name__} has no field `{name}`; it has {', '.join(fields)}"
             )
         offset, kind = fields[name]
-        place = self._base.rejoin([self._base.address + offset])
+        place = self._base._rejoin([self._base.address + offset])
         if isinstance(kind, struct):
             return StructView(kind, place)
         if isinstance(kind, MemRange):

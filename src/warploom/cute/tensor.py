@@ -35,10 +35,10 @@ class Tensor(Immutable):
         self.iterator = iterator
         self.layout = layout
 
-    def split(self) -> tuple[object, tuple[Any, ...]]:
+    def _split(self) -> tuple[object, tuple[Any, ...]]:
         return None, (self.iterator, self.layout)
 
-    def rejoin(self, parts: Sequence[Any]) -> Any:
+    def _rejoin(self, parts: Sequence[Any]) -> Any:
         return Tensor(*parts)
 
     def with_layout(self, layout: Any, offset: Any = 0) -> Any:

@@ -49,10 +49,10 @@ class Passable(Protocol):
     """A value that says how it is passed, as the runtime's tensors and pointers do."""
 
     @property
-    def argument_token(self) -> Hashable:
+    def _argument_token(self) -> Hashable:
         """A cheap summary that is equal only for values that pass the same."""
 
-    def argument_spec(self) -> Spec: ...
+    def _argument_spec(self) -> Spec: ...
 
 
 _adapters: list[tuple[Callable[[Any], bool], Callable[[Any], Any]]] = []
@@ -195,7 +195,7 @@ class AdaptedSpec:
         return self.spec.declare(function, name)
 
     def bind(self, value: Any, name: str, binding: Binding) -> None:
-        if not runtime.is_array(value) and not hasattr(value, "argument_spec"):
+        if not runtime.is_array(value) and not hasattr(value, "_argument_spec"):
             binding.is_repeatable = False
             value = self.adapt(value)
         self.spec.bind(value, name, binding)
@@ -209,9 +209,9 @@ def spec_of(value: Any, annotation: Any = None, depth: int = 0) -> Spec:
     if dtype and not (annotation is float and depth):
         return ScalarSpec(dtype)
     if runtime.is_stream(value) or getattr(annotation, "__name__", None) == "CUstream":
-        return value.argument_spec() if hasattr(value, "argument_spec") else StreamSpec()
-    if hasattr(value, "argument_spec"):
-        return value.argument_spec()  # type: ignore[no-any-return]
+        return value._argument_spec() if hasattr(value, "_argument_spec") else StreamSpec()
+    if hasattr(value, "_argument_spec"):
+        return value._argument_spec()  # type: ignore[no-any-return]
     if isinstance(value, Numeric) or (is_number(value) and not depth):
         return ScalarSpec(dtype_of(value))
     for accepts, adapt in _adapters:

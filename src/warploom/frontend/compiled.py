@@ -216,7 +216,7 @@ def _trace_body(function: Decorated, specs: Mapping[str, Spec], host: ir.Functio
             spec.declare(host, name), function.annotations[name]
         )
         # A class of arguments, such as the runtime's Pointer, stands for what they are traced as.
-        expected = getattr(function.annotations[name], "traced_as", function.annotations[name])
+        expected = getattr(function.annotations[name], "_traced_as", function.annotations[name])
         if is_traced_class(expected) and value is not None and not isinstance(value, expected):
             hint = "; pass a NumPy array or a torch tensor" * (expected.__name__ == "Tensor")
             raise TypeError(

@@ -18,24 +18,24 @@ from .source import source_lines, traceable
 class Decorated:
     """A Python function that is traced. Its source is rewritten when it is first needed."""
 
-    traced_function: Any = None  # Snapshots look for this.
+    _traced_function: Any = None  # Snapshots look for this.
     is_kernel = False
     __name__: str
 
     def __init__(self, function: Callable[..., Any], preprocess: bool = True) -> None:
         if isinstance(function, staticmethod):
             raise TypeError("put @staticmethod above the @cute decorator, not below it")
-        function = getattr(function, "traced_function", function)
+        function = getattr(function, "_traced_function", function)
         if not isinstance(function, FunctionType):
             raise TypeError(f"only a function can be decorated, not {type(function).__name__}")
         functools.update_wrapper(self, function)  # type: ignore[arg-type]
-        self.traced_function = function
+        self._traced_function = function
         self.symbol = self.__name__
         self._lines = source_lines(function) if preprocess else []
 
     def __repr__(self) -> str:
         kind = "kernel" if self.is_kernel else "jit"
-        return f"<{kind} function {self.traced_function.__qualname__}>"
+        return f"<{kind} function {self._traced_function.__qualname__}>"
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)  # type: ignore[arg-type]
@@ -53,16 +53,16 @@ class Decorated:
     @cached_property
     def body(self) -> FunctionType:
         """The function that runs while tracing."""
-        return traceable(self.traced_function, self._lines, self.is_kernel)
+        return traceable(self._traced_function, self._lines, self.is_kernel)
 
     @cached_property
     def signature(self) -> inspect.Signature:
-        return inspect.signature(self.traced_function)
+        return inspect.signature(self._traced_function)
 
     @cached_property
     def annotations(self) -> dict[str, Any]:
         """Each parameter's annotation. `self` and `cls` count as Constexpr."""
-        namespace = inspect.unwrap(self.traced_function).__globals__
+        namespace = inspect.unwrap(self._traced_function).__globals__
         parameters = self.signature.parameters
         found = {n: hints.resolve(p.annotation, namespace) for n, p in parameters.items()}
         if (first := next(iter(found), None)) in ("self", "cls"):
@@ -71,7 +71,7 @@ class Decorated:
 
     @property
     def location(self) -> Location:
-        code = self.traced_function.__code__
+        code = self._traced_function.__code__
         return Location(code, code.co_firstlineno, -1)
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> inspect.BoundArguments:

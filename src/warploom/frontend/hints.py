@@ -31,7 +31,7 @@ class GridConstant:
 
 def as_annotated(value: Any, annotation: Any) -> Any:
     """Let a parameter's class convert its argument, as `Array` does a tensor."""
-    convert = getattr(annotation, "from_argument", None)
+    convert = getattr(annotation, "_from_argument", None)
     return convert(value) if convert else value
 
 

@@ -12,19 +12,19 @@ class Immutable:
     """An object that is never changed after it is made, and holds nothing that is.
 
     Run-time control flow need not watch it. If a name holds different ones on different paths,
-    they become one by `split` and `rejoin`.
+    they become one by `_split` and `_rejoin`.
     """
 
     __slots__ = ()
 
-    def split(self) -> tuple[object, tuple[Any, ...]]:
+    def _split(self) -> tuple[object, tuple[Any, ...]]:
         """Return what must be equal on all paths, and the parts that may differ at run time.
 
         A part is a number, a tuple, a layout or another `Immutable`.
         """
         return id(self), ()
 
-    def rejoin(self, parts: Sequence[Any]) -> Immutable:
+    def _rejoin(self, parts: Sequence[Any]) -> Immutable:
         """Return an object like this one, with other parts."""
         return self
 

@@ -91,7 +91,7 @@ class JitFunction(Decorated):
         if traced is None or not traced.guard.holds():
             compiled = CompiledFunction(self, specs, place.target, parse_options(""))
             constants = [value for spec in specs.values() for value in constants_of(spec)]
-            roots = [((), root) for root in (self.traced_function, *constants)]
+            roots = [((), root) for root in (self._traced_function, *constants)]
             traced = _Traced(compiled, Guard(Snapshot(roots)))
             remember(self._traces, key, traced, _REMEMBERED_TRACES)
         return traced

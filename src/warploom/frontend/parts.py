@@ -54,7 +54,7 @@ def take_apart(value: Any, recorded: Callable[[Any], Fields | None]) -> Parts | 
     if isinstance(value, tuple):
         return Parts((cls, len(value)), dict(enumerate(value)))
     if isinstance(value, Immutable):
-        static, parts = value.split()
+        static, parts = value._split()
         return Parts((cls, static, len(parts)), dict(enumerate(parts)))
     if cls is Layout:
         return Parts(cls, {"shape": value.shape, "stride": value.stride})
@@ -84,7 +84,7 @@ def put_together(like: Any, parts: Parts, fields: Fields) -> Any:
     if isinstance(like, tuple):
         return tuple.__new__(type(like), fields.values())
     if isinstance(like, Immutable):
-        return like.rejoin(list(fields.values()))
+        return like._rejoin(list(fields.values()))
     if isinstance(like, ScaledBasis):
         return ScaledBasis(fields["value"], like.path)
     if isinstance(like, Interpolated):

@@ -211,7 +211,7 @@ def is_constant_type(cls: Any) -> bool:
     """Whether instances of `cls` can be taken to hold nothing that changes."""
     module = cls.__module__ or ""
     if cls is type(None) or issubclass(cls, _CONSTANTS) or module.startswith(_OPAQUE_MODULES):
-        return not hasattr(cls, "traced_function")
+        return not hasattr(cls, "_traced_function")
     return cls is not np.ndarray and module.partition(".")[0] in _OPAQUE_PACKAGES
 
 
@@ -222,7 +222,7 @@ def access_for(cls: type) -> Access | None:
         return LIST if cls is list else DICT if cls is dict else None
     if issubclass(cls, list | dict):
         return LIST if issubclass(cls, list) else DICT
-    return None if hasattr(cls, "traced_function") else _Attributes(cls) or None
+    return None if hasattr(cls, "_traced_function") else _Attributes(cls) or None
 
 
 def fingerprint(thing: Any) -> Hashable:

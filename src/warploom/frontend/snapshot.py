@@ -188,8 +188,8 @@ class Snapshot:
             if not is_library_module(thing.__module__):
                 self._record(id(thing), thing, CLASS, path)
                 self._follow(path, [(base.__name__, base) for base in thing.__bases__])
-        elif hasattr(cls, "traced_function"):
-            self._pending.append((path, thing.traced_function))
+        elif hasattr(cls, "_traced_function"):
+            self._pending.append((path, thing._traced_function))
         elif isinstance(thing, ModuleType):
             if not is_library_module(thing.__name__):
                 self._modules.append((path, thing))

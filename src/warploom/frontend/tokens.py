@@ -18,8 +18,8 @@ class _Readers(dict[type, Callable[[Any], Hashable]]):
 def _first_of_class(value: Any) -> Hashable:
     cls: Any = type(value)
     reader: Callable[[Any], Hashable]
-    if hasattr(cls, "argument_spec"):
-        reader = attrgetter("argument_token")
+    if hasattr(cls, "_argument_spec"):
+        reader = attrgetter("_argument_token")
     elif issubclass(cls, Numeric):
         reader = attrgetter("ir.key")
     elif issubclass(cls, tuple | list):

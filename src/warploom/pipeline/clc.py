@@ -52,10 +52,10 @@ class PipelineClcFetchAsync(ArmedPipeline):
         rings = make_rings(barrier_storage, num_stages, producer, consumer, tx_count)
         if not defer_sync:
             publish_barriers(cta_layout_vmnk)
-        return cls.over(*rings, Sharing(cta_layout_vmnk))
+        return cls._over(*rings, Sharing(cta_layout_vmnk))
 
     @classmethod
-    def over(cls, full: MbarrierArray, empty: MbarrierArray, sharing: Sharing) -> Self:
+    def _over(cls, full: MbarrierArray, empty: MbarrierArray, sharing: Sharing) -> Self:
         """Return the pipeline of barriers that exist already."""
         blocks = arch.cluster_size().static_value
         if blocks not in (None, sharing.blocks):

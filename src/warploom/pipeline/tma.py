@@ -62,13 +62,13 @@ class PipelineTmaAsync(ArmedPipeline):
         producer = PipelineOp.TmaLoad, producer_group
         consumer = PipelineOp.AsyncThread, CooperativeGroup(Agent.Thread, arrivals)
         rings = make_rings(barrier_storage, num_stages, producer, consumer, tx_count)
-        pipeline = cls.over(*rings, sharing, tidx)
+        pipeline = cls._over(*rings, sharing, tidx)
         if not defer_sync:
             publish_barriers(cta_layout_vmnk)
         return pipeline
 
     @classmethod
-    def over(
+    def _over(
         cls, full: MbarrierArray, empty: MbarrierArray, sharing: Sharing, tidx: Scalar = None
     ) -> Self:
         """Return the pipeline of barriers that exist already."""

@@ -52,7 +52,7 @@ class _UmmaPipeline(PipelineAsync):
         """
         require_target(ir.TCGEN05, cls.__name__)
         producer, consumer = (cls._producer_op, producer_group), (cls._consumer_op, consumer_group)
-        pipeline = cls.over(
+        pipeline = cls._over(
             *make_rings(barrier_storage, num_stages, producer, consumer), Sharing(cta_layout_vmnk)
         )
         if not defer_sync:
@@ -60,7 +60,7 @@ class _UmmaPipeline(PipelineAsync):
         return pipeline
 
     @classmethod
-    def over(cls, full: MbarrierArray, empty: MbarrierArray, sharing: Sharing) -> Self:
+    def _over(cls, full: MbarrierArray, empty: MbarrierArray, sharing: Sharing) -> Self:
         """Return the pipeline of barriers that exist already."""
         masks = cls._masks(sharing)
         return cls(full, empty, full.num_stages, *masks, sharing.cta_group, sharing.is_leader)
@@ -148,7 +148,7 @@ class PipelineTmaUmma(ArmedPipeline, _UmmaPipeline):
         rings = make_rings(barrier_storage, num_stages, producer, consumer, tx_count)
         if not defer_sync:
             publish_barriers(cta_layout_vmnk)
-        return cls.over(*rings, sharing)
+        return cls._over(*rings, sharing)
 
     @staticmethod
     def _masks(sharing: Sharing) -> tuple[Scalar, Scalar]:

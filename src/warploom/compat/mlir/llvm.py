@@ -106,4 +106,4 @@ def addrspacecast(res: PointerType, arg: Pointer) -> Pointer:
     if memspace == AddressSpace.generic:
         return cast
     kind = Uint32 if cast.space.is_shared else Uint64
-    return cast.rejoin([kind.wrap(FromGeneric(cast.space)(address))])
+    return cast._rejoin([kind.wrap(FromGeneric(cast.space)(address))])

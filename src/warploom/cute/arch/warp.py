@@ -70,7 +70,7 @@ def shuffle_sync_op(
             words = [convert(pack(words), narrow)]
         moved += unpack(words[0], type_)
     results = [dtype.wrap(each) for each in moved]
-    return value.rejoin(results) if is_tensor else results[0]
+    return value._rejoin(results) if is_tensor else results[0]
 
 
 @public_op

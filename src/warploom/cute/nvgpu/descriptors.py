@@ -60,10 +60,10 @@ class DescriptorIterator(Immutable):
         self.high = high
         self.matrix = matrix
 
-    def split(self) -> tuple[object, tuple[Any, ...]]:
+    def _split(self) -> tuple[object, tuple[Any, ...]]:
         return (self.high, self.matrix), (self.low,)
 
-    def rejoin(self, parts: Sequence[Any]) -> Any:
+    def _rejoin(self, parts: Sequence[Any]) -> Any:
         return DescriptorIterator(parts[0], self.high, self.matrix)
 
     def __repr__(self) -> str:

@@ -69,14 +69,14 @@ class Array(Immutable):
         self._start = Pointer(_allocate(dtype or base, prod(self.shape), space, alignment))
 
     @classmethod
-    def from_argument(cls, value: Any) -> Any:
+    def _from_argument(cls, value: Any) -> Any:
         """Return what a parameter with this annotation makes of its argument."""
         return make_array_view(value) if isinstance(value, Tensor) else value
 
-    def split(self) -> tuple[object, tuple[Any, ...]]:
+    def _split(self) -> tuple[object, tuple[Any, ...]]:
         return None, (self._start, self._layout)
 
-    def rejoin(self, parts: Sequence[Any]) -> Array:
+    def _rejoin(self, parts: Sequence[Any]) -> Array:
         return _array(*parts)
 
     def __repr__(self) -> str:

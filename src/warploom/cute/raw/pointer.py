@@ -37,12 +37,12 @@ class Pointer(pointer.Pointer):
         super().__init__(dtype or base.dtype, base.memspace, base.address, base.swizzle, base.array)
 
     @classmethod
-    def from_argument(cls, value: Any) -> Any:
+    def _from_argument(cls, value: Any) -> Any:
         """Return what a parameter with this annotation makes of its argument."""
         return cls(value) if isinstance(value, pointer.Pointer) else value
 
-    def rejoin(self, parts: Sequence[Any]) -> Pointer:
-        return Pointer(super().rejoin(parts))
+    def _rejoin(self, parts: Sequence[Any]) -> Pointer:
+        return Pointer(super()._rejoin(parts))
 
     def _moved(self, offset: Any) -> Value:
         return super()._moved(offset * 4 if self.memspace is AddressSpace.tmem else offset)

@@ -36,10 +36,10 @@ class TmemAddr(Immutable):
     def __init__(self, address: Scalar) -> None:
         self._address = Int32(address)
 
-    def split(self) -> tuple[object, tuple[Any, ...]]:
+    def _split(self) -> tuple[object, tuple[Any, ...]]:
         return None, (self._address,)
 
-    def rejoin(self, parts: Sequence[Any]) -> TmemAddr:
+    def _rejoin(self, parts: Sequence[Any]) -> TmemAddr:
         return TmemAddr(*parts)
 
     @staticmethod

@@ -16,10 +16,10 @@ class _StandIn:
     """A tensor argument without data."""
 
     def __init__(self, spec: TensorSpec) -> None:
-        self.argument_token = spec
+        self._argument_token = spec
 
-    def argument_spec(self) -> TensorSpec:
-        return self.argument_token
+    def _argument_spec(self) -> TensorSpec:
+        return self._argument_token
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,7 @@ class TensorWrapper:
         elif isinstance(tensor, cute_runtime.Tensor):
             self.view, self.dtype = tensor.view, tensor.element_type
             self.is_fake = is_fake(self.view.owner)
-        elif isinstance(spec := getattr(tensor, "argument_spec", lambda: None)(), TensorSpec):
+        elif isinstance(spec := getattr(tensor, "_argument_spec", lambda: None)(), TensorSpec):
             self.view, self.dtype, self.is_fake = _stand_in(spec), spec.pointer.dtype, True
         else:
             self.is_fake = is_fake(tensor)
@@ -117,10 +117,10 @@ class _Described:
     """A tensor without data, as `cute.compile` needs it."""
 
     def __init__(self, spec: TensorSpec) -> None:
-        self.argument_token = spec
+        self._argument_token = spec
 
-    def argument_spec(self) -> TensorSpec:
-        return self.argument_token
+    def _argument_spec(self) -> TensorSpec:
+        return self._argument_token
 
 
 def _stand_in(spec: TensorSpec) -> ArrayView:

@@ -50,7 +50,7 @@ def make_pipeline(config: PipelineConfig) -> PipelineAsync:
     cluster = config.cta_layout_vmnk
     cluster = make_layout(cluster) if isinstance(cluster, tuple) else cluster
     kind = getattr(pipelines, f"Pipeline{config.pipeline_type.name}")
-    pipeline: PipelineAsync = kind.over(*config.barriers, Sharing(cluster, config.mcast_mode_mn))
+    pipeline: PipelineAsync = kind._over(*config.barriers, Sharing(cluster, config.mcast_mode_mn))
     return pipeline
 
 

@@ -272,5 +272,5 @@ def _reduces(bound: BoundEpilogue) -> bool:
 
 def _compiled_in(name: str, value: Any) -> Hashable:
     if name == "factors":
-        return tuple([tensor.argument_spec() for tensor in value])
-    return value.argument_spec() if hasattr(value, "argument_spec") else value  # type: ignore[no-any-return]
+        return tuple([tensor._argument_spec() for tensor in value])
+    return value._argument_spec() if hasattr(value, "_argument_spec") else value  # type: ignore[no-any-return]
