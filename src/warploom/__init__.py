@@ -10,7 +10,7 @@ from .lazy import on_demand
 if TYPE_CHECKING:
     from . import cute, pipeline, testing, utils
     from .cute.pointer import AddressSpace
-    from .cute.raw import Array, Pointer, Vector, full, inttoptr, make_array_view
+    from .cute.raw import Array, Pointer, Swizzle, Vector, full, inttoptr, make_array_view
     from .errors import (
         CompileError,
         DeadlockError,
@@ -71,8 +71,9 @@ __all__ = [
     "Float", "Float4E2M1FN", "Float6E2M3FN", "Float6E3M2FN", "Float8E4M3", "Float8E4M3FN",
     "Float8E5M2", "Float8E8M0FNU", "Float16", "Float32", "Float64", "GridConstant", "Int4", "Int8",
     "Int16", "Int32", "Int64", "Int128", "Integer", "LayoutError", "MemoryAccessError", "Numeric",
-    "PerformanceWarning", "Pointer", "ProtocolError", "RaceError", "SimulationError", "TFloat32",
-    "Uint8", "Uint16", "Uint32", "Uint64", "Uint128", "Vector", "WarploomError", "all_", "any_",
-    "const_expr", "conv", "cute", "dtype", "full", "grouped_matmul", "inttoptr", "make_array_view",
-    "matmul", "max", "min", "pipeline", "range", "range_constexpr", "simulate", "testing", "utils",
+    "PerformanceWarning", "Pointer", "ProtocolError", "RaceError", "SimulationError", "Swizzle",
+    "TFloat32", "Uint8", "Uint16", "Uint32", "Uint64", "Uint128", "Vector", "WarploomError", "all_",
+    "any_", "const_expr", "conv", "cute", "dtype", "full", "grouped_matmul", "inttoptr",
+    "make_array_view", "matmul", "max", "min", "pipeline", "range", "range_constexpr", "simulate",
+    "testing", "utils",
 ]  # fmt: skip

@@ -1,4 +1,4 @@
-"""Every instruction is run by a test that takes `device`, and so is tried on a GPU."""
+"""Every instruction is run by a test that takes `device` or `blackwell`, and so runs on a GPU."""
 
 import ast
 import importlib
@@ -18,27 +18,6 @@ NEVER_ON_A_GPU = {
     "Trap": "it would leave the process without a usable CUDA context",
     "UnknownStatement": "only the simulator makes it",
 }
-NEVER_ON_A_GPU |= dict.fromkeys(
-    [
-        "AllocateTmem",
-        "FreeTmem",
-        "RelinquishTmem",
-        "LoadTmem",
-        "StoreTmem",
-        "WaitTmem",
-        "Umma",
-        "CopyToTmem",
-        "UmmaCommit",
-        "ThreadSyncFence",
-        "TryCancel",
-        "IsCancelled",
-        "CancelledBlock",
-        "LoadByteMatrix",
-        "StoreByteMatrix",
-        "RoundedPair",
-    ],
-    "it is only assembled so far",
-)
 
 
 def _instructions(kind=Instruction):
@@ -58,7 +37,8 @@ def _names_run_on_a_device(path):
             definitions[ast.unparse(node.targets[0])] = node
         elif isinstance(node, ast.FunctionDef):
             definitions[node.name] = node
-            if node.name.startswith("test_") and "device" in [arg.arg for arg in node.args.args]:
+            fixtures = {arg.arg for arg in node.args.args}
+            if node.name.startswith("test_") and fixtures & {"device", "blackwell"}:
                 pending.append(node)
     while pending:
         for node in ast.walk(pending.pop()):

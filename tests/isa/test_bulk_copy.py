@@ -245,6 +245,25 @@ def test_multicast_reaches_the_blocks_in_its_mask(device, tensor):
     assert (out.reshape(8, 32) == rows[[0, 2, 1, 3] * 2]).all()
 
 
+@pytest.mark.parametrize("multicast", [False, True])
+def test_a_pairs_loads_signal_one_of_its_blocks(blackwell, multicast):
+    @cute.kernel
+    def kernel(source, out):
+        stage, barrier = shared(cute.Int32, 32, "stage", 128), expecting(256)
+        leader = barrier.address & 0xFEFFFFFF
+        if thread() == 0 and (block() < 2 or not multicast):
+            load = TensorLoad(2, multicast=multicast, cta_group=2)
+            op(load, stage, source, 0, block(), leader, *[0b0101 << block()] * multicast)
+        if block() % 2 == 0:
+            arch.mbarrier_wait(barrier, 0)
+        cluster_sync()
+        copy(stage, out[block(), None])
+
+    rows, out = counting((4, 32)), zeros((4, 32))
+    launch(blackwell, kernel, Mapped(rows, (32, 1)), out, grid=4, cluster=4)
+    assert (out == rows[[0, 1, 0, 1] if multicast else [0, 1, 2, 3]]).all()
+
+
 @pytest.mark.parametrize("reduction", [None, "add"])
 def test_runs_of_bytes_go_in_across_and_out(device, reduction):
     reduces = {"reduction": reduction, "type": ir.S32} if reduction else {}

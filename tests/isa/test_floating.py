@@ -11,7 +11,14 @@ from isa import references
 from isa.agreement import FLOATS, LANES, Case, check, flush, packed
 
 from warploom.ir import BF16, E4M3, E5M2, F16, F32, F64, S8, S32, S64, U16, U32, U64
-from warploom.isa.floating import CopySign, FloatExtremum, NarrowPair, Rounded, RoundedConvert
+from warploom.isa.floating import (
+    CopySign,
+    FloatExtremum,
+    NarrowPair,
+    Rounded,
+    RoundedConvert,
+    RoundedPair,
+)
 from warploom.isa.rounding import ROUNDINGS
 
 SUMS = ("add", "sub", "mul", "fma")
@@ -30,6 +37,16 @@ def test_rounded_arithmetic(device):
     forms += [Rounded(BF16, name) for name in SUMS]
     forms += [Rounded(type, "fma", relu=True) for type in (F16, BF16)]
     check(device, list(map(_rounded, forms)))
+
+
+def test_arithmetic_on_pairs(blackwell):
+    def case(i):
+        one = references.arithmetic(i.operation, F32, i.rounding, i.ftz, False, False)
+        half = len(i.operand_types) // 2
+        return Case(i, lambda *numbers: (one(*numbers[:half]), one(*numbers[half:])))
+
+    forms = [RoundedPair(name, *flags) for name in SUMS for flags in (("rn",), ("rp", True))]
+    check(blackwell, list(map(case, forms)))
 
 
 def test_a_quotient_that_only_a_subnormal_step_would_round_up_is_flushed():

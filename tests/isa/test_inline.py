@@ -7,11 +7,13 @@ import numpy as np
 import pytest
 from isa import references
 from isa.agreement import Case, check, flush, nearest, packed, uniform, unpacked
+from machine.blackwell import descriptor, descriptor_bits, instruction_descriptor
 from machine.support import (
     Mapped,
     block,
     breaks,
     counting,
+    initialised,
     launch,
     mbarrier,
     op,
@@ -467,3 +469,44 @@ def test_malformed_text_is_refused(text):
 
     with breaks("unsupported", "in inline PTX"):
         simulate(kernel, zeros(4), block=1)
+
+
+TCGEN05 = """
+    .reg .b32 base, word<2>; .reg .pred first, never, done;
+    tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [$1], 32;
+    tcgen05.relinquish_alloc_permit.cta_group::1.sync.aligned;
+    ld.shared.b32 base, [$1];
+    mov.b32 word0, 0x3F800000;
+    tcgen05.st.sync.aligned.16x32bx2.x1.b32 [base + 24], 1, {word0};
+    tcgen05.wait::st.sync.aligned;
+    tcgen05.fence::before_thread_sync;
+    elect.sync _|first, 0xffffffff;
+    setp.eq.b32 never, base, 1;
+    @first tcgen05.cp.cta_group::1.128x256b [base + 16], $3;
+    @first tcgen05.mma.cta_group::1.kind::f16 [base], [base + 16], $3, $4, never;
+    @first tcgen05.mma.cta_group::1.kind::f16 [base], $3, $3, $4, first, 1;
+    @first tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.b64 [$2];
+    again: mbarrier.try_wait.parity.shared.b64 done, [$2], 0; @!done bra again;
+    tcgen05.fence::after_thread_sync;
+    tcgen05.ld.sync.aligned.32x32b.x1.b32 {word0}, [base];
+    tcgen05.ld.sync.aligned.16x32bx2.x1.b32 {word1}, [base + 24], 1;
+    tcgen05.wait::ld.sync.aligned;
+    add.f32 $0, word0, word1;
+    tcgen05.dealloc.cta_group::1.sync.aligned.b32 base, 32;
+"""
+
+
+def test_tensor_memory_and_its_mmas(blackwell):
+    @cute.kernel
+    def kernel(out):
+        ones, slot, done = shared(cute.Float16, 256), shared(Uint32, 1), initialised(1)
+        for at in range(8):
+            ones[8 * thread() + at] = 1.0
+        arch.fence_proxy("async.shared")
+        matrix, shape = descriptor(ones, descriptor_bits(128, 0)), instruction_descriptor(128, 8)
+        code = InlinePtx(TCGEN05, (F32,), (U32, U32, U64, U32))
+        out[thread()] = op(code, slot, done, matrix, shape)
+
+    out = zeros(32, np.float32)
+    launch(blackwell, kernel, out)
+    assert (out == 16 + 16 / 2 + 1).all()

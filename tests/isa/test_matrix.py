@@ -7,7 +7,14 @@ from machine.support import breaks, launch, op, shared, simulate, thread, zeros
 
 from warploom import cute, range_constexpr
 from warploom.ir import BF16, E4M3, E5M2, F16, F32, F64, S8, S32, U8, U16
-from warploom.isa.matrix import LoadMatrix, Mma, StoreMatrix, TransposeMatrix
+from warploom.isa.matrix import (
+    LoadByteMatrix,
+    LoadMatrix,
+    Mma,
+    StoreByteMatrix,
+    StoreMatrix,
+    TransposeMatrix,
+)
 
 
 def _place_in_a(group, thread, i, type):
@@ -127,6 +134,29 @@ def test_matrices_move_between_shared_memory_and_registers(device):
                 words[index].view(np.uint16) == (matrix.T if transpose else matrix).ravel()
             ).all()
         assert (copy.view(np.uint16)[::-1] == named * (np.arange(32) < 8 * count)[:, None]).all()
+
+
+def test_matrices_of_bytes_are_transposed(blackwell):
+    @cute.kernel
+    def kernel(source, loaded, stored):
+        lane, cells, copies = thread(), shared(cute.Uint32, 128), shared(cute.Uint32, 128)
+        for i in range(4):
+            cells[4 * lane + i] = source[lane, i]
+        cute.arch.sync_warp()
+        words = op(LoadByteMatrix(2), cells.iterator + 4 * lane)
+        op(StoreByteMatrix(4), copies.iterator + 4 * lane, *words)
+        cute.arch.sync_warp()
+        for i in range_constexpr(4):
+            loaded[i, lane], stored[lane, i] = words[i], copies[4 * lane + i]
+
+    rows = np.random.default_rng(0).integers(0, 256, (32, 16), np.uint8)
+    loaded, stored = zeros((4, 32), np.uint32), zeros((32, 4), np.uint32)
+    launch(blackwell, kernel, rows.view(np.uint32), loaded, stored)
+    for (word, lane, byte), value in np.ndenumerate(loaded.view(np.uint8).reshape(4, 32, 4)):
+        group, member = divmod(lane, 4)
+        assert value == rows[word // 2 * 16 + 4 * member + byte, group + word % 2 * 8]
+        row, column = 8 * word + 2 * member + byte % 2, group + byte // 2 * 8
+        assert value == stored.view(np.uint8)[row, column]
 
 
 def test_a_row_must_be_aligned():

@@ -124,11 +124,10 @@ def launch(device, kernel, *arguments, block=32, **settings):
     return device.run(program, *arrays)
 
 
-def simulate(
-    kernel, *arguments, block=32, grid=1, cluster=None, cooperative=False, after=None, **options
-):
+def simulate(kernel, *arguments, block=32, after=None, **options):
     """Run a kernel on the simulator alone, with its options. It may overlap the one `after`."""
-    settings = {"block": block, "grid": grid, "cluster": cluster, "cooperative": cooperative}
+    names = options.keys() & {"grid", "cluster", "fallback_cluster", "cooperative"}
+    settings = {"block": block} | {name: options.pop(name) for name in names}
     program, arrays = _program(kernel, arguments, settings, after)
     with warploom.simulate(**options):
         program(*[from_dlpack(array, assumed_align=16) for array in arrays])

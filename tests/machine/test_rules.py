@@ -5,19 +5,8 @@ from pathlib import Path
 
 from warploom.machine import RULES
 
-UNTESTED = {
-    "instruction-descriptor",
-    "sparse-metadata",
-    "cta-group",
-    "tmem-allocation",
-    "tmem-leak",
-    "launch-control",
-    "tmem-unallocated",
-    "tmem-lanes",
-}
-
 
 def test_every_rule_has_twins():
     modules = [import_module(f"machine.{p.stem}") for p in Path(__file__).parent.glob("test_*.py")]
     tests = [test for m in modules for name, test in vars(m).items() if name.startswith("test_")]
-    assert {test.rule for test in tests if hasattr(test, "rule")} == set(RULES) - UNTESTED
+    assert {test.rule for test in tests if hasattr(test, "rule")} == set(RULES)

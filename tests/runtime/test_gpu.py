@@ -165,6 +165,16 @@ def test_attributes_reach_the_driver(gpu):
     }
 
 
+def test_a_fallback_cluster_is_the_one_that_the_driver_guarantees(gpu):
+    def body(size):
+        with kernel(grid=(8, 2, 1), cluster=(size, 2, 1), fallback_cluster=(2, 1, 1)):
+            pass
+
+    host([S32], body).run(GPU, [], [4])
+    shapes = {"CLUSTER_DIMENSION": (2, 1, 1), "PREFERRED_CLUSTER_DIMENSION": (4, 2, 1)}
+    assert gpu.launches[0].attributes == shapes
+
+
 def test_a_static_cluster_is_compiled_in(gpu):
     program = empty(grid=(4, 1, 1), cluster=(2, 1, 1))
     program.run(GPU, [], [])

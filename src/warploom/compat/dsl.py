@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from ..cute.printing import printf
 from ..errors import CompileError, WarploomError
 from ..frontend.branches import choose
 from ..frontend.decorated import Decorated
@@ -31,8 +32,8 @@ __all__ = [
     "Arch", "BaseDSL", "CuTeDSL", "DSLAstPreprocessorError", "DSLBaseError", "DSLCudaRuntimeError",
     "DSLRuntimeError", "DynamicExpression", "JitArgument", "NumericMeta", "T", "and_",
     "dsl_user_op", "dynamic_expr", "extract_mlir_values", "for_generate", "get_c_pointers",
-    "get_mlir_types", "if_generate", "new_from_mlir_values", "not_", "or_", "range_dynamic",
-    "register_jit_arg_adapter", "select_", "while_generate", "yield_out",
+    "get_mlir_types", "if_generate", "new_from_mlir_values", "not_", "or_", "print_nd_vector",
+    "range_dynamic", "register_jit_arg_adapter", "select_", "while_generate", "yield_out",
 ]  # fmt: skip
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -77,3 +78,9 @@ def and_(*values: Any) -> Any:
 def or_(*values: Any) -> Any:
     """Return `a or b or ...`, of values that have all been computed."""
     return functools.reduce(lambda a, b: select_(a, a, b), values)
+
+
+@public_op
+def print_nd_vector(vector: Any) -> None:
+    """Print a vector's elements when the program runs."""
+    printf("{}", vector)

@@ -2,6 +2,7 @@
 
 from .array import Array, make_array_view
 from .pointer import Pointer, inttoptr
+from .swizzle import Swizzle
 from .vector import Vector, full
 
-__all__ = ["Array", "Pointer", "Vector", "full", "inttoptr", "make_array_view"]
+__all__ = ["Array", "Pointer", "Swizzle", "Vector", "full", "inttoptr", "make_array_view"]

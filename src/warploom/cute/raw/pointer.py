@@ -9,7 +9,7 @@ from ...frontend.numeric import Numeric, Scalar, Uint32, Uint64, is_dynamic
 from ...frontend.user_op import public_op
 from ...ir import Value
 from ...isa.memory import FromGeneric, Space, ToGeneric
-from ...layout import Layout
+from ...layout import Layout, Swizzle
 from .. import pointer
 from ..access import group_offsets, load_vector, store_vector, vector_groups
 from ..pointer import AddressSpace, check_alignment, check_dtype, make_ptr
@@ -86,6 +86,13 @@ class Pointer(pointer.Pointer):
     ) -> None:
         """Write the elements of a Vector where `mask` is true."""
         Run(self, length_of(value), alignment).masked_store(value, mask)
+
+    @public_op
+    def apply_swizzle(self, swizzle: Swizzle) -> Pointer:
+        """Return the pointer to where a swizzle puts this address. Offsets from it are plain."""
+        swizzled = pointer.Pointer(self.dtype, self.memspace, self.address, swizzle)
+        plain = pointer.Pointer(self.dtype, self.memspace, self.address.wrap(swizzled.address_of()))
+        return Pointer(promised(plain, swizzled.max_alignment))
 
     @public_op
     def toint(self, dtype: type[Numeric] | None = None) -> Any:

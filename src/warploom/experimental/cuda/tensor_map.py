@@ -49,7 +49,7 @@ class TensorMapDataFormat(IntEnum):
     """How elements are stored: as their type says, or a byte each. The rest are Blackwell's.
 
     Those are packed in global memory. In shared memory B4X16 is too, and the others pad each 16
-    elements to 16 bytes.
+    elements to 16 bytes, which is also the default for types of 4 and 6 bits.
     """
 
     DEFAULT = 0
@@ -172,8 +172,8 @@ def encode_tiled(
 def _data_type(dtype: type[Numeric], stored: TensorMapDataFormat) -> DataType:
     check_dtype(dtype)
     bits = storage_bits(dtype)
-    if stored is TensorMapDataFormat.DEFAULT and bits == 4:
-        return DataType.U4_ALIGN8B
+    if stored is TensorMapDataFormat.DEFAULT and bits < 8:
+        return DataType.U4_ALIGN16B if bits == 4 else DataType.U6_ALIGN16B
     if stored in _PACKED and bits in (8, _PACKED[stored].bits):
         return _PACKED[stored]
     if (

@@ -30,7 +30,7 @@ from .syntax import UnknownPtx, integer, split
 _ORDERS = ("weak", "volatile", "relaxed", "acquire", "release", "acq_rel")
 _OPERATIONS = ("add", "min", "max", "inc", "dec", "and", "or", "xor", "exch", "cas")
 _CACHE_OPERATORS = ("ca", "cg", "cs", "lu", "cv", "wb", "wt")
-_ON_MBARRIER = "mbarrier::complete_tx::bytes"
+ON_MBARRIER = "mbarrier::complete_tx::bytes"
 
 
 def _length(s: Statement) -> int:
@@ -45,7 +45,8 @@ def _skip_hints(s: Statement) -> None:
         pass
 
 
-def _shared_address(s: Statement, space: Space) -> Value:
+def shared_address(s: Statement, space: Space) -> Value:
+    """Use up an address in `space`, which may be generic, and return it as a shared one."""
     address = s.read_address(space.address_type)
     return FromGeneric(Space.SHARED)(address) if space is Space.GENERIC else address
 
@@ -53,9 +54,9 @@ def _shared_address(s: Statement, space: Space) -> Value:
 def _load_or_store(s: Statement) -> None:
     if s.flag("async"):
         s.flag("weak")
-        s.choice([_ON_MBARRIER])
+        s.choice([ON_MBARRIER])
         space, copy = s.space(), async_copy.StoreAsync(s.type(), _length(s))
-        copy(_shared_address(s, space), *s.read_vector(copy.type), _shared_address(s, space))
+        copy(shared_address(s, space), *s.read_vector(copy.type), shared_address(s, space))
         return
     _skip_hints(s)
     s.option(_CACHE_OPERATORS)
@@ -125,10 +126,10 @@ def _copy(s: Statement) -> None:
     elif s.flag("wait_group"):
         async_copy.CopyAsyncWait(integer(s.operand()))()
     elif s.flag("mbarrier") and s.flag("arrive") and s.flag("b64"):
-        async_copy.CopyAsyncArrive(not s.flag("noinc"))(_shared_address(s, s.space()))
+        async_copy.CopyAsyncArrive(not s.flag("noinc"))(shared_address(s, s.space()))
     else:
         _skip_hints(s)
-        destination = _shared_address(s, s.space())
+        destination = shared_address(s, s.space())
         source, size = s.read_address(s.space().address_type), integer(s.operand())
         copy = async_copy.CopyAsync(size, s.choice(("ca", "cg")), has_source_size=True)
         last = s.operand() if s.operands else str(size)
@@ -147,15 +148,15 @@ def _bulk_copy(s: Statement) -> None:
         bulk_copy.BulkWait(integer(s.operand()), s.flag("read"))()
         return
     _skip_hints(s)
-    s.choice((_ON_MBARRIER, "bulk_group"))
+    s.choice((ON_MBARRIER, "bulk_group"))
     destination, source, multicast = s.space(), s.space(), s.flag("multicast::cluster")
     copy: Instruction
     if s.flag("tensor"):
         s.flag("tile")
         rank = int(s.choice(f"{rank}d" for rank in range(1, 6))[0])
-        loads = destination.is_shared
+        loads, group = destination.is_shared, int(s.prefixed("cta_group::") or 1)
         copy = (
-            bulk_copy.TensorLoad(rank, multicast=multicast)
+            bulk_copy.TensorLoad(rank, multicast=multicast, cta_group=group)
             if loads
             else bulk_copy.TensorStore(rank)
         )
@@ -235,7 +236,7 @@ def _mbarrier(s: Statement) -> None:
             "complete_tx": mbarrier.MbarrierComplete(remote, scope),
         }
         target, instruction = "_", plain[s.choice(plain)]
-    result = instruction(_shared_address(s, space), *s.read_all(instruction.operand_types[1:]))
+    result = instruction(shared_address(s, space), *s.read_all(instruction.operand_types[1:]))
     if result:
         s.write(target, result)
 
@@ -274,9 +275,9 @@ def _matrix_move(s: Statement) -> None:
         return
     count, space = int(s.choice(("x1", "x2", "x4"))[1]), s.space()
     if s.opcode == "ldmatrix":
-        s.write_all(s.operand(), matrix.LoadMatrix(count, transpose)(_shared_address(s, space)))
+        s.write_all(s.operand(), matrix.LoadMatrix(count, transpose)(shared_address(s, space)))
     else:
-        matrix.StoreMatrix(count, transpose)(_shared_address(s, space), *s.read_vector(U32))
+        matrix.StoreMatrix(count, transpose)(shared_address(s, space), *s.read_vector(U32))
 
 
 def _mma(s: Statement) -> None:

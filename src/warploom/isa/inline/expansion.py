@@ -10,12 +10,12 @@ from ... import ir
 from ...errors import CompileError
 from ...ir import PRED, S32, Op, Value, Variable, integer_type
 from ..logic import Compare
-from . import effects, scalars
+from . import blackwell, effects, scalars
 from .instruction import InlinePtx, UnknownStatement
 from .statement import Statement
 from .syntax import Label, Line, UnknownPtx, parse
 
-_TRANSLATIONS = scalars.TRANSLATIONS | effects.TRANSLATIONS
+_TRANSLATIONS = scalars.TRANSLATIONS | effects.TRANSLATIONS | blackwell.TRANSLATIONS
 
 
 def expand(assembly: InlinePtx, operands: Sequence[Value]) -> list[Value]:

@@ -99,6 +99,10 @@ class Statement:
             raise UnknownPtx("an operand is missing")
         return self.operands.pop(0)
 
+    def next_starts_with(self, mark: str) -> bool:
+        """Whether the next operand is an address, for "[", or a vector, for "{"."""
+        return bool(self.operands) and self.operands[0].startswith(mark)
+
     def read(self, type: Type) -> Value:
         """Use up the next operand, and return it as a `type`."""
         return self.value_of(self.operand(), type)
