@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 from ..cute.printing import printf
 from ..errors import CompileError, WarploomError
 from ..frontend.branches import choose
+from ..frontend.branches import not_ as _not
 from ..frontend.decorated import Decorated
-from ..frontend.loops import not_ as _not
 from ..frontend.numeric import NumericMeta
 from ..frontend.ranges import range as range_dynamic
 from ..frontend.user_op import public_op

@@ -11,8 +11,7 @@ from typing import Any
 from .. import ir
 from ..errors import CompileError
 from ..frontend import ranges
-from ..frontend.branches import choose, only_if
-from ..frontend.loops import not_
+from ..frontend.branches import choose, not_, only_if
 from ..frontend.numeric import SCALARS, Numeric, NumericMeta, as_numeric, to_ir
 from ..frontend.parts import put_together, take_apart
 from ..frontend.snapshot import Snapshot, describe

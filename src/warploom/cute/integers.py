@@ -8,7 +8,6 @@ from typing import Any, Self
 from ..frontend.branches import only_if
 from ..frontend.immutable import Immutable
 from ..frontend.numeric import (
-    SCALARS,
     Boolean,
     Int32,
     Integer,
@@ -16,9 +15,9 @@ from ..frontend.numeric import (
     Uint32,
     Uint64,
     as_numeric,
-    dtype_of,
     is_dynamic,
 )
+from ..frontend.parts import is_integer
 from ..frontend.user_op import public_op
 from ..ir import S32, U32, Facts
 from ..isa.arithmetic import Assume, MulHigh
@@ -26,7 +25,7 @@ from ..isa.debug import Expect
 
 
 def _require_integer(x: object, what: str) -> None:
-    if not (isinstance(x, SCALARS) and dtype_of(x).is_integer):
+    if not is_integer(x):
         raise TypeError(f"{what} must be an integer, not {x!r}")
 
 
@@ -47,6 +46,7 @@ def assume(src: Scalar, divby: int | None = None) -> Any:
     return number.wrap(promised) if isinstance(src, Integer) else src
 
 
+@public_op
 def expect(condition: Scalar, message: str) -> None:
     """Fail with `message` on the simulator where the condition is false; a GPU goes on.
 

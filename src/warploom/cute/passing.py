@@ -24,6 +24,9 @@ class Dynamic(NamedTuple):
     divisibility: int = 1
     symbol: Hashable = None
 
+    def __str__(self) -> str:
+        return f"?{{div={self.divisibility}}}" if self.divisibility > 1 else "?"
+
     @property
     def dtype(self) -> type[Numeric]:
         return Int32 if self.width == 32 else Int64

@@ -22,7 +22,7 @@ from ..frontend.numeric import (
     dtype_of,
     to_ir,
 )
-from ..frontend.parts import is_number
+from ..frontend.parts import is_integer
 from ..frontend.user_op import public_op
 from ..isa.arithmetic import Add, Assume, Mul, made_by, split_constant
 from ..isa.conversion import widen
@@ -142,7 +142,7 @@ class Pointer(Immutable):
     def __add__(self, offset: Any) -> Pointer:
         if type(offset) is int and offset == 0:
             return self
-        if not is_number(offset) or dtype_of(offset).is_float:
+        if not is_integer(offset):
             raise TypeError(f"a pointer moves by an integer, not by {offset!r}")
         return self._rejoin([self.address.wrap(self._moved(offset))])
 
@@ -302,7 +302,7 @@ def make_ptr(
     space = AddressSpace(AddressSpace.generic if mem_space is None else mem_space)
     if space is AddressSpace.rmem:
         raise ValueError(f"a pointer to {space} can't be made from an integer")
-    if not is_number(value) or dtype_of(value).is_float:
+    if not is_integer(value):
         raise TypeError(f"an address is an integer, not {value!r}")
     if space is AddressSpace.tmem:
         word = Uint32(value)

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-import operator
 from collections.abc import Hashable, Sequence
-from functools import cached_property
 from math import gcd, prod
 from typing import Any, Self
 
@@ -13,21 +11,27 @@ import numpy as np
 
 from .. import ir, runtime
 from ..errors import CompileError
-from ..frontend.arguments import StreamSpec, register_adapter
+from ..frontend.arguments import register_adapter
 from ..frontend.dtypes import array_dtype, unpacked_dtype
 from ..frontend.numeric import Float32, Numeric, TFloat32, Uint64
 from ..layout import Layout
 from ..machine.lanes import pack_bits
 from ..runtime.arrays import describe_fake, is_fake, is_torch_class
 from ..runtime.view import contiguous_mode
-from . import pointer, tensor
-from .passing import Dynamic, PointerSpec, SymbolSpec, TensorSpec
+from . import pointer
+from .arguments import TensorArgument, alignment_for, compact_strides
+from .fakes import (
+    SymInt,
+    make_fake_compact_tensor,
+    make_fake_stream,
+    make_fake_tensor,
+    sym_int,
+    sym_int32,
+    sym_int64,
+)
+from .passing import Dynamic, PointerSpec, TensorSpec
 from .pointer import (
     AddressSpace,
-    check_alignment,
-    check_dtype,
-    short_name,
-    storage_bits,
     whole_bytes_count,
 )
 
@@ -37,13 +41,6 @@ __all__ = [
 ]  # fmt: skip
 
 _PACKED_ALIGNMENT = 128
-
-
-def _alignment(dtype: type[Numeric], assumed: int | None) -> int:
-    check_dtype(dtype)
-    alignment = max(storage_bits(dtype) // 8, 1) if assumed is None else assumed
-    check_alignment(alignment)
-    return alignment
 
 
 class Pointer(pointer.Pointer):
@@ -88,7 +85,7 @@ def make_ptr(
         value = ctypes.cast(value, ctypes.c_void_p).value or 0
     if mem_space not in (AddressSpace.generic, AddressSpace.gmem):
         raise ValueError(f"the host can pass only gmem and generic pointers, not {mem_space}")
-    return Pointer(PointerSpec(dtype, mem_space, _alignment(dtype, assumed_align)), int(value))
+    return Pointer(PointerSpec(dtype, mem_space, alignment_for(dtype, assumed_align)), int(value))
 
 
 def nullptr(
@@ -100,75 +97,7 @@ def nullptr(
     return make_ptr(dtype, 0, mem_space, assumed_align)
 
 
-class _Argument(tensor.Tensor):
-    """A tensor outside a trace: a spec that says which of its sizes are compiled in."""
-
-    _traced_as = tensor.Tensor
-
-    def __init__(self, spec: TensorSpec) -> None:
-        self._spec = spec
-
-    def _argument_spec(self) -> TensorSpec:
-        return self._spec
-
-    def _update(self, **changes: Any) -> Self:
-        self._spec = TensorSpec(**vars(self._spec) | changes)
-        vars(self).pop("_argument_token", None)
-        return self
-
-    @cached_property
-    def _argument_token(self) -> Hashable:
-        view = getattr(self, "view", None)
-        return repr((self._spec, view and view[:5]))  # A string keeps its hash.
-
-    @property
-    def element_type(self) -> Any:
-        """The type of the elements. Setting it reads the same bytes as another type."""
-        return self._spec.pointer.dtype
-
-    @element_type.setter
-    def element_type(self, dtype: type[Numeric]) -> None:
-        check_dtype(dtype)
-        old = self._spec.pointer
-        if storage_bits(dtype) > storage_bits(old.dtype):
-            raise ValueError(f"elements of {dtype} don't fit where those of {old.dtype} are")
-        self._update(pointer=PointerSpec(dtype, old.memspace, old.alignment))
-
-    @property
-    def memspace(self) -> AddressSpace:
-        return self._spec.pointer.memspace
-
-    @property
-    def dynamic_shapes_mask(self) -> tuple[int, ...]:
-        """1 for each extent that is passed at run time, and 0 for each that is compiled in."""
-        return tuple([int(isinstance(leaf, Dynamic)) for leaf in self._spec.shape])
-
-    @property
-    def dynamic_strides_mask(self) -> tuple[int, ...]:
-        return tuple([int(isinstance(leaf, Dynamic)) for leaf in self._spec.stride])
-
-    def _outside_trace(self) -> None:
-        if ir.active():
-            raise CompileError(
-                "a tensor from outside is used in traced code without being passed to it",
-                "make it an argument of the @cute.jit function",
-            )
-
-    def __repr__(self) -> str:
-        def show(leaves: Sequence[int | Dynamic]) -> str:
-            return ",".join(str(x) if isinstance(x, int) else _show_dynamic(x) for x in leaves)
-
-        spec = self._spec
-        start = f"0x{self.view.address:016x}" if isinstance(self, Tensor) else "fake"
-        kind = f"{short_name(spec.pointer.dtype)}@{self.memspace}"
-        return f"Tensor<{start}:{kind} o ({show(spec.shape)}):({show(spec.stride)})>"
-
-
-def _show_dynamic(leaf: Dynamic) -> str:
-    return f"?{{div={leaf.divisibility}}}" if leaf.divisibility > 1 else "?"
-
-
-class Tensor(_Argument):
+class Tensor(TensorArgument):
     """An array of NumPy, PyTorch or any DLPack library, as an argument.
 
     Its shape and strides are compiled in, until they are marked as dynamic.
@@ -243,8 +172,15 @@ class Tensor(_Argument):
         self._order = order = self._compact_order(stride_order)
         shape = [*self._spec.shape]
         shape[mode] = Dynamic(32, divisibility)
-        stride = _compact_strides(shape, order[::-1], self._stride_width)
+        stride = compact_strides(shape, order[::-1], self._stride_width)
         return self._update(shape=tuple(shape), stride=stride)
+
+    def _outside_trace(self) -> None:
+        if ir.active():
+            raise CompileError(
+                "a tensor from outside is used in traced code without being passed to it",
+                "make it an argument of the @cute.jit function",
+            )
 
     def _mode(self, mode: int) -> int:
         if not -len(self.shape) <= mode < len(self.shape):
@@ -266,20 +202,6 @@ class Tensor(_Argument):
         return order
 
 
-def _compact_strides(
-    shape: Sequence[int | Dynamic], inner_first: Sequence[int], width: int
-) -> tuple[int | Dynamic, ...]:
-    strides: list[int | Dynamic] = [0] * len(shape)
-    factor, is_static = 1, True
-    for mode in inner_first:
-        extent = shape[mode]
-        if extent != 1:
-            strides[mode] = factor if is_static else Dynamic(width, max(factor, 1))
-        factor *= extent if isinstance(extent, int) else extent.divisibility
-        is_static &= isinstance(extent, int)
-    return tuple(strides)
-
-
 def from_dlpack(
     tensor_dlpack: Any,
     assumed_align: int | None = None,
@@ -299,7 +221,7 @@ def from_dlpack(
     view = tensor_dlpack.view if isinstance(tensor_dlpack, Tensor) else describe(tensor_dlpack)
     dtype = array_dtype(view.dtype)
     dtype = TFloat32 if force_tf32 and dtype is Float32 else dtype
-    start = PointerSpec(dtype, AddressSpace.gmem, _alignment(dtype, assumed_align))
+    start = PointerSpec(dtype, AddressSpace.gmem, alignment_for(dtype, assumed_align))
     if view.address % start.alignment and 0 not in view.shape:
         raise ValueError(
             f"the tensor's address is {view.address % start.alignment} modulo {start.alignment}, "
@@ -323,122 +245,6 @@ def packed(array: Any, assumed_align: int | None = None) -> Tensor:
     argument = from_dlpack(storage, assumed_align)
     argument.element_type = dtype
     return argument
-
-
-class SymInt:
-    """A size that is known only at run time. Wherever one symbol is used, the sizes are equal."""
-
-    def __init__(
-        self, width: int = 32, *, divisibility: int = 1, symbol: str | None = None
-    ) -> None:
-        if width not in (32, 64) or divisibility < 1:
-            raise ValueError(f"no size has {width} bits and is a multiple of {divisibility}")
-        self.width, self.divisibility, self.symbol = width, divisibility, symbol
-        self.dynamic = self._argument_token = Dynamic(width, divisibility, object())
-
-    def __repr__(self) -> str:
-        return self.symbol or _show_dynamic(self.dynamic)
-
-    def __mul__(self, other: int | SymInt) -> SymInt:
-        factor = other.divisibility if isinstance(other, SymInt) else other
-        return SymInt(
-            max(self.width, getattr(other, "width", 32)), divisibility=self.divisibility * factor
-        )
-
-    __rmul__ = __mul__
-
-    def _argument_spec(self) -> SymbolSpec:
-        return SymbolSpec(self.dynamic)
-
-
-def sym_int(width: int = 32, *, divisibility: int = 1, symbol: str | None = None) -> SymInt:
-    """Return a new symbolic size, for a fake tensor."""
-    return SymInt(width, divisibility=divisibility, symbol=symbol)
-
-
-def sym_int32(divisibility: int = 1, symbol: str | None = None) -> SymInt:
-    """Return a new symbolic size of 32 bits."""
-    return SymInt(32, divisibility=divisibility, symbol=symbol)
-
-
-def sym_int64(divisibility: int = 1, symbol: str | None = None) -> SymInt:
-    """Return a new symbolic size of 64 bits."""
-    return SymInt(64, divisibility=divisibility, symbol=symbol)
-
-
-class _FakeTensor(_Argument):
-    """A tensor without data, to compile with."""
-
-    def __init__(self, start: PointerSpec, shape: Sequence[Any], stride: Sequence[Any]) -> None:
-        if len(shape) != len(stride):
-            raise ValueError(f"the shape {shape} and the strides {stride} differ in length")
-        super().__init__(TensorSpec(start, _leaves(shape), _leaves(stride)))
-        self._shape, self._stride = tuple(shape), tuple(stride)
-
-    @property
-    def shape(self) -> tuple[Any, ...]:
-        return self._shape
-
-    @property
-    def stride(self) -> tuple[Any, ...]:
-        return self._stride
-
-
-def _leaves(sizes: Sequence[Any]) -> tuple[int | Dynamic, ...]:
-    return tuple(
-        [size.dynamic if isinstance(size, SymInt) else operator.index(size) for size in sizes]
-    )
-
-
-def make_fake_tensor(
-    dtype: type[Numeric],
-    shape: Sequence[int | SymInt],
-    stride: Sequence[int | SymInt],
-    *,
-    memspace: AddressSpace = AddressSpace.gmem,
-    assumed_align: int | None = None,
-) -> tensor.Tensor:
-    """Return a tensor without data, to compile with. Its sizes are ints or symbols."""
-    return _FakeTensor(
-        PointerSpec(dtype, memspace, _alignment(dtype, assumed_align)), shape, stride
-    )
-
-
-def make_fake_compact_tensor(
-    dtype: type[Numeric],
-    shape: Sequence[int | SymInt],
-    *,
-    stride_order: Sequence[int] | None = None,
-    memspace: AddressSpace = AddressSpace.gmem,
-    assumed_align: int | None = None,
-    use_32bit_stride: bool = False,
-) -> tensor.Tensor:
-    """Return a compact fake tensor. `stride_order` ranks the modes; 0 is the one of stride 1."""
-    ranks = range(len(shape)) if stride_order is None else stride_order
-    if sorted(ranks) != list(range(len(shape))):
-        raise ValueError(f"stride_order must rank each of {len(shape)} modes, not {stride_order}")
-    inner_first = sorted(range(len(shape)), key=ranks.__getitem__)
-    strides = _compact_strides(_leaves(shape), inner_first, 32 if use_32bit_stride else 64)
-    symbols = [
-        x if isinstance(x, int) else SymInt(x.width, divisibility=x.divisibility) for x in strides
-    ]
-    return make_fake_tensor(dtype, shape, symbols, memspace=memspace, assumed_align=assumed_align)
-
-
-class _FakeStream:
-    def __init__(self, spec: StreamSpec) -> None:
-        self._argument_token = spec
-
-    def _argument_spec(self) -> StreamSpec:
-        return self._argument_token
-
-
-def make_fake_stream(*, use_tvm_ffi_env_stream: bool = False) -> object:
-    """Return a stream to compile with.
-
-    With `use_tvm_ffi_env_stream`, calls leave the argument out, and use torch's current stream.
-    """
-    return _FakeStream(StreamSpec(is_implicit=use_tvm_ffi_env_stream))
 
 
 def _dynamic_tensor(array: Any) -> Tensor:

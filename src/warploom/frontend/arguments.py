@@ -2,6 +2,9 @@
 
 An argument's `Spec` is what is compiled in: types, static shapes, constants. The spec declares
 the parameters that stand for the rest, and at each call checks a value and supplies them.
+
+A value may say how it is passed, as the runtime's tensors do. It then has `_argument_spec()`, and
+an `_argument_token` that is cheap to compare, and equal only for values that pass the same.
 """
 
 from __future__ import annotations
@@ -43,16 +46,6 @@ class Spec(Protocol):
 
     def bind(self, value: Any, name: str, binding: Binding) -> None:
         """Check that `value` fits, raising TypeError or ValueError, and add it to `binding`."""
-
-
-class Passable(Protocol):
-    """A value that says how it is passed, as the runtime's tensors and pointers do."""
-
-    @property
-    def _argument_token(self) -> Hashable:
-        """A cheap summary that is equal only for values that pass the same."""
-
-    def _argument_spec(self) -> Spec: ...
 
 
 _adapters: list[tuple[Callable[[Any], bool], Callable[[Any], Any]]] = []

@@ -29,6 +29,12 @@ def truth(value: Any) -> Any:
     return bool(value)
 
 
+def not_(value: Any) -> Any:
+    """Return `not value`, at run time if need be."""
+    condition = truth(value)
+    return not condition if isinstance(condition, bool) else ~condition
+
+
 class Fork:
     """One `If` of the IR while its arms are traced. `frame` is given if they may jump."""
 

@@ -13,9 +13,8 @@ from typing import Any
 from ..errors import CompileError
 from ..isa.debug import Trap
 from . import ranges
-from .branches import Conditional, Fork, choose, only_if, truth
+from .branches import Conditional, Fork, choose, not_, only_if, truth
 from .jumps import Frame, Names
-from .loops import not_
 from .numeric import Boolean, Float, Float32, Float64, Int32, Int64, Numeric, as_numeric, is_dynamic
 from .slots import Unmerged
 from .text import print_

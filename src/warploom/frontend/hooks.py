@@ -1,9 +1,9 @@
 """Everything that rewritten code calls, under one name."""
 
-from .branches import Branch, choose, truth
+from .branches import Branch, choose, not_, truth
 from .expressions import and_, asserted, builtin, compare, managed, matched, or_
 from .jumps import Frame
-from .loops import Loop, not_
+from .loops import Loop
 from .text import interpolated
 
 __all__ = [

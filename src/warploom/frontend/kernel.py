@@ -17,8 +17,8 @@ from .decorated import Decorated
 from .hints import Constexpr
 from .immutable import Immutable
 from .jumps import check_no_result
-from .numeric import Int32, Numeric, Uint64, as_numeric, dtype_of, is_dynamic, to_ir
-from .parts import is_number
+from .numeric import Int32, Numeric, Uint64, as_numeric, is_dynamic, to_ir
+from .parts import is_integer, is_number
 from .snapshot import Snapshot
 from .trace import current_trace, tracing
 
@@ -180,7 +180,7 @@ def _sequence(value: Any) -> Sequence[Any]:
 
 def _extents(name: str, shape: Any) -> list[Numeric]:
     extents = () if shape is None else _sequence(shape)
-    if len(extents) > 3 or not all(is_number(x) and dtype_of(x).is_integer for x in extents):
+    if len(extents) > 3 or not all(map(is_integer, extents)):
         raise TypeError(f"`{name}` takes up to three integers, not {shape!r}")
     return [_saturated(as_numeric(extent)) for extent in (*extents, 1, 1, 1)[:3]]
 

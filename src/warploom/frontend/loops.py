@@ -14,7 +14,7 @@ from .. import ir
 from ..errors import CompileError, Location
 from ..isa.debug import Trap
 from . import ranges
-from .branches import Fork, only_if, truth
+from .branches import Fork, not_, only_if, truth
 from .carry import LoopState, Plan
 from .jumps import Frame, Names, Target
 from .numeric import to_ir
@@ -201,12 +201,6 @@ def _limited(items: Iterable[Any]) -> Iterator[Any]:
             yield item
     finally:
         trace.repetitions = around
-
-
-def not_(value: Any) -> Any:
-    """Return `not value`, at run time if need be."""
-    condition = truth(value)
-    return not condition if isinstance(condition, bool) else ~condition
 
 
 def _drop_guesses(lessons: _Lessons) -> bool:

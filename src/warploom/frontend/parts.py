@@ -48,6 +48,10 @@ def is_number(value: object) -> bool:
     return isinstance(value, SCALARS) and not isinstance(value, Enum)
 
 
+def is_integer(value: object) -> bool:
+    return is_number(value) and dtype_of(value).is_integer
+
+
 def take_apart(value: Any, recorded: Callable[[Any], Fields | None]) -> Parts | None:
     """Return the parts of a value. `recorded` may know what a container held at the time."""
     cls: Any = type(value)

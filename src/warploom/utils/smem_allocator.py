@@ -10,8 +10,8 @@ from ..cute.shared import allocate_shared, bytes_for, size_in_bytes
 from ..cute.structs import struct, swizzled_tensor
 from ..cute.tensor import Tensor
 from ..errors import CompileError
-from ..frontend.numeric import Int8, Numeric, NumericMeta, dtype_of
-from ..frontend.parts import is_number
+from ..frontend.numeric import Int8, Numeric, NumericMeta
+from ..frontend.parts import is_integer
 from ..frontend.user_op import public_op
 from ..isa.host import Launch
 from ..layout import ComposedLayout, Layout, Swizzle
@@ -68,7 +68,7 @@ class SmemAllocator:
             return kind(allocate_shared(Int8, kind.__sizeof__(), alignment, kind.buffers()))
         if isinstance(size_or_type, NumericMeta):
             return self.allocate_array(size_or_type, byte_alignment=byte_alignment)  # type: ignore[arg-type]
-        if not is_number(size_or_type) or dtype_of(size_or_type).is_float:
+        if not is_integer(size_or_type):
             raise TypeError(
                 "allocate takes a cute.struct, a numeric type or a number of bytes, "
                 f"not {size_or_type!r}"

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 
 from ...cute import AddressSpace, arch
 from ...cute.raw import Pointer
-from ...frontend.numeric import Int32, Scalar, Uint16, Uint32, dtype_of, to_ir
-from ...frontend.parts import is_number
+from ...frontend.numeric import Int32, Scalar, Uint16, Uint32, to_ir
+from ...frontend.parts import is_integer
 from ...frontend.user_op import public_op
 from ...ir import Value
 from ...isa.bulk_copy import BulkCopy, TensorLoad, TensorStore
@@ -101,7 +101,7 @@ def _box(tma_descriptor: Address, coordinates: Sequence[Scalar]) -> list[Value]:
     descriptor = Pointer(pointer_to(tma_descriptor))
     if descriptor.memspace not in (AddressSpace.generic, AddressSpace.gmem):
         raise ValueError(f"the TMA unit can't read a tensor map in {descriptor.memspace}")
-    if not all(is_number(number) and dtype_of(number).is_integer for number in coordinates):
+    if not all(map(is_integer, coordinates)):
         raise TypeError(f"the coordinates of a box are integers, not {coordinates!r}")
     address = descriptor.tospace(AddressSpace.generic).address.ir
     return [address, *[to_ir(number, Int32) for number in coordinates]]

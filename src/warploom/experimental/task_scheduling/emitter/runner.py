@@ -13,10 +13,9 @@ from ....cute import arch
 from ....cute.integers import bounded
 from ....errors import CompileError, Location
 from ....frontend import ranges
-from ....frontend.branches import choose, only_if, truth
+from ....frontend.branches import choose, not_, only_if, truth
 from ....frontend.expressions import max_, min_
 from ....frontend.jit import jit
-from ....frontend.loops import not_
 from ....frontend.numeric import Int32, Int64, is_dynamic, select
 from ....isa.debug import Expect, Print
 from ....isa.label import Activity, Label

@@ -1,0 +1,90 @@
+"""What real and fake tensors share while they are outside a trace."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from functools import cached_property
+from typing import Any, Self
+
+from ..frontend.numeric import Numeric
+from . import tensor
+from .passing import Dynamic, PointerSpec, TensorSpec
+from .pointer import AddressSpace, check_alignment, check_dtype, short_name, storage_bits
+
+
+class TensorArgument(tensor.Tensor):
+    """A tensor outside a trace: a spec that says which of its sizes are compiled in."""
+
+    _traced_as = tensor.Tensor
+
+    def __init__(self, spec: TensorSpec) -> None:
+        self._spec = spec
+
+    def _argument_spec(self) -> TensorSpec:
+        return self._spec
+
+    def _update(self, **changes: Any) -> Self:
+        self._spec = TensorSpec(**vars(self._spec) | changes)
+        vars(self).pop("_argument_token", None)
+        return self
+
+    @cached_property
+    def _argument_token(self) -> Hashable:
+        view = getattr(self, "view", None)
+        return repr((self._spec, view and view[:5]))  # A string keeps its hash.
+
+    @property
+    def element_type(self) -> Any:
+        """The type of the elements. Setting it reads the same bytes as another type."""
+        return self._spec.pointer.dtype
+
+    @element_type.setter
+    def element_type(self, dtype: type[Numeric]) -> None:
+        check_dtype(dtype)
+        old = self._spec.pointer
+        if storage_bits(dtype) > storage_bits(old.dtype):
+            raise ValueError(f"elements of {dtype} don't fit where those of {old.dtype} are")
+        self._update(pointer=PointerSpec(dtype, old.memspace, old.alignment))
+
+    @property
+    def memspace(self) -> AddressSpace:
+        return self._spec.pointer.memspace
+
+    @property
+    def dynamic_shapes_mask(self) -> tuple[int, ...]:
+        """1 for each extent that is passed at run time, and 0 for each that is compiled in."""
+        return tuple([int(isinstance(leaf, Dynamic)) for leaf in self._spec.shape])
+
+    @property
+    def dynamic_strides_mask(self) -> tuple[int, ...]:
+        return tuple([int(isinstance(leaf, Dynamic)) for leaf in self._spec.stride])
+
+    def __repr__(self) -> str:
+        spec, view = self._spec, getattr(self, "view", None)
+        start = "fake" if view is None else f"0x{view.address:016x}"
+        shape, stride = (",".join(map(str, leaves)) for leaves in (spec.shape, spec.stride))
+        kind = f"{short_name(spec.pointer.dtype)}@{self.memspace}"
+        return f"Tensor<{start}:{kind} o ({shape}):({stride})>"
+
+
+def alignment_for(dtype: type[Numeric], assumed: int | None) -> int:
+    """Return the alignment that is assumed of an address, by default that of one element."""
+    check_dtype(dtype)
+    alignment = max(storage_bits(dtype) // 8, 1) if assumed is None else assumed
+    check_alignment(alignment)
+    return alignment
+
+
+def compact_strides(
+    shape: Sequence[int | Dynamic], inner_first: Sequence[int], width: int
+) -> tuple[int | Dynamic, ...]:
+    """Return the strides of a compact tensor. Those past a run-time extent have `width` bits."""
+    strides: list[int | Dynamic] = [0] * len(shape)
+    factor, is_static = 1, True
+    for mode in inner_first:
+        extent = shape[mode]
+        if extent != 1:
+            strides[mode] = factor if is_static else Dynamic(width, max(factor, 1))
+        factor *= extent if isinstance(extent, int) else extent.divisibility
+        is_static &= isinstance(extent, int)
+    return tuple(strides)
