@@ -61,8 +61,8 @@ def multiply(a_map, b_map, out, blocks: wl.Constexpr, issue: wl.Constexpr):
     own = prims.make_tmem_ptr_from_warp_row_col(
         slot.load(), warp, prims.TmemAddr(slot.load()).col_id, Float32
     )
-    for half in wl.range_constexpr(2):  # An offset counts a column for each byte.
-        row = prims.tcgen05_ld("32x32b", own.data_ptr() + half * N // 8, num=N // 2)
+    for half in wl.range_constexpr(2):  # An offset counts columns.
+        row = prims.tcgen05_ld("32x32b", own.data_ptr() + half * N // 2, num=N // 2)
         out[128 * rank + cute.arch.thread_idx()[0], half * N // 2 : N // 2] = row
     prims.tcgen05_wait("load")
     meet()
@@ -114,7 +114,7 @@ def test_a_gemm(blackwell, blocks):
 def test_a_block_scaled_gemm_of_padded_fp4(blackwell):
     @cute.jit
     def issue(sums, a, b):
-        scales, in_tmem = shared(wl.Uint32, 128), sums.subview(N // 4)
+        scales, in_tmem = shared(wl.Uint32, 128), sums.subview(N)
         for at in range(128):
             scales[at] = 0x807F7E7D  # 1/4, 1/2, 1 and 2, for the four steps along K.
         prims.fence_proxy(prims.Proxy.ASYNC_SHARED, space=prims.SharedSpace.shared_cta)

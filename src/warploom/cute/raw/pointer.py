@@ -23,7 +23,7 @@ class Pointer(pointer.Pointer):
 
     A vector moves by the widest accesses that the address is known to allow. `alignment`, in
     bytes, is a promise that adds to what is known; the simulator checks it. In tensor memory an
-    offset moves it by a column for each byte, as if PTX's address counted bytes.
+    offset moves it by a column for each element, whatever its type.
     """
 
     __slots__ = ()
@@ -45,7 +45,9 @@ class Pointer(pointer.Pointer):
         return Pointer(super()._rejoin(parts))
 
     def _moved(self, offset: Any) -> Value:
-        return super()._moved(offset * 4 if self.memspace is AddressSpace.tmem else offset)
+        if self.memspace is AddressSpace.tmem:
+            return pointer.Pointer(Uint32, self.memspace, self.address)._moved(offset)
+        return super()._moved(offset)
 
     def __getitem__(self, index: Scalar) -> Any:
         return (self + index).load()

@@ -63,7 +63,7 @@ class TmemAddr(Immutable):
 
 @public_op
 def make_tmem_ptr(tmem_addr: Scalar, dtype: type[Numeric]) -> Array:
-    """Return an address as an array. An offset moves it by a column for each *byte* of `dtype`."""
+    """Return an address as an array. An offset moves it by that many columns, whatever `dtype`."""
     return Array(TmemAddr(tmem_addr).as_ptr(dtype))
 
 
