@@ -89,9 +89,7 @@ def make_tasks(gemm, loads, products):
 def gemm_kernel(gemm: Gemm):
     gemm.allocate()
     manager = make_tasks(gemm, gemm.k_tiles, gemm.k_tiles)
-    manager.setup_resources_and_tasks()  # Initialises the barriers, which all warps must then see.
-    cute.arch.mbarrier_init_fence()
-    cute.arch.sync_threads()
+    manager.setup_resources_and_tasks()  # Initialises the barriers, and lets all warps see that.
     manager.run()
 
 

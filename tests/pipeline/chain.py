@@ -45,23 +45,28 @@ class Chain:
 
     @cute.jit
     def allocate(self):
-        """Every thread calls this, and then passes the cluster's barrier."""
+        """Every thread calls this."""
         self.a_stages = cute.arch.alloc_smem(Float16, STAGES * ROWS * DEPTH, 256)
         self.b_stages = cute.arch.alloc_smem(Float16, STAGES * self.b_rows * DEPTH, 256)
         self.answers = cute.arch.alloc_smem(Int32, 4 * STAGES, 16)
         self.tmem_word = cute.arch.alloc_smem(Uint32, 1)
+        self.meet()
         if cute.arch.warp_idx() == 0:
             AllocateTmem(self.pair)(self.tmem_word.address.ir, TMEM_COLUMNS)
             RelinquishTmem(self.pair)()
+        cute.arch.sync_threads()
 
-    @cute.jit
-    def free(self):
-        """Only a pair meets here, so that the pipelines must keep the other blocks alive."""
+    def meet(self):
+        """Only pairs meet in the cluster, so that the pipelines must keep other blocks alive."""
         if self.pair == 2:
             cute.arch.cluster_arrive()
             cute.arch.cluster_wait()
         else:
             cute.arch.sync_threads()
+
+    @cute.jit
+    def free(self):
+        self.meet()
         if cute.arch.warp_idx() == 0:
             FreeTmem(self.pair)(self.tmem_word.load().ir, TMEM_COLUMNS)
 

@@ -144,9 +144,6 @@ class Team:
         allocator = options.pop("smem_allocator", None) or laid_out(self)
         manager = self.verify(edges, smem_allocator=allocator, **options)
         manager.setup_resources_and_tasks()
-        cute.arch.mbarrier_init_fence()
-        cute.arch.cluster_arrive()
-        cute.arch.cluster_wait()
         manager.run()
         return manager
 

@@ -9,6 +9,7 @@ from experimental.task_scheduling.cases import LEADER, Cases, pair
 from experimental.task_scheduling.copying import A, produce, run
 from experimental.task_scheduling.support import (
     Sink,
+    Source,
     Stages,
     Team,
     box,
@@ -22,6 +23,7 @@ from pipeline.chain import STAGES, STEPS, SUMS, WHOLE_SM, check
 
 import warploom
 from warploom import Int32, cute, utils
+from warploom.experimental import primitives
 from warploom.experimental import task_scheduling as ts
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -257,6 +259,53 @@ def test_a_branch_chooses_the_tasks_of_a_fallback_cluster(blackwell):
     out, _ = run(blackwell, body, 3, grid=len(A), cluster=2, fallback_cluster=1)
     np.testing.assert_array_equal(out // 10, A)
     assert set((out % 10).ravel()) == {1, 2} or blackwell.is_gpu
+
+
+class Columns(ts.MemoryResource):
+    """Keeps a value for each lane in the last of its columns of tensor memory."""
+
+    def __init__(self, name):
+        super().__init__(name=name)
+        self.columns = ts.TmemAllocation(name, 16)
+        self.value = ts.TaskLocalVariable(dtype=Int32)
+
+    def get_tmem_requirements(self):
+        return [self.columns]
+
+    def last(self, info):
+        first = info.context.tmem_ptr(self.columns, Int32).toint()
+        return primitives.make_tmem_ptr(first, Int32).subview(15)
+
+    @ts.producer_work
+    def write(self, info, value):
+        primitives.tcgen05_st("32x32b", self.last(info), warploom.full([1], value, Int32))
+        cute.arch.fence_view_async_tmem_store()
+
+    @ts.consumer_work(returns="value")
+    def read(self, info):
+        values = primitives.tcgen05_ld("32x32b", self.last(info), num=1)
+        cute.arch.fence_view_async_tmem_load()
+        return values[0]
+
+
+def test_resources_have_their_own_columns_of_tensor_memory(blackwell):
+    def body(a, out, n):
+        kept, source, sink = [Columns("x"), Columns("y")], Source(a), Sink(out)
+        columns, smem = ts.TmemAllocator(), ts.SmemAllocator()
+        word = smem.add_tmem_ptr(ts.SmemAllocation("address", dtype=Int32))
+        [columns.add_resource(each) for each in kept]
+        columns.compute_layout(), smem.compute_layout()
+
+        def keep():
+            [each.write(source.read(shift)) for shift, each in enumerate(kept)]
+            [sink.write(each.read(), shift) for shift, each in enumerate(kept)]
+
+        primitives.tcgen05_alloc(smem.get(word), columns.total)
+        cute.arch.sync_threads()
+        Team().add(keep).run(smem_allocator=smem, tmem_allocator=columns)
+        primitives.tcgen05_dealloc(primitives.make_tmem_ptr(smem.get(word).load(), Int32), 32)
+
+    np.testing.assert_array_equal(run(blackwell, body, 1)[0][:2], A[:2])
 
 
 @pytest.mark.parametrize("kind", ["TmaUmma", "UmmaAsync", "AsyncUmma", "UmmaUmma"])

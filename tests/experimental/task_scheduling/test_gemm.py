@@ -259,7 +259,7 @@ def as_tasks(is_ordered=True):
         parts.allocate()
         manager = gemm_tasks(parts, is_ordered)
         assert manager.is_proved
-        manager.setup_resources_and_tasks()
+        manager.setup_resources_and_tasks(defer_sync=True)
         pipeline.pipeline_init_arrive((parts.blocks, 1), is_relaxed=True)
         pipeline.pipeline_init_wait((parts.blocks, 1))
         manager.run()

@@ -14,7 +14,8 @@ from ...cute.pointer import Pointer, check_alignment, recast_ptr
 from ...cute.raw.array import Array
 from ...cute.shared import allocate_shared, bytes_for, natural_alignment
 from ...frontend.branches import only_if
-from ...frontend.numeric import Int8, Int32, Int64, Numeric, select
+from ...frontend.numeric import Float32, Int8, Int32, Int64, Numeric, select
+from .emitter.rings import as_pointer
 from .enums import PipelineGroupMode
 from .errors import ScheduleError
 from .pipeline_group import PipelineGroup
@@ -91,6 +92,17 @@ class ResourceContext:
         return recast_ptr(
             Pointer(Int8, start.memspace, start.address), dtype=allocation.dtype or Int8
         )
+
+    def tmem_ptr(self, allocation: TmemAllocation, dtype: type[Numeric] = Float32) -> Pointer:
+        """Return a `cute.Pointer` to an allocation, once the kernel has its tensor memory."""
+        if self.tmem_ptr_i32 is None or allocation.offset is None:
+            raise ScheduleError(
+                "allocation",
+                f"`{allocation.name}` has no place in tensor memory",
+                "lay it out with a TmemAllocator, and reserve the address with add_tmem_ptr()",
+            )
+        columns = arch.retrieve_tmem_ptr(Int32, Int32.bytes, as_pointer(self.tmem_ptr_i32))
+        return recast_ptr(columns + allocation.offset, dtype=dtype)
 
 
 A = TypeVar("A", SmemAllocation, TmemAllocation)

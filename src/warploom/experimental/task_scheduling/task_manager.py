@@ -11,6 +11,7 @@ from ...cute import arch
 from ...cute.arch import WARP_SIZE
 from ...errors import Location
 from ...frontend.branches import choose
+from ...pipeline.base import publish_barriers
 from . import printout
 from .describe import describe_all, describe_task
 from .emitter.setup import create_pipelines, require_compilable
@@ -117,10 +118,11 @@ class TaskManager:
         if verdict.errors and not self.skip_validation:
             raise _error(verdict.errors[0])
 
-    def setup_resources_and_tasks(self) -> None:
+    def setup_resources_and_tasks(self, *, defer_sync: bool = False) -> None:
         """Allocate shared memory, and initialise the barriers. Every thread must call this.
 
-        Before `run`, the kernel must fence the initialisation and pass a block or cluster barrier.
+        It ends at the barrier of the block, or of the pipelines' cluster. With `defer_sync`,
+        `pipeline_init_arrive` and `pipeline_init_wait` must follow instead.
         """
         if self._is_set_up:
             raise ScheduleError("setup", "setup_resources_and_tasks() has already been called")
@@ -134,6 +136,8 @@ class TaskManager:
             if allocator.tmem_ptr_alloc and self.tmem_ptr_i32 is None:
                 self.tmem_ptr_i32 = allocator.get(allocator.tmem_ptr_alloc)
         create_pipelines(program, self.barrier_allocator)
+        if program.rings and not defer_sync:
+            publish_barriers(max(ring.blocks for ring in program.rings.values()))
         for task, worker in zip(self.tasks, program.tasks):
             task.join(worker, program, ResourceContext(smem_base, self.tmem_ptr_i32))
         self._is_set_up = True

@@ -78,7 +78,7 @@ class HopperGemm:
     def gemm(self, parts: GemmParts) -> None:
         parts.start()
         manager = gemm_tasks(parts)
-        manager.setup_resources_and_tasks()
+        manager.setup_resources_and_tasks(defer_sync=True)
         cluster = self.config.cluster[:2]
         pipeline.pipeline_init_arrive(cluster, is_relaxed=True)
         pipeline.pipeline_init_wait(cluster)
