@@ -45,8 +45,9 @@ def main():
         np.testing.assert_array_equal(out, a + b)
         print(f"All {length} sums are right.")
 
-    # The first call compiled `add`. cute.compile does only that, and lets you look at the result.
-    print(cute.compile(add, a, b, out).kernels[0].cuda)
+    # The first call compiled `add`. cute.compile does only that, and shows what it made.
+    compiled = cute.compile(add, a, b, out)
+    print(compiled.cuda, compiled.summary, sep="\n")
 
 
 if __name__ == "__main__":

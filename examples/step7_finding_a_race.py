@@ -3,7 +3,8 @@
 A kernel with a race may give the right numbers for months. The simulator doesn't wait for bad
 luck: it tracks what orders each pair of accesses, and stops at the first pair that nothing does.
 
-To check a whole program, under several schedules of its warps: warploom check program.py
+To check a whole program under several schedules of its warps, and write a timeline of what led to
+a fault, which ui.perfetto.dev opens: warploom check --trace trace.json program.py
 """
 
 import numpy as np
