@@ -119,7 +119,18 @@ def test_opcheck(place, case):
         "outer": ("grouped_outer", (fixed, fixed, offsets)),
         "scaled": (
             "scaled_matmul",
-            (bytes_, bytes_.T, None, torch.float32, *plain, scale, scale, rows, rows),
+            (
+                bytes_,
+                bytes_.T,
+                None,
+                torch.float32,
+                *plain,
+                scale,
+                scale,
+                rows,
+                rows,
+                "SwizzleNone",
+            ),
         ),
         "conv": ("conv", (fixed[None], fixed[:, None], [2], [1], [1], None, *plain)),
     }[case]

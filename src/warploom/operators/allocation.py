@@ -16,6 +16,8 @@ from .utils.tensor import is_torch_tensor
 
 def new_array(like: Any, shape: Sequence[int], dtype: type[Numeric], name: str) -> Any:
     """Return a contiguous array of the library and device of `like`. It is not cleared."""
+    if 1 < dtype.width < 8:
+        raise TypeError(f"`{name}` can't hold {dtype}, whose elements share their bytes")
     if is_torch_tensor(like):
         return like.new_empty(shape, dtype=getattr(sys.modules["torch"], array_name(dtype)))
     if isinstance(like, np.ndarray):

@@ -46,7 +46,8 @@ def choose(args: ProductArguments) -> tuple[KernelOperator, bool]:
         return operator, True
     target = TargetSm(str(device.place.target))
     families = [family for family in FAMILIES if isinstance(args, family.supported_args_type)]
-    ranked = (x for family in families for x in family.ranked(args, target))
+    present = [family for family in families if family.designed_for_min_cc <= target.cc]
+    ranked = (x for family in present for x in family.ranked(args, target))
     if (first := next(ranked, None)) is None:
         raise _refusal(args, target, families)
     operator = _choosers[-1](args, chain([first], ranked)) if _choosers else first
@@ -59,6 +60,8 @@ def choose(args: ProductArguments) -> tuple[KernelOperator, bool]:
 def _refusal(
     args: ProductArguments, target: TargetSm, families: list[type[KernelOperator]]
 ) -> Exception:
+    # A later architecture's family matters only if it is the one that takes such operands.
+    families = [x for x in families if x.designed_for_min_cc <= target.cc or x.takes(args)]
     errors = [family.why_none(args, target) for family in families]
     kind = TypeError if all(isinstance(error, TypeError) for error in errors) else ValueError
     reasons = "".join(f"\n  {x.__name__}: {error}" for x, error in zip(families, errors))

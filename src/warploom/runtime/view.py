@@ -9,8 +9,9 @@ from typing import NamedTuple
 import ml_dtypes
 import numpy as np
 
+_PAIRS = "float4_e2m1fn_x2"
 # Types that pack several numbers into an element, and that only PyTorch names.
-_PACKED_BYTES = {"float4_e2m1fn_x2": 1, "complex32": 4}
+_PACKED_BYTES = {_PAIRS: 1, "complex32": 4}
 
 
 class ArrayView(NamedTuple):
@@ -40,7 +41,7 @@ class ArrayView(NamedTuple):
     @property
     def values(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """The shape and strides counted in numbers, of which PyTorch's FP4 has two an element."""
-        if self.dtype != "float4_e2m1fn_x2":
+        if self.dtype != _PAIRS:
             return self.shape, self.strides
         shape, strides = list(self.shape), [2 * stride for stride in self.strides]
         mode = contiguous_mode(self.shape, self.strides)
@@ -51,6 +52,14 @@ class ArrayView(NamedTuple):
             )
         shape[mode], strides[mode] = 2 * shape[mode], 1
         return tuple(shape), tuple(strides)
+
+    def with_values(self, shape: Sequence[int], strides: Sequence[int]) -> ArrayView:
+        """Return the view from the same address whose `values` are these."""
+        if self.dtype == _PAIRS:
+            along = contiguous_mode(shape, strides)
+            shape = [extent // 2 if mode == along else extent for mode, extent in enumerate(shape)]
+            strides = [1 if mode == along else stride // 2 for mode, stride in enumerate(strides)]
+        return self._replace(shape=tuple(shape), strides=tuple(strides))
 
 
 def contiguous_mode(shape: Sequence[int], strides: Sequence[int]) -> int | None:

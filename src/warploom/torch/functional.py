@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..operators import ScaleMode
+from ..operators import ScaleMode, ScaleSwizzleMode
 from ..operators.arguments.convolution import Steps
 from . import epilogues, ops, sharding
 
@@ -59,6 +59,7 @@ def scaled_matmul(
     offsets: Tensor | None = None,
     epilogue: Any = None,
     *,
+    swizzle: ScaleSwizzleMode = ScaleSwizzleMode.SwizzleNone,
     out_dtype: Any = None,
     **epilogue_args: Any,
 ) -> Tensor:
@@ -68,7 +69,7 @@ def scaled_matmul(
     """
     packed = epilogues.pack(epilogue, epilogue_args)
     return ops.scaled_matmul(
-        a, b, offsets, out_dtype, *packed, scale_a, scale_b, mode_a.name, mode_b.name
+        a, b, offsets, out_dtype, *packed, scale_a, scale_b, mode_a.name, mode_b.name, swizzle.name
     )
 
 

@@ -173,10 +173,12 @@ def scaled_matmul(
     scale_b: Tensor,
     mode_a: str,
     mode_b: str,
+    swizzle: str,
 ) -> Tensor:
-    """As `matmul`, for quantized operands. The modes are names of `ScaleMode`."""
-    left = operators.ScaledOperand(a, scale_a, operators.ScaleMode[mode_a])
-    right = operators.ScaledOperand(b, scale_b, operators.ScaleMode[mode_b])
+    """As `matmul`, for quantized operands. The modes and the swizzle are given by name."""
+    order = operators.ScaleSwizzleMode[swizzle]
+    left = operators.ScaledOperand(a, scale_a, operators.ScaleMode[mode_a], order)
+    right = operators.ScaledOperand(b, scale_b, operators.ScaleMode[mode_b], order)
     options = epilogues.unpack(epilogue, tensors, numbers)
     if offsets is None:
         return operators.matmul(left, right, out_dtype=out_dtype, **options)

@@ -142,7 +142,8 @@ def test_empty_products_by_every_family(device, m, n, k, batch):
     a, b = (device.put(integers(shape)) for shape in ((batch, m, k), (batch, k, n)))
     out = device.put(np.full((batch, m, n), POISON, BF16))
     args = ops.GemmArguments(a, b, out, np.float32)
-    for operator in {type(x): x for x in reversed(ops.get_operators(args))}.values():
+    found = ops.get_operators(args, target_sm=ops.utils.device.device_or_env_target_sm())
+    for operator in {type(x): x for x in reversed(found)}.values():
         out[...] = POISON
         operator.run(args)
         assert not wide(device.get(out)).any()

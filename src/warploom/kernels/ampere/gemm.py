@@ -67,12 +67,13 @@ class AmpereGemm:
         # Two blocks on an SM hide each other's waits, but only the plainest fit its registers.
         is_plain = offsets is None and not (fusion or scales or convolution)
         is_light = is_plain and product.a.width == 16 and of_a.mode == of_b.mode == ALONG_K
+        has_room = 2 * config.shared_bytes <= utils.get_smem_capacity_in_bytes()
         if tiles.blocks > 0:
             self.gemm(load_a, load_b, multiplier, sums, tiles, k_tiles, c, fusion, parts).launch(
                 grid=tiles.blocks,
                 block=config.threads,
                 stream=stream,
-                min_blocks_per_mp=1 + is_light,
+                min_blocks_per_mp=1 + (is_light and has_room),
             )
         if offsets is not None:
             clear_ungrouped_rows(c[None, None, 0], offsets, stream)

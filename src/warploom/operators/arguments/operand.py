@@ -40,11 +40,11 @@ class DenseTensor(Operand):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.tensor.view.shape
+        return self.tensor.shape
 
     @property
     def stride(self) -> tuple[int, ...]:
-        return self.tensor.view.strides
+        return self.tensor.stride
 
     def numel(self) -> int:
         """The number of elements."""

@@ -12,12 +12,12 @@ import numpy as np
 from ... import runtime
 from ...cute import runtime as cute_runtime
 from ...cute.passing import Dynamic, PointerSpec, TensorSpec
-from ...cute.pointer import AddressSpace
+from ...cute.pointer import AddressSpace, storage_bits
 from ...frontend.dtypes import array_dtype
 from ...frontend.numeric import Numeric
 from ...runtime import ArrayView
 from ...runtime.arrays import describe_fake, is_fake, is_torch_class
-from ...runtime.view import element_bytes, row_major_strides
+from ...runtime.view import contiguous_mode, row_major_strides
 from .dtype import array_name
 
 __all__ = [
@@ -32,6 +32,7 @@ _SYMBOL_STAND_IN = 1021
 class TensorWrapper:
     """A tensor's type, shape, strides and address. Nothing is copied, and it is kept alive.
 
+    Sizes count values, of which an element of PyTorch's FP4 has two.
     `compile_time_tensor` counts on as much of `alignment_bytes` as the tensor has.
     """
 
@@ -63,11 +64,11 @@ class TensorWrapper:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.view.shape
+        return self.view.values[0]
 
     @property
     def stride(self) -> tuple[int, ...]:
-        return self.view.strides
+        return self.view.values[1]
 
     @property
     def data_ptr(self) -> int:
@@ -86,7 +87,7 @@ class TensorWrapper:
     def laid_out(self, shape: Sequence[int], strides: Sequence[int]) -> TensorWrapper:
         """Return another view that starts at the same address."""
         other = TensorWrapper(self, self.alignment_bytes)
-        other.view = self.view._replace(shape=tuple(shape), strides=tuple(strides))
+        other.view = self.view.with_values(shape, strides)
         return other
 
     def passed_as(
@@ -100,11 +101,12 @@ class TensorWrapper:
     @property
     def compile_time_tensor(self) -> Any:
         """The tensor with every size passed at run time, except for its stride of 1."""
-        size, modes = element_bytes(self.view.dtype), range(len(self.shape))
-        leading = _unit_mode(self.shape, self.stride)
-        steps = [self.stride[m] * size for m in modes if m != leading and self.shape[m] > 1]
-        alignment = max(gcd(self.alignment_bytes, self.data_ptr, *steps), size)
-        stride = [1 if mode == leading else Dynamic(64, alignment // size) for mode in modes]
+        bits, modes = storage_bits(self.dtype), range(len(self.shape))
+        leading = contiguous_mode(self.shape, self.stride)
+        steps = [self.stride[m] * bits // 8 for m in modes if m != leading and self.shape[m] > 1]
+        alignment = max(gcd(self.alignment_bytes, self.data_ptr, *steps), self.dtype.bytes)
+        step = Dynamic(64, 8 * alignment // gcd(bits, 8 * alignment))
+        stride = [1 if mode == leading else step for mode in modes]
         return self.passed_as([Dynamic()] * len(modes), stride, alignment)
 
     @property
@@ -147,14 +149,9 @@ def is_compact(shape: Sequence[int], stride: Sequence[int]) -> bool:
     return 0 in shape or all(extent == 1 or step == compact for extent, step, compact in modes)
 
 
-def _unit_mode(shape: Sequence[int], stride: Sequence[int]) -> int | None:
-    modes = [mode for mode in range(len(shape)) if stride[mode] == 1]
-    return max(modes, key=lambda mode: (shape[mode] > 1, mode), default=None)
-
-
 def major_mode(shape: Sequence[int], stride: Sequence[int]) -> int:
     """Return the mode whose stride is 1. Modes of one element count last."""
-    mode = _unit_mode(shape, stride)
+    mode = contiguous_mode(shape, stride)
     if mode is None:
         raise ValueError(f"none of the strides {tuple(stride)} is 1")
     return mode
@@ -164,7 +161,7 @@ def normalized_major_stride(
     shape: Sequence[int], stride: Sequence[int], prepend_zeros_to_rank: int | None = None
 ) -> tuple[int, ...]:
     """Return strides as constraints give them: 1 for the major mode, and 0 for the others."""
-    leading, rank = _unit_mode(shape, stride), len(shape)
+    leading, rank = contiguous_mode(shape, stride), len(shape)
     added = max((prepend_zeros_to_rank or 0) - rank, 0)
     return (0,) * added + tuple([int(mode == leading) for mode in range(rank)])
 

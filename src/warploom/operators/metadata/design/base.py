@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from math import prod
 
 from ...arguments import PerformanceControls, RuntimeArguments
 from ...mma import MmaInstruction
@@ -43,3 +44,8 @@ class BLASDesignMetadata(DesignMetadata):
 
     def _keeps_to(self, max_sms: int) -> Status:
         return Status.fail("`performance.max_sms` needs an operator that is persistent")
+
+    def _has_room_for_a_cluster(self, max_sms: int) -> Status:
+        if (blocks := prod(self.cluster_shape)) > max_sms:
+            return Status.fail(f"`performance.max_sms` is {max_sms}, but a cluster takes {blocks}")
+        return Status.success()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from math import prod
 
 from ...arguments import RuntimeArguments
 from ...status import Status
@@ -30,6 +29,4 @@ class Sm90DesignMetadata(BLASDesignMetadata):
         return super().supports(args)
 
     def _keeps_to(self, max_sms: int) -> Status:
-        if (blocks := prod(self.cluster_shape)) > max_sms:
-            return Status.fail(f"`performance.max_sms` is {max_sms}, but a cluster takes {blocks}")
-        return Status.success()
+        return self._has_room_for_a_cluster(max_sms)

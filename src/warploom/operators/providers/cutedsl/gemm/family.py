@@ -93,6 +93,11 @@ class KernelOperator(CuteDslOperator):
             yield from cls._members(operands, configs, args.epilogue)
 
     @classmethod
+    def takes(cls, args: ProductArguments) -> bool:
+        """Whether the family is for operands of these types and scales, on some GPU."""
+        return isinstance(cls._space.nearest(args), OperandsMetadata)
+
+    @classmethod
     def ranked(cls, args: ProductArguments, target: TargetSm) -> Iterator[Self]:
         """Yield the members that support some arguments, best first, as they are asked for."""
         return (operator for operator in cls._candidates(args) if operator.supports(args, target))

@@ -85,7 +85,7 @@ def kernel_arguments(args: ProductArguments, operands: Any) -> dict[str, Any]:
     }
     if isinstance(args.A, ScaledOperand):
         factors = args.A.factors("A", k_first=False), args.B.factors("B", k_first=True)
-        passed["factors"] = tuple(map(_factors, factors))
+        passed["factors"] = tuple(map(as_matrices, factors, (operands.A.scale, operands.B.scale)))
         passed["blocks"] = tuple([ScaleMode.block(x.mode)[1:] for x in (args.A, args.B)])
     if isinstance(args, GroupedGemmArguments):
         passed["offsets"] = args.offsets.tensor.passed_as([Dynamic()], [Dynamic()], Int32.bytes)
@@ -141,8 +141,3 @@ def _channels_last(
         [*[step] * (len(shape) - 1), step if constraints.stride is None else 1],
         constraints.ptr_alignment_bytes,
     )
-
-
-def _factors(factors: TensorWrapper) -> Any:
-    constraints = DenseTensorConstraints(factors.dtype, None, 1)
-    return as_matrices(factors, constraints)
