@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import importlib.util
 import time
+from importlib.util import find_spec
 from typing import Any
 
 import typer
@@ -45,12 +45,12 @@ def _why_no_gpu() -> str | None:
     from .. import runtime
 
     if not runtime.gpu_count():
-        return "no GPU was found"
+        return "no GPU was found" if find_spec("cuda") else "no CUDA packages are installed"
     try:
         runtime.choose_place([0])
     except ValueError:
         return "the GPU is not one that warploom supports"
-    if importlib.util.find_spec("torch"):
+    if find_spec("torch"):
         import torch
 
         if torch.cuda.is_available():
