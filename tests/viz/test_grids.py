@@ -61,6 +61,7 @@ def test_what_is_too_large_or_empty_is_refused_before_it_is_evaluated(draw, text
         ("S<3,4,3> o 0 o (8,64):(64,1)", Float16, None, ["8-way", "no"]),
         ("S<3,3,3> o 0 o (8,64):(64,1)", Float16, None, ["8-way", "no"]),
         ("S<2,4,3> o 0 o (8,64):(64,1)", Float16, None, ["8-way", "2-way"]),
+        ("S<2,5,2> o 0 o (4,32):(32,1)", Float32, None, ["4-way", "no"]),
         ("S<3,4,3>", 4, None, ["8-way", "no"]),
         ("(32,32):(32,1)", Float32, 32, ["32-way"]),
         ("(32,32):(33,1)", Float32, None, ["no"]),

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from ..cute import Numeric
+from ..cute.nvgpu.swizzles import acts_on_bytes
 from ..errors import LayoutError
 from ..layout import ComposedLayout, Layout, Swizzle, recast_layout
 from ..layout.grids import offset_grid
@@ -13,9 +15,6 @@ from .canvas import colour, hue_of
 from .grid import Cell, Grid, picture_of
 from .layouts import as_layout, one_period
 from .picture import Picture
-
-if TYPE_CHECKING:
-    from ..frontend.numeric import Numeric
 
 _WIDTHS = (4, 8, 16, 32, 64, 128)
 
@@ -30,15 +29,15 @@ def draw_banks(
     """Draw the banks under a tile in shared memory, with and without its swizzle.
 
     `dtype` is the type of an element, or its bits. A cell is what one thread accesses at once:
-    `access_bits`, or else as much as the layout allows. S<B,4,3> is taken to act on bytes, as in
-    the layout atoms, and any other swizzle on elements.
+    `access_bits`, or else as much as the layout allows. A swizzle with a base of 4, or S<2,5,2>,
+    is taken to act on bytes, as in the layout atoms, and any other on elements.
     """
     bits = getattr(dtype, "width", dtype)
     if bits not in _WIDTHS:
         raise ValueError(f"an element has 4, 8, 16, 32, 64 or 128 bits, not {bits!r}")
     given = as_layout(layout)
     inner = given.inner if isinstance(given, ComposedLayout) else given
-    on_bytes = isinstance(inner, Swizzle) and (inner.num_base, inner.num_shift) == (4, 3)
+    on_bytes = acts_on_bytes(inner)
     swizzle = recast_layout(bits, 8, inner) if on_bytes else inner
     if isinstance(given, Swizzle):
         given = ComposedLayout(inner, 0, one_period(swizzle).outer)

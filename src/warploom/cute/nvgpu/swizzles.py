@@ -63,17 +63,19 @@ def swizzle_mode(swizzle: Any) -> SwizzleMode:
     return _MODES[swizzle]
 
 
-def split_layout(layout: Any, dtype: type[Numeric]) -> tuple[Layout, SwizzleMode]:
-    """Return the plain part of a shared-memory layout, and its swizzle.
+def acts_on_bytes(inner: Any) -> bool:
+    """Whether a layout's swizzle is like those of the layout atoms. Any other acts on elements."""
+    return isinstance(inner, Swizzle) and (inner.num_base == 4 or inner in _MODES)
 
-    The swizzles of the layout atoms are taken to act on bytes, and any other on elements.
-    """
+
+def split_layout(layout: Any, dtype: type[Numeric]) -> tuple[Layout, SwizzleMode]:
+    """Return the plain part of a shared-memory layout, and its swizzle."""
     if isinstance(layout, Layout):
         return layout, SwizzleMode.NONE
     if not isinstance(layout, ComposedLayout) or not isinstance(layout.outer, Layout):
         raise TypeError(f"expected a layout, with or without a swizzle, not {layout!r}")
     inner = layout.inner
-    if isinstance(inner, Swizzle) and inner.num_base != 4 and inner not in _MODES:
+    if isinstance(inner, Swizzle) and not acts_on_bytes(inner):
         inner = recast_layout(8, dtype.width, inner)
     return layout.outer, swizzle_mode(inner)
 
