@@ -5,6 +5,7 @@ from __future__ import annotations
 import linecache
 import os
 import sys
+import warnings
 from collections.abc import Callable
 from functools import cache, wraps
 from itertools import islice
@@ -148,6 +149,22 @@ class Location(NamedTuple):
         start, end = (len(encoded[:column].decode(errors="ignore")) for column in (start, end))
         carets = " " * (start - indent) + "^" * max(end - start, 1)
         return f"{heading}\n    {source.lstrip()}\n    {carets}"
+
+
+def located(cause: str, location: Location | None) -> str:
+    """Return a message followed by the user's line."""
+    return f"{cause}\n{location.excerpt()}" if location else cause
+
+
+def warn_at(
+    location: Location | None,
+    text: str,
+    category: type[Warning] = UserWarning,
+    registry: dict[Any, Any] | None = None,
+) -> None:
+    """Warn about a line of the user's source. With a `registry`, each line is told only once."""
+    file, line = (location.filename, location.line) if location else ("warploom", 0)
+    warnings.warn_explicit(text, category, file, line, registry=registry)
 
 
 class WarploomError(Exception):

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ..errors import Location, SimulationError
+from ..errors import Location, SimulationError, warn_at
 from .options import Options
 from .rules import RULES, SimulationWarning
 
@@ -60,5 +59,4 @@ class Reporter:
             self.held = self.held or error
         elif (rule, str(site.location)) not in self._warned:
             self._warned.add((rule, str(site.location)))
-            file, line = (site.location.filename, site.location.line) if site.location else ("", 0)
-            warnings.warn_explicit(str(error), SimulationWarning, file or self._kernel, line)
+            warn_at(site.location, str(error), SimulationWarning)

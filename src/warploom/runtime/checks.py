@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple
 
-from ..errors import Location
+from ..errors import Location, located
 from ..ir import Kernel, Target
 from ..isa.host import Launch
 
@@ -24,11 +24,6 @@ class Geometry(NamedTuple):
     block: tuple[int, int, int]
     cluster: tuple[int, int, int]
     shared_bytes: int
-
-
-def located(cause: str, location: Location | None) -> str:
-    """Return a message followed by the user's line."""
-    return f"{cause}\n{location.excerpt()}" if location else cause
 
 
 def checked_geometry(launch: Launch, location: Location | None, numbers: Sequence[int]) -> Geometry:

@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache, partial
 from typing import Any, TypeAlias
 
 from ..codegen import HostCode, to_python
-from ..errors import MemoryAccessError
+from ..errors import MemoryAccessError, located
 from ..ir import S64, U64, Effect, Function, Op, Return
 from ..isa.debug import Trap
 from ..isa.host import Launch, RecordEvent
@@ -17,7 +17,7 @@ from ..isa.tensor_map import EncodeTensorMap
 from ..machine import GlobalMemory
 from ..simulator import host_meaning
 from . import simulated
-from .checks import can_run, located
+from .checks import can_run
 from .gpu import GpuLaunch
 from .kernel import CompiledKernel
 from .memory import NamedViews, host_memory, mirrored_memory

@@ -8,10 +8,11 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from ..errors import located
 from ..ir import TENSOR_MAP, Op, Type
 from ..isa.host import Launch
 from . import driver
-from .checks import Geometry, checked_geometry, located
+from .checks import Geometry, checked_geometry
 from .kernel import CompiledKernel
 from .modules import LoadedFunction, launch_config, load_function
 from .streams import stream_reader

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import warnings
 from dataclasses import replace
 from functools import cached_property
 from hashlib import sha256
@@ -12,7 +11,7 @@ from pathlib import Path
 from threading import RLock
 
 from ..codegen import CudaSource, to_cuda
-from ..errors import CompileError, Location, PerformanceWarning
+from ..errors import CompileError, Location, PerformanceWarning, warn_at
 from ..ir import Kernel, to_text
 from .nvrtc import Binary, CompileOptions, Rejected, compile_cuda
 
@@ -132,10 +131,8 @@ class CompiledKernel:
         complaints = list(binary.notes)
         if binary.spill_bytes:
             complaints.append(f"{binary.spill_bytes} bytes of registers spill to local memory")
-        location = self._kernel.location
-        place = (location.filename, location.line) if location else (self.name, 0)
         for complaint in complaints:
-            warnings.warn_explicit(f"kernel {self.name}: {complaint}", PerformanceWarning, *place)
+            warn_at(self._kernel.location, f"kernel {self.name}: {complaint}", PerformanceWarning)
 
     def _explain(self, rejection: Rejected) -> CompileError:
         if rejection.ptx and not self._options.line_info:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -10,13 +9,13 @@ from math import prod
 from typing import Any
 
 from .. import simulator
-from ..errors import Location
+from ..errors import Location, located, warn_at
 from ..ir import TENSOR_MAP, Op
 from ..isa.host import Launch
 from ..machine import GlobalMemory, Properties
 from ..machine.history import History
 from . import driver
-from .checks import Geometry, checked_geometry, located
+from .checks import Geometry, checked_geometry
 from .settings import simulation, simulator_options
 from .tensor_maps import build
 
@@ -108,10 +107,8 @@ def _warn_of_idle_gpu(location: Location | None) -> None:
     if _has_warned or not driver.gpu_count():
         return
     _has_warned = True
-    place = (location.filename, location.line) if location else ("warploom", 0)
-    warnings.warn_explicit(
+    warn_at(
+        location,
         "host tensors run on the simulator although a GPU is present; move them to the GPU, or "
         "say that this is meant with `with warploom.simulate():`",
-        UserWarning,
-        *place,
     )

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, TypeAlias
 
+from ..errors import located
 from ..ir import Op
 from ..isa.tensor_map import EncodeTensorMap
 from ..machine.tensor_map import TENSOR_MAP_BYTES, TensorMap
 from . import driver
-from .checks import located
 
 # What a tensor map is in host code: an `EncodeTensorMap` op, the address, and its other operands.
 Request: TypeAlias = tuple[Op, int, tuple[int, ...]]

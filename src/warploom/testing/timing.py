@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -12,7 +11,7 @@ from typing import Any
 
 from .. import runtime
 from ..cute.runtime import Tensor
-from ..errors import Location
+from ..errors import Location, warn_at
 from ..runtime import driver
 from ..runtime.streams import torch_with_cuda
 
@@ -142,10 +141,8 @@ def measure(
 
 def warn_of_simulated_time() -> None:
     """Say that a time was taken on the simulator."""
-    location = Location.of_caller()
-    place = (location.filename, location.line) if location else ("warploom", 0)
     text = "this ran once, on the simulator, so its time means nothing"
-    warnings.warn_explicit(text, UserWarning, *place, registry=_warned)
+    warn_at(Location.of_caller(), text, registry=_warned)
 
 
 @contextmanager

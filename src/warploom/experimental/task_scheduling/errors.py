@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import warnings
-
-from ...errors import CompileError, Location
+from ...errors import CompileError, Location, warn_at
 
 
 class ScheduleError(CompileError, ValueError):
@@ -23,5 +21,4 @@ class ScheduleWarning(UserWarning):
 
 def warn(cause: str, location: Location | None, hint: str = "") -> None:
     """Give a `ScheduleWarning` about a line of a schedule."""
-    file, line = (location.filename, location.line) if location else ("<schedule>", 0)
-    warnings.warn_explicit(cause + f"\n  hint: {hint}" * bool(hint), ScheduleWarning, file, line)
+    warn_at(location, cause + f"\n  hint: {hint}" * bool(hint), ScheduleWarning)
