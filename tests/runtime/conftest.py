@@ -8,7 +8,7 @@ from warploom.runtime import driver, modules, places, properties, simulated, ten
 _REMEMBERED = (
     driver.load,
     driver.gpu_count,
-    driver._primary_context,
+    driver.primary_context,
     driver._pointer_query,
     modules.load_function,
     places.gpu_place,

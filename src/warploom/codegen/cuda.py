@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from math import isfinite, prod
+from math import isfinite
 from typing import NamedTuple
 
 from .. import ir
@@ -103,7 +103,7 @@ class _Writer:
 
     def _attributes(self) -> str:
         kernel = self._kernel
-        threads = kernel.max_threads or prod(extent or 0 for extent in kernel.block)
+        threads = kernel.thread_bound
         # The assembler ignores `setmaxnreg` unless it is told how many blocks share an SM.
         resizes = any(
             isinstance(op.operation, Instruction) and op.operation.resizes_registers
@@ -128,8 +128,11 @@ class _Writer:
         self._variables[variable] = None
         return self._names.of(variable, variable.name or "merged")
 
+    def _array(self, array: Array) -> str:
+        return self._names.of(array, array.name or "registers")
+
     def _element(self, array: Array, offset: Value | int, type: Type) -> str:
-        name = self._names.of(array, array.name or "registers")
+        name = self._array(array)
         if isinstance(offset, Constant):
             offset = offset.low
         if isinstance(offset, int) and _storage(type) == _storage(array.type):
@@ -195,8 +198,7 @@ class _Writer:
                 self._emit(op, f"{self._variable(variable)} = {operands[0]};")
             case ir.Declare(array):
                 self._live_arrays.append(array)
-                name = self._names.of(array, array.name or "registers")
-                count = array.bytes // array.type.bytes
+                name, count = self._array(array), array.bytes // array.type.bytes
                 self._emit(op, f"__align__(8) {_storage(array.type)} {name}[{count}];")
             case ir.If():
                 self._emit(op, f"if ({operands[0]}) {{")

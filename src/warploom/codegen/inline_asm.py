@@ -13,7 +13,7 @@ from ..isa.instruction import Instruction
 _OPERAND = "\0"
 
 
-def constraint(type: Type) -> str:
+def _constraint(type: Type) -> str:
     """Return the letter for the kind of register that holds a type."""
     if type in (F32, F64):
         return "f" if type is F32 else "d"
@@ -48,7 +48,7 @@ def asm_statement(
 
     def bind(mode: str, type: Type, expression: str) -> str:
         number = len(outputs) if mode else output_count + len(inputs)
-        (outputs if mode else inputs).append(f'"{mode}{constraint(type)}"({expression})')
+        (outputs if mode else inputs).append(f'"{mode}{_constraint(type)}"({expression})')
         name = f"{_OPERAND}{number}"
         if type is not PRED:
             return name

@@ -26,7 +26,7 @@ def initialize_cuda_context(device_id: int = 0, flags: int = 0) -> Any:
     """
     if runtime.choose_place(()).device is None:
         return None
-    context = driver.call("cuDevicePrimaryCtxRetain", driver.call("cuDeviceGet", device_id))
+    context = driver.primary_context(device_id)
     driver.call("cuCtxSetCurrent", context)
     return context
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from math import prod
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..errors import Location
@@ -99,3 +100,8 @@ class Kernel(Function):
     arguments: list[Value] = field(default_factory=list)
     shared_bytes: int = 0
     shared_buffers: list[SharedBuffer] = field(default_factory=list)
+
+    @property
+    def thread_bound(self) -> int | None:
+        """The most threads that a block can have, if that is known while compiling."""
+        return self.max_threads or prod(extent or 0 for extent in self.block) or None

@@ -88,7 +88,7 @@ def on_device(device: int) -> Iterator[int]:
     if context_device() == device:
         yield int(call("cuCtxGetCurrent"))
         return
-    context = _primary_context(device)
+    context = primary_context(device)
     call("cuCtxPushCurrent", context)
     try:
         yield int(context)
@@ -97,7 +97,8 @@ def on_device(device: int) -> Iterator[int]:
 
 
 @cache
-def _primary_context(device: int) -> Any:
+def primary_context(device: int) -> Any:
+    """Return the context that a device's libraries share."""
     # Never released: loaded kernels live in it, and captured graphs may refer to those.
     return call("cuDevicePrimaryCtxRetain", call("cuDeviceGet", device))
 

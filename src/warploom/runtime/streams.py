@@ -1,4 +1,4 @@
-"""CUDA streams as the integers that the driver knows them by."""
+"""CUDA streams and events, as the integers that the driver knows them by."""
 
 from __future__ import annotations
 

@@ -13,6 +13,7 @@ import numpy as np
 from ... import runtime
 from . import streams
 from .device import ALLOCATION_ALIGNMENT, MEMORY_BYTES, describe_device
+from .streams import nothing
 
 _INVALID_VALUE, _OUT_OF_MEMORY, _INVALID_DEVICE, _INVALID_HANDLE = 1, 2, 101, 400
 _CAPTURE_UNSUPPORTED = 900
@@ -94,10 +95,6 @@ def _object(handle: Any) -> Any:
 
 def _stream(handle: Any) -> int:
     return runtime.stream_handle(handle or 0)
-
-
-def _nothing(*_: object, **__: object) -> None:
-    """Work is done when it is submitted, so there is nothing to wait for, and no state to set."""
 
 
 def _device(ordinal: Any) -> int:
@@ -192,10 +189,10 @@ class _Call(NamedTuple):
 
 # The names follow "cu" or "cuda", and each of the two modules gets all of them.
 _CALLS = [
-    _Call("Init CtxSynchronize CtxSetCurrent CtxPushCurrent CtxDestroy", _nothing),
-    _Call("DevicePrimaryCtxRelease DeviceSynchronize GetLastError PeekAtLastError", _nothing),
-    _Call("StreamSynchronize StreamQuery StreamDestroy EventSynchronize EventQuery", _nothing),
-    _Call("ProfilerStart ProfilerStop", _nothing),
+    _Call("Init CtxSynchronize CtxSetCurrent CtxPushCurrent CtxDestroy", nothing),
+    _Call("DevicePrimaryCtxRelease DeviceSynchronize GetLastError PeekAtLastError", nothing),
+    _Call("StreamSynchronize StreamQuery StreamDestroy EventSynchronize EventQuery", nothing),
+    _Call("ProfilerStart ProfilerStop", nothing),
     _Call("DriverGetVersion RuntimeGetVersion", lambda: _VERSION, ""),
     _Call("GetErrorName GetErrorString", lambda error: error.name.encode(), ""),
     _Call("DeviceGetCount GetDeviceCount", lambda: 1, ""),

@@ -66,6 +66,10 @@ def submit(stream: int | None, work: Work) -> None:
         graph.work.append(work)
 
 
+def nothing(*_: object, **__: object) -> None:
+    """Work is done when it is submitted, so there is nothing to wait for, and no state to set."""
+
+
 class Event:
     """A point in a stream."""
 

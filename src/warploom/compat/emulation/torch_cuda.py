@@ -12,18 +12,15 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from . import bindings, streams
 from .device import MEMORY_BYTES, describe_device
+from .streams import nothing
 from .torch_tensors import is_on_gpu, tensors_in
-
-
-def _nothing(*_: object, **__: object) -> None:
-    """Work is done when it is submitted, so there is nothing to wait for, and no state to set."""
 
 
 class Stream:
     """A stream that has always caught up."""
 
     device, device_index = torch.device("cuda", 0), 0
-    synchronize = _nothing
+    synchronize = nothing
 
     def __init__(self, device: Any = None, priority: int = 0) -> None:
         self.cuda_stream, self.priority = streams.new_handle(), priority
@@ -84,7 +81,7 @@ def _using(stream: Stream | None) -> AbstractContextManager[Any]:
 class Event:
     """An event that has happened as soon as it is recorded."""
 
-    synchronize = _nothing
+    synchronize = nothing
 
     def __init__(self, enable_timing: bool = False, *_: object, **__: object) -> None:
         self._event = streams.Event()
@@ -135,7 +132,7 @@ def _overwrite(kept: Any, computed: Any) -> None:
 class CUDAGraph:
     """Kernels and PyTorch's operations, done again on the same memory at each replay."""
 
-    pool = instantiate = _nothing
+    pool = instantiate = nothing
 
     def __init__(self, keep_graph: bool = False) -> None:
         self._graph: streams.Graph | None = None
@@ -189,7 +186,7 @@ def install() -> None:
     """Replace what `torch.cuda` offers."""
     for module, names in _IDLE.items():
         # TorchDynamo tells the functions of these modules apart by their identity.
-        vars(module).update({name: partial(_nothing) for name in names.split()})
+        vars(module).update({name: partial(nothing) for name in names.split()})
     vars(torch.cuda).update(
         is_available=lambda: True,
         device_count=lambda: 1,

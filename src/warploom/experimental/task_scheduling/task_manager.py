@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from math import prod
 from typing import Any
 
 from ... import ir
@@ -82,7 +81,7 @@ class TaskManager:
         if tmem_capacity_columns is None:
             tmem_capacity_columns = _TMEM_COLUMNS
         barriers = sum(map(barrier_bytes, [*resources, *groups]))
-        threads = kernel and (kernel.max_threads or prod(extent or 0 for extent in kernel.block))
+        threads = kernel and kernel.thread_bound
         labels = dma_consumer_release_labels or {}
         self._program = Program(
             tasks=tuple(map(describe_task, tasks)),
