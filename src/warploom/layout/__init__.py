@@ -1,15 +1,15 @@
 """CuTe's layout algebra, on plain integers and on integers that are known only at run time."""
 
-from warploom.layout.basis import E, ScaledBasis, add_offsets
-from warploom.layout.compose import composition
-from warploom.layout.construct import (
+from .basis import E, ScaledBasis, add_offsets
+from .compose import composition
+from .construct import (
     make_composed_layout,
     make_identity_layout,
     make_layout,
     make_layout_like,
     make_ordered_layout,
 )
-from warploom.layout.core import (
+from .core import (
     ComposedLayout,
     Coord,
     IntTuple,
@@ -22,15 +22,15 @@ from warploom.layout.core import (
     XTuple,
     offsets,
 )
-from warploom.layout.inverse import (
+from .inverse import (
     complement,
     left_inverse,
     max_common_layout,
     max_common_vector,
     right_inverse,
 )
-from warploom.layout.leaf import DynamicInt
-from warploom.layout.modes import (
+from .leaf import DynamicInt
+from .modes import (
     append,
     append_ones,
     concat,
@@ -46,14 +46,14 @@ from warploom.layout.modes import (
     slice_,
     slice_and_offset,
 )
-from warploom.layout.partition import (
+from .partition import (
     local_partition,
     local_tile,
     make_layout_image_mask,
     make_layout_tv,
 )
-from warploom.layout.recast import recast_layout
-from warploom.layout.shapes import (
+from .recast import recast_layout
+from .shapes import (
     cosize,
     crd2idx,
     depth,
@@ -72,9 +72,9 @@ from warploom.layout.shapes import (
     shape_div,
     size,
 )
-from warploom.layout.simplify import coalesce, filter, filter_zeros
-from warploom.layout.swizzle import Swizzle, make_swizzle
-from warploom.layout.tiling import (
+from .simplify import coalesce, filter, filter_zeros
+from .swizzle import Swizzle, make_swizzle
+from .tiling import (
     blocked_product,
     ceil_div,
     flat_divide,
@@ -88,7 +88,7 @@ from warploom.layout.tiling import (
     zipped_divide,
     zipped_product,
 )
-from warploom.layout.tuples import (
+from .tuples import (
     find,
     find_if,
     flatten_to_tuple,
@@ -99,7 +99,7 @@ from warploom.layout.tuples import (
     transform_leaf,
     unflatten,
 )
-from warploom.layout.value import is_static, map_dynamic, pretty_str, same
+from .value import is_static, map_dynamic, pretty_str, same
 
 __all__ = [
     "ComposedLayout",

@@ -5,10 +5,10 @@ from __future__ import annotations
 from math import gcd
 from typing import Any
 
-from warploom.layout.basis import ScaledBasis
-from warploom.layout.coordinates import merge_modes
-from warploom.layout.leaf import Leaf, Tree, divisibility
-from warploom.layout.swizzle import Swizzle
+from .basis import ScaledBasis
+from .coordinates import merge_modes
+from .leaf import Leaf, Tree, divisibility
+from .swizzle import Swizzle
 
 
 def contiguous_modes(extents: list[Leaf], strides: list[Any]) -> list[int]:

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any
 
-from warploom.errors import LayoutError
-from warploom.layout.leaf import Leaf, Tree, add, as_leaf, equals, is_integer, mul
-from warploom.layout.value import Render, Value, pretty_str
+from ..errors import LayoutError
+from .leaf import Leaf, Tree, add, as_leaf, equals, is_integer, mul
+from .value import Render, Value, pretty_str
 
 
 class ScaledBasis(Value):

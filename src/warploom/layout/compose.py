@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any, overload
 
-from warploom.errors import LayoutError
-from warploom.layout.basis import ScaledBasis, scale
-from warploom.layout.coordinates import merge_open_modes
-from warploom.layout.core import ComposedLayout, Layout, Viewed, as_shape, raw_layout, relayout
-from warploom.layout.leaf import (
+from ..errors import LayoutError
+from .basis import ScaledBasis, scale
+from .coordinates import merge_open_modes
+from .core import ComposedLayout, Layout, Viewed, as_shape, raw_layout, relayout
+from .leaf import (
     Leaf,
     Tree,
     ceil_quotient,
@@ -18,10 +18,10 @@ from warploom.layout.leaf import (
     minimum,
     same_leaf,
 )
-from warploom.layout.shapes import mode_at
-from warploom.layout.simplify import by_mode
-from warploom.layout.swizzle import Swizzle
-from warploom.layout.tuples import leaves
+from .shapes import mode_at
+from .simplify import by_mode
+from .swizzle import Swizzle
+from .tuples import leaves
 
 
 @overload

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from warploom.layout.basis import E
-from warploom.layout.coordinates import ordered_strides
-from warploom.layout.core import AnyLayout, ComposedLayout, Layout, as_shape, domain_of, raw_layout
-from warploom.layout.leaf import Leaf, Tree, as_leaf, equals
-from warploom.layout.tuples import leaves, matching_modes, nest_like, normalize
+from .basis import E
+from .coordinates import ordered_strides
+from .core import AnyLayout, ComposedLayout, Layout, as_shape, domain_of, raw_layout
+from .leaf import Leaf, Tree, as_leaf, equals
+from .tuples import leaves, matching_modes, nest_like, normalize
 
 
 def make_layout(shape: Tree, *, stride: Tree = None) -> Layout:

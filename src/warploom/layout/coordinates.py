@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from warploom.errors import LayoutError
-from warploom.layout.basis import ScaledBasis, add_offsets, place
-from warploom.layout.leaf import Leaf, Tree, add, as_leaf, equals, floor_div, mod, mul
-from warploom.layout.tuples import leaves, matching_modes, nest_like
-from warploom.layout.value import pretty_str
+from ..errors import LayoutError
+from .basis import ScaledBasis, add_offsets, place
+from .leaf import Leaf, Tree, add, as_leaf, equals, floor_div, mod, mul
+from .tuples import leaves, matching_modes, nest_like
+from .value import pretty_str
 
 
 def ordered_strides(extents: list[Leaf], order: list[int] | range) -> list[Leaf]:

@@ -6,14 +6,14 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, Protocol, Self, TypeAlias, TypeVar, Union
 
-from warploom.errors import LayoutError, hide_library_frames
-from warploom.layout import alignment
-from warploom.layout.basis import ScaledBasis, add_offsets, scale
-from warploom.layout.coordinates import compact_stride, coord_of_offset, evaluate
-from warploom.layout.leaf import DynamicInt, Leaf, Tree, as_leaf, equals
-from warploom.layout.swizzle import Swizzle
-from warploom.layout.tuples import has_underscore, keep_modes, leaves, wrap
-from warploom.layout.value import Render, Value, is_static, pretty_str
+from ..errors import LayoutError, hide_library_frames
+from . import alignment
+from .basis import ScaledBasis, add_offsets, scale
+from .coordinates import compact_stride, coord_of_offset, evaluate
+from .leaf import DynamicInt, Leaf, Tree, as_leaf, equals
+from .swizzle import Swizzle
+from .tuples import has_underscore, keep_modes, leaves, wrap
+from .value import Render, Value, is_static, pretty_str
 
 
 class Layout(Value):

@@ -5,11 +5,11 @@ from __future__ import annotations
 from itertools import product
 from typing import Any
 
-from warploom.errors import LayoutError
-from warploom.layout.core import Layout, offsets
-from warploom.layout.leaf import Tree
-from warploom.layout.shapes import product_each, rank, size
-from warploom.layout.value import is_static, pretty_str
+from ..errors import LayoutError
+from .core import Layout, offsets
+from .leaf import Tree
+from .shapes import product_each, rank, size
+from .value import is_static, pretty_str
 
 MOST_CELLS = 16384
 _MOST_OVERLAP = 16

@@ -6,12 +6,12 @@ from itertools import groupby
 from math import gcd
 from typing import Any
 
-from warploom.errors import LayoutError
-from warploom.layout import alignment
-from warploom.layout.basis import ScaledBasis
-from warploom.layout.coordinates import merge_modes
-from warploom.layout.core import ComposedLayout, Layout, as_shape, domain_of, layout_of
-from warploom.layout.leaf import (
+from ..errors import LayoutError
+from . import alignment
+from .basis import ScaledBasis
+from .coordinates import merge_modes
+from .core import ComposedLayout, Layout, as_shape, domain_of, layout_of
+from .leaf import (
     Leaf,
     Tree,
     ceil_quotient,
@@ -21,11 +21,11 @@ from warploom.layout.leaf import (
     mul,
     same_leaf,
 )
-from warploom.layout.shapes import cosize, divide_shape, shape_of
-from warploom.layout.simplify import from_modes
-from warploom.layout.swizzle import Swizzle
-from warploom.layout.tuples import leaf_product, leaves
-from warploom.layout.value import is_static, pretty_str
+from .shapes import cosize, divide_shape, shape_of
+from .simplify import from_modes
+from .swizzle import Swizzle
+from .tuples import leaf_product, leaves
+from .value import is_static, pretty_str
 
 
 def gaps(layout: Layout, exact: bool = False) -> tuple[list[Leaf], list[Leaf], Leaf]:

@@ -6,7 +6,7 @@ import operator
 from numbers import Integral
 from typing import Any, Protocol, TypeAlias
 
-from warploom.errors import LayoutError
+from ..errors import LayoutError
 
 
 class DynamicInt(Protocol):

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from warploom.errors import LayoutError
-from warploom.layout.coordinates import evaluate
-from warploom.layout.core import (
+from ..errors import LayoutError
+from .coordinates import evaluate
+from .core import (
     Layout,
     Viewed,
     has_layout,
@@ -19,10 +19,10 @@ from warploom.layout.core import (
     slice_with_offset,
     sliced,
 )
-from warploom.layout.leaf import Tree
-from warploom.layout.shapes import Mode, mode_at, mode_path
-from warploom.layout.tuples import keep_modes, leaves, normalize, wrap
-from warploom.layout.value import pretty_str
+from .leaf import Tree
+from .shapes import Mode, mode_at, mode_path
+from .tuples import keep_modes, leaves, normalize, wrap
+from .value import pretty_str
 
 _UNIT = raw_layout(1, 0)
 

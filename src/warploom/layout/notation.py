@@ -6,11 +6,11 @@ import re
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from warploom.errors import LayoutError
-from warploom.layout.basis import ScaledBasis
-from warploom.layout.core import ComposedLayout, Layout
-from warploom.layout.leaf import Tree
-from warploom.layout.swizzle import Swizzle
+from ..errors import LayoutError
+from .basis import ScaledBasis
+from .core import ComposedLayout, Layout
+from .leaf import Tree
+from .swizzle import Swizzle
 
 # CuTe's C++ puts an underscore before a static number, and calls a swizzle `Sw`.
 _NUMBER = r"_?(-?[0-9]{1,19})(?![0-9])"

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
-from warploom.errors import LayoutError
-from warploom.layout.compose import compose
-from warploom.layout.core import Layout, Viewed, domain_of, offsets, slice_with_offset
-from warploom.layout.inverse import right_inverse
-from warploom.layout.leaf import Leaf, Tree, equals, settle
-from warploom.layout.modes import append, dice, slice_
-from warploom.layout.shapes import Mode, idx2crd, mode_at, mode_path, product_each, rank, size
-from warploom.layout.tiling import raked_product, zipped_divide
-from warploom.layout.tuples import repeat, wrap
-from warploom.layout.value import is_static, pretty_str
+from ..errors import LayoutError
+from .compose import compose
+from .core import Layout, Viewed, domain_of, offsets, slice_with_offset
+from .inverse import right_inverse
+from .leaf import Leaf, Tree, equals, settle
+from .modes import append, dice, slice_
+from .shapes import Mode, idx2crd, mode_at, mode_path, product_each, rank, size
+from .tiling import raked_product, zipped_divide
+from .tuples import repeat, wrap
+from .value import is_static, pretty_str
 
 
 def local_tile(input: Viewed, tiler: Any, coord: Tree, proj: Tree = None) -> Viewed:

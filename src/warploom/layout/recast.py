@@ -5,13 +5,13 @@ from __future__ import annotations
 from math import gcd
 from typing import Any, TypeVar
 
-from warploom.errors import LayoutError
-from warploom.layout.basis import ScaledBasis
-from warploom.layout.core import ComposedLayout, Layout, raw_layout
-from warploom.layout.leaf import Leaf, as_leaf, ceil_quotient, equals, floor_div, mul
-from warploom.layout.swizzle import Swizzle
-from warploom.layout.tuples import leaves, nest_like
-from warploom.layout.value import pretty_str
+from ..errors import LayoutError
+from .basis import ScaledBasis
+from .core import ComposedLayout, Layout, raw_layout
+from .leaf import Leaf, as_leaf, ceil_quotient, equals, floor_div, mul
+from .swizzle import Swizzle
+from .tuples import leaves, nest_like
+from .value import pretty_str
 
 _Recast = TypeVar("_Recast", bound=Layout | ComposedLayout | Swizzle)
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from warploom.errors import LayoutError
-from warploom.layout.basis import ScaledBasis, add_offsets, scale
-from warploom.layout.coordinates import compact_stride, evaluate, natural_coord
-from warploom.layout.core import ComposedLayout, Layout, as_shape, domain_of, has_layout, layout_of
-from warploom.layout.leaf import Leaf, Tree, add, as_leaf, ceil_quotient, equals, is_integer, mul
-from warploom.layout.tuples import (
+from ..errors import LayoutError
+from .basis import ScaledBasis, add_offsets, scale
+from .coordinates import compact_stride, evaluate, natural_coord
+from .core import ComposedLayout, Layout, as_shape, domain_of, has_layout, layout_of
+from .leaf import Leaf, Tree, add, as_leaf, ceil_quotient, equals, is_integer, mul
+from .tuples import (
     leaf_product,
     leaves,
     matching_modes,
@@ -18,7 +18,7 @@ from warploom.layout.tuples import (
     transform_leaf,
     wrap,
 )
-from warploom.layout.value import pretty_str
+from .value import pretty_str
 
 Mode = int | Sequence[int] | None
 

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from warploom.errors import LayoutError
-from warploom.layout.basis import ScaledBasis
-from warploom.layout.coordinates import merge_modes
-from warploom.layout.core import Layout, Viewed, raw_layout, relayout
-from warploom.layout.leaf import Leaf, Tree, equals
-from warploom.layout.modes import concat, split
-from warploom.layout.shapes import repeat_like
-from warploom.layout.tuples import leaves, normalize, transform_leaf
-from warploom.layout.value import pretty_str
+from ..errors import LayoutError
+from .basis import ScaledBasis
+from .coordinates import merge_modes
+from .core import Layout, Viewed, raw_layout, relayout
+from .leaf import Leaf, Tree, equals
+from .modes import concat, split
+from .shapes import repeat_like
+from .tuples import leaves, normalize, transform_leaf
+from .value import pretty_str
 
 
 def from_modes(extents: list[Leaf], strides: list[Any]) -> Layout:

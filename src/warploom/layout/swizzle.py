@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from warploom.errors import LayoutError
-from warploom.layout.leaf import Leaf, as_leaf, settle
-from warploom.layout.value import Render, Value
+from ..errors import LayoutError
+from .leaf import Leaf, as_leaf, settle
+from .value import Render, Value
 
 
 class Swizzle(Value):

@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from warploom.errors import LayoutError
-from warploom.layout.basis import ScaledBasis, scale
-from warploom.layout.compose import as_tile, compose
-from warploom.layout.construct import make_ordered_layout
-from warploom.layout.core import Layout, Viewed, raw_layout, relayout
-from warploom.layout.inverse import complement, gaps, repeats
-from warploom.layout.leaf import Leaf, Tree, as_leaf, ceil_quotient, equals
-from warploom.layout.modes import append_ones, concat, split
-from warploom.layout.shapes import divide_shape, product_each, rank, shape_of
-from warploom.layout.simplify import by_mode, coalesce, from_modes
-from warploom.layout.tuples import normalize, wrap
-from warploom.layout.value import pretty_str
+from ..errors import LayoutError
+from .basis import ScaledBasis, scale
+from .compose import as_tile, compose
+from .construct import make_ordered_layout
+from .core import Layout, Viewed, raw_layout, relayout
+from .inverse import complement, gaps, repeats
+from .leaf import Leaf, Tree, as_leaf, ceil_quotient, equals
+from .modes import append_ones, concat, split
+from .shapes import divide_shape, product_each, rank, shape_of
+from .simplify import by_mode, coalesce, from_modes
+from .tuples import normalize, wrap
+from .value import pretty_str
 
 _Operation = Callable[[Layout, Any], Layout]
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from warploom.errors import LayoutError
-from warploom.layout.leaf import Leaf, Tree, as_leaf, equals, is_integer, mul
-from warploom.layout.value import pretty_str, same
+from ..errors import LayoutError
+from .leaf import Leaf, Tree, as_leaf, equals, is_integer, mul
+from .value import pretty_str, same
 
 Position = int | tuple[int, ...]
 

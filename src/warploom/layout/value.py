@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from warploom.layout.leaf import Leaf, Tree, as_leaf, is_dynamic, is_integer, same_leaf
+from .leaf import Leaf, Tree, as_leaf, is_dynamic, is_integer, same_leaf
 
 Render = Callable[[Leaf], str]
 
