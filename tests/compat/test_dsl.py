@@ -5,6 +5,9 @@ from cutlass.base_dsl import BaseDSL
 from cutlass.base_dsl.enums import Arch
 from cutlass.cutlass_dsl import and_, dsl_user_op, not_, or_, select_
 
+import warploom
+from warploom import ir
+
 
 def test_logic_on_run_time_values_means_what_python_does(device):
     @dsl_user_op
@@ -33,3 +36,9 @@ def test_the_architecture_is_the_one_that_is_traced_for():
     cute.compile(function, options="--gpu-arch sm_80")
     assert seen == [Arch.sm_80]
     assert Arch.sm_80 < Arch.sm_90a < Arch.sm_100
+
+
+def test_every_target_is_an_arch():
+    for target in map(ir.Target.best_for, ir.target._SHARED_KIB):
+        with warploom.simulate(arch=str(target)):
+            assert BaseDSL._get_dsl().get_arch_enum().name == str(target)

@@ -26,9 +26,15 @@ class Arch(Enum):
     sm_103 = (10, 3, "")
     sm_103a = (10, 3, "a")
     sm_103f = (10, 3, "f")
+    sm_110 = (11, 0, "")
+    sm_110a = (11, 0, "a")
+    sm_110f = (11, 0, "f")
     sm_120 = (12, 0, "")
     sm_120a = (12, 0, "a")
     sm_120f = (12, 0, "f")
+    sm_121 = (12, 1, "")
+    sm_121a = (12, 1, "a")
+    sm_121f = (12, 1, "f")
 
     def __init__(self, major: int, minor: int, suffix: str) -> None:
         self.major, self.minor, self.suffix = major, minor, suffix
