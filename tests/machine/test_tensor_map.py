@@ -20,10 +20,6 @@ def test_a_map_survives_its_128_bytes(tensor_map):
     assert {TensorMap.from_bytes(encoded)} == {tensor_map}
 
 
-def test_the_bytes_of_a_box():
-    assert (TILED.box_bytes, IM2COL.box_bytes) == (64 * 32 * 2, 32 * 1024)
-
-
 @pytest.mark.parametrize(
     ("tensor_map", "change", "rule"),
     [

@@ -6,7 +6,6 @@ import struct
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import lru_cache
-from math import prod
 
 from ..ir import BF16, F16, F32, F64, S32, S64, U8, U16, U32, U64, Type
 
@@ -153,13 +152,6 @@ class TensorMap:
     @property
     def is_im2col(self) -> bool:
         return bool(self.lower_corner)
-
-    @property
-    def box_bytes(self) -> int:
-        """What one copy moves, and so what it counts on an mbarrier."""
-        steps = (1, 1) if self.is_im2col else (1, *self.element_strides[1:])
-        elements = prod(-(-side // step) for side, step in zip(self.box, steps))
-        return elements * self.data_type.bits // 8
 
     def validate(self) -> None:
         """Raise a ValueError that names the first of the driver's rules that this map breaks."""
