@@ -23,6 +23,7 @@ if TYPE_CHECKING:
         WarploomError,
     )
     from .frontend.dtypes import (
+        Float4E2M1FNx2,
         Float8E4M3,
         Int4,
         Int128,
@@ -68,7 +69,8 @@ __version__ = "0.1.0"
 
 __all__ = [
     "AddressSpace", "Array", "BFloat16", "Boolean", "CompileError", "Constexpr", "DeadlockError",
-    "Float", "Float4E2M1FN", "Float6E2M3FN", "Float6E3M2FN", "Float8E4M3", "Float8E4M3FN",
+    "Float", "Float4E2M1FN", "Float4E2M1FNx2", "Float6E2M3FN", "Float6E3M2FN", "Float8E4M3",
+    "Float8E4M3FN",
     "Float8E5M2", "Float8E8M0FNU", "Float16", "Float32", "Float64", "GridConstant", "Int4", "Int8",
     "Int16", "Int32", "Int64", "Int128", "Integer", "LayoutError", "MemoryAccessError", "Numeric",
     "PerformanceWarning", "Pointer", "ProtocolError", "RaceError", "SimulationError", "Swizzle",

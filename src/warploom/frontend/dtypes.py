@@ -21,6 +21,12 @@ class Float8E4M3(Float):
     width, exponent_width, mantissa_width = 8, 4, 3
 
 
+class Float4E2M1FNx2(Float):
+    """A byte that holds two Float4E2M1FNs."""
+
+    width, exponent_width, mantissa_width = 8, 2, 1
+
+
 _BY_NAME = {kind.__name__: kind for kind in (*Integer.__subclasses__(), *Float.__subclasses__())}
 # ml_dtypes gives each float of 4 or 6 bits a byte of its own, where a kernel has them packed.
 _UNPACKED = {kind.ir_type.dtype.name: kind for kind in SCALAR_TYPES if 1 < kind.width < 8}

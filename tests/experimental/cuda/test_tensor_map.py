@@ -1,7 +1,18 @@
 import numpy as np
 import pytest
 
-from warploom import AddressSpace, Array, Float32, GridConstant, Int32, Int64, Uint16, cute
+from warploom import (
+    AddressSpace,
+    Array,
+    Float4E2M1FN,
+    Float4E2M1FNx2,
+    Float32,
+    GridConstant,
+    Int32,
+    Int64,
+    Uint16,
+    cute,
+)
 from warploom.experimental import cuda
 from warploom.experimental import primitives as prims
 
@@ -90,6 +101,16 @@ def test_dtype_keeps_the_bits(device):
     source = counting(2, 8, dtype=np.float16)
     box = box_of(device, source, viewer((2, 8), dtype=Uint16), (0, 0), (2, 8), dtype=np.uint16)
     np.testing.assert_array_equal(box, source.view(np.uint16))
+
+
+def test_fp4_named_as_pairs_still_counts_single_values(blackwell_simulator):
+    @cute.jit
+    def launch(source):
+        values = cute.recast_tensor(source, Float4E2M1FN)
+        packed = {"dtype": Float4E2M1FNx2, "tma_format": cuda.TensorMapDataFormat.B4X16}
+        assert viewer((2, 64), **packed)(values).global_tx_bytes() == 64
+
+    blackwell_simulator.run(launch, counting(4, 64, dtype=np.uint8))
 
 
 @pytest.mark.parametrize(

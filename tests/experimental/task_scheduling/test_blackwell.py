@@ -69,7 +69,9 @@ def links(chain, sharers=None, **options):
     cluster = {"cta_layout_vmnk": chain.vmnk}
     sharers = sharers or chain.m + chain.n - 1
     works = {
-        "b": lambda tile, step, info: chain.load(tile, step, info.stage_idx, info.barrier),
+        "b": lambda tile, step, info: chain.load(
+            tile, step, info.stage_idx, info.barrier.data_ptr()
+        ),
         "a": lambda tile, step, info: chain.write(tile, step, info.stage_idx),
         "copy": lambda tile, step, info, source: chain.copy(source, info.stage_idx),
         "sums": lambda tile, step, info, *at: chain.multiply(step, *at, info.stage_idx, **options),

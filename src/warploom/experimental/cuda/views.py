@@ -8,7 +8,8 @@ from typing import Any
 from ...cute import AddressSpace, Tensor
 from ...cute.pointer import check_dtype, storage_bits
 from ...cute.raw.array import Array, is_constant, make_array_view
-from ...frontend.numeric import Int64, Numeric, select
+from ...frontend.dtypes import Float4E2M1FNx2
+from ...frontend.numeric import Float4E2M1FN, Int64, Numeric, select
 from ...frontend.user_op import public_op
 from ...layout import flatten_to_tuple, is_static, pretty_str
 from .tensor_map import (
@@ -35,12 +36,15 @@ def create_tensor_map_tiled_from_view(
 
     `box_dims` follows the tensor's modes. `stride_order` lists those from the innermost out, so it
     is (1, 0) for a row-major matrix; it may be left out where the strides tell. The coordinates of
-    a copy go in *that* order. `dtype` reads the elements as another type of the same width.
+    a copy go in *that* order. `dtype` reads the elements as another type of the same width;
+    for a tensor of FP4 it may be `Float4E2M1FNx2`, and everything still counts single values.
     """
     view = make_array_view(tensor)
     start, dtype = view.data_ptr(), dtype or view.dtype
     if start.memspace not in (AddressSpace.gmem, AddressSpace.generic):
         raise ValueError(f"a tensor map describes global memory, not {start.memspace}")
+    if dtype is Float4E2M1FNx2 and view.dtype is Float4E2M1FN:
+        dtype = view.dtype
     check_dtype(dtype)
     if storage_bits(dtype) != storage_bits(view.dtype):
         raise ValueError(f"elements of {view.dtype} can't be read as {dtype}: the widths differ")

@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from .... import pipeline as pipelines
-from ....cute import arch
+from ....cute import arch, raw
 from ....cute.pointer import Pointer
-from ....cute.raw.array import Array
 from ....frontend.branches import choose, only_if
 from ....frontend.immutable import Immutable
 from ....layout import make_layout
@@ -35,10 +34,20 @@ class Barriers(MbarrierArray):
 
 def as_pointer(storage: Any) -> Pointer:
     """Return an array, or a pointer of either kind, as a `cute.Pointer`."""
-    pointer = storage.data_ptr() if isinstance(storage, Array) else storage
+    pointer = storage.data_ptr() if isinstance(storage, raw.Array) else storage
     if not hasattr(pointer, "memspace"):
         raise TypeError(f"expected an array in shared memory or a pointer to it, not {storage!r}")
     return Pointer(pointer.dtype, pointer.memspace, pointer.address)
+
+
+class StageBarrier(Pointer):
+    """What work gets as `barrier`. Programs use it both as a pointer and as an `Array` of one."""
+
+    __slots__ = ()
+
+    def data_ptr(self) -> raw.Pointer:
+        """Return the barrier's address as a raw pointer."""
+        return raw.Pointer(self)
 
 
 def make_pipeline(config: PipelineConfig) -> PipelineAsync:
@@ -116,7 +125,8 @@ class Signals(Immutable):
             self._pipeline.sync_object_empty.wait(place.index, place.phase)
 
     def full_barrier(self, index: Any) -> Any:
-        return self._pipeline.sync_object_full.get_barrier(index)
+        barrier = self._pipeline.sync_object_full.get_barrier(index)
+        return StageBarrier(barrier.dtype, barrier.memspace, barrier.address)
 
     def _arm(self, place: Place) -> None:
         full, warp = self._pipeline.sync_object_full, self._arming_warp
