@@ -12,7 +12,7 @@ _IR = ("compat.mlir.ir",)
 # For each module, those in which to look for the names that it lacks, in order. One that warploom
 # doesn't have at all is made up of them; a package that only leads to others has none.
 SOURCES: dict[str, tuple[str, ...]] = {
-    "": ("compat.dsl",),
+    "": ("compat.dsl", "compat.versions"),
     "_mlir._mlir_libs._cutlass_ir._mlir.ir": _IR,
     "_mlir.dialects.arith": ("compat.mlir.arith",),
     "_mlir.dialects.llvm": ("compat.mlir.llvm",),
@@ -30,6 +30,7 @@ SOURCES: dict[str, tuple[str, ...]] = {
     "base_dsl.typing": (*_DSL, "compat.typing"),
     "cuda": ("compat.devices",),
     "cute": ("compat.typing",),
+    "cute.arch": ("compat.architectures",),
     "cute.arch.nvvm_wrappers": ("cute.arch",),
     "cute.core": _NUMBERS_AND_TENSORS,
     "cute.experimental.iket": ("compat.iket",),
@@ -38,6 +39,7 @@ SOURCES: dict[str, tuple[str, ...]] = {
     "cutlass_dsl": _DSL,
     "cutlass_dsl.cutlass": _DSL,
     "memory": ("utils",),
+    "utils": ("utils.blackwell_helpers", "utils.blockscaled_layout"),
 }
 
 

@@ -1,10 +1,11 @@
 """Timing, tuning and checking kernels. This is also `cute.testing`."""
 
+from .arguments import add_tensor_init_args, validate_tensor_init_args
 from .checking import CantImplementError, assert_, convert
 from .timing import JitArguments, benchmark, get_workspace_count
 from .tuning import autotune_jit, tune
 
 __all__ = [
-    "CantImplementError", "JitArguments", "assert_", "autotune_jit", "benchmark", "convert",
-    "get_workspace_count", "tune",
+    "CantImplementError", "JitArguments", "add_tensor_init_args", "assert_", "autotune_jit",
+    "benchmark", "convert", "get_workspace_count", "tune", "validate_tensor_init_args",
 ]  # fmt: skip
