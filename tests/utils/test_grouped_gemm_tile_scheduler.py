@@ -28,8 +28,8 @@ def record(params, problems, out):
 
 
 @cute.jit
-def walk(problems, out, cluster: Constexpr):
-    params = utils.PersistentTileSchedulerParams((*cluster, out.shape[0]), (*cluster, 1))
+def walk(problems, out, cluster: Constexpr, clusters: Int32):
+    params = utils.PersistentTileSchedulerParams((*cluster, clusters), (*cluster, 1))
     grid = utils.StaticPersistentGroupTileScheduler.get_grid_shape(params, 3)
     record(params, problems, out).launch(grid=grid, block=32, cluster=(*cluster, 1))
 
@@ -57,13 +57,16 @@ def sparse_problems():
 
 
 @pytest.mark.parametrize(
-    ("problems", "cluster"),
-    [(sparse_problems(), (1, 1)), (np.array([[130, 40, 0, 1], [1, 1, 17, 1]], np.int32), (2, 1))],
+    ("problems", "cluster", "guess"),  # The host may guess too many clusters, or too few.
+    [
+        (sparse_problems(), (1, 1), 1000),
+        (np.array([[130, 40, 0, 1], [1, 1, 17, 1]], np.int32), (2, 1), 2),
+    ],
 )
-def test_every_tile_finds_its_group(device, problems, cluster):
+def test_every_tile_finds_its_group(device, problems, cluster, guess):
     expected = tiles_of(problems, cluster)
     out = np.full((len(expected) + 4, *cluster, 7), -1, np.int32)
-    device.run(walk, problems, out, cluster, dynamic=True)
+    device.run(walk, problems, out, cluster, guess, dynamic=True)
     assert out[:-4].tolist() == expected
     assert (out[-4:] == -1).all()
 

@@ -138,7 +138,8 @@ class GroupedWorkTileInfo(WorkTileInfo):
 class StaticPersistentGroupTileScheduler:
     """A `StaticPersistentTileScheduler` that also finds each tile's group.
 
-    The number of clusters in its parameters may be more than the groups have.
+    The number of clusters in its parameters only limits the grid: the groups say how many
+    tiles there are.
     """
 
     def __init__(
@@ -178,10 +179,11 @@ class StaticPersistentGroupTileScheduler:
     @public_op
     def get_current_work(self) -> GroupedWorkTileInfo:
         """Return this block's present tile. The whole warp must call this."""
-        work = self._tiles.get_current_work()
-        found = self._groups.delinearize_z(work.tile_idx, self._problems)
-        exists = work.tile_idx[2] < self._groups.search_state.tile_count_searched
-        return GroupedWorkTileInfo(work.tile_idx, work.is_valid_tile & exists, found)
+        x, y, _ = self._tiles.cta_id_in_cluster
+        tile = (x, y, bounded(self._tiles._current_work_linear_idx, 0))
+        found = self._groups.delinearize_z(tile, self._problems)
+        exists = tile[2] < self._groups.search_state.tile_count_searched
+        return GroupedWorkTileInfo(tile, exists, found)
 
     initial_work_tile_info = get_current_work
 
