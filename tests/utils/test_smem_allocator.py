@@ -118,6 +118,30 @@ def test_a_swizzled_tensor_keeps_to_its_own_bytes(device):
     assert (out == 3).all()
 
 
+@pytest.mark.parametrize(("merges", "total"), [(False, 4 + 400 + 40 + 4), (True, 4 + 400 + 4)])
+def test_the_arms_of_a_branch_share_memory_only_if_asked(device, merges, total):
+    @cute.kernel
+    def kernel(out):
+        block, smem = cute.arch.block_idx()[0], utils.SmemAllocator()
+        before = smem.allocate_tensor(Int32, 1)
+        if block == 0:
+            inside = smem.allocate_array(Int32, 100) + 99
+        else:
+            inside = smem.allocate_array(Int32, 10)
+        after = smem.allocate_tensor(Int32, 1)
+        inside.store(20)
+        before[0], after[0] = 1, 300
+        out[block] = before[0] + inside.load() + after[0]
+
+    @cute.jit
+    def launch(out):
+        kernel(out).launch(grid=2, smem_merge_branch_allocs=merges)
+
+    out = np.zeros(2, np.int32)
+    assert device.run(launch, out).kernels[0].shared_bytes == total
+    assert out.tolist() == [321, 321]
+
+
 def test_sizes_and_capacities():
     assert cute.size_in_bytes(Float16, cute.make_layout((4, 8), stride=(16, 1))) == 112
     assert cute.size_in_bytes(warploom.Float4E2M1FN, cute.make_layout(33)) == 17

@@ -47,6 +47,10 @@ class Fork:
             frame.begin_region(trace)
         self._entry = Snapshot(roots)
         self._outcomes: list[Outcome] = []
+        function = trace.builder.function
+        shares = isinstance(function, ir.Kernel) and function.arms_share_memory
+        self._kernel: Any = function if shares else None
+        self._other_bytes = getattr(function, "shared_bytes", 0)  # Where the other arm is.
         self._op = trace.builder.emit(ir.If(), (condition.ir,))
         trace.builder.enter(trace.builder.add_block(self._op))
 
@@ -57,11 +61,15 @@ class Fork:
     def switch(self, result: Any = None) -> None:
         """End the first arm, and begin the second."""
         self._end_arm(result)
+        if kernel := self._kernel:
+            kernel.shared_bytes, self._other_bytes = self._other_bytes, kernel.shared_bytes
         self._trace.builder.enter(self._trace.builder.add_block(self._op))
 
     def join(self, result: Any = None) -> Any:
         """End the second arm, and return the merged result."""
         self._end_arm(result)
+        if kernel := self._kernel:
+            kernel.shared_bytes = max(kernel.shared_bytes, self._other_bytes)
         op, outcomes, condition = self._op, self._outcomes, None
         ops = [inner for block in op.blocks for inner in block.ops]
         cheap = len(ops) <= _CHEAP_OPS and all(o.operation.effect is ir.Effect.PURE for o in ops)

@@ -121,7 +121,8 @@ class KernelCall(Immutable):
 
         From sm_100 on, the GPU may split a `cluster` that doesn't fit into ones of the shape
         `fallback_cluster`, and the kernel then reads its cluster's shape at run time.
-        The keywords after that are only hints: each allocation has shared memory of its own.
+        With `smem_merge_branch_allocs`, what the two arms of an `if` allocate overlaps, so all of
+        a block must take the same arm. `hint_smem_base_uniform` is only a hint.
         """
         self._unlaunched.pop(self, None)
         extents = [
@@ -142,6 +143,7 @@ class KernelCall(Immutable):
             cluster=None if clusters == [1, 1, 1] else tuple(clusters),
             max_threads=prod(map(int, _sequence(max_number_threads or 0))) or None,
             min_blocks=int(min_blocks_per_mp) or None,
+            arms_share_memory=bool(smem_merge_branch_allocs),
         )
         self._kernel.trace(kernel, self._args, self._kwargs)
         handle = _handle(stream)

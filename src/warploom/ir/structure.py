@@ -89,7 +89,8 @@ class Kernel(Function):
 
     An extent of `grid`, `block` or `cluster` is None if it is known only at run time; `cluster`
     itself is None for a launch without clusters. `arguments` are the host's values for
-    `parameters`. `shared_bytes` is what the kernel's allocators have handed out.
+    `parameters`. `shared_bytes` is what the kernel's allocators have handed out; if
+    `arms_share_memory`, the two arms of a branch are handed the same bytes.
     """
 
     grid: tuple[int | None, ...] = (None, None, None)
@@ -98,6 +99,7 @@ class Kernel(Function):
     max_threads: int | None = None
     min_blocks: int | None = None
     arguments: list[Value] = field(default_factory=list)
+    arms_share_memory: bool = False
     shared_bytes: int = 0
     shared_buffers: list[SharedBuffer] = field(default_factory=list)
 
