@@ -241,9 +241,14 @@ def tiled_geometry(
             f"TMA can't transpose: the mode that is contiguous in the shared layout {shared} must "
             f"have the stride 1 in the global layout {layout}"
         )
-    # A row that is too short takes in the leaves that continue it in global memory too.
-    while len(walk) > 1 and walk[0].box * width % (8 * swizzle.span):
+    # A row that is too short takes in the leaves that continue it in global memory too. Having
+    # begun, it takes all that fit, since the unit moves long rows faster.
+    limits = [MAX_BOX_SIDE * internal_width // width, *[MAX_BOX_SIDE] * (MAX_RANK - 1)]
+    while len(walk) > 1:
         row, (following,) = walk[0], walk[1].leaves
+        may_grow = len(row.leaves) > 1 and not swizzle and row.box * walk[1].box <= limits[0]
+        if not may_grow and row.box * width % (8 * swizzle.span) == 0:
+            break
         whole = equals(prod(extents[leaf] for leaf in row.leaves), row.box)
         if not (whole and equals(strides[following], row.box)):
             break
@@ -258,7 +263,6 @@ def tiled_geometry(
         for leaf, (extent, stride) in enumerate(zip(extents, strides))
         if not equals(stride, 0) and (leaf in tiled or not equals(extent, 1))
     ]
-    limits = [MAX_BOX_SIDE * internal_width // width, *[MAX_BOX_SIDE] * (MAX_RANK - 1)]
     box = fit_box(walk, limits, width, swizzle)
     if len(box) == MAX_RANK and set(needed) - {leaf for side in box for leaf in side.leaves}:
         box.pop()
