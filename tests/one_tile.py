@@ -56,8 +56,9 @@ def start_load(mma, shape, load, operand, barrier):
     return tile
 
 
-def read_out(sums, out, blocks):
+def read_out(mma, sums, c):
     """Copy the sums (V, M, N) to global memory, at most 64 columns at a time."""
+    out, blocks = mma.get_slice(cute.arch.block_idx()[0]).partition_C(c), mma.size
     rows, columns = cute.product_each(sums.shape[0])
     piece = (rows, math.gcd(columns, 64) if rows == 128 else columns)
     sums, out = (
@@ -78,7 +79,7 @@ def overwrite(mma, sums, a, b):
 
 
 @cute.kernel
-def kernel(mma, loads, a, metadata, c, multiply: wl.Constexpr):
+def kernel(mma, loads, a, metadata, c, multiply: wl.Constexpr, finish: wl.Constexpr):
     op, blocks = mma.op, mma.size
     tidx, rank = cute.arch.thread_idx()[0], cute.arch.block_idx()[0]
     is_first_warp = cute.arch.make_warp_uniform(cute.arch.warp_idx()) == 0
@@ -94,9 +95,10 @@ def kernel(mma, loads, a, metadata, c, multiply: wl.Constexpr):
     allocator.allocate(512)
     allocator.wait_for_alloc()
     base, mine = allocator.retrieve_ptr(wl.Int32), mma.get_slice(rank)
-    tiler = (*c.shape, STEPS * op.shape_mnk[2])
-    out = mine.partition_C(c)
-    sums = at_column(base, 0, op.acc_dtype, mma.make_fragment_C(out.shape).layout)
+    tiler = (a.shape[0], loads[1][1][0], STEPS * op.shape_mnk[2])
+    sums = at_column(
+        base, 0, op.acc_dtype, mma.make_fragment_C(mma.partition_shape_C(tiler[:2])).layout
+    )
 
     companions = [[], []]
     if wl.const_expr(metadata is not None):
@@ -132,7 +134,7 @@ def kernel(mma, loads, a, metadata, c, multiply: wl.Constexpr):
                 tcgen05.commit(done, 3 if blocks == 2 else None, op.cta_group)
     cute.arch.mbarrier_wait(done, 0)
 
-    read_out(sums, out, blocks)
+    finish(mma, sums, c)
     cute.arch.sync_threads()
     allocator.relinquish_alloc_permit()
     allocator.free(base)
@@ -197,8 +199,11 @@ def sparsified(rng, a, group):
     return zeros.reshape(a.shape), values.reshape(rows, -1), metadata.astype(np.uint16)
 
 
-def run(device, op, multiply=overwrite, repeats=1):
-    """Return A B^T by NumPy, what the kernel made of it, and the compiled kernel."""
+def run(device, op, multiply=overwrite, repeats=1, c=None, prepare=lambda c: c, finish=read_out):
+    """Return A B^T by NumPy, what the kernel made of it, and the compiled kernel.
+
+    `finish(mma, sums, prepare(c))` writes the result; `prepare` runs on the host.
+    """
     m, n, k = op.shape_mnk[0], op.shape_mnk[1] * repeats, op.shape_mnk[2] * STEPS
     rng = np.random.default_rng(n)
     a, b = (
@@ -224,9 +229,11 @@ def run(device, op, multiply=overwrite, repeats=1):
         mma, a, b = cute.make_tiled_mma(op), viewed(a, 0), viewed(b, 1)
         loads = make_loads(mma, a, b, None if sfa is None else (sfa, sfb), (m, n, k))
         blocks = (mma.size, 1, 1)
-        kernel(mma, loads, a, metadata, c, multiply).launch(blocks, (128, 1, 1), blocks)
+        kernel(mma, loads, a, metadata, prepare(c), multiply, finish).launch(
+            blocks, (128, 1, 1), blocks
+        )
 
-    c = np.zeros((m, n), op.acc_dtype.numpy_dtype)
+    c = np.zeros((m, n), op.acc_dtype.numpy_dtype) if c is None else c
     compiled = device.run(host, *[stored(x, *kind) for x, kind in zip(given, kinds)], *extras, c)
     return a @ b.T, c, compiled.kernels[0]
 

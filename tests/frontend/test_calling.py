@@ -139,6 +139,19 @@ def test_a_direct_call_is_traced_again_only_when_it_must_be(device, capsys, monk
     assert device.get(x).tolist() == [2 * 2 * 3 * 5 * 5 * 10 * 10] * 4
 
 
+def test_no_cache_traces_again(device, capsys):
+    @cute.jit
+    def double(x):
+        print("traced")
+        scale(x, 2)
+
+    x = device.put(np.ones(4, np.float32))
+    for no_cache in (False, False, True):
+        double(x, no_cache=no_cache)
+    assert capsys.readouterr().out.count("traced") == 2
+    assert device.get(x).tolist() == [8] * 4
+
+
 def test_constants_that_are_equal_but_differ_are_told_apart():
     @cute.jit
     def describe(constant: Constexpr):

@@ -19,7 +19,7 @@ from ..layout import (
     rank,
     size,
 )
-from .atom import CopyAtom, MmaAtom, make_copy_atom
+from .atom import CopyAtom, MmaAtom, MmaTrait, make_copy_atom
 from .nvgpu.common import CacheEvictionPriority, CopyUniversalOp
 from .tensor import Tensor
 
@@ -53,8 +53,12 @@ def _tensor(role: str, operand: Any) -> Tensor:
     return operand
 
 
-def _is_pair(operand: Any) -> bool:
-    return isinstance(operand, list | tuple) and len(operand) == 2
+def _values(trait: MmaTrait, name: str, operand: Any) -> Any:
+    """Return an MMA's operand, having given the trait any scales or metadata that came with it."""
+    if not isinstance(operand, list | tuple) or len(operand) != 2:
+        return operand
+    trait.accompany(name, append_ones(_tensor(name.lower(), operand[1]), 3))
+    return operand[0]
 
 
 def _check_atom(atom: object, kind: type, maker: str) -> None:
@@ -175,13 +179,8 @@ def gemm(
     """
     _check_atom(atom, MmaAtom, "make_tiled_mma")
     trait = atom._trait.unpack(**kwargs)
-    for operand, pair in zip("AB", (a, b)):
-        if _is_pair(pair):
-            trait.accompany(operand, append_ones(_tensor(operand.lower(), pair[1]), 3))
-    given = [
-        _tensor(role, x[0] if role in "ab" and _is_pair(x) else x)
-        for role, x in zip("dabc", (d, a, b, c))
-    ]
+    a, b = _values(trait, "A", a), _values(trait, "B", b)
+    given = [_tensor(role, x) for role, x in zip("dabc", (d, a, b, c))]
     shapes = ", ".join(f"{role} {pretty_str(x.shape)}" for role, x in zip("DABC", given))
     ranks = tuple(map(rank, given))
     if ranks not in ((1, 1, 1, 1), (2, 1, 1, 2), (2, 2, 2, 2), (3, 2, 2, 3), (3, 3, 3, 3)):

@@ -168,6 +168,19 @@ def test_a_cooperative_grid_that_does_not_fit_has_cudas_error_code():
     assert caught.value.error_code == cudart.cudaError_t.cudaErrorCooperativeLaunchTooLarge
 
 
+def test_a_product_with_block_scales():
+    ones = torch.full((256, 32), 0x22, dtype=torch.uint8, device="cuda")  # Pairs of 1.0.
+    ones[1, 0] = 0x2F  # Its first element is -6.
+    a, b = ones.view(torch.float4_e2m1fn_x2), ones[128:].view(torch.float4_e2m1fn_x2).t()
+    scales = torch.ones(1024, device="cuda")
+    scales[512 + 16 * 5 + 4 * 2 + 3] = 2  # The last 16 of row 128 + 2 * 32 + 5.
+    scales = scales.to(torch.float8_e4m3fn)
+    product = torch._scaled_mm(a, b, scales, scales[:512], out_dtype=torch.float16)
+    expected = torch.full((256, 128), 64.0)
+    expected[1], expected[197] = 57, 80
+    assert product.is_cuda and torch.equal(product.cpu().float(), expected)
+
+
 def test_a_call_that_is_not_served_says_so():
     with pytest.raises(NotImplementedError, match="does not serve cuModuleLoad"):
         cu.cuModuleLoad(b"kernel.cubin")

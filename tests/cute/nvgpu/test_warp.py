@@ -91,6 +91,37 @@ def test_every_type_and_shape(device, op, types):
     check(device, op, types, load(False, 4))
 
 
+@pytest.mark.parametrize(("loads", "stores"), [(1, 2), (2, 4), (2, 1)])
+def test_matrices_of_bytes_are_transposed_both_ways(blackwell, loads, stores):
+    def body(matrix, held_out, stored_out):
+        lane, shared = cute.arch.lane_idx(), shared_tensor(wl.Uint8, matrix.layout)
+        cute.autovec_copy(matrix[None, lane], shared[None, lane])
+        cute.arch.sync_warp()
+        for op in (warp.LdMatrix16x16x8bOp(True, loads), warp.StMatrix16x8x8bOp(True, stores)):
+            atom, is_load = (
+                cute.make_copy_atom(op, wl.Uint8),
+                isinstance(op, warp.LdMatrix16x16x8bOp),
+            )
+            words = atom.layout_dst_tv if is_load else atom.layout_src_tv
+            mine = cute.make_tiled_copy(atom, words, (16, cute.size(words) // 16)).get_slice(lane)
+            if is_load:
+                held = cute.make_rmem_tensor(mine.partition_D(matrix).shape, wl.Uint8)
+                cute.copy(mine, mine.partition_S(shared), held)
+                cute.autovec_copy(held, mine.partition_D(held_out))
+            else:
+                target = shared_tensor(wl.Uint8, matrix.layout)
+                held = cute.make_rmem_tensor(mine.partition_S(matrix).shape, wl.Uint8)
+                cute.autovec_copy(mine.partition_S(matrix), held)
+                cute.copy(mine, held, mine.partition_D(target))
+                cute.arch.sync_warp()
+                cute.autovec_copy(target[None, lane], stored_out[None, lane])
+
+    matrix = np.random.default_rng(0).integers(0, 256, (32, 16), np.uint8).T
+    outs = np.zeros_like(matrix), np.zeros_like(matrix)
+    launch(blackwell, body, matrix, *outs, threads=32)
+    np.testing.assert_array_equal(outs, [matrix, matrix])
+
+
 def test_the_fragments_are_nested_as_programs_expect():
     atom = cute.make_mma_atom(warp.MmaF16BF16Op(F16, F32, (16, 8, 16)))
     assert str(atom.tv_layout_A) == "((4,8),(2,2,2)):((32,1),(16,8,128))"
