@@ -77,6 +77,14 @@ def test_a_trace_is_written_of_the_run_that_fails(warploom, tmp_path):
     assert mark["args"]["line"].endswith("fill.py:9")
 
 
+def test_a_trace_does_not_take_the_place_of_the_program(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a.py").write_text("pass")
+    result = CliRunner().invoke(app, ["check", "--trace", "a.py", "a.py"])
+    assert "it would overwrite a.py" in result.output
+    assert (tmp_path / "a.py").read_text() == "pass"
+
+
 def test_an_allowed_rule_only_warns_and_each_run_has_its_own_schedule(warploom):
     done = warploom("check", "--allow", "data-race", "--runs", "2", "fill.py", "0")
     assert done.returncode == 0

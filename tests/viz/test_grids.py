@@ -51,7 +51,7 @@ def test_other_ranks_coordinates_and_swizzles():
     ],
 )
 def test_what_is_too_large_or_empty_is_refused_before_it_is_evaluated(draw, text):
-    with pytest.raises(LayoutError, match=r"a picture has from 1 to 16,384|must be a layout"):
+    with pytest.raises(LayoutError, match=r"a picture has from 1 to 32,768|must be a layout"):
         draw(text)
 
 
@@ -112,6 +112,16 @@ def test_a_copy_has_two_sides_only_if_they_differ():
     mma = cute.make_tiled_mma(warp.MmaF16BF16Op(Float16, Float32, (16, 8, 8)))
     source, destination = tables(viz.draw_threads(cute.make_tiled_copy_A(atom, mma)))
     assert (source[9][3], destination[9][3]) == ("T9+ V3", "T5 V3")
+
+
+@pytest.mark.parametrize("rest", [(), (1,), (1, 1)])
+def test_a_copy_is_drawn_at_the_tensors_coordinates(rest):
+    atom, tiler = (
+        cute.make_copy_atom(CopyUniversalOp(), Float16),
+        cute.make_layout((2, 2), stride=(4, 1)),
+    )
+    picture = viz.draw_threads(cute.make_tiled_copy(atom, cute.make_layout((4, 1)), (tiler, *rest)))
+    assert re.findall(r"(\d) \| T(\d)", picture.text) == list(zip("0145", "0213"))
 
 
 def test_a_thread_value_layout_may_share_and_miss_elements():

@@ -38,11 +38,20 @@ Multiprocessors = Annotated[int | None, typer.Option(help="How many SMs the simu
 Perf = Annotated[
     bool, typer.Option("--perf", help="List bank conflicts and uncoalesced accesses by line.")
 ]
+
+
+def _not_a_program(path: Path | None) -> Path | None:
+    if path and path.suffix == ".py":
+        raise typer.BadParameter(f"it would overwrite {path}; write --trace trace.json {path}")
+    return path
+
+
 Trace = Annotated[
     Path | None,
     typer.Option(
         metavar="FILE",
         dir_okay=False,
+        callback=_not_a_program,
         help="Write a timeline for Perfetto. It shows the order of events, not their time.",
     ),
 ]

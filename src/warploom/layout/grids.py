@@ -11,7 +11,7 @@ from .leaf import Tree
 from .shapes import product_each, rank, size
 from .value import is_static, pretty_str
 
-MOST_CELLS = 16384
+MOST_CELLS = 32768  # The accumulator of two warpgroups, 128 by 256.
 _MOST_OVERLAP = 16
 
 

@@ -94,7 +94,8 @@ def _grid(heading: str, tile: _Bits, steps: tuple[int, int], access: int) -> Gri
         f"Threads down a column: {_conflict(list(zip(*starts)), size)}",
         f"Threads along a row: {_conflict(starts, size)}",
     ]
-    return Grid([[_cell(start, size) for start in row] for row in starts], heading, notes, steps)
+    indices = range(0, len(tile), steps[0]), range(0, len(tile[0]), steps[1])
+    return Grid([[_cell(start, size) for start in row] for row in starts], heading, notes, indices)
 
 
 def _cell(start: int, size: int) -> Cell:

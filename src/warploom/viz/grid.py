@@ -24,21 +24,21 @@ class Cell(NamedTuple):
 
 @dataclass(frozen=True)
 class Grid:
-    """Rows of cells, each of which covers `steps` indices. Lines part it into `blocks` of cells."""
+    """Rows of cells. `indices` number its rows and columns, and lines part it into `blocks`."""
 
     cells: Sequence[Sequence[Cell]]
     heading: str = ""
     notes: Sequence[str] = ()
-    steps: tuple[int, int] = (1, 1)
+    indices: tuple[Sequence[int], Sequence[int]] = ((), ())
     blocks: tuple[int, int] = (1, 1)
 
     @cached_property
     def rows(self) -> list[str]:
-        return [str(row * self.steps[0]) for row in range(len(self.cells))]
+        return list(map(str, self.indices[0] or range(len(self.cells))))
 
     @cached_property
     def columns(self) -> list[str]:
-        return [str(column * self.steps[1]) for column in range(len(self.cells[0]))]
+        return list(map(str, self.indices[1] or range(len(self.cells[0]))))
 
 
 def picture_of(

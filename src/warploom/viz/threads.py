@@ -2,11 +2,22 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from itertools import count
 from typing import Any
 
 from ..cute import TiledCopy, TiledMma
 from ..errors import LayoutError
-from ..layout import ComposedLayout, Layout, Swizzle, filter, pretty_str, product_each, size
+from ..layout import (
+    ComposedLayout,
+    Layout,
+    Swizzle,
+    filter,
+    offsets,
+    pretty_str,
+    product_each,
+    size,
+)
 from ..layout.grids import owner_grid
 from ..machine.lanes import spell_numbers
 from .canvas import TINT, colour, hue_of
@@ -38,13 +49,22 @@ def draw_threads(tiled: TiledCopy | TiledMma | Layout | str, tile: Any = None) -
 
 
 def _copy(copy: TiledCopy) -> Picture:
-    tile = product_each(copy.tiler_mn)
-    source = _grid("Source", copy.layout_src_tv_tiled, tile)
-    destination = _grid("Destination", copy.layout_dst_tv_tiled, tile)
+    source = _side("Source", copy.layout_src_tv_tiled, copy.tiler_mn)
+    destination = _side("Destination", copy.layout_dst_tv_tiled, copy.tiler_mn)
     grids = [source, destination]
     if source.cells == destination.cells:
-        grids = [Grid(source.cells, "Source and destination")]
-    return _picture(_title(copy, tile), [grids])
+        grids = [replace(source, heading="Source and destination")]
+    return _picture(_title(copy, product_each(copy.tiler_mn)), [grids])
+
+
+def _side(heading: str, layout_tv: Layout, tiler: tuple[Layout, ...]) -> Grid:
+    """A tiler may reorder or skip coordinates, so the cells are put in the tensor's order."""
+    down, *others = tiler
+    across = others[0] if others and size(others[1:]) == 1 else Layout(size(others))
+    cells = _grid(heading, layout_tv, (size(down), size(across))).cells
+    rows, columns = (dict(sorted(zip(offsets(mode), count()))) for mode in (down, across))
+    ordered = [[cells[row][column] for column in columns.values()] for row in rows.values()]
+    return Grid(ordered, heading, indices=(list(rows), list(columns)))
 
 
 def _mma(mma: TiledMma) -> Picture:
