@@ -26,6 +26,17 @@ def pytest_collection_modifyitems(items):
                 item.add_marker(pytest.mark.skip(reason="there is no GPU"))
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """WGMMA exists only on Hopper, so its tests don't apply to another GPU."""
+    try:
+        return (yield)
+    except warploom.CompileError as error:
+        if item.get_closest_marker("gpu") and "needs sm_90a, but the target" in str(error):
+            pytest.skip("this GPU has no WGMMA")
+        raise
+
+
 @pytest.fixture(params=["simulator", pytest.param("gpu", marks=pytest.mark.gpu)])
 def device(request):
     if request.param == "gpu":

@@ -385,6 +385,16 @@ def test_metadata_that_names_one_place_twice(mended):
     free(d, 32)
 
 
+def test_the_longer_k_of_sm_103_is_refused():
+    @cute.kernel
+    def kernel():
+        shape = instruction_descriptor(128, 16, "e2m1x2", d=0, more=1 << 31)
+        op(Umma("mxf4nvf4", scale_block=16), 0, 0, 0, shape, 0, 0, False)
+
+    with breaks("unsupported", "K = 96"):
+        simulate(kernel, arch="sm_103a")
+
+
 def form(kind, group=1, a_in_tmem=False, sparse=False, scale_block=None):
     return Form(kind, group, a_in_tmem, sparse, scale_block, 0, False)
 

@@ -74,6 +74,8 @@ class Multiplication:
 
     def __init__(self, warp: Warp, form: Form, operands: Operands) -> None:
         issue = Issue(warp, form.cta_group)
+        if form.kind.startswith("mxf4") and operands.descriptor >> 31:
+            warp.fail("unsupported", "is not simulated for K = 96, which only sm_103a has")
         try:
             self.shape = shape = describe(form, operands.descriptor)
         except ValueError as error:
