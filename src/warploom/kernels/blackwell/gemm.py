@@ -86,7 +86,7 @@ class BlackwellGemm:
 
 def _run_block(parts: GemmParts, cluster: Cluster) -> None:
     manager, multiplier = gemm_tasks(parts, cluster), parts.multiplier
-    manager.setup_resources_and_tasks()
+    manager.setup_resources_and_tasks(defer_sync=True)
     allocator = utils.TmemAllocator(
         cute.arch.alloc_smem(Int32, 1),
         pipeline.NamedBarrier(1, THREADS),
