@@ -7,7 +7,7 @@ from one_block import REFUSED, expecting, launch, shared_tensor
 
 import warploom as wl
 from warploom import cute
-from warploom.cute.nvgpu import cpasync
+from warploom.cute.nvgpu import cpasync, warp
 from warploom.cute.runtime import from_dlpack, packed
 
 FP4, FP6 = wl.Float4E2M1FN, wl.Float6E3M2FN
@@ -72,12 +72,29 @@ def test_elements_are_packed_from_the_lowest_bits(blackwell, dtype):
         (lambda x: x.iterator + 3, "moves by whole bytes"),
         (lambda x: x.iterator + cute.recast_tensor(x, wl.Uint8)[0], r"cute.assume\(x, 2\)"),
         (lambda x: x[0].bitcast(wl.Uint8), "differ in width"),
+        (lambda x: cute.arch.inline_ptx("mov.b16 {$w0}, 1;", write_only_types=[FP4]), "a result"),
         (lambda x: cute.full(3, 1, FP4).bitcast(wl.Uint8), "whole number"),
     ],
 )
 def test_half_a_byte_is_refused(blackwell_simulator, use, message):
     with pytest.raises(REFUSED, match=message):
         launch(blackwell_simulator, lambda x: use(seen_as(x, FP4, 8)), np.zeros(4, np.uint8))
+
+
+def test_a_matrix_load_keeps_them_packed(blackwell):
+    codes, found = codes_of(FP4, 8, 32), np.zeros((32, 8), np.float32)
+
+    def body(data, found):
+        lane, shared = cute.arch.lane_idx(), shared_tensor(wl.Uint8, cute.Layout((4, 32)))
+        cute.autovec_copy(seen_as(data, wl.Uint8, (4, 32))[None, lane], shared[None, lane])
+        cute.arch.sync_warp()
+        held = cute.make_rmem_tensor(8, FP4)
+        row = seen_as(shared, FP4, (32, 8))[None, lane % 8]
+        cute.copy(cute.make_copy_atom(warp.LdMatrix8x8x16bOp(False, 1), FP4), row, held)
+        found[lane, None] = held.load().to(wl.Float32)
+
+    launch(blackwell, body, bytes_of(codes, FP4), found, threads=32)
+    assert found.tobytes() == values_of(codes, FP4).tobytes()
 
 
 def test_hopper_has_no_conversion(simulator):

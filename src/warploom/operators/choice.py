@@ -49,7 +49,9 @@ def choose(args: ProductArguments) -> tuple[KernelOperator, bool]:
     present = [family for family in families if family.designed_for_min_cc <= target.cc]
     ranked = (x for family in present for x in family.ranked(args, target))
     if (first := next(ranked, None)) is None:
-        raise _refusal(args, target, families)
+        # Of a later architecture's families, the reasons matter only if no other has such operands.
+        takers = [family for family in families if family.takes(args)]
+        raise _refusal(args, target, [x for x in takers if x in present] or takers or present)
     operator = _choosers[-1](args, chain([first], ranked)) if _choosers else first
     if operator is None:
         return first, False
@@ -60,8 +62,6 @@ def choose(args: ProductArguments) -> tuple[KernelOperator, bool]:
 def _refusal(
     args: ProductArguments, target: TargetSm, families: list[type[KernelOperator]]
 ) -> Exception:
-    # A later architecture's family matters only if it is the one that takes such operands.
-    families = [x for x in families if x.designed_for_min_cc <= target.cc or x.takes(args)]
     errors = [family.why_none(args, target) for family in families]
     kind = TypeError if all(isinstance(error, TypeError) for error in errors) else ValueError
     reasons = "".join(f"\n  {x.__name__}: {error}" for x, error in zip(families, errors))

@@ -147,6 +147,29 @@ def test_the_torch_op_takes_swizzled_scales(blackwell):
     np.testing.assert_array_equal(result.double().cpu(), wide(expected.astype(BF16)))
 
 
+def test_packed_arrays_and_another_member_of_the_family(blackwell_simulator):
+    values, scale = integers((8, 32), FP4), np.ones(512, E8M0)
+    a, b = (
+        ops.ScaledOperand(warploom.cute.runtime.packed(x), scale, ScaleMode.Blockwise1x32, SWIZZLED)
+        for x in (values, values.T)
+    )
+    np.testing.assert_array_equal(wide(warploom.matmul(a, b)), wide(values) @ wide(values).T)
+    out = warploom.cute.runtime.make_fake_tensor(
+        warploom.BFloat16, (8, 8), (8, 1), assumed_align=16
+    )
+    args = ops.GemmArguments(a, b, out, np.float32)
+    (operator,) = ops.get_operators(args, target_sm="103f", limit=1)
+    assert operator.compile(args, "103f").compiled_obj.kernels[0].cubin
+
+
+def test_fp4_is_no_result_and_no_operand_of_an_epilogue(blackwell_simulator):
+    x, narrow = np.zeros((8, 8), BF16), warploom.cute.runtime.packed(np.zeros((8, 8), FP4))
+    with pytest.raises(TypeError, match="`out` can't hold Float4E2M1FN"):
+        warploom.matmul(x, x, out_dtype=warploom.Float4E2M1FN)
+    with pytest.raises(TypeError, match="narrower than a byte"):
+        warploom.matmul(x, x, epilogue=lambda accum, bias: accum + bias, bias=narrow)
+
+
 def plain(m=256, n=256, k=64, dtype=BF16, **options):
     a, b = np.zeros((m, k), dtype), np.zeros((n, k), dtype).T
     return ops.GemmArguments(a, b, np.zeros((m, n), np.float32), np.float32, **options)
@@ -170,6 +193,8 @@ def test_what_the_kernel_lacks_goes_to_ampere(simulator):
     assert (
         family_for(plain(), "sm_100a") is family_for(plain(), "sm_103a") is gemm.Sm100GemmOperator
     )
+    groups = ops.GroupedGemmArguments(values, values[None], out, np.float32, np.ones(1, np.int32))
+    assert family_for(groups, "sm_100a") is gemm.Sm100GroupedGemmOperator
     assert family_for(plain(), "sm_90a") is gemm.Sm90GemmOperator
 
 

@@ -182,6 +182,10 @@ def _into(register: Type, operand: Any) -> Value:
 def _out_of(register: Value, dtype: type[Numeric]) -> Any:
     check_dtype(dtype)
     type = dtype.ir_type
+    if type.packed_bits < type.bits:
+        raise TypeError(
+            f"a result can't be one {dtype}; take an integer, and bitcast a vector of it"
+        )
     if not (type.is_float or register.type.is_float):
         return dtype.wrap(to_ir(from_ir(register), dtype))
     if type.bits < register.type.bits and not register.type.is_float:

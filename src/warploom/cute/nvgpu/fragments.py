@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import product
 
 from ... import ir
-from ...frontend.numeric import Numeric
+from ...frontend.numeric import Numeric, Uint8
 from ...isa.conversion import bitcast, pack, unpack
 from ...layout import Layout, concat, product_each
 from ..atom import MmaTrait
@@ -32,6 +32,8 @@ def _without_ones(modes: Sequence[tuple[int, int]]) -> Layout:
 
 def to_words(values: Sequence[Numeric], word: ir.Type) -> list[ir.Value]:
     """Return elements side by side in registers of type `word`."""
+    if values[0].width < 8:
+        values = TensorSSA(values, len(values)).bitcast(Uint8).elements
     step = word.bits // values[0].ir.type.bits
     if step == 1:
         return [bitcast(value.ir, word) for value in values]
@@ -40,6 +42,9 @@ def to_words(values: Sequence[Numeric], word: ir.Type) -> list[ir.Value]:
 
 def from_words(words: Sequence[ir.Value], dtype: type[Numeric]) -> list[Numeric]:
     """Return the elements that registers hold."""
+    if dtype.width < 8:
+        packed = from_words(words, Uint8)
+        return list(TensorSSA(packed, len(packed)).bitcast(dtype))
     return [dtype.wrap(value) for word in words for value in unpack(word, dtype.ir_type)]
 
 

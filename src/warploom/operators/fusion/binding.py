@@ -203,9 +203,11 @@ def _merged(modes: list[_Mode]) -> _Mode | None:
 
 def _spec(view: ArrayView, column_divisor: int) -> TensorSpec:
     """Compile in which modes are broadcast, and whether neighbouring columns can move as a pair."""
+    if view.dtype.startswith(("float4", "float6")):
+        raise TypeError(
+            f"an epilogue takes no tensor of {view.dtype}, which is narrower than a byte"
+        )
     dtype = array_dtype(view.dtype)
-    if 1 < dtype.width < 8:
-        raise TypeError(f"an epilogue takes no tensor of {dtype}, whose elements share their bytes")
     down, across, apart = view.strides
     width = gcd(column_divisor, down, apart, view.address // dtype.bytes) if across == 1 else 1
     strides: list[int | Dynamic] = [Dynamic(64, width) if x else 0 for x in view.strides]
