@@ -9,14 +9,14 @@ from typing import Any, Self
 from ..cute import arch
 from ..cute.arch import WARP_SIZE
 from ..cute.arch.mbarrier import mbarrier_try_wait, mbarrier_wait
+from ..cute.nvgpu.tcgen05 import CtaGroup, commit
 from ..cute.pointer import AddressSpace, Pointer, recast_ptr
 from ..frontend.branches import only_if
 from ..frontend.immutable import Immutable
-from ..frontend.numeric import Boolean, Int32, Int64, Scalar, Uint16, is_dynamic
+from ..frontend.numeric import Boolean, Int32, Int64, Scalar, is_dynamic
 from ..frontend.user_op import public_op
 from ..isa.barrier import BarrierArrive, BarrierSync
 from ..isa.mbarrier import MbarrierArrive
-from ..isa.tcgen05 import UmmaCommit
 from .agents import CooperativeGroup, PipelineOp
 
 _NAMED_BARRIERS = 16
@@ -91,7 +91,7 @@ class MbarrierArray(SyncObject, Immutable):
         return self.mbarrier_base + Int32(index)
 
     @public_op
-    def arrive(self, index: Scalar, dst: Scalar = None, cta_group: Any = 1) -> None:
+    def arrive(self, index: Scalar, dst: Scalar = None, cta_group: CtaGroup = CtaGroup.ONE) -> None:
         """Arrive as this array's op does. `dst` is a thread's `dst_rank`, or tcgen05's `mask`."""
         if self.op_type is PipelineOp.AsyncThread:
             self.arrive_mbarrier(index, dst)
@@ -110,12 +110,13 @@ class MbarrierArray(SyncObject, Immutable):
         arch.mbarrier_arrive(self.get_barrier(index), dst_rank)
 
     @public_op
-    def arrive_tcgen05mma(self, index: Scalar, mask: Scalar = None, cta_group: Any = 1) -> None:
+    def arrive_tcgen05mma(
+        self, index: Scalar, mask: Scalar = None, cta_group: CtaGroup = CtaGroup.ONE
+    ) -> None:
         """Arrive once for each calling warp, here or in the blocks of `mask`, when its MMAs end."""
-        barrier = self.get_barrier(index).address_of()
-        masks = [] if mask is None else [Uint16(mask).ir]
+        barrier = self.get_barrier(index)
         with only_if(arch.elect_sync()):
-            UmmaCommit(getattr(cta_group, "value", cta_group), bool(masks))(barrier, *masks)
+            commit(barrier, mask, cta_group)
 
     @public_op
     def arrive_cp_async_mbarrier(self, index: Scalar) -> None:

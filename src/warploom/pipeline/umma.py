@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 from .. import ir
+from ..cute.nvgpu.tcgen05 import CtaGroup
 from ..cute.pointer import Pointer
 from ..frontend.branches import only_if
 from ..frontend.numeric import Scalar
@@ -28,7 +29,7 @@ _UMMA, _THREAD = PipelineOp.TCGen05Mma, PipelineOp.AsyncThread
 class _UmmaPipeline(PipelineAsync):
     """At the tensor cores' end, a mask has a bit for each block in which to arrive."""
 
-    cta_group: int
+    cta_group: CtaGroup
     is_leader_cta: Any
 
     _consumer_op: ClassVar[PipelineOp] = _UMMA
@@ -62,8 +63,8 @@ class _UmmaPipeline(PipelineAsync):
     @classmethod
     def _over(cls, full: MbarrierArray, empty: MbarrierArray, sharing: Sharing) -> Self:
         """Return the pipeline of barriers that exist already."""
-        masks = cls._masks(sharing)
-        return cls(full, empty, full.num_stages, *masks, sharing.cta_group, sharing.is_leader)
+        masks, group = cls._masks(sharing), CtaGroup(sharing.cta_group)
+        return cls(full, empty, full.num_stages, *masks, group, sharing.is_leader)
 
     @public_op
     def producer_tail(self, state: PipelineState) -> None:

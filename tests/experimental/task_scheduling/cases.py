@@ -15,6 +15,7 @@ from warploom.experimental.task_scheduling import SignalingThreads
 
 KINDS = [kind.name for kind in ts.PipelineType if kind.name != "ClcFetchAsync"]
 LEADER = SignalingThreads.CtaLeader
+FILLS, READS = ({f"{side}_signaling_threads": LEADER} for side in ("producer", "consumer"))
 
 
 class Cases(list):
@@ -55,6 +56,19 @@ def persistent(wq, work, count=3, **options):
             next_tile(wq)
 
     return walk
+
+
+def each_tile(queue, work, **turn):
+    def walk():
+        with ts.work_tile_loop(queue, **turn):
+            work()
+            next_tile(queue)
+
+    return walk
+
+
+def fetch(queue):
+    queue.acquire(), queue.fetch_work_tile(), queue.commit()
 
 
 def group_of(mode, kinds=("AsyncAsync", "AsyncAsync")):

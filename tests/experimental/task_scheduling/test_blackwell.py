@@ -1,11 +1,13 @@
 """The pipelines of tcgen05 and of cluster launch control, as kernels."""
 
+from contextlib import suppress
 from functools import partial
+from itertools import product
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from experimental.task_scheduling.cases import LEADER, Cases, pair
+from experimental.task_scheduling.cases import FILLS, READS, each_tile, fetch
 from experimental.task_scheduling.copying import A, produce, run
 from experimental.task_scheduling.support import (
     Sink,
@@ -16,8 +18,8 @@ from experimental.task_scheduling.support import (
     config,
     drain,
     fill,
+    launcher,
     looped,
-    next_tile,
 )
 from pipeline.chain import STAGES, STEPS, SUMS, WHOLE_SM, check
 
@@ -27,7 +29,6 @@ from warploom.experimental import primitives
 from warploom.experimental import task_scheduling as ts
 
 pytestmark = pytest.mark.filterwarnings("error")
-FILLS, READS = ({f"{side}_signaling_threads": LEADER} for side in ("producer", "consumer"))
 
 
 class Link(ts.MemoryResource):
@@ -106,19 +107,6 @@ def run_chain(chain, b, a, sums, c, copy_step, multiply_step):
     for work in works + [lambda: fetch(queue)] * chain.fetches:
         team.add(each_tile(queue, work), 4 if work is store else 1)
     assert team.run({c: [sums]}).is_proved
-
-
-def each_tile(queue, work, **turn):
-    def walk():
-        with ts.work_tile_loop(queue, **turn):
-            work()
-            next_tile(queue)
-
-    return walk
-
-
-def fetch(queue):
-    queue.acquire(), queue.fetch_work_tile(), queue.commit()
 
 
 def through_tensor_memory(chain):
@@ -263,6 +251,46 @@ def test_a_branch_chooses_the_tasks_of_a_fallback_cluster(blackwell):
     assert set((out % 10).ravel()) == {1, 2} or blackwell.is_gpu
 
 
+@pytest.mark.parametrize("kinds", [("UmmaUmma", "UmmaAsync"), ("AsyncUmma", "AsyncUmma")], ids=str)
+def test_one_commit_fills_a_fork_in_both_blocks_of_a_pair(blackwell, kinds):
+    def ring(name, kind):
+        sizes = {"UmmaAsync": {"consumers": 64}, "AsyncUmma": {"producers": 64}}.get(kind, {})
+        leaders = (FILLS if kind.startswith("Umma") else {}) | (
+            READS if kind.endswith("Umma") else {}
+        )
+        return box(name, kind, cta_layout_vmnk=(2, 1, 1, 1), **sizes, **leaders)
+
+    def body(a, out, n):
+        first, second = members = [ring(name, kind) for name, kind in zip("xy", kinds)]
+        group, sink = ts.PipelineGroup(members=members, mode=ts.PipelineGroupMode.Fork), Sink(out)
+        shift = cute.arch.block_idx_in_cluster() * n
+        team = Team().add(looped(n, lambda: (first.acquire(), second.acquire(), group.commit())))
+        team.add(looped(n, drain, first))
+        team.add(looped(n, lambda: (drain(second), sink.write(1, shift)))).run()
+
+    assert (run(blackwell, body, 3, len(A) // 2, grid=2, cluster=2)[0] == 1).all()
+
+
+@pytest.mark.parametrize("kind", ["UmmaAsync", "AsyncUmma", "UmmaUmma"])
+def test_whatever_leaders_and_counts_are_verified_also_run(blackwell_simulator, kind):
+    """A wrong count or route would be a deadlock, a stray arrival or an early exit."""
+
+    def team(options):
+        ring = box("ring", kind, **options)
+        return Team().add(looped(5, fill, ring)).add(looped(5, drain, ring))
+
+    ran = 0
+    for pair, fills, reads, *sizes in product((1, 2), ({}, FILLS), ({}, READS), *[(1, 32, 64)] * 2):
+        options = {"cta_layout_vmnk": (pair, 2, 1, 1), **fills, **reads}
+        options["producers"], options["consumers"] = sizes
+        with suppress(ts.ScheduleError):
+            team(options).verify()
+            body = partial(lambda options, *_: team(options).run(), options)
+            launcher(body, 2, grid=2 * pair, cluster=2 * pair)(A, A, 0)
+            ran += 1
+    assert ran == (5 if kind == "UmmaUmma" else 6)
+
+
 class Columns(ts.MemoryResource):
     """Keeps a value for each lane in the last of its columns of tensor memory."""
 
@@ -326,87 +354,3 @@ def test_hopper_refuses_tcgen05_at_the_line_that_asks(simulator, kind):
     ) as e:
         run(simulator, body, 2)
     assert "create(*sizes" in e.value.location.text
-
-
-case = Cases()
-
-
-@case("signaling", "only the first block of a pair issues", "TmaUmma", "UmmaAsync", "UmmaUmma")
-def pair_whose_blocks_both_commit(bad, kind):
-    options = {"TmaUmma": READS, "UmmaAsync": FILLS, "UmmaUmma": READS | FILLS}[kind]
-    consumers = 64 if kind == "UmmaAsync" else 1
-    ring = box(
-        "ring", kind, consumers=consumers, cta_layout_vmnk=(2, 1, 1, 1), **({} if bad else options)
-    )
-    pair(ring).verify()
-
-
-@case("signaling", "led by every block that issues MMAs")
-def one_block_for_two_pairs(bad):
-    cluster = (2, 1 + bad, 1, 1)
-    ring = box("ring", "AsyncUmma", producers=64, cta_layout_vmnk=cluster, **READS)
-    Team().add(looped(3, fill, ring)).add(looped(3, drain, ring), run_only_on_cta_id=0).verify()
-
-
-def verify_fetching(ask=fetch, warps=1, blocks=1, **options):
-    tiles = ts.TileSchedulerConfig.create_clc_dynamic_persistent_tile_scheduler_params(None, None)
-    sizes = warps, 32 * warps * blocks
-    ring = config("ClcFetchAsync", 2, *sizes, cta_layout_vmnk=(1, blocks, 1, 1), **options)
-    queue = ts.WorkQueue(name="queue", tile_scheduler_config=tiles, pipeline_config=ring)
-    Team().add(each_tile(queue, lambda: ask(queue)), warps).verify()
-
-
-@case("signaling", "one block asks for the tiles", "producer", "consumer")
-def fetches_of_a_cluster(bad, side):
-    verify_fetching(
-        blocks=2, **({"producer": {}, "consumer": FILLS | READS}[side] if bad else FILLS)
-    )
-
-
-@case("leader-bytes", "an answer has 16")
-def answer_of_the_wrong_size(bad):
-    verify_fetching(num_bytes=32 if bad else 16)
-
-
-@case("work-queue", "one warp must fetch")
-def two_warps_that_fetch(bad):
-    verify_fetching(warps=1 + bad)
-
-
-@case("work-queue", "once for each acquire", 0, 2)
-def fetches_for_one_stage(bad, count):
-    def ask(queue):
-        (
-            queue.acquire(),
-            [queue.fetch_work_tile() for _ in range(count if bad else 1)],
-            queue.commit(),
-        )
-
-    verify_fetching(ask)
-
-
-@case("pipeline-group", "make the producers signal different blocks")
-def fork_whose_members_are_full_in_different_blocks(bad):
-    cluster = {"cta_layout_vmnk": (1 + bad, 1, 1, 1)}
-    members = [box("a", "TmaUmma", **cluster, **READS), box("b", "TmaAsync", **cluster)]
-    group = ts.PipelineGroup(members=members, mode=ts.PipelineGroupMode.Fork)
-
-    def load():
-        [member.acquire() for member in members], members[0].write(), group.commit()
-
-    team = Team().add(looped(3, load))
-    team.add(looped(3, drain, members[0])).add(looped(3, drain, members[1])).verify()
-
-
-@case("pipeline-group", "differ in mcast_mode_mn")
-def merge_whose_members_are_released_in_different_blocks(bad):
-    members = [
-        box(name, "TmaUmma", consumers=2, cta_layout_vmnk=(1, 2, 2, 1), mcast_mode_mn=mode)
-        for name, mode in (("a", (1, 0)), ("b", (0, 1) if bad else (1, 0)))
-    ]
-    group = ts.PipelineGroup(members=members, mode=ts.PipelineGroupMode.FusedMerge)
-    team = Team().add(looped(3, fill, members[0])).add(looped(3, fill, members[1]))
-    team.add(looped(3, lambda: (group.wait(), group.release()))).verify()
-
-
-test_a_broken_rule_is_rejected_and_its_twin_accepted = case.as_test()

@@ -91,7 +91,7 @@ class PipelineConfig(Immutable):
         return tuple(stride) if isinstance(stride, tuple | list) else (stride,) * 4
 
     @property
-    def ops(self) -> tuple[PipelineOp, PipelineOp]:
+    def _ops(self) -> tuple[PipelineOp, PipelineOp]:
         """How the producer arrives, and how the consumer does."""
         kind = self.pipeline_type
         if kind.consumer_kind == "umma":

@@ -86,7 +86,7 @@ class PipelineGroup(Bracketed):
             f"{side}_signaling_threads": lambda c: getattr(c, f"{side}_signaling_threads").name,
         }
         if side == "producer":
-            properties["async_producer_op"] = lambda config: config.ops[0].name
+            properties["async_producer_op"] = lambda config: config._ops[0].name
         for what, read in properties.items():
             values = {name: read(config) for name, config in configs.items()}
             if len(set(values.values())) > 1:

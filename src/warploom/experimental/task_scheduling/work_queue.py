@@ -69,13 +69,12 @@ class WorkQueue(MemoryResource):
             return ClcDynamicPersistentTileScheduler.create(*place, as_pointer(config.response_ptr))
         return StaticPersistentTileScheduler.create(*place)
 
-    def start_walk(self) -> None:
-        """Begin a task's walk. The task calls this."""
+    def _start_walk(self) -> None:
         self.scheduler = self.create_scheduler()
         if self.is_fetched:
             self._fetched_tile = self.scheduler.initial_work_tile_info()
 
-    def current_tile(self) -> Any:
+    def _current_tile(self) -> Any:
         """Return the tile that the task is at."""
         return self._fetched_tile if self.is_fetched else self.scheduler.get_current_work()
 

@@ -62,7 +62,7 @@ def _repeat(bounds: tuple[Any, ...], unroll: int, body: Callable[[Any], None]) -
 @jit
 def _for_each_tile(queue: Any, body: Callable[[Any], None]) -> None:
     while True:
-        tile = queue.current_tile()
+        tile = queue._current_tile()
         if not tile.is_valid_tile:
             break
         body(tile)
@@ -111,8 +111,8 @@ class Runner:
             cursors[seat] = Cursor(seat, signals, program.rings[key].stages, own_warp)
         self._cursors = {place: cursors[seat] for place, seat in seats.items()}
         if loop:
-            loop.queue.start_walk()
-        tile = loop.queue.current_tile() if loop else _own_block()
+            loop.queue._start_walk()
+        tile = loop.queue._current_tile() if loop else _own_block()
         info = StageInfo(
             work_tile=tile, context=self._context, task_cache=self._task.make_task_cache()
         )
@@ -210,7 +210,7 @@ class Runner:
 
     def _pass_over(self, loop: TileLoop, info: StageInfo) -> None:
         """Move past a tile that is another task's, and past the stages that it takes."""
-        tile = loop.queue.current_tile()
+        tile = loop.queue._current_tile()
         info, domain = replace(info, work_tile=tile), self._schedule.domain_loop
         cursors = [c for c in dict.fromkeys(self._cursors.values()) if c.seat.takes_turns]
 

@@ -33,7 +33,7 @@ def require_compilable(program: Program) -> None:
                 "lands in",
                 "give the producer SignalingThreads.CtaLeader too",
             )
-        if key.pipeline_config.ops[0] is PipelineOp.AsyncLoad and commit != wait:
+        if key.pipeline_config._ops[0] is PipelineOp.AsyncLoad and commit != wait:
             raise CompileError(f"the cp.async copies of `{name}` can signal only their own block")
         for task in program.takers(key, *ROLES[0]):
             takes_turns = seats_of(program, task)[key, Side.PRODUCER].takes_turns
@@ -58,7 +58,7 @@ def create_pipelines(program: Program, allocator: BarrierAllocator | None) -> No
     initialised = set(allocator.initialize(arrivals) if allocator else ())
     for key, ring in program.rings.items():
         config, rings = key.pipeline_config, []
-        for side, op in zip(Side, config.ops):
+        for side, op in zip(Side, config._ops):
             barrier = program.barrier(key, side)
             agent = op, CooperativeGroup(Agent.Thread, arrivals[barrier])
             rings.append(Barriers(storage[barrier], ring.stages, agent, _bytes(program, key)))
