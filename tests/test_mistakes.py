@@ -110,6 +110,7 @@ MISTAKES = [Mistake(*row) for row in [
     (KERNEL, REGISTERS + "math.exp(r.load())", "not TensorSSA", "use cute.math"),
     (KERNEL, "v[0] = np.sum(v)", "`sum` can't take a Tensor", "loop over its elements"),
     (KERNEL, "np.zeros(4)[0] = v[0]", "Python float", "cute.make_rmem_tensor"),
+    (HOST, "import torch\ntorch.empty_like(v)", "must be Tensor", "make outputs before the call"),
     (KERNEL, "v[0] = table[n]", "valid indices", "pass it as an argument"),
     (KERNEL, "len(v)", "no len()", "cute.size"),
     (KERNEL, "v.numel()", "no attribute", "cute.size"),
@@ -131,6 +132,8 @@ MISTAKES = [Mistake(*row) for row in [
     (KERNEL, loop("range(n / 2)"), "are integers", "use `//`"),
     (KERNEL, "v[cute.arch.thread_idx()] = 1", "has rank 3", "unpack them"),
     (KERNEL, "cute.arch.thread_idx().x", "no attribute", "unpack it"),
+    (KERNEL, "cute.arch.thread_idx() + 1", "concatenate tuple", "take one item"),
+    (KERNEL, "if n < v.shape: pass", "'Int32' and 'tuple'", "take one item"),
     (KERNEL, "cute.arch.thread_idx[0]", "not subscriptable", "call it first"),
     (KERNEL, "v[-1] = 1", "writes v[-1]", "doesn't count from the end"),
     (KERNEL, "cute.local_tile(a, (5, 5), (1, 1)).fill(0)", "has shape (8, 8)", "doesn't divide"),
@@ -150,6 +153,10 @@ MISTAKES = [Mistake(*row) for row in [
      ".to(Float16)"),
     (KERNEL, "atom = cute.make_copy_atom(CopyUniversalOp(), Float32, num_bits_per_copy=128)\n"
      f"{REGISTERS}cute.copy(atom, {TILE}, r)", "runs of 16 bytes", "assumed_align"),
+    (KERNEL, "cute.make_tiled_copy_tv(cute.make_copy_atom(CopyUniversalOp(), Float32), (4, 8), 1)",
+     "expected a layout", "cute.make_layout"),
+    (KERNEL, "cute.make_tiled_mma(cute.nvgpu.MmaUniversalOp(Float32)).partition_A(a)",
+     "no attribute", ".get_slice(thread)"),
 
     # Launching and calling.
     (HOST, "fill(v)", "never launched", "add .launch("),
@@ -245,6 +252,18 @@ def test_printing_a_run_time_number_is_warned_of(simulator, tmp_path, capsys):
         runpy.run_path(script)
     assert [warning.filename for warning in caught] == [script] * 2
     assert capsys.readouterr().out == "?\n?\n(?,?):(?,1)\n"
+
+
+@pytest.mark.parametrize("test", ["cute.arch.thread_idx() == 0", "v != 0"])
+def test_a_comparison_that_cannot_vary_is_warned_of(simulator, test, tmp_path):
+    script = Mistake(KERNEL, f"if {test}: pass", "", "").write(tmp_path)
+    with pytest.warns(UserWarning, match="never equals a number") as caught:
+        runpy.run_path(script)
+    assert caught[0].filename == script
+
+
+def test_a_hint_is_not_given_for_another_mistake(simulator, tmp_path):
+    assert "hint:" not in shown_for(Mistake(KERNEL, "n & v[0]", "", ""), tmp_path)
 
 
 def test_tensors_on_two_devices():

@@ -33,10 +33,17 @@ _HINTS = {
         "a run-time number is used as it is; convert it with .to(Float32) or the like"
     ),
     r"only integers, slices .* are valid indices": (
-        "a NumPy array can't take a run-time index; pass it as an argument of the @cute.jit "
-        "function, which makes it a tensor"
+        "an array from outside can't take a run-time index; pass it as an argument of the "
+        "@cute.jit function, which makes it a tensor"
+    ),
+    r"\(\): argument '\w+' .*must be (?:Tensor|tuple of ints)": (
+        "PyTorch runs while compiling, when there is no data; compute with cute.math, and make "
+        "outputs before the call, and pass them"
     ),
     r"'tuple' object has no attribute '[xyz]'": "unpack it, as in x, y, z = cute.arch.thread_idx()",
+    rf"concatenate tuple|'{_NUMBER}' and 'tuple'|'tuple' and '(?:{_NUMBER}|int)'": (
+        "thread_idx(), block_idx() and a tensor's shape are tuples; take one item, as with [0]"
+    ),
     r"non-iterable function object|'function' object is not subscriptable": (
         "call it first, as in cute.arch.thread_idx()[0]"
     ),
@@ -48,7 +55,11 @@ _HINTS = {
         "write kernel(arguments).launch(grid=..., block=...)"
     ),
     r"object has no attribute 'launch'": "only a function with @cute.kernel can be launched",
-    r"(?:an integer, got|integers, not) .*(?:[Ff]loat|\d\.\d)": (
+    r"'Tiled(?:Copy|Mma)' object has no attribute 'partition": (
+        "take one thread's view first, with .get_slice(thread)"
+    ),
+    r"expected a layout or a tensor, got \(": "make a layout of a shape with cute.make_layout",
+    r"of type [Ff]loat\d*$|(?:are|three) integers, not .*(?:[Ff]loat|\d\.\d)": (
         "`/` gives a float; use `//` or cute.ceil_div"
     ),
 }

@@ -6,6 +6,7 @@ import builtins
 import functools
 import gc
 import operator
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
@@ -16,6 +17,7 @@ from . import ranges
 from .branches import Conditional, Fork, choose, not_, only_if, truth
 from .jumps import Frame, Names
 from .numeric import Boolean, Float, Float32, Float64, Int32, Int64, Numeric, as_numeric, is_dynamic
+from .parts import is_number
 from .slots import Unmerged
 from .text import print_
 
@@ -74,9 +76,19 @@ _RELATIONS: dict[str, Callable[[Any, Any], Any]] = {
 def compare(left: Any, relation: str, right: Any, *rest: Any) -> Any:
     """Return a comparison. `rest` has a relation and a function for each further link."""
     result = _RELATIONS[relation](left, right)
+    if relation in ("Eq", "NotEq") and type(result) is bool and is_number(right):
+        _warn_if_never_a_number(left)
     if not rest:
         return result
     return and_(result, lambda: compare(right, rest[0], rest[1](), *rest[2:]))
+
+
+def _warn_if_never_a_number(value: Any) -> None:
+    """Python lets `thread_idx() == 0` be false without a word."""
+    is_index = type(value) is tuple and [isinstance(x, Numeric) for x in value] == [True] * 3
+    if is_index or hasattr(value, "memspace"):
+        kind, way = ("(x, y, z)", "[0]") if is_index else ("tensor or a pointer", "an element")
+        warnings.warn(f"a whole {kind} never equals a number; compare {way}", stacklevel=3)
 
 
 def _reduce_truth(items: Iterable[Any], decisive: bool) -> Any:

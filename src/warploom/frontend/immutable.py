@@ -32,7 +32,8 @@ class Immutable:
         raise CompileError(
             f"NumPy's `{function.__name__}` can't take a {type(self).__name__}, "
             "whose data is there only at run time",
-            "loop over its elements, or compute with tile.load(), cute.math and cute.gemm",
+            "loop over its elements, or compute with tile.load(), cute.math and cute.gemm; "
+            "make outputs before the call, and pass them",
         )
 
     def __copy__(self) -> Self:
