@@ -80,6 +80,7 @@ def test_traffic_between_blocks_is_checked(simulator, waits):
         cute.arch.cluster_wait()
 
     def body(a, out, n):
+        meet()  # With no pipeline, the manager's setup has no barrier.
         mailbox, peer = Mailbox(out), cute.arch.block_idx_in_cluster() ^ 1
         steps = (
             lambda: mailbox.send(signal=meet if waits else list, peer=peer),

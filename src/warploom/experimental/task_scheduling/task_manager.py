@@ -120,7 +120,7 @@ class TaskManager:
     def setup_resources_and_tasks(self, *, defer_sync: bool = False) -> None:
         """Allocate shared memory, and initialise the barriers. Every thread must call this.
 
-        It ends at the barrier of the block, or of the pipelines' cluster. With `defer_sync`,
+        If there are pipelines, it ends at the barrier of their block or cluster. With `defer_sync`,
         `pipeline_init_arrive` and `pipeline_init_wait` must follow instead.
         """
         if self._is_set_up:
