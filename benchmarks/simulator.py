@@ -56,9 +56,9 @@ def gemm(scale):
     )
 
 
-def measure(problem, scale, check):
+def measure(problem, arch, scale, check):
     """Return the seconds that passed, the seconds of CPU, and the process's peak megabytes."""
-    with warploom.simulate(check=check, progress=False):
+    with warploom.simulate(arch, check=check, progress=False):
         run, is_right = problem(scale)
         wall, cpu = time.perf_counter(), time.process_time()
         run()
@@ -70,10 +70,14 @@ def measure(problem, scale, check):
 
 def main():
     print(f"{'':28}{'checks':>7}{'wall s':>8}{'CPU s':>8}{'peak MB':>9}")
-    for problem, title in ((gemm, "matmul {rows} x 512 x 512"), (vector_add, "add {count:,}")):
+    for problem, arch, title in (
+        (gemm, "sm_90a", "matmul {rows} x 512 x 512"),
+        (gemm, "sm_100a", "sm_100a, {rows} x 512 x 512"),
+        (vector_add, "sm_90a", "add {count:,}"),
+    ):
         for scale, check in ((1, True), (1, False), (10, True)):
             with multiprocessing.get_context("spawn").Pool(1) as pool:
-                wall, cpu, peak = pool.apply(measure, (problem, scale, check))
+                wall, cpu, peak = pool.apply(measure, (problem, arch, scale, check))
             name = title.format(rows=scale * 512, count=scale * 1_000_000)
             print(f"{name:28}{'on' if check else 'off':>7}{wall:8.2f}{cpu:8.2f}{peak:9.0f}")
 

@@ -1,4 +1,4 @@
-"""Breaks each piece of the Hopper GEMM's synchronisation in turn, in its traced IR.
+"""Breaks each piece of a shipped GEMM's synchronisation in turn, in its traced IR.
 
 Every mutant must break a rule under some schedule, unless `_excuse` argues that it is harmless.
 Those must pass under all the schedules, with the right result. `pytest -s` lists the verdicts.
@@ -25,7 +25,10 @@ from warploom.isa.label import Activity
 from warploom.isa.logic import Xor
 from warploom.isa.mbarrier import MbarrierArrive, MbarrierInit, MbarrierWait
 from warploom.isa.memory import Space
+from warploom.isa.tcgen05 import UmmaCommit
+from warploom.isa.tensor_memory import FreeTmem, WaitTmem
 from warploom.isa.wgmma import WgmmaCommit, WgmmaFence, WgmmaWait
+from warploom.kernels.blackwell import BlackwellConfig, BlackwellGemm
 from warploom.kernels.hopper import GemmConfig, HopperGemm
 
 # One cluster does all the tiles, so each ring goes round and each warpgroup has a second tile.
@@ -33,10 +36,12 @@ PROBLEMS = {
     "cluster": (GemmConfig(), (512, 256, 192)),
     "ping-pong": (GemmConfig(64, 128, 1, 1, ping_pong=True, stages=2), (256, 128, 192)),
 }
+TCGEN05 = (UmmaCommit, WaitTmem, FreeTmem)
 SYNCHRONISATION = (
     *(MbarrierInit, MbarrierInitFence, MbarrierWait, MbarrierArrive),
     *(WarpSync, BarrierSync, ClusterArrive, ClusterWait),
     *(WgmmaFence, WgmmaCommit, WgmmaWait, ProxyFence, BulkCommit, BulkWait),
+    *TCGEN05,
 )
 
 
@@ -98,6 +103,8 @@ def _changes(block, op):
             if expects_bytes:
                 yield "with 16 bytes more", counting(16)
                 yield "with 16 bytes fewer", counting(-16)
+        case UmmaCommit():
+            yield "done twice", [op, made(op.operation, *op.operands)]
         case WgmmaWait(pending) | BulkWait(pending):
             yield "for one group fewer", [made(replace(op.operation, pending=pending + 1))]
         case ProxyFence():
@@ -148,10 +155,14 @@ class Subject:
     """The GEMM, launched after a kernel that it depends on."""
 
     def __init__(self, config, sizes, monkeypatch):
+        gemm, self._machine = HopperGemm, {}
+        if isinstance(config, BlackwellConfig):
+            gemm, self._machine = BlackwellGemm, {"arch": "sm_100a", "multiprocessors": 1}
+
         @cute.jit
         def program(a, b, c):
             _make_operand(a).launch()
-            HopperGemm(config)(a, b, c, 1)
+            gemm(config)(a, b, c, 1)
 
         def launch_afresh(kernel, *arguments, launch=simulator.launch):
             self.kernel = kernel
@@ -161,7 +172,7 @@ class Subject:
         m, n, k = sizes
         self._operands = matrices(m, k), matrices(n, k, seed=1), poisoned(m, n, dtype=BF16)
         self._expected = product(*self._operands[:2]).astype(BF16)
-        with warploom.simulate():
+        with warploom.simulate(**self._machine):
             self._program = cute.compile(program, *map(stand_in, self._operands))
 
     def finding(self):
@@ -170,7 +181,7 @@ class Subject:
         for seed, schedule in enumerate(simulator.SCHEDULES):
             c[...] = np.nan
             try:
-                with warploom.simulate(seed=seed, schedule=schedule):
+                with warploom.simulate(seed=seed, schedule=schedule, **self._machine):
                     self._program(*self._operands)
             except SimulationError as error:
                 return error
@@ -197,3 +208,18 @@ def test_each_mutant_is_caught_or_harmless(form, monkeypatch):
     assert not faults, "\n".join(faults)
     assert len(caught) >= 50
     assert not {"unsupported", "work-limit"} & set(caught)
+
+
+def test_blackwells_commits_and_waits_are_all_needed(monkeypatch):
+    subject = Subject(BlackwellConfig(64, dynamic=True, stages=2), (256, 192, 64), monkeypatch)
+    assert subject.finding() is None
+    kernel, caught = subject.kernel, set()
+    for mutant in list(_mutants(kernel.body)):
+        operation = mutant.op.operation
+        is_steady_wait = isinstance(operation, MbarrierWait) and _is_in_a_loop(mutant.op, kernel)
+        if isinstance(operation, TCGEN05) or (is_steady_wait and mutant.change == "removed"):
+            with mutant.applied():
+                error = subject.finding()
+            assert error, f"{mutant} survives"
+            caught.add(error.rule)
+    assert caught >= {"async-race", "barrier-lapped", "deadlock", "tmem-leak"}

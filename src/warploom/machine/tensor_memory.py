@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from .warp import Warp
 
 LANES, COLUMNS = 128, 512
-LANE_SHIFT = 16
 QUARTER = 32  # The lanes that one warp can reach.
 BAND = 16  # The fewest lanes that an instruction accesses, and so the grain of the history.
 ALL_BANDS = tuple(range(LANES // BAND))
@@ -56,7 +55,7 @@ class _Step(NamedTuple):
 
 def split_address(address: int) -> tuple[int, int]:
     """Return the lane and the column."""
-    return divmod(address, 1 << LANE_SHIFT)
+    return divmod(address, 1 << 16)
 
 
 def _bits(column: int, width: int) -> int:
@@ -129,10 +128,8 @@ class TensorMemory:
     def free(self, warp: Warp, address: int, width: int, cta_group: int) -> Waiting[None]:
         """Give back an allocation, which nothing may still be using."""
         blocks = self.block.group(warp, cta_group)
-        step, held = (
-            _Step(warp.site, str(warp.agent), address, width),
-            self._allocations.get(address),
-        )
+        step = _Step(warp.site, str(warp.agent), address, width)
+        held = self._allocations.get(address)
         if held is None or held.width != width:
             fault = f"frees {width} columns at {address:#x}, which is not an allocation"
             hint = "free each allocation once, from one warp, with its own address and size"

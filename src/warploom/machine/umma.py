@@ -14,7 +14,7 @@ import numpy as np
 
 from .descriptors import MatrixOperand, Placement
 from .formats import decode, element_bytes, packed_bits
-from .instruction_descriptor import Description, Factor, Form, describe
+from .instruction_descriptor import Factor, Form, describe
 from .tensor_core import Issue, operand_bytes
 from .tensor_memory import ALL_BANDS, BAND, LANES, QUARTER, Patch, split_address
 
@@ -156,11 +156,8 @@ class Multiplication:
         a = cells[part.lanes, self.scales[0].column + row // QUARTER]
         lanes = part.lanes[::QUARTER, None] + column % QUARTER
         b = cells[lanes, self.scales[1].column + column // QUARTER]
-        count, (first_a, first_b) = (
-            self.form.scale_count,
-            (self.shape.a.scale_id, self.shape.b.scale_id),
-        )
-        return a[..., first_a : first_a + count], b[..., first_b : first_b + count]
+        count, a_id, b_id = self.form.scale_count, self.shape.a.scale_id, self.shape.b.scale_id
+        return a[..., a_id : a_id + count], b[..., b_id : b_id + count]
 
     def _product(self, data: _Memories, marks: _Memories, part: _Part, b: Any) -> Any:
         stored = self._a_bytes(data, part)
@@ -209,8 +206,7 @@ class Multiplication:
     def _update(
         self, data: _Memories, marks: _Memories, part: _Part, total: Any, flaws: Any, rows: Any
     ) -> None:
-        shape: Description = self.shape
-        dtype = np.dtype(_SUMS[shape.d_format])
+        shape, dtype = self.shape, np.dtype(_SUMS[self.shape.d_format])
         # A sum of 16 bits lies in the lower half of its word.
         sums = data.tmem.view(dtype)[:, :: 4 // dtype.itemsize][:, self.d.columns]
         flags = marks.tmem.view(f"i{dtype.itemsize}")[:, :: 4 // dtype.itemsize][:, self.d.columns]
