@@ -5,7 +5,7 @@ In all of them a row of a tile of eight lies in four neighbouring lanes, a regis
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,7 @@ from ..ir import (
     SM_90,
     U8,
     U32,
+    AnyOf,
     Target,
     Type,
 )
@@ -113,7 +114,10 @@ class StoreMatrix(MatrixTransfer):
     """`stmatrix`. The operands are the address, and a U32 for each matrix."""
 
     name = "stmatrix"
-    needs = SM_90
+
+    @property
+    def needs(self) -> Target | AnyOf:
+        return SM_90
 
     @property
     def operand_types(self) -> tuple[Type, ...]:
@@ -163,33 +167,21 @@ class LoadByteMatrix(MatrixInstruction):
 
 
 @dataclass(frozen=True)
-class StoreByteMatrix(MatrixInstruction):
+class StoreByteMatrix(StoreMatrix):
     """`stmatrix.m16n8.trans.b8`. The operands are the address, and a U32 for each matrix.
 
     Lane 8m + r gives the address of 16 bytes, row r of matrix m. Lane 4g + t has column g of rows
     2t and 2t + 1, and then column g + 8 of them.
     """
 
-    count: int = 4
-
-    name = "stmatrix"
-    needs = BLACKWELL_FAMILIES
-    only_computes = False
-
-    def __post_init__(self) -> None:
-        one_of("the number of matrices", self.count, (1, 2, 4))
+    transpose: bool = field(default=True, init=False)
 
     @property
-    def operand_types(self) -> tuple[Type, ...]:
-        return (U32,) * (1 + self.count)
+    def needs(self) -> AnyOf:
+        return BLACKWELL_FAMILIES
 
-    @property
-    def moved_operands(self) -> tuple[int, ...]:
-        return tuple(range(1, 1 + self.count))
-
-    def ptx(self, address: str, *words: str) -> str:
-        mnemonic = f"stmatrix.sync.aligned.m16n8.x{self.count}.trans.shared.b8"
-        return f"{mnemonic} [{address}], {_braced(words)};"
+    def _mnemonic(self, stem: str) -> str:
+        return f"{stem}.sync.aligned.m16n8.x{self.count}.trans.shared.b8"
 
     def execute(self, warp: Warp, address: Lanes, *words: Lanes) -> None:
         held = _matrices(words).view(np.uint8).reshape(4, 8, 4, 2, 2)
