@@ -26,7 +26,7 @@ def test_a_matrix_holds_small_whole_numbers(is_mode0_major, strides, dtype, low)
     torch.manual_seed(0)
     matrix = helpers.matrix(2, 30, 40, is_mode0_major, dtype)
     assert (matrix.shape, matrix.stride()) == ((30, 40, 2), strides)
-    assert matrix.float().unique().tolist() == list(range(low, low + 4))
+    assert (matrix * torch.ones(1)).unique().tolist() == list(range(low, low + 4))
 
 
 def test_each_kind_of_initialisation_takes_its_own_config():

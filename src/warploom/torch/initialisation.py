@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from ..frontend.numeric import Numeric
-from ..utils.tensor_helpers import is_packed, torch_dtype
+from ..utils.tensor_helpers import is_fp8_dtype, is_packed, torch_dtype
 
 
 class TensorInitType(Enum):
@@ -103,11 +103,12 @@ def matrix(
 ) -> Any:
     """Return `l` matrices as a tensor of shape (mode0, mode1, l), in which one mode has stride 1.
 
-    A type that PyTorch lacks or packs is held in float32, or in int8 if an integer.
+    A type that PyTorch lacks, packs or has no arithmetic for, such as an 8-bit float, is held in
+    float32, or in int8 if an integer.
     """
     shape = (l, mode1, mode0) if is_mode0_major else (l, mode0, mode1)
     order = (2, 1, 0) if is_mode0_major else (1, 2, 0)
-    if cutlass_dtype.numpy_dtype is None or is_packed(cutlass_dtype):
+    if cutlass_dtype.numpy_dtype is None or is_packed(cutlass_dtype) or is_fp8_dtype(cutlass_dtype):
         dtype = torch.float32 if cutlass_dtype.is_float else torch.int8
     else:
         dtype = torch_dtype(cutlass_dtype)
