@@ -139,6 +139,21 @@ def test_a_direct_call_is_traced_again_only_when_it_must_be(device, capsys, monk
     assert device.get(x).tolist() == [2 * 2 * 3 * 5 * 5 * 10 * 10] * 4
 
 
+def test_whether_a_launch_is_early_may_be_said_at_run_time(device):
+    @cute.kernel
+    def count(x):
+        x[0] += 1
+
+    @cute.jit
+    def launch(x, is_early: cute.Boolean):
+        count(x).launch(use_pdl=is_early)
+
+    for is_early in (False, True):
+        x = np.zeros(1, np.int32)
+        device.run(launch, x, is_early)
+        assert x[0] == 1
+
+
 def test_no_cache_traces_again(device, capsys):
     @cute.jit
     def double(x):

@@ -13,6 +13,7 @@ from ..isa.host import Launch, RecordEvent
 from ..runtime.streams import event_handle, is_event
 from . import hints
 from .arguments import Stream, register_adapter
+from .branches import choose
 from .decorated import Decorated
 from .hints import Constexpr
 from .immutable import Immutable
@@ -98,7 +99,7 @@ class KernelCall(Immutable):
         *,
         min_blocks_per_mp: int = 0,
         max_number_threads: Any = None,
-        use_pdl: bool = False,
+        use_pdl: Any = False,
         cooperative: bool = False,
         preferred_smem_carveout: int | None = None,
         launch_completion_event: Any = None,
@@ -116,8 +117,8 @@ class KernelCall(Immutable):
 
         `smem` is at least what the kernel allocates. `stream` defaults to the current one.
         `min_blocks_per_mp` and `max_number_threads` bound the registers that it may use.
-        `use_pdl` lets it start before the kernel ahead of it has ended. The two events fire
-        when it has ended, which is the latest that CUDA allows.
+        `use_pdl`, which may be a run-time value, lets it start before the kernel ahead of it has
+        ended. The two events fire when it has ended, which is the latest that CUDA allows.
 
         From sm_100 on, the GPU may split a `cluster` that doesn't fit into ones of the shape
         `fallback_cluster`, and the kernel then reads its cluster's shape at run time.
@@ -147,19 +148,18 @@ class KernelCall(Immutable):
         )
         self._kernel.trace(kernel, self._args, self._kwargs)
         handle = _handle(stream)
-        Launch(
-            kernel,
-            handle is not None,
-            bool(cooperative),
-            bool(use_pdl),
-            preferred_smem_carveout,
-            fallback,
-        )(
+        operands = (
             *[extent.ir for shape in extents for extent in shape],
             to_ir(_shared_bytes(kernel, smem), Int32),
             0 if handle is None else handle.ir,
             *kernel.arguments,
         )
+
+        def start(is_early: bool) -> None:
+            modes = bool(cooperative), is_early, preferred_smem_carveout, fallback
+            Launch(kernel, handle is not None, *modes)(*operands)
+
+        choose(use_pdl, lambda: start(True), lambda: start(False))
         for event in (launch_completion_event, programmatic_event):
             if event is not None:
                 RecordEvent(handle is not None)(
