@@ -183,11 +183,11 @@ class Pointer(Immutable):
         address = self._moved(offset)
         return _swizzled(address, self.swizzle) if self.swizzle else address
 
-    def column_of(self, offset: Any = 0) -> ir.Value:
+    def _column_of(self, offset: Any = 0) -> ir.Value:
         """Return PTX's address of the word of tensor memory that holds element `offset`."""
         return _quarter(self._moved(offset))
 
-    def byte_of(self, offset: Any = 0) -> Any:
+    def _byte_of(self, offset: Any = 0) -> Any:
         """Return which byte of its word of tensor memory element `offset` begins at."""
         address = self._moved(offset)
         rest, constant = split_constant(address, Add) or (address, 0)
@@ -221,7 +221,7 @@ class Pointer(Immutable):
         The top two bits of the last say which byte of its word is meant.
         """
         if self.memspace is AddressSpace.tmem:
-            return Int32(Uint32.wrap(self.column_of()) | self.byte_of() << 30)
+            return Int32(Uint32.wrap(self._column_of()) | self._byte_of() << 30)
         return (Int64 if self.space.address_type is ir.U64 else Int32)(self.address)
 
     @public_op

@@ -87,7 +87,7 @@ def dealloc_tmem(
     """Give back an allocation, which a block must do before it exits."""
     if getattr(tmem_ptr, "memspace", None) is not AddressSpace.tmem:
         raise TypeError(f"expected the pointer that retrieve_tmem_ptr gives, not {tmem_ptr}")
-    FreeTmem(2 if is_two_cta else 1)(tmem_ptr.column_of(), _columns(num_columns, arch))
+    FreeTmem(2 if is_two_cta else 1)(tmem_ptr._column_of(), _columns(num_columns, arch))
 
 
 @public_op

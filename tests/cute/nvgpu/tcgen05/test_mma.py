@@ -71,6 +71,7 @@ BLOCK_SCALED = [
     tcgen05.MmaMXF4Op((128, 192, 64), ONE, SMEM),
     tcgen05.MmaMXF4NVF4Op(E4M3, (256, 256, 64), TWO, SMEM),
     tcgen05.MmaMXF4NVF4Op(E8M0, (128, 8, 64), ONE, SMEM),
+    tcgen05.MmaMXF8Op(E5M2, (128, 32, 32), ONE, TMEM, K, K),
 ]
 
 

@@ -233,8 +233,8 @@ class BlockScaledTrait(MmaTrait):
             for scales, row in ((self.sf_a, m), (self.sf_b, n))
         )
         assert a is not None and b is not None
-        own_fields = a.byte_of() << 29 | b.byte_of() << 4 | self.op._scale_format << 23
-        return [self._descriptor(own_fields).ir, a.column_of(), b.column_of()]
+        own_fields = a._byte_of() << 29 | b._byte_of() << 4 | self.op._scale_format << 23
+        return [self._descriptor(own_fields).ir, a._column_of(), b._column_of()]
 
 
 class SparseTrait(MmaTrait):
@@ -280,7 +280,7 @@ def _column(fragment: Tensor, *instruction: int) -> ir.Value:
     offset, pointer = fragment.layout((0, *instruction)), fragment.iterator
     if divisibility(offset) * pointer.dtype.width % 32:
         raise ValueError(f"each instruction's share of {fragment} must start at a whole column")
-    column: ir.Value = pointer.column_of(offset)
+    column: ir.Value = pointer._column_of(offset)
     return column
 
 

@@ -39,7 +39,7 @@ class TmemCopyTrait(CopyTrait):
                 f"one {type(self.op).__name__} moves {self.piece} of tensor memory, which is not "
                 f"how {tensor.layout} begins; partition it by a tiled copy that was made for it"
             )
-        return [pointer.column_of(tensor.layout(at)) for at in range(0, size(tensor), values)]
+        return [pointer._column_of(tensor.layout(at)) for at in range(0, size(tensor), values)]
 
 
 def tile_over_tmem(atom: CopyAtom, threads: Layout, tensor: Tensor) -> TiledCopy:
