@@ -10,7 +10,7 @@ import pytest
 import warploom
 from warploom import compat
 
-# What real programs for Ampere and Hopper use.
+# What real programs for Ampere, Hopper and Blackwell use.
 NAMES = Path(__file__).with_name("names.txt").read_text().split()
 
 

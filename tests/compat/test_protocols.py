@@ -111,3 +111,8 @@ def test_a_c_struct_is_passed_member_by_member(simulator):
 
     data = np.arange(8, dtype=np.float32)
     assert read(Header(-3, data.ctypes.data, 5)) == 2.0
+
+
+def test_a_participants_state_has_its_private_name():
+    state = object()
+    assert pipeline.PipelineProducer(None, state, None)._PipelineProducer__state is state

@@ -209,4 +209,6 @@ def install() -> None:
     Numeric.type = property(type)  # type: ignore[attr-defined]
     Tensor._dtype = Tensor.dtype  # type: ignore[attr-defined]
     HostPointer._pointer = property(lambda self: int(self.address))  # type: ignore[attr-defined]
+    for side in (pipeline.PipelineProducer, pipeline.PipelineConsumer):
+        setattr(side, f"_{side.__name__}__state", property(lambda self: self.state))
     register_adapter(_is_users_argument, _Passed)
