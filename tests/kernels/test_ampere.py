@@ -169,6 +169,7 @@ def test_convolution(device, image, window, moves):
         ("sm_80", np.float32, 64, False, ()),
         ("sm_90a", BF16, 64, True, ()),
         ("sm_90a", BF16, 64, False, ()),
+        ("sm_100a", BF16, 64, True, ()),
         ("sm_89", E4M3, 1001, True, (A_BLOCKS, B_BLOCKS)),
         ("sm_90a", E4M3, 1004, True, (A_BLOCKS, A_BLOCKS)),
     ],

@@ -67,6 +67,7 @@ class AmpereGemm:
         # Two blocks on an SM hide each other's waits, but only the plainest fit its registers.
         is_plain = offsets is None and not (fusion or scales or convolution)
         is_light = is_plain and product.a.width == 16 and of_a.mode == of_b.mode == ALONG_K
+        is_light &= c.element_type.width < 32 or of_a.run == of_b.run == 1  # Or sm_100 spills.
         has_room = 2 * config.shared_bytes <= utils.get_smem_capacity_in_bytes()
         if tiles.blocks > 0:
             self.gemm(load_a, load_b, multiplier, sums, tiles, k_tiles, c, fusion, parts).launch(
