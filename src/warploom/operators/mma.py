@@ -18,13 +18,13 @@ __all__ = [
 _K_BITS = 256  # What one dense instruction takes from each row, on every architecture.
 
 
-def _input_types(operands: OperandsMetadata | None) -> list[Any]:
-    inputs = [getattr(operands, name, None) for name in ("A", "B")]
-    return [getattr(x, "quantized", x).dtype for x in inputs if x is not None]
+def _types(operands: OperandsMetadata | None, names: tuple[str, ...] = ("A", "B")) -> list[Any]:
+    named = [getattr(operands, name, None) for name in names]
+    return [getattr(x, "quantized", x).dtype for x in named if x is not None]
 
 
 def _widest_input(operands: OperandsMetadata) -> int:
-    types = _input_types(operands)
+    types = _types(operands)
     if not types:
         raise TypeError(f"{type(operands).__name__} has no operands A and B to multiply")
     return int(max(dtype.width for dtype in types))
@@ -53,7 +53,8 @@ class AmpereMma(MmaInstruction):
     def supported_targets(
         design: DesignMetadata | None = None, operands: OperandsMetadata | None = None
     ) -> list[TargetSm]:
-        has_fp8 = any(dtype.is_float and dtype.width == 8 for dtype in _input_types(operands))
+        types = _types(operands, ("A", "B", "out"))  # The conversions to FP8 came with its MMA.
+        has_fp8 = any(dtype.is_float and dtype.width == 8 for dtype in types)
         return [TargetSm(89 if has_fp8 else 80)]
 
 
@@ -74,7 +75,7 @@ class BlackwellTcgen05Mma(MmaInstruction):
     def supported_targets(
         design: DesignMetadata | None = None, operands: OperandsMetadata | None = None
     ) -> list[TargetSm]:
-        has_integers = bool({Int8, Uint8} & set(_input_types(operands)))
+        has_integers = bool({Int8, Uint8} & set(_types(operands)))
         return list(map(TargetSm, ("100a", "110a") if has_integers else ("100f", "110f")))
 
     @staticmethod
@@ -92,7 +93,7 @@ class BlackwellTcgen05MmaSparse(MmaInstruction):
     def supported_targets(
         design: DesignMetadata | None = None, operands: OperandsMetadata | None = None
     ) -> list[TargetSm]:
-        if {dtype.width for dtype in _input_types(operands)} == {4}:
+        if {dtype.width for dtype in _types(operands)} == {4}:
             return list(map(TargetSm, ("100a", "103a", "110a")))
         return BlackwellTcgen05Mma.supported_targets(design, operands)
 

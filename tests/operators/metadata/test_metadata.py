@@ -120,6 +120,11 @@ def test_instructions(instruction, dtype, k, first):
     assert str(instruction.supported_targets(None, operands)[0]) == first
 
 
+def test_an_fp8_result_needs_sm_89():
+    args = ops.GemmArguments(WHOLE, WHOLE.T, np.zeros((16, 16), E4M3), Float32)
+    assert ops.get_operators(args, target_sm="89") and not ops.get_operators(args, target_sm="80")
+
+
 def test_an_operator_supports_its_own_epilogue_and_target():
     a, out = WHOLE[:, :16], WHOLE[:, :16].copy()
 
