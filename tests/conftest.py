@@ -5,6 +5,7 @@ one. Without a GPU, `device.run` also compiles the kernels to machine code. See 
 """
 
 import os
+import re
 
 import pytest
 from devices import Device, Gpu
@@ -28,12 +29,14 @@ def pytest_collection_modifyitems(items):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item):
-    """WGMMA exists only on Hopper, so its tests don't apply to another GPU."""
+    """Only sm_90a has WGMMA, and not every Blackwell has INT8, so such tests skip other GPUs."""
     try:
         return (yield)
-    except warploom.CompileError as error:
-        if item.get_closest_marker("gpu") and "needs sm_90a, but the target" in str(error):
-            pytest.skip("this GPU has no WGMMA")
+    except (warploom.CompileError, ValueError) as error:
+        lack = re.search(r"needs sm_(90a|100a or sm_110a), (but|and) the target is", str(error))
+        is_expected = lack and (lack[1] == "90a" or "blackwell" in item.fixturenames)
+        if is_expected and item.get_closest_marker("gpu"):
+            pytest.skip(f"this GPU is not sm_{lack[1]}")
         raise
 
 

@@ -5,6 +5,7 @@ unless the case states a tolerance.
 """
 
 import math
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
@@ -168,7 +169,9 @@ def _run(device, cases):
     def program(source, destination):
         kernel(source, destination).launch(grid=LANES // 128, block=128)
 
-    device.run(program, inputs, outputs)
+    # So many instructions in one kernel may spill, which changes no result.
+    with warnings.catch_warnings(action="ignore", category=warploom.PerformanceWarning):
+        device.run(program, inputs, outputs)
     results = (row.astype(f"u{type.bytes}").view(type.dtype) for row, type in zip(outputs, types))
     return [[next(results) for _ in case.instruction.result_types] for case in cases]
 

@@ -129,7 +129,8 @@ def test_controls(device):
 
     assert {design.cluster_shape for design in designs(BF16, max_sms=1)} == {(1, 1, 1)}
     assert not any(getattr(design, "fast_accumulation", False) for design in designs(E4M3))
-    assert designs(E4M3, fast_accumulation=True)[0].fast_accumulation
+    best = designs(E4M3, fast_accumulation=True)[0]
+    assert best.mma_instruction_type is not ops.mma.HopperWgmma or best.fast_accumulation
 
 
 @cute.jit
