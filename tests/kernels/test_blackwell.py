@@ -56,6 +56,7 @@ def block_scales(rows=128, dtype=E8M0, length=32):
         ({}, block_scales(dtype=np.float32, length=128), "not Float32 in blocks"),
         ({}, block_scales(dtype=E4M3), "not Float8E4M3FN in blocks"),
         ({}, block_scales(rows=8), "wrong rows"),
+        ({}, block_scales() | {"factors": np.ones((128, 8, 1), E8M0)[:, :4]}, "no gaps"),
     ],
 )
 def test_operands_are_checked(blackwell_simulator, config, given, message):

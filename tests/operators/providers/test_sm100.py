@@ -147,6 +147,14 @@ def test_the_torch_op_takes_swizzled_scales(blackwell):
     np.testing.assert_array_equal(result.double().cpu(), wide(expected.astype(BF16)))
 
 
+def test_swizzled_scales_may_have_any_shape(blackwell_simulator):
+    values, scale = np.zeros((128, 128), E4M3), np.ones((4, 128), E8M0)
+    a, b = (
+        ops.ScaledOperand(x, scale, ScaleMode.Blockwise1x32, SWIZZLED) for x in (values, values.T)
+    )
+    assert ops.get_operators(ops.GemmArguments(a, b, np.zeros((128, 128), BF16), np.float32))
+
+
 def test_packed_arrays_and_another_member_of_the_family(blackwell_simulator):
     values, scale = integers((8, 32), FP4), np.ones(512, E8M0)
     a, b = (

@@ -68,4 +68,5 @@ def check_microscales(
         assert blocks == cute.ceil_div(operand.shape[1], length * CHUNK_BLOCKS) * CHUNK_BLOCKS, (
             "scales have the wrong number of blocks along K"
         )
+        assert cute.cosize(factors.layout) == cute.size(factors), "scales must have no gaps"
         assert is_constant(batches, 1) or batches == c.shape[2], "scales have the wrong batch count"

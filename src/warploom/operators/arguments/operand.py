@@ -147,7 +147,8 @@ class ScaledOperand(Operand):
         if counts[0] > 1 and scale.numel() == counts[1] * counts[2]:
             counts = (1, *counts[1:])
         as_operand = (counts[0], counts[2], counts[1]) if k_first else counts
-        is_like_operand = (1, 1, 1, *scale.shape)[-3:] == as_operand
+        is_unswizzled = self.swizzle is ScaleSwizzleMode.SwizzleNone  # Or its shape means nothing.
+        is_like_operand = is_unswizzled and (1, 1, 1, *scale.shape)[-3:] == as_operand
         if scale.numel() != prod(counts):
             raise ValueError(
                 f"`{name}.scale` must have {prod(counts)} factors, {counts} as (L, rows, K), for "
@@ -165,7 +166,7 @@ class ScaledOperand(Operand):
                     f"but its shape is {scale.shape}; pass scale.mT.contiguous()"
                 )
             return scale.laid_out(counts, row_major_strides(counts))
-        if not is_like_operand or self.swizzle is not ScaleSwizzleMode.SwizzleNone:
+        if not is_like_operand:
             raise ValueError(
                 f"`{name}.scale` must be contiguous, or unswizzled and of shape {as_operand}, but "
                 f"its shape is {scale.shape} and its strides are {scale.stride}"
