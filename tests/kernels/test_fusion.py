@@ -33,7 +33,7 @@ def fused(device, gemm, a, b, function, ends=None, **operands):
     workspace = np.full(bound.workspace_bytes // 4, np.nan, np.float32)
     arrays = [x.transpose(1, 2, 0) for x in (a, b, result)]
     tensors = [device.put(x) for x in (*arrays, workspace, np.array(ends or [0], np.int32))]
-    compiled = cute.compile(launch, *map(stand_in, tensors), plan.stand_ins())
+    compiled = cute.compile(launch, *map(stand_in, tensors), bound.arguments)
     compiled(*tensors, bound.arguments)
     assert all(kernel.cubin for kernel in compiled.kernels)
     for name, there in epilogue.outputs.items():

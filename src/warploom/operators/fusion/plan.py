@@ -8,18 +8,7 @@ from typing import Any
 
 from ... import cute
 from ...cute.passing import TensorSpec
-from ...frontend.numeric import Float32
 from ...kernels.fusion import Fusion, Program
-
-
-class _StandIn:
-    """A tensor argument without data."""
-
-    def __init__(self, spec: TensorSpec) -> None:
-        self._argument_token = spec
-
-    def _argument_spec(self) -> TensorSpec:
-        return self._argument_token
 
 
 @dataclass(frozen=True)
@@ -38,10 +27,6 @@ class EpiloguePlan:
     def is_gated(self) -> bool:
         """Whether the result has half of the product's columns."""
         return self.program.is_gated
-
-    def stand_ins(self) -> tuple[Any, ...]:
-        """Return what to compile with in place of `BoundEpilogue.arguments`."""
-        return tuple(Float32(0) if spec is None else _StandIn(spec) for _, spec in self.operands)
 
     def fusion(
         self,

@@ -11,6 +11,7 @@ import numpy as np
 
 from ... import runtime
 from ...cute import runtime as cute_runtime
+from ...cute.arguments import TensorArgument
 from ...cute.passing import Dynamic, PointerSpec, TensorSpec
 from ...cute.pointer import AddressSpace, storage_bits
 from ...frontend.dtypes import array_dtype
@@ -96,7 +97,7 @@ class TensorWrapper:
         """Return an argument for a `jit` function, which says what is to be compiled in."""
         start = PointerSpec(self.dtype, AddressSpace.gmem, alignment)
         spec = TensorSpec(start, tuple(shape), tuple(stride))
-        return _Described(spec) if self.is_fake else cute_runtime.Tensor(self.view, spec, 64)
+        return TensorArgument(spec) if self.is_fake else cute_runtime.Tensor(self.view, spec, 64)
 
     @property
     def compile_time_tensor(self) -> Any:
@@ -113,16 +114,6 @@ class TensorWrapper:
     def runtime_tensor(self) -> Any:
         """The tensor, to pass to a compiled function."""
         return self.compile_time_tensor
-
-
-class _Described:
-    """A tensor without data, as `cute.compile` needs it."""
-
-    def __init__(self, spec: TensorSpec) -> None:
-        self._argument_token = spec
-
-    def _argument_spec(self) -> TensorSpec:
-        return self._argument_token
 
 
 def _stand_in(spec: TensorSpec) -> ArrayView:
