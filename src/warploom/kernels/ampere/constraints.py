@@ -20,12 +20,11 @@ from warploom import (
 
 
 class Product(NamedTuple):
-    """The types of A, B and their sums, and the first compute capability that has them."""
+    """The types of A, B and their sums."""
 
     a: type[Numeric]
     b: type[Numeric]
     sums: type[Numeric]
-    first_sm: int = 80
 
     @property
     def is_fp8(self) -> bool:
@@ -35,10 +34,9 @@ class Product(NamedTuple):
 _FP8 = (Float8E4M3FN, Float8E5M2)
 PRODUCTS = (
     *[Product(dtype, dtype, Float32) for dtype in (Float16, BFloat16, TFloat32, Float32)],
-    *[Product(a, b, Float32, 89) for a, b in product(_FP8, repeat=2)],
+    *[Product(a, b, Float32) for a, b in product(_FP8, repeat=2)],
     *[Product(a, b, Int32) for a, b in product((Int8, Uint8), repeat=2)],
 )
-RESULT_TYPES: tuple[type[Numeric], ...] = (Float16, BFloat16, Float32, *_FP8, Int32, Int8, Uint8)
 
 
 def product_of(a: type[Numeric], b: type[Numeric]) -> Product:

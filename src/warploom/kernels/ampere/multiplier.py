@@ -53,7 +53,7 @@ class TensorCoreMultiplier:
 
 
 def _operation(product: Product, shape: tuple[int, int, int]) -> Any:
-    a, b, sums, _ = product
+    a, b, sums = product
     if a.is_integer:
         return warp.MmaI8Op(a, b, sums, shape)
     if a is TFloat32:
