@@ -117,11 +117,11 @@ class Task:
 
     def is_selected(self) -> Any:
         """Whether this warp follows the schedule."""
-        owns = self.owns(arch.make_warp_uniform(arch.warp_idx()))
+        owns = self._owns(arch.make_warp_uniform(arch.warp_idx()))
         rank = self.run_only_on_cta_id
         return owns if rank is None else owns & (arch.block_idx_in_cluster() == rank)
 
-    def owns(self, warp: Any) -> Any:
+    def _owns(self, warp: Any) -> Any:
         """Whether a warp of the block is in the task's range."""
         if self.num_warps == 1:
             return warp == self.warp_idx
@@ -144,25 +144,25 @@ class Task:
     def run_body(self, context: ResourceContext | None = None) -> None:
         """Have the task's warps set their registers and follow the schedule."""
         warp = arch.make_warp_uniform(arch.warp_idx())
-        choose(self.owns(warp), lambda: self.run_selected(context))
+        choose(self._owns(warp), lambda: self._run_selected(context))
 
     def run(self) -> None:
         """Do `init_variables` and `run_body`. Every warp may call this."""
         self.init_variables()
         self.run_body()
 
-    def run_selected(self, context: ResourceContext | None = None) -> None:
+    def _run_selected(self, context: ResourceContext | None = None) -> None:
         """As `run_body`, at a place that only the task's own warps reach."""
         if self._plan is None or self._context is None:
             raise ScheduleError("setup", f"call init_variables() on task `{self.name}` first")
         worker, program, _ = self._plan
         Runner(self, worker, program, context or self._context).run()
 
-    def overrides(self, method: str) -> bool:
+    def _overrides(self, method: str) -> bool:
         """Whether the task's class has replaced one of these methods."""
         return getattr(type(self), method) is not getattr(Task, method)
 
-    def join(self, worker: Worker, program: Program, context: ResourceContext) -> None:
+    def _join(self, worker: Worker, program: Program, context: ResourceContext) -> None:
         """Learn the task's part in the kernel. The manager calls this."""
         self._plan = worker, program, context
 
@@ -173,7 +173,7 @@ class Task:
     def _check_getters(self) -> None:
         loop = self.schedule.domain_loop
         getters = list(filter(callable, loop.bounds if loop else ()))
-        if loop and not getters and self.overrides("get_domain"):
+        if loop and not getters and self._overrides("get_domain"):
             override = f"{type(self).__name__}.get_domain"
             doubt = f"`{override}` is never called: give it to domain_loop as a bound"
             warn(doubt, loop.location)

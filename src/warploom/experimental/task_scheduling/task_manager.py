@@ -138,7 +138,7 @@ class TaskManager:
         if program.rings and not defer_sync:
             publish_barriers(max(ring.blocks for ring in program.rings.values()))
         for task, worker in zip(self.tasks, program.tasks):
-            task.join(worker, program, ResourceContext(smem_base, self.tmem_ptr_i32))
+            task._join(worker, program, ResourceContext(smem_base, self.tmem_ptr_i32))
         self._is_set_up = True
 
     def run(self) -> None:
@@ -165,8 +165,8 @@ def _usage(
 def _dispatch(tasks: tuple[Task, ...], warp: Any) -> None:
     if tasks:
         task, others = tasks[0], tasks[1:]
-        body = task.run_body if task.overrides("run_body") else task.run_selected
-        choose(task.owns(warp), body, lambda: _dispatch(others, warp))
+        body = task.run_body if task._overrides("run_body") else task._run_selected
+        choose(task._owns(warp), body, lambda: _dispatch(others, warp))
 
 
 def _error(finding: Finding) -> ScheduleError:

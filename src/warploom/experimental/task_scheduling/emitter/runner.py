@@ -98,7 +98,7 @@ class Runner:
                 resize = arch.setmaxregister_increase if grows else arch.setmaxregister_decrease
                 resize(worker.registers)
         if self._schedule.steps:
-            is_narrowed = worker.only_block is not None or self._task.overrides("is_selected")
+            is_narrowed = worker.only_block is not None or self._task._overrides("is_selected")
             choose(not is_narrowed or self._task.is_selected(), self._run_schedule)
 
     def _run_schedule(self) -> None:
