@@ -12,10 +12,11 @@ from ...errors import Location
 from ...frontend.branches import choose
 from ...pipeline.base import publish_barriers
 from . import printout
+from .barrier_storage import BarrierAllocator, barrier_bytes
 from .describe import describe_all, describe_task
 from .emitter.setup import create_pipelines, require_compilable
 from .errors import ScheduleError, warn
-from .memory import BarrierAllocator, ResourceContext, SmemAllocator, TmemAllocator, barrier_bytes
+from .memory import ResourceContext, SmemAllocator, TmemAllocator
 from .resource import MemoryResource
 from .task import Task
 from .verifier import Verdict, verify

@@ -10,8 +10,8 @@ from ....errors import CompileError
 from ....pipeline import Agent, CooperativeGroup, PipelineOp
 from ....pipeline.barriers import barrier_pointer
 from ....pipeline.base import require_target
+from ..barrier_storage import BarrierAllocator, barrier_ptr_of, barrier_rings, place_barriers
 from ..enums import PipelineGroupMode, PipelineType
-from ..memory import BarrierAllocator, barrier_ptr_of, barrier_rings, place_barriers
 from ..steps import Action, Side
 from ..verifier.program import ROLES, Key, Program
 from ..verifier.seats import group_sizes, seats_of, shifts, signallers
