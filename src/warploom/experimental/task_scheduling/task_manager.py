@@ -24,8 +24,6 @@ from .verifier.program import Finding, Program, Usage
 
 __all__ = ["TaskManager"]
 
-_TMEM_COLUMNS = 512
-
 
 class TaskManager:
     """The tasks of a kernel. Making it verifies them, which needs no GPU and no kernel.
@@ -80,7 +78,7 @@ class TaskManager:
         if smem_capacity_bytes is None:
             smem_capacity_bytes = (kernel.target if kernel else ir.SM_90A).shared_memory_bytes
         if tmem_capacity_columns is None:
-            tmem_capacity_columns = _TMEM_COLUMNS
+            tmem_capacity_columns = arch.get_max_tmem_alloc_cols("sm_100")
         barriers = sum(map(barrier_bytes, [*resources, *groups]))
         threads = kernel and kernel.thread_bound
         labels = dma_consumer_release_labels or {}

@@ -14,7 +14,7 @@ from .config import TILE_M, BlackwellConfig
 from .loader import OperandLoader, ScaleLoader, cta_group, depth_of
 from .scaling import CHUNK_BLOCKS, CHUNK_ROWS
 
-_COLUMNS = 512  # Of tensor memory.
+_COLUMNS = cute.arch.get_max_tmem_alloc_cols("sm_100")
 _LOADED_GROUPS = 8
 _CHUNK_COLUMNS = 4
 

@@ -40,7 +40,7 @@ _SCALED_PRODUCTS: dict[tuple[Type, Type], Type] = {
 
 
 @dataclass(unsafe_hash=True)
-class _Design(Sm100DesignMetadata):
+class Sm100KernelDesign(Sm100DesignMetadata):
     """A design whose static scheduler launches no more clusters than it is told to."""
 
     def _keeps_to(self, max_sms: int) -> Status:
@@ -92,7 +92,7 @@ class _Sm100Operator(KernelOperator):
         scheduler: Any = StaticPersistentTileSchedulerMetadata
         if config.dynamic:
             scheduler = CLCDynamicPersistentTileSchedulerMetadata
-        design = _Design(
+        design = Sm100KernelDesign(
             use_2cta_mma=config.paired,
             use_tma_store=config.tma_store,
             tile_scheduler=scheduler(),
