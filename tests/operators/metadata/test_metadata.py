@@ -120,6 +120,14 @@ def test_instructions(instruction, dtype, k, first):
     assert str(instruction.supported_targets(None, operands)[0]) == first
 
 
+def test_an_epilogue_has_its_parameters_without_their_data():
+    args = ops.EpilogueArguments(lambda accum, alpha: alpha * accum, alpha=2, D=WHOLE)
+    alpha, out = ops.metadata.EpilogueMetadata.from_args(args=args).parameters
+    assert (type(alpha), alpha) == (Float32, 2)
+    assert (out.element_type, out.shape, out.stride) == (Float16, (16, 32), (32, 1))
+    assert ops.utils.tensor.TensorWrapper(out).is_fake
+
+
 def test_an_fp8_result_needs_sm_89():
     args = ops.GemmArguments(WHOLE, WHOLE.T, np.zeros((16, 16), E4M3), Float32)
     assert ops.get_operators(args, target_sm="89") and not ops.get_operators(args, target_sm="80")

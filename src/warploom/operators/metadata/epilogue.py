@@ -7,9 +7,12 @@ from functools import cached_property
 from hashlib import sha256
 from typing import Any
 
+from ...cute.runtime import make_fake_tensor
+from ...frontend.numeric import Float32
 from ..arguments import EpilogueArguments, RuntimeArguments
 from ..fusion.tracing import TracedEpilogue
 from ..status import Status
+from ..utils.tensor import TensorWrapper
 
 __all__ = ["EpilogueMetadata"]
 
@@ -23,20 +26,27 @@ class EpilogueMetadata:
 
     traced: TracedEpilogue = field(repr=False)
     epilogue_fn: Any = field(compare=False)
+    _outlines: list[Any] = field(compare=False, repr=False)
 
     def __init__(self, epilogue_args: EpilogueArguments) -> None:
         object.__setattr__(self, "traced", epilogue_args.traced)
         object.__setattr__(self, "epilogue_fn", epilogue_args.epilogue_fn)
+        object.__setattr__(self, "_outlines", list(map(_outline, epilogue_args.parameters)))
 
     @classmethod
-    def from_args(cls, epilogue_args: EpilogueArguments) -> EpilogueMetadata:
+    def from_args(cls, args: EpilogueArguments) -> EpilogueMetadata:
         """Return the metadata of an operator that is made for these arguments."""
-        return cls(epilogue_args)
+        return cls(args)
 
     @property
     def parameter_names(self) -> list[str]:
         """The names of the inputs, and then of the outputs."""
         return list(dict.fromkeys((*self.traced.inputs, *self.traced.outputs)))
+
+    @property
+    def parameters(self) -> list[Any]:
+        """The numbers that it was made from, and fakes of the tensors, by `parameter_names`."""
+        return [Float32(x) if type(x) is float else make_fake_tensor(*x) for x in self._outlines]
 
     @property
     def is_gated(self) -> bool:
@@ -56,3 +66,10 @@ class EpilogueMetadata:
         if given.traced != self.traced:
             return Status.fail("the arguments' epilogue is not the one that the operator has")
         return Status.success()
+
+
+def _outline(operand: Any) -> Any:
+    if isinstance(operand, float):
+        return operand
+    tensor = TensorWrapper(operand)
+    return tensor.dtype, tensor.shape, tensor.stride
