@@ -111,6 +111,7 @@ def _flags(target: Target, options: CompileOptions) -> list[str]:
     return [
         f"-arch={target}",
         "--minimal",
+        "--diag-suppress=177,550",  # Warnings of unused results would bury an error.
         f"--fmad={'true' if options.fmad else 'false'}",
         *[f"--ptxas-options={word}" for word in assembler],
         *(["-lineinfo"] if options.line_info else []),
