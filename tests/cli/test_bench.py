@@ -82,7 +82,8 @@ def gpu(monkeypatch):
             "driver_version": lambda: (13, 1),
         },
         timing: {
-            "time": SimpleNamespace(sleep=fake.log.append, perf_counter=iter(range(999)).__next__)
+            "time": SimpleNamespace(sleep=fake.log.append, perf_counter=iter(range(999)).__next__),
+            "clear_l2": lambda: fake.log.append("cold"),
         },
         import_module("warploom.cli.bench"): {"_DEVICE": "cpu"},
     }.items():
@@ -121,9 +122,9 @@ def test_the_method(gpu):
     sets = len({call.a.data_ptr() for call in ours})
     assert (sets - 1) * 2 * (8 * 32 + 16 * 32 + 8 * 16) >= 2 * L2_BYTES
     assert len(ours) % sets == 0
-    assert gpu.log[2:38] == [0.02, "ours", 0.02, "peer"] * 9
+    assert gpu.log[2:56] == [0.02, "cold", "ours", 0.02, "cold", "peer"] * 9
     for name, cost in COSTS.items():
-        assert (gpu.log[38:].count(name) - 9) * len(ours) * cost >= 1e6
+        assert (gpu.log[56:].count(name) - 9) * len(ours) * cost >= 1e6
 
 
 def test_the_table_and_a_file(gpu, tmp_path):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Sequence
+from functools import cache
 from itertools import pairwise
 from math import ceil
 from statistics import median
@@ -34,6 +35,17 @@ def input_set_count(set_bytes: int, l2_bytes: int) -> int:
     return 1 + ceil(2 * l2_bytes / set_bytes)
 
 
+def clear_l2() -> None:
+    """Fill L2 with clean lines of no use. Rotation alone won't evict what outranks a hint."""
+    _ballast(torch.cuda.current_device()).max()
+
+
+@cache
+def _ballast(device: int) -> Any:
+    l2_bytes = torch.cuda.get_device_properties(device).L2_cache_size
+    return torch.zeros(l2_bytes // 2, dtype=torch.float32, device=device)
+
+
 def capture(calls: Sequence[Call]) -> Graph:
     """Capture whole rotations of `calls`, one for each input set."""
     rotations = ceil(MIN_GRAPH_CALLS / len(calls))
@@ -49,19 +61,22 @@ def capture(calls: Sequence[Call]) -> Graph:
     return Graph(graph, rotations * len(calls))
 
 
+def once(graph: Graph) -> float:
+    """Time one replay of a graph, from a cold L2."""
+    clear_l2()
+    # The GPU idles until the host has queued the graph, so the host's time isn't counted.
+    torch.cuda._sleep(_HEAD_START_CYCLES)
+    return _replay(graph, 1)[0]
+
+
 def burst(graphs: Sequence[Graph]) -> list[float]:
     """Time each graph on a rested GPU."""
-
-    def once(graph: Graph) -> float:
-        # The GPU idles until the host has queued the graph, so the host's time isn't counted.
-        torch.cuda._sleep(_HEAD_START_CYCLES)
-        return _replay(graph, 1)[0]
-
     return _in_turn(graphs, once)
 
 
 def sustained(graph: Graph, burst_time: float) -> float:
     """Time a graph at the end of a second of replaying it without a gap."""
+    clear_l2()
     for _ in range(ceil(LOAD_SECONDS * 1e6 / (burst_time * graph.calls))):
         graph.graph.replay()
     return median(_replay(graph, ROUNDS))
@@ -70,7 +85,7 @@ def sustained(graph: Graph, burst_time: float) -> float:
 def host(calls: Sequence[Call]) -> list[float]:
     """Time how long each call keeps the host."""
 
-    def once(call: Call) -> float:
+    def measure(call: Call) -> float:
         for _ in range(HOST_CALLS):  # The processor has been asleep.
             call()
         torch.cuda.synchronize()
@@ -81,7 +96,7 @@ def host(calls: Sequence[Call]) -> list[float]:
         torch.cuda.synchronize()
         return elapsed * 1e6 / HOST_CALLS
 
-    return _in_turn(calls, once)
+    return _in_turn(calls, measure)
 
 
 def _in_turn(contenders: Sequence[Any], measure: Callable[[Any], float]) -> list[float]:
