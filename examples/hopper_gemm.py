@@ -16,11 +16,12 @@ from warploom.pipeline import Agent, CooperativeGroup, PipelineUserType
 
 
 class BareGemm(HopperGemm):
-    """Both warpgroups work on each tile. The loaders and the epilogue are the shipped ones."""
+    """Two warpgroups work on each tile. The loaders and the epilogue are the shipped ones."""
 
     @cute.kernel
     def gemm(self, parts):
-        assert not self.config.ping_pong and parts.multiplier.lag and not parts.is_grouped
+        assert self.config.tile_m == 2 * self.config.rows and self.config.splits == 1
+        assert parts.multiplier.lag and not parts.is_grouped
         parts.start()
         # Each stage has a barrier that counts its bytes in, and one that counts its readers out.
         ring = pipeline.PipelineTmaAsync.create(
@@ -71,6 +72,7 @@ class BareGemm(HopperGemm):
                 if k > 0:
                     ring.consumer_release(oldest)
                     oldest.advance()
+                parts.epilogue.store_held_piece()
             parts.multiplier.finish()
             ring.consumer_release(oldest)
             oldest.advance()

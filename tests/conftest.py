@@ -20,6 +20,10 @@ def _compile_cache(tmp_path_factory):
     os.environ.setdefault("WARPLOOM_CACHE_DIR", str(tmp_path_factory.mktemp("kernels")))
 
 
+def pytest_addoption(parser):
+    parser.addoption("--every-config", action="store_true", help="test all of the GEMM's configs")
+
+
 def pytest_collection_modifyitems(items):
     if not runtime.gpu_count():
         for item in items:

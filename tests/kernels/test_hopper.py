@@ -22,6 +22,7 @@ from warploom import TFloat32, cute
 from warploom.kernels.convolution import Convolution
 from warploom.kernels.fusion import Fusion, Node, Output, Program
 from warploom.kernels.hopper import GemmConfig, HopperGemm
+from warploom.kernels.hopper.reduction import parts_bytes
 from warploom.kernels.scales import A_BLOCKS, B_BLOCKS, PER_ROW, PER_TENSOR, Scale
 from warploom.operators import ScaledOperand, ScaleMode
 
@@ -54,7 +55,8 @@ def run(
             a, b, c, 2, scales=scales, offsets=offsets, fusion=fusion, workspace=workspace, **static
         )
 
-    workspace = np.zeros(4 * config.splits * (c.size + 8 * c.shape[0] * c.shape[2]), np.uint8)
+    sizes = c.shape[0] + 8, b.shape[0] + 8  # Enough either way round.
+    workspace = np.zeros(parts_bytes(*sizes, c.shape[2], config.splits), np.uint8)
     return device.run(launch, a, b, c, workspace, offsets, *scales)
 
 
@@ -64,6 +66,11 @@ def run(
         GemmConfig(),
         GemmConfig(256, 128, 1, 2),
         GemmConfig(128, 208, 2, 2, band=2),
+        GemmConfig(128, 200, 4, 1),
+        GemmConfig(192, 120, 1, 2),
+        GemmConfig(256, 176, 1, 1),
+        GemmConfig(128, 152, 2, 1, swapped=True),
+        GemmConfig(64, 8, 1, 1, ping_pong=True, splits=2, swapped=True),
         GemmConfig(128, 192, 2, 1, ping_pong=True),
         GemmConfig(64, 32, 1, 1, ping_pong=True, stages=3),
         GemmConfig(128, 128, 2, 1, splits=2),
@@ -89,6 +96,28 @@ def test_each_type(device, a_type, b_type, c_type):
     assert_equal(c, product(a, b))
 
 
+@pytest.mark.parametrize("k", [8, 448])
+@pytest.mark.parametrize("c_type", [BF16, np.float32, E4M3])
+def test_held_pieces_leave_however_short_the_next_product_is(device, k, c_type):
+    a, b, c = matrices(392, k), matrices(400, k, seed=1), poisoned(392, 400, 1, c_type)
+    run(device, GemmConfig(128, 240, 1, 1), a, b, c)
+    assert_equal(c, product(a, b))
+
+
+def test_a_width_of_odd_eighths_into_a_result_by_columns(device):
+    a, b = matrices(264, 72, by_rows=False), matrices(208, 72, seed=1)
+    c = poisoned(264, 208, 1, BF16, by_rows=False)
+    run(device, GemmConfig(128, 200, 2, 1), a, b, c)
+    assert_equal(c, product(a, b))
+
+
+@pytest.mark.parametrize("half", [40, 21])
+def test_a_split_gate_whose_second_half_starts_anywhere(device, half):
+    a, b, c = matrices(35, 128), matrices(2 * half, 128, seed=1), poisoned(35, half)
+    run(device, GemmConfig(64, 32, 1, 1, ping_pong=True, splits=2), a, b, c, program=SECOND_HALF)
+    assert_equal(c, product(a, b)[:, half:])
+
+
 @pytest.mark.parametrize(("columns", "by_rows"), [(41, True), (42, True), (40, False)])
 def test_results_that_tma_cannot_store(device, columns, by_rows):
     a, b = matrices(35, 64), matrices(columns, 64, seed=1)
@@ -104,6 +133,7 @@ def test_results_that_tma_cannot_store(device, columns, by_rows):
     [
         ((PER_TENSOR, PER_TENSOR), GemmConfig(128, 256, fast_accumulation=True)),
         ((PER_ROW, PER_ROW), GemmConfig(256, 64)),
+        ((PER_ROW, PER_TENSOR), GemmConfig(128, 152, swapped=True)),
         ((PER_ROW, PER_TENSOR), GemmConfig(64, 64, 1, 1, ping_pong=True, splits=2)),
         ((A_BLOCKS, B_BLOCKS), GemmConfig(256, 64)),
         ((A_BLOCKS, B_BLOCKS), GemmConfig(128, 192)),
@@ -203,7 +233,7 @@ def test_a_tile_that_would_straddle_blocks_of_scales_is_refused(simulator):
             "must start on a multiple of 16 bytes",
         ),
         (
-            {"config": GemmConfig(128, 48), "c": poisoned(64, 20), "program": SECOND_HALF},
+            {"config": GemmConfig(128, 40), "c": poisoned(64, 20), "program": SECOND_HALF},
             ValueError,
             "rows of each half",
         ),

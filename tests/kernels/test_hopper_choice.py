@@ -9,16 +9,23 @@ from gemms import BF16, E4M3
 from warploom import BFloat16, Float8E4M3FN, Int8
 from warploom import operators as ops
 from warploom.kernels.hopper import GemmConfig
-from warploom.kernels.hopper.choice import Kind, Problem, configs_for, rank, takes, workspace_bytes
+from warploom.kernels.hopper.choice import (
+    Kind,
+    Problem,
+    configs_for,
+    rank,
+    refusal,
+    workspace_bytes,
+)
 from warploom.operators.fusion.activation import gelu, gelu_tanh
 
 
-def hopper(sm_count, pairs, fours):
-    resident = {1: sm_count, 2: pairs, 4: fours}
+def hopper(sm_count, pairs, fours, eights):
+    resident = {1: sm_count, 2: pairs, 4: fours, 8: eights}
     return SimpleNamespace(sm_count=sm_count, max_active_clusters=resident.get)
 
 
-WHOLE, SLICE = hopper(132, 66, 30), hopper(16, 8, 0)
+WHOLE, SLICE = hopper(132, 66, 30, 15), hopper(16, 8, 0, 0)
 PLAIN = Kind(BFloat16)
 KINDS = [
     PLAIN,
@@ -29,6 +36,7 @@ KINDS = [
 
 
 def blocks(config, m, n):
+    m, n = (n, m) if config.swapped else (m, n)
     return -(-m // config.tile_m) * -(-n // config.tile_n) * config.splits
 
 
@@ -36,7 +44,7 @@ def blocks(config, m, n):
 class TestRank:
     def test_few_rows_get_short_tiles_on_most_sms(self, gpu):
         best = rank(Problem(PLAIN, 8, 4096, 4096), gpu)[0]
-        assert best.tile_m <= 64
+        assert (best.tile_n if best.swapped else best.tile_m) <= 32
         assert blocks(best, 8, 4096) >= gpu.sm_count / 2
 
     def test_a_large_product_gets_large_whole_tiles(self, gpu):
@@ -57,7 +65,7 @@ class TestRank:
         assert ranked
         assert set(ranked) <= set(configs_for(kind))
         for config in ranked:
-            assert takes(problem, config)
+            assert refusal(problem, config) is None
             assert gpu.max_active_clusters(config.cluster_size)
             assert config.can_promote or not kind.promotes
             assert workspace_bytes(problem, config) <= 64 << 20
@@ -97,13 +105,13 @@ def test_the_largest_tile_on_offer_does_not_spill(kind):
 @pytest.mark.parametrize(
     ("choices", "message"),
     [
-        ({"tile_m": 64}, "rows and a multiple of 16 columns"),
-        ({"tile_m": 256, "ping_pong": True}, "rows and a multiple of 16 columns"),
-        ({"tile_n": 72}, "rows and a multiple of 16 columns"),
+        ({"tile_m": 64}, "rows and a multiple of 8 columns"),
+        ({"tile_m": 256, "ping_pong": True}, "rows and a multiple of 8 columns"),
+        ({"tile_n": 76}, "rows and a multiple of 8 columns"),
         ({"tile_m": 256}, "don't fit a warpgroup's registers"),
         ({"cluster_m": 3}, "1, 2 or 4 blocks each way"),
         ({"cluster_m": 4, "cluster_n": 4}, "1, 2 or 4 blocks each way"),
-        ({"tile_n": 48, "cluster_m": 4}, "multiple of eight rows"),
+        ({"tile_m": 192, "tile_n": 208}, "don't fit a warpgroup's registers"),
         ({"splits": 0}, "needs a split"),
         ({"band": 0}, "needs a split"),
         ({"stages": 1}, "needs a split"),
@@ -112,3 +120,13 @@ def test_the_largest_tile_on_offer_does_not_spill(kind):
 def test_a_config_that_no_kernel_has_is_refused(choices, message):
     with pytest.raises(ValueError, match=message):
         GemmConfig(**choices)
+
+
+def test_block_scales_get_a_tile_with_one_scale_across():
+    problem = Problem(Kind(Float8E4M3FN, has_block_scales=True), 7680, 7680, 7680)
+    assert rank(problem, WHOLE)[0].tile_n == 128
+
+
+def test_an_awkward_count_of_rows_becomes_the_columns():
+    best = rank(Problem(PLAIN, 136, 32768, 8192), WHOLE)[0]
+    assert best.swapped and 136 <= best.tile_n < 160

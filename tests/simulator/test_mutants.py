@@ -5,7 +5,7 @@ Those must pass under all the schedules, with the right result. `pytest -s` list
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from copy import copy
 from dataclasses import replace
 from typing import NamedTuple
@@ -73,6 +73,17 @@ def _mutants(block) -> Iterator[Mutant]:
             yield Mutant(block, op, change, replacement)
         for inner in op.blocks:
             yield from _mutants(inner)
+
+
+def _by_source(mutants):
+    """The store of a piece is traced many times, and no one problem reaches every copy."""
+    groups = {}
+    for index, mutant in enumerate(mutants):
+        op = mutant.op
+        is_store = op.location is not None and op.location.filename.endswith("stores.py")
+        key = (op.location.line, op.operation, mutant.change) if is_store else index
+        groups.setdefault(key, []).append(mutant)
+    return list(groups.values())
 
 
 def _changes(block, op):
@@ -194,9 +205,11 @@ def test_each_mutant_is_caught_or_harmless(form, monkeypatch):
     subject = Subject(*PROBLEMS[form], monkeypatch)
     assert subject.finding() is None
     kernel, caught, faults = subject.kernel, [], []
-    for mutant in list(_mutants(kernel.body)):
+    for mutant, *copies in _by_source(_mutants(kernel.body)):
         excuse = _excuse(mutant, kernel)
-        with mutant.applied():
+        with ExitStack() as stack:
+            for each in (mutant, *copies):
+                stack.enter_context(each.applied())
             error = subject.finding()
         print(f"{mutant}: {error.rule if error else excuse}")
         if bool(error) == bool(excuse):

@@ -42,7 +42,7 @@ class GemmParts:
         starts = (0, n) if fusion is not None and fusion.is_gated else (0,)
         across = Axis(n, config.tile_n // len(starts), shifts=False)
         finisher = Finisher(starts, scales, fusion)
-        self.epilogue = Epilogue(c, across, finisher, 1, is_grouped, by_tma=config.tma_store)
+        self.epilogue = Epilogue(c, across, finisher, is_grouped, by_tma=config.tma_store)
 
         factors = depth // (block_scales[0].block[1] or depth) if block_scales else 0
         self.stage_bytes = config.loaded_rows * TILE_K_BYTES + (TILE_M + config.tile_n) * factors

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from copy import copy
 from functools import partial
 from typing import Any
 
@@ -10,7 +11,7 @@ from warploom import Float32, Int64, cute
 
 from ..fragments import GROUP_COLUMNS
 from .functions import Evaluation
-from .piece import Fetched, Piece, is_constant
+from .piece import Fetched, Piece, is_constant, transposed
 from .program import RESULT, SUMS, Node, Output, Program
 from .reduction import Reducer, partial_extents
 from .ungrouped import clear_ungrouped_rows
@@ -65,6 +66,18 @@ class Fusion:
                 reducer.start(stream)
                 self._reducers.append((output, reducer))
                 taken += reducer.size
+
+    def transposed(self) -> Fusion:
+        """Return the same function, for a kernel that computes the transpose of the result."""
+        if not self._program.is_elementwise:
+            raise ValueError("an epilogue with halves or a reduction can't be transposed")
+        twin, (m, n, batches) = copy(self), self._shape
+        twin._shape = n, m, batches
+        twin._operands = {
+            name: transposed(x) if isinstance(x, cute.Tensor) else x
+            for name, x in self._operands.items()
+        }
+        return twin
 
     def fetch(
         self, coords: tuple[Any, Any], columns: int, batch: Any, row_limit: Any = None

@@ -22,6 +22,11 @@ def is_constant(size: Any, value: int) -> bool:
     return bool(cute.is_static(size) and size == value)
 
 
+def transposed(matrices: cute.Tensor) -> cute.Tensor:
+    """Return a view of (M, N, L) as (N, M, L)."""
+    return cute.make_tensor(matrices.iterator, cute.select(matrices.layout, [1, 0, 2]))
+
+
 @cute.jit
 def store_if(is_wanted: Boolean, pointer: cute.Pointer, value: Any) -> None:
     """Store a number, or a few by one access, where a condition holds."""

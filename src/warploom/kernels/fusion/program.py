@@ -53,3 +53,14 @@ class Program(NamedTuple):
     def is_gated(self) -> bool:
         """Whether it takes the product in halves, so that the result has half of its columns."""
         return any(node.name == SUMS and node.half is not None for node in self.nodes)
+
+    @property
+    def reduces(self) -> bool:
+        """Whether any output is a reduction."""
+        return any(output.reduction for output in self.outputs)
+
+    @property
+    def is_elementwise(self) -> bool:
+        """Whether each output needs only the inputs at its own place."""
+        halves = [node.half for node in self.nodes] + [output.half for output in self.outputs]
+        return not self.reduces and all(half is None for half in halves)

@@ -13,6 +13,7 @@ from ..fusion import Piece
 from ..operands import batch_of
 from ..scales import Scale
 from .config import MMA_ROWS, TILE_K_BYTES, WARP_ROWS
+from .held import HeldPieces, registers_for
 from .scaling import column_factors, row_factors
 from .stores import TmaStore
 from .tiles import Axis, Tile
@@ -60,8 +61,10 @@ class Finisher:
 class Epilogue:
     """Stores the tiles of `result`. Make it on the host.
 
-    Each warp goes through its rows in pieces. They go `by_tma` where the result's type allows,
-    unless a group ends inside them, and otherwise straight from the registers.
+    Each of the `warps` goes through its share of a warpgroup's `rows` in pieces. They go `by_tma`
+    where the result's type allows, unless a group ends inside them, and otherwise straight from
+    the registers. As many of a tile's last pieces as fit `spare` registers are held, and leave
+    during the next product.
     """
 
     def __init__(
@@ -69,20 +72,32 @@ class Epilogue:
         result: cute.Tensor,
         across: Axis,
         finisher: Finisher,
-        splits: int,
         is_grouped: bool,
+        *,
         by_tma: bool = True,
+        warps: int = 8,
+        rows: int = MMA_ROWS,
+        spare: int = 0,
     ) -> None:
         width = across.tile
         self._result, self._width, self._finisher = result, width, finisher
-        self._splits, self._is_grouped = splits, is_grouped
+        self._is_grouped = is_grouped
         widest = min(_WIDEST_PIECE, TILE_K_BYTES // result.element_type.bytes)
         rest = [bit for bit in (32, 16, 8) if width % widest & bit]
         self._widths = [widest] * (width // widest) + rest
-        by_tma = by_tma and TmaStore.can_store(result, is_grouped) and width % 16 == 0
-        self._tma = TmaStore(result, self._widths, across) if by_tma else None
+        by_tma = by_tma and TmaStore.can_store(result, width, is_grouped)
+        self._tma = TmaStore(result, self._widths, across, warps) if by_tma else None
         self.bytes_per_buffer = self._tma.bytes_per_buffer if self._tma else 0
-        self.pieces_across = len(self._widths)
+        self._offsets = list(accumulate(self._widths[:-1], initial=0))
+        pieces = [
+            ((down, across), columns)
+            for down in range(0, rows, MMA_ROWS)
+            for across, columns in zip(self._offsets, self._widths)
+        ]
+        self.pieces = len(pieces)
+        while sum(registers_for(columns, result.element_type) for _, columns in pieces) > spare:
+            del pieces[0]
+        self._to_hold = dict(pieces if self._tma else ())
 
     def prefetch(self) -> None:
         if self._tma:
@@ -93,20 +108,29 @@ class Epilogue:
         self._first_row = own_warp % 4 * WARP_ROWS
         if self._tma:
             self._tma.start(allocator, buffers, own_warp)
+        self._held = HeldPieces(self._to_hold, self._result.element_type)
+
+    def store_held_piece(self) -> None:
+        """Store a piece of the last tile, if one is still held."""
+        self._held.store(self._store_piece, just_one=True)
 
     @cute.jit
     def store(self, sums: cute.Tensor, tile: Tile, first_row: Any) -> None:
         """Store a warpgroup's sums, which are those of the tile's rows from `first_row` on."""
         shape = (2, 2, self._width // 8), len(self._finisher.starts), sums.shape[1]
         bands = cute.make_tensor(sums.iterator, shape)
+        top = tile.row + first_row + self._first_row
+        self._held.store(self._store_piece)
+        self._held.begin(tile, top)
         for m in warploom.range_constexpr(shape[2]):
-            row = tile.row + first_row + m * MMA_ROWS + self._first_row
+            row = top + m * MMA_ROWS
             if row < tile.row_limit and tile.column < tile.column_limit:
-                self._store_rows(bands[None, None, m], row, tile)
+                self._store_rows(bands[None, None, m], row, tile, m * MMA_ROWS)
+            else:
+                self._held.skip(m * MMA_ROWS)
 
-    def _store_rows(self, sums: cute.Tensor, row: Int32, tile: Tile) -> None:
-        finisher = self._finisher
-        offsets = list(accumulate(self._widths[:-1], initial=0))
+    def _store_rows(self, sums: cute.Tensor, row: Int32, tile: Tile, down: int) -> None:
+        finisher, offsets = self._finisher, self._offsets
         places, where = [(row, tile.column + at) for at in offsets], (tile.batch, tile.row_limit)
 
         def fetch(piece: int) -> Any:
@@ -119,12 +143,16 @@ class Epilogue:
             shape = (2, 2, self._widths[piece] // 8)
             starts = [sums.layout(((0, 0, at // 8), part)) for part in range(sums.shape[1])]
             parts = [cute.make_tensor(sums.iterator + start, shape).load() for start in starts]
-            self._store_piece(finisher.values(parts, fetched, place, *where), place, tile)
+            values = finisher.values(parts, fetched, place, *where)
+            if (down, at) in self._held:
+                self._held.hold((down, at), values)
+            else:
+                self._store_piece(values, place, tile)
 
     @cute.jit
     def _store_piece(self, values: cute.TensorSSA, place: Any, tile: Tile) -> None:
         result = self._result
-        layer = batch_of(result, tile.batch * self._splits + tile.split)
+        layer = batch_of(result, tile.batch)
         if self._tma and (not self._is_grouped or place[0] + WARP_ROWS <= tile.row_limit):
             self._tma.store(values, place, layer, tile.column_limit)
         else:
@@ -132,6 +160,7 @@ class Epilogue:
             piece.store(result[None, None, layer], values)
 
     def finish(self) -> None:
-        """Wait for the stores that read shared memory."""
+        """Store what is still held, and wait for the stores that read shared memory."""
+        self._held.store(self._store_piece)
         if self._tma:
             self._tma.finish()

@@ -7,11 +7,13 @@ from typing import Any
 from warploom import Int32, cute, pipeline
 
 from ..convolution import Convolution
+from ..fusion.piece import transposed
 from ..operands import check_operands
 from ..scales import Scale
 from .config import WARPGROUP_THREADS, GemmConfig
 from .parts import GemmParts
-from .reduction import add_parts
+from .reduction import PartialSums, add_parts
+from .scaling import varies_along_k
 from .tasks import gemm_tasks
 
 
@@ -52,6 +54,11 @@ class HopperGemm:
         if cute.rank(a) == 2:
             a, b, c = (cute.append_ones(matrix, 3) for matrix in (a, b, c))
         check_operands(a, b, c, scales, offsets, fusion, convolution)
+        if config.swapped:
+            if offsets is not None or convolution or varies_along_k(scales):
+                raise ValueError("groups, images and block scales can't be swapped")
+            a, b, c = b, a, transposed(c)
+            scales, fusion = scales and scales[::-1], fusion and fusion.transposed()
         parts = GemmParts(config, a, b, c, scales, offsets, fusion, workspace, convolution)
         assert parts.k_tiles >= config.splits, "K must give each split at least one element"
         if fusion is not None and fusion.is_gated and config.splits == 1:
@@ -64,13 +71,14 @@ class HopperGemm:
             )
         self.gemm(parts).launch(
             grid=parts.tiles.grid(max_clusters),
-            block=3 * WARPGROUP_THREADS,
+            block=(1 + config.warpgroups) * WARPGROUP_THREADS,
+            min_blocks_per_mp=1,
             cluster=config.cluster,
             stream=stream,
             use_pdl=True,
         )
-        if config.splits > 1:
-            add_parts(parts.sums, c, parts.finisher, config.splits, stream)
+        if isinstance(parts.epilogue, PartialSums):
+            add_parts(parts.epilogue, c, parts.finisher, stream)
         if fusion is not None:
             fusion.finish(stream)
 

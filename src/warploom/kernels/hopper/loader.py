@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
-from warploom import Int32, cute, utils
+from warploom import Int32, Uint64, cute, utils
 from warploom.cute.nvgpu import cpasync
 from warploom.layout import concat
 from warploom.utils import hopper_helpers
@@ -12,6 +13,9 @@ from warploom.utils import hopper_helpers
 from ..convolution import Convolution
 from ..operands import batch_of
 from .config import MMA_ROWS, TILE_K_BYTES, GemmConfig
+
+_EVICT_NORMAL, _EVICT_FIRST = 0x1000 << 48, 0x12F0 << 48  # L2 policies, as TMA takes them.
+_CACHED_BYTES = 24 << 20  # About the most that L2 keeps, since both its halves may hold a line.
 
 
 class TmaLoader:
@@ -36,10 +40,8 @@ class TmaLoader:
         self._sharers = config.cluster[self._shared_mode]
         self._part_starts = (0, cute.size(operand, mode=[0]) // 2) if halves else (0,)
         self._part_rows = loaded // len(self._part_starts)
-        if self._part_rows % (8 * self._sharers):
-            raise ValueError(
-                f"the blocks of {config} can't each load a multiple of eight rows of each half"
-            )
+        if self._part_rows % 8:
+            raise ValueError(f"{config} doesn't have a multiple of eight rows of each half")
         self._slots = self.rows // self._part_rows
         self._parts = hopper_helpers.make_smem_layout_a(
             self.order, (self._part_rows, None, self.depth), self.dtype, stages * self._slots
@@ -47,6 +49,13 @@ class TmaLoader:
         one_part = cute.slice_(self._parts, (None, None, 0))
         self._atom, self._source = self._make_atom(operand, one_part)
         self.k_tiles = cute.size(cute.zipped_divide(self._source, self._tiler), mode=[1, 1])
+        self._policy: Any = None
+
+    def stream_if(self, is_read_once: Any) -> None:
+        """Have L2 drop the operand first, if it is read once and is too large to stay anyway."""
+        rows, depth, _ = self._source.shape
+        is_wanted = (cute.Int64(rows) * depth * self.dtype.bytes > _CACHED_BYTES) & is_read_once
+        self._policy = cute.where(is_wanted, Uint64(_EVICT_FIRST), Uint64(_EVICT_NORMAL))
 
     def _order_of(self, operand: cute.Tensor) -> utils.LayoutEnum:
         return utils.LayoutEnum.from_tensor(operand)
@@ -80,7 +89,19 @@ class TmaLoader:
         receivers = None
         if self._sharers > 1:
             receivers = cute.make_layout_image_mask(self._cluster, self._place, self._shared_mode)
-        for part, start in enumerate(self._part_starts):
+        for part, (targets, source) in enumerate(self._boxes(row, k, batch)):
+            target = targets[None, stage * self._slots + part]
+            options = {"mcast_mask": receivers, "cache_policy": self._policy}
+            cute.copy(self._atom, source, target, tma_bar_ptr=barrier, **options)
+
+    def warm(self, row: Int32, k: Int32, batch: Int32) -> None:
+        """Start to bring into L2 what `load` will read. A whole warp calls this."""
+        for _, source in self._boxes(row, k, batch):
+            cute.prefetch(self._atom.with_(cache_policy=self._policy), source)
+
+    def _boxes(self, row: Int32, k: Int32, batch: Int32) -> Iterator[tuple[Any, Any]]:
+        """Yield, for each part of a tile, this block's slice of the ring and of the operand."""
+        for start in self._part_starts:
             rows = cute.domain_offset((start + row, 0), self._matrix(batch))
             targets, sources = cpasync.tma_partition(
                 self._atom,
@@ -89,10 +110,7 @@ class TmaLoader:
                 self._targets,
                 cute.zipped_divide(rows, self._tiler),
             )
-            target = targets[None, stage * self._slots + part]
-            cute.copy(
-                self._atom, sources[None, (0, k)], target, tma_bar_ptr=barrier, mcast_mask=receivers
-            )
+            yield targets, sources[None, (0, k)]
 
     def _matrix(self, batch: Int32) -> Any:
         return self._source[None, None, batch_of(self._source, batch)]

@@ -13,7 +13,6 @@ from ..fusion.piece import divisor_of, is_constant
 from .config import WARP_ROWS
 from .tiles import Axis
 
-MULTIPLYING_WARPS = 8
 _CHUNK_BYTES = 16
 
 
@@ -27,7 +26,7 @@ class _Shape:
         self._whole = self._to(result)
         # The tiles before a shifted one stop where it starts.
         m, _, layers = result.shape
-        shape = m, across.last_start.maximum(WARP_ROWS), layers
+        shape = m, across.last_start.maximum(across.step), layers
         inner = cute.make_tensor(result.iterator, cute.make_layout(shape, stride=result.stride))
         self._inner = self._to(inner) if across.shifts else None
         self._columns = across.extent
@@ -36,9 +35,10 @@ class _Shape:
             warp.MmaF16BF16Op(Float16, Float32, (WARP_ROWS, 8, 16)),
             permutation_mnk=(*self.tile, 16),
         )
-        self.spread = cute.make_tiled_copy_C(
-            hopper_helpers.get_smem_store_op(order, dtype, Float32), mma
-        )
+        atom = hopper_helpers.get_smem_store_op(order, dtype, Float32)
+        if dtype.width == 16 and columns == 8:
+            atom = cute.make_copy_atom(warp.StMatrix8x8x16bOp(order.is_m_major_c(), 2), dtype)
+        self.spread = cute.make_tiled_copy_C(atom, mma)
 
     def _to(self, result: cute.Tensor) -> Any:
         store = cpasync.CopyBulkTensorTileS2GOp()
@@ -67,20 +67,22 @@ class _Shape:
 class TmaStore:
     """Stores pieces of 16 rows, and drops what lies past the edges. Make it on the host.
 
-    Each warp has a ring of its own, so that none waits for another.
+    Each of the `warps` has a ring of its own, so that none waits for another.
     """
 
-    def __init__(self, result: cute.Tensor, widths: Iterable[int], across: Axis) -> None:
-        self._dtype = result.element_type
+    def __init__(
+        self, result: cute.Tensor, widths: Iterable[int], across: Axis, warps: int
+    ) -> None:
+        self._dtype, self._warps = result.element_type, warps
         self._shapes = {
             columns: _Shape(result, columns, across) for columns in dict.fromkeys(widths)
         }
         self._buffer = WARP_ROWS * max(self._shapes)
-        self.bytes_per_buffer = MULTIPLYING_WARPS * self._buffer * self._dtype.bytes
+        self.bytes_per_buffer = warps * self._buffer * self._dtype.bytes
 
     @staticmethod
-    def can_store(result: cute.Tensor, at_any_row: bool) -> bool:
-        """Whether a result's type promises whole, aligned chunks, which is what TMA writes."""
+    def can_store(result: cute.Tensor, width: int, at_any_row: bool) -> bool:
+        """Whether tiles of a width are sure to be whole, aligned chunks, which TMA writes."""
         count = _CHUNK_BYTES // result.element_type.bytes
         for mode in (1,) if at_any_row else (1, 0):
             others = [
@@ -88,7 +90,7 @@ class TmaStore:
                 for other in range(3)
                 if other != mode and not is_constant(result.shape[other], 1)
             ]
-            sizes = [result.shape[mode], *[result.stride[other] for other in others]]
+            sizes = [width, result.shape[mode], *[result.stride[other] for other in others]]
             if is_constant(result.stride[mode], 1) and not any(
                 divisor_of(x) % count for x in sizes
             ):
@@ -103,7 +105,7 @@ class TmaStore:
     def start(self, allocator: utils.SmemAllocator, buffers: int, own_warp: Int32) -> None:
         """Allocate `buffers` for each multiplying warp, of which this is number `own_warp`."""
         staging = allocator.allocate_array(
-            self._dtype, MULTIPLYING_WARPS * buffers * self._buffer, byte_alignment=1024
+            self._dtype, self._warps * buffers * self._buffer, byte_alignment=1024
         )
         self._ring = staging + own_warp * (buffers * self._buffer)
         self._buffers, self._turn = buffers, 0
@@ -114,12 +116,12 @@ class TmaStore:
         start = cute.recast_ptr(self._ring + self._turn * self._buffer, shape.layout.inner)
         buffer = cute.make_tensor(start, shape.layout.outer)
         self._turn = (self._turn + 1) % self._buffers
-        own = shape.spread.get_slice(cute.arch.lane_idx()).partition_D(buffer)
-        rounded = cute.make_rmem_tensor(own.shape, self._dtype)
+        own = shape.spread.get_slice(cute.arch.lane_idx())
+        rounded = cute.make_rmem_tensor(own.partition_S(buffer).shape, self._dtype)
         rounded.store(values)
         cute.arch.cp_async_bulk_wait_group(self._buffers - 1, read=True)
         cute.arch.sync_warp()
-        cute.copy(shape.spread, rounded, own)
+        cute.copy(shape.spread, rounded, own.partition_D(buffer))
         cute.arch.fence_view_async_shared()
         cute.arch.sync_warp()
         shape.send(buffer, place, layer, column_limit)

@@ -1,4 +1,4 @@
-"""The GEMM as tasks: one warp loads, and two warpgroups multiply and store."""
+"""The GEMM as tasks: one warp loads, and two or three warpgroups multiply and store."""
 
 from __future__ import annotations
 
@@ -58,6 +58,10 @@ class Result(ts.MemoryResource):
         self.parts.multiplier.multiply(stage, is_first=info.loop_offset == 0)
 
     @ts.producer_work
+    def store_held_piece(self, info: ts.StageInfo) -> None:
+        self.parts.epilogue.store_held_piece()
+
+    @ts.producer_work
     def finish_tile(self, info: ts.StageInfo) -> None:
         self.parts.multiplier.finish()
 
@@ -110,6 +114,7 @@ def multiply(tiles: Any, operands: Any, result: Any, baton: Any, turn: int, lags
             result.multiply(stage=operands.newest())
             with k.every(1, start=int(lags)):  # A stage that is still being read is freed later.
                 operands.release()
+            result.store_held_piece()
         if baton:
             (baton.commit, baton.release)[turn]()
         result.finish_tile()
@@ -128,9 +133,10 @@ def tidy(tiles: Any, result: Any) -> None:
 
 
 def gemm_tasks(parts: GemmParts) -> ts.TaskManager:
-    """Return the verified tasks of a block of three warpgroups."""
+    """Return the verified tasks of a block."""
     cluster, turns = (1, *parts.config.cluster), 2 if parts.config.ping_pong else 1
-    team, lags = CooperativeGroup(Agent.Warp, 8 // turns), bool(parts.multiplier.lag)
+    team_warps = 4 * parts.config.warpgroups // turns
+    team, lags = CooperativeGroup(Agent.Warp, team_warps), bool(parts.multiplier.lag)
     ring = ts.PipelineConfig.create_tma_async_pipeline_cfg(
         parts.stages,
         parts.stage_bytes,
@@ -155,7 +161,7 @@ def gemm_tasks(parts: GemmParts) -> ts.TaskManager:
     for turn in range(turns):
         sources, destinations = [tiles, operands, *batons * turn], [result, *batons * (1 - turn)]
         schedule = multiply(tiles, operands, result, baton, turn, lags)
-        warps = 4 + 4 * turn, 8 // turns
+        warps = 4 + 4 * turn, team_warps
         name = f"multiply {turn}" if baton else "multiply"
         tasks.append(
             GemmTask(

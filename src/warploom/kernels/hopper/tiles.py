@@ -29,13 +29,15 @@ class Axis:
 
     TMA is several times slower at filling rows with zeros than at loading them. So if it
     `shifts`, the last tile is moved back inside, and the one before gives up what they share.
+    Its start is then a multiple of `step`, if those of the others are.
     """
 
-    def __init__(self, extent: Int32, tile: int, shifts: bool) -> None:
+    def __init__(self, extent: Int32, tile: int, shifts: bool, step: int = WARP_ROWS) -> None:
         self.extent, self.tile, self.shifts = extent, tile, shifts
         self.count = cute.ceil_div(extent, tile)
-        last = Int32(cute.round_up(extent, WARP_ROWS) - tile).maximum(0)
-        self.last_start = cute.assume(last, gcd(tile, WARP_ROWS))
+        self.step = gcd(tile, step)
+        last = Int32(cute.round_up(extent, self.step) - tile).maximum(0)
+        self.last_start = cute.assume(last, self.step)
 
     def span(self, index: Int32) -> tuple[Int32, Int32]:
         """Return where a tile starts, and where what it stores ends."""
@@ -62,11 +64,14 @@ class DenseTiles:
         self._k_tiles, self._config = k_tiles, config
         counts = self._down.count, across.count, batches * config.splits
         self._order = utils.PersistentTileSchedulerParams(
-            counts, config.cluster, config.band, raster_along_m=False
+            counts, config.cluster, config.band, config.runs_along_m
         )
 
     def grid(self, max_clusters: Int32) -> Any:
-        return self._order.get_grid_shape(max_clusters)
+        # The fewest clusters that need no more waves. Whole waves stay in step, and share more.
+        count = Int32(self._order.num_clusters)
+        waves = Int32(cute.ceil_div(count, max_clusters)).maximum(1)
+        return self._order.get_grid_shape(cute.ceil_div(count, waves))
 
     def start(self) -> Self:
         """Go to this block's first tile."""
@@ -74,6 +79,13 @@ class DenseTiles:
             self._order, cute.arch.block_idx(), cute.arch.grid_dim()
         )
         return self
+
+    def sharers(self) -> tuple[tuple[Int32, Int32], tuple[Int32, Int32]]:
+        """For A and for B: this cluster's place among those that read its tile, and their count."""
+        down, across, _ = self._walk.get_current_work().tile_idx
+        m, n, _ = self._config.cluster
+        counts = cute.ceil_div((self._down.count, self._across.count), (m, n))
+        return (across // n, counts[1]), (down // m, counts[0])
 
     def advance_to_next_work(self) -> None:
         self._walk.advance_to_next_work()

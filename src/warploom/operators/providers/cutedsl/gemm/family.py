@@ -158,7 +158,9 @@ class KernelOperator(CuteDslOperator):
     def _workspace_parts(self, args: Any, bound: BoundEpilogue | None) -> tuple[int, int]:
         """Where the kernel's part of the workspace ends, and where the epilogue's does."""
         own = round_up(self._workspace_bytes(args), WORKSPACE_ALIGNMENT)
-        return own, own + (max(bound.workspace_bytes, 1) if bound and _reduces(bound) else 0)
+        return own, own + (
+            max(bound.workspace_bytes, 1) if bound and bound.plan.program.reduces else 0
+        )
 
     def _compile(self, args: Any, target_sm: TargetSm | None = None) -> CompiledFunction:
         passed = self._arguments(args, None) | {"stream": cute.runtime.make_fake_stream()}
@@ -269,10 +271,6 @@ class KernelOperator(CuteDslOperator):
 @cache
 def _design(family: type[KernelOperator], config: Any, dtype: Type) -> tuple[str, Any]:
     return family._design(config, dtype)
-
-
-def _reduces(bound: BoundEpilogue) -> bool:
-    return any(output.reduction for output in bound.plan.program.outputs)
 
 
 def _compiled_in(name: str, value: Any) -> Hashable:

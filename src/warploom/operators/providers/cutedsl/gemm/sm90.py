@@ -36,6 +36,7 @@ from ....status import Status
 from ..operator import CuTeDSLProvider
 from .family import KernelOperator
 from .operands import (
+    BY_COLUMNS,
     BY_ROWS,
     CompactConstraints,
     OperandSpace,
@@ -87,14 +88,17 @@ def _image_layouts(name: str, dtype: Type) -> list[DenseTensorConstraints]:
 
 def _kind(operands: Any, is_gated: bool, is_fast: bool) -> choice.Kind:
     has_blocks = getattr(operands.A, "mode", None) is ScaleMode.Blockwise1x128
-    return choice.Kind(
-        operands.A.dtype, has_blocks, hasattr(operands, "offsets"), is_gated, is_fast
+    is_grouped, is_image = (
+        hasattr(operands, "offsets"),
+        isinstance(operands, Im2colOperandsMetadata),
     )
+    return choice.Kind(operands.A.dtype, has_blocks, is_grouped, is_gated, is_fast, is_image)
 
 
 def _problem(operands: Any, args: ProductArguments, is_fast: bool = False) -> choice.Problem:
     m, n, k, batch, groups = args.sizes
     a, is_image = args.A, isinstance(args, ConvolutionArguments)
+    bound = args.bound_epilogue()
     has_pitch = not is_image and m > 1 and a.stride[-1] == 1
     return choice.Problem(
         _kind(operands, args.is_gated, is_fast),
@@ -106,7 +110,14 @@ def _problem(operands: Any, args: ProductArguments, is_fast: bool = False) -> ch
         result_bytes=operands.out.dtype.bytes,
         has_epilogue=args.epilogue is not None,
         pitch=a.stride[-2] * a.dtype.bytes if has_pitch else None,
+        is_elementwise=bound is None or bound.plan.program.is_elementwise,
+        by_rows=(True,) * 3 if is_image else _by_rows(operands),
     )
+
+
+def _by_rows(operands: Any) -> tuple[bool, bool, bool]:
+    a, b = (getattr(x, "quantized", x) for x in (operands.A, operands.B))
+    return a.stride != BY_COLUMNS, b.stride != BY_ROWS, operands.out.stride != BY_COLUMNS
 
 
 def _fused_bytes(args: ProductArguments) -> int:
@@ -140,17 +151,19 @@ class _Sm90Operator(KernelOperator):
 
     @classmethod
     def _design(cls, config: GemmConfig, dtype: Type) -> tuple[str, Sm90DesignMetadata]:
+        order = -1 if config.swapped else 1  # The metadata describes the product as it was given.
+        tile, cluster = (config.tile_m, config.tile_n)[::order], config.cluster[:2][::order]
         design = Sm90DesignMetadata(
             mma_instruction_type=HopperWgmma,
-            tile_shape=(config.tile_m, config.tile_n, TILE_K_BYTES // dtype.bytes),
-            cluster_shape=config.cluster,
+            tile_shape=(tile[0], tile[1], TILE_K_BYTES // dtype.bytes),
+            cluster_shape=(cluster[0], cluster[1], 1),
             num_smem_stages=config.stages,
             tile_scheduler=StaticPersistentTileSchedulerMetadata(),
             config=config,
             fast_accumulation=config.fast_accumulation,
         )
         plain = vars(GemmConfig())
-        choices = ["tile{}x{}_cluster{}x{}".format(*design.tile_shape[:2], *config.cluster)] + [
+        choices = ["tile{}x{}_cluster{}x{}".format(*tile, *cluster)] + [
             name if value is True else f"{name}{value}"
             for name, value in vars(config).items()
             if value != plain[name] and not name.startswith(("tile_", "cluster_"))

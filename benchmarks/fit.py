@@ -1,0 +1,189 @@
+"""Fits the cost model's rates to the timings of `sweep.py`, and picks the configs to ship.
+
+    python benchmarks/fit.py timings.json
+
+It prints `Rates` for `kernels/hopper/cost.py`, and the list of configs for `configs.py`. Every
+fifth shape is kept out of both, and shows how far the model's choice is from the fastest.
+"""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import typer
+from sweep import FILE_VERSION, NAMED, SPACE, Shape, random_shapes
+
+from warploom.kernels.hopper import GemmConfig, choice
+from warploom.kernels.hopper.cost import RATES, CostModel, Rates, Work
+
+NEARNESS = 0.15  # A config counts less by e for each such step in log time behind the fastest.
+OFFSET_SHARE = 0.85  # An error that all of a shape's configs share changes no choice.
+ROBUST_ERROR = 0.02
+UNTIMED_SHAPES = 900
+UNTIMED_PENALTY = 0.06  # What the model likes but nobody timed is likely slower than it seems.
+PULL = 0.02  # Towards the present rates, for those that the timings say little about.
+
+
+class Timings:
+    """Rows of (shape, config, nanoseconds), sorted by shape."""
+
+    def __init__(self, times, resident):
+        self.shapes, self.resident = list(times), resident
+        rows = [(index, *item) for index, own in enumerate(times.values()) for item in own.items()]
+        owners, self.configs, microseconds = zip(*rows)
+        self.owners, self.log_times = np.array(owners), np.log(microseconds) + np.log(1e3)
+        self.starts = np.searchsorted(self.owners, np.arange(len(times)))
+        self.behind = self.log_times - np.minimum.reduceat(self.log_times, self.starts)[self.owners]
+        works = [choice.work_of(shape.problem) for shape in self.shapes]
+        self._work = Work(*[np.array(field)[self.owners] for field in zip(*works)])
+        self._model = CostModel(self.configs)
+        self._clusters = np.array([resident[size] for size in self._model.cluster_size])
+
+    def predicted(self, rates):
+        """Return the model's log times."""
+        return np.log(self._model.predict(self._work, self.resident[1], self._clusters, rates))
+
+    def chosen(self, predicted):
+        """Return the row that each shape would get."""
+        return np.lexsort((predicted, self.owners))[self.starts]
+
+
+def read(paths):
+    """Return each shape's times by config, and how many clusters of each size run at once."""
+    times = {}
+    for path in paths:
+        record = json.loads(Path(path).read_text())
+        if record["version"] != FILE_VERSION:
+            raise ValueError(f"{path} has version {record['version']}, not {FILE_VERSION}")
+        for shape, config, time in record["timings"]:
+            if config:
+                times.setdefault(Shape(*shape), {})[GemmConfig(*config)] = time
+    return times, {int(size): count for size, count in record["resident"].items()}
+
+
+def _precision(nanoseconds):
+    """Long products are timed closely, and a percent decides among their configs."""
+    return np.clip(nanoseconds / 20e3, 1, 16)
+
+
+def fit(timings, rates, steps=40):
+    """Return rates by Levenberg and Marquardt's method, on their logarithms."""
+    start = point = np.log(rates)
+    damping = 1.0
+
+    def errors(point, weights):
+        error = timings.predicted(Rates(*np.exp(point))) - timings.log_times
+        sums = [np.add.reduceat(x, timings.starts) for x in (error * weights, weights)]
+        error -= OFFSET_SHARE * (sums[0] / sums[1])[timings.owners]
+        softened = error / (1 + (error / ROBUST_ERROR) ** 2) ** 0.125
+        return np.concatenate([softened * np.sqrt(weights), PULL * (point - start)])
+
+    for _ in range(steps):
+        # What matters is a config that is near the best, or that the model takes to be.
+        predicted = timings.predicted(Rates(*np.exp(point)))
+        seems = predicted - np.minimum.reduceat(predicted, timings.starts)[timings.owners]
+        weights = np.exp(-np.minimum(timings.behind, seems) / NEARNESS) * _precision(
+            np.exp(timings.log_times)
+        )
+        error = errors(point, weights)
+        nudged = [errors(point + 1e-5 * unit, weights) for unit in np.eye(len(point))]
+        slopes = (np.array(nudged) - error) / 1e-5
+        for _ in range(8):
+            curvature = slopes @ slopes.T + damping * np.eye(len(point))
+            trial = point - np.linalg.solve(curvature, slopes @ error)
+            if np.sum(errors(trial, weights) ** 2) < np.sum(error**2):
+                point, damping = trial, damping / 3
+                break
+            damping *= 4
+    return Rates(*[float(f"{rate:.3g}") for rate in np.exp(point)])
+
+
+def regrets(timings, rates):
+    """Return the model's log times for each of the `SPACE`, and what choosing it would cost.
+
+    There is a row for each timed shape, and for more that only the model has seen: without those,
+    the list would suit just the timed ones. A shape also stands for the kinds of product that
+    can use only some of the configs.
+    """
+    model, column = CostModel(SPACE), {config: index for index, config in enumerate(SPACE)}
+    clusters = [timings.resident[size] for size in model.cluster_size]
+    errors, seeming, costs = timings.log_times - timings.predicted(rates), [], []
+    for index, shape in enumerate([*timings.shapes, *random_shapes(UNTIMED_SHAPES, seed=3)]):
+        work = choice.work_of(shape.problem)
+        times = seems = np.log(model.predict(work, timings.resident[1], clusters, rates))
+        if len(rows := np.flatnonzero(timings.owners == index)):
+            times = seems + np.median(errors[rows]) + UNTIMED_PENALTY
+            for row in (row for row in rows if timings.configs[row] in column):
+                times[column[timings.configs[row]]] = timings.log_times[row]
+        for weight, problem in _variants(shape.problem):
+            allowed = np.array([choice.suits(problem, config) for config in SPACE])
+            behind = np.where(allowed, times - times[allowed].min(), 1)
+            seeming.append(np.where(allowed, seems, np.inf))
+            weight *= np.sqrt(_precision(np.exp(seems.min()))) * (4 if shape in NAMED else 1)
+            costs.append(weight * (behind + 4 * behind**2))  # The worst shapes count most.
+    return np.array(seeming), np.array(costs)
+
+
+def _variants(problem):
+    kind = problem.kind
+    yield 1, problem
+    yield 0.2, problem._replace(kind=kind._replace(is_gated=True), fused_bytes=2)
+    yield 0.1, problem._replace(kind=kind._replace(is_grouped=True))
+    yield 0.3, problem._replace(kind=kind._replace(is_convolution=True), fused_bytes=4)
+
+
+def pick(seeming, costs, count):
+    """Return up to `count` of the `SPACE`, added and dropped greedily. The default stays."""
+    kept, rows = [SPACE.index(GemmConfig())], np.arange(len(costs))
+    for _ in range(2 * count):
+        now = np.array(kept)[seeming[:, kept].argmin(axis=1)]
+        is_preferred = seeming < seeming[rows, now, None]
+        gains = (is_preferred * (costs[rows, now, None] - costs)).sum(axis=0)
+        if gains.max() <= 0:
+            break
+        kept.append(gains.argmax())
+        first, second = np.array(kept)[seeming[:, kept].argpartition(1)[:, :2]].T
+        losses = np.bincount(first, costs[rows, second] - costs[rows, first], len(SPACE))
+        least = min(kept[1:], key=losses.__getitem__)
+        if len(kept) > count or losses[least] < 0:
+            kept.remove(least)
+    return [SPACE[index] for index in sorted(kept)]
+
+
+def listing(configs):
+    """Return the lines of `configs.py` that make these configs."""
+    families = {}
+    for x in configs:
+        form = x.swapped, x.ping_pong, x.splits, -x.tile_m, x.cluster_m, x.cluster_n
+        families.setdefault(form, []).append(x.tile_n)
+    lines = []
+    for (swapped, ping_pong, splits, height, *cluster), widths in sorted(families.items()):
+        options = [f"splits={splits}"] * (splits > 1) + ["ping_pong=True"] * ping_pong
+        arguments = [-height, sorted(widths), tuple(cluster), *options, *["swapped=True"] * swapped]
+        lines.append(f"    *_family({', '.join(map(str, arguments))}),")
+    return "\n".join(lines)
+
+
+def main(paths: list[Path], count: int = 180, refit: bool = True):
+    """The scoreboard's named shapes help to pick the configs, but not to fit the rates."""
+    times, resident = read(paths)
+    unnamed = [shape for shape in times if shape not in NAMED]
+    held_out = unnamed[::5]
+
+    def timings_of(shapes, only=None):
+        own = {s: {x: t for x, t in times[s].items() if not only or x in only} for s in shapes}
+        return Timings(own, resident)
+
+    used = [shape for shape in unnamed if shape not in held_out]
+    rates = fit(timings_of(used), RATES) if refit else RATES
+    configs = pick(*regrets(timings_of([x for x in times if x not in held_out]), rates), count)
+    print(rates, listing(configs), sep="\n")
+    tested = timings_of(held_out, set(configs))
+    chosen = np.exp(tested.log_times[tested.chosen(tested.predicted(rates))]) / 1e3
+    slower = chosen / [min(times[shape].values()) for shape in held_out]
+    print(f"On {len(held_out)} other shapes, the choice takes this long beside the fastest timed:")
+    print(f"geometric mean {np.exp(np.log(slower).mean()):.3f}, worst {slower.max():.3f}")
+
+
+if __name__ == "__main__":
+    typer.run(main)
