@@ -270,6 +270,14 @@ class Completion:
             self.witnesses[order.agent, mask] = order.time
         return is_news
 
+    @property
+    def is_seen(self) -> bool:
+        """Whether any lane has seen it, or a later one."""
+        completion: Completion | None = self
+        while completion is not None and not completion.witnesses:
+            completion = completion.later
+        return completion is not None
+
     def ignorant(self, order: Order, mask: int) -> int:
         """Return the lanes of `mask` that don't know of it."""
         completion: Completion | None = self

@@ -11,7 +11,7 @@ from functools import partial
 from itertools import takewhile
 from typing import TYPE_CHECKING
 
-from .clocks import Agent, Completion, Origin
+from .clocks import Agent, Origin
 from .reports import Site
 from .trace_events import Kind, Span, Track, write_trace
 
@@ -202,10 +202,4 @@ def _name_of(error: Exception) -> str:
 
 
 def _is_awaited(access: AsyncAccess) -> bool:
-    return bool(access.waits) or any(_is_seen(signal) for _, signal in access.signals)
-
-
-def _is_seen(completion: Completion | None) -> bool:
-    while completion is not None and not completion.witnesses:
-        completion = completion.later
-    return completion is not None
+    return bool(access.waits) or any(signal.is_seen for _, signal in access.signals)

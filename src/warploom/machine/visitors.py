@@ -27,12 +27,6 @@ class _Visit(NamedTuple):
     round: int
     signal: Completion | None
 
-    def has_been_seen(self) -> bool:
-        signal = self.signal
-        while signal is not None and not signal.witnesses:
-            signal = signal.later
-        return signal is not None
-
 
 class Visitors:
     """The accesses to a block's memory that it is not yet known to outlive."""
@@ -71,7 +65,7 @@ class Visitors:
         """Forget the visits that exiting lanes know of; after the last lanes, report any other."""
         order = warp.order
         for key, visit in list(self._visits.items()):
-            if visit.has_been_seen() or (
+            if (visit.signal and visit.signal.is_seen) or (
                 visit.time is not None
                 and order.ignorant(mask, visit.agent, visit.lanes, visit.time) != mask
             ):
