@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from machine.blackwell import descriptor_bits, instruction_descriptor
-from machine.support import aligned
+from machine.support import aligned, breaks
 
 import warploom as wl
 from warploom import AddressSpace, Array, Float16, Float32, Int32, Int64, cute
@@ -192,6 +192,23 @@ def test_descriptors_have_the_bits_of_the_isa(blackwell_simulator):
 
 
 MATRIX, SHAPE = prims.Tcgen05SmemDesc.build, prims.Tcgen05InstrDesc.build
+
+
+@pytest.mark.parametrize(
+    "describe",
+    [
+        lambda tile, n: MATRIX(tile.subview(n), 16, 128),
+        lambda tile, n: MATRIX(tile, 16, n),
+        lambda tile, n: MATRIX(tile, 16, 128).advance_start_address(n),
+    ],
+)
+def test_a_descriptor_drops_no_bits_of_a_run_time_number(blackwell_simulator, describe):
+    def body(numbers: Array):
+        numbers[1] = describe(shared(wl.Uint8, 64), numbers[0])
+
+    one_warp(blackwell_simulator, body, np.array([32, 0]))
+    with breaks("false-assumption", "not a multiple of 16"):
+        one_warp(blackwell_simulator, body, np.array([8, 0]))
 
 
 @pytest.mark.parametrize(

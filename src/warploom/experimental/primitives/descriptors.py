@@ -5,6 +5,7 @@ from __future__ import annotations
 from enum import IntEnum
 from typing import Any, Self
 
+from ...cute import assume
 from ...frontend import numeric
 from ...frontend.numeric import Int32, Int64, Numeric, Scalar, Uint32, is_dynamic
 from ...frontend.user_op import public_op
@@ -48,7 +49,7 @@ class Tcgen05SmemSwizzle(IntEnum):
 def _field(name: str, value: Any, first: int, width: int, unit: int = 1) -> Any:
     """Return `value / unit` in its bits of a descriptor. One that is known must fit them."""
     if is_dynamic(value):
-        return (Int64(value) // unit & (1 << width) - 1) << first
+        return (assume(Int64(value), unit) // unit & (1 << width) - 1) << first
     if int(value) % unit or not 0 <= int(value) < unit << width:
         steps = f", in steps of {unit}" * (unit > 1)
         raise ValueError(f"`{name}` goes from 0 to {(unit << width) - unit}{steps}, not {value}")
@@ -88,14 +89,14 @@ class Tcgen05SmemDesc(Int64):
         fixed |= _field("leading_byte_offset", leading_byte_offset, 16, 14, 16)
         fixed |= _field("stride_byte_offset", stride_byte_offset, 32, 14, 16)
         fixed |= _field("base_offset", base_offset, 49, 3)
-        return cls(fixed | Int64((address & 0x3FFFF) >> 4))
+        return cls(fixed | Int64((assume(address, 16) & 0x3FFFF) >> 4))
 
     @public_op
     def advance_start_address(self, byte_offset: Scalar) -> Self:
         """Return the descriptor of what lies a multiple of 16 bytes further on."""
         if not is_dynamic(byte_offset) and int(byte_offset) % 16:
             raise ValueError(f"a descriptor moves by multiples of 16 bytes, not by {byte_offset}")
-        return type(self)(self + (Int64(byte_offset) >> 4))
+        return type(self)(self + (assume(Int64(byte_offset), 16) >> 4))
 
 
 def _product(
