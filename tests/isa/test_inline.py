@@ -496,6 +496,23 @@ TCGEN05 = """
 """
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "tcgen05.shift.cta_group::1.down [$0];",
+        "tcgen05.mma.ws.cta_group::1.kind::f16 [$0], $1, $1, $0, 0;",
+        "tcgen05.ld.red.sync.aligned.32x32b.x2.u32.max {_, _}, _, [$0];",
+    ],
+)
+def test_the_rest_of_tcgen05_is_refused_by_name(text):
+    @cute.kernel
+    def kernel():
+        op(InlinePtx(text, (), (U32, U64)), 0, 0)
+
+    with breaks("unsupported", f"`{text.split()[0]}` in inline PTX can't be simulated"):
+        simulate(kernel, arch="sm_100a")
+
+
 def test_tensor_memory_and_its_mmas(blackwell):
     @cute.kernel
     def kernel(out):

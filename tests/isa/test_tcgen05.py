@@ -277,6 +277,23 @@ def test_an_mma_matches_numpy(blackwell, case):
     np.testing.assert_array_equal(held, held_after)
 
 
+def test_a_sparse_mma_skips_what_its_metadata_leaves_out(blackwell):
+    smem, tmem = zeros((1, SHARED), np.uint8), zeros((1, 128, COLUMNS), np.uint32)
+    b = np.tile(np.array([1, 2, np.inf, np.nan], np.float16), (8, 8))
+    b[0, 0] = np.inf
+    a_bits = lay_out(smem[0], 0, packed(np.ones((128, 16), np.float16), 16))
+    b_bits = lay_out(smem[0], B_OFFSET, packed(b, 16))
+    tmem[..., METADATA_COLUMN] = 0x44444444
+
+    def work(memory, start):
+        matrices = [descriptor(memory, bits) for bits in (a_bits, b_bits)]
+        shape = instruction_descriptor(128, 8, more=4)
+        op(Umma("f16", sparse=True), start, *matrices, start + METADATA_COLUMN, shape, False)
+
+    run(blackwell, smem, tmem, work)
+    assert (tmem[..., :8].view(np.float32) == [np.inf, *[24] * 7]).all()
+
+
 @pytest.mark.parametrize("saturates", [False, True])
 def test_an_integer_sum_wraps_unless_it_saturates(blackwell, saturates):
     smem, tmem = zeros((1, SHARED), np.uint8), zeros((1, 128, COLUMNS), np.uint32)

@@ -102,6 +102,60 @@ def test_an_accumulator_read_before_its_commit_is_waited_for(mended, out):
     free(d, 32)
 
 
+@twins("async-race", "tcgen05.mma writes it", "nothing had written what it loads", block=64)
+def test_an_accumulator_read_before_its_mma_is_issued(mended):
+    matrix, d, done = ones(), allocated(32), initialised(1)
+    if not mended:
+        load(d)
+    arch.sync_threads()
+    if thread() == 0:
+        multiply(d, matrix)
+        op(UmmaCommit(), done)
+    arch.mbarrier_wait(done, 0)
+    free(d, 32)
+
+
+@twins("endless-spin", "waits for phase 0 (parity 0)", "'done', which has 0 of 1 arrivals")
+def test_polling_for_a_commit_that_is_never_made(mended):
+    done = initialised(1, "done")
+    if thread() == 0 and mended:
+        op(UmmaCommit(), done)
+    while not arch.mbarrier_try_wait(done, 0):
+        pass
+
+
+@twins("async-race", "writes D, in columns 0-15, over A, in columns 8-15")
+def test_an_mma_that_overwrites_its_own_operand(mended):
+    matrix, d = ones(), allocated(32)
+    a, b = d + (16 if mended else 8), descriptor(matrix, REPEATED)
+    finished(lambda: op(CopyToTmem("128x256b"), a, b))
+    finished(lambda: op(Umma("f16", a_in_tmem=True), d, a, b, SHAPE, False))
+    free(d, 32)
+
+
+def collecting(*steps):
+    """Multiply once for each pair of a collector's operation and an offset of A's descriptor."""
+    matrix, d = ones(), allocated(32)
+    b = descriptor(matrix, REPEATED)
+
+    def work():
+        for use, offset in steps:
+            op(Umma("f16", collector=use), d, b + offset, b, SHAPE, False)
+
+    finished(work)
+    free(d, 32)
+
+
+@twins("mma-collector", "but the collector holds another", "tcgen05.mma filled it")
+def test_reusing_another_a(mended):
+    collecting(("fill", 0), ("use", 0), ("lastuse", 0 if mended else 1))
+
+
+@twins("mma-collector", "but the collector holds none")
+def test_reusing_an_a_that_was_discarded(mended):
+    collecting(("fill", 0), ("use" if mended else None, 0), ("use", 0))
+
+
 @twins("async-race", "tcgen05.mma may still be writing", "tcgen05.dealloc writes it")
 def test_a_commit_covers_only_what_its_thread_issued_before(mended):
     matrix, d, done = ones(), allocated(32), initialised(1)
@@ -260,6 +314,14 @@ def test_another_warps_lanes(mended):
     free(d, 32)
 
 
+@twins("invalid-operand", "the same operand in every lane", "the warp's first lane")
+def test_an_address_for_each_thread(mended):
+    d = allocated(32)
+    load(d + ((0 if mended else thread()) << 16))
+    op(WaitTmem("ld"))
+    free(d, 32)
+
+
 @twins("misaligned", "starts at lane 16, not at a multiple of 32")
 def test_a_load_that_starts_inside_a_quarter(mended):
     d = allocated(32)
@@ -312,6 +374,15 @@ def test_every_warp_allocates(mended):
         op(AllocateTmem(), slot.iterator + warp(), 512)
     arch.sync_threads()
     free(slot[0], 512)
+
+
+@twins("data-race", "tcgen05.alloc writes it", "allocate in one warp only", block=64)
+def test_every_warp_allocates_a_little(mended):
+    slot = shared(cute.Uint32, 1)
+    if warp() == 0 or not mended:
+        op(AllocateTmem(), slot, 32)
+    arch.sync_threads()
+    free(slot[0], 32)
 
 
 @pair_twins("cta-group", "has cta_group 1, unlike an earlier one", "has cta_group 2")
@@ -385,6 +456,18 @@ def test_metadata_that_names_one_place_twice(mended):
     free(d, 32)
 
 
+@pytest.mark.parametrize(("column", "selector"), [(17, 0), (16, 2)])
+def test_metadata_whose_place_is_not_known_is_refused(column, selector):
+    @cute.kernel
+    def kernel():
+        matrix, d = ones(), allocated(32)
+        b = descriptor(matrix, REPEATED)
+        op(Umma("f16", sparse=True), d, b, b, d + column, SHAPE | 4 | selector, False)
+
+    with breaks("unsupported", "an even column and a selector of 0 or 1"):
+        simulate(kernel)
+
+
 def test_the_longer_k_of_sm_103_is_refused():
     @cute.kernel
     def kernel():
@@ -396,7 +479,7 @@ def test_the_longer_k_of_sm_103_is_refused():
 
 
 def form(kind, group=1, a_in_tmem=False, sparse=False, scale_block=None):
-    return Form(kind, group, a_in_tmem, sparse, scale_block, 0, False)
+    return Form(kind, group, a_in_tmem, sparse, scale_block, 0, False, None)
 
 
 NVFP4, UE8M0 = form("mxf4nvf4", scale_block=16), 1 << 23

@@ -62,8 +62,9 @@ class Umma(TensorCoreInstruction):
     if `sparse`, the metadata's address; the U32 instruction descriptor; with a `scale_block`, the
     addresses of the scales of A and of B; a predicate that says whether to add D; and if it
     `masks_lanes`, four U32s for each block, with a bit for each lane to leave as it is.
-    D is first divided by 2 to the power `d_shift`. `collector` is a hint on keeping A. If it
-    `shifts_a`, each row of A then moves to the lane before it in its quarter.
+    D is first divided by 2 to the power `d_shift`. A `collector` of "fill" lets the hardware keep
+    A, and "use" or "lastuse" lets it reuse that one. If it `shifts_a`, each row of A then moves to
+    the lane before it in its quarter.
     """
 
     kind: str

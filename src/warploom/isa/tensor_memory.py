@@ -19,6 +19,7 @@ from .memory import one_of
 
 # The registers of each thread for one repetition of a shape.
 _REGISTERS = {"32x32b": 1, "16x32bx2": 1, "16x64b": 1, "16x128b": 2, "16x256b": 4}
+_ONE_ADDRESS = "give all threads the address of the warp's first lane; the shape spreads them out"
 
 
 def check_columns(columns: Value) -> Value:
@@ -158,7 +159,7 @@ class LoadTmem(TmemTransfer):
         return f"{self._mnemonic('pack')} {{{', '.join(names[:-1])}}}, {self._place(names[-1])};"
 
     def execute(self, warp: Warp, address: Lanes) -> Lanes:
-        words = tmem_transfers.load(warp, self._fragments, warp.uniform(address))
+        words = tmem_transfers.load(warp, self._fragments, warp.uniform(address, _ONE_ADDRESS))
         registers = tuple(words.view(self.type.dtype))
         return registers[0] if self.count == 1 else registers
 
@@ -181,7 +182,7 @@ class StoreTmem(TmemTransfer):
         return f"{self._mnemonic('unpack')} {self._place(address)}, {{{', '.join(words)}}};"
 
     def execute(self, warp: Warp, address: Lanes, *words: Lanes) -> None:
-        tmem_transfers.store(warp, self._fragments, warp.uniform(address), words)
+        tmem_transfers.store(warp, self._fragments, warp.uniform(address, _ONE_ADDRESS), words)
 
 
 @dataclass(frozen=True)

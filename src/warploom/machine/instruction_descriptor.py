@@ -34,6 +34,7 @@ class Form(NamedTuple):
     scale_block: int | None
     d_shift: int
     shifts_a: bool
+    collector: str | None
 
     @property
     def scale_count(self) -> int:

@@ -249,6 +249,7 @@ class Mbarrier:
         if self._unseen > 1:
             self._report_lapping(warp, self.phase.number - self._unseen)
         if self.phase.number & 1 == parity:
+            warp.polled = Wait(self._queue, self._explain, _STUCK_HINT)
             return False
         self._observe(warp, relaxed)
         return True
@@ -257,7 +258,7 @@ class Mbarrier:
         """Wait until the phase of a parity has ended, and acquire it."""
         if self.test(warp, parity, relaxed):
             return
-        phase = self.phase
+        phase, warp.polled = self.phase, None
         while self.phase is phase:
             yield Wait(self._queue, self._explain, _STUCK_HINT)
         if self.phase.number > phase.number + 1:

@@ -201,6 +201,8 @@ def _remedy(prior: Access, access: Access) -> str:
             known = "some thread has waited for it, but no barrier passes that on"
             return f"{known}; first {wait}, then release or synchronise"
         return f"{wait} before the memory is released or used"
+    if prior.site.name == access.site.name == "tcgen05.alloc":
+        return "allocate in one warp only, and let the others read the address after a barrier"
     if prior.scope and access.scope:
         return "widen the scope of both accesses until it includes both threads"
     if prior.agent is access.agent:

@@ -41,6 +41,7 @@ RULES = {
     "matrix-descriptor": Rule(ProtocolError),
     "instruction-descriptor": Rule(ProtocolError, fatal=True),
     "sparse-metadata": Rule(ProtocolError),
+    "mma-collector": Rule(ProtocolError),
     "cta-group": Rule(ProtocolError, fatal=True),
     "tmem-allocation": Rule(ProtocolError),
     "tmem-leak": Rule(ProtocolError),

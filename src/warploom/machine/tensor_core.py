@@ -14,6 +14,7 @@ from .descriptors import MatrixOperand, Placement, locate_operand
 from .formats import widened
 from .lanes import ALL_LANES
 from .mbarrier import Mbarrier
+from .reports import Site
 from .spaces import SHARED_START, Space, in_block
 from .tensor_memory import ALL_BANDS, LANES, QUARTER, Patch, split_address
 
@@ -38,10 +39,24 @@ class TensorCore:
         self._queue: deque[Callable[[], None]] = deque()
         self._finished = 0
         self._uncommitted: dict[tuple[Agent, int], Completion] = {}
+        self._collected: tuple[int, Site] | None = None
 
     def completion(self, warp: Warp) -> Completion:
         """Return the end of what the active lane has issued since its last commit."""
         return self._uncommitted.setdefault((warp.agent, warp.mask), Completion())
+
+    def collect(self, warp: Warp, usage: str | None, a: int) -> None:
+        """Follow the A that the collector holds. A GPU may use that one, or read the one named."""
+        held = self._collected
+        if usage in ("use", "lastuse") and (held is None or held[0] != a):
+            warp.report(
+                "mma-collector",
+                f"may reuse its A, but the collector holds {'another' if held else 'none'}",
+                "give one MMA `fill`, and `use` only to those straight after it with the same A",
+                also=held[1].show("filled it") if held else "",
+            )
+        if usage != "use":
+            self._collected = (a, warp.site) if usage == "fill" else None
 
     def add(self, warp: Warp, work: Callable[[], None]) -> None:
         self._queue.append(work)
@@ -69,8 +84,8 @@ class Issue:
     def __init__(self, warp: Warp, cta_group: int) -> None:
         self.warp = warp
         self.blocks = warp.block.group(warp, cta_group)
-        self._core = self.blocks[0].tensor_core
-        self._done = self._core.completion(warp)
+        self.core = self.blocks[0].tensor_core
+        self._done = self.core.completion(warp)
         for block in self.blocks:
             if block is not warp.block:
                 block.visitors.enter(warp, self._done, is_copy=True)
@@ -98,7 +113,7 @@ class Issue:
         return column
 
     def submit(self, work: Callable[[], None]) -> None:
-        self._core.add(self.warp, work)
+        self.core.add(self.warp, work)
 
 
 def operand_bytes(shared: Any, placement: Placement, packed_bits: int = 8) -> Any:

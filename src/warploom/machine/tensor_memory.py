@@ -27,6 +27,10 @@ UNDEFINED_WORD = 0xFFFFFFFF
 ALLOCATION_SIZES = (32, 64, 128, 256, 512)
 
 _IN_PAIRS = "one warp in each block of the pair must allocate and free the same columns, in step"
+_TOO_EARLY = (
+    "the load comes too early: nothing had written what it loads; commit the work "
+    "(tcgen05.commit), and wait for the phase of that mbarrier before the load"
+)
 
 
 class Patch(NamedTuple):
@@ -39,6 +43,9 @@ class Patch(NamedTuple):
     @property
     def columns(self) -> slice:
         return slice(self.column, self.column + self.width)
+
+    def __str__(self) -> str:
+        return f"columns {self.column}-{self.column + self.width - 1}"
 
 
 class _Step(NamedTuple):
@@ -212,9 +219,8 @@ class TensorMemory:
             access.waits.append((ALL_LANES, warp.order.time))
 
     def _check_columns(self, warp: Warp, patch: Patch, verb: str) -> None:
-        end = patch.column + patch.width
-        if end > COLUMNS:
-            fault = f"{verb} columns {patch.column}-{end - 1} of a tensor memory of {COLUMNS}"
+        if not 0 <= patch.column <= COLUMNS - patch.width:
+            fault = f"{verb} {patch} of a tensor memory of {COLUMNS}"
             warp.fail("out-of-bounds", fault, "an address is the lane times 2^16, plus the column")
         if strays := _bits(patch.column, patch.width) & ~self._owned:
             column = (strays & -strays).bit_length() - 1
@@ -240,4 +246,7 @@ class TensorMemory:
         elif prior.agent is warp.agent and not prior.signals and warp.site.name == "tcgen05.st":
             return
         if clash := races.find_clash(order, prior, access, lanes):
+            band, column = divmod(clash.address, COLUMNS)
+            if prior.site.name == "tcgen05.ld" and not self._written[band] >> column & 1:
+                hint = _TOO_EARLY if access.signals else ""
             races.report_race(warp, self, prior, access, clash, hint)

@@ -95,26 +95,39 @@ class Multiplication:
         self.a: Patch | Placement
         if form.a_in_tmem:
             self.a = Patch(bands, issue.column_of("A", operands.a, lane), _A_BYTES // 4)
-            issue.use_tmem(self.a, writes=form.shifts_a)
         else:
             self.a = issue.read_shared(_operand(operands.a, shape.a, _A_BYTES), rows)
         b = _operand(operands.b, shape.b, _A_BYTES << form.sparse)
         self.b = issue.read_shared(b, shape.n // form.cta_group)
         self.metadata = None
         if operands.metadata is not None:
-            column = issue.column_of("the metadata", operands.metadata, lane) + shape.selector
-            self.metadata = Patch(bands, column, 2 if element_bytes(shape.a.format) == 1 else 1)
-            issue.use_tmem(self.metadata)
+            column = issue.column_of("the metadata", operands.metadata, lane)
+            if column % 2 or shape.selector > 1:
+                known = "metadata at an even column and a selector of 0 or 1"
+                found = f"column {column} and selector {shape.selector}"
+                warp.fail("unsupported", f"is simulated only for {known}, not for {found}")
+            width = 2 if element_bytes(shape.a.format) == 1 else 1
+            self.metadata = Patch(bands, column + shape.selector, width)
         self.scales = [
             Patch(bands, issue.column_of("the scales", at & _SCALE_ADDRESS), -(-count // QUARTER))
             for at, count in zip(operands.scales, (rows, self.d.width))
         ]
-        for patch in self.scales:
-            issue.use_tmem(patch)
-        for block in issue.blocks if operands.accumulates and warp.device.check else ():
-            block.tensor_memory.require_written(warp, self.d)
-        issue.use_tmem(self.d, writes=True)
+        self._claim_tmem(issue)
+        issue.core.collect(warp, form.collector, operands.a)
         issue.submit(self.finish)
+
+    def _claim_tmem(self, issue: Issue) -> None:
+        warp, d = issue.warp, self.d
+        names = ("A", "the metadata", "A's scales", "B's scales")
+        for name, patch in zip(names, (self.a, self.metadata, *self.scales)):
+            if isinstance(patch, Patch):
+                issue.use_tmem(patch, writes=patch is self.a and self.form.shifts_a)
+                if -patch.width < patch.column - d.column < d.width:
+                    fault = f"writes D, in {d}, over {name}, in {patch}, which it is reading"
+                    warp.report("async-race", fault, "give each its own columns of tensor memory")
+        for block in issue.blocks if self.operands.accumulates and warp.device.check else ():
+            block.tensor_memory.require_written(warp, d)
+        issue.use_tmem(d, writes=True)
 
     def finish(self) -> None:
         b = decode(self._b_bytes(self.data), self.shape.b.format)
@@ -160,22 +173,23 @@ class Multiplication:
         return a[..., a_id : a_id + count], b[..., b_id : b_id + count]
 
     def _product(self, data: _Memories, marks: _Memories, part: _Part, b: Any) -> Any:
-        stored = self._a_bytes(data, part)
+        stored, kept = self._a_bytes(data, part), None
         if self.metadata:
             nibbles = self._nibbles(data, part, self.metadata)
             if self.device.check:
                 self._check_metadata(nibbles, self._nibbles(marks, part, self.metadata))
+            kept = _expanded(np.ones_like(stored), nibbles)
             stored = _expanded(stored, nibbles)
         a = decode(stored, self.shape.a.format)
         if not self.scales:
-            return a @ b.T
+            return _multiplied(a, b, kept)
         run = a.shape[1] // self.form.scale_count
         a_scales, b_scales = (
             decode(raw, self.shape.scale_format).astype(np.float64).repeat(run, axis=-1)
             for raw in self._scale_bytes(data, part)
         )
         quarters = (a * a_scales).reshape(-1, QUARTER, a.shape[1])
-        return (quarters @ (b * b_scales).swapaxes(1, 2)).reshape(len(a), -1)
+        return _multiplied(quarters, b * b_scales, kept).reshape(len(a), -1)
 
     def _check_metadata(self, nibbles: Any, marks: Any) -> None:
         valid = _TF32_METADATA if self.shape.a.format == "tf32" else _METADATA
@@ -227,6 +241,15 @@ class Multiplication:
 def _operand(descriptor: int, factor: Factor, row_bytes: int) -> MatrixOperand:
     size = element_bytes(factor.format)
     return MatrixOperand(descriptor, factor.is_transposed, True, size, row_bytes)
+
+
+def _multiplied(a: Any, b: Any, kept: Any) -> Any:
+    """Return A times B's transpose. Only the `kept` bytes of a sparse A meet an infinity or NaN."""
+    if kept is None or np.isfinite(b).all():
+        return a @ b.swapaxes(-1, -2)
+    k = a.shape[-1]
+    kept = kept[:, np.arange(k) * kept.shape[1] // k].reshape(a.shape)
+    return np.where(kept[..., None, :], a[..., None, :] * b[..., None, :, :], 0).sum(axis=-1)
 
 
 def _expanded(stored: Any, nibbles: Any) -> Any:

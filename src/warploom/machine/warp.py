@@ -23,6 +23,7 @@ from .lanes import (
 from .reports import Site
 from .spaces import Space
 from .undefined import Source
+from .waiting import Wait
 
 if TYPE_CHECKING:
     from ..ir import Array
@@ -54,6 +55,7 @@ class Warp:
         self.moves_marks = False
         self.undefined_source: Source | None = None
         self.is_producer = False
+        self.polled: Wait | None = None  # What a test of an mbarrier has just found it to wait for.
         self.activity = ""  # What the program says that it is in the middle of, to be appended.
 
     @property
@@ -105,7 +107,7 @@ class Warp:
             yield numbers
         self.mask = mask
 
-    def uniform(self, value: Lanes) -> Any:
+    def uniform(self, value: Lanes, hint: str = "") -> Any:
         """Return as a Python number an operand that must be the same in all the active lanes."""
         if not value.ndim:
             return value.item()
@@ -113,7 +115,8 @@ class Warp:
         if (differs := (value != number) & self.active).any():
             lane = int(LANE_IDS[differs][0])
             found = f"lane {self.first_lane} has {number} and lane {lane} has {value[lane]}"
-            self.fail("invalid-operand", f"needs the same operand in every lane, but {found}")
+            fault = f"needs the same operand in every lane, but {found}"
+            self.fail("invalid-operand", fault, hint)
         return number.item()
 
     def read(

@@ -26,6 +26,11 @@ _NOWHERE = 1 << 60
 _LONGEST_TURN = 4000  # In units of work.
 _PATIENCE = 64  # How often a loop may poll before the lanes that it holds up go their own way.
 _CONVERGE = "move it out of the branch, or make the condition the same for the whole warp"
+_SPINNING = Wait(
+    [],
+    lambda: "spins, and nothing that it reads can change",
+    "check that some thread which can run writes the value that the loop waits for",
+)
 
 
 @dataclass(eq=False)
@@ -184,16 +189,11 @@ class Strand:
             ]
             state = [warp.mask, *[value.tobytes() for value in values]]
         self.turns[spin] = (count + 1, device.changes, state)
+        wait, warp.polled = warp.polled or _SPINNING, None
         if state is not None and state == last:
             self.split()
             warp.site = spin.site
-            hint = "check that some thread which can run writes the value that the loop waits for"
-            yield Wait(
-                device.spinning,
-                lambda: "spins, and nothing that it reads can change",
-                hint,
-                "endless-spin",
-            )
+            yield wait._replace(queue=device.spinning, rule="endless-spin")
         elif spin.polls:
             if count == _PATIENCE:
                 self.split()

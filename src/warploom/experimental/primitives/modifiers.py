@@ -82,7 +82,7 @@ class Tcgen05MMABlockScale(Enum):
 
 
 class Tcgen05MMACollectorOp(Enum):
-    """A hint on whether the tensor cores should keep A for the next MMA, or may reuse it."""
+    """Whether the tensor cores may keep A, or reuse it. Reuse must follow FILL with the same A."""
 
     DISCARD = "discard"
     LASTUSE = "lastuse"
