@@ -9,7 +9,7 @@ from ..machine import Space, Warp, copies
 from ..machine.lanes import as_bytes
 from ..machine.mbarrier import Mbarrier
 from .instruction import DeviceInstruction, Lanes, require
-from .memory import one_of, vector, vector_type
+from .spelling import one_of, vector, vector_type
 
 
 @dataclass(frozen=True)

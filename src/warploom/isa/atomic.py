@@ -11,7 +11,7 @@ from ..ir import BF16, F16, F32, F64, S32, S64, SM_80, SM_90, U16, U32, U64, Tar
 from ..machine import Space, Warp
 from ..machine.lanes import as_bytes
 from .instruction import DeviceInstruction, Lanes, require
-from .memory import SCOPES, one_of, vector
+from .spelling import SCOPES, one_of, vector
 
 _WORDS = (U32, S32, U64, S64)
 _TYPES = {

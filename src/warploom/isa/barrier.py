@@ -10,7 +10,7 @@ from ..ir import PRED, S32, SM_90, U32, Type
 from ..machine import Waiting, Warp
 from ..machine.lanes import mask_of
 from .instruction import Collective, Lanes
-from .memory import one_of
+from .spelling import one_of
 
 
 @dataclass(frozen=True)

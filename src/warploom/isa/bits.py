@@ -10,7 +10,7 @@ import numpy as np
 from ..ir import S32, S64, U32, U64, Facts, Type, Value
 from .arithmetic import Binary, Unary
 from .instruction import Lanes, Pure, require
-from .memory import one_of, qualifier
+from .spelling import one_of, qualifier
 
 # For each special mode of `prmt`, the ordinary selector that each of its four selectors means.
 _PERMUTE_MODES = {

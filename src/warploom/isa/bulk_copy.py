@@ -15,7 +15,7 @@ from ..ir import BF16, F16, F32, F64, S32, S64, SM_90, TCGEN05, U16, U32, U64, A
 from ..machine import Space, Warp, tma
 from .atomic import combine, reduction_type
 from .instruction import DeviceInstruction, Lanes, require
-from .memory import one_of, qualifier
+from .spelling import braced, one_of, qualifier
 
 _ON_MBARRIER = ".mbarrier::complete_tx::bytes"
 _INTEGERS = (U32, S32, U64, S64)
@@ -34,10 +34,6 @@ _REDUCIBLE = {
 
 def _hints(multicast: bool, has_policy: bool) -> str:
     return ".multicast::cluster" * multicast + ".L2::cache_hint" * has_policy
-
-
-def _braces(names: tuple[str, ...]) -> str:
-    return f"{{{', '.join(names)}}}"
 
 
 class BulkInstruction(DeviceInstruction):
@@ -165,7 +161,7 @@ class TensorCopy(BulkInstruction):
 
     def _tail(self, names: tuple[str, ...]) -> list[str]:
         """The operands that follow the box, the im2col offsets being a vector."""
-        return [_braces(names[: self._offsets])] * self.im2col + [*names[self._offsets :]]
+        return [braced(names[: self._offsets])] * self.im2col + [*names[self._offsets :]]
 
 
 @dataclass(frozen=True)
@@ -204,7 +200,7 @@ class TensorLoad(TensorCopy):
         )
         mnemonic += _ON_MBARRIER + ".cta_group::2" * (self.cta_group == 2)
         mnemonic += _hints(self.multicast, self.has_policy)
-        box = f"[{tensor_map}, {_braces(names[: self.rank])}]"
+        box = f"[{tensor_map}, {braced(names[: self.rank])}]"
         operands = [f"[{destination}]", box, f"[{names[self.rank]}]"]
         return f"{mnemonic} {', '.join(operands + self._tail(names[self.rank + 1 :]))};"
 
@@ -241,7 +237,7 @@ class TensorStore(TensorCopy):
         mnemonic = f"{self.name}.{self.rank}d.global.shared::cta{qualifier(self.reduction)}"
         mnemonic += f"{'.im2col_no_offs' * self.im2col}.bulk_group{_hints(False, self.has_policy)}"
         source, *policy = names[self.rank :]
-        box = f"[{tensor_map}, {_braces(names[: self.rank])}]"
+        box = f"[{tensor_map}, {braced(names[: self.rank])}]"
         return f"{mnemonic} {', '.join([box, f'[{source}]', *policy])};"
 
     def execute(self, warp: Warp, *operands: Lanes) -> None:
@@ -269,7 +265,7 @@ class TensorPrefetch(TensorCopy):
 
     def ptx(self, tensor_map: str, *names: str) -> str:
         mnemonic = f"{self.name}.{self.rank}d.L2.global{'.im2col' * self.im2col}"
-        box = f"[{tensor_map}, {_braces(names[: self.rank])}]"
+        box = f"[{tensor_map}, {braced(names[: self.rank])}]"
         operands = ", ".join([box, *self._tail(names[self.rank :])])
         return f"{mnemonic}{_hints(False, self.has_policy)} {operands};"
 

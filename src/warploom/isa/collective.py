@@ -15,7 +15,7 @@ from ..ir import PRED, S32, SM_90, U32, U64, Type
 from ..machine import Warp
 from ..machine.lanes import LANE_IDS, WARP_SIZE, every_lane, flags_of, group_lanes, mask_of
 from .instruction import Collective, DeviceInstruction, Lanes, require
-from .memory import one_of
+from .spelling import one_of
 
 _REDUCTIONS = {
     "add": np.add,

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ..ir import SM_90, SM_90A_OR_BLACKWELL, U32
 from ..machine import Waiting, Warp
 from .instruction import Collective, DeviceInstruction, Lanes, require
-from .memory import one_of
+from .spelling import one_of
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from ..machine import Space, Warp
 from ..machine.clocks import Row
 from ..machine.tma import acquire_tensor_map
 from .instruction import DeviceInstruction, Lanes, require
-from .memory import SCOPES, one_of
+from .spelling import SCOPES, one_of
 
 
 @dataclass(frozen=True)

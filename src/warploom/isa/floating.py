@@ -32,7 +32,6 @@ from ..ir import (
 from .arithmetic import Binary, Unary, round_to_odd
 from .conversion import Conversion, Convert, RoundToIntegral
 from .instruction import DeviceInstruction, Lanes, Pure, require
-from .memory import one_of
 from .rounding import (
     ROUNDINGS,
     finite,
@@ -43,6 +42,7 @@ from .rounding import (
     rounded_fraction,
     saturated,
 )
+from .spelling import one_of
 
 _ARITIES = {"add": 2, "sub": 2, "mul": 2, "fma": 3, "div": 2, "rcp": 1, "sqrt": 1}
 _HALVES = (F16, BF16)

@@ -15,8 +15,8 @@ import numpy as np
 from ..ir import BF16, F16, F32, F64, SM_80, SM_90, Target, Type
 from .arithmetic import Unary
 from .instruction import Lanes, Text, require
-from .memory import one_of
 from .rounding import flushed, narrowed
+from .spelling import one_of
 
 
 def _rsqrt(x: Lanes) -> Lanes:

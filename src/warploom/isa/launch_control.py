@@ -13,7 +13,7 @@ from ..ir import BLACKWELL_FAMILIES, PRED, S32, SM_100, U32, U64, AnyOf, Target
 from ..machine import Warp, launch_control
 from ..machine.lanes import WARP_SIZE
 from .instruction import DeviceInstruction, Lanes
-from .memory import one_of
+from .spelling import one_of
 
 
 @dataclass(frozen=True)

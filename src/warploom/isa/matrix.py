@@ -32,7 +32,7 @@ from ..ir import (
 from ..machine import Space, Warp
 from ..machine.lanes import WARP_SIZE, as_bytes
 from .instruction import Collective, Lanes, require
-from .memory import one_of
+from .spelling import braced, one_of
 
 _TF32_BITS = np.uint32(0xFFFFE000)
 # For each kind of input: its types, the accumulators' types, and the shapes as (M, K).
@@ -44,10 +44,6 @@ _KINDS = (
     ((S8, U8), (S32,), ((8, 16), (16, 16), (16, 32))),
     ((F64,), (F64,), ((8, 4), (16, 4), (16, 8), (16, 16))),
 )
-
-
-def _braced(names: tuple[str, ...]) -> str:
-    return f"{{{', '.join(names)}}}"
 
 
 class MatrixInstruction(Collective):
@@ -101,7 +97,7 @@ class LoadMatrix(MatrixTransfer):
         return (U32,) * self.count
 
     def ptx(self, *names: str) -> str:
-        return f"{self._mnemonic('ldmatrix')} {_braced(names[:-1])}, [{names[-1]}];"
+        return f"{self._mnemonic('ldmatrix')} {braced(names[:-1])}, [{names[-1]}];"
 
     def execute(self, warp: Warp, address: Lanes) -> Lanes:
         rows = _read_rows(warp, address, 8 * self.count)
@@ -128,7 +124,7 @@ class StoreMatrix(MatrixTransfer):
         return tuple(range(1, 1 + self.count))
 
     def ptx(self, address: str, *words: str) -> str:
-        return f"{self._mnemonic('stmatrix')} [{address}], {_braced(words)};"
+        return f"{self._mnemonic('stmatrix')} [{address}], {braced(words)};"
 
     def execute(self, warp: Warp, address: Lanes, *words: Lanes) -> None:
         _write_rows(warp, address, self._oriented(_matrices(words)), 8 * self.count)
@@ -159,7 +155,7 @@ class LoadByteMatrix(MatrixInstruction):
 
     def ptx(self, *names: str) -> str:
         mnemonic = f"ldmatrix.sync.aligned.m16n16.x{self.count}.trans.shared.b8"
-        return f"{mnemonic} {_braced(names[:-1])}, [{names[-1]}];"
+        return f"{mnemonic} {braced(names[:-1])}, [{names[-1]}];"
 
     def execute(self, warp: Warp, address: Lanes) -> Lanes:
         columns = _read_rows(warp, address, 16 * self.count).reshape(2, 16, 16).swapaxes(1, 2)
@@ -287,7 +283,7 @@ class Mma(MatrixInstruction):
         types = f"{'.satfinite' * self.saturates}.{self.accumulator}.{a}.{b}.{self.accumulator}"
         count = len(self.result_types)
         groups = (names[:count], *self._split(names[count:]))
-        return f"{self.name}.row.col{types} {', '.join(map(_braced, groups))};"
+        return f"{self.name}.row.col{types} {', '.join(map(braced, groups))};"
 
     def execute(self, warp: Warp, *operands: Lanes) -> Lanes:
         m, n, _ = self.shape

@@ -14,7 +14,7 @@ from ..machine import Space, Waiting, Warp
 from ..machine.lanes import WARP_SIZE, flags_of, in_lane
 from ..machine.mbarrier import Mbarrier
 from .instruction import DeviceInstruction, Lanes, require
-from .memory import one_of
+from .spelling import one_of
 
 _SCOPES = ("cta", "cluster")
 _ONE = np.int32(1)

@@ -8,7 +8,6 @@ import numpy as np
 
 from ..ir import (
     F32,
-    F64,
     PRED,
     S32,
     SM_80,
@@ -26,35 +25,14 @@ from ..machine import Space, Warp
 from ..machine.lanes import as_bytes
 from ..machine.spaces import OFFSET_MASK, RANK_SHIFT, SHARED_WINDOW
 from .instruction import DeviceInstruction, Instruction, Lanes, require
+from .spelling import SCOPES, one_of, qualifier, vector, vector_type
 
 __all__ = [
     "CreatePolicy", "FromGeneric", "Load", "MapToBlock", "Prefetch", "Space", "Store", "ToGeneric",
 ]  # fmt: skip
 
-SCOPES = ("cta", "cluster", "gpu", "sys")
 _L2_EVICTIONS = ("evict_normal", "evict_unchanged", "evict_first", "evict_last")
 _L1_EVICTIONS = (*_L2_EVICTIONS, "no_allocate")
-
-
-def one_of(what: str, choice: object, choices: tuple[object, ...]) -> None:
-    """Refuse a modifier that is not among the choices."""
-    require(choice in choices, f"{what} must be one of {choices}, not {choice!r}")
-
-
-def qualifier(choice: object, prefix: str = "") -> str:
-    """Return `.prefix` and the choice, or nothing if there is no choice."""
-    return f".{prefix}{choice}" if choice else ""
-
-
-def vector(names: tuple[str, ...] | list[str]) -> str:
-    """Return one register as it is, and several in braces."""
-    return names[0] if len(names) == 1 else f"{{{', '.join(names)}}}"
-
-
-def vector_type(type: Type, count: int) -> str:
-    """Return the qualifiers that say what a load or store moves, such as `.v4.b32`."""
-    scalar = type.name if type in (F32, F64) else "u8" if type.bits == 8 else f"b{type.bits}"
-    return f"{f'.v{count}' if count > 1 else ''}.{scalar}"
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from ..machine.descriptors import MatrixOperand
 from ..machine.instruction_descriptor import Form
 from ..machine.umma import Multiplication, Operands
 from .instruction import DeviceInstruction, Lanes, require
-from .memory import one_of, qualifier
+from .spelling import braced, one_of, qualifier
 
 # For each kind, how many elements along K may share a scale.
 _SCALE_BLOCKS = {
@@ -121,7 +121,7 @@ class Umma(TensorCoreInstruction):
         operands += [f"[{next(rest)}]" for _ in range(self.sparse)] + [next(rest)]
         operands += [f"[{next(rest)}]" for _ in range(2 * bool(self.scale_block))]
         accumulates, *masks = rest
-        operands += [f"{{{', '.join(masks)}}}"] * self.masks_lanes + [accumulates]
+        operands += [braced(masks)] * self.masks_lanes + [accumulates]
         return f"{mnemonic} {', '.join(operands + [str(self.d_shift)] * bool(self.d_shift))};"
 
     def execute(self, warp: Warp, *operands: Lanes) -> None:

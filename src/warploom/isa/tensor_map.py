@@ -40,7 +40,7 @@ from ..machine.tensor_map import (
     field_place,
 )
 from .instruction import Collective, DeviceInstruction, Instruction, Lanes, Text, require
-from .memory import SCOPES, one_of
+from .spelling import SCOPES, one_of
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from ..machine import Space, Waiting, Warp, tmem_transfers
 from ..machine.lanes import as_bytes
 from ..machine.tensor_memory import ALLOCATION_SIZES
 from .instruction import Collective, Lanes, require
-from .memory import one_of
+from .spelling import braced, one_of
 
 # The registers of each thread for one repetition of a shape.
 _REGISTERS = {"32x32b": 1, "16x32bx2": 1, "16x64b": 1, "16x128b": 2, "16x256b": 4}
@@ -156,7 +156,7 @@ class LoadTmem(TmemTransfer):
         return (self.type,) * self.count
 
     def ptx(self, *names: str) -> str:
-        return f"{self._mnemonic('pack')} {{{', '.join(names[:-1])}}}, {self._place(names[-1])};"
+        return f"{self._mnemonic('pack')} {braced(names[:-1])}, {self._place(names[-1])};"
 
     def execute(self, warp: Warp, address: Lanes) -> Lanes:
         words = tmem_transfers.load(warp, self._fragments, warp.uniform(address, _ONE_ADDRESS))
@@ -179,7 +179,7 @@ class StoreTmem(TmemTransfer):
         return tuple(range(1, 1 + self.count))
 
     def ptx(self, address: str, *words: str) -> str:
-        return f"{self._mnemonic('unpack')} {self._place(address)}, {{{', '.join(words)}}};"
+        return f"{self._mnemonic('unpack')} {self._place(address)}, {braced(words)};"
 
     def execute(self, warp: Warp, address: Lanes, *words: Lanes) -> None:
         tmem_transfers.store(warp, self._fragments, warp.uniform(address, _ONE_ADDRESS), words)

@@ -14,7 +14,7 @@ from ..machine.descriptors import MatrixOperand
 from ..machine.lanes import LANE_IDS
 from ..machine.warpgroup import Product
 from .instruction import Collective, Lanes, require
-from .memory import one_of
+from .spelling import one_of
 
 # The types that can be multiplied by one another, and the accumulators that each family has.
 _FAMILIES = {

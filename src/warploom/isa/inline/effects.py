@@ -13,7 +13,6 @@ from ..debug import Trap
 from ..instruction import Instruction
 from ..logic import Select
 from ..memory import (
-    SCOPES,
     CreatePolicy,
     FromGeneric,
     Load,
@@ -23,6 +22,7 @@ from ..memory import (
     Store,
     ToGeneric,
 )
+from ..spelling import SCOPES
 from ..tensor_map import PrefetchTensorMap
 from .statement import Statement
 from .syntax import UnknownPtx, integer, split
