@@ -9,17 +9,17 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from fractions import Fraction
-from math import gcd, isfinite, lcm
+from math import gcd, lcm
 from typing import Any, ClassVar
 
 import numpy as np
 
-from ..ir import BF16, F16, F32, F64, U32, Constant, Effect, Facts, Number, Type, Value
+from ..ir import BF16, F16, F32, U32, Constant, Effect, Facts, Number, Type, Value
 from ..machine import Warp
 from ..machine.lanes import first_lane, in_lane, mask_of
 from ..machine.undefined import Source, Undefined, whole_marks
 from .instruction import Lanes, Pure, Text
+from .rounding import fused
 
 
 def made_by(value: Value, kind: type) -> tuple[Value, ...]:
@@ -330,38 +330,7 @@ class Fma(Unary):
         return f"fma.rn.{self.type} {d}, {a}, {b}, {c};"
 
     def evaluate(self, a: Lanes, b: Lanes, c: Lanes) -> Lanes:
-        if self.type is F64:
-            return np.vectorize(_exact_fma, otypes=[np.float64])(a, b, c)[()]
-        product, addend = a.astype(np.float64) * b.astype(np.float64), c.astype(np.float64)
-        total = product + addend
-        virtual = total - product
-        total = round_to_odd(total, (product - (total - virtual)) + (addend - virtual))
-        if self.type is BF16:  # ml_dtypes narrows by way of float32.
-            single = total.astype(np.float32)
-            total = round_to_odd(single, total - single)
-        return total.astype(self.type.dtype)
-
-
-def round_to_odd(rounded: Lanes, error: Lanes) -> Lanes:
-    """Redo a rounding to nearest so that a second, to a narrower type, is still correct."""
-    even = rounded.view(f"u{rounded.dtype.itemsize}") & 1 == 0
-    inexact = (error > 0) | (error < 0)
-    if not (nudge := even & inexact).any():
-        return rounded
-    direction = np.copysign(np.inf, error).astype(rounded.dtype)
-    return np.where(nudge, np.nextafter(rounded, direction), rounded)[()]
-
-
-def _exact_fma(a: float, b: float, c: float) -> float:
-    if not (isfinite(a) and isfinite(b)):
-        return a * b + c
-    if not isfinite(c):
-        return c
-    exact = Fraction(a) * Fraction(b) + Fraction(c)
-    try:
-        return float(exact) if exact else a * b + c  # The latter has the right zero.
-    except OverflowError:
-        return np.inf if exact > 0 else -np.inf
+        return fused(*[x.astype(np.float64) for x in (a, b, c)], self.type)
 
 
 @dataclass(frozen=True)

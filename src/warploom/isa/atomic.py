@@ -11,6 +11,7 @@ from ..ir import BF16, F16, F32, F64, S32, S64, SM_80, SM_90, U16, U32, U64, Tar
 from ..machine import Space, Warp
 from ..machine.lanes import as_bytes
 from .instruction import DeviceInstruction, Lanes, require
+from .rounding import flushed
 from .spelling import SCOPES, one_of, vector
 
 _WORDS = (U32, S32, U64, S64)
@@ -49,10 +50,6 @@ def reduction_type(operation: str, type: Type) -> str:
     if type in (F16, BF16) and operation == "add":
         return f".noftz.{type}"
     return ".u64" if (operation, type) == ("add", S64) else f".{type}"
-
-
-def _flushed(values: Any) -> Any:
-    return np.where(np.abs(values) < np.finfo(np.float32).tiny, values * 0, values)
 
 
 @dataclass(frozen=True)
@@ -135,7 +132,7 @@ class Reduce(DeviceInstruction):
             if self.operation == "cas":
                 return np.where(old == operand[:, :1], operand[:, 1:], old)
             if self.type is F32 and self.operation == "add" and not is_shared:
-                return _flushed(_flushed(old) + _flushed(operand))
+                return flushed(flushed(old) + flushed(operand))
             return combine(self.operation, old, operand)
 
         size, reads = self.word.bytes * self.count, bool(self.result_types)

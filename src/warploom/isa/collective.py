@@ -13,7 +13,15 @@ import numpy as np
 
 from ..ir import PRED, S32, SM_90, U32, U64, Type
 from ..machine import Warp
-from ..machine.lanes import LANE_IDS, WARP_SIZE, every_lane, flags_of, group_lanes, mask_of
+from ..machine.lanes import (
+    LANE_IDS,
+    WARP_SIZE,
+    every_lane,
+    first_lane,
+    flags_of,
+    group_lanes,
+    mask_of,
+)
 from .instruction import Collective, DeviceInstruction, Lanes, require
 from .spelling import one_of
 
@@ -62,7 +70,7 @@ class Elect(MaskedCollective):
         return f"elect.sync {leader}|{elected}, {mask};"
 
     def execute(self, warp: Warp, mask: Lanes) -> tuple[Lanes, Lanes]:
-        leader = _in_each_team(warp, mask, S32, lambda team: (team & -team).bit_length() - 1)
+        leader = _in_each_team(warp, mask, S32, first_lane)
         return leader, leader == LANE_IDS
 
 

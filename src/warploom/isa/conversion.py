@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from math import isnan
 
-import ml_dtypes
 import numpy as np
 
 from ..ir import (
@@ -35,9 +34,11 @@ from ..ir import (
     Value,
     integer_type,
 )
+from ..machine.formats import TF32_BITS
 from .arithmetic import Add, Mul, Sub, Unary, made_by
 from .instruction import Lanes, Pure, Text
 from .logic import Compare, Select
+from .rounding import finite
 
 _FP8 = (E4M3, E5M2)
 _SUB_BYTE = (E2M1, E2M3, E3M2)
@@ -49,12 +50,9 @@ def _narrow(values: Lanes, type: Type) -> Lanes:
     """Round F32s to nearest. Floats of a byte saturate, as the only conversion to them does."""
     if type is UE8M0:
         return _power_above(values)
-    if type in _IN_A_BYTE:
-        largest = np.float32(ml_dtypes.finfo(type.dtype).max)
-        values = np.clip(values, -largest, largest)
-        if type in _SUB_BYTE:  # They have no NaN.
-            values = np.where(np.isnan(values), largest, values)[()]
-    return values.astype(type.dtype)
+    if type in _SUB_BYTE:  # They have no NaN.
+        values = np.where(np.isnan(values), np.float32(np.inf), values)[()]
+    return (finite(values, type) if type in _IN_A_BYTE else values).astype(type.dtype)
 
 
 def _power_above(values: Lanes) -> Lanes:
@@ -216,7 +214,7 @@ class RoundToTf32(Pure):
         return f".reg .b32 bits; cvt.rna.tf32.f32 bits, {a}; mov.b32 {d}, bits;"
 
     def evaluate(self, a: Lanes) -> Lanes:
-        rounded = a.view(np.uint32) + np.uint32(0x1000) & np.uint32(0xFFFFE000)
+        rounded = a.view(np.uint32) + np.uint32(0x1000) & TF32_BITS
         return np.where(np.isnan(a), a, rounded.view(np.float32))[()]
 
 

@@ -29,16 +29,18 @@ from ..ir import (
     Target,
     Type,
 )
-from .arithmetic import Binary, Unary, round_to_odd
+from .arithmetic import Binary, Unary
 from .conversion import Conversion, Convert, RoundToIntegral
 from .instruction import DeviceInstruction, Lanes, Pure, require
 from .rounding import (
     ROUNDINGS,
     finite,
     flushed,
+    fused,
     narrowed,
     rectified,
     redirected,
+    round_to_odd,
     rounded_fraction,
     saturated,
 )
@@ -108,15 +110,7 @@ class Rounded(Unary):
         return saturated(result) if self.sat else rectified(result) if self.relu else result
 
     def _fused(self, a: Lanes, b: Lanes, c: Lanes) -> Lanes:
-        if self.rounding == "rm":  # This also gives an exact zero the right sign.
-            return -Rounded(self.type, "fma", "rp", self.ftz)._fused(-a, b, -c)
-        if self.type is F64:
-            return np.vectorize(_fused_exactly, otypes=[np.float64])(a, b, c, self.rounding)[()]
-        product = a * b
-        total = product + c
-        virtual = total - product
-        error = (product - (total - virtual)) + (c - virtual)
-        return narrowed(round_to_odd(total, error), self.type, self.rounding, self.ftz)
+        return fused(a, b, c, self.type, self.rounding, self.ftz)
 
     def _quotient(self, a: Lanes, b: Lanes) -> Lanes:
         if self.type is F64:
@@ -172,15 +166,6 @@ class RoundedPair(DeviceInstruction):
     def evaluate(self, *operands: Lanes) -> Lanes:
         single, half = self._single, len(operands) // 2
         return single.evaluate(*operands[:half]), single.evaluate(*operands[half:])
-
-
-def _fused_exactly(a: float, b: float, c: float, rounding: str) -> float:
-    if not (isfinite(a) and isfinite(b)):
-        return a * b + c
-    if not isfinite(c):
-        return c
-    exact = Fraction(a) * Fraction(b) + Fraction(c)
-    return rounded_fraction(exact, rounding) if exact else a * b + c
 
 
 def _divided_exactly(a: float, b: float, rounding: str) -> float:

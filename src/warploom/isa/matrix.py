@@ -30,11 +30,11 @@ from ..ir import (
     Type,
 )
 from ..machine import Space, Warp
+from ..machine.formats import TF32_BITS
 from ..machine.lanes import WARP_SIZE, as_bytes
 from .instruction import Collective, Lanes, require
 from .spelling import braced, one_of
 
-_TF32_BITS = np.uint32(0xFFFFE000)
 # For each kind of input: its types, the accumulators' types, and the shapes as (M, K).
 _KINDS = (
     ((F16,), (F32, F16), ((16, 8), (16, 16))),
@@ -306,7 +306,7 @@ def _factor(registers: tuple[Lanes, ...], type: Type, rows: int) -> Any:
     """
     data: Any = as_bytes(registers)
     if type is F32:
-        data = data.view(np.uint32) & _TF32_BITS
+        data = data.view(np.uint32) & TF32_BITS
     elements = data.view(type.dtype).astype(np.float64)
     tiles = elements.reshape(8, 4, len(registers) * 8 // rows, rows // 8, -1)
     return tiles.transpose(3, 0, 2, 1, 4).reshape(rows, -1)

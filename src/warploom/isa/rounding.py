@@ -6,13 +6,12 @@ A rounding is "rn" (to nearest, ties to even), "rz" (to zero), "rm" (down) or "r
 from __future__ import annotations
 
 from fractions import Fraction
-from math import inf, nextafter
+from math import inf, isfinite, nextafter
 
 import ml_dtypes
 import numpy as np
 
 from ..ir import F32, F64, Type
-from .arithmetic import round_to_odd
 from .instruction import Lanes
 
 ROUNDINGS = ("rn", "rz", "rm", "rp")
@@ -37,6 +36,40 @@ def narrowed(wide: Lanes, type: Type, rounding: str = "rn", ftz: bool = False) -
     if rounding == "rn":
         return nearest
     return redirected(nearest, wide - nearest.astype(np.float64), rounding)
+
+
+def round_to_odd(rounded: Lanes, error: Lanes) -> Lanes:
+    """Redo a rounding to nearest so that a second, to a narrower type, is still correct."""
+    even = rounded.view(f"u{rounded.dtype.itemsize}") & 1 == 0
+    inexact = (error > 0) | (error < 0)
+    if not (nudge := even & inexact).any():
+        return rounded
+    direction = np.copysign(np.inf, error).astype(rounded.dtype)
+    return np.where(nudge, np.nextafter(rounded, direction), rounded)[()]
+
+
+def fused(
+    a: Lanes, b: Lanes, c: Lanes, type: Type, rounding: str = "rn", ftz: bool = False
+) -> Lanes:
+    """Return a * b + c, rounded once, for numbers of `type` that are held as F64s."""
+    if rounding == "rm":  # This also gives an exact zero the right sign.
+        return -fused(-a, b, -c, type, "rp", ftz)
+    if type is F64:
+        return np.vectorize(_fused_exactly, otypes=[np.float64])(a, b, c, rounding)[()]
+    product = a * b
+    total = product + c
+    virtual = total - product
+    error = (product - (total - virtual)) + (c - virtual)
+    return narrowed(round_to_odd(total, error), type, rounding, ftz)
+
+
+def _fused_exactly(a: float, b: float, c: float, rounding: str) -> float:
+    if not (isfinite(a) and isfinite(b)):
+        return a * b + c
+    if not isfinite(c):
+        return c
+    exact = Fraction(a) * Fraction(b) + Fraction(c)
+    return rounded_fraction(exact, rounding) if exact else a * b + c
 
 
 def redirected(nearest: Lanes, error: Lanes, rounding: str) -> Lanes:

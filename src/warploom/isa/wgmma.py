@@ -11,6 +11,7 @@ import numpy as np
 from ..ir import BF16, E4M3, E5M2, F16, F32, PRED, S8, S32, SM_90A, U8, U32, U64, Registers, Type
 from ..machine import Waiting, Warp
 from ..machine.descriptors import MatrixOperand
+from ..machine.formats import TF32_BITS
 from ..machine.lanes import LANE_IDS
 from ..machine.warpgroup import Product
 from .instruction import Collective, Lanes, require
@@ -126,7 +127,7 @@ class Wgmma(WarpgroupInstruction):
         """Return the new D, given the bytes of A's rows and B's columns, and the old D or None."""
         wide = np.float64 if self.d_type is S32 else np.float32
         if self.a_type is F32:
-            a, b = (matrix.view(np.uint32) & np.uint32(0xFFFFE000) for matrix in (a, b))
+            a, b = (matrix.view(np.uint32) & TF32_BITS for matrix in (a, b))
         total = a.view(self.a_type.dtype).astype(wide) @ b.view(self.b_type.dtype).astype(wide).T
         if self.negate_a != self.negate_b:
             total = -total

@@ -11,6 +11,8 @@ import numpy as np
 from .boxes import CHUNK_BYTES
 from .lanes import Bytes
 
+TF32_BITS = np.uint32(0xFFFFE000)  # The bits of an F32 that the tensor cores read.
+
 # For each format of a byte or less: its type, and which bits of a byte hold one element.
 _NARROW = {
     "e4m3": (ml_dtypes.float8_e4m3fn, 0, 8),
@@ -55,7 +57,7 @@ def _values_of_bytes(format: str) -> Any:
 def decode(rows: Bytes, format: str) -> Any:
     """Return the numbers in rows of bytes, as floats in which their products are exact."""
     if format == "tf32":
-        return (rows.view(np.uint32) & np.uint32(0xFFFFE000)).view(np.float32)
+        return (rows.view(np.uint32) & TF32_BITS).view(np.float32)
     if format in _PLAIN:
         return rows.view(_PLAIN[format]).astype(np.float32 if "f" in format else np.float64)
     return _values_of_bytes(format).take(rows, axis=0).reshape(*rows.shape[:-1], -1)

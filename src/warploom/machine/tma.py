@@ -15,6 +15,7 @@ from .boxes import CHUNK_BYTES, chunk_order, rows_of
 from .clocks import Row
 from .copies import Copy
 from .footprint import footprint_of_runs
+from .formats import TF32_BITS
 from .global_memory import Region
 from .history import DEVICE, WEAK, Access, AsyncAccess
 from .lanes import ALL_LANES, Bytes, pack_bits
@@ -145,7 +146,7 @@ class Box(Run):
         data = Run.read(self)
         if self.tensor_map.data_type in (DataType.TFLOAT32, DataType.TFLOAT32_FTZ):
             words = data.view(np.uint32)
-            rounded = words + (0xFFF + (words >> 13 & 1)) & 0xFFFFE000
+            rounded = words + (0xFFF + (words >> 13 & 1)) & TF32_BITS
             np.copyto(words, rounded, where=np.isfinite(words.view(np.float32)))
         return data
 
