@@ -14,7 +14,6 @@ from warploom.ir import F32, F64, S16, S32, U16, U32, Facts
 from warploom.isa.arithmetic import (
     Abs,
     Add,
-    Assume,
     Div,
     Extremum,
     Fma,
@@ -24,6 +23,7 @@ from warploom.isa.arithmetic import (
     Rem,
     Sub,
 )
+from warploom.isa.assumption import Assume
 from warploom.isa.power import Power
 
 

@@ -20,7 +20,8 @@ from ..frontend.numeric import (
 from ..frontend.parts import is_integer
 from ..frontend.user_op import public_op
 from ..ir import S32, U32, Facts
-from ..isa.arithmetic import Assume, MulHigh
+from ..isa.arithmetic import MulHigh
+from ..isa.assumption import Assume
 from ..isa.debug import Expect
 
 

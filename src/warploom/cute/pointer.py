@@ -24,7 +24,8 @@ from ..frontend.numeric import (
 )
 from ..frontend.parts import is_integer
 from ..frontend.user_op import public_op
-from ..isa.arithmetic import Add, Assume, Mul, made_by, split_constant
+from ..isa.arithmetic import Add, Mul, made_by, split_constant
+from ..isa.assumption import Assume
 from ..isa.conversion import widen
 from ..isa.memory import Space
 from ..layout import Swizzle

@@ -9,7 +9,8 @@ import numpy as np
 
 from ..errors import Location, MemoryAccessError
 from ..ir import Effect, Number
-from ..isa.arithmetic import Assume, Division
+from ..isa.arithmetic import Division
+from ..isa.assumption import Assume
 from ..isa.debug import Print, Trap
 from ..isa.instruction import Instruction
 from ..isa.memory import Load, Store, Transfer

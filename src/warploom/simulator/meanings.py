@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from ..ir import Effect
-from ..isa.arithmetic import Add, Assume, Division, Extremum, Mul, Sub
+from ..isa.arithmetic import Add, Division, Extremum, Mul, Sub
+from ..isa.assumption import Assume
 from ..isa.conversion import Bitcast, Convert, ConvertPair, Extract, Pack, Resize
 from ..isa.instruction import Instruction, Pure
 from ..isa.label import Activity, Label

@@ -8,7 +8,8 @@ from typing import Any
 
 from ... import ir
 from ...frontend.numeric import is_dynamic
-from ...isa.arithmetic import Add, Assume, Mul, Sub, made_by, split_constant
+from ...isa.arithmetic import Add, Mul, Sub, made_by, split_constant
+from ...isa.assumption import Assume
 from ...pipeline import Agent, CooperativeGroup
 from .pipeline_config import PipelineConfig
 from .pipeline_group import PipelineGroup
