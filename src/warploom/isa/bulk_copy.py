@@ -13,6 +13,8 @@ from functools import partial
 
 from ..ir import BF16, F16, F32, F64, S32, S64, SM_90, TCGEN05, U16, U32, U64, AnyOf, Target, Type
 from ..machine import Space, Warp, tma
+from ..machine.map_cache import fetch_tensor_map
+from ..machine.tma_operands import box_of, check_run, global_run, shared_run
 from .atomic import combine, reduction_type
 from .instruction import DeviceInstruction, Lanes, require
 from .spelling import braced, one_of, qualifier
@@ -106,14 +108,10 @@ class BulkCopy(BulkInstruction):
         reduce = partial(combine, self.reduction) if self.reduction else None
         for destination, source, size, *rest in warp.each_lane(*operands):
             if self.destination is Space.GLOBAL:
-                target = tma.global_run(warp, destination, size, writing=True)
-                tma.copy_to_global(
-                    warp, tma.shared_run(warp, source, size), target, reduce, self.type
-                )
+                target = global_run(warp, destination, size, writing=True)
+                tma.copy_to_global(warp, shared_run(warp, source, size), target, reduce, self.type)
             else:
-                origin = (tma.shared_run if self.source.is_shared else tma.global_run)(
-                    warp, source, size
-                )
+                origin = (shared_run if self.source.is_shared else global_run)(warp, source, size)
                 blocks = rest[1] if self.multicast else None
                 tma.copy_to_shared(warp, origin, destination, rest[0], blocks, reduce, self.type)
 
@@ -136,7 +134,7 @@ class BulkPrefetch(BulkInstruction):
 
     def execute(self, warp: Warp, address: Lanes, size: Lanes, *policy: Lanes) -> None:
         for at, count in warp.each_group(address, size):
-            tma.check_run(warp, at, count)
+            check_run(warp, at, count)
 
 
 @dataclass(frozen=True)
@@ -207,7 +205,7 @@ class TensorLoad(TensorCopy):
     def execute(self, warp: Warp, *operands: Lanes) -> None:
         for destination, tensor_map, *numbers in warp.each_lane(*operands):
             start, (barrier, *rest) = numbers[: self.rank], numbers[self.rank :]
-            box = tma.box_of(warp, tensor_map, start, rest[: self._offsets])
+            box = box_of(warp, tensor_map, start, rest[: self._offsets])
             blocks = rest[self._offsets] if self.multicast else None
             tma.copy_to_shared(warp, box, destination, barrier, blocks, paired=self.cta_group == 2)
 
@@ -244,7 +242,7 @@ class TensorStore(TensorCopy):
         reduce = partial(combine, self.reduction) if self.reduction else None
         for tensor_map, *numbers in warp.each_lane(*operands):
             start, source = numbers[: self.rank], numbers[self.rank]
-            box = tma.box_of(warp, tensor_map, start, [0] * self._offsets, writing=True)
+            box = box_of(warp, tensor_map, start, [0] * self._offsets, writing=True)
             type = box.tensor_map.data_type.type
             if self.reduction and box.tensor_map.data_type.bits < 8:
                 warp.fail("tensor-map", "can't reduce elements that are narrower than a byte")
@@ -271,7 +269,7 @@ class TensorPrefetch(TensorCopy):
 
     def execute(self, warp: Warp, tensor_map: Lanes, *rest: Lanes) -> None:
         for (address,) in warp.each_group(tensor_map):
-            tma.fetch_tensor_map(warp, address, self.rank, self.im2col)
+            fetch_tensor_map(warp, address, self.rank, self.im2col)
 
 
 @dataclass(frozen=True)

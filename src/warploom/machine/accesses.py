@@ -95,6 +95,17 @@ def require_alignment(warp: Warp, store: Store, address: int, alignment: int, la
         warp.fail("misaligned", fault, "use a narrower access, or align the data", lanes)
 
 
+def require_store(
+    warp: Warp, space: Space, address: int, size: int, writing: bool, alignment: int
+) -> Store:
+    """Return the store that holds an aligned range, or report that none does."""
+    store, _ = find_store(warp, space, address, size, writing)
+    if store is None:
+        refuse(warp, space, address, size, writing, warp.mask)
+    require_alignment(warp, store, address, alignment, warp.mask)
+    return store
+
+
 def locate(
     warp: Warp, space: Space, address: Lanes, size: int, writing: bool, alignment: int = 0
 ) -> list[Place]:

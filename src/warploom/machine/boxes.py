@@ -11,6 +11,7 @@ import numpy as np
 from .tensor_map import SwizzleMode, TensorMap
 
 CHUNK_BYTES = 16
+CHUNK = np.dtype(f"V{CHUNK_BYTES}")
 
 
 def swizzled(addresses: Any, mode: int, phase: int = 0) -> Any:

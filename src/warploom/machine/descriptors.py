@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from .accesses import refuse
-from .boxes import CHUNK_BYTES, swizzled
+from .boxes import CHUNK, CHUNK_BYTES, swizzled
 from .footprint import Footprint, footprint_of_runs
 from .lanes import Bytes
 from .spaces import SHARED_START, Space
@@ -21,7 +21,6 @@ _FIELD = 0x3FFF
 _DEFINED_BITS = _FIELD | _FIELD << 16 | _FIELD << 32 | 7 << 49 | 3 << 62
 _VERSION, _WIDE_ATOMS = 1 << 46, 1 << 61  # These two are tcgen05's.
 _SWIZZLES = (SwizzleMode.NONE, SwizzleMode.BYTES_128, SwizzleMode.BYTES_64, SwizzleMode.BYTES_32)
-_CHUNK = np.dtype(f"V{CHUNK_BYTES}")
 
 
 class Placement(NamedTuple):
@@ -37,7 +36,7 @@ class Placement(NamedTuple):
 
     def chunks_in(self, contents: Bytes, offset: int) -> Any:
         """Return its bytes, given memory in which `base` lies at `offset`."""
-        chunks = contents[offset : offset + self.footprint.span].view(_CHUNK).take(self.chunks)
+        chunks = contents[offset : offset + self.footprint.span].view(CHUNK).take(self.chunks)
         return chunks.view(np.uint8)
 
     def rows_of(self, chunks: Bytes) -> Any:

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from . import tma
 from .lanes import ALL_LANES
 from .mbarrier import Mbarrier
 from .spaces import Space, in_block
+from .tma_operands import Tile, shared_run
 
 if TYPE_CHECKING:
     from .warp import Warp
@@ -64,11 +64,11 @@ def try_cancel(warp: Warp, address: int, barrier_address: int, multicast: bool) 
         fault = "comes after this block has seen a request fail"
         hint = "stop asking once a response says that nothing was cancelled"
         warp.report("launch-control", fault, hint, also=block.refusal)
-    tma.shared_run(warp, address, _RESPONSE.size)
+    shared_run(warp, address, _RESPONSE.size)
     Mbarrier.at(warp, Space.SHARED, barrier_address)
     receivers = []
     for rank in range(len(block.cluster.blocks)) if multicast else [block.rank]:
-        tile = tma.Tile(block.cluster.blocks[rank].shared, in_block(address, rank), _RESPONSE.size)
+        tile = Tile(block.cluster.blocks[rank].shared, in_block(address, rank), _RESPONSE.size)
         barrier = Mbarrier.at(warp, Space.SHARED_CLUSTER, in_block(barrier_address, rank))
         signal = barrier.announce(warp, tile.size)
         for access in tile.start(warp, True):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from .accesses import find_store, refuse, require_alignment
+from .accesses import require_store
 from .clocks import NOTHING, Clock, Completion, Release, Row
 from .reports import Site
 from .shared_memory import SharedMemory
@@ -73,8 +73,7 @@ class Mbarrier:
     def initialise(warp: Warp, address: int, count: int) -> None:
         """Make a barrier whose phases each expect `count` arrivals."""
         shared = _memory_at(warp, Space.SHARED, address)
-        if not 1 <= count <= _MOST:
-            warp.fail("invalid-operand", f"needs a count from 1 to 2^20 - 1, not {count}")
+        _check_count(warp, count)
         old = shared.barriers.get(address)
         if old is not None and old._queue:
             warp.fail("barrier-uninitialised", f"resets {old} while a warp waits on it")
@@ -118,8 +117,7 @@ class Mbarrier:
 
     def arrive(self, warp: Warp, count: int, relaxed: bool, drops: bool) -> None:
         """Have each active lane arrive `count` times."""
-        if not 1 <= count <= _MOST:
-            warp.fail("invalid-operand", f"needs a count from 1 to 2^20 - 1, not {count}")
+        _check_count(warp, count)
         arrivals = count * warp.mask.bit_count()
         self.check_arrivals(warp, arrivals)
         self._check_in_time(warp)
@@ -292,11 +290,14 @@ class Mbarrier:
 
 
 def _memory_at(warp: Warp, space: Space, address: int) -> SharedMemory:
-    shared, _ = find_store(warp, space, address, 8, True)
-    if not isinstance(shared, SharedMemory):
-        refuse(warp, space, address, 8, True, warp.mask)
-    require_alignment(warp, shared, address, 8, warp.mask)
+    shared = require_store(warp, space, address, 8, True, 8)
+    assert isinstance(shared, SharedMemory)
     return shared
+
+
+def _check_count(warp: Warp, count: int) -> None:
+    if not 1 <= count <= _MOST:
+        warp.fail("invalid-operand", f"needs a count from 1 to 2^20 - 1, not {count}")
 
 
 def _publishing_hint(warp: Warp, shared: SharedMemory) -> str:
