@@ -11,6 +11,7 @@ from .accesses import refuse
 from .boxes import CHUNK, CHUNK_BYTES, swizzled
 from .footprint import Footprint, footprint_of_runs
 from .lanes import Bytes
+from .shared_memory import SharedMemory
 from .spaces import SHARED_START, Space
 from .tensor_map import SwizzleMode
 
@@ -34,8 +35,13 @@ class Placement(NamedTuple):
     chunks: Any
     transposed_type: str | None
 
-    def chunks_in(self, contents: Bytes, offset: int) -> Any:
-        """Return its bytes, given memory in which `base` lies at `offset`."""
+    def address_in(self, shared: SharedMemory) -> int:
+        """Return `base` as an address of one block's memory."""
+        return self.base - SHARED_START + shared.address
+
+    def chunks_in(self, contents: Bytes) -> Any:
+        """Return its bytes, given a block's shared memory or the marks of that."""
+        offset = self.base - SHARED_START
         chunks = contents[offset : offset + self.footprint.span].view(CHUNK).take(self.chunks)
         return chunks.view(np.uint8)
 
@@ -43,8 +49,8 @@ class Placement(NamedTuple):
         """Turn those bytes so that K runs along each row."""
         return chunks.view(self.transposed_type).T if self.transposed_type else chunks
 
-    def gather(self, contents: Bytes, offset: int) -> Any:
-        return self.rows_of(self.chunks_in(contents, offset))
+    def gather(self, contents: Bytes) -> Any:
+        return self.rows_of(self.chunks_in(contents))
 
 
 class MatrixOperand(NamedTuple):
@@ -91,7 +97,7 @@ def locate_operand(
         descriptor = f"{operand.descriptor:#018x}"
         warp.report("matrix-descriptor", f"has the descriptor {descriptor}, which {fault}")
     shared, span = warp.block.shared, placement.footprint.span
-    base = placement.base - SHARED_START + shared.address
+    base = placement.address_in(shared)
     if not shared.address <= base <= shared.end - span:
         refuse(warp, Space.SHARED, base, span, False, warp.mask)
     return placement

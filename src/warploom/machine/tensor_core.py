@@ -15,7 +15,7 @@ from .formats import widened
 from .lanes import ALL_LANES
 from .mbarrier import Mbarrier
 from .reports import Site
-from .spaces import SHARED_START, Space, in_block
+from .spaces import Space, in_block
 from .tensor_memory import ALL_BANDS, LANES, QUARTER, Patch, split_address
 
 if TYPE_CHECKING:
@@ -95,7 +95,7 @@ class Issue:
         warp = self.warp
         placement = locate_operand(warp, operand, 0, rows, warp.first_lane)
         for block in self.blocks if warp.device.check else ():
-            base = placement.base - SHARED_START + block.shared.address
+            base = placement.address_in(block.shared)
             access = races.start_async(warp, block.shared, base, placement.footprint, False)
             access.signals.append((ALL_LANES, self._done))
         return placement
@@ -118,7 +118,7 @@ class Issue:
 
 def operand_bytes(shared: Any, placement: Placement, packed_bits: int = 8) -> Any:
     """Return the bytes of each row of a matrix in the data, or the marks, of shared memory."""
-    chunks = widened(placement.chunks_in(shared, placement.base - SHARED_START), packed_bits)
+    chunks = widened(placement.chunks_in(shared), packed_bits)
     return np.ascontiguousarray(placement.rows_of(chunks)).view(np.uint8)
 
 

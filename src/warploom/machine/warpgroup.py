@@ -18,7 +18,6 @@ from .lanes import ALL_LANES, spell_numbers
 from .registers import Use, word_bytes
 from .reports import Site
 from .shared_memory import UNDEFINED
-from .spaces import SHARED_START
 from .waiting import Wait, Waiting
 
 if TYPE_CHECKING:
@@ -69,9 +68,9 @@ class _Share:
     def _inputs(self, marks: bool) -> tuple[Any, Any]:
         """The rows of A and the columns of B, or their marks."""
         memory = self.shared.marks if marks else self.shared.data
-        b = self.b.gather(memory, self.b.base - SHARED_START)
+        b = self.b.gather(memory)
         if isinstance(self.a, Placement):
-            return self.a.gather(memory, self.a.base - SHARED_START), b
+            return self.a.gather(memory), b
         assert self.fragment is not None
         places = self.product.a_places
         words = (
@@ -221,7 +220,7 @@ def _read(
 ) -> Placement:
     """Check the reading of an operand in shared memory, and return where it lies."""
     placement, shared = locate_operand(warp, operand, first, count), warp.block.shared
-    base = placement.base - SHARED_START + shared.address
+    base = placement.address_in(shared)
     if warp.device.check:
         access = races.async_access(warp, base, placement.footprint, False, is_proxied=True)
         access.signals.append((ALL_LANES, whole.completion))

@@ -37,6 +37,11 @@ def in_block(address: Address, of: str) -> Pointer:
     return pointer
 
 
+def in_own_shared(address: Address, of: str) -> Value:
+    """Return the U32 address of something that must be in this block's shared memory."""
+    return in_cluster(in_block(address, of), of)
+
+
 def in_tmem(address: Address, of: str) -> Value:
     """Return the U32 address of something in tensor memory."""
     pointer = pointer_to(address)

@@ -13,7 +13,7 @@ from ...frontend.parts import is_number
 from ...frontend.user_op import public_op
 from ...isa.async_copy import CopyAsync
 from ...isa.matrix import StoreByteMatrix, StoreMatrix
-from .addresses import Address, in_block, in_cluster, pointer_to
+from .addresses import Address, in_block, in_own_shared, pointer_to
 from .modifiers import MMALayout, StoreShape
 
 
@@ -21,7 +21,7 @@ from .modifiers import MMALayout, StoreShape
 def cp_async_shared_global(dst: Address, src: Address, size: int, modifier: str) -> None:
     """Start a copy of 4, 8 or 16 bytes. `modifier` is "ca", or for 16 bytes "cg" to bypass L1."""
     source = Pointer(pointer_to(src)).tospace(AddressSpace.gmem)
-    destination = in_cluster(in_block(dst, "the destination"), "the destination")
+    destination = in_own_shared(dst, "the destination")
     CopyAsync(index(size), word_of(modifier))(destination, source.address_of())
 
 
@@ -51,4 +51,4 @@ def stmatrix(
     if has_bytes and not transposes:
         raise ValueError("matrices of the shape M16N8 are always stored with the layout COL")
     store = StoreByteMatrix(len(words)) if has_bytes else StoreMatrix(len(words), transposes)
-    store(in_cluster(in_block(ptr, "the destination"), "the destination"), *words)
+    store(in_own_shared(ptr, "the destination"), *words)

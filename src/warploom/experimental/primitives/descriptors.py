@@ -10,7 +10,7 @@ from ...frontend import numeric
 from ...frontend.numeric import Int32, Int64, Numeric, Scalar, Uint32, is_dynamic
 from ...frontend.user_op import public_op
 from ..cuda import TensorMapSwizzle
-from .addresses import Address, in_block, in_cluster
+from .addresses import Address, in_own_shared
 
 _NARROW: dict[Any, int] = {
     numeric.Float8E4M3FN: 0,
@@ -84,7 +84,7 @@ class Tcgen05SmemDesc(Int64):
         """
         if isinstance(layout, TensorMapSwizzle):
             raise TypeError("`layout` numbers its swizzles otherwise: use .to(Tcgen05SmemSwizzle)")
-        address = Uint32.wrap(in_cluster(in_block(start_address, "a matrix"), "a matrix"))
+        address = Uint32.wrap(in_own_shared(start_address, "a matrix"))
         fixed = Int64(1 << 46 | Tcgen05SmemSwizzle(layout) << 61)
         fixed |= _field("leading_byte_offset", leading_byte_offset, 16, 14, 16)
         fixed |= _field("stride_byte_offset", stride_byte_offset, 32, 14, 16)

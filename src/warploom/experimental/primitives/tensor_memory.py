@@ -24,7 +24,7 @@ from ...isa.tensor_memory import (
     WaitTmem,
     check_columns,
 )
-from .addresses import Address, in_block, in_cluster, in_tmem, pointer_to
+from .addresses import Address, in_own_shared, in_tmem, pointer_to
 from .modifiers import CTAGroup, Tcgen05LdStShape, Tcgen05Wait, blocks_in
 
 
@@ -82,7 +82,7 @@ def tcgen05_alloc(addr: Address, n_cols: Scalar, *, group: CTAGroup | str | None
 
     For a `group` of two, one warp of each block calls this, as it does `tcgen05_dealloc`.
     """
-    result = in_cluster(in_block(addr, "the result"), "the result")
+    result = in_own_shared(addr, "the result")
     AllocateTmem(blocks_in(group))(result, check_columns(to_ir(n_cols, Int32)))
 
 

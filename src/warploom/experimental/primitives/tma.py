@@ -17,7 +17,7 @@ from ...ir import Value
 from ...isa.bulk_copy import BulkCopy, TensorLoad, TensorStore
 from ...isa.memory import Space
 from ...machine.spaces import RANK_SHIFT
-from .addresses import Address, in_block, in_cluster, pointer_to
+from .addresses import Address, in_block, in_cluster, in_own_shared, pointer_to
 from .modifiers import CTAGroup, blocks_in
 
 
@@ -74,7 +74,9 @@ def cp_async_bulk_tensor_global_shared_cta(
     tma_descriptor: Address, src_mem: Address, coordinates: Sequence[Scalar]
 ) -> None:
     """Store a box from shared memory. The copy joins the thread's open bulk group."""
-    TensorStore(len(coordinates))(*_box(tma_descriptor, coordinates), _source(src_mem))
+    TensorStore(len(coordinates))(
+        *_box(tma_descriptor, coordinates), in_own_shared(src_mem, "the source")
+    )
 
 
 @public_op
@@ -87,14 +89,10 @@ def cp_async_bulk_shared_cluster_shared_cta(
     """
     BulkCopy(Space.SHARED_CLUSTER, Space.SHARED)(
         in_cluster(dst_mem, "the destination"),
-        _source(src_mem),
+        in_own_shared(src_mem, "the source"),
         to_ir(size, Int32),
         in_cluster(mbar, "the mbarrier"),
     )
-
-
-def _source(src_mem: Address) -> Value:
-    return in_cluster(in_block(src_mem, "the source"), "the source")
 
 
 def _box(tma_descriptor: Address, coordinates: Sequence[Scalar]) -> list[Value]:
