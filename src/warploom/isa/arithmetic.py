@@ -330,4 +330,5 @@ class Fma(Unary):
         return f"fma.rn.{self.type} {d}, {a}, {b}, {c};"
 
     def evaluate(self, a: Lanes, b: Lanes, c: Lanes) -> Lanes:
-        return fused(*[x.astype(np.float64) for x in (a, b, c)], self.type)
+        a, b, c = (x.astype(np.float64) for x in (a, b, c))
+        return fused(a, b, c, self.type)
