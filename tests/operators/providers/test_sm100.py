@@ -147,6 +147,22 @@ def test_the_torch_op_takes_swizzled_scales(blackwell):
     np.testing.assert_array_equal(result.double().cpu(), wide(expected.astype(BF16)))
 
 
+def test_rows_that_pad_the_scales_reach_no_total(blackwell):
+    def epilogue(accum):
+        D, total = accum, accum.sum()
+        return D, total
+
+    factors, ones = np.full((32, 4, 4), np.nan, E8M0), blackwell.put(np.ones((8, 128), E4M3))
+    factors[:8, 0] = 1
+    a, b = (
+        ops.ScaledOperand(x, blackwell.put(factors), ScaleMode.Blockwise1x32, SWIZZLED)
+        for x in (ones, ones.T)
+    )
+    total = blackwell.put(np.zeros(1, np.float32))
+    warploom.matmul(a, b, epilogue=epilogue, total=total)
+    assert blackwell.get(total) == 8 * 8 * 128
+
+
 def test_swizzled_scales_may_have_any_shape(blackwell_simulator):
     values, scale = np.zeros((128, 128), E4M3), np.ones((4, 128), E8M0)
     a, b = (
