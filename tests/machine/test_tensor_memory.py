@@ -281,7 +281,7 @@ def test_a_column_that_nothing_wrote(mended, out):
     free(d, 32)
 
 
-@twins("uninitialised", "took it from column 0", arguments=an_output)
+@twins("uninitialised", "from column 0", "from uninitialised operands", arguments=an_output)
 def test_an_uninitialised_operand_reaches_the_sums(mended, out):
     matrix, blank, d = ones(), shared(cute.Float16, 256), allocated(32)
     operand = descriptor(matrix, REPEATED) if mended else descriptor(blank, REPEATED)
@@ -418,6 +418,18 @@ def test_a_peer_that_does_not_wait_for_the_pairs_mma(mended):
     cluster_sync()
     if rank() == 0 or mended:
         arch.mbarrier_wait(done, 0)
+    free(d, 32, 2)
+
+
+@pair_twins("async-race", "let only the even block do so")
+def test_an_mma_that_both_blocks_of_a_pair_issue(mended):
+    matrix, d, done = ones(), allocated(32, 2), initialised(1)
+    if thread() == 0 and (rank() == 0 or not mended):
+        multiply(d, matrix, group=2)
+    cluster_sync()
+    if thread() == 0 and rank() == 0:
+        op(UmmaCommit(2, multicast=True), done, 0b11)
+    arch.mbarrier_wait(done, 0)
     free(d, 32, 2)
 
 

@@ -103,6 +103,13 @@ class TensorMemory:
         lanes = f"lanes {band * BAND}-{band * BAND + BAND - 1}"
         return f"column {column}, {lanes}, of the tensor memory{owner}"
 
+    def describe_undefined(self, lane: int, column: int) -> str:
+        """Name a word that has undefined bits, and say so if they were put there."""
+        place = self.describe(lane // BAND * COLUMNS + column)
+        if self._written[lane // BAND] >> column & 1:
+            place += ", which was written in part, or from uninitialised operands or scales"
+        return place
+
     def allocate(self, warp: Warp, width: int, cta_group: int) -> Waiting[int]:
         """Return the address of `width` columns, once they are free."""
         blocks = self.block.group(warp, cta_group)
@@ -243,6 +250,8 @@ class TensorMemory:
             if not order.ignorant(lanes, prior.agent, prior.footprint.mask, prior.time):
                 return
             hint = "every thread that runs it issues one: elect one, or put a barrier between them"
+            if prior.agent.block != warp.agent.block:
+                hint = "one thread issues it for the whole pair: let only the even block do so"
         elif prior.agent is warp.agent and not prior.signals and warp.site.name == "tcgen05.st":
             return
         if clash := races.find_clash(order, prior, access, lanes):

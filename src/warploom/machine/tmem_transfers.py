@@ -64,7 +64,7 @@ def load(warp: Warp, fragments: Fragments, address: int) -> Any:
         marks = fragments.cells(memory.marks, start).take(fragments.index)
         if np.count_nonzero(marks):
             first = start + (int(fragments.index[marks != 0][0]) >> fragments.packed)
-            place = memory.describe(first // (BAND * COLUMNS) * COLUMNS + first % COLUMNS)
+            place = memory.describe_undefined(*divmod(first, COLUMNS))
             warp.has_read_undefined, warp.undefined_source = True, Source(warp.site, place)
     return fragments.cells(contents, start).take(fragments.index).view(np.uint32)
 
