@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from .. import runtime
+
 ROUNDS = 9
 PAUSE_SECONDS = 0.02
 LOAD_SECONDS = 1.0
@@ -42,7 +44,7 @@ def clear_l2() -> None:
 
 @cache
 def _ballast(device: int) -> Any:
-    l2_bytes = torch.cuda.get_device_properties(device).L2_cache_size
+    l2_bytes = runtime.device_properties(runtime.choose_place([device])).l2_bytes
     return torch.zeros(l2_bytes // 2, dtype=torch.float32, device=device)
 
 

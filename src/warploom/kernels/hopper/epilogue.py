@@ -112,7 +112,7 @@ class Epilogue:
 
     def store_held_piece(self) -> None:
         """Store a piece of the last tile, if one is still held."""
-        self._held.store(self._store_piece, just_one=True)
+        self._held.store_next(self._store_piece)
 
     @cute.jit
     def store(self, sums: cute.Tensor, tile: Tile, first_row: Any) -> None:
@@ -120,7 +120,7 @@ class Epilogue:
         shape = (2, 2, self._width // 8), len(self._finisher.starts), sums.shape[1]
         bands = cute.make_tensor(sums.iterator, shape)
         top = tile.row + first_row + self._first_row
-        self._held.store(self._store_piece)
+        self._held.store_all(self._store_piece)
         self._held.begin(tile, top)
         for m in warploom.range_constexpr(shape[2]):
             row = top + m * MMA_ROWS
@@ -161,6 +161,6 @@ class Epilogue:
 
     def finish(self) -> None:
         """Store what is still held, and wait for the stores that read shared memory."""
-        self._held.store(self._store_piece)
+        self._held.store_all(self._store_piece)
         if self._tma:
             self._tma.finish()

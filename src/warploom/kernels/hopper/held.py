@@ -50,15 +50,30 @@ class HeldPieces:
                 words.fill(0)
 
     @cute.jit
-    def store(self, store: Any, just_one: bool = False) -> None:
-        """Store those that are left, or just the next. `store` takes values, a place and a tile."""
+    def store_next(self, store: Any) -> None:
+        """Store the next piece, if any is left. `store` takes values, a place and a tile."""
         if self._words and self._left > 0:
-            # Registers have no run-time index, so each piece has a branch.
-            for done, (offsets, words) in enumerate(self._words.items()):
-                place = self._row + offsets[0], self._tile.column + offsets[1]
-                its_turn = len(self._words) - done
-                is_due = self._left == its_turn if just_one else self._left >= its_turn
-                if is_due and place[0] < self._tile.row_limit:
-                    shape = 2, 2, self._widths[offsets] // GROUP_COLUMNS
-                    store(words.load().bitcast(self._dtype).reshape(shape), place, self._tile)
-            self._left = self._left - 1 if just_one else Int32(0)
+            self._store_next(store)
+
+    @cute.jit
+    def store_all(self, store: Any) -> None:
+        """Store all that are left."""
+        while self._words and self._left > 0:
+            self._store_next(store)
+
+    @cute.jit
+    def _store_next(self, store: Any) -> None:
+        # Registers have no run-time index. So the piece is moved to where one store, which is long
+        # to compile, serves all of its width.
+        for columns in dict.fromkeys(self._widths.values()):
+            chosen = cute.make_rmem_tensor(registers_for(columns, self._dtype), Uint32)
+            chosen.fill(0)
+            row, column = self._tile.row_limit, self._tile.column
+            for done, ((down, across), words) in enumerate(self._words.items()):
+                if self._widths[down, across] == columns and self._left == len(self._words) - done:
+                    chosen.store(words.load())
+                    row, column = self._row + down, self._tile.column + across
+            if row < self._tile.row_limit:
+                values = chosen.load().bitcast(self._dtype)
+                store(values.reshape((2, 2, columns // GROUP_COLUMNS)), (row, column), self._tile)
+        self._left -= 1
