@@ -3,7 +3,7 @@ BIN := .venv/bin
 # With an NVIDIA driver, the demo needs the CUDA packages, and PyTorch to hold its data.
 DEMO_NEEDS := $(if $(shell command -v nvidia-smi),'.[cu13]' torch,'.[cu13]')
 
-.PHONY: demo test lint
+.PHONY: demo test lint surface
 
 demo: .venv/demo-ready
 	$(BIN)/warploom demo
@@ -16,6 +16,9 @@ lint: .venv/dev-ready
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+surface: .venv/dev-ready
+	$(BIN)/python tests/surface.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
