@@ -10,7 +10,7 @@ from warploom import Int32, Int128, cute
 from warploom.experimental import task_scheduling as ts
 from warploom.pipeline import Agent, CooperativeGroup
 
-from ..hopper.tasks import Tiles
+from ..hopper.tasks import Tiles, next_tile
 from .config import Cluster
 from .parts import FIRST_STORING_WARP, STORING_WARPS, GemmParts
 from .tiles import BatchTiles
@@ -86,12 +86,6 @@ class Result(ts.MemoryResource):
         self.parts.zero_ungrouped_rows()
 
 
-def _next_tile(tiles: Any) -> None:
-    tiles.wait()
-    tiles.get_and_advance_work_tile()
-    tiles.release()
-
-
 @ts.schedule
 def load(tiles: Any, operands: Any, k_tiles: Int32) -> None:
     operands.prefetch()
@@ -100,7 +94,7 @@ def load(tiles: Any, operands: Any, k_tiles: Int32) -> None:
             operands.acquire()
             operands.load()
             operands.commit()
-        _next_tile(tiles)
+        next_tile(tiles)
 
 
 @ts.schedule
@@ -112,7 +106,7 @@ def multiply(tiles: Any, operands: Any, accumulators: Any, k_tiles: Int32) -> No
             accumulators.multiply(stage=operands.newest())
             operands.release()
         accumulators.commit()
-        _next_tile(tiles)
+        next_tile(tiles)
 
 
 @ts.schedule
@@ -123,7 +117,7 @@ def store(tiles: Any, accumulators: Any, result: Any) -> None:
         sums = accumulators.drain()
         accumulators.release()
         result.store(sums=sums)
-        _next_tile(tiles)
+        next_tile(tiles)
     result.finish()
 
 
@@ -134,14 +128,14 @@ def fetch(tiles: Any, is_dynamic: bool) -> None:
             tiles.acquire()
             tiles.fetch_work_tile()
             tiles.commit()
-        _next_tile(tiles)
+        next_tile(tiles)
 
 
 @ts.schedule
 def tidy(tiles: Any, result: Any) -> None:
     result.zero_ungrouped_rows()
     with ts.work_tile_loop(tiles):
-        _next_tile(tiles)
+        next_tile(tiles)
 
 
 def _queue(parts: GemmParts, vmnk: tuple[int, ...]) -> ts.WorkQueue:

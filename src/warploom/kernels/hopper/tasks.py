@@ -85,7 +85,8 @@ class GemmTask(ts.Task):
         return tile.k_count
 
 
-def _next_tile(tiles: Any) -> None:
+def next_tile(tiles: Any) -> None:
+    """Take a schedule on to its next tile."""
     tiles.wait()
     tiles.get_and_advance_work_tile()
     tiles.release()
@@ -98,7 +99,7 @@ def load(tiles: Any, operands: Any) -> None:
             operands.acquire()
             operands.load()
             operands.commit()
-        _next_tile(tiles)
+        next_tile(tiles)
 
 
 @ts.schedule
@@ -121,7 +122,7 @@ def multiply(tiles: Any, operands: Any, result: Any, baton: Any, turn: int, lags
         if lags:
             operands.release()
         result.store()
-        _next_tile(tiles)
+        next_tile(tiles)
     result.finish()
 
 
@@ -129,7 +130,7 @@ def multiply(tiles: Any, operands: Any, result: Any, baton: Any, turn: int, lags
 def tidy(tiles: Any, result: Any) -> None:
     result.zero_ungrouped_rows()
     with ts.work_tile_loop(tiles):
-        _next_tile(tiles)
+        next_tile(tiles)
 
 
 def gemm_tasks(parts: GemmParts) -> ts.TaskManager:
