@@ -130,3 +130,8 @@ def test_block_scales_get_a_tile_with_one_scale_across():
 def test_an_awkward_count_of_rows_becomes_the_columns():
     best = rank(Problem(PLAIN, 136, 32768, 8192), WHOLE)[0]
     assert best.swapped and 136 <= best.tile_n < 160
+
+
+def test_no_cluster_is_larger_than_the_device():
+    ranked = rank(Problem(PLAIN, 512, 512, 512), hopper(4, 2, 1, 1))
+    assert max(config.cluster_size for config in ranked) == 4

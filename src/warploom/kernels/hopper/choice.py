@@ -130,7 +130,10 @@ def rank(
     """Return the configs that take a problem and fit it, best first, for a device's properties."""
     configs = configs or configs_for(problem.kind)
     model = _model(configs)
-    resident = {size: device.max_active_clusters(size) for size in set(model.cluster_size.tolist())}
+    resident = {  # The simulator admits a cluster that is larger than itself.
+        size: min(device.max_active_clusters(size), device.sm_count // size)
+        for size in set(model.cluster_size.tolist())
+    }
     clusters = [max(resident[size], 1) for size in model.cluster_size]
     times = model.predict(work_of(problem), device.sm_count, clusters)
     ranked = [configs[index] for index in times.argsort(kind="stable")]
