@@ -45,7 +45,7 @@ SHARED = {
     "Decorated": "annotations bind body is_kernel location signature symbol",
     "JitFunction": "specialise",
     "KernelFunction": "is_kernel trace",
-    "Numeric": "ir wrap",
+    "Numeric": "ir type wrap",  # `compat` adds `type`, once it is installed.
     "NumericMeta": "ir_type",
     "Option": "flag",
     "Pointer": "address address_of array byte_of column_of space",

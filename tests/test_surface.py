@@ -12,12 +12,10 @@ def lines():
 
 def test_nothing_public_is_removed_or_changed(lines):
     listed, present = lines
-    broken = sorted(listed - present - {"..."})
+    broken = sorted(listed - present)
     assert not broken, "programs may rely on these; if the break is meant, run `make surface`"
 
 
 def test_nothing_becomes_public_by_accident(lines):
     listed, present = lines
-    if "..." in listed:
-        pytest.skip("the listing ends in `...`, so it is not complete; run `make surface`")
     assert not sorted(present - listed), "hide these, or list them with `make surface`"
