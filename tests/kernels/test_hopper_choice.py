@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from gemms import BF16, E4M3
 
-from warploom import BFloat16, Float8E4M3FN, Int8
+from warploom import BFloat16, Float8E4M3FN, Float32, Int8, Int32, TFloat32
 from warploom import operators as ops
+from warploom.cute.nvgpu import OperandMajorMode
 from warploom.kernels.hopper import GemmConfig
 from warploom.kernels.hopper.choice import (
     Kind,
@@ -18,6 +19,7 @@ from warploom.kernels.hopper.choice import (
     workspace_bytes,
 )
 from warploom.operators.fusion.activation import gelu, gelu_tanh
+from warploom.utils.hopper_helpers import make_trivial_tiled_mma
 
 
 def hopper(sm_count, pairs, fours, eights):
@@ -135,3 +137,11 @@ def test_an_awkward_count_of_rows_becomes_the_columns():
 def test_no_cluster_is_larger_than_the_device():
     ranked = rank(Problem(PLAIN, 512, 512, 512), hopper(4, 2, 1, 1))
     assert max(config.cluster_size for config in ranked) == 4
+
+
+@pytest.mark.parametrize("dtype", [BFloat16, Float8E4M3FN, Int8, TFloat32])
+def test_every_width_on_offer_has_an_instruction(dtype):
+    sums, k_major = Float32 if dtype.is_float else Int32, OperandMajorMode.K
+    for width in {config.tile_n for config in configs_for(Kind(dtype))}:
+        mma = make_trivial_tiled_mma(dtype, dtype, k_major, k_major, sums, (1, 1, 1), (64, width))
+        assert mma.shape_mnk[1] == width

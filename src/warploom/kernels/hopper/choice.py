@@ -46,6 +46,7 @@ class Kind(NamedTuple):
         )
         return not (
             (self.promotes and not config.can_promote)
+            or (self.dtype.is_integer and config.tile_n > 32 and config.tile_n % 16)
             or (self.has_block_scales and (config.tile_n % 16 or config.warpgroups == 3))
             or (self.is_grouped and (config.splits > 1 or config.cluster_size > 2))
             or (self.is_gated and config.tile_n % 32)
