@@ -41,6 +41,14 @@ def check_operands(
 
 
 @cute.jit
+def check_second_half(b: cute.Tensor, half: Any, is_k_major: bool) -> None:
+    """Refuse a gate whose second half, from row `half` of B on, TMA can't start to load."""
+    assert is_k_major or half * b.element_type.bytes % 16 == 0, (
+        "the second half of an N-major B must start on a multiple of 16 bytes"
+    )
+
+
+@cute.jit
 def _check_matrices(a: cute.Tensor, b: cute.Tensor, c: cute.Tensor, ends: Any) -> None:
     if not cute.rank(a) == cute.rank(b) == cute.rank(c) == 3:
         raise ValueError(f"A, B and C need three modes, not {a.shape}, {b.shape} and {c.shape}")

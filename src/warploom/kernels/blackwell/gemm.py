@@ -7,7 +7,7 @@ from typing import Any
 from warploom import Int32, Int64, cute, pipeline, utils
 
 from ..convolution import Convolution
-from ..operands import check_operands
+from ..operands import check_operands, check_second_half
 from ..scales import Scale
 from .config import BlackwellConfig, Cluster
 from .parts import GemmParts
@@ -60,9 +60,7 @@ class BlackwellGemm:
         parts = GemmParts(config, a, b, c, scales, block_scales, offsets, fusion)
         assert parts.k_tiles >= 1, "K must be at least 1"
         if fusion is not None and fusion.is_gated:
-            assert parts.b.is_k_major or c.shape[1] * b.element_type.bytes % 16 == 0, (
-                "the second half of an N-major B must start on a multiple of 16 bytes"
-            )
+            check_second_half(b, c.shape[1], parts.b.is_k_major)
         self.gemm(parts).launch(
             grid=parts.tiles.grid(max_clusters),
             block=THREADS,

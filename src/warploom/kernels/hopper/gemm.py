@@ -8,7 +8,7 @@ from warploom import Int32, cute, pipeline
 
 from ..convolution import Convolution
 from ..fusion.piece import transposed
-from ..operands import check_operands
+from ..operands import check_operands, check_second_half
 from ..scales import Scale
 from .config import WARPGROUP_THREADS, GemmConfig
 from .parts import GemmParts
@@ -66,9 +66,7 @@ class HopperGemm:
             assert not parts.scales or half % parts.scales.run == 0, (
                 "the second half of B starts where this tile would straddle two blocks of scales"
             )
-            assert parts.b.is_k_major or half * b.element_type.bytes % 16 == 0, (
-                "the second half of an N-major B must start on a multiple of 16 bytes"
-            )
+            check_second_half(b, half, parts.b.is_k_major)
         self.gemm(parts).launch(
             grid=parts.tiles.grid(max_clusters),
             block=(1 + config.warpgroups) * WARPGROUP_THREADS,

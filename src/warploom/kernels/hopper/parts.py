@@ -66,9 +66,15 @@ class GemmParts:
             dtype = Float32 if a.element_type.is_float else Int32
             self.epilogue = PartialSums(workspace, dtype, (m, n, batches), config.splits)
         else:
-            spare = 0 if promotes else _registers_to_hold_in(config, fusion)
-            form = {"warps": 4 * config.warpgroups, "rows": config.rows, "spare": spare}
-            self.epilogue = Epilogue(c, across, finisher, self.is_grouped, by_tma=True, **form)
+            self.epilogue = Epilogue(
+                c,
+                across,
+                finisher,
+                self.is_grouped,
+                warps=4 * config.warpgroups,
+                rows=config.rows,
+                spare=0 if promotes else _registers_to_hold_in(config, fusion),
+            )
         self.stages, self.buffers = stages, _ = self._share_memory()
         of_a = a, config, stages, 0
         self.a = ImageLoader(convolution, b.shape[1:-1], *of_a) if convolution else TmaLoader(*of_a)
