@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from warploom import ir
 from warploom.errors import Location
+from warploom.hw.tensor_map import DataType, SwizzleMode
 from warploom.ir import F32, S32, U64
 from warploom.isa.arithmetic import Add, Mul
 from warploom.isa.conversion import convert
@@ -14,7 +15,6 @@ from warploom.isa.memory import Load, Store
 from warploom.isa.special import SpecialRegister
 from warploom.isa.tensor_map import EncodeTensorMap, PrefetchTensorMap, TensorMapAddress
 from warploom.machine import Space
-from warploom.machine.tensor_map import DataType, SwizzleMode
 from warploom.runtime import ArrayView, Executable, Place
 
 GPU = Place(0, ir.SM_90A)

@@ -7,9 +7,9 @@ import torch
 from runtime.programs import empty, host, kernel, prefetching, scale
 
 from warploom import runtime
+from warploom.hw.tensor_map import DataType
 from warploom.ir import S32
 from warploom.isa.tensor_map import EncodeTensorMap
-from warploom.machine.tensor_map import DataType
 
 pytestmark = [
     pytest.mark.gpu,

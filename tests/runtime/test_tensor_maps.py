@@ -2,8 +2,8 @@ import pytest
 from runtime.fake_driver import PRIMARY
 from runtime.programs import GPU, SIMULATOR, prefetching
 
+from warploom.hw.tensor_map import DataType, OobFill, SwizzleMode
 from warploom.isa.tensor_map import EncodeTensorMap
-from warploom.machine.tensor_map import DataType, OobFill, SwizzleMode
 
 
 def test_a_tiled_map_is_encoded_once_and_passed_by_value(gpu):

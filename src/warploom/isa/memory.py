@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..hw.spaces import OFFSET_MASK, RANK_SHIFT, SHARED_WINDOW
 from ..ir import (
     F32,
     PRED,
@@ -23,7 +24,6 @@ from ..ir import (
 )
 from ..machine import Space, Warp
 from ..machine.lanes import as_bytes
-from ..machine.spaces import OFFSET_MASK, RANK_SHIFT, SHARED_WINDOW
 from .instruction import DeviceInstruction, Instruction, Lanes, require
 from .spelling import SCOPES, one_of, qualifier, vector, vector_type
 

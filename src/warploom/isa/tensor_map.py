@@ -9,6 +9,17 @@ from typing import Any
 import numpy as np
 
 from ..errors import CompileError
+from ..hw.tensor_map import (
+    PADDED_ROW,
+    TENSOR_MAP_BYTES,
+    DataType,
+    Interleave,
+    L2Promotion,
+    OobFill,
+    SwizzleMode,
+    TensorMap,
+    field_place,
+)
 from ..ir import (
     S32,
     S64,
@@ -28,17 +39,6 @@ from ..ir import (
 from ..machine import Space, Warp
 from ..machine.clocks import Row
 from ..machine.lanes import LANE_IDS, as_bytes, every_lane
-from ..machine.tensor_map import (
-    PADDED_ROW,
-    TENSOR_MAP_BYTES,
-    DataType,
-    Interleave,
-    L2Promotion,
-    OobFill,
-    SwizzleMode,
-    TensorMap,
-    field_place,
-)
 from .instruction import Collective, DeviceInstruction, Instruction, Lanes, Text, require
 from .spelling import SCOPES, one_of
 

@@ -1,11 +1,11 @@
 """The simulated GPU: memories, barriers, asynchronous units, ordering and reports."""
 
+from ..hw.spaces import Space
+from ..hw.tensor_map import DataType, Interleave, L2Promotion, OobFill, SwizzleMode, TensorMap
 from .global_memory import GlobalMemory
 from .options import SCHEDULES, Options
 from .properties import Properties
 from .rules import RULES, SimulationWarning
-from .spaces import Space
-from .tensor_map import DataType, Interleave, L2Promotion, OobFill, SwizzleMode, TensorMap
 from .timeline import Timeline
 from .traffic import Traffic
 from .waiting import Waiting

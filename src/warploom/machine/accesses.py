@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
 
+from ..hw.spaces import RANK_SHIFT, SHARED_WINDOW, Space
 from . import races
 from .clocks import NOTHING, Clock, Release, Row, merge_exports
 from .footprint import Footprint, footprint_of
@@ -24,7 +25,6 @@ from .lanes import (
     mask_of,
 )
 from .shared_memory import SharedMemory
-from .spaces import RANK_SHIFT, SHARED_WINDOW, Space
 from .undefined import Source
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .tensor_map import SwizzleMode, TensorMap
+from ..hw.tensor_map import SwizzleMode, TensorMap
 
 CHUNK_BYTES = 16
 CHUNK = np.dtype(f"V{CHUNK_BYTES}")

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ..hw.spaces import Space
 from . import accesses, races
 from .accesses import Place, gather, scatter
 from .history import AsyncAccess
 from .lanes import ALL_LANES, WARP_SIZE, Bytes, Lanes, flags_of
 from .mbarrier import Mbarrier
 from .shared_memory import SharedMemory
-from .spaces import Space
 
 if TYPE_CHECKING:
     from .warp import Warp

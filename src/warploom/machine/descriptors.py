@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from ..hw.spaces import SHARED_START, Space
+from ..hw.tensor_map import SwizzleMode
 from .accesses import refuse
 from .boxes import CHUNK, CHUNK_BYTES, swizzled
 from .footprint import Footprint, footprint_of_runs
 from .lanes import Bytes
 from .shared_memory import SharedMemory
-from .spaces import SHARED_START, Space
-from .tensor_map import SwizzleMode
 
 if TYPE_CHECKING:
     from .warp import Warp

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ..hw.spaces import Space, in_block
 from .lanes import ALL_LANES
 from .mbarrier import Mbarrier
-from .spaces import Space, in_block
 from .tma_operands import Tile, shared_run
 
 if TYPE_CHECKING:

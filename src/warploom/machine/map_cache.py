@@ -6,6 +6,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ..hw.spaces import PARAMETER_WINDOW, Space
+from ..hw.tensor_map import (
+    TENSOR_MAP_BYTES,
+    TensorMap,
+)
 from . import races
 from .accesses import require_store
 from .clocks import Row
@@ -13,11 +18,6 @@ from .footprint import footprint_of_runs
 from .global_memory import Region
 from .history import DEVICE, Access
 from .shared_memory import SharedMemory
-from .spaces import PARAMETER_WINDOW, Space
-from .tensor_map import (
-    TENSOR_MAP_BYTES,
-    TensorMap,
-)
 
 if TYPE_CHECKING:
     from .warp import Warp

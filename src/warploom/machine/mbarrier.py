@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from ..hw.spaces import Space
 from .accesses import require_store
 from .clocks import NOTHING, Clock, Completion, Release, Row
 from .reports import Site
 from .shared_memory import SharedMemory
-from .spaces import Space
 from .waiting import Wait, Waiting
 
 if TYPE_CHECKING:

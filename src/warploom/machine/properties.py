@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from ..hw.spaces import SHARED_START
 from ..ir import Target
 from .lanes import WARP_SIZE
-from .spaces import SHARED_START
 
 REGISTERS_PER_MULTIPROCESSOR = 65536
 MAX_BLOCK_THREADS = 1024

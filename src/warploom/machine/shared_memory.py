@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ..hw.spaces import RANK_SHIFT, SHARED_START
 from .history import History
 from .lanes import Bytes
-from .spaces import RANK_SHIFT, SHARED_START
 
 if TYPE_CHECKING:
     from ..ir import SharedBuffer

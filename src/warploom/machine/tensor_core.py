@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..hw.spaces import Space, in_block
 from . import races
 from .clocks import Agent, Completion
 from .descriptors import MatrixOperand, Placement, locate_operand
@@ -15,7 +16,6 @@ from .formats import widened
 from .lanes import ALL_LANES
 from .mbarrier import Mbarrier
 from .reports import Site
-from .spaces import Space, in_block
 from .tensor_memory import ALL_BANDS, LANES, QUARTER, Patch, split_address
 
 if TYPE_CHECKING:

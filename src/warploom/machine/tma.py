@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from ..hw.spaces import RANK_SHIFT, Space, in_block
 from ..ir import Type
 from .copies import Copy
 from .history import DEVICE, WEAK
 from .lanes import ALL_LANES, Bytes
 from .mbarrier import Mbarrier
-from .spaces import RANK_SHIFT, Space, in_block
 from .tma_operands import Run, Tile
 
 if TYPE_CHECKING:

@@ -8,6 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..hw.spaces import Space
+from ..hw.tensor_map import (
+    PADDED_ROW,
+    DataType,
+    Interleave,
+    OobFill,
+    SwizzleMode,
+    TensorMap,
+)
 from . import races
 from .accesses import require_store
 from .boxes import CHUNK, CHUNK_BYTES, chunk_order, rows_of
@@ -18,15 +27,6 @@ from .history import WEAK, AsyncAccess
 from .lanes import Bytes, pack_bits
 from .map_cache import fetch_tensor_map
 from .shared_memory import SharedMemory
-from .spaces import Space
-from .tensor_map import (
-    PADDED_ROW,
-    DataType,
-    Interleave,
-    OobFill,
-    SwizzleMode,
-    TensorMap,
-)
 
 if TYPE_CHECKING:
     from .warp import Warp

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from ..hw.spaces import Space
 from . import accesses
 from .clocks import Agent, Order
 from .copies import Groups
@@ -21,7 +22,6 @@ from .lanes import (
     spell_lanes,
 )
 from .reports import Site
-from .spaces import Space
 from .undefined import Source
 from .waiting import Wait
 

@@ -8,9 +8,9 @@ from functools import lru_cache
 from typing import Any, TypeAlias
 
 from ..errors import located
+from ..hw.tensor_map import TENSOR_MAP_BYTES, TensorMap
 from ..ir import Op
 from ..isa.tensor_map import EncodeTensorMap
-from ..machine.tensor_map import TENSOR_MAP_BYTES, TensorMap
 from . import driver
 
 # What a tensor map is in host code: an `EncodeTensorMap` op, the address, and its other operands.

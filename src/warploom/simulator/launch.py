@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 
 from ..errors import RaceError, SimulationError
+from ..hw.spaces import PARAMETER_WINDOW
 from ..ir import Kernel, Number
 from ..machine import GlobalMemory, Options, TensorMap, Warp
 from ..machine.device import Device, LaunchShape
 from ..machine.history import History
-from ..machine.spaces import PARAMETER_WINDOW
 from .deadlock import deadlock_error
 from .estimate import estimate_work
 from .inline import without_inline_ptx

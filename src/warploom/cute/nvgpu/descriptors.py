@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 from ... import ir
 from ...frontend.immutable import Immutable
 from ...frontend.numeric import Numeric, Uint32, Uint64, as_numeric
+from ...hw.tensor_map import SwizzleMode
 from ...isa.arithmetic import Add, split_constant
 from ...isa.conversion import pack
 from ...layout import Layout, is_static, transform_leaf
 from ...layout.leaf import divisibility, equals, floor_div
-from ...machine.tensor_map import SwizzleMode
 from ..pointer import AddressSpace, Pointer
 from ..tensor import Tensor
 from .modes import OperandMajorMode

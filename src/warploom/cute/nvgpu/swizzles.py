@@ -9,8 +9,8 @@ from math import gcd
 from typing import Any
 
 from ...frontend.numeric import Numeric
+from ...hw.tensor_map import SwizzleMode
 from ...layout import ComposedLayout, Layout, Swizzle, recast_layout
-from ...machine.tensor_map import SwizzleMode
 from ..pointer import Pointer, check_dtype
 from ..tensor import Tensor
 from .modes import OperandMajorMode

@@ -14,8 +14,8 @@ from ...cute.raw import Pointer
 from ...frontend.immutable import Immutable
 from ...frontend.numeric import Int64, Numeric, Scalar, TFloat32, Uint8, Uint64, is_dynamic, to_ir
 from ...frontend.user_op import public_op
+from ...hw.tensor_map import DataType, L2Promotion, SwizzleMode
 from ...isa.tensor_map import EncodeTensorMap, TensorMapAddress
-from ...machine.tensor_map import DataType, L2Promotion, SwizzleMode
 
 _STRIDE_UNIT = 16
 

@@ -13,10 +13,10 @@ from ...cute.raw import Pointer
 from ...frontend.numeric import Int32, Scalar, Uint16, Uint32, to_ir
 from ...frontend.parts import is_integer
 from ...frontend.user_op import public_op
+from ...hw.spaces import RANK_SHIFT
 from ...ir import Value
 from ...isa.bulk_copy import BulkCopy, TensorLoad, TensorStore
 from ...isa.memory import Space
-from ...machine.spaces import RANK_SHIFT
 from .addresses import Address, in_block, in_cluster, in_own_shared, pointer_to
 from .modifiers import CTAGroup, blocks_in
 

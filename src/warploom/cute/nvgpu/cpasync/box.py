@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from ....frontend.branches import only_if
 from ....frontend.immutable import Immutable
 from ....frontend.numeric import Int64, select
+from ....hw.tensor_map import MAX_RANK, PADDED_ROW, SwizzleMode
 from ....isa.debug import Expect
 from ....layout import (
     E,
@@ -26,7 +27,6 @@ from ....layout import (
     unflatten,
 )
 from ....layout.leaf import divisibility, equals, floor_div
-from ....machine.tensor_map import MAX_RANK, PADDED_ROW, SwizzleMode
 
 MAX_BOX_SIDE = 256
 SHARED_ALIGNMENT = 128  # Of the address that each instruction is given, in bytes.

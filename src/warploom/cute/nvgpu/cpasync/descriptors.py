@@ -5,13 +5,13 @@ from __future__ import annotations
 from ....frontend.branches import only_if
 from ....frontend.numeric import Int32, Uint64, select
 from ....frontend.user_op import public_op
+from ....hw.tensor_map import TENSOR_MAP_BYTES
 from ....ir import U32, U64
 from ....isa.arithmetic import Add
 from ....isa.fence import TensorMapAcquire, TensorMapRelease
 from ....isa.memory import Load, Space, Store
 from ....isa.tensor_map import PrefetchTensorMap, PublishTensorMap, ReplaceInTensorMap
 from ....layout import flatten_to_tuple, same
-from ....machine.tensor_map import TENSOR_MAP_BYTES
 from ...access import MAX_ACCESS_BYTES
 from ...arch.election import elect_sync
 from ...arch.operands import address_of, shared_address

@@ -8,6 +8,7 @@ from typing import Any
 
 from ....frontend.numeric import Int16, Numeric, TFloat32, Uint8
 from ....frontend.user_op import public_op
+from ....hw.tensor_map import DataType
 from ....isa.tensor_map import EncodeTensorMap
 from ....layout import (
     Layout,
@@ -24,7 +25,6 @@ from ....layout import (
     right_inverse,
     size,
 )
-from ....machine.tensor_map import DataType
 from ...atom import CopyAtom
 from ...pointer import Pointer, storage_bits
 from ...tensor import Tensor

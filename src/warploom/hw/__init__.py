@@ -1,0 +1,1 @@
+"""Formats of the hardware that the compiler, the runtime and the simulator all need."""
