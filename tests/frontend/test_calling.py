@@ -167,15 +167,6 @@ def test_no_cache_traces_again(device, capsys):
     assert device.get(x).tolist() == [8] * 4
 
 
-def test_constants_that_are_equal_but_differ_are_told_apart():
-    @cute.jit
-    def describe(constant: Constexpr):
-        return repr(constant)
-
-    constants = [1, True, 1.0, 0.0, -0.0, (1,), [1], (True,)]
-    assert list(map(describe, constants)) == list(map(repr, constants))
-
-
 @pytest.mark.parametrize(
     "change",
     [

@@ -10,13 +10,13 @@ an `_argument_token` that is cheap to compare, and equal only for values that pa
 from __future__ import annotations
 
 import copy
-import dataclasses
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from .. import ir, runtime
 from . import hints
+from .constants import static_key
 from .hints import Constexpr
 from .immutable import Immutable
 from .numeric import Boolean, Numeric, Uint64, dtype_of
@@ -56,36 +56,28 @@ def register_adapter(accepts: Callable[[Any], bool], adapt: Callable[[Any], Any]
     _adapters.insert(0, (accepts, adapt))
 
 
-def static_key(value: Any) -> Any:
-    """Return what is equal for constants that would compile alike."""
-    cls = type(value)
-    if cls in (tuple, list):
-        return (cls, *map(static_key, value))
-    if cls is dict:
-        return (cls, *[(key, static_key(item)) for key, item in value.items()])
-    if is_number(value):
-        return cls, repr(value)
-    if dataclasses.is_dataclass(cls) and cls.__dataclass_params__.frozen:  # type: ignore[attr-defined]
-        return (cls, *[static_key(getattr(value, f.name)) for f in dataclasses.fields(cls)])
-    compares_by_value = cls.__hash__ is not None and cls.__module__.startswith(
-        ("builtins", "warploom")
-    )
-    return (cls, value) if compares_by_value else id(value)
-
-
 @dataclass(frozen=True)
 class StaticSpec:
     """A constant of the compilation."""
 
     key: Hashable
     value: Any = field(compare=False)
+    # The key that tracing left it with, since traced code may change a list that it is given.
+    traced_keys: set[Hashable] = field(default_factory=set, compare=False)
 
     def declare(self, function: ir.Function, name: str) -> Any:
         return self.value
 
     def bind(self, value: Any, name: str, binding: Binding) -> None:
-        if value is not self.value and static_key(value) != self.key:
-            raise ValueError(f"`{name}` was compiled in as {self.value!r}, but is now {value!r}")
+        key = static_key(value)
+        if key == self.key or (value is self.value and key in self.traced_keys):
+            return
+        if value is self.value:
+            raise ValueError(
+                f"`{name}` was compiled in, and has since been changed to {value!r}; "
+                "compile the function again"
+            )
+        raise ValueError(f"`{name}` was compiled in as {self.value!r}, but is now {value!r}")
 
 
 @dataclass(frozen=True)
@@ -239,13 +231,13 @@ def _all_static(specs: list[Spec]) -> bool:
     return all(isinstance(spec, StaticSpec) for spec in specs)
 
 
-def constants_of(spec: Spec) -> Iterator[Any]:
-    """Yield the Python objects that a spec hands to traced code as they are."""
+def constants_of(spec: Spec) -> Iterator[StaticSpec]:
+    """Yield the parts of a spec that hand Python objects to traced code as they are."""
     if isinstance(spec, StaticSpec):
-        yield spec.value
+        yield spec
     elif isinstance(spec, AdaptedSpec):
         yield from constants_of(spec.spec)
     elif isinstance(spec, TupleSpec | ObjectSpec):
-        yield spec.cls
+        yield StaticSpec(static_key(spec.cls), spec.cls)
         for inner in spec.items if isinstance(spec, TupleSpec) else dict(spec.fields).values():
             yield from constants_of(inner)

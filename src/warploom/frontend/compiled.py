@@ -11,7 +11,8 @@ from .. import ir, runtime
 from ..errors import CompileError, hide_library_frames
 from ..layout import ComposedLayout, Layout, map_dynamic
 from ..runtime import simulation
-from .arguments import Binding, Spec, StaticSpec, StreamSpec
+from .arguments import Binding, Spec, StaticSpec, StreamSpec, constants_of
+from .constants import static_key
 from .decorated import Decorated
 from .hints import Constexpr, as_annotated, is_traced_class
 from .numeric import Numeric, is_dynamic
@@ -58,6 +59,9 @@ class CompiledFunction:
         host = ir.Function(function.symbol, target, function.location)
         with _tracing_lock, tracing(host):
             self._result = _trace_body(function, specs, host)
+        for spec in specs.values():
+            for constant in constants_of(spec):
+                constant.traced_keys.add(static_key(constant.value))
         self._host = host
         self._executable = runtime.Executable(host, options.compiler)
 

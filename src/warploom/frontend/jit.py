@@ -90,7 +90,7 @@ class JitFunction(Decorated):
         traced = self._traces.get(key)
         if traced is None or not traced.guard.holds():
             compiled = CompiledFunction(self, specs, place.target, parse_options(""))
-            constants = [value for spec in specs.values() for value in constants_of(spec)]
+            constants = [part.value for spec in specs.values() for part in constants_of(spec)]
             roots = [((), root) for root in (self._traced_function, *constants)]
             traced = _Traced(compiled, Guard(Snapshot(roots)))
             remember(self._traces, key, traced, _REMEMBERED_TRACES)

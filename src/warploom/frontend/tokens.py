@@ -7,6 +7,7 @@ from operator import attrgetter
 from typing import Any
 
 from .. import runtime
+from .constants import splitter
 from .numeric import Numeric
 
 
@@ -24,6 +25,8 @@ def _first_of_class(value: Any) -> Hashable:
         reader = attrgetter("ir.key")
     elif issubclass(cls, tuple | list):
         reader = lambda items: (cls, tokens(items))  # noqa: E731
+    elif split := splitter(cls):
+        reader = lambda whole: (cls, tokens(split(whole)))  # noqa: E731
     elif runtime.is_stream(value):
         reader = lambda stream: (cls, runtime.stream_handle(stream))  # noqa: E731
     else:
@@ -45,5 +48,7 @@ def known_by_identity(values: Iterable[Any]) -> Iterator[Any]:
     for value in values:
         if isinstance(value, tuple | list):
             yield from known_by_identity(value)
+        elif split := splitter(value.__class__):
+            yield from known_by_identity(split(value))
         elif _readers[type(value)] is id:
             yield value

@@ -11,7 +11,7 @@ from typing import Any
 
 from .. import ir, runtime
 from ..errors import CompileError
-from ..frontend.arguments import static_key
+from ..frontend.constants import static_key
 from ..frontend.jit import JitFunction
 from .checking import CantImplementError
 from .timing import JitArguments, device_of, measure, stream_of

@@ -1,0 +1,88 @@
+"""Constants are the same only if they would compile alike."""
+
+from dataclasses import InitVar, dataclass
+from typing import NamedTuple
+
+import pytest
+
+from warploom import Constexpr, cute
+from warploom.frontend.tokens import tokens
+
+
+class Pair(NamedTuple):
+    first: object
+    second: object = None
+
+
+@dataclass(frozen=True)
+class Frozen:
+    item: object
+
+
+@dataclass(frozen=True)
+class Derived:
+    seed: InitVar[object]
+
+    def __post_init__(self, seed):
+        object.__setattr__(self, "item", seed)
+
+    def __repr__(self):
+        return repr(self.item)
+
+
+@cute.jit
+def describe(constant: Constexpr):
+    return repr(constant)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda x: x,
+        lambda x: (x,),
+        lambda x: [(x,)],
+        lambda x: {x: 0},
+        lambda x: {0: x},
+        lambda x: {x},
+        lambda x: frozenset({(x,)}),
+        lambda x: slice(x),
+        Pair,
+        Frozen,
+        Derived,
+    ],
+)
+def test_constants_that_are_equal_but_differ_are_told_apart(wrap):
+    constants = [wrap(x) for x in (1, True, 1.0, 0.0, -0.0, 0j, -0j, range(0), range(2, 2))]
+    assert list(map(describe, constants)) == list(map(repr, constants))
+    assert len(set(tokens(constants))) == len(constants)
+
+
+@pytest.mark.parametrize(
+    ("make", "change"),
+    [
+        (lambda: [1], lambda x: x.append(2)),
+        (lambda: {"a": 1}, lambda x: x.update(a=1.0)),
+        (lambda: {1}, lambda x: x.add(2)),
+        (lambda: Frozen([1]), lambda x: x.item.clear()),
+        (lambda: Pair({}), lambda x: x.first.update(a=1)),
+    ],
+)
+def test_a_compiled_function_refuses_a_container_that_has_changed(make, change):
+    constant = make()
+    compiled, token = cute.compile(describe, constant), tokens([constant])
+    change(constant)
+    assert tokens([constant]) != token
+    with pytest.raises(ValueError, match="`constant` was compiled in, and has since been changed"):
+        compiled(constant)
+    assert compiled(make()) == repr(make())
+
+
+def test_traced_code_may_change_a_list_that_it_is_given():
+    @cute.jit
+    def grow(items: Constexpr):
+        items.append(0)
+        return len(items)
+
+    items = []
+    assert [grow(items), grow(items)] == [1, 2]
+    assert cute.compile(grow, items)(items) == 3
