@@ -22,6 +22,9 @@ def _compile_cache(tmp_path_factory):
 
 def pytest_addoption(parser):
     parser.addoption("--every-config", action="store_true", help="test all of the GEMM's configs")
+    parser.addoption(
+        "--oldest-nvrtc", action="store_true", help="the oldest NVRTC is the one loaded"
+    )
 
 
 def pytest_collection_modifyitems(items):

@@ -13,6 +13,7 @@ import sys
 from functools import cache, cached_property
 from pathlib import Path
 from types import ModuleType
+from typing import get_overloads
 
 import typer
 
@@ -155,17 +156,20 @@ def members(cls, known):
             yield f"{name} = {constant(member)}"
 
 
-def class_heading(cls, known):
+def class_headings(cls, known):
+    """Return a line for each way to call a class."""
     bases = [b for b in cls.__mro__[1:-1] if id(b) in known or b.__module__ == "builtins"]
     direct = [b.__name__ for b in bases if not any(b in other.__mro__[1:] for other in bases)]
     if issubclass(cls, enum.Enum):
-        made = ""
+        ways = [""]
     elif dataclasses.is_dataclass(cls) or hasattr(cls, "_fields"):
-        made = signature(cls)
+        ways = [signature(cls)]
+    elif inspect.isfunction(cls.__init__) and is_ours(cls.__init__):
+        inits = get_overloads(cls.__init__) or [cls.__init__]
+        ways = [signature(init.__get__(cls)) for init in inits]
     else:
-        is_own = inspect.isfunction(cls.__init__) and is_ours(cls.__init__)
-        made = signature(cls.__init__.__get__(cls)) if is_own else ""
-    return f"{made}: class" + (f" of {', '.join(direct)}" if direct else "")
+        ways = [""]
+    return [f"{way}: class" + (f" of {', '.join(direct)}" if direct else "") for way in ways]
 
 
 def names_listing():
@@ -182,7 +186,7 @@ def names_listing():
         elif id(value) not in known:
             yield name if constant(value) == "..." else f"{name} = {constant(value)}"
         elif inspect.isclass(value):
-            yield name + class_heading(value, known)
+            yield from (name + heading for heading in class_headings(value, known))
             yield from (f"{name}.{line}" for line in members(value, known))
             if is_ours(type(value)) and not is_ours(type(value.__base__)):
                 yield from (f"{name}.{line}" for line in members(type(value), known))

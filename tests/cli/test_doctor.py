@@ -17,13 +17,13 @@ doctor = import_module("warploom.cli.doctor")
 
 @pytest.fixture
 def examine(monkeypatch):
-    def run(driver=None, cuda=13, torch="2.13"):
+    def run(driver=None, cuda=13, torch="2.13", minor=9):
         """Return the exit status, and each subject's state and words. `cuda` is for all three."""
 
         def nvrtc_version():
             if cuda is None:
                 raise ImportError
-            return cuda, 0
+            return cuda, minor
 
         packages = {"cuda-bindings": cuda and f"{cuda}.1", "torch": torch}
         build = SimpleNamespace(__version__=torch, version=SimpleNamespace(cuda=f"{cuda}.0"))
@@ -96,3 +96,25 @@ def test_a_cache_that_can_not_be_written(examine, tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("WARPLOOM_CACHE_DIR", str(tmp_path / "file" / "cache"))
     assert "set WARPLOOM_CACHE_DIR" in examine()[1]["cache"][1]
+
+
+def test_an_nvrtc_or_a_torch_may_be_too_old(examine):
+    status, found = examine(cuda=12, minor=6, torch="2.6.0+cu126")
+    assert (status, found["NVRTC"][0], found["PyTorch"][0]) == (1, "BROKEN", "BROKEN")
+    assert "needs 12.8 or later" in found["NVRTC"][1]
+    assert found["NVRTC"][1].endswith('"nvidia-cuda-nvrtc-cu12>=12.8"')
+    assert "needs 2.7 or later" in found["PyTorch"][1]
+
+
+@pytest.mark.parametrize("torch", ["2.7.0a0+git1234", "2.7.1", "2.10.0+cu128"])
+def test_the_oldest_nvrtc_is_sound_but_lacks_some_targets(examine, torch):
+    status, found = examine(cuda=12, minor=8, torch=torch)
+    assert status == 0
+    assert found["its targets"][1] == "sm_103a needs 12.9, sm_110a needs 13.0, sm_121a needs 12.9"
+
+
+def test_a_gpu_may_be_newer_than_nvrtc(examine, gpu):  # noqa: F811
+    gpu.capability = (10, 3)
+    status, found = examine((13, 1), cuda=12, minor=8)
+    assert (status, found["GPU 0"][0]) == (1, "BROKEN")
+    assert "needs NVRTC 12.9 or later" in found["GPU 0"][1]

@@ -123,18 +123,22 @@ def accepted(kind, *choices):
             continue
 
 
-def assemble(target, instructions):
-    """Return how many of the instructions that the target has were assembled."""
+def compile_forms(target, instructions):
     kernel = ir.Kernel("every_form", target, block=(128, 1, 1))
     with ir.building(kernel):
         values = {type: kernel.add_parameter(type) for type in (ir.PRED, S8, *TYPES)}
-        available = [each for each in instructions if target.includes(each.needs)]
-        for each in available:
+        for each in instructions:
             result = each(*[values[type] for type in each.operand_types])
             result = result[0] if isinstance(result, tuple) else result
             if isinstance(result, ir.Value):  # What is pure and unused never reaches the assembler.
                 InlinePtx("", inputs=(result.type,))(result)
-    assert compile_cuda(codegen.to_cuda(kernel).text, target, runtime.CompileOptions(0)).cubin
+    return compile_cuda(codegen.to_cuda(kernel).text, target, runtime.CompileOptions(0))
+
+
+def assemble(target, instructions):
+    """Return how many of the instructions that the target has were assembled."""
+    available = [each for each in instructions if target.includes(each.needs)]
+    assert compile_forms(target, available).cubin
     return len(available)
 
 
@@ -166,3 +170,13 @@ def test_every_form_of_wgmma_assembles():
 def test_every_form_of_blackwell_assembles_where_it_says_it_exists(arch, group, least):
     forms = (form for choices in blackwell_choices(group) for form in accepted(*choices))
     assert assemble(ir.Target.parse(arch), forms) > least
+
+
+def test_both_spellings_of_a_scale_block_give_the_same_machine_code(monkeypatch):
+    kinds = ("mxf8f6f4", "mxf4", "mxf4nvf4")
+    forms = list(accepted(tcgen05.Umma, kinds, [1], [False], BOTH, [16, 32]))
+    older = compile_forms(ir.SM_100A, forms)
+    monkeypatch.setattr(tcgen05.Umma, "spelled_for", lambda self, target: self)
+    newer = compile_forms(ir.SM_100A, forms)
+    assert older.ptx.count(".scale_vec::") == len(forms) and ".scale_vec::" not in newer.ptx
+    assert older.cubin == newer.cubin

@@ -1,7 +1,8 @@
 import pytest
-from runtime.programs import GPU, SIMULATOR, empty, host, kernel
+from runtime.programs import GPU, SIMULATOR, empty, host, kernel, use
 
 from warploom import ir
+from warploom.errors import CompileError
 from warploom.runtime import CudaError, Place, simulate
 
 
@@ -89,3 +90,24 @@ def test_a_cooperative_grid_must_be_resident_on_the_simulator_too():
         with pytest.raises(CudaError, match="only 6 can be resident") as caught:
             launch(7)
     assert caught.value.error_code == 720
+
+
+def taking(types):
+    def body(*values):
+        with kernel():
+            for value in values:
+                use(value)
+
+    return host(types, body)
+
+
+def test_parameters_are_limited_as_nvrtc_limits_them():
+    # Each byte is padded to the word that follows it.
+    types = [ir.U8, ir.U64] * 2047 + [ir.U64, ir.U32]
+    most, too_many = taking(types), taking([*types, ir.U8])
+    most.run(SIMULATOR, [], [0] * len(types))
+    assert most.kernels[0].cubin
+    with pytest.raises(ValueError, match="32765 bytes, and the limit is 32764"):
+        too_many.run(SIMULATOR, [], [0] * (len(types) + 1))
+    with pytest.raises(CompileError, match="parameter space"):
+        too_many.kernels[0].compile()

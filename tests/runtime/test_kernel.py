@@ -51,7 +51,7 @@ def test_the_cache_is_hit_only_by_the_same_everything(compilations, monkeypatch)
     cubin(target=ir.SM_90)
     cubin(options=CompileOptions(opt_level=1))
     empty().kernels[0].compile()
-    monkeypatch.setattr(nvrtc, "_identity", lambda: "another NVRTC")
+    monkeypatch.setattr(nvrtc, "nvrtc_identity", lambda: "another NVRTC")
     cubin()
     assert len(compilations) == 5
 

@@ -5,17 +5,23 @@ from __future__ import annotations
 import ctypes
 import os
 import platform
+import re
 import sys
 import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
 from enum import Enum
 from importlib import import_module, metadata
 from typing import NamedTuple
 
 import typer
 
+from ..ir import SM_90A
+from ..ir.target import KNOWN_TARGETS, Target
+
 _Version = tuple[int, int]
 _OLDEST_DRIVER = (12, 0)
+_OLDEST_TORCH = (2, 7)
 _UPDATE_DRIVER = "install a driver for CUDA 12 or later, from https://www.nvidia.com/drivers"
 
 
@@ -52,7 +58,7 @@ def _examine() -> Iterator[_Finding]:
     driver = _driver_version()
     yield _driver(driver)
     yield (bindings := _bindings(driver))
-    yield _nvrtc(driver)
+    yield from _nvrtc(driver)
     if driver and bindings.state is _State.OK:
         yield from _gpus()
     yield _torch(driver)
@@ -109,19 +115,43 @@ def _bindings(driver: _Version | None) -> _Finding:
     return _package("cuda-bindings", _installed("cuda-bindings"), "for a GPU and for NVRTC", driver)
 
 
-def _nvrtc(driver: _Version | None) -> _Finding:
-    from ..ir import SM_90A
+def _nvrtc(driver: _Version | None) -> Iterator[_Finding]:
     from ..runtime import nvrtc
 
     try:
-        version = "{}.{}".format(*nvrtc.nvrtc_version())
-        nvrtc.compile_cuda(nvrtc.EMPTY_KERNEL, SM_90A, nvrtc.CompileOptions())
+        found = nvrtc.nvrtc_version()
     except ImportError:
-        return _package("NVRTC", None, "to make PTX and machine code", driver)
-    except nvrtc.Rejected as rejection:
-        text = f"{version} can't compile an empty kernel: {rejection.log.splitlines()[0]}"
-        return _Finding(_State.BROKEN, "NVRTC", text, _extra(driver))
-    return _package("NVRTC", version, "", driver)
+        yield _package("NVRTC", None, "to make PTX and machine code", driver)
+        return
+    version = "{}.{}".format(*found)
+    if found < nvrtc.OLDEST_NVRTC:
+        text = "{} is too old: warploom needs {}.{} or later".format(version, *nvrtc.OLDEST_NVRTC)
+        remedy = nvrtc.upgrade_command(nvrtc.OLDEST_NVRTC, found[0])
+        yield _Finding(_State.BROKEN, "NVRTC", text, remedy)
+        return
+    try:
+        nvrtc.compile_cuda(nvrtc.EMPTY_KERNEL, SM_90A, nvrtc.CompileOptions())
+    except (ImportError, nvrtc.Rejected) as error:
+        text = f"{version} can't compile an empty kernel: {str(error).splitlines()[0]}"
+        yield _Finding(_State.BROKEN, "NVRTC", text, _extra(driver))
+        return
+    yield _package("NVRTC", version, "", driver)
+    needs = {target: nvrtc.oldest_nvrtc_for(target) for target in KNOWN_TARGETS}
+    lacking = ["{} needs {}.{}".format(target, *n) for target, n in needs.items() if n > found]
+    if lacking:
+        yield _Finding(_State.ABSENT, "  its targets", ", ".join(lacking))
+
+
+def _gpu(ordinal: int, description: str, target: Target) -> _Finding:
+    from ..runtime import nvrtc
+
+    with suppress(ImportError):  # A missing NVRTC has a line of its own.
+        found, needed = nvrtc.nvrtc_version(), nvrtc.oldest_nvrtc_for(target)
+        if found < needed:
+            text = "{}; needs NVRTC {}.{} or later".format(description, *needed)
+            remedy = nvrtc.upgrade_command(needed, found[0])
+            return _Finding(_State.BROKEN, f"GPU {ordinal}", text, remedy)
+    return _Finding(_State.OK, f"GPU {ordinal}", description)
 
 
 def _gpus() -> Iterator[_Finding]:
@@ -149,7 +179,7 @@ def _gpus() -> Iterator[_Finding]:
             yield _Finding(_State.BROKEN, f"GPU {ordinal}", str(error), "use the simulator")
             continue
         target = gpu.place.target
-        yield _Finding(_State.OK, f"GPU {ordinal}", f"{gpu.name}, {target}, {gpu.sm_count} SMs")
+        yield _gpu(ordinal, f"{gpu.name}, {target}, {gpu.sm_count} SMs", target)
         names = [family.__name__ for family in FAMILIES if family.serves(TargetSm(str(target)))]
         yield _Finding(_State.OK, "  its kernels", ", ".join(names).replace("Operator", ""))
 
@@ -164,6 +194,10 @@ def _torch(driver: _Version | None) -> _Finding:
         return _Finding(_State.BROKEN, "PyTorch", f"fails to load: {error}", _torch_command(driver))
     cuda = torch.version.cuda
     text = f"{torch.__version__}, built {f'for CUDA {cuda}' if cuda else 'without CUDA'}"
+    if tuple(map(int, re.findall(r"\d+", torch.__version__)[:2])) < _OLDEST_TORCH:
+        oldest = "{}.{}".format(*_OLDEST_TORCH)
+        text += f", is too old: warploom.torch needs {oldest} or later"
+        return _Finding(_State.BROKEN, "PyTorch", text, f'pip install "torch>={oldest}"')
     if driver and (not cuda or _major(cuda) > driver[0]):
         text += ", can't use this GPU"
         return _Finding(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from math import isfinite
@@ -38,6 +39,14 @@ class CudaSource(NamedTuple):
 def to_cuda(kernel: Kernel) -> CudaSource:
     """Return the kernel's source. `#line` directives tie it to the Python that it came from."""
     return _Writer(kernel).write()
+
+
+def line_directive_path(filename: str) -> str:
+    """Return a path as `#line` gives it, with `_` for what PTX or a log can't hold.
+
+    The assembler ends a `.file` path at a quote, even an escaped one.
+    """
+    return re.sub(r'["\x00-\x1f\ud800-\udfff]', "_", filename)
 
 
 def _storage(type: Type) -> str:
@@ -153,8 +162,10 @@ class _Writer:
             self._lines[-1] += f" {statement}"  # It saves a directive.
             return
         if location and (location.line != self._next_line or location.filename != self._file):
-            file = "" if location.filename == self._file else f" {c_string(location.filename)}"
-            self._lines.append(f"#line {location.line}{file}")
+            directive = f"#line {location.line}"
+            if location.filename != self._file:
+                directive += f" {c_string(line_directive_path(location.filename))}"
+            self._lines.append(directive)
             self._file, self._next_line = location.filename, location.line
         self._line(statement)
 
@@ -187,7 +198,7 @@ class _Writer:
         operands = [self._text(operand) for operand in op.operands]
         match op.operation:
             case Instruction() as instruction:
-                self._instruction(op, instruction, operands)
+                self._instruction(op, instruction.spelled_for(self._kernel.target), operands)
             case ir.LoadRegister(array, type):
                 self._define(op, self._element(array, op.operands[0], type))
             case ir.StoreRegister(array, type):

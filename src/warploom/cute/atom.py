@@ -7,10 +7,11 @@ time, and emits the instruction. An `Atom` is the pair, as kernels use it.
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import Enum
-from typing import Any, ClassVar, Self
+from functools import wraps
+from typing import Any, ClassVar, Self, TypeVar, cast, overload
 
 from ..errors import CompileError
 from ..frontend.immutable import Immutable
@@ -22,12 +23,30 @@ from ..layout.modes import split
 from .pointer import check_dtype
 from .tensor import Tensor, make_rmem_tensor, make_rmem_tensor_like
 
+Init = TypeVar("Init", bound=Callable[..., None])
+
 
 class OpError(CompileError, ValueError):
-    """An operation was given parameters that the instruction doesn't have."""
+    """An operation was given parameters that the instruction doesn't have.
 
-    def __init__(self, op: object, message: str, suggestion: str = "") -> None:
-        super().__init__(f"{type(op).__name__}: {message}", suggestion)
+    It takes the operation, a message and a suggestion. Any other arguments make up the message.
+    """
+
+    @overload
+    def __init__(self, op: object, message: str, suggestion: str = "") -> None: ...
+    @overload
+    def __init__(self, *args: Any, **kwargs: Any) -> None: ...
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        op, hint, words = kwargs.pop("op", None), kwargs.pop("suggestion", None), list(args)
+        if op is None and words and not isinstance(words[0], str):
+            is_followed = len(words) > 1 or "message" in kwargs
+            op = words.pop(0) if is_followed else None
+        if op is not None and hint is None and len(words) == 2:
+            hint = words.pop()
+        if "message" in kwargs:
+            words.append(kwargs.pop("message"))
+        cause = ", ".join([*map(str, words), *(f"{name}={x!r}" for name, x in kwargs.items())])
+        super().__init__(cause if op is None else f"{type(op).__name__}: {cause}", str(hint or ""))
 
 
 class Op(Immutable):
@@ -98,6 +117,11 @@ class Trait:
     op: Op
     thr_id: Layout
 
+    @property
+    def value(self) -> Self:
+        """What `Trait(value)` takes. There is no MLIR, so a trait is its own value."""
+        return self
+
     def set(self, field: Any, value: Any, *, loc: object = None, ip: object = None) -> None:
         """Set a field, to a constant or a run-time value."""
         setattr(self, normalize_field_to_ir_name(field, self.fields), value)
@@ -117,6 +141,23 @@ class Trait:
                 raise TypeError(f"a {type(self.op).__name__} has no `{name}`; it takes {takes}")
             setattr(bound, name, value)
         return bound
+
+
+def or_from_value(init: Init) -> Init:
+    """Let a trait also be made as `Trait(value)`, from another's `value` or `unpack()`."""
+
+    @wraps(init)
+    def initialise(self: Trait, *args: Any, **kwargs: Any) -> None:
+        if len(args) + len(kwargs) != 1 or kwargs.keys() - {"value"}:
+            init(self, *args, **kwargs)
+            return
+        (value,) = *args, *kwargs.values()
+        if not isinstance(value, Trait) or not isinstance(self, type(value)):
+            name = type(self).__name__
+            raise TypeError(f"a {name} is made from the `value` of another, not from {value!r}")
+        vars(self).update(vars(value))
+
+    return cast(Init, initialise)
 
 
 class CopyTrait(Trait):
@@ -168,6 +209,7 @@ class MmaTrait(Trait):
 
     compression = 1  # How many of K each stored element of A stands for.
 
+    @or_from_value
     def __init__(
         self,
         op: MmaOp,

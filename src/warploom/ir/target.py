@@ -23,7 +23,7 @@ class Target:
         """Return the target that a name such as "sm_90a" stands for."""
         match = re.fullmatch(r"sm_?(\d+)([af]?)", name)
         if not match or int(match[1]) not in _SHARED_KIB or (match[2] and int(match[1]) < 90):
-            known = ", ".join(str(Target.best_for(capability)) for capability in _SHARED_KIB)
+            known = ", ".join(map(str, KNOWN_TARGETS))
             raise ValueError(f"unknown architecture {name!r}; the architectures are {known}")
         return Target(int(match[1]), match[2])
 
@@ -60,10 +60,11 @@ class AnyOf:
         self.targets = tuple(map(Target.parse, names))
 
     def __str__(self) -> str:
-        having = [str(t) for t in map(Target.best_for, _SHARED_KIB) if t.includes(self)]
+        having = [str(t) for t in KNOWN_TARGETS if t.includes(self)]
         return " or ".join(filter(None, [", ".join(having[:-1]), having[-1]]))
 
 
+KNOWN_TARGETS = tuple(map(Target.best_for, _SHARED_KIB))
 SM_80 = Target(80)
 SM_89 = Target(89)
 SM_90 = Target(90)

@@ -14,12 +14,18 @@ _CONVERSION = re.compile(r"%([-+ #0]*\d*(?:\.\d+)?)(ll)?([diuxXocfFeEgG%])")
 MAX_PRINTED_VALUES = 32  # CUDA's limit for one call.
 
 
+def _printable(text: str) -> str:
+    """Escape lone surrogates, which UTF-8 can't hold. File names that aren't UTF-8 have them."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def c_string(text: str) -> str:
     """Return a C++ string literal that holds any text, in UTF-8."""
     plain = set(range(0x20, 0x7F)) - set(b'"\\?')
     escapes = {ord("\n"): "\\n", ord('"'): '\\"', ord("\\"): "\\\\"}
     spelled = (
-        chr(byte) if byte in plain else escapes.get(byte, f"\\{byte:03o}") for byte in text.encode()
+        chr(byte) if byte in plain else escapes.get(byte, f"\\{byte:03o}")
+        for byte in _printable(text).encode()
     )
     return f'"{"".join(spelled)}"'
 
@@ -57,7 +63,7 @@ class Print(Instruction):
                 number = bits - (bits >> type.bits - 1 << type.bits) if letter in "di" else bits
             return f"%{flags}{letter}" % number
 
-        return _CONVERSION.sub(convert, self.format)
+        return _CONVERSION.sub(convert, _printable(self.format))
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..ir import Effect, Number, Operation, Value
+from ..ir import Effect, Number, Operation, Target, Value
 from ..machine.lanes import ALL_LANES, Lanes
 
 __all__ = ["Collective", "DeviceInstruction", "Instruction", "Lanes", "Pure", "Text", "require"]
@@ -57,6 +57,10 @@ class Instruction(Operation):
     def work(self) -> int:
         """What simulating it costs, in units of one addition."""
         return 1
+
+    def spelled_for(self, target: Target) -> Instruction:
+        """Return the instruction whose text suits a target, where PTX has several spellings."""
+        return self
 
     def cuda(self, *operands: Any, **_: Any) -> str | None:
         """Return a C++ expression for the result, given a `Text` for each operand."""

@@ -7,9 +7,9 @@ pair, each with its own memories at the same addresses.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from ..ir import PRED, TCGEN05, U16, U32, U64, AnyOf, Type
+from ..ir import PRED, SM_100A, TCGEN05, U16, U32, U64, AnyOf, Target, Type
 from ..machine import Warp, tensor_core
 from ..machine.descriptors import MatrixOperand
 from ..machine.instruction_descriptor import Form
@@ -76,6 +76,7 @@ class Umma(TensorCoreInstruction):
     d_shift: int = 0
     collector: str | None = None
     shifts_a: bool = False
+    spells_scale_vec: bool = False
 
     work = 100
 
@@ -111,9 +112,17 @@ class Umma(TensorCoreInstruction):
         masks = 4 * self.cta_group * self.masks_lanes
         return (U32, U32 if self.a_in_tmem else U64, U64, *[U32] * words, PRED, *[U32] * masks)
 
+    def spelled_for(self, target: Target) -> Umma:
+        # NVRTC 12.8 lacks `.block16` and `.block32`, and only sm_100a has their older spelling.
+        return replace(self, spells_scale_vec=target == SM_100A)
+
     def ptx(self, d: str, a: str, b: str, *names: str) -> str:
         mnemonic = f"{self._mnemonic}.kind::{self.kind}"
-        mnemonic += f".block_scale.block{self.scale_block}" * bool(self.scale_block)
+        if self.scale_block and self.spells_scale_vec:
+            k = 32 if self.kind == "mxf8f6f4" else 64
+            mnemonic += f".block_scale.scale_vec::{k // self.scale_block}X"
+        elif self.scale_block:
+            mnemonic += f".block_scale.block{self.scale_block}"
         mnemonic += ".ashift" * self.shifts_a
         mnemonic += f".collector::a::{self.collector}" * bool(self.collector)
         rest = iter(names)

@@ -7,7 +7,7 @@ from math import prod
 from typing import NamedTuple
 
 from ..errors import Location, located
-from ..ir import Kernel, Target
+from ..ir import TENSOR_MAP, Kernel, Target
 from ..isa.host import Launch
 
 MAX_PORTABLE_CLUSTER = 8
@@ -15,6 +15,8 @@ MAX_CLUSTER = 16
 _MAX_THREADS = 1024
 _MAX_BLOCK = (1024, 1024, 64)
 _MAX_GRID = (2**31 - 1, 65535, 65535)
+_MAX_PARAMETER_BYTES = 32764
+_TENSOR_MAP_ALIGNMENT = 64
 
 
 class Geometry(NamedTuple):
@@ -38,6 +40,7 @@ def checked_geometry(launch: Launch, location: Location | None, numbers: Sequenc
         or _fallback_fault(launch, geometry.cluster)
         or _shared_memory_fault(kernel, shared_bytes)
         or _carveout_fault(launch.carveout)
+        or _parameters_fault(kernel)
     )
     if fault:
         raise ValueError(located(f"cannot launch {kernel.name}: {fault}", location))
@@ -117,3 +120,16 @@ def _carveout_fault(carveout: int | None) -> str | None:
     if carveout is None or -1 <= carveout <= 100:  # CUDA spells "no preference" -1.
         return None
     return f"the shared memory carveout is a percentage, not {carveout}"
+
+
+def _parameters_fault(kernel: Kernel) -> str | None:
+    size = 0
+    for parameter in kernel.parameters:
+        width = parameter.type.bytes
+        size += -size % (_TENSOR_MAP_ALIGNMENT if parameter.type is TENSOR_MAP else width) + width
+    if size <= _MAX_PARAMETER_BYTES:
+        return None
+    return (
+        f"its {len(kernel.parameters)} run-time parameters take {size} bytes, and the limit is "
+        f"{_MAX_PARAMETER_BYTES}; pass the values in a tensor"
+    )

@@ -11,9 +11,10 @@ from pathlib import Path
 from threading import RLock
 
 from ..codegen import CudaSource, to_cuda
+from ..codegen.cuda import line_directive_path
 from ..errors import CompileError, Location, PerformanceWarning, warn_at
 from ..ir import Kernel, to_text
-from .nvrtc import Binary, CompileOptions, Rejected, compile_cuda
+from .nvrtc import Binary, CompileOptions, Rejected, compile_cuda, nvrtc_version
 
 _SHOWN_LOG_LINES = 12
 
@@ -145,12 +146,15 @@ class CompiledKernel:
         statement, place = _culprit(rejection)
         lines = [*report[:_SHOWN_LOG_LINES], *([f"in the PTX: {statement}"] if statement else [])]
         heading = f"kernel {self.name} could not be compiled for {self._kernel.target}:"
-        return CompileError("\n    ".join([heading, *lines]), location=self._locate(place))
+        hint = ""
+        if re.search(r"Unknown modifier|Not a name of any known|requires PTX ISA", rejection.log):
+            hint = "if this PTX is valid, it is newer than NVRTC {}.{}".format(*nvrtc_version())
+        return CompileError("\n    ".join([heading, *lines]), hint, self._locate(place))
 
     def _locate(self, place: tuple[str, int] | None) -> Location | None:
         for op in self._kernel.body.walk() if place else ():
             at = op.location
-            if at and (os.path.basename(at.filename), at.line) == place:
+            if at and (os.path.basename(line_directive_path(at.filename)), at.line) == place:
                 return at
         return self._kernel.location
 
@@ -166,8 +170,12 @@ def _culprit(rejection: Rejected) -> tuple[str, tuple[str, int] | None]:
     in_ptx = re.search(r"line (\d+); (?:error|fatal)", rejection.log)
     if not in_ptx or not rejection.ptx:
         return "", None
-    lines = rejection.ptx.splitlines()[: int(in_ptx[1])]
+    lines = rejection.ptx.split("\n")[: int(in_ptx[1])]
     files = dict(re.findall(r'\.file\s+(\d+) "(.*?)"', rejection.ptx))
     marks = re.findall(r"\.loc\s+(\d+) (\d+)", "\n".join(lines))
-    place = (os.path.basename(files.get(marks[-1][0], "")), int(marks[-1][1])) if marks else None
-    return lines[-1].strip(), place
+    if not marks:
+        return lines[-1].strip(), None
+    file, line = marks[-1]
+    # PTX spells a path as C does, with octal escapes for the bytes outside ASCII.
+    path = files.get(file, "").encode().decode("unicode_escape").encode("latin-1")
+    return lines[-1].strip(), (os.path.basename(path.decode(errors="replace")), int(line))

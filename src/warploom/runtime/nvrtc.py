@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import os
 import re
@@ -10,11 +11,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from ..errors import CompileError
 from ..ir import Target
 from . import cache
 from .bindings import INSTALL_HINT, import_cuda
 
 EMPTY_KERNEL = 'extern "C" __global__ void probe() {}'
+OLDEST_NVRTC = (12, 8)
+# The release that added each later compute capability, and the one that added the suffix `f`.
+_ADDED_IN = {103: (12, 9), 121: (12, 9), 110: (13, 0)}
+_FAMILIES_ADDED_IN = (12, 9)
+_NO_LIBRARY = f"compiling a kernel needs NVRTC's libraries; {INSTALL_HINT}"
 
 
 @dataclass(frozen=True)
@@ -72,10 +79,15 @@ class Rejected(Exception):
         self.ptx = ptx
 
 
+class OldNvrtcError(CompileError, ImportError):
+    """The NVRTC that is loaded is older than warploom, or the target, needs."""
+
+
 def compile_cuda(source: str, target: Target, options: CompileOptions) -> Binary:
     """Return the machine code of a translation unit, from the disk cache if it is there."""
+    require_nvrtc(target)
     flags = _flags(target, options)
-    key = cache.make_key(source, _identity(), *flags)
+    key = cache.make_key(source, str(nvrtc_version()), nvrtc_identity(), *flags)
     if parts := cache.load(key):
         cubin, ptx, log = parts
         return Binary(cubin, ptx.decode(), log.decode())
@@ -90,20 +102,62 @@ def nvrtc_version() -> tuple[int, int]:
     try:
         _, major, minor = nvrtc.nvrtcVersion()
     except RuntimeError as error:  # The bindings are there, but the library is not.
-        raise ImportError(f"compiling a kernel needs NVRTC's libraries; {INSTALL_HINT}") from error
+        raise ImportError(_NO_LIBRARY) from error
     return major, minor
+
+
+@functools.cache
+def nvrtc_identity() -> str:
+    """Return text that tells builds of NVRTC apart, without importing its bindings.
+
+    NVRTC doesn't report its patch level, so the size of its library stands for that.
+    """
+    path = _library_path()
+    if path is None:
+        return "{}.{}".format(*nvrtc_version())
+    major, minor = ctypes.c_int(), ctypes.c_int()
+    ctypes.CDLL(path).nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
+    return f"{major.value}.{minor.value} {os.path.getsize(path)}"
+
+
+def oldest_nvrtc_for(target: Target) -> tuple[int, int]:
+    """Return the oldest version of NVRTC with which warploom compiles for a target."""
+    needed = _ADDED_IN.get(target.capability, OLDEST_NVRTC)
+    return max(needed, _FAMILIES_ADDED_IN) if target.suffix == "f" else needed
+
+
+def upgrade_command(needed: tuple[int, int], major: int) -> str:
+    """Return the command that installs a recent enough NVRTC, for CUDA `major` if there is one."""
+    if max(needed[0], major) > 12:
+        return 'pip install --upgrade "warploom[cu13]"'
+    return 'pip install "nvidia-cuda-nvrtc-cu12>={}.{}"'.format(*needed)
+
+
+def require_nvrtc(target: Target) -> None:
+    """Raise an `OldNvrtcError` unless the NVRTC that is loaded can compile for a target."""
+    found, needed = nvrtc_version(), oldest_nvrtc_for(target)
+    if found >= needed:
+        return
+    subject = "warploom" if needed == OLDEST_NVRTC else f"compiling for {target}"
+    raise OldNvrtcError(
+        "{} needs NVRTC {}.{} or later, but {}.{} is loaded".format(subject, *needed, *found)
+        + f", from {_library_path() or 'the system'}",
+        f"run `{upgrade_command(needed, found[0])}`; if PyTorch pins the old NVRTC, "
+        "install a build of PyTorch for CUDA {}.{} or later".format(*needed),
+    )
 
 
 def _bindings() -> Any:
     return import_cuda("bindings.nvrtc", "compiling a kernel for a GPU")
 
 
-@functools.cache
-def _identity() -> str:
-    """NVRTC doesn't report its patch level, but the size of its library tells them apart."""
-    version = nvrtc_version()
-    library = import_cuda("pathfinder", "compiling a kernel").load_nvidia_dynamic_lib("nvrtc")
-    return f"{version} {library.abs_path and os.path.getsize(library.abs_path)}"
+def _library_path() -> str | None:
+    pathfinder = import_cuda("pathfinder", "compiling a kernel for a GPU")
+    try:
+        path: str | None = pathfinder.load_nvidia_dynamic_lib("nvrtc").abs_path
+    except RuntimeError as error:
+        raise ImportError(_NO_LIBRARY) from error
+    return path
 
 
 def _flags(target: Target, options: CompileOptions) -> list[str]:

@@ -47,8 +47,14 @@ def torch_dtype(dtype: type[Numeric]) -> Any:
     import torch
 
     if dtype is Float4E2M1FN:
+        if not hasattr(torch, "float4_e2m1fn_x2"):
+            raise TypeError(
+                f"PyTorch {torch.__version__} has no dtype for Float4E2M1FN; "
+                "float4_e2m1fn_x2 needs PyTorch 2.8 or later"
+            )
         return torch.float4_e2m1fn_x2
-    if getattr(dtype, "numpy_dtype", None) is None or is_packed(dtype):
+    is_plain = getattr(dtype, "numpy_dtype", None) is not None and not is_packed(dtype)
+    if not is_plain or not hasattr(torch, dtype.ir_type.dtype.name):
         raise TypeError(f"PyTorch has no dtype for {dtype!r}")
     return getattr(torch, dtype.ir_type.dtype.name)
 

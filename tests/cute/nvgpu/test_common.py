@@ -216,3 +216,34 @@ def test_a_field_is_named_by_its_member_or_its_exact_name():
     for field in ("ACCUMULATE", 0, MemoryOrder.WEAK):
         with pytest.raises(ValueError, match="not a field"):
             nvgpu.normalize_field_to_ir_name(field, [warpgroup.Field.ACCUMULATE])
+
+
+@pytest.mark.parametrize(
+    ("args", "kwargs", "cause", "hint"),
+    [
+        ((), {}, "", ""),
+        (("bad",), {}, "bad", ""),
+        ((7,), {}, "7", ""),
+        (("bad", 3), {"code": 4, "suggestion": "fix"}, "bad, 3, code=4", "fix"),
+        ((CopyG2ROp(), "bad", "fix"), {}, "CopyG2ROp: bad", "fix"),
+        ((CopyG2ROp(),), {"message": "bad", "suggestion": None}, "CopyG2ROp: bad", ""),
+        ((), {"op": CopyG2ROp(), "message": "bad"}, "CopyG2ROp: bad", ""),
+    ],
+)
+def test_an_op_error_takes_any_arguments(args, kwargs, cause, hint):
+    error = OpError(*args, **kwargs)
+    assert (error.cause, error.hint) == (cause, hint)
+
+
+@pytest.mark.parametrize(
+    "name", ["MmaUniversal", "CopyUniversal", "CopyG2R", "CopyR2G", "CopyS2R", "CopyR2S"]
+)
+def test_a_trait_is_made_from_a_value(name):
+    op, kind = (getattr(cute.nvgpu, name + suffix) for suffix in ("Op", "Trait"))
+    if name == "MmaUniversal":
+        trait = cute.make_mma_atom(op(cute.Float32))._trait
+    else:
+        trait = cute.make_copy_atom(op(), cute.Float32, num_bits_per_copy=64)._trait
+    assert vars(kind(trait.unpack())) == vars(kind(value=trait.value)) == vars(trait)
+    with pytest.raises(TypeError, match="from the `value` of another, not from 3"):
+        kind(3)

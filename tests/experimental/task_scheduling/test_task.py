@@ -99,3 +99,15 @@ def test_each_type_of_pipeline_has_a_factory(kind):
     assert (made.pipeline_type, made.num_stages, made.num_bytes) == (kind, 3, sum(sizes[1:]))
     assert (made.cluster_vmnk, made.advance_on_wait) == ((2, 1, 1, 1), True)
     assert (made.producer_group, made.consumer_group) == (like.producer_group, like.consumer_group)
+
+
+def test_an_override_can_build_on_the_default_domain():
+    class Longer(ts.Task):
+        def get_domain(self, tile_coord):
+            return super().get_domain(tile_coord) + tile_coord[0]
+
+    (task,) = Team().add(looped(Longer.get_domain, box("a").read), kind=Longer).tasks
+    assert ts.Task.get_domain(task, (0, 0, 0)) is task.domain is Longer.get_domain
+    task.domain = 5
+    assert task.get_domain((3, 0, 0)) == 8
+    assert [base.__name__ for base in ts.Task.__bases__] == ["TraversableLeafMixin"]

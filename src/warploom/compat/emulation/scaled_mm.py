@@ -29,7 +29,7 @@ def scaled_mm(a: Any, b: Any, scale_a: Any, scale_b: Any, *args: Any, **kwargs: 
 
 def _scaled(matrix: Any, scales: Any) -> Any:
     """Return the values of a matrix (rows, K) as float32."""
-    if matrix.dtype is torch.float4_e2m1fn_x2:
+    if matrix.dtype is getattr(torch, "float4_e2m1fn_x2", None):
         pairs = matrix.view(torch.uint8).long()
         table = torch.tensor([*_E2M1, *[-value for value in _E2M1]])
         matrix = table[torch.stack([pairs & 15, pairs >> 4], dim=-1).flatten(1)]

@@ -20,6 +20,7 @@ from ..atom import (
     OpError,
     normalize_field_to_ir_name,
     one_thread_layout,
+    or_from_value,
 )
 from ..pointer import AddressSpace, Pointer
 from ..tensor import Tensor
@@ -125,6 +126,7 @@ class LoadStoreTrait(CopyTrait):
     op: LoadStoreOp
     cache_policy: Any = None
 
+    @or_from_value
     def __init__(
         self, op: LoadStoreOp, dtype: type[Numeric], num_bits: int, options: dict[str, Any]
     ) -> None:

@@ -27,7 +27,14 @@ __all__ = ["Task"]
 Entry = tuple[MemoryResource, ScheduleStage, int]
 
 
-class Task:
+class TraversableLeafMixin:
+    """Marks a class whose objects exist only while tracing, and are not run-time values.
+
+    It needs no methods here, since the tracer carries any object by its attributes.
+    """
+
+
+class Task(TraversableLeafMixin):
     """The warps `warp_idx` to `warp_idx + num_warps - 1`, which follow one captured schedule.
 
     They consume `src_resources` and produce `dst_resources`. `num_registers` is each thread's
@@ -104,12 +111,12 @@ class Task:
         return self._entries(Phase.TAIL)
 
     def get_domain(self, tile_coord: Any) -> Any:
-        """Return the end of the domain for a tile.
+        """Return the end of the domain for a tile: `self.domain`, unless this is overridden.
 
         To make it depend on the tile, override this and give the override to `domain_loop`.
+        `self.domain` is then that function, until the subclass assigns it a number.
         """
-        getter = self.domain_getter
-        return self.domain if getter is None else getter(self, tile_coord)
+        return self.domain
 
     def make_task_cache(self) -> Any:
         """Return what work gets as `stage_info.task_cache`. The task's warps compute it once."""
