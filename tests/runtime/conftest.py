@@ -8,8 +8,8 @@ from warploom.runtime import driver, modules, places, properties, simulated, ten
 _REMEMBERED = (
     driver.load,
     driver.gpu_count,
-    driver.primary_context,
-    driver._pointer_query,
+    driver._retained_context,
+    driver.entry_point,
     modules.load_function,
     places.gpu_place,
     properties._gpu_properties,
@@ -45,7 +45,8 @@ def gpu(fresh_driver, monkeypatch):
         if name.startswith("cu"):
             monkeypatch.setattr(cuda, name, getattr(fake, name))
     monkeypatch.setattr(torch.cuda, "is_initialized", lambda: False)
-    return fake
+    yield fake
+    assert not fake.faults
 
 
 @pytest.fixture

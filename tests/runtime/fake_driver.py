@@ -2,9 +2,11 @@
 
 import ctypes
 import threading
+from ctypes import POINTER, c_int, c_uint64
 from math import prod
 from types import SimpleNamespace
 
+import numpy as np
 from cuda.bindings import driver as cuda
 
 OK = cuda.CUresult.CUDA_SUCCESS
@@ -13,12 +15,30 @@ INVALID = cuda.CUresult.CUDA_ERROR_INVALID_VALUE
 PRIMARY = (0x1000, 0x1001)  # The lowest bit of a context is its device.
 
 
+class CudaArray:
+    """Offers nothing but `__cuda_array_interface__`."""
+
+    def __init__(self, address, host):
+        described = host.__array_interface__
+        self.address = address
+        self.__cuda_array_interface__ = {
+            "version": 3,
+            "data": (address, described["data"][1]),
+            **{key: described[key] for key in ("shape", "strides", "typestr")},
+        }
+
+
 class FakeDriver:
     def __init__(self):
         self.capability = (9, 0)
         self.launch_status = OK
         self.parameter_sizes = ()  # How much to read through each pointer of a launch.
         self.functions, self.launches, self.encodings = [], [], []
+        self.waits, self.frees = [], []  # (stream, the stream it waits for); (address, stream).
+        self.capturing = set()  # The streams that are being captured.
+        self.faults = []  # What went wrong in an entry point, from where nothing can be raised.
+        self._events, self._entry_points = [], {}
+        self._inactive, self._resets = set(), dict.fromkeys(PRIMARY, 0)
         self._allocations = {}
         self._thread = threading.local()
 
@@ -32,6 +52,10 @@ class FakeDriver:
         address = (1 << 60) + (len(self._allocations) << 32)
         self._allocations[address] = array, device
         return address
+
+    def array(self, host, device=0):
+        """Return an array of no known library that has a NumPy array's layout, on a device."""
+        return CudaArray(self.allocate(host, device), host)
 
     def _find(self, address):
         base = int(address) >> 32 << 32
@@ -74,7 +98,52 @@ class FakeDriver:
         }[attribute.name.removeprefix("CU_DEVICE_ATTRIBUTE_")]
 
     def cuDevicePrimaryCtxRetain(self, device):
+        self._inactive.discard(PRIMARY[int(device)])
         return OK, cuda.CUcontext(PRIMARY[int(device)])
+
+    def cuDevicePrimaryCtxGetState(self, device):
+        return OK, 0, int(PRIMARY[int(device)] not in self._inactive)
+
+    def cuDevicePrimaryCtxReset(self, device):
+        """The handle stays, but what was loaded is gone."""
+        context = PRIMARY[int(device)]
+        self._inactive.add(context)
+        self._resets[context] += 1
+        for function in self.functions:
+            if function.context == context:
+                function.context = None
+        return (OK,)
+
+    def cuCtxGetId(self, context):
+        handle = int(context) or (self.contexts[-1] if self.contexts else 0)
+        if not handle or handle in self._inactive:
+            return cuda.CUresult.CUDA_ERROR_CONTEXT_IS_DESTROYED if handle else NO_CONTEXT, None
+        return OK, handle + (self._resets.get(handle, 0) << 32)
+
+    def cuStreamIsCapturing(self, stream):
+        return OK, cuda.CUstreamCaptureStatus(int(stream in self.capturing))
+
+    def cuEventCreate(self, flags):
+        self._events.append(None)
+        return OK, cuda.CUevent(len(self._events))
+
+    def cuEventRecord(self, event, stream):
+        self._events[int(event) - 1] = stream
+        return (OK,)
+
+    def cuStreamWaitEvent(self, stream, event, flags):
+        self.waits.append((stream, self._events[int(event) - 1]))
+        return (OK,)
+
+    def cuEventDestroy(self, event):
+        return (OK,)
+
+    def cuMemAllocAsync(self, size, stream):
+        return OK, cuda.CUdeviceptr(self.allocate(np.zeros(size, np.uint8), self.contexts[-1] & 1))
+
+    def cuMemFreeAsync(self, address, stream):
+        self.frees.append((address, stream))
+        return (OK,)
 
     def cuCtxGetCurrent(self):
         return OK, cuda.CUcontext(self.contexts[-1] if self.contexts else 0)
@@ -159,18 +228,26 @@ class FakeDriver:
     cuTensorMapEncodeTiled = cuTensorMapEncodeIm2col = _encode
 
     def cuGetProcAddress(self, name, version, flags):
-        assert name == b"cuPointerGetAttribute"
+        """Give a C function that calls the method `raw_<name>`, whose annotations are its types."""
+        method = getattr(self, f"raw_{name.decode()}")
 
-        @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(ctypes.c_int), ctypes.c_int, ctypes.c_uint64)
-        def query(value, attribute, address):
-            _, array, device = self._find(address)
-            if array is None:
+        def guarded(*arguments):
+            try:
+                return method(*arguments)
+            except Exception as fault:
+                self.faults.append(fault)
                 return INVALID
-            value[0] = device if cuda.CUpointer_attribute(attribute).name.endswith("ORDINAL") else 2
-            return OK
 
-        self._query = query
-        return OK, ctypes.cast(query, ctypes.c_void_p).value, 0
+        made = ctypes.CFUNCTYPE(c_int, *method.__annotations__.values())(guarded)
+        function = self._entry_points.setdefault(name, made)
+        return OK, ctypes.cast(function, ctypes.c_void_p).value, 0
+
+    def raw_cuPointerGetAttribute(self, value: POINTER(c_int), attribute: c_int, address: c_uint64):
+        _, array, device = self._find(address)
+        if array is None:
+            return INVALID
+        value[0] = device if cuda.CUpointer_attribute(attribute).name.endswith("ORDINAL") else 2
+        return OK
 
     def cuMemGetAddressRange(self, address):
         base, array, _ = self._find(address)

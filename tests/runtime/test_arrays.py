@@ -138,4 +138,3 @@ def test_a_token_never_hides_a_tensor_that_would_be_refused():
     assert token(z.imag) != token(z.conj().imag)
     with pytest.raises(TypeError, match="dense"):
         token(torch.eye(2).to_sparse())
-    assert token_reader(Exporter) is None

@@ -118,7 +118,7 @@ def test_replaying_asks_the_driver_for_nothing_that_capture_forbids(gpu, monkeyp
     gpu.contexts.append(PRIMARY[0])
     plan = prefetching().plan(GPU, [], [1, 0x1000, 64, 64, 128])
     for name in {name for name in dir(gpu) if name.startswith("cu")}:
-        if name not in ("cuCtxGetCurrent", "cuLaunchKernelEx"):
+        if name not in ("cuCtxGetId", "cuLaunchKernelEx"):
             monkeypatch.setattr(cuda, name, None)
     plan()
     assert len(gpu.launches) == 1
@@ -198,3 +198,16 @@ def test_building_loads_now_and_otherwise_the_first_launch_does(gpu):
     assert [each.context for each in gpu.functions] == [PRIMARY[1]]
     program.run(SECOND_GPU, [], [])
     assert len(gpu.functions) == 1
+
+
+@pytest.mark.parametrize("contexts", [[], [PRIMARY[0]]])
+def test_kernels_are_loaded_again_after_a_reset(gpu, contexts):
+    gpu.contexts[:] = contexts
+    program = empty(smem=100_000)
+    plan = program.plan(GPU, [], [])
+    plan()
+    for again in (plan, lambda: program.run(GPU, [], []), lambda: empty().run(GPU, [], [])):
+        gpu.cuDevicePrimaryCtxReset(0)
+        again()
+        assert gpu.launches[-1].function.context == PRIMARY[0]
+    assert len(gpu.launches) == len(gpu.functions) == 4

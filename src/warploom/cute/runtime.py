@@ -16,7 +16,7 @@ from ..frontend.dtypes import array_dtype, unpacked_dtype
 from ..frontend.numeric import Float32, Numeric, TFloat32, Uint64
 from ..layout import Layout
 from ..machine.lanes import pack_bits
-from ..runtime.arrays import describe_fake, is_fake, is_torch_class
+from ..runtime.arrays import describe_fake, is_fake, is_torch_class, keep
 from ..runtime.view import contiguous_mode
 from . import pointer
 from .arguments import TensorArgument, alignment_for, compact_strides
@@ -217,8 +217,19 @@ def from_dlpack(
     One of PyTorch's fake tensors will do to compile with. A tensor of float4_e2m1fn_x2 becomes
     one of Float4E2M1FN, in which the contiguous mode is twice as long.
     """
-    describe = describe_fake if is_fake(tensor_dlpack) else runtime.describe
-    view = tensor_dlpack.view if isinstance(tensor_dlpack, Tensor) else describe(tensor_dlpack)
+    tensor = _borrowed(tensor_dlpack, assumed_align, use_32bit_stride, force_tf32)
+    keep(tensor.view)
+    return tensor
+
+
+def _borrowed(
+    array: Any,
+    assumed_align: int | None = None,
+    use_32bit_stride: bool = False,
+    force_tf32: bool = False,
+) -> Tensor:
+    describe = describe_fake if is_fake(array) else runtime.describe
+    view = array.view if isinstance(array, Tensor) else describe(array)
     dtype = array_dtype(view.dtype)
     dtype = TFloat32 if force_tf32 and dtype is Float32 else dtype
     start = PointerSpec(dtype, AddressSpace.gmem, alignment_for(dtype, assumed_align))
@@ -248,7 +259,7 @@ def packed(array: Any, assumed_align: int | None = None) -> Tensor:
 
 
 def _dynamic_tensor(array: Any) -> Tensor:
-    return from_dlpack(array).mark_layout_dynamic()
+    return _borrowed(array).mark_layout_dynamic()
 
 
 register_adapter(runtime.is_array, _dynamic_tensor)

@@ -22,6 +22,7 @@ from .trace import tracing
 
 REMEMBERED_CALLS = 1024
 Replay = Callable[[], None]
+Repeat = Callable[[tuple[Any, ...], dict[str, Any]], None]
 
 # Tracing writes to the objects that it is given, which threads may share.
 _tracing_lock = threading.RLock()
@@ -53,7 +54,7 @@ class CompiledFunction:
     ) -> None:
         self.__name__ = function.__name__
         self._specs = specs
-        self._replays: dict[Hashable, tuple[Replay, list[Any]]] = {}
+        self._replays: dict[Hashable, tuple[Repeat, list[Any]]] = {}
         self._signatures = _signatures(function, specs, bound_count)
         self._omittable = {name for name, hint in function.annotations.items() if hint is Constexpr}
         host = ir.Function(function.symbol, target, function.location)
@@ -73,7 +74,7 @@ class CompiledFunction:
             key = (tokens(args), *kwargs, tokens(kwargs.values())) if kwargs else tokens(args)
             known = self._replays.get(key)
             if known is not None and simulation() is None and ir.active() is None:
-                return known[0]()
+                return known[0](args, kwargs)
             return self._call_anew(key, args, kwargs)
         except BaseException as error:
             hide_library_frames(error)
@@ -85,12 +86,32 @@ class CompiledFunction:
                 f"the compiled `{self.__name__}` is called while another function is compiled",
                 "call the @cute.jit function itself",
             )
-        result, replay = self.run(self._match(args, kwargs))
+        arguments = self._match(args, kwargs)
+        result, replay = self.run(arguments)
         if replay is not None:
-            remember(
-                self._replays, key, (replay, list(known_by_identity((*args, *kwargs.values()))))
-            )
+            kept = list(known_by_identity((*args, *kwargs.values())))
+            remember(self._replays, key, (self._marking(replay, arguments, args, kwargs), kept))
         return result
+
+    def _marking(
+        self,
+        replay: Replay,
+        arguments: Mapping[str, Any],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> Repeat:
+        """Return what replays a call, and marks the arrays that it writes among its arguments."""
+        written = set(map(id, self._executable.written(self._bind(arguments).views)))
+        owners = _owners((*args, *kwargs.values()))
+        places = [at for at, owner in enumerate(owners) if id(owner) in written]
+
+        def repeat(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+            owners = _owners((*args, *kwargs.values()))
+            for at in places:
+                runtime.mark_written(owners[at])
+            replay()
+
+        return repeat
 
     def run(self, arguments: Mapping[str, Any]) -> tuple[Any, Replay | None]:
         """Run with arguments by name. Also return what does the same again, if that is safe."""
@@ -188,6 +209,17 @@ class CompiledFunction:
         raise TypeError(
             f"the compiled {self.__name__} takes ({expected}), but got {count} arguments"
         )
+
+
+def _owners(values: Sequence[Any]) -> list[Any]:
+    found = []
+    for value in values:
+        if isinstance(value, tuple | list):
+            found += _owners(value)
+        else:
+            view = getattr(value, "view", None)
+            found.append(view.owner if isinstance(view, runtime.ArrayView) else value)
+    return found
 
 
 def remember(

@@ -35,6 +35,7 @@ _BY_ARRAY_NAME = {
     for kind in SCALAR_TYPES
     if kind not in (TFloat32, *_UNPACKED.values())
 } | {"float4_e2m1fn_x2": Float4E2M1FN}
+_BY_ARRAY_NAME |= {f"{name}_packed": kind for name, kind in _UNPACKED.items()}  # From DLPack.
 
 
 def dtype(name: str | type[Numeric]) -> type[Numeric]:

@@ -12,7 +12,7 @@ from ..errors import CompileError, hide_library_frames, hiding_library_frames
 from ..layout import Shape
 from ..runtime import simulation
 from .arguments import Binding, Spec, constants_of, spec_of
-from .compiled import CompiledFunction, Replay, remember
+from .compiled import CompiledFunction, Repeat, remember
 from .decorated import Decorated
 from .guard import Guard
 from .hints import Constexpr
@@ -35,7 +35,7 @@ class JitFunction(Decorated):
     def __init__(self, function: Callable[..., Any], preprocess: bool = True) -> None:
         super().__init__(function, preprocess)
         self._traces: dict[Hashable, _Traced] = {}
-        self._replays: dict[Hashable, tuple[Replay, Guard, list[Any]]] = {}
+        self._replays: dict[Hashable, tuple[Repeat, Guard, list[Any]]] = {}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         is_option = "no_cache" in kwargs and "no_cache" not in self.signature.parameters
@@ -51,7 +51,7 @@ class JitFunction(Decorated):
             key = (tokens(args), *kwargs, tokens(kwargs.values())) if kwargs else tokens(args)
             known = self._replays.get(key)
             if known is not None and simulation() is None and known[1].holds():
-                return known[0]()
+                return known[0](args, kwargs)
             return self._call_anew(key, args, kwargs)
         except BaseException as error:
             hide_library_frames(error)
@@ -63,7 +63,11 @@ class JitFunction(Decorated):
         result, replay = compiled.run(arguments)
         if replay is not None:
             kept = list(known_by_identity((*args, *kwargs.values())))
-            remember(self._replays, key, (replay, guard, kept))
+            remember(
+                self._replays,
+                key,
+                (compiled._marking(replay, arguments, args, kwargs), guard, kept),
+            )
         return result
 
     @functools.cached_property

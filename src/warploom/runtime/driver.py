@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from ctypes import CFUNCTYPE, POINTER, byref, c_int, c_uint64
+from ctypes import CFUNCTYPE, byref, c_int, c_uint64
 from functools import cache
 from typing import Any
 
 from ..errors import WarploomError
 from .bindings import import_cuda
+
+LEGACY_STREAM = 1  # The other handle of stream 0, by which the array protocols name it.
+_EVENT_DISABLE_TIMING = 2
 
 _forgoes_gpus = False
 
@@ -38,6 +41,7 @@ def load() -> Any:
 
 def failure(status: Any, doing: str) -> CudaError:
     """Return the exception for a CUresult that is not success."""
+    status = load().CUresult(status)
     _, meaning = load().cuGetErrorString(status)
     explanation = f"{meaning.decode()}, " if meaning else ""
     return CudaError(int(status), status.name, f"{explanation}in {doing}")
@@ -81,26 +85,54 @@ def context_device() -> int | None:
 
 @contextmanager
 def on_device(device: int) -> Iterator[int]:
-    """Be in a context of a device for the duration, and yield its handle.
+    """Be in a context of a device for the duration, and yield its id.
 
     That is the thread's own context if it is on that device, and the primary context otherwise.
+    A handle outlives a reset of its context, which unloads every kernel. An id is never reused.
     """
-    if context_device() == device:
-        yield int(call("cuCtxGetCurrent"))
+    if context_device() == device and (own := _context_id()) is not None:
+        yield own
         return
-    context = primary_context(device)
-    call("cuCtxPushCurrent", context)
+    call("cuCtxPushCurrent", primary_context(device))
     try:
-        yield int(context)
+        yield int(call("cuCtxGetId", call("cuCtxGetCurrent")))
     finally:
         load().cuCtxPopCurrent()
 
 
-@cache
+def _context_id() -> int | None:
+    status, number = load().cuCtxGetId(call("cuCtxGetCurrent"))
+    return None if status else int(number)
+
+
 def primary_context(device: int) -> Any:
-    """Return the context that a device's libraries share."""
+    """Return the context that a device's libraries share, and start it again after a reset."""
+    _, is_active = call("cuDevicePrimaryCtxGetState", call("cuDeviceGet", device))
+    if not is_active:
+        _retained_context.cache_clear()
+    return _retained_context(device)
+
+
+@cache
+def _retained_context(device: int) -> Any:
     # Never released: loaded kernels live in it, and captured graphs may refer to those.
     return call("cuDevicePrimaryCtxRetain", call("cuDeviceGet", device))
+
+
+def order_streams(device: int, first: int, second: int) -> None:
+    """Have what is put in the second stream from now on wait for what is in the first."""
+    if (first or LEGACY_STREAM) == (second or LEGACY_STREAM):
+        return
+    with on_device(device):
+        capture = call("cuStreamIsCapturing", second) if second > LEGACY_STREAM else 0
+        if int(capture) and (first <= LEGACY_STREAM or not int(call("cuStreamIsCapturing", first))):
+            return  # A graph can't wait for work outside it, and nothing runs while it is captured.
+        event = call("cuEventCreate", _EVENT_DISABLE_TIMING)
+        try:
+            call("cuEventRecord", event, first)
+            call("cuStreamWaitEvent", second, event, 0)
+        finally:
+            load().cuEventDestroy(event)
 
 
 def device_of_address(address: int) -> int | None:
@@ -117,14 +149,19 @@ def device_of_address(address: int) -> int | None:
 def _pointer_attribute(name: str, address: int) -> int | None:
     attribute = getattr(load().CUpointer_attribute, f"CU_POINTER_ATTRIBUTE_{name}")
     value = c_int()
-    return None if _pointer_query()(byref(value), int(attribute), address) else value.value
+    # The driver's own function, since cuda-bindings 13.3 gives every address the ordinal 0.
+    status = entry_point("cuPointerGetAttribute")(byref(value), int(attribute), c_uint64(address))
+    return None if status else value.value
 
 
 @cache
-def _pointer_query() -> Callable[..., int]:
-    # The driver's own function, since cuda-bindings 13.3 gives every address the ordinal 0.
-    entry_point, _ = call("cuGetProcAddress", b"cuPointerGetAttribute", 12000, 0)
-    return CFUNCTYPE(c_int, POINTER(c_int), c_int, c_uint64)(int(entry_point))
+def entry_point(name: str) -> Callable[..., int]:
+    """Return a function of the driver itself, which costs a fraction of a call of the bindings.
+
+    Its arguments are not checked. A Python integer is passed as a C `int`.
+    """
+    address, _ = call("cuGetProcAddress", name.encode(), 12000, 0)
+    return CFUNCTYPE(c_int)(int(address))
 
 
 @cache

@@ -18,6 +18,7 @@ from ..machine import GlobalMemory
 from ..simulator import host_meaning
 from . import simulated
 from .checks import can_run
+from .frameworks import mark_written, order_before
 from .gpu import GpuLaunch
 from .kernel import CompiledKernel
 from .memory import NamedViews, host_memory, mirrored_memory
@@ -25,6 +26,7 @@ from .nvrtc import CompileOptions
 from .places import Place
 from .settings import simulation
 from .streams import record_event
+from .writes import Writes, writes_of
 
 _Action: TypeAlias = Callable[[], None]
 _Prepare: TypeAlias = Callable[[Op, tuple[Any, ...]], _Action | None]
@@ -94,9 +96,10 @@ class Executable:
 
     def run(self, place: Place, views: NamedViews, numbers: Sequence[Any]) -> tuple[Any, ...]:
         """Run the host code and its launches, and return its results."""
+        self._note_writes(place, views)
         if place.device is not None:
             memory = host_memory(views) if self._has_effects else None
-            return self._finish(self._gpu_call(place, memory), numbers)
+            return self._finish(self._gpu_call(place, views, memory), numbers)
         self._check_target(place)
         with mirrored_memory(views, self._pointers(numbers)) as memory:
             return self._finish(_Call(place, simulated.preparer(memory), memory), numbers)
@@ -109,7 +112,8 @@ class Executable:
         """
         if place.device is None or self._has_effects or self._has_results:
             return None
-        call = self._gpu_call(place, None)
+        self._note_writes(place, views)
+        call = self._gpu_call(place, views, None)
         self._start(call, numbers)
         return call.pending[0] if len(call.pending) == 1 else partial(_in_order, call.pending)
 
@@ -125,9 +129,37 @@ class Executable:
         call.flush()
         return results
 
-    def _gpu_call(self, place: Place, memory: GlobalMemory | None) -> _Call:
+    def written(self, views: NamedViews) -> list[object]:
+        """Return the owners of those views that the function may write."""
+        parameters, writes = self._function.parameters, self._writes
+        names = {parameters[at].name for at in writes.traced | writes.suspected}
+        return [view.owner for name, view in views if name in names]
+
+    def _note_writes(self, place: Place, views: NamedViews) -> None:
+        if place.device is not None:  # The simulator reports the very store.
+            names = {self._function.parameters[at].name for at in self._writes.traced}
+            for name, view in views:
+                if view.read_only and name in names:
+                    raise ValueError(
+                        f"{self._function.name} writes to `{name}`, which is read-only, or is a "
+                        "copy that its library made to export it"
+                    )
+        for owner in self.written(views):
+            mark_written(owner)
+
+    @cached_property
+    def _writes(self) -> Writes:
+        return writes_of(self._function)
+
+    def _gpu_call(self, place: Place, views: NamedViews, memory: GlobalMemory | None) -> _Call:
         launches = self._launches_on(place)
-        return _Call(place, lambda op, operands: launches[op].prepare(operands), memory)
+
+        def prepare(op: Op, operands: tuple[Any, ...]) -> _Action | None:
+            if isinstance(op.operation, Launch) and op.operation.has_stream:
+                order_before([view.owner for _, view in views], operands[10])
+            return launches[op].prepare(operands)
+
+        return _Call(place, prepare, memory)
 
     def _launches_on(self, place: Place) -> dict[Op, GpuLaunch]:
         launches = self._gpus.get(place)

@@ -113,7 +113,8 @@ class GpuLaunch:
         if self._launch.has_stream:
             read_stream = _always(operands[10])
         device, cuda = self._device, driver.load()
-        get_context, launch_kernel = cuda.cuCtxGetCurrent, cuda.cuLaunchKernelEx
+        get_context, launch_kernel = cuda.cuCtxGetId, cuda.cuLaunchKernelEx
+        current = cuda.CUcontext(0)
         try:
             buffer = self._parameters.pack(operands[11:])
         except driver.CudaError:
@@ -123,7 +124,7 @@ class GpuLaunch:
 
         def launch(_alive: object = buffer) -> None:
             config = configs[read_stream(device)]
-            if int(get_context()[1]) == context:
+            if get_context(current)[1] == context:
                 (status,) = launch_kernel(config, function, address, 0)
             else:
                 status = self._launch_from_elsewhere(config, geometry, address)

@@ -40,7 +40,7 @@ class LoadedFunction:
 
 @cache
 def load_function(context: int, cubin: bytes, symbol: str, carveout: int | None) -> LoadedFunction:
-    """Load a kernel into `context`, which is current.
+    """Load a kernel into the current context, whose id is `context`.
 
     It is never unloaded, as a captured graph may still launch it, so equal kernels share a copy.
     """

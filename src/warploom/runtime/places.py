@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from ..ir import SM_90A, Target
 from . import driver
+from .frameworks.pytorch import current_device
 from .settings import simulation
-from .streams import torch_with_cuda
 
 
 class Place(NamedTuple):
@@ -54,5 +54,5 @@ def gpu_place(device: int) -> Place:
 def _current_gpu() -> int | None:
     if not driver.gpu_count():
         return None
-    torch = torch_with_cuda()
-    return torch.cuda.current_device() if torch else driver.context_device() or 0
+    device = current_device()
+    return (driver.context_device() or 0) if device is None else device

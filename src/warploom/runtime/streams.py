@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Callable
 from operator import index
 from typing import Any
 
 from . import driver
 from .bindings import import_cuda
+from .frameworks.pytorch import current_stream as current_stream
+from .frameworks.pytorch import stream_reader as stream_reader
+from .frameworks.pytorch import torch_with_cuda as torch_with_cuda
 
 _BINDINGS_CLASSES = ("CUstream", "cudaStream_t")
 
@@ -46,26 +47,6 @@ def stream_handle(obj: Any) -> int:
 def driver_stream(handle: int) -> Any:
     """Return a handle as the `CUstream` of cuda.bindings."""
     return import_cuda("bindings.driver", "a CUstream").CUstream(handle)
-
-
-def torch_with_cuda() -> Any:
-    """Return the torch module if the program has imported it and used a GPU, and else None."""
-    torch = sys.modules.get("torch")
-    if torch is None or not hasattr(torch._C, "_cuda_getCurrentRawStream"):
-        return None
-    return torch if torch.cuda.is_initialized() else None
-
-
-def stream_reader() -> Callable[[int], int]:
-    """Return the cheapest function that does what `current_stream` does, now and from now on."""
-    torch = torch_with_cuda()
-    return torch._C._cuda_getCurrentRawStream if torch else current_stream
-
-
-def current_stream(device: int) -> int:
-    """Return this thread's current stream on a device: torch's, or else the default stream."""
-    torch = torch_with_cuda()
-    return torch._C._cuda_getCurrentRawStream(device) if torch else 0
 
 
 def is_event(obj: object) -> bool:

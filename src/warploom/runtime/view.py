@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
@@ -12,6 +12,8 @@ import numpy as np
 _PAIRS = "float4_e2m1fn_x2"
 # Types that pack several numbers into an element, and that only PyTorch names.
 _PACKED_BYTES = {_PAIRS: 1, "complex32": 4}
+# DLPack's narrow floats, which lie bit against bit. Shapes and strides count the numbers.
+PACKED_BITS = {"float4_e2m1fn_packed": 4, "float6_e2m3fn_packed": 6, "float6_e3m2fn_packed": 6}
 
 
 class ArrayView(NamedTuple):
@@ -33,10 +35,10 @@ class ArrayView(NamedTuple):
         """The address of the lowest element, and the address just past the highest."""
         if 0 in self.shape:
             return self.address, self.address
-        size = element_bytes(self.dtype)
-        reaches = [(extent - 1) * stride * size for extent, stride in zip(self.shape, self.strides)]
+        bits = PACKED_BITS.get(self.dtype) or 8 * element_bytes(self.dtype)
+        reaches = [(extent - 1) * stride * bits for extent, stride in zip(self.shape, self.strides)]
         below = sum(reach for reach in reaches if reach < 0)
-        return self.address + below, self.address + sum(reaches) - below + size
+        return self.address + below // 8, self.address + (sum(reaches) - below + bits + 7) // 8
 
     @property
     def values(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -62,6 +64,18 @@ class ArrayView(NamedTuple):
         return self._replace(shape=tuple(shape), strides=tuple(strides))
 
 
+def paired(view: ArrayView) -> ArrayView:
+    """Return a view of packed FP4 as PyTorch's pairs if its rows allow that, and others as is."""
+    mode = contiguous_mode(view.shape, view.strides) if PACKED_BITS.get(view.dtype) == 4 else None
+    if mode is None:
+        return view
+    if any(
+        count % 2 for count in (view.shape[mode], *view.strides[:mode], *view.strides[mode + 1 :])
+    ):
+        return view
+    return view._replace(dtype=_PAIRS).with_values(view.shape, view.strides)
+
+
 def contiguous_mode(shape: Sequence[int], strides: Sequence[int]) -> int | None:
     """Return the mode whose stride is 1, or None. Modes of one element count last."""
     modes = [mode for mode, stride in enumerate(strides) if stride == 1]
@@ -71,7 +85,14 @@ def contiguous_mode(shape: Sequence[int], strides: Sequence[int]) -> int | None:
 @cache
 def element_bytes(dtype: str) -> int:
     """Return the size in memory of one element."""
-    return _PACKED_BYTES.get(dtype) or np.dtype(getattr(ml_dtypes, dtype, dtype)).itemsize
+    if dtype in PACKED_BITS:
+        return 1
+    return _PACKED_BYTES.get(dtype) or numpy_dtype(dtype).itemsize
+
+
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    """Return the dtype of NumPy or ml_dtypes that has a name."""
+    return np.dtype(getattr(ml_dtypes, name, name))
 
 
 def row_major_strides(shape: Sequence[int]) -> tuple[int, ...]:
