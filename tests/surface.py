@@ -200,17 +200,19 @@ def spellings_listing():
             yield f"{f'cutlass.{name}'.rstrip('.')} has all of {f'warploom.{source}'.rstrip('.')}"
 
 
-def commands_listing():
-    for name, command in sorted(typer.main.get_command(app).commands.items()):
-        yield f"$ warploom {name}"
+def commands_listing(group, prefix):
+    for name, command in sorted(getattr(group, "commands", {}).items()):
+        yield f"{prefix} {name}"
         for parameter in command.params:
             for flag in (*parameter.opts, *parameter.secondary_opts):
-                yield f"$ warploom {name} {flag if flag.startswith('-') else flag.upper()}"
+                yield f"{prefix} {name} {flag if flag.startswith('-') else flag.upper()}"
+        yield from commands_listing(command, f"{prefix} {name}")
 
 
 def listing():
     """Return one line for each thing that a program may rely on."""
-    return list(dict.fromkeys([*names_listing(), *spellings_listing(), *commands_listing()]))
+    commands = commands_listing(typer.main.get_command(app), "$ warploom")
+    return list(dict.fromkeys([*names_listing(), *spellings_listing(), *commands]))
 
 
 if __name__ == "__main__":

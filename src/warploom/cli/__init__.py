@@ -2,6 +2,7 @@
 
 import typer
 
+from . import cache
 from .bench import bench
 from .check import check
 from .demo import demo
@@ -18,6 +19,7 @@ app.command(context_settings=PASS_THROUGH)(check)
 app.command()(show)
 app.command()(doctor)
 app.command()(bench)
+app.add_typer(cache.app, name="cache")
 
 
 @app.callback()

@@ -18,6 +18,8 @@ import typer
 
 from ..ir import SM_90A
 from ..ir.target import KNOWN_TARGETS, Target
+from ..runtime import cache
+from .cache import in_mebibytes
 
 _Version = tuple[int, int]
 _OLDEST_DRIVER = (12, 0)
@@ -214,15 +216,17 @@ def _torch_command(driver: _Version | None) -> str:
 
 
 def _cache() -> _Finding:
-    from ..runtime import cache_folder
-
-    folder = cache_folder()
+    folder = cache.cache_folder()
+    try:
+        limit = in_mebibytes(cache.max_bytes())
+    except ValueError as error:
+        return _Finding(_State.BROKEN, "cache", str(error), "correct it, or unset it")
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
-        sizes = [entry.stat().st_size for entry in folder.iterdir() if entry.is_file()]
     except OSError as error:
-        text = f"{folder}: {error.strerror}; every process will compile its kernels again"
+        text = f"{folder}: {error.strerror}; every process will compile what it lacks again"
         remedy = "set WARPLOOM_CACHE_DIR to a folder that can be written"
         return _Finding(_State.ABSENT, "cache", text, remedy)
-    return _Finding(_State.OK, "cache", f"{folder}, {sum(sizes) / 1e6:.1f} MB; safe to delete")
+    used = in_mebibytes(sum(entry.size for entry in cache.entries()))
+    return _Finding(_State.OK, "cache", f"{folder}, {used} of {limit}")
