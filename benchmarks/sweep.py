@@ -9,9 +9,9 @@ configs are shared among processes, which compile side by side and take turns on
 import json
 import multiprocessing
 import os
-import time
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import astuple
+from functools import partial
 from itertools import product
 from math import ceil
 from pathlib import Path
@@ -23,15 +23,13 @@ import torch
 import typer
 
 from warploom import BFloat16, Float8E4M3FN, cute, runtime
-from warploom.cli import scoreboard, timing
+from warploom.cli import scoreboard
 from warploom.cute.runtime import from_dlpack
 from warploom.kernels.hopper import GemmConfig, HopperGemm, choice
+from warploom.testing import timing
 
 FILE_VERSION = 1
 POOL_ELEMENTS = 1 << 29  # Two of the largest operands.
-GRAPH_MICROSECONDS = 1000
-ROUNDS = 3
-REST_FACTOR = 3  # Of the time at work, so that the clocks are those of a burst.
 
 
 def _grid(heights, widths, clusters, splits=(1,), **form):
@@ -125,7 +123,7 @@ class Bench:
         """Return the A, B and C of each call of a graph. No two calls share memory if it lasts."""
         m, n, k, is_fp8 = shape
         estimate = 3 + max(m * n * k / 4e8, (m + n) * k / 2e6)
-        count = min(max(ceil(GRAPH_MICROSECONDS / estimate), 2), 16)
+        count = timing.ranking_calls(estimate)
 
         def carve(pool, call, size):
             step = ceil(size / 512) * 512 + 512
@@ -162,17 +160,14 @@ class Bench:
         for config in configs:
             if config is None:
                 self._peer(*sets[0])
-            with torch.cuda.stream(torch.cuda.Stream()):
-                graphs.append(torch.cuda.CUDAGraph())
-                graphs[-1].capture_begin()
-                for tensors, wrapped in zip(sets, matrices):
-                    if config is None:
-                        self._peer(*tensors)
-                    else:
-                        compiled, clusters = self.kernel(config, shape.is_fp8)
-                        compiled(*wrapped, clusters, workspace=self._workspace)
-                graphs[-1].capture_end()
-        return [timing.Graph(graph, len(sets)) for graph in graphs]
+                calls = [partial(self._peer, *tensors) for tensors in sets]
+            else:
+                compiled, clusters = self.kernel(config, shape.is_fp8)
+                calls = [
+                    partial(compiled, *x, clusters, workspace=self._workspace) for x in matrices
+                ]
+            graphs.append(timing.capture_warm(calls))
+        return graphs
 
     def _peer(self, a, b, c):
         if a.dtype == c.dtype:
@@ -200,13 +195,9 @@ def _work(plan, ready, turn):
             torch.cuda.synchronize()
             ready.wait()
             with turn:
-                samples = [[] for _ in graphs]
-                for graph, own in list(zip(graphs, samples)) * ROUNDS:
-                    own.append(timing.once(graph))
-                    time.sleep(own[-1] * graph.calls * REST_FACTOR * 1e-6)
+                best = timing.fastest(graphs)
             ready.wait()
-            # The first replay uploads the graph, and a late host only ever adds time.
-            times |= {(shape, x): min(own) for x, own in zip(configs, samples)}
+            times |= {(shape, x): microseconds for x, microseconds in zip(configs, best)}
         return times
     except BaseException:
         ready.abort()

@@ -7,9 +7,9 @@ from pathlib import Path
 import torch
 
 from warploom import cute, utils
-from warploom.cli import timing
 from warploom.cute.runtime import from_dlpack
 from warploom.kernels.hopper import HopperGemm
+from warploom.testing import timing
 
 BareGemm = runpy.run_path(str(Path(__file__).parents[1] / "examples/hopper_gemm.py"))["BareGemm"]
 SHAPES = [(4096,) * 3, (8192,) * 3, (4096, 6144, 4096), (4096, 28672, 4096), (4096, 4096, 14336)]

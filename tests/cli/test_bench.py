@@ -4,92 +4,52 @@ import json
 import re
 import subprocess
 import sys
-from contextlib import contextmanager
 from importlib import import_module
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import torch
+from fake_clock import FakeClock
 from typer.testing import CliRunner
 
 import warploom
 from warploom import runtime
-from warploom.cli import app, scoreboard, timing
+from warploom.cli import app, scoreboard
 
+TESTS = Path(__file__).parents[1]
+STORED_REPORT = TESTS / "data" / "bench-v1.json"
 L2_BYTES = 4096
 COSTS = {"ours": 2000.0, "peer": 3000.0}  # Microseconds a call.
 
 
-class FakeGpu:
-    """Calls run at once, but are charged to the clock only when a graph replays them."""
+@pytest.fixture
+def gpu(monkeypatch):
+    fake, mm = FakeClock(monkeypatch), torch.mm
+    card = SimpleNamespace(name="Card [x]", sm_count=132, l2_bytes=L2_BYTES)
+    problem = scoreboard.Gemm(8, 16, 32)
 
-    def __init__(self):
-        self.clock = 0.0
-        self.log = []
-        self.graphs = []
-        self.capturing = None
-
-    def contender(self, name, mm):
+    def contender(name):
         def call(a, b, **keywords):
-            if self.capturing is not None:
-                self.capturing.append(SimpleNamespace(name=name, a=a, b=b))
+            fake.called(name, COSTS[name], a=a, b=b)
             return mm(a, b, **keywords)
 
         return call
 
-    def new_graph(self):
-        calls = []
-
-        def replay():
-            self.log.append(calls[0].name)
-            self.clock += sum(COSTS[call.name] for call in calls)
-
-        self.graphs.append(calls)
-        return SimpleNamespace(calls=calls, replay=replay)
-
-    @contextmanager
-    def capture(self, graph):
-        self.capturing = graph.calls
-        yield
-        self.capturing = None
-
-    def new_event(self, enable_timing):
-        event = SimpleNamespace(elapsed_time=lambda end: (end.time - event.time) / 1e3)
-        event.record = lambda: setattr(event, "time", self.clock)
-        return event
-
-
-@pytest.fixture
-def gpu(monkeypatch):
-    fake, mm = FakeGpu(), torch.mm
-    card = SimpleNamespace(name="Card [x]", sm_count=132, l2_bytes=L2_BYTES)
-    problem = scoreboard.Gemm(8, 16, 32)
     for owner, attributes in {
-        torch.cuda: {
-            "is_available": lambda: True,
-            "current_device": lambda: 0,
-            "synchronize": lambda: None,
-            "_sleep": lambda cycles: None,
-            "CUDAGraph": fake.new_graph,
-            "graph": fake.capture,
-            "Event": fake.new_event,
-        },
-        torch: {"mm": fake.contender("peer", mm)},
+        torch.cuda: {"is_available": lambda: True},
+        torch: {"mm": contender("peer")},
         runtime: {
             "gpu_count": lambda: 1,
             "choose_place": lambda devices: None,
             "device_properties": lambda place: card,
             "driver_version": lambda: (13, 1),
         },
-        timing: {
-            "time": SimpleNamespace(sleep=fake.log.append, perf_counter=iter(range(999)).__next__),
-            "clear_l2": lambda: fake.log.append("cold"),
-        },
         import_module("warploom.cli.bench"): {"_DEVICE": "cpu"},
     }.items():
         for name, value in attributes.items():
             monkeypatch.setattr(owner, name, value)
-    monkeypatch.setattr(warploom, "matmul", fake.contender("ours", mm), raising=False)
+    monkeypatch.setattr(warploom, "matmul", contender("ours"), raising=False)
     hosts = [scoreboard.HostTime(problem, with_out) for with_out in (False, True)]
     monkeypatch.setattr(scoreboard, "CLASSES", {"large": [problem], "host": hosts})
     return fake
@@ -162,3 +122,18 @@ def test_without_a_gpu_it_says_so(monkeypatch):
 def test_the_command_line_starts_without_torch():
     program = "import sys, warploom.cli; print({'torch', 'cuda'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
+
+
+def test_the_first_releases_report_opens(tmp_path):
+    script, chart = TESTS.parent / "benchmarks" / "report.py", tmp_path / "chart.svg"
+    tables = subprocess.check_output([sys.executable, "-X", "utf8", script, STORED_REPORT, chart])
+    assert b"| large: 4096x4096x4096 | 172.0 | 799 | 1.023 | 1.020 |" in tables
+    assert "NVIDIA H100 80GB HBM3" in chart.read_text()
+
+
+def test_a_report_has_every_field_of_the_first_releases(gpu):
+    old, new = json.loads(STORED_REPORT.read_text()), json.loads(bench("--json", "-").stdout)
+    assert old["version"] == new["version"]
+    rows = old["rows"][0], new["rows"][0]
+    for before, now in (old, new), (old["card"], new["card"]), rows, [x["burst"] for x in rows]:
+        assert before.keys() <= now.keys()

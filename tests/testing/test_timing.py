@@ -1,74 +1,32 @@
-import numpy as np
 import pytest
+from fake_clock import FakeClock
 
-from warploom import cute, testing
-from warploom.testing import JitArguments
-
-
-@cute.kernel
-def count_kernel(counter):
-    counter[0] += 1
+from warploom.testing import timing
 
 
-@cute.jit
-def count(counter, stream=None):
-    count_kernel(counter).launch(grid=1, block=1, stream=stream)
+@pytest.fixture
+def clock(monkeypatch):
+    return FakeClock(monkeypatch)
 
 
-def test_the_simulator_runs_once_and_says_that_the_time_means_nothing(simulator):
-    counters = []
+def test_a_mean_leaves_out_the_warm_up(clock):
+    def taking(microseconds):
+        return lambda: setattr(clock, "now", clock.now + microseconds)
 
-    def generate():
-        counters.append(np.zeros(1, np.int32))
-        return JitArguments(counter=counters[-1])
-
-    with pytest.warns(UserWarning, match="means nothing"):
-        assert testing.benchmark(count, workspace_generator=generate, workspace_count=5) > 0
-    assert [counter[0] for counter in counters] == [1]
+    assert timing.measure([taking(10), taking(40)], 0, 0, 1, 3) == pytest.approx(30)
+    assert not clock.events
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("use_cuda_graphs", [False, True])
-@pytest.mark.parametrize("is_passed", [False, True])
-def test_a_gpu_takes_the_workspaces_in_turn(use_cuda_graphs, is_passed):
-    import torch
-
-    stream = torch.cuda.Stream()
-    counters = [torch.zeros(1, dtype=torch.int32, device="cuda") for _ in range(3)]
-    workspaces = (JitArguments(counter, stream if is_passed else None) for counter in counters)
-    microseconds = testing.benchmark(
-        count,
-        warmup_iterations=2,
-        iterations=5,
-        stream=stream,
-        workspace_generator=workspaces.__next__,
-        workspace_count=3,
-        use_cuda_graphs=use_cuda_graphs,
-    )
-    assert microseconds > 0
-    assert [counter.item() for counter in counters] == [3, 2, 2]
+def test_events_are_destroyed_when_the_work_fails(clock):
+    with pytest.raises(ZeroDivisionError):
+        timing.time_runs(lambda: 1 / 0, 0, 0, count=3)
+    assert not clock.events
 
 
-class Stream:
-    cuda_stream = 16
-
-
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [
-        ({"iterations": 0}, "at least one iteration"),
-        ({"workspace_count": 2}, "need a `workspace_generator`"),
-        ({"kernel_arguments": JitArguments(), "workspace_generator": JitArguments}, "not both"),
-        ({"kernel_arguments": JitArguments(Stream()), "stream": 32}, "would time nothing"),
-        ({"workspace_generator": tuple}, "must be a JitArguments"),
-    ],
-)
-def test_bad_options_are_refused(simulator, options, message):
-    with pytest.raises((TypeError, ValueError), match=message):
-        testing.benchmark(count, **options)
-
-
-def test_the_workspaces_outgrow_the_cache_but_not_the_calls(simulator):
-    assert testing.get_workspace_count(10 << 20, 10, 100) == 16
-    assert testing.get_workspace_count(1, 2, 3) == 5
-    assert testing.get_workspace_count(1 << 40, 2, 3) == 1
+def test_graphs_are_ranked_in_turn_from_a_cold_l2_with_rests(clock):
+    graphs = [
+        timing.capture_warm([lambda name=name, cost=cost: clock.called(name, cost)] * 4)
+        for name, cost in (("a", 250), ("b", 500))
+    ]
+    assert timing.fastest(graphs) == pytest.approx([250, 500])
+    assert clock.log == ["cold", "a", pytest.approx(3e-3), "cold", "b", pytest.approx(6e-3)] * 3

@@ -15,7 +15,7 @@ import warploom
 
 from ..operators import ScaledOperand, ScaleMode
 from ..operators.fusion.activation import gelu_tanh, silu
-from . import timing
+from ..testing import timing
 
 # Rounding the result to BF16 alone gives 1.7e-3.
 TOLERANCE = 3e-3

@@ -2,31 +2,28 @@
 
 from __future__ import annotations
 
-import json
+import copy
 import os
-import re
-import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from itertools import cycle, islice
 from pathlib import Path
-from statistics import median
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from .. import runtime
-from ..errors import WarploomError
+from ..runtime.cache import tuning_folder
+from ..testing import timing
 from . import choice
-from .arguments import ProductArguments
+from .arguments import DenseTensor, ProductArguments, ScaledOperand
 from .providers.cutedsl.gemm import KernelOperator
+from .tuning_file import ChoiceFile, TuningFileError
 from .utils.tensor import is_torch_tensor
 
 __all__ = ["Timing", "TuningFileError", "autotune", "time_operators"]
 
-FILE_VERSION = 1
-_ROUNDS = 11
-
-
-class TuningFileError(WarploomError):
-    """The file of choices is damaged, or is from another version. It has been left as it is."""
+# Operands of this many times L2's size leave next to nothing in it, and are not copied.
+_L2_MULTIPLE_WITHOUT_COPIES = 8
 
 
 class Timing(NamedTuple):
@@ -48,22 +45,22 @@ def autotune(
     """
     if candidates < 1:
         raise ValueError(f"there must be at least one candidate, not {candidates}")
-    where = Path(folder) if folder is not None else runtime.cache_folder() / "autotune"
+    where = Path(folder) if folder is not None else tuning_folder()
 
     def choose(args: ProductArguments, ranked: Iterator[KernelOperator]) -> KernelOperator | None:
         device = runtime.device_properties(runtime.choose_place(args.devices()))
         operators = list(ranked)
-        if not _can_time(args, device):
-            return operators[0]
         file, problem = ChoiceFile(where, device.name), operators[0].describe(args)
         name = file.read().get(problem, {}).get("operator")
         for operator in operators:
             if operator.metadata.operator_name == name:
                 return operator
+        if not _can_time(args, device):
+            return operators[0]
         if _is_capturing():
             return None
         best = time_operators(args, operators[:candidates], progress=progress)[0]
-        file.add(problem, best)
+        file.add(problem, best.operator.metadata.operator_name, best.microseconds)
         return best.operator
 
     with choice.chosen_by(choose):
@@ -75,8 +72,10 @@ def time_operators(
 ) -> list[Timing]:
     """Return the times of warploom's operators on CUDA torch tensors, the fastest first.
 
-    Each starts with the operands out of L2. The outputs are left as they were found.
+    They are timed as the cost model's data was: in CUDA graphs, on copies of the operands that are
+    out of L2. The outputs are left as they were found.
     """
+    import torch
     from rich.console import Console
     from rich.markup import escape
     from rich.progress import track
@@ -84,17 +83,23 @@ def time_operators(
     device = runtime.device_properties(runtime.choose_place(args.devices()))
     if not _can_time(args, device):
         raise ValueError("only torch tensors on a GPU can be timed")
+    if 0 in args.result.shape or not operators:
+        return [Timing(operator, 0.0) for operator in operators]
     owners: list[Any] = [tensor.view.owner for tensor in args.outputs().values()]
     outputs = [owner.detach() for owner in owners]
     saved = [output.clone() for output in outputs]
     title = escape(f"Tuning {args.sizes}")
     shown = track(operators, title, console=Console(stderr=True), disable=not progress)
+    size = max(operator.get_workspace_size(args).size_bytes for operator in operators)
+    workspace = outputs[0].new_empty(size, dtype=torch.uint8) if size else None
     try:
-        timings = [Timing(x, _time(x.prepare(args), device)) for x in shown]
+        with torch.cuda.device(device.place.device):
+            timings = map(Timing, operators, _time(args, shown, workspace, device.l2_bytes))
     finally:
+        timing.release_memory()
         for output, before in zip(outputs, saved):
             output.copy_(before)
-    return sorted(timings, key=lambda timing: timing.microseconds)
+    return sorted(timings, key=lambda each: each.microseconds)
 
 
 def _can_time(args: ProductArguments, device: runtime.DeviceProperties) -> bool:
@@ -108,65 +113,49 @@ def _is_capturing() -> bool:
     return bool(torch.cuda.is_current_stream_capturing())
 
 
-def _time(launch: Callable[[], None], device: runtime.DeviceProperties) -> float:
+def _time(
+    args: ProductArguments, operators: Iterable[KernelOperator], workspace: Any, l2_bytes: int
+) -> list[float]:
+    graphs: list[timing.Graph] = []
+    rotation: list[ProductArguments] = []
+    for operator in operators:
+        run = partial(operator.run, compiled_artifact=operator.compile(args), workspace=workspace)
+        run(args)  # Nothing can be loaded during a capture.
+        if not rotation:
+            estimate = timing.once(timing.capture_warm([partial(run, args)]))
+            rotation = _rotation(args, timing.ranking_calls(estimate), l2_bytes)
+        graphs.append(timing.capture_warm([partial(run, each) for each in rotation]))
+    return timing.fastest(graphs)
+
+
+def _rotation(args: ProductArguments, calls: int, l2_bytes: int) -> list[ProductArguments]:
+    """Return the arguments of each call of a graph, so that none finds its operands in L2."""
+    names = ("A", "B") if args.epilogue else ("A", "B", "out")
+    tensors = [x for name in names for x in getattr(args, name).tensors(name).values()]
+    set_bytes = sum(high - low for low, high in (tensor.view.span for tensor in tensors))
+    sets = [args]
+    if 0 < set_bytes < _L2_MULTIPLE_WITHOUT_COPIES * l2_bytes:
+        for _ in range(min(calls, timing.input_set_count(set_bytes, l2_bytes)) - 1):
+            sets.append(copy.copy(args))
+            for name in names:
+                setattr(sets[-1], name, _copy_of(getattr(args, name)))
+    return list(islice(cycle(sets), calls))
+
+
+def _copy_of(operand: DenseTensor | ScaledOperand) -> DenseTensor | ScaledOperand:
+    """Return an operand whose values lie elsewhere, with the same strides."""
     import torch
 
-    with torch.cuda.device(device.place.device):
-        # Reading this empties L2, and keeps the GPU busy while the host queues the launch.
-        other_data = torch.zeros(device.l2_bytes, dtype=torch.float32, device="cuda")
-        pairs = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(_ROUNDS)]
-        for start, end in pairs:
-            other_data.sum()
-            start.record()
-            launch()
-            end.record()
-        pairs[-1][1].synchronize()
-    return float(median(start.elapsed_time(end) for start, end in pairs) * 1e3)
-
-
-class ChoiceFile:
-    """The choices for one model of GPU."""
-
-    def __init__(self, folder: Path, device_name: str) -> None:
-        self._device_name = device_name
-        self.path = folder / f"{re.sub(r'[^A-Za-z0-9]+', '-', device_name)}.json"
-
-    def read(self) -> dict[str, dict[str, Any]]:
-        """Return each problem's choice."""
-        try:
-            content = json.loads(self.path.read_bytes())
-        except (FileNotFoundError, NotADirectoryError):
-            return {}
-        except (OSError, ValueError, RecursionError) as error:
-            raise self._refusal(f"can't be read ({error})") from None
-        if not isinstance(content, dict) or "version" not in content:
-            raise self._refusal("has no version")
-        if content["version"] != FILE_VERSION:
-            raise self._refusal(f"is of version {content['version']!r}, not {FILE_VERSION}")
-        choices = content.get("choices")
-        if not isinstance(choices, dict) or not all(
-            isinstance(entry, dict) and isinstance(entry.get("operator"), str)
-            for entry in choices.values()
-        ):
-            raise self._refusal("has malformed choices")
-        return choices
-
-    def add(self, problem: str, best: Timing) -> None:
-        """Publish the file in one step, with whatever other processes have added by now."""
-        entry = {"operator": best.operator.metadata.operator_name, "us": round(best[1], 2)}
-        choices = self.read() | {problem: entry}
-        content = {"version": FILE_VERSION, "device": self._device_name, "choices": choices}
-        draft = self.path.with_suffix(f".{os.urandom(8).hex()}.draft")
-        try:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            draft.write_text(json.dumps(content, indent=1) + "\n", encoding="utf-8")
-            draft.replace(self.path)
-        except OSError as error:
-            with suppress(OSError):
-                draft.unlink()
-            warnings.warn(f"the tuned choice is not kept in {self.path}: {error}", stacklevel=2)
-
-    def _refusal(self, fault: str) -> TuningFileError:
-        return TuningFileError(
-            f"the file of tuned choices, {self.path}, {fault}; repair or delete it"
-        )
+    made = copy.copy(operand)
+    if isinstance(made, ScaledOperand):
+        made.quantized = cast(DenseTensor, _copy_of(made.quantized))
+    elif made.numel():
+        view = made.tensor.view
+        owner = cast(Any, view.owner).detach()
+        length = 1 + sum((extent - 1) * step for extent, step in zip(owner.shape, owner.stride()))
+        memory = owner.as_strided((length,), (1,)).view(torch.uint8).clone()
+        clone = memory.view(owner.dtype).as_strided(owner.shape, owner.stride())
+        made.tensor = copy.copy(made.tensor)
+        address = clone.data_ptr() + view.address - owner.data_ptr()
+        made.tensor.view = view._replace(address=address, owner=clone)
+    return made

@@ -1,8 +1,8 @@
 """Timing, tuning and checking kernels. This is also `cute.testing`."""
 
 from .arguments import add_tensor_init_args, validate_tensor_init_args
+from .benchmarking import JitArguments, benchmark, get_workspace_count
 from .checking import CantImplementError, assert_, convert
-from .timing import JitArguments, benchmark, get_workspace_count
 from .tuning import autotune_jit, tune
 
 __all__ = [

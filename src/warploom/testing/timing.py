@@ -1,112 +1,64 @@
-"""How long a kernel takes."""
+"""The GPU timer. Every figure is in microseconds.
+
+`time_runs` reads the GPU's clock for all of these methods:
+
+- `measure`, a mean, is that of `benchmark` and `tune`, and needs no PyTorch;
+- `burst` and `sustained` are those of `warploom bench`;
+- `fastest` gave the cost model's data, and ranks the autotuner's candidates.
+"""
 
 from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import partial
-from itertools import cycle, islice
-from typing import Any
+from functools import cache, partial
+from itertools import cycle, islice, pairwise
+from math import ceil
+from statistics import median
+from typing import Any, NamedTuple, TypeVar
 
 from .. import runtime
-from ..cute.runtime import Tensor
 from ..errors import Location, warn_at
 from ..runtime import driver
 from ..runtime.streams import torch_with_cuda
 
+ROUNDS = 9
+PAUSE_SECONDS = 0.02
+LOAD_SECONDS = 1.0
+MIN_GRAPH_CALLS = 8
+# Far fewer than the launch queue holds, so that no call waits for the GPU.
+HOST_CALLS = 100
+_HEAD_START_CYCLES = 1_000_000
+_RANKING_ROUNDS = 3
+_RANKING_GRAPH_MICROSECONDS = 1000
+_REST_FACTOR = 3  # Of the time at work, so that the clocks are those of a burst.
+
 Call = Callable[[], object]
-_L2_MULTIPLE = 3  # The workspaces together are this many times the size of the cache.
+T = TypeVar("T")
 _warned: dict[Any, Any] = {}  # The lines that have been told, as `warnings` keeps them.
 
 
-class JitArguments:
-    """The arguments of one call."""
+class Graph(NamedTuple):
+    """A CUDA graph of a contender's calls."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        self.args, self.kwargs = args, kwargs
-        self.references: list[Any] = []
-
-    def add_to_scope(self, references: Any) -> None:
-        """Keep alive some objects whose memory the arguments refer to by its address."""
-        self.references.append(references)
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter((*self.args, *self.kwargs.values()))
+    graph: Any
+    calls: int
 
 
-def benchmark(
-    callable: Callable[..., Any],
-    *,
-    warmup_iterations: int = 10,
-    iterations: int = 100,
-    stream: Any = None,
-    kernel_arguments: JitArguments | None = None,
-    workspace_generator: Callable[[], JitArguments] | None = None,
-    workspace_count: int = 1,
-    use_cuda_graphs: bool = False,
-    use_cupti: bool = False,
-    nvtx_tag: str | None = None,
-) -> float:
-    """Return the mean time of a call on the GPU, in microseconds.
-
-    The arguments are `kernel_arguments`, or else `workspace_count` sets from `workspace_generator`
-    in turn, so that none is in the cache. `stream` is the one that the calls launch on, by default
-    the one among their arguments or else the current one. `use_cuda_graphs` leaves out the host's
-    time. `use_cupti` and `nvtx_tag` are only hints: the time is always that between two events.
-
-    On the simulator there is one call, and a warning that its time means nothing.
-    """
-    if iterations < 1 or warmup_iterations < 0 or workspace_count < 1:
-        raise ValueError("a benchmark needs at least one iteration and one workspace")
-    if kernel_arguments is not None and workspace_generator is not None:
-        raise ValueError("give `kernel_arguments` or `workspace_generator`, but not both")
-    if workspace_generator is None and workspace_count > 1:
-        raise ValueError(f"{workspace_count} workspaces need a `workspace_generator`")
-    generate = workspace_generator or (lambda: kernel_arguments or JitArguments())
-    first = _checked(generate())
-    device = device_of(first)
-    workspaces = [first]
-    if device is not None:
-        workspaces += [_checked(generate()) for _ in range(workspace_count - 1)]
-    calls = [partial(callable, *given.args, **given.kwargs) for given in workspaces]
-    handle = stream_of(first, stream)
-    return measure(calls, device, handle, warmup_iterations, iterations, use_cuda_graphs)
-
-
-def get_workspace_count(one_workspace_bytes: int, warmup_iterations: int, iterations: int) -> int:
-    """Return how many sets of arguments it takes for each call to find none of its own in L2."""
-    cache_bytes = runtime.device_properties(runtime.choose_place(())).l2_bytes
-    enough = _L2_MULTIPLE * cache_bytes // max(one_workspace_bytes, 1) + 1
-    return max(min(enough, warmup_iterations + iterations), 1)
-
-
-def _checked(arguments: object) -> JitArguments:
-    if not isinstance(arguments, JitArguments):
-        raise TypeError(f"the arguments must be a JitArguments, not {type(arguments).__name__}")
-    return arguments
-
-
-def device_of(arguments: JitArguments) -> int | None:
-    """Return the GPU that a call with some arguments runs on, or None for the simulator."""
-    views = [
-        x.view if isinstance(x, Tensor) else runtime.describe(x)
-        for x in arguments
-        if isinstance(x, Tensor) or runtime.is_array(x)
-    ]
-    gpus = [view.device for view in views if view.device is not None]
-    return runtime.choose_place(gpus[:1] or [view.device for view in views]).device
-
-
-def stream_of(arguments: JitArguments, stream: Any) -> int | None:
-    """Return the stream to time a call on, or None for the current one."""
-    passed = [runtime.stream_handle(x) for x in arguments if runtime.is_stream(x)]
-    if stream is None:
-        return passed[0] if passed else None
-    handle = runtime.stream_handle(stream)
-    if passed and handle not in passed:
-        raise ValueError("`stream` is not the stream among the arguments, so it would time nothing")
-    return handle
+def time_runs(work: Call, device: int, stream: int, count: int = 1) -> list[float]:
+    """Do some work `count` times without a gap, and return how long each run kept the stream."""
+    with driver.on_device(device), ExitStack() as resources:
+        events = []
+        for _ in range(count + 1):
+            events.append(driver.call("cuEventCreate", 0))
+            resources.callback(driver.call, "cuEventDestroy", events[-1])
+        driver.call("cuEventRecord", events[0], stream)
+        for event in events[1:]:
+            work()
+            driver.call("cuEventRecord", event, stream)
+        driver.call("cuEventSynchronize", events[-1])
+        return [driver.call("cuEventElapsedTime", *pair) * 1e3 for pair in pairwise(events)]
 
 
 def measure(
@@ -136,7 +88,7 @@ def measure(
         timed: Call = partial(repeat, iterations)
         if use_cuda_graphs:
             timed = _captured(timed, stream, resources)
-        return _time(timed, stream, resources) * 1e3 / iterations
+        return time_runs(timed, device, stream)[0] / iterations
 
 
 def warn_of_simulated_time() -> None:
@@ -175,12 +127,132 @@ def _captured(work: Call, stream: int, resources: ExitStack) -> Call:
     return partial(driver.call, "cuGraphLaunch", executable, stream)
 
 
-def _time(work: Call, stream: int, resources: ExitStack) -> float:
-    start, end = events = [driver.call("cuEventCreate", 0) for _ in range(2)]
-    for event in events:
-        resources.callback(driver.call, "cuEventDestroy", event)
-    driver.call("cuEventRecord", start, stream)
-    work()
-    driver.call("cuEventRecord", end, stream)
-    driver.call("cuEventSynchronize", end)
-    return float(driver.call("cuEventElapsedTime", start, end))
+def input_set_count(set_bytes: int, l2_bytes: int) -> int:
+    """Return how many sets of operands it takes for each to have left L2 by its next turn."""
+    return 1 + ceil(2 * l2_bytes / set_bytes)
+
+
+def clear_l2() -> None:
+    """Fill L2 with clean lines of no use. Rotation alone won't evict what outranks a hint."""
+    import torch
+
+    _ballast(torch.cuda.current_device()).max()
+
+
+def release_memory() -> None:
+    """Free what `clear_l2` keeps for its next call."""
+    _ballast.cache_clear()
+
+
+@cache
+def _ballast(device: int) -> Any:
+    import torch
+
+    l2_bytes = runtime.device_properties(runtime.choose_place([device])).l2_bytes
+    return torch.zeros(l2_bytes // 2, dtype=torch.float32, device=device)
+
+
+def capture(calls: Sequence[Call]) -> Graph:
+    """Capture whole rotations of `calls`, one for each input set."""
+    import torch
+
+    rotations = ceil(MIN_GRAPH_CALLS / len(calls))
+    for call in calls:  # Compiling and allocating must not happen under capture.
+        call()
+    torch.cuda.synchronize()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        for call in list(calls) * rotations:
+            call()
+    graph.replay()  # The first replay uploads it.
+    torch.cuda.synchronize()
+    return Graph(graph, rotations * len(calls))
+
+
+def once(graph: Graph) -> float:
+    """Time one replay of a graph, from a cold L2."""
+    import torch
+
+    clear_l2()
+    # The GPU idles until the host has queued the graph, so the host's time isn't counted.
+    torch.cuda._sleep(_HEAD_START_CYCLES)
+    return _replay(graph, 1)[0]
+
+
+def burst(graphs: Sequence[Graph]) -> list[float]:
+    """Time each graph on a rested GPU."""
+    return _in_turn(graphs, once)
+
+
+def sustained(graph: Graph, burst_time: float) -> float:
+    """Time a graph at the end of a second of replaying it without a gap."""
+    clear_l2()
+    for _ in range(ceil(LOAD_SECONDS * 1e6 / (burst_time * graph.calls))):
+        graph.graph.replay()
+    return median(_replay(graph, ROUNDS))
+
+
+def ranking_calls(microseconds: float) -> int:
+    """Return how many calls of about this length a graph for `fastest` has."""
+    return min(max(ceil(_RANKING_GRAPH_MICROSECONDS / max(microseconds, 1)), 2), 16)
+
+
+def capture_warm(calls: Sequence[Call]) -> Graph:
+    """Capture calls whose kernels are loaded. It neither synchronises nor hinders other threads."""
+    import torch
+
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        graph.capture_begin(capture_error_mode="thread_local")
+        try:
+            for call in calls:
+                call()
+        finally:
+            graph.capture_end()
+    return Graph(graph, len(calls))
+
+
+def fastest(graphs: Sequence[Graph]) -> list[float]:
+    """Time many graphs quickly: the best of a few rounds, in which they take turns."""
+    samples: list[list[float]] = [[] for _ in graphs]
+    for _ in range(_RANKING_ROUNDS):
+        for graph, times in zip(graphs, samples):
+            times.append(once(graph))
+            time.sleep(times[-1] * graph.calls * _REST_FACTOR * 1e-6)
+    # The first replay uploads the graph, and a late host only ever adds time.
+    return [min(times) for times in samples]
+
+
+def host(calls: Sequence[Call]) -> list[float]:
+    """Time how long each call keeps the host."""
+    import torch
+
+    def one_round(call: Call) -> float:
+        for _ in range(HOST_CALLS):  # The processor has been asleep.
+            call()
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        for _ in range(HOST_CALLS):
+            call()
+        elapsed = time.perf_counter() - start
+        torch.cuda.synchronize()
+        return elapsed * 1e6 / HOST_CALLS
+
+    return _in_turn(calls, one_round)
+
+
+def _in_turn(contenders: Sequence[T], one_round: Callable[[T], float]) -> list[float]:
+    samples: list[list[float]] = [[] for _ in contenders]
+    for _ in range(ROUNDS):
+        for contender, times in zip(contenders, samples):
+            time.sleep(PAUSE_SECONDS)
+            times.append(one_round(contender))
+    return [median(times) for times in samples]
+
+
+def _replay(graph: Graph, count: int) -> list[float]:
+    import torch
+
+    device = torch.cuda.current_device()
+    times = time_runs(graph.graph.replay, device, runtime.current_stream(device), count)
+    return [microseconds / graph.calls for microseconds in times]

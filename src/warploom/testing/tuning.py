@@ -13,8 +13,9 @@ from .. import ir, runtime
 from ..errors import CompileError
 from ..frontend.constants import static_key
 from ..frontend.jit import JitFunction
+from .benchmarking import JitArguments, device_of, stream_of
 from .checking import CantImplementError
-from .timing import JitArguments, device_of, measure, stream_of
+from .timing import measure
 
 Configuration = dict[str, Any]
 
