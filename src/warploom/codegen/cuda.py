@@ -12,6 +12,7 @@ from .. import ir
 from ..ir import F32, F64, PRED, TENSOR_MAP, Array, Block, Constant, Kernel, Op, Type, Value
 from ..isa.debug import c_string
 from ..isa.instruction import Instruction, Text
+from ..isa.wgmma import Wgmma
 from .inline_asm import asm_statement, carrier
 from .names import Names, identifier
 
@@ -25,6 +26,15 @@ struct __align__(64) TensorMap { u64 opaque[16]; };
 __device__ __forceinline__ u32 bits_of(f32 x) { return __float_as_uint(x); }
 __device__ __forceinline__ u64 bits_of(f64 x) { return __double_as_longlong(x); }
 extern __shared__ __align__(1024) u8 shared_memory[];
+"""
+# Before 12.9, the assembler serialises WGMMAs whose accumulator starts undefined, even if the first
+# one ignores it. Later versions would only spend time on the zeros.
+_ACCUMULATOR_INITIALIZER = """\
+#if __CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ < 9
+#define ACCUMULATOR_INITIALIZER = {}
+#else
+#define ACCUMULATOR_INITIALIZER
+#endif
 """
 _LINE_LENGTH = 140
 
@@ -84,7 +94,10 @@ class _Writer:
         self._breaks: ir.Operation | None = None  # The scope that `break` would leave.
         self._jumped_to: set[ir.Operation] = set()
         self._in_place: dict[Array, dict[tuple[int, Type], bool]] = {}
+        self._accumulators: set[Array] = set()
         for op in kernel.body.walk():
+            if isinstance(op.operation, Wgmma):
+                self._accumulators.add(op.operation.d.array)
             for registers in op.operation.registers:
                 words = self._in_place.setdefault(registers.array, {})
                 words.update(
@@ -106,9 +119,8 @@ class _Writer:
         ]
         heading = f'extern "C" __global__ void {self._attributes()}{symbol}('
         signature = heading + ",".join(f"\n    {parameter}" for parameter in parameters) + ") {"
-        return CudaSource(
-            "\n".join([_PREAMBLE, signature, *variables, *self._lines, "}\n"]), symbol
-        )
+        preamble = _PREAMBLE + (_ACCUMULATOR_INITIALIZER if self._accumulators else "")
+        return CudaSource("\n".join([preamble, signature, *variables, *self._lines, "}\n"]), symbol)
 
     def _attributes(self) -> str:
         kernel = self._kernel
@@ -210,7 +222,8 @@ class _Writer:
             case ir.Declare(array):
                 self._live_arrays.append(array)
                 name, count = self._array(array), array.bytes // array.type.bytes
-                self._emit(op, f"__align__(8) {_storage(array.type)} {name}[{count}];")
+                value = " ACCUMULATOR_INITIALIZER" if array in self._accumulators else ""
+                self._emit(op, f"__align__(8) {_storage(array.type)} {name}[{count}]{value};")
             case ir.If():
                 self._emit(op, f"if ({operands[0]}) {{")
                 self._nested(op.blocks[0])
