@@ -110,20 +110,19 @@ def by_hand(parts):
         parts.params, cute.arch.block_idx(), cute.arch.grid_dim()
     )
     work = tiles.get_current_work()
-    if warp == 0:
+    if warp < 4:
         cute.arch.setmaxregister_decrease(40)
-        state = pipeline.make_pipeline_state(pipeline.PipelineUserType.Producer, STAGES)
-        while work.is_valid_tile:
-            for k in warploom.range(parts.k_tiles, unroll=1):
-                ring.producer_acquire(state)
-                parts.load(work.tile_idx, k, state.index, ring.producer_get_barrier(state))
-                state.advance()
-            tiles.advance_to_next_work()
-            work = tiles.get_current_work()
-        if parts.blocks > 1:
-            ring.producer_tail(state)
-    elif warp < 4:
-        cute.arch.setmaxregister_decrease(40)
+        if warp == 0:
+            state = pipeline.make_pipeline_state(pipeline.PipelineUserType.Producer, STAGES)
+            while work.is_valid_tile:
+                for k in warploom.range(parts.k_tiles, unroll=1):
+                    ring.producer_acquire(state)
+                    parts.load(work.tile_idx, k, state.index, ring.producer_get_barrier(state))
+                    state.advance()
+                tiles.advance_to_next_work()
+                work = tiles.get_current_work()
+            if parts.blocks > 1:
+                ring.producer_tail(state)
     else:
         cute.arch.setmaxregister_increase(232)
         parts.start()
@@ -285,16 +284,24 @@ def multiply(device, kernel, ping_pong, blocks, k_tiles=4, n_tiles=3):
 
 
 def protocol(ptx):
-    """Return the instructions that move, multiply or synchronise, and the loops round them."""
+    """Return the instructions that move, multiply or synchronise: in each mainloop, and in all.
+
+    The compiler is free to put the tasks in any order.
+    """
     pattern = r"(?:wgmma|mbarrier|cp\.async|bar|barrier|fence|elect|mapa|setmaxnreg)\.[\w.:]+"
-    return re.findall(rf"\b{pattern}(?: \d+;)?|nounroll", ptx)
+    names = re.compile(rf"\b{pattern}(?: \d+;)?").findall
+    loops = re.findall(
+        r'^(\$\w+):\n\s*\.pragma "nounroll";(.*?)bra(?:\.uni)?\s+\1;', ptx, re.M | re.S
+    )
+    return sorted(names(body) for _, body in loops), sorted(names(ptx))
 
 
 @pytest.mark.parametrize("blocks", [1, 2])
 def test_tasks_have_the_instructions_of_the_kernel_written_by_hand(device, blocks):
     hand = multiply(device, by_hand, False, blocks)
     tasks = multiply(device, as_tasks(), False, blocks)
-    assert any(name.startswith("wgmma.mma_async") for name in protocol(hand))
+    (_, multiplying), _ = protocol(hand)
+    assert any(name.startswith("wgmma.mma_async") for name in multiplying)
     assert protocol(tasks) == protocol(hand)
     assert all(f"// task {name}\n" in tasks for name in ("load", "idle", "multiply 0"))
 

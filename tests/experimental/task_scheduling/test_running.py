@@ -202,6 +202,17 @@ def test_register_budgets_are_set_in_each_arm_and_raised_to_24(device):
     assert sorted(found) == [("dec", "24"), ("inc", "240")]
 
 
+def test_tasks_of_one_warpgroup_share_one_setmaxnreg(device):
+    def body(a, out, n):
+        team = Team()
+        for warps, registers in (1, 40), (3, 40), (6, 232), (2, 232):
+            team.add(lambda: None, warps, num_registers=registers)
+        team.run()
+
+    found = re.findall(r"setmaxnreg\.(\w+)\S* (\d+)", run(device, body, 12)[1])
+    assert sorted(found) == [("dec", "40"), ("inc", "232")]
+
+
 def test_dependent_launches_are_waited_for_and_let_go(device):
     def body(a, out, n):
         wait, launch, source = ts.PdlWaitBarrier(), ts.PdlLaunchBarrier(), Source(a)

@@ -158,12 +158,14 @@ class Task(TraversableLeafMixin):
         self.init_variables()
         self.run_body()
 
-    def _run_selected(self, context: ResourceContext | None = None) -> None:
+    def _run_selected(
+        self, context: ResourceContext | None = None, sets_registers: bool = True
+    ) -> None:
         """As `run_body`, at a place that only the task's own warps reach."""
         if self._plan is None or self._context is None:
             raise ScheduleError("setup", f"call init_variables() on task `{self.name}` first")
         worker, program, _ = self._plan
-        Runner(self, worker, program, context or self._context).run()
+        Runner(self, worker, program, context or self._context).run(sets_registers)
 
     def _overrides(self, method: str) -> bool:
         """Whether the task's class has replaced one of these methods."""

@@ -9,11 +9,11 @@ from ... import ir
 from ...cute import arch
 from ...cute.arch import WARP_SIZE
 from ...errors import Location
-from ...frontend.branches import choose
 from ...pipeline.base import publish_barriers
 from . import printout
 from .barrier_storage import BarrierAllocator, barrier_bytes
 from .describe import describe_all, describe_task
+from .emitter.dispatch import dispatch
 from .emitter.setup import create_pipelines, require_compilable
 from .errors import ScheduleError, warn
 from .memory import ResourceContext, SmemAllocator, TmemAllocator
@@ -144,7 +144,7 @@ class TaskManager:
         """Send each warp to its task, by one chain of `if` and `elif`."""
         for task in self.tasks:
             task.init_variables()
-        _dispatch(tuple(self.tasks), arch.make_warp_uniform(arch.warp_idx()))
+        dispatch(self.tasks, self._program, arch.make_warp_uniform(arch.warp_idx()))
 
     def _print(self, verdict: Verdict) -> None:
         lines = [*printout.schedule_table(self._program), *printout.budgets(self._program)]
@@ -159,13 +159,6 @@ def _usage(
     allocator: SmemAllocator | TmemAllocator | None, barriers: int, capacity: int
 ) -> Usage | None:
     return Usage(allocator.total, barriers, capacity) if allocator else None
-
-
-def _dispatch(tasks: tuple[Task, ...], warp: Any) -> None:
-    if tasks:
-        task, others = tasks[0], tasks[1:]
-        body = task.run_body if task._overrides("run_body") else task._run_selected
-        choose(task._owns(warp), body, lambda: _dispatch(others, warp))
 
 
 def _error(finding: Finding) -> ScheduleError:

@@ -88,15 +88,13 @@ class Runner:
         ]
         self._reachable = (*arguments, loop.skip_if if loop else None)
 
-    def run(self) -> None:
+    def run(self, sets_registers: bool = True) -> None:
         """Emit the task. Only its own warps may get here."""
-        worker, program = self._worker, self._program
+        worker = self._worker
         with _at(worker.location):
             Label(f"task {worker.name}")()
-            if worker.registers is not None:
-                grows = worker.registers > starting_registers(program)
-                resize = arch.setmaxregister_increase if grows else arch.setmaxregister_decrease
-                resize(worker.registers)
+        if sets_registers:
+            set_registers(worker, self._program)
         if self._schedule.steps:
             is_narrowed = worker.only_block is not None or self._task._overrides("is_selected")
             choose(not is_narrowed or self._task.is_selected(), self._run_schedule)
@@ -286,6 +284,17 @@ class Runner:
             types = tuple(number.ir.type for number in numbers)
             announcement = Print(f"block (%d, %d, %d) {text} at %lld\n", types)
             announcement(*[number.ir for number in numbers])
+
+
+def set_registers(worker: Worker, program: Program) -> None:
+    """Emit the `setmaxnreg` of a task that has a budget of registers."""
+    if worker.registers is None:
+        return
+    with _at(worker.location):
+        if worker.registers > starting_registers(program):
+            arch.setmaxregister_increase(worker.registers)
+        else:
+            arch.setmaxregister_decrease(worker.registers)
 
 
 def _own_block() -> WorkTileInfo:
