@@ -1,5 +1,7 @@
 """What the Blackwell GEMM does beyond its operators, which `test_sm100.py` runs."""
 
+import re
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -68,3 +70,19 @@ def test_operands_are_checked(blackwell_simulator, config, given, message):
 def test_hopper_refuses_it(simulator):
     with pytest.raises(warploom.WarploomError, match="sm_100"):
         run(simulator, BlackwellConfig(), matrices(8, 8), matrices(8, 8), poisoned(8, 8))
+
+
+def test_it_keeps_to_the_letter_of_ptx(blackwell_simulator):
+    a, c = matrices(128, 128, 1, E4M3), poisoned(128, 128)
+    config = BlackwellConfig(128, dynamic=True)
+    ptx = run(blackwell_simulator, config, a, a, c, **block_scales()).kernels[0].ptx
+    assert len(re.findall(r"setmaxnreg\.dec", ptx)) == 1
+    arrivals_and_waits = re.findall(r"mbarrier\.(?:arrive|try_wait)\S*", ptx)
+    assert any("shared::cluster" in name for name in arrivals_and_waits)
+    assert all(".cluster." in name for name in arrivals_and_waits)
+
+
+def test_each_stage_has_its_own_scales_in_tensor_memory(blackwell_simulator):
+    a, c = matrices(128, 128, 1, E4M3), poisoned(128, 128)
+    with pytest.raises(ValueError, match="no room for the scales of each stage"):
+        run(blackwell_simulator, BlackwellConfig(256, stages=22), a, a, c, **block_scales())

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from ..cute import arch
 from ..cute.arch import WARP_SIZE
-from ..cute.arch.mbarrier import mbarrier_try_wait, mbarrier_wait
+from ..cute.arch.mbarrier import arm_in_scope, arrive_in_scope, try_wait_in_scope, wait_in_scope
 from ..cute.nvgpu.tcgen05 import CtaGroup, commit
 from ..cute.pointer import AddressSpace, Pointer, recast_ptr
 from ..frontend.branches import only_if
@@ -51,6 +51,8 @@ class MbarrierArray(SyncObject, Immutable):
     arrival is made by one lane of each warp, and adds `tx_count` to the bytes that the phase waits
     for. A `TCGen05Mma` arrival is made by one lane too, when its tcgen05 work is done.
     """
+
+    _scope = "cta"  # Of arrivals and waits.
 
     @public_op
     def __init__(
@@ -107,7 +109,7 @@ class MbarrierArray(SyncObject, Immutable):
     @public_op
     def arrive_mbarrier(self, index: Scalar, dst_rank: Scalar = None) -> None:
         """Arrive once for each calling thread, here or in the block of rank `dst_rank`."""
-        arch.mbarrier_arrive(self.get_barrier(index), dst_rank)
+        arrive_in_scope(self._scope, self.get_barrier(index), dst_rank)
 
     @public_op
     def arrive_tcgen05mma(
@@ -128,7 +130,7 @@ class MbarrierArray(SyncObject, Immutable):
         """Arrive once for each calling warp, and make the phase wait for `tx_count` more bytes."""
         barrier = self.get_barrier(index)
         with only_if(arch.elect_sync()):
-            arch.mbarrier_arrive_and_expect_tx(barrier, tx_count)
+            arm_in_scope(self._scope, barrier, tx_count)
 
     @public_op
     def arrive_and_drop(self, index: Scalar) -> None:
@@ -138,12 +140,12 @@ class MbarrierArray(SyncObject, Immutable):
     @public_op
     def try_wait(self, index: Scalar, phase: Scalar) -> Boolean:
         """Return whether a stage's phase of this parity has ended."""
-        return mbarrier_try_wait(self.get_barrier(index), phase)
+        return try_wait_in_scope(self._scope, self.get_barrier(index), phase)
 
     @public_op
     def wait(self, index: Scalar, phase: Scalar) -> None:
         """Wait until a stage's phase of this parity has ended."""
-        mbarrier_wait(self.get_barrier(index), phase)
+        wait_in_scope(self._scope, self.get_barrier(index), phase)
 
     @public_op
     def arrive_and_wait(self, index: Scalar, phase: Scalar, dst: Scalar = None) -> None:

@@ -7,6 +7,7 @@ from typing import Self
 
 from .. import ir
 from ..cute import arch
+from ..cute.arch.mbarrier import arm_in_scope
 from ..cute.pointer import Pointer
 from ..frontend.branches import only_if
 from ..frontend.numeric import Scalar
@@ -72,4 +73,4 @@ class PipelineClcFetchAsync(ArmedPipeline):
             return
         barrier, lane = self.sync_object_full.get_barrier(stage), arch.lane_idx()
         with only_if(lane < self.num_blocks):
-            arch.mbarrier_arrive_and_expect_tx(barrier, tx_count, lane)
+            arm_in_scope(self.sync_object_full._scope, barrier, tx_count, lane)

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from ..cute import arch as cute_arch
+from ..cute.arch.mbarrier import arrive_in_scope, wait_in_scope
 from ..cute.nvgpu.tcgen05 import find_tmem_tensor_col_offset
 from ..cute.pointer import Pointer
 from ..cute.tensor import Tensor
@@ -115,8 +116,8 @@ class TmemAllocator:
         with self._in_allocating_warp():
             if self._pair_barrier is not None:
                 ThreadSyncFence("before")()
-                cute_arch.mbarrier_arrive(self._pair_barrier, cute_arch.block_idx_in_cluster() ^ 1)
-                cute_arch.mbarrier_wait(self._pair_barrier, self._pair_phase)
+                arrive_in_scope("cluster", self._pair_barrier, cute_arch.block_idx_in_cluster() ^ 1)
+                wait_in_scope("cluster", self._pair_barrier, self._pair_phase)
             ThreadSyncFence("after")()
             cute_arch.dealloc_tmem(tmem_ptr, columns, self._is_two_cta, arch=self._arch)
         self._columns = self._columns - columns

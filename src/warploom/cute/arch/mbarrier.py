@@ -68,12 +68,17 @@ def mbarrier_arrive(
     mbar_ptr: Pointer, peer_cta_rank_in_cluster: Scalar | None = None, arrive_count: Scalar = 1
 ) -> None:
     """Arrive `arrive_count` times, and release this thread's writes to those who wait."""
-    address, remote = _anywhere(mbar_ptr, peer_cta_rank_in_cluster)
-    count = count_operand("the number of arrivals", arrive_count, 1)
+    arrive_in_scope("cta", mbar_ptr, peer_cta_rank_in_cluster, arrive_count)
+
+
+def arrive_in_scope(scope: str, mbar_ptr: Pointer, peer: Scalar | None, times: Scalar = 1) -> None:
+    """Do `mbarrier_arrive` with the scope "cta" or "cluster"."""
+    address, remote = _anywhere(mbar_ptr, peer)
+    count = count_operand("the number of arrivals", times, 1)
     if count.high == 1:
-        mbarrier.MbarrierArrive(remote)(address)
+        mbarrier.MbarrierArrive(remote, scope=scope)(address)
     else:
-        mbarrier.MbarrierArrive(remote, has_count=True)(address, count)
+        mbarrier.MbarrierArrive(remote, has_count=True, scope=scope)(address, count)
 
 
 @public_op
@@ -90,15 +95,26 @@ def mbarrier_arrive_and_expect_tx(
     mbar_ptr: Pointer, bytes: Scalar, peer_cta_rank_in_cluster: Scalar | None = None
 ) -> None:
     """Do `mbarrier_expect_tx` and then `mbarrier_arrive`, in one instruction."""
-    address, remote = _anywhere(mbar_ptr, peer_cta_rank_in_cluster)
+    arm_in_scope("cta", mbar_ptr, bytes, peer_cta_rank_in_cluster)
+
+
+def arm_in_scope(scope: str, mbar_ptr: Pointer, bytes: Scalar, peer: Scalar | None = None) -> None:
+    """Do `mbarrier_arrive_and_expect_tx` with the scope "cta" or "cluster"."""
+    address, remote = _anywhere(mbar_ptr, peer)
     count = count_operand("the number of bytes", bytes, 0)
-    mbarrier.MbarrierArrive(remote, expects_bytes=True)(address, count)
+    mbarrier.MbarrierArrive(remote, expects_bytes=True, scope=scope)(address, count)
 
 
 @public_op
 def mbarrier_wait(mbar_ptr: Pointer, phase: Scalar) -> None:
     """Wait until the phase of parity `phase` has ended. On a new barrier, that of 1 has."""
-    mbarrier.MbarrierWait(suspends=_can_suspend())(_local(mbar_ptr), to_ir(phase, Int32))
+    wait_in_scope("cta", mbar_ptr, phase)
+
+
+def wait_in_scope(scope: str, mbar_ptr: Pointer, phase: Scalar) -> None:
+    """Do `mbarrier_wait` with the scope "cta" or "cluster"."""
+    wait = mbarrier.MbarrierWait(scope=scope, suspends=_can_suspend())
+    wait(_local(mbar_ptr), to_ir(phase, Int32))
 
 
 @public_op
@@ -110,7 +126,12 @@ def mbarrier_test_wait(mbar_ptr: Pointer, phase: Scalar) -> Boolean:
 @public_op
 def mbarrier_try_wait(mbar_ptr: Pointer, phase: Scalar) -> Boolean:
     """As `mbarrier_test_wait`, but the thread may first wait for a short while."""
-    test = mbarrier.MbarrierTest(suspends=_can_suspend())
+    return try_wait_in_scope("cta", mbar_ptr, phase)
+
+
+def try_wait_in_scope(scope: str, mbar_ptr: Pointer, phase: Scalar) -> Boolean:
+    """Do `mbarrier_try_wait` with the scope "cta" or "cluster"."""
+    test = mbarrier.MbarrierTest(scope=scope, suspends=_can_suspend())
     return Boolean.wrap(test(_local(mbar_ptr), to_ir(phase, Int32)))
 
 

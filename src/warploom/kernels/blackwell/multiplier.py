@@ -19,6 +19,16 @@ _LOADED_GROUPS = 8
 _CHUNK_COLUMNS = 4
 
 
+def _scale_columns(rows: int, factors: int) -> int:
+    return rows // CHUNK_ROWS * (factors // CHUNK_BLOCKS) * _CHUNK_COLUMNS
+
+
+def max_scaled_stages(tile_n: int, factors: int) -> int:
+    """Return how many stages of `factors` scales to a row fit in TMEM beside the accumulators."""
+    accumulators = 2 if 2 * tile_n < _COLUMNS else 1
+    return (_COLUMNS - accumulators * tile_n) // _scale_columns(TILE_M + tile_n, factors)
+
+
 class UmmaMultiplier:
     """Sums the products of stages in tensor memory. Make it on the host.
 
@@ -32,6 +42,8 @@ class UmmaMultiplier:
         self._mma = self._make_mma((a.dtype, b.dtype, a.major, b.major))
         spare = self._scale_columns()
         self.accumulators = min((_COLUMNS - spare) // config.tile_n, 2)
+        if self.accumulators < 1:
+            raise ValueError(f"tensor memory has no room for the scales of each stage of {config}")
         self.columns = 1 << (self.accumulators * config.tile_n + spare - 1).bit_length()
 
     def _make_mma(self, operands: tuple[Any, ...]) -> cute.TiledMma:
@@ -82,7 +94,11 @@ class UmmaMultiplier:
 
 
 class BlockScaledMultiplier(UmmaMultiplier):
-    """Has the tensor cores apply block scales, which go to tensor memory ahead of each stage."""
+    """Has the tensor cores apply block scales, which go to tensor memory ahead of each stage.
+
+    Each stage has its own columns for them. PTX orders a copy before a later MMA, but not an MMA
+    before a later copy; a stage is full again only once its last MMAs have completed.
+    """
 
     def __init__(
         self,
@@ -90,8 +106,9 @@ class BlockScaledMultiplier(UmmaMultiplier):
         b: OperandLoader,
         config: BlackwellConfig,
         scales: tuple[ScaleLoader, ...],
+        stages: int,
     ) -> None:
-        self._scales, self._length = scales, scales[0].length
+        self._scales, self._length, self._stages = scales, scales[0].length, stages
         super().__init__(a, b, config)
 
     def _make_mma(self, operands: tuple[Any, ...]) -> cute.TiledMma:
@@ -100,10 +117,10 @@ class BlockScaledMultiplier(UmmaMultiplier):
         )
 
     def _columns_of(self, rows: int) -> int:
-        return rows // CHUNK_ROWS * (self._tile[2] // self._length // CHUNK_BLOCKS) * _CHUNK_COLUMNS
+        return _scale_columns(rows, self._tile[2] // self._length)
 
     def _scale_columns(self) -> int:
-        return self._columns_of(TILE_M + self._config.tile_n)
+        return self._stages * self._columns_of(TILE_M + self._config.tile_n)
 
     def start(self, memory: cute.Pointer) -> None:
         super().start(memory)
@@ -117,25 +134,24 @@ class BlockScaledMultiplier(UmmaMultiplier):
                 first + self._columns_of(TILE_M),
             ),
         )
-        self._factors = []
+        self._factors, self._memory = [], memory
         for loader, (in_shared, in_tensor_memory, column) in zip(self._scales, sides):
             ring = in_shared(*form, cute.size(self._a, mode=[3]))
             held = in_tensor_memory(*form, cute.slice_(ring, (None, None, None, 0)))
-            self._factors.append(
-                tuple(
-                    cute.make_tensor(cute.recast_ptr(start, dtype=loader.dtype), layout)
-                    for start, layout in ((loader.slots.iterator, ring), (memory + column, held))
-                )
-            )
+            start = cute.recast_ptr(loader.slots.iterator, dtype=loader.dtype)
+            self._factors.append((cute.make_tensor(start, ring), column, held))
 
     def _operands(self, stage: Int32) -> tuple[Any, Any]:
-        for ring, held in self._factors:
-            self._copy(cute.filter_zeros(ring), cute.filter_zeros(held), stage)
+        first = self._memory + stage * self._columns_of(TILE_M + self._config.tile_n)
+        in_tmem = []
+        for ring, column, layout in self._factors:
+            start = cute.recast_ptr(first + column, dtype=ring.element_type)
+            in_tmem.append(cute.make_tensor(start, layout))
+            self._copy(cute.filter_zeros(ring), cute.filter_zeros(in_tmem[-1]), stage)
         a, b = super()._operands(stage)
-        return [a, self._factors[0][1]], [b, self._factors[1][1]]
+        return [a, in_tmem[0]], [b, in_tmem[1]]
 
     def _copy(self, ring: cute.Tensor, held: cute.Tensor, stage: Int32) -> None:
-        """The tensor cores work in order, so the last stage's MMAs have read what this replaces."""
         op = tcgen05.Cp4x32x128bOp(cta_group(self._config))
         copy = tcgen05.make_s2t_copy(cute.make_copy_atom(op, held.element_type), held)
         share = copy.get_slice(0)

@@ -12,7 +12,7 @@ from ..hopper.tiles import Axis, GroupedTiles, Tile
 from ..scales import Scale
 from .config import TILE_M, BlackwellConfig, Cluster
 from .loader import Loader, OperandLoader, ScaleLoader, depth_of
-from .multiplier import BlockScaledMultiplier, UmmaMultiplier
+from .multiplier import BlockScaledMultiplier, UmmaMultiplier, max_scaled_stages
 from .tiles import BatchTiles
 
 FIRST_STORING_WARP, STORING_WARPS = 4, 8
@@ -48,7 +48,10 @@ class GemmParts:
         self.stage_bytes = config.loaded_rows * TILE_K_BYTES + (TILE_M + config.tile_n) * factors
         room = utils.get_smem_capacity_in_bytes("sm_100") - _SPARE_BYTES
         room -= _BUFFERS * self.epilogue.bytes_per_buffer
-        self.stages = stages = config.stages or min(room // self.stage_bytes, _MAX_STAGES)
+        most = min(room // self.stage_bytes, _MAX_STAGES)
+        if factors:
+            most = min(most, max_scaled_stages(config.tile_n, factors))
+        self.stages = stages = config.stages or most
 
         self.a, self.b = OperandLoader(a, config, stages), OperandLoader(b, config, stages, starts)
         operands = self.a, self.b
@@ -60,7 +63,7 @@ class GemmParts:
         else:
             of_a = ScaleLoader(block_scales[0], depth, config, stages)
             of_b = ScaleLoader(block_scales[1], depth, config, stages, starts)
-            self.multiplier = BlockScaledMultiplier(*operands, config, (of_a, of_b))
+            self.multiplier = BlockScaledMultiplier(*operands, config, (of_a, of_b), stages)
             self._loaders += (of_a, of_b)
 
         self.k_tiles = k_tiles = Int32(cute.ceil_div(a.shape[1], depth))

@@ -9,6 +9,7 @@ from typing import Any
 
 from .... import pipeline as pipelines
 from ....cute import arch, raw
+from ....cute.arch.mbarrier import arm_in_scope
 from ....cute.pointer import Pointer
 from ....frontend.branches import choose, only_if
 from ....frontend.immutable import Immutable
@@ -30,6 +31,12 @@ class Barriers(MbarrierArray):
 
     def initialise(self) -> None:
         super().mbarrier_init()
+
+
+class ClusterBarriers(Barriers):
+    """Barriers whose arrivals and waits have the scope that PTX requires between CTAs."""
+
+    _scope = "cluster"
 
 
 def as_pointer(storage: Any) -> Pointer:
@@ -134,7 +141,7 @@ class Signals(Immutable):
         arms = warp is None or arch.warp_idx() == warp
         with only_if(self._is_block(self._armer)), only_if(arms), only_if(arch.elect_sync()):
             for rank in self._ranks():
-                arch.mbarrier_arrive_and_expect_tx(barrier, full.tx_count, rank)
+                arm_in_scope(full._scope, barrier, full.tx_count, rank)
 
     def _routed(self) -> list[Any]:
         """Return the pipeline, once for each arrival. One tcgen05.commit reaches all its blocks."""

@@ -15,7 +15,7 @@ from ..enums import PipelineGroupMode, PipelineType
 from ..steps import Action, Side
 from ..verifier.program import ROLES, Key, Program
 from ..verifier.seats import group_sizes, seats_of, shifts, signallers
-from .rings import Barriers, as_pointer, is_released_remotely
+from .rings import Barriers, ClusterBarriers, as_pointer, is_released_remotely
 
 
 def require_compilable(program: Program) -> None:
@@ -58,10 +58,13 @@ def create_pipelines(program: Program, allocator: BarrierAllocator | None) -> No
     initialised = set(allocator.initialize(arrivals) if allocator else ())
     for key, ring in program.rings.items():
         config, rings = key.pipeline_config, []
+        # Hopper's pipelines keep the default scope, which is known to work there and is faster.
+        is_blackwell = ring.type.has_umma or ring.type is PipelineType.ClcFetchAsync
+        kind = ClusterBarriers if is_blackwell and ring.blocks > 1 else Barriers
         for side, op in zip(Side, config._ops):
             barrier = program.barrier(key, side)
             agent = op, CooperativeGroup(Agent.Thread, arrivals[barrier])
-            rings.append(Barriers(storage[barrier], ring.stages, agent, _bytes(program, key)))
+            rings.append(kind(storage[barrier], ring.stages, agent, _bytes(program, key)))
             if barrier not in initialised:
                 initialised.add(barrier)
                 rings[-1].initialise()
