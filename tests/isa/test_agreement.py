@@ -15,6 +15,7 @@ from warploom.isa.arithmetic import Add, Neg
 from warploom.isa.instruction import Instruction
 
 NEVER_ON_A_GPU = {
+    "AssertFail": "it would leave the process without a usable CUDA context",
     "Trap": "it would leave the process without a usable CUDA context",
     "UnknownStatement": "only the simulator makes it",
 }

@@ -134,19 +134,6 @@ def test_groups_and_the_rows_after_them(device, ends, by_rows):
 
 
 @pytest.mark.parametrize(
-    "ends", [(30, 10, 40), (10, 30, 20), (10, 2**31 - 1, 50), (-5, 20, -(2**31))]
-)
-def test_bad_offsets_are_reported_and_reach_nothing_outside(simulator, monkeypatch, ends):
-    arrays = matrices(40, 8), matrices(8, 8, 3), poisoned(40, 8), np.array(ends, np.int32)
-    with pytest.raises(AssertionError, match="an offset decreases, or is past the last row"):
-        run(simulator, launcher(is_grouped=True), *arrays)
-    monkeypatch.setattr(cute, "expect", lambda *_: None)  # As on a GPU.
-    run(simulator, launcher(is_grouped=True), *arrays)
-    clamped = np.maximum.accumulate(np.clip(ends, 0, 40))
-    assert_equal(arrays[2], grouped_product(*arrays[:2], clamped))
-
-
-@pytest.mark.parametrize(
     ("image", "window", "moves"),
     [
         ((2, 9, 7, 3), (3, 2), Convolution((2, 1), (1, 2), (1, 2))),

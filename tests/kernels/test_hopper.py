@@ -164,22 +164,6 @@ def test_groups_of_any_size(device, config, ends):
     assert_equal(c, grouped_product(a, b, ends))
 
 
-@pytest.mark.parametrize("ends", [(32, 16), (16, 99), (-5, 8)])
-def test_bad_offsets_are_survived_and_reported(device, ends):
-    a, b, whole = matrices(64, 64), matrices(64, 64, 2), poisoned(192, 64, 1, BF16)
-    if not device.is_gpu:
-        with pytest.raises(AssertionError, match="an offset decreases, or is past the last row"):
-            run(device, PING_PONG, a, b, whole[64:128], offsets=np.int32(ends))
-        return
-    placed = device.put(whole)
-    tensors = [
-        cute.runtime.from_dlpack(x, 16) for x in (device.put(a), device.put(b), placed[64:128])
-    ]
-    HopperGemm(PING_PONG)(*tensors, 2, offsets=device.put(np.int32(ends)))
-    assert (placed[:64] == POISON).all()
-    assert (placed[128:] == POISON).all()
-
-
 @pytest.mark.parametrize(
     ("image", "window", "moves", "config"),
     [

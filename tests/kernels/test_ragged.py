@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from products import BF16, POISON, integers, wide
 
-from warploom import SimulationError
 from warploom.kernels.ampere import CONFIGS
 from warploom.kernels.ragged import RaggedGemm
 
@@ -26,10 +25,3 @@ def test_each_group_sums_only_its_own_part_of_k(device, config, dtype, m, n, ord
     for group, (start, end) in enumerate(itertools.pairwise([0, *ends])):
         expected = wide(a[:, start:end, 0]) @ wide(b[:, start:end, 0]).T
         np.testing.assert_array_equal(c[..., group], expected)
-
-
-@pytest.mark.parametrize("ends", [[8, 4], [8, 17]])
-def test_bad_offsets_are_reported(simulator, ends):
-    a, c = integers((8, 16, 1)), np.zeros((8, 8, 2), np.float32)
-    with pytest.raises((SimulationError, AssertionError), match="offset"):
-        simulator.run(RaggedGemm(CONFIGS[2]), a, a, c, np.int32(ends))

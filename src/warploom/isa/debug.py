@@ -85,3 +85,11 @@ class Expect(Trap):
 
     def ptx(self) -> str:
         return ""
+
+
+@dataclass(frozen=True)
+class AssertFail(Trap):
+    """A `Trap` that a GPU reports as CUDA's `assert` does, with the message and the source line."""
+
+    def cuda(self) -> str:
+        return f"__assertfail({c_string(self.message)}, __FILE__, __LINE__, __func__, 1)"

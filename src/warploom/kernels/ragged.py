@@ -16,6 +16,7 @@ from .ampere.sums import Sums
 from .ampere.tiles import Tiles
 from .fusion.piece import divisor_of
 from .fusion.ungrouped import end_of_groups
+from .offsets import assert_offsets
 
 
 class _Span(Matrices):
@@ -36,7 +37,7 @@ class _Span(Matrices):
 class RaggedGemm:
     """C[g] = A[:, start:end] B[:, start:end]ᵀ, for A of shape (M, K, 1), B (N, K, 1), C (M, N, G).
 
-    `offsets` has the end of each group along K, and is read on the device. It is clamped as a
+    `offsets` has the end of each group along K, and is read on the device. It is checked as a
     grouped GEMM's is. An empty group gives zeros. It runs on sm_80 and later, with any strides.
     """
 
@@ -99,13 +100,12 @@ class RaggedGemm:
             if k >= ahead:
                 sums.add_stage(multiplier, (k - ahead) % config.stages, k - ahead)
         sums.store(c, None)
+        if cute.arch.block_idx()[0] == 0 and cute.arch.warp_idx() == 0:
+            assert_offsets(offsets, spans[0].k)
 
 
 @cute.jit
 def group_span(offsets: cute.Tensor, group: Int32, limit: Int32) -> tuple[Int32, Int32]:
     """Return where a group starts and ends, within 0 and `limit`. A whole warp calls this."""
     start = min(end_of_groups(offsets, group, cute.arch.lane_idx()), limit)
-    given = offsets[group]
-    end = min(max(given, start), limit)
-    cute.expect(given == end, "an offset decreases, or is past the last row")
-    return start, end
+    return start, min(max(offsets[group], start), limit)

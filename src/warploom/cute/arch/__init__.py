@@ -17,6 +17,7 @@ from .barriers import (
 )
 from .election import elect_one, elect_sync, make_warp_uniform
 from .execution import (
+    device_assert,
     griddepcontrol_launch_dependents,
     griddepcontrol_wait,
     nanosleep,
@@ -170,7 +171,8 @@ __all__ = [
     "cp_async_commit_group", "cp_async_mbarrier_arrive", "cp_async_mbarrier_arrive_noinc",
     "cp_async_wait_all", "cp_async_wait_group", "cvt_f32_bf16", "cvt_f32_tf32", "cvt_f32x2_bf16x2",
     "cvt_i8_bf16", "cvt_i8_bf16_intrinsic", "cvt_i8x2_to_f32x2", "cvt_i8x4_to_f32x4",
-    "dealloc_tmem", "dynamic_smem_size", "elect_one", "elect_sync", "exp2", "fence_acq_rel_cluster",
+    "dealloc_tmem", "device_assert", "dynamic_smem_size", "elect_one", "elect_sync", "exp2",
+    "fence_acq_rel_cluster",
     "fence_acq_rel_cta", "fence_acq_rel_gpu", "fence_acq_rel_sys", "fence_proxy",
     "fence_view_async_shared", "fence_view_async_tmem_load", "fence_view_async_tmem_store",
     "fma_packed_f32x2", "fmax", "fmin", "get_dyn_smem", "get_dyn_smem_size",

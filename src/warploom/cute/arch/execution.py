@@ -1,11 +1,13 @@
-"""A thread's registers and pace, and the overlap of one launch with the next."""
+"""A thread's registers and pace, its assertions, and the overlap of one launch with the next."""
 
 from __future__ import annotations
 
 from operator import index
 
-from ...frontend.numeric import Scalar, Uint32, to_ir
+from ...frontend.branches import only_if
+from ...frontend.numeric import Boolean, Scalar, Uint32, to_ir
 from ...frontend.user_op import public_op
+from ...isa.debug import AssertFail
 from ...isa.execution import GridDependency, SetMaxRegisters, Sleep
 
 
@@ -41,3 +43,13 @@ def griddepcontrol_launch_dependents() -> None:
 def nanosleep(sleep_time: Scalar) -> None:
     """Pause the thread for up to twice `sleep_time` nanoseconds."""
     Sleep()(to_ir(sleep_time, Uint32))
+
+
+@public_op
+def device_assert(condition: Scalar, message: str) -> None:
+    """End the launch where the condition is false. Unlike with `assert`, a GPU prints `message`.
+
+    It is a function call, which makes the assembler serialise any WGMMAs of the same kernel.
+    """
+    with only_if(~Boolean(condition)):
+        AssertFail(message)()

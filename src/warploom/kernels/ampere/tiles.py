@@ -52,9 +52,7 @@ class Tiles:
         height = self._config.tile_m
         tile, start = Tile(Int32(0), column, Int32(0), Int32(0)), Int32(0)
         for group in warploom.range(cute.size(self._ends), unroll=4):
-            given = self._ends[group]
-            end = min(max(given, start), self._rows)
-            cute.expect(given == end, "an offset decreases, or is past the last row")
+            end = min(max(self._ends[group], start), self._rows)
             count = cute.ceil_div(end - start, height)
             if 0 <= down < count:
                 tile = Tile(start + down * height, column, group, end)

@@ -7,6 +7,7 @@ from typing import Any
 from warploom import Int32, Int64, cute, pipeline, utils
 
 from ..convolution import Convolution
+from ..offsets import launch_offsets_check
 from ..operands import check_operands, check_second_half
 from ..scales import Scale
 from .config import BlackwellConfig, Cluster
@@ -69,6 +70,8 @@ class BlackwellGemm:
             stream=stream,
             use_pdl=True,
         )
+        if offsets is not None:
+            launch_offsets_check(offsets, c.shape[0], stream)
         if fusion is not None:
             fusion.finish(stream)
 

@@ -6,6 +6,8 @@ from typing import Any
 
 from warploom import Int32, cute
 
+from ..offsets import assert_offsets
+
 _THREADS, _MAX_BLOCKS = 128, 256
 _ROWS_PER_BLOCK = 32  # Of the whole matrix: most often few of its rows are left over, or none.
 
@@ -35,7 +37,7 @@ def zero_ungrouped_rows(
 
 @cute.jit
 def clear_ungrouped_rows(matrix: cute.Tensor, offsets: cute.Tensor, stream: Any = None) -> None:
-    """Launch a kernel that zeroes the rows after all groups. Call it in host code."""
+    """Launch a kernel that checks the offsets, and zeroes the rows after all groups."""
     blocks = min(cute.ceil_div(matrix.shape[0], _ROWS_PER_BLOCK), _MAX_BLOCKS)
     if blocks > 0:
         clear_rows(matrix, offsets).launch(blocks, _THREADS, stream=stream)
@@ -44,3 +46,5 @@ def clear_ungrouped_rows(matrix: cute.Tensor, offsets: cute.Tensor, stream: Any 
 @cute.kernel
 def clear_rows(matrix: cute.Tensor, offsets: cute.Tensor) -> None:
     zero_ungrouped_rows(matrix, offsets, cute.arch.thread_idx()[0], _THREADS)
+    if cute.arch.block_idx()[0] == 0 and cute.arch.warp_idx() == 0:
+        assert_offsets(offsets, matrix.shape[0])

@@ -8,6 +8,7 @@ from warploom import Int32, cute, pipeline
 
 from ..convolution import Convolution
 from ..fusion.piece import transposed
+from ..offsets import launch_offsets_check
 from ..operands import check_operands, check_second_half
 from ..scales import Scale
 from .config import WARPGROUP_THREADS, GemmConfig
@@ -77,6 +78,8 @@ class HopperGemm:
         )
         if isinstance(parts.epilogue, PartialSums):
             add_parts(parts.epilogue, c, parts.finisher, stream)
+        if offsets is not None:
+            launch_offsets_check(offsets, c.shape[0], stream)
         if fusion is not None:
             fusion.finish(stream)
 

@@ -138,9 +138,8 @@ class GroupedTiles:
         while self._index >= self._down * self._across and self._group + 1 < cute.size(self._ends):
             self._index -= self._down * self._across
             self._group += 1
-            self._first_row, given = self._end_row, self._ends[self._group]
-            self._end_row = min(max(given, self._first_row), self._rows)
-            cute.expect(given == self._end_row, "an offset decreases, or is past the last row")
+            self._first_row = self._end_row
+            self._end_row = min(max(self._ends[self._group], self._first_row), self._rows)
             self._down = cute.ceil_div(self._end_row - self._first_row, self._cluster_rows)
 
     def get_current_work(self) -> utils.WorkTileInfo:
