@@ -25,3 +25,9 @@ def per_thread(device, function, *columns, results=1, dtype=np.int32):
     out = np.zeros((rows, results), dtype)
     device.run(launch, out, *columns)
     return out.tolist() if results > 1 else out[:, 0].tolist()
+
+
+def agrees_with_python(function, inputs=(-1, 0, 1, 2, 7)):
+    """Check that a function of one integer gives as host code what it gives in Python."""
+    traced = cute.jit(function)
+    assert [traced(x) for x in inputs] == [function(x) for x in inputs]

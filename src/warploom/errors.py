@@ -7,6 +7,7 @@ import os
 import sys
 import warnings
 from collections.abc import Callable
+from contextvars import ContextVar
 from functools import cache, wraps
 from itertools import islice
 from types import CodeType, FrameType, TracebackType
@@ -175,6 +176,10 @@ class LayoutError(WarploomError, ValueError):
     """An operation of the layout algebra has no result for its inputs."""
 
 
+# The CompileErrors made in the trace in progress, so that it can tell if one was swallowed.
+refusals: ContextVar[list[CompileError] | None] = ContextVar("refusals", default=None)
+
+
 class CompileError(WarploomError):
     """A program cannot be compiled. Shows the user's line, the cause and the way out."""
 
@@ -183,6 +188,8 @@ class CompileError(WarploomError):
         self.cause = cause
         self.hint = hint
         self.location = location or Location.of_caller()
+        if (made := refusals.get()) is not None:
+            made.append(self)
 
     def __str__(self) -> str:
         excerpt = self.location.excerpt() if self.location else ""

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from threads import per_thread
+from threads import agrees_with_python, per_thread
 
 import warploom
 from warploom import Float32, Int32, Int64, const_expr, cute
@@ -288,3 +288,30 @@ def test_a_nested_generator_yields_run_time_values():
         return sum(multiples())
 
     assert [cute.jit(function)(x) for x in (-4, 5)] == [3, 15]
+
+
+def test_a_delay_line_of_64_values():
+    def delay(x):
+        line = [0] * 64
+        for step in range(x):
+            for i in warploom.range_constexpr(63):
+                line[i] = line[i + 1]
+            line[63] = step
+        return line[0]
+
+    assert cute.jit(delay)(70) == 6
+
+
+def test_an_assignment_expression_in_a_lazy_operand():
+    def function(x):
+        total, last = 0, -1
+        if x > 0 and (value := x + 1) > 2:
+            total += value
+        while x > 0 and (half := x // 2) > 0:
+            total, x = total + half, half
+        if x == 0 or (last := 5) < x:
+            total += 100
+        total += (last := last + 1) if total > 3 else 0
+        return total, last, 0 < x < (last := 9), last
+
+    agrees_with_python(function)

@@ -121,13 +121,6 @@ def jump_out_of_a_with(x):
             return
 
 
-@refused("`match` can't test")
-def match_a_run_time_value(x):
-    match x > 0:  # here
-        case True:
-            pass
-
-
 @refused("decorate it with @cute.jit")
 def branch_in_a_plain_helper(x):
     _plain(x)

@@ -93,7 +93,8 @@ class _Output:
             letter = "u" if letter in "di" and not dtype.signed else letter
             is_long = dtype.width == 64 and letter != "c"
             kind, length = (Int64, "ll") if is_long else (Int32, "")
-        conversion, value = f"%{flags}{length}{letter}", kind(x)
+        # Its bare value is converted, so that printing brings no double arithmetic with it.
+        conversion, value = f"%{flags}{length}{letter}", kind(x.ir if isinstance(x, Numeric) else x)
         if not is_dynamic(value):
             self.text(Print(conversion, (kind.ir_type,)).render(value.value))
             return

@@ -12,7 +12,8 @@ from .. import ir
 from ..errors import CompileError
 from .jumps import Frame, Names
 from .merge import Merger, Outcome
-from .numeric import Boolean, is_dynamic, to_ir
+from .numeric import Boolean, is_dynamic, to_ir, with_origin
+from .origins import Origin
 from .snapshot import Path, Snapshot
 from .trace import current_trace
 
@@ -32,7 +33,9 @@ def truth(value: Any) -> Any:
 def not_(value: Any) -> Any:
     """Return `not value`, at run time if need be."""
     condition = truth(value)
-    return not condition if isinstance(condition, bool) else ~condition
+    if isinstance(condition, bool):
+        return not condition
+    return with_origin(~condition, Origin([True]))
 
 
 class Fork:

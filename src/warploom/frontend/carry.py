@@ -15,7 +15,8 @@ from typing import Any
 from .. import ir
 from ..errors import Location
 from .merge import unmerged
-from .numeric import Numeric, dtype_of, to_ir
+from .numeric import Float32, Float64, Numeric, dtype_of, is_from_python, to_ir
+from .origins import Origin, ancestry
 from .parts import are_alike, common_type, is_number, put_together, shared_facts, take_apart
 from .slots import MISSING, Fields, Unmerged
 from .snapshot import Path, Snapshot, describe
@@ -40,6 +41,10 @@ class Plan:
             self.numbers or self.is_guess or self.parts is not None or self.unmerged is not None
         )
 
+    def count(self) -> int:
+        """Return how many numbers and parts vary."""
+        return int(self.varies) + sum(part.count() for part in (self.parts or {}).values())
+
     def guess(self) -> None:
         self.is_guess, self.divisibility = True, 1
 
@@ -59,6 +64,8 @@ class Carried:
         self._children: dict[Any, Carried] | None = None
         self._value = first
         self._ends: list[Any] = []
+        self._origin: Origin | None = None
+        self._double: ir.Variable | None = None  # A Float32's digits; pruned unless they are used.
         if plan.unmerged is not None:
             return
         if is_number(first) and (plan.numbers or plan.is_guess):
@@ -72,6 +79,11 @@ class Carried:
                 self._divisibility = gcd(plan.divisibility, shared_facts([first]).divisibility) or 1
             self._variable = ir.Variable(dtype.ir_type, describe(path))
             ir.Assign(self._variable)(to_ir(first, dtype))
+            if any(map(is_from_python, [first, *plan.numbers])):
+                self._origin = Origin([first, *plan.numbers], is_choice=True)
+                if dtype is Float32:
+                    self._double = ir.Variable(ir.F64, describe(path))
+                    ir.Assign(self._double)(to_ir(first, Float64))
         elif plan.parts is not None:
             self._open()
 
@@ -102,8 +114,15 @@ class Carried:
             if self._dtype.is_integer:
                 value.learn(ir.Facts(self._divisibility, value.low, value.high))
             self._value = self._dtype.wrap(value)
+            if self._origin is not None:
+                double = None if self._double is None else ir.Read(self._double)()
+                self._origin = self._value.origin = Origin(
+                    self._origin.sources, double and (lambda: double), is_choice=True
+                )
         elif self._children is not None:
             self._value = self._rebuild({key: part.read() for key, part in self._children.items()})
+        if self._value is not self._first:
+            self._state.trace.note_stand_in(self._value, [self._first, MISSING])
         return self._value
 
     def _rebuild(self, fields: Fields) -> Any:
@@ -155,7 +174,21 @@ class Carried:
             return True
         assert self._variable is not None
         ir.Assign(self._variable)(to_ir(end, self._dtype))
-        return False
+        return self._feed_origin(end)
+
+    def _feed_origin(self, end: Any) -> bool:
+        """True if the body has asked about the number, and would now get another answer."""
+        origin = self._origin
+        if origin is None:
+            if is_from_python(end):
+                self._origin = Origin([self._first, end], is_choice=True)
+                return self._dtype is Float32 and ancestry(end).has_digits
+            return False
+        told = ancestry(self._value) if origin.was_asked else None
+        origin.sources.append(end)
+        if self._double is not None:
+            self._state.doubles.append((self._double, end))
+        return told is not None and told != ancestry(self._value)
 
     def _feed_parts(self, end: Any) -> bool:
         assert self._children is not None
@@ -183,7 +216,8 @@ class LoopState:
         plans: defaultdict[Path, Plan],
         location: Location | None,
     ) -> None:
-        self._trace, self._entry, self._plans = trace, entry, plans
+        self.trace, self._entry, self._plans = trace, entry, plans
+        self.doubles: list[tuple[ir.Variable, Any]] = []
         self.location = location
         self.copies: list[Copied] = []
         self._slots: dict[tuple[Any, Any], Carried] = {}
@@ -206,11 +240,11 @@ class LoopState:
         self.copies = []
         records = self._entry.records
         for (key, slot), carried in self._slots.items():
-            self._trace.write(records[key], slot, carried.read())
+            self.trace.write(records[key], slot, carried.read())
         for key, slot in self._unassigned:
             path = (*records[key].path, slot)
-            self._trace.write(records[key], slot, unmerged(path, [MISSING], self.location))
-        self._trace.watch_aliases(self.copies)
+            self.trace.write(records[key], slot, unmerged(path, [MISSING], self.location))
+        self.trace.watch_aliases(self.copies)
 
     def feed(self, changes: dict[Any, Fields]) -> bool:
         """End an iteration with these changes since the loop began. True if a plan grew."""
@@ -227,6 +261,8 @@ class LoopState:
             carried.feed(records[key].get(changes.get(key, records[key].fields), slot))
             for (key, slot), carried in self._slots.items()
         ]
+        for variable, end in self.doubles:  # Only now are all the origins complete.
+            ir.Assign(variable)(to_ir(end, Float64))
         return any(grown)
 
     def _carry(self, key: Any, slot: Any, first: Any) -> None:

@@ -7,19 +7,34 @@ import functools
 import gc
 import operator
 import warnings
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
+from types import FunctionType
 from typing import Any
 
-from ..errors import CompileError
 from ..isa.debug import Trap
 from . import ranges
 from .branches import Conditional, Fork, choose, not_, only_if, truth
+from .handlers import Attempt
+from .inspection import CHECKED, is_, is_stand_in, isinstance_, known, present, type_
 from .jumps import Frame, Names
-from .numeric import Boolean, Float, Float32, Float64, Int32, Int64, Numeric, as_numeric, is_dynamic
+from .numeric import (
+    Boolean,
+    Float,
+    Float32,
+    Float64,
+    Int32,
+    Int64,
+    Numeric,
+    computed,
+    dtype_of,
+    is_dynamic,
+    with_origin,
+)
+from .origins import Origin
 from .parts import is_number
-from .slots import Unmerged
-from .text import print_
+from .text import check_comparable, print_
 
 
 def and_(left: Any, right: Callable[[], Any]) -> Any:
@@ -32,42 +47,47 @@ def or_(left: Any, right: Callable[[], Any]) -> Any:
     return choose(left, lambda: left, right)
 
 
-def _is(a: Any, b: Any) -> Any:
-    for value, other in ((a, b), (b, a)):
-        if isinstance(value, Unmerged):
-            value.refuse()
-        if isinstance(value, Boolean) and isinstance(other, bool):
-            return truth(value == other)  # It may have been a bool before a branch set it.
-    return a is b
+def _compare_by_identity(*things: Any) -> bool:
+    return all(thing.__class__.__eq__ is object.__eq__ for thing in things)
 
 
-def _equal(a: Any, b: Any) -> Any:
+def equal(a: Any, b: Any) -> Any:
+    """Return `a == b`."""
     if type(a) is type(b) and type(a) in (tuple, list) and len(a) == len(b):
-        return all_(x is y or _equal(x, y) for x, y in zip(a, b))
+        return all_(x is y or equal(x, y) for x, y in zip(a, b))
+    if _compare_by_identity(a, b):
+        return is_(a, b)
+    check_comparable(a, b)
     return a == b
 
 
 def _is_in(item: Any, container: Any) -> Any:
     if type(container) in (tuple, list):
-        return any_(item is other or _equal(item, other) for other in container)
-    if is_dynamic(item) and isinstance(container, set | frozenset | dict | builtins.range):
-        return any_(item == other for other in container)
+        return any_(item is other or equal(item, other) for other in container)
+    is_searched = isinstance(container, set | frozenset | dict | deque | builtins.range)
+    if is_searched and (is_dynamic(item) or is_stand_in(item)):
+        return any_(item is other or equal(item, other) for other in container)
+    if type(container) is dict:  # It may be an object's `__dict__`.
+        present(container.get(item))
     return item in container
 
 
 def _unequal(a: Any, b: Any) -> Any:
-    return not_(_equal(a, b)) if type(a) in (tuple, list) else a != b
+    if type(a) in (tuple, list) or _compare_by_identity(a, b):
+        return not_(equal(a, b))
+    check_comparable(a, b)
+    return a != b
 
 
 _RELATIONS: dict[str, Callable[[Any, Any], Any]] = {
-    "Eq": _equal,
+    "Eq": equal,
     "NotEq": _unequal,
     "Lt": operator.lt,
     "LtE": operator.le,
     "Gt": operator.gt,
     "GtE": operator.ge,
-    "Is": _is,
-    "IsNot": lambda a, b: not_(_is(a, b)),
+    "Is": is_,
+    "IsNot": lambda a, b: not_(is_(a, b)),
     "In": _is_in,
     "NotIn": lambda a, b: not_(_is_in(a, b)),
 }
@@ -81,6 +101,22 @@ def compare(left: Any, relation: str, right: Any, *rest: Any) -> Any:
     if not rest:
         return result
     return and_(result, lambda: compare(right, rest[0], rest[1](), *rest[2:]))
+
+
+def plainly(left: Any, relation: str, right: Any) -> Any:
+    """Return a comparison in a plain function, which has no run-time control flow."""
+    if relation in ("In", "NotIn") and not is_stand_in(left):
+        return (left in right) == (relation == "In")
+    return _RELATIONS[relation](left, right)
+
+
+def matched(subject: Any) -> Any:
+    """Return the subject of a plain function's `match`, whose patterns may test identities."""
+    for part in subject if isinstance(subject, tuple | list) else ():
+        matched(part)
+    if isinstance(known(subject), Boolean):
+        return bool(subject)
+    return subject
 
 
 def _warn_if_never_a_number(value: Any) -> None:
@@ -137,6 +173,10 @@ def all_(items: Iterable[Any]) -> Any:
     return _reduce_truth(items, decisive=False)
 
 
+def _as_numeric(x: Any) -> Numeric:
+    return x if isinstance(x, Numeric) else computed(dtype_of(x), lambda value: value, x)
+
+
 def _extremum(python: Callable[..., Any], method: str) -> Callable[..., Any]:
     def extremum(*args: Any, loc: object = None, ip: object = None, **kwargs: Any) -> Any:
         if len(args) == 1 and isinstance(args[0], Numeric):
@@ -144,7 +184,7 @@ def _extremum(python: Callable[..., Any], method: str) -> Callable[..., Any]:
         items = list(args[0] if len(args) == 1 else args)
         if "key" in kwargs or not any(isinstance(item, Numeric) for item in items):
             return python(items, **kwargs)
-        return functools.reduce(lambda a, b: getattr(as_numeric(a), method)(b), items)
+        return functools.reduce(lambda a, b: getattr(_as_numeric(a), method)(b), items)
 
     extremum.__doc__ = f"Python's `{python.__name__}`, for run-time numbers too."
     return extremum
@@ -159,14 +199,20 @@ def _int(*args: Any, **kwargs: Any) -> Any:
         return int(*args, **kwargs)
     (number,) = args
     if isinstance(number, Float | Boolean):
-        return (Int64 if number.width == 64 else Int32)(number)
-    return number
+        number = (Int64 if number.width == 64 else Int32)(number)
+    return with_origin(number, Origin([0]))
 
 
 def _float(number: Any = 0.0) -> Any:
     if not is_dynamic(number):
         return float(number)
-    return (Float64 if number.width == 64 else Float32)(number)
+    dtype = Float64 if number.width == 64 else Float32
+    return with_origin(dtype(number), Origin([0.0], lambda: Float64(number).ir))
+
+
+def _bool(value: Any = False) -> Any:
+    result = truth(value)
+    return result if isinstance(result, bool) else with_origin(result, Origin([True]))
 
 
 _REPLACEMENTS: dict[int, Any] = {
@@ -174,7 +220,7 @@ _REPLACEMENTS: dict[int, Any] = {
     id(builtins.max): max_,
     id(builtins.any): any_,
     id(builtins.all): all_,
-    id(builtins.bool): lambda value=False: truth(value),
+    id(builtins.bool): _bool,
     id(builtins.int): _int,
     id(builtins.float): _float,
     id(builtins.print): print_,
@@ -187,6 +233,18 @@ def builtin(function: Any) -> Any:
     return _REPLACEMENTS.get(id(function), function)
 
 
+def inspector(function: Any, as_traced: bool, is_compared: bool) -> Any:
+    """Return the version of a builtin such as `isinstance` that knows of merged values.
+
+    `as_traced` is for the inside of `const_expr`, which asks what a number is while compiling.
+    """
+    if function is isinstance and not as_traced:
+        return isinstance_
+    if function is type and not as_traced:
+        return functools.partial(type_, is_compared=is_compared)
+    return CHECKED.get(id(function), function)
+
+
 def asserted(test: Any, text: str, message: Callable[[], Any] | None = None) -> bool:
     """Return an assertion's truth. One on a run-time value is checked at run time instead."""
     condition = truth(test)
@@ -197,11 +255,13 @@ def asserted(test: Any, text: str, message: Callable[[], Any] | None = None) -> 
     return True
 
 
-def matched(subject: Any) -> Any:
-    """Return the subject of a `match` statement."""
-    if is_dynamic(subject) or isinstance(subject, Unmerged):
-        raise CompileError("`match` can't test a run-time value", "use `if` and `elif`")
-    return subject
+def assigned(variable: FunctionType, value: Any) -> Any:
+    """Do `:=` for the one variable that a function names."""
+    if variable.__closure__:
+        variable.__closure__[0].cell_contents = value
+    else:
+        variable.__globals__[variable.__code__.co_names[0]] = value
+    return value
 
 
 def managed(manager: Any, names: Names, frame: Frame | None = None) -> Any:
@@ -209,7 +269,15 @@ def managed(manager: Any, names: Names, frame: Frame | None = None) -> Any:
     if isinstance(manager, Conditional):
         manager.bind(names, frame)
         return manager
+    if type(manager) is suppress:
+        manager = _suppressing(manager)
     return manager if frame is None else _guarded(manager, frame)
+
+
+@contextmanager
+def _suppressing(manager: Any) -> Iterator[None]:
+    with manager, Attempt(lambda: [(manager._exceptions, False)]):
+        yield
 
 
 @contextmanager

@@ -5,7 +5,8 @@ from __future__ import annotations
 from operator import attrgetter, contains, getitem, is_
 from typing import Any
 
-from .slots import CELL, DICT, GLOBAL, LIST, fingerprint
+from .foreign import fingerprint
+from .slots import CELL, DICT, GLOBAL, LIST
 from .snapshot import Record, Snapshot
 
 _contents = attrgetter("cell_contents")

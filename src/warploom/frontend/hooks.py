@@ -1,12 +1,28 @@
 """Everything that rewritten code calls, under one name."""
 
+from . import patterns
 from .branches import Branch, choose, not_, truth
-from .expressions import and_, asserted, builtin, compare, managed, matched, or_
+from .expressions import (
+    and_,
+    asserted,
+    assigned,
+    builtin,
+    compare,
+    inspector,
+    managed,
+    matched,
+    or_,
+    plainly,
+)  # fmt: skip
+from .handlers import Attempt
+from .helpers import callee
+from .inspection import present, variables
 from .jumps import Frame
 from .loops import Loop
 from .text import interpolated
 
 __all__ = [
-    "Branch", "Frame", "Loop", "and_", "asserted", "builtin", "choose", "compare",
-    "interpolated", "managed", "matched", "not_", "or_", "truth",
+    "Attempt", "Branch", "Frame", "Loop", "and_", "asserted", "assigned", "builtin", "callee",
+    "choose", "compare", "inspector", "interpolated", "managed", "matched", "not_", "or_",
+    "patterns", "plainly", "present", "truth", "variables",
 ]  # fmt: skip

@@ -17,13 +17,15 @@ from . import ranges
 from .branches import Fork, not_, only_if, truth
 from .carry import LoopState, Plan
 from .jumps import Frame, Names, Target
-from .numeric import to_ir
+from .numeric import to_ir, with_origin
+from .origins import Origin
 from .parts import is_number
 from .snapshot import Path, Snapshot
 from .trace import Trace, current_trace
 
 MAX_IMPLICIT_UNROLL = 1024  # The most iterations that are unrolled without being asked for.
 _MAX_PASSES = 50
+_MOST_CARRIED = 1024
 
 
 @dataclass
@@ -32,6 +34,9 @@ class _Lessons:
 
     plans: defaultdict[Path, Plan] = field(default_factory=lambda: defaultdict(Plan))
     must_unroll: bool = False
+
+    def count(self) -> int:
+        return min(sum(plan.count() for plan in self.plans.values()), _MOST_CARRIED)
 
 
 class Loop:
@@ -123,7 +128,8 @@ class Loop:
         trace = current_trace()
         outer = trace.loop_key, trace.loops_met
         trace.loop_key, trace.loops_met = (key, "unrolled"), Counter()
-        yield from map(counted.counter_type, self._unrolled(static))
+        for number in self._unrolled(static):
+            yield with_origin(counted.counter_type(number), Origin([number]))
         trace.loop_key, trace.loops_met = outer
 
     def _passes(
@@ -140,7 +146,9 @@ class Loop:
             self._guess(entry, lessons)
         holds_output = trace.hold_output()
         outer = trace.loop_key, trace.loops_met
-        for _ in range(_MAX_PASSES):
+        passes = 0
+        # A value that is handed from slot to slot shows only one more of them in each pass.
+        while (passes := passes + 1) <= _MAX_PASSES or passes <= _MAX_PASSES + lessons.count():
             checkpoint = _Checkpoint(trace, frame)
             trace.loop_key, trace.loops_met = key, Counter()
             state = LoopState(trace, entry, lessons.plans, location)
@@ -151,7 +159,7 @@ class Loop:
             repeats = frame is None or frame.end_path(body)
             changes = entry.changes()
             if repeats and (error := entry.uncarried(changes)):
-                if not body.can_unroll or entry.fingerprints:
+                if not body.can_unroll or entry.disturbance():
                     raise error
                 body.must_unroll = True
             lessons.must_unroll = body.must_unroll
@@ -236,7 +244,7 @@ def _begin(
         high = max(high, start.high)
     counter.learn(ir.Facts(gcd(start.divisibility, step.divisibility), low, high))
     op.results = (counter,)
-    return body, counted.counter_type.wrap(counter)
+    return body, with_origin(counted.counter_type.wrap(counter), Origin([0]))
 
 
 class _Checkpoint:

@@ -11,8 +11,8 @@ from typing import Any
 
 from .. import ir
 from ..errors import CompileError, Location
-from ..isa.logic import Select
-from .numeric import Numeric, to_ir
+from .numeric import Float32, Float64, Numeric, is_from_python, select_as, to_ir
+from .origins import Origin, keeps_digits
 from .parts import (
     Parts,
     are_alike,
@@ -52,13 +52,14 @@ class Outcome:
 
 def unmerged(path: Path, values: Sequence[Any], location: Location | None) -> Unmerged:
     """Return what stands in a slot whose values have no common form."""
+    is_partial = any(v is MISSING or (isinstance(v, Unmerged) and v.is_partial) for v in values)
     for value in values:
         if isinstance(value, Unmerged):
-            return value
+            return value if value.is_partial == is_partial else Unmerged(value.reason, is_partial)
     name, place = describe(path), f"the run-time branch or loop at {location}"
-    if any(value is MISSING for value in values):
+    if is_partial:
         cause = f"`{name}` is assigned on only some paths through {place}"
-        return Unmerged(CompileError(cause, "give it a value before that statement"))
+        return Unmerged(CompileError(cause, "give it a value before that statement"), is_partial)
     kinds = list(dict.fromkeys(map(kind_of, values)))
     other = kinds[1] if len(kinds) > 1 else "a different one"
     cause = f"`{name}` is {kinds[0]} on one path through {place}, and {other} on another"
@@ -114,6 +115,7 @@ class Merger:
                 self._merged[identity] = self._number(values, path)
             else:
                 self._merged[identity] = self._structure(values, same, path)
+            self._trace.note_stand_in(self._merged[identity], values)
         return self._merged[identity]
 
     def _number(self, values: list[Any], path: Path) -> Any:
@@ -121,8 +123,16 @@ class Merger:
         if dtype is None:
             return unmerged(path, values, self._location)
         if self._condition is not None:
-            choices = [to_ir(value, dtype) for value in values]
-            return dtype.wrap(Select(dtype.ir_type)(self._condition, *choices))
+            return select_as(dtype, self._condition, *values)
+        merged = self._through_variable(values, dtype, path)
+        if any(map(is_from_python, values)):
+            merged.origin = Origin(values, is_choice=True)
+            if dtype is Float32 and keeps_digits(merged):
+                double = self._through_variable(values, Float64, path).ir
+                merged.origin.double = lambda: double
+        return merged
+
+    def _through_variable(self, values: list[Any], dtype: type[Numeric], path: Path) -> Numeric:
         variable = ir.Variable(dtype.ir_type, describe(path))
         for outcome, value in zip(self._outcomes, values):
             with self._trace.builder.reopened(outcome.block):

@@ -7,7 +7,10 @@ Python number. Integers wrap; `//` and `%` round as Python's do.
 from __future__ import annotations
 
 import math
+import numbers
+import sys
 from collections.abc import Callable
+from types import TracebackType
 from typing import Any, ClassVar, Self, TypeAlias, TypeVar
 
 import numpy as np
@@ -16,6 +19,7 @@ from .. import ir
 from ..errors import CompileError
 from ..ir import BF16, F16, F32, F64, PRED, Constant, Number, Value
 from ..isa import arithmetic, conversion, division, logic, power
+from .origins import Origin, keeps_digits
 
 N = TypeVar("N", bound="Numeric")
 Scalar: TypeAlias = Any  # A `Numeric`, or a number of Python or NumPy.
@@ -86,7 +90,7 @@ def _operator(
         if not (isinstance(a, SCALARS) and isinstance(b, SCALARS)):
             return NotImplemented
         dtype = (choose_type or promote)(a, b)
-        return dtype.wrap(compute(to_ir(a, dtype), to_ir(b, dtype)))
+        return computed(dtype, compute, a, b)
 
     return apply, lambda a, b: apply(b, a)
 
@@ -106,6 +110,18 @@ def _in_single(compute: Callable[..., Value]) -> Callable[..., Value]:
         return conversion.convert(compute(*singles), type)
 
     return widened
+
+
+def _at_least_single(value: Value) -> Value:
+    return value if value.type is F64 else conversion.convert(value, F32)
+
+
+def _of_sign(kind: type[arithmetic.Unary]) -> Callable[[Value], Value]:
+    def compute(value: Value) -> Value:
+        wide = _at_least_single(value)
+        return conversion.convert(kind(wide.type)(wide), value.type)
+
+    return compute
 
 
 def _quotient_type(a: Scalar, b: Scalar) -> type[Numeric]:
@@ -139,7 +155,19 @@ def _shifted_type(a: Scalar, count: Scalar) -> type[Numeric]:
 def _comparison(relation: str) -> Callable[[Any, Any], Any]:
     def compare(a: Numeric, b: Any) -> Any:
         if not isinstance(b, SCALARS):
+            # Python would go on to compare identities, and call the two unequal.
+            if relation in ("==", "!=") and (
+                isinstance(b, numbers.Number) or hasattr(b, "__array__")
+            ):
+                number = a._known(f"compared with a {type(b).__name__}", "convert that to a number")
+                return number == b if relation == "==" else number != b
             return NotImplemented
+        result = compare_numbers(a, b)
+        if a.origin is not None and is_from_python(b):
+            result.origin = Origin((a, b))
+        return result
+
+    def compare_numbers(a: Numeric, b: Scalar) -> Boolean:
         dtype = promote(a, b)
         if dtype.is_float:
             dtype = Float32 if dtype.width < 32 else dtype
@@ -165,16 +193,17 @@ def _compare_mixed(relation: str, a: Value, b: Value, unsigned: type[Numeric]) -
 class Numeric(metaclass=NumericMeta):
     """A number of a fixed type, known while tracing or only at run time."""
 
-    __slots__ = ("ir",)
+    __slots__ = ("ir", "origin")
     __array_ufunc__ = None  # NumPy scalars on the left defer to our operators.
 
     width: ClassVar[int]
     signed: ClassVar[bool] = True
     _ir_type: ClassVar[ir.Type | None] = None
     ir: Value
+    origin: Origin | None  # Set if it stands for a number of Python.
 
     def __init__(self, x: Any = 0, *, loc: object = None, ip: object = None) -> None:
-        self.ir = to_ir(x, type(self))
+        self.ir, self.origin = to_ir(x, type(self)), None
         if type(x) is int and isinstance(self.ir, Constant):
             self.ir = Written(self.ir.type, self.ir.number)
 
@@ -182,7 +211,7 @@ class Numeric(metaclass=NumericMeta):
     def wrap(cls, value: Value) -> Self:
         """Return the number that an IR value of this type stands for."""
         number = object.__new__(cls)
-        number.ir = value
+        number.ir, number.origin = value, None
         return number
 
     @property
@@ -262,7 +291,10 @@ class Numeric(metaclass=NumericMeta):
     def _known(self, use: str, hint: str) -> Number:
         if isinstance(self.ir, Constant):
             return self.ir.number
-        raise CompileError(f"a run-time {type(self)} can't be {use}", hint)
+        error = CompileError(f"a run-time {type(self)} can't be {use}", hint)
+        # If C code swallows it, Python 3.11 would leave no sign that it was raised.
+        frame = sys._getframe()
+        raise error.with_traceback(TracebackType(None, frame, frame.f_lasti, frame.f_lineno))
 
     def __bool__(self) -> bool:
         hint = (
@@ -327,18 +359,24 @@ class Integer(Numeric):
         return int(self._known("used where Python needs an int while compiling", hint))
 
     def __neg__(self) -> Any:
-        return (0 if isinstance(self, Boolean) else type(self)(0)) - self
+        dtype = Int32 if isinstance(self, Boolean) else type(self)
+        return computed(dtype, _instruction(arithmetic.Sub), 0, self)
 
     def __abs__(self) -> Any:
         return self if self.ir.low >= 0 else self.maximum(-self)
 
     def __invert__(self) -> Self:
-        return self.wrap(logic.Not(self.ir.type)(self.ir))
+        return computed(type(self), logic.Not(self.ir.type), self)
 
     def __floor__(self) -> Self:
         return self
 
-    __ceil__ = __trunc__ = __round__ = __floor__
+    __ceil__ = __trunc__ = __floor__
+
+    def __round__(self, digits: int | None = None) -> Any:
+        if digits is None or digits >= 0:
+            return self
+        return round(self._known("rounded to tens", "divide it, and multiply it again"), digits)
 
 
 class Float(Numeric):
@@ -350,19 +388,17 @@ class Float(Numeric):
     exponent_width: ClassVar[int]
     mantissa_width: ClassVar[int]
 
-    def _unary(self, instruction: Callable[[ir.Type], Callable[[Value], Value]]) -> Value:
-        type = F64 if self.ir.type is F64 else F32
-        return instruction(type)(conversion.convert(self.ir, type))
-
     def _whole(self, rounding: str) -> Integer:
-        whole = self._unary(lambda type: conversion.RoundToIntegral(type, rounding))
-        return (Int64 if whole.type is F64 else Int32)(whole)
+        value = _at_least_single(self.ir)
+        whole = conversion.RoundToIntegral(value.type, rounding)(value)
+        number = (Int64 if whole.type is F64 else Int32)(whole)
+        return number if self.origin is None else with_origin(number, Origin([self]))
 
     def __neg__(self) -> Self:
-        return self.wrap(conversion.convert(self._unary(arithmetic.Neg), self.ir.type))
+        return computed(type(self), _of_sign(arithmetic.Neg), self)
 
     def __abs__(self) -> Self:
-        return self.wrap(conversion.convert(self._unary(arithmetic.Abs), self.ir.type))
+        return computed(type(self), _of_sign(arithmetic.Abs), self)
 
     def __floor__(self) -> Integer:
         return self._whole("rm")
@@ -373,8 +409,10 @@ class Float(Numeric):
     def __trunc__(self) -> Integer:
         return self._whole("rz")
 
-    def __round__(self) -> Integer:
-        return self._whole("rn")
+    def __round__(self, digits: int | None = None) -> Any:
+        if digits is None:
+            return self._whole("rn")
+        return round(self._known("rounded to digits", "scale it, and use round(x)"), digits)
 
 
 class Boolean(Integer):
@@ -504,6 +542,8 @@ def to_ir(x: Any, dtype: type[Numeric]) -> Value:
         return x.ir
     target = dtype.ir_type
     if isinstance(x, Numeric):
+        if target is F64 and x.origin is not None and type(x) is Float32:
+            return _double(x)
         value = x.ir
     elif isinstance(x, Value):
         value = x
@@ -515,6 +555,46 @@ def to_ir(x: Any, dtype: type[Numeric]) -> Value:
         raise TypeError(f"{dtype} takes a number, not {type(x).__name__}")
     value = conversion.convert(value, target)
     return conversion.RoundToTf32()(value) if dtype is TFloat32 else value
+
+
+def is_from_python(x: Scalar) -> bool:
+    """Whether a number is Python's own, or stands for one."""
+    return not isinstance(x, Numeric) or x.origin is not None
+
+
+def with_origin(number: N, origin: Origin) -> N:
+    """Return the same value, as one that stands for a number of Python."""
+    result = number.wrap(number.ir)
+    result.origin = origin
+    return result
+
+
+def computed(dtype: type[N], compute: Callable[..., Value], *operands: Scalar) -> N:
+    """Return `compute` of numbers, each converted to `dtype`, which is also the result's type."""
+    result = dtype.wrap(compute(*[to_ir(operand, dtype) for operand in operands]))
+    if all(map(is_from_python, operands)):
+        result.origin = Origin(operands, compute=compute)
+    return result
+
+
+def _double(number: Numeric) -> Value:
+    """Return a Float32 as an F64, with the digits that Python's floats in it have lost."""
+    done: dict[int, Value] = {}
+    pending: list[Scalar] = [number]  # An unrolled chain may be too long for recursion.
+    while pending:
+        x = pending[-1]
+        origin = x.origin if type(x) is Float32 and x.origin and keeps_digits(x) else None
+        if origin and origin.compute:
+            if missing := [source for source in origin.sources if id(source) not in done]:
+                pending += missing
+                continue
+            value = origin.compute(*[done[id(source)] for source in origin.sources])
+        elif origin and origin.double:
+            value = origin.double()
+        else:
+            value = to_ir(x.ir if isinstance(x, Numeric) else x, Float64)
+        done[id(pending.pop())] = value
+    return done[id(number)]
 
 
 def dtype_of(x: Scalar) -> type[Numeric]:
@@ -579,15 +659,25 @@ def _takes_literal(dtype: type[Numeric], number: int) -> bool:
 def select(condition: Scalar, a: Scalar, b: Scalar) -> Any:
     """Return `a` if the condition holds and `b` if not, with both already computed."""
     dtype = dtype_of(a) if dtype_of(a) is dtype_of(b) else promote(a, b)
-    choose = logic.Select(dtype.ir_type)
-    return dtype.wrap(choose(to_ir(condition, Boolean), to_ir(a, dtype), to_ir(b, dtype)))
+    return select_as(dtype, to_ir(condition, Boolean), a, b)
+
+
+def select_as(dtype: type[Numeric], condition: Value, a: Scalar, b: Scalar) -> Numeric:
+    """Return `select(condition, a, b)` as a given type."""
+
+    def choose(first: Value, second: Value) -> Value:
+        return logic.Select(first.type)(condition, first, second)
+
+    result = dtype.wrap(choose(to_ir(a, dtype), to_ir(b, dtype)))
+    if is_from_python(a) or is_from_python(b):
+        result.origin = Origin((a, b), is_choice=True, compute=choose)
+    return result
 
 
 def _extremum(a: Numeric, b: Scalar, greater: bool) -> Any:
     dtype = _ordered_type(a, b)
     if dtype.is_integer and all(to_ir(x, dtype_of(x)).low >= dtype.ir_type.low for x in (a, b)):
-        extremum = arithmetic.Extremum(dtype.ir_type, greater)
-        return dtype.wrap(extremum(to_ir(a, dtype), to_ir(b, dtype)))
+        return computed(dtype, arithmetic.Extremum(dtype.ir_type, greater), a, b)
     if dtype is Uint32:
         return _extremum(Int64(a), Int64(b), greater)
     return select(b > a if greater else b < a, b, a)  # With a NaN, Python keeps the first.
@@ -596,15 +686,15 @@ def _extremum(a: Numeric, b: Scalar, greater: bool) -> Any:
 def _power(base: Scalar, exponent: Scalar) -> Any:
     dtype = promote(base, exponent)
     whole = exponent.value if isinstance(exponent, Numeric) else exponent
+    whole = int(whole) if isinstance(whole, _INTEGERS) else whole
     if isinstance(whole, int) and whole >= 0 and (dtype.is_integer or whole <= 4):
-        return dtype.wrap(power.whole_power(to_ir(base, dtype), whole))
-    if dtype.is_integer and not isinstance(whole, int):
+        return computed(dtype, lambda value: power.whole_power(value, whole), base)
+    if dtype.is_integer and not isinstance(whole, int) and exponent.ir.high >= 0:
         if is_dynamic(base) or int(base) != 2:
             raise CompileError(
                 "an integer can't be raised to a run-time power, unless it is 2",
                 "convert the base to a float",
             )
-        return dtype(1) << exponent
-    dtype = _quotient_type(base, exponent)
+        return computed(dtype, _instruction(logic.ShiftLeft), 1, exponent)
     compute = _in_single(_instruction(power.Power))
-    return dtype.wrap(compute(to_ir(base, dtype), to_ir(exponent, dtype)))
+    return computed(_quotient_type(base, exponent), compute, base, exponent)

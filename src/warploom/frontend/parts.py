@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from enum import Enum
 from math import gcd, isfinite
@@ -24,7 +25,7 @@ from .numeric import (
     dtype_of,
     to_ir,
 )
-from .slots import MISSING, Access, Fields, Unmerged, access_for
+from .slots import MISSING, Access, Fields, Unmerged, access_for, is_only_slots
 from .text import Interpolated, with_fields
 
 _COMPARED_BY_VALUE = (str, bytes, range, complex, Swizzle, frozenset)
@@ -70,12 +71,17 @@ def take_apart(value: Any, recorded: Callable[[Any], Fields | None]) -> Parts | 
         form = (cls, str(value), [field[1:] for field in value.fields])
         return Parts(form, {at: field.value for at, field in enumerate(value.fields)})
     access = access_for(cls)
-    if access is None:
+    if access is None or not (is_only_slots(cls) or isinstance(value, dict)):
         return None
     fields = recorded(value)
     if fields is None:
         fields = access.read(value)
-    return Parts(cls if access.is_resizable else (cls, list(fields)), fields, access)
+    if access.is_resizable:
+        return Parts(cls, fields, access)
+    # A subclass of list or dict may hold more than its items.
+    extras = [getattr(value, "default_factory", None)] if isinstance(value, defaultdict) else []
+    extras += vars(value).values() if cls.__dictoffset__ else ()
+    return Parts((cls, list(fields), list(map(id, extras))), fields, access)
 
 
 def put_together(like: Any, parts: Parts, fields: Fields) -> Any:

@@ -17,68 +17,33 @@ import ast
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
-HOOKS = "__warploom__"
+from .syntax import (
+    HOOKS,
+    OuterAssignments,
+    assign,
+    at,
+    attribute,
+    call,
+    do,
+    is_const_expr,
+    is_inspection,
+    joins_an_assignment,
+    lazy,
+    load,
+    match_as_if,
+    may_yield,
+    needs_own_scope,
+    through_callee,
+)
+
+__all__ = ["HOOKS", "Rewriter"]
+
 _FRAME = "__frame__"
 _BUILTINS = frozenset({"min", "max", "any", "all", "bool", "int", "float", "print"})
+_LISTINGS = frozenset({"locals", "vars", "dir"})
 _ORDERINGS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
-Node = TypeVar("Node", bound=ast.AST)
-
-
-def _name(name: str) -> ast.Name:
-    return ast.Name(name, ast.Load())
-
-
-def _attribute(owner: str, name: str) -> ast.Attribute:
-    return ast.Attribute(_name(owner), name, ast.Load())
-
-
-def _call(owner: str, method: str, *arguments: ast.expr) -> ast.Call:
-    return ast.Call(_attribute(owner, method), list(arguments), [])
-
-
-def _do(owner: str, method: str, *arguments: ast.expr) -> ast.stmt:
-    return ast.Expr(_call(owner, method, *arguments))
-
-
-def _assign(name: str, value: ast.expr) -> ast.stmt:
-    return ast.Assign([ast.Name(name, ast.Store())], value)
-
-
-def _lazy(body: ast.expr) -> ast.Lambda:
-    return ast.Lambda(ast.arguments([], [], None, [], [], None, []), body)
-
-
-def _at(source: Any, node: Node) -> Node:
-    """Give a new node the first line of `source`, which is what errors will point at."""
-    end = source.end_col_offset if source.end_lineno == source.lineno else source.col_offset + 1
-    vars(node).update(
-        lineno=source.lineno,
-        end_lineno=source.lineno,
-        col_offset=source.col_offset,
-        end_col_offset=end,
-    )
-    return node
-
-
-def _is_const_expr(test: ast.expr) -> bool:
-    callee = test.func if isinstance(test, ast.Call) else None
-    return getattr(callee, "id", getattr(callee, "attr", None)) == "const_expr"
-
-
-def _needs_own_scope(expressions: Sequence[ast.expr]) -> bool:
-    """Whether a lambda would change what the expressions do."""
-    kinds = (ast.NamedExpr, ast.Yield, ast.YieldFrom, ast.Await)
-    return any(isinstance(node, kinds) for root in expressions for node in ast.walk(root))
-
-
-def _may_yield(node: ast.AST) -> bool:
-    """A generator can't be left in the middle of a run-time region, so it stays plain Python."""
-    inner = [
-        n for n in ast.iter_child_nodes(node) if not isinstance(n, ast.FunctionDef | ast.Lambda)
-    ]
-    return isinstance(node, ast.Yield | ast.YieldFrom) or any(map(_may_yield, inner))
 
 
 @dataclass
@@ -92,12 +57,12 @@ class _Uses:
 
     def as_lambda(self, without: Sequence[str] = ()) -> ast.Lambda:
         # The attributes say what can be reached in a module; any expression can carry them.
-        items: list[ast.expr] = [_name(name) for name in self.names if name not in without]
+        items: list[ast.expr] = [load(name) for name in self.names if name not in without]
         items += [ast.Attribute(ast.Constant(None), name, ast.Load()) for name in self.attributes]
-        return _lazy(ast.Tuple(items, ast.Load()))
+        return lazy(ast.Tuple(items, ast.Load()))
 
     def frame_if_jumps(self) -> list[ast.expr]:
-        return [_name(_FRAME)] if self.jumps else []
+        return [load(_FRAME)] if self.jumps else []
 
 
 @dataclass
@@ -110,6 +75,16 @@ class _Scope:
     loops: list[str] = field(default_factory=list)
     branch: str | None = None
     declared: list[str] = field(default_factory=list)  # By `global` and `nonlocal`.
+    assigned_lazily: list[str] = field(default_factory=list)  # By a `:=` that went into a lambda.
+    # How many of each are around the present node.
+    lambdas: int = 0
+    const_exprs: int = 0
+    attempts: int = 0
+
+
+def _clause(handler: ast.ExceptHandler) -> ast.expr:
+    raises = any(isinstance(node, ast.Raise) for node in ast.walk(handler))
+    return ast.Tuple([handler.type or load("BaseException"), ast.Constant(raises)], ast.Load())
 
 
 class Rewriter(ast.NodeTransformer):
@@ -120,6 +95,7 @@ class Rewriter(ast.NodeTransformer):
         self._scope = _Scope()
         self._count = 0
         self._arguments: set[ast.expr] = set()
+        self._compared: set[ast.expr] = set()
 
     def function(self, node: ast.FunctionDef, is_kernel: bool = False) -> ast.FunctionDef:
         """Rewrite the body of a function in place."""
@@ -135,17 +111,21 @@ class Rewriter(ast.NodeTransformer):
                 if isinstance(last, ast.Return) and not uses.jumps and not is_kernel:
                     body.append(self.generic_visit(last))  # type: ignore[arg-type]
                 elif isinstance(last, ast.Return):
-                    body.append(_at(last, self._while_running(self.visit(last))))
+                    body.append(at(last, self._while_running(self.visit(last))))
                 returns, uses.jumps = bool(uses.jumps), set()
                 own = [name for name in (*parameters, *uses.assigned) if name not in scope.declared]
                 uses.assigned = dict.fromkeys(scope.declared)
             arguments: list[ast.expr] = []
             if returns:
-                given = ast.Tuple([_name(name) for name in parameters], ast.Load())
+                given = ast.Tuple([load(name) for name in parameters], ast.Load())
                 arguments = [uses.as_lambda(without=own), given, ast.Constant(is_kernel)]
-                body.append(_at(last, ast.Return(_call(_FRAME, "finish"))))
+                body.append(at(last, ast.Return(call(_FRAME, "finish"))))
             if returns or scope.needs_frame:
-                body.insert(0, _at(node, _assign(_FRAME, _call(HOOKS, "Frame", *arguments))))
+                body.insert(0, at(node, assign(_FRAME, call(HOOKS, "Frame", *arguments))))
+            if variables := [n for n in scope.assigned_lazily if n not in scope.declared]:
+                never: list[ast.stmt] = [assign(name, ast.Constant(None)) for name in variables]
+                # This never runs, and only keeps the names local.
+                body.insert(0, at(node, ast.If(ast.Constant(False), never, [])))
         node.body = body
         return node
 
@@ -174,8 +154,15 @@ class Rewriter(ast.NodeTransformer):
         if name:
             self._uses.names[name] = self._uses.assigned[name] = None
 
+    def _lazy(self, body: ast.expr) -> ast.Lambda:
+        return lazy(OuterAssignments(self._scope.assigned_lazily).visit(body))
+
+    def _stays_in_place(self, expressions: Sequence[ast.expr]) -> bool:
+        """A lambda has no statement that could keep the target of a `:=` its own."""
+        return self._scope.lambdas > 0 and needs_own_scope(expressions)
+
     def _while_running(self, body: list[ast.stmt]) -> ast.If:
-        return ast.If(_attribute(_FRAME, "running"), body, [])
+        return ast.If(attribute(_FRAME, "running"), body, [])
 
     def _statements(self, statements: Sequence[ast.stmt]) -> list[ast.stmt]:
         """Rewrite a block. What follows a statement that may jump runs only if it didn't."""
@@ -184,7 +171,7 @@ class Rewriter(ast.NodeTransformer):
         for statement in statements:
             if after_jump:
                 into = []
-                block.append(_at(statement, self._while_running(into)))
+                block.append(at(statement, self._while_running(into)))
             with self._collecting() as uses:
                 rewritten = self.visit(statement)
             into += rewritten if isinstance(rewritten, list) else [rewritten]
@@ -227,13 +214,21 @@ class Rewriter(ast.NodeTransformer):
     def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
         self._uses.attributes[node.attr] = None
         node.value = self.visit(node.value)
+        if self._scope.attempts and isinstance(node.ctx, ast.Load):
+            return at(node, call(HOOKS, "present", node))  # It may be read only to see if it can.
+        return node
+
+    def visit_Lambda(self, node: ast.Lambda) -> ast.AST:
+        self._scope.lambdas += 1
+        self.generic_visit(node)
+        self._scope.lambdas -= 1
         return node
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.stmt:
         self._bind(node.name)
         node.decorator_list = [self.visit(decorator) for decorator in node.decorator_list]
         self.generic_visit(node.args)
-        return self.visit_ClassDef(node) if _may_yield(node) else self.function(node)
+        return self.visit_ClassDef(node) if may_yield(node) else self.function(node)
 
     def visit_ClassDef(self, node: ast.ClassDef | ast.AsyncFunctionDef | ast.FunctionDef) -> Any:
         self._bind(node.name)
@@ -253,32 +248,37 @@ class Rewriter(ast.NodeTransformer):
     visit_ListComp = visit_SetComp = visit_DictComp = visit_GeneratorExp = _comprehension
 
     def visit_If(self, node: ast.If) -> Any:
-        if _is_const_expr(node.test):
+        if is_const_expr(node.test):
             return self.generic_visit(node)
+        if joins_an_assignment(node.test) and not node.orelse:
+            # The body must lie inside the branch that assigns.
+            first, *others = node.test.values  # type: ignore[attr-defined]
+            inner = others[0] if len(others) == 1 else at(first, ast.BoolOp(ast.And(), others))
+            node.test, node.body = first, [at(inner, ast.If(inner, node.body, []))]
         branch, scope = self._temporary("branch"), self._scope
         outer, scope.branch = scope.branch, branch
         arms: list[ast.stmt] = []
         with self._collecting() as uses:
             rest: list[ast.stmt] = [node]
             while len(rest) == 1 and isinstance(arm := rest[0], ast.If):
-                test: ast.expr = _at(arm.test, _call(branch, "take", self._test(arm.test)))
+                test: ast.expr = at(arm.test, call(branch, "take", self._test(arm.test)))
                 if arms:
-                    test = ast.BoolOp(ast.And(), [_call(branch, "goes_on"), test])
-                arms.append(_at(arm.test, ast.If(test, self._statements(arm.body), [])))
+                    test = ast.BoolOp(ast.And(), [call(branch, "goes_on"), test])
+                arms.append(at(arm.test, ast.If(test, self._statements(arm.body), [])))
                 rest = arm.orelse
             if rest:
-                otherwise = ast.If(_call(branch, "goes_on"), self._statements(rest), [])
-                arms.append(_at(node.test, otherwise))
+                otherwise = ast.If(call(branch, "goes_on"), self._statements(rest), [])
+                arms.append(at(node.test, otherwise))
         scope.branch = outer
-        begin = _assign(branch, _call(HOOKS, "Branch", uses.as_lambda(), *uses.frame_if_jumps()))
-        return [_at(node.test, begin), *arms, _at(node.test, _do(branch, "finish"))]
+        begin = assign(branch, call(HOOKS, "Branch", uses.as_lambda(), *uses.frame_if_jumps()))
+        return [at(node.test, begin), *arms, at(node.test, do(branch, "finish"))]
 
     def visit_For(self, node: ast.For) -> list[ast.stmt]:
         loop, source = self._temporary("loop"), node.iter
         items = self.visit(source)
         if isinstance(items, ast.Call) and getattr(items.func, "id", None) == "range":
-            items.func = _at(items.func, _call(HOOKS, "builtin", items.func))
-        node.iter = _at(source, _call(loop, "over", items))
+            items.func = at(items.func, call(HOOKS, "builtin", items.func))
+        node.iter = at(source, call(loop, "over", items))
         with self._collecting() as uses:
             node.target = self.visit(node.target)
             node.body = self._loop_body(loop, node.body)
@@ -286,12 +286,14 @@ class Rewriter(ast.NodeTransformer):
 
     def visit_While(self, node: ast.While) -> list[ast.stmt]:
         loop, source = self._temporary("loop"), node.test
-        passes = _call(loop, "repeat", ast.Constant(_is_const_expr(source)))
+        passes = call(loop, "repeat", ast.Constant(is_const_expr(source)))
         with self._collecting() as uses:
-            test = _call(loop, "holds", self._test(source))
+            parts = source.values if joins_an_assignment(source) else [source]  # type: ignore[attr-defined]
+            tests: list[ast.expr] = [call(loop, "holds", self._test(part)) for part in parts]
+            test = ast.BoolOp(ast.And(), tests) if len(tests) > 1 else tests[0]
             body: list[ast.stmt] = [ast.If(test, self._loop_body(loop, node.body), [])]
             statement = ast.For(ast.Name(f"{loop}pass__", ast.Store()), passes, body, node.orelse)
-            return self._loop(loop, _at(source, statement), uses, True, source)
+            return self._loop(loop, at(source, statement), uses, True, source)
 
     def _loop_body(self, loop: str, statements: list[ast.stmt]) -> list[ast.stmt]:
         self._scope.loops.append(loop)
@@ -308,14 +310,14 @@ class Rewriter(ast.NodeTransformer):
         arguments: list[ast.expr] = [uses.as_lambda(), assigned]
         if has_frame:
             self._scope.needs_frame = True
-            arguments.append(_name(_FRAME))
-            after = [_at(source, self._while_running(after))] if after else []
-            after.append(_at(source, _do(loop, "finish")))
-        return [_at(source, _assign(loop, _call(HOOKS, "Loop", *arguments))), node, *after]
+            arguments.append(load(_FRAME))
+            after = [at(source, self._while_running(after))] if after else []
+            after.append(at(source, do(loop, "finish")))
+        return [at(source, assign(loop, call(HOOKS, "Loop", *arguments))), node, *after]
 
     def _jump(self, node: ast.stmt, owner: str, method: str, *result: ast.expr) -> list[ast.stmt]:
         self._uses.jumps.add(owner)
-        return [_at(node, _do(owner, method, *result))]
+        return [at(node, do(owner, method, *result))]
 
     def visit_Break(self, node: ast.Break) -> list[ast.stmt]:
         return self._jump(node, self._scope.loops[-1], "break_")
@@ -331,46 +333,62 @@ class Rewriter(ast.NodeTransformer):
     def visit_Raise(self, node: ast.Raise) -> list[Any]:
         branch = self._scope.branch
         return [
-            *([_at(node, _do(branch, "allow_raise"))] if branch else []),
+            *([at(node, do(branch, "allow_raise"))] if branch else []),
             self.generic_visit(node),
         ]
 
     def visit_Assert(self, node: ast.Assert) -> ast.stmt:
         text = ast.Constant(ast.unparse(node.test))
         arguments = [self._test(node.test), text]
-        if node.msg and not _needs_own_scope([node.msg]):
-            node.msg = self.visit(node.msg)
-            arguments.append(_lazy(node.msg))
-        node.test = _at(node.test, _call(HOOKS, "asserted", *arguments))
+        if node.msg:
+            arguments.append(message := self._lazy(self.visit(node.msg)))
+            node.msg = message.body
+        node.test = at(node.test, call(HOOKS, "asserted", *arguments))
         return node
 
-    def visit_Match(self, node: ast.Match) -> ast.stmt:
-        self.generic_visit(node)
-        node.subject = _at(node.subject, _call(HOOKS, "matched", node.subject))
-        return node
+    def visit_Match(self, node: ast.Match) -> list[ast.stmt]:
+        names = self._temporary("subject"), self._temporary("cases")
+        return self._statements(match_as_if(node, *names))
 
     def visit_With(self, node: ast.With) -> ast.stmt:
-        with self._collecting() as uses:
+        suppresses = any("suppress" in ast.unparse(item.context_expr) for item in node.items)
+        with self._collecting() as uses, self._attempting(suppresses):
             self.generic_visit(node)
         for item in node.items:
-            manager = _call(
+            manager = call(
                 HOOKS, "managed", item.context_expr, uses.as_lambda(), *uses.frame_if_jumps()
             )
-            item.context_expr = _at(item.context_expr, manager)
+            item.context_expr = at(item.context_expr, manager)
         return node
 
+    @contextmanager
+    def _attempting(self, has_handlers: bool) -> Iterator[None]:
+        scope = self._scope
+        outer = scope.branch, scope.attempts
+        if has_handlers:  # A `raise` may now end within its own arm.
+            scope.branch, scope.attempts = None, scope.attempts + 1
+        yield
+        scope.branch, scope.attempts = outer
+
     def visit_Try(self, node: ast.Try | ast.TryStar) -> ast.stmt:
+        body, node.body = node.body, []
         with self._collecting() as uses:
+            with self._attempting(bool(node.handlers)):
+                body = self._statements(body)
             self.generic_visit(node)
+        if node.handlers:
+            clauses = lazy(ast.List(list(map(_clause, node.handlers)), ast.Load()))
+            body = [at(node, ast.With([ast.withitem(call(HOOKS, "Attempt", clauses))], body))]
+        node.body = body
         if not uses.jumps:
             return node
         if node.orelse:
-            node.orelse = [_at(node, self._while_running(node.orelse))]
+            node.orelse = [at(node, self._while_running(node.orelse))]
         if not node.finalbody:
             return node
-        cleanup = ast.With([ast.withitem(_call(_FRAME, "cleaning_up"))], node.finalbody)
-        node.finalbody = [_at(node, cleanup)]
-        return _at(node, ast.With([ast.withitem(_call(_FRAME, "guarded"))], [node]))
+        cleanup = ast.With([ast.withitem(call(_FRAME, "cleaning_up"))], node.finalbody)
+        node.finalbody = [at(node, cleanup)]
+        return at(node, ast.With([ast.withitem(call(_FRAME, "guarded"))], [node]))
 
     visit_TryStar = visit_Try
 
@@ -379,43 +397,44 @@ class Rewriter(ast.NodeTransformer):
         return self.visit_BoolOp(node, True) if isinstance(node, ast.BoolOp) else self.visit(node)
 
     def visit_BoolOp(self, node: ast.BoolOp, is_test: bool = False) -> Any:
-        if _needs_own_scope(node.values[1:]):
+        if self._stays_in_place(node.values[1:]):
             return self.generic_visit(node)
         values = [
-            _at(value, _call(HOOKS, "truth", self._test(value))) if is_test else self.visit(value)
+            at(value, call(HOOKS, "truth", self._test(value))) if is_test else self.visit(value)
             for value in node.values
         ]
         result, hook = values.pop(), "and_" if isinstance(node.op, ast.And) else "or_"
         for value in reversed(values):
-            result = _at(node, _call(HOOKS, hook, value, _lazy(result)))
+            result = at(node, call(HOOKS, hook, value, self._lazy(result)))
         return result
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> Any:
         if not isinstance(node.op, ast.Not):
             return self.generic_visit(node)
-        return _at(node, _call(HOOKS, "not_", self._test(node.operand)))
+        return at(node, call(HOOKS, "not_", self._test(node.operand)))
 
     def visit_IfExp(self, node: ast.IfExp) -> Any:
-        if _is_const_expr(node.test) or _needs_own_scope([node.body, node.orelse]):
+        if is_const_expr(node.test) or self._stays_in_place([node.body, node.orelse]):
             return self.generic_visit(node)
         test, arms = (
             self._test(node.test),
-            [_lazy(self.visit(arm)) for arm in (node.body, node.orelse)],
+            [self._lazy(self.visit(arm)) for arm in (node.body, node.orelse)],
         )
-        return _at(node, _call(HOOKS, "choose", test, *arms))
+        return at(node, call(HOOKS, "choose", test, *arms))
 
     def visit_Compare(self, node: ast.Compare) -> Any:
         is_plain = len(node.ops) == 1 and isinstance(node.ops[0], _ORDERINGS)
+        self._compared.update((node.left, *node.comparators))
         self.generic_visit(node)
-        if is_plain or _needs_own_scope(node.comparators[1:]):
+        if is_plain or self._stays_in_place(node.comparators[1:]):
             return node
         arguments = [node.left]
         for index, (relation, operand) in enumerate(zip(node.ops, node.comparators)):
             arguments += [
                 ast.Constant(type(relation).__name__),
-                _lazy(operand) if index else operand,
+                self._lazy(operand) if index else operand,
             ]
-        return _at(node, _call(HOOKS, "compare", *arguments))
+        return at(node, call(HOOKS, "compare", *arguments))
 
     def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.expr:
         """Return a call that makes an f-string, and keeps its run-time values in it."""
@@ -426,18 +445,29 @@ class Rewriter(ast.NodeTransformer):
                 spec = part.format_spec or ast.Constant("")
                 part = ast.Tuple([part.value, ast.Constant(part.conversion), spec], ast.Load())
             parts.append(part)
-        return _at(node, _call(HOOKS, "interpolated", *parts))
+        return at(node, call(HOOKS, "interpolated", *parts))
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
         self._arguments.update(node.args)
+        outer = self._scope.const_exprs
+        if is_const_expr(node):
+            self._scope.const_exprs += 1
         self.generic_visit(node)
+        self._scope.const_exprs = outer
         callee = getattr(node.func, "id", None)
+        if callee in _LISTINGS and not node.args:
+            return at(node, call(HOOKS, "variables", node))
         if callee in _BUILTINS:
-            node.func = _at(node.func, _call(HOOKS, "builtin", node.func))
+            node.func = at(node.func, call(HOOKS, "builtin", node.func))
+        elif is_inspection(node):
+            modes = ast.Constant(outer > 0), ast.Constant(node in self._compared)
+            node.func = at(node.func, call(HOOKS, "inspector", node.func, *modes))
         elif callee == "super" and not node.args and self._scope.first_parameter:
             # The short form would not work inside a lambda.
             node.args = [
-                self.visit(_name("__class__")),
-                self.visit(_name(self._scope.first_parameter)),
+                self.visit(load("__class__")),
+                self.visit(load(self._scope.first_parameter)),
             ]
+        elif callee != "range":  # A `for` statement looks for this.
+            through_callee(node)
         return node

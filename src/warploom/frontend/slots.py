@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import functools
 import gc
-import operator
-import random
 import sys
 import weakref
-from collections.abc import Hashable, Iterator
 from enum import Enum
-from types import CellType, CodeType, FrameType, GeneratorType, MemberDescriptorType
+from types import (
+    BuiltinFunctionType,
+    CellType,
+    CodeType,
+    FrameType,
+    MemberDescriptorType,
+    SimpleNamespace,
+)
 from typing import Any, NoReturn
 
 import numpy as np
 
-from ..errors import CompileError
+from ..errors import CompileError, is_library_file
 from ..layout.value import Value as LayoutValue
 from .immutable import Immutable
 from .numeric import Numeric
@@ -42,10 +45,16 @@ def is_library_module(name: str | None) -> bool:
 
 
 class Unmerged:
-    """Stands in a slot that holds different kinds of thing on different paths. Any use raises."""
+    """Stands in a slot that holds different kinds of thing on different paths. Any use raises.
 
-    def __init__(self, reason: CompileError) -> None:
-        self.reason = reason
+    It `is_partial` if some paths don't have the slot at all.
+    """
+
+    reason: CompileError
+    is_partial: bool
+
+    def __init__(self, reason: CompileError, is_partial: bool = False) -> None:
+        vars(self).update(reason=reason, is_partial=is_partial)
 
     def __repr__(self) -> str:
         return f"<unusable: {self.reason.cause}>"
@@ -55,12 +64,21 @@ class Unmerged:
 
     __getattr__ = refuse
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """`isinstance` asks for this before it says no. Only warploom may have the answer."""
+        frame = sys._getframe(1)
+        while frame.f_code.co_name == "__instancecheck__" and frame.f_back:
+            frame = frame.f_back
+        return Unmerged if is_library_file(frame.f_code.co_filename) else self.refuse()
 
-_BINARY = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor"]
+
+_BINARY = "add sub mul matmul truediv floordiv mod divmod pow and or xor lshift rshift"
 _SPECIAL = (
-    "bool call contains eq float getitem setitem ge gt index int invert iter le len lt ne neg"
+    "abs bool call ceil contains delattr delitem enter eq exit float floor format ge getitem gt "
+    "hash index int invert iter le len lt ne neg pos round setattr setitem str trunc"
 )
-for _name in (*_BINARY, *(f"r{name}" for name in _BINARY), "lshift", "rshift", *_SPECIAL.split()):
+for _name in (*_BINARY.split(), *(f"r{name}" for name in _BINARY.split()), *_SPECIAL.split()):
     setattr(Unmerged, f"__{_name}__", Unmerged.refuse)
 
 
@@ -129,7 +147,9 @@ class _Dict(Access):
         return dict(items)
 
 
-class _Attributes(Access):
+class Attributes(Access):
+    """The attributes of an instance."""
+
     def __init__(self, cls: type) -> None:
         self._slots = {
             name: member
@@ -222,23 +242,17 @@ def access_for(cls: type) -> Access | None:
         return LIST if cls is list else DICT if cls is dict else None
     if issubclass(cls, list | dict):
         return LIST if issubclass(cls, list) else DICT
-    return None if hasattr(cls, "_traced_function") else _Attributes(cls) or None
+    return None if hasattr(cls, "_traced_function") else Attributes(cls) or None
 
 
-def fingerprint(thing: Any) -> Hashable:
-    """Summarise the state of something whose changes can be noticed, but not carried."""
-    if isinstance(thing, set | collections.deque):
-        return tuple(map(id, thing))
-    if isinstance(thing, random.Random):
-        return hash(thing.getstate())
-    if isinstance(thing, bytearray | np.ndarray):
-        return hash(bytes(thing) if isinstance(thing, bytearray) else thing.tobytes())
-    if isinstance(thing, GeneratorType):
-        frame = thing.gi_frame
-        return frame and (frame.f_lasti, *map(id, frame.f_locals.values()))
-    if isinstance(thing, Iterator):
-        return operator.length_hint(thing), repr(thing)
-    return None
+@functools.lru_cache(maxsize=4096)
+def is_only_slots(cls: type) -> bool:
+    """Whether an instance is no more than its slots, unlike one of a class that is written in C."""
+    return all(
+        base in (object, list, dict, SimpleNamespace)
+        or not isinstance(vars(base).get("__new__"), BuiltinFunctionType)
+        for base in cls.__mro__
+    )
 
 
 def contents(thing: Any) -> list[Any]:
@@ -247,6 +261,8 @@ def contents(thing: Any) -> list[Any]:
         return [thing()]
     if isinstance(thing, dict):
         return list(thing)
+    if isinstance(thing, np.ndarray):
+        return list(np.asarray(thing).flat) if thing.dtype == object else []
     if hasattr(type(thing), "cache_info"):  # A memo may grow, but what it holds can be changed.
         held = gc.get_referents(thing)
         return [item for each in held for item in (each.values() if type(each) is dict else [each])]

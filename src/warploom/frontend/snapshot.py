@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dis
 import functools
+import threading
 from collections import deque
 from collections.abc import Hashable, Iterable, Iterator
 from operator import is_
@@ -11,6 +12,7 @@ from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 from ..errors import CompileError
+from .foreign import fingerprint, has_open_attributes, is_large, module_state, state_reader
 from .slots import (
     CELL,
     CLASS,
@@ -18,10 +20,10 @@ from .slots import (
     MISSING,
     VARS,
     Access,
+    Attributes,
     Fields,
     access_for,
     contents,
-    fingerprint,
     is_constant_type,
     is_library_module,
 )
@@ -33,6 +35,7 @@ _GLOBAL_OPCODES = {
     dis.opmap[name]: shift
     for name, shift in (("LOAD_GLOBAL", 1), ("STORE_GLOBAL", 0), ("LOAD_NAME", 0))
 }
+_REFLECTION = frozenset({"getattr", "vars", "__dict__", "attrgetter"})
 _WRAPPED_BY = {
     MethodType: ("__self__", "__func__"),
     functools.partial: ("func", "args", "keywords"),
@@ -60,6 +63,18 @@ def _names(code: CodeType) -> tuple[tuple[str, ...], tuple[str, ...]]:
             used.update(dict.fromkeys(inner_used))
             names.update(dict.fromkeys(inner_names))
     return tuple(used), tuple(names)
+
+
+@functools.lru_cache(maxsize=4096)
+def _may_change(cls: type) -> bool:
+    return not is_constant_type(cls) or state_reader(cls) is not None or has_open_attributes(cls)
+
+
+def _is_costly(thing: object) -> bool:
+    cls: Any = type(thing)
+    if cls is CellType or cls is FunctionType:
+        return False
+    return is_large(thing) if state_reader(cls) else has_open_attributes(cls)
 
 
 def describe(path: Path) -> str:
@@ -102,23 +117,32 @@ class Snapshot:
 
     def __init__(self, roots: Iterable[tuple[Path, Any]], beyond: Snapshot | None = None) -> None:
         self.records: dict[Hashable, Record] = {}
-        self.fingerprints: list[tuple[Any, Hashable, Path]] = []
+        self.fingerprints: list[tuple[Any, object, Path]] = []
         self._seen: dict[Hashable, Any] = {}
         self._beyond = beyond._seen if beyond else {}
         self._classes: list[tuple[Any, type, Path]] = []
         self._pending = deque(roots)
         self._modules: list[tuple[Path, ModuleType]] = []
+        self._libraries: list[tuple[Path, ModuleType]] = []
         self._names: dict[str, None] = {}
+        self._costly: list[tuple[Path, Any]] = []  # Looked at only if the code can name them.
         while self._pending:  # Breadth first, so that paths are short.
             path, thing = self._pending.popleft()
             if id(thing) not in self._seen and id(thing) not in self._beyond:
-                self._seen[id(thing)] = thing
-                self._visit(path, thing)
+                if _is_costly(thing):
+                    self._costly.append((path, thing))
+                else:
+                    self._seen[id(thing)] = thing
+                    self._visit(path, thing)
             if not self._pending:
                 # Of a module, code can reach only the attributes that it names.
                 for path, module in self._modules:
                     namespace = vars(module)
                     self._visit_globals(path, namespace, [n for n in self._names if n in namespace])
+                for path, module in self._libraries:
+                    self._follow(path[:-2], module_state(module, self._names))
+                if self._costly:
+                    self._visit_costly()
 
     def __contains__(self, thing: object) -> bool:
         return id(thing) in self._seen
@@ -143,6 +167,10 @@ class Snapshot:
                     "its size must be known while compiling: use const_expr or range_constexpr, "
                     "or give it all its items first and assign to them",
                 )
+        return self.disturbance()
+
+    def disturbance(self) -> CompileError | None:
+        """Return the error for a change that can't be undone either, if any."""
         for thing, path in self._disturbed():
             return CompileError(
                 f"the {type(thing).__name__} `{describe(path)}` changes in a run-time "
@@ -165,9 +193,23 @@ class Snapshot:
         yield from ((x, path) for x, then, path in self.fingerprints if fingerprint(x) != then)
         yield from ((x, path) for x, cls, path in self._classes if type(x) is not cls)
 
+    def _visit_costly(self) -> None:
+        waiting, self._costly = self._costly, []
+        owners = {r.path for r in self.records.values() if isinstance(r.access, Attributes)}
+        reads_any = not _REFLECTION.isdisjoint(self._names)
+        for path, thing in waiting:
+            # A private attribute may be reached by a library's code, whose names aren't known.
+            steps = [step for at, step in enumerate(path) if path[:at] in owners]
+            if not (reads_any or all(step in self._names or step[0] == "_" for step in steps)):
+                self._costly.append((path, thing))
+            elif id(thing) not in self._seen:
+                self._seen[id(thing)] = thing
+                self._visit(path, thing)
+
     def _follow(self, path: Path, items: Iterable[tuple[Any, Any]]) -> None:
         for key, value in items:
-            if id(value) not in self._seen and not is_constant_type(value.__class__):
+            cls: type = type(value)
+            if id(value) not in self._seen and _may_change(cls):
                 self._pending.append(((*path, key), value))
 
     def _record(self, key: Hashable, container: Any, access: Access, path: Path) -> Fields:
@@ -193,8 +235,20 @@ class Snapshot:
         elif isinstance(thing, ModuleType):
             if not is_library_module(thing.__name__):
                 self._modules.append((path, thing))
+            else:
+                self._libraries.append((path, thing))
+        elif isinstance(thing, threading.local):
+            self._record((id(thing), VARS), thing, VARS, path)
         elif not is_constant_type(cls):
             self._visit_instance(path, thing, cls)
+        elif _may_change(cls):
+            self._note_state(path, thing)
+            if has_open_attributes(cls):
+                self._record((id(thing), VARS), thing, VARS, path)
+
+    def _note_state(self, path: Path, thing: Any) -> None:
+        if (state := fingerprint(thing)) is not None:
+            self.fingerprints.append((thing, state, path))
 
     def _visit_instance(self, path: Path, thing: Any, cls: Any) -> None:
         access = access_for(cls)
@@ -204,8 +258,7 @@ class Snapshot:
             if access:
                 self._record(id(thing), thing, access, path)
                 self._classes.append((thing, cls, path))
-            if (state := fingerprint(thing)) is not None:
-                self.fingerprints.append((thing, state, path))
+            self._note_state(path, thing)
             self._follow((*path, "contents"), enumerate(contents(thing)))
         if cls.__dictoffset__ and not (access and access.is_resizable):
             self._record((id(thing), VARS), thing, VARS, (*path, "__dict__"))

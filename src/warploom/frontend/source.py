@@ -8,11 +8,12 @@ import functools
 import inspect
 import itertools
 import linecache
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import CellType, CodeType, FunctionType
 from typing import cast
 
 from . import hooks
+from .helpers import Checker
 from .rewrite import HOOKS, Rewriter
 
 _FUTURE_FLAGS = __future__.annotations.compiler_flag
@@ -30,7 +31,17 @@ def source_lines(function: FunctionType) -> list[str]:
     return linecache.getlines(filename, function.__globals__)
 
 
-def traceable(function: FunctionType, lines: list[str], is_kernel: bool) -> FunctionType:
+def checked_copy(function: FunctionType) -> FunctionType:
+    """Return an undecorated helper with its tests of identity rewritten, if its source is there."""
+    return traceable(function, source_lines(function), False, Checker)
+
+
+def traceable(
+    function: FunctionType,
+    lines: list[str],
+    is_kernel: bool,
+    rewriter: Callable[[], Rewriter | Checker] = Rewriter,
+) -> FunctionType:
     """Return `function` with its control flow rewritten, sharing its globals and closure.
 
     Without its source it is returned as it is, and then a run-time test in it is refused.
@@ -40,7 +51,7 @@ def traceable(function: FunctionType, lines: list[str], is_kernel: bool) -> Func
         return function
     if inspect.isgeneratorfunction(function):  # It would yield from inside run-time regions.
         return function
-    code = _rewritten_code(original, original.co_filename, tuple(lines), is_kernel)
+    code = _rewritten_code(original, original.co_filename, tuple(lines), is_kernel, rewriter)
     if code is None:
         return function
     cells = dict(zip(original.co_freevars, function.__closure__ or ()), **{HOOKS: _HOOKS_CELL})
@@ -54,12 +65,16 @@ def traceable(function: FunctionType, lines: list[str], is_kernel: bool) -> Func
 
 @functools.lru_cache(maxsize=1024)
 def _rewritten_code(
-    original: CodeType, filename: str, lines: tuple[str, ...], is_kernel: bool
+    original: CodeType,
+    filename: str,
+    lines: tuple[str, ...],
+    is_kernel: bool,
+    rewriter: Callable[[], Rewriter | Checker],
 ) -> CodeType | None:
     definition, class_name = _parse_definition(lines, original), _class_around(original)
     if definition is None:
         return None
-    Rewriter().function(definition, is_kernel)
+    rewriter().function(definition, is_kernel)
     # Under its own name, it would hide the global that a recursive call means.
     definition.name, definition.decorator_list, definition.returns = _RENAMED, [], None
     # An outer function makes the free variables free again, and a class mangles private names.

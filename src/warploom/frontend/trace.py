@@ -11,16 +11,17 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from types import FrameType
+from types import FrameType, FunctionType
 from typing import Any, NamedTuple, TextIO
 
 from .. import ir
-from ..errors import CompileError, Location
+from ..errors import CompileError, Location, refusals
 from .advice import advise
 from .slots import MISSING, Access, Fields, Unmerged
 from .snapshot import Path, Record, Snapshot, describe
 
 _FRONT_END = os.path.dirname(__file__)
+_CONVERSIONS = ("_known", "__index__", "__int__", "__float__")
 _current: ContextVar[Trace | None] = ContextVar("trace", default=None)
 
 
@@ -63,6 +64,11 @@ class Trace:
         self.output: _HeldOutput | None = None
         # Passes that need the finished function, each with the ops that wait for it.
         self.deferred: dict[Callable[[ir.Function, set[ir.Op]], None], set[ir.Op]] = {}
+        self.refusals: list[CompileError] = []
+        self.refused_kernels: list[CompileError] = []
+        # Each merged value, followed by what it is on some path; MISSING if that isn't known.
+        self.stand_ins: dict[int, Sequence[Any]] = {}
+        self.helpers: dict[FunctionType, FunctionType] = {}  # The checked copy of each.
         self._base = base
 
     def expect_block(self, block: ir.Block) -> None:
@@ -79,6 +85,26 @@ class Trace:
             self.unbound[record.path[-1]] = value.reason
             value = MISSING
         record.access.write(record.container, key, value)
+
+    def note_stand_in(self, value: Any, sources: Sequence[Any]) -> None:
+        """Remember that a new value is, at run time, one of `sources`."""
+        if not any(value is source for source in sources):
+            self.stand_ins[id(value)] = (value, *sources)
+
+    def stands_for(self, value: Any) -> list[Any]:
+        """Return a value, and then every object that it may be at run time."""
+        found, pending = {}, [value]
+        while pending:
+            if id(thing := pending.pop()) not in found:
+                found[id(thing)] = thing
+                pending += self.stand_ins.get(id(thing), ())
+        return list(found.values())
+
+    def check_refusals(self) -> None:
+        """Raise a refusal again if the program has caught it, and gone on as Python would not."""
+        for error in filter(_was_swallowed, self.refusals):
+            cause = f"{error.cause}; the program caught this error, but can't run without the line"
+            raise CompileError(cause, error.hint, error.location)
 
     def hold_output(self) -> bool:
         """Start to keep back prints; false if that is being done already."""
@@ -132,12 +158,26 @@ class Trace:
         return reason and CompileError(reason.cause, reason.hint, location)
 
 
+def _was_swallowed(error: CompileError) -> bool:
+    traceback = error.__traceback__
+    if traceback is None:  # It was never raised.
+        return False
+    # NumPy, for one, tries a conversion and raises an error of its own if that fails.
+    was_tried = traceback.tb_frame.f_code.co_name in _CONVERSIONS
+    return was_tried or Location.of_traceback(traceback) is not None
+
+
 def _is_frozen(thing: object) -> bool:
     return bool(getattr(getattr(thing, "__dataclass_params__", None), "frozen", False))
 
 
 def _distinct(things: Sequence[Any]) -> list[Any]:
     return list({id(thing): thing for thing in things}.values())
+
+
+def active_trace() -> Trace | None:
+    """Return the trace in progress, if there is one."""
+    return _current.get() if ir.active() else None
 
 
 def current_trace() -> Trace:
@@ -149,13 +189,28 @@ def current_trace() -> Trace:
 
 
 @contextmanager
+def _reported_to(host: Trace | None) -> Iterator[None]:
+    try:
+        yield
+    except CompileError as error:
+        if host:
+            host.refusals.append(error)
+            host.refused_kernels.append(error)
+        raise
+
+
+@contextmanager
 def tracing(function: ir.Function) -> Iterator[Trace]:
     """Trace into `function` for the duration, and then finish and check it."""
-    with ir.building(function):
+    host = active_trace() if isinstance(function, ir.Kernel) else None
+    with _reported_to(host), ir.building(function):
         trace = Trace(ir.current(), sys._getframe(2))
-        token = _current.set(trace)
+        if host:
+            trace.stand_ins = dict(host.stand_ins)
+        token, refusals_token = _current.set(trace), refusals.set(trace.refusals)
         try:
             yield trace
+            trace.check_refusals()
             trace.expect_block(function.body)
             trace.check_aliases()
             for name, location in trace.unlaunched.values():
@@ -175,6 +230,7 @@ def tracing(function: ir.Function) -> Iterator[Trace]:
             raise
         finally:
             trace.release_output()
+            refusals.reset(refusals_token)
             _current.reset(token)
     for finish, ops in trace.deferred.items():
         finish(function, ops)
