@@ -15,7 +15,7 @@ test: .venv/dev-ready
 	$(BIN)/python -m pytest -n auto -q
 
 test-oldest-nvrtc: .venv/dev-ready .venv/oldest-cuda/ready
-	PYTHONPATH=.venv/oldest-cuda $(BIN)/python -m pytest -n 2 -q --oldest-nvrtc tests/test_oldest_nvrtc.py
+	PYTHONPATH=.venv/oldest-cuda $(BIN)/python -m pytest -q --oldest-nvrtc tests/test_oldest_nvrtc.py
 
 lint: .venv/dev-ready
 	$(BIN)/ruff check .
