@@ -16,6 +16,7 @@ from ..isa.conversion import convert, pack, unpack, widen
 from ..isa.memory import Load, Store
 from ..isa.registers import load_register, store_register
 from ..layout import ComposedLayout, Layout, Swizzle, flatten_to_tuple, is_static, offsets
+from .bounds import access
 from .pointer import Pointer, storage_bits, whole_bytes_count
 
 MAX_ACCESS_BYTES = 16
@@ -50,7 +51,7 @@ def load_words(
             load_register(pointer.array, _after(start, i * type.bytes), type) for i in range(count)
         ]
     load = Load(pointer.space, type, count, has_policy=policy is not None, **modifiers)
-    words = load(pointer.address_of(offset), *([policy] if policy else []))
+    words = access(load, pointer.address_of(offset), *([policy] if policy else []), reads=pointer)
     return [words] if count == 1 else list(words)
 
 
@@ -68,7 +69,7 @@ def store_words(
             store_register(pointer.array, _after(start, index * type.bytes), word)
     else:
         store = Store(pointer.space, type, len(words), has_policy=policy is not None, **modifiers)
-        store(start, *words, *([policy] if policy else []))
+        access(store, start, *words, *([policy] if policy else []), writes=pointer)
 
 
 def _after(start: ir.Value, extra: int) -> ir.Value | int:
@@ -100,7 +101,8 @@ def store_vector(pointer: Pointer, offset: Any, values: Sequence[Any], **options
 
 
 def _bytes_at(pointer: Pointer) -> Pointer:
-    return Pointer(Uint8, pointer.memspace, pointer.address, pointer.swizzle, pointer.array)
+    start = Pointer(Uint8, pointer.memspace, pointer.address, pointer.swizzle, pointer.array)
+    return start._within(pointer._bounds)
 
 
 def _load_packed(pointer: Pointer, offset: Any, count: int, **options: Any) -> list[Numeric]:

@@ -13,6 +13,7 @@ from ..frontend.numeric import Float32, Int8, Int32, Int64, Numeric, TFloat32, U
 from ..layout import Layout
 from ..runtime.arrays import is_fake
 from ..runtime.exposure import expose_owner_of
+from .bounds import of_argument
 from .pointer import AddressSpace, Pointer
 from .tensor import Tensor
 
@@ -137,7 +138,8 @@ class TensorSpec:
             x if isinstance(x, int) else x.declare(function, f"{name}.stride{mode}")
             for mode, x in enumerate(self.stride)
         ]
-        return Tensor(pointer, Layout(shape, stride))
+        layout = Layout(shape, stride)
+        return Tensor(of_argument(pointer, layout, name), layout)
 
     def bind(self, value: Any, name: str, binding: Binding) -> None:
         if not _holds_data(value):

@@ -83,7 +83,7 @@ class Pointer(Immutable):
     the tensor cores do, so it doesn't depend on where a tensor starts.
     """
 
-    __slots__ = ("address", "array", "dtype", "memspace", "swizzle")
+    __slots__ = ("_bounds", "address", "array", "dtype", "memspace", "swizzle")
 
     def __init__(
         self,
@@ -98,12 +98,23 @@ class Pointer(Immutable):
         self.address = address
         self.swizzle = swizzle if swizzle and swizzle.num_bits else None
         self.array = array
+        # Those of the tensor or buffer that it comes from, which the simulator checks.
+        self._bounds: ir.Bounds | None = None
 
     def _split(self) -> tuple[object, tuple[Any, ...]]:
         return (self.dtype, self.memspace, self.swizzle, self.array), (self.address,)
 
     def _rejoin(self, parts: Sequence[Any]) -> Pointer:
         return Pointer(self.dtype, self.memspace, parts[0], self.swizzle, self.array)
+
+    def _within(self, bounds: ir.Bounds | None) -> Pointer:
+        """Return the same pointer with other bounds, or with none."""
+        return self if bounds is self._bounds else self._at(self.address, bounds)
+
+    def _at(self, address: Numeric, bounds: ir.Bounds | None) -> Pointer:
+        pointer = self._rejoin([address])
+        pointer._bounds = bounds
+        return pointer
 
     def __repr__(self) -> str:
         natural = self.alignment == -(-storage_bits(self.dtype) // 8)
@@ -145,7 +156,7 @@ class Pointer(Immutable):
             return self
         if not is_integer(offset):
             raise TypeError(f"a pointer moves by an integer, not by {offset!r}")
-        return self._rejoin([self.address.wrap(self._moved(offset))])
+        return self._at(self.address.wrap(self._moved(offset)), self._bounds)
 
     __radd__ = __add__
 
@@ -199,14 +210,14 @@ class Pointer(Immutable):
         """Return the element that is pointed to."""
         from .access import load_vector  # That module is built on this one.
 
-        return load_vector(self, 0)[0]
+        return load_vector(self._within(None), 0)[0]
 
     @public_op
     def store(self, value: Any) -> None:
         """Write the element that is pointed to."""
         from .access import store_vector
 
-        store_vector(self, 0, [value])
+        store_vector(self._within(None), 0, [value])
 
     @public_op
     def raw_ptr(self) -> Any:
@@ -232,7 +243,7 @@ class Pointer(Immutable):
         if self.alignment >= min_align:
             return self
         kind = type(self.address)
-        return self._rejoin([(self.address + (min_align - 1)) & kind(-min_align)])
+        return self._at((self.address + (min_align - 1)) & kind(-min_align), self._bounds)
 
 
 def _quarter(value: ir.Value) -> ir.Value:

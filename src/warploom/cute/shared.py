@@ -98,4 +98,5 @@ def allocate_shared(
     kernel.shared_buffers += [
         part._replace(offset=start + part.offset) for part in parts if part.size
     ]
-    return Pointer(dtype, AddressSpace.smem, Uint32.wrap(SharedBase()()) + start)
+    address = Uint32.wrap(SharedBase()()) + start
+    return Pointer(dtype, AddressSpace.smem, address)._within(ir.Bounds((address.ir,), 0, size))

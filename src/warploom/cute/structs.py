@@ -13,9 +13,10 @@ from ..errors import CompileError, is_library_file
 from ..frontend.immutable import Immutable
 from ..frontend.numeric import Numeric, NumericMeta, is_dynamic
 from ..frontend.user_op import public_op
-from ..ir import SharedBuffer
+from ..ir import Bounds, SharedBuffer
 from ..layout import ComposedLayout, Swizzle
 from .access import load_vector, store_vector
+from .bounds import spanning
 from .pointer import Pointer, check_alignment, check_dtype, recast_ptr
 from .shared import bytes_for, natural_alignment
 from .tensor import Tensor, make_tensor
@@ -218,7 +219,9 @@ class StructView(_View):
         if isinstance(kind, struct):
             return StructView(kind, place)
         if isinstance(kind, MemRange):
-            return RangeView(kind, recast_ptr(place, dtype=kind.dtype))
+            size = kind.size_in_bytes
+            bounds = Bounds((place.address.ir,), 0, size, is_field=True) if size else None
+            return RangeView(kind, recast_ptr(place, dtype=kind.dtype)._within(bounds))
         return ScalarField(kind, place.memspace, place.address, array=place.array)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -271,7 +274,8 @@ class RangeView(_View):
         self, layout: Any, swizzle: Swizzle | None = None, dtype: type[Numeric] | None = None
     ) -> Tensor:
         """Return the memory as a tensor. `swizzle` permutes byte addresses, as TMA does."""
-        return swizzled_tensor(self._base, layout, swizzle, dtype)
+        tensor = swizzled_tensor(self._base, layout, swizzle, dtype)
+        return Tensor(spanning(tensor.iterator, tensor.layout, self.size_in_bytes), tensor.layout)
 
     def __getitem__(self, index: Any) -> Any:
         return load_vector(self._base, self._checked(index))[0]

@@ -16,6 +16,7 @@ from ..frontend.user_op import public_op
 from ..isa.registers import declare_array
 from ..layout import ComposedLayout, Layout, add_offsets, has_underscore, is_static, pretty_str
 from .access import MAX_ACCESS_BYTES, Group, group_offsets, load_vector, store_vector, vector_groups
+from .bounds import merged, spanning
 from .pointer import AddressSpace, Pointer, check_dtype, storage_bits
 from .ssa import TensorSSA
 
@@ -39,7 +40,10 @@ class Tensor(Immutable):
         return None, (self.iterator, self.layout)
 
     def _rejoin(self, parts: Sequence[Any]) -> Any:
-        return Tensor(*parts)
+        iterator, layout = parts
+        if isinstance(iterator, Pointer) and iterator is not self.iterator:
+            iterator = merged(iterator, layout, self.iterator)
+        return Tensor(iterator, layout)
 
     def with_layout(self, layout: Any, offset: Any = 0) -> Any:
         """Return a tensor with another layout, that starts `offset` further on."""
@@ -183,7 +187,8 @@ def make_tensor(iterator: Any, layout: Any) -> Tensor:
     """Return the tensor that sees a pointer, or a coordinate, through a layout or a shape."""
     if isinstance(iterator, Tensor) or not hasattr(iterator, "__add__"):
         raise TypeError(f"a tensor is made from a pointer or a coordinate, not {iterator!r}")
-    return Tensor(iterator, _as_layout(layout))
+    layout = _as_layout(layout)
+    return Tensor(spanning(iterator, layout) if isinstance(iterator, Pointer) else iterator, layout)
 
 
 @public_op
@@ -250,7 +255,8 @@ def recast_tensor(src: Tensor, dtype: type[Numeric]) -> Tensor:
     check_dtype(dtype)
     old = src._pointer("recast")
     layout = algebra.recast_layout(storage_bits(dtype), storage_bits(old.dtype), src.layout)
-    return Tensor(Pointer(dtype, old.memspace, old.address, old.swizzle, old.array), layout)
+    pointer = Pointer(dtype, old.memspace, old.address, old.swizzle, old.array)
+    return Tensor(pointer._within(old._bounds), layout)
 
 
 def assigned_name() -> str:

@@ -21,7 +21,7 @@ from .control import (
 from .operation import Effect, Operation
 from .printer import to_text
 from .prune import prune
-from .structure import Block, Function, Kernel, Op, SharedBuffer
+from .structure import Block, Bounds, Function, Kernel, Op, SharedBuffer
 from .target import (
     BLACKWELL_FAMILIES,
     SM_80,
@@ -97,6 +97,7 @@ __all__ = [
     "Array",
     "Assign",
     "Block",
+    "Bounds",
     "Builder",
     "Constant",
     "Declare",

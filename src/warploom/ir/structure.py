@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from math import prod
 from typing import TYPE_CHECKING, NamedTuple
@@ -16,10 +16,29 @@ if TYPE_CHECKING:
     from .operation import Operation
 
 
-class Op:
-    """One use of an operation, with the line of the user's source that it came from."""
+class Bounds(NamedTuple):
+    """The memory that a tensor may touch. Only the simulator looks at it.
 
-    __slots__ = ("blocks", "location", "operands", "operation", "results")
+    An `argument`, which has `modes`, may touch its own elements. Any other tensor may touch the
+    bytes from `low` up to `high`, counted from the address that is the sum of `start`; and unless
+    it `is_field`, the rest of the buffer or argument that holds that address.
+    """
+
+    start: tuple[Value, ...]
+    low: int = 0
+    high: int = 0
+    is_field: bool = False
+    argument: str = ""
+    modes: tuple[Hashable, ...] = ()
+
+
+class Op:
+    """One use of an operation, with the line of the user's source that it came from.
+
+    `reads` and `writes` are the bounds of the tensors that an access goes through.
+    """
+
+    __slots__ = ("blocks", "location", "operands", "operation", "reads", "results", "writes")
 
     def __init__(
         self, operation: Operation, operands: tuple[Value, ...], location: Location | None
@@ -29,6 +48,8 @@ class Op:
         self.location = location
         self.results: tuple[Value, ...] = ()
         self.blocks: tuple[Block, ...] = ()
+        self.reads: Bounds | None = None
+        self.writes: Bounds | None = None
 
 
 class Block:

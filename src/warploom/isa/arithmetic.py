@@ -202,7 +202,8 @@ class Division(Binary):
         if self.type.is_float or not (warp.mask & mask_of(b == 0) and warp.device.check):
             return result
         # A GPU doesn't trap, and real kernels compute such a result only to discard it.
-        return Undefined(result, whole_marks(b == 0, result.dtype), Source(warp.site))
+        source = Source(warp.site, rule="division-by-zero")
+        return Undefined(result, whole_marks(b == 0, result.dtype), source)
 
     def spell(self, a: Text, symbol: str, b: Text) -> str:
         is_natural = a.value.low >= 0 and b.value.low >= 0

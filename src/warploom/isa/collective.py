@@ -14,6 +14,7 @@ import numpy as np
 from ..ir import PRED, S32, SM_90, U32, U64, Type
 from ..machine import Warp
 from ..machine.lanes import (
+    ALL_LANES,
     LANE_IDS,
     WARP_SIZE,
     every_lane,
@@ -22,6 +23,7 @@ from ..machine.lanes import (
     group_lanes,
     mask_of,
 )
+from ..machine.undefined import Source, bits_of, whole_marks
 from .instruction import Collective, DeviceInstruction, Lanes, require
 from .spelling import one_of
 
@@ -87,6 +89,8 @@ class Shuffle(MaskedCollective):
     type: Type = U32
     has_predicate: bool = False
 
+    moved_operands = (0,)
+
     def __post_init__(self) -> None:
         one_of("the mode of a shuffle", self.mode, ("idx", "up", "down", "bfly"))
         require(self.type.bits == 32, f"shfl.sync moves 32 bits, not a {self.type}")
@@ -103,16 +107,30 @@ class Shuffle(MaskedCollective):
     def result_types(self) -> tuple[Type, ...]:
         return (self.type, PRED) if self.has_predicate else (self.type,)
 
-    @property
-    def moved_operands(self) -> tuple[int, ...] | None:
-        return None if self.has_predicate else (0,)
-
     def ptx(self, *names: str) -> str:
         return f"{self.name}.b32 {'|'.join(names[:-4])}, {', '.join(names[-4:])};"
 
     def execute(self, warp: Warp, value: Lanes, b: Lanes, c: Lanes, mask: Lanes) -> Lanes:
-        if not value.ndim and not self.has_predicate:
+        takes_all = warp.mask == ALL_LANES and not mask.ndim and mask == ALL_LANES
+        if takes_all and not value.ndim and not self.has_predicate:
             return value
+        source, in_range = self._sources(b, c)
+        if not takes_all and warp.device.check:
+            inactive = (mask & np.uint32(warp.mask)) >> source.astype(np.uint32) & 1 == 0
+            if warp.moves_marks:
+                marks = bits_of(every_lane(value)[source]) | whole_marks(inactive, U32.dtype)
+                value, source = marks.view(self.type.dtype), LANE_IDS
+            elif readers := warp.mask & mask_of(inactive):
+                _note_inactive(warp, int(source[first_lane(readers)]))
+        if self.has_predicate:
+            return every_lane(value)[source], in_range & (not warp.moves_marks)
+        if not value.ndim:
+            return value
+        # A broadcast gives a scalar, which keeps the arithmetic and branches after it cheap.
+        return value[source[0]] if (source == source[0]).all() else value[source]
+
+    def _sources(self, b: Lanes, c: Lanes) -> tuple[Lanes, Lanes]:
+        """Return the lane that each lane reads, and whether the one that it named was in range."""
         step, segment = (b & 31).astype(np.int32), (c >> 8 & 31).astype(np.int32)
         first = LANE_IDS & segment
         bound = first | (c & 31).astype(np.int32) & ~segment
@@ -126,11 +144,20 @@ class Shuffle(MaskedCollective):
             case _:
                 source = first | step & ~segment
         in_range = source >= bound if self.mode == "up" else source <= bound
-        source = np.where(in_range, source, LANE_IDS)
-        if self.has_predicate:
-            return every_lane(value)[source], in_range
-        # A broadcast gives a scalar, which keeps the arithmetic and branches after it cheap.
-        return value[source[0]] if (source == source[0]).all() else value[source]
+        return np.where(in_range, source, LANE_IDS), in_range
+
+
+def _note_inactive(warp: Warp, lane: int) -> None:
+    """A shuffle from a lane that takes no part gives an undefined value, which may go unused."""
+    shape = warp.block.cluster.shape
+    if warp.agent.index * WARP_SIZE + lane >= shape.threads:
+        reason = f"a block of {shape.threads} threads does not have in this warp"
+    elif warp.alive >> lane & 1:
+        reason = "the mask leaves out"
+    else:
+        reason = "has exited"
+    warp.has_read_undefined = True
+    warp.undefined_source = Source(warp.site, f"lane {lane}, which {reason}", "inactive-lane")
 
 
 @dataclass(frozen=True)

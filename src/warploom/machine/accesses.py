@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 import numpy as np
 
 from ..hw.spaces import RANK_SHIFT, SHARED_WINDOW, Space
-from . import races
+from . import overruns, races
 from .clocks import NOTHING, Clock, Release, Row, merge_exports
 from .footprint import Footprint, footprint_of
 from .global_memory import Region
@@ -24,7 +24,7 @@ from .lanes import (
     lanes_in,
     mask_of,
 )
-from .shared_memory import SharedMemory
+from .shared_memory import UNDEFINED, SharedMemory
 from .undefined import Source
 
 if TYPE_CHECKING:
@@ -120,6 +120,10 @@ def locate(
         for store, _, _ in places:
             if isinstance(store, SharedMemory) and store.block is not warp.block:
                 store.block.visitors.enter(warp)
+    if warp.device.check and not warp.moves_marks:
+        for store, base, footprint in places:
+            if writing or isinstance(store, Region):  # `read` follows what a shared load takes.
+                overruns.check(warp, store, base, footprint, writing)
     if (traffic := warp.device.traffic) and not warp.moves_marks:
         for store, base, footprint in places:
             traffic.count(warp.site.location, isinstance(store, SharedMemory), base, footprint)
@@ -175,9 +179,28 @@ def _note_undefined(warp: Warp, store: SharedMemory, base: int, footprint: Footp
     marks = gather(store.marks, base - store.address, footprint)
     if not np.count_nonzero(marks):
         return False
-    where = store.describe(base + int(footprint.index[marks != 0][0]))
-    warp.undefined_source = Source(warp.site, where)
+    address = base + int(footprint.index[marks != 0][0])
+    known = store.origins.at(address - store.address)
+    warp.undefined_source = known or Source(warp.site, store.describe(address))
     return True
+
+
+def _spoil_overrun(warp: Warp, place: Place, rows: Bytes) -> None:
+    """Make undefined the bytes that a load took from outside its tensor's shared buffer.
+
+    They become NaNs, like uninitialised ones, so that they can be followed through an MMA.
+    """
+    store, base, footprint = place
+    if not warp.reads or not isinstance(store, SharedMemory):
+        return
+    overrun = overruns.in_shared(warp, warp.reads, store, base, footprint)
+    if overrun is None:
+        return
+    if warp.moves_marks or "buffer-overrun" not in warp.device.options.allow:
+        lanes = list(footprint.lanes)
+        rows[lanes] = np.where(overrun.bytes, UNDEFINED, rows[lanes])
+    warp.has_read_undefined = True
+    warp.undefined_source = Source(warp.site, overrun.place, "buffer-overrun")
 
 
 def _record(warp: Warp, place: Place, writes: bool, scope: int, rows: Bytes | None = None) -> None:
@@ -201,7 +224,10 @@ def read(
     """See `Warp.read`."""
     places = locate(warp, space, address, size, False)
     if warp.moves_marks:
-        return _read_marks(places, size)
+        marks = _read_marks(places, size)
+        for place in places:
+            _spoil_overrun(warp, place, marks)
+        return marks
     rows = None
     for place in places:
         store, base, footprint = place
@@ -214,6 +240,7 @@ def read(
                 _record(warp, place, False, SCOPE_LEVELS[scope])
             if isinstance(store, SharedMemory) and _note_undefined(warp, store, base, footprint):
                 warp.has_read_undefined = True
+            _spoil_overrun(warp, place, rows)
     assert rows is not None
     return rows
 
@@ -243,12 +270,15 @@ def write(
 def write_marks(warp: Warp, place: Place, marks: Bytes) -> None:
     """Mark the bits of a store that are undefined. Global memory takes none."""
     store, base, footprint = place
+    assert warp.undefined_source is not None
     if isinstance(store, SharedMemory):
-        scatter(store.marks, base - store.address, footprint, marks)
+        offset = base - store.address
+        scatter(store.marks, offset, footprint, marks)
+        undefined = footprint.index[(marks != 0) & flags_of(footprint.mask)[:, None]]
+        store.origins.note(warp.undefined_source, (undefined + offset).tolist())
     elif lanes := footprint.mask & mask_of(marks.any(axis=1)):
         lane = first_lane(lanes)
         target = store.describe(base + int(footprint.index[lane][marks[lane] != 0][0]))
-        assert warp.undefined_source is not None
         warp.undefined_source.report(warp, f"writes {{}} to {target}", 1 << lane)
 
 

@@ -18,6 +18,7 @@ from .history import History
 from .lanes import LANE_IDS, WARP_SIZE, Lanes
 from .launch_control import Backlog
 from .options import Options
+from .overruns import SharedLimits
 from .properties import Properties
 from .reports import Reporter, Site
 from .scheduler import Scheduler
@@ -101,6 +102,7 @@ class Device:
         self.kernel = kernel
         self.shape = shape
         self.memory = memory
+        self.shared_limits = SharedLimits(kernel)
         self.options = options
         self.check = options.check
         self.traffic = options.traffic

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
 
 from .lanes import Bytes
 
@@ -20,9 +23,32 @@ class Region:
     element_bytes: int
     origin: int
     end: int = field(init=False)
+    has_gaps: bool = field(init=False, default=False)
+    _is_element: Any = field(init=False, default=None)
 
     def __post_init__(self) -> None:
         self.end = self.address + len(self.data)
+        covered = 1
+        for stride, extent in self._modes():
+            self.has_gaps |= stride > covered
+            covered += (extent - 1) * stride
+
+    def _modes(self) -> list[tuple[int, int]]:
+        """Return the stride and extent of the modes that move, the shortest stride first."""
+        modes = zip(map(abs, self.strides), self.shape)
+        return sorted([(stride, extent) for stride, extent in modes if stride and extent > 1])
+
+    def holds(self, addresses: Any) -> Any:
+        """Return which of an array of addresses are bytes of the tensor's elements."""
+        inside = (self.address <= addresses) & (addresses < self.end)
+        if not (self.has_gaps and inside.any()):
+            return inside
+        if self._is_element is None:
+            self._is_element = np.zeros(len(self.data) // self.element_bytes, np.bool_)
+            strides, shape = zip(*self._modes())
+            np.ndarray(shape, np.bool_, self._is_element, 0, strides)[...] = True
+        elements = (addresses - self.address) // self.element_bytes
+        return inside & self._is_element.take(elements, mode="clip")
 
     def describe(self, address: int) -> str:
         """Name the element at an address, which may lie outside the tensor."""
@@ -87,6 +113,20 @@ class GlobalMemory:
             if end <= region.end and (not writing or region.data.flags.writeable):
                 return region
         return None
+
+    def named(self, name: str) -> list[Region]:
+        """Return the region of an argument, in a list that is empty if there is none."""
+        return [region for region in self._regions if region.name == name]
+
+    def overlapping(self, start: int, end: int) -> list[Region]:
+        """Return the regions that span any of the bytes from `start` up to `end`."""
+        return [region for region in self._regions if region.address < end and start < region.end]
+
+    def holder_of(self, address: int) -> Region | None:
+        """Return the smallest region that has an element at an address, if there is one."""
+        regions = self.overlapping(address, address + 1)
+        holders = [region for region in regions if region.holds(np.int64(address))]
+        return min(holders, key=lambda region: len(region.data), default=None)
 
     def nearest(self, address: int) -> Region | None:
         """Return the region that an address is in or closest to."""

@@ -11,7 +11,7 @@ from ..ir import Array, Type
 from .lanes import WARP_SIZE, Bytes, Lanes
 from .reports import Site
 from .shared_memory import UNDEFINED
-from .undefined import Source, Undefined, bits_of, blend, marks_of, value_of
+from .undefined import Origins, Source, Undefined, bits_of, blend, marks_of, value_of
 
 if TYPE_CHECKING:
     from .warp import Warp
@@ -48,6 +48,7 @@ class RegisterArray:
         self.data: Bytes = np.full((WARP_SIZE, array.bytes), UNDEFINED, np.uint8)
         self.marks = self.data.copy()
         self.doubtful = (1 << array.bytes) - 1 if check else 0
+        self.origins = Origins()
         self.uses: list[Use] = []
         # The bytes written since the warp's last `wgmma.fence`, and the last such write.
         self.unfenced = 0
@@ -92,7 +93,7 @@ class RegisterArray:
         if not np.count_nonzero(bits_of(marks)[warp.active]):
             return value
         element = f"element {offset // self.array.type.bytes} of {self}"
-        return Undefined(value, marks, Source(warp.site, element))
+        return Undefined(value, marks, self.origins.at(offset) or Source(warp.site, element))
 
     def store(self, warp: Warp, offset: int, type: Type, size: int, value: Any) -> None:
         """Write the active lanes' values at an offset that is known to be inside."""
@@ -106,6 +107,8 @@ class RegisterArray:
             self._view(type)[:, offset // size] = value
             self.doubtful &= ~written
             return
+        if not is_defined:
+            self.origins.note(value.source, range(offset, offset + size))
         np.copyto(self._view(type)[:, offset // size], value_of(value), where=warp.active)
         if not is_defined or self.doubtful & written:
             self.doubt(offset, size)

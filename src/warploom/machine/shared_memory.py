@@ -10,6 +10,7 @@ import numpy as np
 from ..hw.spaces import RANK_SHIFT, SHARED_START
 from .history import History
 from .lanes import Bytes
+from .undefined import Origins
 
 if TYPE_CHECKING:
     from ..ir import SharedBuffer
@@ -29,6 +30,7 @@ class SharedMemory:
         self.end = self.address + size
         self.data: Bytes = np.full(size, UNDEFINED, np.uint8)
         self.history = History()
+        self.origins = Origins()
         self.barriers: dict[int, Mbarrier] = {}
 
     @cached_property

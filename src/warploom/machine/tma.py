@@ -101,9 +101,12 @@ def copy_to_global(
     ):
         row, column = np.argwhere(marks)[0].tolist()
         element = target.region.describe(int(target.starts[row]) + column)
-        origin = shared.describe(tile.address)
-        fault = f"writes an uninitialised value to {element}, from the tile at {origin}"
-        warp.report("uninitialised", fault, "fill all of the tile, from initialised values")
+        if source := shared.origins.at(tile.first_undefined()):
+            source.report(warp, f"writes {{}} to {element}", warp.mask)
+        else:
+            origin = shared.describe(tile.address)
+            fault = f"writes an uninitialised value to {element}, from the tile at {origin}"
+            warp.report("uninitialised", fault, "fill all of the tile, from initialised values")
 
     def move() -> None:
         data = tile.read(shared.data)

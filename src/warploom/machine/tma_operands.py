@@ -17,7 +17,7 @@ from ..hw.tensor_map import (
     SwizzleMode,
     TensorMap,
 )
-from . import races
+from . import overruns, races
 from .accesses import require_store
 from .boxes import CHUNK, CHUNK_BYTES, chunk_order, rows_of
 from .footprint import footprint_of_runs
@@ -55,12 +55,18 @@ class Tile:
         data: Bytes = chunks.take(order).view(np.uint8)
         return data
 
+    def first_undefined(self) -> int:
+        """Return the offset in shared memory of the tile's first undefined byte."""
+        offset = self.address - self.shared.address
+        return offset + int(np.flatnonzero(self.shared.marks[offset : offset + self.size])[0])
+
     def write(self, contents: Bytes, data: Bytes) -> None:
         chunks, order = self._chunks(contents)
         chunks[order] = data.view(CHUNK)
 
     def start(self, warp: Warp, writes: bool, scope: int = WEAK) -> list[AsyncAccess]:
         base, footprint = footprint_of_runs(np.array([self.address]), warp.mask, self.size)
+        overruns.check(warp, self.shared, base, footprint, writes)
         return [races.start_async(warp, self.shared, base, footprint, writes, scope=scope)]
 
     def tile(self, warp: Warp, space: Space, address: int) -> Tile:
@@ -118,6 +124,7 @@ class Run:
         if self.region is None or not warp.device.check:
             return []
         base, footprint = footprint_of_runs(self.starts, warp.mask, self._width)
+        overruns.check(warp, self.region, base, footprint, writes)
         return [races.start_async(warp, self.region, base, footprint, writes, scope=scope)]
 
     def tile(self, warp: Warp, space: Space, address: int) -> Tile:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -13,22 +14,64 @@ if TYPE_CHECKING:
     from .warp import Warp
 
 
+# For each rule: what the bits are, what their source did, and a hint.
+_WORDS = {
+    "uninitialised": (
+        "an uninitialised value",
+        "took it from {}",
+        "initialise the register tensor or the memory that it comes from",
+    ),
+    "division-by-zero": (
+        "the result of an integer division by zero",
+        "divided by zero",
+        "guard the division, or its use",
+    ),
+    "inactive-lane": (
+        "a value shuffled from an inactive lane",
+        "took it from {}",
+        "keep every lane in the shuffle, with a neutral value where it has no data, or use the "
+        "result only where the source lane takes part",
+    ),
+    "buffer-overrun": (
+        "a value read from outside its shared buffer",
+        "read {}",
+        "check the index; to span several buffers, make a tensor with a layout that does",
+    ),
+}
+
+
 class Source(NamedTuple):
-    """The instruction that gave undefined bits: a read of `place`, or else a division by zero."""
+    """The instruction that took undefined bits from `place`. To rely on them breaks `rule`."""
 
     site: Site
     place: str = ""
+    rule: str = "uninitialised"
 
     def report(self, warp: Warp, fault: str, lanes: int) -> None:
         """Report that some lanes rely on the bits, whose name takes the place of {} in `fault`."""
-        if self.place:
-            rule, what = "uninitialised", "an uninitialised value"
-            hint = "initialise the register tensor or the memory that it comes from"
-            origin = self.site.show(f"took it from {self.place}")
-        else:
-            rule, what = "division-by-zero", "the result of an integer division by zero"
-            hint, origin = "guard the division, or its use", self.site.show("divided by zero")
-        warp.report(rule, fault.replace("{}", what, 1), hint, lanes, origin)
+        what, deed, hint = _WORDS[self.rule]
+        origin = self.site.show(deed.format(self.place))
+        warp.report(self.rule, fault.replace("{}", what, 1), hint, lanes, origin)
+
+
+class Origins:
+    """The sources of the undefined bits that were stored in a memory, by their offsets.
+
+    Uninitialised bits need no entry: the read that finds them is their source.
+    """
+
+    def __init__(self) -> None:
+        self._sources: dict[int, Source] = {}
+
+    def note(self, source: Source, offsets: Iterable[int]) -> None:
+        if source.rule != "uninitialised":
+            self._sources.update(dict.fromkeys(offsets, source))
+        elif self._sources:
+            for offset in offsets:
+                self._sources.pop(offset, None)
+
+    def at(self, offset: int) -> Source | None:
+        return self._sources.get(offset)
 
 
 class Undefined:

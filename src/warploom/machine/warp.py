@@ -28,6 +28,7 @@ from .waiting import Wait
 if TYPE_CHECKING:
     from ..ir import Array
     from .block import Block
+    from .overruns import Reach
     from .registers import RegisterArray
     from .warpgroup import Warpgroup
 
@@ -54,6 +55,9 @@ class Warp:
         self.has_read_undefined = False
         self.moves_marks = False
         self.undefined_source: Source | None = None
+        # The tensors that the present instruction goes through, if it has any.
+        self.reads: Reach | None = None
+        self.writes: Reach | None = None
         self.is_producer = False
         self.polled: Wait | None = None  # What a test of an mbarrier has just found it to wait for.
         self.activity = ""  # What the program says that it is in the middle of, to be appended.

@@ -215,7 +215,7 @@ def _meaning(op: Op) -> Callable[..., Any]:
     if isinstance(operation, EncodeTensorMap):
         return lambda address, *numbers: (op, address, numbers)
     assert isinstance(operation, Instruction)
-    meaning = host_meaning(operation, _memory, op.location)
+    meaning = host_meaning(operation, _memory, op.location, op.reads or op.writes)
     if _is_effect(op):
         return partial(_effect, op, meaning)
     if operation.effect is not Effect.PURE:
@@ -259,7 +259,7 @@ def _effect(op: Op, meaning: Callable[..., Any], *numbers: Any) -> Any:
     try:
         return meaning(*numbers)
     except MemoryAccessError as error:
-        if call.place.device is None:
+        if call.place.device is None or error.rule in ("view-gap", "tensor-overrun"):
             raise
         cause = (
             f"host code can't read or write the memory of {call.place}; do it in a kernel, or "

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import Location, MemoryAccessError
-from ..ir import Effect, Number
+from ..ir import Bounds, Effect, Number
 from ..isa.arithmetic import Division
 from ..isa.assumption import Assume
 from ..isa.debug import Print, Trap
@@ -16,30 +16,37 @@ from ..isa.instruction import Instruction
 from ..isa.memory import Load, Store, Transfer
 from ..isa.tensor_map import EncodeTensorMap
 from ..machine import GlobalMemory
+from ..machine.footprint import footprint_of
+from ..machine.overruns import Reach, in_global
 from ..machine.reports import Site
 
 
 def host_meaning(
-    instruction: Instruction, memory: Callable[[], GlobalMemory], location: Location | None = None
+    instruction: Instruction,
+    memory: Callable[[], GlobalMemory],
+    location: Location | None = None,
+    bounds: Bounds | None = None,
 ) -> Callable[..., Any]:
     """Return a function that does any instruction that `runs_on_host`.
 
     It takes the operands and returns None, the result, or a tuple of several. `memory()` is
-    asked for the tensors of the present call at each load or store.
+    asked for the tensors of the present call at each load or store, whose tensor has `bounds`.
     """
     site = Site(instruction.name, location)
+    reach = Reach(bounds, None) if bounds and bounds.argument else None
     match instruction:
         case Load():
 
             def load(address: int, *policy: int) -> Any:
-                values = _elements(instruction, site, memory(), address).tolist()
+                values = _elements(instruction, site, memory(), address, reach).tolist()
                 return values[0] if instruction.count == 1 else tuple(values)
 
             return load
         case Store():
 
             def store(address: int, *values: Number) -> None:
-                _elements(instruction, site, memory(), address)[:] = values[: instruction.count]
+                elements = _elements(instruction, site, memory(), address, reach)
+                elements[:] = values[: instruction.count]
 
             return store
         case Print():
@@ -71,11 +78,16 @@ def _evaluate(instruction: Instruction, numbers: tuple[Number, ...]) -> Any:
     return np.asarray(results).item()
 
 
-def _elements(transfer: Transfer, site: Site, memory: GlobalMemory, address: int) -> Any:
+def _elements(
+    transfer: Transfer, site: Site, memory: GlobalMemory, address: int, reach: Reach | None
+) -> Any:
     size, writing = transfer.bytes, isinstance(transfer, Store)
     region = memory.find(address, address + size, writing)
     if region is None:
         rule, target = memory.explain_fault(address, size)
-        summary = f"host code {'writes' if writing else 'reads'} {target}"
-        raise MemoryAccessError(f"{summary}\n{site.show('on the host')}", rule)
-    return region.data[address - region.address :][:size].view(transfer.type.dtype)
+    elif stray := in_global(memory, reach, region, *footprint_of(np.uint64(address), 1, size)):
+        rule, _, target = stray
+    else:
+        return region.data[address - region.address :][:size].view(transfer.type.dtype)
+    summary = f"host code {'writes' if writing else 'reads'} {target}"
+    raise MemoryAccessError(f"{summary}\n{site.show('on the host')}", rule)

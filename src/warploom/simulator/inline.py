@@ -6,8 +6,9 @@ from dataclasses import replace
 from functools import lru_cache
 
 from .. import ir
-from ..ir import Block, Kernel, Op, Value
+from ..ir import Block, Bounds, Kernel, Op, Value
 from ..isa.inline import InlinePtx
+from .bounds import resolved
 
 
 @lru_cache(maxsize=64)
@@ -18,11 +19,11 @@ def without_inline_ptx(kernel: Kernel) -> Kernel:
     copy = replace(kernel, parameters=[])
     copies = {value: copy.add_parameter(value.type, value.name) for value in kernel.parameters}
     with ir.building(copy):
-        _copy_block(kernel.body, copies)
+        _copy_block(kernel, kernel.body, copies)
     return copy
 
 
-def _copy_block(source: Block, copies: dict[Value, Value]) -> None:
+def _copy_block(kernel: Kernel, source: Block, copies: dict[Value, Value]) -> None:
     builder = ir.current()
     block = builder.block
     for op in source.ops:
@@ -31,11 +32,17 @@ def _copy_block(source: Block, copies: dict[Value, Value]) -> None:
             copies.update(zip(op.results, _expanded(op, op.operation, operands)))
             continue
         block.ops.append(copy := Op(op.operation, operands, op.location))
+        copy.reads, copy.writes = (_copied(kernel, x, copies) for x in (op.reads, op.writes))
         copy.results = tuple([Value(result.type, block, copy) for result in op.results])
         copies.update(zip(op.results, copy.results))
         for inner in op.blocks:
             with builder.inside(builder.add_block(copy)):
-                _copy_block(inner, copies)
+                _copy_block(kernel, inner, copies)
+
+
+def _copied(kernel: Kernel, bounds: Bounds | None, copies: dict[Value, Value]) -> Bounds | None:
+    bounds = resolved(bounds, kernel, copies)
+    return bounds and bounds._replace(start=tuple([copies.get(x, x) for x in bounds.start]))
 
 
 def _expanded(op: Op, assembly: InlinePtx, operands: tuple[Value, ...]) -> list[Value]:

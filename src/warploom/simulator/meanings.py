@@ -12,6 +12,7 @@ import numpy as np
 from ..ir import Effect
 from ..isa.arithmetic import Add, Division, Extremum, Mul, Sub
 from ..isa.assumption import Assume
+from ..isa.collective import Match, Vote, WarpReduce
 from ..isa.conversion import Bitcast, Convert, ConvertPair, Extract, Pack, Resize
 from ..isa.instruction import Instruction, Pure
 from ..isa.label import Activity, Label
@@ -80,7 +81,8 @@ def guarded_execute(instruction: Instruction) -> Callable[..., Any]:
         else:
             plain = _plain(warp, operands, moved or ())
             results = execute(warp, *plain)
-            warp.undefined_source = source_of(*operands)
+            if not (warp.has_read_undefined and _are_defined(warp, operands)):
+                warp.undefined_source = source_of(*operands)
         source, warp.moves_marks = warp.undefined_source, True
         assert source is not None
         marks = execute(
@@ -101,6 +103,8 @@ def guarded_execute(instruction: Instruction) -> Callable[..., Any]:
         results = execute(warp, *map(value_of, operands))
         if isinstance(instruction, Pure):
             return _mark_lanewise(instruction, operands, value_of(results))
+        if isinstance(instruction, Vote | Match | WarpReduce):
+            return _mark_teams(warp, instruction, operands, results)
         # Lanes may feed one another, so only what they all lack is surely lacking in the result.
         everywhere = np.all(_wholly_undefined(operands) | ~warp.active)
         everywhere &= not isinstance(results, tuple)
@@ -114,6 +118,27 @@ def guarded_execute(instruction: Instruction) -> Callable[..., Any]:
     if may_wait(instruction):
         return rely
     return move if moved is not None else compute if instruction.only_computes else rely
+
+
+def _are_defined(warp: Warp, operands: Sequence[Any]) -> bool:
+    """Whether only inactive lanes have undefined bits."""
+    return not any(warp.mask & mask_of(bits_of(marks_of(each)) != 0) for each in operands)
+
+
+def _mark_teams(
+    warp: Warp, instruction: Vote | Match | WarpReduce, operands: Sequence[Any], results: Any
+) -> Any:
+    """Mark the results of an instruction that combines the values of all its members."""
+    value, mask = operands[0], defined(warp, operands[1], "is given {} as its mask")
+    undefined = bits_of(marks_of(value)) != 0
+    if isinstance(instruction, Vote) and instruction.mode == "ballot":
+        return marked(results, instruction.execute(warp, undefined, mask), source_of(*operands))
+    flags = Vote("any").execute(warp, undefined, mask)
+    if isinstance(instruction, Vote) and instruction.mode != "uni":
+        # One member with a defined vote can decide it.
+        votes = value_of(value) if instruction.mode == "any" else ~value_of(value)
+        flags = flags & ~Vote("any").execute(warp, votes & ~undefined, mask)
+    return _spread(results, operands, flags)
 
 
 def recorded(instruction: Instruction, execute: Callable[..., Any]) -> Callable[..., Any]:

@@ -7,6 +7,7 @@ Values that outlive a function, and variables, lie in a list: the frame.
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -23,6 +24,7 @@ from ..machine.registers import RegisterArray
 from ..machine.reports import Site
 from ..machine.undefined import blend
 from . import analysis, meanings
+from .bounds import bounded, resolved
 
 _NAMES = {
     ir.If: "a branch",
@@ -94,6 +96,7 @@ class _Draft:
 class _Translator:
     def __init__(self, kernel: Kernel, check: bool, is_recorded: bool) -> None:
         self._kernel = kernel
+        self._check = check
         self._is_recorded = is_recorded
         self._doubtful = analysis.doubtful_values(kernel.body) if check else set()
         self._namespace: dict[str, Any] = {
@@ -243,6 +246,8 @@ class _Translator:
             execute = meanings.guarded_execute(instruction) if doubtful else instruction.execute
             if self._is_recorded:
                 execute = meanings.recorded(instruction, execute)
+            if self._check and (op.reads or op.writes):
+                execute = self._bounded(op, execute, operands)
             callee = self._bind(op, lambda: execute)
             call = f"{callee}({', '.join(['warp', *operands])})"
             if isinstance(instruction, Collective):
@@ -259,6 +264,15 @@ class _Translator:
         results = ", ".join(map(self._define, op.results))
         self._emit(f"{results} = {call}" if results else call)
         self._draft.work += instruction.work
+
+    def _bounded(
+        self, op: Op, execute: Callable[..., Any], operands: list[str]
+    ) -> Callable[..., Any]:
+        """Return an `execute` that checks the op's bounds, and add what it needs to `operands`."""
+        computed = ChainMap[Any, Any](self._homes, self._slots)
+        reads, writes = (resolved(x, self._kernel, computed) for x in (op.reads, op.writes))
+        operands += [self._name(term) for x in (reads, writes) if x for term in x.start]
+        return bounded(execute, reads, writes)
 
     def _register(self, op: Op, access: ir.LoadRegister | ir.StoreRegister) -> None:
         offset, *stored = op.operands

@@ -19,6 +19,7 @@ from ...isa.atomic import Atomic, Reduce
 from ...isa.memory import Prefetch, Space, ToGeneric
 from ...isa.tensor_map import PrefetchTensorMap
 from ..access import load_vector, store_vector
+from ..bounds import access
 from ..pointer import AddressSpace, Pointer, check_dtype
 from ..ssa import TensorSSA
 from .operands import address_of, word_of
@@ -119,9 +120,8 @@ def _update(
     space, address = address_of(ptr)
     dtype = type(_typed(ptr, next((v for v in values if isinstance(v, Numeric)), values[0])))
     order, reach = word_of(sem or "relaxed"), word_of(scope or _default_scope(space))
-    old = kind(space, operation, dtype.ir_type, order, reach)(
-        address, *[to_ir(value, dtype) for value in values]
-    )
+    instruction = kind(space, operation, dtype.ir_type, order, reach)
+    old = access(instruction, address, *[to_ir(value, dtype) for value in values], writes=ptr)
     return old and dtype.wrap(old)
 
 

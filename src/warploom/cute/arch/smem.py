@@ -45,7 +45,8 @@ def mapa(ptr: Pointer, cta_rank: Scalar) -> Pointer:
     """Return a pointer to the same place in the shared memory of the cluster's block `cta_rank`."""
     unswizzled = Pointer(ptr.dtype, ptr.memspace, ptr.address) if isinstance(ptr, Pointer) else ptr
     address = MapToBlock()(shared_address(unswizzled, "mapa's address"), to_ir(cta_rank, Int32))
-    return Pointer(ptr.dtype, AddressSpace.dsmem, Uint32.wrap(address), ptr.swizzle)
+    mapped = Pointer(ptr.dtype, AddressSpace.dsmem, Uint32.wrap(address), ptr.swizzle)
+    return mapped._within(ptr._bounds)
 
 
 map_dsmem_ptr = mapa

@@ -191,7 +191,8 @@ class LoadStoreTrait(CopyTrait):
             return Vectors(tensor, span)
         if spaces is GLOBAL or self.options["shared_space"] is SharedSpace.CLUSTER:
             space = AddressSpace.gmem if spaces is GLOBAL else AddressSpace.dsmem
-            pointer = Pointer(pointer.dtype, space, pointer.address, pointer.swizzle)
+            moved = Pointer(pointer.dtype, space, pointer.address, pointer.swizzle)
+            pointer = moved._within(pointer._bounds)
         options = self._modifiers(kind, pointer.space)
         widest = self.value_type.bytes if options["order"] == "mmio" else MAX_ACCESS_BYTES
         width = min(self.num_bits // 8 or widest, MAX_ACCESS_BYTES)

@@ -94,5 +94,5 @@ def with_swizzled_pointer(tensor: Tensor) -> Tensor:
             f"a tensor with a swizzle of {mode.span} bytes in its layout must start at a multiple "
             f"of {8 * mode.span} bytes, but this is {tensor}"
         )
-    pointer = Pointer(old.dtype, old.memspace, old.address, swizzle)
+    pointer = Pointer(old.dtype, old.memspace, old.address, swizzle)._within(old._bounds)
     return Tensor(pointer + layout.offset, layout.outer)

@@ -11,6 +11,7 @@ from ...frontend.numeric import Int64, Numeric, Scalar, is_dynamic
 from ...frontend.user_op import public_op
 from ...layout import Layout, pretty_str
 from .. import pointer
+from ..bounds import merged, spanning
 from ..pointer import AddressSpace, check_alignment
 from ..printing import print_tensor
 from ..shared import allocate_shared, bytes_for
@@ -61,7 +62,7 @@ class Array(Immutable):
         if isinstance(base, pointer.Pointer):
             self._layout = _row_major(1 if shape is None else shape)
             start = Pointer(base, dtype).tospace(base.memspace if space is None else space)
-            self._start = Pointer(promised(start, alignment))
+            self._start = Pointer(spanning(promised(start, alignment), self._layout))
             return
         if shape is None or (base is None) == (dtype is None):
             raise TypeError("an Array is made from a pointer, or from one dtype and a shape")
@@ -77,7 +78,10 @@ class Array(Immutable):
         return None, (self._start, self._layout)
 
     def _rejoin(self, parts: Sequence[Any]) -> Array:
-        return _array(*parts)
+        start, layout = parts
+        if start is not self._start:
+            start = Pointer(merged(start, layout, self._start))
+        return _array(start, layout)
 
     def __repr__(self) -> str:
         return f"array<{self._start} o {self._layout}>"

@@ -35,6 +35,7 @@ class Pointer(pointer.Pointer):
             raise TypeError(f"expected a pointer, not {type(base).__name__}; see inttoptr")
         check_dtype(dtype or base.dtype)
         super().__init__(dtype or base.dtype, base.memspace, base.address, base.swizzle, base.array)
+        self._bounds = base._bounds
 
     @classmethod
     def _from_argument(cls, value: Any) -> Any:
@@ -70,24 +71,24 @@ class Pointer(pointer.Pointer):
 
         `is_invariant` promises that the kernel never writes the data.
         """
-        return Run(self, count, alignment).load(is_volatile, is_invariant)
+        return Run(self._within(None), count, alignment).load(is_volatile, is_invariant)
 
     @public_op
     def store(self, value: Any, *, alignment: int | None = None, is_volatile: bool = False) -> None:
         """Write a number, converted to this pointer's type, or a Vector of that type."""
-        Run(self, length_of(value), alignment).store(value, is_volatile)
+        Run(self._within(None), length_of(value), alignment).store(value, is_volatile)
 
     @public_op
     def masked_load(self, mask: TensorSSA, *, alignment: int | None = None) -> Vector:
         """Return a Vector as long as `mask`. Where that is false it is 0, and nothing is read."""
-        return Run(self, length_of(mask), alignment).masked_load(mask, 0)
+        return Run(self._within(None), length_of(mask), alignment).masked_load(mask, 0)
 
     @public_op
     def masked_store(
         self, value: TensorSSA, mask: TensorSSA, *, alignment: int | None = None
     ) -> None:
         """Write the elements of a Vector where `mask` is true."""
-        Run(self, length_of(value), alignment).masked_store(value, mask)
+        Run(self._within(None), length_of(value), alignment).masked_store(value, mask)
 
     @public_op
     def apply_swizzle(self, swizzle: Swizzle) -> Pointer:
@@ -135,7 +136,8 @@ def promised(start: pointer.Pointer, alignment: int | None) -> pointer.Pointer:
     check_alignment(alignment)
     if alignment <= start.alignment or start.array is not None:
         return start
-    return make_ptr(start.dtype, start, assumed_align=alignment, swizzle_=start.swizzle)
+    aligned = make_ptr(start.dtype, start, assumed_align=alignment, swizzle_=start.swizzle)
+    return aligned._within(start._bounds)
 
 
 def length_of(value: Any) -> int | None:

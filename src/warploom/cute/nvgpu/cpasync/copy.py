@@ -16,6 +16,7 @@ from ....isa.memory import MapToBlock, Prefetch, Space
 from ....layout import Layout, size
 from ...arch.operands import shared_address
 from ...atom import CopyOp, CopyTrait, FieldEnum, one_thread_layout
+from ...bounds import access
 from ...pointer import AddressSpace, Pointer, storage_bits
 from ...tensor import Tensor
 from ...transfer import (
@@ -61,7 +62,8 @@ class CopyG2STrait(CopyTrait):
         for guard, read, write in zip(guards, reads, writes):
             sizes = [] if guard is True else [select(guard, self._bytes, 0).ir]
             start = CopyAsync(self._bytes, cache, bool(sizes), has_policy=bool(policy))
-            start(target.address_of(write), source.address_of(read), *sizes, *policy)
+            addresses = target.address_of(write), source.address_of(read)
+            access(start, *addresses, *sizes, *policy, reads=source, writes=target)
 
     def prefetch(self, src: Tensor) -> None:
         source = pointer_in(self, "source", src, GLOBAL)
@@ -159,7 +161,10 @@ class BulkTrait(SignallingTrait):
         length = count * storage_bits(self.value_type) // 8
         for index, (read, write) in enumerate(zip(reads, writes)):
             with only_if(guards[index * count // span]):
-                start(self._in_target(write), read, length, *extras, *policy)
+                ends = self._in_target(write), read
+                access(
+                    start, *ends, length, *extras, *policy, reads=src.iterator, writes=dst.iterator
+                )
 
     def prefetch(self, src: Tensor) -> None:
         count = self.values if self.values > 1 else leading_run(src)
@@ -242,7 +247,7 @@ class DsmemStoreTrait(SignallingTrait):
             words = to_words(values.load_share(call), word)
             with only_if(guard):
                 address = self._in_target(target.address_of(write))
-                StoreAsync(word, len(words))(address, *words, barrier)
+                access(StoreAsync(word, len(words)), address, *words, barrier, writes=target)
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ from ....layout.leaf import divisibility
 from ...arch.election import elect_sync
 from ...arch.operands import address_of, choice, shared_address
 from ...atom import CopyOp, CopyTrait, FieldEnum, OpError, one_thread_layout
+from ...bounds import access
 from ...pointer import Pointer, recast_ptr
 from ...tensor import Tensor
 from ...transfer import SHARED, guard_of_each_call, pointer_in, policy_operands, require_runs
@@ -154,7 +155,9 @@ class TmaLoadTrait(TmaTrait):
                 barrier = (Uint32.wrap(barrier) & _EVEN_BLOCK).ir
             mask = [to_ir(self.mcast_mask, Uint16)] if op._is_multicast else []
             extras = (*offsets, *mask, *policy_operands(self.cache_policy))
-            load(address, self.map_address(), *corner, barrier, *extras)
+            access(
+                load, address, self.map_address(), *corner, barrier, *extras, writes=dst.iterator
+            )
 
     def prefetch(self, src: Tensor) -> None:
         with only_if(elect_sync()):
@@ -172,7 +175,8 @@ class TmaStoreTrait(TmaTrait):
     def copy(self, src: Tensor, dst: Tensor, guards: Sequence[Any]) -> None:
         store = TensorStore(*self._kind, reduction=self.op._reduction)
         for address, corner, _ in self._boxes("source", src, dst, guards):
-            store(self.map_address(), *corner, address, *policy_operands(self.cache_policy))
+            operands = (self.map_address(), *corner, address, *policy_operands(self.cache_policy))
+            access(store, *operands, reads=src.iterator)
 
 
 @dataclass(frozen=True)

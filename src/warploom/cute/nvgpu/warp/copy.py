@@ -12,6 +12,7 @@ from ....ir import U32, Operation
 from ....isa.matrix import LoadByteMatrix, LoadMatrix, StoreByteMatrix, StoreMatrix
 from ....layout import Layout, recast_layout, size
 from ...atom import CopyOp, CopyTrait
+from ...bounds import access
 from ...tensor import Tensor
 from ...transfer import (
     REGISTERS,
@@ -46,12 +47,12 @@ class MatrixTrait(CopyTrait):
         for call, (guard, row) in enumerate(zip(guards, rows)):
             with only_if(guard):
                 if op._loads:
-                    loaded = instruction(source.address_of(row))
+                    loaded = access(instruction, source.address_of(row), reads=source)
                     words = loaded if isinstance(loaded, tuple) else [loaded]
                     fragments.store_share(call, from_words(words, target.dtype))
                 else:
                     words = to_words(fragments.load_share(call), U32)
-                    instruction(target.address_of(row), *words)
+                    access(instruction, target.address_of(row), *words, writes=target)
 
 
 @dataclass(frozen=True)
