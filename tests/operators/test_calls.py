@@ -326,3 +326,16 @@ def test_a_workspace_is_safe_on_two_streams_and_in_a_graph():
     a[0].fill_(4)
     graph.replay()
     assert product.eq(4 * 16384).all()
+
+
+@pytest.mark.parametrize("m", [15, 16])
+def test_a_vector_means_the_same_at_every_m(simulator, m):
+    a, b = np.ones((m, 8), np.float16), np.ones((8, 16), np.float16)
+
+    def scaled_by(factors):
+        return matmul(a, b, epilogue=lambda accum, s: accum * s, s=factors)
+
+    assert scaled_by(np.arange(16, dtype="f4"))[3, 2] == 16
+    with pytest.raises(ValueError, match=r"pass s\[:, None\]"):
+        a = a[:15]
+        scaled_by(np.arange(15, dtype="f4"))

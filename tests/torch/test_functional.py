@@ -1,24 +1,15 @@
 """The custom ops under autograd and the compiler. On the CPU, they run on the simulator."""
 
 import itertools
-from contextlib import nullcontext
 
 import pytest
 import torch
 import torch.nn.functional as F
-from products import without_hopper
 
 import warploom.torch as wl
 from warploom.operators import ScaleMode
 from warploom.operators.fusion.activation import gelu, silu
-from warploom.torch import epilogues, functional
-
-
-@pytest.fixture
-def place(device):
-    torch.manual_seed(0)
-    with nullcontext() if device.is_gpu else without_hopper():
-        yield "cuda" if device.is_gpu else "cpu"
+from warploom.torch import epilogues
 
 
 def leaf(place, *shape):
@@ -88,15 +79,6 @@ def test_an_epilogue_with_more_outputs_is_refused():
         wl.matmul(a, a, "def f(accum): D = -accum; return D, accum", accum=a)
 
 
-def test_the_compiler_never_confuses_two_closures():
-    def shifted_by(number):
-        return lambda accum: accum + number
-
-    compiled = torch.compile(lambda a, f: wl.matmul(a, a, f), fullgraph=True, backend="eager")
-    with pytest.raises(Exception, match="no closure and no defaults"):
-        compiled(torch.ones(8, 8), shifted_by(1))
-
-
 def test_linear_under_autocast(place):
     layer, x = wl.Linear(16, 8, device=place), torch.randn(16, device=place)
     with torch.autocast(place, torch.bfloat16):
@@ -109,32 +91,19 @@ def test_linear_under_autocast(place):
 def test_opcheck(place, case):
     a, b, bias = leaf(place, 8, 16), leaf(place, 8, 16), leaf(place, 8)
     offsets = torch.tensor([3, 8], dtype=torch.int32, device=place)
-    plain, rows = epilogues.pack(None, {}), ScaleMode.RowWise.name
-    fused = epilogues.pack(bias_gelu, {"bias": bias, "alpha": 0.5})
+    plain, rows = epilogues.pack(None, {}, a)[:3], ScaleMode.RowWise.name
+    fused = epilogues.pack(bias_gelu, {"bias": bias, "alpha": 0.5}, a)[:3]
     fixed, bytes_, scale = a.detach(), a.detach().to(torch.int8), bias.detach().float()
+    scales = scale, scale, rows, rows, "SwizzleNone"
     name, arguments = {
         "linear": ("linear", (a, b, bias)),
-        "fused": ("matmul", (a, leaf(place, 16, 8), None, None, *fused)),
-        "grouped": ("matmul", (a, leaf(place, 2, 16, 8), offsets, None, *plain)),
-        "outer": ("grouped_outer", (fixed, fixed, offsets)),
-        "scaled": (
-            "scaled_matmul",
-            (
-                bytes_,
-                bytes_.T,
-                None,
-                torch.float32,
-                *plain,
-                scale,
-                scale,
-                rows,
-                rows,
-                "SwizzleNone",
-            ),
-        ),
-        "conv": ("conv", (fixed[None], fixed[:, None], [2], [1], [1], None, *plain)),
+        "fused": ("matmul", (a, leaf(place, 16, 8), None, None, None, *fused)),
+        "grouped": ("matmul", (a, leaf(place, 2, 16, 8), offsets, None, None, *plain)),
+        "outer": ("grouped_outer", (a, b, offsets)),
+        "scaled": ("scaled_matmul", (bytes_, bytes_.T, None, *scales, None, *plain)),
+        "conv": ("conv", (fixed[None], fixed[:, None], [2], [1], [1], None, None, *plain)),
     }[case]
-    results = torch.library.opcheck(getattr(functional.ops, name), arguments)
+    results = torch.library.opcheck(getattr(torch.ops.warploom, name).default, arguments)
     assert set(results.values()) == {"SUCCESS"}
 
 

@@ -2,45 +2,49 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 from ..errors import hiding_library_frames
 from ..frontend.compiled import remember
-from ..frontend.numeric import BFloat16, Float32, Int32, Numeric, TFloat32
-from ..runtime import simulation
+from ..frontend.numeric import Float32, Int32
+from ..runtime import mark_written, simulation
 from . import repeats
 from .allocation import new_array
 from .arguments import (
     ConvolutionArguments,
+    DenseTensor,
     EpilogueArguments,
     GemmArguments,
     GroupedGemmArguments,
     PerformanceControls,
     ProductArguments,
+    ScaledOperand,
 )
-from .arguments.convolution import Steps, measure_convolution, window_moves
-from .arguments.gemm import measure_gemm
-from .arguments.grouped_gemm import measure_grouped
-from .arguments.product import as_operand, gated_shape
+from .arguments.convolution import Steps
+from .arguments.product import as_operand
 from .choice import choose
-from .fusion.arguments import look_up
+from .fusion import Load, Store
+from .fusion.binding import operand_types
+from .fusion.tracing import Epilogue, trace
+from .keywords import inputs_by_name_too
+from .recording import is_seen_by_torch
 from .repeats import ALIGNMENT
 from .repeats import known as _known
+from .results import result_shape, result_type
 from .typing import NumericLike
 from .utils.dtype import to_cutlass_type
 from .utils.tensor import TensorWrapper, is_torch_tensor
 
 __all__ = ["conv", "grouped_matmul", "matmul"]
 
-EpilogueFunction: TypeAlias = Callable[..., Any] | str
 
-
+@inputs_by_name_too
 def matmul(
     a: Any,
     b: Any,
+    /,
     out: Any = None,
-    epilogue: EpilogueFunction | None = None,
+    epilogue: Epilogue | None = None,
     *,
     out_dtype: NumericLike = None,
     performance: PerformanceControls | None = None,
@@ -50,14 +54,16 @@ def matmul(
 
     They are torch tensors, NumPy arrays or `ScaledOperand`s. CUDA tensors run on their GPU, and
     host data on the simulator. Sums are in FP32, or Int32 for integers. A new result is
-    contiguous, and of `out_dtype`: by default that of `a`, but BF16 for FP8 and Int32 for INT8.
+    contiguous, and of `out_dtype`: by default that of `a`, but BF16 for FP8, and for INT8 Int32,
+    or FP32 if scales or an epilogue may give fractions.
 
     `epilogue` is a function, or its source, that takes `accum` and returns `D`, which is the
-    result. Its other inputs and outputs are given by name. No gradient is recorded: for that, see
-    `warploom.torch`.
+    result. Its other inputs and outputs are given by name. If a torch tensor requires grad, a
+    gradient is recorded, or where there is none to give a RuntimeError is raised.
     """
     key = None
-    if epilogue is out_dtype is performance is None and not epilogue_args:
+    is_bare = epilogue is out_dtype is performance is None and not epilogue_args
+    if is_bare and not is_seen_by_torch((a, b, out)):
         # This is `repeats.summarise`, unrolled for the call that must cost the least.
         try:
             at_a, at_b, at_out = a.data_ptr(), b.data_ptr(), 0 if out is None else out.data_ptr()
@@ -75,17 +81,20 @@ def matmul(
         if repeat is not None and simulation() is None:
             result = repeat.run(a, out, (at_a, at_b) if out is None else (at_a, at_b, at_out))
             if result is not None:
+                mark_written(out)
                 return result
     inputs = {"A": a, "B": b}
     return _call(GemmArguments, inputs, out, epilogue, epilogue_args, out_dtype, performance, key)
 
 
+@inputs_by_name_too
 def grouped_matmul(
     a: Any,
     b: Any,
     offsets: Any,
+    /,
     out: Any = None,
-    epilogue: EpilogueFunction | None = None,
+    epilogue: Epilogue | None = None,
     *,
     out_dtype: NumericLike = None,
     performance: PerformanceControls | None = None,
@@ -100,11 +109,13 @@ def grouped_matmul(
     return _call(GroupedGemmArguments, inputs, out, epilogue, epilogue_args, out_dtype, performance)
 
 
+@inputs_by_name_too
 def conv(
     x: Any,
     weight: Any,
+    /,
     out: Any = None,
-    epilogue: EpilogueFunction | None = None,
+    epilogue: Epilogue | None = None,
     *,
     stride: Steps = 1,
     padding: Steps = 0,
@@ -122,12 +133,42 @@ def conv(
     return _call(ConvolutionArguments, inputs, out, epilogue, epilogue_args, out_dtype, performance)
 
 
-@hiding_library_frames
 def _call(
     kind: type[ProductArguments],
     inputs: dict[str, Any],
     out: Any,
-    epilogue: EpilogueFunction | None,
+    epilogue: Epilogue | None,
+    epilogue_args: dict[str, Any],
+    out_dtype: NumericLike,
+    performance: PerformanceControls | None,
+    key: Any = None,
+) -> Any:
+    given = kind, inputs, out, epilogue, epilogue_args, out_dtype, performance
+    if is_seen_by_torch(_arrays((*inputs.values(), out, *epilogue_args.values()))):
+        from ..torch import recorded
+
+        return recorded.call(*given)
+    return compute(*given, key)
+
+
+def _arrays(values: Any) -> list[Any]:
+    found = []
+    for value in values:
+        if isinstance(value, Load | Store):
+            found.append(value.tensor)
+        elif isinstance(value, ScaledOperand | DenseTensor):
+            found += [x.view.owner for x in value.tensors("").values()]
+        else:
+            found.append(value)
+    return found
+
+
+@hiding_library_frames
+def compute(
+    kind: type[ProductArguments],
+    inputs: dict[str, Any],
+    out: Any,
+    epilogue: Epilogue | None,
     epilogue_args: dict[str, Any],
     out_dtype: NumericLike,
     performance: PerformanceControls | None,
@@ -137,20 +178,20 @@ def _call(
     if epilogue is None and epilogue_args:
         raise TypeError(f"`{next(iter(epilogue_args))}` is given, but no epilogue is, to take it")
     like = _first_array(inputs["A"])
-    function = None if epilogue is None else look_up(epilogue)
-    operands = epilogue_args if function is None else function.defaults | epilogue_args
+    fused, defaults = (None, {}) if epilogue is None else trace(epilogue)
+    operands = defaults | epilogue_args
     summary = repeats.summarise((*inputs.values(), out, out_dtype, performance, *operands.values()))
     if key is None and summary is not None:
-        # One that reads torch tensors of its own is traced anew at each call.
-        fused = function.traced if function and function.reaches_torch else id(function)
         key = kind, fused, *operands, summary[0]
         repeat = _known.get(key)
         result = None if repeat is None or simulation() else repeat.run(like, out, summary[1])
         if result is not None:
+            for written in (out, *[operands.get(x) for x in (fused.outputs if fused else ())]):
+                mark_written(written.tensor if isinstance(written, Store) else written)
             return result
 
     is_new = out is None
-    args, out = _arguments(kind, inputs, like, out, epilogue, epilogue_args, out_dtype, performance)
+    args, out = _arguments(kind, inputs, like, out, fused, operands, out_dtype, performance)
     operator, is_final = choose(args)
     workspace = operator.new_workspace(args)
     call = operator.bind(args, None if workspace is None else TensorWrapper(workspace))
@@ -161,7 +202,7 @@ def _call(
     if replay and summary and is_final and is_torch_tensor(like) and is_torch_tensor(out):
         allocated = [out] * is_new + [workspace] * (workspace is not None)
         addresses = (*summary[1], *[tensor.data_ptr() for tensor in allocated])
-        repeat = _known.get(key) or repeats.Repeat(like, out, workspace, kept=function)
+        repeat = _known.get(key) or repeats.Repeat(like, out, workspace, kept=None)
         repeat.add(args, addresses, replay, compiled.relocatable(passed))
         remember(_known, key, repeat)
     return out
@@ -172,7 +213,7 @@ def _arguments(
     inputs: dict[str, Any],
     like: Any,
     out: Any,
-    epilogue: EpilogueFunction | None,
+    epilogue: Epilogue | None,
     epilogue_args: dict[str, Any],
     out_dtype: NumericLike,
     performance: PerformanceControls | None,
@@ -184,9 +225,11 @@ def _arguments(
     wanted = None if out_dtype is None else to_cutlass_type(out_dtype)
     if out is None:
         shape = result_shape(kind, inputs, is_gated=fused is not None and fused.is_gated)
-        out = new_array(like, shape, wanted or result_type(dtype), "out")
+        traced, types = (fused.traced, operand_types(fused.operands)) if fused else (None, {})
+        default = result_type(dtype, isinstance(inputs["A"], ScaledOperand), traced, types)
+        out = new_array(like, shape, wanted or default, "out")
     if fused is not None:
-        inputs["epilogue"] = EpilogueArguments(epilogue, D=out, **epilogue_args)
+        inputs["epilogue"] = fused._with_result(out)
     sums = Float32 if dtype.is_float else Int32
     args = kind(out=out, accumulator_type=sums, performance=performance, **inputs)
     if wanted not in (None, args.out.dtype):
@@ -199,25 +242,3 @@ def _first_array(operand: Any) -> Any:
     if is_torch_tensor(operand):
         return operand
     return next(iter(as_operand(operand, "A").tensors("A").values())).view.owner
-
-
-def result_shape(
-    kind: type[ProductArguments], inputs: dict[str, Any], is_gated: bool = False
-) -> tuple[int, ...]:
-    """Return the shape of a call's result. Only the shapes of its operands are read."""
-    a, b = tuple(inputs["A"].shape), tuple(inputs["B"].shape)
-    if kind is GroupedGemmArguments:
-        _, shape = measure_grouped(a, b, tuple(inputs["offsets"].shape))
-    elif kind is ConvolutionArguments:
-        moves = window_moves(a, inputs["stride"], inputs["padding"], inputs["dilation"])
-        _, shape = measure_convolution(a, b, moves)
-    else:
-        _, shape = measure_gemm(a, b)
-    return gated_shape(shape) if is_gated else shape
-
-
-def result_type(dtype: type[Numeric]) -> type[Numeric]:
-    """Return the type of a result for which none is asked, given that of the inputs."""
-    if not dtype.is_float:
-        return Int32
-    return Float32 if dtype is TFloat32 else BFloat16 if dtype.width <= 8 else dtype

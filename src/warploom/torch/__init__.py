@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from ..cute.runtime import from_dlpack
 from ..lazy import on_demand
 from ..utils.tensor_helpers import torch_dtype as dtype
+from . import ops as ops  # A saved program finds its ops once this package is imported.
 from .initialisation import (
     GaussianInitConfig,
     RandomInitConfig,
@@ -21,7 +22,7 @@ from .interop import (
     get_leading_dim,
 )
 
-if TYPE_CHECKING:  # Registering the ops loads `torch.distributed`, so that waits for their use.
+if TYPE_CHECKING:  # These load `torch.distributed`, so that waits for their use.
     from .functional import Linear, conv, grouped_matmul, linear, matmul, scaled_matmul
 else:
     __getattr__, __dir__ = on_demand(__name__)

@@ -1,124 +1,125 @@
-"""Epilogues as a custom op can carry them: a name, some tensors and some numbers."""
+"""Epilogues as an op carries them: the text of a traced program, some numbers and some tensors."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
-from ..operators import EpilogueArguments
-from ..operators.fusion.arguments import look_up
-from ..operators.fusion.tracing import function_of, with_vocabulary
-from ..operators.metadata import EpilogueMetadata
+from ..kernels.fusion.program import RESULT
+from ..operators.fusion import serialisation
+from ..operators.fusion.arguments import as_number, check_names
+from ..operators.fusion.derivatives import value_inputs
+from ..operators.fusion.serialisation import Kind, Operands
+from ..operators.fusion.traced import TracedEpilogue
+from ..operators.fusion.tracing import Epilogue, trace
 
-_NO_EPILOGUE = ""
-
-
-class _Registered(NamedTuple):
-    function: Any
-    tensor_names: tuple[str, ...]
-    number_names: tuple[str, ...]
-    is_gated: bool
-
-    def operands(self, tensors: Sequence[Any], numbers: Sequence[float]) -> dict[str, Any]:
-        return dict(
-            zip((*self.tensor_names, *self.number_names), (*tensors, *numbers), strict=True)
-        )
+NO_EPILOGUE = ""
+_EXACT_IN_A_FLOAT = 2**53
 
 
-_registered: dict[str, _Registered] = {}
+class Packed(NamedTuple):
+    """The last three arguments of an op, and the tensors whose values reach the result."""
+
+    text: str
+    numbers: list[float]
+    tensors: list[Tensor]
+    promoting: list[Tensor]
 
 
-def pack(epilogue: Any, operands: dict[str, Any]) -> tuple[str, list[Any], list[float]]:
-    """Return the arguments of an op that stand for an epilogue and its operands."""
+def pack(epilogue: Epilogue | None, operands: Mapping[str, Any], like: Tensor) -> Packed:
+    """Trace an epilogue, and return what stands for it. `like` is a tensor of the call."""
     if epilogue is None:
         if operands:
             raise TypeError(f"`{next(iter(operands))}` is given, but no epilogue is, to take it")
-        return _NO_EPILOGUE, [], []
-    tensors = {name: x for name, x in operands.items() if isinstance(x, torch.Tensor)}
-    numbers = {name: float(x) for name, x in operands.items() if name not in tensors}
-    if torch.compiler.is_compiling() and _has_own_values(epilogue):
-        raise ValueError(
-            "under torch.compile, an epilogue can have no closure and no defaults, since the "
-            "compiler would not see them change; pass those values as operands"
-        )
-    name = _register(epilogue, tuple(tensors), tuple(numbers))
-    return name, list(tensors.values()), list(numbers.values())
+        return Packed(NO_EPILOGUE, [], [], [])
+    values = {name: _operand(name, value, like) for name, value in operands.items()}
+    given = tuple([(name, _kind(value)) for name, value in values.items()])
+    if torch.compiler.is_dynamo_compiling():
+        from .compiling import evaluated_and_guarded
+
+        text, promoting, defaults = evaluated_and_guarded(describe, epilogue, given)
+    else:
+        text, promoting, defaults = describe(epilogue, given)
+    values.update(defaults)
+    return Packed(
+        text,
+        [float(value) for value in values.values() if not isinstance(value, Tensor)],
+        [value for value in values.values() if isinstance(value, Tensor)],
+        [values[name] for name in promoting],
+    )
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _has_own_values(epilogue: Any) -> bool:
-    """The compiler tells functions apart only by their code."""
-    parts = "__closure__", "__defaults__", "__kwdefaults__"
-    return any(getattr(epilogue, part, None) for part in parts)
+def describe(
+    epilogue: Epilogue, given: Operands
+) -> tuple[str, tuple[str, ...], tuple[tuple[str, Any], ...]]:
+    """Return an epilogue's text, the tensors whose values reach D, and the defaults in use."""
+    traced, defaults = trace(epilogue)
+    names = dict(given)
+    unset = tuple([(x, _checked(x, value)) for x, value in defaults.items() if x not in names])
+    operands = (*given, *[(name, _kind(value)) for name, value in unset])
+    return *_described(traced, traced.written, operands), unset
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _register(epilogue: Any, tensor_names: tuple[str, ...], number_names: tuple[str, ...]) -> str:
-    """The name tells what is computed, so the compiler's caches can't confuse two epilogues."""
-    stand_ins = dict.fromkeys((*tensor_names, *number_names), 0.0)
-    if extra := set(look_up(epilogue).traced.outputs) - {"D"}:
+@lru_cache(maxsize=1024)
+def _described(
+    traced: TracedEpilogue, written: object, operands: Operands
+) -> tuple[str, tuple[str, ...]]:
+    """`written` is part of the key, since epilogues that compute alike may differ at a kink."""
+    if extra := set(traced.outputs) - {RESULT}:
         raise ValueError(
             f"an op's epilogue returns only `D`; for `{min(extra)}`, use warploom.matmul"
         )
-    metadata = EpilogueMetadata(EpilogueArguments.without_result(epilogue, stand_ins))
-    name = f"{metadata.name}({','.join(tensor_names)};{','.join(number_names)})"
-    _registered[name] = _Registered(epilogue, tensor_names, number_names, metadata.is_gated)
-    return name
+    check_names(traced.inputs, dict(operands))
+    reaching = value_inputs(traced.written)
+    promoting = tuple([name for name, kind in operands if kind == "tensor" and name in reaching])
+    return serialisation.to_text(traced, operands), promoting
 
 
-def _find(name: str) -> _Registered:
-    if name not in _registered:
-        raise ValueError(f"the epilogue {name} has not been used in this process")
-    return _registered[name]
+def unpack(
+    text: str, numbers: Sequence[float], tensors: Sequence[Tensor]
+) -> tuple[TracedEpilogue | None, dict[str, Any]]:
+    """Return a packed epilogue's program, and its operands by name."""
+    if text == NO_EPILOGUE:
+        return None, {}
+    traced, operands = serialisation.from_text(text)
+    of_numbers = [(name, kind) for name, kind in operands if kind != "tensor"]
+    values: dict[str, Any] = {
+        name: int(number) if kind == "int" else number
+        for (name, kind), number in zip(of_numbers, numbers, strict=True)
+    }
+    return traced, values | dict(zip(tensor_names(text), tensors, strict=True))
 
 
-def is_gated(name: str) -> bool:
-    """Whether a packed epilogue halves the result."""
-    return name != _NO_EPILOGUE and _find(name).is_gated
+def tensor_names(text: str) -> list[str]:
+    """Return the names of a packed epilogue's tensors."""
+    operands = () if text == NO_EPILOGUE else serialisation.from_text(text).operands
+    return [name for name, kind in operands if kind == "tensor"]
 
 
-def unpack(name: str, tensors: Sequence[Any], numbers: Sequence[float]) -> dict[str, Any]:
-    """Return the keywords that give a one-line call the epilogue."""
-    if name == _NO_EPILOGUE:
-        return {}
-    found = _find(name)
-    return {"epilogue": found.function, **found.operands(tensors, numbers)}
+def _kind(value: Any) -> Kind:
+    return "tensor" if isinstance(value, Tensor) else "int" if type(value) is int else "float"
 
 
-def gradients(
-    name: str,
-    sums: Any,
-    tensors: Sequence[Any],
-    numbers: Sequence[float],
-    gradient: Any,
-    groups: Any = None,
-) -> tuple[Any, list[Any]]:
-    """Return the gradients of the FP32 `sums` and of `tensors`, by running the epilogue in torch.
+def _operand(name: str, value: Any, like: Tensor) -> Tensor | int | float:
+    """A number that the compiler treats as a variable becomes a tensor, as then it stays one."""
+    if torch.compiler.is_compiling() or isinstance(value, torch.SymInt | torch.SymFloat):
+        from torch.fx.experimental.symbolic_shapes import has_static_value
 
-    `groups` has the group of each row of a grouped product.
-    """
-    found = _find(name)
-    function, _ = with_vocabulary(function_of(found.function))
+        if isinstance(value, float | torch.SymFloat) and not has_static_value(value):
+            return like.new_ones((), dtype=torch.float32) * value
+        if isinstance(value, int | torch.SymInt) and not has_static_value(value):
+            return like.new_ones((), dtype=torch.int64) * value
+    checked = _checked(name, value)
+    if type(checked) is int and abs(checked) > _EXACT_IN_A_FLOAT:
+        return like.new_full((), checked, dtype=torch.int64)
+    return checked
 
-    def broadcast(tensor: Any) -> Any:
-        if groups is not None and tensor.dim() == 3 and tensor.shape[0] > 1:
-            rows = torch.arange(len(groups), device=groups.device) if tensor.shape[1] > 1 else 0
-            return tensor[groups, rows]
-        is_column = tensor.dim() == 1 and len(tensor) not in (1, sums.shape[-1], gradient.shape[-1])
-        return tensor[:, None] if is_column else tensor
 
-    def result(sums: Any, *tensors: Any) -> Any:
-        value = function(sums, **found.operands([broadcast(x) for x in tensors], numbers))
-        value = value["D"] if isinstance(value, dict) else value
-        value = value[0] if isinstance(value, tuple | list) else value
-        return value.broadcast_to(torch.broadcast_shapes(value.shape, gradient.shape)).reshape(
-            gradient.shape
-        )
-
-    _, pull_back = torch.func.vjp(result, sums, *[tensor.float() for tensor in tensors])
-    of_sums, *of_tensors = pull_back(gradient.float())
-    return of_sums, [
-        own.to(x.dtype) if x.is_floating_point() else None for own, x in zip(of_tensors, tensors)
-    ]
+def _checked(name: str, value: Any) -> Tensor | int | float:
+    if isinstance(value, Tensor) or type(value) in (int, float):
+        return value
+    return as_number(value, f"the epilogue's `{name}` must be a torch tensor or a number")

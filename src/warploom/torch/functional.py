@@ -9,46 +9,87 @@ from torch import Tensor
 
 from ..operators import ScaleMode, ScaleSwizzleMode
 from ..operators.arguments.convolution import Steps
-from . import epilogues, ops, sharding
+from ..operators.fusion.tracing import Epilogue
+from ..operators.keywords import inputs_by_name_too
+from . import ops, sharding
+from .epilogues import Packed, pack
 
 __all__ = ["Linear", "conv", "grouped_matmul", "linear", "matmul", "scaled_matmul"]
 
 sharding.register()
 
-
-def _autocast(*tensors: Any) -> tuple[Any, ...]:
-    """Inside `torch.autocast`, inputs take its type, as those of torch's own products do."""
-    kind = tensors[0].device.type
-    if not torch.is_autocast_enabled(kind):
-        return tensors
-    dtype, eligible = torch.get_autocast_dtype(kind), (torch.float32, torch.float16, torch.bfloat16)
-    return tuple([x.to(dtype) if x.dtype in eligible else x for x in tensors])
+_AUTOCAST_TYPES = (torch.float32, torch.float16, torch.bfloat16)
 
 
-def matmul(
-    a: Tensor, b: Tensor, epilogue: Any = None, *, out_dtype: Any = None, **epilogue_args: Any
-) -> Tensor:
-    """Return what `warploom.matmul` does, with gradients for `a`, `b` and the epilogue's tensors.
+def _autocast_type(like: Tensor) -> torch.dtype | None:
+    kind = "cuda" if like.is_cuda else like.device.type
+    is_on = kind != "meta" and torch.is_autocast_enabled(kind)
+    return torch.get_autocast_dtype(kind) if is_on else None
 
-    The epilogue returns only `D`. Its gradient costs the product again, and is taken by torch.
+
+def _autocast(a: Tensor, b: Tensor, out_dtype: Any, packed: Packed | None) -> tuple[Any, ...]:
+    """Do as `torch.autocast` does to a product, and to the eager code of its epilogue.
+
+    The inputs take its type, and the result is promoted by the epilogue's tensors.
     """
-    return ops.matmul(*_autocast(a, b), None, out_dtype, *epilogues.pack(epilogue, epilogue_args))
+    dtype = _autocast_type(a)
+    if dtype is None:
+        return a, b, out_dtype
+    a, b = [x.to(dtype) if x.dtype in _AUTOCAST_TYPES else x for x in (a, b)]
+    if out_dtype is None and packed is not None and a.dtype == dtype:
+        # A tensor of one element and no modes promotes nothing, as a number doesn't.
+        wide = [x for x in packed.promoting if x.dim() and x.is_floating_point()]
+        if any(x.dtype != dtype and x.element_size() > 1 for x in wide):
+            out_dtype = torch.float32
+    return a, b, out_dtype
 
 
-def grouped_matmul(
+@inputs_by_name_too
+def matmul(
     a: Tensor,
     b: Tensor,
-    offsets: Tensor,
-    epilogue: Any = None,
+    /,
+    epilogue: Epilogue | None = None,
     *,
     out_dtype: Any = None,
     **epilogue_args: Any,
 ) -> Tensor:
-    """Return what `warploom.grouped_matmul` does, with gradients as for `matmul`."""
-    packed = epilogues.pack(epilogue, epilogue_args)
-    return ops.matmul(*_autocast(a, b), offsets, out_dtype, *packed)
+    """Return what `warploom.matmul` does, following autocast and torch's setting for TF32.
+
+    It has derivatives for `a`, `b` and the epilogue's tensors. The epilogue returns only `D`.
+    """
+    return _matmul(a, b, None, epilogue, out_dtype, epilogue_args)
 
 
+@inputs_by_name_too
+def grouped_matmul(
+    a: Tensor,
+    b: Tensor,
+    offsets: Tensor,
+    /,
+    epilogue: Epilogue | None = None,
+    *,
+    out_dtype: Any = None,
+    **epilogue_args: Any,
+) -> Tensor:
+    """Return what `warploom.grouped_matmul` does, with derivatives as for `matmul`."""
+    return _matmul(a, b, offsets, epilogue, out_dtype, epilogue_args)
+
+
+def _matmul(
+    a: Tensor,
+    b: Tensor,
+    offsets: Tensor | None,
+    epilogue: Epilogue | None,
+    out_dtype: Any,
+    operands: dict[str, Any],
+) -> Tensor:
+    packed = pack(epilogue, operands, a)
+    a, b, out_dtype = _autocast(a, b, out_dtype, packed)
+    return torch.ops.warploom.matmul.default(a, b, offsets, None, out_dtype, *packed[:3])
+
+
+@inputs_by_name_too
 def scaled_matmul(
     a: Tensor,
     b: Tensor,
@@ -56,27 +97,30 @@ def scaled_matmul(
     scale_b: Tensor,
     mode_a: ScaleMode,
     mode_b: ScaleMode,
+    /,
     offsets: Tensor | None = None,
-    epilogue: Any = None,
+    epilogue: Epilogue | None = None,
     *,
     swizzle: ScaleSwizzleMode = ScaleSwizzleMode.SwizzleNone,
     out_dtype: Any = None,
     **epilogue_args: Any,
 ) -> Tensor:
-    """Return the product of two `ScaledOperand`s, given their parts. It has no gradient.
+    """Return the product of two `ScaledOperand`s, given their parts. It has no derivative.
 
     With `offsets` it is grouped.
     """
-    packed = epilogues.pack(epilogue, epilogue_args)
-    return ops.scaled_matmul(
-        a, b, offsets, out_dtype, *packed, scale_a, scale_b, mode_a.name, mode_b.name, swizzle.name
+    packed, modes = pack(epilogue, epilogue_args, a), (mode_a.name, mode_b.name, swizzle.name)
+    return torch.ops.warploom.scaled_matmul.default(
+        a, b, offsets, scale_a, scale_b, *modes, out_dtype, *packed[:3]
     )
 
 
+@inputs_by_name_too
 def conv(
     x: Tensor,
     weight: Tensor,
-    epilogue: Any = None,
+    /,
+    epilogue: Epilogue | None = None,
     *,
     stride: Steps = 1,
     padding: Steps = 0,
@@ -84,18 +128,18 @@ def conv(
     out_dtype: Any = None,
     **epilogue_args: Any,
 ) -> Tensor:
-    """Return what `warploom.conv` does, with the channels last. It has no gradient."""
-    given = stride, padding, dilation
-    steps = [[step] * (x.dim() - 2) if isinstance(step, int) else list(step) for step in given]
-    packed = epilogues.pack(epilogue, epilogue_args)
-    return ops.conv(*_autocast(x, weight), *steps, out_dtype, *packed)
+    """Return what `warploom.conv` does, with the channels last. It has no derivative."""
+    packed, steps = pack(epilogue, epilogue_args, x), ops.steps(x, stride, padding, dilation)
+    x, weight, out_dtype = _autocast(x, weight, out_dtype, packed)
+    return torch.ops.warploom.conv.default(x, weight, *steps, None, out_dtype, *packed[:3])
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Return `x @ weight.T + bias`, over the last mode of `x`. The tensors may be `DTensor`s."""
-    x, weight = _autocast(x, weight)
+    x, weight, _ = _autocast(x, weight, None, None)
     rows = x.flatten(0, -2) if x.dim() > 1 else x[None]
-    return ops.linear(rows, weight, bias).view(*x.shape[:-1], weight.shape[0])
+    result = torch.ops.warploom.linear.default(rows, weight, bias)
+    return result.view(*x.shape[:-1], weight.shape[0])
 
 
 class Linear(torch.nn.Linear):  # type: ignore[misc]

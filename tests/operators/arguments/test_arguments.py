@@ -66,10 +66,37 @@ def test_a_scale_is_contiguous_or_indexed_like_its_operand(scale):
     ("scale", "message"),
     [
         (FACTORS[:1], "`B.scale` must have 6 factors"),
-        (FACTORS.T.copy(), r"its order must be \(N, K\)"),
-        (np.asfortranarray(FACTORS), "`B.scale` must be contiguous"),
+        (np.asfortranarray(FACTORS), "`B.scale` must be unswizzled and of shape"),
     ],
 )
 def test_a_scale_that_could_be_misread_is_refused(scale, message):
     with pytest.raises(ValueError, match=message):
         factors_of_b(scale)
+
+
+def factors_of(shape, scale, mode=ScaleMode.Blockwise128x128, k_first=True):
+    """Return a scale's factors as (L, M or N, K), by the strides that a kernel is given."""
+    found = ScaledOperand(np.zeros(shape, np.int8), scale, mode).factors("B", k_first)
+    strides = [stride * scale.itemsize for stride in found.stride]
+    return np.lib.stride_tricks.as_strided(scale, found.shape, strides)[0].tolist()
+
+
+@pytest.mark.parametrize("n", [2, 3])
+def test_block_scales_mean_the_same_in_any_memory_order(n):
+    by_n = np.arange(2 * n, dtype=np.float32).reshape(n, 2)
+    ways = [by_n.T, by_n.ravel(), np.repeat(by_n.T, 2, 1)[:, ::2]]
+    ambiguous = [by_n, np.ascontiguousarray(by_n.T)]
+    for scale in ways if n == 2 else ways + ambiguous:
+        assert factors_of((256, 128 * n), scale) == by_n.tolist()
+    for scale in ambiguous if n == 2 else []:
+        with pytest.raises(ValueError, match="could be in either order"):
+            factors_of((256, 256), scale)
+
+
+def test_scales_of_another_shape():
+    factors = np.arange(8, dtype=np.float32)
+    assert (
+        factors_of((16, 8), factors.reshape(4, 2), ScaleMode.RowWise) == factors[:, None].tolist()
+    )
+    with pytest.raises(ValueError, match=r"in the order of \(1, 4, 2\)"):
+        factors_of((4, 256), factors.reshape(2, 4), ScaleMode.Blockwise1x128, k_first=False)

@@ -1,6 +1,10 @@
 """What a function is traced into, and when two are the same."""
 
+import itertools
 import math
+import os
+import sys
+import types
 from functools import partial
 
 import numpy as np
@@ -8,10 +12,14 @@ import pytest
 import torch
 
 from warploom.operators.fusion import EpilogueArguments
-from warploom.operators.fusion.activation import gelu_tanh, maximum, relu, silu, where
-from warploom.operators.fusion.tracing import function_of, trace
+from warploom.operators.fusion.activation import gelu_tanh, maximum, relu, silu, swiglu, where
+from warploom.operators.fusion.tracing import trace as trace_with_defaults
 
 SLOPE = 2.0
+
+
+def trace(function):
+    return trace_with_defaults(function)[0]
 
 
 def traced(function, **operands):
@@ -102,6 +110,50 @@ def test_a_change_inside_a_torch_tensor_is_noticed():
     assert traced(epilogue) != before
 
 
+@pytest.mark.parametrize("source", ["import", "environment", "optimizer", "counter"])
+def test_nothing_that_the_function_reads_goes_stale(source, monkeypatch):
+    module, counter = types.ModuleType("some_settings"), itertools.count(2)
+    optimizer = torch.optim.SGD([torch.nn.Parameter(torch.ones(1))], lr=1)
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+
+    def epilogue(accum):
+        from some_settings import SCALE
+
+        values = SCALE, os.environ["SOME_GAIN"], optimizer.param_groups[0]["lr"], next(counter)
+        return accum * float(
+            values[("import", "environment", "optimizer", "counter").index(source)]
+        )
+
+    for value in (2, 3):
+        module.SCALE = optimizer.param_groups[0]["lr"] = value
+        monkeypatch.setenv("SOME_GAIN", str(value))
+        assert trace(epilogue) == trace(f"def f(accum): return accum * {value}")
+
+
+def test_an_augmented_assignment_to_a_value_with_one_name():
+    def epilogue(accum, bias):
+        gate, up = accum.chunk(2, -1)
+        gate += bias
+        gate *= up
+        return {"D": gate}
+
+    assert trace(epilogue) == trace(
+        lambda accum, bias: (accum.chunk(2, -1)[0] + bias) * accum.chunk(2, -1)[1]
+    )
+
+
+def test_names_are_those_that_tuning_files_hold():
+    def gated(accum, bias):
+        D = swiglu(accum + bias).clamp(-1, 1).hardswish().leaky_relu()
+        total = sum(D, dim=-1) / 2
+        return D, accum, total
+
+    assert [trace(reference).name, trace(gated).name] == [
+        "epiloguea195c1e38abe",
+        "epiloguef03a7858878b",
+    ]
+
+
 def test_a_lambda_that_is_made_again_is_traced_again_only_if_it_differs():
     def make(scale):
         return lambda accum: accum * scale
@@ -144,6 +196,9 @@ def test_outputs_are_named_by_the_return_and_equal_values_are_computed_once():
         ("def f(accum): return gelu(accum, 'fast')", ValueError, "'none' or 'tanh'"),
         ("def f(accum): return sum(accum, dim=accum)", TypeError, "constant integers"),
         ("def f(accum): return {'D': accum, 's': max(sum(accum, 0))}", ValueError, "of its own"),
+        ("def f(accum): x = accum; x += 1; return x + accum", TypeError, "under another name"),
+        ("def f(accum): g, u = accum.chunk(2, -1); accum *= 2; return g * u", TypeError, "x = x"),
+        ("def f(accum): g, u = accum.chunk(2, -1); g -= 1; return swiglu(accum)", TypeError, "x ="),
         (lambda accum: math.exp(accum), TypeError, "in place of those of math"),
         (lambda accum: accum + torch.ones(3), TypeError, "make that a parameter"),
         (lambda accum: np.ones(3) * accum, TypeError, "make that a parameter"),
@@ -154,4 +209,4 @@ def test_outputs_are_named_by_the_return_and_equal_values_are_computed_once():
 )
 def test_refusals(source, error, message):
     with pytest.raises(error, match=message):
-        trace(function_of(source))
+        trace(source)

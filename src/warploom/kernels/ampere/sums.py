@@ -78,8 +78,7 @@ class Sums:
             parts = [values[None, None, down, None, part] for part in range(len(self._starts))]
             finished = parts[0]
             if fusion is not None:
-                singles = tuple(part.to(Float32) for part in parts)
-                sums = singles if fusion.is_gated else singles[0]
+                sums = tuple(parts) if fusion.is_gated else parts[0]
                 finished = fusion.apply(sums, coords, batch, row_limit, early[down])
             Piece(coords, self._groups, (row_limit, result.shape[1])).store(matrix, finished)
 

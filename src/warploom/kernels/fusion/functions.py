@@ -1,4 +1,4 @@
-"""What each function of a program computes, on Float32 values or tensors of them."""
+"""What each function of a program computes, on numbers or tensors of them."""
 
 from __future__ import annotations
 
@@ -9,11 +9,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from warploom import Float32, cute
+import numpy as np
+
+from warploom import Boolean, Float32, Int32, Int64, Numeric, cute
 from warploom.cute.math import exp2, fma, rcp, tanh
 
 from .program import Node, Program
 
+DTYPES: dict[str, type[Numeric]] = {"Float32": Float32, "Int32": Int32, "Int64": Int64}
 _LOG2_E = math.log2(math.e)
 # GELU is x (1 + tanh(x p)) / 2, for a polynomial p in the square of x. Its usual tanh form has
 # two terms. Three, fitted to the erf form, are within 3e-5 of that up to where tanh is 1.
@@ -23,7 +26,7 @@ _SATURATED_SQUARE = 36.0
 
 
 def _as_number(relation: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    return lambda a, b: cute.where(relation(a, b), Float32(1), Float32(0))
+    return lambda a, b: cute.where(relation(a, b), a.dtype(1), a.dtype(0))
 
 
 def _logistic(exponent: Any) -> Any:
@@ -58,11 +61,11 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg", "abs")},
     **{name: _as_number(getattr(operator, name)) for name in _RELATIONS},
     **{name: getattr(cute.math, name) for name in ("div", "pow", "exp", "log", "sqrt", "rsqrt")},
+    "identity": lambda x: x,
     "erf": cute.math.erf,
     "tanh": tanh,
     "maximum": partial(cute.math.max, propagate_nan=True),
     "minimum": partial(cute.math.min, propagate_nan=True),
-    "where": lambda condition, a, b: cute.where(condition != 0, a, b),
     "sigmoid": lambda x: _logistic(x * -_LOG2_E),
     "silu": lambda x: x * _logistic(x * -_LOG2_E),
     "gelu": lambda x: 0.5 * x * (1.0 + cute.math.erf(x * math.sqrt(0.5))),
@@ -98,13 +101,32 @@ class Evaluation:
         return self._values[index]
 
     def _compute(self, node: Node) -> Any:
+        dtype = DTYPES[node.dtype]
         if node.function == "constant":
-            return Float32(float.fromhex(node.name))
+            number = float.fromhex(node.name)
+            return dtype(number if dtype.is_float else int(number))
         if not node.operands:
-            return self._leaf(node)
-        if node.function == "add":  # The compiler contracts nothing by itself.
+            return self._leaf(node).to(dtype)
+        if node.function == "where":
+            condition, *choices = node.operands
+            return cute.where(self[condition] != 0, *[self[x].to(dtype) for x in choices])
+        if node.function == "add" and dtype.is_float:  # The compiler contracts nothing by itself.
             for product, term in (node.operands, node.operands[::-1]):
-                if self._nodes[product].function == "mul" and self._uses[product] == 1:
-                    left, right = self._nodes[product].operands
-                    return fma(self[left], self[right], self[term])
-        return self._functions[node.function](*[self[index] for index in node.operands])
+                factors = self._nodes[product]
+                is_product = factors.function == "mul" and factors.dtype == node.dtype
+                if is_product and self._uses[product] == 1:
+                    return fma(*[self[x].to(dtype) for x in (*factors.operands, term)])
+        return self._functions[node.function](*[self[x].to(dtype) for x in node.operands])
+
+
+def ready_to_store(value: Any, dtype: type[Numeric]) -> Any:
+    """Return a value that converts to `dtype` as a Float32 does: integers saturate."""
+    own = value.dtype
+    if own.is_float or dtype is Boolean:
+        return value
+    if dtype.is_float:
+        return value.to(Float32)
+    wanted, held = np.iinfo(dtype.ir_type.dtype), np.iinfo(own.ir_type.dtype)
+    if wanted.min > held.min:
+        value = cute.math.max(value, own(wanted.min))
+    return cute.math.min(value, own(wanted.max)) if wanted.max < held.max else value

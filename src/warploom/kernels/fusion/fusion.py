@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping
 from copy import copy
 from functools import partial
+from math import prod
 from typing import Any
 
-from warploom import Float32, Int64, cute
+from warploom import Int64, Numeric, cute
 
 from ..fragments import GROUP_COLUMNS
-from .functions import Evaluation
+from .functions import DTYPES, Evaluation, ready_to_store
 from .piece import Fetched, Piece, is_constant, transposed
-from .program import RESULT, SUMS, Node, Output, Program
+from .program import RESULT, SUMS, Node, Output, Program, Reduction
 from .reduction import Reducer, partial_extents
 from .ungrouped import clear_ungrouped_rows
 
@@ -22,9 +23,20 @@ _COARSE_MANTISSA = 7  # That of a BFloat16.
 def workspace_bytes(program: Program, shape: tuple[int, int, int], groups: int = 0) -> int:
     """Return the workspace that a program needs for a result of shape (M, N, L)."""
     m, n, batches = shape
-    reductions = [output.reduction for output in program.outputs if output.reduction]
-    extents = [partial_extents(reduction, m, n, groups) for reduction in reductions]
-    return int(Float32.bytes * batches * sum(rows * columns for rows, columns in extents))
+    return sum(
+        int(dtype.bytes * batches * prod(partial_extents(reduction, m, n, groups)))
+        for _, reduction, dtype in _reductions(program)
+    )
+
+
+def _reductions(program: Program) -> list[tuple[Output, Reduction, type[Numeric]]]:
+    """The widest come first, so that each one's part of the workspace is aligned."""
+    found = [
+        (output, output.reduction, DTYPES[program.nodes[output.reduction.node].dtype])
+        for output in program.outputs
+        if output.reduction
+    ]
+    return sorted(found, key=lambda reduction: -reduction[2].bytes)
 
 
 class Fusion:
@@ -33,7 +45,7 @@ class Fusion:
     `operands` has a number or a tensor for each input and output but `accum` and `D`. A tensor has
     the modes (M, N, L) of `result`, with a static stride of 0 where it is broadcast or reduced,
     and twice the columns if it is taken in halves. Reductions need a `workspace` of
-    `workspace_bytes`, aligned to four bytes. A grouped GEMM gives its `offsets`, and L is then
+    `workspace_bytes`, aligned to eight bytes. A grouped GEMM gives its `offsets`, and L is then
     the group.
     """
 
@@ -50,22 +62,24 @@ class Fusion:
         self._program, self._operands = program, dict(operands)
         self._shape, self._offsets = result.shape, offsets
         self._stored = tuple(o for o in program.outputs if o.name != RESULT and not o.reduction)
-        written = [result if o.name == RESULT else operands[o.name] for o in program.outputs]
+        self._dtypes = {
+            o.name: (result if o.name == RESULT else operands[o.name]).element_type
+            for o in program.outputs
+        }
         self._is_coarse = all(
-            tensor.element_type.is_float and tensor.element_type.mantissa_width <= _COARSE_MANTISSA
-            for tensor in written
+            dtype.is_float and dtype.mantissa_width <= _COARSE_MANTISSA
+            for dtype in self._dtypes.values()
         )
         self._reducers: list[tuple[Output, Reducer]] = []
         groups, taken = None if offsets is None else cute.size(offsets), Int64(0)
-        for output in program.outputs:
-            if output.reduction:
-                if workspace is None:
-                    raise ValueError(f"the reduction into `{output.name}` needs a workspace")
-                slots = cute.recast_ptr(workspace.iterator, dtype=Float32) + taken
-                reducer = Reducer(output.reduction, self._shape, groups, slots)
-                reducer.start(stream)
-                self._reducers.append((output, reducer))
-                taken += reducer.size
+        for output, reduction, dtype in _reductions(program):
+            if workspace is None:
+                raise ValueError(f"the reduction into `{output.name}` needs a workspace")
+            start = cute.recast_ptr(workspace.iterator, dtype=dtype) + taken // dtype.bytes
+            reducer = Reducer(reduction, self._shape, groups, start)
+            reducer.start(stream)
+            self._reducers.append((output, reducer))
+            taken += reducer.size * dtype.bytes
 
     def transposed(self) -> Fusion:
         """Return the same function, for a kernel that computes the transpose of the result."""
@@ -118,18 +132,21 @@ class Fusion:
                 return fetched[node].values()
             if isinstance(self._operands[node.name], cute.Tensor):
                 return piece.fetch(self._matrix(node.name, node.half, batch)).values()
-            return Float32(self._operands[node.name])
+            return DTYPES[node.dtype](self._operands[node.name])
 
         values = Evaluation(self._program, leaf, self._is_coarse)
 
-        def whole(node: int) -> cute.TensorSSA:
-            value = values[node]
+        def whole(output: Output) -> cute.TensorSSA:
+            if output.reduction:
+                value = values[output.reduction.node]
+            else:
+                value = ready_to_store(values[output.node], self._dtypes[output.name])
             if isinstance(value, cute.TensorSSA):
                 return value.broadcast_to(piece.shape)
             return cute.full(piece.shape, value)
 
         # All is read before anything is written, since an output may replace an input.
-        computed = {o: whole((o.reduction or o).node) for o in self._program.outputs}
+        computed = {output: whole(output) for output in self._program.outputs}
         for output in self._stored:
             piece.store(self._matrix(output.name, output.half, batch), computed[output])
         for output, reducer in self._reducers:
@@ -145,11 +162,13 @@ class Fusion:
                 matrix = self._matrix(output.name, output.half, 0)
                 clear_ungrouped_rows(matrix, self._offsets, stream)
 
-    def _final(self, output: Output, total: Float32) -> Any:
-        def leaf(node: Node) -> Float32:
-            return total if node.function == "total" else Float32(self._operands[node.name])
+    def _final(self, output: Output, total: Numeric) -> Any:
+        def leaf(node: Node) -> Numeric:
+            is_total = node.function == "total"
+            return total if is_total else DTYPES[node.dtype](self._operands[node.name])
 
-        return Evaluation(self._program, leaf, is_coarse=False)[output.node]
+        value = Evaluation(self._program, leaf, is_coarse=False)[output.node]
+        return ready_to_store(value, self._dtypes[output.name])
 
     def _is_broadcast(self, name: str) -> bool:
         operand = self._operands.get(name)

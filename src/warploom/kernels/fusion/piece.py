@@ -5,7 +5,7 @@ from __future__ import annotations
 from math import gcd
 from typing import Any, NamedTuple
 
-from warploom import Boolean, Float32, Int32, Int64, Uint8, Uint16, Uint32, Uint64, cute
+from warploom import Boolean, Int32, Int64, Uint8, Uint16, Uint32, Uint64, cute
 
 from ..fragments import GROUP_COLUMNS, own_columns, own_rows
 
@@ -42,8 +42,8 @@ class Fetched(NamedTuple):
     shape: tuple[int, int, int]
 
     def values(self) -> cute.TensorSSA:
-        """Return them as Float32s."""
-        return self.words.bitcast(self.dtype).to(Float32).reshape(self.shape)
+        """Return them in their own type."""
+        return self.words.bitcast(self.dtype).reshape(self.shape)
 
 
 class Piece:

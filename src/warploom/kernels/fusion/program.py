@@ -13,12 +13,14 @@ class Node(NamedTuple):
 
     An "input" has a `name`, and `half` is 0 or 1 if it is one half of that input's columns.
     A "constant" has its `float.hex` as its name. "total" is the result of an output's reduction.
+    `dtype` is the type that a node converts its operands to, and computes in.
     """
 
     function: str
     operands: tuple[int, ...] = ()
     name: str = ""
     half: int | None = None
+    dtype: str = "Float32"
 
 
 class Reduction(NamedTuple):

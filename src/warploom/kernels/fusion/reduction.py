@@ -7,16 +7,17 @@ from collections.abc import Callable
 from typing import Any
 
 import warploom
-from warploom import Float32, Int32, Int64, cute, utils
+from warploom import Int32, Int64, Numeric, cute, utils
 
 from ..fragments import GROUP_COLUMNS, ROWS
 from .piece import Piece, store_if
 from .program import Reduction
 
+# Each with its identity among Float32s and among Int64s.
 _OPERATIONS = {
-    "sum": (cute.ReductionOp.ADD, 0.0),
-    "max": (cute.ReductionOp.MAX, -math.inf),
-    "min": (cute.ReductionOp.MIN, math.inf),
+    "sum": (cute.ReductionOp.ADD, 0.0, 0),
+    "max": (cute.ReductionOp.MAX, -math.inf, -(2**63)),
+    "min": (cute.ReductionOp.MIN, math.inf, 2**63 - 1),
 }
 _WARPS = 16
 _THREADS = _WARPS * 32
@@ -38,14 +39,16 @@ class Reducer:
     """Each piece leaves partial results in slots of its own, and `finish` combines them.
 
     `shape` is that of the GEMM's result, (M, N, L), and `groups` is None unless it is grouped.
-    Make the reducer on the host.
+    Totals have the type that `workspace` points to. Make the reducer on the host.
     """
 
     def __init__(
         self, reduction: Reduction, shape: Any, groups: Any, workspace: cute.Pointer
     ) -> None:
         self._reduction, self._is_grouped = reduction, groups is not None
-        self._combine, self._identity = _OPERATIONS[reduction.function]
+        self._combine, of_floats, of_integers = _OPERATIONS[reduction.function]
+        self._dtype = workspace.dtype
+        self._identity = self._dtype(of_floats if self._dtype.is_float else of_integers)
         m, n, self._batches = shape
         rows, columns = partial_extents(reduction, m, n, 0 if groups is None else groups)
         self._slots, self._per_batch = workspace, Int64(rows) * columns
@@ -70,7 +73,7 @@ class Reducer:
     @cute.kernel
     def empty_slots(self) -> None:
         index = Int64(cute.arch.block_idx()[0]) * _THREADS + cute.arch.thread_idx()[0]
-        store_if(index < self.size, self._slots + index, Float32(self._identity))
+        store_if(index < self.size, self._slots + index, self._identity)
 
     def add(self, piece: Piece, values: cute.TensorSSA, batch: Any) -> None:
         """Take in the values of a piece. The whole warp calls it."""
@@ -112,7 +115,7 @@ class Reducer:
             store_if(is_wanted, self._slot(row, column, batch), value)
 
     @cute.jit
-    def finish(self, target: cute.Tensor, final: Callable[[Float32], Any], stream: Any) -> None:
+    def finish(self, target: cute.Tensor, final: Callable[[Numeric], Any], stream: Any) -> None:
         """Store `final` of each total in `target`, which has the modes (M, N, L)."""
         reduction = self._reduction
         lanes = 32 if reduction.keeps_rows or reduction.keeps_columns else 1
@@ -126,21 +129,21 @@ class Reducer:
 
     @cute.kernel
     def combine_slots(
-        self, vectors: cute.Tensor, final: Callable[[Float32], Any], lanes: int, across: Int32
+        self, vectors: cute.Tensor, final: Callable[[Numeric], Any], lanes: int, across: Int32
     ) -> None:
         """A block finishes `lanes` neighbouring totals, and its threads take the slots in turn."""
         thread, (batch, place) = cute.arch.thread_idx()[0], divmod(cute.arch.block_idx()[0], across)
         index = place * lanes + thread % lanes
         count = self._per_batch if self._reduction.keeps_batch else self.size
         slots = self._slots + batch * self._per_batch
-        total = Float32(self._identity)
+        total = self._identity
         if index < self._kept:
             first, step = Int64(thread // lanes) * self._kept + index, _THREADS // lanes
             for turn in warploom.range(-((first - count) // (Int64(self._kept) * step)), unroll=8):
                 total = self._combine(total, (slots + (first + turn * step * self._kept)).load())
         if lanes == 1:
             total = cute.arch.warp_reduction(total, self._combine)
-        by_warp = utils.SmemAllocator().allocate_tensor(Float32, cute.make_layout((32, _WARPS)))
+        by_warp = utils.SmemAllocator().allocate_tensor(self._dtype, cute.make_layout((32, _WARPS)))
         by_warp[thread] = total
         cute.arch.sync_threads()
         if thread < lanes and index < self._kept:

@@ -6,7 +6,7 @@ from itertools import accumulate
 from typing import Any
 
 import warploom
-from warploom import Float32, Int32, cute, utils
+from warploom import Int32, cute, utils
 
 from ..fragments import spread
 from ..fusion import Piece
@@ -52,9 +52,8 @@ class Finisher:
             parts = [sums * spread(of_rows, columns) for sums, columns in zip(parts, of_parts)]
         if self._fusion is None:
             return parts[0]
-        sums = tuple(part.to(Float32) for part in parts)
         return self._fusion.apply(
-            sums if len(sums) > 1 else sums[0], place, batch, row_limit, inputs
+            tuple(parts) if len(parts) > 1 else parts[0], place, batch, row_limit, inputs
         )
 
 

@@ -93,9 +93,10 @@ class ScaleSwizzleMode(Enum):
 class ScaledOperand(Operand):
     """An operand whose values are those of `quantized`, each times the factor of its block.
 
-    A contiguous `scale` may have any shape, and is read as (L, M or N, K) with K the fastest.
-    Any other is indexed as `quantized` is, so that `w.T` goes with `scale.T`. The factors of one
-    matrix serve a whole batch.
+    A `scale` that has the shape of the operand's blocks is indexed as `quantized` is, so that
+    `w.T` goes with `scale.T`. One of any other shape is contiguous, and is read as (L, M or N, K)
+    with K the fastest. One that could be meant either way is refused. The factors of one matrix
+    serve a whole batch.
     """
 
     def __init__(
@@ -154,23 +155,26 @@ class ScaledOperand(Operand):
                 f"`{name}.scale` must have {prod(counts)} factors, {counts} as (L, rows, K), for "
                 f"{self.mode} over shape {self.shape}, but its shape is {scale.shape}"
             )
-        is_vector = sum(count > 1 for count in counts) <= 1
-        if is_vector:
-            return scale.laid_out(
-                counts, [max(zip(scale.shape, scale.stride), default=(1, 1))[1]] * 3
+        own = [mode for mode in zip(scale.shape, scale.stride) if mode[0] != 1]
+        if len(own) <= 1 and sum(count > 1 for count in counts) <= 1:
+            return scale.laid_out(counts, [own[0][1] if own else 1] * 3)
+        is_contiguous = is_compact(scale.shape, scale.stride)
+        is_square = k_first and counts[1] == counts[2] > 1
+        if is_like_operand and is_contiguous and is_square:
+            raise ValueError(
+                f"`{name}.scale` is square and contiguous, so its blocks could be in either order; "
+                "pass scale.mT if it is indexed by (N, K), or scale.mT.flatten() if by (K, N)"
             )
-        if is_compact(scale.shape, scale.stride):
-            if is_like_operand and as_operand != counts and 1 not in counts[1:]:
+        if not is_like_operand:
+            extents, wanted = [extent for extent, _ in own], [x for x in counts if x != 1]
+            is_permuted = is_unswizzled and extents != wanted and sorted(extents) == sorted(wanted)
+            if is_permuted or not is_contiguous:
                 raise ValueError(
-                    f"`{name}.scale` is contiguous, so its order must be (N, K), {counts[1:]}, "
-                    f"but its shape is {scale.shape}; pass scale.mT.contiguous()"
+                    f"`{name}.scale` must be unswizzled and of shape {as_operand}, or contiguous "
+                    f"and in the order of {counts}, but its shape is {scale.shape} and its strides "
+                    f"are {scale.stride}"
                 )
             return scale.laid_out(counts, row_major_strides(counts))
-        if not is_like_operand:
-            raise ValueError(
-                f"`{name}.scale` must be contiguous, or unswizzled and of shape {as_operand}, but "
-                f"its shape is {scale.shape} and its strides are {scale.stride}"
-            )
         l, first, second = (0, *scale.stride)[-3:]
         return scale.laid_out(counts, (l, second, first) if k_first else (l, first, second))
 

@@ -6,8 +6,9 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ...frontend.numeric import Float32, TFloat32
+from ...frontend.numeric import Float32, Int32, Numeric, TFloat32
 from ..fusion import BoundEpilogue
+from ..fusion.binding import is_number
 from ..typing import NumericLike
 from ..utils.dtype import to_cutlass_type
 from ..utils.tensor import TensorWrapper
@@ -129,18 +130,15 @@ class ProductArguments(RuntimeArguments):
     def tensors(self) -> dict[str, TensorWrapper]:
         if self.epilogue is None:
             return super().tensors()
-        fused = [(name, x) for name, x in self.epilogue.operands.items() if type(x) is not float]
+        fused = [(name, x) for name, x in self.epilogue.operands.items() if not is_number(x)]
         return self.inputs() | {f"epilogue.{name}": TensorWrapper(x) for name, x in fused}
 
     def bound_epilogue(self) -> BoundEpilogue | None:
         """Check the epilogue's operands against the result, and return what a launch needs."""
         if self.epilogue is None:
             return None
-        return self.epilogue.bind(
-            self.result.tensor.view,
-            row_modes=self._row_modes,
-            groups=self.sizes.groups,
-        )
+        result = self.result.tensor.view
+        return self.epilogue._bind(result, self._row_modes, self.sizes.groups, accum_type(self.A))
 
     @property
     def _row_modes(self) -> int:
@@ -162,6 +160,11 @@ class ProductArguments(RuntimeArguments):
         """Return all that a launch of one of warploom's operators depends on."""
         places = [(x.data_ptr, x.view.device) for x in self.tensors().values()]
         return self.layout_key(), *places, self.epilogue and self.epilogue.token
+
+
+def accum_type(a: Any) -> type[Numeric]:
+    """Return the type of an epilogue's `accum`, which is the product after any scales."""
+    return Float32 if a.dtype.is_float or isinstance(a, ScaledOperand) else Int32
 
 
 def gated_shape(shape: Sequence[int]) -> tuple[int, ...]:

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from ...runtime.arrays import is_torch_class
-from .expression import VOCABULARY, Expression, as_expression, call
+from .expression import VOCABULARY, Expression, call, term, term_of
 
 __all__ = [
     "abs", "clamp", "erf", "exp", "gelu", "gelu_tanh", "hardswish", "identity", "leaky_relu", "log",
@@ -26,7 +26,7 @@ __all__ = [
 
 
 def _is_traced(*values: Any) -> bool:
-    return any(isinstance(value, Expression) for value in values)
+    return Expression in map(type, values)
 
 
 def _is_torch(value: Any) -> bool:
@@ -41,7 +41,8 @@ def _apply(name: str, on_arrays: Callable[..., Any], *operands: Any) -> Any:
         return on_arrays(*operands)
     torch = sys.modules["torch"]
     function = getattr(torch, name, None) or getattr(torch.nn.functional, name)
-    return function(*map(torch.as_tensor, operands))
+    device = next(filter(_is_torch, operands)).device
+    return function(*[torch.as_tensor(x, device=device) for x in operands])
 
 
 def identity(x: Any) -> Any:
@@ -107,23 +108,28 @@ def where(condition: Any, a: Any, b: Any) -> Any:
 
 def clamp(x: Any, min: Any = None, max: Any = None) -> Any:
     """Return the number from `min` to `max` that is nearest to `x`."""
-    x = x if min is None else maximum(x, min)
-    return x if max is None else minimum(x, max)
+    if min is None:
+        return x if max is None else _apply("clamp_max", np.minimum, x, max)
+    if max is None:
+        return _apply("clamp_min", np.maximum, x, min)
+    return _apply("clamp", np.clip, x, min, max)
 
 
 def relu(x: Any) -> Any:
     """Return `maximum(x, 0)`."""
-    return maximum(x, 0)
+    return _apply("relu", lambda x: np.maximum(x, 0), x)
 
 
 def leaky_relu(x: Any, negative_slope: Any = 0.01) -> Any:
     """Return `x`, times the slope where it is negative."""
-    return where(x < 0, x * negative_slope, x)
+    if _is_traced(x, negative_slope):
+        return call("leaky_relu", x, negative_slope)
+    return where(x > 0, x, x * negative_slope)
 
 
 def hardswish(x: Any) -> Any:
     """Return `x * clamp(x / 6 + 1 / 2, 0, 1)`."""
-    return x * clamp(x * (1 / 6) + 0.5, 0, 1)
+    return _apply("hardswish", lambda x: x * np.clip(x * (1 / 6) + 0.5, 0, 1), x)
 
 
 def sigmoid(x: Any) -> Any:
@@ -169,7 +175,7 @@ def _reduce(name: str, x: Any, dim: Any, options: dict[str, Any]) -> Any:
     if modes is not None and not (modes and all(isinstance(mode, Integral) for mode in modes)):
         raise TypeError(f"`dim` is one or more constant integers, not {dim!r}")
     if _is_traced(x):
-        return Expression(name, (as_expression(x),), modes)
+        return Expression(term(name, (term_of(x),), modes))
     if _is_torch(x):
         return getattr(x, name if name == "sum" else f"a{name}")(modes or (), keeps)
     return getattr(np, name)(x, modes, keepdims=keeps)

@@ -2,67 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-from numbers import Real
-from types import FunctionType
-from typing import Any, NamedTuple
+from collections.abc import Collection, Hashable
+from copy import copy
+from numbers import Integral, Real
+from typing import Any
 
 import numpy as np
 
 from ... import cute, runtime
-from ...frontend.compiled import remember
-from ...frontend.guard import Guard
-from ...frontend.numeric import Numeric
-from ...frontend.snapshot import Snapshot
-from ...frontend.tokens import tokens
+from ...frontend.numeric import Float32, Integer, Numeric
 from ...kernels.fusion.program import RESULT
-from ...runtime.arrays import is_torch_class
-from .binding import BoundEpilogue, bind
-from .tracing import TracedEpilogue, function_of, parameters_of, trace
+from .binding import BoundEpilogue, bind, is_number, view_of
+from .traced import TracedEpilogue
+from .tracing import trace
 from .transport import Load, Store
-
-_REMEMBERED_FUNCTIONS = 256
-
-
-class _Known(NamedTuple):
-    epilogue: Any  # Kept, so that its ids stay its own.
-    guard: Guard
-    traced: TracedEpilogue
-    defaults: dict[str, Any]
-    reaches_torch: bool  # The guard can't see what a tensor holds.
-
-
-_known: dict[Hashable, _Known] = {}
-
-
-def _identity(epilogue: Any) -> Hashable:
-    """A lambda is a new object each time that its line runs, but it is made of the same parts."""
-    if type(epilogue) is not FunctionType or epilogue.__kwdefaults__:
-        return epilogue if isinstance(epilogue, str) else id(epilogue)
-    held = [cell.cell_contents for cell in epilogue.__closure__ or ()]
-    parts = epilogue.__code__, epilogue.__globals__, *held, *(epilogue.__defaults__ or ())
-    return tuple(map(id, parts))
-
-
-def look_up(epilogue: Any) -> _Known:
-    """Trace a function again only if something that it can read has changed."""
-    key = _identity(epilogue)
-    known = _known.get(key)
-    if known is None or not known.guard.holds():
-        function = function_of(epilogue)
-        snapshot = Snapshot([((), function)])
-        held = tuple(x for record in snapshot.records.values() for x in record.fields.values())
-        parameters = parameters_of(function).values()
-        defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
-        known = _Known(epilogue, Guard(snapshot), trace(function), defaults, _has_torch(held))
-        remember(_known, key, known, _REMEMBERED_FUNCTIONS)
-    elif known.reaches_torch:
-        return known._replace(traced=trace(epilogue))
-    return known
-
-
-def _has_torch(value: Any) -> bool:
-    return any(map(_has_torch, value)) if type(value) is tuple else is_torch_class(type(value))
 
 
 class EpilogueArguments:
@@ -73,6 +26,10 @@ class EpilogueArguments:
     takes a tensor or a number from `kwargs`, and each output a tensor.
     """
 
+    # In the Operator API a vector of M values is a column, unless M is N. The one-line calls
+    # broadcast as NumPy does, so that an operand means the same at every M.
+    _takes_vectors_as_columns = True
+
     def __init__(self, epilogue_fn: Any, **kwargs: Any) -> None:
         self._take(epilogue_fn, kwargs, needs_result=True)
 
@@ -82,22 +39,23 @@ class EpilogueArguments:
         if RESULT in operands:
             raise TypeError(f"the epilogue's `{RESULT}` is the call's result; pass it as `out`")
         made = cls.__new__(cls)
+        made._takes_vectors_as_columns = False
         made._take(epilogue_fn, operands, needs_result=False)
         return made
 
+    def _with_result(self, result: Any) -> EpilogueArguments:
+        made = copy(self)
+        made.operands = self.operands | {RESULT: _operand(RESULT, result, self.traced)}
+        return made
+
     def _take(self, epilogue_fn: Any, given: dict[str, Any], needs_result: bool) -> None:
-        _, _, traced, defaults, _ = look_up(epilogue_fn)
+        traced, defaults = trace(epilogue_fn)
         self.epilogue_fn, self.traced = epilogue_fn, traced
         names = dict.fromkeys((*traced.inputs, *traced.outputs))
         if not needs_result and RESULT not in traced.inputs:
             del names[RESULT]
         given = defaults | given
-        if given.keys() != names.keys():
-            missing = [f"lacks `{name}`" for name in names if name not in given]
-            unknown = [f"has no use for `{name}`" for name in given if name not in names]
-            raise ValueError(
-                f"the epilogue {' and '.join(missing + unknown)}; it takes {', '.join(names)}"
-            )
+        check_names(names, given)
         self.operands = {name: _operand(name, given[name], traced) for name in names}
 
     @property
@@ -114,7 +72,7 @@ class EpilogueArguments:
     def inputs(self) -> dict[str, Any]:
         """The tensors that are read, by name."""
         given = {name: self.operands[name] for name in self.traced.inputs}
-        return {name: value for name, value in given.items() if not isinstance(value, float)}
+        return {name: value for name, value in given.items() if not is_number(value)}
 
     @property
     def outputs(self) -> dict[str, Any]:
@@ -134,7 +92,7 @@ class EpilogueArguments:
     @property
     def token(self) -> Hashable:
         """A cheap summary, equal only for the same computation on the same memory and numbers."""
-        return self.traced, tokens(self.operands.values())
+        return self.traced, *map(_token, self.operands.values())
 
     def bind(self, result: Any, *, row_modes: int = 1, groups: int | None = None) -> BoundEpilogue:
         """Check the operands' shapes against a GEMM's result, and return what its launch needs.
@@ -143,11 +101,41 @@ class EpilogueArguments:
         `row_modes` modes that together are M, then N. A grouped GEMM gives the number of its
         `groups`. Devices and overlaps are for the operation's arguments to check.
         """
-        return bind(self.traced, self.operands, result, row_modes, groups)
+        return self._bind(result, row_modes, groups, Float32)
+
+    def _bind(
+        self, result: Any, row_modes: int, groups: int | None, accumulator: type[Numeric]
+    ) -> BoundEpilogue:
+        return bind(
+            self.traced,
+            self.operands,
+            result,
+            row_modes,
+            groups,
+            accumulator,
+            self._takes_vectors_as_columns,
+        )
+
+
+def check_names(names: Collection[str], given: Collection[str]) -> None:
+    """Raise a ValueError unless exactly an epilogue's operands are given."""
+    missing = [f"lacks `{name}`" for name in names if name not in given]
+    unknown = [f"has no use for `{name}`" for name in given if name not in names]
+    if missing or unknown:
+        raise ValueError(
+            f"the epilogue {' and '.join(missing + unknown)}; it takes {', '.join(names) or 'none'}"
+        )
+
+
+def _token(operand: Any) -> Hashable:
+    if is_number(operand):
+        return repr(operand)
+    view = view_of(operand)
+    return view.address, view.shape, view.strides, view.dtype, view.device
 
 
 def _operand(name: str, value: Any, traced: TracedEpilogue) -> Any:
-    """Return a tensor without its wrapper, or a number as a float."""
+    """Return a tensor without its wrapper, or a number as an int or a float."""
     is_output = name in traced.outputs
     if isinstance(value, Load | Store):
         if name not in (traced.inputs if isinstance(value, Load) else traced.outputs):
@@ -156,7 +144,18 @@ def _operand(name: str, value: Any, traced: TracedEpilogue) -> Any:
         value = value.tensor
     if runtime.is_array(value) or isinstance(value, cute.runtime.Tensor):
         return value
-    if not is_output and isinstance(value, Real | Numeric | np.bool_):
-        return float(value)
-    wanted = "a tensor, since it is an output" if is_output else "a tensor or a number"
-    raise TypeError(f"the epilogue's `{name}` must be {wanted}, not {type(value).__name__}")
+    if is_output:
+        raise TypeError(
+            f"the epilogue's `{name}` must be a tensor, since it is an output, not "
+            f"{type(value).__name__}"
+        )
+    return as_number(value, f"the epilogue's `{name}` must be a tensor or a number")
+
+
+def as_number(value: Any, complaint: str) -> int | float:
+    """Return a number as an int, if its type is an integer's and 64 bits hold it, or as a float."""
+    if not isinstance(value, Real | Numeric | np.bool_):
+        raise TypeError(f"{complaint}, not {type(value).__name__}")
+    if isinstance(value, Integral | Integer | np.bool_) and -(2**63) <= int(value) < 2**63:
+        return int(value)
+    return float(value)

@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 from ... import cute
 from ...cute.passing import Dynamic, PointerSpec, TensorSpec
 from ...frontend.dtypes import array_dtype
+from ...frontend.numeric import Int64, Numeric
 from ...kernels.fusion import Output, Program, workspace_bytes
 from ...kernels.fusion.program import RESULT, SUMS
 from ...runtime import ArrayView
+from .integers import input_bits, with_exact_integers
 from .plan import EpiloguePlan
-from .tracing import TracedEpilogue
+from .traced import TracedEpilogue
 
 _Mode = tuple[int, int]  # An extent and a stride.
 
@@ -44,28 +46,39 @@ def bind(
     result: Any,
     row_modes: int,
     groups: int | None,
+    accumulator: type[Numeric],
+    takes_vectors_as_columns: bool,
 ) -> BoundEpilogue:
-    """See `EpilogueArguments.bind`."""
-    target = _view(result)
+    """See `EpilogueArguments.bind`. `accumulator` is the type in which `accum` arrives."""
+    target = view_of(result)
     if len(target.shape) <= row_modes:
         raise ValueError(f"the result needs {row_modes + 1} modes, but has shape {target.shape}")
     *leading, columns = target.shape
     shape = _Shape(tuple(leading[:-row_modes]), tuple(leading[-row_modes:]), columns)
     program = _with_kept_modes(traced, shape)
-    given = {name: _view(x) for name, x in operands.items() if not isinstance(x, float)}
+    given = {name: view_of(x) for name, x in operands.items() if not is_number(x)}
     _check_after_reductions(program, given)
+    types = operand_types({**operands, **given})
+    written = input_bits(types | {RESULT: target.dtype}).keys() & traced.outputs
+    read = input_bits(types | {SUMS: accumulator.ir_type.dtype.name})
+    program = with_exact_integers(program, read, written)
 
     seen: dict[str, ArrayView] = {}
     for name, is_halved in _tensor_widths(program, given).items():
         wanted = shape._replace(columns=columns * (1 + is_halved))
         output = next((o for o in program.outputs if o.name == name), None)
         if output is None:
-            seen[name] = _input(name, given[name], wanted, groups)
+            view = _as_column(given[name], wanted) if takes_vectors_as_columns else given[name]
+            seen[name] = _input(name, view, wanted, groups)
         else:
             seen[name] = _output(output, given[name], wanted)
 
-    used = {node.name for node in program.nodes if node.function == "input"}
-    numbers = {name: x for name, x in operands.items() if name in used and name not in given}
+    used = {node.name: node.dtype for node in program.nodes if node.function == "input"}
+    numbers = {
+        name: float(x) if used[name] == "Float32" else Int64(x)
+        for name, x in operands.items()
+        if name in used and name not in given
+    }
     divisor = gcd(columns, 2)
     specs = {name: _spec(view, divisor) for name, view in seen.items()}
     tensors = [cute.runtime.Tensor(seen[name], spec, 64) for name, spec in specs.items()]
@@ -76,7 +89,18 @@ def bind(
     )
 
 
-def _view(tensor: Any) -> ArrayView:
+def is_number(operand: object) -> bool:
+    """Whether a checked operand is a number, and not a tensor."""
+    return type(operand) in (int, float)
+
+
+def operand_types(operands: Mapping[str, Any]) -> dict[str, str | int | float]:
+    """Return the name of each tensor's type, and each number as it is."""
+    return {name: x if is_number(x) else view_of(x).dtype for name, x in operands.items()}
+
+
+def view_of(tensor: Any) -> ArrayView:
+    """Return the view of a tensor operand."""
     if isinstance(tensor, cute.runtime.Tensor):  # It may read its bytes as another type.
         return tensor.view._replace(dtype=tensor.element_type.ir_type.dtype.name)
     return tensor if isinstance(tensor, ArrayView) else cute.runtime.from_dlpack(tensor).view
@@ -135,11 +159,19 @@ def _tensor_widths(program: Program, tensors: Mapping[str, ArrayView]) -> dict[s
     return widths
 
 
+def _is_vector_of_rows(view: ArrayView, shape: _Shape) -> bool:
+    return len(view.shape) == 1 and shape.rows == view.shape != (shape.columns,)
+
+
+def _as_column(view: ArrayView, shape: _Shape) -> ArrayView:
+    if not _is_vector_of_rows(view, shape):
+        return view
+    return view._replace(shape=(*view.shape, 1), strides=(*view.strides, 0))
+
+
 def _input(name: str, view: ArrayView, shape: _Shape, groups: int | None) -> ArrayView:
-    """Broadcast as NumPy does, but that a vector of M values, where M is not N, is a column."""
+    """Broadcast as NumPy does."""
     modes = list(zip(view.shape, view.strides))
-    if view.shape == shape.rows and len(modes) == 1 and view.shape != (shape.columns,):
-        modes.append((1, 0))
     wanted = shape if groups is None else shape._replace(batch=(groups,))
     rank = len(wanted.extents)
     while len(modes) > rank and modes[0][0] == 1:
@@ -147,10 +179,12 @@ def _input(name: str, view: ArrayView, shape: _Shape, groups: int | None) -> Arr
     modes = [(1, 0)] * (rank - len(modes)) + modes
     fits = all(extent in (1, whole) for (extent, _), whole in zip(modes, wanted.extents))
     if len(modes) > rank or not fits:
-        by_group = f"; one for each group has shape {groups, 1, shape.columns}" * bool(groups)
+        hint = f"; one for each group has shape {groups, 1, shape.columns}" if groups else ""
+        if _is_vector_of_rows(view, shape):
+            hint = f"; for one value in each row, pass {name}[:, None]"
         raise ValueError(
             f"the epilogue's `{name}` has shape {view.shape}, which does not broadcast to "
-            f"{shape.extents}{by_group}"
+            f"{shape.extents}{hint}"
         )
     return _as_mnl(name, view, modes, wanted)
 
@@ -203,7 +237,7 @@ def _merged(modes: list[_Mode]) -> _Mode | None:
 
 def _spec(view: ArrayView, column_divisor: int) -> TensorSpec:
     """Compile in which modes are broadcast, and whether neighbouring columns can move as a pair."""
-    if view.dtype.startswith(("float4", "float6")):
+    if view.dtype.startswith(("float4_", "float6_")):
         raise TypeError(
             f"an epilogue takes no tensor of {view.dtype}, which is narrower than a byte"
         )

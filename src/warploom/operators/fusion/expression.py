@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import lru_cache
 from numbers import Real
 from typing import Any, NoReturn
 
@@ -20,22 +21,53 @@ _SYNONYMS = {"absolute": "abs", "clip": "clamp"}
 VOCABULARY: dict[str, Callable[..., Any]] = {}
 
 
-def _binary(function: str) -> tuple[Callable[..., Expression], Callable[..., Expression]]:
-    return (lambda a, b: call(function, a, b)), (lambda a, b: call(function, b, a))
+class Term:
+    """A function of other terms, an "input", a "constant" or a reduction. It never changes.
 
-
-class Expression:
-    """A function of other expressions, an "input", a "constant" or a reduction.
-
-    `detail` is an input's name and half, a constant's number or a reduction's modes.
+    `detail` is an input's name and half, a constant's `float.hex` or a reduction's modes.
     """
 
     __slots__ = ("detail", "function", "operands")
 
-    def __init__(
-        self, function: str, operands: tuple[Expression, ...] = (), detail: Any = None
-    ) -> None:
+    def __init__(self, function: str, operands: tuple[Term, ...] = (), detail: Any = None) -> None:
         self.function, self.operands, self.detail = function, operands, detail
+
+
+#: Equal terms are most often one object, so a function that is traced again is known at a glance.
+term: Callable[..., Term] = lru_cache(maxsize=1 << 16)(Term)
+
+
+def _binary(function: str) -> tuple[Callable[..., Expression], Callable[..., Expression]]:
+    return (
+        lambda a, b: Expression(term(function, (term_of(a), term_of(b)))),
+        lambda a, b: Expression(term(function, (term_of(b), term_of(a)))),
+    )
+
+
+def _augmented(operator: Callable[[Expression, Any], Expression]) -> Callable[..., Expression]:
+    """`x += y` changes a tensor under all of its names, and a number under one.
+
+    So the value that was there before may not be used again, by any name or through any view.
+    """
+
+    def assign(target: Expression, other: Any) -> Expression:
+        result = operator(target, other)
+        target.term = None
+        for view in target.overlapping:
+            view.term = None
+        return result
+
+    return assign
+
+
+class Expression:
+    """A term as a Python value. `overlapping` has those that would share a tensor's memory."""
+
+    __slots__ = ("overlapping", "term")
+
+    def __init__(self, term: Term) -> None:
+        self.term: Term | None = term
+        self.overlapping: tuple[Expression, ...] = ()
 
     __add__, __radd__ = _binary("add")
     __sub__, __rsub__ = _binary("sub")
@@ -58,11 +90,14 @@ class Expression:
 
     def __pow__(self, exponent: Any) -> Expression:
         if isinstance(exponent, Real) and exponent in (1, 2, 3, 4):
-            return self if exponent == 1 else self * self ** (exponent - 1)
+            return Expression(term_of(self)) if exponent == 1 else self * self ** (exponent - 1)
         return call("pow", self, exponent)
 
     def __rpow__(self, base: Any) -> Expression:
         return call("pow", base, self)
+
+    __iadd__, __isub__, __imul__ = map(_augmented, (__add__, __sub__, __mul__))
+    __itruediv__, __ipow__ = map(_augmented, (__truediv__, __pow__))
 
     def __bool__(self) -> NoReturn:
         raise TypeError(
@@ -83,14 +118,22 @@ class Expression:
         )
 
     def float(self) -> Expression:
-        """Return the value, which is in FP32 already."""
+        """Return the value, which is held in FP32, or exactly."""
         return self
 
     def chunk(self, chunks: int, dim: int = 0) -> tuple[Expression, Expression]:
         """Return the two halves of the columns. Only `chunk(2, -1)` is possible."""
         if (chunks, dim) != (2, -1):
             raise ValueError(f"an epilogue has only chunk(2, -1), not chunk({chunks}, {dim})")
-        return half_of(self, 0), half_of(self, 1)
+        whole = term_of(self)
+        halves = Expression(half_of(whole, 0)), Expression(half_of(whole, 1))
+        for half in halves:
+            twins = [view for view in self.overlapping if view.term is half.term]
+            half.overlapping = (self, *twins)
+            for twin in twins:
+                twin.overlapping += (half,)
+        self.overlapping += halves
+        return halves
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         if _SYNONYMS.get(name, name) not in VOCABULARY:
@@ -125,7 +168,8 @@ def _foreign(name: str, args: Any, kwargs: dict[str, Any]) -> Any:
     if name in _METHODS or name == "chunk":
         if kwargs and name != "chunk":
             raise TypeError(f"in an epilogue, {name} takes no {', '.join(kwargs)}")
-        return getattr(as_expression(args[0]), _METHODS.get(name, name))(*args[1:], **kwargs)
+        first = args[0] if isinstance(args[0], Expression) else Expression(term_of(args[0]))
+        return getattr(first, _METHODS.get(name, name))(*args[1:], **kwargs)
     if name in ("max", "min") and len(args) > 1 and not isinstance(args[1], Expression):
         name = f"a{name}"  # There, unlike in Python, a number after the tensor is a mode.
     if (function := VOCABULARY.get(_SYNONYMS.get(name, name))) is None:
@@ -133,51 +177,54 @@ def _foreign(name: str, args: Any, kwargs: dict[str, Any]) -> Any:
     return function(*args, **kwargs)
 
 
-def as_expression(value: Any) -> Expression:
-    """Return an expression as it is, and a number as a constant."""
-    if isinstance(value, Expression):
-        return value
-    if not isinstance(value, Real):
+def term_of(value: Any) -> Term:
+    """Return an expression's term, and a number as a constant."""
+    if type(value) is Expression:
+        if (found := value.term) is None:
+            raise TypeError(
+                "an epilogue uses a value after an assignment such as `x += y` has changed it "
+                "under another name; write `x = x + y`, which leaves the other alone"
+            )
+        return found
+    if not isinstance(value, float | int | Real):
         raise TypeError(
             f"an epilogue computes with its parameters and with numbers, not with a "
             f"{type(value).__name__} from elsewhere; make that a parameter, and pass it by name"
         )
-    return Expression("constant", detail=float(value))
+    return term("constant", (), float(value).hex())
 
 
 def call(function: str, *operands: Any) -> Expression:
     """Return a function of the kernel, applied to expressions or numbers."""
-    return Expression(function, tuple(map(as_expression, operands)))
+    return Expression(term(function, tuple(map(term_of, operands))))
 
 
-def half_of(whole: Expression, half: int) -> Expression:
-    """Return an expression for half of the columns: the same function of its inputs' halves."""
-    made: dict[int, Expression] = {}
-
-    def rebuild(value: Expression) -> Expression:
-        if id(value) not in made:
-            detail = value.detail
-            if value.function == "input":
-                if detail[1] is not None:
-                    raise ValueError(f"a half of `{detail[0]}` can't be halved again")
-                detail = detail[0], half
-            made[id(value)] = Expression(value.function, (*map(rebuild, value.operands),), detail)
-        return made[id(value)]
-
-    return rebuild(whole)
+@lru_cache(maxsize=4096)
+def half_of(whole: Term, half: int) -> Term:
+    """Return the term for half of the columns: the same function of its inputs' halves."""
+    made: dict[Term, Term] = {}
+    for part in parts_of(whole):
+        detail = part.detail
+        if part.function == "input":
+            if detail[1] is not None:
+                raise ValueError(f"a half of `{detail[0]}` can't be halved again")
+            detail = detail[0], half
+        made[part] = term(part.function, tuple([made[x] for x in part.operands]), detail)
+    return made[whole]
 
 
-def parts_of(value: Expression) -> list[Expression]:
-    """Return a value and all that it is made from, each once."""
-    parts, seen = [value], {id(value)}
-    for part in parts:
-        for operand in part.operands:
-            if id(operand) not in seen:
-                seen.add(id(operand))
-                parts.append(operand)
-    return parts
+def parts_of(value: Term) -> list[Term]:
+    """Return all that a term is made from, each once and after its operands, and then the term."""
+    parts: dict[Term, None] = {}
+    pending = [value]
+    while pending:
+        if missing := [x for x in pending[-1].operands if x not in parts]:
+            pending.append(missing[0])
+        else:
+            parts[pending.pop()] = None
+    return list(parts)
 
 
-def halves_of_sums(value: Expression) -> set[int | None]:
-    """Return the halves of the product that a value is made from. None stands for the whole."""
+def halves_of_accumulator(value: Term) -> set[int | None]:
+    """Return the halves of the product that a term is made from. None stands for the whole."""
     return {p.detail[1] for p in parts_of(value) if p.function == "input" and p.detail[0] == SUMS}

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import dis
-from functools import lru_cache
 from types import CodeType
 
 from ...kernels.fusion.program import RESULT
 
 
-@lru_cache(maxsize=1024)
 def returned_names(code: CodeType) -> tuple[str, ...] | None:
     """Return the variables in a function's `return`. One value without a name is D.
 

@@ -1,4 +1,8 @@
-"""Calls an epilogue's function once, and turns what it did into a program."""
+"""Runs an epilogue's function, and turns what it did into a program.
+
+The function runs at every call, so whatever it reads is current. That takes a few microseconds,
+since all that follows from its terms is remembered.
+"""
 
 from __future__ import annotations
 
@@ -6,39 +10,72 @@ import ast
 import builtins
 import inspect
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
-from types import FunctionType, MethodType
-from typing import Any, NamedTuple
+from types import CodeType, FunctionType, MethodType
+from typing import Any, NamedTuple, TypeAlias
 
-from ...kernels.fusion.program import RESULT, SUMS, Node, Output, Program, Reduction
+from ...kernels.fusion.program import RESULT, SUMS
 from . import activation
-from .expression import Expression, as_expression, half_of, halves_of_sums, parts_of
+from .expression import Expression, Term, term, term_of
 from .returned import returned_names
+from .traced import TracedEpilogue, from_terms
 
-_REDUCTIONS = ("sum", "max", "min")
+#: A function, its source, or what has been traced of one.
+Epilogue: TypeAlias = Callable[..., Any] | str | TracedEpilogue
+
 _BUILTINS = vars(builtins) | {name: getattr(activation, name) for name in activation.__all__}
 
 
-class TracedEpilogue(NamedTuple):
-    """What a function computes. It is equal for functions that compute alike, and is hashable.
+class _Code(NamedTuple):
+    """What a function's code says, whatever its closure, globals and defaults are."""
 
-    The program's reductions keep nothing yet: `reduced_modes` has each one's `dim`, by output.
+    inputs: tuple[Term, ...] | None  # None unless all are positional, and `accum` is the first.
+    names: tuple[str, ...]  # The parameters after the first.
+    returned: tuple[str, ...] | None
+    vocabulary: frozenset[str]  # The activations that it may mean to use without an import.
+
+
+def trace(epilogue: Epilogue) -> tuple[TracedEpilogue, dict[str, Any]]:
+    """Return what an epilogue computes now, and its parameters' defaults.
+
+    The numbers that it reads from anywhere but its parameters are constants.
     """
-
-    program: Program
-    inputs: tuple[str, ...]  # The parameters but `accum`.
-    outputs: tuple[str, ...]
-    reduced_modes: tuple[tuple[str, tuple[int, ...] | None], ...]
-
-
-def function_of(epilogue: Any) -> Any:
-    """Return a callable as it is, and source text as the function that it defines."""
-    if isinstance(epilogue, str):
-        return _defined_by(epilogue)
-    if not callable(epilogue):
+    if type(epilogue) is FunctionType and not epilogue.__dict__:
+        code = _read(epilogue.__code__)
+        if code.inputs is not None:  # As below, without the cost of `inspect`.
+            function = _with_vocabulary(epilogue) if code.vocabulary else epilogue
+            returned = function(*map(Expression, code.inputs))
+            held = epilogue.__defaults__
+            defaults = dict(zip(reversed(code.names), reversed(held))) if held else {}
+            return _traced(code.names, returned, code.returned), defaults
+    elif isinstance(epilogue, TracedEpilogue):
+        return epilogue, {}
+    elif isinstance(epilogue, str):
+        return trace(_defined_by(epilogue))
+    elif not callable(epilogue):
         raise TypeError(f"an epilogue is a function or its source, not {type(epilogue).__name__}")
-    return epilogue
+    prepared, plain = _prepared(epilogue)
+    parameters = _parameters_of(prepared)
+    values = {name: Expression(term("input", (), (name, None))) for name in parameters}
+    by_position = [name for name, p in parameters.items() if p.kind is p.POSITIONAL_ONLY]
+    returned = prepared(*[values.pop(name) for name in by_position], **values)
+    defaults = {name: p.default for name, p in parameters.items() if p.default is not p.empty}
+    return _traced(tuple(parameters)[1:], returned, _read(plain.__code__).returned), defaults
+
+
+@lru_cache(maxsize=1024)
+def _read(code: CodeType) -> _Code:
+    names = code.co_varnames[: code.co_argcount]
+    is_variadic = code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
+    is_plain = names[:1] == (SUMS,) and not (is_variadic or code.co_kwonlyargcount)
+    inner = [_read(x).vocabulary for x in code.co_consts if isinstance(x, CodeType)]
+    return _Code(
+        tuple([term("input", (), (name, None)) for name in names]) if is_plain else None,
+        names[1:],
+        returned_names(code),
+        frozenset(code.co_names).intersection(activation.__all__).union(*inner),
+    )
 
 
 @lru_cache(maxsize=256)
@@ -51,7 +88,7 @@ def _defined_by(source: str) -> Any:
     return namespace[module.body[0].name]
 
 
-def parameters_of(function: Any) -> Mapping[str, inspect.Parameter]:
+def _parameters_of(function: Any) -> Mapping[str, inspect.Parameter]:
     """Return the parameters that an epilogue takes operands for, of which the first is `accum`."""
     parameters = dict(inspect.signature(function).parameters)
     if isinstance(function, partial):  # What it has bound is constant.
@@ -67,105 +104,50 @@ def parameters_of(function: Any) -> Mapping[str, inspect.Parameter]:
     return parameters
 
 
-def trace(function: Any) -> TracedEpilogue:
-    """Return what a function computes now. Numbers in its closure and globals are constants."""
-    parameters = parameters_of(function)
-    values = {name: Expression("input", detail=(name, None)) for name in parameters}
-    by_position = [name for name, p in parameters.items() if p.kind is p.POSITIONAL_ONLY]
-    prepared, plain = with_vocabulary(function)
-    returned = prepared(*[values.pop(name) for name in by_position], **values)
-    outputs = {name: as_expression(value) for name, value in _by_name(returned, plain).items()}
-    if RESULT not in outputs:
-        raise ValueError(
-            f"an epilogue must return `{RESULT}`, the result, but returns {', '.join(outputs)}"
-        )
-    builder = _Builder(any(halves_of_sums(value) - {None} for value in outputs.values()))
-    for name, value in outputs.items():
-        builder.add_output(name, value)
-    program = Program(tuple(builder.nodes), tuple(builder.outputs))
-    return TracedEpilogue(program, tuple(parameters)[1:], tuple(outputs), tuple(builder.modes))
+def _with_vocabulary(function: FunctionType) -> FunctionType:
+    """Return the function, or if it needs them a copy whose builtins include the activations."""
+    if function.__globals__.keys() >= _read(function.__code__).vocabulary:
+        return function
+    namespace = function.__globals__ | {"__builtins__": _BUILTINS}
+    copy = FunctionType(
+        function.__code__, namespace, None, function.__defaults__, function.__closure__
+    )
+    copy.__kwdefaults__, copy.__dict__ = function.__kwdefaults__, function.__dict__
+    return copy
 
 
-def with_vocabulary(function: Any) -> tuple[Any, FunctionType]:
-    """Return a copy whose builtins include the activations, and the Python function within it."""
+def _prepared(function: Any) -> tuple[Any, FunctionType]:
+    """Return any callable with the vocabulary, and the Python function that names its outputs."""
     if isinstance(function, FunctionType):
-        namespace = function.__globals__ | {"__builtins__": _BUILTINS}
-        copy = FunctionType(
-            function.__code__, namespace, None, function.__defaults__, function.__closure__
-        )
-        copy.__kwdefaults__ = function.__kwdefaults__
-        return copy, inspect.unwrap(function)
+        return _with_vocabulary(function), inspect.unwrap(function)
     if isinstance(function, partial):
-        inner, plain = with_vocabulary(function.func)
+        inner, plain = _prepared(function.func)
         return partial(inner, *function.args, **function.keywords), plain
     method = function if isinstance(function, MethodType) else function.__call__
     if not isinstance(method, MethodType):
         raise TypeError(f"an epilogue must be written in Python, unlike {function!r}")
-    inner, plain = with_vocabulary(method.__func__)
+    inner, plain = _prepared(method.__func__)
     return MethodType(inner, method.__self__), plain
 
 
-def _by_name(returned: Any, function: FunctionType) -> Mapping[str, Any]:
-    if isinstance(returned, Mapping):
-        return returned
+def _traced(
+    inputs: tuple[str, ...], returned: Any, names: tuple[str, ...] | None
+) -> TracedEpilogue:
+    if type(returned) is Expression and names is not None and len(names) == 1:
+        return _remembered(inputs, names, term_of(returned))
     if returned is None:
         raise ValueError(f"an epilogue must return `{RESULT}`, the result, but returns nothing")
+    if isinstance(returned, Mapping):
+        return _remembered(inputs, tuple(returned), *map(term_of, returned.values()))
     values = returned if isinstance(returned, tuple | list) else (returned,)
-    names = returned_names(function.__code__)
     if names is None or not len(set(names)) == len(names) == len(values):
         raise ValueError(
             "an epilogue's outputs take their names from its `return`, so that must list "
             "different variables, as in `return D, F`, or give a dict"
         )
-    return dict(zip(names, values))
+    return _remembered(inputs, names, *map(term_of, values))
 
 
-class _Builder:
-    """Numbers expressions so that equal ones become one node."""
-
-    def __init__(self, is_gated: bool) -> None:
-        self._is_gated = is_gated
-        self._numbered: dict[Expression, int] = {}
-        self.nodes: dict[Node, int] = {}
-        self.outputs: list[Output] = []
-        self.modes: list[tuple[str, tuple[int, ...] | None]] = []
-
-    def add_output(self, name: str, value: Expression) -> None:
-        halves = halves_of_sums(value)
-        is_wide = self._is_gated and None in halves
-        reductions = [part for part in parts_of(value) if part.function in _REDUCTIONS]
-        if is_wide and (len(halves) > 1 or reductions or name == RESULT):
-            raise ValueError(
-                f"`{name}` uses the whole of `{SUMS}`, but this epilogue takes that in halves; "
-                "the whole can only be stored, as an extra output"
-            )
-        if reductions:
-            self._add_reduction(name, value, reductions)
-        elif is_wide:
-            self.outputs += [Output(name, self._number(half_of(value, i)), i) for i in (0, 1)]
-        else:
-            self.outputs.append(Output(name, self._number(value)))
-
-    def _add_reduction(self, name: str, value: Expression, reductions: list[Expression]) -> None:
-        if name == RESULT or len(reductions) > 1:
-            raise ValueError(
-                f"`{name}` needs the total of a reduction, which is known only after the GEMM; "
-                "return each reduction as an output of its own"
-            )
-        (reduced,) = reductions
-        reduction = Reduction(reduced.function, self._number(reduced.operands[0]))
-        self.outputs.append(Output(name, self._number(value), None, reduction))
-        self.modes.append((name, reduced.detail))
-
-    def _number(self, value: Expression) -> int:
-        if value not in self._numbered:
-            if value.function == "input":
-                node = Node("input", (), *value.detail)
-            elif value.function == "constant":
-                node = Node("constant", (), value.detail.hex())
-            elif value.function in _REDUCTIONS:
-                node = Node("total")
-            else:
-                node = Node(value.function, tuple(map(self._number, value.operands)))
-            self._numbered[value] = self.nodes.setdefault(node, len(self.nodes))
-        return self._numbered[value]
+@lru_cache(maxsize=1024)
+def _remembered(inputs: tuple[str, ...], names: tuple[str, ...], *terms: Term) -> TracedEpilogue:
+    return from_terms(inputs, dict(zip(names, terms)))

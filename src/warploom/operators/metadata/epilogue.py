@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from functools import cached_property
-from hashlib import sha256
 from typing import Any
 
 from ...cute.runtime import make_fake_tensor
 from ...frontend.numeric import Float32
 from ..arguments import EpilogueArguments, RuntimeArguments
-from ..fusion.tracing import TracedEpilogue
+from ..fusion.binding import is_number
+from ..fusion.traced import TracedEpilogue
 from ..status import Status
 from ..utils.tensor import TensorWrapper
 
@@ -46,17 +45,17 @@ class EpilogueMetadata:
     @property
     def parameters(self) -> list[Any]:
         """The numbers that it was made from, and fakes of the tensors, by `parameter_names`."""
-        return [Float32(x) if type(x) is float else make_fake_tensor(*x) for x in self._outlines]
+        return [Float32(x) if is_number(x) else make_fake_tensor(*x) for x in self._outlines]
 
     @property
     def is_gated(self) -> bool:
         """Whether the result has half of the product's columns."""
         return self.traced.program.is_gated
 
-    @cached_property
+    @property
     def name(self) -> str:
         """A short name for the computation, which is the same in every process."""
-        return f"epilogue{sha256(repr(self.traced).encode()).hexdigest()[:12]}"
+        return self.traced.name
 
     def supports(self, args: RuntimeArguments) -> Status:
         """Return whether the arguments have an epilogue that computes the same."""
@@ -69,7 +68,7 @@ class EpilogueMetadata:
 
 
 def _outline(operand: Any) -> Any:
-    if isinstance(operand, float):
+    if is_number(operand):
         return operand
     tensor = TensorWrapper(operand)
     return tensor.dtype, tensor.shape, tensor.stride

@@ -1,0 +1,196 @@
+"""An epilogue's derivatives, as programs that are made from its own.
+
+At a kink, or at a pole, they have the values that PyTorch gives.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import lru_cache
+from typing import Any, TypeAlias
+
+from ...kernels.fusion.program import RESULT, Program
+from .activation import erf, exp, log, sigmoid, tanh, where
+from .expression import Expression, Term, parts_of, term, term_of
+from .traced import elementwise_program, terms_of
+
+# Given a change `g` of one operand, the function's value `y` and the operands, it gives the change
+# of the value. Every function is elementwise, so the same rule carries a gradient back.
+_Rule: TypeAlias = Callable[..., Expression]
+
+_TANH_GELU = math.sqrt(2 / math.pi), 0.044715 * math.sqrt(2 / math.pi)
+
+
+def gradient_name(name: str) -> str:
+    """Return what the gradient of an input or output is called. No parameter has such a name."""
+    return f"{name}.grad"
+
+
+def tangent_name(name: str) -> str:
+    """Return what the tangent of an input is called."""
+    return f"{name}.tangent"
+
+
+def _unless_beaten(g: Expression, own: Expression, other: Expression) -> Any:
+    """The rule of `maximum(own, other)` for `own`. Equal operands share the change."""
+    return where(own < other, 0, where(own == other, g * 0.5, g))
+
+
+def _silu(g: Expression, y: Expression, x: Expression) -> Any:
+    gate = sigmoid(x)
+    return g * gate * (1 + x * (1 - gate))
+
+
+def _gelu(g: Expression, y: Expression, x: Expression) -> Any:
+    density = exp(-0.5 * x * x) * math.sqrt(0.5 / math.pi)
+    return g * (0.5 * (1 + erf(x * math.sqrt(0.5))) + x * density)
+
+
+def _gelu_tanh(g: Expression, y: Expression, x: Expression) -> Any:
+    first, third = _TANH_GELU
+    gate = tanh(x * (first + third * x * x))
+    return g * 0.5 * (1 + gate + x * (1 - gate * gate) * (first + 3 * third * x * x))
+
+
+def _power_by_base(g: Expression, y: Expression, x: Expression, n: Expression) -> Any:
+    exponent = term_of(n)
+    if exponent.function != "constant":
+        return where(n == 0, 0, g * (n * x ** (n - 1)))
+    number = float.fromhex(exponent.detail)
+    return g * (number * x ** (number - 1)) if number else Expression(term_of(0))
+
+
+# The rule for each operand of each function; None where the function is flat in that operand.
+_RULES: dict[str, Sequence[_Rule | None]] = {
+    **dict.fromkeys(("lt", "le", "gt", "ge", "eq", "ne"), (None, None)),
+    "add": (lambda g, y, a, b: g, lambda g, y, a, b: g),
+    "sub": (lambda g, y, a, b: g, lambda g, y, a, b: -g),
+    "mul": (lambda g, y, a, b: g * b, lambda g, y, a, b: g * a),
+    "div": (lambda g, y, a, b: g / b, lambda g, y, a, b: -g * (y / b)),
+    "pow": (_power_by_base, lambda g, y, x, n: g * where((x == 0) * (n >= 0), 0, y * log(x))),
+    "neg": (lambda g, y, x: -g,),
+    "abs": (lambda g, y, x: g * ((x > 0) - (x < 0)),),
+    "exp": (lambda g, y, x: g * y,),
+    "log": (lambda g, y, x: g / x,),
+    "sqrt": (lambda g, y, x: g / (2 * y),),
+    "rsqrt": (lambda g, y, x: -0.5 * g * y**3,),
+    "erf": (lambda g, y, x: g * exp(-x * x) * (2 / math.sqrt(math.pi)),),
+    "tanh": (lambda g, y, x: g * (1 - y * y),),
+    "sigmoid": (lambda g, y, x: g * (1 - y) * y,),
+    "silu": (_silu,),
+    "gelu": (_gelu,),
+    "gelu_tanh": (_gelu_tanh,),
+    "where": (None, lambda g, y, c, a, b: where(c, g, 0), lambda g, y, c, a, b: where(c, 0, g)),
+    "maximum": (
+        lambda g, y, a, b: _unless_beaten(g, a, b),
+        lambda g, y, a, b: _unless_beaten(g, b, a),
+    ),
+    "minimum": (
+        lambda g, y, a, b: _unless_beaten(g, b, a),
+        lambda g, y, a, b: _unless_beaten(g, a, b),
+    ),
+    "relu": (lambda g, y, x: where(x <= 0, 0, g),),
+    "clamp_min": (
+        lambda g, y, x, low: where(x >= low, g, 0),
+        lambda g, y, x, low: where(x < low, g, 0),
+    ),
+    "clamp_max": (
+        lambda g, y, x, high: where(x <= high, g, 0),
+        lambda g, y, x, high: where(x > high, g, 0),
+    ),
+    "clamp": (
+        lambda g, y, x, low, high: where((x >= low) * (x <= high), g, 0),
+        lambda g, y, x, low, high: where((x < low) * (low < high), g, 0),
+        lambda g, y, x, low, high: where((x > high) + (high < low), g, 0),
+    ),
+    "leaky_relu": (
+        lambda g, y, x, slope: where(x > 0, g, g * slope),
+        lambda g, y, x, slope: where(x > 0, 0, g * x),
+    ),
+    "hardswish": (lambda g, y, x: where(x <= -3, 0, where(x < 3, g * (x / 3 + 0.5), g)),),
+}
+
+#: The number of operands of each function that a program may have.
+ARITIES = {function: len(rules) for function, rules in _RULES.items()}
+
+
+@lru_cache(maxsize=1024)
+def backward(written: Program, names: tuple[str, ...]) -> Program:
+    """Return the program that gives the gradients of some inputs, from that of D.
+
+    It has the epilogue's inputs and `gradient_name("D")`. Each output is the `gradient_name` of an
+    input or of a half of it, and has the shape of D: for an input that is broadcast, it is still
+    to be summed. An input whose gradient is zero has no output.
+    """
+    result = _result_of(written)
+    moving = _moving(result, names)
+    gradients = {result: _input(gradient_name(RESULT), None)}
+    outputs = []
+    for part in reversed(moving):
+        if part not in gradients:
+            continue
+        if part.function == "input":
+            name, half = part.detail
+            outputs.append((gradient_name(name), half, term_of(gradients[part])))
+        for operand, change in _changes(
+            part, moving, dict.fromkeys(part.operands, gradients[part])
+        ):
+            gradients[operand] = gradients[operand] + change if operand in gradients else change
+    return elementwise_program(reversed(outputs))
+
+
+@lru_cache(maxsize=1024)
+def forward(written: Program, names: tuple[str, ...]) -> Program:
+    """Return the program whose D is the epilogue's tangent, from those of some inputs.
+
+    It has the epilogue's inputs, and the `tangent_name` of each of those.
+    """
+    result = _result_of(written)
+    moving = _moving(result, names)
+    tangents: dict[Term, Expression] = {}
+    for part in moving:
+        if part.function == "input":
+            tangents[part] = _input(tangent_name(part.detail[0]), part.detail[1])
+        for _, change in _changes(part, moving, tangents):
+            tangents[part] = tangents[part] + change if part in tangents else change
+    return elementwise_program([(RESULT, None, term_of(tangents.get(result, 0)))])
+
+
+def value_inputs(written: Program) -> frozenset[str]:
+    """Return the inputs whose values reach D, as those that are only compared or tested don't."""
+    names = tuple({node.name for node in written.nodes if node.function == "input"})
+    reached = {output.name for output in backward(written, names).outputs}
+    return frozenset(name for name in names if gradient_name(name) in reached)
+
+
+def _result_of(program: Program) -> Term:
+    (output,) = (output for output in program.outputs if output.name == RESULT)
+    return terms_of(program)[output.node]
+
+
+def _input(name: str, half: int | None) -> Expression:
+    return Expression(term("input", (), (name, half)))
+
+
+def _moving(result: Term, names: Collection[str]) -> dict[Term, None]:
+    """Return the parts of a term that change with some inputs, each after its operands."""
+    moving: dict[Term, None] = {}
+    for part in parts_of(result):
+        rules = zip(part.operands, _RULES.get(part.function, ()))
+        is_named = part.function == "input" and part.detail[0] in names
+        if is_named or any(rule and operand in moving for operand, rule in rules):
+            moving[part] = None
+    return moving
+
+
+def _changes(
+    part: Term, moving: Collection[Term], given: Mapping[Term, Expression]
+) -> list[tuple[Term, Expression]]:
+    """Apply the rule of each operand that moves, to the change that is given for it."""
+    values = [Expression(x) for x in (part, *part.operands)]
+    return [
+        (operand, rule(given[operand], *values))
+        for operand, rule in zip(part.operands, _RULES.get(part.function, ()))
+        if rule and operand in moving
+    ]

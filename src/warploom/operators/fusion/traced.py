@@ -1,0 +1,164 @@
+"""An epilogue after its function has run: a program, which is all that is used from then on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from hashlib import sha256
+
+from ...kernels.fusion.program import RESULT, SUMS, Node, Output, Program, Reduction
+from .expression import (
+    Expression,
+    Term,
+    call,
+    half_of,
+    halves_of_accumulator,
+    parts_of,
+    term,
+    term_of,
+)
+
+_REDUCTIONS = ("sum", "max", "min")
+
+#: Functions that a kernel computes from others. They have nodes of their own in a program as it
+#: was written, since their derivatives at a kink are not those of their parts.
+COMPOSITES: dict[str, Callable[..., Expression]] = {
+    "relu": lambda x: call("maximum", x, 0),
+    "clamp_min": lambda x, low: call("maximum", x, low),
+    "clamp_max": lambda x, high: call("minimum", x, high),
+    "clamp": lambda x, low, high: call("minimum", call("maximum", x, low), high),
+    "leaky_relu": lambda x, slope: call("where", x < 0, x * slope, x),
+    "hardswish": lambda x: x * COMPOSITES["clamp"](x * (1 / 6) + 0.5, 0, 1),
+}
+
+
+@dataclass(frozen=True)
+class TracedEpilogue:
+    """What a function computes. It is equal for functions that compute alike, and is hashable.
+
+    `program` is for kernels, and `written` is the same with the `COMPOSITES` left whole. Their
+    reductions keep nothing yet: `reduced_modes` has each one's `dim`, by output.
+    """
+
+    program: Program
+    inputs: tuple[str, ...]  # The parameters but `accum`.
+    outputs: tuple[str, ...]
+    reduced_modes: tuple[tuple[str, tuple[int, ...] | None], ...]
+    written: Program = field(compare=False, repr=False)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash(self.program)
+
+    @cached_property
+    def name(self) -> str:
+        """A short name, which is the same in every process and release: tuning files hold it."""
+        text = repr(self).replace(", dtype='Float32'", "")
+        return f"epilogue{sha256(text.encode()).hexdigest()[:12]}"
+
+
+def from_terms(inputs: tuple[str, ...], outputs: Mapping[str, Term]) -> TracedEpilogue:
+    """Return the epilogue that stores each term under its name."""
+    if RESULT not in outputs:
+        raise ValueError(
+            f"an epilogue must return `{RESULT}`, the result, but returns {', '.join(outputs)}"
+        )
+    is_gated = any(halves_of_accumulator(value) - {None} for value in outputs.values())
+    written, lowered = _Builder(is_gated), _Builder(is_gated)
+    for name, value in outputs.items():
+        written.add_output(name, value)
+        lowered.add_output(name, _without_composites(value))
+    return TracedEpilogue(
+        lowered.program, inputs, tuple(outputs), tuple(lowered.modes), written.program
+    )
+
+
+def elementwise_program(outputs: Iterable[tuple[str, int | None, Term]]) -> Program:
+    """Return a kernel's program that stores each term in a named tensor, or in a half of it."""
+    builder = _Builder(is_gated=False)
+    for name, half, value in outputs:
+        builder.outputs.append(Output(name, builder.number(_without_composites(value)), half))
+    return builder.program
+
+
+def terms_of(program: Program) -> list[Term]:
+    """Return the term of each node of a program that has no reductions."""
+    terms: list[Term] = []
+    for node in program.nodes:
+        if node.function == "input":
+            terms.append(term("input", (), (node.name, node.half)))
+        elif node.function == "constant":
+            terms.append(term("constant", (), node.name))
+        else:
+            terms.append(term(node.function, tuple([terms[x] for x in node.operands])))
+    return terms
+
+
+def _without_composites(value: Term) -> Term:
+    made: dict[Term, Term] = {}
+    for part in parts_of(value):
+        operands = tuple([made[x] for x in part.operands])
+        if part.function in COMPOSITES:
+            made[part] = term_of(COMPOSITES[part.function](*map(Expression, operands)))
+        else:
+            made[part] = term(part.function, operands, part.detail)
+    return made[value]
+
+
+class _Builder:
+    """Numbers terms so that equal ones become one node."""
+
+    def __init__(self, is_gated: bool) -> None:
+        self._is_gated = is_gated
+        self._numbered: dict[Term, int] = {}
+        self._nodes: dict[Node, int] = {}
+        self.outputs: list[Output] = []
+        self.modes: list[tuple[str, tuple[int, ...] | None]] = []
+
+    @property
+    def program(self) -> Program:
+        return Program(tuple(self._nodes), tuple(self.outputs))
+
+    def add_output(self, name: str, value: Term) -> None:
+        halves = halves_of_accumulator(value)
+        is_wide = self._is_gated and None in halves
+        reductions = [part for part in parts_of(value) if part.function in _REDUCTIONS]
+        if is_wide and (len(halves) > 1 or reductions or name == RESULT):
+            raise ValueError(
+                f"`{name}` uses the whole of `{SUMS}`, but this epilogue takes that in halves; "
+                "the whole can only be stored, as an extra output"
+            )
+        if reductions:
+            self._add_reduction(name, value, reductions)
+        elif is_wide:
+            self.outputs += [Output(name, self.number(half_of(value, i)), i) for i in (0, 1)]
+        else:
+            self.outputs.append(Output(name, self.number(value)))
+
+    def _add_reduction(self, name: str, value: Term, reductions: list[Term]) -> None:
+        if name == RESULT or len(reductions) > 1:
+            raise ValueError(
+                f"`{name}` needs the total of a reduction, which is known only after the GEMM; "
+                "return each reduction as an output of its own"
+            )
+        (reduced,) = reductions
+        reduction = Reduction(reduced.function, self.number(reduced.operands[0]))
+        self.outputs.append(Output(name, self.number(value), None, reduction))
+        self.modes.append((name, reduced.detail))
+
+    def number(self, value: Term) -> int:
+        for part in parts_of(value):
+            if part.function == "input":
+                node = Node("input", (), *part.detail)
+            elif part.function == "constant":
+                node = Node("constant", (), part.detail)
+            elif part.function in _REDUCTIONS:
+                node = Node("total")
+            else:
+                node = Node(part.function, tuple([self._numbered[x] for x in part.operands]))
+            self._numbered[part] = self._nodes.setdefault(node, len(self._nodes))
+        return self._numbered[value]

@@ -1,0 +1,48 @@
+"""The shape and the type of a result that a one-line call allocates."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from ..frontend.numeric import BFloat16, Float32, Int32, Numeric, TFloat32
+from ..kernels.fusion.program import RESULT, SUMS
+from .arguments import ConvolutionArguments, GroupedGemmArguments, ProductArguments
+from .arguments.convolution import measure_convolution, window_moves
+from .arguments.gemm import measure_gemm
+from .arguments.grouped_gemm import measure_grouped
+from .arguments.product import gated_shape
+from .fusion.integers import input_bits, is_whole
+from .fusion.traced import TracedEpilogue
+
+
+def result_shape(
+    kind: type[ProductArguments], inputs: Mapping[str, Any], is_gated: bool = False
+) -> tuple[int, ...]:
+    """Return the shape of a call's result. Only the shapes of its operands are read."""
+    a, b = tuple(inputs["A"].shape), tuple(inputs["B"].shape)
+    if kind is GroupedGemmArguments:
+        _, shape = measure_grouped(a, b, tuple(inputs["offsets"].shape))
+    elif kind is ConvolutionArguments:
+        moves = window_moves(a, inputs["stride"], inputs["padding"], inputs["dilation"])
+        _, shape = measure_convolution(a, b, moves)
+    else:
+        _, shape = measure_gemm(a, b)
+    return gated_shape(shape) if is_gated else shape
+
+
+def result_type(
+    dtype: type[Numeric],
+    is_scaled: bool,
+    epilogue: TracedEpilogue | None,
+    operand_types: Mapping[str, str | int | float],
+) -> type[Numeric]:
+    """Return the type of a result for which none is asked, given that of the inputs.
+
+    A product of integers is Int32 only if scales or an epilogue can't give it a fraction.
+    """
+    if dtype.is_float:
+        return Float32 if dtype is TFloat32 else BFloat16 if dtype.width <= 8 else dtype
+    bits = input_bits({**operand_types, SUMS: "int32"})
+    is_integer = not is_scaled and (epilogue is None or is_whole(epilogue.program, RESULT, bits))
+    return Int32 if is_integer else Float32
