@@ -3,7 +3,7 @@ import torch
 from cuda.bindings import driver as cuda
 from runtime.fake_driver import FakeDriver
 
-from warploom.runtime import driver, modules, places, properties, simulated, tensor_maps
+from warploom.runtime import driver, modules, places, properties, simulated
 
 _REMEMBERED = (
     driver.load,
@@ -15,8 +15,6 @@ _REMEMBERED = (
     properties._gpu_properties,
     properties._gpu_clusters,
     driver.driver_version,
-    tensor_maps.encode,
-    tensor_maps._encoder,
 )
 
 

@@ -1,8 +1,10 @@
 """A CUDA driver with two Hopper devices. It records what it is asked, and keeps the real rules."""
 
 import ctypes
+import itertools
 import threading
 from ctypes import POINTER, c_int, c_uint64
+from functools import cache
 from math import prod
 from types import SimpleNamespace
 
@@ -13,6 +15,23 @@ OK = cuda.CUresult.CUDA_SUCCESS
 NO_CONTEXT = cuda.CUresult.CUDA_ERROR_INVALID_CONTEXT
 INVALID = cuda.CUresult.CUDA_ERROR_INVALID_VALUE
 PRIMARY = (0x1000, 0x1001)  # The lowest bit of a context is its device.
+VOID, WIDE, NARROW = ctypes.c_void_p, POINTER(c_uint64), POINTER(c_int)
+_lives = itertools.count()  # No context has the id of an earlier one, even of another fake driver.
+
+
+@cache
+def _entry_point(name):
+    """A C function that calls the newest driver's `raw_<name>`, whose annotations are its types."""
+
+    def guarded(*arguments):
+        try:
+            return getattr(FakeDriver.newest, f"raw_{name}")(*arguments)
+        except Exception as fault:
+            FakeDriver.newest.faults.append(fault)
+            return INVALID
+
+    types = getattr(FakeDriver, f"raw_{name}").__annotations__.values()
+    return ctypes.CFUNCTYPE(c_int, *types)(guarded)
 
 
 class CudaArray:
@@ -30,6 +49,7 @@ class CudaArray:
 
 class FakeDriver:
     def __init__(self):
+        FakeDriver.newest = self
         self.capability = (9, 0)
         self.launch_status = OK
         self.parameter_sizes = ()  # How much to read through each pointer of a launch.
@@ -37,8 +57,8 @@ class FakeDriver:
         self.waits, self.frees = [], []  # (stream, the stream it waits for); (address, stream).
         self.capturing = set()  # The streams that are being captured.
         self.faults = []  # What went wrong in an entry point, from where nothing can be raised.
-        self._events, self._entry_points = [], {}
-        self._inactive, self._resets = set(), dict.fromkeys(PRIMARY, 0)
+        self._events = []
+        self._inactive, self._lives = set(), {context: next(_lives) for context in PRIMARY}
         self._allocations = {}
         self._thread = threading.local()
 
@@ -108,7 +128,7 @@ class FakeDriver:
         """The handle stays, but what was loaded is gone."""
         context = PRIMARY[int(device)]
         self._inactive.add(context)
-        self._resets[context] += 1
+        self._lives[context] = next(_lives)
         for function in self.functions:
             if function.context == context:
                 function.context = None
@@ -118,7 +138,7 @@ class FakeDriver:
         handle = int(context) or (self.contexts[-1] if self.contexts else 0)
         if not handle or handle in self._inactive:
             return cuda.CUresult.CUDA_ERROR_CONTEXT_IS_DESTROYED if handle else NO_CONTEXT, None
-        return OK, handle + (self._resets.get(handle, 0) << 32)
+        return OK, handle + (self._lives.get(handle, 0) << 32)
 
     def cuStreamIsCapturing(self, stream):
         return OK, cuda.CUstreamCaptureStatus(int(stream in self.capturing))
@@ -163,6 +183,8 @@ class FakeDriver:
 
     def cuModuleLoadData(self, image):
         assert image.startswith(b"\x7fELF")
+        if self.capturing and not getattr(self._thread, "capture_mode", 0):
+            return cuda.CUresult.CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, None
         self.functions.append(SimpleNamespace(image=image, context=self.contexts[-1], settings={}))
         return OK, cuda.CUmodule(len(self.functions))
 
@@ -178,13 +200,16 @@ class FakeDriver:
     def _read(self, config, handle):
         function = self.functions[int(handle) - 1]
         assert self.contexts[-1:] == [function.context]
+        # The bindings give only a list that was set through them. Its address follows the stream.
+        first = c_uint64.from_address(config.getPtr() + 40).value
+        listed = [cuda.CUlaunchAttribute(_ptr=first + 72 * at) for at in range(config.numAttrs)]
         attributes = {
             attribute.id.name.removeprefix("CU_LAUNCH_ATTRIBUTE_"): (
                 attribute.value.clusterDim.x,
                 attribute.value.clusterDim.y,
                 attribute.value.clusterDim.z,
             )
-            for attribute in (config.attrs if config.numAttrs else ())
+            for attribute in listed
         }
         assert len(attributes) == config.numAttrs
         settings = function.settings
@@ -201,12 +226,22 @@ class FakeDriver:
             attributes=attributes,
         )
 
-    def cuLaunchKernelEx(self, config, function, parameters, extra):
-        launch = self._read(config, function)
-        pointers = (ctypes.c_void_p * len(self.parameter_sizes)).from_address(parameters)
+    def raw_cuLaunchKernelEx(self, config: VOID, function: VOID, parameters: VOID, extra: VOID):
+        assert not extra
+        launch = self._read(cuda.CUlaunchConfig(_ptr=config), function)
+        pointers = (VOID * len(self.parameter_sizes)).from_address(parameters or 0)
         launch.arguments = list(map(ctypes.string_at, pointers, self.parameter_sizes))
         self.launches.append(launch)
-        return (self.launch_status,)
+        return self.launch_status
+
+    def raw_cuCtxGetId(self, context: VOID, number: POINTER(c_uint64)):
+        status, found = self.cuCtxGetId(context or 0)
+        number[0] = found or 0
+        return status
+
+    def raw_cuThreadExchangeStreamCaptureMode(self, mode: POINTER(c_int)):
+        mode[0], self._thread.capture_mode = getattr(self._thread, "capture_mode", 0), mode[0]
+        return OK
 
     def cuOccupancyMaxActiveClusters(self, function, config):
         launch = self._read(config, function)
@@ -215,32 +250,40 @@ class FakeDriver:
         blocks_on_an_sm = 228 * 1024 // (launch.shared_bytes + 1024)
         return OK, sum(sms * blocks_on_an_sm // size for sms in (16,) * 6 + (18,) * 2)
 
-    def _encode(self, *arguments):
+    def _encode(self, result, arguments):
+        """An encoding is the address, and then the count of encodings so far in every byte."""
         if not self.contexts:
-            return NO_CONTEXT, None
-        self.encodings.append(
-            [[*map(int, each)] if isinstance(each, list) else int(each) for each in arguments]
-        )
-        encoded = cuda.CUtensorMap()
-        ctypes.memset(encoded.getPtr(), len(self.encodings) % 256, 128)
-        return OK, encoded
+            return NO_CONTEXT
+        assert result % 64 == 0
+        self.encodings.append(arguments)
+        ctypes.memset(result, len(self.encodings) % 256, 128)
+        return self.raw_cuTensorMapReplaceAddress(result, arguments[2])
 
-    cuTensorMapEncodeTiled = cuTensorMapEncodeIm2col = _encode
+    def raw_cuTensorMapEncodeTiled(
+        self, result: VOID, kind: c_int, rank: c_int, address: c_uint64, dims: WIDE, strides: WIDE,
+        box: NARROW, steps: NARROW, interleave: c_int, swizzle: c_int, l2: c_int, fill: c_int,
+    ):  # fmt: skip
+        assert strides
+        sizes = dims[:rank], strides[: rank - 1], box[:rank], steps[:rank]
+        return self._encode(result, [kind, rank, address, *sizes, interleave, swizzle, l2, fill])
+
+    def raw_cuTensorMapEncodeIm2col(
+        self, result: VOID, kind: c_int, rank: c_int, address: c_uint64, dims: WIDE, strides: WIDE,
+        lower: NARROW, upper: NARROW, channels: c_int, pixels: c_int, steps: NARROW,
+        interleave: c_int, swizzle: c_int, l2: c_int, fill: c_int,
+    ):  # fmt: skip
+        sizes = dims[:rank], strides[: rank - 1], lower[: rank - 2], upper[: rank - 2]
+        rest = channels, pixels, steps[:rank], interleave, swizzle, l2, fill
+        return self._encode(result, [kind, rank, address, *sizes, *rest])
+
+    def raw_cuTensorMapReplaceAddress(self, result: VOID, address: c_uint64):
+        if not self.contexts:
+            return NO_CONTEXT
+        c_uint64.from_address(result).value = address
+        return OK
 
     def cuGetProcAddress(self, name, version, flags):
-        """Give a C function that calls the method `raw_<name>`, whose annotations are its types."""
-        method = getattr(self, f"raw_{name.decode()}")
-
-        def guarded(*arguments):
-            try:
-                return method(*arguments)
-            except Exception as fault:
-                self.faults.append(fault)
-                return INVALID
-
-        made = ctypes.CFUNCTYPE(c_int, *method.__annotations__.values())(guarded)
-        function = self._entry_points.setdefault(name, made)
-        return OK, ctypes.cast(function, ctypes.c_void_p).value, 0
+        return OK, ctypes.cast(_entry_point(name.decode()), VOID).value, 0
 
     def raw_cuPointerGetAttribute(self, value: POINTER(c_int), attribute: c_int, address: c_uint64):
         _, array, device = self._find(address)

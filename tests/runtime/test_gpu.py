@@ -118,8 +118,7 @@ def test_replaying_asks_the_driver_for_nothing_that_capture_forbids(gpu, monkeyp
     gpu.contexts.append(PRIMARY[0])
     plan = prefetching().plan(GPU, [], [1, 0x1000, 64, 64, 128])
     for name in {name for name in dir(gpu) if name.startswith("cu")}:
-        if name not in ("cuCtxGetId", "cuLaunchKernelEx"):
-            monkeypatch.setattr(cuda, name, None)
+        monkeypatch.setattr(cuda, name, None)
     plan()
     assert len(gpu.launches) == 1
 

@@ -1,15 +1,22 @@
 """What the fake driver can't vouch for."""
 
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import torch
 from runtime.programs import empty, host, kernel, prefetching, scale
+from runtime.test_arrays import Exporter
+from runtime.test_dlpack import copy
 
 from warploom import runtime
 from warploom.hw.tensor_map import DataType
 from warploom.ir import S32
 from warploom.isa.tensor_map import EncodeTensorMap
+from warploom.runtime.plan import TensorMapRecipe
+from warploom.runtime.tensor_maps import Encoder
 
 pytestmark = [
     pytest.mark.gpu,
@@ -88,6 +95,8 @@ def test_the_driver_accepts_each_kind_of_tensor_map(hopper, encoder, operands):
     x = torch.zeros(1024, device="cuda")
     assert prefetching(encoder).run(hopper, [], [1, x.data_ptr(), *operands]) == ()
     torch.cuda.synchronize()
+    moved, fresh = (Encoder(TensorMapRecipe(encoder, ""), hopper.device)[*operands] for _ in "ab")
+    assert moved[x.data_ptr()] != moved[x.data_ptr() + 48] == fresh[x.data_ptr() + 48]
 
 
 @pytest.mark.parametrize("size", [1, 2, 16])
@@ -113,3 +122,62 @@ def test_a_cooperative_grid_must_be_resident(place):
         empty(grid=(device.sm_count + 1, 1, 1), **launch).run(place, [], [])
     assert caught.value.error_code == 720
     torch.cuda.synchronize()
+
+
+@pytest.mark.parametrize("rows", [8, 1024, 4096])
+def test_a_map_whose_address_is_replaced_is_the_one_that_the_driver_would_make(hopper, rows):
+    first, second = (torch.zeros(rows * scale, 64, device="cuda").half() for scale in (1, 300))
+    recipe = TensorMapRecipe(EncodeTensorMap(DataType.FLOAT16, 2, (64, 8)), "")
+    moved, fresh = (Encoder(recipe, hopper.device)[64, rows, 128] for _ in range(2))
+    assert moved[first.data_ptr()] != moved[second.data_ptr()] == fresh[second.data_ptr()]
+
+
+def test_a_kernel_may_be_loaded_during_a_capture(place):
+    x, y = torch.ones(2, 64, device="cuda")
+    never_loaded = runtime.CompileOptions(opt_level=1, line_info=True)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        program = scale(target=place.target, options=never_loaded)
+        program.run(place, [], [x.data_ptr(), y.data_ptr(), 3.0, 64])
+    graph.replay()
+    assert y.tolist() == [3] * 64
+
+
+def test_a_buffer_is_written_and_handed_to_torch():
+    source = torch.full((4,), 7.0, device="cuda")
+    made = runtime.allocate(Exporter(source), (4,), "float32")
+    copy(Exporter(source), made)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        assert torch.from_dlpack(made)[0] == torch.as_tensor(made, device="cuda")[0] == 7
+    del made
+    torch.cuda.synchronize()
+
+
+def test_cupy_arrays_run_in_cupys_stream_and_are_waited_for_in_another():
+    cupy = pytest.importorskip("cupy")
+    with cupy.cuda.Stream(non_blocking=True) as own:
+        source = cupy.ones((4096, 4096), "f4")
+        first, second = (runtime.allocate(source, (1,), "float32") for _ in range(2))
+        source = (source @ source).ravel()
+        copy(source, first)
+        other = torch.cuda.Stream()
+        copy(source, second, other)
+        own.synchronize()
+        other.synchronize()
+        assert float(first[0]) == float(second[0]) == 4096
+
+
+def test_kernels_run_after_the_primary_context_is_reset():
+    program = f"""
+import sys
+sys.path.insert(0, {str(Path(__file__).parents[1])!r})
+from runtime.programs import empty
+from warploom.runtime import choose_place, driver
+place = choose_place([0])
+for _ in range(3):
+    empty(target=place.target).run(place, [], [])
+    with driver.on_device(0):
+        driver.call("cuCtxSynchronize")
+    driver.call("cuDevicePrimaryCtxReset", 0)
+"""
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0

@@ -11,11 +11,10 @@ def test_a_tiled_map_is_encoded_once_and_passed_by_value(gpu):
     program = prefetching()
     for address in (0x1000, 0x2010, 0x1000):
         program.run(GPU, [], [1, address, 640, 480, 1280])
-    assert gpu.encodings == [
-        [9, 2, address, [640, 480], [1280], [64, 8], [1, 1], 0, 3, 2, 0]
-        for address in (0x1000, 0x2010)
+    assert gpu.encodings == [[9, 2, 0x1000, [640, 480], [1280], [64, 8], [1, 1], 0, 3, 2, 0]]
+    assert [each.arguments[0] for each in gpu.launches] == [
+        address.to_bytes(8, "little") + bytes([1]) * 120 for address in (0x1000, 0x2010, 0x1000)
     ]
-    assert [each.arguments[0] for each in gpu.launches] == [bytes([n]) * 128 for n in (1, 2, 1)]
 
 
 def test_an_im2col_map_is_encoded(gpu):
@@ -31,7 +30,7 @@ def test_an_im2col_map_is_encoded(gpu):
 
 def test_a_map_of_one_dimension_still_gives_the_driver_strides(gpu):
     prefetching(EncodeTensorMap(DataType.FLOAT32, 1, (32,))).run(GPU, [], [1, 0x1000, 100])
-    assert gpu.encodings[0][3:5] == [[100], [0]]
+    assert gpu.encodings[0][3:5] == [[100], []]
 
 
 @pytest.mark.parametrize(("rows", "expected"), [(1023, 0), (1024, 1 << 21)])
@@ -39,9 +38,11 @@ def test_the_bit_that_drivers_set_wrongly_is_cleared_for_small_tensors(gpu, rows
     gpu.contexts.append(PRIMARY[0])
     gpu.parameter_sizes = (16,)
     gpu.encodings += [None] * 254  # The next encoding is all ones.
-    prefetching().run(GPU, [], [1, 0x1000, 64, rows, 128])
-    word = int.from_bytes(gpu.launches[0].arguments[0][8:], "little")
-    assert word == 2**64 - 1 - (1 << 21) + expected
+    program = prefetching()
+    for address in (0x1000, 0x2000):
+        program.run(GPU, [], [1, address, 64, rows, 128])
+        word = int.from_bytes(gpu.launches[-1].arguments[0][8:], "little")
+        assert word == 2**64 - 1 - (1 << 21) + expected
 
 
 @pytest.mark.parametrize("place", [GPU, SIMULATOR])

@@ -1,4 +1,4 @@
-"""Writes host code as one Python function on plain numbers."""
+"""Writes host code as one Python function, for the simulator and for code with effects."""
 
 from __future__ import annotations
 
@@ -7,10 +7,8 @@ from collections.abc import Callable
 from hashlib import sha256
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from .. import ir
-from ..ir import Array, Block, Constant, Function, Op, Type, Value
+from ..ir import Block, Constant, Function, Op, Type, Value
 from .names import Names, identifier
 
 
@@ -24,7 +22,8 @@ class HostCode(NamedTuple):
 def to_python(function: Function, meaning: Callable[[Op], Callable[..., Any]]) -> HostCode:
     """Compile host code. `meaning(op)` gives the callable that does an instruction or launch.
 
-    Such a callable takes the operands and returns None, the result, or a tuple of several.
+    Such a callable takes the operands and returns None, the result, or a tuple of several. That
+    of a `Declare` returns the register array, an object with `load` and `store`.
     """
     writer = _Writer(meaning)
     parameters = ", ".join(map(writer.text, function.parameters))
@@ -36,25 +35,6 @@ def to_python(function: Function, meaning: Callable[[Op], Callable[..., Any]]) -
     linecache.cache[filename] = (len(text), None, text.splitlines(keepends=True), filename)
     exec(compile(text, filename, "exec"), writer.namespace)
     return HostCode(writer.namespace[name], text)
-
-
-class _HostArray:
-    """A register array of the host."""
-
-    def __init__(self, array: Array) -> None:
-        self._bytes = np.zeros(array.bytes, np.uint8)
-        self._used = array.count * array.type.bytes
-
-    def _at(self, offset: int, type: Type) -> Any:
-        if not 0 <= offset < self._used:
-            raise IndexError(f"byte {offset} is outside a register tensor of {self._used} bytes")
-        return self._bytes[offset : offset + type.bytes].view(type.dtype)
-
-    def load(self, offset: int, type: Type) -> Any:
-        return self._at(offset, type).item()
-
-    def store(self, offset: int, type: Type, number: ir.Number) -> None:
-        self._at(offset, type)[0] = number
 
 
 class _Writer:
@@ -116,7 +96,7 @@ class _Writer:
             case ir.Assign(variable):
                 return f"{name_of(variable, variable.name)} = {operands[0]}"
             case ir.Declare(array):
-                make = self._bind(op, "new_array", lambda: lambda: _HostArray(array))
+                make = self._bind(op, "new_array", lambda: self._meaning(op))
                 return f"{name_of(array, array.name)} = {make}()"
             case ir.LoadRegister(array, type):
                 return f"{results} = {name_of(array, '')}.load({operands[0]}, {self._type(type)})"

@@ -13,6 +13,8 @@ from ..frontend.numeric import Float32, Int8, Int32, Int64, Numeric, TFloat32, U
 from ..layout import Layout
 from ..runtime.arrays import is_fake
 from ..runtime.exposure import expose_owner_of
+from ..runtime.plan import Argument, Size
+from ..runtime.planning import note_argument, note_size
 from .bounds import of_argument
 from .pointer import AddressSpace, Pointer
 from .tensor import Tensor
@@ -57,6 +59,8 @@ class SymbolSpec:
     dynamic: Dynamic
 
     def declare(self, function: ir.Function, name: str) -> Numeric:
+        size, dtype = note_size(function, *self.dynamic), self.dynamic.dtype.__name__
+        note_argument(function, Argument(name, "scalar", dtype, size=size))
         return self.dynamic.declare(function, name)
 
     def bind(self, value: Any, name: str, binding: Binding) -> None:
@@ -72,6 +76,7 @@ class PointerSpec:
     alignment: int
 
     def declare(self, function: ir.Function, name: str) -> Pointer:
+        note_argument(function, Argument(name, "pointer", self.dtype.__name__, self.alignment))
         address = function.add_parameter(ir.U64, name)
         address.learn(ir.Facts(self.alignment, 0, ir.U64.high))
         return Pointer(self.dtype, self.memspace, Uint64.wrap(address))
@@ -129,6 +134,13 @@ class TensorSpec:
     stride: tuple[int | Dynamic, ...]
 
     def declare(self, function: ir.Function, name: str) -> Tensor:
+        def sizes(leaves: tuple[int | Dynamic, ...]) -> tuple[int | Size, ...]:
+            return tuple([x if isinstance(x, int) else note_size(function, *x) for x in leaves])
+
+        start = self.pointer.dtype.__name__, self.pointer.alignment
+        note_argument(
+            function, Argument(name, "tensor", *start, sizes(self.shape), sizes(self.stride))
+        )
         pointer = self.pointer.declare(function, name)
         shape = [
             x if isinstance(x, int) else x.declare(function, f"{name}.shape{mode}", low=0)

@@ -15,6 +15,8 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from .. import ir, runtime
+from ..runtime.plan import Argument
+from ..runtime.planning import note_argument
 from . import hints
 from .constants import static_key
 from .hints import Constexpr
@@ -85,6 +87,7 @@ class ScalarSpec:
     dtype: type[Numeric]
 
     def declare(self, function: ir.Function, name: str) -> Any:
+        note_argument(function, Argument(name, "scalar", self.dtype.__name__))
         return self.dtype.wrap(function.add_parameter(self.dtype.ir_type, name))
 
     def bind(self, value: Any, name: str, binding: Binding) -> None:
@@ -110,9 +113,10 @@ class StreamSpec:
     is_implicit: bool = False
 
     def declare(self, function: ir.Function, name: str) -> Stream:
-        return Stream(
-            None if self.is_implicit else Uint64.wrap(function.add_parameter(ir.U64, name))
-        )
+        if self.is_implicit:
+            return Stream(None)
+        note_argument(function, Argument(name, "stream"))
+        return Stream(Uint64.wrap(function.add_parameter(ir.U64, name)))
 
     def bind(self, value: Any, name: str, binding: Binding) -> None:
         if self.is_implicit or binding.is_compiling:

@@ -11,6 +11,7 @@ from .. import ir, runtime
 from ..errors import CompileError, hide_library_frames
 from ..layout import ComposedLayout, Layout, map_dynamic
 from ..runtime import simulation
+from ..runtime.planning import HostFunction
 from .arguments import Binding, Spec, StaticSpec, StreamSpec, constants_of
 from .constants import static_key
 from .decorated import Decorated
@@ -57,7 +58,7 @@ class CompiledFunction:
         self._replays: dict[Hashable, tuple[Repeat, list[Any]]] = {}
         self._signatures = _signatures(function, specs, bound_count)
         self._omittable = {name for name, hint in function.annotations.items() if hint is Constexpr}
-        host = ir.Function(function.symbol, target, function.location)
+        host = HostFunction(function.symbol, target, function.location)
         with _tracing_lock, tracing(host):
             self._result = _trace_body(function, specs, host)
         for spec in specs.values():
@@ -158,6 +159,14 @@ class CompiledFunction:
     def kernels(self) -> list[runtime.CompiledKernel]:
         """Each launch's kernel, with its IR, CUDA C++, PTX and resources. No GPU is needed."""
         return self._executable.kernels
+
+    @property
+    def plan(self) -> runtime.LaunchPlan:
+        """All that a GPU needs to run it, as data that can be saved. It needs NVRTC, but no GPU.
+
+        Raises ValueError if the host code does more than launch, such as print or return a number.
+        """
+        return self._executable.launch_plan
 
     @property
     def ir(self) -> str:

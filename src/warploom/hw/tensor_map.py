@@ -6,10 +6,13 @@ import struct
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import lru_cache
+from itertools import islice
 
 from ..ir import BF16, F16, F32, F64, S32, S64, U8, U16, U32, U64, Type
 
 MAX_RANK = 5
+MAX_DIMENSION = 1 << 32
+MAX_STRIDE = 1 << 40  # The first that is too large.
 TENSOR_MAP_BYTES = 128
 
 
@@ -161,19 +164,19 @@ class TensorMap:
         lengths = (len(self.strides), len(self.box), len(self.element_strides))
         wanted = (rank - 1, 2 if self.is_im2col else rank, rank)
         _require(lengths == wanted, f"strides, box and element strides number {wanted}", lengths)
-        unit = 32 if self.interleave is Interleave.BYTES_32 or self.data_type.is_padded else 16
+        unit = _alignment(self.data_type, self.interleave)
         _require(
             self.address % unit == 0,
             f"the tensor's address must be a multiple of {unit} bytes",
             hex(self.address),
         )
         _require(
-            all(1 <= extent <= 1 << 32 for extent in self.dims),
+            all(1 <= extent <= MAX_DIMENSION for extent in self.dims),
             "each dimension must be from 1 to 2^32",
             self.dims,
         )
         _require(
-            all(0 <= stride < 1 << 40 and stride % unit == 0 for stride in self.strides),
+            all(0 <= stride < MAX_STRIDE and stride % unit == 0 for stride in self.strides),
             f"each stride but the innermost must be a multiple of {unit} bytes, from 0 to 2^40",
             self.strides,
         )
@@ -291,6 +294,50 @@ class TensorMap:
         )
         decoded.validate()
         return decoded
+
+
+@dataclass(frozen=True)
+class TensorMapFormat:
+    """The part of a tensor map that is compiled in: all but its address and its sizes."""
+
+    data_type: DataType
+    rank: int
+    box: tuple[int, ...]
+    element_strides: tuple[int, ...] | None = None
+    swizzle: SwizzleMode = SwizzleMode.NONE
+    interleave: Interleave = Interleave.NONE
+    l2_promotion: L2Promotion = L2Promotion.BYTES_128
+    oob_fill: OobFill = OobFill.ZERO
+    im2col: bool = False
+
+    @property
+    def spatial_rank(self) -> int:
+        """How many dimensions have corners and traversal strides."""
+        return self.rank - 2 if self.im2col else 0
+
+    @property
+    def alignment(self) -> int:
+        """What the address and the strides must be multiples of."""
+        return _alignment(self.data_type, self.interleave)
+
+    def build(self, address: int, *numbers: int) -> TensorMap:
+        """Return the map for operands that are Python numbers. Raises ValueError if invalid."""
+        rest = iter(numbers)
+        dims, strides, lower, upper, steps = (
+            tuple(islice(rest, max(count, 0)))
+            for count in (self.rank, self.rank - 1, *[self.spatial_rank] * 3)
+        )
+        steps = (1, *steps, 1) if self.im2col else self.element_strides or (1,) * self.rank
+        modes = (self.interleave, self.swizzle, self.l2_promotion, self.oob_fill)
+        made = TensorMap(
+            self.data_type, address, dims, strides, self.box, steps, *modes, lower, upper
+        )
+        made.validate()
+        return made
+
+
+def _alignment(data_type: DataType, interleave: Interleave) -> int:
+    return 32 if interleave is Interleave.BYTES_32 or data_type.is_padded else 16
 
 
 def _require(holds: bool, rule: str, found: object) -> None:

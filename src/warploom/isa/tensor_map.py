@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -13,11 +12,8 @@ from ..hw.tensor_map import (
     PADDED_ROW,
     TENSOR_MAP_BYTES,
     DataType,
-    Interleave,
-    L2Promotion,
-    OobFill,
     SwizzleMode,
-    TensorMap,
+    TensorMapFormat,
     field_place,
 )
 from ..ir import (
@@ -44,23 +40,13 @@ from .spelling import SCOPES, one_of
 
 
 @dataclass(frozen=True)
-class EncodeTensorMap(Instruction):
+class EncodeTensorMap(TensorMapFormat, Instruction):
     """Make a tensor map. A kernel that uses the result receives it as a grid constant.
 
     The operands are the U64 address, then `rank` dimensions and `rank - 1` strides in bytes, all
     S64s. With `im2col`, `box` is (channels, pixels), and S32s follow: the lower corner, the upper
     corner and the traversal strides, `rank - 2` of each. Everything goes from the innermost out.
     """
-
-    data_type: DataType
-    rank: int
-    box: tuple[int, ...]
-    element_strides: tuple[int, ...] | None = None
-    swizzle: SwizzleMode = SwizzleMode.NONE
-    interleave: Interleave = Interleave.NONE
-    l2_promotion: L2Promotion = L2Promotion.BYTES_128
-    oob_fill: OobFill = OobFill.ZERO
-    im2col: bool = False
 
     name = "making a tensor map"
     result_types = (TENSOR_MAP,)
@@ -73,7 +59,7 @@ class EncodeTensorMap(Instruction):
             "an im2col tensor map has a rank of at least 3, and its traversal strides are operands",
         )
         # What is static is checked now, with operands that break no rule.
-        spatial = self._spatial
+        spatial = self.spatial_rank
         self.build(
             0, *[PADDED_ROW] * self.rank, *[0] * (self.rank - 1 + 2 * spatial), *[1] * spatial
         )
@@ -87,27 +73,8 @@ class EncodeTensorMap(Instruction):
         return super().__call__(*operands)
 
     @property
-    def _spatial(self) -> int:
-        return self.rank - 2 if self.im2col else 0
-
-    @property
     def operand_types(self) -> tuple[Type, ...]:
-        return (U64, *[S64] * (2 * self.rank - 1), *[S32] * (3 * self._spatial))
-
-    def build(self, address: int, *numbers: int) -> TensorMap:
-        """Return the map for operands that are Python numbers. Raises ValueError if invalid."""
-        rest = iter(numbers)
-        dims, strides, lower, upper, steps = (
-            tuple(islice(rest, max(count, 0)))
-            for count in (self.rank, self.rank - 1, *[self._spatial] * 3)
-        )
-        steps = (1, *steps, 1) if self.im2col else self.element_strides or (1,) * self.rank
-        modes = (self.interleave, self.swizzle, self.l2_promotion, self.oob_fill)
-        made = TensorMap(
-            self.data_type, address, dims, strides, self.box, steps, *modes, lower, upper
-        )
-        made.validate()
-        return made
+        return (U64, *[S64] * (2 * self.rank - 1), *[S32] * (3 * self.spatial_rank))
 
 
 @dataclass(frozen=True)

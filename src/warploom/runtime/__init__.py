@@ -1,51 +1,38 @@
-"""Runs traced programs: tensor interop, NVRTC and its cache, tensor maps and launching.
+"""Runs traced programs: tensor interop, NVRTC and its cache, launch plans and launching.
 
-Importing this loads neither torch nor CUDA, and the simulator needs neither.
+Each name is imported when it is first used. Running a saved plan loads neither the compiler nor
+the simulator, and the simulator needs neither torch nor CUDA.
 """
 
-from .arrays import describe, is_array, token_reader
-from .cache import cache_folder
-from .driver import CudaError, device_of_address, driver_version, gpu_count
-from .executable import Executable
-from .exposure import expose
-from .frameworks import Framework, allocate, framework_of, mark_written, register_framework
-from .kernel import CompiledKernel
-from .nvrtc import CompileOptions, nvrtc_version
-from .places import Place, choose_place
-from .properties import DeviceProperties, device_properties
-from .settings import Simulation, simulate, simulate_by_default, simulation
-from .streams import current_stream, is_stream, stream_handle
-from .view import ArrayView
+from typing import TYPE_CHECKING
+
+from ..lazy import on_demand
+
+if TYPE_CHECKING:
+    from .arrays import describe, is_array, token_reader
+    from .cache import cache_folder
+    from .driver import CudaError, device_of_address, driver_version, gpu_count
+    from .executable import Executable
+    from .exposure import expose
+    from .frameworks import Framework, allocate, framework_of, mark_written, register_framework
+    from .kernel import CompiledKernel
+    from .loading import LoadedPlan, PreparedLaunch, load_plan
+    from .nvrtc import CompileOptions, nvrtc_version
+    from .places import Place, choose_place
+    from .plan import Argument, LaunchPlan, PlanFormatError
+    from .properties import DeviceProperties, device_properties
+    from .settings import Simulation, simulate, simulate_by_default, simulation
+    from .streams import current_stream, is_stream, stream_handle
+    from .view import ArrayView
+else:
+    __getattr__, __dir__ = on_demand(__name__)
 
 __all__ = [
-    "ArrayView",
-    "CompileOptions",
-    "CompiledKernel",
-    "CudaError",
-    "DeviceProperties",
-    "Executable",
-    "Framework",
-    "Place",
-    "Simulation",
-    "allocate",
-    "cache_folder",
-    "choose_place",
-    "current_stream",
-    "describe",
-    "device_of_address",
-    "device_properties",
-    "driver_version",
-    "expose",
-    "framework_of",
-    "gpu_count",
-    "is_array",
-    "is_stream",
-    "mark_written",
-    "nvrtc_version",
-    "register_framework",
-    "simulate",
-    "simulate_by_default",
-    "simulation",
-    "stream_handle",
-    "token_reader",
+    "Argument", "ArrayView", "CompileOptions", "CompiledKernel", "CudaError", "DeviceProperties",
+    "Executable", "Framework", "LaunchPlan", "LoadedPlan", "Place", "PlanFormatError",
+    "PreparedLaunch", "Simulation", "allocate", "cache_folder", "choose_place", "current_stream",
+    "describe", "device_of_address", "device_properties", "driver_version", "expose",
+    "framework_of", "gpu_count", "is_array", "is_stream", "load_plan", "mark_written",
+    "nvrtc_version", "register_framework", "simulate", "simulate_by_default", "simulation",
+    "stream_handle", "token_reader",
 ]  # fmt: skip

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cache, lru_cache
 from math import prod
 from typing import NamedTuple
 
-from ..errors import Location, located
-from ..ir import TENSOR_MAP, Kernel, Target
-from ..isa.host import Launch
+from ..ir import TENSOR_MAP, Target
+from .plan import TYPES, KernelRecipe, at_line
 
 MAX_PORTABLE_CLUSTER = 8
 MAX_CLUSTER = 16
@@ -17,6 +17,8 @@ _MAX_BLOCK = (1024, 1024, 64)
 _MAX_GRID = (2**31 - 1, 65535, 65535)
 _MAX_PARAMETER_BYTES = 32764
 _TENSOR_MAP_ALIGNMENT = 64
+
+_target = cache(Target.parse)
 
 
 class Geometry(NamedTuple):
@@ -28,22 +30,21 @@ class Geometry(NamedTuple):
     shared_bytes: int
 
 
-def checked_geometry(launch: Launch, location: Location | None, numbers: Sequence[int]) -> Geometry:
+def checked_geometry(kernel: KernelRecipe, numbers: Sequence[int]) -> Geometry:
     """Return the geometry that a launch's first ten operands give, or raise a ValueError."""
     gx, gy, gz, bx, by, bz, cx, cy, cz, shared_bytes = numbers
     geometry = Geometry((gx, gy, gz), (bx, by, bz), (cx, cy, cz), shared_bytes)
-    kernel = launch.kernel
     fault = (
         _block_fault(kernel, geometry.block)
         or _grid_fault(geometry.grid)
-        or _cluster_fault(kernel.target, geometry)
-        or _fallback_fault(launch, geometry.cluster)
+        or _cluster_fault(_target(kernel.target), geometry)
+        or _fallback_fault(kernel, geometry.cluster)
         or _shared_memory_fault(kernel, shared_bytes)
-        or _carveout_fault(launch.carveout)
-        or _parameters_fault(kernel)
+        or _carveout_fault(kernel.carveout)
+        or _parameters_fault(kernel.parameters)
     )
     if fault:
-        raise ValueError(located(f"cannot launch {kernel.name}: {fault}", location))
+        raise ValueError(at_line(f"cannot launch {kernel.name}: {fault}", kernel.where))
     return geometry
 
 
@@ -54,7 +55,7 @@ def can_run(device: Target, code: Target) -> bool:
     return device.capability // 10 == code.capability // 10 and device.capability >= code.capability
 
 
-def _block_fault(kernel: Kernel, block: tuple[int, int, int]) -> str | None:
+def _block_fault(kernel: KernelRecipe, block: tuple[int, int, int]) -> str | None:
     x, y, z = block
     if min(block) < 1:
         return f"each extent of the block {block} must be at least 1"
@@ -93,19 +94,19 @@ def _cluster_fault(target: Target, geometry: Geometry) -> str | None:
     return None
 
 
-def _fallback_fault(launch: Launch, cluster: tuple[int, int, int]) -> str | None:
-    fallback = launch.fallback_cluster
+def _fallback_fault(kernel: KernelRecipe, cluster: tuple[int, int, int]) -> str | None:
+    fallback = kernel.fallback_cluster
     if fallback is None:
         return None
     if min(fallback) < 1 or any(side % part for side, part in zip(cluster, fallback)):
         return f"the cluster {cluster} is not divisible by the fallback cluster {fallback}"
     if cluster[2] != fallback[2]:
         return f"the cluster {cluster} and the fallback cluster {fallback} differ along z"
-    return "a cooperative launch takes no fallback cluster" if launch.cooperative else None
+    return "a cooperative launch takes no fallback cluster" if kernel.cooperative else None
 
 
-def _shared_memory_fault(kernel: Kernel, given: int) -> str | None:
-    capacity = kernel.target.shared_memory_bytes
+def _shared_memory_fault(kernel: KernelRecipe, given: int) -> str | None:
+    capacity = _target(kernel.target).shared_memory_bytes
     if max(given, kernel.shared_bytes) > capacity:
         return (
             f"it needs {max(given, kernel.shared_bytes)} bytes of shared memory, "
@@ -122,14 +123,15 @@ def _carveout_fault(carveout: int | None) -> str | None:
     return f"the shared memory carveout is a percentage, not {carveout}"
 
 
-def _parameters_fault(kernel: Kernel) -> str | None:
+@lru_cache(maxsize=1024)
+def _parameters_fault(types: tuple[str, ...]) -> str | None:
     size = 0
-    for parameter in kernel.parameters:
-        width = parameter.type.bytes
-        size += -size % (_TENSOR_MAP_ALIGNMENT if parameter.type is TENSOR_MAP else width) + width
+    for name in types:
+        width = TYPES[name].bytes
+        size += -size % (_TENSOR_MAP_ALIGNMENT if name == TENSOR_MAP.name else width) + width
     if size <= _MAX_PARAMETER_BYTES:
         return None
     return (
-        f"its {len(kernel.parameters)} run-time parameters take {size} bytes, and the limit is "
+        f"its {len(types)} run-time parameters take {size} bytes, and the limit is "
         f"{_MAX_PARAMETER_BYTES}; pass the values in a tensor"
     )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from ctypes import CFUNCTYPE, byref, c_int, c_uint64
+from ctypes import CFUNCTYPE, PYFUNCTYPE, byref, c_int, c_uint64
 from functools import cache
 from typing import Any
 
@@ -13,6 +13,7 @@ from .bindings import import_cuda
 
 LEGACY_STREAM = 1  # The other handle of stream 0, by which the array protocols name it.
 _EVENT_DISABLE_TIMING = 2
+_CAPTURE_MODE_RELAXED = 2
 
 _forgoes_gpus = False
 
@@ -155,13 +156,26 @@ def _pointer_attribute(name: str, address: int) -> int | None:
 
 
 @cache
-def entry_point(name: str) -> Callable[..., int]:
+def entry_point(name: str, is_quick: bool = False) -> Callable[..., int]:
     """Return a function of the driver itself, which costs a fraction of a call of the bindings.
 
-    Its arguments are not checked. A Python integer is passed as a C `int`.
+    Its arguments are not checked, and a Python integer is passed as a C `int`. One that
+    `is_quick` never waits, and so keeps the GIL.
     """
     address, _ = call("cuGetProcAddress", name.encode(), 12000, 0)
-    return CFUNCTYPE(c_int)(int(address))
+    prototype = PYFUNCTYPE(c_int) if is_quick else CFUNCTYPE(c_int)
+    return prototype(int(address))
+
+
+@contextmanager
+def beside_capture() -> Iterator[None]:
+    """Let this thread do what is not captured, though it or another thread is capturing a graph."""
+    exchange, mode = entry_point("cuThreadExchangeStreamCaptureMode"), c_int(_CAPTURE_MODE_RELAXED)
+    exchange(byref(mode))
+    try:
+        yield
+    finally:
+        exchange(byref(mode))
 
 
 @cache

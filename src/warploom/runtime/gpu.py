@@ -1,161 +1,167 @@
-"""Launches on a GPU. The work is in preparing one, so that making it costs next to nothing."""
+"""Launches on a GPU. They call the driver directly, with its structures packed as bytes."""
 
 from __future__ import annotations
 
 import ctypes
 import struct
-from collections.abc import Callable, Sequence
-from functools import lru_cache
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from math import prod
+from threading import Lock
 
-from ..errors import located
-from ..ir import TENSOR_MAP, Op, Type
-from ..isa.host import Launch
+from ..ir import Type
 from . import driver
-from .checks import Geometry, checked_geometry
-from .kernel import CompiledKernel
-from .modules import LoadedFunction, launch_config, load_function
-from .streams import stream_reader
-from .tensor_maps import encode
+from .checks import MAX_PORTABLE_CLUSTER, Geometry, checked_geometry
+from .frameworks.pytorch import stream_reader
+from .modules import load_function
+from .plan import TYPES, KernelRecipe, at_line
+from .streams import record_event
 
-_REMEMBERED_GEOMETRIES = 256
-_REMEMBERED_STREAMS = 128
+_REMEMBERED_GEOMETRIES = 1024
 _STRUCT_CODES = {
     "pred": "?", "s8": "b", "s16": "h", "s32": "i", "s64": "q", "u8": "B", "u16": "H", "u32": "I",
     "u64": "Q", "f32": "f", "f64": "d", "tensormap": "128s",
 }  # fmt: skip
 
-
-class _Parameters:
-    """Packs arguments as the driver takes them: an array of pointers, then what they point to."""
-
-    def __init__(self, types: Sequence[Type]) -> None:
-        layout = f"={len(types)}Q"
-        self._offsets: list[int] = []
-        self._encoders: list[tuple[int, Callable[[Any], object]]] = []
-        for position, type in enumerate(types):
-            self._offsets.append(struct.calcsize(layout))
-            code = _STRUCT_CODES.get(type.name)
-            if code is None:  # A narrow float goes as its bits.
-                code = _STRUCT_CODES[f"u{type.bits}"]
-                self._encoders.append((position, type.encode))
-            elif type is TENSOR_MAP:
-                self._encoders.append((position, encode))
-            layout += f"{code}{-type.bytes % 8}x"
-        self._pack_into = struct.Struct(layout).pack_into
-        self._buffer_type = ctypes.c_uint64 * (struct.calcsize(layout) // 8)
-
-    def pack(self, arguments: Sequence[Any]) -> ctypes.Array[ctypes.c_uint64]:
-        values = list(arguments)
-        for position, encoder in self._encoders:
-            values[position] = encoder(values[position])
-        buffer = self._buffer_type()
-        base = ctypes.addressof(buffer)
-        self._pack_into(buffer, 0, *[base + offset for offset in self._offsets], *values)
-        return buffer
+# CUlaunchConfig is the extents, then the stream, then where its attributes are and how many.
+_EXTENTS = struct.Struct("=7I4x")
+_ATTRIBUTE_LIST = struct.Struct("=QI4x")
+_ATTRIBUTE = struct.Struct("=I4x3I52x")  # CUlaunchAttribute: an id, and a union of 64 bytes.
+_COOPERATIVE, _CLUSTER, _PROGRAMMATIC, _PREFERRED_CLUSTER = 2, 4, 6, 11
 
 
-class _Configs(dict[int, Any]):
-    """A launch's CUlaunchConfig for each stream. None is ever changed, so threads can share it."""
+def parameter_code(type: Type) -> str:
+    """Return the `struct` format of a kernel's parameter. A narrow float goes as its bits."""
+    code = _STRUCT_CODES.get(type.name) or _STRUCT_CODES[f"u{type.bits}"]
+    return f"{code}{-type.bytes % 8}x"
 
-    def __init__(self, launch: Launch, geometry: Geometry) -> None:
-        self._launch = launch
-        self._geometry = geometry
 
-    def __missing__(self, stream: int) -> Any:
-        if len(self) >= _REMEMBERED_STREAMS:
+class _Frame:
+    """The memory that one thread hands the driver for one launch.
+
+    It holds the parameters, the attributes, the CUlaunchConfig, and a pointer to each parameter.
+    """
+
+    __slots__ = ("config", "context", "context_at", "memory", "pointers")
+
+    def __init__(self, offsets: list[int], attribute_count: int) -> None:
+        *starts, attributes = offsets
+        config = attributes + attribute_count * _ATTRIBUTE.size
+        pointers = config + _EXTENTS.size + 8 + _ATTRIBUTE_LIST.size
+        self.memory = (ctypes.c_uint64 * (pointers // 8 + len(starts)))()
+        base = ctypes.addressof(self.memory)
+        listed = (base + attributes if attribute_count else 0, attribute_count)
+        _ATTRIBUTE_LIST.pack_into(self.memory, pointers - _ATTRIBUTE_LIST.size, *listed)
+        self.memory[pointers // 8 :] = [base + start for start in starts]
+        self.config = ctypes.byref(self.memory, config)
+        self.pointers = ctypes.byref(self.memory, pointers) if starts else None
+        self.context = ctypes.c_uint64()
+        self.context_at = ctypes.byref(self.context)
+
+
+class LaunchSite(dict[tuple[int, ...], bytes | None]):
+    """One launch of a host program, on one device. Any thread may use it.
+
+    Indexed by a launch's first ten operands, it checks them and gives the config to `send`, or
+    None if the grid is empty. `code` gives the cubin and its symbol when they are first needed.
+    """
+
+    def __init__(
+        self, recipe: KernelRecipe, device: int, code: Callable[[], tuple[bytes, str]]
+    ) -> None:
+        self.recipe = recipe
+        self._device = device
+        self._code = code
+        self._offsets = [0]
+        for name in recipe.parameters:
+            self._offsets.append(self._offsets[-1] + struct.calcsize(parameter_code(TYPES[name])))
+        # The most shared memory and the largest cluster so far, which the kernel opts in to.
+        self._needs = Geometry((1, 1, 1), (1, 1, 1), (1, 1, 1), 0)
+        self._attribute_count = len(self._attributes(self._needs))
+        config_bytes = self._attribute_count * _ATTRIBUTE.size + _EXTENTS.size
+        self._fill = struct.Struct(f"={self._offsets[-1]}s{config_bytes}sQ").pack_into
+        self._frames: list[_Frame] = []  # Those that no thread is using.
+        self._lock = Lock()
+        self._loaded: tuple[int | None, object] = (None, None)  # A context's id, and the kernel.
+        self._current_stream = stream_reader()
+        self._get_context = driver.entry_point("cuCtxGetId", is_quick=True)
+        self._launch = driver.entry_point("cuLaunchKernelEx")
+
+    def __missing__(self, numbers: tuple[int, ...]) -> bytes | None:
+        geometry = checked_geometry(self.recipe, numbers)
+        grid, block, cluster, shared_bytes = geometry
+        if 0 in grid:
+            return None
+        needs = self._needs
+        is_larger = prod(cluster) > max(prod(needs.cluster), MAX_PORTABLE_CLUSTER)
+        if self._loaded[0] is None or shared_bytes > needs.shared_bytes or is_larger:
+            with driver.on_device(self._device) as context:
+                self._function(context, geometry)
+        if len(self) >= _REMEMBERED_GEOMETRIES:
             self.clear()
-        launch, cluster = self._launch, self._launch.kernel.cluster
-        config = self[stream] = launch_config(
-            self._geometry,
-            stream,
-            cluster=cluster is not None and None in cluster,  # Static extents are compiled in.
-            cooperative=launch.cooperative,
-            programmatic=launch.programmatic,
-            fallback_cluster=launch.fallback_cluster,
-        )
+        extents = _EXTENTS.pack(*grid, *block, shared_bytes)
+        config = self[numbers] = b"".join([*self._attributes(geometry), extents])
         return config
 
-
-class _Setup(NamedTuple):
-    """What the launches of one geometry share, whatever their arguments."""
-
-    geometry: Geometry
-    context: int
-    function: Any
-    configs: _Configs
-    read_stream: Callable[[int], int]
-
-
-class GpuLaunch:
-    """One launch of a host function, on one device."""
-
-    def __init__(self, op: Op, kernel: CompiledKernel, device: int) -> None:
-        assert isinstance(op.operation, Launch)
-        self._launch = op.operation
-        self._location = op.location
-        self._kernel = kernel
-        self._device = device
-        self._parameters = _Parameters([value.type for value in self._launch.kernel.parameters])
-        self._setup = lru_cache(_REMEMBERED_GEOMETRIES)(self._set_up)
+    def _attributes(self, geometry: Geometry) -> list[bytes]:
+        recipe, attributes = self.recipe, []
+        if recipe.has_dynamic_cluster:
+            guaranteed = recipe.fallback_cluster or geometry.cluster
+            attributes.append(_ATTRIBUTE.pack(_CLUSTER, *guaranteed))
+        if recipe.fallback_cluster:
+            attributes.append(_ATTRIBUTE.pack(_PREFERRED_CLUSTER, *geometry.cluster))
+        if recipe.cooperative:
+            attributes.append(_ATTRIBUTE.pack(_COOPERATIVE, 1, 0, 0))
+        if recipe.programmatic:
+            attributes.append(_ATTRIBUTE.pack(_PROGRAMMATIC, 1, 0, 0))
+        return attributes
 
     def load(self) -> None:
-        """Compile the kernel and load it."""
+        """Load the kernel now."""
         with driver.on_device(self._device) as context:
-            self._function(context)
+            self._function(context, self._needs)
 
-    def prepare(self, operands: tuple[Any, ...]) -> Callable[[], None] | None:
-        """Check a launch and return a function that makes it; None if its grid is empty."""
-        setup = self._setup(operands[:10])
-        if setup is None:
-            return None
-        geometry, context, function, configs, read_stream = setup
-        if self._launch.has_stream:
-            read_stream = _always(operands[10])
-        device, cuda = self._device, driver.load()
-        get_context, launch_kernel = cuda.cuCtxGetId, cuda.cuLaunchKernelEx
-        current = cuda.CUcontext(0)
+    def _function(self, context: int, geometry: Geometry) -> object:
+        """Load the kernel into the current context, ready for a geometry and all before it."""
+        function = load_function(context, *self._code(), self.recipe.carveout)
+        handle = ctypes.c_void_p.from_param(int(function.handle))
+        with self._lock:
+            needs = self._needs._replace(
+                cluster=max(geometry.cluster, self._needs.cluster, key=prod),
+                shared_bytes=max(geometry.shared_bytes, self._needs.shared_bytes),
+            )
+            function.allow(needs)
+            self._loaded, self._needs = (context, handle), needs
+        return handle
+
+    def send(self, config: bytes, parameters: bytes, stream: int | None) -> None:
+        """Launch in a stream, or else in the current one."""
+        if stream is None:
+            stream = self._current_stream(self._device)
+        frames = self._frames
         try:
-            buffer = self._parameters.pack(operands[11:])
-        except driver.CudaError:
-            with driver.on_device(device):  # Encoding a tensor map needs a context.
-                buffer = self._parameters.pack(operands[11:])
-        address = ctypes.addressof(buffer)
-
-        def launch(_alive: object = buffer) -> None:
-            config = configs[read_stream(device)]
-            if get_context(current)[1] == context:
-                (status,) = launch_kernel(config, function, address, 0)
-            else:
-                status = self._launch_from_elsewhere(config, geometry, address)
-            if status:
-                raise driver.failure(status, self._describe())
-
-        return launch
-
-    def _function(self, context: int) -> LoadedFunction:
-        kernel = self._kernel
-        return load_function(context, kernel.cubin, kernel.symbol, self._launch.carveout)
-
-    def _set_up(self, numbers: tuple[int, ...]) -> _Setup | None:
-        geometry = checked_geometry(self._launch, self._location, numbers)
-        if 0 in geometry.grid:
-            return None
-        with driver.on_device(self._device) as context:
-            function = self._function(context)
-            function.allow(geometry)
-        configs = _Configs(self._launch, geometry)
-        return _Setup(geometry, context, function.handle, configs, stream_reader())
-
-    def _launch_from_elsewhere(self, config: Any, geometry: Geometry, address: int) -> Any:
-        with driver.on_device(self._device) as context:
-            function = self._function(context)
-            function.allow(geometry)
-            return driver.load().cuLaunchKernelEx(config, function.handle, address, 0)[0]
-
-    def _describe(self) -> str:
-        return located(f"the launch of {self._kernel.name}", self._location)
+            frame = frames.pop()
+        except IndexError:
+            frame = _Frame(self._offsets, self._attribute_count)
+        self._fill(frame.memory, 0, parameters, config, stream)
+        context, function = self._loaded
+        if not self._get_context(None, frame.context_at) and frame.context.value == context:
+            status = self._launch(frame.config, function, frame.pointers, None)
+        else:
+            with driver.on_device(self._device) as context:
+                function = self._function(context, self._needs)
+                status = self._launch(frame.config, function, frame.pointers, None)
+        frames.append(frame)  # The driver has copied all that it needs.
+        if status:
+            name, where = self.recipe.name, self.recipe.where
+            raise driver.failure(status, at_line(f"the launch of {name}", where))
 
 
-def _always(stream: int) -> Callable[[int], int]:
-    return lambda _device: stream
+class EventSite:
+    """Records events in their turn among the launches."""
+
+    def __init__(self, device: int) -> None:
+        self._device = device
+
+    def send(self, config: object, event: int, stream: int | None) -> None:
+        """Record an event in a stream, or else in the current one."""
+        record_event(self._device, event, stream)

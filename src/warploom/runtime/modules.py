@@ -1,11 +1,10 @@
-"""Machine code loaded into a context, and the configurations that it is launched with."""
+"""Machine code loaded into a context."""
 
 from __future__ import annotations
 
 from functools import cache
 from math import prod
 from threading import Lock
-from typing import Any
 
 from . import driver
 from .checks import MAX_PORTABLE_CLUSTER, Geometry
@@ -17,8 +16,9 @@ class LoadedFunction:
     """A kernel in the current context. `handle` is its CUfunction."""
 
     def __init__(self, cubin: bytes, symbol: str, carveout: int | None) -> None:
-        module = driver.call("cuModuleLoadData", cubin)
-        self.handle = driver.call("cuModuleGetFunction", module, symbol.encode())
+        with driver.beside_capture():
+            module = driver.call("cuModuleLoadData", cubin)
+            self.handle = driver.call("cuModuleGetFunction", module, symbol.encode())
         self._shared_limit = _DEFAULT_SHARED_LIMIT
         self._lock = Lock()
         if carveout is not None:
@@ -45,42 +45,3 @@ def load_function(context: int, cubin: bytes, symbol: str, carveout: int | None)
     It is never unloaded, as a captured graph may still launch it, so equal kernels share a copy.
     """
     return LoadedFunction(cubin, symbol, carveout)
-
-
-def launch_config(
-    geometry: Geometry,
-    stream: int = 0,
-    *,
-    cluster: bool = False,
-    cooperative: bool = False,
-    programmatic: bool = False,
-    fallback_cluster: tuple[int, ...] | None = None,
-) -> Any:
-    """Return a CUlaunchConfig. Each keyword adds the attribute of its name."""
-    cuda = driver.load()
-    config = cuda.CUlaunchConfig()
-    config.gridDimX, config.gridDimY, config.gridDimZ = geometry.grid
-    config.blockDimX, config.blockDimY, config.blockDimZ = geometry.block
-    config.sharedMemBytes = geometry.shared_bytes
-    config.hStream = cuda.CUstream(stream)
-    attributes = []
-
-    def add(name: str) -> Any:
-        attributes.append(cuda.CUlaunchAttribute())
-        attributes[-1].id = getattr(cuda.CUlaunchAttributeID, f"CU_LAUNCH_ATTRIBUTE_{name}")
-        return attributes[-1].value
-
-    if cluster:
-        extents = add("CLUSTER_DIMENSION").clusterDim
-        extents.x, extents.y, extents.z = fallback_cluster or geometry.cluster
-    if fallback_cluster:
-        extents = add("PREFERRED_CLUSTER_DIMENSION").preferredClusterDim
-        extents.x, extents.y, extents.z = geometry.cluster
-    if cooperative:
-        add("COOPERATIVE").cooperative = 1
-    if programmatic:
-        add("PROGRAMMATIC_STREAM_SERIALIZATION").programmaticStreamSerializationAllowed = 1
-    if attributes:
-        config.attrs = attributes  # The bindings copy them.
-        config.numAttrs = len(attributes)
-    return config

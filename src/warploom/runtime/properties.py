@@ -5,10 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cache
 
-from ..machine import Properties
 from . import driver
 from .checks import MAX_CLUSTER, Geometry
-from .modules import launch_config, load_function
+from .modules import load_function
 from .nvrtc import EMPTY_KERNEL, CompileOptions, compile_cuda
 from .places import Place, gpu_place
 from .settings import simulator_options
@@ -38,6 +37,8 @@ class DeviceProperties:
         if cluster_size == 1:
             return self.sm_count
         if device is None:
+            from ..machine import Properties  # A program that only launches has no need of it.
+
             return Properties(target, self.sm_count).resident_clusters(cluster_size)
         return _gpu_clusters(device, cluster_size)
 
@@ -71,11 +72,18 @@ def _gpu_properties(device: int) -> DeviceProperties:
 def _gpu_clusters(device: int, size: int) -> int:
     """A cluster can't span groups of SMs, whose sizes only the driver knows."""
     properties = _gpu_properties(device)
-    cubin = compile_cuda(EMPTY_KERNEL, properties.place.target, CompileOptions()).cubin
     grid = (size * properties.sm_count, 1, 1)
     geometry = Geometry(grid, (128, 1, 1), (size, 1, 1), properties.shared_bytes)
+    cuda = driver.load()
+    cluster, config = cuda.CUlaunchAttribute(), cuda.CUlaunchConfig()
+    cluster.id = cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+    extents = cluster.value.clusterDim
+    extents.x, extents.y, extents.z = geometry.cluster
+    config.gridDimX, config.gridDimY, config.gridDimZ = geometry.grid
+    config.blockDimX, config.blockDimY, config.blockDimZ = geometry.block
+    config.sharedMemBytes, config.attrs, config.numAttrs = geometry.shared_bytes, [cluster], 1
+    cubin = compile_cuda(EMPTY_KERNEL, properties.place.target, CompileOptions()).cubin
     with driver.on_device(device) as context:
         probe = load_function(context, cubin, "probe", None)
         probe.allow(geometry)
-        config = launch_config(geometry, cluster=True)
         return int(driver.call("cuOccupancyMaxActiveClusters", probe.handle, config))

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..ir import Target
-from ..machine import Options
+
+if TYPE_CHECKING:
+    from ..machine import Options
 
 
 class Simulation(NamedTuple):
@@ -29,7 +31,7 @@ def simulate(arch: str = "sm_90a", **options: Any) -> Iterator[Simulation]:
     CUDA tensors are copied to the host, and back once the call has succeeded. The options are
     those of `simulator.Options`, such as `seed`, `check` and `allow`.
     """
-    setting = Simulation(Target.parse(arch), Options(**options))
+    setting = Simulation(Target.parse(arch), _options(**options))
     token = _active.set(setting)
     try:
         yield setting
@@ -40,7 +42,7 @@ def simulate(arch: str = "sm_90a", **options: Any) -> Iterator[Simulation]:
 def simulate_by_default(arch: str | None = "sm_90a", **options: Any) -> None:
     """Act in every thread as if inside `simulate`, from now on. An `arch` of None ends that."""
     global _default
-    _default = None if arch is None else Simulation(Target.parse(arch), Options(**options))
+    _default = None if arch is None else Simulation(Target.parse(arch), _options(**options))
 
 
 def simulation() -> Simulation | None:
@@ -51,4 +53,10 @@ def simulation() -> Simulation | None:
 def simulator_options() -> Options:
     """Return the options in force, which host tensors get even if nothing was asked for."""
     setting = simulation()
-    return setting.options if setting else Options()
+    return setting.options if setting else _options()
+
+
+def _options(**options: Any) -> Options:
+    from ..machine import Options  # A program that only launches on a GPU never loads the machine.
+
+    return Options(**options)

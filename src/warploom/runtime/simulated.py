@@ -16,6 +16,7 @@ from ..machine import GlobalMemory, Properties
 from ..machine.history import History
 from . import driver
 from .checks import Geometry, checked_geometry
+from .planning import kernel_recipe
 from .settings import simulation, simulator_options
 from .tensor_maps import build
 
@@ -51,7 +52,7 @@ def _prepare(
     """Check a launch and return a function that simulates it; None if its grid is empty."""
     launch = op.operation
     assert isinstance(launch, Launch)
-    geometry = checked_geometry(launch, op.location, operands[:10])
+    geometry = checked_geometry(kernel_recipe(op), operands[:10])
     if 0 in geometry.grid:
         return None
     kernel, options = launch.kernel, simulator_options()

@@ -8,7 +8,6 @@ from typing import Any
 from . import driver
 from .bindings import import_cuda
 from .frameworks.pytorch import current_stream as current_stream
-from .frameworks.pytorch import stream_reader as stream_reader
 from .frameworks.pytorch import torch_with_cuda as torch_with_cuda
 
 _BINDINGS_CLASSES = ("CUstream", "cudaStream_t")
