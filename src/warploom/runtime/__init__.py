@@ -16,10 +16,11 @@ if TYPE_CHECKING:
     from .exposure import expose
     from .frameworks import Framework, allocate, framework_of, mark_written, register_framework
     from .kernel import CompiledKernel
-    from .loading import LoadedPlan, PreparedLaunch, load_plan
+    from .loading import LoadedPlan, PreparedLaunch, launch_after, load_plan
     from .nvrtc import CompileOptions, nvrtc_version
     from .places import Place, choose_place
     from .plan import Argument, LaunchPlan, PlanFormatError
+    from .plan_cache import known_by_identity, plans, read_torch, register_reader, signature
     from .properties import DeviceProperties, device_properties
     from .settings import Simulation, simulate, simulate_by_default, simulation
     from .streams import current_stream, is_stream, stream_handle
@@ -32,7 +33,8 @@ __all__ = [
     "Executable", "Framework", "LaunchPlan", "LoadedPlan", "Place", "PlanFormatError",
     "PreparedLaunch", "Simulation", "allocate", "cache_folder", "choose_place", "current_stream",
     "describe", "device_of_address", "device_properties", "driver_version", "expose",
-    "framework_of", "gpu_count", "is_array", "is_stream", "load_plan", "mark_written",
-    "nvrtc_version", "register_framework", "simulate", "simulate_by_default", "simulation",
+    "framework_of", "gpu_count", "is_array", "is_stream", "known_by_identity", "launch_after",
+    "load_plan", "mark_written", "nvrtc_version", "plans", "read_torch", "register_framework",
+    "register_reader", "signature", "simulate", "simulate_by_default", "simulation",
     "stream_handle", "token_reader",
 ]  # fmt: skip

@@ -13,7 +13,8 @@ from .protocols import Buffers, CudaArrayInterface, DLPack
 
 __all__ = [
     "ALIGNMENT", "Buffer", "Framework", "allocate", "framework_for", "framework_of",
-    "mark_written", "order_before", "register_framework", "stream_for",
+    "framework_of_class", "has_own_interface", "mark_written", "order_before",
+    "register_framework", "stream_for",
 ]  # fmt: skip
 
 _CUDA_ARRAYS = CudaArrayInterface()
@@ -39,20 +40,21 @@ def register_framework(framework: Framework) -> None:
     _by_class.clear()
 
 
+def framework_of_class(cls: type) -> Framework | None:
+    """Return the framework of a class of arrays, or None for any other class."""
+    return _by_class[cls]
+
+
 def framework_for(obj: object) -> Framework | None:
     """Return the framework of an array, or None for any other object."""
-    found = _by_class[type(obj)]
-    if found is None and not isinstance(obj, type):
-        # This interface is often an attribute of the instance.
-        return _CUDA_ARRAYS if "__cuda_array_interface__" in _attributes(obj) else None
-    return found
+    return _by_class[type(obj)] or (_CUDA_ARRAYS if has_own_interface(obj) else None)
 
 
-def _attributes(obj: object) -> Any:
-    try:
-        return object.__getattribute__(obj, "__dict__")  # No `__getattr__` is run.
-    except AttributeError:
-        return ()
+def has_own_interface(obj: object) -> bool:
+    """Whether `__cuda_array_interface__` is an attribute of an instance, as it often is."""
+    # Without a `__dict__`, asking for one would run the class's `__getattr__`.
+    has_attributes = type(obj).__dictoffset__ and not isinstance(obj, type)
+    return bool(has_attributes) and "__cuda_array_interface__" in obj.__dict__
 
 
 def framework_of(array: object) -> Framework:

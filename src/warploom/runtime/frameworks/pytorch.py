@@ -11,6 +11,20 @@ from ..view import ArrayView
 from .base import ALIGNMENT, Framework
 
 
+def read_torch(array: Any, values: list[Any], owners: list[Any]) -> Hashable:
+    """Return a tensor's part of a signature, and append its address and itself."""
+    try:
+        address = array.data_ptr()
+        values.append(address)
+        owners.append(array)
+        alignment = address % ALIGNMENT if address else None
+        device = array.get_device()
+        return array.shape, array.stride(), array.dtype, device, array.is_neg(), alignment
+    except RuntimeError:
+        PyTorch().describe(array)  # It has the better explanation.
+        raise
+
+
 class PyTorch(Framework):
     def owns(self, cls: type) -> bool:
         return is_torch_class(cls)
@@ -47,17 +61,7 @@ class PyTorch(Framework):
         with cuda.stream(own):
             return like.new_empty(shape, dtype=getattr(torch, dtype))
 
-    def read(self, array: Any, values: list[Any], owners: list[Any]) -> Hashable:
-        try:
-            address = array.data_ptr()
-            values.append(address)
-            owners.append(array)
-            alignment = address % ALIGNMENT if address else None
-            device = array.get_device()
-            return array.shape, array.stride(), array.dtype, device, array.is_neg(), alignment
-        except RuntimeError:
-            self.describe(array)  # It has the better explanation.
-            raise
+    read = staticmethod(read_torch)
 
     def current_stream(self, device: int) -> int:
         return current_stream(device)
@@ -76,6 +80,11 @@ def is_torch_class(cls: type) -> bool:
     """Whether a class is torch's tensor or derives from it."""
     torch = sys.modules.get("torch")
     return torch is not None and issubclass(cls, torch.Tensor)
+
+
+def is_torch_dtype_class(cls: type) -> bool:
+    """Whether a class is `torch.dtype`."""
+    return cls is getattr(sys.modules.get("torch"), "dtype", None)
 
 
 def is_fake(obj: object) -> bool:
