@@ -1,5 +1,8 @@
 """Arguments, and when a function is traced again."""
 
+import gc
+import os
+import signal
 import threading
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -9,8 +12,6 @@ import pytest
 
 import warploom
 from warploom import Constexpr, Float32, Int8, Int32, Int64, cute
-from warploom.frontend.guard import Guard
-from warploom.frontend.snapshot import Snapshot
 
 FACTOR = 2
 
@@ -167,26 +168,28 @@ def test_no_cache_traces_again(device, capsys):
     assert device.get(x).tolist() == [8] * 4
 
 
-@pytest.mark.parametrize(
-    "change",
-    [
-        lambda state: state["list"].append(1),
-        lambda state: state["list"].__setitem__(0, 1),
-        lambda state: state.pop("list"),
-        lambda state: state["set"].add(1),
-        lambda state: state["array"].fill(1),
-        lambda state: setattr(state["slots"], "value", 1),
-    ],
-)
-def test_a_guard_notices_every_kind_of_change(change):
-    class Slots:
-        __slots__ = ("value",)
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_child_forked_while_a_thread_traces_can_trace():
+    inside, go = threading.Event(), threading.Event()
 
-    state = {"list": [0], "set": set(), "array": np.zeros(2), "slots": Slots()}
-    guard = Guard(Snapshot([((), state)]))
-    assert guard.holds()
-    change(state)
-    assert not guard.holds()
+    @cute.jit
+    def slow():
+        inside.set()
+        go.wait()
+
+    thread = threading.Thread(target=slow)
+    thread.start()
+    inside.wait()
+    if not (child := os.fork()):
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(20)
+        try:
+            os._exit(0 if cute.jit(lambda: 1)() == 1 and gc.isenabled() else 1)
+        finally:
+            os._exit(2)
+    go.set()
+    thread.join()
+    assert os.waitpid(child, 0)[1] == 0
 
 
 def test_eight_threads_compile_one_kernel(device):

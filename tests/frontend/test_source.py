@@ -1,5 +1,6 @@
 """A kernel gives one result however its source is kept."""
 
+import importlib.util
 import linecache
 import os
 import runpy
@@ -8,6 +9,8 @@ import sys
 
 import numpy as np
 import pytest
+
+from warploom import CompileError, cute
 
 PROGRAM = '''\
 import warploom
@@ -72,6 +75,64 @@ def test_a_file_that_is_edited_after_it_is_imported(device, tmp_path):
     path.write_text(PROGRAM.replace("total += i", "total -= 2 * i"))
     linecache.checkcache()
     assert result_of(device, namespace) == EXPECTED
+
+
+FACTORY = """from warploom import cute
+def make():
+    @cute.jit
+    def host(n):
+        return 1.0 if n > 0 else 0.0
+    return host
+"""
+
+
+@pytest.fixture(params=["imported", "run"])
+def factory(request, tmp_path):
+    """A function that makes a `jit` function, and a way to edit its file."""
+    path = tmp_path / "factory.py"
+    path.write_text(FACTORY)
+    if request.param == "run":
+        namespace = {"__file__": str(path), "__name__": "factory"}
+        exec(compile(FACTORY, str(path), "exec"), namespace)
+        return namespace["make"], path.write_text
+    spec = importlib.util.spec_from_file_location(path.stem, path)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module.make, path.write_text
+
+
+@pytest.mark.parametrize("edit", [("1.0", "22.0"), ("n > 0", "n >= 0"), ("host", "h"), ("):", "")])
+def test_a_factory_does_not_run_text_that_was_never_imported(factory, edit):
+    make, write = factory
+    write(FACTORY.replace(*edit))
+    with pytest.raises(CompileError, match="has been edited since it was imported"):
+        make()(1)
+
+
+def test_a_factory_runs_the_text_that_it_has_read_before(factory):
+    make, write = factory
+    make()
+    write(FACTORY.replace("1.0", "22.0"))
+    assert make()(1) == 1
+
+
+def test_a_factory_whose_lines_have_only_moved(factory):
+    make, write = factory
+    write(f"import math\n\n{FACTORY}")
+    assert [make()(1), make()(0)] == [1, 0]
+
+
+def test_an_undecorated_helper_runs_as_it_was_imported(tmp_path):
+    path = tmp_path / "helper.py"
+    path.write_text("def gain(x):\n    return 1 if x is None else 0\n")
+    gain = runpy.run_path(str(path))["gain"]
+    path.write_text("def gain(x):\n    return 22 if x is None else 0\n")
+
+    @cute.jit
+    def host():
+        return gain(None)
+
+    assert host() == 1
 
 
 def test_a_helper_or_global_that_changes_between_processes(device, tmp_path):

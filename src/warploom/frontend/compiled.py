@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from inspect import Parameter, Signature
+from itertools import chain
 from typing import Any, NamedTuple
 
 from .. import ir, runtime
@@ -20,6 +22,7 @@ from .numeric import Numeric, is_dynamic
 from .options import Options
 from .tokens import known_by_identity, tokens
 from .trace import tracing
+from .watching import Guard, Recorder, is_constant
 
 REMEMBERED_CALLS = 1024
 Replay = Callable[[], None]
@@ -27,6 +30,16 @@ Repeat = Callable[[tuple[Any, ...], dict[str, Any]], None]
 
 # Tracing writes to the objects that it is given, which threads may share.
 _tracing_lock = threading.RLock()
+
+
+def _unlock_in_child() -> None:
+    """The thread that was tracing does not exist in a forked process."""
+    global _tracing_lock
+    _tracing_lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unlock_in_child)
 
 
 class Relocatable(NamedTuple):
@@ -42,7 +55,8 @@ class Relocatable(NamedTuple):
 class CompiledFunction:
     """A `jit` function, compiled for the types, static shapes and constants of some arguments.
 
-    Call it with arguments like those. The constant ones may be left out.
+    Call it with arguments like those. The constant ones may be left out; one that is passed must
+    be as it was when it was compiled in. Globals and `self` are never read again.
     """
 
     def __init__(
@@ -52,18 +66,31 @@ class CompiledFunction:
         target: ir.Target,
         options: Options,
         bound_count: int = 0,
+        recorder: Recorder | None = None,
     ) -> None:
         self.__name__ = function.__name__
         self._specs = specs
-        self._replays: dict[Hashable, tuple[Repeat, list[Any]]] = {}
+        self._replays: dict[Hashable, tuple[Repeat, Guard | None, list[Any]]] = {}
         self._signatures = _signatures(function, specs, bound_count)
         self._omittable = {name for name, hint in function.annotations.items() if hint is Constexpr}
         host = HostFunction(function.symbol, target, function.location)
-        with _tracing_lock, tracing(host):
-            self._result = _trace_body(function, specs, host)
-        for spec in specs.values():
-            for constant in constants_of(spec):
-                constant.traced_keys.add(static_key(constant.value))
+        constants = {name: list(constants_of(spec)) for name, spec in specs.items()}
+        # The arguments in which something could change without their key showing it.
+        self._watched = [
+            name
+            for name in list(specs)[bound_count:]
+            if not all(is_constant(constant.value) for constant in constants[name])
+        ]
+        own = recorder or Recorder(is_ambient=False)
+        with _tracing_lock:
+            for name in specs if recorder else self._watched:
+                for constant in constants[name]:
+                    own.add_argument(constant.value)
+            with tracing(host), own.recording():
+                self._result = _trace_body(function, specs, host)
+            self._guard = Guard() if recorder else own.guard()
+        for constant in chain(*constants.values()):
+            constant.traced_keys.add(static_key(constant.value))
         self._host = host
         self._executable = runtime.Executable(host, options.compiler)
 
@@ -75,7 +102,9 @@ class CompiledFunction:
             key = (tokens(args), *kwargs, tokens(kwargs.values())) if kwargs else tokens(args)
             known = self._replays.get(key)
             if known is not None and simulation() is None and ir.active() is None:
-                return known[0](args, kwargs)
+                repeat, guard, _ = known
+                if guard is None or guard.holds():
+                    return repeat(args, kwargs)
             return self._call_anew(key, args, kwargs)
         except BaseException as error:
             hide_library_frames(error)
@@ -88,10 +117,18 @@ class CompiledFunction:
                 "call the @cute.jit function itself",
             )
         arguments = self._match(args, kwargs)
+        passed = [name for name in self._watched if arguments.get(name) is not None]
+        if passed and not self._guard.holds():
+            raise ValueError(
+                f"{' or '.join(f'`{name}`' for name in passed)} was compiled in, and "
+                f"{', '.join(dict.fromkeys(self._guard.changed()))} has changed since; compile the "
+                "function again, or call the @cute.jit function itself"
+            )
         result, replay = self.run(arguments)
         if replay is not None:
             kept = list(known_by_identity((*args, *kwargs.values())))
-            remember(self._replays, key, (self._marking(replay, arguments, args, kwargs), kept))
+            repeat = self._marking(replay, arguments, args, kwargs)
+            remember(self._replays, key, (repeat, self._guard if passed else None, kept))
         return result
 
     def _marking(

@@ -6,13 +6,15 @@ import functools
 import inspect
 from collections.abc import Callable
 from functools import cached_property
+from operator import is_
 from types import FunctionType, MethodType
 from typing import Any
 
 from ..errors import Location
 from . import hints
 from .hints import Constexpr
-from .source import source_lines, traceable
+from .source import traceable
+from .versions import source_lines
 
 
 class Decorated:
@@ -32,6 +34,8 @@ class Decorated:
         self._traced_function = function
         self.symbol = self.__name__
         self._lines = source_lines(function) if preprocess else []
+        self._parts = function.__code__, function.__defaults__, function.__kwdefaults__
+        self._body: FunctionType | None = None
 
     def __repr__(self) -> str:
         kind = "kernel" if self.is_kernel else "jit"
@@ -50,10 +54,25 @@ class Decorated:
         own = self.__name__ if keep_mangled_name or not prefix else ""
         self.symbol = "_".join(filter(None, (prefix, own)))
 
-    @cached_property
+    @property
     def body(self) -> FunctionType:
         """The function that runs while tracing."""
-        return traceable(self._traced_function, self._lines, self.is_kernel)
+        self._notice_patches()
+        if self._body is None:
+            self._body = traceable(self._traced_function, self._lines, self.is_kernel)
+        return self._body
+
+    def _notice_patches(self) -> None:
+        """Reloaders replace a function's code and defaults in place."""
+        function = self._traced_function
+        parts = function.__code__, function.__defaults__, function.__kwdefaults__
+        if all(map(is_, parts, self._parts)):
+            return
+        if self._lines and function.__code__ is not self._parts[0]:
+            self._lines = source_lines(function)
+        self._parts, self._body = parts, None
+        for name in ("signature", "annotations"):
+            vars(self).pop(name, None)
 
     @cached_property
     def signature(self) -> inspect.Signature:
@@ -76,6 +95,7 @@ class Decorated:
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> inspect.BoundArguments:
         """Match arguments to parameters, filling in the defaults."""
+        self._notice_patches()
         try:
             bound = self.signature.bind(*args, **kwargs)
         except TypeError as error:

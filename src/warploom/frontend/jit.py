@@ -8,25 +8,32 @@ from types import MethodType
 from typing import Any, NamedTuple, TypeVar, overload
 
 from .. import ir, runtime
-from ..errors import CompileError, hide_library_frames, hiding_library_frames
+from ..errors import (
+    CompileError,
+    PerformanceWarning,
+    hide_library_frames,
+    hiding_library_frames,
+    warn_at,
+)
 from ..layout import Shape
 from ..runtime import simulation
-from .arguments import Binding, Spec, constants_of, spec_of
+from .arguments import Binding, Spec, spec_of
 from .compiled import CompiledFunction, Repeat, remember
 from .decorated import Decorated
-from .guard import Guard
 from .hints import Constexpr
 from .options import Option, parse_options
-from .snapshot import Snapshot
 from .tokens import known_by_identity, tokens
+from .watching import LOST, Guard, Recorder
 
 F = TypeVar("F", bound=Callable[..., Any])
 _REMEMBERED_TRACES = 128
+_TOLERATED_TRACES = 16  # In a row, that each change what they read. Caches fill in a few.
 
 
 class _Traced(NamedTuple):
     compiled: CompiledFunction
-    guard: Guard  # Over the globals, closures and objects that the trace could have read.
+    guard: Guard  # Over all that the trace read.
+    wasted: int  # How many traces in a row, up to this one, could not be reused even at once.
 
 
 class JitFunction(Decorated):
@@ -36,6 +43,7 @@ class JitFunction(Decorated):
         super().__init__(function, preprocess)
         self._traces: dict[Hashable, _Traced] = {}
         self._replays: dict[Hashable, tuple[Repeat, Guard, list[Any]]] = {}
+        self._has_warned = False
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         is_option = "no_cache" in kwargs and "no_cache" not in self.signature.parameters
@@ -59,9 +67,9 @@ class JitFunction(Decorated):
 
     def _call_anew(self, key: Hashable, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         arguments = self.bind(args, kwargs).arguments
-        compiled, guard = self._traced_for(arguments)
+        compiled, guard, _ = self._traced_for(arguments)
         result, replay = compiled.run(arguments)
-        if replay is not None:
+        if replay is not None and not guard.unwatched:
             kept = list(known_by_identity((*args, *kwargs.values())))
             remember(
                 self._replays,
@@ -90,15 +98,42 @@ class JitFunction(Decorated):
         # A direct call can always be traced again, so it may as well know a shape of ints.
         fixed = [name for name, hint in self.annotations.items() if hint is Shape]
         specs, place = self.specialise(arguments, [n for n in fixed if _is_ints(arguments[n])])
-        key = (place.target, *specs.values())
+        key = (place, *specs.values())
         traced = self._traces.get(key)
-        if traced is None or not traced.guard.holds():
-            compiled = CompiledFunction(self, specs, place.target, parse_options(""))
-            constants = [part.value for spec in specs.values() for part in constants_of(spec)]
-            roots = [((), root) for root in (self._traced_function, *constants)]
-            traced = _Traced(compiled, Guard(Snapshot(roots)))
-            remember(self._traces, key, traced, _REMEMBERED_TRACES)
+        if traced is not None and traced.guard.holds():
+            return traced
+        recorder = Recorder(is_ambient=True)
+        recorder.add(self)
+        for name, parameter in self.signature.parameters.items():
+            # A call that leaves an argument out has no token for it.
+            if arguments[name] is parameter.default and not runtime.is_array(parameter.default):
+                recorder.add(parameter.default)
+        compiled = CompiledFunction(self, specs, place.target, parse_options(""), 0, recorder)
+        guard = recorder.guard()
+        wasted = 0 if guard.holds() else 1 + (traced.wasted if traced else 0)
+        traced = _Traced(compiled, guard, wasted)
+        remember(self._traces, key, traced, _REMEMBERED_TRACES)
+        self._warn_of_tracing(traced)
         return traced
+
+    def _warn_of_tracing(self, traced: _Traced) -> None:
+        """Say, once, why every call is traced. The first trace may only be filling a cache."""
+        unwatched = traced.guard.unwatched
+        if self._has_warned or unwatched is LOST:
+            return
+        if unwatched and traced.wasted > 1:
+            cause, location = f"uses {unwatched.name}, which can't be watched", unwatched.location
+        elif traced.wasted > _TOLERATED_TRACES:
+            names = ", ".join(dict.fromkeys(traced.guard.changed()))
+            cause, location = f"changes what it reads ({names})", None
+        else:
+            return
+        self._has_warned = True
+        text = (
+            f"`{self.__name__}` is traced again at every call, since it {cause}. Do that outside "
+            "the function and pass the result as an argument, or compile it once with cute.compile"
+        )
+        warn_at(location or self.location, text, PerformanceWarning)
 
 
 def _is_ints(value: Any) -> bool:
@@ -113,8 +148,9 @@ def jit(function: Any = None, /, *, preprocess: bool = True) -> Any:
     """Mark a function as traced: host code that launches kernels, or a helper of a kernel.
 
     Called from Python, it is compiled for its arguments and run. It is traced again only when
-    their types, static shapes or constants change, or anything else that it can read, or when the
-    call says `no_cache=True`.
+    their types, static shapes or constants change, or anything else that it has read, or when the
+    call says `no_cache=True`. If it reads what can't be watched, such as the time or a file, every
+    call traces it.
     With `preprocess=False` its control flow is plain Python's, and so must be static.
     """
     if function is None:

@@ -7,33 +7,27 @@ import ast
 import functools
 import inspect
 import itertools
-import linecache
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from types import CellType, CodeType, FunctionType
 from typing import cast
 
+from ..errors import CompileError
 from . import hooks
 from .helpers import Checker
 from .rewrite import HOOKS, Rewriter
+from .versions import all_code, lines_as_imported, source_lines
 
 _FUTURE_FLAGS = __future__.annotations.compiler_flag
 _HOOKS_CELL = CellType(hooks)
 _RENAMED = "__function__"
 
 
-def source_lines(function: FunctionType) -> list[str]:
-    """Return the lines of the file or cell that defines a function; none if they are lost.
-
-    Call this when the function is defined, since the file may be edited before it is traced.
-    """
-    filename = function.__code__.co_filename
-    linecache.checkcache(filename)
-    return linecache.getlines(filename, function.__globals__)
-
-
 def checked_copy(function: FunctionType) -> FunctionType:
     """Return an undecorated helper with its tests of identity rewritten, if its source is there."""
-    return traceable(function, source_lines(function), False, Checker)
+    try:
+        return traceable(function, source_lines(function), False, Checker)
+    except CompileError:  # Its file has been edited. It can run as it is.
+        return function
 
 
 def traceable(
@@ -51,7 +45,8 @@ def traceable(
         return function
     if inspect.isgeneratorfunction(function):  # It would yield from inside run-time regions.
         return function
-    code = _rewritten_code(original, original.co_filename, tuple(lines), is_kernel, rewriter)
+    imported = lines_as_imported(function, lines)
+    code = _rewritten_code(original, original.co_filename, imported, is_kernel, rewriter)
     if code is None:
         return function
     cells = dict(zip(original.co_freevars, function.__closure__ or ()), **{HOOKS: _HOOKS_CELL})
@@ -92,15 +87,8 @@ def _rewritten_code(
     compiled = compile(
         ast.fix_missing_locations(module), filename, "exec", flags, dont_inherit=True
     )
-    code = next(code for code in _all_code(compiled) if code.co_name == _RENAMED)
+    code = next(code for code in all_code(compiled) if code.co_name == _RENAMED)
     return code.replace(co_name=original.co_name, co_qualname=original.co_qualname)
-
-
-def _all_code(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _all_code(constant)
 
 
 def _parse_definition(lines: Sequence[str], code: CodeType) -> ast.FunctionDef | None:
