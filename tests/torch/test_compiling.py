@@ -140,3 +140,16 @@ def test_a_change_made_inside_the_graph_breaks_it(simulator, monkeypatch, functi
     with pytest.raises(Exception, match="pass the value as an operand"):
         compiled(function)(Gain(2.0), [2.0])
     assert torch.compile(function, backend="eager")(Gain(2.0), [2.0])[0, 0] == 5
+
+
+def test_a_tensor_as_a_default_breaks_the_graph(simulator):
+    def step(bias):
+        return wt.matmul(X, X, lambda accum, bias=bias: accum + bias)
+
+    def outside(accum, bias=torch.ones(8)):  # noqa: B008
+        return accum + bias
+
+    with pytest.raises(Exception, match="pass it by name"):
+        compiled(step)(torch.ones(8))
+    assert torch.compile(step, backend="eager")(torch.ones(8))[0, 0] == 2
+    assert torch.compile(lambda: wt.matmul(X, X, outside), backend="eager")()[0, 0] == 2

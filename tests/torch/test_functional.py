@@ -91,8 +91,8 @@ def test_linear_under_autocast(place):
 def test_opcheck(place, case):
     a, b, bias = leaf(place, 8, 16), leaf(place, 8, 16), leaf(place, 8)
     offsets = torch.tensor([3, 8], dtype=torch.int32, device=place)
-    plain, rows = epilogues.pack(None, {}, a)[:3], ScaleMode.RowWise.name
-    fused = epilogues.pack(bias_gelu, {"bias": bias, "alpha": 0.5}, a)[:3]
+    plain, rows = epilogues.pack(None, {}, a).arguments, ScaleMode.RowWise.name
+    fused = epilogues.pack(bias_gelu, {"bias": bias, "alpha": 0.5}, a).arguments
     fixed, bytes_, scale = a.detach(), a.detach().to(torch.int8), bias.detach().float()
     scales = scale, scale, rows, rows, "SwizzleNone"
     name, arguments = {

@@ -154,9 +154,9 @@ def _call(
 def _arrays(values: Any) -> list[Any]:
     found = []
     for value in values:
-        if isinstance(value, Load | Store):
+        if isinstance(value, (Load, Store)):
             found.append(value.tensor)
-        elif isinstance(value, ScaledOperand | DenseTensor):
+        elif isinstance(value, (ScaledOperand, DenseTensor)):
             found += [x.view.owner for x in value.tensors("").values()]
         else:
             found.append(value)

@@ -32,7 +32,26 @@ def evaluated_and_guarded(function: Callable[..., T], epilogue: Any, given: Any)
     """Return `function(epilogue, given)`, which is made of constants. Only Dynamo runs this."""
     result: Any = None
     comptime(_evaluate)
-    return result  # type: ignore[no-any-return]
+    return _uncompiled(function, epilogue, given) if result is None else result  # type: ignore[no-any-return]
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _uncompiled(function: Callable[..., T], epilogue: Any, given: Any) -> T:
+    """What runs if the graph was broken."""
+    return function(epilogue, given)
+
+
+def is_variable(number: Any) -> bool:
+    """Whether Dynamo holds a number as a symbol, where the code that it traces sees a number."""
+    result = False
+    comptime(_find_symbol)
+    return result
+
+
+def _find_symbol(context: Any) -> None:
+    frame = context._i_will_not_complain_if_bc_breaks_InstructionTranslator().symbolic_locals
+    is_symbol = isinstance(frame["number"].realize(), variables.SymNodeVariable)
+    frame["result"] = variables.ConstantVariable.create(is_symbol)
 
 
 def _evaluate(context: Any) -> None:

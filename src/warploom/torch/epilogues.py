@@ -24,9 +24,7 @@ _EXACT_IN_A_FLOAT = 2**53
 class Packed(NamedTuple):
     """The last three arguments of an op, and the tensors whose values reach the result."""
 
-    text: str
-    numbers: list[float]
-    tensors: list[Tensor]
+    arguments: tuple[str, list[float], list[Tensor]]
     promoting: list[Tensor]
 
 
@@ -35,7 +33,7 @@ def pack(epilogue: Epilogue | None, operands: Mapping[str, Any], like: Tensor) -
     if epilogue is None:
         if operands:
             raise TypeError(f"`{next(iter(operands))}` is given, but no epilogue is, to take it")
-        return Packed(NO_EPILOGUE, [], [], [])
+        return Packed((NO_EPILOGUE, [], []), [])
     values = {name: _operand(name, value, like) for name, value in operands.items()}
     given = tuple([(name, _kind(value)) for name, value in values.items()])
     if torch.compiler.is_dynamo_compiling():
@@ -45,12 +43,9 @@ def pack(epilogue: Epilogue | None, operands: Mapping[str, Any], like: Tensor) -
     else:
         text, promoting, defaults = describe(epilogue, given)
     values.update(defaults)
-    return Packed(
-        text,
-        [float(value) for value in values.values() if not isinstance(value, Tensor)],
-        [value for value in values.values() if isinstance(value, Tensor)],
-        [values[name] for name in promoting],
-    )
+    numbers = [float(value) for value in values.values() if not isinstance(value, Tensor)]
+    tensors = [value for value in values.values() if isinstance(value, Tensor)]
+    return Packed((text, numbers, tensors), [values[name] for name in promoting])
 
 
 def describe(
@@ -106,13 +101,15 @@ def _kind(value: Any) -> Kind:
 
 def _operand(name: str, value: Any, like: Tensor) -> Tensor | int | float:
     """A number that the compiler treats as a variable becomes a tensor, as then it stays one."""
-    if torch.compiler.is_compiling() or isinstance(value, torch.SymInt | torch.SymFloat):
-        from torch.fx.experimental.symbolic_shapes import has_static_value
+    if torch.compiler.is_dynamo_compiling():
+        from .compiling import is_variable
 
-        if isinstance(value, float | torch.SymFloat) and not has_static_value(value):
-            return like.new_ones((), dtype=torch.float32) * value
-        if isinstance(value, int | torch.SymInt) and not has_static_value(value):
-            return like.new_ones((), dtype=torch.int64) * value
+        is_symbol = is_variable(value)
+    else:
+        is_symbol = isinstance(value, torch.SymInt | torch.SymFloat)
+    if is_symbol:
+        is_float = isinstance(value, (float, torch.SymFloat))
+        return like.new_ones((), dtype=torch.float32 if is_float else torch.int64) * value
     checked = _checked(name, value)
     if type(checked) is int and abs(checked) > _EXACT_IN_A_FLOAT:
         return like.new_full((), checked, dtype=torch.int64)

@@ -86,7 +86,7 @@ def _matmul(
 ) -> Tensor:
     packed = pack(epilogue, operands, a)
     a, b, out_dtype = _autocast(a, b, out_dtype, packed)
-    return torch.ops.warploom.matmul.default(a, b, offsets, None, out_dtype, *packed[:3])
+    return torch.ops.warploom.matmul.default(a, b, offsets, None, out_dtype, *packed.arguments)
 
 
 @inputs_by_name_too
@@ -111,7 +111,7 @@ def scaled_matmul(
     """
     packed, modes = pack(epilogue, epilogue_args, a), (mode_a.name, mode_b.name, swizzle.name)
     return torch.ops.warploom.scaled_matmul.default(
-        a, b, offsets, scale_a, scale_b, *modes, out_dtype, *packed[:3]
+        a, b, offsets, scale_a, scale_b, *modes, out_dtype, *packed.arguments
     )
 
 
@@ -131,7 +131,7 @@ def conv(
     """Return what `warploom.conv` does, with the channels last. It has no derivative."""
     packed, steps = pack(epilogue, epilogue_args, x), ops.steps(x, stride, padding, dilation)
     x, weight, out_dtype = _autocast(x, weight, out_dtype, packed)
-    return torch.ops.warploom.conv.default(x, weight, *steps, None, out_dtype, *packed[:3])
+    return torch.ops.warploom.conv.default(x, weight, *steps, None, out_dtype, *packed.arguments)
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -62,7 +62,7 @@ def call(
     if obstacle:
         return _compute_outside_the_compiler(*given)
 
-    controls, packed = _controls(performance), pack(epilogue, operands, a)[:3]
+    controls, packed = _controls(performance), pack(epilogue, operands, a).arguments
     if out_dtype is not None and not isinstance(out_dtype, torch.dtype):
         out_dtype = getattr(torch, array_name(to_cutlass_type(out_dtype)))
     if out is not None and out_dtype not in (None, out.dtype):
@@ -105,7 +105,7 @@ def _controls(performance: PerformanceControls | None) -> list[int]:
 
 
 def _unwrapped(value: Any) -> Any:
-    if isinstance(value, Load | Store):
+    if isinstance(value, (Load, Store)):
         return value.tensor
     if isinstance(value, DenseTensor) and isinstance(owner := value.tensor.view.owner, Tensor):
         is_same = owner.shape == value.shape and to_cutlass_type(owner.dtype) is value.dtype
@@ -115,7 +115,7 @@ def _unwrapped(value: Any) -> Any:
 
 def _tensors(values: list[Any]) -> Iterator[Tensor]:
     for value in values:
-        if isinstance(value, ScaledOperand | DenseTensor):
+        if isinstance(value, (ScaledOperand, DenseTensor)):
             yield from _tensors([x.view.owner for x in value.tensors("").values()])
         elif isinstance(value, Tensor):
             yield value
