@@ -209,3 +209,11 @@ def test_narrowing_converts_two_at_a_time(device, dtype, pair):
     (kernel,) = device.run(narrow, src, dst).kernels
     np.testing.assert_array_equal(dst, src.astype(dtype))
     assert kernel.ptx.count(pair) == 8
+
+
+def test_a_python_number_that_float16_cannot_hold_is_not_rounded_to_it():
+    values = cute.TensorSSA([2.0**-10, 1000.0], 2, Float16)
+    assert (values * 0.5).dtype is (values * 1e5).dtype is Float16
+    assert (values * 1e5)[0] == Float16(1e5 / 1024)
+    assert (1e-7 * values)[1] == Float16(1e-4)
+    assert (values / 10**5)[1] == Float16(0.01)

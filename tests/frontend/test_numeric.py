@@ -143,3 +143,34 @@ def test_bad_operands_are_named():
         warploom.dtype("Float17")
     with pytest.raises(TypeError, match="stored data only"):
         warploom.Int4(1)
+
+
+def test_two_to_a_negative_power(device):
+    def slopes(h):
+        return 2 ** -(cute.arch.thread_idx()[0] + 1), 2**-h, 2 ** (-2 * h - 1)
+
+    got = per_thread(device, slopes, [0, 3], results=3, dtype=np.float32)
+    assert got == [[0.5, 1, 0.5], [0.25, 2**-3, 2**-7]]
+
+
+def test_an_integer_power_of_two_refuses_a_negative_exponent():
+    power = cute.jit(lambda n: 2**n)
+    assert (type(power(4)), power(4)) == (Int32, 16)
+    with pytest.raises(AssertionError, match=r"write 2.0 \*\* n"):
+        power(-1)
+
+
+@pytest.mark.parametrize(
+    ("result", "expected"),
+    [
+        (Int32(1) << Int64(40), Int64(1 << 40)),
+        (Int8(3) << Int8(6), Int8(-64)),
+        (Uint8(255) << 4, Int32(0xFF0)),
+        (Int32(-8) >> Uint32(1), Int32(-4)),
+        (Int32(-8) >> Uint64(1), Int64(-4)),
+        (Uint32(2**31) >> Int32(31), Uint32(1)),
+        (Boolean(True) << Int8(9), Int32(512)),
+    ],
+)
+def test_a_shift_has_the_wider_type_and_keeps_its_sign(result, expected):
+    assert repr(result) == repr(expected)

@@ -25,10 +25,13 @@ from ..frontend.numeric import (
     Int64,
     Numeric,
     dtype_of,
+    is_from_python,
     promote,
     select,
     to_ir,
+    with_origin,
 )
+from ..frontend.origins import Origin
 from ..frontend.user_op import public_op
 from ..ir import BF16, F16, F32, F64, Value
 from ..isa.arithmetic import Abs, Fma, Mul, Rem
@@ -82,7 +85,13 @@ def _each(function: Callable[..., Any], *operands: Operand) -> Any:
         for other in typed[1:]:
             if type(other) is not dtype and (isinstance(other, Numeric) or not dtype.is_float):
                 dtype = promote(dtype(0), other)
-        return function(*[n if type(n) is dtype else dtype(n) for n in numbers])
+        result = function(*[n if type(n) is dtype else dtype(n) for n in numbers])
+        if type(result) is Float32 and all(map(is_from_python, numbers)):
+            return with_origin(result, Origin(numbers, compute=in_double))
+        return result
+
+    def in_double(*values: Value) -> Value:
+        return to_ir(function(*map(Float64.wrap, values)), Float64)
 
     if any(isinstance(operand, TensorSSA) for operand in operands):
         return elementwise(apply, *operands)

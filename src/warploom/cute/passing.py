@@ -9,7 +9,18 @@ from typing import Any, NamedTuple
 from .. import ir, runtime
 from ..frontend.arguments import Binding, ScalarSpec
 from ..frontend.dtypes import array_dtype
-from ..frontend.numeric import Float32, Int8, Int32, Int64, Numeric, TFloat32, Uint8, Uint64
+from ..frontend.numeric import (
+    Float32,
+    Int8,
+    Int32,
+    Int64,
+    Numeric,
+    TFloat32,
+    Uint8,
+    Uint64,
+    with_origin,
+)
+from ..frontend.origins import Origin
 from ..layout import Layout
 from ..runtime.arrays import is_fake
 from ..runtime.exposure import expose_owner_of
@@ -38,7 +49,8 @@ class Dynamic(NamedTuple):
         type = self.dtype.ir_type
         parameter = function.add_parameter(type, name)
         parameter.learn(ir.Facts(self.divisibility, type.low if low is None else low, type.high))
-        return self.dtype.wrap(parameter)
+        parameter.is_size = True
+        return with_origin(self.dtype.wrap(parameter), Origin())
 
     def bind(self, number: int, name: str, binding: Binding) -> None:
         if number % self.divisibility:

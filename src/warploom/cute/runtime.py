@@ -14,7 +14,7 @@ from ..errors import CompileError
 from ..frontend.arguments import register_adapter
 from ..frontend.dtypes import array_dtype, unpacked_dtype
 from ..frontend.numeric import Float32, Numeric, TFloat32, Uint64
-from ..layout import Layout
+from ..layout import Layout, cosize
 from ..machine.lanes import pack_bits
 from ..runtime.arrays import describe_fake, is_fake, is_torch_class, keep
 from ..runtime.view import contiguous_mode
@@ -213,7 +213,8 @@ def from_dlpack(
     """Return an array as a tensor argument with a static layout. Nothing is copied.
 
     Compiled code counts on `assumed_align` bytes, by default the element's size, and each call
-    checks it. `force_tf32` reads float32 as TFloat32. `enable_tvm_ffi` changes nothing.
+    checks it. With `use_32bit_stride` every offset must fit in an Int32.
+    `force_tf32` reads float32 as TFloat32. `enable_tvm_ffi` changes nothing.
     One of PyTorch's fake tensors will do to compile with. A tensor of float4_e2m1fn_x2 becomes
     one of Float4E2M1FN, in which the contiguous mode is twice as long.
     """
@@ -238,6 +239,8 @@ def _borrowed(
             f"the tensor's address is {view.address % start.alignment} modulo {start.alignment}, "
             "so it lacks the assumed alignment"
         )
+    if use_32bit_stride and (span := cosize(Layout(*view.values))) > ir.S32.high:
+        raise ValueError(f"the tensor spans {span} elements, too many for use_32bit_stride")
     return Tensor(view, TensorSpec(start, *view.values), 32 if use_32bit_stride else 64)
 
 

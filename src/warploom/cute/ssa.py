@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from enum import Enum, auto
-from math import lcm
+from math import isfinite, lcm
 from typing import Any
 
 import numpy as np
@@ -71,9 +71,26 @@ def _operator(function: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
         operands = (TensorSSA, *SCALARS)
         if not (isinstance(a, operands) and isinstance(b, operands)):
             return NotImplemented
+        for tensor, number in ((a, b), (b, a)):
+            if isinstance(tensor, TensorSSA) and _is_out_of_range(number, tensor.dtype):
+                result = elementwise(function, *[_widened(x) for x in (a, b)])
+                return result.to(tensor.dtype) if result.dtype.is_float else result
         return elementwise(function, *_literals_adapted(a, b))
 
     return apply, lambda a, b: apply(b, a)
+
+
+def _is_out_of_range(number: Any, dtype: type[Numeric]) -> bool:
+    """Whether Float16 would turn a Python number into infinity, or lose digits of a small one."""
+    if dtype is not Float16 or isinstance(number, TensorSSA | Numeric) or not isfinite(number):
+        return False
+    limits = np.finfo(np.float16)
+    is_normal = float(limits.smallest_normal) <= abs(number) <= float(limits.max)
+    return not is_normal and Float16(number).value != number
+
+
+def _widened(x: Any) -> Any:
+    return x.to(Float32) if isinstance(x, TensorSSA) else x
 
 
 def _literals_adapted(a: Any, b: Any) -> tuple[Any, Any]:

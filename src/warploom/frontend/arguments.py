@@ -21,7 +21,8 @@ from . import hints
 from .constants import static_key
 from .hints import Constexpr
 from .immutable import Immutable
-from .numeric import Boolean, Numeric, Uint64, dtype_of
+from .numeric import Boolean, Float32, Float64, Numeric, Uint64, dtype_of, with_origin
+from .origins import Origin
 from .parts import is_number
 from .slots import Access, access_for
 
@@ -97,6 +98,27 @@ class ScalarSpec:
         if dtype.is_integer and dtype is not Boolean and not dtype.ir_type.holds(int(value)):
             raise ValueError(f"`{name}` is {int(value)}, which does not fit in {dtype}")
         binding.numbers.append(dtype(value).value)
+
+
+@dataclass(frozen=True)
+class PythonNumberSpec:
+    """A Python int or float. A float is a Float32, but is passed whole, for a Float64 to use."""
+
+    dtype: type[Numeric]
+
+    def declare(self, function: ir.Function, name: str) -> Numeric:
+        if self.dtype is Float32:
+            double = ScalarSpec(Float64).declare(function, name)
+            single = Float32(double)
+            single.ir.name = name
+            return with_origin(single, Origin(double=lambda: double.ir))
+        number: Numeric = ScalarSpec(self.dtype).declare(function, name)
+        number.ir.is_untyped = True
+        return with_origin(number, Origin())
+
+    def bind(self, value: Any, name: str, binding: Binding) -> None:
+        is_double = self.dtype is Float32 and is_number(value)
+        ScalarSpec(Float64 if is_double else self.dtype).bind(value, name, binding)
 
 
 class Stream(Immutable):
@@ -196,13 +218,13 @@ def spec_of(value: Any, annotation: Any = None, depth: int = 0) -> Spec:
         return StaticSpec(static_key(value), value)
     dtype = hints.numeric_type(annotation)
     if dtype and not (annotation is float and depth):
-        return ScalarSpec(dtype)
+        return PythonNumberSpec(dtype) if annotation is float else ScalarSpec(dtype)
     if runtime.is_stream(value) or getattr(annotation, "__name__", None) == "CUstream":
         return value._argument_spec() if hasattr(value, "_argument_spec") else StreamSpec()
     if hasattr(value, "_argument_spec"):
         return value._argument_spec()  # type: ignore[no-any-return]
     if isinstance(value, Numeric) or (is_number(value) and not depth):
-        return ScalarSpec(dtype_of(value))
+        return (PythonNumberSpec if isinstance(value, int | float) else ScalarSpec)(dtype_of(value))
     for accepts, adapt in _adapters:
         if accepts(value):
             return AdaptedSpec(adapt, spec_of(adapt(value), None, depth))

@@ -14,6 +14,7 @@ from .jumps import Frame, Names
 from .merge import Merger, Outcome
 from .numeric import Boolean, is_dynamic, to_ir, with_origin
 from .origins import Origin
+from .sizes import is_exact_when_widened
 from .snapshot import Path, Snapshot
 from .trace import current_trace
 
@@ -76,7 +77,7 @@ class Fork:
         op, outcomes, condition = self._op, self._outcomes, None
         ops = [inner for block in op.blocks for inner in block.ops]
         cheap = len(ops) <= _CHEAP_OPS and all(o.operation.effect is ir.Effect.PURE for o in ops)
-        if cheap and len(outcomes) == 2:
+        if cheap and len(outcomes) == 2 and not _has_hosts_size(ops):
             self._trace.builder.hoist(op)
             (condition,) = op.operands
         if self._frame:
@@ -95,6 +96,13 @@ class Fork:
         else:
             self._entry.restore(self._entry.changes())
         self._trace.builder.leave()
+
+
+def _has_hosts_size(ops: list[ir.Op]) -> bool:
+    """The host checks a size where it computes it, which must then stay in its arm."""
+    if isinstance(ir.current().function, ir.Kernel):
+        return False
+    return any(is_exact_when_widened(result) for op in ops for result in op.results)
 
 
 class Branch:

@@ -18,7 +18,19 @@ from .decorated import Decorated
 from .hints import Constexpr
 from .immutable import Immutable
 from .jumps import check_no_result
-from .numeric import Int32, Numeric, Uint64, as_numeric, is_dynamic, to_ir
+from .numeric import (
+    Boolean,
+    Float64,
+    Int32,
+    Numeric,
+    Uint64,
+    as_numeric,
+    is_dynamic,
+    to_ir,
+    with_origin,
+)
+from .origins import Origin
+from .overflow import require_within
 from .parts import is_integer, is_number
 from .snapshot import Snapshot
 from .trace import current_trace, tracing
@@ -49,6 +61,8 @@ class KernelFunction(Decorated):
         kernel.name = self.symbol
         bound = self.bind(args, kwargs)
         passed = {n: v for n, v in bound.arguments.items() if self.annotations[n] is not Constexpr}
+        for name, value in passed.items():
+            _check_narrowed(name, value, self.annotations[name])
         before = Snapshot([((name,), value) for name, value in passed.items()])
         try:
             with tracing(kernel):
@@ -69,7 +83,29 @@ def _parameter(name: str, value: Any, annotation: Any) -> Any:
     if not is_number(value) or annotation in (int, float, bool):
         return hints.as_annotated(value, annotation)
     dtype = hints.numeric_type(annotation)
-    return dtype(value) if dtype else as_numeric(value)
+    if dtype:
+        _check_fits(name, value, dtype)
+        return dtype(value)
+    if isinstance(value, Numeric):
+        return value
+    double = (lambda: to_ir(value, Float64)) if isinstance(value, float) else None
+    return with_origin(as_numeric(value), Origin(double=double))
+
+
+def _check_fits(name: str, value: Any, dtype: type[Numeric]) -> None:
+    """Refuse a Python int that a parameter's type would cut short. A mask may fill every bit."""
+    is_checked = isinstance(value, int) and dtype.is_integer and dtype is not Boolean
+    if is_checked and not -(1 << dtype.width - 1) <= value < 1 << dtype.width:
+        raise ValueError(f"`{name}` is {value}, which does not fit in {dtype}")
+
+
+def _check_narrowed(name: str, value: Any, annotation: Any) -> None:
+    """Have the host refuse a size or an int argument that a parameter's type would cut short."""
+    dtype = hints.numeric_type(annotation)
+    is_pythons = is_dynamic(value) and is_integer(value) and value.origin is not None
+    if is_pythons and dtype and dtype.is_integer and 1 < dtype.width < value.width:
+        message = f"the kernel's `{name}` does not fit in {dtype}"
+        require_within(value.ir, dtype.ir_type, message, Location.of_caller())
 
 
 class KernelCall(Immutable):
@@ -196,6 +232,7 @@ def _fallback(shape: Any, preferred: list[Any]) -> tuple[int, ...] | None:
 
 def _saturated(extent: Numeric) -> Int32:
     """An extent too large for an Int32 must be refused at the launch, not wrap to a small one."""
+    extent.ir.is_size = True
     return Int32(extent.minimum(ir.S32.high) if extent.ir.high > ir.S32.high else extent)
 
 

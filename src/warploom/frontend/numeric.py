@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import numbers
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import TracebackType
 from typing import Any, ClassVar, Self, TypeAlias, TypeVar
 
@@ -18,8 +18,9 @@ import numpy as np
 from .. import ir
 from ..errors import CompileError
 from ..ir import BF16, F16, F32, F64, PRED, Constant, Number, Value
-from ..isa import arithmetic, conversion, division, logic, power
-from .origins import Origin, keeps_digits
+from ..isa import arithmetic, conversion, debug, division, logic, power
+from .origins import Origin, ancestry, keeps_digits
+from .sizes import is_exact_when_widened
 
 N = TypeVar("N", bound="Numeric")
 Scalar: TypeAlias = Any  # A `Numeric`, or a number of Python or NumPy.
@@ -149,7 +150,10 @@ def _shifted_type(a: Scalar, count: Scalar) -> type[Numeric]:
     both = _bitwise_type(a, count)
     if not isinstance(a, Numeric):
         return Int64 if both.width == 64 else dtype_of(a) if dtype_of(a).width > 1 else Int32
-    return type(a) if a.width >= 32 else Int32
+    if a.width == 1:
+        return Int64 if both.width == 64 else Int32
+    # The count may make the result wider, but must not take away its sign.
+    return _SIGNED[both.width] if a.signed else both
 
 
 def _comparison(relation: str) -> Callable[[Any, Any], Any]:
@@ -171,6 +175,8 @@ def _comparison(relation: str) -> Callable[[Any, Any], Any]:
         dtype = promote(a, b)
         if dtype.is_float:
             dtype = Float32 if dtype.width < 32 else dtype
+            if _is_host_code() and not (ancestry(a).has_typed or ancestry(b).has_typed):
+                dtype = Float64
         elif not dtype.signed:
             return _compare_mixed(relation, to_ir(a, dtype_of(a)), to_ir(b, dtype_of(b)), dtype)
         return Boolean.wrap(
@@ -351,6 +357,20 @@ class Integer(Numeric):
         """Whether `other` is certainly the same number."""
         return isinstance(other, Numeric) and self.ir.key == other.ir.key
 
+    def note_size(self) -> None:
+        """Learn that this counts elements, and so must not wrap."""
+        self.ir.is_size = True
+
+    def note_offset(self, shape: object, stride: object, products: Sequence[Any]) -> None:
+        """Learn that this is an offset, the sum of `products`: (coordinate, stride, result)."""
+        own = [(step, x) for at, step, x in products if x is not at and isinstance(x, Int32)]
+        if self.width == 32 and (own or len(products) > 1):
+            self.ir.offset = ir.Offset(shape, stride, None)
+        elif own:  # Its terms of 32 bits were widened only after they were computed.
+            part = ir.Offset(shape, stride, [at[1] for at in products if isinstance(at[2], Int32)])
+            for _, product in own:
+                product.ir.offset = product.ir.offset or part
+
     def __index__(self) -> int:
         hint = (
             "a run-time loop is a plain `for i in range(n)`, and a run-time index needs a tensor; "
@@ -389,9 +409,10 @@ class Float(Numeric):
     mantissa_width: ClassVar[int]
 
     def _whole(self, rounding: str) -> Integer:
-        value = _at_least_single(self.ir)
+        is_exact = type(self) is Float32 and self.origin is not None and _is_host_code()
+        value = _double(self) if is_exact else _at_least_single(self.ir)
         whole = conversion.RoundToIntegral(value.type, rounding)(value)
-        number = (Int64 if whole.type is F64 else Int32)(whole)
+        number = (Int64 if self.width == 64 else Int32)(whole)
         return number if self.origin is None else with_origin(number, Origin([self]))
 
     def __neg__(self) -> Self:
@@ -528,6 +549,7 @@ SCALAR_TYPES: tuple[type[Numeric], ...] = (
     Float8E4M3FN, Float8E5M2, Float16, BFloat16, TFloat32, Float32, Float64,
 )  # fmt: skip
 _OF_IR_TYPE = {dtype.ir_type: dtype for dtype in SCALAR_TYPES}
+_SIGNED = {dtype.width: dtype for dtype in (Int8, Int16, Int32, Int64)}
 _INTEGERS = (int, np.integer, np.bool_)
 
 
@@ -542,9 +564,12 @@ def to_ir(x: Any, dtype: type[Numeric]) -> Value:
         return x.ir
     target = dtype.ir_type
     if isinstance(x, Numeric):
-        if target is F64 and x.origin is not None and type(x) is Float32:
-            return _double(x)
         value = x.ir
+        if type(x) is Float32 and x.origin is not None:
+            if target is F64 or (not target.is_float and _is_host_code()):
+                value = _double(x)
+        elif target.bits == 64 and target.is_integer and is_exact_when_widened(value):
+            return conversion.widen(value, target)
     elif isinstance(x, Value):
         value = x
     elif isinstance(x, _INTEGERS) and not target.is_float:
@@ -555,6 +580,12 @@ def to_ir(x: Any, dtype: type[Numeric]) -> Value:
         raise TypeError(f"{dtype} takes a number, not {type(x).__name__}")
     value = conversion.convert(value, target)
     return conversion.RoundToTf32()(value) if dtype is TFloat32 else value
+
+
+def _is_host_code() -> bool:
+    """There a double costs nothing, so Python's floats are rounded and compared as doubles."""
+    builder = ir.active()
+    return builder is not None and not isinstance(builder.function, ir.Kernel)
 
 
 def is_from_python(x: Scalar) -> bool:
@@ -683,18 +714,37 @@ def _extremum(a: Numeric, b: Scalar, greater: bool) -> Any:
     return select(b > a if greater else b < a, b, a)  # With a NaN, Python keeps the first.
 
 
+def _is_negated(value: Value) -> bool:
+    """Whether an integer is never positive, or is written as a negation that may be negative."""
+    rest, added = arithmetic.split_constant(value, arithmetic.Add) or (value, 0)
+    difference = arithmetic.made_by(rest, arithmetic.Sub)
+    _, factor = arithmetic.split_constant(rest, arithmetic.Mul) or (rest, 1)
+    has_minus = factor < 0 or (bool(difference) and difference[0].high <= 0)
+    return value.low < 0 and (value.high <= 0 or (has_minus and added <= 0))
+
+
+def _trap_if(condition: Boolean, message: str) -> None:
+    builder = ir.current()
+    op = builder.emit(ir.If(), (condition.ir,))
+    with builder.inside(builder.add_block(op)):
+        debug.Trap(message)()
+    builder.add_block(op)
+
+
 def _power(base: Scalar, exponent: Scalar) -> Any:
     dtype = promote(base, exponent)
     whole = exponent.value if isinstance(exponent, Numeric) else exponent
     whole = int(whole) if isinstance(whole, _INTEGERS) else whole
     if isinstance(whole, int) and whole >= 0 and (dtype.is_integer or whole <= 4):
         return computed(dtype, lambda value: power.whole_power(value, whole), base)
-    if dtype.is_integer and not isinstance(whole, int) and exponent.ir.high >= 0:
+    if dtype.is_integer and not isinstance(whole, int) and not _is_negated(exponent.ir):
         if is_dynamic(base) or int(base) != 2:
             raise CompileError(
                 "an integer can't be raised to a run-time power, unless it is 2",
                 "convert the base to a float",
             )
+        if exponent.ir.low < 0:
+            _trap_if(exponent < 0, "2 ** n is an integer, but n is negative; write 2.0 ** n")
         return computed(dtype, _instruction(logic.ShiftLeft), 1, exponent)
     compute = _in_single(_instruction(power.Power))
     return computed(_quotient_type(base, exponent), compute, base, exponent)

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple, TextIO
 from .. import ir
 from ..errors import CompileError, Location, refusals
 from .advice import advise
+from .overflow import Checks
 from .slots import MISSING, Access, Fields, Unmerged
 from .snapshot import Path, Record, Snapshot, describe
 
@@ -69,6 +70,7 @@ class Trace:
         # Each merged value, followed by what it is on some path; MISSING if that isn't known.
         self.stand_ins: dict[int, Sequence[Any]] = {}
         self.helpers: dict[FunctionType, FunctionType] = {}  # The checked copy of each.
+        self.checks = Checks()
         self._base = base
 
     def expect_block(self, block: ir.Block) -> None:
@@ -234,5 +236,12 @@ def tracing(function: ir.Function) -> Iterator[Trace]:
             _current.reset(token)
     for finish, ops in trace.deferred.items():
         finish(function, ops)
-    ir.prune(function)
+    if isinstance(function, ir.Kernel):
+        arguments = dict(zip(function.parameters, function.arguments))
+        ir.prune(function)
+        if host:
+            host.checks.add_for_kernel(function, arguments)
+    else:
+        ir.prune(function)
+        trace.checks.add_for_host(function)
     ir.verify(function)

@@ -60,7 +60,7 @@ from .types import (
     Type,
     integer_type,
 )
-from .values import Array, Constant, Facts, Registers, Value, Variable
+from .values import Array, Constant, Facts, Offset, Registers, Value, Variable
 from .verifier import verify
 
 __all__ = [
@@ -111,6 +111,7 @@ __all__ = [
     "LoadRegister",
     "Loop",
     "Number",
+    "Offset",
     "Op",
     "Operation",
     "Read",

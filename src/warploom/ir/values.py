@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 from dataclasses import dataclass
 from math import lcm
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .types import Number, Type
 
@@ -21,6 +21,14 @@ class Facts(NamedTuple):
     high: int
 
 
+class Offset(NamedTuple):
+    """The layout in which an integer is an offset. With `steps`, it is only their part of one."""
+
+    shape: Any
+    stride: Any
+    steps: list[Any] | None
+
+
 class Value:
     """A scalar that is assigned once: by an op, as a parameter, or as a loop's counter.
 
@@ -28,7 +36,10 @@ class Value:
     could have overflowed, so that it may differ from the same sum or product in Python.
     """
 
-    __slots__ = ("block", "divisibility", "high", "key", "low", "may_wrap", "name", "op", "type")
+    __slots__ = (
+        "block", "divisibility", "high", "is_size", "is_untyped", "key", "low", "may_wrap",
+        "name", "offset", "op", "type",
+    )  # fmt: skip
 
     def __init__(
         self, type: Type, block: Block | None, op: Op | None = None, name: str = ""
@@ -42,6 +53,10 @@ class Value:
         self.low = type.low
         self.high = type.high
         self.may_wrap = False
+        # What it stands for, which tells the front end whether wrapping would be a fault.
+        self.is_size = False  # An extent or a stride.
+        self.is_untyped = False  # A Python int that was passed.
+        self.offset: Offset | None = None
 
     def __repr__(self) -> str:
         return f"<{self.type} {self.name or 'value'}>"

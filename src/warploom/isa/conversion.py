@@ -372,7 +372,7 @@ def widen(value: Value, type: Type) -> Value:
     done: dict[Value, Value] = {}
 
     def redo(narrow: Value) -> Value:
-        narrow = _on_host(narrow)
+        narrow = on_host(narrow)
         if narrow not in done:
             op = narrow.op
             if narrow.may_wrap and op is not None and isinstance(op.operation, Add | Sub | Mul):
@@ -386,8 +386,8 @@ def widen(value: Value, type: Type) -> Value:
     return redo(value)
 
 
-def _on_host(value: Value) -> Value:
-    """A kernel's parameter stands for a value of the host, which knows how it was computed."""
+def on_host(value: Value) -> Value:
+    """Return the host's value that a kernel's parameter stands for; any other is unchanged."""
     kernel = value.block.function if value.block and value.op is None else None
     if not isinstance(kernel, Kernel):
         return value

@@ -93,3 +93,12 @@ class AssertFail(Trap):
 
     def cuda(self) -> str:
         return f"__assertfail({c_string(self.message)}, __FILE__, __LINE__, __func__, 1)"
+
+
+@dataclass(frozen=True)
+class Refuse(Trap):
+    """A `Trap` of host code for arguments that it can't take. It raises ValueError."""
+
+    @property
+    def runs_on_device(self) -> bool:
+        return False

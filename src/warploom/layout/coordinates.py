@@ -6,7 +6,7 @@ from typing import Any
 
 from ..errors import LayoutError
 from .basis import ScaledBasis, add_offsets, place
-from .leaf import Leaf, Tree, add, as_leaf, equals, floor_div, mod, mul
+from .leaf import Leaf, Tree, add, as_leaf, as_size, equals, floor_div, mod, mul
 from .tuples import leaves, matching_modes, nest_like
 from .value import pretty_str
 
@@ -17,7 +17,7 @@ def ordered_strides(extents: list[Leaf], order: list[int] | range) -> list[Leaf]
     stride = previous = 1
     for index in order:
         if not equals(extents[index], 1):
-            strides[index] = stride = mul(stride, previous)
+            strides[index] = stride = as_size(mul(stride, previous))
             previous = extents[index]
     return strides
 
@@ -61,15 +61,20 @@ def evaluate(coord: Tree, shape: Tree, stride: Tree) -> Tree:
     terms: list[tuple[Leaf, Any]] = []
     constant = _gather(coord, shape, stride, terms)
     total: Tree = 0
+    products: list[tuple[Leaf, Leaf, Leaf]] = []
     for position, step in terms:
         if type(step) is ScaledBasis:
             total = add_offsets(total, place(mul(position, step.value), step.path))
         elif type(total) is tuple:
             total = add_offsets(total, mul(position, step))
         else:
-            total = add(total, mul(position, step))
+            products.append((position, step, mul(position, step)))
+            total = add(total, products[-1][2])
     # The constant goes last, where it can become the immediate offset of an address.
-    return add_offsets(total, constant) if constant else total
+    total = add_offsets(total, constant) if constant else total
+    if products and hasattr(total, "note_offset"):
+        total.note_offset(shape, stride, products)
+    return total
 
 
 def _gather(coord: Tree, shape: Tree, stride: Tree, terms: list[tuple[Leaf, Any]]) -> int:

@@ -87,6 +87,13 @@ def settle(x: Leaf) -> Leaf:
     return x if value is None else operator.index(value)
 
 
+def as_size(x: Leaf) -> Leaf:
+    """Return `x`, having told it that it counts elements, if its type wants to know."""
+    if type(x) is not int and hasattr(x, "note_size"):
+        x.note_size()
+    return x
+
+
 def equals(x: object, constant: int) -> bool:
     """Whether `x` is known to be `constant`."""
     return type(x) is int and x == constant
@@ -142,12 +149,12 @@ def ceil_quotient(a: Leaf, b: Leaf) -> Leaf:
             return -(-a // b)
         if a.divisibility % b == 0:
             return floor_div(a, b)
-        return settle((a + (b - 1)) // b)
+        return settle(as_size(a + (b - 1)) // b)
     if type(a) is int:
         if 0 <= a <= b.divisibility:
             return min(a, 1)
-        return settle((b + (a - 1)) // b)
-    return 1 if same_leaf(a, b) else settle((a + b - 1) // b)
+        return settle(as_size(b + (a - 1)) // b)
+    return 1 if same_leaf(a, b) else settle(as_size(a + b - 1) // b)
 
 
 def minimum(a: Leaf, b: Leaf) -> Leaf:

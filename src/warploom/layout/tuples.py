@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from ..errors import LayoutError
-from .leaf import Leaf, Tree, as_leaf, equals, is_integer, mul
+from .leaf import Leaf, Tree, as_leaf, as_size, equals, is_integer, mul
 from .value import pretty_str, same
 
 Position = int | tuple[int, ...]
@@ -49,7 +49,7 @@ def leaf_product(x: Tree) -> Leaf:
             static *= leaf
         else:
             dynamic = mul(dynamic, leaf)
-    return mul(dynamic, static)
+    return as_size(mul(dynamic, static))
 
 
 def matching_modes(guide: Any, x: Tree, what: str) -> tuple[Any, ...]:

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import Location, MemoryAccessError
+from ..errors import Location, MemoryAccessError, located
 from ..ir import Bounds, Effect, Number
 from ..isa.arithmetic import Division
 from ..isa.assumption import Assume
-from ..isa.debug import Print, Trap
+from ..isa.debug import Print, Refuse, Trap
 from ..isa.instruction import Instruction
 from ..isa.memory import Load, Store, Transfer
 from ..isa.tensor_map import EncodeTensorMap
@@ -51,6 +51,12 @@ def host_meaning(
             return store
         case Print():
             return lambda *numbers: print(instruction.render(*numbers), end="")
+        case Refuse():
+
+            def refuse() -> None:
+                raise ValueError(located(instruction.message, location))
+
+            return refuse
         case Trap():
 
             def trap() -> None:
