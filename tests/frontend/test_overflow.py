@@ -113,27 +113,23 @@ def test_a_kernel_may_divide_a_size_by_zero_and_discard_it():
     assert [in_kernel(use, SMALL, n) for n in (0, 1)] == [0, 15]
 
 
-def last_row():
-    return cute.arch.thread_idx()[0] + 99999
-
-
 def test_an_offset_is_exact_or_refused():
-    static = from_dlpack(rows(10**5, 10**5))
+    static, last = from_dlpack(rows(10**5, 10**5)), np.int32([99999])
     dynamic = from_dlpack(rows(10**5, 10**5)).mark_compact_shape_dynamic(0)
     for tensor, error in ((static, CompileError), (dynamic, ValueError)):
-        assert in_kernel(lambda x: x.layout((last_row(), 0)), tensor) == 99999 * 10**5
+        assert in_kernel(lambda x, row: x.layout((row[0], 0)), tensor, last) == 99999 * 10**5
         with pytest.raises(error, match="offsets of this layout"):
-            in_kernel(lambda x: x.layout((last_row(), 0)) // 2, tensor)
+            in_kernel(lambda x, row: x.layout((row[0], 0)) // 2, tensor, last)
 
 
 def test_a_narrow_term_beside_a_wide_stride_is_checked():
-    def offset(x):
-        index = cute.arch.thread_idx()[0] * x.shape[1]
-        return x.layout((index, index, 0))
+    def offset(count):
+        tensor = from_dlpack(rows(2, count, 4096)).mark_compact_shape_dynamic(1)
+        return in_kernel(lambda x, at: x.layout((at[0], at[0], 0)), tensor, np.int32([1]))
 
-    assert in_kernel(offset, from_dlpack(rows(2, 3, 4096)).mark_compact_shape_dynamic(1)) == 0
+    assert offset(3) == 4 * 4096
     with pytest.raises(ValueError, match="offsets of this layout"):
-        in_kernel(offset, from_dlpack(rows(2, 10**6, 4096)).mark_compact_shape_dynamic(1))
+        offset(10**6)
 
 
 def test_32_bit_strides_refuse_a_layout_that_overflows():
@@ -169,3 +165,35 @@ def test_the_checks_leave_a_kernel_in_32_bits():
 
     launch = cute.jit(lambda x, out: kernel(x, out).launch())
     assert "s64" not in cute.compile(launch, SMALL, np.zeros(1, np.int32)).kernels[0].ir
+
+
+@PLACES
+@pytest.mark.parametrize("shape", [(4, 6), (16, 3), (8, 5), (5, 1), (6, 4), (12, 2), (3, 8)])
+def test_tiles_of_run_time_extents_are_the_static_ones_or_refused(run, shape):
+    def last_of_a_tile(x):
+        return cute.logical_divide(x.layout, 8)((7, 0)) if shape[1] > 1 else 0
+
+    def divided(x):
+        cute.logical_divide(x.layout, 8)
+        return last_of_a_tile(x)
+
+    x = np.zeros((20, 20), np.int8)[: shape[0], : shape[1]]
+    if shape[0] in (6, 12, 3):
+        with pytest.raises(ValueError, match="unevenly"):
+            run(divided, x)
+    else:
+        assert run(divided, x) == last_of_a_tile(from_dlpack(x))
+
+
+@PLACES
+def test_a_recast_checks_a_run_time_stride(run):
+    def stride(x):
+        return cute.recast_tensor(x, Int32).stride[0]
+
+    assert run(stride, np.zeros((2, 8), np.int8)) == 2
+    with pytest.raises(ValueError, match="no multiple of 4"):
+        run(stride, np.zeros((2, 9), np.int8)[:, :8])
+
+
+def test_the_cosize_of_a_reversed_view():
+    assert on_host(cute.cosize, np.zeros((3, 5))[::-1]) == 15

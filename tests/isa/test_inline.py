@@ -150,8 +150,15 @@ def test_float_statements(device):
 
 
 def test_a_comparison_that_gives_a_float(device):
-    # Alone, since beside a `selp.f32` CUDA 13.0's assembler makes the widened result 1, not 1.0.
-    check(device, [ptx("set.le.f32.f32 $0, $1, $2;", "f:ff", lambda a, b: float(a <= b))])
+    # Beside a `selp.f32`, CUDA 13.0's assembler would make the widened result of `set` 1, not 1.0.
+    select = "{ .reg .pred p; setp.lt.f32 p, $1, $2; selp.f32 $0, $1, $2, p; }"
+    check(
+        device,
+        [
+            ptx("set.le.f32.f32 $0, $1, $2;", "f:ff", lambda a, b: float(a <= b)),
+            ptx(select, "f:ff", lambda a, b: a if a < b else b),
+        ],
+    )
 
 
 def test_comparisons_conversions_and_moves(device):

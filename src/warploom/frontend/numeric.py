@@ -357,6 +357,12 @@ class Integer(Numeric):
         """Whether `other` is certainly the same number."""
         return isinstance(other, Numeric) and self.ir.key == other.ir.key
 
+    def require(self, condition: Scalar, failure: str) -> None:
+        """Have a condition of the layout algebra checked at run time."""
+        from .trace import current_trace  # That module is built on this one.
+
+        current_trace().checks.require(to_ir(condition, Boolean), failure)
+
     def note_size(self) -> None:
         """Learn that this counts elements, and so must not wrap."""
         self.ir.is_size = True

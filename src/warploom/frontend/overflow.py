@@ -14,8 +14,8 @@ from ..ir import S32, S64, Constant, Value
 from ..isa.arithmetic import Division
 from ..isa.assumption import Assume
 from ..isa.conversion import widen
-from ..isa.debug import Refuse
-from ..isa.logic import Compare, Or, Select
+from ..isa.debug import Expect, Refuse, Trap
+from ..isa.logic import Compare, Not, Or, Select
 from ..layout import Layout, cosize, map_dynamic, same, transform_leaf
 from .numeric import Numeric, from_ir
 from .sizes import Role, Roles, can_wrap
@@ -31,25 +31,42 @@ def require_within(value: Value, type: ir.Type, message: str, location: Location
     for relation, bound in ((">", type.high), ("<", type.low)):
         if value.type.holds(bound):
             fails = Or(ir.PRED)(fails, Compare(value.type, relation)(value, bound))
-    if isinstance(fails, Constant) and not fails.number:
+    _fail_if(fails, Refuse(message), location)
+
+
+def _fail_if(condition: Value, failure: Trap, location: Location | None) -> None:
+    if isinstance(condition, Constant) and not condition.number:
         return
     builder = ir.current()
-    op = builder.emit(ir.If(), (fails,))
+    op = builder.emit(ir.If(), (condition,))
     with builder.inside(builder.add_block(op)):
-        builder.emit(Refuse(message)).location = location
+        builder.emit(failure).location = location
     builder.add_block(op)
 
 
 class Checks:
-    """The checks of one host function, for itself and for the kernels that it launches."""
+    """The checks of one function. The host makes its own, and those of its kernels."""
 
     def __init__(self) -> None:
         self._checked: dict[Value, ir.Block] = {}
+        self._for_host: list[tuple[Value, str, Location | None]] = []
 
-    def add_for_kernel(self, kernel: ir.Kernel, arguments: dict[Value, Value]) -> None:
+    def require(self, condition: Value, failure: str) -> None:
+        """Check a condition on the host if it can know it, and otherwise on the simulator."""
+        fails, location = Not(ir.PRED)(condition), Location.of_caller()
+        if not isinstance(ir.current().function, ir.Kernel):
+            _fail_if(fails, Refuse(failure), location)
+        elif Role.CONSTANT < Roles().of(fails) < Role.VARYING:
+            self._for_host.append((fails, failure, location))
+        else:
+            _fail_if(fails, Expect(failure), location)
+
+    def add_for_kernel(self, kernel: ir.Kernel, own: Checks, arguments: dict[Value, Value]) -> None:
         """Emit the checks of a kernel here, in the host code that is about to launch it."""
         roles = Roles(arguments)
         copies = _HostCopies(roles)
+        for fails, failure, location in own._for_host:
+            _fail_if(copies.of(fails), Refuse(failure), location)
         for value in _suspects(kernel, roles):
             assert value.op is not None
             if roles.of(value) is Role.SIZE:

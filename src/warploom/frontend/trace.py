@@ -240,7 +240,7 @@ def tracing(function: ir.Function) -> Iterator[Trace]:
         arguments = dict(zip(function.parameters, function.arguments))
         ir.prune(function)
         if host:
-            host.checks.add_for_kernel(function, arguments)
+            host.checks.add_for_kernel(function, trace.checks, arguments)
     else:
         ir.prune(function)
         trace.checks.add_for_host(function)

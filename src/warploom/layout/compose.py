@@ -15,13 +15,15 @@ from .leaf import (
     divisibility,
     equals,
     floor_div,
+    maximum,
     minimum,
+    require,
     same_leaf,
 )
 from .shapes import mode_at
 from .simplify import by_mode
 from .swizzle import Swizzle
-from .tuples import leaves
+from .tuples import leaf_product, leaves
 
 
 @overload
@@ -111,7 +113,7 @@ class _Digits:
     `_reach` adds up how far the walks so far can take each digit.
     """
 
-    __slots__ = ("_extents", "_reach", "_strides")
+    __slots__ = ("_extents", "_reach", "_strides", "_tail")
 
     def __init__(self, extents: list[Leaf], strides: list[Any], keep_unit_tail: bool) -> None:
         end = len(extents)
@@ -123,8 +125,9 @@ class _Digits:
         for index, extent in enumerate(extents):
             if type(extent) is int and extent == 0:  # No index reaches the modes after it.
                 del extents[index + 1 :], strides[index + 1 :]
+        self._tail = extents[-1] if extents else 1
         self._extents, self._strides = merge_open_modes(extents, strides)
-        self._reach = [0] * len(self._extents)
+        self._reach: list[Leaf] = [0] * len(self._extents)
 
     def walk(self, count: Leaf, step: Leaf) -> tuple[Tree, Tree]:
         """Return the shape and stride of `count` indices that lie `step` apart."""
@@ -167,6 +170,7 @@ class _Digits:
         """Return how many steps of a walk go into a digit before it moves on to the next."""
         extent = self._extents[digit]
         if type(extent) is not int or type(step) is not int:
+            self._require_even(digit, count, step)
             return minimum(ceil_quotient(extent, step), count)
         if extent % step:
             raise LayoutError(f"steps of {step} cross a mode of extent {extent} unevenly")
@@ -179,7 +183,23 @@ class _Digits:
                 f"a mode of extent {extent} holds {room} steps of {step}, "
                 f"and {room} doesn't divide {count}"
             )
+        self._require_even(digit, count, step)
         return minimum(count, room)
+
+    def _require_even(self, digit: int, count: Leaf, step: Leaf) -> None:
+        """Leave until run time the checks that a static walk gets in `_fits` and `_advance`."""
+        extent, later = self._extents[digit], (*self._extents[digit + 1 : -1], self._tail)
+
+        def holds() -> Any:
+            whole, apart = maximum(extent, 1), maximum(step, 1)  # 0 is never walked.
+            room = ceil_quotient(whole, apart)
+            fills = (whole % apart == 0) & (count % room == 0)
+            self._reach[digit] += (minimum(room, count) - 1) * step
+            is_even = (step % whole == 0) | (count <= room) | fills
+            return (is_even & (self._reach[digit] < whole)) | (leaf_product(later) <= 1)
+
+        failure = "a tile crosses a mode of run-time extent unevenly, so no layout is the result"
+        require((extent, step, count), holds, failure)
 
     def _advance(self, digit: int, distance: int) -> None:
         self._reach[digit] += distance

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable, Iterable
 from numbers import Integral
 from typing import Any, Protocol, TypeAlias
 
@@ -94,6 +95,14 @@ def as_size(x: Leaf) -> Leaf:
     return x
 
 
+def require(leaves: Iterable[Leaf], holds: Callable[[], Any], failure: str) -> None:
+    """Have a condition on run-time leaves checked when they are known, if their type can."""
+    for leaf in leaves:
+        if type(leaf) is not int and hasattr(leaf, "require"):
+            leaf.require(holds(), failure)
+            return
+
+
 def equals(x: object, constant: int) -> bool:
     """Whether `x` is known to be `constant`."""
     return type(x) is int and x == constant
@@ -161,6 +170,12 @@ def minimum(a: Leaf, b: Leaf) -> Leaf:
     if type(a) is int:
         return min(a, b) if type(b) is int else settle(b.minimum(a))
     return settle(a.minimum(b))
+
+
+def maximum(a: Leaf, b: Leaf) -> Leaf:
+    if type(a) is int:
+        return max(a, b) if type(b) is int else settle(b.maximum(a))
+    return settle(a.maximum(b))
 
 
 def _check_divisor(b: Leaf) -> None:

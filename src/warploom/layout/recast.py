@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from ..errors import LayoutError
 from .basis import ScaledBasis
 from .core import ComposedLayout, Layout, raw_layout
-from .leaf import Leaf, as_leaf, ceil_quotient, equals, floor_div, mul
+from .leaf import Leaf, as_leaf, ceil_quotient, equals, floor_div, mul, require
 from .swizzle import Swizzle
 from .tuples import leaves, nest_like
 from .value import pretty_str
@@ -42,6 +42,7 @@ def _recast(x: Any, join: int, cut: int) -> Any:
     if type(x) is ComposedLayout and type(x.inner) is Swizzle:
         if type(x.offset) is int and x.offset % join:
             raise LayoutError(f"the offset {x.offset} falls inside a new element")
+        require([x.offset], lambda: x.offset % join == 0, "the offset falls inside a new element")
         offset = mul(floor_div(x.offset, join), cut)
         return ComposedLayout(_recast(x.inner, join, cut), offset, _recast(x.outer, join, cut))
     if type(x) is not Layout or ScaledBasis in map(type, leaves(x.stride)):
@@ -62,6 +63,8 @@ def _recast(x: Any, join: int, cut: int) -> Any:
 
 
 def _join(extent: Leaf, stride: Leaf, count: int) -> tuple[Leaf, Leaf]:
+    failure = f"a run-time stride is no multiple of {count}, so the layout can't be recast"
+    require([stride], lambda: (stride % count == 0) | (extent <= 1), failure)
     if type(stride) is not int or stride % count == 0:
         return extent, floor_div(stride, count)
     if count % stride == 0:

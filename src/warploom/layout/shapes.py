@@ -9,7 +9,7 @@ from ..errors import LayoutError
 from .basis import ScaledBasis, add_offsets, scale
 from .coordinates import compact_stride, evaluate, natural_coord
 from .core import ComposedLayout, Layout, as_shape, domain_of, has_layout, layout_of
-from .leaf import Leaf, Tree, add, as_leaf, ceil_quotient, equals, is_integer, mul
+from .leaf import Leaf, Tree, add, as_leaf, ceil_quotient, equals, is_integer, maximum, mul
 from .tuples import (
     leaf_product,
     leaves,
@@ -99,7 +99,7 @@ def _product(x: Tree) -> Leaf:
 def cosize(a: Any, mode: Mode = None) -> Leaf:
     """Return the span of a layout's offsets, which is the number of elements that it needs.
 
-    For a composed layout it is that of `outer`. Run-time strides are taken not to be negative.
+    For a composed layout it is that of `outer`.
     """
     layout, path = domain_of(a), mode_path(mode)
     extents = leaves(mode_at(layout.shape, path))
@@ -115,7 +115,7 @@ def cosize(a: Any, mode: Mode = None) -> Leaf:
 def _magnitude(stride: Any) -> Any:
     if type(stride) is ScaledBasis:
         return ScaledBasis(_magnitude(stride.value), stride.path)
-    return abs(stride) if type(stride) is int else stride
+    return maximum(stride, mul(stride, -1))
 
 
 def product(a: Tree) -> Leaf:

@@ -13,7 +13,7 @@ from ..ir import F32, F64, PRED, Block, Constant, Effect, Function, Op, Type, Va
 from ..isa import arithmetic, logic
 from ..isa.assumption import Assume
 from ..isa.conversion import Convert, Resize
-from ..isa.debug import Trap
+from ..isa.debug import Refuse, Trap
 from ..isa.host import Launch, RecordEvent
 from ..isa.instruction import Instruction
 from ..isa.memory import AddressConversion
@@ -180,6 +180,8 @@ class _Planner:
                 self.tensor_maps.append(tensor_map_recipe(op))
             case RecordEvent(has_stream):
                 name, detail = "record", (has_stream,)
+            case Refuse(message):
+                name, detail = "refuse", (message,)
             case Trap(message):
                 name, detail = "trap", (message,)
             case Assume(_, promise):
@@ -189,7 +191,7 @@ class _Planner:
             case _:
                 name = _arithmetic(operation) or "instruction"
                 detail = _as_data(op) if name == "instruction" else ()
-        where = _where(op.location) if name in ("div", "rem", "trap", "assume") else ""
+        where = _where(op.location) if name in ("div", "rem", "trap", "refuse", "assume") else ""
         return Step(name, results, operands, detail, tuple(map(self.block, op.blocks)), where)
 
 

@@ -166,6 +166,8 @@ class _Writer:
                 return f"raise {self._exit(step)}"
             case "return":
                 return "return steps"
+            case "refuse":
+                return f"raise ValueError({self._bind(at_line(step.detail[0], step.where))})"
             case "trap":
                 return f"raise AssertionError({self._bind(at_line(step.detail[0], step.where))})"
             case "assign":

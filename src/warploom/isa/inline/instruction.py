@@ -13,6 +13,18 @@ from ..instruction import DeviceInstruction
 PLACEHOLDER = re.compile(r"\$(?:(\d+)|\{(\d+)(?::\w+)?\}|\$)")
 # Text whose results depend on more than its operands, whatever its author declares.
 _STATEFUL = re.compile(r"\[|\.sync|\b(?:activemask|bar|barrier|trap|exit)\b|%(?:clock|globaltimer)")
+_SET_FLOAT = re.compile(
+    r"(@\s*!?\s*[\w$%{}]+\s+)?(?<![\w.$%])set((?:\.\w+)+)\.f32\.f32\s+([^,;]+),([^;]+);"
+)
+
+
+def _as_select(statement: re.Match[str]) -> str:
+    """CUDA 13.0's assembler can give the integer 1 where `set` should give 1.0."""
+    guard, modifiers, result, operands = statement.groups("")
+    return (
+        f"{{ .reg .pred set_holds; setp{modifiers}.f32 set_holds,{operands}; "
+        f"{guard}selp.f32 {result}, 0f3F800000, 0f00000000, set_holds; }}"
+    )
 
 
 @dataclass(frozen=True)
@@ -52,7 +64,7 @@ class InlinePtx(DeviceInstruction):
             number = match[1] or match[2]
             return names[int(number)] if number else "$"
 
-        return PLACEHOLDER.sub(fill, self.text)
+        return PLACEHOLDER.sub(fill, _SET_FLOAT.sub(_as_select, self.text))
 
 
 @dataclass(frozen=True)
