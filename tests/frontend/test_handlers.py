@@ -73,6 +73,13 @@ def by_a_method_of_int(x):
         return 0
 
 
+def by_rounding_to_digits(x):
+    try:
+        return round(x / 3, 2)
+    except TypeError:
+        return 0
+
+
 def of_a_partial_variable(x):
     if x > 0:
         y = 1
@@ -124,7 +131,7 @@ def around_a_launch(x):
 SWALLOWING = [
     by_except, in_a_plain_helper, by_suppress, by_finally, by_a_manager, inside_numpy, by_a_ufunc,
     by_a_method_of_int, of_a_partial_variable, of_a_partial_attribute, of_a_division,
-    of_a_suppressed_division, of_an_assertion, around_a_launch,
+    of_a_suppressed_division, of_an_assertion, around_a_launch, by_rounding_to_digits,
 ]  # fmt: skip
 
 

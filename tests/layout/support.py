@@ -84,6 +84,7 @@ class RunTime:
     __and__, __rand__ = _operator("&", operator.and_)
     __xor__, __rxor__ = _operator("^", operator.xor)
     minimum = _operator("min", min)[0]
+    maximum = _operator("max", max)[0]
 
     def __lt__(self, other):
         return RunTimeBool(self.value < value_of(other))

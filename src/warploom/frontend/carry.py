@@ -116,7 +116,7 @@ class Carried:
             self._value = self._dtype.wrap(value)
             if self._origin is not None:
                 double = None if self._double is None else ir.Read(self._double)()
-                self._origin = self._value.origin = Origin(
+                self._origin = self._value._origin = Origin(
                     self._origin.sources, double and (lambda: double), is_choice=True
                 )
         elif self._children is not None:

@@ -15,6 +15,9 @@ from .numeric import is_dynamic
 from .origins import kind_in_python
 from .trace import active_trace
 
+_NOT_FOR_RUN_TIME = re.compile(
+    r"(?:Boolean|(?:Int|Uint|Float)\d+)\b.*ufuncs|(?:Integer|Float|Numeric)\.__\w+__\(\) takes"
+)
 # For each `except` clause, what it catches, and whether it may raise in its turn.
 Clauses = Callable[[], Sequence[tuple[Any, bool]]]
 
@@ -98,5 +101,4 @@ def _is_for_want_of_a_value(error: BaseException) -> bool:
     """Whether Python's own number, in the place of a run-time one, would not have raised this."""
     if isinstance(error, AttributeError):
         return is_dynamic(error.obj) and hasattr(kind_in_python(error.obj), error.name or "")
-    is_of_number = re.search(r"(?:Boolean|(?:Int|Uint|Float)\d+)\b.*ufuncs", str(error))
-    return isinstance(error, TypeError) and bool(is_of_number)
+    return isinstance(error, TypeError) and bool(_NOT_FOR_RUN_TIME.search(str(error)))

@@ -76,7 +76,7 @@ def isinstance_(value: Any, classes: Any) -> bool:
     """Return `isinstance(value, classes)`. A Python number that varies is still one."""
     if isinstance(known(value), known(classes)):
         return True
-    if not isinstance(value, Numeric) or value.origin is None:
+    if not isinstance(value, Numeric) or value._origin is None:
         return False
     found = ancestry(value)
     answers = {isinstance(kind(), classes) for kind in found.kinds}
@@ -87,7 +87,7 @@ def isinstance_(value: Any, classes: Any) -> bool:
 
 def type_(value: Any, is_compared: bool = False) -> type:
     """Return `type(value)`. A literal that is merged with a typed number takes its type."""
-    if isinstance(known(value), Numeric) and value.origin is not None:
+    if isinstance(known(value), Numeric) and value._origin is not None:
         found = ancestry(value)
         is_pythons = not (found.has_typed or found.has_argument)
         if len(found.kinds) > 1 and (is_pythons or is_compared):

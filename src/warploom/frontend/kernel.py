@@ -102,7 +102,7 @@ def _check_fits(name: str, value: Any, dtype: type[Numeric]) -> None:
 def _check_narrowed(name: str, value: Any, annotation: Any) -> None:
     """Have the host refuse a size or an int argument that a parameter's type would cut short."""
     dtype = hints.numeric_type(annotation)
-    is_pythons = is_dynamic(value) and is_integer(value) and value.origin is not None
+    is_pythons = is_dynamic(value) and is_integer(value) and value._origin is not None
     if is_pythons and dtype and dtype.is_integer and 1 < dtype.width < value.width:
         message = f"the kernel's `{name}` does not fit in {dtype}"
         require_within(value.ir, dtype.ir_type, message, Location.of_caller())

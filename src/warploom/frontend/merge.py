@@ -126,10 +126,10 @@ class Merger:
             return select_as(dtype, self._condition, *values)
         merged = self._through_variable(values, dtype, path)
         if any(map(is_from_python, values)):
-            merged.origin = Origin(values, is_choice=True)
+            merged._origin = Origin(values, is_choice=True)
             if dtype is Float32 and keeps_digits(merged):
                 double = self._through_variable(values, Float64, path).ir
-                merged.origin.double = lambda: double
+                merged._origin.double = lambda: double
         return merged
 
     def _through_variable(self, values: list[Any], dtype: type[Numeric], path: Path) -> Numeric:

@@ -167,8 +167,8 @@ def _comparison(relation: str) -> Callable[[Any, Any], Any]:
                 return number == b if relation == "==" else number != b
             return NotImplemented
         result = compare_numbers(a, b)
-        if a.origin is not None and is_from_python(b):
-            result.origin = Origin((a, b))
+        if a._origin is not None and is_from_python(b):
+            result._origin = Origin((a, b))
         return result
 
     def compare_numbers(a: Numeric, b: Scalar) -> Boolean:
@@ -199,17 +199,17 @@ def _compare_mixed(relation: str, a: Value, b: Value, unsigned: type[Numeric]) -
 class Numeric(metaclass=NumericMeta):
     """A number of a fixed type, known while tracing or only at run time."""
 
-    __slots__ = ("ir", "origin")
+    __slots__ = ("_origin", "ir")
     __array_ufunc__ = None  # NumPy scalars on the left defer to our operators.
 
     width: ClassVar[int]
     signed: ClassVar[bool] = True
     _ir_type: ClassVar[ir.Type | None] = None
     ir: Value
-    origin: Origin | None  # Set if it stands for a number of Python.
+    _origin: Origin | None  # Set if it stands for a number of Python.
 
     def __init__(self, x: Any = 0, *, loc: object = None, ip: object = None) -> None:
-        self.ir, self.origin = to_ir(x, type(self)), None
+        self.ir, self._origin = to_ir(x, type(self)), None
         if type(x) is int and isinstance(self.ir, Constant):
             self.ir = Written(self.ir.type, self.ir.number)
 
@@ -217,7 +217,7 @@ class Numeric(metaclass=NumericMeta):
     def wrap(cls, value: Value) -> Self:
         """Return the number that an IR value of this type stands for."""
         number = object.__new__(cls)
-        number.ir, number.origin = value, None
+        number.ir, number._origin = value, None
         return number
 
     @property
@@ -357,17 +357,17 @@ class Integer(Numeric):
         """Whether `other` is certainly the same number."""
         return isinstance(other, Numeric) and self.ir.key == other.ir.key
 
-    def require(self, condition: Scalar, failure: str) -> None:
+    def _require(self, condition: Scalar, failure: str) -> None:
         """Have a condition of the layout algebra checked at run time."""
         from .trace import current_trace  # That module is built on this one.
 
         current_trace().checks.require(to_ir(condition, Boolean), failure)
 
-    def note_size(self) -> None:
+    def _note_size(self) -> None:
         """Learn that this counts elements, and so must not wrap."""
         self.ir.is_size = True
 
-    def note_offset(self, shape: object, stride: object, products: Sequence[Any]) -> None:
+    def _note_offset(self, shape: object, stride: object, products: Sequence[Any]) -> None:
         """Learn that this is an offset, the sum of `products`: (coordinate, stride, result)."""
         own = [(step, x) for at, step, x in products if x is not at and isinstance(x, Int32)]
         if self.width == 32 and (own or len(products) > 1):
@@ -397,12 +397,7 @@ class Integer(Numeric):
     def __floor__(self) -> Self:
         return self
 
-    __ceil__ = __trunc__ = __floor__
-
-    def __round__(self, digits: int | None = None) -> Any:
-        if digits is None or digits >= 0:
-            return self
-        return round(self._known("rounded to tens", "divide it, and multiply it again"), digits)
+    __ceil__ = __trunc__ = __round__ = __floor__
 
 
 class Float(Numeric):
@@ -415,11 +410,11 @@ class Float(Numeric):
     mantissa_width: ClassVar[int]
 
     def _whole(self, rounding: str) -> Integer:
-        is_exact = type(self) is Float32 and self.origin is not None and _is_host_code()
+        is_exact = type(self) is Float32 and self._origin is not None and _is_host_code()
         value = _double(self) if is_exact else _at_least_single(self.ir)
         whole = conversion.RoundToIntegral(value.type, rounding)(value)
         number = (Int64 if self.width == 64 else Int32)(whole)
-        return number if self.origin is None else with_origin(number, Origin([self]))
+        return number if self._origin is None else with_origin(number, Origin([self]))
 
     def __neg__(self) -> Self:
         return computed(type(self), _of_sign(arithmetic.Neg), self)
@@ -436,10 +431,8 @@ class Float(Numeric):
     def __trunc__(self) -> Integer:
         return self._whole("rz")
 
-    def __round__(self, digits: int | None = None) -> Any:
-        if digits is None:
-            return self._whole("rn")
-        return round(self._known("rounded to digits", "scale it, and use round(x)"), digits)
+    def __round__(self) -> Integer:
+        return self._whole("rn")
 
 
 class Boolean(Integer):
@@ -571,7 +564,7 @@ def to_ir(x: Any, dtype: type[Numeric]) -> Value:
     target = dtype.ir_type
     if isinstance(x, Numeric):
         value = x.ir
-        if type(x) is Float32 and x.origin is not None:
+        if type(x) is Float32 and x._origin is not None:
             if target is F64 or (not target.is_float and _is_host_code()):
                 value = _double(x)
         elif target.bits == 64 and target.is_integer and is_exact_when_widened(value):
@@ -596,13 +589,13 @@ def _is_host_code() -> bool:
 
 def is_from_python(x: Scalar) -> bool:
     """Whether a number is Python's own, or stands for one."""
-    return not isinstance(x, Numeric) or x.origin is not None
+    return not isinstance(x, Numeric) or x._origin is not None
 
 
 def with_origin(number: N, origin: Origin) -> N:
     """Return the same value, as one that stands for a number of Python."""
     result = number.wrap(number.ir)
-    result.origin = origin
+    result._origin = origin
     return result
 
 
@@ -610,7 +603,7 @@ def computed(dtype: type[N], compute: Callable[..., Value], *operands: Scalar) -
     """Return `compute` of numbers, each converted to `dtype`, which is also the result's type."""
     result = dtype.wrap(compute(*[to_ir(operand, dtype) for operand in operands]))
     if all(map(is_from_python, operands)):
-        result.origin = Origin(operands, compute=compute)
+        result._origin = Origin(operands, compute=compute)
     return result
 
 
@@ -620,7 +613,7 @@ def _double(number: Numeric) -> Value:
     pending: list[Scalar] = [number]  # An unrolled chain may be too long for recursion.
     while pending:
         x = pending[-1]
-        origin = x.origin if type(x) is Float32 and x.origin and keeps_digits(x) else None
+        origin = x._origin if type(x) is Float32 and x._origin and keeps_digits(x) else None
         if origin and origin.compute:
             if missing := [source for source in origin.sources if id(source) not in done]:
                 pending += missing
@@ -707,7 +700,7 @@ def select_as(dtype: type[Numeric], condition: Value, a: Scalar, b: Scalar) -> N
 
     result = dtype.wrap(choose(to_ir(a, dtype), to_ir(b, dtype)))
     if is_from_python(a) or is_from_python(b):
-        result.origin = Origin((a, b), is_choice=True, compute=choose)
+        result._origin = Origin((a, b), is_choice=True, compute=choose)
     return result
 
 

@@ -49,7 +49,7 @@ class Ancestry(NamedTuple):
 
 def origin_of(number: object) -> Origin | None:
     """Return a `Numeric`'s origin. Other things have none."""
-    return getattr(number, "origin", None) if hasattr(number, "ir") else None
+    return getattr(number, "_origin", None) if hasattr(number, "ir") else None
 
 
 def kind_in_python(number: object) -> type:

@@ -72,8 +72,8 @@ def evaluate(coord: Tree, shape: Tree, stride: Tree) -> Tree:
             total = add(total, products[-1][2])
     # The constant goes last, where it can become the immediate offset of an address.
     total = add_offsets(total, constant) if constant else total
-    if products and hasattr(total, "note_offset"):
-        total.note_offset(shape, stride, products)
+    if products and hasattr(total, "_note_offset"):
+        total._note_offset(shape, stride, products)
     return total
 
 

@@ -90,16 +90,16 @@ def settle(x: Leaf) -> Leaf:
 
 def as_size(x: Leaf) -> Leaf:
     """Return `x`, having told it that it counts elements, if its type wants to know."""
-    if type(x) is not int and hasattr(x, "note_size"):
-        x.note_size()
+    if type(x) is not int and hasattr(x, "_note_size"):
+        x._note_size()
     return x
 
 
 def require(leaves: Iterable[Leaf], holds: Callable[[], Any], failure: str) -> None:
     """Have a condition on run-time leaves checked when they are known, if their type can."""
     for leaf in leaves:
-        if type(leaf) is not int and hasattr(leaf, "require"):
-            leaf.require(holds(), failure)
+        if type(leaf) is not int and hasattr(leaf, "_require"):
+            leaf._require(holds(), failure)
             return
 
 
