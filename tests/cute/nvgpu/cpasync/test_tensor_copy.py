@@ -158,6 +158,29 @@ def test_nested_modes_and_more_than_five_of_them(device, dynamic):
     assert np.count_nonzero(target) == np.count_nonzero(source)
 
 
+def test_a_tiled_mode_past_the_fifth_is_still_clipped(device):
+    source, tiler = numbers(2, 3, 2, 2, 2, 32), (32, 1, 1, 1, 2, 1)
+    layout = cute.make_layout(tiler, stride=(1, 0, 0, 0, 64, 0))  # The box is one row.
+
+    def view(tensor):
+        return cute.select(tensor, (5, 4, 3, 2, 1, 0))
+
+    target = np.zeros((2, 4, 2, 2, 2, 32), np.float32)
+    copy_tiles(device, source, layout, tiler, view, target=target[:, :3])
+    np.testing.assert_array_equal(target[:, :3], source)
+    assert not target[:, 3].any()
+
+
+def test_a_tile_must_divide_a_mode_that_shares_a_dimension(device):
+    def copy(extent):
+        source, tiler = numbers(2, extent, 2, 2, 2, 8), (1, 2, 2, 2, 2, 8)
+        np.testing.assert_array_equal(copy_tiles(device, source, rows(*tiler), tiler)[0], source)
+
+    copy(4)
+    with pytest.raises(AssertionError, match="can't clip a tile in mode 1"):
+        copy(3)
+
+
 def test_an_inner_stride_known_at_run_time_is_checked_then(device):
     def with_stride(step):
         def view(x):

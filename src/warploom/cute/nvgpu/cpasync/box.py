@@ -128,6 +128,7 @@ class Geometry(Immutable):
     The map's own elements have `internal_width` bits. `sides` go from the innermost out, and
     have the box of one block; `vector` has the coordinates of the box that all blocks load.
     Elements that are padded to `width` in shared memory have a `packed_width` in global memory.
+    `unclipped` has each tiled leaf that shares a dimension with others, with its tile's extent.
     """
 
     sides: tuple[Side, ...]
@@ -136,6 +137,7 @@ class Geometry(Immutable):
     internal_width: int
     swizzle: SwizzleMode
     packed_width: int | None = field(default=None, kw_only=True)
+    unclipped: tuple[tuple[int, int], ...] = field(default=(), kw_only=True)
 
     @property
     def global_width(self) -> int:
@@ -173,6 +175,12 @@ class Geometry(Immutable):
         extents, strides = flatten_to_tuple(layout.shape), flatten_to_tuple(layout.stride)
         with only_if(self.is_strided(layout)):
             Expect("the tensor map's contiguous mode must have a stride of 1")()
+        for leaf, tile in self.unclipped:
+            with only_if(extents[leaf] % tile != 0):
+                Expect(
+                    f"a tensor map has {MAX_RANK} dimensions, so TMA can't clip a tile in mode "
+                    f"{leaf} of the flattened tensor; its extent must be a multiple of {tile}"
+                )()
         dimensions: list[Any] = []
         steps: list[Any] = []
         grain = PADDED_ROW if self.packed_width else _GRAIN_BITS // self.width
@@ -253,11 +261,10 @@ def tiled_geometry(
         if not (whole and equals(strides[following], row.box)):
             break
         walk[:2] = [Side((*row.leaves, following), row.box * walk[1].box)]
-    tiled = {
-        step.path[0]
-        for extent, step in zip(flatten_to_tuple(tile.shape), flatten_to_tuple(tile.stride))
-        if isinstance(step, ScaledBasis) and extent > 1
-    }
+    tiled: dict[int, int] = {}  # The tile's extent in each leaf that it runs along.
+    for extent, step in zip(flatten_to_tuple(tile.shape), flatten_to_tuple(tile.stride)):
+        if isinstance(step, ScaledBasis) and extent > 1:
+            tiled[step.path[0]] = max(tiled.get(step.path[0], 1), extent * step.value)
     needed = [
         leaf
         for leaf, (extent, stride) in enumerate(zip(extents, strides))
@@ -267,8 +274,13 @@ def tiled_geometry(
     if len(box) == MAX_RANK and set(needed) - {leaf for side in box for leaf in side.leaves}:
         box.pop()
     others = [leaf for leaf in needed if all(leaf not in side.leaves for side in box)]
-    # What doesn't get a dimension of its own shares the last one.
-    room = MAX_RANK - len(box) - 1
+    # What doesn't get a dimension of its own shares the last one, where TMA can't clip a tile.
+    room, unclipped = MAX_RANK - len(box) - 1, []
+    if len(others) > room + 1:
+        others.sort(key=lambda leaf: leaf not in tiled)
+        unclipped = [(leaf, tiled[leaf]) for leaf in others[room:] if leaf in tiled]
     groups = [*[(leaf,) for leaf in others[:room]], *filter(None, [tuple(others[room:])])]
     sides = (*share_box(box, blocks, width, swizzle), *[Side(group, 1) for group in groups])
-    return Geometry(sides, box_layout(box), width, internal_width, swizzle)
+    return Geometry(
+        sides, box_layout(box), width, internal_width, swizzle, unclipped=tuple(unclipped)
+    )
