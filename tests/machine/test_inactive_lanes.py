@@ -83,6 +83,11 @@ def test_a_defined_member_may_decide_a_vote(mended: Constexpr, _, out):
     out[thread()] = Int32(arch.vote_any_sync(value == (3 if mended else 99)))
 
 
+@twins("inactive-lane", arguments=arrays, block=16)
+def test_an_integer_product_with_zero_discards_a_value(mended: Constexpr, _, out):
+    out[thread()] = arch.shuffle_sync_down(thread(), 1) * Int32(thread() < (15 if mended else 16))
+
+
 def test_a_guarded_reduction_in_a_partial_warp_is_right():
     @cute.kernel
     def kernel(values, out):

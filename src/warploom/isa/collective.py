@@ -117,11 +117,12 @@ class Shuffle(MaskedCollective):
         source, in_range = self._sources(b, c)
         if not takes_all and warp.device.check:
             inactive = (mask & np.uint32(warp.mask)) >> source.astype(np.uint32) & 1 == 0
-            if warp.moves_marks:
-                marks = bits_of(every_lane(value)[source]) | whole_marks(inactive, U32.dtype)
-                value, source = marks.view(self.type.dtype), LANE_IDS
-            elif readers := warp.mask & mask_of(inactive):
+            if readers := warp.mask & mask_of(inactive):
                 _note_inactive(warp, int(source[first_lane(readers)]))
+            if readers and (warp.moves_marks or "inactive-lane" not in warp.device.options.allow):
+                # All ones are both the marks, and a NaN that can be followed through an MMA.
+                bits = bits_of(every_lane(value)[source]) | whole_marks(inactive, U32.dtype)
+                value, source = bits.view(self.type.dtype), LANE_IDS
         if self.has_predicate:
             return every_lane(value)[source], in_range & (not warp.moves_marks)
         if not value.ndim:

@@ -209,6 +209,9 @@ def _result_marks(instruction: Instruction, operands: Sequence[Any]) -> Lanes | 
             return reduce(np.bitwise_or, marks)
         case Add(type) | Sub(type) | Mul(type) if type.is_integer:
             either = marks[0] | marks[1]
+            if isinstance(instruction, Mul):  # A defined zero masks the other factor.
+                for value, own in zip(values, marks):
+                    either = either & whole_marks(value | own != 0, type.dtype)
             return either | ~either + type.dtype.type(1)  # Carries go upwards only.
         case Compare() | Convert() | Division() | Extremum():
             flags = reduce(np.logical_or, [bits_of(each) != 0 for each in marks])
