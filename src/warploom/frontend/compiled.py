@@ -15,7 +15,7 @@ from ..layout import ComposedLayout, Layout, map_dynamic
 from ..runtime import simulation
 from ..runtime.planning import HostFunction
 from .arguments import Binding, Spec, StaticSpec, StreamSpec, constants_of
-from .constants import static_key
+from .constants import leaves, static_key
 from .decorated import Decorated
 from .hints import Constexpr, as_annotated, is_traced_class
 from .numeric import Numeric, is_dynamic
@@ -79,7 +79,7 @@ class CompiledFunction:
         self._watched = [
             name
             for name in list(specs)[bound_count:]
-            if not all(is_constant(constant.value) for constant in constants[name])
+            if not all(is_constant(leaf) for each in constants[name] for leaf in leaves(each.value))
         ]
         own = recorder or Recorder(is_ambient=False)
         with _tracing_lock:

@@ -351,6 +351,17 @@ def a_log_level(patch):
 
 
 @source
+def the_level_of_a_named_logger(patch):
+    return lambda: logging.getLogger("gain").getEffectiveLevel(), logging.getLogger("gain").setLevel
+
+
+@source
+def a_torch_gradient(patch):
+    weight = pytest.importorskip("torch").ones(1, requires_grad=True)
+    return lambda: weight.grad.item(), lambda v: setter(weight, "grad")(weight.detach() * v)
+
+
+@source
 def an_enum_with_state(patch):
     mode = enum.Enum("Mode", {"FAST": Settings()})
     return lambda: mode.FAST.value.gain, setter(mode.FAST.value)
@@ -595,3 +606,31 @@ def test_what_a_trace_assigns_is_assigned_again():
     for gain in (1, 2, 1):
         host(gain)
         assert settings.gain == gain
+
+
+@cute.kernel
+def put(out, value):
+    out[0] = value
+
+
+def test_a_call_that_is_repeated_exactly(device):
+    @cute.jit
+    def host(out, settings, table: Constexpr):
+        put(out, settings.gain * table["gain"]).launch()
+
+    def result_of(function, *arguments):
+        for _ in range(2):
+            function(out, *arguments)
+        return device.get(out)[0]
+
+    out, settings, table = device.put(np.zeros(1, np.float32)), Settings(2.0), {"gain": 1}
+    compiled = cute.compile(host, out, settings, table)
+    assert result_of(host, settings, table) == result_of(compiled, settings, table) == 2
+    table["gain"] = 5
+    assert result_of(host, settings, table) == 10
+    with pytest.raises(ValueError, match="`table` was compiled in"):
+        compiled(out, settings, table)
+    table["gain"], settings.gain = 1, 3.0
+    assert result_of(host, settings, table) == 3
+    with pytest.raises(ValueError, match="`settings` was compiled in, and `gain` has changed"):
+        compiled(out, settings, table)

@@ -26,6 +26,7 @@ _WRITE_ONLY: dict[type, tuple[str, ...]] = {
     set: ("add",),
 }
 _RANDOM_FILLS = frozenset({"uniform_", "normal_", "random_", "bernoulli_", "exponential_"})
+_OF_AUTOGRAD = frozenset({"grad", "grad_fn", "is_leaf", "_version"})
 _LOG_LEVEL = frozenset({"isEnabledFor", "getEffectiveLevel", "level", "disabled"})
 
 
@@ -116,6 +117,8 @@ class Attributes(Objects):
             case Kind.ARRAY if name in kinds.METADATA and self.is_old(owner):
                 self.ledger.probe((id(owner), name), f"`{name}`", partial(_fact, owner, name))
                 return INERT
+            case Kind.ARRAY if name in _OF_AUTOGRAD and self.is_old(owner):
+                return self._computed(owner, name, watches_absence)
             case Kind.SPECIAL if isinstance(owner, logging.Logger | logging.LoggerAdapter):
                 if name in _LOG_LEVEL and self.is_ambient:
                     self.ledger.probe(id(owner), "the log level", partial(_log_level, owner))

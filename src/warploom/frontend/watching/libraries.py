@@ -20,7 +20,7 @@ _FOLLOWED_PARTS = ("torch.nn.modules.", "torch.optim.")
 _PURE = frozenset(
     """
     abc argparse array ast base64 binascii bisect builtins cmath codecs collections
-    collections_abc configparser contextlib contextvars copy copyreg ctypes dataclasses decimal
+    collections_abc configparser contextlib contextvars copy copyreg ctypes dataclasses
     enum fractions functools graphlib hashlib heapq inspect itertools json keyword logging math
     numbers operator pickle pprint re reprlib statistics string struct textwrap thread threading
     traceback types typing unicodedata warnings weakref zlib blake2
@@ -35,7 +35,7 @@ _PURE_NAMES = re.compile(
 )
 _IMPURE = re.compile(
     r"builtins\.(?:open|input|__import__)|codecs\.open|ctypes\.\w*(?:DLL|Func|_at).*"
-    r"|argparse\.ArgumentParser.*|configparser\.\w+\.read|decimal\.getcontext"
+    r"|argparse\.ArgumentParser.*|configparser\.\w+\.read"
     r"|contextvars\.(?:copy_context|Context\b.*)|inspect\.(?:currentframe|stack|getsource\w*)"
     r"|thread(?:ing)?\.(?:Thread|Timer|start_new\w*|current_thread|enumerate|active_count)\b.*"
     r"|numpy\.random\..*|numpy\.(?:.*\.)?(?:load|loadtxt|genfromtxt|fromfile|memmap|datetime64)"

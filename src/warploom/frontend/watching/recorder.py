@@ -6,6 +6,7 @@ import dataclasses
 import importlib
 import importlib.util
 import inspect
+import logging
 import operator
 import os
 import pickle
@@ -316,6 +317,8 @@ class Recorder:
             return result
         if callee is globals and self._is_ambient:
             return self._objects.meet(self._frame.f_globals)
+        if callee is logging.getLogger and all(type(each) is str for each in arguments):
+            return logging.getLogger(*arguments)
         if callee is locals or callee is vars:
             arguments = list(self._frame.f_locals.values())
         elif self._is_setting(callee):
