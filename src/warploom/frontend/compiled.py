@@ -66,7 +66,6 @@ class CompiledFunction:
         target: ir.Target,
         options: Options,
         bound_count: int = 0,
-        recorder: Recorder | None = None,
     ) -> None:
         self.__name__ = function.__name__
         self._specs = specs
@@ -81,18 +80,22 @@ class CompiledFunction:
             for name in list(specs)[bound_count:]
             if not all(is_constant(leaf) for each in constants[name] for leaf in leaves(each.value))
         ]
-        own = recorder or Recorder(is_ambient=False)
         with _tracing_lock:
-            for name in specs if recorder else self._watched:
-                for constant in constants[name]:
-                    own.add_argument(constant.value)
-            with tracing(host), own.recording():
+            recorder = self._recorder(function)
+            with tracing(host), recorder.recording():
                 self._result = _trace_body(function, specs, host)
-            self._guard = Guard() if recorder else own.guard()
+            self._guard = recorder.guard()
         for constant in chain(*constants.values()):
             constant.traced_keys.add(static_key(constant.value))
         self._host = host
         self._executable = runtime.Executable(host, options.compiler)
+
+    def _recorder(self, function: Decorated) -> Recorder:
+        recorder = Recorder(is_ambient=False)
+        for name in self._watched:
+            for constant in constants_of(self._specs[name]):
+                recorder.add_argument(constant.value)
+        return recorder
 
     def __repr__(self) -> str:
         return f"<compiled {self.__name__}{self._signatures[0]} for {self.target}>"

@@ -17,7 +17,7 @@ from ..errors import (
 )
 from ..layout import Shape
 from ..runtime import simulation
-from .arguments import Binding, Spec, spec_of
+from .arguments import Binding, Spec, constants_of, spec_of
 from .compiled import CompiledFunction, Repeat, remember
 from .decorated import Decorated
 from .hints import Constexpr
@@ -28,6 +28,21 @@ from .watching import LOST, Guard, Recorder
 F = TypeVar("F", bound=Callable[..., Any])
 _REMEMBERED_TRACES = 128
 _TOLERATED_TRACES = 16  # In a row, that each change what they read. Caches fill in a few.
+
+
+class _CalledDirectly(CompiledFunction):
+    """The trace of a direct call. Its guard is over all that it read, not only its arguments."""
+
+    def _recorder(self, function: Decorated) -> Recorder:
+        recorder = Recorder(is_ambient=True)
+        recorder.add(function)
+        for spec in self._specs.values():
+            for constant in constants_of(spec):
+                recorder.add_argument(constant.value)
+        for parameter in function.signature.parameters.values():
+            if not runtime.is_array(parameter.default):
+                recorder.add(parameter.default)  # A call that leaves it out has no token for it.
+        return recorder
 
 
 class _Traced(NamedTuple):
@@ -102,14 +117,8 @@ class JitFunction(Decorated):
         traced = self._traces.get(key)
         if traced is not None and traced.guard.holds():
             return traced
-        recorder = Recorder(is_ambient=True)
-        recorder.add(self)
-        for name, parameter in self.signature.parameters.items():
-            # A call that leaves an argument out has no token for it.
-            if arguments[name] is parameter.default and not runtime.is_array(parameter.default):
-                recorder.add(parameter.default)
-        compiled = CompiledFunction(self, specs, place.target, parse_options(""), 0, recorder)
-        guard = recorder.guard()
+        compiled = _CalledDirectly(self, specs, place.target, parse_options(""))
+        guard = compiled._guard
         wasted = 0 if guard.holds() else 1 + (traced.wasted if traced else 0)
         traced = _Traced(compiled, guard, wasted)
         remember(self._traces, key, traced, _REMEMBERED_TRACES)
