@@ -56,6 +56,8 @@ CHANGES = {
     "inner module": (Network, lambda x: x.norm(torch.ones(2, 1))),
     "deque": (lambda: collections.deque([1, 2]), collections.deque.rotate),
     "cycle": (second_round, next),
+    "record": (lambda: np.zeros(1, "i4,i4")[0], set_first),
+    "event": (threading.Event, threading.Event.set),
     "text file": (io.StringIO, lambda x: x.write("a")),
     "context variable": (lambda: contextvars.ContextVar("x"), lambda x: x.set(1)),
     "NumPy's generator": (np.random.default_rng, lambda x: x.random()),

@@ -107,6 +107,10 @@ def of_a_division(x):
         return 0.0
 
 
+def of_a_division_in_a_plain_helper(x):
+    return of_a_division(x)
+
+
 def of_a_suppressed_division(x):
     with contextlib.suppress(ArithmeticError):
         x = 10 // x
@@ -132,6 +136,7 @@ SWALLOWING = [
     by_except, in_a_plain_helper, by_suppress, by_finally, by_a_manager, inside_numpy, by_a_ufunc,
     by_a_method_of_int, of_a_partial_variable, of_a_partial_attribute, of_a_division,
     of_a_suppressed_division, of_an_assertion, around_a_launch, by_rounding_to_digits,
+    of_a_division_in_a_plain_helper,
 ]  # fmt: skip
 
 

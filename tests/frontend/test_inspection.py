@@ -1,5 +1,6 @@
 """What Python can ask of a merged value is answered as Python would, or refused."""
 
+import contextlib
 import fractions
 import functools
 import random
@@ -15,6 +16,10 @@ from warploom import CompileError, Float32, Int32, const_expr, cute
 class Box:
     def __init__(self, value=0):
         self.value = value
+
+    @property
+    def is_empty(self):
+        return self.value is None
 
     def is_set(self):
         return 1 if self.value is True else 0
@@ -87,6 +92,57 @@ def type_in_a_helper(x):
 @question
 def is_true_in_a_method(x):
     return Box(True if x > 0 else False).is_set()  # noqa: SIM210
+
+
+@question
+def is_none_in_a_property(x):
+    return merged(x)[1].is_empty
+
+
+LOOKS_FOR_FIELD = [lambda thing: hasattr(thing, "field")]
+
+
+@question
+def hasattr_in_a_lambda(x):
+    return LOOKS_FOR_FIELD[0](merged(x)[0])
+
+
+@question
+def hasattr_by_another_name(x):
+    has = hasattr
+    return has(merged(x)[0], "field")
+
+
+@question
+def an_attribute_of_the_last_iteration(x):
+    box = Box()
+    for _ in range(x):
+        box.count = getattr(box, "count", 0) + 1
+
+
+@question
+def a_variable_of_the_last_iteration(x):
+    total = 0
+    for i in range(x):
+        with contextlib.suppress(NameError):
+            total += last  # noqa: F821
+        last = i  # noqa: F841
+
+
+@question
+def a_key_by_identity(x):
+    first, second = Box(), Box()
+    return {first: 1}.get(first if x > 0 else second)
+
+
+@question
+def length_of_a_numbers_text(x):
+    return len(str(x))
+
+
+@question
+def a_numbers_text_as_a_key(x):
+    return {"1": 5}.get(f"{x}")
 
 
 @question

@@ -217,6 +217,7 @@ class LoopState:
         location: Location | None,
     ) -> None:
         self.trace, self._entry, self._plans = trace, entry, plans
+        self._absences = len(trace.absences)
         self.doubles: list[tuple[ir.Variable, Any]] = []
         self.location = location
         self.copies: list[Copied] = []
@@ -254,6 +255,7 @@ class LoopState:
             for slot in record.changed_keys(fields):
                 first = record.get(record.fields, slot)
                 if first is MISSING:
+                    self.trace.check_absence(record, slot, self._absences)
                     self._unassigned.append((key, slot))
                 elif (key, slot) not in self._slots:
                     self._carry(key, slot, first)

@@ -34,7 +34,8 @@ from .numeric import (
 )
 from .origins import Origin
 from .parts import is_number
-from .text import check_comparable, print_
+from .placeholder import check_examined
+from .text import print_
 
 
 def and_(left: Any, right: Callable[[], Any]) -> Any:
@@ -57,7 +58,6 @@ def equal(a: Any, b: Any) -> Any:
         return all_(x is y or equal(x, y) for x, y in zip(a, b))
     if _compare_by_identity(a, b):
         return is_(a, b)
-    check_comparable(a, b)
     return a == b
 
 
@@ -67,6 +67,8 @@ def _is_in(item: Any, container: Any) -> Any:
     is_searched = isinstance(container, set | frozenset | dict | deque | builtins.range)
     if is_searched and (is_dynamic(item) or is_stand_in(item)):
         return any_(item is other or equal(item, other) for other in container)
+    if is_searched:
+        check_examined(item)
     if type(container) is dict:  # It may be an object's `__dict__`.
         present(container.get(item))
     return item in container
@@ -75,7 +77,6 @@ def _is_in(item: Any, container: Any) -> Any:
 def _unequal(a: Any, b: Any) -> Any:
     if type(a) in (tuple, list) or _compare_by_identity(a, b):
         return not_(equal(a, b))
-    check_comparable(a, b)
     return a != b
 
 

@@ -12,6 +12,7 @@ import itertools
 import operator
 import random
 import sys
+import threading
 import warnings
 import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -108,6 +109,8 @@ def _file(file: io.IOBase) -> object:
 _READERS: list[tuple[Any, Callable[[Any], object]]] = [
     (set | collections.deque, _Same),
     (np.ndarray, _array),
+    (np.void, lambda record: record.tobytes()),
+    (threading.Event, lambda event: event.is_set()),
     (np.flatiter, operator.attrgetter("index")),
     (random.SystemRandom, lambda _: None),
     (random.Random, lambda generator: hash(generator.getstate())),
@@ -116,6 +119,7 @@ _READERS: list[tuple[Any, Callable[[Any], object]]] = [
     (io.IOBase, _file),
     (itertools.cycle | itertools.islice | itertools.product | itertools.permutations, _itertool),
     (itertools.combinations | itertools.combinations_with_replacement, _itertool),
+    (type(itertools.tee(())[0]), _itertool),
     (Iterator, _iterator),
 ]
 
@@ -173,7 +177,9 @@ def is_large(thing: Any) -> bool:
 
 def has_open_attributes(cls: type) -> bool:
     """Whether a class of a library that is otherwise not searched keeps settings in attributes."""
-    return str(cls.__module__).startswith(("torch.nn.modules.", "torch.optim.", "numpy.ma"))
+    return str(cls.__module__).startswith(
+        ("torch.nn.modules.", "torch.optim.", "numpy.ma", "numpy.poly")
+    )
 
 
 def module_state(module: ModuleType, names: Collection[str]) -> Iterator[tuple[str, object]]:

@@ -11,9 +11,10 @@ from .. import ir
 from ..errors import CompileError, Location, WarploomError
 from ..isa.arithmetic import Division
 from ..isa.debug import Trap
+from .inspection import note_absence
 from .numeric import is_dynamic
 from .origins import kind_in_python
-from .trace import active_trace
+from .trace import active_trace, variable_of
 
 _NOT_FOR_RUN_TIME = re.compile(
     r"(?:Boolean|(?:Int|Uint|Float)\d+)\b.*ufuncs|(?:Integer|Float|Numeric)\.__\w+__\(\) takes"
@@ -45,9 +46,13 @@ class Attempt:
                 self._check(op)
         elif isinstance(error, NameError) and (explained := trace.explain(error)):
             raise explained from None
+        elif isinstance(error, NameError):
+            note_absence(None, variable_of(error))
         elif _is_for_want_of_a_value(error):
             hint = "Python's own numbers have this, but run-time ones don't; see cute.math"
             raise CompileError(str(error), hint, Location.of_traceback(traceback)) from None
+        elif isinstance(error, AttributeError):
+            note_absence(error.obj, error.name or "")
         elif error in trace.refused_kernels and self._names((CompileError, WarploomError)):
             trace.refusals.remove(error)  # Nothing is left of that kernel; another may be tried.
 

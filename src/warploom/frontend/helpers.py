@@ -7,11 +7,12 @@ which they do.
 from __future__ import annotations
 
 import ast
-from types import FunctionType, MethodType
+from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
+from .inspection import checked_builtin
 from .slots import is_library_module
-from .syntax import HOOKS, at, call, is_inspection, through_callee
+from .syntax import HOOKS, at, attempted, call, is_inspection, through_callee
 from .trace import active_trace
 
 _BY_IDENTITY = (ast.Is, ast.IsNot, ast.In, ast.NotIn)
@@ -32,6 +33,14 @@ class Checker(ast.NodeTransformer):
         relation = ast.Constant(type(node.ops[0]).__name__)
         return at(node, call(HOOKS, "plainly", node.left, relation, *node.comparators))
 
+    def visit_Try(self, node: ast.Try) -> ast.stmt:
+        self.generic_visit(node)
+        for probe in node.body:
+            if isinstance(probe, ast.Expr) and isinstance(probe.value, ast.Attribute):
+                probe.value = at(probe, call(HOOKS, "present", probe.value))
+        node.body = attempted(node, node.body)
+        return node
+
     def visit_Match(self, node: ast.Match) -> ast.stmt:
         self.generic_visit(node)
         node.subject = at(node.subject, call(HOOKS, "matched", node.subject))
@@ -48,6 +57,8 @@ class Checker(ast.NodeTransformer):
 
 def callee(function: Any) -> Any:
     """Return what to call in a function's place: itself, or a checked copy of a user's helper."""
+    if type(function) is BuiltinFunctionType:
+        return checked_builtin(function)
     if type(function) is MethodType:
         checked = callee(function.__func__)
         return function if checked is function.__func__ else MethodType(checked, function.__self__)

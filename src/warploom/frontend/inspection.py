@@ -5,19 +5,23 @@ Python answers these without asking the value, so it would describe the stand-in
 
 from __future__ import annotations
 
+import operator
 import sys
 from collections.abc import Callable, Mapping
+from types import BuiltinFunctionType
 from typing import Any, TypeVar
 
-from ..errors import CompileError
-from .branches import truth
+from ..errors import CompileError, Location
+from .branches import not_, truth
 from .numeric import Boolean, Numeric
 from .origins import ancestry
 from .parts import is_number
+from .placeholder import check_examined
 from .slots import MISSING, Unmerged, access_for
 from .trace import active_trace
 
 T = TypeVar("T")
+_SEARCHES = frozenset({"get", "count", "index", "remove", "discard", "pop", "setdefault"})
 
 
 def known(value: T) -> T:
@@ -97,12 +101,41 @@ def type_(value: Any, is_compared: bool = False) -> type:
     return type(value)
 
 
+def note_absence(owner: object, name: str) -> None:
+    """Remember that the program has found no such attribute, or with no owner no such variable."""
+    if trace := active_trace():
+        trace.absences.append((owner, name, Location.of_caller()))
+
+
 def _hasattr(thing: Any, name: str) -> bool:
-    return present(getattr(known(thing), name, MISSING)) is not MISSING
+    return _getattr(thing, name, MISSING) is not MISSING
 
 
 def _getattr(thing: Any, name: str, *default: Any) -> Any:
-    return present(getattr(known(thing), name, *default))
+    found = present(getattr(known(thing), name, *[MISSING for _ in default]))
+    if found is not MISSING:
+        return found
+    note_absence(thing, name)
+    return default[0]
+
+
+def _searching(method: BuiltinFunctionType) -> Callable[..., Any]:
+    def search(*arguments: Any, **options: Any) -> Any:
+        check_examined(arguments[0] if arguments else None)
+        is_anonymous = arguments and arguments[0].__class__.__eq__ is object.__eq__
+        if is_anonymous and is_stand_in(arguments[0]):
+            for item in method.__self__:  # type: ignore[attr-defined]
+                is_(arguments[0], item)
+        return method(*arguments, **options)
+
+    return search
+
+
+def checked_builtin(function: BuiltinFunctionType) -> Callable[..., Any]:
+    """Return a builtin that is called by another name, or as a method, with its checks."""
+    if function.__name__ in _SEARCHES and type(function.__self__) in (dict, list, tuple, set):
+        return _searching(function)
+    return function if function in (vars, dir) else CHECKED.get(id(function), function)
 
 
 def _delattr(thing: Any, name: str) -> None:
@@ -137,6 +170,8 @@ def variables(found: T) -> T:
 
 # These only refuse. They describe a number by the type that it is traced as.
 CHECKED: dict[int, Callable[..., Any]] = {
+    id(operator.is_): is_,
+    id(operator.is_not): lambda a, b: not_(is_(a, b)),
     id(hasattr): _hasattr,
     id(getattr): _getattr,
     id(delattr): _delattr,

@@ -11,6 +11,7 @@ from typing import Any
 
 from .. import ir
 from ..errors import CompileError, Location
+from . import bystanders
 from .numeric import Float32, Float64, Numeric, is_from_python, select_as, to_ir
 from .origins import Origin, keeps_digits
 from .parts import (
@@ -172,7 +173,9 @@ class Merger:
             access.write(merged, key, MISSING)
         for key in keys:
             choices = [part.get(value, key) for part, value in zip(parts, values)]
-            access.write(merged, key, self._value(choices, (*path, key)))
+            access.write(merged, key, value := self._value(choices, (*path, key)))
+            if isinstance(value, Unmerged):
+                bystanders.watch(merged)
         return merged
 
 

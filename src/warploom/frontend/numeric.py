@@ -20,6 +20,7 @@ from ..errors import CompileError
 from ..ir import BF16, F16, F32, F64, PRED, Constant, Number, Value
 from ..isa import arithmetic, conversion, debug, division, logic, power
 from .origins import Origin, ancestry, keeps_digits
+from .placeholder import Placeholder
 from .sizes import is_exact_when_widened
 
 N = TypeVar("N", bound="Numeric")
@@ -325,7 +326,7 @@ class Numeric(metaclass=NumericMeta):
     def __str__(self) -> str:
         if isinstance(self.ir, Constant) and ir.active() is None:
             return str(self.ir.number)
-        return "?"
+        return "?" if isinstance(self.ir, Constant) else Placeholder("?")
 
     def __repr__(self) -> str:
         return f"{type(self)}({self.ir.number if isinstance(self.ir, Constant) else '?'})"

@@ -25,6 +25,7 @@ from .numeric import (
     dtype_of,
     to_ir,
 )
+from .placeholder import Placeholder
 from .slots import MISSING, Access, Fields, Unmerged, access_for, is_only_slots
 from .text import Interpolated, with_fields
 
@@ -112,7 +113,9 @@ def are_alike(a: Any, b: Any) -> bool:
         return bool(a.ir.key == b.ir.key)
     if is_number(a):
         return repr(a) == repr(b)  # Unlike ==, this tells the zeros apart.
-    return isinstance(a, _COMPARED_BY_VALUE) and not isinstance(a, Interpolated) and bool(a == b)
+    if isinstance(a, Placeholder):
+        return not isinstance(a, Interpolated)  # It is a bare `?`.
+    return isinstance(a, _COMPARED_BY_VALUE) and bool(a == b)
 
 
 def kind_of(value: Any) -> str:

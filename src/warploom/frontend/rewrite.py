@@ -24,6 +24,7 @@ from .syntax import (
     OuterAssignments,
     assign,
     at,
+    attempted,
     attribute,
     call,
     do,
@@ -80,11 +81,6 @@ class _Scope:
     lambdas: int = 0
     const_exprs: int = 0
     attempts: int = 0
-
-
-def _clause(handler: ast.ExceptHandler) -> ast.expr:
-    raises = any(isinstance(node, ast.Raise) for node in ast.walk(handler))
-    return ast.Tuple([handler.type or load("BaseException"), ast.Constant(raises)], ast.Load())
 
 
 class Rewriter(ast.NodeTransformer):
@@ -376,10 +372,7 @@ class Rewriter(ast.NodeTransformer):
             with self._attempting(bool(node.handlers)):
                 body = self._statements(body)
             self.generic_visit(node)
-        if node.handlers:
-            clauses = lazy(ast.List(list(map(_clause, node.handlers)), ast.Load()))
-            body = [at(node, ast.With([ast.withitem(call(HOOKS, "Attempt", clauses))], body))]
-        node.body = body
+        node.body = attempted(node, body)
         if not uses.jumps:
             return node
         if node.orelse:

@@ -87,6 +87,19 @@ def through_callee(node: ast.Call) -> ast.Call:
     return node
 
 
+def attempted(node: ast.Try | ast.TryStar, body: list[ast.stmt]) -> list[ast.stmt]:
+    """Return the body of a `try` statement, inside an `Attempt` if it has handlers."""
+    if not node.handlers:
+        return body
+    clauses = lazy(ast.List(list(map(_clause, node.handlers)), ast.Load()))
+    return [at(node, ast.With([ast.withitem(call(HOOKS, "Attempt", clauses))], body))]
+
+
+def _clause(handler: ast.ExceptHandler) -> ast.expr:
+    raises = any(isinstance(node, ast.Raise) for node in ast.walk(handler))
+    return ast.Tuple([handler.type or load("BaseException"), ast.Constant(raises)], ast.Load())
+
+
 def joins_an_assignment(test: ast.expr) -> bool:
     """Whether a test is `a and b`, with a `:=` in `b`."""
     is_and = isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And)

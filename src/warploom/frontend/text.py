@@ -6,10 +6,10 @@ import warnings
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from ..errors import CompileError
 from ..layout import ComposedLayout, Layout, ScaledBasis, is_static
 from .immutable import Immutable
 from .numeric import Numeric, is_dynamic
+from .placeholder import Placeholder
 
 _CONVERSIONS: dict[int, Callable[[Any], str]] = {ord("r"): repr, ord("s"): str, ord("a"): ascii}
 
@@ -23,10 +23,14 @@ class Field(NamedTuple):
     end: int
 
 
-class Interpolated(str):
+class Interpolated(Placeholder):
     """An f-string's text as Python makes it, with the `fields` that only a run can fill in."""
 
     fields: tuple[Field, ...] = ()
+
+    @property
+    def is_open(self) -> bool:
+        return any(is_dynamic(field.value) for field in self.fields)
 
     def __add__(self, other: str) -> str:
         return _joined((self, other)) if isinstance(other, str) else NotImplemented
@@ -82,16 +86,6 @@ def _can_change(value: Any) -> bool:
     if isinstance(value, tuple):
         return any(map(_can_change, value))
     return isinstance(value, list) or hasattr(value, "with_layout")
-
-
-def check_comparable(a: Any, b: Any) -> None:
-    """Refuse to compare text in which `?` stands for a run-time number, unless `?` is expected."""
-    for text, other in ((a, b), (b, a)):
-        is_open = any(is_dynamic(field.value) for field in _fields_of(text))
-        if is_open and isinstance(other, str) and (_fields_of(other) or "?" not in other):
-            raise CompileError(
-                "text with a run-time number in it can't be compared", "compare the numbers"
-            )
 
 
 def print_(*values: Any, **options: Any) -> None:

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, TextIO
 
 from .. import ir
 from ..errors import CompileError, Location, refusals
+from . import bystanders
 from .advice import advise
 from .overflow import Checks
 from .slots import MISSING, Access, Fields, Unmerged
@@ -71,6 +72,8 @@ class Trace:
         self.stand_ins: dict[int, Sequence[Any]] = {}
         self.helpers: dict[FunctionType, FunctionType] = {}  # The checked copy of each.
         self.checks = Checks()
+        # The attributes, and with no owner the variables, that the program found not to be there.
+        self.absences: list[tuple[object, str, Location | None]] = []
         self._base = base
 
     def expect_block(self, block: ir.Block) -> None:
@@ -86,6 +89,8 @@ class Trace:
         if isinstance(value, Unmerged) and record.access.is_variable:
             self.unbound[record.path[-1]] = value.reason
             value = MISSING
+        elif isinstance(value, Unmerged):
+            bystanders.watch(record.container)
         record.access.write(record.container, key, value)
 
     def note_stand_in(self, value: Any, sources: Sequence[Any]) -> None:
@@ -101,6 +106,14 @@ class Trace:
                 found[id(thing)] = thing
                 pending += self.stand_ins.get(id(thing), ())
         return list(found.values())
+
+    def check_absence(self, record: Record, key: Any, since: int) -> None:
+        """Refuse a loop whose body looked in vain for a slot that it goes on to assign."""
+        wanted = (None, record.path[-1]) if record.access.is_variable else (record.container, key)
+        for owner, name, location in self.absences[since:]:
+            if owner is wanted[0] and name == wanted[1]:
+                cause = f"`{name}` is there in only some iterations of a run-time loop"
+                raise CompileError(cause, "give it a value before the loop", location)
 
     def check_refusals(self) -> None:
         """Raise a refusal again if the program has caught it, and gone on as Python would not."""
@@ -154,10 +167,15 @@ class Trace:
 
     def explain(self, error: NameError) -> CompileError | None:
         """Return why a variable that Python found unbound is so, if control flow did it."""
-        name = re.search(r"'(\w+)'", str(error))
-        reason = self.unbound.get(name[1]) if name else None
+        reason = self.unbound.get(variable_of(error))
         location = Location.of_traceback(error.__traceback__)
         return reason and CompileError(reason.cause, reason.hint, location)
+
+
+def variable_of(error: NameError) -> str:
+    """Return the variable that Python found unbound."""
+    name = re.search(r"'(\w+)'", str(error))
+    return name[1] if name else ""
 
 
 def _was_swallowed(error: CompileError) -> bool:
@@ -209,6 +227,7 @@ def tracing(function: ir.Function) -> Iterator[Trace]:
         trace = Trace(ir.current(), sys._getframe(2))
         if host:
             trace.stand_ins = dict(host.stand_ins)
+        was_watching = bystanders.is_watching()
         token, refusals_token = _current.set(trace), refusals.set(trace.refusals)
         try:
             yield trace
@@ -232,6 +251,8 @@ def tracing(function: ir.Function) -> Iterator[Trace]:
             raise
         finally:
             trace.release_output()
+            if not was_watching:
+                bystanders.stop_watching()
             refusals.reset(refusals_token)
             _current.reset(token)
     for finish, ops in trace.deferred.items():
