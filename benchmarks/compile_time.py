@@ -13,7 +13,7 @@ from statistics import median
 import warploom
 from warploom import cute, runtime
 from warploom.cute.runtime import make_fake_tensor
-from warploom.kernels.hopper import GemmConfig, HopperGemm
+from warploom.kernels.gemm.sm90 import Sm90Config, Sm90Gemm
 from warploom.runtime.nvrtc import nvrtc_version
 
 SAMPLES = 5
@@ -36,7 +36,7 @@ def measure(cache):
     runtime.gpu_count()
     with warploom.simulate(arch="sm_90a"):  # This only sets the target; nothing is run.
         start = clocks()
-        compiled = cute.compile(HopperGemm(GemmConfig()), matrix(), matrix(), matrix(), 66)
+        compiled = cute.compile(Sm90Gemm(Sm90Config()), matrix(), matrix(), matrix(), 66)
         traced = clocks()
         assert compiled.host_source and all(kernel.cubin for kernel in compiled.kernels)
         end = clocks()

@@ -2,7 +2,7 @@
 
     python benchmarks/fit.py timings.json
 
-It prints `Rates` for `kernels/hopper/cost.py`, and the list of configs for `configs.py`. Every
+It prints `Rates` for `kernels/gemm/sm90/cost.py`, and the list of configs for `configs.py`. Every
 fifth shape is kept out of both, and shows how far the model's choice is from the fastest.
 """
 
@@ -13,8 +13,9 @@ import numpy as np
 import typer
 from sweep import FILE_VERSION, NAMED, SPACE, Shape, random_shapes
 
-from warploom.kernels.hopper import GemmConfig, choice
-from warploom.kernels.hopper.cost import RATES, CostModel, Rates, Work
+from warploom.kernels.gemm.sm90 import Sm90Config
+from warploom.kernels.gemm.sm90 import heuristic as choice
+from warploom.kernels.gemm.sm90.cost import RATES, CostModel, Rates, Work
 
 NEARNESS = 0.15  # A config counts less by e for each such step in log time behind the fastest.
 OFFSET_SHARE = 0.85  # An error that all of a shape's configs share changes no choice.
@@ -57,7 +58,7 @@ def read(paths):
             raise ValueError(f"{path} has version {record['version']}, not {FILE_VERSION}")
         for shape, config, time in record["timings"]:
             if config:
-                times.setdefault(Shape(*shape), {})[GemmConfig(*config)] = time
+                times.setdefault(Shape(*shape), {})[Sm90Config(*config)] = time
     return times, {int(size): count for size, count in record["resident"].items()}
 
 
@@ -134,7 +135,7 @@ def _variants(problem):
 
 def pick(seeming, costs, count):
     """Return up to `count` of the `SPACE`, added and dropped greedily. The default stays."""
-    kept, rows = [SPACE.index(GemmConfig())], np.arange(len(costs))
+    kept, rows = [SPACE.index(Sm90Config())], np.arange(len(costs))
     for _ in range(2 * count):
         now = np.array(kept)[seeming[:, kept].argmin(axis=1)]
         is_preferred = seeming < seeming[rows, now, None]
@@ -154,12 +155,12 @@ def listing(configs):
     """Return the lines of `configs.py` that make these configs."""
     families = {}
     for x in configs:
-        form = x.swapped, x.ping_pong, x.splits, -x.tile_m, x.cluster_m, x.cluster_n
+        form = x.swap_ab, x.ping_pong, x.split_k, -x.tile_m, x.cluster_m, x.cluster_n
         families.setdefault(form, []).append(x.tile_n)
     lines = []
     for (swapped, ping_pong, splits, height, *cluster), widths in sorted(families.items()):
-        options = [f"splits={splits}"] * (splits > 1) + ["ping_pong=True"] * ping_pong
-        arguments = [-height, sorted(widths), tuple(cluster), *options, *["swapped=True"] * swapped]
+        options = [f"split_k={splits}"] * (splits > 1) + ["ping_pong=True"] * ping_pong
+        arguments = [-height, sorted(widths), tuple(cluster), *options, *["swap_ab=True"] * swapped]
         lines.append(f"    *_family({', '.join(map(str, arguments))}),")
     return "\n".join(lines)
 

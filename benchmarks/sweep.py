@@ -25,21 +25,22 @@ import typer
 from warploom import BFloat16, Float8E4M3FN, cute, runtime
 from warploom.cli import scoreboard
 from warploom.cute.runtime import from_dlpack
-from warploom.kernels.hopper import GemmConfig, HopperGemm, choice
+from warploom.kernels.gemm.sm90 import Sm90Config, Sm90Gemm
+from warploom.kernels.gemm.sm90 import heuristic as choice
 from warploom.testing import timing
 
 FILE_VERSION = 1
 POOL_ELEMENTS = 1 << 29  # Two of the largest operands.
 
 
-def _grid(heights, widths, clusters, splits=(1,), **form):
-    every = product(heights, widths, clusters, splits)
-    return [GemmConfig(m, n, *cluster, splits=s, **form) for m, n, cluster, s in every]
+def _grid(heights, widths, clusters, split_k=(1,), **form):
+    every = product(heights, widths, clusters, split_k)
+    return [Sm90Config(m, n, *cluster, split_k=s, **form) for m, n, cluster, s in every]
 
 
 _ALONE, _PAIRS = [(1, 1)], [(2, 1), (1, 2)]
 _NARROW = [8, 16, 24, 32, 48, 64]
-_IN_TURN, _SWAPPED = {"ping_pong": True}, {"swapped": True}
+_IN_TURN, _SWAPPED = {"ping_pong": True}, {"swap_ab": True}
 #: All that is tried. `CONFIGS` is the part of it that `fit.py` finds worth compiling.
 SPACE = (
     *_grid([256], range(96, 209, 16), [(1, 2), (2, 2), (1, 4)]),
@@ -145,7 +146,7 @@ class Bench:
                 *map(_matrix, (a, b, c.zero_())),
                 self._device.max_active_clusters(config.cluster_size),
             )
-            compiled = cute.compile(HopperGemm(config), *arguments, workspace=self._workspace)
+            compiled = cute.compile(Sm90Gemm(config), *arguments, workspace=self._workspace)
             compiled(*arguments, workspace=self._workspace)
             expected = a.float() @ b.float().T
             if not (c - expected).norm() < 3e-3 * expected.norm():

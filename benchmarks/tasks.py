@@ -8,7 +8,7 @@ import torch
 
 from warploom import cute, utils
 from warploom.cute.runtime import from_dlpack
-from warploom.kernels.hopper import HopperGemm
+from warploom.kernels.gemm.sm90 import Sm90Gemm
 from warploom.testing import timing
 
 BareGemm = runpy.run_path(str(Path(__file__).parents[1] / "examples/hopper_gemm.py"))["BareGemm"]
@@ -22,7 +22,7 @@ def matrix(rows, columns):
 
 def main():
     clusters = utils.HardwareInfo().get_max_active_clusters(2)
-    gemms = [cute.compile(kind(), *[matrix(8, 8)] * 3, 1) for kind in (BareGemm, HopperGemm)]
+    gemms = [cute.compile(kind(), *[matrix(8, 8)] * 3, 1) for kind in (BareGemm, Sm90Gemm)]
     print(torch.cuda.get_device_name())
     for m, n, k in SHAPES:
         sets = [(matrix(m, k), matrix(n, k), matrix(m, n), clusters) for _ in range(2)]

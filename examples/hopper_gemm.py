@@ -1,6 +1,6 @@
 """The Hopper GEMM with its warps and barriers written out by hand.
 
-warploom ships this kernel as tasks, which are verified and compile to the same main loop. This
+warploom ships this kernel as tasks, which are verified and compile to the same mainloop. This
 form shows what they do, and is their yardstick. Run it to check it on the simulator:
 
     python examples/hopper_gemm.py
@@ -20,11 +20,11 @@ class BareGemm(HopperGemm):
 
     @cute.kernel
     def gemm(self, parts):
-        assert self.config.tile_m == 2 * self.config.rows and self.config.splits == 1
-        assert parts.multiplier.lag and not parts.is_grouped
+        assert self.config.tile_m == 2 * self.config.rows and self.config.split_k == 1
+        assert parts.mainloop.mmas_in_flight and not parts.is_grouped
         parts.start()
         # Each stage has a barrier that counts its bytes in, and one that counts its readers out.
-        ring = pipeline.PipelineTmaAsync.create(
+        stages = pipeline.PipelineTmaAsync.create(
             num_stages=parts.stages,
             producer_group=CooperativeGroup(Agent.Thread),
             consumer_group=CooperativeGroup(Agent.Warp, 8),
@@ -39,42 +39,42 @@ class BareGemm(HopperGemm):
         if warp < 4:
             cute.arch.setmaxregister_decrease(few_registers)
             if warp == 0:
-                self.load(parts, ring)
+                self.load(parts, stages)
         else:
             cute.arch.setmaxregister_increase(many_registers)
-            self.multiply(parts, ring)
+            self.multiply(parts, stages)
 
     @cute.jit
-    def load(self, parts, ring):
+    def load(self, parts, stages):
         state = pipeline.make_pipeline_state(PipelineUserType.Producer, parts.stages)
-        tiles = parts.tiles.start()
+        tiles = parts.scheduler.start()
         while (work := tiles.get_current_work()).is_valid_tile:
             for k in warploom.range(work.tile_idx.k_count, unroll=1):
-                ring.producer_acquire(state)
-                parts.load(work.tile_idx, k, state.index, ring.producer_get_barrier(state))
+                stages.producer_acquire(state)
+                parts.load(work.tile_idx, k, state.index, stages.producer_get_barrier(state))
                 state.advance()
             tiles.advance_to_next_work()
         if self.config.cluster_size > 1:
-            ring.producer_tail(state)  # A block must outlive its peers' arrivals.
+            stages.producer_tail(state)  # A CTA must outlive its peers' arrivals.
 
     @cute.jit
-    def multiply(self, parts, ring):
+    def multiply(self, parts, stages):
         parts.start_multiplying()
         newest = pipeline.make_pipeline_state(PipelineUserType.Consumer, parts.stages)
         oldest = newest.clone()
-        tiles = parts.tiles.start()
+        tiles = parts.scheduler.start()
         while (work := tiles.get_current_work()).is_valid_tile:
             for k in warploom.range(work.tile_idx.k_count, unroll=1):
-                ring.consumer_wait(newest)
-                # This starts the stage's product, and waits only for the one before.
-                parts.multiplier.multiply(newest.index, is_first=k == 0)
+                stages.consumer_wait(newest)
+                # This starts the stage's WGMMAs, and waits only for those before.
+                parts.mainloop.multiply(newest.index, is_first=k == 0)
                 newest.advance()
                 if k > 0:
-                    ring.consumer_release(oldest)
+                    stages.consumer_release(oldest)
                     oldest.advance()
-                parts.epilogue.store_held_piece()
-            parts.multiplier.finish()
-            ring.consumer_release(oldest)
+                parts.epilogue.store_deferred()
+            parts.mainloop.finish()
+            stages.consumer_release(oldest)
             oldest.advance()
             parts.store(work.tile_idx)
             tiles.advance_to_next_work()

@@ -7,13 +7,13 @@ from gemms import BF16, E4M3, POISON, integers, stand_in
 
 import warploom
 from warploom import cute
-from warploom.kernels.ampere import AmpereConfig, AmpereGemm
-from warploom.kernels.hopper import GemmConfig, HopperGemm
+from warploom.kernels.gemm.sm80 import Sm80Config, Sm80Gemm
+from warploom.kernels.gemm.sm90 import Sm90Config, Sm90Gemm
 from warploom.operators.fusion import EpilogueArguments, activation
 from warploom.operators.fusion.activation import gelu, max, min, relu, silu, sqrt, sum, swiglu
 
-AMPERE = AmpereGemm(AmpereConfig(32, 64, 2, 2, stages=2))
-HOPPER = HopperGemm(GemmConfig(64, 64, 1, 1, ping_pong=True, stages=2))
+AMPERE = Sm80Gemm(Sm80Config(32, 64, 2, 2, stages=2))
+HOPPER = Sm90Gemm(Sm90Config(64, 64, 1, 1, ping_pong=True, stages=2))
 on_both = pytest.mark.parametrize("gemm", [AMPERE, HOPPER], ids=["ampere", "hopper"])
 
 
@@ -205,7 +205,7 @@ def test_the_error_of_each_function(device, dtype, rtol, atol):
     x = np.linspace(-12, 12, 16 * 32, dtype=np.float32).reshape(16, 32)
     expected = epilogue(0, x.astype(np.float64))
     outputs = {name: poisoned(16, 32, dtype=dtype) for name in expected}
-    gemm = AmpereGemm(AmpereConfig(32, 32, 2, 2, stages=2))
+    gemm = Sm80Gemm(Sm80Config(32, 32, 2, 2, stages=2))
     fused(device, gemm, integers((1, 16, 0)), integers((1, 32, 0)), epilogue, x=x, **outputs)
     for name, found in outputs.items():
         np.testing.assert_allclose(found.astype(float), expected[name], rtol, atol, err_msg=name)

@@ -28,13 +28,13 @@ from warploom.isa.memory import Space
 from warploom.isa.tcgen05 import UmmaCommit
 from warploom.isa.tensor_memory import FreeTmem, WaitTmem
 from warploom.isa.wgmma import WgmmaCommit, WgmmaFence, WgmmaWait
-from warploom.kernels.blackwell import BlackwellConfig, BlackwellGemm
-from warploom.kernels.hopper import GemmConfig, HopperGemm
+from warploom.kernels.gemm.sm90 import Sm90Config, Sm90Gemm
+from warploom.kernels.gemm.sm100 import Sm100Config, Sm100Gemm
 
 # One cluster does all the tiles, so each ring goes round and each warpgroup has a second tile.
 PROBLEMS = {
-    "cluster": (GemmConfig(), (512, 256, 192)),
-    "ping-pong": (GemmConfig(64, 128, 1, 1, ping_pong=True, stages=2), (256, 128, 192)),
+    "cluster": (Sm90Config(), (512, 256, 192)),
+    "ping-pong": (Sm90Config(64, 128, 1, 1, ping_pong=True, stages=2), (256, 128, 192)),
 }
 TCGEN05 = (UmmaCommit, WaitTmem, FreeTmem)
 SYNCHRONISATION = (
@@ -166,9 +166,9 @@ class Subject:
     """The GEMM, launched after a kernel that it depends on."""
 
     def __init__(self, config, sizes, monkeypatch):
-        gemm, self._machine = HopperGemm, {}
-        if isinstance(config, BlackwellConfig):
-            gemm, self._machine = BlackwellGemm, {"arch": "sm_100a", "multiprocessors": 1}
+        gemm, self._machine = Sm90Gemm, {}
+        if isinstance(config, Sm100Config):
+            gemm, self._machine = Sm100Gemm, {"arch": "sm_100a", "multiprocessors": 1}
 
         @cute.jit
         def program(a, b, c):
@@ -224,7 +224,7 @@ def test_each_mutant_is_caught_or_harmless(form, monkeypatch):
 
 
 def test_blackwells_commits_and_waits_are_all_needed(monkeypatch):
-    subject = Subject(BlackwellConfig(64, dynamic=True, stages=2), (256, 192, 64), monkeypatch)
+    subject = Subject(Sm100Config(64, use_clc=True, stages=2), (256, 192, 64), monkeypatch)
     assert subject.finding() is None
     kernel, caught = subject.kernel, set()
     for mutant in list(_mutants(kernel.body)):

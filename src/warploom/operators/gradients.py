@@ -8,8 +8,7 @@ from typing import Any
 from .. import runtime
 from ..cute.passing import Dynamic
 from ..frontend.numeric import Int32
-from ..kernels.ampere import AmpereConfig, choose_config
-from ..kernels.ragged import RaggedGemm
+from ..kernels.gemm.sm80 import KGroupedGemm, Sm80Config, choose_config
 from .allocation import new_array
 from .arguments import DenseTensor
 from .arguments.memory import check_memory
@@ -41,8 +40,8 @@ def grouped_outer(a: Any, b: Any, offsets: Any) -> Any:
 
 
 @cache
-def _kernel(config: AmpereConfig) -> RaggedGemm:
-    return RaggedGemm(config)
+def _kernel(config: Sm80Config) -> KGroupedGemm:
+    return KGroupedGemm(config)
 
 
 def _passed(operand: DenseTensor, **options: bool) -> Any:

@@ -1,10 +1,10 @@
 """A small Hopper GEMM, written by hand and as tasks."""
 
-import re
 from dataclasses import dataclass
 
 import numpy as np
 import pytest
+from protocols import protocol
 
 import warploom
 from warploom import Float16, Float32, Int32, cute, pipeline, utils
@@ -281,19 +281,6 @@ def multiply(device, kernel, ping_pong, blocks, k_tiles=4, n_tiles=3):
     compiled = device.run(launch, a, b, c, dynamic=True)
     np.testing.assert_array_equal(c, a.astype(np.float32) @ b.T.astype(np.float32))
     return compiled.kernels[0].ptx
-
-
-def protocol(ptx):
-    """Return the instructions that move, multiply or synchronise: in each mainloop, and in all.
-
-    The compiler is free to put the tasks in any order.
-    """
-    pattern = r"(?:wgmma|mbarrier|cp\.async|bar|barrier|fence|elect|mapa|setmaxnreg)\.[\w.:]+"
-    names = re.compile(rf"\b{pattern}(?: \d+;)?").findall
-    loops = re.findall(
-        r'^(\$\w+):\n\s*\.pragma "nounroll";(.*?)bra(?:\.uni)?\s+\1;', ptx, re.M | re.S
-    )
-    return sorted(names(body) for _, body in loops), sorted(names(ptx))
 
 
 @pytest.mark.parametrize("blocks", [1, 2])

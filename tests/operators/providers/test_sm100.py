@@ -7,7 +7,7 @@ from products import BF16, E4M3, E5M2, Framed, grouped_product, integers, poison
 
 import warploom
 from warploom import operators as ops
-from warploom.kernels.blackwell import BlackwellConfig as Config
+from warploom.kernels.gemm.sm100 import Sm100Config as Config
 from warploom.operators import ScaleMode, ScaleSwizzleMode, choice
 from warploom.operators.providers.cutedsl import gemm
 
@@ -18,7 +18,7 @@ TF32 = ops.PerformanceControls(allow_tf32=True)
 
 
 def alone(tile_n, **options):
-    return Config(tile_n, (1, 1), paired=False, **options)
+    return Config(tile_n, (1, 1), use_2cta=False, **options)
 
 
 def run(args, config):
@@ -67,10 +67,10 @@ def gate(accum, bias):
     ("config", "types", "layouts"),
     [
         (Config(), (BF16, BF16, BF16), "rows columns rows"),
-        (Config(192, dynamic=True), (np.float16,) * 3, "columns rows columns"),
+        (Config(192, use_clc=True), (np.float16,) * 3, "columns rows columns"),
         (alone(64, tma_store=False), (np.float32,) * 3, "columns rows odd"),
-        (alone(128, dynamic=True), (np.int8, np.int8, np.int32), "columns rows rows"),
-        (Config(128, (4, 1), dynamic=True, fallback=(2, 1)), (E4M3, E5M2, BF16), "rows rows rows"),
+        (alone(128, use_clc=True), (np.int8, np.int8, np.int32), "columns rows rows"),
+        (Config(128, (4, 1), use_clc=True, fallback=(2, 1)), (E4M3, E5M2, BF16), "rows rows rows"),
     ],
     ids=["pair", "clc", "tf32", "int8", "fallback"],
 )
@@ -88,8 +88,8 @@ def test_dense(blackwell, config, types, layouts):
     ("name", "config", "layout"),
     [
         ("mxfp8", alone(128), "columns"),
-        ("mxfp4", Config(128, dynamic=True), "rows"),
-        ("nvfp4", Config(256, (2, 2), dynamic=True, fallback=(2, 1)), "rows"),
+        ("mxfp4", Config(128, use_clc=True), "rows"),
+        ("nvfp4", Config(256, (2, 2), use_clc=True, fallback=(2, 1)), "rows"),
     ],
     ids=["mxfp8", "mxfp4", "nvfp4"],
 )
@@ -237,7 +237,7 @@ def test_the_ranking_is_by_rows_held_then_by_the_scheduler():
     with warploom.simulate(arch="sm_100a", multiprocessors=148):
         small, large = (ops.get_operators(plain(x, x))[0] for x in (256, 8192))
         limited = ops.get_operators(plain(performance=ops.PerformanceControls(max_sms=1)))
-    assert (small.config, large.config) == (Config(64), Config(256, dynamic=True))
+    assert (small.config, large.config) == (Config(64), Config(256, use_clc=True))
     design = large.metadata.design
     assert isinstance(design, ops.metadata.Sm100DesignMetadata)
     assert design.mma_instruction_type is ops.mma.BlackwellTcgen05Mma
@@ -245,7 +245,7 @@ def test_the_ranking_is_by_rows_held_then_by_the_scheduler():
     assert list(map(str, large.metadata.supported_targets)) == ["100f", "110f"]
     own = [x.config for x in limited if isinstance(x, gemm.Sm100GemmOperator)]
     assert own
-    assert not any(config.paired or config.dynamic for config in own)
+    assert not any(config.use_2cta or config.use_clc for config in own)
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,8 @@ import pytest
 from products import BF16, E4M3, Framed, grouped_product, integers, poisoned, scaled, wide
 
 from warploom import operators as ops
-from warploom.kernels.hopper import GemmConfig
-from warploom.kernels.hopper.configs import CONFIGS
+from warploom.kernels.gemm.sm90 import Sm90Config
+from warploom.kernels.gemm.sm90.configs import CONFIGS
 from warploom.operators import ScaleMode
 
 M, N = 277, 280
@@ -83,7 +83,7 @@ FORMS = [transposed, fused, gated, ROW_SCALES, BLOCK_SCALES, grouped]
 
 def run_first_offered(device, config, forms):
     for form in forms:
-        args, out, expected = form(device, 64 * config.splits + 72)
+        args, out, expected = form(device, 64 * config.split_k + 72)
         offered = ops.get_operators(args, lambda x: getattr(x.design, "config", None) == config)
         for operator in offered:
             operator.run(args)
@@ -100,7 +100,7 @@ def test_a_config_is_right_and_does_not_spill(device, config):
 
 
 def test_a_swapped_config_takes_an_elementwise_epilogue(device):
-    config = next(x for x in CONFIGS if x.swapped and x.splits == 1 and x.sums < 64)
+    config = next(x for x in CONFIGS if x.swap_ab and x.split_k == 1 and x.acc_regs < 64)
     run_first_offered(device, config, [fused])
 
 
@@ -117,5 +117,5 @@ def test_other_epilogues_are_never_swapped(simulator, function, request):
     extra = np.zeros(64 if "reduction" in request.node.name else (8, 128), np.float32)
     epilogue = ops.EpilogueArguments(function, D=out, extra=extra)
     offered = ops.get_operators(ops.GemmArguments(a, b, out, np.float32, epilogue=epilogue))
-    configs = [x.config for x in offered if isinstance(x.config, GemmConfig)]
-    assert configs and not any(config.swapped for config in configs)
+    configs = [x.config for x in offered if isinstance(x.config, Sm90Config)]
+    assert configs and not any(config.swap_ab for config in configs)

@@ -1,11 +1,9 @@
-"""Epilogues on the device: a program applied to the sums of any GEMM, in registers."""
+"""Epilogues on the device: a program applied to the accumulators of any GEMM, in registers."""
 
 from .fusion import Fusion, workspace_bytes
-from .piece import Piece
 from .program import Node, Output, Program, Reduction
-from .ungrouped import clear_ungrouped_rows
+from .subtile import Fetched, Subtile
 
 __all__ = [
-    "Fusion", "Node", "Output", "Piece", "Program", "Reduction", "clear_ungrouped_rows",
-    "workspace_bytes",
+    "Fetched", "Fusion", "Node", "Output", "Program", "Reduction", "Subtile", "workspace_bytes",
 ]  # fmt: skip

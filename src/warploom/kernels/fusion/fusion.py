@@ -10,12 +10,13 @@ from typing import Any
 
 from warploom import Int64, Numeric, cute
 
-from ..fragments import GROUP_COLUMNS
+from ..common.fragments import GROUP_COLUMNS
+from ..common.offsets import clear_ungrouped_rows
+from ..common.tensors import Index, is_constant, transposed
 from .functions import DTYPES, Evaluation, ready_to_store
-from .piece import Fetched, Piece, is_constant, transposed
 from .program import RESULT, SUMS, Node, Output, Program, Reduction
 from .reduction import Reducer, partial_extents
-from .ungrouped import clear_ungrouped_rows
+from .subtile import Fetched, Subtile
 
 _COARSE_MANTISSA = 7  # That of a BFloat16.
 
@@ -40,7 +41,7 @@ def _reductions(program: Program) -> list[tuple[Output, Reduction, type[Numeric]
 
 
 class Fusion:
-    """What a GEMM does to its sums before it stores them. Make it in host code, before the launch.
+    """What a GEMM does to its accumulators before it stores them. It is made in host code.
 
     `operands` has a number or a tensor for each input and output but `accum` and `D`. A tensor has
     the modes (M, N, L) of `result`, with a static stride of 0 where it is broadcast or reduced,
@@ -56,7 +57,7 @@ class Fusion:
         result: cute.Tensor,
         workspace: cute.Tensor | None = None,
         offsets: cute.Tensor | None = None,
-        stream: Any = None,
+        stream: object = None,
     ) -> None:
         self.is_gated = program.is_gated
         self._program, self._operands = program, dict(operands)
@@ -94,15 +95,19 @@ class Fusion:
         return twin
 
     def fetch(
-        self, coords: tuple[Any, Any], columns: int, batch: Any, row_limit: Any = None
+        self,
+        coords: tuple[Index, Index],
+        columns: int,
+        batch: Index,
+        row_limit: Index | None = None,
     ) -> dict[Node, Fetched]:
-        """Start to read a piece's broadcast inputs, which take few registers, ahead of `apply`.
+        """Start to read a subtile's broadcast inputs, which take few registers, ahead of `apply`.
 
-        This is optional. Doing it for several pieces first makes their waits for memory one.
+        This is optional. Doing it for several subtiles first makes their waits for memory one.
         """
-        piece = self._piece(coords, columns, row_limit)
+        subtile = self._subtile(coords, columns, row_limit)
         return {
-            node: piece.fetch(self._matrix(node.name, node.half, batch))
+            node: subtile.fetch(self._matrix(node.name, node.half, batch))
             for node in self._program.nodes
             if node.function == "input" and self._is_broadcast(node.name)
         }
@@ -110,28 +115,28 @@ class Fusion:
     def apply(
         self,
         sums: Any,
-        coords: tuple[Any, Any],
-        batch: Any,
-        row_limit: Any = None,
+        coords: tuple[Index, Index],
+        batch: Index,
+        row_limit: Index | None = None,
         fetched: Mapping[Node, Fetched] | None = None,
     ) -> cute.TensorSSA:
-        """Return D for the sums of one `Piece`, and store or reduce the other outputs.
+        """Return D for the accumulators of one `Subtile`, and store or reduce the other outputs.
 
         Whole warps call it, with each element of the result once. Rows from `row_limit` on, by
         default M, and columns past N are left alone. If `is_gated`, `sums` is a pair, from the
         first and second halves of the product's columns, and `coords` are those in the result.
-        `fetched` is what `fetch` returned for this piece.
+        `fetched` is what `fetch` returned for this subtile.
         """
         count = cute.size((sums[0] if self.is_gated else sums).shape)
-        piece = self._piece(coords, 2 * count, row_limit)
+        subtile = self._subtile(coords, 2 * count, row_limit)
 
         def leaf(node: Node) -> Any:
             if node.name == SUMS:
-                return (sums if node.half is None else sums[node.half]).reshape(piece.shape)
+                return (sums if node.half is None else sums[node.half]).reshape(subtile.shape)
             if fetched and node in fetched:
                 return fetched[node].values()
             if isinstance(self._operands[node.name], cute.Tensor):
-                return piece.fetch(self._matrix(node.name, node.half, batch)).values()
+                return subtile.fetch(self._matrix(node.name, node.half, batch)).values()
             return DTYPES[node.dtype](self._operands[node.name])
 
         values = Evaluation(self._program, leaf, self._is_coarse)
@@ -142,18 +147,18 @@ class Fusion:
             else:
                 value = ready_to_store(values[output.node], self._dtypes[output.name])
             if isinstance(value, cute.TensorSSA):
-                return value.broadcast_to(piece.shape)
-            return cute.full(piece.shape, value)
+                return value.broadcast_to(subtile.shape)
+            return cute.full(subtile.shape, value)
 
         # All is read before anything is written, since an output may replace an input.
         computed = {output: whole(output) for output in self._program.outputs}
         for output in self._stored:
-            piece.store(self._matrix(output.name, output.half, batch), computed[output])
+            subtile.store(self._matrix(output.name, output.half, batch), computed[output])
         for output, reducer in self._reducers:
-            reducer.add(piece, computed[output], batch)
+            reducer.add(subtile, computed[output], batch)
         return next(value for output, value in computed.items() if output.name == RESULT)
 
-    def finish(self, stream: Any = None) -> None:
+    def finish(self, stream: object = None) -> None:
         """Complete the outputs other than D. Call it in host code, after the GEMM's launch."""
         for output, reducer in self._reducers:
             reducer.finish(self._operands[output.name], partial(self._final, output), stream)
@@ -175,12 +180,15 @@ class Fusion:
         is_tensor = isinstance(operand, cute.Tensor) and name != SUMS
         return is_tensor and any(is_constant(step, 0) for step in self._operands[name].stride[:2])
 
-    def _piece(self, coords: tuple[Any, Any], columns: int, row_limit: Any) -> Piece:
+    def _subtile(
+        self, coords: tuple[Index, Index], columns: int, row_limit: Index | None
+    ) -> Subtile:
         m, n, _ = self._shape
-        return Piece(coords, columns // GROUP_COLUMNS, (m if row_limit is None else row_limit, n))
+        return Subtile(coords, columns // GROUP_COLUMNS, (m if row_limit is None else row_limit, n))
 
-    def _matrix(self, name: str, half: int | None, batch: Any) -> cute.Tensor:
+    def _matrix(self, name: str, half: int | None, batch: Index) -> cute.Tensor:
         tensor, (m, n, _) = self._operands[name], self._shape
-        down, across, apart = tensor.stride
-        start = tensor.iterator + (Int64(batch) * apart + Int64(n if half else 0) * across)
-        return cute.make_tensor(start, cute.make_layout((m, n), stride=(down, across)))
+        row_stride, column_stride, batch_stride = tensor.stride
+        offset = Int64(batch) * batch_stride + Int64(n if half else 0) * column_stride
+        layout = cute.make_layout((m, n), stride=(row_stride, column_stride))
+        return cute.make_tensor(tensor.iterator + offset, layout)

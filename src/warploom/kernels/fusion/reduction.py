@@ -9,9 +9,10 @@ from typing import Any
 import warploom
 from warploom import Int32, Int64, Numeric, cute, utils
 
-from ..fragments import GROUP_COLUMNS, ROWS
-from .piece import Piece, store_if
+from ..common.fragments import GROUP_COLUMNS, WARP_ROWS
+from ..common.tensors import Index
 from .program import Reduction
+from .subtile import Subtile, store_if
 
 # Each with its identity among Float32s and among Int64s.
 _OPERATIONS = {
@@ -30,13 +31,13 @@ def partial_extents(reduction: Reduction, m: Any, n: Any, groups: Any = 0) -> tu
     group's slots are one further on.
     """
     return (
-        m if reduction.keeps_rows else -(-m // ROWS) + groups,
+        m if reduction.keeps_rows else -(-m // WARP_ROWS) + groups,
         n if reduction.keeps_columns else -(-n // GROUP_COLUMNS),
     )
 
 
 class Reducer:
-    """Each piece leaves partial results in slots of its own, and `finish` combines them.
+    """Each subtile leaves partial results in slots of its own, and `finish` combines them.
 
     `shape` is that of the GEMM's result, (M, N, L), and `groups` is None unless it is grouped.
     Totals have the type that `workspace` points to. Make the reducer on the host.
@@ -56,7 +57,7 @@ class Reducer:
         self._rows, self._columns = rows, columns
         self.size = self._per_batch * self._batches
 
-    def _slot(self, row: Any, column: Any, batch: Any) -> Any:
+    def _slot(self, row: Index, column: Index, batch: Index) -> Any:
         """The mode that is kept is the contiguous one."""
         if self._reduction.keeps_rows:
             within = Int64(column) * self._rows + row
@@ -65,7 +66,7 @@ class Reducer:
         return self._slots + (within if self._is_grouped else within + batch * self._per_batch)
 
     @cute.jit
-    def start(self, stream: Any) -> None:
+    def start(self, stream: object) -> None:
         """Empty the slots, if the groups' sizes decide which are used. Call it before the GEMM."""
         if self._is_grouped and self.size > 0:
             self.empty_slots().launch(-(-self.size // _THREADS), _THREADS, stream=stream)
@@ -75,25 +76,30 @@ class Reducer:
         index = Int64(cute.arch.block_idx()[0]) * _THREADS + cute.arch.thread_idx()[0]
         store_if(index < self.size, self._slots + index, self._identity)
 
-    def add(self, piece: Piece, values: cute.TensorSSA, batch: Any) -> None:
-        """Take in the values of a piece. The whole warp calls it."""
-        values = cute.where(piece.inside(), values, self._identity)
-        band = piece.coords[0] // ROWS + (batch if self._is_grouped else 0)
-        has_band = piece.coords[0] < piece.limits[0]
+    def add(self, subtile: Subtile, values: cute.TensorSSA, batch: Index) -> None:
+        """Take in the values of a subtile. The whole warp calls it."""
+        values = cute.where(subtile.inside(), values, self._identity)
+        row_block = subtile.coords[0] // WARP_ROWS + (batch if self._is_grouped else 0)
+        has_rows = subtile.coords[0] < subtile.limits[0]
         if self._reduction.keeps_columns:
             totals = self._over_lanes(self._over_values(values, (None, 0, None)), (4, 8, 16))
-            first, is_writer = self._slot(band, piece.column, batch), has_band & (piece.lane < 4)
+            first, is_writer = (
+                self._slot(row_block, subtile.column, batch),
+                has_rows & (subtile.lane < 4),
+            )
             for index, total in enumerate(totals):
                 group, second = divmod(index, 2)
                 slot = first + (group * GROUP_COLUMNS + second)
-                store_if(is_writer & piece.has_column(second, group), slot, total)
+                store_if(is_writer & subtile.has_column(second, group), slot, total)
         elif self._reduction.keeps_rows:
             totals = self._over_lanes(self._over_values(values, (0, None, 0)), (1, 2))
             for lower, total in enumerate(totals):
-                self._fill(piece, total, piece.row + 8 * lower, batch, piece.has_row(lower), 4)
+                self._fill(
+                    subtile, total, subtile.row + 8 * lower, batch, subtile.has_row(lower), 4
+                )
         else:
             total = cute.arch.warp_reduction(self._over_values(values, 0), self._combine)
-            self._fill(piece, total, band, batch, has_band, 32)
+            self._fill(subtile, total, row_block, batch, has_rows, 32)
 
     def _over_values(self, values: cute.TensorSSA, profile: Any) -> Any:
         return values.reduce(self._combine, self._identity, profile)
@@ -104,36 +110,34 @@ class Reducer:
         return values
 
     def _fill(
-        self, piece: Piece, total: Any, row: Any, batch: Any, has_row: Any, lanes: int
+        self, subtile: Subtile, total: Any, row: Any, batch: Index, has_row: Any, lanes: int
     ) -> None:
-        """Put a total in the piece's first slot, and nothing in its others. `lanes` have it."""
-        for start in range(0, piece.shape[2], lanes):
-            group = start + piece.lane % lanes
-            column = piece.coords[1] // GROUP_COLUMNS + group
-            is_wanted = has_row & (group < piece.shape[2]) & (column < self._columns)
+        """Put a total in the subtile's first slot, and nothing in its others. `lanes` have it."""
+        for start in range(0, subtile.shape[2], lanes):
+            group = start + subtile.lane % lanes
+            column = subtile.coords[1] // GROUP_COLUMNS + group
+            is_wanted = has_row & (group < subtile.shape[2]) & (column < self._columns)
             value = cute.where(group == 0, total, self._identity)
             store_if(is_wanted, self._slot(row, column, batch), value)
 
     @cute.jit
-    def finish(self, target: cute.Tensor, final: Callable[[Numeric], Any], stream: Any) -> None:
+    def finish(self, target: cute.Tensor, final: Callable[[Numeric], Any], stream: object) -> None:
         """Store `final` of each total in `target`, which has the modes (M, N, L)."""
         reduction = self._reduction
         lanes = 32 if reduction.keeps_rows or reduction.keeps_columns else 1
-        across = -(-self._kept // lanes)
-        blocks = across * (self._batches if reduction.keeps_batch else 1)
+        n_ctas = -(-self._kept // lanes)
+        ctas = n_ctas * (self._batches if reduction.keeps_batch else 1)
         vectors = target[None, 0, None] if reduction.keeps_rows else target[0, None, None]
-        if blocks > 0:
-            self.combine_slots(vectors, final, lanes, across).launch(
-                blocks, _THREADS, stream=stream
-            )
+        if ctas > 0:
+            self.combine_slots(vectors, final, lanes, n_ctas).launch(ctas, _THREADS, stream=stream)
 
     @cute.kernel
     def combine_slots(
-        self, vectors: cute.Tensor, final: Callable[[Numeric], Any], lanes: int, across: Int32
+        self, vectors: cute.Tensor, final: Callable[[Numeric], Any], lanes: int, n_ctas: Int32
     ) -> None:
-        """A block finishes `lanes` neighbouring totals, and its threads take the slots in turn."""
-        thread, (batch, place) = cute.arch.thread_idx()[0], divmod(cute.arch.block_idx()[0], across)
-        index = place * lanes + thread % lanes
+        """A CTA finishes `lanes` neighbouring totals, and its threads take the slots in turn."""
+        thread, (batch, n_idx) = cute.arch.thread_idx()[0], divmod(cute.arch.block_idx()[0], n_ctas)
+        index = n_idx * lanes + thread % lanes
         count = self._per_batch if self._reduction.keeps_batch else self.size
         slots = self._slots + batch * self._per_batch
         total = self._identity

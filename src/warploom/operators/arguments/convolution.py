@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from math import prod
 from typing import TypeAlias
 
-from ...kernels.convolution import Convolution
+from ...kernels.common.convolution import Convolution
 from .epilogue import EpilogueArguments
 from .product import ProductArguments, Sizes
 

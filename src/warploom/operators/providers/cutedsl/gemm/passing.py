@@ -11,7 +11,7 @@ from ..... import cute
 from .....cute.passing import Dynamic
 from .....frontend.hints import Constexpr
 from .....frontend.numeric import Int32, Uint8
-from .....kernels.scales import Scale
+from .....kernels.common.scales import Scale
 from .....runtime.view import row_major_strides
 from ....arguments import (
     ConvolutionArguments,

@@ -8,10 +8,11 @@ from typing import Any
 
 from .....frontend.numeric import Float32
 from .....ir import SM_100A
-from .....kernels.blackwell import BlackwellConfig, BlackwellGemm, choice
-from .....kernels.blackwell.config import TILE_M
-from .....kernels.blackwell.loader import depth_of
-from .....kernels.blackwell.scaling import FORMATS
+from .....kernels.common.tensors import tile_k_of
+from .....kernels.gemm.sm100 import Sm100Config, Sm100Gemm
+from .....kernels.gemm.sm100 import heuristic as choice
+from .....kernels.gemm.sm100.block_scales import FORMATS
+from .....kernels.gemm.sm100.config import TILE_M
 from .....runtime import DeviceProperties, Place
 from ....arch import TargetSm
 from ....arguments import GemmArguments, GroupedGemmArguments, ScaleMode, ScaleSwizzleMode
@@ -74,13 +75,13 @@ class _Sm100Operator(KernelOperator):
     designed_for_min_cc = 100
 
     @classmethod
-    def _configs(cls, operands: Any, is_gated: bool) -> Iterable[BlackwellConfig]:
+    def _configs(cls, operands: Any, is_gated: bool) -> Iterable[Sm100Config]:
         return choice.configs_for(_kind(operands, is_gated))
 
     @classmethod
     def _ranked_configs(
         cls, operands: Any, args: Any, device: DeviceProperties
-    ) -> Iterable[BlackwellConfig]:
+    ) -> Iterable[Sm100Config]:
         if device.place.target.capability < 100:  # A Blackwell of the same size stands in.
             device = replace(device, place=Place(None, SM_100A))
         m, n, _, batch, groups = args.sizes
@@ -88,26 +89,31 @@ class _Sm100Operator(KernelOperator):
         return choice.rank(configs, -(-m // (groups or 1)), n, groups or batch, device)
 
     @classmethod
-    def _design(cls, config: BlackwellConfig, dtype: Type) -> tuple[str, Sm100DesignMetadata]:
+    def _design(cls, config: Sm100Config, dtype: Type) -> tuple[str, Sm100DesignMetadata]:
         scheduler: Any = StaticPersistentTileSchedulerMetadata
-        if config.dynamic:
+        if config.use_clc:
             scheduler = CLCDynamicPersistentTileSchedulerMetadata
         design = Sm100KernelDesign(
-            use_2cta_mma=config.paired,
+            use_2cta_mma=config.use_2cta,
             use_tma_store=config.tma_store,
             tile_scheduler=scheduler(),
             fallback_cluster_shape=config.fallback and (*config.fallback, 1),
             mma_instruction_type=BlackwellTcgen05Mma,
-            tile_shape=(TILE_M, config.tile_n, depth_of(dtype)),
+            tile_shape=(TILE_M, config.tile_n, tile_k_of(dtype)),
             cluster_shape=(*config.cluster, 1),
             num_smem_stages=config.stages,
         )
         clusters = "or".join(f"{down}x{across}" for down, across in config.clusters)
-        flags = [name for name in ("paired", "dynamic", "tma_store") if getattr(config, name)]
+        named = {
+            "paired": config.use_2cta,
+            "dynamic": config.use_clc,
+            "tma_store": config.tma_store,
+        }
+        flags = [name for name, is_set in named.items() if is_set]
         return "_".join([f"tile{TILE_M}x{config.tile_n}_cluster{clusters}", *flags]), design
 
-    def _kernel(self) -> BlackwellGemm:
-        return BlackwellGemm(self.config)
+    def _kernel(self) -> Sm100Gemm:
+        return Sm100Gemm(self.config)
 
     def _supports(self, args: Any, target_sm: TargetSm | None = None) -> Status:
         operands, (_, n, k, batch, _) = self.metadata.operands, args.sizes

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from .....kernels.ampere import CONFIGS, PRODUCTS, AmpereConfig, AmpereGemm, choose_config
-from .....kernels.ampere.config import TILE_K_BYTES
+from .....kernels.common.tensors import tile_k_of
+from .....kernels.gemm.sm80 import CONFIGS, Sm80Config, Sm80Gemm, choose_config
+from .....kernels.gemm.sm80.mma import DTYPES
 from .....runtime import DeviceProperties
 from ....arguments import ConvolutionArguments, GemmArguments, GroupedGemmArguments
 from ....metadata import (
@@ -22,8 +23,6 @@ from .family import KernelOperator
 from .operands import BY_COLUMNS, BY_ROWS, OperandSpace, Type, chunk, compact_results, unscaled
 
 __all__ = ["Sm80ConvolutionOperator", "Sm80GemmOperator", "Sm80GroupedGemmOperator"]
-
-_PRODUCTS = {(product.a, product.b): product.sums for product in PRODUCTS}
 
 
 def _matrix_layouts(name: str, dtype: Type) -> list[DenseTensorConstraints]:
@@ -42,29 +41,29 @@ class _Sm80Operator(KernelOperator):
     designed_for_min_cc = 80
 
     @classmethod
-    def _configs(cls, operands: Any, is_gated: bool) -> Iterable[AmpereConfig]:
+    def _configs(cls, operands: Any, is_gated: bool) -> Iterable[Sm80Config]:
         return CONFIGS
 
     @classmethod
     def _ranked_configs(
         cls, operands: Any, args: Any, device: DeviceProperties
-    ) -> Iterable[AmpereConfig]:
+    ) -> Iterable[Sm80Config]:
         m, n, _, batch, groups = args.sizes
         best = choose_config(m // (groups or 1), n, groups or batch, device.sm_count)
         return sorted(CONFIGS, key=lambda config: config != best)
 
     @classmethod
-    def _design(cls, config: AmpereConfig, dtype: Type) -> tuple[str, BLASDesignMetadata]:
+    def _design(cls, config: Sm80Config, dtype: Type) -> tuple[str, BLASDesignMetadata]:
         design = BLASDesignMetadata(
             mma_instruction_type=AmpereMma,
-            tile_shape=(config.tile_m, config.tile_n, TILE_K_BYTES // dtype.bytes),
+            tile_shape=(config.tile_m, config.tile_n, tile_k_of(dtype)),
             cluster_shape=(1, 1, 1),
             num_smem_stages=config.stages,
         )
         return f"tile{config.tile_m}x{config.tile_n}", design
 
-    def _kernel(self) -> AmpereGemm:
-        return AmpereGemm(self.config)
+    def _kernel(self) -> Sm80Gemm:
+        return Sm80Gemm(self.config)
 
 
 @CuTeDSLProvider.register
@@ -72,7 +71,7 @@ class Sm80GemmOperator(_Sm80Operator):
     """Dense and scaled products. FP32 inputs are multiplied exactly, without tensor cores."""
 
     supported_args_type = GemmArguments
-    _space = OperandSpace(GemmOperandsMetadata, _PRODUCTS, _matrix_layouts)
+    _space = OperandSpace(GemmOperandsMetadata, DTYPES, _matrix_layouts)
 
 
 @CuTeDSLProvider.register
@@ -80,7 +79,7 @@ class Sm80GroupedGemmOperator(_Sm80Operator):
     """Grouped products, dense and scaled."""
 
     supported_args_type = GroupedGemmArguments
-    _space = OperandSpace(GroupedGemmOperandsMetadata, _PRODUCTS, _matrix_layouts)
+    _space = OperandSpace(GroupedGemmOperandsMetadata, DTYPES, _matrix_layouts)
 
 
 @CuTeDSLProvider.register
@@ -88,4 +87,4 @@ class Sm80ConvolutionOperator(_Sm80Operator):
     """Convolutions of any number of channels."""
 
     supported_args_type = ConvolutionArguments
-    _space = OperandSpace(ConvolutionOperandsMetadata, _PRODUCTS, _image_layouts, scalings=unscaled)
+    _space = OperandSpace(ConvolutionOperandsMetadata, DTYPES, _image_layouts, scalings=unscaled)

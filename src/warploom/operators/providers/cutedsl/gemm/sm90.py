@@ -10,8 +10,9 @@ from .....frontend.numeric import (
     Float32,
 )
 from .....ir import SM_90A
-from .....kernels.hopper import GemmConfig, HopperGemm, choice
-from .....kernels.hopper.config import TILE_K_BYTES
+from .....kernels.common.tensors import tile_k_of
+from .....kernels.gemm.sm90 import Sm90Config, Sm90Gemm
+from .....kernels.gemm.sm90 import heuristic as choice
 from .....runtime import DeviceProperties, Place
 from ....arch import TargetSm
 from ....arguments import (
@@ -49,6 +50,7 @@ from .tma import PRODUCTS, TmaLayouts, gated_b_status
 
 __all__ = ["Sm90ConvolutionOperator", "Sm90GemmOperator", "Sm90GroupedGemmOperator"]
 
+_STORED = {"split_k": "splits", "swizzle_size": "band", "swap_ab": "swapped"}  # In tuning files.
 _MAX_WINDOW_STEP = 8
 _LAYOUTS = TmaLayouts(transposed_widths=(16,))
 
@@ -132,14 +134,14 @@ class _Sm90Operator(KernelOperator):
     designed_for_min_cc = 90
 
     @classmethod
-    def _configs(cls, operands: Any, is_gated: bool) -> Iterable[GemmConfig]:
+    def _configs(cls, operands: Any, is_gated: bool) -> Iterable[Sm90Config]:
         kinds = [_kind(operands, is_gated, is_fast) for is_fast in (False, True)]
         return dict.fromkeys(config for kind in kinds for config in choice.configs_for(kind))
 
     @classmethod
     def _ranked_configs(
         cls, operands: Any, args: Any, device: DeviceProperties
-    ) -> Iterable[GemmConfig]:
+    ) -> Iterable[Sm90Config]:
         if device.place.target != SM_90A:  # A Hopper of the same size stands in.
             device = replace(device, place=Place(None, SM_90A))
         allows_fast = args.performance is not None and args.performance.fast_accumulation
@@ -150,28 +152,28 @@ class _Sm90Operator(KernelOperator):
         return dict.fromkeys(x for problem in problems for x in choice.rank(problem, device))
 
     @classmethod
-    def _design(cls, config: GemmConfig, dtype: Type) -> tuple[str, Sm90DesignMetadata]:
-        order = -1 if config.swapped else 1  # The metadata describes the product as it was given.
+    def _design(cls, config: Sm90Config, dtype: Type) -> tuple[str, Sm90DesignMetadata]:
+        order = -1 if config.swap_ab else 1  # The metadata describes the product as it was given.
         tile, cluster = (config.tile_m, config.tile_n)[::order], config.cluster[:2][::order]
         design = Sm90DesignMetadata(
             mma_instruction_type=HopperWgmma,
-            tile_shape=(tile[0], tile[1], TILE_K_BYTES // dtype.bytes),
+            tile_shape=(tile[0], tile[1], tile_k_of(dtype)),
             cluster_shape=(cluster[0], cluster[1], 1),
             num_smem_stages=config.stages,
             tile_scheduler=StaticPersistentTileSchedulerMetadata(),
             config=config,
             fast_accumulation=config.fast_accumulation,
         )
-        plain = vars(GemmConfig())
+        plain = vars(Sm90Config())
         choices = ["tile{}x{}_cluster{}x{}".format(*tile, *cluster)] + [
-            name if value is True else f"{name}{value}"
+            _STORED.get(name, name) + ("" if value is True else str(value))
             for name, value in vars(config).items()
             if value != plain[name] and not name.startswith(("tile_", "cluster_"))
         ]
         return "_".join(choices), design
 
-    def _kernel(self) -> HopperGemm:
-        return HopperGemm(self.config)
+    def _kernel(self) -> Sm90Gemm:
+        return Sm90Gemm(self.config)
 
     def _supports(self, args: Any, target_sm: TargetSm | None = None) -> Status:
         if refusal := choice.refusal(_problem(self.metadata.operands, args), self.config):
@@ -179,7 +181,7 @@ class _Sm90Operator(KernelOperator):
         return gated_b_status(self.metadata.operands, args)
 
     def _workspace_bytes(self, args: Any) -> int:
-        if self.config.splits == 1:
+        if self.config.split_k == 1:
             return 0
         return choice.workspace_bytes(_problem(self.metadata.operands, args), self.config)
 

@@ -1,0 +1,1 @@
+"""The parts that the shipped kernels share. None of them knows an architecture's config."""

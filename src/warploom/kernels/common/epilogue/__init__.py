@@ -1,0 +1,1 @@
+"""The epilogue: from accumulators in registers to the result in global memory."""

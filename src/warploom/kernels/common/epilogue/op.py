@@ -1,0 +1,64 @@
+"""What an epilogue computes from the accumulators: scales, and then the user's function."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from warploom import Float32, Int32, cute
+
+from ...fusion import Fetched, Fusion, Node
+from ..fragments import outer_product
+from ..scales import Scales
+from ..tensors import Coord, Index
+
+
+def gate_offsets_of(fusion: Fusion | None, n: Index) -> tuple[Index, ...]:
+    """Return the rows of B that make column 0 of a result of `n` columns: two for a gate."""
+    return (0, n) if fusion is not None and fusion.is_gated else (0,)
+
+
+class Prefetched(NamedTuple):
+    """The loads that `EpilogueOp.fetch` has started."""
+
+    row_scales: list[Float32] | None
+    column_scales: list[list[Float32]]  # For each of the gate's offsets.
+    inputs: dict[Node, Fetched] | None
+
+
+class EpilogueOp:
+    """Turns complete accumulators into the result's values. `scales` are constant along K."""
+
+    def __init__(
+        self, gate_offsets: tuple[Index, ...], scales: Scales | None, fusion: Fusion | None
+    ) -> None:
+        self.gate_offsets, self._scales, self._fusion = gate_offsets, scales, fusion
+
+    def fetch(self, coord: Coord, columns: int, batch: Int32, row_limit: Int32) -> Prefetched:
+        """Start to read the scales and the small inputs of a warp's subtile, for `apply`."""
+        (row, column), of_rows, of_columns = coord, None, []
+        if self._scales is not None:
+            of_a, of_b = self._scales
+            for offset in self.gate_offsets:
+                of_columns.append(of_b.load_for_columns(offset + column, columns, batch))
+            of_rows = of_a.load_for_rows(row, batch)
+        inputs = self._fusion.fetch(coord, columns, batch, row_limit) if self._fusion else None
+        return Prefetched(of_rows, of_columns, inputs)
+
+    def apply(
+        self,
+        accs: list[cute.TensorSSA],
+        fetched: Prefetched,
+        coord: Coord,
+        batch: Int32,
+        row_limit: Int32,
+    ) -> cute.TensorSSA:
+        """Return the values of a warp's subtile, given its accumulators at each gate offset."""
+        if fetched.row_scales is not None:
+            accs = [
+                acc * outer_product(fetched.row_scales, columns)
+                for acc, columns in zip(accs, fetched.column_scales)
+            ]
+        if self._fusion is None:
+            return accs[0]
+        accum = tuple(accs) if self._fusion.is_gated else accs[0]
+        return self._fusion.apply(accum, coord, batch, row_limit, fetched.inputs)

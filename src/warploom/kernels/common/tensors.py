@@ -1,0 +1,50 @@
+"""What is known of a tensor while compiling, and views of tensors of shape (rows, columns, L)."""
+
+from __future__ import annotations
+
+from typing import TypeAlias
+
+from warploom import Int32, Int64, Numeric, cute
+
+#: A size or a coordinate, which may be known while compiling.
+Index: TypeAlias = int | Int32
+#: A row and a column.
+Coord: TypeAlias = tuple[Int32, Int32]
+
+CHUNK_BYTES = 16  # The widest access of a thread, and the alignment that TMA needs.
+SWIZZLE_BYTES = 128  # One row of the widest swizzle.
+
+
+def tile_k_of(dtype: type[Numeric]) -> int:
+    """Return how many elements fill one row of the widest swizzle, which is the K of a stage."""
+    return int(8 * SWIZZLE_BYTES // dtype.width)
+
+
+def is_fp8(dtype: type[Numeric]) -> bool:
+    """Whether a type is an 8-bit float."""
+    return bool(dtype.is_float and dtype.width == 8)
+
+
+def divisor_of(size: Index | Int64) -> int:
+    """Return a number that is known to divide a size. For the constant 0, it is 0."""
+    return abs(size) if isinstance(size, int) else int(size.divisibility)
+
+
+def is_constant(size: Index | Int64, value: int) -> bool:
+    """Whether a size is known, while compiling, to be `value`."""
+    return bool(cute.is_static(size) and size == value)
+
+
+def transposed(matrices: cute.Tensor) -> cute.Tensor:
+    """Return a view of (M, N, L) as (N, M, L)."""
+    return cute.make_tensor(matrices.iterator, cute.select(matrices.layout, [1, 0, 2]))
+
+
+def batch_of(tensor: cute.Tensor, batch: Int32) -> Index:
+    """Return where a tensor keeps a batch. One whose static L is 1 is broadcast."""
+    return 0 if is_constant(tensor.shape[2], 1) else batch
+
+
+def batch_offset(tensor: cute.Tensor, batch: Int32) -> Int64:
+    """Return the offset at which a batch begins. A static L of 1 is broadcast."""
+    return Int64(batch_of(tensor, batch)) * tensor.stride[2]

@@ -1,0 +1,283 @@
+"""Which tiles of the result a CTA computes, and in what order.
+
+A scheduler is made in host code. All of them rasterise in strips that are `swizzle_size` clusters
+wide, so that the CTAs that run together share operands in L2.
+"""
+
+from __future__ import annotations
+
+from math import gcd
+from typing import NamedTuple, Self, TypeAlias
+
+import warploom
+from warploom import Int32, Int64, Uint32, cute, utils
+
+from .fragments import WARP_ROWS, WARPGROUP_ROWS
+from .offsets import group_end
+from .tensors import Index
+
+#: The CTAs of a cluster along M and N.
+Cluster: TypeAlias = tuple[int, int]
+Grid: TypeAlias = tuple[Index | Int64, ...]
+
+
+def check_cluster(cluster: Cluster) -> None:
+    """Refuse a shape of cluster that the schedulers or the GPUs don't take."""
+    if not set(cluster) <= {1, 2, 4} or cluster[0] * cluster[1] > 8:
+        raise ValueError(f"a cluster is 1, 2 or 4 CTAs each way and 8 at most, not {cluster}")
+
+
+class WorkTile(NamedTuple):
+    """A piece of work. `row` and `column` are those of its first element in the result."""
+
+    row: Int32
+    column: Int32
+    batch: Int32  # Or the group.
+    row_limit: Int32  # The first row that belongs to another tile, or to nothing.
+    column_limit: Int32  # The first such column.
+    split: Int32 = Int32(0)  # Which part of a split K this is.
+    k_first: Int32 = Int32(0)  # The first K tile.
+    k_count: Int32 = Int32(0)  # The number of K tiles.
+
+
+class Axis:
+    """The tiles along one side of the result.
+
+    TMA is several times slower at filling rows with zeros than at loading them. So if it
+    `shifts`, the last tile is moved back inside, and the one before gives up what they share.
+    Its start is then a multiple of `step`, if those of the others are.
+    """
+
+    def __init__(self, extent: Int32, tile: int, shifts: bool, step: int = WARP_ROWS) -> None:
+        self.extent, self.tile, self.shifts = extent, tile, shifts
+        self.count = cute.ceil_div(extent, tile)
+        self.step = gcd(tile, step)
+        last = Int32(cute.round_up(extent, self.step) - tile).maximum(0)
+        self.last_start = cute.assume(last, self.step)
+
+    def span(self, index: Int32) -> tuple[Int32, Int32]:
+        """Return where a tile starts, and where what it stores ends."""
+        start = index * self.tile
+        if not self.shifts:
+            return start, Int32(self.extent)
+        end = cute.where(index < self.count, self.extent, 0)
+        return start.minimum(self.last_start), cute.where(
+            index + 1 < self.count, self.last_start, end
+        )
+
+
+class DenseTileScheduler:
+    """A persistent scheduler over a batch of matrices, and the `split_k` parts of K in each."""
+
+    def __init__(
+        self,
+        rows: Axis,
+        columns: Axis,
+        batches: Index,
+        k_tiles: Int32,
+        *,
+        cluster: Cluster,
+        swizzle_size: int,
+        raster_along_m: bool,
+        split_k: int = 1,
+    ) -> None:
+        self._rows, self._columns, self._k_tiles = rows, columns, k_tiles
+        self._cluster, self._split_k = cluster, split_k
+        counts = rows.count, columns.count, batches * split_k
+        self._params = utils.PersistentTileSchedulerParams(
+            counts, (*cluster, 1), swizzle_size, raster_along_m
+        )
+
+    def grid(self, max_clusters: Int32) -> Grid:
+        """Return the fewest clusters that need no more waves. Whole waves share more in L2."""
+        count = Int32(self._params.num_clusters)
+        waves = Int32(cute.ceil_div(count, max_clusters)).maximum(1)
+        return self._params.get_grid_shape(cute.ceil_div(count, waves))
+
+    def start(self) -> Self:
+        """Go to this CTA's first tile."""
+        self._walk = utils.StaticPersistentTileScheduler.create(
+            self._params, cute.arch.block_idx(), cute.arch.grid_dim()
+        )
+        return self
+
+    def readers(self) -> tuple[tuple[Int32, Int32], tuple[Int32, Int32]]:
+        """For A and for B: this cluster's index among those that read its tile, and their count."""
+        m_idx, n_idx, _ = self._walk.get_current_work().tile_idx
+        cluster_m, cluster_n = self._cluster
+        counts = cute.ceil_div((self._rows.count, self._columns.count), self._cluster)
+        return (n_idx // cluster_n, counts[1]), (m_idx // cluster_m, counts[0])
+
+    def advance_to_next_work(self) -> None:
+        self._walk.advance_to_next_work()
+
+    def get_current_work(self) -> utils.WorkTileInfo:
+        work, split_k = self._walk.get_current_work(), self._split_k
+        m_idx, n_idx, layer = work.tile_idx
+        (row, row_end), (column, column_end) = self._rows.span(m_idx), self._columns.span(n_idx)
+        batch, split = divmod(layer, split_k)
+        first, end = (index * self._k_tiles // split_k for index in (split, split + 1))
+        count = end - first if split_k > 1 else self._k_tiles
+        row_limit = _row_limit(row, row_end, self._rows.tile)
+        tile = WorkTile(row, column, batch, row_limit, column_end, split, first, count)
+        return utils.WorkTileInfo(tile, work.is_valid_tile)
+
+
+class GroupedTileScheduler:
+    """A persistent scheduler over groups of the `m` rows. Each CTA reads the offsets once."""
+
+    def __init__(
+        self,
+        m: Int32,
+        tile_m: int,
+        columns: Axis,
+        offsets: cute.Tensor,
+        k_tiles: Int32,
+        *,
+        cluster: Cluster,
+        swizzle_size: int,
+    ) -> None:
+        self._m, self._tile_m, self._columns, self._offsets = m, tile_m, columns, offsets
+        self._k_tiles, self._cluster, self._swizzle_size = k_tiles, cluster, swizzle_size
+        self._cluster_rows = tile_m * cluster[0]
+        self._n_clusters = cute.ceil_div(columns.count, cluster[1])
+
+    def grid(self, max_clusters: Int32) -> Grid:
+        """Return the grid. Each group may leave one row of clusters partly empty."""
+        most_m_clusters = cute.ceil_div(self._m, self._cluster_rows) + cute.size(self._offsets)
+        return *self._cluster, (Int64(most_m_clusters) * self._n_clusters).minimum(max_clusters)
+
+    def start(self) -> Self:
+        """Go to this CTA's first tile."""
+        self._index = cute.arch.block_idx()[2]  # Counted from the present group's first tile.
+        self._group, self._first_row, self._end_row, self._m_clusters = map(Int32, (-1, 0, 0, 0))
+        self._find_group()
+        return self
+
+    def advance_to_next_work(self) -> None:
+        self._index += cute.arch.grid_dim()[2]
+        self._find_group()
+
+    @cute.jit
+    def _find_group(self) -> None:
+        while self._index >= self._clusters() and self._group + 1 < cute.size(self._offsets):
+            self._index -= self._clusters()
+            self._group += 1
+            self._first_row = self._end_row
+            self._end_row = group_end(self._offsets, self._group, self._first_row, self._m)
+            self._m_clusters = cute.ceil_div(self._end_row - self._first_row, self._cluster_rows)
+
+    def _clusters(self) -> Int32:
+        """Return how many clusters cover the present group."""
+        return self._m_clusters * self._n_clusters
+
+    def get_current_work(self) -> utils.WorkTileInfo:
+        (cluster_m, cluster_n), (x, y, _) = self._cluster, cute.arch.block_idx()
+        size = self._swizzle_size
+        strip, inside = divmod(Uint32(self._index), self._n_clusters * size)
+        height = (self._m_clusters - Int32(strip) * size).minimum(size).maximum(1)
+        n_idx, m_idx = map(Int32, divmod(inside, height))
+        row = self._first_row + ((Int32(strip) * size + m_idx) * cluster_m + x) * self._tile_m
+        column, column_end = self._columns.span(n_idx * cluster_n + y)
+        row_limit = _row_limit(row, self._end_row, self._tile_m)
+        tile = WorkTile(row, column, self._group, row_limit, column_end, k_count=self._k_tiles)
+        return utils.WorkTileInfo(tile, self._index < self._clusters())
+
+
+class BatchedTiles:
+    """A batch of matrices, for the library's static scheduler or for cluster launch control.
+
+    `params` is for a `WorkQueue`, and `tile_at` reads the coordinates that the queue gives. A CTA's
+    tiles follow from its position in the grid alone, which a fallback cluster keeps.
+    """
+
+    def __init__(
+        self,
+        m: Int32,
+        tile_m: int,
+        columns: Axis,
+        batches: Index,
+        *,
+        cluster: Cluster,
+        swizzle_size: int,
+        use_clc: bool,
+    ) -> None:
+        self._m, self._tile_m, self._columns = m, tile_m, columns
+        counts = cute.ceil_div(m, tile_m), columns.count, batches
+        kind = (
+            utils.ClcDynamicPersistentTileSchedulerParams
+            if use_clc
+            else utils.PersistentTileSchedulerParams
+        )
+        self.params = kind(counts, (*cluster, 1), swizzle_size, raster_along_m=False)
+
+    def grid(self, max_clusters: Int32) -> Grid:
+        """Return the grid. Cluster launch control needs a CTA for each tile."""
+        if isinstance(self.params, utils.ClcDynamicPersistentTileSchedulerParams):
+            return self.params.get_grid_shape()
+        return self.params.get_grid_shape(max_clusters)
+
+    def tile_at(self, coord: tuple[Int32, Int32, Int32]) -> WorkTile:
+        """Return the tile that a scheduler's coordinate stands for."""
+        m_idx, n_idx, batch = coord
+        column, column_end = self._columns.span(n_idx)
+        return WorkTile(m_idx * self._tile_m, column, batch, Int32(self._m), column_end)
+
+
+class SingleTileScheduler:
+    """A CTA for each tile of a result of `shape`, (M, N, L).
+
+    With `offsets`, the rows are groups that end there, and the CTAs that are left over get a tile
+    that starts at its `row_limit`.
+    """
+
+    def __init__(
+        self,
+        shape: tuple[Index, Index, Index],
+        tile_m: int,
+        tile_n: int,
+        swizzle_size: int,
+        offsets: cute.Tensor | None = None,
+    ) -> None:
+        self._tile_m, self._tile_n, self._swizzle_size = tile_m, tile_n, swizzle_size
+        self._offsets = offsets
+        self._m, self._n, batches = map(Int32, shape)
+        self._m_tiles = cute.ceil_div(self._m, tile_m)
+        if offsets is not None:  # Each group may leave one tile partly empty.
+            groups = Int32(cute.size(offsets))
+            self._m_tiles = (self._m_tiles + groups - 1) * ((groups > 0) & (self._m > 0))
+        self._n_tiles = cute.ceil_div(self._n, tile_n)
+        self.ctas = Int64(self._m_tiles) * self._n_tiles * batches
+
+    def own_tile(self) -> WorkTile:
+        """Return this CTA's tile."""
+        size = self._swizzle_size
+        batch, index = _divmod(cute.arch.block_idx()[0], self._m_tiles * self._n_tiles)
+        strip, index = _divmod(index, size * self._n_tiles)
+        n_idx, m_idx = _divmod(index, (self._m_tiles - strip * size).minimum(size))
+        m_idx, column = strip * size + m_idx, n_idx * self._tile_n
+        if self._offsets is None:
+            return WorkTile(m_idx * self._tile_m, column, batch, self._m, self._n)
+        return self._in_groups(self._offsets, m_idx, column)
+
+    @cute.jit
+    def _in_groups(self, offsets: cute.Tensor, m_idx: Int32, column: Int32) -> WorkTile:
+        tile, start = WorkTile(Int32(0), column, Int32(0), Int32(0), self._n), Int32(0)
+        for group in warploom.range(cute.size(offsets), unroll=4):
+            end = group_end(offsets, group, start, self._m)
+            count = cute.ceil_div(end - start, self._tile_m)
+            if 0 <= m_idx < count:
+                tile = WorkTile(start + m_idx * self._tile_m, column, group, end, self._n)
+            m_idx, start = m_idx - count, end
+        return tile
+
+
+def _row_limit(row: Int32, end: Int32, tile_m: int) -> Int32:
+    """A short tile ends before its warpgroup's rows do."""
+    return Int32(end if tile_m >= WARPGROUP_ROWS else (row + tile_m).minimum(end))
+
+
+def _divmod(index: Int32, extent: Int32) -> tuple[Int32, Int32]:
+    """Neither is negative, and unsigned division is the shorter."""
+    quotient, remainder = divmod(Uint32(index), Uint32(extent))
+    return Int32(quotient), Int32(remainder)

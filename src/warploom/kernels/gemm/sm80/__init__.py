@@ -1,0 +1,8 @@
+"""The GEMM for sm_80 and later: `cp.async` and `mma.sync`, on any strides and alignment."""
+
+from .config import CONFIGS, Sm80Config
+from .heuristic import choose_config
+from .k_grouped import KGroupedGemm
+from .kernel import Sm80Gemm
+
+__all__ = ["CONFIGS", "KGroupedGemm", "Sm80Config", "Sm80Gemm", "choose_config"]

@@ -1,0 +1,111 @@
+"""A warp's accumulators: promoted and scaled along K, then taken through the epilogue."""
+
+from __future__ import annotations
+
+import warploom
+from warploom import Float32, Int32, cute
+
+from ...common.fragments import GROUP_COLUMNS, WARP_ROWS, own_columns, own_rows
+from ...common.scales import Scale, Scales
+from ...common.tensors import Index, batch_offset, is_fp8
+from ...common.tile_scheduler import WorkTile
+from ...fusion import Fusion, Subtile
+from .loader import CpAsyncLoader
+from .mma import mma_for
+
+
+class WarpAccumulator:
+    """Accumulates a warp's tile of `shape` from the stages of two loaders, and stores it.
+
+    `gate_offsets` are the rows of B that make column 0 of the result.
+    """
+
+    def __init__(
+        self,
+        a: CpAsyncLoader,
+        b: CpAsyncLoader,
+        shape: tuple[int, int],
+        gate_offsets: tuple[Index, ...] = (0,),
+        scales: Scales | None = None,
+    ) -> None:
+        self._mma, self._tile_k, self._gate_offsets = mma_for(a, b), a.tile_k, gate_offsets
+        self._row_blocks = shape[0] // WARP_ROWS
+        self._groups = shape[1] // GROUP_COLUMNS // len(gate_offsets)
+        self._scales: tuple[Scale, ...] = scales or ()
+        for _, (_, block_k) in self._scales:
+            if block_k is not None and block_k % a.tile_k:
+                raise ValueError(
+                    f"a scale of {a.dtype} covers a multiple of {a.tile_k} of K, not {block_k}"
+                )
+        self._promotes = is_fp8(a.dtype) or any(scale.block[1] for scale in self._scales)
+
+    def start(self, a: cute.Tensor, b: cute.Tensor, tile: WorkTile) -> None:
+        """Begin from zero, given this warp's rows of the stages and its part of the CTA's tile."""
+        self._mma.start(a, b)
+        self._tile, shape = tile, (4, self._row_blocks, self._groups * len(self._gate_offsets))
+        self._acc = cute.make_rmem_tensor(shape, Float32 if self._promotes else self._mma.acc_dtype)
+        self._acc.fill(0)
+
+    @cute.jit
+    def add_stage(self, stage: Int32, k_tile: Int32) -> None:
+        """Add the product of a stage."""
+        factor = self._factor(k_tile * self._tile_k)
+        for step in warploom.range(self._mma.steps, unroll=self._mma.unroll):
+            if self._promotes:
+                self._promote(stage, step, factor)
+            else:
+                self._mma.multiply(stage, step, self._acc)
+
+    def _promote(self, stage: Int32, step: Int32, factor: cute.TensorSSA | None) -> None:
+        """Tensor cores keep few bits of FP8 accumulators, so each MMA's is added in true FP32."""
+        partial = cute.make_rmem_tensor(self._acc.shape, self._mma.acc_dtype)
+        partial.fill(0)
+        self._mma.multiply(stage, step, partial)
+        new, total = self._values(partial).to(Float32), self._values(self._acc)
+        self._acc.store(total + new if factor is None else cute.math.fma(new, factor, total))
+
+    def store(self, result: cute.Tensor, fusion: Fusion | None) -> None:
+        """Run the epilogue, and store the values that are inside `result`, of shape (M, N, L)."""
+        row, column, batch, row_limit, *_ = self._tile
+        start = result.iterator + batch_offset(result, batch)
+        matrix = cute.make_tensor(start, cute.select(result.layout, [0, 1]))
+        values, factor = self._values(self._acc), self._factor(None)
+        values = values if factor is None else values.to(Float32) * factor
+        coords = [(row + block * WARP_ROWS, column) for block in range(self._row_blocks)]
+        columns, halves = self._groups * GROUP_COLUMNS, len(self._gate_offsets)
+        fetched = [fusion.fetch(at, columns, batch, row_limit) for at in coords] if fusion else []
+        for block, coord in enumerate(coords):
+            accs = [values[None, None, block, None, half] for half in range(halves)]
+            finished = accs[0]
+            if fusion is not None:
+                accum = tuple(accs) if fusion.is_gated else accs[0]
+                finished = fusion.apply(accum, coord, batch, row_limit, fetched[block])
+            Subtile(coord, self._groups, (row_limit, result.shape[1])).store(matrix, finished)
+
+    def _values(self, acc: cute.Tensor) -> cute.TensorSSA:
+        return acc.load().reshape((2, 2, self._row_blocks, self._groups, len(self._gate_offsets)))
+
+    def _factor(self, k: Int32 | None) -> cute.TensorSSA | None:
+        """Return the product of the scales that vary along K, or for None of those that don't."""
+        factor = None
+        for operand, scale in enumerate(self._scales):
+            if (scale.block[1] is None) == (k is None):
+                own = self._of_operand(scale, operand, 0 if k is None else k // scale.block[1])
+                factor = own if factor is None else factor * own
+        return factor
+
+    def _of_operand(self, scale: Scale, operand: int, k_block: Index) -> cute.TensorSSA:
+        row, column, batch, *_ = self._tile
+        height, offsets, blocks = scale.block[0], self._gate_offsets, self._row_blocks
+        if height is None:
+            rows, shape = [Int32(0)], (1, 1, 1, 1, 1)
+        elif operand == 0:
+            rows = [own + block * WARP_ROWS for block in range(blocks) for own in own_rows(row)]
+            shape = (1, 2, blocks, 1, 1)
+        elif len(offsets) == 1 and height % (self._groups * GROUP_COLUMNS) == 0:
+            rows, shape = [column], (1, 1, 1, 1, 1)
+        else:
+            pairs = own_columns(column, self._groups * GROUP_COLUMNS)
+            rows = [offset + pair + side for offset in offsets for pair in pairs for side in (0, 1)]
+            shape = (2, 1, 1, self._groups, len(offsets))
+        return cute.TensorSSA([at.load() for at in scale.pointers(rows, k_block, batch)], shape)

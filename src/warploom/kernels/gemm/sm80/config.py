@@ -1,0 +1,61 @@
+"""The choices that make one sm_80 GEMM differ from another."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ...common.tensors import SWIZZLE_BYTES
+
+_SHARED_BYTES = 99 * 1024  # What a CTA can have on every GPU from sm_80 on.
+_MAX_WARP_TILE = 64 * 32
+
+
+@dataclass(frozen=True)
+class Sm80Config:
+    """A CTA's tile, the warps that share it, and the depth of its pipeline.
+
+    Tiles are rasterised in strips of `swizzle_size` rows of tiles.
+    """
+
+    tile_m: int = 128
+    tile_n: int = 128
+    warps_m: int = 2
+    warps_n: int = 4
+    stages: int = 3
+    swizzle_size: int = 8
+
+    def __post_init__(self) -> None:
+        sizes = self.tile_m, self.tile_n, self.warps_m, self.warps_n
+        if any(size < 1 or size.bit_count() != 1 for size in sizes) or self.swizzle_size < 1:
+            raise ValueError(f"{self} needs tiles and warps in powers of two, and a swizzle_size")
+        rows, columns = self.warp_tile
+        if min(rows, columns) < 16 or rows * columns > _MAX_WARP_TILE:
+            raise ValueError(
+                f"a warp's tile is at least 16 each way and has at most {_MAX_WARP_TILE} elements, "
+                f"unlike {rows} by {columns}"
+            )
+        threads = self.threads  # Each loads the same share of a tile, and they cover whole lines.
+        if threads not in (128, 256) or not all(side <= threads <= 8 * side for side in sizes[:2]):
+            raise ValueError(f"{self} needs 4 or 8 warps, and 1 to 8 threads for a row or column")
+        if self.stages < 2 or self.shared_bytes > _SHARED_BYTES:
+            raise ValueError(f"{self} needs two stages or more, within {_SHARED_BYTES} bytes")
+
+    @property
+    def warp_tile(self) -> tuple[int, int]:
+        """The rows and columns of a tile that one warp computes."""
+        return self.tile_m // self.warps_m, self.tile_n // self.warps_n
+
+    @property
+    def threads(self) -> int:
+        return 32 * self.warps_m * self.warps_n
+
+    @property
+    def shared_bytes(self) -> int:
+        return self.stages * (self.tile_m + self.tile_n) * SWIZZLE_BYTES
+
+
+CONFIGS = (
+    Sm80Config(128, 128, 2, 4, 3),
+    Sm80Config(64, 64, 2, 2, 4),
+    Sm80Config(16, 64, 1, 4, 6),
+)

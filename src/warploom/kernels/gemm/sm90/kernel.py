@@ -1,0 +1,311 @@
+"""The Hopper GEMM, from its launch to its schedule.
+
+Warp 0 is the producer, and loads stages by TMA. Two or three consumer warpgroups run the mainloop
+and the epilogue. `parts.py` chooses what each of those is.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from warploom import Int32, cute, pipeline, utils
+from warploom.experimental import task_scheduling as ts
+from warploom.pipeline import Agent, CooperativeGroup
+
+from ...common.convolution import Convolution
+from ...common.epilogue.split_k import SplitKEpilogue, reduce_split_k
+from ...common.offsets import launch_offsets_check, zero_ungrouped_rows
+from ...common.scales import Scales, varies_along_k
+from ...common.tasks import Recorded, StagedOperands, next_tile, work_queue, zero_fill
+from ...common.tensors import Index, transposed
+from ...common.tile_scheduler import DenseTileScheduler, WorkTile
+from ...fusion import Fusion
+from ..operands import check_operands, check_second_half
+from .config import WARPGROUP_THREADS, Sm90Config
+from .parts import GemmParts
+
+_FIRST_CONSUMER_WARP = 4
+_PREFETCHED_STAGES = 8
+
+
+class Sm90Gemm:
+    """A `Gemm` for sm_90a. L may be left out.
+
+    A and B have a mode of stride 1, which is K unless they have 16 bits, and always in a grouped A.
+    Their addresses and other strides are multiples of 16 bytes, and K is at least 1. C may have
+    any layout, and is stored fastest if it is aligned like them.
+    """
+
+    _parts_type = GemmParts
+
+    def __init__(self, config: Sm90Config | None = None) -> None:
+        self.config = config or Sm90Config()
+
+    @cute.jit
+    def __call__(
+        self,
+        a: cute.Tensor,
+        b: cute.Tensor,
+        c: cute.Tensor,
+        max_clusters: Int32,
+        stream: object = None,
+        *,
+        scales: Scales | None = None,
+        offsets: cute.Tensor | None = None,
+        fusion: Fusion | None = None,
+        workspace: cute.Tensor | None = None,
+        convolution: Convolution | None = None,
+    ) -> None:
+        """Launch at most `max_clusters` clusters, which stay until all tiles are done."""
+        config = self.config
+        if cute.rank(a) == 2:
+            a, b, c = (cute.append_ones(matrix, 3) for matrix in (a, b, c))
+        check_operands(a, b, c, scales, offsets, fusion, convolution)
+        if config.swap_ab:
+            if offsets is not None or convolution or varies_along_k(scales):
+                raise ValueError("groups, images and block scales can't be swapped")
+            a, b, c = b, a, transposed(c)
+            scales, fusion = scales and scales[::-1], fusion and fusion.transposed()
+        parts = self._parts_type(config, a, b, c, scales, offsets, fusion, workspace, convolution)
+        assert parts.k_tiles >= config.split_k, "K must give each split at least one element"
+        if fusion is not None and fusion.is_gated and config.split_k == 1:
+            half = c.shape[1]
+            assert not parts.block_scales or half % parts.block_scales.columns_per_scale == 0, (
+                "the second half of B starts where this tile would straddle two blocks of scales"
+            )
+            check_second_half(b, half, parts.b.is_k_major)
+        self.gemm(parts).launch(
+            grid=parts.scheduler.grid(max_clusters),
+            block=(1 + config.warpgroups) * WARPGROUP_THREADS,
+            min_blocks_per_mp=1,
+            cluster=config.cluster,
+            stream=stream,
+            use_pdl=True,
+        )
+        if isinstance(parts.epilogue, SplitKEpilogue):
+            reduce_split_k(parts.epilogue, c, parts.epilogue_op, stream)
+        if offsets is not None:
+            launch_offsets_check(offsets, c.shape[0], stream)
+        if fusion is not None:
+            fusion.finish(stream)
+
+    @cute.kernel
+    def gemm(self, parts: GemmParts) -> None:
+        warp = cute.arch.make_warp_uniform(cute.arch.warp_idx())
+        prologue(parts, warp)
+        manager = _tasks(parts, warp)
+        manager.setup_resources_and_tasks(defer_sync=True)
+        cluster = self.config.cluster[:2]
+        pipeline.pipeline_init_arrive(cluster, is_relaxed=True)
+        pipeline.pipeline_init_wait(cluster)
+        # Up to here the kernel may overlap the one before it, and the next may do the same.
+        cute.arch.griddepcontrol_wait()
+        cute.arch.griddepcontrol_launch_dependents()
+        manager.run()
+
+
+@cute.jit
+def prologue(parts: GemmParts, warp: Int32) -> None:
+    """Allocate shared memory and start the prefetches. Every thread calls this first."""
+    if warp == 0:
+        for part in (parts.a, parts.b, parts.epilogue):
+            part.prefetch_descriptor()
+    allocator = utils.SmemAllocator()
+    parts.a.start(allocator)
+    parts.b.start(allocator)
+    parts.epilogue.start(allocator, parts.buffers, warp - _FIRST_CONSUMER_WARP)
+    if parts.block_scales:
+        parts.block_scales.start(allocator, parts.stages)
+    # A group's offsets can't be read yet.
+    if isinstance(parts.scheduler, DenseTileScheduler) and warp == 1:
+        _prefetch_first_stages(parts, parts.scheduler)
+
+
+@cute.jit
+def _prefetch_first_stages(parts: GemmParts, scheduler: DenseTileScheduler) -> None:
+    """Bring the first stages into L2, which is safe while the kernel before still writes.
+
+    The clusters that read the same tile of an operand take its stages in turn.
+    """
+    tile = scheduler.start().get_current_work().tile_idx
+    stages = min(tile.k_count, parts.stages, _PREFETCHED_STAGES)
+    of_a, of_b = scheduler.readers()
+    for loader, row, own, count in (parts.b, tile.column, *of_b), (parts.a, tile.row, *of_a):
+        for k in range(own, stages, count):
+            loader.prefetch_to_l2(row, tile.k_first + k, tile.batch)
+
+
+class GemmTask(ts.Task):
+    """A task that goes through the K tiles of each work tile."""
+
+    def k_tiles(self, tile: WorkTile) -> Int32:
+        return tile.k_count
+
+
+@ts.schedule
+def load(tiles: Recorded, operands: Recorded) -> None:
+    """The producer's schedule."""
+    with ts.work_tile_loop(tiles):
+        with ts.domain_loop(GemmTask.k_tiles, min_iters=1):
+            operands.acquire()
+            operands.load()
+            operands.commit()
+        next_tile(tiles)
+
+
+@ts.schedule
+def multiply(
+    tiles: Recorded,
+    operands: Recorded,
+    result: Recorded,
+    order: Recorded | None,
+    consumer_idx: int,
+    mmas_in_flight: int,
+) -> None:
+    """A consumer's schedule. With an `order` barrier, two take alternate tiles and mainloops."""
+    result.start()
+    with ts.work_tile_loop(tiles, start=consumer_idx, step=2 if order else 1):
+        result.begin_tile()
+        if order and consumer_idx == 0:
+            order.acquire()
+        elif order:
+            order.wait()
+        with ts.domain_loop(GemmTask.k_tiles, min_iters=1) as k:
+            operands.wait()
+            result.multiply(stage=operands.newest())
+            with k.every(1, start=mmas_in_flight):  # A stage that is being read is freed later.
+                operands.release()
+            result.store_deferred()
+        if order and consumer_idx == 0:
+            order.commit()
+        elif order:
+            order.release()
+        result.finish_tile()
+        for _ in range(mmas_in_flight):
+            operands.release()
+        result.store()
+        next_tile(tiles)
+    result.finish()
+
+
+def load_stage(
+    parts: GemmParts, tile: WorkTile, k: Int32, stage: Int32, barrier: cute.Pointer
+) -> None:
+    """Start to fill a stage with K tile number `k` of a work tile. A whole warp calls this."""
+    if parts.block_scales:  # They come first, so that the stage can't be full without them.
+        parts.block_scales.load(tile, tile.k_first + k, stage, barrier)
+    parts.a.load(tile.row, tile.k_first + k, tile.batch, stage, barrier)
+    parts.b.load(tile.column, tile.k_first + k, tile.batch, stage, barrier)
+
+
+def row_block(config: Sm90Config, warp: Int32) -> Index:
+    """Return which block of `config.rows` rows of each tile is a consumer warp's."""
+    return 0 if config.ping_pong else warp // 4 - 1
+
+
+@dataclass(kw_only=True)
+class Operands(StagedOperands):
+    """The stages of A, B and any block scales."""
+
+    parts: GemmParts
+
+    @ts.producer_work
+    def load(self, info: ts.StageInfo) -> None:
+        tile = info.work_tile.tile_idx
+        load_stage(self.parts, tile, info.loop_offset, info.stage_idx, info.barrier)
+
+
+@dataclass(kw_only=True)
+class Result(ts.MemoryResource):
+    """A warpgroup's accumulators, on their way to global memory."""
+
+    parts: GemmParts
+    warp: Int32
+
+    @ts.producer_work(work_attrs=ts.WorkAttr.AUXILIARY)
+    def start(self, info: ts.StageInfo) -> None:
+        self.parts.mainloop.start(row_block(self.parts.config, self.warp))
+
+    @ts.producer_work
+    def begin_tile(self, info: ts.StageInfo) -> None:
+        self.parts.mainloop.begin()
+
+    @ts.producer_work
+    def multiply(self, info: ts.StageInfo, stage: Int32) -> None:
+        self.parts.mainloop.multiply(stage, is_first=info.loop_offset == 0)
+
+    @ts.producer_work
+    def store_deferred(self, info: ts.StageInfo) -> None:
+        self.parts.epilogue.store_deferred()
+
+    @ts.producer_work
+    def finish_tile(self, info: ts.StageInfo) -> None:
+        self.parts.mainloop.finish()
+
+    @ts.producer_work
+    def store(self, info: ts.StageInfo) -> None:
+        parts, config = self.parts, self.parts.config
+        first_row = row_block(config, self.warp) * config.rows
+        parts.epilogue.store(parts.mainloop.acc, info.work_tile.tile_idx, first_row)
+
+    @ts.producer_work(work_attrs=ts.WorkAttr.AUXILIARY)
+    def finish(self, info: ts.StageInfo) -> None:
+        self.parts.epilogue.finish()
+
+    @ts.producer_work(work_attrs=ts.WorkAttr.AUXILIARY)
+    def zero_ungrouped_rows(self, info: ts.StageInfo) -> None:
+        parts, thread = self.parts, cute.arch.thread_idx()[0] - 32
+        if parts.offsets is not None:
+            zero_ungrouped_rows(parts.result[None, None, 0], parts.offsets, thread, threads=96)
+
+
+def _tasks(parts: GemmParts, warp: Int32) -> ts.TaskManager:
+    """Return the verified tasks of a CTA."""
+    config, mmas_in_flight = parts.config, parts.mainloop.mmas_in_flight
+    cluster, consumers = (1, *config.cluster), 2 if config.ping_pong else 1
+    consumer_warps = 4 * config.warpgroups // consumers
+    consumer_group = CooperativeGroup(Agent.Warp, consumer_warps)
+    stages = ts.PipelineConfig.create_tma_async_pipeline_cfg(
+        parts.stages,
+        parts.stage_bytes,
+        CooperativeGroup(Agent.Thread),
+        consumer_group,
+        cluster,
+        advance_on_wait=mmas_in_flight > 0,
+    )
+    tiles = work_queue(parts.scheduler)
+    operands = Operands(name="operands", pipeline_config=stages, parts=parts)
+    result = Result(name="result", parts=parts, warp=warp)
+    graph: dict[ts.MemoryResource, list[ts.MemoryResource]]
+    graph = {operands: [tiles], result: [operands, tiles]}
+    order = None
+    if config.ping_pong:
+        barrier = ts.PipelineConfig.create_async_async_pipeline_cfg(
+            1, consumer_group, consumer_group, cluster
+        )
+        order = ts.MemoryResource(name="order", pipeline_config=barrier)
+        graph[order] = [order]
+
+    few, many = parts.registers
+    tasks = [
+        GemmTask([tiles], [operands], 0, 1, schedule=load(tiles, operands), num_registers=few),
+        ts.Task([tiles], [result], 1, 3, schedule=zero_fill(tiles, result), num_registers=few),
+    ]
+    for index in range(consumers):
+        reads: list[ts.MemoryResource] = [tiles, operands]
+        writes: list[ts.MemoryResource] = [result]
+        if order and index == 0:
+            writes.append(order)
+        elif order:
+            reads.append(order)
+        task = GemmTask(
+            reads,
+            writes,
+            _FIRST_CONSUMER_WARP + index * consumer_warps,
+            consumer_warps,
+            schedule=multiply(tiles, operands, result, order, index, mmas_in_flight),
+            num_registers=many,
+            name=f"multiply {index}" if order else "multiply",
+        )
+        tasks.append(task)
+    return ts.TaskManager(tasks, graph, verbose=False)

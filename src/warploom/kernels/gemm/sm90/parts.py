@@ -1,0 +1,170 @@
+"""Chooses the loaders, the mainloop, the tile scheduler and the epilogue of one Hopper GEMM."""
+
+from __future__ import annotations
+
+from warploom import Float32, Int32, cute, utils
+
+from ...common.convolution import Convolution
+from ...common.epilogue.epilogue import SubtileEpilogue
+from ...common.epilogue.op import EpilogueOp, gate_offsets_of
+from ...common.epilogue.split_k import SplitKEpilogue
+from ...common.fragments import GROUP_COLUMNS
+from ...common.scales import Scales, varies_along_k
+from ...common.tensors import CHUNK_BYTES, SWIZZLE_BYTES, is_fp8, tile_k_of
+from ...common.tile_scheduler import Axis, DenseTileScheduler, GroupedTileScheduler
+from ...common.tma_load import FilterLoader, Im2colLoader, Staging, TmaLoader
+from ...fusion import Fusion
+from ..interfaces import Epilogue, Loader, Mainloop, TileScheduler
+from .block_scales import BlockScaleLoader
+from .config import FEW_ACC_REGS, MAX_STAGES, Sm90Config
+from .mainloop import PromotingMainloop, WgmmaMainloop
+
+_BARRIER_BYTES = 512
+_ENOUGH_STAGES = 4
+_REGS_FOR_A_FUSION = 16
+
+
+class GemmParts:
+    """What the kernel is made of, for given operands. It is made in host code."""
+
+    a: Loader
+    b: Loader
+    block_scales: BlockScaleLoader | None
+    mainloop: Mainloop
+    scheduler: TileScheduler
+    epilogue: Epilogue
+
+    def __init__(
+        self,
+        config: Sm90Config,
+        a: cute.Tensor,
+        b: cute.Tensor,
+        c: cute.Tensor,
+        scales: Scales | None,
+        offsets: cute.Tensor | None,
+        fusion: Fusion | None,
+        workspace: cute.Tensor | None,
+        convolution: Convolution | None,
+    ) -> None:
+        self.config, self.result, self.offsets = config, c, offsets
+        self.is_grouped = offsets is not None
+        m, n, batches = c.shape
+        gate_offsets, has_block_scales = gate_offsets_of(fusion, n), varies_along_k(scales)
+        self.epilogue_op = EpilogueOp(gate_offsets, None if has_block_scales else scales, fusion)
+        if config.split_k > 1:
+            if self.is_grouped:
+                raise ValueError("a grouped GEMM can't be split along K")
+            # The first kernel is a plain GEMM into the workspace; the second does the rest.
+            n, gate_offsets, fusion = b.shape[0], (0,), None
+
+        # A fusion sees each column once, and a block of scales begins at a tile's own edge.
+        shifts = not has_block_scales and fusion is None
+        step = max(GROUP_COLUMNS, CHUNK_BYTES // c.element_type.bytes)  # TMA stores whole chunks.
+        columns = Axis(n, config.tile_n // len(gate_offsets), shifts, step)
+        self.block_scales = None
+        if scales and has_block_scales:
+            sizes = config.smem_rows, config.tile_n
+            self.block_scales = BlockScaleLoader(scales, *sizes, gate_offsets)
+        promotes = has_block_scales or (is_fp8(a.element_type) and not config.fast_accumulation)
+
+        if config.split_k > 1:
+            acc_dtype = Float32 if a.element_type.is_float else Int32
+            self.epilogue = SplitKEpilogue(workspace, acc_dtype, (m, n, batches), config.split_k)
+        else:
+            self.epilogue = SubtileEpilogue(
+                c,
+                columns,
+                self.epilogue_op,
+                self.is_grouped,
+                warps=4 * config.warpgroups,
+                rows=config.rows,
+                spare_registers=0 if promotes else _registers_to_defer_in(config, fusion),
+            )
+
+        self.stages, self.buffers = _divide_smem(config, self.epilogue, self.block_scales)
+        self.a, self.b = _loaders(config, a, b, self.stages, len(gate_offsets) > 1, convolution)
+        self.stage_bytes = self.a.stage_bytes + self.b.stage_bytes
+        if self.is_grouped and not self.a.is_k_major:
+            raise ValueError("a group may start at any row, so a grouped A must be K-major")
+        if not (self.is_grouped or convolution):
+            # An operand is read once if one cluster spans the other.
+            spans = n <= columns.tile * config.cluster_n, m <= config.tile_m * config.cluster_m
+            for loader, is_spanned in zip((self.a, self.b), spans):
+                loader.evict_first_if(is_spanned & (batches == 1))
+
+        if not promotes:
+            self.mainloop = WgmmaMainloop(self.a, self.b, config.rows)
+        elif config.can_promote:
+            self.mainloop = PromotingMainloop(self.a, self.b, config.rows, self.block_scales)
+        else:
+            raise ValueError(f"{config} leaves no registers to promote FP8 accumulators in")
+
+        self.k_tiles = Int32(self.a.k_tiles)
+        self.scheduler = _scheduler(config, c, columns, offsets, self.k_tiles)
+
+    @property
+    def registers(self) -> tuple[int, int] | tuple[None, None]:
+        """The registers of a producer thread and of a consumer thread, unless any will do."""
+        config = self.config
+        if config.warpgroups == 3:
+            return 32, 160
+        if config.split_k > 1 and config.acc_regs <= FEW_ACC_REGS:
+            return None, None  # Those left over let the second kernel wait on the same SM.
+        return (40, 232) if self.block_scales else (24, 240)
+
+
+def _registers_to_defer_in(config: Sm90Config, fusion: Fusion | None) -> int:
+    if config.ping_pong or config.acc_regs <= FEW_ACC_REGS:
+        return 0  # Their stores are hidden, or fit the buffers.
+    if fusion is None:
+        return config.spare_registers
+    return max(config.spare_registers - _REGS_FOR_A_FUSION, 0)
+
+
+def _divide_smem(
+    config: Sm90Config, epilogue: Epilogue, block_scales: BlockScaleLoader | None
+) -> tuple[int, int]:
+    """Return the stages of operands, and the epilogue's buffers for each warp."""
+    room = utils.get_smem_capacity_in_bytes("sm_90") - _BARRIER_BYTES
+    stage = (config.smem_rows + config.tile_n) * SWIZZLE_BYTES
+    stage += block_scales.stage_bytes if block_scales else 0
+    buffer, subtiles = epilogue.bytes_per_buffer, epilogue.subtiles
+    fewest = min(subtiles, 2) if (room - 2 * buffer) // stage >= _ENOUGH_STAGES else 1
+    stages = config.stages or min((room - fewest * buffer) // stage, MAX_STAGES)
+    return stages, max(min((room - stages * stage) // max(buffer, 1), subtiles), 1)
+
+
+def _loaders(
+    config: Sm90Config,
+    a: cute.Tensor,
+    b: cute.Tensor,
+    stages: int,
+    is_gated: bool,
+    convolution: Convolution | None,
+) -> tuple[Loader, Loader]:
+    shared = tile_k_of(a.element_type), stages, config.cluster[:2]
+    of_a = Staging(config.tile_m, *shared, multicast_mode=1, min_rows=config.smem_rows)
+    of_b = Staging(config.tile_n, *shared, multicast_mode=0, is_gated=is_gated)
+    if convolution is None:
+        return TmaLoader(a, of_a), TmaLoader(b, of_b)
+    return Im2colLoader(a, of_a, convolution, b.shape[1:-1]), FilterLoader(b, of_b)
+
+
+def _scheduler(
+    config: Sm90Config, c: cute.Tensor, columns: Axis, offsets: cute.Tensor | None, k_tiles: Int32
+) -> TileScheduler:
+    (m, _, batches), cluster, size = c.shape, config.cluster[:2], config.swizzle_size
+    if offsets is not None:
+        return GroupedTileScheduler(
+            m, config.tile_m, columns, offsets, k_tiles, cluster=cluster, swizzle_size=size
+        )
+    return DenseTileScheduler(
+        Axis(m, config.tile_m, shifts=True),
+        columns,
+        batches,
+        k_tiles,
+        cluster=cluster,
+        swizzle_size=size,
+        raster_along_m=config.raster_along_m,
+        split_k=config.split_k,
+    )
