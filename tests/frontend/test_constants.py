@@ -6,7 +6,13 @@ from typing import NamedTuple
 import pytest
 
 from warploom import Constexpr, cute
-from warploom.frontend.tokens import tokens
+from warploom.runtime import signature
+
+
+def tokens(constants):
+    """What a call is known by, for each of some arguments that are compiled in."""
+    pairs = [([each], []) for each in constants]
+    return [(signature(one, values, []), repr(values)) for one, values in pairs]
 
 
 class Pair(NamedTuple):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from warploom.runtime import describe, is_array, token_reader
+from warploom.runtime import describe, is_array, signature
 
 
 class Exporter:
@@ -75,7 +75,7 @@ def test_any_stride_is_accepted_for_an_extent_of_one():
 def test_a_tensor_that_requires_gradients_gives_its_storage():
     weight = torch.nn.Parameter(torch.ones(4))
     assert describe(weight).address == weight.data_ptr()
-    assert token_reader(type(weight))(weight) == token_reader(torch.Tensor)(weight.detach())
+    assert signature([weight], [], []) == signature([weight.detach()], [], [])
 
 
 def test_read_only_arrays_say_so():
@@ -122,19 +122,3 @@ def test_a_consumed_capsule_is_refused():
 
 def test_numbers_and_classes_are_not_arrays():
     assert not any(map(is_array, [1, np.float32(1), [1], None, np.ndarray, torch.Tensor]))
-
-
-@pytest.mark.parametrize("library", [np, torch])
-def test_tokens_differ_exactly_when_views_do(library):
-    x = library.zeros((4, 4), dtype=library.float32)
-    token = token_reader(type(x))
-    others = [x, x.T, x[1:], x[:3], x.view(library.int32), library.zeros_like(x)]
-    assert len({token(other) for other in others}) == len(others)
-    assert token(x[:]) == token(x)
-
-
-def test_a_token_never_hides_a_tensor_that_would_be_refused():
-    token, z = token_reader(torch.Tensor), torch.ones(2, dtype=torch.cfloat)
-    assert token(z.imag) != token(z.conj().imag)
-    with pytest.raises(TypeError, match="dense"):
-        token(torch.eye(2).to_sparse())

@@ -100,7 +100,7 @@ def test_a_producer_is_told_the_stream_of_the_launch(gpu, wrap):
     for stream in (0x7770, 0x8880, 0):
         copy(*arguments, CUstream(stream))
         assert gpu.launches[-1].stream == stream
-        assert (stream or 1) in set(source.streams) & set(destination.streams)
+        assert source.streams[-1] == destination.streams[-1] == (stream or 1)
 
 
 def test_an_array_that_has_moved_is_followed(gpu):

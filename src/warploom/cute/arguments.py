@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, Self
 
 from ..frontend.numeric import Numeric
+from ..runtime.frameworks import ALIGNMENT
 from . import tensor
 from .passing import Dynamic, PointerSpec, TensorSpec
 from .pointer import AddressSpace, check_alignment, check_dtype, short_name, storage_bits
@@ -31,7 +32,11 @@ class TensorArgument(tensor.Tensor):
     @cached_property
     def _argument_token(self) -> Hashable:
         view = getattr(self, "view", None)
-        return repr((self._spec, view and view[:5]))  # A string keeps its hash.
+        if view is None:
+            return repr(self._spec)  # A string keeps its hash.
+        layout = view.shape, view.strides, view.dtype, view.device, view.read_only
+        alignment = view.address % ALIGNMENT if view.address else None
+        return repr((self._spec, layout, alignment, type(view.owner)))
 
     @property
     def element_type(self) -> Any:

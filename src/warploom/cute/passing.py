@@ -99,6 +99,7 @@ class PointerSpec:
             return
         if isinstance(value, Pointer):
             self._check_dtype(value.dtype, name)
+            binding.pointed_into.append((name, getattr(value, "_owner", None)))
             value = int(value.address)
         if type(value) is not int:
             raise TypeError(f"`{name}` must be a pointer, not {type(value).__name__}")

@@ -46,7 +46,7 @@ _PACKED_ALIGNMENT = 128
 class Pointer(pointer.Pointer):
     """A raw address, with the alignment that compiled code may count on."""
 
-    __slots__ = ("_argument_token", "_spec")
+    __slots__ = ("_layout", "_owner", "_spec")
     _traced_as = pointer.Pointer
 
     def __init__(self, spec: PointerSpec, address: int) -> None:
@@ -54,7 +54,21 @@ class Pointer(pointer.Pointer):
             raise ValueError(f"the address {address:#x} is not aligned to {spec.alignment} bytes")
         super().__init__(spec.dtype, spec.memspace, Uint64(address))
         self._spec = spec
-        self._argument_token: Hashable = (address, spec.dtype, spec.memspace, spec.alignment)
+        self._owner: object = None  # The array that it points into, if that is known.
+        self._layout: Hashable = None
+
+    def _into(self, owner: object) -> Self:
+        self._owner = owner
+        return self
+
+    def _read(self, values: list[Any], owners: list[Any]) -> Hashable:
+        address, spec = self.address.value, self._spec
+        if self._layout is None:
+            where = runtime.device_of_address(address), type(self._owner).__name__
+            self._layout = spec.dtype, spec.memspace, spec.alignment, where, address == 0
+        values.append(address)
+        owners.append(self._owner)
+        return self._layout
 
     def _argument_spec(self) -> PointerSpec:
         return self._spec
@@ -67,7 +81,7 @@ class Pointer(pointer.Pointer):
         if ir.active():
             return moved
         alignment = min(moved.alignment, self._spec.alignment)
-        return make_ptr(self.dtype, int(moved.address), self.memspace, alignment)
+        return make_ptr(self.dtype, int(moved.address), self.memspace, alignment)._into(self._owner)
 
     def size_in_bytes(self) -> int:
         """The size of the address itself."""
@@ -125,7 +139,7 @@ class Tensor(TensorArgument):
     @property
     def iterator(self) -> Pointer:
         self._outside_trace()
-        return Pointer(self._spec.pointer, self.data_ptr)
+        return Pointer(self._spec.pointer, self.data_ptr)._into(self.view.owner)
 
     @property
     def data_ptr(self) -> int:
@@ -174,6 +188,12 @@ class Tensor(TensorArgument):
         shape[mode] = Dynamic(32, divisibility)
         stride = compact_strides(shape, order[::-1], self._stride_width)
         return self._update(shape=tuple(shape), stride=stride)
+
+    def _read(self, values: list[Any], owners: list[Any]) -> Hashable:
+        view = self.view
+        values.append(view.address)
+        owners.append(view.owner)
+        return self._argument_token
 
     def _outside_trace(self) -> None:
         if ir.active():
@@ -265,4 +285,6 @@ def _dynamic_tensor(array: Any) -> Tensor:
     return _borrowed(array).mark_layout_dynamic()
 
 
+runtime.register_reader(Pointer, Pointer._read)
+runtime.register_reader(Tensor, Tensor._read)
 register_adapter(runtime.is_array, _dynamic_tensor)

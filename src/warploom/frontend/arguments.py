@@ -4,7 +4,8 @@ An argument's `Spec` is what is compiled in: types, static shapes, constants. Th
 the parameters that stand for the rest, and at each call checks a value and supplies them.
 
 A value may say how it is passed, as the runtime's tensors do. It then has `_argument_spec()`, and
-an `_argument_token` that is cheap to compare, and equal only for values that pass the same.
+either a reader for `runtime.signature` or an `_argument_token`, which is cheap to compare, and
+equal only for values that pass the same.
 """
 
 from __future__ import annotations
@@ -35,9 +36,10 @@ class Binding:
 
     numbers: list[ir.Number] = field(default_factory=list)
     views: list[tuple[str, runtime.ArrayView]] = field(default_factory=list)
+    pointed_into: list[tuple[str, object]] = field(default_factory=list)  # Owners behind pointers.
     devices: list[int | None] = field(default_factory=list)
     symbols: dict[Hashable, tuple[str, int]] = field(default_factory=dict)  # Where each was seen.
-    is_repeatable: bool = True  # Whether arguments with equal tokens would bind the same.
+    is_repeatable: bool = True  # Whether arguments with equal signatures would bind the same.
     is_compiling: bool = False  # Only the devices are wanted, so stand-ins without data will do.
 
 

@@ -15,18 +15,18 @@ from ..layout import ComposedLayout, Layout, map_dynamic
 from ..runtime import simulation
 from ..runtime.planning import HostFunction
 from .arguments import Binding, Spec, StaticSpec, StreamSpec, constants_of
+from .calls import Calls, Miss, Prepared
 from .constants import leaves, static_key
 from .decorated import Decorated
 from .hints import Constexpr, as_annotated, is_traced_class
 from .numeric import Numeric, is_dynamic
 from .options import Options
-from .tokens import known_by_identity, tokens
+from .ties import tie
 from .trace import tracing
 from .watching import Guard, Recorder, is_constant
 
 REMEMBERED_CALLS = 1024
 Replay = Callable[[], None]
-Repeat = Callable[[tuple[Any, ...], dict[str, Any]], None]
 
 # Tracing writes to the objects that it is given, which threads may share.
 _tracing_lock = threading.RLock()
@@ -69,7 +69,7 @@ class CompiledFunction:
     ) -> None:
         self.__name__ = function.__name__
         self._specs = specs
-        self._replays: dict[Hashable, tuple[Repeat, Guard | None, list[Any]]] = {}
+        self._calls = Calls()
         self._signatures = _signatures(function, specs, bound_count)
         self._omittable = {name for name, hint in function.annotations.items() if hint is Constexpr}
         host = HostFunction(function.symbol, target, function.location)
@@ -102,13 +102,10 @@ class CompiledFunction:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         try:
-            key = (tokens(args), *kwargs, tokens(kwargs.values())) if kwargs else tokens(args)
-            known = self._replays.get(key)
-            if known is not None and simulation() is None and ir.active() is None:
-                repeat, guard, _ = known
-                if guard is None or guard.holds():
-                    return repeat(args, kwargs)
-            return self._call_anew(key, args, kwargs)
+            if simulation() is not None or ir.active():
+                return self._call_anew(None, args, kwargs)
+            key = self._calls.repeat(args, kwargs)
+            return None if key is None else self._call_anew(key, args, kwargs)
         except BaseException as error:
             hide_library_frames(error)
             raise
@@ -127,32 +124,32 @@ class CompiledFunction:
                 f"{', '.join(dict.fromkeys(self._guard.changed()))} has changed since; compile the "
                 "function again, or call the @cute.jit function itself"
             )
-        result, replay = self.run(arguments)
-        if replay is not None:
-            kept = list(known_by_identity((*args, *kwargs.values())))
-            repeat = self._marking(replay, arguments, args, kwargs)
-            remember(self._replays, key, (repeat, self._guard if passed else None, kept))
-        return result
+        guard = self._guard if passed else None
+        return self._run(arguments, Miss(self._calls, key, args, kwargs, self._match, guard))
 
-    def _marking(
-        self,
-        replay: Replay,
-        arguments: Mapping[str, Any],
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-    ) -> Repeat:
-        """Return what replays a call, and marks the arrays that it writes among its arguments."""
-        written = set(map(id, self._executable.written(self._bind(arguments).views)))
-        owners = _owners((*args, *kwargs.values()))
-        places = [at for at, owner in enumerate(owners) if id(owner) in written]
+    def _run(self, arguments: Mapping[str, Any], miss: Miss) -> Any:
+        """Check and make a call, and keep its launch for others of its signature if that can be."""
+        binding, executable = self._bind(arguments), self._executable
+        place = runtime.choose_place(binding.devices)
+        prepared = None
+        if binding.devices and self._result is None:  # Without data, the device may change.
+            prepared = executable.prepare(place, binding.views, binding.numbers)
+        executable.mark(binding.pointed_into)
+        if prepared is None or place.device is None:
+            return self._run_bound(place, binding)
+        launch, values = prepared
+        ties = tie(executable.arguments, values, self._specs, miss.match, miss.args, miss.kwargs)
+        if ties is not None:
+            miss.calls.add(miss, Prepared(launch, place.device, values, ties))
+        named = [(name, view.owner) for name, view in binding.views]
+        owners = [owner for _, owner in (*named, *binding.pointed_into)]
+        runtime.launch_after(launch, values, owners, place.device)
+        executable.mark(named)
+        return None
 
-        def repeat(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-            owners = _owners((*args, *kwargs.values()))
-            for at in places:
-                runtime.mark_written(owners[at])
-            replay()
-
-        return repeat
+    def _run_bound(self, place: runtime.Place, binding: Binding) -> Any:
+        numbers = iter(self._executable.run(place, binding.views, binding.numbers))
+        return _map_results(self._result, lambda number: type(number)(next(numbers)))
 
     def run(self, arguments: Mapping[str, Any]) -> tuple[Any, Replay | None]:
         """Run with arguments by name. Also return what does the same again, if that is safe."""
@@ -162,8 +159,7 @@ class CompiledFunction:
             replay = self._executable.plan(place, binding.views, binding.numbers)
             if replay is not None:
                 return replay(), replay
-        numbers = iter(self._executable.run(place, binding.views, binding.numbers))
-        return _map_results(self._result, lambda number: type(number)(next(numbers))), None
+        return self._run_bound(place, binding), None
 
     def relocatable(self, arguments: Mapping[str, Any]) -> Relocatable:
         """Return a call for which `run` gave a replay, in a form that can move to other memory."""
@@ -258,17 +254,6 @@ class CompiledFunction:
         raise TypeError(
             f"the compiled {self.__name__} takes ({expected}), but got {count} arguments"
         )
-
-
-def _owners(values: Sequence[Any]) -> list[Any]:
-    found = []
-    for value in values:
-        if isinstance(value, tuple | list):
-            found += _owners(value)
-        else:
-            view = getattr(value, "view", None)
-            found.append(view.owner if isinstance(view, runtime.ArrayView) else value)
-    return found
 
 
 def remember(

@@ -18,11 +18,11 @@ from ..errors import (
 from ..layout import Shape
 from ..runtime import simulation
 from .arguments import Binding, Spec, constants_of, spec_of
-from .compiled import CompiledFunction, Repeat, remember
+from .calls import Calls, Miss
+from .compiled import CompiledFunction, remember
 from .decorated import Decorated
 from .hints import Constexpr
 from .options import Option, parse_options
-from .tokens import known_by_identity, tokens
 from .watching import LOST, Guard, Recorder
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -41,7 +41,7 @@ class _CalledDirectly(CompiledFunction):
                 recorder.add_argument(constant.value)
         for parameter in function.signature.parameters.values():
             if not runtime.is_array(parameter.default):
-                recorder.add(parameter.default)  # A call that leaves it out has no token for it.
+                recorder.add(parameter.default)  # A call that leaves it out has no key for it.
         return recorder
 
 
@@ -57,41 +57,35 @@ class JitFunction(Decorated):
     def __init__(self, function: Callable[..., Any], preprocess: bool = True) -> None:
         super().__init__(function, preprocess)
         self._traces: dict[Hashable, _Traced] = {}
-        self._replays: dict[Hashable, tuple[Repeat, Guard, list[Any]]] = {}
+        self._calls = Calls()
         self._has_warned = False
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         is_option = "no_cache" in kwargs and "no_cache" not in self.signature.parameters
         if is_option and kwargs.pop("no_cache"):
             self._traces.clear()
-            self._replays.clear()
+            self._calls.forget()
         if ir.active():
             if kwargs and not self._takes_loc:
                 kwargs.pop("loc", None)
                 kwargs.pop("ip", None)
             return self.body(*args, **kwargs)
         try:
-            key = (tokens(args), *kwargs, tokens(kwargs.values())) if kwargs else tokens(args)
-            known = self._replays.get(key)
-            if known is not None and simulation() is None and known[1].holds():
-                return known[0](args, kwargs)
-            return self._call_anew(key, args, kwargs)
+            if simulation() is not None:
+                return self._call_anew(None, args, kwargs)
+            key = self._calls.repeat(args, kwargs)
+            return None if key is None else self._call_anew(key, args, kwargs)
         except BaseException as error:
             hide_library_frames(error)
             raise
 
     def _call_anew(self, key: Hashable, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        arguments = self.bind(args, kwargs).arguments
+        arguments = self._match(args, kwargs)
         compiled, guard, _ = self._traced_for(arguments)
-        result, replay = compiled.run(arguments)
-        if replay is not None and not guard.unwatched:
-            kept = list(known_by_identity((*args, *kwargs.values())))
-            remember(
-                self._replays,
-                key,
-                (compiled._marking(replay, arguments, args, kwargs), guard, kept),
-            )
-        return result
+        return compiled._run(arguments, Miss(self._calls, key, args, kwargs, self._match, guard))
+
+    def _match(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Mapping[str, Any]:
+        return self.bind(args, kwargs).arguments
 
     @functools.cached_property
     def _takes_loc(self) -> bool:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from ..lazy import on_demand
 
 if TYPE_CHECKING:
-    from .arrays import describe, is_array, token_reader
+    from .arrays import describe, is_array
     from .cache import cache_folder
     from .driver import CudaError, device_of_address, driver_version, gpu_count
     from .executable import Executable
@@ -36,5 +36,5 @@ __all__ = [
     "framework_of", "gpu_count", "is_array", "is_stream", "known_by_identity", "launch_after",
     "load_plan", "mark_written", "nvrtc_version", "plans", "read_torch", "register_framework",
     "register_reader", "signature", "simulate", "simulate_by_default", "simulation",
-    "stream_handle", "token_reader",
+    "stream_handle",
 ]  # fmt: skip

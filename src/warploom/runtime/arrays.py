@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
 from typing import Any
 
 from .dlpack import Imported, is_capsule
-from .frameworks import _by_class, framework_for, framework_of
+from .frameworks import framework_for, framework_of
 from .frameworks.pytorch import describe_fake, is_fake, is_torch_class
 from .view import ArrayView
 
@@ -33,16 +32,3 @@ def keep(view: ArrayView) -> ArrayView:
     if isinstance(view.owner, Imported):
         view.owner.consume()
     return view
-
-
-def token_reader(cls: type) -> Callable[[Any], Hashable] | None:
-    """Return a function of a `cls` whose results are equal only if the views are."""
-    framework = _by_class[cls]
-    if framework is None:
-        return None
-
-    def token(array: Any) -> Hashable:
-        values: list[int] = []
-        return framework.read(array, values, []), values[0]
-
-    return token

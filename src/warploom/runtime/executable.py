@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -20,7 +20,7 @@ from .loading import LoadedPlan, PreparedLaunch, launch_after, send_after
 from .memory import NamedViews, host_memory, mirrored_memory
 from .nvrtc import CompileOptions
 from .places import Place
-from .plan import LaunchPlan
+from .plan import Argument, LaunchPlan
 from .planning import NoPlan, make_plan
 from .settings import simulation
 from .writes import Writes, writes_of
@@ -118,19 +118,25 @@ class Executable:
         self._mark(views)
         return partial(launch, values)
 
-    def written(self, views: NamedViews) -> list[object]:
-        """Return the owners of those views that the function may write."""
-        return [view.owner for name, view in views if name in self.written_names]
+    @property
+    def arguments(self) -> tuple[Argument, ...]:
+        """What the values that `prepare` returns stand for."""
+        assert not isinstance(self._outline, str)
+        return self._outline.arguments
+
+    def mark(self, owners: Iterable[tuple[str, object]]) -> None:
+        """Mark those that the function may write, given arrays by the names of their arguments."""
+        for name, owner in owners:
+            if name in self._written_names:
+                mark_written(owner)
 
     @cached_property
-    def written_names(self) -> frozenset[str]:
-        """The names of the tensors and pointers that the function may write."""
+    def _written_names(self) -> frozenset[str]:
         parameters, writes = self._function.parameters, self._writes
         return frozenset(parameters[at].name for at in writes.traced | writes.suspected)
 
     def _mark(self, views: NamedViews) -> None:
-        for owner in self.written(views):
-            mark_written(owner)
+        self.mark((name, view.owner) for name, view in views)
 
     def _check_writable(self, views: NamedViews) -> None:
         """This is for a GPU. The simulator reports the very store."""

@@ -13,7 +13,7 @@ from .protocols import Buffers, CudaArrayInterface, DLPack
 
 __all__ = [
     "ALIGNMENT", "Buffer", "Framework", "allocate", "framework_for", "framework_of",
-    "framework_of_class", "has_own_interface", "mark_written", "order_before",
+    "framework_of_class", "has_own_interface", "mark_written", "needs_ordering", "order_before",
     "register_framework", "stream_for",
 ]  # fmt: skip
 
@@ -78,6 +78,11 @@ def mark_written(owner: object) -> None:
     framework = _by_class[type(owner)]
     if framework is not None:
         framework.mark_written(owner)
+
+
+def needs_ordering(owner: object) -> bool:
+    """Whether a launch on an array needs `order_before` and `stream_for`. Torch's don't."""
+    return not isinstance(framework_for(owner), pytorch.PyTorch | None)
 
 
 def order_before(owners: Iterable[object], stream: int) -> None:
