@@ -23,7 +23,7 @@ from .numeric import Numeric, is_dynamic
 from .options import Options
 from .ties import tie
 from .trace import tracing
-from .watching import Guard, Recorder, is_constant
+from .watching import Recorder, is_constant
 
 REMEMBERED_CALLS = 1024
 Replay = Callable[[], None]
