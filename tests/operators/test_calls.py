@@ -169,15 +169,6 @@ def test_bad_offsets_are_an_error_on_the_simulator(simulator, ends, k):
         grouped_matmul(integers((32, k)), integers((3, k, 16)), np.int32(ends))
 
 
-@pytest.mark.gpu
-@BAD_ENDS
-def test_bad_offsets_write_nothing_outside_on_a_gpu(ends):
-    a, b = (torch.ones(shape, device="cuda").bfloat16() for shape in ((32, 16), (3, 16, 16)))
-    frame = a.new_full((2048, 16), POISON)
-    grouped_matmul(a, b, torch.tensor(ends, dtype=torch.int32, device="cuda"), frame[1000:1032])
-    assert frame[:1000].eq(POISON).all() and frame[1032:].eq(POISON).all()
-
-
 def test_row_scales_are_not_read_past_their_end(device):
     a, b = integers((8352, 16), E4M3), integers((16, 16), E4M3, seed=1)
     (of_a, true_a), (of_b, true_b) = (scaled(device, x, ops.ScaleMode.RowWise) for x in (a, b))

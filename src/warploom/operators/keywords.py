@@ -7,11 +7,16 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+from ..errors import hide_library_frames
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 
 def inputs_by_name_too(function: F) -> F:
-    """Take a positional-only parameter from the keywords, if it is not given by position."""
+    """Take a positional-only parameter from the keywords, if it is not given by position.
+
+    This is the way into the library, so it also leaves the library's frames out of tracebacks.
+    """
     signature = inspect.signature(function)
     parameters = signature.parameters.values()
     names = [p.name for p in parameters if p.kind is p.POSITIONAL_ONLY]
@@ -21,7 +26,11 @@ def inputs_by_name_too(function: F) -> F:
     def call(*args: Any, **kwargs: Any) -> Any:
         while len(args) < count and names[len(args)] in kwargs:
             args += (kwargs.pop(names[len(args)]),)
-        return function(*args, **kwargs)
+        try:
+            return function(*args, **kwargs)
+        except Exception as error:
+            hide_library_frames(error)
+            raise
 
     shown = [p.replace(kind=max(p.kind, p.POSITIONAL_OR_KEYWORD)) for p in parameters]
     call.__signature__ = signature.replace(parameters=shown)  # type: ignore[attr-defined]

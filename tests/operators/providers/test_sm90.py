@@ -62,7 +62,7 @@ def with_scales(*modes):
         a, b = integers((M, 2 * k), E4M3), integers((N, 2 * k), E4M3, seed=1)
         (of_a, true_a), (of_b, true_b) = (scaled(device, *x) for x in zip((a, b), modes, (2, 3)))
         left = ops.ScaledOperand(Framed(device, a).view, of_a, modes[0])
-        right = ops.ScaledOperand(Framed(device, b).view.swapaxes(0, 1), of_b, modes[1])
+        right = ops.ScaledOperand(Framed(device, b).view.swapaxes(0, 1), of_b.T, modes[1])
         out = poisoned(device, (M, N))
         return ops.GemmArguments(left, right, out.view, np.float32), out, true_a @ true_b.T
 

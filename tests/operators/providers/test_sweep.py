@@ -90,7 +90,7 @@ def test_scaled(device, kernel, seed):
     (scale_a, true_a), (scale_b, true_b) = (scaled(device, *x) for x in zip((a, b), modes, (2, 3)))
     expected = true_a @ true_b.swapaxes(-1, -2)
     left = ops.ScaledOperand(Framed(device, a).view, scale_a, modes[0])
-    right = ops.ScaledOperand(Framed(device, b).view.swapaxes(-1, -2), scale_b, modes[1])
+    right = ops.ScaledOperand(Framed(device, b).view.swapaxes(-1, -2), scale_b.mT, modes[1])
     out = poisoned(device, expected.shape, np.float32)
     run_one(rng, ops.GemmArguments(left, right, out.view, sums_of(dtype)), kernel)
     assert_holds(out, expected, np.float32)
@@ -110,7 +110,7 @@ def test_grouped(device, kernel, seed):
     right = Framed(device, b, "columns" if seed == 1 else "rows").view.swapaxes(-1, -2)
     if modes:
         (scale_a, a), (scale_b, b) = (scaled(device, *x) for x in zip((a, b), modes, (2, 3)))
-        left, right = map(ops.ScaledOperand, (left, right), (scale_a, scale_b), modes)
+        left, right = map(ops.ScaledOperand, (left, right), (scale_a, scale_b.mT), modes)
     out = poisoned(device, (m, n), BF16)
     args = ops.GroupedGemmArguments(left, right, out.view, np.float32, device.put(ends))
     run_one(rng, args, kernel)
