@@ -197,3 +197,22 @@ def test_a_recast_checks_a_run_time_stride(run):
 
 def test_the_cosize_of_a_reversed_view():
     assert on_host(cute.cosize, np.zeros((3, 5))[::-1]) == 15
+
+
+@PLACES
+def test_modes_that_together_cross_a_run_time_extent_are_refused(run):
+    def window(x):
+        layout = cute.make_layout((cute.assume(x.shape[0], 4), 3), stride=(1, 100))
+        return cute.composition(layout, cute.make_layout((4, 4), stride=(1, 1)))((3, 3))
+
+    assert run(window, np.zeros(8)) == 6
+    with pytest.raises(ValueError, match="unevenly"):
+        run(window, np.zeros(4))
+
+
+def test_a_run_time_mode_may_come_before_a_static_one():
+    def offset(n):
+        tiler = cute.make_layout((n, 2), stride=(1, 4))
+        return cute.composition(cute.make_layout((8, 3), stride=(2, 100)), tiler)((1, 1))
+
+    assert on_host(offset, 4) == 10

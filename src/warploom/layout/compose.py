@@ -113,7 +113,7 @@ class _Digits:
     `_reach` adds up how far the walks so far can take each digit.
     """
 
-    __slots__ = ("_extents", "_reach", "_strides", "_tail")
+    __slots__ = ("_extents", "_reach", "_run_time_reach", "_strides", "_tail")
 
     def __init__(self, extents: list[Leaf], strides: list[Any], keep_unit_tail: bool) -> None:
         end = len(extents)
@@ -127,7 +127,8 @@ class _Digits:
                 del extents[index + 1 :], strides[index + 1 :]
         self._tail = extents[-1] if extents else 1
         self._extents, self._strides = merge_open_modes(extents, strides)
-        self._reach: list[Leaf] = [0] * len(self._extents)
+        self._reach = [0] * len(self._extents)
+        self._run_time_reach: list[Leaf] = [0] * len(self._extents)
 
     def walk(self, count: Leaf, step: Leaf) -> tuple[Tree, Tree]:
         """Return the shape and stride of `count` indices that lie `step` apart."""
@@ -144,6 +145,7 @@ class _Digits:
             elif type(extent) is int and divisibility(step) % extent == 0:
                 step = floor_div(step, extent)
             elif self._fits(digit, count, step):
+                self._require_even(digit, count, step)
                 last = digit
                 break
             else:
@@ -194,9 +196,10 @@ class _Digits:
             whole, apart = maximum(extent, 1), maximum(step, 1)  # 0 is never walked.
             room = ceil_quotient(whole, apart)
             fills = (whole % apart == 0) & (count % room == 0)
-            self._reach[digit] += (minimum(room, count) - 1) * step
+            self._run_time_reach[digit] += (minimum(room, count) - 1) * step
+            stays_inside = self._run_time_reach[digit] + self._reach[digit] < whole
             is_even = (step % whole == 0) | (count <= room) | fills
-            return (is_even & (self._reach[digit] < whole)) | (leaf_product(later) <= 1)
+            return (is_even & stays_inside) | (leaf_product(later) <= 1)
 
         failure = "a tile crosses a mode of run-time extent unevenly, so no layout is the result"
         require((extent, step, count), holds, failure)
