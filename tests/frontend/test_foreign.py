@@ -126,15 +126,20 @@ def test_a_large_array_is_read_only_if_the_code_names_it(monkeypatch):
         def __init__(self):
             self.gain, self.history = 2, [np.zeros(1 << 16)]
 
+        def step(self):
+            self.record()
+
+        def record(self):
+            self.history[0][0] = 1
+
     def unread(x):
-        model = Model.__new__(Model)
-        model.gain, model.log = 2, [np.zeros(1 << 16)]
+        model = Model()
         return model.gain if x > 0 else 0
 
     def written(x):
         model = Model()
         if x > 0:
-            model.history[0][0] = 1
+            model.step()
 
     with pytest.raises(CompileError, match="changes"):
         cute.compile(written, 1)

@@ -175,6 +175,7 @@ def is_large(thing: Any) -> bool:
     return reader is _array and thing.nbytes > LARGE_BYTES
 
 
+@functools.lru_cache(maxsize=4096)
 def has_open_attributes(cls: type) -> bool:
     """Whether a class of a library that is otherwise not searched keeps settings in attributes."""
     return str(cls.__module__).startswith(

@@ -77,6 +77,12 @@ def _is_costly(thing: object) -> bool:
     return is_large(thing) if state_reader(cls) else has_open_attributes(cls)
 
 
+def _is_called_unnamed(method: str) -> bool:
+    """Whether Python or PyTorch may call a method of an object that exists already."""
+    is_special = method.startswith("__") and method not in ("__init__", "__post_init__")
+    return is_special or method == "forward"
+
+
 def describe(path: Path) -> str:
     """Spell the way to a slot much as the user would."""
     steps = [
@@ -125,6 +131,7 @@ class Snapshot:
         self._modules: list[tuple[Path, ModuleType]] = []
         self._libraries: list[tuple[Path, ModuleType]] = []
         self._names: dict[str, None] = {}
+        self._functions: list[tuple[Path, tuple[str, ...]]] = []  # With the names in each.
         self._costly: list[tuple[Path, Any]] = []  # Looked at only if the code can name them.
         while self._pending:  # Breadth first, so that paths are short.
             path, thing = self._pending.popleft()
@@ -196,15 +203,31 @@ class Snapshot:
     def _visit_costly(self) -> None:
         waiting, self._costly = self._costly, []
         owners = {r.path for r in self.records.values() if isinstance(r.access, Attributes)}
-        reads_any = not _REFLECTION.isdisjoint(self._names)
+        names = self._names_in_use()
+        reads_any = not _REFLECTION.isdisjoint(names)
         for path, thing in waiting:
             # A private attribute may be reached by a library's code, whose names aren't known.
             steps = [step for at, step in enumerate(path) if path[:at] in owners]
-            if not (reads_any or all(step in self._names or step[0] == "_" for step in steps)):
+            if not (reads_any or all(step in names or step[0] == "_" for step in steps)):
                 self._costly.append((path, thing))
             elif id(thing) not in self._seen:
                 self._seen[id(thing)] = thing
                 self._visit(path, thing)
+
+    def _names_in_use(self) -> set[str]:
+        """Return the names in the code, but for those of methods that nothing seems to call."""
+        classes = {record.path for record in self.records.values() if record.access is CLASS}
+        names: set[str] = set()
+        methods: dict[str, list[str]] = {}
+        for path, own in self._functions:
+            member = path[:-1] if path and path[-1] in ("fget", "fset", "__func__") else path
+            if member and member[:-1] in classes and not _is_called_unnamed(member[-1]):
+                methods.setdefault(member[-1], []).extend(own)
+            else:
+                names.update(own)
+        while called := names & methods.keys():
+            names.update(*map(methods.pop, called))
+        return names
 
     def _follow(self, path: Path, items: Iterable[tuple[Any, Any]]) -> None:
         for key, value in items:
@@ -276,6 +299,7 @@ class Snapshot:
             self._record((id(function), VARS), function, VARS, (*path, "__dict__"))
         used, names = _names(code)
         self._names.update(dict.fromkeys(names))
+        self._functions.append((path, names))
         namespace = function.__globals__
         self._visit_globals(path, namespace, list(namespace) if "globals" in used else used)
 
