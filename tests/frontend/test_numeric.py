@@ -137,6 +137,8 @@ def test_python_never_gets_a_made_up_value(misuse):
 def test_bad_operands_are_named():
     with pytest.raises(TypeError, match="bitwise operators take integers"):
         Float32(1) & 1
+    with pytest.raises(TypeError, match="a Uint64 and a negative"):
+        Uint64(8) // -2
     with pytest.raises(TypeError, match="Int32 takes a number, not str"):
         Int32("1")
     with pytest.raises(TypeError, match="not a numeric type"):

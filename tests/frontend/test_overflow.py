@@ -75,6 +75,7 @@ def test_a_size_that_is_used_as_an_int32_must_fit(run, use):
 @PLACES
 def test_python_ints_that_are_multiplied_are_sizes(run):
     assert run(lambda m, n: m * n, 65536, 65537) == LARGE.size
+    assert run(lambda m, n: m * 4096 + n, np.int64(2**20), 1) == 2**32 + 1
     for use in (lambda m, n: m * n // 2, lambda m, n: cute.ceil_div(m * 32768, n)):
         with pytest.raises(ValueError, match="does not fit"):
             run(use, 65536, 65537)

@@ -15,6 +15,8 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+import numpy as np
+
 from .. import ir, runtime
 from ..runtime.plan import Argument
 from ..runtime.planning import note_argument
@@ -226,7 +228,8 @@ def spec_of(value: Any, annotation: Any = None, depth: int = 0) -> Spec:
     if hasattr(value, "_argument_spec"):
         return value._argument_spec()  # type: ignore[no-any-return]
     if isinstance(value, Numeric) or (is_number(value) and not depth):
-        return (PythonNumberSpec if isinstance(value, int | float) else ScalarSpec)(dtype_of(value))
+        is_wide = isinstance(value, int | float | np.int64)
+        return (PythonNumberSpec if is_wide else ScalarSpec)(dtype_of(value))
     for accepts, adapt in _adapters:
         if accepts(value):
             return AdaptedSpec(adapt, spec_of(adapt(value), None, depth))

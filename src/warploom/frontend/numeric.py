@@ -138,6 +138,13 @@ def _ordered_type(a: Scalar, b: Scalar) -> type[Numeric]:
     return Int64 if negative and dtype is Uint32 else dtype
 
 
+def _divided_type(a: Scalar, b: Scalar) -> type[Numeric]:
+    dtype = _ordered_type(a, b)
+    if dtype is Uint64 and any(not isinstance(x, Numeric) and x < 0 for x in (a, b)):
+        raise TypeError("no type holds both a Uint64 and a negative number; convert it to Int64")
+    return dtype
+
+
 def _bitwise_type(a: Scalar, b: Scalar) -> type[Numeric]:
     if dtype_of(a) is Boolean and dtype_of(b) is Boolean:
         return Boolean
@@ -266,8 +273,8 @@ class Numeric(metaclass=NumericMeta):
     __sub__, __rsub__ = _operator(_instruction(arithmetic.Sub))
     __mul__, __rmul__ = _operator(_instruction(arithmetic.Mul))
     __truediv__, __rtruediv__ = _operator(_in_single(_instruction(arithmetic.Div)), _quotient_type)
-    __floordiv__, __rfloordiv__ = _operator(_in_single(division.floor_divide), _ordered_type)
-    __mod__, __rmod__ = _operator(_in_single(division.floor_modulo), _ordered_type)
+    __floordiv__, __rfloordiv__ = _operator(_in_single(division.floor_divide), _divided_type)
+    __mod__, __rmod__ = _operator(_in_single(division.floor_modulo), _divided_type)
     __and__, __rand__ = _operator(_instruction(logic.And), _bitwise_type)
     __or__, __ror__ = _operator(_instruction(logic.Or), _bitwise_type)
     __xor__, __rxor__ = _operator(_instruction(logic.Xor), _bitwise_type)

@@ -98,4 +98,6 @@ class Roles:
 def is_exact_when_widened(value: Value) -> bool:
     """Whether a value's sums and products are to be done again when it becomes 64 bits wide."""
     value = on_host(value)
-    return can_wrap(value) and (_is_whole_offset(value) or Roles().of(value) is Role.SIZE)
+    if not can_wrap(value):
+        return False
+    return _is_whole_offset(value) or Roles().of(value) in (Role.ARGUMENT, Role.SIZE)
