@@ -43,7 +43,7 @@ def test_a_star_imports_every_name():
     names = {}
     exec("from warploom import *", names)
     assert set(names) - {"__builtins__"} == set(warploom.__all__)
-    assert names["max"] is warploom.frontend.expressions.max_
+    assert names["max"] is warploom.frontend.control.expressions.max_
 
 
 @pytest.mark.parametrize("name", ["absent", "__main__"])

@@ -22,6 +22,10 @@ if TYPE_CHECKING:
         SimulationError,
         WarploomError,
     )
+    from .frontend.control.expressions import all_, any_
+    from .frontend.control.expressions import max_ as max
+    from .frontend.control.expressions import min_ as min
+    from .frontend.control.ranges import const_expr, range, range_constexpr
     from .frontend.dtypes import (
         Float4E2M1FNx2,
         Float8E4M3,
@@ -30,9 +34,6 @@ if TYPE_CHECKING:
         Uint128,
         dtype,
     )
-    from .frontend.expressions import all_, any_
-    from .frontend.expressions import max_ as max
-    from .frontend.expressions import min_ as min
     from .frontend.hints import Constexpr, GridConstant
     from .frontend.numeric import (
         BFloat16,
@@ -59,7 +60,6 @@ if TYPE_CHECKING:
         Uint32,
         Uint64,
     )
-    from .frontend.ranges import const_expr, range, range_constexpr
     from .operators import conv, grouped_matmul, matmul
     from .runtime import simulate
 else:

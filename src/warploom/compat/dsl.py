@@ -8,11 +8,11 @@ from typing import Any, TypeVar
 
 from ..cute.printing import printf
 from ..errors import CompileError, WarploomError
-from ..frontend.branches import choose
-from ..frontend.branches import not_ as _not
-from ..frontend.decorated import Decorated
+from ..frontend.calling.decorated import Decorated
+from ..frontend.control.branches import choose
+from ..frontend.control.branches import not_ as _not
+from ..frontend.control.ranges import range as range_dynamic
 from ..frontend.numeric import NumericMeta
-from ..frontend.ranges import range as range_dynamic
 from ..frontend.user_op import public_op
 from ..runtime import CudaError
 from .architectures import Arch, BaseDSL

@@ -20,10 +20,17 @@ from ..cute.passing import PointerSpec
 from ..cute.pointer import AddressSpace
 from ..cute.runtime import Pointer as HostPointer
 from ..cute.tensor import Tensor
-from ..frontend.arguments import Binding, ScalarSpec, Spec, TupleSpec, register_adapter, spec_of
+from ..frontend.calling.arguments import (
+    Binding,
+    ScalarSpec,
+    Spec,
+    TupleSpec,
+    register_adapter,
+    spec_of,
+)
+from ..frontend.control.parts import put_together, take_apart
 from ..frontend.immutable import Immutable
 from ..frontend.numeric import Int8, Numeric, NumericMeta
-from ..frontend.parts import put_together, take_apart
 from ..layout.value import Value as LayoutValue
 from .mlir.llvm import PointerType, StructType
 

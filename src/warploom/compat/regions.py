@@ -10,11 +10,11 @@ from typing import Any
 
 from .. import ir
 from ..errors import CompileError
-from ..frontend import ranges
-from ..frontend.branches import choose, not_, only_if
+from ..frontend.control import ranges
+from ..frontend.control.branches import choose, not_, only_if
+from ..frontend.control.parts import put_together, take_apart
+from ..frontend.control.snapshot import Snapshot, describe
 from ..frontend.numeric import SCALARS, Numeric, NumericMeta, as_numeric, to_ir
-from ..frontend.parts import put_together, take_apart
-from ..frontend.snapshot import Snapshot, describe
 from ..frontend.user_op import public_op
 
 _innermost: ContextVar[_Carried | None] = ContextVar("generated loop", default=None)

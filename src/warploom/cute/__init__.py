@@ -1,5 +1,15 @@
 """The CuTe kernel language: layouts, tensors, atoms and the functions that use them."""
 
+from ..frontend.calling.options import (
+    EnableAssertions,
+    EnableTVMFFI,
+    GenerateLineInfo,
+    GPUArch,
+    KeepCUBIN,
+    KeepPTX,
+    OptLevel,
+    PtxasOptions,
+)
 from ..frontend.jit import compile, jit
 from ..frontend.kernel import kernel
 from ..frontend.numeric import (
@@ -22,16 +32,6 @@ from ..frontend.numeric import (
     Uint16,
     Uint32,
     Uint64,
-)
-from ..frontend.options import (
-    EnableAssertions,
-    EnableTVMFFI,
-    GenerateLineInfo,
-    GPUArch,
-    KeepCUBIN,
-    KeepPTX,
-    OptLevel,
-    PtxasOptions,
 )
 from ..layout import (
     ComposedLayout,

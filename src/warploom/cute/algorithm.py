@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..frontend import ranges
-from ..frontend.branches import only_if
+from ..frontend.control import ranges
+from ..frontend.control.branches import only_if
 from ..frontend.jit import jit
 from ..frontend.user_op import public_op
 from ..layout import (

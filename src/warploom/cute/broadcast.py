@@ -6,7 +6,7 @@ from itertools import zip_longest
 from typing import Any
 
 from ..errors import CompileError
-from ..frontend.ranges import check_unrolled
+from ..frontend.control.ranges import check_unrolled
 from ..layout import Layout, is_static, offsets, pretty_str, size
 from ..layout.tuples import leaves, normalize, wrap
 

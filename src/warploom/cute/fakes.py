@@ -6,7 +6,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from ..frontend.arguments import StreamSpec
+from ..frontend.calling.arguments import StreamSpec
 from ..frontend.numeric import Numeric
 from . import tensor
 from .arguments import TensorArgument, alignment_for, compact_strides

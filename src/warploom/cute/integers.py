@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Self
 
-from ..frontend.branches import only_if
+from ..frontend.control.branches import only_if
+from ..frontend.control.parts import is_integer
 from ..frontend.immutable import Immutable
 from ..frontend.numeric import (
     Boolean,
@@ -17,7 +18,6 @@ from ..frontend.numeric import (
     as_numeric,
     is_dynamic,
 )
-from ..frontend.parts import is_integer
 from ..frontend.user_op import public_op
 from ..ir import S32, U32, Facts
 from ..isa.arithmetic import MulHigh

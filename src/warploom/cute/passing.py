@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from .. import ir, runtime
-from ..frontend.arguments import Binding, ScalarSpec
+from ..frontend.calling.arguments import Binding, ScalarSpec
 from ..frontend.dtypes import array_dtype
 from ..frontend.numeric import (
     Float32,

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from .. import ir
 from ..errors import CompileError
+from ..frontend.control.parts import is_integer
 from ..frontend.immutable import Immutable
 from ..frontend.numeric import (
     Boolean,
@@ -22,7 +23,6 @@ from ..frontend.numeric import (
     dtype_of,
     to_ir,
 )
-from ..frontend.parts import is_integer
 from ..frontend.user_op import public_op
 from ..isa.arithmetic import Add, Mul, made_by, split_constant
 from ..isa.assumption import Assume

@@ -10,7 +10,8 @@ from typing import Any
 from .. import ir
 from .. import layout as algebra
 from ..errors import CompileError
-from ..frontend.branches import only_if
+from ..frontend.control.branches import only_if
+from ..frontend.control.parts import is_number
 from ..frontend.immutable import Immutable
 from ..frontend.jit import jit
 from ..frontend.numeric import (
@@ -22,7 +23,6 @@ from ..frontend.numeric import (
     dtype_of,
     is_dynamic,
 )
-from ..frontend.parts import is_number
 from ..frontend.text import Field, Interpolated
 from ..frontend.user_op import public_op
 from ..isa.debug import MAX_PRINTED_VALUES, Print

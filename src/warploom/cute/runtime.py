@@ -11,7 +11,7 @@ import numpy as np
 
 from .. import ir, runtime
 from ..errors import CompileError
-from ..frontend.arguments import register_adapter
+from ..frontend.calling.arguments import register_adapter
 from ..frontend.dtypes import array_dtype, unpacked_dtype
 from ..frontend.numeric import Float32, Numeric, TFloat32, Uint64
 from ..layout import Layout, cosize

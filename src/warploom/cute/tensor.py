@@ -7,11 +7,11 @@ from typing import Any
 
 from .. import layout as algebra
 from ..errors import CompileError, Location
-from ..frontend.branches import only_if
+from ..frontend.control.branches import only_if
+from ..frontend.control.parts import is_number
+from ..frontend.control.ranges import check_unrolled
 from ..frontend.immutable import Immutable
 from ..frontend.numeric import Int32, Numeric, Uint8
-from ..frontend.parts import is_number
-from ..frontend.ranges import check_unrolled
 from ..frontend.user_op import public_op
 from ..isa.registers import declare_array
 from ..layout import ComposedLayout, Layout, add_offsets, has_underscore, is_static, pretty_str

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .. import ir
-from ..frontend.branches import only_if
+from ..frontend.control.branches import only_if
+from ..frontend.control.ranges import check_unrolled
 from ..frontend.numeric import Numeric, Uint64, to_ir
-from ..frontend.ranges import check_unrolled
 from ..layout import coalesce, flatten_to_tuple, pretty_str, same, size
 from ..layout.core import domain_of
 from .access import MAX_ACCESS_BYTES, Group, group_offsets, load_vector, store_vector, vector_groups

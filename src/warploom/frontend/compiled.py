@@ -14,14 +14,14 @@ from ..errors import CompileError, hide_library_frames
 from ..layout import ComposedLayout, Layout, map_dynamic
 from ..runtime import simulation
 from ..runtime.planning import HostFunction
-from .arguments import Binding, Spec, StaticSpec, StreamSpec, constants_of
-from .calls import Calls, Miss, Prepared
-from .constants import leaves, static_key
-from .decorated import Decorated
+from .calling.arguments import Binding, Spec, StaticSpec, StreamSpec, constants_of
+from .calling.calls import Calls, Miss, Prepared
+from .calling.constants import leaves, static_key
+from .calling.decorated import Decorated
+from .calling.options import Options
+from .calling.ties import tie
 from .hints import Constexpr, as_annotated, is_traced_class
 from .numeric import Numeric, is_dynamic
-from .options import Options
-from .ties import tie
 from .trace import tracing
 from .watching import Recorder, is_constant
 

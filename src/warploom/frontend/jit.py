@@ -17,12 +17,12 @@ from ..errors import (
 )
 from ..layout import Shape
 from ..runtime import simulation
-from .arguments import Binding, Spec, constants_of, spec_of
-from .calls import Calls, Miss
+from .calling.arguments import Binding, Spec, constants_of, spec_of
+from .calling.calls import Calls, Miss
+from .calling.decorated import Decorated
+from .calling.options import Option, parse_options
 from .compiled import CompiledFunction, remember
-from .decorated import Decorated
 from .hints import Constexpr
-from .options import Option, parse_options
 from .watching import LOST, Guard, Recorder
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -12,12 +12,14 @@ from ..errors import CompileError, Location, hiding_library_frames
 from ..isa.host import Launch, RecordEvent
 from ..runtime.streams import event_handle, is_event
 from . import hints
-from .arguments import Stream, register_adapter
-from .branches import choose
-from .decorated import Decorated
+from .calling.arguments import Stream, register_adapter
+from .calling.decorated import Decorated
+from .control.branches import choose
+from .control.jumps import check_no_result
+from .control.parts import is_integer, is_number
+from .control.snapshot import Snapshot
 from .hints import Constexpr
 from .immutable import Immutable
-from .jumps import check_no_result
 from .numeric import (
     Boolean,
     Float64,
@@ -31,8 +33,6 @@ from .numeric import (
 )
 from .origins import Origin
 from .overflow import require_within
-from .parts import is_integer, is_number
-from .snapshot import Snapshot
 from .trace import current_trace, tracing
 
 

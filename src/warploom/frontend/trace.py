@@ -16,11 +16,11 @@ from typing import Any, NamedTuple, TextIO
 
 from .. import ir
 from ..errors import CompileError, Location, refusals
-from . import bystanders
 from .advice import advise
+from .control import bystanders
+from .control.slots import MISSING, Access, Fields, Unmerged
+from .control.snapshot import Path, Record, Snapshot, describe
 from .overflow import Checks
-from .slots import MISSING, Access, Fields, Unmerged
-from .snapshot import Path, Record, Snapshot, describe
 
 _FRONT_END = os.path.dirname(__file__)
 _CONVERSIONS = ("_known", "__index__", "__int__", "__float__")

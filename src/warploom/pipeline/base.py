@@ -10,7 +10,7 @@ from ..cute import arch
 from ..cute.pointer import Pointer
 from ..cute.shared import allocate_shared
 from ..errors import CompileError, Location
-from ..frontend.branches import only_if
+from ..frontend.control.branches import only_if
 from ..frontend.numeric import Boolean, Int64, Scalar, is_dynamic
 from ..frontend.user_op import public_op
 from .agents import Agent, CooperativeGroup, PipelineOp, agent_sync, is_cluster

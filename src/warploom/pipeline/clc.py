@@ -9,7 +9,7 @@ from .. import ir
 from ..cute import arch
 from ..cute.arch.mbarrier import arm_in_scope
 from ..cute.pointer import Pointer
-from ..frontend.branches import only_if
+from ..frontend.control.branches import only_if
 from ..frontend.numeric import Scalar
 from ..frontend.user_op import public_op
 from ..layout import Layout

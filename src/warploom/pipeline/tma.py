@@ -8,7 +8,7 @@ from typing import Self
 from ..cute import arch
 from ..cute.arch import WARP_SIZE, divergence
 from ..cute.pointer import Pointer
-from ..frontend.branches import only_if
+from ..frontend.control.branches import only_if
 from ..frontend.numeric import Boolean, Int32, Scalar, Uint32
 from ..frontend.user_op import public_op
 from ..layout import Layout

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Self
 from .. import ir
 from ..cute.nvgpu.tcgen05 import CtaGroup
 from ..cute.pointer import Pointer
-from ..frontend.branches import only_if
+from ..frontend.control.branches import only_if
 from ..frontend.numeric import Scalar
 from ..frontend.user_op import public_op
 from ..layout import Layout

@@ -8,7 +8,7 @@ from .. import cute, ir
 from ..cute.pointer import whole_bytes_count
 from ..cute.runtime import from_dlpack
 from ..errors import WarploomError
-from ..frontend.expressions import asserted
+from ..frontend.control.expressions import asserted
 from ..frontend.user_op import public_op
 
 _THREADS = 256

@@ -11,7 +11,7 @@ from typing import Any
 
 from .. import ir, runtime
 from ..errors import CompileError
-from ..frontend.constants import static_key
+from ..frontend.calling.constants import static_key
 from ..frontend.jit import JitFunction
 from .benchmarking import JitArguments, device_of, stream_of
 from .checking import CantImplementError

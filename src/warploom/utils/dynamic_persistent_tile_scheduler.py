@@ -8,7 +8,7 @@ from ..cute import arch
 from ..cute.arch.launch_control import response_at
 from ..cute.integers import bounded
 from ..cute.pointer import Pointer
-from ..frontend.branches import only_if
+from ..frontend.control.branches import only_if
 from ..frontend.numeric import Int32, Scalar, is_dynamic
 from ..frontend.user_op import public_op
 from .static_persistent_tile_scheduler import PersistentTileSchedulerParams, WorkTileInfo

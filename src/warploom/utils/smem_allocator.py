@@ -10,8 +10,8 @@ from ..cute.shared import allocate_shared, bytes_for, size_in_bytes
 from ..cute.structs import struct, swizzled_tensor
 from ..cute.tensor import Tensor
 from ..errors import CompileError
+from ..frontend.control.parts import is_integer
 from ..frontend.numeric import Int8, Numeric, NumericMeta
-from ..frontend.parts import is_integer
 from ..frontend.user_op import public_op
 from ..isa.host import Launch
 from ..layout import ComposedLayout, Layout, Swizzle

@@ -7,7 +7,7 @@ from math import prod
 from typing import Any, Self
 
 from ..cute.integers import FastDivmodDivisor, bounded
-from ..frontend.expressions import min_
+from ..frontend.control.expressions import min_
 from ..frontend.numeric import Boolean, Int32, Scalar, is_dynamic, select
 from ..frontend.user_op import public_op
 from ..layout import Layout, ceil_div, make_layout, rank, size

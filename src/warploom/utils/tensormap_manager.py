@@ -12,7 +12,7 @@ from ..cute.atom import CopyAtom
 from ..cute.nvgpu import cpasync
 from ..cute.pointer import AddressSpace, Pointer, make_ptr
 from ..cute.tensor import Tensor
-from ..frontend.branches import only_if
+from ..frontend.control.branches import only_if
 from ..frontend.user_op import public_op
 from ..isa.bulk_copy import BulkCommit, BulkWait
 

@@ -11,7 +11,7 @@ from ..cute.arch.mbarrier import arrive_in_scope, wait_in_scope
 from ..cute.nvgpu.tcgen05 import find_tmem_tensor_col_offset
 from ..cute.pointer import Pointer
 from ..cute.tensor import Tensor
-from ..frontend.branches import only_if
+from ..frontend.control.branches import only_if
 from ..frontend.numeric import Float32, Numeric, Scalar
 from ..frontend.user_op import public_op
 from ..isa.tcgen05 import ThreadSyncFence

@@ -8,7 +8,7 @@ from typing import Any
 
 from ...cute import Boolean, Int32, Pointer, Uint16, Uint64, arch
 from ...cute.arch.operands import shared_address
-from ...frontend.branches import only_if
+from ...frontend.control.branches import only_if
 from ...frontend.numeric import to_ir
 from ...frontend.user_op import public_op
 from ...isa.bulk_copy import TensorLoad

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ... import ir
-from ...frontend.branches import Conditional
+from ...frontend.control.branches import Conditional
 from ...frontend.numeric import Boolean, Int32, Scalar, Uint32, to_ir
 from ...frontend.user_op import public_op
 from ...isa.collective import Elect, Vote

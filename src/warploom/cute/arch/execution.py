@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from operator import index
 
-from ...frontend.branches import only_if
+from ...frontend.control.branches import only_if
 from ...frontend.numeric import Boolean, Scalar, Uint32, to_ir
 from ...frontend.user_op import public_op
 from ...isa.debug import AssertFail

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...frontend.branches import choose
+from ...frontend.control.branches import choose
 from ...frontend.numeric import Boolean, Int32, Uint32, Uint64
 from ...frontend.user_op import public_op
 from ...isa.launch_control import CancelledBlock, IsCancelled, TryCancel

@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 from ... import ir
-from ...frontend.branches import choose
+from ...frontend.control.branches import choose
 from ...frontend.numeric import Boolean, Int32, Scalar, to_ir
 from ...frontend.user_op import public_op
 from ...isa import mbarrier

@@ -11,7 +11,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from ...frontend.branches import choose
+from ...frontend.control.branches import choose
 from ...frontend.numeric import Float32, Int32, Numeric, Scalar, Uint32, to_ir
 from ...frontend.user_op import public_op
 from ...ir import U64

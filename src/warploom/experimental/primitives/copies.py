@@ -8,8 +8,8 @@ from typing import Any
 from ...cute import AddressSpace, arch
 from ...cute.arch.operands import choice, word_of
 from ...cute.raw import Pointer
+from ...frontend.control.parts import is_number
 from ...frontend.numeric import Uint32, as_numeric
-from ...frontend.parts import is_number
 from ...frontend.user_op import public_op
 from ...isa.async_copy import CopyAsync
 from ...isa.matrix import StoreByteMatrix, StoreMatrix

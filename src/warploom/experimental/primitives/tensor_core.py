@@ -11,8 +11,8 @@ from typing import Any
 
 from ...cute import TensorSSA
 from ...cute.arch.operands import choice
+from ...frontend.control.parts import is_number
 from ...frontend.numeric import Boolean, Scalar, Uint16, Uint32, Uint64, dtype_of, to_ir
-from ...frontend.parts import is_number
 from ...frontend.user_op import public_op
 from ...ir import Value
 from ...isa.tcgen05 import CopyToTmem, ThreadSyncFence, Umma, UmmaCommit

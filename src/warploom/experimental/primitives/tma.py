@@ -10,8 +10,8 @@ from collections.abc import Sequence
 
 from ...cute import AddressSpace, arch
 from ...cute.raw import Pointer
+from ...frontend.control.parts import is_integer
 from ...frontend.numeric import Int32, Scalar, Uint16, Uint32, to_ir
-from ...frontend.parts import is_integer
 from ...frontend.user_op import public_op
 from ...hw.spaces import RANK_SHIFT
 from ...ir import Value

@@ -10,7 +10,7 @@ from ... import ir
 from ...cute import arch
 from ...cute.arch import WARP_SIZE
 from ...cute.shared import allocate_shared
-from ...frontend.branches import only_if
+from ...frontend.control.branches import only_if
 from ...frontend.numeric import Int32, Int64, select
 from .enums import PipelineGroupMode
 from .errors import ScheduleError

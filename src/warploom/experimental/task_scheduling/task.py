@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from ...cute import arch
 from ...errors import Location
-from ...frontend.branches import choose
+from ...frontend.control.branches import choose
 from ...frontend.numeric import Int32
 from .emitter.runner import Runner
 from .enums import ScheduleStage

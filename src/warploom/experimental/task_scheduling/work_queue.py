@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ...cute import arch
-from ...frontend.branches import choose
+from ...frontend.control.branches import choose
 from ...utils.dynamic_persistent_tile_scheduler import ClcDynamicPersistentTileScheduler
 from ...utils.static_persistent_tile_scheduler import StaticPersistentTileScheduler
 from .emitter.rings import as_pointer

@@ -11,7 +11,7 @@ from functools import partial
 from types import FunctionType, MemberDescriptorType, MethodType
 from typing import Any
 
-from ..constants import static_key
+from ..calling.constants import static_key
 from . import kinds
 from .bytecode import INERT, UNKNOWN
 from .callables import function_in, name_of

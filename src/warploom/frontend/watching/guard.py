@@ -9,7 +9,7 @@ from operator import call, is_
 from typing import NamedTuple
 
 from ...errors import Location
-from ..constants import static_key
+from ..calling.constants import static_key
 from .kinds import is_constant
 
 

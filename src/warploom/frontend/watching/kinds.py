@@ -21,7 +21,7 @@ import numpy as np
 from ... import runtime
 from ...layout.value import Value as LayoutValue
 from ...runtime.arrays import is_torch_class
-from ..constants import splitter
+from ..calling.constants import splitter
 from ..immutable import Immutable
 from ..numeric import Numeric
 from .libraries import is_followed, package_of

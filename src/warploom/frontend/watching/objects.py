@@ -28,7 +28,7 @@ from types import (
 )
 from typing import Any
 
-from ..rewrite import HOOKS
+from ..control.rewrite import HOOKS
 from . import kinds
 from .bytecode import INERT, UNKNOWN
 from .callables import cache_of, cell_value, function_in, name_of, place_of, results_of

@@ -19,8 +19,8 @@ from functools import partial
 from types import BuiltinFunctionType, CellType, FrameType, MethodType, SimpleNamespace
 from typing import Any
 
-from .. import patterns
-from ..constants import leaves
+from ..calling.constants import leaves
+from ..control import patterns
 from . import kinds
 from .attributes import Attributes
 from .bytecode import (

@@ -18,7 +18,7 @@ from ...cute.atom import CopyAtom
 from ...cute.nvgpu import cpasync, tcgen05
 from ...cute.tensor import Tensor, make_rmem_tensor
 from ...cute.tiled_copy import TiledCopy, make_tiled_copy_D
-from ...frontend.branches import only_if
+from ...frontend.control.branches import only_if
 from ...frontend.user_op import public_op
 from ...isa.tcgen05 import ThreadSyncFence
 from ...layout import Layout, concat, flat_divide, group_modes, rank, size

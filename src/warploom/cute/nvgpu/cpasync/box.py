@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from math import gcd, lcm, prod
 from typing import Any, NamedTuple
 
-from ....frontend.branches import only_if
+from ....frontend.control.branches import only_if
 from ....frontend.immutable import Immutable
 from ....frontend.numeric import Int64, select
 from ....hw.tensor_map import MAX_RANK, PADDED_ROW, SwizzleMode

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from math import gcd
 from typing import Any, ClassVar
 
-from ....frontend.branches import only_if
+from ....frontend.control.branches import only_if
 from ....frontend.numeric import Int32, Numeric, Uint16, select, to_ir
 from ....ir import U32, Value
 from ....isa.async_copy import CopyAsync, StoreAsync

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ....frontend.branches import only_if
+from ....frontend.control.branches import only_if
 from ....frontend.numeric import Int32, Uint64, select
 from ....frontend.user_op import public_op
 from ....hw.tensor_map import TENSOR_MAP_BYTES

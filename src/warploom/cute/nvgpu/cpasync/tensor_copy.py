@@ -12,7 +12,7 @@ from enum import Enum
 from typing import Any, ClassVar
 
 from .... import ir
-from ....frontend.branches import only_if
+from ....frontend.control.branches import only_if
 from ....frontend.numeric import Int32, Numeric, Uint16, Uint32, to_ir
 from ....isa.bulk_copy import BulkCopy, TensorLoad, TensorPrefetch, TensorStore
 from ....isa.memory import Space, ToGeneric

@@ -8,7 +8,7 @@ from enum import Enum
 from typing import Any, ClassVar
 
 from .... import ir
-from ....frontend.branches import only_if
+from ....frontend.control.branches import only_if
 from ....frontend.numeric import Numeric
 from ....frontend.user_op import public_op
 from ....isa.tensor_memory import LoadTmem, StoreTmem, WaitTmem

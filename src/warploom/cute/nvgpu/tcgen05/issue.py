@@ -6,7 +6,7 @@ from itertools import product
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from .... import ir
-from ....frontend.branches import only_if
+from ....frontend.control.branches import only_if
 from ....frontend.numeric import Boolean, Numeric, Uint8, Uint16, Uint32, to_ir
 from ....isa.tcgen05 import Umma
 from ....layout import (

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from ....frontend.branches import only_if
+from ....frontend.control.branches import only_if
 from ....frontend.numeric import Numeric
 from ....ir import U32, Operation
 from ....isa.matrix import LoadByteMatrix, LoadMatrix, StoreByteMatrix, StoreMatrix

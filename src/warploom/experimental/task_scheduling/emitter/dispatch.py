@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from ....frontend.branches import choose
+from ....frontend.control.branches import choose
 from ....frontend.numeric import Int32, Scalar
 from ..verifier.budgets import WARPGROUP
 from ..verifier.program import Program, Worker

@@ -11,7 +11,7 @@ from .... import pipeline as pipelines
 from ....cute import arch, raw
 from ....cute.arch.mbarrier import arm_in_scope
 from ....cute.pointer import Pointer
-from ....frontend.branches import choose, only_if
+from ....frontend.control.branches import choose, only_if
 from ....frontend.immutable import Immutable
 from ....layout import make_layout
 from ....pipeline import MbarrierArray, PipelineAsync, PipelineTmaAsync

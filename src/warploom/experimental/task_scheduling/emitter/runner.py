@@ -12,9 +12,9 @@ from .... import ir
 from ....cute import arch
 from ....cute.integers import bounded
 from ....errors import CompileError, Location
-from ....frontend import ranges
-from ....frontend.branches import choose, not_, only_if, truth
-from ....frontend.expressions import max_, min_
+from ....frontend.control import ranges
+from ....frontend.control.branches import choose, not_, only_if, truth
+from ....frontend.control.expressions import max_, min_
 from ....frontend.jit import jit
 from ....frontend.numeric import Int32, Int64, is_dynamic, select
 from ....isa.debug import Expect, Print

@@ -9,11 +9,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from .. import ir
-from ..errors import CompileError, Location
+from ... import ir
+from ...errors import CompileError, Location
+from ..numeric import Float32, Float64, Numeric, is_from_python, select_as, to_ir
+from ..origins import Origin, keeps_digits
+from ..trace import Copied, Trace
 from . import bystanders
-from .numeric import Float32, Float64, Numeric, is_from_python, select_as, to_ir
-from .origins import Origin, keeps_digits
 from .parts import (
     Parts,
     are_alike,
@@ -26,7 +27,6 @@ from .parts import (
 )
 from .slots import MISSING, Fields, Unmerged
 from .snapshot import Path, Snapshot, describe
-from .trace import Copied, Trace
 
 
 class Outcome:

@@ -8,15 +8,15 @@ from contextlib import contextmanager
 from types import TracebackType
 from typing import Any
 
-from .. import ir
-from ..errors import CompileError
+from ... import ir
+from ...errors import CompileError
+from ..numeric import Boolean, is_dynamic, to_ir, with_origin
+from ..origins import Origin
+from ..sizes import is_exact_when_widened
+from ..trace import current_trace
 from .jumps import Frame, Names
 from .merge import Merger, Outcome
-from .numeric import Boolean, is_dynamic, to_ir, with_origin
-from .origins import Origin
-from .sizes import is_exact_when_widened
 from .snapshot import Path, Snapshot
-from .trace import current_trace
 
 # Arms of at most this many pure ops are both computed, and their results selected.
 _CHEAP_OPS = 8

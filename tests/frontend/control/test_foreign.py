@@ -16,7 +16,7 @@ import torch
 from threads import agrees_with_python
 
 from warploom import CompileError, cute
-from warploom.frontend import foreign
+from warploom.frontend.control import foreign
 
 
 class Subclass(np.ndarray):

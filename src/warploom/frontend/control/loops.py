@@ -10,18 +10,18 @@ from dataclasses import dataclass, field
 from math import gcd
 from typing import Any
 
-from .. import ir
-from ..errors import CompileError, Location
-from ..isa.debug import Trap
+from ... import ir
+from ...errors import CompileError, Location
+from ...isa.debug import Trap
+from ..numeric import to_ir, with_origin
+from ..origins import Origin
+from ..trace import Trace, current_trace
 from . import ranges
 from .branches import Fork, not_, only_if, truth
 from .carry import LoopState, Plan
 from .jumps import Frame, Names, Target
-from .numeric import to_ir, with_origin
-from .origins import Origin
 from .parts import is_number
 from .snapshot import Path, Snapshot
-from .trace import Trace, current_trace
 
 MAX_IMPLICIT_UNROLL = 1024  # The most iterations that are unrolled without being asked for.
 _MAX_PASSES = 50

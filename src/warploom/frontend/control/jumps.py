@@ -11,11 +11,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from .. import ir
-from ..errors import CompileError, Location
+from ... import ir
+from ...errors import CompileError, Location
+from ..trace import Trace, current_trace
 from .merge import Merger, Outcome
 from .snapshot import Path, Snapshot
-from .trace import Trace, current_trace
 
 # A function whose closure and globals are the names that a statement uses. It is never called.
 Names = Callable[[], object]

@@ -10,10 +10,10 @@ import ast
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
+from ..trace import active_trace
 from .inspection import checked_builtin
 from .slots import is_library_module
 from .syntax import HOOKS, at, attempted, call, is_inspection, through_callee
-from .trace import active_trace
 
 _BY_IDENTITY = (ast.Is, ast.IsNot, ast.In, ast.NotIn)
 

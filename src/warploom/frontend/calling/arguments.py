@@ -17,17 +17,17 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from .. import ir, runtime
-from ..runtime.plan import Argument
-from ..runtime.planning import note_argument
-from . import hints
+from ... import ir, runtime
+from ...runtime.plan import Argument
+from ...runtime.planning import note_argument
+from .. import hints
+from ..control.parts import is_number
+from ..control.slots import Access, access_for
+from ..hints import Constexpr
+from ..immutable import Immutable
+from ..numeric import Boolean, Float32, Float64, Numeric, Uint64, dtype_of, with_origin
+from ..origins import Origin
 from .constants import static_key
-from .hints import Constexpr
-from .immutable import Immutable
-from .numeric import Boolean, Float32, Float64, Numeric, Uint64, dtype_of, with_origin
-from .origins import Origin
-from .parts import is_number
-from .slots import Access, access_for
 
 _DEEPEST_OBJECT = 6  # How far into an object's attributes tensors and numbers are looked for.
 

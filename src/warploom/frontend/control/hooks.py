@@ -1,5 +1,6 @@
 """Everything that rewritten code calls, under one name."""
 
+from ..text import interpolated
 from . import patterns
 from .branches import Branch, choose, not_, truth
 from .expressions import (
@@ -19,7 +20,6 @@ from .helpers import callee
 from .inspection import present, variables
 from .jumps import Frame
 from .loops import Loop
-from .text import interpolated
 
 __all__ = [
     "Attempt", "Branch", "Frame", "Loop", "and_", "asserted", "assigned", "builtin", "callee",

@@ -11,14 +11,14 @@ from collections.abc import Callable, Mapping
 from types import BuiltinFunctionType
 from typing import Any, TypeVar
 
-from ..errors import CompileError, Location
+from ...errors import CompileError, Location
+from ..numeric import Boolean, Numeric
+from ..origins import ancestry
+from ..placeholder import check_examined
+from ..trace import active_trace
 from .branches import not_, truth
-from .numeric import Boolean, Numeric
-from .origins import ancestry
 from .parts import is_number
-from .placeholder import check_examined
 from .slots import MISSING, Unmerged, access_for
-from .trace import active_trace
 
 T = TypeVar("T")
 _SEARCHES = frozenset({"get", "count", "index", "remove", "discard", "pop", "setdefault"})

@@ -14,8 +14,8 @@ from collections.abc import Hashable, Iterator
 from importlib.machinery import SourceFileLoader
 from types import CodeType, FunctionType
 
-from ..errors import CompileError, Location
-from .constants import static_key
+from ...errors import CompileError, Location
+from ..calling.constants import static_key
 
 _STARTED = time.time()
 _versions: dict[str, list[list[str]]] = defaultdict(list)  # Of each file, the oldest first.

@@ -6,12 +6,12 @@ import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from .. import runtime
-from ..runtime.plan import Argument
+from ... import runtime
+from ...runtime.plan import Argument
+from ..dtypes import dtype as dtype_named
+from ..numeric import Float32, Float64, Numeric
 from .arguments import AdaptedSpec, ObjectSpec, Spec, StaticSpec, TupleSpec
 from .constants import splitter
-from .dtypes import dtype as dtype_named
-from .numeric import Float32, Float64, Numeric
 from .readers import read_field
 
 #: Gives a call's arguments by the names of the parameters that they go to.

@@ -9,10 +9,10 @@ from enum import Enum
 from math import gcd, isfinite
 from typing import Any, NamedTuple
 
-from ..ir import Facts
-from ..layout import ComposedLayout, Layout, ScaledBasis, Swizzle
-from .immutable import Immutable
-from .numeric import (
+from ...ir import Facts
+from ...layout import ComposedLayout, Layout, ScaledBasis, Swizzle
+from ..immutable import Immutable
+from ..numeric import (
     SCALARS,
     Boolean,
     Float32,
@@ -25,9 +25,9 @@ from .numeric import (
     dtype_of,
     to_ir,
 )
-from .placeholder import Placeholder
+from ..placeholder import Placeholder
+from ..text import Interpolated, with_fields
 from .slots import MISSING, Access, Fields, Unmerged, access_for, is_only_slots
-from .text import Interpolated, with_fields
 
 _COMPARED_BY_VALUE = (str, bytes, range, complex, Swizzle, frozenset)
 

@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterator, Sequence
 from types import TracebackType
 from typing import Any
 
-from .. import ir
-from ..errors import CompileError, Location, WarploomError
-from ..isa.arithmetic import Division
-from ..isa.debug import Trap
+from ... import ir
+from ...errors import CompileError, Location, WarploomError
+from ...isa.arithmetic import Division
+from ...isa.debug import Trap
+from ..numeric import is_dynamic
+from ..origins import kind_in_python
+from ..trace import active_trace, variable_of
 from .inspection import note_absence
-from .numeric import is_dynamic
-from .origins import kind_in_python
-from .trace import active_trace, variable_of
 
 _NOT_FOR_RUN_TIME = re.compile(
     r"(?:Boolean|(?:Int|Uint|Float)\d+)\b.*ufuncs|(?:Integer|Float|Numeric)\.__\w+__\(\) takes"

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ..runtime.plan_cache import Reader, register_reader, register_readers, signature
+from ...runtime.plan_cache import Reader, register_reader, register_readers, signature
+from ..numeric import Numeric
 from .constants import Splitter, splitter
-from .numeric import Numeric
 
 
 def read_field(part: Any, values: list[Any], owners: list[Any]) -> Hashable:

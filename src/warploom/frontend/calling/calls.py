@@ -7,11 +7,11 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary, ref
 
-from ..runtime import PreparedLaunch, launch_after
-from ..runtime.frameworks import framework_for, needs_ordering
-from ..runtime.plan_cache import known_by_identity, plans, signature
+from ...runtime import PreparedLaunch, launch_after
+from ...runtime.frameworks import framework_for, needs_ordering
+from ...runtime.plan_cache import known_by_identity, plans, signature
+from ..watching import Guard
 from .ties import Match, Ties
-from .watching import Guard
 
 
 class Miss(NamedTuple):

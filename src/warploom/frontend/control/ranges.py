@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import CompileError
-from .numeric import Int32, Int64, Integer, Numeric, as_numeric, is_dynamic, promote
+from ...errors import CompileError
+from ..numeric import Int32, Int64, Integer, Numeric, as_numeric, is_dynamic, promote
 
 MAX_UNROLLED = 32_768  # The iterations of a nest of unrolled loops, or the elements of one step.
 

@@ -11,7 +11,7 @@ import functools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
-from .parts import is_number
+from ..control.parts import is_number
 
 Splitter = Callable[[Any], Sequence[Any]]
 

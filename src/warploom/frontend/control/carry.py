@@ -12,15 +12,15 @@ from collections.abc import Iterable
 from math import gcd
 from typing import Any
 
-from .. import ir
-from ..errors import Location
+from ... import ir
+from ...errors import Location
+from ..numeric import Float32, Float64, Numeric, dtype_of, is_from_python, to_ir
+from ..origins import Origin, ancestry
+from ..trace import Copied, Trace
 from .merge import unmerged
-from .numeric import Float32, Float64, Numeric, dtype_of, is_from_python, to_ir
-from .origins import Origin, ancestry
 from .parts import are_alike, common_type, is_number, put_together, shared_facts, take_apart
 from .slots import MISSING, Fields, Unmerged
 from .snapshot import Path, Snapshot, describe
-from .trace import Copied, Trace
 
 _DEEPEST_PART = 12  # Objects that lead back to themselves have parts without end.
 

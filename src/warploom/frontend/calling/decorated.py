@@ -10,11 +10,11 @@ from operator import is_
 from types import FunctionType, MethodType
 from typing import Any
 
-from ..errors import Location
-from . import hints
-from .hints import Constexpr
-from .source import traceable
-from .versions import source_lines
+from ...errors import Location
+from .. import hints
+from ..control.source import traceable
+from ..control.versions import source_lines
+from ..hints import Constexpr
 
 
 class Decorated:

@@ -13,13 +13,8 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from types import FunctionType
 from typing import Any
 
-from ..isa.debug import Trap
-from . import ranges
-from .branches import Conditional, Fork, choose, not_, only_if, truth
-from .handlers import Attempt
-from .inspection import CHECKED, is_, is_stand_in, isinstance_, known, present, type_
-from .jumps import Frame, Names
-from .numeric import (
+from ...isa.debug import Trap
+from ..numeric import (
     Boolean,
     Float,
     Float32,
@@ -32,10 +27,15 @@ from .numeric import (
     is_dynamic,
     with_origin,
 )
-from .origins import Origin
+from ..origins import Origin
+from ..placeholder import check_examined
+from ..text import print_
+from . import ranges
+from .branches import Conditional, Fork, choose, not_, only_if, truth
+from .handlers import Attempt
+from .inspection import CHECKED, is_, is_stand_in, isinstance_, known, present, type_
+from .jumps import Frame, Names
 from .parts import is_number
-from .placeholder import check_examined
-from .text import print_
 
 
 def and_(left: Any, right: Callable[[], Any]) -> Any:

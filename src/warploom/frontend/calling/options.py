@@ -6,8 +6,8 @@ import argparse
 import shlex
 from typing import ClassVar, NamedTuple, NoReturn
 
-from ..ir import Target
-from ..runtime import CompileOptions
+from ...ir import Target
+from ...runtime import CompileOptions
 
 
 class Option:

@@ -20,10 +20,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..errors import CompileError, is_library_file
-from ..layout.value import Value as LayoutValue
-from .immutable import Immutable
-from .numeric import Numeric
+from ...errors import CompileError, is_library_file
+from ...layout.value import Value as LayoutValue
+from ..immutable import Immutable
+from ..numeric import Numeric
 
 Fields = dict[Any, Any]
 MISSING: Any = object()  # The value of a slot that is not bound.

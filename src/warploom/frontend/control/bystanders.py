@@ -10,7 +10,7 @@ import functools
 import sys
 from types import CodeType, FrameType, SimpleNamespace
 
-from ..errors import CompileError, Location, is_library_file
+from ...errors import CompileError, Location, is_library_file
 from .slots import Unmerged, access_for, is_library_module
 from .syntax import HOOKS
 

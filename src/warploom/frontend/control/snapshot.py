@@ -11,7 +11,7 @@ from operator import is_
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
-from ..errors import CompileError
+from ...errors import CompileError
 from .foreign import fingerprint, has_open_attributes, is_large, module_state, state_reader
 from .slots import (
     CELL,

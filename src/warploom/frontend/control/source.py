@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from types import CellType, CodeType, FunctionType
 from typing import cast
 
-from ..errors import CompileError
+from ...errors import CompileError
 from . import hooks
 from .helpers import Checker
 from .rewrite import HOOKS, Rewriter
