@@ -14,8 +14,8 @@ from ..errors import CompileError
 from ..frontend.calling.arguments import register_adapter
 from ..frontend.dtypes import array_dtype, unpacked_dtype
 from ..frontend.numeric import Float32, Numeric, TFloat32, Uint64
+from ..hw.packing import pack_bits
 from ..layout import Layout, cosize
-from ..machine.lanes import pack_bits
 from ..runtime.arrays import describe_fake, is_fake, is_torch_class, keep
 from ..runtime.view import contiguous_mode
 from . import pointer

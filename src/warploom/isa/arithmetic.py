@@ -16,8 +16,8 @@ import numpy as np
 
 from ..ir import BF16, F16, F32, U32, Constant, Effect, Facts, Number, Type, Value
 from ..machine import Warp
+from ..machine.checks.undefined import Source, Undefined, whole_marks
 from ..machine.lanes import mask_of
-from ..machine.undefined import Source, Undefined, whole_marks
 from .instruction import Lanes, Pure, Text
 from .rounding import fused
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ..ir import S32, SM_90, U32, U64, Type
-from ..machine import Space, Warp, copies
+from ..machine import Space, Warp
 from ..machine.lanes import as_bytes
-from ..machine.mbarrier import Mbarrier
+from ..machine.sync.mbarrier import Mbarrier
+from ..machine.tma import copies
 from .instruction import DeviceInstruction, Lanes, require
 from .spelling import one_of, vector, vector_type
 

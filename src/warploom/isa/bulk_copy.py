@@ -12,9 +12,10 @@ from dataclasses import dataclass
 from functools import partial
 
 from ..ir import BF16, F16, F32, F64, S32, S64, SM_90, TCGEN05, U16, U32, U64, AnyOf, Target, Type
-from ..machine import Space, Warp, tma
-from ..machine.map_cache import fetch_tensor_map
-from ..machine.tma_operands import box_of, check_run, global_run, shared_run
+from ..machine import Space, Warp
+from ..machine.tma import unit as tma
+from ..machine.tma.map_cache import fetch_tensor_map
+from ..machine.tma.operands import box_of, check_run, global_run, shared_run
 from .atomic import combine, reduction_type
 from .instruction import DeviceInstruction, Lanes, require
 from .spelling import braced, one_of, qualifier

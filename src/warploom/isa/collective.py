@@ -11,19 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from ..hw.warp import FULL_MASK, WARP_SIZE
 from ..ir import PRED, S32, SM_90, U32, U64, Type
 from ..machine import Warp
-from ..machine.lanes import (
-    ALL_LANES,
-    LANE_IDS,
-    WARP_SIZE,
-    every_lane,
-    first_lane,
-    flags_of,
-    group_lanes,
-    mask_of,
-)
-from ..machine.undefined import Source, bits_of, whole_marks
+from ..machine.checks.undefined import Source, bits_of, whole_marks
+from ..machine.lanes import LANE_IDS, every_lane, first_lane, flags_of, group_lanes, mask_of
 from .instruction import Collective, DeviceInstruction, Lanes, require
 from .spelling import one_of
 
@@ -111,7 +103,7 @@ class Shuffle(MaskedCollective):
         return f"{self.name}.b32 {'|'.join(names[:-4])}, {', '.join(names[-4:])};"
 
     def execute(self, warp: Warp, value: Lanes, b: Lanes, c: Lanes, mask: Lanes) -> Lanes:
-        takes_all = warp.mask == ALL_LANES and not mask.ndim and mask == ALL_LANES
+        takes_all = warp.mask == FULL_MASK and not mask.ndim and mask == FULL_MASK
         if takes_all and not value.ndim and not self.has_predicate:
             return value
         source, in_range = self._sources(b, c)

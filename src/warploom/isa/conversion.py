@@ -34,7 +34,7 @@ from ..ir import (
     Value,
     integer_type,
 )
-from ..machine.formats import TF32_BITS
+from ..machine.mma.formats import TF32_BITS
 from .arithmetic import Add, Mul, Sub, Unary, made_by
 from .instruction import Lanes, Pure, Text
 from .logic import Compare, Select

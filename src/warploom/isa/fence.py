@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from ..ir import SM_80, SM_90, U64, Target
 from ..machine import Space, Warp
-from ..machine.clocks import Row
-from ..machine.map_cache import acquire_tensor_map
+from ..machine.checks.clocks import Row
+from ..machine.tma.map_cache import acquire_tensor_map
 from .instruction import DeviceInstruction, Lanes, require
 from .spelling import SCOPES, one_of
 

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from ..hw.warp import FULL_MASK
 from ..ir import Effect, Number, Operation, Target, Value
-from ..machine.lanes import ALL_LANES, Lanes
+from ..machine.lanes import Lanes
 
 __all__ = ["Collective", "DeviceInstruction", "Instruction", "Lanes", "Pure", "Text", "require"]
 
@@ -114,7 +115,7 @@ class Collective(DeviceInstruction):
 
     def members(self, *operands: Any, **_: Any) -> Lanes | int:
         """Return the mask of lanes that meet: an operand, or by default the whole warp."""
-        return ALL_LANES
+        return FULL_MASK
 
 
 class Pure(Instruction):

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..hw.warp import WARP_SIZE
 from ..ir import BLACKWELL_FAMILIES, PRED, S32, SM_100, U32, U64, AnyOf, Target
-from ..machine import Warp, launch_control
-from ..machine.lanes import WARP_SIZE
+from ..machine import Warp
+from ..machine.sync import launch_control
 from .instruction import DeviceInstruction, Lanes
 from .spelling import one_of
 

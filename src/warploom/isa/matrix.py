@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ..hw.warp import WARP_SIZE
 from ..ir import (
     BF16,
     BLACKWELL_FAMILIES,
@@ -30,8 +31,8 @@ from ..ir import (
     Type,
 )
 from ..machine import Space, Warp
-from ..machine.formats import TF32_BITS
-from ..machine.lanes import WARP_SIZE, as_bytes
+from ..machine.lanes import as_bytes
+from ..machine.mma.formats import TF32_BITS
 from .instruction import Collective, Lanes, require
 from .spelling import braced, one_of
 

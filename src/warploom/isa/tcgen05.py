@@ -10,10 +10,11 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from ..ir import PRED, SM_100A, TCGEN05, U16, U32, U64, AnyOf, Target, Type
-from ..machine import Warp, tensor_core
-from ..machine.descriptors import MatrixOperand
-from ..machine.instruction_descriptor import Form
-from ..machine.umma import Multiplication, Operands
+from ..machine import Warp
+from ..machine.mma import tensor_core
+from ..machine.mma.descriptors import MatrixOperand
+from ..machine.mma.instruction_descriptor import Form
+from ..machine.mma.umma import Multiplication, Operands
 from .instruction import DeviceInstruction, Lanes, require
 from .spelling import braced, one_of, qualifier
 

@@ -33,7 +33,7 @@ from ..ir import (
     current,
 )
 from ..machine import Space, Warp
-from ..machine.clocks import Row
+from ..machine.checks.clocks import Row
 from ..machine.lanes import LANE_IDS, as_bytes, every_lane
 from .instruction import Collective, DeviceInstruction, Instruction, Lanes, Text, require
 from .spelling import SCOPES, one_of

@@ -11,9 +11,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..ir import F32, S32, TCGEN05, U32, Constant, Type, Value
-from ..machine import Space, Waiting, Warp, tmem_transfers
+from ..machine import Space, Waiting, Warp
 from ..machine.lanes import as_bytes
-from ..machine.tensor_memory import ALLOCATION_SIZES
+from ..machine.mma import tmem_transfers
+from ..machine.mma.tensor_memory import ALLOCATION_SIZES
 from .instruction import Collective, Lanes, require
 from .spelling import braced, one_of
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from ..ir import BF16, E4M3, E5M2, F16, F32, PRED, S8, S32, SM_90A, U8, U32, U64, Registers, Type
 from ..machine import Waiting, Warp
-from ..machine.descriptors import MatrixOperand
-from ..machine.formats import TF32_BITS
 from ..machine.lanes import LANE_IDS
-from ..machine.warpgroup import Product
+from ..machine.mma.descriptors import MatrixOperand
+from ..machine.mma.formats import TF32_BITS
+from ..machine.mma.warpgroup import Product
 from .instruction import Collective, Lanes, require
 from .spelling import one_of
 

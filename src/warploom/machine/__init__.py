@@ -2,12 +2,12 @@
 
 from ..hw.spaces import Space
 from ..hw.tensor_map import DataType, Interleave, L2Promotion, OobFill, SwizzleMode, TensorMap
-from .global_memory import GlobalMemory
+from .checks.rules import RULES, SimulationWarning
+from .memory.global_memory import GlobalMemory
 from .options import SCHEDULES, Options
+from .profiling.timeline import Timeline
+from .profiling.traffic import Traffic
 from .properties import Properties
-from .rules import RULES, SimulationWarning
-from .timeline import Timeline
-from .traffic import Traffic
 from .waiting import Waiting
 from .warp import Warp
 

@@ -9,16 +9,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .barriers import ClusterBarrier, NamedRound
-from .clocks import NOTHING, Agent, Clock, Origin
-from .lanes import WARP_SIZE, Lanes, lanes_in
+from ..hw.warp import WARP_SIZE
+from .checks.clocks import NOTHING, Agent, Clock, Origin
+from .checks.remote_accesses import Visitors
+from .lanes import Lanes, lanes_in
+from .memory.shared_memory import SharedMemory
+from .mma.tensor_core import TensorCore
+from .mma.tensor_memory import TensorMemory
+from .mma.warpgroup import WARPGROUP_WARPS, Warpgroup
 from .register_pool import RegisterPool
-from .shared_memory import SharedMemory
-from .tensor_core import TensorCore
-from .tensor_memory import TensorMemory
-from .visitors import Visitors
+from .sync.barriers import ClusterBarrier, NamedRound
 from .warp import Warp
-from .warpgroup import WARPGROUP_WARPS, Warpgroup
 
 if TYPE_CHECKING:
     from .device import Device, LaunchShape

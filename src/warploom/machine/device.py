@@ -10,18 +10,19 @@ from typing import Any
 
 import numpy as np
 
+from ..hw.warp import WARP_SIZE
 from ..ir import Kernel
 from .block import Cluster
-from .clocks import Exports
-from .global_memory import GlobalMemory
-from .history import History
-from .lanes import LANE_IDS, WARP_SIZE, Lanes
-from .launch_control import Backlog
+from .checks.clocks import Exports
+from .checks.history import History
+from .checks.overruns import SharedLimits
+from .checks.reports import Reporter, Site
+from .lanes import LANE_IDS, Lanes
+from .memory.global_memory import GlobalMemory
 from .options import Options
-from .overruns import SharedLimits
 from .properties import Properties
-from .reports import Reporter, Site
 from .scheduler import Scheduler
+from .sync.launch_control import Backlog
 from .warp import Warp
 
 _NANOSECONDS_PER_READING = 1000

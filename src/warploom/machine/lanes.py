@@ -8,12 +8,12 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from ..hw.warp import FULL_MASK, WARP_SIZE
+
 # One value for each lane of a warp, or a NumPy scalar that all the lanes share.
 Lanes: TypeAlias = Any
 Bytes: TypeAlias = NDArray[np.uint8]
 
-WARP_SIZE = 32
-ALL_LANES = (1 << WARP_SIZE) - 1
 LANE_IDS = np.arange(WARP_SIZE, dtype=np.int32)
 
 
@@ -40,7 +40,7 @@ def mask_of(flags: Lanes) -> int:
     """Return the mask of the lanes in which a predicate is true."""
     if flags.ndim:
         return _packed(flags.tobytes())
-    return ALL_LANES if flags else 0
+    return FULL_MASK if flags else 0
 
 
 def first_lane(mask: int) -> int:
@@ -101,9 +101,3 @@ def as_bytes(values: tuple[Lanes, ...] | list[Lanes]) -> Bytes:
     for column, value in enumerate(values):
         rows[:, column] = value
     return rows.view(np.uint8)
-
-
-def pack_bits(codes: Bytes, bits: int) -> Bytes:
-    """Return the low `bits` of each byte, side by side along the last axis, the first lowest."""
-    flags = np.unpackbits(codes[..., None], axis=-1, count=bits, bitorder="little")
-    return np.packbits(flags.reshape(*codes.shape[:-1], -1), axis=-1, bitorder="little")

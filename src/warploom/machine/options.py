@@ -6,11 +6,11 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from .rules import RULES
-from .traffic import Traffic
+from .checks.rules import RULES
+from .profiling.traffic import Traffic
 
 if TYPE_CHECKING:
-    from .timeline import Timeline
+    from .profiling.timeline import Timeline
 
 SCHEDULES = ("random", "starve-producer", "starve-consumer", "late-copies", "early-copies")
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ..hw.spaces import SHARED_START
+from ..hw.warp import WARP_SIZE
 from ..ir import Target
-from .lanes import WARP_SIZE
 
 REGISTERS_PER_MULTIPROCESSOR = 65536
 MAX_BLOCK_THREADS = 1024

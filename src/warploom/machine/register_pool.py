@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from .lanes import WARP_SIZE
+from ..hw.warp import WARP_SIZE
+from .checks.reports import Site
 from .properties import REGISTERS_PER_MULTIPROCESSOR
-from .reports import Site
 from .waiting import Wait, Waiting
 
 if TYPE_CHECKING:

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from ..hw.warp import WARP_SIZE
 from ..ir import Array, Type
-from .lanes import WARP_SIZE, Bytes, Lanes
-from .reports import Site
-from .shared_memory import UNDEFINED
-from .undefined import Origins, Source, Undefined, bits_of, blend, marks_of, value_of
+from .checks.reports import Site
+from .checks.undefined import Origins, Source, Undefined, bits_of, blend, marks_of, value_of
+from .lanes import Bytes, Lanes
+from .memory.shared_memory import UNDEFINED
 
 if TYPE_CHECKING:
     from .warp import Warp

@@ -7,9 +7,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from ..hw.spaces import Space
-from . import accesses
-from .clocks import Agent, Order
-from .copies import Groups
+from .checks.clocks import Agent, Order
+from .checks.reports import Site
+from .checks.undefined import Source
 from .lanes import (
     LANE_IDS,
     Bytes,
@@ -21,16 +21,16 @@ from .lanes import (
     lanes_in,
     spell_lanes,
 )
-from .reports import Site
-from .undefined import Source
+from .memory import accesses
+from .tma.copies import Groups
 from .waiting import Wait
 
 if TYPE_CHECKING:
     from ..ir import Array
     from .block import Block
-    from .overruns import Reach
+    from .checks.overruns import Reach
+    from .mma.warpgroup import Warpgroup
     from .registers import RegisterArray
-    from .warpgroup import Warpgroup
 
 _START = Site("the start of the kernel", None)
 

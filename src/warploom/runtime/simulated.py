@@ -13,7 +13,7 @@ from ..errors import Location, located, warn_at
 from ..ir import TENSOR_MAP, Op
 from ..isa.host import Launch
 from ..machine import GlobalMemory, Properties
-from ..machine.history import History
+from ..machine.checks.history import History
 from . import driver
 from .checks import Geometry, checked_geometry
 from .planning import kernel_recipe

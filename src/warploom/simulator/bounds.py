@@ -10,8 +10,8 @@ from typing import Any
 from ..ir import Bounds, Constant, Kernel, Value
 from ..isa.arithmetic import Add, made_by
 from ..machine import Warp
-from ..machine.overruns import Reach
-from ..machine.undefined import value_of
+from ..machine.checks.overruns import Reach
+from ..machine.checks.undefined import value_of
 
 
 def resolved(bounds: Bounds | None, kernel: Kernel, computed: Container[Value]) -> Bounds | None:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from ..errors import SimulationError
 from ..machine import Warp
+from ..machine.checks.reports import Site
 from ..machine.device import Device
 from ..machine.lanes import spell_numbers
-from ..machine.reports import Site
 from ..machine.waiting import Wait
 from .strand import Strand
 

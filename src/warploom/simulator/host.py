@@ -16,9 +16,9 @@ from ..isa.instruction import Instruction
 from ..isa.memory import Load, Store, Transfer
 from ..isa.tensor_map import EncodeTensorMap
 from ..machine import GlobalMemory
-from ..machine.footprint import footprint_of
-from ..machine.overruns import Reach, in_global
-from ..machine.reports import Site
+from ..machine.checks.footprint import footprint_of
+from ..machine.checks.overruns import Reach, in_global
+from ..machine.checks.reports import Site
 
 
 def host_meaning(

@@ -17,8 +17,8 @@ from ..errors import RaceError, SimulationError
 from ..hw.spaces import PARAMETER_WINDOW
 from ..ir import Kernel, Number
 from ..machine import GlobalMemory, Options, TensorMap, Warp
+from ..machine.checks.history import History
 from ..machine.device import Device, LaunchShape
-from ..machine.history import History
 from .deadlock import deadlock_error
 from .estimate import estimate_work
 from .inline import without_inline_ptx

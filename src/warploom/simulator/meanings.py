@@ -18,8 +18,7 @@ from ..isa.instruction import Instruction, Pure
 from ..isa.label import Activity, Label
 from ..isa.logic import And, Compare, Not, Or, Select, ShiftLeft, ShiftRight, Xor
 from ..machine import Warp
-from ..machine.lanes import Lanes, mask_of
-from ..machine.undefined import (
+from ..machine.checks.undefined import (
     Undefined,
     bits_of,
     marked,
@@ -28,6 +27,7 @@ from ..machine.undefined import (
     value_of,
     whole_marks,
 )
+from ..machine.lanes import Lanes, mask_of
 
 
 def uses_warp(instruction: Instruction) -> bool:

@@ -14,11 +14,12 @@ from operator import or_
 from types import GeneratorType
 from typing import Any
 
+from ..hw.warp import FULL_MASK
 from ..isa.instruction import Collective
 from ..machine import Waiting, Warp
-from ..machine.lanes import ALL_LANES, Lanes, group_lanes, mask_of, spell_lanes
-from ..machine.reports import Site
-from ..machine.undefined import blend, value_of
+from ..machine.checks.reports import Site
+from ..machine.checks.undefined import blend, value_of
+from ..machine.lanes import Lanes, group_lanes, mask_of, spell_lanes
 from ..machine.waiting import Wait
 from .translate import Program, Spin
 
@@ -216,8 +217,8 @@ class Strand:
                 operands = [blend(other.lanes, *pair) for pair in zip(other.operands, operands)]
                 warp.mask |= other.lanes
             teams = self._teams(instruction, operands)
-        if instruction.needs_whole_warp and warp.mask != ALL_LANES:
-            absent = spell_lanes(ALL_LANES ^ warp.mask)
+        if instruction.needs_whole_warp and warp.mask != FULL_MASK:
+            absent = spell_lanes(FULL_MASK ^ warp.mask)
             warp.report("partial-warp", f"needs all 32 lanes, but the warp is without {absent}")
         if warp.order.views:
             for team in teams:
@@ -241,9 +242,9 @@ class Strand:
         )
         for (team,), lanes in groups.items():
             if lanes & ~team and not isinstance(members, int):
-                fault = f"is run by lanes that its mask, {team & ALL_LANES:#010x}, leaves out"
+                fault = f"is run by lanes that its mask, {team & FULL_MASK:#010x}, leaves out"
                 warp.report("partial-warp", fault, "name every lane that runs it", lanes & ~team)
-        return [team & ALL_LANES for (team,) in groups]
+        return [team & FULL_MASK for (team,) in groups]
 
     def _gather(self, arrival: _Arrival) -> Waiting[list[_Arrival]]:
         """Return all the arrivals that make up the instruction, or none if another has run it."""

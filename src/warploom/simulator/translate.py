@@ -19,10 +19,10 @@ from .. import ir
 from ..ir import Array, Block, Constant, Kernel, Op, Value, Variable
 from ..isa.execution import ExitThread
 from ..isa.instruction import Collective, Instruction
+from ..machine.checks.reports import Site
+from ..machine.checks.undefined import blend
 from ..machine.lanes import Lanes
 from ..machine.registers import RegisterArray
-from ..machine.reports import Site
-from ..machine.undefined import blend
 from . import analysis, meanings
 from .bounds import bounded, resolved
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from ..cute.runtime import Tensor, from_dlpack
 from ..frontend.numeric import Boolean, Float4E2M1FN, Float8E8M0FNU, Numeric
+from ..hw.packing import pack_bits
 from ..ir import F32
 from ..isa.conversion import Convert
-from ..machine.lanes import pack_bits
 
 __all__ = ["create_cute_tensor_for_fp8", "is_fp8_dtype"]
 

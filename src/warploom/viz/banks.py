@@ -10,7 +10,7 @@ from ..cute.nvgpu.swizzles import acts_on_bytes
 from ..errors import LayoutError
 from ..layout import ComposedLayout, Layout, Swizzle, recast_layout
 from ..layout.grids import offset_grid
-from ..machine.traffic import BANK_BYTES, BANKS, bank_depths
+from ..machine.profiling.traffic import BANK_BYTES, BANKS, bank_depths
 from .canvas import colour, hue_of
 from .grid import Cell, Grid, picture_of
 from .layouts import as_layout, one_period

@@ -1,5 +1,6 @@
 """The GPU's own instructions and registers, a function for each."""
 
+from ...hw.warp import FULL_MASK, WARP_SIZE
 from .assembly import inline_asm, inline_ptx
 from .barriers import (
     barrier,
@@ -37,8 +38,6 @@ from .fences import (
     fence_view_async_shared,
 )
 from .indices import (
-    FULL_MASK,
-    WARP_SIZE,
     block_dim,
     block_idx,
     block_idx_in_cluster,

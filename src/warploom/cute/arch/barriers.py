@@ -6,11 +6,11 @@ from operator import index
 
 from ...frontend.numeric import Int32, Scalar, Uint32, to_ir
 from ...frontend.user_op import public_op
+from ...hw.warp import FULL_MASK, WARP_SIZE
 from ...ir import Value
 from ...isa.async_copy import CopyAsyncCommit, CopyAsyncWait
 from ...isa.barrier import BarrierArrive, BarrierSync, ClusterArrive, ClusterWait, WarpSync
 from ...isa.bulk_copy import BulkCommit, BulkWait
-from .indices import FULL_MASK, WARP_SIZE
 
 _BARRIERS = 16
 

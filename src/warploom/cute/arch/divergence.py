@@ -11,10 +11,10 @@ from typing import NamedTuple, TypeAlias
 
 from ... import ir
 from ...frontend.trace import current_trace
+from ...hw.warp import FULL_MASK, WARP_SIZE
 from ...ir import PRED, U32, Block, Constant, Function, Op, Operation, Value
 from ...isa.collective import ActiveMask, Shuffle, Vote
 from ...isa.logic import Not
-from .indices import FULL_MASK, WARP_SIZE
 from .uniformity import Uniformity
 
 

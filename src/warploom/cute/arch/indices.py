@@ -6,10 +6,8 @@ from typing import Any
 
 from ...frontend.numeric import Int32, Int64, Uint32
 from ...frontend.user_op import public_op
+from ...hw.warp import WARP_SIZE
 from ...isa.special import SpecialRegister
-
-WARP_SIZE = 32
-FULL_MASK = 0xFFFFFFFF
 
 Triple = tuple[Int32, Int32, Int32]
 

@@ -21,12 +21,12 @@ from ...frontend.numeric import (
     to_ir,
 )
 from ...frontend.user_op import public_op
+from ...hw.warp import FULL_MASK, WARP_SIZE
 from ...ir import PRED, U32, Value, integer_type
 from ...isa.collective import ActiveMask, Match, Shuffle, Vote, WarpReduce
 from ...isa.conversion import bitcast, convert, pack, unpack
 from .. import math
 from ..ssa import TensorSSA
-from .indices import FULL_MASK, WARP_SIZE
 from .operands import word_of
 
 _LAST_LANE = WARP_SIZE - 1

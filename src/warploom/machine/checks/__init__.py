@@ -1,0 +1,1 @@
+"""Finds races, overruns and uses of undefined values, and reports the rule that was broken."""

@@ -1,0 +1,79 @@
+"""Checks that a block outlives all that other blocks, and copies, do to its shared memory."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+from .clocks import Agent, Completion
+from .reports import Site
+
+if TYPE_CHECKING:
+    from ..block import Block
+    from ..warp import Warp
+
+_HINT = "end with a cluster barrier, or wait on the mbarriers that are signalled (producer_tail)"
+
+
+class _Visit(NamedTuple):
+    """An access that is over once its `signal` is seen, or if it is not a copy, once its time is.
+
+    It is also over when the block has waited for `round` of the cluster's barrier.
+    """
+
+    site: Site
+    agent: Agent
+    lanes: int
+    time: int | None
+    round: int
+    signal: Completion | None
+
+
+class Visitors:
+    """The accesses to a block's memory that it is not yet known to outlive."""
+
+    def __init__(self, block: Block) -> None:
+        self._block = block
+        self._visits: dict[object, _Visit] = {}
+
+    def enter(
+        self, warp: Warp, signal: Completion | None = None, place: int = 0, is_copy: bool = False
+    ) -> None:
+        """Note an access by a warp's active lanes. It replaces its last one at the same `place`."""
+        if not warp.device.check:
+            return
+        if self._block.live_warps == 0:
+            warp.report(
+                "early-exit", f"reaches into block {self._block.index}, which has exited", _HINT
+            )
+        if signal is None and warp.block.cluster.barrier.round.number == 0:
+            fault = f"reaches into block {self._block.index}, which may not have started"
+            warp.report("early-access", fault, "pass the cluster's barrier first")
+        time = None if is_copy else warp.order.time
+        next_round = warp.block.cluster.barrier.next_round(warp)
+        visit = _Visit(warp.site, warp.agent, warp.mask, time, next_round, signal)
+        self._visits[warp.agent, warp.mask, place, is_copy] = visit
+
+    def outlive(self, round: int) -> None:
+        """Note that a thread of the block has waited for a round of the cluster's barrier."""
+        self._visits = {
+            key: visit
+            for key, visit in self._visits.items()
+            if visit.time is None or visit.round > round
+        }
+
+    def leave(self, warp: Warp, mask: int) -> None:
+        """Forget the visits that exiting lanes know of; after the last lanes, report any other."""
+        order = warp.order
+        for key, visit in list(self._visits.items()):
+            if (visit.signal and visit.signal.is_seen) or (
+                visit.time is not None
+                and order.ignorant(mask, visit.agent, visit.lanes, visit.time) != mask
+            ):
+                del self._visits[key]
+            elif self._block.live_warps == 0:
+                summary = (
+                    f"block {self._block.index} exits while {visit.site.name} "
+                    "may still be using its shared memory"
+                )
+                parts = [visit.site.show(f"in {visit.agent}")]
+                warp.device.reporter.report("early-exit", visit.site, summary, parts, _HINT)

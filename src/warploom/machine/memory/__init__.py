@@ -1,0 +1,1 @@
+"""Global and shared memory, and the loads, stores and atomics on them."""

@@ -1,0 +1,1 @@
+"""The asynchronous tensor cores: WGMMA, tcgen05 and TMEM."""

@@ -1,0 +1,63 @@
+"""How the tensor cores read the bits of their operands and scales."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from ..lanes import Bytes
+from ..tma.boxes import CHUNK_BYTES
+
+TF32_BITS = np.uint32(0xFFFFE000)  # The bits of an F32 that the tensor cores read.
+
+# For each format of a byte or less: its type, and which bits of a byte hold one element.
+_NARROW = {
+    "e4m3": (ml_dtypes.float8_e4m3fn, 0, 8),
+    "e5m2": (ml_dtypes.float8_e5m2, 0, 8),
+    "e2m3": (ml_dtypes.float6_e2m3fn, 0, 6),
+    "e3m2": (ml_dtypes.float6_e3m2fn, 0, 6),
+    "e2m1": (ml_dtypes.float4_e2m1fn, 2, 4),
+    "ue4m3": (ml_dtypes.float8_e4m3fn, 0, 7),
+    "ue8m0": (ml_dtypes.float8_e8m0fnu, 0, 8),
+}
+_PLAIN = {"f16": np.float16, "bf16": ml_dtypes.bfloat16, "u8": np.uint8, "s8": np.int8}
+
+
+def packed_bits(format: str) -> int:
+    """Return the bits of an element that shared memory packs and pads, and otherwise 8."""
+    return _NARROW[format][2] if format in _NARROW else 8
+
+
+def element_bytes(format: str) -> int:
+    return {"tf32": 4, "f16": 2, "bf16": 2}.get(format, 1)
+
+
+def widened(chunks: Bytes, bits: int) -> Bytes:
+    """Give a byte each to the 16 elements of 4 or 6 bits that begin each chunk of 16 bytes."""
+    if bits == 8:
+        return chunks
+    payload = chunks.reshape(-1, CHUNK_BYTES)[:, : 2 * bits]
+    digits = np.unpackbits(payload, axis=1, bitorder="little").reshape(-1, bits)
+    codes: Bytes = np.packbits(digits, axis=1, bitorder="little").reshape(chunks.shape)
+    return codes << np.uint8(2) if bits == 4 else codes
+
+
+@cache
+def _values_of_bytes(format: str) -> Any:
+    codes = np.arange(256, dtype=np.uint8)
+    if format == "e2m1x2":
+        return _values_of_bytes("e2m1")[np.stack([codes & 15, codes >> 4], axis=1) << 2]
+    dtype, shift, bits = _NARROW[format]
+    return (codes >> shift & (1 << bits) - 1).view(dtype).astype(np.float32)
+
+
+def decode(rows: Bytes, format: str) -> Any:
+    """Return the numbers in rows of bytes, as floats in which their products are exact."""
+    if format == "tf32":
+        return (rows.view(np.uint32) & TF32_BITS).view(np.float32)
+    if format in _PLAIN:
+        return rows.view(_PLAIN[format]).astype(np.float32 if "f" in format else np.float64)
+    return _values_of_bytes(format).take(rows, axis=0).reshape(*rows.shape[:-1], -1)

@@ -1,0 +1,261 @@
+"""`tcgen05.mma`: where its matrices lie, and its arithmetic.
+
+A block holds its own rows of A and of D, and its share of B's columns. Each row of D is computed
+in the lane that holds it, from the scales and the metadata in that lane's quarter.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from .descriptors import MatrixOperand, Placement
+from .formats import decode, element_bytes, packed_bits
+from .instruction_descriptor import Factor, Form, describe
+from .tensor_core import Issue, operand_bytes
+from .tensor_memory import ALL_BANDS, BAND, LANES, QUARTER, Patch, split_address
+
+if TYPE_CHECKING:
+    from ..warp import Warp
+
+_A_BYTES = 32  # Along K. A sparse A stands for twice as many, which B then has.
+_SCALE_ADDRESS = (1 << 30) - 1  # Compilers keep the scale's byte in the top two bits.
+_METADATA = (0b0100, 0b1000, 0b1100, 0b1001, 0b1101, 0b0110, 0b1110)
+_TF32_METADATA = (0b0100, 0b1110)
+_SUMS = {"f32": np.float32, "f16": np.float16, "s32": np.int32}
+
+
+class Operands(NamedTuple):
+    """The operands of one MMA, as numbers; see `isa.tcgen05.Umma`."""
+
+    d: int
+    a: int
+    b: int
+    metadata: int | None
+    descriptor: int
+    scales: Sequence[int]
+    accumulates: bool
+    lane_masks: Sequence[int]
+
+
+class _Part(NamedTuple):
+    """Lanes that hold a block's rows of D, in order, and which of the N columns they hold."""
+
+    lanes: Any
+    index: Any  # The same, as a slice where it can be.
+    columns: slice
+
+
+@cache
+def _parts(rows: int, n: int, is_folded: bool, first_lane: int) -> tuple[_Part, ...]:
+    """128 rows fill the lanes. 64 take half of each quarter, or are folded: N's halves, stacked."""
+    lanes = np.arange(LANES)
+    if rows == LANES:
+        return (_Part(lanes, slice(None), slice(0, n)),)
+    if is_folded:
+        halves = [(slice(rows * at, rows * (at + 1)), n // 2 * at) for at in range(2)]
+        return tuple(_Part(lanes[half], half, slice(at, at + n // 2)) for half, at in halves)
+    lanes = lanes[lanes % QUARTER // BAND == first_lane // BAND]
+    return (_Part(lanes, lanes, slice(0, n)),)
+
+
+class _Memories(NamedTuple):
+    """A block's shared and tensor memory: their data, or else their marks."""
+
+    shared: Any
+    tmem: Any
+
+
+class Multiplication:
+    """One MMA. Making it checks its accesses; `finish` computes it."""
+
+    def __init__(self, warp: Warp, form: Form, operands: Operands) -> None:
+        issue = Issue(warp, form.cta_group)
+        if form.kind.startswith("mxf4") and operands.descriptor >> 31:
+            warp.fail("unsupported", "is not simulated for K = 96, which only sm_103a has")
+        try:
+            self.shape = shape = describe(form, operands.descriptor)
+        except ValueError as error:
+            fault = f"has the instruction descriptor {operands.descriptor:#010x}, which {error}"
+            warp.fail("instruction-descriptor", fault)
+        self.form, self.operands = form, operands
+        self.device, self.site, self.agent = warp.device, warp.site, warp.agent
+        self.data = [_Memories(x.shared.data, x.tensor_memory.data) for x in issue.blocks]
+        self.marks = [_Memories(x.shared.marks, x.tensor_memory.marks) for x in issue.blocks]
+        rows = shape.m // form.cta_group
+        is_folded = rows < LANES and form.cta_group == 2 and not form.sparse
+        is_halved = rows < LANES and not is_folded
+        lane = BAND * (is_halved and split_address(operands.d)[0] == BAND)
+        bands = ALL_BANDS[lane // BAND :: 2] if is_halved else ALL_BANDS
+        self.parts = _parts(rows, shape.n, is_folded, lane)
+        self.d = Patch(bands, issue.column_of("D", operands.d, lane), shape.n >> is_folded)
+        self.a: Patch | Placement
+        if form.a_in_tmem:
+            self.a = Patch(bands, issue.column_of("A", operands.a, lane), _A_BYTES // 4)
+        else:
+            self.a = issue.read_shared(_operand(operands.a, shape.a, _A_BYTES), rows)
+        b = _operand(operands.b, shape.b, _A_BYTES << form.sparse)
+        self.b = issue.read_shared(b, shape.n // form.cta_group)
+        self.metadata = None
+        if operands.metadata is not None:
+            column = issue.column_of("the metadata", operands.metadata, lane)
+            if column % 2 or shape.selector > 1:
+                known = "metadata at an even column and a selector of 0 or 1"
+                found = f"column {column} and selector {shape.selector}"
+                warp.fail("unsupported", f"is simulated only for {known}, not for {found}")
+            width = 2 if element_bytes(shape.a.format) == 1 else 1
+            self.metadata = Patch(bands, column + shape.selector, width)
+        self.scales = [
+            Patch(bands, issue.column_of("the scales", at & _SCALE_ADDRESS), -(-count // QUARTER))
+            for at, count in zip(operands.scales, (rows, self.d.width))
+        ]
+        self._claim_tmem(issue)
+        issue.core.collect(warp, form.collector, operands.a)
+        issue.submit(self.finish)
+
+    def _claim_tmem(self, issue: Issue) -> None:
+        warp, d = issue.warp, self.d
+        names = ("A", "the metadata", "A's scales", "B's scales")
+        for name, patch in zip(names, (self.a, self.metadata, *self.scales)):
+            if isinstance(patch, Patch):
+                issue.use_tmem(patch, writes=patch is self.a and self.form.shifts_a)
+                if -patch.width < patch.column - d.column < d.width:
+                    fault = f"writes D, in {d}, over {name}, in {patch}, which it is reading"
+                    warp.report("async-race", fault, "give each its own columns of tensor memory")
+        for block in issue.blocks if self.operands.accumulates and warp.device.check else ():
+            block.tensor_memory.require_written(warp, d)
+        issue.use_tmem(d, writes=True)
+
+    def finish(self) -> None:
+        b = decode(self._b_bytes(self.data), self.shape.b.format)
+        b_flaws = self._b_bytes(self.marks).any(axis=1) if self.device.check else None
+        for number, (data, marks) in enumerate(zip(self.data, self.marks)):
+            for part in self.parts:
+                total = self._product(data, marks, part, b[part.columns])
+                flaws = None if b_flaws is None else self._flaws(marks, part, b_flaws[part.columns])
+                self._update(data, marks, part, total, flaws, self._enabled(number, part))
+            if self.form.shifts_a and isinstance(self.a, Patch):
+                for words in (data.tmem, marks.tmem):
+                    quarters = words.reshape(-1, QUARTER, words.shape[1])[:, :, self.a.columns]
+                    quarters[:, :-1] = quarters[:, 1:].copy()
+
+    def _b_bytes(self, blocks: list[_Memories]) -> Any:
+        bits = packed_bits(self.shape.b.format)
+        return np.concatenate([operand_bytes(block.shared, self.b, bits) for block in blocks])
+
+    def _a_bytes(self, block: _Memories, part: _Part) -> Any:
+        if isinstance(self.a, Patch):
+            return np.ascontiguousarray(block.tmem[part.index, self.a.columns]).view(np.uint8)
+        return operand_bytes(block.shared, self.a, packed_bits(self.shape.a.format))
+
+    def _nibbles(self, block: _Memories, part: _Part, metadata: Patch) -> Any:
+        """Return the four bits of each group of each row. Rows 8 apart may share a word."""
+        words = block.tmem[:, metadata.columns]
+        if metadata.width == 1:
+            lane = part.lanes[:, None]
+            halves = words.view(np.uint16)[lane & ~8 | np.array([0, 8]), lane >> 3 & 1]
+            packed = halves.view(np.uint8)
+        else:
+            packed = words[part.lanes].view(np.uint8)
+        return np.stack([packed & 15, packed >> 4], axis=-1).reshape(len(packed), -1)
+
+    def _scale_bytes(self, block: _Memories, part: _Part) -> tuple[Any, Any]:
+        """Return the scales of each row of A, and for each quarter those of each column of B."""
+        cells = block.tmem.view(np.uint8).reshape(LANES, -1, 4)
+        row, column = np.arange(len(part.lanes)), np.arange(self.d.width)
+        a = cells[part.lanes, self.scales[0].column + row // QUARTER]
+        lanes = part.lanes[::QUARTER, None] + column % QUARTER
+        b = cells[lanes, self.scales[1].column + column // QUARTER]
+        count, a_id, b_id = self.form.scale_count, self.shape.a.scale_id, self.shape.b.scale_id
+        return a[..., a_id : a_id + count], b[..., b_id : b_id + count]
+
+    def _product(self, data: _Memories, marks: _Memories, part: _Part, b: Any) -> Any:
+        stored, kept = self._a_bytes(data, part), None
+        if self.metadata:
+            nibbles = self._nibbles(data, part, self.metadata)
+            if self.device.check:
+                self._check_metadata(nibbles, self._nibbles(marks, part, self.metadata))
+            kept = _expanded(np.ones_like(stored), nibbles)
+            stored = _expanded(stored, nibbles)
+        a = decode(stored, self.shape.a.format)
+        if not self.scales:
+            return _multiplied(a, b, kept)
+        run = a.shape[1] // self.form.scale_count
+        a_scales, b_scales = (
+            decode(raw, self.shape.scale_format).astype(np.float64).repeat(run, axis=-1)
+            for raw in self._scale_bytes(data, part)
+        )
+        quarters = (a * a_scales).reshape(-1, QUARTER, a.shape[1])
+        return _multiplied(quarters, b * b_scales, kept).reshape(len(a), -1)
+
+    def _check_metadata(self, nibbles: Any, marks: Any) -> None:
+        valid = _TF32_METADATA if self.shape.a.format == "tf32" else _METADATA
+        for row, group in np.argwhere(~np.isin(nibbles, valid) & (marks == 0))[:1]:
+            found = f"{nibbles[row, group]:#06b} for group {group} of row {row}"
+            summary = f"{self.site.name} has the metadata {found}, which PTX gives no meaning"
+            hint = "each four bits hold the places of a group's two stored parts, the lower first"
+            parts = [self.site.show(f"in {self.agent}")]
+            self.device.reporter.report("sparse-metadata", self.site, summary, parts, hint)
+
+    def _flaws(self, marks: _Memories, part: _Part, columns: Any) -> Any:
+        """An element of D is undefined if anything that its row or its column uses is."""
+        rows = self._a_bytes(marks, part).any(axis=1)
+        if self.metadata:
+            rows |= self._nibbles(marks, part, self.metadata).any(axis=1)
+        if self.scales:
+            a, b = self._scale_bytes(marks, part)
+            rows, columns = rows | a.any(axis=1), columns | b.any(axis=(0, 2))
+        return rows[:, None] | columns if rows.any() or columns.any() else None
+
+    def _enabled(self, block: int, part: _Part) -> Any:
+        """Return which of a part's lanes are written."""
+        if not self.operands.lane_masks:
+            return slice(None)
+        words = np.array(self.operands.lane_masks[4 * block : 4 * block + 4])
+        return words[part.lanes // QUARTER] >> part.lanes % QUARTER & 1 == 0
+
+    def _update(
+        self, data: _Memories, marks: _Memories, part: _Part, total: Any, flaws: Any, rows: Any
+    ) -> None:
+        shape, dtype = self.shape, np.dtype(_SUMS[self.shape.d_format])
+        # A sum of 16 bits lies in the lower half of its word.
+        sums = data.tmem.view(dtype)[:, :: 4 // dtype.itemsize][:, self.d.columns]
+        flags = marks.tmem.view(f"i{dtype.itemsize}")[:, :: 4 // dtype.itemsize][:, self.d.columns]
+        lanes = part.index if isinstance(rows, slice) else part.lanes[rows]
+        total = -total[rows] if shape.negates else total[rows]
+        if self.operands.accumulates:
+            total += sums[lanes] * 0.5**self.form.d_shift if self.form.d_shift else sums[lanes]
+        else:
+            flags[lanes] = 0
+        if dtype == np.int32:
+            limits = np.iinfo(np.int32)
+            total = (total.clip(limits.min, limits.max) if shape.saturates else total).astype("i8")
+        sums[lanes] = total
+        if flaws is not None:
+            flags[lanes] |= -flaws[rows].astype(flags.dtype)
+
+
+def _operand(descriptor: int, factor: Factor, row_bytes: int) -> MatrixOperand:
+    size = element_bytes(factor.format)
+    return MatrixOperand(descriptor, factor.is_transposed, True, size, row_bytes)
+
+
+def _multiplied(a: Any, b: Any, kept: Any) -> Any:
+    """Return A times B's transpose. Only the `kept` bytes of a sparse A meet an infinity or NaN."""
+    if kept is None or np.isfinite(b).all():
+        return a @ b.swapaxes(-1, -2)
+    k = a.shape[-1]
+    kept = kept[:, np.arange(k) * kept.shape[1] // k].reshape(a.shape)
+    return np.where(kept[..., None, :], a[..., None, :] * b[..., None, :, :], 0).sum(axis=-1)
+
+
+def _expanded(stored: Any, nibbles: Any) -> Any:
+    """Return the dense bytes of A: each group of four units holds two, where its nibble says."""
+    rows, groups = nibbles.shape
+    units = stored.view(f"u{_A_BYTES // (2 * groups)}").reshape(rows, groups, 2)
+    dense = np.zeros((rows, groups, 4), units.dtype)
+    np.put_along_axis(dense, np.stack([nibbles & 3, nibbles >> 2], axis=-1), units, axis=-1)
+    return dense.reshape(rows, -1).view(np.uint8)

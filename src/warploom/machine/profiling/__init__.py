@@ -1,0 +1,1 @@
+"""What a simulation can record: a timeline, bank conflicts and uncoalesced accesses."""

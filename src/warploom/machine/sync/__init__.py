@@ -1,0 +1,1 @@
+"""Named barriers, cluster barriers, mbarriers and cluster launch control."""

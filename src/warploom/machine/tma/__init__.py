@@ -1,0 +1,1 @@
+"""Asynchronous copies: the TMA unit, its tensor maps, and `cp.async`."""
