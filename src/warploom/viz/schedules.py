@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from ..experimental.task_scheduling import TaskManager
 from ..experimental.task_scheduling.guards import Every, FirstIter, LastIter, OpaqueCondition
+from ..experimental.task_scheduling.model.program import Key, Program, Worker
+from ..experimental.task_scheduling.model.steps import Block, DomainLoop, Side, Step, TileLoop, walk
 from ..experimental.task_scheduling.printout import schedule_table
-from ..experimental.task_scheduling.steps import Block, DomainLoop, Side, Step, TileLoop, walk
-from ..experimental.task_scheduling.verifier.program import Key, Program, Worker
 from ..machine.lanes import spell_numbers
 from .canvas import FAINT_INK, LINE_HEIGHT, PAPER, RULE, TINT, Canvas, colour, hue_of, width_of
 from .picture import Picture

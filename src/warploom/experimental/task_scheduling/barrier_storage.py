@@ -14,9 +14,9 @@ from ...frontend.control.branches import only_if
 from ...frontend.numeric import Int32, Int64, select
 from .enums import PipelineGroupMode
 from .errors import ScheduleError
+from .model.steps import Side
 from .pipeline_group import PipelineGroup
 from .resource import MemoryResource, name_of
-from .steps import Side
 
 if TYPE_CHECKING:
     from .memory import SmemAllocator

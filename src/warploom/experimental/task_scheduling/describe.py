@@ -11,12 +11,12 @@ from ...frontend.numeric import is_dynamic
 from ...isa.arithmetic import Add, Mul, Sub, made_by, split_constant
 from ...isa.assumption import Assume
 from ...pipeline import Agent, CooperativeGroup
+from .model.program import ROLES, WARP_SIZE, Extent, Group, Kind, Region, Resource, Ring, Worker
+from .model.steps import DomainLoop, Side
 from .pipeline_config import PipelineConfig
 from .pipeline_group import PipelineGroup
 from .resource import MemoryResource, PdlLaunchBarrier, PdlWaitBarrier, name_of
-from .steps import DomainLoop, Side
 from .task import Task
-from .verifier.program import ROLES, WARP_SIZE, Extent, Group, Kind, Region, Resource, Ring, Worker
 from .work_queue import WorkQueue
 
 _FEWEST_REGISTERS = 24  # That `setmaxnreg` takes.

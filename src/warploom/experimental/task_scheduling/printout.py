@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from .guards import Every, FirstIter, LastIter
-from .steps import Action, Guarded, Step
+from .model.program import Program, Worker
+from .model.steps import Action, Guarded, Step
 from .verifier import Verdict
 from .verifier.budgets import REGISTER_FILE, registers_used, starting_registers
-from .verifier.program import Program, Worker
 
 _RULE = "=" * 72
 _TAGS = {FirstIter: "F", LastIter: "L", Every: "E"}

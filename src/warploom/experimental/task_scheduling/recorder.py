@@ -11,7 +11,7 @@ from typing import Any
 from ... import ir
 from ...errors import Location
 from .errors import ScheduleError
-from .steps import Action, Block, Node, Side, Step
+from .model.steps import Action, Block, Node, Side, Step
 
 _active: ContextVar[Recorder | None] = ContextVar("recorder", default=None)
 

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 from ...cute import arch
 from ...pipeline import PipelineAsync
 from .emitter.rings import make_pipeline
+from .model.steps import VERBS, Action, Side
 from .pipeline_config import PipelineConfig
 from .recorder import recorder_for
-from .steps import VERBS, Action, Side
 from .work import StageInfo, consumer_work, producer_work
 
 if TYPE_CHECKING:

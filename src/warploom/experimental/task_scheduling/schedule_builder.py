@@ -14,9 +14,9 @@ from ...frontend.immutable import Immutable
 from ...frontend.numeric import Integer, is_dynamic
 from .errors import ScheduleError
 from .guards import SKIPPABLE, BlockGuard, Every, FirstIter, LastIter, OpaqueCondition
+from .model.steps import VERBS, DomainLoop, Guarded, Schedule, TileLoop, Token, walk
 from .recorder import capturing, recorder_for, recording
 from .resource import Bracketed, name_of
-from .steps import VERBS, DomainLoop, Guarded, Schedule, TileLoop, Token, walk
 from .work import WorkMethod
 from .work_queue import WorkQueue
 

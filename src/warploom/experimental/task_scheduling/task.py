@@ -15,12 +15,12 @@ from .emitter.runner import Runner
 from .enums import ScheduleStage
 from .errors import ScheduleError, warn
 from .memory import ResourceContext
+from .model.steps import Action, Phase, Schedule, Side
 from .resource import MemoryResource, name_of
-from .steps import Action, Phase, Schedule, Side
 from .work_queue import WorkQueue
 
 if TYPE_CHECKING:
-    from .verifier.program import Program, Worker
+    from .model.program import Program, Worker
 
 __all__ = ["Task"]
 

@@ -17,10 +17,10 @@ from .emitter.dispatch import dispatch
 from .emitter.setup import create_pipelines, require_compilable
 from .errors import ScheduleError, warn
 from .memory import ResourceContext, SmemAllocator, TmemAllocator
+from .model.program import Finding, Program, Usage
 from .resource import MemoryResource
 from .task import Task
 from .verifier import Verdict, verify
-from .verifier.program import Finding, Program, Usage
 
 __all__ = ["TaskManager"]
 

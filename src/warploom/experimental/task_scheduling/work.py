@@ -14,8 +14,8 @@ from ...frontend.immutable import Immutable
 from ...frontend.numeric import NumericMeta
 from .enums import WorkAttr
 from .errors import ScheduleError
+from .model.steps import Action, Side, Token
 from .recorder import Recorder, recording
-from .steps import Action, Side, Token
 
 if TYPE_CHECKING:
     from .memory import ResourceContext

@@ -7,8 +7,8 @@ from typing import Any
 from ....cute.integers import bounded
 from ....frontend.numeric import Int32, Uint32
 from ....pipeline import PipelineState
-from ..steps import Action, Side
-from ..verifier.seats import Lane, Seat
+from ..model.participants import Lane, Seat
+from ..model.steps import Action, Side
 from .rings import Place, Signals
 
 

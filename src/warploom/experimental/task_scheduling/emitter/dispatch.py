@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 from ....frontend.control.branches import choose
 from ....frontend.numeric import Int32, Scalar
+from ..model.program import Program, Worker
 from ..verifier.budgets import WARPGROUP
-from ..verifier.program import Program, Worker
 from .runner import set_registers
 
 if TYPE_CHECKING:

@@ -17,10 +17,10 @@ from ....layout import make_layout
 from ....pipeline import MbarrierArray, PipelineAsync, PipelineTmaAsync
 from ....pipeline.sharing import Sharing
 from ..enums import PipelineType
+from ..model.participants import foremost, leader_of, releases_everywhere
+from ..model.program import Key, Program, Worker
+from ..model.steps import Action, Side
 from ..pipeline_config import PipelineConfig
-from ..steps import Action, Side
-from ..verifier.program import Key, Program, Worker
-from ..verifier.seats import foremost, leader_of, releases_everywhere
 
 
 class Barriers(MbarrierArray):

@@ -22,7 +22,9 @@ from ....isa.label import Activity, Label
 from ....utils.static_persistent_tile_scheduler import WorkTileInfo
 from ..guards import FirstIter, IterationPredicate, LastIter, OpaqueCondition
 from ..memory import ResourceContext
-from ..steps import (
+from ..model.participants import foremost, seats_of
+from ..model.program import Program, Worker
+from ..model.steps import (
     Action,
     DomainLoop,
     Guarded,
@@ -36,8 +38,6 @@ from ..steps import (
     tokens_in,
 )
 from ..verifier.budgets import starting_registers
-from ..verifier.program import Program, Worker
-from ..verifier.seats import foremost, seats_of
 from ..work import StageInfo, WorkMethod
 from .cursors import Cursor
 from .rings import Signals, is_released_remotely

@@ -12,9 +12,9 @@ from ....pipeline.barriers import barrier_pointer
 from ....pipeline.base import require_target
 from ..barrier_storage import BarrierAllocator, barrier_ptr_of, barrier_rings, place_barriers
 from ..enums import PipelineGroupMode, PipelineType
-from ..steps import Action, Side
-from ..verifier.program import ROLES, Key, Program
-from ..verifier.seats import group_sizes, seats_of, shifts, signallers
+from ..model.participants import group_sizes, seats_of, shifts, signallers
+from ..model.program import ROLES, Key, Program
+from ..model.steps import Action, Side
 from .rings import Barriers, ClusterBarriers, as_pointer, is_released_remotely
 
 

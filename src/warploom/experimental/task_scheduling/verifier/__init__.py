@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from ..model.participants import seats_of
+from ..model.program import Finding, Program
 from . import blackwell, budgets, pipelines, wiring
-from .program import Finding, Program
 from .scenarios import Scenario, Scenarios
 from .search import Agent, Run, barrier_sizes
-from .seats import seats_of
 from .unrolling import Broken, Unrolling
 
 __all__ = ["Verdict", "verify"]

@@ -8,8 +8,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ..enums import PipelineType
-from ..steps import Action, Side
-from .program import Finding, Program
+from ..model.program import Finding, Program
+from ..model.steps import Action, Side
 
 _ANSWER_BYTES = 16
 

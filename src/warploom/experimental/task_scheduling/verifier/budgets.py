@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from .program import WARP_SIZE, Finding, Program, Worker
+from ..model.program import WARP_SIZE, Finding, Program, Worker
 
 REGISTER_FILE = 65536
 WARPGROUP = 4

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from ..enums import PipelineType
 from ..guards import IterationPredicate
-from ..steps import VERBS, Action, Guarded, Side
-from .program import ROLES, Finding, Key, Program, Ring, Worker
-from .seats import group_sizes, seats_of, shifts
+from ..model.participants import group_sizes, seats_of, shifts
+from ..model.program import ROLES, Finding, Key, Program, Ring, Worker
+from ..model.steps import VERBS, Action, Guarded, Side
 
 _FLAGS = {Side.PRODUCER: "advance_on_acquire", Side.CONSUMER: "advance_on_wait"}
 _INTERLEAVED_SIDES = {

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from math import gcd, lcm
 
 from ..guards import SKIPPABLE, Every, OpaqueCondition
-from ..steps import DomainLoop, Guarded, Node, TileLoop, steps_in, walk
-from .program import Extent, Kind, Program, Worker
+from ..model.program import Extent, Kind, Program, Worker
+from ..model.steps import DomainLoop, Guarded, Node, TileLoop, steps_in, walk
 
 # A condition that changes takes every sequence of this many values, over and over.
 PATTERN_LENGTH = 3

@@ -17,9 +17,9 @@ from operator import ge
 from typing import NamedTuple
 
 from ..enums import PipelineType
-from ..steps import Side
-from .program import Finding, Key, Program, Worker
-from .seats import shifts, signallers, turns_at
+from ..model.participants import shifts, signallers, turns_at
+from ..model.program import Finding, Key, Program, Worker
+from ..model.steps import Side
 from .unrolling import Broken, Effect, Event
 
 _SHOWN_STEPS = 14

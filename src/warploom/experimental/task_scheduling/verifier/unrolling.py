@@ -7,7 +7,9 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from ..guards import IterationPredicate, OpaqueCondition
-from ..steps import (
+from ..model.participants import Seat, foremost
+from ..model.program import Finding, Key, Kind, Program, Worker
+from ..model.steps import (
     VERBS,
     Action,
     DomainLoop,
@@ -18,9 +20,7 @@ from ..steps import (
     TileLoop,
     count_runs,
 )
-from .program import Finding, Key, Kind, Program, Worker
 from .scenarios import Scenario, key_of
-from .seats import Seat, foremost
 
 
 class Effect(Enum):

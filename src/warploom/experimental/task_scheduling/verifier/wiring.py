@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator
 
 from ..guards import SKIPPABLE
-from ..steps import (
+from ..model.program import Finding, Key, Kind, Program, Worker
+from ..model.steps import (
     VERBS,
     Action,
     Block,
@@ -17,7 +18,6 @@ from ..steps import (
     Token,
     walk,
 )
-from .program import Finding, Key, Kind, Program, Worker
 
 _LISTS = {Side.PRODUCER: "dst_resources", Side.CONSUMER: "src_resources"}
 _QUEUE_EPILOGUE = [Action.OPEN, Action.WORK, Action.CLOSE]

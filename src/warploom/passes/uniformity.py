@@ -6,16 +6,16 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from ... import ir
-from ...hw.warp import WARP_SIZE
-from ...ir import Array, Block, Constant, Function, Kernel, Op, Value, Variable
-from ...isa.arithmetic import Add, Div, made_by
-from ...isa.atomic import Atomic
-from ...isa.collective import Elect, Shuffle, Vote, WarpReduce
-from ...isa.inline import InlinePtx
-from ...isa.instruction import Collective
-from ...isa.logic import And, Compare, ShiftRight
-from ...isa.special import SpecialRegister
+from .. import ir
+from ..hw.warp import WARP_SIZE
+from ..ir import Array, Block, Constant, Function, Kernel, Op, Value, Variable
+from ..isa.arithmetic import Add, Div, made_by
+from ..isa.atomic import Atomic
+from ..isa.collective import Elect, Shuffle, Vote, WarpReduce
+from ..isa.inline import InlinePtx
+from ..isa.instruction import Collective
+from ..isa.logic import And, Compare, ShiftRight
+from ..isa.special import SpecialRegister
 
 _PTX_OF_ONE_LANE = re.compile(r"%(?:tid|lane)|\b(?:elect|atom)\.")
 

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from ....frontend.immutable import Immutable
 from ..enums import PipelineType
-from ..steps import Action, Side
 from .program import WARP_SIZE, Key, Program, Worker
+from .steps import Action, Side
 
 _BRACKETS = (Action.OPEN, Action.CLOSE)
 

@@ -11,11 +11,11 @@ from enum import Enum
 from functools import cached_property
 from typing import Any, NoReturn
 
-from ...errors import Location
-from ...frontend.immutable import Immutable
-from .enums import ScheduleStage
-from .errors import ScheduleError
-from .guards import BlockGuard, IterationPredicate, Maximum
+from ....errors import Location
+from ....frontend.immutable import Immutable
+from ..enums import ScheduleStage
+from ..errors import ScheduleError
+from ..guards import BlockGuard, IterationPredicate, Maximum
 
 
 class Side(Enum):

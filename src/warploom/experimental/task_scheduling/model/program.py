@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from ....errors import Location
 from ....frontend.immutable import Immutable
 from ..enums import PipelineGroupMode, PipelineType, SignalingThreads
-from ..steps import Action, Schedule, Side, Step
+from .steps import Action, Schedule, Side, Step
 
 Key = Any  # Stands for a resource or a group. It is only hashed and compared.
 WARP_SIZE = 32
