@@ -2,7 +2,7 @@
 
     python benchmarks/fit.py timings.json
 
-It prints `Rates` for `kernels/gemm/sm90/cost.py`, and the list of configs for `configs.py`. Every
+It prints `Rates` for `kernels/gemm/sm90/rates.py`, and the list of configs for `configs.py`. Every
 fifth shape is kept out of both, and shows how far the model's choice is from the fastest.
 """
 
@@ -13,9 +13,14 @@ import numpy as np
 import typer
 from sweep import FILE_VERSION, NAMED, SPACE, Shape, random_shapes
 
-from warploom.kernels.gemm.sm90 import Sm90Config
-from warploom.kernels.gemm.sm90 import heuristic as choice
-from warploom.kernels.gemm.sm90.cost import RATES, CostModel, Rates, Work
+from warploom import BFloat16, Float32, Int32
+from warploom.kernels.common.convolution import Convolution
+from warploom.kernels.fusion import Node, Output, Program
+from warploom.kernels.gemm.problem import EpilogueKind, EpilogueTensorKind, TensorKind
+from warploom.kernels.gemm.sm90 import SM90, Sm90Config
+from warploom.kernels.gemm.sm90.cost import CostModel
+from warploom.kernels.gemm.sm90.heuristic import fits_registers
+from warploom.kernels.gemm.sm90.rates import RATES, Rates
 
 NEARNESS = 0.15  # A config counts less by e for each such step in log time behind the fastest.
 OFFSET_SHARE = 0.85  # An error that all of a shape's configs share changes no choice.
@@ -35,14 +40,17 @@ class Timings:
         self.owners, self.log_times = np.array(owners), np.log(microseconds) + np.log(1e3)
         self.starts = np.searchsorted(self.owners, np.arange(len(times)))
         self.behind = self.log_times - np.minimum.reduceat(self.log_times, self.starts)[self.owners]
-        works = [choice.work_of(shape.problem) for shape in self.shapes]
-        self._work = Work(*[np.array(field)[self.owners] for field in zip(*works)])
-        self._model = CostModel(self.configs)
-        self._clusters = np.array([resident[size] for size in self._model.cluster_size])
+        self._timed = {shape: tuple(own) for shape, own in times.items()}
 
     def predicted(self, rates):
         """Return the model's log times."""
-        return np.log(self._model.predict(self._work, self.resident[1], self._clusters, rates))
+        each = [self.predict(shape, configs, rates) for shape, configs in self._timed.items()]
+        return np.concatenate(each)
+
+    def predict(self, shape, configs, rates):
+        """Return the model's log times for one shape."""
+        model = CostModel(shape.problem, configs, self.resident[1], self.resident, rates)
+        return np.log(model.predict(shape.m))
 
     def chosen(self, predicted):
         """Return the row that each shape would get."""
@@ -106,18 +114,16 @@ def regrets(timings, rates):
     the list would suit just the timed ones. A shape also stands for the kinds of product that
     can use only some of the configs.
     """
-    model, column = CostModel(SPACE), {config: index for index, config in enumerate(SPACE)}
-    clusters = [timings.resident[size] for size in model.cluster_size]
+    column = {config: index for index, config in enumerate(SPACE)}
     errors, seeming, costs = timings.log_times - timings.predicted(rates), [], []
     for index, shape in enumerate([*timings.shapes, *random_shapes(UNTIMED_SHAPES, seed=3)]):
-        work = choice.work_of(shape.problem)
-        times = seems = np.log(model.predict(work, timings.resident[1], clusters, rates))
+        times = seems = timings.predict(shape, SPACE, rates)
         if len(rows := np.flatnonzero(timings.owners == index)):
             times = seems + np.median(errors[rows]) + UNTIMED_PENALTY
             for row in (row for row in rows if timings.configs[row] in column):
                 times[column[timings.configs[row]]] = timings.log_times[row]
         for weight, problem in _variants(shape.problem):
-            allowed = np.array([choice.suits(problem, config) for config in SPACE])
+            allowed = np.array([_suits(problem, config) for config in SPACE])
             behind = np.where(allowed, times - times[allowed].min(), 1)
             seeming.append(np.where(allowed, seems, np.inf))
             weight *= np.sqrt(_precision(np.exp(seems.min()))) * (4 if shape in NAMED else 1)
@@ -125,12 +131,25 @@ def regrets(timings, rates):
     return np.array(seeming), np.array(costs)
 
 
+def _suits(problem, config):
+    return SM90.can_implement(problem, config) is None and fits_registers(problem.kind, config)
+
+
+def _with_bias(kind, dtype, half=None):
+    """Only what an epilogue holds matters here, not what it computes."""
+    program = Program((Node("input", name="accum", half=half),), (Output("D", 0),))
+    bias = EpilogueTensorKind(dtype.__name__, (0, 1, 0), 2)
+    return kind._replace(epilogue=EpilogueKind(program, (("bias", bias),)))
+
+
 def _variants(problem):
     kind = problem.kind
+    a, b, c = (tensor._replace(is_compact=True) for tensor in (kind.a, kind.b, kind.c))
+    images = kind._replace(a=a, b=b, c=c, convolution=Convolution((1,), (0,), (1,)), window=(1,))
     yield 1, problem
-    yield 0.2, problem._replace(kind=kind._replace(is_gated=True), fused_bytes=2)
-    yield 0.1, problem._replace(kind=kind._replace(is_grouped=True))
-    yield 0.3, problem._replace(kind=kind._replace(is_convolution=True), fused_bytes=4)
+    yield 0.2, problem._replace(kind=_with_bias(kind, BFloat16, half=0))
+    yield 0.1, problem._replace(kind=kind._replace(offsets=TensorKind.strided(Int32)))
+    yield 0.3, problem._replace(kind=_with_bias(images, Float32))
 
 
 def pick(seeming, costs, count):
@@ -158,9 +177,10 @@ def listing(configs):
         form = x.swap_ab, x.ping_pong, x.split_k, -x.tile_m, x.cluster_m, x.cluster_n
         families.setdefault(form, []).append(x.tile_n)
     lines = []
-    for (swapped, ping_pong, splits, height, *cluster), widths in sorted(families.items()):
-        options = [f"split_k={splits}"] * (splits > 1) + ["ping_pong=True"] * ping_pong
-        arguments = [-height, sorted(widths), tuple(cluster), *options, *["swap_ab=True"] * swapped]
+    for (swap_ab, ping_pong, split_k, height, *cluster), widths in sorted(families.items()):
+        chosen = {"split_k": split_k > 1 and split_k, "ping_pong": ping_pong, "swap_ab": swap_ab}
+        options = [f"{name}={value}" for name, value in chosen.items() if value]
+        arguments = [-height, sorted(widths), tuple(cluster), *options]
         lines.append(f"    *_family({', '.join(map(str, arguments))}),")
     return "\n".join(lines)
 

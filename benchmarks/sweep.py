@@ -25,8 +25,9 @@ import typer
 from warploom import BFloat16, Float8E4M3FN, cute, runtime
 from warploom.cli import scoreboard
 from warploom.cute.runtime import from_dlpack
-from warploom.kernels.gemm.sm90 import Sm90Config, Sm90Gemm
-from warploom.kernels.gemm.sm90 import heuristic as choice
+from warploom.kernels.gemm.problem import GemmKind, GemmProblem, TensorKind
+from warploom.kernels.gemm.sm90 import SM90, Sm90Config, Sm90Gemm
+from warploom.kernels.gemm.sm90.heuristic import Ranking
 from warploom.testing import timing
 
 FILE_VERSION = 1
@@ -82,7 +83,10 @@ class Shape(NamedTuple):
 
     @property
     def problem(self):
-        return choice.Problem(choice.Kind(Float8E4M3FN if self.is_fp8 else BFloat16), *self[:3])
+        inputs = TensorKind.aligned(Float8E4M3FN if self.is_fp8 else BFloat16, "k")
+        tensors = inputs, inputs, TensorKind.aligned(BFloat16, "n")
+        kind = GemmKind(*[tensor._replace(fits_tma=True) for tensor in tensors])
+        return GemmProblem(kind, self.m, self.n, self.k)
 
 
 _ROWS = [row for name in ("large", "awkward", "decode", "fp8") for row in scoreboard.CLASSES[name]]
@@ -225,8 +229,8 @@ def time_all(plan):
 
 def candidates(shape, device, draw, liked, others):
     """Return the peer, the configs that the model likes best, and a sample of the next ones."""
-    ranked = choice.rank(shape.problem, device, SPACE)
-    shipped = choice.rank(shape.problem, device)[:3]
+    ranked = list(Ranking(shape.problem, device, SPACE).best_first(shape.m))
+    shipped = list(SM90.rank(shape.problem, device))[:3]
     sample = draw.sample(ranked[liked : 6 * liked], others)
     return list(dict.fromkeys([None, *shipped, *ranked[:liked], *sample]))
 

@@ -6,15 +6,14 @@ from functools import cache
 from typing import Any
 
 from .. import runtime
-from ..cute.passing import Dynamic
 from ..frontend.numeric import Int32
+from ..kernels.gemm.problem import TensorKind
 from ..kernels.gemm.sm80 import KGroupedGemm, Sm80Config, choose_config
 from .allocation import new_array
 from .arguments import DenseTensor
 from .arguments.memory import check_memory
-from .metadata import DenseTensorConstraints
-from .providers.cutedsl.gemm.operands import BY_ROWS, chunk
-from .providers.cutedsl.gemm.passing import as_matrices
+from .providers.cutedsl.gemm.passing import OFFSETS, as_argument, as_matrices, matrix_spec
+from .providers.cutedsl.gemm.problem import matrix_kind
 
 
 def grouped_outer(a: Any, b: Any, offsets: Any) -> Any:
@@ -33,8 +32,8 @@ def grouped_outer(a: Any, b: Any, offsets: Any) -> Any:
     _kernel(choose_config(rows, columns, groups, device.sm_count))(
         _passed(left, is_transposed=True),
         _passed(right, is_transposed=True),
-        _passed(DenseTensor(out), is_grouped=True),
-        ends.tensor.passed_as([Dynamic()], [Dynamic()], Int32.bytes),
+        _passed(DenseTensor(out), is_transposed=False),
+        as_argument(ends.tensor, OFFSETS),
     )
     return out
 
@@ -44,8 +43,11 @@ def _kernel(config: Sm80Config) -> KGroupedGemm:
     return KGroupedGemm(config)
 
 
-def _passed(operand: DenseTensor, **options: bool) -> Any:
-    constraints = DenseTensorConstraints(operand.dtype, BY_ROWS, chunk(operand.dtype))
-    if not constraints.supports(operand):
-        constraints = DenseTensorConstraints(operand.dtype, None, 1)
-    return as_matrices(operand.tensor, constraints, **options)
+def _passed(operand: DenseTensor, is_transposed: bool) -> Any:
+    """Each operand is stored by rows if it is aligned at all. The inputs are one matrix each."""
+    kind = TensorKind.aligned(operand.dtype, "n")
+    if not matrix_kind(operand.tensor, "out").satisfies(kind):
+        kind = TensorKind.strided(operand.dtype)
+    kind = kind._replace(is_broadcast=len(operand.shape) == 2)
+    spec = matrix_spec(kind, "nm" if is_transposed else "mn")
+    return as_argument(as_matrices(operand.tensor, kind, is_transposed), spec)

@@ -1,1 +1,1 @@
-"""The GEMMs: one kernel for each architecture, behind one interface."""
+"""The GEMMs: one kernel for each architecture, behind one interface. See `selection`."""

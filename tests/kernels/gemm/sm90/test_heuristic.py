@@ -1,40 +1,29 @@
 """Which configs exist, and which are chosen."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 from gemms import BF16, E4M3
+from problems import SLICE, WHOLE, Hopper, kind_of
 
 from warploom import BFloat16, Float8E4M3FN, Float32, Int8, Int32, TFloat32
 from warploom import operators as ops
 from warploom.cute.nvgpu import OperandMajorMode
-from warploom.kernels.gemm.sm90 import Sm90Config
-from warploom.kernels.gemm.sm90.heuristic import (
-    Kind,
-    Problem,
-    configs_for,
-    rank,
-    refusal,
-    workspace_bytes,
-)
+from warploom.kernels.gemm.problem import GemmProblem
+from warploom.kernels.gemm.sm90 import SM90, Sm90Config
 from warploom.operators.fusion.activation import gelu, gelu_tanh
 from warploom.utils.hopper_helpers import make_trivial_tiled_mma
 
-
-def hopper(sm_count, pairs, fours, eights):
-    resident = {1: sm_count, 2: pairs, 4: fours, 8: eights}
-    return SimpleNamespace(sm_count=sm_count, max_active_clusters=resident.get)
-
-
-WHOLE, SLICE = hopper(132, 66, 30, 15), hopper(16, 8, 0, 0)
-PLAIN = Kind(BFloat16)
+PLAIN = kind_of()
 KINDS = [
     PLAIN,
-    Kind(Int8, is_gated=True),
-    Kind(Float8E4M3FN, fast_accumulation=True),
-    Kind(Float8E4M3FN, has_block_scales=True, is_grouped=True, is_gated=True),
+    kind_of(Int8, epilogue="gated"),
+    kind_of(Float8E4M3FN, epilogue="plain"),
+    kind_of(Float8E4M3FN, block_scales=True, grouped=True, epilogue="gated"),
 ]
+
+
+def rank(problem, device):
+    return list(SM90.rank(problem, device))
 
 
 def blocks(config, m, n):
@@ -45,32 +34,34 @@ def blocks(config, m, n):
 @pytest.mark.parametrize("gpu", [WHOLE, SLICE], ids=["whole", "slice"])
 class TestRank:
     def test_few_rows_get_short_tiles_on_most_sms(self, gpu):
-        best = rank(Problem(PLAIN, 8, 4096, 4096), gpu)[0]
+        best = rank(GemmProblem(PLAIN, 8, 4096, 4096), gpu)[0]
         assert (best.tile_n if best.swap_ab else best.tile_m) <= 32
         assert blocks(best, 8, 4096) >= gpu.sm_count / 2
 
     def test_a_large_product_gets_large_whole_tiles(self, gpu):
-        best = rank(Problem(PLAIN, 8192, 8192, 8192), gpu)[0]
+        best = rank(GemmProblem(PLAIN, 8192, 8192, 8192), gpu)[0]
         assert best.acc_regs >= 128
         assert best.split_k == 1
 
     def test_a_long_sum_of_few_tiles_is_split(self, gpu):
-        assert rank(Problem(PLAIN, 64, 64, 65536), gpu)[0].split_k > 1
+        assert rank(GemmProblem(PLAIN, 64, 64, 65536), gpu)[0].split_k > 1
 
     @pytest.mark.parametrize("kind", KINDS)
     @pytest.mark.parametrize(
         "sizes", [(1, 32, 1), (0, 32, 8), (300, 288, 200), (2**20, 2**14, 2**16)]
     )
     def test_every_config_can_run(self, gpu, kind, sizes):
-        problem = Problem(kind, *sizes, groups=3 * kind.is_grouped, fused_bytes=40)
+        problem = GemmProblem(
+            kind, *sizes, groups=3 if kind.is_grouped else 0, fast_accumulation=True
+        )
         ranked = rank(problem, gpu)
-        assert ranked
-        assert set(ranked) <= set(configs_for(kind))
+        assert len(set(ranked)) == len(ranked) > 0
+        assert set(ranked) <= set(SM90.configs(kind))
         for config in ranked:
-            assert refusal(problem, config) is None
+            assert SM90.can_implement(problem, config) is None
             assert gpu.max_active_clusters(config.cluster_size)
-            assert config.can_promote or not kind.promotes
-            assert workspace_bytes(problem, config) <= 64 << 20
+            assert config.can_promote or not SM90.summation_order(kind, config).promotes
+            assert SM90.workspace_bytes(problem, config) <= 64 << 20
 
 
 def arguments(kind):
@@ -125,23 +116,38 @@ def test_a_config_that_no_kernel_has_is_refused(choices, message):
 
 
 def test_block_scales_get_a_tile_with_one_scale_across():
-    problem = Problem(Kind(Float8E4M3FN, has_block_scales=True), 7680, 7680, 7680)
+    problem = GemmProblem(kind_of(Float8E4M3FN, block_scales=True), 7680, 7680, 7680)
     assert rank(problem, WHOLE)[0].tile_n == 128
 
 
 def test_an_awkward_count_of_rows_becomes_the_columns():
-    best = rank(Problem(PLAIN, 136, 32768, 8192), WHOLE)[0]
+    best = rank(GemmProblem(PLAIN, 136, 32768, 8192), WHOLE)[0]
     assert best.swap_ab and 136 <= best.tile_n < 160
 
 
 def test_no_cluster_is_larger_than_the_device():
-    ranked = rank(Problem(PLAIN, 512, 512, 512), hopper(4, 2, 1, 1))
+    ranked = rank(GemmProblem(PLAIN, 512, 512, 512), Hopper(4, 2, 1, 1))
     assert max(config.cluster_size for config in ranked) == 4
 
 
 @pytest.mark.parametrize("dtype", [BFloat16, Float8E4M3FN, Int8, TFloat32])
 def test_every_width_on_offer_has_an_instruction(dtype):
     sums, k_major = Float32 if dtype.is_float else Int32, OperandMajorMode.K
-    for width in {config.tile_n for config in configs_for(Kind(dtype))}:
+    for width in {config.tile_n for config in SM90.configs(kind_of(dtype))}:
         mma = make_trivial_tiled_mma(dtype, dtype, k_major, k_major, sums, (1, 1, 1), (64, width))
         assert mma.shape_mnk[1] == width
+
+
+def test_fast_accumulation_comes_first_and_only_if_allowed():
+    exact = GemmProblem(kind_of(Float8E4M3FN), 4096, 4096, 4096)
+    assert not any(config.fast_accumulation for config in rank(exact, WHOLE))
+    best = rank(exact._replace(fast_accumulation=True), WHOLE)[0]
+    assert best.fast_accumulation
+    assert "must be allowed" in SM90.can_implement(exact, best)
+
+
+def test_max_sms_limits_the_clusters():
+    problem = GemmProblem(PLAIN, 4096, 4096, 4096, max_sms=3)
+    assert {
+        SM90.max_clusters(problem, x, WHOLE) * x.cluster_size for x in rank(problem, WHOLE)
+    } == {2, 3}

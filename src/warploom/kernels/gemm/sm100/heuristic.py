@@ -1,78 +1,128 @@
-"""Which configs compute a problem, and in what order to try them.
+"""Which operands and sizes each config of the Blackwell GEMM takes, and in what order to try them.
 
-Nothing here has been timed. The order is a rule of thumb: see `rank`.
+Nothing here has been timed. The order is a rule of thumb: see `Sm100.rank`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from math import prod
-from typing import Any, NamedTuple
 
-from .block_scales import CHUNK_ROWS, has_whole_chunks
+from warploom import Float32, Numeric
+from warploom.ir import TCGEN05, AnyOf, Target
+
+from ...common.epilogue.epilogue import subtile_widths
+from ...common.tensors import CHUNK_BYTES
+from ..architecture import (
+    Architecture,
+    Device,
+    SummationOrder,
+    reduction_widths,
+    second_half_refusal,
+)
+from ..dtypes import TENSOR_CORE_DTYPES, AccDtypes
+from ..problem import GemmKind, GemmProblem, ScaleKind, TensorKind
+from ..spaces import KindSpace, Scaling, TmaLayouts, scaled_in_the_epilogue
+from .block_scales import CHUNK_ROWS, FORMATS, has_whole_chunks
 from .config import TILE_M, Sm100Config
+from .kernel import Sm100Gemm
 
 _MAX_GRID = 65535  # Along y and z.
+_INTEGER_MMA = AnyOf("sm_100a", "sm_110a")
 
 _STATIC = (
     *[Sm100Config(tile_n, (2, 1)) for tile_n in (256, 192, 128, 64)],
     *[Sm100Config(tile_n, (1, 1), use_2cta=False) for tile_n in (256, 128, 64)],
 )
-_DYNAMIC = (
+_WITH_CLC = (
     *[replace(config, use_clc=True) for config in _STATIC],
     Sm100Config(256, (2, 2), use_clc=True, fallback=(2, 1)),
     Sm100Config(128, (4, 1), use_clc=True, fallback=(2, 1)),
 )
+CONFIGS = (*_STATIC, *_WITH_CLC, *[replace(x, tma_store=False) for x in _STATIC + _WITH_CLC])
 
 
-class Kind(NamedTuple):
-    """What decides whether a config can compute a product, whatever its sizes."""
-
-    has_block_scales: bool = False
-    is_grouped: bool = False
-    is_gated: bool = False
-    can_store_by_tma: bool = True
-
-
-def configs_for(kind: Kind) -> list[Sm100Config]:
-    """Return the configs that compute a kind of product. See `refusal` for the sizes."""
-    return [
-        replace(config, tma_store=tma_store)
-        for tma_store in (True, False)[not kind.can_store_by_tma :]
-        for config in _STATIC + _DYNAMIC * (not kind.is_grouped)
-        if not kind.has_block_scales or has_whole_chunks(config.tile_n, kind.is_gated)
+def _block_scalings(dtype: type[Numeric]) -> list[Scaling]:
+    scales = [
+        ScaleKind(TensorKind(factor.__name__, None, CHUNK_BYTES), (1, block_k), is_swizzled=True)
+        for block_k, factor in FORMATS[dtype].items()
     ]
+    return [(scale, scale) for scale in scales]
 
 
-def refusal(kind: Kind, config: Sm100Config, n: int, k: int, batch: int) -> str | None:
-    """Return why a config can't compute a product's sizes, if it can't."""
-    if k == 0:
-        return "K must be at least 1"
-    if kind.is_gated and kind.has_block_scales and n // 2 % CHUNK_ROWS:
-        return f"with block scales, the second half of B must start on a multiple of {CHUNK_ROWS}"
-    if config.use_clc and max(n // config.tile_n + config.cluster[1], batch) > _MAX_GRID:
-        return f"a grid has at most {_MAX_GRID} tiles along N, and as many batches"
+_LAYOUTS = TmaLayouts(transposed_widths=(8, 16, 32))
+_DTYPES = {(a, b): acc for (a, b), acc in TENSOR_CORE_DTYPES.items() if a.is_float or a is b}
+_SCALED_DTYPES: AccDtypes = {
+    (a, b): Float32 for a in FORMATS for b in FORMATS if a.width == b.width
+}
+DENSE = KindSpace("dense", _DTYPES, _LAYOUTS.dense, scaled_in_the_epilogue)
+BLOCK_SCALED = KindSpace("dense", _SCALED_DTYPES, _LAYOUTS.dense, _block_scalings)
+GROUPED = KindSpace("grouped", _DTYPES, _LAYOUTS.grouped, scaled_in_the_epilogue)
+
+
+class Sm100(Architecture[Sm100Config]):
+    """Dense, block-scaled and grouped GEMMs."""
+
+    name, spaces = "sm100", (DENSE, BLOCK_SCALED, GROUPED)
+
+    def runs_on(self, kind: GemmKind, target: Target) -> bool:
+        return target.capability >= 100 and target.includes(
+            _INTEGER_MMA if kind.acc_dtype == "Int32" else TCGEN05
+        )
+
+    def rank(self, problem: GemmProblem, device: Device) -> Iterator[Sm100Config]:
+        """First comes the config whose busiest SM loads the fewest rows of A and B.
+
+        Among equals, a TMA store is preferred, and cluster launch control if the tiles don't all
+        run at once.
+        """
+        m, count = -(-problem.m // (problem.groups or 1)), problem.groups or problem.batch
+
+        def cost(config: Sm100Config) -> tuple[int, bool, bool]:
+            rows, columns = config.cluster[0] * TILE_M, config.cluster[1] * config.tile_n
+            clusters = count * -(-m // rows) * -(-problem.n // columns)
+            waves = -(-clusters // device.max_active_clusters(config.cluster_size))
+            return waves * config.loaded_rows, not config.tma_store, config.use_clc != (waves > 1)
+
+        fitting = [
+            x for x in self.configs(problem.kind) if device.max_active_clusters(x.cluster_size)
+        ]
+        return (x for x in sorted(fitting, key=cost) if self.can_implement(problem, x) is None)
+
+    def summation_order(self, kind: GemmKind, config: Sm100Config) -> SummationOrder:
+        columns = config.tile_n // 2 if kind.is_gated else config.tile_n
+        widths = subtile_widths(columns, kind.c.element_type)
+        return SummationOrder(self.name, reduction_widths=reduction_widths(kind, widths))
+
+    def build(self, config: Sm100Config) -> Sm100Gemm:
+        return Sm100Gemm(config)
+
+    def _configs(self, kind: GemmKind) -> Sequence[Sm100Config]:
+        return [config for config in CONFIGS if _kind_refusal(kind, config) is None]
+
+    def _refusal(self, kind: GemmKind, problem: GemmProblem, config: Sm100Config) -> str | None:
+        if problem.k == 0:
+            return "K must be at least 1"
+        if kind.has_block_scales and kind.is_gated and problem.n // 2 % CHUNK_ROWS:
+            return (
+                f"with block scales, the second half of B must start on a multiple of {CHUNK_ROWS}"
+            )
+        if config.use_clc and problem.max_sms is not None:
+            return "`max_sms` needs the static tile scheduler"
+        n_tiles = problem.n // config.tile_n + config.cluster[1]
+        if config.use_clc and max(n_tiles, problem.batch) > _MAX_GRID:
+            return f"a grid has at most {_MAX_GRID} tiles along N, and as many batches"
+        return _kind_refusal(kind, config) or second_half_refusal(kind, problem.n)
+
+
+def _kind_refusal(kind: GemmKind, config: Sm100Config) -> str | None:
+    if config.tma_store and not kind.c.fits_tma:
+        return "TMA can't store a result of this layout"
+    if config.use_clc and kind.is_grouped:
+        return "the tiles of groups are counted on the device, so need the static tile scheduler"
+    if kind.has_block_scales and not has_whole_chunks(config.tile_n, kind.is_gated):
+        return f"block scales need tiles, or halves, of {CHUNK_ROWS} columns"
     return None
 
 
-def rank(
-    configs: Iterable[Sm100Config], m: int, n: int, count: int, device: Any
-) -> list[Sm100Config]:
-    """Return the configs that a device can run, for `count` products of `m` by `n`.
-
-    First comes the one whose busiest multiprocessor holds the fewest rows of A and B, over all of
-    its tiles. Among equals, a TMA store is preferred, and cluster launch control if the tiles
-    don't all run at once.
-    """
-
-    def resident(config: Sm100Config) -> int:
-        return int(device.max_active_clusters(prod(config.cluster)))
-
-    def cost(config: Sm100Config) -> tuple[int, bool, bool]:
-        down, across = config.cluster
-        clusters = count * -(-m // (down * TILE_M)) * -(-n // (across * config.tile_n))
-        waves = -(-clusters // resident(config))
-        return waves * config.loaded_rows, not config.tma_store, config.use_clc != (waves > 1)
-
-    return sorted(filter(resident, configs), key=cost)
+SM100 = Sm100()

@@ -1,8 +1,8 @@
 """The GEMM for sm_80 and later: `cp.async` and `mma.sync`, on any strides and alignment."""
 
 from .config import CONFIGS, Sm80Config
-from .heuristic import choose_config
+from .heuristic import SM80, choose_config
 from .k_grouped import KGroupedGemm
 from .kernel import Sm80Gemm
 
-__all__ = ["CONFIGS", "KGroupedGemm", "Sm80Config", "Sm80Gemm", "choose_config"]
+__all__ = ["CONFIGS", "SM80", "KGroupedGemm", "Sm80Config", "Sm80Gemm", "choose_config"]

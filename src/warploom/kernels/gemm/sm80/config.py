@@ -46,6 +46,10 @@ class Sm80Config:
         return self.tile_m // self.warps_m, self.tile_n // self.warps_n
 
     @property
+    def cluster_size(self) -> int:
+        return 1
+
+    @property
     def threads(self) -> int:
         return 32 * self.warps_m * self.warps_n
 

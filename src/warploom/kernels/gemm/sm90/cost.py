@@ -1,269 +1,323 @@
 """Predicts the time of a GEMM from its sizes, its config and the number of SMs.
 
 A stage takes as long as the slowest of the tensor cores, the TMA unit and the paths from L2, and
-the whole no less than memory needs. Moving data also costs power, and so clock speed. The rates
-come from `benchmarks/fit.py`. They were fitted together, so none is a measurement on its own.
+the whole no less than memory needs. Moving data also costs power, and so clock speed.
+
+"Slowest" is a p-norm, whose terms are kept raised to the power p.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from copy import copy
+from functools import lru_cache
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ...common.fragments import WARP_ROWS, WARPGROUP_ROWS
 from ...common.scales import BLOCK_ROWS
-from ...common.tensors import SWIZZLE_BYTES
+from ...common.tensors import SWIZZLE_BYTES, is_fp8
+from ..problem import GemmKind, GemmProblem
 from .config import FEW_ACC_REGS, MAX_STAGES, Sm90Config
+from .rates import RATES, Rates
 
-_RING_ROWS = 1680  # About what shared memory has room for, in all stages.
+#: A value for each config.
+Each: TypeAlias = NDArray[np.float64]
+_T = TypeVar("_T")
+
+_SMEM_ROWS = 1680  # About what shared memory has room for, in all stages.
 _SECTOR_BYTES = 32
-# These are estimates, since the timings are of plain products.
-_SEVERAL_SCALES = 1.12  # The factor on promotion when a tile's columns have more than one scale.
-_FUSED_VALUE = 0.03  # The nanoseconds that an activation takes for a value,
-_FUSED_IN_TURN = 0.15  # and the share of that which ping-pong can't hide.
+_REDUCTION_CTA_COLUMNS = 64
+# These are estimates, since the timings are of plain GEMMs.
+_SEVERAL_SCALES_FACTOR = 1.12  # On promotion, when a tile's columns have more than one scale.
+_FUSED_VALUE_NS = 0.03  # What an activation takes for a value.
+_FUSED_PING_PONG_SHARE = 0.15  # Of that, which ping-pong can't hide.
 
 
-class Rates(NamedTuple):
-    """Times in nanoseconds, and factors."""
-
-    launch: float = 1540
-    first_row: float = 2.24  # Of the first stage, which nothing hides.
-
-    mma_column: float = 1.11  # Of 64 rows, for one stage.
-    shared_row: float = 0.498  # Reading a row of either operand for those 64.
-    in_turn: float = 0.982  # The factor for ping-pong,
-    three: float = 1.01  # for three warpgroups,
-    promoting: float = 1.04  # and for promotion.
-    promoted_alone: float = 1.31  # The factor on a product while its warpgroup waits for it,
-    promotion: float = 79.2  # and the rest of that wait.
-    idle_boost: float = 0.382  # Idle SMs leave power for the clocks of the others.
-
-    stage: float = 99.3
-    latency: float = 241  # Shared among the stages in flight.
-    row_received: float = 0.671
-    row_requested: float = 0.0168
-    row_past_edge: float = 6.52
-    row_from_l2: float = 0.00254  # For each SM at work.
-    row_for_neighbours: float = 0.0853  # Neighbours that read the same row get it together.
-    neighbours: float = 24.2  # In SMs.
-    off_line: float = 3.02  # The factor on requests for rows that may straddle lines of L2,
-    off_half_line: float = 1.15  # the further one if they also split half a line,
-    off_sector: float = 1.72  # and again if they split a sector.
-    straddle_received: float = 0.0385  # The power of those factors that the receiver feels.
-    received_power: float = 0.184
-    requested_power: float = 0.0262
-
-    dram_byte: float = 0.0002
-    dram_write: float = 1.06  # The share of the result that is written back during the kernel.
-    dram_write_along_m: float = 1.11
-    dram_split_sector: float = 2.06  # The factor when two tiles write parts of one sector.
-    uneven_blocks: float = 0.438  # Memory is drawn on best by all SMs, or by one of each pair.
-    uneven_clusters: float = 0.442
-
-    store_piece: float = 51.8
-    store_value: float = 0.00562
-    store_to_l2: float = 8.4e-05  # For each byte of all the tiles of a wave.
-    store_by_columns: float = 1.65  # The factor when TMA writes runs of just 16 values,
-    store_off_sector: float = 1.82  # and when the result's rows split sectors.
-    store_in_turn: float = 0.306  # The share of a store that ping-pong can't hide,
-    store_held: float = 0.5  # and that holding its pieces can't.
-    store_rate: float = 1.23  # The share that limits how often tiles can end.
-
-    part_value: float = 0.0163  # Storing a sum of a split.
-    second_kernel: float = 447
-    each_split: float = 10.3
-    part_read: float = 0.00149
-    added_by_columns: float = 0.00103
-    crowded_part: float = 9.31  # The second kernel starts early, crowded on any idle SMs,
-    crowd: float = 9.77  # with up to so many blocks on each.
-
-    sharpness: float = 6.15  # Of a maximum: limits that are close slow each other.
-    memory_sharpness: float = 2.69
+def promotes_fp8(kind: GemmKind, fast_accumulation: bool) -> bool:
+    """Whether the mainloop adds each stage's product in FP32, outside the tensor cores."""
+    return kind.has_block_scales or (is_fp8(kind.a.element_type) and not fast_accumulation)
 
 
-RATES = Rates()
+class _Waves(NamedTuple):
+    """What follows from the number of tiles. Terms of a stage are raised to the sharpness."""
+
+    later: Each  # The waves after the first.
+    stage_floor: Each  # The terms of a stage that depend on M in no other way.
+    l2_row: Each  # The time of a requested row in L2.
+    neighbour_row: Each  # The time that neighbours' reads take, for each row of A in a cluster.
+    neighbour_b: Each  # The time that their reads of B take.
+    store_value: Each
+    uneven: Each  # The factor on DRAM's time.
+    fixed: Each  # The launch, the first stage, and split-K's second kernel but for its loads.
 
 
-class Work(NamedTuple):
-    """A product, as the model sees it. `row_bytes` is K in bytes, and `pitch` that of a row."""
+class Partial(NamedTuple):
+    """A prediction but for the traffic that grows with each row. See `CostModel.steps`."""
 
-    m: Any
-    n: Any
-    row_bytes: Any
-    pitch: Any
-    result_bytes: Any
-    batches: Any = 1
-    groups: Any = 0
-    has_epilogue: Any = False
-    promotes: Any = False
-    has_block_scales: Any = False
-    a_by_rows: Any = True
-    b_by_rows: Any = True
-    result_by_rows: Any = True
+    computing: Each  # Raised to the memory's sharpness.
+    uneven: Each
+    fixed: Each
 
 
 class CostModel:
-    """Predicts for many configs at once. Each field has an array, with an entry for each."""
+    """Predicts for many configs at once, on problems that differ from `problem` only in M.
 
-    def __init__(self, configs: Sequence[Sm90Config]) -> None:
-        def column(name: str) -> Any:
-            return np.array([getattr(config, name) for config in configs])
-
-        self.tile = column("tile_m"), column("tile_n")
-        self.cluster = column("cluster_m"), column("cluster_n")
-        self.cluster_size, self.split_k = column("cluster_size"), column("split_k")
-        self.ping_pong, self.swap_ab = column("ping_pong"), column("swap_ab")
-        self.swizzle_size, self.along_m = column("swizzle_size"), column("raster_along_m")
-        self.rows, self.warpgroups = column("rows"), column("warpgroups")
-        self.acc_regs, self.spare_registers = column("acc_regs"), column("spare_registers")
-
-    def predict(self, work: Work, sm_count: int, resident: Any, rates: Rates = RATES) -> Any:
-        """Return each config's nanoseconds, given how many of its clusters run at once.
-
-        The fields of `work` may be arrays too.
-        """
-        return _Launch(self, work, sm_count, resident, rates).time()
-
-
-class _Launch:
-    """One product, as each config would run it."""
+    `resident` has how many clusters of each size run at once. Here a tile's sides are those along
+    the problem's M and N, whether or not a config swaps A and B.
+    """
 
     def __init__(
-        self, configs: CostModel, work: Work, sm_count: int, resident: Any, rates: Rates
+        self,
+        problem: GemmProblem,
+        configs: Sequence[Sm90Config],
+        sm_count: int,
+        resident: Mapping[int, int],
+        rates: Rates = RATES,
     ) -> None:
-        self._configs, self._work, self._sm_count, self._rates = configs, work, sm_count, rates
-        self._extents = m, n = _exchanged(configs.swap_ab, work.m, work.n)
-        self._k_major = _exchanged(configs.swap_ab, work.a_by_rows, work.b_by_rows)
-        self._stores_rows = configs.swap_ab != work.result_by_rows
-        self._spans = [tile * blocks for tile, blocks in zip(configs.tile, configs.cluster)]
-        # On average, a group's last tile is half full.
-        down = np.ceil(m / self._spans[0]) + work.groups / 2
-        counts = np.maximum(down, np.minimum(work.groups, m)), np.ceil(n / self._spans[1])
-        self._counts = np.maximum(counts, 1)
-        clusters = np.maximum(np.prod(self._counts, axis=0) * work.batches, 1) * configs.split_k
-        self._waves = np.ceil(clusters / resident)
-        self._in_wave = clusters / self._waves
-        self._busy = self._in_wave * configs.cluster_size
+        self._problem, self._sm_count, self._rates = problem, sm_count, rates
+        self._configs = own = _columns_of(tuple(configs))
+        self._resident = np.array([resident[size] for size in own.cluster_size.tolist()], float)
+        self._batch, kind = max(problem.batch, 1), problem.kind
+        self._row_bytes = problem.k * kind.a.element_type.bytes
+        self._k_tiles = np.ceil(np.ceil(self._row_bytes / SWIZZLE_BYTES) / own.split_k)
+        self._result_bytes = kind.c.element_type.bytes / (2 if kind.is_gated else 1)
+        self._stores_rows = own.swap_ab == (kind.c.major == "m")  # As the kernel sees its result.
+        self._promotes = promotes_fp8(kind, problem.fast_accumulation)
+        self._n_clusters = np.maximum(np.ceil(problem.n / own.span_n), 1)
+        self._clusters_per_row = self._n_clusters * self._batch * own.split_k
+        self._b_rows_in_cluster = np.minimum(own.span_n, problem.n)
+        self._prepare_loads()
+        self._prepare_stores()
+        self._prepare_memory()
+        self._mma = self._mma_time() ** rates.sharpness
 
-    def time(self) -> Any:
-        configs, rates = self._configs, self._rates
-        steps = np.ceil(np.ceil(self._work.row_bytes / SWIZZLE_BYTES) / configs.split_k)
-        product, (store, exposed) = steps * self._stage(), self._store()
-        later = self._slowest(product, store * rates.store_rate) + exposed
-        computing = product + store + (self._waves - 1) * later
-        running = self._slowest(computing, self._memory(), sharpness=rates.memory_sharpness)
-        adding = np.where(configs.split_k > 1, self._second_kernel(), 0)
-        return rates.launch + sum(configs.tile) * rates.first_row + running + adding
+    def predict(self, m: int) -> Each:
+        """Return each config's nanoseconds."""
+        return self.complete(self.partial(m, self.splits_sectors(m)), m)
 
-    def _stage(self) -> Any:
-        configs, rates, pitch = self._configs, self._rates, self._work.pitch
-        straddle = np.where(pitch % 128, rates.off_line, 1)
-        straddle = straddle * np.where(pitch % 64, rates.off_half_line, 1)
-        straddle = straddle * np.where(pitch % _SECTOR_BYTES, rates.off_sector, 1)
-        requested = blank = received = 0
-        sides = zip(self._extents, self._k_major, configs.tile, configs.cluster[::-1])
-        for extent, is_k_major, tile, sharers in sides:
-            # Only a matrix that is smaller than a tile leaves rows for TMA to fill with zeros.
-            rows = np.minimum(extent, tile)
-            requests = np.where(is_k_major, straddle, 64 / np.gcd(tile, 64))
-            requested = requested + rows / sharers * requests
-            blank = blank + np.minimum(tile - rows, tile / sharers)
-            received = received + tile * requests**rates.straddle_received
-        stages = _RING_ROWS // (np.maximum(configs.tile[0], WARPGROUP_ROWS) + configs.tile[1])
-        slowest = self._slowest(
-            self._multiplying() * (self._busy / self._sm_count) ** rates.idle_boost,
-            rates.stage,
-            rates.latency / (np.minimum(stages, MAX_STAGES) - 1),
-            received * rates.row_received,
-            requested * rates.row_requested + blank * rates.row_past_edge,
-            requested * self._busy * rates.row_from_l2,
-            self._rows_of_neighbours() * rates.row_for_neighbours,
-        )
-        return slowest + received * rates.received_power + requested * rates.requested_power
+    def steps(self, least_m: int) -> NDArray[np.int64]:
+        """Return each config's step, to which `partial` lets an M of `least_m` or more be rounded.
 
-    def _multiplying(self) -> Any:
-        configs, rates = self._configs, self._rates
-        height, width = configs.tile
-        one = self._slowest(width * rates.mma_column, (width + WARPGROUP_ROWS) * rates.shared_row)
-        every = np.ceil(height / WARPGROUP_ROWS) * one
-        form = np.where(configs.ping_pong, rates.in_turn, 1)
-        form = np.where(configs.warpgroups == 3, rates.three, form)
-        # A warpgroup that promotes waits for each product, and only another can fill the gap.
-        waiting = configs.rows / WARPGROUP_ROWS * (one * rates.promoted_alone + rates.promotion)
-        promoted = self._slowest(every * rates.promoting, waiting)
-        has_several = self._work.has_block_scales & (BLOCK_ROWS % width > 0)
-        promoted = promoted * np.where(has_several, _SEVERAL_SCALES, 1)
-        return np.where(self._work.promotes, promoted, every * form)
+        It is rounded up. Once a tile is full, M counts only by the number of tiles.
+        """
+        own = self._configs
+        spans = own.span_m.astype(int)
+        steps = np.where(own.split_k > 1, np.gcd(spans, self._reduction_cta_m.astype(int)), spans)
+        return np.where(least_m < np.maximum(spans, self._problem.groups), 1, steps)
 
-    def _rows_of_neighbours(self) -> Any:
-        """The distinct rows that neighbouring SMs read, if they are a random part of the wave."""
-        configs, wave = self._configs, self._in_wave
-        breadth, length = _exchanged(configs.along_m, *self._counts)
-        long = np.clip(wave / np.minimum(breadth, configs.swizzle_size), 1, length)
-        wide = np.clip(wave / long, 1, breadth)
-        layers = np.maximum(wave / (long * wide), 1)
-        near = np.maximum(self._rates.neighbours * wave / self._sm_count, 1)
-        sides = zip(_exchanged(configs.along_m, wide, long), self._spans, self._extents)
-        return sum(
-            tiles * layers * (1 - (1 - 1 / (tiles * layers)) ** near) * np.minimum(span, extent)
-            for tiles, span, extent in sides
+    def repeated(self, indices: NDArray[np.int64]) -> CostModel:
+        """Return the model of the configs with these indices, to predict each for its own M."""
+        model = _indexed(self, indices)
+        model._configs = _indexed(self._configs, indices)
+        return model
+
+    def splits_sectors(self, m: int) -> bool:
+        """Whether the contiguous runs of the result end inside sectors of L2."""
+        run = m if self._problem.kind.c.major == "m" else self._problem.n
+        return run * self._result_bytes % _SECTOR_BYTES > 0
+
+    def complete(self, partial: Partial, m: int) -> Each:
+        """Return each config's nanoseconds, given its `partial` for this M."""
+        q, rows = self._rates.memory_sharpness, np.array(float(m))
+        memory = (self._dram_row * rows + self._dram_b) * partial.uneven
+        return (
+            (partial.computing + memory**q) ** (1 / q) + partial.fixed + self._reduction_row * rows
         )
 
-    def _store(self) -> tuple[Any, Any]:
-        """The time to store a tile, and how much of it the next product can't hide."""
-        configs, work, rates = self._configs, self._work, self._rates
-        (m, n), (height, width) = self._extents, configs.tile
-        values = np.minimum(m, height) * width
-        pieces = (width // 64 + np.bitwise_count(width % 64)) * configs.rows // WARPGROUP_ROWS
-        run = np.where(self._stores_rows, n, m) * work.result_bytes
-        each = rates.store_value + self._busy * work.result_bytes * rates.store_to_l2
-        each = each * np.where(self._stores_rows, 1, rates.store_by_columns)
-        each = each * np.where(run % _SECTOR_BYTES, rates.store_off_sector, 1)
-        is_whole = configs.split_k == 1
-        store = np.where(
-            is_whole, pieces * rates.store_piece + values * each, values * rates.part_value
+    def partial(self, m: int | Each, splits_sectors: bool) -> Partial:
+        """Return all that is costly to predict."""
+        own, rates, problem = self._configs, self._rates, self._problem
+        p, waves = rates.sharpness, self._count_waves(m)
+
+        rows = np.minimum(own.tile_m, m)
+        requested = rows * self._a_requests + self._b_requested
+        zero_filled = np.minimum(own.tile_m - rows, self._a_slice) + self._b_zero_filled
+        tma = requested * rates.row_requested_ns + zero_filled * rates.row_zero_filled_ns
+        neighbours = waves.neighbour_row * np.minimum(own.span_m, m) + waves.neighbour_b
+        terms = waves.stage_floor + tma**p + (requested * waves.l2_row) ** p + neighbours**p
+        power = self._received_power + requested * rates.requested_power_ns
+        mainloop = self._k_tiles * (terms ** (1 / p) + power)
+
+        values = rows * self._values_per_row + self._swapped_values
+        store_value = waves.store_value * self._off_sector if splits_sectors else waves.store_value
+        store = self._store_floor + values * store_value
+        exposed = store * self._exposed_share
+        if problem.kind.epilogue is not None:
+            store = store + values * self._fused_value
+            exposed = exposed + values * self._exposed_fused_value
+        later = (mainloop**p + (store * rates.store_rate_share) ** p) ** (1 / p) + exposed
+        computing = mainloop + store + waves.later * later
+        return Partial(computing**rates.memory_sharpness, waves.uneven, waves.fixed)
+
+    def _mma_time(self) -> Each:
+        """The time of a stage in the tensor cores, with every SM busy."""
+        own, rates, p = self._configs, self._rates, self._rates.sharpness
+        reading = (own.width + WARPGROUP_ROWS) * rates.smem_row_ns
+        one = ((own.width * rates.mma_column_ns) ** p + reading**p) ** (1 / p)
+        every = np.ceil(own.height / WARPGROUP_ROWS) * one
+        if not self._promotes:
+            form = np.where(own.ping_pong, rates.ping_pong_factor, 1)
+            return every * np.where(own.warpgroups == 3, rates.three_wg_factor, form)
+        # A warpgroup that promotes waits for each WGMMA, and only another can fill the gap.
+        each_wait = one * rates.promotion_wait_factor + rates.promotion_wait_ns
+        waiting = own.warpgroup_rows / WARPGROUP_ROWS * each_wait
+        promoted = ((every * rates.promotion_factor) ** p + waiting**p) ** (1 / p)
+        has_several = self._problem.kind.has_block_scales & (BLOCK_ROWS % own.width > 0)
+        return promoted * np.where(has_several, _SEVERAL_SCALES_FACTOR, 1)
+
+    def _prepare_loads(self) -> None:
+        own, rates, problem, p = self._configs, self._rates, self._problem, self._rates.sharpness
+        pitch, straddle = problem.a_pitch or self._row_bytes, 1.0
+        for unit, factor in (
+            (128, rates.off_line_factor),
+            (64, rates.off_half_line_factor),
+            (_SECTOR_BYTES, rates.off_sector_factor),
+        ):
+            straddle *= factor if pitch % unit else 1
+        of_a, of_b = (  # The requests for each row.
+            np.where(operand.major == "k", straddle, 64 / np.gcd(tile.astype(int), 64))
+            for operand, tile in ((problem.kind.a, own.tile_m), (problem.kind.b, own.tile_n))
         )
-        fused = values * _FUSED_VALUE * (work.has_epilogue & is_whole)
-        held = np.minimum(4 * configs.spare_registers / (configs.acc_regs * work.result_bytes), 1)
-        held = held * (is_whole & (configs.acc_regs > FEW_ACC_REGS) & np.logical_not(work.promotes))
-        in_turn = store * rates.store_in_turn + fused * _FUSED_IN_TURN
-        together = store * (1 - held * (1 - rates.store_held)) + fused
-        return store + fused, np.where(configs.ping_pong, in_turn, together)
-
-    def _memory(self) -> Any:
-        configs, work, rates = self._configs, self._work, self._rates
-        read = (work.m + work.n * np.maximum(work.groups, 1)) * work.row_bytes
-        written = work.m * work.n * work.result_bytes * rates.dram_write
-        written = written * np.where(configs.along_m, rates.dram_write_along_m, 1)
-        splits_sectors = self._stores_rows & (
-            configs.tile[1] * work.result_bytes % _SECTOR_BYTES > 0
+        exponent = rates.straddle_received_exponent
+        received = own.tile_m * of_a**exponent + own.tile_n * of_b**exponent
+        self._received_power = received * rates.received_power_ns
+        # Only a matrix that is smaller than a tile leaves rows for TMA to fill with zeros.
+        b_rows = np.minimum(problem.n, own.tile_n)
+        self._a_requests, self._b_requested = of_a / own.cluster_n, b_rows / own.cluster_m * of_b
+        self._a_slice = own.tile_m / own.cluster_n
+        self._b_zero_filled = np.minimum(own.tile_n - b_rows, own.tile_n / own.cluster_m)
+        stages = np.minimum(_SMEM_ROWS // (np.maximum(own.height, 64) + own.width), MAX_STAGES)
+        self._stage_floor = (
+            rates.min_stage_ns**p
+            + (rates.latency_ns / (stages - 1)) ** p
+            + (received * rates.row_received_ns) ** p
         )
-        written = written * np.where(splits_sectors, rates.dram_split_sector, 1)
-        slack = self._sm_count / self._busy
-        uneven = np.where(
-            configs.cluster_size > 1,
-            slack**rates.uneven_clusters,
-            np.where(slack < 2, slack, slack / 2) ** rates.uneven_blocks,
+        # A tile stores all of its columns, as the kernel sees them, and the rows that exist.
+        self._values_per_row = np.where(own.swap_ab, 0, own.tile_n)
+        self._swapped_values = np.where(own.swap_ab, b_rows * own.tile_m, 0)
+
+    def _prepare_stores(self) -> None:
+        own, rates = self._configs, self._rates
+        is_whole = own.split_k == 1
+        subtiles = (own.width // 64 + np.bitwise_count(own.width.astype(int) % 64)) * (
+            own.warpgroup_rows // WARPGROUP_ROWS
         )
-        return (read + written) * work.batches * rates.dram_byte * uneven
+        self._store_floor = np.where(is_whole, subtiles * rates.store_subtile_ns, 0)
+        order = np.where(self._stores_rows, 1, rates.store_m_major_factor)
+        self._store_value = np.where(is_whole, order * rates.store_value_ns, rates.partial_store_ns)
+        self._store_per_sm = is_whole * order * self._result_bytes * rates.store_l2_byte_ns
+        self._off_sector = np.where(is_whole, rates.store_off_sector_factor, 1)
+        deferred = np.minimum(4 * own.spare_registers / (own.acc_regs * self._result_bytes), 1)
+        deferred = deferred * (is_whole & (own.acc_regs > FEW_ACC_REGS) & (not self._promotes))
+        cooperative = 1 - deferred * (1 - rates.store_deferred_share)
+        self._exposed_share = np.where(own.ping_pong, rates.store_ping_pong_share, cooperative)
+        self._fused_value = is_whole * _FUSED_VALUE_NS
+        hidden = np.where(own.ping_pong, _FUSED_PING_PONG_SHARE, 1)
+        self._exposed_fused_value = self._fused_value * hidden
 
-    def _second_kernel(self) -> Any:
-        rates, (m, n), batches = self._rates, self._extents, self._work.batches
-        blocks, idle = (
-            np.ceil(m / WARP_ROWS) * np.ceil(n / 64) * batches,
-            self._sm_count - self._busy,
+    def _prepare_memory(self) -> None:
+        own, rates, problem = self._configs, self._rates, self._problem
+        share = rates.dram_write_share * np.where(own.raster_along_m, rates.dram_along_m_factor, 1)
+        written = problem.n * self._result_bytes * share
+        splits_sectors = self._stores_rows & (own.width * self._result_bytes % _SECTOR_BYTES > 0)
+        written = written * np.where(splits_sectors, rates.dram_split_sector_factor, 1)
+        byte = self._batch * rates.dram_byte_ns
+        self._dram_row = (self._row_bytes + written) * byte
+        self._dram_b = np.full_like(written, problem.n * max(problem.groups, 1) * self._row_bytes)
+        self._dram_b *= byte
+        is_single = own.cluster_size == 1
+        self._uneven_exponent = np.where(
+            is_single, rates.uneven_ctas_exponent, rates.uneven_clusters_exponent
         )
-        crowd = np.minimum(np.ceil(blocks / np.maximum(idle, 1)), rates.crowd) * (idle > 0)
-        each = rates.each_split + m * n * batches * rates.part_read + crowd * rates.crowded_part
-        scattering = np.where(self._stores_rows, 0, m * n * batches * rates.added_by_columns)
-        return rates.second_kernel + self._configs.split_k * each + scattering
+        self._paired_slack = np.where(is_single, 2, np.inf)
 
-    def _slowest(self, *times: Any, sharpness: float | None = None) -> Any:
-        power = sharpness or self._rates.sharpness
-        return sum(time**power for time in times) ** (1 / power)
+        splits = np.where(own.split_k > 1, own.split_k, 0)
+        self._fixed = rates.launch_ns + (own.height + own.width) * rates.first_row_ns
+        self._fixed += (splits > 0) * rates.reduction_ns + splits * rates.each_split_ns
+        self._crowded_cta = splits * rates.crowded_cta_ns
+        scattering = (splits > 0) * np.where(self._stores_rows, 0, rates.reduction_m_major_ns)
+        self._reduction_row = (
+            problem.n * self._batch * (splits * rates.partial_load_ns + scattering)
+        )
+        self._reduction_cta_m = np.where(own.swap_ab, _REDUCTION_CTA_COLUMNS, float(WARP_ROWS))
+        cta_n = np.where(own.swap_ab, WARP_ROWS, _REDUCTION_CTA_COLUMNS)
+        self._reduction_ctas_per_row = np.ceil(problem.n / cta_n) * self._batch
+
+    def _count_waves(self, m: int | Each) -> _Waves:
+        own, rates, groups = self._configs, self._rates, self._problem.groups
+        m_clusters = np.ceil((m if groups else np.maximum(m, 1)) / own.span_m)
+        if groups:  # On average, a group's last tile is half full.
+            m_clusters = np.maximum(m_clusters + groups / 2, np.clip(m, 1, groups))
+        clusters = m_clusters * self._clusters_per_row
+        waves = np.ceil(clusters / self._resident)
+        in_wave = clusters / waves
+        busy = in_wave * own.cluster_size
+        slack = self._sm_count / busy
+        mma = self._mma * slack ** (-rates.idle_boost_exponent * rates.sharpness)
+        uneven = np.where(slack < self._paired_slack, slack, slack / 2) ** self._uneven_exponent
+
+        idle = self._sm_count - busy
+        ctas = np.ceil(m / self._reduction_cta_m) * self._reduction_ctas_per_row
+        crowd = np.minimum(np.ceil(ctas / np.maximum(idle, 1)), rates.most_crowded_ctas) * (
+            idle > 0
+        )
+        of_a, of_b = self._tiles_of_neighbours(m_clusters, in_wave) * rates.row_for_neighbours_ns
+        return _Waves(
+            later=waves - 1,
+            stage_floor=self._stage_floor + mma,
+            l2_row=busy * rates.row_from_l2_ns,
+            neighbour_row=of_a,
+            neighbour_b=of_b * self._b_rows_in_cluster,
+            store_value=self._store_value + busy * self._store_per_sm,
+            uneven=uneven,
+            fixed=self._fixed + crowd * self._crowded_cta,
+        )
+
+    def _tiles_of_neighbours(self, m_clusters: Each, in_wave: Each) -> Each:
+        """The distinct tiles of A and of B that neighbours read, as a random part of a wave."""
+        own = self._configs
+        # A strip of the raster is up to `swizzle_size` broad, and as long as the other side.
+        counts = np.array((m_clusters, self._n_clusters))
+        breadth, length = np.where(own.is_broad_along_m, counts, counts[::-1])
+        long = np.minimum(np.maximum(in_wave / np.minimum(breadth, own.swizzle_size), 1), length)
+        broad = np.minimum(np.maximum(in_wave / long, 1), breadth)
+        tiles = np.array((broad, long)) * np.maximum(in_wave / (long * broad), 1)
+        near = np.maximum(in_wave * (self._rates.neighbour_sms / self._sm_count), 1)
+        distinct = tiles - tiles * (1 - 1 / tiles) ** near
+        return np.where(own.is_broad_along_m, distinct, distinct[::-1])
 
 
-def _exchanged(where: Any, first: Any, second: Any) -> Any:
-    return np.where(where, second, first), np.where(where, first, second)
+class _Columns:
+    """The fields of some configs as arrays. `height` and `width` are the kernel's own tile."""
+
+    def __init__(self, configs: Sequence[Sm90Config]) -> None:
+        def numbers(name: str) -> Each:
+            return np.array([getattr(config, name) for config in configs], float)
+
+        self.swap_ab, self.ping_pong = numbers("swap_ab") > 0, numbers("ping_pong") > 0
+        self.raster_along_m = numbers("raster_along_m") > 0
+        self.is_broad_along_m = self.raster_along_m == self.swap_ab
+        self.height, self.width = tile = np.array([numbers("tile_m"), numbers("tile_n")])
+        cluster = np.array([numbers("cluster_m"), numbers("cluster_n")])
+        self.tile_m, self.tile_n = np.where(self.swap_ab, tile[::-1], tile)
+        self.cluster_m, self.cluster_n = np.where(self.swap_ab, cluster[::-1], cluster)
+        self.span_m, self.span_n = self.tile_m * self.cluster_m, self.tile_n * self.cluster_n
+        self.cluster_size, self.split_k = numbers("cluster_size"), numbers("split_k")
+        self.swizzle_size, self.warpgroups = numbers("swizzle_size"), numbers("warpgroups")
+        self.warpgroup_rows, self.acc_regs = numbers("rows"), numbers("acc_regs")
+        self.spare_registers = numbers("spare_registers")
+
+
+def _indexed(arrays: _T, indices: NDArray[np.int64]) -> _T:
+    """Return a copy of an object, with those entries of each of its arrays."""
+    indexed = copy(arrays)
+    for name, value in vars(arrays).items():
+        if isinstance(value, np.ndarray):
+            setattr(indexed, name, value[indices])
+    return indexed
+
+
+_columns_of = lru_cache(maxsize=1024)(_Columns)

@@ -1,164 +1,224 @@
-"""Which configs compute a problem, and which is likely to be fastest."""
+"""Which operands and sizes each config of the Hopper GEMM takes, and which is likely fastest."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache
-from typing import Any, NamedTuple
+from functools import cache, lru_cache
 
-from warploom import Numeric
+from warploom import Float32, Numeric
+from warploom.ir import SM_90A, Target
 
-from ...common.epilogue.split_k import partials_bytes
-from ...common.tensors import SWIZZLE_BYTES
+from ...common.epilogue.epilogue import subtile_widths
+from ...common.epilogue.split_k import REDUCTION_COLUMNS, partials_bytes
+from ...common.scales import PER_ROW
+from ...common.tensors import tile_k_of
+from ..architecture import (
+    Architecture,
+    Device,
+    SummationOrder,
+    reduction_widths,
+    second_half_refusal,
+)
+from ..dtypes import TENSOR_CORE_DTYPES
+from ..problem import GemmKind, GemmProblem, TensorKind, dtype_named
+from ..spaces import KindSpace, TmaLayouts, convolution_results, unscaled
 from .block_scales import columns_per_scale
 from .config import Sm90Config
 from .configs import CONFIGS
-from .cost import CostModel, Work
+from .cost import CostModel, promotes_fp8
+from .cost_table import best_index
+from .kernel import Sm90Gemm
 
 _MAX_WORKSPACE_BYTES = 64 << 20
-_REGISTERS_PER_BYTE = 8  # A thread has 32 values of a piece, or 16 columns of each of two pieces.
-_GROUPED_WEIGHT = 3  # Each piece can be stored in two ways, and its inputs outlive the branch.
+_MAX_WINDOW_STEP = 8
+_REGISTERS_PER_BYTE = 8  # A thread has 32 values of a subtile, or 16 columns of each of two.
+_GROUPED_WEIGHT = 3  # Each subtile can be stored in two ways, and its inputs outlive the branch.
 _SWAPPED_WEIGHT = 2  # Neighbours in a thread are not neighbours in memory, so none are packed.
 _MANY_SPARE = 80  # Registers. They do for all but rare epilogues, and smaller tiles are slow.
+_REMEMBERED_RANKINGS = 512
 
 
-class Kind(NamedTuple):
-    """What decides whether a config can compute a product, whatever its sizes.
-
-    `dtype` is that of A. FP8 sums are promoted to FP32 unless `fast_accumulation` is asked for.
-    """
-
-    dtype: type[Numeric]
-    has_block_scales: bool = False
-    is_grouped: bool = False
-    is_gated: bool = False
-    fast_accumulation: bool = False
-    is_convolution: bool = False
-
-    @property
-    def promotes(self) -> bool:
-        is_fp8 = self.dtype.is_float and self.dtype.width == 8
-        return self.has_block_scales or (is_fp8 and not self.fast_accumulation)
-
-    def allows(self, config: Sm90Config) -> bool:
-        """Whether a config computes this kind of product. See `refusal` for the sizes."""
-        is_one_way = (
-            self.has_block_scales or self.is_grouped or self.is_gated or self.is_convolution
-        )
-        return not (
-            (self.promotes and not config.can_promote)
-            or (self.dtype.is_integer and config.tile_n > 32 and config.tile_n % 16)
-            or (self.has_block_scales and (config.tile_n % 16 or config.warpgroups == 3))
-            or (self.is_grouped and (config.split_k > 1 or config.cluster_size > 2))
-            or (self.is_gated and config.tile_n % 32)
-            or (is_one_way and config.swap_ab)
-        )
+def _image_layouts(name: str, dtype: type[Numeric]) -> list[TensorKind]:
+    if name == "c":
+        return convolution_results(dtype)
+    return [TensorKind.aligned(dtype, "k")._replace(is_compact=True)]
 
 
-class Problem(NamedTuple):
-    """A product. `n` counts the columns before any gate, and `k` is a convolution's whole window.
+_LAYOUTS = TmaLayouts(transposed_widths=(16,))
+DENSE = KindSpace("dense", TENSOR_CORE_DTYPES, _LAYOUTS.dense)
+GROUPED = KindSpace("grouped", TENSOR_CORE_DTYPES, _LAYOUTS.grouped)
+CONVOLUTION = KindSpace("convolution", TENSOR_CORE_DTYPES, _image_layouts, unscaled)
 
-    `groups` is 0 unless it is grouped. `pitch` is the bytes from one row of A to the next, if
-    that is not K's. `fused_bytes` adds up the element sizes of the row scales and of the
-    epilogue's tensors, but for those of a single value. `by_rows` says of A, of B as (N, K) and
-    of the result whether its rows are contiguous.
-    """
 
-    kind: Kind
-    m: int
-    n: int
-    k: int
-    batch: int = 1
-    groups: int = 0
-    result_bytes: int = 2
-    has_epilogue: bool = False
-    pitch: int | None = None
-    fused_bytes: int = 0
-    is_elementwise: bool = True
-    by_rows: tuple[bool, bool, bool] = (True, True, True)
+class Sm90(Architecture[Sm90Config]):
+    """Dense, scaled and grouped GEMMs and convolutions, ranked by a fitted cost model."""
+
+    name, spaces = "sm90", (DENSE, GROUPED, CONVOLUTION)
+
+    def runs_on(self, kind: GemmKind, target: Target) -> bool:
+        return target == SM_90A
+
+    def rank(self, problem: GemmProblem, device: Device) -> Iterator[Sm90Config]:
+        """Those with fast accumulation come first, if the problem allows it.
+
+        All that doesn't depend on M is computed once, for each other size and each device.
+        """
+        for ranking in _rankings(problem._replace(m=0), device):
+            yield from ranking.best_first(problem.m)
+
+    def needs_workspace(self, config: Sm90Config) -> bool:
+        return config.split_k > 1
+
+    def workspace_bytes(self, problem: GemmProblem, config: Sm90Config) -> int:
+        return _workspace_bytes(problem.m, problem.n, problem.batch, config)
+
+    def summation_order(self, kind: GemmKind, config: Sm90Config) -> SummationOrder:
+        widths = [REDUCTION_COLUMNS]
+        if config.split_k == 1:
+            columns = config.tile_n // 2 if kind.is_gated else config.tile_n
+            widths = subtile_widths(columns, kind.c.element_type)
+        split_k = 1 if kind.acc_dtype == "Int32" else config.split_k
+        promotes = promotes_fp8(kind, config.fast_accumulation)
+        return SummationOrder(self.name, split_k, promotes, reduction_widths(kind, widths))
+
+    def build(self, config: Sm90Config) -> Sm90Gemm:
+        return Sm90Gemm(config)
+
+    def _configs(self, kind: GemmKind) -> Sequence[Sm90Config]:
+        shipped = CONFIGS + _fast_configs() if _has_fast_configs(kind) else CONFIGS
+        return [config for config in shipped if _kind_refusal(kind, config) is None]
+
+    def _refusal(self, kind: GemmKind, problem: GemmProblem, config: Sm90Config) -> str | None:
+        split_k = config.split_k
+        if config.fast_accumulation and not problem.fast_accumulation:
+            return "fast accumulation must be allowed"
+        if refusal := _kind_refusal(kind, config) or _im2col_refusal(kind):
+            return refusal
+        if -(-problem.k // tile_k_of(kind.a.element_type)) < split_k:
+            return f"K must give each of {split_k} splits some work"
+        if self.workspace_bytes(problem, config) > _MAX_WORKSPACE_BYTES:
+            return f"the workspace of {split_k} splits must fit {_MAX_WORKSPACE_BYTES >> 20} MiB"
+        if config.swap_ab and kind.epilogue and not kind.epilogue.program.is_elementwise:
+            return "an epilogue with halves or a reduction can't be swapped"
+        if config.tile_n % 16 and (kind.a if config.swap_ab else kind.b).major != "k":
+            return f"{config.tile_n} columns need a K-major operand"
+        if kind.has_block_scales and kind.is_gated and split_k == 1:
+            step = columns_per_scale(config.tile_n // 2)
+            if problem.n // 2 % step:
+                return f"with block scales, the second half of B must start on a multiple of {step}"
+        return second_half_refusal(kind, problem.n)
+
+
+SM90 = Sm90()
+
+
+def _workspace_bytes(m: int, n: int, batch: int, config: Sm90Config) -> int:
+    if config.split_k == 1:
+        return 0
+    rows, columns = (n, m) if config.swap_ab else (m, n)
+    return partials_bytes(rows, columns, batch, config.split_k)
+
+
+def _has_fast_configs(kind: GemmKind) -> bool:
+    return kind.a.element_type.width == 8 and not kind.has_block_scales
 
 
 @cache
-def configs_for(kind: Kind) -> tuple[Sm90Config, ...]:
-    """Return the configs that compute a kind of product."""
-    fast = kind.fast_accumulation and not kind.promotes and kind.dtype.width == 8
-    return tuple(replace(x, fast_accumulation=fast) for x in CONFIGS if kind.allows(x))
+def _fast_configs() -> tuple[Sm90Config, ...]:
+    return tuple(replace(config, fast_accumulation=True) for config in CONFIGS)
 
 
-def suits(problem: Problem, config: Sm90Config) -> bool:
-    """Whether a config computes a problem, and is likely not to spill."""
-    is_able = problem.kind.allows(config) and refusal(problem, config) is None
-    return is_able and fits_registers(problem, config)
-
-
-def refusal(problem: Problem, config: Sm90Config) -> str | None:
-    """Return why a config can't compute a problem's sizes, if it can't."""
-    kind, splits = problem.kind, config.split_k
-    if -(-problem.k * kind.dtype.bytes // SWIZZLE_BYTES) < splits:
-        return f"K must give each of {splits} splits some work"
-    if workspace_bytes(problem, config) > _MAX_WORKSPACE_BYTES:
-        return f"the workspace of {splits} splits must fit {_MAX_WORKSPACE_BYTES >> 20} MiB"
-    if config.swap_ab and not problem.is_elementwise:
-        return "an epilogue with halves or a reduction can't be swapped"
-    if config.tile_n % 16 and not problem.by_rows[not config.swap_ab]:
-        return f"{config.tile_n} columns need a K-major operand"
-    if kind.is_gated and kind.has_block_scales and splits == 1:
-        run = columns_per_scale(config.tile_n // 2)
-        if problem.n // 2 % run:
-            return f"with block scales, the second half of B must start on a multiple of {run}"
+def _kind_refusal(kind: GemmKind, config: Sm90Config) -> str | None:
+    """Return why a config computes no problem of a kind, if it doesn't."""
+    has_block_scales, is_gated = kind.has_block_scales, kind.is_gated
+    if not config.can_promote and promotes_fp8(kind, config.fast_accumulation):
+        return "the tile leaves no registers to promote FP8 accumulators in"
+    if kind.acc_dtype == "Int32" and config.tile_n > 32 and config.tile_n % 16:
+        return "an integer WGMMA of over 32 columns has a multiple of 16"
+    if has_block_scales and (config.tile_n % 16 or config.warpgroups == 3):
+        return "block scales need two consumer warpgroups and a multiple of 16 columns"
+    if kind.is_grouped and (config.split_k > 1 or config.cluster_size > 2):
+        return "a grouped GEMM takes neither split-K nor a cluster of more than two CTAs"
+    if is_gated and config.tile_n % 32:
+        return "a gated epilogue needs a multiple of 32 columns"
+    if config.swap_ab and (has_block_scales or is_gated or kind.is_grouped or kind.convolution):
+        return "block scales, gates, groups and images can't be swapped"
     return None
 
 
-def fits_registers(problem: Problem, config: Sm90Config) -> bool:
-    """Whether what the epilogue holds is likely to fit beside the sums, without spills."""
+def _im2col_refusal(kind: GemmKind) -> str | None:
+    """Return why a convolution's steps don't fit the fields that TMA has for them, if so."""
+    if (moves := kind.convolution) is None:
+        return None
+    limit = 1 << (16 // len(moves.stride) - 1)  # The spatial modes share 16 bits.
+    for taps, step, pad, gap in zip(kind.window, moves.stride, moves.padding, moves.dilation):
+        reach = (taps - 1) * gap
+        fits_corners = pad <= limit and -limit <= pad - reach < limit and reach < 2 * limit
+        if step > _MAX_WINDOW_STEP or not fits_corners:
+            return (
+                f"TMA needs a `stride` up to {_MAX_WINDOW_STEP}, and a `padding` that is under "
+                f"{limit} and within that of the window's reach, unlike {moves}"
+            )
+    return None
+
+
+def fits_registers(kind: GemmKind, config: Sm90Config) -> bool:
+    """Whether what the epilogue holds is likely to fit beside the accumulators, without spills."""
     if config.split_k > 1:  # The second kernel has the epilogue.
         return True
-    kind = problem.kind
-    may_compute = problem.has_epilogue or kind.dtype.width == 8  # These mostly come with scales.
-    weight = _GROUPED_WEIGHT if kind.is_grouped else _SWAPPED_WEIGHT if config.swap_ab else 1
-    held = _REGISTERS_PER_BYTE * max(weight * problem.fused_bytes, may_compute)
-    return config.spare_registers >= min(held, _MANY_SPARE)
+    operands = kind.epilogue.operands if kind.epilogue else ()
+    tensors = [x for _, x in operands if x is not None and x.strides[:2] != (0, 0)]
+    held = sum(dtype_named(tensor.dtype).bytes for tensor in tensors)
+    held += sum(Float32.bytes for x in (kind.a_scale, kind.b_scale) if x and x.block == PER_ROW)
+    held *= _GROUPED_WEIGHT if kind.is_grouped else _SWAPPED_WEIGHT if config.swap_ab else 1
+    if kind.epilogue or kind.a.element_type.width == 8:  # Those mostly come with scales.
+        held = max(held, 1)
+    return config.spare_registers >= min(_REGISTERS_PER_BYTE * held, _MANY_SPARE)
 
 
-def workspace_bytes(problem: Problem, config: Sm90Config) -> int:
-    """Return the size of the workspace that a config needs, aligned to 16 bytes."""
-    sizes = (problem.n, problem.m) if config.swap_ab else (problem.m, problem.n)
-    return partials_bytes(*sizes, problem.batch, config.split_k) if config.split_k > 1 else 0
+class Ranking:
+    """Orders some configs for problems that differ only in M. `problem` is specialised."""
+
+    def __init__(self, problem: GemmProblem, device: Device, configs: Sequence[Sm90Config]) -> None:
+        resident = {  # The simulator admits a cluster that is larger than itself.
+            size: min(device.max_active_clusters(size), device.sm_count // size)
+            for size in {config.cluster_size for config in configs}
+        }
+        any_m, kind = problem._replace(m=0), problem.kind  # M limits only the workspace.
+        self._n, self._batch = problem.n, problem.batch
+        self._configs = [
+            config
+            for config in configs
+            if resident[config.cluster_size]
+            and SM90._refusal(kind, any_m, config) is None
+            and config.cluster_size <= (problem.max_sms or config.cluster_size)
+            and fits_registers(kind, config)
+        ]
+        self._model = CostModel(problem, self._configs, device.sm_count, resident)
+
+    def best_first(self, m: int) -> Iterator[Sm90Config]:
+        """Yield the configs that suit this M. The first is far cheaper to find than the rest."""
+        if not self._configs:
+            return
+        best = self._configs[best_index(self._model, m)]
+        if self._has_room(m, best):
+            yield best
+        for index in self._model.predict(m).argsort(kind="stable"):
+            config = self._configs[index]
+            if config is not best and self._has_room(m, config):
+                yield config
+
+    def _has_room(self, m: int, config: Sm90Config) -> bool:
+        return _workspace_bytes(m, self._n, self._batch, config) <= _MAX_WORKSPACE_BYTES
 
 
-def rank(
-    problem: Problem, device: Any, configs: tuple[Sm90Config, ...] | None = None
-) -> list[Sm90Config]:
-    """Return the configs that take a problem and fit it, best first, for a device's properties."""
-    configs = configs or configs_for(problem.kind)
-    model = _model(configs)
-    resident = {  # The simulator admits a cluster that is larger than itself.
-        size: min(device.max_active_clusters(size), device.sm_count // size)
-        for size in set(model.cluster_size.tolist())
-    }
-    clusters = [max(resident[size], 1) for size in model.cluster_size]
-    times = model.predict(work_of(problem), device.sm_count, clusters)
-    ranked = [configs[index] for index in times.argsort(kind="stable")]
-    return [x for x in ranked if resident[x.cluster_size] and suits(problem, x)]
-
-
-def work_of(problem: Problem) -> Work:
-    """Return a problem as the cost model sees it."""
-    kind = problem.kind
-    row_bytes = problem.k * kind.dtype.bytes
-    return Work(
-        problem.m,
-        problem.n,
-        row_bytes,
-        problem.pitch or row_bytes,
-        problem.result_bytes / (1 + kind.is_gated),
-        problem.batch,
-        problem.groups,
-        problem.has_epilogue,
-        kind.promotes,
-        kind.has_block_scales,
-        *problem.by_rows,
-    )
-
-
-_model = cache(CostModel)
+@lru_cache(maxsize=_REMEMBERED_RANKINGS)
+def _rankings(problem: GemmProblem, device: Device) -> tuple[Ranking, ...]:
+    kind = SM90.specialize(problem.kind)
+    if kind is None:
+        return ()
+    exact = Ranking(problem._replace(kind=kind, fast_accumulation=False), device, CONFIGS)
+    if problem.fast_accumulation and _has_fast_configs(kind):
+        return Ranking(problem._replace(kind=kind), device, _fast_configs()), exact
+    return (exact,)

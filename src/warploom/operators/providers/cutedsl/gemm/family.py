@@ -4,28 +4,31 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import replace
 from functools import cache, partial
-from math import prod
 from typing import Any, ClassVar, Self
 
 from ..... import cute, ir, runtime
 from .....frontend.compiled import CompiledFunction, Replay, remember
+from .....kernels.common.tensors import tile_k_of
+from .....kernels.gemm.architecture import Architecture, KernelConfig
+from .....kernels.gemm.problem import EpilogueKind, GemmKind, GemmProblem
+from .....kernels.gemm.spaces import KindSpace, with_layouts
 from ....allocation import new_workspace
 from ....arch import TargetSm
-from ....arguments import EpilogueArguments, ProductArguments
+from ....arguments import ConvolutionArguments, EpilogueArguments, ProductArguments
 from ....arguments.memory import check_memory
 from ....artifact import CompiledArtifact
 from ....base import MetadataFilter, Operator
-from ....fusion import BoundEpilogue
-from ....metadata import BLASDesignMetadata, EpilogueMetadata, OperandsMetadata, OperatorMetadata
+from ....metadata import BLASDesignMetadata, EpilogueMetadata, OperatorMetadata
 from ....status import Status
 from ....utils.common import round_up
 from ....utils.tensor import TensorWrapper
 from ....workspace import AllocationRequirement, Workspace
 from ..operator import CuteDslOperator
-from .naming import operands_name
-from .operands import OperandSpace, Type
+from .operands import no_nearest_error, operands_metadata, operands_name
 from .passing import WORKSPACE_ALIGNMENT, kernel_arguments, launch_gemm, workspace_part
+from .problem import gemm_problem
 
 _compiled: dict[Hashable, CompiledFunction] = {}
 
@@ -37,65 +40,63 @@ class KernelOperator(CuteDslOperator):
     given none, it takes one from torch's allocator.
     """
 
-    _space: ClassVar[OperandSpace]
+    architecture: ClassVar[Architecture[Any]]
+    _space: ClassVar[KindSpace]
+    _stand_in: ClassVar[ir.Target]  # What it is ranked for, on a device that can't run it.
 
-    def __init__(self, metadata: OperatorMetadata, config: Any) -> None:
+    def __init__(self, metadata: OperatorMetadata, config: Any, layouts: GemmKind) -> None:
         super().__init__(metadata)
-        self.config = config
+        self.config, self._layouts = config, layouts
         self._replays: dict[Hashable, Replay] = {}
 
     @classmethod
     @abstractmethod
-    def _configs(cls, operands: Any, is_gated: bool) -> Iterable[Any]:
-        """Yield the configs for a kind of operands."""
+    def _design(cls, config: Any, tile_k: int) -> tuple[str, BLASDesignMetadata]:
+        """Return a config's part of the name, and its metadata. Tuning files hold the name."""
 
     @classmethod
-    @abstractmethod
-    def _ranked_configs(
-        cls, operands: Any, args: Any, device: runtime.DeviceProperties
-    ) -> Iterable[Any]:
-        """Yield the configs for some arguments, best first."""
-
-    @classmethod
-    @abstractmethod
-    def _design(cls, config: Any, dtype: Type) -> tuple[str, BLASDesignMetadata]:
-        """Return a config's part of the name, and its metadata."""
-
-    @abstractmethod
-    def _kernel(self) -> Any:
-        """Return the object whose `jit` call launches the kernel."""
-
-    def _workspace_bytes(self, args: Any) -> int:
-        return 0
-
-    @classmethod
-    def _members(
-        cls, operands: Any, configs: Iterable[Any], epilogue_args: EpilogueArguments | None
+    def members(
+        cls, kind: GemmKind, configs: Iterable[Any], epilogue_args: EpilogueArguments | None
     ) -> Iterator[Self]:
+        """Yield the operator of each config, for a specialised kind."""
         epilogue = None if epilogue_args is None else EpilogueMetadata.from_args(epilogue_args)
-        prefix = f"{cls.__name__}_{operands_name(operands)}_"
+        operands, prefix = operands_metadata(kind), f"{cls.__name__}_{operands_name(kind)}_"
         suffix = f"_{epilogue.name}" if epilogue else ""
+        tile_k = tile_k_of(kind.a.element_type)
         targets: list[TargetSm] = []
         for config in configs:
-            name, design = _design(cls, config, operands.A.dtype)
+            name, design = _design(cls, config, tile_k)
             targets = list(targets or TargetSm.get_supported_targets(design, operands))
             metadata = OperatorMetadata(
                 prefix + name + suffix, cls, targets, operands, design, epilogue
             )
-            yield cls(metadata, config)
+            yield cls(metadata, config, kind)
+
+    @classmethod
+    def _nearest(cls, args: ProductArguments) -> GemmProblem | Exception:
+        """Return the problem with the family's nearest kind, or why it has none."""
+        try:
+            problem = gemm_problem(args)
+        except TypeError as error:
+            return error
+        if (kind := cls._space.nearest(problem.kind)) is None:
+            return no_nearest_error(cls._space, problem.kind, args.result_name)
+        return problem._replace(kind=kind)
 
     @classmethod
     def _candidates(cls, args: ProductArguments) -> Iterator[Self]:
-        operands = cls._space.nearest(args)
-        if isinstance(operands, OperandsMetadata) and operands.supports(args):
+        problem = cls._nearest(args)
+        if isinstance(problem, GemmProblem) and operands_metadata(problem.kind).supports(args):
             device = runtime.device_properties(runtime.choose_place(args.devices()))
-            configs = cls._ranked_configs(operands, args, device)
-            yield from cls._members(operands, configs, args.epilogue)
+            if not cls.architecture.runs_on(problem.kind, device.place.target):
+                device = replace(device, place=runtime.Place(None, cls._stand_in))
+            configs = cls.architecture.rank(problem, device)
+            yield from cls.members(problem.kind, configs, args.epilogue)
 
     @classmethod
     def takes(cls, args: ProductArguments) -> bool:
         """Whether the family is for operands of these types and scales, on some GPU."""
-        return isinstance(cls._space.nearest(args), OperandsMetadata)
+        return isinstance(cls._nearest(args), GemmProblem)
 
     @classmethod
     def ranked(cls, args: ProductArguments, target: TargetSm) -> Iterator[Self]:
@@ -110,11 +111,17 @@ class KernelOperator(CuteDslOperator):
     @classmethod
     def why_none(cls, args: ProductArguments, target: TargetSm) -> Exception:
         """Return the reason for which the nearest member does not support some arguments."""
-        operands = cls._space.nearest(args)
-        status = operands if isinstance(operands, Status) else operands.supports(args)
-        if status and (nearest := next(cls._candidates(args), None)):
-            status = nearest.supports(args, target)
-        return status.error or ValueError("none of its tiles suits the product")
+        problem = cls._nearest(args)
+        if isinstance(problem, Exception):
+            return problem
+        if error := operands_metadata(problem.kind).supports(args).error:
+            return error
+        configs = cls.architecture.configs(problem.kind)
+        nearest = next(cls._candidates(args), None)
+        nearest = nearest or next(cls.members(problem.kind, configs, args.epilogue))
+        return nearest.supports(args, target).error or ValueError(
+            "none of its tiles suits the product"
+        )
 
     @classmethod
     def _generate_operators(
@@ -130,40 +137,55 @@ class KernelOperator(CuteDslOperator):
 
     @classmethod
     def _every(cls, epilogue_args: EpilogueArguments | None) -> Iterator[Self]:
-        is_gated = epilogue_args is not None and epilogue_args.is_gated
-        for operands in cls._space.every():
-            yield from cls._members(operands, cls._configs(operands, is_gated), epilogue_args)
+        epilogue = None if epilogue_args is None else EpilogueKind(epilogue_args.traced.program)
+        for kind in cls._space.kinds():
+            configs = cls.architecture.configs(kind._replace(epilogue=epilogue))
+            yield from cls.members(kind, configs, epilogue_args)
+
+    def problem(self, args: ProductArguments) -> GemmProblem:
+        """Return the problem of some arguments, with the kind that this operator compiles in."""
+        problem = gemm_problem(args)
+        return problem._replace(kind=with_layouts(problem.kind, self._layouts))
+
+    def _supports(self, args: ProductArguments, target_sm: TargetSm | None = None) -> Status:
+        if refusal := self.architecture.can_implement(self.problem(args), self.config):
+            return Status.fail(f"{refusal}, but the product is {args.sizes}")
+        return Status.success()
 
     def describe(self, args: ProductArguments) -> str:
         """Return a text that is the same for problems on which the same operator is fastest."""
         epilogue = self.metadata.epilogue
         parts = [
             args.sizes,
-            operands_name(self.metadata.operands),
+            operands_name(self._layouts),
             *([args.A.shape, args.B.shape] if len(args.A.shape) + len(args.B.shape) > 4 else []),
-            getattr(args, "convolution", None),
+            args.convolution if isinstance(args, ConvolutionArguments) else None,
             epilogue and epilogue.name,
             args.performance,
         ]
         return " ".join(str(part) for part in parts if part)
 
-    def _get_workspace_size(self, args: Any) -> AllocationRequirement:
-        size = self._workspace_parts(args, args.bound_epilogue())[-1]
+    def _get_workspace_size(self, args: ProductArguments) -> AllocationRequirement:
+        size = self._workspace_parts(self.problem(args))[-1]
         return (
             AllocationRequirement(size, WORKSPACE_ALIGNMENT)
             if size
             else AllocationRequirement.empty()
         )
 
-    def _workspace_parts(self, args: Any, bound: BoundEpilogue | None) -> tuple[int, int]:
+    def _workspace_parts(self, problem: GemmProblem) -> tuple[int, int]:
         """Where the kernel's part of the workspace ends, and where the epilogue's does."""
-        own = round_up(self._workspace_bytes(args), WORKSPACE_ALIGNMENT)
-        return own, own + (
-            max(bound.workspace_bytes, 1) if bound and bound.plan.program.reduces else 0
-        )
+        own = round_up(self.architecture.workspace_bytes(problem, self.config), WORKSPACE_ALIGNMENT)
+        if problem.kind.epilogue is None or not problem.kind.epilogue.program.reduces:
+            return own, own
+        return own, own + max(problem.epilogue_workspace_bytes, 1)
 
-    def _compile(self, args: Any, target_sm: TargetSm | None = None) -> CompiledFunction:
-        passed = self._arguments(args, None) | {"stream": cute.runtime.make_fake_stream()}
+    def _compile(
+        self, args: ProductArguments, target_sm: TargetSm | None = None
+    ) -> CompiledFunction:
+        passed = self._arguments(args, self.problem(args), None) | {
+            "stream": cute.runtime.make_fake_stream()
+        }
         return self._compiled_for(passed, ir.Target.parse(f"sm_{target_sm}"))
 
     def _run(
@@ -209,7 +231,8 @@ class KernelOperator(CuteDslOperator):
             raise TypeError(f"`{fakes[0]}` is a fake tensor, which will do only to compile with")
         device = runtime.device_properties(runtime.choose_place(args.devices()))
         self.metadata.supports(None, target_sm=str(device.place.target)).raise_on_error()
-        passed = self._arguments(args, workspace)
+        problem = self.problem(args)
+        passed = self._arguments(args, problem, workspace)
         if 0 in args.result.shape and "partials" not in passed:
             return None
         if stream is not None:
@@ -217,7 +240,7 @@ class KernelOperator(CuteDslOperator):
         compiled = self._compiled_for(passed, device.place.target, 0 in args.result.shape)
         return compiled, passed | {
             "stream": stream,
-            "max_clusters": self._max_clusters(args, device),
+            "max_clusters": self.architecture.max_clusters(problem, self.config, device),
         }
 
     def prepare(self, args: ProductArguments) -> Callable[[], None]:
@@ -232,19 +255,15 @@ class KernelOperator(CuteDslOperator):
 
         return run
 
-    def _max_clusters(self, args: ProductArguments, device: runtime.DeviceProperties) -> int:
-        design: Any = self.metadata.design
-        blocks = prod(design.cluster_shape)
-        limit = (args.performance and args.performance.max_sms) or device.sm_count
-        return max(min(device.max_active_clusters(blocks), limit // blocks), 1)
-
-    def _arguments(self, args: ProductArguments, workspace: TensorWrapper | None) -> dict[str, Any]:
-        passed = kernel_arguments(args, self.metadata.operands)
+    def _arguments(
+        self, args: ProductArguments, problem: GemmProblem, workspace: TensorWrapper | None
+    ) -> dict[str, Any]:
+        passed = kernel_arguments(args, problem.kind)
         bound = args.bound_epilogue()
         if bound is not None:
             passed |= {"plan": bound.plan, "fused": bound.arguments}
-        middle, end = self._workspace_parts(args, bound)
-        if middle:
+        middle, end = self._workspace_parts(problem)
+        if self.architecture.needs_workspace(self.config):
             passed["workspace"] = workspace_part(workspace, 0)
         if end > middle:
             passed["partials"] = workspace_part(workspace, middle)
@@ -259,7 +278,7 @@ class KernelOperator(CuteDslOperator):
         if compiled is None:
             compiled = cute.compile(
                 launch_gemm,
-                None if is_empty else self._kernel(),
+                None if is_empty else self.architecture.build(self.config),
                 max_clusters=1,
                 **passed,
                 options=f"--gpu-arch {target}",
@@ -269,8 +288,10 @@ class KernelOperator(CuteDslOperator):
 
 
 @cache
-def _design(family: type[KernelOperator], config: Any, dtype: Type) -> tuple[str, Any]:
-    return family._design(config, dtype)
+def _design(
+    family: type[KernelOperator], config: KernelConfig, tile_k: int
+) -> tuple[str, BLASDesignMetadata]:
+    return family._design(config, tile_k)
 
 
 def _compiled_in(name: str, value: Any) -> Hashable:

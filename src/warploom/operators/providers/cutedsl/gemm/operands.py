@@ -1,71 +1,24 @@
-"""The kinds of operands that a kernel takes, as metadata."""
+"""A kind of operands as the Operator API shows it: as metadata, as a name, and as a refusal."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from itertools import product
-from typing import Any, NamedTuple, TypeAlias
+from functools import lru_cache
 
-from .....frontend.numeric import (
-    BFloat16,
-    Float8E4M3FN,
-    Float8E5M2,
-    Float16,
-    Float32,
-    Int8,
-    Int32,
-    Numeric,
-)
-from ....arguments import DenseTensor, ProductArguments, ScaledOperand, ScaleMode, ScaleSwizzleMode
+from .....cute.pointer import short_name
+from .....kernels.gemm.problem import GemmKind, ScaleKind, TensorKind, dtype_named
+from .....kernels.gemm.spaces import RESULT_DTYPES, KindSpace
+from ....arguments import DenseTensor, ScaleMode, ScaleSwizzleMode
 from ....metadata import (
+    ConvolutionOperandsMetadata,
     DenseTensorConstraints,
+    GemmOperandsMetadata,
     GroupedGemmOperandsMetadata,
     OperandsMetadata,
     ScaledOperandConstraints,
 )
-from ....status import Status
+from ....metadata.operand_constraints import OperandConstraints
 from ....utils.tensor import is_compact
-
-BY_ROWS, BY_COLUMNS = (0, 0, 1), (0, 1, 0)
-CHUNK_BYTES = 16
-
-Type: TypeAlias = type[Numeric]
-#: The constraints that an operand ("A", "B" or "out") of a type may meet, the fastest first.
-Layouts: TypeAlias = Callable[[str, Type], list[DenseTensorConstraints]]
-
-_FLOATS: tuple[Type, ...] = (Float16, BFloat16, Float32)
-_RESULTS: dict[Type, tuple[Type, ...]] = {
-    Float32: (*_FLOATS, Float8E4M3FN, Float8E5M2),
-    Int32: (Int32, Int8, *_FLOATS),
-}
-_OFFSETS = DenseTensorConstraints(Int32, None, 1)
-
-
-class Scaling(NamedTuple):
-    """The modes of the scales of A and B, and how their factors are stored."""
-
-    of_a: ScaleMode
-    of_b: ScaleMode
-    factors: DenseTensorConstraints = DenseTensorConstraints(Float32, None, 1)
-    swizzle: ScaleSwizzleMode = ScaleSwizzleMode.SwizzleNone
-
-
-def unscaled(dtype: Type) -> list[Scaling | None]:
-    """Return the one way to take inputs without scales."""
-    return [None]
-
-
-def scaled_afterwards(dtype: Type) -> list[Scaling | None]:
-    """Return that and, for 8-bit inputs, the scales that are constant along K."""
-    modes = (ScaleMode.TensorWise, ScaleMode.RowWise) if dtype.width == 8 else ()
-    return [None, *[Scaling(of_a, of_b) for of_a in modes for of_b in modes]]
-
-
-def scaled_in_fp32(dtype: Type) -> list[Scaling | None]:
-    """Return those and, for FP8, the scales of blocks of 128."""
-    blocks = Scaling(ScaleMode.Blockwise1x128, ScaleMode.Blockwise128x128)
-    return scaled_afterwards(dtype) + [blocks] * (dtype.is_float and dtype.width == 8)
+from .problem import MODES, TMA_STRIDE_LIMIT_BYTES
 
 
 class CompactConstraints(DenseTensorConstraints):
@@ -77,82 +30,102 @@ class CompactConstraints(DenseTensorConstraints):
         return super()._tensor_fault(tensor)
 
 
-def chunk(dtype: Type) -> int:
-    """Return how many elements make the widest access."""
-    return 8 * CHUNK_BYTES // dtype.width
+class TmaConstraints(DenseTensorConstraints):
+    """Matrices that TMA can write. Their rows don't overlap or run backwards."""
+
+    def _tensor_fault(self, tensor: DenseTensor) -> str | None:
+        shape, strides = tensor.shape, tensor.stride
+        run = shape[-1] if self.pattern(1)[0] else shape[-2]
+        for mode, (extent, stride, unit) in enumerate(
+            zip(shape, strides, self.pattern(len(shape)))
+        ):
+            is_broadcast = stride == 0 and mode == len(shape) - 3
+            is_apart = run <= stride < TMA_STRIDE_LIMIT_BYTES // self.dtype.bytes
+            if extent > 1 and not (unit or is_broadcast or is_apart):
+                return super()._tensor_fault(tensor) or (
+                    f"must have strides from its contiguous extent, {run}, to 2^40 bytes, "
+                    f"not {strides}"
+                )
+        return super()._tensor_fault(tensor)
 
 
-def compact_results(dtype: Type) -> list[DenseTensorConstraints]:
-    """Return the layouts of a convolution's result."""
-    return [CompactConstraints(dtype, BY_ROWS, step) for step in (chunk(dtype), 1)]
+class TmaLoadConstraints(TmaConstraints):
+    """Matrices that TMA can read. It stops at any element, so the contiguous extent is free."""
+
+    @property
+    def extent_divisibility(self) -> int:
+        return 1
 
 
-@dataclass(frozen=True)
-class OperandSpace:
-    """Every combination of some types, layouts and scales.
+def operands_metadata(kind: GemmKind) -> OperandsMetadata:
+    """Return the constraints that accept just the operands of a specialised kind."""
+    a = _scaled(_constraints(kind.a, _major_mode(kind, "A")), kind.a_scale)
+    b = _scaled(_constraints(kind.b, _major_mode(kind, "B")), kind.b_scale)
+    out, acc = _constraints(kind.c, _major_mode(kind, "out")), dtype_named(kind.acc_dtype)
+    if kind.offsets is not None:
+        return GroupedGemmOperandsMetadata(a, b, out, _constraints(kind.offsets, None), acc)
+    if kind.convolution is not None:
+        return ConvolutionOperandsMetadata(a, b, out, acc)
+    return GemmOperandsMetadata(a, b, out, acc)
 
-    `products` has the type of the sums for each pair of input types. `scalings` gives the ways
-    in which inputs of a type may be scaled, with None for not at all.
+
+def _major_mode(kind: GemmKind, name: str) -> int | None:
+    """Return an operand's mode of stride 1 as users give it, counted from the last."""
+    major = {"A": kind.a, "B": kind.b, "out": kind.c}[name].major
+    if major is None:
+        return None
+    return MODES[name][major] if kind.convolution is None else -1
+
+
+def _constraints(tensor: TensorKind, major_mode: int | None) -> DenseTensorConstraints:
+    kind = DenseTensorConstraints
+    if tensor.is_compact:
+        kind = CompactConstraints
+    elif tensor.fits_tma:
+        kind = TmaLoadConstraints if tensor.extent_divisor == 1 else TmaConstraints
+    stride = None if major_mode is None else (0, 0, 1) if major_mode == -1 else (0, 1, 0)
+    return kind(tensor.element_type, stride, tensor.stride_divisor, tensor.alignment)
+
+
+def _scaled(values: DenseTensorConstraints, scale: ScaleKind | None) -> OperandConstraints:
+    if scale is None:
+        return values
+    swizzle = ScaleSwizzleMode.Swizzle32x4x4 if scale.is_swizzled else ScaleSwizzleMode.SwizzleNone
+    return ScaledOperandConstraints(
+        values, _constraints(scale.factors, None), _mode(scale), swizzle
+    )
+
+
+def _mode(scale: ScaleKind) -> ScaleMode:
+    return ScaleMode((scale.batches, *scale.block))
+
+
+@lru_cache(maxsize=1024)
+def operands_name(kind: GemmKind) -> str:
+    """Return, for A, B and the result, a text such as "bf16t8". Tuning files hold it.
+
+    That is the type; "t" if stored by rows, "n" by columns, or "x" in any way; the divisibility;
+    and the block of any scale, with 0 for a whole extent.
     """
-
-    metadata_class: type[Any]
-    products: Mapping[tuple[Type, Type], Type]
-    layouts: Layouts
-    scalings: Callable[[Type], list[Scaling | None]] = scaled_in_fp32
-
-    def every(self) -> Iterator[OperandsMetadata]:
-        """Yield each combination."""
-        for (a, b), sums in self.products.items():
-            results = [x for dtype in _RESULTS[sums] for x in self.layouts("out", dtype)]
-            layouts = self.layouts("A", a), self.layouts("B", b), results
-            for scaling, chosen in product(self.scalings(a), product(*layouts)):
-                yield self._metadata(chosen, scaling, sums)
-
-    def nearest(self, args: ProductArguments) -> OperandsMetadata | Status:
-        """Return the fastest combination that supports some arguments, or else one that is near."""
-        a, b, result = args.A, args.B, args.result
-        for name, operand in (("A", a), ("B", b), (args.result_name, result)):
-            if not isinstance(operand, DenseTensor | ScaledOperand):
-                return Status.fail(TypeError(f"`{name}` can't be a {type(operand).__name__}"))
-        sums = self.products.get((a.dtype, b.dtype))
-        if sums is None:
-            return Status.fail(TypeError(f"`A` of {a.dtype} can't multiply `B` of {b.dtype}"))
-        if result.dtype not in _RESULTS[sums]:
-            types = ", ".join(map(str, _RESULTS[sums]))
-            cause = f"`{args.result_name}` must hold one of {types}, not {result.dtype}"
-            return Status.fail(TypeError(cause))
-        given = [ScaleMode.block(x.mode) if isinstance(x, ScaledOperand) else None for x in (a, b)]
-        known = self.scalings(a.dtype)
-        matching = [
-            x for x in known if given == ([x.of_a.value, x.of_b.value] if x else [None] * 2)
-        ]
-        if not matching:
-            pairs = ", ".join(f"{x.of_a.name} by {x.of_b.name}" for x in known if x) or "none"
-            return Status.fail(
-                f"`A` and `B` have the scales {given}; for {a.dtype} there are {pairs}"
-            )
-        chosen = [self._layout(*pair) for pair in (("A", a), ("B", b), ("out", result))]
-        return self._metadata(chosen, matching[0], sums)
-
-    def _layout(self, name: str, operand: Any) -> DenseTensorConstraints:
-        tensor, layouts = getattr(operand, "quantized", operand), self.layouts(name, operand.dtype)
-        by_order = sorted(layouts, key=lambda x: not _has_order(tensor, x))
-        return next((x for x in layouts if x.supports(tensor)), by_order[0])
-
-    def _metadata(
-        self, layouts: Iterable[Any], scaling: Scaling | None, sums: Type
-    ) -> OperandsMetadata:
-        a, b, out = layouts
-        if scaling is not None:
-            a, b = (
-                ScaledOperandConstraints(values, scaling.factors, mode, scaling.swizzle)
-                for values, mode in ((a, scaling.of_a), (b, scaling.of_b))
-            )
-        offsets = [_OFFSETS] * issubclass(self.metadata_class, GroupedGemmOperandsMetadata)
-        made: OperandsMetadata = self.metadata_class(a, b, out, *offsets, sums)
-        return made
+    operands = ("A", kind.a, kind.a_scale), ("B", kind.b, kind.b_scale), ("out", kind.c, None)
+    names = []
+    for name, tensor, scale in operands:
+        order = {None: "x", -1: "t", -2: "n"}[_major_mode(kind, name)]
+        names.append(f"{short_name(tensor.element_type)}{order}{tensor.stride_divisor}")
+        if scale is not None:
+            names[-1] += "s" + "x".join(str(side or 0) for side in _mode(scale).value)
+    return "_".join(names)
 
 
-def _has_order(tensor: DenseTensor, constraints: DenseTensorConstraints) -> bool:
-    pattern = constraints.pattern(len(tensor.shape))
-    return all(wanted in (0, stride) for wanted, stride in zip(pattern, tensor.stride))
+def no_nearest_error(space: KindSpace, kind: GemmKind, result_name: str) -> Exception:
+    """Return why a space has no combination of a kind's types and scales."""
+    a, b, c = kind.a.element_type, kind.b.element_type, kind.c.element_type
+    if (a, b) not in space.dtypes:
+        return TypeError(f"`A` of {a} can't multiply `B` of {b}")
+    if c not in (results := RESULT_DTYPES[space.dtypes[a, b]]):
+        types = ", ".join(map(str, results))
+        return TypeError(f"`{result_name}` must hold one of {types}, not {c}")
+    given = [scale and (scale.batches, *scale.block) for scale in (kind.a_scale, kind.b_scale)]
+    known = [f"{_mode(x).name} by {_mode(y).name}" for x, y in space.scalings(a) if x and y]
+    pairs = ", ".join(known) or "none"
+    return ValueError(f"`A` and `B` have the scales {given}; for {a} there are {pairs}")

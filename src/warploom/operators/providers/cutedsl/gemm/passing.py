@@ -1,6 +1,6 @@
 """From an operation's arguments to a kernel's. Every size is passed at run time.
 
-What is compiled in is what the operator's constraints promise, and which batches are broadcast.
+What is compiled in is a specialised `GemmKind`, so that alone is enough to compile with.
 """
 
 from __future__ import annotations
@@ -8,24 +8,23 @@ from __future__ import annotations
 from typing import Any
 
 from ..... import cute
-from .....cute.passing import Dynamic
+from .....cute.arguments import TensorArgument
+from .....cute.passing import Dynamic, PointerSpec, TensorSpec
 from .....frontend.hints import Constexpr
-from .....frontend.numeric import Int32, Uint8
+from .....frontend.numeric import Int32, Int64, Uint8
 from .....kernels.common.scales import Scale
+from .....kernels.gemm.problem import GemmKind, TensorKind
 from .....runtime.view import row_major_strides
-from ....arguments import (
-    ConvolutionArguments,
-    GroupedGemmArguments,
-    ProductArguments,
-    ScaledOperand,
-    ScaleMode,
-)
-from ....metadata import DenseTensorConstraints
+from ....arguments import GroupedGemmArguments, ProductArguments
 from ....utils.tensor import TensorWrapper
+from .problem import epilogue_plan, values_of
 
 WORKSPACE_ALIGNMENT = 16
 _STRIDE_BITS = 64
 _Constant: Any = Constexpr  # Whatever its type, it is compiled in.
+_GMEM = cute.AddressSpace.gmem
+_WORKSPACE = TensorSpec(PointerSpec(Uint8, _GMEM, WORKSPACE_ALIGNMENT), (Dynamic(64),), (1,))
+OFFSETS = TensorSpec(PointerSpec(Int32, _GMEM, Int32.bytes), (Dynamic(),), (Dynamic(),))
 
 
 @cute.jit
@@ -64,80 +63,114 @@ def launch_gemm(
         fusion.finish(stream)
 
 
-def kernel_arguments(args: ProductArguments, operands: Any) -> dict[str, Any]:
-    """Return the arguments of `launch_gemm` that come from the operands."""
-    of_a, of_b = (getattr(x, "quantized", x) for x in (operands.A, operands.B))
-    a, b = (getattr(x, "quantized", x).tensor for x in (args.A, args.B))
-    result = args.result.tensor
-    if isinstance(args, ConvolutionArguments):
-        rows = result.laid_out((args.sizes.m, result.shape[-1]), (result.shape[-1], 1))
-        return {
-            "a": _channels_last(a, of_a, is_filter=False),
-            "b": _channels_last(b, of_b, is_filter=True),
-            "c": as_matrices(rows, operands.out),
-            "convolution": args.convolution,
-        }
-    is_grouped = isinstance(args, GroupedGemmArguments)
-    passed = {
-        "a": as_matrices(a, of_a),
-        "b": as_matrices(b, of_b, is_transposed=True, is_grouped=is_grouped),
-        "c": as_matrices(result, operands.out),
-    }
-    if isinstance(args.A, ScaledOperand):
+def kernel_arguments(args: ProductArguments, kind: GemmKind) -> dict[str, Any]:
+    """Return the arguments of `launch_gemm` that come from A, B, the result and any offsets."""
+    a, b, c = values_of(args.A, "A"), values_of(args.B, "B"), args.result.tensor
+    if kind.convolution is None:
+        a, b = as_matrices(a, kind.a), as_matrices(b, kind.b, is_transposed=True)
+    else:
+        a, b = _with_compact_strides(a), _with_compact_strides(b)
+        c = c.laid_out((args.sizes.m, c.shape[-1]), (c.shape[-1], 1))
+    tensors = zip("abc", (a, b, as_matrices(c, kind.c)), _operand_specs(kind))
+    passed = {name: as_argument(tensor, spec) for name, tensor, spec in tensors} | _constants(kind)
+    if kind.a_scale and kind.b_scale:
         factors = args.A.factors("A", k_first=False), args.B.factors("B", k_first=True)
-        passed["factors"] = tuple(map(as_matrices, factors, (operands.A.scale, operands.B.scale)))
-        passed["blocks"] = tuple([ScaleMode.block(x.mode)[1:] for x in (args.A, args.B)])
+        passed["factors"] = tuple(
+            as_argument(as_matrices(tensor, scale.factors), matrix_spec(scale.factors, "mk"))
+            for tensor, scale in zip(factors, (kind.a_scale, kind.b_scale))
+        )
     if isinstance(args, GroupedGemmArguments):
-        passed["offsets"] = args.offsets.tensor.passed_as([Dynamic()], [Dynamic()], Int32.bytes)
+        passed["offsets"] = as_argument(args.offsets.tensor, OFFSETS)
     return passed
 
 
-def workspace_part(workspace: TensorWrapper | None, start: int) -> Any:
+def fake_arguments(kind: GemmKind, needs_workspace: bool = False) -> dict[str, Any]:
+    """Return what will do to compile `launch_gemm` with, apart from its `gemm` and `stream`."""
+    passed: dict[str, Any] = dict(zip("abc", map(TensorArgument, _operand_specs(kind))))
+    passed |= {"max_clusters": 1, **_constants(kind)}
+    if kind.a_scale and kind.b_scale:
+        scales = kind.a_scale, kind.b_scale
+        passed["factors"] = tuple(TensorArgument(matrix_spec(x.factors, "mk")) for x in scales)
+    if kind.is_grouped:
+        passed["offsets"] = TensorArgument(OFFSETS)
+    if needs_workspace:
+        passed["workspace"] = TensorArgument(_WORKSPACE)
+    if kind.epilogue is not None:
+        plan = passed["plan"] = epilogue_plan(kind.epilogue)
+        dtypes = {node.name: node.dtype for node in plan.program.nodes if node.function == "input"}
+        passed["fused"] = tuple(
+            TensorArgument(spec) if spec else 0.0 if dtypes[name] == "Float32" else Int64(0)
+            for name, spec in plan.operands
+        )
+        if plan.program.reduces:
+            passed["partials"] = TensorArgument(_WORKSPACE)
+    return passed
+
+
+def workspace_part(workspace: TensorWrapper | None, start: int) -> cute.Tensor:
     """Return a workspace's bytes from `start` on; without one, what will do to compile with."""
     if workspace is None:
-        workspace = TensorWrapper(cute.runtime.make_fake_tensor(Uint8, [start], [1]))
+        return TensorArgument(_WORKSPACE)
     count = workspace.numel() * workspace.dtype.bytes - start
     part = workspace.read_as(Uint8)
     part.view = part.view._replace(
         address=part.data_ptr + start, shape=(count,), strides=(1,), dtype="uint8"
     )
-    return part.passed_as([Dynamic(64)], [1], WORKSPACE_ALIGNMENT)
+    return as_argument(part, _WORKSPACE)
+
+
+def as_argument(tensor: TensorWrapper, spec: TensorSpec) -> cute.Tensor:
+    """Return a tensor as an argument that compiles in what a spec says."""
+    argument: cute.Tensor = tensor.passed_as(spec.shape, spec.stride, spec.pointer.alignment)
+    return argument
 
 
 def as_matrices(
-    tensor: TensorWrapper,
-    constraints: DenseTensorConstraints,
-    is_transposed: bool = False,
-    is_grouped: bool = False,
-) -> Any:
-    """Pass (L, rows, columns) as (rows, columns, L), or as (columns, rows, L)."""
+    tensor: TensorWrapper, kind: TensorKind, is_transposed: bool = False
+) -> TensorWrapper:
+    """Return (L, rows, columns) as (rows, columns, L), or as (columns, rows, L)."""
     shape, strides = (1, *tensor.shape)[-3:], (0, *tensor.stride)[-3:]
-    step = Dynamic(_STRIDE_BITS, constraints.divisibility)
-    run = Dynamic(32, constraints.extent_divisibility)
-    leaves: list[tuple[int | Dynamic, int | Dynamic]] = [
-        (run, 1) if is_contiguous else (Dynamic(), step) for is_contiguous in constraints.pattern(3)
-    ]
-    is_repeated = shape[0] > 1 and strides[0] == 0 and 0 not in shape
-    if not is_grouped and (shape[0] == 1 or is_repeated):
-        shape, leaves[0] = (1, *shape[1:]), (1, 0)
+    if kind.is_broadcast:
+        shape = (1, *shape[1:])
     order = (2, 1, 0) if is_transposed else (1, 2, 0)
-    moved = tensor.laid_out([shape[mode] for mode in order], [strides[mode] for mode in order])
-    extents, steps = zip(*[leaves[mode] for mode in order])
-    return moved.passed_as(extents, steps, constraints.ptr_alignment_bytes)
+    return tensor.laid_out([shape[mode] for mode in order], [strides[mode] for mode in order])
 
 
-def _channels_last(
-    tensor: TensorWrapper, constraints: DenseTensorConstraints, is_filter: bool
-) -> Any:
-    """A filter's window is compiled in."""
-    shape, step = tensor.shape, Dynamic(_STRIDE_BITS, constraints.divisibility)
+def matrix_spec(kind: TensorKind, modes: str) -> TensorSpec:
+    """Return the spec of matrices whose first two modes are named by `modes`, such as "mk"."""
+    step, run = Dynamic(_STRIDE_BITS, kind.stride_divisor), Dynamic(32, kind.extent_divisor)
+    leaves: list[tuple[int | Dynamic, int | Dynamic]]
+    leaves = [(run, 1) if mode == kind.major else (Dynamic(), step) for mode in modes]
+    leaves.append((1, 0) if kind.is_broadcast else (Dynamic(), step))
+    shape, stride = zip(*leaves)
+    return TensorSpec(PointerSpec(kind.element_type, _GMEM, kind.alignment), shape, stride)
+
+
+def _image_spec(kind: TensorKind, spatial: tuple[int | Dynamic, ...]) -> TensorSpec:
+    step = Dynamic(_STRIDE_BITS, kind.stride_divisor)
+    shape = Dynamic(), *spatial, Dynamic(32, kind.extent_divisor)
+    stride = *[step] * (len(shape) - 1), 1 if kind.major else step
+    return TensorSpec(PointerSpec(kind.element_type, _GMEM, kind.alignment), shape, stride)
+
+
+def _operand_specs(kind: GemmKind) -> tuple[TensorSpec, TensorSpec, TensorSpec]:
+    c = matrix_spec(kind.c, "mn")
+    if kind.convolution is None:
+        return matrix_spec(kind.a, "mk"), matrix_spec(kind.b, "nk"), c
+    return _image_spec(kind.a, (Dynamic(),) * len(kind.window)), _image_spec(kind.b, kind.window), c
+
+
+def _constants(kind: GemmKind) -> dict[str, Any]:
+    if kind.a_scale and kind.b_scale:
+        return {"blocks": (kind.a_scale.block, kind.b_scale.block)}
+    return {} if kind.convolution is None else {"convolution": kind.convolution}
+
+
+def _with_compact_strides(tensor: TensorWrapper) -> TensorWrapper:
+    """Give the modes whose strides mean nothing those of a compact tensor."""
+    shape = tensor.shape
     modes = zip(shape, tensor.stride, row_major_strides(shape))
     strides = [
         stride if extent > 1 and 0 not in shape else compact for extent, stride, compact in modes
     ]
-    spatial = [extent if is_filter else Dynamic() for extent in shape[1:-1]]
-    return tensor.laid_out(shape, strides).passed_as(
-        [Dynamic(), *spatial, Dynamic(32, constraints.divisibility)],
-        [*[step] * (len(shape) - 1), step if constraints.stride is None else 1],
-        constraints.ptr_alignment_bytes,
-    )
+    return tensor.laid_out(shape, strides)

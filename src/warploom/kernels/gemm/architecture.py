@@ -1,0 +1,139 @@
+"""What an architecture says of its GEMM: which configs compute a problem, and which is best."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterator, Sequence
+from functools import lru_cache
+from typing import Generic, NamedTuple, Protocol, TypeVar
+
+from warploom.ir import Target
+
+from .interfaces import Gemm
+from .problem import GemmKind, GemmProblem, chunk_of
+from .spaces import KindSpace
+
+_REMEMBERED_KINDS = 1024
+
+
+class Device(Hashable, Protocol):
+    """The size of a GPU, as `runtime.DeviceProperties` gives it."""
+
+    @property
+    def sm_count(self) -> int: ...
+
+    def max_active_clusters(self, cluster_size: int) -> int: ...
+
+
+class KernelConfig(Protocol):
+    """A frozen dataclass of the choices that make one kernel differ from another."""
+
+    @property
+    def cluster_size(self) -> int: ...
+
+
+Config = TypeVar("Config", bound=KernelConfig)
+
+
+class SummationOrder(NamedTuple):
+    """Configs for which this is equal give the same bits for a problem.
+
+    The tile, the cluster, the schedule and swapping A and B change no rounding, nor do scales:
+    every config takes K in the same stages, and applies the same factor at the same point.
+    """
+
+    architecture: str
+    split_k: int = 1  # Always 1 for integer accumulators, whose sums are exact.
+    promotes: bool = False  # FP8 partial products are added in FP32, outside the tensor cores.
+    # The widths in which an epilogue sums along rows, in turn. It is empty if the epilogue doesn't:
+    # maxima are exact, and columns are always summed 16 rows at a time.
+    reduction_widths: tuple[int, ...] = ()
+
+
+class Architecture(ABC, Generic[Config]):
+    """One architecture's GEMM. Its methods take any kind, whether specialised or not."""
+
+    name: str
+    spaces: tuple[KindSpace, ...]
+
+    def __repr__(self) -> str:
+        return f"<the {self.name} GEMM>"
+
+    def specialize(self, kind: GemmKind) -> GemmKind | None:
+        """Return the part of a kind that this kernel compiles in, or None if it can't take it."""
+        return _specialize(self, kind)
+
+    @abstractmethod
+    def runs_on(self, kind: GemmKind, target: Target) -> bool:
+        """Whether a target has the instructions that this kernel needs for a kind."""
+
+    def configs(self, kind: GemmKind) -> Sequence[Config]:
+        """Return the configs that compute a kind, for some sizes and controls."""
+        own = self.specialize(kind)
+        return () if own is None else self._configs(own)
+
+    def can_implement(self, problem: GemmProblem, config: Config) -> str | None:
+        """Return None if a config computes a problem, and otherwise the reason why not."""
+        own = self.specialize(problem.kind)
+        if own is None:
+            return f"the {self.name} GEMM takes no operands of these types, layouts and scales"
+        if problem.max_sms is not None and config.cluster_size > problem.max_sms:
+            return f"`max_sms` is {problem.max_sms}, but a cluster takes {config.cluster_size}"
+        return self._refusal(own, problem, config)
+
+    @abstractmethod
+    def rank(self, problem: GemmProblem, device: Device) -> Iterator[Config]:
+        """Yield the configs that can implement a problem and suit it, best first."""
+
+    def needs_workspace(self, config: Config) -> bool:
+        """Whether a config's kernel takes a workspace."""
+        return False
+
+    def workspace_bytes(self, problem: GemmProblem, config: Config) -> int:
+        """Return the size of that workspace, which must be aligned to 16 bytes."""
+        return 0
+
+    def max_clusters(self, problem: GemmProblem, config: Config, device: Device) -> int:
+        """Return the `max_clusters` to launch with."""
+        size, sms = config.cluster_size, problem.max_sms or device.sm_count
+        return max(min(device.max_active_clusters(size), sms // size), 1)
+
+    @abstractmethod
+    def summation_order(self, kind: GemmKind, config: Config) -> SummationOrder:
+        """Return what decides the bits that a config gives."""
+
+    @abstractmethod
+    def build(self, config: Config) -> Gemm:
+        """Return the object whose `jit` call launches a config's kernel."""
+
+    @abstractmethod
+    def _configs(self, kind: GemmKind) -> Sequence[Config]:
+        """As `configs`, for a specialised kind."""
+
+    @abstractmethod
+    def _refusal(self, kind: GemmKind, problem: GemmProblem, config: Config) -> str | None:
+        """As `can_implement`, given the problem's specialised kind."""
+
+
+@lru_cache(maxsize=_REMEMBERED_KINDS)
+def _specialize(architecture: Architecture[Config], kind: GemmKind) -> GemmKind | None:
+    return next(filter(None, (space.specialize(kind) for space in architecture.spaces)), None)
+
+
+def reduction_widths(kind: GemmKind, widths: Sequence[int]) -> tuple[int, ...]:
+    """Return that field of `SummationOrder`, given the widths of a tile's epilogue subtiles."""
+    outputs = kind.epilogue.program.outputs if kind.epilogue else ()
+    reductions = [output.reduction for output in outputs if output.reduction]
+    if not any(x.function == "sum" and not x.keeps_columns for x in reductions):
+        return ()
+    return (widths[0],) if len(set(widths)) == 1 else tuple(widths)
+
+
+def second_half_refusal(kind: GemmKind, n: int) -> str | None:
+    """Return why TMA can't start to load the second half of a gated B, if it can't."""
+    if kind.b.major == "n" and kind.is_gated and n // 2 % (chunk := chunk_of(kind.b.element_type)):
+        return (
+            f"the second half of `B`, at column {n // 2}, must start on a multiple of {chunk} "
+            "elements"
+        )
+    return None

@@ -1,0 +1,155 @@
+"""A GEMM as plain data: what a kernel compiles in, and the sizes that it takes at run time.
+
+All of it is hashable, and `serialisation` writes it as JSON. Types go by their names.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import warploom
+from warploom import Numeric
+
+from ..common.convolution import Convolution
+from ..common.scales import Block
+from ..common.tensors import CHUNK_BYTES
+from ..fusion import Program, workspace_bytes
+
+
+def dtype_named(name: str) -> type[Numeric]:
+    """Return the type that has a name such as "BFloat16"."""
+    dtype = getattr(warploom, name, None)
+    if not (isinstance(dtype, type) and issubclass(dtype, Numeric)):
+        raise ValueError(f"{name!r} is not the name of a type")
+    return dtype
+
+
+def chunk_of(dtype: type[Numeric]) -> int:
+    """Return how many elements make the widest access."""
+    return int(8 * CHUNK_BYTES // dtype.width)
+
+
+class TensorKind(NamedTuple):
+    """What is known of a tensor whatever its sizes, or what a kernel requires of one."""
+
+    dtype: str
+    major: str | None = None  # The mode of stride 1: "m", "n" or "k". None allows any strides.
+    alignment: int = 1  # Of the address, in bytes.
+    stride_divisor: int = 1  # Divides the other strides.
+    extent_divisor: int = 1  # Divides the extent of the major mode.
+    fits_tma: bool = (
+        False  # Its rows don't overlap or run backwards, and are under 2^40 bytes apart.
+    )
+    is_compact: bool = False  # It has no gaps. Only a convolution's tensors are examined for that.
+    is_broadcast: bool = False  # One matrix serves every batch.
+
+    @classmethod
+    def strided(cls, dtype: type[Numeric]) -> TensorKind:
+        """Return the kind of which nothing is known but that each element is aligned."""
+        return cls(dtype.__name__, None, max(dtype.width // 8, 1))
+
+    @classmethod
+    def aligned(cls, dtype: type[Numeric], major: str) -> TensorKind:
+        """Return the kind whose rows along `major` are whole chunks of 16 bytes, and aligned."""
+        return cls(dtype.__name__, major, CHUNK_BYTES, chunk_of(dtype), chunk_of(dtype))
+
+    @property
+    def element_type(self) -> type[Numeric]:
+        return dtype_named(self.dtype)
+
+    def satisfies(self, required: TensorKind) -> bool:
+        """Whether every tensor of this kind is also of another, broadcast or not."""
+        return (
+            self.dtype == required.dtype
+            and required.major in (None, self.major)
+            and self.alignment % required.alignment == 0
+            and self.stride_divisor % required.stride_divisor == 0
+            and self.extent_divisor % required.extent_divisor == 0
+            and (self.fits_tma or not required.fits_tma)
+            and (self.is_compact or not required.is_compact)
+        )
+
+
+class ScaleKind(NamedTuple):
+    """An operand's scale factors, and the rows, K and batches that share one."""
+
+    factors: TensorKind
+    block: Block
+    is_swizzled: bool = False  # They are in Blackwell's chunks of 128 by 4.
+    batches: int | None = 1
+
+    @property
+    def varies_along_k(self) -> bool:
+        return self.block[1] is not None
+
+
+class EpilogueTensorKind(NamedTuple):
+    """A tensor that an epilogue reads or writes, seen as (M, N, L)."""
+
+    dtype: str
+    strides: tuple[int | None, ...]  # 0 where it is broadcast, 1, or None for any.
+    vector: int  # Divides its address and the strides that are None, in elements.
+
+
+class EpilogueKind(NamedTuple):
+    """An epilogue's program, and its operands by name: a tensor's kind, or None for a number."""
+
+    program: Program
+    operands: tuple[tuple[str, EpilogueTensorKind | None], ...] = ()
+    column_divisor: int = 1  # Divides the result's columns.
+
+
+class GemmKind(NamedTuple):
+    """All that a kernel compiles in, apart from its config. It has no run-time size.
+
+    A is (M, K), B is (N, K) and C is (M, N). With a `convolution`, A is the images and B the
+    filters, of a `window` of taps.
+    """
+
+    a: TensorKind
+    b: TensorKind
+    c: TensorKind
+    acc_dtype: str = "Float32"
+    a_scale: ScaleKind | None = None
+    b_scale: ScaleKind | None = None
+    offsets: TensorKind | None = None
+    convolution: Convolution | None = None
+    window: tuple[int, ...] = ()
+    epilogue: EpilogueKind | None = None
+
+    @property
+    def is_grouped(self) -> bool:
+        return self.offsets is not None
+
+    @property
+    def is_gated(self) -> bool:
+        """Whether C has a column for each two rows of B."""
+        return self.epilogue is not None and self.epilogue.program.is_gated
+
+    @property
+    def has_block_scales(self) -> bool:
+        """Whether the scales vary along K, so that the mainloop has to apply them."""
+        return any(scale and scale.varies_along_k for scale in (self.a_scale, self.b_scale))
+
+
+class GemmProblem(NamedTuple):
+    """One call: its kind, its sizes, and what it allows for the sake of speed."""
+
+    kind: GemmKind
+    m: int  # The rows of all groups, or a convolution's output pixels.
+    n: int  # The rows of B, before any gate halves them.
+    k: int  # For a convolution, the values of a window.
+    batch: int = 1
+    groups: int = 0  # 0 unless it is grouped.
+    a_pitch: int | None = None  # The bytes between the rows of a K-major A, if not those of K.
+    fast_accumulation: bool = False  # FP8 accumulators may stay in the tensor cores.
+    max_sms: int | None = None
+
+    @property
+    def epilogue_workspace_bytes(self) -> int:
+        """The workspace that the epilogue's reductions need, apart from the kernel's own."""
+        if self.kind.epilogue is None:
+            return 0
+        columns = self.n // 2 if self.kind.is_gated else self.n
+        shape = self.m, columns, self.batch
+        return workspace_bytes(self.kind.epilogue.program, shape, self.groups)

@@ -1,0 +1,171 @@
+"""The kinds of operands that a kernel is compiled for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import product
+from typing import Literal, TypeAlias
+
+from warploom import BFloat16, Float8E4M3FN, Float8E5M2, Float16, Float32, Int8, Int32, Numeric
+
+from ..common.convolution import Convolution
+from ..common.scales import A_BLOCKS, B_BLOCKS, PER_ROW, PER_TENSOR
+from ..common.tensors import is_fp8
+from .dtypes import AccDtypes
+from .problem import GemmKind, ScaleKind, TensorKind
+
+Form: TypeAlias = Literal["dense", "grouped", "convolution"]
+#: The layouts that the operand "a", "b" or "c" of a type may have, the fastest first.
+Layouts: TypeAlias = Callable[[str, type[Numeric]], list[TensorKind]]
+Scaling: TypeAlias = tuple[ScaleKind, ScaleKind] | tuple[None, None]
+
+_FLOATS: tuple[type[Numeric], ...] = (Float16, BFloat16, Float32)
+#: The types of C, for each type of accumulator.
+RESULT_DTYPES: dict[type[Numeric], tuple[type[Numeric], ...]] = {
+    Float32: (*_FLOATS, Float8E4M3FN, Float8E5M2),
+    Int32: (Int32, Int8, *_FLOATS),
+}
+#: The major mode of an operand that isn't K-major.
+OTHER_MAJOR = {"a": "m", "b": "n"}
+_FP32_FACTORS, _OFFSETS = TensorKind.strided(Float32), TensorKind.strided(Int32)
+_ANY_CONVOLUTION = Convolution((1,), (0,), (1,))
+
+
+def unscaled(dtype: type[Numeric]) -> list[Scaling]:
+    """Return the one way to take inputs without scales."""
+    return [(None, None)]
+
+
+def scaled_in_the_epilogue(dtype: type[Numeric]) -> list[Scaling]:
+    """Return that and, for 8-bit inputs, the scales that are constant along K."""
+    if dtype.width != 8:
+        return unscaled(dtype)
+    scales = [ScaleKind(_FP32_FACTORS, block) for block in (PER_TENSOR, PER_ROW)]
+    return [*unscaled(dtype), *product(scales, scales)]
+
+
+def scaled_in_fp32(dtype: type[Numeric]) -> list[Scaling]:
+    """Return those and, for FP8, the scales of blocks of 128."""
+    scalings = scaled_in_the_epilogue(dtype)
+    if is_fp8(dtype):
+        scalings.append((ScaleKind(_FP32_FACTORS, A_BLOCKS), ScaleKind(_FP32_FACTORS, B_BLOCKS)))
+    return scalings
+
+
+def convolution_results(dtype: type[Numeric]) -> list[TensorKind]:
+    """Return the layouts of a convolution's result, whose pixels must make the rows of a matrix."""
+    layouts = TensorKind.aligned(dtype, "n"), TensorKind.strided(dtype)
+    return [layout._replace(major="n", is_compact=True) for layout in layouts]
+
+
+@dataclass(frozen=True)
+class TmaLayouts:
+    """The layouts of a kernel that loads by TMA, and transposes inputs of some widths in bits."""
+
+    transposed_widths: tuple[int, ...]
+
+    def dense(self, name: str, dtype: type[Numeric]) -> list[TensorKind]:
+        """Return those of an operand, the fastest first."""
+        if name == "c":
+            by_tma = [TensorKind.aligned(dtype, major)._replace(fits_tma=True) for major in "nm"]
+            return [*by_tma, TensorKind.strided(dtype)]
+        layout = TensorKind.aligned(dtype, "k")._replace(fits_tma=True)
+        if dtype.width >= 8:  # A load stops at any element, unless they are packed.
+            layout = layout._replace(extent_divisor=1)
+        if dtype.width in self.transposed_widths:
+            return [layout, layout._replace(major=OTHER_MAJOR[name])]
+        return [layout]
+
+    def grouped(self, name: str, dtype: type[Numeric]) -> list[TensorKind]:
+        """A group starts at any row, which must not be in the middle of a chunk."""
+        return [layout for layout in self.dense(name, dtype) if layout.major != "m"]
+
+
+@dataclass(frozen=True, eq=False)
+class KindSpace:
+    """Every combination of some types, layouts and scales, with any epilogue."""
+
+    form: Form
+    dtypes: AccDtypes
+    layouts: Layouts
+    scalings: Callable[[type[Numeric]], list[Scaling]] = scaled_in_fp32
+
+    def kinds(self) -> Iterator[GemmKind]:
+        """Yield each combination, with no epilogue. One convolution stands for all."""
+        offsets = _OFFSETS if self.form == "grouped" else None
+        moves, window = (_ANY_CONVOLUTION, (1,)) if self.form == "convolution" else (None, ())
+        for (a, b), acc in self.dtypes.items():
+            results = [x for dtype in RESULT_DTYPES[acc] for x in self.layouts("c", dtype)]
+            layouts = self.layouts("a", a), self.layouts("b", b), results
+            for (a_scale, b_scale), tensors in product(self.scalings(a), product(*layouts)):
+                yield GemmKind(*tensors, acc.__name__, a_scale, b_scale, offsets, moves, window)
+
+    def nearest(self, kind: GemmKind) -> GemmKind | None:
+        """Return the fastest combination that a kind satisfies, or else one that is near.
+
+        Return None if there is none of its form, types and blocks of scales.
+        """
+        acc = self.dtypes.get((kind.a.element_type, kind.b.element_type))
+        if _form_of(kind) != self.form or acc is None:
+            return None
+        given = _blocks((kind.a_scale, kind.b_scale))
+        scaling = next((x for x in self.scalings(kind.a.element_type) if _blocks(x) == given), None)
+        if scaling is None or kind.c.element_type not in RESULT_DTYPES[acc]:
+            return None
+        a, b, c = self._layout("a", kind.a), self._layout("b", kind.b), self._layout("c", kind.c)
+        offsets = _OFFSETS if kind.is_grouped else None
+        return with_layouts(kind, GemmKind(a, b, c, acc.__name__, scaling[0], scaling[1], offsets))
+
+    def specialize(self, kind: GemmKind) -> GemmKind | None:
+        """Return the fastest combination that a kind satisfies, if there is one."""
+        nearest = self.nearest(kind)
+        if nearest is None or nearest.acc_dtype != kind.acc_dtype:
+            return None
+        pairs = [(kind.a, nearest.a), (kind.b, nearest.b), (kind.c, nearest.c)]
+        if kind.offsets and nearest.offsets:
+            pairs.append((kind.offsets, nearest.offsets))
+        for given, required in (kind.a_scale, nearest.a_scale), (kind.b_scale, nearest.b_scale):
+            if given and required:
+                if given.is_swizzled != required.is_swizzled:
+                    return None
+                pairs.append((given.factors, required.factors))
+        return nearest if all(given.satisfies(required) for given, required in pairs) else None
+
+    def _layout(self, name: str, given: TensorKind) -> TensorKind:
+        layouts = self.layouts(name, given.element_type)
+        near = min(layouts, key=lambda layout: layout.major not in (None, given.major))
+        return next(filter(given.satisfies, layouts), near)
+
+
+def with_layouts(kind: GemmKind, layouts: GemmKind) -> GemmKind:
+    """Return `layouts`, with the broadcast batches, the convolution and the epilogue of `kind`."""
+
+    def tensor(given: TensorKind, layout: TensorKind) -> TensorKind:
+        return layout._replace(is_broadcast=given.is_broadcast)
+
+    def scale(given: ScaleKind | None, layout: ScaleKind | None) -> ScaleKind | None:
+        if given is None or layout is None:
+            return layout
+        return layout._replace(factors=tensor(given.factors, layout.factors))
+
+    return layouts._replace(
+        a=tensor(kind.a, layouts.a),
+        b=tensor(kind.b, layouts.b),
+        c=tensor(kind.c, layouts.c),
+        a_scale=scale(kind.a_scale, layouts.a_scale),
+        b_scale=scale(kind.b_scale, layouts.b_scale),
+        convolution=kind.convolution,
+        window=kind.window,
+        epilogue=kind.epilogue,
+    )
+
+
+def _form_of(kind: GemmKind) -> Form:
+    if kind.convolution is not None:
+        return "convolution"
+    return "grouped" if kind.is_grouped else "dense"
+
+
+def _blocks(scales: tuple[ScaleKind | None, ScaleKind | None]) -> list[object]:
+    return [scale and (scale.batches, scale.block) for scale in scales]

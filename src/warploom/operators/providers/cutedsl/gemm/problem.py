@@ -1,0 +1,174 @@
+"""From an operation's checked arguments to a `GemmProblem`."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+from ..... import cute
+from .....cute.passing import Dynamic, PointerSpec, TensorSpec
+from .....kernels.common.tensors import CHUNK_BYTES
+from .....kernels.gemm.problem import (
+    EpilogueKind,
+    EpilogueTensorKind,
+    GemmKind,
+    GemmProblem,
+    ScaleKind,
+    TensorKind,
+    chunk_of,
+    dtype_named,
+)
+from ....arguments import (
+    ConvolutionArguments,
+    DenseTensor,
+    GroupedGemmArguments,
+    Operand,
+    PerformanceControls,
+    ProductArguments,
+    ScaledOperand,
+    ScaleMode,
+    ScaleSwizzleMode,
+)
+from ....fusion.plan import EpiloguePlan
+from ....utils.dtype import to_cutlass_type
+from ....utils.tensor import TensorWrapper, is_compact
+
+TMA_STRIDE_LIMIT_BYTES = 1 << 40
+#: The mode of each operand as users give it, counted from the last, for each major mode.
+MODES = {"A": {"k": -1, "m": -2}, "B": {"k": -2, "n": -1}, "out": {"n": -1, "m": -2}}
+_NO_CONTROLS = PerformanceControls()
+
+
+def gemm_problem(args: ProductArguments) -> GemmProblem:
+    """Return all that the choice and the compilation of a kernel depend on.
+
+    Raise a TypeError if an operand is of a class that no kernel here knows.
+    """
+    a, b = values_of(args.A, "A"), values_of(args.B, "B")
+    result = _dense(args.result, args.result_name)
+    m, n, k, batch, groups = args.sizes
+    offsets = convolution = pitch = None
+    window: tuple[int, ...] = ()
+    if isinstance(args, ConvolutionArguments):
+        convolution, window = args.convolution, b.shape[1:-1]
+        tensors = _image_kind(a, "k"), _image_kind(b, "k"), _image_kind(result, "n")
+    else:
+        tensors = matrix_kind(a, "A"), matrix_kind(b, "B"), matrix_kind(result, "out")
+        if m > 1 and a.stride[-1] == 1 and a.stride[-2] != k:
+            pitch = a.stride[-2] * a.dtype.bytes
+    if isinstance(args, GroupedGemmArguments):
+        offsets = _strided_kind(_dense(args.offsets, "offsets"))
+        tensors = tensors[0], tensors[1]._replace(is_broadcast=False), tensors[2]
+    bound, controls = args.bound_epilogue(), args.performance or _NO_CONTROLS
+    kind = GemmKind(
+        *tensors,
+        to_cutlass_type(args.accumulator_type).__name__,
+        _scale_kind(args.A, "A"),
+        _scale_kind(args.B, "B"),
+        offsets,
+        convolution,
+        window,
+        None if bound is None else epilogue_kind(bound.plan),
+    )
+    allowed = bool(controls.fast_accumulation), controls.max_sms
+    return GemmProblem(kind, m, n, k, batch, groups or 0, pitch, *allowed)
+
+
+def values_of(operand: Operand, name: str) -> TensorWrapper:
+    """Return the tensor that holds an input's values, scaled or not."""
+    return operand.quantized.tensor if isinstance(operand, ScaledOperand) else _dense(operand, name)
+
+
+def _dense(operand: Operand, name: str) -> TensorWrapper:
+    if not isinstance(operand, DenseTensor):
+        raise TypeError(f"`{name}` can't be a {type(operand).__name__}")
+    return operand.tensor
+
+
+def matrix_kind(tensor: TensorWrapper, name: str) -> TensorKind:
+    """Return what is known of the matrices "A", "B" or "out".
+
+    A mode of one element counts as having any stride, so both modes may be major.
+    """
+    shape, strides = tensor.shape, tensor.stride
+    kinds = [
+        _major_kind(tensor, major, mode)
+        for major, mode in MODES[name].items()
+        if strides[mode] == 1 or shape[mode] == 1 or 0 in shape
+    ]
+    kind = max(kinds, key=lambda x: x.stride_divisor) if kinds else _strided_kind(tensor)
+    return kind._replace(is_broadcast=_is_broadcast(tensor))
+
+
+def _image_kind(tensor: TensorWrapper, major: str) -> TensorKind:
+    """The result is seen as one matrix, and the inputs have no batch of matrices."""
+    shape, strides = tensor.shape, tensor.stride
+    is_channels_last = strides[-1] == 1 or shape[-1] == 1 or 0 in shape
+    kind = _major_kind(tensor, major, -1) if is_channels_last else _strided_kind(tensor)
+    return kind._replace(fits_tma=False, is_compact=is_compact(shape, strides), is_broadcast=True)
+
+
+def _major_kind(tensor: TensorWrapper, major: str, mode: int) -> TensorKind:
+    dtype, shape = tensor.dtype, tensor.shape
+    if 0 in shape:  # Nothing is accessed, so any kernel will do.
+        return TensorKind.aligned(dtype, major)._replace(fits_tma=True)
+    chunk, run, limit = chunk_of(dtype), shape[mode], TMA_STRIDE_LIMIT_BYTES // dtype.bytes
+    is_aligned = fits_tma = True
+    for other, (extent, stride) in enumerate(zip(shape, tensor.stride), -len(shape)):
+        if other != mode and extent > 1:
+            is_aligned &= stride % chunk == 0
+            fits_tma &= run <= stride < limit or (stride == 0 and other == -3)
+    divisors = chunk if is_aligned else 1, 1 if run % chunk else chunk
+    return TensorKind(dtype.__name__, major, _alignment(tensor), *divisors, fits_tma)
+
+
+def _strided_kind(tensor: TensorWrapper) -> TensorKind:
+    return TensorKind(tensor.dtype.__name__, None, _alignment(tensor))
+
+
+def _alignment(tensor: TensorWrapper) -> int:
+    """Only these three make a difference to any kernel."""
+    if tensor.data_ptr % CHUNK_BYTES == 0 or 0 in tensor.shape:
+        return CHUNK_BYTES
+    return 1 if tensor.data_ptr % tensor.dtype.bytes else tensor.dtype.bytes
+
+
+def _is_broadcast(tensor: TensorWrapper) -> bool:
+    shape = tensor.shape
+    return len(shape) < 3 or shape[0] == 1 or (tensor.stride[0] == 0 and 0 not in shape)
+
+
+def _scale_kind(operand: Operand, name: str) -> ScaleKind | None:
+    if not isinstance(operand, ScaledOperand):
+        return None
+    batches, rows, k = ScaleMode.block(operand.mode)
+    is_broadcast = _is_broadcast(operand.factors(name, k_first=name == "B"))
+    factors = _strided_kind(operand.scale.tensor)._replace(is_broadcast=is_broadcast)
+    return ScaleKind(factors, (rows, k), operand.swizzle is ScaleSwizzleMode.Swizzle32x4x4, batches)
+
+
+@lru_cache(maxsize=1024)
+def epilogue_kind(plan: EpiloguePlan) -> EpilogueKind:
+    """Return an epilogue's plan as plain data."""
+
+    def tensor_kind(spec: TensorSpec) -> EpilogueTensorKind:
+        dtype = spec.pointer.dtype
+        strides = tuple(x if isinstance(x, int) else None for x in spec.stride)
+        return EpilogueTensorKind(dtype.__name__, strides, spec.pointer.alignment // dtype.bytes)
+
+    operands = tuple((name, tensor_kind(spec) if spec else None) for name, spec in plan.operands)
+    return EpilogueKind(plan.program, operands, plan.column_divisor)
+
+
+def epilogue_plan(kind: EpilogueKind) -> EpiloguePlan:
+    """Return the plan that `epilogue_kind` was given."""
+
+    def spec(tensor: EpilogueTensorKind) -> TensorSpec:
+        dtype = dtype_named(tensor.dtype)
+        return TensorSpec(
+            PointerSpec(dtype, cute.AddressSpace.gmem, dtype.bytes * tensor.vector),
+            tuple(1 if stride == 0 else Dynamic() for stride in tensor.strides),
+            tuple(Dynamic(64, tensor.vector) if x is None else x for x in tensor.strides),
+        )
+
+    operands = tuple((name, tensor and spec(tensor)) for name, tensor in kind.operands)
+    return EpiloguePlan(kind.program, operands, kind.column_divisor)
