@@ -9,8 +9,8 @@ from .lazy import on_demand
 
 if TYPE_CHECKING:
     from . import cute, pipeline, testing, utils
-    from .cute.pointer import AddressSpace
     from .cute.raw import Array, Pointer, Swizzle, Vector, full, inttoptr, make_array_view
+    from .cute.storage import AddressSpace
     from .errors import (
         CompileError,
         DeadlockError,

@@ -17,8 +17,8 @@ import numpy as np
 
 from .. import ir, pipeline, utils
 from ..cute.passing import PointerSpec
-from ..cute.pointer import AddressSpace
 from ..cute.runtime import Pointer as HostPointer
+from ..cute.storage import AddressSpace
 from ..cute.tensor import Tensor
 from ..frontend.calling.arguments import (
     Binding,

@@ -49,6 +49,7 @@ from ..layout import (
 )
 from ..lazy import on_demand
 from . import arch, math, nvgpu, runtime
+from . import raw as raw  # `Pointer.raw_ptr` needs it loaded.
 from .algebra import (
     append,
     append_ones,
@@ -158,7 +159,7 @@ from .math import (
     tanh,
 )
 from .native_struct import native_struct
-from .pointer import AddressSpace, Pointer, make_ptr, recast_ptr
+from .pointer import Pointer, make_ptr, recast_ptr
 from .printing import print_tensor, printf
 from .runtime import SymInt, sym_int, sym_int32, sym_int64
 from .shared import size_in_bytes
@@ -174,6 +175,7 @@ from .ssa import (
     where,
     zeros_like,
 )
+from .storage import AddressSpace
 from .structs import struct, union
 from .tensor import (
     Tensor,

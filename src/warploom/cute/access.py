@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import lru_cache
 from math import gcd
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .. import ir
 from ..errors import CompileError
@@ -17,7 +17,10 @@ from ..isa.memory import Load, Store
 from ..isa.registers import load_register, store_register
 from ..layout import ComposedLayout, Layout, Swizzle, flatten_to_tuple, is_static, offsets
 from .bounds import access
-from .pointer import Pointer, storage_bits, whole_bytes_count
+from .storage import storage_bits, whole_bytes_count
+
+if TYPE_CHECKING:
+    from .pointer import Pointer
 
 MAX_ACCESS_BYTES = 16
 Group = tuple[int, ...]  # The indices of elements that lie side by side in memory, in order.
@@ -100,17 +103,12 @@ def store_vector(pointer: Pointer, offset: Any, values: Sequence[Any], **options
     store_words(pointer, offset, words, **options)
 
 
-def _bytes_at(pointer: Pointer) -> Pointer:
-    start = Pointer(Uint8, pointer.memspace, pointer.address, pointer.swizzle, pointer.array)
-    return start._within(pointer._bounds)
-
-
 def _load_packed(pointer: Pointer, offset: Any, count: int, **options: Any) -> list[Numeric]:
     """Load elements that are narrower than a byte. Those of 6 bits take three accesses."""
     dtype = pointer.dtype
     if count % whole_bytes_count(dtype):
         return [_load_field(pointer, offset + index, **options) for index in range(count)]
-    start, size = _bytes_at(pointer + offset), count * dtype.width // 8
+    start, size = (pointer + offset)._as_bytes(), count * dtype.width // 8
     step = size & -size
     vectors = [load_vector(start, at, step, **options) for at in range(0, size, step)]
     packed = [byte.ir for vector in vectors for byte in vector]
@@ -119,7 +117,7 @@ def _load_packed(pointer: Pointer, offset: Any, count: int, **options: Any) -> l
 
 def _load_field(pointer: Pointer, offset: Any, **options: Any) -> Numeric:
     """Load one element from the one or two bytes that hold it."""
-    dtype, start = pointer.dtype, _bytes_at(pointer)
+    dtype, start = pointer.dtype, pointer._as_bytes()
     if isinstance(offset, Numeric) and pointer.address.width == 64:
         offset = Int64.wrap(widen(offset.ir, ir.S64))
     bit = offset * dtype.width
@@ -138,7 +136,7 @@ def _store_packed(pointer: Pointer, offset: Any, values: Sequence[Any], **option
             f"store a tensor whose elements come in contiguous, aligned runs of {least} or more",
         )
     packed = sub_byte.to_bytes([to_ir(value, dtype) for value in values])
-    start, step = _bytes_at(pointer + offset), len(packed) & -len(packed)
+    start, step = (pointer + offset)._as_bytes(), len(packed) & -len(packed)
     for at in range(0, len(packed), step):
         store_vector(start, at, [Uint8.wrap(byte) for byte in packed[at : at + step]], **options)
 

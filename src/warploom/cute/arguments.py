@@ -10,7 +10,8 @@ from ..frontend.numeric import Numeric
 from ..runtime.frameworks import ALIGNMENT
 from . import tensor
 from .passing import Dynamic, PointerSpec, TensorSpec
-from .pointer import AddressSpace, check_alignment, check_dtype, short_name, storage_bits
+from .pointer import check_alignment, check_dtype, short_name
+from .storage import AddressSpace, storage_bits
 
 
 class TensorArgument(tensor.Tensor):

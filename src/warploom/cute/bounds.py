@@ -8,12 +8,15 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .. import ir
 from ..frontend.numeric import Numeric
 from ..layout import ComposedLayout, Layout, Swizzle, flatten_to_tuple
-from .pointer import AddressSpace, Pointer, storage_bits
+from .storage import AddressSpace, storage_bits
+
+if TYPE_CHECKING:
+    from .pointer import Pointer
 
 
 def access(

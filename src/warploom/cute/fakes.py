@@ -11,7 +11,7 @@ from ..frontend.numeric import Numeric
 from . import tensor
 from .arguments import TensorArgument, alignment_for, compact_strides
 from .passing import Dynamic, PointerSpec, SymbolSpec, TensorSpec
-from .pointer import AddressSpace
+from .storage import AddressSpace
 
 
 class SymInt:

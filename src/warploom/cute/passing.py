@@ -27,7 +27,8 @@ from ..runtime.exposure import expose_owner_of
 from ..runtime.plan import Argument, Size
 from ..runtime.planning import note_argument, note_size
 from .bounds import of_argument
-from .pointer import AddressSpace, Pointer
+from .pointer import Pointer
+from .storage import AddressSpace
 from .tensor import Tensor
 
 

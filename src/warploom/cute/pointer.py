@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from enum import IntEnum
-from math import gcd
-from typing import Any, Self
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Self
 
 from .. import ir
 from ..errors import CompileError
@@ -18,6 +16,7 @@ from ..frontend.numeric import (
     Int64,
     Numeric,
     NumericMeta,
+    Uint8,
     Uint32,
     Uint64,
     dtype_of,
@@ -30,23 +29,11 @@ from ..isa.conversion import widen
 from ..isa.memory import Space
 from ..layout import Swizzle
 from ..layout.leaf import divisibility
+from .access import load_vector, store_vector
+from .storage import AddressSpace, storage_bits, whole_bytes_count
 
 _REGISTER_ALIGNMENT = 32
 _LARGEST_ALIGNMENT = 1024
-
-
-class AddressSpace(IntEnum):
-    """Where a pointer points. `dsmem` is the shared memory of any block of the cluster."""
-
-    generic = 0
-    gmem = 1
-    smem = 3
-    rmem = 5
-    tmem = 6
-    dsmem = 7
-
-    def __str__(self) -> str:
-        return self.name
 
 
 _SPACES = {
@@ -55,16 +42,6 @@ _SPACES = {
     AddressSpace.smem: Space.SHARED,
     AddressSpace.dsmem: Space.SHARED_CLUSTER,
 }
-
-
-def storage_bits(dtype: type[Numeric]) -> int:
-    """Return the bits that an element takes in memory. A Boolean takes a byte."""
-    return 8 if dtype is Boolean else dtype.width
-
-
-def whole_bytes_count(dtype: type[Numeric]) -> int:
-    """Return the fewest elements that fill whole bytes: two of 4 bits, four of 6, or else one."""
-    return 8 // gcd(storage_bits(dtype), 8)
 
 
 def short_name(dtype: type[Numeric]) -> str:
@@ -84,6 +61,7 @@ class Pointer(Immutable):
     """
 
     __slots__ = ("_bounds", "address", "array", "dtype", "memspace", "swizzle")
+    _raw_class: ClassVar[Callable[[Pointer], Pointer]]  # The subclass in `raw` sets it.
 
     def __init__(
         self,
@@ -115,6 +93,10 @@ class Pointer(Immutable):
         pointer = self._rejoin([address])
         pointer._bounds = bounds
         return pointer
+
+    def _as_bytes(self) -> Pointer:
+        start = Pointer(Uint8, self.memspace, self.address, self.swizzle, self.array)
+        return start._within(self._bounds)
 
     def __repr__(self) -> str:
         natural = self.alignment == -(-storage_bits(self.dtype) // 8)
@@ -208,23 +190,17 @@ class Pointer(Immutable):
     @public_op
     def load(self) -> Any:
         """Return the element that is pointed to."""
-        from .access import load_vector  # That module is built on this one.
-
         return load_vector(self._within(None), 0)[0]
 
     @public_op
     def store(self, value: Any) -> None:
         """Write the element that is pointed to."""
-        from .access import store_vector
-
         store_vector(self._within(None), 0, [value])
 
     @public_op
     def raw_ptr(self) -> Any:
         """Return this as a top-level `Pointer`, which is indexed and moves vectors."""
-        from .raw import pointer  # That package is built on this module.
-
-        return pointer.Pointer(self)
+        return Pointer._raw_class(self)
 
     @public_op
     def toint(self) -> Any:

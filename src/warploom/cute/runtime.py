@@ -30,7 +30,7 @@ from .fakes import (
     sym_int64,
 )
 from .passing import Dynamic, PointerSpec, TensorSpec
-from .pointer import (
+from .storage import (
     AddressSpace,
     whole_bytes_count,
 )

@@ -11,7 +11,8 @@ from ..frontend.numeric import Numeric, Uint32, is_dynamic
 from ..frontend.user_op import public_op
 from ..isa.special import SharedBase
 from ..layout import ComposedLayout, Swizzle, cosize, is_static, offsets
-from .pointer import AddressSpace, Pointer, check_alignment, check_dtype, storage_bits
+from .pointer import Pointer, check_alignment, check_dtype
+from .storage import AddressSpace, storage_bits
 from .tensor import assigned_name
 
 _BASE_ALIGNMENT = 1024

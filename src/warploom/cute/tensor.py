@@ -17,8 +17,9 @@ from ..isa.registers import declare_array
 from ..layout import ComposedLayout, Layout, add_offsets, has_underscore, is_static, pretty_str
 from .access import MAX_ACCESS_BYTES, Group, group_offsets, load_vector, store_vector, vector_groups
 from .bounds import merged, spanning
-from .pointer import AddressSpace, Pointer, check_dtype, storage_bits
+from .pointer import Pointer, check_dtype
 from .ssa import TensorSSA
+from .storage import AddressSpace, storage_bits
 
 MAX_REGISTER_TENSOR_BYTES = 64 * 1024
 

@@ -13,7 +13,8 @@ from ..layout import coalesce, flatten_to_tuple, pretty_str, same, size
 from ..layout.core import domain_of
 from .access import MAX_ACCESS_BYTES, Group, group_offsets, load_vector, store_vector, vector_groups
 from .atom import CopyOp, CopyTrait
-from .pointer import AddressSpace, Pointer, storage_bits
+from .pointer import Pointer
+from .storage import AddressSpace, storage_bits
 from .tensor import Tensor
 
 GLOBAL = (AddressSpace.gmem, AddressSpace.generic)

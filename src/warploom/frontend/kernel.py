@@ -14,6 +14,7 @@ from ..runtime.streams import event_handle, is_event
 from . import hints
 from .calling.arguments import Stream, register_adapter
 from .calling.decorated import Decorated
+from .context import current_trace
 from .control.branches import choose
 from .control.jumps import check_no_result
 from .control.parts import is_integer, is_number
@@ -33,7 +34,7 @@ from .numeric import (
 )
 from .origins import Origin
 from .overflow import require_within
-from .trace import current_trace, tracing
+from .trace import tracing
 
 
 class KernelFunction(Decorated):

@@ -19,6 +19,7 @@ from .. import ir
 from ..errors import CompileError
 from ..ir import BF16, F16, F32, F64, PRED, Constant, Number, Value
 from ..isa import arithmetic, conversion, debug, division, logic, power
+from .context import current_trace
 from .origins import Origin, ancestry, keeps_digits
 from .placeholder import Placeholder
 from .sizes import is_exact_when_widened
@@ -367,8 +368,6 @@ class Integer(Numeric):
 
     def _require(self, condition: Scalar, failure: str) -> None:
         """Have a condition of the layout algebra checked at run time."""
-        from .trace import current_trace  # That module is built on this one.
-
         current_trace().checks.require(to_ir(condition, Boolean), failure)
 
     def _note_size(self) -> None:

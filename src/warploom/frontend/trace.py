@@ -10,13 +10,13 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
 from types import FrameType, FunctionType
 from typing import Any, NamedTuple, TextIO
 
 from .. import ir
 from ..errors import CompileError, Location, refusals
 from .advice import advise
+from .context import TRACE, active_trace
 from .control import bystanders
 from .control.slots import MISSING, Access, Fields, Unmerged
 from .control.snapshot import Path, Record, Snapshot, describe
@@ -24,7 +24,6 @@ from .overflow import Checks
 
 _FRONT_END = os.path.dirname(__file__)
 _CONVERSIONS = ("_known", "__index__", "__int__", "__float__")
-_current: ContextVar[Trace | None] = ContextVar("trace", default=None)
 
 
 class Copied(NamedTuple):
@@ -195,19 +194,6 @@ def _distinct(things: Sequence[Any]) -> list[Any]:
     return list({id(thing): thing for thing in things}.values())
 
 
-def active_trace() -> Trace | None:
-    """Return the trace in progress, if there is one."""
-    return _current.get() if ir.active() else None
-
-
-def current_trace() -> Trace:
-    """Return the trace in progress; it is an error if there is none."""
-    ir.current("run-time control flow")
-    trace = _current.get()
-    assert trace is not None
-    return trace
-
-
 @contextmanager
 def _reported_to(host: Trace | None) -> Iterator[None]:
     try:
@@ -228,7 +214,7 @@ def tracing(function: ir.Function) -> Iterator[Trace]:
         if host:
             trace.stand_ins = dict(host.stand_ins)
         was_watching = bystanders.is_watching()
-        token, refusals_token = _current.set(trace), refusals.set(trace.refusals)
+        token, refusals_token = TRACE.set(trace), refusals.set(trace.refusals)
         try:
             yield trace
             trace.check_refusals()
@@ -254,7 +240,7 @@ def tracing(function: ir.Function) -> Iterator[Trace]:
             if not was_watching:
                 bystanders.stop_watching()
             refusals.reset(refusals_token)
-            _current.reset(token)
+            TRACE.reset(token)
     for finish, ops in trace.deferred.items():
         finish(function, ops)
     if isinstance(function, ir.Kernel):

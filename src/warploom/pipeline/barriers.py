@@ -10,7 +10,8 @@ from ..cute import arch
 from ..cute.arch import WARP_SIZE
 from ..cute.arch.mbarrier import arm_in_scope, arrive_in_scope, try_wait_in_scope, wait_in_scope
 from ..cute.nvgpu.tcgen05 import CtaGroup, commit
-from ..cute.pointer import AddressSpace, Pointer, recast_ptr
+from ..cute.pointer import Pointer, recast_ptr
+from ..cute.storage import AddressSpace
 from ..frontend.control.branches import only_if
 from ..frontend.immutable import Immutable
 from ..frontend.numeric import Boolean, Int32, Int64, Scalar, is_dynamic

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from .. import cute, ir
-from ..cute.pointer import whole_bytes_count
 from ..cute.runtime import from_dlpack
+from ..cute.storage import whole_bytes_count
 from ..errors import WarploomError
 from ..frontend.control.expressions import asserted
 from ..frontend.user_op import public_op

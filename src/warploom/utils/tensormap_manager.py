@@ -10,7 +10,8 @@ from typing import Any
 from ..cute import arch
 from ..cute.atom import CopyAtom
 from ..cute.nvgpu import cpasync
-from ..cute.pointer import AddressSpace, Pointer, make_ptr
+from ..cute.pointer import Pointer, make_ptr
+from ..cute.storage import AddressSpace
 from ..cute.tensor import Tensor
 from ..frontend.control.branches import only_if
 from ..frontend.user_op import public_op

@@ -8,7 +8,7 @@ when the whole kernel has been traced.
 from __future__ import annotations
 
 from ... import ir
-from ...frontend.trace import current_trace
+from ...frontend.context import current_trace
 from ...hw.warp import FULL_MASK, WARP_SIZE
 from ...ir import Value
 from ...isa.collective import ActiveMask, Shuffle

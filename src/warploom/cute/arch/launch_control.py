@@ -9,7 +9,8 @@ from ...frontend.numeric import Boolean, Int32, Uint32, Uint64
 from ...frontend.user_op import public_op
 from ...isa.launch_control import CancelledBlock, IsCancelled, TryCancel
 from ..access import load_vector
-from ..pointer import AddressSpace, Pointer, make_ptr
+from ..pointer import Pointer, make_ptr
+from ..storage import AddressSpace
 from .operands import shared_address
 
 _RESPONSE_BYTES = 16

@@ -20,8 +20,9 @@ from ...isa.memory import Prefetch, Space, ToGeneric
 from ...isa.tensor_map import PrefetchTensorMap
 from ..access import load_vector, store_vector
 from ..bounds import access
-from ..pointer import AddressSpace, Pointer, check_dtype
+from ..pointer import Pointer, check_dtype
 from ..ssa import TensorSSA
+from ..storage import AddressSpace
 from .operands import address_of, word_of
 
 

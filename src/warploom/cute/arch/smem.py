@@ -6,8 +6,9 @@ from ...frontend.numeric import Int32, Numeric, Scalar, Uint32, to_ir
 from ...frontend.user_op import public_op
 from ...isa.memory import MapToBlock
 from ...isa.special import SpecialRegister
-from ..pointer import AddressSpace, Pointer
+from ..pointer import Pointer
 from ..shared import allocate_shared, bytes_for, current_kernel
+from ..storage import AddressSpace
 from .operands import shared_address
 
 

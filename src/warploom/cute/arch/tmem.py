@@ -11,7 +11,8 @@ from ...frontend.numeric import Int32, Numeric, Scalar, Uint32, to_ir
 from ...frontend.user_op import public_op
 from ...isa.memory import Load, Space
 from ...isa.tensor_memory import AllocateTmem, FreeTmem, RelinquishTmem, WaitTmem
-from ..pointer import AddressSpace, Pointer, check_dtype, make_ptr, recast_ptr
+from ..pointer import Pointer, check_dtype, make_ptr, recast_ptr
+from ..storage import AddressSpace
 from .operands import shared_address
 
 _WITH_TMEM = ("sm_100", "sm_101", "sm_103", "sm_110")

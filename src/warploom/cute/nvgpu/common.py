@@ -22,7 +22,8 @@ from ..atom import (
     one_thread_layout,
     or_from_value,
 )
-from ..pointer import AddressSpace, Pointer
+from ..pointer import Pointer
+from ..storage import AddressSpace
 from ..tensor import Tensor
 from ..transfer import (
     GLOBAL,

@@ -13,7 +13,8 @@ from ...isa.arithmetic import Add, split_constant
 from ...isa.conversion import pack
 from ...layout import Layout, is_static, transform_leaf
 from ...layout.leaf import divisibility, equals, floor_div
-from ..pointer import AddressSpace, Pointer
+from ..pointer import Pointer
+from ..storage import AddressSpace
 from ..tensor import Tensor
 from .modes import OperandMajorMode
 from .swizzles import swizzle_mode, widest_atom, with_swizzled_pointer

@@ -12,10 +12,11 @@ from ...frontend.user_op import public_op
 from ...layout import Layout, pretty_str
 from .. import pointer
 from ..bounds import merged, spanning
-from ..pointer import AddressSpace, check_alignment
+from ..pointer import check_alignment
 from ..printing import print_tensor
 from ..shared import allocate_shared, bytes_for
 from ..ssa import TensorSSA
+from ..storage import AddressSpace
 from ..tensor import Tensor, make_rmem_tensor
 from .pointer import Pointer, Run, length_of, promised
 from .vector import Vector

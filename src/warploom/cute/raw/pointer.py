@@ -12,8 +12,9 @@ from ...isa.memory import FromGeneric, Space, ToGeneric
 from ...layout import Layout, Swizzle
 from .. import pointer
 from ..access import group_offsets, load_vector, store_vector, vector_groups
-from ..pointer import AddressSpace, check_alignment, check_dtype, make_ptr
+from ..pointer import check_alignment, check_dtype, make_ptr
 from ..ssa import TensorSSA
+from ..storage import AddressSpace
 from ..tensor import Tensor
 from .vector import Vector, full
 
@@ -121,6 +122,9 @@ class Pointer(pointer.Pointer):
             raise ValueError(f"a pointer to {self.memspace} can't become one to {memspace}")
         number = (Uint32 if new.is_shared else Uint64).wrap(address)
         return Pointer(pointer.Pointer(self.dtype, memspace, number, self.swizzle))
+
+
+pointer.Pointer._raw_class = Pointer
 
 
 @public_op

@@ -9,8 +9,9 @@ from typing import Any
 
 from ... import ir
 from ...cute import make_ptr
-from ...cute.pointer import check_dtype, storage_bits
+from ...cute.pointer import check_dtype
 from ...cute.raw import Pointer
+from ...cute.storage import storage_bits
 from ...frontend.immutable import Immutable
 from ...frontend.numeric import Int64, Numeric, Scalar, TFloat32, Uint8, Uint64, is_dynamic, to_ir
 from ...frontend.user_op import public_op

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...cute import AddressSpace, Tensor
-from ...cute.pointer import check_dtype, storage_bits
+from ...cute.pointer import check_dtype
 from ...cute.raw.array import Array, is_constant, make_array_view
+from ...cute.storage import storage_bits
 from ...frontend.dtypes import Float4E2M1FNx2
 from ...frontend.numeric import Float4E2M1FN, Int64, Numeric, select
 from ...frontend.user_op import public_op

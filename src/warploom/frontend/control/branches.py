@@ -10,10 +10,10 @@ from typing import Any
 
 from ... import ir
 from ...errors import CompileError
+from ..context import current_trace
 from ..numeric import Boolean, is_dynamic, to_ir, with_origin
 from ..origins import Origin
 from ..sizes import is_exact_when_widened
-from ..trace import current_trace
 from .jumps import Frame, Names
 from .merge import Merger, Outcome
 from .snapshot import Path, Snapshot

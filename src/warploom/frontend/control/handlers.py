@@ -11,9 +11,10 @@ from ... import ir
 from ...errors import CompileError, Location, WarploomError
 from ...isa.arithmetic import Division
 from ...isa.debug import Trap
+from ..context import active_trace
 from ..numeric import is_dynamic
 from ..origins import kind_in_python
-from ..trace import active_trace, variable_of
+from ..trace import variable_of
 from .inspection import note_absence
 
 _NOT_FOR_RUN_TIME = re.compile(

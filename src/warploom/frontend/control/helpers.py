@@ -10,7 +10,7 @@ import ast
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
-from ..trace import active_trace
+from ..context import active_trace
 from .inspection import checked_builtin
 from .slots import is_library_module
 from .syntax import HOOKS, at, attempted, call, is_inspection, through_callee

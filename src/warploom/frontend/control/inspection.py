@@ -12,10 +12,10 @@ from types import BuiltinFunctionType
 from typing import Any, TypeVar
 
 from ...errors import CompileError, Location
+from ..context import active_trace
 from ..numeric import Boolean, Numeric
 from ..origins import ancestry
 from ..placeholder import check_examined
-from ..trace import active_trace
 from .branches import not_, truth
 from .parts import is_number
 from .slots import MISSING, Unmerged, access_for

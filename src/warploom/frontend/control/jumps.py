@@ -13,7 +13,8 @@ from typing import Any
 
 from ... import ir
 from ...errors import CompileError, Location
-from ..trace import Trace, current_trace
+from ..context import current_trace
+from ..trace import Trace
 from .merge import Merger, Outcome
 from .snapshot import Path, Snapshot
 

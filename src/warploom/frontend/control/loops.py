@@ -13,9 +13,10 @@ from typing import Any
 from ... import ir
 from ...errors import CompileError, Location
 from ...isa.debug import Trap
+from ..context import current_trace
 from ..numeric import to_ir, with_origin
 from ..origins import Origin
-from ..trace import Trace, current_trace
+from ..trace import Trace
 from . import ranges
 from .branches import Fork, not_, only_if, truth
 from .carry import LoopState, Plan

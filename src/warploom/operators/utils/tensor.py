@@ -13,7 +13,7 @@ from ... import runtime
 from ...cute import runtime as cute_runtime
 from ...cute.arguments import TensorArgument
 from ...cute.passing import Dynamic, PointerSpec, TensorSpec
-from ...cute.pointer import AddressSpace, storage_bits
+from ...cute.storage import AddressSpace, storage_bits
 from ...frontend.dtypes import array_dtype
 from ...frontend.numeric import Numeric
 from ...runtime import ArrayView

@@ -17,7 +17,8 @@ from ....layout import Layout, size
 from ...arch.operands import shared_address
 from ...atom import CopyOp, CopyTrait, FieldEnum, one_thread_layout
 from ...bounds import access
-from ...pointer import AddressSpace, Pointer, storage_bits
+from ...pointer import Pointer
+from ...storage import AddressSpace, storage_bits
 from ...tensor import Tensor
 from ...transfer import (
     GLOBAL,

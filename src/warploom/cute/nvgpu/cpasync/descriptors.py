@@ -16,7 +16,8 @@ from ...access import MAX_ACCESS_BYTES
 from ...arch.election import elect_sync
 from ...arch.operands import address_of, shared_address
 from ...atom import CopyAtom
-from ...pointer import Pointer, storage_bits
+from ...pointer import Pointer
+from ...storage import storage_bits
 from ...tensor import Tensor
 from .box import may_be_contiguous
 from .helpers import check_global, tma_trait

@@ -26,7 +26,8 @@ from ....layout import (
     size,
 )
 from ...atom import CopyAtom
-from ...pointer import Pointer, storage_bits
+from ...pointer import Pointer
+from ...storage import storage_bits
 from ...tensor import Tensor
 from ...transfer import GLOBAL, SHARED, pointer_in
 from ..swizzles import split_layout, swizzle_mode, with_swizzled_pointer

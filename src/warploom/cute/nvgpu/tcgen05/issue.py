@@ -23,7 +23,8 @@ from ....layout import (
 from ....layout.leaf import divisibility
 from ... import atom
 from ...arch.election import elect_sync
-from ...pointer import AddressSpace, Pointer
+from ...pointer import Pointer
+from ...storage import AddressSpace
 from ...tensor import Tensor
 from ..descriptors import DescriptorIterator, Matrix, checked_descriptors, make_descriptors
 from ..modes import OperandMajorMode

@@ -26,7 +26,8 @@ from ....layout import (
     tiled_divide,
     tiled_product,
 )
-from ...pointer import AddressSpace, Pointer
+from ...pointer import Pointer
+from ...storage import AddressSpace
 from ...tensor import Tensor
 from ..swizzles import layout_atom
 

@@ -9,7 +9,7 @@ from ....errors import LayoutError
 from ....frontend.numeric import Numeric
 from ....layout import Layout, coalesce, composition, concat, size
 from ...atom import CopyAtom, CopyOp, CopyTrait
-from ...pointer import AddressSpace
+from ...storage import AddressSpace
 from ...tensor import Tensor
 from ...tiled_copy import TiledCopy, make_cotiled_copy
 from ...transfer import pointer_in

@@ -26,7 +26,7 @@ from ....isa.registers import in_place
 from ....isa.wgmma import Wgmma, WgmmaFence
 from ....layout import Layout, offsets, product_each, same
 from ... import atom
-from ...pointer import AddressSpace
+from ...storage import AddressSpace
 from ...tensor import Tensor
 from ..descriptors import DescriptorIterator, Matrix, checked_descriptors, make_descriptors
 from ..fragments import fragment_layout

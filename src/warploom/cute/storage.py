@@ -1,0 +1,30 @@
+"""Where elements are stored, and how much room they take."""
+
+from enum import IntEnum
+from math import gcd
+
+from ..frontend.numeric import Boolean, Numeric
+
+
+class AddressSpace(IntEnum):
+    """Where a pointer points. `dsmem` is the shared memory of any block of the cluster."""
+
+    generic = 0
+    gmem = 1
+    smem = 3
+    rmem = 5
+    tmem = 6
+    dsmem = 7
+
+    def __str__(self) -> str:
+        return self.name
+
+
+def storage_bits(dtype: type[Numeric]) -> int:
+    """Return the bits that an element takes in memory. A Boolean takes a byte."""
+    return 8 if dtype is Boolean else dtype.width
+
+
+def whole_bytes_count(dtype: type[Numeric]) -> int:
+    """Return the fewest elements that fill whole bytes: two of 4 bits, four of 6, or else one."""
+    return 8 // gcd(storage_bits(dtype), 8)
