@@ -1,5 +1,7 @@
 """Tensors as arguments."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -134,3 +136,28 @@ def test_a_captured_tensor_is_refused():
     outside = from_dlpack(np.zeros(4, np.float32))
     with pytest.raises(CompileError, match="without being passed"):
         cute.jit(lambda: outside[0])()
+
+
+@pytest.mark.parametrize(
+    ("name", "use"),
+    [
+        ("tensor[...]", lambda tensor: tensor[0, 0]),
+        ("tensor[...] = value", lambda tensor: tensor.__setitem__((0, 0), 1)),
+        ("iter(tensor)", list),
+        ("tensor.load()", lambda tensor: tensor.load()),
+        ("tensor.store()", lambda tensor: tensor.store(cute.full((2, 4), 1, Float32))),
+        ("tensor.fill()", lambda tensor: tensor.fill(1)),
+    ],
+)
+def test_the_elements_are_refused_by_name_outside_a_trace(name, use):
+    real = from_dlpack(np.zeros((2, 4), np.float32))
+    for tensor in real, make_fake_compact_tensor(Float32, (2, 4)):
+        assert isinstance(tensor, cute.Tensor)
+        with pytest.raises(CompileError, match=re.escape(f"`{name}` works only in traced code")):
+            use(tensor)
+
+
+def test_a_tensor_can_be_sliced_outside_a_trace():
+    array = np.zeros((2, 4), np.float32)
+    row = from_dlpack(array)[1, None]
+    assert (row.shape, int(row.iterator.address)) == ((4,), array[1].ctypes.data)

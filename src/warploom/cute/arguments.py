@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
+from .. import ir
+from ..errors import CompileError
 from ..frontend.numeric import Numeric
+from ..frontend.user_op import public_op
+from ..layout import has_underscore
 from ..runtime.frameworks import ALIGNMENT
 from . import tensor
 from .passing import Dynamic, PointerSpec, TensorSpec
 from .pointer import check_alignment, check_dtype, short_name
+from .ssa import TensorSSA
 from .storage import AddressSpace, storage_bits
 
 
@@ -71,6 +76,48 @@ class TensorArgument(tensor.Tensor):
         shape, stride = (",".join(map(str, leaves)) for leaves in (spec.shape, spec.stride))
         kind = f"{short_name(spec.pointer.dtype)}@{self.memspace}"
         return f"Tensor<{start}:{kind} o ({shape}):({stride})>"
+
+    def __getitem__(self, coord: Any) -> Any:
+        if not has_underscore(coord):  # A slice reads no memory.
+            self._refuse("tensor[...]")
+        return super().__getitem__(coord)
+
+    def __setitem__(self, coord: Any, value: Any) -> None:
+        self._refuse("tensor[...] = value")
+
+    def __iter__(self) -> Iterator[Any]:
+        self._refuse("iter(tensor)")
+
+    @public_op
+    def load(
+        self, *, mask: TensorSSA | None = None, pass_thru: TensorSSA | None = None
+    ) -> TensorSSA:
+        """Refuse: only traced code can read the elements."""
+        self._refuse("tensor.load()")
+
+    @public_op
+    def store(self, data: TensorSSA, *, mask: TensorSSA | None = None) -> None:
+        """Refuse: only traced code can write the elements."""
+        self._refuse("tensor.store()")
+
+    @public_op
+    def fill(self, value: Any) -> None:
+        """Refuse: only traced code can write the elements."""
+        self._refuse("tensor.fill()")
+
+    def _refuse(self, use: str) -> NoReturn:
+        self._outside_trace()
+        raise CompileError(
+            f"`{use}` works only in traced code; out here a tensor just describes an argument",
+            "pass it to a @cute.jit function, or use the array that it was made from",
+        )
+
+    def _outside_trace(self) -> None:
+        if ir.active():
+            raise CompileError(
+                "a tensor from outside is used in traced code without being passed to it",
+                "make it an argument of the @cute.jit function",
+            )
 
 
 def alignment_for(dtype: type[Numeric], assumed: int | None) -> int:

@@ -10,7 +10,6 @@ from typing import Any, Self
 import numpy as np
 
 from .. import ir, runtime
-from ..errors import CompileError
 from ..frontend.calling.arguments import register_adapter
 from ..frontend.dtypes import array_dtype, unpacked_dtype
 from ..frontend.numeric import Float32, Numeric, TFloat32, Uint64
@@ -194,13 +193,6 @@ class Tensor(TensorArgument):
         values.append(view.address)
         owners.append(view.owner)
         return self._argument_token
-
-    def _outside_trace(self) -> None:
-        if ir.active():
-            raise CompileError(
-                "a tensor from outside is used in traced code without being passed to it",
-                "make it an argument of the @cute.jit function",
-            )
 
     def _mode(self, mode: int) -> int:
         if not -len(self.shape) <= mode < len(self.shape):
