@@ -63,7 +63,8 @@ def spanning(pointer: Pointer, layout: Layout | ComposedLayout, field_bytes: int
 
 def merged(pointer: Pointer, layout: Layout | ComposedLayout, like: Pointer) -> Pointer:
     """Return the pointer of a tensor that differs between paths, and is `like` on one of them."""
-    if like._bounds and like._bounds.argument and _offset_range(layout) is None:
+    is_argument = like._bounds is not None and bool(like._bounds.argument)
+    if is_argument and pointer is not like and _offset_range(layout) is None:
         return pointer._within(ir.Bounds((pointer.address.ir,)))
     return spanning(pointer, layout) if like._bounds else pointer
 

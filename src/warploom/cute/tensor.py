@@ -42,7 +42,7 @@ class Tensor(Immutable):
 
     def _rejoin(self, parts: Sequence[Any]) -> Any:
         iterator, layout = parts
-        if isinstance(iterator, Pointer) and iterator is not self.iterator:
+        if isinstance(iterator, Pointer):
             iterator = merged(iterator, layout, self.iterator)
         return Tensor(iterator, layout)
 

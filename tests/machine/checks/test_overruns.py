@@ -188,6 +188,28 @@ def test_a_bulk_copy_into_a_stage_that_does_not_exist(mended: Constexpr, source)
     arch.mbarrier_wait(full, 0)
 
 
+def test_a_tma_load_stays_in_its_ring():
+    @cute.kernel
+    def kernel(atom, coordinates, stage):
+        stages, _, full = buffer((32, 2)), buffer(32), initialised(1)
+        tiles = cute.zipped_divide(coordinates, (32,))
+        into, reads = cpasync.tma_partition(atom, 0, cute.make_layout(1), stages, tiles)
+        arch.mbarrier_arrive_and_expect_tx(full, 128)
+        cute.copy(atom, reads[None, 0], into[None, stage], tma_bar_ptr=full)
+        arch.mbarrier_wait(full, 0)
+
+    @cute.jit
+    def program(source, stage):
+        load = cpasync.CopyBulkTensorTileG2SOp()
+        info = cpasync.make_tiled_tma_atom(load, source, cute.make_layout(32), (32,))
+        kernel(info.atom, info.tma_tensor, stage).launch(block=1)
+
+    source = from_dlpack(counting(64), assumed_align=16)
+    program(source, 1)
+    with breaks("buffer-overrun", "cp.async.bulk.tensor"):
+        program(source, 2)
+
+
 @twins("buffer-overrun", "stmatrix")
 def test_a_stmatrix_past_a_shared_buffer(mended: Constexpr):
     rows, _ = buffer((8, 32), Float16), buffer(64, Float16)
@@ -267,6 +289,12 @@ def by_a_run_time_layout(first):
     cute.make_tensor(first.iterator, arch.grid_dim()[0] * 64 + thread())[thread() + 32] = 7
 
 
+@cute.jit
+def by_a_layout_that_a_branch_chooses(first):
+    both = cute.make_tensor(first.iterator, 64)
+    (first if thread() > 99 else both)[thread() + 32] = 7
+
+
 def by_tiles_of_a_recast_pointer(first):
     halves = cute.make_tensor(cute.recast_ptr(first.iterator, dtype=cute.Int16), 128)
     run_of(cute.recast_tensor(halves, Int32), 32, 1)[thread()] = 7
@@ -302,6 +330,7 @@ def by_an_atomic_through_a_larger_layout(first):
     [
         by_a_larger_layout,
         by_a_run_time_layout,
+        by_a_layout_that_a_branch_chooses,
         by_tiles_of_a_recast_pointer,
         by_a_swizzled_layout,
         by_a_moved_pointer,

@@ -80,9 +80,7 @@ class Array(Immutable):
 
     def _rejoin(self, parts: Sequence[Any]) -> Array:
         start, layout = parts
-        if start is not self._start:
-            start = Pointer(merged(start, layout, self._start))
-        return _array(start, layout)
+        return _array(Pointer(merged(start, layout, self._start)), layout)
 
     def __repr__(self) -> str:
         return f"array<{self._start} o {self._layout}>"
