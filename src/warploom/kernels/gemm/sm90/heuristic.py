@@ -90,24 +90,16 @@ class Sm90(Architecture[Sm90Config]):
         return [config for config in shipped if _kind_refusal(kind, config) is None]
 
     def _refusal(self, kind: GemmKind, problem: GemmProblem, config: Sm90Config) -> str | None:
-        split_k = config.split_k
         if config.fast_accumulation and not problem.fast_accumulation:
             return "fast accumulation must be allowed"
-        if refusal := _kind_refusal(kind, config) or _im2col_refusal(kind):
-            return refusal
-        if -(-problem.k // tile_k_of(kind.a.element_type)) < split_k:
-            return f"K must give each of {split_k} splits some work"
         if self.workspace_bytes(problem, config) > _MAX_WORKSPACE_BYTES:
-            return f"the workspace of {split_k} splits must fit {_MAX_WORKSPACE_BYTES >> 20} MiB"
-        if config.swap_ab and kind.epilogue and not kind.epilogue.program.is_elementwise:
-            return "an epilogue with halves or a reduction can't be swapped"
-        if config.tile_n % 16 and (kind.a if config.swap_ab else kind.b).major != "k":
-            return f"{config.tile_n} columns need a K-major operand"
-        if kind.has_block_scales and kind.is_gated and split_k == 1:
-            step = columns_per_scale(config.tile_n // 2)
-            if problem.n // 2 % step:
-                return f"with block scales, the second half of B must start on a multiple of {step}"
-        return second_half_refusal(kind, problem.n)
+            limit = f"{_MAX_WORKSPACE_BYTES >> 20} MiB"
+            return f"the workspace of {config.split_k} splits must fit {limit}"
+        return (
+            _operands_refusal(kind, problem)
+            or _kind_refusal(kind, config)
+            or _size_refusal(kind, problem, config)
+        )
 
 
 SM90 = Sm90()
@@ -144,7 +136,30 @@ def _kind_refusal(kind: GemmKind, config: Sm90Config) -> str | None:
         return "a gated epilogue needs a multiple of 32 columns"
     if config.swap_ab and (has_block_scales or is_gated or kind.is_grouped or kind.convolution):
         return "block scales, gates, groups and images can't be swapped"
+    if config.swap_ab and kind.epilogue and not kind.epilogue.program.is_elementwise:
+        return "an epilogue with halves or a reduction can't be swapped"
+    if config.tile_n % 16 and (kind.a if config.swap_ab else kind.b).major != "k":
+        return f"{config.tile_n} columns need a K-major operand"
     return None
+
+
+def _size_refusal(kind: GemmKind, problem: GemmProblem, config: Sm90Config) -> str | None:
+    """Return why a config can't take a problem's N or K, if it can't."""
+    if config.split_k > 1:
+        if -(-problem.k // tile_k_of(kind.a.element_type)) < config.split_k:
+            return f"K must give each of {config.split_k} splits some work"
+    elif kind.has_block_scales and kind.is_gated:
+        step = columns_per_scale(config.tile_n // 2)
+        if problem.n // 2 % step:
+            return f"with block scales, the second half of B must start on a multiple of {step}"
+    return None
+
+
+def _operands_refusal(kind: GemmKind, problem: GemmProblem) -> str | None:
+    """Return why no config computes a problem, if none does."""
+    if problem.k == 0:
+        return "K must be at least 1"
+    return _im2col_refusal(kind) or second_half_refusal(kind, problem.n)
 
 
 def _im2col_refusal(kind: GemmKind) -> str | None:
@@ -177,23 +192,28 @@ def fits_registers(kind: GemmKind, config: Sm90Config) -> bool:
     return config.spare_registers >= min(_REGISTERS_PER_BYTE * held, _MANY_SPARE)
 
 
-class Ranking:
-    """Orders some configs for problems that differ only in M. `problem` is specialised."""
+@lru_cache(maxsize=_REMEMBERED_RANKINGS)
+def _suitable(kind: GemmKind, configs: tuple[Sm90Config, ...]) -> list[Sm90Config]:
+    return [x for x in configs if _kind_refusal(kind, x) is None and fits_registers(kind, x)]
 
-    def __init__(self, problem: GemmProblem, device: Device, configs: Sequence[Sm90Config]) -> None:
+
+class Ranking:
+    """Orders some configs for problems that differ only in M. Their kind is specialised."""
+
+    def __init__(
+        self, problem: GemmProblem, device: Device, configs: tuple[Sm90Config, ...]
+    ) -> None:
+        sms = min(device.sm_count, problem.max_sms or device.sm_count)
         resident = {  # The simulator admits a cluster that is larger than itself.
             size: min(device.max_active_clusters(size), device.sm_count // size)
             for size in {config.cluster_size for config in configs}
         }
-        any_m, kind = problem._replace(m=0), problem.kind  # M limits only the workspace.
+        sizes = {size for size, count in resident.items() if count and size <= sms}
         self._n, self._batch = problem.n, problem.batch
         self._configs = [
             config
-            for config in configs
-            if resident[config.cluster_size]
-            and SM90._refusal(kind, any_m, config) is None
-            and config.cluster_size <= (problem.max_sms or config.cluster_size)
-            and fits_registers(kind, config)
+            for config in _suitable(problem.kind, configs)
+            if config.cluster_size in sizes and _size_refusal(problem.kind, problem, config) is None
         ]
         self._model = CostModel(problem, self._configs, device.sm_count, resident)
 
@@ -216,7 +236,7 @@ class Ranking:
 @lru_cache(maxsize=_REMEMBERED_RANKINGS)
 def _rankings(problem: GemmProblem, device: Device) -> tuple[Ranking, ...]:
     kind = SM90.specialize(problem.kind)
-    if kind is None:
+    if kind is None or _operands_refusal(kind, problem):
         return ()
     exact = Ranking(problem._replace(kind=kind, fast_accumulation=False), device, CONFIGS)
     if problem.fast_accumulation and _has_fast_configs(kind):
