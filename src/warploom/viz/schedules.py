@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ..experimental.task_scheduling import TaskManager
 from ..experimental.task_scheduling.guards import Every, FirstIter, LastIter, OpaqueCondition
-from ..experimental.task_scheduling.model.program import Key, Program, Worker
+from ..experimental.task_scheduling.model.program import Key, Program, TaskSpec
 from ..experimental.task_scheduling.model.steps import Block, DomainLoop, Side, Step, TileLoop, walk
 from ..experimental.task_scheduling.printout import schedule_table
 from ..machine.lanes import spell_numbers
@@ -93,8 +93,8 @@ class _Diagram:
     def _describe(self, key: Key) -> list[str]:
         program, resource = self._program, self._program.resources[key]
         lines = [resource.name, *["work queue"] * resource.is_queue]
-        if ring := resource.ring:
-            lines.append(f"{ring.type.name}, {_count(ring.stages, 'stage')}")
+        if pipeline := resource.pipeline:
+            lines.append(f"{pipeline.type.name}, {_count(pipeline.stages, 'stage')}")
         for region in resource.regions:
             unit = "bytes" if region.space == "SMEM" else "columns"
             lines.append(f"{region.name}: {region.size:,} {unit} of {region.space}")
@@ -105,14 +105,14 @@ class _Diagram:
         return lines
 
     def _resource(self, key: Key, top: float, width: int) -> None:
-        canvas, ring = self._canvas, self._program.resources[key].ring
+        canvas, pipeline = self._canvas, self._program.resources[key].pipeline
         name, *details = self._describe(key)
-        height = LINE_HEIGHT * (1 + len(details) + bool(ring)) + _PADDING
+        height = LINE_HEIGHT * (1 + len(details) + bool(pipeline)) + _PADDING
         canvas.box(0, top, width, height, colour(self._hue(key), 0.92), self._dark(key), 6)
         canvas.text(_PADDING, top + 14, name, is_bold=True)
         for number, line in enumerate(details, 1):
             canvas.text(_PADDING, top + 14 + number * LINE_HEIGHT, line, size=_SMALL_FONT)
-        stages = min(ring.stages, _MOST_STAGES) if ring else 0
+        stages = min(pipeline.stages, _MOST_STAGES) if pipeline else 0
         for stage in range(stages):
             pitch = min(_STAGE, (width - 2 * _PADDING) / stages)
             x, y = _PADDING + stage * pitch, top + height - 19
@@ -127,7 +127,7 @@ class _Diagram:
         if side is Side.CONSUMER:
             canvas.box(x - 4, line - 4, 8, 8, dark, radius=4)
 
-    def _task(self, task: Worker, left: float, top: float) -> int:
+    def _task(self, task: TaskSpec, left: float, top: float) -> int:
         """Draw a task's card, and return its width."""
         canvas, rows = self._canvas, list(self._rows(task))
         details = [spell_numbers("warp", list(task.warps))]
@@ -144,7 +144,7 @@ class _Diagram:
             self._row(row, left + _PADDING + row.depth * _INDENT, first + number * _ROW)
         return width
 
-    def _rows(self, task: Worker) -> Iterator[_Row]:
+    def _rows(self, task: TaskSpec) -> Iterator[_Row]:
         for node, around in walk(task.schedule.body):
             if isinstance(node, Step):
                 yield _Row(self._program.call(node), len(around), node, 0)

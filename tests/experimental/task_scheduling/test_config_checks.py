@@ -109,15 +109,17 @@ def strides_that_differ(bad, fault):
     team.add(looped(8, lambda: (drain(seen), ring.read(), ring.release()))).verify({seen: [ring]})
 
 
-@case("interleaving", "not every one of the 2 lanes has a task")
-def domain_lane_without_a_task(bad):
+@case("interleaving", "not every one of the 2 offsets has a task")
+def offset_without_a_task(bad):
     ring = box("ring", "UmmaAsync", consumers=128, interleave_stride=(1, 1, 2, 2))
 
-    def lane(start):
+    def strided(start):
         with ts.domain_loop(start, 7, 2):
             drain(ring)
 
-    Team().add(looped(7, fill, ring)).add(lambda: lane(0), 4).add(lambda: lane(1 - bad), 4).verify()
+    Team().add(looped(7, fill, ring)).add(lambda: strided(0), 4).add(
+        lambda: strided(1 - bad), 4
+    ).verify()
 
 
 @case("cluster-layout", r"\(1, 2, 1, 1\) for `b`")

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from .memory import SmemAllocator
 
 BarrierOwner = MemoryResource | PipelineGroup
-_RING_NAMES = {Side.PRODUCER: "full", Side.CONSUMER: "empty"}
+_ARRAY_NAMES = {Side.PRODUCER: "full", Side.CONSUMER: "empty"}
 
 
 class BarrierAllocator:
@@ -60,9 +60,9 @@ class BarrierAllocator:
         self._owners = [owner for owner in self._owners if place_barriers(owner)]
 
     def initialize(self, arrivals: Mapping[tuple[Any, Side], Any]) -> list[tuple[Any, Side]]:
-        """Initialise a barrier in each lane of the first warp, and return which rings those are."""
-        rings = [ring for owner in self._owners for ring in barrier_rings(owner)]
-        counts = [arrivals.get(ring, 1) for ring in rings for _ in range(_stages(ring[0]))]
+        """Initialise a barrier in each lane of the first warp, and return their arrays."""
+        arrays = [array for owner in self._owners for array in barrier_arrays(owner)]
+        counts = [arrivals.get(array, 1) for array in arrays for _ in range(_stages(array[0]))]
         with only_if(arch.warp_idx() == 0):
             for first in range(0, len(counts), WARP_SIZE):
                 part, lane = counts[first : first + WARP_SIZE], arch.lane_idx()
@@ -72,7 +72,7 @@ class BarrierAllocator:
                         count = select(lane >= at, Int32(part[at]), count)
                 with only_if(lane < len(part)):
                     arch.mbarrier_init(barrier_ptr_of(self._owners[0]) + first + lane, count)
-        return rings
+        return arrays
 
     def _add(self, owner: BarrierOwner) -> None:
         self._require_open()
@@ -87,8 +87,8 @@ class BarrierAllocator:
             raise ScheduleError("allocation", cause)
 
 
-def barrier_rings(owner: BarrierOwner) -> list[tuple[Any, Side]]:
-    """Return the rings of barriers that are stored together, each named by who arrives there."""
+def barrier_arrays(owner: BarrierOwner) -> list[tuple[Any, Side]]:
+    """Return the mbarrier arrays that are stored together, each named by who arrives there."""
     if isinstance(owner, MemoryResource):
         is_own = owner.pipeline_config is not None and owner.pipeline_group is None
         return [(owner, side) for side in Side] if is_own else []
@@ -104,9 +104,9 @@ def barrier_ptr_of(owner: Any) -> Any:
 
 def barrier_bytes(owner: BarrierOwner) -> int:
     """Return how much memory an owner's barriers have yet to be given."""
-    rings = barrier_rings(owner)
-    is_placed = not rings or barrier_ptr_of(owner) is not None
-    return 0 if is_placed else len(rings) * _stages(owner) * Int64.bytes
+    arrays = barrier_arrays(owner)
+    is_placed = not arrays or barrier_ptr_of(owner) is not None
+    return 0 if is_placed else len(arrays) * _stages(owner) * Int64.bytes
 
 
 def place_barriers(owner: BarrierOwner) -> bool:
@@ -115,8 +115,8 @@ def place_barriers(owner: BarrierOwner) -> bool:
     if total and owner.pipeline_config is not None:
         size = _stages(owner) * Int64.bytes
         parts = [
-            ir.SharedBuffer(f"{name_of(holder)}.{_RING_NAMES[side]}", number * size, size)
-            for number, (holder, side) in enumerate(barrier_rings(owner))
+            ir.SharedBuffer(f"{name_of(holder)}.{_ARRAY_NAMES[side]}", number * size, size)
+            for number, (holder, side) in enumerate(barrier_arrays(owner))
         ]
         storage = allocate_shared(Int64, total, Int64.bytes, parts)
         owner.pipeline_config = dataclasses.replace(owner.pipeline_config, barrier_ptr=storage)

@@ -8,10 +8,11 @@ from typing import Any
 
 from ... import ir
 from ...frontend.numeric import is_dynamic
+from ...hw.warp import WARP_SIZE
 from ...isa.arithmetic import Add, Mul, Sub, made_by, split_constant
 from ...isa.assumption import Assume
 from ...pipeline import Agent, CooperativeGroup
-from .model.program import ROLES, WARP_SIZE, Extent, Group, Kind, Region, Resource, Ring, Worker
+from .model.program import ROLES, Extent, Group, Kind, PipelineSpec, Region, Resource, TaskSpec
 from .model.steps import DomainLoop, Side
 from .pipeline_config import PipelineConfig
 from .pipeline_group import PipelineGroup
@@ -22,10 +23,10 @@ from .work_queue import WorkQueue
 _FEWEST_REGISTERS = 24  # That `setmaxnreg` takes.
 
 
-def describe_task(task: Task) -> Worker:
+def describe_task(task: Task) -> TaskSpec:
     """Return the facts about a task. One with no name goes by its schedule's."""
     first, loop = int(task.warp_idx), task.schedule.domain_loop
-    return Worker(
+    return TaskSpec(
         name=task.name or task.schedule.name,
         warps=range(first, first + task.num_warps),
         sources=tuple(task.src_resources),
@@ -60,8 +61,8 @@ def _resource(resource: MemoryResource) -> Resource:
         for allocation in allocations  # type: ignore[attr-defined]
     )
     config = resource.pipeline_config
-    ring = _ring(config) if config else None
-    return Resource(name_of(resource), _kind(resource), ring, regions, resource.pipeline_group)
+    pipeline = _pipeline_spec(config) if config else None
+    return Resource(name_of(resource), _kind(resource), pipeline, regions, resource.pipeline_group)
 
 
 def _kind(resource: MemoryResource) -> Kind:
@@ -72,12 +73,12 @@ def _kind(resource: MemoryResource) -> Kind:
     return Kind.PDL_LAUNCH if isinstance(resource, PdlLaunchBarrier) else Kind.DATA
 
 
-def _ring(config: PipelineConfig) -> Ring:
+def _pipeline_spec(config: PipelineConfig) -> PipelineSpec:
     producer, consumer = config.producer_signaling_threads, config.consumer_signaling_threads
     waiter = config.consumer_wait_signaling_threads
     arms = config.pipeline_type.producer_kind != "async"
     is_umma = config.pipeline_type.consumer_kind == "umma"
-    return Ring(
+    return PipelineSpec(
         type=config.pipeline_type,
         stages=config.num_stages,
         group_sizes={

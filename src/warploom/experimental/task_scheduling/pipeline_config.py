@@ -22,7 +22,7 @@ _HARDWARE_OPS = {
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class PipelineConfig(Immutable):
-    """A ring of `num_stages` stages, and who signals its barriers. Use the `create_` methods.
+    """A pipeline of `num_stages` stages, and who signals its barriers. Use the `create_` methods.
 
     The groups count arrivals, and are checked against the tasks. `num_bytes` is what each arming
     of a stage expects. `cta_layout_vmnk` is the cluster, and `mcast_mode_mn` says whether blocks

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from .guards import Every, FirstIter, LastIter
-from .model.program import Program, Worker
+from .model.program import Program, TaskSpec
 from .model.steps import Action, Guarded, Step
 from .verifier import Verdict
 from .verifier.budgets import REGISTER_FILE, registers_used, starting_registers
@@ -65,10 +65,12 @@ def schedule_table(program: Program) -> Iterator[str]:
 
 def _is_ready(program: Program, step: Step, committed: set[object]) -> bool:
     waits = step.action is Action.OPEN and step.label == "wait"
-    return not waits or all(k in committed or k not in program.rings for k in program.targets(step))
+    return not waits or all(
+        k in committed or k not in program.pipelines for k in program.targets(step)
+    )
 
 
-def _cell(program: Program, task: Worker, step: Step, name_width: int) -> str:
+def _cell(program: Program, task: TaskSpec, step: Step, name_width: int) -> str:
     guards = [block.guard for block in task.schedule.steps[step] if isinstance(block, Guarded)]
     tag = task.schedule.phases[step].value + "".join(_TAGS.get(type(each), "?") for each in guards)
     label = str(step.stage)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from ...cute import arch
 from ...pipeline import PipelineAsync
-from .emitter.rings import make_pipeline
+from .emitter.signals import make_pipeline
 from .model.steps import VERBS, Action, Side
 from .pipeline_config import PipelineConfig
 from .recorder import recorder_for

@@ -20,7 +20,7 @@ from .resource import MemoryResource, name_of
 from .work_queue import WorkQueue
 
 if TYPE_CHECKING:
-    from .model.program import Program, Worker
+    from .model.program import Program, TaskSpec
 
 __all__ = ["Task"]
 
@@ -85,7 +85,7 @@ class Task(TraversableLeafMixin):
         self.domain_getter: Callable[..., Any] | None = (
             self.domain if callable(self.domain) else None
         )
-        self._plan: tuple[Worker, Program, ResourceContext] | None = None
+        self._plan: tuple[TaskSpec, Program, ResourceContext] | None = None
         self._context: ResourceContext | None = None
         self._check_getters()
         self._check_leadership()
@@ -164,16 +164,16 @@ class Task(TraversableLeafMixin):
         """As `run_body`, at a place that only the task's own warps reach."""
         if self._plan is None or self._context is None:
             raise ScheduleError("setup", f"call init_variables() on task `{self.name}` first")
-        worker, program, _ = self._plan
-        Runner(self, worker, program, context or self._context).run(sets_registers)
+        spec, program, _ = self._plan
+        Runner(self, spec, program, context or self._context).run(sets_registers)
 
     def _overrides(self, method: str) -> bool:
         """Whether the task's class has replaced one of these methods."""
         return getattr(type(self), method) is not getattr(Task, method)
 
-    def _join(self, worker: Worker, program: Program, context: ResourceContext) -> None:
+    def _join(self, spec: TaskSpec, program: Program, context: ResourceContext) -> None:
         """Learn the task's part in the kernel. The manager calls this."""
-        self._plan = worker, program, context
+        self._plan = spec, program, context
 
     def _entries(self, phase: Phase) -> list[Entry]:
         steps = [step for step, its in self.schedule.phases.items() if its is phase]

@@ -134,10 +134,10 @@ class TaskManager:
             if allocator.tmem_ptr_alloc and self.tmem_ptr_i32 is None:
                 self.tmem_ptr_i32 = allocator.get(allocator.tmem_ptr_alloc)
         create_pipelines(program, self.barrier_allocator)
-        if program.rings and not defer_sync:
-            publish_barriers(max(ring.blocks for ring in program.rings.values()))
-        for task, worker in zip(self.tasks, program.tasks):
-            task._join(worker, program, ResourceContext(smem_base, self.tmem_ptr_i32))
+        if program.pipelines and not defer_sync:
+            publish_barriers(max(pipeline.blocks for pipeline in program.pipelines.values()))
+        for task, spec in zip(self.tasks, program.tasks):
+            task._join(spec, program, ResourceContext(smem_base, self.tmem_ptr_i32))
         self._is_set_up = True
 
     def run(self) -> None:

@@ -9,7 +9,7 @@ from ...cute import arch
 from ...frontend.control.branches import choose
 from ...utils.dynamic_persistent_tile_scheduler import ClcDynamicPersistentTileScheduler
 from ...utils.static_persistent_tile_scheduler import StaticPersistentTileScheduler
-from .emitter.rings import as_pointer
+from .emitter.signals import as_pointer
 from .enums import TileSchedulerType
 from .resource import MemoryResource
 from .work import StageInfo, consumer_work, producer_work
@@ -64,10 +64,12 @@ class WorkQueue(MemoryResource):
         `utils.ClcDynamicPersistentTileScheduler`.
         """
         config = self.tile_scheduler_config
-        place = config.tile_scheduler_params, arch.block_idx(), arch.grid_dim()
+        launch = config.tile_scheduler_params, arch.block_idx(), arch.grid_dim()
         if self.is_fetched:
-            return ClcDynamicPersistentTileScheduler.create(*place, as_pointer(config.response_ptr))
-        return StaticPersistentTileScheduler.create(*place)
+            return ClcDynamicPersistentTileScheduler.create(
+                *launch, as_pointer(config.response_ptr)
+            )
+        return StaticPersistentTileScheduler.create(*launch)
 
     def _start_walk(self) -> None:
         self.scheduler = self.create_scheduler()

@@ -1,4 +1,4 @@
-"""A task's run-time place in a ring."""
+"""A task's run-time state in a pipeline."""
 
 from __future__ import annotations
 
@@ -7,22 +7,22 @@ from typing import Any
 from ....cute.integers import bounded
 from ....frontend.numeric import Int32, Uint32
 from ....pipeline import PipelineState
-from ..model.participants import Lane, Seat
+from ..model.participants import Participant, StageStride
 from ..model.steps import Action, Side
-from .rings import Place, Signals
+from .signals import FrozenPipelineState, Signals
 
 
 class _Walk:
-    """A lane's stages are a ring of their own."""
+    """Steps through the stages of one `StageStride`, as if they were a pipeline of their own."""
 
-    def __init__(self, stages: int, lane: Lane, side: Side, own_warp: Any) -> None:
-        self._stride = lane.stride
-        self._first = own_warp if lane.first is None else lane.first
-        self.state = PipelineState(stages // lane.stride, 0, 0, int(side is Side.PRODUCER))
+    def __init__(self, stages: int, stride: StageStride, side: Side, own_warp: Any) -> None:
+        self._stride = stride.step
+        self._first = own_warp if stride.first is None else stride.first
+        self.state = PipelineState(stages // stride.step, 0, 0, int(side is Side.PRODUCER))
 
     @property
-    def place(self) -> Place:
-        return Place(self.state.index * self._stride + self._first, self.state.phase)
+    def current(self) -> FrozenPipelineState:
+        return FrozenPipelineState(self.state.index * self._stride + self._first, self.state.phase)
 
     def pass_over(self, count: Any) -> None:
         state = self.state
@@ -31,40 +31,44 @@ class _Walk:
 
 
 class Cursor:
-    """Carries out the steps of one `Seat`. Of a group's members, only one `signals`."""
+    """Carries out the steps of one `Participant`. Of a group's members, only one `signals`."""
 
-    def __init__(self, seat: Seat, signals: Signals, stages: int, own_warp: Any) -> None:
-        self.seat, self.signals, self.stages = seat, signals, stages
-        lanes = seat.lanes
-        moving = list(lanes) if seat.is_split else [Action.CLOSE]
-        self._walks = {each: _Walk(stages, lanes[each], seat.side, own_warp) for each in moving}
-        self._newest = self._opener.place.index
+    def __init__(
+        self, participant: Participant, signals: Signals, stages: int, own_warp: Any
+    ) -> None:
+        self.participant, self.signals, self.stages = participant, signals, stages
+        strides = participant.strides
+        moving = list(strides) if participant.is_split else [Action.CLOSE]
+        self._walks = {
+            each: _Walk(stages, strides[each], participant.side, own_warp) for each in moving
+        }
+        self._newest = self._opener.current.index
         self._is_ready: Any = False
 
     @property
     def stage(self) -> Any:
         """The stage that work uses."""
-        if self.seat.is_split:
+        if self.participant.is_split:
             return bounded(self._newest, 0, self.stages - 1)
-        return self._opener.place.index
+        return self._opener.current.index
 
     def test(self, signals: bool) -> None:
         if signals:
-            self._is_ready = self.signals.test(self._opener.place)
+            self._is_ready = self.signals.test(self._opener.current)
 
     def open(self, signals: bool) -> None:
-        place = self._opener.place
+        current = self._opener.current
         if signals:
-            self.signals.open(place, self._is_ready)
+            self.signals.open(current, self._is_ready)
             self._is_ready = False
-        if self.seat.is_split:
-            self._newest = place.index
+        if self.participant.is_split:
+            self._newest = current.index
             self._opener.state.advance()
 
     def close(self, signals: bool) -> None:
         walk = self._walks[Action.CLOSE]
         if signals:
-            self.signals.close(walk.place)
+            self.signals.close(walk.current)
         walk.state.advance()
 
     def pass_over(self, count: Any) -> None:
@@ -76,7 +80,7 @@ class Cursor:
         """Wait until every stage is released."""
         walk = self._opener
         for _ in range(walk.state.stages):
-            self.signals.wait_until_free(walk.place)
+            self.signals.wait_until_free(walk.current)
             walk.state.advance()
 
     @property

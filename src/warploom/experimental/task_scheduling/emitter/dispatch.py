@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from ....frontend.control.branches import choose
 from ....frontend.numeric import Int32, Scalar
-from ..model.program import Program, Worker
+from ..model.program import Program, TaskSpec
 from ..verifier.budgets import WARPGROUP
 from .runner import set_registers
 
@@ -26,46 +26,46 @@ def dispatch(tasks: Sequence[Task], program: Program, warp: Int32) -> None:
     """
     task_of = dict(zip(program.tasks, tasks))
 
-    def arm(worker: Worker, sets_registers: bool) -> _Arm:
-        task = task_of[worker]
+    def arm(spec: TaskSpec, sets_registers: bool) -> _Arm:
+        task = task_of[spec]
         body: Callable[[], None] = partial(task._run_selected, sets_registers=sets_registers)
         return partial(task._owns, warp), task.run_body if task._overrides("run_body") else body
 
-    def shared_arm(workers: list[Worker]) -> _Arm:
-        first, stop = min(x.warps.start for x in workers), max(x.warps.stop for x in workers)
+    def shared_arm(specs: list[TaskSpec]) -> _Arm:
+        first, stop = min(x.warps.start for x in specs), max(x.warps.stop for x in specs)
 
         def body() -> None:
-            set_registers(workers[0], program)
-            _chain([arm(worker, sets_registers=False) for worker in workers])
+            set_registers(specs[0], program)
+            _chain([arm(spec, sets_registers=False) for spec in specs])
 
         return lambda: (warp >= first) & (warp < stop), body
 
     arms = []
-    for workers in _by_warpgroup(program.tasks):
+    for specs in _by_warpgroup(program.tasks):
         # A `run_body` of the user's own sets the registers itself.
-        is_plain = not any(task_of[worker]._overrides("run_body") for worker in workers)
-        if len(workers) > 1 and is_plain and _share_a_budget(workers):
-            arms.append(shared_arm(workers))
+        is_plain = not any(task_of[spec]._overrides("run_body") for spec in specs)
+        if len(specs) > 1 and is_plain and _share_a_budget(specs):
+            arms.append(shared_arm(specs))
         else:
-            arms += [arm(worker, sets_registers=True) for worker in workers]
+            arms += [arm(spec, sets_registers=True) for spec in specs]
     _chain(arms)
 
 
-def _by_warpgroup(workers: Sequence[Worker]) -> list[list[Worker]]:
+def _by_warpgroup(specs: Sequence[TaskSpec]) -> list[list[TaskSpec]]:
     """Join the tasks with budgets that share a warpgroup, and keep the order in which they came."""
-    groups: list[list[Worker]] = []
-    for worker in sorted(workers, key=lambda worker: worker.warps.start):
+    groups: list[list[TaskSpec]] = []
+    for spec in sorted(specs, key=lambda spec: spec.warps.start):
         last = groups[-1][-1] if groups else None
-        is_neighbour = last is not None and last.warps.stop == worker.warps.start
-        if is_neighbour and worker.warps.start % WARPGROUP and worker.registers is not None:
-            groups[-1].append(worker)
+        is_neighbour = last is not None and last.warps.stop == spec.warps.start
+        if is_neighbour and spec.warps.start % WARPGROUP and spec.registers is not None:
+            groups[-1].append(spec)
         else:
-            groups.append([worker])
-    return sorted(groups, key=lambda group: min(map(workers.index, group)))
+            groups.append([spec])
+    return sorted(groups, key=lambda group: min(map(specs.index, group)))
 
 
-def _share_a_budget(workers: Sequence[Worker]) -> bool:
-    return len({worker.registers for worker in workers}) == 1
+def _share_a_budget(specs: Sequence[TaskSpec]) -> bool:
+    return len({spec.registers for spec in specs}) == 1
 
 
 def _chain(arms: Sequence[_Arm]) -> None:

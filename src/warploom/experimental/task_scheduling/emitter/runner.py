@@ -22,8 +22,8 @@ from ....isa.label import Activity, Label
 from ....utils.static_persistent_tile_scheduler import WorkTileInfo
 from ..guards import FirstIter, IterationPredicate, LastIter, OpaqueCondition
 from ..memory import ResourceContext
-from ..model.participants import foremost, seats_of
-from ..model.program import Program, Worker
+from ..model.participants import group_leader, participants_of
+from ..model.program import Program, TaskSpec
 from ..model.steps import (
     Action,
     DomainLoop,
@@ -40,7 +40,7 @@ from ..model.steps import (
 from ..verifier.budgets import starting_registers
 from ..work import StageInfo, WorkMethod
 from .cursors import Cursor
-from .rings import Signals, is_released_remotely
+from .signals import Signals, is_released_remotely
 
 if TYPE_CHECKING:
     from ..task import Task
@@ -72,10 +72,10 @@ class Runner:
     """The state of one task while it runs: its cursors, and its task-local variables."""
 
     def __init__(
-        self, task: Task, worker: Worker, program: Program, context: ResourceContext
+        self, task: Task, spec: TaskSpec, program: Program, context: ResourceContext
     ) -> None:
-        self._task, self._worker, self._program, self._context = task, worker, program, context
-        self._schedule = schedule = worker.schedule
+        self._task, self._spec, self._program, self._context = task, spec, program, context
+        self._schedule = schedule = spec.schedule
         self._variables = {
             (step.resource, name): getattr(step.resource, name).initial_value()
             for step in schedule.steps
@@ -90,24 +90,26 @@ class Runner:
 
     def run(self, sets_registers: bool = True) -> None:
         """Emit the task. Only its own warps may get here."""
-        worker = self._worker
-        with _at(worker.location):
-            Label(f"task {worker.name}")()
+        spec = self._spec
+        with _at(spec.location):
+            Label(f"task {spec.name}")()
         if sets_registers:
-            set_registers(worker, self._program)
+            set_registers(spec, self._program)
         if self._schedule.steps:
-            is_narrowed = worker.only_block is not None or self._task._overrides("is_selected")
+            is_narrowed = spec.only_block is not None or self._task._overrides("is_selected")
             choose(not is_narrowed or self._task.is_selected(), self._run_schedule)
 
     def _run_schedule(self) -> None:
-        worker, program, loop = self._worker, self._program, self._schedule.tile_loop
-        own_warp = bounded(arch.warp_idx() - worker.warps.start, 0, len(worker.warps) - 1)
-        seats, cursors = seats_of(program, worker), {}
-        for seat in dict.fromkeys(seats.values()):
-            key = seat.resource
-            signals = Signals(program, worker, key, seat.side, key.pipeline)
-            cursors[seat] = Cursor(seat, signals, program.rings[key].stages, own_warp)
-        self._cursors = {place: cursors[seat] for place, seat in seats.items()}
+        spec, program, loop = self._spec, self._program, self._schedule.tile_loop
+        own_warp = bounded(arch.warp_idx() - spec.warps.start, 0, len(spec.warps) - 1)
+        participants, cursors = participants_of(program, spec), {}
+        for participant in dict.fromkeys(participants.values()):
+            key = participant.resource
+            signals = Signals(program, spec, key, participant.side, key.pipeline)
+            cursors[participant] = Cursor(
+                participant, signals, program.pipelines[key].stages, own_warp
+            )
+        self._cursors = {end: cursors[participant] for end, participant in participants.items()}
         if loop:
             loop.queue._start_walk()
         tile = loop.queue._current_tile() if loop else _own_block()
@@ -118,10 +120,10 @@ class Runner:
         if domain and not any(map(callable, domain.bounds)):
             info = self._with_bounds(info, domain)
         self._block(self._schedule.body, _Scope(info))
-        for seat, cursor in cursors.items():
-            acquires = seat.side is Side.PRODUCER and Action.OPEN in seat.lanes
-            if acquires and is_released_remotely(program, seat.resource):
-                with _at(worker.location):
+        for participant, cursor in cursors.items():
+            acquires = participant.side is Side.PRODUCER and Action.OPEN in participant.strides
+            if acquires and is_released_remotely(program, participant.resource):
+                with _at(spec.location):
                     cursor.drain()
 
     def _block(self, body: tuple[Node, ...], scope: _Scope) -> None:
@@ -210,14 +212,16 @@ class Runner:
         """Move past a tile that is another task's, and past the stages that it takes."""
         tile = loop.queue._current_tile()
         info, domain = replace(info, work_tile=tile), self._schedule.domain_loop
-        cursors = [c for c in dict.fromkeys(self._cursors.values()) if c.seat.takes_turns]
+        cursors = [c for c in dict.fromkeys(self._cursors.values()) if c.participant.takes_turns]
 
         def advance() -> None:
             trips = _trips(self._with_bounds(info, domain)) if domain and cursors else 0
             for cursor in cursors:
-                seat = cursor.seat
-                action = next(iter(seat.lanes))
-                steps = self._program.steps_on(self._worker, seat.resource, seat.side, action)
+                participant = cursor.participant
+                action = next(iter(participant.strides))
+                steps = self._program.steps_on(
+                    self._spec, participant.resource, participant.side, action
+                )
                 cursor.pass_over(count_runs(loop.body, steps.__contains__, trips, max_))
             if not loop.queue.is_fetched:
                 loop.queue.get_and_advance_work_tile(info)
@@ -238,7 +242,7 @@ class Runner:
             self._work(step, info, cursors[0] if cursors else None)
             return
         is_on_group = step.resource in program.groups
-        first = foremost(program, step.resource) if is_on_group else step.resource
+        first = group_leader(program, step.resource) if is_on_group else step.resource
         with _at(step.location):
             for key, cursor in zip(keys, cursors):
                 take = {Action.TRY: cursor.test, Action.OPEN: cursor.open}
@@ -278,23 +282,23 @@ class Runner:
         return argument
 
     def _announce(self, step: Step, info: StageInfo) -> None:
-        text = f"{self._worker.name}: {self._program.call(step)}".replace("%", "%%")
+        text = f"{self._spec.name}: {self._program.call(step)}".replace("%", "%%")
         numbers = [*arch.block_idx(), Int64(info.loop_offset)]
-        with only_if((arch.warp_idx() == self._worker.warps.start) & (arch.lane_idx() == 0)):
+        with only_if((arch.warp_idx() == self._spec.warps.start) & (arch.lane_idx() == 0)):
             types = tuple(number.ir.type for number in numbers)
             announcement = Print(f"block (%d, %d, %d) {text} at %lld\n", types)
             announcement(*[number.ir for number in numbers])
 
 
-def set_registers(worker: Worker, program: Program) -> None:
+def set_registers(spec: TaskSpec, program: Program) -> None:
     """Emit the `setmaxnreg` of a task that has a budget of registers."""
-    if worker.registers is None:
+    if spec.registers is None:
         return
-    with _at(worker.location):
-        if worker.registers > starting_registers(program):
-            arch.setmaxregister_increase(worker.registers)
+    with _at(spec.location):
+        if spec.registers > starting_registers(program):
+            arch.setmaxregister_increase(spec.registers)
         else:
-            arch.setmaxregister_decrease(worker.registers)
+            arch.setmaxregister_decrease(spec.registers)
 
 
 def _own_block() -> WorkTileInfo:

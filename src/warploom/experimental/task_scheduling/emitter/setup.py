@@ -10,24 +10,24 @@ from ....errors import CompileError
 from ....pipeline import Agent, CooperativeGroup, PipelineOp
 from ....pipeline.barriers import barrier_pointer
 from ....pipeline.base import require_target
-from ..barrier_storage import BarrierAllocator, barrier_ptr_of, barrier_rings, place_barriers
+from ..barrier_storage import BarrierAllocator, barrier_arrays, barrier_ptr_of, place_barriers
 from ..enums import PipelineGroupMode, PipelineType
-from ..model.participants import group_sizes, seats_of, shifts, signallers
+from ..model.participants import arrivals_per_stage, group_sizes, participants_of, signallers
 from ..model.program import ROLES, Key, Program
 from ..model.steps import Action, Side
-from .rings import Barriers, ClusterBarriers, as_pointer, is_released_remotely
+from .signals import Barriers, ClusterBarriers, as_pointer, is_released_remotely
 
 
 def require_compilable(program: Program) -> None:
     """Refuse what can be verified, but has no code for the kernel's target."""
-    for key, ring in program.rings.items():
+    for key, pipeline in program.pipelines.items():
         name = program.name(key)
-        if ring.type.has_umma or ring.type is PipelineType.ClcFetchAsync:
-            needs = ir.TCGEN05 if ring.type.has_umma else ir.BLACKWELL_FAMILIES
-            what = f"the {ring.type.name} pipeline of `{name}`"
+        if pipeline.type.has_umma or pipeline.type is PipelineType.ClcFetchAsync:
+            needs = ir.TCGEN05 if pipeline.type.has_umma else ir.BLACKWELL_FAMILIES
+            what = f"the {pipeline.type.name} pipeline of `{name}`"
             require_target(needs, what, key.pipeline_config.location)
-        acquire, commit, wait, _ = (ring.is_led(*role) for role in ROLES)
-        if ring.type is PipelineType.TmaAsync and wait and not acquire:
+        acquire, commit, wait, _ = (pipeline.is_led(*role) for role in ROLES)
+        if pipeline.type is PipelineType.TmaAsync and wait and not acquire:
             raise CompileError(
                 f"only the leader waits for `{name}`, but a TMA copy signals the block that it "
                 "lands in",
@@ -36,7 +36,7 @@ def require_compilable(program: Program) -> None:
         if key.pipeline_config._ops[0] is PipelineOp.AsyncLoad and commit != wait:
             raise CompileError(f"the cp.async copies of `{name}` can signal only their own block")
         for task in program.takers(key, *ROLES[0]):
-            takes_turns = seats_of(program, task)[key, Side.PRODUCER].takes_turns
+            takes_turns = participants_of(program, task)[key, Side.PRODUCER].takes_turns
             if takes_turns and is_released_remotely(program, key):
                 cause = f"the producers of `{name}` can't take turns, since other blocks release it"
                 raise CompileError(cause)
@@ -44,39 +44,39 @@ def require_compilable(program: Program) -> None:
 
 def create_pipelines(program: Program, allocator: BarrierAllocator | None) -> None:
     """Give each resource its `pipeline`."""
-    owners = dict.fromkeys(program.resources[key].group or key for key in program.rings)
+    owners = dict.fromkeys(program.resources[key].group or key for key in program.pipelines)
     storage = {}
     for owner in owners:
         place_barriers(owner)
         first = barrier_pointer(as_pointer(barrier_ptr_of(owner)))
-        for number, barrier in enumerate(barrier_rings(owner)):
+        for number, barrier in enumerate(barrier_arrays(owner)):
             storage[barrier] = first + number * owner.pipeline_config.num_stages
     arrivals = {
         barrier: sum(_arrivals(program, key, barrier[1]) for key in signallers(program, barrier))
         for barrier in storage
     }
     initialised = set(allocator.initialize(arrivals) if allocator else ())
-    for key, ring in program.rings.items():
-        config, rings = key.pipeline_config, []
+    for key, pipeline in program.pipelines.items():
+        config, arrays = key.pipeline_config, []
         # Hopper's pipelines keep the default scope, which is known to work there and is faster.
-        is_blackwell = ring.type.has_umma or ring.type is PipelineType.ClcFetchAsync
-        kind = ClusterBarriers if is_blackwell and ring.blocks > 1 else Barriers
+        is_blackwell = pipeline.type.has_umma or pipeline.type is PipelineType.ClcFetchAsync
+        kind = ClusterBarriers if is_blackwell and pipeline.blocks > 1 else Barriers
         for side, op in zip(Side, config._ops):
             barrier = program.barrier(key, side)
             agent = op, CooperativeGroup(Agent.Thread, arrivals[barrier])
-            rings.append(kind(storage[barrier], ring.stages, agent, _bytes(program, key)))
+            arrays.append(kind(storage[barrier], pipeline.stages, agent, _bytes(program, key)))
             if barrier not in initialised:
                 initialised.add(barrier)
-                rings[-1].initialise()
-        key.pipeline = key.create_pipeline(dataclasses.replace(config, barriers=tuple(rings)))
+                arrays[-1].initialise()
+        key.pipeline = key.create_pipeline(dataclasses.replace(config, barriers=tuple(arrays)))
 
 
 def _arrivals(program: Program, key: Key, side: Side) -> Any:
     """A size that the verifier accepts may count threads for warps; any other is taken as it is."""
-    ring = program.rings[key]
-    shift = shifts(program, key, side, ring.arrives_at(side))[0]
-    sizes, declared = group_sizes(program, key, side, shift), ring.group_sizes[side]
-    counts_threads = ring.type is PipelineType.TmaAsync and declared in sizes
+    pipeline = program.pipelines[key]
+    arrivals = arrivals_per_stage(program, key, side, pipeline.arrives_at(side))[0]
+    sizes, declared = group_sizes(program, key, side, arrivals), pipeline.group_sizes[side]
+    counts_threads = pipeline.type is PipelineType.TmaAsync and declared in sizes
     return sizes[0] if declared is None or counts_threads else declared
 
 

@@ -1,4 +1,4 @@
-"""All that the verifier knows of a kernel: plain numbers, names and schedules."""
+"""All that the verifier and the emitter know of a kernel: plain numbers, names and schedules."""
 
 from __future__ import annotations
 
@@ -15,7 +15,6 @@ from ..enums import PipelineGroupMode, PipelineType, SignalingThreads
 from .steps import Action, Schedule, Side, Step
 
 Key = Any  # Stands for a resource or a group. It is only hashed and compared.
-WARP_SIZE = 32
 ROLES = (
     (Side.PRODUCER, Action.OPEN),
     (Side.PRODUCER, Action.CLOSE),
@@ -45,7 +44,7 @@ class Kind(Enum):
 
 
 @dataclass(frozen=True)
-class Ring:
+class PipelineSpec:
     """A pipeline. A size is None if it is known only at run time."""
 
     type: PipelineType
@@ -110,7 +109,7 @@ class Region(NamedTuple):
 class Resource:
     name: str
     kind: Kind = Kind.DATA
-    ring: Ring | None = None
+    pipeline: PipelineSpec | None = None
     regions: tuple[Region, ...] = ()
     group: Key = None
 
@@ -160,8 +159,8 @@ class Extent:
 
 
 @dataclass(frozen=True, eq=False)
-class Worker(Immutable):
-    """A task."""
+class TaskSpec(Immutable):
+    """A task's warps, resources and schedule."""
 
     name: str
     warps: range
@@ -195,7 +194,7 @@ class Usage(NamedTuple):
 class Program(Immutable):
     """`block_warps` is the size of the block, if known; `resident_blocks` share an SM."""
 
-    tasks: tuple[Worker, ...]
+    tasks: tuple[TaskSpec, ...]
     resources: Mapping[Key, Resource]
     groups: Mapping[Key, Group]
     graph: Mapping[Key, tuple[Key, ...]]
@@ -208,8 +207,8 @@ class Program(Immutable):
     location: Location | None = None
 
     @cached_property
-    def rings(self) -> dict[Key, Ring]:
-        return {key: each.ring for key, each in self.resources.items() if each.ring}
+    def pipelines(self) -> dict[Key, PipelineSpec]:
+        return {key: each.pipeline for key, each in self.resources.items() if each.pipeline}
 
     @cached_property
     def aliases(self) -> dict[Key, list[Key]]:
@@ -237,14 +236,14 @@ class Program(Immutable):
         group = self.groups.get(step.resource)
         return group.members if group else (step.resource,)
 
-    def steps_on(self, task: Worker, key: Key, side: Side, action: Action) -> list[Step]:
+    def steps_on(self, task: TaskSpec, key: Key, side: Side, action: Action) -> list[Step]:
         return self._steps.get((task, key, side, action), [])
 
-    def takers(self, key: Key, side: Side, action: Action) -> list[Worker]:
+    def takers(self, key: Key, side: Side, action: Action) -> list[TaskSpec]:
         """Return the tasks that take a kind of step on a resource."""
         return [task for task in self.tasks if self.steps_on(task, key, side, action)]
 
-    def place(self, key: Key, side: Side, action: Action) -> Location | None:
+    def location_of(self, key: Key, side: Side, action: Action) -> Location | None:
         """Return the line of some step of this kind."""
         for task in self.takers(key, side, action):
             return self.steps_on(task, key, side, action)[0].location
@@ -263,8 +262,8 @@ class Program(Immutable):
         return (group if group is not None and self.groups[group].shares(side) else key), side
 
     @cached_property
-    def _steps(self) -> dict[tuple[Worker, Key, Side, Action], list[Step]]:
-        index: dict[tuple[Worker, Key, Side, Action], list[Step]] = {}
+    def _steps(self) -> dict[tuple[TaskSpec, Key, Side, Action], list[Step]]:
+        index: dict[tuple[TaskSpec, Key, Side, Action], list[Step]] = {}
         for task in self.tasks:
             for step in task.schedule.steps:
                 for key in self.targets(step):

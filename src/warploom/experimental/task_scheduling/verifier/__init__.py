@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from ..model.participants import seats_of
+from ..model.participants import participants_of
 from ..model.program import Finding, Program
 from . import blackwell, budgets, pipelines, wiring
 from .scenarios import Scenario, Scenarios
@@ -82,7 +82,7 @@ class _Search:
         self._is_exhaustive, self._max_states = is_exhaustive, max_states
         self._scenarios = Scenarios(program)
         self._sizes = barrier_sizes(program)
-        self._seats = {task: seats_of(program, task) for task in program.tasks}
+        self._participants = {task: participants_of(program, task) for task in program.tasks}
 
     def run(self) -> None:
         scenarios, findings = self._scenarios, self._verdict.findings
@@ -129,11 +129,15 @@ class _Search:
 
     def _agents(self, scenario: Scenario) -> list[Agent]:
         agents = []
-        for task, seats in self._seats.items():
-            lanes = [lane for seat in seats.values() for lane in seat.lanes.values()]
-            by_warp = any(lane.first is None for lane in lanes)
+        for task, participants in self._participants.items():
+            strides = [
+                stride
+                for participant in participants.values()
+                for stride in participant.strides.values()
+            ]
+            by_warp = any(stride.first is None for stride in strides)
             for warp in range(len(task.warps) if by_warp else 1):
-                events = Unrolling(self._program, task, seats, warp, scenario).events
+                events = Unrolling(self._program, task, participants, warp, scenario).events
                 name = f"{task.name}, warp {warp}" if by_warp else task.name
                 agents.append(Agent(task, name, 1 if by_warp else len(task.warps), events))
         return agents
@@ -144,7 +148,7 @@ class _Search:
         facts = [
             f"`{task.name}` makes {scenario.trips[task]} iteration(s)"
             for task in tasks
-            if task.schedule.domain_loop and self._seats[task]
+            if task.schedule.domain_loop and self._participants[task]
         ]
         if any(task.schedule.tile_loop for task in tasks):
             facts.append(f"there are {scenario.tiles} tile(s)")

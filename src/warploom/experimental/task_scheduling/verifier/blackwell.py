@@ -16,20 +16,26 @@ _ANSWER_BYTES = 16
 
 def check_pairs(program: Program) -> Iterator[Finding]:
     """The tensor cores' end of a pipeline is worked by the first block of every pair."""
-    for key, ring in program.rings.items():
+    for key, pipeline in program.pipelines.items():
         name = program.name(key)
-        for side in Side if ring.type.has_umma else ():
-            if ring.kind(side) == "umma" and ring.team > 1 and not ring.is_led(side, Action.CLOSE):
+        for side in Side if pipeline.type.has_umma else ():
+            if (
+                pipeline.kind(side) == "umma"
+                and pipeline.team > 1
+                and not pipeline.is_led(side, Action.CLOSE)
+            ):
                 yield Finding(
                     "signaling",
                     f"only the first block of a pair issues its MMAs, so `{name}` needs "
                     f"{side.value}_signaling_threads=SignalingThreads.CtaLeader",
-                    program.place(key, side, Action.CLOSE),
+                    program.location_of(key, side, Action.CLOSE),
                 )
             for task in program.takers(key, side, Action.OPEN) + program.takers(
                 key, side, Action.CLOSE
             ):
-                if task.only_block is not None and (task.only_block or ring.blocks > ring.team):
+                if task.only_block is not None and (
+                    task.only_block or pipeline.blocks > pipeline.team
+                ):
                     yield Finding(
                         "signaling",
                         f"task `{task.name}` runs only on block {task.only_block}, but `{name}` is "
@@ -41,26 +47,28 @@ def check_pairs(program: Program) -> Iterator[Finding]:
 
 def check_fetches(program: Program) -> Iterator[Finding]:
     """One warp of the cluster asks for each answer once, and every block reads it."""
-    for key, ring in program.rings.items():
-        if ring.type is not PipelineType.ClcFetchAsync:
+    for key, pipeline in program.pipelines.items():
+        if pipeline.type is not PipelineType.ClcFetchAsync:
             continue
-        name, place = program.name(key), program.place(key, Side.PRODUCER, Action.OPEN)
-        is_led = [ring.is_led(side, Action.OPEN) for side in Side]
-        if ring.blocks > 1 and (
-            is_led != [True, False] or ring.is_led(Side.CONSUMER, Action.CLOSE)
+        name, location = program.name(key), program.location_of(key, Side.PRODUCER, Action.OPEN)
+        is_led = [pipeline.is_led(side, Action.OPEN) for side in Side]
+        if pipeline.blocks > 1 and (
+            is_led != [True, False] or pipeline.is_led(Side.CONSUMER, Action.CLOSE)
         ):
             cause = (
                 f"one block asks for the tiles of a cluster and all read them, so `{name}` needs "
                 "producer_signaling_threads=SignalingThreads.CtaLeader, and All for its consumers"
             )
-            yield Finding("signaling", cause, place)
-        if ring.num_bytes not in (None, _ANSWER_BYTES):
-            cause = f"`{name}` has num_bytes={ring.num_bytes}, but an answer has {_ANSWER_BYTES}"
-            yield Finding("leader-bytes", cause, place)
+            yield Finding("signaling", cause, location)
+        if pipeline.num_bytes not in (None, _ANSWER_BYTES):
+            cause = (
+                f"`{name}` has num_bytes={pipeline.num_bytes}, but an answer has {_ANSWER_BYTES}"
+            )
+            yield Finding("leader-bytes", cause, location)
         askers = program.takers(key, Side.PRODUCER, Action.OPEN)
         if (warps := sum(len(task.warps) for task in askers)) > 1:
             cause = f"one warp must fetch the tiles of `{name}`, not {warps}"
-            yield Finding("work-queue", cause, place)
+            yield Finding("work-queue", cause, location)
         for task in askers:
             acquires, fetches = (
                 [
@@ -73,4 +81,4 @@ def check_fetches(program: Program) -> Iterator[Finding]:
                 cause = (
                     f"task `{task.name}` must call {name}.fetch_work_tile() once for each acquire()"
                 )
-                yield Finding("work-queue", cause, place)
+                yield Finding("work-queue", cause, location)

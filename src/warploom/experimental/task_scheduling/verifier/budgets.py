@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..model.program import WARP_SIZE, Finding, Program, Worker
+from ....hw.warp import WARP_SIZE
+from ..model.program import Finding, Program, TaskSpec
 
 REGISTER_FILE = 65536
 WARPGROUP = 4
@@ -33,7 +34,7 @@ def registers_used(program: Program) -> int:
 
 def check_warps(program: Program) -> Iterator[Finding]:
     """Each task has warps of the block to itself."""
-    owners: dict[int, Worker] = {}
+    owners: dict[int, TaskSpec] = {}
     available = program.block_warps or _MOST_WARPS
     for task in program.tasks:
         if task.warps.stop > available:

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from ..enums import PipelineType
 from ..guards import IterationPredicate
-from ..model.participants import group_sizes, seats_of, shifts
-from ..model.program import ROLES, Finding, Key, Program, Ring, Worker
+from ..model.participants import arrivals_per_stage, group_sizes, participants_of
+from ..model.program import ROLES, Finding, Key, PipelineSpec, Program, TaskSpec
 from ..model.steps import VERBS, Action, Guarded, Side
 
 _FLAGS = {Side.PRODUCER: "advance_on_acquire", Side.CONSUMER: "advance_on_wait"}
@@ -41,19 +41,26 @@ def check_groups(program: Program) -> Iterator[Finding]:
 def check_group_routes(program: Program) -> Iterator[Finding]:
     """Members that share some barriers signal them in the same blocks."""
     for group in program.groups.values():
-        rings = [program.rings[member] for member in group.members]
+        pipelines = [program.pipelines[member] for member in group.members]
         faults = []
         for side in filter(group.shares, Side):
             # One tcgen05.commit can reach more blocks than a member needs.
             routes = {
-                (ring.is_led(side, ring.arrives_at(side)), ring.is_led(side.opposite, Action.OPEN))
-                for ring in rings
-                if ring.kind(side) != "umma" or side is not group.side
+                (
+                    pipeline.is_led(side, pipeline.arrives_at(side)),
+                    pipeline.is_led(side.opposite, Action.OPEN),
+                )
+                for pipeline in pipelines
+                if pipeline.kind(side) != "umma" or side is not group.side
             }
             is_led = any(map(any, routes))
-            if is_led and (len(routes) > 1 or len({ring.team for ring in rings}) > 1):
+            if is_led and (len(routes) > 1 or len({pipeline.team for pipeline in pipelines}) > 1):
                 faults.append(f"their leaders make the {side.value}s signal different blocks")
-        modes = {ring.multicast for ring in rings if ring.counts_bytes and ring.blocks > 1}
+        modes = {
+            pipeline.multicast
+            for pipeline in pipelines
+            if pipeline.counts_bytes and pipeline.blocks > 1
+        }
         if group.shares(Side.CONSUMER) and len(modes) > 1:
             faults.append("they differ in mcast_mode_mn")
         for fault in faults:
@@ -62,26 +69,26 @@ def check_group_routes(program: Program) -> Iterator[Finding]:
 
 
 def check_completeness(program: Program) -> Iterator[Finding]:
-    """Some task takes each of a ring's four steps, and no task works without a stage."""
-    for key in program.rings:
+    """Some task takes each of a pipeline's four steps, and no task works without a stage."""
+    for key in program.pipelines:
         for side, action in ROLES:
             if not program.takers(key, side, action):
                 some = next((role for role in ROLES if program.takers(key, *role)), ROLES[0])
                 cause = f"no task calls {VERBS[side, action]}() on `{program.name(key)}`"
-                yield Finding("bracketing", cause, program.place(key, *some))
+                yield Finding("bracketing", cause, program.location_of(key, *some))
     for task in program.tasks:
-        seats = seats_of(program, task)
-        waited = [key for key in program.rings if program.steps_on(task, key, *ROLES[2])]
+        participants = participants_of(program, task)
+        waited = [key for key in program.pipelines if program.steps_on(task, key, *ROLES[2])]
         vouched = {up for key in waited for up in program.upstream(key)}
         for step in task.schedule.steps:
             key, side = program.targets(step)[0], step.side
-            if key not in program.rings or step.action not in (Action.TRY, Action.WORK):
+            if key not in program.pipelines or step.action not in (Action.TRY, Action.WORK):
                 continue
-            seat = seats.get((key, side))
-            if seat and Action.OPEN in seat.lanes:
+            participant = participants.get((key, side))
+            if participant and Action.OPEN in participant.strides:
                 continue
             is_handed = side is Side.PRODUCER or key in vouched
-            if step.action is Action.TRY or not (seat and is_handed):
+            if step.action is Action.TRY or not (participant and is_handed):
                 opener = f"{program.name(step.resource)}.{VERBS[side, Action.OPEN]}()"
                 cause = f"task `{task.name}` calls {program.call(step)}, but never {opener}"
                 yield Finding("bracketing", cause, step.location)
@@ -89,91 +96,93 @@ def check_completeness(program: Program) -> Iterator[Finding]:
 
 def check_clusters(program: Program) -> Iterator[Finding]:
     """All pipelines describe the same cluster."""
-    layouts = {ring.cluster: key for key, ring in reversed(program.rings.items())}
+    layouts = {pipeline.cluster: key for key, pipeline in reversed(program.pipelines.items())}
     if len(layouts) > 1:
         listed = " and ".join(f"{each} for `{program.name(key)}`" for each, key in layouts.items())
         cause = f"all pipelines must have the same cta_layout_vmnk, but it is {listed}"
         yield Finding("cluster-layout", cause, program.location)
     for task in program.tasks:
-        for ring in list(program.rings.values())[:1]:
-            if (task.only_block or 0) >= ring.blocks:
+        for pipeline in list(program.pipelines.values())[:1]:
+            if (task.only_block or 0) >= pipeline.blocks:
                 cause = (
                     f"task `{task.name}` runs only on block {task.only_block} of a cluster "
-                    f"of {ring.blocks}"
+                    f"of {pipeline.blocks}"
                 )
                 yield Finding("cluster-layout", cause, task.location)
 
 
 def check_signaling(program: Program) -> Iterator[Finding]:
     """Leaders are asked for only where they mean something."""
-    for key, ring in program.rings.items():
+    for key, pipeline in program.pipelines.items():
         name = program.name(key)
         for side, action in ROLES:
-            place = program.place(key, side, action)
-            arms = side is Side.PRODUCER and ring.counts_bytes
-            if ring.signaling[side, action].has_task_warp_leader() and not arms:
+            location = program.location_of(key, side, action)
+            arms = side is Side.PRODUCER and pipeline.counts_bytes
+            if pipeline.signaling[side, action].has_task_warp_leader() and not arms:
                 cause = f"the {side.value} of `{name}` arms no barrier, so it has no TaskWarpLeader"
-                yield Finding("signaling", cause, place)
+                yield Finding("signaling", cause, location)
             leaders = {task.only_block or 0 for task in program.takers(key, side, action)}
             if len(leaders) > 1:
                 cause = f"`{name}` needs one leader to {VERBS[side, action]}, not {sorted(leaders)}"
-                yield Finding("signaling", cause, place)
+                yield Finding("signaling", cause, location)
         wait, release = ROLES[2:]
-        if not ring.overrides_wait:
+        if not pipeline.overrides_wait:
             continue
         if set(program.takers(key, *wait)) <= set(program.takers(key, *release)):
             fault = "no task waits for it and leaves the release to another"
-        elif ring.signaling[wait] == ring.signaling[release]:
+        elif pipeline.signaling[wait] == pipeline.signaling[release]:
             fault = "it is the same as consumer_signaling_threads"
         else:
             continue
         cause = f"`{name}` sets consumer_wait_signaling_threads, but {fault}"
-        yield Finding("split-consumer", cause, program.place(key, *wait))
+        yield Finding("split-consumer", cause, program.location_of(key, *wait))
 
 
 def check_interleaving(program: Program) -> Iterator[Finding]:
-    """Strides suit the ring and its type, and the tasks provide the lanes."""
-    for key, ring in program.rings.items():
+    """Strides suit the pipeline and its type, and some task starts at each offset."""
+    for key, pipeline in program.pipelines.items():
         for side, action in ROLES:
-            if fault := _interleaving_fault(program, key, ring, side, action):
+            if fault := _interleaving_fault(program, key, pipeline, side, action):
                 cause = f"the {VERBS[side, action]} of `{program.name(key)}` {fault}"
-                yield Finding("interleaving", cause, program.place(key, side, action))
+                yield Finding("interleaving", cause, program.location_of(key, side, action))
 
 
-def _interleaving_fault(program: Program, key: Key, ring: Ring, side: Side, action: Action) -> str:
-    stride = ring.strides[side, action]
+def _interleaving_fault(
+    program: Program, key: Key, pipeline: PipelineSpec, side: Side, action: Action
+) -> str:
+    stride = pipeline.strides[side, action]
     if stride == 1:
         return ""
     has = f"has the stride {stride}"
-    if side not in _INTERLEAVED_SIDES.get(ring.type, tuple(Side)):
-        return f"{has}, but the {side.value} of {ring.type.name} can't be interleaved"
-    if ring.type is PipelineType.TmaAsync and ring.blocks > 1:
+    if side not in _INTERLEAVED_SIDES.get(pipeline.type, tuple(Side)):
+        return f"{has}, but the {side.value} of {pipeline.type.name} can't be interleaved"
+    if pipeline.type is PipelineType.TmaAsync and pipeline.blocks > 1:
         return f"{has}, but TmaAsync can't be interleaved in a cluster"
-    if ring.stages % stride:
-        return f"{has}, which does not divide its {ring.stages} stages"
+    if pipeline.stages % stride:
+        return f"{has}, which does not divide its {pipeline.stages} stages"
     other = Action.CLOSE if action is Action.OPEN else Action.OPEN
-    is_lopsided = ring.strides[side, other] != stride
-    differs = f"{has} and its {VERBS[side, other]} {ring.strides[side, other]}"
-    if is_lopsided and not ring.advances_early[side]:
+    is_lopsided = pipeline.strides[side, other] != stride
+    differs = f"{has} and its {VERBS[side, other]} {pipeline.strides[side, other]}"
+    if is_lopsided and not pipeline.advances_early[side]:
         return f"{differs}, which needs {_FLAGS[side]}=True"
     for task in program.takers(key, side, action):
         if is_lopsided and program.steps_on(task, key, side, other):
             return f"{differs}, which needs separate tasks, but `{task.name}` does both"
         if len(task.warps) == stride:
             continue
-        if not _is_domain_lane(task, stride):
+        if not _has_strided_domain(task, stride):
             return (
                 f"{has}, so task `{task.name}` needs {stride} warps, not {len(task.warps)}, "
-                f"or domain_loop(lane, end, {stride}) with a constant lane below {stride}"
+                f"or domain_loop(start, end, {stride}) with a constant start below {stride}"
             )
         if is_lopsided:
-            return f"{differs}, but they must match where lanes come from the domain"
-    if not all(shifts(program, key, side, action)):
-        return f"{has}, but not every one of the {stride} lanes has a task"
+            return f"{differs}, but they must match where the domain picks the stages"
+    if not all(arrivals_per_stage(program, key, side, action)):
+        return f"{has}, but not every one of the {stride} offsets has a task"
     return ""
 
 
-def _is_domain_lane(task: Worker, stride: int) -> bool:
+def _has_strided_domain(task: TaskSpec, stride: int) -> bool:
     loop = task.schedule.domain_loop
     start, _, step = loop.bounds if loop else (None, None, None)
     return isinstance(start, int) and isinstance(step, int) and 0 <= start < step == stride
@@ -183,12 +192,12 @@ def check_turns(program: Program) -> Iterator[Finding]:
     """A task that passes over another's stages can work out how many they are."""
     for task in program.tasks:
         loop = task.schedule.tile_loop
-        for seat in seats_of(program, task).values():
-            if not (loop and seat.takes_turns):
+        for participant in participants_of(program, task).values():
+            if not (loop and participant.takes_turns):
                 continue
-            shares = f"task `{task.name}` takes turns at `{program.name(seat.resource)}`"
-            for action in seat.lanes:
-                for step in program.steps_on(task, seat.resource, seat.side, action):
+            shares = f"task `{task.name}` takes turns at `{program.name(participant.resource)}`"
+            for action in participant.strides:
+                for step in program.steps_on(task, participant.resource, participant.side, action):
                     around = task.schedule.steps[step]
                     guards = [block.guard for block in around if isinstance(block, Guarded)]
                     is_regular = all(isinstance(guard, IterationPredicate) for guard in guards)
@@ -198,27 +207,30 @@ def check_turns(program: Program) -> Iterator[Finding]:
                             "under one guard on the iteration at most"
                         )
                         yield Finding("turns", cause, step.location)
-                if not all(shifts(program, seat.resource, seat.side, action)):
+                if not all(
+                    arrivals_per_stage(program, participant.resource, participant.side, action)
+                ):
                     yield Finding("turns", f"{shares}, but some turns have no task", loop.location)
 
 
 def check_arrivals(program: Program) -> Iterator[Finding]:
     """Each cooperative group is as large as the arrivals that the tasks make."""
-    for key, ring in program.rings.items():
+    for key, pipeline in program.pipelines.items():
         for side in Side:
-            action, declared = ring.arrives_at(side), ring.group_sizes[side]
+            action, declared = pipeline.arrives_at(side), pipeline.group_sizes[side]
             counts = set()
-            for shift in filter(None, shifts(program, key, side, action)):
-                sizes = group_sizes(program, key, side, shift)
+            for arrivals in filter(None, arrivals_per_stage(program, key, side, action)):
+                sizes = group_sizes(program, key, side, arrivals)
                 counts.add(sizes[0])
                 if len(counts) > 1 or (declared is not None and declared not in sizes):
-                    tasks = ", ".join(f"{n} of `{task.name}`" for task, n in shift.items())
+                    tasks = ", ".join(f"{n} of `{task.name}`" for task, n in arrivals.items())
                     yield Finding(
                         "arrivals",
                         f"the {side.value}_group of `{program.name(key)}` has the size {declared}, "
                         f"but {' or '.join(map(str, sizes))} is expected: the pipeline is "
-                        f"{ring.type.name}, and the warps that {VERBS[side, action]} are {tasks}",
-                        program.place(key, side, action),
+                        f"{pipeline.type.name}, and the warps that {VERBS[side, action]} "
+                        f"are {tasks}",
+                        program.location_of(key, side, action),
                     )
                     break
 
@@ -226,25 +238,26 @@ def check_arrivals(program: Program) -> Iterator[Finding]:
 def check_bytes(program: Program) -> Iterator[Finding]:
     """A leader that arms a barrier for others expects the bytes of them all."""
     arm = ROLES[0]
-    for key, ring in program.rings.items():
-        if ring.bytes_per_warp is None or ring.num_bytes is None:
+    for key, pipeline in program.pipelines.items():
+        if pipeline.bytes_per_warp is None or pipeline.num_bytes is None:
             continue
-        signaling = ring.signaling[arm]
-        if ring.type is PipelineType.TmaUmma:
-            blocks = [ring.team if ring.is_led(Side.CONSUMER, Action.OPEN) else 1]
+        signaling = pipeline.signaling[arm]
+        if pipeline.type is PipelineType.TmaUmma:
+            blocks = [pipeline.team if pipeline.is_led(Side.CONSUMER, Action.OPEN) else 1]
         elif signaling.has_cta_leader():
-            blocks = [ring.blocks]
+            blocks = [pipeline.blocks]
         else:
-            blocks = [1, ring.multicast_peers]
-        for shift in shifts(program, key, *arm):
-            for warps in shift.values():
+            blocks = [1, pipeline.multicast_peers]
+        for arrivals in arrivals_per_stage(program, key, *arm):
+            for warps in arrivals.values():
                 covered = warps if signaling.has_task_warp_leader() else 1
-                expected = [ring.bytes_per_warp * covered * count for count in blocks]
-                if ring.num_bytes not in expected:
+                expected = [pipeline.bytes_per_warp * covered * count for count in blocks]
+                if pipeline.num_bytes not in expected:
                     yield Finding(
                         "leader-bytes",
-                        f"`{program.name(key)}` has num_bytes={ring.num_bytes}, but {expected[0]} "
-                        f"is expected: {ring.bytes_per_warp} for each of {covered} warp(s) in "
+                        f"`{program.name(key)}` has num_bytes={pipeline.num_bytes}, "
+                        f"but {expected[0]} is expected: "
+                        f"{pipeline.bytes_per_warp} for each of {covered} warp(s) in "
                         f"{blocks[0]} block(s)",
-                        program.place(key, *arm),
+                        program.location_of(key, *arm),
                     )

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from math import gcd, lcm
 
 from ..guards import SKIPPABLE, Every, OpaqueCondition
-from ..model.program import Extent, Kind, Program, Worker
+from ..model.program import Extent, Kind, Program, TaskSpec
 from ..model.steps import DomainLoop, Guarded, Node, TileLoop, steps_in, walk
 
 # A condition that changes takes every sequence of this many values, over and over.
@@ -37,7 +37,7 @@ class Scenario:
     author may know can't happen. It `is_abridged` if it stands for a longer one.
     """
 
-    trips: Mapping[Worker, int]
+    trips: Mapping[TaskSpec, int]
     tiles: int
     conditions: Mapping[Hashable, Condition]
     is_edge: bool = False
@@ -63,7 +63,7 @@ class Scenarios:
                 if (loop := task.schedule.domain_loop) and self._matters(loop.body)
             }
         )
-        self._stages = max([ring.stages for ring in program.rings.values()], default=1)
+        self._stages = max([pipeline.stages for pipeline in program.pipelines.values()], default=1)
         guards = [
             node.guard
             for task in program.tasks
@@ -88,7 +88,7 @@ class Scenarios:
                     yield dataclasses.replace(sized, tiles=tiles, conditions=conditions)
 
     def typical(self) -> Scenario:
-        """Return one run that is long enough to go round every ring."""
+        """Return one run that is long enough to go round every pipeline."""
         sized = max(self._sizes(), key=lambda each: sum(each.trips.values()))
         conditions = {key: ways[0] for key, ways in self.conditions.items()}
         return dataclasses.replace(sized, tiles=self._tile_counts(sized)[-1], conditions=conditions)
@@ -100,7 +100,7 @@ class Scenarios:
         """Whether it can make a difference to other tasks how often some steps run."""
         program = self._program
         return any(
-            key in program.rings
+            key in program.pipelines
             or key in program.aliases
             or program.resources[key].kind in (Kind.PDL_WAIT, Kind.PDL_LAUNCH)
             for step in steps_in(body)
@@ -108,7 +108,7 @@ class Scenarios:
         )
 
     @staticmethod
-    def _aligned(extents: dict[Worker, Extent]) -> dict[Worker, Extent]:
+    def _aligned(extents: dict[TaskSpec, Extent]) -> dict[TaskSpec, Extent]:
         """Shift each run-time number so that it is the span of the longest domain that uses it."""
         aligned = {}
         for task, extent in extents.items():
@@ -131,24 +131,24 @@ class Scenarios:
             yield from self._abridgements()
             return
         unit = gcd(*[number for each in unknown for number in (each.step, each.offset)])
-        lanes = max(each.step for each in unknown) // unit
+        stride = max(each.step for each in unknown) // unit
         first = max(
             [-((each.offset - each.least) // (each.scale * unit)) for each in unknown if each.least]
             + [0]
         )
-        slack = lanes * self._settling - min(0, *[each.offset // unit for each in unknown])
-        lengths = [*range(1, self._stages + slack + 2), 2 * self._stages * lanes + slack + 1, 0]
+        slack = stride * self._settling - min(0, *[each.offset // unit for each in unknown])
+        lengths = [*range(1, self._stages + slack + 2), 2 * self._stages * stride + slack + 1, 0]
         for length in dict.fromkeys(max(first - 1, 0) + max(each, first > 0) for each in lengths):
             yield self._sized(length * unit)
 
     def _abridgements(self) -> Iterator[Scenario]:
-        """A ring comes back to the same state, so loops of one length can lose whole periods.
+        """A pipeline comes back to the same state, so loops of one length can lose whole periods.
 
         Two lengths are tried, because rates that differ could balance at one.
         """
         whole = self._sized(0)
-        rings = self._program.rings.values()
-        period = lcm(self._period, *[2 * ring.stages for ring in rings])
+        pipelines = self._program.pipelines.values()
+        period = lcm(self._period, *[2 * pipeline.stages for pipeline in pipelines])
         shortest = min([whole.trips[task] for task in self._extents], default=0)
         longest = max([whole.trips[task] for task in self._extents], default=0)
         spare = (shortest - 2 * self._stages - self._settling) // period
@@ -160,15 +160,15 @@ class Scenarios:
             yield dataclasses.replace(whole, trips=trips, is_abridged=True)
 
     def _tile_counts(self, sized: Scenario) -> list[int]:
-        """Return each number of tiles up to a round of turns, and one that fills rings twice."""
+        """Return each tile count up to a round of turns, and one that fills pipelines twice."""
         program, needed = self._program, []
         for task in program.tasks:
             for step, around in task.schedule.steps.items():
                 if around and isinstance(around[0], TileLoop):
-                    ring = program.rings.get(program.targets(step)[0])
+                    pipeline = program.pipelines.get(program.targets(step)[0])
                     repeats = any(isinstance(block, DomainLoop) for block in around)
                     per_tile = max(sized.trips[task], 1) if repeats else 1
-                    needed.append(2 * (ring.stages if ring else 1) // per_tile + 1)
+                    needed.append(2 * (pipeline.stages if pipeline else 1) // per_tile + 1)
         if not needed:
             return [1]
         longest = max(*needed, 2 * self._turns + 1)

@@ -17,8 +17,8 @@ from operator import ge
 from typing import NamedTuple
 
 from ..enums import PipelineType
-from ..model.participants import shifts, signallers, turns_at
-from ..model.program import Finding, Key, Program, Worker
+from ..model.participants import arrivals_per_stage, signallers, turns_at
+from ..model.program import Finding, Key, Program, TaskSpec
 from ..model.steps import Side
 from .unrolling import Broken, Effect, Event
 
@@ -30,7 +30,7 @@ Barrier = tuple[Key, Side]
 class Agent(NamedTuple):
     """Warps of one task that visit the same stages."""
 
-    task: Worker
+    task: TaskSpec
     name: str
     warps: int
     events: Sequence[Event]
@@ -48,16 +48,20 @@ class _Phase:
 
 
 def barrier_sizes(program: Program) -> dict[Barrier, tuple[int, int]]:
-    """Return how many stages each ring of barriers has, and how many warps end a phase."""
+    """Return how many stages each mbarrier array has, and how many warps end a phase."""
     sizes = {}
-    for key, ring in program.rings.items():
+    for key, pipeline in program.pipelines.items():
         for side in Side:
             barrier = program.barrier(key, side)
             warps = [
-                sum(shifts(program, each, side, program.rings[each].arrives_at(side))[0].values())
+                sum(
+                    arrivals_per_stage(
+                        program, each, side, program.pipelines[each].arrives_at(side)
+                    )[0].values()
+                )
                 for each in signallers(program, barrier)
             ]
-            sizes[barrier] = ring.stages, sum(warps)
+            sizes[barrier] = pipeline.stages, sum(warps)
     return sizes
 
 
@@ -115,7 +119,7 @@ class Run:
         stages, number = self._sizes[barrier][0], moment[0]
         if not self._has_seen_end(number, barrier, position - stages):
             fault = "may get there a whole round early, and take an older phase for its own"
-            hint = "make the tasks that share the ring wait for their turns"
+            hint = "make the tasks that share the pipeline wait for their turns"
             self._hazard(moment, fault, hint)
         phase = self._phases[barrier, position]
         if position >= 0:
@@ -186,7 +190,11 @@ class Run:
                 live = self._overwritten[alias]
                 live.update({at: moment for resource, at in self._written if resource is alias})
         self._accesses[key][number, event.effect] = time
-        slot = event.position % ring.stages if (ring := self._program.rings.get(key)) else 0
+        slot = (
+            event.position % pipeline.stages
+            if (pipeline := self._program.pipelines.get(key))
+            else 0
+        )
         if writes:
             self._written[key, slot] = moment
             self._overwritten[key].pop(slot, None)
@@ -197,9 +205,9 @@ class Run:
 
     def _check_leftovers(self) -> None:
         program = self._program
-        for key, ring in program.rings.items():
+        for key, pipeline in program.pipelines.items():
             # Tasks that hand a turn back and forth end with one of them holding it.
-            is_relay = ring.type is PipelineType.AsyncAsync and all(
+            is_relay = pipeline.type is PipelineType.AsyncAsync and all(
                 len(turns := turns_at(program, key, side)) == 1 and turns != {(0, 1)}
                 for side in Side
             )

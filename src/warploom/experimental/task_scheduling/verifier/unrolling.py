@@ -7,8 +7,8 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from ..guards import IterationPredicate, OpaqueCondition
-from ..model.participants import Seat, foremost
-from ..model.program import Finding, Key, Kind, Program, Worker
+from ..model.participants import Participant, group_leader
+from ..model.program import Finding, Key, Kind, Program, TaskSpec
 from ..model.steps import (
     VERBS,
     Action,
@@ -24,7 +24,7 @@ from .scenarios import Scenario, key_of
 
 
 class Effect(Enum):
-    """What an event does. A phase is named by some barriers and a position in their ring."""
+    """What an event does. A phase is named by some barriers and a position in their pipeline."""
 
     WAIT = auto()  # Until the phase has ended.
     ARRIVE = auto()
@@ -55,19 +55,21 @@ class Broken(Exception):
 
 
 class _Cursor:
-    """A seat's state: how many stages it has opened and closed."""
+    """A participant's state: how many stages it has opened and closed."""
 
-    def __init__(self, program: Program, seat: Seat, warp: int) -> None:
-        self.seat = seat
-        self.ring = program.rings[seat.resource]
-        self.opens, self.closes = (action in seat.lanes for action in (Action.OPEN, Action.CLOSE))
-        self.arrives_at = program.barrier(seat.resource, seat.side)
-        self.waits_at = program.barrier(seat.resource, seat.side.opposite)
-        self.lag = self.ring.stages if seat.side is Side.PRODUCER else 0
-        self.arms = self.ring.arrives_at(seat.side) is Action.OPEN
+    def __init__(self, program: Program, participant: Participant, warp: int) -> None:
+        self.participant = participant
+        self.pipeline = program.pipelines[participant.resource]
+        self.opens, self.closes = (
+            action in participant.strides for action in (Action.OPEN, Action.CLOSE)
+        )
+        self.arrives_at = program.barrier(participant.resource, participant.side)
+        self.waits_at = program.barrier(participant.resource, participant.side.opposite)
+        self.lag = self.pipeline.stages if participant.side is Side.PRODUCER else 0
+        self.arms = self.pipeline.arrives_at(participant.side) is Action.OPEN
         self.next = {
-            action: warp if lane.first is None else lane.first
-            for action, lane in seat.lanes.items()
+            action: warp if stride.first is None else stride.first
+            for action, stride in participant.strides.items()
         }
         self.held: list[Step] = []  # The steps that opened the stages that are not yet closed.
         self.newest: int | None = None
@@ -78,7 +80,7 @@ class _Cursor:
 
     def take(self, action: Action, count: int = 1) -> int:
         position = self.next[action]
-        self.next[action] += count * self.seat.lanes[action].stride
+        self.next[action] += count * self.participant.strides[action].step
         return position
 
 
@@ -88,24 +90,29 @@ class Unrolling:
     def __init__(
         self,
         program: Program,
-        task: Worker,
-        seats: Mapping[tuple[Key, Side], Seat],
+        task: TaskSpec,
+        participants: Mapping[tuple[Key, Side], Participant],
         warp: int,
         scenario: Scenario,
     ) -> None:
         self._program, self._task, self._scenario = program, task, scenario
-        cursors = {seat: _Cursor(program, seat, warp) for seat in seats.values()}
+        cursors = {
+            participant: _Cursor(program, participant, warp)
+            for participant in participants.values()
+        }
         self._cursors = list(cursors.values())
         self._at = {
-            step: [cursors[seats[key, step.side]] for key in self._in_order(step, seats)]
+            step: [
+                cursors[participants[key, step.side]] for key in self._in_order(step, participants)
+            ]
             for step in task.schedule.steps
             if step.action is not Action.AUXILIARY
         }
         self._feeding = {
             step: [
-                cursors[seats[up, Side.CONSUMER]]
+                cursors[participants[up, Side.CONSUMER]]
                 for up in program.graph.get(step.resource, ())
-                if (up, Side.CONSUMER) in seats and up is not step.resource
+                if (up, Side.CONSUMER) in participants and up is not step.resource
             ]
             for step in self._at
             if step.side is Side.PRODUCER and step.action is Action.WORK
@@ -117,15 +124,17 @@ class Unrolling:
         self._run(task.schedule.body)
         for cursor in self._cursors:
             if cursor.closes and cursor.held:
-                closer = VERBS[cursor.seat.side, Action.CLOSE]
+                closer = VERBS[cursor.participant.side, Action.CLOSE]
                 raise self._unbracketed(cursor.held[0], f"with no {closer}() to match")
         self.events = [event for event in self._events if event]
 
-    def _in_order(self, step: Step, seats: Mapping[tuple[Key, Side], Seat]) -> list[Key]:
-        """Return the rings that a step acts on; the one that signals is first."""
-        keys = [key for key in self._program.targets(step) if (key, step.side) in seats]
+    def _in_order(
+        self, step: Step, participants: Mapping[tuple[Key, Side], Participant]
+    ) -> list[Key]:
+        """Return the pipelines that a step acts on; the one that signals is first."""
+        keys = [key for key in self._program.targets(step) if (key, step.side) in participants]
         if step.resource in self._program.groups:
-            first = foremost(self._program, step.resource)
+            first = group_leader(self._program, step.resource)
             keys.sort(key=lambda key: key is not first)
         return keys
 
@@ -182,15 +191,17 @@ class Unrolling:
     def _pass_over(self, loop: TileLoop) -> None:
         trips = self._scenario.trips[self._task]
         for cursor in self._cursors:
-            seat = cursor.seat
-            if not seat.takes_turns:
+            participant = cursor.participant
+            if not participant.takes_turns:
                 continue
             if cursor.closes and cursor.held:
                 raise self._unbracketed(cursor.held[0], "and keeps the stage past its turn")
             if cursor.tried:
                 raise self._unbracketed(cursor.tried, "for a stage of another task's turn")
-            for action in seat.lanes:
-                steps = self._program.steps_on(self._task, seat.resource, seat.side, action)
+            for action in participant.strides:
+                steps = self._program.steps_on(
+                    self._task, participant.resource, participant.side, action
+                )
                 cursor.take(action, count_runs(loop.body, steps.__contains__, trips))
         self._run(tuple(n for n in loop.body if isinstance(n, Step) and n.resource is loop.queue))
 
@@ -208,7 +219,7 @@ class Unrolling:
                     cursor.tried = step
 
     def _open(self, step: Step, cursor: _Cursor, signals: bool) -> None:
-        if cursor.held and not cursor.seat.is_split:
+        if cursor.held and not cursor.participant.is_split:
             closer = VERBS[step.side, Action.CLOSE]
             hint = f"to hold several stages, configure the pipeline with advance_on_{step.label}"
             raise self._unbracketed(step, f"again before it calls {closer}()", hint)
@@ -228,9 +239,9 @@ class Unrolling:
             self._add(Effect.FOLLOWS, cursor.waits_at, position - cursor.lag, step)
         elif not cursor.held:
             opener = VERBS[step.side, Action.OPEN]
-            name = self._program.name(cursor.seat.resource)
+            name = self._program.name(cursor.participant.resource)
             raise self._unbracketed(step, f"with no {name}.{opener}() to match")
-        elif cursor.tried and not cursor.seat.is_split:
+        elif cursor.tried and not cursor.participant.is_split:
             opener = VERBS[step.side, Action.OPEN]
             raise self._unbracketed(cursor.tried, f"after the {opener}() that it should precede")
         else:
@@ -245,7 +256,7 @@ class Unrolling:
             self._add(effect, step.resource, 0, step)
         side, position = step.side, 0
         for cursor in self._at[step]:
-            side, position = cursor.seat.side, self._hold(step, cursor)
+            side, position = cursor.participant.side, self._hold(step, cursor)
         if step.resource in self._program.aliases:
             effect = Effect.WRITE if side is Side.PRODUCER else Effect.READ
             self._add(effect, step.resource, position, step)
@@ -263,23 +274,29 @@ class Unrolling:
             position = cursor.next[Action.CLOSE]
             self._add(Effect.FOLLOWS, cursor.waits_at, position - cursor.lag, step)
         elif cursor.newest is None or (cursor.closes and not cursor.held):
-            opener, closer = (VERBS[cursor.seat.side, a] for a in (Action.OPEN, Action.CLOSE))
+            opener, closer = (
+                VERBS[cursor.participant.side, a] for a in (Action.OPEN, Action.CLOSE)
+            )
             raise self._unbracketed(step, f"outside the bracket of {opener}() and {closer}()")
         else:
             position = cursor.newest
         if not (cursor.opens if cursor.arms else cursor.closes):
             self._add(Effect.PRECEDES, cursor.arrives_at, position, step)
-        if cursor.seat.side is Side.CONSUMER:
+        if cursor.participant.side is Side.CONSUMER:
             cursor.unread, cursor.early = (position, step), None
         return position
 
     def _feed(self, step: Step, source: _Cursor) -> None:
         """Producer work is taken to read the upstream stage that its task last worked on."""
-        program, up = self._program, source.seat.resource
+        program, up = self._program, source.participant.resource
         if source.unread and up in program.aliases:
             self._add(Effect.READ, up, source.unread[0], step)
-        ring = program.rings.get(step.resource)
-        if ring is None or ring.type.producer_kind == "async" or program.resources[up].is_queue:
+        pipeline = program.pipelines.get(step.resource)
+        if (
+            pipeline is None
+            or pipeline.type.producer_kind == "async"
+            or program.resources[up].is_queue
+        ):
             return
         labels = program.dma_labels.get((up, step.resource))
         work = source.early[0] if source.early else source.unread[1] if source.unread else None

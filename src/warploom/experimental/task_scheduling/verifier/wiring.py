@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator
 
 from ..guards import SKIPPABLE
-from ..model.program import Finding, Key, Kind, Program, Worker
+from ..model.program import Finding, Key, Kind, Program, TaskSpec
 from ..model.steps import (
     VERBS,
     Action,
@@ -43,7 +43,7 @@ def check_roles(program: Program) -> Iterator[Finding]:
                 yield Finding("coverage", cause, task.location)
 
 
-def _may_cross(program: Program, task: Worker, step: Step) -> bool:
+def _may_cross(program: Program, task: TaskSpec, step: Step) -> bool:
     """Auxiliary work has no side, and the producer of a ping-pong resource reads it too."""
     key = step.resource
     if key not in task.declared(step.side.opposite):
@@ -86,11 +86,11 @@ def check_graph(program: Program) -> Iterator[Finding]:
 def _check_ping_pong(
     program: Program, key: Key, edge: str, has_both_sides: bool
 ) -> Iterator[Finding]:
-    ring = program.resources[key].ring
-    if ring is None:
+    pipeline = program.resources[key].pipeline
+    if pipeline is None:
         need = "a pipeline_config"
-    elif ring.type.consumer_kind != "async":
-        need = f"threads as its consumer, and its pipeline is {ring.type.name}"
+    elif pipeline.type.consumer_kind != "async":
+        need = f"threads as its consumer, and its pipeline is {pipeline.type.name}"
     elif not has_both_sides:
         need = "a task that produces it and a task that consumes it"
     else:
@@ -110,9 +110,11 @@ def check_queues(program: Program) -> Iterator[Finding]:
             cause = f"task `{task.name}` needs a work_tile_loop, because {reason}"
             yield Finding("work-queue", cause, task.location)
     for key, resource in program.resources.items():
-        is_fetched = resource.ring is not None and resource.ring.type.producer_kind == "clcfetch"
+        is_fetched = (
+            resource.pipeline is not None and resource.pipeline.type.producer_kind == "clcfetch"
+        )
         if (resource.kind is Kind.FETCHED_QUEUE) != is_fetched or (
-            resource.kind is Kind.QUEUE and resource.ring
+            resource.kind is Kind.QUEUE and resource.pipeline
         ):
             yield Finding(
                 "work-queue",
@@ -122,7 +124,7 @@ def check_queues(program: Program) -> Iterator[Finding]:
             )
 
 
-def _check_epilogue(program: Program, task: Worker, loop: TileLoop) -> Iterator[Finding]:
+def _check_epilogue(program: Program, task: TaskSpec, loop: TileLoop) -> Iterator[Finding]:
     schedule, queue = task.schedule, program.name(loop.queue)
     hint = (
         f"end the work_tile_loop with {queue}.wait(), {queue}.get_and_advance_work_tile() and "
@@ -165,7 +167,7 @@ def check_routing(program: Program) -> Iterator[Finding]:
 
 def _check_read(
     program: Program,
-    task: Worker,
+    task: TaskSpec,
     token: Token,
     reader: Step | Guarded,
     around: tuple[Block, ...],
@@ -197,7 +199,7 @@ def check_head_overlap(program: Program) -> Iterator[Finding]:
         loop = task.schedule.domain_loop
         if loop is None or not isinstance(loop.bounds[0], int) or loop.bounds[0] != 0:
             continue
-        for key in program.rings:
+        for key in program.pipelines:
             works = program.steps_on(task, key, Side.PRODUCER, Action.WORK)
             phases = {task.schedule.phases[step] for step in works}
             if phases >= {Phase.HEAD, Phase.LOOP}:

@@ -58,7 +58,7 @@ def test_a_task_can_hold_several_stages(device, kind):
     np.testing.assert_array_equal(run(device, body, 2)[0], A)
 
 
-def test_sibling_tasks_share_a_ring_by_domain_lanes(device):
+def test_sibling_tasks_share_a_pipeline_by_strided_domains(device):
     def body(a, out, n):
         ring = Stages("ring", config("TmaAsync", 6, interleave_stride=(1, 1, 3, 3)), a)
 
@@ -74,7 +74,7 @@ def test_sibling_tasks_share_a_ring_by_domain_lanes(device):
     np.testing.assert_array_equal(run(device, body, 4, 11)[0], rows(*range(11)))
 
 
-def test_warps_wait_in_lanes_for_a_task_that_releases(device):
+def test_warps_wait_for_their_own_stages_while_another_task_releases(device):
     def body(a, out, n):
         options = {"interleave_stride": (1, 1, 2, 1), "advance_on_wait": True}
         ring = Stages("ring", config("TmaAsync", 4, **options), a)

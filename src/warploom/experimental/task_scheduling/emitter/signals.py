@@ -17,14 +17,14 @@ from ....layout import make_layout
 from ....pipeline import MbarrierArray, PipelineAsync, PipelineTmaAsync
 from ....pipeline.sharing import Sharing
 from ..enums import PipelineType
-from ..model.participants import foremost, leader_of, releases_everywhere
-from ..model.program import Key, Program, Worker
+from ..model.participants import group_leader, leader_of, releases_everywhere
+from ..model.program import Key, Program, TaskSpec
 from ..model.steps import Action, Side
 from ..pipeline_config import PipelineConfig
 
 
 class Barriers(MbarrierArray):
-    """A ring of barriers that several pipelines may share, and so is initialised apart."""
+    """An array of mbarriers that several pipelines may share, and so is initialised apart."""
 
     def mbarrier_init(self) -> None:
         pass
@@ -71,7 +71,7 @@ def make_pipeline(config: PipelineConfig) -> PipelineAsync:
 
 
 @dataclass(frozen=True, eq=False)
-class Place(Immutable):
+class FrozenPipelineState(Immutable):
     """A stage, and the parity to wait for there. It stands in for a `PipelineState`."""
 
     index: Any
@@ -85,12 +85,14 @@ class Signals(Immutable):
     what the pipeline does by itself.
     """
 
-    def __init__(self, program: Program, task: Worker, key: Key, side: Side, pipeline: Any) -> None:
-        self._ring = ring = program.rings[key]
+    def __init__(
+        self, program: Program, task: TaskSpec, key: Key, side: Side, pipeline: Any
+    ) -> None:
+        self._spec = spec = program.pipelines[key]
         self._pipeline, self._side = pipeline, side
         self._is_producer = side is Side.PRODUCER
-        self._arms = ring.arrives_at(side) is Action.OPEN
-        has_leader = ring.signaling[side, Action.OPEN].has_task_warp_leader()
+        self._arms = spec.arrives_at(side) is Action.OPEN
+        has_leader = spec.signaling[side, Action.OPEN].has_task_warp_leader()
         self._arming_warp = task.warps.start if has_leader and len(task.warps) > 1 else None
         self._leaders = {
             action: None if task.only_block is not None else leader_of(program, key, side, action)
@@ -99,45 +101,45 @@ class Signals(Immutable):
         self._targets = targets_of(program, key, side)
         # The copies of both blocks of a pair complete in the one that waits for them.
         self._armer = (
-            leader_of(program, key, Side.CONSUMER, Action.OPEN) if ring.type.has_umma else None
+            leader_of(program, key, Side.CONSUMER, Action.OPEN) if spec.type.has_umma else None
         )
         self._releases_everywhere = releases_everywhere(program, key)
 
-    def test(self, place: Place) -> Any:
+    def test(self, state: FrozenPipelineState) -> Any:
         pipeline = self._pipeline
         test = pipeline.producer_try_acquire if self._is_producer else pipeline.consumer_try_wait
-        return choose(self._leads(Action.OPEN), lambda: test(place), lambda: True)
+        return choose(self._leads(Action.OPEN), lambda: test(state), lambda: True)
 
-    def open(self, place: Place, is_ready: Any) -> None:
+    def open(self, state: FrozenPipelineState, is_ready: Any) -> None:
         pipeline = self._pipeline
         with only_if(self._leads(Action.OPEN)):
             if not self._is_producer:
-                pipeline.consumer_wait(place, is_ready)
+                pipeline.consumer_wait(state, is_ready)
             elif not self._arms or (self._targets is None and self._arming_warp is None):
-                pipeline.producer_acquire(place, is_ready)
+                pipeline.producer_acquire(state, is_ready)
             else:
-                PipelineAsync.producer_acquire(pipeline, place, is_ready)  # type: ignore[arg-type]
-                self._arm(place)
+                PipelineAsync.producer_acquire(pipeline, state, is_ready)  # type: ignore[arg-type]
+                self._arm(state)
 
-    def close(self, place: Place) -> None:
+    def close(self, state: FrozenPipelineState) -> None:
         with only_if(self._leads(Action.CLOSE)):
             for pipeline in self._routed():
                 if self._is_producer:
-                    pipeline.producer_commit(place)
+                    pipeline.producer_commit(state)
                 else:
-                    pipeline.consumer_release(place)
+                    pipeline.consumer_release(state)
 
-    def wait_until_free(self, place: Place) -> None:
+    def wait_until_free(self, state: FrozenPipelineState) -> None:
         with only_if(self._leads(Action.OPEN)):
-            self._pipeline.sync_object_empty.wait(place.index, place.phase)
+            self._pipeline.sync_object_empty.wait(state.index, state.phase)
 
     def full_barrier(self, index: Any) -> Any:
         barrier = self._pipeline.sync_object_full.get_barrier(index)
         return StageBarrier(barrier.dtype, barrier.memspace, barrier.address)
 
-    def _arm(self, place: Place) -> None:
+    def _arm(self, state: FrozenPipelineState) -> None:
         full, warp = self._pipeline.sync_object_full, self._arming_warp
-        barrier = full.get_barrier(place.index)
+        barrier = full.get_barrier(state.index)
         arms = warp is None or arch.warp_idx() == warp
         with only_if(self._is_block(self._armer)), only_if(arms), only_if(arch.elect_sync()):
             for rank in self._ranks():
@@ -145,14 +147,14 @@ class Signals(Immutable):
 
     def _routed(self) -> list[Any]:
         """Return the pipeline, once for each arrival. One tcgen05.commit reaches all its blocks."""
-        pipeline, ring = self._pipeline, self._ring
+        pipeline, spec = self._pipeline, self._spec
         if self._releases_everywhere:
-            return [dataclasses.replace(pipeline, consumer_mask=(1 << ring.blocks) - 1)]
-        if self._targets is None or ring.type is PipelineType.TmaUmma:
+            return [dataclasses.replace(pipeline, consumer_mask=(1 << spec.blocks) - 1)]
+        if self._targets is None or spec.type is PipelineType.TmaUmma:
             return [pipeline]
         if isinstance(pipeline, PipelineTmaAsync):
             pipeline = dataclasses.replace(pipeline, is_signaling_thread=arch.lane_idx() == 0)
-        reaches_pair = ring.kind(self._side) == "umma" and len(self._targets) > 1
+        reaches_pair = spec.kind(self._side) == "umma" and len(self._targets) > 1
         masks = [0b11 << self._first_of_team()] if reaches_pair else self._ranks()
         field = f"{self._side.value}_mask"
         return [dataclasses.replace(pipeline, **{field: mask}) for mask in masks]
@@ -162,8 +164,8 @@ class Signals(Immutable):
         return [None if at is None else self._first_of_team() + at for at in targets]
 
     def _first_of_team(self) -> Any:
-        team = self._ring.team
-        return 0 if team == self._ring.blocks else arch.block_idx_in_cluster() & -team
+        team = self._spec.team
+        return 0 if team == self._spec.blocks else arch.block_idx_in_cluster() & -team
 
     def _leads(self, action: Action) -> Any:
         return self._is_block(self._leaders[action])
@@ -172,8 +174,8 @@ class Signals(Immutable):
         """Whether this is the block of that rank in its team. None stands for any."""
         if member is None:
             return True
-        rank, team = arch.block_idx_in_cluster(), self._ring.team
-        return (rank if team == self._ring.blocks else rank % team) == member
+        rank, team = arch.block_idx_in_cluster(), self._spec.team
+        return (rank if team == self._spec.blocks else rank % team) == member
 
 
 def targets_of(program: Program, key: Key, side: Side) -> Sequence[int | None] | None:
@@ -181,25 +183,25 @@ def targets_of(program: Program, key: Key, side: Side) -> Sequence[int | None] |
 
     Return None if there are no leaders to think of.
     """
-    ring = program.rings[key]
-    sender = leader_of(program, key, side, ring.arrives_at(side))
+    spec = program.pipelines[key]
+    sender = leader_of(program, key, side, spec.arrives_at(side))
     receiver = leader_of(program, key, side.opposite, Action.OPEN)
     if receiver is not None:
-        is_own = receiver == sender or (ring.type.has_umma and ring.kind(side) == "tma")
+        is_own = receiver == sender or (spec.type.has_umma and spec.kind(side) == "tma")
         return [None if is_own else receiver]
     if sender is not None:
-        return range(ring.team)
-    return [None] if ring.type.has_umma and ring.team > 1 else None
+        return range(spec.team)
+    return [None] if spec.type.has_umma and spec.team > 1 else None
 
 
 def is_released_remotely(program: Program, key: Key) -> bool:
     """Whether other blocks arrive at a block's empty barriers, which must then outlive that."""
     group = program.resources[key].group
     if group is not None and program.groups[group].shares(Side.CONSUMER):
-        key = foremost(program, group)
-    ring, targets = program.rings[key], targets_of(program, key, Side.CONSUMER)
-    if ring.type is PipelineType.TmaUmma:
-        return ring.team * ring.multicast_peers > 1 or releases_everywhere(program, key)
+        key = group_leader(program, group)
+    spec, targets = program.pipelines[key], targets_of(program, key, Side.CONSUMER)
+    if spec.type is PipelineType.TmaUmma:
+        return spec.team * spec.multicast_peers > 1 or releases_everywhere(program, key)
     if targets is not None:
         return list(targets) != [None]
-    return ring.type is PipelineType.TmaAsync and ring.multicast_peers > 1
+    return spec.type is PipelineType.TmaAsync and spec.multicast_peers > 1
