@@ -181,7 +181,7 @@ refusals: ContextVar[list[CompileError] | None] = ContextVar("refusals", default
 
 
 class CompileError(WarploomError):
-    """A program cannot be compiled. Shows the user's line, the cause and the way out."""
+    """A program cannot be compiled. Shows the user's line, the cause and a hint."""
 
     def __init__(self, cause: str, hint: str = "", location: Location | None = None) -> None:
         super().__init__(cause)

@@ -176,8 +176,8 @@ def test_a_trap_names_its_lane():
 def test_host_code_loads_and_stores_within_bounds():
     data, memory = np.arange(4, dtype=np.float32), simulator.GlobalMemory()
     memory.add(4096, data.view(np.uint8), "data", (4,), (1,), 4)
-    load = simulator.host_meaning(Load(Space.GENERIC, ir.F32, 2), lambda: memory)
-    simulator.host_meaning(Store(Space.GLOBAL, ir.F32), lambda: memory)(4108, 0.5)
+    load = simulator.host_semantics(Load(Space.GENERIC, ir.F32, 2), lambda: memory)
+    simulator.host_semantics(Store(Space.GLOBAL, ir.F32), lambda: memory)(4108, 0.5)
     assert load(4104) == (2, 0.5)
     with pytest.raises(MemoryAccessError, match=r"data\[4\], but data has shape \(4,\)"):
         load(4108)

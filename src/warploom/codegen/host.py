@@ -19,13 +19,13 @@ class HostCode(NamedTuple):
     text: str
 
 
-def to_python(function: Function, meaning: Callable[[Op], Callable[..., Any]]) -> HostCode:
-    """Compile host code. `meaning(op)` gives the callable that does an instruction or launch.
+def to_python(function: Function, semantics: Callable[[Op], Callable[..., Any]]) -> HostCode:
+    """Compile host code. `semantics(op)` gives the callable that does an instruction or launch.
 
     Such a callable takes the operands and returns None, the result, or a tuple of several. That
     of a `Declare` returns the register array, an object with `load` and `store`.
     """
-    writer = _Writer(meaning)
+    writer = _Writer(semantics)
     parameters = ", ".join(map(writer.text, function.parameters))
     name = f"host_{identifier(function.name)}"
     writer.lines.append(f"def {name}({parameters}):")
@@ -38,8 +38,8 @@ def to_python(function: Function, meaning: Callable[[Op], Callable[..., Any]]) -
 
 
 class _Writer:
-    def __init__(self, meaning: Callable[[Op], Callable[..., Any]]) -> None:
-        self._meaning = meaning
+    def __init__(self, semantics: Callable[[Op], Callable[..., Any]]) -> None:
+        self._semantics = semantics
         self._names = Names()
         self.lines: list[str] = []
         self.namespace: dict[str, Any] = {}
@@ -96,7 +96,7 @@ class _Writer:
             case ir.Assign(variable):
                 return f"{name_of(variable, variable.name)} = {operands[0]}"
             case ir.Declare(array):
-                make = self._bind(op, "new_array", lambda: self._meaning(op))
+                make = self._bind(op, "new_array", lambda: self._semantics(op))
                 return f"{name_of(array, array.name)} = {make}()"
             case ir.LoadRegister(array, type):
                 return f"{results} = {name_of(array, '')}.load({operands[0]}, {self._type(type)})"
@@ -104,5 +104,5 @@ class _Writer:
                 offset, number = operands
                 return f"{name_of(array, '')}.store({offset}, {self._type(type)}, {number})"
             case operation:
-                callee = self._bind(op, operation.name.lower(), lambda: self._meaning(op))
+                callee = self._bind(op, operation.name.lower(), lambda: self._semantics(op))
                 return f"{results}{' = ' if results else ''}{callee}({', '.join(operands)})"

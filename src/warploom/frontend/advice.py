@@ -1,4 +1,4 @@
-"""The way out of errors that Python, NumPy or the layout algebra raise about traced values.
+"""Hints for errors that Python, NumPy or the layout algebra raise about traced values.
 
 They know nothing of kernels, so their messages give only the cause.
 """

@@ -16,7 +16,7 @@ import numpy as np
 
 from ..ir import BF16, F16, F32, U32, Constant, Effect, Facts, Number, Type, Value
 from ..machine import Warp
-from ..machine.checks.undefined import Source, Undefined, whole_marks
+from ..machine.checks.undefined import Source, Undefined, whole_shadow
 from ..machine.lanes import mask_of
 from .instruction import Lanes, Pure, Text
 from .rounding import fused
@@ -203,7 +203,7 @@ class Division(Binary):
             return result
         # A GPU doesn't trap, and real kernels compute such a result only to discard it.
         source = Source(warp.site, rule="division-by-zero")
-        return Undefined(result, whole_marks(b == 0, result.dtype), source)
+        return Undefined(result, whole_shadow(b == 0, result.dtype), source)
 
     def spell(self, a: Text, symbol: str, b: Text) -> str:
         is_natural = a.value.low >= 0 and b.value.low >= 0

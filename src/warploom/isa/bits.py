@@ -24,7 +24,7 @@ _PERMUTE_MODES = {
 
 
 class OnIntegers(Pure):
-    """An instruction whose meaning is `compute` on the Python integers of one lane."""
+    """An instruction whose semantics are `compute` on the Python integers of one lane."""
 
     work = 10
 

@@ -14,7 +14,7 @@ import numpy as np
 from ..hw.warp import FULL_MASK, WARP_SIZE
 from ..ir import PRED, S32, SM_90, U32, U64, Type
 from ..machine import Warp
-from ..machine.checks.undefined import Source, bits_of, whole_marks
+from ..machine.checks.undefined import Source, bits_of, whole_shadow
 from ..machine.lanes import LANE_IDS, every_lane, first_lane, flags_of, group_lanes, mask_of
 from .instruction import Collective, DeviceInstruction, Lanes, require
 from .spelling import one_of
@@ -111,12 +111,12 @@ class Shuffle(MaskedCollective):
             inactive = (mask & np.uint32(warp.mask)) >> source.astype(np.uint32) & 1 == 0
             if readers := warp.mask & mask_of(inactive):
                 _note_inactive(warp, int(source[first_lane(readers)]))
-            if readers and (warp.moves_marks or "inactive-lane" not in warp.device.options.allow):
-                # All ones are both the marks, and a NaN that can be followed through an MMA.
-                bits = bits_of(every_lane(value)[source]) | whole_marks(inactive, U32.dtype)
+            if readers and (warp.moves_shadow or "inactive-lane" not in warp.device.options.allow):
+                # All ones are both the shadow bits, and a NaN that can be followed through an MMA.
+                bits = bits_of(every_lane(value)[source]) | whole_shadow(inactive, U32.dtype)
                 value, source = bits.view(self.type.dtype), LANE_IDS
         if self.has_predicate:
-            return every_lane(value)[source], in_range & (not warp.moves_marks)
+            return every_lane(value)[source], in_range & (not warp.moves_shadow)
         if not value.ndim:
             return value
         # A broadcast gives a scalar, which keeps the arithmetic and branches after it cheap.

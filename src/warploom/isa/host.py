@@ -1,4 +1,4 @@
-"""What only the host does: launching a kernel. The runtime gives these their meaning."""
+"""What only the host does: launching a kernel. The runtime carries these out."""
 
 from __future__ import annotations
 

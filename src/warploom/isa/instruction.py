@@ -1,4 +1,4 @@
-"""The one definition that an instruction has: its operands, its text and its meaning."""
+"""The one definition that an instruction has: its operands, its text and its semantics."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class Instruction(Operation):
     """An operation of the GPU.
 
     Its text is `cuda` if C++ has an operator for it, which lets the compiler reason about it,
-    and `ptx` otherwise. Its meaning is `evaluate` if it is a function of each lane's operands,
+    and `ptx` otherwise. Its semantics are `evaluate` if it is a function of each lane's operands,
     and `execute` if it has effects or looks at the machine. With both, a kernel runs `execute`.
     """
 
@@ -50,7 +50,7 @@ class Instruction(Operation):
         """For an instruction that only moves bits, the operands that are data; otherwise None.
 
         To follow uninitialised bits, the simulator may `execute` such an instruction a second
-        time, with marks in place of those operands and of the contents of memory.
+        time, with shadow bits in place of those operands and of the contents of memory.
         """
         return None
 

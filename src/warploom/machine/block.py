@@ -11,7 +11,7 @@ import numpy as np
 
 from ..hw.warp import WARP_SIZE
 from .checks.clocks import NOTHING, Agent, Clock, Origin
-from .checks.remote_accesses import Visitors
+from .checks.remote_accesses import RemoteAccesses
 from .lanes import Lanes, lanes_in
 from .memory.shared_memory import SharedMemory
 from .mma.tensor_core import TensorCore
@@ -26,7 +26,8 @@ if TYPE_CHECKING:
 
 _BARRIERS = 16
 _PARTS = (
-    "shared", "visitors", "warps", "register_pool", "tensor_memory", "tensor_core", "_rounds",
+    "shared", "remote_accesses", "warps", "register_pool", "tensor_memory", "tensor_core",
+        "_rounds",
     "_warpgroups",
 )  # fmt: skip
 
@@ -70,7 +71,7 @@ class Block:
         self.number = device.blocks_started
         device.blocks_started += 1
         self.shared = SharedMemory(self, shape.shared_bytes)
-        self.visitors = Visitors(self)
+        self.remote_accesses = RemoteAccesses(self)
         # What relaxed reads have come across. A fence acquires it.
         self.observed = NOTHING
         # The bytes of each tensor map in global memory as of its last acquiring fence.
@@ -178,7 +179,7 @@ class Block:
         alive = warp.alive & ~mask
         if not alive:
             self.live_warps -= 1
-        self.visitors.leave(warp, mask)
+        self.remote_accesses.check_exit(warp, mask)
         warp.order.alive = alive
         cluster = self.cluster
         cluster.live_threads -= mask.bit_count()

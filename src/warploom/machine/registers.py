@@ -10,7 +10,7 @@ import numpy as np
 from ..hw.warp import WARP_SIZE
 from ..ir import Array, Type
 from .checks.reports import Site
-from .checks.undefined import Origins, Source, Undefined, bits_of, blend, marks_of, value_of
+from .checks.undefined import Origins, Source, Undefined, bits_of, blend, shadow_of, value_of
 from .lanes import Bytes, Lanes
 from .memory.shared_memory import UNDEFINED
 
@@ -41,13 +41,13 @@ class Use(NamedTuple):
 class RegisterArray:
     """A row of bytes for each lane. Sets of bytes are integers with a bit for each.
 
-    `marks` hold only for the bytes in `doubtful`; the others are defined in every lane.
+    `shadow` holds only for the bytes in `doubtful`; the others are defined in every lane.
     """
 
     def __init__(self, array: Array, check: bool) -> None:
         self.array = array
         self.data: Bytes = np.full((WARP_SIZE, array.bytes), UNDEFINED, np.uint8)
-        self.marks = self.data.copy()
+        self.shadow = self.data.copy()
         self.doubtful = (1 << array.bytes) - 1 if check else 0
         self.origins = Origins()
         self.uses: list[Use] = []
@@ -67,13 +67,13 @@ class RegisterArray:
             warp.registers[array] = RegisterArray(array, warp.device.check)
         elif warp.device.check:
             present.doubt(0, array.bytes)
-            present.data[warp.active] = present.marks[warp.active] = UNDEFINED
+            present.data[warp.active] = present.shadow[warp.active] = UNDEFINED
 
     def doubt(self, offset: int, size: int) -> None:
-        """Make the marks of some bytes hold."""
+        """Make the shadow bits of some bytes hold."""
         for byte in range(offset, offset + size):
             if not self.doubtful >> byte & 1:
-                self.marks[:, byte] = 0
+                self.shadow[:, byte] = 0
         self.doubtful |= (1 << size) - 1 << offset
 
     def _view(self, type: Type) -> Any:
@@ -90,11 +90,11 @@ class RegisterArray:
         if not self.doubtful >> offset & (1 << size) - 1:
             return value
         self.doubt(offset, size)
-        marks = self.marks.view(type.dtype)[:, offset // size].copy()
-        if not np.count_nonzero(bits_of(marks)[warp.active]):
+        shadow = self.shadow.view(type.dtype)[:, offset // size].copy()
+        if not np.count_nonzero(bits_of(shadow)[warp.active]):
             return value
         element = f"element {offset // self.array.type.bytes} of {self}"
-        return Undefined(value, marks, self.origins.at(offset) or Source(warp.site, element))
+        return Undefined(value, shadow, self.origins.at(offset) or Source(warp.site, element))
 
     def store(self, warp: Warp, offset: int, type: Type, size: int, value: Any) -> None:
         """Write the active lanes' values at an offset that is known to be inside."""
@@ -114,7 +114,7 @@ class RegisterArray:
         if not is_defined or self.doubtful & written:
             self.doubt(offset, size)
             np.copyto(
-                self.marks.view(type.dtype)[:, offset // size], marks_of(value), where=warp.active
+                self.shadow.view(type.dtype)[:, offset // size], shadow_of(value), where=warp.active
             )
 
     def load_indexed(self, warp: Warp, offsets: Lanes, type: Type) -> Any:
@@ -135,21 +135,21 @@ class RegisterArray:
         """Return a row of 32-bit words for each lane."""
         return self.data.view(np.uint32).take(_columns(offsets), axis=1)
 
-    def marks_of(self, offsets: tuple[int, ...]) -> Any:
-        """Return the marks of `words`."""
+    def shadow_of(self, offsets: tuple[int, ...]) -> Any:
+        """Return the shadow bits of `words`."""
         if not self.doubtful & word_bytes(offsets):
             return np.zeros((WARP_SIZE, len(offsets)), np.uint32)
         for offset in offsets:
             self.doubt(offset, 4)
-        return self.marks.view(np.uint32).take(_columns(offsets), axis=1)
+        return self.shadow.view(np.uint32).take(_columns(offsets), axis=1)
 
-    def set_words(self, offsets: tuple[int, ...], rows: Any, marks: Any) -> None:
-        """Write words in every lane. `marks` are None if all of them are defined."""
+    def set_words(self, offsets: tuple[int, ...], rows: Any, shadow: Any) -> None:
+        """Write words in every lane. `shadow` is None if all of them are defined."""
         self.data.view(np.uint32)[:, _columns(offsets)] = rows.view(np.uint32)
-        if marks is None or not marks.any():
+        if shadow is None or not shadow.any():
             self.doubtful &= ~word_bytes(offsets)
         else:
-            self.marks.view(np.uint32)[:, _columns(offsets)] = marks
+            self.shadow.view(np.uint32)[:, _columns(offsets)] = shadow
             self.doubtful |= word_bytes(offsets)
 
     def _check_offset(self, warp: Warp, offset: int, type: Type) -> None:

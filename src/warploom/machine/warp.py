@@ -1,4 +1,4 @@
-"""A warp, and all that the meaning of an instruction can ask of it."""
+"""A warp, and all that an instruction's semantics can ask of it."""
 
 from __future__ import annotations
 
@@ -50,10 +50,10 @@ class Warp:
         self.site: Site = _START
         self.order: Order = Order(agent, lanes, self.device.check)
         self.registers: dict[Array, RegisterArray] = {}
-        # Set by a read of uninitialised memory. While `moves_marks`, `read` and `write` work on
-        # the marks that tell such bytes, instead of on the data.
+        # Set by a read of uninitialised memory. While `moves_shadow`, `read` and `write` work on
+        # the shadow bits that tell such bytes, instead of on the data.
         self.has_read_undefined = False
-        self.moves_marks = False
+        self.moves_shadow = False
         self.undefined_source: Source | None = None
         # The tensors that the present instruction goes through, if it has any.
         self.reads: Reach | None = None

@@ -105,14 +105,14 @@ def _false_assumption(step: Step, type: Type) -> Callable[[int], None]:
 def _instruction(module: str, name: str, fields: tuple[Any, ...]) -> Callable[..., Any]:
     """A rare instruction, such as a square root, is computed by its own definition."""
     from ..isa.instruction import Instruction
-    from ..simulator import host_meaning
+    from ..simulator import host_semantics
 
     package = Instruction.__module__.rpartition(".")[0]
     kind = getattr(import_module(f"{package}.{module}"), name)
     if not (isinstance(kind, type) and issubclass(kind, Instruction)):
         raise ValueError(f"the launch plan has an instruction that is not known, {name!r}")
     instruction = kind(*[TYPES[x[0]] if isinstance(x, tuple) else x for x in fields])
-    return host_meaning(instruction, _no_memory)
+    return host_semantics(instruction, _no_memory)
 
 
 def _no_memory() -> NoReturn:

@@ -16,7 +16,7 @@ from ..isa.host import Launch, RecordEvent
 from ..isa.instruction import Instruction
 from ..isa.tensor_map import EncodeTensorMap
 from ..machine import GlobalMemory
-from ..simulator import host_meaning
+from ..simulator import host_semantics
 from .gpu import LaunchSite, parameter_code
 from .host_array import HostArray
 from .kernel import CompiledKernel
@@ -109,10 +109,10 @@ def machine_code(kernel: CompiledKernel) -> tuple[bytes, str]:
 
 def interpret(function: Function) -> HostCode:
     """Return host code as Python that a `Call` can run."""
-    return to_python(function, _meaning)
+    return to_python(function, _semantics)
 
 
-def _meaning(op: Op) -> Callable[..., Any]:
+def _semantics(op: Op) -> Callable[..., Any]:
     operation = op.operation
     if isinstance(operation, Launch):
         return partial(_launch, op)
@@ -125,14 +125,14 @@ def _meaning(op: Op) -> Callable[..., Any]:
         array = operation.array
         return partial(HostArray, array.bytes, array.count * array.type.bytes)
     assert isinstance(operation, Instruction)
-    meaning = host_meaning(
+    semantics = host_semantics(
         operation, lambda: _call.get().memory, op.location, op.reads or op.writes
     )
     if operation.effect is Effect.PURE:
-        return meaning
+        return semantics
     if operation.effect is Effect.PARTIAL or isinstance(operation, Trap):
-        return partial(_fallible, op, meaning)
-    return partial(_effect, op, meaning)
+        return partial(_fallible, op, semantics)
+    return partial(_effect, op, semantics)
 
 
 def _launch(op: Op, *operands: Any) -> None:
@@ -149,18 +149,18 @@ def _record(operation: RecordEvent, event: int, stream: int) -> None:
         call.pending.append(partial(record_event, call.place.device, event, given))
 
 
-def _fallible(op: Op, meaning: Callable[..., Any], *numbers: Any) -> Any:
+def _fallible(op: Op, semantics: Callable[..., Any], *numbers: Any) -> Any:
     try:
-        return meaning(*numbers)
+        return semantics(*numbers)
     except (ZeroDivisionError, AssertionError) as error:
         raise type(error)(located(str(error), op.location)) from None
 
 
-def _effect(op: Op, meaning: Callable[..., Any], *numbers: Any) -> Any:
+def _effect(op: Op, semantics: Callable[..., Any], *numbers: Any) -> Any:
     call = _call.get()
     call.flush()
     try:
-        return meaning(*numbers)
+        return semantics(*numbers)
     except MemoryAccessError as error:
         if call.place.device is None or error.rule in ("view-gap", "tensor-overrun"):
             raise

@@ -10,10 +10,10 @@ from ..machine import (
     Timeline,
     Traffic,
 )
-from .host import host_meaning
+from .host import host_semantics
 from .launch import launch
 
 __all__ = [
     "RULES", "SCHEDULES", "GlobalMemory", "Options", "Properties", "SimulationWarning", "Timeline",
-    "Traffic", "host_meaning", "launch",
+    "Traffic", "host_semantics", "launch",
 ]  # fmt: skip

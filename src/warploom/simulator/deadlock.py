@@ -11,7 +11,7 @@ from ..machine.checks.reports import Site
 from ..machine.device import Device
 from ..machine.lanes import spell_numbers
 from ..machine.waiting import Wait
-from .strand import Strand
+from .divergent_path import DivergentPath
 
 _MOST_PLACES = 4
 _SUMMARIES = {
@@ -30,11 +30,9 @@ class _Sleeper(NamedTuple):
     wait: Wait
 
 
-def deadlock_error(device: Device, strands: Iterable[Strand]) -> SimulationError:
+def deadlock_error(device: Device, paths: Iterable[DivergentPath]) -> SimulationError:
     """Say who waits where and for what, the likeliest causes first."""
-    sleepers = [
-        _Sleeper(each.warp, each.mask, each.site, each.wait) for each in strands if each.wait
-    ]
+    sleepers = [_Sleeper(each.warp, each.mask, each.site, each.wait) for each in paths if each.wait]
     held_up = {sleeper.warp for sleeper in sleepers if sleeper.wait.rule != "partial-warp"}
 
     def likelihood(sleeper: _Sleeper) -> tuple[object, ...]:

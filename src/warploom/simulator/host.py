@@ -1,4 +1,4 @@
-"""The meaning of instructions in host code, on Python numbers."""
+"""The semantics of instructions in host code, on Python numbers."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from ..machine.checks.overruns import Reach, in_global
 from ..machine.checks.reports import Site
 
 
-def host_meaning(
+def host_semantics(
     instruction: Instruction,
     memory: Callable[[], GlobalMemory],
     location: Location | None = None,
@@ -68,7 +68,7 @@ def host_meaning(
         case Assume() | Division():
             return instruction.fold
     if instruction.effect not in (Effect.PURE, Effect.PARTIAL):
-        raise NotImplementedError(f"{instruction.name} has no meaning in host code")
+        raise NotImplementedError(f"{instruction.name} has no semantics in host code")
     return lambda *numbers: _evaluate(instruction, numbers)
 
 

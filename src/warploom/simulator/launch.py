@@ -20,10 +20,10 @@ from ..machine import GlobalMemory, Options, TensorMap, Warp
 from ..machine.checks.history import History
 from ..machine.device import Device, LaunchShape
 from .deadlock import deadlock_error
+from .divergent_path import DivergentPath
 from .estimate import estimate_work
 from .inline import without_inline_ptx
 from .progress import ProgressBar
-from .strand import Strand
 from .translate import translate
 
 _STEPS_IN_A_BATCH = 16
@@ -59,10 +59,10 @@ def launch(
     kernel = without_inline_ptx(kernel)
     program, memory = translate(kernel, options.check, bool(options.timeline)), memory.copy()
     frame = [*program.frame]
-    living: dict[Strand, None] = {}
+    living: dict[DivergentPath, None] = {}
 
     def start(warp: Warp) -> None:
-        Strand(warp, program, [*frame], {0: warp.mask}, living, [])
+        DivergentPath(warp, program, [*frame], {0: warp.mask}, living, [])
 
     fallback = replace(shape, cluster=tuple(fallback_cluster)) if fallback_cluster else None
     device = Device(kernel, shape, memory, options, start, fallback)
@@ -133,27 +133,27 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def _run(device: Device, living: dict[Strand, None], progress: ProgressBar) -> None:
+def _run(device: Device, living: dict[DivergentPath, None], progress: ProgressBar) -> None:
     limit = device.options.max_work
-    waits: dict[Strand, object] = {}
+    waits: dict[DivergentPath, object] = {}
     last_clean = 0
     for batch in count(1):
         if not device.scheduler.run(_STEPS_IN_A_BATCH):
             if not living:
                 return
-            holding = [strand for strand in living if strand.parked]
+            holding = [path for path in living if path.parked]
             if not holding:
                 raise deadlock_error(device, living)
-            for strand in holding:
-                strand.split()
+            for path in holding:
+                path.split()
         elif batch % _BATCHES_OF_PATIENCE == 0:
             # Lanes that have waited all this while may be waiting for those that they hold up.
-            for strand, wait in waits.items():
-                if strand.wait is wait:
-                    strand.split()
-            waits = {strand: strand.wait for strand in living if strand.wait and strand.parked}
+            for path, wait in waits.items():
+                if path.wait is wait:
+                    path.split()
+            waits = {path: path.wait for path in living if path.wait and path.parked}
         if limit is not None and device.work > limit and living:
-            busy = min(living, key=lambda strand: strand.wait is not None)
+            busy = min(living, key=lambda path: path.wait is not None)
             raise _too_much_work(device, "has not ended", busy.site.show(f"in {busy.warp.agent}"))
         if not device.reporter.held:
             last_clean = device.work

@@ -23,7 +23,7 @@ from ..machine.checks.reports import Site
 from ..machine.checks.undefined import blend
 from ..machine.lanes import Lanes
 from ..machine.registers import RegisterArray
-from . import analysis, meanings
+from . import analysis, semantics
 from .bounds import bounded, resolved
 
 _NAMES = {
@@ -45,7 +45,7 @@ class Spin(NamedTuple):
 
 
 class Segment(NamedTuple):
-    """`run(strand, warp, frame)` is a generator if it `waits`. One that `leaves` ends the lanes."""
+    """`run(path, warp, frame)` is a generator if it `waits`. One that `leaves` ends the lanes."""
 
     run: Callable[..., Any]
     waits: bool
@@ -102,7 +102,7 @@ class _Translator:
         self._namespace: dict[str, Any] = {
             "blend": blend,
             "declare": RegisterArray.declare,
-            "defined": meanings.defined,
+            "defined": semantics.defined,
             "one": np.uint64(1),
             "trip_count": trip_count,
         }
@@ -117,7 +117,7 @@ class _Translator:
     def finish(self) -> Program:
         self._block(self._kernel.body)
         self._begin(self._new_draft())
-        self._draft.ending, self._draft.leaves = "strand.leave()", True
+        self._draft.ending, self._draft.leaves = "path.leave()", True
         for number, draft in enumerate(self._drafts):
             self._namespace[draft.label] = number
         # Lanes that only have jumps left before the end are as good as gone.
@@ -132,7 +132,7 @@ class _Translator:
 
     def _compile(self, draft: _Draft) -> Segment:
         body = "\n    ".join([*draft.lines, *draft.kept, f"return {draft.ending}"])
-        text = f"def segment(strand, warp, frame):\n    {body}\n"
+        text = f"def segment(path, warp, frame):\n    {body}\n"
         exec(
             compile(text, f"<warploom simulation of {self._kernel.name}>", "exec"), self._namespace
         )
@@ -204,7 +204,7 @@ class _Translator:
     def _op(self, op: Op) -> None:
         match op.operation:
             case ir.Return() | ExitThread():
-                self._draft.ending, self._draft.leaves = "strand.leave()", True
+                self._draft.ending, self._draft.leaves = "path.leave()", True
             case Instruction() as instruction:
                 self._instruction(op, instruction)
             case ir.LoadRegister() | ir.StoreRegister() as access:
@@ -214,7 +214,7 @@ class _Translator:
             case ir.Assign(variable):
                 value, slot = self._name(op.operands[0]), self._slot(variable)
                 self._emit(
-                    f"{slot} = blend(warp.mask, {value}, {slot}) if strand.parked else {value}"
+                    f"{slot} = blend(warp.mask, {value}, {slot}) if path.parked else {value}"
                 )
             case ir.Declare(array):
                 self._emit(f"declare(warp, {self._bind(array)})")
@@ -234,32 +234,32 @@ class _Translator:
                 raise NotImplementedError(f"{unknown.name} can't be simulated")
 
     def _instruction(self, op: Op, instruction: Instruction) -> None:
-        waits_alone = meanings.may_wait(instruction) and not isinstance(instruction, Collective)
+        waits_alone = semantics.may_wait(instruction) and not isinstance(instruction, Collective)
         if waits_alone:
             self._begin(self._new_draft())
         operands = [self._name(operand) for operand in op.operands]
         if waits_alone:
-            self._emit(f"strand.divide({', '.join([self._draft.label, *operands])})")
+            self._emit(f"path.divide({', '.join([self._draft.label, *operands])})")
         doubtful = not self._doubtful.isdisjoint((*op.operands, *op.results))
-        if meanings.uses_warp(instruction):
+        if semantics.uses_warp(instruction):
             self._announce(op)
-            execute = meanings.guarded_execute(instruction) if doubtful else instruction.execute
+            execute = semantics.guarded_execute(instruction) if doubtful else instruction.execute
             if self._is_recorded:
-                execute = meanings.recorded(instruction, execute)
+                execute = semantics.recorded(instruction, execute)
             if self._check and (op.reads or op.writes):
                 execute = self._bounded(op, execute, operands)
             callee = self._bind(op, lambda: execute)
             call = f"{callee}({', '.join(['warp', *operands])})"
             if isinstance(instruction, Collective):
-                meaning = f"{self._bind((op, 'instruction'), lambda: instruction)}, {callee}"
-                call = f"strand.meet({meaning}, [{', '.join(operands)}])"
+                arguments = f"{self._bind((op, 'instruction'), lambda: instruction)}, {callee}"
+                call = f"path.meet({arguments}, [{', '.join(operands)}])"
             if isinstance(instruction, Collective) or waits_alone:
                 call, self._draft.waits = f"yield from {call}", True
         elif type(instruction).evaluate is Instruction.evaluate:
             self._announce(op)
             call = "warp.fail('unsupported', 'compiles for a GPU, but is not simulated')"
         else:
-            evaluate = meanings.guarded_evaluate(instruction) if doubtful else instruction.evaluate
+            evaluate = semantics.guarded_evaluate(instruction) if doubtful else instruction.evaluate
             call = f"{self._bind(op, lambda: evaluate)}({', '.join(operands)})"
         results = ", ".join(map(self._define, op.results))
         self._emit(f"{results} = {call}" if results else call)
@@ -292,7 +292,7 @@ class _Translator:
         then, otherwise, after = (self._new_draft() for _ in range(3))
         condition, has_else = self._relied_on(op, op.operands[0]), bool(op.blocks[1].ops)
         self._draft.ending = (
-            f"strand.branch({condition}, {then.label}, {(otherwise if has_else else after).label})"
+            f"path.branch({condition}, {then.label}, {(otherwise if has_else else after).label})"
         )
         self._begin(then)
         self._block(op.blocks[0])
@@ -310,7 +310,7 @@ class _Translator:
         bounds = [self._relied_on(op, operand) for operand in op.operands]
         self._emit(f"{counter}, stop, {step} = {', '.join(bounds)}")
         self._emit(f"{trips} = trip_count({counter}, stop, {step})")
-        self._draft.ending = test = f"strand.branch({trips} != 0, {body.label}, {after.label})"
+        self._draft.ending = test = f"path.branch({trips} != 0, {body.label}, {after.label})"
         self._begin(body)
         self._block(op.blocks[0])
         self._begin(latch)
@@ -330,10 +330,10 @@ class _Translator:
         spin = self._bind(
             Spin(self._site(op), tuple(slots), tuple(arrays), analysis.polls(op.blocks[0]))
         )
-        self._emit(f"strand.turns.pop({spin}, None)")
+        self._emit(f"path.turns.pop({spin}, None)")
         self._begin(body)
         self._block(op.blocks[0])
         self._begin(latch)
-        self._emit(f"yield from strand.turn({spin})")
+        self._emit(f"yield from path.turn({spin})")
         latch.ending, latch.waits = body.label, True
         self._begin(self._new_draft())

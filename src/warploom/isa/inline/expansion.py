@@ -19,7 +19,7 @@ _TRANSLATIONS = scalars.TRANSLATIONS | effects.TRANSLATIONS | blackwell.TRANSLAT
 
 
 def expand(assembly: InlinePtx, operands: Sequence[Value]) -> list[Value]:
-    """Emit the meaning of `assembly` into the present block, and return its results.
+    """Emit the instructions of `assembly` into the present block, and return its results.
 
     A statement that has none becomes an `UnknownStatement`, which fails the lanes that reach it.
     """

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 _HINT = "end with a cluster barrier, or wait on the mbarriers that are signalled (producer_tail)"
 
 
-class _Visit(NamedTuple):
+class _Access(NamedTuple):
     """An access that is over once its `signal` is seen, or if it is not a copy, once its time is.
 
     It is also over when the block has waited for `round` of the cluster's barrier.
@@ -28,14 +28,14 @@ class _Visit(NamedTuple):
     signal: Completion | None
 
 
-class Visitors:
+class RemoteAccesses:
     """The accesses to a block's memory that it is not yet known to outlive."""
 
     def __init__(self, block: Block) -> None:
         self._block = block
-        self._visits: dict[object, _Visit] = {}
+        self._accesses: dict[object, _Access] = {}
 
-    def enter(
+    def record(
         self, warp: Warp, signal: Completion | None = None, place: int = 0, is_copy: bool = False
     ) -> None:
         """Note an access by a warp's active lanes. It replaces its last one at the same `place`."""
@@ -50,30 +50,30 @@ class Visitors:
             warp.report("early-access", fault, "pass the cluster's barrier first")
         time = None if is_copy else warp.order.time
         next_round = warp.block.cluster.barrier.next_round(warp)
-        visit = _Visit(warp.site, warp.agent, warp.mask, time, next_round, signal)
-        self._visits[warp.agent, warp.mask, place, is_copy] = visit
+        access = _Access(warp.site, warp.agent, warp.mask, time, next_round, signal)
+        self._accesses[warp.agent, warp.mask, place, is_copy] = access
 
     def outlive(self, round: int) -> None:
         """Note that a thread of the block has waited for a round of the cluster's barrier."""
-        self._visits = {
-            key: visit
-            for key, visit in self._visits.items()
-            if visit.time is None or visit.round > round
+        self._accesses = {
+            key: access
+            for key, access in self._accesses.items()
+            if access.time is None or access.round > round
         }
 
-    def leave(self, warp: Warp, mask: int) -> None:
-        """Forget the visits that exiting lanes know of; after the last lanes, report any other."""
+    def check_exit(self, warp: Warp, mask: int) -> None:
+        """Forget the accesses that exiting lanes know of; after the last lanes, report the rest."""
         order = warp.order
-        for key, visit in list(self._visits.items()):
-            if (visit.signal and visit.signal.is_seen) or (
-                visit.time is not None
-                and order.ignorant(mask, visit.agent, visit.lanes, visit.time) != mask
+        for key, access in list(self._accesses.items()):
+            if (access.signal and access.signal.is_seen) or (
+                access.time is not None
+                and order.ignorant(mask, access.agent, access.lanes, access.time) != mask
             ):
-                del self._visits[key]
+                del self._accesses[key]
             elif self._block.live_warps == 0:
                 summary = (
-                    f"block {self._block.index} exits while {visit.site.name} "
+                    f"block {self._block.index} exits while {access.site.name} "
                     "may still be using its shared memory"
                 )
-                parts = [visit.site.show(f"in {visit.agent}")]
-                warp.device.reporter.report("early-exit", visit.site, summary, parts, _HINT)
+                parts = [access.site.show(f"in {access.agent}")]
+                warp.device.reporter.report("early-exit", access.site, summary, parts, _HINT)

@@ -75,13 +75,13 @@ class Origins:
 
 
 class Undefined:
-    """A value, and `marks` of the same type in which its undefined bits are set."""
+    """A value and its shadow bits: a number of the same type, set where it is undefined."""
 
-    __slots__ = ("marks", "source", "value")
+    __slots__ = ("shadow", "source", "value")
 
-    def __init__(self, value: Lanes, marks: Lanes, source: Source) -> None:
+    def __init__(self, value: Lanes, shadow: Lanes, source: Source) -> None:
         self.value = value
-        self.marks = marks
+        self.shadow = shadow
         self.source = source
 
 
@@ -94,8 +94,8 @@ def value_of(value: Any) -> Lanes:
     return value.value if type(value) is Undefined else value
 
 
-def marks_of(value: Any) -> Lanes:
-    return value.marks if type(value) is Undefined else np.zeros((), value.dtype)[()]
+def shadow_of(value: Any) -> Lanes:
+    return value.shadow if type(value) is Undefined else np.zeros((), value.dtype)[()]
 
 
 def source_of(*values: Any) -> Source:
@@ -103,13 +103,13 @@ def source_of(*values: Any) -> Source:
     return next(value.source for value in values if type(value) is Undefined)
 
 
-def marked(value: Lanes, marks: Lanes, source: Source) -> Any:
-    """Return `value`, wrapped if any of its bits are marked."""
-    return Undefined(value, marks, source) if bits_of(marks).any() else value
+def with_shadow(value: Lanes, shadow: Lanes, source: Source) -> Any:
+    """Return `value`, wrapped if any of its shadow bits are set."""
+    return Undefined(value, shadow, source) if bits_of(shadow).any() else value
 
 
-def whole_marks(flags: Lanes, dtype: Any) -> Lanes:
-    """Return marks that cover all of a value in the flagged lanes."""
+def whole_shadow(flags: Lanes, dtype: Any) -> Lanes:
+    """Return shadow bits that cover all of a value in the flagged lanes."""
     if dtype == np.bool_:
         return flags
     return (flags.astype(f"i{dtype.itemsize}") * -1).view(dtype)
@@ -125,6 +125,6 @@ def blend(mask: int, chosen: Any, other: Any) -> Any:
     if type(chosen) is not Undefined and type(other) is not Undefined:
         return np.where(flags, chosen, other)
     value = np.where(flags, value_of(chosen), value_of(other))
-    return marked(
-        value, np.where(flags, marks_of(chosen), marks_of(other)), source_of(chosen, other)
+    return with_shadow(
+        value, np.where(flags, shadow_of(chosen), shadow_of(other)), source_of(chosen, other)
     )

@@ -107,15 +107,15 @@ def locate(
         places = [(store, base, footprint)]
     else:
         places = _locate_lanes(warp, space, address, size, writing, alignment or size)
-    if space is not Space.GLOBAL and space is not Space.SHARED and not warp.moves_marks:
+    if space is not Space.GLOBAL and space is not Space.SHARED and not warp.moves_shadow:
         for store, _, _ in places:
             if isinstance(store, SharedMemory) and store.block is not warp.block:
-                store.block.visitors.enter(warp)
-    if warp.device.check and not warp.moves_marks:
+                store.block.remote_accesses.record(warp)
+    if warp.device.check and not warp.moves_shadow:
         for store, base, footprint in places:
             if writing or isinstance(store, Region):  # `read` follows what a shared load takes.
                 overruns.check(warp, store, base, footprint, writing)
-    if (traffic := warp.device.traffic) and not warp.moves_marks:
+    if (traffic := warp.device.traffic) and not warp.moves_shadow:
         for store, base, footprint in places:
             traffic.count(warp.site.location, isinstance(store, SharedMemory), base, footprint)
     return places
@@ -158,19 +158,19 @@ def _merge(rows: Bytes | None, part: Bytes, footprint: Footprint) -> Bytes:
     return part if rows is None else np.where(flags_of(footprint.mask)[:, None], part, rows)
 
 
-def _read_marks(places: list[Place], size: int) -> Bytes:
+def _read_shadow(places: list[Place], size: int) -> Bytes:
     rows = np.zeros((WARP_SIZE, size), np.uint8)
     for store, base, footprint in places:
         if isinstance(store, SharedMemory):
-            rows = _merge(rows, gather(store.marks, base - store.address, footprint), footprint)
+            rows = _merge(rows, gather(store.shadow, base - store.address, footprint), footprint)
     return rows
 
 
 def _note_undefined(warp: Warp, store: SharedMemory, base: int, footprint: Footprint) -> bool:
-    marks = gather(store.marks, base - store.address, footprint)
-    if not np.count_nonzero(marks):
+    shadow = gather(store.shadow, base - store.address, footprint)
+    if not np.count_nonzero(shadow):
         return False
-    address = base + int(footprint.index[marks != 0][0])
+    address = base + int(footprint.index[shadow != 0][0])
     known = store.origins.at(address - store.address)
     warp.undefined_source = known or Source(warp.site, store.describe(address))
     return True
@@ -187,7 +187,7 @@ def _spoil_overrun(warp: Warp, place: Place, rows: Bytes) -> None:
     overrun = overruns.in_shared(warp, warp.reads, store, base, footprint)
     if overrun is None:
         return
-    if warp.moves_marks or "buffer-overrun" not in warp.device.options.allow:
+    if warp.moves_shadow or "buffer-overrun" not in warp.device.options.allow:
         lanes = list(footprint.lanes)
         rows[lanes] = np.where(overrun.bytes, UNDEFINED, rows[lanes])
     warp.has_read_undefined = True
@@ -214,11 +214,11 @@ def read(
 ) -> Bytes:
     """See `Warp.read`."""
     places = locate(warp, space, address, size, False)
-    if warp.moves_marks:
-        marks = _read_marks(places, size)
+    if warp.moves_shadow:
+        shadow = _read_shadow(places, size)
         for place in places:
-            _spoil_overrun(warp, place, marks)
-        return marks
+            _spoil_overrun(warp, place, shadow)
+        return shadow
     rows = None
     for place in places:
         store, base, footprint = place
@@ -242,15 +242,15 @@ def write(
     """See `Warp.write`."""
     for place in locate(warp, space, address, rows.shape[1], True):
         store, base, footprint = place
-        if warp.moves_marks:
-            write_marks(warp, place, rows)
+        if warp.moves_shadow:
+            write_shadow(warp, place, rows)
             continue
         if warp.device.check:
             _record(warp, place, True, WEAK if order == "weak" else SCOPE_LEVELS[scope], rows)
         scatter(store.data, base - store.address, footprint, rows)
         if warp.device.check:
             if isinstance(store, SharedMemory):
-                scatter(store.marks, base - store.address, footprint, 0)
+                scatter(store.shadow, base - store.address, footprint, 0)
             if order != "weak":
                 _release(warp, place, order == "release", SCOPE_LEVELS[scope])
             elif footprint.repeats and (lost := footprint.mask & ~_unchanged(place, rows)):
@@ -258,18 +258,18 @@ def write(
     warp.device.changed()
 
 
-def write_marks(warp: Warp, place: Place, marks: Bytes) -> None:
+def write_shadow(warp: Warp, place: Place, shadow: Bytes) -> None:
     """Mark the bits of a store that are undefined. Global memory takes none."""
     store, base, footprint = place
     assert warp.undefined_source is not None
     if isinstance(store, SharedMemory):
         offset = base - store.address
-        scatter(store.marks, offset, footprint, marks)
-        undefined = footprint.index[(marks != 0) & flags_of(footprint.mask)[:, None]]
+        scatter(store.shadow, offset, footprint, shadow)
+        undefined = footprint.index[(shadow != 0) & flags_of(footprint.mask)[:, None]]
         store.origins.note(warp.undefined_source, (undefined + offset).tolist())
-    elif lanes := footprint.mask & mask_of(marks.any(axis=1)):
+    elif lanes := footprint.mask & mask_of(shadow.any(axis=1)):
         lane = first_lane(lanes)
-        target = store.describe(base + int(footprint.index[lane][marks[lane] != 0][0]))
+        target = store.describe(base + int(footprint.index[lane][shadow[lane] != 0][0]))
         warp.undefined_source.report(warp, f"writes {{}} to {target}", 1 << lane)
 
 
@@ -293,8 +293,8 @@ def update(
 ) -> Bytes:
     """See `Warp.update`."""
     places = locate(warp, space, address, size, True)
-    if warp.moves_marks:
-        return _read_marks(places, size)
+    if warp.moves_shadow:
+        return _read_shadow(places, size)
     found = np.zeros((WARP_SIZE, size), np.uint8)
     for place in places:
         store, base, footprint = place
@@ -307,7 +307,7 @@ def update(
             if reads and footprint.repeats and order == "acq_rel":
                 _acquire(warp, place, True)
             if isinstance(store, SharedMemory) and _note_undefined(warp, store, base, footprint):
-                warp.has_read_undefined, undefined = True, store.marks
+                warp.has_read_undefined, undefined = True, store.shadow
         for lanes in _turns(footprint):
             index = footprint.index[lanes] + (base - store.address)
             old = found[lanes] = store.data[index]

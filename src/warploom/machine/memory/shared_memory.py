@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from ..block import Block
     from ..sync.mbarrier import Mbarrier
 
-# What memory holds at first, which is a NaN in every float type; also the mark of such a byte.
+# What memory holds at first, which is a NaN in every float type; also the shadow of such a byte.
 UNDEFINED = 0xFF
 
 
@@ -34,7 +34,7 @@ class SharedMemory:
         self.barriers: dict[int, Mbarrier] = {}
 
     @cached_property
-    def marks(self) -> Bytes:
+    def shadow(self) -> Bytes:
         """The bits of `data` that hold no defined value."""
         return np.full(len(self.data), UNDEFINED, np.uint8)
 

@@ -40,7 +40,7 @@ class Placement(NamedTuple):
         return self.base - SHARED_START + shared.address
 
     def chunks_in(self, contents: Bytes) -> Any:
-        """Return its bytes, given a block's shared memory or the marks of that."""
+        """Return its bytes, given a block's shared memory or the shadow bits of that."""
         offset = self.base - SHARED_START
         chunks = contents[offset : offset + self.footprint.span].view(CHUNK).take(self.chunks)
         return chunks.view(np.uint8)

@@ -88,7 +88,7 @@ class Issue:
         self._done = self.core.completion(warp)
         for block in self.blocks:
             if block is not warp.block:
-                block.visitors.enter(warp, self._done, is_copy=True)
+                block.remote_accesses.record(warp, self._done, is_copy=True)
 
     def read_shared(self, operand: MatrixOperand, rows: int) -> Placement:
         """Check the reading of a matrix in each block's shared memory, and return where it lies."""
@@ -117,7 +117,7 @@ class Issue:
 
 
 def operand_bytes(shared: Any, placement: Placement, packed_bits: int = 8) -> Any:
-    """Return the bytes of each row of a matrix in the data, or the marks, of shared memory."""
+    """Return the bytes of each row of a matrix, in shared memory's data or shadow bits."""
     chunks = widened(placement.chunks_in(shared), packed_bits)
     return np.ascontiguousarray(placement.rows_of(chunks)).view(np.uint8)
 
@@ -161,4 +161,4 @@ def copy_to_tmem(
 
 def _contents(block: Block) -> list[tuple[Any, Any]]:
     shared, tmem = block.shared, block.tensor_memory
-    return [(shared.data, tmem.data), (shared.marks, tmem.marks)]
+    return [(shared.data, tmem.data), (shared.shadow, tmem.shadow)]

@@ -75,7 +75,7 @@ def _footprint(bands: tuple[int, ...], width: int, lane: int) -> Footprint:
 
 
 class TensorMemory:
-    """Words by lane and column, with `marks` on their undefined bits.
+    """Words by lane and column, with `shadow` set at their undefined bits.
 
     Each block has all 512 columns to itself. Where blocks could share an SM, every other cluster
     allocates from the top, so that a kernel which takes its address to be 0 is found out.
@@ -84,7 +84,7 @@ class TensorMemory:
     def __init__(self, block: Block) -> None:
         self.block = block
         self.data: Any = np.full((LANES, COLUMNS), UNDEFINED_WORD, np.uint32)
-        self.marks: Any = self.data.copy()
+        self.shadow: Any = self.data.copy()
         self._history = History()
         self._owned = 0  # A bit for each column.
         self._written = [0] * len(ALL_BANDS)  # The same, for each band, since their allocation.
@@ -134,7 +134,7 @@ class TensorMemory:
         step = self._allocations[free[0]] = _Step(warp.site, str(warp.agent), free[0], width)
         self._owned |= _bits(step.column, width)
         self._written = [bits & ~_bits(step.column, width) for bits in self._written]
-        for words in (self.data, self.marks):
+        for words in (self.data, self.shadow):
             words[:, step.column : step.column + width] = UNDEFINED_WORD
         yield from self._meet(warp, blocks, step)
         return step.column

@@ -31,7 +31,7 @@ class Fragments(NamedTuple):
     width: int
 
     def cells(self, words: Any, start: int) -> Any:
-        """Return the memory's data or marks, from the word `start` on, as `index` counts them."""
+        """Return the data or shadow bits from the word `start` on, as `index` counts them."""
         flat = words.reshape(-1)[start:]
         return flat.view(np.uint16) if self.packed else flat
 
@@ -60,11 +60,11 @@ def fragments_of(shape: str, count: int, packed: bool, half_offset: int | None) 
 def load(warp: Warp, fragments: Fragments, address: int) -> Any:
     """Return a row of 32 words for each register."""
     memory, start = warp.block.tensor_memory, _locate(warp, fragments, address, False)
-    contents = memory.marks if warp.moves_marks else memory.data
-    if warp.device.check and not warp.moves_marks:
-        marks = fragments.cells(memory.marks, start).take(fragments.index)
-        if np.count_nonzero(marks):
-            first = start + (int(fragments.index[marks != 0][0]) >> fragments.packed)
+    contents = memory.shadow if warp.moves_shadow else memory.data
+    if warp.device.check and not warp.moves_shadow:
+        shadow = fragments.cells(memory.shadow, start).take(fragments.index)
+        if np.count_nonzero(shadow):
+            first = start + (int(fragments.index[shadow != 0][0]) >> fragments.packed)
             place = memory.describe_undefined(*divmod(first, COLUMNS))
             warp.has_read_undefined, warp.undefined_source = True, Source(warp.site, place)
     return fragments.cells(contents, start).take(fragments.index).view(np.uint32)
@@ -76,10 +76,10 @@ def store(warp: Warp, fragments: Fragments, address: int, registers: Sequence[La
     words = np.empty((len(registers), WARP_SIZE), registers[0].dtype)
     for row, register in zip(words, registers):
         row[:] = register
-    cells = fragments.cells(memory.marks if warp.moves_marks else memory.data, start)
+    cells = fragments.cells(memory.shadow if warp.moves_shadow else memory.data, start)
     cells[fragments.index] = words.view(cells.dtype)
-    if not warp.moves_marks:
-        fragments.cells(memory.marks, start)[fragments.index] = 0
+    if not warp.moves_shadow:
+        fragments.cells(memory.shadow, start)[fragments.index] = 0
 
 
 def _locate(warp: Warp, fragments: Fragments, address: int, writes: bool) -> int:
@@ -96,7 +96,7 @@ def _locate(warp: Warp, fragments: Fragments, address: int, writes: bool) -> int
         )
     lane = own + lane % QUARTER
     bands = tuple(range(lane // BAND, (lane + fragments.lanes) // BAND))
-    for run in () if warp.moves_marks else fragments.runs:
+    for run in () if warp.moves_shadow else fragments.runs:
         patch = Patch(bands, column + run, fragments.width)
         warp.block.tensor_memory.start_transfer(warp, patch, writes)
     return lane * COLUMNS + column

@@ -63,7 +63,7 @@ def _parts(rows: int, n: int, is_folded: bool, first_lane: int) -> tuple[_Part, 
 
 
 class _Memories(NamedTuple):
-    """A block's shared and tensor memory: their data, or else their marks."""
+    """A block's shared and tensor memory: their data, or else their shadow bits."""
 
     shared: Any
     tmem: Any
@@ -84,7 +84,7 @@ class Multiplication:
         self.form, self.operands = form, operands
         self.device, self.site, self.agent = warp.device, warp.site, warp.agent
         self.data = [_Memories(x.shared.data, x.tensor_memory.data) for x in issue.blocks]
-        self.marks = [_Memories(x.shared.marks, x.tensor_memory.marks) for x in issue.blocks]
+        self.shadow = [_Memories(x.shared.shadow, x.tensor_memory.shadow) for x in issue.blocks]
         rows = shape.m // form.cta_group
         is_folded = rows < LANES and form.cta_group == 2 and not form.sparse
         is_halved = rows < LANES and not is_folded
@@ -131,14 +131,16 @@ class Multiplication:
 
     def finish(self) -> None:
         b = decode(self._b_bytes(self.data), self.shape.b.format)
-        b_flaws = self._b_bytes(self.marks).any(axis=1) if self.device.check else None
-        for number, (data, marks) in enumerate(zip(self.data, self.marks)):
+        b_flaws = self._b_bytes(self.shadow).any(axis=1) if self.device.check else None
+        for number, (data, shadow) in enumerate(zip(self.data, self.shadow)):
             for part in self.parts:
-                total = self._product(data, marks, part, b[part.columns])
-                flaws = None if b_flaws is None else self._flaws(marks, part, b_flaws[part.columns])
-                self._update(data, marks, part, total, flaws, self._enabled(number, part))
+                total = self._product(data, shadow, part, b[part.columns])
+                flaws = (
+                    None if b_flaws is None else self._flaws(shadow, part, b_flaws[part.columns])
+                )
+                self._update(data, shadow, part, total, flaws, self._enabled(number, part))
             if self.form.shifts_a and isinstance(self.a, Patch):
-                for words in (data.tmem, marks.tmem):
+                for words in (data.tmem, shadow.tmem):
                     quarters = words.reshape(-1, QUARTER, words.shape[1])[:, :, self.a.columns]
                     quarters[:, :-1] = quarters[:, 1:].copy()
 
@@ -172,12 +174,12 @@ class Multiplication:
         count, a_id, b_id = self.form.scale_count, self.shape.a.scale_id, self.shape.b.scale_id
         return a[..., a_id : a_id + count], b[..., b_id : b_id + count]
 
-    def _product(self, data: _Memories, marks: _Memories, part: _Part, b: Any) -> Any:
+    def _product(self, data: _Memories, shadow: _Memories, part: _Part, b: Any) -> Any:
         stored, kept = self._a_bytes(data, part), None
         if self.metadata:
             nibbles = self._nibbles(data, part, self.metadata)
             if self.device.check:
-                self._check_metadata(nibbles, self._nibbles(marks, part, self.metadata))
+                self._check_metadata(nibbles, self._nibbles(shadow, part, self.metadata))
             kept = _expanded(np.ones_like(stored), nibbles)
             stored = _expanded(stored, nibbles)
         a = decode(stored, self.shape.a.format)
@@ -191,22 +193,22 @@ class Multiplication:
         quarters = (a * a_scales).reshape(-1, QUARTER, a.shape[1])
         return _multiplied(quarters, b * b_scales, kept).reshape(len(a), -1)
 
-    def _check_metadata(self, nibbles: Any, marks: Any) -> None:
+    def _check_metadata(self, nibbles: Any, shadow: Any) -> None:
         valid = _TF32_METADATA if self.shape.a.format == "tf32" else _METADATA
-        for row, group in np.argwhere(~np.isin(nibbles, valid) & (marks == 0))[:1]:
+        for row, group in np.argwhere(~np.isin(nibbles, valid) & (shadow == 0))[:1]:
             found = f"{nibbles[row, group]:#06b} for group {group} of row {row}"
             summary = f"{self.site.name} has the metadata {found}, which PTX gives no meaning"
             hint = "each four bits hold the places of a group's two stored parts, the lower first"
             parts = [self.site.show(f"in {self.agent}")]
             self.device.reporter.report("sparse-metadata", self.site, summary, parts, hint)
 
-    def _flaws(self, marks: _Memories, part: _Part, columns: Any) -> Any:
+    def _flaws(self, shadow: _Memories, part: _Part, columns: Any) -> Any:
         """An element of D is undefined if anything that its row or its column uses is."""
-        rows = self._a_bytes(marks, part).any(axis=1)
+        rows = self._a_bytes(shadow, part).any(axis=1)
         if self.metadata:
-            rows |= self._nibbles(marks, part, self.metadata).any(axis=1)
+            rows |= self._nibbles(shadow, part, self.metadata).any(axis=1)
         if self.scales:
-            a, b = self._scale_bytes(marks, part)
+            a, b = self._scale_bytes(shadow, part)
             rows, columns = rows | a.any(axis=1), columns | b.any(axis=(0, 2))
         return rows[:, None] | columns if rows.any() or columns.any() else None
 
@@ -218,12 +220,12 @@ class Multiplication:
         return words[part.lanes // QUARTER] >> part.lanes % QUARTER & 1 == 0
 
     def _update(
-        self, data: _Memories, marks: _Memories, part: _Part, total: Any, flaws: Any, rows: Any
+        self, data: _Memories, shadow: _Memories, part: _Part, total: Any, flaws: Any, rows: Any
     ) -> None:
         shape, dtype = self.shape, np.dtype(_SUMS[self.shape.d_format])
         # A sum of 16 bits lies in the lower half of its word.
         sums = data.tmem.view(dtype)[:, :: 4 // dtype.itemsize][:, self.d.columns]
-        flags = marks.tmem.view(f"i{dtype.itemsize}")[:, :: 4 // dtype.itemsize][:, self.d.columns]
+        flags = shadow.tmem.view(f"i{dtype.itemsize}")[:, :: 4 // dtype.itemsize][:, self.d.columns]
         lanes = part.index if isinstance(rows, slice) else part.lanes[rows]
         total = -total[rows] if shape.negates else total[rows]
         if self.operands.accumulates:

@@ -66,16 +66,18 @@ class _Share:
         if self.fragment and isinstance(a, Registers):
             self.uses.append((self.fragment, Use(word_bytes(a.offsets), False, 0, warp.site)))
 
-    def _inputs(self, marks: bool) -> tuple[Any, Any]:
-        """The rows of A and the columns of B, or their marks."""
-        memory = self.shared.marks if marks else self.shared.data
+    def _inputs(self, shadow: bool) -> tuple[Any, Any]:
+        """The rows of A and the columns of B, or their shadow bits."""
+        memory = self.shared.shadow if shadow else self.shared.data
         b = self.b.gather(memory)
         if isinstance(self.a, Placement):
             return self.a.gather(memory), b
         assert self.fragment is not None
         places = self.product.a_places
         words = (
-            self.fragment.marks_of(self.a.offsets) if marks else self.fragment.words(self.a.offsets)
+            self.fragment.shadow_of(self.a.offsets)
+            if shadow
+            else self.fragment.words(self.a.offsets)
         )
         return _rows(words.view(f"u{16 // places.shape[1]}"), places), b
 
@@ -85,17 +87,17 @@ class _Share:
         if self.accumulates:
             old = _rows(accumulator.words(offsets).view(product.d_dtype), product.d_places)
         new = product.multiply(*self._inputs(False), old).take(product.d_places)
-        accumulator.set_words(offsets, new, self._marks() if self.check else None)
+        accumulator.set_words(offsets, new, self._shadow() if self.check else None)
 
-    def _marks(self) -> Any:
+    def _shadow(self) -> Any:
         """An element of D is undefined if its row of A or its column of B has anything that is."""
         a, b = self._inputs(True)
         kept = self.accumulates and self.accumulator.doubtful & self.uses[0][1].bytes
         if not (kept or np.count_nonzero(a) or np.count_nonzero(b)):
             return None
         flags = (a.any(axis=1)[:, None] | b.any(axis=1)).take(self.product.d_places)
-        marks = np.repeat(flags * np.uint8(UNDEFINED), self.product.d_dtype.itemsize, axis=1)
-        return marks.view(np.uint32) | (self.accumulator.marks_of(self.d.offsets) if kept else 0)
+        shadow = np.repeat(flags * np.uint8(UNDEFINED), self.product.d_dtype.itemsize, axis=1)
+        return shadow.view(np.uint32) | (self.accumulator.shadow_of(self.d.offsets) if kept else 0)
 
 
 def _rows(fragments: Any, places: Any) -> Any:

@@ -105,7 +105,7 @@ class ClusterBarrier:
                     hint = "every thread of the cluster must arrive, the same number of times"
                     yield Wait(awaited.queue, self._explain, hint, is_symptom=True)
                 warp.order.acquire(lanes & warp.mask, awaited.clock)
-                warp.block.visitors.outlive(awaited.number)
+                warp.block.remote_accesses.outlive(awaited.number)
         self._take(warp, warp.mask)
 
     def next_round(self, warp: Warp) -> int:

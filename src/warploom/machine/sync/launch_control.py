@@ -82,7 +82,7 @@ def try_cancel(warp: Warp, address: int, barrier_address: int, multicast: bool) 
         response = _RESPONSE.pack(*first or _NOWHERE, _CANCELLED if first else _REFUSED)
         for tile, barrier in receivers:
             tile.write(tile.shared.data, np.frombuffer(response, np.uint8))
-            tile.write(tile.shared.marks, np.zeros(tile.size, np.uint8))
+            tile.write(tile.shared.shadow, np.zeros(tile.size, np.uint8))
             barrier.receive(tile.size)
 
     device.scheduler.later(respond)

@@ -133,7 +133,7 @@ class Mbarrier:
     def promise_arrival(self, warp: Warp, work: Completion) -> Callable[[], None]:
         """Return what arrives once for `work`, and passes on what the active lane knows now."""
         if self.shared.block is not warp.block:
-            self.shared.block.visitors.enter(warp, work, self.address, is_copy=True)
+            self.shared.block.remote_accesses.record(warp, work, self.address, is_copy=True)
         clock, event = Release().add(warp.order, warp.mask).clock(), (warp.site, warp.agent)
 
         def arrive() -> None:
@@ -199,7 +199,9 @@ class Mbarrier:
     def announce(self, warp: Warp, count: int) -> Completion:
         """Note that a copy will bring `count` bytes, and return what shows that it has."""
         self._send(warp, count)
-        self.shared.block.visitors.enter(warp, self.phase.completion, self.address, is_copy=True)
+        self.shared.block.remote_accesses.record(
+            warp, self.phase.completion, self.address, is_copy=True
+        )
         return self.phase.completion
 
     def _send(self, warp: Warp, count: int) -> None:
@@ -229,7 +231,7 @@ class Mbarrier:
 
     def _visit(self, warp: Warp) -> None:
         if self.shared.block is not warp.block:
-            self.shared.block.visitors.enter(warp, self.phase.completion, self.address)
+            self.shared.block.remote_accesses.record(warp, self.phase.completion, self.address)
 
     def _settle(self) -> None:
         phase, device = self.phase, self.shared.block.device

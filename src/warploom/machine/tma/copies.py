@@ -148,7 +148,7 @@ def copy_async(warp: Warp, destination: Lanes, source: Lanes, size: int, read: L
             lanes = flags_of(shape.mask)
             rows[lanes, : shape.size] = gather(store.data, start - store.address, shape)[lanes]
         scatter(shared.data, base - shared.address, footprint, rows)
-        scatter(shared.marks, base - shared.address, footprint, 0)
+        scatter(shared.shadow, base - shared.address, footprint, 0)
 
     reads = [races.start_async(warp, *place, False, is_proxied=False) for place in sources]
     write = races.start_async(warp, shared, base, footprint, True, is_proxied=False)
@@ -182,8 +182,8 @@ def store_async(warp: Warp, address: Lanes, rows: Bytes, barriers: Lanes) -> Non
     size = rows.shape[1]
     for (at,) in warp.each_group(barriers):
         places = accesses.locate(warp, Space.SHARED_CLUSTER, address, size, True)
-        if warp.moves_marks:
-            accesses.write_marks(warp, places[0], rows)
+        if warp.moves_shadow:
+            accesses.write_shadow(warp, places[0], rows)
             continue
         barrier = Mbarrier.at(warp, Space.SHARED_CLUSTER, at)
         (_, base, footprint), shared = places[0], barrier.shared
@@ -194,5 +194,5 @@ def store_async(warp: Warp, address: Lanes, rows: Bytes, barriers: Lanes) -> Non
         access = races.start_async(warp, shared, base, footprint, True, is_proxied=False)
         access.signals.append((FULL_MASK, signal))
         scatter(shared.data, base - shared.address, footprint, rows)
-        scatter(shared.marks, base - shared.address, footprint, 0)
+        scatter(shared.shadow, base - shared.address, footprint, 0)
         barrier.receive_later(total)

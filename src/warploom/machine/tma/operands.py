@@ -51,7 +51,7 @@ class Tile:
         return chunks, chunk_order(self.address % 1024, self.size, self.swizzle)
 
     def read(self, contents: Bytes) -> Bytes:
-        """Return its part of the memory's data or marks."""
+        """Return its part of the memory's data or shadow bits."""
         chunks, order = self._chunks(contents)
         data: Bytes = chunks.take(order).view(np.uint8)
         return data
@@ -59,7 +59,7 @@ class Tile:
     def first_undefined(self) -> int:
         """Return the offset in shared memory of the tile's first undefined byte."""
         offset = self.address - self.shared.address
-        return offset + int(np.flatnonzero(self.shared.marks[offset : offset + self.size])[0])
+        return offset + int(np.flatnonzero(self.shared.shadow[offset : offset + self.size])[0])
 
     def write(self, contents: Bytes, data: Bytes) -> None:
         chunks, order = self._chunks(contents)

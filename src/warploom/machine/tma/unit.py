@@ -61,11 +61,11 @@ def copy_to_shared(
             warp.fail("invalid-operand", f"signals {barrier}, but writes to {other}")
         signal = barrier.announce(warp, source.size)
         if barrier.shared is not tile.shared:
-            tile.shared.block.visitors.enter(warp, signal, barrier_address, is_copy=True)
+            tile.shared.block.remote_accesses.record(warp, signal, barrier_address, is_copy=True)
         for access in (*reads, *tile.start(warp, True, DEVICE if reduce else WEAK)):
             access.signals.append((FULL_MASK, signal))
         if isinstance(source, Tile):
-            warp.block.visitors.enter(warp, signal, barrier_address, is_copy=True)
+            warp.block.remote_accesses.record(warp, signal, barrier_address, is_copy=True)
         warp.device.scheduler.later(_delivery(source, tile, barrier, reduce, type))
     warp.is_producer = True
 
@@ -76,14 +76,14 @@ def _delivery(
     def deliver() -> None:
         shared = tile.shared
         if isinstance(source, Tile):
-            data, marks = source.read(source.shared.data), source.read(source.shared.marks)
+            data, shadow = source.read(source.shared.data), source.read(source.shared.shadow)
         else:
-            data, marks = source.read(), np.zeros(tile.size, np.uint8)
+            data, shadow = source.read(), np.zeros(tile.size, np.uint8)
         if reduce:
             data = _reduced(tile.read(shared.data), data, reduce, type)
-            marks |= tile.read(shared.marks)
+            shadow |= tile.read(shared.shadow)
         tile.write(shared.data, data)
-        tile.write(shared.marks, marks)
+        tile.write(shared.shadow, shadow)
         barrier.receive(source.size)
 
     return deliver
@@ -98,9 +98,9 @@ def copy_to_global(
     if (
         writes
         and target.region
-        and np.count_nonzero(marks := target.inside(tile.read(shared.marks)))
+        and np.count_nonzero(shadow := target.inside(tile.read(shared.shadow)))
     ):
-        row, column = np.argwhere(marks)[0].tolist()
+        row, column = np.argwhere(shadow)[0].tolist()
         element = target.region.describe(int(target.starts[row]) + column)
         if source := shared.origins.at(tile.first_undefined()):
             source.report(warp, f"writes {{}} to {element}", warp.mask)

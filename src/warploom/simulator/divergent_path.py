@@ -1,8 +1,8 @@
 """Runs the lanes of a warp through a program.
 
-A warp starts as one strand. At a branch the lanes that are further on are parked until the others
-catch up. If those others can't go on without them, the parked lanes become a strand of their own,
-as the independent scheduling of a GPU allows; strands that come to the same place merge again.
+A warp starts as one path. At a branch the lanes that are further on are parked until the others
+catch up. If those others can't go on without them, the parked lanes become a divergent path of
+their own, as independent thread scheduling allows; paths reconverge where they meet.
 """
 
 from __future__ import annotations
@@ -47,7 +47,7 @@ class _Arrival:
     results: list[Any] = field(default_factory=list)
 
 
-class Strand:
+class DivergentPath:
     """Lanes that share a frame. `parked` holds those that are not running, by their segment."""
 
     def __init__(
@@ -56,8 +56,8 @@ class Strand:
         program: Program,
         frame: list[Any],
         parked: dict[int, int],
-        living: dict[Strand, None],
-        siblings: list[Strand],
+        living: dict[DivergentPath, None],
+        siblings: list[DivergentPath],
     ) -> None:
         self.warp = warp
         self.frame = frame
@@ -176,7 +176,7 @@ class Strand:
             self._fork({segment: lanes})
 
     def _fork(self, parked: dict[int, int]) -> None:
-        Strand(self.warp, self._program, [*self.frame], parked, self._living, self._siblings)
+        DivergentPath(self.warp, self._program, [*self.frame], parked, self._living, self._siblings)
 
     def turn(self, spin: Spin) -> Waiting[None]:
         """End a turn of a loop. If it was just like the last, sleep until something changes."""

@@ -1,4 +1,4 @@
-"""Calls an instruction's meaning, and follows uninitialised bits through it."""
+"""Runs an instruction's semantics, and carries the shadow bits of undefined values through it."""
 
 from __future__ import annotations
 
@@ -21,17 +21,17 @@ from ..machine import Warp
 from ..machine.checks.undefined import (
     Undefined,
     bits_of,
-    marked,
-    marks_of,
+    shadow_of,
     source_of,
     value_of,
-    whole_marks,
+    whole_shadow,
+    with_shadow,
 )
 from ..machine.lanes import Lanes, mask_of
 
 
 def uses_warp(instruction: Instruction) -> bool:
-    """Whether its meaning is `execute` rather than `evaluate`."""
+    """Whether its semantics are `execute` rather than `evaluate`."""
     return type(instruction).execute is not Instruction.execute
 
 
@@ -43,7 +43,7 @@ def defined(warp: Warp, value: Any, fault: str) -> Lanes:
     """Return a plain value, having reported it if it is undefined in an active lane."""
     if type(value) is not Undefined:
         return value
-    if lanes := warp.mask & mask_of(bits_of(value.marks) != 0):
+    if lanes := warp.mask & mask_of(bits_of(value.shadow) != 0):
         value.source.report(warp, fault, lanes)
     return value.value
 
@@ -55,16 +55,16 @@ def guarded_evaluate(instruction: Instruction) -> Callable[..., Any]:
     def call(*operands: Any) -> Any:
         if Undefined not in map(type, operands):
             return evaluate(*operands)
-        return _mark_lanewise(instruction, operands, evaluate(*map(value_of, operands)))
+        return _shadow_lanewise(instruction, operands, evaluate(*map(value_of, operands)))
 
     return call
 
 
-def _mark_lanewise(instruction: Instruction, operands: Sequence[Any], results: Any) -> Any:
-    marks = _result_marks(instruction, operands)
-    if marks is None:
+def _shadow_lanewise(instruction: Instruction, operands: Sequence[Any], results: Any) -> Any:
+    shadow = _result_shadow(instruction, operands)
+    if shadow is None:
         return _spread(results, operands, _wholly_undefined(operands))
-    return marked(results, marks, source_of(*operands))
+    return with_shadow(results, shadow, source_of(*operands))
 
 
 def guarded_execute(instruction: Instruction) -> Callable[..., Any]:
@@ -83,28 +83,28 @@ def guarded_execute(instruction: Instruction) -> Callable[..., Any]:
             results = execute(warp, *plain)
             if not (warp.has_read_undefined and _are_defined(warp, operands)):
                 warp.undefined_source = source_of(*operands)
-        source, warp.moves_marks = warp.undefined_source, True
+        source, warp.moves_shadow = warp.undefined_source, True
         assert source is not None
-        marks = execute(
+        shadow = execute(
             warp,
             *[
-                marks_of(operands[at]) if at in (moved or ()) else value
+                shadow_of(operands[at]) if at in (moved or ()) else value
                 for at, value in enumerate(plain)
             ],
         )
-        warp.moves_marks = False
+        warp.moves_shadow = False
         if isinstance(results, tuple):
-            return tuple([marked(*pair, source) for pair in zip(results, marks)])
-        return None if results is None else marked(results, marks, source)
+            return tuple([with_shadow(*pair, source) for pair in zip(results, shadow)])
+        return None if results is None else with_shadow(results, shadow, source)
 
     def compute(warp: Warp, *operands: Any) -> Any:
         if Undefined not in map(type, operands):
             return execute(warp, *operands)
         results = execute(warp, *map(value_of, operands))
         if isinstance(instruction, Pure):
-            return _mark_lanewise(instruction, operands, value_of(results))
+            return _shadow_lanewise(instruction, operands, value_of(results))
         if isinstance(instruction, Vote | Match | WarpReduce):
-            return _mark_teams(warp, instruction, operands, results)
+            return _shadow_teams(warp, instruction, operands, results)
         # Lanes may feed one another, so only what they all lack is surely lacking in the result.
         everywhere = np.all(_wholly_undefined(operands) | ~warp.active)
         everywhere &= not isinstance(results, tuple)
@@ -122,17 +122,19 @@ def guarded_execute(instruction: Instruction) -> Callable[..., Any]:
 
 def _are_defined(warp: Warp, operands: Sequence[Any]) -> bool:
     """Whether only inactive lanes have undefined bits."""
-    return not any(warp.mask & mask_of(bits_of(marks_of(each)) != 0) for each in operands)
+    return not any(warp.mask & mask_of(bits_of(shadow_of(each)) != 0) for each in operands)
 
 
-def _mark_teams(
+def _shadow_teams(
     warp: Warp, instruction: Vote | Match | WarpReduce, operands: Sequence[Any], results: Any
 ) -> Any:
     """Mark the results of an instruction that combines the values of all its members."""
     value, mask = operands[0], defined(warp, operands[1], "is given {} as its mask")
-    undefined = bits_of(marks_of(value)) != 0
+    undefined = bits_of(shadow_of(value)) != 0
     if isinstance(instruction, Vote) and instruction.mode == "ballot":
-        return marked(results, instruction.execute(warp, undefined, mask), source_of(*operands))
+        return with_shadow(
+            results, instruction.execute(warp, undefined, mask), source_of(*operands)
+        )
     flags = Vote("any").execute(warp, undefined, mask)
     if isinstance(instruction, Vote) and instruction.mode != "uni":
         # One member with a defined vote can decide it.
@@ -169,13 +171,13 @@ def _plain(warp: Warp, operands: Sequence[Any], moved: Sequence[int]) -> tuple[L
     )
 
 
-def _is_whole(marks: Lanes) -> Lanes:
-    return ~bits_of(marks) == 0
+def _is_whole(shadow: Lanes) -> Lanes:
+    return ~bits_of(shadow) == 0
 
 
 def _wholly_undefined(operands: Sequence[Any]) -> Lanes:
     """A word that is only partly undefined may be a pair whose other half is all that matters."""
-    flags = [_is_whole(operand.marks) for operand in operands if type(operand) is Undefined]
+    flags = [_is_whole(operand.shadow) for operand in operands if type(operand) is Undefined]
     return reduce(np.logical_or, flags)
 
 
@@ -186,36 +188,36 @@ def _spread(results: Any, operands: Sequence[Any], flags: Lanes, through_nans: b
         return tuple([_spread(result, operands, flags, through_nans) for result in results])
     if through_nans and results.dtype.kind == "f":
         flags = np.isnan(results)  # Uninitialised memory holds NaNs, which go where it does.
-    return marked(results, whole_marks(flags, results.dtype), source_of(*operands))
+    return with_shadow(results, whole_shadow(flags, results.dtype), source_of(*operands))
 
 
-def _result_marks(instruction: Instruction, operands: Sequence[Any]) -> Lanes | None:
-    """Return the marks of the result bit by bit, for the instructions whose reach is known."""
-    marks = [marks_of(operand) for operand in operands]
+def _result_shadow(instruction: Instruction, operands: Sequence[Any]) -> Lanes | None:
+    """Return the result's exact shadow bits, for the instructions whose reach is known."""
+    shadow = [shadow_of(operand) for operand in operands]
     values = [value_of(operand) for operand in operands]
     match instruction:
         case Bitcast() | Pack() | Extract() | Resize() | Assume():
-            return instruction.evaluate(*marks)
+            return instruction.evaluate(*shadow)
         case ConvertPair(type):
-            halves = [whole_marks(_is_whole(each), type.dtype) for each in marks]
+            halves = [whole_shadow(_is_whole(each), type.dtype) for each in shadow]
             return Pack(type, 2).evaluate(*halves)
         case Select(type):
-            chosen = bits_of(instruction.evaluate(values[0], *marks[1:]))
-            return (chosen | bits_of(whole_marks(marks[0], type.dtype))).view(type.dtype)
+            chosen = bits_of(instruction.evaluate(values[0], *shadow[1:]))
+            return (chosen | bits_of(whole_shadow(shadow[0], type.dtype))).view(type.dtype)
         case And() | Or():
             a, b = values if isinstance(instruction, And) else [~value for value in values]
-            return marks[0] & (b | marks[1]) | marks[1] & a
+            return shadow[0] & (b | shadow[1]) | shadow[1] & a
         case Xor() | Not():
-            return reduce(np.bitwise_or, marks)
+            return reduce(np.bitwise_or, shadow)
         case Add(type) | Sub(type) | Mul(type) if type.is_integer:
-            either = marks[0] | marks[1]
+            either = shadow[0] | shadow[1]
             if isinstance(instruction, Mul):  # A defined zero masks the other factor.
-                for value, own in zip(values, marks):
-                    either = either & whole_marks(value | own != 0, type.dtype)
+                for value, own in zip(values, shadow):
+                    either = either & whole_shadow(value | own != 0, type.dtype)
             return either | ~either + type.dtype.type(1)  # Carries go upwards only.
         case Compare() | Convert() | Division() | Extremum():
-            flags = reduce(np.logical_or, [bits_of(each) != 0 for each in marks])
-            return whole_marks(flags, instruction.result_types[0].dtype)
+            flags = reduce(np.logical_or, [bits_of(each) != 0 for each in shadow])
+            return whole_shadow(flags, instruction.result_types[0].dtype)
         case ShiftLeft() | ShiftRight() if not isinstance(operands[1], Undefined):
-            return instruction.evaluate(marks[0], values[1])
+            return instruction.evaluate(shadow[0], values[1])
     return None
