@@ -1,7 +1,7 @@
 """Step 4: a TMA pipeline, which sums the columns of a matrix.
 
 Hopper's tensor memory accelerator (TMA) copies a whole tile to shared memory while the threads do
-something else. One warp, the producer, keeps a ring of stages full, and the others consume them.
+something else. One warp, the producer, keeps the stages full, and the others consume them.
 A pipeline has two barriers for each stage: one says that it is full, and one that it is free.
 """
 
@@ -18,9 +18,9 @@ CONSUMER_WARPS = COLUMNS // 32  # One thread for each column.
 
 
 @cute.kernel
-def sum_kernel(tma: cute.CopyAtom, matrix: cute.Tensor, ring_layout, sums: cute.Tensor):
+def sum_kernel(tma: cute.CopyAtom, matrix: cute.Tensor, smem_layout, sums: cute.Tensor):
     thread, block = cute.arch.thread_idx()[0], cute.arch.block_idx()[0]
-    ring = utils.SmemAllocator().allocate_tensor(Float32, ring_layout, byte_alignment=128)
+    smem = utils.SmemAllocator().allocate_tensor(Float32, smem_layout, byte_alignment=128)
     stages = pipeline.PipelineTmaAsync.create(
         num_stages=STAGES,
         producer_group=CooperativeGroup(Agent.Thread),
@@ -33,7 +33,7 @@ def sum_kernel(tma: cute.CopyAtom, matrix: cute.Tensor, ring_layout, sums: cute.
     if cute.arch.warp_idx() == CONSUMER_WARPS:
         # TMA wants both tensors as (tile, which). No other block shares these copies.
         targets, sources = cpasync.tma_partition(
-            tma, 0, cute.make_layout(1), cute.group_modes(ring, 0, 2), cute.group_modes(tiles, 0, 2)
+            tma, 0, cute.make_layout(1), cute.group_modes(smem, 0, 2), cute.group_modes(tiles, 0, 2)
         )
         state = pipeline.make_pipeline_state(PipelineUserType.Producer, STAGES)
         for tile in range(count):  # `range` is a run-time loop.
@@ -47,7 +47,7 @@ def sum_kernel(tma: cute.CopyAtom, matrix: cute.Tensor, ring_layout, sums: cute.
         for _ in range(count):
             stages.consumer_wait(state)  # Wait until the stage is full.
             for row in warploom.range_constexpr(ROWS):
-                total += ring[row, thread, state.index]
+                total += smem[row, thread, state.index]
             stages.consumer_release(state)
             state.advance()
         # TMA reads zeros beyond the matrix, so only this store has to mind the edge.
@@ -57,13 +57,13 @@ def sum_kernel(tma: cute.CopyAtom, matrix: cute.Tensor, ring_layout, sums: cute.
 
 @cute.jit
 def sum_columns(matrix: cute.Tensor, sums: cute.Tensor):
-    ring_layout = cute.make_ordered_layout((ROWS, COLUMNS, STAGES), order=(1, 0, 2))
+    smem_layout = cute.make_ordered_layout((ROWS, COLUMNS, STAGES), order=(1, 0, 2))
     # The host describes the matrix to TMA. In return the kernel gets a tensor of coordinates,
     # which it cuts into tiles as if it were the matrix.
     tma, coordinates = cpasync.make_tiled_tma_atom(
-        cpasync.CopyBulkTensorTileG2SOp(), matrix, ring_layout, (ROWS, COLUMNS)
+        cpasync.CopyBulkTensorTileG2SOp(), matrix, smem_layout, (ROWS, COLUMNS)
     )
-    sum_kernel(tma, coordinates, ring_layout, sums).launch(
+    sum_kernel(tma, coordinates, smem_layout, sums).launch(
         grid=cute.ceil_div(cute.size(sums), COLUMNS), block=32 * (CONSUMER_WARPS + 1)
     )
 

@@ -1,8 +1,8 @@
 """Step 5: a GEMM on Hopper's tensor cores, C = A @ B.T.
 
 This is the last step's pipeline with another consumer. A warpgroup, which is four warps, issues
-WGMMAs: they read both operands straight from shared memory, and add their product to sums that
-stay in registers. Each block computes one tile of C, a stage of K at a time.
+WGMMAs: they read both operands straight from shared memory, and add their product to an accumulator
+in registers. Each block computes one tile of C, a stage of K at a time.
 """
 
 import numpy as np
@@ -20,7 +20,7 @@ PRODUCER_WARP = 4  # Warps 0 to 3 are the warpgroup.
 
 
 class Operand:
-    """The way of A or B from global memory into a ring of stages."""
+    """Loads A or B from global memory into the stages of the pipeline."""
 
     def __init__(self, matrix, rows):
         self.tile = (rows, TILE_K)
@@ -33,13 +33,13 @@ class Operand:
         )
 
     def allocate(self):
-        self.ring = utils.SmemAllocator().allocate_tensor(
+        self.smem = utils.SmemAllocator().allocate_tensor(
             Float16, self.layout.outer, swizzle=self.layout.inner
         )
 
     def load(self, row, k, stage, barrier):
         tiles = cute.local_tile(self.coordinates, self.tile, (row, None))
-        grouped = [cute.group_modes(tensor, 0, 2) for tensor in (self.ring, tiles)]
+        grouped = [cute.group_modes(tensor, 0, 2) for tensor in (self.smem, tiles)]
         targets, sources = cpasync.tma_partition(self.tma, 0, cute.make_layout(1), *grouped)
         cute.copy(self.tma, sources[None, k], targets[None, stage], tma_bar_ptr=barrier)
 
@@ -69,16 +69,16 @@ class Gemm:
 
     def start(self):
         self.mine = self.mma.get_slice(cute.arch.thread_idx()[0])
-        self.sums = self.mma.make_fragment_C(self.mine.partition_shape_C((TILE_M, TILE_N)))
-        self.sums.fill(0)
+        self.acc = self.mma.make_fragment_C(self.mine.partition_shape_C((TILE_M, TILE_N)))
+        self.acc.fill(0)
         self.mma.set(warpgroup.Field.ACCUMULATE, True)
 
     def multiply(self, stage):
         # These fragments hold no data: they are descriptors, which point into the stage.
-        a = self.mma.make_fragment_A(self.mine.partition_A(self.a.ring[None, None, stage]))
-        b = self.mma.make_fragment_B(self.mine.partition_B(self.b.ring[None, None, stage]))
+        a = self.mma.make_fragment_A(self.mine.partition_A(self.a.smem[None, None, stage]))
+        b = self.mma.make_fragment_B(self.mine.partition_B(self.b.smem[None, None, stage]))
         warpgroup.fence()
-        cute.gemm(self.mma, self.sums, a, b, self.sums)
+        cute.gemm(self.mma, self.acc, a, b, self.acc)
         warpgroup.commit_group()
         warpgroup.wait_group(0)  # WGMMAs are asynchronous. Only now is the stage free again.
 
@@ -86,10 +86,10 @@ class Gemm:
     def store(self):
         everywhere = cute.make_identity_tensor(self.c.shape)
         tile = cute.local_tile(everywhere, (TILE_M, TILE_N), cute.arch.block_idx()[:2])
-        where = self.mine.partition_C(tile)  # The place in C of each of this thread's sums.
-        for i in warploom.range_constexpr(cute.size(self.sums)):
+        where = self.mine.partition_C(tile)  # The coordinate in C of each element of `acc`.
+        for i in warploom.range_constexpr(cute.size(self.acc)):
             if cute.elem_less(where[i], self.c.shape):
-                self.c[where[i]] = self.sums[i]
+                self.c[where[i]] = self.acc[i]
 
 
 @cute.kernel

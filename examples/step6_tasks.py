@@ -33,7 +33,7 @@ class Operands(ts.MemoryResource):
 
 
 @dataclass(kw_only=True)
-class Sums(ts.MemoryResource):
+class Accumulator(ts.MemoryResource):
     gemm: Gemm
 
     @ts.producer_work
@@ -59,30 +59,30 @@ def load(operands, k_tiles):
 
 
 @ts.schedule
-def multiply(operands, sums, k_tiles):
-    sums.start()
+def multiply(operands, acc, k_tiles):
+    acc.start()
     with ts.domain_loop(k_tiles):
         operands.wait()
-        sums.multiply(stage=operands.full_stage())
+        acc.multiply(stage=operands.full_stage())
         operands.release()
-    sums.store()
+    acc.store()
 
 
 def make_tasks(gemm, loads, products):
-    ring = ts.PipelineConfig.create_tma_async_pipeline_cfg(
+    config = ts.PipelineConfig.create_tma_async_pipeline_cfg(
         num_stages=STAGES,
         num_bytes=STAGE_BYTES,
         producer_group=CooperativeGroup(Agent.Thread),
         consumer_group=CooperativeGroup(Agent.Warp, 4),
     )
-    operands = Operands(name="operands", pipeline_config=ring, gemm=gemm)
-    sums = Sums(name="sums", gemm=gemm)
+    operands = Operands(name="operands", pipeline_config=config, gemm=gemm)
+    acc = Accumulator(name="acc", gemm=gemm)
     # A task names what it reads, what it writes, its first warp and its number of warps.
     tasks = [
         ts.Task([], [operands], PRODUCER_WARP, 1, schedule=load(operands, loads)),
-        ts.Task([operands], [sums], 0, 4, schedule=multiply(operands, sums, products)),
+        ts.Task([operands], [acc], 0, 4, schedule=multiply(operands, acc, products)),
     ]
-    return ts.TaskManager(tasks, {sums: [operands]})  # This verifies them, and prints them.
+    return ts.TaskManager(tasks, {acc: [operands]})  # This verifies them, and prints them.
 
 
 @cute.kernel

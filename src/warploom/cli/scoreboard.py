@@ -129,7 +129,7 @@ class Gemm:
 
 @dataclass(frozen=True)
 class Scaled(Gemm):
-    """E4M3 operands with scales for each "tensor", "row" or "block", and precise sums."""
+    """E4M3 operands with scales for each "tensor", "row" or "block", and FP32 promotion."""
 
     scaling: str
 

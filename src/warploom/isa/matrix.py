@@ -246,7 +246,9 @@ class Mma(MatrixInstruction):
         one_of(
             f"the shape of mma.sync for {self.a}", self.shape, tuple((m, 8, k) for m, k in shapes)
         )
-        require(not self.saturates or self.accumulator is S32, "only integer sums saturate")
+        require(
+            not self.saturates or self.accumulator is S32, "only an integer accumulator saturates"
+        )
 
     @property
     def name(self) -> str:
@@ -263,8 +265,8 @@ class Mma(MatrixInstruction):
         """How many registers of each lane hold A, B and C."""
         m, n, k = self.shape
         inputs = WARP_SIZE * max(4 // self.a.bytes, 1)
-        sums = WARP_SIZE * (2 if self.accumulator is F16 else 1)
-        return m * k // inputs, n * k // inputs, m * n // sums
+        outputs = WARP_SIZE * (2 if self.accumulator is F16 else 1)
+        return m * k // inputs, n * k // inputs, m * n // outputs
 
     @property
     def operand_types(self) -> tuple[Type, ...]:
@@ -291,8 +293,8 @@ class Mma(MatrixInstruction):
         a, b, c = self._split(operands)
         # Lane 4g + t has columns 2t and 2t + 1 of row g, and then those of row g + 8.
         held = as_bytes(c).view(self.accumulator.dtype).reshape(8, 4, m // 8, 2)
-        sums = held.transpose(2, 0, 1, 3).reshape(m, n)
-        total = _factor(a, self.a, m) @ _factor(b, self.b, n).T + sums
+        acc = held.transpose(2, 0, 1, 3).reshape(m, n)
+        total = _factor(a, self.a, m) @ _factor(b, self.b, n).T + acc
         if self.accumulator is S32:
             total = np.clip(total, S32.low, S32.high) if self.saturates else total.astype(np.int64)
         tiles = total.astype(self.accumulator.dtype).reshape(m // 8, 8, 4, 2)

@@ -78,7 +78,7 @@ class Wgmma(WarpgroupInstruction):
         )
         require(not (self.a and self.transpose_a), "A in registers can't be transposed")
         require(not (integer and (self.negate_a or self.negate_b)), "only floats can be negated")
-        require(integer or not self.saturate, "only integer sums saturate")
+        require(integer or not self.saturate, "only an integer accumulator saturates")
         words, word = n * self.d_type.bytes // 8, (F32,) if self.d_type is F32 else (U32, S32)
         require(
             len(self.d.offsets) == words and self.d.type in word and self.d.written,

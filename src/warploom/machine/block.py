@@ -27,8 +27,7 @@ if TYPE_CHECKING:
 _BARRIERS = 16
 _PARTS = (
     "shared", "remote_accesses", "warps", "register_pool", "tensor_memory", "tensor_core",
-        "_rounds",
-    "_warpgroups",
+    "_rounds", "_warpgroups",
 )  # fmt: skip
 
 

@@ -1,4 +1,4 @@
-"""Barrier pipelines: rings of stages between producers and consumers."""
+"""Barrier pipelines: circular buffers of stages between producers and consumers."""
 
 from .agents import (
     Agent,

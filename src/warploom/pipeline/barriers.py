@@ -1,4 +1,4 @@
-"""What pipelines synchronise through: rings of mbarriers, named barriers and TMA store groups."""
+"""What pipelines synchronise through: arrays of mbarriers, named barriers and TMA store groups."""
 
 from __future__ import annotations
 
@@ -207,7 +207,7 @@ class NamedBarrier(SyncObject):
 
 @dataclass(frozen=True)
 class TmaStoreFence(SyncObject):
-    """The groups of TMA stores that a thread has committed, over a ring of `num_stages` buffers."""
+    """The groups of TMA stores that a thread has committed, over `num_stages` buffers."""
 
     num_stages: int
 

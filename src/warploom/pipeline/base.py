@@ -1,4 +1,4 @@
-"""The ring of full and empty barriers that producers and consumers share."""
+"""The full and empty mbarriers that producers and consumers share."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def require_target(needs: ir.AnyOf, what: str, location: Location | None = None)
         )
 
 
-def make_rings(
+def make_barriers(
     storage: Pointer | None,
     stages: int,
     producer: tuple[PipelineOp, CooperativeGroup],
@@ -53,7 +53,7 @@ def publish_barriers(cluster: Any = None) -> None:
 
 @dataclass(frozen=True, eq=False)
 class PipelineAsync:
-    """A ring of stages that threads fill and threads read. Every thread of each group arrives.
+    """A pipeline that threads fill and threads read. Every thread of each group arrives.
 
     A producer acquires a stage, fills it and commits it; a consumer waits for it, reads it and
     releases it. Each keeps its place in a `PipelineState`. A mask is the rank of the block in
@@ -88,7 +88,7 @@ class PipelineAsync:
         """
         producer = cls._producer_op, producer_group
         consumer = PipelineOp.AsyncThread, consumer_group
-        full, empty = make_rings(barrier_storage, num_stages, producer, consumer)
+        full, empty = make_barriers(barrier_storage, num_stages, producer, consumer)
         if not defer_sync:
             is_local = producer_mask is None and consumer_mask is None
             publish_barriers(None if is_local else arch.cluster_size())
@@ -144,13 +144,13 @@ class PipelineAsync:
 
     @public_op
     def make_producer(self) -> PipelineProducer:
-        """Return a producer at the start of the ring."""
+        """Return a producer at the first stage."""
         state = make_pipeline_state(PipelineUserType.Producer, self.num_stages)
         return PipelineProducer(self, state, self.sync_object_full.cg)
 
     @public_op
     def make_consumer(self) -> PipelineConsumer:
-        """Return a consumer at the start of the ring."""
+        """Return a consumer at the first stage."""
         state = make_pipeline_state(PipelineUserType.Consumer, self.num_stages)
         return PipelineConsumer(self, state, self.sync_object_empty.cg)
 
@@ -167,13 +167,13 @@ class PipelineAsync:
             )
         return state.index
 
-    def _arrive(self, ring: MbarrierArray, state: PipelineState, mask: Scalar) -> None:
-        ring.arrive(self._stage(state), mask)
+    def _arrive(self, barriers: MbarrierArray, state: PipelineState, mask: Scalar) -> None:
+        barriers.arrive(self._stage(state), mask)
 
-    def _wait(self, ring: MbarrierArray, state: PipelineState, token: Scalar = None) -> None:
+    def _wait(self, barriers: MbarrierArray, state: PipelineState, token: Scalar = None) -> None:
         index, phase = self._stage(state), state.phase
         with only_if(token is None or ~Boolean(token)):
-            ring.wait(index, phase)
+            barriers.wait(index, phase)
 
 
 @dataclass(frozen=True, eq=False)

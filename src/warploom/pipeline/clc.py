@@ -15,13 +15,13 @@ from ..frontend.user_op import public_op
 from ..layout import Layout
 from .agents import CooperativeGroup, PipelineOp
 from .barriers import MbarrierArray
-from .base import ArmedPipeline, make_rings, publish_barriers, require_target
+from .base import ArmedPipeline, make_barriers, publish_barriers, require_target
 from .sharing import Sharing
 
 
 @dataclass(frozen=True, eq=False)
 class PipelineClcFetchAsync(ArmedPipeline):
-    """A ring of answers that one warp of block 0 asks for, and that the whole cluster reads.
+    """A pipeline of answers that one warp of block 0 asks for, and that the whole cluster reads.
 
     When that warp acquires a stage, its lane r arms the barrier in the block of rank r. Every
     thread that releases does so in block 0.
@@ -50,10 +50,10 @@ class PipelineClcFetchAsync(ArmedPipeline):
         require_target(ir.BLACKWELL_FAMILIES, cls.__name__)
         producer = PipelineOp.ClcLoad, producer_group
         consumer = PipelineOp.AsyncThread, consumer_group
-        rings = make_rings(barrier_storage, num_stages, producer, consumer, tx_count)
+        barriers = make_barriers(barrier_storage, num_stages, producer, consumer, tx_count)
         if not defer_sync:
             publish_barriers(cta_layout_vmnk)
-        return cls._over(*rings, Sharing(cta_layout_vmnk))
+        return cls._over(*barriers, Sharing(cta_layout_vmnk))
 
     @classmethod
     def _over(cls, full: MbarrierArray, empty: MbarrierArray, sharing: Sharing) -> Self:

@@ -25,7 +25,7 @@ class StageHandle:
 
     @property
     def index(self) -> Int32:
-        """The stage's place in the ring."""
+        """The stage's index."""
         return self.state.index
 
     @property
@@ -63,7 +63,7 @@ class ConsumerHandle(StageHandle):
 
 
 class Participant:
-    """What producers and consumers share: a pipeline, and a place in its ring."""
+    """What producers and consumers share: a pipeline, and its pipeline state."""
 
     def __init__(
         self, pipeline: PipelineAsync, state: PipelineState, group: CooperativeGroup

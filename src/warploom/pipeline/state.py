@@ -1,4 +1,4 @@
-"""A place in a ring of stages."""
+"""The pipeline state: a stage, and the phase to wait for there."""
 
 from __future__ import annotations
 
@@ -20,9 +20,9 @@ class PipelineUserType(Enum):
 
 
 class PipelineState:
-    """The stage `index` in a ring, the `phase` to wait for there, and a `count` of advances.
+    """The stage `index` in a pipeline, the `phase` to wait for there, and a `count` of advances.
 
-    In a ring whose size is a power of two, `_position` runs on freely: its low bits are the
+    If the number of stages is a power of two, `_position` runs on freely: its low bits are the
     index and the next bit flips the phase, so an advance is one addition.
     """
 
@@ -97,7 +97,7 @@ class PipelineState:
 
 @public_op
 def make_pipeline_state(type: PipelineUserType, stages: Scalar) -> PipelineState:
-    """Return the state at the start. A producer's phase lets it through the empty ring once."""
+    """Return the state at the start. A producer's phase lets it through every stage once."""
     if not isinstance(type, PipelineUserType):
         raise TypeError(f"`type` must be a PipelineUserType, not {type!r}")
     return PipelineState(stages, 0, 0, int(type is not PipelineUserType.Consumer))

@@ -14,14 +14,14 @@ from ..frontend.user_op import public_op
 from ..layout import Layout
 from .agents import Agent, CooperativeGroup, PipelineOp
 from .barriers import MbarrierArray, TmaStoreFence
-from .base import ArmedPipeline, make_rings, publish_barriers
+from .base import ArmedPipeline, make_barriers, publish_barriers
 from .sharing import Sharing
 from .state import PipelineState
 
 
 @dataclass(frozen=True, eq=False)
 class PipelineTmaAsync(ArmedPipeline):
-    """A ring of stages that TMA fills, perhaps by multicast, and that threads read.
+    """A pipeline that TMA fills, perhaps by multicast, and that threads read.
 
     Each producer warp arrives once, when it acquires a stage. Each consumer warp arrives once in
     every block whose copies land in this one's stage: lane r does so in the block of rank r.
@@ -61,8 +61,8 @@ class PipelineTmaAsync(ArmedPipeline):
             arrivals = consumer_group.arrivals(one_per_warp=True)
         producer = PipelineOp.TmaLoad, producer_group
         consumer = PipelineOp.AsyncThread, CooperativeGroup(Agent.Thread, arrivals)
-        rings = make_rings(barrier_storage, num_stages, producer, consumer, tx_count)
-        pipeline = cls._over(*rings, sharing, tidx)
+        barriers = make_barriers(barrier_storage, num_stages, producer, consumer, tx_count)
+        pipeline = cls._over(*barriers, sharing, tidx)
         if not defer_sync:
             publish_barriers(cta_layout_vmnk)
         return pipeline
@@ -85,7 +85,7 @@ class PipelineTmaAsync(ArmedPipeline):
 
 @dataclass(frozen=True, eq=False)
 class PipelineTmaStore:
-    """A ring of buffers that threads fill and TMA stores drain.
+    """A pipeline of buffers that threads fill and TMA stores drain.
 
     It needs no state: the thread that issues the stores also commits and acquires.
     """

@@ -18,7 +18,7 @@ from ..frontend.user_op import public_op
 from ..layout import Layout
 from .agents import Agent, CooperativeGroup, PipelineOp
 from .barriers import MbarrierArray
-from .base import ArmedPipeline, PipelineAsync, make_rings, publish_barriers, require_target
+from .base import ArmedPipeline, PipelineAsync, make_barriers, publish_barriers, require_target
 from .sharing import Sharing
 from .state import PipelineState
 
@@ -54,7 +54,8 @@ class _UmmaPipeline(PipelineAsync):
         require_target(ir.TCGEN05, cls.__name__)
         producer, consumer = (cls._producer_op, producer_group), (cls._consumer_op, consumer_group)
         pipeline = cls._over(
-            *make_rings(barrier_storage, num_stages, producer, consumer), Sharing(cta_layout_vmnk)
+            *make_barriers(barrier_storage, num_stages, producer, consumer),
+            Sharing(cta_layout_vmnk),
         )
         if not defer_sync:
             publish_barriers(cta_layout_vmnk)
@@ -76,20 +77,20 @@ class _UmmaPipeline(PipelineAsync):
     def _masks(sharing: Sharing) -> tuple[Scalar, Scalar]:
         return None, None
 
-    def _arrive(self, ring: MbarrierArray, state: PipelineState, mask: Scalar) -> None:
-        ring.arrive(self._stage(state), mask, self.cta_group)
+    def _arrive(self, barriers: MbarrierArray, state: PipelineState, mask: Scalar) -> None:
+        barriers.arrive(self._stage(state), mask, self.cta_group)
 
 
 @dataclass(frozen=True, eq=False)
 class PipelineUmmaUmma(_UmmaPipeline):
-    """A ring of stages in tensor memory that one warp's tcgen05 work fills, and another's reads."""
+    """A pipeline of TMEM stages that one warp's tcgen05 work fills, and another's reads."""
 
     _producer_op = _UMMA
 
 
 @dataclass(frozen=True, eq=False)
 class PipelineUmmaAsync(_UmmaPipeline):
-    """A ring of accumulators that MMAs fill and threads read.
+    """A pipeline of accumulators that MMAs fill and threads read.
 
     A commit arrives in both blocks of a pair, and every thread that releases does so in the first.
     """
@@ -104,7 +105,7 @@ class PipelineUmmaAsync(_UmmaPipeline):
 
 @dataclass(frozen=True, eq=False)
 class PipelineAsyncUmma(_UmmaPipeline):
-    """A ring of operands that threads fill and MMAs read.
+    """A pipeline of operands that threads fill and MMAs read.
 
     Every thread that commits does so in the first block of a pair, and a release arrives in both.
     """
@@ -116,7 +117,7 @@ class PipelineAsyncUmma(_UmmaPipeline):
 
 @dataclass(frozen=True, eq=False)
 class PipelineTmaUmma(ArmedPipeline, _UmmaPipeline):
-    """A ring of operands that TMA fills, perhaps by multicast, and that MMAs read.
+    """A pipeline of operands that TMA fills, perhaps by multicast, and that MMAs read.
 
     Both blocks of a pair acquire a stage and copy into it, but only the first arms its barrier,
     on which the copies of both complete. A release arrives in every block that fills the stage.
@@ -146,10 +147,10 @@ class PipelineTmaUmma(ArmedPipeline, _UmmaPipeline):
         if enable_multicast_signaling:
             consumer_group = CooperativeGroup(Agent.Thread, consumer_group.warps * sharing.count)
         producer, consumer = (PipelineOp.TmaLoad, producer_group), (_UMMA, consumer_group)
-        rings = make_rings(barrier_storage, num_stages, producer, consumer, tx_count)
+        barriers = make_barriers(barrier_storage, num_stages, producer, consumer, tx_count)
         if not defer_sync:
             publish_barriers(cta_layout_vmnk)
-        return cls._over(*rings, sharing)
+        return cls._over(*barriers, sharing)
 
     @staticmethod
     def _masks(sharing: Sharing) -> tuple[Scalar, Scalar]:
@@ -162,7 +163,7 @@ class PipelineTmaUmma(ArmedPipeline, _UmmaPipeline):
 
 @dataclass(frozen=True, eq=False)
 class PipelineTmaMultiConsumersAsync(ArmedPipeline):
-    """A ring of stages that TMA fills, and that both MMAs and threads of the same block read."""
+    """A pipeline that TMA fills, and that both MMAs and threads of the same block read."""
 
     @classmethod
     @public_op
@@ -188,7 +189,7 @@ class PipelineTmaMultiConsumersAsync(ArmedPipeline):
         arrivals = consumer_group_umma.arrivals(one_per_warp=True) + consumer_group_async.threads
         producer = PipelineOp.TmaLoad, producer_group
         consumer = PipelineOp.Composite, CooperativeGroup(Agent.Thread, arrivals)
-        full, empty = make_rings(barrier_storage, num_stages, producer, consumer, tx_count)
+        full, empty = make_barriers(barrier_storage, num_stages, producer, consumer, tx_count)
         if not defer_sync:
             publish_barriers()
         return cls(full, empty, num_stages, None, None)

@@ -242,7 +242,7 @@ def cluster_shape_to_tma_atom_SFB(cluster_shape_mnk: Any, atom_thr_id: Layout) -
 
 
 def _warps(cta_tile_m: int, use_2cta_instrs: bool) -> tuple[int, int]:
-    """Return how the four quarters of the lanes share out a block's sums, in M and N."""
+    """Return how the four quarters of the lanes share out a CTA's accumulator, in M and N."""
     return (2, 2) if use_2cta_instrs and cta_tile_m == 64 else (4, 1)
 
 
@@ -256,7 +256,7 @@ def compute_epilogue_tile_size(
     d_is_m_major: bool = True,
     c_is_m_major: bool = True,
 ) -> tuple[int, int]:
-    """Return the extents (M, N) of the pieces in which an epilogue writes D, and reads any C."""
+    """Return the extents (M, N) of the subtiles in which an epilogue writes D, and reads any C."""
     warps_m, warps_n = _warps(cta_tile_m, use_2cta)
     rows, widest = min(cta_tile_m, 32 * warps_m), max(elem_width_d, elem_width_c or 0)
     if elem_width_c is None:
@@ -287,7 +287,7 @@ def compute_epilogue_tile_shape(
     layout_c: LayoutEnum | None = None,
     elem_ty_c: type[Numeric] | None = None,
 ) -> tuple[Layout, Layout]:
-    """Return a tiler that cuts a block's sums into pieces in which each warp has a like share."""
+    """Return a tiler that cuts a CTA's accumulator into subtiles that the warps share equally."""
     m, n = size(cta_tile_shape, 0), size(cta_tile_shape, 1)
     widths = elem_ty_d.width, elem_ty_c.width if elem_ty_c else None
     majors = layout_d.is_m_major_c(), (layout_c or layout_d).is_m_major_c()
@@ -326,7 +326,7 @@ def get_tmem_load_op(
     epi_tile: Any,
     use_2cta_instrs: bool,
 ) -> CopyAtom:
-    """Return the load of an epilogue's sums after which they are stored by the widest means."""
+    """Return the TMEM load of the accumulator that allows the widest stores."""
     warps_m, warps_n = _warps(size(cta_tile_shape, 0), use_2cta_instrs)
     lanes, columns = size(epi_tile[0]) // warps_m, size(epi_tile[1]) // warps_n
     if lanes not in (16, 32):
@@ -355,7 +355,7 @@ def get_smem_store_op(
     elem_ty_acc: type[Numeric],
     tiled_tmem_load: TiledCopy,
 ) -> CopyAtom:
-    """Return `stmatrix` if a load leaves the sums in the threads that it needs, or plain stores."""
+    """Return `stmatrix` if a load gives the layout that it needs, or else plain stores."""
     _, bits, repeat, _ = tcgen05.get_tmem_copy_properties(tiled_tmem_load)
     is_m_major, kind = layout_d.is_m_major_c(), (bits, elem_ty_acc.width, elem_ty_d.width)
     op: Any = CopyUniversalOp()

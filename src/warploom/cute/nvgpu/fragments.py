@@ -59,16 +59,16 @@ class SynchronousMmaTrait(MmaTrait):
         for operand, tensor in zip("CABC", (d, a, b, c)):
             self.check_values(operand, tensor)
             self.check_type(operand, tensor.element_type)
-        instruction, input_word, sum_word = self.instruction()
+        instruction, input_word, acc_word = self.instruction()
         rows, columns = _vectors(a, input_word), _vectors(b, input_word)
-        sums = _vectors(c, sum_word)
+        acc = _vectors(c, acc_word)
         (_, height, depth), (_, width, _) = product_each(a), product_each(b)
         for k, n, m in product(range(depth), range(width), range(height)):
             at = m + n * height
-            result = instruction(*rows[m + k * height], *columns[n + k * width], *sums[at])
-            sums[at] = list(result) if isinstance(result, tuple) else [result]
+            result = instruction(*rows[m + k * height], *columns[n + k * width], *acc[at])
+            acc[at] = list(result) if isinstance(result, tuple) else [result]
         dtype = d.element_type
-        d.store(TensorSSA(from_words([w for words in sums for w in words], dtype), d.shape, dtype))
+        d.store(TensorSSA(from_words([w for words in acc for w in words], dtype), d.shape, dtype))
 
 
 def _vectors(fragment: Tensor, word: ir.Type) -> list[list[ir.Value]]:

@@ -118,7 +118,7 @@ def _check_shape(form: Form, found: Description) -> None:
 def _check_operands(form: Form, found: Description) -> None:
     formats = {found.a.format, found.b.format}
     if "bf16" in formats and (len(formats) > 1 or found.d_format != "f32"):
-        raise ValueError("has bf16, which goes only with bf16 and with sums in f32")
+        raise ValueError("has bf16, which goes only with bf16 and with an f32 accumulator")
     if form.a_in_tmem and found.a.is_transposed:
         raise ValueError("makes A M-major, but in tensor memory it is K-major")
     if form.sparse and found.selector and element_bytes(found.a.format) == 1:

@@ -224,18 +224,18 @@ class Multiplication:
     ) -> None:
         shape, dtype = self.shape, np.dtype(_SUMS[self.shape.d_format])
         # A sum of 16 bits lies in the lower half of its word.
-        sums = data.tmem.view(dtype)[:, :: 4 // dtype.itemsize][:, self.d.columns]
+        acc = data.tmem.view(dtype)[:, :: 4 // dtype.itemsize][:, self.d.columns]
         flags = shadow.tmem.view(f"i{dtype.itemsize}")[:, :: 4 // dtype.itemsize][:, self.d.columns]
         lanes = part.index if isinstance(rows, slice) else part.lanes[rows]
         total = -total[rows] if shape.negates else total[rows]
         if self.operands.accumulates:
-            total += sums[lanes] * 0.5**self.form.d_shift if self.form.d_shift else sums[lanes]
+            total += acc[lanes] * 0.5**self.form.d_shift if self.form.d_shift else acc[lanes]
         else:
             flags[lanes] = 0
         if dtype == np.int32:
             limits = np.iinfo(np.int32)
             total = (total.clip(limits.min, limits.max) if shape.saturates else total).astype("i8")
-        sums[lanes] = total
+        acc[lanes] = total
         if flaws is not None:
             flags[lanes] |= -flaws[rows].astype(flags.dtype)
 

@@ -2,8 +2,8 @@
 
 `gemm_kernel` is any object with the attributes `cta_tile_shape_mnk`, `use_2cta_instrs`,
 `acc_dtype`, `c_dtype` and `c_layout`; and for TMA, `epilogue_warp_id` (the four warps),
-`epilog_sync_bar_id` and `num_c_stage`. The sums are (V, M, N, stage), and C is `partition_C` of
-all its tiles, (V, M, N, tiles in M, tiles in N, L).
+`epilog_sync_bar_id` and `num_c_stage`. The accumulator is (V, M, N, stage), and C is
+`partition_C` of all its tiles, (V, M, N, tiles in M, tiles in N, L).
 """
 
 from __future__ import annotations
@@ -47,18 +47,18 @@ def transform_partitioned_tensor_layout(tensor: Tensor) -> Tensor:
 def epilogue_tmem_copy_and_partition(
     gemm_kernel: Any, tidx: Any, tAcc: Tensor, tCgC: Tensor, epi_tile: Any, use_2cta_instrs: bool
 ) -> tuple[TiledCopy, Tensor, Tensor]:
-    """Return the load of the sums (M, N, stage), a thread's share of them, and registers for it.
+    """Return the load of the accumulator (M, N, stage), a thread's share, and registers for it.
 
-    The share is (V, M, N, pieces in M, pieces in N, stage), and the registers hold one piece.
+    The share is (V, M, N, subtiles in M, subtiles in N, stage), and the registers hold one subtile.
     """
     kernel = gemm_kernel
     types = kernel.c_layout, kernel.c_dtype, kernel.acc_dtype
     atom = get_tmem_load_op(kernel.cta_tile_shape_mnk, *types, epi_tile, use_2cta_instrs)
-    pieces = flat_divide(tAcc, epi_tile)
-    load = tcgen05.make_tmem_copy(atom, pieces[None, None, 0, 0, 0])
+    subtiles = flat_divide(tAcc, epi_tile)
+    load = tcgen05.make_tmem_copy(atom, subtiles[None, None, 0, 0, 0])
     mine = load.get_slice(tidx)
     shape = mine.partition_D(flat_divide(tCgC, epi_tile)).shape[:3]
-    return load, mine.partition_S(pieces), make_rmem_tensor(shape, kernel.acc_dtype)
+    return load, mine.partition_S(subtiles), make_rmem_tensor(shape, kernel.acc_dtype)
 
 
 @public_op
@@ -72,8 +72,8 @@ def epilogue_smem_copy_and_partition(
     return store, store.retile(tTR_rC), store.get_slice(tidx).partition_D(sC)
 
 
-class _Sums:
-    """One thread's share of a finished stage of sums, and the tile of C that they belong to."""
+class _Accumulator:
+    """One thread's share of a finished accumulator stage, and its tile of C."""
 
     def __init__(
         self, kernel: Any, thread: Any, staged: Tensor, c: Tensor, epi_tile: Any, tile: Any
@@ -84,20 +84,20 @@ class _Sums:
         )
         self.targets = flat_divide(c[(None, None, *tile)], epi_tile)
 
-    def wait(self, sums: Any, state: pipeline.PipelineState) -> Tensor:
-        """Return the share (V, M, N, piece), once the MMAs are done."""
-        sums.consumer_wait(state)
+    def wait(self, acc_pipeline: Any, state: pipeline.PipelineState) -> Tensor:
+        """Return the share (V, M, N, subtile), once the MMAs are done."""
+        acc_pipeline.consumer_wait(state)
         ThreadSyncFence("after")()
         share: Tensor = group_modes(self._shares[None, None, None, None, None, state.index], 3)
         return share
 
 
-def _release(sums: Any, state: pipeline.PipelineState) -> None:
+def _release(acc_pipeline: Any, state: pipeline.PipelineState) -> None:
     """Give the stage back to the MMA, with one arrival for the warp."""
     ThreadSyncFence("before")()
     arch.sync_warp()
     with only_if(arch.elect_sync()):
-        sums.consumer_release(state)
+        acc_pipeline.consumer_release(state)
     state.advance()
 
 
@@ -113,19 +113,19 @@ def epilogue(
     acc_consumer_state: pipeline.PipelineState,
     acc_pipeline: Any,
 ) -> pipeline.PipelineState:
-    """Wait for a tile's sums, convert them, apply `epilogue_op`, and store them from registers.
+    """Wait for an accumulator, convert it, apply `epilogue_op`, and store it from registers.
 
     The whole tile must lie inside C. Each warp arrives once to release the stage, and the state
     is returned advanced.
     """
-    sums = _Sums(gemm_kernel, epi_tidx, tCtAcc_base, tCgC_base, epi_tile, mma_tile_coord_mnl)
-    # One instruction at a time, since a piece may be more than the registers hold.
-    targets = group_modes(sums.load.get_slice(epi_tidx).partition_D(sums.targets), 1)
-    sources = group_modes(sums.wait(acc_pipeline, acc_consumer_state), 1)
-    loaded = sums.registers[None, 0, 0]
+    acc = _Accumulator(gemm_kernel, epi_tidx, tCtAcc_base, tCgC_base, epi_tile, mma_tile_coord_mnl)
+    # One instruction at a time, since a subtile may be more than the registers hold.
+    targets = group_modes(acc.load.get_slice(epi_tidx).partition_D(acc.targets), 1)
+    sources = group_modes(acc.wait(acc_pipeline, acc_consumer_state), 1)
+    loaded = acc.registers[None, 0, 0]
     results = make_rmem_tensor(loaded.shape, gemm_kernel.c_dtype)
     for part in range(size(sources, 1)):
-        copy(sums.load, sources[None, part], loaded)
+        copy(acc.load, sources[None, part], loaded)
         if part == size(sources, 1) - 1:
             _release(acc_pipeline, acc_consumer_state)
         results.store(epilogue_op(loaded.load().to(gemm_kernel.c_dtype)))
@@ -155,26 +155,28 @@ def epilogue_tma_store(
     `num_tiles_executed` grows by one with each call, so that the stages are used in turn.
     """
     kernel = gemm_kernel
-    sums = _Sums(kernel, epi_tidx, tCtAcc_base, tCgC_base, epi_tile, mma_tile_coord_mnl)
-    results = make_rmem_tensor(sums.registers.shape, kernel.c_dtype)
-    store, held, staged = epilogue_smem_copy_and_partition(kernel, sums.load, results, epi_tidx, sC)
-    pieces = group_modes(group_modes(sums.targets, 2), 0, 2)
-    boxes, targets = cpasync.tma_partition(tma_atom_c, 0, Layout(1), group_modes(sC, 0, 2), pieces)
+    acc = _Accumulator(kernel, epi_tidx, tCtAcc_base, tCgC_base, epi_tile, mma_tile_coord_mnl)
+    results = make_rmem_tensor(acc.registers.shape, kernel.c_dtype)
+    store, held, staged = epilogue_smem_copy_and_partition(kernel, acc.load, results, epi_tidx, sC)
+    subtiles = group_modes(group_modes(acc.targets, 2), 0, 2)
+    boxes, targets = cpasync.tma_partition(
+        tma_atom_c, 0, Layout(1), group_modes(sC, 0, 2), subtiles
+    )
     warps = kernel.epilogue_warp_id
     barrier = pipeline.NamedBarrier(kernel.epilog_sync_bar_id, arch.WARP_SIZE * len(warps))
-    sources = sums.wait(acc_pipeline, acc_consumer_state)
+    sources = acc.wait(acc_pipeline, acc_consumer_state)
     count = size(sources, 3)
-    for piece in range(count):
-        copy(sums.load, sources[None, None, None, piece], sums.registers)
-        if piece == count - 1:
+    for subtile in range(count):
+        copy(acc.load, sources[None, None, None, subtile], acc.registers)
+        if subtile == count - 1:
             _release(acc_pipeline, acc_consumer_state)
-        results.store(epilogue_op(sums.registers.load().to(kernel.c_dtype)))
-        stage = (num_tiles_executed * count + piece) % kernel.num_c_stage
+        results.store(epilogue_op(acc.registers.load().to(kernel.c_dtype)))
+        stage = (num_tiles_executed * count + subtile) % kernel.num_c_stage
         copy(store, held, staged[None, None, None, stage])
         arch.fence_view_async_shared()
         barrier.arrive_and_wait()
         with only_if(warp_idx == warps[0]):
-            copy(tma_atom_c, boxes[None, stage], targets[None, piece])
+            copy(tma_atom_c, boxes[None, stage], targets[None, subtile])
             c_pipeline.producer_commit()
             c_pipeline.producer_acquire()
         barrier.arrive_and_wait()

@@ -1,4 +1,4 @@
-"""Blackwell's MMA, which sums in tensor memory, and the copies to and from that memory."""
+"""Blackwell's MMA, which accumulates in TMEM, and the copies to and from that memory."""
 
 from ..modes import CtaGroup, OperandMajorMode
 from .copy import (

@@ -184,7 +184,7 @@ class Ld16x128bOp(LoadOp):
 
 
 class Ld16x256bOp(LoadOp):
-    """Four threads take pairs of columns of two lanes in turn, as a warp's MMA has its sums."""
+    """Four threads take pairs of columns of two lanes in turn, as in `mma.sync`'s accumulator."""
 
     _shape = "16x256b"
 

@@ -76,8 +76,8 @@ class MmaOp(atom.MmaOp):
     def __post_init__(self) -> None:
         self._require_among("the type of A", self.a_dtype, list(self._formats))
         self._require_among("the type of B", self.b_dtype, list(self._formats))
-        sums = (Float32,) if self.a_dtype is BFloat16 else self._accumulators
-        self._require_among(f"the accumulator for {self.a_dtype}", self.acc_dtype, sums)
+        acc_dtypes = (Float32,) if self.a_dtype is BFloat16 else self._accumulators
+        self._require_among(f"the accumulator for {self.a_dtype}", self.acc_dtype, acc_dtypes)
         self._require_among("cta_group", self.cta_group, list(CtaGroup))
         self._require_among("a_src", self.a_src, list(OperandSource))
         operands = ("A", self.a_dtype, self.a_major_mode), ("B", self.b_dtype, self.b_major_mode)

@@ -83,8 +83,8 @@ class MmaF16BF16Op(_SameInputsOp):
     """Float16 into Float16 or Float32, or BFloat16 into Float32; (16, 8, 8) or (16, 8, 16)."""
 
     def __post_init__(self) -> None:
-        sums = (Float16, Float32) if self.ab_dtype is Float16 else (Float32,)
-        self._check((Float16, BFloat16), sums, ((16, 8, 8), (16, 8, 16)))
+        acc_dtypes = (Float16, Float32) if self.ab_dtype is Float16 else (Float32,)
+        self._check((Float16, BFloat16), acc_dtypes, ((16, 8, 8), (16, 8, 16)))
 
 
 @dataclass(frozen=True)

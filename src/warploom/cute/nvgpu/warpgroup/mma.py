@@ -112,10 +112,10 @@ class MmaTrait(atom.MmaTrait):
         transposed = [mode is OperandMajorMode.MN for mode in (op.a_major_mode, op.b_major_mode)]
         types = op.acc_dtype.ir_type, op.a_dtype.ir_type, op.b_dtype.ir_type
         for k, n, m in product(range(depth), range(width), range(height)):
-            sums = _registers(d[None, m, n], written=True)
+            acc = _registers(d[None, m, n], written=True)
             rows = _registers(a[None, m, k], written=False) if in_registers else None
             descriptors = [b[0, n, k]] if in_registers else [a[0, m, k], b[0, n, k]]
-            Wgmma(op.shape_mnk[1], *types, sums, rows, *transposed)(
+            Wgmma(op.shape_mnk[1], *types, acc, rows, *transposed)(
                 *[descriptor.bits for descriptor in descriptors], True if k else accumulates
             )
 
@@ -167,8 +167,8 @@ class MmaOp(atom.MmaOp):
         inputs = list(self._accumulators)
         self._require_among("the type of A", self.a_dtype, inputs)
         self._require_among("the type of B", self.b_dtype, inputs)
-        sums = self._accumulators[self.a_dtype]
-        self._require_among(f"the accumulator for {self.a_dtype}", self.acc_dtype, sums)
+        acc_dtypes = self._accumulators[self.a_dtype]
+        self._require_among(f"the accumulator for {self.a_dtype}", self.acc_dtype, acc_dtypes)
         self._require_among("a_src", self.a_src, list(OperandSource))
         self._check_shape()
         for operand, mode in zip("AB", (self.a_major_mode, self.b_major_mode)):
