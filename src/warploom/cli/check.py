@@ -49,11 +49,12 @@ def check(
     settings += [("--multiprocessors", multiprocessors), ("--trace", trace)]
     settings += [("--allow", rule) for rule in allow or ()]
     common = [word for flag, value in settings if value is not None for word in (flag, str(value))]
-    common += [*["-m"] * is_module, *program]
+    common += ["-m", *program] if is_module else program
     schedules = list(islice(cycle(SCHEDULES), runs or len(SCHEDULES)))
     for number, schedule in enumerate(schedules):
         words = ["--simulate", "--seed", str(seed + number), "--schedule", schedule, *common]
-        status = _run([*["--perf"] * (perf and not number), *words], is_quiet=number > 0)
+        flags = ["--perf"] if perf and not number else []
+        status = _run([*flags, *words], is_quiet=number > 0)
         heading = f"run {number + 1} of {len(schedules)}, {schedule} schedule, seed {seed + number}"
         if status:
             outcome = "a finding" if status == FINDING_STATUS else f"exit status {status}"

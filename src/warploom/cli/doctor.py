@@ -170,7 +170,7 @@ def _gpus() -> Iterator[_Finding]:
             return
         count = 0
     if not count:
-        remedy = "unset CUDA_VISIBLE_DEVICES" * ("CUDA_VISIBLE_DEVICES" in os.environ)
+        remedy = "unset CUDA_VISIBLE_DEVICES" if "CUDA_VISIBLE_DEVICES" in os.environ else ""
         yield _Finding(
             _State.ABSENT, "GPU", "none is visible; kernels run on the simulator", remedy
         )
@@ -209,7 +209,7 @@ def _torch(driver: _Version | None) -> _Finding:
 
 
 def _torch_command(driver: _Version | None) -> str:
-    command = f"pip install {'--force-reinstall ' * bool(_installed('torch'))}torch"
+    command = f"pip install {'--force-reinstall ' if _installed('torch') else ''}torch"
     if driver and driver[0] < 13:
         return f"{command}, with the index for CUDA 12 that pytorch.org/get-started gives"
     return command

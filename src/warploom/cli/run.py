@@ -138,7 +138,7 @@ def _execute(program: Sequence[str], is_module: bool) -> None:
     name = program[0]
     sys.argv[:] = program
     # The first entry is the folder of whatever Python was started with, unless there is none.
-    sys.path[: not sys.flags.safe_path] = [
+    sys.path[: 0 if sys.flags.safe_path else 1] = [
         os.getcwd() if is_module else os.path.dirname(os.path.realpath(name))
     ]
     try:

@@ -275,7 +275,7 @@ def _inverse(name: str, what: str) -> Callable[..., Any]:
         ftz: bool = False,
         rounding: Any = None,
     ) -> Any:
-        return _arithmetic(name, [x], rounding, ftz or fastmath, name * bool(fastmath or approx))
+        return _arithmetic(name, [x], rounding, ftz or fastmath, name if fastmath or approx else "")
 
     return _named(name, f"{what}, rounded as the `RoundingMode` says unless `approx`", function)
 
@@ -311,7 +311,7 @@ def div(
     full: bool = False,
 ) -> Any:
     """Return `a / b`. `approx` gives zero for a divisor above 2**126, which `full` does not."""
-    approximation = "div.full" if full else "div" * bool(fastmath or approx)
+    approximation = "div.full" if full else ("div" if fastmath or approx else "")
     return _arithmetic("div", [a, b], rounding, ftz or fastmath, approximation)
 
 

@@ -71,7 +71,7 @@ class _Output:
         if not field.spec:
             self.value(field.value)
         elif is_number(field.value) and (spec := _SPEC.fullmatch(field.spec)):
-            flags = "-" * (spec["align"] == "<") + spec["flags"].removeprefix("-")
+            flags = ("-" if spec["align"] == "<" else "") + spec["flags"].removeprefix("-")
             is_general = "." in flags and not spec["letter"]
             self.number(field.value, flags, "g" if is_general else spec["letter"])
         else:

@@ -191,7 +191,8 @@ class TensorSSA(Immutable):
     @public_op
     def apply_op(self, op: Callable[[Any, Any], Any], other: Any, flip: bool = False) -> Any:
         """Return `op(self, other)` element by element, or with `flip`, `op(other, self)`."""
-        return _operator(op)[flip](self, other)
+        forward, reflected = _operator(op)
+        return reflected(self, other) if flip else forward(self, other)
 
     @public_op
     def reduce(self, op: ReductionOp, init_val: Any, reduction_profile: Any) -> Any:

@@ -10,7 +10,7 @@ from ..machine.lanes import as_bytes
 from ..machine.sync.mbarrier import Mbarrier
 from ..machine.tma import copies
 from .instruction import DeviceInstruction, Lanes, require
-from .spelling import one_of, vector, vector_type
+from .spelling import flag, one_of, vector, vector_type
 
 
 @dataclass(frozen=True)
@@ -41,10 +41,17 @@ class CopyAsync(DeviceInstruction):
 
     @property
     def operand_types(self) -> tuple[Type, ...]:
-        return (U32, U64, *[S32] * self.has_source_size, *[U64] * self.has_policy)
+        return (
+            U32,
+            U64,
+            *([S32] if self.has_source_size else []),
+            *([U64] if self.has_policy else []),
+        )
 
     def ptx(self, destination: str, source: str, *rest: str) -> str:
-        hints = ".L2::cache_hint" * self.has_policy + f".L2::{self.prefetch}B" * bool(self.prefetch)
+        hints = flag(".L2::cache_hint", self.has_policy) + (
+            f".L2::{self.prefetch}B" if self.prefetch else ""
+        )
         operands = ", ".join([f"[{destination}]", f"[{source}]", str(self.bytes), *rest])
         return f"{self.name}.shared.global{hints} {operands};"
 

@@ -92,7 +92,7 @@ class Reduce(DeviceInstruction):
 
     @property
     def _qualifiers(self) -> str:
-        type = reduction_type(self.operation, self.type) + "x2" * self.packed
+        type = reduction_type(self.operation, self.type) + ("x2" if self.packed else "")
         if self.count > 1:
             modifier, _, scalar = type.rpartition(".")
             type = f"{modifier}.v{self.count}.{scalar}"

@@ -10,7 +10,7 @@ from ..ir import PRED, S32, SM_90, U32, Type
 from ..machine import Waiting, Warp
 from ..machine.lanes import mask_of
 from .instruction import Collective, Lanes
-from .spelling import one_of
+from .spelling import flag, one_of
 
 
 @dataclass(frozen=True)
@@ -148,7 +148,7 @@ class ClusterBarrier(Collective):
         return U32.high if self.aligned else 0
 
     def ptx(self) -> str:
-        return f"{self.name}{'.aligned' * self.aligned};"
+        return f"{self.name}{flag('.aligned', self.aligned)};"
 
 
 @dataclass(frozen=True)
@@ -160,7 +160,7 @@ class ClusterArrive(ClusterBarrier):
 
     @property
     def name(self) -> str:
-        return f"barrier.cluster.arrive{'.relaxed' * self.relaxed}"
+        return f"barrier.cluster.arrive{flag('.relaxed', self.relaxed)}"
 
     def execute(self, warp: Warp) -> None:
         warp.block.cluster.barrier.arrive(warp, self.relaxed)

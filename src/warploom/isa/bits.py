@@ -10,7 +10,7 @@ import numpy as np
 from ..ir import S32, S64, U32, U64, Facts, Type, Value
 from .arithmetic import Binary, Unary
 from .instruction import Lanes, Pure, require
-from .spelling import one_of, qualifier
+from .spelling import flag, one_of, qualifier
 
 # For each special mode of `prmt`, the ordinary selector that each of its four selectors means.
 _PERMUTE_MODES = {
@@ -101,7 +101,7 @@ class FindBit(OnWords):
 
     @property
     def name(self) -> str:
-        return f"bfind{'.shiftamt' * self.from_top}.{self.type}"
+        return f"bfind{flag('.shiftamt', self.from_top)}.{self.type}"
 
     def compute(self, a: int) -> int:
         length = (~a if a < 0 else a).bit_length()
@@ -259,7 +259,8 @@ class DotProduct(OfThreeWords):
 
     def compute(self, a: int, b: int, total: int) -> int:
         def byte(word: int, place: int, signed: bool) -> int:
-            return (word >> place & 255 ^ 128 * signed) - 128 * signed
+            bits = word >> place & 255
+            return bits - 256 if signed and bits >= 128 else bits
 
         places = range(0, 32, 8)
         return total + sum(byte(a, at, self.a_signed) * byte(b, at, self.b_signed) for at in places)

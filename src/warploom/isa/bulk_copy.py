@@ -18,7 +18,7 @@ from ..machine.tma.map_cache import fetch_tensor_map
 from ..machine.tma.operands import box_of, check_run, global_run, shared_run
 from .atomic import combine, reduction_type
 from .instruction import DeviceInstruction, Lanes, require
-from .spelling import braced, one_of, qualifier
+from .spelling import braced, flag, one_of, qualifier
 
 _ON_MBARRIER = ".mbarrier::complete_tx::bytes"
 _INTEGERS = (U32, S32, U64, S64)
@@ -36,7 +36,7 @@ _REDUCIBLE = {
 
 
 def _hints(multicast: bool, has_policy: bool) -> str:
-    return ".multicast::cluster" * multicast + ".L2::cache_hint" * has_policy
+    return flag(".multicast::cluster", multicast) + flag(".L2::cache_hint", has_policy)
 
 
 class BulkInstruction(DeviceInstruction):
@@ -87,13 +87,19 @@ class BulkCopy(BulkInstruction):
 
     @property
     def name(self) -> str:
-        return f"cp{'.reduce' * bool(self.reduction)}.async.bulk"
+        return f"cp{flag('.reduce', self.reduction)}.async.bulk"
 
     @property
     def operand_types(self) -> tuple[Type, ...]:
         addresses = (self.destination.address_type, self.source.address_type)
-        barrier = [U32] * self.destination.is_shared
-        return (*addresses, S32, *barrier, *[U16] * self.multicast, *[U64] * self.has_policy)
+        barrier = [U32] if self.destination.is_shared else []
+        return (
+            *addresses,
+            S32,
+            *barrier,
+            *([U16] if self.multicast else []),
+            *([U64] if self.has_policy else []),
+        )
 
     def ptx(self, destination: str, source: str, size: str, *rest: str) -> str:
         signals = self.destination.is_shared
@@ -127,7 +133,7 @@ class BulkPrefetch(BulkInstruction):
 
     @property
     def operand_types(self) -> tuple[Type, ...]:
-        return (U64, S32, *[U64] * self.has_policy)
+        return (U64, S32, *([U64] if self.has_policy else []))
 
     def ptx(self, address: str, *rest: str) -> str:
         hint = _hints(False, self.has_policy)
@@ -160,7 +166,7 @@ class TensorCopy(BulkInstruction):
 
     def _tail(self, names: tuple[str, ...]) -> list[str]:
         """The operands that follow the box, the im2col offsets being a vector."""
-        return [braced(names[: self._offsets])] * self.im2col + [*names[self._offsets :]]
+        return ([braced(names[: self._offsets])] if self.im2col else []) + [*names[self._offsets :]]
 
 
 @dataclass(frozen=True)
@@ -182,7 +188,7 @@ class TensorLoad(TensorCopy):
 
     @property
     def name(self) -> str:
-        return f"cp.async.bulk.tensor{'.cta_group::2' * (self.cta_group == 2)}"
+        return f"cp.async.bulk.tensor{flag('.cta_group::2', self.cta_group == 2)}"
 
     @property
     def needs(self) -> Target | AnyOf:
@@ -190,14 +196,14 @@ class TensorLoad(TensorCopy):
 
     @property
     def operand_types(self) -> tuple[Type, ...]:
-        extras = [U16] * (self._offsets + self.multicast) + [U64] * self.has_policy
+        extras = [U16] * self._offsets + ([U16] if self.multicast else [])
+        extras += [U64] if self.has_policy else []
         return (U32, U64, *[S32] * self.rank, U32, *extras)
 
     def ptx(self, destination: str, tensor_map: str, *names: str) -> str:
-        mnemonic = (
-            f"cp.async.bulk.tensor.{self.rank}d.shared::cluster.global{'.im2col' * self.im2col}"
-        )
-        mnemonic += _ON_MBARRIER + ".cta_group::2" * (self.cta_group == 2)
+        mnemonic = f"cp.async.bulk.tensor.{self.rank}d.shared::cluster.global"
+        mnemonic += flag(".im2col", self.im2col)
+        mnemonic += _ON_MBARRIER + flag(".cta_group::2", self.cta_group == 2)
         mnemonic += _hints(self.multicast, self.has_policy)
         box = f"[{tensor_map}, {braced(names[: self.rank])}]"
         operands = [f"[{destination}]", box, f"[{names[self.rank]}]"]
@@ -226,15 +232,17 @@ class TensorStore(TensorCopy):
 
     @property
     def name(self) -> str:
-        return f"cp{'.reduce' * bool(self.reduction)}.async.bulk.tensor"
+        return f"cp{flag('.reduce', self.reduction)}.async.bulk.tensor"
 
     @property
     def operand_types(self) -> tuple[Type, ...]:
-        return (U64, *[S32] * self.rank, U32, *[U64] * self.has_policy)
+        return (U64, *[S32] * self.rank, U32, *([U64] if self.has_policy else []))
 
     def ptx(self, tensor_map: str, *names: str) -> str:
         mnemonic = f"{self.name}.{self.rank}d.global.shared::cta{qualifier(self.reduction)}"
-        mnemonic += f"{'.im2col_no_offs' * self.im2col}.bulk_group{_hints(False, self.has_policy)}"
+        mnemonic += (
+            f"{flag('.im2col_no_offs', self.im2col)}.bulk_group{_hints(False, self.has_policy)}"
+        )
         source, *policy = names[self.rank :]
         box = f"[{tensor_map}, {braced(names[: self.rank])}]"
         return f"{mnemonic} {', '.join([box, f'[{source}]', *policy])};"
@@ -260,10 +268,15 @@ class TensorPrefetch(TensorCopy):
 
     @property
     def operand_types(self) -> tuple[Type, ...]:
-        return (U64, *[S32] * self.rank, *[U16] * self._offsets, *[U64] * self.has_policy)
+        return (
+            U64,
+            *[S32] * self.rank,
+            *[U16] * self._offsets,
+            *([U64] if self.has_policy else []),
+        )
 
     def ptx(self, tensor_map: str, *names: str) -> str:
-        mnemonic = f"{self.name}.{self.rank}d.L2.global{'.im2col' * self.im2col}"
+        mnemonic = f"{self.name}.{self.rank}d.L2.global{flag('.im2col', self.im2col)}"
         box = f"[{tensor_map}, {braced(names[: self.rank])}]"
         operands = ", ".join([box, *self._tail(names[self.rank :])])
         return f"{mnemonic}{_hints(False, self.has_policy)} {operands};"
@@ -298,7 +311,7 @@ class BulkWait(BulkInstruction):
 
     @property
     def name(self) -> str:
-        return f"cp.async.bulk.wait_group{'.read' * self.read}"
+        return f"cp.async.bulk.wait_group{flag('.read', self.read)}"
 
     def ptx(self) -> str:
         return f"{self.name} {self.pending};"

@@ -39,6 +39,7 @@ from .arithmetic import Add, Mul, Sub, Unary, made_by
 from .instruction import Lanes, Pure, Text
 from .logic import Compare, Select
 from .rounding import finite
+from .spelling import flag
 
 _FP8 = (E4M3, E5M2)
 _SUB_BYTE = (E2M1, E2M3, E3M2)
@@ -69,7 +70,7 @@ def _first_with(type: Type) -> Target | AnyOf:
 
 def _narrowing(type: Type, d: str, low: str, high: str) -> str:
     """Return the `cvt` of two F32s to a pair of `type`."""
-    modifiers = ".rp.satfinite" if type is UE8M0 else f".rn{'.satfinite' * (type in _IN_A_BYTE)}"
+    modifiers = ".rp.satfinite" if type is UE8M0 else f".rn{flag('.satfinite', type in _IN_A_BYTE)}"
     mnemonic = f"cvt{modifiers}.{type}x2.f32"
     if type is E2M1:
         return f".reg .b8 byte; {mnemonic} byte, {high}, {low}; cvt.u16.u8 {d}, byte;"

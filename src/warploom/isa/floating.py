@@ -44,7 +44,7 @@ from .rounding import (
     rounded_fraction,
     saturated,
 )
-from .spelling import one_of
+from .spelling import flag, one_of
 
 _ARITIES = {"add": 2, "sub": 2, "mul": 2, "fma": 3, "div": 2, "rcp": 1, "sqrt": 1}
 _HALVES = (F16, BF16)
@@ -64,7 +64,8 @@ class Rounded(Unary):
     def __post_init__(self) -> None:
         one_of("the operation", self.operation, tuple(_ARITIES))
         divides = self.operation in ("div", "rcp", "sqrt")
-        one_of(f"the type of {self.operation}", self.type, (F32, F64, *_HALVES * (not divides)))
+        types = (F32, F64) if divides else (F32, F64, *_HALVES)
+        one_of(f"the type of {self.operation}", self.type, types)
         roundings = ("rn",) if self.type in _HALVES else ROUNDINGS
         one_of(f"the rounding of {self.type} arithmetic", self.rounding, roundings)
         require(not self.ftz or self.type in (F16, F32), f"{self.type} arithmetic has no ftz")
@@ -76,7 +77,7 @@ class Rounded(Unary):
 
     @property
     def name(self) -> str:
-        flags = ".ftz" * self.ftz + ".sat" * self.sat + ".relu" * self.relu
+        flags = flag(".ftz", self.ftz) + flag(".sat", self.sat) + flag(".relu", self.relu)
         return f"{self.operation}.{self.rounding}{flags}.{self.type}"
 
     @property
@@ -198,7 +199,7 @@ class FloatExtremum(Binary):
 
     @property
     def name(self) -> str:
-        flags = ".ftz" * self.ftz + ".NaN" * self.propagates_nan
+        flags = flag(".ftz", self.ftz) + flag(".NaN", self.propagates_nan)
         return f"{'max' if self.greater else 'min'}{flags}.{self.type}"
 
     def ptx(self, d: str, a: str, b: str) -> str:
@@ -251,7 +252,7 @@ class RoundedConvert(Conversion):
             rounding = f".{self.rounding}i"
         else:
             rounding = "" if source.is_float and source.bits < type.bits else f".{self.rounding}"
-        return f"cvt{rounding}{'.ftz' * self.ftz}.{type}.{source}"
+        return f"cvt{rounding}{flag('.ftz', self.ftz)}.{type}.{source}"
 
     @property
     def needs(self) -> Target:
@@ -306,7 +307,7 @@ class NarrowPair(Pure):
 
     @property
     def name(self) -> str:
-        flags = ".satfinite" * self.satfinite + ".relu" * self.relu
+        flags = flag(".satfinite", self.satfinite) + flag(".relu", self.relu)
         return f"cvt.{self.rounding}{flags}.{self.type}x2.f32"
 
     @property

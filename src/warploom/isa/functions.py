@@ -16,7 +16,7 @@ from ..ir import BF16, F16, F32, F64, SM_80, SM_90, Target, Type
 from .arithmetic import Unary
 from .instruction import Lanes, Text, require
 from .rounding import flushed, narrowed
-from .spelling import one_of
+from .spelling import flag, one_of
 
 
 def _rsqrt(x: Lanes) -> Lanes:
@@ -85,7 +85,7 @@ class Approximate(Unary):
     @property
     def name(self) -> str:
         stem = self.function if self.function == "div.full" else f"{self.function}.approx"
-        return f"{stem}{'.ftz' * self.ftz}.{self.type}"
+        return f"{stem}{flag('.ftz', self.ftz)}.{self.type}"
 
     @property
     def operand_types(self) -> tuple[Type, ...]:
@@ -128,7 +128,7 @@ class LibraryCall(Unary):
         return (self.type,) * (2 if self.function == "atan2" else 1)
 
     def cuda(self, *operands: Text) -> str:
-        return f"{self.function}{'f' * (self.type is F32)}({', '.join(operands)})"
+        return f"{self.function}{'f' if self.type is F32 else ''}({', '.join(operands)})"
 
     def evaluate(self, *operands: Lanes) -> Lanes:
         return narrowed(

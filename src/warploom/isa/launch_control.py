@@ -14,7 +14,7 @@ from ..ir import BLACKWELL_FAMILIES, PRED, S32, SM_100, U32, U64, AnyOf, Target
 from ..machine import Warp
 from ..machine.sync import launch_control
 from .instruction import DeviceInstruction, Lanes
-from .spelling import one_of
+from .spelling import flag, one_of
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class TryCancel(DeviceInstruction):
 
     def ptx(self, response: str, barrier: str) -> str:
         mnemonic = f"{self.name}.async.shared::cta.mbarrier::complete_tx::bytes"
-        mnemonic += ".multicast::cluster::all" * self.multicast
+        mnemonic += flag(".multicast::cluster::all", self.multicast)
         return f"{mnemonic}.b128 [{response}], [{barrier}];"
 
     def execute(self, warp: Warp, response: Lanes, barrier: Lanes) -> None:

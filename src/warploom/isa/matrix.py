@@ -34,7 +34,7 @@ from ..machine import Space, Warp
 from ..machine.lanes import as_bytes
 from ..machine.mma.formats import TF32_BITS
 from .instruction import Collective, Lanes, require
-from .spelling import braced, one_of
+from .spelling import braced, flag, one_of
 
 # For each kind of input: its types, the accumulators' types, and the shapes as (M, K).
 _KINDS = (
@@ -78,7 +78,7 @@ class MatrixTransfer(MatrixInstruction):
         one_of("the number of matrices", self.count, (1, 2, 4))
 
     def _mnemonic(self, stem: str) -> str:
-        return f"{stem}.sync.aligned.m8n8.x{self.count}{'.trans' * self.transpose}.shared.b16"
+        return f"{stem}.sync.aligned.m8n8.x{self.count}{flag('.trans', self.transpose)}.shared.b16"
 
     def _oriented(self, rows: Any) -> Any:
         matrices = rows.view(np.uint16).reshape(-1, 8, 8)
@@ -283,7 +283,9 @@ class Mma(MatrixInstruction):
 
     def ptx(self, *names: str) -> str:
         a, b = ("tf32" if type is F32 else type.name for type in (self.a, self.b))
-        types = f"{'.satfinite' * self.saturates}.{self.accumulator}.{a}.{b}.{self.accumulator}"
+        types = (
+            f"{flag('.satfinite', self.saturates)}.{self.accumulator}.{a}.{b}.{self.accumulator}"
+        )
         count = len(self.result_types)
         groups = (names[:count], *self._split(names[count:]))
         return f"{self.name}.row.col{types} {', '.join(map(braced, groups))};"

@@ -15,7 +15,7 @@ from ..machine import Space, Waiting, Warp
 from ..machine.lanes import flags_of, in_lane
 from ..machine.sync.mbarrier import Mbarrier
 from .instruction import DeviceInstruction, Lanes, require
-from .spelling import one_of
+from .spelling import flag, one_of
 
 _SCOPES = ("cta", "cluster")
 _ONE = np.int32(1)
@@ -85,7 +85,8 @@ class MbarrierArrive(MbarrierInstruction):
 
     @property
     def name(self) -> str:
-        return f"mbarrier.arrive{'_drop' * self.drops}{'.expect_tx' * self.expects_bytes}"
+        stem = "mbarrier.arrive_drop" if self.drops else "mbarrier.arrive"
+        return stem + flag(".expect_tx", self.expects_bytes)
 
     @property
     def operand_types(self) -> tuple[Type, ...]:
@@ -184,7 +185,9 @@ class PhaseQuery(MbarrierInstruction):
 
     @property
     def name(self) -> str:
-        return f"mbarrier.{'try' if self.suspends else 'test'}_wait{'.parity' * self.by_parity}"
+        return (
+            f"mbarrier.{'try' if self.suspends else 'test'}_wait{flag('.parity', self.by_parity)}"
+        )
 
     @property
     def needs(self) -> Target:

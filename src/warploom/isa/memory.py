@@ -25,7 +25,7 @@ from ..ir import (
 from ..machine import Space, Warp
 from ..machine.lanes import as_bytes
 from .instruction import DeviceInstruction, Instruction, Lanes, require
-from .spelling import SCOPES, one_of, qualifier, vector, vector_type
+from .spelling import SCOPES, flag, one_of, qualifier, vector, vector_type
 
 __all__ = [
     "CreatePolicy", "FromGeneric", "Load", "MapToBlock", "Prefetch", "Space", "Store", "ToGeneric",
@@ -102,9 +102,11 @@ class Transfer(Instruction):
 
     def _mnemonic(self, stem: str, coherence: str = "", prefetch: str = "") -> str:
         order = "" if self.order == "weak" else f".{self._ordering}{qualifier(self.scope)}"
-        order = ".mmio" * (self.order == "mmio") + order
+        order = flag(".mmio", self.order == "mmio") + order
         space = ".shared" if self.space is Space.SHARED else self.space.value
-        hints = qualifier(self.eviction, "L1::") + ".L2::cache_hint" * self.has_policy + prefetch
+        hints = (
+            qualifier(self.eviction, "L1::") + flag(".L2::cache_hint", self.has_policy) + prefetch
+        )
         moved = vector_type(self.type, self.count)
         return f"{stem}{order}{space}{qualifier(self.cache)}{coherence}{hints}{moved}"
 
@@ -137,11 +139,11 @@ class Load(Transfer):
     @property
     def name(self) -> str:
         prefetch = f".L2::{self.prefetch}B" if self.prefetch else ""
-        return self._mnemonic("ld", ".nc" * self.non_coherent, prefetch)
+        return self._mnemonic("ld", flag(".nc", self.non_coherent), prefetch)
 
     @property
     def operand_types(self) -> tuple[Type, ...]:
-        return (self.space.address_type, *[U64] * self.has_policy)
+        return (self.space.address_type, *([U64] if self.has_policy else []))
 
     @property
     def result_types(self) -> tuple[Type, ...]:
@@ -175,7 +177,11 @@ class Store(Transfer):
 
     @property
     def operand_types(self) -> tuple[Type, ...]:
-        return (self.space.address_type, *[self.type] * self.count, *[U64] * self.has_policy)
+        return (
+            self.space.address_type,
+            *[self.type] * self.count,
+            *([U64] if self.has_policy else []),
+        )
 
     @property
     def moved_operands(self) -> tuple[int, ...]:
@@ -235,9 +241,7 @@ class Prefetch(DeviceInstruction):
 
     @property
     def name(self) -> str:
-        return (
-            f"prefetch{self.space.value}.{self.level}{f'::{self.eviction}' * bool(self.eviction)}"
-        )
+        return f"prefetch{self.space.value}.{self.level}{flag(f'::{self.eviction}', self.eviction)}"
 
     def ptx(self, address: str) -> str:
         return f"{self.name} [{address}];"

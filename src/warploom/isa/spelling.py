@@ -20,6 +20,11 @@ def qualifier(choice: object, prefix: str = "") -> str:
     return f".{prefix}{choice}" if choice else ""
 
 
+def flag(modifier: str, is_set: object) -> str:
+    """Return a modifier such as ".ftz" if it is set, and otherwise nothing."""
+    return modifier if is_set else ""
+
+
 def braced(names: Sequence[str]) -> str:
     """Return registers as a vector, even one alone."""
     return f"{{{', '.join(names)}}}"

@@ -16,7 +16,7 @@ from ..machine.mma.descriptors import MatrixOperand
 from ..machine.mma.instruction_descriptor import Form
 from ..machine.mma.umma import Multiplication, Operands
 from .instruction import DeviceInstruction, Lanes, require
-from .spelling import braced, one_of, qualifier
+from .spelling import braced, flag, one_of, qualifier
 
 # For each kind, how many elements along K may share a scale.
 _SCALE_BLOCKS = {
@@ -97,7 +97,7 @@ class Umma(TensorCoreInstruction):
 
     @property
     def name(self) -> str:
-        return f"tcgen05.mma{'.sp' * self.sparse}"
+        return f"tcgen05.mma{flag('.sp', self.sparse)}"
 
     @property
     def needs(self) -> AnyOf:
@@ -109,8 +109,8 @@ class Umma(TensorCoreInstruction):
 
     @property
     def operand_types(self) -> tuple[Type, ...]:
-        words = self.sparse + 1 + 2 * bool(self.scale_block)
-        masks = 4 * self.cta_group * self.masks_lanes
+        words = (2 if self.sparse else 1) + (2 if self.scale_block else 0)
+        masks = 4 * self.cta_group if self.masks_lanes else 0
         return (U32, U32 if self.a_in_tmem else U64, U64, *[U32] * words, PRED, *[U32] * masks)
 
     def spelled_for(self, target: Target) -> Umma:
@@ -124,15 +124,18 @@ class Umma(TensorCoreInstruction):
             mnemonic += f".block_scale.scale_vec::{k // self.scale_block}X"
         elif self.scale_block:
             mnemonic += f".block_scale.block{self.scale_block}"
-        mnemonic += ".ashift" * self.shifts_a
-        mnemonic += f".collector::a::{self.collector}" * bool(self.collector)
+        mnemonic += flag(".ashift", self.shifts_a)
+        mnemonic += f".collector::a::{self.collector}" if self.collector else ""
         rest = iter(names)
         operands = [f"[{d}]", f"[{a}]" if self.a_in_tmem else a, b]
         operands += [f"[{next(rest)}]" for _ in range(self.sparse)] + [next(rest)]
-        operands += [f"[{next(rest)}]" for _ in range(2 * bool(self.scale_block))]
+        if self.scale_block:
+            operands += [f"[{next(rest)}]", f"[{next(rest)}]"]
         accumulates, *masks = rest
-        operands += [braced(masks)] * self.masks_lanes + [accumulates]
-        return f"{mnemonic} {', '.join(operands + [str(self.d_shift)] * bool(self.d_shift))};"
+        operands += ([braced(masks)] if self.masks_lanes else []) + [accumulates]
+        if self.d_shift:
+            operands.append(str(self.d_shift))
+        return f"{mnemonic} {', '.join(operands)};"
 
     def execute(self, warp: Warp, *operands: Lanes) -> None:
         form = Form(*[getattr(self, field) for field in Form._fields])
@@ -167,7 +170,7 @@ class CopyToTmem(TensorCoreInstruction):
         one_of("the source's format", self.source_format, (None, "b4x16_p64", "b6x16_p32"))
 
     def ptx(self, address: str, descriptor: str) -> str:
-        formats = f".b8x16.{self.source_format}" * bool(self.source_format)
+        formats = f".b8x16.{self.source_format}" if self.source_format else ""
         mnemonic = f"{self._mnemonic}.{self.shape}{qualifier(self.multicast)}{formats}"
         return f"{mnemonic} [{address}], {descriptor};"
 
@@ -196,11 +199,11 @@ class UmmaCommit(TensorCoreInstruction):
 
     @property
     def operand_types(self) -> tuple[Type, ...]:
-        return (U32, *[U16] * self.multicast)
+        return (U32, *([U16] if self.multicast else []))
 
     def ptx(self, barrier: str, *mask: str) -> str:
         mnemonic = f"{self._mnemonic}.mbarrier::arrive::one.shared::cluster"
-        mnemonic += ".multicast::cluster" * self.multicast
+        mnemonic += flag(".multicast::cluster", self.multicast)
         return f"{mnemonic}.b64 {', '.join([f'[{barrier}]', *mask])};"
 
     def execute(self, warp: Warp, *operands: Lanes) -> None:

@@ -16,7 +16,7 @@ from ..machine.lanes import as_bytes
 from ..machine.mma import tmem_transfers
 from ..machine.mma.tensor_memory import ALLOCATION_SIZES
 from .instruction import Collective, Lanes, require
-from .spelling import braced, one_of
+from .spelling import braced, flag, one_of
 
 # The registers of each thread for one repetition of a shape.
 _REGISTERS = {"32x32b": 1, "16x32bx2": 1, "16x64b": 1, "16x128b": 2, "16x256b": 4}
@@ -137,11 +137,11 @@ class TmemTransfer(TmemCollective):
         return tmem_transfers.fragments_of(self.shape, self.count, self.packed, self.half_offset)
 
     def _mnemonic(self, packing: str) -> str:
-        shape = f"{self.shape}.x{self.repeat}{f'.{packing}::16b' * self.packed}"
+        shape = f"{self.shape}.x{self.repeat}{flag(f'.{packing}::16b', self.packed)}"
         return f"{self.name}.sync.aligned.{shape}.b32"
 
     def _place(self, address: str) -> str:
-        return f"[{address}]" + f", {self.half_offset}" * (self.half_offset is not None)
+        return f"[{address}]" + (f", {self.half_offset}" if self.half_offset is not None else "")
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from ..machine.mma.descriptors import MatrixOperand
 from ..machine.mma.formats import TF32_BITS
 from ..machine.mma.warpgroup import Product
 from .instruction import Collective, Lanes, require
-from .spelling import one_of
+from .spelling import flag, one_of
 
 # The types that can be multiplied by one another, and the accumulators that each family has.
 _FAMILIES = {
@@ -103,12 +103,12 @@ class Wgmma(WarpgroupInstruction):
 
     def ptx(self, *names: str) -> str:
         inputs = f".{self.a_type}.{self.b_type}".replace("f32", "tf32")
-        shape = f"m64n{self.n}k{self.k}{'.satfinite' * self.saturate}"
+        shape = f"m64n{self.n}k{self.k}{flag('.satfinite', self.saturate)}"
         immediates = []
         if self.d_type is not S32:
             immediates += [-1 if negate else 1 for negate in (self.negate_a, self.negate_b)]
         if self.a_type.bits == 16:
-            immediates += [int(self.transpose_a)] * (not self.a) + [int(self.transpose_b)]
+            immediates += ([int(self.transpose_a)] if not self.a else []) + [int(self.transpose_b)]
         operands = ", ".join([*names, *map(str, immediates)])
         return f"{self.name}.sync.aligned.{shape}.{self.d_type}{inputs} {operands};"
 

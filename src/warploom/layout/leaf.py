@@ -76,7 +76,7 @@ def as_leaf(x: Any) -> Leaf:
     if isinstance(x, Integral) or _is_numpy_bool(x):
         return int(x)
     is_slice = isinstance(x, slice) or x is ...
-    hint = "; None keeps a whole mode, and local_tile takes a part of one" * is_slice
+    hint = "; None keeps a whole mode, and local_tile takes a part of one" if is_slice else ""
     raise LayoutError(f"expected an integer, got {x!r} of type {type(x).__name__}{hint}")
 
 

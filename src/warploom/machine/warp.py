@@ -182,5 +182,5 @@ class Warp:
             reporter.report(rule, self.site, *self._account(fault, lanes, also), hint)
 
     def _account(self, fault: str, lanes: int | None, also: str) -> tuple[str, list[str]]:
-        parts = [self.site.show(f"in {self.who(lanes)}"), *[also] * bool(also)]
+        parts = [self.site.show(f"in {self.who(lanes)}"), *([also] if also else [])]
         return f"{self.site.name} {fault}", parts

@@ -76,6 +76,6 @@ def _describe(group: list[_Sleeper]) -> str:
     if len(warps) == 1 and first.lanes != first.warp.alive:
         who = first.warp.who(first.lanes)
     if others := len({sleeper.warp.block for sleeper in group}) - 1:
-        who += f", and in {others} more block{'s' * (others > 1)}"
+        who += f", and in {others} more block{'s' if others > 1 else ''}"
     source = [f"    {site.location}: {site.location.text}"] if site.location else []
     return "\n".join([f"  {site.name} in {who}", *source, f"    {first.wait.explain()}"])

@@ -9,7 +9,7 @@ _DEFAULTS = {"normal_mean": 0.0, "normal_std": 1.0}
 
 def add_tensor_init_args(parser: ArgumentParser, supports_int_dtypes: bool = True) -> None:
     """Add `--init_normal`, `--normal_mean` and `--normal_std`, which the program then acts on."""
-    exception = "; integer types are still drawn as whole numbers" * supports_int_dtypes
+    exception = "; integer types are still drawn as whole numbers" if supports_int_dtypes else ""
     parser.add_argument(
         "--init_normal",
         action="store_true",

@@ -41,7 +41,7 @@ def convert(src: Any, dst: Any) -> None:
     run = whole_bytes_count(dst.element_type)
     if not ir.active() and run > 1:
         rows = [
-            extent if mode == dst.leading_dim else stride * (extent > 1)
+            extent if mode == dst.leading_dim else stride if extent > 1 else 0
             for mode, (extent, stride) in enumerate(zip(dst.shape, dst.stride))
         ]
         if dst.leading_dim is None or any(row % run for row in rows):

@@ -301,7 +301,7 @@ def get_smem_layout_atom_epi(
     layout: LayoutEnum, element_type: type[Numeric], epi_tile: Any
 ) -> SmemLayoutAtomKind:
     """Return the kind with the widest swizzle that divides the tile's contiguous runs."""
-    mode = epi_tile[layout.is_n_major_c()]
+    mode = epi_tile[1 if layout.is_n_major_c() else 0]
     run = flatten_to_tuple(getattr(mode, "shape", mode))[0]
     return SmemLayoutAtomKind[widest_atom(layout.mma_major_mode(), run * element_type.width // 8)]
 

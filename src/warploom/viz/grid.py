@@ -50,7 +50,7 @@ def picture_of(
     if grids:
         _Painter(canvas, grids).arrange(arrangement)
     canvas.notes(*notes)
-    paragraphs = [[title], *map(_table, grids), *[notes] * bool(notes)]
+    paragraphs = [[title], *map(_table, grids), *([notes] if notes else [])]
     return Picture(canvas.finish(), "\n\n".join(map("\n".join, paragraphs)))
 
 
@@ -62,7 +62,8 @@ def _table(grid: Grid) -> Iterator[str]:
     def line(label: str, rule: str, row: list[str]) -> str:
         return f"{label:>{margin}} {rule} {'  '.join(text.rjust(width) for text in row)}"
 
-    yield from [grid.heading] * bool(grid.heading)
+    if grid.heading:
+        yield grid.heading
     yield line("", " ", grid.columns)
     yield f"{'':{margin}} +{'-' * (len(grid.columns) * (width + 2) - 1)}"
     yield from (line(label, "|", row) for label, row in zip(grid.rows, texts))
@@ -97,7 +98,7 @@ class _Painter:
         left += self._margin
         if grid.heading:
             canvas.text(left, top + 6, grid.heading, is_bold=True)
-        top += 14 + LINE_HEIGHT * bool(grid.heading)
+        top += 14 + (LINE_HEIGHT if grid.heading else 0)
         xs = [left + column * width for column in range(len(grid.columns) + 1)]
         ys = [top + row * height for row in range(len(grid.rows) + 1)]
         for x, label in zip(xs, grid.columns):

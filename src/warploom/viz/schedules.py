@@ -92,7 +92,7 @@ class _Diagram:
 
     def _describe(self, key: Key) -> list[str]:
         program, resource = self._program, self._program.resources[key]
-        lines = [resource.name, *["work queue"] * resource.is_queue]
+        lines = [resource.name, *(["work queue"] if resource.is_queue else [])]
         if pipeline := resource.pipeline:
             lines.append(f"{pipeline.type.name}, {_count(pipeline.stages, 'stage')}")
         for region in resource.regions:
@@ -185,4 +185,4 @@ def _heading(block: Block) -> str:
 
 
 def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+    return f"{number} {noun}{'s' if number != 1 else ''}"

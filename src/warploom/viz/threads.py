@@ -86,14 +86,16 @@ def _mma(mma: TiledMma) -> Picture:
 
 
 def _title(tiled: TiledCopy | TiledMma, tile: tuple[int, ...]) -> str:
-    threads = f"{tiled.size} thread{'s' * (tiled.size > 1)}"
+    threads = f"{tiled.size} thread{'s' if tiled.size > 1 else ''}"
     return f"{type(tiled.op).__name__}: {threads} on {' x '.join(map(str, tile))}"
 
 
 def _picture(title: str, rows: list[list[Any]], *notes: str) -> Picture:
     cells = [cell for row in rows for grid in row if grid for line in grid.cells for cell in line]
     is_shared = any(cell.lines[0].endswith("+") for cell in cells)
-    return picture_of(title, rows, [*[_LEGEND] * bool(cells), *[_SHARED] * is_shared, *notes])
+    return picture_of(
+        title, rows, [*([_LEGEND] if cells else []), *([_SHARED] if is_shared else []), *notes]
+    )
 
 
 def _grid(heading: str, layout_tv: Layout, tile: Any) -> Grid:
@@ -106,5 +108,5 @@ def _cell(owners: list[tuple[int, int]]) -> Cell:
     (thread, value), threads = owners[0], sorted({thread for thread, _ in owners})
     # Lightness tells apart the threads that are 8 apart, which often are neighbours.
     fill = colour(hue_of(thread), 0.87 - 0.09 * (thread // 8 % 2))
-    lines = f"T{thread}{'+' * (len(threads) > 1)}", f"V{value}"
+    lines = f"T{thread}{'+' if len(threads) > 1 else ''}", f"V{value}"
     return Cell(lines, fill, spell_numbers("thread", threads))

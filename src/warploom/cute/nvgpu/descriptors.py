@@ -111,7 +111,7 @@ def make_descriptors(partition: Tensor, matrix: Matrix) -> Tensor:
         )
     leading, stride = strides
     low = ((pointer.address & _ADDRESS_MASK) >> 4) + (leading << 16)
-    version = _TCGEN05_VERSION * (matrix.reader != "WGMMA")
+    version = 0 if matrix.reader == "WGMMA" else _TCGEN05_VERSION
     iterator = DescriptorIterator(low, stride | version | _SWIZZLE_CODES[mode] << 29, matrix)
     steps = transform_leaf(in_units, rest.shape, rest.stride)
     return Tensor(iterator, Layout((1, *rest.shape), (0, *steps)))

@@ -51,7 +51,7 @@ def _field(name: str, value: Any, first: int, width: int, unit: int = 1) -> Any:
     if is_dynamic(value):
         return (assume(Int64(value), unit) // unit & (1 << width) - 1) << first
     if int(value) % unit or not 0 <= int(value) < unit << width:
-        steps = f", in steps of {unit}" * (unit > 1)
+        steps = f", in steps of {unit}" if unit > 1 else ""
         raise ValueError(f"`{name}` goes from 0 to {(unit << width) - unit}{steps}, not {value}")
     return int(value) // unit << first
 

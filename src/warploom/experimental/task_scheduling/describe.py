@@ -49,7 +49,8 @@ def describe_all(used: Iterable[Any]) -> tuple[dict[Any, Resource], dict[Any, Gr
                 pending += thing.members
         elif thing not in resources:
             resources[thing] = _resource(thing)
-            pending += [thing.pipeline_group] * (thing.pipeline_group is not None)
+            if thing.pipeline_group is not None:
+                pending.append(thing.pipeline_group)
     return resources, groups
 
 

@@ -21,4 +21,4 @@ class ScheduleWarning(UserWarning):
 
 def warn(cause: str, location: Location | None, hint: str = "") -> None:
     """Give a `ScheduleWarning` about a line of a schedule."""
-    warn_at(location, cause + f"\n  hint: {hint}" * bool(hint), ScheduleWarning)
+    warn_at(location, cause + (f"\n  hint: {hint}" if hint else ""), ScheduleWarning)

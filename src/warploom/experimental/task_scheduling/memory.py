@@ -161,7 +161,7 @@ class _Layout(Generic[A]):
         lines = [f"[{self._space}-layout] Memory Usage Report"]
         lines += [f"  {'Name':<28}{'Size':>8}{'Align':>7}{'Offset':>10}{'End':>9}", rule]
         for each in sorted(self._names, key=lambda each: each.offset):
-            name = each.name + " *" * (each in aliased)
+            name = each.name + (" *" if each in aliased else "")
             end = each.offset + each.size
             lines.append(f"  {name:<28}{each.size:>8}{each.alignment:>7}{each.offset:>10}{end:>9}")
         saved = 0
@@ -173,7 +173,7 @@ class _Layout(Generic[A]):
             sizes = [sum(each.size for each in phase) for phase in group]
             saved += sum(sizes) - max(sizes)
         lines += [rule, f"  Total:            {total:>8} {unit}"]
-        return "\n".join(lines + [f"  Saved (aliasing): {saved:>8} {unit}"] * bool(saved))
+        return "\n".join(lines + ([f"  Saved (aliasing): {saved:>8} {unit}"] if saved else []))
 
     def _add_all(self, resource: MemoryResource, allocations: Sequence[A]) -> None:
         self._require_open()

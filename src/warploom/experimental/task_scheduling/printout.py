@@ -121,6 +121,8 @@ def search_summary(program: Program, verdict: Verdict) -> Iterator[str]:
         f"{verdict.states} states explored in {verdict.scenarios} run(s) of up to "
         f"{verdict.longest_domain} iteration(s) and {verdict.most_tiles} tile(s): {found}"
     )
-    safe = "SAFE" + " if the tasks' run-time domains are equal" * verdict.assumes_equal_domains
+    safe = "SAFE"
+    if verdict.assumes_equal_domains:
+        safe += " if the tasks' run-time domains are equal"
     yield f"Result: {'UNSAFE' if verdict.errors else safe if verdict.is_proved else 'NOT PROVED'}"
     yield _RULE

@@ -124,7 +124,7 @@ def kind_of(value: Any) -> str:
         return "unassigned"
     text, name = repr(value), type(value).__name__
     plain = value is None or isinstance(value, str | Enum | tuple | Immutable)
-    return text if plain and len(text) <= 60 else f"a{'n' * (name[0] in 'AEIOaeio')} {name}"
+    return text if plain and len(text) <= 60 else f"a{'n' if name[0] in 'AEIOaeio' else ''} {name}"
 
 
 def common_type(numbers: Sequence[Scalar]) -> type[Numeric] | None:

@@ -78,7 +78,7 @@ def _commit(s: Statement) -> None:
     s.choice(["mbarrier::arrive::one"])
     s.choice(["b64"])
     commit = tcgen05.UmmaCommit(_group(s), s.flag("multicast::cluster"))
-    commit(shared_address(s, s.space()), *s.read_all([U16] * commit.multicast))
+    commit(shared_address(s, s.space()), *s.read_all([U16] if commit.multicast else []))
 
 
 def _tcgen05(s: Statement) -> None:

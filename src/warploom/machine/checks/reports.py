@@ -40,7 +40,7 @@ class Reporter:
         """Return the exception for a broken rule."""
         run = f"seed {self._options.seed}, {self._options.schedule} schedule"
         footer = f"  kernel {self._kernel}, rule {rule}, {run}"
-        lines = [summary, *parts, *[f"  hint: {hint}"] * bool(hint), footer]
+        lines = [summary, *parts, *([f"  hint: {hint}"] if hint else []), footer]
         return RULES[rule].error("\n".join(lines), rule)
 
     def is_silent(self, rule: str, site: Site) -> bool:

@@ -71,7 +71,7 @@ def refuse(warp: Warp, space: Space, start: int, size: int, writing: bool, lanes
     warp.fail(
         "out-of-bounds",
         fault,
-        "a peer's memory needs a shared::cluster access" * (rank < len(blocks)),
+        ("a peer's memory needs a shared::cluster access" if rank < len(blocks) else ""),
         lanes,
     )
 

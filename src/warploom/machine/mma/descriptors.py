@@ -73,7 +73,8 @@ class MatrixOperand(NamedTuple):
         """What is wrong with the descriptor, if anything is."""
         descriptor, swizzle = self.descriptor, self.swizzle
         has_wide_atoms = swizzle is SwizzleMode.BYTES_128_ATOM_32
-        defined = _DEFINED_BITS | _VERSION * self.is_tcgen05 | _WIDE_ATOMS * has_wide_atoms
+        defined = _DEFINED_BITS | (_VERSION if self.is_tcgen05 else 0)
+        defined |= _WIDE_ATOMS if has_wide_atoms else 0
         if descriptor & ~defined:
             return f"sets the reserved bits {descriptor & ~defined:#x}"
         if self.is_tcgen05 and not descriptor & _VERSION:

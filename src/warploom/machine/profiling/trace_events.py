@@ -67,7 +67,7 @@ def write_trace(path: str | os.PathLike[str], spans: Sequence[Span], left_out: i
     blocks: dict[tuple[int, ...], list[Span]] = {(): []}
     for span in spans:
         blocks.setdefault(_track(span).block, []).append(span)
-    launches = "launches" + f" (the first {left_out:,} spans are left out)" * bool(left_out)
+    launches = "launches" + (f" (the first {left_out:,} spans are left out)" if left_out else "")
     events = (
         event | {"pid": number}
         for number, block in enumerate(sorted(blocks), 1)
@@ -76,7 +76,7 @@ def write_trace(path: str | os.PathLike[str], spans: Sequence[Span], left_out: i
     with open(path, "w", encoding="utf-8") as file:
         file.write('{"traceEvents": [')
         for number, event in enumerate(events):
-            file.write(f"{',' * bool(number)}\n{json.dumps(event)}")
+            file.write(f"{',' if number else ''}\n{json.dumps(event)}")
         file.write("\n]}\n")
 
 

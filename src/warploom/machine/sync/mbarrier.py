@@ -150,7 +150,7 @@ class Mbarrier:
         if arrivals > phase.pending:
             warp.report(
                 "too-many-arrivals",
-                f"makes {arrivals} arrival{'s' * (arrivals > 1)} on {self}, but phase "
+                f"makes {arrivals} arrival{'s' if arrivals > 1 else ''} on {self}, but phase "
                 f"{phase.number} expects only {phase.pending} more of its {phase.arrivals}",
                 "every lane that runs it arrives: elect one, or initialise with their number"
                 if phase.pending

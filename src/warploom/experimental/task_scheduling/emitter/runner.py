@@ -196,7 +196,7 @@ class Runner:
         assert loop is not None
         assert loop.skip_if is not None
         takes_queue = len(inspect.signature(loop.skip_if).parameters) == 2
-        return loop.skip_if(*[loop.queue] * takes_queue, tile)
+        return loop.skip_if(loop.queue, tile) if takes_queue else loop.skip_if(tile)
 
     def _tiles(self, loop: TileLoop, info: StageInfo) -> None:
         def visit(tile: Any) -> None:

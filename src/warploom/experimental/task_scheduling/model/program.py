@@ -80,7 +80,7 @@ class PipelineSpec:
     def multicast_peers(self) -> int:
         """How many blocks, with this one, copy into a stage."""
         (_, m, n, _), (same_m, same_n) = self.cluster, self.multicast
-        return 1 + (n - 1) * bool(same_m) + (m - 1) * bool(same_n)
+        return 1 + (n - 1 if same_m else 0) + (m - 1 if same_n else 0)
 
     def arrives_at(self, side: Side) -> Action:
         """Return the step at which a side is counted."""

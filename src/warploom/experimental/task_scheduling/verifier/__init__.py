@@ -114,7 +114,7 @@ class _Search:
     def _try(self, scenario: Scenario, must_fit: bool = True) -> Finding | None:
         verdict = self._verdict
         least = scenario.tiles * max(scenario.trips.values())
-        if verdict.states * must_fit + least > self._max_states:
+        if (verdict.states if must_fit else 0) + least > self._max_states:
             raise _OutOfStates
         verdict.scenarios += 1
         verdict.longest_domain = max(verdict.longest_domain, *scenario.trips.values())
@@ -155,7 +155,7 @@ class _Search:
         for key, condition in scenario.conditions.items():
             name = key[-1] if isinstance(key, tuple) and len(key) == 3 else key
             facts.append(f"{name} is {', '.join(map(str, condition.pattern))}")
-        cause = finding.cause + f"\n  in a run where {'; '.join(facts)}" * bool(facts)
+        cause = finding.cause + (f"\n  in a run where {'; '.join(facts)}" if facts else "")
         if scenario.is_edge:
             doubt = "not proved for a run-time domain that is empty"
         elif self._scenarios.is_guesswork and finding.check not in ("bracketing", "dma-order"):

@@ -156,7 +156,9 @@ class Scenarios:
             yield whole
             return
         for cut in (spare * period, (spare - 1) * period):
-            trips = {task: n - cut * (task in self._extents) for task, n in whole.trips.items()}
+            trips = {
+                task: n - cut if task in self._extents else n for task, n in whole.trips.items()
+            }
             yield dataclasses.replace(whole, trips=trips, is_abridged=True)
 
     def _tile_counts(self, sized: Scenario) -> list[int]:
