@@ -137,8 +137,13 @@ def compile_forms(target, instructions):
 
 def assemble(target, instructions):
     """Return how many of the instructions that the target has were assembled."""
-    available = [each for each in instructions if target.includes(each.needs)]
-    assert compile_forms(target, available).cubin
+    available = []
+
+    def forms():  # Some declare registers, so they are made while the kernel is built.
+        available.extend(each for each in instructions if target.includes(each.needs))
+        yield from available
+
+    assert compile_forms(target, forms()).cubin
     return len(available)
 
 

@@ -99,6 +99,4 @@ class AssertFail(Trap):
 class Refuse(Trap):
     """A `Trap` of host code for arguments that it can't take. It raises ValueError."""
 
-    @property
-    def runs_on_device(self) -> bool:
-        return False
+    runs_on_device = False
