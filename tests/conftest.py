@@ -17,6 +17,7 @@ from warploom import ir, runtime
 @pytest.fixture(scope="session", autouse=True)
 def _compile_cache(tmp_path_factory):
     """Keep the tests out of the user's own cache, unless a folder is asked for."""
+    os.environ.setdefault("WARPLOOM_COMPILE_WORKERS", "0")  # A test gets the config that it ranks.
     os.environ.setdefault("WARPLOOM_CACHE_DIR", str(tmp_path_factory.mktemp("kernels")))
 
 

@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 
 from warploom import operators as ops
-from warploom.operators import choice
+from warploom.operators import dispatcher
 
 BF16, E4M3, E5M2 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2
 POISON = 96  # Every type holds it.
@@ -86,6 +86,6 @@ def convolved(x, weight, stride=1, padding=0, dilation=1):
 
 def without_hopper():
     """A context in which one-line calls take the sm_80 kernel, which is far quicker to trace."""
-    return choice.chosen_by(
+    return dispatcher.chosen_by(
         lambda _, ranked: next(x for x in ranked if x.designed_for_min_cc == 80)
     )

@@ -41,7 +41,7 @@ DOCUMENTED = {
 }
 # Members that warploom's packages share with each other, by the class that defines them.
 SHARED = {
-    "CompiledFunction": "build relocatable run",
+    "CompiledFunction": "build run",
     "CompiledKernel": "compile",
     "Decorated": "annotations bind body is_kernel location signature symbol",
     "JitFunction": "specialise",
@@ -50,7 +50,7 @@ SHARED = {
     "NumericMeta": "ir_type",
     "Option": "flag",
     "Pointer": "address address_of array byte_of column_of space",
-    "ProductArguments": "bound_epilogue launch_key layout_key",
+    "ProductArguments": "bound_epilogue",
     "SymInt": "dynamic",
     "Tensor": "view",
     "TensorWrapper": "laid_out passed_as read_as view",

@@ -60,7 +60,7 @@ if TYPE_CHECKING:
         Uint32,
         Uint64,
     )
-    from .operators import conv, grouped_matmul, matmul
+    from .operators import conv, grouped_matmul, matmul, warmup
     from .runtime import simulate
 else:
     __getattr__, __dir__ = on_demand(__name__)
@@ -77,5 +77,5 @@ __all__ = [
     "TFloat32", "Uint8", "Uint16", "Uint32", "Uint64", "Uint128", "Vector", "WarploomError", "all_",
     "any_", "const_expr", "conv", "cute", "dtype", "full", "grouped_matmul", "inttoptr",
     "make_array_view", "matmul", "max", "min", "pipeline", "range", "range_constexpr", "simulate",
-    "testing", "utils",
+    "testing", "utils", "warmup",
 ]  # fmt: skip

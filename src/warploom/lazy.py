@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import ast
 import sys
+import time
 from collections.abc import Callable
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
+
+#: When the package was imported. A file that is newer may not be what this process runs.
+IMPORTED_NS = time.time_ns()
 
 
 def on_demand(package: str) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:

@@ -21,8 +21,8 @@ from warploom.isa.floating import (
 )
 from warploom.isa.rounding import ROUNDINGS
 
-SUMS = ("add", "sub", "mul", "fma")
-OPERATIONS = (*SUMS, "div", "rcp", "sqrt")
+ACCUM = ("add", "sub", "mul", "fma")
+OPERATIONS = (*ACCUM, "div", "rcp", "sqrt")
 
 
 def _rounded(i):
@@ -32,9 +32,9 @@ def _rounded(i):
 def test_rounded_arithmetic(device):
     forms = [Rounded(t, name, r) for t in (F32, F64) for name in OPERATIONS for r in ROUNDINGS]
     forms += [Rounded(F32, name, r, ftz=True) for name in OPERATIONS for r in ("rn", "rp")]
-    forms += [Rounded(type, name, sat=True) for type in (F16, F32) for name in SUMS]
-    forms += [Rounded(F16, name, ftz=True) for name in SUMS]
-    forms += [Rounded(BF16, name) for name in SUMS]
+    forms += [Rounded(type, name, sat=True) for type in (F16, F32) for name in ACCUM]
+    forms += [Rounded(F16, name, ftz=True) for name in ACCUM]
+    forms += [Rounded(BF16, name) for name in ACCUM]
     forms += [Rounded(type, "fma", relu=True) for type in (F16, BF16)]
     check(device, list(map(_rounded, forms)))
 
@@ -45,7 +45,7 @@ def test_arithmetic_on_pairs(blackwell):
         half = len(i.operand_types) // 2
         return Case(i, lambda *numbers: (one(*numbers[:half]), one(*numbers[half:])))
 
-    forms = [RoundedPair(name, *flags) for name in SUMS for flags in (("rn",), ("rp", True))]
+    forms = [RoundedPair(name, *flags) for name in ACCUM for flags in (("rn",), ("rp", True))]
     check(blackwell, list(map(case, forms)))
 
 

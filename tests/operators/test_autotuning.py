@@ -9,7 +9,7 @@ from products import integers
 from warploom import matmul
 from warploom import operators as ops
 from warploom.operators import autotuning
-from warploom.operators.providers.cutedsl.gemm import KernelOperator
+from warploom.operators.dispatcher import calling
 
 A = integers((16, 32))
 
@@ -23,10 +23,13 @@ def used(monkeypatch):
         launched.append(f"timed {len(operators)}")
         return [autotuning.Timing(operators[2], 1.0)]
 
+    def launch(args, problem, device, family, config):
+        launched.append(repr(family._member(args, problem, config)))
+
     monkeypatch.setattr(autotuning, "time_operators", times)
     monkeypatch.setattr(autotuning, "_can_time", lambda args, device: True)
     monkeypatch.setattr(autotuning, "_is_capturing", lambda: False)
-    monkeypatch.setattr(KernelOperator, "bind", lambda self, *_: launched.append(repr(self)))
+    monkeypatch.setattr(calling, "simulate", launch)
     return launched
 
 
@@ -141,4 +144,4 @@ def test_tuning_leaves_a_sum_in_place_right(tmp_path, capfd):
     with ops.autotune(2, folder=tmp_path):
         matmul(a, a, out, lambda accum, C: accum + C, C=out)
     assert out.eq(65).all() and len(list(tmp_path.glob("*.json"))) == 1
-    assert "Tuning 64x64x64" in capfd.readouterr().err
+    assert "Tuning this 64x64x64" in capfd.readouterr().err

@@ -16,10 +16,10 @@ from products import (
     without_hopper,
 )
 
-from warploom import SimulationError, conv, cute, grouped_matmul, matmul
+from warploom import SimulationError, conv, grouped_matmul, matmul
 from warploom import operators as ops
 from warploom.operators.fusion.activation import relu
-from warploom.operators.providers.cutedsl.gemm import KernelOperator, family
+from warploom.operators.providers.cutedsl.gemm import GemmOperator
 
 
 @pytest.fixture
@@ -90,22 +90,6 @@ def test_torch_tensors_within_rounding(device):
         assert (product.cpu().float() - expected).norm() < 3e-3 * expected.norm()
 
 
-def test_a_new_m_compiles_only_if_the_tile_changes(device, monkeypatch):
-    compiled, configs, bind, compile = [], set(), KernelOperator.bind, cute.compile
-
-    def noted_bind(self, *args):
-        configs.add(self.config)
-        return bind(self, *args)
-
-    monkeypatch.setattr(family, "_compiled", {})
-    monkeypatch.setattr(KernelOperator, "bind", noted_bind)
-    monkeypatch.setattr(cute, "compile", lambda *a, **k: compiled.append(a) or compile(*a, **k))
-    b = device.put(integers((32, 16)))
-    for m in (1, 2, 5, 8, 13):
-        matmul(device.put(integers((m, 32))), b)
-    assert len(compiled) == len(configs) < 5
-
-
 @pytest.mark.usefixtures("either_kernel")
 def test_an_epilogue_with_new_numbers_and_in_place(device):
     def epilogue(accum, alpha, C):
@@ -147,7 +131,7 @@ def test_no_k_gives_zeros_through_the_epilogue(device):
 
 
 def test_no_rows_launch_nothing(device, monkeypatch):
-    monkeypatch.setattr(KernelOperator, "_compiled_for", None)
+    monkeypatch.setattr(GemmOperator, "build", None)
     assert matmul(device.put(integers((0, 8))), device.put(integers((8, 8)))).shape == (0, 8)
 
 
@@ -218,8 +202,23 @@ def test_other_libraries_and_backward_strides(simulator):
     a, out = integers((8, 8), np.float16)[::-1], np.zeros((8, 8), np.float16)[:, ::-1]
     matmul(Foreign(a), Foreign(a), Foreign(out))
     np.testing.assert_array_equal(out, exact(a, a))
-    with pytest.raises(TypeError, match="`out` must be given"):
-        matmul(Foreign(a), Foreign(a))
+
+
+def test_another_library_gets_a_result_and_a_workspace(device):
+    a, b = integers((16, 8192), np.float16), integers((16, 8192), np.float16, seed=1).T
+    for _ in range(2):
+        result = matmul(Foreign(device.put(a)), Foreign(device.put(b)), out_dtype=np.float32)
+        np.testing.assert_array_equal(torch.from_dlpack(result).cpu(), exact(a, b))
+
+
+@pytest.mark.gpu
+def test_cupy_in_a_stream_of_its_own():
+    cupy = pytest.importorskip("cupy")
+    a, b = integers((40, 8192), np.float16), integers((64, 8192), np.float16, seed=1).T
+    with cupy.cuda.Stream(non_blocking=True):
+        for m in (16, 16, 40):
+            result = matmul(cupy.asarray(a[:m]), cupy.asarray(b.T).T, out_dtype=np.float32)
+            np.testing.assert_array_equal(result.get(), exact(a[:m], b))
 
 
 SQUARE = integers((16, 16))

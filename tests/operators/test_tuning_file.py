@@ -10,6 +10,7 @@ import torch
 from cuda.bindings import driver as cuda
 from runtime.conftest import fresh_driver, gpu  # noqa: F401
 from runtime.fake_driver import OK
+from runtime.fake_tensors import on_fake_gpu
 
 import warploom
 from warploom import operators as ops
@@ -19,17 +20,8 @@ STORED = Path(__file__).parents[1] / "data" / "autotune-v1.json"
 CONTENT = json.loads(STORED.read_text())
 
 
-class OnGpu(torch.Tensor):
-    """Says that it is on the fake driver's first GPU, which never reads it."""
-
-    is_cpu, is_cuda = False, True
-
-    def get_device(self):
-        return 0
-
-
 def on_gpu(*shape, dtype=torch.bfloat16):
-    return torch.empty(shape, dtype=dtype).as_subclass(OnGpu)
+    return on_fake_gpu(torch.empty(shape, dtype=dtype))
 
 
 def dense(m, n, k):
@@ -38,7 +30,7 @@ def dense(m, n, k):
 
 
 def grouped():
-    a, b, out = on_gpu(512, 256), on_gpu(4, 512, 256).mT, on_gpu(512, 512)
+    a, b, out = on_gpu(512, 256), on_fake_gpu(on_gpu(4, 512, 256).mT), on_gpu(512, 512)
     ends = on_gpu(4, dtype=torch.int32)
     args = ops.GroupedGemmArguments(a, b, out, torch.float32, offsets=ends)
     return lambda: warploom.grouped_matmul(a, b, ends, out), args

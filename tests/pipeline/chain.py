@@ -13,7 +13,7 @@ from warploom.isa.tcgen05 import CopyToTmem, Umma
 from warploom.isa.tensor_memory import AllocateTmem, FreeTmem, LoadTmem, RelinquishTmem, WaitTmem
 
 ROWS, COLUMNS, DEPTH = 128, 32, 16  # Of a block's tile, in one step.
-STAGES, STEPS, SUMS = 2, 3, 2
+STAGES, STEPS, ACCUM = 2, 3, 2
 LOADER, WRITER, COPIER, MULTIPLIER, ASKER = range(4, 9)  # The warps after those that store.
 A_COLUMNS, TMEM_COLUMNS = DEPTH // 2, 128
 ROW_BYTES = 2 * DEPTH
@@ -134,7 +134,7 @@ class Chain:
         return descriptor(self.a_stages + stage * ROWS * DEPTH, swizzle=0)
 
     def _a_at(self, stage):
-        return (self.tmem_word.load() + Uint32(SUMS * COLUMNS + stage * A_COLUMNS)).ir
+        return (self.tmem_word.load() + Uint32(ACCUM * COLUMNS + stage * A_COLUMNS)).ir
 
 
 def descriptor(pointer, swizzle):

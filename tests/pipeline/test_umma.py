@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from experimental.task_scheduling.support import bulk_load
-from pipeline.chain import COPIER, LOADER, MULTIPLIER, STAGES, STEPS, SUMS, WRITER, check
+from pipeline.chain import ACCUM, COPIER, LOADER, MULTIPLIER, STAGES, STEPS, WRITER, check
 
 import warploom
 from warploom import Int32, cute, pipeline, utils
@@ -25,7 +25,7 @@ def make_rings(chain):
         ring(pipeline.PipelineTmaUmma, STAGES, 1, 1, **loads),
         ring(pipeline.PipelineAsyncUmma, STAGES, chain.pair, 1),
         ring(pipeline.PipelineUmmaUmma, STAGES, 1, 1),
-        ring(pipeline.PipelineUmmaAsync, SUMS, 1, 4 * chain.pair),
+        ring(pipeline.PipelineUmmaAsync, ACCUM, 1, 4 * chain.pair),
     )
 
 

@@ -3,7 +3,8 @@ import torch
 from cuda.bindings import driver as cuda
 from runtime.fake_driver import FakeDriver
 
-from warploom.runtime import driver, modules, places, properties, simulated
+from warploom.operators.dispatcher import library
+from warploom.runtime import driver, modules, places, plans, properties, simulated
 
 _REMEMBERED = (
     driver.load,
@@ -27,10 +28,16 @@ def cache_folder(tmp_path, monkeypatch):
 @pytest.fixture
 def fresh_driver(monkeypatch):
     """Forget what was learnt from the driver, before and after the test."""
-    for function in _REMEMBERED:
-        function.cache_clear()
+    _forget()
     monkeypatch.setattr(simulated, "_has_warned", False)
+    monkeypatch.setattr(library, "_loaded", {})
+    monkeypatch.setattr(library, "_in_background", {})
     yield
+    _forget()
+
+
+def _forget():
+    plans.clear()
     for function in _REMEMBERED:
         function.cache_clear()
 

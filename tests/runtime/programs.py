@@ -2,6 +2,7 @@
 
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 from warploom import ir
 from warploom.errors import Location
@@ -117,3 +118,9 @@ def prefetching(encoder=None):
 def on_gpu(gpu, array, device=0):
     """The view of a flat array that the fake driver holds."""
     return ArrayView(gpu.allocate(array, device), array.shape, (1,), array.dtype.name, device)
+
+
+def planned(program, place, views, numbers):
+    """Return a function that makes a program's launches, or None if it does more than launch."""
+    prepared = program.prepare(place, views, numbers)
+    return prepared and partial(*prepared)

@@ -1,5 +1,5 @@
 import pytest
-from runtime.programs import GPU, SIMULATOR, empty, host, kernel, use
+from runtime.programs import GPU, SIMULATOR, empty, host, kernel, planned, use
 
 from warploom import ir
 from warploom.errors import CompileError
@@ -54,7 +54,7 @@ def test_limits_are_the_targets(no_gpu):
 
 @pytest.mark.parametrize("grid", [(0, 1, 1), (4, 0, 1), (1, 1, 0)])
 def test_an_empty_grid_launches_nothing(gpu, grid):
-    empty(grid=grid).plan(GPU, [], [])()
+    planned(empty(grid=grid), GPU, [], [])()
     assert not gpu.launches
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from runtime.programs import GPU, SIMULATOR, empty, host, kernel, on_gpu, scale, use
+from runtime.programs import GPU, SIMULATOR, empty, host, kernel, on_gpu, planned, scale, use
 
 from warploom import ir
 from warploom.ir import F32, S32, U64
@@ -27,7 +27,7 @@ def test_host_code_computes_in_its_types(gpu, place):
     assert program.run(place, [], [2**31 - 1, tenth]) == (-(2**31), float(np.float32(tenth) * 3))
     signs = [math.copysign(1, program.run(place, [], [0, zero])[1]) for zero in (0.0, -0.0)]
     assert signs == [1, -1]
-    assert program.plan(place, [], [0, 0.0]) is None
+    assert planned(program, place, [], [0, 0.0]) is None
     assert program.host_source.startswith("def host_program(")
 
 
@@ -36,7 +36,7 @@ def test_faults_in_host_code_show_the_line():
     with pytest.raises(ZeroDivisionError, match=r"Div\(S32\)\(7, a\)"):
         divide.run(SIMULATOR, [], [0])
     with pytest.raises(AssertionError, match=r"(?s)too big.*test_executable\.py"):
-        host([], lambda: Trap("too big")()).plan(GPU, [], [])
+        planned(host([], lambda: Trap("too big")()), GPU, [], [])
 
 
 def test_a_loop_of_launches_is_planned_in_order(gpu):
@@ -49,7 +49,7 @@ def test_a_loop_of_launches_is_planned_in_order(gpu):
                 use(*loop.results)
 
     gpu.parameter_sizes = (1,)
-    host([S32], body).plan(GPU, [], [3])()
+    planned(host([S32], body), GPU, [], [3])()
     assert [each.arguments[0][0] for each in gpu.launches] == [0, 1, 2]
 
 
@@ -60,7 +60,7 @@ def test_host_code_that_prints_is_not_planned(gpu, capsys):
             pass
 
     program = host([S32], body)
-    assert program.plan(GPU, [], [4]) is None
+    assert planned(program, GPU, [], [4]) is None
     program.run(GPU, [], [4])
     assert capsys.readouterr().out == "a is 4\n"
     assert len(gpu.launches) == 1
@@ -69,7 +69,7 @@ def test_host_code_that_prints_is_not_planned(gpu, capsys):
 def test_the_simulator_has_no_plans_and_builds_nothing(cache_folder):
     program = empty()
     program.build(SIMULATOR)
-    assert program.plan(SIMULATOR, [], []) is None
+    assert planned(program, SIMULATOR, [], []) is None
     assert not cache_folder.exists()
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from cuda.bindings import driver as cuda
 from runtime.fake_driver import PRIMARY
-from runtime.programs import GPU, empty, host, kernel, on_gpu, prefetching, scale, use
+from runtime.programs import GPU, empty, host, kernel, on_gpu, planned, prefetching, scale, use
 
 from warploom import ir
 from warploom.ir import S32, U64
@@ -18,7 +18,7 @@ SECOND_GPU = Place(1, ir.SM_90A)
 
 def test_a_plan_launches_only_when_called_and_as_often(gpu):
     gpu.parameter_sizes = (8, 8, 4)
-    plan = scale().plan(GPU, [], [0x100, 0x200, 1.5, 48])
+    plan = planned(scale(), GPU, [], [0x100, 0x200, 1.5, 48])
     assert not gpu.launches
     plan()
     plan()
@@ -29,7 +29,7 @@ def test_a_plan_launches_only_when_called_and_as_often(gpu):
 def test_plans_of_one_function_keep_their_own_arguments(gpu):
     gpu.parameter_sizes = (8,)
     program = scale()
-    plans = [program.plan(GPU, [], [address, 0, 1.0, 32]) for address in range(16, 1600, 16)]
+    plans = [planned(program, GPU, [], [address, 0, 1.0, 32]) for address in range(16, 1600, 16)]
     for plan in plans:
         plan()
     seen = [int.from_bytes(each.arguments[0], "little") for each in gpu.launches]
@@ -55,7 +55,7 @@ def test_every_type_of_argument_is_passed_as_its_bytes(gpu):
 
 
 def test_the_current_stream_is_read_at_every_call(gpu, torch_streams):
-    plan = empty().plan(SECOND_GPU, [], [])
+    plan = planned(empty(), SECOND_GPU, [], [])
     streams = [0, 2**47, *range(5, 300), 0]
     for stream in streams:
         torch_streams[1] = stream
@@ -64,7 +64,7 @@ def test_the_current_stream_is_read_at_every_call(gpu, torch_streams):
 
 
 def test_a_plan_made_before_torch_starts_follows_its_stream(gpu, request):
-    plan = empty().plan(GPU, [], [])
+    plan = planned(empty(), GPU, [], [])
     plan()
     request.getfixturevalue("torch_streams")[0] = 9
     plan()
@@ -78,7 +78,7 @@ def test_an_explicit_stream_wins(gpu, torch_streams, stream):
             pass
 
     torch_streams[0] = 9
-    host([U64], body).plan(GPU, [], [stream])()
+    planned(host([U64], body), GPU, [], [stream])()
     assert gpu.launches[0].stream == stream
 
 
@@ -88,13 +88,13 @@ def test_a_call_runs_on_its_device_and_leaves_the_current_one(gpu, contexts):
     program, numbers = prefetching(), [1, 0x1000, 64, 64, 128]
     for place in (SECOND_GPU, GPU):
         program.run(place, [], numbers)
-        program.plan(place, [], numbers)()
+        planned(program, place, [], numbers)()
     assert [each.device for each in gpu.launches] == [1, 1, 0, 0]
     assert gpu.contexts == contexts
 
 
 def test_a_programs_own_context_is_used(gpu):
-    plan = empty(smem=100_000).plan(GPU, [], [])
+    plan = planned(empty(smem=100_000), GPU, [], [])
     gpu.contexts.append(0x2000)
     plan()
     assert gpu.launches[0].function.context == 0x2000
@@ -102,7 +102,7 @@ def test_a_programs_own_context_is_used(gpu):
 
 def test_threads_without_a_context_share_a_plan(gpu):
     gpu.contexts.append(PRIMARY[1])
-    plan = empty().plan(SECOND_GPU, [], [])
+    plan = planned(empty(), SECOND_GPU, [], [])
 
     def work(_):
         for _ in range(50):
@@ -116,17 +116,18 @@ def test_threads_without_a_context_share_a_plan(gpu):
 
 def test_replaying_asks_the_driver_for_nothing_that_capture_forbids(gpu, monkeypatch):
     gpu.contexts.append(PRIMARY[0])
-    plan = prefetching().plan(GPU, [], [1, 0x1000, 64, 64, 128])
+    plan = planned(prefetching(), GPU, [], [1, 0x1000, 64, 64, 128])
+    plan()
     for name in {name for name in dir(gpu) if name.startswith("cu")}:
         monkeypatch.setattr(cuda, name, None)
     plan()
-    assert len(gpu.launches) == 1
+    assert len(gpu.launches) == 2
 
 
 def test_a_plan_does_not_keep_its_tensors_alive(gpu):
     owner = np.zeros(1)
     view = on_gpu(gpu, np.zeros(32, np.float32))._replace(owner=owner)
-    plan = scale().plan(GPU, [("x", view)], [view.address, view.address, 1.0, 32])
+    plan = planned(scale(), GPU, [("x", view)], [view.address, view.address, 1.0, 32])
     alive = weakref.ref(owner)
     del owner, view
     assert plan is not None
@@ -139,7 +140,7 @@ def test_shared_memory_is_opted_in_to_and_never_lowered(gpu):
             pass
 
     program = host([S32], body)
-    plans = [program.plan(GPU, [], [size]) for size in (1024, 200_000, 100_000)]
+    plans = [planned(program, GPU, [], [size]) for size in (1024, 200_000, 100_000)]
     for plan in plans:
         plan()
     assert [each.shared_bytes for each in gpu.launches] == [1024, 200_000, 100_000]
@@ -203,7 +204,7 @@ def test_building_loads_now_and_otherwise_the_first_launch_does(gpu):
 def test_kernels_are_loaded_again_after_a_reset(gpu, contexts):
     gpu.contexts[:] = contexts
     program = empty(smem=100_000)
-    plan = program.plan(GPU, [], [])
+    plan = planned(program, GPU, [], [])
     plan()
     for again in (plan, lambda: program.run(GPU, [], []), lambda: empty().run(GPU, [], [])):
         gpu.cuDevicePrimaryCtxReset(0)

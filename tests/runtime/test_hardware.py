@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from runtime.programs import empty, host, kernel, prefetching, scale
+from runtime.programs import empty, host, kernel, planned, prefetching, scale
 from runtime.test_arrays import Exporter
 from runtime.test_dlpack import copy
 
@@ -37,7 +37,7 @@ def hopper(place):
 
 
 def doubling(place, x, y):
-    return scale(target=place.target).plan(place, [], [x.data_ptr(), y.data_ptr(), 2.0, len(x)])
+    return planned(scale(target=place.target), place, [], [x.data_ptr(), y.data_ptr(), 2.0, len(x)])
 
 
 def test_a_captured_plan_follows_its_input(place):

@@ -2,6 +2,7 @@ from dataclasses import dataclass
 
 import pytest
 import torch
+from runtime.fake_tensors import OnFakeGpu
 from runtime.programs import element, host, kernel
 
 import warploom
@@ -123,13 +124,6 @@ def copy(first, second=None):
     elif warploom.const_expr(second is None):
         first, second = first
     copy_kernel(first, second).launch(grid=1, block=1)
-
-
-class OnFakeGpu(torch.Tensor):
-    is_cpu, is_cuda, device = False, True, torch.device("cuda:0")
-
-    def get_device(self):
-        return 0
 
 
 @pytest.fixture(params=["simulator", "fake", pytest.param("real", marks=pytest.mark.gpu)])

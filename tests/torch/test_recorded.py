@@ -18,6 +18,7 @@ def test_a_gradient_is_recorded_for_whichever_input_wants_one(place):
     x, bias = torch.ones(8, 8, device=place), torch.ones(8, device=place, requires_grad=True)
     y = warploom.matmul(DenseTensor(x), x, epilogue=lambda accum, b: accum * b, b=Load(bias))
     assert torch.autograd.grad(y.sum(), bias)[0][0] == 64
+    assert warploom.matmul(x, x, epilogue=lambda accum, b=bias: accum * b).requires_grad
     with torch.no_grad():
         assert not warploom.matmul(x, x.clone().requires_grad_()).requires_grad
 

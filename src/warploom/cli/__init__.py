@@ -9,6 +9,7 @@ from .demo import demo
 from .doctor import doctor
 from .run import PASS_THROUGH, run
 from .show import show
+from .warmup import warmup
 
 __all__ = ["app", "main"]
 
@@ -19,6 +20,7 @@ app.command(context_settings=PASS_THROUGH)(check)
 app.command()(show)
 app.command()(doctor)
 app.command()(bench)
+app.command()(warmup)
 app.add_typer(cache.app, name="cache")
 
 

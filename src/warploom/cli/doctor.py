@@ -158,7 +158,8 @@ def _gpu(ordinal: int, description: str, target: Target) -> _Finding:
 
 def _gpus() -> Iterator[_Finding]:
     from ..operators import TargetSm
-    from ..operators.providers.cutedsl.gemm import FAMILIES
+    from ..operators.providers.cutedsl.gemm import GemmOperator
+    from ..operators.providers.provider import registered_families
     from ..runtime import device_properties, driver, places
 
     try:
@@ -182,7 +183,9 @@ def _gpus() -> Iterator[_Finding]:
             continue
         target = gpu.place.target
         yield _gpu(ordinal, f"{gpu.name}, {target}, {gpu.sm_count} SMs", target)
-        names = [family.__name__ for family in FAMILIES if family.serves(TargetSm(str(target)))]
+        families = [x for x in registered_families() if issubclass(x, GemmOperator)]
+        families.sort(key=lambda family: -family.designed_for_min_cc)
+        names = [family.__name__ for family in families if family.serves(TargetSm(str(target)))]
         yield _Finding(_State.OK, "  its kernels", ", ".join(names).replace("Operator", ""))
 
 

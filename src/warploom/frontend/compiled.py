@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping
 from inspect import Parameter, Signature
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 from .. import ir, runtime
 from ..errors import CompileError, hide_library_frames
@@ -25,9 +25,6 @@ from .numeric import Numeric, is_dynamic
 from .trace import tracing
 from .watching import Recorder, is_constant
 
-REMEMBERED_CALLS = 1024
-Replay = Callable[[], None]
-
 # Tracing writes to the objects that it is given, which threads may share.
 _tracing_lock = threading.RLock()
 
@@ -40,16 +37,6 @@ def _unlock_in_child() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_unlock_in_child)
-
-
-class Relocatable(NamedTuple):
-    """A call's 64-bit unsigned arguments, and what gives its replay with others in their place.
-
-    Nothing about the new addresses is checked. No tensor is kept alive.
-    """
-
-    addresses: list[int]
-    plan: Callable[[Sequence[int]], Replay | None]
 
 
 class CompiledFunction:
@@ -151,29 +138,10 @@ class CompiledFunction:
         numbers = iter(self._executable.run(place, binding.views, binding.numbers))
         return _map_results(self._result, lambda number: type(number)(next(numbers)))
 
-    def run(self, arguments: Mapping[str, Any]) -> tuple[Any, Replay | None]:
-        """Run with arguments by name. Also return what does the same again, if that is safe."""
+    def run(self, arguments: Mapping[str, Any]) -> Any:
+        """Run with arguments by name, checking them all."""
         binding = self._bind(arguments)
-        place = runtime.choose_place(binding.devices)
-        if binding.is_repeatable and binding.devices and self._result is None:
-            replay = self._executable.plan(place, binding.views, binding.numbers)
-            if replay is not None:
-                return replay(), replay
-        return self._run_bound(place, binding), None
-
-    def relocatable(self, arguments: Mapping[str, Any]) -> Relocatable:
-        """Return a call for which `run` gave a replay, in a form that can move to other memory."""
-        binding = self._bind(arguments)
-        place, template = runtime.choose_place(binding.devices), binding.numbers
-        slots = [at for at, value in enumerate(self._host.parameters) if value.type is ir.U64]
-
-        def plan(addresses: Sequence[int]) -> Replay | None:
-            numbers = template.copy()
-            for slot, address in zip(slots, addresses):
-                numbers[slot] = address
-            return self._executable.plan(place, (), numbers)
-
-        return Relocatable([int(template[slot]) for slot in slots], plan)
+        return self._run_bound(runtime.choose_place(binding.devices), binding)
 
     def _bind(self, arguments: Mapping[str, Any]) -> Binding:
         binding = Binding()
@@ -254,15 +222,6 @@ class CompiledFunction:
         raise TypeError(
             f"the compiled {self.__name__} takes ({expected}), but got {count} arguments"
         )
-
-
-def remember(
-    table: dict[Hashable, Any], key: Hashable, value: Any, limit: int = REMEMBERED_CALLS
-) -> None:
-    """Add an entry to a table that threads share. A full table starts again."""
-    if len(table) >= limit:
-        table.clear()
-    table[key] = value
 
 
 def _signatures(

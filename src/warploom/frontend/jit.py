@@ -17,11 +17,12 @@ from ..errors import (
 )
 from ..layout import Shape
 from ..runtime import simulation
+from ..runtime.plan_cache import PlanCache
 from .calling.arguments import Binding, Spec, constants_of, spec_of
 from .calling.calls import Calls, Miss
 from .calling.decorated import Decorated
 from .calling.options import Option, parse_options
-from .compiled import CompiledFunction, remember
+from .compiled import CompiledFunction
 from .hints import Constexpr
 from .watching import LOST, Guard, Recorder
 
@@ -56,7 +57,7 @@ class JitFunction(Decorated):
 
     def __init__(self, function: Callable[..., Any], preprocess: bool = True) -> None:
         super().__init__(function, preprocess)
-        self._traces: dict[Hashable, _Traced] = {}
+        self._traces = PlanCache(_REMEMBERED_TRACES)
         self._calls = Calls()
         self._has_warned = False
 
@@ -108,14 +109,14 @@ class JitFunction(Decorated):
         fixed = [name for name, hint in self.annotations.items() if hint is Shape]
         specs, place = self.specialise(arguments, [n for n in fixed if _is_ints(arguments[n])])
         key = (place, *specs.values())
-        traced = self._traces.get(key)
+        traced: _Traced | None = self._traces.get(key)
         if traced is not None and traced.guard.holds():
             return traced
         compiled = _CalledDirectly(self, specs, place.target, parse_options(""))
         guard = compiled._guard
         wasted = 0 if guard.holds() else 1 + (traced.wasted if traced else 0)
         traced = _Traced(compiled, guard, wasted)
-        remember(self._traces, key, traced, _REMEMBERED_TRACES)
+        self._traces.put(key, traced)
         self._warn_of_tracing(traced)
         return traced
 
@@ -191,6 +192,14 @@ class Compiler:
         if compiled.target == place.target:
             compiled.build(place)
         return compiled
+
+
+def trace_for(target: ir.Target, function: Any, arguments: Mapping[str, Any]) -> CompiledFunction:
+    """Do as `cute.compile` does for a target, but touch no device and compile no kernel yet."""
+    jitted, fixed = _unwrap(function)
+    bound = jitted.bind(fixed, dict(arguments)).arguments
+    specs = {name: spec_of(value, jitted.annotations[name]) for name, value in bound.items()}
+    return CompiledFunction(jitted, specs, target, parse_options(""), len(fixed))
 
 
 def _unwrap(function: Any) -> tuple[JitFunction, tuple[Any, ...]]:

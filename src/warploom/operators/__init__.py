@@ -37,22 +37,24 @@ from .autotuning import TuningFileError, autotune, time_operators
 from .base import Operator
 from .calls import conv, grouped_matmul, matmul
 from .config import GlobalOptions
+from .dispatcher import KernelOperator, dispatch
 from .fusion import EpilogueArguments, Load, Store, Transport
 from .manifest import Manifest, get_operators
 from .metadata import OperatorMetadata
 from .providers import CuTeDSLProvider, Provider, available_providers
 from .status import Status
 from .typing import NumericLike, TensorLike
+from .warming import warmup
 from .workspace import AllocationRequirement, Workspace
 
 __all__ = [
     "AllocationRequirement", "ArchPortability", "CompiledArtifact", "ConvolutionArguments",
     "CuTeDSLProvider", "DenseTensor", "EpilogueArguments", "GemmArguments", "GlobalOptions",
-    "GroupedGemmArguments", "Load", "Manifest", "NumericLike", "Operand", "Operator",
-    "OperatorMetadata", "PerformanceControls", "Provider", "RuntimeArguments", "ScaleMode",
-    "ScaleSwizzleMode", "ScaledOperand", "Status", "Store", "TargetSm", "TensorLike", "Transport",
-    "TuningFileError", "Workspace", "arch", "arguments", "artifact", "autotune",
-    "available_providers", "base", "config", "conv", "fusion", "get_operators", "grouped_matmul",
-    "manifest", "matmul", "metadata", "mma", "providers", "status", "time_operators", "typing",
-    "utils", "workspace",
+    "GroupedGemmArguments", "KernelOperator", "Load", "Manifest", "NumericLike", "Operand",
+    "Operator", "OperatorMetadata", "PerformanceControls", "Provider", "RuntimeArguments",
+    "ScaleMode", "ScaleSwizzleMode", "ScaledOperand", "Status", "Store", "TargetSm", "TensorLike",
+    "Transport", "TuningFileError", "Workspace", "arch", "arguments", "artifact", "autotune",
+    "available_providers", "base", "config", "conv", "dispatch", "fusion", "get_operators",
+    "grouped_matmul", "manifest", "matmul", "metadata", "mma", "providers", "status",
+    "time_operators", "typing", "utils", "warmup", "workspace",
 ]  # fmt: skip

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple, cast
 from .. import runtime
 from ..runtime.cache import tuning_folder
 from ..testing import timing
-from . import choice
-from .arguments import DenseTensor, ProductArguments, ScaledOperand
-from .providers.cutedsl.gemm import KernelOperator
+from .arguments import DenseTensor, RuntimeArguments, ScaledOperand
+from .dispatcher import KernelOperator, chosen_by
+from .dispatcher.family import device_of
 from .tuning_file import ChoiceFile, TuningFileError
 from .utils.tensor import is_torch_tensor
 
@@ -39,7 +39,7 @@ def autotune(
 ) -> Iterator[None]:
     """Have the one-line calls of all threads choose by timing, for the duration.
 
-    The first call of each problem times the `candidates` that the cost model ranks best, unless
+    The first call of each problem times the `candidates` that are ranked best, unless
     the GPU's file in `folder` has a choice. The folder is by default `autotune` in the cache. The
     simulator, and a call under graph capture, time nothing.
     """
@@ -47,10 +47,10 @@ def autotune(
         raise ValueError(f"there must be at least one candidate, not {candidates}")
     where = Path(folder) if folder is not None else tuning_folder()
 
-    def choose(args: ProductArguments, ranked: Iterator[KernelOperator]) -> KernelOperator | None:
-        device = runtime.device_properties(runtime.choose_place(args.devices()))
+    def choose(args: RuntimeArguments, ranked: Iterator[KernelOperator]) -> KernelOperator | None:
+        device = device_of(args)
         operators = list(ranked)
-        file, problem = ChoiceFile(where, device.name), operators[0].describe(args)
+        file, problem = ChoiceFile(where, device.name), operators[0]._tuning_key(args)
         name = file.read().get(problem, {}).get("operator")
         for operator in operators:
             if operator.metadata.operator_name == name:
@@ -63,14 +63,14 @@ def autotune(
         file.add(problem, best.operator.metadata.operator_name, best.microseconds)
         return best.operator
 
-    with choice.chosen_by(choose):
+    with chosen_by(choose):
         yield
 
 
 def time_operators(
-    args: ProductArguments, operators: Sequence[KernelOperator], *, progress: bool = False
+    args: RuntimeArguments, operators: Sequence[KernelOperator], *, progress: bool = False
 ) -> list[Timing]:
-    """Return the times of warploom's operators on CUDA torch tensors, the fastest first.
+    """Return the times of some `KernelOperator`s on CUDA torch tensors, the fastest first.
 
     They are timed as the cost model's data was: in CUDA graphs, on copies of the operands that are
     out of L2. The outputs are left as they were found.
@@ -80,15 +80,15 @@ def time_operators(
     from rich.markup import escape
     from rich.progress import track
 
-    device = runtime.device_properties(runtime.choose_place(args.devices()))
+    device = device_of(args)
     if not _can_time(args, device):
         raise ValueError("only torch tensors on a GPU can be timed")
-    if 0 in args.result.shape or not operators:
+    if not operators or not all(tensor.numel() for tensor in args.outputs().values()):
         return [Timing(operator, 0.0) for operator in operators]
     owners: list[Any] = [tensor.view.owner for tensor in args.outputs().values()]
     outputs = [owner.detach() for owner in owners]
     saved = [output.clone() for output in outputs]
-    title = escape(f"Tuning {args.sizes}")
+    title = escape(f"Tuning {args._title()}")
     shown = track(operators, title, console=Console(stderr=True), disable=not progress)
     size = max(operator.get_workspace_size(args).size_bytes for operator in operators)
     workspace = outputs[0].new_empty(size, dtype=torch.uint8) if size else None
@@ -102,7 +102,7 @@ def time_operators(
     return sorted(timings, key=lambda each: each.microseconds)
 
 
-def _can_time(args: ProductArguments, device: runtime.DeviceProperties) -> bool:
+def _can_time(args: RuntimeArguments, device: runtime.DeviceProperties) -> bool:
     owners = [tensor.view.owner for tensor in args.tensors().values()]
     return device.place.device is not None and all(map(is_torch_tensor, owners))
 
@@ -114,10 +114,10 @@ def _is_capturing() -> bool:
 
 
 def _time(
-    args: ProductArguments, operators: Iterable[KernelOperator], workspace: Any, l2_bytes: int
+    args: RuntimeArguments, operators: Iterable[KernelOperator], workspace: Any, l2_bytes: int
 ) -> list[float]:
     graphs: list[timing.Graph] = []
-    rotation: list[ProductArguments] = []
+    rotation: list[RuntimeArguments] = []
     for operator in operators:
         run = partial(operator.run, compiled_artifact=operator.compile(args), workspace=workspace)
         run(args)  # Nothing can be loaded during a capture.
@@ -128,9 +128,12 @@ def _time(
     return timing.fastest(graphs)
 
 
-def _rotation(args: ProductArguments, calls: int, l2_bytes: int) -> list[ProductArguments]:
+def _rotation(args: RuntimeArguments, calls: int, l2_bytes: int) -> list[RuntimeArguments]:
     """Return the arguments of each call of a graph, so that none finds its operands in L2."""
-    names = ("A", "B") if args.epilogue else ("A", "B", "out")
+    used = args.tensors()
+    names = [
+        x for x, y in vars(args).items() if isinstance(y, DenseTensor | ScaledOperand) and x in used
+    ]
     tensors = [x for name in names for x in getattr(args, name).tensors(name).values()]
     set_bytes = sum(high - low for low, high in (tensor.view.span for tensor in tensors))
     sets = [args]

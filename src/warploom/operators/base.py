@@ -104,7 +104,7 @@ class Operator(ABC):
             status.about(
                 f"{self.metadata.operator_name} can't run these arguments:"
             ).raise_on_error()
-        artifact = compiled_artifact or self.compile(args)
+        artifact = compiled_artifact or self._artifact_to_run(args)
         maker = artifact.operator_obj
         if maker is not self and maker.metadata != self.metadata:
             raise ValueError(f"`compiled_artifact` is that of {maker}, not of {self}")
@@ -140,6 +140,9 @@ class Operator(ABC):
     def _supports(self, args: Any, target_sm: TargetSm | None = None) -> Status:
         """Check what the metadata can't say."""
         return Status.success()
+
+    def _artifact_to_run(self, args: RuntimeArguments) -> CompiledArtifact:
+        return self.compile(args)
 
     def _get_workspace_size(self, args: Any) -> AllocationRequirement:
         return AllocationRequirement.empty()

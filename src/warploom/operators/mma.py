@@ -69,7 +69,7 @@ class HopperWgmma(MmaInstruction):
 
 
 class BlackwellTcgen05Mma(MmaInstruction):
-    """`tcgen05.mma`, whose sums are in tensor memory."""
+    """`tcgen05.mma`, whose accumulators are in TMEM."""
 
     @staticmethod
     def supported_targets(

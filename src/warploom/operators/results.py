@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..frontend.numeric import BFloat16, Float32, Int32, Numeric, TFloat32
-from ..kernels.fusion.program import RESULT, SUMS
+from ..kernels.fusion.program import ACCUM, RESULT
 from .arguments import ConvolutionArguments, GroupedGemmArguments, ProductArguments
 from .arguments.convolution import measure_convolution, window_moves
 from .arguments.gemm import measure_gemm
@@ -43,6 +43,6 @@ def result_type(
     """
     if dtype.is_float:
         return Float32 if dtype is TFloat32 else BFloat16 if dtype.width <= 8 else dtype
-    bits = input_bits({**operand_types, SUMS: "int32"})
+    bits = input_bits({**operand_types, ACCUM: "int32"})
     is_integer = not is_scaled and (epilogue is None or is_whole(epilogue.program, RESULT, bits))
     return Int32 if is_integer else Float32

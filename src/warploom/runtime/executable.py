@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -13,7 +13,7 @@ from ..ir import S64, U64, Function
 from ..isa.host import Launch
 from . import simulated
 from .checks import can_run
-from .frameworks import mark_written, order_before, stream_for
+from .frameworks import mark_written, stream_for
 from .interpreted import Call, GpuLaunches, interpret, machine_code
 from .kernel import CompiledKernel
 from .loading import LoadedPlan, PreparedLaunch, launch_after, send_after
@@ -102,21 +102,6 @@ class Executable:
             return None
         self._check_writable(views)
         return gpu.prepare_parameters(numbers), gpu.values_in(numbers)
-
-    def plan(
-        self, place: Place, views: NamedViews, numbers: Sequence[Any]
-    ) -> Callable[[], None] | None:
-        """Return what `prepare` does as one function, for a call that is about to be made."""
-        prepared = self.prepare(place, views, numbers)
-        if prepared is None:
-            return None
-        launch, values = prepared
-        owners = [view.owner for _, view in views]
-        assert place.device is not None
-        stream = stream_for((), place.device)
-        launch(values, stream, lambda site, config, packed, to: order_before(owners, to or 0))
-        self._mark(views)
-        return partial(launch, values)
 
     @property
     def arguments(self) -> tuple[Argument, ...]:

@@ -155,7 +155,7 @@ _readers = _Readers()
 class _Slot:
     __slots__ = ("entry", "key")
 
-    def __init__(self, key: Hashable, entry: Any) -> None:
+    def __init__(self, key: object, entry: Any) -> None:
         self.key = key
         self.entry = entry
 
@@ -165,7 +165,7 @@ class PlanCache:
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
-        self._slots: dict[Hashable, _Slot] = {}
+        self._slots: dict[object, _Slot] = {}
         # The order is kept apart, so that a hit hashes its long key only once.
         self._order: OrderedDict[_Slot, None] = OrderedDict()
         self._lock = RLock()
@@ -173,7 +173,7 @@ class PlanCache:
     def __len__(self) -> int:
         return len(self._slots)
 
-    def get(self, key: Hashable) -> Any:
+    def get(self, key: object) -> Any:
         """Return an entry, or None."""
         slot = self._slots.get(key)
         if slot is None:
@@ -184,7 +184,7 @@ class PlanCache:
             pass
         return slot.entry
 
-    def put(self, key: Hashable, entry: Any) -> None:
+    def put(self, key: object, entry: Any) -> None:
         """Add or replace an entry."""
         slot = _Slot(key, entry)
         with self._lock:

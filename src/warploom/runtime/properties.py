@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cache
 
+from ..ir import Target
 from . import driver
 from .checks import MAX_CLUSTER, Geometry
 from .modules import load_function
@@ -68,6 +69,11 @@ def _gpu_properties(device: int) -> DeviceProperties:
     )
 
 
+def compile_probe(target: Target) -> bytes:
+    """Return the empty kernel with which a GPU is asked how many clusters it holds."""
+    return compile_cuda(EMPTY_KERNEL, target, CompileOptions()).cubin
+
+
 @cache
 def _gpu_clusters(device: int, size: int) -> int:
     """A cluster can't span groups of SMs, whose sizes only the driver knows."""
@@ -82,7 +88,7 @@ def _gpu_clusters(device: int, size: int) -> int:
     config.gridDimX, config.gridDimY, config.gridDimZ = geometry.grid
     config.blockDimX, config.blockDimY, config.blockDimZ = geometry.block
     config.sharedMemBytes, config.attrs, config.numAttrs = geometry.shared_bytes, [cluster], 1
-    cubin = compile_cuda(EMPTY_KERNEL, properties.place.target, CompileOptions()).cubin
+    cubin = compile_probe(properties.place.target)
     with driver.on_device(device) as context:
         probe = load_function(context, cubin, "probe", None)
         probe.allow(geometry)

@@ -69,3 +69,12 @@ def record_event(device: int, event: int, stream: int | None) -> None:
     """Record an event in a stream, or else in the current one."""
     with driver.on_device(device):
         driver.call("cuEventRecord", event, current_stream(device) if stream is None else stream)
+
+
+def is_capturing(device: int) -> bool:
+    """Whether the current stream of a device is being captured in a graph."""
+    stream = current_stream(device)
+    if stream <= driver.LEGACY_STREAM:  # That one can't be.
+        return False
+    with driver.on_device(device):
+        return bool(int(driver.call("cuStreamIsCapturing", stream)))

@@ -7,17 +7,21 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..operators import ScaleMode, ScaleSwizzleMode
+from ..operators import GemmArguments, GroupedGemmArguments, ScaleMode, ScaleSwizzleMode
 from ..operators.arguments.convolution import Steps
+from ..operators.calls import compute, traced_now
+from ..operators.fusion.traced import TracedEpilogue
 from ..operators.fusion.tracing import Epilogue
 from ..operators.keywords import inputs_by_name_too
-from . import ops, sharding
-from .epilogues import Packed, pack
+from . import direct, ops, sharding
+from .direct import is_plain, torchs_performance
+from .epilogues import Packed, check_only_result, pack
 
 __all__ = ["Linear", "conv", "grouped_matmul", "linear", "matmul", "scaled_matmul"]
 
 sharding.register()
 
+_is_any_autocast_enabled = torch._C._is_any_autocast_enabled
 _AUTOCAST_TYPES = (torch.float32, torch.float16, torch.bfloat16)
 
 
@@ -84,6 +88,16 @@ def _matmul(
     out_dtype: Any,
     operands: dict[str, Any],
 ) -> Tensor:
+    inputs = (a, b) if offsets is None else (a, b, offsets)
+    if epilogue is not None:
+        epilogue, operands = traced_now(epilogue, operands)
+    if is_plain((*inputs, *operands.values())) and not _is_any_autocast_enabled():
+        if isinstance(epilogue, TracedEpilogue):
+            check_only_result(epilogue)
+        args_type = GemmArguments if offsets is None else GroupedGemmArguments
+        return compute(
+            args_type, inputs, None, epilogue, operands, out_dtype, torchs_performance(a)
+        )
     packed = pack(epilogue, operands, a)
     a, b, out_dtype = _autocast(a, b, out_dtype, packed)
     return torch.ops.warploom.matmul.default(a, b, offsets, None, out_dtype, *packed.arguments)
@@ -136,10 +150,13 @@ def conv(
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Return `x @ weight.T + bias`, over the last mode of `x`. The tensors may be `DTensor`s."""
-    x, weight, _ = _autocast(x, weight, None, None)
+    if _is_any_autocast_enabled():
+        x, weight, _ = _autocast(x, weight, None, None)
+    function = direct.linear if is_plain((x, weight, bias)) else torch.ops.warploom.linear.default
+    if x.dim() == 2:
+        return function(x, weight, bias)
     rows = x.flatten(0, -2) if x.dim() > 1 else x[None]
-    result = torch.ops.warploom.linear.default(rows, weight, bias)
-    return result.view(*x.shape[:-1], weight.shape[0])
+    return function(rows, weight, bias).view(*x.shape[:-1], weight.shape[0])
 
 
 class Linear(torch.nn.Linear):  # type: ignore[misc]

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
-from ..kernels.fusion.program import SUMS
+from ..kernels.fusion.program import ACCUM
 from ..operators import (
     ConvolutionArguments,
     GemmArguments,
@@ -23,10 +23,12 @@ from ..operators import (
 )
 from ..operators.arguments import ProductArguments
 from ..operators.arguments.convolution import Steps
+from ..operators.gemm_call import BIAS
 from ..operators.gradients import grouped_outer
 from ..operators.results import result_shape, result_type
 from ..operators.utils.dtype import array_name, to_cutlass_type
 from . import epilogues
+from .direct import check_linear, linear, torchs_performance
 from .epilogues import NO_EPILOGUE
 from .library import Op
 from .programs import Differentiation, dtype_names
@@ -35,16 +37,7 @@ from .programs import Differentiation, dtype_names
 Controls: TypeAlias = Sequence[int] | None
 
 _EPILOGUE = "str epilogue, float[] numbers, Tensor[] tensors"
-_TF32 = PerformanceControls(allow_tf32=True)
-_HAS_PRECISIONS = hasattr(torch._C, "_get_fp32_precision_getter")
-
-
-def _add_bias(accum: Any, bias: Any) -> Any:
-    return accum + bias
-
-
-_BIAS_TEXT = epilogues.describe(_add_bias, (("bias", "tensor"),))[0]
-_BIAS = epilogues.unpack(_BIAS_TEXT, [], [None])[0]
+_BIAS_TEXT = epilogues.describe(BIAS, (("bias", "tensor"),))[0]
 
 
 def performance_of(a: Tensor, controls: Controls = None) -> PerformanceControls | None:
@@ -54,11 +47,7 @@ def performance_of(a: Tensor, controls: Controls = None) -> PerformanceControls 
         return PerformanceControls(
             allow_tf32=bool(tf32), fast_accumulation=bool(fast), max_sms=sms or None
         )
-    if a.dtype is not torch.float32:
-        return None
-    settings = torch.backends.cuda.matmul
-    is_asked = settings.fp32_precision == "tf32" if _HAS_PRECISIONS else settings.allow_tf32
-    return _TF32 if is_asked else None
+    return torchs_performance(a)
 
 
 def _product(
@@ -79,7 +68,9 @@ def _computed(
     *tensors: Tensor,
 ) -> Tensor:
     traced, operands = epilogues.unpack(epilogue, numbers, tensors)
-    return calls.compute(kind, inputs, None, traced, operands, out_dtype, performance)
+    given = tuple([inputs[name] for name in ("A", "B", "offsets") if name in inputs])
+    moves = tuple([inputs[name] for name in ("stride", "padding", "dilation") if name in inputs])
+    return calls.compute(kind, given, None, traced, operands, out_dtype, performance, moves)
 
 
 def _new_result(
@@ -116,13 +107,11 @@ class Linear(Op):
 
     @staticmethod
     def compute(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        _check_linear(x, weight, bias)
-        fused = (None, {}) if bias is None else (_BIAS, {"bias": bias})
-        return calls.compute(*_product(x, weight.T, None), None, *fused, None, performance_of(x))
+        return linear(x, weight, bias)
 
     @staticmethod
     def new_result(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        _check_linear(x, weight, bias)
+        check_linear(x, weight, bias)
         return Matmul.new_result(x, weight.T, None, None, None, *_bias_epilogue(bias))
 
     @staticmethod
@@ -161,15 +150,6 @@ class Linear(Op):
         return Matmul.batched(count, flags, x, weight.mT, None, None, None, *fused)
 
 
-def _check_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> None:
-    if x.dim() != 2 or weight.dim() != 2 or x.shape[1] != weight.shape[1]:
-        raise ValueError(
-            f"`x` must be (M, K), `weight` (N, K), not {tuple(x.shape)} and {tuple(weight.shape)}"
-        )
-    if bias is not None and bias.shape != weight.shape[:1]:
-        raise ValueError(f"`bias` must have shape ({weight.shape[0]},), not {tuple(bias.shape)}")
-
-
 def _bias_epilogue(bias: Tensor | None) -> tuple[Any, ...]:
     return (NO_EPILOGUE, []) if bias is None else (_BIAS_TEXT, [], bias)
 
@@ -206,12 +186,12 @@ class Matmul(Op):
         found: dict[str, Tensor] = {}
         if epilogue != NO_EPILOGUE:
             wanted = [name for name, own in zip(names, needed[7:]) if own]
-            wanted += [SUMS] if any(needed[:2]) else []
+            wanted += [ACCUM] if any(needed[:2]) else []
             found = _differentiation(gradient.shape, *args).gradients(gradient, wanted)
         of_a = of_b = None
         if any(needed[:2]):
             a, b = _widened(a), _widened(b)
-            gradient = found.get(SUMS, gradient).to(a.dtype).contiguous()
+            gradient = found.get(ACCUM, gradient).to(a.dtype).contiguous()
             if needed[0]:
                 of_a = _plain(gradient, b.mT, offsets, controls).sum_to_size(a.shape)
             if needed[1]:
@@ -227,12 +207,12 @@ class Matmul(Op):
         moving = {name: tangent for name, tangent in given if tangent is not None}
         if of_a is not None or of_b is not None:
             product = partial(_plain, offsets=offsets, controls=controls, dtype=torch.float32)
-            moving[SUMS] = _total(
+            moving[ACCUM] = _total(
                 None if of_a is None else product(of_a, b),
                 None if of_b is None else product(a, of_b),
             )
         if epilogue == NO_EPILOGUE:
-            return moving[SUMS]
+            return moving[ACCUM]
         return _differentiation(cls.new_result(*args).shape, *args).tangent(moving)
 
     @classmethod

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..kernels.fusion.program import RESULT, SUMS, Node, Program
+from ..kernels.fusion.program import ACCUM, RESULT, Node, Program
 from ..operators.fusion import derivatives
 from ..operators.fusion.derivatives import gradient_name, tangent_name
 from ..operators.fusion.integers import input_bits, with_exact_integers
@@ -76,8 +76,8 @@ class Differentiation:
 
     def _run(self, program: Program, more: Mapping[str, Tensor]) -> list[Tensor]:
         inputs, like = {**self._operands, **more}, next(iter(more.values()))
-        if any(node.function == "input" and node.name == SUMS for node in program.nodes):
-            inputs[SUMS] = self._accumulator()
+        if any(node.function == "input" and node.name == ACCUM for node in program.nodes):
+            inputs[ACCUM] = self._accumulator()
         program = with_exact_integers(program, input_bits(dtype_names(inputs)), ())
         values: list[Tensor] = []
         for node in program.nodes:

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from ..operators import (
     ConvolutionArguments,
@@ -19,28 +17,29 @@ from ..operators import (
     calls,
 )
 from ..operators.arguments import ProductArguments
+from ..operators.arguments.convolution import Steps
 from ..operators.fusion.tracing import Epilogue, trace
+from ..operators.recording import refuse_derivatives
 from ..operators.utils.dtype import array_name, to_cutlass_type
 from . import ops
 from .epilogues import pack
 
 
 def call(
-    kind: type[ProductArguments],
-    inputs: dict[str, Any],
+    args_type: type[ProductArguments],
+    inputs: tuple[Any, ...],
     out: Any,
     epilogue: Epilogue | None,
     operands: dict[str, Any],
     out_dtype: Any,
     performance: PerformanceControls | None,
+    steps: tuple[Steps, ...],
 ) -> Any:
     """Do what `calls.compute` does, through an op if one can, and refuse to drop a derivative."""
-    given = kind, inputs, out, epilogue, operands, out_dtype, performance
-    inputs = {name: _unwrapped(x) for name, x in inputs.items()}
+    given = args_type, inputs, out, epilogue, operands, out_dtype, performance, steps
+    arrays = calls.arrays_in((*inputs, out, *operands.values()))
+    a, b, offsets = [_unwrapped(x) for x in (*inputs, None)[:3]]
     operands = {name: _unwrapped(x) for name, x in operands.items()}
-    a, b, offsets = inputs["A"], inputs["B"], inputs.get("offsets")
-    tensors = list(_tensors([*inputs.values(), *operands.values(), out]))
-    is_differentiated = any(_has_derivative(x) for x in tensors)
 
     if isinstance(a, ScaledOperand) or isinstance(b, ScaledOperand):
         obstacle = "a scaled product"
@@ -48,19 +47,15 @@ def call(
         obstacle = "a product of arrays that are not all torch's"
     elif _has_more_outputs(epilogue):
         obstacle = "an epilogue with outputs other than `D`"
-    elif is_differentiated and out is not None:
-        obstacle = "a call with `out=`"
-    elif is_differentiated and kind is ConvolutionArguments:
-        obstacle = "a convolution"
     else:
         obstacle = ""
-    if obstacle and is_differentiated:
-        raise RuntimeError(
-            f"{obstacle} doesn't support automatic differentiation, but one of the arguments "
-            "requires grad or has a tangent; detach it, or use torch.no_grad()"
-        )
     if obstacle:
+        refuse_derivatives(arrays, obstacle)
         return _compute_outside_the_compiler(*given)
+    if out is not None:
+        refuse_derivatives(arrays, "a call with `out=`")
+    if args_type is ConvolutionArguments:
+        refuse_derivatives(arrays, "a convolution")
 
     controls, packed = _controls(performance), pack(epilogue, operands, a).arguments
     if out_dtype is not None and not isinstance(out_dtype, torch.dtype):
@@ -68,9 +63,9 @@ def call(
     if out is not None and out_dtype not in (None, out.dtype):
         raise TypeError(f"`out` holds {out.dtype}, but `out_dtype` is {out_dtype}")
     out_dtype = out_dtype if out is None else out.dtype
-    if kind is ConvolutionArguments:
-        steps = ops.steps(a, inputs["stride"], inputs["padding"], inputs["dilation"])
-        result = torch.ops.warploom.conv.default(a, b, *steps, controls, out_dtype, *packed)
+    if args_type is ConvolutionArguments:
+        moves = ops.steps(a, *steps)
+        result = torch.ops.warploom.conv.default(a, b, *moves, controls, out_dtype, *packed)
     else:
         result = torch.ops.warploom.matmul.default(a, b, offsets, controls, out_dtype, *packed)
     if out is None:
@@ -111,17 +106,3 @@ def _unwrapped(value: Any) -> Any:
         is_same = owner.shape == value.shape and to_cutlass_type(owner.dtype) is value.dtype
         return owner if is_same else value
     return value
-
-
-def _tensors(values: list[Any]) -> Iterator[Tensor]:
-    for value in values:
-        if isinstance(value, (ScaledOperand, DenseTensor)):
-            yield from _tensors([x.view.owner for x in value.tensors("").values()])
-        elif isinstance(value, Tensor):
-            yield value
-
-
-def _has_derivative(tensor: Tensor) -> bool:
-    if torch.is_grad_enabled() and tensor.requires_grad:
-        return True
-    return forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None

@@ -21,7 +21,7 @@ from experimental.task_scheduling.support import (
     launcher,
     looped,
 )
-from pipeline.chain import STAGES, STEPS, SUMS, WHOLE_SM, check
+from pipeline.chain import ACCUM, STAGES, STEPS, WHOLE_SM, check
 
 import warploom
 from warploom import Int32, cute, utils
@@ -82,7 +82,7 @@ def links(chain, sharers=None, **options):
         config("TmaUmma", STAGES, 1, sharers, num_bytes=chain.stage_bytes, **cluster, **READS),
         config("AsyncUmma", STAGES, 32 * chain.pair, **cluster, **READS),
         config("UmmaUmma", STAGES, **cluster, **FILLS, **READS),
-        config("UmmaAsync", SUMS, 1, 128 * chain.pair, **cluster, **FILLS),
+        config("UmmaAsync", ACCUM, 1, 128 * chain.pair, **cluster, **FILLS),
         None,
     )
     return [Link(name, work, ring) for (name, work), ring in zip(works.items(), configs)]

@@ -10,7 +10,7 @@ import pytest
 import torch
 from cuda.bindings.driver import CUstream
 from runtime import conftest
-from runtime.test_writes import OnFakeGpu
+from runtime.fake_tensors import OnFakeGpu
 
 import warploom
 from warploom import BFloat16, Constexpr, Float32, Int8, Int32, cute, runtime

@@ -1,6 +1,5 @@
 """A `GemmProblem` says of a call all that choosing and compiling its kernel need."""
 
-import re
 from collections import defaultdict
 from random import Random
 
@@ -9,16 +8,12 @@ import pytest
 from products import BF16, E4M3, integers
 
 import warploom
-from warploom import cute, runtime
 from warploom import operators as ops
-from warploom.kernels.gemm.problem import GemmKind
-from warploom.kernels.gemm.selection import candidates
-from warploom.kernels.gemm.serialisation import from_json, to_json
+from warploom import runtime
 from warploom.kernels.gemm.sm80 import SM80
 from warploom.kernels.gemm.sm90 import SM90
 from warploom.operators.base import target_of
-from warploom.operators.providers.cutedsl.gemm.passing import fake_arguments, launch_gemm
-from warploom.operators.providers.cutedsl.gemm.problem import gemm_problem
+from warploom.operators.dispatcher.choosing import candidates
 
 
 def random_matrices(draw, rows, columns, dtype, batch=()):
@@ -60,8 +55,8 @@ def test_the_kernels_take_what_their_operators_say(arch):
         device = runtime.device_properties(runtime.choose_place([]))
         for _ in range(100):
             args = random_arguments(draw)
-            problem = gemm_problem(args)
-            ranked = [config for _, config in candidates(problem, device.place.target, device)]
+            problem = args.problem()
+            ranked = [config for _, config in candidates(type(args), problem, device)]
             operators = ops.get_operators(args, target_sm=arch, limit=3)
             assert ranked[:3] == [operator.config for operator in operators], problem
 
@@ -70,54 +65,14 @@ def plain(m=40):
     return integers((m, 256)), integers((64, 256), seed=1).T, np.zeros((m, 64), BF16)
 
 
-def with_epilogue():
-    def epilogue(accum, bias, gain):
-        return {"D": accum * gain + bias, "totals": (accum * gain).sum(dim=-1)}
-
-    a, b, out = plain()
-    operands = {"bias": integers((64,)), "gain": 0.1, "totals": np.zeros(40, np.float32)}
-    fused = ops.EpilogueArguments(epilogue, D=out, **operands)
-    return ops.GemmArguments(a, b, out, np.float32, epilogue=fused)
-
-
-def scaled_groups():
-    a, b = integers((40, 64), E4M3), integers((2, 64, 64), E4M3).swapaxes(1, 2)
-    a = ops.ScaledOperand(a, np.ones(40, np.float32), ops.ScaleMode.RowWise)
-    b = ops.ScaledOperand(b, np.ones(2, np.float32), ops.ScaleMode.TensorWise)
-    return ops.GroupedGemmArguments(a, b, plain()[2], np.float32, np.int32([8, 40]))
-
-
-def convolution():
-    images, filters = integers((1, 6, 6, 16)), integers((8, 3, 3, 16))
-    return ops.ConvolutionArguments(images, filters, np.zeros((1, 4, 4, 8), BF16), np.float32)
-
-
-@pytest.mark.parametrize("make", [with_epilogue, scaled_groups, convolution])
-def test_a_kind_from_json_is_enough_to_compile(simulator, make):
-    args = make()
-    offered = ops.get_operators(args, target_sm="90a")
-    operator = max(offered, key=lambda x: x.architecture.needs_workspace(x.config))
-    architecture, config = operator.architecture, operator.config
-    kind = from_json(GemmKind, to_json(architecture.specialize(gemm_problem(args).kind)))
-    fakes = fake_arguments(kind, architecture.needs_workspace(config))
-    stream = cute.runtime.make_fake_stream()
-    compiled = cute.compile(launch_gemm, architecture.build(config), stream=stream, **fakes)
-    expected = operator.compile(args).compiled_obj
-    assert [x.cuda for x in compiled.kernels] == [x.cuda for x in expected.kernels]
-    hosts = {re.sub("#.*", "", each.host_source) for each in (compiled, expected)}
-    assert len(hosts) == 1
-
-
 def test_m_is_no_part_of_the_kind():
-    problems = [gemm_problem(ops.GemmArguments(*plain(m), np.float32)) for m in (1, 7, 64)]
+    problems = [ops.GemmArguments(*plain(m), np.float32).problem() for m in (1, 7, 64)]
     assert {problem._replace(m=0) for problem in problems} == {problems[0]._replace(m=0)}
 
 
 def test_a_kernel_compiles_in_only_what_it_needs():
     a, b, out = plain()
-    kinds = [
-        gemm_problem(ops.GemmArguments(a[:, :k], b[:k], out, np.float32)).kind for k in (64, 63)
-    ]
+    kinds = [ops.GemmArguments(a[:, :k], b[:k], out, np.float32).problem().kind for k in (64, 63)]
     assert SM90.specialize(kinds[0]) == SM90.specialize(kinds[1])
     assert SM80.specialize(kinds[0]) != SM80.specialize(kinds[1])
 
@@ -136,7 +91,7 @@ def test_configs_of_one_summation_order_give_the_same_bits(device):
 
     fused = ops.EpilogueArguments(epilogue, D=out, rows=rows, columns=columns)
     args = ops.GemmArguments(device.put(a), device.put(b).T, out, np.float32, epilogue=fused)
-    kind, by_order = gemm_problem(args).kind, defaultdict(list)
+    kind, by_order = args.problem().kind, defaultdict(list)
     for operator in ops.get_operators(args, target_sm=target_of(args)):
         by_order[operator.architecture.summation_order(kind, operator.config)].append(operator)
     results = []

@@ -8,7 +8,9 @@ from products import BF16, E4M3, E5M2, Framed, grouped_product, integers, poison
 import warploom
 from warploom import operators as ops
 from warploom.kernels.gemm.sm100 import Sm100Config as Config
-from warploom.operators import ScaleMode, ScaleSwizzleMode, choice
+from warploom.operators import ScaleMode, ScaleSwizzleMode
+from warploom.operators.dispatcher import choosing
+from warploom.operators.dispatcher.family import device_of
 from warploom.operators.providers.cutedsl import gemm
 
 FP4, E8M0 = ml_dtypes.float4_e2m1fn, ml_dtypes.float8_e8m0fnu
@@ -201,7 +203,7 @@ def plain(m=256, n=256, k=64, dtype=BF16, **options):
 
 def family_for(args, arch):
     with warploom.simulate(arch=arch):
-        return type(choice.choose(args)[0])
+        return choosing.choose(args, args.problem(), device_of(args))[0]
 
 
 def test_what_the_kernel_lacks_goes_to_ampere(simulator):

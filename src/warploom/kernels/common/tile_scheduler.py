@@ -14,7 +14,7 @@ from warploom import Int32, Int64, Uint32, cute, utils
 
 from .fragments import WARP_ROWS, WARPGROUP_ROWS
 from .offsets import group_end
-from .tensors import Index
+from .tensors import Index, is_constant
 
 #: The CTAs of a cluster along M and N.
 Cluster: TypeAlias = tuple[int, int]
@@ -79,7 +79,7 @@ class DenseTileScheduler:
         cluster: Cluster,
         swizzle_size: int,
         raster_along_m: bool,
-        split_k: int = 1,
+        split_k: Index = 1,
     ) -> None:
         self._rows, self._columns, self._k_tiles = rows, columns, k_tiles
         self._cluster, self._split_k = cluster, split_k
@@ -117,7 +117,7 @@ class DenseTileScheduler:
         (row, row_end), (column, column_end) = self._rows.span(m_idx), self._columns.span(n_idx)
         batch, split = divmod(layer, split_k)
         first, end = (index * self._k_tiles // split_k for index in (split, split + 1))
-        count = end - first if split_k > 1 else self._k_tiles
+        count = self._k_tiles if is_constant(split_k, 1) else end - first
         row_limit = _row_limit(row, row_end, self._rows.tile)
         tile = WorkTile(row, column, batch, row_limit, column_end, split, first, count)
         return utils.WorkTileInfo(tile, work.is_valid_tile)

@@ -14,7 +14,7 @@ from ..common.fragments import GROUP_COLUMNS
 from ..common.offsets import clear_ungrouped_rows
 from ..common.tensors import Index, is_constant, transposed
 from .functions import DTYPES, Evaluation, ready_to_store
-from .program import RESULT, SUMS, Node, Output, Program, Reduction
+from .program import ACCUM, RESULT, Node, Output, Program, Reduction
 from .reduction import Reducer, partial_extents
 from .subtile import Fetched, Subtile
 
@@ -131,7 +131,7 @@ class Fusion:
         subtile = self._subtile(coords, 2 * count, row_limit)
 
         def leaf(node: Node) -> Any:
-            if node.name == SUMS:
+            if node.name == ACCUM:
                 return (sums if node.half is None else sums[node.half]).reshape(subtile.shape)
             if fetched and node in fetched:
                 return fetched[node].values()
@@ -177,7 +177,7 @@ class Fusion:
 
     def _is_broadcast(self, name: str) -> bool:
         operand = self._operands.get(name)
-        is_tensor = isinstance(operand, cute.Tensor) and name != SUMS
+        is_tensor = isinstance(operand, cute.Tensor) and name != ACCUM
         return is_tensor and any(is_constant(step, 0) for step in self._operands[name].stride[:2])
 
     def _subtile(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-SUMS = "accum"  # The input that is the GEMM's own product.
+ACCUM = "accum"  # The input that is the GEMM's own product.
 RESULT = "D"  # The output that the GEMM stores.
 
 
@@ -54,7 +54,7 @@ class Program(NamedTuple):
     @property
     def is_gated(self) -> bool:
         """Whether it takes the product in halves, so that the result has half of its columns."""
-        return any(node.name == SUMS and node.half is not None for node in self.nodes)
+        return any(node.name == ACCUM and node.half is not None for node in self.nodes)
 
     @property
     def reduces(self) -> bool:

@@ -1,1 +1,1 @@
-"""The GEMMs: one kernel for each architecture, behind one interface. See `selection`."""
+"""The GEMMs: one kernel for each architecture, behind one interface. See `architecture`."""

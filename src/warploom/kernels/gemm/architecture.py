@@ -25,7 +25,7 @@ class Device(Hashable, Protocol):
     def max_active_clusters(self, cluster_size: int) -> int: ...
 
 
-class KernelConfig(Protocol):
+class KernelConfig(Hashable, Protocol):
     """A frozen dataclass of the choices that make one kernel differ from another."""
 
     @property
@@ -101,6 +101,17 @@ class Architecture(ABC, Generic[Config]):
     @abstractmethod
     def summation_order(self, kind: GemmKind, config: Config) -> SummationOrder:
         """Return what decides the bits that a config gives."""
+
+    def general_configs(self, problem: GemmProblem, config: Config) -> Sequence[Config]:
+        """Return a few configs whose kernels can stand in for any other, at any size.
+
+        Those that can for this problem and config have its `summation_order`.
+        """
+        return ()
+
+    def compiled_part(self, config: Config) -> tuple[Config, dict[str, int]]:
+        """Return what a kernel compiles in of a config, and the rest as its arguments by name."""
+        return config, {}
 
     @abstractmethod
     def build(self, config: Config) -> Gemm:

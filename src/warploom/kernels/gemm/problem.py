@@ -1,6 +1,6 @@
 """A GEMM as plain data: what a kernel compiles in, and the sizes that it takes at run time.
 
-All of it is hashable, and `serialisation` writes it as JSON. Types go by their names.
+All of it is hashable, and has the same `repr` in every process. Types go by their names.
 """
 
 from __future__ import annotations
@@ -37,9 +37,7 @@ class TensorKind(NamedTuple):
     alignment: int = 1  # Of the address, in bytes.
     stride_divisor: int = 1  # Divides the other strides.
     extent_divisor: int = 1  # Divides the extent of the major mode.
-    fits_tma: bool = (
-        False  # Its rows don't overlap or run backwards, and are under 2^40 bytes apart.
-    )
+    fits_tma: bool = False  # Its rows are in order, apart, and under 2^40 bytes from each other.
     is_compact: bool = False  # It has no gaps. Only a convolution's tensors are examined for that.
     is_broadcast: bool = False  # One matrix serves every batch.
 
@@ -144,6 +142,11 @@ class GemmProblem(NamedTuple):
     a_pitch: int | None = None  # The bytes between the rows of a K-major A, if not those of K.
     fast_accumulation: bool = False  # FP8 accumulators may stay in the tensor cores.
     max_sms: int | None = None
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether the result has no elements."""
+        return not (self.m and self.n and self.batch)
 
     @property
     def epilogue_workspace_bytes(self) -> int:

@@ -6,10 +6,13 @@ import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from ...kernels.common.convolution import Convolution
+from ...kernels.gemm.problem import GemmKind
+from ..utils.tensor import TensorWrapper
 from .epilogue import EpilogueArguments
+from .kinds import image_kind
 from .product import ProductArguments, Sizes
 
 __all__ = ["ConvolutionArguments"]
@@ -39,6 +42,13 @@ class ConvolutionArguments(ProductArguments):
     @property
     def _row_modes(self) -> int:
         return len(self.A.shape) - 1
+
+    def _kind(self, a: TensorWrapper, b: TensorWrapper, result: TensorWrapper) -> GemmKind:
+        tensors = image_kind(a, "k"), image_kind(b, "k"), image_kind(result, "n")
+        return GemmKind(*tensors, convolution=self.convolution, window=b.shape[1:-1])
+
+    def _options(self) -> tuple[Any, ...]:
+        return super()._options(), self.convolution
 
     def _measure(self) -> tuple[Sizes, tuple[int, ...]]:
         return measure_convolution(self.A.shape, self.B.shape, self.convolution)

@@ -6,7 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ...kernels.gemm.problem import GemmKind
+from ..utils.tensor import TensorWrapper
 from .epilogue import EpilogueArguments
+from .kinds import dense_values, strided_kind
 from .product import ProductArguments, Sizes, as_operand
 
 __all__ = ["GroupedGemmArguments"]
@@ -26,6 +29,10 @@ class GroupedGemmArguments(ProductArguments):
     def __post_init__(self) -> None:
         self.offsets = as_operand(self.offsets, "offsets")
         super().__post_init__()
+
+    def _kind(self, a: TensorWrapper, b: TensorWrapper, result: TensorWrapper) -> GemmKind:
+        kind, offsets = super()._kind(a, b, result), dense_values(self.offsets, "offsets")
+        return kind._replace(b=kind.b._replace(is_broadcast=False), offsets=strided_kind(offsets))
 
     def _measure(self) -> tuple[Sizes, tuple[int, ...]]:
         return measure_grouped(self.A.shape, self.B.shape, self.offsets.shape)

@@ -8,6 +8,7 @@ from math import prod
 from typing import TypeAlias
 
 from ...frontend.numeric import Numeric
+from ...runtime import register_reader, signature
 from ...runtime.view import row_major_strides
 from ..typing import TensorLike
 from ..utils.common import ceil_div, round_up
@@ -52,6 +53,9 @@ class DenseTensor(Operand):
 
     def tensors(self, name: str) -> dict[str, TensorWrapper]:
         return {name: self.tensor}
+
+
+register_reader(DenseTensor, lambda dense, *read: signature([dense.tensor], *read)[0])
 
 
 class ScaleMode(Enum):

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ...frontend.numeric import Float32, Int32, Numeric, TFloat32
+from ...kernels.gemm.problem import GemmKind, GemmProblem
 from ..fusion import BoundEpilogue
 from ..fusion.binding import is_number
 from ..typing import NumericLike
@@ -14,10 +15,11 @@ from ..utils.dtype import to_cutlass_type
 from ..utils.tensor import TensorWrapper
 from .base import Operand, PerformanceControls, RuntimeArguments
 from .epilogue import EpilogueArguments
+from .kinds import dense_values, epilogue_kind, matrix_kind, scale_kind, values_of
 from .memory import check_memory
 from .operand import DenseTensor, ScaledOperand
 
-_WIDEST_ACCESS_BYTES = 16
+_NO_CONTROLS = PerformanceControls()
 _MAX_EXTENT = 2**31 - 1024  # Coordinates have 32 bits, and a tile may reach past the edge.
 
 
@@ -145,21 +147,39 @@ class ProductArguments(RuntimeArguments):
         """How many modes of the result make M."""
         return 1
 
-    def layout_key(self) -> tuple[object, ...]:
-        """Return all that the support and the speed of warploom's operators depend on."""
-        layouts = [
-            (name, x.dtype, x.shape, x.stride, x.data_ptr % _WIDEST_ACCESS_BYTES)
-            for name, x in self.tensors().items()
-        ]
+    def problem(self) -> GemmProblem:
+        """Return all that the choice and the compilation of a kernel depend on.
+
+        Raise a TypeError if an operand is of a class that no kernel here knows.
+        """
+        a, b = values_of(self.A, "A"), values_of(self.B, "B")
+        bound, controls = self.bound_epilogue(), self.performance or _NO_CONTROLS
+        kind = self._kind(a, b, dense_values(self.result, self.result_name))._replace(
+            acc_dtype=to_cutlass_type(self.accumulator_type).__name__,
+            a_scale=scale_kind(self.A, "A"),
+            b_scale=scale_kind(self.B, "B"),
+            epilogue=None if bound is None else epilogue_kind(bound.plan),
+        )
+        m, n, k, batch, groups = self.sizes
+        has_pitch = kind.convolution is None and m > 1 and a.stride[-1] == 1 and a.stride[-2] != k
+        pitch = a.stride[-2] * a.dtype.bytes if has_pitch else None
+        allowed = bool(controls.fast_accumulation), controls.max_sms
+        return GemmProblem(kind, m, n, k, batch, groups or 0, pitch, *allowed)
+
+    def _kind(self, a: TensorWrapper, b: TensorWrapper, result: TensorWrapper) -> GemmKind:
+        return GemmKind(matrix_kind(a, "A"), matrix_kind(b, "B"), matrix_kind(result, "out"))
+
+    def _numbers(self) -> dict[str, int | float]:
+        operands = {} if self.epilogue is None else self.epilogue.operands
+        return {f"epilogue.{name}": x for name, x in operands.items() if is_number(x)}
+
+    def _options(self) -> tuple[Any, ...]:
         scaled = [(x.mode, x.swizzle) for x in (self.A, self.B) if isinstance(x, ScaledOperand)]
         fused = self.epilogue and self.epilogue.traced
-        moves = getattr(self, "convolution", None)
-        return type(self), self.accumulator_type, self.performance, fused, moves, *scaled, *layouts
+        return type(self), self.accumulator_type, self.performance, fused, *scaled
 
-    def launch_key(self) -> Hashable:
-        """Return all that a launch of one of warploom's operators depends on."""
-        places = [(x.data_ptr, x.view.device) for x in self.tensors().values()]
-        return self.layout_key(), *places, self.epilogue and self.epilogue.token
+    def _title(self) -> str:
+        return f"this {self.sizes} product"
 
 
 def accum_type(a: Any) -> type[Numeric]:

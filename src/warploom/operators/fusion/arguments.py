@@ -142,7 +142,7 @@ def _operand(name: str, value: Any, traced: TracedEpilogue) -> Any:
             role = "an output" if is_output else "an input"
             raise TypeError(f"`{name}` is {role} of the epilogue, not a {type(value).__name__}")
         value = value.tensor
-    if runtime.is_array(value) or isinstance(value, cute.runtime.Tensor):
+    if runtime.is_array(value) or isinstance(value, cute.Tensor):
         return value
     if is_output:
         raise TypeError(

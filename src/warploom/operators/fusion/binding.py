@@ -11,8 +11,10 @@ from ...cute.passing import Dynamic, PointerSpec, TensorSpec
 from ...frontend.dtypes import array_dtype
 from ...frontend.numeric import Int64, Numeric
 from ...kernels.fusion import Output, Program, workspace_bytes
-from ...kernels.fusion.program import RESULT, SUMS
+from ...kernels.fusion.program import ACCUM, RESULT
 from ...runtime import ArrayView
+from ..utils.dtype import array_name
+from ..utils.tensor import TensorWrapper
 from .integers import input_bits, with_exact_integers
 from .plan import EpiloguePlan
 from .traced import TracedEpilogue
@@ -60,7 +62,7 @@ def bind(
     _check_after_reductions(program, given)
     types = operand_types({**operands, **given})
     written = input_bits(types | {RESULT: target.dtype}).keys() & traced.outputs
-    read = input_bits(types | {SUMS: accumulator.ir_type.dtype.name})
+    read = input_bits(types | {ACCUM: accumulator.ir_type.dtype.name})
     program = with_exact_integers(program, read, written)
 
     seen: dict[str, ArrayView] = {}
@@ -101,9 +103,10 @@ def operand_types(operands: Mapping[str, Any]) -> dict[str, str | int | float]:
 
 def view_of(tensor: Any) -> ArrayView:
     """Return the view of a tensor operand."""
-    if isinstance(tensor, cute.runtime.Tensor):  # It may read its bytes as another type.
-        return tensor.view._replace(dtype=tensor.element_type.ir_type.dtype.name)
-    return tensor if isinstance(tensor, ArrayView) else cute.runtime.from_dlpack(tensor).view
+    if isinstance(tensor, ArrayView):
+        return tensor
+    wrapper = TensorWrapper(tensor)  # It may read its bytes as another type.
+    return wrapper.view._replace(dtype=array_name(wrapper.dtype))
 
 
 def _with_kept_modes(traced: TracedEpilogue, shape: _Shape) -> Program:
@@ -139,7 +142,7 @@ def _check_after_reductions(program: Program, tensors: Mapping[str, ArrayView]) 
         for index in pending:
             node = program.nodes[index]
             pending += [operand for operand in node.operands if operand not in pending]
-            if node.function == "input" and (node.name == SUMS or node.name in tensors):
+            if node.function == "input" and (node.name == ACCUM or node.name in tensors):
                 raise ValueError(
                     f"`{output.name}` combines a reduction with the tensor `{node.name}`; a total "
                     "is known only after the GEMM, and can then be combined only with numbers"
@@ -148,7 +151,7 @@ def _check_after_reductions(program: Program, tensors: Mapping[str, ArrayView]) 
 
 def _tensor_widths(program: Program, tensors: Mapping[str, ArrayView]) -> dict[str, bool]:
     """Return the tensors that the epilogue itself accesses, and whether each is taken in halves."""
-    uses = [(n.name, n.half) for n in program.nodes if n.function == "input" and n.name != SUMS]
+    uses = [(n.name, n.half) for n in program.nodes if n.function == "input" and n.name != ACCUM]
     uses += [(o.name, o.half) for o in program.outputs if o.name != RESULT]
     widths: dict[str, bool] = {}
     for name, half in uses:

@@ -7,7 +7,7 @@ from functools import lru_cache
 from numbers import Real
 from typing import Any, NoReturn
 
-from ...kernels.fusion.program import SUMS
+from ...kernels.fusion.program import ACCUM
 
 # What torch and NumPy call the methods of an `Expression`, where that differs.
 _METHODS = {
@@ -227,4 +227,4 @@ def parts_of(value: Term) -> list[Term]:
 
 def halves_of_accumulator(value: Term) -> set[int | None]:
     """Return the halves of the product that a term is made from. None stands for the whole."""
-    return {p.detail[1] for p in parts_of(value) if p.function == "input" and p.detail[0] == SUMS}
+    return {p.detail[1] for p in parts_of(value) if p.function == "input" and p.detail[0] == ACCUM}

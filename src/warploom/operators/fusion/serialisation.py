@@ -6,7 +6,7 @@ import json
 from functools import lru_cache
 from typing import Literal, NamedTuple, TypeAlias
 
-from ...kernels.fusion.program import RESULT, SUMS, Node, Output, Program
+from ...kernels.fusion.program import ACCUM, RESULT, Node, Output, Program
 from .derivatives import ARITIES
 from .traced import TracedEpilogue, from_terms, terms_of
 
@@ -60,7 +60,7 @@ def _node(at: int, inputs: tuple[str, ...], function: str, *rest: int | str | No
     match function, rest:
         case "constant", (str(number), None):
             return Node(function, (), float.fromhex(number).hex())
-        case "input", (str(name), None | 0 | 1 as half) if name == SUMS or name in inputs:
+        case "input", (str(name), None | 0 | 1 as half) if name == ACCUM or name in inputs:
             return Node(function, (), name, half)
     operands = tuple([x for x in rest if type(x) is int and 0 <= x < at])
     if not len(operands) == len(rest) == ARITIES.get(function):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from hashlib import sha256
 
-from ...kernels.fusion.program import RESULT, SUMS, Node, Output, Program, Reduction
+from ...kernels.fusion.program import ACCUM, RESULT, Node, Output, Program, Reduction
 from .expression import (
     Expression,
     Term,
@@ -129,7 +129,7 @@ class _Builder:
         reductions = [part for part in parts_of(value) if part.function in _REDUCTIONS]
         if is_wide and (len(halves) > 1 or reductions or name == RESULT):
             raise ValueError(
-                f"`{name}` uses the whole of `{SUMS}`, but this epilogue takes that in halves; "
+                f"`{name}` uses the whole of `{ACCUM}`, but this epilogue takes that in halves; "
                 "the whole can only be stored, as an extra output"
             )
         if reductions:

@@ -15,7 +15,7 @@ from functools import lru_cache, partial
 from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple, TypeAlias
 
-from ...kernels.fusion.program import RESULT, SUMS
+from ...kernels.fusion.program import ACCUM, RESULT
 from . import activation
 from .expression import Expression, Term, term, term_of
 from .returned import returned_names
@@ -68,7 +68,7 @@ def trace(epilogue: Epilogue) -> tuple[TracedEpilogue, dict[str, Any]]:
 def _read(code: CodeType) -> _Code:
     names = code.co_varnames[: code.co_argcount]
     is_variadic = code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
-    is_plain = names[:1] == (SUMS,) and not (is_variadic or code.co_kwonlyargcount)
+    is_plain = names[:1] == (ACCUM,) and not (is_variadic or code.co_kwonlyargcount)
     inner = [_read(x).vocabulary for x in code.co_consts if isinstance(x, CodeType)]
     return _Code(
         tuple([term("input", (), (name, None)) for name in names]) if is_plain else None,
@@ -93,9 +93,9 @@ def _parameters_of(function: Any) -> Mapping[str, inspect.Parameter]:
     parameters = dict(inspect.signature(function).parameters)
     if isinstance(function, partial):  # What it has bound is constant.
         parameters = {name: p for name, p in parameters.items() if name not in function.keywords}
-    if next(iter(parameters), None) != SUMS:
+    if next(iter(parameters), None) != ACCUM:
         raise ValueError(
-            f"the first parameter of an epilogue must be `{SUMS}`, the GEMM's product, but its "
+            f"the first parameter of an epilogue must be `{ACCUM}`, the GEMM's product, but its "
             f"parameters are ({', '.join(parameters)})"
         )
     for parameter in parameters.values():

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, ClassVar
 
+from ...runtime import register_reader, signature
+
 
 class Transport(Enum):
     """A way between global memory and registers. It is only a hint.
@@ -49,3 +51,11 @@ class Store(_Transfer):
     """An output tensor. `via` and `num_bits_per_copy` are checked, but are only hints."""
 
     _transports = (Transport.TMA, Transport.SYNC_GMEM_STORE)
+
+
+def _read(transfer: _Transfer, values: list[Any], owners: list[Any]) -> tuple[Any, ...]:
+    (layout,) = signature([transfer.tensor], values, owners)
+    return (*layout, type(transfer)) if isinstance(layout, tuple) else (type(transfer), layout)
+
+
+register_reader(_Transfer, _read)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import ClassVar, TypeVar
 
 from ..arch import TargetSm
@@ -20,6 +21,7 @@ class Provider:
     """Each subclass is a registry, which is searched from the moment that it is defined."""
 
     _families: ClassVar[dict[tuple[str, str], type[Operator]]]
+    _on_register: ClassVar[list[Callable[[], None]]] = []
 
     def __init_subclass__(cls) -> None:
         cls._families = {}
@@ -35,6 +37,8 @@ class Provider:
                 raise TypeError(f"{family.__name__} must set the class attribute `{name}`")
         cls._families[family.__module__, family.__qualname__] = family
         family.provider = cls
+        for notify in cls._on_register:
+            notify()
         return family
 
     @classmethod
@@ -53,3 +57,8 @@ class Provider:
                 metadata_filter, epilogue_args, target_sm, args
             )
         ]
+
+
+def registered_families() -> list[type[Operator]]:
+    """Return the families of every provider, in the order of their registration."""
+    return [x for provider in available_providers.values() for x in provider._families.values()]

@@ -17,7 +17,8 @@ from ...cute.storage import AddressSpace, storage_bits
 from ...frontend.dtypes import array_dtype
 from ...frontend.numeric import Numeric
 from ...runtime import ArrayView
-from ...runtime.arrays import describe_fake, is_fake, is_torch_class
+from ...runtime.arrays import describe_fake, is_fake, is_torch_class, keep
+from ...runtime.frameworks import ALIGNMENT
 from ...runtime.view import contiguous_mode, row_major_strides
 from .dtype import array_name
 
@@ -53,7 +54,7 @@ class TensorWrapper:
             self.view, self.dtype, self.is_fake = _stand_in(spec), spec.pointer.dtype, True
         else:
             self.is_fake = is_fake(tensor)
-            self.view = describe_fake(tensor) if self.is_fake else runtime.describe(tensor)
+            self.view = describe_fake(tensor) if self.is_fake else keep(runtime.describe(tensor))
             self.dtype = array_dtype(self.view.dtype)
 
     def __repr__(self) -> str:
@@ -114,6 +115,19 @@ class TensorWrapper:
     def runtime_tensor(self) -> Any:
         """The tensor, to pass to a compiled function."""
         return self.compile_time_tensor
+
+
+def _read(tensor: TensorWrapper, values: list[Any], owners: list[Any]) -> tuple[Any, ...]:
+    """A tensor's part of a call's signature, which begins with its layout as any array's does."""
+    address, shape, strides, _, device, owner, read_only = tensor.view
+    values.append(address)
+    owners.append(owner)
+    alignment = address % ALIGNMENT if address else None
+    kind = type(owner), tensor.dtype, tensor.view.dtype, tensor.alignment_bytes, tensor.is_fake
+    return shape, strides, kind, device, read_only, alignment
+
+
+runtime.register_reader(TensorWrapper, _read)
 
 
 def _stand_in(spec: TensorSpec) -> ArrayView:

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from . import pytorch
-from .base import ALIGNMENT, Framework
+from .base import ALIGNMENT, Allocator, Framework
 from .buffer import Buffer
 from .ndarray import CuPy, NumPy
 from .protocols import Buffers, CudaArrayInterface, DLPack
 
 __all__ = [
-    "ALIGNMENT", "Buffer", "Framework", "allocate", "framework_for", "framework_of",
+    "ALIGNMENT", "Allocator", "Buffer", "Framework", "allocate", "framework_for", "framework_of",
     "framework_of_class", "has_own_interface", "mark_written", "needs_ordering", "order_before",
     "register_framework", "stream_for",
 ]  # fmt: skip

@@ -8,7 +8,7 @@ from functools import cache, cached_property
 from typing import Any
 
 from ..view import ArrayView
-from .base import ALIGNMENT, Framework
+from .base import ALIGNMENT, Allocator, Framework
 
 
 def read_torch(array: Any, values: list[Any], owners: list[Any]) -> Hashable:
@@ -26,6 +26,8 @@ def read_torch(array: Any, values: list[Any], owners: list[Any]) -> Hashable:
 
 
 class PyTorch(Framework):
+    is_ordered = True
+
     def owns(self, cls: type) -> bool:
         return is_torch_class(cls)
 
@@ -60,6 +62,21 @@ class PyTorch(Framework):
         own = cuda.ExternalStream(stream, device) if stream else cuda.default_stream(device)
         with cuda.stream(own):
             return like.new_empty(shape, dtype=getattr(torch, dtype))
+
+    def allocator(self, like: Any, dtype: str) -> Allocator:
+        kind = getattr(sys.modules["torch"], dtype)
+        is_alike = like.dtype is kind
+
+        def allocate(like: Any, shape: Sequence[int], stream: int | None) -> tuple[Any, int]:
+            if stream is not None:
+                array = self.allocate(like, shape, dtype, stream)
+            elif is_alike:  # A keyword costs torch's parser a part of a microsecond.
+                array = like.new_empty(shape)
+            else:
+                array = like.new_empty(shape, dtype=kind)
+            return array, array.data_ptr()
+
+        return allocate
 
     read = staticmethod(read_torch)
 

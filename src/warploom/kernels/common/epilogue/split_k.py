@@ -37,7 +37,7 @@ class SplitKEpilogue:
         workspace: cute.Tensor | None,
         dtype: type[Numeric],
         shape: tuple[Int32, Int32, Int32],
-        split_k: int,
+        split_k: Index,
     ) -> None:
         if workspace is None:
             raise ValueError("a split-K GEMM needs a workspace")
@@ -85,7 +85,20 @@ class SplitKEpilogue:
                     target = cute.make_tensor(first + group * _GROUP, _PER_LANE)
                     target.store(by_group[None, group, m].load())
 
-    def load(self, row: Int32, column: Int32, layer: Int32) -> cute.TensorSSA:
+    @cute.jit
+    def total(self, row: Int32, column: Int32, batch: Int32) -> cute.TensorSSA:
+        """Return a warp's subtile, summed over the splits in their order."""
+        first = batch * self.split_k
+        if warploom.const_expr(isinstance(self.split_k, int)):
+            splits = warploom.range_constexpr(self.split_k)
+            loaded = [self._load(row, column, first + split) for split in splits]
+            return sum(loaded[1:], loaded[0])
+        total = self._load(row, column, first)
+        for split in warploom.range(1, self.split_k, unroll=4):
+            total = total + self._load(row, column, first + split)
+        return total
+
+    def _load(self, row: Int32, column: Int32, layer: Int32) -> cute.TensorSSA:
         """Return a warp's subtile. What lies past the last column is a copy, and later dropped."""
         lane, last = cute.arch.lane_idx(), self._n - 1
         values: list[Numeric] = []
@@ -124,13 +137,7 @@ def split_k_reduction(
     cute.arch.griddepcontrol_launch_dependents()
     cute.arch.griddepcontrol_wait()
     fetched = op.fetch((row, column), REDUCTION_COLUMNS, batch, result.shape[0])
-    accs = []
-    for offset in op.gate_offsets:
-        loaded = [
-            partials.load(row, offset + column, batch * partials.split_k + split)
-            for split in warploom.range_constexpr(partials.split_k)
-        ]
-        accs.append(sum(loaded[1:], loaded[0]))
+    accs = [partials.total(row, offset + column, batch) for offset in op.gate_offsets]
     values = op.apply(accs, fetched, (row, column), batch, result.shape[0])
     subtile = Subtile((row, column), REDUCTION_COLUMNS // GROUP_COLUMNS, result.shape[:2])
     subtile.store(result[None, None, batch_of(result, batch)], values)

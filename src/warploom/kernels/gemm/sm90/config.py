@@ -29,6 +29,7 @@ class Sm90Config:
     `fast_accumulation` leaves FP8 accumulators in the tensor cores, which keep about 14 bits.
     With `swap_ab`, the kernel computes the transpose, B Aᵀ, which all the sizes here then describe:
     a tile's columns come in steps of 8, so they fit a small M better than its rows do.
+    With `dynamic_split_k`, the number of splits is passed at run time, so one kernel serves all.
     """
 
     tile_m: int = 128
@@ -41,6 +42,7 @@ class Sm90Config:
     stages: int | None = None
     fast_accumulation: bool = False
     swap_ab: bool = False
+    dynamic_split_k: bool = False
 
     def __post_init__(self) -> None:
         heights = (*_SHORT_TILES, 64, 128) if self.ping_pong else (128, 192, 256)

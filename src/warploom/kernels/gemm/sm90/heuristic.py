@@ -37,6 +37,8 @@ _GROUPED_WEIGHT = 3  # Each subtile can be stored in two ways, and its inputs ou
 _SWAPPED_WEIGHT = 2  # Neighbours in a thread are not neighbours in memory, so none are packed.
 _MANY_SPARE = 80  # Registers. They do for all but rare epilogues, and smaller tiles are slow.
 _REMEMBERED_RANKINGS = 512
+_GENERAL = Sm90Config(128, 128, 1, 1)
+_GENERAL_SPLIT = Sm90Config(64, 64, 1, 1, ping_pong=True, split_k=2, dynamic_split_k=True)
 
 
 def _image_layouts(name: str, dtype: type[Numeric]) -> list[TensorKind]:
@@ -81,6 +83,18 @@ class Sm90(Architecture[Sm90Config]):
         split_k = 1 if kind.acc_dtype == "Int32" else config.split_k
         promotes = promotes_fp8(kind, config.fast_accumulation)
         return SummationOrder(self.name, split_k, promotes, reduction_widths(kind, widths))
+
+    def general_configs(self, problem: GemmProblem, config: Sm90Config) -> Sequence[Sm90Config]:
+        """One doesn't split K, and one splits it in any way."""
+        fast = config.fast_accumulation
+        whole = replace(_GENERAL, fast_accumulation=fast)
+        split = replace(_GENERAL_SPLIT, fast_accumulation=fast, split_k=max(config.split_k, 2))
+        return [x for x in (whole, split) if _kind_refusal(problem.kind, x) is None]
+
+    def compiled_part(self, config: Sm90Config) -> tuple[Sm90Config, dict[str, int]]:
+        if not config.dynamic_split_k:
+            return config, {}
+        return replace(config, split_k=2), {"split_k": config.split_k}
 
     def build(self, config: Sm90Config) -> Sm90Gemm:
         return Sm90Gemm(config)

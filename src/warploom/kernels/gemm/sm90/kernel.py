@@ -6,7 +6,9 @@ and the epilogue. `parts.py` chooses what each of those is.
 
 from __future__ import annotations
 
+from copy import copy
 from dataclasses import dataclass
+from typing import Self
 
 from warploom import Int32, cute, pipeline, utils
 from warploom.experimental import task_scheduling as ts
@@ -40,6 +42,13 @@ class Sm90Gemm:
 
     def __init__(self, config: Sm90Config | None = None) -> None:
         self.config = config or Sm90Config()
+        self._split_k: Index = self.config.split_k
+
+    def with_split_k(self, split_k: Int32) -> Self:
+        """Return this GEMM with a run-time number of splits, if its config splits K at all."""
+        twin = copy(self)
+        twin._split_k = split_k
+        return twin
 
     @cute.jit
     def __call__(
@@ -66,8 +75,9 @@ class Sm90Gemm:
                 raise ValueError("groups, images and block scales can't be swapped")
             a, b, c = b, a, transposed(c)
             scales, fusion = scales and scales[::-1], fusion and fusion.transposed()
-        parts = self._parts_type(config, a, b, c, scales, offsets, fusion, workspace, convolution)
-        assert parts.k_tiles >= config.split_k, "K must give each split at least one element"
+        operands = a, b, c, scales, offsets, fusion, workspace, convolution
+        parts = self._parts_type(config, *operands, self._split_k)
+        assert parts.k_tiles >= self._split_k, "K must give each split at least one element"
         if fusion is not None and fusion.is_gated and config.split_k == 1:
             half = c.shape[1]
             assert not parts.block_scales or half % parts.block_scales.columns_per_scale == 0, (

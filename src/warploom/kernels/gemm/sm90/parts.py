@@ -10,7 +10,7 @@ from ...common.epilogue.op import EpilogueOp, gate_offsets_of
 from ...common.epilogue.split_k import SplitKEpilogue
 from ...common.fragments import GROUP_COLUMNS
 from ...common.scales import Scales, varies_along_k
-from ...common.tensors import CHUNK_BYTES, SWIZZLE_BYTES, is_fp8, tile_k_of
+from ...common.tensors import CHUNK_BYTES, SWIZZLE_BYTES, Index, is_fp8, tile_k_of
 from ...common.tile_scheduler import Axis, DenseTileScheduler, GroupedTileScheduler
 from ...common.tma_load import FilterLoader, Im2colLoader, Staging, TmaLoader
 from ...fusion import Fusion
@@ -45,6 +45,7 @@ class GemmParts:
         fusion: Fusion | None,
         workspace: cute.Tensor | None,
         convolution: Convolution | None,
+        split_k: Index,
     ) -> None:
         self.config, self.result, self.offsets = config, c, offsets
         self.is_grouped = offsets is not None
@@ -69,7 +70,7 @@ class GemmParts:
 
         if config.split_k > 1:
             acc_dtype = Float32 if a.element_type.is_float else Int32
-            self.epilogue = SplitKEpilogue(workspace, acc_dtype, (m, n, batches), config.split_k)
+            self.epilogue = SplitKEpilogue(workspace, acc_dtype, (m, n, batches), split_k)
         else:
             self.epilogue = SubtileEpilogue(
                 c,
@@ -100,7 +101,7 @@ class GemmParts:
             raise ValueError(f"{config} leaves no registers to promote FP8 accumulators in")
 
         self.k_tiles = Int32(self.a.k_tiles)
-        self.scheduler = _scheduler(config, c, columns, offsets, self.k_tiles)
+        self.scheduler = _scheduler(config, c, columns, offsets, self.k_tiles, split_k)
 
     @property
     def registers(self) -> tuple[int, int] | tuple[None, None]:
@@ -151,7 +152,12 @@ def _loaders(
 
 
 def _scheduler(
-    config: Sm90Config, c: cute.Tensor, columns: Axis, offsets: cute.Tensor | None, k_tiles: Int32
+    config: Sm90Config,
+    c: cute.Tensor,
+    columns: Axis,
+    offsets: cute.Tensor | None,
+    k_tiles: Int32,
+    split_k: Index,
 ) -> TileScheduler:
     (m, _, batches), cluster, size = c.shape, config.cluster[:2], config.swizzle_size
     if offsets is not None:
@@ -166,5 +172,5 @@ def _scheduler(
         cluster=cluster,
         swizzle_size=size,
         raster_along_m=config.raster_along_m,
-        split_k=config.split_k,
+        split_k=split_k,
     )

@@ -1,53 +1,137 @@
-"""What the operators of all of warploom's kernels share, since the kernels are called alike."""
+"""Shows the configs of an architecture's GEMM as operators, to the dispatcher and to users."""
 
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, lru_cache
+from itertools import chain
 from typing import Any, ClassVar, Self
 
-from ..... import cute, ir, runtime
-from .....frontend.compiled import CompiledFunction, Replay, remember
+from ..... import ir
 from .....kernels.common.tensors import tile_k_of
 from .....kernels.gemm.architecture import Architecture, KernelConfig
 from .....kernels.gemm.problem import EpilogueKind, GemmKind, GemmProblem
 from .....kernels.gemm.spaces import KindSpace, with_layouts
-from ....allocation import new_workspace
+from .....runtime import DeviceProperties, Place
 from ....arch import TargetSm
 from ....arguments import ConvolutionArguments, EpilogueArguments, ProductArguments
-from ....arguments.memory import check_memory
-from ....artifact import CompiledArtifact
 from ....base import MetadataFilter, Operator
+from ....dispatcher.family import KernelOperator, device_of
 from ....metadata import BLASDesignMetadata, EpilogueMetadata, OperatorMetadata
 from ....status import Status
-from ....utils.common import round_up
-from ....utils.tensor import TensorWrapper
-from ....workspace import AllocationRequirement, Workspace
 from ..operator import CuteDslOperator
 from .operands import no_nearest_error, operands_metadata, operands_name
-from .passing import WORKSPACE_ALIGNMENT, kernel_arguments, launch_gemm, workspace_part
-from .problem import gemm_problem
-
-_compiled: dict[Hashable, CompiledFunction] = {}
+from .passing import fake_arguments, kernel_arguments, launch_gemm
 
 
-class KernelOperator(CuteDslOperator):
-    """One `config` of a kernel, for one kind of operands and of epilogue.
-
-    It is compiled once for all sizes, and the result is kept. If it needs a workspace and is
-    given none, it takes one from torch's allocator.
-    """
+class GemmOperator(KernelOperator, CuteDslOperator):
+    """One `config` of a GEMM's kernel, for one kind of operands and of epilogue."""
 
     architecture: ClassVar[Architecture[Any]]
     _space: ClassVar[KindSpace]
-    _stand_in: ClassVar[ir.Target]  # What it is ranked for, on a device that can't run it.
+    _own_target: ClassVar[ir.Target]  # What it is ranked for, on a device that can't run it.
 
-    def __init__(self, metadata: OperatorMetadata, config: Any, layouts: GemmKind) -> None:
-        super().__init__(metadata)
-        self.config, self._layouts = config, layouts
-        self._replays: dict[Hashable, Replay] = {}
+    def __init__(self, metadata: OperatorMetadata, config: KernelConfig, layouts: GemmKind) -> None:
+        super().__init__(metadata, config)
+        self._layouts = layouts
+
+    @classmethod
+    def rank(cls, problem: GemmProblem, device: DeviceProperties) -> Iterator[KernelConfig]:
+        """Yield the configs that compute a problem on a device, best first."""
+        if _runs(cls, problem.kind, device.place.target):
+            yield from cls.architecture.rank(problem, device)
+
+    @classmethod
+    def can_implement(cls, problem: GemmProblem, config: KernelConfig) -> Status:
+        """Return whether a config computes a problem, and if not, why."""
+        refusal = cls.architecture.can_implement(problem, config)
+        return Status.fail(refusal) if refusal else Status.success()
+
+    @classmethod
+    def build(cls, kind: GemmKind, config: KernelConfig) -> Callable[..., None]:
+        """Return the object whose `jit` call launches a config."""
+        return cls.architecture.build(config)
+
+    @classmethod
+    def workspace_bytes(cls, problem: GemmProblem, config: KernelConfig) -> int:
+        """Return the workspace of split-K. An epilogue's reductions have another."""
+        return cls.architecture.workspace_bytes(problem, config)
+
+    @classmethod
+    def _ranked(cls, problem: GemmProblem, device: DeviceProperties) -> Iterator[KernelConfig]:
+        return cls.rank(problem, device)  # It has only those that can implement the problem.
+
+    @classmethod
+    def _kind(cls, args: ProductArguments, problem: GemmProblem) -> GemmKind:
+        kind = cls._space.nearest(problem.kind)
+        if kind is None:
+            raise no_nearest_error(cls._space, problem.kind, args.result_name)
+        return kind
+
+    @classmethod
+    def _entry_point(
+        cls, kind: GemmKind, config: KernelConfig | None
+    ) -> tuple[Callable[..., Any], dict[str, Any]]:
+        return launch_gemm, {"gemm": config and cls.build(kind, config), **fake_arguments(kind)}
+
+    @classmethod
+    def _bind(cls, args: ProductArguments, kind: GemmKind) -> tuple[dict[str, Any], dict[str, str]]:
+        return kernel_arguments(args, kind)
+
+    @classmethod
+    def _launch_options(
+        cls, problem: GemmProblem, config: KernelConfig, device: DeviceProperties
+    ) -> tuple[KernelConfig | None, dict[str, int], dict[str, int]]:
+        architecture, epilogue, workspaces = cls.architecture, problem.kind.epilogue, {}
+        if architecture.needs_workspace(config) and not problem.is_empty:
+            workspaces["workspace"] = architecture.workspace_bytes(problem, config)
+        if epilogue is not None and epilogue.program.reduces:
+            workspaces["partials"] = max(problem.epilogue_workspace_bytes, 1)
+        if problem.is_empty:
+            return None, workspaces, {}
+        compiled, integers = architecture.compiled_part(config)
+        clusters = architecture.max_clusters(problem, config, device)
+        return compiled, workspaces, {"max_clusters": clusters, **integers}
+
+    @classmethod
+    def _equivalents(
+        cls, problem: GemmProblem, config: KernelConfig, device: DeviceProperties
+    ) -> list[KernelConfig]:
+        general = [
+            x for x in cls._general_configs(problem, config) if cls.can_implement(problem, x)
+        ]
+        order_of = cls.architecture.summation_order
+        order = order_of(problem.kind, config)
+        configs = chain(cls.rank(problem, device), general)
+        return [other for other in configs if order_of(problem.kind, other) == order]
+
+    @classmethod
+    def _general_configs(cls, problem: GemmProblem, config: KernelConfig) -> Iterable[KernelConfig]:
+        return () if problem.is_empty else cls.architecture.general_configs(problem, config)
+
+    @classmethod
+    def _has_types_of(cls, problem: GemmProblem) -> bool:
+        return cls._space.nearest(problem.kind) is not None
+
+    @classmethod
+    def _refusal(
+        cls, args: ProductArguments, problem: GemmProblem, device: DeviceProperties
+    ) -> Exception:
+        """Return the reason for which the nearest member does not support some arguments."""
+        if (kind := cls._space.nearest(problem.kind)) is None:
+            return no_nearest_error(cls._space, problem.kind, args.result_name)
+        if error := operands_metadata(kind).supports(args).error:
+            return error
+        every = cls.members(kind, cls.architecture.configs(kind), args.epilogue)
+        nearest = next(chain(cls._candidates(args), every))
+        error = nearest.supports(args, str(device.place.target)).error
+        return error or ValueError("none of its tiles suits the product")
+
+    @classmethod
+    def _member(cls, args: ProductArguments, problem: GemmProblem, config: Any) -> Self:
+        return next(cls.members(cls._kind(args, problem), [config], args.epilogue))
 
     @classmethod
     @abstractmethod
@@ -73,35 +157,16 @@ class KernelOperator(CuteDslOperator):
             yield cls(metadata, config, kind)
 
     @classmethod
-    def _nearest(cls, args: ProductArguments) -> GemmProblem | Exception:
-        """Return the problem with the family's nearest kind, or why it has none."""
-        try:
-            problem = gemm_problem(args)
-        except TypeError as error:
-            return error
-        if (kind := cls._space.nearest(problem.kind)) is None:
-            return no_nearest_error(cls._space, problem.kind, args.result_name)
-        return problem._replace(kind=kind)
-
-    @classmethod
     def _candidates(cls, args: ProductArguments) -> Iterator[Self]:
-        problem = cls._nearest(args)
-        if isinstance(problem, GemmProblem) and operands_metadata(problem.kind).supports(args):
-            device = runtime.device_properties(runtime.choose_place(args.devices()))
-            if not cls.architecture.runs_on(problem.kind, device.place.target):
-                device = replace(device, place=runtime.Place(None, cls._stand_in))
-            configs = cls.architecture.rank(problem, device)
-            yield from cls.members(problem.kind, configs, args.epilogue)
-
-    @classmethod
-    def takes(cls, args: ProductArguments) -> bool:
-        """Whether the family is for operands of these types and scales, on some GPU."""
-        return isinstance(cls._nearest(args), GemmProblem)
-
-    @classmethod
-    def ranked(cls, args: ProductArguments, target: TargetSm) -> Iterator[Self]:
-        """Yield the members that support some arguments, best first, as they are asked for."""
-        return (operator for operator in cls._candidates(args) if operator.supports(args, target))
+        try:
+            problem = args.problem()
+        except TypeError:  # An operand is of a class that only other operators know.
+            return
+        if (kind := cls._space.specialize(problem.kind)) is not None:
+            device = device_of(args)
+            if not cls.architecture.runs_on(kind, device.place.target):
+                device = replace(device, place=Place(None, cls._own_target))
+            yield from cls.members(kind, cls.architecture.rank(problem, device), args.epilogue)
 
     @classmethod
     def serves(cls, target: TargetSm) -> bool:
@@ -109,31 +174,15 @@ class KernelOperator(CuteDslOperator):
         return target.supports_operators_from(next(cls._every(None)).metadata.supported_targets)
 
     @classmethod
-    def why_none(cls, args: ProductArguments, target: TargetSm) -> Exception:
-        """Return the reason for which the nearest member does not support some arguments."""
-        problem = cls._nearest(args)
-        if isinstance(problem, Exception):
-            return problem
-        if error := operands_metadata(problem.kind).supports(args).error:
-            return error
-        configs = cls.architecture.configs(problem.kind)
-        nearest = next(cls._candidates(args), None)
-        nearest = nearest or next(cls.members(problem.kind, configs, args.epilogue))
-        return nearest.supports(args, target).error or ValueError(
-            "none of its tiles suits the product"
-        )
-
-    @classmethod
     def _generate_operators(
         cls,
         metadata_filter: MetadataFilter,
         epilogue_args: EpilogueArguments | None = None,
         target_sm: TargetSm | None = None,
-        args: Any = None,
+        args: ProductArguments | None = None,
     ) -> list[Operator]:
-        if args is not None:
-            return [x for x in cls._candidates(args) if metadata_filter(x.metadata)]
-        return [x for x in cls._every(epilogue_args) if metadata_filter(x.metadata)]
+        members = cls._every(epilogue_args) if args is None else cls._candidates(args)
+        return [member for member in members if metadata_filter(member.metadata)]
 
     @classmethod
     def _every(cls, epilogue_args: EpilogueArguments | None) -> Iterator[Self]:
@@ -142,18 +191,17 @@ class KernelOperator(CuteDslOperator):
             configs = cls.architecture.configs(kind._replace(epilogue=epilogue))
             yield from cls.members(kind, configs, epilogue_args)
 
-    def problem(self, args: ProductArguments) -> GemmProblem:
-        """Return the problem of some arguments, with the kind that this operator compiles in."""
-        problem = gemm_problem(args)
+    def _problem(self, args: ProductArguments) -> GemmProblem:
+        """An operator compiles in its own layouts, even if the arguments' allow more."""
+        problem = args.problem()
         return problem._replace(kind=with_layouts(problem.kind, self._layouts))
 
     def _supports(self, args: ProductArguments, target_sm: TargetSm | None = None) -> Status:
-        if refusal := self.architecture.can_implement(self.problem(args), self.config):
-            return Status.fail(f"{refusal}, but the product is {args.sizes}")
+        if error := super()._supports(args, target_sm).error:
+            return Status.fail(f"{error}, but the product is {args.sizes}")
         return Status.success()
 
-    def describe(self, args: ProductArguments) -> str:
-        """Return a text that is the same for problems on which the same operator is fastest."""
+    def _tuning_key(self, args: ProductArguments) -> str:
         epilogue = self.metadata.epilogue
         parts = [
             args.sizes,
@@ -165,136 +213,14 @@ class KernelOperator(CuteDslOperator):
         ]
         return " ".join(str(part) for part in parts if part)
 
-    def _get_workspace_size(self, args: ProductArguments) -> AllocationRequirement:
-        size = self._workspace_parts(self.problem(args))[-1]
-        return (
-            AllocationRequirement(size, WORKSPACE_ALIGNMENT)
-            if size
-            else AllocationRequirement.empty()
-        )
 
-    def _workspace_parts(self, problem: GemmProblem) -> tuple[int, int]:
-        """Where the kernel's part of the workspace ends, and where the epilogue's does."""
-        own = round_up(self.architecture.workspace_bytes(problem, self.config), WORKSPACE_ALIGNMENT)
-        if problem.kind.epilogue is None or not problem.kind.epilogue.program.reduces:
-            return own, own
-        return own, own + max(problem.epilogue_workspace_bytes, 1)
-
-    def _compile(
-        self, args: ProductArguments, target_sm: TargetSm | None = None
-    ) -> CompiledFunction:
-        passed = self._arguments(args, self.problem(args), None) | {
-            "stream": cute.runtime.make_fake_stream()
-        }
-        return self._compiled_for(passed, ir.Target.parse(f"sm_{target_sm}"))
-
-    def _run(
-        self, args: Any, artifact: CompiledArtifact, stream: Any, workspace: Any = None
-    ) -> None:
-        place = runtime.choose_place(args.devices())
-        if stream is None:
-            stream = runtime.current_stream(place.device or 0)
-        handle = runtime.stream_handle(stream)
-        if workspace is None:
-            workspace = self.new_workspace(args, handle)
-        scratch = None if workspace is None else Workspace(workspace).tensor
-        key = args.launch_key(), handle, scratch and scratch.view[:5]
-        replay = self._replays.get(key)
-        if replay is not None and runtime.simulation() is None:
-            return replay()
-        if scratch is not None:
-            Workspace(scratch).check(self._get_workspace_size(args))
-            check_memory(args.tensors() | {"workspace": scratch}, ["workspace"])
-        if (replay := self.launch(args, scratch, handle)) is not None:
-            remember(self._replays, key, replay)
-
-    def new_workspace(self, args: ProductArguments, stream: int | None = None) -> Any:
-        """Allocate what one run needs, if anything."""
-        like = next(iter(args.tensors().values())).view.owner
-        return new_workspace(like, self._get_workspace_size(args).size_bytes, stream)
-
-    def launch(
-        self, args: ProductArguments, workspace: TensorWrapper | None, stream: int | None = None
-    ) -> Replay | None:
-        """Run on supported arguments. Return what does the same again, if anything can.
-
-        Without `stream`, that goes to whichever stream is then the current one.
-        """
-        call = self.bind(args, workspace, stream)
-        return None if call is None else call[0].run(call[1])[1]
-
-    def bind(
-        self, args: ProductArguments, workspace: TensorWrapper | None, stream: int | None = None
-    ) -> tuple[CompiledFunction, dict[str, Any]] | None:
-        """Return the compiled function and its arguments; None if there is nothing to compute."""
-        if fakes := [name for name, tensor in args.tensors().items() if tensor.is_fake]:
-            raise TypeError(f"`{fakes[0]}` is a fake tensor, which will do only to compile with")
-        device = runtime.device_properties(runtime.choose_place(args.devices()))
-        self.metadata.supports(None, target_sm=str(device.place.target)).raise_on_error()
-        problem = self.problem(args)
-        passed = self._arguments(args, problem, workspace)
-        if 0 in args.result.shape and "partials" not in passed:
-            return None
-        if stream is not None:
-            passed["stream"] = cute.runtime.make_fake_stream()
-        compiled = self._compiled_for(passed, device.place.target, 0 in args.result.shape)
-        return compiled, passed | {
-            "stream": stream,
-            "max_clusters": self.architecture.max_clusters(problem, self.config, device),
-        }
-
-    def prepare(self, args: ProductArguments) -> Callable[[], None]:
-        """Run once, and return a function that runs again at little cost to the host."""
-        workspace = self.new_workspace(args)
-        scratch = None if workspace is None else TensorWrapper(workspace)
-        replay = self.launch(args, scratch)
-        again: Callable[[], Any] = replay or partial(self.launch, args, scratch)
-
-        def run(_alive: object = workspace) -> None:
-            again()
-
-        return run
-
-    def _arguments(
-        self, args: ProductArguments, problem: GemmProblem, workspace: TensorWrapper | None
-    ) -> dict[str, Any]:
-        passed = kernel_arguments(args, problem.kind)
-        bound = args.bound_epilogue()
-        if bound is not None:
-            passed |= {"plan": bound.plan, "fused": bound.arguments}
-        middle, end = self._workspace_parts(problem)
-        if self.architecture.needs_workspace(self.config):
-            passed["workspace"] = workspace_part(workspace, 0)
-        if end > middle:
-            passed["partials"] = workspace_part(workspace, middle)
-        return passed
-
-    def _compiled_for(
-        self, passed: dict[str, Any], target: ir.Target, is_empty: bool = False
-    ) -> CompiledFunction:
-        specs = [(name, _compiled_in(name, x)) for name, x in passed.items() if name != "fused"]
-        key = type(self), self.config, target, is_empty, *specs
-        compiled = _compiled.get(key)
-        if compiled is None:
-            compiled = cute.compile(
-                launch_gemm,
-                None if is_empty else self.architecture.build(self.config),
-                max_clusters=1,
-                **passed,
-                options=f"--gpu-arch {target}",
-            )
-            remember(_compiled, key, compiled)
-        return compiled
+@lru_cache(maxsize=1024)
+def _runs(family: type[GemmOperator], kind: GemmKind, target: ir.Target) -> bool:
+    return family._space.specialize(kind) is not None and family.architecture.runs_on(kind, target)
 
 
 @cache
 def _design(
-    family: type[KernelOperator], config: KernelConfig, tile_k: int
+    family: type[GemmOperator], config: KernelConfig, tile_k: int
 ) -> tuple[str, BLASDesignMetadata]:
     return family._design(config, tile_k)
-
-
-def _compiled_in(name: str, value: Any) -> Hashable:
-    if name == "factors":
-        return tuple([tensor._argument_spec() for tensor in value])
-    return value._argument_spec() if hasattr(value, "_argument_spec") else value  # type: ignore[no-any-return]

@@ -8,6 +8,7 @@ from .....cute.pointer import short_name
 from .....kernels.gemm.problem import GemmKind, ScaleKind, TensorKind, dtype_named
 from .....kernels.gemm.spaces import RESULT_DTYPES, KindSpace
 from ....arguments import DenseTensor, ScaleMode, ScaleSwizzleMode
+from ....arguments.kinds import MODES, TMA_STRIDE_LIMIT_BYTES
 from ....metadata import (
     ConvolutionOperandsMetadata,
     DenseTensorConstraints,
@@ -18,7 +19,6 @@ from ....metadata import (
 )
 from ....metadata.operand_constraints import OperandConstraints
 from ....utils.tensor import is_compact
-from .problem import MODES, TMA_STRIDE_LIMIT_BYTES
 
 
 class CompactConstraints(DenseTensorConstraints):

@@ -11,19 +11,18 @@ from ..... import cute
 from .....cute.arguments import TensorArgument
 from .....cute.passing import Dynamic, PointerSpec, TensorSpec
 from .....frontend.hints import Constexpr
-from .....frontend.numeric import Int32, Int64, Uint8
+from .....frontend.numeric import Int32, Int64
 from .....kernels.common.scales import Scale
+from .....kernels.fusion.program import RESULT
 from .....kernels.gemm.problem import GemmKind, TensorKind
 from .....runtime.view import row_major_strides
 from ....arguments import GroupedGemmArguments, ProductArguments
+from ....arguments.kinds import epilogue_plan, values_of
 from ....utils.tensor import TensorWrapper
-from .problem import epilogue_plan, values_of
 
-WORKSPACE_ALIGNMENT = 16
 _STRIDE_BITS = 64
 _Constant: Any = Constexpr  # Whatever its type, it is compiled in.
 _GMEM = cute.AddressSpace.gmem
-_WORKSPACE = TensorSpec(PointerSpec(Uint8, _GMEM, WORKSPACE_ALIGNMENT), (Dynamic(64),), (1,))
 OFFSETS = TensorSpec(PointerSpec(Int32, _GMEM, Int32.bytes), (Dynamic(),), (Dynamic(),))
 
 
@@ -33,8 +32,8 @@ def launch_gemm(
     a: cute.Tensor,
     b: cute.Tensor,
     c: cute.Tensor,
-    max_clusters: Int32,
-    stream: Any = None,
+    max_clusters: Any = None,
+    split_k: Any = None,
     factors: Any = None,
     blocks: _Constant = None,
     offsets: Any = None,
@@ -45,26 +44,29 @@ def launch_gemm(
     partials: Any = None,
 ) -> None:
     """The host function of every operator. Without `gemm`, it only completes empty reductions."""
-    fusion = None if plan is None else plan.fusion(fused, c, partials, offsets, stream)
+    fusion = None if plan is None else plan.fusion(fused, c, partials, offsets)
+    if split_k is not None:
+        gemm = gemm.with_split_k(split_k)
     if gemm is not None:
         gemm(
             a,
             b,
             c,
             max_clusters,
-            stream,
             scales=None if factors is None else tuple(map(Scale, factors, blocks)),
             offsets=offsets,
             fusion=fusion,
             workspace=workspace,
             convolution=convolution,
         )
-    elif fusion is not None:
-        fusion.finish(stream)
+    elif fusion is not None and partials is not None:
+        fusion.finish()
 
 
-def kernel_arguments(args: ProductArguments, kind: GemmKind) -> dict[str, Any]:
-    """Return the arguments of `launch_gemm` that come from A, B, the result and any offsets."""
+def kernel_arguments(
+    args: ProductArguments, kind: GemmKind
+) -> tuple[dict[str, Any], dict[str, str]]:
+    """Return the run-time arguments of `launch_gemm`, and the operand that each comes from."""
     a, b, c = values_of(args.A, "A"), values_of(args.B, "B"), args.result.tensor
     if kind.convolution is None:
         a, b = as_matrices(a, kind.a), as_matrices(b, kind.b, is_transposed=True)
@@ -72,29 +74,35 @@ def kernel_arguments(args: ProductArguments, kind: GemmKind) -> dict[str, Any]:
         a, b = _with_compact_strides(a), _with_compact_strides(b)
         c = c.laid_out((args.sizes.m, c.shape[-1]), (c.shape[-1], 1))
     tensors = zip("abc", (a, b, as_matrices(c, kind.c)), _operand_specs(kind))
-    passed = {name: as_argument(tensor, spec) for name, tensor, spec in tensors} | _constants(kind)
+    passed: dict[str, Any] = {name: as_argument(tensor, spec) for name, tensor, spec in tensors}
+    (result,) = [name for name in args.outputs() if name in ("out", f"epilogue.{RESULT}")]
+    sources = {"a": "A", "b": "B", "c": result}
     if kind.a_scale and kind.b_scale:
         factors = args.A.factors("A", k_first=False), args.B.factors("B", k_first=True)
         passed["factors"] = tuple(
             as_argument(as_matrices(tensor, scale.factors), matrix_spec(scale.factors, "mk"))
             for tensor, scale in zip(factors, (kind.a_scale, kind.b_scale))
         )
+        sources |= {"factors[0]": "A.scale", "factors[1]": "B.scale"}
     if isinstance(args, GroupedGemmArguments):
         passed["offsets"] = as_argument(args.offsets.tensor, OFFSETS)
-    return passed
+        sources["offsets"] = "offsets"
+    if (bound := args.bound_epilogue()) is not None:
+        passed["fused"] = bound.arguments
+        names = [name for name, _ in bound.plan.operands]
+        sources |= {f"fused[{at}]": f"epilogue.{name}" for at, name in enumerate(names)}
+    return passed, sources
 
 
-def fake_arguments(kind: GemmKind, needs_workspace: bool = False) -> dict[str, Any]:
-    """Return what will do to compile `launch_gemm` with, apart from its `gemm` and `stream`."""
+def fake_arguments(kind: GemmKind) -> dict[str, Any]:
+    """Return the operands and constants with which `launch_gemm` is compiled for a kind."""
     passed: dict[str, Any] = dict(zip("abc", map(TensorArgument, _operand_specs(kind))))
-    passed |= {"max_clusters": 1, **_constants(kind)}
+    passed |= _constants(kind)
     if kind.a_scale and kind.b_scale:
         scales = kind.a_scale, kind.b_scale
         passed["factors"] = tuple(TensorArgument(matrix_spec(x.factors, "mk")) for x in scales)
     if kind.is_grouped:
         passed["offsets"] = TensorArgument(OFFSETS)
-    if needs_workspace:
-        passed["workspace"] = TensorArgument(_WORKSPACE)
     if kind.epilogue is not None:
         plan = passed["plan"] = epilogue_plan(kind.epilogue)
         dtypes = {node.name: node.dtype for node in plan.program.nodes if node.function == "input"}
@@ -102,21 +110,7 @@ def fake_arguments(kind: GemmKind, needs_workspace: bool = False) -> dict[str, A
             TensorArgument(spec) if spec else 0.0 if dtypes[name] == "Float32" else Int64(0)
             for name, spec in plan.operands
         )
-        if plan.program.reduces:
-            passed["partials"] = TensorArgument(_WORKSPACE)
     return passed
-
-
-def workspace_part(workspace: TensorWrapper | None, start: int) -> cute.Tensor:
-    """Return a workspace's bytes from `start` on; without one, what will do to compile with."""
-    if workspace is None:
-        return TensorArgument(_WORKSPACE)
-    count = workspace.numel() * workspace.dtype.bytes - start
-    part = workspace.read_as(Uint8)
-    part.view = part.view._replace(
-        address=part.data_ptr + start, shape=(count,), strides=(1,), dtype="uint8"
-    )
-    return as_argument(part, _WORKSPACE)
 
 
 def as_argument(tensor: TensorWrapper, spec: TensorSpec) -> cute.Tensor:

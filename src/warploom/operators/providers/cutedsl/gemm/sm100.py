@@ -16,7 +16,7 @@ from ....metadata import (
 from ....mma import BlackwellTcgen05Mma
 from ....status import Status
 from ..operator import CuTeDSLProvider
-from .family import KernelOperator
+from .family import GemmOperator
 
 __all__ = ["Sm100BlockScaledGemmOperator", "Sm100GemmOperator", "Sm100GroupedGemmOperator"]
 
@@ -31,8 +31,8 @@ class Sm100KernelDesign(Sm100DesignMetadata):
         return self._has_room_for_a_cluster(max_sms)
 
 
-class _Sm100Operator(KernelOperator):
-    architecture, designed_for_min_cc, _stand_in = SM100, 100, SM_100A
+class _Sm100Operator(GemmOperator):
+    architecture, designed_for_min_cc, _own_target = SM100, 100, SM_100A
 
     @classmethod
     def _design(cls, config: Sm100Config, tile_k: int) -> tuple[str, Sm100DesignMetadata]:

@@ -8,13 +8,13 @@ from ....arguments import ConvolutionArguments, GemmArguments, GroupedGemmArgume
 from ....metadata import BLASDesignMetadata
 from ....mma import AmpereMma
 from ..operator import CuTeDSLProvider
-from .family import KernelOperator
+from .family import GemmOperator
 
 __all__ = ["Sm80ConvolutionOperator", "Sm80GemmOperator", "Sm80GroupedGemmOperator"]
 
 
-class _Sm80Operator(KernelOperator):
-    architecture, designed_for_min_cc, _stand_in = SM80, 80, Target(89)
+class _Sm80Operator(GemmOperator):
+    architecture, designed_for_min_cc, _own_target = SM80, 80, Target(89)
 
     @classmethod
     def _design(cls, config: Sm80Config, tile_k: int) -> tuple[str, BLASDesignMetadata]:

@@ -8,7 +8,7 @@ from ....arguments import ConvolutionArguments, GemmArguments, GroupedGemmArgume
 from ....metadata import Sm90DesignMetadata, StaticPersistentTileSchedulerMetadata
 from ....mma import HopperWgmma
 from ..operator import CuTeDSLProvider
-from .family import KernelOperator
+from .family import GemmOperator
 
 __all__ = ["Sm90ConvolutionOperator", "Sm90GemmOperator", "Sm90GroupedGemmOperator"]
 
@@ -23,8 +23,8 @@ _NAMES = {
 }
 
 
-class _Sm90Operator(KernelOperator):
-    architecture, designed_for_min_cc, _stand_in = SM90, 90, SM_90A
+class _Sm90Operator(GemmOperator):
+    architecture, designed_for_min_cc, _own_target = SM90, 90, SM_90A
 
     @classmethod
     def _design(cls, config: Sm90Config, tile_k: int) -> tuple[str, Sm90DesignMetadata]:

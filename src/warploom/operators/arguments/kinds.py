@@ -1,84 +1,41 @@
-"""From an operation's checked arguments to a `GemmProblem`."""
+"""What a kernel may compile in of each operand of a GEMM: the parts of a `GemmKind`."""
 
 from __future__ import annotations
 
 from functools import lru_cache
 
-from ..... import cute
-from .....cute.passing import Dynamic, PointerSpec, TensorSpec
-from .....kernels.common.tensors import CHUNK_BYTES
-from .....kernels.gemm.problem import (
+from ... import cute
+from ...cute.passing import Dynamic, PointerSpec, TensorSpec
+from ...kernels.common.tensors import CHUNK_BYTES
+from ...kernels.gemm.problem import (
     EpilogueKind,
     EpilogueTensorKind,
-    GemmKind,
-    GemmProblem,
     ScaleKind,
     TensorKind,
     chunk_of,
     dtype_named,
 )
-from ....arguments import (
-    ConvolutionArguments,
-    DenseTensor,
-    GroupedGemmArguments,
-    Operand,
-    PerformanceControls,
-    ProductArguments,
-    ScaledOperand,
-    ScaleMode,
-    ScaleSwizzleMode,
-)
-from ....fusion.plan import EpiloguePlan
-from ....utils.dtype import to_cutlass_type
-from ....utils.tensor import TensorWrapper, is_compact
+from ..fusion.plan import EpiloguePlan
+from ..utils.tensor import TensorWrapper, is_compact
+from .base import Operand
+from .operand import DenseTensor, ScaledOperand, ScaleMode, ScaleSwizzleMode
 
 TMA_STRIDE_LIMIT_BYTES = 1 << 40
 #: The mode of each operand as users give it, counted from the last, for each major mode.
 MODES = {"A": {"k": -1, "m": -2}, "B": {"k": -2, "n": -1}, "out": {"n": -1, "m": -2}}
-_NO_CONTROLS = PerformanceControls()
-
-
-def gemm_problem(args: ProductArguments) -> GemmProblem:
-    """Return all that the choice and the compilation of a kernel depend on.
-
-    Raise a TypeError if an operand is of a class that no kernel here knows.
-    """
-    a, b = values_of(args.A, "A"), values_of(args.B, "B")
-    result = _dense(args.result, args.result_name)
-    m, n, k, batch, groups = args.sizes
-    offsets = convolution = pitch = None
-    window: tuple[int, ...] = ()
-    if isinstance(args, ConvolutionArguments):
-        convolution, window = args.convolution, b.shape[1:-1]
-        tensors = _image_kind(a, "k"), _image_kind(b, "k"), _image_kind(result, "n")
-    else:
-        tensors = matrix_kind(a, "A"), matrix_kind(b, "B"), matrix_kind(result, "out")
-        if m > 1 and a.stride[-1] == 1 and a.stride[-2] != k:
-            pitch = a.stride[-2] * a.dtype.bytes
-    if isinstance(args, GroupedGemmArguments):
-        offsets = _strided_kind(_dense(args.offsets, "offsets"))
-        tensors = tensors[0], tensors[1]._replace(is_broadcast=False), tensors[2]
-    bound, controls = args.bound_epilogue(), args.performance or _NO_CONTROLS
-    kind = GemmKind(
-        *tensors,
-        to_cutlass_type(args.accumulator_type).__name__,
-        _scale_kind(args.A, "A"),
-        _scale_kind(args.B, "B"),
-        offsets,
-        convolution,
-        window,
-        None if bound is None else epilogue_kind(bound.plan),
-    )
-    allowed = bool(controls.fast_accumulation), controls.max_sms
-    return GemmProblem(kind, m, n, k, batch, groups or 0, pitch, *allowed)
 
 
 def values_of(operand: Operand, name: str) -> TensorWrapper:
     """Return the tensor that holds an input's values, scaled or not."""
-    return operand.quantized.tensor if isinstance(operand, ScaledOperand) else _dense(operand, name)
+    return (
+        operand.quantized.tensor
+        if isinstance(operand, ScaledOperand)
+        else dense_values(operand, name)
+    )
 
 
-def _dense(operand: Operand, name: str) -> TensorWrapper:
+def dense_values(operand: Operand, name: str) -> TensorWrapper:
+    """Return a dense operand's tensor. Raise a TypeError for an operand of another class."""
     if not isinstance(operand, DenseTensor):
         raise TypeError(f"`{name}` can't be a {type(operand).__name__}")
     return operand.tensor
@@ -95,15 +52,15 @@ def matrix_kind(tensor: TensorWrapper, name: str) -> TensorKind:
         for major, mode in MODES[name].items()
         if strides[mode] == 1 or shape[mode] == 1 or 0 in shape
     ]
-    kind = max(kinds, key=lambda x: x.stride_divisor) if kinds else _strided_kind(tensor)
+    kind = max(kinds, key=lambda x: x.stride_divisor) if kinds else strided_kind(tensor)
     return kind._replace(is_broadcast=_is_broadcast(tensor))
 
 
-def _image_kind(tensor: TensorWrapper, major: str) -> TensorKind:
-    """The result is seen as one matrix, and the inputs have no batch of matrices."""
+def image_kind(tensor: TensorWrapper, major: str) -> TensorKind:
+    """Return the kind of a convolution's tensor. None has a batch of matrices."""
     shape, strides = tensor.shape, tensor.stride
     is_channels_last = strides[-1] == 1 or shape[-1] == 1 or 0 in shape
-    kind = _major_kind(tensor, major, -1) if is_channels_last else _strided_kind(tensor)
+    kind = _major_kind(tensor, major, -1) if is_channels_last else strided_kind(tensor)
     return kind._replace(fits_tma=False, is_compact=is_compact(shape, strides), is_broadcast=True)
 
 
@@ -121,7 +78,8 @@ def _major_kind(tensor: TensorWrapper, major: str, mode: int) -> TensorKind:
     return TensorKind(dtype.__name__, major, _alignment(tensor), *divisors, fits_tma)
 
 
-def _strided_kind(tensor: TensorWrapper) -> TensorKind:
+def strided_kind(tensor: TensorWrapper) -> TensorKind:
+    """Return the kind of a tensor whose strides are not examined."""
     return TensorKind(tensor.dtype.__name__, None, _alignment(tensor))
 
 
@@ -137,12 +95,13 @@ def _is_broadcast(tensor: TensorWrapper) -> bool:
     return len(shape) < 3 or shape[0] == 1 or (tensor.stride[0] == 0 and 0 not in shape)
 
 
-def _scale_kind(operand: Operand, name: str) -> ScaleKind | None:
+def scale_kind(operand: Operand, name: str) -> ScaleKind | None:
+    """Return the kind of the scale of "A" or "B", if it has one."""
     if not isinstance(operand, ScaledOperand):
         return None
     batches, rows, k = ScaleMode.block(operand.mode)
     is_broadcast = _is_broadcast(operand.factors(name, k_first=name == "B"))
-    factors = _strided_kind(operand.scale.tensor)._replace(is_broadcast=is_broadcast)
+    factors = strided_kind(operand.scale.tensor)._replace(is_broadcast=is_broadcast)
     return ScaleKind(factors, (rows, k), operand.swizzle is ScaleSwizzleMode.Swizzle32x4x4, batches)
 
 

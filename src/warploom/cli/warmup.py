@@ -1,0 +1,52 @@
+"""`warploom warmup`: fill the disk cache with the kernels of some linear layers."""
+
+from __future__ import annotations
+
+import re
+from typing import Annotated
+
+import typer
+
+
+def warmup(
+    weights: Annotated[list[str], typer.Argument(help="Each weight's N and K, as in 14336x4096.")],
+    m: Annotated[str, typer.Option(help="The numbers of rows, as in 1-512,1024,2048.")],
+    dtype: Annotated[str, typer.Option(help="The weights' type.")] = "bfloat16",
+    bias: Annotated[bool, typer.Option("--bias", help="Each layer has a bias.")] = False,
+    backward: Annotated[bool, typer.Option("--backward", help="Add both gradients.")] = False,
+    target: Annotated[str | None, typer.Option(help="An absent GPU's, such as sm_90a.")] = None,
+    sm_count: Annotated[int | None, typer.Option(help="An absent GPU's number of SMs.")] = None,
+) -> None:
+    """Compile, in parallel, the kernels that some linear layers need."""
+    from ..frontend.dtypes import array_dtype
+    from ..operators.warming import warmup as compile_all
+    from ..runtime import cache
+
+    shapes, rows = list(map(_shape, weights)), [x for part in m.split(",") for x in _rows(part)]
+    try:
+        count = compile_all(
+            shapes,
+            rows,
+            dtype=array_dtype(dtype),
+            bias=bias,
+            backward=backward,
+            target=target,
+            sm_count=sm_count,
+        )
+    except (TypeError, ValueError) as error:
+        raise typer.BadParameter(str(error)) from None
+    typer.echo(f"{count} kernels are in {cache.cache_folder()}")
+
+
+def _shape(text: str) -> tuple[int, int]:
+    if not (found := re.fullmatch(r"(\d+)x(\d+)", text)):
+        raise typer.BadParameter(f"a weight is its N and K, as in 14336x4096, not {text!r}")
+    return int(found[1]), int(found[2])
+
+
+def _rows(text: str) -> range:
+    found = re.fullmatch(r"(\d+)(?:-(\d+))?", text.strip())
+    rows = range(int(found[1]), int(found[2] or found[1]) + 1) if found else range(0)
+    if not rows:
+        raise typer.BadParameter(f"--m takes numbers and ranges, as in 1-512,1024, not {text!r}")
+    return rows

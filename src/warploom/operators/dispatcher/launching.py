@@ -1,0 +1,320 @@
+"""From checked arguments and a config to a launch, and to what repeats it on other memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from concurrent.futures import Future
+from operator import itemgetter
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ... import cute, runtime
+from ...runtime import DeviceProperties, LoadedPlan, PreparedLaunch
+from ...runtime.frameworks import Allocator, stream_for
+from ...runtime.view import element_bytes
+from ..arguments import RuntimeArguments
+from ..arguments.base import Problem
+from ..utils.common import round_up
+from ..utils.tensor import TensorWrapper
+from ..workspace import AllocationRequirement
+from . import library
+from .library import WORKSPACE_ALIGNMENT, WORKSPACE_SPEC, Kernel
+
+if TYPE_CHECKING:
+    from .family import KernelOperator
+
+_REMEMBERED_PLACEMENTS = 256
+
+
+class Variant(NamedTuple):
+    """One config for one problem: the kernel, each workspace's bytes, and its integers."""
+
+    kernel: Kernel
+    workspaces: Mapping[str, int]
+    integers: Mapping[str, int]
+
+    @property
+    def workspace_starts(self) -> tuple[dict[str, int], int]:
+        """Where each workspace begins in one allocation, and the size of that."""
+        starts, end = {}, 0
+        for name, size in self.workspaces.items():
+            starts[name] = round_up(end, WORKSPACE_ALIGNMENT)
+            end = starts[name] + size
+        return starts, end
+
+
+class Leaf(NamedTuple):
+    """An argument of a plan. It is the call's value number `source`, or else the number `given`.
+
+    For a tensor, `given` is its shape and strides.
+    """
+
+    source: int | None
+    given: Any
+
+
+class Footprint(NamedTuple):
+    """The bytes of an array, from its address, which is the call's value number `source`."""
+
+    source: int
+    start: int
+    end: int
+    row_bytes: int
+    is_written: bool
+
+
+class CheckedCall(NamedTuple):
+    """What is left of checked arguments without their arrays: it serves any call of their layout.
+
+    If there is a `new_result`, it has the shape `result`, and its address is the last of the
+    values. `written` has the places of the caller's own outputs among the owners.
+    """
+
+    args_type: type[RuntimeArguments]
+    problem: Problem
+    device: DeviceProperties
+    family: type[KernelOperator]
+    kind: Hashable
+    leaves: Mapping[str, Leaf]
+    footprints: tuple[Footprint, ...]
+    written: tuple[int, ...]
+    result: tuple[int, ...]
+    new_result: Allocator | None
+    new_workspace: Allocator
+    is_ordered: bool  # Whether its arrays' pending work is all in the current stream.
+
+    def has_rows(self, m: int, sources: Sequence[int]) -> bool:
+        """Whether the problem has `m` rows, as each argument from `sources` has or broadcasts."""
+        extents = {given[0][0] for source, given in self.leaves.values() if source in sources}
+        return self.problem.m == m and extents <= {1, m}
+
+    def with_rows(self, m: int, sources: Sequence[int]) -> CheckedCall:
+        """Return the call with `m` rows in the arrays that are among `sources`, and in a result."""
+        more = m - self.problem.m
+        leaves = dict(self.leaves)
+        for name, (source, given) in self.leaves.items():
+            if source in sources and given[0][0] != 1:  # Unless it is broadcast.
+                leaves[name] = Leaf(source, ((m, *given[0][1:]), given[1]))
+        footprints = tuple([
+            each._replace(end=each.end + more * each.row_bytes) if each.source in sources else each
+            for each in self.footprints
+        ])  # fmt: skip
+        result = (m, *self.result[1:])
+        problem = self.problem._replace(m=m)
+        return CheckedCall(
+            self.args_type, problem, *self[2:5], leaves, footprints, self.written, result, *self[9:]
+        )
+
+    def variant(self, config: Hashable) -> Variant:
+        """Return what one config of its family needs for this call."""
+        return variant_of(self.family, self.kind, self.problem, config, self.device)
+
+
+def variant_of(
+    family: type[KernelOperator],
+    kind: Hashable,
+    problem: Problem,
+    config: Hashable,
+    device: DeviceProperties,
+) -> Variant:
+    """Return what a config needs for a problem."""
+    compiled, workspaces, integers = family._launch_options(problem, config, device)
+    kernel = Kernel(family, kind, compiled, device.place.target, (*workspaces,), (*integers,))
+    return Variant(kernel, workspaces, integers)
+
+
+def checked_call(
+    args: RuntimeArguments,
+    problem: Problem,
+    device: DeviceProperties,
+    family: type[KernelOperator],
+    names: Sequence[str],
+    is_result_new: bool = False,
+) -> CheckedCall:
+    """Describe a call whose values are those of the operands `names`. A new result is the last."""
+    kind = family._kind(args, problem)
+    arguments, sources = family._bind(args, kind)
+    leaves = {}
+    for name, operand in sources.items():
+        value = _item(arguments, name)
+        source = names.index(operand) if operand in names else None
+        if isinstance(value, cute.runtime.Tensor):
+            leaves[name] = Leaf(source, value.view.values)
+        else:
+            leaves[name] = Leaf(source, value if source is None else None)
+
+    tensors, outputs = args.tensors(), args.outputs()
+    arrays = [name for name in names[: len(names) - is_result_new] if name in tensors]
+    written = tuple([at for at, name in enumerate(arrays) if name in outputs])
+    footprints = [_footprint(names.index(x), tensors[x], x in outputs) for x in arrays if written]
+    like = tensors[arrays[0]].view.owner
+    framework, result = (
+        runtime.framework_of(like),
+        tensors[names[-1]].view if is_result_new else None,
+    )
+    return CheckedCall(
+        type(args),
+        problem,
+        device,
+        family,
+        kind,
+        leaves,
+        tuple(footprints),
+        written,
+        result.shape if result else (),
+        result and framework.allocator(like, result.dtype),
+        framework.allocator(like, "uint8"),
+        all(runtime.framework_of(tensors[x].view.owner).is_ordered for x in arrays),
+    )
+
+
+def _item(arguments: Mapping[str, Any], name: str) -> Any:
+    """A plan calls an item of a tuple `name[index]`."""
+    parameter, _, index = name.rstrip("]").partition("[")
+    return arguments[parameter][int(index)] if index else arguments[parameter]
+
+
+def _footprint(source: int, tensor: TensorWrapper, is_written: bool) -> Footprint:
+    view = tensor.view
+    start, end = (address - view.address for address in view.span)
+    row_bytes = view.strides[0] * element_bytes(view.dtype) if view.strides else 0
+    return Footprint(source, start, end, row_bytes, is_written)
+
+
+def values_of(args: RuntimeArguments, names: Sequence[str]) -> tuple[list[Any], list[Any]]:
+    """Return the addresses and numbers of some operands, and the owners of their arrays."""
+    tensors, numbers = args.tensors(), args._numbers()
+    values = [tensors[name].data_ptr if name in tensors else numbers[name] for name in names]
+    return values, [tensors[name].view.owner for name in names if name in tensors]
+
+
+class PreparedCall:
+    """A call of one layout, ready to launch on any addresses. It keeps no array alive.
+
+    Its result and workspace are allocated at each call, so that they belong to the current stream,
+    or to the graph that is being captured. `pending` is the job that compiles a better kernel.
+    """
+
+    __slots__ = (
+        "_checked", "_launch", "_pick", "_placements", "_workspace_bytes", "_workspace_starts",
+        "needs_checking", "pending",
+    )  # fmt: skip
+
+    def __init__(
+        self,
+        checked: CheckedCall,
+        variant: Variant,
+        loaded: LoadedPlan,
+        value_count: int,
+        pending: Future[bytes] | None = None,
+    ) -> None:
+        starts, self._workspace_bytes = variant.workspace_starts
+        self._workspace_starts = tuple(starts.values())
+        given, sources = [], []
+        fixed: Any
+        for argument in loaded.plan.arguments:
+            name = argument.name
+            if name in variant.integers:
+                source, fixed = None, variant.integers[name]
+            elif name in starts:
+                source = value_count + list(starts).index(name)
+                fixed = (variant.workspaces[name],), (1,)
+            else:
+                source, fixed = checked.leaves[name]
+            given.append(fixed)
+            if source is not None:
+                sources.append(source)
+        self._launch: PreparedLaunch = loaded.prepare(given)
+        self._pick: Callable[[list[Any]], Sequence[Any]] = (
+            itemgetter(*sources) if len(sources) > 1 else lambda x: [x[at] for at in sources]
+        )
+        self._checked, self.pending = checked, pending
+        self._placements: set[tuple[int, ...]] = set()
+        self.needs_checking = bool(checked.footprints or pending)
+
+    @property
+    def workspace(self) -> AllocationRequirement:
+        """The scratch memory that it needs."""
+        return AllocationRequirement(self._workspace_bytes, WORKSPACE_ALIGNMENT)
+
+    @property
+    def device(self) -> int:
+        """The ordinal of its GPU."""
+        return self._checked.device.place.device or 0
+
+    def __call__(self, values: list[Any], owners: list[Any]) -> Any:
+        """Launch in the current stream, and return the result if it is new."""
+        checked, result = self._checked, None
+        if checked.new_result is not None:
+            result, address = checked.new_result(owners[0], checked.result, None)
+            values.append(address)
+            owners.append(result)
+        self.launch(values, owners, None, None)
+        return result
+
+    def launch(
+        self, values: list[Any], owners: list[Any], stream: int | None, workspace: int | None
+    ) -> None:
+        """Launch, given the result's address too. `workspace` is the address of a given one."""
+        checked = self._checked
+        if stream is None and not checked.is_ordered:
+            stream = stream_for(owners, self.device)
+        if self._workspace_bytes:
+            if workspace is None:
+                _kept, workspace = checked.new_workspace(
+                    owners[0], (self._workspace_bytes,), stream
+                )
+            for start in self._workspace_starts:
+                values.append(workspace + start)
+        if checked.is_ordered:
+            self._launch(self._pick(values), stream)
+        else:
+            runtime.launch_after(self._launch, self._pick(values), owners, self.device, stream)
+        for at in checked.written:
+            runtime.mark_written(owners[at])
+
+    def admits(self, values: Sequence[Any]) -> bool:
+        """Whether no output is near another array, or all lie as they did in a checked call."""
+        placement = self._placement(values)
+        return not placement or placement in self._placements
+
+    def approve(self, values: Sequence[Any]) -> None:
+        """Note that the arguments at these addresses have been checked in full."""
+        if len(self._placements) < _REMEMBERED_PLACEMENTS:
+            self._placements.add(self._placement(values))
+
+    def _placement(self, values: Sequence[Any]) -> tuple[int, ...]:
+        """The distance from each output to each array whose span it meets."""
+        found: tuple[int, ...] = ()
+        footprints = self._checked.footprints
+        for output, start, end, _, is_written in footprints:
+            if is_written:
+                address = values[output]
+                for other, low, high, _, _ in footprints:
+                    distance = values[other] - address
+                    if distance + low < end and start < distance + high and other != output:
+                        found += (output, other, distance)
+        return found
+
+
+def simulate(
+    args: RuntimeArguments,
+    problem: Problem,
+    device: DeviceProperties,
+    family: type[KernelOperator],
+    config: Hashable,
+    workspace: TensorWrapper | None = None,
+) -> None:
+    """Run a config on the simulator, which takes the traced function and not a plan."""
+    kind = family._kind(args, problem)
+    variant = variant_of(family, kind, problem, config, device)
+    arguments = family._bind(args, kind)[0] | dict(variant.integers)
+    starts, size = variant.workspace_starts
+    if size and workspace is None:
+        like = next(iter(args.tensors().values())).view.owner
+        workspace = TensorWrapper(runtime.allocate(like, (size,), "uint8"))
+    for name, start in starts.items():
+        assert workspace is not None
+        address, shape = workspace.data_ptr + start, (variant.workspaces[name],)
+        view = workspace.view._replace(address=address, shape=shape, strides=(1,), dtype="uint8")
+        arguments[name] = cute.runtime.Tensor(view, WORKSPACE_SPEC, 64)
+    library.compiled(variant.kernel).run(arguments)

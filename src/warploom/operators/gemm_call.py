@@ -1,0 +1,118 @@
+"""A one-line GEMM or convolution, as an operation of the dispatcher."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+from ..frontend.numeric import Float32, Int32
+from ..kernels.fusion.program import RESULT
+from .allocation import new_array
+from .arguments import (
+    ConvolutionArguments,
+    EpilogueArguments,
+    GroupedGemmArguments,
+    PerformanceControls,
+    ProductArguments,
+    ScaledOperand,
+    ScaleMode,
+    ScaleSwizzleMode,
+)
+from .arguments.operand import Block
+from .arguments.product import as_operand
+from .fusion.binding import operand_types
+from .fusion.traced import TracedEpilogue
+from .fusion.tracing import trace
+from .results import result_shape, result_type
+from .typing import NumericLike
+from .utils.dtype import to_cutlass_type
+
+Scaling = tuple[ScaleMode | Block, ScaleSwizzleMode]
+
+#: The epilogue of a linear layer.
+BIAS, _ = trace(lambda accum, bias: accum + bias)
+
+
+class GemmCall(NamedTuple):
+    """All that a call says beside its operands.
+
+    Those are A, B, any offsets, the scale of each input that has a `scalings` entry, the
+    epilogue's `operand_names`, and the result.
+    """
+
+    args_type: type[ProductArguments]
+    epilogue: TracedEpilogue | None = None
+    operand_names: tuple[str, ...] = ()
+    out_dtype: NumericLike = None
+    performance: PerformanceControls | None = None
+    scalings: tuple[Scaling | None, Scaling | None] = (None, None)
+    steps: tuple[Hashable, ...] = ()  # A convolution's stride, padding and dilation.
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """What the checked arguments call each operand."""
+        offsets = ["offsets"] if self.args_type is GroupedGemmArguments else []
+        scales = [f"{name}.scale" for name, scaling in zip("AB", self.scalings) if scaling]
+        fused = [f"epilogue.{name}" for name in self.operand_names]
+        result = "out" if self.epilogue is None else f"epilogue.{RESULT}"
+        return "A", "B", *offsets, *scales, *fused, result
+
+    def arguments(self, operands: Sequence[Any]) -> tuple[ProductArguments, Any]:
+        """Return the checked arguments, and the result, which is made beside A if need be."""
+        given, out = dict(zip(self.names, operands[:-1])), operands[-1]
+        names: Sequence[str] = "A", "B", "offsets"
+        inputs = {name: as_operand(given[name], name) for name in names if name in given}
+        like = inputs["A"].tensor.view.owner
+        for name, scaling in zip("AB", self.scalings):
+            if scaling:
+                inputs[name] = ScaledOperand(inputs[name], given[f"{name}.scale"], *scaling)
+        inputs.update(zip(("stride", "padding", "dilation"), self.steps))
+        fused = None
+        if self.epilogue is not None:
+            own = {name: given[f"epilogue.{name}"] for name in self.operand_names}
+            fused = EpilogueArguments.without_result(self.epilogue, own)
+
+        dtype = inputs["A"].dtype
+        wanted = None if self.out_dtype is None else to_cutlass_type(self.out_dtype)
+        if out is None:
+            shape = result_shape(self.args_type, inputs, fused is not None and fused.is_gated)
+            types = {} if fused is None else operand_types(fused.operands)
+            default = result_type(dtype, any(self.scalings), self.epilogue, types)
+            out = new_array(like, shape, wanted or default, "out")
+        if fused is not None:
+            inputs["epilogue"] = fused._with_result(out)
+        accumulator = Float32 if dtype.is_float else Int32
+        args = self.args_type(
+            out=out, accumulator_type=accumulator, performance=self.performance, **inputs
+        )
+        if wanted not in (None, args.out.dtype):
+            raise TypeError(f"`out` holds {args.out.dtype}, but `out_dtype` is {wanted}")
+        return args, out
+
+    def row_operands(self, shapes: Sequence[Sequence[int] | None]) -> list[int] | None:
+        """Return the operands whose first extent is M, if nothing else changes with M."""
+        a, b, epilogue = shapes[0], shapes[1], self.epilogue
+        if self.args_type is ConvolutionArguments or (epilogue and epilogue.program.reduces):
+            return None
+        is_grouped = self.args_type is GroupedGemmArguments
+        # A matrix of one or two columns may have no one contiguous mode.
+        if not (a and b) or len(a) != 2 or len(b) != 2 + is_grouped or min(b[-2:]) <= 2:
+            return None
+        places, at = [0], 3 if is_grouped else 2
+        of_a, of_b = self.scalings
+        if of_a is not None:
+            height = ScaleMode.block(of_a[0])[1]
+            if height == 1 and of_a[1] is ScaleSwizzleMode.SwizzleNone and shapes[at]:
+                places.append(at)
+            elif height is not None:
+                return None
+        at += (of_a is not None) + (of_b is not None)
+        for place, name in enumerate((*self.operand_names, RESULT), at):
+            shape = shapes[place]
+            is_written = name == RESULT or (epilogue is not None and name in epilogue.outputs)
+            if shape is None or (not is_written and (len(shape) < 2 or shape[-2] == 1)):
+                continue
+            if len(shape) != 2:
+                return None
+            places.append(place)
+        return places

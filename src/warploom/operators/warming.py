@@ -1,0 +1,270 @@
+"""`warmup`: compile all that some linear layers need, before their first call."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, as_completed
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from operator import index
+from typing import Any, NamedTuple, TypeAlias
+
+from .. import runtime
+from ..cute.runtime import make_fake_tensor
+from ..frontend.numeric import BFloat16, Numeric
+from ..ir import Target
+from ..runtime import DeviceProperties, Place
+from ..runtime.frameworks import ALIGNMENT
+from ..runtime.nvrtc import require_nvrtc
+from ..runtime.properties import compile_probe
+from ..runtime.view import row_major_strides
+from .allocation import new_array
+from .arguments import GemmArguments, PerformanceControls
+from .calls import traced_now
+from .dispatcher import choosing, library, run
+from .dispatcher.launching import variant_of
+from .dispatcher.library import Kernel
+from .dispatcher.workers import processor_count
+from .fusion.binding import operand_types
+from .fusion.tracing import Epilogue
+from .gemm_call import BIAS, GemmCall
+from .results import result_type
+from .typing import NumericLike
+from .utils.dtype import to_cutlass_type
+from .utils.tensor import TensorWrapper, is_torch_tensor
+
+# SMs come in groups that clusters can't span, and the sizes of those differ from card to card.
+_LOST_CLUSTERS = range(4)
+
+# Returns an array of a shape and a type, stored by rows, or by columns if that is asked for.
+_Make: TypeAlias = Callable[[Sequence[int], type[Numeric], bool], Any]
+
+
+class _Layer(NamedTuple):
+    """A weight of (N, K), with the epilogue of its product."""
+
+    n: int
+    k: int
+    dtype: type[Numeric]
+    is_by_columns: bool
+    epilogue: Any
+    operands: tuple[tuple[str, Any], ...]  # Each is a number, or a tensor's shape and type.
+
+
+class _Product(NamedTuple):
+    """One of a layer's GEMMs at one M."""
+
+    layer: _Layer
+    role: str  # "forward", "input gradient" or "weight gradient".
+    m: int
+
+
+def warmup(
+    model: Any,
+    m: int | Iterable[int],
+    *,
+    dtype: NumericLike = None,
+    bias: bool = False,
+    epilogue: Epilogue | None = None,
+    operands: Mapping[str, Any] | None = None,
+    backward: bool = False,
+    performance: PerformanceControls | None = None,
+    target: str | None = None,
+    sm_count: int | None = None,
+    progress: bool = True,
+) -> int:
+    """Compile, in parallel, every kernel that some linear layers need. Return how many there are.
+
+    `model` is a torch module, whose `Linear`s are taken, or a list of weights or of their shapes,
+    (N, K). `m` has the numbers of rows that they will meet. `dtype` is by default the weights'
+    own, or BF16. `bias` adds one to each weight of a list. Or an `epilogue` follows each, with
+    examples of its `operands`. `backward` adds the products of both gradients.
+
+    The kernels go to the disk cache, and are also loaded if the weights are on a GPU. With
+    `target` and `sm_count`, such as "sm_90a" and 132, no GPU is needed.
+    """
+    rows = sorted(set(map(index, m if isinstance(m, Iterable) else [m])))
+    if not rows or rows[0] < 1:
+        raise ValueError("`m` must have at least one number of rows, and all must be positive")
+    if bias and epilogue is not None:
+        raise ValueError("give `bias` or an `epilogue`, which can add one, but not both")
+    fused = None if epilogue is None else traced_now(epilogue, dict(operands or {}))
+    if fused is None and operands:
+        raise TypeError("`operands` are given, but no epilogue is, to take them")
+    layers = dict(_layers(model, dtype, bias, fused))
+    if not layers:
+        raise ValueError("there is nothing to warm up: the model has no linear layer")
+    roles = ("forward", "input gradient", "weight gradient") if backward else ("forward",)
+
+    needed: dict[Kernel, None] = {}
+    rehearsals: dict[tuple[_Layer, str, Kernel], _Product] = {}
+    for layer, weight in layers.items():
+        for device in _devices(weight, target, sm_count):
+            for role in roles:
+                for count, kernel, others in _kernels(layer, role, rows, performance, device):
+                    needed.update(dict.fromkeys((kernel, *others)))
+                    if target is None and weight is not None:
+                        rehearsals.setdefault((layer, role, kernel), _Product(layer, role, count))
+    _compile(list(needed), progress)
+    for product in rehearsals.values():  # This loads each kernel, and all that a first call does.
+        run(*_call(product, performance, partial(_real, layers[product.layer])))
+    if rehearsals:
+        gc.collect()  # Or the garbage of all this would be collected during some call.
+    return len(needed)
+
+
+def _layers(
+    model: Any, dtype: NumericLike, has_bias: bool, fused: tuple[Any, dict[str, Any]] | None
+) -> Iterator[tuple[_Layer, Any]]:
+    """Yield each layer, with its weight if that is on a GPU."""
+    if hasattr(model, "modules"):
+        import torch
+
+        found = [(x.weight, x.bias) for x in model.modules() if isinstance(x, torch.nn.Linear)]
+    elif runtime.is_array(model):
+        found = [(model, None)]
+    else:
+        found = [(weight, None) for weight in model]
+    for weight, bias in found:
+        is_array = runtime.is_array(weight)
+        shape = tuple(weight.shape) if is_array else weight
+        if not (isinstance(shape, tuple | list) and len(shape) == 2 and min(shape) > 0):
+            raise ValueError(f"a weight is a matrix or its shape, (N, K), not {shape!r}")
+        n, k = map(index, shape)
+        own = to_cutlass_type(dtype or (weight.dtype if is_array else BFloat16))
+        is_torch = is_torch_tensor(weight)
+        is_by_columns = is_torch and weight.stride(0) == 1 and weight.stride(1) != 1
+        epilogue, operands = fused or (None, {})
+        outlines = {name: _outline(x) for name, x in operands.items()}
+        if fused is None and (has_bias or bias is not None):
+            of_bias = own if bias is None else to_cutlass_type(bias.dtype)
+            epilogue, outlines = BIAS, {"bias": ((n,), of_bias)}
+        layer = _Layer(n, k, own, is_by_columns, epilogue, tuple(outlines.items()))
+        yield layer, weight.detach() if is_torch and weight.is_cuda else None
+
+
+def _outline(operand: Any) -> Any:
+    if not runtime.is_array(operand):
+        return operand
+    return tuple(operand.shape), to_cutlass_type(operand.dtype)
+
+
+@dataclass(frozen=True)
+class _AssumedDevice(DeviceProperties):
+    """A GPU that is not here, of which only the target and the number of SMs are known."""
+
+    lost_clusters: int = 0
+
+    def max_active_clusters(self, cluster_size: int) -> int:
+        lost = self.lost_clusters if cluster_size > 2 else 0
+        return max(self.sm_count // cluster_size - lost, 1)
+
+
+def _devices(weight: Any, target: str | None, sm_count: int | None) -> list[DeviceProperties]:
+    if (target is None) != (sm_count is None):
+        raise ValueError("give both `target` and `sm_count`, or neither")
+    if target is None or sm_count is None:
+        place = runtime.choose_place([] if weight is None else [weight.get_device()])
+        if place.device is None:
+            raise ValueError('there is no GPU, so give its `target` and `sm_count`: "sm_90a", 132')
+        return [runtime.device_properties(place)]
+    if sm_count < 1:
+        raise ValueError(f"`sm_count` must be positive, not {sm_count}")
+    # A device always runs the code for its own architecture.
+    asked = Target.parse(target if target.startswith("sm_") else f"sm_{target}")
+    place = Place(None, Target.best_for(asked.capability))
+    shared = place.target.shared_memory_bytes
+    return [_AssumedDevice(place, target, sm_count, shared, 0, lost) for lost in _LOST_CLUSTERS]
+
+
+def _call(
+    product: _Product, performance: PerformanceControls | None, make: _Make
+) -> tuple[GemmCall, tuple[Any, ...]]:
+    """Return the call that `warploom.torch.linear` or its gradient makes, and its operands."""
+    (n, k, dtype, is_by_columns, epilogue, outlines), role, m = product
+    if role == "forward":
+        a, b = make((m, k), dtype, False), make((k, n), dtype, not is_by_columns)
+    elif role == "input gradient":
+        a, b = make((m, n), dtype, False), make((n, k), dtype, is_by_columns)
+    else:
+        a, b = make((n, m), dtype, True), make((m, k), dtype, False)
+    if role != "forward":
+        epilogue, outlines = None, ()
+    operands = {}
+    for name, outline in outlines:
+        if isinstance(outline, tuple):
+            shape, own = outline
+            has_rows = len(shape) == 2 and shape[0] != 1
+            outline = make((m, shape[1]) if has_rows else shape, own, False)
+        operands[name] = outline
+    rows, columns = TensorWrapper(a).shape[0], TensorWrapper(b).shape[1]
+    if epilogue is not None and epilogue.program.is_gated:
+        columns //= 2
+    out = make((rows, columns), result_type(dtype, False, epilogue, operand_types(operands)), False)
+    call = GemmCall(GemmArguments, epilogue, tuple(operands), None, performance)
+    return call, (a, b, *operands.values(), out)
+
+
+def _fake(shape: Sequence[int], dtype: type[Numeric], is_by_columns: bool) -> Any:
+    strides = (1, shape[0]) if is_by_columns else row_major_strides(shape)
+    return make_fake_tensor(dtype, shape, strides, assumed_align=ALIGNMENT)
+
+
+def _real(like: Any, shape: Sequence[int], dtype: type[Numeric], is_by_columns: bool) -> Any:
+    array = new_array(like, shape[::-1] if is_by_columns else shape, dtype, "out")
+    return array.T if is_by_columns else array
+
+
+def _kernels(
+    layer: _Layer,
+    role: str,
+    rows: Sequence[int],
+    performance: PerformanceControls | None,
+    device: DeviceProperties,
+) -> Iterator[tuple[int, Kernel, list[Kernel]]]:
+    """Yield each M at which the best config changes, its kernel, and those that can stand in."""
+    last, is_general = None, False
+    for m in rows:
+        if not is_general:  # From two rows on, only the problem's M changes.
+            call, operands = _call(_Product(layer, role, m), performance, _fake)
+            args, _ = call.arguments(operands)
+            problem, is_general = args.problem(), m > 1 and role != "weight gradient"
+            last = None
+        else:
+            problem = problem._replace(m=m)
+        best = next(choosing.candidates(GemmArguments, problem, device), None)
+        if best is None:
+            raise choosing.refusal(args, problem, device)
+        if best != last:
+            family, config = last = best
+            kind = family._kind(args, problem)
+            configs = config, *family._general_configs(problem, config)
+            first, *others = (variant_of(family, kind, problem, x, device).kernel for x in configs)
+            yield m, first, others
+
+
+def _compile(kernels: Sequence[Kernel], shows_progress: bool) -> None:
+    from rich.console import Console
+    from rich.progress import track
+
+    for target in {kernel.target for kernel in kernels}:
+        require_nvrtc(target)
+        compile_probe(target)
+    missing = [kernel for kernel in kernels if not library.is_stored(kernel)]
+    jobs: dict[Future[bytes], Kernel] = {
+        library.compile_in_background(kernel, processor_count()): kernel
+        for kernel in missing
+        if library.can_compile_in_background(kernel)
+    }
+    finished = chain((jobs[job] for job in as_completed(jobs)), set(missing) - set(jobs.values()))
+    console, is_shown = Console(stderr=True), shows_progress and bool(missing)
+    try:
+        for kernel in track(
+            finished, "Compiling", len(missing), console=console, disable=not is_shown
+        ):
+            library.plan_of(kernel)  # If a worker failed, this meets the error.
+    finally:
+        for job in jobs:
+            job.cancel()

@@ -1,0 +1,77 @@
+"""Products on plain tensors, straight through the dispatcher. The ops end here too."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.utils import _device
+
+from ..operators import GemmArguments, PerformanceControls
+from ..operators.arguments import ProductArguments
+from ..operators.dispatcher import run
+from ..operators.gemm_call import BIAS, GemmCall
+from ..operators.recording import is_seen_by_torch
+
+_TF32 = PerformanceControls(allow_tf32=True)
+_HAS_PRECISIONS = hasattr(torch._C, "_get_fp32_precision_getter")
+
+
+def is_plain(values: Sequence[object]) -> bool:
+    """Whether a call has nothing to record, and no mode, subclass or compiler to serve."""
+    if is_seen_by_torch(values):
+        return False
+    modes = torch._C._len_torch_function_stack()  # A default device is one, but changes no product.
+    return not modes or (modes == 1 and _device.CURRENT_DEVICE is not None)
+
+
+def torchs_performance(a: Tensor) -> PerformanceControls | None:
+    """Return the controls of a product for which TF32 is asked for as it is of torch's own."""
+    if a.dtype is not torch.float32:
+        return None
+    settings = torch.backends.cuda.matmul
+    is_asked = settings.fp32_precision == "tf32" if _HAS_PRECISIONS else settings.allow_tf32
+    return _TF32 if is_asked else None
+
+
+class _LinearCall(NamedTuple):
+    """A GEMM that is given its weight as (N, K), so that no call pays for a transposed view."""
+
+    gemm: GemmCall
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.gemm.names
+
+    def arguments(self, operands: Sequence[Any]) -> tuple[ProductArguments, Any]:
+        x, weight, *rest = operands
+        check_linear(x, weight, rest[0])
+        return self.gemm.arguments((x, weight.T, *rest))
+
+    def row_operands(self, shapes: Sequence[Sequence[int] | None]) -> list[int] | None:
+        return self.gemm.row_operands(shapes)
+
+
+_PLAIN, _PLAIN_TF32 = (_LinearCall(GemmCall(GemmArguments, performance=x)) for x in (None, _TF32))
+_BIASED, _BIASED_TF32 = (
+    _LinearCall(GemmCall(GemmArguments, BIAS, ("bias",), performance=x)) for x in (None, _TF32)
+)
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """Return `x @ weight.T + bias`, for matrices."""
+    if bias is None:
+        return run(_PLAIN_TF32 if torchs_performance(x) else _PLAIN, (x, weight, None))
+    return run(_BIASED_TF32 if torchs_performance(x) else _BIASED, (x, weight, bias, None))
+
+
+def check_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> None:
+    """Raise a ValueError unless the shapes are those of a linear layer."""
+    if x.dim() != 2 or weight.dim() != 2 or x.shape[1] != weight.shape[1]:
+        raise ValueError(
+            f"`x` must be (M, K), `weight` (N, K), not {tuple(x.shape)} and {tuple(weight.shape)}"
+        )
+    if bias is not None and bias.shape != weight.shape[:1]:
+        raise ValueError(f"`bias` must have shape ({weight.shape[0]},), not {tuple(bias.shape)}")

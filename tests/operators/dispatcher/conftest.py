@@ -1,0 +1,1 @@
+from runtime.conftest import cache_folder, fresh_driver, gpu, torch_streams  # noqa: F401
