@@ -121,7 +121,7 @@ class Bench:
         self._results = torch.empty_like(values)
         self._workspace = from_dlpack(values.new_empty(128 << 20), 16)
         self._one = torch.ones((), device="cuda")
-        self._device = runtime.device_properties(runtime.choose_place([0]))
+        self._device = runtime.device_properties(runtime.choose_device([0]))
         self._kernels = {}
 
     def tensors(self, shape):
@@ -237,7 +237,7 @@ def candidates(shape, device, draw, liked, others):
 
 def main(path: Path, shapes: int = 297, seed: int = 2, liked: int = 44, others: int = 16):
     """Write the timings to PATH. The scoreboard's random shapes are not among these."""
-    device, draw = runtime.device_properties(runtime.choose_place([0])), Random(seed)
+    device, draw = runtime.device_properties(runtime.choose_device([0])), Random(seed)
     every = [*NAMED, *random_shapes(shapes, seed)]
     plan = {shape: candidates(shape, device, draw, liked, others) for shape in every}
     times = time_all(plan)

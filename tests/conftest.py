@@ -61,7 +61,7 @@ def blackwell(request):
     """As `device`, for kernels that need tcgen05: a simulated sm_100a, and such a GPU."""
     if request.param == "simulator":
         yield request.getfixturevalue("blackwell_simulator")
-    elif runtime.choose_place([]).target.includes(ir.TCGEN05):
+    elif runtime.choose_device([]).target.includes(ir.TCGEN05):
         yield Gpu()
     else:
         pytest.skip("this GPU has no tcgen05")

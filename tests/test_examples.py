@@ -35,7 +35,7 @@ def test_step(device, step, compiled, monkeypatch, capsys):
         monkeypatch.setitem(sys.modules, "torch", None)  # As if it were not installed.
     runpy.run_path(str(EXAMPLES / step), run_name="__main__")
     if device.is_gpu and step != STEPS[0]:
-        is_hopper = str(runtime.choose_place([0]).target) == "sm_90a"
+        is_hopper = str(runtime.choose_device([0]).target) == "sm_90a"
         is_simulated = step.startswith(FOR_HOPPER) and not is_hopper
         assert f"Running on the {'simulator' if is_simulated else 'GPU'}" in capsys.readouterr().out
     if not runtime.gpu_count() and "pytorch" not in step:

@@ -268,4 +268,4 @@ def test_a_hint_is_not_given_for_another_mistake(simulator, tmp_path):
 
 def test_tensors_on_two_devices():
     with pytest.raises(ValueError, match="on cuda:0 and the host; move them together"):
-        runtime.choose_place([None, 0])
+        runtime.choose_device([None, 0])

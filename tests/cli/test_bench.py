@@ -41,7 +41,7 @@ def gpu(monkeypatch):
         torch: {"mm": contender("peer")},
         runtime: {
             "gpu_count": lambda: 1,
-            "choose_place": lambda devices: None,
+            "choose_device": lambda devices: None,
             "device_properties": lambda place: card,
             "driver_version": lambda: (13, 1),
         },

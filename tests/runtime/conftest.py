@@ -4,7 +4,7 @@ from cuda.bindings import driver as cuda
 from runtime.fake_driver import FakeDriver
 
 from warploom.operators.dispatcher import library
-from warploom.runtime import driver, modules, places, plans, properties, simulated
+from warploom.runtime import devices, driver, modules, plans, properties, simulated
 
 _REMEMBERED = (
     driver.load,
@@ -12,7 +12,7 @@ _REMEMBERED = (
     driver._retained_context,
     driver.entry_point,
     modules.load_function,
-    places.gpu_place,
+    devices.gpu_device,
     properties._gpu_properties,
     properties._gpu_clusters,
     driver.driver_version,

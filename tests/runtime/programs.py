@@ -16,10 +16,10 @@ from warploom.isa.memory import Load, Store
 from warploom.isa.special import SpecialRegister
 from warploom.isa.tensor_map import EncodeTensorMap, PrefetchTensorMap, TensorMapAddress
 from warploom.machine import Space
-from warploom.runtime import ArrayView, Executable, Place
+from warploom.runtime import ArrayView, Device, Executable
 
-GPU = Place(0, ir.SM_90A)
-SIMULATOR = Place(None, ir.SM_90A)
+GPU = Device(0, ir.SM_90A)
+SIMULATOR = Device(None, ir.SM_90A)
 ONES = (1, 1, 1)
 
 
@@ -120,7 +120,7 @@ def on_gpu(gpu, array, device=0):
     return ArrayView(gpu.allocate(array, device), array.shape, (1,), array.dtype.name, device)
 
 
-def planned(program, place, views, numbers):
+def planned(program, chosen, views, numbers):
     """Return a function that makes a program's launches, or None if it does more than launch."""
-    prepared = program.prepare(place, views, numbers)
+    prepared = program.prepare(chosen, views, numbers)
     return prepared and partial(*prepared)

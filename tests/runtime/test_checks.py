@@ -3,10 +3,10 @@ from runtime.programs import GPU, SIMULATOR, empty, host, kernel, planned, use
 
 from warploom import ir
 from warploom.errors import CompileError
-from warploom.runtime import CudaError, Place, simulate
+from warploom.runtime import CudaError, Device, simulate
 
 
-@pytest.mark.parametrize("place", [GPU, SIMULATOR])
+@pytest.mark.parametrize("chosen", [GPU, SIMULATOR])
 @pytest.mark.parametrize(
     ("launch", "cause"),
     [
@@ -27,7 +27,7 @@ from warploom.runtime import CudaError, Place, simulate
         ({"carveout": 101}, "percentage"),
     ],
 )
-def test_a_bad_launch_is_refused_before_any_is_made(gpu, place, launch, cause):
+def test_a_bad_launch_is_refused_before_any_is_made(gpu, chosen, launch, cause):
     def body():
         with kernel(grid=(1, 1, 1)):
             pass
@@ -35,7 +35,7 @@ def test_a_bad_launch_is_refused_before_any_is_made(gpu, place, launch, cause):
             pass
 
     with pytest.raises(ValueError, match=rf"(?s)cannot launch work: .*{cause}.*programs\.py:\d+"):
-        host([], body).run(place, [], [])
+        host([], body).run(chosen, [], [])
     assert not gpu.launches
 
 
@@ -72,13 +72,13 @@ def test_an_empty_grid_launches_nothing(gpu, grid):
 )
 def test_code_runs_only_on_a_device_that_has_its_instructions(gpu, code, device, runs):
     program, target = empty(grid=(0, 1, 1), target=ir.Target.parse(code)), ir.Target.parse(device)
-    for place in (Place(0, target), Place(None, target)):
+    for chosen in (Device(0, target), Device(None, target)):
         with simulate(device):
             if runs:
-                assert program.run(place, [], []) == ()
+                assert program.run(chosen, [], []) == ()
                 continue
             with pytest.raises(ValueError, match=f"compiled for {code}, and can't run on"):
-                program.run(place, [], [])
+                program.run(chosen, [], [])
 
 
 def test_a_cooperative_grid_must_be_resident_on_the_simulator_too():

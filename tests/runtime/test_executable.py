@@ -17,17 +17,17 @@ from warploom.machine import Space
 from warploom.runtime import describe, simulate
 
 
-@pytest.mark.parametrize("place", [GPU, SIMULATOR])
-def test_host_code_computes_in_its_types(gpu, place):
+@pytest.mark.parametrize("chosen", [GPU, SIMULATOR])
+def test_host_code_computes_in_its_types(gpu, chosen):
     def body(a, x):
         ir.Return((S32, F32))(Add(S32)(a, 1), Mul(F32)(x, 3.0))
 
     program = host([S32, F32], body)
     tenth = float(np.float32(0.1))
-    assert program.run(place, [], [2**31 - 1, tenth]) == (-(2**31), float(np.float32(tenth) * 3))
-    signs = [math.copysign(1, program.run(place, [], [0, zero])[1]) for zero in (0.0, -0.0)]
+    assert program.run(chosen, [], [2**31 - 1, tenth]) == (-(2**31), float(np.float32(tenth) * 3))
+    signs = [math.copysign(1, program.run(chosen, [], [0, zero])[1]) for zero in (0.0, -0.0)]
     assert signs == [1, -1]
-    assert planned(program, place, [], [0, 0.0]) is None
+    assert planned(program, chosen, [], [0, 0.0]) is None
     assert program.host_source.startswith("def host_program(")
 
 
@@ -112,10 +112,10 @@ sys.modules["cuda"] = sys.modules["torch"] = None
 sys.path.insert(0, {str(Path(__file__).parents[1])!r})
 import numpy as np
 from runtime.programs import scale
-from warploom.runtime import choose_place, describe
+from warploom.runtime import choose_device, describe
 x = np.ones(2, np.float32)
 view, program = describe(x), scale()
-program.run(choose_place([]), [("x", view)], [view.address, view.address, 3.0, 2])
+program.run(choose_device([]), [("x", view)], [view.address, view.address, 3.0, 2])
 print(x)
 program.kernels[0].ptx
 """

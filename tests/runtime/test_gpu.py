@@ -11,9 +11,9 @@ from runtime.programs import GPU, empty, host, kernel, on_gpu, planned, prefetch
 
 from warploom import ir
 from warploom.ir import S32, U64
-from warploom.runtime import CudaError, Place
+from warploom.runtime import CudaError, Device
 
-SECOND_GPU = Place(1, ir.SM_90A)
+SECOND_GPU = Device(1, ir.SM_90A)
 
 
 def test_a_plan_launches_only_when_called_and_as_often(gpu):
@@ -86,9 +86,9 @@ def test_an_explicit_stream_wins(gpu, torch_streams, stream):
 def test_a_call_runs_on_its_device_and_leaves_the_current_one(gpu, contexts):
     gpu.contexts[:] = contexts
     program, numbers = prefetching(), [1, 0x1000, 64, 64, 128]
-    for place in (SECOND_GPU, GPU):
-        program.run(place, [], numbers)
-        planned(program, place, [], numbers)()
+    for chosen in (SECOND_GPU, GPU):
+        program.run(chosen, [], numbers)
+        planned(program, chosen, [], numbers)()
     assert [each.device for each in gpu.launches] == [1, 1, 0, 0]
     assert gpu.contexts == contexts
 

@@ -25,24 +25,26 @@ pytestmark = [
 
 
 @pytest.fixture
-def place():
-    return runtime.choose_place([torch.cuda.current_device()])
+def real_gpu():
+    return runtime.choose_device([torch.cuda.current_device()])
 
 
 @pytest.fixture
-def hopper(place):
-    if place.target.capability < 90:
+def hopper(real_gpu):
+    if real_gpu.target.capability < 90:
         pytest.skip("needs clusters and TMA")
-    return place
+    return real_gpu
 
 
-def doubling(place, x, y):
-    return planned(scale(target=place.target), place, [], [x.data_ptr(), y.data_ptr(), 2.0, len(x)])
+def doubling(real_gpu, x, y):
+    return planned(
+        scale(target=real_gpu.target), real_gpu, [], [x.data_ptr(), y.data_ptr(), 2.0, len(x)]
+    )
 
 
-def test_a_captured_plan_follows_its_input(place):
+def test_a_captured_plan_follows_its_input(real_gpu):
     x, y = torch.ones(2, 64, device="cuda")
-    plan, graph = doubling(place, x, y), torch.cuda.CUDAGraph()
+    plan, graph = doubling(real_gpu, x, y), torch.cuda.CUDAGraph()
     plan()
     with torch.cuda.graph(graph):
         plan()
@@ -61,15 +63,15 @@ def test_a_fresh_thread_can_plan_and_launch(hopper):
         return runtime.device_of_address(x.data_ptr())
 
     with ThreadPoolExecutor(1) as pool:
-        assert pool.submit(work).result() == hopper.device
+        assert pool.submit(work).result() == hopper.ordinal
     assert y.tolist() == [2] * 64
 
 
-def test_torchs_streams_and_capsules_are_understood(place):
+def test_torchs_streams_and_capsules_are_understood(real_gpu):
     stream, x = torch.cuda.Stream(), torch.ones(4, 6, device="cuda")[1:, 2:]
     assert runtime.is_stream(stream)
     with torch.cuda.stream(stream):
-        assert runtime.current_stream(place.device) == runtime.stream_handle(stream) != 0
+        assert runtime.current_stream(real_gpu.ordinal) == runtime.stream_handle(stream) != 0
     assert runtime.describe(x.__dlpack__())[:5] == runtime.describe(x)[:5]
     assert runtime.device_of_address(torch.ones(4).data_ptr()) is None
 
@@ -77,9 +79,9 @@ def test_torchs_streams_and_capsules_are_understood(place):
 def test_cuda_tensors_and_pointers_can_be_simulated():
     x, y = torch.ones(2, 64, device="cuda")
     with runtime.simulate():
-        place, views = runtime.choose_place([0]), [("x", runtime.describe(x))]
-        scale().run(place, views, [x.data_ptr(), x.data_ptr(), 3.0, 64])
-        scale().run(place, [], [x.data_ptr(), y.data_ptr(), 2.0, 64])
+        real_gpu, views = runtime.choose_device([0]), [("x", runtime.describe(x))]
+        scale().run(real_gpu, views, [x.data_ptr(), x.data_ptr(), 3.0, 64])
+        scale().run(real_gpu, [], [x.data_ptr(), y.data_ptr(), 2.0, 64])
     assert y.tolist() == [6] * 64
 
 
@@ -95,7 +97,7 @@ def test_the_driver_accepts_each_kind_of_tensor_map(hopper, encoder, operands):
     x = torch.zeros(1024, device="cuda")
     assert prefetching(encoder).run(hopper, [], [1, x.data_ptr(), *operands]) == ()
     torch.cuda.synchronize()
-    moved, fresh = (Encoder(TensorMapRecipe(encoder, ""), hopper.device)[*operands] for _ in "ab")
+    moved, fresh = (Encoder(TensorMapRecipe(encoder, ""), hopper.ordinal)[*operands] for _ in "ab")
     assert moved[x.data_ptr()] != moved[x.data_ptr() + 48] == fresh[x.data_ptr() + 48]
 
 
@@ -114,12 +116,12 @@ def test_clusters_of_a_run_time_size_fill_the_device(hopper, size):
     torch.cuda.synchronize()
 
 
-def test_a_cooperative_grid_must_be_resident(place):
-    device = runtime.device_properties(place)
-    launch = {"smem": device.shared_bytes, "cooperative": True, "target": place.target}
-    empty(grid=(device.sm_count, 1, 1), **launch).run(place, [], [])
+def test_a_cooperative_grid_must_be_resident(real_gpu):
+    device = runtime.device_properties(real_gpu)
+    launch = {"smem": device.shared_bytes, "cooperative": True, "target": real_gpu.target}
+    empty(grid=(device.sm_count, 1, 1), **launch).run(real_gpu, [], [])
     with pytest.raises(runtime.CudaError) as caught:
-        empty(grid=(device.sm_count + 1, 1, 1), **launch).run(place, [], [])
+        empty(grid=(device.sm_count + 1, 1, 1), **launch).run(real_gpu, [], [])
     assert caught.value.error_code == 720
     torch.cuda.synchronize()
 
@@ -128,17 +130,17 @@ def test_a_cooperative_grid_must_be_resident(place):
 def test_a_map_whose_address_is_replaced_is_the_one_that_the_driver_would_make(hopper, rows):
     first, second = (torch.zeros(rows * scale, 64, device="cuda").half() for scale in (1, 300))
     recipe = TensorMapRecipe(EncodeTensorMap(DataType.FLOAT16, 2, (64, 8)), "")
-    moved, fresh = (Encoder(recipe, hopper.device)[64, rows, 128] for _ in range(2))
+    moved, fresh = (Encoder(recipe, hopper.ordinal)[64, rows, 128] for _ in range(2))
     assert moved[first.data_ptr()] != moved[second.data_ptr()] == fresh[second.data_ptr()]
 
 
-def test_a_kernel_may_be_loaded_during_a_capture(place):
+def test_a_kernel_may_be_loaded_during_a_capture(real_gpu):
     x, y = torch.ones(2, 64, device="cuda")
     never_loaded = runtime.CompileOptions(opt_level=1, line_info=True)
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        program = scale(target=place.target, options=never_loaded)
-        program.run(place, [], [x.data_ptr(), y.data_ptr(), 3.0, 64])
+        program = scale(target=real_gpu.target, options=never_loaded)
+        program.run(real_gpu, [], [x.data_ptr(), y.data_ptr(), 3.0, 64])
     graph.replay()
     assert y.tolist() == [3] * 64
 
@@ -172,10 +174,10 @@ def test_kernels_run_after_the_primary_context_is_reset():
 import sys
 sys.path.insert(0, {str(Path(__file__).parents[1])!r})
 from runtime.programs import empty
-from warploom.runtime import choose_place, driver
-place = choose_place([0])
+from warploom.runtime import choose_device, driver
+real_gpu = choose_device([0])
 for _ in range(3):
-    empty(target=place.target).run(place, [], [])
+    empty(target=real_gpu.target).run(real_gpu, [], [])
     with driver.on_device(0):
         driver.call("cuCtxSynchronize")
     driver.call("cuDevicePrimaryCtxReset", 0)

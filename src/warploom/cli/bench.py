@@ -58,7 +58,7 @@ def bench(
 
     torch.manual_seed(0)
     torch.set_float32_matmul_precision("highest")
-    card = runtime.device_properties(runtime.choose_place([torch.cuda.current_device()]))
+    card = runtime.device_properties(runtime.choose_device([torch.cuda.current_device()]))
     results = [
         (name, row.measure(_DEVICE, card.l2_bytes)) for name in classes for row in CLASSES[name]
     ]

@@ -47,7 +47,7 @@ def _why_no_gpu() -> str | None:
     if not runtime.gpu_count():
         return "no GPU was found" if find_spec("cuda") else "no CUDA packages are installed"
     try:
-        runtime.choose_place([0])
+        runtime.choose_device([0])
     except ValueError:
         return "the GPU is not one that warploom supports"
     if find_spec("torch"):

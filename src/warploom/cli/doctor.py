@@ -160,7 +160,7 @@ def _gpus() -> Iterator[_Finding]:
     from ..operators import TargetSm
     from ..operators.providers.cutedsl.gemm import GemmOperator
     from ..operators.providers.provider import registered_families
-    from ..runtime import device_properties, driver, places
+    from ..runtime import device_properties, devices, driver
 
     try:
         count = driver.call("cuDeviceGetCount")
@@ -177,11 +177,11 @@ def _gpus() -> Iterator[_Finding]:
         )
     for ordinal in range(count):
         try:
-            gpu = device_properties(places.gpu_place(ordinal))
+            gpu = device_properties(devices.gpu_device(ordinal))
         except ValueError as error:
             yield _Finding(_State.BROKEN, f"GPU {ordinal}", str(error), "use the simulator")
             continue
-        target = gpu.place.target
+        target = gpu.target
         yield _gpu(ordinal, f"{gpu.name}, {target}, {gpu.sm_count} SMs", target)
         families = [x for x in registered_families() if issubclass(x, GemmOperator)]
         families.sort(key=lambda family: -family.designed_for_min_cc)

@@ -63,5 +63,5 @@ class BaseDSL:
     def get_arch_enum(self) -> Arch:
         """Return what is being traced for, or else what the current device is."""
         builder = ir.active()
-        target = builder.function.target if builder else runtime.choose_place(()).target
+        target = builder.function.target if builder else runtime.choose_device(()).target
         return Arch.from_string(str(target))

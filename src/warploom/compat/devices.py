@@ -24,7 +24,7 @@ def initialize_cuda_context(device_id: int = 0, flags: int = 0) -> Any:
 
     `flags` is only a hint: the context is shared with PyTorch, and keeps its own.
     """
-    if runtime.choose_place(()).device is None:
+    if runtime.choose_device(()).ordinal is None:
         return None
     context = driver.primary_context(device_id)
     driver.call("cuCtxSetCurrent", context)
@@ -38,7 +38,7 @@ def default_stream() -> Any:
 
 def stream_sync(stream: Any) -> None:
     """Wait until a stream has done its work."""
-    device = runtime.choose_place(()).device
+    device = runtime.choose_device(()).ordinal
     if device is not None:
         with driver.on_device(device):
             driver.call("cuStreamSynchronize", runtime.stream_handle(stream))

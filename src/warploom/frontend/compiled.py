@@ -117,31 +117,31 @@ class CompiledFunction:
     def _run(self, arguments: Mapping[str, Any], miss: Miss) -> Any:
         """Check and make a call, and keep its launch for others of its signature if that can be."""
         binding, executable = self._bind(arguments), self._executable
-        place = runtime.choose_place(binding.devices)
+        device = runtime.choose_device(binding.devices)
         prepared = None
         if binding.devices and self._result is None:  # Without data, the device may change.
-            prepared = executable.prepare(place, binding.views, binding.numbers)
+            prepared = executable.prepare(device, binding.views, binding.numbers)
         executable.mark(binding.pointed_into)
-        if prepared is None or place.device is None:
-            return self._run_bound(place, binding)
+        if prepared is None or device.ordinal is None:
+            return self._run_bound(device, binding)
         launch, values = prepared
         ties = tie(executable.arguments, values, self._specs, miss.match, miss.args, miss.kwargs)
         if ties is not None:
-            miss.calls.add(miss, Prepared(launch, place.device, values, ties))
+            miss.calls.add(miss, Prepared(launch, device.ordinal, values, ties))
         named = [(name, view.owner) for name, view in binding.views]
         owners = [owner for _, owner in (*named, *binding.pointed_into)]
-        runtime.launch_after(launch, values, owners, place.device)
+        runtime.launch_after(launch, values, owners, device.ordinal)
         executable.mark(named)
         return None
 
-    def _run_bound(self, place: runtime.Place, binding: Binding) -> Any:
-        numbers = iter(self._executable.run(place, binding.views, binding.numbers))
+    def _run_bound(self, device: runtime.Device, binding: Binding) -> Any:
+        numbers = iter(self._executable.run(device, binding.views, binding.numbers))
         return _map_results(self._result, lambda number: type(number)(next(numbers)))
 
     def run(self, arguments: Mapping[str, Any]) -> Any:
         """Run with arguments by name, checking them all."""
         binding = self._bind(arguments)
-        return self._run_bound(runtime.choose_place(binding.devices), binding)
+        return self._run_bound(runtime.choose_device(binding.devices), binding)
 
     def _bind(self, arguments: Mapping[str, Any]) -> Binding:
         binding = Binding()
@@ -150,9 +150,9 @@ class CompiledFunction:
                 spec.bind(arguments[name], name, binding)
         return binding
 
-    def build(self, place: runtime.Place) -> None:
-        """Compile and load the kernels now, if the place is a GPU, and not at their launch."""
-        self._executable.build(place)
+    def build(self, device: runtime.Device) -> None:
+        """Compile and load the kernels now, if the device is a GPU, and not at their launch."""
+        self._executable.build(device)
 
     @property
     def target(self) -> ir.Target:

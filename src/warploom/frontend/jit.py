@@ -95,24 +95,24 @@ class JitFunction(Decorated):
 
     def specialise(
         self, arguments: Mapping[str, Any], constants: Iterable[str] = ()
-    ) -> tuple[dict[str, Spec], runtime.Place]:
+    ) -> tuple[dict[str, Spec], runtime.Device]:
         """Return what would be compiled in for some arguments, and where they would run."""
         hints = self.annotations | dict.fromkeys(constants, Constexpr)
         specs = {name: spec_of(value, hints[name]) for name, value in arguments.items()}
         binding = Binding(is_compiling=True)
         for name, spec in specs.items():
             spec.bind(arguments[name], name, binding)
-        return specs, runtime.choose_place(binding.devices)
+        return specs, runtime.choose_device(binding.devices)
 
     def _traced_for(self, arguments: Mapping[str, Any]) -> _Traced:
         # A direct call can always be traced again, so it may as well know a shape of ints.
         fixed = [name for name, hint in self.annotations.items() if hint is Shape]
-        specs, place = self.specialise(arguments, [n for n in fixed if _is_ints(arguments[n])])
-        key = (place, *specs.values())
+        specs, device = self.specialise(arguments, [n for n in fixed if _is_ints(arguments[n])])
+        key = (device, *specs.values())
         traced: _Traced | None = self._traces.get(key)
         if traced is not None and traced.guard.holds():
             return traced
-        compiled = _CalledDirectly(self, specs, place.target, parse_options(""))
+        compiled = _CalledDirectly(self, specs, device.target, parse_options(""))
         guard = compiled._guard
         wasted = 0 if guard.holds() else 1 + (traced.wasted if traced else 0)
         traced = _Traced(compiled, guard, wasted)
@@ -185,12 +185,12 @@ class Compiler:
     ) -> CompiledFunction:
         parsed = parse_options(f"{self._flags} {options or ''}")
         jitted, fixed = _unwrap(function)
-        specs, place = jitted.specialise(jitted.bind((*fixed, *args), kwargs).arguments)
+        specs, device = jitted.specialise(jitted.bind((*fixed, *args), kwargs).arguments)
         compiled = CompiledFunction(
-            jitted, specs, parsed.target or place.target, parsed, len(fixed)
+            jitted, specs, parsed.target or device.target, parsed, len(fixed)
         )
-        if compiled.target == place.target:
-            compiled.build(place)
+        if compiled.target == device.target:
+            compiled.build(device)
         return compiled
 
 

@@ -93,7 +93,7 @@ def time_operators(
     size = max(operator.get_workspace_size(args).size_bytes for operator in operators)
     workspace = outputs[0].new_empty(size, dtype=torch.uint8) if size else None
     try:
-        with torch.cuda.device(device.place.device):
+        with torch.cuda.device(device.ordinal):
             timings = map(Timing, operators, _time(args, shown, workspace, device.l2_bytes))
     finally:
         timing.release_memory()
@@ -104,7 +104,7 @@ def time_operators(
 
 def _can_time(args: RuntimeArguments, device: runtime.DeviceProperties) -> bool:
     owners = [tensor.view.owner for tensor in args.tensors().values()]
-    return device.place.device is not None and all(map(is_torch_tensor, owners))
+    return device.ordinal is not None and all(map(is_torch_tensor, owners))
 
 
 def _is_capturing() -> bool:

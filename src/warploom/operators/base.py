@@ -25,7 +25,7 @@ MetadataFilter: TypeAlias = Callable[[OperatorMetadata], bool]
 
 def target_of(args: RuntimeArguments) -> TargetSm:
     """Return the target of the device that the arguments' data would run on."""
-    return TargetSm(str(runtime.choose_place(args.devices()).target))
+    return TargetSm(str(runtime.choose_device(args.devices()).target))
 
 
 class Operator(ABC):

@@ -15,7 +15,7 @@ from .. import runtime
 from ..cute.runtime import make_fake_tensor
 from ..frontend.numeric import BFloat16, Numeric
 from ..ir import Target
-from ..runtime import DeviceProperties, Place
+from ..runtime import DeviceProperties
 from ..runtime.frameworks import ALIGNMENT
 from ..runtime.nvrtc import require_nvrtc
 from ..runtime.properties import compile_probe
@@ -166,17 +166,17 @@ def _devices(weight: Any, target: str | None, sm_count: int | None) -> list[Devi
     if (target is None) != (sm_count is None):
         raise ValueError("give both `target` and `sm_count`, or neither")
     if target is None or sm_count is None:
-        place = runtime.choose_place([] if weight is None else [weight.get_device()])
-        if place.device is None:
+        device = runtime.choose_device([] if weight is None else [weight.get_device()])
+        if device.ordinal is None:
             raise ValueError('there is no GPU, so give its `target` and `sm_count`: "sm_90a", 132')
-        return [runtime.device_properties(place)]
+        return [runtime.device_properties(device)]
     if sm_count < 1:
         raise ValueError(f"`sm_count` must be positive, not {sm_count}")
     # A device always runs the code for its own architecture.
     asked = Target.parse(target if target.startswith("sm_") else f"sm_{target}")
-    place = Place(None, Target.best_for(asked.capability))
-    shared = place.target.shared_memory_bytes
-    return [_AssumedDevice(place, target, sm_count, shared, 0, lost) for lost in _LOST_CLUSTERS]
+    own = Target.best_for(asked.capability)
+    shared = own.shared_memory_bytes
+    return [_AssumedDevice(None, own, target, sm_count, shared, 0, lost) for lost in _LOST_CLUSTERS]
 
 
 def _call(

@@ -27,7 +27,7 @@ _UMMA, _THREAD = PipelineOp.TCGen05Mma, PipelineOp.AsyncThread
 
 @dataclass(frozen=True, eq=False)
 class _UmmaPipeline(PipelineAsync):
-    """At the tensor cores' end, a mask has a bit for each block in which to arrive."""
+    """On the UMMA side, a mask has a bit for each block in which to arrive."""
 
     cta_group: CtaGroup
     is_leader_cta: Any

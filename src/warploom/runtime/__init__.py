@@ -11,6 +11,7 @@ from ..lazy import on_demand
 if TYPE_CHECKING:
     from .arrays import describe, is_array
     from .cache import cache_folder
+    from .devices import Device, choose_device
     from .driver import CudaError, device_of_address, driver_version, gpu_count
     from .executable import Executable
     from .exposure import expose
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
     from .kernel import CompiledKernel
     from .loading import LoadedPlan, PreparedLaunch, launch_after, load_plan
     from .nvrtc import CompileOptions, nvrtc_version
-    from .places import Place, choose_place
     from .plan import Argument, LaunchPlan, PlanFormatError
     from .plan_cache import known_by_identity, plans, read_torch, register_reader, signature
     from .properties import DeviceProperties, device_properties
@@ -29,9 +29,9 @@ else:
     __getattr__, __dir__ = on_demand(__name__)
 
 __all__ = [
-    "Argument", "ArrayView", "CompileOptions", "CompiledKernel", "CudaError", "DeviceProperties",
-    "Executable", "Framework", "LaunchPlan", "LoadedPlan", "Place", "PlanFormatError",
-    "PreparedLaunch", "Simulation", "allocate", "cache_folder", "choose_place", "current_stream",
+    "Argument", "ArrayView", "CompileOptions", "CompiledKernel", "CudaError", "Device",
+    "DeviceProperties", "Executable", "Framework", "LaunchPlan", "LoadedPlan", "PlanFormatError",
+    "PreparedLaunch", "Simulation", "allocate", "cache_folder", "choose_device", "current_stream",
     "describe", "device_of_address", "device_properties", "driver_version", "expose",
     "framework_of", "gpu_count", "is_array", "is_stream", "known_by_identity", "launch_after",
     "load_plan", "mark_written", "nvrtc_version", "plans", "read_torch", "register_framework",

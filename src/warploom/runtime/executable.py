@@ -13,13 +13,13 @@ from ..ir import S64, U64, Function
 from ..isa.host import Launch
 from . import simulated
 from .checks import can_run
+from .devices import Device
 from .frameworks import mark_written, stream_for
 from .interpreted import Call, GpuLaunches, interpret, machine_code
 from .kernel import CompiledKernel
 from .loading import LoadedPlan, PreparedLaunch, launch_after, send_after
 from .memory import NamedViews, host_memory, mirrored_memory
 from .nvrtc import CompileOptions
-from .places import Place
 from .plan import Argument, LaunchPlan
 from .planning import NoPlan, make_plan
 from .settings import simulation
@@ -41,7 +41,7 @@ class Executable:
             for op in function.body.walk()
             if isinstance(op.operation, Launch)
         }
-        self._gpus: dict[Place, LoadedPlan | GpuLaunches] = {}
+        self._gpus: dict[Device, LoadedPlan | GpuLaunches] = {}
 
     @property
     def kernels(self) -> list[CompiledKernel]:
@@ -65,39 +65,39 @@ class Executable:
         ]
         return replace(outline, kernels=tuple(kernels))
 
-    def build(self, place: Place) -> None:
-        """Compile and load every kernel now, if the place is a GPU, rather than at its launch."""
-        if place.device is not None:
-            gpu = self._on(place)
+    def build(self, device: Device) -> None:
+        """Compile and load every kernel now, if the device is a GPU, rather than at its launch."""
+        if device.ordinal is not None:
+            gpu = self._on(device)
             for site in gpu.sites.kernels if isinstance(gpu, LoadedPlan) else gpu.sites.values():
                 site.load()
 
-    def run(self, place: Place, views: NamedViews, numbers: Sequence[Any]) -> tuple[Any, ...]:
+    def run(self, device: Device, views: NamedViews, numbers: Sequence[Any]) -> tuple[Any, ...]:
         """Run the host code and its launches, and return its results."""
-        if place.device is None:
-            self._check_target(place)
+        if device.ordinal is None:
+            self._check_target(device)
             self._mark(views)
             with mirrored_memory(views, self._pointers(numbers)) as memory:
-                return Call(place, simulated.preparer(memory), memory).run(self._host, numbers)
-        gpu, owners = self._on(place), [view.owner for _, view in views]
+                return Call(device, simulated.preparer(memory), memory).run(self._host, numbers)
+        gpu, owners = self._on(device), [view.owner for _, view in views]
         self._check_writable(views)
         self._mark(views)
         if isinstance(gpu, LoadedPlan):
             launch = gpu.prepare_parameters(numbers)
-            launch_after(launch, gpu.values_in(numbers), owners, place.device)
+            launch_after(launch, gpu.values_in(numbers), owners, device.ordinal)
             return ()
-        stream = stream_for(owners, place.device)
+        stream = stream_for(owners, device.ordinal)
         prepare = partial(gpu.prepare, partial(send_after, owners), stream)
-        return Call(place, prepare, host_memory(views), stream).run(self._host, numbers)
+        return Call(device, prepare, host_memory(views), stream).run(self._host, numbers)
 
     def prepare(
-        self, place: Place, views: NamedViews, numbers: Sequence[Any]
+        self, device: Device, views: NamedViews, numbers: Sequence[Any]
     ) -> tuple[PreparedLaunch, list[Any]] | None:
         """Return the launch for a call's sizes, and the call's values for it. It marks nothing.
 
         There is one only on a GPU, for host code that does nothing but launch.
         """
-        gpu = None if place.device is None else self._on(place)
+        gpu = None if device.ordinal is None else self._on(device)
         if not isinstance(gpu, LoadedPlan):
             return None
         self._check_writable(views)
@@ -145,25 +145,27 @@ class Executable:
         except NoPlan as reason:
             return str(reason)
 
-    def _on(self, place: Place) -> LoadedPlan | GpuLaunches:
-        gpu = self._gpus.get(place)
+    def _on(self, device: Device) -> LoadedPlan | GpuLaunches:
+        gpu = self._gpus.get(device)
         if gpu is None:
-            assert place.device is not None
-            self._check_target(place)
+            assert device.ordinal is not None
+            self._check_target(device)
             kernels = self.kernels  # Each is compiled only when it is first launched.
             if isinstance(self._outline, str):
-                gpu = GpuLaunches(self._kernels, place.device)
+                gpu = GpuLaunches(self._kernels, device.ordinal)
             else:
-                gpu = LoadedPlan(self._outline, place.device, lambda at: machine_code(kernels[at]))
-            self._gpus[place] = gpu
+                gpu = LoadedPlan(
+                    self._outline, device.ordinal, lambda at: machine_code(kernels[at])
+                )
+            self._gpus[device] = gpu
         return gpu
 
-    def _check_target(self, place: Place) -> None:
+    def _check_target(self, device: Device) -> None:
         function = self._function
         # The simulator stands for any architecture, until one is asked for.
-        is_definite = place.device is not None or simulation() is not None
-        if self._kernels and is_definite and not can_run(place.target, function.target):
-            cause = f"{function.name} was compiled for {function.target}, and can't run on {place}"
+        is_definite = device.ordinal is not None or simulation() is not None
+        if self._kernels and is_definite and not can_run(device.target, function.target):
+            cause = f"{function.name} was compiled for {function.target}, and can't run on {device}"
             raise ValueError(located(cause, function.location))
 
     def _pointers(self, numbers: Sequence[Any]) -> list[int]:

@@ -17,10 +17,10 @@ from ..isa.instruction import Instruction
 from ..isa.tensor_map import EncodeTensorMap
 from ..machine import GlobalMemory
 from ..simulator import host_semantics
+from .devices import Device
 from .gpu import LaunchSite, parameter_code
 from .host_array import HostArray
 from .kernel import CompiledKernel
-from .places import Place
 from .plan import TYPES, TensorMapRecipe
 from .planning import kernel_recipe, tensor_map_recipe
 from .streams import record_event
@@ -37,12 +37,12 @@ class Call:
     the earlier ones have not been made.
     """
 
-    __slots__ = ("memory", "pending", "place", "prepare", "stream")
+    __slots__ = ("device", "memory", "pending", "prepare", "stream")
 
     def __init__(
-        self, place: Place, prepare: _Prepare, memory: GlobalMemory, stream: int | None = None
+        self, device: Device, prepare: _Prepare, memory: GlobalMemory, stream: int | None = None
     ) -> None:
-        self.place = place
+        self.device = device
         self.prepare = prepare
         self.memory = memory
         self.stream = stream
@@ -144,9 +144,9 @@ def _launch(op: Op, *operands: Any) -> None:
 
 def _record(operation: RecordEvent, event: int, stream: int) -> None:
     call = _call.get()
-    if call.place.device is not None:  # A simulated launch has ended before anything can wait.
+    if call.device.ordinal is not None:  # A simulated launch has ended before anything can wait.
         given = stream if operation.has_stream else call.stream
-        call.pending.append(partial(record_event, call.place.device, event, given))
+        call.pending.append(partial(record_event, call.device.ordinal, event, given))
 
 
 def _fallible(op: Op, semantics: Callable[..., Any], *numbers: Any) -> Any:
@@ -162,10 +162,10 @@ def _effect(op: Op, semantics: Callable[..., Any], *numbers: Any) -> Any:
     try:
         return semantics(*numbers)
     except MemoryAccessError as error:
-        if call.place.device is None or error.rule in ("view-gap", "tensor-overrun"):
+        if call.device.ordinal is None or error.rule in ("view-gap", "tensor-overrun"):
             raise
         cause = (
-            f"host code can't read or write the memory of {call.place}; do it in a kernel, or "
+            f"host code can't read or write the memory of {call.device}; do it in a kernel, or "
             "pass a tensor on the host"
         )
         raise ValueError(located(cause, op.location)) from error

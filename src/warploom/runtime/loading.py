@@ -9,9 +9,9 @@ from typing import Any, Protocol, TypeAlias
 
 from ..ir import Number, Target
 from .checks import can_run
+from .devices import gpu_device
 from .frameworks import order_before, stream_for
 from .gpu import EventSite, LaunchSite
-from .places import gpu_place
 from .plan import TYPES, Argument, LaunchPlan, Size
 from .staging import Sites, dependence_of, stage_one
 from .tensor_maps import Encoder
@@ -38,9 +38,9 @@ class PreparedLaunch(Protocol):
 
 def load_plan(plan: LaunchPlan, device: int) -> LoadedPlan:
     """Load a plan's kernels on a GPU. Any thread may, even while a graph is being captured."""
-    place = gpu_place(device)
-    if plan.kernels and not can_run(place.target, Target.parse(plan.target)):
-        raise ValueError(f"{plan.name} was compiled for {plan.target}, and can't run on {place}")
+    gpu = gpu_device(device)
+    if plan.kernels and not can_run(gpu.target, Target.parse(plan.target)):
+        raise ValueError(f"{plan.name} was compiled for {plan.target}, and can't run on {gpu}")
     kernels = plan.kernels
     loaded = LoadedPlan(plan, device, lambda at: (kernels[at].cubin, kernels[at].symbol))
     for site in loaded.sites.kernels:

@@ -8,9 +8,9 @@ from functools import cache
 from ..ir import Target
 from . import driver
 from .checks import MAX_CLUSTER, Geometry
+from .devices import Device, gpu_device
 from .modules import load_function
 from .nvrtc import EMPTY_KERNEL, CompileOptions, compile_cuda
-from .places import Place, gpu_place
 from .settings import simulator_options
 
 # The simulator has no caches. Programs size their work by this, so it is an H100's.
@@ -21,7 +21,8 @@ _SIMULATED_L2_BYTES = 50 << 20
 class DeviceProperties:
     """The size of a GPU or of the simulator. `shared_bytes` is the most that a block can have."""
 
-    place: Place
+    ordinal: int | None  # None for the simulator.
+    target: Target
     name: str
     sm_count: int
     shared_bytes: int
@@ -29,7 +30,7 @@ class DeviceProperties:
 
     def max_active_clusters(self, cluster_size: int) -> int:
         """Return how many clusters of this many blocks run at once, if a block fills an SM."""
-        device, target = self.place
+        ordinal, target = self.ordinal, self.target
         largest = MAX_CLUSTER if target.capability >= 90 else 1
         if not 1 <= cluster_size <= largest:
             raise ValueError(
@@ -37,22 +38,23 @@ class DeviceProperties:
             )
         if cluster_size == 1:
             return self.sm_count
-        if device is None:
+        if ordinal is None:
             from ..machine import Properties  # A program that only launches has no need of it.
 
             return Properties(target, self.sm_count).resident_clusters(cluster_size)
-        return _gpu_clusters(device, cluster_size)
+        return _gpu_clusters(ordinal, cluster_size)
 
 
-def device_properties(place: Place) -> DeviceProperties:
-    """Return the properties of a place. The simulator's depend on the options in force."""
-    if place.device is not None:
-        return _gpu_properties(place.device)
+def device_properties(device: Device) -> DeviceProperties:
+    """Return the properties of a device. The simulator's depend on the options in force."""
+    if device.ordinal is not None:
+        return _gpu_properties(device.ordinal)
     return DeviceProperties(
-        place,
-        f"warploom simulator ({place.target})",
+        None,
+        device.target,
+        f"warploom simulator ({device.target})",
         simulator_options().multiprocessors,
-        place.target.shared_memory_bytes,
+        device.target.shared_memory_bytes,
         _SIMULATED_L2_BYTES,
     )
 
@@ -61,7 +63,8 @@ def device_properties(place: Place) -> DeviceProperties:
 def _gpu_properties(device: int) -> DeviceProperties:
     name = driver.call("cuDeviceGetName", 256, driver.call("cuDeviceGet", device))
     return DeviceProperties(
-        gpu_place(device),
+        device,
+        gpu_device(device).target,
         name.partition(b"\0")[0].decode(),
         driver.device_attribute(device, "MULTIPROCESSOR_COUNT"),
         driver.device_attribute(device, "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
@@ -88,7 +91,7 @@ def _gpu_clusters(device: int, size: int) -> int:
     config.gridDimX, config.gridDimY, config.gridDimZ = geometry.grid
     config.blockDimX, config.blockDimY, config.blockDimZ = geometry.block
     config.sharedMemBytes, config.attrs, config.numAttrs = geometry.shared_bytes, [cluster], 1
-    cubin = compile_probe(properties.place.target)
+    cubin = compile_probe(properties.target)
     with driver.on_device(device) as context:
         probe = load_function(context, cubin, "probe", None)
         probe.allow(geometry)

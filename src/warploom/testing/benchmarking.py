@@ -69,7 +69,7 @@ def benchmark(
 
 def get_workspace_count(one_workspace_bytes: int, warmup_iterations: int, iterations: int) -> int:
     """Return how many sets of arguments it takes for each call to find none of its own in L2."""
-    cache_bytes = runtime.device_properties(runtime.choose_place(())).l2_bytes
+    cache_bytes = runtime.device_properties(runtime.choose_device(())).l2_bytes
     enough = _L2_MULTIPLE * cache_bytes // max(one_workspace_bytes, 1) + 1
     return max(min(enough, warmup_iterations + iterations), 1)
 
@@ -88,7 +88,7 @@ def device_of(arguments: JitArguments) -> int | None:
         if isinstance(x, Tensor) or runtime.is_array(x)
     ]
     gpus = [view.device for view in views if view.device is not None]
-    return runtime.choose_place(gpus[:1] or [view.device for view in views]).device
+    return runtime.choose_device(gpus[:1] or [view.device for view in views]).ordinal
 
 
 def stream_of(arguments: JitArguments, stream: Any) -> int | None:

@@ -148,7 +148,7 @@ def release_memory() -> None:
 def _ballast(device: int) -> Any:
     import torch
 
-    l2_bytes = runtime.device_properties(runtime.choose_place([device])).l2_bytes
+    l2_bytes = runtime.device_properties(runtime.choose_device([device])).l2_bytes
     return torch.zeros(l2_bytes // 2, dtype=torch.float32, device=device)
 
 

@@ -17,9 +17,9 @@ class HardwareInfo:
         gpus = 0 if runtime.simulation() else runtime.gpu_count()
         if device_id is not None and not 0 <= device_id < max(gpus, 1):
             raise ValueError(f"there is no device {device_id}; there are {max(gpus, 1)}")
-        place = runtime.choose_place([device_id] if gpus and device_id is not None else [])
-        self.device_id = place.device or 0
-        self._properties = runtime.device_properties(place)
+        device = runtime.choose_device([device_id] if gpus and device_id is not None else [])
+        self.device_id = device.ordinal or 0
+        self._properties = runtime.device_properties(device)
 
     def get_device_multiprocessor_count(self) -> int:
         """Return the number of SMs."""

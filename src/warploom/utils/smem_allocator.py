@@ -30,7 +30,7 @@ def get_smem_capacity_in_bytes(compute_capability: str | None = None) -> int:
     elif builder := ir.active():
         target = builder.function.target
     else:
-        target = runtime.choose_place(()).target
+        target = runtime.choose_device(()).target
     return target.shared_memory_bytes
 
 

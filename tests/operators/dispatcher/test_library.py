@@ -132,7 +132,7 @@ def test_a_run_time_split_gives_the_bits_of_a_compiled_one(device):
     out = device.put(np.zeros((24, 72), np.float32))
     args = ops.GemmArguments(device.put(a), device.put(b).T, out, np.float32)
     problem = args.problem()
-    if not SM90.runs_on(problem.kind, device_of(args).place.target):
+    if not SM90.runs_on(problem.kind, device_of(args).target):
         pytest.skip("only the Hopper GEMM splits K")
     by_split = {x.split_k: x for x in Sm90GemmOperator.rank(problem, device_of(args))}
     for split in by_split if device.is_gpu else [3]:

@@ -52,7 +52,7 @@ def random_arguments(draw):
 def test_the_kernels_take_what_their_operators_say(arch):
     draw = Random(arch)
     with warploom.simulate(arch=arch):
-        device = runtime.device_properties(runtime.choose_place([]))
+        device = runtime.device_properties(runtime.choose_device([]))
         for _ in range(100):
             args = random_arguments(draw)
             problem = args.problem()

@@ -31,8 +31,8 @@ class DeviceDescription:
 
 def describe_device() -> DeviceDescription:
     """Return the description for the options that are in force."""
-    found = runtime.device_properties(runtime.choose_place(()))
-    major, minor = divmod(found.place.target.capability, 10)
+    found = runtime.device_properties(runtime.choose_device(()))
+    major, minor = divmod(found.target.capability, 10)
     shared = found.shared_bytes
     return DeviceDescription(
         found.name, major, minor, found.sm_count, shared, shared + 1024, found.l2_bytes

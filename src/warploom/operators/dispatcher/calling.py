@@ -68,7 +68,7 @@ def _run_anew(
     device = device_of(args)
     problem = args.problem()
     family, config, is_final = choosing.choose(args, problem, device)
-    if device.place.device is None:
+    if device.ordinal is None:
         simulate(args, problem, device, family, config)
         return result
 

@@ -66,7 +66,7 @@ def candidates(
 ) -> Iterator[tuple[Family, Hashable]]:
     """Yield each family and config that can compute a problem, best first."""
     for family in families_for(args_type):
-        if family.designed_for_min_cc <= device.place.target.capability:
+        if family.designed_for_min_cc <= device.target.capability:
             for config in family._ranked(problem, device):
                 yield family, config
 
@@ -87,7 +87,7 @@ def choose(
 
 def refusal(args: RuntimeArguments, problem: Problem, device: DeviceProperties) -> Exception:
     """Return the error that says why no family computes a problem."""
-    target, families = TargetSm(str(device.place.target)), families_for(type(args))
+    target, families = TargetSm(str(device.target)), families_for(type(args))
     present = [family for family in families if family.designed_for_min_cc <= target.cc]
     # Of a later architecture's families, the reasons matter only if no other has such operands.
     takers = [family for family in families if family._has_types_of(problem)]
@@ -107,7 +107,7 @@ def kernel_to_launch(
 
     A graph would keep a stand-in for good, and a tuner would time it, so those wait.
     """
-    wanted, device = checked.variant(config), checked.device.place.device
+    wanted, device = checked.variant(config), checked.device.ordinal
     assert device is not None
     if (loaded := library.at_hand(wanted.kernel, device)) is not None:
         return wanted, loaded, None

@@ -115,7 +115,7 @@ class KernelOperator(Operator):
     @classmethod
     def _refusal(cls, args: Any, problem: Any, device: DeviceProperties) -> Exception:
         """Return why no config computes a problem."""
-        if cls.designed_for_min_cc > device.place.target.capability:
+        if cls.designed_for_min_cc > device.target.capability:
             return ValueError(f"it needs sm_{cls.designed_for_min_cc}")
         errors = (cls.can_implement(problem, x).error for x in cls.rank(problem, device))
         return next(filter(None, errors), ValueError("it ranks no config"))
@@ -155,9 +155,8 @@ class KernelOperator(Operator):
 
     def _variant(self, args: RuntimeArguments) -> Variant:
         problem, device = self._problem(args), device_of(args)
-        if self.designed_for_min_cc > device.place.target.capability:  # It is only compiled here.
-            place = runtime.Place(None, Target.best_for(self.designed_for_min_cc))
-            device = replace(device, place=place)
+        if self.designed_for_min_cc > device.target.capability:  # It is only compiled here.
+            device = replace(device, ordinal=None, target=Target.best_for(self.designed_for_min_cc))
         return variant_of(type(self), self._kind(args, problem), problem, self.config, device)
 
     def _get_workspace_size(self, args: Any) -> AllocationRequirement:
@@ -168,9 +167,9 @@ class KernelOperator(Operator):
 
     def _compile(self, args: Any, target_sm: TargetSm | None = None) -> CompiledFunction:
         kernel = self._variant(args).kernel._replace(target=Target.parse(f"sm_{target_sm}"))
-        device, present = device_of(args).place
-        if device is not None and kernel.target == present:
-            library.loaded(kernel, device)  # So that the first run waits for nothing.
+        device = device_of(args)
+        if device.ordinal is not None and kernel.target == device.target:
+            library.loaded(kernel, device.ordinal)  # So that the first run waits for nothing.
         return library.compiled(kernel)
 
     def _artifact_to_run(self, args: RuntimeArguments) -> CompiledArtifact:
@@ -212,15 +211,15 @@ class KernelOperator(Operator):
         """Return the launch for a GPU. On the simulator, run, and return None."""
         args._check_real()
         problem, device = self._problem(args), device_of(args)
-        self.metadata.supports(None, target_sm=str(device.place.target)).raise_on_error()
-        if device.place.device is None:
+        self.metadata.supports(None, target_sm=str(device.target)).raise_on_error()
+        if device.ordinal is None:
             if scratch is not None:
                 Workspace(scratch).check(self._get_workspace_size(args))
             simulate(args, problem, device, type(self), self.config, scratch)
             return None
         checked = checked_call(args, problem, device, type(self), names)
         variant = checked.variant(self.config)
-        loaded = library.loaded(variant.kernel, device.place.device)
+        loaded = library.loaded(variant.kernel, device.ordinal)
         return PreparedCall(checked, variant, loaded, len(names))
 
 
@@ -230,7 +229,7 @@ def _parameter(operand: str) -> str:
 
 def device_of(args: RuntimeArguments) -> DeviceProperties:
     """Return the device that the arguments' data would run on."""
-    return runtime.device_properties(runtime.choose_place(args.devices()))
+    return runtime.device_properties(runtime.choose_device(args.devices()))
 
 
 @dataclass(frozen=True)

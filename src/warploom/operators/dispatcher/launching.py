@@ -118,7 +118,7 @@ def variant_of(
 ) -> Variant:
     """Return what a config needs for a problem."""
     compiled, workspaces, integers = family._launch_options(problem, config, device)
-    kernel = Kernel(family, kind, compiled, device.place.target, (*workspaces,), (*integers,))
+    kernel = Kernel(family, kind, compiled, device.target, (*workspaces,), (*integers,))
     return Variant(kernel, workspaces, integers)
 
 
@@ -239,7 +239,7 @@ class PreparedCall:
     @property
     def device(self) -> int:
         """The ordinal of its GPU."""
-        return self._checked.device.place.device or 0
+        return self._checked.device.ordinal or 0
 
     def __call__(self, values: list[Any], owners: list[Any]) -> Any:
         """Launch in the current stream, and return the result if it is new."""

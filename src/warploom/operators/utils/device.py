@@ -15,7 +15,7 @@ __all__ = ["device_or_env_supports", "device_or_env_target_sm", "to_cuda_stream"
 
 def device_or_env_target_sm() -> TargetSm:
     """Return the target in `CUTE_DSL_ARCH`, or else that of the current GPU or the simulator."""
-    return TargetSm(os.environ.get("CUTE_DSL_ARCH") or str(runtime.choose_place([]).target))
+    return TargetSm(os.environ.get("CUTE_DSL_ARCH") or str(runtime.choose_device([]).target))
 
 
 def device_or_env_supports(target: TargetSm | str) -> Status:
@@ -29,5 +29,5 @@ def device_or_env_supports(target: TargetSm | str) -> Status:
 def to_cuda_stream(stream: Any) -> Any:
     """Return any library's stream, or its handle, as a `CUstream`. None is the current stream."""
     if stream is None:
-        stream = runtime.current_stream(runtime.choose_place([]).device or 0)
+        stream = runtime.current_stream(runtime.choose_device([]).ordinal or 0)
     return driver_stream(runtime.stream_handle(stream))

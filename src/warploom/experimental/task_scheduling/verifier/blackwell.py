@@ -15,7 +15,7 @@ _ANSWER_BYTES = 16
 
 
 def check_pairs(program: Program) -> Iterator[Finding]:
-    """The tensor cores' end of a pipeline is worked by the first block of every pair."""
+    """With 2-CTA MMA, only the leader CTA calls the pipeline's UMMA side."""
     for key, pipeline in program.pipelines.items():
         name = program.name(key)
         for side in Side if pipeline.type.has_umma else ():

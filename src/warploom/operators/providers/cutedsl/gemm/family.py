@@ -14,7 +14,7 @@ from .....kernels.common.tensors import tile_k_of
 from .....kernels.gemm.architecture import Architecture, KernelConfig
 from .....kernels.gemm.problem import EpilogueKind, GemmKind, GemmProblem
 from .....kernels.gemm.spaces import KindSpace, with_layouts
-from .....runtime import DeviceProperties, Place
+from .....runtime import DeviceProperties
 from ....arch import TargetSm
 from ....arguments import ConvolutionArguments, EpilogueArguments, ProductArguments
 from ....base import MetadataFilter, Operator
@@ -40,7 +40,7 @@ class GemmOperator(KernelOperator, CuteDslOperator):
     @classmethod
     def rank(cls, problem: GemmProblem, device: DeviceProperties) -> Iterator[KernelConfig]:
         """Yield the configs that compute a problem on a device, best first."""
-        if _runs(cls, problem.kind, device.place.target):
+        if _runs(cls, problem.kind, device.target):
             yield from cls.architecture.rank(problem, device)
 
     @classmethod
@@ -126,7 +126,7 @@ class GemmOperator(KernelOperator, CuteDslOperator):
             return error
         every = cls.members(kind, cls.architecture.configs(kind), args.epilogue)
         nearest = next(chain(cls._candidates(args), every))
-        error = nearest.supports(args, str(device.place.target)).error
+        error = nearest.supports(args, str(device.target)).error
         return error or ValueError("none of its tiles suits the product")
 
     @classmethod
@@ -164,8 +164,8 @@ class GemmOperator(KernelOperator, CuteDslOperator):
             return
         if (kind := cls._space.specialize(problem.kind)) is not None:
             device = device_of(args)
-            if not cls.architecture.runs_on(kind, device.place.target):
-                device = replace(device, place=Place(None, cls._own_target))
+            if not cls.architecture.runs_on(kind, device.target):
+                device = replace(device, ordinal=None, target=cls._own_target)
             yield from cls.members(kind, cls.architecture.rank(problem, device), args.epilogue)
 
     @classmethod

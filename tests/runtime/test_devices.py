@@ -9,8 +9,8 @@ from runtime.programs import GPU, SIMULATOR
 from warploom import ir
 from warploom.runtime import (
     CudaError,
-    Place,
-    choose_place,
+    Device,
+    choose_device,
     device_of_address,
     device_properties,
     gpu_count,
@@ -22,8 +22,8 @@ from warploom.runtime import (
 
 def test_the_data_chooses(gpu):
     gpu.capability = (8, 9)
-    assert choose_place([1, 1]) == Place(1, ir.SM_89)
-    assert choose_place([None, None]) == SIMULATOR
+    assert choose_device([1, 1]) == Device(1, ir.SM_89)
+    assert choose_device([None, None]) == SIMULATOR
 
 
 @pytest.mark.parametrize(
@@ -31,31 +31,31 @@ def test_the_data_chooses(gpu):
 )
 def test_mixing_devices_is_an_error(gpu, devices, names):
     with pytest.raises(ValueError, match=names):
-        choose_place(devices)
+        choose_device(devices)
 
 
 def test_with_no_tensor_the_current_gpu_is_used(gpu, monkeypatch, request):
     assert gpu_count() == 2
-    assert choose_place([]) == GPU
+    assert choose_device([]) == GPU
     gpu.contexts.append(PRIMARY[1])
-    assert choose_place([]).device == 1
+    assert choose_device([]).ordinal == 1
     request.getfixturevalue("torch_streams")
     monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
-    assert choose_place([]).device == 0
+    assert choose_device([]).ordinal == 0
 
 
 def test_without_a_gpu(no_gpu):
     assert gpu_count() == 0
-    assert choose_place([]) == SIMULATOR
+    assert choose_device([]) == SIMULATOR
     assert device_of_address(1 << 60) is None
     with pytest.raises(CudaError, match="CUDA_ERROR_NO_DEVICE"):
-        choose_place([0])
+        choose_device([0])
 
 
 def test_an_old_gpu_is_refused_by_name(gpu):
     gpu.capability = (7, 5)
     with pytest.raises(ValueError, match=r"cuda:0 is not supported.*sm_75"):
-        choose_place([0])
+        choose_device([0])
 
 
 def test_addresses_know_their_device(gpu):
@@ -67,9 +67,9 @@ def test_addresses_know_their_device(gpu):
 def test_simulate_overrides_the_data_and_nests():
     with simulate("sm_80", seed=3):
         with simulate(check=False):
-            assert choose_place([0]) == SIMULATOR
+            assert choose_device([0]) == SIMULATOR
             assert not simulation().options.check
-        assert choose_place([0, None]) == Place(None, ir.SM_80)
+        assert choose_device([0, None]) == Device(None, ir.SM_80)
         assert simulation().options.seed == 3
     assert simulation() is None
 
@@ -95,7 +95,7 @@ def test_bad_settings_are_refused(keywords, error):
 
 
 def test_the_properties_of_a_gpu(gpu):
-    card = device_properties(choose_place([1]))
+    card = device_properties(choose_device([1]))
     assert (card.name, card.sm_count, card.shared_bytes) == ("Card 1", 132, 227 * 1024)
     assert card.l2_bytes == 50 << 20
     assert [card.max_active_clusters(size) for size in (1, 2, 4, 16)] == [132, 66, 32, 8]
