@@ -109,7 +109,7 @@ def _with_other_rows(
     family, config = next(ranked, (None, None))
     if family is not checked.family:
         return None
-    call = _prepared(checked, config, len(values) + (checked.result is not None))
+    call = _prepared(checked, config, len(values) + (checked.new_result is not None))
     if not call.admits(values):
         return None
     plans.put((DISPATCHED, operation, layouts), call)
