@@ -15,7 +15,7 @@ from .arguments import (
     ScaledOperand,
 )
 from .arguments.convolution import Steps
-from .dispatcher import run
+from .dispatcher import repeat, run
 from .fusion import Load, Store
 from .fusion.traced import TracedEpilogue
 from .fusion.tracing import Epilogue, trace
@@ -26,6 +26,7 @@ from .typing import NumericLike
 
 __all__ = ["conv", "grouped_matmul", "matmul"]
 
+_BARE = GemmCall(GemmArguments)
 _WRAPPERS = (ScaledOperand, DenseTensor, Load, Store)
 
 
@@ -52,6 +53,9 @@ def matmul(
     result. Its other inputs and outputs are given by name. If a torch tensor requires grad, a
     gradient is recorded, or where there is none to give a RuntimeError is raised.
     """
+    is_bare = epilogue is out_dtype is performance is None and not epilogue_args
+    if is_bare and not is_compiling() and (result := repeat(_BARE, (a, b, out))) is not None:
+        return result
     return _call(GemmArguments, (a, b), out, epilogue, epilogue_args, out_dtype, performance)
 
 

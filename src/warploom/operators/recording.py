@@ -5,33 +5,81 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
+
+_torch: Any = None
+
+
+def _has_torch() -> bool:
+    """Whether the program has imported torch. If so, `_torch` is set."""
+    global _torch
+    _torch = sys.modules.get("torch")
+    return _torch is not None
+
+
+# Dynamo then calls it, and neither traces nor guards the whole of `sys.modules`.
+_has_torch._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def is_compiling() -> bool:
     """Whether Dynamo is tracing the caller."""
-    torch = sys.modules.get("torch")
-    return torch is not None and torch.compiler.is_dynamo_compiling()
+    return _has_torch() and _torch.compiler.is_dynamo_compiling()
 
 
-def is_seen_by_torch(values: Sequence[object]) -> bool:
-    """Whether a call on some arguments must go through torch's dispatcher to be right."""
-    torch = sys.modules.get("torch")
-    if torch is None:
-        return False
-    if torch.compiler.is_dynamo_compiling():
-        return any(isinstance(value, torch.Tensor) for value in values)
-    return _test()(values)
+class TorchState(NamedTuple):
+    """What every warm call asks of torch, looked up once."""
+
+    plain: set[type]  # The classes of tensor that override none of torch's functions.
+    is_grad_enabled: Callable[[], bool]
+    is_intercepted: Callable[[], bool]  # By a dispatch mode, a transform, a tracer or forward mode.
 
 
-def has_derivative(value: object) -> bool:
-    """Whether a value is a torch tensor that wants a gradient, or has a tangent."""
+@cache
+def torch_state() -> TorchState:
+    """Return that, once torch has been imported."""
     torch = sys.modules["torch"]
-    if not isinstance(value, torch.Tensor):
+    count_modes, forward_ad = torch._C._len_torch_dispatch_stack, torch.autograd.forward_ad
+    is_transformed, is_traced = torch._C._are_functorch_transforms_active, torch._C._is_tracing
+
+    def is_intercepted() -> bool:
+        is_dual: bool = forward_ad._current_level >= 0
+        return is_dual or count_modes() > 0 or is_transformed() or is_traced()
+
+    return TorchState({torch.Tensor, torch.nn.Parameter}, torch.is_grad_enabled, is_intercepted)
+
+
+def is_seen_by_torch(values: Sequence[Any]) -> bool:
+    """Whether a call on some arguments must go through torch's dispatcher to be right."""
+    if not _has_torch():
         return False
-    if torch.is_grad_enabled() and value.requires_grad:
+    if is_compiling() or torch_state().is_intercepted():
+        return any(isinstance(value, _torch.Tensor) for value in values)
+    plain, is_grad_enabled, _ = torch_state()
+    for value in values:
+        if type(value) in plain or (isinstance(value, _torch.Tensor) and _is_plain(type(value))):
+            if value.is_meta or (value.requires_grad and is_grad_enabled()):
+                return True
+        elif isinstance(value, _torch.Tensor):
+            return True
+    return False
+
+
+def _is_plain(cls: Any) -> bool:
+    """Many libraries derive from `Parameter` only to add attributes."""
+    has_functions = cls.__torch_function__ is not _torch.nn.Parameter.__torch_function__
+    if has_functions or cls.__torch_dispatch__ is not _torch.Tensor.__torch_dispatch__:
+        return False
+    torch_state().plain.add(cls)
+    return True
+
+
+def has_derivative(value: Any) -> bool:
+    """Whether a value is a torch tensor that wants a gradient, or has a tangent."""
+    if not (_has_torch() and isinstance(value, _torch.Tensor)):
+        return False
+    if _torch.is_grad_enabled() and value.requires_grad:
         return True
-    forward_ad = torch.autograd.forward_ad
+    forward_ad = _torch.autograd.forward_ad
     return forward_ad._current_level >= 0 and forward_ad.unpack_dual(value).tangent is not None
 
 
@@ -42,36 +90,3 @@ def refuse_derivatives(values: Iterable[object], call: str) -> None:
             f"{call} doesn't support automatic differentiation, but one of the arguments "
             "requires grad or has a tangent; detach it, or use torch.no_grad()"
         )
-
-
-@cache
-def _test() -> Callable[[Sequence[object]], bool]:
-    """Every warm call asks this, so all that it needs of torch is looked up once."""
-    torch = sys.modules["torch"]
-    tensor, parameter, forward_ad = torch.Tensor, torch.nn.Parameter, torch.autograd.forward_ad
-    is_grad_enabled, count_modes = torch.is_grad_enabled, torch._C._len_torch_dispatch_stack
-    is_transformed, is_traced = torch._C._are_functorch_transforms_active, torch._C._is_tracing
-
-    plain = {tensor, parameter}
-
-    def is_plain_class(cls: Any) -> bool:
-        """Many libraries derive from `Parameter` only to add attributes."""
-        has_functions = cls.__torch_function__ is not parameter.__torch_function__
-        return not has_functions and cls.__torch_dispatch__ is tensor.__torch_dispatch__
-
-    def test(values: Sequence[object]) -> bool:
-        if count_modes() or is_transformed() or is_traced() or forward_ad._current_level >= 0:
-            return any(isinstance(value, tensor) for value in values)
-        wants_gradients = is_grad_enabled()
-        for value in values:
-            if type(value) in plain:
-                if value.is_meta or (wants_gradients and value.requires_grad):  # type: ignore[attr-defined]
-                    return True
-            elif isinstance(value, tensor):
-                if not is_plain_class(type(value)):
-                    return True
-                plain.add(type(value))
-                return test(values)
-        return False
-
-    return test

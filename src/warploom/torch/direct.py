@@ -11,7 +11,7 @@ from torch.utils import _device
 
 from ..operators import GemmArguments, PerformanceControls
 from ..operators.arguments import ProductArguments
-from ..operators.dispatcher import run
+from ..operators.dispatcher import repeat, run
 from ..operators.gemm_call import BIAS, GemmCall
 from ..operators.recording import is_seen_by_torch
 
@@ -21,8 +21,29 @@ _HAS_PRECISIONS = hasattr(torch._C, "_get_fp32_precision_getter")
 
 def is_plain(values: Sequence[object]) -> bool:
     """Whether a call has nothing to record, and no mode, subclass or compiler to serve."""
-    if is_seen_by_torch(values):
-        return False
+    return not is_seen_by_torch(values) and _has_no_function_mode()
+
+
+def repeat_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor | None:
+    """Return what `linear` does, if the call is plain and of a known layout."""
+    if not _has_no_function_mode() or (x.dtype is torch.float32 and torchs_performance(x)):
+        return None
+    if bias is None:
+        return repeat(_PLAIN, (x, weight, None))
+    return repeat(_BIASED, (x, weight, bias, None))
+
+
+def repeat_matmul(
+    a: Tensor, b: Tensor, epilogue: Any, out_dtype: Any, operands: dict[str, Any]
+) -> Tensor | None:
+    """Return a product through a traced epilogue, if the call is plain and of a known layout."""
+    if not _has_no_function_mode():
+        return None
+    call = GemmCall(GemmArguments, epilogue, (*operands,), out_dtype, torchs_performance(a))
+    return repeat(call, (a, b, *operands.values(), None))
+
+
+def _has_no_function_mode() -> bool:
     modes = torch._C._len_torch_function_stack()  # A default device is one, but changes no product.
     return not modes or (modes == 1 and _device.CURRENT_DEVICE is not None)
 

@@ -21,6 +21,7 @@ __all__ = ["Linear", "conv", "grouped_matmul", "linear", "matmul", "scaled_matmu
 
 sharding.register()
 
+_is_compiling = torch.compiler.is_dynamo_compiling
 _is_any_autocast_enabled = torch._C._is_any_autocast_enabled
 _AUTOCAST_TYPES = (torch.float32, torch.float16, torch.bfloat16)
 
@@ -91,9 +92,14 @@ def _matmul(
     inputs = (a, b) if offsets is None else (a, b, offsets)
     if epilogue is not None:
         epilogue, operands = traced_now(epilogue, operands)
-    if is_plain((*inputs, *operands.values())) and not _is_any_autocast_enabled():
-        if isinstance(epilogue, TracedEpilogue):
-            check_only_result(epilogue)
+    is_eager = not (_is_compiling() or _is_any_autocast_enabled())
+    if is_eager and isinstance(epilogue, TracedEpilogue):
+        check_only_result(epilogue)
+    if is_eager and offsets is None:
+        result = direct.repeat_matmul(a, b, epilogue, out_dtype, operands)
+        if result is not None:
+            return result
+    if is_eager and is_plain((*inputs, *operands.values())):
         args_type = GemmArguments if offsets is None else GroupedGemmArguments
         return compute(
             args_type, inputs, None, epilogue, operands, out_dtype, torchs_performance(a)
@@ -152,11 +158,14 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Return `x @ weight.T + bias`, over the last mode of `x`. The tensors may be `DTensor`s."""
     if _is_any_autocast_enabled():
         x, weight, _ = _autocast(x, weight, None, None)
-    function = direct.linear if is_plain((x, weight, bias)) else torch.ops.warploom.linear.default
-    if x.dim() == 2:
-        return function(x, weight, bias)
-    rows = x.flatten(0, -2) if x.dim() > 1 else x[None]
-    return function(rows, weight, bias).view(*x.shape[:-1], weight.shape[0])
+    rank = x.dim()
+    rows = x if rank == 2 else x.flatten(0, -2) if rank > 1 else x[None]
+    result = None if _is_compiling() else direct.repeat_linear(rows, weight, bias)
+    if result is None and is_plain((rows, weight, bias)):
+        result = direct.linear(rows, weight, bias)
+    elif result is None:
+        result = torch.ops.warploom.linear.default(rows, weight, bias)
+    return result if rank == 2 else result.view(*x.shape[:-1], weight.shape[0])
 
 
 class Linear(torch.nn.Linear):  # type: ignore[misc]

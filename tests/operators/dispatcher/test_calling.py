@@ -40,7 +40,8 @@ def log(gpu, monkeypatch):
 
         return variant, SimpleNamespace(plan=plan, prepare=prepare), None
 
-    def new_empty(like, shape, dtype=None):
+    def new_empty(like, *shape, dtype=None):
+        shape = shape if isinstance(shape[0], int) else shape[0]
         return at(14 + (dtype is torch.uint8), *shape, dtype=dtype or like.dtype)
 
     monkeypatch.setattr(choosing, "kernel_to_launch", kernel_to_launch)
@@ -122,6 +123,25 @@ def test_a_known_call_launches_as_if_it_had_been_checked(log):
     assert CHECKED not in log
 
 
+def test_the_short_way_finds_what_the_general_one_keeps(log, monkeypatch):
+    calls = [
+        lambda: matmul(A, B),
+        lambda: matmul(A, B, OUT),
+        lambda: wt.linear(A, B, at(3, 16)),
+        lambda: wt.matmul(A, B, lambda accum, x, y, z: accum * x + y * z, x=0.5, y=2, z=A),
+    ]
+    for call in calls:
+        call()
+    expected = launches(log)
+    log.clear()
+    monkeypatch.setattr(calling, "signature", None)
+    for call in calls:
+        call()
+    assert log == expected
+    with pytest.raises(RuntimeError, match="automatic differentiation"):
+        matmul(at(0, 16, 16).requires_grad_(), B, OUT)
+
+
 @pytest.mark.parametrize("alpha", [2.5, 2, True, np.float32(2.5), np.int64(2)])
 def test_a_new_number_is_only_patched_in(log, alpha):
     for value in (type(alpha)(0), alpha):
@@ -143,6 +163,7 @@ BY_ROWS = [
     lambda m: wt.linear(wide(m), WEIGHT),
     lambda m: wt.linear(wide(m), WEIGHT, at(2, 128)),
     lambda m: matmul(at(0, m, 16, strides=(32, 1)), B, at(2, m, 16, strides=(24, 1))),
+    lambda m: matmul(wide(m), WEIGHT.T, at(2, m, 128)),
     lambda m: matmul(*scaled(0, m)),
     lambda m: grouped_matmul(
         at(0, m, 16), at(1, 1, 16, 16), ENDS, None, times, alpha=at(4, 1, 1, 16)

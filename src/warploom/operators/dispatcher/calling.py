@@ -11,7 +11,6 @@ from typing import Any, Protocol
 
 from ...errors import hiding_library_frames
 from ...runtime import known_by_identity, plans, signature, simulation
-from ...runtime.streams import is_capturing
 from ..arguments import RuntimeArguments
 from . import choosing
 from .choosing import DISPATCHED
@@ -45,18 +44,12 @@ def run(operation: Operation, operands: Sequence[Any]) -> Any:
     owners: list[Any] = []
     layouts = signature(operands, values, owners)
     call = plans.get((DISPATCHED, operation, layouts))
-    if call is None or simulation() or (call.needs_checking and not _holds(call, values)):
+    if call is None or simulation() or (call.needs_checking and not call.holds(values)):
         call = _with_other_rows(operation, layouts, values)
         if call is None:
             return _run_anew(operation, operands, layouts, values)
     result = call(values, owners)
     return operands[-1] if result is None else result
-
-
-def _holds(call: PreparedCall, values: Sequence[Any]) -> bool:
-    if call.pending is not None and (call.pending.done() or is_capturing(call.device)):
-        return False
-    return call.admits(values)
 
 
 @hiding_library_frames
@@ -110,7 +103,7 @@ def _with_other_rows(
     if family is not checked.family:
         return None
     call = _prepared(checked, config, len(values) + (checked.new_result is not None))
-    if not call.admits(values):
+    if call.needs_checking and not call.admits(values):
         return None
     plans.put((DISPATCHED, operation, layouts), call)
     return call

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from ... import cute, runtime
 from ...runtime import DeviceProperties, LoadedPlan, PreparedLaunch
 from ...runtime.frameworks import Allocator, stream_for
+from ...runtime.streams import is_capturing
 from ...runtime.view import element_bytes
 from ..arguments import RuntimeArguments
 from ..arguments.base import Problem
@@ -66,7 +67,8 @@ class CheckedCall(NamedTuple):
     """What is left of checked arguments without their arrays: it serves any call of their layout.
 
     If there is a `new_result`, it has the shape `result`, and its address is the last of the
-    values. `written` has the places of the caller's own outputs among the owners.
+    values. `written` has the places of the caller's own outputs among the owners, each with
+    what marks it as written.
     """
 
     args_type: type[RuntimeArguments]
@@ -76,7 +78,7 @@ class CheckedCall(NamedTuple):
     kind: Hashable
     leaves: Mapping[str, Leaf]
     footprints: tuple[Footprint, ...]
-    written: tuple[int, ...]
+    written: tuple[tuple[int, Callable[[Any], None]], ...]
     result: tuple[int, ...]
     new_result: Allocator | None
     new_workspace: Allocator
@@ -144,11 +146,14 @@ def checked_call(
 
     tensors, outputs = args.tensors(), args.outputs()
     arrays = [name for name in names[: len(names) - is_result_new] if name in tensors]
-    written = tuple([at for at, name in enumerate(arrays) if name in outputs])
+    frameworks = [runtime.framework_of(tensors[name].view.owner) for name in arrays]
+    written = tuple(
+        [(at, frameworks[at].mark_written) for at, name in enumerate(arrays) if name in outputs]
+    )
     footprints = [_footprint(names.index(x), tensors[x], x in outputs) for x in arrays if written]
     like = tensors[arrays[0]].view.owner
     framework, result = (
-        runtime.framework_of(like),
+        frameworks[0],
         tensors[names[-1]].view if is_result_new else None,
     )
     return CheckedCall(
@@ -163,7 +168,7 @@ def checked_call(
         result.shape if result else (),
         result and framework.allocator(like, result.dtype),
         framework.allocator(like, "uint8"),
-        all(runtime.framework_of(tensors[x].view.owner).is_ordered for x in arrays),
+        all(each.is_ordered for each in frameworks),
     )
 
 
@@ -195,8 +200,9 @@ class PreparedCall:
     """
 
     __slots__ = (
-        "_checked", "_launch", "_pick", "_placements", "_workspace_bytes", "_workspace_starts",
-        "needs_checking", "pending",
+        "_checked", "_launch", "_neighbours", "_new_result", "_only_launches", "_pick",
+        "_placements", "_result", "_workspace_bytes", "_workspace_starts", "needs_checking",
+        "pending",
     )  # fmt: skip
 
     def __init__(
@@ -228,7 +234,16 @@ class PreparedCall:
             itemgetter(*sources) if len(sources) > 1 else lambda x: [x[at] for at in sources]
         )
         self._checked, self.pending = checked, pending
-        self._placements: set[tuple[int, ...]] = set()
+        self._new_result, self._result = checked.new_result, checked.result
+        self._only_launches = checked.is_ordered and not (starts or checked.written)
+        # Each output, another array, and the distances between which their spans meet.
+        self._neighbours = [
+            (output.source, other.source, output.start - other.end, output.end - other.start)
+            for output in checked.footprints
+            for other in checked.footprints
+            if output.is_written and other is not output
+        ]
+        self._placements: set[tuple[int | None, ...]] = set()
         self.needs_checking = bool(checked.footprints or pending)
 
     @property
@@ -243,10 +258,13 @@ class PreparedCall:
 
     def __call__(self, values: list[Any], owners: list[Any]) -> Any:
         """Launch in the current stream, and return the result if it is new."""
-        checked, result = self._checked, None
-        if checked.new_result is not None:
-            result, address = checked.new_result(owners[0], checked.result, None)
+        result = None
+        if self._new_result is not None:
+            result, address = self._new_result(owners[0], self._result, None)
             values.append(address)
+            if self._only_launches:
+                self._launch(self._pick(values))
+                return result
             owners.append(result)
         self.launch(values, owners, None, None)
         return result
@@ -269,31 +287,35 @@ class PreparedCall:
             self._launch(self._pick(values), stream)
         else:
             runtime.launch_after(self._launch, self._pick(values), owners, self.device, stream)
-        for at in checked.written:
-            runtime.mark_written(owners[at])
+        for at, mark in checked.written:
+            mark(owners[at])
+
+    def holds(self, values: Sequence[Any]) -> bool:
+        """Whether it is still the launch to make, for a call on these addresses."""
+        if self.pending is not None and (self.pending.done() or is_capturing(self.device)):
+            return False
+        return self.admits(values)
 
     def admits(self, values: Sequence[Any]) -> bool:
         """Whether no output is near another array, or all lie as they did in a checked call."""
-        placement = self._placement(values)
-        return not placement or placement in self._placements
+        for output, other, low, high in self._neighbours:
+            if low < values[other] - values[output] < high:
+                return self._placement(values) in self._placements
+        return True
 
     def approve(self, values: Sequence[Any]) -> None:
         """Note that the arguments at these addresses have been checked in full."""
         if len(self._placements) < _REMEMBERED_PLACEMENTS:
             self._placements.add(self._placement(values))
 
-    def _placement(self, values: Sequence[Any]) -> tuple[int, ...]:
-        """The distance from each output to each array whose span it meets."""
-        found: tuple[int, ...] = ()
-        footprints = self._checked.footprints
-        for output, start, end, _, is_written in footprints:
-            if is_written:
-                address = values[output]
-                for other, low, high, _, _ in footprints:
-                    distance = values[other] - address
-                    if distance + low < end and start < distance + high and other != output:
-                        found += (output, other, distance)
-        return found
+    def _placement(self, values: Sequence[Any]) -> tuple[int | None, ...]:
+        """The distance from each output to each other array, if their spans meet."""
+        return tuple(
+            [
+                distance if low < (distance := values[other] - values[output]) < high else None
+                for output, other, low, high in self._neighbours
+            ]
+        )
 
 
 def simulate(

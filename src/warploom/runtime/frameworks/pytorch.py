@@ -68,12 +68,12 @@ class PyTorch(Framework):
         is_alike = like.dtype is kind
 
         def allocate(like: Any, shape: Sequence[int], stream: int | None) -> tuple[Any, int]:
-            if stream is not None:
+            if stream is not None or not shape:
                 array = self.allocate(like, shape, dtype, stream)
-            elif is_alike:  # A keyword costs torch's parser a part of a microsecond.
-                array = like.new_empty(shape)
+            elif is_alike:  # A tuple, or a keyword, costs torch's parser half a microsecond.
+                array = like.new_empty(*shape)
             else:
-                array = like.new_empty(shape, dtype=kind)
+                array = like.new_empty(*shape, dtype=kind)
             return array, array.data_ptr()
 
         return allocate
