@@ -21,6 +21,9 @@ class _Plain(OnFakeGpu):
     def T(self):
         return on_fake_gpu(self.t())
 
+    def flatten(self, *modes):
+        return on_fake_gpu(super().flatten(*modes))
+
     def new_empty(self, *args, **options):
         return on_fake_gpu(super().new_empty(*args, **options))
 

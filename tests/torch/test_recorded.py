@@ -72,5 +72,5 @@ def test_inputs_may_be_given_by_name_and_operands_may_have_their_names(simulator
     for matmul in (warploom.matmul, wt.matmul):
         assert torch.equal(matmul(b=x, a=2 * x), 2 * x)
         assert matmul(x, x, epilogue=lambda accum, a, b: a * accum + b, a=2, b=x)[0, 0] == 3
-        with pytest.raises(TypeError, match="missing 1 required"):
+        with pytest.raises(TypeError, match="lacks its input `b`"):
             matmul(x)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+from ..errors import hiding_library_frames
 from .arguments import (
     ConvolutionArguments,
     DenseTensor,
@@ -15,13 +16,15 @@ from .arguments import (
     ScaledOperand,
 )
 from .arguments.convolution import Steps
-from .dispatcher import repeat, run
+from .dispatcher import run, shortcuts
+from .dispatcher.choosing import DISPATCHED
+from .dispatcher.shortcuts import find as find_shortcut
 from .fusion import Load, Store
 from .fusion.traced import TracedEpilogue
 from .fusion.tracing import Epilogue, trace
 from .gemm_call import GemmCall
-from .keywords import inputs_by_name_too
-from .recording import is_compiling, is_seen_by_torch
+from .keywords import ABSENT, inputs_by_name_too, take_inputs
+from .recording import is_compiling, is_seen_by_torch, plain_classes
 from .typing import NumericLike
 
 __all__ = ["conv", "grouped_matmul", "matmul"]
@@ -32,8 +35,8 @@ _WRAPPERS = (ScaledOperand, DenseTensor, Load, Store)
 
 @inputs_by_name_too
 def matmul(
-    a: Any,
-    b: Any,
+    a: Any = ABSENT,
+    b: Any = ABSENT,
     /,
     out: Any = None,
     epilogue: Epilogue | None = None,
@@ -54,16 +57,19 @@ def matmul(
     gradient is recorded, or where there is none to give a RuntimeError is raised.
     """
     is_bare = epilogue is out_dtype is performance is None and not epilogue_args
-    if is_bare and not is_compiling() and (result := repeat(_BARE, (a, b, out))) is not None:
-        return result
-    return _call(GemmArguments, (a, b), out, epilogue, epilogue_args, out_dtype, performance)
+    if is_bare and not is_compiling() and type(a) in plain_classes and type(b) in plain_classes:
+        shortcut = find_shortcut((DISPATCHED, _BARE, out is None, a.shape, b.shape))
+        if shortcut is not None and (result := shortcut((a, b, out))) is not None:
+            return result
+    inputs = take_inputs(epilogue_args, a=a, b=b)
+    return _call(GemmArguments, inputs, out, epilogue, epilogue_args, out_dtype, performance)
 
 
 @inputs_by_name_too
 def grouped_matmul(
-    a: Any,
-    b: Any,
-    offsets: Any,
+    a: Any = ABSENT,
+    b: Any = ABSENT,
+    offsets: Any = ABSENT,
     /,
     out: Any = None,
     epilogue: Epilogue | None = None,
@@ -77,14 +83,14 @@ def grouped_matmul(
     `offsets` holds the end of each group as Int32, and stays on the device. The rows past the
     last group are zero. All else is as for `matmul`.
     """
-    inputs = a, b, offsets
+    inputs = take_inputs(epilogue_args, a=a, b=b, offsets=offsets)
     return _call(GroupedGemmArguments, inputs, out, epilogue, epilogue_args, out_dtype, performance)
 
 
 @inputs_by_name_too
 def conv(
-    x: Any,
-    weight: Any,
+    x: Any = ABSENT,
+    weight: Any = ABSENT,
     /,
     out: Any = None,
     epilogue: Epilogue | None = None,
@@ -101,13 +107,15 @@ def conv(
     Both are contiguous, and have one to three spatial modes. The result is
     (batch, *spatial, filters). All else is as for `matmul`.
     """
+    inputs = take_inputs(epilogue_args, x=x, weight=weight)
     options = out_dtype, performance, (stride, padding, dilation)
-    return _call(ConvolutionArguments, (x, weight), out, epilogue, epilogue_args, *options)
+    return _call(ConvolutionArguments, inputs, out, epilogue, epilogue_args, *options)
 
 
+@hiding_library_frames
 def _call(
     args_type: type[ProductArguments],
-    inputs: tuple[Any, ...],
+    inputs: Sequence[Any],
     out: Any,
     epilogue: Epilogue | None,
     operands: dict[str, Any],
@@ -151,7 +159,7 @@ def _unwrapped(value: Any) -> list[Any]:
 
 def compute(
     args_type: type[ProductArguments],
-    inputs: tuple[Any, ...],
+    inputs: Sequence[Any],
     out: Any,
     epilogue: Epilogue | None,
     operands: dict[str, Any],
@@ -170,10 +178,16 @@ def compute(
         inputs, scalings = _with_scales_apart(inputs)
     moves: tuple[Hashable, ...] = steps and tuple([_hashable(step) for step in steps])
     call = GemmCall(args_type, traced, (*operands,), out_dtype, performance, scalings, moves)
-    return run(call, (*inputs, *operands.values(), out))
+    given = (*inputs, *operands.values(), out)
+    if type(inputs[0]) in plain_classes and type(inputs[1]) in plain_classes:
+        key = DISPATCHED, call, out is None, inputs[0].shape, inputs[1].shape
+        shortcut = find_shortcut(key)
+        result = shortcut and shortcut(given)
+        return shortcuts.run(key, call, given) if result is None else result
+    return run(call, given)
 
 
-def _with_scales_apart(inputs: tuple[Any, ...]) -> tuple[tuple[Any, ...], Any]:
+def _with_scales_apart(inputs: Sequence[Any]) -> tuple[tuple[Any, ...], Any]:
     values, scales, scalings = list(inputs), [], []
     for at, operand in enumerate(inputs[:2]):
         is_scaled = isinstance(operand, ScaledOperand)

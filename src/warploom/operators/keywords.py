@@ -1,37 +1,34 @@
-"""Lets an epilogue's operand have the name of one of a call's inputs, such as `b` or `weight`."""
+"""Lets an epilogue's operand have the name of one of a call's inputs, such as `b` or `weight`.
+
+The inputs are positional-only parameters that default to `ABSENT`. One that is absent is looked for
+among the keywords.
+"""
 
 from __future__ import annotations
 
-import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
-
-from ..errors import hide_library_frames
+from typing import Any, TypeVar
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+ABSENT: Any = Ellipsis
+
 
 def inputs_by_name_too(function: F) -> F:
-    """Take a positional-only parameter from the keywords, if it is not given by position.
-
-    This is the way into the library, so it also leaves the library's frames out of tracebacks.
-    """
+    """Show such inputs as what they are to a caller: required, by position or by name."""
     signature = inspect.signature(function)
-    parameters = signature.parameters.values()
-    names = [p.name for p in parameters if p.kind is p.POSITIONAL_ONLY]
-    count = len(names)
+    shown = [
+        p.replace(kind=p.POSITIONAL_OR_KEYWORD, default=p.empty) if p.default is ABSENT else p
+        for p in signature.parameters.values()
+    ]
+    function.__signature__ = signature.replace(parameters=shown)  # type: ignore[attr-defined]
+    return function
 
-    @functools.wraps(function)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        while len(args) < count and names[len(args)] in kwargs:
-            args += (kwargs.pop(names[len(args)]),)
-        try:
-            return function(*args, **kwargs)
-        except Exception as error:
-            hide_library_frames(error)
-            raise
 
-    shown = [p.replace(kind=max(p.kind, p.POSITIONAL_OR_KEYWORD)) for p in parameters]
-    call.__signature__ = signature.replace(parameters=shown)  # type: ignore[attr-defined]
-    return cast(F, call)
+def take_inputs(keywords: dict[str, Any], /, **inputs: Any) -> list[Any]:
+    """Return some inputs, taking those that are absent out of the keywords."""
+    for name, value in inputs.items():
+        if value is ABSENT and name not in keywords:
+            raise TypeError(f"the call lacks its input `{name}`")
+    return [keywords.pop(name) if value is ABSENT else value for name, value in inputs.items()]

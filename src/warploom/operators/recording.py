@@ -9,6 +9,9 @@ from typing import Any, NamedTuple
 
 _torch: Any = None
 
+#: The classes of tensor that have been met, and that override none of torch's functions.
+plain_classes: set[type] = set()
+
 
 def _has_torch() -> bool:
     """Whether the program has imported torch. If so, `_torch` is set."""
@@ -29,7 +32,6 @@ def is_compiling() -> bool:
 class TorchState(NamedTuple):
     """What every warm call asks of torch, looked up once."""
 
-    plain: set[type]  # The classes of tensor that override none of torch's functions.
     is_grad_enabled: Callable[[], bool]
     is_intercepted: Callable[[], bool]  # By a dispatch mode, a transform, a tracer or forward mode.
 
@@ -45,7 +47,8 @@ def torch_state() -> TorchState:
         is_dual: bool = forward_ad._current_level >= 0
         return is_dual or count_modes() > 0 or is_transformed() or is_traced()
 
-    return TorchState({torch.Tensor, torch.nn.Parameter}, torch.is_grad_enabled, is_intercepted)
+    plain_classes.update((torch.Tensor, torch.nn.Parameter))
+    return TorchState(torch.is_grad_enabled, is_intercepted)
 
 
 def is_seen_by_torch(values: Sequence[Any]) -> bool:
@@ -54,9 +57,9 @@ def is_seen_by_torch(values: Sequence[Any]) -> bool:
         return False
     if is_compiling() or torch_state().is_intercepted():
         return any(isinstance(value, _torch.Tensor) for value in values)
-    plain, is_grad_enabled, _ = torch_state()
+    is_grad_enabled = torch_state().is_grad_enabled
     for value in values:
-        if type(value) in plain or (isinstance(value, _torch.Tensor) and _is_plain(type(value))):
+        if type(value) in plain_classes or _is_plain(type(value)):
             if value.is_meta or (value.requires_grad and is_grad_enabled()):
                 return True
         elif isinstance(value, _torch.Tensor):
@@ -66,10 +69,12 @@ def is_seen_by_torch(values: Sequence[Any]) -> bool:
 
 def _is_plain(cls: Any) -> bool:
     """Many libraries derive from `Parameter` only to add attributes."""
+    if not issubclass(cls, _torch.Tensor):
+        return False
     has_functions = cls.__torch_function__ is not _torch.nn.Parameter.__torch_function__
     if has_functions or cls.__torch_dispatch__ is not _torch.Tensor.__torch_dispatch__:
         return False
-    torch_state().plain.add(cls)
+    plain_classes.add(cls)
     return True
 
 

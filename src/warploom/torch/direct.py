@@ -11,7 +11,8 @@ from torch.utils import _device
 
 from ..operators import GemmArguments, PerformanceControls
 from ..operators.arguments import ProductArguments
-from ..operators.dispatcher import repeat, run
+from ..operators.dispatcher import run, shortcuts
+from ..operators.dispatcher.choosing import DISPATCHED
 from ..operators.gemm_call import BIAS, GemmCall
 from ..operators.recording import is_seen_by_torch
 
@@ -21,29 +22,11 @@ _HAS_PRECISIONS = hasattr(torch._C, "_get_fp32_precision_getter")
 
 def is_plain(values: Sequence[object]) -> bool:
     """Whether a call has nothing to record, and no mode, subclass or compiler to serve."""
-    return not is_seen_by_torch(values) and _has_no_function_mode()
+    return not is_seen_by_torch(values) and has_no_function_mode()
 
 
-def repeat_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor | None:
-    """Return what `linear` does, if the call is plain and of a known layout."""
-    if not _has_no_function_mode() or (x.dtype is torch.float32 and torchs_performance(x)):
-        return None
-    if bias is None:
-        return repeat(_PLAIN, (x, weight, None))
-    return repeat(_BIASED, (x, weight, bias, None))
-
-
-def repeat_matmul(
-    a: Tensor, b: Tensor, epilogue: Any, out_dtype: Any, operands: dict[str, Any]
-) -> Tensor | None:
-    """Return a product through a traced epilogue, if the call is plain and of a known layout."""
-    if not _has_no_function_mode():
-        return None
-    call = GemmCall(GemmArguments, epilogue, (*operands,), out_dtype, torchs_performance(a))
-    return repeat(call, (a, b, *operands.values(), None))
-
-
-def _has_no_function_mode() -> bool:
+def has_no_function_mode() -> bool:
+    """Whether no mode overrides torch's functions."""
     modes = torch._C._len_torch_function_stack()  # A default device is one, but changes no product.
     return not modes or (modes == 1 and _device.CURRENT_DEVICE is not None)
 
@@ -75,17 +58,37 @@ class _LinearCall(NamedTuple):
         return self.gemm.row_operands(shapes)
 
 
-_PLAIN, _PLAIN_TF32 = (_LinearCall(GemmCall(GemmArguments, performance=x)) for x in (None, _TF32))
-_BIASED, _BIASED_TF32 = (
-    _LinearCall(GemmCall(GemmArguments, BIAS, ("bias",), performance=x)) for x in (None, _TF32)
-)
+def repeat_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor | None:
+    """Return what `linear` does, if the call has been made before and torch need not see it."""
+    shortcut = shortcuts.find(_key(x, weight, bias))
+    if shortcut is None or not has_no_function_mode():
+        return None
+    return shortcut((x, weight, None) if bias is None else (x, weight, bias, None))
+
+
+def _key(x: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[Any, ...]:
+    performance = x.dtype is torch.float32 and torchs_performance(x)
+    return DISPATCHED, "linear", performance, bias is None, x.shape, weight.shape
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """Return `x @ weight.T + bias`, for matrices."""
-    if bias is None:
-        return run(_PLAIN_TF32 if torchs_performance(x) else _PLAIN, (x, weight, None))
-    return run(_BIASED_TF32 if torchs_performance(x) else _BIASED, (x, weight, bias, None))
+    """Return `x @ weight.T + bias`, over the last mode of `x`."""
+    rows, shape = as_rows(x), (*x.shape[:-1], *weight.shape[:1])
+    rest = (weight, None) if bias is None else (weight, bias, None)
+    gemm = GemmCall(GemmArguments, performance=torchs_performance(x))
+    if bias is not None:
+        gemm = gemm._replace(epilogue=BIAS, operand_names=("bias",))
+    call, operands = _LinearCall(gemm), (rows, *rest)
+    if rows is x:
+        return shortcuts.run(_key(x, weight, bias), call, operands)
+    if x.is_contiguous():
+        return shortcuts.run(_key(x, weight, bias), call, operands, (x, *rest), shape).view(shape)
+    return run(call, operands).view(shape)
+
+
+def as_rows(x: Tensor) -> Tensor:
+    """Return a tensor as a matrix, whose columns are its last mode."""
+    return x if x.dim() == 2 else x.flatten(0, -2) if x.dim() > 1 else x[None]
 
 
 def check_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> None:

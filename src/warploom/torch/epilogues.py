@@ -64,18 +64,14 @@ def _described(
     traced: TracedEpilogue, written: object, operands: Operands
 ) -> tuple[str, tuple[str, ...]]:
     """`written` is part of the key, since epilogues that compute alike may differ at a kink."""
-    check_only_result(traced)
+    if extra := set(traced.outputs) - {RESULT}:
+        raise ValueError(
+            f"an op's epilogue returns only `D`; for `{min(extra)}`, use warploom.matmul"
+        )
     check_names(traced.inputs, dict(operands))
     reaching = value_inputs(traced.written)
     promoting = tuple([name for name, kind in operands if kind == "tensor" and name in reaching])
     return serialisation.to_text(traced, operands), promoting
-
-
-def check_only_result(traced: TracedEpilogue) -> None:
-    """Raise a ValueError if an epilogue has other outputs than D."""
-    if len(traced.outputs) > 1:
-        extra = min(set(traced.outputs) - {RESULT})
-        raise ValueError(f"an op's epilogue returns only `D`; for `{extra}`, use warploom.matmul")
 
 
 def unpack(

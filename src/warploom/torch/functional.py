@@ -10,12 +10,15 @@ from torch import Tensor
 from ..operators import GemmArguments, GroupedGemmArguments, ScaleMode, ScaleSwizzleMode
 from ..operators.arguments.convolution import Steps
 from ..operators.calls import compute, traced_now
-from ..operators.fusion.traced import TracedEpilogue
+from ..operators.dispatcher import shortcuts
+from ..operators.dispatcher.choosing import DISPATCHED
 from ..operators.fusion.tracing import Epilogue
-from ..operators.keywords import inputs_by_name_too
+from ..operators.gemm_call import GemmCall
+from ..operators.keywords import ABSENT, inputs_by_name_too, take_inputs
+from ..operators.recording import plain_classes
 from . import direct, ops, sharding
-from .direct import is_plain, torchs_performance
-from .epilogues import Packed, check_only_result, pack
+from .direct import has_no_function_mode, is_plain, torchs_performance
+from .epilogues import Packed, pack
 
 __all__ = ["Linear", "conv", "grouped_matmul", "linear", "matmul", "scaled_matmul"]
 
@@ -51,8 +54,8 @@ def _autocast(a: Tensor, b: Tensor, out_dtype: Any, packed: Packed | None) -> tu
 
 @inputs_by_name_too
 def matmul(
-    a: Tensor,
-    b: Tensor,
+    a: Tensor = ABSENT,
+    b: Tensor = ABSENT,
     /,
     epilogue: Epilogue | None = None,
     *,
@@ -63,14 +66,16 @@ def matmul(
 
     It has derivatives for `a`, `b` and the epilogue's tensors. The epilogue returns only `D`.
     """
+    if b is ABSENT:
+        a, b = take_inputs(epilogue_args, a=a, b=b)
     return _matmul(a, b, None, epilogue, out_dtype, epilogue_args)
 
 
 @inputs_by_name_too
 def grouped_matmul(
-    a: Tensor,
-    b: Tensor,
-    offsets: Tensor,
+    a: Tensor = ABSENT,
+    b: Tensor = ABSENT,
+    offsets: Tensor = ABSENT,
     /,
     epilogue: Epilogue | None = None,
     *,
@@ -78,6 +83,7 @@ def grouped_matmul(
     **epilogue_args: Any,
 ) -> Tensor:
     """Return what `warploom.grouped_matmul` does, with derivatives as for `matmul`."""
+    a, b, offsets = take_inputs(epilogue_args, a=a, b=b, offsets=offsets)
     return _matmul(a, b, offsets, epilogue, out_dtype, epilogue_args)
 
 
@@ -85,7 +91,7 @@ def _matmul(
     a: Tensor,
     b: Tensor,
     offsets: Tensor | None,
-    epilogue: Epilogue | None,
+    epilogue: Any,
     out_dtype: Any,
     operands: dict[str, Any],
 ) -> Tensor:
@@ -93,17 +99,16 @@ def _matmul(
     if epilogue is not None:
         epilogue, operands = traced_now(epilogue, operands)
     is_eager = not (_is_compiling() or _is_any_autocast_enabled())
-    if is_eager and isinstance(epilogue, TracedEpilogue):
-        check_only_result(epilogue)
-    if is_eager and offsets is None:
-        result = direct.repeat_matmul(a, b, epilogue, out_dtype, operands)
-        if result is not None:
-            return result
-    if is_eager and is_plain((*inputs, *operands.values())):
+    if is_eager and (epilogue is None or len(epilogue.outputs) == 1):
         args_type = GemmArguments if offsets is None else GroupedGemmArguments
-        return compute(
-            args_type, inputs, None, epilogue, operands, out_dtype, torchs_performance(a)
-        )
+        performance = torchs_performance(a)
+        if type(b) in plain_classes and has_no_function_mode():
+            call = GemmCall(args_type, epilogue, (*operands,), out_dtype, performance)
+            shortcut = shortcuts.find((DISPATCHED, call, True, a.shape, b.shape))
+            if shortcut and (result := shortcut((*inputs, *operands.values(), None))) is not None:
+                return result
+        if is_plain((*inputs, *operands.values())):
+            return compute(args_type, inputs, None, epilogue, operands, out_dtype, performance)
     packed = pack(epilogue, operands, a)
     a, b, out_dtype = _autocast(a, b, out_dtype, packed)
     return torch.ops.warploom.matmul.default(a, b, offsets, None, out_dtype, *packed.arguments)
@@ -111,12 +116,12 @@ def _matmul(
 
 @inputs_by_name_too
 def scaled_matmul(
-    a: Tensor,
-    b: Tensor,
-    scale_a: Tensor,
-    scale_b: Tensor,
-    mode_a: ScaleMode,
-    mode_b: ScaleMode,
+    a: Tensor = ABSENT,
+    b: Tensor = ABSENT,
+    scale_a: Tensor = ABSENT,
+    scale_b: Tensor = ABSENT,
+    mode_a: ScaleMode = ABSENT,
+    mode_b: ScaleMode = ABSENT,
     /,
     offsets: Tensor | None = None,
     epilogue: Epilogue | None = None,
@@ -129,6 +134,9 @@ def scaled_matmul(
 
     With `offsets` it is grouped.
     """
+    a, b, scale_a, scale_b, mode_a, mode_b = take_inputs(
+        epilogue_args, a=a, b=b, scale_a=scale_a, scale_b=scale_b, mode_a=mode_a, mode_b=mode_b
+    )
     packed, modes = pack(epilogue, epilogue_args, a), (mode_a.name, mode_b.name, swizzle.name)
     return torch.ops.warploom.scaled_matmul.default(
         a, b, offsets, scale_a, scale_b, *modes, out_dtype, *packed.arguments
@@ -137,8 +145,8 @@ def scaled_matmul(
 
 @inputs_by_name_too
 def conv(
-    x: Tensor,
-    weight: Tensor,
+    x: Tensor = ABSENT,
+    weight: Tensor = ABSENT,
     /,
     epilogue: Epilogue | None = None,
     *,
@@ -149,6 +157,7 @@ def conv(
     **epilogue_args: Any,
 ) -> Tensor:
     """Return what `warploom.conv` does, with the channels last. It has no derivative."""
+    x, weight = take_inputs(epilogue_args, x=x, weight=weight)
     packed, steps = pack(epilogue, epilogue_args, x), ops.steps(x, stride, padding, dilation)
     x, weight, out_dtype = _autocast(x, weight, out_dtype, packed)
     return torch.ops.warploom.conv.default(x, weight, *steps, None, out_dtype, *packed.arguments)
@@ -158,14 +167,12 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Return `x @ weight.T + bias`, over the last mode of `x`. The tensors may be `DTensor`s."""
     if _is_any_autocast_enabled():
         x, weight, _ = _autocast(x, weight, None, None)
-    rank = x.dim()
-    rows = x if rank == 2 else x.flatten(0, -2) if rank > 1 else x[None]
-    result = None if _is_compiling() else direct.repeat_linear(rows, weight, bias)
-    if result is None and is_plain((rows, weight, bias)):
-        result = direct.linear(rows, weight, bias)
-    elif result is None:
-        result = torch.ops.warploom.linear.default(rows, weight, bias)
-    return result if rank == 2 else result.view(*x.shape[:-1], weight.shape[0])
+    if not _is_compiling() and (result := direct.repeat_linear(x, weight, bias)) is not None:
+        return result
+    if is_plain((x, weight, bias)):
+        return direct.linear(x, weight, bias)
+    result = torch.ops.warploom.linear.default(direct.as_rows(x), weight, bias)
+    return result if x.dim() == 2 else result.view(*x.shape[:-1], weight.shape[0])
 
 
 class Linear(torch.nn.Linear):  # type: ignore[misc]

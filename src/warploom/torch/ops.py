@@ -107,6 +107,7 @@ class Linear(Op):
 
     @staticmethod
     def compute(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        check_linear(x, weight, bias)
         return linear(x, weight, bias)
 
     @staticmethod

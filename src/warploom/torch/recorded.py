@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -27,7 +28,7 @@ from .epilogues import pack
 
 def call(
     args_type: type[ProductArguments],
-    inputs: tuple[Any, ...],
+    inputs: Sequence[Any],
     out: Any,
     epilogue: Epilogue | None,
     operands: dict[str, Any],

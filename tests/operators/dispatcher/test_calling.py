@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from runtime.fake_tensors import on_fake_gpu
+from torch.utils.flop_counter import FlopCounterMode
 
 import warploom.torch as wt
 from warploom import conv, grouped_matmul, matmul
@@ -123,23 +124,47 @@ def test_a_known_call_launches_as_if_it_had_been_checked(log):
     assert CHECKED not in log
 
 
-def test_the_short_way_finds_what_the_general_one_keeps(log, monkeypatch):
+def affine(accum, x, y, z):
+    return accum * x + y * z
+
+
+def test_a_shortcut_launches_as_the_general_way_does(log, monkeypatch):
     calls = [
         lambda: matmul(A, B),
         lambda: matmul(A, B, OUT),
+        lambda: matmul(wide(4), WEIGHT.T),  # It has a workspace.
         lambda: wt.linear(A, B, at(3, 16)),
-        lambda: wt.matmul(A, B, lambda accum, x, y, z: accum * x + y * z, x=0.5, y=2, z=A),
+        lambda: wt.linear(at(0, 2, 4, 16), B),
+        lambda: wt.matmul(A, B, affine, x=0.5, y=2, z=OUT),
+        lambda: wt.grouped_matmul(A, at(1, 1, 16, 16), ENDS),
     ]
+    shapes = [call().shape for call in calls]
+    expected = launches(log)
     for call in calls:
         call()
-    expected = launches(log)
     log.clear()
     monkeypatch.setattr(calling, "signature", None)
-    for call in calls:
-        call()
-    assert log == expected
-    with pytest.raises(RuntimeError, match="automatic differentiation"):
-        matmul(at(0, 16, 16).requires_grad_(), B, OUT)
+    assert [call().shape for call in calls] == shapes and log == expected
+
+
+def test_a_shortcut_is_left_when_anything_differs(log):
+    weight = at(1, 16, 16).requires_grad_()
+    with torch.no_grad():
+        for _ in range(3):
+            wt.linear(A, weight)
+            matmul(A, B, OUT, affine, x=0.5, y=2, z=1)
+        count = log.count(CHECKED)
+        with FlopCounterMode(display=False) as counter:
+            wt.linear(A, weight)
+        assert counter.get_total_flops() == 2 * 16**3
+        wt.linear(at(0, 16, 16, start=1), weight)
+        wt.linear(A.T, weight)
+        matmul(A, B, OUT, affine, x=0.5, y=2**40, z=1)
+        matmul(A, B, OUT, affine, x=0.5, y=2.5, z=1)
+        assert log.count(CHECKED) == count + 4
+        with pytest.raises(ValueError, match="must not overlap `A`"):
+            matmul(A, B, at(0, 16, 16, start=8), affine, x=0.5, y=2, z=1)
+    assert wt.linear(A, weight).requires_grad
 
 
 @pytest.mark.parametrize("alpha", [2.5, 2, True, np.float32(2.5), np.int64(2)])

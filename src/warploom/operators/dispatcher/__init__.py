@@ -4,4 +4,3 @@ from .calling import run as run
 from .choosing import chosen_by as chosen_by
 from .family import KernelOperator as KernelOperator
 from .generic import dispatch as dispatch
-from .torch_calls import repeat as repeat

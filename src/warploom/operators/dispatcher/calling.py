@@ -6,10 +6,9 @@ only in its number of rows is ranked, but not checked again. Any other is checke
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Protocol
 
-from ...errors import hiding_library_frames
 from ...runtime import known_by_identity, plans, signature, simulation
 from ..arguments import RuntimeArguments
 from . import choosing
@@ -38,8 +37,12 @@ class Operation(Protocol):
         """
 
 
-def run(operation: Operation, operands: Sequence[Any]) -> Any:
-    """Compute an operation, and return its result."""
+def run(
+    operation: Operation,
+    operands: Sequence[Any],
+    if_known: Callable[[PreparedCall], None] | None = None,
+) -> Any:
+    """Compute an operation, and return its result. `if_known` is told of a repeated call."""
     values: list[Any] = []
     owners: list[Any] = []
     layouts = signature(operands, values, owners)
@@ -48,11 +51,12 @@ def run(operation: Operation, operands: Sequence[Any]) -> Any:
         call = _with_other_rows(operation, layouts, values)
         if call is None:
             return _run_anew(operation, operands, layouts, values)
+    elif if_known is not None:
+        if_known(call)
     result = call(values, owners)
     return operands[-1] if result is None else result
 
 
-@hiding_library_frames
 def _run_anew(
     operation: Operation, operands: Sequence[Any], layouts: tuple[Any, ...], read: list[Any]
 ) -> Any:

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 from ... import runtime
+from ...errors import hiding_library_frames
 from ..allocation import new_array
 from ..arguments import RuntimeArguments
 from ..arguments.memory import check_memory
@@ -17,6 +18,7 @@ from .calling import run
 _RESULT = "out"
 
 
+@hiding_library_frames
 def dispatch(args_type: type[RuntimeArguments], /, out: Any = None, **fields: Any) -> Any:
     """Run the best registered `KernelOperator` on `args_type(out=out, **fields)`, and return `out`.
 

@@ -200,9 +200,8 @@ class PreparedCall:
     """
 
     __slots__ = (
-        "_checked", "_launch", "_neighbours", "_new_result", "_only_launches", "_pick",
-        "_placements", "_result", "_workspace_bytes", "_workspace_starts", "needs_checking",
-        "pending",
+        "_checked", "_launch", "_neighbours", "_pick", "_placements", "_workspace_bytes",
+        "_workspace_starts", "needs_checking", "pending",
     )  # fmt: skip
 
     def __init__(
@@ -234,8 +233,6 @@ class PreparedCall:
             itemgetter(*sources) if len(sources) > 1 else lambda x: [x[at] for at in sources]
         )
         self._checked, self.pending = checked, pending
-        self._new_result, self._result = checked.new_result, checked.result
-        self._only_launches = checked.is_ordered and not (starts or checked.written)
         # Each output, another array, and the distances between which their spans meet.
         self._neighbours = [
             (output.source, other.source, output.start - other.end, output.end - other.start)
@@ -258,16 +255,43 @@ class PreparedCall:
 
     def __call__(self, values: list[Any], owners: list[Any]) -> Any:
         """Launch in the current stream, and return the result if it is new."""
-        result = None
-        if self._new_result is not None:
-            result, address = self._new_result(owners[0], self._result, None)
+        checked, result = self._checked, None
+        if checked.new_result is not None:
+            result, address = checked.new_result(owners[0], checked.result, None)
             values.append(address)
-            if self._only_launches:
-                self._launch(self._pick(values))
-                return result
             owners.append(result)
         self.launch(values, owners, None, None)
         return result
+
+    def launcher(self, shape: tuple[int, ...] | None) -> Callable[[list[Any], Sequence[Any]], Any]:
+        """Return a function that checks the overlaps, launches, and returns the result.
+
+        It costs less than `admits` and a call do, and is only for arrays that are ordered. It
+        returns None if the overlaps need checking in full. A new result may get another `shape`.
+        """
+        checked, launch, pick, admits = self._checked, self._launch, self._pick, self.admits
+        new_result, new_workspace = checked.new_result, checked.new_workspace
+        size, starts = (self._workspace_bytes,), self._workspace_starts
+        shape, written = shape or checked.result, checked.written
+
+        def launch_now(values: list[Any], owners: Sequence[Any]) -> Any:
+            if written and not admits(values):
+                return None
+            if new_result is None:
+                result = owners[-1]
+            else:
+                result, address = new_result(owners[0], shape, None)
+                values.append(address)
+            if starts:
+                _kept, address = new_workspace(owners[0], size, None)
+                for start in starts:
+                    values.append(address + start)
+            launch(pick(values))
+            for at, mark in written:
+                mark(owners[at])
+            return result
+
+        return launch_now
 
     def launch(
         self, values: list[Any], owners: list[Any], stream: int | None, workspace: int | None

@@ -1,0 +1,101 @@
+"""The short way for a repeated call on plain torch tensors, which must cost less than torch's own.
+
+Reading a signature, and asking whether torch must see the call, takes some thirty calls into torch.
+One of torch's own guards answers all of that in one: it compares each tensor's class, type, device,
+shape, strides and `requires_grad`, and the dispatch keys of the tensors and of the thread.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+from math import gcd
+from operator import itemgetter
+from typing import Any, TypeAlias
+
+from ...runtime import plans, simulation
+from ...runtime.frameworks import ALIGNMENT
+from ..recording import plain_classes
+from . import calling
+from .calling import Operation
+from .choosing import DISPATCHED
+from .launching import PreparedCall
+
+#: Takes a call's operands, and launches and returns the result; or returns None, and does nothing.
+Shortcut: TypeAlias = Callable[[Sequence[Any]], Any]
+
+_INT32 = range(-(2**31), 2**31)
+
+#: Returns the shortcut of a key or None. A key is `DISPATCHED`, the operation and a few shapes.
+find: Callable[[tuple[Any, ...]], Shortcut | None] = plans.get
+
+
+def run(
+    key: tuple[Any, ...],
+    operation: Operation,
+    operands: Sequence[Any],
+    given: Sequence[Any] | None = None,
+    shape: tuple[int, ...] | None = None,
+) -> Any:
+    """Run a call that torch need not see, and from its second time on keep a shortcut for it.
+
+    The shortcut takes operands like `given`, which are views at the addresses of `operands`, and
+    its result has `shape`.
+    """
+    assert key[0] is DISPATCHED
+    return calling.run(operation, operands, partial(_keep, key, given or operands, shape))
+
+
+def _keep(
+    key: tuple[Any, ...], operands: Sequence[Any], shape: tuple[int, ...] | None, call: PreparedCall
+) -> None:
+    if call.pending is not None:
+        return
+    places = [at for at, x in enumerate(operands) if type(x) in plain_classes]
+    numbers = [(at, type(x)) for at, x in enumerate(operands) if _is_small_number(x)]
+    tensors = [operands[at] for at in places]
+    is_simple = len(places) + len(numbers) == len(operands) - (operands[-1] is None)
+    is_aligned = all(x.data_ptr() and x.data_ptr() % ALIGNMENT == 0 for x in tensors)
+    if is_simple and is_aligned and len(places) > 1:
+        plans.put(key, _shortcut(call, itemgetter(*places), tensors, numbers, shape))
+
+
+def _is_small_number(value: object) -> bool:
+    return type(value) is float or (type(value) is int and value in _INT32)
+
+
+def _shortcut(
+    call: PreparedCall,
+    pick_tensors: Callable[[Sequence[Any]], Sequence[Any]],
+    examples: Sequence[Any],
+    numbers: Sequence[tuple[int, type]],
+    shape: tuple[int, ...] | None,
+) -> Shortcut:
+    torch = sys.modules["torch"]
+    is_like_examples = torch._C._dynamo.guards.TensorGuards(
+        *examples,
+        dynamic_dims_sizes=[list(x.shape) for x in examples],
+        dynamic_dims_strides=[list(x.stride()) for x in examples],
+    ).check
+    may_want_gradient = any(x.requires_grad for x in examples)
+    is_grad_enabled, forward_ad = torch.is_grad_enabled, torch.autograd.forward_ad
+    address_of, launch = torch.Tensor.data_ptr, call.launcher(shape)
+
+    def shortcut(operands: Sequence[Any]) -> Any:
+        tensors = pick_tensors(operands)
+        if not is_like_examples(*tensors) or forward_ad._current_level >= 0 or simulation():
+            return None
+        if may_want_gradient and is_grad_enabled():
+            return None
+        values = [*map(address_of, tensors)]
+        if gcd(ALIGNMENT, *values) != ALIGNMENT or 0 in values:
+            return None
+        for at, cls in numbers:
+            number = operands[at]
+            if type(number) is not cls or (cls is int and number not in _INT32):
+                return None
+            values.insert(at, number)
+        return launch(values, tensors)
+
+    return shortcut
