@@ -131,6 +131,7 @@ def affine(accum, x, y, z):
 def test_a_shortcut_launches_as_the_general_way_does(log, monkeypatch):
     calls = [
         lambda: matmul(A, B),
+        lambda: matmul(A.T, B),  # Its shapes are the same.
         lambda: matmul(A, B, OUT),
         lambda: matmul(wide(4), WEIGHT.T),  # It has a workspace.
         lambda: wt.linear(A, B, at(3, 16)),

@@ -266,16 +266,17 @@ class PreparedCall:
     def launcher(self, shape: tuple[int, ...] | None) -> Callable[[list[Any], Sequence[Any]], Any]:
         """Return a function that checks the overlaps, launches, and returns the result.
 
-        It costs less than `admits` and a call do, and is only for arrays that are ordered. It
-        returns None if the overlaps need checking in full. A new result may get another `shape`.
+        It costs less than `holds` and a call do, and is only for arrays that are ordered. It
+        returns None if `holds` is false. A new result may get another `shape`.
         """
-        checked, launch, pick, admits = self._checked, self._launch, self._pick, self.admits
+        checked, launch, pick = self._checked, self._launch, self._pick
+        holds = self.holds if self.pending else self.admits if self.needs_checking else None
         new_result, new_workspace = checked.new_result, checked.new_workspace
         size, starts = (self._workspace_bytes,), self._workspace_starts
         shape, written = shape or checked.result, checked.written
 
         def launch_now(values: list[Any], owners: Sequence[Any]) -> Any:
-            if written and not admits(values):
+            if holds is not None and not holds(values):
                 return None
             if new_result is None:
                 result = owners[-1]

@@ -26,6 +26,7 @@ from .launching import PreparedCall
 Shortcut: TypeAlias = Callable[[Sequence[Any]], Any]
 
 _INT32 = range(-(2**31), 2**31)
+_LAYOUTS_OF_A_KEY = 4  # Calls of one shape may differ in their types or strides, and take turns.
 
 #: Returns the shortcut of a key or None. A key is `DISPATCHED`, the operation and a few shapes.
 find: Callable[[tuple[Any, ...]], Shortcut | None] = plans.get
@@ -50,15 +51,18 @@ def run(
 def _keep(
     key: tuple[Any, ...], operands: Sequence[Any], shape: tuple[int, ...] | None, call: PreparedCall
 ) -> None:
-    if call.pending is not None:
-        return
     places = [at for at, x in enumerate(operands) if type(x) in plain_classes]
     numbers = [(at, type(x)) for at, x in enumerate(operands) if _is_small_number(x)]
     tensors = [operands[at] for at in places]
     is_simple = len(places) + len(numbers) == len(operands) - (operands[-1] is None)
     is_aligned = all(x.data_ptr() and x.data_ptr() % ALIGNMENT == 0 for x in tensors)
     if is_simple and is_aligned and len(places) > 1:
-        plans.put(key, _shortcut(call, itemgetter(*places), tensors, numbers, shape))
+        earlier: Any = find(key)
+        count = earlier.count % _LAYOUTS_OF_A_KEY if earlier else 0
+        otherwise = earlier if count else lambda operands: None
+        shortcut: Any = _shortcut(call, itemgetter(*places), tensors, numbers, shape, otherwise)
+        shortcut.count = count + 1
+        plans.put(key, shortcut)
 
 
 def _is_small_number(value: object) -> bool:
@@ -71,6 +75,7 @@ def _shortcut(
     examples: Sequence[Any],
     numbers: Sequence[tuple[int, type]],
     shape: tuple[int, ...] | None,
+    otherwise: Shortcut,
 ) -> Shortcut:
     torch = sys.modules["torch"]
     is_like_examples = torch._C._dynamo.guards.TensorGuards(
@@ -84,7 +89,9 @@ def _shortcut(
 
     def shortcut(operands: Sequence[Any]) -> Any:
         tensors = pick_tensors(operands)
-        if not is_like_examples(*tensors) or forward_ad._current_level >= 0 or simulation():
+        if not is_like_examples(*tensors):
+            return otherwise(operands)
+        if forward_ad._current_level >= 0 or simulation():
             return None
         if may_want_gradient and is_grad_enabled():
             return None
@@ -94,7 +101,7 @@ def _shortcut(
         for at, cls in numbers:
             number = operands[at]
             if type(number) is not cls or (cls is int and number not in _INT32):
-                return None
+                return otherwise(operands)
             values.insert(at, number)
         return launch(values, tensors)
 
