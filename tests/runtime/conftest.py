@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 import torch
 from cuda.bindings import driver as cuda
@@ -60,7 +62,23 @@ def no_gpu(fresh_driver, monkeypatch):
 
 
 @pytest.fixture
-def torch_streams(monkeypatch):
+def torch_blocks(monkeypatch):
+    """The size and stream of each block that torch's allocator has given out, by its address."""
+    blocks, addresses = {}, itertools.count(1 << 40, 1 << 30)
+
+    def take(size, stream):
+        blocks[address := next(addresses)] = size, stream
+        return address
+
+    fakes = {"raw_alloc": take, "raw_delete": blocks.pop}
+    for name, fake in fakes.items():
+        monkeypatch.setattr(torch._C, f"_cuda_cudaCachingAllocator_{name}", fake, raising=False)
+    monkeypatch.setattr(torch._C, "_cuda_getDevice", lambda: 0, raising=False)
+    return blocks
+
+
+@pytest.fixture
+def torch_streams(monkeypatch, torch_blocks):
     """Torch's current stream on each device, as if it had started CUDA."""
     streams = {0: 0, 1: 0}
     monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", streams.get, raising=False)

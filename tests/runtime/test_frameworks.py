@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from cuda.bindings.driver import CUstream
+from runtime.fake_tensors import on_fake_gpu
 from runtime.test_arrays import Exporter
 from runtime.test_dlpack import copy
 
@@ -126,3 +127,19 @@ def test_a_write_raises_the_version_of_any_tensor_that_has_one():
         inference = torch.zeros(4)
     for other in (inference, np.zeros(1), None):
         runtime.mark_written(other)
+
+
+def test_a_workspace_is_a_block_of_torchs_in_the_current_stream(torch_streams, torch_blocks):
+    like, torch_streams[0] = on_fake_gpu(torch.zeros(1)), 0x70
+    allocate = runtime.framework_of(like).workspace_allocator(like)
+    block, address = allocate(like, (4096,), None)
+    assert torch_blocks == {address: (4096, 0x70)}
+    del block
+    assert not torch_blocks
+
+
+def test_a_workspace_on_another_device_is_a_tensor(torch_streams, torch_blocks, monkeypatch):
+    monkeypatch.setattr(torch._C, "_cuda_getDevice", lambda: 1)
+    like = on_fake_gpu(torch.zeros(1))
+    tensor, address = runtime.framework_of(like).workspace_allocator(like)(like, (4096,), None)
+    assert tensor.data_ptr() == address and tensor.nbytes == 4096 and not torch_blocks

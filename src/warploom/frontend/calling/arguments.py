@@ -41,7 +41,6 @@ class Binding:
     pointed_into: list[tuple[str, object]] = field(default_factory=list)  # Owners behind pointers.
     devices: list[int | None] = field(default_factory=list)
     symbols: dict[Hashable, tuple[str, int]] = field(default_factory=dict)  # Where each was seen.
-    is_repeatable: bool = True  # Whether arguments with equal signatures would bind the same.
     is_compiling: bool = False  # Only the devices are wanted, so stand-ins without data will do.
 
 
@@ -194,7 +193,6 @@ class ObjectSpec:
         if held.keys() != dict(self.fields).keys():
             keys = ", ".join(str(key) for key, _ in self.fields)
             raise TypeError(f"`{name}` must be a {self.cls.__name__} with the fields {keys}")
-        binding.is_repeatable = False
         for key, spec in self.fields:
             spec.bind(held[key], f"{name}.{key}", binding)
 
@@ -211,7 +209,6 @@ class AdaptedSpec:
 
     def bind(self, value: Any, name: str, binding: Binding) -> None:
         if not runtime.is_array(value) and not hasattr(value, "_argument_spec"):
-            binding.is_repeatable = False
             value = self.adapt(value)
         self.spec.bind(value, name, binding)
 

@@ -152,10 +152,7 @@ def checked_call(
     )
     footprints = [_footprint(names.index(x), tensors[x], x in outputs) for x in arrays if written]
     like = tensors[arrays[0]].view.owner
-    framework, result = (
-        frameworks[0],
-        tensors[names[-1]].view if is_result_new else None,
-    )
+    framework, result = frameworks[0], tensors[names[-1]].view if is_result_new else None
     return CheckedCall(
         type(args),
         problem,
@@ -167,7 +164,7 @@ def checked_call(
         written,
         result.shape if result else (),
         result and framework.allocator(like, result.dtype),
-        framework.allocator(like, "uint8"),
+        framework.workspace_allocator(like),
         all(each.is_ordered for each in frameworks),
     )
 

@@ -43,6 +43,10 @@ class Framework(Protocol):
 
         return allocate
 
+    def workspace_allocator(self, like: Any) -> Allocator:
+        """As `allocator`, for bytes. What it returns need be no array, but owns the memory."""
+        return self.allocator(like, "uint8")
+
     def read(self, array: Any, values: list[Any], owners: list[Any]) -> Hashable:
         """Return an array's part of a signature, and append its address and its owner.
 

@@ -78,6 +78,22 @@ class PyTorch(Framework):
 
         return allocate
 
+    def workspace_allocator(self, like: Any) -> Allocator:
+        """A block of torch's caching allocator costs half as much without a tensor around it."""
+        as_tensor, torch = self.allocator(like, "uint8"), torch_with_cuda()
+        if torch is None:
+            return as_tensor
+        device, current_device = like.get_device(), torch._C._cuda_getDevice
+        take, stream_of = torch._C._cuda_cudaCachingAllocator_raw_alloc, stream_reader()
+
+        def allocate(like: Any, shape: Sequence[int], stream: int | None) -> tuple[Any, int]:
+            if stream is not None or current_device() != device:
+                return as_tensor(like, shape, stream)
+            address = take(shape[0], stream_of(device))
+            return _Block(address), address
+
+        return allocate
+
     read = staticmethod(read_torch)
 
     def current_stream(self, device: int) -> int:
@@ -91,6 +107,13 @@ class PyTorch(Framework):
         # It passes over inference tensors, which have no counter.
         increment: Callable[[Sequence[Any]], None] = sys.modules["torch"]._C._increment_version
         return increment
+
+
+class _Block(int):
+    """The address of a block of torch's caching allocator, which is freed with it."""
+
+    def __del__(self) -> None:
+        sys.modules["torch"]._C._cuda_cudaCachingAllocator_raw_delete(self)
 
 
 def is_torch_class(cls: type) -> bool:

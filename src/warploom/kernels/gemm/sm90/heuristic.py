@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache
@@ -36,7 +37,7 @@ _REGISTERS_PER_BYTE = 8  # A thread has 32 values of a subtile, or 16 columns of
 _GROUPED_WEIGHT = 3  # Each subtile can be stored in two ways, and its inputs outlive the branch.
 _SWAPPED_WEIGHT = 2  # Neighbours in a thread are not neighbours in memory, so none are packed.
 _MANY_SPARE = 80  # Registers. They do for all but rare epilogues, and smaller tiles are slow.
-_REMEMBERED_RANKINGS = 512
+_REMEMBERED_RANKINGS, _REMEMBERED_M = 512, 16385
 _GENERAL = Sm90Config(128, 128, 1, 1)
 _GENERAL_SPLIT = Sm90Config(64, 64, 1, 1, ping_pong=True, split_k=2, dynamic_split_k=True)
 
@@ -230,12 +231,18 @@ class Ranking:
             if config.cluster_size in sizes and _size_refusal(problem.kind, problem, config) is None
         ]
         self._model = CostModel(problem, self._configs, device.sm_count, resident)
+        # For each M that has been ranked, as by a warmup, the index of the best config.
+        self._best = array("h", [-1]) * _REMEMBERED_M
 
     def best_first(self, m: int) -> Iterator[Sm90Config]:
         """Yield the configs that suit this M. The first is far cheaper to find than the rest."""
         if not self._configs:
             return
-        best = self._configs[best_index(self._model, m)]
+        if m >= _REMEMBERED_M:
+            at = best_index(self._model, m)
+        elif (at := self._best[m]) < 0:
+            at = self._best[m] = best_index(self._model, m)
+        best = self._configs[at]
         if self._has_room(m, best):
             yield best
         for index in self._model.predict(m).argsort(kind="stable"):
