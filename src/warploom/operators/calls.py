@@ -16,15 +16,13 @@ from .arguments import (
     ScaledOperand,
 )
 from .arguments.convolution import Steps
-from .dispatcher import run, shortcuts
-from .dispatcher.choosing import DISPATCHED
-from .dispatcher.shortcuts import find as find_shortcut
+from .dispatcher.shortcuts import repeat, run
 from .fusion import Load, Store
 from .fusion.traced import TracedEpilogue
 from .fusion.tracing import Epilogue, trace
 from .gemm_call import GemmCall
 from .keywords import ABSENT, inputs_by_name_too, take_inputs
-from .recording import is_compiling, is_seen_by_torch, plain_classes
+from .recording import is_compiling, is_seen_by_torch
 from .typing import NumericLike
 
 __all__ = ["conv", "grouped_matmul", "matmul"]
@@ -57,10 +55,8 @@ def matmul(
     gradient is recorded, or where there is none to give a RuntimeError is raised.
     """
     is_bare = epilogue is out_dtype is performance is None and not epilogue_args
-    if is_bare and not is_compiling() and type(a) in plain_classes and type(b) in plain_classes:
-        shortcut = find_shortcut((DISPATCHED, _BARE, out is None, a.shape, b.shape))
-        if shortcut is not None and (result := shortcut((a, b, out))) is not None:
-            return result
+    if is_bare and not is_compiling() and (result := repeat(_BARE, (a, b, out))) is not None:
+        return result
     inputs = take_inputs(epilogue_args, a=a, b=b)
     return _call(GemmArguments, inputs, out, epilogue, epilogue_args, out_dtype, performance)
 
@@ -179,12 +175,8 @@ def compute(
     moves: tuple[Hashable, ...] = steps and tuple([_hashable(step) for step in steps])
     call = GemmCall(args_type, traced, (*operands,), out_dtype, performance, scalings, moves)
     given = (*inputs, *operands.values(), out)
-    if type(inputs[0]) in plain_classes and type(inputs[1]) in plain_classes:
-        key = DISPATCHED, call, out is None, inputs[0].shape, inputs[1].shape
-        shortcut = find_shortcut(key)
-        result = shortcut and shortcut(given)
-        return shortcuts.run(key, call, given) if result is None else result
-    return run(call, given)
+    result = repeat(call, given)
+    return run(call, call, given) if result is None else result
 
 
 def _with_scales_apart(inputs: Sequence[Any]) -> tuple[tuple[Any, ...], Any]:

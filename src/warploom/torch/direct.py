@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -12,7 +12,6 @@ from torch.utils import _device
 from ..operators import GemmArguments, PerformanceControls
 from ..operators.arguments import ProductArguments
 from ..operators.dispatcher import run, shortcuts
-from ..operators.dispatcher.choosing import DISPATCHED
 from ..operators.gemm_call import BIAS, GemmCall
 from ..operators.recording import is_seen_by_torch
 
@@ -60,15 +59,14 @@ class _LinearCall(NamedTuple):
 
 def repeat_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor | None:
     """Return what `linear` does, if the call has been made before and torch need not see it."""
-    shortcut = shortcuts.find(_key(x, weight, bias))
-    if shortcut is None or not has_no_function_mode():
+    if not has_no_function_mode():
         return None
-    return shortcut((x, weight, None) if bias is None else (x, weight, bias, None))
+    operands = (x, weight, None) if bias is None else (x, weight, bias, None)
+    return shortcuts.repeat(_name(x, bias), operands)
 
 
-def _key(x: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[Any, ...]:
-    performance = x.dtype is torch.float32 and torchs_performance(x)
-    return DISPATCHED, "linear", performance, bias is None, x.shape, weight.shape
+def _name(x: Tensor, bias: Tensor | None) -> Hashable:
+    return "linear", x.dtype is torch.float32 and torchs_performance(x), bias is None
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -80,9 +78,9 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         gemm = gemm._replace(epilogue=BIAS, operand_names=("bias",))
     call, operands = _LinearCall(gemm), (rows, *rest)
     if rows is x:
-        return shortcuts.run(_key(x, weight, bias), call, operands)
+        return shortcuts.run(_name(x, bias), call, operands)
     if x.is_contiguous():
-        return shortcuts.run(_key(x, weight, bias), call, operands, (x, *rest), shape).view(shape)
+        return shortcuts.run(_name(x, bias), call, operands, (x, *rest), shape).view(shape)
     return run(call, operands).view(shape)
 
 

@@ -10,12 +10,10 @@ from torch import Tensor
 from ..operators import GemmArguments, GroupedGemmArguments, ScaleMode, ScaleSwizzleMode
 from ..operators.arguments.convolution import Steps
 from ..operators.calls import compute, traced_now
-from ..operators.dispatcher import shortcuts
-from ..operators.dispatcher.choosing import DISPATCHED
+from ..operators.dispatcher.shortcuts import repeat
 from ..operators.fusion.tracing import Epilogue
 from ..operators.gemm_call import GemmCall
 from ..operators.keywords import ABSENT, inputs_by_name_too, take_inputs
-from ..operators.recording import plain_classes
 from . import direct, ops, sharding
 from .direct import has_no_function_mode, is_plain, torchs_performance
 from .epilogues import Packed, pack
@@ -102,10 +100,9 @@ def _matmul(
     if is_eager and (epilogue is None or len(epilogue.outputs) == 1):
         args_type = GemmArguments if offsets is None else GroupedGemmArguments
         performance = torchs_performance(a)
-        if type(b) in plain_classes and has_no_function_mode():
+        if has_no_function_mode():
             call = GemmCall(args_type, epilogue, (*operands,), out_dtype, performance)
-            shortcut = shortcuts.find((DISPATCHED, call, True, a.shape, b.shape))
-            if shortcut and (result := shortcut((*inputs, *operands.values(), None))) is not None:
+            if (result := repeat(call, (*inputs, *operands.values(), None))) is not None:
                 return result
         if is_plain((*inputs, *operands.values())):
             return compute(args_type, inputs, None, epilogue, operands, out_dtype, performance)

@@ -168,6 +168,14 @@ def test_a_shortcut_is_left_when_anything_differs(log):
     assert wt.linear(A, weight).requires_grad
 
 
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+def test_a_nested_tensor_is_refused_by_name():
+    nested = torch.nested.nested_tensor([torch.ones(2, 8), torch.ones(3, 8)])
+    for _ in range(2):
+        with pytest.raises(TypeError, match="nested"):
+            matmul(nested, torch.ones(8, 8))
+
+
 @pytest.mark.parametrize("alpha", [2.5, 2, True, np.float32(2.5), np.int64(2)])
 def test_a_new_number_is_only_patched_in(log, alpha):
     for value in (type(alpha)(0), alpha):

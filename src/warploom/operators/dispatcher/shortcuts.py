@@ -8,7 +8,7 @@ shape, strides and `requires_grad`, and the dispatch keys of the tensors and of 
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from math import gcd
 from operator import itemgetter
@@ -28,12 +28,27 @@ Shortcut: TypeAlias = Callable[[Sequence[Any]], Any]
 _INT32 = range(-(2**31), 2**31)
 _LAYOUTS_OF_A_KEY = 4  # Calls of one shape may differ in their types or strides, and take turns.
 
-#: Returns the shortcut of a key or None. A key is `DISPATCHED`, the operation and a few shapes.
-find: Callable[[tuple[Any, ...]], Shortcut | None] = plans.get
+_find: Callable[[tuple[Any, ...]], Any] = plans.get
+
+
+def repeat(name: Hashable, operands: Sequence[Any]) -> Any:
+    """Launch and return the result, if a call has a shortcut; or else return None.
+
+    `name` says all but the operands, of which the first two are matrices and the last the result.
+    """
+    a, b = operands[0], operands[1]
+    if type(a) in plain_classes and type(b) in plain_classes:
+        try:
+            shortcut = _find((DISPATCHED, name, operands[-1] is None, a.shape, b.shape))
+        except (TypeError, RuntimeError):  # The sizes are symbolic, or the tensor is nested.
+            return None
+        if shortcut is not None:
+            return shortcut(operands)
+    return None
 
 
 def run(
-    key: tuple[Any, ...],
+    name: Hashable,
     operation: Operation,
     operands: Sequence[Any],
     given: Sequence[Any] | None = None,
@@ -44,20 +59,22 @@ def run(
     The shortcut takes operands like `given`, which are views at the addresses of `operands`, and
     its result has `shape`.
     """
-    assert key[0] is DISPATCHED
-    return calling.run(operation, operands, partial(_keep, key, given or operands, shape))
+    return calling.run(operation, operands, partial(_keep, name, given or operands, shape))
 
 
 def _keep(
-    key: tuple[Any, ...], operands: Sequence[Any], shape: tuple[int, ...] | None, call: PreparedCall
+    name: Hashable, operands: Sequence[Any], shape: tuple[int, ...] | None, call: PreparedCall
 ) -> None:
+    if type(operands[0]) not in plain_classes or type(operands[1]) not in plain_classes:
+        return
     places = [at for at, x in enumerate(operands) if type(x) in plain_classes]
     numbers = [(at, type(x)) for at, x in enumerate(operands) if _is_small_number(x)]
     tensors = [operands[at] for at in places]
     is_simple = len(places) + len(numbers) == len(operands) - (operands[-1] is None)
     is_aligned = all(x.data_ptr() and x.data_ptr() % ALIGNMENT == 0 for x in tensors)
-    if is_simple and is_aligned and len(places) > 1:
-        earlier: Any = find(key)
+    if is_simple and is_aligned:
+        key = DISPATCHED, name, operands[-1] is None, operands[0].shape, operands[1].shape
+        earlier = _find(key)
         count = earlier.count % _LAYOUTS_OF_A_KEY if earlier else 0
         otherwise = earlier if count else lambda operands: None
         shortcut: Any = _shortcut(call, itemgetter(*places), tensors, numbers, shape, otherwise)
