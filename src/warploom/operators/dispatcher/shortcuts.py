@@ -8,7 +8,7 @@ shape, strides and `requires_grad`, and the dispatch keys of the tensors and of 
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from math import gcd
 from operator import itemgetter
@@ -31,10 +31,10 @@ _LAYOUTS_OF_A_KEY = 4  # Calls of one shape may differ in their types or strides
 _find: Callable[[tuple[Any, ...]], Any] = plans.get
 
 
-def repeat(name: Hashable, operands: Sequence[Any]) -> Any:
+def repeat(name: object, operands: Sequence[Any]) -> Any:
     """Launch and return the result, if a call has a shortcut; or else return None.
 
-    `name` says all but the operands, of which the first two are matrices and the last the result.
+    `name` is hashable, and says all but the operands. Those begin with A and B, and end with `out`.
     """
     a, b = operands[0], operands[1]
     if type(a) in plain_classes and type(b) in plain_classes:
@@ -48,7 +48,7 @@ def repeat(name: Hashable, operands: Sequence[Any]) -> Any:
 
 
 def run(
-    name: Hashable,
+    name: object,
     operation: Operation,
     operands: Sequence[Any],
     given: Sequence[Any] | None = None,
@@ -63,7 +63,7 @@ def run(
 
 
 def _keep(
-    name: Hashable, operands: Sequence[Any], shape: tuple[int, ...] | None, call: PreparedCall
+    name: object, operands: Sequence[Any], shape: tuple[int, ...] | None, call: PreparedCall
 ) -> None:
     if type(operands[0]) not in plain_classes or type(operands[1]) not in plain_classes:
         return
