@@ -160,6 +160,9 @@ def host():
 
     weight, every_m = normal(*WEIGHTS["o"]), range(1, max(HOST_MS) + 1)
     warploom.warmup([weight], m=every_m)
+    residual = {"residual": normal(2, len(weight))}
+    for epilogue, more in ((add_residual, {}), (scale_and_add, {"alpha": 1.0})):
+        warploom.warmup([weight], m=HOST_MS, epilogue=epilogue, operands=residual | more)
     rows = [
         (name, *timing.host(contenders))
         for m in HOST_MS
