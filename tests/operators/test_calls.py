@@ -318,6 +318,12 @@ def test_a_workspace_is_safe_on_two_streams_and_in_a_graph():
     assert product.eq(4 * 16384).all()
 
 
+def test_an_operand_may_be_a_double_and_have_an_inputs_name(simulator):
+    ones = np.ones((8, 8), np.float16)
+    result = matmul(ones, ones, epilogue=lambda accum, b: accum + b, b=np.arange(8.0))
+    assert result[5].tolist() == list(range(8, 16))
+
+
 @pytest.mark.parametrize("m", [15, 16])
 def test_a_vector_means_the_same_at_every_m(simulator, m):
     a, b = np.ones((m, 8), np.float16), np.ones((8, 16), np.float16)

@@ -137,6 +137,7 @@ def test_a_shortcut_launches_as_the_general_way_does(log, monkeypatch):
         lambda: wt.linear(A, B, at(3, 16)),
         lambda: wt.linear(at(0, 2, 4, 16), B),
         lambda: wt.matmul(A, B, affine, x=0.5, y=2, z=OUT),
+        lambda: wt.matmul(A, B, affine, x=0.5, y=2, z=A),
         lambda: wt.grouped_matmul(A, at(1, 1, 16, 16), ENDS),
     ]
     shapes = [call().shape for call in calls]

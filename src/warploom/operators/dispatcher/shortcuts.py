@@ -7,11 +7,11 @@ shape, strides and `requires_grad`, and the dispatch keys of the tensors and of 
 
 from __future__ import annotations
 
+import operator
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from math import gcd
-from operator import itemgetter
 from typing import Any, TypeAlias
 
 from ...runtime import plans, simulation
@@ -77,13 +77,23 @@ def _keep(
         earlier = _find(key)
         count = earlier.count % _LAYOUTS_OF_A_KEY if earlier else 0
         otherwise = earlier if count else lambda operands: None
-        shortcut: Any = _shortcut(call, itemgetter(*places), tensors, numbers, shape, otherwise)
+        pick_tensors = operator.itemgetter(*places)
+        shortcut: Any = _shortcut(call, pick_tensors, tensors, numbers, shape, otherwise)
         shortcut.count = count + 1
         plans.put(key, shortcut)
 
 
 def _is_small_number(value: object) -> bool:
     return type(value) is float or (type(value) is int and value in _INT32)
+
+
+def _guard(*examples: Any) -> Any:
+    if len(set(map(id, examples))) < len(examples):  # One guard refuses a tensor that comes twice.
+        guards = list(map(_guard, examples))
+        return lambda *tensors: all(map(operator.call, guards, tensors))
+    sizes, strides = [list(x.shape) for x in examples], [list(x.stride()) for x in examples]
+    make = sys.modules["torch"]._C._dynamo.guards.TensorGuards
+    return make(*examples, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides).check
 
 
 def _shortcut(
@@ -95,11 +105,7 @@ def _shortcut(
     otherwise: Shortcut,
 ) -> Shortcut:
     torch = sys.modules["torch"]
-    is_like_examples = torch._C._dynamo.guards.TensorGuards(
-        *examples,
-        dynamic_dims_sizes=[list(x.shape) for x in examples],
-        dynamic_dims_strides=[list(x.stride()) for x in examples],
-    ).check
+    is_like_examples = _guard(*examples)
     may_want_gradient = any(x.requires_grad for x in examples)
     is_grad_enabled, forward_ad = torch.is_grad_enabled, torch.autograd.forward_ad
     address_of, launch = torch.Tensor.data_ptr, call.launcher(shape)
