@@ -73,6 +73,12 @@ def test_gradients_of_groups_with_a_bias_each(place):
     )
 
 
+@pytest.mark.parametrize("weight", [None, torch.ones(8, 8).numpy()])
+def test_linear_takes_only_tensors(weight):
+    with pytest.raises(TypeError, match=f"torch tensors, not Tensor and {type(weight).__name__}"):
+        wl.linear(torch.ones(8, 8), weight)
+
+
 def test_an_epilogue_with_more_outputs_is_refused():
     a = torch.ones(8, 8)
     with pytest.raises(ValueError, match="returns only `D`"):

@@ -71,6 +71,9 @@ def _name(x: Tensor, bias: Tensor | None) -> Hashable:
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """Return `x @ weight.T + bias`, over the last mode of `x`."""
+    if not (isinstance(x, Tensor) and isinstance(weight, Tensor)):
+        given = f"{type(x).__name__} and {type(weight).__name__}"
+        raise TypeError(f"`x` and `weight` must be torch tensors, not {given}")
     rows, shape = as_rows(x), (*x.shape[:-1], *weight.shape[:1])
     rest = (weight, None) if bias is None else (weight, bias, None)
     gemm = GemmCall(GemmArguments, performance=torchs_performance(x))
