@@ -28,7 +28,7 @@ from ..operators.gradients import grouped_outer
 from ..operators.results import result_shape, result_type
 from ..operators.utils.dtype import array_name, to_cutlass_type
 from . import epilogues
-from .direct import check_linear, linear, torchs_performance
+from .direct import check_linear, linear, repeat_linear, torchs_performance
 from .epilogues import NO_EPILOGUE
 from .library import Op
 from .programs import Differentiation, dtype_names
@@ -108,7 +108,8 @@ class Linear(Op):
     @staticmethod
     def compute(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         check_linear(x, weight, bias)
-        return linear(x, weight, bias)
+        result = repeat_linear(x, weight, bias)
+        return linear(x, weight, bias) if result is None else result
 
     @staticmethod
     def new_result(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

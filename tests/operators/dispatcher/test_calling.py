@@ -136,6 +136,7 @@ def test_a_shortcut_launches_as_the_general_way_does(log, monkeypatch):
         lambda: matmul(wide(4), WEIGHT.T),  # It has a workspace.
         lambda: wt.linear(A, B, at(3, 16)),
         lambda: wt.linear(at(0, 2, 4, 16), B),
+        lambda: torch.ops.warploom.linear(A, B, None),  # As autograd and compiled graphs call it.
         lambda: wt.matmul(A, B, affine, x=0.5, y=2, z=OUT),
         lambda: wt.matmul(A, B, affine, x=0.5, y=2, z=A),
         lambda: wt.grouped_matmul(A, at(1, 1, 16, 16), ENDS),
