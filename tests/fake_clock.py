@@ -34,6 +34,7 @@ class FakeClock:
                 "driver": SimpleNamespace(call=self._driver_call, on_device=nullcontext),
                 "time": SimpleNamespace(sleep=self.log.append, perf_counter=count().__next__),
                 "clear_l2": lambda: self.log.append("cold"),
+                "_separator": lambda device: self._separate,
             },
         }.items():
             for name, value in attributes.items():
@@ -41,7 +42,10 @@ class FakeClock:
 
     def called(self, name, cost, **notes):
         if self.capturing is not None:
-            self.capturing.append(SimpleNamespace(name=name, cost=cost, **notes))
+            self.capturing.append(SimpleNamespace(name=name, cost=cost, is_apart=False, **notes))
+
+    def _separate(self):
+        self.capturing[-1].is_apart = True
 
     def _new_graph(self):
         calls = []

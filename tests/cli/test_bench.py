@@ -77,6 +77,7 @@ def test_the_method(gpu):
     bench()
     ours, peer = gpu.graphs
     assert len(ours) >= 8
+    assert all(call.is_apart for call in ours + peer)
     assert [call.a.data_ptr() for call in ours] == [call.a.data_ptr() for call in peer]
     assert ours[0].a.stride(1) == ours[0].b.stride(0) == 1  # Both are K-major.
     sets = len({call.a.data_ptr() for call in ours})

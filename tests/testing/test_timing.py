@@ -29,4 +29,5 @@ def test_graphs_are_ranked_in_turn_from_a_cold_l2_with_rests(clock):
         for name, cost in (("a", 250), ("b", 500))
     ]
     assert timing.fastest(graphs) == pytest.approx([250, 500])
+    assert all(call.is_apart for graph in clock.graphs for call in graph)
     assert clock.log == ["cold", "a", pytest.approx(3e-3), "cold", "b", pytest.approx(6e-3)] * 3

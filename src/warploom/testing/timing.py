@@ -5,6 +5,9 @@
 - `measure`, a mean, is that of `benchmark` and `tune`, and needs no PyTorch;
 - `burst` and `sustained` are those of `warploom bench`;
 - `fastest` gave the cost model's data, and ranks the autotuner's candidates.
+
+The last three put a tiny kernel of PyTorch's after each call, and count its time. In a model
+another kernel sits there, and without one our launches would overlap each other.
 """
 
 from __future__ import annotations
@@ -152,11 +155,22 @@ def _ballast(device: int) -> Any:
     return torch.zeros(l2_bytes // 2, dtype=torch.float32, device=device)
 
 
+@cache
+def _separator(device: int) -> Call:
+    """Return what launches the kernel between calls. A graph may hold its one number for good."""
+    import torch
+
+    separate: Call = partial(torch.zeros(1, device=device).add_, 1)
+    separate()
+    return separate
+
+
 def capture(calls: Sequence[Call]) -> Graph:
     """Capture whole rotations of `calls`, one for each input set."""
     import torch
 
     rotations = ceil(MIN_GRAPH_CALLS / len(calls))
+    separate = _separator(torch.cuda.current_device())
     for call in calls:  # Compiling and allocating must not happen under capture.
         call()
     torch.cuda.synchronize()
@@ -164,6 +178,7 @@ def capture(calls: Sequence[Call]) -> Graph:
     with torch.cuda.graph(graph):
         for call in list(calls) * rotations:
             call()
+            separate()
     graph.replay()  # The first replay uploads it.
     torch.cuda.synchronize()
     return Graph(graph, rotations * len(calls))
@@ -201,12 +216,13 @@ def capture_warm(calls: Sequence[Call]) -> Graph:
     """Capture calls whose kernels are loaded. It neither synchronises nor hinders other threads."""
     import torch
 
-    graph = torch.cuda.CUDAGraph()
+    graph, separate = torch.cuda.CUDAGraph(), _separator(torch.cuda.current_device())
     with torch.cuda.stream(torch.cuda.Stream()):
         graph.capture_begin(capture_error_mode="thread_local")
         try:
             for call in calls:
                 call()
+                separate()
         finally:
             graph.capture_end()
     return Graph(graph, len(calls))
