@@ -6,9 +6,10 @@ from warploom import Int32, cute, utils
 
 from ...common.epilogue.epilogue import SubtileEpilogue
 from ...common.epilogue.op import EpilogueOp, gate_offsets_of
+from ...common.grouped_scheduler import GroupedTileScheduler
 from ...common.scales import Scales
 from ...common.tensors import SWIZZLE_BYTES, tile_k_of
-from ...common.tile_scheduler import Axis, BatchedTiles, GroupedTileScheduler
+from ...common.tile_scheduler import Axis, BatchedTiles
 from ...fusion import Fusion
 from ..interfaces import Epilogue, TileScheduler
 from .config import TILE_M, Sm100Config

@@ -9,9 +9,10 @@ from ...common.epilogue.epilogue import SubtileEpilogue
 from ...common.epilogue.op import EpilogueOp, gate_offsets_of
 from ...common.epilogue.split_k import SplitKEpilogue
 from ...common.fragments import GROUP_COLUMNS
+from ...common.grouped_scheduler import GroupedTileScheduler
 from ...common.scales import Scales, varies_along_k
 from ...common.tensors import CHUNK_BYTES, SWIZZLE_BYTES, Index, is_fp8, tile_k_of
-from ...common.tile_scheduler import Axis, DenseTileScheduler, GroupedTileScheduler
+from ...common.tile_scheduler import Axis, DenseTileScheduler
 from ...common.tma_load import FilterLoader, Im2colLoader, Staging, TmaLoader
 from ...fusion import Fusion
 from ..interfaces import Epilogue, Loader, Mainloop, TileScheduler
