@@ -12,6 +12,7 @@ from typing import Protocol, Self
 from warploom import Boolean, Int32, Numeric, cute, utils
 
 from ..common.convolution import Convolution
+from ..common.groups import Groups
 from ..common.scales import Scales
 from ..common.tensors import Index
 from ..common.tile_scheduler import Grid, WorkTile
@@ -34,16 +35,17 @@ class Gemm(Protocol):
         *,
         scales: Scales | None = None,
         offsets: cute.Tensor | None = None,
+        groups: Groups | None = None,
         fusion: Fusion | None = None,
         workspace: cute.Tensor | None = None,
         convolution: Convolution | None = None,
     ) -> None:
         """Launch it. A persistent kernel runs at most `max_clusters` clusters.
 
-        `offsets` has the end row of each group of A's rows; B then has a batch for each group, A
-        and C have one, and the rows after the last group are zeroed. `fusion` is an epilogue; a
-        gated one gives C half of B's rows as columns. Split-K needs a `workspace`. With a
-        `convolution`, A is (images, *spatial, C) and B is (filters, *window, C).
+        `groups` divides the rows or K into groups, or masks rows, and may gather operands.
+        `offsets` is short for `Groups(offsets)`. `fusion` is an epilogue; a gated one gives C half
+        of B's rows as columns. Split-K needs a `workspace`. With a `convolution`, A is
+        (images, *spatial, C) and B is (filters, *window, C).
         """
 
 

@@ -7,7 +7,8 @@ from math import prod
 from warploom import Float32, Int32, cute
 
 from ..common.convolution import Convolution
-from ..common.scales import Scales
+from ..common.groups import Groups
+from ..common.scales import Scales, varies_along_k
 from ..common.tensors import CHUNK_BYTES, Index, is_constant
 from ..fusion import Fusion
 
@@ -18,14 +19,15 @@ def check_operands(
     b: cute.Tensor,
     c: cute.Tensor,
     scales: Scales | None,
-    offsets: cute.Tensor | None,
+    groups: Groups,
     fusion: Fusion | None,
     convolution: Convolution | None,
 ) -> None:
     """Refuse operands that don't make one GEMM. Call it in host code."""
     if convolution is None:
-        _check_matrices(a, b, c, offsets)
-    elif scales is not None or offsets is not None:
+        _check_form(groups, scales)
+        _check_matrices(a, b, c, groups)
+    elif scales is not None or not groups.is_dense:
         raise ValueError("a convolution takes neither scales nor offsets")
     else:
         _check_images(a, b, c, convolution)
@@ -44,20 +46,42 @@ def check_second_half(b: cute.Tensor, half: Index, is_k_major: bool) -> None:
     )
 
 
+def _check_form(groups: Groups, scales: Scales | None) -> None:
+    for name, vector in groups._asdict().items():
+        if vector is not None and vector.element_type is not Int32:
+            raise TypeError(f"the {name} must be Int32, not {vector.element_type}")
+    if sum(x is not None for x in (groups.offsets, groups.k_offsets, groups.row_counts)) > 1:
+        raise ValueError("a GEMM takes only one of offsets, k_offsets and row_counts")
+    if groups.k_offsets is not None:
+        if varies_along_k(scales):
+            raise ValueError("a group may start anywhere in K, so scales can't vary along K")
+    elif groups.b_indices is not None:
+        raise ValueError("B is gathered only with k_offsets")
+    elif groups.a_indices is not None and groups.offsets is None:
+        raise ValueError("A is gathered only with offsets or k_offsets")
+
+
 @cute.jit
-def _check_matrices(
-    a: cute.Tensor, b: cute.Tensor, c: cute.Tensor, offsets: cute.Tensor | None
-) -> None:
+def _check_matrices(a: cute.Tensor, b: cute.Tensor, c: cute.Tensor, groups: Groups) -> None:
     if not cute.rank(a) == cute.rank(b) == cute.rank(c) == 3:
         raise ValueError(f"A, B and C need three modes, not {a.shape}, {b.shape} and {c.shape}")
-    assert a.shape[0] == c.shape[0], "A and C must have the same M"
-    assert a.shape[1] == b.shape[1], "A and B must have the same K"
-    batches, batched = c.shape[2], (a, b) if offsets is None else (b,)
-    if offsets is not None:
-        if offsets.element_type is not Int32:
-            raise TypeError(f"the offsets must be Int32, not {offsets.element_type}")
+    m, k_of_b = a.shape[0], b.shape[1]
+    if groups.offsets is not None and groups.a_indices is not None:
+        m = cute.size(groups.a_indices)
+    if groups.b_indices is not None:
+        k_of_b = cute.size(groups.b_indices)
+    assert m == c.shape[0], "A and C must have the same M"
+    assert groups.k_of(a) == k_of_b, "A and B must have the same K"
+    batches, batched = c.shape[2], [a, b]
+    if groups.offsets is not None:
         assert a.shape[2] == 1 and batches == 1, "in a grouped GEMM, A and C have one batch"
-        batches = cute.size(offsets)
+        batches, batched = cute.size(groups.offsets), [b]
+    elif groups.k_offsets is not None:
+        assert a.shape[2] == 1 and b.shape[2] == 1, "in a K-grouped GEMM, A and B have one batch"
+        assert batches == cute.size(groups.k_offsets), "C needs a batch for each group"
+        batched = []
+    elif groups.row_counts is not None:
+        assert batches == cute.size(groups.row_counts), "C needs a batch for each count"
     for operand in batched:
         count = operand.shape[2]
         assert is_constant(count, 1) or count == batches, "an operand has the wrong batch count"

@@ -5,15 +5,18 @@ All of it is hashable, and has the same `repr` in every process. Types go by the
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import warploom
 from warploom import Numeric
 
 from ..common.convolution import Convolution
+from ..common.groups import Groups
 from ..common.scales import Block
 from ..common.tensors import CHUNK_BYTES
 from ..fusion import Program, workspace_bytes
+
+Form: TypeAlias = Literal["dense", "grouped", "k_grouped", "masked", "convolution"]
 
 
 def dtype_named(name: str) -> type[Numeric]:
@@ -101,7 +104,7 @@ class GemmKind(NamedTuple):
     """All that a kernel compiles in, apart from its config. It has no run-time size.
 
     A is (M, K), B is (N, K) and C is (M, N). With a `convolution`, A is the images and B the
-    filters, of a `window` of taps.
+    filters, of a `window` of taps. The vectors of `Groups` have their kinds under the same names.
     """
 
     a: TensorKind
@@ -114,10 +117,34 @@ class GemmKind(NamedTuple):
     convolution: Convolution | None = None
     window: tuple[int, ...] = ()
     epilogue: EpilogueKind | None = None
+    k_offsets: TensorKind | None = None
+    row_counts: TensorKind | None = None
+    a_indices: TensorKind | None = None
+    b_indices: TensorKind | None = None
+
+    @property
+    def form(self) -> Form:
+        if self.convolution is not None:
+            return "convolution"
+        if self.k_offsets is not None:
+            return "k_grouped"
+        if self.row_counts is not None:
+            return "masked"
+        return "grouped" if self.is_grouped else "dense"
+
+    @property
+    def vectors(self) -> dict[str, TensorKind]:
+        """The kinds of those of `Groups` that there are, by name."""
+        return {name: kind for name in Groups._fields if (kind := getattr(self, name))}
 
     @property
     def is_grouped(self) -> bool:
+        """Whether the rows are in groups that end at `offsets`."""
         return self.offsets is not None
+
+    @property
+    def is_gathered(self) -> bool:
+        return self.a_indices is not None or self.b_indices is not None
 
     @property
     def is_gated(self) -> bool:
@@ -134,14 +161,24 @@ class GemmProblem(NamedTuple):
     """One call: its kind, its sizes, and what it allows for the sake of speed."""
 
     kind: GemmKind
-    m: int  # The rows of all groups, or a convolution's output pixels.
+    m: int  # The rows of C: of all groups of rows, or a convolution's output pixels.
     n: int  # The rows of B, before any gate halves them.
-    k: int  # For a convolution, the values of a window.
-    batch: int = 1
-    groups: int = 0  # 0 unless it is grouped.
+    k: int  # Of all groups along K. For a convolution, the values of a window.
+    batch: int = 1  # Of C.
+    groups: int = 0  # 0 unless it is grouped, along either mode, or masked.
     a_pitch: int | None = None  # The bytes between the rows of a K-major A, if not those of K.
     fast_accumulation: bool = False  # FP8 accumulators may stay in the tensor cores.
     max_sms: int | None = None
+    expected_m: int | None = None  # The caller's guess at the rows in use of a masked group.
+
+    @property
+    def typical(self) -> tuple[int, int, int]:
+        """The M and K of a mean group or batch, and how many of those there are."""
+        if self.kind.is_grouped:
+            return self.m // self.groups, self.k, self.groups
+        if self.kind.k_offsets is not None:
+            return self.m, self.k // self.groups, self.groups
+        return min(self.m, self.expected_m or self.m), self.k, self.batch
 
     @property
     def is_empty(self) -> bool:
@@ -155,4 +192,5 @@ class GemmProblem(NamedTuple):
             return 0
         columns = self.n // 2 if self.kind.is_gated else self.n
         shape = self.m, columns, self.batch
-        return workspace_bytes(self.kind.epilogue.program, shape, self.groups)
+        groups = self.groups if self.kind.is_grouped else 0
+        return workspace_bytes(self.kind.epilogue.program, shape, groups)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import product
-from typing import Literal, TypeAlias
+from typing import Any, TypeAlias
 
 from warploom import BFloat16, Float8E4M3FN, Float8E5M2, Float16, Float32, Int8, Int32, Numeric
 
@@ -13,9 +13,8 @@ from ..common.convolution import Convolution
 from ..common.scales import A_BLOCKS, B_BLOCKS, PER_ROW, PER_TENSOR
 from ..common.tensors import is_fp8
 from .dtypes import AccDtypes
-from .problem import GemmKind, ScaleKind, TensorKind
+from .problem import Form, GemmKind, ScaleKind, TensorKind
 
-Form: TypeAlias = Literal["dense", "grouped", "convolution"]
 #: The layouts that the operand "a", "b" or "c" of a type may have, the fastest first.
 Layouts: TypeAlias = Callable[[str, type[Numeric]], list[TensorKind]]
 Scaling: TypeAlias = tuple[ScaleKind, ScaleKind] | tuple[None, None]
@@ -28,7 +27,9 @@ RESULT_DTYPES: dict[type[Numeric], tuple[type[Numeric], ...]] = {
 }
 #: The major mode of an operand that isn't K-major.
 OTHER_MAJOR = {"a": "m", "b": "n"}
-_FP32_FACTORS, _OFFSETS = TensorKind.strided(Float32), TensorKind.strided(Int32)
+_FP32_FACTORS, _VECTOR = TensorKind.strided(Float32), TensorKind.strided(Int32)
+_GROUPS_OF = {"grouped": "offsets", "k_grouped": "k_offsets", "masked": "row_counts"}
+_GATHERED_OF = {"grouped": ["a"], "k_grouped": ["a", "b", "ab"]}
 _ANY_CONVOLUTION = Convolution((1,), (0,), (1,))
 
 
@@ -81,41 +82,70 @@ class TmaLayouts:
         """A group starts at any row, which must not be in the middle of a chunk."""
         return [layout for layout in self.dense(name, dtype) if layout.major != "m"]
 
+    def k_grouped(self, name: str, dtype: type[Numeric]) -> list[TensorKind]:
+        """A group starts anywhere along K, so K can't be the major mode."""
+        return [layout for layout in self.dense(name, dtype) if layout.major != "k"]
+
+    def gathered_rows(self, name: str, dtype: type[Numeric]) -> list[TensorKind]:
+        """Return those of an A whose rows are gathered, in whole chunks, by `cp.async`."""
+        return [TensorKind.aligned(dtype, "k")]
+
+    def gathered_k(self, name: str, dtype: type[Numeric]) -> list[TensorKind]:
+        """Return those of an operand that is gathered along K in the same way."""
+        if dtype.width not in self.transposed_widths:
+            return []
+        return [TensorKind.aligned(dtype, OTHER_MAJOR[name])]
+
 
 @dataclass(frozen=True, eq=False)
 class KindSpace:
-    """Every combination of some types, layouts and scales, with any epilogue."""
+    """Every combination of some types, layouts and scales, with any epilogue.
+
+    It has gathered operands only if it has `gathered_layouts` for them.
+    """
 
     form: Form
     dtypes: AccDtypes
     layouts: Layouts
     scalings: Callable[[type[Numeric]], list[Scaling]] = scaled_in_fp32
+    gathered_layouts: Layouts | None = None
 
     def kinds(self) -> Iterator[GemmKind]:
         """Yield each combination, with no epilogue. One convolution stands for all."""
-        offsets = _OFFSETS if self.form == "grouped" else None
-        moves, window = (_ANY_CONVOLUTION, (1,)) if self.form == "convolution" else (None, ())
+        for gathered in ("", *_GATHERED_OF.get(self.form, ())):
+            yield from self._kinds(gathered)
+
+    def _kinds(self, gathered: str) -> Iterator[GemmKind]:
+        fields: dict[str, Any] = {f"{name}_indices": _VECTOR for name in gathered}
+        if self.form in _GROUPS_OF:
+            fields[_GROUPS_OF[self.form]] = _VECTOR
+        elif self.form == "convolution":
+            fields.update(convolution=_ANY_CONVOLUTION, window=(1,))
         for (a, b), acc in self.dtypes.items():
             results = [x for dtype in RESULT_DTYPES[acc] for x in self.layouts("c", dtype)]
-            layouts = self.layouts("a", a), self.layouts("b", b), results
-            for (a_scale, b_scale), tensors in product(self.scalings(a), product(*layouts)):
-                yield GemmKind(*tensors, acc.__name__, a_scale, b_scale, offsets, moves, window)
+            inputs = [self._layouts(name, x, name in gathered) for name, x in zip("ab", (a, b))]
+            for scaling, (of_a, of_b, of_c) in product(self.scalings(a), product(*inputs, results)):
+                yield GemmKind(of_a, of_b, of_c, acc.__name__, *scaling, **fields)
 
     def nearest(self, kind: GemmKind) -> GemmKind | None:
         """Return the fastest combination that a kind satisfies, or else one that is near.
 
-        Return None if there is none of its form, types and blocks of scales.
+        Return None if there is none of its form, types, gathers and blocks of scales.
         """
         acc = self.dtypes.get((kind.a.element_type, kind.b.element_type))
-        if _form_of(kind) != self.form or acc is None:
+        if kind.form != self.form or acc is None:
             return None
         given = _blocks((kind.a_scale, kind.b_scale))
         scaling = next((x for x in self.scalings(kind.a.element_type) if _blocks(x) == given), None)
         if scaling is None or kind.c.element_type not in RESULT_DTYPES[acc]:
             return None
-        a, b, c = self._layout("a", kind.a), self._layout("b", kind.b), self._layout("c", kind.c)
-        offsets = _OFFSETS if kind.is_grouped else None
-        return with_layouts(kind, GemmKind(a, b, c, acc.__name__, scaling[0], scaling[1], offsets))
+        a = self._layout("a", kind.a, kind.a_indices is not None)
+        b = self._layout("b", kind.b, kind.b_indices is not None)
+        c = self._layout("c", kind.c, is_gathered=False)
+        if a is None or b is None or c is None:
+            return None
+        vectors: dict[str, Any] = dict.fromkeys(kind.vectors, _VECTOR)
+        return with_layouts(kind, GemmKind(a, b, c, acc.__name__, *scaling, **vectors))
 
     def specialize(self, kind: GemmKind) -> GemmKind | None:
         """Return the fastest combination that a kind satisfies, if there is one."""
@@ -123,8 +153,7 @@ class KindSpace:
         if nearest is None or nearest.acc_dtype != kind.acc_dtype:
             return None
         pairs = [(kind.a, nearest.a), (kind.b, nearest.b), (kind.c, nearest.c)]
-        if kind.offsets and nearest.offsets:
-            pairs.append((kind.offsets, nearest.offsets))
+        pairs += [(vector, _VECTOR) for vector in kind.vectors.values()]
         for given, required in (kind.a_scale, nearest.a_scale), (kind.b_scale, nearest.b_scale):
             if given and required:
                 if given.is_swizzled != required.is_swizzled:
@@ -132,9 +161,13 @@ class KindSpace:
                 pairs.append((given.factors, required.factors))
         return nearest if all(given.satisfies(required) for given, required in pairs) else None
 
-    def _layout(self, name: str, given: TensorKind) -> TensorKind:
-        layouts = self.layouts(name, given.element_type)
-        near = min(layouts, key=lambda layout: layout.major not in (None, given.major))
+    def _layouts(self, name: str, dtype: type[Numeric], is_gathered: bool) -> list[TensorKind]:
+        layouts = self.gathered_layouts if is_gathered else self.layouts
+        return [] if layouts is None else layouts(name, dtype)
+
+    def _layout(self, name: str, given: TensorKind, is_gathered: bool) -> TensorKind | None:
+        layouts = self._layouts(name, given.element_type, is_gathered)
+        near = min(layouts, key=lambda x: x.major not in (None, given.major), default=None)
         return next(filter(given.satisfies, layouts), near)
 
 
@@ -159,12 +192,6 @@ def with_layouts(kind: GemmKind, layouts: GemmKind) -> GemmKind:
         window=kind.window,
         epilogue=kind.epilogue,
     )
-
-
-def _form_of(kind: GemmKind) -> Form:
-    if kind.convolution is not None:
-        return "convolution"
-    return "grouped" if kind.is_grouped else "dense"
 
 
 def _blocks(scales: tuple[ScaleKind | None, ScaleKind | None]) -> list[object]:

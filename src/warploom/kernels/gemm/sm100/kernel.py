@@ -16,6 +16,7 @@ from warploom.pipeline import Agent, CooperativeGroup
 
 from ...common.convolution import Convolution
 from ...common.fragments import WARPGROUP_ROWS
+from ...common.groups import Groups, groups_of
 from ...common.offsets import launch_offsets_check, zero_ungrouped_rows
 from ...common.scales import Scales, varies_along_k
 from ...common.tasks import Recorded, StagedOperands, next_tile, work_queue, zero_fill
@@ -56,6 +57,7 @@ class Sm100Gemm:
         *,
         scales: Scales | None = None,
         offsets: cute.Tensor | None = None,
+        groups: Groups | None = None,
         fusion: Fusion | None = None,
         workspace: cute.Tensor | None = None,
         convolution: Convolution | None = None,
@@ -70,7 +72,11 @@ class Sm100Gemm:
             a, b, c = (cute.append_ones(matrix, 3) for matrix in (a, b, c))
         if varies_along_k(scales):
             scales, block_scales = None, scales
-        check_operands(a, b, c, scales, offsets, fusion, None)
+        groups = groups_of(offsets, groups)
+        offsets = groups.offsets
+        if not groups._replace(offsets=None).is_dense:
+            raise ValueError("Sm100Gemm takes only groups of rows, which are not gathered")
+        check_operands(a, b, c, scales, groups, fusion, None)
         if block_scales is not None:
             check_block_scales(block_scales, (a, b), c, config.tile_n, offsets, fusion)
         parts = GemmParts(config, a, b, c, scales, block_scales, offsets, fusion)

@@ -7,6 +7,7 @@ from warploom import Int32, cute, utils
 
 from ...common.convolution import Convolution
 from ...common.epilogue.op import gate_offsets_of
+from ...common.groups import Groups, groups_of
 from ...common.offsets import clear_ungrouped_rows
 from ...common.scales import Scales
 from ...common.tensors import divisor_of
@@ -40,13 +41,18 @@ class Sm80Gemm:
         *,
         scales: Scales | None = None,
         offsets: cute.Tensor | None = None,
+        groups: Groups | None = None,
         fusion: Fusion | None = None,
         workspace: cute.Tensor | None = None,
         convolution: Convolution | None = None,
     ) -> None:
         """Launch a CTA for each tile."""
         config = self.config
-        check_operands(a, b, c, scales, offsets, fusion, convolution)
+        groups = groups_of(offsets, groups)
+        offsets = groups.offsets
+        if not groups._replace(offsets=None).is_dense:
+            raise ValueError("Sm80Gemm takes only groups of rows, which are not gathered")
+        check_operands(a, b, c, scales, groups, fusion, convolution)
         halves = 2 if fusion is not None and fusion.is_gated else 1
         of_a, of_b = _sources(a, b, offsets is not None, convolution)
         n, shared = b.shape[0] // halves, (config.stages, config.threads)

@@ -16,6 +16,7 @@ from warploom.pipeline import Agent, CooperativeGroup
 
 from ...common.convolution import Convolution
 from ...common.epilogue.split_k import SplitKEpilogue, reduce_split_k
+from ...common.groups import Groups, groups_of
 from ...common.offsets import launch_offsets_check, zero_ungrouped_rows
 from ...common.scales import Scales, varies_along_k
 from ...common.tasks import Recorded, StagedOperands, next_tile, work_queue, zero_fill
@@ -61,6 +62,7 @@ class Sm90Gemm:
         *,
         scales: Scales | None = None,
         offsets: cute.Tensor | None = None,
+        groups: Groups | None = None,
         fusion: Fusion | None = None,
         workspace: cute.Tensor | None = None,
         convolution: Convolution | None = None,
@@ -69,7 +71,11 @@ class Sm90Gemm:
         config = self.config
         if cute.rank(a) == 2:
             a, b, c = (cute.append_ones(matrix, 3) for matrix in (a, b, c))
-        check_operands(a, b, c, scales, offsets, fusion, convolution)
+        groups = groups_of(offsets, groups)
+        offsets = groups.offsets
+        if not groups._replace(offsets=None).is_dense:
+            raise ValueError("Sm90Gemm takes only groups of rows, which are not gathered")
+        check_operands(a, b, c, scales, groups, fusion, convolution)
         if config.swap_ab:
             if offsets is not None or convolution or varies_along_k(scales):
                 raise ValueError("groups, images and block scales can't be swapped")
