@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import warploom
 from warploom import Int32, Int64, Numeric, cute, utils
 
@@ -136,8 +138,29 @@ def split_k_reduction(
     row, column = m_idx * WARP_ROWS, (n_idx * _WARPS + cute.arch.warp_idx()) * REDUCTION_COLUMNS
     cute.arch.griddepcontrol_launch_dependents()
     cute.arch.griddepcontrol_wait()
-    fetched = op.fetch((row, column), REDUCTION_COLUMNS, batch, result.shape[0])
-    accs = [partials.total(row, offset + column, batch) for offset in op.gate_offsets]
-    values = op.apply(accs, fetched, (row, column), batch, result.shape[0])
-    subtile = Subtile((row, column), REDUCTION_COLUMNS // GROUP_COLUMNS, result.shape[:2])
-    subtile.store(result[None, None, batch_of(result, batch)], values)
+    m, n, _ = result.shape
+    store_totals(
+        result,
+        op,
+        WorkTile(row, column, batch, m, n),
+        REDUCTION_COLUMNS,
+        lambda: [partials.total(row, offset + column, batch) for offset in op.gate_offsets],
+    )
+
+
+def store_totals(
+    result: cute.Tensor,
+    op: EpilogueOp,
+    subtile: WorkTile,
+    columns: int,
+    totals: Callable[[], list[cute.TensorSSA]],
+) -> None:
+    """Take a warp's subtile through `op` to the result, straight from the registers.
+
+    `totals` adds up the accumulators at each gate offset, while the epilogue's inputs arrive.
+    """
+    coord, limits = (subtile.row, subtile.column), (subtile.row_limit, subtile.column_limit)
+    fetched = op.fetch(coord, columns, subtile.batch, subtile.row_limit)
+    values = op.apply(totals(), fetched, coord, subtile.batch, subtile.row_limit)
+    matrix = result[None, None, batch_of(result, subtile.batch)]
+    Subtile(coord, columns // GROUP_COLUMNS, limits).store(matrix, values)
