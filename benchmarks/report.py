@@ -11,8 +11,8 @@ from statistics import geometric_mean
 from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 
 FIGURES = {"burst": "#1f5fbf", "sustained": "#d9770b"}
-TICKS = (0.7, 0.8, 0.9, 1, 1.1, 1.25, 1.5, 2, 2.4)
-WIDTH, LEFT, TOP, ROW = 760, 90, 50, 30
+TICKS = (0.5, 0.6, 0.7, 0.8, 0.9, 1, 1.1, 1.25, 1.5, 2, 2.4)
+WIDTH, LEFT, TOP, ROW = 800, 130, 50, 30
 
 
 def by_class(report):
@@ -24,7 +24,7 @@ def by_class(report):
 
 
 def speeds(rows, figure):
-    return [row[figure]["speed"] for row in rows]
+    return [row[figure]["speed"] for row in rows if figure in row]
 
 
 def print_table(headings, lines):
@@ -35,11 +35,12 @@ def print_table(headings, lines):
 
 def print_tables(classes):
     def summary(rows):
-        return [f"{of(speeds(rows, each)):.2f}" for each in FIGURES for of in (geometric_mean, min)]
+        found = [speeds(rows, figure) for figure in FIGURES]
+        return [f"{of(own):.2f}" if own else "" for own in found for of in (geometric_mean, min)]
 
     def detail(row):
         rate = row["flops"] / row["burst"]["us"] / 1e6
-        ratios = [f"{row[figure]['speed']:.3f}" for figure in FIGURES]
+        ratios = [f"{row[figure]['speed']:.3f}" if figure in row else "" for figure in FIGURES]
         return [
             f"{row['class']}: {row['name']}",
             f"{row['burst']['us']:.1f}",
@@ -57,6 +58,29 @@ def print_tables(classes):
     )
 
 
+def print_steps(report):
+    def detail(row):
+        step, memory = row["step"], row["memory"]
+        return [
+            f"{row['class']}: {row['name']}",
+            row["peer"],
+            f"{step['us'] / 1e3:.2f}",
+            f"{step['speed']:.3f}",
+            *[f"{memory[whose] / 2**20:.0f}" for whose in ("bytes", "peer_bytes", "eager_bytes")],
+        ]
+
+    if lines := [detail(row) for row in report["rows"] if "step" in row]:
+        print_table(["Step", "Peer", "ms", "Speed", "Peak MiB", "Peer's", "Eager's"], lines)
+
+
+def print_notes(report):
+    if not report.get("method", {}).get("kernel_between_calls"):
+        print("These calls were timed back to back, with no other kernel between them.")
+    for row in report["rows"]:
+        if not row["right"]:
+            print(f"Not timed: {row['class']}: {row['name']}. {row.get('failure', 'It is wrong.')}")
+
+
 def chart(classes, card):
     bottom = TOP + ROW * len(classes)
     size = {"width": str(WIDTH), "height": str(bottom + 30), "font-size": "13"}
@@ -67,6 +91,7 @@ def chart(classes, card):
         SubElement(svg, tag, named).text = text
 
     def across(speed):
+        speed = min(max(speed, TICKS[0]), TICKS[-1])  # A row beyond the axis is drawn at its end.
         return round(LEFT + (WIDTH - LEFT - 30) * log(speed / TICKS[0], TICKS[-1] / TICKS[0]), 1)
 
     add("rect", width="100%", height="100%", fill="white")
@@ -91,5 +116,7 @@ def chart(classes, card):
 if __name__ == "__main__":
     source, picture = sys.argv[1:]
     report = json.loads(Path(source).read_text("utf-8"))
+    print_steps(report)
     print_tables(by_class(report))
+    print_notes(report)
     chart(by_class(report), report["card"]["name"]).write(picture, "unicode")

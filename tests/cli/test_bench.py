@@ -16,6 +16,8 @@ from typer.testing import CliRunner
 import warploom
 from warploom import runtime
 from warploom.cli import app, scoreboard
+from warploom.cli.scoreboard.dense import Gemm, HostTime
+from warploom.cli.scoreboard.training import MlpByMatmuls
 
 TESTS = Path(__file__).parents[1]
 STORED_REPORT = TESTS / "data" / "bench-v1.json"
@@ -27,7 +29,7 @@ COSTS = {"ours": 2000.0, "peer": 3000.0}  # Microseconds a call.
 def gpu(monkeypatch):
     fake, mm = FakeClock(monkeypatch), torch.mm
     card = SimpleNamespace(name="Card [x]", sm_count=132, l2_bytes=L2_BYTES)
-    problem = scoreboard.Gemm(8, 16, 32)
+    problem = Gemm(8, 16, 32)
 
     def contender(name):
         def call(a, b, **keywords):
@@ -50,13 +52,18 @@ def gpu(monkeypatch):
         for name, value in attributes.items():
             monkeypatch.setattr(owner, name, value)
     monkeypatch.setattr(warploom, "matmul", contender("ours"), raising=False)
-    hosts = [scoreboard.HostTime(problem, with_out) for with_out in (False, True)]
+    hosts = [HostTime(problem, with_out) for with_out in (False, True)]
     monkeypatch.setattr(scoreboard, "CLASSES", {"large": [problem], "host": hosts})
     return fake
 
 
 def bench(*arguments):
     return CliRunner().invoke(app, ["bench", *arguments])
+
+
+def tables_of(report, folder):
+    script, chart = TESTS.parent / "benchmarks" / "report.py", folder / "chart.svg"
+    return subprocess.check_output([sys.executable, "-X", "utf8", script, report, chart]).decode()
 
 
 def test_the_report_has_both_figures_for_both_contenders(gpu):
@@ -107,6 +114,53 @@ def test_a_wrong_result_fails_and_is_not_timed(gpu, monkeypatch, wrong):
     assert not gpu.graphs
 
 
+def test_a_row_that_raises_is_reported_and_the_rows_before_it_are_saved(gpu, monkeypatch, tmp_path):
+    path, saved = tmp_path / "report.json", []
+
+    class Unsupported(Gemm):
+        def contest(self, device):
+            saved.extend(json.loads(path.read_text())["rows"])
+            raise TypeError("no such type")
+
+    rows = [Gemm(8, 16, 32), Unsupported(8, 8, 8), Gemm(16, 16, 32)]
+    monkeypatch.setitem(scoreboard.CLASSES, "large", rows)
+    result = bench("--json", str(path))
+    assert result.exit_code == 1 and "1 of 3 not timed" in result.stdout
+    assert [row["name"] for row in saved] == ["8x16x32"]
+    first, failed, last = json.loads(path.read_text())["rows"]
+    assert failed["failure"] == "TypeError: no such type" and not failed["right"]
+    assert "burst" in first and "burst" in last
+    assert "Not timed: large: 8x8x8" in tables_of(path, tmp_path)
+
+
+@pytest.mark.parametrize("classes, is_timed", [("none", False), ("host", False), ("large", True)])
+def test_the_sustained_load_can_be_kept_to_some_classes(gpu, classes, is_timed):
+    (row,) = json.loads(bench("--sustained", classes, "--json", "-").stdout)["rows"]
+    assert "burst" in row and ("sustained" in row) == is_timed
+
+
+def test_a_training_row_has_a_step_and_its_memory(gpu, monkeypatch, tmp_path):
+    class ByTorch(MlpByMatmuls):
+        def layers(self):
+            return (super().layers()[1],) * 3
+
+    monkeypatch.setattr(torch, "compile", lambda function, **options: function)
+    monkeypatch.setattr(torch.cuda, "reset_peak_memory_stats", lambda: None)
+    monkeypatch.setattr(torch.cuda, "memory_allocated", lambda: 2**20)
+    monkeypatch.setattr(torch.cuda, "max_memory_allocated", lambda: 4 * 2**20)
+    monkeypatch.setitem(scoreboard.CLASSES, "large", [ByTorch(8, 16, 32)])
+    assert bench("--json", str(tmp_path / "report.json")).exit_code == 0
+    tables = tables_of(tmp_path / "report.json", tmp_path)
+    # The clock ticks once in a round of five steps.
+    assert "| torch.compile | 200.00 | 1.000 | 3 | 3 | 3 |" in tables
+    assert "back to back" not in tables
+
+
+def test_the_help_names_every_class():
+    words = set(re.findall(r"[\w-]+", bench("--help").stdout))
+    assert set(scoreboard.CLASSES) <= words
+
+
 def test_an_unknown_class_is_refused(gpu):
     result = bench("--rows", "huge")
     assert result.exit_code == 2
@@ -126,10 +180,10 @@ def test_the_command_line_starts_without_torch():
 
 
 def test_the_first_releases_report_opens(tmp_path):
-    script, chart = TESTS.parent / "benchmarks" / "report.py", tmp_path / "chart.svg"
-    tables = subprocess.check_output([sys.executable, "-X", "utf8", script, STORED_REPORT, chart])
-    assert b"| large: 4096x4096x4096 | 172.0 | 799 | 1.023 | 1.020 |" in tables
-    assert "NVIDIA H100 80GB HBM3" in chart.read_text()
+    tables = tables_of(STORED_REPORT, tmp_path)
+    assert "| large: 4096x4096x4096 | 172.0 | 799 | 1.023 | 1.020 |" in tables
+    assert "back to back" in tables
+    assert "NVIDIA H100 80GB HBM3" in (tmp_path / "chart.svg").read_text()
 
 
 def test_a_report_has_every_field_of_the_first_releases(gpu):

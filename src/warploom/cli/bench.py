@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import json
+from functools import partial
 from importlib import metadata
 from importlib.util import find_spec
-from math import isfinite
+from math import isfinite, nan
 from pathlib import Path
+from statistics import geometric_mean
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 
 if TYPE_CHECKING:
-    from .scoreboard import Result
+    from .scoreboard import Result, Row
 
 REPORT_VERSION = 1
 _DEVICE = "cuda"
+_CAPTION = "Microseconds a call or a step. Speed is the peer's time over ours."
 _LIBRARIES = ("warploom", "torch", "cuda-bindings", "nvidia-cublas", "nvidia-cuda-nvrtc")
 
 
@@ -23,8 +26,10 @@ def bench(
     rows: Annotated[
         list[str] | None,
         typer.Option(
-            help="Classes of rows, repeated or separated by commas: large, awkward, decode, fp8, "
-            "grouped, unfused, gelu, swiglu, conv, random, mlp, host, or all.",
+            help="Classes of rows, repeated or separated by commas: large, gradients, awkward, "
+            "medium, batched, decode, fp8, fp8-fast, grouped, grouped-gradient, masked, unfused, "
+            "gelu, swiglu, conv, random, mixed, mlp, train-matmul, train-mlp, train-grouped, "
+            "train-moe, host, or all.",
             show_default="large",
         ),
     ] = None,
@@ -32,10 +37,26 @@ def bench(
         Path | None,
         typer.Option(
             "--json",
-            help="Also write the results to this file as JSON; '-' prints them in place of the "
-            "table.",
+            help="Also write the results to this file as JSON, after each row; '-' prints them in "
+            "place of the table.",
             dir_okay=False,
             allow_dash=True,
+        ),
+    ] = None,
+    sustained: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="The classes that are also timed under a sustained load, which takes two seconds "
+            "a row; or none.",
+            show_default="all",
+        ),
+    ] = None,
+    jobs: Annotated[
+        int | None,
+        typer.Option(
+            help="How many processes compile the kernels, before any is timed.",
+            min=1,
+            show_default="by the processors and the GPU's memory",
         ),
     ] = None,
 ) -> None:
@@ -48,34 +69,59 @@ def bench(
         _stop("the peers are PyTorch's, and torch is not installed")
     import torch
 
-    from .scoreboard import CLASSES, TOLERANCE
+    from .scoreboard import CLASSES, compile_in_parallel, without_background_work
 
     if not torch.cuda.is_available():
         _stop(f"the peers are PyTorch's, and torch {torch.__version__} can't use the GPU")
-    classes = _chosen(rows or ["large"], list(CLASSES))
+    classes = _chosen(rows or ["large"], list(CLASSES), "--rows")
+    loaded = (
+        [] if sustained == ["none"] else _chosen(sustained or ["all"], [*CLASSES], "--sustained")
+    )
     if json_path and not json_path.parent.is_dir():
         raise typer.BadParameter(f"there is no folder {json_path.parent}", param_hint="--json")
 
-    torch.manual_seed(0)
     torch.set_float32_matmul_precision("highest")
     card = runtime.device_properties(runtime.choose_device([torch.cuda.current_device()]))
-    results = [
-        (name, row.measure(_DEVICE, card.l2_bytes)) for name in classes for row in CLASSES[name]
-    ]
-    report = {
+    report: dict[str, Any] = {
         "version": REPORT_VERSION,
         "card": {"name": card.name, "sm_count": card.sm_count, "l2_bytes": card.l2_bytes},
         "libraries": _library_versions(torch),
-        "rows": [_row_report(name, result) for name, result in results],
+        "method": {"kernel_between_calls": True},
+        "rows": [],
     }
-    if str(json_path) == "-":
+    is_json_printed = str(json_path) == "-"
+    show = partial(typer.echo, err=is_json_printed)
+    every_row = [row for name in classes for row in CLASSES[name]]
+    width = max(len(row.name) for row in every_row)
+    show(f"{card.name}, torch {torch.__version__}\n{_CAPTION}\n")
+    show(_line(width, "row", "figure", "warploom", "peer", "speed", "TFLOP/s", "error"))
+    wrong = []
+    with without_background_work():
+        compile_in_parallel(every_row, _DEVICE, jobs)
+        for name in classes:
+            results = []
+            for row in CLASSES[name]:
+                torch.manual_seed(0)  # A row has the same inputs, whatever came before it.
+                results.append(_measured(row, card.l2_bytes, name in loaded))
+                show("\n".join(_row_lines(width, results[-1])))
+                report["rows"].append(_row_report(name, results[-1]))
+                if json_path and not is_json_printed:
+                    json_path.write_text(json.dumps(report, indent=2) + "\n")
+            show(_summary(name, results) + "\n")
+            wrong += [result.name for result in results if not result.is_right]
+    if is_json_printed:
         typer.echo(json.dumps(report, indent=2))
-    else:
-        _print_table(f"{card.name}, torch {torch.__version__}", results)
-        if json_path:
-            json_path.write_text(json.dumps(report, indent=2) + "\n")
-    if wrong := [result.name for _, result in results if not result.is_right]:
-        _stop(f"the relative error is not under {TOLERANCE} for {', '.join(wrong)}")
+    if wrong:
+        _stop(f"these rows failed, or have errors past their tolerance: {'; '.join(wrong)}")
+
+
+def _measured(row: Row, l2_bytes: int, is_sustained: bool) -> Result:
+    from .scoreboard import Result
+
+    try:
+        return row.measure(_DEVICE, l2_bytes, is_sustained)
+    except Exception as error:  # Such as a type that this GPU lacks. The other rows still count.
+        return Result(row.name, "", nan, nan, 0, {}, failure=f"{type(error).__name__}: {error}")
 
 
 def _stop(reason: str) -> NoReturn:
@@ -83,12 +129,12 @@ def _stop(reason: str) -> NoReturn:
     raise typer.Exit(1)
 
 
-def _chosen(options: list[str], known: list[str]) -> list[str]:
+def _chosen(options: list[str], known: list[str], flag: str) -> list[str]:
     names = [name.strip() for option in options for name in option.split(",")]
     for name in names:
         if name not in (*known, "all"):
             cause = f"there is no class {name!r}; the classes are {', '.join(known)}"
-            raise typer.BadParameter(cause, param_hint="--rows")
+            raise typer.BadParameter(cause, param_hint=flag)
     return known if "all" in names else list(dict.fromkeys(names))
 
 
@@ -109,7 +155,7 @@ def _library_versions(torch: Any) -> dict[str, str]:
 
 
 def _row_report(class_name: str, result: Result) -> dict[str, Any]:
-    return {
+    found = {
         "class": class_name,
         "name": result.name,
         "peer": result.peer,
@@ -117,32 +163,50 @@ def _row_report(class_name: str, result: Result) -> dict[str, Any]:
         "right": result.is_right,
         "relative_error": result.error if isfinite(result.error) else None,
         "peer_relative_error": result.peer_error if isfinite(result.peer_error) else None,
+        "tolerance": result.tolerance,
         **{
             kind: {"us": times.ours, "peer_us": times.peer, "speed": times.speed}
             for kind, times in result.times.items()
         },
     }
+    if result.memory is not None:
+        found["memory"] = dict(zip(("bytes", "peer_bytes", "eager_bytes"), result.memory))
+    if result.failure is not None:
+        found["failure"] = result.failure
+    return found
 
 
-def _print_table(title: str, results: list[tuple[str, Result]]) -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
+def _line(width: int, name: str, figure: str, *numbers: str) -> str:
+    return f"{name:{width}}  {figure:9}" + "".join(f"{number:>10}" for number in numbers)
 
-    caption = "Microseconds a call. Speed is the peer's time over ours."
-    table = Table(title=Text(title), caption=caption, box=box.SIMPLE_HEAD, padding=(0, 1, 0, 0))
-    table.add_column("row", no_wrap=True)
-    table.add_column("figure")
-    for heading in ("warploom", "peer", "speed", "TFLOP/s", "error"):
-        table.add_column(heading, justify="right", no_wrap=True)
-    for _, result in results:
-        name, error = result.name, f"{result.error:.1e}"
-        if not result.is_right:
-            table.add_row(name, "wrong", "", "", "", "", error, style="red")
+
+def _row_lines(width: int, result: Result) -> list[str]:
+    name, error = result.name, f"{result.error:.1e}"
+    if result.failure is not None:
+        return [_line(width, name, f"failed: {result.failure}")]
+    if not result.is_right:
+        return [_line(width, name, "wrong", "", "", "", "", error)]
+    lines = []
+    for kind, times in result.times.items():
+        rate = f"{result.flops / times.ours / 1e6:.0f}" if result.flops else ""
+        figures = f"{times.ours:.1f}", f"{times.peer:.1f}", f"{times.speed:.3f}"
+        lines.append(_line(width, name, kind, *figures, rate, error).rstrip())
+        name = error = ""
+    if result.memory is not None:
+        ours, peer, eager = (f"{size / 2**20:.0f}" for size in result.memory)
+        lines.append(f"{_line(width, '', 'peak MiB', ours, peer)}  ({result.peer}; eager {eager})")
+    return lines
+
+
+def _summary(class_name: str, results: list[Result]) -> str:
+    speeds: dict[str, list[float]] = {}
+    for result in results:
         for kind, times in result.times.items():
-            rate = f"{result.flops / times.ours / 1e6:.0f}" if result.flops else ""
-            figures = f"{times.ours:.1f}", f"{times.peer:.1f}", f"{times.speed:.3f}"
-            table.add_row(name, kind, *figures, rate, error)
-            name = error = ""
-    Console().print(table)
+            speeds.setdefault(kind, []).append(times.speed)
+    figures = [
+        f"{kind} mean {geometric_mean(own):.3f}, worst {min(own):.3f}"
+        for kind, own in speeds.items()
+    ]
+    if missing := sum(not result.times for result in results):
+        figures.append(f"{missing} of {len(results)} not timed")
+    return f"{class_name}: {'; '.join(figures)}"

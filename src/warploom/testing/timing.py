@@ -32,6 +32,7 @@ LOAD_SECONDS = 1.0
 MIN_GRAPH_CALLS = 8
 # Far fewer than the launch queue holds, so that no call waits for the GPU.
 HOST_CALLS = 100
+ROUND_STEPS = 5
 _HEAD_START_CYCLES = 1_000_000
 _RANKING_ROUNDS = 3
 _RANKING_GRAPH_MICROSECONDS = 1000
@@ -255,6 +256,21 @@ def host(calls: Sequence[Call]) -> list[float]:
         return elapsed * 1e6 / HOST_CALLS
 
     return _in_turn(calls, one_round)
+
+
+def wall_clock(steps: Sequence[Call]) -> list[float]:
+    """Time whole steps, host and GPU together: a few in a row, from an idle GPU to an idle GPU."""
+    import torch
+
+    def one_round(step: Call) -> float:
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        for _ in range(ROUND_STEPS):
+            step()
+        torch.cuda.synchronize()
+        return (time.perf_counter() - start) * 1e6 / ROUND_STEPS
+
+    return _in_turn(steps, one_round)
 
 
 def _in_turn(contenders: Sequence[T], one_round: Callable[[T], float]) -> list[float]:

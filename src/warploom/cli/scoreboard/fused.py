@@ -1,0 +1,147 @@
+"""Rows that are more than a product: epilogues, an MLP's forward pass, and convolutions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+
+import warploom
+
+from ...operators.fusion.activation import gelu_tanh, silu
+from .dense import Gemm
+from .row import Contest, compiled, normal
+
+
+def _bias_gelu(accum: Any, bias: Any) -> Any:
+    return gelu_tanh(accum + bias)  # cuBLASLt's GELU is this one.
+
+
+def swiglu(accum: Any) -> Any:
+    """The epilogue of a gated product."""
+    gate, up = accum.chunk(2, -1)
+    return silu(gate) * up
+
+
+class BiasGelu(Gemm):
+    """A bias and a GELU, which the peer fuses through cuBLASLt."""
+
+    @property
+    def peer(self) -> str:
+        return "torch._addmm_activation"
+
+    @property
+    def name(self) -> str:
+        return f"{super().name} gelu"
+
+    def contest(self, device: str) -> Contest:
+        (a, b, out), bias = self.operands(device), normal(device, self.n)
+        return Contest(
+            partial(warploom.matmul, a, b, out, _bias_gelu, bias=bias),
+            partial(torch._addmm_activation, bias, a, b, use_gelu=True, out=out),
+            lambda: _bias_gelu(a.float() @ b.float(), bias),
+            out,
+        )
+
+
+class SwiGlu(Gemm):
+    """A gated product, whose result has half of N."""
+
+    @property
+    def peer(self) -> str:
+        return "torch.mm, silu, mul"
+
+    @property
+    def name(self) -> str:
+        return f"{super().name} swiglu"
+
+    @property
+    def bytes(self) -> int:
+        return super().bytes - self.m * self.n
+
+    def contest(self, device: str) -> Contest:
+        a, b, _ = self.operands(device)
+        ours = partial(warploom.matmul, a, b, epilogue=swiglu)
+        return Contest(ours, lambda: swiglu(a @ b), lambda: swiglu(a.float() @ b.float()))
+
+
+def torch_swiglu(x: Any) -> Any:
+    """`swiglu` in torch's own operations."""
+    gate, up = x.chunk(2, -1)
+    return torch.nn.functional.silu(gate) * up
+
+
+def _mlp(x: Any, gate_up: Any, down: Any) -> Any:
+    return torch_swiglu(x @ gate_up) @ down
+
+
+class Mlp(Gemm):
+    """The gated MLP of a Llama layer: M tokens, a hidden width of N, and a model width of K."""
+
+    @property
+    def peer(self) -> str:
+        return "torch.compile"
+
+    @property
+    def name(self) -> str:
+        return f"{super().name} mlp"
+
+    @property
+    def flops(self) -> int:
+        return 3 * super().flops
+
+    def first_calls(self) -> Sequence[Callable[[str], object]]:
+        return [self._call_peer, self._call_ours]
+
+    def _call_peer(self, device: str) -> None:
+        self.contest(device).peer()
+
+    def contest(self, device: str) -> Contest:
+        m, n, k = self.m, self.n, self.k
+        x, gate_up, down = (
+            normal(device, m, k),
+            normal(device, 2 * n, k).T,
+            normal(device, k, n).T,
+        )
+        return Contest(
+            lambda: warploom.matmul(warploom.matmul(x, gate_up, epilogue=swiglu), down),
+            partial(compiled(_mlp), x, gate_up, down),
+            lambda: swiglu(x.float() @ gate_up.float()).bfloat16().float() @ down.float(),
+        )
+
+
+@dataclass(frozen=True)
+class Convolution(Gemm):
+    """A 3 x 3 convolution that keeps the size and the channels of square NHWC images."""
+
+    side: int
+
+    @property
+    def peer(self) -> str:
+        return "cuDNN"
+
+    @classmethod
+    def of(cls, batch: int, channels: int, side: int) -> Convolution:
+        return cls(batch * side**2, channels, 9 * channels, side)
+
+    @property
+    def name(self) -> str:
+        return f"conv {self.m // self.side**2}x{self.side}x{self.side}x{self.n}"
+
+    @property
+    def bytes(self) -> int:
+        return 2 * self.n * (2 * self.m + self.k)
+
+    def contest(self, device: str) -> Contest:
+        x = normal(device, self.m // self.side**2, self.side, self.side, self.n)
+        weight = normal(device, self.n, 3, 3, self.n)
+
+        def by_torch(*operands: Any) -> Any:
+            channels_first = [operand.permute(0, 3, 1, 2) for operand in operands]
+            return torch.nn.functional.conv2d(*channels_first, padding=1).permute(0, 2, 3, 1)
+
+        ours, peer = partial(warploom.conv, x, weight, padding=1), partial(by_torch, x, weight)
+        return Contest(ours, peer, lambda: by_torch(x.float(), weight.float()))
