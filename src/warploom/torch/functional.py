@@ -155,7 +155,7 @@ def conv(
 ) -> Tensor:
     """Return what `warploom.conv` does, with the channels last. It has no derivative."""
     x, weight = take_inputs(epilogue_args, x=x, weight=weight)
-    packed, steps = pack(epilogue, epilogue_args, x), ops.steps(x, stride, padding, dilation)
+    packed, steps = pack(epilogue, epilogue_args, x), ops.conv.steps(x, stride, padding, dilation)
     x, weight, out_dtype = _autocast(x, weight, out_dtype, packed)
     return torch.ops.warploom.conv.default(x, weight, *steps, None, out_dtype, *packed.arguments)
 

@@ -65,7 +65,7 @@ def call(
         raise TypeError(f"`out` holds {out.dtype}, but `out_dtype` is {out_dtype}")
     out_dtype = out_dtype if out is None else out.dtype
     if args_type is ConvolutionArguments:
-        moves = ops.steps(a, *steps)
+        moves = ops.conv.steps(a, *steps)
         result = torch.ops.warploom.conv.default(a, b, *moves, controls, out_dtype, *packed)
     else:
         result = torch.ops.warploom.matmul.default(a, b, offsets, controls, out_dtype, *packed)

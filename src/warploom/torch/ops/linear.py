@@ -1,0 +1,79 @@
+"""`warploom::linear`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...operators.gemm_call import BIAS
+from .. import epilogues
+from ..direct import check_linear, linear, repeat_linear
+from ..epilogues import NO_EPILOGUE
+from ..library import Op
+from .matmul import Matmul
+from .products import (
+    multiplications,
+    total,
+    widened,
+)
+
+_BIAS_TEXT = epilogues.describe(BIAS, (("bias", "tensor"),))[0]
+
+
+class Linear(Op):
+    """`x @ weight.T + bias`, for matrices."""
+
+    schema = "linear(Tensor x, Tensor weight, Tensor? bias) -> Tensor"
+
+    @staticmethod
+    def compute(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        check_linear(x, weight, bias)
+        result = repeat_linear(x, weight, bias)
+        return linear(x, weight, bias) if result is None else result
+
+    @staticmethod
+    def new_result(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        check_linear(x, weight, bias)
+        return Matmul.new_result(x, weight.T, None, None, None, *_bias_epilogue(bias))
+
+    @staticmethod
+    def multiplications(x: Tensor, weight: Tensor, bias: Tensor | None) -> int:
+        return multiplications(x, weight.T, None)
+
+    @classmethod
+    def gradients(
+        cls, gradient: Tensor, needed: Sequence[bool], *args: Any
+    ) -> tuple[Tensor | None, ...]:
+        x, weight, bias = args
+        gradient = gradient.contiguous()
+        x, weight = widened(x), widened(weight)
+        return (
+            cls.op(gradient, weight.T, None) if needed[0] else None,
+            cls.op(gradient.T, x.T, None) if needed[1] else None,
+            gradient.sum(0, dtype=torch.float32).to(bias.dtype) if needed[2] else None,
+        )
+
+    @classmethod
+    def tangent(cls, tangents: Sequence[Tensor | None], *args: Any) -> Tensor:
+        (x, weight, _), (of_x, of_weight, of_bias) = args, tangents
+        return total(
+            None if of_x is None else cls.op(of_x, weight, None),
+            None if of_weight is None else cls.op(x, of_weight, None),
+            of_bias,
+        )
+
+    @classmethod
+    def batched(cls, count: int, is_mapped: Sequence[bool], *args: Any) -> Tensor:
+        x, weight, bias = args
+        if not any(is_mapped[1:]):
+            return cls.op(x.flatten(0, 1), weight, bias).unflatten(0, x.shape[:2])
+        fused = _bias_epilogue(bias)
+        flags = [*is_mapped[:2], *[False] * 5, is_mapped[2]][: 5 + len(fused)]
+        return Matmul.batched(count, flags, x, weight.mT, None, None, None, *fused)
+
+
+def _bias_epilogue(bias: Tensor | None) -> tuple[Any, ...]:
+    return (NO_EPILOGUE, []) if bias is None else (_BIAS_TEXT, [], bias)
