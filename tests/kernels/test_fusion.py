@@ -54,7 +54,11 @@ def check(device, gemm, a, b, function, inputs, outputs, **tolerance):
     wide = {name: np.asarray(x).astype(np.float64) for name, x in inputs.items()}
     expected = function(product(a, b), **wide)
     compiled = fused(device, gemm, a, b, function, **inputs, **outputs)
-    for (name, found), wanted in zip(outputs.items(), expected if len(outputs) > 1 else [expected]):
+    if isinstance(expected, dict):
+        expected = [expected[name] for name in outputs]
+    elif len(outputs) == 1:
+        expected = [expected]
+    for (name, found), wanted in zip(outputs.items(), expected):
         wanted = np.reshape(wanted, found.shape)
         wanted = wanted if tolerance else wanted.astype(found.dtype).astype(np.float64)
         np.testing.assert_allclose(found.astype(np.float64), wanted, err_msg=name, **tolerance)
@@ -146,6 +150,38 @@ def test_gated_with_a_bias_and_the_whole_product_kept(device, gemm, n):
     outputs = {"D": poisoned(19, n), "before": poisoned(19, 2 * n, dtype=BF16)}
     a, b = integers((1, 19, 8)), integers((1, 2 * n, 8))
     check(device, gemm, a, b, epilogue, inputs, outputs, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("is_gated", [False, True])
+def test_outputs_and_reductions_in_halves(device, is_gated):
+    def epilogue(accum, bias, count):
+        x, y = (swiglu(accum), swiglu(-accum)) if is_gated else (accum, accum * accum)
+        F = activation.cat([x * y, -x], -1) + bias
+        columns, rows = sum(accum if is_gated else F, dim=-2) / count, max(F, dim=-1) * count
+        return {"D": x, "F": F, "columns": columns, "rows": rows}
+
+    m, n = 19, 11
+    inputs = {"bias": integers((2 * n,)), "count": 2}
+    outputs = {"D": poisoned(m, n), "F": poisoned(m, 2 * n)}
+    outputs |= {"columns": poisoned(2 * n), "rows": poisoned(m)}
+    a, b = integers((1, m, 8)), integers((1, 2 * n if is_gated else n, 8))
+    check(device, AMPERE, a, b, epilogue, inputs, outputs, rtol=1e-5, atol=1e-5)
+
+
+@on_both
+def test_reductions_that_keep_the_group(device, gemm):
+    def epilogue(accum):
+        both = sum(activation.cat([accum, -accum], -1), dim=-2)
+        return {"D": accum, "both": both, "top": max(accum)}
+
+    ends, m, n = (3, 3, 7, 32, 32, 49), 55, 24
+    a, b = integers((1, m, 8)), integers((6, n, 8))
+    outputs = {"D": poisoned(m, n), "both": poisoned(6, 1, 2 * n), "top": poisoned(6)}
+    fused(device, gemm, a, b, epilogue, ends, **outputs)
+    for group, (start, end) in enumerate(zip((0, *ends), ends)):
+        d = product(a, b)[group, start:end]
+        np.testing.assert_array_equal(outputs["both"][group, 0], [*d.sum(0), *-d.sum(0)])
+        assert outputs["top"][group] == d.max(initial=-np.inf)
 
 
 @pytest.mark.parametrize("n", [24, 12])

@@ -12,7 +12,9 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 import warploom
 from warploom.cute.runtime import from_dlpack
 from warploom.operators.fusion import EpilogueArguments, Load, Store, Transport
-from warploom.operators.fusion.activation import swiglu
+from warploom.operators.fusion.activation import cat, swiglu
+from warploom.operators.fusion.expression import parameter, term_of
+from warploom.operators.fusion.traced import from_terms
 
 MANUAL = Path(__file__).parents[3] / "docs" / "epilogues.md"
 
@@ -45,6 +47,7 @@ def test_operands_lose_their_wrappers_and_gain_defaults():
     ("make", "error", "message"),
     [
         (lambda x: EpilogueArguments(add, C=x), ValueError, "lacks `D`"),
+        (lambda x: EpilogueArguments(lambda accum: {"F": accum}, D=x), ValueError, "returns F"),
         (lambda x: EpilogueArguments(add, c=x, D=x), ValueError, "lacks `C` and .* no use for `c`"),
         (lambda x: EpilogueArguments(add, C="1", D=x), TypeError, "`C` must be a tensor or a num"),
         (lambda x: EpilogueArguments(add, C=x, D=1.0), TypeError, "`D` must be a tensor, since"),
@@ -95,6 +98,13 @@ def test_a_tensor_keeps_the_type_that_it_is_read_as():
     C = from_dlpack(zeros(4, dtype=np.int8))
     C.element_type = warploom.Float8E5M2
     assert bound(add, zeros(3, 4), C=C).arguments[0].element_type is warploom.Float8E5M2
+
+
+def test_an_epilogue_without_a_result_or_a_product_is_bound_to_a_shape():
+    traced = from_terms(("x",), {"F": term_of(cat([parameter("x"), 0], -1))})
+    found = EpilogueArguments.without_result(traced, {"x": zeros(4), "F": zeros(3, 8)}).bind((3, 4))
+    assert not (found.plan.program.has_result or found.plan.program.reads_accumulator)
+    assert [x.shape for x in found.arguments] == [(1, 4, 1), (3, 8, 1)]
 
 
 def reduced(dim):

@@ -64,6 +64,8 @@ def test_spellings_of_one_epilogue_are_equal(function):
         (lambda x: torch.max(x, -x), lambda x: maximum(x, -x)),
         (lambda x: np.where(np.less(x, 1), x, 3), lambda x: where(x < 1, x, 3)),
         (lambda x: x.where(x > 1, 3), lambda x: where(x > 1, x, 3)),
+        (lambda x: torch.cat([x, -x], dim=-1).chunk(2, -1)[1], lambda x: -x),
+        (lambda x: (np.concatenate((x, -x), axis=-1) * 2).chunk(2, -1)[0], lambda x: x * 2),
         (lambda x: torch.chunk(x, 2, dim=-1)[1], lambda x: x.chunk(2, -1)[1]),
     ],
 )
@@ -180,7 +182,11 @@ def test_outputs_are_named_by_the_return_and_equal_values_are_computed_once():
     [
         ("def f(C, accum): return C", ValueError, "first parameter .* `accum`"),
         ("def f(accum, *rest): return accum", ValueError, r"unlike `\*rest`"),
-        ("def f(accum): F = accum; return F", ValueError, "must return `D`.*returns F"),
+        ("def f(accum): return {}", ValueError, "returns none"),
+        ("def f(accum): return cat([accum, accum], -1)", ValueError, "`D` can't be a cat"),
+        ("def f(accum): return {'F': cat([accum, accum])}", ValueError, r"only cat\(.x, y., -1"),
+        ("def f(accum): x = cat([accum, 1], -1); return cat([x, x], -1)", ValueError, "joined"),
+        ("def f(accum): return {'F': cat([accum, 1], -1) + accum}", ValueError, "the whole of"),
         ("def f(accum): D = accum", ValueError, "returns nothing"),
         ("def f(accum): D = accum; return D, -D", ValueError, "must list different variables"),
         ("def f(accum): D = accum; return D, D", ValueError, "must list different variables"),

@@ -4,40 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from copy import copy
-from functools import partial
-from math import prod
 from typing import Any
 
-from warploom import Int64, Numeric, cute
+from warploom import Int64, cute
 
 from ..common.fragments import GROUP_COLUMNS
 from ..common.offsets import clear_ungrouped_rows
 from ..common.tensors import Index, is_constant, transposed
 from .functions import DTYPES, Evaluation, ready_to_store
-from .program import ACCUM, RESULT, Node, Output, Program, Reduction
-from .reduction import Reducer, partial_extents
+from .program import ACCUM, RESULT, Node, Output, Program
+from .reduction import Reductions
 from .subtile import Fetched, Subtile
 
 _COARSE_MANTISSA = 7  # That of a BFloat16.
-
-
-def workspace_bytes(program: Program, shape: tuple[int, int, int], groups: int = 0) -> int:
-    """Return the workspace that a program needs for a result of shape (M, N, L)."""
-    m, n, batches = shape
-    return sum(
-        int(dtype.bytes * batches * prod(partial_extents(reduction, m, n, groups)))
-        for _, reduction, dtype in _reductions(program)
-    )
-
-
-def _reductions(program: Program) -> list[tuple[Output, Reduction, type[Numeric]]]:
-    """The widest come first, so that each one's part of the workspace is aligned."""
-    found = [
-        (output, output.reduction, DTYPES[program.nodes[output.reduction.node].dtype])
-        for output in program.outputs
-        if output.reduction
-    ]
-    return sorted(found, key=lambda reduction: -reduction[2].bytes)
 
 
 class Fusion:
@@ -71,16 +50,7 @@ class Fusion:
             dtype.is_float and dtype.mantissa_width <= _COARSE_MANTISSA
             for dtype in self._dtypes.values()
         )
-        self._reducers: list[tuple[Output, Reducer]] = []
-        groups, taken = None if offsets is None else cute.size(offsets), Int64(0)
-        for output, reduction, dtype in _reductions(program):
-            if workspace is None:
-                raise ValueError(f"the reduction into `{output.name}` needs a workspace")
-            start = cute.recast_ptr(workspace.iterator, dtype=dtype) + taken // dtype.bytes
-            reducer = Reducer(reduction, self._shape, groups, start)
-            reducer.start(stream)
-            self._reducers.append((output, reducer))
-            taken += reducer.size * dtype.bytes
+        self._reductions = Reductions(program, operands, self._shape, workspace, offsets, stream)
 
     def transposed(self) -> Fusion:
         """Return the same function, for a kernel that computes the transpose of the result."""
@@ -154,26 +124,16 @@ class Fusion:
         computed = {output: whole(output) for output in self._program.outputs}
         for output in self._stored:
             subtile.store(self._matrix(output.name, output.half, batch), computed[output])
-        for output, reducer in self._reducers:
-            reducer.add(subtile, computed[output], batch)
+        self._reductions.add(subtile, computed, batch)
         return next(value for output, value in computed.items() if output.name == RESULT)
 
     def finish(self, stream: object = None) -> None:
         """Complete the outputs other than D. Call it in host code, after the GEMM's launch."""
-        for output, reducer in self._reducers:
-            reducer.finish(self._operands[output.name], partial(self._final, output), stream)
+        self._reductions.finish(stream)
         if self._offsets is not None:
             for output in self._stored:
                 matrix = self._matrix(output.name, output.half, 0)
                 clear_ungrouped_rows(matrix, self._offsets, stream)
-
-    def _final(self, output: Output, total: Numeric) -> Any:
-        def leaf(node: Node) -> Numeric:
-            is_total = node.function == "total"
-            return total if is_total else DTYPES[node.dtype](self._operands[node.name])
-
-        value = Evaluation(self._program, leaf, is_coarse=False)[output.node]
-        return ready_to_store(value, self._dtypes[output.name])
 
     def _is_broadcast(self, name: str) -> bool:
         operand = self._operands.get(name)

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 ACCUM = "accum"  # The input that is the GEMM's own product.
 RESULT = "D"  # The output that the GEMM stores.
+#: The elementwise function that each reduction repeats.
+PAIRWISE = {"sum": "add", "max": "maximum", "min": "minimum"}
 
 
 class Node(NamedTuple):
@@ -24,7 +26,10 @@ class Node(NamedTuple):
 
 
 class Reduction(NamedTuple):
-    """The "sum", "max" or "min" of a node's values, over the modes that are not kept."""
+    """The "sum", "max" or "min" of a node's values, over the modes that are not kept.
+
+    In a grouped GEMM the batch is the group.
+    """
 
     function: str
     node: int
@@ -55,6 +60,16 @@ class Program(NamedTuple):
     def is_gated(self) -> bool:
         """Whether it takes the product in halves, so that the result has half of its columns."""
         return any(node.name == ACCUM and node.half is not None for node in self.nodes)
+
+    @property
+    def has_result(self) -> bool:
+        """Whether `D` is among its outputs."""
+        return any(output.name == RESULT for output in self.outputs)
+
+    @property
+    def reads_accumulator(self) -> bool:
+        """Whether `accum` is among its inputs."""
+        return any(node.name == ACCUM for node in self.nodes)
 
     @property
     def reduces(self) -> bool:

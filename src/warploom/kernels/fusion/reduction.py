@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import warploom
 from warploom import Int32, Int64, Numeric, cute, utils
 
 from ..common.fragments import GROUP_COLUMNS, WARP_ROWS
+from ..common.offsets import group_end
 from ..common.tensors import Index
-from .program import Reduction
+from .functions import DTYPES, Evaluation, ready_to_store
+from .program import Node, Output, Program, Reduction
 from .subtile import Subtile, store_if
 
 # Each with its identity among Float32s and among Int64s.
@@ -36,22 +39,96 @@ def partial_extents(reduction: Reduction, m: Any, n: Any, groups: Any = 0) -> tu
     )
 
 
+def workspace_bytes(program: Program, shape: tuple[int, int, int], groups: int = 0) -> int:
+    """Return the workspace that a program needs for a result of shape (M, N, L)."""
+    m, n, batches = shape
+    return sum(
+        int(dtype.bytes * batches * math.prod(partial_extents(reduction, m, n, groups)))
+        for _, reduction, dtype in _reductions(program)
+    )
+
+
+def _reductions(program: Program) -> list[tuple[Output, Reduction, type[Numeric]]]:
+    """The widest come first, so that each one's part of the workspace is aligned."""
+    found = [
+        (output, output.reduction, DTYPES[program.nodes[output.reduction.node].dtype])
+        for output in program.outputs
+        if output.reduction
+    ]
+    return sorted(found, key=lambda reduction: -reduction[2].bytes)
+
+
+class Reductions:
+    """All of a program's reductions, for a result of `shape`. Make it in host code.
+
+    The other arguments are as for `Fusion`. With `skips_rows`, the kernel may leave rows out, as
+    one with `offsets` does.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        operands: Mapping[str, Any],
+        shape: Any,
+        workspace: cute.Tensor | None,
+        offsets: cute.Tensor | None,
+        stream: object,
+        skips_rows: bool = False,
+    ) -> None:
+        self._program, self._operands, self._columns = program, dict(operands), shape[1]
+        self._reducers: list[tuple[Output, Reducer]] = []
+        taken = Int64(0)
+        for output, reduction, dtype in _reductions(program):
+            if workspace is None:
+                raise ValueError(f"the reduction into `{output.name}` needs a workspace")
+            start = cute.recast_ptr(workspace.iterator, dtype=dtype) + taken // dtype.bytes
+            reducer = Reducer(reduction, shape, offsets, start)
+            if skips_rows or offsets is not None:
+                reducer.start(stream)
+            self._reducers.append((output, reducer))
+            taken += reducer.size * dtype.bytes
+
+    def add(self, subtile: Subtile, values: Mapping[Output, cute.TensorSSA], batch: Index) -> None:
+        """Take in what each output reduces of a subtile. The whole warp calls it."""
+        for output, reducer in self._reducers:
+            reducer.add(subtile, values[output], batch)
+
+    def finish(self, stream: object) -> None:
+        """Complete the outputs. Call it in host code, after the kernel's launch."""
+        for output, reducer in self._reducers:
+            target = self._operands[output.name]
+            if output.half:
+                start = target.iterator + Int64(self._columns) * target.stride[1]
+                target = cute.make_tensor(start, target.layout)
+            reducer.finish(target, partial(self._final, output), stream)
+
+    def _final(self, output: Output, total: Numeric) -> Any:
+        def leaf(node: Node) -> Numeric:
+            is_total = node.function == "total"
+            return total if is_total else DTYPES[node.dtype](self._operands[node.name])
+
+        value = Evaluation(self._program, leaf, is_coarse=False)[output.node]
+        return ready_to_store(value, self._operands[output.name].element_type)
+
+
 class Reducer:
     """Each subtile leaves partial results in slots of its own, and `finish` combines them.
 
-    `shape` is that of the GEMM's result, (M, N, L), and `groups` is None unless it is grouped.
+    `shape` is that of the GEMM's result, (M, N, L), and `offsets` is None unless it is grouped.
     Totals have the type that `workspace` points to. Make the reducer on the host.
     """
 
     def __init__(
-        self, reduction: Reduction, shape: Any, groups: Any, workspace: cute.Pointer
+        self, reduction: Reduction, shape: Any, offsets: cute.Tensor | None, workspace: cute.Pointer
     ) -> None:
-        self._reduction, self._is_grouped = reduction, groups is not None
+        self._reduction, self._is_grouped = reduction, offsets is not None
         self._combine, of_floats, of_integers = _OPERATIONS[reduction.function]
         self._dtype = workspace.dtype
         self._identity = self._dtype(of_floats if self._dtype.is_float else of_integers)
         m, n, self._batches = shape
-        rows, columns = partial_extents(reduction, m, n, 0 if groups is None else groups)
+        groups = 0 if offsets is None else cute.size(offsets)
+        rows, columns = partial_extents(reduction, m, n, groups)
+        self._offsets, self._m = offsets if reduction.keeps_batch else None, m
         self._slots, self._per_batch = workspace, Int64(rows) * columns
         self._kept = m if reduction.keeps_rows else n if reduction.keeps_columns else 1
         self._rows, self._columns = rows, columns
@@ -67,8 +144,8 @@ class Reducer:
 
     @cute.jit
     def start(self, stream: object) -> None:
-        """Empty the slots, if the groups' sizes decide which are used. Call it before the GEMM."""
-        if self._is_grouped and self.size > 0:
+        """Empty the slots, for a GEMM that may not fill them all. Call it before that."""
+        if self.size > 0:
             self.empty_slots().launch(-(-self.size // _THREADS), _THREADS, stream=stream)
 
     @cute.kernel
@@ -126,10 +203,22 @@ class Reducer:
         reduction = self._reduction
         lanes = 32 if reduction.keeps_rows or reduction.keeps_columns else 1
         n_ctas = -(-self._kept // lanes)
-        ctas = n_ctas * (self._batches if reduction.keeps_batch else 1)
+        batches = self._batches if self._offsets is None else cute.size(self._offsets)
+        ctas = n_ctas * (batches if reduction.keeps_batch else 1)
         vectors = target[None, 0, None] if reduction.keeps_rows else target[0, None, None]
         if ctas > 0:
             self.combine_slots(vectors, final, lanes, n_ctas).launch(ctas, _THREADS, stream=stream)
+
+    def _slots_of(self, batch: Int32) -> tuple[cute.Pointer, Int64]:
+        """Return the first slot that the totals of a batch or group cover, and how many they do."""
+        if self._offsets is None:
+            count = self._per_batch if self._reduction.keeps_batch else self.size
+            return self._slots + batch * self._per_batch, count
+        before = group_end(self._offsets, (batch - 1).maximum(0), Int32(0), self._m)
+        start = cute.where(batch > 0, before, 0)
+        end = group_end(self._offsets, batch, start, self._m)
+        rows = end // WARP_ROWS - start // WARP_ROWS + 1
+        return self._slot(start // WARP_ROWS + batch, 0, 0), Int64(rows) * self._columns
 
     @cute.kernel
     def combine_slots(
@@ -138,8 +227,7 @@ class Reducer:
         """A CTA finishes `lanes` neighbouring totals, and its threads take the slots in turn."""
         thread, (batch, n_idx) = cute.arch.thread_idx()[0], divmod(cute.arch.block_idx()[0], n_ctas)
         index = n_idx * lanes + thread % lanes
-        count = self._per_batch if self._reduction.keeps_batch else self.size
-        slots = self._slots + batch * self._per_batch
+        slots, count = self._slots_of(batch)
         total = self._identity
         if index < self._kept:
             first, step = Int64(thread // lanes) * self._kept + index, _THREADS // lanes

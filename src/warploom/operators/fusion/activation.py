@@ -16,12 +16,12 @@ from typing import Any
 import numpy as np
 
 from ...runtime.arrays import is_torch_class
-from .expression import VOCABULARY, Expression, call, term, term_of
+from .expression import VOCABULARY, Expression, call, is_joined, term, term_of
 
 __all__ = [
-    "abs", "clamp", "erf", "exp", "gelu", "gelu_tanh", "hardswish", "identity", "leaky_relu", "log",
-    "max", "maximum", "min", "minimum", "relu", "rsqrt", "sigmoid", "silu", "sqrt", "square", "sum",
-    "swiglu", "tanh", "where",
+    "abs", "cat", "clamp", "erf", "exp", "gelu", "gelu_tanh", "hardswish", "identity", "leaky_relu",
+    "log", "max", "maximum", "min", "minimum", "relu", "rsqrt", "sigmoid", "silu", "sqrt", "square",
+    "sum", "swiglu", "tanh", "where",
 ]  # fmt: skip
 
 
@@ -164,6 +164,24 @@ def swiglu(x: Any) -> Any:
     """Return `silu(gate) * up`, where `gate, up = x.chunk(2, -1)`."""
     gate, up = np.split(x, 2, -1) if isinstance(x, np.ndarray) else x.chunk(2, -1)
     return silu(gate) * up
+
+
+def cat(values: Sequence[Any], dim: int = 0, *, axis: int | None = None) -> Any:
+    """Return two values side by side, which undoes `chunk(2, -1)`. `dim` must be -1."""
+    dim = dim if axis is None else axis
+    if (len(values), dim) != (2, -1):
+        raise ValueError(
+            f"an epilogue has only cat([x, y], -1), not a cat of {len(values)} along {dim}"
+        )
+    if _is_traced(*values):
+        if any(is_joined(term_of(x)) for x in values):
+            raise ValueError("the result of a cat can't be joined again")
+        return call("cat", *values)
+    if not any(map(_is_torch, values)):
+        return np.concatenate(np.broadcast_arrays(*values), -1)
+    torch, device = sys.modules["torch"], next(filter(_is_torch, values)).device
+    halves = [torch.as_tensor(x, device=device) for x in values]
+    return torch.cat(torch.broadcast_tensors(*halves), -1)
 
 
 def _reduce(name: str, x: Any, dim: Any, options: dict[str, Any]) -> Any:

@@ -22,8 +22,8 @@ class EpilogueArguments:
     """What a GEMM does to its product before storing it, and the operands for that.
 
     `epilogue_fn` is a function, or its source text, which is then run as Python. Its first
-    parameter is `accum`, and it returns `D` and any other outputs by name. Each other parameter
-    takes a tensor or a number from `kwargs`, and each output a tensor.
+    parameter is `accum`, and it returns its outputs by name, of which `D` is the result. Each other
+    parameter takes a tensor or a number from `kwargs`, and each output a tensor.
     """
 
     # In the Operator API a vector of M values is a column, unless M is N. The one-line calls
@@ -53,8 +53,13 @@ class EpilogueArguments:
         self.epilogue_fn, self.traced = epilogue_fn, traced
         names = dict.fromkeys((*traced.inputs, *traced.outputs))
         if not needs_result and RESULT not in traced.inputs:
-            del names[RESULT]
+            names.pop(RESULT, None)
         given = defaults | given
+        if not traced.has_result and given.keys().isdisjoint(traced.outputs):
+            raise ValueError(
+                f"an epilogue must return `{RESULT}`, the result, or be given a tensor for each "
+                f"output, but returns {', '.join(traced.outputs)}"
+            )
         check_names(names, given)
         self.operands = {name: _operand(name, given[name], traced) for name in names}
 
@@ -81,7 +86,7 @@ class EpilogueArguments:
 
     @property
     def result(self) -> Any:
-        """The tensor D, or None if the call provides it."""
+        """The tensor D, or None if the call provides it or the epilogue has none."""
         return self.operands.get(RESULT)
 
     @property
@@ -98,8 +103,10 @@ class EpilogueArguments:
         """Check the operands' shapes against a GEMM's result, and return what its launch needs.
 
         `result` is the tensor D or its `ArrayView`, shaped as the user sees it: batch modes, then
-        `row_modes` modes that together are M, then N. A grouped GEMM gives the number of its
-        `groups`. Devices and overlaps are for the operation's arguments to check.
+        `row_modes` modes that together are M, then N. With no D, it is the shape that D would
+        have. A grouped GEMM gives the number of its `groups`.
+
+        Devices and overlaps are for the operation's arguments to check.
         """
         return self._bind(result, row_modes, groups, Float32)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from math import gcd, prod
 from typing import Any, NamedTuple
 
@@ -10,8 +10,8 @@ from ... import cute
 from ...cute.passing import Dynamic, PointerSpec, TensorSpec
 from ...frontend.dtypes import array_dtype
 from ...frontend.numeric import Int64, Numeric
-from ...kernels.fusion import Output, Program, workspace_bytes
-from ...kernels.fusion.program import ACCUM, RESULT
+from ...kernels.fusion import Node, Output, Program, workspace_bytes
+from ...kernels.fusion.program import ACCUM, PAIRWISE, RESULT
 from ...runtime import ArrayView
 from ..utils.dtype import array_name
 from ..utils.tensor import TensorWrapper
@@ -52,16 +52,22 @@ def bind(
     takes_vectors_as_columns: bool,
 ) -> BoundEpilogue:
     """See `EpilogueArguments.bind`. `accumulator` is the type in which `accum` arrives."""
-    target = view_of(result)
-    if len(target.shape) <= row_modes:
-        raise ValueError(f"the result needs {row_modes + 1} modes, but has shape {target.shape}")
-    *leading, columns = target.shape
-    shape = _Shape(tuple(leading[:-row_modes]), tuple(leading[-row_modes:]), columns)
-    program = _with_kept_modes(traced, shape)
     given = {name: view_of(x) for name, x in operands.items() if not is_number(x)}
-    _check_after_reductions(program, given)
     types = operand_types({**operands, **given})
-    written = input_bits(types | {RESULT: target.dtype}).keys() & traced.outputs
+    if isinstance(result, tuple) and not isinstance(result, ArrayView):
+        extents = tuple(result)
+    else:
+        target = view_of(result)
+        extents, types[RESULT] = target.shape, target.dtype
+    if len(extents) <= row_modes:
+        raise ValueError(f"the result needs {row_modes + 1} modes, but has shape {extents}")
+    *leading, columns = extents
+    shape = _Shape(tuple(leading[:-row_modes]), tuple(leading[-row_modes:]), columns)
+    program = _with_halves_folded(_with_kept_modes(traced, shape))
+    if groups is not None:
+        program = _with_kept_groups(program, given, columns, groups)
+    _check_after_reductions(program, given)
+    written = input_bits(types).keys() & traced.outputs
     read = input_bits(types | {ACCUM: accumulator.ir_type.dtype.name})
     program = with_exact_integers(program, read, written)
 
@@ -73,7 +79,7 @@ def bind(
             view = _as_column(given[name], wanted) if takes_vectors_as_columns else given[name]
             seen[name] = _input(name, view, wanted, groups)
         else:
-            seen[name] = _output(output, given[name], wanted)
+            seen[name] = _output(output, given[name], wanted, groups)
 
     used = {node.name: node.dtype for node in program.nodes if node.function == "input"}
     numbers = {
@@ -136,6 +142,40 @@ def _with_kept_modes(traced: TracedEpilogue, shape: _Shape) -> Program:
     return traced.program._replace(outputs=tuple(outputs))
 
 
+def _with_halves_folded(program: Program) -> Program:
+    """A reduction over the columns of two halves is one over their elementwise combination."""
+    nodes, outputs = list(program.nodes), list[Output]()
+    for output in program.outputs:
+        reduction = output.reduction
+        first = outputs[-1].reduction if outputs and outputs[-1].name == output.name else None
+        if reduction and first and not reduction.keeps_columns:
+            del outputs[-1]
+            nodes.append(Node(PAIRWISE[reduction.function], (first.node, reduction.node)))
+            output = output._replace(half=None, reduction=reduction._replace(node=len(nodes) - 1))
+        outputs.append(output)
+    return Program(tuple(nodes), tuple(outputs))
+
+
+def _with_kept_groups(
+    program: Program, tensors: Mapping[str, ArrayView], columns: int, groups: int
+) -> Program:
+    """In a grouped GEMM, a reduction over rows keeps the group if its tensor has room for that."""
+    outputs = []
+    for output in program.outputs:
+        if reduction := output.reduction:
+            width = columns if output.half is None else 2 * columns
+            by_group = _without_ones((groups, width if reduction.keeps_columns else 1))
+            keeps = groups != 1 and _without_ones(tensors[output.name].shape) == by_group
+            kept = reduction._replace(keeps_batch=keeps and not reduction.keeps_rows)
+            output = output._replace(reduction=kept)
+        outputs.append(output)
+    return program._replace(outputs=tuple(outputs))
+
+
+def _without_ones(extents: Sequence[int]) -> list[int]:
+    return [extent for extent in extents if extent != 1]
+
+
 def _check_after_reductions(program: Program, tensors: Mapping[str, ArrayView]) -> None:
     for output in program.outputs:
         pending = [output.node] if output.reduction else []
@@ -192,19 +232,23 @@ def _input(name: str, view: ArrayView, shape: _Shape, groups: int | None) -> Arr
     return _as_mnl(name, view, modes, wanted)
 
 
-def _output(output: Output, view: ArrayView, shape: _Shape) -> ArrayView:
+def _output(output: Output, view: ArrayView, shape: _Shape, groups: int | None) -> ArrayView:
     """An output has the shape of its values, but for modes of extent 1."""
+    hint = ""
     if reduction := output.reduction:
+        if groups is not None and not reduction.keeps_rows:
+            hint = f"; with a first mode of {groups}, it has a total for each group"
+        batch = shape.batch if groups is None else (groups,)
         shape = _Shape(
-            shape.batch if reduction.keeps_batch else (1,) * len(shape.batch),
+            batch if reduction.keeps_batch else (1,) * len(shape.batch),
             shape.rows if reduction.keeps_rows else (1,) * len(shape.rows),
             shape.columns if reduction.keeps_columns else 1,
         )
     own = [mode for mode in zip(view.shape, view.strides) if mode[0] != 1]
-    if [extent for extent, _ in own] != [extent for extent in shape.extents if extent != 1]:
+    if _without_ones(view.shape) != _without_ones(shape.extents):
         raise ValueError(
             f"the epilogue's `{output.name}` must have shape {shape.extents}, with or without its "
-            f"modes of 1, not {view.shape}"
+            f"modes of 1, not {view.shape}{hint}"
         )
     modes = [(1, 0) if extent == 1 else own.pop(0) for extent in shape.extents]
     return _as_mnl(output.name, view, modes, shape)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import lru_cache
 from numbers import Real
 from typing import Any, NoReturn
@@ -16,7 +16,7 @@ _METHODS = {
     "power": "__pow__", "neg": "__neg__", "negative": "__neg__", "less": "__lt__",
     "less_equal": "__le__", "greater": "__gt__", "greater_equal": "__ge__",
 }  # fmt: skip
-_SYNONYMS = {"absolute": "abs", "clip": "clamp"}
+_SYNONYMS = {"absolute": "abs", "clip": "clamp", "concat": "cat", "concatenate": "cat"}
 # The functions of `activation` by name, which serve as methods and for torch's and NumPy's too.
 VOCABULARY: dict[str, Callable[..., Any]] = {}
 
@@ -199,12 +199,20 @@ def call(function: str, *operands: Any) -> Expression:
     return Expression(term(function, tuple(map(term_of, operands))))
 
 
+def parameter(name: str, half: int | None = None) -> Expression:
+    """Return the input of that name, or a half of it."""
+    return Expression(term("input", (), (name, half)))
+
+
 @lru_cache(maxsize=4096)
 def half_of(whole: Term, half: int) -> Term:
     """Return the term for half of the columns: the same function of its inputs' halves."""
     made: dict[Term, Term] = {}
-    for part in parts_of(whole):
+    for part in parts_of(whole, stop_at=("cat",)):
         detail = part.detail
+        if part.function == "cat":
+            made[part] = part.operands[half]
+            continue
         if part.function == "input":
             if detail[1] is not None:
                 raise ValueError(f"a half of `{detail[0]}` can't be halved again")
@@ -213,16 +221,25 @@ def half_of(whole: Term, half: int) -> Term:
     return made[whole]
 
 
-def parts_of(value: Term) -> list[Term]:
-    """Return all that a term is made from, each once and after its operands, and then the term."""
+def parts_of(value: Term, stop_at: Collection[str] = ()) -> list[Term]:
+    """Return all that a term is made from, each once and after its operands, and then the term.
+
+    The operands of the functions in `stop_at` are left out.
+    """
     parts: dict[Term, None] = {}
     pending = [value]
     while pending:
-        if missing := [x for x in pending[-1].operands if x not in parts]:
+        operands = () if pending[-1].function in stop_at else pending[-1].operands
+        if missing := [x for x in operands if x not in parts]:
             pending.append(missing[0])
         else:
             parts[pending.pop()] = None
     return list(parts)
+
+
+def is_joined(value: Term) -> bool:
+    """Whether a term is made from a `cat`, and so has twice the columns of the result."""
+    return any(part.function == "cat" for part in parts_of(value))
 
 
 def halves_of_accumulator(value: Term) -> set[int | None]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from hashlib import sha256
+from typing import TypeAlias
 
 from ...kernels.fusion.program import ACCUM, RESULT, Node, Output, Program, Reduction
 from .expression import (
@@ -14,12 +15,14 @@ from .expression import (
     call,
     half_of,
     halves_of_accumulator,
+    is_joined,
     parts_of,
     term,
     term_of,
 )
 
 _REDUCTIONS = ("sum", "max", "min")
+_Part: TypeAlias = tuple[str, int | None, Term]  # An output, which half of it, and the value.
 
 #: Functions that a kernel computes from others. They have nodes of their own in a program as it
 #: was written, since their derivatives at a kink are not those of their parts.
@@ -54,6 +57,11 @@ class TracedEpilogue:
     def _hash(self) -> int:
         return hash(self.program)
 
+    @property
+    def has_result(self) -> bool:
+        """Whether `D` is among its outputs."""
+        return RESULT in self.outputs
+
     @cached_property
     def name(self) -> str:
         """A short name, which is the same in every process and release: tuning files hold it."""
@@ -63,25 +71,48 @@ class TracedEpilogue:
 
 def from_terms(inputs: tuple[str, ...], outputs: Mapping[str, Term]) -> TracedEpilogue:
     """Return the epilogue that stores each term under its name."""
-    if RESULT not in outputs:
+    if not outputs:
+        raise ValueError(f"an epilogue must return `{RESULT}` or other outputs, but returns none")
+    parts = [part for name, value in outputs.items() for part in _stored_parts(name, value)]
+    if any(halves_of_accumulator(value) - {None} for _, _, value in parts):
+        parts = [piece for part in parts for piece in _without_whole_accumulator(*part)]
+    written, lowered = _Builder(), _Builder()
+    for name, half, value in parts:
+        written.add_output(name, half, value)
+        lowered.add_output(name, half, _without_composites(value))
+    modes = tuple(lowered.modes.items())
+    return TracedEpilogue(lowered.program, inputs, tuple(outputs), modes, written.program)
+
+
+def _stored_parts(name: str, value: Term) -> list[_Part]:
+    if not is_joined(value):
+        return [(name, None, value)]
+    if name == RESULT:
         raise ValueError(
-            f"an epilogue must return `{RESULT}`, the result, but returns {', '.join(outputs)}"
+            f"`{RESULT}` can't be a cat, which has twice the result's columns; return the cat "
+            "under another name, and pass a tensor for it"
         )
-    is_gated = any(halves_of_accumulator(value) - {None} for value in outputs.values())
-    written, lowered = _Builder(is_gated), _Builder(is_gated)
-    for name, value in outputs.items():
-        written.add_output(name, value)
-        lowered.add_output(name, _without_composites(value))
-    return TracedEpilogue(
-        lowered.program, inputs, tuple(outputs), tuple(lowered.modes), written.program
-    )
+    return [(name, half, half_of(value, half)) for half in (0, 1)]
 
 
-def elementwise_program(outputs: Iterable[tuple[str, int | None, Term]]) -> Program:
+def _without_whole_accumulator(name: str, half: int | None, value: Term) -> list[_Part]:
+    """Return an output of a gated epilogue, in halves if it has all of the product's columns."""
+    halves = halves_of_accumulator(value)
+    if None not in halves:
+        return [(name, half, value)]
+    if len(halves) > 1 or half is not None or name == RESULT:
+        raise ValueError(
+            f"`{name}` uses the whole of `{ACCUM}`, but this epilogue takes that in halves; "
+            "the whole can only be stored or reduced, as an extra output"
+        )
+    return [(name, half, half_of(value, half)) for half in (0, 1)]
+
+
+def elementwise_program(outputs: Iterable[_Part]) -> Program:
     """Return a kernel's program that stores each term in a named tensor, or in a half of it."""
-    builder = _Builder(is_gated=False)
+    builder = _Builder()
     for name, half, value in outputs:
-        builder.outputs.append(Output(name, builder.number(_without_composites(value)), half))
+        builder.add_output(name, half, _without_composites(value))
     return builder.program
 
 
@@ -112,34 +143,21 @@ def _without_composites(value: Term) -> Term:
 class _Builder:
     """Numbers terms so that equal ones become one node."""
 
-    def __init__(self, is_gated: bool) -> None:
-        self._is_gated = is_gated
+    def __init__(self) -> None:
         self._numbered: dict[Term, int] = {}
         self._nodes: dict[Node, int] = {}
         self.outputs: list[Output] = []
-        self.modes: list[tuple[str, tuple[int, ...] | None]] = []
+        self.modes: dict[str, tuple[int, ...] | None] = {}
 
     @property
     def program(self) -> Program:
         return Program(tuple(self._nodes), tuple(self.outputs))
 
-    def add_output(self, name: str, value: Term) -> None:
-        halves = halves_of_accumulator(value)
-        is_wide = self._is_gated and None in halves
+    def add_output(self, name: str, half: int | None, value: Term) -> None:
         reductions = [part for part in parts_of(value) if part.function in _REDUCTIONS]
-        if is_wide and (len(halves) > 1 or reductions or name == RESULT):
-            raise ValueError(
-                f"`{name}` uses the whole of `{ACCUM}`, but this epilogue takes that in halves; "
-                "the whole can only be stored, as an extra output"
-            )
-        if reductions:
-            self._add_reduction(name, value, reductions)
-        elif is_wide:
-            self.outputs += [Output(name, self.number(half_of(value, i)), i) for i in (0, 1)]
-        else:
-            self.outputs.append(Output(name, self.number(value)))
-
-    def _add_reduction(self, name: str, value: Term, reductions: list[Term]) -> None:
+        if not reductions:
+            self.outputs.append(Output(name, self.number(value), half))
+            return
         if name == RESULT or len(reductions) > 1:
             raise ValueError(
                 f"`{name}` needs the total of a reduction, which is known only after the GEMM; "
@@ -147,8 +165,8 @@ class _Builder:
             )
         (reduced,) = reductions
         reduction = Reduction(reduced.function, self.number(reduced.operands[0]))
-        self.outputs.append(Output(name, self.number(value), None, reduction))
-        self.modes.append((name, reduced.detail))
+        self.outputs.append(Output(name, self.number(value), half, reduction))
+        self.modes[name] = reduced.detail
 
     def number(self, value: Term) -> int:
         for part in parts_of(value):
