@@ -1,7 +1,12 @@
-"""Which tiles of a grouped GEMM a CTA computes. The groups' sizes are read on the device."""
+"""Which tiles of a grouped GEMM a CTA computes. The groups' sizes are read on the device.
+
+These schedulers number the clusters of tiles, group after group. Whole warps call their methods.
+"""
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Self
 
 from warploom import Int32, Int64, Uint32, cute, utils
@@ -9,9 +14,47 @@ from warploom import Int32, Int64, Uint32, cute, utils
 from .offsets import group_end
 from .tile_scheduler import Axis, Cluster, Grid, WorkTile, row_limit_of
 
+_LANES = 32
 
-class GroupedTileScheduler:
-    """A persistent scheduler over groups of the `m` rows. Each CTA reads the offsets once."""
+
+class NumberedTiles(ABC):
+    """A persistent scheduler. Of c clusters, cluster i takes the numbers i, i + c and so on."""
+
+    def __init__(self, cluster: Cluster, most_clusters: Int32 | Int64) -> None:
+        self.cluster, self._most_clusters = cluster, most_clusters
+
+    def grid(self, max_clusters: Int32) -> Grid:
+        """Return the grid, which has one cluster in x and y."""
+        return *self.cluster, self._most_clusters.minimum(max_clusters)
+
+    def start(self) -> Self:
+        """Go to this CTA's first tile."""
+        self.seek(cute.arch.block_idx()[2])
+        return self
+
+    def advance_to_next_work(self) -> None:
+        self.seek(self._index + cute.arch.grid_dim()[2])
+
+    def get_current_work(self) -> utils.WorkTileInfo:
+        x, y, _ = cute.arch.block_idx()
+        return self.work_of(x, y)
+
+    def seek(self, index: Int32) -> None:
+        """Go on to the cluster of tiles that has this number."""
+        self._index = index
+
+    @abstractmethod
+    def work_of(self, x: Int32, y: Int32) -> utils.WorkTileInfo:
+        """Return the present tile of the CTA at (x, y) in the cluster."""
+
+
+class GroupedTileScheduler(NumberedTiles):
+    """A scheduler over groups of the `m` rows, which end at `offsets`.
+
+    If `is_masked`, each group is a batch of `m` rows, and `offsets` counts those that are in use.
+    The CTAs of a cluster divide a group's last rows evenly, in multiples of `row_step` if it is
+    given. A warp looks at 32 groups at a time, one in each lane.
+    """
 
     def __init__(
         self,
@@ -23,49 +66,133 @@ class GroupedTileScheduler:
         *,
         cluster: Cluster,
         swizzle_size: int,
+        is_masked: bool = False,
+        row_step: int | None = None,
     ) -> None:
         self._m, self._tile_m, self._columns, self._offsets = m, tile_m, columns, offsets
-        self._k_tiles, self._cluster, self._swizzle_size = k_tiles, cluster, swizzle_size
-        self._cluster_rows = tile_m * cluster[0]
-        self._n_clusters = cute.ceil_div(columns.count, cluster[1])
-
-    def grid(self, max_clusters: Int32) -> Grid:
-        """Return the grid. Each group may leave one row of clusters partly empty."""
-        most_m_clusters = cute.ceil_div(self._m, self._cluster_rows) + cute.size(self._offsets)
-        return *self._cluster, (Int64(most_m_clusters) * self._n_clusters).minimum(max_clusters)
+        self._k_tiles, self._swizzle_size, self._is_masked = k_tiles, swizzle_size, is_masked
+        self._cluster_rows, self._row_step = tile_m * cluster[0], min(row_step or tile_m, tile_m)
+        self._n_clusters = Int32(cute.ceil_div(columns.count, cluster[1]))
+        self._strip = cute.FastDivmodDivisor((self._n_clusters * swizzle_size).maximum(1))
+        m_clusters, groups = Int64(cute.ceil_div(m, self._cluster_rows)), cute.size(offsets)
+        # Each group of rows may leave one row of clusters partly empty.
+        m_clusters = m_clusters * groups if is_masked else m_clusters + groups
+        super().__init__(cluster, m_clusters * self._n_clusters)
 
     def start(self) -> Self:
         """Go to this CTA's first tile."""
-        self._index = cute.arch.block_idx()[2]  # Counted from the present group's first tile.
-        self._group, self._first_row, self._end_row, self._m_clusters = map(Int32, (-1, 0, 0, 0))
-        self._find_group()
-        return self
-
-    def advance_to_next_work(self) -> None:
-        self._index += cute.arch.grid_dim()[2]
-        self._find_group()
+        self._first_group = Int32(-_LANES)
+        # Those of this lane's group: its rows, and the number of the first cluster after it.
+        self._first_row, self._end_row, self._end_index = Int32(0), Int32(0), Int32(0)
+        return super().start()
 
     @cute.jit
-    def _find_group(self) -> None:
-        while self._index >= self._clusters() and self._group + 1 < cute.size(self._offsets):
-            self._index -= self._clusters()
-            self._group += 1
-            self._first_row = self._end_row
-            self._end_row = group_end(self._offsets, self._group, self._first_row, self._m)
-            self._m_clusters = cute.ceil_div(self._end_row - self._first_row, self._cluster_rows)
+    def seek(self, index: Int32) -> None:
+        self._index, groups = index, cute.size(self._offsets)
+        while index >= _last(self._end_index) and self._first_group + _LANES < groups:
+            self._read_next_groups()
 
-    def _clusters(self) -> Int32:
-        """Return how many clusters cover the present group."""
-        return self._m_clusters * self._n_clusters
+    @cute.jit
+    def _read_next_groups(self) -> None:
+        self._first_group += _LANES
+        lane, end = cute.arch.lane_idx(), Int32(0)
+        if self._first_group + lane < cute.size(self._offsets):
+            end = group_end(self._offsets, self._first_group + lane, Int32(0), self._m)
+        if not self._is_masked:
+            before = _last(self._end_row)
+            end = _scan(end, Int32.maximum).maximum(before)
+            self._first_row = cute.where(lane == 0, before, cute.arch.shuffle_sync_up(end, 1))
+        self._end_row = end
+        clusters = self._m_clusters(end - self._first_row) * self._n_clusters
+        self._end_index = _last(self._end_index) + _scan(clusters, Int32.__add__)
 
-    def get_current_work(self) -> utils.WorkTileInfo:
-        (cluster_m, cluster_n), (x, y, _) = self._cluster, cute.arch.block_idx()
+    def _m_clusters(self, rows: Int32) -> Int32:
+        return Int32(cute.ceil_div(Uint32(rows), self._cluster_rows))
+
+    def work_of(self, x: Int32, y: Int32) -> utils.WorkTileInfo:
+        passed = Int32(cute.arch.popc(cute.arch.vote_ballot_sync(self._end_index <= self._index)))
+        end_index, end_row = (
+            cute.arch.shuffle_sync(each, passed) for each in (self._end_index, self._end_row)
+        )
+        first_row = 0 if self._is_masked else cute.arch.shuffle_sync(self._first_row, passed)
+        m_clusters = self._m_clusters(end_row - first_row)
+        index = self._index - end_index + m_clusters * self._n_clusters
+        m_idx, n_idx = self._in_strips(index, m_clusters)
+        row, row_limit = self._rows_of(x, first_row + m_idx * self._cluster_rows, end_row)
+        column, column_end = self._columns.span(n_idx * self.cluster[1] + y)
+        group = self._first_group + passed
+        tile = WorkTile(row, column, group, row_limit, column_end, k_count=self._k_tiles)
+        return utils.WorkTileInfo(tile, passed < _LANES)
+
+    def _in_strips(self, index: Int32, m_clusters: Int32) -> tuple[Int32, Int32]:
+        """The last strip takes what is left too, since a thin one would read all of B again."""
         size = self._swizzle_size
-        strip, inside = divmod(Uint32(self._index), self._n_clusters * size)
-        height = (self._m_clusters - Int32(strip) * size).minimum(size).maximum(1)
-        n_idx, m_idx = map(Int32, divmod(inside, height))
-        row = self._first_row + ((Int32(strip) * size + m_idx) * cluster_m + x) * self._tile_m
-        column, column_end = self._columns.span(n_idx * cluster_n + y)
-        row_limit = row_limit_of(row, self._end_row, self._tile_m)
-        tile = WorkTile(row, column, self._group, row_limit, column_end, k_count=self._k_tiles)
-        return utils.WorkTileInfo(tile, self._index < self._clusters())
+        last = (m_clusters // size - 1).maximum(0)
+        strip = (index // self._strip).minimum(last)
+        height = cute.where(strip == last, m_clusters - strip * size, size).maximum(1)
+        n_idx, m_idx = divmod(Uint32(index - strip * self._strip.divisor), Uint32(height))
+        return strip * size + Int32(m_idx), Int32(n_idx)
+
+    def _rows_of(self, x: Int32, first: Int32, end: Int32) -> tuple[Int32, Int32]:
+        """Return a CTA's first row and its limit, given its cluster's first row."""
+        tile_m, step, ctas = self._tile_m, self._row_step, self.cluster[0]
+        if ctas == 1 or step == tile_m:
+            row = first + x * tile_m
+            return row, row_limit_of(row, end, tile_m)
+        share = Int32(cute.ceil_div(Uint32(end - first), step * ctas) * step).minimum(tile_m)
+        row = first + x * share
+        return row, (row + share).minimum(end)
+
+
+class KGroupedTileScheduler(NumberedTiles):
+    """A scheduler over groups of the `k` elements along K, which end at `offsets`.
+
+    A group's last K tile ends where the group does, so its first may begin before it, by the
+    tile's `k_padding`. An empty group has one K tile, all padding.
+    """
+
+    def __init__(
+        self,
+        rows: Axis,
+        columns: Axis,
+        offsets: cute.Tensor,
+        k: Int32,
+        tile_k: int,
+        *,
+        cluster: Cluster,
+        swizzle_size: int,
+        raster_along_m: bool = False,
+    ) -> None:
+        self._rows, self._columns, self._offsets = rows, columns, offsets
+        self._k, self._tile_k = k, tile_k
+        counts = rows.count, columns.count, cute.size(offsets)
+        self._params = utils.PersistentTileSchedulerParams(
+            counts, (*cluster, 1), swizzle_size, raster_along_m
+        )
+        super().__init__(cluster, Int32(self._params.num_clusters))
+
+    def work_of(self, x: Int32, y: Int32) -> utils.WorkTileInfo:
+        m_idx, n_idx, group = self._params.cluster_coord(self._index)
+        row, row_end = self._rows.span(m_idx * self.cluster[0] + x)
+        column, column_end = self._columns.span(n_idx * self.cluster[1] + y)
+        group = group.minimum(cute.size(self._offsets) - 1)
+        start = group_end(self._offsets, (group - 1).maximum(0), Int32(0), self._k)
+        start = cute.where(group > 0, start, 0)
+        length = group_end(self._offsets, group, start, self._k) - start
+        count = Int32(cute.ceil_div(Uint32(length), self._tile_k)).maximum(1)
+        tile = WorkTile(row, column, group, row_limit_of(row, row_end, self._rows.tile), column_end)
+        tile = tile._replace(k_count=count, k_start=start, k_padding=count * self._tile_k - length)
+        return utils.WorkTileInfo(tile, self._index < self._params.num_clusters)
+
+
+def _last(value: Int32) -> Int32:
+    """Return the last lane's value."""
+    return Int32(cute.arch.shuffle_sync(value, _LANES - 1))
+
+
+def _scan(value: Int32, combine: Callable[[Int32, Int32], Int32]) -> Int32:
+    """Combine each lane's value with those of the lanes before it. Zero changes nothing."""
+    for distance in (1, 2, 4, 8, 16):
+        before = cute.arch.shuffle_sync_up(value, distance)
+        value = combine(value, cute.where(cute.arch.lane_idx() >= distance, before, 0))
+    return value

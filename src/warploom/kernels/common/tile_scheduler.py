@@ -38,6 +38,8 @@ class WorkTile(NamedTuple):
     split: Int32 = Int32(0)  # Which part of a split K this is.
     k_first: Int32 = Int32(0)  # The first K tile.
     k_count: Int32 = Int32(0)  # The number of K tiles.
+    k_start: Int32 = Int32(0)  # The first element of a group along K.
+    k_padding: Int32 = Int32(0)  # The zeros that K tile 0 has before that element.
 
 
 class Axis:

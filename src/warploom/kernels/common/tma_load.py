@@ -12,7 +12,7 @@ from warploom.utils import hopper_helpers
 
 from .convolution import Convolution
 from .tensors import batch_of
-from .tile_scheduler import Cluster
+from .tile_scheduler import Cluster, WorkTile
 
 _EVICT_NORMAL, _EVICT_FIRST = 0x1000 << 48, 0x12F0 << 48  # L2 policies, as TMA takes them.
 _CACHED_BYTES = 24 << 20  # About the most that L2 keeps, since both its halves may hold a line.
@@ -102,6 +102,9 @@ class TmaLoader:
         self._cta_coord = self._cluster.get_flat_coord(cute.arch.block_idx_in_cluster())
         self.smem = joined_stages(slots, self._slots)
 
+    def begin(self, tile: WorkTile) -> None:
+        """Do nothing: `load` is told all that it needs."""
+
     def load(self, row: Int32, k: Int32, batch: Int32, stage: Int32, barrier: cute.Pointer) -> None:
         """Start the copy of the tile at `row`, counted at `barrier`. A whole warp calls this."""
         mask = None
@@ -140,6 +143,25 @@ class TmaLoader:
 
     def _matrix(self, batch: Int32) -> cute.Tensor:
         return self._source[None, None, batch_of(self._source, batch)]
+
+
+class KGroupedLoader(TmaLoader):
+    """Loads one group along K of an operand (rows, K, 1), with zeros for the tile's `k_padding`.
+
+    The tensor map's last mode has the stride of K, and its coordinate is where the group starts.
+    So the padding is at negative coordinates along K, where TMA fills with zeros.
+    """
+
+    def _make_atom(self, operand: cute.Tensor, slot: cute.ComposedLayout) -> cpasync.TmaInfo:
+        layout = cute.select(operand.layout, [0, 1, 1])
+        return super()._make_atom(cute.make_tensor(operand.iterator, layout), slot)
+
+    def begin(self, tile: WorkTile) -> None:
+        """Turn to a tile's group."""
+        self._start, self._padding = tile.k_start, tile.k_padding
+
+    def _matrix(self, batch: Int32) -> cute.Tensor:
+        return cute.domain_offset((0, -self._padding), self._source[None, None, self._start])
 
 
 class _ChannelsLastLoader(TmaLoader):

@@ -73,6 +73,9 @@ class Loader(Protocol):
     def prefetch_to_l2(self, row: Int32, k: Int32, batch: Int32) -> None:
         """Start to bring into L2 what `load` will read. A whole warp calls this."""
 
+    def begin(self, tile: WorkTile) -> None:
+        """Get ready for a tile's first stage. Groups along K and gathers need this."""
+
     def load(self, row: Int32, k: Int32, batch: Int32, stage: Int32, barrier: cute.Pointer) -> None:
         """Start the copy of K tile `k` from `row` on, counted at `barrier`. A warp calls this."""
 
@@ -86,8 +89,8 @@ class Mainloop(Protocol):
     def start(self, row_block: Index) -> None:
         """Take the warpgroup's rows of each tile, and allocate `acc`."""
 
-    def begin(self) -> None:
-        """Get ready for a tile's first stage."""
+    def begin(self, tile: WorkTile | None = None) -> None:
+        """Get ready for a tile's first stage. Given the tile, it may skip what no group has."""
 
     def multiply(self, stage: Int32, is_first: Boolean) -> None:
         """Add the product of a stage to `acc`."""

@@ -29,6 +29,7 @@ from .config import Sm90Config
 from .configs import CONFIGS
 from .cost import CostModel, promotes_fp8
 from .cost_table import best_index
+from .grouped_heuristic import GROUPED_CONFIGS, grouped_time, groups_refusal, has_groups
 from .kernel import Sm90Gemm
 
 _MAX_WORKSPACE_BYTES = 64 << 20
@@ -49,15 +50,22 @@ def _image_layouts(name: str, dtype: type[Numeric]) -> list[TensorKind]:
 
 
 _LAYOUTS = TmaLayouts(transposed_widths=(16,))
+_TRANSPOSED_DTYPES = {ab: acc for ab, acc in TENSOR_CORE_DTYPES.items() if ab[0].width == 16}
 DENSE = KindSpace("dense", TENSOR_CORE_DTYPES, _LAYOUTS.dense)
-GROUPED = KindSpace("grouped", TENSOR_CORE_DTYPES, _LAYOUTS.grouped)
+GROUPED = KindSpace(
+    "grouped", TENSOR_CORE_DTYPES, _LAYOUTS.grouped, gathered_layouts=_LAYOUTS.gathered_rows
+)
+K_GROUPED = KindSpace(
+    "k_grouped", _TRANSPOSED_DTYPES, _LAYOUTS.k_grouped, gathered_layouts=_LAYOUTS.gathered_k
+)
+MASKED = KindSpace("masked", TENSOR_CORE_DTYPES, _LAYOUTS.dense)
 CONVOLUTION = KindSpace("convolution", TENSOR_CORE_DTYPES, _image_layouts, unscaled)
 
 
 class Sm90(Architecture[Sm90Config]):
     """Dense, scaled and grouped GEMMs and convolutions, ranked by a fitted cost model."""
 
-    name, spaces = "sm90", (DENSE, GROUPED, CONVOLUTION)
+    name, spaces = "sm90", (DENSE, GROUPED, K_GROUPED, MASKED, CONVOLUTION)
 
     def runs_on(self, kind: GemmKind, target: Target) -> bool:
         return target == SM_90A
@@ -67,6 +75,9 @@ class Sm90(Architecture[Sm90Config]):
 
         All that doesn't depend on M is computed once, for each other size and each device.
         """
+        if has_groups(problem.kind):
+            yield from _rank_grouped(problem, device)
+            return
         for ranking in _rankings(problem._replace(m=0), device):
             yield from ranking.best_first(problem.m)
 
@@ -102,6 +113,8 @@ class Sm90(Architecture[Sm90Config]):
 
     def _configs(self, kind: GemmKind) -> Sequence[Sm90Config]:
         shipped = CONFIGS + _fast_configs() if _has_fast_configs(kind) else CONFIGS
+        if has_groups(kind):
+            shipped = tuple(dict.fromkeys(_grouped_configs(_has_fast_configs(kind)) + shipped))
         return [config for config in shipped if _kind_refusal(kind, config) is None]
 
     def _refusal(self, kind: GemmKind, problem: GemmProblem, config: Sm90Config) -> str | None:
@@ -136,6 +149,36 @@ def _fast_configs() -> tuple[Sm90Config, ...]:
     return tuple(replace(config, fast_accumulation=True) for config in CONFIGS)
 
 
+@cache
+def _grouped_configs(allows_fast: bool) -> tuple[Sm90Config, ...]:
+    fast = (replace(config, fast_accumulation=True) for config in GROUPED_CONFIGS)
+    return (*fast, *GROUPED_CONFIGS) if allows_fast else GROUPED_CONFIGS
+
+
+def _rank_grouped(problem: GemmProblem, device: Device) -> Iterator[Sm90Config]:
+    """The configs that are made for groups come first, and then those of dense GEMMs."""
+    kind = SM90.specialize(problem.kind)
+    if kind is None or _operands_refusal(kind, problem):
+        return
+    problem, sms = problem._replace(kind=kind), min(device.sm_count, problem.max_sms or 1 << 30)
+    allows_fast = problem.fast_accumulation and _has_fast_configs(kind)
+    own = _grouped_configs(allows_fast)
+
+    def ranked(configs: tuple[Sm90Config, ...]) -> list[Sm90Config]:
+        usable = [
+            config
+            for config in _suitable(kind, configs)
+            if config.cluster_size <= sms and _size_refusal(kind, problem, config) is None
+        ]
+        return sorted(
+            usable, key=lambda x: (not x.fast_accumulation, grouped_time(problem, x, sms))
+        )
+
+    yield from ranked(own)
+    others = ranked(CONFIGS + _fast_configs() if allows_fast else CONFIGS)
+    yield from (config for config in others if config not in own)
+
+
 def _kind_refusal(kind: GemmKind, config: Sm90Config) -> str | None:
     """Return why a config computes no problem of a kind, if it doesn't."""
     has_block_scales, is_gated = kind.has_block_scales, kind.is_gated
@@ -145,12 +188,12 @@ def _kind_refusal(kind: GemmKind, config: Sm90Config) -> str | None:
         return "an integer WGMMA of over 32 columns has a multiple of 16"
     if has_block_scales and (config.tile_n % 16 or config.warpgroups == 3):
         return "block scales need two consumer warpgroups and a multiple of 16 columns"
-    if kind.is_grouped and (config.split_k > 1 or config.cluster_size > 2):
-        return "a grouped GEMM takes neither split-K nor a cluster of more than two CTAs"
+    if has_groups(kind) and (refusal := groups_refusal(kind, config)):
+        return refusal
     if is_gated and config.tile_n % 32:
         return "a gated epilogue needs a multiple of 32 columns"
-    if config.swap_ab and (has_block_scales or is_gated or kind.is_grouped or kind.convolution):
-        return "block scales, gates, groups and images can't be swapped"
+    if config.swap_ab and (has_block_scales or is_gated or kind.convolution):
+        return "block scales, gates and images can't be swapped"
     if config.swap_ab and kind.epilogue and not kind.epilogue.program.is_elementwise:
         return "an epilogue with halves or a reduction can't be swapped"
     if config.tile_n % 16 and (kind.a if config.swap_ab else kind.b).major != "k":
@@ -201,7 +244,8 @@ def fits_registers(kind: GemmKind, config: Sm90Config) -> bool:
     tensors = [x for _, x in operands if x is not None and x.strides[:2] != (0, 0)]
     held = sum(dtype_named(tensor.dtype).bytes for tensor in tensors)
     held += sum(Float32.bytes for x in (kind.a_scale, kind.b_scale) if x and x.block == PER_ROW)
-    held *= _GROUPED_WEIGHT if kind.is_grouped else _SWAPPED_WEIGHT if config.swap_ab else 1
+    ends_anywhere = kind.form in ("grouped", "masked")
+    held *= _GROUPED_WEIGHT if ends_anywhere else _SWAPPED_WEIGHT if config.swap_ab else 1
     if kind.epilogue or kind.a.element_type.width == 8:  # Those mostly come with scales.
         held = max(held, 1)
     return config.spare_registers >= min(_REGISTERS_PER_BYTE * held, _MANY_SPARE)

@@ -1,7 +1,7 @@
 """The Hopper GEMM, from its launch to its schedule.
 
-Warp 0 is the producer, and loads stages by TMA. Two or three consumer warpgroups run the mainloop
-and the epilogue. `parts.py` chooses what each of those is.
+Warp 0 is the producer, and loads stages by TMA; its whole warpgroup gathers. Two or three consumer
+warpgroups run the mainloop and the epilogue. `parts.py` chooses what each of those is.
 """
 
 from __future__ import annotations
@@ -29,12 +29,13 @@ from .parts import GemmParts
 
 _FIRST_CONSUMER_WARP = 4
 _PREFETCHED_STAGES = 8
+_GATHER_BARRIER = 8
 
 
 class Sm90Gemm:
     """A `Gemm` for sm_90a. L may be left out.
 
-    A and B have a mode of stride 1, which is K unless they have 16 bits, and always in a grouped A.
+    A and B have a mode of stride 1, which is K unless they have 16 bits, and never a grouped mode.
     Their addresses and other strides are multiples of 16 bytes, and K is at least 1. C may have
     any layout, and is stored fastest if it is aligned like them.
     """
@@ -73,15 +74,13 @@ class Sm90Gemm:
             a, b, c = (cute.append_ones(matrix, 3) for matrix in (a, b, c))
         groups = groups_of(offsets, groups)
         offsets = groups.offsets
-        if not groups._replace(offsets=None).is_dense:
-            raise ValueError("Sm90Gemm takes only groups of rows, which are not gathered")
         check_operands(a, b, c, scales, groups, fusion, convolution)
         if config.swap_ab:
-            if offsets is not None or convolution or varies_along_k(scales):
+            if not groups.is_dense or convolution or varies_along_k(scales):
                 raise ValueError("groups, images and block scales can't be swapped")
             a, b, c = b, a, transposed(c)
             scales, fusion = scales and scales[::-1], fusion and fusion.transposed()
-        operands = a, b, c, scales, offsets, fusion, workspace, convolution
+        operands = a, b, c, scales, groups, fusion, workspace, convolution
         parts = self._parts_type(config, *operands, self._split_k)
         assert parts.k_tiles >= self._split_k, "K must give each split at least one element"
         if fusion is not None and fusion.is_gated and config.split_k == 1:
@@ -159,14 +158,18 @@ class GemmTask(ts.Task):
 
 
 @ts.schedule
-def load(tiles: Recorded, operands: Recorded) -> None:
-    """The producer's schedule."""
+def load(tiles: Recorded, operands: Recorded, result: Recorded | None) -> None:
+    """The producer's schedule. Given the `result`, it does the work of idle warps too."""
     with ts.work_tile_loop(tiles):
+        operands.begin_tile()
         with ts.domain_loop(GemmTask.k_tiles, min_iters=1):
             operands.acquire()
             operands.load()
             operands.commit()
         next_tile(tiles)
+    if result:
+        operands.finish_gathers()
+        result.zero_ungrouped_rows()
 
 
 @ts.schedule
@@ -204,14 +207,28 @@ def multiply(
     result.finish()
 
 
+@cute.jit
 def load_stage(
     parts: GemmParts, tile: WorkTile, k: Int32, stage: Int32, barrier: cute.Pointer
 ) -> None:
-    """Start to fill a stage with K tile number `k` of a work tile. A whole warp calls this."""
-    if parts.block_scales:  # They come first, so that the stage can't be full without them.
-        parts.block_scales.load(tile, tile.k_first + k, stage, barrier)
-    parts.a.load(tile.row, tile.k_first + k, tile.batch, stage, barrier)
-    parts.b.load(tile.column, tile.k_first + k, tile.batch, stage, barrier)
+    """Start to fill a stage with K tile number `k` of a work tile. The producer warps call this.
+
+    The copies by TMA come last, so that the stage can't be full without the others.
+    """
+    k += tile.k_first
+    loaders = (parts.a, tile.row), (parts.b, tile.column)
+    for loader, row in loaders:
+        if not loader.stage_bytes:
+            loader.load(row, k, tile.batch, stage, barrier)
+    if parts.groups.is_gathered and parts.stage_bytes:
+        cute.arch.cp_async_mbarrier_arrive(barrier)
+        cute.arch.barrier(barrier_id=_GATHER_BARRIER, number_of_threads=32 * parts.loader_warps)
+    if parts.loader_warps == 1 or cute.arch.make_warp_uniform(cute.arch.warp_idx()) == 0:
+        if parts.block_scales:
+            parts.block_scales.load(tile, k, stage, barrier)
+        for loader, row in loaders:
+            if loader.stage_bytes:
+                loader.load(row, k, tile.batch, stage, barrier)
 
 
 def row_block(config: Sm90Config, warp: Int32) -> Index:
@@ -225,10 +242,19 @@ class Operands(StagedOperands):
 
     parts: GemmParts
 
+    @ts.producer_work(work_attrs=ts.WorkAttr.AUXILIARY)
+    def begin_tile(self, info: ts.StageInfo) -> None:
+        for loader in (self.parts.a, self.parts.b):
+            loader.begin(info.work_tile.tile_idx)
+
     @ts.producer_work
     def load(self, info: ts.StageInfo) -> None:
         tile = info.work_tile.tile_idx
         load_stage(self.parts, tile, info.loop_offset, info.stage_idx, info.barrier)
+
+    @ts.producer_work(work_attrs=ts.WorkAttr.AUXILIARY)
+    def finish_gathers(self, info: ts.StageInfo) -> None:
+        cute.arch.cp_async_wait_all()
 
 
 @dataclass(kw_only=True)
@@ -244,7 +270,7 @@ class Result(ts.MemoryResource):
 
     @ts.producer_work
     def begin_tile(self, info: ts.StageInfo) -> None:
-        self.parts.mainloop.begin()
+        self.parts.mainloop.begin(info.work_tile.tile_idx)
 
     @ts.producer_work
     def multiply(self, info: ts.StageInfo, stage: Int32) -> None:
@@ -270,9 +296,40 @@ class Result(ts.MemoryResource):
 
     @ts.producer_work(work_attrs=ts.WorkAttr.AUXILIARY)
     def zero_ungrouped_rows(self, info: ts.StageInfo) -> None:
-        parts, thread = self.parts, cute.arch.thread_idx()[0] - 32
+        parts = self.parts
+        threads = WARPGROUP_THREADS - 32 * parts.loader_warps or WARPGROUP_THREADS
+        thread = WARPGROUP_THREADS - 1 - cute.arch.thread_idx()[0]
         if parts.offsets is not None:
-            zero_ungrouped_rows(parts.result[None, None, 0], parts.offsets, thread, threads=96)
+            zero_ungrouped_rows(parts.result[None, None, 0], parts.offsets, thread, threads)
+
+
+def _stages(parts: GemmParts, consumer_warps: int) -> ts.PipelineConfig:
+    """Return the pipeline of the operands."""
+    cluster, holds = (1, *parts.config.cluster), parts.mainloop.mmas_in_flight > 0
+    if not parts.stage_bytes:  # Both are gathered.
+        producers, consumers = (
+            CooperativeGroup(Agent.Thread, 32 * x) for x in (parts.loader_warps, consumer_warps)
+        )
+        return ts.PipelineConfig.create_async_async_pipeline_cfg(
+            parts.stages,
+            producers,
+            consumers,
+            cluster,
+            producer_op=pipeline.PipelineOp.AsyncLoad,
+            advance_on_wait=holds,
+        )
+    signals = ts.SignalingThreads
+    return ts.PipelineConfig.create_tma_async_pipeline_cfg(
+        parts.stages,
+        parts.stage_bytes,
+        CooperativeGroup(Agent.Thread),
+        CooperativeGroup(Agent.Warp, consumer_warps),
+        cluster,
+        advance_on_wait=holds,
+        producer_signaling_threads=signals.TaskWarpLeader
+        if parts.loader_warps > 1
+        else signals.All,
+    )
 
 
 def _tasks(parts: GemmParts, warp: Int32) -> ts.TaskManager:
@@ -281,14 +338,7 @@ def _tasks(parts: GemmParts, warp: Int32) -> ts.TaskManager:
     cluster, consumers = (1, *config.cluster), 2 if config.ping_pong else 1
     consumer_warps = 4 * config.warpgroups // consumers
     consumer_group = CooperativeGroup(Agent.Warp, consumer_warps)
-    stages = ts.PipelineConfig.create_tma_async_pipeline_cfg(
-        parts.stages,
-        parts.stage_bytes,
-        CooperativeGroup(Agent.Thread),
-        consumer_group,
-        cluster,
-        advance_on_wait=mmas_in_flight > 0,
-    )
+    stages = _stages(parts, consumer_warps)
     tiles = work_queue(parts.scheduler)
     operands = Operands(name="operands", pipeline_config=stages, parts=parts)
     result = Result(name="result", parts=parts, warp=warp)
@@ -303,10 +353,16 @@ def _tasks(parts: GemmParts, warp: Int32) -> ts.TaskManager:
         graph[order] = [order]
 
     few, many = parts.registers
-    tasks = [
-        GemmTask([tiles], [operands], 0, 1, schedule=load(tiles, operands), num_registers=few),
-        ts.Task([tiles], [result], 1, 3, schedule=zero_fill(tiles, result), num_registers=few),
-    ]
+    tasks: list[ts.Task]
+    if parts.loader_warps == 1:
+        loading, zeroing = load(tiles, operands, None), zero_fill(tiles, result)
+        tasks = [
+            GemmTask([tiles], [operands], 0, 1, schedule=loading, num_registers=few),
+            ts.Task([tiles], [result], 1, 3, schedule=zeroing, num_registers=few),
+        ]
+    else:
+        loading = load(tiles, operands, result)
+        tasks = [GemmTask([tiles], [operands, result], 0, 4, schedule=loading, num_registers=few)]
     for index in range(consumers):
         reads: list[ts.MemoryResource] = [tiles, operands]
         writes: list[ts.MemoryResource] = [result]

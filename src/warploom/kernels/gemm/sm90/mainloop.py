@@ -9,6 +9,7 @@ from warploom.utils import hopper_helpers
 from ...common.fragments import WARP_ROWS, WARPGROUP_ROWS, outer_product, own_rows
 from ...common.scales import BLOCK_K
 from ...common.tensors import Index
+from ...common.tile_scheduler import WorkTile
 from ..interfaces import Loader
 from .block_scales import BlockScaleLoader
 
@@ -48,7 +49,7 @@ class WgmmaMainloop:
         acc = self._mma.make_fragment_C(shape)  # The generated code takes the name from here.
         return acc
 
-    def begin(self) -> None:
+    def begin(self, tile: WorkTile | None = None) -> None:
         """Do nothing: a tile's first WGMMA overwrites `acc`."""
 
     def multiply(self, stage: Int32, is_first: Boolean) -> None:
@@ -84,7 +85,7 @@ class PromotingMainloop(WgmmaMainloop):
             raise TypeError(f"block scales are for 8-bit operands, not {a.dtype}")
         self._scales = scales
 
-    def begin(self) -> None:
+    def begin(self, tile: WorkTile | None = None) -> None:
         """Zero `acc`."""
         self.acc.fill(0)
 

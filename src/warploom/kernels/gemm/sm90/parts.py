@@ -9,7 +9,8 @@ from ...common.epilogue.epilogue import SubtileEpilogue
 from ...common.epilogue.op import EpilogueOp, gate_offsets_of
 from ...common.epilogue.split_k import SplitKEpilogue
 from ...common.fragments import GROUP_COLUMNS
-from ...common.grouped_scheduler import GroupedTileScheduler
+from ...common.gather_load import GATHER_WARPS
+from ...common.groups import Groups
 from ...common.scales import Scales, varies_along_k
 from ...common.tensors import CHUNK_BYTES, SWIZZLE_BYTES, Index, is_fp8, tile_k_of
 from ...common.tile_scheduler import Axis, DenseTileScheduler
@@ -18,6 +19,7 @@ from ...fusion import Fusion
 from ..interfaces import Epilogue, Loader, Mainloop, TileScheduler
 from .block_scales import BlockScaleLoader
 from .config import FEW_ACC_REGS, MAX_STAGES, Sm90Config
+from .grouped_parts import grouped_loaders, grouped_mainloop, grouped_scheduler
 from .mainloop import PromotingMainloop, WgmmaMainloop
 
 _BARRIER_BYTES = 512
@@ -42,14 +44,15 @@ class GemmParts:
         b: cute.Tensor,
         c: cute.Tensor,
         scales: Scales | None,
-        offsets: cute.Tensor | None,
+        groups: Groups,
         fusion: Fusion | None,
         workspace: cute.Tensor | None,
         convolution: Convolution | None,
         split_k: Index,
     ) -> None:
-        self.config, self.result, self.offsets = config, c, offsets
-        self.is_grouped = offsets is not None
+        self.config, self.result, self.offsets = config, c, groups.offsets
+        self.groups, self.is_grouped = groups, not groups.is_dense
+        self.loader_warps = GATHER_WARPS if groups.is_gathered else 1
         m, n, batches = c.shape
         gate_offsets, has_block_scales = gate_offsets_of(fusion, n), varies_along_k(scales)
         self.epilogue_op = EpilogueOp(gate_offsets, None if has_block_scales else scales, fusion)
@@ -77,32 +80,37 @@ class GemmParts:
                 c,
                 columns,
                 self.epilogue_op,
-                self.is_grouped,
+                self.is_grouped and groups.k_offsets is None,
                 warps=4 * config.warpgroups,
                 rows=config.rows,
                 spare_registers=0 if promotes else _registers_to_defer_in(config, fusion),
             )
 
         self.stages, self.buffers = _divide_smem(config, self.epilogue, self.block_scales)
-        self.a, self.b = _loaders(config, a, b, self.stages, len(gate_offsets) > 1, convolution)
+        is_gated = len(gate_offsets) > 1
+        self.a, self.b = _loaders(config, a, b, self.stages, is_gated, groups, convolution)
         self.stage_bytes = self.a.stage_bytes + self.b.stage_bytes
-        if self.is_grouped and not self.a.is_k_major:
-            raise ValueError("a group may start at any row, so a grouped A must be K-major")
         if not (self.is_grouped or convolution):
             # An operand is read once if one cluster spans the other.
             spans = n <= columns.tile * config.cluster_n, m <= config.tile_m * config.cluster_m
             for loader, is_spanned in zip((self.a, self.b), spans):
                 loader.evict_first_if(is_spanned & (batches == 1))
 
-        if not promotes:
-            self.mainloop = WgmmaMainloop(self.a, self.b, config.rows)
-        elif config.can_promote:
+        if promotes and not config.can_promote:
+            raise ValueError(f"{config} leaves no registers to promote FP8 accumulators in")
+        if self.is_grouped:
+            inputs = self.a, self.b, promotes, self.block_scales
+            self.mainloop = grouped_mainloop(config, groups, *inputs)
+        elif promotes:
             self.mainloop = PromotingMainloop(self.a, self.b, config.rows, self.block_scales)
         else:
-            raise ValueError(f"{config} leaves no registers to promote FP8 accumulators in")
+            self.mainloop = WgmmaMainloop(self.a, self.b, config.rows)
 
         self.k_tiles = Int32(self.a.k_tiles)
-        self.scheduler = _scheduler(config, c, columns, offsets, self.k_tiles, split_k)
+        if self.is_grouped:
+            self.scheduler = grouped_scheduler(config, groups, a, m, columns)
+        else:
+            self.scheduler = _scheduler(config, c, columns, self.k_tiles, split_k)
 
     @property
     def registers(self) -> tuple[int, int] | tuple[None, None]:
@@ -112,7 +120,7 @@ class GemmParts:
             return 32, 160
         if config.split_k > 1 and config.acc_regs <= FEW_ACC_REGS:
             return None, None  # Those left over let the second kernel wait on the same SM.
-        return (40, 232) if self.block_scales else (24, 240)
+        return (40, 232) if self.block_scales or self.is_grouped else (24, 240)
 
 
 def _registers_to_defer_in(config: Sm90Config, fusion: Fusion | None) -> int:
@@ -142,11 +150,14 @@ def _loaders(
     b: cute.Tensor,
     stages: int,
     is_gated: bool,
+    groups: Groups,
     convolution: Convolution | None,
 ) -> tuple[Loader, Loader]:
     shared = tile_k_of(a.element_type), stages, config.cluster[:2]
     of_a = Staging(config.tile_m, *shared, multicast_mode=1, min_rows=config.smem_rows)
     of_b = Staging(config.tile_n, *shared, multicast_mode=0, is_gated=is_gated)
+    if not groups.is_dense:
+        return grouped_loaders(groups, a, b, of_a, of_b)
     if convolution is None:
         return TmaLoader(a, of_a), TmaLoader(b, of_b)
     return Im2colLoader(a, of_a, convolution, b.shape[1:-1]), FilterLoader(b, of_b)
@@ -156,15 +167,10 @@ def _scheduler(
     config: Sm90Config,
     c: cute.Tensor,
     columns: Axis,
-    offsets: cute.Tensor | None,
     k_tiles: Int32,
     split_k: Index,
 ) -> TileScheduler:
     (m, _, batches), cluster, size = c.shape, config.cluster[:2], config.swizzle_size
-    if offsets is not None:
-        return GroupedTileScheduler(
-            m, config.tile_m, columns, offsets, k_tiles, cluster=cluster, swizzle_size=size
-        )
     return DenseTileScheduler(
         Axis(m, config.tile_m, shifts=True),
         columns,

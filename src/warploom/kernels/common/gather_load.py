@@ -1,0 +1,127 @@
+"""Loads the tiles of an operand that is gathered, by `cp.async`, into the stages that TMA would."""
+
+from __future__ import annotations
+
+from warploom import Boolean, Int32, Int64, Uint32, cute, utils
+from warploom.cute.nvgpu import cpasync
+from warploom.utils import hopper_helpers
+
+from .tensors import CHUNK_BYTES, SWIZZLE_BYTES
+from .tile_scheduler import WorkTile
+from .tma_load import Staging
+
+GATHER_WARPS = 4
+_LANES = 32
+_LANES_PER_LINE = SWIZZLE_BYTES // CHUNK_BYTES
+_LINES_PER_WARP = _LANES // _LANES_PER_LINE  # That one instruction copies.
+_LINES_PER_COPY = GATHER_WARPS * _LINES_PER_WARP
+
+
+class GatherLoader:
+    """Loads an operand (rows, K, 1), of which `indices` pick lines along the major mode.
+
+    The lines are rows if it is K-major, and otherwise elements along K, in groups along K. A line
+    is zeros if it is outside the tile's group or its index is bad. The four warps of a warpgroup
+    call `begin` and `load`, and then have a barrier wait for their copies.
+    """
+
+    smem: cute.Tensor
+    stage_bytes = 0  # No barrier counts them.
+
+    def __init__(self, operand: cute.Tensor, indices: cute.Tensor, staging: Staging) -> None:
+        self.dtype, self.order = operand.element_type, utils.LayoutEnum.from_tensor(operand)
+        self.is_k_major = self.order == utils.LayoutEnum.ROW_MAJOR
+        self.rows, self.tile_k = max(staging.rows, staging.min_rows), staging.tile_k
+        self.k_tiles = cute.ceil_div(operand.shape[1], self.tile_k)
+        self._operand, self._indices, self._is_gated = operand, indices, staging.is_gated
+        self._chunk = CHUNK_BYTES // self.dtype.bytes
+        self._mode = 0 if self.is_k_major else 1  # That of the lines' numbers.
+        sides = staging.rows, self.tile_k
+        self._lines, self._width = sides[self._mode], sides[1 - self._mode]
+        if self._lines % _LINES_PER_COPY or self._width * self.dtype.bytes % SWIZZLE_BYTES:
+            raise ValueError(
+                f"a gathered tile has a multiple of {_LINES_PER_COPY} lines, each a multiple of "
+                f"{SWIZZLE_BYTES} bytes, not {self._lines} of {self._width} elements"
+            )
+        self._layout = hopper_helpers.make_smem_layout_a(
+            self.order, (self.rows, None, self.tile_k), self.dtype, staging.stages
+        )
+
+    def evict_first_if(self, is_read_once: Boolean) -> None:
+        """Do nothing: indices may repeat."""
+
+    def prefetch_descriptor(self) -> None:
+        """Do nothing: there is no tensor map."""
+
+    def prefetch_to_l2(self, row: Int32, k: Int32, batch: Int32) -> None:
+        """Do nothing: the indices can't be read yet."""
+
+    def start(self, allocator: utils.SmemAllocator) -> None:
+        """Allocate `smem`, which is (rows, K, stage)."""
+        layout = self._layout
+        self.smem = allocator.allocate_tensor(self.dtype, layout.outer, 1024, layout.inner)
+
+    def begin(self, tile: WorkTile) -> None:
+        """Start to read the indices of a tile's first stage."""
+        if self.is_k_major:
+            self._first, self._bounds = tile.row, (tile.row, tile.row_limit)
+        else:
+            self._first = tile.k_start - tile.k_padding
+            self._bounds = tile.k_start, self._first + tile.k_count * self.tile_k
+        self._read_indices(self._first)
+
+    def _read_indices(self, first: Int32) -> None:
+        """Each lane reads the index of one of its warp's lines, or of several."""
+        lane, own = cute.arch.lane_idx(), self._lines // GATHER_WARPS
+        self._held = [
+            self._index_at(first + self._line(*divmod(lane % own + at, _LINES_PER_WARP)))
+            for at in range(0, own, _LANES)
+        ]
+
+    @cute.jit
+    def _index_at(self, position: Int32) -> Int32:
+        index, (start, end) = Int32(-1), self._bounds
+        if start <= position < end:
+            index = self._indices[position]
+        return index
+
+    def _line(self, copy: int | Int32, within: Int32) -> Int32:
+        """Return the number in the tile of one of the lines that a copy of this warp moves."""
+        warp = cute.arch.thread_idx()[0] // _LANES % GATHER_WARPS
+        return Int32(copy * _LINES_PER_COPY + warp * _LINES_PER_WARP + within)
+
+    def load(self, row: Int32, k: Int32, batch: Int32, stage: Int32, barrier: cute.Pointer) -> None:
+        """Start the copies of K tile `k`, from `row` on. A tile's stages are loaded in order."""
+        operand, mode = self._operand, self._mode
+        within, chunk = divmod(cute.arch.lane_idx(), _LANES_PER_LINE)
+        step = _LANES_PER_LINE * self._chunk
+        places = [at + chunk * self._chunk for at in range(0, self._width, step)]
+        positions = [self._position(place, row, k) for place in places]
+        for copy in range(self._lines // _LINES_PER_COPY):
+            held, lane = divmod(copy * _LINES_PER_WARP, _LANES)
+            index = Uint32(cute.arch.shuffle_sync(self._held[held], lane + within))
+            exists = index < Uint32(operand.shape[mode])
+            start = operand.iterator + Int64(index) * operand.stride[mode]
+            for place, position in zip(places, positions):
+                is_inside = exists & (position < operand.shape[1 - mode])
+                coord = self._line(copy, within), place
+                self._copy(start + position, (coord[mode], coord[1 - mode], stage), is_inside)
+        if not self.is_k_major:  # They arrive while this warp waits for the next stage.
+            self._read_indices(self._first + (k + 1) * self.tile_k)
+
+    def _position(self, place: Int32, row: Int32, k: Int32) -> Int32:
+        """Return where a place in a line of the tile is in a line of the operand."""
+        if self.is_k_major:
+            return k * self.tile_k + place
+        if not self._is_gated:
+            return row + place
+        half, place = divmod(place, self._width // 2)
+        return Int32(row + place + half * (self._operand.shape[0] // 2))
+
+    def _copy(self, source: cute.Pointer, coord: tuple[Int32, ...], is_inside: Boolean) -> None:
+        operation = cpasync.CopyG2SOp(cute.nvgpu.LoadCacheMode.GLOBAL)
+        atom = cute.make_copy_atom(operation, self.dtype, num_bits_per_copy=8 * CHUNK_BYTES)
+        source = cute.make_ptr(self.dtype, source, assumed_align=CHUNK_BYTES)
+        target = self.smem.iterator + cute.assume(self.smem.layout(coord), self._chunk)
+        ends = (cute.make_tensor(pointer, self._chunk) for pointer in (source, target))
+        cute.copy(atom, *ends, pred=cute.full(1, is_inside))  # type: ignore[arg-type]

@@ -1,0 +1,87 @@
+"""Chooses the parts of a Hopper GEMM that has groups, of any form, and gathers."""
+
+from __future__ import annotations
+
+from warploom import Int32, cute
+
+from ...common.fragments import WARPGROUP_ROWS
+from ...common.gather_load import GatherLoader
+from ...common.grouped_scheduler import GroupedTileScheduler, KGroupedTileScheduler, NumberedTiles
+from ...common.groups import Groups
+from ...common.tensors import tile_k_of
+from ...common.tile_scheduler import Axis
+from ...common.tma_load import KGroupedLoader, Staging, TmaLoader
+from ..interfaces import Loader, Mainloop
+from .block_scales import BlockScaleLoader
+from .config import Sm90Config
+from .grouped_mainloop import GroupedMainloop, GroupedPromotingMainloop, KGroupedMainloop
+from .mainloop import PromotingMainloop, WgmmaMainloop
+
+
+def grouped_loaders(
+    groups: Groups, a: cute.Tensor, b: cute.Tensor, of_a: Staging, of_b: Staging
+) -> tuple[Loader, Loader]:
+    """Return the loaders of A and of B."""
+    by_tma = TmaLoader if groups.k_offsets is None else KGroupedLoader
+
+    def loader(operand: cute.Tensor, indices: cute.Tensor | None, staging: Staging) -> Loader:
+        if indices is None:
+            return by_tma(operand, staging)
+        return GatherLoader(operand, indices, staging)
+
+    load_a, load_b = loader(a, groups.a_indices, of_a), loader(b, groups.b_indices, of_b)
+    if groups.offsets is not None and not load_a.is_k_major:
+        raise ValueError("a group may start at any row, so a grouped A must be K-major")
+    if groups.k_offsets is not None and (load_a.is_k_major or load_b.is_k_major):
+        raise ValueError("a group may start anywhere in K, so neither A nor B can be K-major")
+    return load_a, load_b
+
+
+def grouped_mainloop(
+    config: Sm90Config,
+    groups: Groups,
+    a: Loader,
+    b: Loader,
+    promotes: bool,
+    scales: BlockScaleLoader | None,
+) -> Mainloop:
+    """Return a warpgroup's mainloop."""
+    if groups.k_offsets is not None:
+        return KGroupedMainloop(a, b, config.rows)
+    can_skip = config.tile_m * config.cluster_m > WARPGROUP_ROWS
+    if promotes:
+        kind = GroupedPromotingMainloop if can_skip else PromotingMainloop
+        return kind(a, b, config.rows, scales)
+    return (GroupedMainloop if can_skip else WgmmaMainloop)(a, b, config.rows)
+
+
+def grouped_scheduler(
+    config: Sm90Config, groups: Groups, a: cute.Tensor, m: Int32, columns: Axis
+) -> NumberedTiles:
+    """Return the tile scheduler of a result of `m` rows."""
+    cluster, size = config.cluster[:2], config.swizzle_size
+    k, tile_k = Int32(groups.k_of(a)), tile_k_of(a.element_type)
+    if groups.k_offsets is not None:
+        return KGroupedTileScheduler(
+            Axis(m, config.tile_m, shifts=True),
+            columns,
+            groups.k_offsets,
+            k,
+            tile_k,
+            cluster=cluster,
+            swizzle_size=size,
+            raster_along_m=config.raster_along_m,
+        )
+    vector = groups.row_counts if groups.offsets is None else groups.offsets
+    assert vector is not None
+    return GroupedTileScheduler(
+        m,
+        config.tile_m,
+        columns,
+        vector,
+        Int32(cute.ceil_div(k, tile_k)),
+        cluster=cluster,
+        swizzle_size=size,
+        is_masked=groups.offsets is None,
+        row_step=WARPGROUP_ROWS,
+    )
