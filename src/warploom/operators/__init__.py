@@ -1,6 +1,6 @@
 """The Operator API: find, inspect, compile and run GEMMs, grouped, scaled and fused.
 
-`matmul`, `grouped_matmul` and `conv` do all of that in one line.
+`matmul`, `grouped_matmul`, `masked_matmul` and `conv` do all of that in one line.
 """
 
 from . import (
@@ -23,8 +23,11 @@ from .arch import ArchPortability, TargetSm
 from .arguments import (
     ConvolutionArguments,
     DenseTensor,
+    GatheredOperand,
     GemmArguments,
     GroupedGemmArguments,
+    KGroupedGemmArguments,
+    MaskedGemmArguments,
     Operand,
     PerformanceControls,
     RuntimeArguments,
@@ -35,7 +38,7 @@ from .arguments import (
 from .artifact import CompiledArtifact
 from .autotuning import TuningFileError, autotune, time_operators
 from .base import Operator
-from .calls import conv, grouped_matmul, matmul
+from .calls import conv, grouped_matmul, masked_matmul, matmul
 from .config import GlobalOptions
 from .dispatcher import KernelOperator, dispatch
 from .fusion import EpilogueArguments, Load, Store, Transport
@@ -49,12 +52,13 @@ from .workspace import AllocationRequirement, Workspace
 
 __all__ = [
     "AllocationRequirement", "ArchPortability", "CompiledArtifact", "ConvolutionArguments",
-    "CuTeDSLProvider", "DenseTensor", "EpilogueArguments", "GemmArguments", "GlobalOptions",
-    "GroupedGemmArguments", "KernelOperator", "Load", "Manifest", "NumericLike", "Operand",
-    "Operator", "OperatorMetadata", "PerformanceControls", "Provider", "RuntimeArguments",
-    "ScaleMode", "ScaleSwizzleMode", "ScaledOperand", "Status", "Store", "TargetSm", "TensorLike",
-    "Transport", "TuningFileError", "Workspace", "arch", "arguments", "artifact", "autotune",
-    "available_providers", "base", "config", "conv", "dispatch", "fusion", "get_operators",
-    "grouped_matmul", "manifest", "matmul", "metadata", "mma", "providers", "status",
-    "time_operators", "typing", "utils", "warmup", "workspace",
+    "CuTeDSLProvider", "DenseTensor", "EpilogueArguments", "GatheredOperand", "GemmArguments",
+    "GlobalOptions", "GroupedGemmArguments", "KGroupedGemmArguments", "KernelOperator", "Load",
+    "Manifest", "MaskedGemmArguments", "NumericLike", "Operand", "Operator", "OperatorMetadata",
+    "PerformanceControls", "Provider", "RuntimeArguments", "ScaleMode", "ScaleSwizzleMode",
+    "ScaledOperand", "Status", "Store", "TargetSm", "TensorLike", "Transport", "TuningFileError",
+    "Workspace", "arch", "arguments", "artifact", "autotune", "available_providers", "base",
+    "config", "conv", "dispatch", "fusion", "get_operators", "grouped_matmul", "manifest",
+    "masked_matmul", "matmul", "metadata", "mma", "providers", "status", "time_operators", "typing",
+    "utils", "warmup", "workspace",
 ]  # fmt: skip

@@ -9,13 +9,17 @@ from ..errors import hiding_library_frames
 from .arguments import (
     ConvolutionArguments,
     DenseTensor,
+    GatheredOperand,
     GemmArguments,
     GroupedGemmArguments,
+    KGroupedGemmArguments,
+    MaskedGemmArguments,
     PerformanceControls,
     ProductArguments,
     ScaledOperand,
 )
 from .arguments.convolution import Steps
+from .arguments.product import as_operand
 from .dispatcher.shortcuts import repeat, run
 from .fusion import Load, Store
 from .fusion.traced import TracedEpilogue
@@ -25,10 +29,10 @@ from .keywords import ABSENT, inputs_by_name_too, take_inputs
 from .recording import is_compiling, is_seen_by_torch
 from .typing import NumericLike
 
-__all__ = ["conv", "grouped_matmul", "matmul"]
+__all__ = ["conv", "grouped_matmul", "masked_matmul", "matmul"]
 
 _BARE = GemmCall(GemmArguments)
-_WRAPPERS = (ScaledOperand, DenseTensor, Load, Store)
+_WRAPPERS = (ScaledOperand, GatheredOperand, DenseTensor, Load, Store)
 
 
 @inputs_by_name_too
@@ -77,10 +81,48 @@ def grouped_matmul(
     """Return each group of the rows of `a`, (M, K), times its own matrix of `b`, (groups, K, N).
 
     `offsets` holds the end of each group as Int32, and stays on the device. The rows past the
-    last group are zero. All else is as for `matmul`.
+    last group are zero.
+
+    If `b` is a matrix, (K, N), the groups divide K, and the result is (groups, M, N): each group's
+    columns of `a` times its rows of `b`. An operand may be a `GatheredOperand`, in the mode that
+    the groups divide. All else is as for `matmul`.
     """
     inputs = take_inputs(epilogue_args, a=a, b=b, offsets=offsets)
-    return _call(GroupedGemmArguments, inputs, out, epilogue, epilogue_args, out_dtype, performance)
+    args_type = grouped_arguments_for(inputs[1])
+    return _call(args_type, inputs, out, epilogue, epilogue_args, out_dtype, performance)
+
+
+def grouped_arguments_for(b: Any) -> type[ProductArguments]:
+    """Return the class of a grouped product's arguments, which the rank of B decides."""
+    if isinstance(b, GatheredOperand):
+        return KGroupedGemmArguments
+    shape = b.shape if hasattr(b, "shape") else as_operand(b, "B").shape
+    return KGroupedGemmArguments if len(shape) == 2 else GroupedGemmArguments
+
+
+@inputs_by_name_too
+def masked_matmul(
+    a: Any = ABSENT,
+    b: Any = ABSENT,
+    counts: Any = ABSENT,
+    /,
+    out: Any = None,
+    epilogue: Epilogue | None = None,
+    *,
+    expected_m: int | None = None,
+    out_dtype: NumericLike = None,
+    performance: PerformanceControls | None = None,
+    **epilogue_args: Any,
+) -> Any:
+    """Return the first `counts[g]` rows of each `a[g]`, (M, K), times `b[g]`, (K, N).
+
+    `counts` holds Int32, and stays on the device. The other rows of the result are zero, whatever
+    `a` holds there. `expected_m` is a guess at a typical count, which only helps to choose the
+    tile. All else is as for `matmul`.
+    """
+    inputs = take_inputs(epilogue_args, a=a, b=b, counts=counts)
+    options = out_dtype, performance, (expected_m,)
+    return _call(MaskedGemmArguments, inputs, out, epilogue, epilogue_args, *options)
 
 
 @inputs_by_name_too
@@ -117,7 +159,7 @@ def _call(
     operands: dict[str, Any],
     out_dtype: NumericLike,
     performance: PerformanceControls | None,
-    steps: tuple[Steps, ...] = (),
+    steps: tuple[Any, ...] = (),
 ) -> Any:
     if epilogue is not None:
         epilogue, operands = traced_now(epilogue, operands)
@@ -148,6 +190,8 @@ def arrays_in(values: Sequence[Any]) -> Sequence[Any]:
 def _unwrapped(value: Any) -> list[Any]:
     if isinstance(value, (Load, Store)):
         return [value.tensor]
+    if isinstance(value, GatheredOperand):
+        return [*arrays_in(value._given)]
     if isinstance(value, (ScaledOperand, DenseTensor)):
         return [tensor.view.owner for tensor in value.tensors("").values()]
     return [value]
@@ -163,20 +207,37 @@ def compute(
     performance: PerformanceControls | None,
     steps: tuple[Steps, ...] = (),
 ) -> Any:
-    """Run a call that torch need not see. `inputs` are A, B and any offsets."""
+    """Run a call that torch need not see. `inputs` are A, B and any offsets or counts."""
     traced: Any = epilogue
     if epilogue is not None and type(epilogue) is not TracedEpilogue:
         traced, operands = traced_now(epilogue, operands)
     elif epilogue is None and operands:
         raise TypeError(f"`{next(iter(operands))}` is given, but no epilogue is, to take it")
     scalings: Any = (None, None)
+    gathers: Any = (None, None)
+    indices: Sequence[Any] = ()
+    if isinstance(inputs[0], GatheredOperand) or isinstance(inputs[1], GatheredOperand):
+        inputs, indices, gathers = _with_indices_apart(inputs)
     if isinstance(inputs[0], ScaledOperand) or isinstance(inputs[1], ScaledOperand):
         inputs, scalings = _with_scales_apart(inputs)
     moves: tuple[Hashable, ...] = steps and tuple([_hashable(step) for step in steps])
-    call = GemmCall(args_type, traced, (*operands,), out_dtype, performance, scalings, moves)
-    given = (*inputs, *operands.values(), out)
+    call = GemmCall(
+        args_type, traced, (*operands,), out_dtype, performance, scalings, moves, gathers
+    )
+    given = (*inputs, *indices, *operands.values(), out)
     result = repeat(call, given)
     return run(call, call, given) if result is None else result
+
+
+def _with_indices_apart(inputs: Sequence[Any]) -> tuple[list[Any], list[Any], Any]:
+    values, indices, gathers = list(inputs), [], []
+    for at, operand in enumerate(inputs[:2]):
+        is_gathered = isinstance(operand, GatheredOperand)
+        gathers.append(operand.is_transposed if is_gathered else None)
+        if is_gathered:
+            values[at] = operand._given[0]
+            indices.append(operand._given[1])
+    return values, indices, tuple(gathers)
 
 
 def _with_scales_apart(inputs: Sequence[Any]) -> tuple[tuple[Any, ...], Any]:

@@ -9,9 +9,11 @@ from ..frontend.numeric import Float32, Int32
 from ..kernels.fusion.program import RESULT
 from .allocation import new_array
 from .arguments import (
-    ConvolutionArguments,
     EpilogueArguments,
+    GatheredOperand,
+    GemmArguments,
     GroupedGemmArguments,
+    MaskedGemmArguments,
     PerformanceControls,
     ProductArguments,
     ScaledOperand,
@@ -29,6 +31,8 @@ from .utils.dtype import to_cutlass_type
 
 Scaling = tuple[ScaleMode | Block, ScaleSwizzleMode]
 
+_CONVOLUTION_STEPS = "stride", "padding", "dilation"
+
 #: The epilogue of a linear layer.
 BIAS, _ = trace(lambda accum, bias: accum + bias)
 
@@ -36,8 +40,8 @@ BIAS, _ = trace(lambda accum, bias: accum + bias)
 class GemmCall(NamedTuple):
     """All that a call says beside its operands.
 
-    Those are A, B, any offsets, the scale of each input that has a `scalings` entry, the
-    epilogue's `operand_names`, and the result.
+    Those are A, B, any offsets or counts, the scale of each input that has a `scalings` entry, the
+    indices of each that has a `gathers` entry, the epilogue's `operand_names`, and the result.
     """
 
     args_type: type[ProductArguments]
@@ -46,27 +50,35 @@ class GemmCall(NamedTuple):
     out_dtype: NumericLike = None
     performance: PerformanceControls | None = None
     scalings: tuple[Scaling | None, Scaling | None] = (None, None)
-    steps: tuple[Hashable, ...] = ()  # A convolution's stride, padding and dilation.
+    steps: tuple[Hashable, ...] = ()  # A convolution's stride, padding, dilation; or `expected_m`.
+    gathers: tuple[bool | None, bool | None] = (None, None)  # Whether each is transposed.
 
     @property
     def names(self) -> tuple[str, ...]:
         """What the checked arguments call each operand."""
-        offsets = ["offsets"] if self.args_type is GroupedGemmArguments else []
+        vector = (self.args_type._vector or ())[:1]
         scales = [f"{name}.scale" for name, scaling in zip("AB", self.scalings) if scaling]
+        indices = [f"{name}.indices" for name, x in zip("AB", self.gathers) if x is not None]
         fused = [f"epilogue.{name}" for name in self.operand_names]
         result = "out" if self.epilogue is None else f"epilogue.{RESULT}"
-        return "A", "B", *offsets, *scales, *fused, result
+        return "A", "B", *vector, *scales, *indices, *fused, result
 
     def arguments(self, operands: Sequence[Any]) -> tuple[ProductArguments, Any]:
         """Return the checked arguments, and the result, which is made beside A if need be."""
         given, out = dict(zip(self.names, operands[:-1])), operands[-1]
-        names: Sequence[str] = "A", "B", "offsets"
+        names: Sequence[str] = "A", "B", "offsets", "counts"
         inputs = {name: as_operand(given[name], name) for name in names if name in given}
         like = inputs["A"].tensor.view.owner
         for name, scaling in zip("AB", self.scalings):
             if scaling:
                 inputs[name] = ScaledOperand(inputs[name], given[f"{name}.scale"], *scaling)
-        inputs.update(zip(("stride", "padding", "dilation"), self.steps))
+        for name, is_transposed in zip("AB", self.gathers):
+            if is_transposed is not None:
+                gathered = GatheredOperand(inputs[name], given[f"{name}.indices"], is_transposed)
+                inputs[name] = as_operand(gathered, name)
+        self.args_type._check_gathers(inputs["A"], inputs["B"])
+        is_masked = self.args_type is MaskedGemmArguments
+        inputs.update(zip(["expected_m"] if is_masked else _CONVOLUTION_STEPS, self.steps))
         fused = None
         if self.epilogue is not None:
             own = {name: given[f"epilogue.{name}"] for name in self.operand_names}
@@ -92,7 +104,12 @@ class GemmCall(NamedTuple):
     def row_operands(self, shapes: Sequence[Sequence[int] | None]) -> list[int] | None:
         """Return the operands whose first extent is M, if nothing else changes with M."""
         a, b, epilogue = shapes[0], shapes[1], self.epilogue
-        if self.args_type is ConvolutionArguments or (epilogue and epilogue.program.reduces):
+        if (
+            self.args_type not in (GemmArguments, GroupedGemmArguments)
+            or self.gathers[0] is not None
+        ):
+            return None
+        if epilogue and epilogue.program.reduces:
             return None
         is_grouped = self.args_type is GroupedGemmArguments
         # A matrix of one or two columns may have no one contiguous mode.

@@ -7,10 +7,18 @@ from typing import Any
 
 from ..frontend.numeric import BFloat16, Float32, Int32, Numeric, TFloat32
 from ..kernels.fusion.program import ACCUM, RESULT
-from .arguments import ConvolutionArguments, GroupedGemmArguments, ProductArguments
+from .arguments import (
+    ConvolutionArguments,
+    GroupedGemmArguments,
+    KGroupedGemmArguments,
+    MaskedGemmArguments,
+    ProductArguments,
+)
 from .arguments.convolution import measure_convolution, window_moves
 from .arguments.gemm import measure_gemm
 from .arguments.grouped_gemm import measure_grouped
+from .arguments.k_grouped_gemm import measure_k_grouped
+from .arguments.masked_gemm import measure_masked
 from .arguments.product import gated_shape
 from .fusion.integers import input_bits, is_whole
 from .fusion.traced import TracedEpilogue
@@ -23,6 +31,10 @@ def result_shape(
     a, b = tuple(inputs["A"].shape), tuple(inputs["B"].shape)
     if kind is GroupedGemmArguments:
         _, shape = measure_grouped(a, b, tuple(inputs["offsets"].shape))
+    elif kind is KGroupedGemmArguments:
+        _, shape = measure_k_grouped(a, b, tuple(inputs["offsets"].shape))
+    elif kind is MaskedGemmArguments:
+        _, shape = measure_masked(a, b, tuple(inputs["counts"].shape))
     elif kind is ConvolutionArguments:
         moves = window_moves(a, inputs["stride"], inputs["padding"], inputs["dilation"])
         _, shape = measure_convolution(a, b, moves)

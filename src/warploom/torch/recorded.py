@@ -11,7 +11,10 @@ from torch import Tensor
 from ..operators import (
     ConvolutionArguments,
     DenseTensor,
+    GatheredOperand,
+    KGroupedGemmArguments,
     Load,
+    MaskedGemmArguments,
     PerformanceControls,
     ScaledOperand,
     Store,
@@ -44,6 +47,10 @@ def call(
 
     if isinstance(a, ScaledOperand) or isinstance(b, ScaledOperand):
         obstacle = "a scaled product"
+    elif isinstance(a, GatheredOperand) or isinstance(b, GatheredOperand):
+        obstacle = "a product with a gathered operand"
+    elif args_type in (KGroupedGemmArguments, MaskedGemmArguments):
+        obstacle = "a K-grouped or masked product"
     elif not all(isinstance(x, Tensor) for x in (a, b, a if out is None else out)):
         obstacle = "a product of arrays that are not all torch's"
     elif _has_more_outputs(epilogue):

@@ -10,7 +10,7 @@ from gemms import BF16, POISON, assert_equal, grouped_product, matrices, poisone
 import warploom
 from warploom import cute
 from warploom.cute.runtime import from_dlpack
-from warploom.kernels.gemm.sm80 import CONFIGS, KGroupedGemm, Sm80Gemm
+from warploom.kernels.gemm.sm80 import CONFIGS, Sm80Gemm
 from warploom.kernels.gemm.sm90 import Sm90Config, Sm90Gemm
 from warploom.kernels.gemm.sm100 import Sm100Config, Sm100Gemm
 
@@ -51,10 +51,10 @@ def test_bad_offsets_are_reported_and_reach_nothing_outside(arch):
 
 
 def test_bad_offsets_along_k_are_reported(simulator):
-    a, c = matrices(8, 40), np.zeros((8, 8, 3), np.float32)
+    a = np.ones((8, 40), np.float32)
     for offsets, cause in BAD.items():
-        with pytest.raises(AssertionError, match=cause):
-            simulator.run(KGroupedGemm(CONFIGS[2]), a, a, c, np.int32(offsets))
+        with pytest.raises(AssertionError, match=cause.replace("the last row", "the end of K")):
+            warploom.grouped_matmul(a, a.T, np.int32(offsets))
 
 
 def test_every_offset_is_checked_however_many_there_are(simulator):
@@ -69,7 +69,6 @@ import torch, warploom, warploom.torch
 a = torch.ones(40, {k}, device="cuda", dtype=torch.bfloat16)
 b = torch.ones(3, {k}, 64, device="cuda", dtype=torch.bfloat16)
 offsets = torch.tensor([10, 30, 40], device="cuda", dtype=torch.int32)
-from warploom.operators.gradients import grouped_outer
 call = lambda: {call}
 call()
 graph = torch.cuda.CUDAGraph()
@@ -91,7 +90,7 @@ torch.cuda.synchronize()
         ("warploom.grouped_matmul(a, b, offsets)", 64, [20, 10, 10], "call", "offsets decrease"),
         ("warploom.grouped_matmul(a, b, offsets)", 64, [5, 9, 41], "graph.replay", "past the last"),
         ("warploom.grouped_matmul(a, b, offsets)", 63, [-1, 9, 40], "call", "negative offset"),
-        ("grouped_outer(a, a, offsets)", 64, [20, 10, 10], "graph.replay", "offsets decrease"),
+        ("warploom.grouped_matmul(a.T, a, offsets)", 64, [20, 10, 10], "graph.replay", "decrease"),
     ],
 )
 def test_a_gpu_names_the_cause(call, k, offsets, again, cause):

@@ -24,18 +24,23 @@ class Scale(NamedTuple):
     """Element (r, k, l) of an operand stands for itself times a factor from `tensor`.
 
     The factor is `tensor[r // block[0], k // block[1], l]`, where None stands for the whole
-    extent. The factors are Float32, with any strides. A static batch of 1 is broadcast.
+    extent. The factors are Float32, with any strides. A static batch of 1 is broadcast. If the
+    operand's rows are gathered by `indices`, r is the row that one comes from.
     """
 
     tensor: cute.Tensor
     block: Block
+    indices: cute.Tensor | None = None
 
     def pointers(self, rows: Sequence[Int32], k: Index, batch: Int32) -> list[cute.Pointer]:
         """Return where the factors of some rows are, in block number `k` along K.
 
         A tile may reach past the operand, so rows are clamped.
         """
-        tensor, (height, _) = self
+        tensor, (height, _), indices = self
+        if indices is not None and height:
+            end = Int32(cute.size(indices) - 1)
+            rows = [indices[end.minimum(row)].maximum(0) for row in rows]
         factors = tensor[None, k, batch_of(tensor, batch)]
         last = Int32(tensor.shape[0] - 1)
         blocks = [last.minimum(row // height) if height else 0 for row in rows]

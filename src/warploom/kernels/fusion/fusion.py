@@ -9,7 +9,7 @@ from typing import Any
 from warploom import Int64, cute
 
 from ..common.fragments import GROUP_COLUMNS
-from ..common.offsets import clear_ungrouped_rows
+from ..common.offsets import clear_masked_rows, clear_ungrouped_rows
 from ..common.tensors import Index, is_constant, transposed
 from .functions import DTYPES, Evaluation, ready_to_store
 from .program import ACCUM, RESULT, Node, Output, Program
@@ -26,7 +26,7 @@ class Fusion:
     the modes (M, N, L) of `result`, with a static stride of 0 where it is broadcast or reduced,
     and twice the columns if it is taken in halves. Reductions need a `workspace` of
     `workspace_bytes`, aligned to eight bytes. A grouped GEMM gives its `offsets`, and L is then
-    the group.
+    the group. A masked GEMM gives its `row_counts`.
     """
 
     def __init__(
@@ -37,10 +37,11 @@ class Fusion:
         workspace: cute.Tensor | None = None,
         offsets: cute.Tensor | None = None,
         stream: object = None,
+        row_counts: cute.Tensor | None = None,
     ) -> None:
         self.is_gated = program.is_gated
         self._program, self._operands = program, dict(operands)
-        self._shape, self._offsets = result.shape, offsets
+        self._shape, self._offsets, self._row_counts = result.shape, offsets, row_counts
         self._stored = tuple(o for o in program.outputs if o.name != RESULT and not o.reduction)
         self._dtypes = {
             o.name: (result if o.name == RESULT else operands[o.name]).element_type
@@ -50,7 +51,9 @@ class Fusion:
             dtype.is_float and dtype.mantissa_width <= _COARSE_MANTISSA
             for dtype in self._dtypes.values()
         )
-        self._reductions = Reductions(program, operands, self._shape, workspace, offsets, stream)
+        self._reductions = Reductions(
+            program, operands, self._shape, workspace, offsets, stream, row_counts is not None
+        )
 
     def transposed(self) -> Fusion:
         """Return the same function, for a kernel that computes the transpose of the result."""
@@ -130,10 +133,15 @@ class Fusion:
     def finish(self, stream: object = None) -> None:
         """Complete the outputs other than D. Call it in host code, after the GEMM's launch."""
         self._reductions.finish(stream)
-        if self._offsets is not None:
-            for output in self._stored:
-                matrix = self._matrix(output.name, output.half, 0)
+        for output in self._stored:
+            matrix = self._matrix(output.name, output.half, 0)
+            if self._offsets is not None:
                 clear_ungrouped_rows(matrix, self._offsets, stream)
+            elif self._row_counts is not None:
+                step = self._operands[output.name].stride[2]
+                layout = cute.append(matrix.layout, cute.make_layout(self._shape[2], stride=step))
+                matrices = cute.make_tensor(matrix.iterator, layout)
+                clear_masked_rows(matrices, self._row_counts, stream)
 
     def _is_broadcast(self, name: str) -> bool:
         operand = self._operands.get(name)

@@ -177,7 +177,7 @@ class GemmProblem(NamedTuple):
         if self.kind.is_grouped:
             return self.m // self.groups, self.k, self.groups
         if self.kind.k_offsets is not None:
-            return self.m, self.k // self.groups, self.groups
+            return self.m, self.k // (self.groups or 1), self.groups
         return min(self.m, self.expected_m or self.m), self.k, self.batch
 
     @property

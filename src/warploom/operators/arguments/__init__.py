@@ -3,13 +3,17 @@
 from .base import Operand, PerformanceControls, RuntimeArguments
 from .convolution import ConvolutionArguments
 from .epilogue import EpilogueArguments
+from .gathered import GatheredOperand
 from .gemm import GemmArguments
 from .grouped_gemm import GroupedGemmArguments
+from .k_grouped_gemm import KGroupedGemmArguments
+from .masked_gemm import MaskedGemmArguments
 from .operand import DenseTensor, ScaledOperand, ScaleMode, ScaleSwizzleMode
 from .product import ProductArguments
 
 __all__ = [
-    "ConvolutionArguments", "DenseTensor", "EpilogueArguments", "GemmArguments",
-    "GroupedGemmArguments", "Operand", "PerformanceControls", "ProductArguments",
-    "RuntimeArguments", "ScaleMode", "ScaleSwizzleMode", "ScaledOperand",
+    "ConvolutionArguments", "DenseTensor", "EpilogueArguments", "GatheredOperand", "GemmArguments",
+    "GroupedGemmArguments", "KGroupedGemmArguments", "MaskedGemmArguments", "Operand",
+    "PerformanceControls", "ProductArguments", "RuntimeArguments", "ScaleMode", "ScaleSwizzleMode",
+    "ScaledOperand",
 ]  # fmt: skip

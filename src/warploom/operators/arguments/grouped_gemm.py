@@ -9,8 +9,7 @@ from typing import Any
 from ...kernels.gemm.problem import GemmKind
 from ..utils.tensor import TensorWrapper
 from .epilogue import EpilogueArguments
-from .kinds import dense_values, strided_kind
-from .product import ProductArguments, Sizes, as_operand
+from .product import ProductArguments, Sizes
 
 __all__ = ["GroupedGemmArguments"]
 
@@ -20,19 +19,21 @@ class GroupedGemmArguments(ProductArguments):
     """`out[start:end] = A[start:end] @ B[g]`, for A of shape (M, K) and B (groups, K, N).
 
     `offsets` holds the end of each group, as Int32, and is read on the device. Groups may be
-    empty, and the rows past the last one are zeroed.
+    empty, and the rows past the last one are zeroed. A may be a `GatheredOperand`.
     """
 
     offsets: Any
     epilogue: EpilogueArguments | None = None
 
-    def __post_init__(self) -> None:
-        self.offsets = as_operand(self.offsets, "offsets")
-        super().__post_init__()
+    _vector, _gathered_modes = ("offsets", "offsets"), ("rows", None)
 
     def _kind(self, a: TensorWrapper, b: TensorWrapper, result: TensorWrapper) -> GemmKind:
-        kind, offsets = super()._kind(a, b, result), dense_values(self.offsets, "offsets")
-        return kind._replace(b=kind.b._replace(is_broadcast=False), offsets=strided_kind(offsets))
+        kind = super()._kind(a, b, result)
+        return kind._replace(b=kind.b._replace(is_broadcast=False))
+
+    @property
+    def _row_groups(self) -> int | None:
+        return self.sizes.groups
 
     def _measure(self) -> tuple[Sizes, tuple[int, ...]]:
         return measure_grouped(self.A.shape, self.B.shape, self.offsets.shape)

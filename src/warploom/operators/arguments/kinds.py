@@ -18,6 +18,7 @@ from ...kernels.gemm.problem import (
 from ..fusion.plan import EpiloguePlan
 from ..utils.tensor import TensorWrapper, is_compact
 from .base import Operand
+from .gathered import source_of
 from .operand import DenseTensor, ScaledOperand, ScaleMode, ScaleSwizzleMode
 
 TMA_STRIDE_LIMIT_BYTES = 1 << 40
@@ -26,7 +27,8 @@ MODES = {"A": {"k": -1, "m": -2}, "B": {"k": -2, "n": -1}, "out": {"n": -1, "m":
 
 
 def values_of(operand: Operand, name: str) -> TensorWrapper:
-    """Return the tensor that holds an input's values, scaled or not."""
+    """Return the tensor that holds an input's values, scaled or not. It may be gathered from."""
+    operand = source_of(operand)
     return (
         operand.quantized.tensor
         if isinstance(operand, ScaledOperand)
@@ -97,6 +99,7 @@ def _is_broadcast(tensor: TensorWrapper) -> bool:
 
 def scale_kind(operand: Operand, name: str) -> ScaleKind | None:
     """Return the kind of the scale of "A" or "B", if it has one."""
+    operand = source_of(operand)
     if not isinstance(operand, ScaledOperand):
         return None
     batches, rows, k = ScaleMode.block(operand.mode)

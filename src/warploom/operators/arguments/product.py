@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from ...frontend.numeric import Float32, Int32, Numeric, TFloat32
 from ...kernels.gemm.problem import GemmKind, GemmProblem
@@ -15,7 +15,8 @@ from ..utils.dtype import to_cutlass_type
 from ..utils.tensor import TensorWrapper
 from .base import Operand, PerformanceControls, RuntimeArguments
 from .epilogue import EpilogueArguments
-from .kinds import dense_values, epilogue_kind, matrix_kind, scale_kind, values_of
+from .gathered import GatheredOperand, source_of
+from .kinds import dense_values, epilogue_kind, matrix_kind, scale_kind, strided_kind, values_of
 from .memory import check_memory
 from .operand import DenseTensor, ScaledOperand
 
@@ -42,6 +43,8 @@ class Sizes(NamedTuple):
 def as_operand(value: Any, name: str) -> Any:
     """Return an operand, given one or a tensor."""
     try:
+        if isinstance(value, GatheredOperand):
+            value.tensors(name)  # This examines its arrays.
         return value if isinstance(value, Operand) else DenseTensor(value)
     except (TypeError, ValueError) as error:
         raise type(error)(f"`{name}` can't be an operand: {error}") from None
@@ -61,6 +64,11 @@ class ProductArguments(RuntimeArguments):
     out: Any
     accumulator_type: NumericLike
 
+    # The field that describes any groups, and what the kernels' `Groups` calls it.
+    _vector: ClassVar[tuple[str, str] | None] = None
+    # Whether the "rows" or the "columns" of A, and of B, may be gathered.
+    _gathered_modes: ClassVar[tuple[str | None, str | None]] = None, None
+
     if TYPE_CHECKING:  # Each subclass has this as its last field.
 
         @property
@@ -73,12 +81,16 @@ class ProductArguments(RuntimeArguments):
             raise TypeError(f"`epilogue` must be EpilogueArguments, not {self.epilogue!r}")
         self.A, self.B = self._input(self.A, "A"), self._input(self.B, "B")
         self.out = as_operand(self.out, "out")
+        if self._vector is not None:
+            field = self._vector[0]
+            setattr(self, field, as_operand(getattr(self, field), field))
+        self._check_gathers(self.A, self.B)
         self.accumulator_type = to_cutlass_type(self.accumulator_type)
         sizes, shape = self._measure()
         if max(sizes[:4]) > _MAX_EXTENT:
             raise ValueError(f"no size may be over {_MAX_EXTENT}, but the product is {sizes}")
         for name, k_first in (("A", False), ("B", True)):
-            if isinstance(operand := getattr(self, name), ScaledOperand):
+            if isinstance(operand := source_of(getattr(self, name)), ScaledOperand):
                 operand.factors(name, k_first)
         expected = gated_shape(shape) if self.is_gated else shape
         for name, given in {"out": self.out, self.result_name: self.result}.items():
@@ -90,10 +102,41 @@ class ProductArguments(RuntimeArguments):
 
     def _input(self, value: Any, name: str) -> Any:
         operand = as_operand(value, name)
+        if isinstance(operand, GatheredOperand):
+            x, indices = operand._given
+            return GatheredOperand(self._input(x, name), indices, operand.is_transposed)
         allows_tf32 = self.performance is not None and self.performance.allow_tf32
         if allows_tf32 and isinstance(operand, DenseTensor) and operand.dtype is Float32:
             return DenseTensor(operand.tensor.read_as(TFloat32))
         return operand
+
+    @classmethod
+    def _check_gathers(cls, a: Any, b: Any) -> None:
+        for name, operand, allowed in zip("AB", (a, b), cls._gathered_modes):
+            if not isinstance(operand, GatheredOperand):
+                continue
+            if allowed is None:
+                raise TypeError(
+                    f"`{name}` of {cls.__name__} can't be gathered; only `A` of a grouped GEMM "
+                    "can, and either operand of a K-grouped one"
+                )
+            if operand.is_transposed != (allowed == "columns"):
+                example = "GatheredOperand(x, indices)" + (".T" if allowed == "columns" else "")
+                raise ValueError(
+                    f"the groups divide the {allowed} of `{name}`, so only those can be gathered, "
+                    f"as by {example}"
+                )
+
+    def _vectors(self) -> dict[str, tuple[str, TensorWrapper]]:
+        """Return the name and the tensor of each vector, by what the kernels' `Groups` calls it."""
+        found = {}
+        if self._vector is not None:
+            name, field = self._vector
+            found[field] = name, dense_values(getattr(self, name), name)
+        for name, operand in ("A", self.A), ("B", self.B):
+            if isinstance(operand, GatheredOperand):
+                found[f"{name.lower()}_indices"] = f"{name}.indices", operand.indices.tensor
+        return found
 
     def _measure(self) -> tuple[Sizes, tuple[int, ...]]:
         """Check the inputs' shapes, and return the sizes and the shape of the product."""
@@ -119,7 +162,7 @@ class ProductArguments(RuntimeArguments):
         return self.out if self.epilogue is None else DenseTensor(self.epilogue.result)
 
     def inputs(self) -> dict[str, TensorWrapper]:
-        """Return the tensors that are multiplied, their scales and any offsets, by name."""
+        """Return the tensors that are multiplied, their scales and any vectors, by name."""
         return {name: x for name, x in super().tensors().items() if name.partition(".")[0] != "out"}
 
     def outputs(self) -> dict[str, TensorWrapper]:
@@ -140,7 +183,12 @@ class ProductArguments(RuntimeArguments):
         if self.epilogue is None:
             return None
         result = self.result.tensor.view
-        return self.epilogue._bind(result, self._row_modes, self.sizes.groups, accum_type(self.A))
+        return self.epilogue._bind(result, self._row_modes, self._row_groups, accum_type(self.A))
+
+    @property
+    def _row_groups(self) -> int | None:
+        """The number of groups into which the result's rows are divided, if they are."""
+        return None
 
     @property
     def _row_modes(self) -> int:
@@ -154,11 +202,15 @@ class ProductArguments(RuntimeArguments):
         """
         a, b = values_of(self.A, "A"), values_of(self.B, "B")
         bound, controls = self.bound_epilogue(), self.performance or _NO_CONTROLS
+        vectors: dict[str, Any] = {
+            name: strided_kind(x) for name, (_, x) in self._vectors().items()
+        }
         kind = self._kind(a, b, dense_values(self.result, self.result_name))._replace(
             acc_dtype=to_cutlass_type(self.accumulator_type).__name__,
             a_scale=scale_kind(self.A, "A"),
             b_scale=scale_kind(self.B, "B"),
             epilogue=None if bound is None else epilogue_kind(bound.plan),
+            **vectors,
         )
         m, n, k, batch, groups = self.sizes
         has_pitch = kind.convolution is None and m > 1 and a.stride[-1] == 1 and a.stride[-2] != k
@@ -174,7 +226,8 @@ class ProductArguments(RuntimeArguments):
         return {f"epilogue.{name}": x for name, x in operands.items() if is_number(x)}
 
     def _options(self) -> tuple[Any, ...]:
-        scaled = [(x.mode, x.swizzle) for x in (self.A, self.B) if isinstance(x, ScaledOperand)]
+        inputs = source_of(self.A), source_of(self.B)
+        scaled = [(x.mode, x.swizzle) for x in inputs if isinstance(x, ScaledOperand)]
         fused = self.epilogue and self.epilogue.traced
         return type(self), self.accumulator_type, self.performance, fused, *scaled
 
@@ -184,7 +237,7 @@ class ProductArguments(RuntimeArguments):
 
 def accum_type(a: Any) -> type[Numeric]:
     """Return the type of an epilogue's `accum`, which is the product after any scales."""
-    return Float32 if a.dtype.is_float or isinstance(a, ScaledOperand) else Int32
+    return Float32 if a.dtype.is_float or isinstance(source_of(a), ScaledOperand) else Int32
 
 
 def gated_shape(shape: Sequence[int]) -> tuple[int, ...]:

@@ -35,14 +35,15 @@ class EpiloguePlan:
         workspace: cute.Tensor | None = None,
         offsets: cute.Tensor | None = None,
         stream: Any = None,
+        row_counts: cute.Tensor | None = None,
     ) -> Fusion:
         """Return the `Fusion` for a result of shape (M, N, L). Call it in a `jit` function.
 
-        `workspace` is needed if `BoundEpilogue.workspace_bytes` may not be 0, and `offsets` by a
-        grouped GEMM.
+        `workspace` is needed if `BoundEpilogue.workspace_bytes` may not be 0, `offsets` by a
+        grouped GEMM, and `row_counts` by a masked one.
         """
         m, n, batches = result.shape
         shape = m, cute.assume(n, self.column_divisor), batches
         result = cute.make_tensor(result.iterator, cute.make_layout(shape, stride=result.stride))
         operands = {name: value for (name, _), value in zip(self.operands, arguments, strict=True)}
-        return Fusion(self.program, operands, result, workspace, offsets, stream)
+        return Fusion(self.program, operands, result, workspace, offsets, stream, row_counts)

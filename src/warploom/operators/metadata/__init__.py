@@ -13,6 +13,7 @@ from .design import (
 from .epilogue import EpilogueMetadata
 from .operand_constraints import (
     DenseTensorConstraints,
+    GatheredOperandConstraints,
     OperandConstraints,
     ScaledOperandConstraints,
 )
@@ -20,13 +21,16 @@ from .operands import (
     ConvolutionOperandsMetadata,
     GemmOperandsMetadata,
     GroupedGemmOperandsMetadata,
+    KGroupedGemmOperandsMetadata,
+    MaskedGemmOperandsMetadata,
     OperandsMetadata,
 )
 
 __all__ = [
     "BLASDesignMetadata", "CLCDynamicPersistentTileSchedulerMetadata",
     "ConvolutionOperandsMetadata", "DenseTensorConstraints", "DesignMetadata", "EpilogueMetadata",
-    "GemmOperandsMetadata", "GroupedGemmOperandsMetadata", "OperandConstraints", "OperandsMetadata",
-    "OperatorMetadata", "ScaledOperandConstraints", "Sm90DesignMetadata", "Sm100DesignMetadata",
-    "StaticPersistentTileSchedulerMetadata", "TileSchedulerMetadata",
+    "GatheredOperandConstraints", "GemmOperandsMetadata", "GroupedGemmOperandsMetadata",
+    "KGroupedGemmOperandsMetadata", "MaskedGemmOperandsMetadata", "OperandConstraints",
+    "OperandsMetadata", "OperatorMetadata", "ScaledOperandConstraints", "Sm90DesignMetadata",
+    "Sm100DesignMetadata", "StaticPersistentTileSchedulerMetadata", "TileSchedulerMetadata",
 ]  # fmt: skip

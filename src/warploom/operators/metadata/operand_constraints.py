@@ -7,11 +7,15 @@ from dataclasses import dataclass
 
 from ...frontend.numeric import Numeric
 from ..arguments.base import Operand
+from ..arguments.gathered import GatheredOperand
 from ..arguments.operand import Block, DenseTensor, ScaledOperand, ScaleMode, ScaleSwizzleMode
 from ..status import Status
 from ..utils.dtype import to_cutlass_type
 
-__all__ = ["DenseTensorConstraints", "OperandConstraints", "ScaledOperandConstraints"]
+__all__ = [
+    "DenseTensorConstraints", "GatheredOperandConstraints", "OperandConstraints",
+    "ScaledOperandConstraints",
+]  # fmt: skip
 
 
 class OperandConstraints(ABC):
@@ -137,3 +141,23 @@ class ScaledOperandConstraints(OperandConstraints):
             return Status.fail(f"must have the swizzle {self.swizzle}, not {operand.swizzle}")
         values = self.quantized.supports(operand.quantized)
         return values and self.scale.supports(operand.scale).about("has a scale that")
+
+
+@dataclass(unsafe_hash=True)
+class GatheredOperandConstraints(OperandConstraints):
+    """What is gathered from, in the operand's own orientation, and the indices."""
+
+    source: DenseTensorConstraints | ScaledOperandConstraints
+    indices: DenseTensorConstraints
+
+    @property
+    def dtype(self) -> type[Numeric]:
+        """The type of the values."""
+        return self.source.dtype
+
+    def supports(self, operand: Operand | OperandConstraints) -> Status:
+        if not isinstance(operand, GatheredOperand | GatheredOperandConstraints):
+            name = type(operand).__name__
+            return Status.fail(TypeError(f"must be a GatheredOperand, not {name}"))
+        values = self.source.supports(operand.source)
+        return values and self.indices.supports(operand.indices).about("has indices that")

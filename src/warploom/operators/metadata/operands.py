@@ -7,14 +7,21 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...frontend.numeric import Numeric
-from ..arguments import ConvolutionArguments, GemmArguments, GroupedGemmArguments, RuntimeArguments
+from ..arguments import (
+    ConvolutionArguments,
+    GemmArguments,
+    GroupedGemmArguments,
+    KGroupedGemmArguments,
+    MaskedGemmArguments,
+    RuntimeArguments,
+)
 from ..status import Status
 from ..utils.dtype import to_cutlass_type
 from .operand_constraints import OperandConstraints
 
 __all__ = [
     "ConvolutionOperandsMetadata", "GemmOperandsMetadata", "GroupedGemmOperandsMetadata",
-    "OperandsMetadata",
+    "KGroupedGemmOperandsMetadata", "MaskedGemmOperandsMetadata", "OperandsMetadata",
 ]  # fmt: skip
 
 
@@ -53,6 +60,36 @@ class GroupedGemmOperandsMetadata(OperandsMetadata):
     def supports(self, other: RuntimeArguments | OperandsMetadata) -> Status:
         """Return success, or the first reason against some arguments or a peer's metadata."""
         return _supports(self, other, GroupedGemmArguments, ("A", "B", "out", "offsets"))
+
+
+@dataclass(unsafe_hash=True)
+class KGroupedGemmOperandsMetadata(OperandsMetadata):
+    """The `KGroupedGemmArguments` that an operator supports."""
+
+    A: OperandConstraints
+    B: OperandConstraints
+    out: OperandConstraints
+    offsets: OperandConstraints
+    accumulator_type: type[Numeric]
+
+    def supports(self, other: RuntimeArguments | OperandsMetadata) -> Status:
+        """Return success, or the first reason against some arguments or a peer's metadata."""
+        return _supports(self, other, KGroupedGemmArguments, ("A", "B", "out", "offsets"))
+
+
+@dataclass(unsafe_hash=True)
+class MaskedGemmOperandsMetadata(OperandsMetadata):
+    """The `MaskedGemmArguments` that an operator supports."""
+
+    A: OperandConstraints
+    B: OperandConstraints
+    out: OperandConstraints
+    counts: OperandConstraints
+    accumulator_type: type[Numeric]
+
+    def supports(self, other: RuntimeArguments | OperandsMetadata) -> Status:
+        """Return success, or the first reason against some arguments or a peer's metadata."""
+        return _supports(self, other, MaskedGemmArguments, ("A", "B", "out", "counts"))
 
 
 @dataclass(unsafe_hash=True)

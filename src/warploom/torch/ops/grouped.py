@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import Tensor
 
-from ...operators.gradients import grouped_outer
+from ...operators import KGroupedGemmArguments, calls
 from ..library import Op
 from .products import (
     plain,
@@ -21,7 +21,9 @@ class GroupedOuter(Op):
 
     schema = "grouped_outer(Tensor a, Tensor b, Tensor offsets) -> Tensor"
 
-    compute = staticmethod(grouped_outer)
+    @staticmethod
+    def compute(a: Tensor, b: Tensor, offsets: Tensor) -> Tensor:
+        return calls.compute(KGroupedGemmArguments, (a.T, b, offsets), None, None, {}, None, None)
 
     @staticmethod
     def new_result(a: Tensor, b: Tensor, offsets: Tensor) -> Tensor:

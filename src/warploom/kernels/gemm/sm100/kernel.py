@@ -17,7 +17,7 @@ from warploom.pipeline import Agent, CooperativeGroup
 from ...common.convolution import Convolution
 from ...common.fragments import WARPGROUP_ROWS
 from ...common.groups import Groups, groups_of
-from ...common.offsets import launch_offsets_check, zero_ungrouped_rows
+from ...common.offsets import launch_groups_check, zero_ungrouped_rows
 from ...common.scales import Scales, varies_along_k
 from ...common.tasks import Recorded, StagedOperands, next_tile, work_queue, zero_fill
 from ...common.tile_scheduler import BatchedTiles, Cluster, WorkTile
@@ -91,8 +91,7 @@ class Sm100Gemm:
             stream=stream,
             use_pdl=True,
         )
-        if offsets is not None:
-            launch_offsets_check(offsets, c.shape[0], stream)
+        launch_groups_check(groups, a, b, c, stream)
         if fusion is not None:
             fusion.finish(stream)
 

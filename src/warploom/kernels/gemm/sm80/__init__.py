@@ -2,7 +2,6 @@
 
 from .config import CONFIGS, Sm80Config
 from .heuristic import SM80, choose_config
-from .k_grouped import KGroupedGemm
 from .kernel import Sm80Gemm
 
-__all__ = ["CONFIGS", "SM80", "KGroupedGemm", "Sm80Config", "Sm80Gemm", "choose_config"]
+__all__ = ["CONFIGS", "SM80", "Sm80Config", "Sm80Gemm", "choose_config"]

@@ -32,7 +32,7 @@ class WarpAccumulator:
         self._row_blocks = shape[0] // WARP_ROWS
         self._groups = shape[1] // GROUP_COLUMNS // len(gate_offsets)
         self._scales: tuple[Scale, ...] = scales or ()
-        for _, (_, block_k) in self._scales:
+        for _, block_k in (scale.block for scale in self._scales):
             if block_k is not None and block_k % a.tile_k:
                 raise ValueError(
                     f"a scale of {a.dtype} covers a multiple of {a.tile_k} of K, not {block_k}"

@@ -10,7 +10,7 @@ from warploom.ir import Target
 from ...common.tensors import is_fp8
 from ..architecture import Architecture, Device, SummationOrder, reduction_widths
 from ..problem import GemmKind, GemmProblem, TensorKind
-from ..spaces import OTHER_MAJOR, KindSpace, convolution_results, unscaled
+from ..spaces import OTHER_MAJOR, KindSpace, convolution_results, scaled_in_the_epilogue, unscaled
 from .config import CONFIGS, Sm80Config
 from .kernel import Sm80Gemm
 from .mma import DTYPES
@@ -45,15 +45,28 @@ def _image_layouts(name: str, dtype: type[Numeric]) -> list[TensorKind]:
     return [TensorKind.aligned(dtype, "k"), TensorKind.strided(dtype)]
 
 
+def _ragged_m_layouts(name: str, dtype: type[Numeric]) -> list[TensorKind]:
+    """A mode that may end anywhere is loaded an element at a time, even if it is contiguous."""
+    return [layout for layout in _matrix_layouts(name, dtype) if layout.major != "m"]
+
+
+def _ragged_k_layouts(name: str, dtype: type[Numeric]) -> list[TensorKind]:
+    return [layout for layout in _matrix_layouts(name, dtype) if layout.major != "k"]
+
+
 DENSE = KindSpace("dense", DTYPES, _matrix_layouts)
-GROUPED = KindSpace("grouped", DTYPES, _matrix_layouts)
+GROUPED = KindSpace("grouped", DTYPES, _matrix_layouts, gathered_layouts=_ragged_m_layouts)
+K_GROUPED = KindSpace(
+    "k_grouped", DTYPES, _ragged_k_layouts, scaled_in_the_epilogue, _ragged_k_layouts
+)
+MASKED = KindSpace("masked", DTYPES, _ragged_m_layouts)
 CONVOLUTION = KindSpace("convolution", DTYPES, _image_layouts, unscaled)
 
 
 class Sm80(Architecture[Sm80Config]):
     """Every config computes every problem."""
 
-    name, spaces = "sm80", (DENSE, GROUPED, CONVOLUTION)
+    name, spaces = "sm80", (DENSE, GROUPED, K_GROUPED, MASKED, CONVOLUTION)
 
     def runs_on(self, kind: GemmKind, target: Target) -> bool:
         # The conversions to FP8 came with its MMA.
@@ -61,7 +74,7 @@ class Sm80(Architecture[Sm80Config]):
         return target.capability >= (89 if has_fp8 else 80)
 
     def rank(self, problem: GemmProblem, device: Device) -> Iterator[Sm80Config]:
-        m, count = problem.m // (problem.groups or 1), problem.groups or problem.batch
+        m, _, count = problem.typical
         best = choose_config(m, problem.n, count, device.sm_count)
         if self.can_implement(problem, best) is None:
             yield from sorted(CONFIGS, key=lambda config: config != best)

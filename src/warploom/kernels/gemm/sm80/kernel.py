@@ -8,7 +8,7 @@ from warploom import Int32, cute, utils
 from ...common.convolution import Convolution
 from ...common.epilogue.op import gate_offsets_of
 from ...common.groups import Groups, groups_of
-from ...common.offsets import clear_ungrouped_rows
+from ...common.offsets import finish_groups, row_count
 from ...common.scales import Scales
 from ...common.tensors import divisor_of
 from ...common.tile_scheduler import SingleTileScheduler, WorkTile
@@ -16,8 +16,9 @@ from ...fusion import Fusion
 from ..operands import check_operands
 from .accumulator import WarpAccumulator
 from .config import Sm80Config
+from .groups import matrix_sources
 from .loader import CpAsyncLoader
-from .sources import ALONG_K, Filters, Matrices, Source, Windows
+from .sources import ALONG_K, Filters, Source, Windows
 
 
 class Sm80Gemm:
@@ -49,56 +50,59 @@ class Sm80Gemm:
         """Launch a CTA for each tile."""
         config = self.config
         groups = groups_of(offsets, groups)
-        offsets = groups.offsets
-        if not groups._replace(offsets=None).is_dense:
-            raise ValueError("Sm80Gemm takes only groups of rows, which are not gathered")
         check_operands(a, b, c, scales, groups, fusion, convolution)
         halves = 2 if fusion is not None and fusion.is_gated else 1
-        of_a, of_b = _sources(a, b, offsets is not None, convolution)
+        of_a, of_b = _sources(a, b, groups, convolution)
         n, shared = b.shape[0] // halves, (config.stages, config.threads)
-        a_divisor = divisor_of(a.shape[0]) if offsets is None else 1
+        has_ragged_rows = groups.offsets is not None or groups.row_counts is not None
+        a_divisor = 1 if has_ragged_rows else divisor_of(a.shape[0])
         load_a = CpAsyncLoader(of_a, config.tile_m, *shared, a_divisor)
         load_b = CpAsyncLoader(
             of_b, config.tile_n, *shared, divisor_of(n), n if halves > 1 else None
         )
         acc = WarpAccumulator(load_a, load_b, config.warp_tile, gate_offsets_of(fusion, n), scales)
         scheduler = SingleTileScheduler(
-            c.shape, config.tile_m, config.tile_n // halves, config.swizzle_size, offsets
+            c.shape, config.tile_m, config.tile_n // halves, config.swizzle_size, groups.offsets
         )
-        k_tiles = cute.ceil_div(of_a.k, load_a.tile_k)
         # Two CTAs on an SM hide each other's waits, but only the plainest fit its registers.
-        is_plain = offsets is None and not (fusion or scales or convolution)
+        is_plain = groups.is_dense and not (fusion or scales or convolution)
         is_light = is_plain and of_a.dtype.width == 16 and of_a.mode == of_b.mode == ALONG_K
         is_light &= c.element_type.width < 32 or of_a.run == of_b.run == 1  # Or sm_100 spills.
         has_room = 2 * config.shared_bytes <= utils.get_smem_capacity_in_bytes()
         if scheduler.ctas > 0:
-            self.gemm(load_a, load_b, acc, scheduler, k_tiles, c, fusion, halves).launch(
+            parts = (of_a, of_b), load_a, load_b, acc, scheduler
+            self.gemm(*parts, groups.row_counts, c, fusion, halves).launch(
                 grid=scheduler.ctas,
                 block=config.threads,
                 stream=stream,
                 min_blocks_per_mp=2 if is_light and has_room else 1,
             )
-        if offsets is not None:
-            clear_ungrouped_rows(c[None, None, 0], offsets, stream)
+        finish_groups(groups, a, b, c, stream)
         if fusion is not None:
             fusion.finish(stream)
 
     @cute.kernel
     def gemm(
         self,
+        sources: tuple[Source, Source],
         load_a: CpAsyncLoader,
         load_b: CpAsyncLoader,
         acc: WarpAccumulator,
         scheduler: SingleTileScheduler,
-        k_tiles: Int32,
+        row_counts: cute.Tensor | None,
         c: cute.Tensor,
         fusion: Fusion | None,
         halves: int,
     ) -> None:
         config, tile = self.config, scheduler.own_tile()
+        if row_counts is not None:
+            tile = tile._replace(row_limit=row_count(row_counts, tile.batch, tile.row_limit))
         if tile.row >= tile.row_limit:
             return
-        start_tile(config, load_a, load_b, acc, tile, halves)
+        for source in sources:
+            source.start(tile.batch)
+        k_tiles = cute.ceil_div(sources[0].k, load_a.tile_k)
+        _start_tile(config, load_a, load_b, acc, tile, halves)
         ahead = config.stages - 1
         for k in warploom.range(ahead, unroll=1):
             _load(load_a, load_b, k, k_tiles, k)
@@ -112,13 +116,13 @@ class Sm80Gemm:
         acc.store(c, fusion)
 
 
-def start_tile(
+def _start_tile(
     config: Sm80Config,
     load_a: CpAsyncLoader,
     load_b: CpAsyncLoader,
     acc: WarpAccumulator,
     tile: WorkTile,
-    halves: int = 1,
+    halves: int,
 ) -> None:
     """Allocate the stages, and give each warp its part of a tile, the same in each gate half."""
     allocator = utils.SmemAllocator()
@@ -145,9 +149,9 @@ def _load(
 
 
 def _sources(
-    a: cute.Tensor, b: cute.Tensor, is_grouped: bool, convolution: Convolution | None
+    a: cute.Tensor, b: cute.Tensor, groups: Groups, convolution: Convolution | None
 ) -> tuple[Source, Source]:
     if convolution is None:
-        return Matrices(cute.append_ones(a[None, None, 0]) if is_grouped else a), Matrices(b)
+        return matrix_sources(a, b, groups)
     filters = Filters(b)
     return Windows(a, filters, convolution), filters

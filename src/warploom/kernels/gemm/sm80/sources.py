@@ -24,6 +24,9 @@ class Source:
         aligned = min(tensor.iterator.alignment, CHUNK_BYTES) // self.dtype.bytes
         self.run = gcd(aligned, divisor_of(extent), *steps) if is_constant(stride, 1) else 1
 
+    def start(self, batch: Int32) -> None:
+        """Get ready for a CTA's batch or group, which may decide `k`. Every thread calls this."""
+
     def locate(self, row: Int32, k: Int32, batch: Int32) -> tuple[Int64, Boolean]:
         """Return an element's offset, and whether it is in memory if its row exists."""
         raise NotImplementedError

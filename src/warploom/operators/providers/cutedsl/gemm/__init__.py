@@ -1,13 +1,19 @@
 """warploom's own kernels, as operators."""
 
 from .family import GemmOperator
-from .sm80 import Sm80ConvolutionOperator, Sm80GemmOperator, Sm80GroupedGemmOperator
+from .sm80 import (
+    Sm80ConvolutionOperator,
+    Sm80GemmOperator,
+    Sm80GroupedGemmOperator,
+    Sm80KGroupedGemmOperator,
+    Sm80MaskedGemmOperator,
+)
 from .sm90 import Sm90ConvolutionOperator, Sm90GemmOperator, Sm90GroupedGemmOperator
 from .sm100 import Sm100BlockScaledGemmOperator, Sm100GemmOperator, Sm100GroupedGemmOperator
 
 __all__ = [
-    "GemmOperator", "Sm80ConvolutionOperator", "Sm80GemmOperator",
-    "Sm80GroupedGemmOperator", "Sm90ConvolutionOperator", "Sm90GemmOperator",
-    "Sm90GroupedGemmOperator", "Sm100BlockScaledGemmOperator", "Sm100GemmOperator",
-    "Sm100GroupedGemmOperator",
+    "GemmOperator", "Sm80ConvolutionOperator", "Sm80GemmOperator", "Sm80GroupedGemmOperator",
+    "Sm80KGroupedGemmOperator", "Sm80MaskedGemmOperator", "Sm90ConvolutionOperator",
+    "Sm90GemmOperator", "Sm90GroupedGemmOperator", "Sm100BlockScaledGemmOperator",
+    "Sm100GemmOperator", "Sm100GroupedGemmOperator",
 ]  # fmt: skip

@@ -16,7 +16,12 @@ from .....kernels.gemm.problem import EpilogueKind, GemmKind, GemmProblem
 from .....kernels.gemm.spaces import KindSpace, with_layouts
 from .....runtime import DeviceProperties
 from ....arch import TargetSm
-from ....arguments import ConvolutionArguments, EpilogueArguments, ProductArguments
+from ....arguments import (
+    ConvolutionArguments,
+    EpilogueArguments,
+    MaskedGemmArguments,
+    ProductArguments,
+)
 from ....base import MetadataFilter, Operator
 from ....dispatcher.family import KernelOperator, device_of
 from ....metadata import BLASDesignMetadata, EpilogueMetadata, OperatorMetadata
@@ -208,6 +213,7 @@ class GemmOperator(KernelOperator, CuteDslOperator):
             operands_name(self._layouts),
             *([args.A.shape, args.B.shape] if len(args.A.shape) + len(args.B.shape) > 4 else []),
             args.convolution if isinstance(args, ConvolutionArguments) else None,
+            args.expected_m if isinstance(args, MaskedGemmArguments) else None,
             epilogue and epilogue.name,
             args.performance,
         ]

@@ -12,8 +12,11 @@ from ....arguments.kinds import MODES, TMA_STRIDE_LIMIT_BYTES
 from ....metadata import (
     ConvolutionOperandsMetadata,
     DenseTensorConstraints,
+    GatheredOperandConstraints,
     GemmOperandsMetadata,
     GroupedGemmOperandsMetadata,
+    KGroupedGemmOperandsMetadata,
+    MaskedGemmOperandsMetadata,
     OperandsMetadata,
     ScaledOperandConstraints,
 )
@@ -59,11 +62,15 @@ class TmaLoadConstraints(TmaConstraints):
 
 def operands_metadata(kind: GemmKind) -> OperandsMetadata:
     """Return the constraints that accept just the operands of a specialised kind."""
-    a = _scaled(_constraints(kind.a, _major_mode(kind, "A")), kind.a_scale)
-    b = _scaled(_constraints(kind.b, _major_mode(kind, "B")), kind.b_scale)
+    a = _input(_constraints(kind.a, _major_mode(kind, "A")), kind.a_scale, kind.a_indices)
+    b = _input(_constraints(kind.b, _major_mode(kind, "B")), kind.b_scale, kind.b_indices)
     out, acc = _constraints(kind.c, _major_mode(kind, "out")), dtype_named(kind.acc_dtype)
     if kind.offsets is not None:
         return GroupedGemmOperandsMetadata(a, b, out, _constraints(kind.offsets, None), acc)
+    if kind.k_offsets is not None:
+        return KGroupedGemmOperandsMetadata(a, b, out, _constraints(kind.k_offsets, None), acc)
+    if kind.row_counts is not None:
+        return MaskedGemmOperandsMetadata(a, b, out, _constraints(kind.row_counts, None), acc)
     if kind.convolution is not None:
         return ConvolutionOperandsMetadata(a, b, out, acc)
     return GemmOperandsMetadata(a, b, out, acc)
@@ -87,9 +94,16 @@ def _constraints(tensor: TensorKind, major_mode: int | None) -> DenseTensorConst
     return kind(tensor.element_type, stride, tensor.stride_divisor, tensor.alignment)
 
 
-def _scaled(values: DenseTensorConstraints, scale: ScaleKind | None) -> OperandConstraints:
-    if scale is None:
-        return values
+def _input(
+    values: DenseTensorConstraints, scale: ScaleKind | None, indices: TensorKind | None
+) -> OperandConstraints:
+    source = values if scale is None else _scaled(values, scale)
+    if indices is None:
+        return source
+    return GatheredOperandConstraints(source, _constraints(indices, None))
+
+
+def _scaled(values: DenseTensorConstraints, scale: ScaleKind) -> ScaledOperandConstraints:
     swizzle = ScaleSwizzleMode.Swizzle32x4x4 if scale.is_swizzled else ScaleSwizzleMode.SwizzleNone
     return ScaledOperandConstraints(
         values, _constraints(scale.factors, None), _mode(scale), swizzle
@@ -105,7 +119,7 @@ def operands_name(kind: GemmKind) -> str:
     """Return, for A, B and the result, a text such as "bf16t8". Tuning files hold it.
 
     That is the type; "t" if stored by rows, "n" by columns, or "x" in any way; the divisibility;
-    and the block of any scale, with 0 for a whole extent.
+    the block of any scale, with 0 for a whole extent; and "g" if it is gathered.
     """
     operands = ("A", kind.a, kind.a_scale), ("B", kind.b, kind.b_scale), ("out", kind.c, None)
     names = []
@@ -114,6 +128,8 @@ def operands_name(kind: GemmKind) -> str:
         names.append(f"{short_name(tensor.element_type)}{order}{tensor.stride_divisor}")
         if scale is not None:
             names[-1] += "s" + "x".join(str(side or 0) for side in _mode(scale).value)
+        if f"{name.lower()}_indices" in kind.vectors:
+            names[-1] += "g"
     return "_".join(names)
 
 
@@ -125,6 +141,10 @@ def no_nearest_error(space: KindSpace, kind: GemmKind, result_name: str) -> Exce
     if c not in (results := RESULT_DTYPES[space.dtypes[a, b]]):
         types = ", ".join(map(str, results))
         return TypeError(f"`{result_name}` must hold one of {types}, not {c}")
+    if kind.is_gathered and space.nearest(kind._replace(a_indices=None, b_indices=None)):
+        return ValueError(f"it gathers no operand of {a}")
+    if kind.a_scale is None and kind.b_scale is None:
+        return ValueError(f"it has no layout for operands of {a} without scales")
     given = [scale and (scale.batches, *scale.block) for scale in (kind.a_scale, kind.b_scale)]
     known = [f"{_mode(x).name} by {_mode(y).name}" for x, y in space.scalings(a) if x and y]
     pairs = ", ".join(known) or "none"

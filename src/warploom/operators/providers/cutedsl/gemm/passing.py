@@ -12,18 +12,20 @@ from .....cute.arguments import TensorArgument
 from .....cute.passing import Dynamic, PointerSpec, TensorSpec
 from .....frontend.hints import Constexpr
 from .....frontend.numeric import Int32, Int64
+from .....kernels.common.groups import Groups
 from .....kernels.common.scales import Scale
 from .....kernels.fusion.program import RESULT
 from .....kernels.gemm.problem import GemmKind, TensorKind
 from .....runtime.view import row_major_strides
-from ....arguments import GroupedGemmArguments, ProductArguments
+from ....arguments import ProductArguments
+from ....arguments.gathered import source_of
 from ....arguments.kinds import epilogue_plan, values_of
 from ....utils.tensor import TensorWrapper
 
 _STRIDE_BITS = 64
 _Constant: Any = Constexpr  # Whatever its type, it is compiled in.
 _GMEM = cute.AddressSpace.gmem
-OFFSETS = TensorSpec(PointerSpec(Int32, _GMEM, Int32.bytes), (Dynamic(),), (Dynamic(),))
+_VECTOR = TensorSpec(PointerSpec(Int32, _GMEM, Int32.bytes), (Dynamic(),), (Dynamic(),))
 
 
 @cute.jit
@@ -37,6 +39,10 @@ def launch_gemm(
     factors: Any = None,
     blocks: _Constant = None,
     offsets: Any = None,
+    k_offsets: Any = None,
+    row_counts: Any = None,
+    a_indices: Any = None,
+    b_indices: Any = None,
     workspace: Any = None,
     convolution: _Constant = None,
     plan: _Constant = None,
@@ -44,7 +50,8 @@ def launch_gemm(
     partials: Any = None,
 ) -> None:
     """The host function of every operator. Without `gemm`, it only completes empty reductions."""
-    fusion = None if plan is None else plan.fusion(fused, c, partials, offsets)
+    fusion = None if plan is None else plan.fusion(fused, c, partials, offsets, None, row_counts)
+    gathered_rows = None if offsets is None else a_indices, None
     if split_k is not None:
         gemm = gemm.with_split_k(split_k)
     if gemm is not None:
@@ -53,8 +60,8 @@ def launch_gemm(
             b,
             c,
             max_clusters,
-            scales=None if factors is None else tuple(map(Scale, factors, blocks)),
-            offsets=offsets,
+            scales=None if factors is None else tuple(map(Scale, factors, blocks, gathered_rows)),
+            groups=Groups(offsets, k_offsets, row_counts, a_indices, b_indices),
             fusion=fusion,
             workspace=workspace,
             convolution=convolution,
@@ -78,15 +85,14 @@ def kernel_arguments(
     (result,) = [name for name in args.outputs() if name in ("out", f"epilogue.{RESULT}")]
     sources = {"a": "A", "b": "B", "c": result}
     if kind.a_scale and kind.b_scale:
-        factors = args.A.factors("A", k_first=False), args.B.factors("B", k_first=True)
+        factors = source_of(args.A).factors("A", False), source_of(args.B).factors("B", True)
         passed["factors"] = tuple(
             as_argument(as_matrices(tensor, scale.factors), matrix_spec(scale.factors, "mk"))
             for tensor, scale in zip(factors, (kind.a_scale, kind.b_scale))
         )
         sources |= {"factors[0]": "A.scale", "factors[1]": "B.scale"}
-    if isinstance(args, GroupedGemmArguments):
-        passed["offsets"] = as_argument(args.offsets.tensor, OFFSETS)
-        sources["offsets"] = "offsets"
+    for name, (operand, vector) in args._vectors().items():
+        passed[name], sources[name] = as_argument(vector, _VECTOR), operand
     if (bound := args.bound_epilogue()) is not None:
         passed["fused"] = bound.arguments
         names = [name for name, _ in bound.plan.operands]
@@ -101,8 +107,7 @@ def fake_arguments(kind: GemmKind) -> dict[str, Any]:
     if kind.a_scale and kind.b_scale:
         scales = kind.a_scale, kind.b_scale
         passed["factors"] = tuple(TensorArgument(matrix_spec(x.factors, "mk")) for x in scales)
-    if kind.is_grouped:
-        passed["offsets"] = TensorArgument(OFFSETS)
+    passed |= {name: TensorArgument(_VECTOR) for name in kind.vectors}
     if kind.epilogue is not None:
         plan = passed["plan"] = epilogue_plan(kind.epilogue)
         dtypes = {node.name: node.dtype for node in plan.program.nodes if node.function == "input"}

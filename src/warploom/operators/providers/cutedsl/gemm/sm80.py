@@ -4,13 +4,22 @@ from __future__ import annotations
 
 from .....ir import Target
 from .....kernels.gemm.sm80 import SM80, Sm80Config, heuristic
-from ....arguments import ConvolutionArguments, GemmArguments, GroupedGemmArguments
+from ....arguments import (
+    ConvolutionArguments,
+    GemmArguments,
+    GroupedGemmArguments,
+    KGroupedGemmArguments,
+    MaskedGemmArguments,
+)
 from ....metadata import BLASDesignMetadata
 from ....mma import AmpereMma
 from ..operator import CuTeDSLProvider
 from .family import GemmOperator
 
-__all__ = ["Sm80ConvolutionOperator", "Sm80GemmOperator", "Sm80GroupedGemmOperator"]
+__all__ = [
+    "Sm80ConvolutionOperator", "Sm80GemmOperator", "Sm80GroupedGemmOperator",
+    "Sm80KGroupedGemmOperator", "Sm80MaskedGemmOperator",
+]  # fmt: skip
 
 
 class _Sm80Operator(GemmOperator):
@@ -37,10 +46,26 @@ class Sm80GemmOperator(_Sm80Operator):
 
 @CuTeDSLProvider.register
 class Sm80GroupedGemmOperator(_Sm80Operator):
-    """Grouped GEMMs, dense and scaled."""
+    """Grouped GEMMs, dense and scaled, whose A may be gathered."""
 
     supported_args_type = GroupedGemmArguments
     _space = heuristic.GROUPED
+
+
+@CuTeDSLProvider.register
+class Sm80KGroupedGemmOperator(_Sm80Operator):
+    """GEMMs that are grouped along K, whose operands may be gathered."""
+
+    supported_args_type = KGroupedGemmArguments
+    _space = heuristic.K_GROUPED
+
+
+@CuTeDSLProvider.register
+class Sm80MaskedGemmOperator(_Sm80Operator):
+    """Masked GEMMs, dense and scaled."""
+
+    supported_args_type = MaskedGemmArguments
+    _space = heuristic.MASKED
 
 
 @CuTeDSLProvider.register
