@@ -25,25 +25,33 @@ _OPERATIONS = {
 }
 _WARPS = 16
 _THREADS = _WARPS * 32
+_GEMM_SLOT = WARP_ROWS, GROUP_COLUMNS
 
 
-def partial_extents(reduction: Reduction, m: Any, n: Any, groups: Any = 0) -> tuple[Any, Any]:
+def partial_extents(
+    reduction: Reduction, m: Any, n: Any, groups: Any, slot: tuple[Any, int]
+) -> tuple[Any, Any]:
     """Return the rows and columns of one batch's partial results.
 
-    A reduced mode has a slot for each 16 rows or eight columns. Groups may share 16 rows, so each
+    In a reduced mode a slot covers that many rows or columns. Groups may share those rows, so each
     group's slots are one further on.
     """
     return (
-        m if reduction.keeps_rows else -(-m // WARP_ROWS) + groups,
-        n if reduction.keeps_columns else -(-n // GROUP_COLUMNS),
+        m if reduction.keeps_rows else -(-m // slot[0]) + groups,
+        n if reduction.keeps_columns else -(-n // slot[1]),
     )
 
 
-def workspace_bytes(program: Program, shape: tuple[int, int, int], groups: int = 0) -> int:
+def workspace_bytes(
+    program: Program,
+    shape: tuple[int, int, int],
+    groups: int = 0,
+    slot: tuple[int, int] = _GEMM_SLOT,
+) -> int:
     """Return the workspace that a program needs for a result of shape (M, N, L)."""
     m, n, batches = shape
     return sum(
-        int(dtype.bytes * batches * math.prod(partial_extents(reduction, m, n, groups)))
+        int(dtype.bytes * batches * math.prod(partial_extents(reduction, m, n, groups, slot)))
         for _, reduction, dtype in _reductions(program)
     )
 
@@ -62,7 +70,7 @@ class Reductions:
     """All of a program's reductions, for a result of `shape`. Make it in host code.
 
     The other arguments are as for `Fusion`. With `skips_rows`, the kernel may leave rows out, as
-    one with `offsets` does.
+    one with `offsets` does. A kernel that is no GEMM has its own `slot` size and its own reducers.
     """
 
     def __init__(
@@ -74,28 +82,30 @@ class Reductions:
         offsets: cute.Tensor | None,
         stream: object,
         skips_rows: bool = False,
+        slot: tuple[Any, int] = _GEMM_SLOT,
+        make_reducer: Callable[..., Reducer] | None = None,
     ) -> None:
         self._program, self._operands, self._columns = program, dict(operands), shape[1]
-        self._reducers: list[tuple[Output, Reducer]] = []
+        self.reducers: list[tuple[Output, Any]] = []
         taken = Int64(0)
         for output, reduction, dtype in _reductions(program):
             if workspace is None:
                 raise ValueError(f"the reduction into `{output.name}` needs a workspace")
             start = cute.recast_ptr(workspace.iterator, dtype=dtype) + taken // dtype.bytes
-            reducer = Reducer(reduction, shape, offsets, start)
+            reducer = (make_reducer or Reducer)(reduction, shape, offsets, start, slot)
             if skips_rows or offsets is not None:
                 reducer.start(stream)
-            self._reducers.append((output, reducer))
+            self.reducers.append((output, reducer))
             taken += reducer.size * dtype.bytes
 
     def add(self, subtile: Subtile, values: Mapping[Output, cute.TensorSSA], batch: Index) -> None:
         """Take in what each output reduces of a subtile. The whole warp calls it."""
-        for output, reducer in self._reducers:
+        for output, reducer in self.reducers:
             reducer.add(subtile, values[output], batch)
 
     def finish(self, stream: object) -> None:
         """Complete the outputs. Call it in host code, after the kernel's launch."""
-        for output, reducer in self._reducers:
+        for output, reducer in self.reducers:
             target = self._operands[output.name]
             if output.half:
                 start = target.iterator + Int64(self._columns) * target.stride[1]
@@ -119,7 +129,12 @@ class Reducer:
     """
 
     def __init__(
-        self, reduction: Reduction, shape: Any, offsets: cute.Tensor | None, workspace: cute.Pointer
+        self,
+        reduction: Reduction,
+        shape: Any,
+        offsets: cute.Tensor | None,
+        workspace: cute.Pointer,
+        slot: tuple[Any, int],
     ) -> None:
         self._reduction, self._is_grouped = reduction, offsets is not None
         self._combine, of_floats, of_integers = _OPERATIONS[reduction.function]
@@ -127,11 +142,11 @@ class Reducer:
         self._identity = self._dtype(of_floats if self._dtype.is_float else of_integers)
         m, n, self._batches = shape
         groups = 0 if offsets is None else cute.size(offsets)
-        rows, columns = partial_extents(reduction, m, n, groups)
+        rows, columns = partial_extents(reduction, m, n, groups, slot)
         self._offsets, self._m = offsets if reduction.keeps_batch else None, m
         self._slots, self._per_batch = workspace, Int64(rows) * columns
         self._kept = m if reduction.keeps_rows else n if reduction.keeps_columns else 1
-        self._rows, self._columns = rows, columns
+        self._rows, self._columns, self._slot_rows = rows, columns, slot[0]
         self.size = self._per_batch * self._batches
 
     def _slot(self, row: Index, column: Index, batch: Index) -> Any:
@@ -217,8 +232,8 @@ class Reducer:
         before = group_end(self._offsets, (batch - 1).maximum(0), Int32(0), self._m)
         start = cute.where(batch > 0, before, 0)
         end = group_end(self._offsets, batch, start, self._m)
-        rows = end // WARP_ROWS - start // WARP_ROWS + 1
-        return self._slot(start // WARP_ROWS + batch, 0, 0), Int64(rows) * self._columns
+        first, last = start // self._slot_rows, end // self._slot_rows
+        return self._slot(first + batch, 0, 0), Int64(last - first + 1) * self._columns
 
     @cute.kernel
     def combine_slots(

@@ -20,12 +20,13 @@ from .....runtime.view import row_major_strides
 from ....arguments import ProductArguments
 from ....arguments.gathered import source_of
 from ....arguments.kinds import epilogue_plan, values_of
+from ....fusion.plan import EpiloguePlan
 from ....utils.tensor import TensorWrapper
 
 _STRIDE_BITS = 64
 _Constant: Any = Constexpr  # Whatever its type, it is compiled in.
 _GMEM = cute.AddressSpace.gmem
-_VECTOR = TensorSpec(PointerSpec(Int32, _GMEM, Int32.bytes), (Dynamic(),), (Dynamic(),))
+VECTOR = TensorSpec(PointerSpec(Int32, _GMEM, Int32.bytes), (Dynamic(),), (Dynamic(),))
 
 
 @cute.jit
@@ -92,7 +93,7 @@ def kernel_arguments(
         )
         sources |= {"factors[0]": "A.scale", "factors[1]": "B.scale"}
     for name, (operand, vector) in args._vectors().items():
-        passed[name], sources[name] = as_argument(vector, _VECTOR), operand
+        passed[name], sources[name] = as_argument(vector, VECTOR), operand
     if (bound := args.bound_epilogue()) is not None:
         passed["fused"] = bound.arguments
         names = [name for name, _ in bound.plan.operands]
@@ -107,15 +108,20 @@ def fake_arguments(kind: GemmKind) -> dict[str, Any]:
     if kind.a_scale and kind.b_scale:
         scales = kind.a_scale, kind.b_scale
         passed["factors"] = tuple(TensorArgument(matrix_spec(x.factors, "mk")) for x in scales)
-    passed |= {name: TensorArgument(_VECTOR) for name in kind.vectors}
+    passed |= {name: TensorArgument(VECTOR) for name in kind.vectors}
     if kind.epilogue is not None:
         plan = passed["plan"] = epilogue_plan(kind.epilogue)
-        dtypes = {node.name: node.dtype for node in plan.program.nodes if node.function == "input"}
-        passed["fused"] = tuple(
-            TensorArgument(spec) if spec else 0.0 if dtypes[name] == "Float32" else Int64(0)
-            for name, spec in plan.operands
-        )
+        passed["fused"] = fake_operands(plan)
     return passed
+
+
+def fake_operands(plan: EpiloguePlan) -> tuple[Any, ...]:
+    """Return the tensors and numbers with which an epilogue is compiled."""
+    dtypes = {node.name: node.dtype for node in plan.program.nodes if node.function == "input"}
+    return tuple(
+        TensorArgument(spec) if spec else 0.0 if dtypes[name] == "Float32" else Int64(0)
+        for name, spec in plan.operands
+    )
 
 
 def as_argument(tensor: TensorWrapper, spec: TensorSpec) -> cute.Tensor:

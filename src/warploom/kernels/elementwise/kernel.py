@@ -1,0 +1,151 @@
+"""The kernel that evaluates a program at each element of its operands."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import warploom
+from warploom import Int32, Int64, cute, utils
+
+from ..common.offsets import assert_offsets, group_end
+from ..common.strip import Strip, follow_previous_kernel
+from ..common.tensors import Index
+from ..fusion import Node, Output, Program
+from ..fusion.functions import DTYPES, Evaluation, ready_to_store
+from ..fusion.reduction import Reductions
+from .config import THREADS, ElementwiseConfig
+from .reduction import StripReducer
+
+
+class Elementwise:
+    """Runs a program that has no `accum` and no `D` over a shape (M, N, L). Make it in host code.
+
+    `operands`, `workspace` and `offsets` are as for `Fusion`, but a slot of the workspace covers
+    a CTA's tile, which has `cta_rows` rows.
+    """
+
+    def __init__(
+        self,
+        config: ElementwiseConfig,
+        program: Program,
+        operands: Mapping[str, Any],
+        shape: tuple[Int32, Int32, Int32],
+        cta_rows: Int32,
+        workspace: cute.Tensor | None = None,
+        offsets: cute.Tensor | None = None,
+    ) -> None:
+        self._config, self._program, self._operands = config, program, dict(operands)
+        self._shape, self._cta_rows, self._offsets = shape, cta_rows, offsets
+        self._stored = tuple([output for output in program.outputs if not output.reduction])
+        dtypes = [operands[output.name].element_type for output in program.outputs]
+        self._is_coarse = all(dtype.is_float and dtype.mantissa_width <= 7 for dtype in dtypes)
+        self._reductions = Reductions(
+            program,
+            operands,
+            shape,
+            workspace,
+            offsets,
+            None,
+            slot=(cta_rows, config.tile[1]),
+            make_reducer=partial(StripReducer, config),
+        )
+
+    @cute.jit
+    def launch(self) -> None:
+        """Launch the kernel, and those that complete its reductions."""
+        m, n, batches = self._shape
+        m_ctas, n_ctas = cute.ceil_div(m, self._cta_rows), cute.ceil_div(n, self._config.tile[1])
+        ctas = m_ctas * n_ctas * batches
+        if ctas > 0:
+            self.elementwise(m_ctas, n_ctas).launch(ctas, THREADS, use_pdl=self._config.use_pdl)
+        self._reductions.finish(None)
+
+    @cute.kernel
+    def elementwise(self, m_ctas: Int32, n_ctas: Int32) -> None:
+        layer, n_idx = divmod(cute.arch.block_idx()[0], n_ctas)
+        batch, m_idx = divmod(layer, m_ctas)
+        smem = utils.SmemAllocator()
+        for _, reducer in self._reductions.reducers:
+            reducer.begin(smem, m_idx, n_idx)
+        start = m_idx * self._cta_rows
+        limit = start + min(self._cta_rows, self._shape[0] - start)
+        follow_previous_kernel(self._config.use_pdl)
+        if self._offsets is None:
+            self._take_rows(start, limit, n_idx, batch)
+        else:
+            group = _group_of(self._offsets, start)
+            while start < limit and group < cute.size(self._offsets):
+                end = group_end(self._offsets, group, start, limit)
+                if end > start:
+                    self._take_rows(start, end, n_idx, group)
+                start, group = end, group + 1
+            self._zero_rows(start, limit, n_idx)
+            if cute.arch.block_idx()[0] == 0 and cute.arch.warp_idx() == 0:
+                assert_offsets(self._offsets, self._shape[0])
+
+    @cute.jit
+    def _take_rows(self, start: Int32, end: Int32, n_idx: Int32, batch: Int32) -> None:
+        for first in warploom.range(start, end, self._config.tile[0], unroll=1):
+            self._evaluate(self._strip(first, end, n_idx), batch)
+        for _, reducer in self._reductions.reducers:
+            reducer.flush(batch)
+
+    @cute.jit
+    def _zero_rows(self, start: Int32, end: Int32, n_idx: Int32) -> None:
+        for first in warploom.range(start, end, self._config.tile[0], unroll=1):
+            strip = self._strip(first, end, n_idx)
+            for output in self._stored:
+                strip.store(self._matrix(output, 0), cute.full(strip.shape, 0, Int32))
+
+    def _strip(self, first: Int32, end: Int32, n_idx: Int32) -> Strip:
+        """Return this thread's part of the rows that the CTA takes in one turn."""
+        config = self._config
+        within, lane = divmod(cute.arch.thread_idx()[0], config.lanes)
+        places = [within + at for at in range(0, config.tile[0], THREADS // config.lanes)]
+        rows, has_rows = [first + x for x in places], [x < end - first for x in places]
+        column = (n_idx * config.lanes + lane) * config.width
+        return Strip(rows, has_rows, column, config.width, self._shape[1])
+
+    def _evaluate(self, strip: Strip, batch: Int32) -> None:
+        # All loads start before anything waits for one, and before an output replaces an input.
+        fetched = {
+            node: strip.fetch(self._matrix(node, batch))
+            for node in self._program.nodes
+            if node.function == "input" and isinstance(self._operands[node.name], cute.Tensor)
+        }
+
+        def leaf(node: Node) -> Any:
+            if node in fetched:
+                return fetched[node].values()
+            return DTYPES[node.dtype](self._operands[node.name])
+
+        values = Evaluation(self._program, leaf, self._is_coarse)
+
+        def whole(value: Any) -> cute.TensorSSA:
+            if isinstance(value, cute.TensorSSA):
+                return value.broadcast_to(strip.shape)
+            return cute.full(strip.shape, value)
+
+        for output in self._stored:
+            matrix = self._matrix(output, batch)
+            strip.store(matrix, whole(ready_to_store(values[output.node], matrix.element_type)))
+        for output, reducer in self._reductions.reducers:
+            reducer.add_strip(strip, whole(values[output.reduction.node]), batch)
+
+    def _matrix(self, operand: Node | Output, batch: Index) -> cute.Tensor:
+        tensor, (m, n, _) = self._operands[operand.name], self._shape
+        row_stride, column_stride, batch_stride = tensor.stride
+        offset = Int64(batch) * batch_stride + Int64(n if operand.half else 0) * column_stride
+        layout = cute.make_layout((m, n), stride=(row_stride, column_stride))
+        return cute.make_tensor(tensor.iterator + offset, layout)
+
+
+@cute.jit
+def _group_of(offsets: cute.Tensor, row: Int32) -> Int32:
+    """Return the number of groups that end at or before a row. A whole warp calls this."""
+    count = Int32(0)
+    for group in warploom.range(cute.arch.lane_idx(), cute.size(offsets), 32, unroll=4):
+        count += Int32(offsets[group] <= row)
+    return Int32(cute.arch.warp_redux_sync(count, "add"))
