@@ -10,6 +10,7 @@ from functools import cache, lru_cache
 from warploom import Float32, Numeric
 from warploom.ir import SM_90A, Target
 
+from ...common.convolution import Convolution
 from ...common.epilogue.epilogue import subtile_widths
 from ...common.epilogue.split_k import REDUCTION_COLUMNS, partials_bytes
 from ...common.scales import PER_ROW
@@ -217,15 +218,15 @@ def _operands_refusal(kind: GemmKind, problem: GemmProblem) -> str | None:
     """Return why no config computes a problem, if none does."""
     if problem.k == 0:
         return "K must be at least 1"
-    return _im2col_refusal(kind) or second_half_refusal(kind, problem.n)
+    return im2col_refusal(kind.convolution, kind.window) or second_half_refusal(kind, problem.n)
 
 
-def _im2col_refusal(kind: GemmKind) -> str | None:
+def im2col_refusal(moves: Convolution | None, window: Sequence[int]) -> str | None:
     """Return why a convolution's steps don't fit the fields that TMA has for them, if so."""
-    if (moves := kind.convolution) is None:
+    if moves is None:
         return None
     limit = 1 << (16 // len(moves.stride) - 1)  # The spatial modes share 16 bits.
-    for taps, step, pad, gap in zip(kind.window, moves.stride, moves.padding, moves.dilation):
+    for taps, step, pad, gap in zip(window, moves.stride, moves.padding, moves.dilation):
         reach = (taps - 1) * gap
         fits_corners = pad <= limit and -limit <= pad - reach < limit and reach < 2 * limit
         if step > _MAX_WINDOW_STEP or not fits_corners:
