@@ -17,7 +17,7 @@ from warploom.pipeline import Agent, CooperativeGroup
 from ...common.convolution import Convolution
 from ...common.epilogue.split_k import SplitKEpilogue, reduce_split_k
 from ...common.groups import Groups, groups_of
-from ...common.offsets import launch_offsets_check, zero_ungrouped_rows
+from ...common.offsets import launch_groups_check, zero_masked_rows, zero_ungrouped_rows
 from ...common.scales import Scales, varies_along_k
 from ...common.tasks import Recorded, StagedOperands, next_tile, work_queue, zero_fill
 from ...common.tensors import Index, transposed
@@ -73,7 +73,6 @@ class Sm90Gemm:
         if cute.rank(a) == 2:
             a, b, c = (cute.append_ones(matrix, 3) for matrix in (a, b, c))
         groups = groups_of(offsets, groups)
-        offsets = groups.offsets
         check_operands(a, b, c, scales, groups, fusion, convolution)
         if config.swap_ab:
             if not groups.is_dense or convolution or varies_along_k(scales):
@@ -99,8 +98,7 @@ class Sm90Gemm:
         )
         if isinstance(parts.epilogue, SplitKEpilogue):
             reduce_split_k(parts.epilogue, c, parts.epilogue_op, stream)
-        if offsets is not None:
-            launch_offsets_check(offsets, c.shape[0], stream)
+        launch_groups_check(groups, a, b, c, stream)
         if fusion is not None:
             fusion.finish(stream)
 
@@ -301,6 +299,8 @@ class Result(ts.MemoryResource):
         thread = WARPGROUP_THREADS - 1 - cute.arch.thread_idx()[0]
         if parts.offsets is not None:
             zero_ungrouped_rows(parts.result[None, None, 0], parts.offsets, thread, threads)
+        elif parts.groups.row_counts is not None:
+            zero_masked_rows(parts.result, parts.groups.row_counts, thread, threads)
 
 
 def _stages(parts: GemmParts, consumer_warps: int) -> ts.PipelineConfig:

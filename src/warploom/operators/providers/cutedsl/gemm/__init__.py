@@ -8,12 +8,19 @@ from .sm80 import (
     Sm80KGroupedGemmOperator,
     Sm80MaskedGemmOperator,
 )
-from .sm90 import Sm90ConvolutionOperator, Sm90GemmOperator, Sm90GroupedGemmOperator
+from .sm90 import (
+    Sm90ConvolutionOperator,
+    Sm90GemmOperator,
+    Sm90GroupedGemmOperator,
+    Sm90KGroupedGemmOperator,
+    Sm90MaskedGemmOperator,
+)
 from .sm100 import Sm100BlockScaledGemmOperator, Sm100GemmOperator, Sm100GroupedGemmOperator
 
 __all__ = [
     "GemmOperator", "Sm80ConvolutionOperator", "Sm80GemmOperator", "Sm80GroupedGemmOperator",
     "Sm80KGroupedGemmOperator", "Sm80MaskedGemmOperator", "Sm90ConvolutionOperator",
-    "Sm90GemmOperator", "Sm90GroupedGemmOperator", "Sm100BlockScaledGemmOperator",
-    "Sm100GemmOperator", "Sm100GroupedGemmOperator",
+    "Sm90GemmOperator", "Sm90GroupedGemmOperator", "Sm90KGroupedGemmOperator",
+    "Sm90MaskedGemmOperator", "Sm100BlockScaledGemmOperator", "Sm100GemmOperator",
+    "Sm100GroupedGemmOperator",
 ]  # fmt: skip

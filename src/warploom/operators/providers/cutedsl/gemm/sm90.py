@@ -4,13 +4,22 @@ from __future__ import annotations
 
 from .....ir import SM_90A
 from .....kernels.gemm.sm90 import SM90, Sm90Config, heuristic
-from ....arguments import ConvolutionArguments, GemmArguments, GroupedGemmArguments
+from ....arguments import (
+    ConvolutionArguments,
+    GemmArguments,
+    GroupedGemmArguments,
+    KGroupedGemmArguments,
+    MaskedGemmArguments,
+)
 from ....metadata import Sm90DesignMetadata, StaticPersistentTileSchedulerMetadata
 from ....mma import HopperWgmma
 from ..operator import CuTeDSLProvider
 from .family import GemmOperator
 
-__all__ = ["Sm90ConvolutionOperator", "Sm90GemmOperator", "Sm90GroupedGemmOperator"]
+__all__ = [
+    "Sm90ConvolutionOperator", "Sm90GemmOperator", "Sm90GroupedGemmOperator",
+    "Sm90KGroupedGemmOperator", "Sm90MaskedGemmOperator",
+]  # fmt: skip
 
 #: What each choice of a config is called in an operator's name, if it is not the default.
 _NAMES = {
@@ -59,10 +68,26 @@ class Sm90GemmOperator(_Sm90Operator):
 
 @CuTeDSLProvider.register
 class Sm90GroupedGemmOperator(_Sm90Operator):
-    """Grouped GEMMs, dense and scaled."""
+    """Grouped GEMMs, dense and scaled, whose A may be gathered."""
 
     supported_args_type = GroupedGemmArguments
     _space = heuristic.GROUPED
+
+
+@CuTeDSLProvider.register
+class Sm90KGroupedGemmOperator(_Sm90Operator):
+    """GEMMs of 16-bit operands that are grouped along K, and may be gathered along it."""
+
+    supported_args_type = KGroupedGemmArguments
+    _space = heuristic.K_GROUPED
+
+
+@CuTeDSLProvider.register
+class Sm90MaskedGemmOperator(_Sm90Operator):
+    """Masked GEMMs, dense and scaled."""
+
+    supported_args_type = MaskedGemmArguments
+    _space = heuristic.MASKED
 
 
 @CuTeDSLProvider.register
