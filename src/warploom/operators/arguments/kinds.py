@@ -68,9 +68,10 @@ def image_kind(tensor: TensorWrapper, major: str) -> TensorKind:
 
 def _major_kind(tensor: TensorWrapper, major: str, mode: int) -> TensorKind:
     dtype, shape = tensor.dtype, tensor.shape
-    if 0 in shape:  # Nothing is accessed, so any kernel will do.
-        return TensorKind.aligned(dtype, major)._replace(fits_tma=True)
     chunk, run, limit = chunk_of(dtype), shape[mode], TMA_STRIDE_LIMIT_BYTES // dtype.bytes
+    if 0 in shape:  # Nothing is accessed, so any strides will do.
+        kind = TensorKind.aligned(dtype, major)
+        return kind._replace(fits_tma=True, extent_divisor=1 if run % chunk else chunk)
     is_aligned = fits_tma = True
     for other, (extent, stride) in enumerate(zip(shape, tensor.stride), -len(shape)):
         if other != mode and extent > 1:
