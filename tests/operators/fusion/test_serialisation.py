@@ -25,10 +25,20 @@ def test_random_epilogues_come_back_with_their_kinks():
         assert from_text(to_text(traced, ())).traced.written == traced.written
 
 
+def test_other_outputs_come_back():
+    traced, _ = trace("""
+        def f(accum, n):
+            both = cat([accum, -accum], -1)
+            return {"both": both, "mean": sum(both, dim=-1, keepdim=True) / n, "top": max(accum)}
+    """)
+    found = from_text(to_text(traced, ())).traced
+    assert found == traced and found.terms == traced.terms
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version":1', '"version":2', "has version 2"),
+        ('"version":1', '"version":3', "has version 3"),
         ('["relu",2]', '["relu",4]', "relu of .* is not a node"),
         ('["relu",2]', '["eval",2]', "eval of .* is not a node"),
         ('"input","bias"', '"input","other"', "is not a node"),

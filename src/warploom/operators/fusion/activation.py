@@ -193,7 +193,7 @@ def _reduce(name: str, x: Any, dim: Any, options: dict[str, Any]) -> Any:
     if modes is not None and not (modes and all(isinstance(mode, Integral) for mode in modes)):
         raise TypeError(f"`dim` is one or more constant integers, not {dim!r}")
     if _is_traced(x):
-        return Expression(term(name, (term_of(x),), modes))
+        return Expression(term(name, (term_of(x),), (modes, bool(keeps))))
     if _is_torch(x):
         return getattr(x, name if name == "sum" else f"a{name}")(modes or (), keeps)
     return getattr(np, name)(x, modes, keepdims=keeps)

@@ -123,21 +123,32 @@ def backward(written: Program, names: tuple[str, ...]) -> Program:
     input or of a half of it, and has the shape of D: for an input that is broadcast, it is still
     to be summed. An input whose gradient is zero has no output.
     """
-    result = _result_of(written)
-    moving = _moving(result, names)
-    gradients = {result: _input(gradient_name(RESULT), None)}
-    outputs = []
+    found = pull_back([(_result_of(written), _input(gradient_name(RESULT), None))], names)
+    return elementwise_program([(gradient_name(x), half, y) for (x, half), y in found.items()])
+
+
+def pull_back(
+    seeds: Sequence[tuple[Term, Expression]], names: Collection[str]
+) -> dict[tuple[str, int | None], Term]:
+    """Return the gradients of some inputs, by name and half, given those of some terms.
+
+    The terms have no `cat` and no reduction. A gradient that is zero is left out.
+    """
+    moving = _moving([value for value, _ in seeds], names)
+    gradients: dict[Term, Expression] = {}
+    for value, seed in seeds:
+        gradients[value] = gradients[value] + seed if value in gradients else seed
+    found = []
     for part in reversed(moving):
         if part not in gradients:
             continue
         if part.function == "input":
-            name, half = part.detail
-            outputs.append((gradient_name(name), half, term_of(gradients[part])))
+            found.append((part.detail, term_of(gradients[part])))
         for operand, change in _changes(
             part, moving, dict.fromkeys(part.operands, gradients[part])
         ):
             gradients[operand] = gradients[operand] + change if operand in gradients else change
-    return elementwise_program(reversed(outputs))
+    return dict(reversed(found))
 
 
 @lru_cache(maxsize=1024)
@@ -146,15 +157,23 @@ def forward(written: Program, names: tuple[str, ...]) -> Program:
 
     It has the epilogue's inputs, and the `tangent_name` of each of those.
     """
-    result = _result_of(written)
-    moving = _moving(result, names)
+    tangent = push_forward(_result_of(written), names)
+    return elementwise_program([(RESULT, None, term_of(0) if tangent is None else tangent)])
+
+
+def push_forward(value: Term, names: Collection[str]) -> Term | None:
+    """Return a term's tangent, which reads the `tangent_name` of some inputs, or None for zero.
+
+    The term has no `cat` and no reduction.
+    """
+    moving = _moving([value], names)
     tangents: dict[Term, Expression] = {}
     for part in moving:
         if part.function == "input":
             tangents[part] = _input(tangent_name(part.detail[0]), part.detail[1])
         for _, change in _changes(part, moving, tangents):
             tangents[part] = tangents[part] + change if part in tangents else change
-    return elementwise_program([(RESULT, None, term_of(tangents.get(result, 0)))])
+    return term_of(tangents[value]) if value in tangents else None
 
 
 def value_inputs(written: Program) -> frozenset[str]:
@@ -173,10 +192,10 @@ def _input(name: str, half: int | None) -> Expression:
     return Expression(term("input", (), (name, half)))
 
 
-def _moving(result: Term, names: Collection[str]) -> dict[Term, None]:
-    """Return the parts of a term that change with some inputs, each after its operands."""
+def _moving(values: Sequence[Term], names: Collection[str]) -> dict[Term, None]:
+    """Return the parts of terms that change with some inputs, each after its operands."""
     moving: dict[Term, None] = {}
-    for part in parts_of(result):
+    for part in [part for value in values for part in parts_of(value)]:
         rules = zip(part.operands, _RULES.get(part.function, ()))
         is_named = part.function == "input" and part.detail[0] in names
         if is_named or any(rule and operand in moving for operand, rule in rules):

@@ -4,40 +4,42 @@ from __future__ import annotations
 
 import json
 from functools import lru_cache
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
-from ...kernels.fusion.program import ACCUM, RESULT, Node, Output, Program
+from ...kernels.fusion.program import ACCUM, RESULT
 from .derivatives import ARITIES
-from .traced import TracedEpilogue, from_terms, terms_of
+from .expression import Term, parts_of, term
+from .traced import REDUCTIONS, TracedEpilogue, from_terms
 
-VERSION = 1
+VERSION = 2  # Version 1 has one output, D, whose node is its "result".
 
 Kind: TypeAlias = Literal["tensor", "int", "float"]
 Operands: TypeAlias = tuple[tuple[str, Kind], ...]
 
 
 class SavedEpilogue(NamedTuple):
-    """An epilogue that returns only D, with its operands in the order in which they are passed."""
+    """An epilogue, with its operands in the order in which they are passed."""
 
     traced: TracedEpilogue
     operands: Operands
 
 
 def to_text(traced: TracedEpilogue, operands: Operands) -> str:
-    """Return an epilogue as JSON. Each node is a list: a function and its operands, or a leaf."""
-    (result,) = traced.written.outputs
-    nodes = [
-        [node.function, *node.operands] if node.operands else [node.function, node.name, node.half]
-        for node in traced.written.nodes
-    ]
+    """Return an epilogue as JSON. Each node is a list: a function, its operands and its details."""
+    parts = dict.fromkeys([part for value in traced.terms for part in parts_of(value)])
+    places = {part: at for at, part in enumerate(parts)}
     saved = {
         "version": VERSION,
         "inputs": traced.inputs,
         "operands": operands,
-        "nodes": nodes,
-        "result": result.node,
+        "nodes": [[x.function, *[places[y] for y in x.operands], *_details(x)] for x in parts],
+        "outputs": {name: places[value] for name, value in zip(traced.outputs, traced.terms)},
     }
     return json.dumps(saved, separators=(",", ":"))
+
+
+def _details(part: Term) -> tuple[Any, ...]:
+    return (part.detail, None) if part.function == "constant" else part.detail or ()
 
 
 @lru_cache(maxsize=1024)
@@ -45,24 +47,30 @@ def from_text(text: str) -> SavedEpilogue:
     """Return what `to_text` saved. Raise a ValueError if it is damaged, or of a later version."""
     try:
         saved = json.loads(text)
-        if saved["version"] != VERSION:
-            raise ValueError(f"it has version {saved['version']}, and this release reads {VERSION}")
+        if (version := saved["version"]) not in (1, VERSION):
+            raise ValueError(f"it has version {version}, and this release reads 1 and {VERSION}")
         inputs = tuple(saved["inputs"])
         operands = tuple([(name, kind) for name, kind in saved["operands"]])
-        nodes = tuple([_node(at, inputs, *node) for at, node in enumerate(saved["nodes"])])
-        result = terms_of(Program(nodes, (Output(RESULT, saved["result"]),)))[saved["result"]]
-        return SavedEpilogue(from_terms(inputs, {RESULT: result}), operands)
+        terms: list[Term] = []
+        for node in saved["nodes"]:
+            terms.append(_term(terms, inputs, *node))
+        places = {RESULT: saved["result"]} if version == 1 else dict(saved["outputs"])
+        return SavedEpilogue(
+            from_terms(inputs, {x: terms[at] for x, at in places.items()}), operands
+        )
     except (LookupError, TypeError, ValueError) as error:
         raise ValueError(f"the saved epilogue can't be read: {error}") from None
 
 
-def _node(at: int, inputs: tuple[str, ...], function: str, *rest: int | str | None) -> Node:
+def _term(earlier: list[Term], inputs: tuple[str, ...], function: str, *rest: Any) -> Term:
+    operands = tuple([earlier[x] for x in rest if type(x) is int and 0 <= x < len(earlier)])
     match function, rest:
         case "constant", (str(number), None):
-            return Node(function, (), float.fromhex(number).hex())
+            return term(function, (), float.fromhex(number).hex())
         case "input", (str(name), None | 0 | 1 as half) if name == ACCUM or name in inputs:
-            return Node(function, (), name, half)
-    operands = tuple([x for x in rest if type(x) is int and 0 <= x < at])
-    if not len(operands) == len(rest) == ARITIES.get(function):
+            return term(function, (), (name, half))
+        case _, (_, list() | None as dim, bool(keeps)) if function in REDUCTIONS and operands:
+            return term(function, operands, (dim and tuple(map(int, dim)), keeps))
+    if not len(operands) == len(rest) == (2 if function == "cat" else ARITIES.get(function)):
         raise ValueError(f"{function} of {rest} is not a node of a program")
-    return Node(function, operands)
+    return term(function, operands)

@@ -21,7 +21,7 @@ from .expression import (
     term_of,
 )
 
-_REDUCTIONS = ("sum", "max", "min")
+REDUCTIONS = ("sum", "max", "min")
 _Part: TypeAlias = tuple[str, int | None, Term]  # An output, which half of it, and the value.
 
 #: Functions that a kernel computes from others. They have nodes of their own in a program as it
@@ -49,6 +49,7 @@ class TracedEpilogue:
     outputs: tuple[str, ...]
     reduced_modes: tuple[tuple[str, tuple[int, ...] | None], ...]
     written: Program = field(compare=False, repr=False)
+    terms: tuple[Term, ...] = field(compare=False, repr=False)  # Of each output, as written.
 
     def __hash__(self) -> int:
         return self._hash
@@ -81,7 +82,8 @@ def from_terms(inputs: tuple[str, ...], outputs: Mapping[str, Term]) -> TracedEp
         written.add_output(name, half, value)
         lowered.add_output(name, half, _without_composites(value))
     modes = tuple(lowered.modes.items())
-    return TracedEpilogue(lowered.program, inputs, tuple(outputs), modes, written.program)
+    terms = tuple(outputs.values())
+    return TracedEpilogue(lowered.program, inputs, tuple(outputs), modes, written.program, terms)
 
 
 def _stored_parts(name: str, value: Term) -> list[_Part]:
@@ -154,7 +156,7 @@ class _Builder:
         return Program(tuple(self._nodes), tuple(self.outputs))
 
     def add_output(self, name: str, half: int | None, value: Term) -> None:
-        reductions = [part for part in parts_of(value) if part.function in _REDUCTIONS]
+        reductions = [part for part in parts_of(value) if part.function in REDUCTIONS]
         if not reductions:
             self.outputs.append(Output(name, self.number(value), half))
             return
@@ -166,7 +168,7 @@ class _Builder:
         (reduced,) = reductions
         reduction = Reduction(reduced.function, self.number(reduced.operands[0]))
         self.outputs.append(Output(name, self.number(value), half, reduction))
-        self.modes[name] = reduced.detail
+        self.modes[name] = reduced.detail[0]
 
     def number(self, value: Term) -> int:
         for part in parts_of(value):
@@ -174,7 +176,7 @@ class _Builder:
                 node = Node("input", (), *part.detail)
             elif part.function == "constant":
                 node = Node("constant", (), part.detail)
-            elif part.function in _REDUCTIONS:
+            elif part.function in REDUCTIONS:
                 node = Node("total")
             else:
                 node = Node(part.function, tuple([self._numbered[x] for x in part.operands]))
