@@ -49,7 +49,8 @@ def check_block_scales(
     assert not is_gated or c.shape[1] % CHUNK_ROWS == 0, (
         "with block scales, the second half of B must start on a multiple of 128"
     )
-    for (factors, block), operand in zip(scales, operands):
+    for scale, operand in zip(scales, operands):
+        factors, block = scale.tensor, scale.block
         formats = FORMATS.get(operand.element_type, {})
         if block != (1, length) or formats.get(length) is not factors.element_type:
             raise TypeError(
