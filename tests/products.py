@@ -87,5 +87,5 @@ def convolved(x, weight, stride=1, padding=0, dilation=1):
 def without_hopper():
     """A context in which one-line calls take the sm_80 kernel, which is far quicker to trace."""
     return dispatcher.chosen_by(
-        lambda _, ranked: next(x for x in ranked if x.designed_for_min_cc == 80)
+        lambda _, ranked: next((x for x in ranked if x.designed_for_min_cc == 80), None)
     )

@@ -11,6 +11,7 @@ import torch
 from products import without_hopper
 
 from warploom.cli.scoreboard import CLASSES, compile_in_parallel, training
+from warploom.cli.scoreboard.convolutions import Convolution, ConvolutionGradient
 from warploom.cli.scoreboard.dense import (
     Batched,
     InputGradient,
@@ -18,8 +19,8 @@ from warploom.cli.scoreboard.dense import (
     WeightGradient,
     random_shapes,
 )
-from warploom.cli.scoreboard.fused import BiasGelu, Convolution, Mlp, SwiGlu
-from warploom.cli.scoreboard.grouped import Grouped
+from warploom.cli.scoreboard.fused import BiasGelu, Mlp, SwiGlu
+from warploom.cli.scoreboard.grouped import Grouped, GroupedWeightGradient, Masked
 from warploom.cli.scoreboard.mixed import Mixed, Operand, mixed_problems
 
 FORK = multiprocessing.get_context("fork")
@@ -31,9 +32,12 @@ ROWS = [
     Mixed("fp16", Operand((2, 9, 17), True, 3), Operand((17, 5))),
     Mixed("int8", Operand((24, 32)), Operand((32, 16), True)),
     Grouped(40, 16, 32, groups=3),
+    GroupedWeightGradient(8, 16, 40, groups=3),
+    Masked(8, 16, 32, batch=3),
     BiasGelu(8, 16, 32),
     SwiGlu(8, 32, 32),
-    Convolution.of(2, 8, 4),
+    Convolution(2, 8, 4),
+    *[ConvolutionGradient(2, 8, 4, 3, 2, of) for of in ("input", "filter")],
     Mlp(8, 16, 32),
 ]
 

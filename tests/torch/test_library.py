@@ -114,7 +114,7 @@ def test_what_has_no_derivative_says_so(simulator):
     with pytest.raises(RuntimeError, match="conv has no derivative"):
         torch.func.jvp(lambda x: wt.conv(x, weight), (x,), (x,))
     with pytest.raises(RuntimeError, match="conv has no derivative"):
-        wt.conv(x.requires_grad_(), weight).sum().backward()
+        wt.conv(x.requires_grad_(), weight, lambda accum: -accum).sum().backward()
 
 
 def test_a_gradient_is_not_rounded_to_the_eight_bits_of_an_input(simulator):

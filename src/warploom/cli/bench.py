@@ -28,8 +28,8 @@ def bench(
         typer.Option(
             help="Classes of rows, repeated or separated by commas: large, gradients, awkward, "
             "medium, batched, decode, fp8, fp8-fast, grouped, grouped-gradient, masked, unfused, "
-            "gelu, swiglu, conv, random, mixed, mlp, train-matmul, train-mlp, train-grouped, "
-            "train-moe, host, or all.",
+            "gelu, swiglu, conv, conv-gradient, random, mixed, mlp, train-matmul, train-mlp, "
+            "train-grouped, train-moe, host, or all.",
             show_default="large",
         ),
     ] = None,

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from .convolutions import Convolution, ConvolutionGradient
 from .dense import Batched, Gemm, HostTime, InputGradient, Scaled, WeightGradient, random_shapes
-from .fused import BiasGelu, Convolution, Mlp, SwiGlu
+from .fused import BiasGelu, Mlp, SwiGlu
 from .grouped import Grouped, GroupedWeightGradient, Masked
 from .mixed import mixed_problems
 from .row import Row
@@ -13,6 +14,7 @@ from .training import ExpertsByMatmuls, MlpByMatmuls, MlpByOneCall, Moe
 
 _FP8_SHAPES = [(4096, 4096, 4096), (8192, 8192, 8192), (4096, 7168, 2048), (64, 7168, 16384)]
 _FUSED_SHAPES = [(8192, 4096, 1024), (4096, 28672, 4096)]
+_IMAGES = [(64, 128, 56), (64, 256, 28), (128, 512, 14)]
 _LLAMA_MLP = 4096, 4096, 14336
 _EXPERTS = [(4096, 2048, 768, 128, 8), (4096, 4096, 14336, 8, 2)]
 
@@ -89,10 +91,11 @@ CLASSES: dict[str, Sequence[Row]] = {
     "unfused": [Gemm(*shape) for shape in _FUSED_SHAPES],
     "gelu": [BiasGelu(*shape) for shape in _FUSED_SHAPES],
     "swiglu": [SwiGlu(*shape) for shape in _FUSED_SHAPES],
-    "conv": [
-        Convolution.of(64, 128, 56),
-        Convolution.of(64, 256, 28),
-        Convolution.of(128, 512, 14),
+    "conv": [Convolution(*sizes) for sizes in _IMAGES],
+    "conv-gradient": [
+        ConvolutionGradient(*sizes, of=of)
+        for sizes in (*_IMAGES, (64, 128, 56, 3, 2))
+        for of in ("input", "filter")
     ],
     "random": random_shapes(30, seed=0),
     "mixed": mixed_problems(seed=0),

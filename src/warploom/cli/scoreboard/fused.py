@@ -1,9 +1,8 @@
-"""Rows that are more than a product: epilogues, an MLP's forward pass, and convolutions."""
+"""Rows that are more than a product: epilogues, and an MLP's forward pass."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -111,37 +110,3 @@ class Mlp(Gemm):
             partial(compiled(_mlp), x, gate_up, down),
             lambda: swiglu(x.float() @ gate_up.float()).bfloat16().float() @ down.float(),
         )
-
-
-@dataclass(frozen=True)
-class Convolution(Gemm):
-    """A 3 x 3 convolution that keeps the size and the channels of square NHWC images."""
-
-    side: int
-
-    @property
-    def peer(self) -> str:
-        return "cuDNN"
-
-    @classmethod
-    def of(cls, batch: int, channels: int, side: int) -> Convolution:
-        return cls(batch * side**2, channels, 9 * channels, side)
-
-    @property
-    def name(self) -> str:
-        return f"conv {self.m // self.side**2}x{self.side}x{self.side}x{self.n}"
-
-    @property
-    def bytes(self) -> int:
-        return 2 * self.n * (2 * self.m + self.k)
-
-    def contest(self, device: str) -> Contest:
-        x = normal(device, self.m // self.side**2, self.side, self.side, self.n)
-        weight = normal(device, self.n, 3, 3, self.n)
-
-        def by_torch(*operands: Any) -> Any:
-            channels_first = [operand.permute(0, 3, 1, 2) for operand in operands]
-            return torch.nn.functional.conv2d(*channels_first, padding=1).permute(0, 2, 3, 1)
-
-        ours, peer = partial(warploom.conv, x, weight, padding=1), partial(by_torch, x, weight)
-        return Contest(ours, peer, lambda: by_torch(x.float(), weight.float()))
