@@ -55,8 +55,9 @@ def matmul(
     or FP32 if scales or an epilogue may give fractions.
 
     `epilogue` is a function, or its source, that takes `accum` and returns `D`, which is the
-    result. Its other inputs and outputs are given by name. If a torch tensor requires grad, a
-    gradient is recorded, or where there is none to give a RuntimeError is raised.
+    result. Its other inputs and outputs are given by name. If it has no `D`, none is allocated, and
+    the call returns its output, or a tuple of several. If a torch tensor requires grad, a gradient
+    is recorded, or where there is none to give a RuntimeError is raised.
     """
     is_bare = epilogue is out_dtype is performance is None and not epilogue_args
     if is_bare and not is_compiling() and (result := repeat(_BARE, (a, b, out))) is not None:
@@ -225,8 +226,26 @@ def compute(
         args_type, traced, (*operands,), out_dtype, performance, scalings, moves, gathers
     )
     given = (*inputs, *indices, *operands.values(), out)
+    if traced is not None and not traced.has_result:
+        return _compute_outputs(call, traced, given, operands)
     result = repeat(call, given)
     return run(call, call, given) if result is None else result
+
+
+def _compute_outputs(
+    call: GemmCall, traced: TracedEpilogue, given: Sequence[Any], operands: dict[str, Any]
+) -> Any:
+    """Run a call whose epilogue has no D, and return its output, or a tuple of several."""
+    *given, out = given
+    if out is not None or call.out_dtype is not None or not operands:
+        raise ValueError(
+            f"the epilogue returns no `D`, so it takes neither `out` nor `out_dtype`, but a tensor "
+            f"by name for each output: {', '.join(traced.outputs)}"
+        )
+    if repeat(call, given) is None:
+        run(call, call, given)
+    outputs = [array for name in traced.outputs for array in arrays_in([operands[name]])]
+    return tuple(outputs) if len(outputs) > 1 else outputs[0]
 
 
 def _with_indices_apart(inputs: Sequence[Any]) -> tuple[list[Any], list[Any], Any]:

@@ -41,7 +41,8 @@ class GemmCall(NamedTuple):
     """All that a call says beside its operands.
 
     Those are A, B, any offsets or counts, the scale of each input that has a `scalings` entry, the
-    indices of each that has a `gathers` entry, the epilogue's `operand_names`, and the result.
+    indices of each that has a `gathers` entry, the epilogue's `operand_names`, and the result,
+    unless the epilogue has no D.
     """
 
     args_type: type[ProductArguments]
@@ -54,6 +55,10 @@ class GemmCall(NamedTuple):
     gathers: tuple[bool | None, bool | None] = (None, None)  # Whether each is transposed.
 
     @property
+    def has_result(self) -> bool:
+        return self.epilogue is None or self.epilogue.has_result
+
+    @property
     def names(self) -> tuple[str, ...]:
         """What the checked arguments call each operand."""
         vector = (self.args_type._vector or ())[:1]
@@ -61,11 +66,12 @@ class GemmCall(NamedTuple):
         indices = [f"{name}.indices" for name, x in zip("AB", self.gathers) if x is not None]
         fused = [f"epilogue.{name}" for name in self.operand_names]
         result = "out" if self.epilogue is None else f"epilogue.{RESULT}"
-        return "A", "B", *vector, *scales, *indices, *fused, result
+        others = "A", "B", *vector, *scales, *indices, *fused
+        return (*others, result) if self.has_result else others
 
     def arguments(self, operands: Sequence[Any]) -> tuple[ProductArguments, Any]:
         """Return the checked arguments, and the result, which is made beside A if need be."""
-        given, out = dict(zip(self.names, operands[:-1])), operands[-1]
+        given, out = dict(zip(self.names, operands)), operands[-1]
         names: Sequence[str] = "A", "B", "offsets", "counts"
         inputs = {name: as_operand(given[name], name) for name in names if name in given}
         like = inputs["A"].tensor.view.owner
@@ -85,6 +91,10 @@ class GemmCall(NamedTuple):
             fused = EpilogueArguments.without_result(self.epilogue, own)
 
         dtype = inputs["A"].dtype
+        accumulator = Float32 if dtype.is_float else Int32
+        inputs.update(accumulator_type=accumulator, performance=self.performance)
+        if not self.has_result:
+            return self.args_type(out=None, epilogue=fused, **inputs), out
         wanted = None if self.out_dtype is None else to_cutlass_type(self.out_dtype)
         if out is None:
             shape = result_shape(self.args_type, inputs, fused is not None and fused.is_gated)
@@ -93,10 +103,7 @@ class GemmCall(NamedTuple):
             out = new_array(like, shape, wanted or default, "out")
         if fused is not None:
             inputs["epilogue"] = fused._with_result(out)
-        accumulator = Float32 if dtype.is_float else Int32
-        args = self.args_type(
-            out=out, accumulator_type=accumulator, performance=self.performance, **inputs
-        )
+        args = self.args_type(out=out, **inputs)
         if wanted not in (None, args.out.dtype):
             raise TypeError(f"`out` holds {args.out.dtype}, but `out_dtype` is {wanted}")
         return args, out
@@ -109,7 +116,7 @@ class GemmCall(NamedTuple):
             or self.gathers[0] is not None
         ):
             return None
-        if epilogue and epilogue.program.reduces:
+        if epilogue and (epilogue.program.reduces or not epilogue.has_result):
             return None
         is_grouped = self.args_type is GroupedGemmArguments
         # A matrix of one or two columns may have no one contiguous mode.

@@ -10,7 +10,7 @@ import warploom
 from warploom import Boolean, Int32, Int64, Uint32, cute
 
 from .groups import Groups
-from .tensors import CHUNK_BYTES, Index, divisor_of, is_constant
+from .tensors import CHUNK_BYTES, Index, divisor_of, is_constant, is_shape_only
 
 _THREADS, _MAX_CTAS, _MAX_MASKING_CTAS = 128, 256, 2048
 _ROWS_PER_CTA = 32  # Of the whole matrix: most often few of its rows are left over, or none.
@@ -138,6 +138,9 @@ def finish_groups(
     groups: Groups, a: cute.Tensor, b: cute.Tensor, c: cute.Tensor, stream: object
 ) -> None:
     """After a GEMM that only computes its tiles, zero the other rows and check any groups."""
+    if is_shape_only(c):
+        launch_groups_check(groups, a, b, c, stream, use_pdl=False)
+        return
     if groups.offsets is not None:
         clear_ungrouped_rows(c[None, None, 0], groups.offsets, stream)
     if groups.row_counts is not None:

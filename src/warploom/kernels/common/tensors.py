@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TypeAlias
 
-from warploom import Int32, Int64, Numeric, cute
+from warploom import BFloat16, Int32, Int64, Numeric, cute
 
 #: A size or a coordinate, which may be known while compiling.
 Index: TypeAlias = int | Int32
@@ -33,6 +33,17 @@ def divisor_of(size: Index | Int64) -> int:
 def is_constant(size: Index | Int64, value: int) -> bool:
     """Whether a size is known, while compiling, to be `value`."""
     return bool(cute.is_static(size) and size == value)
+
+
+def shape_only(m: Int32, n: Int32, batches: Index = 1) -> cute.Tensor:
+    """Return what a GEMM takes as its result if the epilogue has no D. It is never accessed."""
+    nowhere = cute.make_ptr(BFloat16, 0, cute.AddressSpace.gmem)
+    return cute.make_tensor(nowhere, cute.make_layout((m, n, batches), stride=(0, 0, 0)))
+
+
+def is_shape_only(result: cute.Tensor) -> bool:
+    """Whether `shape_only` made a result. No other has all of its rows in one place."""
+    return is_constant(result.stride[0], 0) and not cute.is_static(result.shape[0])
 
 
 def transposed(matrices: cute.Tensor) -> cute.Tensor:

@@ -39,7 +39,7 @@ class Fusion:
         stream: object = None,
         row_counts: cute.Tensor | None = None,
     ) -> None:
-        self.is_gated = program.is_gated
+        self.is_gated, self.has_result = program.is_gated, program.has_result
         self._program, self._operands = program, dict(operands)
         self._shape, self._offsets, self._row_counts = result.shape, offsets, row_counts
         self._stored = tuple(o for o in program.outputs if o.name != RESULT and not o.reduction)
@@ -67,6 +67,22 @@ class Fusion:
         }
         return twin
 
+    @property
+    def inputs(self) -> dict[Node, cute.Tensor]:
+        """The inputs that are not broadcast, as (M, N, L), for a kernel that loads them itself."""
+        nodes = [x for x in self._program.nodes if x.function == "input" and x.name != ACCUM]
+        return {x: self._matrices(x.name, x.half) for x in nodes if self._is_full_size(x.name)}
+
+    @property
+    def outputs(self) -> list[cute.Tensor]:
+        """The outputs but D and the reductions, as (M, N, L). Each half is one."""
+        return [self._matrices(output.name, output.half) for output in self._stored]
+
+    @property
+    def has_matrices(self) -> bool:
+        """Whether any operand has a value for each element of the result."""
+        return any(map(self._is_full_size, self._operands))
+
     def fetch(
         self,
         coords: tuple[Index, Index],
@@ -92,17 +108,39 @@ class Fusion:
         batch: Index,
         row_limit: Index | None = None,
         fetched: Mapping[Node, Fetched] | None = None,
-    ) -> cute.TensorSSA:
-        """Return D for the accumulators of one `Subtile`, and store or reduce the other outputs.
+    ) -> cute.TensorSSA | None:
+        """Return any D for the accumulators of one `Subtile`, and store or reduce other outputs.
 
         Whole warps call it, with each element of the result once. Rows from `row_limit` on, by
         default M, and columns past N are left alone. If `is_gated`, `sums` is a pair, from the
         first and second halves of the product's columns, and `coords` are those in the result.
         `fetched` is what `fetch` returned for this subtile.
         """
-        count = cute.size((sums[0] if self.is_gated else sums).shape)
-        subtile = self._subtile(coords, 2 * count, row_limit)
+        subtile = self._subtile_of(sums, coords, row_limit)
+        # All is read before anything is written, since an output may replace an input.
+        computed = self._evaluate(subtile, sums, batch, fetched)
+        result = computed.pop(0) if self.has_result else None
+        for output, values in zip(self._stored, computed):
+            subtile.store(self._matrix(output.name, output.half, batch), values)
+        return result
 
+    def evaluate(
+        self,
+        sums: Any,
+        coords: tuple[Index, Index],
+        batch: Index,
+        row_limit: Index | None = None,
+        fetched: Mapping[Node, Fetched] | None = None,
+    ) -> list[cute.TensorSSA]:
+        """Do `apply`, but return the values of any D and then of `outputs`, and store none.
+
+        `fetched` may also have the values of some `inputs`.
+        """
+        return self._evaluate(self._subtile_of(sums, coords, row_limit), sums, batch, fetched)
+
+    def _evaluate(
+        self, subtile: Subtile, sums: Any, batch: Index, fetched: Mapping[Node, Fetched] | None
+    ) -> list[cute.TensorSSA]:
         def leaf(node: Node) -> Any:
             if node.name == ACCUM:
                 return (sums if node.half is None else sums[node.half]).reshape(subtile.shape)
@@ -123,24 +161,21 @@ class Fusion:
                 return value.broadcast_to(subtile.shape)
             return cute.full(subtile.shape, value)
 
-        # All is read before anything is written, since an output may replace an input.
         computed = {output: whole(output) for output in self._program.outputs}
-        for output in self._stored:
-            subtile.store(self._matrix(output.name, output.half, batch), computed[output])
         self._reductions.add(subtile, computed, batch)
-        return next(value for output, value in computed.items() if output.name == RESULT)
+        results = [value for output, value in computed.items() if output.name == RESULT]
+        return results + [computed[output] for output in self._stored]
 
-    def finish(self, stream: object = None) -> None:
-        """Complete the outputs other than D. Call it in host code, after the GEMM's launch."""
+    def finish(self, stream: object = None, *, clears_rows: bool = True) -> None:
+        """Complete the outputs other than D. Call it in host code, after the GEMM's launch.
+
+        Without `clears_rows`, the kernel has zeroed the rows of `outputs` that no group has.
+        """
         self._reductions.finish(stream)
-        for output in self._stored:
-            matrix = self._matrix(output.name, output.half, 0)
+        for matrices in self.outputs if clears_rows else ():
             if self._offsets is not None:
-                clear_ungrouped_rows(matrix, self._offsets, stream)
+                clear_ungrouped_rows(matrices[None, None, 0], self._offsets, stream)
             elif self._row_counts is not None:
-                step = self._operands[output.name].stride[2]
-                layout = cute.append(matrix.layout, cute.make_layout(self._shape[2], stride=step))
-                matrices = cute.make_tensor(matrix.iterator, layout)
                 clear_masked_rows(matrices, self._row_counts, stream)
 
     def _is_broadcast(self, name: str) -> bool:
@@ -148,15 +183,28 @@ class Fusion:
         is_tensor = isinstance(operand, cute.Tensor) and name != ACCUM
         return is_tensor and any(is_constant(step, 0) for step in self._operands[name].stride[:2])
 
+    def _is_full_size(self, name: str) -> bool:
+        return isinstance(self._operands[name], cute.Tensor) and not self._is_broadcast(name)
+
+    def _subtile_of(
+        self, sums: Any, coords: tuple[Index, Index], row_limit: Index | None
+    ) -> Subtile:
+        count = cute.size((sums[0] if self.is_gated else sums).shape)
+        return self._subtile(coords, 2 * count, row_limit)
+
     def _subtile(
         self, coords: tuple[Index, Index], columns: int, row_limit: Index | None
     ) -> Subtile:
         m, n, _ = self._shape
         return Subtile(coords, columns // GROUP_COLUMNS, (m if row_limit is None else row_limit, n))
 
-    def _matrix(self, name: str, half: int | None, batch: Index) -> cute.Tensor:
+    def _matrices(self, name: str, half: int | None) -> cute.Tensor:
         tensor, (m, n, _) = self._operands[name], self._shape
-        row_stride, column_stride, batch_stride = tensor.stride
-        offset = Int64(batch) * batch_stride + Int64(n if half else 0) * column_stride
-        layout = cute.make_layout((m, n), stride=(row_stride, column_stride))
-        return cute.make_tensor(tensor.iterator + offset, layout)
+        batches = 1 if is_constant(tensor.stride[2], 0) else tensor.shape[2]
+        start = tensor.iterator + Int64(n if half else 0) * tensor.stride[1]
+        return cute.make_tensor(start, cute.make_layout((m, n, batches), stride=tensor.stride))
+
+    def _matrix(self, name: str, half: int | None, batch: Index) -> cute.Tensor:
+        matrices = self._matrices(name, half)
+        start = matrices.iterator + Int64(batch) * matrices.stride[2]
+        return cute.make_tensor(start, cute.select(matrices.layout, [0, 1]))

@@ -79,8 +79,13 @@ class Subtile:
             words.append(source.load(mask=cute.full(1, self.has_row(i) & self.has_column(j, g)))[0])
         return Fetched(cute.TensorSSA(words, len(words)), dtype, shape)
 
-    def store(self, matrix: cute.Tensor, values: cute.TensorSSA) -> None:
-        """Store the values that are within the limits, converted to the matrix's type."""
+    def store(self, matrix: cute.Tensor, values: cute.TensorSSA | None) -> None:
+        """Store the values that are within the limits, converted to the matrix's type.
+
+        None, which an epilogue with no D gives, stores nothing.
+        """
+        if values is None:
+            return
         dtype, width = matrix.element_type, self._access_width(matrix)
         converted = values.to(dtype).to(Uint8) if dtype is Boolean else values.to(dtype)
         words = converted.bitcast(_WORDS[converted.dtype.width * width])

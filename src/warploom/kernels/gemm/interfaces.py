@@ -119,13 +119,16 @@ class Epilogue(Protocol):
     """Stores accumulators that are in registers, in the layout of `fragments`."""
 
     subtiles: int  # That a warp stores of each tile.
-    bytes_per_buffer: int  # The shared memory that one subtile of every warp takes.
+    bytes_per_buffer: int  # The shared memory for a subtile of the inputs and one of an output.
 
     def prefetch_descriptor(self) -> None:
         """Fetch any tensor maps ahead of the first store."""
 
     def start(self, allocator: utils.SmemAllocator, buffers: int, own_warp: Int32) -> None:
         """Allocate `buffers` for each epilogue warp, of which this is number `own_warp`."""
+
+    def begin(self, tile: WorkTile, first_row: Index) -> None:
+        """Start to load what `store` will read for a tile. This is optional, as is that `store`."""
 
     def store(self, acc: cute.Tensor, tile: WorkTile, first_row: Index) -> None:
         """Store a warpgroup's accumulators, which hold the tile's rows from `first_row` on."""

@@ -91,6 +91,11 @@ class EpilogueTensorKind(NamedTuple):
     strides: tuple[int | None, ...]  # 0 where it is broadcast, 1, or None for any.
     vector: int  # Divides its address and the strides that are None, in elements.
 
+    @property
+    def is_full_size(self) -> bool:
+        """Whether it has a value for each element of the result."""
+        return 0 not in self.strides[:2]
+
 
 class EpilogueKind(NamedTuple):
     """An epilogue's program, and its operands by name: a tensor's kind, or None for a number."""
@@ -150,6 +155,17 @@ class GemmKind(NamedTuple):
     def is_gated(self) -> bool:
         """Whether C has a column for each two rows of B."""
         return self.epilogue is not None and self.epilogue.program.is_gated
+
+    @property
+    def has_result(self) -> bool:
+        """Whether C is stored. If the epilogue has no D, it gives only a shape."""
+        return self.epilogue is None or self.epilogue.program.has_result
+
+    @property
+    def has_matrices(self) -> bool:
+        """Whether the epilogue has full-size operands, beside the result."""
+        operands = self.epilogue.operands if self.epilogue else ()
+        return any(tensor and tensor.is_full_size for _, tensor in operands)
 
     @property
     def has_block_scales(self) -> bool:

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
-from ...frontend.numeric import Float32, Int32, Numeric, TFloat32
+from ...frontend.numeric import BFloat16, Float32, Int32, Numeric, TFloat32
 from ...kernels.gemm.problem import GemmKind, GemmProblem
 from ..fusion import BoundEpilogue
 from ..fusion.binding import is_number
 from ..typing import NumericLike
 from ..utils.dtype import to_cutlass_type
-from ..utils.tensor import TensorWrapper
+from ..utils.tensor import TensorWrapper, fake_tensor
 from .base import Operand, PerformanceControls, RuntimeArguments
 from .epilogue import EpilogueArguments
 from .gathered import GatheredOperand, source_of
@@ -56,7 +56,7 @@ class ProductArguments(RuntimeArguments):
 
     Shapes, devices and overlaps are checked when it is made. Types and strides are for each
     operator to support or not. With an epilogue, the result goes to its `D`, and `out` is not
-    written unless it is that.
+    written unless it is that. If the epilogue has no `D`, `out` may be None.
     """
 
     A: Any
@@ -80,21 +80,24 @@ class ProductArguments(RuntimeArguments):
         if not isinstance(self.epilogue, EpilogueArguments | None):
             raise TypeError(f"`epilogue` must be EpilogueArguments, not {self.epilogue!r}")
         self.A, self.B = self._input(self.A, "A"), self._input(self.B, "B")
-        self.out = as_operand(self.out, "out")
+        if self.has_result or self.out is not None:
+            self.out = as_operand(self.out, "out")
         if self._vector is not None:
             field = self._vector[0]
             setattr(self, field, as_operand(getattr(self, field), field))
         self._check_gathers(self.A, self.B)
         self.accumulator_type = to_cutlass_type(self.accumulator_type)
-        sizes, shape = self._measure()
+        sizes = self.sizes
         if max(sizes[:4]) > _MAX_EXTENT:
             raise ValueError(f"no size may be over {_MAX_EXTENT}, but the product is {sizes}")
         for name, k_first in (("A", False), ("B", True)):
             if isinstance(operand := source_of(getattr(self, name)), ScaledOperand):
                 operand.factors(name, k_first)
-        expected = gated_shape(shape) if self.is_gated else shape
+        expected = self._result_shape
         for name, given in {"out": self.out, self.result_name: self.result}.items():
-            if _without_unit_batch(given.shape) != _without_unit_batch(expected):
+            if given is not None and _without_unit_batch(given.shape) != _without_unit_batch(
+                expected
+            ):
                 raise ValueError(f"`{name}` must have shape {expected}, not {given.shape}")
         tensors, outputs = self.tensors(), self.outputs()
         check_memory(tensors, outputs, tensors.keys() - outputs.keys() - self.inputs().keys())
@@ -153,12 +156,24 @@ class ProductArguments(RuntimeArguments):
         return self.epilogue is not None and self.epilogue.is_gated
 
     @property
+    def has_result(self) -> bool:
+        """False if the epilogue has no `D`, and so stores only its other outputs."""
+        return self.epilogue is None or self.epilogue.traced.has_result
+
+    @property
+    def _result_shape(self) -> tuple[int, ...]:
+        _, shape = self._measure()
+        return gated_shape(shape) if self.is_gated else shape
+
+    @property
     def result_name(self) -> str:
         return "out" if self.epilogue is None else "D"
 
     @property
     def result(self) -> Any:
-        """The operand that receives the result."""
+        """The operand that receives the result. With no `D`, it is a fake one of that shape."""
+        if not self.has_result:
+            return DenseTensor(fake_tensor(self._result_shape, BFloat16))
         return self.out if self.epilogue is None else DenseTensor(self.epilogue.result)
 
     def inputs(self) -> dict[str, TensorWrapper]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from math import gcd, prod
 from typing import Any, NamedTuple
 
@@ -10,9 +10,11 @@ from ... import cute
 from ...cute.passing import Dynamic, PointerSpec, TensorSpec
 from ...frontend.dtypes import array_dtype
 from ...frontend.numeric import Int64, Numeric
+from ...kernels.common.tensors import CHUNK_BYTES
 from ...kernels.fusion import Node, Output, Program, workspace_bytes
 from ...kernels.fusion.program import ACCUM, PAIRWISE, RESULT
 from ...runtime import ArrayView
+from ...runtime.view import element_bytes
 from ..utils.dtype import array_name
 from ..utils.tensor import TensorWrapper
 from .integers import input_bits, with_exact_integers
@@ -20,6 +22,7 @@ from .plan import EpiloguePlan
 from .traced import TracedEpilogue
 
 _Mode = tuple[int, int]  # An extent and a stride.
+_TMA_STRIDE_LIMIT = 1 << 40  # In bytes.
 
 
 class BoundEpilogue(NamedTuple):
@@ -87,7 +90,7 @@ def bind(
         for name, x in operands.items()
         if name in used and name not in given
     }
-    divisor = gcd(columns, 2)
+    divisor = _column_divisor(columns, seen.values())
     specs = {name: _spec(view, divisor) for name, view in seen.items()}
     tensors = [cute.runtime.Tensor(seen[name], spec, 64) for name, spec in specs.items()]
     return BoundEpilogue(
@@ -282,8 +285,14 @@ def _merged(modes: list[_Mode]) -> _Mode | None:
     return (count, step) if step else (1, 0)
 
 
+def _column_divisor(columns: int, views: Iterable[ArrayView]) -> int:
+    """Compile in whether the full-size operands' rows are whole chunks, or else whole pairs."""
+    chunks = [CHUNK_BYTES // element_bytes(x.dtype) for x in views if x.strides[0] and x.strides[1]]
+    return max([gcd(columns, 2), *[chunk for chunk in chunks if chunk and columns % chunk == 0]])
+
+
 def _spec(view: ArrayView, column_divisor: int) -> TensorSpec:
-    """Compile in which modes are broadcast, and whether neighbouring columns can move as a pair."""
+    """Compile in which modes are broadcast, and whether columns can move in chunks or in pairs."""
     if view.dtype.startswith(("float4_", "float6_")):
         raise TypeError(
             f"an epilogue takes no tensor of {view.dtype}, which is narrower than a byte"
@@ -291,6 +300,9 @@ def _spec(view: ArrayView, column_divisor: int) -> TensorSpec:
     dtype = array_dtype(view.dtype)
     down, across, apart = view.strides
     width = gcd(column_divisor, down, apart, view.address // dtype.bytes) if across == 1 else 1
+    fits_tma = down > 0 and apart >= 0 and max(down, apart) * dtype.bytes < _TMA_STRIDE_LIMIT
+    chunk = CHUNK_BYTES // dtype.bytes
+    width = chunk if fits_tma and width % chunk == 0 else gcd(width, 2)
     strides: list[int | Dynamic] = [Dynamic(64, width) if x else 0 for x in view.strides]
     if across == 1:
         strides[1] = 1

@@ -138,6 +138,12 @@ def _stand_in(spec: TensorSpec) -> ArrayView:
     return ArrayView(spec.pointer.alignment, shape, strides, array_name(spec.pointer.dtype), None)
 
 
+def fake_tensor(shape: Sequence[int], dtype: type[Numeric]) -> TensorWrapper:
+    """Return a contiguous, aligned tensor that has no data."""
+    start = PointerSpec(dtype, AddressSpace.gmem, ALIGNMENT)
+    return TensorWrapper(TensorArgument(TensorSpec(start, (*shape,), row_major_strides(shape))))
+
+
 def is_torch_tensor(value: object) -> bool:
     """Whether a value is a tensor of PyTorch, which is not imported to find out."""
     return is_torch_class(type(value))

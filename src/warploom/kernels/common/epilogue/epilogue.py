@@ -1,36 +1,44 @@
-"""Takes a warpgroup's accumulators through an `EpilogueOp` to the result, a subtile at a time."""
+"""Takes a warpgroup's accumulators through an `EpilogueOp` to its outputs, a subtile at a time."""
 
 from __future__ import annotations
 
 from itertools import accumulate
 
 import warploom
-from warploom import Int32, Numeric, cute, utils
+from warploom import Int32, Numeric, Uint32, cute, utils
 
-from ...fusion import Subtile
+from ...fusion import Node, Subtile
 from ..fragments import GROUP_COLUMNS, WARP_ROWS, WARPGROUP_ROWS
 from ..tensors import SWIZZLE_BYTES, Coord, Index, batch_of
 from ..tile_scheduler import Axis, WorkTile
-from .deferred_store import DeferredStores, registers_for
+from .deferred_store import DeferredStores, Piece, Place
+from .input_loader import InputLoader, Inputs
 from .op import EpilogueOp, Prefetched
+from .subtile_buffer import has_whole_chunks
 from .tma_store import TmaStore
 
-_WIDEST_SUBTILE = 64
+_WIDEST_SUBTILE, _NARROW_SUBTILE = 64, 32
+_REGS_FOR_A_LOADER = 16  # For each input, its addresses and a subtile on its way.
+STAGED_INPUT_BYTES = 8  # For each element of the result. Any more would cost the mainloop stages.
 
 
-def subtile_widths(tile_n: int, dtype: type[Numeric]) -> list[int]:
-    """Return the columns of each subtile, for a tile of `tile_n` columns of a result's type."""
-    widest = min(_WIDEST_SUBTILE, SWIZZLE_BYTES // dtype.bytes)
+def subtile_widths(tile_n: int, dtype: type[Numeric], has_matrices: bool = False) -> list[int]:
+    """Return the columns of each subtile, for a tile of `tile_n` columns of a result's type.
+
+    They are narrower if the epilogue has other matrices of that size, which take registers too.
+    """
+    widest = _NARROW_SUBTILE if has_matrices else min(_WIDEST_SUBTILE, SWIZZLE_BYTES // dtype.bytes)
     return [widest] * (tile_n // widest) + [bit for bit in (32, 16, 8) if tile_n % widest & bit]
 
 
 class SubtileEpilogue:
-    """Stores the tiles of `result`.
+    """Stores the tiles of `result`, and of the other outputs of `op`.
 
-    Each of the `warps` goes through its share of a warpgroup's `rows` in subtiles. With `use_tma`
-    they go by TMA where the result's type allows, unless a group ends inside them, and otherwise
-    straight from the registers. As many of a tile's last subtiles as fit `spare_registers` are
-    deferred, and stored during the next tile's mainloop.
+    Each of the `warps` goes through its share of a warpgroup's `rows` in subtiles. With `use_tma`,
+    outputs and full-size inputs pass through shared memory where their layouts allow. Others go
+    straight between registers and global memory. As many of a tile's last subtiles as fit
+    `spare_registers` are deferred, and stored during the next tile's mainloop. After that, the
+    same registers take the first subtiles of that tile's inputs.
     """
 
     def __init__(
@@ -45,23 +53,34 @@ class SubtileEpilogue:
         rows: int = WARPGROUP_ROWS,
         spare_registers: int = 0,
     ) -> None:
-        dtype = result.element_type
-        self._result, self._tile_n, self._op = result, columns.tile, op
-        self._is_grouped = is_grouped
-        self._widths = subtile_widths(columns.tile, dtype)
-        use_tma = use_tma and TmaStore.can_store(result, columns.tile, is_grouped)
-        self._tma = TmaStore(result, self._widths, columns, warps) if use_tma else None
-        self.bytes_per_buffer = self._tma.bytes_per_buffer if self._tma else 0
-        self._offsets = list(accumulate(self._widths[:-1], initial=0))
-        subtiles = [
-            ((row, column), width)
+        self._outputs, self._tile_n, self._op = op.outputs(result), columns.tile, op
+        widths = subtile_widths(columns.tile, result.element_type, op.has_matrices)
+        self._places = [
+            Place(row, column, width)
             for row in range(0, rows, WARPGROUP_ROWS)
-            for column, width in zip(self._offsets, self._widths)
+            for column, width in zip(accumulate(widths, initial=0), widths)
         ]
-        self.subtiles = len(subtiles)
-        while sum(registers_for(width, dtype) for _, width in subtiles) > spare_registers:
-            del subtiles[0]
-        self._to_defer = dict(subtiles if self._tma else ())
+
+        def is_staged(matrices: cute.Tensor) -> bool:
+            return use_tma and has_whole_chunks(matrices, columns.tile, is_grouped)
+
+        self._staged = {at: x for at, x in enumerate(self._outputs) if is_staged(x)}
+        inputs = _within_budget({node: x for node, x in op.inputs.items() if is_staged(x)})
+        spare_registers = max(spare_registers - _REGS_FOR_A_LOADER * len(inputs), 0)
+        self._spare_registers, self._tma, self._loader = spare_registers, None, None
+        if self._staged:
+            self._tma = TmaStore(self._staged, widths, columns, warps, is_grouped)
+        if inputs:
+            self._loader = InputLoader(inputs, self._places, warps, spare_registers)
+        self.bytes_per_buffer = sum(x.bytes_per_buffer for x in (self._tma, self._loader) if x)
+        self.subtiles = len(self._places) * max(len(self._staged), 1)
+        self._to_defer = [
+            Piece(place, at, output.element_type)
+            for place in self._places
+            for at, output in self._staged.items()
+        ]
+        while sum(piece.registers for piece in self._to_defer) > spare_registers:
+            del self._to_defer[0]
 
     def prefetch_descriptor(self) -> None:
         """Fetch any tensor maps ahead of the first store."""
@@ -70,14 +89,27 @@ class SubtileEpilogue:
 
     def start(self, allocator: utils.SmemAllocator, buffers: int, own_warp: Int32) -> None:
         """Allocate any buffers. This is epilogue warp number `own_warp`."""
-        self._first_row = own_warp % 4 * WARP_ROWS
+        self._first_row, self._has_begun = own_warp % 4 * WARP_ROWS, False
+        self._registers = cute.make_rmem_tensor(max(self._spare_registers, 1), Uint32)
+        self._deferred = DeferredStores(self._to_defer, self._registers)
         if self._tma:
             self._tma.start(allocator, buffers, own_warp)
-        self._deferred = DeferredStores(self._to_defer, self._result.element_type)
+        if self._loader:
+            self._loader.start(allocator, buffers, own_warp)
+            self._loader.share(self._registers, free_after=len(self._to_defer))
 
+    def begin(self, tile: WorkTile, first_row: Index) -> None:
+        """Start to load a tile's inputs. Calling this before the mainloop is optional."""
+        if self._loader:
+            self._loader.begin(tile, tile.row + first_row + self._first_row)
+            self._has_begun = True
+
+    @cute.jit
     def store_deferred(self) -> None:
-        """Store a subtile of the last tile, if one is left."""
+        """Store a subtile of the last tile, if one is left, or make room for more inputs."""
         self._deferred.store_next(self._store_subtile)
+        if self._loader and self._has_begun:
+            self._loader.advance()
 
     store_held_piece = store_deferred  # Kernels built on `HopperGemm` may use this name.
 
@@ -87,48 +119,69 @@ class SubtileEpilogue:
         shape = (2, 2, self._tile_n // GROUP_COLUMNS), len(self._op.gate_offsets), acc.shape[1]
         by_mma = cute.make_tensor(acc.iterator, shape)
         top = tile.row + first_row + self._first_row
+        if not self._has_begun:
+            self.begin(tile, first_row)
         self._deferred.store_all(self._store_subtile)
         self._deferred.begin(tile, top)
+        held = self._loader.held() if self._loader else []
+        self._has_begun = False
         for m in warploom.range_constexpr(shape[2]):
             row = top + m * WARPGROUP_ROWS
             if row < tile.row_limit and tile.column < tile.column_limit:
-                self._store_rows(by_mma[None, None, m], row, tile, m * WARPGROUP_ROWS)
+                self._store_rows(by_mma[None, None, m], held, row, tile, m * WARPGROUP_ROWS)
             else:
                 self._deferred.skip(m * WARPGROUP_ROWS)
+        if held:  # This tells the compiler that the registers which no output needs are free.
+            deferred = sum(piece.registers for piece in self._to_defer)
+            for index in warploom.range_constexpr(deferred, self._spare_registers):
+                self._registers[index] = 0
 
-    def _store_rows(self, acc: cute.Tensor, row: Int32, tile: WorkTile, row_offset: int) -> None:
-        coords = [(row, tile.column + offset) for offset in self._offsets]
+    def _store_rows(
+        self, acc: cute.Tensor, held: list[Inputs], row: Int32, tile: WorkTile, row_offset: int
+    ) -> None:
+        places = {at: place for at, place in enumerate(self._places) if place.row == row_offset}
 
-        def fetch(index: int) -> Prefetched:
-            return self._op.fetch(coords[index], self._widths[index], tile.batch, tile.row_limit)
+        def fetch(place: Place) -> Prefetched:
+            coord = row, tile.column + place.column
+            return self._op.fetch(coord, place.width, tile.batch, tile.row_limit)
 
-        coming = fetch(0)
-        for index, (offset, coord) in enumerate(zip(self._offsets, coords)):
+        coming = fetch(places[min(places)])
+        for index, place in places.items():
             # Each subtile's loads start one ahead: more would not fit beside the accumulators.
-            fetched = coming
-            if index + 1 < len(coords):
-                coming = fetch(index + 1)
-            shape, group = (2, 2, self._widths[index] // GROUP_COLUMNS), offset // GROUP_COLUMNS
+            fetched, coord = coming, (row, tile.column + place.column)
+            if index + 1 in places:
+                coming = fetch(places[index + 1])
+            if self._loader:
+                inputs = held[index] if index < len(held) else self._loader.take(index)
+                fetched = fetched._replace(inputs=(fetched.inputs or {}) | inputs)
+            shape, group = (2, 2, place.width // GROUP_COLUMNS), place.column // GROUP_COLUMNS
             starts = [acc.layout(((0, 0, group), half)) for half in range(acc.shape[1])]
             accs = [cute.make_tensor(acc.iterator + start, shape).load() for start in starts]
-            values = self._op.apply(accs, fetched, coord, tile.batch, tile.row_limit)
-            if (row_offset, offset) in self._deferred:
-                self._deferred.defer((row_offset, offset), values)
-            else:
-                self._store_subtile(values, coord, tile)
+            computed = self._op.evaluate(accs, fetched, coord, tile.batch, tile.row_limit)
+            for output, values in enumerate(computed):
+                piece = Piece(place, output, self._outputs[output].element_type)
+                if piece in self._deferred:
+                    self._deferred.defer(piece, values)
+                else:
+                    self._store_subtile(output, values, coord, tile)
 
-    @cute.jit
-    def _store_subtile(self, values: cute.TensorSSA, coord: Coord, tile: WorkTile) -> None:
-        result = self._result
-        batch = batch_of(result, tile.batch)
-        if self._tma and (not self._is_grouped or coord[0] + WARP_ROWS <= tile.row_limit):
-            self._tma.store(values, coord, batch, tile.column_limit)
+    def _store_subtile(
+        self, output: int, values: cute.TensorSSA, coord: Coord, tile: WorkTile
+    ) -> None:
+        if self._tma and output in self._staged:
+            self._tma.store(output, values, coord, tile)
         else:
+            matrices = self._outputs[output]
             subtile = Subtile(coord, values.shape[2], (tile.row_limit, tile.column_limit))
-            subtile.store(result[None, None, batch], values)
+            subtile.store(matrices[None, None, batch_of(matrices, tile.batch)], values)
 
     def finish(self) -> None:
-        """Store what is still deferred, and wait for the stores that read shared memory."""
+        """Store what is still deferred, and wait for the copies that use shared memory."""
         self._deferred.store_all(self._store_subtile)
-        if self._tma:
-            self._tma.finish()
+        for part in filter(None, (self._tma, self._loader)):
+            part.finish()
+
+
+def _within_budget(inputs: dict[Node, cute.Tensor]) -> dict[Node, cute.Tensor]:
+    totals = accumulate(tensor.element_type.bytes for tensor in inputs.values())
+    return {x: inputs[x] for x, total in zip(inputs, totals) if total <= STAGED_INPUT_BYTES}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from warploom import Float32, Int32, cute
 
@@ -33,6 +33,23 @@ class EpilogueOp:
     ) -> None:
         self.gate_offsets, self._scales, self._fusion = gate_offsets, scales, fusion
 
+    @property
+    def inputs(self) -> dict[Node, cute.Tensor]:
+        """The inputs that have a value for each element of the result, as (M, N, L)."""
+        return self._fusion.inputs if self._fusion else {}
+
+    @property
+    def has_matrices(self) -> bool:
+        """Whether any operand but the result is of the result's size."""
+        return self._fusion is not None and self._fusion.has_matrices
+
+    def outputs(self, result: cute.Tensor) -> list[cute.Tensor]:
+        """Return the tensors that `evaluate` gives values for, as (M, N, L)."""
+        if self._fusion is None:
+            return [result]
+        others = self._fusion.outputs
+        return [result, *others] if self._fusion.has_result else others
+
     def fetch(self, coord: Coord, columns: int, batch: Int32, row_limit: Int32) -> Prefetched:
         """Start to read the scales and the small inputs of a warp's subtile, for `apply`."""
         (row, column), of_rows, of_columns = coord, None, []
@@ -44,6 +61,23 @@ class EpilogueOp:
         inputs = self._fusion.fetch(coord, columns, batch, row_limit) if self._fusion else None
         return Prefetched(of_rows, of_columns, inputs)
 
+    def evaluate(
+        self,
+        accs: list[cute.TensorSSA],
+        fetched: Prefetched,
+        coord: Coord,
+        batch: Int32,
+        row_limit: Int32,
+    ) -> list[cute.TensorSSA]:
+        """Return a warp's subtile of each of `outputs`, given its accumulators at each gate offset.
+
+        It takes part in any reductions, and stores nothing else.
+        """
+        accum = self._scaled(accs, fetched)
+        if self._fusion is None:
+            return [accum]
+        return self._fusion.evaluate(accum, coord, batch, row_limit, fetched.inputs)
+
     def apply(
         self,
         accs: list[cute.TensorSSA],
@@ -51,14 +85,18 @@ class EpilogueOp:
         coord: Coord,
         batch: Int32,
         row_limit: Int32,
-    ) -> cute.TensorSSA:
-        """Return the values of a warp's subtile, given its accumulators at each gate offset."""
+    ) -> cute.TensorSSA | None:
+        """Do `evaluate`, store the other outputs, and return the result's values if it has any."""
+        accum = self._scaled(accs, fetched)
+        if self._fusion is None:
+            return accum
+        return self._fusion.apply(accum, coord, batch, row_limit, fetched.inputs)
+
+    def _scaled(self, accs: list[cute.TensorSSA], fetched: Prefetched) -> Any:
+        """Return `accum`, which is a pair for a gate."""
         if fetched.row_scales is not None:
             accs = [
                 acc * outer_product(fetched.row_scales, columns)
                 for acc, columns in zip(accs, fetched.column_scales)
             ]
-        if self._fusion is None:
-            return accs[0]
-        accum = tuple(accs) if self._fusion.is_gated else accs[0]
-        return self._fusion.apply(accum, coord, batch, row_limit, fetched.inputs)
+        return tuple(accs) if len(accs) > 1 else accs[0]

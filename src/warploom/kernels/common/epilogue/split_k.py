@@ -60,6 +60,9 @@ class SplitKEpilogue:
         """This is epilogue warp number `own_warp`."""
         self._first_row = own_warp % 4 * WARP_ROWS
 
+    def begin(self, tile: WorkTile, first_row: Index) -> None:
+        """There is no input to load."""
+
     def store_deferred(self) -> None:
         """No store is deferred."""
 

@@ -91,7 +91,7 @@ class Sm100(Architecture[Sm100Config]):
 
     def summation_order(self, kind: GemmKind, config: Sm100Config) -> SummationOrder:
         columns = config.tile_n // 2 if kind.is_gated else config.tile_n
-        widths = subtile_widths(columns, kind.c.element_type)
+        widths = subtile_widths(columns, kind.c.element_type, kind.has_matrices)
         return SummationOrder(self.name, reduction_widths=reduction_widths(kind, widths))
 
     def build(self, config: Sm100Config) -> Sm100Gemm:

@@ -93,7 +93,7 @@ class Sm100Gemm:
         )
         launch_groups_check(groups, a, b, c, stream)
         if fusion is not None:
-            fusion.finish(stream)
+            fusion.finish(stream, clears_rows=False)
 
     @cute.kernel
     def gemm(self, parts: GemmParts) -> None:
@@ -252,7 +252,8 @@ class Result(ts.MemoryResource):
     @ts.producer_work(work_attrs=ts.WorkAttr.AUXILIARY)
     def zero_ungrouped_rows(self, info: ts.StageInfo) -> None:
         if (offsets := self.parts.offsets) is not None:
-            zero_ungrouped_rows(self.parts.result[None, None, 0], offsets, cute.arch.lane_idx(), 32)
+            for output in self.parts.outputs:
+                zero_ungrouped_rows(output[None, None, 0], offsets, cute.arch.lane_idx(), 32)
 
 
 def _queue(parts: GemmParts, vmnk: tuple[int, ...]) -> ts.WorkQueue:

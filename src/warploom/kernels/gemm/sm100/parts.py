@@ -43,11 +43,12 @@ class GemmParts:
         offsets: cute.Tensor | None,
         fusion: Fusion | None,
     ) -> None:
-        self.config, self.result, self.offsets = config, c, offsets
+        self.config, self.offsets = config, offsets
         (m, n, batches), tile_k = c.shape, tile_k_of(a.element_type)
         gate_offsets = gate_offsets_of(fusion, n)
         columns = Axis(n, config.tile_n // len(gate_offsets), shifts=False)
         op, is_grouped = EpilogueOp(gate_offsets, scales, fusion), offsets is not None
+        self.outputs = op.outputs(c)
         self.epilogue = SubtileEpilogue(c, columns, op, is_grouped, use_tma=config.tma_store)
 
         factors = tile_k // (block_scales[0].block[1] or tile_k) if block_scales else 0

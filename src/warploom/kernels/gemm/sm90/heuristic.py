@@ -92,7 +92,7 @@ class Sm90(Architecture[Sm90Config]):
         widths = [REDUCTION_COLUMNS]
         if config.split_k == 1:
             columns = config.tile_n // 2 if kind.is_gated else config.tile_n
-            widths = subtile_widths(columns, kind.c.element_type)
+            widths = subtile_widths(columns, kind.c.element_type, kind.has_matrices)
         split_k = 1 if kind.acc_dtype == "Int32" else config.split_k
         promotes = promotes_fp8(kind, config.fast_accumulation)
         return SummationOrder(self.name, split_k, promotes, reduction_widths(kind, widths))

@@ -100,7 +100,7 @@ class Sm90Gemm:
             reduce_split_k(parts.epilogue, c, parts.epilogue_op, stream)
         launch_groups_check(groups, a, b, c, stream)
         if fusion is not None:
-            fusion.finish(stream)
+            fusion.finish(stream, clears_rows=False)
 
     @cute.kernel
     def gemm(self, parts: GemmParts) -> None:
@@ -268,7 +268,9 @@ class Result(ts.MemoryResource):
 
     @ts.producer_work
     def begin_tile(self, info: ts.StageInfo) -> None:
-        self.parts.mainloop.begin(info.work_tile.tile_idx)
+        parts, config, tile = self.parts, self.parts.config, info.work_tile.tile_idx
+        parts.epilogue.begin(tile, row_block(config, self.warp) * config.rows)
+        parts.mainloop.begin(tile)
 
     @ts.producer_work
     def multiply(self, info: ts.StageInfo, stage: Int32) -> None:
@@ -297,10 +299,11 @@ class Result(ts.MemoryResource):
         parts = self.parts
         threads = WARPGROUP_THREADS - 32 * parts.loader_warps or WARPGROUP_THREADS
         thread = WARPGROUP_THREADS - 1 - cute.arch.thread_idx()[0]
-        if parts.offsets is not None:
-            zero_ungrouped_rows(parts.result[None, None, 0], parts.offsets, thread, threads)
-        elif parts.groups.row_counts is not None:
-            zero_masked_rows(parts.result, parts.groups.row_counts, thread, threads)
+        for output in parts.epilogue_op.outputs(parts.result):
+            if parts.offsets is not None:
+                zero_ungrouped_rows(output[None, None, 0], parts.offsets, thread, threads)
+            elif parts.groups.row_counts is not None:
+                zero_masked_rows(output, parts.groups.row_counts, thread, threads)
 
 
 def _stages(parts: GemmParts, consumer_warps: int) -> ts.PipelineConfig:

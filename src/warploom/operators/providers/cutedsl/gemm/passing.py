@@ -14,6 +14,7 @@ from .....frontend.hints import Constexpr
 from .....frontend.numeric import Int32, Int64
 from .....kernels.common.groups import Groups
 from .....kernels.common.scales import Scale
+from .....kernels.common.tensors import shape_only
 from .....kernels.fusion.program import RESULT
 from .....kernels.gemm.problem import GemmKind, TensorKind
 from .....runtime.view import row_major_strides
@@ -34,7 +35,7 @@ def launch_gemm(
     gemm: _Constant,
     a: cute.Tensor,
     b: cute.Tensor,
-    c: cute.Tensor,
+    c: Any = None,
     max_clusters: Any = None,
     split_k: Any = None,
     factors: Any = None,
@@ -49,8 +50,13 @@ def launch_gemm(
     plan: _Constant = None,
     fused: Any = None,
     partials: Any = None,
+    extents: Any = None,
 ) -> None:
-    """The host function of every operator. Without `gemm`, it only completes empty reductions."""
+    """The host function of every operator. Without `gemm`, it only completes empty reductions.
+
+    If the epilogue has no D, `extents` stands for `c`: M, N and, unless it is always 1, L.
+    """
+    c = shape_only(*extents) if c is None else c
     fusion = None if plan is None else plan.fusion(fused, c, partials, offsets, None, row_counts)
     gathered_rows = None if offsets is None else a_indices, None
     if split_k is not None:
@@ -83,8 +89,13 @@ def kernel_arguments(
         c = c.laid_out((args.sizes.m, c.shape[-1]), (c.shape[-1], 1))
     tensors = zip("abc", (a, b, as_matrices(c, kind.c)), _operand_specs(kind))
     passed: dict[str, Any] = {name: as_argument(tensor, spec) for name, tensor, spec in tensors}
-    (result,) = [name for name in args.outputs() if name in ("out", f"epilogue.{RESULT}")]
-    sources = {"a": "A", "b": "B", "c": result}
+    sources = {"a": "A", "b": "B"}
+    if kind.has_result:
+        (sources["c"],) = [x for x in args.outputs() if x in ("out", f"epilogue.{RESULT}")]
+    else:
+        del passed["c"]
+        passed["extents"] = as_matrices(c, kind.c).shape[: _extent_count(kind)]
+        sources |= {f"extents[{mode}]": "" for mode in range(_extent_count(kind))}
     if kind.a_scale and kind.b_scale:
         factors = source_of(args.A).factors("A", False), source_of(args.B).factors("B", True)
         passed["factors"] = tuple(
@@ -105,6 +116,9 @@ def fake_arguments(kind: GemmKind) -> dict[str, Any]:
     """Return the operands and constants with which `launch_gemm` is compiled for a kind."""
     passed: dict[str, Any] = dict(zip("abc", map(TensorArgument, _operand_specs(kind))))
     passed |= _constants(kind)
+    if not kind.has_result:
+        del passed["c"]
+        passed["extents"] = (Int32(1),) * _extent_count(kind)
     if kind.a_scale and kind.b_scale:
         scales = kind.a_scale, kind.b_scale
         passed["factors"] = tuple(TensorArgument(matrix_spec(x.factors, "mk")) for x in scales)
@@ -163,6 +177,10 @@ def _operand_specs(kind: GemmKind) -> tuple[TensorSpec, TensorSpec, TensorSpec]:
     if kind.convolution is None:
         return matrix_spec(kind.a, "mk"), matrix_spec(kind.b, "nk"), c
     return _image_spec(kind.a, (Dynamic(),) * len(kind.window)), _image_spec(kind.b, kind.window), c
+
+
+def _extent_count(kind: GemmKind) -> int:
+    return 2 if kind.c.is_broadcast else 3
 
 
 def _constants(kind: GemmKind) -> dict[str, Any]:
