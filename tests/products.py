@@ -76,6 +76,16 @@ def grouped_product(a, b, ends):
     return product
 
 
+def k_grouped_product(a, b, ends):
+    spans = itertools.pairwise([0, *ends])
+    return np.stack([wide(a[:, start:end]) @ wide(b[start:end]) for start, end in spans])
+
+
+def in_use(counts, rows):
+    """Return which rows of a masked product count, as (groups, rows, 1)."""
+    return (np.arange(rows) < counts[:, None])[..., None]
+
+
 def convolved(x, weight, stride=1, padding=0, dilation=1):
     import torch
 

@@ -1,10 +1,19 @@
 """K-grouped, masked and gathered products, from the one-line calls and the Operator API."""
 
-import itertools
-
 import numpy as np
 import pytest
-from products import BF16, E4M3, grouped_product, integers, poisoned, scaled, wide, without_hopper
+from products import (
+    BF16,
+    E4M3,
+    grouped_product,
+    in_use,
+    integers,
+    k_grouped_product,
+    poisoned,
+    scaled,
+    wide,
+    without_hopper,
+)
 
 import warploom
 from warploom import Float32
@@ -18,15 +27,6 @@ ENDS, COUNTS = np.int32([3, 3, 70, 71]), np.int32([0, 20, 7])
 def _quick_kernels():
     with without_hopper():
         yield
-
-
-def k_grouped_product(a, b, ends):
-    spans = itertools.pairwise([0, *ends])
-    return np.stack([wide(a[:, start:end]) @ wide(b[start:end]) for start, end in spans])
-
-
-def in_use(counts, rows):
-    return (np.arange(rows) < counts[:, None])[..., None]
 
 
 def test_a_weight_gradient_accumulates_in_place_in_fp32(device):

@@ -3,7 +3,19 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from products import BF16, E4M3, E5M2, Framed, grouped_product, integers, poisoned, scaled, wide
+from products import (
+    BF16,
+    E4M3,
+    E5M2,
+    Framed,
+    grouped_product,
+    in_use,
+    integers,
+    k_grouped_product,
+    poisoned,
+    scaled,
+    wide,
+)
 
 import warploom
 from warploom import operators as ops
@@ -113,6 +125,47 @@ def test_grouped_with_row_scales(blackwell):
         ops.GroupedGemmArguments(left, right, out.view, np.float32, blackwell.put(ends)), Config(64)
     )
     assert_holds(out, grouped_product(true_a, true_b.swapaxes(1, 2), ends), BF16)
+
+
+@pytest.mark.parametrize(
+    ("gathered", "config"), [("", Config(128)), ("a", alone(64)), ("ab", alone(256))], ids=str
+)
+def test_groups_along_k(blackwell, gathered, config):
+    ends, indices = np.int32([0, 5, 5, 140, 180]), np.arange(200, dtype=np.int32) * 7 % 50
+    indices[180:], operands, whole = -1, [], []
+    for name, width in ("a", 136), ("b", 72):
+        x = integers((50 if name in gathered else 200, width), seed=width)
+        x[-1, 3] = x[4, 5] = np.nan  # Each spoils only the groups that have it.
+        view = Framed(blackwell, x).view
+        operands.append(
+            ops.GatheredOperand(view, blackwell.put(indices)) if name in gathered else view
+        )
+        whole.append(x[indices] if name in gathered else x)
+    out = poisoned(blackwell, (5, 136, 72), BF16)
+    a, b = operands
+    run(ops.KGroupedGemmArguments(a.T, b, out.view, np.float32, blackwell.put(ends)), config)
+    assert_holds(out, k_grouped_product(whole[0].T, whole[1], ends), BF16)
+
+
+def test_gathered_rows_through_a_gate(blackwell):
+    ends, indices = np.int32([3, 3, 140]), np.arange(150, dtype=np.int32) * 7 % 50
+    x, b, bias = integers((50, 72)), integers((3, 72, 80), seed=1), integers(80, np.float32)
+    a = ops.GatheredOperand(Framed(blackwell, x).view, blackwell.put(indices))
+    out = poisoned(blackwell, (150, 40), np.float32)
+    fused = ops.EpilogueArguments(gate, D=out.view, bias=blackwell.put(bias))
+    given = a, blackwell.put(b), out.view, np.float32, blackwell.put(ends), fused
+    run(ops.GroupedGemmArguments(*given), alone(256))
+    expected = np.prod(np.split(grouped_product(x[indices], b, ends) + bias, 2, -1), axis=0)
+    expected[140:] = 0
+    assert_holds(out, expected)
+
+
+def test_masked_with_block_scales(blackwell):
+    counts = np.int32([0, 150, 17])
+    a, b, product = microscaled_pair(blackwell, "mxfp8", (3, 150, 160), (3, 72, 160))
+    out = poisoned(blackwell, product.shape, np.float32)
+    run(ops.MaskedGemmArguments(a, b, out.view, np.float32, blackwell.put(counts)), Config(128))
+    assert_holds(out, np.where(in_use(counts, 150), product, 0))
 
 
 def test_a_gate_takes_a_half_from_each_block_of_a_pair(blackwell):

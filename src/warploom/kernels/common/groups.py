@@ -47,6 +47,13 @@ class Groups(NamedTuple):
             return cute.size(self.a_indices)
         return a.shape[1]
 
+    def check_major_modes(self, a_is_k_major: bool, b_is_k_major: bool) -> None:
+        """Refuse an operand whose major mode is grouped, for a kernel that loads whole chunks."""
+        if self.offsets is not None and not a_is_k_major:
+            raise ValueError("a group may start at any row, so a grouped A must be K-major")
+        if self.k_offsets is not None and (a_is_k_major or b_is_k_major):
+            raise ValueError("a group may start anywhere in K, so neither A nor B can be K-major")
+
 
 def groups_of(offsets: cute.Tensor | None, groups: Groups | None) -> Groups:
     """Return the groups of a GEMM's call, in which `offsets` is short for `Groups(offsets)`."""

@@ -8,6 +8,8 @@ from typing import Any, TypeAlias
 from warploom import Int32
 from warploom.experimental import task_scheduling as ts
 
+from .tile_scheduler import WorkTile
+
 #: A resource or a value as a schedule sees it: a proxy that records the steps taken on it.
 Recorded: TypeAlias = Any
 
@@ -22,6 +24,13 @@ def work_queue(scheduler: object) -> ts.WorkQueue:
     """Return the queue of a persistent scheduler's `WorkTile`s."""
     config = ts.TileSchedulerConfig.create_static_persistent_tile_scheduler_params(scheduler)
     return _SchedulerQueue(name="tiles", tile_scheduler_config=config)
+
+
+class GemmTask(ts.Task):
+    """A task that goes through the K tiles of each work tile."""
+
+    def k_tiles(self, tile: WorkTile) -> Int32:
+        return tile.k_count
 
 
 def next_tile(tiles: Recorded) -> None:

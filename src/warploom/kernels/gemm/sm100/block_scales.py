@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from warploom import Float4E2M1FN, Float8E4M3FN, Float8E5M2, Float8E8M0FNU, Numeric, cute
 
+from ...common.groups import Groups
 from ...common.scales import Scales
 from ...common.tensors import CHUNK_BYTES, is_constant
 from ...fusion import Fusion
@@ -33,12 +34,12 @@ def check_block_scales(
     operands: tuple[cute.Tensor, cute.Tensor],
     c: cute.Tensor,
     tile_n: int,
-    offsets: cute.Tensor | None,
+    groups: Groups,
     fusion: Fusion | None,
 ) -> None:
     """Refuse block scales that the tensor cores can't apply to a GEMM. Call it in host code."""
     is_gated, length = fusion is not None and fusion.is_gated, scales[0].block[1] or 0
-    if offsets is not None:
+    if groups.offsets is not None or groups.k_offsets is not None:
         raise ValueError("a group may start inside a chunk of scales, so it can't have any")
     if not has_whole_chunks(tile_n, is_gated):
         raise ValueError(

@@ -57,13 +57,20 @@ _SCALED_DTYPES: AccDtypes = {
 }
 DENSE = KindSpace("dense", _DTYPES, _LAYOUTS.dense, scaled_in_the_epilogue)
 BLOCK_SCALED = KindSpace("dense", _SCALED_DTYPES, _LAYOUTS.dense, _block_scalings)
-GROUPED = KindSpace("grouped", _DTYPES, _LAYOUTS.grouped, scaled_in_the_epilogue)
+GROUPED = KindSpace(
+    "grouped", _DTYPES, _LAYOUTS.grouped, scaled_in_the_epilogue, _LAYOUTS.gathered_rows
+)
+K_GROUPED = KindSpace(
+    "k_grouped", _DTYPES, _LAYOUTS.k_grouped, scaled_in_the_epilogue, TmaLayouts((16,)).gathered_k
+)
+MASKED = KindSpace("masked", _DTYPES, _LAYOUTS.grouped, scaled_in_the_epilogue)
+BLOCK_SCALED_MASKED = KindSpace("masked", _SCALED_DTYPES, _LAYOUTS.grouped, _block_scalings)
 
 
 class Sm100(Architecture[Sm100Config]):
-    """Dense, block-scaled and grouped GEMMs."""
+    """Dense and block-scaled GEMMs, and groups of every form."""
 
-    name, spaces = "sm100", (DENSE, BLOCK_SCALED, GROUPED)
+    name, spaces = "sm100", (DENSE, BLOCK_SCALED, GROUPED, K_GROUPED, MASKED, BLOCK_SCALED_MASKED)
 
     def runs_on(self, kind: GemmKind, target: Target) -> bool:
         return target.capability >= 100 and target.includes(
@@ -76,11 +83,11 @@ class Sm100(Architecture[Sm100Config]):
         Among equals, a TMA store is preferred, and cluster launch control if the tiles don't all
         run at once.
         """
-        m, count = -(-problem.m // (problem.groups or 1)), problem.groups or problem.batch
+        m, _, count = problem.typical
 
         def cost(config: Sm100Config) -> tuple[int, bool, bool]:
             rows, columns = config.cluster[0] * TILE_M, config.cluster[1] * config.tile_n
-            clusters = count * -(-m // rows) * -(-problem.n // columns)
+            clusters = count * -(-max(m, 1) // rows) * -(-problem.n // columns)
             waves = -(-clusters // device.max_active_clusters(config.cluster_size))
             return waves * config.loaded_rows, not config.tma_store, config.use_clc != (waves > 1)
 
@@ -118,8 +125,10 @@ class Sm100(Architecture[Sm100Config]):
 def _kind_refusal(kind: GemmKind, config: Sm100Config) -> str | None:
     if config.tma_store and not kind.c.fits_tma:
         return "TMA can't store a result of this layout"
-    if config.use_clc and kind.is_grouped:
-        return "the tiles of groups are counted on the device, so need the static tile scheduler"
+    if config.use_clc and kind.form != "dense":
+        return "the tiles of groups are found on the device, so need the static tile scheduler"
+    if kind.is_gathered and config.cluster_size > 1:
+        return "a CTA gathers its own tiles, so gathers take no cluster"
     if kind.has_block_scales and not has_whole_chunks(config.tile_n, kind.is_gated):
         return f"block scales need tiles, or halves, of {CHUNK_ROWS} columns"
     return None

@@ -1,11 +1,12 @@
 """The Blackwell GEMM, from its launch to its schedule.
 
 Warp 0 loads stages by TMA, warp 1 issues the MMAs, warp 2 fetches tiles, and eight warps run the
-epilogue. `parts.py` chooses what each of those is.
+epilogue. With gathers, four more warps do all the loads. `parts.py` chooses what each of those is.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import chain
 from math import prod
@@ -16,10 +17,11 @@ from warploom.pipeline import Agent, CooperativeGroup
 
 from ...common.convolution import Convolution
 from ...common.fragments import WARPGROUP_ROWS
+from ...common.gather_load import GATHER_WARPS
 from ...common.groups import Groups, groups_of
-from ...common.offsets import launch_groups_check, zero_ungrouped_rows
+from ...common.offsets import launch_groups_check, zero_masked_rows, zero_ungrouped_rows
 from ...common.scales import Scales, varies_along_k
-from ...common.tasks import Recorded, StagedOperands, next_tile, work_queue, zero_fill
+from ...common.tasks import GemmTask, Recorded, StagedOperands, next_tile, work_queue, zero_fill
 from ...common.tile_scheduler import BatchedTiles, Cluster, WorkTile
 from ...fusion import Fusion
 from ..operands import check_operands, check_second_half
@@ -29,18 +31,21 @@ from .loader import vmnk_of
 from .parts import EPILOGUE_BUFFERS, GemmParts
 
 _FIRST_EPILOGUE_WARP, _EPILOGUE_WARPS = 4, 8
-_THREADS = 32 * (_FIRST_EPILOGUE_WARP + _EPILOGUE_WARPS)
-_FEW_REGISTERS, _MANY_REGISTERS = 40, 232
+_FIRST_GATHER_WARP = _FIRST_EPILOGUE_WARP + _EPILOGUE_WARPS
+_FEW_REGISTERS, _MANY_REGISTERS, _REGISTERS_BESIDE_GATHERS = 40, 232, 216
+_TMEM_BARRIER, _GATHER_BARRIER = 1, 2
 _CLC_STAGES = 2
 _LEADER = ts.SignalingThreads.CtaLeader
+
+_KTiles = Int32 | Callable[[GemmTask, WorkTile], Int32]
 
 
 class Sm100Gemm:
     """A `Gemm` for sm_100, which needs no workspace and doesn't convolve. L may be left out.
 
-    A and B have a mode of stride 1, which is K in FP4 and in a grouped A. Their addresses and other
-    strides are multiples of 16 bytes. Scales are constant along K, or else are applied by the
-    tensor cores, as `block_scales` describes; with those, the inputs may be FP4.
+    A and B have a mode of stride 1, which is K in FP4 and never one that offsets divide. Their
+    addresses and other strides are multiples of 16 bytes. Scales are constant along K, or else are
+    applied by the tensor cores, as `block_scales` describes; with those, the inputs may be FP4.
     """
 
     def __init__(self, config: Sm100Config | None = None) -> None:
@@ -66,26 +71,25 @@ class Sm100Gemm:
         config, block_scales = self.config, None
         if convolution is not None:
             raise ValueError("the Blackwell GEMM doesn't convolve; use Sm80Gemm")
-        if offsets is not None and config.use_clc:
-            raise ValueError("the tiles of groups are counted on the device, so can't `use_clc`")
+        groups = groups_of(offsets, groups)
+        if config.use_clc and not groups.is_dense:
+            raise ValueError("the tiles of groups are found on the device, so can't `use_clc`")
+        if groups.is_gathered and config.cluster_size > 1:
+            raise ValueError("a CTA gathers its own tiles, so gathers take no cluster")
         if cute.rank(a) == 2:
             a, b, c = (cute.append_ones(matrix, 3) for matrix in (a, b, c))
         if varies_along_k(scales):
             scales, block_scales = None, scales
-        groups = groups_of(offsets, groups)
-        offsets = groups.offsets
-        if not groups._replace(offsets=None).is_dense:
-            raise ValueError("Sm100Gemm takes only groups of rows, which are not gathered")
         check_operands(a, b, c, scales, groups, fusion, None)
         if block_scales is not None:
-            check_block_scales(block_scales, (a, b), c, config.tile_n, offsets, fusion)
-        parts = GemmParts(config, a, b, c, scales, block_scales, offsets, fusion)
+            check_block_scales(block_scales, (a, b), c, config.tile_n, groups, fusion)
+        parts = GemmParts(config, a, b, c, scales, block_scales, groups, fusion)
         assert parts.k_tiles >= 1, "K must be at least 1"
         if fusion is not None and fusion.is_gated:
             check_second_half(b, c.shape[1], parts.b.is_k_major)
         self.gemm(parts).launch(
             grid=parts.scheduler.grid(max_clusters),
-            block=_THREADS,
+            block=_threads(parts),
             cluster=(*config.cluster, 1),
             fallback_cluster=config.fallback and (*config.fallback, 1),
             stream=stream,
@@ -111,12 +115,16 @@ class Sm100Gemm:
             _run_cta(parts, config.fallback, row_block)
 
 
+def _threads(parts: GemmParts) -> int:
+    return 32 * (_FIRST_GATHER_WARP + (GATHER_WARPS if parts.groups.is_gathered else 0))
+
+
 def _run_cta(parts: GemmParts, cluster: Cluster, row_block: Int32) -> None:
     manager, mainloop = _tasks(parts, cluster, row_block), parts.mainloop
     manager.setup_resources_and_tasks(defer_sync=True)
     allocator = utils.TmemAllocator(
         cute.arch.alloc_smem(Int32, 1),
-        pipeline.NamedBarrier(1, _THREADS),
+        pipeline.NamedBarrier(_TMEM_BARRIER, _threads(parts)),
         is_two_cta=parts.config.use_2cta,
         two_cta_tmem_dealloc_mbar_ptr=cute.arch.alloc_smem(Int64, 1),
     )
@@ -136,19 +144,21 @@ def _run_cta(parts: GemmParts, cluster: Cluster, row_block: Int32) -> None:
 
 
 @ts.schedule
-def load(tiles: Recorded, operands: Recorded, k_tiles: Int32) -> None:
-    """The TMA warp's schedule."""
+def load(tiles: Recorded, operands: Recorded, k_tiles: _KTiles) -> None:
+    """The schedule of the TMA warp, or of the warps that gather."""
     operands.prefetch_descriptors()
     with ts.work_tile_loop(tiles):
+        operands.begin_tile()
         with ts.domain_loop(k_tiles, min_iters=1):
             operands.acquire()
             operands.load()
             operands.commit()
         next_tile(tiles)
+    operands.finish_gathers()
 
 
 @ts.schedule
-def multiply(tiles: Recorded, operands: Recorded, accumulators: Recorded, k_tiles: Int32) -> None:
+def multiply(tiles: Recorded, operands: Recorded, accumulators: Recorded, k_tiles: _KTiles) -> None:
     """The MMA warp's schedule."""
     with ts.work_tile_loop(tiles):
         accumulators.acquire()
@@ -202,13 +212,36 @@ class Operands(StagedOperands):
             loader.prefetch_descriptor(self.cluster)
         self.parts.epilogue.prefetch_descriptor()
 
+    @ts.producer_work(work_attrs=ts.WorkAttr.AUXILIARY)
+    def begin_tile(self, info: ts.StageInfo) -> None:
+        for loader in chain(*self.parts.loaders):
+            loader.begin(_work_tile(self.parts, info))
+
     @ts.producer_work
+    @cute.jit
     def load(self, info: ts.StageInfo) -> None:
+        """The copies by TMA come last, so that the stage can't be full without any gathers."""
+        self._start_copies(info, by_tma=False)
+        if not self.parts.groups.is_gathered:
+            self._start_copies(info, by_tma=True)
+        elif self.parts.tma_bytes:
+            cute.arch.cp_async_mbarrier_arrive(info.barrier)
+            cute.arch.barrier(barrier_id=_GATHER_BARRIER, number_of_threads=32 * GATHER_WARPS)
+            if cute.arch.make_warp_uniform(cute.arch.warp_idx()) == _FIRST_GATHER_WARP:
+                self._start_copies(info, by_tma=True)
+
+    def _start_copies(self, info: ts.StageInfo, by_tma: bool) -> None:
         tile = _work_tile(self.parts, info)
         rest = info.loop_offset, tile.batch, info.stage_idx, info.barrier
-        for of_a, of_b in self.parts.loaders:
-            of_a.load(self.cluster, tile.row, *rest)
-            of_b.load(self.cluster, tile.column, *rest)
+        for pair in self.parts.loaders:
+            for loader, row in zip(pair, (tile.row, tile.column)):
+                if loader.uses_tma == by_tma:
+                    loader.load(self.cluster, row, *rest)
+
+    @ts.producer_work(work_attrs=ts.WorkAttr.AUXILIARY)
+    def finish_gathers(self, info: ts.StageInfo) -> None:
+        if self.parts.groups.is_gathered:
+            cute.arch.cp_async_wait_all()
 
 
 @dataclass(kw_only=True)
@@ -251,9 +284,12 @@ class Result(ts.MemoryResource):
 
     @ts.producer_work(work_attrs=ts.WorkAttr.AUXILIARY)
     def zero_ungrouped_rows(self, info: ts.StageInfo) -> None:
-        if (offsets := self.parts.offsets) is not None:
-            for output in self.parts.outputs:
-                zero_ungrouped_rows(output[None, None, 0], offsets, cute.arch.lane_idx(), 32)
+        groups, lane = self.parts.groups, cute.arch.lane_idx()
+        for output in self.parts.outputs:
+            if groups.offsets is not None:
+                zero_ungrouped_rows(output[None, None, 0], groups.offsets, lane, 32)
+            elif groups.row_counts is not None:
+                zero_masked_rows(output, groups.row_counts, lane, 32)
 
 
 def _queue(parts: GemmParts, vmnk: tuple[int, ...]) -> ts.WorkQueue:
@@ -268,7 +304,7 @@ def _queue(parts: GemmParts, vmnk: tuple[int, ...]) -> ts.WorkQueue:
         _CLC_STAGES,
         Int128.bytes,
         CooperativeGroup(Agent.Thread),
-        CooperativeGroup(Agent.Thread, _THREADS * prod(vmnk)),
+        CooperativeGroup(Agent.Thread, _threads(parts) * prod(vmnk)),
         vmnk,
         producer_signaling_threads=_LEADER,
     )
@@ -276,18 +312,38 @@ def _queue(parts: GemmParts, vmnk: tuple[int, ...]) -> ts.WorkQueue:
     return ts.WorkQueue(name="tiles", tile_scheduler_config=config, pipeline_config=stages)
 
 
-def _tasks(parts: GemmParts, cluster: Cluster, row_block: Int32) -> ts.TaskManager:
-    """Return the verified tasks of a CTA, in a cluster of this shape."""
-    vmnk = mma_ctas, along_m, along_n, _ = vmnk_of(cluster, parts.config.mma_ctas)
-    issuer, use_clc = CooperativeGroup(Agent.Thread), parts.config.use_clc
-    stages = ts.PipelineConfig.create_tma_umma_pipeline_cfg(
+def _stages(parts: GemmParts, vmnk: tuple[int, int, int, int]) -> ts.PipelineConfig:
+    """Return the pipeline of the operands."""
+    mma_ctas, along_m, along_n, _ = vmnk
+    consumers = CooperativeGroup(Agent.Thread, along_m + along_n - 1)
+    if not parts.tma_bytes:
+        return ts.PipelineConfig.create_async_umma_pipeline_cfg(
+            parts.stages,
+            CooperativeGroup(Agent.Thread, 32 * GATHER_WARPS),
+            consumers,
+            vmnk,
+            producer_op=pipeline.PipelineOp.AsyncLoad,
+            consumer_signaling_threads=_LEADER,
+        )
+    signals = ts.SignalingThreads
+    return ts.PipelineConfig.create_tma_umma_pipeline_cfg(
         parts.stages,
-        parts.stage_bytes * mma_ctas,
-        issuer,
-        CooperativeGroup(Agent.Thread, along_m + along_n - 1),
+        parts.tma_bytes * mma_ctas,
+        CooperativeGroup(Agent.Thread),
+        consumers,
         vmnk,
+        producer_signaling_threads=signals.TaskWarpLeader
+        if parts.groups.is_gathered
+        else signals.All,
         consumer_signaling_threads=_LEADER,
     )
+
+
+def _tasks(parts: GemmParts, cluster: Cluster, row_block: Int32) -> ts.TaskManager:
+    """Return the verified tasks of a CTA, in a cluster of this shape."""
+    vmnk = mma_ctas, *_ = vmnk_of(cluster, parts.config.mma_ctas)
+    issuer, use_clc = CooperativeGroup(Agent.Thread), parts.config.use_clc
+    stages, is_gathered = _stages(parts, vmnk), parts.groups.is_gathered
     acc_stages = ts.PipelineConfig.create_umma_async_pipeline_cfg(
         parts.mainloop.acc_stages,
         issuer,
@@ -303,23 +359,30 @@ def _tasks(parts: GemmParts, cluster: Cluster, row_block: Int32) -> ts.TaskManag
     result = Result(name="result", parts=parts, row_block=row_block)
 
     fetched: list[ts.MemoryResource] = [tiles] if use_clc else []
+    k_tiles: _KTiles = parts.k_tiles if parts.groups.k_offsets is None else GemmTask.k_tiles
+    loading = load(tiles, operands, k_tiles)
     single_warps: list[tuple[list[ts.MemoryResource], list[ts.MemoryResource], Recorded]] = [
-        ([], [operands], load(tiles, operands, parts.k_tiles)),
-        ([operands], [accumulators], multiply(tiles, operands, accumulators, parts.k_tiles)),
+        ([], [], fetch(tiles, False)) if is_gathered else ([], [operands], loading),
+        ([operands], [accumulators], multiply(tiles, operands, accumulators, k_tiles)),
         ([], fetched, fetch(tiles, use_clc)),
         ([], [result], zero_fill(tiles, result)),
     ]
     tasks = [
-        ts.Task([tiles, *reads], writes, warp, 1, schedule=schedule, num_registers=_FEW_REGISTERS)
+        GemmTask([tiles, *reads], writes, warp, 1, schedule=schedule, num_registers=_FEW_REGISTERS)
         for warp, (reads, writes, schedule) in enumerate(single_warps)
     ]
+    if is_gathered:
+        warps = _FIRST_GATHER_WARP, GATHER_WARPS
+        tasks.append(
+            GemmTask([tiles], [operands], *warps, schedule=loading, num_registers=_FEW_REGISTERS)
+        )
     epilogue = ts.Task(
         [tiles, accumulators],
         [result],
         _FIRST_EPILOGUE_WARP,
         _EPILOGUE_WARPS,
         schedule=store(tiles, accumulators, result),
-        num_registers=_MANY_REGISTERS,
+        num_registers=_REGISTERS_BESIDE_GATHERS if is_gathered else _MANY_REGISTERS,
     )
     graph: dict[ts.MemoryResource, list[ts.MemoryResource]] = {
         tiles: fetched,

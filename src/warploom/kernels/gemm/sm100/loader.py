@@ -13,7 +13,7 @@ from warploom.utils import blackwell_helpers
 
 from ...common.scales import Scale
 from ...common.tensors import Index, batch_of
-from ...common.tile_scheduler import Cluster
+from ...common.tile_scheduler import Cluster, WorkTile
 from ...common.tma_load import joined_stages
 from .block_scales import CHUNK_BLOCKS, CHUNK_ROWS
 
@@ -47,6 +47,7 @@ class Loader:
     """
 
     slots: cute.Tensor  # Once started.
+    uses_tma = True
 
     def __init__(
         self,
@@ -82,6 +83,9 @@ class Loader:
         )
         self.slots = allocator.allocate_tensor(self._dtype, layout, 128, swizzle)
 
+    def begin(self, tile: WorkTile) -> None:
+        """Do nothing: `load` is told all that it needs."""
+
     def load(
         self,
         cluster: Cluster,
@@ -96,7 +100,7 @@ class Loader:
         (atom, source), ctas, mode = self._atoms[cluster], self._ctas[cluster], self._mode
         coord = ctas.get_flat_coord(cute.arch.block_idx_in_cluster())
         mask = cpasync.create_tma_multicast_mask(ctas, coord, mode)
-        matrix = source[None, None, batch_of(source, batch)]
+        matrix = self._matrix(source, batch)
         for slot, offset in enumerate(self._slot_rows):
             targets, sources = cpasync.tma_partition(
                 atom,
@@ -111,6 +115,9 @@ class Loader:
     def _first_row(self, row: Int32) -> Int32:
         """Return the row of the matrix from which this CTA loads a tile that begins at `row`."""
         return row
+
+    def _matrix(self, source: cute.Tensor, batch: Int32) -> cute.Tensor:
+        return source[None, None, batch_of(source, batch)]
 
 
 class OperandLoader(Loader):

@@ -11,7 +11,8 @@ from warploom.utils import blockscaled_layout as layouts
 from ...common.fragments import GROUP_COLUMNS, WARP_ROWS
 from .block_scales import CHUNK_BLOCKS, CHUNK_ROWS
 from .config import TILE_M, Sm100Config
-from .loader import OperandLoader, ScaleLoader
+from .groups import AnyOperandLoader
+from .loader import ScaleLoader
 
 _TMEM_COLUMNS = cute.arch.get_max_tmem_alloc_cols("sm_100")
 _LOADED_GROUPS = 8
@@ -27,7 +28,7 @@ class UmmaMainloop:
     """
 
     def __init__(
-        self, a: OperandLoader, b: OperandLoader, config: Sm100Config, scale_columns: int = 0
+        self, a: AnyOperandLoader, b: AnyOperandLoader, config: Sm100Config, scale_columns: int = 0
     ) -> None:
         self._loaders, self._config = (a, b), config
         self._tile = TILE_M * config.mma_ctas, config.tile_n, a.tile_k
@@ -38,7 +39,7 @@ class UmmaMainloop:
             raise ValueError(f"TMEM has no room for the scales of each stage of {config}")
         self.tmem_columns = 1 << (self.acc_stages * config.tile_n + scale_columns - 1).bit_length()
 
-    def _make_mma(self, a: OperandLoader, b: OperandLoader) -> cute.TiledMma:
+    def _make_mma(self, a: AnyOperandLoader, b: AnyOperandLoader) -> cute.TiledMma:
         group, tile = self._config.cta_group, self._tile[:2]
         return blackwell_helpers.make_trivial_tiled_mma(
             a.dtype, b.dtype, a.major, b.major, self.acc_dtype, group, tile
@@ -103,8 +104,8 @@ class BlockScaledMainloop(UmmaMainloop):
 
     def __init__(
         self,
-        a: OperandLoader,
-        b: OperandLoader,
+        a: AnyOperandLoader,
+        b: AnyOperandLoader,
         config: Sm100Config,
         scales: tuple[ScaleLoader, ScaleLoader],
         stages: int,
@@ -115,7 +116,7 @@ class BlockScaledMainloop(UmmaMainloop):
         self._stage_columns = _scale_columns(TILE_M + config.tile_n, factors)
         super().__init__(a, b, config, stages * self._stage_columns)
 
-    def _make_mma(self, a: OperandLoader, b: OperandLoader) -> cute.TiledMma:
+    def _make_mma(self, a: AnyOperandLoader, b: AnyOperandLoader) -> cute.TiledMma:
         operands, group = (a.dtype, b.dtype, a.major, b.major), self._config.cta_group
         return blackwell_helpers.make_blockscaled_trivial_tiled_mma(
             *operands, self._scales[0].dtype, self._block_k, group, self._tile[:2]

@@ -7,7 +7,12 @@ from dataclasses import dataclass
 from .....ir import SM_100A
 from .....kernels.gemm.sm100 import SM100, Sm100Config, heuristic
 from .....kernels.gemm.sm100.config import TILE_M
-from ....arguments import GemmArguments, GroupedGemmArguments
+from ....arguments import (
+    GemmArguments,
+    GroupedGemmArguments,
+    KGroupedGemmArguments,
+    MaskedGemmArguments,
+)
 from ....metadata import (
     CLCDynamicPersistentTileSchedulerMetadata,
     Sm100DesignMetadata,
@@ -18,7 +23,10 @@ from ....status import Status
 from ..operator import CuTeDSLProvider
 from .family import GemmOperator
 
-__all__ = ["Sm100BlockScaledGemmOperator", "Sm100GemmOperator", "Sm100GroupedGemmOperator"]
+__all__ = [
+    "Sm100BlockScaledGemmOperator", "Sm100BlockScaledMaskedGemmOperator", "Sm100GemmOperator",
+    "Sm100GroupedGemmOperator", "Sm100KGroupedGemmOperator", "Sm100MaskedGemmOperator",
+]  # fmt: skip
 
 
 @dataclass(unsafe_hash=True)
@@ -79,7 +87,31 @@ class Sm100BlockScaledGemmOperator(_Sm100Operator):
 
 @CuTeDSLProvider.register
 class Sm100GroupedGemmOperator(_Sm100Operator):
-    """Grouped GEMMs, dense or with scales that are constant along K."""
+    """Grouped GEMMs, dense or with scales that are constant along K. A may be gathered."""
 
     supported_args_type = GroupedGemmArguments
     _space = heuristic.GROUPED
+
+
+@CuTeDSLProvider.register
+class Sm100KGroupedGemmOperator(_Sm100Operator):
+    """GEMMs that are grouped along K. Operands of 16 bits may be gathered."""
+
+    supported_args_type = KGroupedGemmArguments
+    _space = heuristic.K_GROUPED
+
+
+@CuTeDSLProvider.register
+class Sm100MaskedGemmOperator(_Sm100Operator):
+    """Masked GEMMs, dense or with scales that are constant along K."""
+
+    supported_args_type = MaskedGemmArguments
+    _space = heuristic.MASKED
+
+
+@CuTeDSLProvider.register
+class Sm100BlockScaledMaskedGemmOperator(_Sm100Operator):
+    """Masked GEMMs of MXFP8, MXFP4 and NVFP4."""
+
+    supported_args_type = MaskedGemmArguments
+    _space = heuristic.BLOCK_SCALED_MASKED
