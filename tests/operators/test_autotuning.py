@@ -128,6 +128,17 @@ def test_operators_are_timed_in_graphs_on_copies_of_the_operands(monkeypatch, is
         assert len({address for call in graph for address in call.at}) == 4 * 3
 
 
+def test_what_is_gathered_from_is_rotated_too():
+    x, (indices, ends) = torch.randn(9, 16).bfloat16(), torch.tensor([[3, 8], [1, 2]]).int()
+    a = ops.GatheredOperand(x, indices)
+    args = ops.KGroupedGemmArguments(a.T, a, torch.zeros(2, 16, 16), torch.float32, ends)
+    rotation = autotuning._rotation(args, 3, 1 << 20)
+    assert len({each.tensors()[name].view.address for each in rotation for name in "AB"}) == 5
+    for each in rotation:
+        assert (each.A.shape, each.A.source.stride) == ((16, 2), (1, 16))
+        assert torch.equal(each.offsets.tensor.view.owner, ends)
+
+
 @pytest.mark.gpu
 def test_split_k_operators_are_timed_and_leave_the_result_alone():
     a, b = (torch.randn(rows, 8192, device="cuda").bfloat16() for rows in (16, 1024))

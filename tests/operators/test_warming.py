@@ -9,9 +9,10 @@ from typer.testing import CliRunner
 import warploom
 import warploom.torch as wt
 from warploom.cli import app
-from warploom.operators import warming
+from warploom.operators import GatheredOperand, warming
 from warploom.operators.dispatcher import calling, library
 from warploom.operators.fusion.activation import swiglu
+from warploom.operators.gemm_call import BIAS
 
 ABSENT = {"target": "sm_90a", "sm_count": 132}
 
@@ -74,6 +75,29 @@ def test_shapes_with_an_epilogue(asked, used):
     assert used <= asked
 
 
+@pytest.mark.parametrize("grouping", ["offsets", "gathered"])
+def test_experts_get_their_products_and_both_gradients(asked, used, grouping):
+    rows, weight, ends = [1, 64, 4096], empty(8, 768, 2048), empty(8, dtype=torch.int32)
+    warploom.warmup([weight.shape], rows, bias=True, backward=True, grouping=grouping, **ABSENT)
+    for m in rows:
+        x, gradient = empty(m, 2048), empty(m, 768)
+        if grouping == "gathered":
+            x = GatheredOperand(empty(50, 2048), empty(m, dtype=torch.int32))
+        warploom.grouped_matmul(x, on_fake_gpu(weight.mT), ends, None, BIAS, bias=empty(8, 1, 768))
+        warploom.grouped_matmul(gradient, weight, ends)
+        warploom.grouped_matmul(on_fake_gpu(gradient.T), x, ends)
+    assert used and used <= asked
+
+
+def test_masked_groups_get_a_kernel_for_each_expected_m(asked, used):
+    words = "warmup 8x768x2048 --m 1-512 --grouping masked --target sm_90a --sm-count 132"
+    assert CliRunner().invoke(app, words.split()).exit_code == 0
+    inputs = empty(8, 512, 2048), on_fake_gpu(empty(8, 768, 2048).mT), empty(8, dtype=torch.int32)
+    for expected_m in (1, 20, 100, None):
+        warploom.masked_matmul(*inputs, expected_m=expected_m)
+    assert len(used) > 1 and used <= asked
+
+
 def test_the_command_fills_a_cache_that_a_gpu_then_uses(gpu, monkeypatch):  # noqa: F811
     words = "warmup 64x64 --m 8-9 --dtype float32 --bias --target sm_90a --sm-count 132"
     result = CliRunner().invoke(app, words.split())
@@ -93,6 +117,9 @@ def test_the_command_fills_a_cache_that_a_gpu_then_uses(gpu, monkeypatch):  # no
         ([(64, 64)], [0, 1], ABSENT, "must be positive"),
         ([(64,)], 8, ABSENT, "a weight is a matrix or its shape"),
         ((64, 64), 8, ABSENT, "a weight is a matrix or its shape"),
+        ([(64, 64)], 8, {"grouping": "masked", **ABSENT}, "but there are none"),
+        ([(2, 64, 64)], 8, {"grouping": "sorted", **ABSENT}, "`grouping` must be one of"),
+        ([(2, 64, 64)], 8, {"grouping": "masked", "backward": True}, "are for decoding"),
         (torch.nn.ReLU(), 8, ABSENT, "no linear layer"),
         ([(64, 64)], 8, {"dtype": torch.float64, **ABSENT}, "no operator computes"),
     ],

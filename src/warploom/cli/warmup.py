@@ -3,17 +3,25 @@
 from __future__ import annotations
 
 import re
-from typing import Annotated
+from typing import Annotated, Any, cast
 
 import typer
 
 
 def warmup(
-    weights: Annotated[list[str], typer.Argument(help="Each weight's N and K, as in 14336x4096.")],
+    weights: Annotated[
+        list[str],
+        typer.Argument(
+            help="Each weight's N and K, as in 14336x4096, after any groups: 8x14336x4096."
+        ),
+    ],
     m: Annotated[str, typer.Option(help="The numbers of rows, as in 1-512,1024,2048.")],
     dtype: Annotated[str, typer.Option(help="The weights' type.")] = "bfloat16",
     bias: Annotated[bool, typer.Option("--bias", help="Each layer has a bias.")] = False,
     backward: Annotated[bool, typer.Option("--backward", help="Add both gradients.")] = False,
+    grouping: Annotated[
+        str, typer.Option(help="How rows meet groups: offsets, gathered or masked.")
+    ] = "offsets",
     target: Annotated[str | None, typer.Option(help="An absent GPU's, such as sm_90a.")] = None,
     sm_count: Annotated[int | None, typer.Option(help="An absent GPU's number of SMs.")] = None,
 ) -> None:
@@ -30,6 +38,7 @@ def warmup(
             dtype=array_dtype(dtype),
             bias=bias,
             backward=backward,
+            grouping=cast(Any, grouping),
             target=target,
             sm_count=sm_count,
         )
@@ -38,10 +47,12 @@ def warmup(
     typer.echo(f"{count} kernels are in {cache.cache_folder()}")
 
 
-def _shape(text: str) -> tuple[int, int]:
-    if not (found := re.fullmatch(r"(\d+)x(\d+)", text)):
-        raise typer.BadParameter(f"a weight is its N and K, as in 14336x4096, not {text!r}")
-    return int(found[1]), int(found[2])
+def _shape(text: str) -> tuple[int, ...]:
+    if not re.fullmatch(r"\d+(x\d+){1,2}", text):
+        raise typer.BadParameter(
+            f"a weight is its N and K, as in 14336x4096, after any groups, not {text!r}"
+        )
+    return tuple(map(int, text.split("x")))
 
 
 def _rows(text: str) -> range:

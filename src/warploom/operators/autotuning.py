@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, cast
 from .. import runtime
 from ..runtime.cache import tuning_folder
 from ..testing import timing
-from .arguments import DenseTensor, RuntimeArguments, ScaledOperand
+from .arguments import DenseTensor, GatheredOperand, RuntimeArguments, ScaledOperand
 from .dispatcher import KernelOperator, chosen_by
 from .dispatcher.family import device_of
 from .tuning_file import ChoiceFile, TuningFileError
@@ -24,6 +24,8 @@ __all__ = ["Timing", "TuningFileError", "autotune", "time_operators"]
 
 # Operands of this many times L2's size leave next to nothing in it, and are not copied.
 _L2_MULTIPLE_WITHOUT_COPIES = 8
+
+_Operand = DenseTensor | ScaledOperand | GatheredOperand
 
 
 class Timing(NamedTuple):
@@ -131,9 +133,7 @@ def _time(
 def _rotation(args: RuntimeArguments, calls: int, l2_bytes: int) -> list[RuntimeArguments]:
     """Return the arguments of each call of a graph, so that none finds its operands in L2."""
     used = args.tensors()
-    names = [
-        x for x, y in vars(args).items() if isinstance(y, DenseTensor | ScaledOperand) and x in used
-    ]
+    names = [x for x, y in vars(args).items() if isinstance(y, _Operand) and x in used]
     tensors = [x for name in names for x in getattr(args, name).tensors(name).values()]
     set_bytes = sum(high - low for low, high in (tensor.view.span for tensor in tensors))
     sets = [args]
@@ -145,13 +145,15 @@ def _rotation(args: RuntimeArguments, calls: int, l2_bytes: int) -> list[Runtime
     return list(islice(cycle(sets), calls))
 
 
-def _copy_of(operand: DenseTensor | ScaledOperand) -> DenseTensor | ScaledOperand:
+def _copy_of(operand: _Operand) -> Any:
     """Return an operand whose values lie elsewhere, with the same strides."""
     import torch
 
     made = copy.copy(operand)
-    if isinstance(made, ScaledOperand):
-        made.quantized = cast(DenseTensor, _copy_of(made.quantized))
+    if isinstance(made, GatheredOperand):
+        made.source = _copy_of(made.source)
+    elif isinstance(made, ScaledOperand):
+        made.quantized = _copy_of(made.quantized)
     elif made.numel():
         view = made.tensor.view
         owner = cast(Any, view.owner).detach()
