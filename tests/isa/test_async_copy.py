@@ -77,8 +77,7 @@ def test_stores_to_a_peer_count_their_bytes(device, count):
         arch.mbarrier_wait(barrier, 0)
         for index in range(count):
             out[block(), index * 32 + t] = stage[index * 32 + t]
-        arch.cluster_arrive()
-        arch.cluster_wait()
+        # No cluster barrier ends it: each block has seen all that was sent to it.
 
     out = zeros((2, 32 * count))
     launch(device, kernel, out, grid=2, cluster=2)

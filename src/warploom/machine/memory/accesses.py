@@ -98,16 +98,29 @@ def require_store(
 
 
 def locate(
-    warp: Warp, space: Space, address: Lanes, size: int, writing: bool, alignment: int = 0
+    warp: Warp,
+    space: Space,
+    address: Lanes,
+    size: int,
+    writing: bool,
+    alignment: int = 0,
+    is_signalled: bool = False,
 ) -> list[Place]:
-    """Return where the active lanes' accesses lie, having checked bounds and alignment."""
+    """Return where the active lanes' accesses lie, having checked bounds and alignment.
+
+    One that `is_signalled` on an mbarrier is over when that phase is, not when the warp goes on.
+    """
     lowest, footprint = footprint_of(address, warp.mask, size)
     store, base = find_store(warp, space, lowest, footprint.span, writing)
     if store is not None and not alignment and footprint.is_aligned and not base % size:
         places = [(store, base, footprint)]
     else:
         places = _locate_lanes(warp, space, address, size, writing, alignment or size)
-    if space is not Space.GLOBAL and space is not Space.SHARED and not warp.moves_shadow:
+    if (
+        space is not Space.GLOBAL
+        and space is not Space.SHARED
+        and not (is_signalled or warp.moves_shadow)
+    ):
         for store, _, _ in places:
             if isinstance(store, SharedMemory) and store.block is not warp.block:
                 store.block.remote_accesses.record(warp)

@@ -181,7 +181,7 @@ def store_async(warp: Warp, address: Lanes, rows: Bytes, barriers: Lanes) -> Non
     """Do `st.async`. The bytes land at once, and are counted on the barrier later."""
     size = rows.shape[1]
     for (at,) in warp.each_group(barriers):
-        places = accesses.locate(warp, Space.SHARED_CLUSTER, address, size, True)
+        places = accesses.locate(warp, Space.SHARED_CLUSTER, address, size, True, is_signalled=True)
         if warp.moves_shadow:
             accesses.write_shadow(warp, places[0], rows)
             continue
