@@ -30,4 +30,4 @@ def test_graphs_are_ranked_in_turn_from_a_cold_l2_with_rests(clock):
     ]
     assert timing.fastest(graphs) == pytest.approx([250, 500])
     assert all(call.is_apart for graph in clock.graphs for call in graph)
-    assert clock.log == ["cold", "a", pytest.approx(3e-3), "cold", "b", pytest.approx(6e-3)] * 3
+    assert clock.log == pytest.approx(["cold", "a", 2.5e-3, "cold", "b", 5.5e-3] * 3)

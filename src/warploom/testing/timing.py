@@ -33,7 +33,7 @@ MIN_GRAPH_CALLS = 8
 # Far fewer than the launch queue holds, so that no call waits for the GPU.
 HOST_CALLS = 100
 ROUND_STEPS = 5
-_HEAD_START_CYCLES = 1_000_000
+_HEAD_START_CYCLES, _HEAD_START_MICROSECONDS = 1_000_000, 500
 _RANKING_ROUNDS = 3
 _RANKING_GRAPH_MICROSECONDS = 1000
 _REST_FACTOR = 3  # Of the time at work, so that the clocks are those of a burst.
@@ -229,13 +229,15 @@ def capture_warm(calls: Sequence[Call]) -> Graph:
     return Graph(graph, len(calls))
 
 
-def fastest(graphs: Sequence[Graph]) -> list[float]:
+def fastest(graphs: Sequence[Graph], rounds: int = _RANKING_ROUNDS) -> list[float]:
     """Time many graphs quickly: the best of a few rounds, in which they take turns."""
     samples: list[list[float]] = [[] for _ in graphs]
-    for _ in range(_RANKING_ROUNDS):
+    for _ in range(rounds):
         for graph, times in zip(graphs, samples):
             times.append(once(graph))
-            time.sleep(times[-1] * graph.calls * _REST_FACTOR * 1e-6)
+            rest = times[-1] * graph.calls * _REST_FACTOR - _HEAD_START_MICROSECONDS
+            if rest > 0:
+                time.sleep(rest * 1e-6)
     # The first replay uploads the graph, and a late host only ever adds time.
     return [min(times) for times in samples]
 
