@@ -52,3 +52,8 @@ class HopperGemm(Sm90Gemm):
     """Override the kernel, `gemm(self, parts)`, which gets `HopperParts`."""
 
     _parts_type = HopperParts
+
+    def __init__(self, config: GemmConfig | None = None) -> None:
+        super().__init__(config)
+        if self.config.cluster_split_k or self.config.stream_k:
+            raise ValueError("`cluster_split_k` and `stream_k` need the shipped schedule")

@@ -7,7 +7,7 @@ wide, so that the CTAs that run together share operands in L2.
 from __future__ import annotations
 
 from math import gcd
-from typing import NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import warploom
 from warploom import Int32, Int64, Uint32, cute, utils
@@ -19,11 +19,12 @@ from .tensors import Index, is_constant
 #: The CTAs of a cluster along M and N.
 Cluster: TypeAlias = tuple[int, int]
 Grid: TypeAlias = tuple[Index | Int64, ...]
+MAX_CLUSTER_SIZE = 8
 
 
 def check_cluster(cluster: Cluster) -> None:
     """Refuse a shape of cluster that the schedulers or the GPUs don't take."""
-    if not set(cluster) <= {1, 2, 4} or cluster[0] * cluster[1] > 8:
+    if not set(cluster) <= {1, 2, 4} or cluster[0] * cluster[1] > MAX_CLUSTER_SIZE:
         raise ValueError(f"a cluster is 1, 2 or 4 CTAs each way and 8 at most, not {cluster}")
 
 
@@ -98,31 +99,62 @@ class DenseTileScheduler:
 
     def start(self) -> Self:
         """Go to this CTA's first tile."""
-        self._walk = utils.StaticPersistentTileScheduler.create(
-            self._params, cute.arch.block_idx(), cute.arch.grid_dim()
-        )
+        self._index = cute.arch.block_idx()[2]
         return self
 
     def readers(self) -> tuple[tuple[Int32, Int32], tuple[Int32, Int32]]:
         """For A and for B: this cluster's index among those that read its tile, and their count."""
-        m_idx, n_idx, _ = self._walk.get_current_work().tile_idx
-        cluster_m, cluster_n = self._cluster
+        m_idx, n_idx, _ = self._params.cluster_coord(self._index)
         counts = cute.ceil_div((self._rows.count, self._columns.count), self._cluster)
-        return (n_idx // cluster_n, counts[1]), (m_idx // cluster_m, counts[0])
+        return (n_idx, counts[1]), (m_idx, counts[0])
 
     def advance_to_next_work(self) -> None:
-        self._walk.advance_to_next_work()
+        self._index += cute.arch.grid_dim()[2]
 
     def get_current_work(self) -> utils.WorkTileInfo:
-        work, split_k = self._walk.get_current_work(), self._split_k
-        m_idx, n_idx, layer = work.tile_idx
+        tile = self._whole_tile(self._index)
+        if not is_constant(self._split_k, 1):
+            batch, split = divmod(tile.batch, self._split_k)
+            tile = _part_of(tile._replace(batch=batch), split, self._split_k)
+        return utils.WorkTileInfo(tile, self._index < self._params.num_clusters)
+
+    def _whole_tile(self, index: Int32) -> WorkTile:
+        """Return this CTA's tile, with all of K, in the cluster of tiles that has this number."""
+        *coord, layer = self._params.cluster_coord(index.maximum(0))
+        m_idx, n_idx = (
+            at * size + cta % size
+            for at, size, cta in zip(coord, self._cluster, cute.arch.block_idx())
+        )
         (row, row_end), (column, column_end) = self._rows.span(m_idx), self._columns.span(n_idx)
-        batch, split = divmod(layer, split_k)
-        first, end = (index * self._k_tiles // split_k for index in (split, split + 1))
-        count = self._k_tiles if is_constant(split_k, 1) else end - first
         row_limit = row_limit_of(row, row_end, self._rows.tile)
-        tile = WorkTile(row, column, batch, row_limit, column_end, split, first, count)
-        return utils.WorkTileInfo(tile, work.is_valid_tile)
+        return WorkTile(row, column, layer, row_limit, column_end, k_count=self._k_tiles)
+
+
+class ClusterSplitKScheduler(DenseTileScheduler):
+    """A cluster for each tile, or group of tiles, with a CTA along its z for each part of K."""
+
+    def __init__(self, *sizes: Any, split_k: Index, **order: Any) -> None:
+        super().__init__(*sizes, **order)
+        self._depth = split_k
+
+    def grid(self, max_clusters: Int32) -> Grid:
+        """Return the grid, which is not persistent."""
+        return *self._cluster, self._params.num_clusters * self._depth
+
+    def start(self) -> Self:
+        """Go to this CTA's only tile."""
+        self._index = cute.arch.cluster_idx()[2]
+        return self
+
+    def get_current_work(self) -> utils.WorkTileInfo:
+        split = cute.arch.block_in_cluster_idx()[2]
+        tile = _part_of(self._whole_tile(self._index), split, self._depth)
+        return utils.WorkTileInfo(tile, self._index < self._params.num_clusters)
+
+
+def _part_of(tile: WorkTile, split: Int32, split_k: Index) -> WorkTile:
+    first, end = (_divmod(index * tile.k_count, split_k)[0] for index in (split, split + 1))
+    return tile._replace(split=split, k_first=first, k_count=end - first)
 
 
 class BatchedTiles:
@@ -218,7 +250,7 @@ def row_limit_of(row: Int32, end: Int32, tile_m: int) -> Int32:
     return Int32(end if tile_m >= WARPGROUP_ROWS else (row + tile_m).minimum(end))
 
 
-def _divmod(index: Int32, extent: Int32) -> tuple[Int32, Int32]:
+def _divmod(index: Int32, extent: Index) -> tuple[Int32, Int32]:
     """Neither is negative, and unsigned division is the shorter."""
     quotient, remainder = divmod(Uint32(index), Uint32(extent))
     return Int32(quotient), Int32(remainder)

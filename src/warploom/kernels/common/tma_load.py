@@ -28,6 +28,7 @@ class Staging(NamedTuple):
     multicast_mode: int = 0  # The mode of the cluster along which CTAs need the same tile.
     min_rows: int = 0  # A stage has room for this many, if an MMA reads more than a tile has.
     is_gated: bool = False  # A tile takes half of its rows from each half of the operand.
+    cluster_depth: int = 1  # The most CTAs along the cluster's z, which share no tiles.
 
 
 def joined_stages(slots: cute.Tensor, slots_per_stage: int) -> cute.Tensor:
@@ -50,7 +51,7 @@ class TmaLoader:
         self.is_k_major = self.order == utils.LayoutEnum.ROW_MAJOR
         self.rows, self.tile_k = max(staging.rows, staging.min_rows), staging.tile_k
         self.stage_bytes = staging.rows * self.tile_k * self.dtype.bytes
-        self._cluster = cute.make_layout((*staging.cluster, 1))
+        self._cluster = cute.make_layout((*staging.cluster, staging.cluster_depth))
         self._multicast_mode = staging.multicast_mode
         self._multicast_count = staging.cluster[staging.multicast_mode]
         self._gate_offsets = (0, cute.size(operand, mode=[0]) // 2) if staging.is_gated else (0,)

@@ -48,6 +48,7 @@ class SummationOrder(NamedTuple):
     # The widths in which an epilogue sums along rows, in turn. It is empty if the epilogue doesn't:
     # maxima are exact, and columns are always summed 16 rows at a time.
     reduction_widths: tuple[int, ...] = ()
+    stream_k: Hashable = None  # The config, since its tiles decide where K is cut.
 
 
 class Architecture(ABC, Generic[Config]):

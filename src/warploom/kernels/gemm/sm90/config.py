@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ...common.fragments import WARPGROUP_ROWS
-from ...common.tile_scheduler import check_cluster
+from ...common.tile_scheduler import MAX_CLUSTER_SIZE, check_cluster
 
 WARPGROUP_THREADS = 128
 MAX_STAGES = 16
@@ -14,6 +14,7 @@ FEW_ACC_REGS = 64
 _MAX_ACC_REGS_OF_THREE = 100  # One WGMMA must fit the registers that a thread starts with.
 _REGS_FOR_A_THIRD = 80  # What each thread gives up, so that a third warpgroup fits.
 _REGS_FOR_SCALES = 16
+_MAX_RECEIVED_APART = 128 * 64  # Accumulators.
 _SHORT_TILES = (16, 32)  # TMA is slow to fill rows with zeros, so these load fewer.
 
 
@@ -24,12 +25,15 @@ class Sm90Config:
     Two warpgroups share a tile's rows, or three if it has 192. With `ping_pong`, two alternate
     tiles, so that one runs its epilogue during the other's mainloop. The CTAs of a cluster
     multicast their loads. Tiles are rasterised in strips that are `swizzle_size` clusters wide.
-    With `split_k`, that many CTAs each take a part of K, and a second kernel adds the parts in
-    order. `stages` is the depth of the pipeline; by default, all that shared memory holds.
+    `stages` is the depth of the pipeline; by default, all that shared memory holds.
     `fast_accumulation` leaves FP8 accumulators in the tensor cores, which keep about 14 bits.
     With `swap_ab`, the kernel computes the transpose, B Aᵀ, which all the sizes here then describe:
     a tile's columns come in steps of 8, so they fit a small M better than its rows do.
-    With `dynamic_split_k`, the number of splits is passed at run time, so one kernel serves all.
+
+    With `split_k`, that many CTAs each take a part of K, and the parts are added in order: by a
+    second kernel, or with `cluster_split_k` by those CTAs, which then make one cluster. There, and
+    with `dynamic_split_k`, one kernel serves any number of splits. With `stream_k`, the clusters
+    that the last wave leaves idle take over some of its K.
     """
 
     tile_m: int = 128
@@ -43,6 +47,8 @@ class Sm90Config:
     fast_accumulation: bool = False
     swap_ab: bool = False
     dynamic_split_k: bool = False
+    cluster_split_k: bool = False
+    stream_k: bool = False
 
     def __post_init__(self) -> None:
         heights = (*_SHORT_TILES, 64, 128) if self.ping_pong else (128, 192, 256)
@@ -60,6 +66,30 @@ class Sm90Config:
             self.stages is not None and self.stages < 2
         ):
             raise ValueError(f"{self} needs a positive split_k and swizzle_size, and two stages")
+        if self.cluster_split_k and (self.split_k < 2 or self.cluster_size > MAX_CLUSTER_SIZE):
+            raise ValueError(f"{self} needs a split_k of 2 or more, and a cluster of 8 at most")
+        if self.stream_k and self.split_k > 1:
+            raise ValueError(f"{self} can't have both stream_k and a split_k")
+
+    @property
+    def has_second_kernel(self) -> bool:
+        """Whether a second kernel adds the parts of K, and has the epilogue."""
+        return self.split_k > 1 and not self.cluster_split_k
+
+    @property
+    def divides_k(self) -> bool:
+        """Whether several CTAs may share the K of a tile."""
+        return self.split_k > 1 or self.stream_k
+
+    @property
+    def receives_in_stages(self) -> bool:
+        """Whether a cluster's parts of a tile are too large for shared memory of their own."""
+        return self.cluster_split_k and self.tile_m * self.tile_n > _MAX_RECEIVED_APART
+
+    @property
+    def tile_warps(self) -> int:
+        """The consumer warps that hold one tile."""
+        return 4 if self.ping_pong else 4 * self.warpgroups
 
     @property
     def splits(self) -> int:
@@ -108,4 +138,4 @@ class Sm90Config:
 
     @property
     def cluster_size(self) -> int:
-        return self.cluster_m * self.cluster_n
+        return self.cluster_m * self.cluster_n * (self.split_k if self.cluster_split_k else 1)

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from .config import Sm90Config
 
 
 def _family(
-    tile_m: int,
-    widths: list[int],
-    cluster: tuple[int, int],
-    split_k: int = 1,
-    ping_pong: bool = False,
-    swap_ab: bool = False,
+    tile_m: int, widths: list[int], cluster: tuple[int, int], **choices: Any
 ) -> list[Sm90Config]:
-    return [Sm90Config(tile_m, n, *cluster, ping_pong, split_k, swap_ab=swap_ab) for n in widths]
+    return [Sm90Config(tile_m, n, *cluster, **choices) for n in widths]
 
 
 CONFIGS = (

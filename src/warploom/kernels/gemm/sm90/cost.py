@@ -18,8 +18,9 @@ from numpy.typing import NDArray
 
 from ...common.fragments import WARP_ROWS, WARPGROUP_ROWS
 from ...common.scales import BLOCK_ROWS
+from ...common.stream_k import partition
 from ...common.tensors import SWIZZLE_BYTES, is_fp8
-from ..problem import GemmKind, GemmProblem
+from ..problem import GemmKind, GemmProblem, TensorKind
 from .config import FEW_ACC_REGS, MAX_STAGES, Sm90Config
 from .rates import RATES, Rates
 
@@ -45,6 +46,8 @@ class _Waves(NamedTuple):
     """What follows from the number of tiles. Terms of a stage are raised to the sharpness."""
 
     later: Each  # The waves after the first.
+    last_share: Each  # Of K, that a tile of the last wave keeps.
+    pieces: Each  # That Stream-K cuts off such a tile.
     stage_floor: Each  # The terms of a stage that depend on M in no other way.
     l2_row: Each  # The time of a requested row in L2.
     neighbour_row: Each  # The time that neighbours' reads take, for each row of A in a cluster.
@@ -79,7 +82,9 @@ class CostModel:
     ) -> None:
         self._problem, self._sm_count, self._rates = problem, sm_count, rates
         self._configs = own = _columns_of(tuple(configs))
-        self._resident = np.array([resident[size] for size in own.cluster_size.tolist()], float)
+        at_once = np.array([resident[size] for size in own.cluster_size.tolist()], float)
+        # From here on, a cluster is the CTAs that multicast to each other.
+        self._resident = at_once * own.cluster_size / own.multicast_size
         self._batch, kind = max(problem.batch, 1), problem.kind
         self._row_bytes = problem.k * kind.a.element_type.bytes
         self._k_tiles = np.ceil(np.ceil(self._row_bytes / SWIZZLE_BYTES) / own.split_k)
@@ -105,7 +110,9 @@ class CostModel:
         """
         own = self._configs
         spans = own.span_m.astype(int)
-        steps = np.where(own.split_k > 1, np.gcd(spans, self._reduction_cta_m.astype(int)), spans)
+        steps = np.where(
+            own.has_second_kernel, np.gcd(spans, self._reduction_cta_m.astype(int)), spans
+        )
         return np.where(least_m < np.maximum(spans, self._problem.groups), 1, steps)
 
     def repeated(self, indices: NDArray[np.int64]) -> CostModel:
@@ -149,7 +156,9 @@ class CostModel:
             store = store + values * self._fused_value
             exposed = exposed + values * self._exposed_fused_value
         later = (mainloop**p + (store * rates.store_rate_share) ** p) ** (1 / p) + exposed
-        computing = mainloop + store + waves.later * later
+        fixup = waves.pieces * (rates.fixup_ns + values * rates.fixup_value_ns)
+        computing = mainloop * waves.last_share + fixup + store + waves.later * later
+        computing = computing * self._time_factor
         return Partial(computing**rates.memory_sharpness, waves.uneven, waves.fixed)
 
     def _mma_time(self) -> Each:
@@ -170,16 +179,10 @@ class CostModel:
 
     def _prepare_loads(self) -> None:
         own, rates, problem, p = self._configs, self._rates, self._problem, self._rates.sharpness
-        pitch, straddle = problem.a_pitch or self._row_bytes, 1.0
-        for unit, factor in (
-            (128, rates.off_line_factor),
-            (64, rates.off_half_line_factor),
-            (_SECTOR_BYTES, rates.off_sector_factor),
-        ):
-            straddle *= factor if pitch % unit else 1
-        of_a, of_b = (  # The requests for each row.
-            np.where(operand.major == "k", straddle, 64 / np.gcd(tile.astype(int), 64))
-            for operand, tile in ((problem.kind.a, own.tile_m), (problem.kind.b, own.tile_n))
+        a, b, pitch = problem.kind.a, problem.kind.b, problem.a_pitch or self._row_bytes
+        of_a = self._requests(a, own.tile_m, pitch if a.major == "k" else SWIZZLE_BYTES)
+        of_b = self._requests(
+            b, own.tile_n, pitch if b.major == "k" else problem.n * b.element_type.bytes
         )
         exponent = rates.straddle_received_exponent
         received = own.tile_m * of_a**exponent + own.tile_n * of_b**exponent
@@ -189,7 +192,8 @@ class CostModel:
         self._a_requests, self._b_requested = of_a / own.cluster_n, b_rows / own.cluster_m * of_b
         self._a_slice = own.tile_m / own.cluster_n
         self._b_zero_filled = np.minimum(own.tile_n - b_rows, own.tile_n / own.cluster_m)
-        stages = np.minimum(_SMEM_ROWS // (np.maximum(own.height, 64) + own.width), MAX_STAGES)
+        room = _SMEM_ROWS - own.received_rows
+        stages = np.minimum(room // (np.maximum(own.height, 64) + own.width), MAX_STAGES)
         self._stage_floor = (
             rates.min_stage_ns**p
             + (rates.latency_ns / (stages - 1)) ** p
@@ -199,6 +203,21 @@ class CostModel:
         self._values_per_row = np.where(own.swap_ab, 0, own.tile_n)
         self._swapped_values = np.where(own.swap_ab, b_rows * own.tile_m, 0)
 
+    def _requests(self, operand: TensorKind, tile: Each, pitch: int) -> Each:
+        """The requests for each row of an operand's tile, given the bytes between its lines."""
+        rates, requests = self._rates, np.ones_like(tile)
+        for unit, factor in (
+            (128, rates.off_line_factor),
+            (64, rates.off_half_line_factor),
+            (_SECTOR_BYTES, rates.off_sector_factor),
+        ):
+            if pitch % unit:
+                requests = requests * factor
+        if operand.major == "k":
+            return requests
+        boxes = 64 / np.gcd(tile.astype(int), 64)
+        return requests * rates.transposed_factor * boxes**rates.transposed_exponent
+
     def _prepare_stores(self) -> None:
         own, rates = self._configs, self._rates
         is_whole = own.split_k == 1
@@ -207,11 +226,17 @@ class CostModel:
         )
         self._store_floor = np.where(is_whole, subtiles * rates.store_subtile_ns, 0)
         order = np.where(self._stores_rows, 1, rates.store_m_major_factor)
-        self._store_value = np.where(is_whole, order * rates.store_value_ns, rates.partial_store_ns)
+        scattering = np.where(self._stores_rows, 1, rates.cluster_m_major_factor)
+        sent = rates.cluster_send_ns * (1 - 1 / own.split_k)
+        in_cluster = sent + scattering * rates.cluster_store_ns / own.split_k
+        split_value = np.where(own.cluster_split_k, in_cluster, rates.partial_store_ns)
+        self._store_value = np.where(is_whole, order * rates.store_value_ns, split_value)
+        self._time_factor = np.where(own.stream_k, rates.stream_k_factor, 1)
         self._store_per_sm = is_whole * order * self._result_bytes * rates.store_l2_byte_ns
         self._off_sector = np.where(is_whole, rates.store_off_sector_factor, 1)
         deferred = np.minimum(4 * own.spare_registers / (own.acc_regs * self._result_bytes), 1)
         deferred = deferred * (is_whole & (own.acc_regs > FEW_ACC_REGS) & (not self._promotes))
+        deferred = deferred * ~own.stream_k
         cooperative = 1 - deferred * (1 - rates.store_deferred_share)
         self._exposed_share = np.where(own.ping_pong, rates.store_ping_pong_share, cooperative)
         self._fused_value = is_whole * _FUSED_VALUE_NS
@@ -226,17 +251,23 @@ class CostModel:
         written = written * np.where(splits_sectors, rates.dram_split_sector_factor, 1)
         byte = self._batch * rates.dram_byte_ns
         self._dram_row = (self._row_bytes + written) * byte
-        self._dram_b = np.full_like(written, problem.n * max(problem.groups, 1) * self._row_bytes)
-        self._dram_b *= byte
+        b_bytes = problem.n * max(problem.groups, 1) * self._row_bytes
+        self._dram_b = np.full_like(written, b_bytes) * byte
         is_single = own.cluster_size == 1
         self._uneven_exponent = np.where(
             is_single, rates.uneven_ctas_exponent, rates.uneven_clusters_exponent
         )
         self._paired_slack = np.where(is_single, 2, np.inf)
 
-        splits = np.where(own.split_k > 1, own.split_k, 0)
-        self._fixed = rates.launch_ns + (own.height + own.width) * rates.first_row_ns
-        self._fixed += (splits > 0) * rates.reduction_ns + splits * rates.each_split_ns
+        splits = np.where(own.has_second_kernel, own.split_k, 0)
+        in_cluster = rates.cluster_reduction_ns + own.split_k * rates.cluster_each_split_ns
+        in_cluster = in_cluster + (own.received_rows == 0) * rates.cluster_wait_ns
+        self._fixed = (
+            rates.launch_ns
+            + (own.height + own.width) * rates.first_row_ns
+            + (splits > 0) * (rates.reduction_ns + splits * rates.each_split_ns)
+            + own.cluster_split_k * in_cluster
+        )
         self._crowded_cta = splits * rates.crowded_cta_ns
         scattering = (splits > 0) * np.where(self._stores_rows, 0, rates.reduction_m_major_ns)
         self._reduction_row = (
@@ -254,7 +285,10 @@ class CostModel:
         clusters = m_clusters * self._clusters_per_row
         waves = np.ceil(clusters / self._resident)
         in_wave = clusters / waves
-        busy = in_wave * own.cluster_size
+        cut = partition(clusters, self._resident, self._k_tiles, np.where)
+        pieces = cut.pieces * own.stream_k
+        in_wave = np.where(pieces > 0, np.minimum(clusters * (1 + pieces), self._resident), in_wave)
+        busy = in_wave * own.multicast_size
         slack = self._sm_count / busy
         mma = self._mma * slack ** (-rates.idle_boost_exponent * rates.sharpness)
         uneven = np.where(slack < self._paired_slack, slack, slack / 2) ** self._uneven_exponent
@@ -267,13 +301,18 @@ class CostModel:
         of_a, of_b = self._tiles_of_neighbours(m_clusters, in_wave) * rates.row_for_neighbours_ns
         return _Waves(
             later=waves - 1,
+            last_share=1 - pieces * cut.piece_k_tiles / self._k_tiles,
+            pieces=pieces,
             stage_floor=self._stage_floor + mma,
             l2_row=busy * rates.row_from_l2_ns,
             neighbour_row=of_a,
             neighbour_b=of_b * self._b_rows_in_cluster,
             store_value=self._store_value + busy * self._store_per_sm,
             uneven=uneven,
-            fixed=self._fixed + crowd * self._crowded_cta,
+            fixed=self._fixed
+            + crowd * self._crowded_cta
+            + own.cluster_split_k * (waves - 1) * rates.cluster_wave_ns
+            + (own.stream_k & (pieces == 0)) * rates.launch_ns,
         )
 
     def _tiles_of_neighbours(self, m_clusters: Each, in_wave: Each) -> Each:
@@ -309,6 +348,12 @@ class _Columns:
         self.swizzle_size, self.warpgroups = numbers("swizzle_size"), numbers("warpgroups")
         self.warpgroup_rows, self.acc_regs = numbers("rows"), numbers("acc_regs")
         self.spare_registers = numbers("spare_registers")
+        self.multicast_size, self.stream_k = cluster.prod(axis=0), numbers("stream_k") > 0
+        self.has_second_kernel = numbers("has_second_kernel") > 0
+        self.cluster_split_k = numbers("cluster_split_k") > 0
+        # The shared memory that is set aside for the parts of a tile.
+        has_room = self.cluster_split_k & (numbers("receives_in_stages") == 0)
+        self.received_rows = has_room * tile.prod(axis=0) * 4 / SWIZZLE_BYTES
 
 
 def _indexed(arrays: _T, indices: NDArray[np.int64]) -> _T:

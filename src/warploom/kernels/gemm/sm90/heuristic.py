@@ -13,7 +13,9 @@ from warploom.ir import SM_90A, Target
 from ...common.convolution import Convolution
 from ...common.epilogue.epilogue import subtile_widths
 from ...common.epilogue.split_k import REDUCTION_COLUMNS, partials_bytes
+from ...common.epilogue.stream_k_fixup import slot_bytes
 from ...common.scales import PER_ROW
+from ...common.stream_k import MAX_PIECES
 from ...common.tensors import tile_k_of
 from ..architecture import (
     Architecture,
@@ -34,6 +36,7 @@ from .grouped_heuristic import GROUPED_CONFIGS, grouped_time, groups_refusal, ha
 from .kernel import Sm90Gemm
 
 _MAX_WORKSPACE_BYTES = 64 << 20
+_MAX_SMS = 144  # Of any Hopper GPU. It bounds the workspace of Stream-K.
 _MAX_WINDOW_STEP = 8
 _REGISTERS_PER_BYTE = 8  # A thread has 32 values of a subtile, or 16 columns of each of two.
 _GROUPED_WEIGHT = 3  # Each subtile can be stored in two ways, and its inputs outlive the branch.
@@ -83,10 +86,16 @@ class Sm90(Architecture[Sm90Config]):
             yield from ranking.best_first(problem.m)
 
     def needs_workspace(self, config: Sm90Config) -> bool:
-        return config.split_k > 1
+        return config.has_second_kernel or config.stream_k
 
     def workspace_bytes(self, problem: GemmProblem, config: Sm90Config) -> int:
         return _workspace_bytes(problem.m, problem.n, problem.batch, config)
+
+    def max_clusters(self, problem: GemmProblem, config: Sm90Config, device: Device) -> int:
+        most = super().max_clusters(problem, config, device)
+        if not config.stream_k:
+            return most
+        return min(most, _most_stream_k_clusters(problem.m, problem.n, problem.batch, config))
 
     def summation_order(self, kind: GemmKind, config: Sm90Config) -> SummationOrder:
         widths = [REDUCTION_COLUMNS]
@@ -95,7 +104,9 @@ class Sm90(Architecture[Sm90Config]):
             widths = subtile_widths(columns, kind.c.element_type, kind.has_matrices)
         split_k = 1 if kind.acc_dtype == "Int32" else config.split_k
         promotes = promotes_fp8(kind, config.fast_accumulation)
-        return SummationOrder(self.name, split_k, promotes, reduction_widths(kind, widths))
+        order = SummationOrder(self.name, split_k, promotes, reduction_widths(kind, widths))
+        is_own = config.stream_k and kind.acc_dtype != "Int32"
+        return order._replace(stream_k=config) if is_own else order
 
     def general_configs(self, problem: GemmProblem, config: Sm90Config) -> Sequence[Sm90Config]:
         """One doesn't split K, and one splits it in any way."""
@@ -105,7 +116,7 @@ class Sm90(Architecture[Sm90Config]):
         return [x for x in (whole, split) if _kind_refusal(problem.kind, x) is None]
 
     def compiled_part(self, config: Sm90Config) -> tuple[Sm90Config, dict[str, int]]:
-        if not config.dynamic_split_k:
+        if not (config.dynamic_split_k or config.cluster_split_k):
             return config, {}
         return replace(config, split_k=2), {"split_k": config.split_k}
 
@@ -121,6 +132,8 @@ class Sm90(Architecture[Sm90Config]):
     def _refusal(self, kind: GemmKind, problem: GemmProblem, config: Sm90Config) -> str | None:
         if config.fast_accumulation and not problem.fast_accumulation:
             return "fast accumulation must be allowed"
+        if config.cluster_split_k and problem.max_sms is not None:
+            return "split-K in a cluster is not persistent, and can't keep to `max_sms`"
         if self.workspace_bytes(problem, config) > _MAX_WORKSPACE_BYTES:
             limit = f"{_MAX_WORKSPACE_BYTES >> 20} MiB"
             return f"the workspace of {config.split_k} splits must fit {limit}"
@@ -135,10 +148,21 @@ SM90 = Sm90()
 
 
 def _workspace_bytes(m: int, n: int, batch: int, config: Sm90Config) -> int:
-    if config.split_k == 1:
+    if config.stream_k:  # There are fewer pieces than clusters.
+        ctas = _most_stream_k_clusters(m, n, batch, config) * config.cluster_size
+        return ctas * config.tile_warps * slot_bytes(config.acc_regs)
+    if not config.has_second_kernel:
         return 0
     rows, columns = (n, m) if config.swap_ab else (m, n)
     return partials_bytes(rows, columns, batch, config.split_k)
+
+
+def _most_stream_k_clusters(m: int, n: int, batch: int, config: Sm90Config) -> int:
+    """No more can have work than an owner for each tile, and one for each of its pieces."""
+    rows, columns = (n, m) if config.swap_ab else (m, n)
+    down = -(-rows // (config.tile_m * config.cluster_m))
+    across = -(-columns // (config.tile_n * config.cluster_n))
+    return max(min(down * across * batch * (1 + MAX_PIECES), _MAX_SMS // config.cluster_size), 1)
 
 
 def _has_fast_configs(kind: GemmKind) -> bool:
@@ -191,6 +215,11 @@ def _kind_refusal(kind: GemmKind, config: Sm90Config) -> str | None:
         return "block scales need two consumer warpgroups and a multiple of 16 columns"
     if has_groups(kind) and (refusal := groups_refusal(kind, config)):
         return refusal
+    if has_groups(kind) and config.divides_k:
+        return "a grouped GEMM can't be split along K"
+    reduces = kind.epilogue is not None and kind.epilogue.program.reduces
+    if config.cluster_split_k and reduces and config.tile_n % REDUCTION_COLUMNS:
+        return f"a reduction in a cluster needs a multiple of {REDUCTION_COLUMNS} columns"
     if is_gated and config.tile_n % 32:
         return "a gated epilogue needs a multiple of 32 columns"
     if config.swap_ab and (has_block_scales or is_gated or kind.convolution):
@@ -204,10 +233,9 @@ def _kind_refusal(kind: GemmKind, config: Sm90Config) -> str | None:
 
 def _size_refusal(kind: GemmKind, problem: GemmProblem, config: Sm90Config) -> str | None:
     """Return why a config can't take a problem's N or K, if it can't."""
-    if config.split_k > 1:
-        if -(-problem.k // tile_k_of(kind.a.element_type)) < config.split_k:
-            return f"K must give each of {config.split_k} splits some work"
-    elif kind.has_block_scales and kind.is_gated:
+    if config.split_k > 1 and -(-problem.k // tile_k_of(kind.a.element_type)) < config.split_k:
+        return f"K must give each of {config.split_k} splits some work"
+    if kind.has_block_scales and kind.is_gated and not config.has_second_kernel:
         step = columns_per_scale(config.tile_n // 2)
         if problem.n // 2 % step:
             return f"with block scales, the second half of B must start on a multiple of {step}"
@@ -239,7 +267,7 @@ def im2col_refusal(moves: Convolution | None, window: Sequence[int]) -> str | No
 
 def fits_registers(kind: GemmKind, config: Sm90Config) -> bool:
     """Whether what the epilogue holds is likely to fit beside the accumulators, without spills."""
-    if config.split_k > 1:  # The second kernel has the epilogue.
+    if config.split_k > 1:  # The accumulators are gone when the epilogue runs.
         return True
     operands = kind.epilogue.operands if kind.epilogue else ()
     tensors = [x for _, x in operands if x is not None and x.strides[:2] != (0, 0)]
@@ -273,7 +301,9 @@ class Ranking:
         self._configs = [
             config
             for config in _suitable(problem.kind, configs)
-            if config.cluster_size in sizes and _size_refusal(problem.kind, problem, config) is None
+            if config.cluster_size in sizes
+            and not (config.cluster_split_k and problem.max_sms)
+            and _size_refusal(problem.kind, problem, config) is None
         ]
         self._model = CostModel(problem, self._configs, device.sm_count, resident)
         # For each M that has been ranked, as by a warmup, the index of the best config.

@@ -15,6 +15,7 @@ from warploom.experimental import task_scheduling as ts
 from warploom.pipeline import Agent, CooperativeGroup
 
 from ...common.convolution import Convolution
+from ...common.epilogue.cluster_split_k import ClusterSplitKEpilogue
 from ...common.epilogue.split_k import SplitKEpilogue, reduce_split_k
 from ...common.groups import Groups, groups_of
 from ...common.offsets import launch_groups_check, zero_masked_rows, zero_ungrouped_rows
@@ -68,7 +69,10 @@ class Sm90Gemm:
         workspace: cute.Tensor | None = None,
         convolution: Convolution | None = None,
     ) -> None:
-        """Launch at most `max_clusters` clusters, which stay until all tiles are done."""
+        """Launch at most `max_clusters` clusters, which stay until all tiles are done.
+
+        With `cluster_split_k` there is a cluster for each tile instead.
+        """
         config = self.config
         if cute.rank(a) == 2:
             a, b, c = (cute.append_ones(matrix, 3) for matrix in (a, b, c))
@@ -80,9 +84,9 @@ class Sm90Gemm:
             a, b, c = b, a, transposed(c)
             scales, fusion = scales and scales[::-1], fusion and fusion.transposed()
         operands = a, b, c, scales, groups, fusion, workspace, convolution
-        parts = self._parts_type(config, *operands, self._split_k)
+        parts = self._parts_type(config, *operands, self._split_k, max_clusters)
         assert parts.k_tiles >= self._split_k, "K must give each split at least one element"
-        if fusion is not None and fusion.is_gated and config.split_k == 1:
+        if fusion is not None and fusion.is_gated and not config.has_second_kernel:
             half = c.shape[1]
             assert not parts.block_scales or half % parts.block_scales.columns_per_scale == 0, (
                 "the second half of B starts where this tile would straddle two blocks of scales"
@@ -92,7 +96,7 @@ class Sm90Gemm:
             grid=parts.scheduler.grid(max_clusters),
             block=(1 + config.warpgroups) * WARPGROUP_THREADS,
             min_blocks_per_mp=1,
-            cluster=config.cluster,
+            cluster=parts.cluster,
             stream=stream,
             use_pdl=True,
         )
@@ -108,9 +112,8 @@ class Sm90Gemm:
         prologue(parts, warp)
         manager = _tasks(parts, warp)
         manager.setup_resources_and_tasks(defer_sync=True)
-        cluster = self.config.cluster[:2]
-        pipeline.pipeline_init_arrive(cluster, is_relaxed=True)
-        pipeline.pipeline_init_wait(cluster)
+        pipeline.pipeline_init_arrive(parts.cluster, is_relaxed=True)
+        pipeline.pipeline_init_wait(parts.cluster)
         # Up to here the kernel may overlap the one before it, and the next may do the same.
         cute.arch.griddepcontrol_wait()
         cute.arch.griddepcontrol_launch_dependents()
@@ -126,6 +129,8 @@ def prologue(parts: GemmParts, warp: Int32) -> None:
     allocator = utils.SmemAllocator()
     parts.a.start(allocator)
     parts.b.start(allocator)
+    if isinstance(parts.epilogue, ClusterSplitKEpilogue):
+        parts.epilogue.stages = parts.a.smem.iterator
     parts.epilogue.start(allocator, parts.buffers, warp - _FIRST_CONSUMER_WARP)
     if parts.block_scales:
         parts.block_scales.start(allocator, parts.stages)
@@ -288,7 +293,10 @@ class Result(ts.MemoryResource):
     def store(self, info: ts.StageInfo) -> None:
         parts, config = self.parts, self.parts.config
         first_row = row_block(config, self.warp) * config.rows
-        parts.epilogue.store(parts.mainloop.acc, info.work_tile.tile_idx, first_row)
+        acc, tile = parts.mainloop.acc, info.work_tile.tile_idx
+        if parts.fixup:
+            parts.fixup.exchange(acc, tile, first_row, self.warp - _FIRST_CONSUMER_WARP)
+        parts.epilogue.store(acc, tile, first_row)
 
     @ts.producer_work(work_attrs=ts.WorkAttr.AUXILIARY)
     def finish(self, info: ts.StageInfo) -> None:
@@ -308,7 +316,7 @@ class Result(ts.MemoryResource):
 
 def _stages(parts: GemmParts, consumer_warps: int) -> ts.PipelineConfig:
     """Return the pipeline of the operands."""
-    cluster, holds = (1, *parts.config.cluster), parts.mainloop.mmas_in_flight > 0
+    cluster, holds = parts.multicast_layout, parts.mainloop.mmas_in_flight > 0
     if not parts.stage_bytes:  # Both are gathered.
         producers, consumers = (
             CooperativeGroup(Agent.Thread, 32 * x) for x in (parts.loader_warps, consumer_warps)
@@ -338,8 +346,8 @@ def _stages(parts: GemmParts, consumer_warps: int) -> ts.PipelineConfig:
 def _tasks(parts: GemmParts, warp: Int32) -> ts.TaskManager:
     """Return the verified tasks of a CTA."""
     config, mmas_in_flight = parts.config, parts.mainloop.mmas_in_flight
-    cluster, consumers = (1, *config.cluster), 2 if config.ping_pong else 1
-    consumer_warps = 4 * config.warpgroups // consumers
+    cluster, consumers = parts.multicast_layout, 2 if config.ping_pong else 1
+    consumer_warps = config.tile_warps
     consumer_group = CooperativeGroup(Agent.Warp, consumer_warps)
     stages = _stages(parts, consumer_warps)
     tiles = work_queue(parts.scheduler)

@@ -2,18 +2,28 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from warploom import Float32, Int32, cute, utils
 
 from ...common.convolution import Convolution
+from ...common.epilogue.cluster_split_k import ClusterSplitKEpilogue
 from ...common.epilogue.epilogue import SubtileEpilogue
 from ...common.epilogue.op import EpilogueOp, gate_offsets_of
 from ...common.epilogue.split_k import SplitKEpilogue
+from ...common.epilogue.stream_k_fixup import StreamKFixup
 from ...common.fragments import GROUP_COLUMNS
 from ...common.gather_load import GATHER_WARPS
 from ...common.groups import Groups
 from ...common.scales import Scales, varies_along_k
+from ...common.stream_k import StreamKScheduler
 from ...common.tensors import CHUNK_BYTES, SWIZZLE_BYTES, Index, is_fp8, tile_k_of
-from ...common.tile_scheduler import Axis, DenseTileScheduler
+from ...common.tile_scheduler import (
+    MAX_CLUSTER_SIZE,
+    Axis,
+    ClusterSplitKScheduler,
+    DenseTileScheduler,
+)
 from ...common.tma_load import FilterLoader, Im2colLoader, Staging, TmaLoader
 from ...fusion import Fusion
 from ..interfaces import Epilogue, Loader, Mainloop, TileScheduler
@@ -36,6 +46,7 @@ class GemmParts:
     mainloop: Mainloop
     scheduler: TileScheduler
     epilogue: Epilogue
+    fixup: StreamKFixup | None = None
 
     def __init__(
         self,
@@ -49,6 +60,7 @@ class GemmParts:
         workspace: cute.Tensor | None,
         convolution: Convolution | None,
         split_k: Index,
+        max_clusters: Int32,
     ) -> None:
         self.config, self.result, self.offsets = config, c, groups.offsets
         self.groups, self.is_grouped = groups, not groups.is_dense
@@ -56,9 +68,9 @@ class GemmParts:
         m, n, batches = c.shape
         gate_offsets, has_block_scales = gate_offsets_of(fusion, n), varies_along_k(scales)
         self.epilogue_op = EpilogueOp(gate_offsets, None if has_block_scales else scales, fusion)
-        if config.split_k > 1:
-            if self.is_grouped:
-                raise ValueError("a grouped GEMM can't be split along K")
+        if config.divides_k and self.is_grouped:
+            raise ValueError("a grouped GEMM can't be split along K")
+        if config.has_second_kernel:
             # The first kernel is a plain GEMM into the workspace; the second does the rest.
             n, gate_offsets, fusion = b.shape[0], (0,), None
 
@@ -72,9 +84,20 @@ class GemmParts:
             self.block_scales = BlockScaleLoader(scales, *sizes, gate_offsets)
         promotes = has_block_scales or (is_fp8(a.element_type) and not config.fast_accumulation)
 
-        if config.split_k > 1:
-            acc_dtype = Float32 if a.element_type.is_float else Int32
+        acc_dtype = Float32 if a.element_type.is_float else Int32
+        if config.has_second_kernel:
             self.epilogue = SplitKEpilogue(workspace, acc_dtype, (m, n, batches), split_k)
+        elif config.cluster_split_k:
+            tile = config.tile_m, columns.tile
+            self.epilogue = ClusterSplitKEpilogue(
+                c,
+                tile,
+                self.epilogue_op,
+                acc_dtype,
+                split_k,
+                config.tile_warps,
+                in_stages=config.receives_in_stages,
+            )
         else:
             self.epilogue = SubtileEpilogue(
                 c,
@@ -88,7 +111,11 @@ class GemmParts:
 
         self.stages, self.buffers = _divide_smem(config, self.epilogue, self.block_scales)
         is_gated = len(gate_offsets) > 1
-        self.a, self.b = _loaders(config, a, b, self.stages, is_gated, groups, convolution)
+        self.cluster = config.cluster_m, config.cluster_n, split_k if config.cluster_split_k else 1
+        self.multicast_layout = _multicast_layout(*self.cluster)
+        self.a, self.b = _loaders(
+            config, a, b, self.stages, is_gated, self.multicast_layout[3], groups, convolution
+        )
         self.stage_bytes = self.a.stage_bytes + self.b.stage_bytes
         if not (self.is_grouped or convolution):
             # An operand is read once if one cluster spans the other.
@@ -110,7 +137,10 @@ class GemmParts:
         if self.is_grouped:
             self.scheduler = grouped_scheduler(config, groups, a, m, columns)
         else:
-            self.scheduler = _scheduler(config, c, columns, self.k_tiles, split_k)
+            self.scheduler = _scheduler(config, c, columns, self.k_tiles, split_k, max_clusters)
+        if isinstance(self.scheduler, StreamKScheduler):
+            holders = config.cluster_size, config.tile_warps, config.acc_regs
+            self.fixup = StreamKFixup(workspace, self.scheduler, *holders)
 
     @property
     def registers(self) -> tuple[int, int] | tuple[None, None]:
@@ -123,7 +153,17 @@ class GemmParts:
         return (40, 232) if self.block_scales or self.is_grouped else (24, 240)
 
 
+def _multicast_layout(cluster_m: int, cluster_n: int, depth: Index) -> tuple[int, int, int, int]:
+    """Return the pipelines' `cta_layout_vmnk`. A depth that varies is given as its greatest."""
+    if cluster_m * cluster_n == 1:
+        return 1, 1, 1, 1
+    most = depth if isinstance(depth, int) else MAX_CLUSTER_SIZE // (cluster_m * cluster_n)
+    return 1, cluster_m, cluster_n, most
+
+
 def _registers_to_defer_in(config: Sm90Config, fusion: Fusion | None) -> int:
+    if config.stream_k:
+        return 0  # The fixup's loads need them.
     if config.ping_pong or config.acc_regs <= FEW_ACC_REGS:
         return 0  # Their stores are hidden, or fit the buffers.
     if fusion is None:
@@ -136,6 +176,8 @@ def _divide_smem(
 ) -> tuple[int, int]:
     """Return the stages of operands, and the epilogue's buffers for each warp."""
     room = utils.get_smem_capacity_in_bytes("sm_90") - _BARRIER_BYTES
+    if isinstance(epilogue, ClusterSplitKEpilogue):
+        room -= epilogue.own_bytes
     stage = (config.smem_rows + config.tile_n) * SWIZZLE_BYTES
     stage += block_scales.stage_bytes if block_scales else 0
     buffer, subtiles = epilogue.bytes_per_buffer, epilogue.subtiles
@@ -150,12 +192,14 @@ def _loaders(
     b: cute.Tensor,
     stages: int,
     is_gated: bool,
+    cluster_depth: int,
     groups: Groups,
     convolution: Convolution | None,
 ) -> tuple[Loader, Loader]:
-    shared = tile_k_of(a.element_type), stages, config.cluster[:2]
-    of_a = Staging(config.tile_m, *shared, multicast_mode=1, min_rows=config.smem_rows)
-    of_b = Staging(config.tile_n, *shared, multicast_mode=0, is_gated=is_gated)
+    tile_k, cluster = tile_k_of(a.element_type), config.cluster[:2]
+    shared = Staging(0, tile_k, stages, cluster, cluster_depth=cluster_depth)
+    of_a = shared._replace(rows=config.tile_m, multicast_mode=1, min_rows=config.smem_rows)
+    of_b = shared._replace(rows=config.tile_n, multicast_mode=0, is_gated=is_gated)
     if not groups.is_dense:
         return grouped_loaders(groups, a, b, of_a, of_b)
     if convolution is None:
@@ -169,15 +213,17 @@ def _scheduler(
     columns: Axis,
     k_tiles: Int32,
     split_k: Index,
+    max_clusters: Int32,
 ) -> TileScheduler:
-    (m, _, batches), cluster, size = c.shape, config.cluster[:2], config.swizzle_size
-    return DenseTileScheduler(
-        Axis(m, config.tile_m, shifts=True),
-        columns,
-        batches,
-        k_tiles,
-        cluster=cluster,
-        swizzle_size=size,
-        raster_along_m=config.raster_along_m,
-        split_k=split_k,
-    )
+    m, _, batches = c.shape
+    sizes = Axis(m, config.tile_m, shifts=True), columns, batches, k_tiles
+    order: dict[str, Any] = {
+        "cluster": config.cluster[:2],
+        "swizzle_size": config.swizzle_size,
+        "raster_along_m": config.raster_along_m,
+    }
+    if config.stream_k:
+        return StreamKScheduler(*sizes, clusters=max_clusters, **order)
+    if config.cluster_split_k:
+        return ClusterSplitKScheduler(*sizes, split_k=split_k, **order)
+    return DenseTileScheduler(*sizes, split_k=split_k, **order)

@@ -35,6 +35,8 @@ class Rates(NamedTuple):
     off_half_line_factor: float = 1.15  # A further one if they also split half a line.
     off_sector_factor: float = 1.72  # A further one if they also split a sector.
     straddle_received_exponent: float = 0.0385  # Of those factors, as the receiver feels them.
+    transposed_exponent: float = 1  # Of the requests for an operand that is not K-major.
+    transposed_factor: float = 1
     received_power_ns: float = 0.184  # The clock speed that each row received costs.
     requested_power_ns: float = 0.0262  # The same for each row requested.
 
@@ -63,6 +65,18 @@ class Rates(NamedTuple):
     # The second kernel starts early, with its CTAs crowded on any idle SMs.
     crowded_cta_ns: float = 9.31
     most_crowded_ctas: float = 9.77
+
+    cluster_reduction_ns: float = 500  # Split-K that is reduced in a cluster.
+    cluster_each_split_ns: float = 20
+    cluster_send_ns: float = 0.08  # For each partial accumulator.
+    cluster_store_ns: float = 0.05  # For each total.
+    cluster_m_major_factor: float = 1.5
+    cluster_wait_ns: float = 300  # For the peers' stages, if the parts are sent there.
+    cluster_wave_ns: float = 2500  # A later wave is launched anew.
+
+    fixup_ns: float = 800  # Stream-K's, for each piece that an owner adds.
+    fixup_value_ns: float = 0.04
+    stream_k_factor: float = 1.01
 
     # The exponents of soft maxima: limits that are close slow each other.
     sharpness: float = 6.15

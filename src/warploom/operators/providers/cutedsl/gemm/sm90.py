@@ -29,6 +29,8 @@ _NAMES = {
     "stages": "stages",
     "fast_accumulation": "fast_accumulation",
     "swap_ab": "swapped",
+    "cluster_split_k": "in_cluster",
+    "stream_k": "stream_k",
 }
 
 
