@@ -98,7 +98,7 @@ def test_the_expected_rows_choose_the_tile_of_a_masked_product():
     operands = a, b, np.empty((16, 1024, 1024), BF16), Float32, np.zeros(16, np.int32)
     heights = [
         ops.get_operators(args, target_sm="80")[0].metadata.design.tile_shape[0]
-        for args in (ops.MaskedGemmArguments(*operands, expected_m=m) for m in (4, None))
+        for args in (ops.MaskedGemmArguments(*operands, expected_m=m) for m in (np.int64(4), None))
     ]
     assert heights == [16, 128]
 
@@ -122,6 +122,8 @@ GROUPED, MASKED = warploom.grouped_matmul, warploom.masked_matmul
         (GROUPED, (GatheredOperand(W, ROWS), W, TWO), ValueError, "`A`.*gathered from a matrix"),
         (GROUPED, (GatheredOperand(X, ROWS[None]), W, TWO), ValueError, "must be a vector"),
         (GROUPED, (GatheredOperand(X, np.int64(ROWS)), W, TWO), TypeError, "indices.*hold Int32"),
+        (GROUPED, (GatheredOperand(X, [0, 1]), W, TWO), TypeError, "indices are no array"),
+        (GatheredOperand, (GATHERED, ROWS), TypeError, "gathered already"),
         (warploom.matmul, (GATHERED, X), TypeError, "`A` of GemmArguments can't be gathered"),
         (MASKED, (W, W, ROWS), ValueError, "one for each of the 4 `counts`"),
         (MASKED, (W, W, np.float32(TWO)), TypeError, "`counts` must hold Int32"),

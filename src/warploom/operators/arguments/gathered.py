@@ -25,6 +25,8 @@ class GatheredOperand(Operand):
     def __init__(
         self, x: TensorLike | ScaledOperand, indices: TensorLike, is_transposed: bool = False
     ) -> None:
+        if isinstance(x, GatheredOperand):
+            raise TypeError("`x` is gathered already; gather its indices instead")
         # A repeated call needs only these, so they are examined no sooner than they must be.
         self._given: tuple[Any, Any] = x, indices
         self.is_transposed = is_transposed
@@ -53,7 +55,10 @@ class GatheredOperand(Operand):
     @cached_property
     def indices(self) -> DenseTensor:
         """The row of `x` for each gathered row."""
-        indices = DenseTensor(self._given[1])
+        try:
+            indices = DenseTensor(self._given[1])
+        except TypeError as error:
+            raise TypeError(f"the indices are no array: {error}") from None
         if len(indices.shape) != 1:
             raise ValueError(f"the indices must be a vector, not of shape {indices.shape}")
         return indices

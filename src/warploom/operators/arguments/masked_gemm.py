@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from numbers import Integral
 from typing import Any
 
 from ...kernels.gemm.problem import GemmProblem
@@ -30,8 +31,10 @@ class MaskedGemmArguments(ProductArguments):
 
     def __post_init__(self) -> None:
         guess = self.expected_m
-        if guess is not None and (type(guess) is not int or guess < 1):
-            raise ValueError(f"`expected_m` must be a positive integer, not {guess!r}")
+        if guess is not None:
+            if not isinstance(guess, Integral) or guess < 1:
+                raise ValueError(f"`expected_m` must be a positive integer, not {guess!r}")
+            self.expected_m = int(guess)
         super().__post_init__()
 
     def _measure(self) -> tuple[Sizes, tuple[int, ...]]:
