@@ -13,7 +13,9 @@ from ..common.offsets import assert_offsets, group_end
 from ..common.strip import Strip, follow_previous_kernel
 from ..common.tensors import Index
 from ..fusion import Node, Output, Program
-from ..fusion.functions import DTYPES, Evaluation, ready_to_store
+from ..fusion.casts import ready_to_store
+from ..fusion.columns import index_values
+from ..fusion.functions import DTYPES, Evaluation
 from ..fusion.reduction import Reductions
 from .config import THREADS, ElementwiseConfig
 from .reduction import StripReducer
@@ -117,6 +119,10 @@ class Elementwise:
         }
 
         def leaf(node: Node) -> Any:
+            if node.function == "index":
+                m, n, _ = self._shape
+                rows = strip.row_indices() + (batch * m if self._offsets is None else 0)
+                return index_values(node, rows, strip.column_indices(), n)
             if node in fetched:
                 return fetched[node].values()
             return DTYPES[node.dtype](self._operands[node.name])

@@ -9,12 +9,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy as np
-
-from warploom import Boolean, Float32, Int32, Int64, Numeric, cute
+from warploom import Float32, Int32, Int64, Numeric, Uint32, Uint64, cute
 from warploom.cute.math import exp2, fma, rcp, tanh
 
-from .program import Node, Program
+from .casts import CASTS, rounded_to
+from .program import RELATIONS, Node, Program
+from .random import random_bits
 
 DTYPES: dict[str, type[Numeric]] = {"Float32": Float32, "Int32": Int32, "Int64": Int64}
 _LOG2_E = math.log2(math.e)
@@ -56,12 +56,37 @@ def _coarse_silu(x: Any) -> Any:
     return fma(half, tanh(half, approx=True), half)
 
 
-_RELATIONS = ("lt", "le", "gt", "ge", "eq", "ne")
+def finite_or_zero(x: Any) -> Any:
+    """Return what to subtract from the terms of a log-sum-exp, given the greatest of them."""
+    return cute.where(abs(x) < math.inf, x, Float32(0))
+
+
+def logaddexp(a: Any, b: Any) -> Any:
+    """Return `log(exp(a) + exp(b))`, with an absolute error of about 2e-7 before its rounding."""
+    greater, lesser = cute.math.max(a, b, propagate_nan=True), cute.math.min(a, b)
+    ratio = cute.math.exp(cute.math.min(lesser - greater, 0), fastmath=True)  # Of inf - inf too.
+    return greater + cute.math.log(1.0 + ratio, fastmath=True)
+
+
+def _keeps(seed: Any, row: Any, column: Any, p: Any) -> Any:
+    """Return 1 where dropout keeps an element, and 0 elsewhere."""
+
+    def to(dtype: type[Numeric]) -> Callable[[Any], Any]:
+        return lambda x: dtype(x) if isinstance(x, int) else x.to(dtype)
+
+    bits = random_bits(seed.to(Int64), row, column, to(Uint32), to(Uint64))
+    return cute.where(bits >= (p.to(Float32) * 2.0**32).to(Uint32), Float32(1), Float32(0))
+
+
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg", "abs")},
-    **{name: _as_number(getattr(operator, name)) for name in _RELATIONS},
+    **{name: getattr(operator, name) for name in ("floordiv", "mod")},
+    **{name: getattr(cute.math, name) for name in ("floor", "ceil", "trunc")},
+    **{name: _as_number(getattr(operator, name)) for name in RELATIONS},
     **{name: getattr(cute.math, name) for name in ("div", "pow", "exp", "log", "sqrt", "rsqrt")},
     "identity": lambda x: x,
+    "round": cute.math.roundeven,
+    "logaddexp": logaddexp,
     "erf": cute.math.erf,
     "tanh": tanh,
     "maximum": partial(cute.math.max, propagate_nan=True),
@@ -110,23 +135,18 @@ class Evaluation:
         if node.function == "where":
             condition, *choices = node.operands
             return cute.where(self[condition] != 0, *[self[x].to(dtype) for x in choices])
-        if node.function == "add" and dtype.is_float:  # The compiler contracts nothing by itself.
-            for product, term in (node.operands, node.operands[::-1]):
+        if node.function == "keeps":
+            return _keeps(*[self[x] for x in node.operands])
+        if node.function in CASTS:
+            return rounded_to(self[node.operands[0]], CASTS[node.function]).to(dtype)
+        if node.function in ("add", "sub") and dtype.is_float:  # The compiler contracts nothing.
+            for side, product in enumerate(node.operands):
                 factors = self._nodes[product]
                 is_product = factors.function == "mul" and factors.dtype == node.dtype
                 if is_product and self._uses[product] == 1:
-                    return fma(*[self[x].to(dtype) for x in (*factors.operands, term)])
+                    operands = *factors.operands, node.operands[1 - side]
+                    a, b, term = (self[x].to(dtype) for x in operands)
+                    if node.function == "add":
+                        return fma(a, b, term)
+                    return fma(-a, b, term) if side else fma(a, b, -term)
         return self._functions[node.function](*[self[x].to(dtype) for x in node.operands])
-
-
-def ready_to_store(value: Any, dtype: type[Numeric]) -> Any:
-    """Return a value that converts to `dtype` as a Float32 does: integers saturate."""
-    own = value.dtype
-    if own.is_float or dtype is Boolean:
-        return value
-    if dtype.is_float:
-        return value.to(Float32)
-    wanted, held = np.iinfo(dtype.ir_type.dtype), np.iinfo(own.ir_type.dtype)
-    if wanted.min > held.min:
-        value = cute.math.max(value, own(wanted.min))
-    return cute.math.min(value, own(wanted.max)) if wanted.max < held.max else value

@@ -11,7 +11,9 @@ from warploom import Int64, cute
 from ..common.fragments import GROUP_COLUMNS
 from ..common.offsets import clear_masked_rows, clear_ungrouped_rows
 from ..common.tensors import Index, is_constant, transposed
-from .functions import DTYPES, Evaluation, ready_to_store
+from .casts import ready_to_store
+from .columns import index_values
+from .functions import DTYPES, Evaluation
 from .program import ACCUM, RESULT, Node, Output, Program
 from .reduction import Reductions
 from .subtile import Fetched, Subtile
@@ -40,7 +42,7 @@ class Fusion:
         row_counts: cute.Tensor | None = None,
     ) -> None:
         self.is_gated, self.has_result = program.is_gated, program.has_result
-        self._program, self._operands = program, dict(operands)
+        self._program, self._operands, self._is_transposed = program, dict(operands), False
         self._shape, self._offsets, self._row_counts = result.shape, offsets, row_counts
         self._stored = tuple(o for o in program.outputs if o.name != RESULT and not o.reduction)
         self._dtypes = {
@@ -60,7 +62,7 @@ class Fusion:
         if not self._program.is_elementwise:
             raise ValueError("an epilogue with halves or a reduction can't be transposed")
         twin, (m, n, batches) = copy(self), self._shape
-        twin._shape = n, m, batches
+        twin._shape, twin._is_transposed = (n, m, batches), not self._is_transposed
         twin._operands = {
             name: transposed(x) if isinstance(x, cute.Tensor) else x
             for name, x in self._operands.items()
@@ -142,6 +144,8 @@ class Fusion:
         self, subtile: Subtile, sums: Any, batch: Index, fetched: Mapping[Node, Fetched] | None
     ) -> list[cute.TensorSSA]:
         def leaf(node: Node) -> Any:
+            if node.function == "index":
+                return self._index(node, subtile, batch)
             if node.name == ACCUM:
                 return (sums if node.half is None else sums[node.half]).reshape(subtile.shape)
             if fetched and node in fetched:
@@ -177,6 +181,12 @@ class Fusion:
                 clear_ungrouped_rows(matrices[None, None, 0], self._offsets, stream)
             elif self._row_counts is not None:
                 clear_masked_rows(matrices, self._row_counts, stream)
+
+    def _index(self, node: Node, subtile: Subtile, batch: Index) -> cute.TensorSSA:
+        rows, columns, (m, n, _) = subtile.row_indices(), subtile.column_indices(), self._shape
+        if self._is_transposed:
+            rows, columns, m, n = columns, rows, n, m
+        return index_values(node, rows + batch * m if self._offsets is None else rows, columns, n)
 
     def _is_broadcast(self, name: str) -> bool:
         operand = self._operands.get(name)

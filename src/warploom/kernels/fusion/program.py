@@ -7,13 +7,16 @@ from typing import NamedTuple
 ACCUM = "accum"  # The input that is the GEMM's own product.
 RESULT = "D"  # The output that the GEMM stores.
 #: The elementwise function that each reduction repeats.
-PAIRWISE = {"sum": "add", "max": "maximum", "min": "minimum"}
+PAIRWISE = {"sum": "add", "max": "maximum", "min": "minimum", "logsumexp": "logaddexp"}
+RELATIONS = ("lt", "le", "gt", "ge", "eq", "ne")
+ROW, COLUMN = "row", "column"  # The names of the indices.
 
 
 class Node(NamedTuple):
     """One value: a function of earlier nodes, which `operands` gives by position, or a leaf.
 
     An "input" has a `name`, and `half` is 0 or 1 if it is one half of that input's columns.
+    An "index" is named `ROW` or `COLUMN`, and has a half as an input does.
     A "constant" has its `float.hex` as its name. "total" is the result of an output's reduction.
     `dtype` is the type that a node converts its operands to, and computes in.
     """
@@ -26,7 +29,7 @@ class Node(NamedTuple):
 
 
 class Reduction(NamedTuple):
-    """The "sum", "max" or "min" of a node's values, over the modes that are not kept.
+    """One of the `PAIRWISE` functions of a node's values, over the modes that are not kept.
 
     In a grouped GEMM the batch is the group.
     """
@@ -70,6 +73,11 @@ class Program(NamedTuple):
     def reads_accumulator(self) -> bool:
         """Whether `accum` is among its inputs."""
         return any(node.name == ACCUM for node in self.nodes)
+
+    @property
+    def depends_on_place(self) -> bool:
+        """Whether it reads indices, so that a part of the result can't be computed by itself."""
+        return any(node.function == "index" for node in self.nodes)
 
     @property
     def reduces(self) -> bool:

@@ -8,21 +8,24 @@ from functools import partial
 from typing import Any
 
 import warploom
-from warploom import Int32, Int64, Numeric, cute, utils
+from warploom import Float32, Int32, Int64, Numeric, cute, utils
 
 from ..common.fragments import GROUP_COLUMNS, WARP_ROWS
 from ..common.offsets import group_end
 from ..common.tensors import Index
-from .functions import DTYPES, Evaluation, ready_to_store
+from .casts import ready_to_store
+from .functions import DTYPES, Evaluation, finite_or_zero, logaddexp
 from .program import Node, Output, Program, Reduction
 from .subtile import Subtile, store_if
 
 # Each with its identity among Float32s and among Int64s.
-_OPERATIONS = {
+_OPERATIONS: dict[str, tuple[Any, float, int | None]] = {
     "sum": (cute.ReductionOp.ADD, 0.0, 0),
     "max": (cute.ReductionOp.MAX, -math.inf, -(2**63)),
     "min": (cute.ReductionOp.MIN, math.inf, 2**63 - 1),
+    "logsumexp": (logaddexp, -math.inf, None),
 }
+_exp = partial(cute.math.exp, fastmath=True)
 _WARPS = 16
 _THREADS = _WARPS * 32
 _GEMM_SLOT = WARP_ROWS, GROUP_COLUMNS
@@ -194,7 +197,14 @@ class Reducer:
             self._fill(subtile, total, row_block, batch, has_rows, 32)
 
     def _over_values(self, values: cute.TensorSSA, profile: Any) -> Any:
-        return values.reduce(self._combine, self._identity, profile)
+        if self._combine is not logaddexp:
+            return values.reduce(self._combine, self._identity, profile)
+        shift = spread = finite_or_zero(values.reduce(cute.ReductionOp.MAX, -math.inf, profile))
+        if isinstance(shift, cute.TensorSSA):
+            kept = [extent if mode is None else 1 for extent, mode in zip(values.shape, profile)]
+            spread = shift.reshape(tuple(kept))
+        total = _exp(values - spread).reduce(cute.ReductionOp.ADD, 0.0, profile)
+        return shift + cute.math.log(total, fastmath=True)
 
     def _over_lanes(self, values: cute.TensorSSA, distances: tuple[int, ...]) -> cute.TensorSSA:
         for distance in distances:
@@ -235,6 +245,22 @@ class Reducer:
         first, last = start // self._slot_rows, end // self._slot_rows
         return self._slot(first + batch, 0, 0), Int64(last - first + 1) * self._columns
 
+    @cute.jit
+    def _over_slots(self, first: cute.Pointer, stride: Int64, count: Int64) -> Numeric:
+        total = self._identity
+        if warploom.const_expr(self._combine is not logaddexp):
+            for turn in warploom.range(count, unroll=8):
+                total = self._combine(total, (first + turn * stride).load())
+            return total
+        # A running logarithm would lose each term that is below its last place.
+        top, total = total, Float32(0)
+        for turn in warploom.range(count, unroll=8):
+            value = (first + turn * stride).load()
+            before, top = top, cute.math.max(top, value)
+            shift = finite_or_zero(top)
+            total = cute.math.fma(total, _exp(before - shift), _exp(value - shift))
+        return finite_or_zero(top) + cute.math.log(total, fastmath=True)
+
     @cute.kernel
     def combine_slots(
         self, vectors: cute.Tensor, final: Callable[[Numeric], Any], lanes: int, n_ctas: Int32
@@ -246,8 +272,8 @@ class Reducer:
         total = self._identity
         if index < self._kept:
             first, step = Int64(thread // lanes) * self._kept + index, _THREADS // lanes
-            for turn in warploom.range(-((first - count) // (Int64(self._kept) * step)), unroll=8):
-                total = self._combine(total, (slots + (first + turn * step * self._kept)).load())
+            stride = Int64(self._kept) * step
+            total = self._over_slots(slots + first, stride, -((first - count) // stride))
         if lanes == 1:
             total = cute.arch.warp_reduction(total, self._combine)
         by_warp = utils.SmemAllocator().allocate_tensor(self._dtype, cute.make_layout((32, _WARPS)))

@@ -63,6 +63,16 @@ class Subtile:
         flags = [self.has_row(i) & self.has_column(j, g) for j, i, g in _coords(self.shape)]
         return cute.TensorSSA(flags, self.shape, Boolean)
 
+    def row_indices(self) -> cute.TensorSSA:
+        """Return the row of each value, with the extent 1 along the columns."""
+        return cute.TensorSSA(own_rows(self.coords[0]), (1, 2, 1), Int32)
+
+    def column_indices(self) -> cute.TensorSSA:
+        """Return the column of each value, with the extent 1 along the rows."""
+        shape = 2, 1, self.shape[2]
+        columns = [self.column + (GROUP_COLUMNS * g + j) for j, _, g in _coords(shape)]
+        return cute.TensorSSA(columns, shape, Int32)
+
     def fetch(self, matrix: cute.Tensor) -> Fetched:
         """Start to read a matrix's values, with zeros past the limits.
 

@@ -15,34 +15,17 @@ from typing import Any
 
 import numpy as np
 
-from ...runtime.arrays import is_torch_class
+from .applying import apply, is_torch, is_traced
 from .expression import VOCABULARY, Expression, call, is_joined, term, term_of
+from .places import column_index, dropout, row_index
+from .rounding import cast, ceil, detach, floor, round, trunc
 
 __all__ = [
-    "abs", "cat", "clamp", "erf", "exp", "gelu", "gelu_tanh", "hardswish", "identity", "leaky_relu",
-    "log", "max", "maximum", "min", "minimum", "relu", "rsqrt", "sigmoid", "silu", "sqrt", "square",
-    "sum", "swiglu", "tanh", "where",
+    "abs", "cast", "cat", "ceil", "clamp", "column_index", "detach", "dropout", "erf", "exp",
+    "floor", "gelu", "gelu_tanh", "hardswish", "identity", "leaky_relu", "log", "logaddexp",
+    "logsumexp", "max", "maximum", "min", "minimum", "relu", "round", "row_index", "rsqrt",
+    "sigmoid", "silu", "sqrt", "square", "sum", "swiglu", "tanh", "trunc", "where",
 ]  # fmt: skip
-
-
-def _is_traced(*values: Any) -> bool:
-    return Expression in map(type, values)
-
-
-def _is_torch(value: Any) -> bool:
-    return is_torch_class(type(value))
-
-
-def _apply(name: str, on_arrays: Callable[..., Any], *operands: Any) -> Any:
-    """Apply a function that the kernel has, and that torch knows by the same name."""
-    if _is_traced(*operands):
-        return call(name, *operands)
-    if not any(map(_is_torch, operands)):
-        return on_arrays(*operands)
-    torch = sys.modules["torch"]
-    function = getattr(torch, name, None) or getattr(torch.nn.functional, name)
-    device = next(filter(_is_torch, operands)).device
-    return function(*[torch.as_tensor(x, device=device) for x in operands])
 
 
 def identity(x: Any) -> Any:
@@ -62,84 +45,89 @@ def square(x: Any) -> Any:
 
 def exp(x: Any) -> Any:
     """Return `e ** x`."""
-    return _apply("exp", np.exp, x)
+    return apply("exp", np.exp, x)
 
 
 def log(x: Any) -> Any:
     """Return the natural logarithm of `x`."""
-    return _apply("log", np.log, x)
+    return apply("log", np.log, x)
+
+
+def logaddexp(a: Any, b: Any) -> Any:
+    """Return `log(exp(a) + exp(b))`, which does not overflow."""
+    return apply("logaddexp", np.logaddexp, a, b)
 
 
 def sqrt(x: Any) -> Any:
     """Return the square root of `x`."""
-    return _apply("sqrt", np.sqrt, x)
+    return apply("sqrt", np.sqrt, x)
 
 
 def rsqrt(x: Any) -> Any:
     """Return `1 / sqrt(x)`."""
-    return _apply("rsqrt", lambda x: 1 / np.sqrt(x), x)
+    return apply("rsqrt", lambda x: 1 / np.sqrt(x), x)
 
 
 def erf(x: Any) -> Any:
     """Return the error function of `x`."""
-    return _apply("erf", np.vectorize(math.erf, otypes=[float]), x)
+    return apply("erf", np.vectorize(math.erf, otypes=[float]), x)
 
 
 def tanh(x: Any) -> Any:
     """Return the hyperbolic tangent of `x`."""
-    return _apply("tanh", np.tanh, x)
+    return apply("tanh", np.tanh, x)
 
 
 def maximum(a: Any, b: Any) -> Any:
     """Return the greater of each pair of elements. A NaN wins."""
-    return _apply("maximum", np.maximum, a, b)
+    return apply("maximum", np.maximum, a, b)
 
 
 def minimum(a: Any, b: Any) -> Any:
     """Return the lesser of each pair of elements. A NaN wins."""
-    return _apply("minimum", np.minimum, a, b)
+    return apply("minimum", np.minimum, a, b)
 
 
 def where(condition: Any, a: Any, b: Any) -> Any:
     """Return `a` where the condition is not zero, and `b` elsewhere."""
-    flags = condition if _is_traced(condition) else condition != 0
-    return _apply("where", np.where, flags, a, b)
+    flags = condition if is_traced(condition) else condition != 0
+    return apply("where", np.where, flags, a, b)
 
 
 def clamp(x: Any, min: Any = None, max: Any = None) -> Any:
     """Return the number from `min` to `max` that is nearest to `x`."""
     if min is None:
-        return x if max is None else _apply("clamp_max", np.minimum, x, max)
+        return x if max is None else apply("clamp_max", np.minimum, x, max)
     if max is None:
-        return _apply("clamp_min", np.maximum, x, min)
-    return _apply("clamp", np.clip, x, min, max)
+        return apply("clamp_min", np.maximum, x, min)
+    return apply("clamp", np.clip, x, min, max)
 
 
 def relu(x: Any) -> Any:
     """Return `maximum(x, 0)`."""
-    return _apply("relu", lambda x: np.maximum(x, 0), x)
+    return apply("relu", lambda x: np.maximum(x, 0), x)
 
 
 def leaky_relu(x: Any, negative_slope: Any = 0.01) -> Any:
     """Return `x`, times the slope where it is negative."""
-    if _is_traced(x, negative_slope):
+    if is_traced(x, negative_slope):
         return call("leaky_relu", x, negative_slope)
     return where(x > 0, x, x * negative_slope)
 
 
 def hardswish(x: Any) -> Any:
     """Return `x * clamp(x / 6 + 1 / 2, 0, 1)`."""
-    return _apply("hardswish", lambda x: x * np.clip(x * (1 / 6) + 0.5, 0, 1), x)
+    return apply("hardswish", lambda x: x * np.clip(x * (1 / 6) + 0.5, 0, 1), x)
 
 
 def sigmoid(x: Any) -> Any:
     """Return `1 / (1 + exp(-x))`."""
-    return _apply("sigmoid", lambda x: np.exp(-np.logaddexp(0, -x)), x)
+    return apply("sigmoid", lambda x: np.exp(-np.logaddexp(0, -x)), x)
 
 
 def silu(x: Any) -> Any:
     """Return `x * sigmoid(x)`."""
-    return _apply("silu", lambda x: x * sigmoid(x), x)
+    return apply("silu", lambda x: x * sigmoid(x), x)
 
 
 def gelu(x: Any, approximate: str = "none") -> Any:
@@ -148,14 +136,14 @@ def gelu(x: Any, approximate: str = "none") -> Any:
         raise ValueError(f"`approximate` is 'none' or 'tanh', not {approximate!r}")
     if approximate == "tanh":
         return gelu_tanh(x)
-    return _apply("gelu", lambda x: 0.5 * x * (1 + erf(x * math.sqrt(0.5))), x)
+    return apply("gelu", lambda x: 0.5 * x * (1 + erf(x * math.sqrt(0.5))), x)
 
 
 def gelu_tanh(x: Any) -> Any:
     """Return GELU's tanh form, which is the one that cuBLASLt fuses."""
-    if _is_traced(x):
+    if is_traced(x):
         return call("gelu_tanh", x)
-    if _is_torch(x):
+    if is_torch(x):
         return sys.modules["torch"].nn.functional.gelu(x, approximate="tanh")
     return x * sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3))
 
@@ -173,13 +161,13 @@ def cat(values: Sequence[Any], dim: int = 0, *, axis: int | None = None) -> Any:
         raise ValueError(
             f"an epilogue has only cat([x, y], -1), not a cat of {len(values)} along {dim}"
         )
-    if _is_traced(*values):
+    if is_traced(*values):
         if any(is_joined(term_of(x)) for x in values):
             raise ValueError("the result of a cat can't be joined again")
         return call("cat", *values)
-    if not any(map(_is_torch, values)):
+    if not any(map(is_torch, values)):
         return np.concatenate(np.broadcast_arrays(*values), -1)
-    torch, device = sys.modules["torch"], next(filter(_is_torch, values)).device
+    torch, device = sys.modules["torch"], next(filter(is_torch, values)).device
     halves = [torch.as_tensor(x, device=device) for x in values]
     return torch.cat(torch.broadcast_tensors(*halves), -1)
 
@@ -192,9 +180,14 @@ def _reduce(name: str, x: Any, dim: Any, options: dict[str, Any]) -> Any:
     modes = None if dim is None else tuple(dim) if isinstance(dim, Sequence) else (dim,)
     if modes is not None and not (modes and all(isinstance(mode, Integral) for mode in modes)):
         raise TypeError(f"`dim` is one or more constant integers, not {dim!r}")
-    if _is_traced(x):
+    if is_traced(x):
         return Expression(term(name, (term_of(x),), (modes, bool(keeps))))
-    if _is_torch(x):
+    if name == "logsumexp":
+        modes = modes or tuple(range(x.ndim))
+        if is_torch(x):
+            return x.logsumexp(modes, keeps)
+        return np.logaddexp.reduce(x, modes, keepdims=keeps)
+    if is_torch(x):
         return getattr(x, name if name == "sum" else f"a{name}")(modes or (), keeps)
     return getattr(np, name)(x, modes, keepdims=keeps)
 
@@ -204,6 +197,11 @@ def sum(x: Any, dim: Any = None, **options: Any) -> Any:
     if isinstance(x, list | tuple) and dim is None:
         return builtins.sum(x)
     return _reduce("sum", x, dim, options)
+
+
+def logsumexp(x: Any, dim: Any = None, **options: Any) -> Any:
+    """Return `log(sum(exp(x), dim))`, which does not overflow."""
+    return _reduce("logsumexp", x, dim, options)
 
 
 def _extremum(

@@ -185,7 +185,8 @@ def _check_after_reductions(program: Program, tensors: Mapping[str, ArrayView]) 
         for index in pending:
             node = program.nodes[index]
             pending += [operand for operand in node.operands if operand not in pending]
-            if node.function == "input" and (node.name == ACCUM or node.name in tensors):
+            is_tensor = node.function == "input" and (node.name == ACCUM or node.name in tensors)
+            if is_tensor or node.function == "index":
                 raise ValueError(
                     f"`{output.name}` combines a reduction with the tensor `{node.name}`; a total "
                     "is known only after the GEMM, and can then be combined only with numbers"

@@ -10,7 +10,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, TypeAlias
 
-from ...kernels.fusion.program import RESULT, Program
+from ...kernels.fusion.casts import CASTS, saturation_of
+from ...kernels.fusion.program import RELATIONS, RESULT, Program
 from .activation import erf, exp, log, sigmoid, tanh, where
 from .expression import Expression, Term, parts_of, term, term_of
 from .traced import elementwise_program, terms_of
@@ -61,18 +62,28 @@ def _power_by_base(g: Expression, y: Expression, x: Expression, n: Expression) -
     return g * (number * x ** (number - 1)) if number else Expression(term_of(0))
 
 
+def _cast(limit: float | None) -> _Rule:
+    """The change passes straight through, unless the cast saturates."""
+    return lambda g, y, x: g if limit is None else where(abs(x) <= limit, g, 0)
+
+
 # The rule for each operand of each function; None where the function is flat in that operand.
 _RULES: dict[str, Sequence[_Rule | None]] = {
-    **dict.fromkeys(("lt", "le", "gt", "ge", "eq", "ne"), (None, None)),
+    **dict.fromkeys(RELATIONS, (None, None)),
+    **dict.fromkeys(("floor", "ceil", "trunc", "round", "detach"), (None,)),
+    **dict.fromkeys(("floordiv", "mod"), (None, None)),
+    **{name: (_cast(saturation_of(x)) if x.is_float else None,) for name, x in CASTS.items()},
+    "keeps": (None,) * 4,
     "add": (lambda g, y, a, b: g, lambda g, y, a, b: g),
     "sub": (lambda g, y, a, b: g, lambda g, y, a, b: -g),
     "mul": (lambda g, y, a, b: g * b, lambda g, y, a, b: g * a),
-    "div": (lambda g, y, a, b: g / b, lambda g, y, a, b: -g * (y / b)),
+    "div": (lambda g, y, a, b: g / b, lambda g, y, a, b: -(g / b) * y),
     "pow": (_power_by_base, lambda g, y, x, n: g * where((x == 0) * (n >= 0), 0, y * log(x))),
     "neg": (lambda g, y, x: -g,),
     "abs": (lambda g, y, x: g * ((x > 0) - (x < 0)),),
     "exp": (lambda g, y, x: g * y,),
     "log": (lambda g, y, x: g / x,),
+    "logaddexp": (lambda g, y, a, b: g * sigmoid(a - b), lambda g, y, a, b: g * sigmoid(b - a)),
     "sqrt": (lambda g, y, x: g / (2 * y),),
     "rsqrt": (lambda g, y, x: -0.5 * g * y**3,),
     "erf": (lambda g, y, x: g * exp(-x * x) * (2 / math.sqrt(math.pi)),),
@@ -178,9 +189,13 @@ def push_forward(value: Term, names: Collection[str]) -> Term | None:
 
 def value_inputs(written: Program) -> frozenset[str]:
     """Return the inputs whose values reach D, as those that are only compared or tested don't."""
-    names = tuple({node.name for node in written.nodes if node.function == "input"})
-    reached = {output.name for output in backward(written, names).outputs}
-    return frozenset(name for name in names if gradient_name(name) in reached)
+    reached = {output.node for output in written.outputs if output.name == RESULT}
+    for at, node in reversed(list(enumerate(written.nodes))):
+        if at in reached and node.function not in (*RELATIONS, "keeps"):
+            reached.update(node.operands[1:] if node.function == "where" else node.operands)
+    return frozenset(
+        written.nodes[at].name for at in reached if written.nodes[at].function == "input"
+    )
 
 
 def _result_of(program: Program) -> Term:

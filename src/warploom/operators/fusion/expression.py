@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection
 from functools import lru_cache
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, NoReturn
 
-from ...kernels.fusion.program import ACCUM
+from ...kernels.fusion.program import ACCUM, COLUMN
 
 # What torch and NumPy call the methods of an `Expression`, where that differs.
 _METHODS = {
@@ -15,16 +15,23 @@ _METHODS = {
     "multiply": "__mul__", "div": "__truediv__", "divide": "__truediv__", "pow": "__pow__",
     "power": "__pow__", "neg": "__neg__", "negative": "__neg__", "less": "__lt__",
     "less_equal": "__le__", "greater": "__gt__", "greater_equal": "__ge__",
+    "floor_divide": "__floordiv__", "remainder": "__mod__",
 }  # fmt: skip
-_SYNONYMS = {"absolute": "abs", "clip": "clamp", "concat": "cat", "concatenate": "cat"}
+_SYNONYMS = {
+    "absolute": "abs", "clip": "clamp", "concat": "cat", "concatenate": "cat", "to": "cast",
+    "astype": "cast", "rint": "round",
+}  # fmt: skip
+# The methods of a torch tensor that are casts.
+_CASTS = {"half": "float16", "bfloat16": "bfloat16", "int": "int32", "long": "int64"}
 # The functions of `activation` by name, which serve as methods and for torch's and NumPy's too.
 VOCABULARY: dict[str, Callable[..., Any]] = {}
 
 
 class Term:
-    """A function of other terms, an "input", a "constant" or a reduction. It never changes.
+    """A function of other terms, a reduction, an "input", an "index" or a "constant".
 
-    `detail` is an input's name and half, a constant's `float.hex` or a reduction's modes.
+    It never changes. `detail` is the name and half of an input or an index, a constant's
+    `float.hex`, or a reduction's modes.
     """
 
     __slots__ = ("detail", "function", "operands")
@@ -42,6 +49,15 @@ def _binary(function: str) -> tuple[Callable[..., Expression], Callable[..., Exp
         lambda a, b: Expression(term(function, (term_of(a), term_of(b)))),
         lambda a, b: Expression(term(function, (term_of(b), term_of(a)))),
     )
+
+
+def _by_constant(function: str, symbol: str) -> Callable[..., Expression]:
+    def divide(x: Expression, divisor: Any) -> Expression:
+        if not isinstance(divisor, Integral) or not 0 < int(divisor) < 2**31:
+            raise TypeError(f"in an epilogue, {symbol} takes a constant and positive integer")
+        return call(function, x, divisor)
+
+    return divide
 
 
 def _augmented(operator: Callable[[Expression, Any], Expression]) -> Callable[..., Expression]:
@@ -73,6 +89,7 @@ class Expression:
     __sub__, __rsub__ = _binary("sub")
     __mul__, __rmul__ = _binary("mul")
     __truediv__, __rtruediv__ = _binary("div")
+    __floordiv__, __mod__ = _by_constant("floordiv", "//"), _by_constant("mod", "%")
     __lt__, __gt__ = _binary("lt")
     __le__, __ge__ = _binary("le")
     __eq__: Any = _binary("eq")[0]
@@ -87,6 +104,9 @@ class Expression:
 
     def __abs__(self) -> Expression:
         return call("abs", self)
+
+    def __round__(self, ndigits: int | None = None) -> Any:
+        return _foreign("round", (self, ndigits), {})
 
     def __pow__(self, exponent: Any) -> Expression:
         if isinstance(exponent, Real) and exponent in (1, 2, 3, 4):
@@ -136,6 +156,8 @@ class Expression:
         return halves
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name in _CASTS:
+            return lambda: call(f"to_{_CASTS[name]}", self)
         if _SYNONYMS.get(name, name) not in VOCABULARY:
             raise AttributeError(_unknown(name))
         if name == "where":
@@ -213,7 +235,7 @@ def half_of(whole: Term, half: int) -> Term:
         if part.function == "cat":
             made[part] = part.operands[half]
             continue
-        if part.function == "input":
+        if part.function == "input" or (part.function == "index" and detail[0] == COLUMN):
             if detail[1] is not None:
                 raise ValueError(f"a half of `{detail[0]}` can't be halved again")
             detail = detail[0], half

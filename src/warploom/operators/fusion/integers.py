@@ -11,16 +11,20 @@ from collections.abc import Callable, Collection, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
-from ...kernels.fusion.program import Node, Output, Program
+from ...kernels.fusion.casts import CASTS
+from ...kernels.fusion.program import RELATIONS, Node, Output, Program
 
 _EXACT_IN_FP32 = 25  # Bits, with the sign.
-_RELATIONS = ("lt", "le", "gt", "ge", "eq", "ne")
+_ROUNDINGS = ("floor", "ceil", "trunc", "round")
 # The bits that a function's result may need, given those of its operands.
 _BITS: dict[str, Callable[[list[int]], int]] = {
     **dict.fromkeys(("add", "sub", "neg", "abs"), lambda bits: max(bits) + 1),
     **dict.fromkeys(("maximum", "minimum", "where", "identity"), max),
-    **dict.fromkeys(_RELATIONS, lambda bits: 2),
+    **dict.fromkeys(RELATIONS, lambda bits: 2),
     "mul": sum,
+    # FP32 has no such division, and a comparison of the result is cheaper without a conversion.
+    "floordiv": lambda bits: max(bits[0], _EXACT_IN_FP32 + 1),
+    "mod": lambda bits: max(bits[1], _EXACT_IN_FP32 + 1),
 }
 
 
@@ -79,7 +83,11 @@ class _Typing:
     """
 
     def __init__(self, program: Program, bits: Mapping[str, int], wraps: bool) -> None:
-        self._program, self._input_bits, self._wraps = program, bits, wraps
+        # A seed is read in 64 bits whatever its size, so that a new one needs no new kernel.
+        seeds = [node.operands[0] for node in program.nodes if node.function == "keeps"]
+        widened = {program.nodes[at].name for at in _needed_for(program, seeds)} & bits.keys()
+        self._input_bits = {**bits, **dict.fromkeys(widened, 64)}
+        self._program, self._wraps = program, wraps
         self.nodes: dict[Node, int] = {}
 
     def of(self, output: Output, is_integer: bool = False) -> tuple[_Value, int]:
@@ -87,28 +95,36 @@ class _Typing:
         total = _Value(0, None)
         if output.reduction:
             total = self._value(output.reduction.node, total)
-            if total.bits is not None and (is_integer or total.bits > _EXACT_IN_FP32):
+            if output.reduction.function == "logsumexp":
+                total = _Value(self._add(Node("identity", (total.node,))), None)
+            elif total.bits is not None and (is_integer or total.bits > _EXACT_IN_FP32):
                 total = _Value(self._add(Node("identity", (total.node,), dtype="Int64")), 64)
             else:
                 total = total._replace(bits=None)
         return self._value(output.node, total), total.node
 
     def _value(self, index: int, total: _Value) -> _Value:
-        nodes, needed = self._program.nodes, {index}
-        for at in range(index, -1, -1):
-            if at in needed:
-                needed.update(nodes[at].operands)
+        nodes = self._program.nodes
         values: dict[int, _Value] = {}
-        for at in sorted(needed):
+        for at in _needed_for(self._program, [index]):
             values[at] = self._copy(nodes[at], [values[x] for x in nodes[at].operands], total)
         return values[index]
 
     def _copy(self, node: Node, operands: list[_Value], total: _Value) -> _Value:
         numbers = operands[1:] if node.function == "where" else operands
         widths = [x.bits for x in numbers if x.bits is not None]
+        _check_integers(node, operands)
+        if node.function in _ROUNDINGS and widths:
+            return operands[0]
         bits: int | None = None
         if node.function == "input":
             bits = self._input_bits.get(node.name)
+        elif node.function == "index":
+            bits = 32
+        elif node.function == "keeps":
+            bits = 2
+        elif node.function in CASTS:
+            bits = input_bits({"": node.function.removeprefix("to_")}).get("")
         elif node.function == "constant":
             bits = _bits_of(float.fromhex(node.name))
         elif node.function == "total":
@@ -120,10 +136,26 @@ class _Typing:
         widest = 0 if bits is None else max([bits, *widths])
         dtype = "Float32" if widest <= _EXACT_IN_FP32 else "Int32" if widest <= 32 else "Int64"
         copy = node._replace(operands=tuple([x.node for x in operands]), dtype=dtype)
-        return _Value(self._add(copy), 2 if node.function in _RELATIONS else bits)
+        return _Value(self._add(copy), 2 if node.function in RELATIONS else bits)
 
     def _add(self, node: Node) -> int:
         return self.nodes.setdefault(node, len(self.nodes))
+
+
+def _needed_for(program: Program, wanted: Collection[int]) -> list[int]:
+    """Return some nodes and all that they are made from, in order."""
+    needed = set(wanted)
+    for at in range(max(wanted, default=0), -1, -1):
+        if at in needed:
+            needed.update(program.nodes[at].operands)
+    return sorted(needed)
+
+
+def _check_integers(node: Node, operands: list[_Value]) -> None:
+    if node.function == "keeps" and operands[0].bits is None:
+        raise TypeError("dropout's seed must be an integer that fits an int64, or a tensor of them")
+    if node.function in ("floordiv", "mod") and operands[0].bits is None:
+        raise TypeError("in an epilogue, // and % divide only integers; for floats, use floor")
 
 
 def _bits_of(number: float) -> int | None:

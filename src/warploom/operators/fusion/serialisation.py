@@ -6,7 +6,7 @@ import json
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from ...kernels.fusion.program import ACCUM, RESULT
+from ...kernels.fusion.program import ACCUM, COLUMN, RESULT, ROW
 from .derivatives import ARITIES
 from .expression import Term, parts_of, term
 from .traced import REDUCTIONS, TracedEpilogue, from_terms
@@ -69,6 +69,8 @@ def _term(earlier: list[Term], inputs: tuple[str, ...], function: str, *rest: An
             return term(function, (), float.fromhex(number).hex())
         case "input", (str(name), None | 0 | 1 as half) if name == ACCUM or name in inputs:
             return term(function, (), (name, half))
+        case "index", (mode, None | 0 | 1 as half) if mode in (ROW, COLUMN):
+            return term(function, (), (mode, half))
         case _, (_, list() | None as dim, bool(keeps)) if function in REDUCTIONS and operands:
             return term(function, operands, (dim and tuple(map(int, dim)), keeps))
     if not len(operands) == len(rest) == (2 if function == "cat" else ARITIES.get(function)):

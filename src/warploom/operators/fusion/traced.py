@@ -8,7 +8,7 @@ from functools import cached_property
 from hashlib import sha256
 from typing import TypeAlias
 
-from ...kernels.fusion.program import ACCUM, RESULT, Node, Output, Program, Reduction
+from ...kernels.fusion.program import ACCUM, PAIRWISE, RESULT, Node, Output, Program, Reduction
 from .expression import (
     Expression,
     Term,
@@ -21,12 +21,13 @@ from .expression import (
     term_of,
 )
 
-REDUCTIONS = ("sum", "max", "min")
+REDUCTIONS = tuple(PAIRWISE)
 _Part: TypeAlias = tuple[str, int | None, Term]  # An output, which half of it, and the value.
 
 #: Functions that a kernel computes from others. They have nodes of their own in a program as it
 #: was written, since their derivatives at a kink are not those of their parts.
 COMPOSITES: dict[str, Callable[..., Expression]] = {
+    "detach": lambda x: x,
     "relu": lambda x: call("maximum", x, 0),
     "clamp_min": lambda x, low: call("maximum", x, low),
     "clamp_max": lambda x, high: call("minimum", x, high),
@@ -122,8 +123,8 @@ def terms_of(program: Program) -> list[Term]:
     """Return the term of each node of a program that has no reductions."""
     terms: list[Term] = []
     for node in program.nodes:
-        if node.function == "input":
-            terms.append(term("input", (), (node.name, node.half)))
+        if node.function in ("input", "index"):
+            terms.append(term(node.function, (), (node.name, node.half)))
         elif node.function == "constant":
             terms.append(term("constant", (), node.name))
         else:
@@ -172,8 +173,8 @@ class _Builder:
 
     def number(self, value: Term) -> int:
         for part in parts_of(value):
-            if part.function == "input":
-                node = Node("input", (), *part.detail)
+            if part.function in ("input", "index"):
+                node = Node(part.function, (), *part.detail)
             elif part.function == "constant":
                 node = Node("constant", (), part.detail)
             elif part.function in REDUCTIONS:
