@@ -160,7 +160,10 @@ class Fusion:
             if output.reduction:
                 value = values[output.reduction.node]
             else:
-                value = ready_to_store(values[output.node], self._dtypes[output.name])
+                dtype = self._dtypes[output.name]
+                value = ready_to_store(values[output.node], dtype)
+                if dtype.is_float and self._stored:  # Rounded, it waits in fewer registers.
+                    value = value.to(dtype)
             if isinstance(value, cute.TensorSSA):
                 return value.broadcast_to(subtile.shape)
             return cute.full(subtile.shape, value)

@@ -144,10 +144,10 @@ class InputLoader:
         tile, place, tensor = self._tile, self._places[index], self._inputs[node]
         layout, buffer = self._buffer(node, index)
         matrix = tensor[None, None, batch_of(tensor, tile.batch)]
-        coord = self._row + place.row, tile.column + place.column
+        origin, limits = (self._row, tile.column), (tile.row_limit, tile.column_limit)
         op = cpasync.CopyG2SOp(cute.nvgpu.LoadCacheMode.GLOBAL)
         atom = cute.make_copy_atom(op, tensor.element_type, num_bits_per_copy=8 * CHUNK_BYTES)
         for turn in warploom.range_constexpr(cute.ceil_div(layout.chunks, 32)):
-            chunk = layout.chunk(turn, buffer, matrix, coord, (tile.row_limit, tile.column_limit))
+            chunk = layout.chunk(turn, buffer, matrix, origin, limits, place[:2])
             if layout.chunks >= 32 or cute.arch.lane_idx() < layout.chunks:
                 cute.copy(atom, chunk.in_matrix, chunk.in_buffer, pred=cute.full(1, chunk.exists))

@@ -86,18 +86,32 @@ class SubtileLayout:
         return values.load().bitcast(Uint32)
 
     def chunk(
-        self, turn: Index, buffer: cute.Tensor, matrix: cute.Tensor, coord: Coord, limits: Coord
+        self,
+        turn: Index,
+        buffer: cute.Tensor,
+        matrix: cute.Tensor,
+        origin: Coord,
+        limits: Coord,
+        offsets: tuple[int, int] = (0, 0),
     ) -> Chunk:
-        """Return this lane's among the 32 chunks number `turn` of the subtile at `coord`."""
+        """Return this lane's among the 32 chunks number `turn` of the subtile at `origin`.
+
+        Static `offsets` from there are added last, so that subtiles share one address.
+        """
         per_line = self.tile[self._mode] // self._count
         line, within = divmod(cute.arch.lane_idx(), per_line)
-        line, within = line + turn * (32 // per_line), within * self._count
-        row, column = (line, within) if self._mode == 1 else (within, line)
-        near = buffer.iterator + cute.assume(buffer.layout((row, column)), self._count)
-        row, column = Int32(coord[0] + row), Int32(coord[1] + column)
-        far = matrix.iterator + (Int64(row) * matrix.stride[0] + Int64(column) * matrix.stride[1])
+        own, step = [within * self._count] * 2, [0, 0]
+        own[1 - self._mode], step[1 - self._mode] = line, turn * (32 // per_line)
+        inside = buffer.layout((own[0] + step[0], own[1] + step[1]))
+        far, exists = matrix.iterator, Boolean(True)
+        for start, lane, stride in zip(origin, own, matrix.stride):
+            far += Int64(start + lane) * stride
+        for mode in (0, 1):
+            further = step[mode] + offsets[mode]
+            far += further * Int64(matrix.stride[mode])
+            exists &= further < limits[mode] - origin[mode] - own[mode]
         return Chunk(
-            cute.make_tensor(near, self._count),
+            cute.make_tensor(buffer.iterator + cute.assume(inside, self._count), self._count),
             cute.make_tensor(cute.make_ptr(self._dtype, far, assumed_align=16), self._count),
-            (row < limits[0]) & (column < limits[1]),
+            exists,
         )
