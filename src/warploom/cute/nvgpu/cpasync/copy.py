@@ -36,7 +36,7 @@ from ...transfer import (
 )
 from ..common import CacheField
 from ..fragments import to_words
-from ..modes import LoadCacheMode
+from ..modes import L2PrefetchSize, LoadCacheMode
 
 _CLUSTER = (AddressSpace.dsmem, AddressSpace.smem)
 _BULK_ALIGNMENT = 16
@@ -48,6 +48,7 @@ class CopyG2STrait(CopyTrait):
     fields = CacheField
     op: CopyG2SOp
     cache_policy: Any = None
+    l2_prefetch_size = L2PrefetchSize.NONE
 
     @property
     def _bytes(self) -> int:
@@ -62,7 +63,8 @@ class CopyG2STrait(CopyTrait):
         policy, cache = policy_operands(self.cache_policy), self.op.cache_mode.value
         for guard, read, write in zip(guards, reads, writes):
             sizes = [] if guard is True else [select(guard, self._bytes, 0).ir]
-            start = CopyAsync(self._bytes, cache, bool(sizes), has_policy=bool(policy))
+            around = self.l2_prefetch_size.value
+            start = CopyAsync(self._bytes, cache, bool(sizes), around, bool(policy))
             addresses = target.address_of(write), source.address_of(read)
             access(start, *addresses, *sizes, *policy, reads=source, writes=target)
 
@@ -77,7 +79,7 @@ class CopyG2SOp(CopyOp):
     """`cp.async` of 32, 64 or 128 bits, which `num_bits_per_copy` says; by default, an element.
 
     `LoadCacheMode.GLOBAL` passes L1 by, and is only for 128 bits. Where a predicate is false,
-    nothing is read and zeros are written.
+    nothing is read and zeros are written. `make_copy_atom` also takes `l2_prefetch_size`.
     """
 
     cache_mode: LoadCacheMode = LoadCacheMode.ALWAYS
@@ -88,13 +90,17 @@ class CopyG2SOp(CopyOp):
 
     def _make_trait(self, copy_internal_type: type[Numeric], **options: Any) -> CopyTrait:
         values = values_per_copy(self, copy_internal_type, options.pop("num_bits_per_copy", 0))
+        around = options.pop("l2_prefetch_size", L2PrefetchSize.NONE)
         refuse_options(self, options)
+        self._require_among("l2_prefetch_size", around, tuple(L2PrefetchSize))
         self._require_among(
             f"num_bits_per_copy for {self.cache_mode}",
             values * storage_bits(copy_internal_type),
             (128,) if self.cache_mode is LoadCacheMode.GLOBAL else (32, 64, 128),
         )
-        return CopyG2STrait(self, copy_internal_type, one_thread_layout(values))
+        trait = CopyG2STrait(self, copy_internal_type, one_thread_layout(values))
+        trait.l2_prefetch_size = around
+        return trait
 
 
 class BulkField(FieldEnum):

@@ -18,7 +18,7 @@ from .subtile_buffer import has_whole_chunks
 from .tma_store import TmaStore
 
 _WIDEST_SUBTILE, _NARROW_SUBTILE = 64, 32
-_REGS_FOR_A_LOADER = 16  # For each input, its addresses and a subtile on its way.
+REGS_PER_INPUT_BYTE = 8  # For the addresses of the inputs, and a subtile on its way.
 STAGED_INPUT_BYTES = 8  # For each element of the result. Any more would cost the mainloop stages.
 
 
@@ -66,7 +66,8 @@ class SubtileEpilogue:
 
         self._staged = {at: x for at, x in enumerate(self._outputs) if is_staged(x)}
         inputs = _within_budget({node: x for node, x in op.inputs.items() if is_staged(x)})
-        spare_registers = max(spare_registers - _REGS_FOR_A_LOADER * len(inputs), 0)
+        input_bytes = sum(x.element_type.bytes for x in inputs.values())
+        spare_registers = max(spare_registers - REGS_PER_INPUT_BYTE * input_bytes, 0)
         self._spare_registers, self._tma, self._loader = spare_registers, None, None
         if self._staged:
             self._tma = TmaStore(self._staged, widths, columns, warps, is_grouped)

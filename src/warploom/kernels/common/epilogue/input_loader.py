@@ -16,6 +16,7 @@ from ..tile_scheduler import WorkTile
 from .deferred_store import Place
 from .subtile_buffer import SubtileLayout, registers_for
 
+_AROUND = cute.nvgpu.L2PrefetchSize.SIZE_256B  # So the next subtiles are found in L2.
 _LOAD_LATENCY = 3  # In stages of the mainloop.
 
 Inputs = dict[Node, Fetched]
@@ -146,7 +147,12 @@ class InputLoader:
         matrix = tensor[None, None, batch_of(tensor, tile.batch)]
         origin, limits = (self._row, tile.column), (tile.row_limit, tile.column_limit)
         op = cpasync.CopyG2SOp(cute.nvgpu.LoadCacheMode.GLOBAL)
-        atom = cute.make_copy_atom(op, tensor.element_type, num_bits_per_copy=8 * CHUNK_BYTES)
+        atom = cute.make_copy_atom(
+            op,
+            tensor.element_type,
+            num_bits_per_copy=8 * CHUNK_BYTES,
+            l2_prefetch_size=_AROUND,
+        )
         for turn in warploom.range_constexpr(cute.ceil_div(layout.chunks, 32)):
             chunk = layout.chunk(turn, buffer, matrix, origin, limits, place[:2])
             if layout.chunks >= 32 or cute.arch.lane_idx() < layout.chunks:
