@@ -109,6 +109,10 @@ def test_halves_that_are_read_and_stored_with_no_result(device, ends):
         check(device, gate_gradient, (160, 136, 72), *gradient_operands(136), ends)
 
 
+def test_groups_on_blackwell(blackwell):
+    check(blackwell, gate_gradient, (70, 72, 64), *gradient_operands(72), (3, 60))
+
+
 def test_operands_of_each_width(device):
     inputs = {"small": (80, E4M3), "flags": (80, np.int8), "C": (80, np.float32)}
     with with_config(PING_PONG):

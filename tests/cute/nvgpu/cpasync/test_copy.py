@@ -19,7 +19,8 @@ def test_cp_async_writes_zeros_where_the_predicate_is_false(device, bits, mode):
     tile = cute.make_layout((16, 16), stride=(16, 1))
 
     def body(source, target):
-        atom = cute.make_copy_atom(cpasync.CopyG2SOp(mode), F32, num_bits_per_copy=bits)
+        options = {"num_bits_per_copy": bits, "l2_prefetch_size": cute.nvgpu.L2PrefetchSize(256)}
+        atom = cute.make_copy_atom(cpasync.CopyG2SOp(mode), F32, **options)
         threads, values = cute.make_layout((8, 4), stride=(4, 1)), cute.make_layout((1, 4))
         own = cute.make_tiled_copy_tv(atom, threads, values).get_slice(cute.arch.thread_idx()[0])
         shared = own.partition_D(
@@ -36,7 +37,8 @@ def test_cp_async_writes_zeros_where_the_predicate_is_false(device, bits, mode):
         cute.autovec_copy(shared, own.partition_D(target))
 
     source, target = numbers(11, 12) + 5, np.ones((16, 16), np.float32)
-    assert f"cp.async.{mode.value}" in launch(device, body, source, target, threads=32).cuda
+    cuda = launch(device, body, source, target, threads=32).cuda
+    assert f"cp.async.{mode.value}.shared.global.L2::256B" in cuda
     np.testing.assert_array_equal(target, np.pad(source, ((0, 5), (0, 4))))
 
 

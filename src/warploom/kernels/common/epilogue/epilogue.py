@@ -17,7 +17,7 @@ from .op import EpilogueOp, Prefetched
 from .subtile_buffer import has_whole_chunks
 from .tma_store import TmaStore
 
-_WIDEST_SUBTILE, _NARROW_SUBTILE = 64, 32
+_WIDEST_SUBTILE, NARROW_SUBTILE = 64, 32
 REGS_PER_INPUT_BYTE = 8  # For the addresses of the inputs, and a subtile on its way.
 STAGED_INPUT_BYTES = 8  # For each element of the result. Any more would cost the mainloop stages.
 
@@ -27,7 +27,7 @@ def subtile_widths(tile_n: int, dtype: type[Numeric], has_matrices: bool = False
 
     They are narrower if the epilogue has other matrices of that size, which take registers too.
     """
-    widest = _NARROW_SUBTILE if has_matrices else min(_WIDEST_SUBTILE, SWIZZLE_BYTES // dtype.bytes)
+    widest = NARROW_SUBTILE if has_matrices else min(_WIDEST_SUBTILE, SWIZZLE_BYTES // dtype.bytes)
     return [widest] * (tile_n // widest) + [bit for bit in (32, 16, 8) if tile_n % widest & bit]
 
 

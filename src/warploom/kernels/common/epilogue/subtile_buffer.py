@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from warploom import Boolean, Float16, Float32, Int32, Int64, Numeric, Uint32, cute, utils
+from warploom import Boolean, Float16, Float32, Int64, Numeric, Uint32, cute, utils
 from warploom.cute.nvgpu import warp
 from warploom.utils import hopper_helpers
 

@@ -22,6 +22,7 @@ from ...common.stream_k import partition
 from ...common.tensors import SWIZZLE_BYTES, is_fp8
 from ..problem import GemmKind, GemmProblem, TensorKind
 from .config import FEW_ACC_REGS, MAX_STAGES, Sm90Config
+from .epilogue_cost import bytes_moved, tile_cost
 from .rates import RATES, Rates
 
 #: A value for each config.
@@ -31,10 +32,8 @@ _T = TypeVar("_T")
 _SMEM_ROWS = 1680  # About what shared memory has room for, in all stages.
 _SECTOR_BYTES = 32
 _REDUCTION_CTA_COLUMNS = 64
-# These are estimates, since the timings are of plain GEMMs.
+# This is an estimate, since the timings are of plain GEMMs.
 _SEVERAL_SCALES_FACTOR = 1.12  # On promotion, when a tile's columns have more than one scale.
-_FUSED_VALUE_NS = 0.03  # What an activation takes for a value.
-_FUSED_PING_PONG_SHARE = 0.15  # Of that, which ping-pong can't hide.
 
 
 def promotes_fp8(kind: GemmKind, fast_accumulation: bool) -> bool:
@@ -89,6 +88,9 @@ class CostModel:
         self._row_bytes = problem.k * kind.a.element_type.bytes
         self._k_tiles = np.ceil(np.ceil(self._row_bytes / SWIZZLE_BYTES) / own.split_k)
         self._result_bytes = kind.c.element_type.bytes / (2 if kind.is_gated else 1)
+        self._read_bytes, self._stored_bytes = bytes_moved(kind)
+        fused = _tile_costs(kind, tuple(configs)) * (own.split_k == 1)
+        self._fused_value, self._exposed_fused_value, self._fused_rows = fused
         self._stores_rows = own.swap_ab == (kind.c.major == "m")  # As the kernel sees its result.
         self._promotes = promotes_fp8(kind, problem.fast_accumulation)
         self._n_clusters = np.maximum(np.ceil(problem.n / own.span_n), 1)
@@ -192,7 +194,7 @@ class CostModel:
         self._a_requests, self._b_requested = of_a / own.cluster_n, b_rows / own.cluster_m * of_b
         self._a_slice = own.tile_m / own.cluster_n
         self._b_zero_filled = np.minimum(own.tile_n - b_rows, own.tile_n / own.cluster_m)
-        room = _SMEM_ROWS - own.received_rows
+        room = _SMEM_ROWS - own.received_rows - self._fused_rows
         stages = np.minimum(room // (np.maximum(own.height, 64) + own.width), MAX_STAGES)
         self._stage_floor = (
             rates.min_stage_ns**p
@@ -232,25 +234,23 @@ class CostModel:
         split_value = np.where(own.cluster_split_k, in_cluster, rates.partial_store_ns)
         self._store_value = np.where(is_whole, order * rates.store_value_ns, split_value)
         self._time_factor = np.where(own.stream_k, rates.stream_k_factor, 1)
-        self._store_per_sm = is_whole * order * self._result_bytes * rates.store_l2_byte_ns
+        self._store_per_sm = is_whole * order * self._stored_bytes * rates.store_l2_byte_ns
         self._off_sector = np.where(is_whole, rates.store_off_sector_factor, 1)
-        deferred = np.minimum(4 * own.spare_registers / (own.acc_regs * self._result_bytes), 1)
+        packed = own.acc_regs * max(self._stored_bytes, 1) / 4
+        deferred = np.minimum(own.spare_registers / packed, 1)
         deferred = deferred * (is_whole & (own.acc_regs > FEW_ACC_REGS) & (not self._promotes))
         deferred = deferred * ~own.stream_k
         cooperative = 1 - deferred * (1 - rates.store_deferred_share)
         self._exposed_share = np.where(own.ping_pong, rates.store_ping_pong_share, cooperative)
-        self._fused_value = is_whole * _FUSED_VALUE_NS
-        hidden = np.where(own.ping_pong, _FUSED_PING_PONG_SHARE, 1)
-        self._exposed_fused_value = self._fused_value * hidden
 
     def _prepare_memory(self) -> None:
         own, rates, problem = self._configs, self._rates, self._problem
         share = rates.dram_write_share * np.where(own.raster_along_m, rates.dram_along_m_factor, 1)
-        written = problem.n * self._result_bytes * share
+        written = problem.n * self._stored_bytes * share
         splits_sectors = self._stores_rows & (own.width * self._result_bytes % _SECTOR_BYTES > 0)
         written = written * np.where(splits_sectors, rates.dram_split_sector_factor, 1)
         byte = self._batch * rates.dram_byte_ns
-        self._dram_row = (self._row_bytes + written) * byte
+        self._dram_row = (self._row_bytes + problem.n * self._read_bytes + written) * byte
         b_bytes = problem.n * max(problem.groups, 1) * self._row_bytes
         self._dram_b = np.full_like(written, b_bytes) * byte
         is_single = own.cluster_size == 1
@@ -354,6 +354,12 @@ class _Columns:
         # The shared memory that is set aside for the parts of a tile.
         has_room = self.cluster_split_k & (numbers("receives_in_stages") == 0)
         self.received_rows = has_room * tile.prod(axis=0) * 4 / SWIZZLE_BYTES
+
+
+@lru_cache(maxsize=1024)
+def _tile_costs(kind: GemmKind, configs: tuple[Sm90Config, ...]) -> Each:
+    """Return each field of the epilogue's `TileCost`, for each config."""
+    return np.array([tile_cost(kind, config) for config in configs], float).reshape(-1, 3).T
 
 
 def _indexed(arrays: _T, indices: NDArray[np.int64]) -> _T:

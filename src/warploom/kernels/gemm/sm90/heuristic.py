@@ -7,14 +7,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache
 
-from warploom import Float32, Numeric
+from warploom import Numeric
 from warploom.ir import SM_90A, Target
 
 from ...common.convolution import Convolution
 from ...common.epilogue.epilogue import subtile_widths
 from ...common.epilogue.split_k import REDUCTION_COLUMNS, partials_bytes
 from ...common.epilogue.stream_k_fixup import slot_bytes
-from ...common.scales import PER_ROW
 from ...common.stream_k import MAX_PIECES
 from ...common.tensors import tile_k_of
 from ..architecture import (
@@ -25,23 +24,20 @@ from ..architecture import (
     second_half_refusal,
 )
 from ..dtypes import TENSOR_CORE_DTYPES
-from ..problem import GemmKind, GemmProblem, TensorKind, dtype_named
+from ..problem import GemmKind, GemmProblem, TensorKind
 from ..spaces import KindSpace, TmaLayouts, convolution_results, unscaled
 from .block_scales import columns_per_scale
 from .config import Sm90Config
 from .configs import CONFIGS
 from .cost import CostModel, promotes_fp8
 from .cost_table import best_index
+from .epilogue_cost import fits_registers
 from .grouped_heuristic import GROUPED_CONFIGS, grouped_time, groups_refusal, has_groups
 from .kernel import Sm90Gemm
 
 _MAX_WORKSPACE_BYTES = 64 << 20
 _MAX_SMS = 144  # Of any Hopper GPU. It bounds the workspace of Stream-K.
 _MAX_WINDOW_STEP = 8
-_REGISTERS_PER_BYTE = 8  # A thread has 32 values of a subtile, or 16 columns of each of two.
-_GROUPED_WEIGHT = 3  # Each subtile can be stored in two ways, and its inputs outlive the branch.
-_SWAPPED_WEIGHT = 2  # Neighbours in a thread are not neighbours in memory, so none are packed.
-_MANY_SPARE = 80  # Registers. They do for all but rare epilogues, and smaller tiles are slow.
 _REMEMBERED_RANKINGS, _REMEMBERED_M = 512, 16385
 _GENERAL = Sm90Config(128, 128, 1, 1)
 _GENERAL_SPLIT = Sm90Config(64, 64, 1, 1, ping_pong=True, split_k=2, dynamic_split_k=True)
@@ -263,21 +259,6 @@ def im2col_refusal(moves: Convolution | None, window: Sequence[int]) -> str | No
                 f"{limit} and within that of the window's reach, unlike {moves}"
             )
     return None
-
-
-def fits_registers(kind: GemmKind, config: Sm90Config) -> bool:
-    """Whether what the epilogue holds is likely to fit beside the accumulators, without spills."""
-    if config.split_k > 1:  # The accumulators are gone when the epilogue runs.
-        return True
-    operands = kind.epilogue.operands if kind.epilogue else ()
-    tensors = [x for _, x in operands if x is not None and x.strides[:2] != (0, 0)]
-    held = sum(dtype_named(tensor.dtype).bytes for tensor in tensors)
-    held += sum(Float32.bytes for x in (kind.a_scale, kind.b_scale) if x and x.block == PER_ROW)
-    ends_anywhere = kind.form in ("grouped", "masked")
-    held *= _GROUPED_WEIGHT if ends_anywhere else _SWAPPED_WEIGHT if config.swap_ab else 1
-    if kind.epilogue or kind.a.element_type.width == 8:  # Those mostly come with scales.
-        held = max(held, 1)
-    return config.spare_registers >= min(_REGISTERS_PER_BYTE * held, _MANY_SPARE)
 
 
 @lru_cache(maxsize=_REMEMBERED_RANKINGS)

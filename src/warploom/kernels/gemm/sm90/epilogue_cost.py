@@ -1,0 +1,162 @@
+"""What an epilogue costs a config of the Hopper GEMM: registers, shared memory, traffic and time.
+
+The cost models know the plain store of the result. The times here are what comes on top of that.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from functools import lru_cache
+from typing import NamedTuple
+
+from warploom import Float32
+
+from ...common.epilogue.epilogue import NARROW_SUBTILE, REGS_PER_INPUT_BYTE, STAGED_INPUT_BYTES
+from ...common.fragments import WARP_ROWS
+from ...common.scales import PER_ROW
+from ...common.tensors import CHUNK_BYTES, SWIZZLE_BYTES
+from ...fusion import Program
+from ..problem import GemmKind, dtype_named
+from .config import Sm90Config
+
+# Registers.
+_PER_BYTE = 8  # A thread has 32 values of a subtile, or 16 columns of each of two.
+_PER_NARROW_BYTE = 4  # It has 16 values if the epilogue has full-size operands.
+_FREED = 16  # By the accumulators of such a subtile.
+_PER_REDUCTION = 16
+_FOR_GROUPS = 16  # A consumer starts with fewer, and has a second way to store.
+_INSTRUCTIONS_PER_REGISTER = 2
+_GROUPED_WEIGHT = 3  # On what is live across that choice of a store.
+_SWAPPED_WEIGHT = 2  # Neighbours in a thread are not neighbours in memory, so none are packed.
+_MANY = 80  # They do for all but rare epilogues, and smaller tiles are slow.
+
+# Instructions for each value. The special function unit's count for more than one.
+_INSTRUCTIONS = {
+    **dict.fromkeys(("input", "constant", "total", "identity"), 0),
+    **dict.fromkeys(("silu", "tanh", "exp", "sqrt", "rsqrt"), 4),
+    **dict.fromkeys(("sigmoid", "div", "gelu", "gelu_tanh"), 7),
+    **dict.fromkeys(("log", "erf", "logaddexp", "floordiv", "mod"), 20),
+    **dict.fromkeys(("pow", "keeps"), 40),
+}
+_REDUCTION_INSTRUCTIONS = {"sum": 4, "max": 4, "min": 4, "logsumexp": 12}
+_STAGED_BYTE_INSTRUCTIONS, _DIRECT_BYTE_INSTRUCTIONS = 1, 3
+
+_INSTRUCTION_NS = 0.004  # For one value, when all of the consumer warps compute.
+_PING_PONG_FACTOR = 1.25  # On that, when half of them do.
+_PING_PONG_SHARE = 0.15  # Of it, that ping-pong can't hide.
+_LOAD_NS = 400  # For a subtile that is waited for.
+_PLAIN_BUFFER_ROWS = 128  # What the cost models set aside for the epilogue.
+
+
+class Work(NamedTuple):
+    """What an epilogue does for each element of the result. Tensors count by their bytes."""
+
+    read: int  # Full-size inputs.
+    written: int  # Full-size outputs, with any D.
+    staged_inputs: int  # Those that pass through shared memory.
+    widest_output: int  # Of those that do.
+    direct: int  # The full-size operands but D that don't.
+    vectors: int  # Operands with a value for each row or column, and such scales.
+    reductions: int
+    instructions: int
+
+
+class TileCost(NamedTuple):
+    """What an epilogue adds to a tile."""
+
+    value_ns: float  # For each accumulator.
+    exposed_value_ns: float  # The part of that in which the tensor cores wait.
+    smem_rows: int  # Of 128 bytes, that the stages lose.
+
+
+@lru_cache(maxsize=1024)
+def work_of(kind: GemmKind) -> Work:
+    """Return the work of a kind's epilogue. With none, it is the store of the result."""
+    written = widest = kind.c.element_type.bytes if kind.has_result else 0
+    scales = [x for x in (kind.a_scale, kind.b_scale) if x and x.block == PER_ROW]
+    read = staged = direct = 0
+    vectors = Float32.bytes * len(scales)
+    if kind.epilogue is None:
+        return Work(read, written, staged, widest, direct, vectors, 0, 0)
+    program = kind.epilogue.program
+    loads = Counter(node.name for node in program.nodes if node.function == "input")
+    stores = Counter(output.name for output in program.outputs)
+    for name, tensor in kind.epilogue.operands:
+        if tensor is None or tensor.strides[:2] == (0, 0):
+            continue
+        size = dtype_named(tensor.dtype).bytes
+        if not tensor.is_full_size:
+            vectors += size
+            continue
+        read, written = read + loads[name] * size, written + stores[name] * size
+        if tensor.vector * size < CHUNK_BYTES or size > Float32.bytes:
+            direct += (loads[name] + stores[name]) * size
+        else:
+            staged += loads[name] * size
+            widest = max(widest, size * (name in stores))
+    direct += max(staged - STAGED_INPUT_BYTES, 0)
+    staged = min(staged, STAGED_INPUT_BYTES)
+    reductions = sum(output.reduction is not None for output in program.outputs)
+    return Work(read, written, staged, widest, direct, vectors, reductions, _instructions(program))
+
+
+def _instructions(program: Program) -> int:
+    reductions = [output.reduction for output in program.outputs if output.reduction]
+    count = sum(_INSTRUCTIONS.get(node.function, 1) for node in program.nodes)
+    return count + sum(_REDUCTION_INSTRUCTIONS[reduction.function] for reduction in reductions)
+
+
+def bytes_moved(kind: GemmKind) -> tuple[float, float]:
+    """Return the bytes that the epilogue reads, and that it writes, for each accumulator."""
+    work, halves = work_of(kind), 2 if kind.is_gated else 1
+    return work.read / halves, work.written / halves
+
+
+def fits_registers(kind: GemmKind, config: Sm90Config) -> bool:
+    """Whether what the epilogue holds is likely to fit beside the accumulators, without spills."""
+    if config.split_k > 1:  # The accumulators are gone when the epilogue runs.
+        return True
+    work, ends_anywhere = work_of(kind), kind.form in ("grouped", "masked")
+    weight = _GROUPED_WEIGHT if ends_anywhere else _SWAPPED_WEIGHT if config.swap_ab else 1
+    if kind.has_matrices:
+        staged = work.read + work.written - work.direct
+        needed = _PER_NARROW_BYTE * (staged + work.vectors + 2 * weight * work.direct)
+        needed += _PER_REDUCTION * work.reductions + _FOR_GROUPS * ends_anywhere
+        needed += work.instructions // _INSTRUCTIONS_PER_REGISTER
+        needed -= _FREED * (2 if kind.is_gated else 1)
+    else:
+        needed = _PER_BYTE * weight * work.vectors
+    if kind.epilogue or kind.a.element_type.width == 8:  # Those mostly come with scales.
+        needed = max(needed, _PER_BYTE)
+    return config.spare_registers >= min(needed, _MANY)
+
+
+@lru_cache(maxsize=1 << 14)
+def tile_cost(kind: GemmKind, config: Sm90Config) -> TileCost:
+    """Return what a kind's epilogue adds to the tiles of a config that doesn't split K."""
+    if kind.epilogue is None:
+        return TileCost(0, 0, 0)
+    work, halves = work_of(kind), 2 if kind.is_gated else 1
+    plain = kind.c.element_type.bytes
+    staged = max(work.read + work.written - work.direct - plain, 0)
+    moving = _STAGED_BYTE_INSTRUCTIONS * staged + _DIRECT_BYTE_INSTRUCTIONS * work.direct
+    busy = (work.instructions + moving) * _INSTRUCTION_NS / halves
+    waiting = _waits(work, config, halves) * _LOAD_NS / (config.tile_m * config.tile_n)
+    buffer = 4 * config.warpgroups * WARP_ROWS * NARROW_SUBTILE // SWIZZLE_BYTES
+    rows = 2 * buffer * (work.staged_inputs + work.widest_output) if kind.has_matrices else 0
+    lost = max(rows - _PLAIN_BUFFER_ROWS, 0)
+    if config.ping_pong:
+        return TileCost(busy * _PING_PONG_FACTOR + waiting, busy * _PING_PONG_SHARE, lost)
+    return TileCost(busy + waiting, busy + waiting, lost)
+
+
+def _waits(work: Work, config: Sm90Config, halves: int) -> float:
+    """Return how often a warp waits for its inputs, in a tile."""
+    subtiles = config.acc_regs / halves / (WARP_ROWS * NARROW_SUBTILE // 32)
+    if work.read > work.staged_inputs:
+        return subtiles
+    if not work.read:
+        return 0
+    spare = 0 if config.ping_pong else config.spare_registers - _FREED
+    held = max(spare - REGS_PER_INPUT_BYTE * work.read, 0) // (_PER_NARROW_BYTE * work.read)
+    return max(subtiles - held - 2, 0) / 2  # Two are in the buffers, or on their way there.
