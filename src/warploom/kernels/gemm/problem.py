@@ -43,6 +43,8 @@ class TensorKind(NamedTuple):
     fits_tma: bool = False  # Its rows are in order, apart, and under 2^40 bytes from each other.
     is_compact: bool = False  # It has no gaps. Only a convolution's tensors are examined for that.
     is_broadcast: bool = False  # One matrix serves every batch.
+    # If no one stride steps through the batch: whether each of its modes is broadcast.
+    batch_modes: tuple[bool, ...] = ()
 
     @classmethod
     def strided(cls, dtype: type[Numeric]) -> TensorKind:
@@ -57,6 +59,10 @@ class TensorKind(NamedTuple):
     @property
     def element_type(self) -> type[Numeric]:
         return dtype_named(self.dtype)
+
+    def with_batch_of(self, other: TensorKind) -> TensorKind:
+        """Return this layout of a matrix, in the batch that another kind has."""
+        return self._replace(is_broadcast=other.is_broadcast, batch_modes=other.batch_modes)
 
     def satisfies(self, required: TensorKind) -> bool:
         """Whether every tensor of this kind is also of another, broadcast or not."""
@@ -186,6 +192,21 @@ class GemmProblem(NamedTuple):
     fast_accumulation: bool = False  # FP8 accumulators may stay in the tensor cores.
     max_sms: int | None = None
     expected_m: int | None = None  # The caller's guess at the rows in use of a masked group.
+    input_batches: tuple[int, int] | None = None  # See `matrices`. None leaves it to the kind.
+
+    @property
+    def matrices(self) -> tuple[int, int]:
+        """How many different matrices A and B have."""
+        count = self.groups if self.kind.is_grouped else self.batch
+        of_a, of_b = (1 if x.is_broadcast else count for x in (self.kind.a, self.kind.b))
+        return self.input_batches or (of_a, of_b)
+
+    @property
+    def least_bytes(self) -> int:
+        """The bytes of A, B and C."""
+        (of_a, of_b), kind = self.matrices, self.kind
+        inputs = (of_a * self.m + of_b * self.n) * self.k * kind.a.element_type.width // 8
+        return int(inputs + self.batch * self.m * self.n * kind.c.element_type.bytes)
 
     @property
     def typical(self) -> tuple[int, int, int]:

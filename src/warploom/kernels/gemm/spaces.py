@@ -174,18 +174,15 @@ class KindSpace:
 def with_layouts(kind: GemmKind, layouts: GemmKind) -> GemmKind:
     """Return `layouts`, with the broadcast batches, the convolution and the epilogue of `kind`."""
 
-    def tensor(given: TensorKind, layout: TensorKind) -> TensorKind:
-        return layout._replace(is_broadcast=given.is_broadcast)
-
     def scale(given: ScaleKind | None, layout: ScaleKind | None) -> ScaleKind | None:
         if given is None or layout is None:
             return layout
-        return layout._replace(factors=tensor(given.factors, layout.factors))
+        return layout._replace(factors=layout.factors.with_batch_of(given.factors))
 
     return layouts._replace(
-        a=tensor(kind.a, layouts.a),
-        b=tensor(kind.b, layouts.b),
-        c=tensor(kind.c, layouts.c),
+        a=layouts.a.with_batch_of(kind.a),
+        b=layouts.b.with_batch_of(kind.b),
+        c=layouts.c.with_batch_of(kind.c),
         a_scale=scale(kind.a_scale, layouts.a_scale),
         b_scale=scale(kind.b_scale, layouts.b_scale),
         convolution=kind.convolution,

@@ -1,5 +1,7 @@
 """The Ampere GEMM against float64 references. Sizes are passed at run time."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from gemms import (
@@ -19,10 +21,13 @@ from gemms import (
     stand_in,
 )
 
+import warploom
 from warploom import TFloat32, cute
+from warploom.cute.runtime import from_dlpack
 from warploom.kernels.common.convolution import Convolution
+from warploom.kernels.common.epilogue.split_k import partials_bytes
 from warploom.kernels.common.scales import A_BLOCKS, B_BLOCKS, PER_ROW, PER_TENSOR, Scale
-from warploom.kernels.gemm.sm80 import CONFIGS, Sm80Config, Sm80Gemm, choose_config
+from warploom.kernels.gemm.sm80 import CONFIGS, Sm80Config, Sm80Gemm
 
 SMALL = Sm80Config(32, 32, 2, 2, stages=2, swizzle_size=2)
 
@@ -192,7 +197,14 @@ def test_impossible_configs(sizes):
         Sm80Config(*sizes)
 
 
-def test_tiles_shrink_with_the_problem():
-    chosen = [choose_config(m, 4096) for m in (4096, 128, 8)]
-    assert chosen == list(CONFIGS)
-    assert choose_config(256, 256, batches=64) == CONFIGS[0]
+@pytest.mark.parametrize(("dtype", "arch"), [(BF16, "sm_80"), (np.int8, "sm_90a")])
+def test_split_k(dtype, arch):
+    a, b, c = matrices(35, 401, 2, dtype), matrices(9, 401, 1, dtype, False), poisoned(35, 9, 2)
+
+    @cute.jit
+    def launch(a, b, c, workspace):
+        Sm80Gemm(replace(SMALL, split_k=3))(a, b, c, 1, workspace=workspace)
+
+    with warploom.simulate(arch=arch):
+        launch(*map(from_dlpack, (a, b, c, np.zeros(partials_bytes(35, 9, 2, 3), np.uint8))))
+    assert_equal(c, product(a, b))

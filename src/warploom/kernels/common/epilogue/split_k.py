@@ -8,6 +8,7 @@ import warploom
 from warploom import Int32, Int64, Numeric, cute, utils
 
 from ...fusion import Subtile
+from ..dependent_launch import has_pdl
 from ..fragments import GROUP_COLUMNS, WARP_ROWS, WARPGROUP_ROWS, own_columns
 from ..tensors import Index, batch_of, divisor_of
 from ..tile_scheduler import WorkTile
@@ -129,7 +130,11 @@ def reduce_split_k(
     m, n, batches = result.shape
     counts = cute.ceil_div((n, m, batches), (_WARPS * REDUCTION_COLUMNS, WARP_ROWS, 1))
     split_k_reduction(partials, result, op, counts).launch(
-        grid=cute.size(counts), block=32 * _WARPS, stream=stream, use_pdl=True, min_blocks_per_mp=1
+        grid=cute.size(counts),
+        block=32 * _WARPS,
+        stream=stream,
+        use_pdl=has_pdl(),
+        min_blocks_per_mp=1,
     )
 
 
@@ -139,8 +144,9 @@ def split_k_reduction(
 ) -> None:
     n_idx, m_idx, batch = cute.idx2crd(cute.arch.block_idx()[0], counts)
     row, column = m_idx * WARP_ROWS, (n_idx * _WARPS + cute.arch.warp_idx()) * REDUCTION_COLUMNS
-    cute.arch.griddepcontrol_launch_dependents()
-    cute.arch.griddepcontrol_wait()
+    if has_pdl():
+        cute.arch.griddepcontrol_launch_dependents()
+        cute.arch.griddepcontrol_wait()
     m, n, _ = result.shape
     store_totals(
         result,

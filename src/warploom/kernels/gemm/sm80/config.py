@@ -14,7 +14,8 @@ _MAX_WARP_TILE = 64 * 32
 class Sm80Config:
     """A CTA's tile, the warps that share it, and the depth of its pipeline.
 
-    Tiles are rasterised in strips of `swizzle_size` rows of tiles.
+    Tiles are rasterised in strips of `swizzle_size` rows of tiles. With `split_k`, that many CTAs
+    each take a part of K, and a second kernel adds the parts in order.
     """
 
     tile_m: int = 128
@@ -23,11 +24,14 @@ class Sm80Config:
     warps_n: int = 4
     stages: int = 3
     swizzle_size: int = 8
+    split_k: int = 1
 
     def __post_init__(self) -> None:
         sizes = self.tile_m, self.tile_n, self.warps_m, self.warps_n
         if any(size < 1 or size.bit_count() != 1 for size in sizes) or self.swizzle_size < 1:
             raise ValueError(f"{self} needs tiles and warps in powers of two, and a swizzle_size")
+        if self.split_k < 1:
+            raise ValueError(f"{self} needs a positive split_k")
         rows, columns = self.warp_tile
         if min(rows, columns) < 16 or rows * columns > _MAX_WARP_TILE:
             raise ValueError(
@@ -61,5 +65,7 @@ class Sm80Config:
 CONFIGS = (
     Sm80Config(128, 128, 2, 4, 3),
     Sm80Config(64, 64, 2, 2, 4),
+    Sm80Config(32, 64, 1, 4, 4),
     Sm80Config(16, 64, 1, 4, 6),
+    Sm80Config(64, 16, 4, 1, 6),
 )

@@ -3,40 +3,39 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import product
+from typing import TypeAlias
 
 from warploom import Numeric
 from warploom.ir import Target
 
-from ...common.tensors import is_fp8
+from ...common.epilogue.split_k import REDUCTION_COLUMNS, partials_bytes
+from ...common.tensors import is_fp8, tile_k_of
 from ..architecture import Architecture, Device, SummationOrder, reduction_widths
 from ..problem import GemmKind, GemmProblem, TensorKind
 from ..spaces import OTHER_MAJOR, KindSpace, convolution_results, scaled_in_the_epilogue, unscaled
 from .config import CONFIGS, Sm80Config
+from .cost import gemm_time, gemv_time
+from .gemv import WIDTHS, Gemv, GemvConfig
 from .kernel import Sm80Gemm
 from .mma import DTYPES
 
-_LARGE, _MEDIUM, _FLAT = CONFIGS
+Config: TypeAlias = Sm80Config | GemvConfig
 
-
-def choose_config(m: int, n: int, batches: int = 1, sm_count: int = 108) -> Sm80Config:
-    """Return the largest of `CONFIGS` whose tiles are mostly full and keep most SMs busy.
-
-    For a grouped GEMM, `m` is the mean size of a group and `batches` is their number.
-    """
-    for config in (_LARGE, _MEDIUM):
-        tiles = -(-m // config.tile_m) * -(-n // config.tile_n) * batches
-        is_full = 2 * m > config.tile_m and (2 * n > config.tile_n or config is _MEDIUM)
-        threads_per_sm = 64 if config is _MEDIUM else 128
-        if is_full and tiles * config.threads >= threads_per_sm * sm_count:
-            return config
-    return _FLAT
+_SPLITS = (2, 3, 4, 6, 8, 12, 16, 24, 32)
+_LEAST_K_TILES = 2  # In a split.
+_MAX_WORKSPACE_BYTES = 64 << 20
+_SPLIT_CONFIGS = {x: [replace(x, split_k=count) for count in _SPLITS] for x in CONFIGS}
+_GEMV_CONFIGS = [GemvConfig(*x) for x in product(WIDTHS, (1, *_SPLITS), (False, True))]
 
 
 def _matrix_layouts(name: str, dtype: type[Numeric]) -> list[TensorKind]:
-    majors = ["n"] if name == "c" else ["k"]
-    if name != "c" and dtype.width == 16:  # Only these can be transposed by ldmatrix.
-        majors.append(OTHER_MAJOR[name])
-    return [*[TensorKind.aligned(dtype, major) for major in majors], TensorKind.strided(dtype)]
+    if name == "c":
+        return [TensorKind.aligned(dtype, "n"), TensorKind.strided(dtype)]
+    majors, strided = ("k", OTHER_MAJOR[name]), TensorKind.strided(dtype)
+    any_pitch = [strided._replace(major=major) for major in majors if dtype.width > 8]
+    return [*[TensorKind.aligned(dtype, major) for major in majors], *any_pitch, strided]
 
 
 def _image_layouts(name: str, dtype: type[Numeric]) -> list[TensorKind]:
@@ -63,8 +62,8 @@ MASKED = KindSpace("masked", DTYPES, _ragged_m_layouts)
 CONVOLUTION = KindSpace("convolution", DTYPES, _image_layouts, unscaled)
 
 
-class Sm80(Architecture[Sm80Config]):
-    """Every config computes every problem."""
+class Sm80(Architecture[Config]):
+    """Every tile computes every problem. Some can also split K, or go to the GEMV."""
 
     name, spaces = "sm80", (DENSE, GROUPED, K_GROUPED, MASKED, CONVOLUTION)
 
@@ -73,25 +72,88 @@ class Sm80(Architecture[Sm80Config]):
         has_fp8 = any(is_fp8(tensor.element_type) for tensor in (kind.a, kind.b, kind.c))
         return target.capability >= (89 if has_fp8 else 80)
 
-    def rank(self, problem: GemmProblem, device: Device) -> Iterator[Sm80Config]:
-        m, _, count = problem.typical
-        best = choose_config(m, problem.n, count, device.sm_count)
-        if self.can_implement(problem, best) is None:
-            yield from sorted(CONFIGS, key=lambda config: config != best)
+    def rank(self, problem: GemmProblem, device: Device) -> Iterator[Config]:
+        times = self._times(problem, device)
+        return iter(sorted(times, key=times.__getitem__))
 
-    def summation_order(self, kind: GemmKind, config: Sm80Config) -> SummationOrder:
+    def least_time(self, problem: GemmProblem, device: Device) -> float | None:
+        """Return the predicted nanoseconds of the best config, if any computes a problem."""
+        return min(self._times(problem, device).values(), default=None)
+
+    def _times(self, problem: GemmProblem, device: Device) -> dict[Config, float]:
+        kind, sms = self.specialize(problem.kind), device.sm_count
+        if kind is None or problem.max_sms is not None:
+            return {}
+        problem, times = problem._replace(kind=kind), dict[Config, float]()
+        if 1 in (problem.m, problem.n):
+            usable = [x for x in _GEMV_CONFIGS if self._refusal(kind, problem, x) is None]
+            times |= {config: gemv_time(problem, config, sms) for config in usable}
+        # The model of the tiles knows nothing of rows that are empty.
+        behind = max(times.values(), default=0)
+        for config in CONFIGS:
+            times[config] = behind + gemm_time(problem, config, sms)
+            tiles = -(-problem.m // config.tile_m) * -(-problem.n // config.tile_n) * problem.batch
+            for split in _SPLIT_CONFIGS[config]:
+                if tiles * split.split_k > 8 * sms or self._refusal(kind, problem, split):
+                    break
+                times[split] = behind + gemm_time(problem, split, sms)
+        return times
+
+    def needs_workspace(self, config: Config) -> bool:
+        return config.split_k > 1
+
+    def workspace_bytes(self, problem: GemmProblem, config: Config) -> int:
+        if config.split_k == 1:
+            return 0
+        if isinstance(config, GemvConfig):
+            return 4 * problem.m * problem.n * problem.batch * config.split_k
+        return partials_bytes(problem.m, problem.n, problem.batch, config.split_k)
+
+    def summation_order(self, kind: GemmKind, config: Config) -> SummationOrder:
+        if isinstance(config, GemvConfig):  # Its threads divide K in a way of its own.
+            return SummationOrder(f"{self.name} {config}")
         width = config.warp_tile[1] // 2 if kind.is_gated else config.warp_tile[1]
-        promotes = is_fp8(kind.a.element_type)
-        return SummationOrder(self.name, 1, promotes, reduction_widths(kind, [width]))
+        widths = reduction_widths(kind, [width if config.split_k == 1 else REDUCTION_COLUMNS])
+        split_k = 1 if kind.acc_dtype == "Int32" else config.split_k
+        return SummationOrder(self.name, split_k, is_fp8(kind.a.element_type), widths)
 
-    def build(self, config: Sm80Config) -> Sm80Gemm:
-        return Sm80Gemm(config)
+    def compiled_part(self, config: Config) -> tuple[Config, dict[str, int]]:
+        if config.split_k == 1:
+            return config, {}
+        return replace(config, split_k=2), {"split_k": config.split_k}
 
-    def _configs(self, kind: GemmKind) -> Sequence[Sm80Config]:
+    def build(self, config: Config) -> Sm80Gemm | Gemv:
+        return Gemv(config) if isinstance(config, GemvConfig) else Sm80Gemm(config)
+
+    def _configs(self, kind: GemmKind) -> Sequence[Config]:
+        """The others suit only some sizes, and `rank` offers them for those."""
         return CONFIGS
 
-    def _refusal(self, kind: GemmKind, problem: GemmProblem, config: Sm80Config) -> str | None:
-        return None if problem.max_sms is None else "`max_sms` needs a kernel that is persistent"
+    def _refusal(self, kind: GemmKind, problem: GemmProblem, config: Config) -> str | None:
+        if problem.max_sms is not None:
+            return "`max_sms` needs a kernel that is persistent"
+        if isinstance(config, GemvConfig) and (refusal := _gemv_refusal(kind, problem, config)):
+            return refusal
+        if config.split_k == 1:
+            return None
+        if kind.form != "dense" or kind.has_block_scales:
+            return "only a dense GEMM without block scales can be split along K"
+        if problem.k < config.split_k * _LEAST_K_TILES * tile_k_of(kind.a.element_type):
+            return f"K must give each of {config.split_k} splits some work"
+        if self.workspace_bytes(problem, config) > _MAX_WORKSPACE_BYTES:
+            limit = f"{_MAX_WORKSPACE_BYTES >> 20} MiB"
+            return f"the workspace of {config.split_k} splits must fit {limit}"
+        return None
+
+
+def _gemv_refusal(kind: GemmKind, problem: GemmProblem, config: GemvConfig) -> str | None:
+    if (problem.n if config.swap_ab else problem.m) != 1:
+        return f"this GEMV needs an {'N' if config.swap_ab else 'M'} of 1"
+    if kind.form != "dense" or kind.a.element_type.width == 8:
+        return "a GEMV is dense, and of floats of 16 or 32 bits"
+    if kind.epilogue and not kind.epilogue.program.is_elementwise:
+        return "a GEMV takes no epilogue with halves or a reduction"
+    return None
 
 
 SM80 = Sm80()

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-import warploom
-from warploom import Int32, cute, utils
+from copy import copy
+from typing import Self
+
+from warploom import Float32, Int32, cute, utils
 
 from ...common.convolution import Convolution
-from ...common.epilogue.op import gate_offsets_of
+from ...common.dependent_launch import follow_previous_kernel, has_pdl
+from ...common.epilogue.op import EpilogueOp, gate_offsets_of
+from ...common.epilogue.split_k import SplitKEpilogue, reduce_split_k
 from ...common.groups import Groups, groups_of
 from ...common.offsets import finish_groups, row_count
-from ...common.scales import Scales
-from ...common.tensors import divisor_of
+from ...common.scales import Scales, varies_along_k
+from ...common.tensors import Index, divisor_of
 from ...common.tile_scheduler import SingleTileScheduler, WorkTile
 from ...fusion import Fusion
 from ..operands import check_operands
@@ -18,11 +22,12 @@ from .accumulator import WarpAccumulator
 from .config import Sm80Config
 from .groups import matrix_sources
 from .loader import CpAsyncLoader
+from .mainloop import Mainloop
 from .sources import ALONG_K, Filters, Source, Windows
 
 
 class Sm80Gemm:
-    """A `Gemm` for operands of any strides. Each tile has its own CTA, and there is no workspace.
+    """A `Gemm` for operands of any strides. Each tile, or part of its K, has its own CTA.
 
     `mma.DTYPES` lists the types. Loads are as wide as the tensors' types promise that their
     addresses, strides and contiguous extents allow.
@@ -30,6 +35,13 @@ class Sm80Gemm:
 
     def __init__(self, config: Sm80Config | None = None) -> None:
         self.config = config or Sm80Config()
+        self._split_k: Index = self.config.split_k
+
+    def with_split_k(self, split_k: Int32) -> Self:
+        """Return this GEMM with a run-time number of splits, if its config splits K at all."""
+        twin = copy(self)
+        twin._split_k = split_k
+        return twin
 
     @cute.jit
     def __call__(
@@ -51,7 +63,15 @@ class Sm80Gemm:
         config = self.config
         groups = groups_of(offsets, groups)
         check_operands(a, b, c, scales, groups, fusion, convolution)
-        halves = 2 if fusion is not None and fusion.is_gated else 1
+        (m, columns, batches), partials = c.shape, None
+        inner = scales, fusion  # What the first kernel applies.
+        if config.split_k > 1:
+            if not groups.is_dense or varies_along_k(scales):
+                raise ValueError("a GEMM with groups or block scales can't be split along K")
+            acc_dtype = Float32 if a.element_type.is_float else Int32
+            partials = SplitKEpilogue(workspace, acc_dtype, (m, b.shape[0], batches), self._split_k)
+            inner = None, None
+        halves = 2 if inner[1] is not None and inner[1].is_gated else 1
         of_a, of_b = _sources(a, b, groups, convolution)
         n, shared = b.shape[0] // halves, (config.stages, config.threads)
         has_ragged_rows = groups.offsets is not None or groups.row_counts is not None
@@ -60,23 +80,28 @@ class Sm80Gemm:
         load_b = CpAsyncLoader(
             of_b, config.tile_n, *shared, divisor_of(n), n if halves > 1 else None
         )
-        acc = WarpAccumulator(load_a, load_b, config.warp_tile, gate_offsets_of(fusion, n), scales)
-        scheduler = SingleTileScheduler(
-            c.shape, config.tile_m, config.tile_n // halves, config.swizzle_size, groups.offsets
-        )
+        gate_offsets = gate_offsets_of(inner[1], n)
+        acc = WarpAccumulator(load_a, load_b, config.warp_tile, gate_offsets, inner[0])
+        mainloop = Mainloop(load_a, load_b, acc, config.threads // 32)
+        tiling = config.tile_m, config.tile_n // halves, config.swizzle_size
+        scheduler = SingleTileScheduler((m, n, batches * self._split_k), *tiling, groups.offsets)
         # Two CTAs on an SM hide each other's waits, but only the plainest fit its registers.
-        is_plain = groups.is_dense and not (fusion or scales or convolution)
+        is_plain = groups.is_dense and not (any(inner) or convolution)
         is_light = is_plain and of_a.dtype.width == 16 and of_a.mode == of_b.mode == ALONG_K
-        is_light &= c.element_type.width < 32 or of_a.run == of_b.run == 1  # Or sm_100 spills.
+        is_light &= c.element_type.width < 32 and load_a.is_async and load_b.is_async
         has_room = 2 * config.shared_bytes <= utils.get_smem_capacity_in_bytes()
         if scheduler.ctas > 0:
-            parts = (of_a, of_b), load_a, load_b, acc, scheduler
-            self.gemm(*parts, groups.row_counts, c, fusion, halves).launch(
+            parts = (of_a, of_b), mainloop, scheduler, groups.row_counts
+            self.gemm(*parts, c, inner[1], partials, halves).launch(
                 grid=scheduler.ctas,
                 block=config.threads,
                 stream=stream,
                 min_blocks_per_mp=2 if is_light and has_room else 1,
+                use_pdl=has_pdl(),
             )
+            if partials is not None:
+                op = EpilogueOp(gate_offsets_of(fusion, columns), scales, fusion)
+                reduce_split_k(partials, c, op, stream)
         finish_groups(groups, a, b, c, stream)
         if fusion is not None:
             fusion.finish(stream)
@@ -85,47 +110,45 @@ class Sm80Gemm:
     def gemm(
         self,
         sources: tuple[Source, Source],
-        load_a: CpAsyncLoader,
-        load_b: CpAsyncLoader,
-        acc: WarpAccumulator,
+        mainloop: Mainloop,
         scheduler: SingleTileScheduler,
         row_counts: cute.Tensor | None,
         c: cute.Tensor,
         fusion: Fusion | None,
+        partials: SplitKEpilogue | None,
         halves: int,
     ) -> None:
-        config, tile = self.config, scheduler.own_tile()
+        tile = scheduler.own_tile()
+        follow_previous_kernel()
         if row_counts is not None:
             tile = tile._replace(row_limit=row_count(row_counts, tile.batch, tile.row_limit))
         if tile.row >= tile.row_limit:
             return
         for source in sources:
             source.start(tile.batch)
-        k_tiles = cute.ceil_div(sources[0].k, load_a.tile_k)
-        _start_tile(config, load_a, load_b, acc, tile, halves)
-        ahead = config.stages - 1
-        for k in warploom.range(ahead, unroll=1):
-            _load(load_a, load_b, k, k_tiles, k)
-        reading, writing = Int32(0), Int32(ahead)
-        for k in warploom.range(k_tiles, unroll=1):
-            cute.arch.cp_async_wait_group(ahead - 1)
-            cute.arch.sync_threads()  # This stage is full, and all have left the one before.
-            _load(load_a, load_b, k + ahead, k_tiles, writing)
-            acc.add_stage(reading, k)
-            reading, writing = Int32(0) if reading == ahead else reading + 1, reading
-        acc.store(c, fusion)
+        first, count = Int32(0), cute.ceil_div(sources[0].k, mainloop.loaders[0].tile_k)
+        if partials is not None:
+            batch, split = divmod(tile.batch, partials.split_k)
+            first, end = (index * count // partials.split_k for index in (split, split + 1))
+            tile, count = tile._replace(batch=batch, split=split), end - first
+        allocator = utils.SmemAllocator()
+        _start_tile(self.config, allocator, mainloop, tile, halves)
+        mainloop.run(allocator, first, count)
+        if partials is None:
+            mainloop.acc.store(c, fusion)
+        else:
+            mainloop.acc.store_partials(partials)
 
 
 def _start_tile(
     config: Sm80Config,
-    load_a: CpAsyncLoader,
-    load_b: CpAsyncLoader,
-    acc: WarpAccumulator,
+    allocator: utils.SmemAllocator,
+    mainloop: Mainloop,
     tile: WorkTile,
     halves: int,
 ) -> None:
     """Allocate the stages, and give each warp its part of a tile, the same in each gate half."""
-    allocator = utils.SmemAllocator()
+    (load_a, load_b), acc = mainloop.loaders, mainloop.acc
     smem_a = load_a.start(allocator, tile.row, tile.row_limit, tile.batch)
     smem_b = load_b.start(allocator, tile.column, tile.column_limit, tile.batch)
     warp_n, warp_m = divmod(cute.arch.warp_idx(), config.warps_m)
@@ -136,16 +159,6 @@ def _start_tile(
         cute.logical_divide(smem_b, (columns, None, None))[(None, warp_n), None, None],
         tile._replace(row=tile.row + warp_m * rows, column=tile.column + warp_n * width),
     )
-
-
-@cute.jit
-def _load(
-    load_a: CpAsyncLoader, load_b: CpAsyncLoader, k: Int32, k_tiles: Int32, stage: Int32
-) -> None:
-    if k < k_tiles:
-        load_a.load(k, stage)
-        load_b.load(k, stage)
-    cute.arch.cp_async_commit_group()  # Even an empty group, so that waits count stages.
 
 
 def _sources(

@@ -3,22 +3,28 @@
 from __future__ import annotations
 
 from math import gcd
+from typing import TypeAlias
 
 import warploom
-from warploom import Boolean, Int32, Uint8, Uint16, cute, utils
+from warploom import Boolean, Int32, Int64, Uint32, cute, utils
 from warploom.cute.nvgpu import cpasync
 
+from ...common.runs import WORD_BYTES, bits_of, load_if
 from ...common.tensors import Coord, Index, tile_k_of
-from .sources import ALONG_K, ALONG_ROWS, Source
+from .sources import ALONG_K, ALONG_ROWS, Matrices, Source
 
-_SMALLEST_ASYNC_BYTES = 4
-_UNROLLED_COPIES, _UNROLLED_LOADS = 4, 16
+_UNROLLED_COPIES, _UNROLLED_LOADS = 8, 16
+_SECTOR_LANES = 8
+
+#: The loads of each copy that goes by way of registers.
+Fetched: TypeAlias = list[list[cute.TensorSSA]]
 
 
 class CpAsyncLoader:
     """All the `threads` of a CTA load a tile of `rows` rows, with zeros past the operand's edges.
 
     They use `cp.async` if four bytes or more can move at once, and their registers if not.
+    A stage has the operand's major mode, but 8-bit elements are made K-major in the registers.
     `row_divisor` divides every first row and limit. With a `gate_offset`, the second half of a
     tile comes from that many rows after the first.
     """
@@ -32,45 +38,132 @@ class CpAsyncLoader:
         row_divisor: int,
         gate_offset: Index | None = None,
     ) -> None:
-        self._source, self._rows, self._stages, self._threads = source, rows, stages, threads
+        self._source, self._rows, self.stages, self._threads = source, rows, stages, threads
         self._gate_offset = gate_offset
         self.dtype = dtype = source.dtype
         self.tile_k = tile_k_of(dtype)
-        self._run = source.run
-        if source.mode == ALONG_ROWS:  # ldmatrix transposes only 16-bit elements.
-            self._run = gcd(source.run, row_divisor) if dtype.width == 16 else 1
-        self.is_transposed = source.mode == ALONG_ROWS and self._run > 1
-        self._is_async = self._run * dtype.bytes >= _SMALLEST_ASYNC_BYTES
+        # A copy is a run along the source's major mode, from each of `depth` lines.
+        self._run, self._depth = source.run, 1
+        if source.mode == ALONG_ROWS:
+            self._run = gcd(source.run, row_divisor)
+            if dtype.width == 8:
+                self._run, self._depth = gcd(self._run, WORD_BYTES), WORD_BYTES
+        self.is_transposed = source.mode == ALONG_ROWS and self._depth == 1
+        self.is_async = self._depth == 1 and self._run * dtype.bytes >= WORD_BYTES
+        self._copies = rows * self.tile_k // (self._run * self._depth * threads)
+        self._per_line = (self.tile_k if source.mode == ALONG_K else rows) // self._run
+
+    @property
+    def fetched_registers(self) -> int:
+        """The registers of a thread that hold what `fetch` returns."""
+        return 0 if self.is_async else self._copies * self._depth
 
     def start(
         self, allocator: utils.SmemAllocator, first: Int32, limit: Index, batch: Int32
     ) -> cute.Tensor:
         """Allocate the stages for the rows from `first` on, and return them as (rows, K, stage)."""
-        rows, k, stages = self._rows, self.tile_k, self._stages
+        rows, k, stages = self._rows, self.tile_k, self.stages
         layout = cute.make_ordered_layout((rows, k, stages), (1, 0, 2))
+        swizzle = cute.make_swizzle(3, 4, 3)
         if self.is_transposed:
             line = min(rows, k)
             layout = cute.make_ordered_layout(((line, rows // line), k, stages), ((0, 2), 1, 3))
-        self._smem = allocator.allocate_tensor(self.dtype, layout, 1024, cute.make_swizzle(3, 4, 3))
+            if self.dtype.width == 32:  # A warp reads eight rows of each of four lines.
+                swizzle = cute.make_swizzle(2, 5, 2)
+        self._smem = allocator.allocate_tensor(self.dtype, layout, 1024, swizzle)
         self._first, self._limit, self._batch = first, limit, batch
         return self._smem
 
     @cute.jit
     def load(self, k_tile: Int32, stage: Int32) -> None:
         """Start on one tile. It is there after `cp_async_wait_group` and a barrier of the CTA."""
-        copies = self._rows * self.tile_k // (self._run * self._threads)
-        together = min(copies, _UNROLLED_COPIES if self._is_async else _UNROLLED_LOADS)
+        most = _UNROLLED_COPIES if self.is_async else _UNROLLED_LOADS // self._depth
+        together = min(self._copies, most)
         # A rolled loop bounds the registers that addresses and values take.
-        for first in warploom.range(0, copies, together, unroll=1):
-            coords = [self._coord(first + copy) for copy in range(together)]
-            self._move(coords, k_tile, self._smem[None, None, stage])
+        for first in warploom.range(0, self._copies, together, unroll=1):
+            if self.is_async:
+                self._copy_async(first, together, k_tile, stage)
+            else:
+                self.deposit(self._fetch(first, together, k_tile, Boolean(True)), stage, first)
 
-    def _coord(self, copy: Int32) -> Coord:
+    def fetch(self, k_tile: Int32, is_wanted: Boolean) -> Fetched:
+        """Start to load a tile into registers, in place of `load`. Nothing waits for it yet."""
+        return self._fetch(0, self._copies, k_tile, is_wanted)
+
+    def deposit(self, fetched: Fetched, stage: Int32, first: Index = 0) -> None:
+        """Put what has been fetched into a stage."""
+        for copy, loads in enumerate(fetched):
+            row, k = self._coord(first + copy)
+            if self._depth == 1:
+                cute.arch.store(self._target(row, k, stage, self._run), loads[0])
+                continue
+            lines = [load.bitcast(bits_of(self.dtype)) for load in loads]
+            for own in range(self._run):
+                word = cute.TensorSSA([line[own] for line in lines], self._depth).bitcast(Uint32)
+                cute.arch.store(self._target(row + own, k, stage, self._depth), word)
+
+    def _fetch(self, first: Index, count: int, k_tile: Int32, is_wanted: Boolean) -> Fetched:
+        return [
+            [load_if(exists & is_wanted, start, self._run) for start, exists in lines]
+            for lines in self._runs(first, count, k_tile)
+        ]
+
+    def _copy_async(self, first: Index, count: int, k_tile: Int32, stage: Int32) -> None:
+        modes, bits = cute.nvgpu.LoadCacheMode, self._run * self.dtype.width
+        operation = cpasync.CopyG2SOp(modes.GLOBAL if bits == 128 else modes.ALWAYS)
+        atom = cute.make_copy_atom(operation, self.dtype, num_bits_per_copy=bits)
+        for copy, [(start, exists)] in enumerate(self._runs(first, count, k_tile)):
+            target = self._target(*self._coord(first + copy), stage, self._run)
+            ends = [cute.make_tensor(pointer, self._run) for pointer in (start, target)]
+            cute.copy(atom, *ends, pred=cute.full(1, exists))  # type: ignore[arg-type]
+
+    def _target(self, row: Int32, k: Int32, stage: Int32, count: int) -> cute.Pointer:
+        return self._smem.iterator + cute.assume(self._smem.layout((row, k, stage)), count)
+
+    def _coord(self, copy: Index) -> Coord:
         """Return the row and K in the tile at which one of this thread's copies begins."""
-        per_line = (self.tile_k if self._source.mode == ALONG_K else self._rows) // self._run
-        line, within = divmod(cute.arch.thread_idx()[0], per_line)
-        coord = line + copy * (self._threads // per_line), within * self._run
+        thread, per_line = cute.arch.thread_idx()[0], self._per_line
+        line, within = divmod(thread, per_line)
+        if self._depth > 1 and self._run > 1 and per_line > _SECTOR_LANES:
+            # A warp takes a sector from each of four places along K, for fewer bank conflicts.
+            shape = _SECTOR_LANES, 4, per_line // _SECTOR_LANES, self._threads // (4 * per_line)
+            lane, low, sector, high = cute.idx2crd(thread, shape)
+            line, within = low + 4 * high, lane + _SECTOR_LANES * sector
+        coord = (line + copy * (self._threads // per_line)) * self._depth, within * self._run
         return coord if self._source.mode == ALONG_K else coord[::-1]
+
+    def _runs(
+        self, first: Index, count: int, k_tile: Int32
+    ) -> list[list[tuple[cute.Pointer, Boolean]]]:
+        """Return where each run of some copies is in global memory, and whether to read it."""
+        source, runs = self._source, []
+        if type(source) is Matrices and self._gate_offset is None:
+            runs = self._evenly_spaced(self._coord(first), count, k_tile)
+        else:
+            for copy in range(count):
+                row, k = self._coord(first + copy)
+                runs.append([self._find((row, k + line), k_tile) for line in range(self._depth)])
+        alignment = self._run * self.dtype.bytes
+        return [
+            [(cute.make_ptr(self.dtype, at, assumed_align=alignment), flag) for at, flag in lines]
+            for lines in runs
+        ]
+
+    def _evenly_spaced(
+        self, coord: Coord, count: int, k_tile: Int32
+    ) -> list[list[tuple[cute.Pointer, Boolean]]]:
+        """As `_runs`, for the cost of an addition and a comparison each."""
+        source, apart = self._source, self._threads // self._per_line * self._depth
+        start, exists = self._find(coord, k_tile)
+        if source.mode == ALONG_K:
+            stride, room = source.tensor.stride[0], self._limit - self._first - coord[0]
+        else:
+            stride, room = source.tensor.stride[1], source.k - k_tile * self.tile_k - coord[1]
+        room, runs = cute.where(exists, room, 0), []
+        for line in range(0, count * apart, apart):
+            runs.append([(start + Int64(stride) * x, room > line + x) for x in range(self._depth)])
+            start += Int64(stride) * apart
+        return runs
 
     def _find(self, coord: Coord, k_tile: Int32) -> tuple[cute.Pointer, Boolean]:
         """Return where a run is in global memory, and whether it is to be read."""
@@ -81,37 +174,3 @@ class CpAsyncLoader:
         row += self._first
         offset, exists = self._source.locate(row + jump, k_tile * self.tile_k + k, self._batch)
         return self._source.tensor.iterator + offset, exists & (row < self._limit)
-
-    def _move(self, coords: list[Coord], k_tile: Int32, tile: cute.Tensor) -> None:
-        bits = self._run * self.dtype.width
-        sources, masks, targets = [], [], []
-        for coord in coords:
-            start, exists = self._find(coord, k_tile)
-            start = cute.make_ptr(self.dtype, start, assumed_align=bits // 8)
-            target = tile.iterator + cute.assume(tile.layout(coord), self._run)
-            sources.append(cute.make_tensor(start, self._run))
-            targets.append(cute.make_tensor(target, self._run))
-            masks.append(cute.full(1, exists))
-        if self._is_async:
-            _copy_async(bits, sources, masks, targets)
-        else:
-            _copy_by_registers(bits, sources, masks, targets)
-
-
-def _copy_async(
-    bits: int, sources: list[cute.Tensor], masks: list[cute.TensorSSA], targets: list[cute.Tensor]
-) -> None:
-    modes = cute.nvgpu.LoadCacheMode
-    operation = cpasync.CopyG2SOp(modes.GLOBAL if bits == 128 else modes.ALWAYS)
-    atom = cute.make_copy_atom(operation, sources[0].element_type, num_bits_per_copy=bits)
-    for source, mask, target in zip(sources, masks, targets):
-        cute.copy(atom, source, target, pred=mask)  # type: ignore[arg-type]
-
-
-def _copy_by_registers(
-    bits: int, sources: list[cute.Tensor], masks: list[cute.TensorSSA], targets: list[cute.Tensor]
-) -> None:
-    word = Uint8 if bits == 8 else Uint16
-    loaded = [cute.recast_tensor(run, word).load(mask=mask) for run, mask in zip(sources, masks)]
-    for value, target in zip(loaded, targets):
-        cute.recast_tensor(target, word).store(value)

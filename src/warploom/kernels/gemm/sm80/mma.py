@@ -7,11 +7,11 @@ from typing import Protocol
 from warploom import Float32, Int32, Numeric, TFloat32, cute
 from warploom.cute.nvgpu import warp
 
-from ...common.tensors import SWIZZLE_BYTES, is_fp8
+from ...common.tensors import SWIZZLE_BYTES, Index, is_fp8
 from ..dtypes import TENSOR_CORE_DTYPES, AccDtypes
 from .loader import CpAsyncLoader
 
-#: Float32 is multiplied exactly, without tensor cores.
+#: Float32 keeps all its bits: see `FmaMma`, and `split_fp32`.
 DTYPES: AccDtypes = TENSOR_CORE_DTYPES | {(Float32, Float32): Float32}
 _MMA_K_BYTES = 32
 _FMA_K = 4  # What one load from shared memory brings of a row.
@@ -40,19 +40,19 @@ def mma_for(a: CpAsyncLoader, b: CpAsyncLoader) -> WarpMma:
 
 
 class TensorCoreMma:
-    """Multiplies by `mma.sync`, with fragments from `ldmatrix`."""
+    """Multiplies by `mma.sync`. With `read_as`, the elements are taken to be of that type."""
 
-    def __init__(self, a: CpAsyncLoader, b: CpAsyncLoader) -> None:
+    def __init__(
+        self, a: CpAsyncLoader, b: CpAsyncLoader, read_as: type[Numeric] | None = None
+    ) -> None:
+        types = read_as or a.dtype, read_as or b.dtype
         self.acc_dtype, self._k = DTYPES[a.dtype, b.dtype], _MMA_K_BYTES // a.dtype.bytes
         self.steps = SWIZZLE_BYTES // _MMA_K_BYTES
         # Hopper widens FP8 fragments to 16 bits, which leaves no registers to load ahead in.
         self.unroll = 1 if is_fp8(a.dtype) else self.steps
-        operation = _operation(a.dtype, b.dtype, (16, 8, self._k))
+        operation = _operation(*types, (16, 8, self._k))
         self._mma = cute.make_tiled_mma(operation, permutation_mnk=(16, 16, self._k))
-        of_a, of_b = (
-            cute.make_copy_atom(warp.LdMatrix8x8x16bOp(loader.is_transposed, 4), loader.dtype)
-            for loader in (a, b)
-        )
+        of_a, of_b = map(_fragment_load, types, (a.is_transposed, b.is_transposed))
         self._copies = (
             cute.make_tiled_copy_A(of_a, self._mma),
             cute.make_tiled_copy_B(of_b, self._mma),
@@ -70,9 +70,18 @@ class TensorCoreMma:
         )
 
     def multiply(self, stage: Int32, step: Int32, acc: cute.Tensor) -> None:
-        for copy, smem, fragment in zip(self._copies, self._smem, self._fragments):
-            cute.copy(copy, smem[None, None, step, stage], copy.retile(fragment)[None, None, 0])
-        cute.gemm(self._mma, acc, *self._fragments, acc)
+        cute.gemm(self._mma, acc, self._load(0, stage, step), self._load(1, stage, step), acc)
+
+    def _load(self, operand: int, stage: Int32, step: Index) -> cute.Tensor:
+        copy, smem, fragment = self._copies[operand], self._smem[operand], self._fragments[operand]
+        cute.copy(copy, smem[None, None, step, stage], copy.retile(fragment)[None, None, 0])
+        return fragment
+
+
+def _fragment_load(dtype: type[Numeric], is_transposed: bool) -> cute.CopyAtom:
+    if is_transposed and dtype.width == 32:  # ldmatrix transposes only 16-bit elements.
+        return cute.make_copy_atom(cute.nvgpu.CopyUniversalOp(), dtype, num_bits_per_copy=32)
+    return cute.make_copy_atom(warp.LdMatrix8x8x16bOp(is_transposed, 4), dtype)
 
 
 def _operation(a: type[Numeric], b: type[Numeric], shape: tuple[int, int, int]) -> cute.MmaOp:

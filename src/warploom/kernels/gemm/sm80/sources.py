@@ -8,7 +8,8 @@ from math import gcd, prod
 from warploom import Boolean, Int32, Int64, cute
 
 from ...common.convolution import Convolution
-from ...common.tensors import CHUNK_BYTES, Index, batch_offset, divisor_of, is_constant
+from ...common.runs import run_along
+from ...common.tensors import Index, batch_offset, divisor_of, is_constant
 
 ALONG_ROWS, ALONG_K = 0, 1
 
@@ -18,11 +19,7 @@ class Source:
 
     def __init__(self, tensor: cute.Tensor, contiguous: int, mode: int, k: Index) -> None:
         self.tensor, self.dtype, self.mode, self.k = tensor, tensor.element_type, mode, Int32(k)
-        modes = [*zip(tensor.shape, tensor.stride)]
-        extent, stride = modes.pop(contiguous)
-        steps = [divisor_of(step) for size, step in modes if not is_constant(size, 1)]
-        aligned = min(tensor.iterator.alignment, CHUNK_BYTES) // self.dtype.bytes
-        self.run = gcd(aligned, divisor_of(extent), *steps) if is_constant(stride, 1) else 1
+        self.run = run_along(tensor, contiguous)
 
     def start(self, batch: Int32) -> None:
         """Get ready for a CTA's batch or group, which may decide `k`. Every thread calls this."""

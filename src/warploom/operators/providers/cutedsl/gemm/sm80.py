@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .....ir import Target
-from .....kernels.gemm.sm80 import SM80, Sm80Config, heuristic
+from .....kernels.gemm.sm80 import SM80, GemvConfig, Sm80Config, heuristic
 from ....arguments import (
     ConvolutionArguments,
     GemmArguments,
@@ -26,19 +26,26 @@ class _Sm80Operator(GemmOperator):
     architecture, designed_for_min_cc, _own_target = SM80, 80, Target(89)
 
     @classmethod
-    def _design(cls, config: Sm80Config, tile_k: int) -> tuple[str, BLASDesignMetadata]:
+    def _design(
+        cls, config: Sm80Config | GemvConfig, tile_k: int
+    ) -> tuple[str, BLASDesignMetadata]:
+        if isinstance(config, GemvConfig):
+            tile, stages = (config.width, 1) if config.swap_ab else (1, config.width), None
+        else:
+            tile, stages = (config.tile_m, config.tile_n), config.stages
         design = BLASDesignMetadata(
             mma_instruction_type=AmpereMma,
-            tile_shape=(config.tile_m, config.tile_n, tile_k),
+            tile_shape=(*tile, tile_k),
             cluster_shape=(1, 1, 1),
-            num_smem_stages=config.stages,
+            num_smem_stages=stages,
         )
-        return f"tile{config.tile_m}x{config.tile_n}", design
+        splits = f"_splits{config.split_k}" if config.split_k > 1 else ""
+        return "tile{}x{}".format(*tile) + splits, design
 
 
 @CuTeDSLProvider.register
 class Sm80GemmOperator(_Sm80Operator):
-    """Dense and scaled GEMMs. FP32 inputs are multiplied exactly, without tensor cores."""
+    """Dense and scaled GEMMs. FP32 inputs keep all their bits."""
 
     supported_args_type = GemmArguments
     _space = heuristic.DENSE
