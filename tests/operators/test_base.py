@@ -94,9 +94,9 @@ def test_symbolic_sizes_promise_only_their_divisibility():
         args = ops.GemmArguments(a, b, out, Float32)
         operator = ops.get_operators(args, target_sm="90a")[0]
         assert operator.compile(args, "90a").compiled_for == ops.TargetSm("90a")
-        return operator.designed_for_min_cc
+        return type(operator).__name__
 
-    assert (best(8), best(1)) == (90, 80)
+    assert best(8) == "Sm90GemmOperator" != best(1)
 
 
 def test_a_workspace_is_checked_and_needs_no_clearing(device):

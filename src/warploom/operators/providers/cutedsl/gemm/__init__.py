@@ -1,5 +1,6 @@
 """warploom's own kernels, as operators."""
 
+from . import repacked  # noqa: F401  Importing it registers its families.
 from .family import GemmOperator
 from .sm80 import (
     Sm80ConvolutionOperator,

@@ -1,0 +1,78 @@
+"""The Hopper and Blackwell kernels behind the pre-pass that transposes and pads, as operators."""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+from .....kernels.gemm.repacked import RepackedConfig, Repacking
+from .....kernels.gemm.sm80 import SM80
+from .....kernels.gemm.sm90 import SM90
+from .....kernels.gemm.sm100 import SM100
+from ....metadata import BLASDesignMetadata
+from ..operator import CuTeDSLProvider
+from . import sm90, sm100
+from .family import GemmOperator
+
+_ARCHITECTURES = {inner.name: Repacking(inner, SM80.least_time) for inner in (SM90, SM100)}
+
+
+class _RepackedOperator(GemmOperator):
+    """A family that takes what the family `of` does, with inputs of any strides."""
+
+    _inner: ClassVar[type[GemmOperator]]
+
+    def __init_subclass__(cls, of: type[GemmOperator]) -> None:
+        super().__init_subclass__()
+        cls.architecture = architecture = _ARCHITECTURES[of.architecture.name]
+        cls._inner, cls._space, cls._own_target = (
+            of,
+            architecture.space_for(of._space),
+            of._own_target,
+        )
+        cls.supported_args_type = of.supported_args_type
+        cls.designed_for_min_cc = of.designed_for_min_cc
+        CuTeDSLProvider.register(cls)
+
+    @classmethod
+    def _design(cls, config: RepackedConfig, tile_k: int) -> tuple[str, BLASDesignMetadata]:
+        name, design = cls._inner._design(config.gemm, tile_k)
+        copied = "".join(operand for operand, major in zip("AB", config.copies) if major)
+        return f"{name}_copy{copied}{'_limited' * config.is_limited}", design
+
+
+class Sm90RepackedGemmOperator(_RepackedOperator, of=sm90.Sm90GemmOperator):
+    """Dense and scaled GEMMs."""
+
+
+class Sm90RepackedGroupedGemmOperator(_RepackedOperator, of=sm90.Sm90GroupedGemmOperator):
+    """Grouped GEMMs, dense and scaled."""
+
+
+class Sm90RepackedKGroupedGemmOperator(_RepackedOperator, of=sm90.Sm90KGroupedGemmOperator):
+    """GEMMs that are grouped along K."""
+
+
+class Sm90RepackedMaskedGemmOperator(_RepackedOperator, of=sm90.Sm90MaskedGemmOperator):
+    """Masked GEMMs, dense and scaled."""
+
+
+class Sm100RepackedGemmOperator(_RepackedOperator, of=sm100.Sm100GemmOperator):
+    """Dense GEMMs, and those whose scales are constant along K."""
+
+
+class Sm100RepackedBlockScaledGemmOperator(
+    _RepackedOperator, of=sm100.Sm100BlockScaledGemmOperator
+):
+    """GEMMs of MXFP8."""
+
+
+class Sm100RepackedGroupedGemmOperator(_RepackedOperator, of=sm100.Sm100GroupedGemmOperator):
+    """Grouped GEMMs, dense or with scales that are constant along K."""
+
+
+class Sm100RepackedKGroupedGemmOperator(_RepackedOperator, of=sm100.Sm100KGroupedGemmOperator):
+    """GEMMs that are grouped along K."""
+
+
+class Sm100RepackedMaskedGemmOperator(_RepackedOperator, of=sm100.Sm100MaskedGemmOperator):
+    """Masked GEMMs, dense or with scales that are constant along K."""
