@@ -230,7 +230,7 @@ PER_TENSOR = ops.ScaledOperand(FP8, ONE, ops.ScaleMode.TensorWise)
     ("call", "error", "message"),
     [
         (lambda out: matmul(SQUARE, [[1]], out), TypeError, "`B` can't be an operand.*not list"),
-        (lambda out: matmul(SQUARE, SQUARE[0], out), ValueError, r"`B` must be a matrix.*\(16,\)"),
+        (lambda out: matmul(SQUARE, SQUARE[0], out), ValueError, r"`out` must have shape \(16,\)"),
         (lambda out: matmul(SQUARE, SQUARE[:8], out), ValueError, "`B` must have as many rows"),
         (lambda out: matmul(SQUARE, np.float16(SQUARE), out), TypeError, "`A` of BFloat16 can't"),
         (

@@ -20,6 +20,7 @@ from .arguments import (
     ScaleMode,
     ScaleSwizzleMode,
 )
+from .arguments.folded import matmul_arguments
 from .arguments.operand import Block
 from .arguments.product import as_operand
 from .fusion.binding import operand_types
@@ -93,8 +94,9 @@ class GemmCall(NamedTuple):
         dtype = inputs["A"].dtype
         accumulator = Float32 if dtype.is_float else Int32
         inputs.update(accumulator_type=accumulator, performance=self.performance)
+        make = matmul_arguments if self.args_type is GemmArguments else self.args_type
         if not self.has_result:
-            return self.args_type(out=None, epilogue=fused, **inputs), out
+            return make(out=None, epilogue=fused, **inputs), out
         wanted = None if self.out_dtype is None else to_cutlass_type(self.out_dtype)
         if out is None:
             shape = result_shape(self.args_type, inputs, fused is not None and fused.is_gated)
@@ -103,7 +105,7 @@ class GemmCall(NamedTuple):
             out = new_array(like, shape, wanted or default, "out")
         if fused is not None:
             inputs["epilogue"] = fused._with_result(out)
-        args = self.args_type(out=out, **inputs)
+        args = make(out=out, **inputs)
         if wanted not in (None, args.out.dtype):
             raise TypeError(f"`out` holds {args.out.dtype}, but `out_dtype` is {wanted}")
         return args, out

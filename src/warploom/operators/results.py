@@ -15,7 +15,7 @@ from .arguments import (
     ProductArguments,
 )
 from .arguments.convolution import measure_convolution, window_moves
-from .arguments.gemm import measure_gemm
+from .arguments.folded import matmul_shape
 from .arguments.grouped_gemm import measure_grouped
 from .arguments.k_grouped_gemm import measure_k_grouped
 from .arguments.masked_gemm import measure_masked
@@ -39,7 +39,7 @@ def result_shape(
         moves = window_moves(a, inputs["stride"], inputs["padding"], inputs["dilation"])
         _, shape = measure_convolution(a, b, moves)
     else:
-        _, shape = measure_gemm(a, b)
+        shape = matmul_shape(a, b)
     return gated_shape(shape) if is_gated else shape
 
 

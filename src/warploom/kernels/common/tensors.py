@@ -58,4 +58,7 @@ def batch_of(tensor: cute.Tensor, batch: Int32) -> Index:
 
 def batch_offset(tensor: cute.Tensor, batch: Int32) -> Int64:
     """Return the offset at which a batch begins. A static L of 1 is broadcast."""
-    return Int64(batch_of(tensor, batch)) * tensor.stride[2]
+    if cute.rank(tensor, [2]) == 1:
+        return Int64(batch_of(tensor, batch)) * tensor.stride[2]
+    modes = zip(cute.idx2crd(batch, tensor.shape[2]), tensor.stride[2])
+    return sum((Int64(index) * stride for index, stride in modes), Int64(0))

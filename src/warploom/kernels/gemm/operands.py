@@ -83,7 +83,7 @@ def _check_matrices(a: cute.Tensor, b: cute.Tensor, c: cute.Tensor, groups: Grou
     elif groups.row_counts is not None:
         assert batches == cute.size(groups.row_counts), "C needs a batch for each count"
     for operand in batched:
-        count = operand.shape[2]
+        count = cute.size(operand, [2])
         assert is_constant(count, 1) or count == batches, "an operand has the wrong batch count"
 
 

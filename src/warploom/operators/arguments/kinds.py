@@ -55,6 +55,8 @@ def matrix_kind(tensor: TensorWrapper, name: str) -> TensorKind:
         if strides[mode] == 1 or shape[mode] == 1 or 0 in shape
     ]
     kind = max(kinds, key=lambda x: x.stride_divisor) if kinds else strided_kind(tensor)
+    if len(shape) > 3:
+        return kind._replace(batch_modes=tuple([stride == 0 for stride in strides[-3::-1]]))
     return kind._replace(is_broadcast=_is_broadcast(tensor))
 
 
@@ -76,7 +78,7 @@ def _major_kind(tensor: TensorWrapper, major: str, mode: int) -> TensorKind:
     for other, (extent, stride) in enumerate(zip(shape, tensor.stride), -len(shape)):
         if other != mode and extent > 1:
             is_aligned &= stride % chunk == 0
-            fits_tma &= run <= stride < limit or (stride == 0 and other == -3)
+            fits_tma &= run <= stride < limit or (stride == 0 and other <= -3)
     divisors = chunk if is_aligned else 1, 1 if run % chunk else chunk
     return TensorKind(dtype.__name__, major, _alignment(tensor), *divisors, fits_tma)
 

@@ -74,6 +74,8 @@ def _run_anew(
     names = [*[name for name, operand in zip(others, operands) if operand is not None], last]
     values, owners = values_of(args, names)
     checked = checked_call(args, problem, device, family, names, is_new)
+    if is_new:  # The arguments may see it in another shape.
+        checked = checked._replace(result=tuple(result.shape))
     call = _prepared(checked, config, len(values))
     call.approve(values)
     # The signature stands for the call only if it found the same values, and nothing unknown.

@@ -42,7 +42,7 @@ class TmaConstraints(DenseTensorConstraints):
         for mode, (extent, stride, unit) in enumerate(
             zip(shape, strides, self.pattern(len(shape)))
         ):
-            is_broadcast = stride == 0 and mode == len(shape) - 3
+            is_broadcast = stride == 0 and mode <= len(shape) - 3
             is_apart = run <= stride < TMA_STRIDE_LIMIT_BYTES // self.dtype.bytes
             if extent > 1 and not (unit or is_broadcast or is_apart):
                 return super()._tensor_fault(tensor) or (

@@ -57,6 +57,8 @@ def launch_gemm(
     If the epilogue has no D, `extents` stands for `c`: M, N and, unless it is always 1, L.
     """
     c = shape_only(*extents) if c is None else c
+    if convolution is None:
+        a, b = (x if cute.rank(x) == 3 else cute.group_modes(x, 2, cute.rank(x)) for x in (a, b))
     fusion = None if plan is None else plan.fusion(fused, c, partials, offsets, None, row_counts)
     gathered_rows = None if offsets is None else a_indices, None
     if split_k is not None:
@@ -147,11 +149,12 @@ def as_argument(tensor: TensorWrapper, spec: TensorSpec) -> cute.Tensor:
 def as_matrices(
     tensor: TensorWrapper, kind: TensorKind, is_transposed: bool = False
 ) -> TensorWrapper:
-    """Return (L, rows, columns) as (rows, columns, L), or as (columns, rows, L)."""
-    shape, strides = (1, *tensor.shape)[-3:], (0, *tensor.stride)[-3:]
+    """Return (*L, rows, columns) as (rows, columns, *L reversed), or with the columns first."""
+    rank = max(len(tensor.shape), 3)
+    shape, strides = (1, *tensor.shape)[-rank:], (0, *tensor.stride)[-rank:]
     if kind.is_broadcast:
         shape = (1, *shape[1:])
-    order = (2, 1, 0) if is_transposed else (1, 2, 0)
+    order = *((-1, -2) if is_transposed else (-2, -1)), *range(rank - 3, -1, -1)
     return tensor.laid_out([shape[mode] for mode in order], [strides[mode] for mode in order])
 
 
@@ -160,7 +163,8 @@ def matrix_spec(kind: TensorKind, modes: str) -> TensorSpec:
     step, run = Dynamic(_STRIDE_BITS, kind.stride_divisor), Dynamic(32, kind.extent_divisor)
     leaves: list[tuple[int | Dynamic, int | Dynamic]]
     leaves = [(run, 1) if mode == kind.major else (Dynamic(), step) for mode in modes]
-    leaves.append((1, 0) if kind.is_broadcast else (Dynamic(), step))
+    batch = [(Dynamic(), 0 if is_broadcast else step) for is_broadcast in kind.batch_modes]
+    leaves += batch or [(1, 0) if kind.is_broadcast else (Dynamic(), step)]
     shape, stride = zip(*leaves)
     return TensorSpec(PointerSpec(kind.element_type, _GMEM, kind.alignment), shape, stride)
 
