@@ -179,8 +179,10 @@ class SubtileEpilogue:
     def finish(self) -> None:
         """Store what is still deferred, and wait for the copies that use shared memory."""
         self._deferred.store_all(self._store_subtile)
-        for part in filter(None, (self._tma, self._loader)):
-            part.finish()
+        if self._tma:
+            self._tma.finish()
+        if self._loader:
+            self._loader.finish()
 
 
 def _within_budget(inputs: dict[Node, cute.Tensor]) -> dict[Node, cute.Tensor]:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from itertools import accumulate
 
 import warploom
-from warploom import Int32, Uint8, cute, utils
+from warploom import Boolean, Int32, Uint8, cute, utils
 from warploom.cute.nvgpu import cpasync
 
 from ...fusion import Fetched, Node
@@ -155,5 +155,7 @@ class InputLoader:
         )
         for turn in warploom.range_constexpr(cute.ceil_div(layout.chunks, 32)):
             chunk = layout.chunk(turn, buffer, matrix, origin, limits, place[:2])
+            exists = cute.make_rmem_tensor(1, Boolean)
+            exists[0] = chunk.exists
             if layout.chunks >= 32 or cute.arch.lane_idx() < layout.chunks:
-                cute.copy(atom, chunk.in_matrix, chunk.in_buffer, pred=cute.full(1, chunk.exists))
+                cute.copy(atom, chunk.in_matrix, chunk.in_buffer, pred=exists)
