@@ -13,6 +13,15 @@ def place(device):
         yield "cuda" if device.is_gpu else "cpu"
 
 
+@pytest.fixture
+def interpreted(monkeypatch):
+    """The ops run their programs by torch, which tests the programs and not the kernels."""
+    import interpreted_programs
+
+    torch.manual_seed(0)
+    interpreted_programs.install(monkeypatch)
+
+
 @pytest.fixture(autouse=True)
 def _forget_compiled_graphs():
     yield

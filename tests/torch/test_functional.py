@@ -79,10 +79,10 @@ def test_linear_takes_only_tensors(weight):
         wl.linear(torch.ones(8, 8), weight)
 
 
-def test_an_epilogue_with_more_outputs_is_refused():
-    a = torch.ones(8, 8)
+def test_a_convolution_with_more_outputs_is_refused():
+    x = torch.ones(1, 8, 8)
     with pytest.raises(ValueError, match="returns only `D`"):
-        wl.matmul(a, a, "def f(accum): D = -accum; return D, accum", accum=a)
+        wl.conv(x, x, "def f(accum): D = -accum; return D, accum", accum=x)
 
 
 def test_linear_under_autocast(place):

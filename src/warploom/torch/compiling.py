@@ -54,6 +54,23 @@ def _find_symbol(context: Any) -> None:
     frame["result"] = variables.ConstantVariable.create(is_symbol)
 
 
+def input_viewed_by(tensor: Any) -> Any:
+    """Return the input of the compiled function that a tensor is, or is a view of, or else None."""
+    result = None
+    comptime(_find_input)
+    return result
+
+
+def _find_input(context: Any) -> None:
+    tx = context._i_will_not_complain_if_bc_breaks_InstructionTranslator()
+    example = tx.symbolic_locals["tensor"].realize().as_proxy().node.meta["example_value"]
+    leaf = example if example.is_leaf else example._base
+    for variable in tx.output.input_source_to_var.values():
+        is_tensor = isinstance(variable, variables.TensorVariable)
+        if is_tensor and variable.as_proxy().node.meta["example_value"] is leaf:
+            tx.symbolic_locals["result"] = variable
+
+
 def _evaluate(context: Any) -> None:
     tx = context._i_will_not_complain_if_bc_breaks_InstructionTranslator()
     frame = tx.symbolic_locals

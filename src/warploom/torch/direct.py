@@ -13,15 +13,29 @@ from ..operators import GemmArguments, PerformanceControls
 from ..operators.arguments import ProductArguments
 from ..operators.dispatcher import run, shortcuts
 from ..operators.gemm_call import BIAS, GemmCall
-from ..operators.recording import is_seen_by_torch
+from ..operators.recording import is_seen_by_torch, plain_classes, torch_state
 
 _TF32 = PerformanceControls(allow_tf32=True)
+_has_storage = torch._C._has_storage
 _HAS_PRECISIONS = hasattr(torch._C, "_get_fp32_precision_getter")
 
 
 def is_plain(values: Sequence[object]) -> bool:
     """Whether a call has nothing to record, and no mode, subclass or compiler to serve."""
     return not is_seen_by_torch(values) and has_no_function_mode()
+
+
+def needs_no_dispatch(values: Sequence[object]) -> bool:
+    """Whether torch's dispatcher would do nothing for a call but record its gradient."""
+    if torch.compiler.is_dynamo_compiling() or torch_state().is_intercepted():
+        return False
+    for x in values:
+        # Autograd may hand on a gradient that is batched, or known to be zero, and has no data.
+        if isinstance(x, Tensor) and not (
+            type(x) in plain_classes and _has_storage(x) and x.data_ptr()
+        ):
+            return False
+    return has_no_function_mode()
 
 
 def has_no_function_mode() -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..kernels.fusion.program import RESULT
 from ..operators import GemmArguments, GroupedGemmArguments, ScaleMode, ScaleSwizzleMode
 from ..operators.arguments.convolution import Steps
 from ..operators.calls import compute, traced_now
@@ -14,16 +15,19 @@ from ..operators.dispatcher.shortcuts import repeat
 from ..operators.fusion.tracing import Epilogue
 from ..operators.gemm_call import GemmCall
 from ..operators.keywords import ABSENT, inputs_by_name_too, take_inputs
-from . import direct, ops, sharding
+from . import direct, ops, outputs, sharding
 from .direct import has_no_function_mode, is_plain, torchs_performance
-from .epilogues import Packed, pack
+from .epilogues import ONLY_RESULT, Packed, describe_activation, describe_any, pack
+from .library import Op
+from .ops.accumulation import main_grad_of
 
-__all__ = ["Linear", "conv", "grouped_matmul", "linear", "matmul", "scaled_matmul"]
+__all__ = ["Linear", "conv", "grouped_matmul", "linear", "matmul", "mlp", "scaled_matmul"]
 
 sharding.register()
 
 _is_compiling = torch.compiler.is_dynamo_compiling
 _is_any_autocast_enabled = torch._C._is_any_autocast_enabled
+_RESULT = (RESULT,)
 _AUTOCAST_TYPES = (torch.float32, torch.float16, torch.bfloat16)
 
 
@@ -59,10 +63,12 @@ def matmul(
     *,
     out_dtype: Any = None,
     **epilogue_args: Any,
-) -> Tensor:
+) -> Any:
     """Return what `warploom.matmul` does, following autocast and torch's setting for TF32.
 
-    It has derivatives for `a`, `b` and the epilogue's tensors. The epilogue returns only `D`.
+    It has derivatives for `a`, `b` and the epilogue's tensors. If the epilogue has other outputs
+    than `D`, it returns a tuple of all those for which no tensor is given. `out_dtype` is the type
+    of `D`, or a dict of types by output.
     """
     if b is ABSENT:
         a, b = take_inputs(epilogue_args, a=a, b=b)
@@ -79,7 +85,7 @@ def grouped_matmul(
     *,
     out_dtype: Any = None,
     **epilogue_args: Any,
-) -> Tensor:
+) -> Any:
     """Return what `warploom.grouped_matmul` does, with derivatives as for `matmul`."""
     a, b, offsets = take_inputs(epilogue_args, a=a, b=b, offsets=offsets)
     return _matmul(a, b, offsets, epilogue, out_dtype, epilogue_args)
@@ -92,12 +98,16 @@ def _matmul(
     epilogue: Any,
     out_dtype: Any,
     operands: dict[str, Any],
-) -> Tensor:
+) -> Any:
     inputs = (a, b) if offsets is None else (a, b, offsets)
     if epilogue is not None:
         epilogue, operands = traced_now(epilogue, operands)
     is_eager = not (_is_compiling() or _is_any_autocast_enabled())
-    if is_eager and (epilogue is None or len(epilogue.outputs) == 1):
+    if (
+        is_eager
+        and (epilogue is None or epilogue.outputs == _RESULT)
+        and type(out_dtype) is not dict
+    ):
         args_type = GemmArguments if offsets is None else GroupedGemmArguments
         performance = torchs_performance(a)
         if has_no_function_mode():
@@ -106,9 +116,82 @@ def _matmul(
                 return result
         if is_plain((*inputs, *operands.values())):
             return compute(args_type, inputs, None, epilogue, operands, out_dtype, performance)
-    packed = pack(epilogue, operands, a)
-    a, b, out_dtype = _autocast(a, b, out_dtype, packed)
-    return torch.ops.warploom.matmul.default(a, b, offsets, None, out_dtype, *packed.arguments)
+    _check_tensors(a=a, b=b)
+    return _by_op(a, b, offsets, epilogue, out_dtype, operands, main_grad_of(b))
+
+
+def _by_op(
+    a: Tensor,
+    b: Tensor,
+    offsets: Tensor | None,
+    epilogue: Any,
+    out_dtype: Any,
+    operands: dict[str, Any],
+    main_grad: Tensor | None,
+) -> Any:
+    if epilogue is None and (main_grad is not None or isinstance(out_dtype, dict)):
+        epilogue = None if operands else _identity
+    packed = pack(epilogue, operands, a, describe_any)
+    dtypes = dict(out_dtype) if isinstance(out_dtype, dict) else {RESULT: out_dtype}
+    a, b, dtypes[RESULT] = _autocast(a, b, dtypes.get(RESULT), packed)
+    if packed.outputs == ONLY_RESULT and main_grad is None and len(dtypes) == 1:
+        return _call("matmul", a, b, offsets, None, dtypes[RESULT], *packed.arguments)
+    types = outputs.types_text(packed.outputs, operands, dtypes, b, offsets is not None)
+    found = _call("fused_matmul", a, b, offsets, None, main_grad, types, *packed.arguments)
+    return outputs.returned(packed.outputs, found, operands)
+
+
+def _identity(accum: Any) -> Any:
+    return accum
+
+
+def _check_tensors(**given: Any) -> None:
+    for name, value in given.items():
+        if not isinstance(value, Tensor):
+            raise TypeError(f"`{name}` must be a torch tensor, not {type(value).__name__}")
+
+
+def _call(name: str, *args: Any) -> Any:
+    """Call an op whose last argument is a list of tensors."""
+    if _is_compiling():
+        return getattr(torch.ops.warploom, name).default(*args)
+    return Op.named[name].call(*args[:-1], *args[-1])
+
+
+def mlp(x: Tensor, w_in: Tensor, w_out: Tensor, activation: Epilogue, **operands: Any) -> Tensor:
+    """Return `linear(activation(linear(x, w_in)), w_out)`, over the last mode of `x`.
+
+    `activation` is an epilogue, whose operands are given by name, or a function of one tensor such
+    as `F.gelu`. If it is gated, `w_in` has twice as many rows as `w_out` has columns. It runs in
+    the first product's kernel, and its derivative in that of the second's input gradient.
+    """
+    _check_tensors(x=x, w_in=w_in, w_out=w_out)
+    if x.dim() == 0:
+        raise ValueError("`x` must have a mode of features, but is a scalar")
+    main_grads = [main_grad_of(weight) for weight in (w_in, w_out)]
+    operands = {name: _by_rows(name, value, x) for name, value in operands.items()}
+    packed = pack(_identity if activation is None else activation, operands, x, describe_activation)
+    if _is_any_autocast_enabled():
+        x, w_in, _ = _autocast(x, w_in, None, None)
+        x, w_out, _ = _autocast(x, w_out, None, None)
+    result = _call("mlp", direct.as_rows(x), w_in, w_out, *main_grads, *packed.arguments)
+    return result if x.dim() == 2 else result.view(*x.shape[:-1], result.shape[-1])
+
+
+def _by_rows(name: str, operand: Any, x: Tensor) -> Any:
+    """Return an operand that broadcasts over the leading modes of `x`, with those folded."""
+    if not isinstance(operand, Tensor) or operand.dim() < 2:
+        return operand
+    *leading, columns = operand.shape
+    if all(extent == 1 for extent in leading):
+        return operand.reshape(columns)
+    pairs = zip(reversed(leading), reversed(x.shape[:-1]))
+    if len(leading) >= x.dim() or any(own != 1 and own != whole for own, whole in pairs):
+        raise ValueError(
+            f"the activation's `{name}` has shape {tuple(operand.shape)}, which does not "
+            f"broadcast over the leading modes of `x`, {tuple(x.shape[:-1])}"
+        )
+    return operand if x.dim() == 2 else operand.expand(*x.shape[:-1], columns).flatten(0, -2)
 
 
 @inputs_by_name_too
@@ -162,14 +245,32 @@ def conv(
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Return `x @ weight.T + bias`, over the last mode of `x`. The tensors may be `DTensor`s."""
+    given = weight
     if _is_any_autocast_enabled():
         x, weight, _ = _autocast(x, weight, None, None)
     if not _is_compiling() and (result := direct.repeat_linear(x, weight, bias)) is not None:
         return result
     if is_plain((x, weight, bias)):
         return direct.linear(x, weight, bias)
-    result = torch.ops.warploom.linear.default(direct.as_rows(x), weight, bias)
+    _check_tensors(x=x, weight=weight)
+    if (main_grad := main_grad_of(given)) is not None:
+        result = _accumulating_linear(direct.as_rows(x), weight, bias, main_grad)
+    else:
+        op = torch.ops.warploom.linear.default if _is_compiling() else ops.linear.Linear.call
+        result = op(direct.as_rows(x), weight, bias)
     return result if x.dim() == 2 else result.view(*x.shape[:-1], weight.shape[0])
+
+
+def _accumulating_linear(x: Tensor, weight: Tensor, bias: Tensor | None, main_grad: Tensor) -> Any:
+    direct.check_linear(x, weight, bias)
+    if bias is None:
+        return _by_op(x, weight.T, None, None, None, {}, main_grad.T)
+    dtype = _autocast_type(x)  # The bias doesn't promote the result.
+    return _by_op(x, weight.T, None, _with_bias, dtype, {"bias": bias}, main_grad.T)
+
+
+def _with_bias(accum: Any, bias: Any) -> Any:
+    return accum + bias
 
 
 class Linear(torch.nn.Linear):  # type: ignore[misc]

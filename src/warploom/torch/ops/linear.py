@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import torch
@@ -13,10 +13,13 @@ from .. import epilogues
 from ..direct import check_linear, linear, repeat_linear
 from ..epilogues import NO_EPILOGUE
 from ..library import Op
+from .elementwise import summed_to
 from .matmul import Matmul
 from .products import (
+    is_transposed,
     multiplications,
     total,
+    unread_factors,
     widened,
 )
 
@@ -43,18 +46,26 @@ class Linear(Op):
     def multiplications(x: Tensor, weight: Tensor, bias: Tensor | None) -> int:
         return multiplications(x, weight.T, None)
 
+    @staticmethod
+    def unread(needed: Sequence[bool], *_: Any) -> Collection[int]:
+        return *unread_factors(needed), 2
+
     @classmethod
     def gradients(
         cls, gradient: Tensor, needed: Sequence[bool], *args: Any
     ) -> tuple[Tensor | None, ...]:
         x, weight, bias = args
         gradient = gradient.contiguous()
-        x, weight = widened(x), widened(weight)
-        return (
-            cls.op(gradient, weight.T, None) if needed[0] else None,
-            cls.op(gradient.T, x.T, None) if needed[1] else None,
-            gradient.sum(0, dtype=torch.float32).to(bias.dtype) if needed[2] else None,
-        )
+        of_x = of_weight = of_bias = None
+        if needed[0]:
+            of_x = cls.call(gradient, widened(weight).T, None)
+        if needed[1] and is_transposed(weight):
+            of_weight = cls.call(widened(x).T, gradient.T, None).T
+        elif needed[1]:
+            of_weight = cls.call(gradient.T, widened(x).T, None)
+        if needed[2]:
+            of_bias = _sum_of_rows(gradient, bias.dtype)
+        return of_x, of_weight, of_bias
 
     @classmethod
     def tangent(cls, tangents: Sequence[Tensor | None], *args: Any) -> Tensor:
@@ -73,6 +84,13 @@ class Linear(Op):
         fused = _bias_epilogue(bias)
         flags = [*is_mapped[:2], *[False] * 5, is_mapped[2]][: 5 + len(fused)]
         return Matmul.batched(count, flags, x, weight.mT, None, None, None, *fused)
+
+
+def _sum_of_rows(gradient: Tensor, dtype: torch.dtype) -> Tensor:
+    # Only torch's own sum has rules for a `DTensor`, and for `is_grads_batched`.
+    if hasattr(gradient, "device_mesh") or torch._C._functorch.is_legacy_batchedtensor(gradient):
+        return gradient.sum(0, dtype=torch.float32).to(dtype)
+    return summed_to(gradient, gradient.shape[1:], dtype)
 
 
 def _bias_epilogue(bias: Tensor | None) -> tuple[Any, ...]:

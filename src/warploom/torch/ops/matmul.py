@@ -1,41 +1,54 @@
-"""`warploom::matmul`, for dense and grouped products."""
+"""The ops of dense and grouped products: `warploom::matmul`, and `fused_matmul` for any outputs."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ...kernels.fusion.program import ACCUM
-from .. import epilogues
-from ..epilogues import NO_EPILOGUE
-from ..library import Op
-from ..programs import Differentiation
+from ...kernels.fusion.program import ACCUM, RESULT
+from ...operators import calls
+from ...operators.fusion.backward import derivative
+from ...operators.fusion.stage import Stage
+from ...operators.fusion.tracing import trace
+from ...operators.results import result_shape
+from .. import epilogues, stages
+from ..direct import needs_no_dispatch
+from ..epilogues import EPILOGUE, NO_EPILOGUE, dtype_name
+from ..library import FusedOp, Op, Unsaved, wants_gradient
+from . import accumulation
+from .elementwise import run_on_product, summed_to
 from .grouped import GroupedOuter
 from .products import (
-    EPILOGUE,
     Controls,
     computed,
     empty_result,
+    gradient_type,
+    is_transposed,
     multiplications,
     performance_of,
     plain,
     product_inputs,
     total,
-    widened,
+    unread_factors,
+    with_unit_stride,
 )
+from .saving import SavedStage
+
+_INPUTS = "Tensor a, Tensor b, Tensor? offsets, int[]? controls"
+IDENTITY, _ = trace(lambda accum: accum)
+_IDENTITY_TEXT = epilogues.describe(IDENTITY, ())[0]
 
 
 class Matmul(Op):
-    """A dense product, or with `offsets` a grouped one, through a packed epilogue."""
+    """A dense product, or with `offsets` a grouped one, through a packed epilogue that returns D.
 
-    schema = (
-        "matmul(Tensor a, Tensor b, Tensor? offsets, int[]? controls, ScalarType? out_dtype, "
-        f"{EPILOGUE}) -> Tensor"
-    )
+    With an epilogue or a vector, its derivatives are those of `FusedMatmul`.
+    """
+
+    schema = f"matmul({_INPUTS}, ScalarType? out_dtype, {EPILOGUE}) -> Tensor"
 
     @staticmethod
     def compute(a: Tensor, b: Tensor, offsets: Any, controls: Controls, *rest: Any) -> Tensor:
@@ -48,75 +61,252 @@ class Matmul(Op):
     multiplications = staticmethod(multiplications)
 
     @classmethod
+    def under_transform(cls, *args: Any) -> Tensor:
+        if _is_plain(*args):
+            return super().under_transform(*args)
+        return FusedMatmul.under_transform(*_as_fused(*args))[0]
+
+    @classmethod
+    def under_autograd(cls, *args: Any) -> Tensor:
+        if _is_plain(*args):
+            return super().under_autograd(*args)
+        return FusedMatmul.under_autograd(*_as_fused(*args))[0]
+
+    @classmethod
+    def recorded(cls, *args: Any) -> Tensor:
+        if _is_plain(*args):
+            return super().recorded(*args)
+        return FusedMatmul.recorded(*_as_fused(*args))[0]
+
+    @staticmethod
+    def unread(needed: Sequence[bool], *_: Any) -> Collection[int]:
+        return unread_factors(needed)
+
+    @classmethod
     def gradients(
         cls, gradient: Tensor, needed: Sequence[bool], *args: Any
     ) -> tuple[Tensor | None, ...]:
-        a, b, offsets, controls, _, epilogue, _, *tensors = args
-        names = epilogues.tensor_names(epilogue)
-        found: dict[str, Tensor] = {}
-        if epilogue != NO_EPILOGUE:
-            wanted = [name for name, own in zip(names, needed[7:]) if own]
-            wanted += [ACCUM] if any(needed[:2]) else []
-            found = _differentiation(gradient.shape, *args).gradients(gradient, wanted)
-        of_a = of_b = None
-        if any(needed[:2]):
-            a, b = widened(a), widened(b)
-            gradient = found.get(ACCUM, gradient).to(a.dtype).contiguous()
-            if needed[0]:
-                of_a = plain(gradient, b.mT, offsets, controls).sum_to_size(a.shape)
-            if needed[1]:
-                of_b = _gradient_of_b(a, b, offsets, controls, gradient)
-        of_tensors = [found[x].to(y.dtype) if x in found else None for x, y in zip(names, tensors)]
-        return of_a, of_b, None, None, None, None, None, *of_tensors
+        return *product_gradients(gradient, needed, *args[:4]), *[None] * 5
 
     @classmethod
     def tangent(cls, tangents: Sequence[Tensor | None], *args: Any) -> Tensor:
-        a, b, offsets, controls, _, epilogue, *_ = args
-        of_a, of_b = tangents[:2]
-        given = zip(epilogues.tensor_names(epilogue), tangents[7:])
-        moving = {name: tangent for name, tangent in given if tangent is not None}
-        if of_a is not None or of_b is not None:
-            product = partial(plain, offsets=offsets, controls=controls, dtype=torch.float32)
-            moving[ACCUM] = total(
-                None if of_a is None else product(of_a, b),
-                None if of_b is None else product(a, of_b),
-            )
-        if epilogue == NO_EPILOGUE:
-            return moving[ACCUM]
-        return _differentiation(cls.new_result(*args).shape, *args).tangent(moving)
+        (a, b, offsets, controls), (of_a, of_b) = args[:4], tangents[:2]
+        return total(
+            None if of_a is None else plain(of_a, b, offsets, controls, torch.float32),
+            None if of_b is None else plain(a, of_b, offsets, controls, torch.float32),
+        )
 
     @classmethod
     def batched(cls, count: int, is_mapped: Sequence[bool], *args: Any) -> Tensor:
-        a, b, offsets, *options = args[:7]
-        tensors = [(x, x.dim() - own) for x, own in zip(args, is_mapped) if isinstance(x, Tensor)]
-        if offsets is not None or tensors[0][1] != 2 or any(rank > 2 for _, rank in tensors):
+        if not _are_matrices(is_mapped, *args[:3]):
             return super().batched(count, is_mapped, *args)
-        operands = [
-            x.reshape(count, *(1, 1, *x.shape[1:])[-2:]) if own else x
-            for x, own in zip(args[7:], is_mapped[7:])
-        ]
-        return cls.call(a.expand(count, -1, -1), b, None, *options, *operands)
+        return cls.call(args[0].expand(count, -1, -1), *args[1:])
 
 
-def _differentiation(shape: torch.Size, *args: Any) -> Differentiation:
-    a, b, offsets, controls, _, epilogue, numbers, *tensors = args
-    traced, operands = epilogues.unpack(epilogue, numbers, tensors)
-    assert traced is not None
-    dtype = torch.float32 if a.is_floating_point() else torch.int32
-    product = partial(plain, a, b, offsets, controls, dtype)
-    return Differentiation(traced.written, operands, product, shape, offsets)
+def _is_plain(a: Tensor, b: Tensor, *rest: Any) -> bool:
+    return bool(rest[3] == NO_EPILOGUE and a.dim() > 1 and b.dim() > 1)
+
+
+def _as_fused(*args: Any) -> tuple[Any, ...]:
+    types = "" if args[4] is None else dtype_name(args[4])
+    return *args[:4], None, types, args[5] or _IDENTITY_TEXT, *args[6:]
+
+
+def _are_matrices(is_mapped: Sequence[bool], a: Tensor, b: Tensor, offsets: Any) -> bool:
+    return offsets is None and a.dim() - is_mapped[0] == 2 and b.dim() - is_mapped[1] == 2
+
+
+def product_gradients(
+    gradient: Tensor,
+    needed: Sequence[bool],
+    a: Any,
+    b: Any,
+    offsets: Tensor | None,
+    controls: Controls,
+    main_grad: Tensor | None = None,
+) -> tuple[Tensor | None, Tensor | None]:
+    """Return the gradients of `a` and `b`, each in its own major order, which saves a copy.
+
+    Either may be `Unsaved` if the other needs none. That of `b` is added to any `main_grad`.
+    """
+    dtype = gradient_type(a.dtype)
+    gradient = with_unit_stride(gradient.to(dtype))
+    of_a = of_b = None
+    if needed[0]:
+        if offsets is None and is_transposed(a):
+            of_a = plain(b.to(dtype), gradient.mT, None, controls).mT
+        else:
+            of_a = plain(gradient, b.to(dtype).mT, offsets, controls)
+        of_a = of_a if of_a.shape == a.shape else summed_to(of_a, a.shape, dtype)
+    if needed[1]:
+        of_b = _gradient_of_b(a.to(dtype), b, offsets, controls, gradient, main_grad)
+    return of_a, of_b
 
 
 def _gradient_of_b(
-    a: Tensor, b: Tensor, offsets: Tensor | None, controls: Controls, gradient: Tensor
-) -> Tensor:
-    """It takes the order of `b` itself, which saves autograd a copy."""
-    is_transposed = b.stride(-1) != 1
-    left, right = (gradient, a) if is_transposed else (a, gradient)
-    if offsets is not None:
-        found = GroupedOuter.op(left.flatten(0, -2), right.flatten(0, -2), offsets)
-    elif b.dim() == 2:
-        found = plain(left.flatten(0, -2).T, right.flatten(0, -2), None, controls)
-    else:
+    a: Tensor, b: Any, offsets: Any, controls: Controls, gradient: Tensor, main_grad: Tensor | None
+) -> Tensor | None:
+    is_turned = is_transposed(b if main_grad is None else main_grad)
+    left, right = (gradient, a) if is_turned else (a, gradient)
+    if offsets is not None or len(b.shape) == 2:
+        left, right = left.flatten(0, -2), right.flatten(0, -2)
+    is_summed = offsets is None and gradient.shape[:-2] != b.shape[:-2] and len(b.shape) > 2
+    if main_grad is not None and not is_summed:
+        target = main_grad.mT if is_turned else main_grad
+        accumulation.add_product(target, left.mT, right, offsets, controls)
+        return None
+    if offsets is None:
         found = plain(left.mT, right, None, controls)
-    return (found.mT if is_transposed else found).sum_to_size(b.shape)
+    else:
+        found = GroupedOuter.call(left, right, offsets)
+    found = found.mT if is_turned else found
+    if main_grad is not None:
+        main_grad.add_(summed_to(found, b.shape, main_grad.dtype))
+        return None
+    return summed_to(found, b.shape, found.dtype) if is_summed else found
+
+
+class FusedMatmul(FusedOp):
+    """A product through a stage, whose outputs it returns. Reductions keep their modes, as 1.
+
+    The gradient of `b` is added to any `main_grad`, which has its shape.
+    """
+
+    schema = f"fused_matmul({_INPUTS}, Tensor? main_grad, {stages.STAGE}) -> Tensor[]"
+
+    @staticmethod
+    def compute(a: Tensor, b: Tensor, offsets: Any, controls: Controls, *rest: Any) -> list[Tensor]:
+        return _multiplied(a, b, offsets, controls, *stages.unpack(a.dtype, *rest[1:]))
+
+    @staticmethod
+    def new_result(a: Tensor, b: Tensor, offsets: Any, _: Controls, *rest: Any) -> list[Tensor]:
+        stage, _values = stages.unpack(a.dtype, *rest[1:])
+        return list(stages.new_outputs(stage, a, shape_of(stage, a, b, offsets), offsets).values())
+
+    multiplications = staticmethod(multiplications)
+
+    @classmethod
+    def recorded(cls, *args: Any) -> Sequence[Tensor]:
+        a, b, offsets, controls, main_grad, *packed = args
+        if a.dim() == 1 or b.dim() == 1:
+            return cls.unfused(*args)
+        stage, values = stages.unpack(a.dtype, *packed)
+        wanted = differentiable_inputs(values, a, b, offsets, controls, main_grad)
+        plan = derivative(stage, (*wanted,), stages.precision(stage, a.dtype))
+        outputs = _Epilogue.apply((a, b, offsets, controls, plan, values), *wanted.values())
+        return outputs[: len(stage.types)]  # type: ignore[no-any-return]
+
+    @classmethod
+    def unfused(cls, *args: Any) -> Sequence[Tensor]:
+        a, b, offsets, controls, _, *packed = args
+        shape = result_shape(*product_inputs(a, b, offsets))
+        dtype = torch.float32 if a.is_floating_point() else torch.int32
+        left, right = a[None] if a.dim() == 1 else a, b[:, None] if b.dim() == 1 else b
+        product = plain(left, right, offsets, controls, dtype).view(shape)
+        return run_on_product(*stages.unpack(a.dtype, *packed), product, offsets)
+
+    @classmethod
+    def batched(cls, count: int, is_mapped: Sequence[bool], *args: Any) -> Any:
+        (a, b, offsets, controls, _, *texts), tensors = args[:8], args[8:]
+        stage, _ = stages.unpack(a.dtype, *args[5:])
+        operands = stages.as_one_batch(stage, count, is_mapped[8:], tensors)
+        if operands is None or not _are_matrices(is_mapped, a, b, offsets):
+            return super().batched(count, is_mapped, *args)
+        return cls.call(a.expand(count, -1, -1), b, None, controls, None, *texts, *operands)
+
+
+def shape_of(stage: Stage, a: Tensor, b: Tensor, offsets: Tensor | None) -> tuple[int, ...]:
+    """Return the shape that D has, or would have, after a product."""
+    return result_shape(*product_inputs(a, b, offsets), stage.traced.program.is_gated)
+
+
+def multiply(
+    a: Tensor,
+    b: Tensor,
+    offsets: Tensor | None,
+    controls: Controls,
+    stage: Stage,
+    values: Mapping[str, Any],
+) -> Sequence[Tensor]:
+    """Return the outputs of a stage, as a product's epilogue. `values` has at least its inputs."""
+    inputs = {name: values[name] for name in stage.traced.inputs}
+    arguments = (a, b, offsets, *inputs.values())
+    if needs_no_dispatch(arguments) and not wants_gradient(arguments):
+        return _multiplied(a, b, offsets, controls, stage, inputs)
+    return FusedMatmul.call(a, b, offsets, controls, None, *stages.pack(stage, inputs))  # type: ignore[no-any-return]
+
+
+def _multiplied(
+    a: Tensor, b: Tensor, offsets: Any, controls: Controls, stage: Stage, inputs: dict[str, Any]
+) -> list[Tensor]:
+    kind, given = product_inputs(a, b, offsets)
+    traced, factors, performance = stage.traced, (*given.values(),), performance_of(a, controls)
+    if traced.outputs == (RESULT,):
+        epilogue, dtype = None if traced == IDENTITY else traced, stage.types[0].dtype
+        return [
+            calls.compute(kind, factors, None, epilogue, inputs, getattr(torch, dtype), performance)
+        ]
+    outputs = stages.new_outputs(stage, a, shape_of(stage, a, b, offsets), offsets)
+    operands = inputs | outputs
+    calls.compute(kind, factors, operands.pop(RESULT, None), traced, operands, None, performance)
+    return list(outputs.values())
+
+
+def differentiable_inputs(
+    values: Mapping[str, Any], a: Tensor, b: Tensor, *options: Any
+) -> dict[str, Tensor]:
+    """Return an epilogue's inputs that require a gradient, with a stand-in for any such `accum`.
+
+    `options` are the product's offsets, its controls and any `main_grad`.
+    """
+    wanted = {name: x for name, x in values.items() if isinstance(x, Tensor) and x.requires_grad}
+    if a.requires_grad or b.requires_grad:
+        wanted[ACCUM] = _Product.apply(a, b, *options)
+    return wanted
+
+
+class _Product(torch.autograd.Function):  # type: ignore[misc]
+    """Stands for a product that is never stored, and takes its gradient on to `a` and `b`.
+
+    Being a node of its own, it runs after autograd has freed what the epilogue's derivative read.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, a: Tensor, b: Tensor, offsets: Any, *options: Any) -> Tensor:
+        unread = unread_factors(ctx.needs_input_grad)
+        ctx.layouts, ctx.options = (Unsaved.of(a), Unsaved.of(b)), options
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(
+            *[None if at in unread else x for at, x in enumerate((a, b, offsets))]
+        )
+        shape = result_shape(*product_inputs(a, b, offsets))
+        return a.new_empty_strided(shape, [0] * len(shape), dtype=gradient_type(a.dtype))
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor | None) -> tuple[Tensor | None, ...]:
+        if gradient is None:
+            return (None,) * 5
+        (*saved, offsets), (controls, main_grad) = ctx.saved_tensors, ctx.options
+        a, b = [layout if x is None else x for x, layout in zip(saved, ctx.layouts)]
+        target = accumulation.Target(ctx, 1, main_grad)
+        needed = ctx.needs_input_grad[0], target.is_needed
+        of_a, of_b = product_gradients(gradient, needed, a, b, offsets, controls, target.buffer)
+        return of_a, target.returned(of_b, b), None, None, None
+
+
+class _Epilogue(torch.autograd.Function):  # type: ignore[misc]
+    """Runs the fused kernel. Its inputs are the epilogue's `differentiable_inputs`."""
+
+    @staticmethod
+    def forward(ctx: Any, call: tuple[Any, ...], *wanted: Tensor) -> tuple[Tensor, ...]:
+        a, b, offsets, controls, plan, values = call
+        outputs = multiply(a, b, offsets, controls, plan.forward, values)
+        shape = shape_of(plan.forward, a, b, offsets)
+        ctx.stage = SavedStage(ctx, plan, values, outputs, wanted, shape, offsets)
+        return tuple(outputs)
+
+    @staticmethod
+    def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
+        if all(gradient is None for gradient in given):
+            return (None,) * len(ctx.needs_input_grad)
+        return None, *ctx.stage.gradients(ctx.saved_tensors, given).values()

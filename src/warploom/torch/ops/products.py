@@ -19,14 +19,13 @@ from ...operators.arguments import ProductArguments
 from ...operators.results import result_shape, result_type
 from ...operators.utils.dtype import array_name, to_cutlass_type
 from .. import epilogues
-from ..direct import torchs_performance
-from ..epilogues import NO_EPILOGUE
-from ..programs import dtype_names
+from ..direct import needs_no_dispatch, torchs_performance
+from ..epilogues import EPILOGUE as EPILOGUE
+from ..epilogues import NO_EPILOGUE, dtype_names
+from ..library import wants_gradient
 
 #: `PerformanceControls` as three ints. None follows torch's own setting for TF32.
 Controls: TypeAlias = Sequence[int] | None
-
-EPILOGUE = "str epilogue, float[] numbers, Tensor[] tensors"
 
 
 def performance_of(a: Tensor, controls: Controls = None) -> PerformanceControls | None:
@@ -89,12 +88,39 @@ def total(*terms: Tensor | None) -> Tensor:
     return sum(others, first)
 
 
-def widened(x: Tensor) -> Tensor:
+def gradient_type(dtype: torch.dtype) -> torch.dtype:
     """A gradient is not rounded to eight bits, so neither is what it is multiplied by."""
-    return x if x.element_size() > 1 else x.to(torch.bfloat16)
+    return dtype if dtype.itemsize > 1 else torch.bfloat16
+
+
+def widened(x: Tensor) -> Tensor:
+    """Return a factor in its `gradient_type`."""
+    return x.to(gradient_type(x.dtype))
+
+
+def unread_factors(needed: Sequence[bool]) -> list[int]:
+    """Return which of an op's first two arguments are not read: each gives the other's gradient."""
+    return [at for at in (0, 1) if not needed[1 - at]]
+
+
+def is_transposed(x: Any) -> bool:
+    """Whether the columns of a tensor, or of an `Unsaved` one, are contiguous, and not its rows."""
+    *_, down, across = x.stride()
+    return bool(across != 1 and down == 1)
+
+
+def with_unit_stride(gradient: Tensor) -> Tensor:
+    """Return a gradient that TMA can load. That of a sum, for one, is a single value, expanded."""
+    is_matrix = gradient.dim() == 2 and min(gradient.stride()) == 1
+    return gradient if is_matrix else gradient.contiguous()
 
 
 def plain(
     a: Tensor, b: Tensor, offsets: Tensor | None, controls: Controls, dtype: Any = None
 ) -> Tensor:
+    """Return a product with no epilogue, by `warploom::matmul` if torch has to see it."""
+    if needs_no_dispatch((a, b, offsets)) and not wants_gradient((a, b)):
+        kind, inputs = product_inputs(a, b, offsets)
+        performance = performance_of(a, controls)
+        return calls.compute(kind, (*inputs.values(),), None, None, {}, dtype, performance)
     return torch.ops.warploom.matmul.default(a, b, offsets, controls, dtype, NO_EPILOGUE, [], [])

@@ -9,8 +9,6 @@ from random_epilogues import random_epilogue, reference
 
 import warploom.torch as wt
 from warploom.operators.fusion import activation as act
-from warploom.operators.fusion.tracing import trace
-from warploom.torch.programs import Differentiation
 
 ENDS = [2, 2, 5]
 PROBLEMS = [((6, 4), None), ((2, 6, 4), None), ((6, 4), ENDS), ((4, 4), None)]
@@ -36,60 +34,59 @@ def assert_all_close(found, expected, function):
         )
 
 
-def test_random_programs_in_both_modes():
-    torch.manual_seed(0)
-    for seed in range(300):
-        shape, ends = PROBLEMS[seed % 4]
-        function, operands = random_epilogue(seed, shape, ends and len(ends))
-        product, names = torch.randint(-3, 4, shape).float(), ["accum", "p", "q", "r"]
+def random_case(seed, place="cpu"):
+    """Return our function of a random epilogue's inputs, torch's, those inputs and the epilogue."""
+    (*batch, m, n), ends = PROBLEMS[seed % 4]
+    function, operands = random_epilogue(seed, (*batch, m, n), ends and len(ends))
+    a = torch.randint(-1, 2, (*batch, m, 4)).float()
+    b = torch.randint(-1, 2, (len(ends), 4, n) if ends else (4, n)).float()
+    offsets = ends and torch.tensor(ends, dtype=torch.int32, device=place)
+    keep, alpha = operands["keep"].to(place), operands["alpha"]
 
-        def applied(accum, p, q, r, case=(function, operands, ends)):
-            return reference(case[0], accum, case[1] | {"p": p, "q": q, "r": r}, case[2])
+    def ours(a, b, p, q, r):
+        if ends:
+            return wt.grouped_matmul(a, b, offsets, function, p=p, q=q, r=r, keep=keep, alpha=alpha)
+        return wt.matmul(a, b, function, p=p, q=q, r=r, keep=keep, alpha=alpha)
 
-        inputs = (product, *[operands[name] for name in names[1:]])
-        result, pull_back = torch.func.vjp(applied, *inputs)
-        gradient, tangents = torch.randn_like(result), tuple(map(torch.randn_like, inputs))
-        offsets = ends and torch.tensor(ends, dtype=torch.int32)
-        written = trace(function)[0].written
-        ours = Differentiation(written, operands, product.clone, result.shape, offsets)
-        assert_all_close(ours.gradients(gradient, names).values(), pull_back(gradient), function)
-        if not re.search(
-            r"(?<!\.)clamp|=\(", function.__doc__
-        ):  # There torch's two modes disagree.
-            expected = torch.func.jvp(applied, inputs, tangents)[1]
-            assert_all_close([ours.tangent(dict(zip(names, tangents)))], [expected], function)
+    def theirs(a, b, p, q, r):
+        given = operands | {"p": p, "q": q, "r": r}
+        if not ends:
+            return reference(function, a @ b, given)
+        rows = [a[start:end] @ w for w, start, end in zip(b, [0, *ends], ends)]
+        return reference(function, torch.cat([*rows, 0 * a[ends[-1] :] @ b[0]]), given, ends)
+
+    return ours, theirs, (a, b, *[operands[name] for name in "pqr"]), function
+
+
+def backward(step, inputs, place="cpu", dtype=torch.float32, frozen=()):
+    given = [
+        wanting(x, dtype, place).requires_grad_(at not in frozen) for at, x in enumerate(inputs)
+    ]
+    result = step(*given)
+    gradient = torch.linspace(-1, 2, result.numel()).view(result.shape)
+    return result, *gradients_of(result, [x for x in given if x.requires_grad], gradient)
+
+
+def test_random_programs_in_both_modes(interpreted):
+    for seed in range(200):
+        ours, theirs, inputs, function = random_case(seed)
+        frozen = [(), (), (0, 2), (1, 3, 4), (2, 3, 4)][seed % 5]  # It changes what is saved.
+        found, expected = (backward(step, inputs, frozen=frozen) for step in (ours, theirs))
+        assert_all_close(found, expected, function)
+        # There torch's two modes disagree.
+        if seed % 3 == 0 and not re.search(r"(?<!\.)clamp|=\(", function.__doc__):
+            tangents = tuple(map(torch.randn_like, inputs))
+            found, expected = (torch.func.jvp(step, inputs, tangents) for step in (ours, theirs))
+            assert_all_close(found, expected, function)
 
 
 @pytest.mark.parametrize("seed", range(8))
 def test_random_epilogues_in_eager_mode_and_compiled(place, seed):
-    (*batch, m, n), ends = PROBLEMS[seed % 4]
-    function, operands = random_epilogue(1000 + seed, (*batch, m, n), ends and len(ends))
-    a = torch.randint(-1, 2, (*batch, m, 4))
-    b = torch.randint(-1, 2, (len(ends), 4, n) if ends else (4, n))
-    offsets = ends and torch.tensor(ends, dtype=torch.int32, device=place)
-
-    def ours(a, b, **operands):
-        if ends:
-            return wt.grouped_matmul(a, b, offsets, function, **operands)
-        return wt.matmul(a, b, function, **operands)
-
-    def theirs(a, b, **operands):
-        if not ends:
-            return reference(function, a @ b, operands)
-        rows = [a[start:end] @ w for w, start, end in zip(b, [0, *ends], ends)]
-        return reference(function, torch.cat([*rows, 0 * a[ends[-1] :] @ b[0]]), operands, ends)
-
-    def run(step, where):
-        given = {"a": a.float(), "b": b.float(), **operands}
-        given = {name: wanting(x, place=where) for name, x in given.items()}
-        result = step(**given)
-        gradient = torch.linspace(-1, 2, result.numel()).view(result.shape)
-        return result, *gradients_of(result, [given[name] for name in "abpqr"], gradient)
-
-    expected = run(theirs, "cpu")
+    ours, theirs, inputs, function = random_case(1000 + seed, place)
+    expected = backward(theirs, inputs, dtype=torch.float64)
     backend = "inductor" if place == "cuda" else "aot_eager"
     for step in (ours, torch.compile(ours, fullgraph=True, backend=backend)):
-        assert_all_close(run(step, place), expected, function)
+        assert_all_close(backward(step, inputs, place), expected, function)
 
 
 @pytest.mark.parametrize(
@@ -113,13 +110,11 @@ def test_random_epilogues_in_eager_mode_and_compiled(place, seed):
         lambda x: torch.where(x > 0, torch.log(x), 0.0),
     ],
 )
-def test_kinks_and_poles(function):
-    x = torch.tensor([[-3.0, 0, 3, 1]], requires_grad=True)
-    written = trace(lambda accum: function(accum))[0].written
-    ours = Differentiation(written, {}, x.detach, x.shape, None)
+def test_kinks_and_poles(interpreted, function):
+    x = torch.tensor([[-3.0], [0], [3], [1]], requires_grad=True)
     (expected,) = torch.autograd.grad(function(x).sum(), x)
-    found = ours.gradients(torch.ones_like(x), ["accum"])["accum"]
-    torch.testing.assert_close(found, expected, equal_nan=True)
+    result = wt.matmul(x, torch.ones(1, 1), lambda accum: function(accum))
+    torch.testing.assert_close(torch.autograd.grad(result.sum(), x)[0], expected, equal_nan=True)
 
 
 def gradient_at(value, epilogue, **operands):

@@ -1,0 +1,126 @@
+"""A program together with the types of its outputs, which is all that allocating them takes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import NamedTuple, TypeAlias
+
+from ...kernels.fusion.program import ACCUM, RESULT
+from .expression import Term, half_of, halves_of_accumulator, is_joined, parts_of, term
+from .traced import REDUCTIONS, TracedEpilogue, from_terms
+
+#: A value by halves: under 0 and 1 if it has twice the result's columns, or else under None.
+Halves: TypeAlias = dict[int | None, Term]
+
+
+class OutputType(NamedTuple):
+    """The name of an output's element type, and whether it has a total for each group."""
+
+    dtype: str
+    by_group: bool = False
+
+
+#: What a stage stores, by name.
+Outputs: TypeAlias = dict[str, tuple[Term, OutputType]]
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """What one kernel runs: as a GEMM's epilogue if it reads `accum`, or else by `evaluate`.
+
+    It is equal only to itself, since programs that compute alike may differ in their derivatives.
+    """
+
+    traced: TracedEpilogue
+    types: tuple[OutputType, ...]
+
+    @classmethod
+    def of(cls, outputs: Outputs) -> Stage:
+        """Return the stage that stores some terms. Its inputs are those that they read."""
+        terms = {name: value for name, (value, _) in outputs.items()}
+        inputs = tuple([name for name in inputs_of(terms.values()) if name != ACCUM])
+        return cls(from_terms(inputs, terms), tuple([kind for _, kind in outputs.values()]))
+
+    def output_shapes(self, shape: Sequence[int], groups: int = 1) -> list[tuple[int, ...]]:
+        """Return each output's shape, given that of D. A reduction keeps its modes, as 1."""
+        shapes = []
+        for (is_halved, dim), kind in zip(self._forms, self.types):
+            extents = [*shape[:-1], 2 * shape[-1]] if is_halved else [*shape]
+            for mode in range(len(shape)) if dim is None else dim:
+                extents[mode % len(shape)] = 1
+            shapes.append((groups, 1, extents[-1]) if kind.by_group else tuple(extents))
+        return shapes
+
+    @cached_property
+    def _forms(self) -> list[tuple[bool, tuple[int, ...] | None]]:
+        halved = {output.name for output in self.traced.program.outputs if output.half is not None}
+        dims = dict(self.traced.reduced_modes)
+        return [(name in halved, dims.get(name, ())) for name in self.traced.outputs]
+
+    @lru_cache(maxsize=1024)  # noqa: B019
+    def without_product(self, rank: int) -> tuple[Stage, str]:
+        """Return the same outputs for `evaluate`, and the name of the input that is `accum` there.
+
+        Its reductions count from the last of `rank` modes, so more may be put before those.
+        """
+        traced = self.traced
+        taken = {*traced.inputs, *traced.outputs}
+        product = unused_name("product", taken)
+        outputs = {}
+        for name, value, kind in zip(traced.outputs, traced.terms, self.types):
+            total, halves = split(value, traced.program.is_gated)
+            whole = joined({half: renamed(x, ACCUM, product) for half, x in halves.items()})
+            if total is not None:
+                dim, keeps = total.detail
+                dim = tuple([x if x < 0 else x - rank for x in dim or range(rank)]) or (-1,)
+                whole = replaced(value, {total: term(total.function, (whole,), (dim, keeps))}.get)
+            outputs[unused_name(name, taken) if name in (RESULT, ACCUM) else name] = whole, kind
+        return Stage.of(outputs), product
+
+
+def split(output: Term, is_gated: bool) -> tuple[Term | None, Halves]:
+    """Return an output's reduction, if it has one, and the values that are reduced or stored."""
+    total = next((part for part in parts_of(output) if part.function in REDUCTIONS), None)
+    value = output if total is None else total.operands[0]
+    if is_joined(value) or (is_gated and None in halves_of_accumulator(value)):
+        return total, {half: half_of(value, half) for half in (0, 1)}
+    return total, {None: value}
+
+
+def joined(halves: Halves) -> Term:
+    """Return the term that has some halves."""
+    return halves[None] if None in halves else term("cat", (halves[0], halves[1]))
+
+
+def replaced(value: Term, substitute: Callable[[Term], Term | None]) -> Term:
+    """Return a term, with each part of it that has a substitute replaced by that."""
+    made: dict[Term, Term] = {}
+    for part in parts_of(value):
+        operands = tuple([made[x] for x in part.operands])
+        made[part] = substitute(part) or term(part.function, operands, part.detail)
+    return made[value]
+
+
+def renamed(value: Term, old: str | None, new: str) -> Term:
+    """Return a term that reads the input `new` in place of `old`."""
+
+    def substitute(part: Term) -> Term | None:
+        is_old = part.function == "input" and part.detail[0] == old
+        return term("input", (), (new, part.detail[1])) if is_old else None
+
+    return replaced(value, substitute)
+
+
+def inputs_of(values: Iterable[Term]) -> dict[str, None]:
+    """Return the names of the inputs that some terms read, in a fixed order."""
+    parts = [part for value in values for part in parts_of(value)]
+    return dict.fromkeys([part.detail[0] for part in parts if part.function == "input"])
+
+
+def unused_name(name: str, taken: Collection[str]) -> str:
+    """Return a name, with primes if need be. A derivative's own derivative would repeat names."""
+    while name in taken:
+        name += "'"
+    return name

@@ -1,0 +1,118 @@
+"""Adds a weight's gradient to its FP32 `main_grad`, in the epilogue of the GEMM that finds it."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils import flop_counter
+
+from ...operators import GemmArguments, KGroupedGemmArguments, calls
+from ...operators.fusion.tracing import trace
+from ..direct import needs_no_dispatch
+from ..library import TAGS
+from .products import Controls, performance_of
+
+_ADDED, _ = trace(lambda accum, total: accum + total)
+
+
+def main_grad_of(weight: Tensor) -> Tensor | None:
+    """Return the `main_grad` of a weight, or of the weight whose transpose it is, in its shape."""
+    if not (torch.is_grad_enabled() and weight.requires_grad and weight.dim() > 1):
+        return None
+    if torch.compiler.is_dynamo_compiling():
+        from ..compiling import input_viewed_by
+
+        leaf = input_viewed_by(weight)
+    else:
+        leaf = weight if weight.is_leaf else weight._base
+    buffer = getattr(leaf, "main_grad", None)
+    if buffer is None or hasattr(leaf, "device_mesh"):
+        return None
+    if not isinstance(buffer, Tensor) or buffer.dtype != torch.float32:
+        return None  # Megatron adds the ordinary gradient to a buffer of any other type.
+    if buffer.shape != leaf.shape:
+        raise ValueError(
+            f"a weight's `main_grad` must have its shape, {tuple(leaf.shape)}, not "
+            f"{tuple(buffer.shape)}"
+        )
+    if weight.shape == leaf.shape and weight.stride() == leaf.stride():
+        return buffer
+    is_transpose = leaf.dim() > 1 and (weight.shape, weight.stride()) == (
+        leaf.mT.shape,
+        leaf.mT.stride(),
+    )
+    return buffer.mT if is_transpose else None
+
+
+class Target:
+    """Where the gradient of a node's input number `at` goes in this backward pass.
+
+    It goes to `buffer` only if the pass would add it to the weight's `grad`, as `backward` does and
+    `torch.autograd.grad` doesn't. `edge` counts only the node's inputs that are tensors.
+    """
+
+    def __init__(
+        self, ctx: Any, at: int, main_grad: Tensor | None, edge: int | None = None
+    ) -> None:
+        self.is_needed: bool = ctx.needs_input_grad[at]
+        self.buffer = main_grad if self.is_needed and not torch.is_grad_enabled() else None
+        self._weight = None
+        if (
+            self.buffer is None or type(self.buffer) is not Tensor
+        ):  # A compiler can't know the pass.
+            return
+        node = ctx.next_functions[at if edge is None else edge][0]
+        while not hasattr(node, "variable"):  # Go past a transposition, and a cast.
+            node = node.next_functions[0][0]
+        try:
+            self.is_needed = torch._C._will_engine_execute_node(node)
+        except RuntimeError:  # `torch.autograd.grad` is to return it.
+            self.buffer = None
+        if self.is_needed and self.buffer is not None:
+            self._weight = node.variable
+
+    def returned(self, gradient: Tensor | None, like: Any) -> Tensor | None:
+        """Return what the node gives for the input.
+
+        Megatron's hook wants some gradient, and a flag that says not to add it again.
+        """
+        if not hasattr(self._weight, "grad_added_to_main_grad"):
+            return gradient
+        assert self._weight is not None
+        self._weight.grad_added_to_main_grad = True
+        unused = self._weight.new_empty_strided(like.shape, like.stride(), dtype=like.dtype)
+        return unused.zero_() if getattr(self._weight, "zero_out_wgrad", False) else unused
+
+
+def add_product(total: Tensor, a: Tensor, b: Tensor, offsets: Any, controls: Controls) -> None:
+    """Add `a @ b` to `total`. Any offsets divide K."""
+    add = _add if needs_no_dispatch((total, a, b, offsets)) else _op
+    add(total, a, b, offsets, controls)
+
+
+def _add(total: Tensor, a: Tensor, b: Tensor, offsets: Any, controls: Controls) -> None:
+    # Buffers are often views of one, whose version a compiled graph checks: `data` has its own.
+    total, performance = total.data, performance_of(a, controls)
+    kind = GemmArguments if offsets is None else KGroupedGemmArguments
+    inputs = (a, b) if offsets is None else (a, b, offsets)
+    calls.compute(kind, inputs, total, _ADDED, {"total": total}, None, performance)
+
+
+# `torch.library.custom_op` would raise the buffer's version too.
+_library = torch.library.Library("warploom", "FRAGMENT")
+_library.define(
+    "add_product(Tensor(a!) total, Tensor a, Tensor b, Tensor? offsets, int[]? controls) -> ()",
+    tags=TAGS,
+)
+_library.impl("add_product", _add, "CompositeExplicitAutograd")
+_op = torch.ops.warploom.add_product
+torch.library.register_fake(_op.default, lambda *_: None, lib=_library)
+
+
+@flop_counter.register_flop_formula(_op, get_raw=True)  # type: ignore[untyped-decorator]
+def _flops(total: Tensor, a: Tensor, b: Tensor, offsets: Any, *_: Any, **__: Any) -> int:
+    matrices = total.shape if offsets is None else total.shape[-2:]
+    return 2 * prod(matrices) * a.shape[-1]  # type: ignore[no-any-return]

@@ -1,0 +1,70 @@
+"""What an autograd node keeps of a stage, between its forward and its backward pass."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from torch import Tensor
+
+from ...kernels.fusion.program import RESULT
+from ...operators.fusion.backward import Derivative
+from ..library import Unsaved
+from .elementwise import Multiply, stage_gradients
+
+
+class SavedStage:
+    """Saves in `ctx` just what a plan reads, of the stage's `values` and of its `outputs`.
+
+    `wanted` has a tensor like each input that the plan names. `others` are saved first, for the
+    node's own use. If `stores_result`, what computing D again reads is saved too.
+    """
+
+    def __init__(
+        self,
+        ctx: Any,
+        plan: Derivative,
+        values: Mapping[str, Any],
+        outputs: Sequence[Tensor],
+        wanted: Sequence[Tensor],
+        shape: Sequence[int],
+        offsets: Tensor | None,
+        others: Sequence[Tensor | None] = (),
+        stores_result: bool = False,
+    ) -> None:
+        self.stores_result = stores_result and plan.result_inputs is not None
+        reads = plan.reads | (plan.result_inputs or set()) if self.stores_result else plan.reads
+        named = zip(map(plan.value_name, plan.forward.traced.outputs), outputs)
+        kept = {name: x for name, x in (*values.items(), *named) if name in reads}
+        self._names = [name for name, x in kept.items() if isinstance(x, Tensor)]
+        self._numbers = {name: x for name, x in kept.items() if not isinstance(x, Tensor)}
+        self._plan, self._shape, self._first = plan, shape, len(others)
+        self._wanted = dict(zip(plan.names, map(Unsaved.of, wanted)))
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(*others, offsets, *[kept[name] for name in self._names])
+
+    def gradients(
+        self,
+        saved: Sequence[Any],
+        given: Sequence[Tensor | None],
+        multiply: Multiply | None = None,
+    ) -> dict[str, Tensor]:
+        """Return the gradient of each input that the plan names, in order, given `saved_tensors`.
+
+        `given` has the outputs' gradients. See `stage_gradients` for `multiply`. D comes last, if
+        `stores_result`.
+        """
+        offsets, *tensors = saved[self._first :]
+        values = self._numbers | dict(zip(self._names, tensors))
+        named = dict(zip(self._plan.forward.traced.outputs, given))
+        found = stage_gradients(
+            self._plan,
+            values,
+            named,
+            self._wanted,
+            self._shape,
+            offsets,
+            multiply,
+            self.stores_result,
+        )
+        return {name: found[name] for name in (*self._wanted, RESULT) if name in found}

@@ -1,0 +1,150 @@
+"""`mlp`, against the same layers in torch."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
+
+import warploom.torch as wt
+from warploom.operators.fusion.activation import gelu, relu, swiglu
+
+
+def gated(accum, bias, scale):
+    return swiglu(accum + bias) * scale
+
+
+# An activation, the rows of `w_in`, and its operands' shapes, for an `x` of (2, 3, 8).
+CASES = {
+    "gated": (gated, 32, {"bias": (32,), "scale": (2, 3, 1)}),
+    "gelu": (lambda accum, bias: gelu(accum + bias), 16, {"bias": (1, 1, 16)}),
+    "relu": (lambda accum, bias: relu(accum + bias), 16, {"bias": (3, 16)}),
+    "linear": (lambda accum, scale: accum * scale, 16, {"scale": ()}),
+    "half": (lambda accum: accum.chunk(2, -1)[0] + gelu(accum.chunk(2, -1)[1]), 32, {}),
+    "torch's": (F.gelu, 16, {}),
+    "module": (torch.nn.SiLU(), 16, {}),
+    "swiglu": (swiglu, 32, {}),
+}
+
+
+def case(name, place="cpu", dtype=torch.float32):
+    activation, rows, operands = CASES[name]
+
+    def ours(x, w_in, w_out, *values):
+        return wt.mlp(x, w_in, w_out, activation, **dict(zip(operands, values)))
+
+    def theirs(x, w_in, w_out, *values):
+        return F.linear(activation(F.linear(x, w_in), *values), w_out)
+
+    shapes = (2, 3, 8), (rows, 8), (24, 16), *operands.values()
+    return ours, theirs, [torch.randn(x, device=place).div(2).to(dtype) for x in shapes]
+
+
+def backward(step, inputs, frozen=(), order=1):
+    inputs = [x.detach().requires_grad_(at not in frozen) for at, x in enumerate(inputs)]
+    found, wanted = [step(*inputs)], [x for x in inputs if x.requires_grad]
+    for left in reversed(range(order)):
+        loss = sum(x.square().sum() for x in found[-len(wanted) :])
+        found += torch.autograd.grad(loss, wanted, create_graph=left > 0, materialize_grads=True)
+    return found
+
+
+def assert_near(found, expected, tolerance=1e-5):
+    for one, other in zip(found, expected, strict=True):
+        assert one.shape == other.shape
+        assert (one.double() - other).norm() <= tolerance * other.norm()
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("gated", torch.bfloat16), ("relu", torch.float32)])
+def test_gradients_match_float64(place, name, dtype):
+    ours, theirs, inputs = case(name, place, dtype)
+    expected = backward(theirs, [x.double() for x in inputs])
+    assert_near(backward(ours, inputs), expected, 1.5e-2 if dtype == torch.bfloat16 else 1e-5)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_every_activation_with_any_inputs_frozen_and_twice(interpreted, name):
+    ours, theirs, inputs = case(name)
+    doubles = [x.double() for x in inputs]
+    for frozen in ((), (0,), (0, 1), (2,), (1, 2, 3), (0, 1, 3, 4)):
+        assert_near(backward(ours, inputs, frozen, 2), backward(theirs, doubles, frozen, 2))
+    with torch.no_grad():
+        assert_near([ours(*inputs)], [theirs(*doubles)])
+
+
+class Ops(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.names = []
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        result = op(*args, **kwargs or {})
+        if not op.is_view and "empty" not in op.name():
+            self.names.append(op.name())
+        return result
+
+
+def test_only_six_products_run_and_only_one_is_saved(interpreted):
+    ours, _, inputs = case("gated")
+    inputs, saved, gradient = [x.requires_grad_() for x in inputs], [], torch.ones(2, 3, 24)
+    hooks = torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x) or x, lambda x: x)
+    with Ops() as ops, hooks, FlopCounterMode(display=False) as counter:
+        torch.autograd.grad(ours(*inputs), inputs, gradient)
+    assert sorted(ops.names) == ["warploom::fused_matmul"] * 2 + ["warploom::matmul"] * 4
+    assert counter.get_total_flops() == 6 * 6 * (32 * 8 + 24 * 16)
+    assert [x.shape for x in saved if x.data_ptr() not in [y.data_ptr() for y in inputs]] == [
+        (6, 32)
+    ]
+
+
+WRAPPERS = {
+    "compiled": lambda f: torch.compile(f, fullgraph=True, backend="aot_eager", dynamic=True),
+    "checkpoint": lambda f: lambda *x: checkpoint(f, *x, use_reentrant=False),
+    "vmap": lambda f: lambda x, *rest: torch.vmap(lambda x: f(x, *rest))(torch.stack([x, -x])),
+    "jvp": lambda f: lambda *x: torch.func.jvp(f, x, x)[1],
+    "grad": lambda f: torch.func.grad(lambda *x: f(*x).sum(), 1),
+}
+
+
+@pytest.mark.parametrize("wrapper", WRAPPERS)
+def test_under_torchs_other_modes(interpreted, wrapper):
+    ours, theirs, inputs = case("gated")
+    expected = backward(theirs if wrapper == "compiled" else WRAPPERS[wrapper](theirs), inputs)
+    assert_near(backward(WRAPPERS[wrapper](ours), inputs), expected)
+
+
+def test_under_autocast_and_with_no_rows(interpreted):
+    ours, theirs, inputs = case("gelu")
+    with torch.autocast("cpu", torch.bfloat16):
+        found = backward(ours, inputs)
+    assert [x.dtype for x in found] == [torch.bfloat16] + [torch.float32] * 4
+    assert_near(found, backward(theirs, inputs), 2e-2)
+    assert not backward(ours, [inputs[0][:0], *inputs[1:]])[2].any()
+
+
+def test_it_is_exported_whole(interpreted):
+    class Layer(torch.nn.Module):
+        def forward(self, x, w_in, w_out):
+            return wt.mlp(x, w_in, w_out, swiglu)
+
+    _, theirs, inputs = case("swiglu")
+    program = torch.export.export(Layer(), tuple(inputs))
+    assert torch.ops.warploom.mlp.default in [node.target for node in program.graph.nodes]
+    assert_near(backward(program.module(), inputs), backward(theirs, inputs))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"w_in": torch.ones(16, 8)}, r"must be \(2 \* inner, 8\)"),
+        ({"w_out": torch.ones(1, 8, 16)}, r"`w_out` \(N, inner\)"),
+        ({"w_out": None}, "`w_out` must be a torch tensor"),
+        ({"scale": torch.ones(3, 1)}, "does not broadcast over the leading modes"),
+        ({"activation": "def f(accum, bias, scale): return {'F': accum}"}, "returns only `D`"),
+    ],
+)
+def test_bad_arguments_are_refused(change, message):
+    given = {"x": torch.ones(4, 8), "w_in": torch.ones(32, 8), "w_out": torch.ones(8, 16)}
+    with pytest.raises((TypeError, ValueError), match=message):
+        wt.mlp(**given | {"activation": gated, "bias": 1.0, "scale": 2.0} | change)
