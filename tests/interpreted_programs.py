@@ -15,6 +15,9 @@ FUNCTIONS = {
     "gelu_tanh": partial(F.gelu, approximate="tanh"),
     "where": lambda condition, a, b: torch.where(condition != 0, a, b),
     "leaky_relu": lambda x, slope: torch.where(x > 0, x, x * slope),
+    "silu_gate": torch.sigmoid,
+    "gelu_gate": torch.special.ndtr,
+    "gelu_tanh_gate": lambda x: torch.sigmoid((8 / torch.pi) ** 0.5 * (x + 0.044715 * x**3)),
 }
 REDUCTIONS = {"sum": torch.sum, "max": torch.amax, "min": torch.amin, "logsumexp": torch.logsumexp}
 
@@ -46,7 +49,7 @@ def evaluate(traced, shape, operands, offsets=None):
 
     names = [name for name in (*traced.inputs, "accum") if name in operands]
     for name, value in zip(traced.outputs, traced.terms):
-        total, halves = split(value, traced.program.is_gated)
+        total, halves = split(value, traced.program.accumulator_halves)
         pieces = []
         for group, (start, end) in enumerate(spans):
             inputs = {x: own(operands[x], group) for x in names}

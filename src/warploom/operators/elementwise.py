@@ -150,7 +150,8 @@ class ElementwiseArguments(RuntimeArguments):
                 raise ValueError(f"groups divide the rows of one matrix, but `shape` is {shape}")
             groups = offsets.shape[0]
         tensors, outputs = self.tensors(), self.outputs()
-        check_memory(tensors, outputs, tensors.keys() - outputs.keys() - {"offsets"})
+        apart = {"offsets", *[f"epilogue.{name}" for name in program.unreplaceable_inputs]}
+        check_memory(tensors, outputs, tensors.keys() - outputs.keys() - apart)
         self.bound, self.groups = self.epilogue.bind(shape, groups=groups), groups
 
     def tensors(self) -> dict[str, TensorWrapper]:

@@ -119,7 +119,7 @@ def _described(
     check_names(traced.inputs, dict(operands))
     reaching = value_inputs(traced.written) if traced.has_result else frozenset()
     promoting = tuple([name for name, kind in operands if kind == "tensor" and name in reaching])
-    totals = [split(value, traced.program.is_gated)[0] for value in terms]
+    totals = [split(value, traced.program.accumulator_halves)[0] for value in terms]
     outputs = [(name, *(x.detail if x else ((), True))) for name, x in zip(traced.outputs, totals)]
     names = tuple([name for name, _ in operands])
     return serialisation.to_text(traced, operands), names, promoting, tuple(outputs)

@@ -14,8 +14,9 @@ from ..common.strip import Strip, follow_previous_kernel
 from ..common.tensors import Index
 from ..fusion import Node, Output, Program
 from ..fusion.casts import ready_to_store
-from ..fusion.columns import index_values
+from ..fusion.columns import Elements, half_of_columns, index_values, is_rearranged
 from ..fusion.functions import DTYPES, Evaluation
+from ..fusion.program import ALTERNATING, EVEN, ODD
 from ..fusion.reduction import Reductions
 from .config import THREADS, ElementwiseConfig
 from .reduction import StripReducer
@@ -112,16 +113,21 @@ class Elementwise:
 
     def _evaluate(self, strip: Strip, batch: Int32) -> None:
         # All loads start before anything waits for one, and before an output replaces an input.
+        n = self._shape[1]
+        elements = Elements(strip.shape, strip.rows, strip.has_rows, [strip.column], n)
         fetched = {
-            node: strip.fetch(self._matrix(node, batch))
+            node: elements.fetch(node, self._matrix(node._replace(half=None), batch))
+            if is_rearranged(node, self._operands[node.name])
+            else strip.fetch(self._matrix(node, batch))
             for node in self._program.nodes
             if node.function == "input" and isinstance(self._operands[node.name], cute.Tensor)
         }
 
         def leaf(node: Node) -> Any:
             if node.function == "index":
-                m, n, _ = self._shape
-                rows = strip.row_indices() + (batch * m if self._offsets is None else 0)
+                rows = strip.row_indices() + (
+                    batch * self._shape[0] if self._offsets is None else 0
+                )
                 return index_values(node, rows, strip.column_indices(), n)
             if node in fetched:
                 return fetched[node].values()
@@ -134,18 +140,24 @@ class Elementwise:
                 return value.broadcast_to(strip.shape)
             return cute.full(strip.shape, value)
 
+        stored = {}
         for output in self._stored:
-            matrix = self._matrix(output, batch)
-            strip.store(matrix, whole(ready_to_store(values[output.node], matrix.element_type)))
+            name, half = output.name, output.half
+            dtype = self._operands[name].element_type
+            stored[name, half] = whole(ready_to_store(values[output.node], dtype))
+            if half not in ALTERNATING:
+                strip.store(self._matrix(output, batch), stored[name, half])
+            elif half == ODD:
+                matrix = self._matrix(output._replace(half=None), batch)
+                elements.store(matrix, stored[name, EVEN], stored[name, ODD])
         for output, reducer in self._reductions.reducers:
             reducer.add_strip(strip, whole(values[output.reduction.node]), batch)
 
     def _matrix(self, operand: Node | Output, batch: Index) -> cute.Tensor:
         tensor, (m, n, _) = self._operands[operand.name], self._shape
-        row_stride, column_stride, batch_stride = tensor.stride
-        offset = Int64(batch) * batch_stride + Int64(n if operand.half else 0) * column_stride
+        start, (row_stride, column_stride, batch_stride) = half_of_columns(tensor, operand.half, n)
         layout = cute.make_layout((m, n), stride=(row_stride, column_stride))
-        return cute.make_tensor(tensor.iterator + offset, layout)
+        return cute.make_tensor(start + Int64(batch) * batch_stride, layout)
 
 
 @cute.jit

@@ -34,9 +34,9 @@ def _logistic(exponent: Any) -> Any:
     return rcp(1.0 + exp2(exponent, fastmath=True), fastmath=True)
 
 
-def _gelu_tanh(x: Any) -> Any:
+def _gelu_tanh_gate(x: Any) -> Any:
     first, second = (-2 * _LOG2_E * term for term in _TANH_GELU)
-    return x * _logistic(x * fma(x * x, second, first))
+    return _logistic(x * fma(x * x, second, first))
 
 
 def _gate(x: Any, angle: Any) -> Any:
@@ -45,10 +45,18 @@ def _gate(x: Any, angle: Any) -> Any:
     return fma(half, tanh(angle, approx=True), half)
 
 
-def _coarse_gelu(x: Any) -> Any:
+def _gate_alone(angle: Any) -> Any:
+    return fma(tanh(angle, approx=True), 0.5, 0.5)
+
+
+def _gelu_angle(x: Any) -> Any:
     first, second, third = _ERF_GELU
     square = cute.math.min(x * x, _SATURATED_SQUARE)
-    return _gate(x, x * fma(fma(square, third, second), square, first))
+    return x * fma(fma(square, third, second), square, first)
+
+
+def _gelu_tanh_angle(x: Any) -> Any:
+    return x * fma(x * x, _TANH_GELU[1], _TANH_GELU[0])
 
 
 def _coarse_silu(x: Any) -> Any:
@@ -94,7 +102,11 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "sigmoid": lambda x: _logistic(x * -_LOG2_E),
     "silu": lambda x: x * _logistic(x * -_LOG2_E),
     "gelu": lambda x: 0.5 * x * (1.0 + cute.math.erf(x * math.sqrt(0.5))),
-    "gelu_tanh": _gelu_tanh,
+    "gelu_tanh": lambda x: x * _gelu_tanh_gate(x),
+    # The factors of x in those three, which their derivatives read.
+    "silu_gate": lambda x: _logistic(x * -_LOG2_E),
+    "gelu_gate": lambda x: fma(cute.math.erf(x * math.sqrt(0.5)), 0.5, 0.5),
+    "gelu_tanh_gate": _gelu_tanh_gate,
 }
 # These are good to about 11 bits, which results of eight bits or fewer can't show.
 _COARSE_FUNCTIONS: dict[str, Callable[..., Any]] = FUNCTIONS | {
@@ -104,8 +116,11 @@ _COARSE_FUNCTIONS: dict[str, Callable[..., Any]] = FUNCTIONS | {
     "rsqrt": partial(cute.math.rsqrt, approx=True),
     "tanh": partial(tanh, approx=True),
     "silu": _coarse_silu,
-    "gelu": _coarse_gelu,
-    "gelu_tanh": lambda x: _gate(x, x * fma(x * x, _TANH_GELU[1], _TANH_GELU[0])),
+    "gelu": lambda x: _gate(x, _gelu_angle(x)),
+    "gelu_tanh": lambda x: _gate(x, _gelu_tanh_angle(x)),
+    "silu_gate": lambda x: _gate_alone(0.5 * x),
+    "gelu_gate": lambda x: _gate_alone(_gelu_angle(x)),
+    "gelu_tanh_gate": lambda x: _gate_alone(_gelu_tanh_angle(x)),
 }
 
 
@@ -135,6 +150,8 @@ class Evaluation:
         if node.function == "where":
             condition, *choices = node.operands
             return cute.where(self[condition] != 0, *[self[x].to(dtype) for x in choices])
+        if (gate := node._replace(function=f"{node.function}_gate")) in self._nodes:
+            return self[node.operands[0]].to(dtype) * self[self._nodes.index(gate)]
         if node.function == "keeps":
             return _keeps(*[self[x] for x in node.operands])
         if node.function in CASTS:

@@ -10,11 +10,18 @@ from warploom import Int64, cute
 
 from ..common.fragments import GROUP_COLUMNS
 from ..common.offsets import clear_masked_rows, clear_ungrouped_rows
-from ..common.tensors import Index, is_constant, transposed
+from ..common.tensors import Index, is_constant, shape_only, transposed
 from .casts import ready_to_store
-from .columns import index_values
+from .columns import (
+    Rearranged,
+    deinterleaved,
+    half_of_columns,
+    index_values,
+    is_rearranged,
+    with_pairs_swapped,
+)
 from .functions import DTYPES, Evaluation
-from .program import ACCUM, RESULT, Node, Output, Program
+from .program import ACCUM, ALTERNATING, CHUNKS, EVEN, ODD, RESULT, Node, Output, Partner, Program
 from .reduction import Reductions
 from .subtile import Fetched, Subtile
 
@@ -29,6 +36,9 @@ class Fusion:
     and twice the columns if it is taken in halves. Reductions need a `workspace` of
     `workspace_bytes`, aligned to eight bytes. A grouped GEMM gives its `offsets`, and L is then
     the group. A masked GEMM gives its `row_counts`.
+
+    The GEMM takes `self.result` as its own. With a gate in alternating columns that is only the
+    product's shape: the GEMM tiles it as if there were no gate, and D is one of the `outputs`.
     """
 
     def __init__(
@@ -41,10 +51,18 @@ class Fusion:
         stream: object = None,
         row_counts: cute.Tensor | None = None,
     ) -> None:
-        self.is_gated, self.has_result = program.is_gated, program.has_result
+        (m, n, batches), halves = result.shape, program.accumulator_halves
+        self.is_gated, self.is_interleaved = halves == CHUNKS, halves == ALTERNATING
+        self.has_result = program.has_result and not self.is_interleaved
+        self.result = shape_only(m, 2 * n, batches) if self.is_interleaved else result
+        self.partner = program.distant_partner
+        if self.is_interleaved and program.has_result:
+            operands = {**operands, RESULT: result}
         self._program, self._operands, self._is_transposed = program, dict(operands), False
         self._shape, self._offsets, self._row_counts = result.shape, offsets, row_counts
-        self._stored = tuple(o for o in program.outputs if o.name != RESULT and not o.reduction)
+        own = [o for o in program.outputs if not (o.name == RESULT and self.has_result)]
+        self._stored = tuple(o for o in own if not o.reduction and o.half not in ALTERNATING)
+        self._alternating = tuple(o for o in own if not o.reduction and o.half == EVEN)
         self._dtypes = {
             o.name: (result if o.name == RESULT else operands[o.name]).element_type
             for o in program.outputs
@@ -60,7 +78,7 @@ class Fusion:
     def transposed(self) -> Fusion:
         """Return the same function, for a kernel that computes the transpose of the result."""
         if not self._program.is_elementwise:
-            raise ValueError("an epilogue with halves or a reduction can't be transposed")
+            raise ValueError("an epilogue with halves, RoPE or a reduction can't be transposed")
         twin, (m, n, batches) = copy(self), self._shape
         twin._shape, twin._is_transposed = (n, m, batches), not self._is_transposed
         twin._operands = {
@@ -73,11 +91,12 @@ class Fusion:
     def inputs(self) -> dict[Node, cute.Tensor]:
         """The inputs that are not broadcast, as (M, N, L), for a kernel that loads them itself."""
         nodes = [x for x in self._program.nodes if x.function == "input" and x.name != ACCUM]
-        return {x: self._matrices(x.name, x.half) for x in nodes if self._is_full_size(x.name)}
+        nodes = [x for x in nodes if self._is_full_size(x.name) and not self._is_rearranged(x)]
+        return {x: self._matrices(x.name, x.half) for x in nodes}
 
     @property
     def outputs(self) -> list[cute.Tensor]:
-        """The outputs but D and the reductions, as (M, N, L). Each half is one."""
+        """The outputs that `evaluate` returns after the result, as (M, N, L). Each half is one."""
         return [self._matrices(output.name, output.half) for output in self._stored]
 
     @property
@@ -91,16 +110,17 @@ class Fusion:
         columns: int,
         batch: Index,
         row_limit: Index | None = None,
-    ) -> dict[Node, Fetched]:
-        """Start to read a subtile's broadcast inputs, which take few registers, ahead of `apply`.
+    ) -> dict[Node, Fetched | Rearranged]:
+        """Start to read a subtile's broadcast and rearranged inputs, ahead of `apply`.
 
         This is optional. Doing it for several subtiles first makes their waits for memory one.
         """
         subtile = self._subtile(coords, columns, row_limit)
         return {
-            node: subtile.fetch(self._matrix(node.name, node.half, batch))
+            node: self._fetch(node, subtile, batch)
             for node in self._program.nodes
-            if node.function == "input" and self._is_broadcast(node.name)
+            if node.function == "input"
+            and (self._is_broadcast(node.name) or self._is_rearranged(node))
         }
 
     def apply(
@@ -109,13 +129,15 @@ class Fusion:
         coords: tuple[Index, Index],
         batch: Index,
         row_limit: Index | None = None,
-        fetched: Mapping[Node, Fetched] | None = None,
+        fetched: Mapping[Node, Fetched | Rearranged] | None = None,
     ) -> cute.TensorSSA | None:
         """Return any D for the accumulators of one `Subtile`, and store or reduce other outputs.
 
         Whole warps call it, with each element of the result once. Rows from `row_limit` on, by
         default M, and columns past N are left alone. If `is_gated`, `sums` is a pair, from the
         first and second halves of the product's columns, and `coords` are those in the result.
+        With a `partner`, it is a pair of these columns and of those that the partner names. If
+        `is_interleaved`, the subtile has a multiple of 16 of the product's columns.
         `fetched` is what `fetch` returned for this subtile.
         """
         subtile = self._subtile_of(sums, coords, row_limit)
@@ -132,7 +154,7 @@ class Fusion:
         coords: tuple[Index, Index],
         batch: Index,
         row_limit: Index | None = None,
-        fetched: Mapping[Node, Fetched] | None = None,
+        fetched: Mapping[Node, Fetched | Rearranged] | None = None,
     ) -> list[cute.TensorSSA]:
         """Do `apply`, but return the values of any D and then of `outputs`, and store none.
 
@@ -141,17 +163,24 @@ class Fusion:
         return self._evaluate(self._subtile_of(sums, coords, row_limit), sums, batch, fetched)
 
     def _evaluate(
-        self, subtile: Subtile, sums: Any, batch: Index, fetched: Mapping[Node, Fetched] | None
+        self,
+        subtile: Subtile,
+        sums: Any,
+        batch: Index,
+        fetched: Mapping[Node, Fetched | Rearranged] | None,
     ) -> list[cute.TensorSSA]:
+        if self.is_interleaved:
+            sums = deinterleaved(sums)
+
         def leaf(node: Node) -> Any:
             if node.function == "index":
                 return self._index(node, subtile, batch)
             if node.name == ACCUM:
-                return (sums if node.half is None else sums[node.half]).reshape(subtile.shape)
+                return self._accumulators(node, sums, subtile)
             if fetched and node in fetched:
                 return fetched[node].values()
             if isinstance(self._operands[node.name], cute.Tensor):
-                return subtile.fetch(self._matrix(node.name, node.half, batch)).values()
+                return self._fetch(node, subtile, batch).values()
             return DTYPES[node.dtype](self._operands[node.name])
 
         values = Evaluation(self._program, leaf, self._is_coarse)
@@ -170,7 +199,11 @@ class Fusion:
 
         computed = {output: whole(output) for output in self._program.outputs}
         self._reductions.add(subtile, computed, batch)
-        results = [value for output, value in computed.items() if output.name == RESULT]
+        by_half = {(output.name, output.half): value for output, value in computed.items()}
+        for name in [output.name for output in self._alternating]:
+            matrix = self._matrix(name, None, batch)
+            subtile.elements.store(matrix, by_half[name, EVEN], by_half[name, ODD])
+        results = [by_half[RESULT, None]] if self.has_result else []
         return results + [computed[output] for output in self._stored]
 
     def finish(self, stream: object = None, *, clears_rows: bool = True) -> None:
@@ -179,11 +212,27 @@ class Fusion:
         Without `clears_rows`, the kernel has zeroed the rows of `outputs` that no group has.
         """
         self._reductions.finish(stream)
-        for matrices in self.outputs if clears_rows else ():
+        alternating = [self._operands[output.name] for output in self._alternating]
+        for matrices in alternating + self.outputs if clears_rows else alternating:
             if self._offsets is not None:
                 clear_ungrouped_rows(matrices[None, None, 0], self._offsets, stream)
             elif self._row_counts is not None:
                 clear_masked_rows(matrices, self._row_counts, stream)
+
+    def _accumulators(self, node: Node, sums: Any, subtile: Subtile) -> cute.TensorSSA:
+        if self.partner:
+            sums = sums[1 if node.columns == self.partner else 0]
+        values = (sums if node.half is None else sums[node.half % 2]).reshape(subtile.shape)
+        return with_pairs_swapped(values) if node.columns == Partner(1) else values
+
+    def _fetch(self, node: Node, subtile: Subtile, batch: Index) -> Fetched | Rearranged:
+        if self._is_rearranged(node):
+            return subtile.elements.fetch(node, self._matrix(node.name, None, batch))
+        return subtile.fetch(self._matrix(node.name, node.half, batch))
+
+    def _is_rearranged(self, node: Node) -> bool:
+        operand = None if node.name == ACCUM else self._operands[node.name]
+        return isinstance(operand, cute.Tensor) and is_rearranged(node, operand)
 
     def _index(self, node: Node, subtile: Subtile, batch: Index) -> cute.TensorSSA:
         rows, columns, (m, n, _) = subtile.row_indices(), subtile.column_indices(), self._shape
@@ -202,20 +251,24 @@ class Fusion:
     def _subtile_of(
         self, sums: Any, coords: tuple[Index, Index], row_limit: Index | None
     ) -> Subtile:
-        count = cute.size((sums[0] if self.is_gated else sums).shape)
+        count = cute.size((sums[0] if self.is_gated or self.partner else sums).shape)
         return self._subtile(coords, 2 * count, row_limit)
 
     def _subtile(
         self, coords: tuple[Index, Index], columns: int, row_limit: Index | None
     ) -> Subtile:
         m, n, _ = self._shape
+        if self.is_interleaved:
+            if columns % (2 * GROUP_COLUMNS):
+                raise ValueError("a gate in alternating columns needs subtiles of 16 columns")
+            coords, columns = (coords[0], coords[1] // 2), columns // 2
         return Subtile(coords, columns // GROUP_COLUMNS, (m if row_limit is None else row_limit, n))
 
     def _matrices(self, name: str, half: int | None) -> cute.Tensor:
         tensor, (m, n, _) = self._operands[name], self._shape
         batches = 1 if is_constant(tensor.stride[2], 0) else tensor.shape[2]
-        start = tensor.iterator + Int64(n if half else 0) * tensor.stride[1]
-        return cute.make_tensor(start, cute.make_layout((m, n, batches), stride=tensor.stride))
+        start, stride = half_of_columns(tensor, half, n)
+        return cute.make_tensor(start, cute.make_layout((m, n, batches), stride=stride))
 
     def _matrix(self, name: str, half: int | None, batch: Index) -> cute.Tensor:
         matrices = self._matrices(name, half)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 ACCUM = "accum"  # The input that is the GEMM's own product.
 RESULT = "D"  # The output that the GEMM stores.
@@ -10,13 +10,40 @@ RESULT = "D"  # The output that the GEMM stores.
 PAIRWISE = {"sum": "add", "max": "maximum", "min": "minimum", "logsumexp": "logaddexp"}
 RELATIONS = ("lt", "le", "gt", "ge", "eq", "ne")
 ROW, COLUMN = "row", "column"  # The names of the indices.
+#: The halves of a tensor's columns: the first and the second, or the even and the odd ones.
+CHUNKS, ALTERNATING = (0, 1), (2, 3)
+EVEN, ODD = ALTERNATING
+
+
+class Partner(NamedTuple):
+    """Each column reads the one that RoPE pairs it with, `distance` after or before it."""
+
+    distance: int
+
+    def source(self, column: Any) -> Any:
+        """Return the column that is read. It may be a number or an array of them."""
+        distance = self.distance
+        if distance.bit_count() == 1:
+            return column ^ distance
+        return column + distance - column // distance % 2 * (2 * distance)
+
+
+class Table(NamedTuple):
+    """An input of `period` columns is read over and over, each column `repeat` times in a row."""
+
+    period: int
+    repeat: int
+
+    def source(self, column: Any) -> Any:
+        """Return the column that is read. It may be a number or an array of them."""
+        return column // self.repeat % self.period
 
 
 class Node(NamedTuple):
     """One value: a function of earlier nodes, which `operands` gives by position, or a leaf.
 
-    An "input" has a `name`, and `half` is 0 or 1 if it is one half of that input's columns.
-    An "index" is named `ROW` or `COLUMN`, and has a half as an input does.
+    An "input" has a `name`, and is read at the result's columns, at a `half` of its own, or where
+    `columns` says. An "index" is named `ROW` or `COLUMN`, and is read as an input is.
     A "constant" has its `float.hex` as its name. "total" is the result of an output's reduction.
     `dtype` is the type that a node converts its operands to, and computes in.
     """
@@ -26,6 +53,7 @@ class Node(NamedTuple):
     name: str = ""
     half: int | None = None
     dtype: str = "Float32"
+    columns: Partner | Table | None = None
 
 
 class Reduction(NamedTuple):
@@ -62,7 +90,27 @@ class Program(NamedTuple):
     @property
     def is_gated(self) -> bool:
         """Whether it takes the product in halves, so that the result has half of its columns."""
-        return any(node.name == ACCUM and node.half is not None for node in self.nodes)
+        return bool(self.accumulator_halves)
+
+    @property
+    def accumulator_halves(self) -> tuple[int, ...]:
+        """The halves in which it takes the product: `CHUNKS`, `ALTERNATING` or none."""
+        used = {node.half for node in self.nodes if node.name == ACCUM}
+        return next((halves for halves in (CHUNKS, ALTERNATING) if used.intersection(halves)), ())
+
+    @property
+    def distant_partner(self) -> Partner | None:
+        """Any columns of the product that it reads beside their own, but for their neighbours."""
+        moved = [node.columns for node in self.nodes if node.name == ACCUM]
+        return next((x for x in moved if isinstance(x, Partner) and x.distance > 1), None)
+
+    @property
+    def unreplaceable_inputs(self) -> set[str]:
+        """The inputs that no output may replace, since other threads would write what one reads."""
+        inputs = [node for node in self.nodes if node.function == "input"]
+        written = {output.half in CHUNKS for output in self.outputs if output.half is not None}
+        halved = {x.name for x in inputs if x.half is not None and written - {x.half in CHUNKS}}
+        return halved | {node.name for node in inputs if node.columns}
 
     @property
     def has_result(self) -> bool:
@@ -88,4 +136,5 @@ class Program(NamedTuple):
     def is_elementwise(self) -> bool:
         """Whether each output needs only the inputs at its own place."""
         halves = [node.half for node in self.nodes] + [output.half for output in self.outputs]
-        return not self.reduces and all(half is None for half in halves)
+        is_moved = any(node.columns for node in self.nodes)
+        return not (self.reduces or is_moved) and all(half is None for half in halves)

@@ -14,6 +14,7 @@ from ..common.fragments import GROUP_COLUMNS, WARP_ROWS
 from ..common.offsets import group_end
 from ..common.tensors import Index
 from .casts import ready_to_store
+from .columns import half_of_columns
 from .functions import DTYPES, Evaluation, finite_or_zero, logaddexp
 from .program import Node, Output, Program, Reduction
 from .subtile import Subtile, store_if
@@ -110,9 +111,8 @@ class Reductions:
         """Complete the outputs. Call it in host code, after the kernel's launch."""
         for output, reducer in self.reducers:
             target = self._operands[output.name]
-            if output.half:
-                start = target.iterator + Int64(self._columns) * target.stride[1]
-                target = cute.make_tensor(start, target.layout)
+            start, stride = half_of_columns(target, output.half, self._columns)
+            target = cute.make_tensor(start, cute.make_layout(target.shape, stride=stride))
             reducer.finish(target, partial(self._final, output), stream)
 
     def _final(self, output: Output, total: Numeric) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from math import gcd
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from warploom import Boolean, Int32, Int64, Numeric, Uint8, Uint16, Uint32, Uint
 
 from ..common.fragments import GROUP_COLUMNS, own_columns, own_rows
 from ..common.tensors import Index, divisor_of, is_constant
+from .columns import Elements
 
 _WORDS = {8: Uint8, 16: Uint16, 32: Uint32, 64: Uint64}
 
@@ -62,6 +64,13 @@ class Subtile:
         """Return whether each value is within both limits."""
         flags = [self.has_row(i) & self.has_column(j, g) for j, i, g in _coords(self.shape)]
         return cute.TensorSSA(flags, self.shape, Boolean)
+
+    @cached_property
+    def elements(self) -> Elements:
+        """This lane's values, for the operands whose columns are rearranged."""
+        starts = [self.column + GROUP_COLUMNS * group for group in range(self.shape[2])]
+        rows, has_rows = own_rows(self.coords[0]), [self.has_row(0), self.has_row(1)]
+        return Elements(self.shape, rows, has_rows, starts, self.limits[1])
 
     def row_indices(self) -> cute.TensorSSA:
         """Return the row of each value, with the extent 1 along the columns."""

@@ -9,6 +9,7 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from warploom.ir import Target
 
+from ..common.epilogue.split_k import REDUCTION_COLUMNS
 from .interfaces import Gemm
 from .problem import GemmKind, GemmProblem, chunk_of
 from .spaces import KindSpace
@@ -136,14 +137,25 @@ def reduction_widths(kind: GemmKind, widths: Sequence[int]) -> tuple[int, ...]:
     """Return that field of `SummationOrder`, given the widths of a tile's epilogue subtiles."""
     outputs = kind.epilogue.program.outputs if kind.epilogue else ()
     reductions = [output.reduction for output in outputs if output.reduction]
-    if not any(x.function == "sum" and not x.keeps_columns for x in reductions):
+    if not any(x.function in ("sum", "logsumexp") and not x.keeps_columns for x in reductions):
         return ()
     return (widths[0],) if len(set(widths)) == 1 else tuple(widths)
 
 
+def partner_refusal(kind: GemmKind, tile_n: int, has_second_kernel: bool = False) -> str | None:
+    """Return why a thread would lack the columns that RoPE rotates together, if it would."""
+    distance = kind.partner_distance
+    if has_second_kernel and distance % REDUCTION_COLUMNS:
+        return f"split-K rotates heads of a multiple of {2 * REDUCTION_COLUMNS} columns"
+    if not has_second_kernel and distance and tile_n % (2 * distance):
+        return f"rope needs tiles of whole heads of {2 * distance} columns"
+    return None
+
+
 def second_half_refusal(kind: GemmKind, n: int) -> str | None:
     """Return why TMA can't start to load the second half of a gated B, if it can't."""
-    if kind.b.major == "n" and kind.is_gated and n // 2 % (chunk := chunk_of(kind.b.element_type)):
+    chunk = chunk_of(kind.b.element_type)
+    if kind.b.major == "n" and kind.loads_halves and n // 2 % chunk:
         return (
             f"the second half of `B`, at column {n // 2}, must start on a multiple of {chunk} "
             "elements"

@@ -15,6 +15,7 @@ from ..common.groups import Groups
 from ..common.scales import Block
 from ..common.tensors import CHUNK_BYTES
 from ..fusion import Program, workspace_bytes
+from ..fusion.program import CHUNKS
 
 Form: TypeAlias = Literal["dense", "grouped", "k_grouped", "masked", "convolution"]
 
@@ -163,13 +164,26 @@ class GemmKind(NamedTuple):
         return self.epilogue is not None and self.epilogue.program.is_gated
 
     @property
+    def loads_halves(self) -> bool:
+        """Whether a tile takes its rows of B from both halves, as a gate by `chunk` needs."""
+        return self.epilogue is not None and self.epilogue.program.accumulator_halves == CHUNKS
+
+    @property
+    def partner_distance(self) -> int:
+        """How far apart the columns are that the epilogue rotates together, or 0 if not far."""
+        partner = self.epilogue and self.epilogue.program.distant_partner
+        return partner.distance if partner else 0
+
+    @property
     def has_result(self) -> bool:
         """Whether C is stored. If the epilogue has no D, it gives only a shape."""
         return self.epilogue is None or self.epilogue.program.has_result
 
     @property
     def has_matrices(self) -> bool:
-        """Whether the epilogue has full-size operands, beside the result."""
+        """Whether the epilogue has full-size operands, beside a result that the GEMM stores."""
+        if self.is_gated and not self.loads_halves and self.has_result:
+            return True
         operands = self.epilogue.operands if self.epilogue else ()
         return any(tensor and tensor.is_full_size for _, tensor in operands)
 

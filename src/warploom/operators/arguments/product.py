@@ -100,7 +100,9 @@ class ProductArguments(RuntimeArguments):
             ):
                 raise ValueError(f"`{name}` must have shape {expected}, not {given.shape}")
         tensors, outputs = self.tensors(), self.outputs()
-        check_memory(tensors, outputs, tensors.keys() - outputs.keys() - self.inputs().keys())
+        moved = self.epilogue.traced.program.unreplaceable_inputs if self.epilogue else ()
+        apart = {*self.inputs(), *[f"epilogue.{name}" for name in moved]}
+        check_memory(tensors, outputs, tensors.keys() - outputs.keys() - apart)
         self.bound_epilogue()
 
     def _input(self, value: Any, name: str) -> Any:

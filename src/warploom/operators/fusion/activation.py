@@ -16,15 +16,17 @@ from typing import Any
 import numpy as np
 
 from .applying import apply, is_torch, is_traced
-from .expression import VOCABULARY, Expression, call, is_joined, term, term_of
+from .expression import VOCABULARY, Expression, call, joined_halves, term, term_of
 from .places import column_index, dropout, row_index
+from .rotary import rope
 from .rounding import cast, ceil, detach, floor, round, trunc
 
 __all__ = [
     "abs", "cast", "cat", "ceil", "clamp", "column_index", "detach", "dropout", "erf", "exp",
-    "floor", "gelu", "gelu_tanh", "hardswish", "identity", "leaky_relu", "log", "logaddexp",
-    "logsumexp", "max", "maximum", "min", "minimum", "relu", "round", "row_index", "rsqrt",
-    "sigmoid", "silu", "sqrt", "square", "sum", "swiglu", "tanh", "trunc", "where",
+    "floor", "gelu", "gelu_tanh", "hardswish", "identity", "interleave", "leaky_relu", "log",
+    "logaddexp", "logsumexp", "max", "maximum", "min", "minimum", "relu", "rope", "round",
+    "row_index", "rsqrt", "sigmoid", "silu", "sqrt", "square", "sum", "swiglu", "tanh", "trunc",
+    "where",
 ]  # fmt: skip
 
 
@@ -148,8 +150,10 @@ def gelu_tanh(x: Any) -> Any:
     return x * sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3))
 
 
-def swiglu(x: Any) -> Any:
-    """Return `silu(gate) * up`, where `gate, up = x.chunk(2, -1)`."""
+def swiglu(x: Any, interleaved: bool = False) -> Any:
+    """Return `silu(gate) * up`, where `gate, up = x.chunk(2, -1)`, or are alternating columns."""
+    if interleaved:
+        return silu(x[..., ::2]) * x[..., 1::2]
     gate, up = np.split(x, 2, -1) if isinstance(x, np.ndarray) else x.chunk(2, -1)
     return silu(gate) * up
 
@@ -161,15 +165,25 @@ def cat(values: Sequence[Any], dim: int = 0, *, axis: int | None = None) -> Any:
         raise ValueError(
             f"an epilogue has only cat([x, y], -1), not a cat of {len(values)} along {dim}"
         )
+    return _join("cat", values, -2)
+
+
+def interleave(even: Any, odd: Any) -> Any:
+    """Return two values in alternating columns, which undoes `x[..., ::2], x[..., 1::2]`."""
+    return _join("interleave", (even, odd), -1)
+
+
+def _join(name: str, values: Sequence[Any], stacked_at: int) -> Any:
     if is_traced(*values):
-        if any(is_joined(term_of(x)) for x in values):
-            raise ValueError("the result of a cat can't be joined again")
-        return call("cat", *values)
+        if any(joined_halves(term_of(x)) for x in values):
+            raise ValueError("the result of a cat or an interleave can't be joined again")
+        return call(name, *values)
     if not any(map(is_torch, values)):
-        return np.concatenate(np.broadcast_arrays(*values), -1)
+        both = np.stack(np.broadcast_arrays(*values), stacked_at)
+        return both.reshape(*both.shape[:-2], both.shape[-2] * both.shape[-1])
     torch, device = sys.modules["torch"], next(filter(is_torch, values)).device
     halves = [torch.as_tensor(x, device=device) for x in values]
-    return torch.cat(torch.broadcast_tensors(*halves), -1)
+    return torch.stack(torch.broadcast_tensors(*halves), stacked_at).flatten(-2)
 
 
 def _reduce(name: str, x: Any, dim: Any, options: dict[str, Any]) -> Any:

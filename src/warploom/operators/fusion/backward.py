@@ -18,6 +18,7 @@ from .expression import (
     Term,
     half_of,
     halves_of_accumulator,
+    joined,
     parameter,
     parts_of,
     term,
@@ -29,7 +30,6 @@ from .stage import (
     OutputType,
     Stage,
     inputs_of,
-    joined,
     renamed,
     replaced,
     split,
@@ -78,10 +78,10 @@ class Derivative:
 
     def __init__(self, stage: Stage, names: tuple[str, ...], precision: str) -> None:
         traced = stage.traced
-        self.names, self._is_gated = names, traced.program.is_gated
+        self.names, self._gate = names, traced.program.accumulator_halves
         self._taken = {ACCUM, RESULT, *traced.inputs, *traced.outputs}
         self._outputs = {
-            name: _Output(value, kind, *split(value, self._is_gated))
+            name: _Output(value, kind, *split(value, self._gate))
             for name, value, kind in zip(traced.outputs, traced.terms, stage.types)
             if "float" in kind.dtype
         }
@@ -334,10 +334,7 @@ def _keeps_sign(value: Term) -> bool:
 
 def _whole_gradient(halves: Halves, dim: tuple[int, ...]) -> Term:
     """Join the halves of an input's gradient, and sum it over the modes where that is broadcast."""
-    if -1 in dim or None in halves:
-        value = _added(halves.values())
-    else:
-        value = joined({half: halves.get(half, term_of(0)) for half in (0, 1)})
+    value = _added(halves.values()) if -1 in dim else joined(halves)
     return term("sum", (value,), (dim, True)) if dim else value
 
 

@@ -12,7 +12,7 @@ from ...frontend.dtypes import array_dtype
 from ...frontend.numeric import Int64, Numeric
 from ...kernels.common.tensors import CHUNK_BYTES
 from ...kernels.fusion import Node, Output, Program, workspace_bytes
-from ...kernels.fusion.program import ACCUM, PAIRWISE, RESULT
+from ...kernels.fusion.program import ACCUM, CHUNKS, PAIRWISE, RESULT, Partner, Table
 from ...runtime import ArrayView
 from ...runtime.view import element_bytes
 from ..utils.dtype import array_name
@@ -75,8 +75,9 @@ def bind(
     program = with_exact_integers(program, read, written)
 
     seen: dict[str, ArrayView] = {}
-    for name, is_halved in _tensor_widths(program, given).items():
-        wanted = shape._replace(columns=columns * (1 + is_halved))
+    _check_rotations(program, given, columns)
+    for name, width in _tensor_widths(program, given, columns).items():
+        wanted = shape._replace(columns=width)
         output = next((o for o in program.outputs if o.name == name), None)
         if output is None:
             view = _as_column(given[name], wanted) if takes_vectors_as_columns else given[name]
@@ -193,17 +194,41 @@ def _check_after_reductions(program: Program, tensors: Mapping[str, ArrayView]) 
                 )
 
 
-def _tensor_widths(program: Program, tensors: Mapping[str, ArrayView]) -> dict[str, bool]:
-    """Return the tensors that the epilogue itself accesses, and whether each is taken in halves."""
-    uses = [(n.name, n.half) for n in program.nodes if n.function == "input" and n.name != ACCUM]
-    uses += [(o.name, o.half) for o in program.outputs if o.name != RESULT]
-    widths: dict[str, bool] = {}
-    for name, half in uses:
-        if name in tensors:
-            is_halved = widths.setdefault(name, half is not None)
-            if is_halved != (half is not None) and tensors[name].shape[-1:] not in ((), (1,)):
-                raise ValueError(f"`{name}` is used both whole and in halves")
-    return widths
+def _check_rotations(program: Program, tensors: Mapping[str, ArrayView], columns: int) -> None:
+    for node in program.nodes:
+        if isinstance(node.columns, Partner) and columns % (size := 2 * node.columns.distance):
+            raise ValueError(f"rope rotates {size} columns together, but the result has {columns}")
+        if isinstance(node.columns, Table) and node.function == "input" and node.name in tensors:
+            shape, period = tensors[node.name].shape, node.columns.period
+            if shape[-1:] not in ((), (1,), (period,)):
+                raise ValueError(
+                    f"rope's `{node.name}` needs a column for each of a head's {period} pairs, "
+                    f"but has shape {shape}"
+                )
+
+
+def _tensor_widths(
+    program: Program, tensors: Mapping[str, ArrayView], columns: int
+) -> dict[str, int]:
+    """Return the columns of each tensor that the epilogue itself accesses."""
+
+    def use(half: int | None, moved: Partner | Table | None = None) -> tuple[str, int]:
+        if isinstance(moved, Table):
+            return f"as rope's table of {moved.period} columns", moved.period
+        if half is None:
+            return "whole", columns
+        return "in halves" if half in CHUNKS else "in alternating columns", 2 * columns
+
+    nodes = [node for node in program.nodes if node.function == "input" and node.name != ACCUM]
+    uses = [(node.name, use(node.half, node.columns)) for node in nodes]
+    uses += [(output.name, use(output.half)) for output in program.outputs if output.name != RESULT]
+    first: dict[str, tuple[str, int]] = {}
+    for name, own in uses:
+        differs = name in tensors and first.setdefault(name, own) != own
+        if differs and tensors[name].shape[-1:] not in ((), (1,)):
+            one, other = sorted((own[0], first[name][0]), reverse=True)
+            raise ValueError(f"`{name}` is used both {one} and {other}")
+    return {name: width for name, (_, width) in first.items()}
 
 
 def _is_vector_of_rows(view: ArrayView, shape: _Shape) -> bool:

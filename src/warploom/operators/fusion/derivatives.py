@@ -8,16 +8,17 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import lru_cache
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 from ...kernels.fusion.casts import CASTS, saturation_of
 from ...kernels.fusion.program import RELATIONS, RESULT, Program
-from .activation import erf, exp, log, sigmoid, tanh, where
-from .expression import Expression, Term, parts_of, term, term_of
+from .activation import exp, log, sigmoid, where
+from .expression import Expression, Term, call, parts_of, term, term_of
 from .traced import elementwise_program, terms_of
 
 # Given a change `g` of one operand, the function's value `y` and the operands, it gives the change
-# of the value. Every function is elementwise, so the same rule carries a gradient back.
+# of the value. Every function is elementwise or swaps columns, so the same rule carries a gradient
+# back. Where an activation is `x * gate(x)`, a kernel computes the gate once for it and its rule.
 _Rule: TypeAlias = Callable[..., Expression]
 
 _TANH_GELU = math.sqrt(2 / math.pi), 0.044715 * math.sqrt(2 / math.pi)
@@ -39,19 +40,30 @@ def _unless_beaten(g: Expression, own: Expression, other: Expression) -> Any:
 
 
 def _silu(g: Expression, y: Expression, x: Expression) -> Any:
-    gate = sigmoid(x)
-    return g * gate * (1 + x * (1 - gate))
+    gate = call("silu_gate", x)
+    return g * (gate + y * (1 - gate))
 
 
 def _gelu(g: Expression, y: Expression, x: Expression) -> Any:
-    density = exp(-0.5 * x * x) * math.sqrt(0.5 / math.pi)
-    return g * (0.5 * (1 + erf(x * math.sqrt(0.5))) + x * density)
+    return g * (call("gelu_gate", x) + x * _normal_density(x))
+
+
+def _normal_density(x: Expression) -> Any:
+    return exp(x * x * -0.5) * math.sqrt(0.5 / math.pi)
 
 
 def _gelu_tanh(g: Expression, y: Expression, x: Expression) -> Any:
+    gate = call("gelu_tanh_gate", x)
+    return g * (gate + y * (1 - gate) * _slope_of_the_logit(x))
+
+
+def _slope_of_the_logit(x: Expression) -> Any:
     first, third = _TANH_GELU
-    gate = tanh(x * (first + third * x * x))
-    return g * 0.5 * (1 + gate + x * (1 - gate * gate) * (first + 3 * third * x * x))
+    return 2 * first + 6 * third * (x * x)
+
+
+def _table(*_: Expression) -> NoReturn:
+    raise ValueError("rope has no derivative for its cos and sin; detach them")
 
 
 def _power_by_base(g: Expression, y: Expression, x: Expression, n: Expression) -> Any:
@@ -92,6 +104,11 @@ _RULES: dict[str, Sequence[_Rule | None]] = {
     "silu": (_silu,),
     "gelu": (_gelu,),
     "gelu_tanh": (_gelu_tanh,),
+    "silu_gate": (lambda g, y, x: g * (1 - y) * y,),
+    "gelu_gate": (lambda g, y, x: g * _normal_density(x),),
+    "gelu_tanh_gate": (lambda g, y, x: g * (1 - y) * y * _slope_of_the_logit(x),),
+    "partner": (lambda g, y, x, distance: call("partner", g, distance), None),
+    "table": (_table, None, None),
     "where": (None, lambda g, y, c, a, b: where(c, g, 0), lambda g, y, c, a, b: where(c, 0, g)),
     "maximum": (
         lambda g, y, a, b: _unless_beaten(g, a, b),
@@ -191,7 +208,7 @@ def value_inputs(written: Program) -> frozenset[str]:
     """Return the inputs whose values reach D, as those that are only compared or tested don't."""
     reached = {output.node for output in written.outputs if output.name == RESULT}
     for at, node in reversed(list(enumerate(written.nodes))):
-        if at in reached and node.function not in (*RELATIONS, "keeps"):
+        if at in reached and node.function not in (*RELATIONS, "keeps", "table"):
             reached.update(node.operands[1:] if node.function == "where" else node.operands)
     return frozenset(
         written.nodes[at].name for at in reached if written.nodes[at].function == "input"

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from functools import lru_cache
 from numbers import Integral, Real
+from types import EllipsisType
 from typing import Any, NoReturn
 
-from ...kernels.fusion.program import ACCUM, COLUMN
+from ...kernels.fusion.program import ACCUM, ALTERNATING, CHUNKS, COLUMN, EVEN, ODD
 
 # What torch and NumPy call the methods of an `Expression`, where that differs.
 _METHODS = {
@@ -23,6 +24,8 @@ _SYNONYMS = {
 }  # fmt: skip
 # The methods of a torch tensor that are casts.
 _CASTS = {"half": "float16", "bfloat16": "bfloat16", "int": "int32", "long": "int64"}
+#: The functions that put two values together, and the halves that those then are.
+JOINS = {"cat": CHUNKS, "interleave": ALTERNATING}
 # The functions of `activation` by name, which serve as methods and for torch's and NumPy's too.
 VOCABULARY: dict[str, Callable[..., Any]] = {}
 
@@ -131,10 +134,13 @@ class Expression:
             "warploom.operators.fusion.activation in place of those of math"
         )
 
-    def __getitem__(self, index: object) -> NoReturn:
+    def __getitem__(self, index: object) -> Expression:
+        match index:
+            case (EllipsisType(), slice(start=None | 0 | 1 as start, stop=None, step=2)):
+                return self._half(ODD if start else EVEN)
         raise TypeError(
             "an epilogue can't index or iterate over a value; shape the tensor before passing it, "
-            "and use chunk(2, -1) for halves"
+            "and for halves use chunk(2, -1), or [..., ::2] and [..., 1::2]"
         )
 
     def float(self) -> Expression:
@@ -145,15 +151,15 @@ class Expression:
         """Return the two halves of the columns. Only `chunk(2, -1)` is possible."""
         if (chunks, dim) != (2, -1):
             raise ValueError(f"an epilogue has only chunk(2, -1), not chunk({chunks}, {dim})")
-        whole = term_of(self)
-        halves = Expression(half_of(whole, 0)), Expression(half_of(whole, 1))
-        for half in halves:
-            twins = [view for view in self.overlapping if view.term is half.term]
-            half.overlapping = (self, *twins)
-            for twin in twins:
-                twin.overlapping += (half,)
-        self.overlapping += halves
-        return halves
+        return self._half(0), self._half(1)
+
+    def _half(self, which: int) -> Expression:
+        half = Expression(half_of(term_of(self), which))
+        twins = [view for view in self.overlapping if view.term is half.term]
+        half.overlapping = (self, *twins)
+        for view in half.overlapping:
+            view.overlapping += (half,)
+        return half
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         if name in _CASTS:
@@ -230,11 +236,17 @@ def parameter(name: str, half: int | None = None) -> Expression:
 def half_of(whole: Term, half: int) -> Term:
     """Return the term for half of the columns: the same function of its inputs' halves."""
     made: dict[Term, Term] = {}
-    for part in parts_of(whole, stop_at=("cat",)):
+    for part in parts_of(whole, stop_at=JOINS):
         detail = part.detail
-        if part.function == "cat":
-            made[part] = part.operands[half]
+        if part.function in JOINS:
+            if half not in JOINS[part.function]:
+                raise ValueError(
+                    "a value has either the halves of chunk and cat or alternating ones, not both"
+                )
+            made[part] = part.operands[half % 2]
             continue
+        if part.function in ("partner", "table"):
+            raise ValueError("the result of rope can't be taken in halves")
         if part.function == "input" or (part.function == "index" and detail[0] == COLUMN):
             if detail[1] is not None:
                 raise ValueError(f"a half of `{detail[0]}` can't be halved again")
@@ -259,9 +271,17 @@ def parts_of(value: Term, stop_at: Collection[str] = ()) -> list[Term]:
     return list(parts)
 
 
-def is_joined(value: Term) -> bool:
-    """Whether a term is made from a `cat`, and so has twice the columns of the result."""
-    return any(part.function == "cat" for part in parts_of(value))
+def joined_halves(value: Term) -> tuple[int, ...]:
+    """Return the halves of a term that is made from one of the `JOINS`, or else none."""
+    return next((JOINS[part.function] for part in parts_of(value) if part.function in JOINS), ())
+
+
+def joined(halves: Mapping[int | None, Term]) -> Term:
+    """Return the term that has some halves, or the one under None. A missing half is zero."""
+    if None in halves:
+        return halves[None]
+    (function,) = [name for name, own in JOINS.items() if not halves.keys().isdisjoint(own)]
+    return term(function, tuple([halves.get(half, term_of(0)) for half in JOINS[function]]))
 
 
 def halves_of_accumulator(value: Term) -> set[int | None]:

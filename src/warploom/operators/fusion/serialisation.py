@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from ...kernels.fusion.program import ACCUM, COLUMN, RESULT, ROW
 from .derivatives import ARITIES
-from .expression import Term, parts_of, term
+from .expression import JOINS, Term, parts_of, term
 from .traced import REDUCTIONS, TracedEpilogue, from_terms
 
 VERSION = 2  # Version 1 has one output, D, whose node is its "result".
@@ -67,12 +67,12 @@ def _term(earlier: list[Term], inputs: tuple[str, ...], function: str, *rest: An
     match function, rest:
         case "constant", (str(number), None):
             return term(function, (), float.fromhex(number).hex())
-        case "input", (str(name), None | 0 | 1 as half) if name == ACCUM or name in inputs:
+        case "input", (str(name), None | 0 | 1 | 2 | 3 as half) if name in (ACCUM, *inputs):
             return term(function, (), (name, half))
-        case "index", (mode, None | 0 | 1 as half) if mode in (ROW, COLUMN):
+        case "index", (mode, None | 0 | 1 | 2 | 3 as half) if mode in (ROW, COLUMN):
             return term(function, (), (mode, half))
         case _, (_, list() | None as dim, bool(keeps)) if function in REDUCTIONS and operands:
             return term(function, operands, (dim and tuple(map(int, dim)), keeps))
-    if not len(operands) == len(rest) == (2 if function == "cat" else ARITIES.get(function)):
+    if not len(operands) == len(rest) == (2 if function in JOINS else ARITIES.get(function)):
         raise ValueError(f"{function} of {rest} is not a node of a program")
     return term(function, operands)

@@ -8,10 +8,10 @@ from functools import cached_property, lru_cache
 from typing import NamedTuple, TypeAlias
 
 from ...kernels.fusion.program import ACCUM, RESULT
-from .expression import Term, half_of, halves_of_accumulator, is_joined, parts_of, term
+from .expression import Term, half_of, halves_of_accumulator, joined, joined_halves, parts_of, term
 from .traced import REDUCTIONS, TracedEpilogue, from_terms
 
-#: A value by halves: under 0 and 1 if it has twice the result's columns, or else under None.
+#: A value by halves: two if it has twice the result's columns, or else one under None.
 Halves: TypeAlias = dict[int | None, Term]
 
 
@@ -70,7 +70,7 @@ class Stage:
         product = unused_name("product", taken)
         outputs = {}
         for name, value, kind in zip(traced.outputs, traced.terms, self.types):
-            total, halves = split(value, traced.program.is_gated)
+            total, halves = split(value, traced.program.accumulator_halves)
             whole = joined({half: renamed(x, ACCUM, product) for half, x in halves.items()})
             if total is not None:
                 dim, keeps = total.detail
@@ -80,18 +80,16 @@ class Stage:
         return Stage.of(outputs), product
 
 
-def split(output: Term, is_gated: bool) -> tuple[Term | None, Halves]:
-    """Return an output's reduction, if it has one, and the values that are reduced or stored."""
+def split(output: Term, gate: tuple[int, ...]) -> tuple[Term | None, Halves]:
+    """Return an output's reduction, if it has one, and the values that are reduced or stored.
+
+    `gate` is the program's `accumulator_halves`.
+    """
     total = next((part for part in parts_of(output) if part.function in REDUCTIONS), None)
     value = output if total is None else total.operands[0]
-    if is_joined(value) or (is_gated and None in halves_of_accumulator(value)):
-        return total, {half: half_of(value, half) for half in (0, 1)}
+    if halves := joined_halves(value) or (gate if None in halves_of_accumulator(value) else ()):
+        return total, {half: half_of(value, half) for half in halves}
     return total, {None: value}
-
-
-def joined(halves: Halves) -> Term:
-    """Return the term that has some halves."""
-    return halves[None] if None in halves else term("cat", (halves[0], halves[1]))
 
 
 def replaced(value: Term, substitute: Callable[[Term], Term | None]) -> Term:

@@ -8,20 +8,33 @@ from functools import cached_property
 from hashlib import sha256
 from typing import TypeAlias
 
-from ...kernels.fusion.program import ACCUM, PAIRWISE, RESULT, Node, Output, Program, Reduction
+from ...kernels.fusion.program import (
+    ACCUM,
+    COLUMN,
+    PAIRWISE,
+    RESULT,
+    Node,
+    Output,
+    Partner,
+    Program,
+    Reduction,
+    Table,
+)
 from .expression import (
+    JOINS,
     Expression,
     Term,
     call,
     half_of,
     halves_of_accumulator,
-    is_joined,
+    joined_halves,
     parts_of,
     term,
     term_of,
 )
 
 REDUCTIONS = tuple(PAIRWISE)
+_MOVES: dict[str, Callable[..., Partner | Table]] = {"partner": Partner, "table": Table}
 _Part: TypeAlias = tuple[str, int | None, Term]  # An output, which half of it, and the value.
 
 #: Functions that a kernel computes from others. They have nodes of their own in a program as it
@@ -67,7 +80,7 @@ class TracedEpilogue:
     @cached_property
     def name(self) -> str:
         """A short name, which is the same in every process and release: tuning files hold it."""
-        text = repr(self).replace(", dtype='Float32'", "")
+        text = repr(self).replace(", dtype='Float32'", "").replace(", columns=None", "")
         return f"epilogue{sha256(text.encode()).hexdigest()[:12]}"
 
 
@@ -76,29 +89,36 @@ def from_terms(inputs: tuple[str, ...], outputs: Mapping[str, Term]) -> TracedEp
     if not outputs:
         raise ValueError(f"an epilogue must return `{RESULT}` or other outputs, but returns none")
     parts = [part for name, value in outputs.items() for part in _stored_parts(name, value)]
-    if any(halves_of_accumulator(value) - {None} for _, _, value in parts):
-        parts = [piece for part in parts for piece in _without_whole_accumulator(*part)]
+    if used := {half for _, _, value in parts for half in halves_of_accumulator(value)} - {None}:
+        gate, *others = [halves for halves in JOINS.values() if used.intersection(halves)]
+        if others:
+            raise ValueError(f"`{ACCUM}` is taken both by chunk and in alternating columns")
+        parts = [piece for part in parts for piece in _without_whole_accumulator(*part, gate)]
     written, lowered = _Builder(), _Builder()
     for name, half, value in parts:
         written.add_output(name, half, value)
         lowered.add_output(name, half, _without_composites(value))
+    if len({x.columns for x in lowered.program.nodes if x.name == ACCUM} - {None, Partner(1)}) > 1:
+        raise ValueError(f"an epilogue can rotate the halves of `{ACCUM}` for only one head_dim")
     modes = tuple(lowered.modes.items())
     terms = tuple(outputs.values())
     return TracedEpilogue(lowered.program, inputs, tuple(outputs), modes, written.program, terms)
 
 
 def _stored_parts(name: str, value: Term) -> list[_Part]:
-    if not is_joined(value):
+    if not (halves := joined_halves(value)):
         return [(name, None, value)]
     if name == RESULT:
         raise ValueError(
-            f"`{RESULT}` can't be a cat, which has twice the result's columns; return the cat "
-            "under another name, and pass a tensor for it"
+            f"`{RESULT}` can't be a cat or an interleave, which has twice the result's columns; "
+            "return that under another name, and pass a tensor for it"
         )
-    return [(name, half, half_of(value, half)) for half in (0, 1)]
+    return [(name, half, half_of(value, half)) for half in halves]
 
 
-def _without_whole_accumulator(name: str, half: int | None, value: Term) -> list[_Part]:
+def _without_whole_accumulator(
+    name: str, half: int | None, value: Term, gate: tuple[int, ...]
+) -> list[_Part]:
     """Return an output of a gated epilogue, in halves if it has all of the product's columns."""
     halves = halves_of_accumulator(value)
     if None not in halves:
@@ -108,7 +128,7 @@ def _without_whole_accumulator(name: str, half: int | None, value: Term) -> list
             f"`{name}` uses the whole of `{ACCUM}`, but this epilogue takes that in halves; "
             "the whole can only be stored or reduced, as an extra output"
         )
-    return [(name, half, half_of(value, half)) for half in (0, 1)]
+    return [(name, half, half_of(value, half)) for half in gate]
 
 
 def elementwise_program(outputs: Iterable[_Part]) -> Program:
@@ -138,9 +158,40 @@ def _without_composites(value: Term) -> Term:
         operands = tuple([made[x] for x in part.operands])
         if part.function in COMPOSITES:
             made[part] = term_of(COMPOSITES[part.function](*map(Expression, operands)))
+        elif part.function in _MOVES:
+            sizes = [int(float.fromhex(size.detail)) for size in operands[1:]]
+            made[part] = _moved(operands[0], _MOVES[part.function](*sizes))
         else:
             made[part] = term(part.function, operands, part.detail)
     return made[value]
+
+
+def _moved(value: Term, move: Partner | Table) -> Term:
+    """Return a term at other columns: the same function of inputs that are read there."""
+    made: dict[Term, Term] = {}
+    for part in parts_of(value):
+        detail = part.detail
+        if part.function == "input" or (part.function == "index" and detail[0] == COLUMN):
+            name, half, *earlier = detail
+            if half is not None:
+                raise ValueError(f"rope can't take a half of `{name}`")
+            if name == ACCUM and isinstance(move, Table):
+                raise ValueError(f"rope's cos and sin can't be made from `{ACCUM}`")
+            detail = name, half, *(_composed(earlier[0], move) if earlier else (move,))
+        made[part] = term(part.function, tuple([made[x] for x in part.operands]), detail)
+    return made[value]
+
+
+def _composed(first: Partner | Table, second: Partner | Table) -> tuple[Table, ...]:
+    """A partner's partner is the column itself, and partners read the same column of a table."""
+    if isinstance(second, Partner):
+        if first == second:
+            return ()
+        if isinstance(first, Table) and second.distance == (
+            1 if first.repeat > 1 else first.period
+        ):
+            return (first,)
+    raise ValueError("the result of one rope can be rotated again only in the same way")
 
 
 class _Builder:
@@ -174,7 +225,8 @@ class _Builder:
     def number(self, value: Term) -> int:
         for part in parts_of(value):
             if part.function in ("input", "index"):
-                node = Node(part.function, (), *part.detail)
+                name, half, *moved = part.detail
+                node = Node(part.function, (), name, half, columns=moved[0] if moved else None)
             elif part.function == "constant":
                 node = Node("constant", (), part.detail)
             elif part.function in REDUCTIONS:

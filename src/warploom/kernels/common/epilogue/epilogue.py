@@ -54,6 +54,11 @@ class SubtileEpilogue:
         spare_registers: int = 0,
     ) -> None:
         self._outputs, self._tile_n, self._op = op.outputs(result), columns.tile, op
+        multiple = 2 * op.partner.distance if op.partner else GROUP_COLUMNS * op.column_step
+        if columns.tile % multiple:
+            raise ValueError(f"this epilogue needs tiles of a multiple of {multiple} columns")
+        if op.column_step > 1:
+            columns = Axis(columns.extent // op.column_step, columns.tile // op.column_step, False)
         widths = subtile_widths(columns.tile, result.element_type, op.has_matrices)
         self._places = [
             Place(row, column, width)
@@ -102,7 +107,7 @@ class SubtileEpilogue:
     def begin(self, tile: WorkTile, first_row: Index) -> None:
         """Start to load a tile's inputs. Calling this before the mainloop is optional."""
         if self._loader:
-            self._loader.begin(tile, tile.row + first_row + self._first_row)
+            self._loader.begin(self._of_outputs(tile), tile.row + first_row + self._first_row)
             self._has_begun = True
 
     @cute.jit
@@ -122,6 +127,7 @@ class SubtileEpilogue:
         top = tile.row + first_row + self._first_row
         if not self._has_begun:
             self.begin(tile, first_row)
+        tile = self._of_outputs(tile)
         self._deferred.store_all(self._store_subtile)
         self._deferred.begin(tile, top)
         held = self._loader.held() if self._loader else []
@@ -137,14 +143,38 @@ class SubtileEpilogue:
             for index in warploom.range_constexpr(deferred, self._spare_registers):
                 self._registers[index] = 0
 
+    def _of_outputs(self, tile: WorkTile) -> WorkTile:
+        step = self._op.column_step
+        return tile._replace(column=tile.column // step, column_limit=tile.column_limit // step)
+
+    def _accumulators(self, acc: cute.Tensor, place: Place) -> list[cute.TensorSSA]:
+        """Return those that make a subtile, at each of its `sources`."""
+        step, partner = self._op.column_step, self._op.partner
+        own = range(step * place.column, step * (place.column + place.width), GROUP_COLUMNS)
+        sources = [[(column, half) for column in own] for half in range(acc.shape[1])]
+        if partner:
+            sources.append([(partner.source(column), 0) for column in own])
+        return [
+            cute.TensorSSA(
+                [
+                    x
+                    for at, half in groups
+                    for x in acc[(None, None, at // GROUP_COLUMNS), half].load()
+                ],
+                (2, 2, len(own)),
+            )
+            for groups in sources
+        ]
+
     def _store_rows(
         self, acc: cute.Tensor, held: list[Inputs], row: Int32, tile: WorkTile, row_offset: int
     ) -> None:
         places = {at: place for at, place in enumerate(self._places) if place.row == row_offset}
+        step = self._op.column_step
 
         def fetch(place: Place) -> Prefetched:
-            coord = row, tile.column + place.column
-            return self._op.fetch(coord, place.width, tile.batch, tile.row_limit)
+            coord = row, step * (tile.column + place.column)
+            return self._op.fetch(coord, step * place.width, tile.batch, tile.row_limit)
 
         coming = fetch(places[min(places)])
         for index, place in places.items():
@@ -155,10 +185,8 @@ class SubtileEpilogue:
             if self._loader:
                 inputs = held[index] if index < len(held) else self._loader.take(index)
                 fetched = fetched._replace(inputs=(fetched.inputs or {}) | inputs)
-            shape, group = (2, 2, place.width // GROUP_COLUMNS), place.column // GROUP_COLUMNS
-            starts = [acc.layout(((0, 0, group), half)) for half in range(acc.shape[1])]
-            accs = [cute.make_tensor(acc.iterator + start, shape).load() for start in starts]
-            computed = self._op.evaluate(accs, fetched, coord, tile.batch, tile.row_limit)
+            accs, in_product = self._accumulators(acc, place), (row, step * coord[1])
+            computed = self._op.evaluate(accs, fetched, in_product, tile.batch, tile.row_limit)
             for output, values in enumerate(computed):
                 piece = Piece(place, output, self._outputs[output].element_type)
                 if piece in self._deferred:

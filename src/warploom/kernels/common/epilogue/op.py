@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from warploom import Float32, Int32, cute
 
-from ...fusion import Fetched, Fusion, Node
-from ..fragments import outer_product
+from ...fusion import Fusion, Node
+from ..fragments import GROUP_COLUMNS, outer_product
 from ..scales import Scales
 from ..tensors import Coord, Index
 
@@ -21,8 +21,8 @@ class Prefetched(NamedTuple):
     """The loads that `EpilogueOp.fetch` has started."""
 
     row_scales: list[Float32] | None
-    column_scales: list[list[Float32]]  # For each of the gate's offsets.
-    inputs: dict[Node, Fetched] | None
+    column_scales: list[list[Float32]]  # For each of the `sources`.
+    inputs: dict[Node, Any] | None
 
 
 class EpilogueOp:
@@ -32,6 +32,18 @@ class EpilogueOp:
         self, gate_offsets: tuple[Index, ...], scales: Scales | None, fusion: Fusion | None
     ) -> None:
         self.gate_offsets, self._scales, self._fusion = gate_offsets, scales, fusion
+        self.partner = fusion.partner if fusion else None
+        #: How many of a tile's columns make one of `outputs`.
+        self.column_step = 2 if fusion and fusion.is_interleaved else 1
+
+    def sources(self, column: Index) -> list[Index]:
+        """Return where each of the `accs` of a subtile begins in the product, given its column.
+
+        With a `partner`, that holds for a subtile whose width divides the partner's distance.
+        """
+        if self.partner:
+            return [column, cute.assume(Int32(self.partner.source(column)), GROUP_COLUMNS)]
+        return [offset + column for offset in self.gate_offsets]
 
     @property
     def inputs(self) -> dict[Node, cute.Tensor]:
@@ -55,8 +67,10 @@ class EpilogueOp:
         (row, column), of_rows, of_columns = coord, None, []
         if self._scales is not None:
             of_a, of_b = self._scales
-            for offset in self.gate_offsets:
-                of_columns.append(of_b.load_for_columns(offset + column, columns, batch))
+            groups = [self.sources(column + at) for at in range(0, columns, GROUP_COLUMNS)]
+            for starts in zip(*groups):
+                by_group = [of_b.load_for_columns(at, GROUP_COLUMNS, batch) for at in starts]
+                of_columns.append([scale for scales in by_group for scale in scales])
             of_rows = of_a.load_for_rows(row, batch)
         inputs = self._fusion.fetch(coord, columns, batch, row_limit) if self._fusion else None
         return Prefetched(of_rows, of_columns, inputs)
@@ -69,7 +83,7 @@ class EpilogueOp:
         batch: Int32,
         row_limit: Int32,
     ) -> list[cute.TensorSSA]:
-        """Return a warp's subtile of each of `outputs`, given its accumulators at each gate offset.
+        """Return a warp's subtile of each of `outputs`, given the accumulators at its `sources`.
 
         It takes part in any reductions, and stores nothing else.
         """
@@ -93,7 +107,7 @@ class EpilogueOp:
         return self._fusion.apply(accum, coord, batch, row_limit, fetched.inputs)
 
     def _scaled(self, accs: list[cute.TensorSSA], fetched: Prefetched) -> Any:
-        """Return `accum`, which is a pair for a gate."""
+        """Return `accum`, which is a pair for a gate or a partner."""
         if fetched.row_scales is not None:
             accs = [
                 acc * outer_product(fetched.row_scales, columns)

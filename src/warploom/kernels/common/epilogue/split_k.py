@@ -153,7 +153,7 @@ def split_k_reduction(
         op,
         WorkTile(row, column, batch, m, n),
         REDUCTION_COLUMNS,
-        lambda: [partials.total(row, offset + column, batch) for offset in op.gate_offsets],
+        lambda: [partials.total(row, source, batch) for source in op.sources(column)],
     )
 
 

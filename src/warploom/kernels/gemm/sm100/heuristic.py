@@ -17,6 +17,7 @@ from ..architecture import (
     Architecture,
     Device,
     SummationOrder,
+    partner_refusal,
     reduction_widths,
     second_half_refusal,
 )
@@ -110,7 +111,7 @@ class Sm100(Architecture[Sm100Config]):
     def _refusal(self, kind: GemmKind, problem: GemmProblem, config: Sm100Config) -> str | None:
         if problem.k == 0:
             return "K must be at least 1"
-        if kind.has_block_scales and kind.is_gated and problem.n // 2 % CHUNK_ROWS:
+        if kind.has_block_scales and kind.loads_halves and problem.n // 2 % CHUNK_ROWS:
             return (
                 f"with block scales, the second half of B must start on a multiple of {CHUNK_ROWS}"
             )
@@ -129,9 +130,9 @@ def _kind_refusal(kind: GemmKind, config: Sm100Config) -> str | None:
         return "the tiles of groups are found on the device, so need the static tile scheduler"
     if kind.is_gathered and config.cluster_size > 1:
         return "a CTA gathers its own tiles, so gathers take no cluster"
-    if kind.has_block_scales and not has_whole_chunks(config.tile_n, kind.is_gated):
+    if kind.has_block_scales and not has_whole_chunks(config.tile_n, kind.loads_halves):
         return f"block scales need tiles, or halves, of {CHUNK_ROWS} columns"
-    return None
+    return partner_refusal(kind, config.tile_n)
 
 
 SM100 = Sm100()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import product
 from math import inf
 
 import warploom
@@ -14,6 +15,7 @@ from ...common.scales import Scale, Scales
 from ...common.tensors import Index, batch_offset, is_fp8
 from ...common.tile_scheduler import WorkTile
 from ...fusion import Fusion, Subtile
+from .halves import Halves
 from .loader import CpAsyncLoader
 from .mma import mma_for
 from .split_fp32 import SplitFp32Mma, splits_fp32
@@ -24,7 +26,7 @@ _LEAST_SPLIT_SUM = 2.0**-112
 class WarpAccumulator:
     """Accumulates a warp's tile of `shape` from the stages of two loaders, and stores it.
 
-    `gate_offsets` are the rows of B that make column 0 of the result.
+    With `halves`, the tile has the same columns of each of the product's two halves.
     """
 
     def __init__(
@@ -32,12 +34,13 @@ class WarpAccumulator:
         a: CpAsyncLoader,
         b: CpAsyncLoader,
         shape: tuple[int, int],
-        gate_offsets: tuple[Index, ...] = (0,),
+        halves: Halves | None = None,
         scales: Scales | None = None,
     ) -> None:
-        self._mma, self._tile_k, self._gate_offsets = mma_for(a, b), a.tile_k, gate_offsets
+        self._mma, self._tile_k, self._halves = mma_for(a, b), a.tile_k, halves
+        self._parts = 2 if halves else 1
         self._row_blocks = shape[0] // WARP_ROWS
-        self._groups = shape[1] // GROUP_COLUMNS // len(gate_offsets)
+        self._groups = shape[1] // GROUP_COLUMNS // self._parts
         self._scales: tuple[Scale, ...] = scales or ()
         for _, block_k in (scale.block for scale in self._scales):
             if block_k is not None and block_k % a.tile_k:
@@ -56,7 +59,7 @@ class WarpAccumulator:
         self._mma.start(a, b)
         if self.splits_fp32:
             self._split.start(a, b)
-        self._tile, shape = tile, (4, self._row_blocks, self._groups * len(self._gate_offsets))
+        self._tile, shape = tile, (4, self._row_blocks, self._groups * self._parts)
         self._acc = cute.make_rmem_tensor(shape, Float32 if self._promotes else self._mma.acc_dtype)
         self._acc.fill(0)
 
@@ -103,16 +106,30 @@ class WarpAccumulator:
         matrix = cute.make_tensor(start, cute.select(result.layout, [0, 1]))
         values, factor = self._values(self._acc), self._factor(None)
         values = values if factor is None else values.to(Float32) * factor
+        if fusion is not None and fusion.partner:
+            self._store_rotated(matrix, fusion, values)
+            return
         coords = [(row + block * WARP_ROWS, column) for block in range(self._row_blocks)]
-        columns, halves = self._groups * GROUP_COLUMNS, len(self._gate_offsets)
+        columns = self._groups * GROUP_COLUMNS
         fetched = [fusion.fetch(at, columns, batch, row_limit) for at in coords] if fusion else []
         for block, coord in enumerate(coords):
-            accs = [values[None, None, block, None, half] for half in range(halves)]
+            accs = [values[None, None, block, None, half] for half in range(self._parts)]
             finished = accs[0]
             if fusion is not None:
                 accum = tuple(accs) if fusion.is_gated else accs[0]
                 finished = fusion.apply(accum, coord, batch, row_limit, fetched[block])
             Subtile(coord, self._groups, (row_limit, result.shape[1])).store(matrix, finished)
+
+    def _store_rotated(self, matrix: cute.Tensor, fusion: Fusion, values: cute.TensorSSA) -> None:
+        """Each group of columns is a subtile, whose partner is that group of the other half."""
+        row, column, batch, row_limit, *_ = self._tile
+        assert self._halves is not None
+        for block, group, half in product(range(self._row_blocks), range(self._groups), (0, 1)):
+            own = self._halves.source(column + group * GROUP_COLUMNS, half)
+            coord = row + block * WARP_ROWS, own
+            accum = tuple([values[None, None, block, group, x] for x in (half, 1 - half)])
+            finished = fusion.apply(accum, coord, batch, row_limit)
+            Subtile(coord, 1, (row_limit, matrix.shape[1])).store(matrix, finished)
 
     def store_partials(self, partials: SplitKEpilogue) -> None:
         """Store the accumulators as they are, for split-K's second kernel."""
@@ -123,7 +140,7 @@ class WarpAccumulator:
             partials.store(own, self._tile, block * WARP_ROWS)
 
     def _values(self, acc: cute.Tensor) -> cute.TensorSSA:
-        return acc.load().reshape((2, 2, self._row_blocks, self._groups, len(self._gate_offsets)))
+        return acc.load().reshape((2, 2, self._row_blocks, self._groups, self._parts))
 
     def _factor(self, k: Int32 | None) -> cute.TensorSSA | None:
         """Return the product of the scales that vary along K, or for None of those that don't."""
@@ -136,18 +153,20 @@ class WarpAccumulator:
 
     def _of_operand(self, scale: Scale, operand: int, k_block: Index) -> cute.TensorSSA:
         row, column, batch, *_ = self._tile
-        height, offsets, blocks = scale.block[0], self._gate_offsets, self._row_blocks
+        height, halves, blocks = scale.block[0], self._halves, self._row_blocks
         if height is None:
             rows, shape = [Int32(0)], (1, 1, 1, 1, 1)
         elif operand == 0:
             rows = [own + block * WARP_ROWS for block in range(blocks) for own in own_rows(row)]
             shape = (1, 2, blocks, 1, 1)
-        elif len(offsets) == 1 and height % (self._groups * GROUP_COLUMNS) == 0:
+        elif halves is None and height % (self._groups * GROUP_COLUMNS) == 0:
             rows, shape = [column], (1, 1, 1, 1, 1)
         else:
             pairs = own_columns(column, self._groups * GROUP_COLUMNS)
-            rows = [offset + pair + side for offset in offsets for pair in pairs for side in (0, 1)]
-            shape = (2, 1, 1, self._groups, len(offsets))
+            if halves:
+                pairs = [halves.source(pair, half) for half in (0, 1) for pair in pairs]
+            rows = [pair + side for pair in pairs for side in (0, 1)]
+            shape = (2, 1, 1, self._groups, self._parts)
         return cute.TensorSSA([at.load() for at in scale.pointers(rows, k_block, batch)], shape)
 
 

@@ -11,8 +11,9 @@ from warploom import Numeric
 from warploom.ir import Target
 
 from ...common.epilogue.split_k import REDUCTION_COLUMNS, partials_bytes
+from ...common.fragments import GROUP_COLUMNS
 from ...common.tensors import is_fp8, tile_k_of
-from ..architecture import Architecture, Device, SummationOrder, reduction_widths
+from ..architecture import Architecture, Device, SummationOrder, partner_refusal, reduction_widths
 from ..problem import GemmKind, GemmProblem, TensorKind
 from ..spaces import OTHER_MAJOR, KindSpace, convolution_results, scaled_in_the_epilogue, unscaled
 from .config import CONFIGS, Sm80Config
@@ -113,6 +114,7 @@ class Sm80(Architecture[Config]):
         if isinstance(config, GemvConfig):  # Its threads divide K in a way of its own.
             return SummationOrder(f"{self.name} {config}")
         width = config.warp_tile[1] // 2 if kind.is_gated else config.warp_tile[1]
+        width = GROUP_COLUMNS if kind.partner_distance else width
         widths = reduction_widths(kind, [width if config.split_k == 1 else REDUCTION_COLUMNS])
         split_k = 1 if kind.acc_dtype == "Int32" else config.split_k
         return SummationOrder(self.name, split_k, is_fp8(kind.a.element_type), widths)
@@ -136,6 +138,8 @@ class Sm80(Architecture[Config]):
             return refusal
         if config.split_k == 1:
             return None
+        if refusal := partner_refusal(kind, 0, has_second_kernel=True):
+            return refusal
         if kind.form != "dense" or kind.has_block_scales:
             return "only a dense GEMM without block scales can be split along K"
         if problem.k < config.split_k * _LEAST_K_TILES * tile_k_of(kind.a.element_type):
@@ -152,7 +156,7 @@ def _gemv_refusal(kind: GemmKind, problem: GemmProblem, config: GemvConfig) -> s
     if kind.form != "dense" or kind.a.element_type.width == 8:
         return "a GEMV is dense, and of floats of 16 or 32 bits"
     if kind.epilogue and not kind.epilogue.program.is_elementwise:
-        return "a GEMV takes no epilogue with halves or a reduction"
+        return "a GEMV takes no epilogue with halves, rope or a reduction"
     return None
 
 

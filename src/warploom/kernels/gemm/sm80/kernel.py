@@ -21,6 +21,7 @@ from ..operands import check_operands
 from .accumulator import WarpAccumulator
 from .config import Sm80Config
 from .groups import matrix_sources
+from .halves import halves_of
 from .loader import CpAsyncLoader
 from .mainloop import Mainloop
 from .sources import ALONG_K, Filters, Source, Windows
@@ -71,17 +72,16 @@ class Sm80Gemm:
             acc_dtype = Float32 if a.element_type.is_float else Int32
             partials = SplitKEpilogue(workspace, acc_dtype, (m, b.shape[0], batches), self._split_k)
             inner = None, None
-        halves = 2 if inner[1] is not None and inner[1].is_gated else 1
+        of_product = halves_of(inner[1], b.shape[0])
+        halves = 2 if of_product else 1
         of_a, of_b = _sources(a, b, groups, convolution)
         n, shared = b.shape[0] // halves, (config.stages, config.threads)
         has_ragged_rows = groups.offsets is not None or groups.row_counts is not None
         a_divisor = 1 if has_ragged_rows else divisor_of(a.shape[0])
         load_a = CpAsyncLoader(of_a, config.tile_m, *shared, a_divisor)
-        load_b = CpAsyncLoader(
-            of_b, config.tile_n, *shared, divisor_of(n), n if halves > 1 else None
-        )
-        gate_offsets = gate_offsets_of(inner[1], n)
-        acc = WarpAccumulator(load_a, load_b, config.warp_tile, gate_offsets, inner[0])
+        b_divisor = divisor_of(of_product.offset if of_product else n)
+        load_b = CpAsyncLoader(of_b, config.tile_n, *shared, b_divisor, of_product)
+        acc = WarpAccumulator(load_a, load_b, config.warp_tile, of_product, inner[0])
         mainloop = Mainloop(load_a, load_b, acc, config.threads // 32)
         tiling = config.tile_m, config.tile_n // halves, config.swizzle_size
         scheduler = SingleTileScheduler((m, n, batches * self._split_k), *tiling, groups.offsets)

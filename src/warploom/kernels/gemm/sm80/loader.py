@@ -11,6 +11,7 @@ from warploom.cute.nvgpu import cpasync
 
 from ...common.runs import WORD_BYTES, bits_of, load_if
 from ...common.tensors import Coord, Index, tile_k_of
+from .halves import Halves
 from .sources import ALONG_K, ALONG_ROWS, Matrices, Source
 
 _UNROLLED_COPIES, _UNROLLED_LOADS = 8, 16
@@ -25,8 +26,8 @@ class CpAsyncLoader:
 
     They use `cp.async` if four bytes or more can move at once, and their registers if not.
     A stage has the operand's major mode, but 8-bit elements are made K-major in the registers.
-    `row_divisor` divides every first row and limit. With a `gate_offset`, the second half of a
-    tile comes from that many rows after the first.
+    `row_divisor` divides every first row and limit. With `halves`, a tile has the same rows of
+    each of the operand's two halves.
     """
 
     def __init__(
@@ -36,10 +37,10 @@ class CpAsyncLoader:
         stages: int,
         threads: int,
         row_divisor: int,
-        gate_offset: Index | None = None,
+        halves: Halves | None = None,
     ) -> None:
         self._source, self._rows, self.stages, self._threads = source, rows, stages, threads
-        self._gate_offset = gate_offset
+        self._halves = halves
         self.dtype = dtype = source.dtype
         self.tile_k = tile_k_of(dtype)
         # A copy is a run along the source's major mode, from each of `depth` lines.
@@ -137,7 +138,7 @@ class CpAsyncLoader:
     ) -> list[list[tuple[cute.Pointer, Boolean]]]:
         """Return where each run of some copies is in global memory, and whether to read it."""
         source, runs = self._source, []
-        if type(source) is Matrices and self._gate_offset is None:
+        if type(source) is Matrices and self._halves is None:
             runs = self._evenly_spaced(self._coord(first), count, k_tile)
         else:
             for copy in range(count):
@@ -167,10 +168,12 @@ class CpAsyncLoader:
 
     def _find(self, coord: Coord, k_tile: Int32) -> tuple[cute.Pointer, Boolean]:
         """Return where a run is in global memory, and whether it is to be read."""
-        (row, k), jump = coord, 0
-        if self._gate_offset is not None:
+        row, k = coord
+        if self._halves is None:
+            row = own = row + self._first
+        else:
             half, row = divmod(row, self._rows // 2)
-            jump = half * self._gate_offset
-        row += self._first
-        offset, exists = self._source.locate(row + jump, k_tile * self.tile_k + k, self._batch)
+            row += self._first
+            own = self._halves.source(row, half)
+        offset, exists = self._source.locate(own, k_tile * self.tile_k + k, self._batch)
         return self._source.tensor.iterator + offset, exists & (row < self._limit)

@@ -20,6 +20,7 @@ from ..architecture import (
     Architecture,
     Device,
     SummationOrder,
+    partner_refusal,
     reduction_widths,
     second_half_refusal,
 )
@@ -221,7 +222,11 @@ def _kind_refusal(kind: GemmKind, config: Sm90Config) -> str | None:
     if config.swap_ab and (has_block_scales or is_gated or kind.convolution):
         return "block scales, gates and images can't be swapped"
     if config.swap_ab and kind.epilogue and not kind.epilogue.program.is_elementwise:
-        return "an epilogue with halves or a reduction can't be swapped"
+        return "an epilogue with halves, rope or a reduction can't be swapped"
+    if kind.partner_distance and config.cluster_split_k:
+        return "a cluster divides a head's columns among its CTAs, so can't rotate them"
+    if refusal := partner_refusal(kind, config.tile_n, config.has_second_kernel):
+        return refusal
     if config.tile_n % 16 and (kind.a if config.swap_ab else kind.b).major != "k":
         return f"{config.tile_n} columns need a K-major operand"
     return None
@@ -231,7 +236,7 @@ def _size_refusal(kind: GemmKind, problem: GemmProblem, config: Sm90Config) -> s
     """Return why a config can't take a problem's N or K, if it can't."""
     if config.split_k > 1 and -(-problem.k // tile_k_of(kind.a.element_type)) < config.split_k:
         return f"K must give each of {config.split_k} splits some work"
-    if kind.has_block_scales and kind.is_gated and not config.has_second_kernel:
+    if kind.has_block_scales and kind.loads_halves and not config.has_second_kernel:
         step = columns_per_scale(config.tile_n // 2)
         if problem.n // 2 % step:
             return f"with block scales, the second half of B must start on a multiple of {step}"

@@ -67,7 +67,7 @@ def launch_gemm(
         gemm(
             a,
             b,
-            c,
+            c if fusion is None else fusion.result,
             max_clusters,
             scales=None if factors is None else tuple(map(Scale, factors, blocks, gathered_rows)),
             groups=Groups(offsets, k_offsets, row_counts, a_indices, b_indices),

@@ -1,0 +1,30 @@
+"""A tile of two halves, so that one thread has the columns that a gate or RoPE combines."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ...common.tensors import Index
+from ...fusion import Fusion
+
+
+class Halves(NamedTuple):
+    """The product's columns as two halves, of which the second is `offset` after the first.
+
+    If that `repeats`, the halves take turns, as those of RoPE's heads do.
+    """
+
+    offset: Index
+    repeats: bool
+
+    def source(self, column: Index, half: Index) -> Index:
+        """Return which of the product's columns, and so of B's rows, a column of a half is."""
+        heads = column // self.offset if self.repeats else 0
+        return column + (heads + half) * self.offset
+
+
+def halves_of(fusion: Fusion | None, n: Index) -> Halves | None:
+    """Return the halves that a fusion needs of a product of `n` columns, if it needs any."""
+    if fusion is not None and fusion.partner:
+        return Halves(fusion.partner.distance, repeats=True)
+    return Halves(n // 2, repeats=False) if fusion is not None and fusion.is_gated else None
