@@ -75,6 +75,16 @@ def test_shapes_with_an_epilogue(asked, used):
     assert used <= asked
 
 
+def test_training_gets_the_product_that_saves(asked, used):
+    def epilogue(accum, bias):
+        return swiglu(accum + bias)
+
+    options = {"epilogue": epilogue, "operands": {"bias": empty(1024)}, "backward": True}
+    warploom.warmup([(1024, 512)], 256, **options, **ABSENT)
+    wt.matmul(empty(256, 512).requires_grad_(), empty(1024, 512).T, epilogue, bias=empty(1024))
+    assert used and used <= asked
+
+
 @pytest.mark.parametrize("grouping", ["offsets", "gathered"])
 def test_experts_get_their_products_and_both_gradients(asked, used, grouping):
     rows, weight, ends = [1, 64, 4096], empty(8, 768, 2048), empty(8, dtype=torch.int32)

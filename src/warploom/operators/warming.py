@@ -15,6 +15,7 @@ from .. import runtime
 from ..cute.runtime import make_fake_tensor
 from ..frontend.numeric import BFloat16, Int32, Numeric
 from ..ir import Target
+from ..kernels.fusion.program import ACCUM, RESULT
 from ..runtime import DeviceProperties
 from ..runtime.frameworks import ALIGNMENT
 from ..runtime.nvrtc import require_nvrtc
@@ -33,12 +34,14 @@ from .dispatcher import choosing, library, run
 from .dispatcher.launching import variant_of
 from .dispatcher.library import Kernel
 from .dispatcher.workers import processor_count
+from .fusion.backward import derivative
 from .fusion.binding import operand_types
+from .fusion.stage import OutputType, Stage
 from .fusion.tracing import Epilogue
 from .gemm_call import BIAS, GemmCall
 from .results import result_type
 from .typing import NumericLike
-from .utils.dtype import to_cutlass_type
+from .utils.dtype import array_name, to_cutlass_type
 from .utils.tensor import is_torch_tensor
 
 # SMs come in groups that clusters can't span, and the sizes of those differ from card to card.
@@ -67,7 +70,7 @@ class _Product(NamedTuple):
     """One of a layer's GEMMs at one M."""
 
     layer: _Layer
-    role: str  # "forward", "input gradient" or "weight gradient".
+    role: str  # "forward", "saving forward", "input gradient" or "weight gradient".
     m: int
     most_rows: int  # That a masked group has room for.
 
@@ -92,7 +95,8 @@ def warmup(
     `model` is a torch module, whose `Linear`s are taken, or a list of weights or of their shapes,
     (N, K). `m` has the numbers of rows that they will meet. `dtype` is by default the weights'
     own, or BF16. `bias` adds one to each weight of a list. Or an `epilogue` follows each, with
-    examples of its `operands`. `backward` adds the products of both gradients.
+    examples of its `operands`. `backward` adds the products of both gradients, and the forward one
+    that saves what the epilogue's derivative reads.
 
     A weight of (groups, N, K) is for `grouped_matmul`, with a `GatheredOperand` if `grouping` is
     "gathered". If it is "masked", the weight is for `masked_matmul`: each `m` is an `expected_m`,
@@ -118,7 +122,9 @@ def warmup(
         raise ValueError("there is nothing to warm up: the model has no linear layer")
     if grouping != "offsets" and not any(layer.groups for layer in layers):
         raise ValueError("`grouping` is for weights of (groups, N, K), but there are none")
-    roles = ("forward", "input gradient", "weight gradient") if backward else ("forward",)
+    roles = ["forward", "input gradient", "weight gradient"] if backward else ["forward"]
+    if backward and epilogue is not None:
+        roles.append("saving forward")
 
     needed: dict[Kernel, None] = {}
     rehearsals: dict[tuple[_Layer, str, Kernel], _Product] = {}
@@ -214,7 +220,7 @@ def _call(
     """Return the call that a layer or its gradient makes, and its operands."""
     layer, (call, inputs, shape) = product.layer, _plain_call(product, make)
     epilogue, outlines = (
-        (layer.epilogue, layer.operands) if product.role == "forward" else (None, ())
+        (layer.epilogue, layer.operands) if "forward" in product.role else (None, ())
     )
     operands = {}
     for name, outline in outlines:
@@ -225,7 +231,16 @@ def _call(
         operands[name] = outline
     if epilogue is not None and epilogue.program.is_gated:
         shape = *shape[:-1], shape[-1] // 2
-    out = make(shape, result_type(layer.dtype, False, epilogue, operand_types(operands)), False)
+    types = operand_types(operands)
+    dtype = result_type(layer.dtype, False, epilogue, types)
+    out = make(shape, dtype, False)
+    if product.role == "saving forward" and epilogue.outputs == (RESULT,):
+        wanted = ACCUM, *[name for name, x in types.items() if "float" in str(x)]
+        own = array_name(dtype)
+        saving = derivative(Stage(epilogue, (OutputType(own),)), wanted, own).forward
+        epilogue = saving.traced
+        for name, extents in zip(epilogue.outputs[1:], saving.output_shapes(shape)[1:]):
+            operands[name] = make(extents, dtype, False)
     call = call._replace(epilogue=epilogue, operand_names=(*operands,), performance=performance)
     return call, (*inputs, *operands.values(), out)
 
@@ -242,9 +257,9 @@ def _plain_call(product: _Product, make: _Make) -> tuple[GemmCall, list[Any], tu
     shape: tuple[int, ...] = (*stack, n, k)
     if role == "weight gradient":
         a, b, gathers = make((n, m), dtype, True), make((m, k), dtype, False), (None, False)
-        if groups and is_by_columns:  # The gradient is stored as the weight is.
+        if is_by_columns:  # The gradient is stored as the weight is.
             a, b = make((k, m), dtype, True), make((m, n), dtype, False)
-            gathers, shape = (True, None), (groups, k, n)
+            gathers, shape = (True, None), (*stack, k, n)
         if groups:
             call = GemmCall(KGroupedGemmArguments)
     elif role == "input gradient":
