@@ -15,8 +15,9 @@ from warploom import Int32, Uint32, cute, utils
 from .tile_scheduler import DenseTileScheduler, Grid, WorkTile
 
 MAX_PIECES = 3  # A tile's owner adds its pieces one after another.
-#: What it takes to hand a piece over, counted in K tiles: both grow with the size of a tile.
-_HANDOVER_K_TILES = 4
+MAX_PIECES_PER_CLUSTER = 2  # On average. Each has its own part of the workspace.
+# What it takes to hand a piece over and to add it, in K tiles, which also grow with a tile's size.
+_HANDOVER_K_TILES, _ADDING_K_TILES = 5, 3
 
 _Count = TypeVar("_Count")
 
@@ -37,12 +38,16 @@ def partition(
     """Return the partition that ends soonest. The counts are a kernel's integers, or NumPy's."""
     whole_waves, last = tiles // clusters, tiles % clusters
     idle = clusters - last
-    pieces = idle // where(last > 0, last, 1)
-    pieces = where(pieces < 1, 1, where(pieces > MAX_PIECES, MAX_PIECES, pieces))
-    turns = (pieces * last + idle - 1) // idle  # The most pieces that one cluster takes.
-    length = (k_tiles - turns * _HANDOVER_K_TILES) // (turns + pieces)
-    pays = (last > 0) & (length >= _HANDOVER_K_TILES)
-    return Partition(whole_waves, last, idle, where(pays, pieces, 0), length)
+    pieces = length = saved = 0 * last
+    for count in range(1, MAX_PIECES + 1):
+        turns = (count * last + idle - 1) // idle  # The most pieces that one cluster takes.
+        each = (k_tiles - turns * _HANDOVER_K_TILES) // (turns + count)
+        saving = count * (each - _ADDING_K_TILES)
+        fits = (last > 0) & (count * last <= MAX_PIECES_PER_CLUSTER * clusters)
+        is_better = fits & (saving > saved)
+        pieces, length = where(is_better, count, pieces), where(is_better, each, length)
+        saved = where(is_better, saving, saved)
+    return Partition(whole_waves, last, idle, pieces, length)
 
 
 class StreamKScheduler(DenseTileScheduler):

@@ -21,7 +21,6 @@ RESIDENT = {size: WHOLE.max_active_clusters(size) for size in (1, 2, 4, 8)}
         GemmProblem(kind_of(), 0, 4096, 4096),
         GemmProblem(kind_of(), 0, 72, 30000),
         GemmProblem(kind_of(majors="mnm", epilogue="plain"), 0, 1000, 520, batch=3),
-        GemmProblem(kind_of(grouped=True), 0, 768, 2048, groups=600),
         GemmProblem(kind_of(Float8E4M3FN, block_scales=True), 0, 7168, 2048),
     ],
 )

@@ -7,7 +7,7 @@ import pytest
 from gemms import BF16, assert_equal, matrices, poisoned, product
 
 from warploom import Int32, cute
-from warploom.kernels.common.stream_k import MAX_PIECES, partition
+from warploom.kernels.common.stream_k import MAX_PIECES, MAX_PIECES_PER_CLUSTER, partition
 from warploom.kernels.fusion import Fusion, Node, Output, Program
 from warploom.kernels.gemm.sm90 import SM90, Sm90Config, Sm90Gemm
 
@@ -70,10 +70,10 @@ def test_a_gate_after_split_k_in_a_cluster(device):
 @pytest.mark.parametrize(
     ("config", "n", "k", "clusters"),
     [
-        (Sm90Config(128, 32, 1, 1, stream_k=True), 24, 1400, 4),  # Three pieces of the only tile.
+        (Sm90Config(128, 32, 1, 1, stream_k=True), 24, 3128, 4),  # Three pieces of the only tile.
         (Sm90Config(128, 32, 1, 1, stream_k=True), 152, 1400, 3),  # One cluster takes two pieces.
-        (Sm90Config(128, 32, 1, 2, stream_k=True), 152, 800, 2),
-        (Sm90Config(64, 32, 1, 1, ping_pong=True, stream_k=True), 72, 800, 2),
+        (Sm90Config(128, 32, 1, 2, stream_k=True), 152, 880, 2),
+        (Sm90Config(64, 32, 1, 1, ping_pong=True, stream_k=True), 72, 880, 2),
         (Sm90Config(128, 32, 1, 1, stream_k=True), 72, 200, 2),  # K is too short to cut.
     ],
     ids=str,
@@ -90,6 +90,6 @@ def test_a_partition_leaves_the_owner_the_longest_part():
     )
     cut = partition(tiles, clusters, k_tiles, np.where)
     assert (cut.pieces > 0).any() and cut.pieces.max() == MAX_PIECES
-    assert (cut.pieces * cut.last_tiles < clusters).all()  # The workspace counts on that.
+    assert (cut.pieces * cut.last_tiles <= MAX_PIECES_PER_CLUSTER * clusters).all()
     turns = -(-cut.pieces * cut.last_tiles // cut.idle_clusters)
     assert (k_tiles - cut.pieces * cut.piece_k_tiles >= turns * cut.piece_k_tiles).all()

@@ -69,6 +69,7 @@ def run(
         Sm90Config(128, 200, 4, 1),
         Sm90Config(192, 120, 1, 2),
         Sm90Config(256, 176, 1, 1),
+        Sm90Config(384, 112, 1, 2),
         Sm90Config(128, 152, 2, 1, swap_ab=True),
         Sm90Config(64, 8, 1, 1, ping_pong=True, split_k=2, swap_ab=True),
         Sm90Config(128, 192, 2, 1, ping_pong=True),

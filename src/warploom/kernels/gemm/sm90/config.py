@@ -51,7 +51,7 @@ class Sm90Config:
     stream_k: bool = False
 
     def __post_init__(self) -> None:
-        heights = (*_SHORT_TILES, 64, 128) if self.ping_pong else (128, 192, 256)
+        heights = (*_SHORT_TILES, 64, 128) if self.ping_pong else (128, 192, 256, 384)
         if self.tile_m not in heights or self.tile_n not in range(8, 257, 8):
             raise ValueError(
                 f"a tile has {heights} rows and a multiple of 8 columns up to 256, "

@@ -115,7 +115,7 @@ class CostModel:
         steps = np.where(
             own.has_second_kernel, np.gcd(spans, self._reduction_cta_m.astype(int)), spans
         )
-        return np.where(least_m < np.maximum(spans, self._problem.groups), 1, steps)
+        return np.where(least_m < spans, 1, steps)
 
     def repeated(self, indices: NDArray[np.int64]) -> CostModel:
         """Return the model of the configs with these indices, to predict each for its own M."""
@@ -251,7 +251,7 @@ class CostModel:
         written = written * np.where(splits_sectors, rates.dram_split_sector_factor, 1)
         byte = self._batch * rates.dram_byte_ns
         self._dram_row = (self._row_bytes + problem.n * self._read_bytes + written) * byte
-        b_bytes = problem.n * max(problem.groups, 1) * self._row_bytes
+        b_bytes = problem.n * self._row_bytes
         self._dram_b = np.full_like(written, b_bytes) * byte
         is_single = own.cluster_size == 1
         self._uneven_exponent = np.where(
@@ -278,10 +278,8 @@ class CostModel:
         self._reduction_ctas_per_row = np.ceil(problem.n / cta_n) * self._batch
 
     def _count_waves(self, m: int | Each) -> _Waves:
-        own, rates, groups = self._configs, self._rates, self._problem.groups
-        m_clusters = np.ceil((m if groups else np.maximum(m, 1)) / own.span_m)
-        if groups:  # On average, a group's last tile is half full.
-            m_clusters = np.maximum(m_clusters + groups / 2, np.clip(m, 1, groups))
+        own, rates = self._configs, self._rates
+        m_clusters = np.ceil(np.maximum(m, 1) / own.span_m)
         clusters = m_clusters * self._clusters_per_row
         waves = np.ceil(clusters / self._resident)
         in_wave = clusters / waves

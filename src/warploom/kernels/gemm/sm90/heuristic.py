@@ -14,7 +14,7 @@ from ...common.convolution import Convolution
 from ...common.epilogue.epilogue import subtile_widths
 from ...common.epilogue.split_k import REDUCTION_COLUMNS, partials_bytes
 from ...common.epilogue.stream_k_fixup import slot_bytes
-from ...common.stream_k import MAX_PIECES
+from ...common.stream_k import MAX_PIECES, MAX_PIECES_PER_CLUSTER
 from ...common.tensors import tile_k_of
 from ..architecture import (
     Architecture,
@@ -145,9 +145,9 @@ SM90 = Sm90()
 
 
 def _workspace_bytes(m: int, n: int, batch: int, config: Sm90Config) -> int:
-    if config.stream_k:  # There are fewer pieces than clusters.
-        ctas = _most_stream_k_clusters(m, n, batch, config) * config.cluster_size
-        return ctas * config.tile_warps * slot_bytes(config.acc_regs)
+    if config.stream_k:
+        pieces = MAX_PIECES_PER_CLUSTER * _most_stream_k_clusters(m, n, batch, config)
+        return pieces * config.cluster_size * config.tile_warps * slot_bytes(config.acc_regs)
     if not config.has_second_kernel:
         return 0
     rows, columns = (n, m) if config.swap_ab else (m, n)
