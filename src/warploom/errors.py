@@ -228,4 +228,4 @@ class ProtocolError(SimulationError):
 
 
 class PerformanceWarning(UserWarning):
-    """The assembler reported that a kernel is slower than its source suggests."""
+    """A kernel or a call is slower than it need be. The message gives the cause."""

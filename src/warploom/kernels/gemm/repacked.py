@@ -119,8 +119,7 @@ class Repacking(Architecture[RepackedConfig]):
 
     def _is_worth(self, problem: GemmProblem, copies: Copies, device: Device) -> bool:
         otherwise = self._fallback(problem, device)
-        copying = _FIXED_NS + _copied_bytes(problem, copies) * _COPIED_BYTE_NS
-        return otherwise is None or copying + tma_gemm_time(problem, device) < otherwise
+        return otherwise is None or repacked_time(problem, copies, device) < otherwise
 
     def needs_workspace(self, config: RepackedConfig) -> bool:
         return True
@@ -157,6 +156,12 @@ class Repacking(Architecture[RepackedConfig]):
         if problem.max_sms is not None and not config.is_limited:
             return "`max_sms` needs a pre-pass that keeps to it"
         return self.inner.can_implement(_after(problem, config.copies), config.gemm)
+
+
+def repacked_time(problem: GemmProblem, copies: Copies, device: Device) -> float:
+    """Return about the nanoseconds of the pre-pass and the GEMM."""
+    copying = _copied_bytes(problem, copies) * _COPIED_BYTE_NS
+    return _FIXED_NS + copying + tma_gemm_time(problem, device)
 
 
 def tma_gemm_time(problem: GemmProblem, device: Device) -> float:

@@ -15,6 +15,7 @@ from . import choosing
 from .choosing import DISPATCHED
 from .family import device_of
 from .launching import CheckedCall, PreparedCall, checked_call, simulate, values_of
+from .slowness import warn_if_slow
 
 _ANY_ROWS = "any rows"
 _MAX_ROWS = 2**30  # Near the limit on sizes, a call is checked in full.
@@ -65,6 +66,7 @@ def _run_anew(
     device = device_of(args)
     problem = args.problem()
     family, config, is_final = choosing.choose(args, problem, device)
+    warn_if_slow(family, problem, config, device)
     if device.ordinal is None:
         simulate(args, problem, device, family, config)
         return result
@@ -108,6 +110,7 @@ def _with_other_rows(
     family, config = next(ranked, (None, None))
     if family is not checked.family:
         return None
+    warn_if_slow(checked.family, checked.problem, config, checked.device)
     call = _prepared(checked, config, len(values) + (checked.new_result is not None))
     if call.needs_checking and not call.admits(values):
         return None

@@ -108,6 +108,11 @@ class KernelOperator(Operator):
         return ()
 
     @classmethod
+    def _slowness(cls, problem: Any, config: Any, device: DeviceProperties) -> str | None:
+        """Return the cause and the remedy, if a problem is far slower than it need be."""
+        return None
+
+    @classmethod
     def _has_types_of(cls, problem: Any) -> bool:
         """Whether the family is for operands of these types, on some GPU."""
         return True

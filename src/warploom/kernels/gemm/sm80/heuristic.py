@@ -81,6 +81,13 @@ class Sm80(Architecture[Config]):
         """Return the predicted nanoseconds of the best config, if any computes a problem."""
         return min(self._times(problem, device).values(), default=None)
 
+    def time(self, problem: GemmProblem, config: Config, device: Device) -> float:
+        """Return the predicted nanoseconds of a config that computes a problem."""
+        own = problem._replace(kind=self.specialize(problem.kind) or problem.kind)
+        if isinstance(config, GemvConfig):
+            return gemv_time(own, config, device.sm_count)
+        return gemm_time(own, config, device.sm_count)
+
     def _times(self, problem: GemmProblem, device: Device) -> dict[Config, float]:
         kind, sms = self.specialize(problem.kind), device.sm_count
         if kind is None or problem.max_sms is not None:

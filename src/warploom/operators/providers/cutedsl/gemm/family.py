@@ -29,6 +29,7 @@ from ....status import Status
 from ..operator import CuteDslOperator
 from .operands import no_nearest_error, operands_metadata, operands_name
 from .passing import fake_arguments, kernel_arguments, launch_gemm
+from .slowness import unfolded_rows
 
 
 class GemmOperator(KernelOperator, CuteDslOperator):
@@ -115,6 +116,18 @@ class GemmOperator(KernelOperator, CuteDslOperator):
     @classmethod
     def _general_configs(cls, problem: GemmProblem, config: KernelConfig) -> Iterable[KernelConfig]:
         return () if problem.is_empty else cls.architecture.general_configs(problem, config)
+
+    @classmethod
+    def _slowness(cls, problem: GemmProblem, config: Any, device: DeviceProperties) -> str | None:
+        text = unfolded_rows(problem, device) or cls._slow_inputs(problem, config, device)
+        return text and f"this {problem.m}x{problem.n}x{problem.k} product {text}."
+
+    @classmethod
+    def _slow_inputs(
+        cls, problem: GemmProblem, config: Any, device: DeviceProperties
+    ) -> str | None:
+        """The part of `_slowness` for a family that takes what others can't load."""
+        return None
 
     @classmethod
     def _has_types_of(cls, problem: GemmProblem) -> bool:

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from typing import ClassVar
 
-from .....kernels.gemm.repacked import RepackedConfig, Repacking
+from .....kernels.gemm.problem import GemmProblem
+from .....kernels.gemm.repacked import RepackedConfig, Repacking, repacked_time
 from .....kernels.gemm.sm80 import SM80
 from .....kernels.gemm.sm90 import SM90
 from .....kernels.gemm.sm100 import SM100
+from .....runtime import DeviceProperties
 from ....metadata import BLASDesignMetadata
 from ..operator import CuTeDSLProvider
 from . import sm90, sm100
 from .family import GemmOperator
+from .slowness import slow_inputs
 
 _ARCHITECTURES = {inner.name: Repacking(inner, SM80.least_time) for inner in (SM90, SM100)}
 
@@ -32,6 +35,13 @@ class _RepackedOperator(GemmOperator):
         cls.supported_args_type = of.supported_args_type
         cls.designed_for_min_cc = of.designed_for_min_cc
         CuTeDSLProvider.register(cls)
+
+    @classmethod
+    def _slow_inputs(
+        cls, problem: GemmProblem, config: RepackedConfig, device: DeviceProperties
+    ) -> str | None:
+        time = repacked_time(problem, config.copies, device)
+        return slow_inputs(problem, device, time, is_copied=True)
 
     @classmethod
     def _design(cls, config: RepackedConfig, tile_k: int) -> tuple[str, BLASDesignMetadata]:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from .....ir import Target
+from .....kernels.gemm.problem import GemmProblem
 from .....kernels.gemm.sm80 import SM80, GemvConfig, Sm80Config, heuristic
+from .....runtime import DeviceProperties
 from ....arguments import (
     ConvolutionArguments,
     GemmArguments,
@@ -15,6 +17,7 @@ from ....metadata import BLASDesignMetadata
 from ....mma import AmpereMma
 from ..operator import CuTeDSLProvider
 from .family import GemmOperator
+from .slowness import slow_inputs
 
 __all__ = [
     "Sm80ConvolutionOperator", "Sm80GemmOperator", "Sm80GroupedGemmOperator",
@@ -24,6 +27,12 @@ __all__ = [
 
 class _Sm80Operator(GemmOperator):
     architecture, designed_for_min_cc, _own_target = SM80, 80, Target(89)
+
+    @classmethod
+    def _slow_inputs(
+        cls, problem: GemmProblem, config: Sm80Config | GemvConfig, device: DeviceProperties
+    ) -> str | None:
+        return slow_inputs(problem, device, SM80.time(problem, config, device), is_copied=False)
 
     @classmethod
     def _design(

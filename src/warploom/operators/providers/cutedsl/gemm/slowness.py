@@ -1,0 +1,101 @@
+"""Why a product is far slower than its sizes call for, and what would make it faster."""
+
+from __future__ import annotations
+
+from .....ir import SM_90A, TCGEN05
+from .....kernels.common.tensors import CHUNK_BYTES
+from .....kernels.gemm.problem import GemmKind, GemmProblem, TensorKind, chunk_of
+from .....kernels.gemm.repacked import tma_gemm_time
+from .....kernels.gemm.sm90.heuristic import im2col_refusal
+from .....runtime import DeviceProperties
+
+_SLOW_FACTOR, _LEAST_LOST_NS, _LAUNCH_NS = 2.5, 20_000, 3000
+_FEW_ROWS = 32
+_MODES = {"k": "K", "m": "M", "n": "N"}
+
+
+def slow_inputs(
+    problem: GemmProblem, device: DeviceProperties, nanoseconds: float, is_copied: bool
+) -> str | None:
+    """Return what to say of a product that TMA can't load as it is, given its predicted time."""
+    kind, is_hopper = problem.kind, device.target == SM_90A
+    if kind.a.dtype == "Float32" or not (is_hopper or device.target.includes(TCGEN05)):
+        return None  # No kernel would be faster.
+    factor = _factor(nanoseconds, tma_gemm_time(problem, device))
+    if factor is None or (cause := _cause(kind, is_hopper)) is None:
+        return None
+    way = "copies an input at each call" if is_copied else "runs on the kernel for sm_80"
+    return f"{way}, and may take {factor} times as long as it could: {cause}"
+
+
+def unfolded_rows(problem: GemmProblem, device: DeviceProperties) -> str | None:
+    """Return what to say of a batch of a few rows each, whose one B is read again for each."""
+    if problem.m > _FEW_ROWS or problem.batch == 1 or problem.kind.form != "dense":
+        return None
+    if problem.is_empty or not problem.kind.b.is_broadcast:
+        return None
+    folded = problem._replace(m=problem.m * problem.batch, batch=1, input_batches=(1, 1))
+    factor = _factor(tma_gemm_time(problem, device), tma_gemm_time(folded, device))
+    return factor and (
+        f"reads `B` again for each batch, and may take {factor} times as long as it could: `A`, "
+        "the result or an operand of the epilogue has no one stride over the batch and the rows. "
+        "Reshape them to matrices"
+    )
+
+
+def _factor(actual: float, ideal: float) -> str | None:
+    ideal += _LAUNCH_NS
+    is_slow = actual > max(_SLOW_FACTOR * ideal, ideal + _LEAST_LOST_NS)
+    return f"{actual / ideal:.0f}" if is_slow else None
+
+
+def _cause(kind: GemmKind, is_hopper: bool) -> str | None:
+    dtype = kind.a.element_type
+    if kind.convolution is not None:
+        return _convolution_cause(kind, is_hopper)
+    if is_hopper and kind.form == "k_grouped" and dtype.width != 16:
+        return f"WGMMA can't transpose {dtype}, as groups along K need. Use FP16 or BF16"
+    if not is_hopper and kind.has_block_scales and kind.a_scale and not kind.a_scale.is_swizzled:
+        return "Blackwell's tensor cores have no FP32 block scales. Use MXFP8, or RowWise scales"
+    if not is_hopper and dtype.is_integer and kind.a.dtype != kind.b.dtype:
+        return "Blackwell's kernel multiplies no Int8 by Uint8. Give both the same type"
+    transposes = dtype.width == 16 or not is_hopper
+    for name, own, indices, other in (
+        ("A", kind.a, kind.a_indices, "m"),
+        ("B", kind.b, kind.b_indices, "n"),
+    ):
+        majors = ["k", other] if transposes else ["k"]
+        if kind.form == "k_grouped":
+            majors = [other]
+        elif kind.form == "grouped" and name == "A":
+            majors = ["k"]
+        if cause := _layout_cause(name, own, majors, indices is not None):
+            return cause
+    return None
+
+
+def _layout_cause(name: str, own: TensorKind, majors: list[str], is_gathered: bool) -> str | None:
+    chunk = chunk_of(own.element_type)
+    if own.major not in majors:
+        modes = " or ".join(_MODES[major] for major in majors)
+        return f"`{name}` is not contiguous along {modes}. Store it so"
+    if own.alignment % CHUNK_BYTES:
+        return f"the address of `{name}` is not a multiple of {CHUNK_BYTES} bytes. Copy it once"
+    if own.stride_divisor % chunk or (is_gathered and own.extent_divisor % chunk):
+        return f"the rows of `{name}` are not multiples of {chunk} elements. Pad them"
+    if not own.fits_tma:
+        return f"the rows of `{name}` overlap or run backwards. Make it contiguous"
+    return None
+
+
+def _convolution_cause(kind: GemmKind, is_hopper: bool) -> str:
+    chunk = chunk_of(kind.a.element_type)
+    if not is_hopper:
+        return "there is no convolution for Blackwell. Give `matmul` the windows as rows"
+    if not (kind.a.is_compact and kind.b.is_compact):
+        return "the images or the filters have gaps. Make them contiguous"
+    if kind.a.extent_divisor % chunk:
+        return f"the channels are not a multiple of {chunk}. Pad them with zeros"
+    return im2col_refusal(kind.convolution, kind.window) or (
+        f"an address is not a multiple of {CHUNK_BYTES} bytes. Copy the images or the filters"
+    )
