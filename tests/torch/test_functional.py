@@ -93,7 +93,7 @@ def test_linear_under_autocast(place):
     assert_near(actual, F.linear(x, layer.weight, layer.bias))
 
 
-@pytest.mark.parametrize("case", ["linear", "fused", "grouped", "outer", "scaled", "conv"])
+@pytest.mark.parametrize("case", ["linear", "fused", "grouped", "along_k", "scaled", "conv"])
 def test_opcheck(place, case):
     a, b, bias = leaf(place, 8, 16), leaf(place, 8, 16), leaf(place, 8)
     offsets = torch.tensor([3, 8], dtype=torch.int32, device=place)
@@ -105,7 +105,7 @@ def test_opcheck(place, case):
         "linear": ("linear", (a, b, bias)),
         "fused": ("matmul", (a, leaf(place, 16, 8), None, None, None, *fused)),
         "grouped": ("matmul", (a, leaf(place, 2, 16, 8), offsets, None, None, *plain)),
-        "outer": ("grouped_outer", (a, b, offsets)),
+        "along_k": ("matmul", (leaf(place, 16, 8), b, offsets, None, None, *plain)),
         "scaled": ("scaled_matmul", (bytes_, bytes_.T, None, *scales, None, *plain)),
         "conv": ("conv", (fixed[None], fixed[:, None], [2], [1], [1], None, None, *plain)),
     }[case]

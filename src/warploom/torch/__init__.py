@@ -23,7 +23,16 @@ from .interop import (
 )
 
 if TYPE_CHECKING:  # These load `torch.distributed`, so that waits for their use.
-    from .functional import Linear, conv, grouped_matmul, linear, matmul, mlp, scaled_matmul
+    from .functional import (
+        Linear,
+        conv,
+        grouped_matmul,
+        linear,
+        masked_matmul,
+        matmul,
+        mlp,
+        scaled_matmul,
+    )
 else:
     __getattr__, __dir__ = on_demand(__name__)
 
@@ -31,5 +40,5 @@ __all__ = [
     "GaussianInitConfig", "Linear", "RandomInitConfig", "ScalarInitConfig", "TensorInitType",
     "conv", "convert_cute_tensor", "create_and_permute_torch_tensor", "current_stream",
     "cute_tensor_like", "default_stream", "dtype", "from_dlpack", "get_leading_dim",
-    "grouped_matmul", "linear", "matmul", "matrix", "mlp", "scaled_matmul",
+    "grouped_matmul", "linear", "masked_matmul", "matmul", "matrix", "mlp", "scaled_matmul",
 ]  # fmt: skip

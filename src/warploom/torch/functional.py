@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from ..kernels.fusion.program import RESULT
-from ..operators import GemmArguments, GroupedGemmArguments, ScaleMode, ScaleSwizzleMode
+from ..operators import GemmArguments, MaskedGemmArguments, ScaleMode, ScaleSwizzleMode
 from ..operators.arguments.convolution import Steps
-from ..operators.calls import compute, traced_now
+from ..operators.calls import compute, grouped_arguments_for, traced_now
 from ..operators.dispatcher.shortcuts import repeat
 from ..operators.fusion.tracing import Epilogue
 from ..operators.gemm_call import GemmCall
@@ -21,7 +21,16 @@ from .epilogues import ONLY_RESULT, Packed, describe_activation, describe_any, p
 from .library import Op
 from .ops.accumulation import main_grad_of
 
-__all__ = ["Linear", "conv", "grouped_matmul", "linear", "matmul", "mlp", "scaled_matmul"]
+__all__ = [
+    "Linear",
+    "conv",
+    "grouped_matmul",
+    "linear",
+    "masked_matmul",
+    "matmul",
+    "mlp",
+    "scaled_matmul",
+]
 
 sharding.register()
 
@@ -102,13 +111,8 @@ def _matmul(
     inputs = (a, b) if offsets is None else (a, b, offsets)
     if epilogue is not None:
         epilogue, operands = traced_now(epilogue, operands)
-    is_eager = not (_is_compiling() or _is_any_autocast_enabled())
-    if (
-        is_eager
-        and (epilogue is None or epilogue.outputs == _RESULT)
-        and type(out_dtype) is not dict
-    ):
-        args_type = GemmArguments if offsets is None else GroupedGemmArguments
+    if _is_direct(epilogue, out_dtype):
+        args_type = GemmArguments if offsets is None else grouped_arguments_for(b)
         performance = torchs_performance(a)
         if has_no_function_mode():
             call = GemmCall(args_type, epilogue, (*operands,), out_dtype, performance)
@@ -136,9 +140,63 @@ def _by_op(
     a, b, dtypes[RESULT] = _autocast(a, b, dtypes.get(RESULT), packed)
     if packed.outputs == ONLY_RESULT and main_grad is None and len(dtypes) == 1:
         return _call("matmul", a, b, offsets, None, dtypes[RESULT], *packed.arguments)
-    types = outputs.types_text(packed.outputs, operands, dtypes, b, offsets is not None)
+    has_row_groups = offsets is not None and b.dim() > 2
+    types = outputs.types_text(packed.outputs, operands, dtypes, b, has_row_groups)
     found = _call("fused_matmul", a, b, offsets, None, main_grad, types, *packed.arguments)
     return outputs.returned(packed.outputs, found, operands)
+
+
+@inputs_by_name_too
+def masked_matmul(
+    a: Tensor = ABSENT,
+    b: Tensor = ABSENT,
+    counts: Tensor = ABSENT,
+    /,
+    epilogue: Epilogue | None = None,
+    *,
+    expected_m: int | None = None,
+    scales: tuple[Tensor, Tensor] | None = None,
+    scale_modes: tuple[ScaleMode, ScaleMode] | None = None,
+    swizzle: ScaleSwizzleMode = ScaleSwizzleMode.SwizzleNone,
+    out_dtype: Any = None,
+    **epilogue_args: Any,
+) -> Any:
+    """Return what `warploom.masked_matmul` does, with derivatives and outputs as for `matmul`.
+
+    A call that has a derivative multiplies all the rows. With the `scales` of `a` and `b` and their
+    `scale_modes`, it is a product of `ScaledOperand`s, and has no derivative.
+    """
+    a, b, counts = take_inputs(epilogue_args, a=a, b=b, counts=counts)
+    _check_tensors(a=a, b=b, counts=counts)
+    operands, scaling = epilogue_args, ""
+    if epilogue is not None:
+        epilogue, operands = traced_now(epilogue, operands)
+    if scales is not None or scale_modes is not None:
+        if not (_is_pair(scales, Tensor) and _is_pair(scale_modes, ScaleMode)):
+            raise TypeError("give two tensors as `scales`, and two ScaleModes as `scale_modes`")
+        scaling = " ".join([x.name for x in (*(scale_modes or ()), swizzle)])
+    elif _is_direct(epilogue, out_dtype) and is_plain((a, b, counts, *operands.values())):
+        options = out_dtype, torchs_performance(a), (expected_m,)
+        return compute(MaskedGemmArguments, (a, b, counts), None, epilogue, operands, *options)
+    packed = pack(epilogue, operands, a, describe_any)
+    dtypes = dict(out_dtype) if isinstance(out_dtype, dict) else {RESULT: out_dtype}
+    a, b, dtypes[RESULT] = _autocast(a, b, dtypes.get(RESULT), packed)
+    types = outputs.types_text(packed.outputs, operands, dtypes, b, False)
+    given = a, b, counts, None, expected_m, *(scales or (None, None)), scaling, types
+    found = _call("masked_matmul", *given, *packed.arguments)
+    return outputs.returned(packed.outputs, found, operands)
+
+
+def _is_pair(values: Any, cls: type) -> bool:
+    is_pair = isinstance(values, (tuple, list)) and len(values) == 2
+    return is_pair and all(isinstance(x, cls) for x in values)
+
+
+def _is_direct(epilogue: Any, out_dtype: Any) -> bool:
+    """Whether a call on plain tensors means what the one-line call does."""
+    if _is_compiling() or _is_any_autocast_enabled():
+        return False
+    return (epilogue is None or epilogue.outputs == _RESULT) and type(out_dtype) is not dict
 
 
 def _identity(accum: Any) -> Any:

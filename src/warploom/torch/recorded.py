@@ -12,7 +12,6 @@ from ..operators import (
     ConvolutionArguments,
     DenseTensor,
     GatheredOperand,
-    KGroupedGemmArguments,
     Load,
     MaskedGemmArguments,
     PerformanceControls,
@@ -26,7 +25,7 @@ from ..operators.fusion.tracing import Epilogue, trace
 from ..operators.recording import refuse_derivatives
 from ..operators.utils.dtype import array_name, to_cutlass_type
 from . import ops
-from .epilogues import pack
+from .epilogues import dtype_name, pack
 
 
 def call(
@@ -49,8 +48,6 @@ def call(
         obstacle = "a scaled product"
     elif isinstance(a, GatheredOperand) or isinstance(b, GatheredOperand):
         obstacle = "a product with a gathered operand"
-    elif args_type in (KGroupedGemmArguments, MaskedGemmArguments):
-        obstacle = "a K-grouped or masked product"
     elif not all(isinstance(x, Tensor) for x in (a, b, a if out is None else out)):
         obstacle = "a product of arrays that are not all torch's"
     elif _has_more_outputs(epilogue):
@@ -74,6 +71,9 @@ def call(
     if args_type is ConvolutionArguments:
         moves = ops.conv.steps(a, *steps)
         result = torch.ops.warploom.conv.default(a, b, *moves, controls, out_dtype, *packed)
+    elif args_type is MaskedGemmArguments:
+        options = controls, *steps, None, None, "", dtype_name(out_dtype) if out_dtype else ""
+        (result,) = torch.ops.warploom.masked_matmul.default(a, b, offsets, *options, *packed)
     else:
         result = torch.ops.warploom.matmul.default(a, b, offsets, controls, out_dtype, *packed)
     if out is None:

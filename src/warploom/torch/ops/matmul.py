@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from ...kernels.fusion.program import ACCUM, RESULT
-from ...operators import calls
+from ...operators import PerformanceControls, calls
+from ...operators.arguments import ProductArguments
 from ...operators.fusion.backward import derivative
 from ...operators.fusion.stage import Stage
 from ...operators.fusion.tracing import trace
@@ -20,7 +21,7 @@ from ..epilogues import EPILOGUE, NO_EPILOGUE, dtype_name
 from ..library import FusedOp, Op, Unsaved, wants_gradient
 from . import accumulation
 from .elementwise import run_on_product, summed_to
-from .grouped import GroupedOuter
+from .grouped import k_grouped_gradients, row_offsets
 from .products import (
     Controls,
     computed,
@@ -39,13 +40,14 @@ from .saving import SavedStage
 
 _INPUTS = "Tensor a, Tensor b, Tensor? offsets, int[]? controls"
 IDENTITY, _ = trace(lambda accum: accum)
-_IDENTITY_TEXT = epilogues.describe(IDENTITY, ())[0]
+IDENTITY_TEXT = epilogues.describe(IDENTITY, ())[0]
 
 
 class Matmul(Op):
     """A dense product, or with `offsets` a grouped one, through a packed epilogue that returns D.
 
-    With an epilogue or a vector, its derivatives are those of `FusedMatmul`.
+    If `b` is a matrix, the groups divide K. With an epilogue or a vector, its derivatives are
+    those of `FusedMatmul`.
     """
 
     schema = f"matmul({_INPUTS}, ScalarType? out_dtype, {EPILOGUE}) -> Tensor"
@@ -109,7 +111,7 @@ def _is_plain(a: Tensor, b: Tensor, *rest: Any) -> bool:
 
 def _as_fused(*args: Any) -> tuple[Any, ...]:
     types = "" if args[4] is None else dtype_name(args[4])
-    return *args[:4], None, types, args[5] or _IDENTITY_TEXT, *args[6:]
+    return *args[:4], None, types, args[5] or IDENTITY_TEXT, *args[6:]
 
 
 def _are_matrices(is_mapped: Sequence[bool], a: Tensor, b: Tensor, offsets: Any) -> bool:
@@ -131,6 +133,12 @@ def product_gradients(
     """
     dtype = gradient_type(a.dtype)
     gradient = with_unit_stride(gradient.to(dtype))
+    if offsets is not None and len(b.shape) == 2:
+        of_a, of_b = k_grouped_gradients(gradient, needed, a, b, offsets, controls)
+        if main_grad is None or of_b is None:
+            return of_a, of_b
+        main_grad.add_(of_b)
+        return of_a, None
     of_a = of_b = None
     if needed[0]:
         if offsets is None and is_transposed(a):
@@ -155,10 +163,7 @@ def _gradient_of_b(
         target = main_grad.mT if is_turned else main_grad
         accumulation.add_product(target, left.mT, right, offsets, controls)
         return None
-    if offsets is None:
-        found = plain(left.mT, right, None, controls)
-    else:
-        found = GroupedOuter.call(left, right, offsets)
+    found = plain(left.mT, right, offsets, controls)
     found = found.mT if is_turned else found
     if main_grad is not None:
         main_grad.add_(summed_to(found, b.shape, main_grad.dtype))
@@ -203,7 +208,7 @@ class FusedMatmul(FusedOp):
         dtype = torch.float32 if a.is_floating_point() else torch.int32
         left, right = a[None] if a.dim() == 1 else a, b[:, None] if b.dim() == 1 else b
         product = plain(left, right, offsets, controls, dtype).view(shape)
-        return run_on_product(*stages.unpack(a.dtype, *packed), product, offsets)
+        return run_on_product(*stages.unpack(a.dtype, *packed), product, row_offsets(b, offsets))
 
     @classmethod
     def batched(cls, count: int, is_mapped: Sequence[bool], *args: Any) -> Any:
@@ -240,15 +245,29 @@ def _multiplied(
     a: Tensor, b: Tensor, offsets: Any, controls: Controls, stage: Stage, inputs: dict[str, Any]
 ) -> list[Tensor]:
     kind, given = product_inputs(a, b, offsets)
-    traced, factors, performance = stage.traced, (*given.values(),), performance_of(a, controls)
+    return computed_stage(kind, given, a, performance_of(a, controls), stage, inputs)
+
+
+def computed_stage(
+    kind: type[ProductArguments],
+    given: dict[str, Any],
+    like: Tensor,
+    performance: PerformanceControls | None,
+    stage: Stage,
+    inputs: dict[str, Any],
+    steps: tuple[Any, ...] = (),
+) -> list[Tensor]:
+    """Return the outputs of a stage after any kind of product, whose inputs are `given` by name."""
+    traced, factors, options = stage.traced, (*given.values(),), (performance, steps)
     if traced.outputs == (RESULT,):
         epilogue, dtype = None if traced == IDENTITY else traced, stage.types[0].dtype
         return [
-            calls.compute(kind, factors, None, epilogue, inputs, getattr(torch, dtype), performance)
+            calls.compute(kind, factors, None, epilogue, inputs, getattr(torch, dtype), *options)
         ]
-    outputs = stages.new_outputs(stage, a, shape_of(stage, a, b, offsets), offsets)
+    shape = result_shape(kind, given, traced.program.is_gated)
+    outputs = stages.new_outputs(stage, like, shape, given.get("offsets"))
     operands = inputs | outputs
-    calls.compute(kind, factors, operands.pop(RESULT, None), traced, operands, None, performance)
+    calls.compute(kind, factors, operands.pop(RESULT, None), traced, operands, None, *options)
     return list(outputs.values())
 
 
@@ -302,7 +321,7 @@ class _Epilogue(torch.autograd.Function):  # type: ignore[misc]
         a, b, offsets, controls, plan, values = call
         outputs = multiply(a, b, offsets, controls, plan.forward, values)
         shape = shape_of(plan.forward, a, b, offsets)
-        ctx.stage = SavedStage(ctx, plan, values, outputs, wanted, shape, offsets)
+        ctx.stage = SavedStage(ctx, plan, values, outputs, wanted, shape, row_offsets(b, offsets))
         return tuple(outputs)
 
     @staticmethod

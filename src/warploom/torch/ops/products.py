@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ...operators import (
     GemmArguments,
-    GroupedGemmArguments,
+    KGroupedGemmArguments,
     PerformanceControls,
     calls,
 )
@@ -43,7 +43,7 @@ def product_inputs(
 ) -> tuple[type[ProductArguments], dict[str, Any]]:
     if offsets is None:
         return GemmArguments, {"A": a, "B": b}
-    return GroupedGemmArguments, {"A": a, "B": b, "offsets": offsets}
+    return calls.grouped_arguments_for(b), {"A": a, "B": b, "offsets": offsets}
 
 
 def computed(
@@ -80,7 +80,8 @@ def empty_result(
 
 def multiplications(a: Tensor, b: Tensor, offsets: Tensor | None, *_: Any) -> int:
     kind, inputs = product_inputs(a, b, offsets)
-    return prod(result_shape(kind, inputs)) * a.shape[-1]  # type: ignore[no-any-return]
+    shape = result_shape(kind, inputs)
+    return prod(shape[1:] if kind is KGroupedGemmArguments else shape) * a.shape[-1]  # type: ignore[no-any-return]
 
 
 def total(*terms: Tensor | None) -> Tensor:
