@@ -118,12 +118,14 @@ def _masked(stage: Stage, tensors: frozenset[str]) -> tuple[Stage, str]:
     flags = unused_name("used", {*traced.inputs, *traced.outputs})
 
     def selected(part: Term) -> Term | None:
+        if part.function == "table":  # That of RoPE is read as it is, having its own shape.
+            return part
         is_tensor = part.function == "input" and part.detail[0] in (ACCUM, *tensors)
         return _where(flags, part, 0) if is_tensor else None
 
     outputs = {}
     for name, value, kind in zip(traced.outputs, traced.terms, stage.types):
-        total, halves = split(value, traced.program.is_gated)
+        total, halves = split(value, traced.program.accumulator_halves)
         identity = _IDENTITIES[total.function] if total else 0
         whole = joined(
             {half: _where(flags, replaced(x, selected), identity) for half, x in halves.items()}
