@@ -117,7 +117,8 @@ def _described(
     written = set(traced.outputs) - {RESULT, *traced.inputs}
     operands = tuple([(name, kind) for name, kind in given if name not in written])
     check_names(traced.inputs, dict(operands))
-    reaching = value_inputs(traced.written) if traced.has_result else frozenset()
+    result = dict(zip(traced.outputs, terms)).get(RESULT)
+    reaching = frozenset() if result is None else value_inputs(result)
     promoting = tuple([name for name, kind in operands if kind == "tensor" and name in reaching])
     totals = [split(value, traced.program.accumulator_halves)[0] for value in terms]
     outputs = [(name, *(x.detail if x else ((), True))) for name, x in zip(traced.outputs, totals)]

@@ -16,13 +16,13 @@ VERSION_1 = (
 def test_version_1_opens():
     traced, _ = trace("def f(accum, bias): return relu(accum.chunk(2, -1)[0] + bias) * 3")
     saved = from_text(VERSION_1)
-    assert saved == (traced, (("bias", "tensor"),)) and saved.traced.written == traced.written
+    assert saved == (traced, (("bias", "tensor"),)) and saved.traced.terms == traced.terms
 
 
 def test_random_epilogues_come_back_with_their_kinks():
     for seed in range(50):
         traced, _ = trace(random_epilogue(seed, (4, 4))[0])
-        assert from_text(to_text(traced, ())).traced.written == traced.written
+        assert from_text(to_text(traced, ())).traced.terms == traced.terms
 
 
 def test_other_outputs_come_back():

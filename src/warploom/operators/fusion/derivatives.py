@@ -1,4 +1,4 @@
-"""An epilogue's derivatives, as programs that are made from its own.
+"""An epilogue's derivatives, as terms that are made from its own.
 
 At a kink, or at a pole, they have the values that PyTorch gives.
 """
@@ -7,14 +7,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import lru_cache
 from typing import Any, NoReturn, TypeAlias
 
 from ...kernels.fusion.casts import CASTS, saturation_of
-from ...kernels.fusion.program import RELATIONS, RESULT, Program
+from ...kernels.fusion.program import RELATIONS
 from .activation import exp, log, sigmoid, where
-from .expression import Expression, Term, call, parts_of, term, term_of
-from .traced import elementwise_program, terms_of
+from .expression import Expression, Term, call, parameter, parts_of, term_of
 
 # Given a change `g` of one operand, the function's value `y` and the operands, it gives the change
 # of the value. Every function is elementwise or swaps columns, so the same rule carries a gradient
@@ -22,11 +20,6 @@ from .traced import elementwise_program, terms_of
 _Rule: TypeAlias = Callable[..., Expression]
 
 _TANH_GELU = math.sqrt(2 / math.pi), 0.044715 * math.sqrt(2 / math.pi)
-
-
-def gradient_name(name: str) -> str:
-    """Return what the gradient of an input or output is called. No parameter has such a name."""
-    return f"{name}.grad"
 
 
 def tangent_name(name: str) -> str:
@@ -143,18 +136,6 @@ _RULES: dict[str, Sequence[_Rule | None]] = {
 ARITIES = {function: len(rules) for function, rules in _RULES.items()}
 
 
-@lru_cache(maxsize=1024)
-def backward(written: Program, names: tuple[str, ...]) -> Program:
-    """Return the program that gives the gradients of some inputs, from that of D.
-
-    It has the epilogue's inputs and `gradient_name("D")`. Each output is the `gradient_name` of an
-    input or of a half of it, and has the shape of D: for an input that is broadcast, it is still
-    to be summed. An input whose gradient is zero has no output.
-    """
-    found = pull_back([(_result_of(written), _input(gradient_name(RESULT), None))], names)
-    return elementwise_program([(gradient_name(x), half, y) for (x, half), y in found.items()])
-
-
 def pull_back(
     seeds: Sequence[tuple[Term, Expression]], names: Collection[str]
 ) -> dict[tuple[str, int | None], Term]:
@@ -179,16 +160,6 @@ def pull_back(
     return dict(reversed(found))
 
 
-@lru_cache(maxsize=1024)
-def forward(written: Program, names: tuple[str, ...]) -> Program:
-    """Return the program whose D is the epilogue's tangent, from those of some inputs.
-
-    It has the epilogue's inputs, and the `tangent_name` of each of those.
-    """
-    tangent = push_forward(_result_of(written), names)
-    return elementwise_program([(RESULT, None, term_of(0) if tangent is None else tangent)])
-
-
 def push_forward(value: Term, names: Collection[str]) -> Term | None:
     """Return a term's tangent, which reads the `tangent_name` of some inputs, or None for zero.
 
@@ -198,30 +169,19 @@ def push_forward(value: Term, names: Collection[str]) -> Term | None:
     tangents: dict[Term, Expression] = {}
     for part in moving:
         if part.function == "input":
-            tangents[part] = _input(tangent_name(part.detail[0]), part.detail[1])
+            tangents[part] = parameter(tangent_name(part.detail[0]), part.detail[1])
         for _, change in _changes(part, moving, tangents):
             tangents[part] = tangents[part] + change if part in tangents else change
     return term_of(tangents[value]) if value in tangents else None
 
 
-def value_inputs(written: Program) -> frozenset[str]:
-    """Return the inputs whose values reach D, as those that are only compared or tested don't."""
-    reached = {output.node for output in written.outputs if output.name == RESULT}
-    for at, node in reversed(list(enumerate(written.nodes))):
-        if at in reached and node.function not in (*RELATIONS, "keeps", "table"):
-            reached.update(node.operands[1:] if node.function == "where" else node.operands)
-    return frozenset(
-        written.nodes[at].name for at in reached if written.nodes[at].function == "input"
-    )
-
-
-def _result_of(program: Program) -> Term:
-    (output,) = (output for output in program.outputs if output.name == RESULT)
-    return terms_of(program)[output.node]
-
-
-def _input(name: str, half: int | None) -> Expression:
-    return Expression(term("input", (), (name, half)))
+def value_inputs(value: Term) -> frozenset[str]:
+    """Return the inputs whose values reach a term, as those that are compared or tested don't."""
+    reached = {value}
+    for part in reversed(parts_of(value)):
+        if part in reached and part.function not in (*RELATIONS, "keeps", "table"):
+            reached.update(part.operands[1:] if part.function == "where" else part.operands)
+    return frozenset(part.detail[0] for part in reached if part.function == "input")
 
 
 def _moving(values: Sequence[Term], names: Collection[str]) -> dict[Term, None]:

@@ -43,14 +43,18 @@ class Term:
         self.function, self.operands, self.detail = function, operands, detail
 
 
-#: Equal terms are most often one object, so a function that is traced again is known at a glance.
-term: Callable[..., Term] = lru_cache(maxsize=1 << 16)(Term)
+_shared: Callable[[str, tuple[Term, ...], Any], Term] = lru_cache(maxsize=1 << 16)(Term)
+
+
+def term(function: str, operands: tuple[Term, ...] = (), detail: Any = None) -> Term:
+    """Return a term. Equal ones are most often one object, so are known at a glance."""
+    return _shared(function, operands, detail)
 
 
 def _binary(function: str) -> tuple[Callable[..., Expression], Callable[..., Expression]]:
     return (
-        lambda a, b: Expression(term(function, (term_of(a), term_of(b)))),
-        lambda a, b: Expression(term(function, (term_of(b), term_of(a)))),
+        lambda a, b: Expression(_shared(function, (term_of(a), term_of(b)), None)),
+        lambda a, b: Expression(_shared(function, (term_of(b), term_of(a)), None)),
     )
 
 
@@ -219,12 +223,12 @@ def term_of(value: Any) -> Term:
             f"an epilogue computes with its parameters and with numbers, not with a "
             f"{type(value).__name__} from elsewhere; make that a parameter, and pass it by name"
         )
-    return term("constant", (), float(value).hex())
+    return _shared("constant", (), float(value).hex())
 
 
 def call(function: str, *operands: Any) -> Expression:
     """Return a function of the kernel, applied to expressions or numbers."""
-    return Expression(term(function, tuple(map(term_of, operands))))
+    return Expression(_shared(function, tuple(map(term_of, operands)), None))
 
 
 def parameter(name: str, half: int | None = None) -> Expression:

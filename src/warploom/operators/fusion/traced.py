@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from hashlib import sha256
@@ -37,8 +37,8 @@ REDUCTIONS = tuple(PAIRWISE)
 _MOVES: dict[str, Callable[..., Partner | Table]] = {"partner": Partner, "table": Table}
 _Part: TypeAlias = tuple[str, int | None, Term]  # An output, which half of it, and the value.
 
-#: Functions that a kernel computes from others. They have nodes of their own in a program as it
-#: was written, since their derivatives at a kink are not those of their parts.
+#: Functions that a kernel computes from others. They have terms of their own,
+#: since their derivatives at a kink are not those of their parts.
 COMPOSITES: dict[str, Callable[..., Expression]] = {
     "detach": lambda x: x,
     "relu": lambda x: call("maximum", x, 0),
@@ -54,7 +54,7 @@ COMPOSITES: dict[str, Callable[..., Expression]] = {
 class TracedEpilogue:
     """What a function computes. It is equal for functions that compute alike, and is hashable.
 
-    `program` is for kernels, and `written` is the same with the `COMPOSITES` left whole. Their
+    `program` is for kernels: it has no `COMPOSITES`, and moves columns only as it reads them. Its
     reductions keep nothing yet: `reduced_modes` has each one's `dim`, by output.
     """
 
@@ -62,7 +62,6 @@ class TracedEpilogue:
     inputs: tuple[str, ...]  # The parameters but `accum`.
     outputs: tuple[str, ...]
     reduced_modes: tuple[tuple[str, tuple[int, ...] | None], ...]
-    written: Program = field(compare=False, repr=False)
     terms: tuple[Term, ...] = field(compare=False, repr=False)  # Of each output, as written.
 
     def __hash__(self) -> int:
@@ -94,15 +93,14 @@ def from_terms(inputs: tuple[str, ...], outputs: Mapping[str, Term]) -> TracedEp
         if others:
             raise ValueError(f"`{ACCUM}` is taken both by chunk and in alternating columns")
         parts = [piece for part in parts for piece in _without_whole_accumulator(*part, gate)]
-    written, lowered = _Builder(), _Builder()
+    lowered = _Builder()
     for name, half, value in parts:
-        written.add_output(name, half, value)
         lowered.add_output(name, half, _without_composites(value))
     if len({x.columns for x in lowered.program.nodes if x.name == ACCUM} - {None, Partner(1)}) > 1:
         raise ValueError(f"an epilogue can rotate the halves of `{ACCUM}` for only one head_dim")
     modes = tuple(lowered.modes.items())
     terms = tuple(outputs.values())
-    return TracedEpilogue(lowered.program, inputs, tuple(outputs), modes, written.program, terms)
+    return TracedEpilogue(lowered.program, inputs, tuple(outputs), modes, terms)
 
 
 def _stored_parts(name: str, value: Term) -> list[_Part]:
@@ -129,27 +127,6 @@ def _without_whole_accumulator(
             "the whole can only be stored or reduced, as an extra output"
         )
     return [(name, half, half_of(value, half)) for half in gate]
-
-
-def elementwise_program(outputs: Iterable[_Part]) -> Program:
-    """Return a kernel's program that stores each term in a named tensor, or in a half of it."""
-    builder = _Builder()
-    for name, half, value in outputs:
-        builder.add_output(name, half, _without_composites(value))
-    return builder.program
-
-
-def terms_of(program: Program) -> list[Term]:
-    """Return the term of each node of a program that has no reductions."""
-    terms: list[Term] = []
-    for node in program.nodes:
-        if node.function in ("input", "index"):
-            terms.append(term(node.function, (), (node.name, node.half)))
-        elif node.function == "constant":
-            terms.append(term("constant", (), node.name))
-        else:
-            terms.append(term(node.function, tuple([terms[x] for x in node.operands])))
-    return terms
 
 
 def _without_composites(value: Term) -> Term:

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from ...kernels.fusion.program import ACCUM
 from ...operators import MaskedGemmArguments, ScaledOperand, ScaleMode, ScaleSwizzleMode
-from ...operators.fusion.expression import Term, parameter, term, term_of
-from ...operators.fusion.stage import OutputType, Stage, joined, replaced, split, unused_name
+from ...operators.fusion.expression import Term, joined, parameter, term, term_of
+from ...operators.fusion.stage import OutputType, Stage, replaced, split, unused_name
 from ...operators.results import result_shape
 from .. import stages
 from ..epilogues import dtype_name

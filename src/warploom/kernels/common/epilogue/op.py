@@ -36,14 +36,14 @@ class EpilogueOp:
         #: How many of a tile's columns make one of `outputs`.
         self.column_step = 2 if fusion and fusion.is_interleaved else 1
 
-    def sources(self, column: Index) -> list[Index]:
+    def sources(self, column: Index) -> list[Int32]:
         """Return where each of the `accs` of a subtile begins in the product, given its column.
 
         With a `partner`, that holds for a subtile whose width divides the partner's distance.
         """
         if self.partner:
-            return [column, cute.assume(Int32(self.partner.source(column)), GROUP_COLUMNS)]
-        return [offset + column for offset in self.gate_offsets]
+            return [Int32(column), cute.assume(Int32(self.partner.source(column)), GROUP_COLUMNS)]
+        return [Int32(offset + column) for offset in self.gate_offsets]
 
     @property
     def inputs(self) -> dict[Node, cute.Tensor]:

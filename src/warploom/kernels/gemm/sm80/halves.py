@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from warploom import Int32
+
 from ...common.tensors import Index
 from ...fusion import Fusion
 
@@ -17,7 +19,7 @@ class Halves(NamedTuple):
     offset: Index
     repeats: bool
 
-    def source(self, column: Index, half: Index) -> Index:
+    def source(self, column: Int32, half: Index) -> Int32:
         """Return which of the product's columns, and so of B's rows, a column of a half is."""
         heads = column // self.offset if self.repeats else 0
         return column + (heads + half) * self.offset
