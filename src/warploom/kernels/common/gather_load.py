@@ -6,6 +6,7 @@ from warploom import Boolean, Int32, Int64, Uint32, cute, utils
 from warploom.cute.nvgpu import cpasync
 from warploom.utils import hopper_helpers
 
+from .k_grouped_load import k_tile_shift
 from .tensors import CHUNK_BYTES, SWIZZLE_BYTES
 from .tile_scheduler import WorkTile
 from .tma_load import Staging
@@ -22,13 +23,21 @@ class GatherLoader:
 
     The lines are rows if it is K-major, and otherwise elements along K, in groups along K. A line
     is zeros if it is outside the tile's group or its index is bad. The four warps of a warpgroup
-    call `begin` and `load`, and then have a barrier wait for their copies.
+    call `begin` and `load`, and then have a barrier wait for their copies. A mainloop that skips
+    padding along K gives its `k_step`.
     """
 
     smem: cute.Tensor
     stage_bytes = 0  # No barrier counts them.
 
-    def __init__(self, operand: cute.Tensor, indices: cute.Tensor, staging: Staging) -> None:
+    def __init__(
+        self,
+        operand: cute.Tensor,
+        indices: cute.Tensor,
+        staging: Staging,
+        k_step: int | None = None,
+    ) -> None:
+        self._k_step = k_step or staging.tile_k
         self.dtype, self.order = operand.element_type, utils.LayoutEnum.from_tensor(operand)
         self.is_k_major = self.order == utils.LayoutEnum.ROW_MAJOR
         self.rows, self.tile_k = max(staging.rows, staging.min_rows), staging.tile_k
@@ -64,11 +73,12 @@ class GatherLoader:
     def begin(self, tile: WorkTile) -> None:
         """Start to read the indices of a tile's first stage."""
         if self.is_k_major:
-            self._first, self._bounds = tile.row, (tile.row, tile.row_limit)
+            self._bounds = tile.row, tile.row_limit
+            self._read_indices(tile.row)
         else:
-            self._first = tile.k_start - tile.k_padding
-            self._bounds = tile.k_start, self._first + tile.k_count * self.tile_k
-        self._read_indices(self._first)
+            self._origin = tile.k_start - tile.k_padding
+            self._bounds = tile.k_start, self._origin + tile.k_count * self.tile_k
+            self._read_indices(tile.k_start + k_tile_shift(tile, Int32(0), self._k_step))
 
     def _read_indices(self, first: Int32) -> None:
         """Each lane reads the index of one of its warp's lines, or of several."""
@@ -107,7 +117,7 @@ class GatherLoader:
                 coord = self._line(copy, within), place
                 self._copy(start + position, (coord[mode], coord[1 - mode], stage), is_inside)
         if not self.is_k_major:  # They arrive while this warp waits for the next stage.
-            self._read_indices(self._first + (k + 1) * self.tile_k)
+            self._read_indices(self._origin + (k + 1) * self.tile_k)
 
     def _position(self, place: Int32, row: Int32, k: Int32) -> Int32:
         """Return where a place in a line of the tile is in a line of the operand."""

@@ -146,25 +146,6 @@ class TmaLoader:
         return self._source[None, None, batch_of(self._source, batch)]
 
 
-class KGroupedLoader(TmaLoader):
-    """Loads one group along K of an operand (rows, K, 1), with zeros for the tile's `k_padding`.
-
-    The tensor map's last mode has the stride of K, and its coordinate is where the group starts.
-    So the padding is at negative coordinates along K, where TMA fills with zeros.
-    """
-
-    def _make_atom(self, operand: cute.Tensor, slot: cute.ComposedLayout) -> cpasync.TmaInfo:
-        layout = cute.select(operand.layout, [0, 1, 1])
-        return super()._make_atom(cute.make_tensor(operand.iterator, layout), slot)
-
-    def begin(self, tile: WorkTile) -> None:
-        """Turn to a tile's group."""
-        self._start, self._padding = tile.k_start, tile.k_padding
-
-    def _matrix(self, batch: Int32) -> cute.Tensor:
-        return cute.domain_offset((0, -self._padding), self._source[None, None, self._start])
-
-
 class _ChannelsLastLoader(TmaLoader):
     """Loads an operand of a convolution. A K tile is some channels of one tap."""
 

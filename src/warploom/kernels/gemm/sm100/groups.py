@@ -15,7 +15,7 @@ from .loader import OperandLoader, Staging
 
 
 class KGroupedOperandLoader(OperandLoader):
-    """Loads one group along K, through the tensor map that `tma_load.KGroupedLoader` describes."""
+    """Loads one group along K, through the tensor map that `KGroupedLoader` describes."""
 
     def __init__(self, operand: cute.Tensor, staging: Staging) -> None:
         layout = cute.select(operand.layout, [0, 1, 1])

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-import warploom
 from warploom import Boolean, Int32, cute
 from warploom.cute.nvgpu import warpgroup
 
 from ...common.fragments import WARPGROUP_ROWS
+from ...common.k_grouped_load import skipped_padding
 from ...common.tensors import Index
 from ...common.tile_scheduler import WorkTile
 from .mainloop import PromotingMainloop, WgmmaMainloop
+
+K_STEP = 16  # The K of one WGMMA of 16-bit operands.
 
 
 class _RowLimit(WgmmaMainloop):
@@ -51,27 +53,38 @@ class GroupedPromotingMainloop(_RowLimit, PromotingMainloop):
 
 
 class KGroupedMainloop(WgmmaMainloop):
-    """Leaves out the steps of a tile's first stage that are all padding, but for the last."""
+    """Leaves out the last steps of a tile's first stage, which stand for its `skipped_padding`."""
 
     def start(self, row_block: Index) -> None:
         super().start(row_block)
-        self._first_step = Int32(0)
+        self._skipped = Int32(0)
 
     def begin(self, tile: WorkTile | None = None) -> None:
         if tile is not None:
-            steps = cute.size(self._b, mode=[2])
-            step_k = self._loaders[1].tile_k // steps
-            self._first_step = (tile.k_padding // step_k).minimum(steps - 1)
+            self._skipped = skipped_padding(tile, K_STEP)
 
     @cute.jit
     def multiply(self, stage: Int32, is_first: Boolean) -> None:
         """Start the WGMMAs of a stage, and wait for those of the stage before."""
-        mma, first = self._mma.with_(), cute.where(is_first, self._first_step, 0)
-        for step in warploom.range_constexpr(cute.size(self._b, mode=[2])):
-            if step >= first:
-                mma.set(warpgroup.Field.ACCUMULATE, ~is_first | (step > first))
-                a, b = (x[None, None, step, stage] for x in (self._a, self._b))
-                warpgroup.fence()
-                cute.gemm(mma, self.acc, a, b, self.acc)
-        warpgroup.commit_group()
+        skipped = cute.where(is_first, self._skipped, 0)
+        if skipped == 0:
+            self._issue_steps(4, stage, ~is_first)
+        elif skipped == K_STEP:
+            self._issue_steps(3, stage, False)
+        elif skipped == 2 * K_STEP:
+            self._issue_steps(2, stage, False)
+        else:
+            self._issue_steps(1, stage, False)
         warpgroup.wait_group(self.mmas_in_flight)
+
+    def _issue_steps(self, steps: int, stage: Int32, accumulates: Boolean | bool) -> None:
+        """A branch between a fence and its commit would make each WGMMA a group of its own."""
+        mma = self._mma.with_()
+        mma.set(warpgroup.Field.ACCUMULATE, accumulates)
+        a, b = (
+            cute.composition(x[None, None, None, stage], (None, None, steps))
+            for x in (self._a, self._b)
+        )
+        warpgroup.fence()
+        cute.gemm(mma, self.acc, a, b, self.acc)
+        warpgroup.commit_group()

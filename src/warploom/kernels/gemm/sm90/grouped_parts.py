@@ -8,13 +8,14 @@ from ...common.fragments import WARPGROUP_ROWS
 from ...common.gather_load import GatherLoader
 from ...common.grouped_scheduler import GroupedTileScheduler, KGroupedTileScheduler, NumberedTiles
 from ...common.groups import Groups
+from ...common.k_grouped_load import KGroupedLoader
 from ...common.tensors import tile_k_of
-from ...common.tile_scheduler import Axis
-from ...common.tma_load import KGroupedLoader, Staging, TmaLoader
+from ...common.tile_scheduler import Axis, Cluster
+from ...common.tma_load import Staging, TmaLoader
 from ..interfaces import Loader, Mainloop
 from .block_scales import BlockScaleLoader
 from .config import Sm90Config
-from .grouped_mainloop import GroupedMainloop, GroupedPromotingMainloop, KGroupedMainloop
+from .grouped_mainloop import K_STEP, GroupedMainloop, GroupedPromotingMainloop, KGroupedMainloop
 from .mainloop import PromotingMainloop, WgmmaMainloop
 
 
@@ -22,18 +23,16 @@ def grouped_loaders(
     groups: Groups, a: cute.Tensor, b: cute.Tensor, of_a: Staging, of_b: Staging
 ) -> tuple[Loader, Loader]:
     """Return the loaders of A and of B."""
-    by_tma = TmaLoader if groups.k_offsets is None else KGroupedLoader
 
     def loader(operand: cute.Tensor, indices: cute.Tensor | None, staging: Staging) -> Loader:
-        if indices is None:
-            return by_tma(operand, staging)
-        return GatherLoader(operand, indices, staging)
+        if indices is not None:
+            return GatherLoader(operand, indices, staging, K_STEP)
+        if groups.k_offsets is not None:
+            return KGroupedLoader(operand, staging, K_STEP)
+        return TmaLoader(operand, staging)
 
     load_a, load_b = loader(a, groups.a_indices, of_a), loader(b, groups.b_indices, of_b)
-    if groups.offsets is not None and not load_a.is_k_major:
-        raise ValueError("a group may start at any row, so a grouped A must be K-major")
-    if groups.k_offsets is not None and (load_a.is_k_major or load_b.is_k_major):
-        raise ValueError("a group may start anywhere in K, so neither A nor B can be K-major")
+    groups.check_major_modes(load_a.is_k_major, load_b.is_k_major)
     return load_a, load_b
 
 
@@ -72,16 +71,31 @@ def grouped_scheduler(
             swizzle_size=size,
             raster_along_m=config.raster_along_m,
         )
+    k_tiles = Int32(cute.ceil_div(k, tile_k))
+    return row_scheduler(groups, m, config.tile_m, WARPGROUP_ROWS, columns, k_tiles, cluster, size)
+
+
+def row_scheduler(
+    groups: Groups,
+    m: Int32,
+    tile_m: int,
+    row_step: int,
+    columns: Axis,
+    k_tiles: Int32,
+    cluster: Cluster,
+    swizzle_size: int,
+) -> GroupedTileScheduler:
+    """Return the tile scheduler of groups of rows, masked or not."""
     vector = groups.row_counts if groups.offsets is None else groups.offsets
     assert vector is not None
     return GroupedTileScheduler(
         m,
-        config.tile_m,
+        tile_m,
         columns,
         vector,
-        Int32(cute.ceil_div(k, tile_k)),
+        k_tiles,
         cluster=cluster,
-        swizzle_size=size,
+        swizzle_size=swizzle_size,
         is_masked=groups.offsets is None,
-        row_step=WARPGROUP_ROWS,
+        row_step=row_step,
     )
