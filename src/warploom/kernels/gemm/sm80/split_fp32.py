@@ -19,8 +19,11 @@ from .mma import TensorCoreMma
 #: The GPUs whose tensor cores do eight products in less than the time of one FMA.
 _CAPABILITIES = (90, 100, 103)
 _SCALE = 2.0**16
-#: The terms of A and B whose products have the scale twice, once and not at all.
-_PRODUCTS = (((1, 2), (2, 1), (1, 1)), ((0, 2), (2, 0), (0, 1), (1, 0)), ((0, 0),))
+_Terms, _Pairs = list[list[cute.Tensor]], list[tuple[int, int]]
+# The terms of A and of B that are multiplied.
+_SCALED_TWICE: _Pairs = [(1, 2), (2, 1), (1, 1)]
+_SCALED_ONCE: _Pairs = [(0, 2), (2, 0), (0, 1), (1, 0)]
+_UNSCALED: _Pairs = [(0, 0)]
 _UPPER, _UPPER_HALVES = 0xFFFF0000, 0x7632  # A mask, and a selector for `prmt`.
 
 
@@ -46,17 +49,21 @@ class SplitFp32Mma(TensorCoreMma):
         of_b = _terms(values_b, (4, groups, 1))
         for block in range(row_blocks):
             of_a = _terms([step[4 * block : 4 * block + 4] for step in values_a], (8, 1, 1))
-            product = None
-            for pairs in _PRODUCTS:
-                partial = cute.make_rmem_tensor((4, 1, groups), Float32)
+            small, large = (cute.make_rmem_tensor((4, 1, groups), Float32) for _ in range(2))
+            for partial in (small, large):
                 partial.fill(0)
-                for i, j in pairs:
-                    for a, b in zip(of_a, of_b):
-                        cute.gemm(self._bf16_mma, partial, a[i], b[j], partial)
-                own = partial[None, 0, None].load()
-                product = own if product is None else cute.math.fma(product, 1 / _SCALE, own)
+            self._multiply(small, of_a, of_b, _SCALED_TWICE)
+            self._multiply(large, of_a, of_b, _UNSCALED)
+            small.store(small.load() * (1 / _SCALE))
+            self._multiply(small, of_a, of_b, _SCALED_ONCE)
+            product = cute.math.fma(small.load(), 1 / _SCALE, large.load())
             total = acc[None, block, None]
-            total.store(total.load() + product)
+            total.store(total.load() + product[None, 0, None])
+
+    def _multiply(self, acc: cute.Tensor, of_a: _Terms, of_b: _Terms, pairs: _Pairs) -> None:
+        for i, j in pairs:
+            for a, b in zip(of_a, of_b):
+                cute.gemm(self._bf16_mma, acc, a[i], b[j], acc)
 
     def _load_stage(self, operand: int, stage: Int32) -> list[list[Float32]]:
         steps = [self._load(operand, stage, step).load() for step in range(self.steps)]
