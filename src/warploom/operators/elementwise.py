@@ -183,7 +183,7 @@ def launch_elementwise(
     workspace: Any = None,
 ) -> None:
     """The host function of `ElementwiseOperator`."""
-    operands = {name: value for (name, _), value in zip(plan.operands, fused)}
+    operands = plan.by_name(fused)
     shape = m, cute.assume(n, plan.column_divisor), batches
     Elementwise(config, plan.program, operands, shape, cta_rows, workspace, offsets).launch()
 

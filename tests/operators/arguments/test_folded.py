@@ -6,6 +6,7 @@ from products import BF16, E4M3, integers, scaled, wide
 
 import warploom
 from warploom.operators import GemmArguments, ScaledOperand, ScaleMode, dispatcher
+from warploom.operators.fusion.activation import column_index
 from warploom.operators.fusion.tracing import trace
 from warploom.operators.gemm_call import GemmCall
 
@@ -99,6 +100,19 @@ def test_operands_and_reductions_keep_their_meaning(device, a, b, dim):
     result = warploom.matmul(*inputs, epilogue=epilogue, bias=device.put(bias), totals=totals)
     np.testing.assert_array_equal(wide(device.get(result)), product + bias, strict=True)
     np.testing.assert_array_equal(device.get(totals), product.sum(dim))
+
+
+def test_a_mask_that_the_heads_share(device):
+    q, k = integers((2, 3, 5, 16)), integers((2, 3, 16, 8), seed=1)
+    mask = integers((2, 1, 5, 8), seed=2)
+    inputs = device.put(q), device.put(k)
+    result = warploom.matmul(*inputs, epilogue=lambda accum, x: accum + x, x=device.put(mask))
+    np.testing.assert_array_equal(wide(device.get(result)), wide(q) @ wide(k) + wide(mask))
+
+
+def test_a_vector_gives_an_epilogue_no_columns():
+    with pytest.raises(ValueError, match=r"pass B\[:, None\]"):
+        warploom.matmul(zeros(4, 8), zeros(8), epilogue=lambda accum: accum + column_index(accum))
 
 
 @pytest.mark.parametrize(

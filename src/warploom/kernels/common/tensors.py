@@ -51,12 +51,18 @@ def transposed(matrices: cute.Tensor) -> cute.Tensor:
     return cute.make_tensor(matrices.iterator, cute.select(matrices.layout, [1, 0, 2]))
 
 
-def batch_of(tensor: cute.Tensor, batch: Int32) -> Index:
+def with_batch_grouped(tensor: cute.Tensor) -> cute.Tensor:
+    """Return (rows, columns, *L) as (rows, columns, L), where L has several modes or one."""
+    rank = cute.rank(tensor)
+    return tensor if rank == 3 else cute.group_modes(tensor, 2, rank)
+
+
+def batch_of(tensor: cute.Tensor, batch: Index) -> Index:
     """Return where a tensor keeps a batch. One whose static L is 1 is broadcast."""
     return 0 if is_constant(tensor.shape[2], 1) else batch
 
 
-def batch_offset(tensor: cute.Tensor, batch: Int32) -> Int64:
+def batch_offset(tensor: cute.Tensor, batch: Index) -> Int64:
     """Return the offset at which a batch begins. A static L of 1 is broadcast."""
     if cute.rank(tensor, [2]) == 1:
         return Int64(batch_of(tensor, batch)) * tensor.stride[2]

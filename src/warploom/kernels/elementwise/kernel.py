@@ -7,11 +7,11 @@ from functools import partial
 from typing import Any
 
 import warploom
-from warploom import Int32, Int64, cute, utils
+from warploom import Int32, cute, utils
 
 from ..common.offsets import assert_offsets, group_end
 from ..common.strip import Strip, follow_previous_kernel
-from ..common.tensors import Index
+from ..common.tensors import Index, batch_offset
 from ..fusion import Node, Output, Program
 from ..fusion.casts import ready_to_store
 from ..fusion.columns import Elements, half_of_columns, index_values, is_rearranged
@@ -155,9 +155,9 @@ class Elementwise:
 
     def _matrix(self, operand: Node | Output, batch: Index) -> cute.Tensor:
         tensor, (m, n, _) = self._operands[operand.name], self._shape
-        start, (row_stride, column_stride, batch_stride) = half_of_columns(tensor, operand.half, n)
+        start, (row_stride, column_stride, _) = half_of_columns(tensor, operand.half, n)
         layout = cute.make_layout((m, n), stride=(row_stride, column_stride))
-        return cute.make_tensor(start + Int64(batch) * batch_stride, layout)
+        return cute.make_tensor(start + batch_offset(tensor, batch), layout)
 
 
 @cute.jit

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from copy import copy
 from typing import Any
 
-from warploom import Int64, cute
+from warploom import cute
 
 from ..common.fragments import GROUP_COLUMNS
 from ..common.offsets import clear_masked_rows, clear_ungrouped_rows
-from ..common.tensors import Index, is_constant, shape_only, transposed
+from ..common.tensors import Index, batch_offset, is_constant, shape_only, transposed
 from .casts import ready_to_store
 from .columns import (
     Rearranged,
@@ -272,5 +272,5 @@ class Fusion:
 
     def _matrix(self, name: str, half: int | None, batch: Index) -> cute.Tensor:
         matrices = self._matrices(name, half)
-        start = matrices.iterator + Int64(batch) * matrices.stride[2]
+        start = matrices.iterator + batch_offset(matrices, batch)
         return cute.make_tensor(start, cute.select(matrices.layout, [0, 1]))

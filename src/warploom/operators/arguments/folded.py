@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 from ...kernels.gemm.problem import GemmProblem
 from ..fusion import BoundEpilogue
 from ..fusion.binding import is_number
-from ..utils.tensor import TensorWrapper
+from ..utils.tensor import TensorWrapper, coalesced
 from .epilogue import EpilogueArguments
 from .gemm import GemmArguments
 from .kinds import values_of
@@ -91,8 +91,15 @@ def matmul_arguments(
     shape = matmul_shape(A.shape, B.shape)
     result = None if out is None else as_operand(out, "out").tensor
     is_gated = epilogue is not None and epilogue.is_gated
-    if is_gated and ranks[1] == 1:
-        raise ValueError("a gated epilogue halves N, so `B` can't be a vector")
+    if ranks[1] == 1 and epilogue is not None:
+        program = epilogue.traced.program
+        if program.depends_on_place or any(
+            x.half is not None for x in (*program.nodes, *program.outputs)
+        ):
+            raise ValueError(
+                "the product with a vector `B` has no columns, which the epilogue's halves or "
+                "indices need; pass B[:, None]"
+            )
     shape = gated_shape(shape) if is_gated else shape
     if result is not None:
         if _without_leading_ones(result.shape) != _without_leading_ones(shape):
@@ -135,7 +142,7 @@ def _row_modes(a: Any, b: Any, result: TensorWrapper | None, shape: Shape) -> It
     of_rows = [_spread(x, (*batch, *x.shape[-2:]))[:-1] for x in (values_of(a, "A"), result) if x]
     for first in range(len(batch) if prod(shape) else 0):
         is_one_b = all(stride == 0 for _, stride in of_b[first:])
-        is_even = all(len(_coalesced(modes[first:])) == 1 for modes in of_rows)
+        is_even = all(len(coalesced(modes[first:])) == 1 for modes in of_rows)
         if batch[first] > 1 and is_one_b and is_even:
             yield len(batch) - first + 1
 
@@ -143,10 +150,10 @@ def _row_modes(a: Any, b: Any, result: TensorWrapper | None, shape: Shape) -> It
 def _fold(tensor: TensorWrapper, batch: Shape, row_modes: int) -> TensorWrapper:
     """Return matrices that are broadcast to a batch as (*L, M, columns), with the fewest modes."""
     modes, first = _spread(tensor, (*batch, *tensor.shape[-2:])), len(batch) + 1 - row_modes
-    rows = _coalesced(modes[first:-1]) if row_modes > 1 else [modes[-2]]
+    rows = coalesced(modes[first:-1]) if row_modes > 1 else [modes[-2]]
     if len(rows) > 1:
         raise ValueError("the rows have no one stride")
-    return _view(tensor, [*_coalesced(modes[:first]), *rows, modes[-1]])
+    return _view(tensor, [*coalesced(modes[:first]), *rows, modes[-1]])
 
 
 def _fold_a(a: Any, shape: Shape, row_modes: int) -> Any:
@@ -173,7 +180,7 @@ def _shared(tensor: TensorWrapper, shape: Shape, row_modes: int) -> TensorWrappe
     modes, first = _spread(tensor, (*shape[:-2], *tensor.shape[-2:])), len(shape) - 1 - row_modes
     if any(stride for _, stride in modes[first:-2]):
         raise ValueError("the matrices vary among the rows")
-    return _view(tensor, [*_coalesced(modes[:first]), *modes[-2:]])
+    return _view(tensor, [*coalesced(modes[:first]), *modes[-2:]])
 
 
 def _factors(operand: ScaledOperand, name: str) -> TensorWrapper:
@@ -208,7 +215,7 @@ def _scaled(
 
 
 def _one_batch(modes: list[_Mode], name: str) -> list[_Mode]:
-    return merged if len(merged := _coalesced(modes)) == 1 else _refuse_batch(name)
+    return merged if len(merged := coalesced(modes)) == 1 else _refuse_batch(name)
 
 
 def _refuse_batch(name: str) -> Any:
@@ -270,19 +277,6 @@ def _spread(tensor: TensorWrapper, shape: Shape) -> list[_Mode]:
     """Return a tensor's modes as it is broadcast to a shape. One of extent 1 has the stride 0."""
     own = zip(_padded(tensor.shape, len(shape)), _padded(tensor.stride, len(shape)))
     return [(whole, 0 if extent == 1 else stride) for whole, (extent, stride) in zip(shape, own)]
-
-
-def _coalesced(modes: Sequence[_Mode]) -> list[_Mode]:
-    """Return the fewest modes that step through the same offsets, but at least one."""
-    if any(extent == 0 for extent, _ in modes):
-        return [(0, 0)]
-    merged: list[_Mode] = []
-    for extent, stride in modes:
-        if merged and merged[-1][1] == extent * stride and extent > 1:
-            merged[-1] = merged[-1][0] * extent, stride
-        elif extent > 1:
-            merged.append((extent, stride))
-    return merged or [(1, 0)]
 
 
 def _view(tensor: TensorWrapper, modes: Sequence[_Mode]) -> TensorWrapper:

@@ -15,7 +15,7 @@ from ...kernels.gemm.problem import (
     chunk_of,
     dtype_named,
 )
-from ..fusion.plan import EpiloguePlan
+from ..fusion.plan import EpiloguePlan, extents_for
 from ..utils.tensor import TensorWrapper, is_compact
 from .base import Operand
 from .gathered import source_of
@@ -131,7 +131,7 @@ def epilogue_plan(kind: EpilogueKind) -> EpiloguePlan:
         dtype = dtype_named(tensor.dtype)
         return TensorSpec(
             PointerSpec(dtype, cute.AddressSpace.gmem, dtype.bytes * tensor.vector),
-            tuple(1 if stride == 0 else Dynamic() for stride in tensor.strides),
+            extents_for(tensor.strides),
             tuple(Dynamic(64, tensor.vector) if x is None else x for x in tensor.strides),
         )
 

@@ -16,9 +16,9 @@ from ...kernels.fusion.program import ACCUM, CHUNKS, PAIRWISE, RESULT, Partner, 
 from ...runtime import ArrayView
 from ...runtime.view import element_bytes
 from ..utils.dtype import array_name
-from ..utils.tensor import TensorWrapper
+from ..utils.tensor import TensorWrapper, coalesced
 from .integers import input_bits, with_exact_integers
-from .plan import EpiloguePlan
+from .plan import EpiloguePlan, extents_for
 from .traced import TracedEpilogue
 
 _Mode = tuple[int, int]  # An extent and a stride.
@@ -258,7 +258,7 @@ def _input(name: str, view: ArrayView, shape: _Shape, groups: int | None) -> Arr
             f"the epilogue's `{name}` has shape {view.shape}, which does not broadcast to "
             f"{shape.extents}{hint}"
         )
-    return _as_mnl(name, view, modes, wanted)
+    return _as_mnl(name, view, modes, wanted, is_input=True)
 
 
 def _output(output: Output, view: ArrayView, shape: _Shape, groups: int | None) -> ArrayView:
@@ -280,35 +280,35 @@ def _output(output: Output, view: ArrayView, shape: _Shape, groups: int | None) 
             f"modes of 1, not {view.shape}{hint}"
         )
     modes = [(1, 0) if extent == 1 else own.pop(0) for extent in shape.extents]
-    return _as_mnl(output.name, view, modes, shape)
+    return _as_mnl(output.name, view, modes, shape, is_input=False)
 
 
-def _as_mnl(name: str, view: ArrayView, modes: list[_Mode], shape: _Shape) -> ArrayView:
-    """A mode that is broadcast gets the extent 1 and the stride 0."""
+def _as_mnl(
+    name: str, view: ArrayView, modes: list[_Mode], shape: _Shape, is_input: bool
+) -> ArrayView:
+    """A mode that is broadcast gets the extent 1 and the stride 0.
+
+    If no one stride steps through an input's batch, that keeps its modes, the last first.
+    """
     spread = [(whole, stride if extent != 1 else 0) for (extent, stride), whole in
               zip(modes, shape.extents)]  # fmt: skip
     first_row = len(shape.batch)
-    merged = [_merged(part) for part in (spread[first_row:-1], spread[-1:], spread[:first_row])]
-    whole = [mode for mode in merged if mode is not None]
-    if len(whole) < len(merged):
+    rows, columns, batch = map(_merged, (spread[first_row:-1], spread[-1:], spread[:first_row]))
+    if len(rows) > 1 or (len(batch) > 1 and not is_input):
         raise ValueError(
             f"the epilogue's `{name}`, of shape {view.shape} and strides {view.strides}, must have "
             f"one stride over the rows {shape.rows} and one over the batch {shape.batch}; expand "
             "it and make it contiguous"
         )
-    extents, strides = zip(*whole)
+    extents, strides = zip(*rows, *columns, *batch[::-1])
     return view._replace(shape=extents, strides=strides)
 
 
-def _merged(modes: list[_Mode]) -> _Mode | None:
+def _merged(modes: list[_Mode]) -> list[_Mode]:
     if any(extent == 0 for extent, _ in modes):
-        return 0, 1
-    count, step = 1, 0
-    for extent, stride in reversed([mode for mode in modes if mode[0] != 1]):
-        if count > 1 and stride != count * step:
-            return None
-        count, step = count * extent, step if count > 1 else stride
-    return (count, step) if step else (1, 0)
+        return [(0, 1)]
+    merged = coalesced(modes)
+    return merged if len(merged) > 1 or merged[0][1] else [(1, 0)]
 
 
 def _column_divisor(columns: int, views: Iterable[ArrayView]) -> int:
@@ -324,9 +324,9 @@ def _spec(view: ArrayView, column_divisor: int) -> TensorSpec:
             f"an epilogue takes no tensor of {view.dtype}, which is narrower than a byte"
         )
     dtype = array_dtype(view.dtype)
-    down, across, apart = view.strides
-    width = gcd(column_divisor, down, apart, view.address // dtype.bytes) if across == 1 else 1
-    fits_tma = down > 0 and apart >= 0 and max(down, apart) * dtype.bytes < _TMA_STRIDE_LIMIT
+    down, across, *apart = view.strides
+    width = gcd(column_divisor, down, *apart, view.address // dtype.bytes) if across == 1 else 1
+    fits_tma = down > 0 and min(apart) >= 0 and max(down, *apart) * dtype.bytes < _TMA_STRIDE_LIMIT
     chunk = CHUNK_BYTES // dtype.bytes
     width = chunk if fits_tma and width % chunk == 0 else gcd(width, 2)
     strides: list[int | Dynamic] = [Dynamic(64, width) if x else 0 for x in view.strides]
@@ -334,6 +334,6 @@ def _spec(view: ArrayView, column_divisor: int) -> TensorSpec:
         strides[1] = 1
     return TensorSpec(
         PointerSpec(dtype, cute.AddressSpace.gmem, dtype.bytes * width),
-        tuple(Dynamic() if stride else 1 for stride in view.strides),
+        extents_for(view.strides),
         tuple(strides),
     )

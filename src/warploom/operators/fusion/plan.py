@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ... import cute
-from ...cute.passing import TensorSpec
+from ...cute.passing import Dynamic, TensorSpec
+from ...kernels.common.tensors import with_batch_grouped
 from ...kernels.fusion import Fusion, Program
 
 
@@ -28,6 +29,11 @@ class EpiloguePlan:
         """Whether the result has half of the product's columns."""
         return self.program.is_gated
 
+    def by_name(self, arguments: Sequence[Any]) -> dict[str, Any]:
+        """Return the numbers, and the tensors as (M, N, L). Call it in a `jit` function."""
+        given = zip(self.operands, arguments, strict=True)
+        return {name: with_batch_grouped(x) if spec else x for (name, spec), x in given}
+
     def fusion(
         self,
         arguments: Sequence[Any],
@@ -45,5 +51,14 @@ class EpiloguePlan:
         m, n, batches = result.shape
         shape = m, cute.assume(n, self.column_divisor), batches
         result = cute.make_tensor(result.iterator, cute.make_layout(shape, stride=result.stride))
-        operands = {name: value for (name, _), value in zip(self.operands, arguments, strict=True)}
+        operands = self.by_name(arguments)
         return Fusion(self.program, operands, result, workspace, offsets, stream, row_counts)
+
+
+def extents_for(strides: Sequence[int | None]) -> tuple[int | Dynamic, ...]:
+    """Return a spec's shape for (M, N, *L). A broadcast mode counts only if L has several."""
+    has_one_batch = len(strides) == 3
+    return tuple(
+        1 if stride == 0 and (mode < 2 or has_one_batch) else Dynamic()
+        for mode, stride in enumerate(strides)
+    )

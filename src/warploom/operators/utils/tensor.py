@@ -160,6 +160,19 @@ def is_compact(shape: Sequence[int], stride: Sequence[int]) -> bool:
     return 0 in shape or all(extent == 1 or step == compact for extent, step, compact in modes)
 
 
+def coalesced(modes: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
+    """Return the fewest extents and strides that give the same offsets, but at least one."""
+    if any(extent == 0 for extent, _ in modes):
+        return [(0, 0)]
+    merged: list[tuple[int, int]] = []
+    for extent, stride in modes:
+        if merged and merged[-1][1] == extent * stride and extent > 1:
+            merged[-1] = merged[-1][0] * extent, stride
+        elif extent > 1:
+            merged.append((extent, stride))
+    return merged or [(1, 0)]
+
+
 def major_mode(shape: Sequence[int], stride: Sequence[int]) -> int:
     """Return the mode whose stride is 1. Modes of one element count last."""
     mode = contiguous_mode(shape, stride)

@@ -15,7 +15,7 @@ from ..tensors import CHUNK_BYTES, Coord, Index, divisor_of, is_constant
 def has_whole_chunks(matrices: cute.Tensor, tile_n: int, at_any_row: bool) -> bool:
     """Whether tiles of a width are sure to be whole, aligned chunks of (M, N, L)."""
     dtype = matrices.element_type
-    if dtype is Boolean or dtype.width not in (8, 16, 32):
+    if dtype is Boolean or dtype.width not in (8, 16, 32) or cute.rank(matrices, [2]) > 1:
         return False
     count = CHUNK_BYTES // dtype.bytes
     for mode in (1,) if at_any_row else (1, 0):

@@ -14,7 +14,7 @@ from .....frontend.hints import Constexpr
 from .....frontend.numeric import Int32, Int64
 from .....kernels.common.groups import Groups
 from .....kernels.common.scales import Scale
-from .....kernels.common.tensors import shape_only
+from .....kernels.common.tensors import shape_only, with_batch_grouped
 from .....kernels.fusion.program import RESULT
 from .....kernels.gemm.problem import GemmKind, TensorKind
 from .....runtime.view import row_major_strides
@@ -58,7 +58,7 @@ def launch_gemm(
     """
     c = shape_only(*extents) if c is None else c
     if convolution is None:
-        a, b = (x if cute.rank(x) == 3 else cute.group_modes(x, 2, cute.rank(x)) for x in (a, b))
+        a, b = with_batch_grouped(a), with_batch_grouped(b)
     fusion = None if plan is None else plan.fusion(fused, c, partials, offsets, None, row_counts)
     gathered_rows = None if offsets is None else a_indices, None
     if split_k is not None:
