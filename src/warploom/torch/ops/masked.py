@@ -51,9 +51,9 @@ class MaskedMatmul(FusedOp):
 
     @staticmethod
     def new_result(*args: Any) -> list[Tensor]:
-        stage, _ = _unpacked(args)
-        shape = _shape(*args[:3], stage.traced.program.is_gated)
-        return list(stages.new_outputs(stage, args[0], shape, None).values())
+        (a, b, counts), (stage, _) = args[:3], _unpacked(args)
+        shape = _shape(a, b, counts, stage.traced.program.is_gated)
+        return list(stages.new_outputs(stage, a, shape, None).values())
 
     @staticmethod
     def multiplications(a: Tensor, b: Tensor, counts: Tensor, *_: Any) -> int:
