@@ -8,7 +8,7 @@ from typing import Any
 
 from warploom import cute
 
-from ..common.fragments import GROUP_COLUMNS
+from ..common.fragments import GROUP_COLUMNS, WARP_ROWS
 from ..common.offsets import clear_masked_rows, clear_ungrouped_rows
 from ..common.tensors import Index, batch_offset, is_constant, shape_only, transposed
 from .casts import ready_to_store
@@ -35,7 +35,8 @@ class Fusion:
     the modes (M, N, L) of `result`, with a static stride of 0 where it is broadcast or reduced,
     and twice the columns if it is taken in halves. Reductions need a `workspace` of
     `workspace_bytes`, aligned to eight bytes. A grouped GEMM gives its `offsets`, and L is then
-    the group. A masked GEMM gives its `row_counts`.
+    the group. A masked GEMM gives its `row_counts`. A reduction over columns has a partial result
+    for each `slot_columns`, which must divide the width of every subtile.
 
     The GEMM takes `self.result` as its own. With a gate in alternating columns that is only the
     product's shape: the GEMM tiles it as if there were no gate, and D is one of the `outputs`.
@@ -50,6 +51,7 @@ class Fusion:
         offsets: cute.Tensor | None = None,
         stream: object = None,
         row_counts: cute.Tensor | None = None,
+        slot_columns: int = GROUP_COLUMNS,
     ) -> None:
         (m, n, batches), halves = result.shape, program.accumulator_halves
         self.is_gated, self.is_interleaved = halves == CHUNKS, halves == ALTERNATING
@@ -71,8 +73,9 @@ class Fusion:
             dtype.is_float and dtype.mantissa_width <= _COARSE_MANTISSA
             for dtype in self._dtypes.values()
         )
+        skips_rows, slot = row_counts is not None, (WARP_ROWS, slot_columns)
         self._reductions = Reductions(
-            program, operands, self._shape, workspace, offsets, stream, row_counts is not None
+            program, operands, self._shape, workspace, offsets, stream, skips_rows, slot
         )
 
     def transposed(self) -> Fusion:

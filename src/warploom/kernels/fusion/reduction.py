@@ -149,7 +149,7 @@ class Reducer:
         self._offsets, self._m = offsets if reduction.keeps_batch else None, m
         self._slots, self._per_batch = workspace, Int64(rows) * columns
         self._kept = m if reduction.keeps_rows else n if reduction.keeps_columns else 1
-        self._rows, self._columns, self._slot_rows = rows, columns, slot[0]
+        self._rows, self._columns, (self._slot_rows, self._slot_columns) = rows, columns, slot
         self.size = self._per_batch * self._batches
 
     def _slot(self, row: Index, column: Index, batch: Index) -> Any:
@@ -215,11 +215,14 @@ class Reducer:
         self, subtile: Subtile, total: Any, row: Any, batch: Index, has_row: Any, lanes: int
     ) -> None:
         """Put a total in the subtile's first slot, and nothing in its others. `lanes` have it."""
-        for start in range(0, subtile.shape[2], lanes):
-            group = start + subtile.lane % lanes
-            column = subtile.coords[1] // GROUP_COLUMNS + group
-            is_wanted = has_row & (group < subtile.shape[2]) & (column < self._columns)
-            value = cute.where(group == 0, total, self._identity)
+        slots, rest = divmod(subtile.shape[2] * GROUP_COLUMNS, self._slot_columns)
+        if rest:
+            raise ValueError(f"a subtile must be whole slots of {self._slot_columns} columns")
+        for start in range(0, slots, lanes):
+            own = start + subtile.lane % lanes
+            column = subtile.coords[1] // self._slot_columns + own
+            is_wanted = has_row & (own < slots) & (column < self._columns)
+            value = cute.where(own == 0, total, self._identity)
             store_if(is_wanted, self._slot(row, column, batch), value)
 
     @cute.jit

@@ -5,11 +5,13 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Sequence
 from functools import lru_cache
+from math import gcd
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from warploom.ir import Target
 
 from ..common.epilogue.split_k import REDUCTION_COLUMNS
+from ..common.fragments import GROUP_COLUMNS
 from .interfaces import Gemm
 from .problem import GemmKind, GemmProblem, chunk_of
 from .spaces import KindSpace
@@ -103,6 +105,11 @@ class Architecture(ABC, Generic[Config]):
     @abstractmethod
     def summation_order(self, kind: GemmKind, config: Config) -> SummationOrder:
         """Return what decides the bits that a config gives."""
+
+    def slot_columns(self, kind: GemmKind, config: Config | None) -> int:
+        """Return how many columns share a partial result of an epilogue's reductions."""
+        widths = () if config is None else self.summation_order(kind, config).reduction_widths
+        return gcd(*widths) or GROUP_COLUMNS
 
     def general_configs(self, problem: GemmProblem, config: Config) -> Sequence[Config]:
         """Return a few configs whose kernels can stand in for any other, at any size.

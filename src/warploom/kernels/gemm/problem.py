@@ -11,6 +11,7 @@ import warploom
 from warploom import Numeric
 
 from ..common.convolution import Convolution
+from ..common.fragments import WARP_ROWS
 from ..common.groups import Groups
 from ..common.scales import Block
 from ..common.tensors import CHUNK_BYTES
@@ -236,12 +237,11 @@ class GemmProblem(NamedTuple):
         """Whether the result has no elements."""
         return not (self.m and self.n and self.batch)
 
-    @property
-    def epilogue_workspace_bytes(self) -> int:
-        """The workspace that the epilogue's reductions need, apart from the kernel's own."""
+    def epilogue_workspace_bytes(self, slot_columns: int) -> int:
+        """Return the workspace that the epilogue's reductions need, apart from the kernel's own."""
         if self.kind.epilogue is None:
             return 0
         columns = self.n // 2 if self.kind.is_gated else self.n
         shape = self.m, columns, self.batch
         groups = self.groups if self.kind.is_grouped else 0
-        return workspace_bytes(self.kind.epilogue.program, shape, groups)
+        return workspace_bytes(self.kind.epilogue.program, shape, groups, (WARP_ROWS, slot_columns))

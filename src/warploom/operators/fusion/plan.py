@@ -8,6 +8,7 @@ from typing import Any
 
 from ... import cute
 from ...cute.passing import Dynamic, TensorSpec
+from ...kernels.common.fragments import GROUP_COLUMNS
 from ...kernels.common.tensors import with_batch_grouped
 from ...kernels.fusion import Fusion, Program
 
@@ -42,17 +43,20 @@ class EpiloguePlan:
         offsets: cute.Tensor | None = None,
         stream: Any = None,
         row_counts: cute.Tensor | None = None,
+        slot_columns: int = GROUP_COLUMNS,
     ) -> Fusion:
         """Return the `Fusion` for a result of shape (M, N, L). Call it in a `jit` function.
 
         `workspace` is needed if `BoundEpilogue.workspace_bytes` may not be 0, `offsets` by a
-        grouped GEMM, and `row_counts` by a masked one.
+        grouped GEMM, and `row_counts` by a masked one. See `Fusion` for `slot_columns`.
         """
         m, n, batches = result.shape
         shape = m, cute.assume(n, self.column_divisor), batches
         result = cute.make_tensor(result.iterator, cute.make_layout(shape, stride=result.stride))
         operands = self.by_name(arguments)
-        return Fusion(self.program, operands, result, workspace, offsets, stream, row_counts)
+        return Fusion(
+            self.program, operands, result, workspace, offsets, stream, row_counts, slot_columns
+        )
 
 
 def extents_for(strides: Sequence[int | None]) -> tuple[int | Dynamic, ...]:

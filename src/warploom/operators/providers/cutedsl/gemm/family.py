@@ -80,7 +80,10 @@ class GemmOperator(KernelOperator, CuteDslOperator):
     def _entry_point(
         cls, kind: GemmKind, config: KernelConfig | None
     ) -> tuple[Callable[..., Any], dict[str, Any]]:
-        return launch_gemm, {"gemm": config and cls.build(kind, config), **fake_arguments(kind)}
+        examples = {"gemm": config and cls.build(kind, config), **fake_arguments(kind)}
+        if kind.epilogue is not None:
+            examples["slot_columns"] = cls.architecture.slot_columns(kind, config)
+        return launch_gemm, examples
 
     @classmethod
     def _bind(cls, args: ProductArguments, kind: GemmKind) -> tuple[dict[str, Any], dict[str, str]]:
@@ -94,7 +97,8 @@ class GemmOperator(KernelOperator, CuteDslOperator):
         if architecture.needs_workspace(config) and not problem.is_empty:
             workspaces["workspace"] = architecture.workspace_bytes(problem, config)
         if epilogue is not None and epilogue.program.reduces:
-            workspaces["partials"] = max(problem.epilogue_workspace_bytes, 1)
+            slot_columns = architecture.slot_columns(problem.kind, config)
+            workspaces["partials"] = max(problem.epilogue_workspace_bytes(slot_columns), 1)
         if problem.is_empty:
             return None, workspaces, {}
         compiled, integers = architecture.compiled_part(config)

@@ -50,6 +50,7 @@ def launch_gemm(
     plan: _Constant = None,
     fused: Any = None,
     partials: Any = None,
+    slot_columns: _Constant = None,
     extents: Any = None,
 ) -> None:
     """The host function of every operator. Without `gemm`, it only completes empty reductions.
@@ -59,7 +60,7 @@ def launch_gemm(
     c = shape_only(*extents) if c is None else c
     if convolution is None:
         a, b = with_batch_grouped(a), with_batch_grouped(b)
-    fusion = None if plan is None else plan.fusion(fused, c, partials, offsets, None, row_counts)
+    fusion = plan and plan.fusion(fused, c, partials, offsets, None, row_counts, slot_columns)
     gathered_rows = None if offsets is None else a_indices, None
     if split_k is not None:
         gemm = gemm.with_split_k(split_k)
