@@ -16,6 +16,7 @@ from .input_loader import InputLoader, Inputs
 from .op import EpilogueOp, Prefetched
 from .subtile_buffer import has_whole_chunks
 from .tma_store import TmaStore
+from .unaligned_store import UnalignedStore
 
 _WIDEST_SUBTILE, NARROW_SUBTILE = 64, 32
 REGS_PER_INPUT_BYTE = 8  # For the addresses of the inputs, and a subtile on its way.
@@ -78,7 +79,14 @@ class SubtileEpilogue:
             self._tma = TmaStore(self._staged, widths, columns, warps, is_grouped)
         if inputs:
             self._loader = InputLoader(inputs, self._places, warps, spare_registers)
-        self.bytes_per_buffer = sum(x.bytes_per_buffer for x in (self._tma, self._loader) if x)
+        unaligned = {
+            at: x
+            for at, x in enumerate(self._outputs)
+            if use_tma and at not in self._staged and UnalignedStore.can_store(x, widths)
+        }
+        self._unaligned = UnalignedStore(unaligned, widths, warps) if unaligned else None
+        parts = self._tma, self._loader, self._unaligned
+        self.bytes_per_buffer = sum(part.bytes_per_buffer for part in parts if part)
         self.subtiles = len(self._places) * max(len(self._staged), 1)
         self._to_defer = [
             Piece(place, at, output.element_type)
@@ -103,6 +111,8 @@ class SubtileEpilogue:
         if self._loader:
             self._loader.start(allocator, buffers, own_warp)
             self._loader.share(self._registers, free_after=len(self._to_defer))
+        if self._unaligned:
+            self._unaligned.start(allocator, own_warp)
 
     def begin(self, tile: WorkTile, first_row: Index) -> None:
         """Start to load a tile's inputs. Calling this before the mainloop is optional."""
@@ -199,6 +209,8 @@ class SubtileEpilogue:
     ) -> None:
         if self._tma and output in self._staged:
             self._tma.store(output, values, coord, tile)
+        elif self._unaligned and self._unaligned.takes(output, values):
+            self._unaligned.store(output, values, coord, tile)
         else:
             matrices = self._outputs[output]
             subtile = Subtile(coord, values.shape[2], (tile.row_limit, tile.column_limit))
