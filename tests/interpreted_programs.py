@@ -5,7 +5,7 @@ from functools import partial
 import torch
 import torch.nn.functional as F
 
-from warploom.operators import KGroupedGemmArguments, calls
+from warploom.operators import GatheredOperand, KGroupedGemmArguments, calls
 from warploom.operators.fusion.expression import parts_of
 from warploom.operators.fusion.stage import split
 from warploom.torch.ops import elementwise
@@ -67,8 +67,16 @@ def evaluate(traced, shape, operands, offsets=None):
         target.copy_(F.pad(found, (0, 0, 0, rows)).view(target.shape))
 
 
+def copied(operand):
+    if not isinstance(operand, GatheredOperand):
+        return operand
+    x, indices = operand._given
+    return x[indices].T if operand.is_transposed else x[indices]
+
+
 def compute(kind, inputs, out, traced, operands, out_dtype, performance, steps=()):
     """What `calls.compute` does for a product of floats."""
+    inputs = list(map(copied, inputs))
     (a, b), offsets = [x.float() for x in inputs[:2]], (*inputs, None)[2]
     ends = [] if offsets is None else offsets.tolist()
     spans = list(zip([0, *ends], ends))

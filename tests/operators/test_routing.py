@@ -14,8 +14,8 @@ def sorted_by_numpy(ids, weights, experts):
     spare = 0, flat.size - order.size
     return (
         np.bincount(flat[order], minlength=experts).cumsum(),
-        np.pad(order // max(k, 1), spare),
-        np.pad(wide(weights).reshape(-1)[order], spare),
+        np.pad(order // max(k, 1), spare, constant_values=-1),
+        np.pad(wide(weights).reshape(-1)[order], spare)[:, None],
         rows.reshape(ids.shape),
     )
 
@@ -61,7 +61,7 @@ def test_routing_needs_no_hopper():
     ids, weights = np.int32([[2, 0], [0, -1]]), np.float32([[1, 2], [3, 4]])
     with warploom.simulate(arch="sm_80"):
         routing = route(ids, weights, 3)
-        total = combine(routing.scales[:, None], routing.rows)
+        total = combine(routing.scales, routing.rows)
     assert routing.rows.tolist() == [[2, 0], [1, -1]]
     assert total.tolist() == [[3], [3]]
 

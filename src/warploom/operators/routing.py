@@ -31,12 +31,12 @@ _Specs = tuple[tuple[str, TensorSpec], ...]
 class Routing(NamedTuple):
     """A router's (token, slot)s sorted by expert, and within an expert by token and slot.
 
-    The rows from `offsets[-1]` on are of no expert, and have the token 0 and the weight 0.
+    The rows from `offsets[-1]` on are of no expert, and have the token -1 and the weight 0.
     """
 
     offsets: Any  # The end of each expert's rows.
     tokens: Any  # The token of each row.
-    scales: Any  # The weight of each row, in FP32.
+    scales: Any  # The weight of each row, as a column of FP32.
     rows: Any  # The row of each (token, slot), or -1.
 
 
@@ -55,7 +55,7 @@ def route(expert_ids: Any, weights: Any, experts: int) -> Routing:
     sorted_ = (
         allocate(expert_ids, (experts,), "int32"),
         allocate(expert_ids, (tokens * k,), "int32"),
-        allocate(expert_ids, (tokens * k,), "float32"),
+        allocate(expert_ids, (tokens * k, 1), "float32"),
     )
     return Routing(*sorted_, _run(_ROUTE, (expert_ids, weights, *sorted_, None)))
 

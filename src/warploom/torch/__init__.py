@@ -31,6 +31,7 @@ if TYPE_CHECKING:  # These load `torch.distributed`, so that waits for their use
         masked_matmul,
         matmul,
         mlp,
+        moe,
         scaled_matmul,
     )
 else:
@@ -40,5 +41,6 @@ __all__ = [
     "GaussianInitConfig", "Linear", "RandomInitConfig", "ScalarInitConfig", "TensorInitType",
     "conv", "convert_cute_tensor", "create_and_permute_torch_tensor", "current_stream",
     "cute_tensor_like", "default_stream", "dtype", "from_dlpack", "get_leading_dim",
-    "grouped_matmul", "linear", "masked_matmul", "matmul", "matrix", "mlp", "scaled_matmul",
+    "grouped_matmul", "linear", "masked_matmul", "matmul", "matrix", "mlp", "moe",
+    "scaled_matmul",
 ]  # fmt: skip

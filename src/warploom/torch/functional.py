@@ -29,6 +29,7 @@ __all__ = [
     "masked_matmul",
     "matmul",
     "mlp",
+    "moe",
     "scaled_matmul",
 ]
 
@@ -226,14 +227,52 @@ def mlp(x: Tensor, w_in: Tensor, w_out: Tensor, activation: Epilogue, **operands
     _check_tensors(x=x, w_in=w_in, w_out=w_out)
     if x.dim() == 0:
         raise ValueError("`x` must have a mode of features, but is a scalar")
-    main_grads = [main_grad_of(weight) for weight in (w_in, w_out)]
     operands = {name: _by_rows(name, value, x) for name, value in operands.items()}
+    x, *rest = _layers(x, w_in, w_out, activation, operands)
+    result = _call("mlp", direct.as_rows(x), *rest)
+    return result if x.dim() == 2 else result.view(*x.shape[:-1], result.shape[-1])
+
+
+def moe(
+    x: Tensor,
+    w_in: Tensor,
+    w_out: Tensor,
+    expert_ids: Tensor,
+    expert_weights: Tensor,
+    activation: Epilogue,
+    **operands: Any,
+) -> Tensor:
+    """Return each token's sum of `mlp(token, w_in[id], w_out[id], activation) * weight`.
+
+    `x` is (..., hidden), and its ids and weights are (..., k). An id of -1 means no expert, and
+    any other that is out of range fails an assertion on the device. `activation` is as for `mlp`,
+    and an operand of shape (experts, 1, N) has a row for each expert. It never waits for the GPU.
+    """
+    ids, weights = expert_ids, expert_weights
+    _check_tensors(x=x, w_in=w_in, w_out=w_out, expert_ids=ids, expert_weights=weights)
+    if not (
+        x.dim() and ids.dim() and ids.shape[:-1] == x.shape[:-1] and ids.shape == weights.shape
+    ):
+        raise ValueError(
+            "`x` must be (..., hidden), and `expert_ids` and `expert_weights` (..., k), not "
+            f"{tuple(x.shape)}, {tuple(ids.shape)} and {tuple(weights.shape)}"
+        )
+    x, w_in, w_out, *rest = _layers(x, w_in, w_out, activation, operands)
+    tokens, ids, weights = map(direct.as_rows, (x, ids, weights))
+    result = _call("moe", tokens, w_in, w_out, ids, weights, *rest)
+    return result if x.dim() == 2 else result.view(*x.shape[:-1], result.shape[-1])
+
+
+def _layers(
+    x: Tensor, w_in: Tensor, w_out: Tensor, activation: Any, operands: dict[str, Any]
+) -> tuple[Any, ...]:
+    """Return the tensors as autocast has them, the weights' `main_grad`s, and the activation."""
+    main_grads = main_grad_of(w_in), main_grad_of(w_out)
     packed = pack(_identity if activation is None else activation, operands, x, describe_activation)
     if _is_any_autocast_enabled():
         x, w_in, _ = _autocast(x, w_in, None, None)
         x, w_out, _ = _autocast(x, w_out, None, None)
-    result = _call("mlp", direct.as_rows(x), w_in, w_out, *main_grads, *packed.arguments)
-    return result if x.dim() == 2 else result.view(*x.shape[:-1], result.shape[-1])
+    return x, w_in, w_out, *main_grads, *packed.arguments
 
 
 def _by_rows(name: str, operand: Any, x: Tensor) -> Any:

@@ -3,8 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils.checkpoint import checkpoint
+from layers import WRAPPERS, Ops, assert_near, backward
 from torch.utils.flop_counter import FlopCounterMode
 
 import warploom.torch as wt
@@ -41,21 +40,6 @@ def case(name, place="cpu", dtype=torch.float32):
     return ours, theirs, [torch.randn(x, device=place).div(2).to(dtype) for x in shapes]
 
 
-def backward(step, inputs, frozen=(), order=1):
-    inputs = [x.detach().requires_grad_(at not in frozen) for at, x in enumerate(inputs)]
-    found, wanted = [step(*inputs)], [x for x in inputs if x.requires_grad]
-    for left in reversed(range(order)):
-        loss = sum(x.square().sum() for x in found[-len(wanted) :])
-        found += torch.autograd.grad(loss, wanted, create_graph=left > 0, materialize_grads=True)
-    return found
-
-
-def assert_near(found, expected, tolerance=1e-5):
-    for one, other in zip(found, expected, strict=True):
-        assert one.shape == other.shape
-        assert (one.double() - other).norm() <= tolerance * other.norm()
-
-
 @pytest.mark.parametrize(("name", "dtype"), [("gated", torch.bfloat16), ("relu", torch.float32)])
 def test_gradients_match_float64(place, name, dtype):
     ours, theirs, inputs = case(name, place, dtype)
@@ -73,18 +57,6 @@ def test_every_activation_with_any_inputs_frozen_and_twice(interpreted, name):
         assert_near([ours(*inputs)], [theirs(*doubles)])
 
 
-class Ops(TorchDispatchMode):
-    def __init__(self):
-        super().__init__()
-        self.names = []
-
-    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-        result = op(*args, **kwargs or {})
-        if not op.is_view and "empty" not in op.name():
-            self.names.append(op.name())
-        return result
-
-
 def test_only_six_products_run_and_only_one_is_saved(interpreted):
     ours, _, inputs = case("gated")
     inputs, saved, gradient = [x.requires_grad_() for x in inputs], [], torch.ones(2, 3, 24)
@@ -96,15 +68,6 @@ def test_only_six_products_run_and_only_one_is_saved(interpreted):
     assert [x.shape for x in saved if x.data_ptr() not in [y.data_ptr() for y in inputs]] == [
         (6, 32)
     ]
-
-
-WRAPPERS = {
-    "compiled": lambda f: torch.compile(f, fullgraph=True, backend="aot_eager", dynamic=True),
-    "checkpoint": lambda f: lambda *x: checkpoint(f, *x, use_reentrant=False),
-    "vmap": lambda f: lambda x, *rest: torch.vmap(lambda x: f(x, *rest))(torch.stack([x, -x])),
-    "jvp": lambda f: lambda *x: torch.func.jvp(f, x, x)[1],
-    "grad": lambda f: torch.func.grad(lambda *x: f(*x).sum(), 1),
-}
 
 
 @pytest.mark.parametrize("wrapper", WRAPPERS)

@@ -51,7 +51,7 @@ class Sort:
 
     It writes the end of each expert's rows to `offsets`, each row's token and weight to `tokens`
     and `scales`, and each entry's row to `out`. An entry of `NO_EXPERT` has that as its row, and
-    the rows that are left over have the token 0 and the weight 0. Several CTAs need a `workspace`
+    the rows that are left over have the token -1 and the weight 0. Several CTAs need a `workspace`
     of an Int32 for each of them and each expert.
     """
 
@@ -133,7 +133,7 @@ class Sort:
                 if row != NO_EXPERT:
                     tokens[row], scales[row] = coord[0], Float32(weights[coord])
                 if entry >= used_rows:
-                    tokens[entry], scales[entry] = 0, 0.0
+                    tokens[entry], scales[entry] = -1, 0.0
 
     def _entry(self, turn: Int32, turns: Int32) -> Int32:
         warp = cute.arch.block_idx()[0] * self._config.warps + cute.arch.warp_idx()

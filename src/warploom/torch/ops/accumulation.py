@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils import flop_counter
 
-from ...operators import GemmArguments, KGroupedGemmArguments, calls
+from ...operators import GatheredOperand, GemmArguments, KGroupedGemmArguments, calls
 from ...operators.fusion.tracing import trace
 from ..direct import needs_no_dispatch
 from ..library import TAGS
@@ -87,24 +87,37 @@ class Target:
         return unused.zero_() if getattr(self._weight, "zero_out_wgrad", False) else unused
 
 
-def add_product(total: Tensor, a: Tensor, b: Tensor, offsets: Any, controls: Controls) -> None:
-    """Add `a @ b` to `total`. Any offsets divide K."""
+def add_product(
+    total: Tensor, a: Tensor, b: Tensor, offsets: Any, controls: Controls, *indices: Tensor | None
+) -> None:
+    """Add `a @ b` to `total`. Any offsets divide K, and then `indices` may gather each along K."""
     add = _add if needs_no_dispatch((total, a, b, offsets)) else _op
-    add(total, a, b, offsets, controls)
+    add(total, a, b, offsets, controls, *indices)
 
 
-def _add(total: Tensor, a: Tensor, b: Tensor, offsets: Any, controls: Controls) -> None:
+def gathered_along_k(a: Tensor, b: Tensor, of_a: Any = None, of_b: Any = None) -> tuple[Any, Any]:
+    """Return the factors of a K-grouped product, each gathered by any indices for it."""
+    return (
+        a if of_a is None else GatheredOperand(a.T, of_a, is_transposed=True),
+        b if of_b is None else GatheredOperand(b, of_b),
+    )
+
+
+def _add(
+    total: Tensor, a: Tensor, b: Tensor, offsets: Any, controls: Controls, *indices: Tensor | None
+) -> None:
     # Buffers are often views of one, whose version a compiled graph checks: `data` has its own.
     total, performance = total.data, performance_of(a, controls)
     kind = GemmArguments if offsets is None else KGroupedGemmArguments
-    inputs = (a, b) if offsets is None else (a, b, offsets)
+    inputs = (a, b) if offsets is None else (*gathered_along_k(a, b, *indices), offsets)
     calls.compute(kind, inputs, total, _ADDED, {"total": total}, None, performance)
 
 
 # `torch.library.custom_op` would raise the buffer's version too.
 _library = torch.library.Library("warploom", "FRAGMENT")
 _library.define(
-    "add_product(Tensor(a!) total, Tensor a, Tensor b, Tensor? offsets, int[]? controls) -> ()",
+    "add_product(Tensor(a!) total, Tensor a, Tensor b, Tensor? offsets, int[]? controls, "
+    "Tensor? a_indices=None, Tensor? b_indices=None) -> ()",
     tags=TAGS,
 )
 _library.impl("add_product", _add, "CompositeExplicitAutograd")
@@ -113,6 +126,7 @@ torch.library.register_fake(_op.default, lambda *_: None, lib=_library)
 
 
 @flop_counter.register_flop_formula(_op, get_raw=True)  # type: ignore[untyped-decorator]
-def _flops(total: Tensor, a: Tensor, b: Tensor, offsets: Any, *_: Any, **__: Any) -> int:
+def _flops(total: Tensor, a: Tensor, b: Tensor, offsets: Any, *rest: Any, **_: Any) -> int:
     matrices = total.shape if offsets is None else total.shape[-2:]
-    return 2 * prod(matrices) * a.shape[-1]  # type: ignore[no-any-return]
+    k = next((x for x in rest[1:] if x is not None), a).shape[-1]
+    return 2 * prod(matrices) * k  # type: ignore[no-any-return]

@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from ...kernels.fusion.program import RESULT
 from ...operators.fusion.backward import derivative
 from ...operators.fusion.stage import Stage
 from .. import stages
 from ..epilogues import EPILOGUE, dtype_name
 from ..library import FusedOp, Unsaved
-from . import accumulation
+from .layers import Layers
 from .matmul import FusedMatmul, differentiable_inputs, multiply, product_gradients, shape_of
-from .products import gradient_type, plain, with_unit_stride
-from .saving import SavedStage
+from .products import plain
 
 
 class Mlp(FusedOp):
@@ -52,7 +49,8 @@ class Mlp(FusedOp):
         b = w_in.T
         wanted = differentiable_inputs(values, x, b, None, None, turned)
         plan = derivative(stage, (*wanted,), stages.precision(stage, x.dtype))
-        return _Layers.apply((x, b, plan, values, main_grad_out), w_out, *wanted.values())[0]
+        call = _EveryToken(), x, b, plan, values, main_grad_out
+        return Layers.apply(call, w_out, *wanted.values())[0]
 
     @classmethod
     def unfused(cls, *args: Any) -> Tensor:
@@ -83,58 +81,21 @@ def _activation(x: Tensor, w_in: Tensor, w_out: Tensor, *rest: Any) -> tuple[Sta
     return stage, values
 
 
-class _Layers(torch.autograd.Function):  # type: ignore[misc]
-    """Runs both products. Its inputs are `w_out`, and the activation's `differentiable_inputs`.
+class _EveryToken(NamedTuple):
+    """The `Rows` of an MLP, which has one for each token."""
 
-    It also returns the first product's outputs, through which second derivatives come back.
-    """
+    offsets: None = None
 
-    @staticmethod
-    def forward(ctx: Any, call: tuple[Any, ...], w_out: Tensor, *wanted: Tensor) -> Any:
-        x, b, plan, values, ctx.main_grad = call
-        outputs = multiply(x, b, None, None, plan.forward, values)
-        hidden, needs_hidden = outputs[0], ctx.needs_input_grad[1]
-        # If the product is saved, the activations are computed again with their derivative.
-        again = needs_hidden and plan.result_inputs is not None
-        others = hidden if needs_hidden and not again else None, w_out if wanted else None
-        shape = shape_of(plan.forward, x, b, None)
-        ctx.stage = SavedStage(ctx, plan, values, outputs, wanted, shape, None, others, again)
-        ctx.hidden, ctx.weight = Unsaved.of(hidden), Unsaved.of(w_out.T)
-        return plain(hidden, w_out.T, None, None), *outputs
+    def shape_of(self, stage: Stage, x: Tensor, b: Tensor) -> tuple[int, ...]:
+        return shape_of(stage, x, b, None)
 
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor | None, *given: Tensor | None) -> Any:
-        if gradient is None and all(x is None for x in given):
-            return (None,) * len(ctx.needs_input_grad)
-        if gradient is not None:
-            gradient = with_unit_stride(gradient.to(gradient_type(ctx.weight.dtype)))
-        hidden, found = _through_activation(ctx, gradient, given)
-        ctx.maybe_clear_saved_tensors()
-        of_weight = None
-        if gradient is not None:
-            target = accumulation.Target(ctx, 1, ctx.main_grad, edge=0)
-            needed, buffer = (False, target.is_needed), target.buffer
-            turned = None if buffer is None else buffer.T
-            _, of_b = product_gradients(gradient, needed, hidden, ctx.weight, None, None, turned)
-            of_b = target.returned(of_b, ctx.weight)
-            of_weight = None if of_b is None else of_b.T
-        return None, of_weight, *found
+    def to_rows(
+        self, x: Tensor, b: Tensor, stage: Stage, values: Mapping[str, Any]
+    ) -> Sequence[Tensor]:
+        return multiply(x, b, None, None, stage, values)
 
+    def to_tokens(self, a: Tensor, b: Tensor) -> Tensor:
+        return plain(a, b, None, None)
 
-def _through_activation(
-    ctx: Any, gradient: Tensor | None, given: Sequence[Tensor | None]
-) -> tuple[Any, list[Tensor]]:
-    """Return the activations, and the gradients of the activation's inputs."""
-    saved = ctx.saved_tensors
-    (hidden, w_out), (of_hidden, *of_saved), gemm = saved[:2], given, None
-    if w_out is None:
-        return hidden, []
-    if gradient is not None:
-        factors = gradient, w_out.to(gradient.dtype), None, None
-        if of_hidden is None:
-            of_hidden, gemm = gradient, partial(multiply, *factors)
-        else:  # Only a second derivative comes this way.
-            of_hidden = of_hidden.to(gradient.dtype) + plain(*factors)
-    found = ctx.stage.gradients(saved, (of_hidden, *of_saved), gemm)
-    hidden = found.pop(RESULT, ctx.hidden if hidden is None else hidden)
-    return hidden, list(found.values())
+    def outer(self, x: Tensor, a: Tensor, like: Unsaved, total: Tensor | None) -> Tensor | None:
+        return product_gradients(a, (False, True), x, like, None, None, total)[1]

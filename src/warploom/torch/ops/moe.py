@@ -1,0 +1,161 @@
+"""`warploom::moe`: a mixture of experts, which is `mlp` on tokens that are sorted by expert.
+
+A row's routing weight scales its activations, in the first product's epilogue. So the experts'
+results only have to be added, and the weight's gradient is a sum along a row in that epilogue's
+derivative: no backward kernel reads those results, and they are not saved.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...kernels.fusion.program import ACCUM, RESULT
+from ...operators.fusion.backward import derivative
+from ...operators.fusion.expression import Expression, parameter, term_of
+from ...operators.fusion.stage import Stage
+from ...operators.fusion.traced import from_terms
+from .. import stages
+from ..epilogues import EPILOGUE
+from ..library import FusedOp, Unsaved
+from . import accumulation
+from .gathered import Sorting
+from .layers import Layers
+from .products import unread_factors
+from .routing import Route
+
+_SCALES = "expert_weights.sorted"  # No parameter has such a name.
+_TYPES = torch.float16, torch.bfloat16, torch.float32
+
+
+class Moe(FusedOp):
+    """For each token of `x`, the weighted sum of its experts. A weight may have a `main_grad`."""
+
+    schema = (
+        "moe(Tensor x, Tensor w_in, Tensor w_out, Tensor expert_ids, Tensor expert_weights, "
+        f"Tensor? main_grad_in, Tensor? main_grad_out, {EPILOGUE}) -> Tensor"
+    )
+
+    @staticmethod
+    def compute(x: Tensor, w_in: Tensor, w_out: Tensor, *rest: Any) -> Tensor:
+        sorting, stage, values = _routed(x, w_in, w_out, *rest)
+        (hidden,) = sorting.to_rows(x, w_in.mT, stage, values)
+        return sorting.to_tokens(hidden, w_out.mT)
+
+    @staticmethod
+    def new_result(x: Tensor, w_in: Tensor, w_out: Tensor, *rest: Any) -> Tensor:
+        _activation(x, w_in, w_out, *rest)
+        return x.new_empty((x.shape[0], w_out.shape[1]))
+
+    @staticmethod
+    def multiplications(x: Tensor, w_in: Tensor, w_out: Tensor, ids: Tensor, *_: Any) -> int:
+        return ids.numel() * (w_in.numel() + w_out.numel()) // w_in.shape[0]  # type: ignore[no-any-return]
+
+    @classmethod
+    def unfused(cls, *args: Any) -> Tensor:
+        return cls.compute(*args)
+
+    @classmethod
+    def recorded(cls, *args: Any) -> Tensor:
+        x, w_in, w_out, _, _, main_grad_in, main_grad_out = args[:7]
+        sorting, stage, values = _routed(*args)
+        b, turned = w_in.mT, None if main_grad_in is None else main_grad_in.mT
+        wanted = {k: v for k, v in values.items() if isinstance(v, Tensor) and v.requires_grad}
+        if x.requires_grad or b.requires_grad:
+            wanted[ACCUM] = _Product.apply(x, b, sorting, turned)
+        plan = derivative(stage, (*wanted,), stages.precision(stage, x.dtype))
+        call = sorting, x, b, plan, values, main_grad_out
+        return Layers.apply(call, w_out, *wanted.values())[0]
+
+
+def _routed(*args: Any) -> tuple[Sorting, Stage, dict[str, Any]]:
+    """Sort the tokens, and return the first product's stage too, and that one's inputs."""
+    stage, values = _activation(*args)
+    offsets, tokens, values[_SCALES], rows = Route.call(*args[3:5], args[1].shape[0])
+    return Sorting(offsets, tokens, rows), _scaled(stage), values
+
+
+@lru_cache(maxsize=1024)
+def _scaled(stage: Stage) -> Stage:
+    result = Expression(stage.traced.terms[0]) * parameter(_SCALES)
+    inputs = *stage.traced.inputs, _SCALES
+    return Stage(from_terms(inputs, {RESULT: term_of(result)}), stage.types)
+
+
+def _activation(
+    x: Tensor, w_in: Tensor, w_out: Tensor, ids: Tensor, weights: Tensor, *rest: Any
+) -> tuple[Stage, dict[str, Any]]:
+    """Check the op's arguments, and return the activation's stage, and that one's inputs."""
+    if not (x.dtype == w_in.dtype == w_out.dtype and x.dtype in _TYPES):
+        raise TypeError(
+            "`x`, `w_in` and `w_out` must all be of float16, of bfloat16 or of float32, not "
+            f"{x.dtype}, {w_in.dtype} and {w_out.dtype}"
+        )
+    if ids.dtype not in (torch.int32, torch.int64) or weights.dtype not in _TYPES:
+        raise TypeError(
+            "`expert_ids` must be of int32 or int64, and `expert_weights` of float16, bfloat16 or "
+            f"float32, not {ids.dtype} and {weights.dtype}"
+        )
+    if not (x.device == w_in.device == w_out.device == ids.device == weights.device):
+        devices = sorted({str(each.device) for each in (x, w_in, w_out, ids, weights)})
+        raise ValueError(f"the tensors must be on one device, not on {' and '.join(devices)}")
+    shape = ids.shape
+    if not (x.dim() == len(shape) == 2 and shape[0] == x.shape[0] and shape == weights.shape):
+        raise ValueError(
+            "`x` must be (tokens, hidden), and `expert_ids` and `expert_weights` (tokens, k), not "
+            f"{tuple(x.shape)}, {tuple(shape)} and {tuple(weights.shape)}"
+        )
+    stage, values = stages.unpack(x.dtype, "", *rest[2:])
+    halves, shape = 2 if stage.traced.program.is_gated else 1, w_out.shape
+    if len(shape) != 3 or w_in.shape != (shape[0], halves * shape[2], x.shape[1]) or not shape[0]:
+        inner = "2 * inner" if halves == 2 else "inner"
+        raise ValueError(
+            f"for this activation, and {x.shape[1]} features in `x`, `w_in` must be (experts, "
+            f"{inner}, {x.shape[1]}) and `w_out` (experts, N, inner), with one expert at least, "
+            f"not {tuple(w_in.shape)} and {tuple(shape)}"
+        )
+    _check_operands(values, shape[0])
+    return stage, values
+
+
+def _check_operands(values: Mapping[str, Any], experts: int) -> None:
+    """The rows are in no order that the caller knows, so no operand may vary along them."""
+    for name, operand in values.items():
+        if isinstance(operand, Tensor) and operand.dim() > 1:
+            *leading, rows, _ = operand.shape
+            if rows != 1 or leading not in ([], [1], [experts]):
+                raise ValueError(
+                    f"the activation's `{name}` has shape {tuple(operand.shape)}, but must be the "
+                    f"same for all tokens: (N,), or ({experts}, 1, N) with a row for each expert"
+                )
+
+
+class _Product(torch.autograd.Function):  # type: ignore[misc]
+    """Stands for the first product, and takes its gradient on to the tokens and the weights.
+
+    Being a node of its own, it runs after autograd has freed what the activation's derivative read.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, b: Tensor, sorting: Sorting, main_grad: Any) -> Tensor:
+        unread = unread_factors(ctx.needs_input_grad)
+        ctx.weight, ctx.main_grad = Unsaved.of(b), main_grad
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(
+            *[None if at in unread else y for at, y in enumerate((x, b, *sorting))]
+        )
+        return x.new_empty_strided((sorting.tokens.shape[0], b.shape[2]), (0, 0))
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor | None) -> tuple[Tensor | None, ...]:
+        if gradient is None:
+            return (None,) * 4
+        x, b, *vectors = ctx.saved_tensors
+        sorting, target = Sorting(*vectors), accumulation.Target(ctx, 1, ctx.main_grad)
+        of_x = sorting.to_tokens(gradient, b.mT) if ctx.needs_input_grad[0] else None
+        of_b = sorting.outer(x, gradient, ctx.weight, target.buffer) if target.is_needed else None
+        return of_x, target.returned(of_b, ctx.weight), None, None
