@@ -121,7 +121,8 @@ def _described(
     reaching = frozenset() if result is None else value_inputs(result)
     promoting = tuple([name for name, kind in operands if kind == "tensor" and name in reaching])
     totals = [split(value, traced.program.accumulator_halves)[0] for value in terms]
-    outputs = [(name, *(x.detail if x else ((), True))) for name, x in zip(traced.outputs, totals)]
+    details = [((), True) if total is None else total.detail for total in totals]
+    outputs = [(name, dim, keeps) for name, (dim, keeps) in zip(traced.outputs, details)]
     names = tuple([name for name, _ in operands])
     return serialisation.to_text(traced, operands), names, promoting, tuple(outputs)
 

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..kernels.fusion.program import RESULT
 from ..operators import (
     ConvolutionArguments,
     DenseTensor,
@@ -92,12 +93,12 @@ def _has_more_outputs(epilogue: Epilogue | None) -> bool:
     if torch.compiler.is_dynamo_compiling():
         from .compiling import evaluated_and_guarded
 
-        return evaluated_and_guarded(_count_outputs, epilogue, None) > 1
-    return _count_outputs(epilogue, None) > 1
+        return evaluated_and_guarded(_output_names, epilogue, None) != (RESULT,)
+    return _output_names(epilogue, None) != (RESULT,)
 
 
-def _count_outputs(epilogue: Epilogue, _: None) -> int:
-    return len(trace(epilogue)[0].outputs)
+def _output_names(epilogue: Epilogue, _: None) -> tuple[str, ...]:
+    return trace(epilogue)[0].outputs
 
 
 def _controls(performance: PerformanceControls | None) -> list[int]:

@@ -111,3 +111,19 @@ def test_bad_arguments_are_refused(change, message):
     given = {"x": torch.ones(4, 8), "w_in": torch.ones(32, 8), "w_out": torch.ones(8, 16)}
     with pytest.raises((TypeError, ValueError), match=message):
         wt.mlp(**given | {"activation": gated, "bias": 1.0, "scale": 2.0} | change)
+
+
+def test_fp8_operands_have_gradients_that_are_not_rounded_on_the_way(place):
+    def narrow(x):
+        return x.to(torch.float8_e4m3fn)
+
+    def ours(x, w_in, w_out):
+        return wt.mlp(narrow(x), narrow(w_in), narrow(w_out), swiglu)
+
+    def theirs(x, w_in, w_out):
+        hidden = swiglu(x @ w_in.T)
+        return (hidden + (narrow(hidden.float()).double() - hidden).detach()) @ w_out.T
+
+    inputs = [narrow(torch.randn(rows, 16, device=place) / 3).float() for rows in (16, 32, 16)]
+    # Autograd rounds each input's own gradient to FP8.
+    assert_near(backward(ours, inputs), backward(theirs, [x.double() for x in inputs]), 4e-2)

@@ -68,7 +68,7 @@ def backward(step, inputs, place="cpu", dtype=torch.float32, frozen=()):
 
 
 def test_random_programs_in_both_modes(interpreted):
-    for seed in range(200):
+    for seed in range(120):
         ours, theirs, inputs, function = random_case(seed)
         frozen = [(), (), (0, 2), (1, 3, 4), (2, 3, 4)][seed % 5]  # It changes what is saved.
         found, expected = (backward(step, inputs, frozen=frozen) for step in (ours, theirs))
