@@ -47,6 +47,12 @@ def test_an_empty_k_or_no_groups_gives_zeros_or_nothing(device):
     assert warploom.grouped_matmul(a, b, device.put(np.int32([]))).shape == (0, 8, 8)
 
 
+def test_a_gather_of_nothing_reads_no_index(device):
+    unaligned = GatheredOperand(device.put(np.ones((4, 7), BF16)), device.put(np.int32([])))
+    result = warploom.grouped_matmul(unaligned.T, unaligned, device.put(np.int32([0, 0])))
+    np.testing.assert_array_equal(wide(device.get(result)), np.zeros((2, 7, 7)))
+
+
 def test_every_output_of_a_masked_product_leaves_out_the_unused_rows(device):
     def epilogue(accum, bias):
         D = accum + bias

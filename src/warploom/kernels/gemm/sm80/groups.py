@@ -61,7 +61,10 @@ def _one(matrices: cute.Tensor) -> cute.Tensor:
     return cute.append_ones(matrices[None, None, 0])
 
 
+@cute.jit
 def _look_up(indices: cute.Tensor, position: Int32, extent: Index) -> tuple[Int32, Boolean]:
     """Return an index, and whether it is in range. A tile may reach past the last one."""
-    index = indices[Int32(position).minimum(cute.size(indices) - 1)]
+    index = Int32(-1)
+    if Uint32(position) < Uint32(cute.size(indices)):
+        index = indices[position]
     return index, Uint32(index) < Uint32(extent)
