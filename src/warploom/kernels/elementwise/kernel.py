@@ -113,8 +113,8 @@ class Elementwise:
 
     def _evaluate(self, strip: Strip, batch: Int32) -> None:
         # All loads start before anything waits for one, and before an output replaces an input.
-        n = self._shape[1]
-        elements = Elements(strip.shape, strip.rows, strip.has_rows, [strip.column], n)
+        n, width = self._shape[1], strip.shape[0]
+        elements = Elements(strip.shape, strip.rows, strip.has_rows, strip.column, width, width, n)
         fetched = {
             node: elements.fetch(node, self._matrix(node._replace(half=None), batch))
             if is_rearranged(node, self._operands[node.name])

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from math import gcd
+from collections.abc import Iterator, Sequence
+from itertools import product
+from math import gcd, prod
 from typing import Any, NamedTuple
 
 from warploom import Boolean, Int32, Int64, Uint32, cute
@@ -91,9 +92,11 @@ class Rearranged(NamedTuple):
 
 
 class Elements:
-    """A thread's elements of a result of `n` columns: `shape[0]` from each of `starts`, in `rows`.
+    """A thread's elements of a result of `n` columns, which reach the operands `is_rearranged`.
 
-    It reaches the operands that are `is_rearranged`, with accesses as wide as their columns allow.
+    In each of `rows` it has `shape[0]` columns from `first` on, and for any third mode as many
+    from each `step` further. Its part of the result starts less than a `step` before `first`, on a
+    multiple of `alignment`.
     """
 
     def __init__(
@@ -101,50 +104,64 @@ class Elements:
         shape: tuple[int, ...],
         rows: Sequence[Int32],
         has_rows: Sequence[Boolean],
-        starts: Sequence[Int32],
+        first: Int32,
+        step: int,
+        alignment: int,
         n: Index,
     ) -> None:
-        self._shape, self._rows, self._has_rows = shape, rows, has_rows
-        self._starts, self._n = starts, n
+        self._shape, self._rows, self._has_rows, self._n = shape, rows, has_rows, n
+        self._first, self._step, self._alignment = first, step, alignment
         self._run = gcd(shape[0], divisor_of(n))  # So many are inside or outside together.
         self._loads: dict[Any, tuple[LoadedWords, ...]] = {}
 
     def fetch(self, node: Node, matrix: cute.Tensor) -> Rearranged:
         """Start to read an input's values, given its whole matrix."""
-        run, moved = self._run, node.columns
+        moved = node.columns
         if isinstance(moved, Table):
-            run = gcd(run, moved.period * moved.repeat)
-            taken = [moved.source(at) for at in range(run)]
-        elif isinstance(moved, Partner):
-            is_within = run % (2 * moved.distance) == 0
-            run = run if is_within else gcd(run, moved.distance)
-            taken = [moved.source(at) if is_within else at for at in range(run)]
-        else:
-            taken = [2 * at + (node.half != EVEN) for at in range(run)]
+            block = moved.period * moved.repeat
+        else:  # Neighbours that swap are in one run, if that has two.
+            block = moved.distance if moved and (moved.distance > 1 or self._run == 1) else 0
+        run = gcd(self._run, block)
+        sources = [moved.source(at) if moved else 2 * at + (node.half != EVEN) for at in range(run)]
+        width = len({*sources}) if moved else 2 * run
         if (key := (node.name, moved)) not in self._loads:  # The two halves share their loads.
-            width = max(taken) + 1 if moved else 2 * run
-            starts = [
-                (column, Int32(moved.source(Uint32(column))) - taken[0] if moved else 2 * column)
-                for column in self._columns(run)
-            ]
-            self._loads[key] = tuple([self._strip(*x, width).fetch(matrix) for x in starts])
+            windows = self._windows(matrix, moved, block, run, width)
+            self._loads[key] = tuple([strip.fetch(shifted) for strip, shifted in windows])
         loads = self._loads[key]
         shape = self._shape[0], loads[0].shape[1], *self._shape[2:]
-        return Rearranged(loads, tuple(taken), shape)
+        return Rearranged(loads, tuple([source % width for source in sources]), shape)
 
     def store(self, matrix: cute.Tensor, even: cute.TensorSSA, odd: cute.TensorSSA) -> None:
         """Store two values in the alternating columns of a matrix of twice the width."""
-        run, rows = self._run, len(self._rows)
-        runs = self._shape[0] // run
-        both = _alternated(even, odd).reshape((2 * run, runs, rows, len(self._starts)))
-        for at, column in enumerate(self._columns(run)):
-            values = both[None, at % runs, None, at // runs]
-            self._strip(column, 2 * column, 2 * run).store(matrix, values)
+        run, runs = self._run, self._shape[0] // self._run
+        both = _alternated(even, odd).reshape((2 * run, runs, len(self._rows), self._steps))
+        for at, (strip, shifted) in enumerate(self._windows(matrix, None, 0, run, 2 * run)):
+            strip.store(shifted, both[None, at % runs, None, at // runs])
 
-    def _columns(self, run: int) -> list[Int32]:
-        return [start + at for start in self._starts for at in range(0, self._shape[0], run)]
+    @property
+    def _steps(self) -> int:
+        return prod(self._shape[2:])
 
-    def _strip(self, own: Int32, first: Int32, width: int) -> Strip:
-        strip = Strip(self._rows, self._has_rows, first, width, self._n)
-        strip.has_columns = own < self._n
-        return strip
+    def _windows(
+        self, matrix: cute.Tensor, moved: Partner | Table | None, block: int, run: int, width: int
+    ) -> Iterator[tuple[Strip, cute.Tensor]]:
+        """Yield the `width` columns of a matrix that each run of elements accesses.
+
+        Within a `block` of the result's columns, or anywhere if that is 0, they move on evenly.
+        So runs can share an address, and differ by a constant that the instruction holds.
+        """
+        block = block and gcd(block, self._alignment)
+        block = run if block % self._step else block
+        rows, has_rows, is_table = self._rows, self._has_rows, isinstance(moved, Table)
+        if is_table:  # It has every column that is asked for, so needs no mask.
+            rows = [cute.where(has_row, row, 0) for row, has_row in zip(rows, has_rows)]
+            has_rows = [Boolean(True)] * len(rows)
+        for turn, at in product(range(self._steps), range(0, self._shape[0], run)):
+            offset = turn * self._step + at
+            rest = offset % block if block else offset
+            column = self._first + (offset - rest)
+            column = Int32(moved.source(Uint32(column)) // width * width) if moved else 2 * column
+            strip = Strip(rows, has_rows, column, width, self._n)
+            strip.has_columns = Boolean(True) if is_table else self._first + offset < self._n
+            start = matrix.iterator + rest * width // run * Int64(matrix.stride[1])
+            yield strip, cute.make_tensor(start, matrix.layout)

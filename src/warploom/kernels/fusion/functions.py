@@ -13,7 +13,7 @@ from warploom import Float32, Int32, Int64, Numeric, Uint32, Uint64, cute
 from warploom.cute.math import exp2, fma, rcp, tanh
 
 from .casts import CASTS, rounded_to
-from .program import RELATIONS, Node, Program
+from .program import COLUMN, RELATIONS, Node, Program
 from .random import random_bits
 
 DTYPES: dict[str, type[Numeric]] = {"Float32": Float32, "Int32": Int32, "Int64": Int64}
@@ -76,7 +76,16 @@ def logaddexp(a: Any, b: Any) -> Any:
     return greater + cute.math.log(1.0 + ratio, fastmath=True)
 
 
-def _keeps(seed: Any, row: Any, column: Any, p: Any) -> Any:
+def _in_pairs(columns: cute.TensorSSA, are_neighbours: bool) -> tuple[Any, Any]:
+    """Return `divmod(columns, 2)`, with one value for a pair if the thread has both of it."""
+    if not are_neighbours or columns.shape[0] % 2:
+        return columns >> 1, columns & 1
+    places = [(first >> 1, side) for first in columns.elements[::2] for side in (0, 1)]
+    pairs, sides = (cute.TensorSSA(x, columns.shape, Int32) for x in zip(*places))
+    return pairs, sides
+
+
+def _keeps(seed: Any, row: Any, column: tuple[Any, Any], p: Any) -> Any:
     """Return 1 where dropout keeps an element, and 0 elsewhere."""
 
     def to(dtype: type[Numeric]) -> Callable[[Any], Any]:
@@ -140,6 +149,9 @@ class Evaluation:
             self._values[index] = self._compute(self._nodes[index])
         return self._values[index]
 
+    def _has_index(self, node: Node) -> bool:
+        return any(self._nodes[x].function == "index" for x in node.operands)
+
     def _compute(self, node: Node) -> Any:
         dtype = DTYPES[node.dtype]
         if node.function == "constant":
@@ -153,9 +165,16 @@ class Evaluation:
         if (gate := node._replace(function=f"{node.function}_gate")) in self._nodes:
             return self[node.operands[0]].to(dtype) * self[self._nodes.index(gate)]
         if node.function == "keeps":
-            return _keeps(*[self[x] for x in node.operands])
+            seed, row, column, p = (self[x] for x in node.operands)
+            is_plain = self._nodes[node.operands[2]] == Node("index", name=COLUMN, dtype="Int32")
+            return _keeps(seed, row, _in_pairs(column, is_plain), p)
         if node.function in CASTS:
             return rounded_to(self[node.operands[0]], CASTS[node.function]).to(dtype)
+        if node.function in RELATIONS and dtype is Int64 and self._has_index(node):
+            # An index is neither end of an Int32, so compares alike with what saturates to one.
+            return self._functions[node.function](
+                *[rounded_to(self[x], Int32) for x in node.operands]
+            )
         if node.function in ("add", "sub") and dtype.is_float:  # The compiler contracts nothing.
             for side, product in enumerate(node.operands):
                 factors = self._nodes[product]

@@ -173,7 +173,11 @@ class Reducer:
 
     def add(self, subtile: Subtile, values: cute.TensorSSA, batch: Index) -> None:
         """Take in the values of a subtile. The whole warp calls it."""
-        values = cute.where(subtile.inside(), values, self._identity)
+        # Past the limit of a mode that is kept, totals are just not stored.
+        if not self._reduction.keeps_rows:
+            values = cute.where(subtile.rows_inside(), values, self._identity)
+        if not self._reduction.keeps_columns:
+            values = cute.where(subtile.columns_inside(), values, self._identity)
         row_block = subtile.coords[0] // WARP_ROWS + (batch if self._is_grouped else 0)
         has_rows = subtile.coords[0] < subtile.limits[0]
         if self._reduction.keeps_columns:

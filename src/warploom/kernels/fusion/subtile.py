@@ -60,17 +60,21 @@ class Subtile:
         """Whether the first or second column, 0 or 1, of this lane's pair is within the limit."""
         return self._room[1] > GROUP_COLUMNS * group + (0 if self._has_whole_pairs else second)
 
-    def inside(self) -> cute.TensorSSA:
-        """Return whether each value is within both limits."""
-        flags = [self.has_row(i) & self.has_column(j, g) for j, i, g in _coords(self.shape)]
-        return cute.TensorSSA(flags, self.shape, Boolean)
+    def rows_inside(self) -> cute.TensorSSA:
+        """Return whether each row is within its limit, with the extent 1 along the columns."""
+        return cute.TensorSSA([self.has_row(0), self.has_row(1)], (1, 2, 1), Boolean)
+
+    def columns_inside(self) -> cute.TensorSSA:
+        """Return whether each column is within its limit, with the extent 1 along the rows."""
+        shape = 2, 1, self.shape[2]
+        return cute.TensorSSA([self.has_column(j, g) for j, _, g in _coords(shape)], shape, Boolean)
 
     @cached_property
     def elements(self) -> Elements:
         """This lane's values, for the operands whose columns are rearranged."""
-        starts = [self.column + GROUP_COLUMNS * group for group in range(self.shape[2])]
-        rows, has_rows = own_rows(self.coords[0]), [self.has_row(0), self.has_row(1)]
-        return Elements(self.shape, rows, has_rows, starts, self.limits[1])
+        columns = self.column, GROUP_COLUMNS, divisor_of(self.coords[1])
+        rows, has_rows = own_rows(self.coords[0]), list(self.rows_inside())
+        return Elements(self.shape, rows, has_rows, *columns, self.limits[1])
 
     def row_indices(self) -> cute.TensorSSA:
         """Return the row of each value, with the extent 1 along the columns."""

@@ -69,5 +69,5 @@ def _kept(x: Any, p: Any, seed: Any) -> Any:
     def u64(value: Any) -> Any:
         return np.array(value, ndmin=1).astype(np.uint64)
 
-    bits = random_bits(as_numpy(seed), _rows_of(x), np.arange(x.shape[-1]), u32, u64)
+    bits = random_bits(as_numpy(seed), _rows_of(x), divmod(np.arange(x.shape[-1]), 2), u32, u64)
     return bits >= np.trunc(as_numpy(p).astype(np.float32).astype(np.float64) * 2.0**32)

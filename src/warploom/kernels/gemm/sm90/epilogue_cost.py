@@ -16,6 +16,7 @@ from ...common.fragments import WARP_ROWS
 from ...common.scales import PER_ROW
 from ...common.tensors import CHUNK_BYTES, SWIZZLE_BYTES
 from ...fusion import Program
+from ...fusion.casts import CASTS
 from ..problem import GemmKind, dtype_named
 from .config import Sm90Config
 
@@ -32,13 +33,15 @@ _MANY = 80  # They do for all but rare epilogues, and smaller tiles are slow.
 
 # Instructions for each value. The special function unit's count for more than one.
 _INSTRUCTIONS = {
-    **dict.fromkeys(("input", "constant", "total", "identity"), 0),
-    **dict.fromkeys(("silu", "tanh", "exp", "sqrt", "rsqrt"), 4),
+    **dict.fromkeys(("input", "constant", "total", "identity", "index"), 0),
+    **dict.fromkeys(("floordiv", "mod"), 2),  # Those are mostly of a row's or a column's index.
+    **dict.fromkeys(("floor", "ceil", "trunc", "round", *CASTS), 4),
+    **dict.fromkeys(("silu", "tanh", "exp", "sqrt", "rsqrt", "keeps"), 4),
     **dict.fromkeys(("sigmoid", "div", "gelu", "gelu_tanh"), 7),
-    **dict.fromkeys(("log", "erf", "logaddexp", "floordiv", "mod"), 20),
-    **dict.fromkeys(("pow", "keeps"), 40),
+    **dict.fromkeys(("log", "erf", "logaddexp"), 20),
+    "pow": 40,
 }
-_REDUCTION_INSTRUCTIONS = {"sum": 4, "max": 4, "min": 4, "logsumexp": 12}
+_REDUCTION_INSTRUCTIONS = {"sum": 4, "max": 4, "min": 4, "logsumexp": 9}
 _STAGED_BYTE_INSTRUCTIONS, _DIRECT_BYTE_INSTRUCTIONS = 1, 3
 
 _INSTRUCTION_NS = 0.004  # For one value, when all of the consumer warps compute.
