@@ -40,6 +40,16 @@ def test_a_copy_is_made_where_it_pays(dtype, a, b, expected):
 
 
 @pytest.mark.parametrize(
+    ("m", "orders", "copies"),
+    [(256, "CC", None), (16384, "CC", (None, "k")), (256, "FF", None), (256, "FC", ("k", None))],
+)
+def test_hopper_transposes_one_operand_of_tf32_itself(m, orders, copies):
+    a, b = np.empty((m, 1024), np.float32, orders[0]), np.empty((1024, 8192), np.float32, orders[1])
+    family, chosen = first_choice(a, b, tf32=True)
+    assert family.startswith("Sm90") and chosen == copies
+
+
+@pytest.mark.parametrize(
     ("dtype", "layouts"), [(BF16, ("odd", "strided")), (E4M3, ("columns", "rows"))]
 )
 def test_a_workspace_of_the_size_that_it_asks_for(device, dtype, layouts):

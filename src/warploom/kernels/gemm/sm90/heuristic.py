@@ -35,6 +35,7 @@ from .cost_table import best_index
 from .epilogue_cost import fits_registers
 from .grouped_heuristic import GROUPED_CONFIGS, grouped_time, groups_refusal, has_groups
 from .kernel import Sm90Gemm
+from .transposing_mainloop import is_copy_faster, transposing_refusal
 
 _MAX_WORKSPACE_BYTES = 64 << 20
 _MAX_SMS = 144  # Of any Hopper GPU. It bounds the workspace of Stream-K.
@@ -52,7 +53,7 @@ def _image_layouts(name: str, dtype: type[Numeric]) -> list[TensorKind]:
 
 _LAYOUTS = TmaLayouts(transposed_widths=(16,))
 _TRANSPOSED_DTYPES = {ab: acc for ab, acc in TENSOR_CORE_DTYPES.items() if ab[0].width == 16}
-DENSE = KindSpace("dense", TENSOR_CORE_DTYPES, _LAYOUTS.dense)
+DENSE = KindSpace("dense", TENSOR_CORE_DTYPES, TmaLayouts(transposed_widths=(16, 32)).dense)
 GROUPED = KindSpace(
     "grouped", TENSOR_CORE_DTYPES, _LAYOUTS.grouped, gathered_layouts=_LAYOUTS.gathered_rows
 )
@@ -78,6 +79,8 @@ class Sm90(Architecture[Sm90Config]):
         """
         if has_groups(problem.kind):
             yield from _rank_grouped(problem, device)
+            return
+        if is_copy_faster(problem):
             return
         for ranking in _rankings(problem._replace(m=0), device):
             yield from ranking.best_first(problem.m)
@@ -226,6 +229,8 @@ def _kind_refusal(kind: GemmKind, config: Sm90Config) -> str | None:
     if kind.partner_distance and config.cluster_split_k:
         return "a cluster divides a head's columns among its CTAs, so can't rotate them"
     if refusal := partner_refusal(kind, config.tile_n, config.has_second_kernel):
+        return refusal
+    if refusal := transposing_refusal(kind, config):
         return refusal
     if config.tile_n % 16 and (kind.a if config.swap_ab else kind.b).major != "k":
         return f"{config.tile_n} columns need a K-major operand"

@@ -37,6 +37,7 @@ class Sm90Gemm:
     """A `Gemm` for sm_90a. L may be left out.
 
     A and B have a mode of stride 1, which is K unless they have 16 bits, and never a grouped mode.
+    Of TF32, a dense A may be M-major, or with `swap_ab` B may be N-major.
     Their addresses and other strides are multiples of 16 bytes, and K is at least 1. C may have
     any layout, and is stored fastest if it is aligned like them.
     """

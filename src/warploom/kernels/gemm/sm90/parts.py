@@ -31,6 +31,7 @@ from .block_scales import BlockScaleLoader
 from .config import FEW_ACC_REGS, MAX_STAGES, Sm90Config
 from .grouped_parts import grouped_loaders, grouped_mainloop, grouped_scheduler
 from .mainloop import PromotingMainloop, WgmmaMainloop
+from .transposing_mainloop import TransposingMainloop, transposes
 
 _BARRIER_BYTES = 512
 _ENOUGH_STAGES = 4
@@ -106,7 +107,9 @@ class GemmParts:
                 self.is_grouped and groups.k_offsets is None,
                 warps=4 * config.warpgroups,
                 rows=config.rows,
-                spare_registers=0 if promotes else _registers_to_defer_in(config, fusion),
+                spare_registers=0
+                if promotes or transposes(a)
+                else _registers_to_defer_in(config, fusion),
             )
 
         self.stages, self.buffers = _divide_smem(config, self.epilogue, self.block_scales)
@@ -130,6 +133,8 @@ class GemmParts:
             self.mainloop = grouped_mainloop(config, groups, *inputs)
         elif promotes:
             self.mainloop = PromotingMainloop(self.a, self.b, config.rows, self.block_scales)
+        elif transposes(a):
+            self.mainloop = TransposingMainloop(self.a, self.b, config.rows)
         else:
             self.mainloop = WgmmaMainloop(self.a, self.b, config.rows)
 
