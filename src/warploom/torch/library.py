@@ -104,7 +104,7 @@ class Op(torch.autograd.Function):  # type: ignore[misc]
     @classmethod
     def recorded(cls, *args: Any) -> Any:
         """Return the result, and record its derivative."""
-        return super(torch.autograd.Function, cls).apply(*args)  # Without `torch.func`.
+        return record(cls, *args)
 
     @classmethod
     def forward(cls, *args: Any) -> Any:
@@ -232,9 +232,12 @@ class FusedOp(Op):
 
 def wants_gradient(values: Sequence[Any]) -> bool:
     """Whether autograd would record a call on some arguments."""
-    if not torch.is_grad_enabled():
-        return False
-    return any(isinstance(x, Tensor) and x.requires_grad for x in values)
+    return torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in values)
+
+
+def record(function: Any, *args: Any) -> Any:
+    """Do what an `autograd.Function`'s `apply` does, but for its work on behalf of `torch.func`."""
+    return super(torch.autograd.Function, function).apply(*args)
 
 
 def _inputs(ctx: Any, tensors: Sequence[Tensor | None]) -> list[Any]:

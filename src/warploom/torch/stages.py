@@ -80,6 +80,7 @@ def floating_type(dtype: torch.dtype) -> str:
     return array_name(result_type(to_cutlass_type(dtype), True, None, {}))
 
 
+@lru_cache(maxsize=1024)
 def precision(stage: Stage, dtype: torch.dtype) -> str:
     """Return the type in which a product of `dtype` is saved: that of D, if it is wide enough."""
     found = dict(zip(stage.traced.outputs, stage.types)).get(RESULT)

@@ -43,6 +43,11 @@ class Stage:
         inputs = tuple([name for name in inputs_of(terms.values()) if name != ACCUM])
         return cls(from_terms(inputs, terms), tuple([kind for _, kind in outputs.values()]))
 
+    @cached_property
+    def is_gated(self) -> bool:
+        """Whether D has half of the product's columns."""
+        return self.traced.program.is_gated
+
     def output_shapes(self, shape: Sequence[int], groups: int = 1) -> list[tuple[int, ...]]:
         """Return each output's shape, given that of D. A reduction keeps its modes, as 1."""
         shapes = []

@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
+from ...kernels.fusion.program import ACCUM
 from ...operators.elementwise import evaluate
 from ...operators.fusion.backward import Derivative, Wanted, derivative
 from ...operators.fusion.expression import parameter, term, term_of
@@ -140,7 +141,7 @@ def run_on_product(
 ) -> Sequence[Tensor]:
     """Return the outputs of an epilogue whose `accum` is a tensor. It has every derivative."""
     *rows, columns = (1, 1, *product.shape)[-max(product.dim(), 2) :]
-    shape = *rows, columns // 2 if stage.traced.program.is_gated else columns
+    shape = *rows, columns // 2 if stage.is_gated else columns
     unfused, name = stage.without_product(product.dim())
     found = run(unfused, {**values, name: product}, product, shape, offsets)
     return found if product.dim() > 1 else [x.view(x.shape[2 - product.dim() :]) for x in found]
@@ -186,6 +187,8 @@ def stage_gradients(
 
 def _wanted(name: str, tensor: Tensor | Unsaved, shape: Sequence[int], is_grouped: bool) -> Wanted:
     """Say how a kernel sums an input's gradient. It can't sum over the batch alone."""
+    if name == ACCUM:
+        return Wanted(name, (), OutputType(dtype_name(tensor.dtype)))
     extents = (*[1] * len(shape), *tensor.shape)[-len(shape) :]
     dim = tuple([mode for mode in (-2, -1) if extents[mode] == 1 and shape[mode] != 1])
     is_partial = not is_grouped and prod(extents[:-2]) != prod(shape[:-2])

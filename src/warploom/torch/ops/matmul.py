@@ -14,16 +14,16 @@ from ...operators.arguments import ProductArguments
 from ...operators.fusion.backward import derivative
 from ...operators.fusion.stage import Stage
 from ...operators.fusion.tracing import trace
-from ...operators.results import result_shape
 from .. import epilogues, stages
 from ..direct import needs_no_dispatch
 from ..epilogues import EPILOGUE, NO_EPILOGUE, dtype_name
-from ..library import FusedOp, Op, Unsaved, wants_gradient
+from ..library import FusedOp, Op, Unsaved, record, wants_gradient
 from . import accumulation
 from .elementwise import run_on_product, summed_to
 from .grouped import k_grouped_gradients, row_offsets
 from .products import (
     Controls,
+    as_type,
     computed,
     empty_result,
     gradient_type,
@@ -32,6 +32,7 @@ from .products import (
     performance_of,
     plain,
     product_inputs,
+    shape_of_result,
     total,
     unread_factors,
     with_unit_stride,
@@ -132,7 +133,7 @@ def product_gradients(
     Either may be `Unsaved` if the other needs none. That of `b` is added to any `main_grad`.
     """
     dtype = gradient_type(a.dtype)
-    gradient = with_unit_stride(gradient.to(dtype))
+    gradient = with_unit_stride(as_type(gradient, dtype))
     if offsets is not None and len(b.shape) == 2:
         of_a, of_b = k_grouped_gradients(gradient, needed, a, b, offsets, controls)
         if main_grad is None or of_b is None:
@@ -142,12 +143,12 @@ def product_gradients(
     of_a = of_b = None
     if needed[0]:
         if offsets is None and is_transposed(a):
-            of_a = plain(b.to(dtype), gradient.mT, None, controls).mT
+            of_a = plain(as_type(b, dtype), gradient.mT, None, controls).mT
         else:
-            of_a = plain(gradient, b.to(dtype).mT, offsets, controls)
+            of_a = plain(gradient, as_type(b, dtype).mT, offsets, controls)
         of_a = of_a if of_a.shape == a.shape else summed_to(of_a, a.shape, dtype)
     if needed[1]:
-        of_b = _gradient_of_b(a.to(dtype), b, offsets, controls, gradient, main_grad)
+        of_b = _gradient_of_b(as_type(a, dtype), b, offsets, controls, gradient, main_grad)
     return of_a, of_b
 
 
@@ -156,7 +157,7 @@ def _gradient_of_b(
 ) -> Tensor | None:
     is_turned = is_transposed(b if main_grad is None else main_grad)
     left, right = (gradient, a) if is_turned else (a, gradient)
-    if offsets is not None or len(b.shape) == 2:
+    if gradient.dim() > 2 and (offsets is not None or len(b.shape) == 2):
         left, right = left.flatten(0, -2), right.flatten(0, -2)
     is_summed = offsets is None and gradient.shape[:-2] != b.shape[:-2] and len(b.shape) > 2
     if main_grad is not None and not is_summed:
@@ -198,13 +199,13 @@ class FusedMatmul(FusedOp):
         stage, values = stages.unpack(a.dtype, *packed)
         wanted = differentiable_inputs(values, a, b, offsets, controls, main_grad)
         plan = derivative(stage, (*wanted,), stages.precision(stage, a.dtype))
-        outputs = _Epilogue.apply((a, b, offsets, controls, plan, values), *wanted.values())
+        outputs = record(_Epilogue, (a, b, offsets, controls, plan, values), *wanted.values())
         return outputs[: len(stage.types)]  # type: ignore[no-any-return]
 
     @classmethod
     def unfused(cls, *args: Any) -> Sequence[Tensor]:
         a, b, offsets, controls, _, *packed = args
-        shape = result_shape(*product_inputs(a, b, offsets))
+        shape = shape_of_result(*product_inputs(a, b, offsets))
         dtype = torch.float32 if a.is_floating_point() else torch.int32
         left, right = a[None] if a.dim() == 1 else a, b[:, None] if b.dim() == 1 else b
         product = plain(left, right, offsets, controls, dtype).view(shape)
@@ -222,7 +223,7 @@ class FusedMatmul(FusedOp):
 
 def shape_of(stage: Stage, a: Tensor, b: Tensor, offsets: Tensor | None) -> tuple[int, ...]:
     """Return the shape that D has, or would have, after a product."""
-    return result_shape(*product_inputs(a, b, offsets), stage.traced.program.is_gated)
+    return shape_of_result(*product_inputs(a, b, offsets), stage.is_gated)
 
 
 def multiply(
@@ -264,7 +265,7 @@ def computed_stage(
         return [
             calls.compute(kind, factors, None, epilogue, inputs, getattr(torch, dtype), *options)
         ]
-    shape = result_shape(kind, given, traced.program.is_gated)
+    shape = shape_of_result(kind, given, stage.is_gated)
     outputs = stages.new_outputs(stage, like, shape, given.get("offsets"))
     operands = inputs | outputs
     calls.compute(kind, factors, operands.pop(RESULT, None), traced, operands, None, *options)
@@ -280,7 +281,7 @@ def differentiable_inputs(
     """
     wanted = {name: x for name, x in values.items() if isinstance(x, Tensor) and x.requires_grad}
     if a.requires_grad or b.requires_grad:
-        wanted[ACCUM] = _Product.apply(a, b, *options)
+        wanted[ACCUM] = record(_Product, a, b, *options)
     return wanted
 
 
@@ -298,7 +299,7 @@ class _Product(torch.autograd.Function):  # type: ignore[misc]
         ctx.save_for_backward(
             *[None if at in unread else x for at, x in enumerate((a, b, offsets))]
         )
-        shape = result_shape(*product_inputs(a, b, offsets))
+        shape = shape_of_result(*product_inputs(a, b, offsets))
         return a.new_empty_strided(shape, [0] * len(shape), dtype=gradient_type(a.dtype))
 
     @staticmethod

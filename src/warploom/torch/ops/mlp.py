@@ -12,7 +12,7 @@ from ...operators.fusion.backward import derivative
 from ...operators.fusion.stage import Stage
 from .. import stages
 from ..epilogues import EPILOGUE, dtype_name
-from ..library import FusedOp, Unsaved
+from ..library import FusedOp, Unsaved, record
 from .layers import Layers
 from .matmul import FusedMatmul, differentiable_inputs, multiply, product_gradients, shape_of
 from .products import plain
@@ -50,7 +50,7 @@ class Mlp(FusedOp):
         wanted = differentiable_inputs(values, x, b, None, None, turned)
         plan = derivative(stage, (*wanted,), stages.precision(stage, x.dtype))
         call = _EveryToken(), x, b, plan, values, main_grad_out
-        return Layers.apply(call, w_out, *wanted.values())[0]
+        return record(Layers, call, w_out, *wanted.values())[0]
 
     @classmethod
     def unfused(cls, *args: Any) -> Tensor:
@@ -67,7 +67,7 @@ class Mlp(FusedOp):
 def _activation(x: Tensor, w_in: Tensor, w_out: Tensor, *rest: Any) -> tuple[Stage, dict[str, Any]]:
     """Check the op's arguments, and return the first product's stage, and that one's inputs."""
     stage, values = stages.unpack(x.dtype, dtype_name(w_out.dtype), *rest[2:])
-    halves = 2 if stage.traced.program.is_gated else 1
+    halves = 2 if stage.is_gated else 1
     are_matrices = x.dim() == w_in.dim() == w_out.dim() == 2
     if not are_matrices or w_in.shape != (halves * w_out.shape[1], x.shape[1]):
         inner = "2 * inner" if halves == 2 else "inner"

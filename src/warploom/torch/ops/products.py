@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from math import prod
+from types import SimpleNamespace
 from typing import Any, TypeAlias
 
 import torch
@@ -44,6 +46,25 @@ def product_inputs(
     if offsets is None:
         return GemmArguments, {"A": a, "B": b}
     return calls.grouped_arguments_for(b), {"A": a, "B": b, "offsets": offsets}
+
+
+def shape_of_result(
+    kind: type[ProductArguments], inputs: dict[str, Any], is_gated: bool = False
+) -> tuple[int, ...]:
+    """Return the `result_shape` of a product of arrays. It is remembered unless it is symbolic."""
+    shapes = tuple([x.shape for x in inputs.values()])
+    try:
+        return _remembered_shape(kind, (*inputs,), shapes, is_gated)
+    except TypeError:
+        return result_shape(kind, inputs, is_gated)
+
+
+@lru_cache(maxsize=4096)
+def _remembered_shape(
+    kind: type[ProductArguments], names: tuple[str, ...], shapes: tuple[Any, ...], is_gated: bool
+) -> tuple[int, ...]:
+    inputs = {name: SimpleNamespace(shape=shape) for name, shape in zip(names, shapes)}
+    return result_shape(kind, inputs, is_gated)
 
 
 def computed(
@@ -96,7 +117,12 @@ def gradient_type(dtype: torch.dtype) -> torch.dtype:
 
 def widened(x: Tensor) -> Tensor:
     """Return a factor in its `gradient_type`."""
-    return x.to(gradient_type(x.dtype))
+    return as_type(x, gradient_type(x.dtype))
+
+
+def as_type(x: Tensor, dtype: torch.dtype) -> Tensor:
+    """Return `x.to(dtype)`, which takes microseconds even to do nothing."""
+    return x if x.dtype is dtype else x.to(dtype)
 
 
 def unread_factors(needed: Sequence[bool]) -> list[int]:
