@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from math import gcd, prod
 from typing import Any, NamedTuple
@@ -12,6 +12,8 @@ from warploom import Boolean, Int32, Int64, Uint32, cute
 from ..common.strip import LoadedWords, Strip
 from ..common.tensors import Index, divisor_of, is_constant
 from .program import ALTERNATING, EVEN, ROW, Node, Output, Partner, Table
+
+_HELD_TABLE_BYTES = 256  # Of a row. They take 32 registers, as two subtiles of FP32 would.
 
 
 def index_values(node: Node, rows: Any, columns: Any, n: Index) -> Any:
@@ -89,6 +91,28 @@ class Rearranged(NamedTuple):
             for column in self.taken
         ]
         return cute.TensorSSA(values, self.shape)
+
+
+class HeldTables:
+    """Keeps RoPE's tables in registers while a warp goes along some rows, from head to head."""
+
+    def __init__(self) -> None:
+        self._held: dict[tuple[Node, int, tuple[int, ...]], Rearranged] = {}
+
+    def reused(self, inputs: Mapping[Node, Any], column: int) -> dict[Node, Any]:
+        """Return a subtile's fetched inputs, with the loads of earlier subtiles where those do.
+
+        `column` is counted from anywhere, alike for all. The loads that are replaced are pruned.
+        """
+        found = dict(inputs)
+        for node, loads in inputs.items():
+            table = node.columns
+            if not (isinstance(table, Table) and isinstance(loads, Rearranged)):
+                continue
+            if table.period * loads.loads[0].dtype.bytes <= _HELD_TABLE_BYTES:
+                key = node, column % prod(table), loads.shape
+                found[node] = self._held.setdefault(key, loads)
+        return found
 
 
 class Elements:

@@ -26,7 +26,6 @@ from .reduction import Reductions
 from .subtile import Fetched, Subtile
 
 _COARSE_MANTISSA = 7  # That of a BFloat16.
-_REGS_PER_FETCHED_BYTE = 8  # A thread has 16 values of this subtile, and 16 of the next.
 
 
 class Fusion:
@@ -107,14 +106,6 @@ class Fusion:
     def has_matrices(self) -> bool:
         """Whether any operand has a value for each element of the result."""
         return any(map(self._is_full_size, self._operands))
-
-    @property
-    def extra_registers(self) -> int:
-        """The registers that `fetch` takes for full-size inputs, which most epilogues don't."""
-        nodes = self._program.nodes
-        moved = {x.name for x in nodes if x.function == "input" and self._is_rearranged(x)}
-        sizes = [self._operands[x].element_type.bytes for x in moved if self._is_full_size(x)]
-        return _REGS_PER_FETCHED_BYTE * sum(sizes)
 
     def fetch(
         self,

@@ -8,6 +8,7 @@ import warploom
 from warploom import Int32, Numeric, Uint32, cute, utils
 
 from ...fusion import Node, Subtile
+from ...fusion.columns import HeldTables
 from ..fragments import GROUP_COLUMNS, WARP_ROWS, WARPGROUP_ROWS
 from ..tensors import SWIZZLE_BYTES, Coord, Index, batch_of
 from ..tile_scheduler import Axis, WorkTile
@@ -180,11 +181,12 @@ class SubtileEpilogue:
         self, acc: cute.Tensor, held: list[Inputs], row: Int32, tile: WorkTile, row_offset: int
     ) -> None:
         places = {at: place for at, place in enumerate(self._places) if place.row == row_offset}
-        step = self._op.column_step
+        step, tables = self._op.column_step, HeldTables()
 
         def fetch(place: Place) -> Prefetched:
             coord = row, step * (tile.column + place.column)
-            return self._op.fetch(coord, step * place.width, tile.batch, tile.row_limit)
+            fetched = self._op.fetch(coord, step * place.width, tile.batch, tile.row_limit)
+            return fetched._replace(inputs=tables.reused(fetched.inputs or {}, place.column))
 
         coming = fetch(places[min(places)])
         for index, place in places.items():

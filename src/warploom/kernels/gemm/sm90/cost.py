@@ -195,7 +195,7 @@ class CostModel:
         self._a_slice = own.tile_m / own.cluster_n
         self._b_zero_filled = np.minimum(own.tile_n - b_rows, own.tile_n / own.cluster_m)
         room = _SMEM_ROWS - own.received_rows - self._fused_rows
-        stages = np.minimum(room // (np.maximum(own.height, 64) + own.width), MAX_STAGES)
+        stages = np.clip(room // (np.maximum(own.height, 64) + own.width), 2, MAX_STAGES)
         self._stage_floor = (
             rates.min_stage_ns**p
             + (rates.latency_ns / (stages - 1)) ** p

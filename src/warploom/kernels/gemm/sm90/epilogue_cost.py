@@ -17,6 +17,7 @@ from ...common.scales import PER_ROW
 from ...common.tensors import CHUNK_BYTES, SWIZZLE_BYTES
 from ...fusion import Program
 from ...fusion.casts import CASTS
+from ...fusion.program import ALTERNATING, Table
 from ..problem import GemmKind, dtype_named
 from .config import Sm90Config
 
@@ -84,15 +85,21 @@ def work_of(kind: GemmKind) -> Work:
     program = kind.epilogue.program
     loads = Counter(node.name for node in program.nodes if node.function == "input")
     stores = Counter(output.name for output in program.outputs)
+    tables = {node.name for node in program.nodes if isinstance(node.columns, Table)}
+    rearranged = {x.name for x in (*program.nodes, *program.outputs) if x.half in ALTERNATING}
+    rearranged |= {node.name for node in program.nodes if node.columns}
     for name, tensor in kind.epilogue.operands:
         if tensor is None or tensor.strides[:2] == (0, 0):
             continue
         size = dtype_named(tensor.dtype).bytes
+        if name in tables:  # They are held for a whole head.
+            vectors += 2 * size
+            continue
         if not tensor.is_full_size:
             vectors += size
             continue
         read, written = read + loads[name] * size, written + stores[name] * size
-        if tensor.vector * size < CHUNK_BYTES or size > Float32.bytes:
+        if tensor.vector * size < CHUNK_BYTES or size > Float32.bytes or name in rearranged:
             direct += (loads[name] + stores[name]) * size
         else:
             staged += loads[name] * size

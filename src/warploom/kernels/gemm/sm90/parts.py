@@ -173,7 +173,7 @@ def _registers_to_defer_in(config: Sm90Config, fusion: Fusion | None) -> int:
         return 0  # Their stores are hidden, or fit the buffers.
     if fusion is None:
         return config.spare_registers
-    return max(config.spare_registers - _REGS_FOR_A_FUSION - fusion.extra_registers, 0)
+    return max(config.spare_registers - _REGS_FOR_A_FUSION, 0)
 
 
 def _divide_smem(
