@@ -3,9 +3,11 @@
 import re
 import runpy
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
+from products import without_hopper
 
 from warploom import runtime
 from warploom.frontend.compiled import CompiledFunction
@@ -40,6 +42,15 @@ def test_step(device, step, compiled, monkeypatch, capsys):
         assert f"Running on the {'simulator' if is_simulated else 'GPU'}" in capsys.readouterr().out
     if not runtime.gpu_count() and "pytorch" not in step:
         assert all(kernel.cubin for function in compiled for kernel in function.kernels)
+
+
+def test_the_llama_learns_as_pytorch_does(device, monkeypatch, capsys):
+    monkeypatch.syspath_prepend(EXAMPLES)
+    with nullcontext() if device.is_gpu else without_hopper():
+        runpy.run_path(str(EXAMPLES / "llama.py"))["main"]()
+    rows = re.findall(r"^ +\d+ +(\S+) +(\S+)$", capsys.readouterr().out, re.MULTILINE)
+    losses, expected = ([float(row[at]) for row in rows] for at in (0, 1))
+    assert losses == pytest.approx(expected, rel=2e-3) and losses[-1] < losses[0] - 0.2
 
 
 def test_the_readme_lists_every_example():

@@ -4,7 +4,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+import warploom
 import warploom.torch as wt
+from warploom.operators.fusion.activation import swiglu
 from warploom.torch import conv_gradients
 
 
@@ -73,3 +75,44 @@ def test_gradients_have_gradients(place):
 
     inputs = leaves(place, torch.float32, (2, 6, 3), (5, 3, 3))
     assert_like_float64(penalty(wt.conv), penalty(by_torch), inputs, 1e-5)
+
+
+def gated(accum, bias, residual):
+    return swiglu(accum + bias) + residual
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_an_epilogue_and_its_operands(place, is_compiled):
+    def ours(x, weight, bias, residual):
+        return wt.conv(x, weight, gated, stride=2, padding=1, bias=bias, residual=residual)
+
+    def reference(x, weight, *operands):
+        return gated(by_torch(x, weight, stride=2, padding=1), *operands)
+
+    if is_compiled:
+        ours = torch.compile(ours, fullgraph=True, dynamic=True, backend="aot_eager")
+    shapes = (2, 6, 5, 3), (10, 3, 3, 3), (10,), (2, 3, 3, 5)
+    assert_like_float64(ours, reference, leaves(place, torch.float32, *shapes), 1e-5)
+
+
+def test_a_batch_norm_gets_its_statistics_from_the_epilogue(place):
+    def with_sums(accum):
+        return {"D": accum, "sums": accum.sum((0, 1)), "squares": accum.square().sum((0, 1))}
+
+    def normalised(y, sums, squares):
+        return (y - sums / 8) * (squares / 8 - (sums / 8) ** 2).rsqrt()
+
+    assert_like_float64(
+        lambda x, weight: normalised(*wt.conv(x, weight, with_sums)),
+        lambda x, weight: normalised(*with_sums(by_torch(x, weight)).values()),
+        leaves(place, torch.float32, (2, 6, 3), (5, 3, 3)),
+        1e-5,
+    )
+
+
+def test_forward_mode_and_the_one_line_call(place):
+    inputs = tuple(leaves(place, torch.float32, (2, 6, 3), (5, 3, 3)))
+    ours = torch.func.jvp(lambda *x: wt.conv(*x, lambda accum: accum.tanh()), inputs, inputs)
+    expected = torch.func.jvp(lambda *x: by_torch(*[y.double() for y in x]).tanh(), inputs, inputs)
+    torch.testing.assert_close(ours, expected, check_dtype=False, atol=1e-4, rtol=1e-4)
+    assert_like_float64(warploom.conv, by_torch, inputs, 1e-6)

@@ -79,10 +79,10 @@ def test_linear_takes_only_tensors(weight):
         wl.linear(torch.ones(8, 8), weight)
 
 
-def test_a_convolution_with_more_outputs_is_refused():
-    x = torch.ones(1, 8, 8)
+def test_an_activation_with_more_outputs_is_refused():
+    x = torch.ones(8, 8)
     with pytest.raises(ValueError, match="returns only `D`"):
-        wl.conv(x, x, "def f(accum): D = -accum; return D, accum", accum=x)
+        wl.mlp(x, x, x, "def f(accum): D = -accum; return D, accum", accum=x)
 
 
 def test_linear_under_autocast(place):
@@ -99,7 +99,7 @@ def test_opcheck(place, case):
     offsets = torch.tensor([3, 8], dtype=torch.int32, device=place)
     plain, rows = epilogues.pack(None, {}, a).arguments, ScaleMode.RowWise.name
     fused = epilogues.pack(bias_gelu, {"bias": bias, "alpha": 0.5}, a).arguments
-    fixed, bytes_, scale = a.detach(), a.detach().to(torch.int8), bias.detach().float()
+    bytes_, scale = a.detach().to(torch.int8), bias.detach().float()
     scales = scale, scale, rows, rows, "SwizzleNone"
     name, arguments = {
         "linear": ("linear", (a, b, bias)),
@@ -107,7 +107,10 @@ def test_opcheck(place, case):
         "grouped": ("matmul", (a, leaf(place, 2, 16, 8), offsets, None, None, *plain)),
         "along_k": ("matmul", (leaf(place, 16, 8), b, offsets, None, None, *plain)),
         "scaled": ("scaled_matmul", (bytes_, bytes_.T, None, *scales, None, *plain)),
-        "conv": ("conv", (fixed[None], fixed[:, None], [2], [1], [1], None, None, *plain)),
+        "conv": (
+            "conv",
+            (leaf(place, 1, 4, 8), leaf(place, 8, 2, 8), [2], [1], [1], None, None, *fused),
+        ),
     }[case]
     results = torch.library.opcheck(getattr(torch.ops.warploom, name).default, arguments)
     assert set(results.values()) == {"SUCCESS"}

@@ -110,11 +110,12 @@ def test_transforms_under_the_compiler(simulator, transform):
 
 
 def test_what_has_no_derivative_says_so(simulator):
-    x, weight = torch.ones(1, 4, 8), torch.ones(8, 1, 8)
-    with pytest.raises(RuntimeError, match="conv has no derivative"):
-        torch.func.jvp(lambda x: wt.conv(x, weight), (x,), (x,))
-    with pytest.raises(RuntimeError, match="conv has no derivative"):
-        wt.conv(x.requires_grad_(), weight, lambda accum: -accum).sum().backward()
+    x, weight, target = torch.ones(4, 8), torch.ones(8, 8), torch.arange(4)
+    with pytest.raises(RuntimeError, match="logit_statistics has no derivative"):
+        torch.func.jvp(lambda x: wt.linear_cross_entropy(x, weight, target), (x,), (x,))
+    loss = wt.linear_cross_entropy(x.requires_grad_(), weight, target)
+    with pytest.raises(RuntimeError, match="logit_gradients has no derivative"):
+        torch.autograd.grad(loss, x, create_graph=True)[0].sum().backward()
 
 
 def test_a_gradient_is_not_rounded_to_the_eight_bits_of_an_input(simulator):

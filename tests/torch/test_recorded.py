@@ -44,7 +44,6 @@ def scaled(x):
         lambda x: warploom.matmul(x, torch.eye(8), epilogue=both, accum=torch.empty(8, 8)),
         lambda x: warploom.matmul(x, x, epilogue=lambda accum: {"F": accum}, F=torch.empty(8, 8)),
         lambda x: warploom.matmul(x, torch.eye(8).numpy()),
-        lambda x: warploom.conv(x[None], torch.ones(8, 1, 8)),
         lambda x: warploom.matmul(scaled(x), scaled(x)),
     ],
 )

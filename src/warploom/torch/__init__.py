@@ -28,6 +28,7 @@ if TYPE_CHECKING:  # These load `torch.distributed`, so that waits for their use
         conv,
         grouped_matmul,
         linear,
+        linear_cross_entropy,
         masked_matmul,
         matmul,
         mlp,
@@ -41,6 +42,6 @@ __all__ = [
     "GaussianInitConfig", "Linear", "RandomInitConfig", "ScalarInitConfig", "TensorInitType",
     "conv", "convert_cute_tensor", "create_and_permute_torch_tensor", "current_stream",
     "cute_tensor_like", "default_stream", "dtype", "from_dlpack", "get_leading_dim",
-    "grouped_matmul", "linear", "masked_matmul", "matmul", "matrix", "mlp", "moe",
-    "scaled_matmul",
+    "grouped_matmul", "linear", "linear_cross_entropy", "masked_matmul", "matmul", "matrix", "mlp",
+    "moe", "scaled_matmul",
 ]  # fmt: skip

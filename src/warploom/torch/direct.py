@@ -106,6 +106,22 @@ def as_rows(x: Tensor) -> Tensor:
     return x if x.dim() == 2 else x.flatten(0, -2) if x.dim() > 1 else x[None]
 
 
+def by_rows(name: str, operand: Any, x: Tensor) -> Any:
+    """Return an operand that broadcasts over the leading modes of `x`, with those folded."""
+    if not isinstance(operand, Tensor) or operand.dim() < 2:
+        return operand
+    *leading, columns = operand.shape
+    if all(extent == 1 for extent in leading):
+        return operand.reshape(columns)
+    pairs = zip(reversed(leading), reversed(x.shape[:-1]))
+    if len(leading) >= x.dim() or any(own != 1 and own != whole for own, whole in pairs):
+        raise ValueError(
+            f"the activation's `{name}` has shape {tuple(operand.shape)}, which does not "
+            f"broadcast over the leading modes of `x`, {tuple(x.shape[:-1])}"
+        )
+    return operand if x.dim() == 2 else operand.expand(*x.shape[:-1], columns).flatten(0, -2)
+
+
 def check_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> None:
     """Raise a ValueError unless the shapes are those of a linear layer."""
     if x.dim() != 2 or weight.dim() != 2 or x.shape[1] != weight.shape[1]:

@@ -26,6 +26,7 @@ __all__ = [
     "conv",
     "grouped_matmul",
     "linear",
+    "linear_cross_entropy",
     "masked_matmul",
     "matmul",
     "mlp",
@@ -139,11 +140,15 @@ def _by_op(
     packed = pack(epilogue, operands, a, describe_any)
     dtypes = dict(out_dtype) if isinstance(out_dtype, dict) else {RESULT: out_dtype}
     a, b, dtypes[RESULT] = _autocast(a, b, dtypes.get(RESULT), packed)
-    if packed.outputs == ONLY_RESULT and main_grad is None and len(dtypes) == 1:
+    is_sharded = sharding.has_dtensor(a, b, offsets, *packed.arguments[2])
+    if packed.outputs == ONLY_RESULT and main_grad is None and len(dtypes) == 1 and not is_sharded:
         return _call("matmul", a, b, offsets, None, dtypes[RESULT], *packed.arguments)
     has_row_groups = offsets is not None and b.dim() > 2
     types = outputs.types_text(packed.outputs, operands, dtypes, b, has_row_groups)
-    found = _call("fused_matmul", a, b, offsets, None, main_grad, types, *packed.arguments)
+    if is_sharded:
+        found = sharding.fused_matmul(a, b, offsets, None, types, *packed.arguments)
+    else:
+        found = _call("fused_matmul", a, b, offsets, None, main_grad, types, *packed.arguments)
     return outputs.returned(packed.outputs, found, operands)
 
 
@@ -227,7 +232,10 @@ def mlp(x: Tensor, w_in: Tensor, w_out: Tensor, activation: Epilogue, **operands
     _check_tensors(x=x, w_in=w_in, w_out=w_out)
     if x.dim() == 0:
         raise ValueError("`x` must have a mode of features, but is a scalar")
-    operands = {name: _by_rows(name, value, x) for name, value in operands.items()}
+    if sharding.has_dtensor(x, w_in, w_out, *operands.values()):
+        x, w_in, w_out, _, _, *packed = _layers(x, w_in, w_out, activation, operands)
+        return sharding.mlp(x, w_in, w_out, *packed)
+    operands = {name: direct.by_rows(name, value, x) for name, value in operands.items()}
     x, *rest = _layers(x, w_in, w_out, activation, operands)
     result = _call("mlp", direct.as_rows(x), *rest)
     return result if x.dim() == 2 else result.view(*x.shape[:-1], result.shape[-1])
@@ -275,22 +283,6 @@ def _layers(
     return x, w_in, w_out, *main_grads, *packed.arguments
 
 
-def _by_rows(name: str, operand: Any, x: Tensor) -> Any:
-    """Return an operand that broadcasts over the leading modes of `x`, with those folded."""
-    if not isinstance(operand, Tensor) or operand.dim() < 2:
-        return operand
-    *leading, columns = operand.shape
-    if all(extent == 1 for extent in leading):
-        return operand.reshape(columns)
-    pairs = zip(reversed(leading), reversed(x.shape[:-1]))
-    if len(leading) >= x.dim() or any(own != 1 and own != whole for own, whole in pairs):
-        raise ValueError(
-            f"the activation's `{name}` has shape {tuple(operand.shape)}, which does not "
-            f"broadcast over the leading modes of `x`, {tuple(x.shape[:-1])}"
-        )
-    return operand if x.dim() == 2 else operand.expand(*x.shape[:-1], columns).flatten(0, -2)
-
-
 @inputs_by_name_too
 def scaled_matmul(
     a: Tensor = ABSENT,
@@ -332,12 +324,21 @@ def conv(
     dilation: Steps = 1,
     out_dtype: Any = None,
     **epilogue_args: Any,
-) -> Tensor:
-    """Return what `warploom.conv` does, with the channels last. It has no derivative."""
+) -> Any:
+    """Return what `warploom.conv` does, with derivatives and outputs as for `matmul`."""
     x, weight = take_inputs(epilogue_args, x=x, weight=weight)
-    packed, steps = pack(epilogue, epilogue_args, x), ops.conv.steps(x, stride, padding, dilation)
-    x, weight, out_dtype = _autocast(x, weight, out_dtype, packed)
-    return torch.ops.warploom.conv.default(x, weight, *steps, None, out_dtype, *packed.arguments)
+    _check_tensors(x=x, weight=weight)
+    if epilogue is None and isinstance(out_dtype, dict) and not epilogue_args:
+        epilogue = _identity
+    packed = pack(epilogue, epilogue_args, x, describe_any)
+    dtypes = dict(out_dtype) if isinstance(out_dtype, dict) else {RESULT: out_dtype}
+    x, weight, dtypes[RESULT] = _autocast(x, weight, dtypes.get(RESULT), packed)
+    given = x, weight, *ops.conv.steps(x, stride, padding, dilation), None
+    if packed.outputs == ONLY_RESULT and len(dtypes) == 1:
+        return _call("conv", *given, dtypes[RESULT], *packed.arguments)
+    types = outputs.types_text(packed.outputs, epilogue_args, dtypes, weight, False)
+    found = _call("fused_conv", *given, types, *packed.arguments)
+    return outputs.returned(packed.outputs, found, epilogue_args)
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -368,6 +369,50 @@ def _accumulating_linear(x: Tensor, weight: Tensor, bias: Tensor | None, main_gr
 
 def _with_bias(accum: Any, bias: Any) -> Any:
     return accum + bias
+
+
+def linear_cross_entropy(
+    x: Tensor,
+    weight: Tensor,
+    target: Tensor,
+    bias: Tensor | None = None,
+    *,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+) -> Tensor:
+    """Return the cross-entropy of `linear(x, weight, bias)` in FP32, without storing the logits.
+
+    `target` has a class for each row of `x`. The other arguments are those of `F.cross_entropy`.
+    The backward pass computes the logits again, for a slice of the classes at a time.
+    """
+    _check_tensors(x=x, weight=weight, target=target)
+    if reduction not in ("mean", "sum", "none"):
+        raise ValueError(f'`reduction` must be "mean", "sum" or "none", not {reduction!r}')
+    if target.dtype not in (torch.int64, torch.int32):
+        raise TypeError(f"`target` must hold classes as int64 or int32, not {target.dtype}")
+    if x.dim() == 0 or target.shape != x.shape[:-1] or weight.dim() != 2 or not weight.shape[0]:
+        shapes = ", ".join([str(tuple(each.shape)) for each in (x, weight, target)])
+        raise ValueError(
+            f"`x` must be (..., K), `weight` (classes, K) and `target` (...), not {shapes}"
+        )
+    x, weight, _ = _autocast(x, weight, None, None)
+    own = target.to_local() if sharding.has_dtensor(target) else target
+    is_known = (own == ignore_index) | ((own >= 0) & (own < weight.shape[0]))
+    torch._assert_async(is_known.all(), "a `target` is not a class of `weight`")
+    if sharding.has_dtensor(x, weight, bias, target):
+        operands = {"bias": 0.0 if bias is None else bias, "target": target[..., None]}
+        total, picked = matmul(x, weight.T, ops.cross_entropy.statistics, **operands)
+        losses = total - picked
+        losses = losses if sharding.has_dtensor(target) else losses.full_tensor()
+    else:
+        inputs = direct.as_rows(x), weight, bias, target.reshape(-1)
+        total, picked = torch.ops.warploom.logit_statistics.default(*inputs)
+        losses = (total - picked).view(target.shape)
+    counts = target != ignore_index
+    losses = torch.where(counts, losses, 0)
+    if reduction == "none":
+        return losses
+    return losses.sum() if reduction == "sum" else losses.sum() / counts.sum()
 
 
 class Linear(torch.nn.Linear):  # type: ignore[misc]

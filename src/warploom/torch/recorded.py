@@ -25,7 +25,7 @@ from ..operators.arguments.convolution import Steps
 from ..operators.fusion.tracing import Epilogue, trace
 from ..operators.recording import refuse_derivatives
 from ..operators.utils.dtype import array_name, to_cutlass_type
-from . import ops
+from . import ops, sharding
 from .epilogues import dtype_name, pack
 
 
@@ -60,8 +60,6 @@ def call(
         return _compute_outside_the_compiler(*given)
     if out is not None:
         refuse_derivatives(arrays, "a call with `out=`")
-    if args_type is ConvolutionArguments:
-        refuse_derivatives(arrays, "a convolution")
 
     controls, packed = _controls(performance), pack(epilogue, operands, a).arguments
     if out_dtype is not None and not isinstance(out_dtype, torch.dtype):
@@ -69,12 +67,15 @@ def call(
     if out is not None and out_dtype not in (None, out.dtype):
         raise TypeError(f"`out` holds {out.dtype}, but `out_dtype` is {out_dtype}")
     out_dtype = out_dtype if out is None else out.dtype
+    types = dtype_name(out_dtype) if out_dtype else ""
     if args_type is ConvolutionArguments:
         moves = ops.conv.steps(a, *steps)
         result = torch.ops.warploom.conv.default(a, b, *moves, controls, out_dtype, *packed)
     elif args_type is MaskedGemmArguments:
-        options = controls, *steps, None, None, "", dtype_name(out_dtype) if out_dtype else ""
+        options = controls, *steps, None, None, "", types
         (result,) = torch.ops.warploom.masked_matmul.default(a, b, offsets, *options, *packed)
+    elif sharding.has_dtensor(a, b, offsets, *packed[2]):
+        (result,) = sharding.fused_matmul(a, b, offsets, controls, types, *packed)
     else:
         result = torch.ops.warploom.matmul.default(a, b, offsets, controls, out_dtype, *packed)
     if out is None:

@@ -1,10 +1,32 @@
-"""How `DTensor` may spread `warploom::linear` over devices."""
+"""The ways in for `DTensor`s: a rule for `warploom::linear`, and `distributed` for the rest.
+
+That module loads torch's compiler, so it waits for its first use.
+"""
 
 from __future__ import annotations
 
 from typing import Any
 
 import torch
+
+
+def has_dtensor(*values: Any) -> bool:
+    """Whether any of some values is a `DTensor`."""
+    return any(isinstance(x, torch.Tensor) and hasattr(x, "device_mesh") for x in values)
+
+
+def fused_matmul(*args: Any) -> Any:
+    """Return `distributed.fused_matmul(*args)`."""
+    from . import distributed
+
+    return distributed.fused_matmul(*args)
+
+
+def mlp(*args: Any) -> Any:
+    """Return `distributed.mlp(*args)`."""
+    from . import distributed
+
+    return distributed.mlp(*args)
 
 
 def register() -> None:

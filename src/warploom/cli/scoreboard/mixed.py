@@ -47,6 +47,7 @@ _FORMS = (
 _ORDERS = [(False, True), (False, False), (True, False), (True, True)]
 _ALIGNMENTS = ["aligned"] * 5 + ["any sizes"] * 3 + ["sliced"] * 2
 _SIZES, _BATCHES = (64, 16384), (2, 32)
+_MIN_INT8_K = 128  # Below it, cuBLASLt refuses most values of M.
 # Less would time only the launch.
 _MIN_BYTES, _MAX_BYTES = 2**20, 2**29
 
@@ -172,6 +173,8 @@ def _problem(
             mode: step * round(_between(draw, _SIZES) / step) for mode, step in multiples.items()
         }
         sizes |= {mode: round(_between(draw, _BATCHES)) for mode in "ij"} | {"1": 1}
+        if name == "int8":
+            sizes["k"] = max(sizes["k"], _MIN_INT8_K)
         shapes = [tuple(sizes[mode] for mode in modes) for modes in form]
         problem = Mixed(name, *map(Operand, shapes, orders, margins))
         is_small = problem.flops <= own.max_flops and 4 * problem.result_size <= _MAX_BYTES

@@ -2,29 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from math import prod
 from typing import Any
 
+import torch
 from torch import Tensor
 
-from ...operators import ConvolutionArguments
+from ...kernels.fusion.program import ACCUM, RESULT
+from ...operators import ConvolutionArguments, calls
 from ...operators.arguments.convolution import Steps, window_moves
+from ...operators.fusion.backward import derivative
+from ...operators.fusion.stage import Stage
 from ...operators.results import result_shape
+from .. import stages
 from ..conv_gradients import filter_gradient, input_gradient
-from ..epilogues import NO_EPILOGUE
-from ..library import Op
-from .products import EPILOGUE, computed, empty_result, performance_of, total, widened
+from ..epilogues import EPILOGUE, NO_EPILOGUE, dtype_name
+from ..library import FusedOp, Op, Unsaved, wants_gradient
+from .elementwise import run_on_product
+from .products import computed, empty_result, gradient_type, performance_of, total, unread_factors
+from .saving import SavedStage
 
 _OPTIONS = "int[] stride, int[] padding, int[] dilation, int[]? controls"
+_INPUTS = f"Tensor x, Tensor weight, {_OPTIONS}"
 
 
 class Conv(Op):
-    """A convolution with the channels last, through a packed epilogue."""
+    """A convolution with the channels last, through a packed epilogue that returns D.
 
-    schema = (
-        f"conv(Tensor x, Tensor weight, {_OPTIONS}, ScalarType? out_dtype, {EPILOGUE}) -> Tensor"
-    )
+    The derivatives here are for no epilogue. With one, they are those of `FusedConv`.
+    """
+
+    schema = f"conv({_INPUTS}, ScalarType? out_dtype, {EPILOGUE}) -> Tensor"
 
     @staticmethod
     def compute(*args: Any) -> Tensor:
@@ -37,22 +46,136 @@ class Conv(Op):
 
     @staticmethod
     def multiplications(*args: Any) -> int:
-        shape = result_shape(ConvolutionArguments, _convolution(args))
-        return prod(shape) * prod(args[1].shape[1:])
+        return prod(_shape(args)) * prod(args[1].shape[1:])
+
+    @classmethod
+    def under_transform(cls, *args: Any) -> Tensor:
+        if args[7] == NO_EPILOGUE:
+            return super().under_transform(*args)
+        return FusedConv.under_transform(*_as_fused(*args))[0]
+
+    @classmethod
+    def under_autograd(cls, *args: Any) -> Tensor:
+        if args[7] == NO_EPILOGUE:
+            return super().under_autograd(*args)
+        return FusedConv.under_autograd(*_as_fused(*args))[0]
+
+    @classmethod
+    def recorded(cls, *args: Any) -> Tensor:
+        if args[7] == NO_EPILOGUE:
+            return super().recorded(*args)
+        return FusedConv.recorded(*_as_fused(*args))[0]
+
+    @staticmethod
+    def unread(needed: Sequence[bool], *_: Any) -> Collection[int]:
+        return unread_factors(needed)
 
     @classmethod
     def gradients(
         cls, gradient: Tensor, needed: Sequence[bool], *args: Any
     ) -> tuple[Tensor | None, ...]:
-        if args[7] != NO_EPILOGUE:
-            return super().gradients(gradient, needed, *args)
-        x, weight, options = widened(args[0]), widened(args[1]), args[2:6]
-        gradient = gradient.to(x.dtype).contiguous()
-        return (
-            InputGradient.op(gradient, weight, x.shape[1:-1], *options) if needed[0] else None,
-            FilterGradient.op(x, gradient, weight.shape[1:-1], *options) if needed[1] else None,
-            *[None] * (len(args) - 2),
+        return *_gradients(gradient, needed, *args[:6]), *[None] * 7
+
+    @classmethod
+    def tangent(cls, tangents: Sequence[Tensor | None], *args: Any) -> Tensor:
+        (x, weight, *options), (of_x, of_weight) = args[:6], tangents[:2]
+        return total(
+            None if of_x is None else _plain(of_x, weight, options, torch.float32),
+            None if of_weight is None else _plain(x, of_weight, options, torch.float32),
         )
+
+
+def _as_fused(*args: Any) -> tuple[Any, ...]:
+    return *args[:6], "" if args[6] is None else dtype_name(args[6]), *args[7:]
+
+
+def _gradients(
+    gradient: Tensor, needed: Sequence[bool], x: Any, weight: Any, *options: Any
+) -> tuple[Tensor | None, Tensor | None]:
+    """Return those of `x` and `weight`. Either may be `Unsaved` if the other needs none."""
+    dtype = gradient_type(x.dtype)
+    gradient, of_x, of_weight = gradient.to(dtype).contiguous(), None, None
+    if needed[0]:
+        of_x = InputGradient.call(gradient, weight.to(dtype), [*x.shape[1:-1]], *options)
+    if needed[1]:
+        of_weight = FilterGradient.call(x.to(dtype), gradient, [*weight.shape[1:-1]], *options)
+    return of_x, of_weight
+
+
+class FusedConv(FusedOp):
+    """A convolution through a stage, whose outputs it returns. Reductions keep their modes."""
+
+    schema = f"fused_conv({_INPUTS}, {stages.STAGE}) -> Tensor[]"
+
+    @staticmethod
+    def compute(*args: Any) -> list[Tensor]:
+        stage, values = stages.unpack(args[0].dtype, *args[6:])
+        outputs = stages.new_outputs(stage, args[0], _shape(args, stage), None)
+        operands, options = values | outputs, (None, performance_of(args[0], args[5]), args[2:5])
+        result = operands.pop(RESULT, None)
+        calls.compute(ConvolutionArguments, args[:2], result, stage.traced, operands, *options)
+        return list(outputs.values())
+
+    @staticmethod
+    def new_result(*args: Any) -> list[Tensor]:
+        stage, _ = stages.unpack(args[0].dtype, *args[6:])
+        return list(stages.new_outputs(stage, args[0], _shape(args, stage), None).values())
+
+    multiplications = staticmethod(Conv.multiplications)
+
+    @classmethod
+    def recorded(cls, *args: Any) -> Sequence[Tensor]:
+        x, weight = args[:2]
+        stage, values = stages.unpack(x.dtype, *args[6:])
+        wanted = {name: y for name, y in values.items() if wants_gradient([y])}
+        if wants_gradient((x, weight)):
+            wanted[ACCUM] = _Product.apply(*args[:6])
+        plan = derivative(stage, (*wanted,), stages.precision(stage, x.dtype))
+        outputs = _Epilogue.apply((args[:6], plan, values), *wanted.values())
+        return outputs[: len(stage.types)]  # type: ignore[no-any-return]
+
+    @classmethod
+    def unfused(cls, *args: Any) -> Sequence[Tensor]:
+        x, weight, *options = args[:6]
+        product = _plain(
+            x, weight, options, torch.float32 if x.is_floating_point() else torch.int32
+        )
+        return run_on_product(*stages.unpack(x.dtype, *args[6:]), product)
+
+
+class _Product(torch.autograd.Function):  # type: ignore[misc]
+    """Stands for a convolution that is never stored, and takes its gradient on to its inputs."""
+
+    @staticmethod
+    def forward(ctx: Any, *args: Any) -> Tensor:
+        unread, shape = unread_factors(ctx.needs_input_grad), _shape(args)
+        ctx.layouts, ctx.options = [Unsaved.of(x) for x in args[:2]], args[2:]
+        ctx.save_for_backward(*[None if at in unread else x for at, x in enumerate(args[:2])])
+        dtype = gradient_type(args[0].dtype)
+        return args[0].new_empty_strided(shape, [0] * len(shape), dtype=dtype)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        inputs = [layout if x is None else x for x, layout in zip(ctx.saved_tensors, ctx.layouts)]
+        return *_gradients(gradient, ctx.needs_input_grad, *inputs, *ctx.options), *[None] * 4
+
+
+class _Epilogue(torch.autograd.Function):  # type: ignore[misc]
+    """Runs the fused kernel. Its inputs are those of the epilogue that need a gradient."""
+
+    @staticmethod
+    def forward(ctx: Any, call: tuple[Any, ...], *wanted: Tensor) -> tuple[Tensor, ...]:
+        inputs, plan, values = call
+        outputs = FusedConv.call(*inputs, *stages.pack(plan.forward, values))
+        shape = _shape(inputs, plan.forward)
+        ctx.stage = SavedStage(ctx, plan, values, outputs, wanted, shape, None)
+        return tuple(outputs)
+
+    @staticmethod
+    def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
+        if all(gradient is None for gradient in given):
+            return (None,) * len(ctx.needs_input_grad)
+        return None, *ctx.stage.gradients(ctx.saved_tensors, given).values()
 
 
 class _Bilinear:
@@ -135,7 +258,13 @@ class FilterGradient(_Bilinear, Op):
 
 
 def _plain(x: Tensor, weight: Tensor, options: Sequence[Any], dtype: Any = None) -> Tensor:
-    return Conv.call(x.contiguous(), weight.contiguous(), *options, dtype, NO_EPILOGUE, [])
+    return Conv.call(x, weight, *options, dtype, NO_EPILOGUE, [])
+
+
+def _shape(args: Sequence[Any], stage: Stage | None = None) -> tuple[int, ...]:
+    """Return the shape of a convolution, or that of D after a stage."""
+    is_gated = stage is not None and stage.traced.program.is_gated
+    return result_shape(ConvolutionArguments, _convolution(args), is_gated)
 
 
 def _convolution(args: Sequence[Any]) -> dict[str, Any]:

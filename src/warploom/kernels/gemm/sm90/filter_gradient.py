@@ -34,14 +34,18 @@ class TransposedIm2colLoader:
     def __init__(
         self,
         images: cute.Tensor,
-        rows: int,
+        config: Sm90Config,
         stages: int,
         convolution: Convolution,
         window: Sequence[int],
         pixels: Int32,
     ) -> None:
-        self.dtype, self.rows, self._slots = images.element_type, rows, rows // BOX
-        staging = Staging(BOX, BOX, stages * self._slots)
+        self.dtype, self.rows, self._slots = (
+            images.element_type,
+            config.tile_m,
+            config.tile_m // BOX,
+        )
+        staging = Staging(BOX, BOX, stages * self._slots, config.cluster[:2], multicast_mode=1)
         self._boxes = Im2colLoader(images, staging, convolution, window)
         self.stage_bytes = self._slots * self._boxes.stage_bytes
         self.k_tiles = cute.ceil_div(pixels, BOX)
@@ -78,7 +82,7 @@ class _Parts(GemmParts):
 
     def __init__(self, windows: Any, *dense: Any) -> None:
         super().__init__(*dense)
-        self.a = windows(self.config.tile_m, self.stages)
+        self.a = windows(self.config, self.stages)
         self.mainloop = WgmmaMainloop(self.a, self.b, self.config.rows)
 
 
@@ -86,8 +90,8 @@ class Sm90FilterGradient:
     """Sums, over the output pixels, each one's gradient times its window of the images."""
 
     def __init__(self, config: Sm90Config, convolution: Convolution, window: Sequence[int]) -> None:
-        if config.tile_m % BOX or config.cluster_n > 1 or config.swap_ab:
-            raise ValueError(f"{config} must give each CTA its own whole boxes of the images")
+        if config.tile_m % BOX or config.swap_ab:
+            raise ValueError(f"{config} must have whole boxes of the images along M")
         self.config, self.convolution, self.window = config, convolution, tuple(window)
 
     @cute.jit

@@ -1,0 +1,57 @@
+"""`linear_cross_entropy` against float64."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import warploom.torch as wt
+from warploom.torch.ops import cross_entropy
+
+
+def problem(place, dtype=torch.bfloat16):
+    shapes = (2, 5, 16), (43, 16), (43,)
+    target = torch.randint(43, (2, 5), device=place)
+    target[0, :3] = torch.tensor([-100, 0, 42])
+    return *[torch.randn(x, device=place).to(dtype).requires_grad_() for x in shapes], target
+
+
+@pytest.mark.parametrize(
+    ("reduction", "has_bias", "is_compiled"),
+    [("mean", False, False), ("none", True, False), ("sum", True, True)],
+)
+def test_loss_and_gradients(place, monkeypatch, reduction, has_bias, is_compiled):
+    if has_bias:  # Three slices, of which the last is short.
+        monkeypatch.setattr(cross_entropy, "_SLICE_BYTES", 0)
+        monkeypatch.setattr(cross_entropy, "_SLICE_CLASSES", 16)
+    *inputs, target = problem(place)
+    inputs, ours = inputs[: 2 + has_bias], wt.linear_cross_entropy
+    if is_compiled:
+        ours = torch.compile(ours, fullgraph=True, dynamic=True, backend="aot_eager")
+    doubles = [x.detach().double().requires_grad_() for x in inputs]
+    loss = ours(*inputs[:2], target, *inputs[2:], reduction=reduction)
+    expected = F.cross_entropy(F.linear(*doubles).mT, target, reduction=reduction)
+    torch.testing.assert_close(loss, expected.float(), atol=1e-4, rtol=1e-5)
+    weights = torch.rand_like(loss)
+    found = torch.autograd.grad(loss, inputs, weights)
+    for x, y in zip(found, torch.autograd.grad(expected, doubles, weights.double())):
+        assert (x - y).norm() <= 6e-3 * y.norm()
+
+
+def test_no_logits_are_saved_and_a_frozen_head_gets_no_gradient(place):
+    (x, weight, _, target), saved = problem(place), []
+    with torch.autograd.graph.saved_tensors_hooks(lambda y: saved.append(y) or y, lambda y: y):
+        wt.linear_cross_entropy(x, weight.detach(), target).backward()
+    assert [y.shape for y in saved if 43 in y.shape] == [weight.shape]
+    assert x.grad[0, 1].any() and not x.grad[0, 0].any()
+
+
+def test_bad_arguments_are_named():
+    x, weight, _, target = problem("cpu")
+    with pytest.raises(RuntimeError, match="not a class"):
+        wt.linear_cross_entropy(x, weight[:42], target)
+    with pytest.raises(ValueError, match=r"not \(2, 5, 16\), \(43, 16\), \(5, 2\)"):
+        wt.linear_cross_entropy(x, weight, target.T)
+    with pytest.raises(TypeError, match=r"not torch\.float32"):
+        wt.linear_cross_entropy(x, weight, target.float())
+    with pytest.raises(ValueError, match="not 'average'"):
+        wt.linear_cross_entropy(x, weight, target, reduction="average")
