@@ -15,15 +15,13 @@ from warploom.kernels.gemm.problem import (
 
 class Hopper(NamedTuple):
     sm_count: int
-    pairs: int
-    fours: int
-    eights: int
+    gpcs: tuple[int, ...]  # Their SMs. The others take no cluster of more than two.
 
     def max_active_clusters(self, size):
-        return self[size.bit_length() - 1]
+        return self.sm_count // size if size <= 2 else sum(sms // size for sms in self.gpcs)
 
 
-WHOLE, SLICE = Hopper(132, 66, 30, 15), Hopper(16, 8, 0, 0)
+WHOLE, SLICE = Hopper(132, (8, 16, 16, 16, 16, 16, 18, 18)), Hopper(16, ())
 
 
 def kind_of(dtype=BFloat16, majors="kkn", *, block_scales=False, grouped=False, epilogue=None):

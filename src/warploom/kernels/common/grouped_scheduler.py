@@ -12,6 +12,7 @@ from typing import Self
 from warploom import Int32, Int64, Uint32, cute, utils
 
 from .offsets import group_end
+from .placement import Placement
 from .tile_scheduler import Axis, Cluster, Grid, WorkTile, row_limit_of
 
 _LANES = 32
@@ -19,6 +20,8 @@ _LANES = 32
 
 class NumberedTiles(ABC):
     """A persistent scheduler. Of c clusters, cluster i takes the numbers i, i + c and so on."""
+
+    placement = Placement()
 
     def __init__(self, cluster: Cluster, most_clusters: Int32 | Int64) -> None:
         self.cluster, self._most_clusters = cluster, most_clusters
@@ -29,7 +32,7 @@ class NumberedTiles(ABC):
 
     def start(self) -> Self:
         """Go to this CTA's first tile."""
-        self.seek(cute.arch.block_idx()[2])
+        self.seek(self.placement.own_number())
         return self
 
     def advance_to_next_work(self) -> None:

@@ -69,7 +69,7 @@ class StreamKScheduler(DenseTileScheduler):
 
     def start(self) -> Self:
         """Go to this CTA's first tile."""
-        self._wave = Int32(0)
+        self._wave, self._number = Int32(0), self.placement.own_number()
         self._locate()
         return self
 
@@ -86,7 +86,7 @@ class StreamKScheduler(DenseTileScheduler):
         in_last_wave = cute.where(is_piece, self._of_piece()[1], own - idle)
         self._index = cute.where(
             turn < 0,
-            self._wave * self._clusters + own,
+            self._wave * self._clusters + self._number,
             whole_waves * self._clusters + in_last_wave,
         )
         self._is_valid = cute.where(is_piece, self._piece < pieces * last, turn <= 0)

@@ -14,6 +14,7 @@ from warploom import Int32, Int64, Uint32, cute, utils
 
 from .fragments import WARP_ROWS, WARPGROUP_ROWS
 from .offsets import group_end
+from .placement import Placement
 from .tensors import Index, is_constant
 
 #: The CTAs of a cluster along M and N.
@@ -72,6 +73,8 @@ class Axis:
 class DenseTileScheduler:
     """A persistent scheduler over a batch of matrices, and the `split_k` parts of K in each."""
 
+    placement = Placement()
+
     def __init__(
         self,
         rows: Axis,
@@ -99,7 +102,7 @@ class DenseTileScheduler:
 
     def start(self) -> Self:
         """Go to this CTA's first tile."""
-        self._index = cute.arch.block_idx()[2]
+        self._index = self.placement.own_number()
         return self
 
     def readers(self) -> tuple[tuple[Int32, Int32], tuple[Int32, Int32]]:
@@ -140,11 +143,6 @@ class ClusterSplitKScheduler(DenseTileScheduler):
     def grid(self, max_clusters: Int32) -> Grid:
         """Return the grid, which is not persistent."""
         return *self._cluster, self._params.num_clusters * self._depth
-
-    def start(self) -> Self:
-        """Go to this CTA's only tile."""
-        self._index = cute.arch.cluster_idx()[2]
-        return self
 
     def get_current_work(self) -> utils.WorkTileInfo:
         split = cute.arch.block_in_cluster_idx()[2]

@@ -102,6 +102,10 @@ class Architecture(ABC, Generic[Config]):
         size, sms = config.cluster_size, problem.max_sms or device.sm_count
         return max(min(device.max_active_clusters(size), sms // size), 1)
 
+    def placement(self, config: Config, device: Device) -> int | None:
+        """Return the `placement` to launch with, if the GEMM takes one."""
+        return None
+
     @abstractmethod
     def summation_order(self, kind: GemmKind, config: Config) -> SummationOrder:
         """Return what decides the bits that a config gives."""

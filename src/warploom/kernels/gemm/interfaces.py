@@ -13,6 +13,7 @@ from warploom import Boolean, Int32, Numeric, cute, utils
 
 from ..common.convolution import Convolution
 from ..common.groups import Groups
+from ..common.placement import Placement
 from ..common.scales import Scales
 from ..common.tensors import Index
 from ..common.tile_scheduler import Grid, WorkTile
@@ -101,6 +102,8 @@ class Mainloop(Protocol):
 
 class TileScheduler(Protocol):
     """Gives each CTA of a persistent kernel its `WorkTile`s."""
+
+    placement: Placement
 
     def grid(self, max_clusters: Int32) -> Grid:
         """Return the launch's grid, in host code."""

@@ -131,6 +131,9 @@ class Repacking(Architecture[RepackedConfig]):
     def max_clusters(self, problem: GemmProblem, config: RepackedConfig, device: Device) -> int:
         return self.inner.max_clusters(_after(problem, config.copies), config.gemm, device)
 
+    def placement(self, config: RepackedConfig, device: Device) -> int | None:
+        return self.inner.placement(config.gemm, device)
+
     def summation_order(self, kind: GemmKind, config: RepackedConfig) -> SummationOrder:
         return self.inner.summation_order(_copied(kind, config.copies), config.gemm)
 

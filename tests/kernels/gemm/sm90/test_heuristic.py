@@ -126,7 +126,7 @@ def test_an_awkward_count_of_rows_becomes_the_columns():
 
 
 def test_no_cluster_is_larger_than_the_device():
-    ranked = rank(GemmProblem(PLAIN, 512, 512, 512), Hopper(4, 2, 1, 1))
+    ranked = rank(GemmProblem(PLAIN, 512, 512, 512), Hopper(4, (8,)))
     assert max(config.cluster_size for config in ranked) == 4
 
 

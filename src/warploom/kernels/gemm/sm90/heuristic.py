@@ -14,6 +14,7 @@ from ...common.convolution import Convolution
 from ...common.epilogue.epilogue import subtile_widths
 from ...common.epilogue.split_k import REDUCTION_COLUMNS, partials_bytes
 from ...common.epilogue.stream_k_fixup import slot_bytes
+from ...common.placement import placement_of
 from ...common.stream_k import MAX_PIECES, MAX_PIECES_PER_CLUSTER
 from ...common.tensors import tile_k_of
 from ..architecture import (
@@ -97,6 +98,9 @@ class Sm90(Architecture[Sm90Config]):
             return most
         return min(most, _most_stream_k_clusters(problem.m, problem.n, problem.batch, config))
 
+    def placement(self, config: Sm90Config, device: Device) -> int:
+        return _placement_of_pairs(device) if config.cluster_size == 2 else 0
+
     def summation_order(self, kind: GemmKind, config: Sm90Config) -> SummationOrder:
         widths = [REDUCTION_COLUMNS]
         if config.split_k == 1:
@@ -145,6 +149,11 @@ class Sm90(Architecture[Sm90Config]):
 
 
 SM90 = Sm90()
+
+
+@cache
+def _placement_of_pairs(device: Device) -> int:
+    return placement_of(device.max_active_clusters)
 
 
 def _workspace_bytes(m: int, n: int, batch: int, config: Sm90Config) -> int:

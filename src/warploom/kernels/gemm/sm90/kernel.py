@@ -19,6 +19,7 @@ from ...common.epilogue.cluster_split_k import ClusterSplitKEpilogue
 from ...common.epilogue.split_k import SplitKEpilogue, reduce_split_k
 from ...common.groups import Groups, groups_of
 from ...common.offsets import launch_groups_check, zero_masked_rows, zero_ungrouped_rows
+from ...common.placement import Placement
 from ...common.scales import Scales, varies_along_k
 from ...common.tasks import Recorded, StagedOperands, next_tile, work_queue, zero_fill
 from ...common.tensors import Index, transposed
@@ -69,10 +70,12 @@ class Sm90Gemm:
         fusion: Fusion | None = None,
         workspace: cute.Tensor | None = None,
         convolution: Convolution | None = None,
+        placement: Int32 | None = None,
     ) -> None:
         """Launch at most `max_clusters` clusters, which stay until all tiles are done.
 
-        With `cluster_split_k` there is a cluster for each tile instead.
+        With `cluster_split_k` there is a cluster for each tile instead. A `placement`, from
+        `placement_of`, gives neighbouring SMs neighbouring tiles.
         """
         config = self.config
         if cute.rank(a) == 2:
@@ -86,6 +89,7 @@ class Sm90Gemm:
             scales, fusion = scales and scales[::-1], fusion and fusion.transposed()
         operands = a, b, c, scales, groups, fusion, workspace, convolution
         parts = self._parts_type(config, *operands, self._split_k, max_clusters)
+        parts.scheduler.placement = Placement(placement)
         assert parts.k_tiles >= self._split_k, "K must give each split at least one element"
         if fusion is not None and fusion.is_gated and not config.has_second_kernel:
             half = c.shape[1]

@@ -103,6 +103,8 @@ class GemmOperator(KernelOperator, CuteDslOperator):
             return None, workspaces, {}
         compiled, integers = architecture.compiled_part(config)
         clusters = architecture.max_clusters(problem, config, device)
+        if (placement := architecture.placement(config, device)) is not None:
+            integers = {**integers, "placement": placement}
         return compiled, workspaces, {"max_clusters": clusters, **integers}
 
     @classmethod

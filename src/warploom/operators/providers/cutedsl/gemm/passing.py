@@ -38,6 +38,7 @@ def launch_gemm(
     c: Any = None,
     max_clusters: Any = None,
     split_k: Any = None,
+    placement: Any = None,
     factors: Any = None,
     blocks: _Constant = None,
     offsets: Any = None,
@@ -75,6 +76,7 @@ def launch_gemm(
             fusion=fusion,
             workspace=workspace,
             convolution=convolution,
+            **({} if placement is None else {"placement": placement}),
         )
     elif fusion is not None and partials is not None:
         fusion.finish()
