@@ -21,6 +21,13 @@ class _Plain(OnFakeGpu):
     def T(self):
         return on_fake_gpu(self.t())
 
+    @property
+    def mT(self):
+        return on_fake_gpu(self.transpose(-2, -1))
+
+    def contiguous(self):
+        return on_fake_gpu(super().contiguous())
+
     def flatten(self, *modes):
         return on_fake_gpu(super().flatten(*modes))
 

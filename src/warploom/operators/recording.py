@@ -59,7 +59,7 @@ def is_seen_by_torch(values: Sequence[Any]) -> bool:
         return any(isinstance(value, _torch.Tensor) for value in values)
     is_grad_enabled = torch_state().is_grad_enabled
     for value in values:
-        if type(value) in plain_classes or _is_plain(type(value)):
+        if type(value) in plain_classes or is_plain_class(type(value)):
             if value.is_meta or (value.requires_grad and is_grad_enabled()):
                 return True
         elif isinstance(value, _torch.Tensor):
@@ -67,9 +67,9 @@ def is_seen_by_torch(values: Sequence[Any]) -> bool:
     return False
 
 
-def _is_plain(cls: Any) -> bool:
-    """Many libraries derive from `Parameter` only to add attributes."""
-    if not issubclass(cls, _torch.Tensor):
+def is_plain_class(cls: Any) -> bool:
+    """Whether a class is among `plain_classes` from now on. Many derive only to add attributes."""
+    if not (_has_torch() and issubclass(cls, _torch.Tensor)):
         return False
     has_functions = cls.__torch_function__ is not _torch.nn.Parameter.__torch_function__
     if has_functions or cls.__torch_dispatch__ is not _torch.Tensor.__torch_dispatch__:

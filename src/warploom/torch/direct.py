@@ -13,7 +13,7 @@ from ..operators import GemmArguments, PerformanceControls
 from ..operators.arguments import ProductArguments
 from ..operators.dispatcher import run, shortcuts
 from ..operators.gemm_call import BIAS, GemmCall
-from ..operators.recording import is_seen_by_torch, plain_classes, torch_state
+from ..operators.recording import is_plain_class, is_seen_by_torch, plain_classes, torch_state
 
 _TF32 = PerformanceControls(allow_tf32=True)
 _has_storage = torch._C._has_storage
@@ -32,7 +32,9 @@ def needs_no_dispatch(values: Sequence[object]) -> bool:
     for x in values:
         # Autograd may hand on a gradient that is batched, or known to be zero, and has no data.
         if isinstance(x, Tensor) and not (
-            type(x) in plain_classes and _has_storage(x) and x.data_ptr()
+            (type(x) in plain_classes or is_plain_class(type(x)))
+            and _has_storage(x)
+            and x.data_ptr()
         ):
             return False
     return has_no_function_mode()

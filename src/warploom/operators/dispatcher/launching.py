@@ -198,7 +198,7 @@ class PreparedCall:
 
     __slots__ = (
         "_checked", "_launch", "_neighbours", "_pick", "_placements", "_workspace_bytes",
-        "_workspace_starts", "needs_checking", "pending",
+        "needs_checking", "pending", "workspace_starts",
     )  # fmt: skip
 
     def __init__(
@@ -210,7 +210,7 @@ class PreparedCall:
         pending: Future[bytes] | None = None,
     ) -> None:
         starts, self._workspace_bytes = variant.workspace_starts
-        self._workspace_starts = tuple(starts.values())
+        self.workspace_starts = tuple(starts.values())
         given, sources = [], []
         fixed: Any
         for argument in loaded.plan.arguments:
@@ -226,9 +226,7 @@ class PreparedCall:
             if source is not None:
                 sources.append(source)
         self._launch: PreparedLaunch = loaded.prepare(given)
-        self._pick: Callable[[list[Any]], Sequence[Any]] = (
-            itemgetter(*sources) if len(sources) > 1 else lambda x: [x[at] for at in sources]
-        )
+        self._pick = _picker(sources)
         self._checked, self.pending = checked, pending
         # Each output, another array, and the distances between which their spans meet.
         self._neighbours = [
@@ -250,6 +248,19 @@ class PreparedCall:
         """The ordinal of its GPU."""
         return self._checked.device.ordinal or 0
 
+    @property
+    def written(self) -> list[int]:
+        """The places of the caller's own outputs among the arrays."""
+        return [at for at, _ in self._checked.written]
+
+    def on_values(self, places: list[int]) -> Callable[[Sequence[Any]], None]:
+        """Return a function that only launches, in the current stream.
+
+        Among the values that it is given, `places` has this call's, and then each workspace's.
+        """
+        launch, pick = self._launch, _picker(self._pick(places))
+        return lambda values: launch(pick(values))
+
     def __call__(self, values: list[Any], owners: list[Any]) -> Any:
         """Launch in the current stream, and return the result if it is new."""
         checked, result = self._checked, None
@@ -269,7 +280,7 @@ class PreparedCall:
         checked, launch, pick = self._checked, self._launch, self._pick
         holds = self.holds if self.pending else self.admits if self.needs_checking else None
         new_result, new_workspace = checked.new_result, checked.new_workspace
-        size, starts = (self._workspace_bytes,), self._workspace_starts
+        size, starts = (self._workspace_bytes,), self.workspace_starts
         shape, written = shape or checked.result, checked.written
 
         def launch_now(values: list[Any], owners: Sequence[Any]) -> Any:
@@ -303,7 +314,7 @@ class PreparedCall:
                 _kept, workspace = checked.new_workspace(
                     owners[0], (self._workspace_bytes,), stream
                 )
-            for start in self._workspace_starts:
+            for start in self.workspace_starts:
                 values.append(workspace + start)
         if checked.is_ordered:
             self._launch(self._pick(values), stream)
@@ -338,6 +349,10 @@ class PreparedCall:
                 for output, other, low, high in self._neighbours
             ]
         )
+
+
+def _picker(places: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+    return itemgetter(*places) if len(places) > 1 else lambda x: [x[at] for at in places]
 
 
 def simulate(

@@ -12,6 +12,7 @@ import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from math import gcd
+from threading import get_ident
 from typing import Any, TypeAlias
 
 from ...runtime import plans, simulation
@@ -21,6 +22,7 @@ from . import calling
 from .calling import Operation
 from .choosing import DISPATCHED
 from .launching import PreparedCall
+from .sequences import CallSequence, Recording
 
 #: Takes a call's operands, and launches and returns the result; or returns None, and does nothing.
 Shortcut: TypeAlias = Callable[[Sequence[Any]], Any]
@@ -29,6 +31,7 @@ _INT32 = range(-(2**31), 2**31)
 _LAYOUTS_OF_A_KEY = 4  # Calls of one shape may differ in their types or strides, and take turns.
 
 _find: Callable[[tuple[Any, ...]], Any] = plans.get
+_recordings: dict[int, Recording] = {}  # By thread. While there is one, no call takes a shortcut.
 
 
 def repeat(name: object, operands: Sequence[Any]) -> Any:
@@ -37,7 +40,7 @@ def repeat(name: object, operands: Sequence[Any]) -> Any:
     `name` is hashable, and says all but the operands. Those begin with A and B, and end with `out`.
     """
     a, b = operands[0], operands[1]
-    if type(a) in plain_classes and type(b) in plain_classes:
+    if type(a) in plain_classes and type(b) in plain_classes and not _recordings:
         try:
             shortcut = _find((DISPATCHED, name, operands[-1] is None, a.shape, b.shape))
         except (TypeError, RuntimeError):  # The sizes are symbolic, or the tensor is nested.
@@ -59,20 +62,49 @@ def run(
     The shortcut takes operands like `given`, which are views at the addresses of `operands`, and
     its result has `shape`.
     """
+    if _recordings and (recording := _recordings.get(get_ident())):
+        return recording.run(operation, operands)
     return calling.run(operation, operands, partial(_keep, name, given or operands, shape))
 
 
+def run_sequence(
+    name: object, function: Callable[[], Any], names: Sequence[str], operands: Sequence[Any]
+) -> Any:
+    """Return a function's new tensor, and from its second time on keep one shortcut for all of it.
+
+    It may only make calls that come to `run`, and tensors for them. `operands` are as for `repeat`,
+    and end with None. `names` has what those calls name each number among them.
+    """
+    if simulation() or get_ident() in _recordings or not _is_simple(operands):
+        return function()
+    layouts = [(x.shape, x.stride()) if type(x) in plain_classes else None for x in operands]
+    refusal = DISPATCHED, name, *layouts
+    if _find(refusal):
+        return function()
+    recording = _recordings[get_ident()] = Recording()
+    try:
+        result = function()
+    finally:
+        del _recordings[get_ident()]
+    if recording.is_settled:
+        sequence = CallSequence.of(recording.steps, names, operands[:-1], result)
+        if sequence is None:
+            plans.put(refusal, True)
+        else:
+            _keep(name, operands, None, sequence)
+    return result
+
+
 def _keep(
-    name: object, operands: Sequence[Any], shape: tuple[int, ...] | None, call: PreparedCall
+    name: object,
+    operands: Sequence[Any],
+    shape: tuple[int, ...] | None,
+    call: PreparedCall | CallSequence,
 ) -> None:
-    if type(operands[0]) not in plain_classes or type(operands[1]) not in plain_classes:
-        return
-    places = [at for at, x in enumerate(operands) if type(x) in plain_classes]
-    numbers = [(at, type(x)) for at, x in enumerate(operands) if _is_small_number(x)]
-    tensors = [operands[at] for at in places]
-    is_simple = len(places) + len(numbers) == len(operands) - (operands[-1] is None)
-    is_aligned = all(x.data_ptr() and x.data_ptr() % ALIGNMENT == 0 for x in tensors)
-    if is_simple and is_aligned:
+    if _is_simple(operands):
+        places = [at for at, x in enumerate(operands) if type(x) in plain_classes]
+        numbers = [(at, type(x)) for at, x in enumerate(operands) if _is_small_number(x)]
+        tensors = [operands[at] for at in places]
         key = DISPATCHED, name, operands[-1] is None, operands[0].shape, operands[1].shape
         earlier = _find(key)
         count = earlier.count % _LAYOUTS_OF_A_KEY if earlier else 0
@@ -81,6 +113,17 @@ def _keep(
         shortcut: Any = _shortcut(call, pick_tensors, tensors, numbers, shape, otherwise)
         shortcut.count = count + 1
         plans.put(key, shortcut)
+
+
+def _is_simple(operands: Sequence[Any]) -> bool:
+    """Whether a call has only plain tensors that are aligned, and numbers after the first two."""
+    for at, x in enumerate(operands[:-1] if operands[-1] is None else operands):
+        if type(x) in plain_classes:
+            if not x.data_ptr() or x.data_ptr() % ALIGNMENT:
+                return False
+        elif at < 2 or not _is_small_number(x):
+            return False
+    return True
 
 
 def _is_small_number(value: object) -> bool:
@@ -97,7 +140,7 @@ def _guard(*examples: Any) -> Any:
 
 
 def _shortcut(
-    call: PreparedCall,
+    call: PreparedCall | CallSequence,
     pick_tensors: Callable[[Sequence[Any]], Sequence[Any]],
     examples: Sequence[Any],
     numbers: Sequence[tuple[int, type]],

@@ -31,7 +31,7 @@ class Sorting(NamedTuple):
     rows: Tensor
 
     def shape_of(self, stage: Stage, x: Tensor, b: Tensor) -> tuple[int, int]:
-        return self.tokens.shape[0], b.shape[-1] // (2 if stage.traced.program.is_gated else 1)
+        return self.tokens.shape[0], b.shape[-1] // (2 if stage.is_gated else 1)
 
     def copy_to_rows(self, x: Tensor) -> Tensor:
         """Return the token of each row."""
@@ -90,7 +90,8 @@ def _multiplied(
     x: Tensor, b: Tensor, sorting: Sorting, stage: Stage, inputs: dict[str, Any]
 ) -> list[Tensor]:
     given = {"A": GatheredOperand(_by_rows(x), sorting.tokens), "B": b, "offsets": sorting.offsets}
-    return computed_stage(GroupedGemmArguments, given, x, torchs_performance(x), stage, inputs)
+    performance, shape = torchs_performance(x), sorting.shape_of(stage, x, b)
+    return computed_stage(GroupedGemmArguments, given, x, performance, stage, inputs, shape=shape)
 
 
 class GatheredOuter(FusedOp):

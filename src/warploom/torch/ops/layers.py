@@ -1,8 +1,8 @@
-"""The autograd node of two linear layers with an activation between them, for `mlp` and `moe`."""
+"""Two linear layers with an activation between them: what `mlp` and `moe` have in common."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Any, Protocol
 
@@ -10,8 +10,10 @@ import torch
 from torch import Tensor
 
 from ...kernels.fusion.program import RESULT
+from ...operators.dispatcher import shortcuts
 from ...operators.fusion.stage import OutputType, Stage
-from ..epilogues import dtype_name
+from ..direct import torchs_performance
+from ..epilogues import dtype_name, unpack
 from ..library import Unsaved
 from . import accumulation
 from .matmul import IDENTITY
@@ -44,6 +46,21 @@ class Rows(Protocol):
 
         It is a weight's gradient, and has the major order of `like`, which saves autograd a copy.
         """
+
+
+def as_one_call(forward: Callable[..., Tensor], count: int, args: Sequence[Any]) -> Tensor:
+    """Return `forward(*args)`, by one shortcut for all its kernels if it has run before.
+
+    The arguments are `count` tensors, two `main_grad`s, which it doesn't read, and an epilogue.
+    """
+    text, numbers, *tensors = args[count + 2 :]
+    values = unpack(text, numbers, tensors)[1] if numbers or tensors else {}
+    name = forward, text, torchs_performance(args[0])
+    operands = *args[:count], *values.values(), None
+    if (result := shortcuts.repeat(name, operands)) is not None:
+        return result
+    names = [*[""] * count, *[f"epilogue.{x}" for x in values]]
+    return shortcuts.run_sequence(name, partial(forward, *args), names, operands)
 
 
 class Layers(torch.autograd.Function):  # type: ignore[misc]

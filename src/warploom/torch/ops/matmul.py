@@ -257,15 +257,19 @@ def computed_stage(
     stage: Stage,
     inputs: dict[str, Any],
     steps: tuple[Any, ...] = (),
+    shape: Sequence[int] | None = None,
 ) -> list[Tensor]:
-    """Return the outputs of a stage after any kind of product, whose inputs are `given` by name."""
+    """Return the outputs of a stage after any kind of product, whose inputs are `given` by name.
+
+    `shape` is that of D, if the caller knows it.
+    """
     traced, factors, options = stage.traced, (*given.values(),), (performance, steps)
     if traced.outputs == (RESULT,):
         epilogue, dtype = None if traced == IDENTITY else traced, stage.types[0].dtype
         return [
             calls.compute(kind, factors, None, epilogue, inputs, getattr(torch, dtype), *options)
         ]
-    shape = shape_of_result(kind, given, stage.is_gated)
+    shape = shape or shape_of_result(kind, given, stage.is_gated)
     outputs = stages.new_outputs(stage, like, shape, given.get("offsets"))
     operands = inputs | outputs
     calls.compute(kind, factors, operands.pop(RESULT, None), traced, operands, None, *options)

@@ -13,7 +13,7 @@ from ...operators.fusion.stage import Stage
 from .. import stages
 from ..epilogues import EPILOGUE, dtype_name
 from ..library import FusedOp, Unsaved, record
-from .layers import Layers
+from .layers import Layers, as_one_call
 from .matmul import FusedMatmul, differentiable_inputs, multiply, product_gradients, shape_of
 from .products import plain
 
@@ -27,9 +27,8 @@ class Mlp(FusedOp):
     )
 
     @staticmethod
-    def compute(x: Tensor, w_in: Tensor, w_out: Tensor, *rest: Any) -> Tensor:
-        (hidden,) = multiply(x, w_in.T, None, None, *_activation(x, w_in, w_out, *rest))
-        return plain(hidden, w_out.T, None, None)
+    def compute(*args: Any) -> Tensor:
+        return as_one_call(_forward, 3, args)
 
     @staticmethod
     def new_result(x: Tensor, w_in: Tensor, w_out: Tensor, *rest: Any) -> Tensor:
@@ -62,6 +61,11 @@ class Mlp(FusedOp):
     @classmethod
     def under_transform(cls, *args: Any) -> Tensor:
         return cls.unfused(*args)
+
+
+def _forward(x: Tensor, w_in: Tensor, w_out: Tensor, *rest: Any) -> Tensor:
+    (hidden,) = multiply(x, w_in.T, None, None, *_activation(x, w_in, w_out, *rest))
+    return plain(hidden, w_out.T, None, None)
 
 
 def _activation(x: Tensor, w_in: Tensor, w_out: Tensor, *rest: Any) -> tuple[Stage, dict[str, Any]]:

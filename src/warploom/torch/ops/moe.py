@@ -24,7 +24,7 @@ from ..epilogues import EPILOGUE
 from ..library import FusedOp, Unsaved
 from . import accumulation
 from .gathered import Sorting
-from .layers import Layers
+from .layers import Layers, as_one_call
 from .products import unread_factors
 from .routing import Route
 
@@ -41,10 +41,8 @@ class Moe(FusedOp):
     )
 
     @staticmethod
-    def compute(x: Tensor, w_in: Tensor, w_out: Tensor, *rest: Any) -> Tensor:
-        sorting, stage, values = _routed(x, w_in, w_out, *rest)
-        (hidden,) = sorting.to_rows(x, w_in.mT, stage, values)
-        return sorting.to_tokens(hidden, w_out.mT)
+    def compute(*args: Any) -> Tensor:
+        return as_one_call(_forward, 5, args)
 
     @staticmethod
     def new_result(x: Tensor, w_in: Tensor, w_out: Tensor, *rest: Any) -> Tensor:
@@ -57,7 +55,7 @@ class Moe(FusedOp):
 
     @classmethod
     def unfused(cls, *args: Any) -> Tensor:
-        return cls.compute(*args)
+        return _forward(*args)
 
     @classmethod
     def recorded(cls, *args: Any) -> Tensor:
@@ -70,6 +68,12 @@ class Moe(FusedOp):
         plan = derivative(stage, (*wanted,), stages.precision(stage, x.dtype))
         call = sorting, x, b, plan, values, main_grad_out
         return Layers.apply(call, w_out, *wanted.values())[0]
+
+
+def _forward(x: Tensor, w_in: Tensor, w_out: Tensor, *rest: Any) -> Tensor:
+    sorting, stage, values = _routed(x, w_in, w_out, *rest)
+    (hidden,) = sorting.to_rows(x, w_in.mT, stage, values)
+    return sorting.to_tokens(hidden, w_out.mT)
 
 
 def _routed(*args: Any) -> tuple[Sorting, Stage, dict[str, Any]]:
@@ -110,7 +114,7 @@ def _activation(
             f"{tuple(x.shape)}, {tuple(shape)} and {tuple(weights.shape)}"
         )
     stage, values = stages.unpack(x.dtype, "", *rest[2:])
-    halves, shape = 2 if stage.traced.program.is_gated else 1, w_out.shape
+    halves, shape = 2 if stage.is_gated else 1, w_out.shape
     if len(shape) != 3 or w_in.shape != (shape[0], halves * shape[2], x.shape[1]) or not shape[0]:
         inner = "2 * inner" if halves == 2 else "inner"
         raise ValueError(
