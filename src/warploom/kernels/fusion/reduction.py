@@ -97,7 +97,7 @@ class Reductions:
                 raise ValueError(f"the reduction into `{output.name}` needs a workspace")
             start = cute.recast_ptr(workspace.iterator, dtype=dtype) + taken // dtype.bytes
             reducer = (make_reducer or Reducer)(reduction, shape, offsets, start, slot)
-            if skips_rows or offsets is not None:
+            if skips_rows or (offsets is not None and not reduction.keeps_rows):
                 reducer.start(stream)
             self.reducers.append((output, reducer))
             taken += reducer.size * dtype.bytes
@@ -147,6 +147,7 @@ class Reducer:
         groups = 0 if offsets is None else cute.size(offsets)
         rows, columns = partial_extents(reduction, m, n, groups, slot)
         self._offsets, self._m = offsets if reduction.keeps_batch else None, m
+        self._ends_of_rows = offsets if reduction.keeps_rows else None
         self._slots, self._per_batch = workspace, Int64(rows) * columns
         self._kept = m if reduction.keeps_rows else n if reduction.keeps_columns else 1
         self._rows, self._columns, (self._slot_rows, self._slot_columns) = rows, columns, slot
@@ -252,6 +253,13 @@ class Reducer:
         first, last = start // self._slot_rows, end // self._slot_rows
         return self._slot(first + batch, 0, 0), Int64(last - first + 1) * self._columns
 
+    def _filled(self) -> Index:
+        """Return how many totals have had their slots filled: no row past the last group has."""
+        ends = self._ends_of_rows
+        return (
+            self._kept if ends is None else group_end(ends, cute.size(ends) - 1, Int32(0), self._m)
+        )
+
     @cute.jit
     def _over_slots(self, first: cute.Pointer, stride: Int64, count: Int64) -> Numeric:
         total = self._identity
@@ -277,7 +285,7 @@ class Reducer:
         index = n_idx * lanes + thread % lanes
         slots, count = self._slots_of(batch)
         total = self._identity
-        if index < self._kept:
+        if index < self._filled():
             first, step = Int64(thread // lanes) * self._kept + index, _THREADS // lanes
             stride = Int64(self._kept) * step
             total = self._over_slots(slots + first, stride, -((first - count) // stride))
