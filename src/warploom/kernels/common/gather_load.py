@@ -16,6 +16,7 @@ _LANES = 32
 _LANES_PER_LINE = SWIZZLE_BYTES // CHUNK_BYTES
 _LINES_PER_WARP = _LANES // _LANES_PER_LINE  # That one instruction copies.
 _LINES_PER_COPY = GATHER_WARPS * _LINES_PER_WARP
+_HELD_STAGES = 8  # Reading indices takes longer than a stage lasts, so it is done for many at once.
 
 
 class GatherLoader:
@@ -71,27 +72,38 @@ class GatherLoader:
         self.smem = allocator.allocate_tensor(self.dtype, layout.outer, 1024, layout.inner)
 
     def begin(self, tile: WorkTile) -> None:
-        """Start to read the indices of a tile's first stage."""
+        """Start to read a tile's indices, or those of its first stages if they are along K."""
+        self._tile = tile
         if self.is_k_major:
-            self._bounds = tile.row, tile.row_limit
-            self._read_indices(tile.row)
+            self._held = [
+                self._index_at(tile.row + line, tile.row, tile.row_limit)
+                for line in self._own_lines()
+            ]
         else:
-            self._origin = tile.k_start - tile.k_padding
-            self._bounds = tile.k_start, self._origin + tile.k_count * self.tile_k
-            self._read_indices(tile.k_start + k_tile_shift(tile, Int32(0), self._k_step))
+            self._held = self._read_stages(Int32(0))
 
-    def _read_indices(self, first: Int32) -> None:
-        """Each lane reads the index of one of its warp's lines, or of several."""
-        lane, own = cute.arch.lane_idx(), self._lines // GATHER_WARPS
-        self._held = [
-            self._index_at(first + self._line(*divmod(lane % own + at, _LINES_PER_WARP)))
-            for at in range(0, own, _LANES)
-        ]
+    def _read_stages(self, first: Int32) -> list[Int32]:
+        """Return this lane's share of its warp's indices, for the stages from `first` on."""
+        tile, own, held = self._tile, self._lines // GATHER_WARPS, []
+        end = tile.k_start - tile.k_padding + tile.k_count * self.tile_k
+        for number in range(0, _HELD_STAGES * own, _LANES):
+            k, place = divmod(number + cute.arch.lane_idx(), own)
+            start = (
+                tile.k_start
+                + (first + k) * self.tile_k
+                + k_tile_shift(tile, first + k, self._k_step)
+            )
+            held.append(
+                self._index_at(
+                    start + self._line(*divmod(place, _LINES_PER_WARP)), tile.k_start, end
+                )
+            )
+        return held
 
     @cute.jit
-    def _index_at(self, position: Int32) -> Int32:
-        index, (start, end) = Int32(-1), self._bounds
-        if start <= position < end:
+    def _index_at(self, position: Int32, start: Int32, end: Int32) -> Int32:
+        index = Int32(-1)
+        if (start <= position) & (position < end):
             index = self._indices[position]
         return index
 
@@ -100,24 +112,42 @@ class GatherLoader:
         warp = cute.arch.thread_idx()[0] // _LANES % GATHER_WARPS
         return Int32(copy * _LINES_PER_COPY + warp * _LINES_PER_WARP + within)
 
+    def _own_lines(self) -> list[Int32]:
+        within = cute.arch.lane_idx() // _LANES_PER_LINE
+        return [self._line(copy, within) for copy in range(self._lines // _LINES_PER_COPY)]
+
+    def _first_place(self) -> Int32:
+        return Int32(cute.arch.lane_idx() % _LANES_PER_LINE * self._chunk)
+
+    def _own_indices(self, k: Int32) -> list[Int32]:
+        """Return the index of each of this lane's lines in K tile `k`."""
+        if self.is_k_major:
+            # Since they depend on `k`, the compiler keeps no address for each, which would spill.
+            is_past_end = self._position(self._first_place(), Int32(0), k) >= self._operand.shape[1]
+            return [cute.where(is_past_end, -1, index) for index in self._held]
+        own, held = self._lines // GATHER_WARPS, self._held[0]
+        number, first = divmod(Uint32(k) % _HELD_STAGES * own, _LANES)
+        for at, other in enumerate(self._held):
+            held = cute.where(number == at, other, held)
+        first += cute.arch.lane_idx() // _LANES_PER_LINE
+        return [cute.arch.shuffle_sync(held, first + at) for at in range(0, own, _LINES_PER_WARP)]
+
+    @cute.jit
     def load(self, row: Int32, k: Int32, batch: Int32, stage: Int32, barrier: cute.Pointer) -> None:
         """Start the copies of K tile `k`, from `row` on. A tile's stages are loaded in order."""
         operand, mode = self._operand, self._mode
-        within, chunk = divmod(cute.arch.lane_idx(), _LANES_PER_LINE)
         step = _LANES_PER_LINE * self._chunk
-        places = [at + chunk * self._chunk for at in range(0, self._width, step)]
+        places = [at + self._first_place() for at in range(0, self._width, step)]
         positions = [self._position(place, row, k) for place in places]
-        for copy in range(self._lines // _LINES_PER_COPY):
-            held, lane = divmod(copy * _LINES_PER_WARP, _LANES)
-            index = Uint32(cute.arch.shuffle_sync(self._held[held], lane + within))
+        for line, index in zip(self._own_lines(), map(Uint32, self._own_indices(k))):
             exists = index < Uint32(operand.shape[mode])
             start = operand.iterator + Int64(index) * operand.stride[mode]
             for place, position in zip(places, positions):
-                is_inside = exists & (position < operand.shape[1 - mode])
-                coord = self._line(copy, within), place
+                is_inside = exists if self.is_k_major else exists & (position < operand.shape[0])
+                coord = line, place
                 self._copy(start + position, (coord[mode], coord[1 - mode], stage), is_inside)
-        if not self.is_k_major:  # They arrive while this warp waits for the next stage.
-            self._read_indices(self._origin + (k + 1) * self.tile_k)
+        if not self.is_k_major and (k + 1) % _HELD_STAGES == 0:
+            self._held = self._read_stages(k + 1)
 
     def _position(self, place: Int32, row: Int32, k: Int32) -> Int32:
         """Return where a place in a line of the tile is in a line of the operand."""

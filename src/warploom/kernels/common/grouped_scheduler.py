@@ -1,6 +1,7 @@
 """Which tiles of a grouped GEMM a CTA computes. The groups' sizes are read on the device.
 
-These schedulers number the clusters of tiles, group after group. Whole warps call their methods.
+These schedulers number the clusters of tiles, group after group. Whole warps call their methods,
+and look at 32 groups at a time, one in each lane.
 """
 
 from __future__ import annotations
@@ -55,8 +56,8 @@ class GroupedTileScheduler(NumberedTiles):
     """A scheduler over groups of the `m` rows, which end at `offsets`.
 
     If `is_masked`, each group is a batch of `m` rows, and `offsets` counts those that are in use.
-    The CTAs of a cluster divide a group's last rows evenly, in multiples of `row_step` if it is
-    given. A warp looks at 32 groups at a time, one in each lane.
+    A mainloop that skips what is past a tile's `row_limit` gives its `row_step`. A group's rows
+    are then divided evenly over its tiles, in such steps.
     """
 
     def __init__(
@@ -75,6 +76,7 @@ class GroupedTileScheduler(NumberedTiles):
         self._m, self._tile_m, self._columns, self._offsets = m, tile_m, columns, offsets
         self._k_tiles, self._swizzle_size, self._is_masked = k_tiles, swizzle_size, is_masked
         self._cluster_rows, self._row_step = tile_m * cluster[0], min(row_step or tile_m, tile_m)
+        self._is_uneven = self._row_step < tile_m  # Some tiles take less time than others.
         self._n_clusters = Int32(cute.ceil_div(columns.count, cluster[1]))
         self._strip = cute.FastDivmodDivisor((self._n_clusters * swizzle_size).maximum(1))
         m_clusters, groups = Int64(cute.ceil_div(m, self._cluster_rows)), cute.size(offsets)
@@ -114,16 +116,18 @@ class GroupedTileScheduler(NumberedTiles):
 
     def work_of(self, x: Int32, y: Int32) -> utils.WorkTileInfo:
         passed = Int32(cute.arch.popc(cute.arch.vote_ballot_sync(self._end_index <= self._index)))
-        end_index, end_row = (
-            cute.arch.shuffle_sync(each, passed) for each in (self._end_index, self._end_row)
-        )
+        group = self._first_group + passed
+        end_index, end_row = _from_lane(passed, self._end_index, self._end_row)
         first_row = 0 if self._is_masked else cute.arch.shuffle_sync(self._first_row, passed)
         m_clusters = self._m_clusters(end_row - first_row)
         index = self._index - end_index + m_clusters * self._n_clusters
         m_idx, n_idx = self._in_strips(index, m_clusters)
-        row, row_limit = self._rows_of(x, first_row + m_idx * self._cluster_rows, end_row)
+        if self._is_uneven:
+            row, row_limit = self._share(x, m_idx, m_clusters, first_row, end_row)
+        else:
+            row = first_row + m_idx * self._cluster_rows + x * self._tile_m
+            row_limit = row_limit_of(row, end_row, self._tile_m)
         column, column_end = self._columns.span(n_idx * self.cluster[1] + y)
-        group = self._first_group + passed
         tile = WorkTile(row, column, group, row_limit, column_end, k_count=self._k_tiles)
         return utils.WorkTileInfo(tile, passed < _LANES)
 
@@ -132,26 +136,33 @@ class GroupedTileScheduler(NumberedTiles):
         size = self._swizzle_size
         last = (m_clusters // size - 1).maximum(0)
         strip = (index // self._strip).minimum(last)
-        height = cute.where(strip == last, m_clusters - strip * size, size).maximum(1)
-        n_idx, m_idx = divmod(Uint32(index - strip * self._strip.divisor), Uint32(height))
+        height = Uint32(cute.where(strip == last, m_clusters - strip * size, size).maximum(1))
+        n_idx, m_idx = divmod(Uint32(index - strip * self._strip.divisor), height)
+        if self._is_uneven:
+            # Each column is rotated, so that a cluster's tiles go through the rows in turn.
+            # Otherwise some clusters might get all the short tiles, and run ahead.
+            wave, place = divmod(Uint32(self._index) - m_idx, Uint32(cute.arch.grid_dim()[2]))
+            m_idx = (m_idx + wave + place) % height
         return strip * size + Int32(m_idx), Int32(n_idx)
 
-    def _rows_of(self, x: Int32, first: Int32, end: Int32) -> tuple[Int32, Int32]:
-        """Return a CTA's first row and its limit, given its cluster's first row."""
-        tile_m, step, ctas = self._tile_m, self._row_step, self.cluster[0]
-        if ctas == 1 or step == tile_m:
-            row = first + x * tile_m
-            return row, row_limit_of(row, end, tile_m)
-        share = Int32(cute.ceil_div(Uint32(end - first), step * ctas) * step).minimum(tile_m)
-        row = first + x * share
-        return row, (row + share).minimum(end)
+    def _share(
+        self, x: Int32, m_idx: Int32, m_clusters: Int32, first: Int32, end: Int32
+    ) -> tuple[Int32, Int32]:
+        """Return a CTA's first row and its limit, in a group whose rows are divided evenly."""
+        steps = cute.ceil_div(Uint32(end - first), self._row_step * self.cluster[0])
+        each, extra = map(Int32, divmod(Uint32(steps), Uint32(m_clusters.maximum(1))))
+        before = (m_idx * each + m_idx.minimum(extra)) * self.cluster[0]
+        own = cute.where(m_idx < extra, each + 1, each)
+        row = first + (before + x * own) * self._row_step
+        return row, (row + own * self._row_step).minimum(end)
 
 
 class KGroupedTileScheduler(NumberedTiles):
     """A scheduler over groups of the `k` elements along K, which end at `offsets`.
 
     A group's last K tile ends where the group does, so its first may begin before it, by the
-    tile's `k_padding`. An empty group has one K tile, all padding.
+    tile's `k_padding`. An empty group has one K tile, all padding. Each 32 groups are taken in
+    the order of their lengths.
     """
 
     def __init__(
@@ -174,18 +185,61 @@ class KGroupedTileScheduler(NumberedTiles):
         )
         super().__init__(cluster, Int32(self._params.num_clusters))
 
+    def start(self) -> Self:
+        """Go to this CTA's first tile."""
+        self._group, self._start, self._length = Int32(-1), Int32(0), Int32(0)  # This lane's.
+        return super().start()
+
+    @cute.jit
+    def seek(self, index: Int32) -> None:
+        self._index, self._coord = index, self._params.cluster_coord(index)
+        first = self._coord[2] & -_LANES
+        if first != _last(self._group) & -_LANES and index < self._params.num_clusters:
+            self._read_groups(first)
+
+    @cute.jit
+    def _read_groups(self, first: Int32) -> None:
+        group, groups = first + cute.arch.lane_idx(), cute.size(self._offsets)
+        start, length = Int32(0), Int32(0)
+        if group < groups:
+            start = group_end(self._offsets, (group - 1).maximum(0), Int32(0), self._k)
+            end = group_end(self._offsets, group, Int32(0), self._k)
+            start = cute.where(group > 0, start, 0)
+            length = (end - start).maximum(0)
+        source = _order(length // self._tile_k, group, groups)
+        self._group, self._start, self._length = _from_lane(source, group, start, length)
+
     def work_of(self, x: Int32, y: Int32) -> utils.WorkTileInfo:
-        m_idx, n_idx, group = self._params.cluster_coord(self._index)
+        m_idx, n_idx, place = self._coord
         row, row_end = self._rows.span(m_idx * self.cluster[0] + x)
         column, column_end = self._columns.span(n_idx * self.cluster[1] + y)
-        group = group.minimum(cute.size(self._offsets) - 1)
-        start = group_end(self._offsets, (group - 1).maximum(0), Int32(0), self._k)
-        start = cute.where(group > 0, start, 0)
-        length = group_end(self._offsets, group, start, self._k) - start
+        group, start, length = _from_lane(place % _LANES, self._group, self._start, self._length)
         count = Int32(cute.ceil_div(Uint32(length), self._tile_k)).maximum(1)
         tile = WorkTile(row, column, group, row_limit_of(row, row_end, self._rows.tile), column_end)
         tile = tile._replace(k_count=count, k_start=start, k_padding=count * self._tile_k - length)
         return utils.WorkTileInfo(tile, self._index < self._params.num_clusters)
+
+
+def _order(cost: Int32, group: Int32, groups: Int32) -> Int32:
+    """Sort 32 groups by the cost of a tile, under 2^26. Return the lane whose group comes here.
+
+    The tiles of a wave then take alike, which balances the CTAs. The costs of the last 32 groups
+    fall, those before them rise, and so on. Lanes past the last group stay last.
+    """
+    lane, most = cute.arch.lane_idx(), (1 << 26) - 1
+    rises = ((groups - 1) ^ group) & _LANES != 0
+    key = cute.where(group < groups, cute.where(rises, cost, most - cost), most) * _LANES + lane
+    for size in (2, 4, 8, 16, 32):  # A bitonic network.
+        for distance in (16, 8, 4, 2, 1):
+            if distance < size:
+                other = Int32(cute.arch.shuffle_sync_bfly(key, distance))
+                is_lower = (lane & distance == 0) == (lane & size == 0)
+                key = cute.where(is_lower, key.minimum(other), key.maximum(other))
+    return Int32(key & _LANES - 1)
+
+
+def _from_lane(lane: Int32, *values: Int32) -> list[Int32]:
+    return [Int32(cute.arch.shuffle_sync(value, lane)) for value in values]
 
 
 def _last(value: Int32) -> Int32:

@@ -1,23 +1,39 @@
-"""Which configs of the Hopper GEMM take groups, of any form, and which is likely fastest."""
+"""Which configs of the Hopper GEMM take groups, of any form, and which are made for them."""
 
 from __future__ import annotations
 
 from ...common.fragments import WARPGROUP_ROWS
 from ..problem import GemmKind, GemmProblem
 from .config import Sm90Config
+from .grouped_parts import can_swap_groups
 
-#: The configs that are ranked first. Those of dense GEMMs follow.
-GROUPED_CONFIGS = (
-    Sm90Config(128, 256, 1, 2),
+# Without a cluster along the groups' rows, fewer rows are wasted.
+_OF_ROWS = (
+    Sm90Config(256, 144, 1, 2, swap_ab=True),
+    Sm90Config(256, 160, 1, 1, swap_ab=True),
     Sm90Config(128, 256, 2, 1),
-    Sm90Config(128, 192, 2, 1, ping_pong=True),
-    Sm90Config(128, 128, 2, 1, ping_pong=True),
-    Sm90Config(128, 128, 1, 2),
+    Sm90Config(128, 256, 1, 1),
+    Sm90Config(128, 192, 1, 1),
     Sm90Config(128, 128, 1, 1),
+    Sm90Config(64, 256, 1, 1, ping_pong=True),
     Sm90Config(64, 128, 1, 1, ping_pong=True),
+    Sm90Config(64, 64, 1, 1, ping_pong=True),
     Sm90Config(32, 128, 1, 1, ping_pong=True),
+    Sm90Config(32, 64, 1, 1, ping_pong=True),
+    Sm90Config(16, 128, 1, 1, ping_pong=True),
     Sm90Config(16, 64, 1, 1, ping_pong=True),
 )
+# What is gathered can't be multicast, so each shape comes both ways round.
+_ALONG_K = (
+    Sm90Config(128, 256, 2, 1),
+    Sm90Config(256, 128, 1, 2),
+    Sm90Config(128, 128, 2, 1, ping_pong=True),
+    Sm90Config(128, 128, 1, 2, ping_pong=True),
+    Sm90Config(128, 128, 1, 1),
+    Sm90Config(64, 128, 1, 1, ping_pong=True),
+    Sm90Config(64, 64, 1, 1, ping_pong=True),
+)
+_SIGNIFICANT_BITS = 4
 
 
 def has_groups(kind: GemmKind) -> bool:
@@ -25,12 +41,19 @@ def has_groups(kind: GemmKind) -> bool:
     return kind.form not in ("dense", "convolution")
 
 
+def grouped_configs(kind: GemmKind) -> tuple[Sm90Config, ...]:
+    """Return the configs that are ranked first. Those of dense GEMMs follow."""
+    return _OF_ROWS if kind.k_offsets is None else _ALONG_K
+
+
 def groups_refusal(kind: GemmKind, config: Sm90Config) -> str | None:
     """Return why a config takes no groups of a kind, if it doesn't."""
-    if config.split_k > 1 or config.cluster_size > 2:
-        return "a grouped GEMM takes neither split-K nor a cluster of more than two CTAs"
+    if config.divides_k or config.cluster_size > 2:
+        return "a grouped GEMM takes neither a split K nor a cluster of more than two CTAs"
     if config.swap_ab:
-        return "groups can't be swapped"
+        return _swap_refusal(kind, config)
+    if kind.is_gathered and config.warpgroups == 3:
+        return "three consumer warpgroups leave too few registers to gather with"
     if kind.k_offsets is None:
         return None
     for indices, side in (kind.a_indices, config.tile_m), (kind.b_indices, config.tile_n):
@@ -39,12 +62,19 @@ def groups_refusal(kind: GemmKind, config: Sm90Config) -> str | None:
     return None
 
 
-def grouped_time(problem: GemmProblem, config: Sm90Config, sms: int) -> float:
-    """Return the likely nanoseconds of a problem with groups."""
-    m, k, count = problem.typical
-    span = config.tile_m * config.cluster_m
-    rows = -(-m // span) * span if problem.kind.k_offsets else max(m + span / 2, span)
-    width = config.tile_n * config.cluster_n
-    tiles = count * rows / config.tile_m * -(-problem.n // width) * config.cluster_n
-    stage = max(config.smem_rows * config.tile_n / 57, (config.tile_m + config.tile_n) * 1.6)
-    return max(tiles / sms, 1) * stage * (k / 64 + 1)
+def _swap_refusal(kind: GemmKind, config: Sm90Config) -> str | None:
+    if kind.k_offsets or kind.epilogue or kind.a_scale or kind.b_scale:
+        return "only the plain product of groups of rows can be swapped"
+    if {kind.a.element_type.width, kind.c.element_type.width} != {16} or kind.c.major != "n":
+        return "swapped groups need 16-bit operands, and a 16-bit result with aligned rows"
+    if not can_swap_groups(config):
+        return "swapped groups need two cooperating warpgroups, and a multiple of 16 rows"
+    return None
+
+
+def rounded(problem: GemmProblem) -> GemmProblem:
+    """Return a problem that is ranked alike, so that few rankings serve all numbers of rows."""
+    size = problem.m if problem.kind.k_offsets is None else problem.k
+    shift = max(size.bit_length() - _SIGNIFICANT_BITS, 0)
+    size = -(-size >> shift) << shift
+    return problem._replace(m=size) if problem.kind.k_offsets is None else problem._replace(k=size)

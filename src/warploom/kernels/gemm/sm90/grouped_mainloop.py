@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warploom
 from warploom import Boolean, Int32, cute
 from warploom.cute.nvgpu import warpgroup
 
@@ -11,20 +12,47 @@ from ...common.tensors import Index
 from ...common.tile_scheduler import WorkTile
 from .mainloop import PromotingMainloop, WgmmaMainloop
 
+MOST_SKIPPED_STAGES = 32
+_STEPS = 4  # The WGMMAs along K of a stage.
 K_STEP = 16  # The K of one WGMMA of 16-bit operands.
 
 
+@cute.jit
+def issue_steps(
+    mma: cute.TiledMma,
+    acc: cute.Tensor,
+    a: cute.Tensor,
+    b: cute.Tensor,
+    accumulates: Boolean,
+    steps: int = _STEPS,
+) -> None:
+    """Start the WGMMAs of a stage's first `steps` along K, as one group.
+
+    A branch between the fence and the commit would make each a group of its own. The compiler is
+    left to unroll the loop: it gives the same code, several times sooner.
+    """
+    warpgroup.fence()
+    for step in warploom.range(steps, unroll=steps):
+        own = mma.with_()
+        own.set(warpgroup.Field.ACCUMULATE, accumulates | (step > 0))
+        cute.gemm(own, acc, a[None, None, step], b[None, None, step], acc)
+    warpgroup.commit_group()
+
+
 class _RowLimit(WgmmaMainloop):
-    """Knows how many of the warpgroup's rows are in the tile's group."""
+    """Knows how many of the warpgroup's rows it has to compute."""
 
     def start(self, row_block: Index) -> None:
         super().start(row_block)
-        self._rows_in_group = Int32(self._rows)
+        self._wanted_rows = Int32(self._rows)
 
     def begin(self, tile: WorkTile | None = None) -> None:
         super().begin(tile)
         if tile is not None:
-            self._rows_in_group = tile.row_limit - tile.row - self._first_row
+            # A CTA that skipped much of a long tile would run too far ahead of those that share
+            # its operands for L2 to hold them, which costs more than it saves.
+            in_group = tile.row_limit - tile.row - self._first_row
+            self._wanted_rows = cute.where(tile.k_count > MOST_SKIPPED_STAGES, self._rows, in_group)
 
 
 class GroupedMainloop(_RowLimit):
@@ -33,12 +61,12 @@ class GroupedMainloop(_RowLimit):
     @cute.jit
     def multiply(self, stage: Int32, is_first: Boolean) -> None:
         """Start the WGMMAs of a stage, and wait for those of the stage before."""
-        a = self._a[None, None, None, stage]
-        if self._rows_in_group > self._rows - WARPGROUP_ROWS:
-            self._issue(self.acc, a, stage, accumulates=~is_first)
-        elif self._rows > WARPGROUP_ROWS and self._rows_in_group > 0:
+        a, b = (x[None, None, None, stage] for x in (self._a, self._b))
+        if self._wanted_rows > self._rows - WARPGROUP_ROWS:
+            issue_steps(self._mma, self.acc, a, b, ~is_first)
+        elif self._rows > WARPGROUP_ROWS and self._wanted_rows > 0:
             acc, a = (cute.composition(x, (None, 1, None)) for x in (self.acc, a))
-            self._issue(acc, a, stage, accumulates=~is_first)
+            issue_steps(self._mma, acc, a, b, ~is_first)
         warpgroup.wait_group(self.mmas_in_flight)
 
 
@@ -48,7 +76,7 @@ class GroupedPromotingMainloop(_RowLimit, PromotingMainloop):
     @cute.jit
     def multiply(self, stage: Int32, is_first: Boolean) -> None:
         """Add the product of a stage to `acc`."""
-        if self._rows_in_group > 0:
+        if self._wanted_rows > 0:
             PromotingMainloop.multiply(self, stage, is_first)
 
 
@@ -68,23 +96,15 @@ class KGroupedMainloop(WgmmaMainloop):
         """Start the WGMMAs of a stage, and wait for those of the stage before."""
         skipped = cute.where(is_first, self._skipped, 0)
         if skipped == 0:
-            self._issue_steps(4, stage, ~is_first)
+            self._issue_steps(_STEPS, stage, ~is_first)
         elif skipped == K_STEP:
-            self._issue_steps(3, stage, False)
+            self._issue_steps(_STEPS - 1, stage, Boolean(False))
         elif skipped == 2 * K_STEP:
-            self._issue_steps(2, stage, False)
+            self._issue_steps(_STEPS - 2, stage, Boolean(False))
         else:
-            self._issue_steps(1, stage, False)
+            self._issue_steps(1, stage, Boolean(False))
         warpgroup.wait_group(self.mmas_in_flight)
 
-    def _issue_steps(self, steps: int, stage: Int32, accumulates: Boolean | bool) -> None:
-        """A branch between a fence and its commit would make each WGMMA a group of its own."""
-        mma = self._mma.with_()
-        mma.set(warpgroup.Field.ACCUMULATE, accumulates)
-        a, b = (
-            cute.composition(x[None, None, None, stage], (None, None, steps))
-            for x in (self._a, self._b)
-        )
-        warpgroup.fence()
-        cute.gemm(mma, self.acc, a, b, self.acc)
-        warpgroup.commit_group()
+    def _issue_steps(self, steps: int, stage: Int32, accumulates: Boolean) -> None:
+        a, b = (x[None, None, None, stage] for x in (self._a, self._b))
+        issue_steps(self._mma, self.acc, a, b, accumulates, steps)

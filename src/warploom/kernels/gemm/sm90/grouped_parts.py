@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from warploom import Int32, cute
+from warploom import Boolean, Int32, Int64, cute
 
-from ...common.fragments import WARPGROUP_ROWS
+from ...common.fragments import GROUP_COLUMNS, WARPGROUP_ROWS
 from ...common.gather_load import GatherLoader
 from ...common.grouped_scheduler import GroupedTileScheduler, KGroupedTileScheduler, NumberedTiles
 from ...common.groups import Groups
 from ...common.k_grouped_load import KGroupedLoader
-from ...common.tensors import tile_k_of
+from ...common.tensors import is_constant, tile_k_of
 from ...common.tile_scheduler import Axis, Cluster
 from ...common.tma_load import Staging, TmaLoader
 from ..interfaces import Loader, Mainloop
@@ -17,6 +17,21 @@ from .block_scales import BlockScaleLoader
 from .config import Sm90Config
 from .grouped_mainloop import K_STEP, GroupedMainloop, GroupedPromotingMainloop, KGroupedMainloop
 from .mainloop import PromotingMainloop, WgmmaMainloop
+
+_WIDEST_WITH_FINE_STEPS = 160
+
+
+def can_swap_groups(config: Sm90Config) -> bool:
+    """Whether a config with `swap_ab` has a kernel for groups of rows."""
+    is_cooperative = config.warpgroups == 2 and not config.ping_pong
+    return is_cooperative and config.tile_n % 16 == 0 and not config.divides_k
+
+
+def row_step(config: Sm90Config) -> int:
+    """Return the steps in which a tile can have fewer of a group's rows, and take less time."""
+    if not config.swap_ab:
+        return min(config.tile_m, WARPGROUP_ROWS)
+    return GROUP_COLUMNS * (1 if config.tile_n <= _WIDEST_WITH_FINE_STEPS else 2)
 
 
 def grouped_loaders(
@@ -33,6 +48,13 @@ def grouped_loaders(
 
     load_a, load_b = loader(a, groups.a_indices, of_a), loader(b, groups.b_indices, of_b)
     groups.check_major_modes(load_a.is_k_major, load_b.is_k_major)
+    if groups.k_offsets is None and not is_constant(b.shape[2], 1):
+        # B is read once where a cluster spans a group, as short tiles are chosen to.
+        span, m = of_a.rows * of_a.cluster[0], a.shape[0]
+        if groups.offsets is not None:
+            rows = m if groups.a_indices is None else cute.size(groups.a_indices)
+            m = 2 * Int64(rows) // Int32(b.shape[2]).maximum(1)  # Twice the mean.
+        load_b.evict_first_if(Boolean(m <= span) | (span <= WARPGROUP_ROWS))
     return load_a, load_b
 
 
@@ -72,14 +94,16 @@ def grouped_scheduler(
             raster_along_m=config.raster_along_m,
         )
     k_tiles = Int32(cute.ceil_div(k, tile_k))
-    return row_scheduler(groups, m, config.tile_m, WARPGROUP_ROWS, columns, k_tiles, cluster, size)
+    return row_scheduler(
+        groups, m, config.tile_m, row_step(config), columns, k_tiles, cluster, size
+    )
 
 
 def row_scheduler(
     groups: Groups,
     m: Int32,
     tile_m: int,
-    row_step: int,
+    step: int,
     columns: Axis,
     k_tiles: Int32,
     cluster: Cluster,
@@ -97,5 +121,5 @@ def row_scheduler(
         cluster=cluster,
         swizzle_size=swizzle_size,
         is_masked=groups.offsets is None,
-        row_step=row_step,
+        row_step=step,
     )

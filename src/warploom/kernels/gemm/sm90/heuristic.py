@@ -34,7 +34,8 @@ from .configs import CONFIGS
 from .cost import CostModel, promotes_fp8
 from .cost_table import best_index
 from .epilogue_cost import fits_registers
-from .grouped_heuristic import GROUPED_CONFIGS, grouped_time, groups_refusal, has_groups
+from .grouped_cost import grouped_time
+from .grouped_heuristic import grouped_configs, groups_refusal, has_groups, rounded
 from .kernel import Sm90Gemm
 from .transposing_mainloop import is_copy_faster, transposing_refusal
 
@@ -79,7 +80,8 @@ class Sm90(Architecture[Sm90Config]):
         All that doesn't depend on M is computed once, for each other size and each device.
         """
         if has_groups(problem.kind):
-            yield from _rank_grouped(problem, device)
+            for made_for_groups in (True, False):
+                yield from _rank_grouped(rounded(problem), device, made_for_groups)
             return
         if is_copy_faster(problem):
             return
@@ -130,7 +132,9 @@ class Sm90(Architecture[Sm90Config]):
     def _configs(self, kind: GemmKind) -> Sequence[Sm90Config]:
         shipped = CONFIGS + _fast_configs() if _has_fast_configs(kind) else CONFIGS
         if has_groups(kind):
-            shipped = tuple(dict.fromkeys(_grouped_configs(_has_fast_configs(kind)) + shipped))
+            shipped = tuple(
+                dict.fromkeys(_grouped_configs(kind, _has_fast_configs(kind)) + shipped)
+            )
         return [config for config in shipped if _kind_refusal(kind, config) is None]
 
     def _refusal(self, kind: GemmKind, problem: GemmProblem, config: Sm90Config) -> str | None:
@@ -183,34 +187,30 @@ def _fast_configs() -> tuple[Sm90Config, ...]:
     return tuple(replace(config, fast_accumulation=True) for config in CONFIGS)
 
 
-@cache
-def _grouped_configs(allows_fast: bool) -> tuple[Sm90Config, ...]:
-    fast = (replace(config, fast_accumulation=True) for config in GROUPED_CONFIGS)
-    return (*fast, *GROUPED_CONFIGS) if allows_fast else GROUPED_CONFIGS
+@lru_cache(maxsize=_REMEMBERED_RANKINGS)
+def _grouped_configs(kind: GemmKind, allows_fast: bool) -> tuple[Sm90Config, ...]:
+    own = grouped_configs(kind)
+    return (*(replace(x, fast_accumulation=True) for x in own), *own) if allows_fast else own
 
 
-def _rank_grouped(problem: GemmProblem, device: Device) -> Iterator[Sm90Config]:
-    """The configs that are made for groups come first, and then those of dense GEMMs."""
+@lru_cache(maxsize=_REMEMBERED_RANKINGS)
+def _rank_grouped(problem: GemmProblem, device: Device, made_for_groups: bool) -> list[Sm90Config]:
+    """Rank the configs that are made for groups, or else those of dense GEMMs."""
     kind = SM90.specialize(problem.kind)
     if kind is None or _operands_refusal(kind, problem):
-        return
-    problem, sms = problem._replace(kind=kind), min(device.sm_count, problem.max_sms or 1 << 30)
+        return []
+    problem, sms = problem._replace(kind=kind), min(device.sm_count, problem.max_sms or _MAX_SMS)
     allows_fast = problem.fast_accumulation and _has_fast_configs(kind)
-    own = _grouped_configs(allows_fast)
-
-    def ranked(configs: tuple[Sm90Config, ...]) -> list[Sm90Config]:
-        usable = [
-            config
-            for config in _suitable(kind, configs)
-            if config.cluster_size <= sms and _size_refusal(kind, problem, config) is None
-        ]
-        return sorted(
-            usable, key=lambda x: (not x.fast_accumulation, grouped_time(problem, x, sms))
-        )
-
-    yield from ranked(own)
-    others = ranked(CONFIGS + _fast_configs() if allows_fast else CONFIGS)
-    yield from (config for config in others if config not in own)
+    configs = own = _grouped_configs(kind, allows_fast)
+    if not made_for_groups:
+        dense = CONFIGS + _fast_configs() if allows_fast else CONFIGS
+        configs = tuple(config for config in dense if config not in own)
+    usable = [
+        config
+        for config in _suitable(kind, configs)
+        if config.cluster_size <= sms and _size_refusal(kind, problem, config) is None
+    ]
+    return sorted(usable, key=lambda x: (not x.fast_accumulation, grouped_time(problem, x, sms)))
 
 
 def _kind_refusal(kind: GemmKind, config: Sm90Config) -> str | None:
@@ -224,8 +224,6 @@ def _kind_refusal(kind: GemmKind, config: Sm90Config) -> str | None:
         return "block scales need two consumer warpgroups and a multiple of 16 columns"
     if has_groups(kind) and (refusal := groups_refusal(kind, config)):
         return refusal
-    if has_groups(kind) and config.divides_k:
-        return "a grouped GEMM can't be split along K"
     reduces = kind.epilogue is not None and kind.epilogue.program.reduces
     if config.cluster_split_k and reduces and config.tile_n % REDUCTION_COLUMNS:
         return f"a reduction in a cluster needs a multiple of {REDUCTION_COLUMNS} columns"

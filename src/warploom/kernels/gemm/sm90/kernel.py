@@ -21,12 +21,13 @@ from ...common.groups import Groups, groups_of
 from ...common.offsets import launch_groups_check, zero_masked_rows, zero_ungrouped_rows
 from ...common.placement import Placement
 from ...common.scales import Scales, varies_along_k
-from ...common.tasks import Recorded, StagedOperands, next_tile, work_queue, zero_fill
+from ...common.tasks import GemmTask, Recorded, StagedOperands, next_tile, work_queue, zero_fill
 from ...common.tensors import Index, transposed
 from ...common.tile_scheduler import DenseTileScheduler, WorkTile
 from ...fusion import Fusion
 from ..operands import check_operands, check_second_half
 from .config import WARPGROUP_THREADS, Sm90Config
+from .grouped_swap import SwappedGroupedParts
 from .parts import GemmParts
 
 _FIRST_CONSUMER_WARP = 4
@@ -82,13 +83,19 @@ class Sm90Gemm:
             a, b, c = (cute.append_ones(matrix, 3) for matrix in (a, b, c))
         groups = groups_of(offsets, groups)
         check_operands(a, b, c, scales, groups, fusion, convolution)
-        if config.swap_ab:
-            if not groups.is_dense or convolution or varies_along_k(scales):
-                raise ValueError("groups, images and block scales can't be swapped")
-            a, b, c = b, a, transposed(c)
-            scales, fusion = scales and scales[::-1], fusion and fusion.transposed()
-        operands = a, b, c, scales, groups, fusion, workspace, convolution
-        parts = self._parts_type(config, *operands, self._split_k, max_clusters)
+        parts: GemmParts
+        if config.swap_ab and not groups.is_dense:
+            if scales or fusion or self._parts_type is not GemmParts:
+                raise ValueError("only the plain product of groups can be swapped")
+            parts = SwappedGroupedParts(config, a, b, c, groups)
+        else:
+            if config.swap_ab:
+                if convolution or varies_along_k(scales):
+                    raise ValueError("images and block scales can't be swapped")
+                a, b, c = b, a, transposed(c)
+                scales, fusion = scales and scales[::-1], fusion and fusion.transposed()
+            operands = a, b, c, scales, groups, fusion, workspace, convolution
+            parts = self._parts_type(config, *operands, self._split_k, max_clusters)
         parts.scheduler.placement = Placement(placement)
         assert parts.k_tiles >= self._split_k, "K must give each split at least one element"
         if fusion is not None and fusion.is_gated and not config.has_second_kernel:
@@ -156,13 +163,6 @@ def _prefetch_first_stages(parts: GemmParts, scheduler: DenseTileScheduler) -> N
     for loader, row, own, count in (parts.b, tile.column, *of_b), (parts.a, tile.row, *of_a):
         for k in range(own, stages, count):
             loader.prefetch_to_l2(row, tile.k_first + k, tile.batch)
-
-
-class GemmTask(ts.Task):
-    """A task that goes through the K tiles of each work tile."""
-
-    def k_tiles(self, tile: WorkTile) -> Int32:
-        return tile.k_count
 
 
 @ts.schedule

@@ -22,10 +22,14 @@ class WgmmaMainloop:
 
     def __init__(self, a: Loader, b: Loader, rows: int) -> None:
         self._loaders, self._rows, self._columns = (a, b), rows, b.rows
+        self._mma = self._make_mma(self._columns)
+
+    def _make_mma(self, columns: int) -> cute.TiledMma:
+        a, b = self._loaders
         modes = a.order.mma_major_mode(), b.order.mma_major_mode()
         acc_dtype = Float32 if a.dtype.is_float else Int32
-        self._mma = hopper_helpers.make_trivial_tiled_mma(
-            a.dtype, b.dtype, *modes, acc_dtype, (1, 1, 1), (WARPGROUP_ROWS, self._columns)
+        return hopper_helpers.make_trivial_tiled_mma(
+            a.dtype, b.dtype, *modes, acc_dtype, (1, 1, 1), (WARPGROUP_ROWS, columns)
         )
 
     @property

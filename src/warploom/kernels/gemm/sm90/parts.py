@@ -33,9 +33,9 @@ from .grouped_parts import grouped_loaders, grouped_mainloop, grouped_scheduler
 from .mainloop import PromotingMainloop, WgmmaMainloop
 from .transposing_mainloop import TransposingMainloop, transposes
 
-_BARRIER_BYTES = 512
+BARRIER_BYTES = 512
 _ENOUGH_STAGES = 4
-_REGS_FOR_A_FUSION = 16
+_REGS_FOR_A_FUSION = _REGS_FOR_A_GATHER = 16
 
 
 class GemmParts:
@@ -109,7 +109,7 @@ class GemmParts:
                 rows=config.rows,
                 spare_registers=0
                 if promotes or transposes(a)
-                else _registers_to_defer_in(config, fusion),
+                else _registers_to_defer_in(config, fusion, groups),
             )
 
         self.stages, self.buffers = _divide_smem(config, self.epilogue, self.block_scales)
@@ -153,6 +153,8 @@ class GemmParts:
         config = self.config
         if config.warpgroups == 3:
             return 32, 160
+        if self.groups.is_gathered:
+            return 56, 224
         if config.split_k > 1 and config.acc_regs <= FEW_ACC_REGS:
             return None, None  # Those left over let the second kernel wait on the same SM.
         return (40, 232) if self.block_scales or self.is_grouped else (24, 240)
@@ -166,21 +168,20 @@ def _multicast_layout(cluster_m: int, cluster_n: int, depth: Index) -> tuple[int
     return 1, cluster_m, cluster_n, most
 
 
-def _registers_to_defer_in(config: Sm90Config, fusion: Fusion | None) -> int:
+def _registers_to_defer_in(config: Sm90Config, fusion: Fusion | None, groups: Groups) -> int:
     if config.stream_k:
         return 0  # The fixup's loads need them.
     if config.ping_pong or config.acc_regs <= FEW_ACC_REGS:
         return 0  # Their stores are hidden, or fit the buffers.
-    if fusion is None:
-        return config.spare_registers
-    return max(config.spare_registers - _REGS_FOR_A_FUSION, 0)
+    spare = config.spare_registers - _REGS_FOR_A_GATHER * groups.is_gathered
+    return max(spare - _REGS_FOR_A_FUSION * (fusion is not None), 0)
 
 
 def _divide_smem(
     config: Sm90Config, epilogue: Epilogue, block_scales: BlockScaleLoader | None
 ) -> tuple[int, int]:
     """Return the stages of operands, and the epilogue's buffers for each warp."""
-    room = utils.get_smem_capacity_in_bytes("sm_90") - _BARRIER_BYTES
+    room = utils.get_smem_capacity_in_bytes("sm_90") - BARRIER_BYTES
     if isinstance(epilogue, ClusterSplitKEpilogue):
         room -= epilogue.own_bytes
     stage = (config.smem_rows + config.tile_n) * SWIZZLE_BYTES
