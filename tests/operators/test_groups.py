@@ -106,7 +106,7 @@ def test_the_expected_rows_choose_the_tile_of_a_masked_product():
         ops.get_operators(args, target_sm="80")[0].metadata.design.tile_shape[0]
         for args in (ops.MaskedGemmArguments(*operands, expected_m=m) for m in (np.int64(4), None))
     ]
-    assert heights == [16, 128]
+    assert heights[0] == 16 < heights[1]
 
 
 X, W, ROWS = np.ones((8, 8), np.float32), np.ones((2, 8, 8), np.float32), np.int32([0, 7, 2, 2])

@@ -24,8 +24,10 @@ Copies = tuple[str | None, str | None]
 Estimate = Callable[[GemmProblem, Device], float | None]
 
 _MAX_CTAS = 1 << 20
-# An H100's nanoseconds: the launches, a byte that is copied or only read, and a CTA's row by 128.
-_FIXED_NS, _COPIED_BYTE_NS, _READ_BYTE_NS, _STAGE_ROW_NS = 5000, 0.0008, 0.00033, 2.4
+# On a GH100: the launches, a byte that is copied, one that is only read or written, an element of a
+# result that TMA can't store, and 128 accumulators over a stage.
+_FIXED_NS, _COPIED_BYTE_NS, _MOVED_BYTE_NS = 5500, 0.00055, 0.00035
+_ODD_STORE_NS, _STAGE_ROW_NS = 0.001, 2.7
 _REMEMBERED_KINDS = 1024
 
 
@@ -164,7 +166,9 @@ class Repacking(Architecture[RepackedConfig]):
 def repacked_time(problem: GemmProblem, copies: Copies, device: Device) -> float:
     """Return about the nanoseconds of the pre-pass and the GEMM."""
     copying = _copied_bytes(problem, copies) * _COPIED_BYTE_NS
-    return _FIXED_NS + copying + tma_gemm_time(problem, device)
+    is_odd = problem.kind.c.extent_divisor == 1
+    storing = problem.m * problem.n * problem.batch * _ODD_STORE_NS if is_odd else 0
+    return _FIXED_NS + copying + storing + tma_gemm_time(problem, device)
 
 
 def tma_gemm_time(problem: GemmProblem, device: Device) -> float:
@@ -173,7 +177,7 @@ def tma_gemm_time(problem: GemmProblem, device: Device) -> float:
     stages = ceil(k * problem.kind.a.element_type.bytes / SWIZZLE_BYTES) * count
     rows = (m + -m % 64) * ceil(problem.n / 64) / 2
     computing = stages * rows * _STAGE_ROW_NS / device.sm_count
-    return float((computing**3 + (problem.least_bytes * _READ_BYTE_NS) ** 3) ** (1 / 3))
+    return float((computing**3 + (problem.least_bytes * _MOVED_BYTE_NS) ** 3) ** (1 / 3))
 
 
 def _with_any_strides(layouts: Layouts, name: str, dtype: type[Numeric]) -> list[TensorKind]:

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from itertools import product
-from math import inf
 
 import warploom
-from warploom import Boolean, Float32, Int32, cute, utils
+from warploom import Float32, Int32, cute, utils
 
-from ...common.dependent_launch import traced_target
 from ...common.epilogue.split_k import SplitKEpilogue
 from ...common.fragments import GROUP_COLUMNS, WARP_ROWS, own_columns, own_rows
 from ...common.scales import Scale, Scales
@@ -18,9 +16,6 @@ from ...fusion import Fusion, Subtile
 from .halves import Halves
 from .loader import CpAsyncLoader
 from .mma import mma_for
-from .split_fp32 import SplitFp32Mma, splits_fp32
-
-_LEAST_SPLIT_SUM = 2.0**-112
 
 
 class WarpAccumulator:
@@ -48,17 +43,15 @@ class WarpAccumulator:
                     f"a scale of {a.dtype} covers a multiple of {a.tile_k} of K, not {block_k}"
                 )
         self._promotes = is_fp8(a.dtype) or any(scale.block[1] for scale in self._scales)
-        self.splits_fp32 = a.dtype is Float32 and not scales and splits_fp32(traced_target())
-        if self.splits_fp32:
-            self._split = SplitFp32Mma(a, b)
+        if self._promotes and a.dtype is Float32:
+            raise TypeError("the scales of Float32 can't vary along K")
+        self.skips_steps = a.dtype is Float32  # FMAs are slow enough for that to pay.
         #: Of a thread, with those of a partial product.
         self.registers = shape[0] * shape[1] // 32 * (2 if self._promotes else 1)
 
     def start(self, a: cute.Tensor, b: cute.Tensor, tile: WorkTile) -> None:
         """Begin from zero, given this warp's rows of the stages and its part of the CTA's tile."""
         self._mma.start(a, b)
-        if self.splits_fp32:
-            self._split.start(a, b)
         self._tile, shape = tile, (4, self._row_blocks, self._groups * self._parts)
         self._acc = cute.make_rmem_tensor(shape, Float32 if self._promotes else self._mma.acc_dtype)
         self._acc.fill(0)
@@ -73,23 +66,16 @@ class WarpAccumulator:
             else:
                 self._mma.multiply(stage, step, self._acc)
 
-    def add_split_stage(self, stage: Int32, k_tile: Int32) -> None:
-        """Add the product of a stage of FP32, on the tensor cores."""
-        self._split.add_stage(stage, self._acc)
+    @cute.jit
+    def add_short_stage(self, stage: Int32, k: Int32) -> None:
+        """Add the product of a stage's first `k`, if it `skips_steps`. The rest is zeros."""
+        steps = cute.ceil_div(k.minimum(self._tile_k), self._tile_k // self._mma.steps)
+        for step in warploom.range(steps, unroll=1):
+            self._mma.multiply(stage, step, self._acc)
 
-    def needs_fmas(self) -> Boolean:
-        """Return whether any of this thread's sums has to be computed again, by `add_stage`."""
-        return ~cute.all_(_is_right(self._acc.load()))
-
-    def begin_again(self, has_sums: Boolean) -> cute.TensorSSA:
-        """Go back to zero. Return the sums so far, which are not finite where they are wrong."""
-        kept = cute.where(has_sums, self._acc.load(), Float32(inf))
-        self._acc.fill(0)
-        return kept
-
-    def restore(self, kept: cute.TensorSSA) -> None:
-        """Take back the sums that were right, so that no element's bits depend on its tile."""
-        self._acc.store(cute.where(_is_right(kept), kept, self._acc.load()))
+    def finish(self) -> None:
+        """Get ready to store, after the last stage. Every thread of the CTA calls this."""
+        self._mma.finish(self._acc)
 
     def _promote(self, stage: Int32, step: Int32, factor: cute.TensorSSA | None) -> None:
         """Tensor cores keep few bits of FP8 accumulators, so each MMA's is added in true FP32."""
@@ -168,8 +154,3 @@ class WarpAccumulator:
             rows = [pair + side for pair in pairs for side in (0, 1)]
             shape = (2, 1, 1, self._groups, self._parts)
         return cute.TensorSSA([at.load() for at in scale.pointers(rows, k_block, batch)], shape)
-
-
-def _is_right(sums: cute.TensorSSA) -> cute.TensorSSA:
-    """Near the subnormals, the tensor cores truncate what an FMA would round."""
-    return (abs(sums) < inf) & ((abs(sums) > _LEAST_SPLIT_SUM) | (sums == 0))

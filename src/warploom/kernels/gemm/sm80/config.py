@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...common.tensors import SWIZZLE_BYTES
 
 _SHARED_BYTES = 99 * 1024  # What a CTA can have on every GPU from sm_80 on.
+_SM_REGISTERS, _FMA_REGISTERS = 65536, 64  # The second are a thread's, beside its accumulators.
 _MAX_WARP_TILE = 64 * 32
 
 
@@ -58,6 +59,12 @@ class Sm80Config:
         return 32 * self.warps_m * self.warps_n
 
     @property
+    def fma_ctas_per_sm(self) -> int:
+        """How many CTAs of FP32 the registers of an SM hold, if the epilogue needs few."""
+        rows, columns = self.warp_tile
+        return _SM_REGISTERS // (self.threads * (_FMA_REGISTERS + rows * columns // 32))
+
+    @property
     def shared_bytes(self) -> int:
         return self.stages * (self.tile_m + self.tile_n) * SWIZZLE_BYTES
 
@@ -68,4 +75,18 @@ CONFIGS = (
     Sm80Config(32, 64, 1, 4, 4),
     Sm80Config(16, 64, 1, 4, 6),
     Sm80Config(64, 16, 4, 1, 6),
+)
+#: For inputs that go by way of the registers. Two stages let more CTAs hide each other's waits.
+FETCHING_CONFIGS = tuple(replace(config, stages=2) for config in CONFIGS)
+#: For FP32, whose stages take far longer to multiply than to load.
+FMA_CONFIGS = (
+    Sm80Config(128, 128, 2, 4, 2),
+    Sm80Config(128, 64, 2, 2, 2),
+    Sm80Config(64, 128, 1, 4, 2),
+    Sm80Config(128, 32, 4, 1, 2),
+    Sm80Config(32, 128, 1, 4, 2),
+    Sm80Config(64, 64, 2, 2, 2),
+    Sm80Config(32, 64, 1, 4, 3),
+    Sm80Config(16, 64, 1, 4, 3),
+    Sm80Config(64, 16, 4, 1, 3),
 )

@@ -1,8 +1,8 @@
-"""Predicts the nanoseconds of the sm_80 kernels. The rates are an H100's."""
+"""Predicts the nanoseconds of the sm_80 kernels. The rates are a GH100's."""
 
 from __future__ import annotations
 
-from math import ceil
+from math import ceil, prod
 from typing import NamedTuple
 
 from warploom import Float32
@@ -10,35 +10,54 @@ from warploom import Float32
 from ...common.tensors import SWIZZLE_BYTES, is_fp8
 from ..problem import GemmProblem, TensorKind
 from .config import Sm80Config
-from .gemv import THREADS, GemvConfig
+from .gemv import CTAS_PER_SM, THREADS, GemvConfig, loads_in_flight
 
 
 class Rates(NamedTuple):
-    """Times in nanoseconds. A row is the 128 bytes of an operand that a stage has."""
+    """Times in nanoseconds, which were fitted together. A row is 128 bytes of an operand."""
 
-    launch_ns: float = 1500
-    latency_ns: float = 700  # Of a load from memory.
-    dram_byte_ns: float = 0.00036
-    second_kernel_ns: float = 1300
-    each_split_ns: float = 50
-    partial_ns: float = 0.003  # To store and load a partial sum.
+    launch_ns: float = 3540
+    dram_byte_ns: float = 0.000219
+    second_kernel_ns: float = 201
+    each_split_ns: float = 60.7
+    partial_ns: float = 0.000431  # To store and load a partial sum.
 
-    mma_ns: float = 0.029  # For each accumulator, over a stage of 16-bit values.
-    fp32_factor: float = 4.2
-    fragment_row_ns: float = 0.6  # For each row that a warp reads from shared memory.
-    fp32_fragment_factor: float = 2.2
-    row_ns: float = 1.0  # To load a row in whole chunks.
-    element_ns: float = 0.05  # To load an element of a row that is not aligned.
-    stage_ns: float = 100  # The barrier, and the waits that a CTA alone can't hide.
-    store_ns: float = 0.1  # For each element of a tile.
+    latency_ns: float = 697  # Of a stage's loads.
+    cta_ns: float = 165  # From a CTA's start to its first stage.
+    mma_ns: float = 0.0228  # For each accumulator, over a stage.
+    fragment_row_ns: float = 0.487  # For each row that a warp reads from shared memory.
+    row_ns: float = 1.35  # To load a row in whole chunks.
+    element_ns: float = 0.0817  # To load an element of any other row.
+    alone_factor: float = 0.902  # On a stage, when no other CTA hides its waits.
+    store_ns: float = 0.146  # For each element of a tile.
+    odd_store_ns: float = 0.257  # The same, if the result is not aligned.
 
-    gemv_load_ns: float = 3.0  # For each load of a warp, on an SM.
-    gemv_cta_ns: float = 150
+    fma_ns: float = 0.145
+    fma_fragment_row_ns: float = 0.2
+    fma_row_ns: float = 0.3
+    fma_element_ns: float = 0.04
+    fma_alone_factor: float = 1.25
+    fma_cta_ns: float = 1000
+    fma_store_ns: float = 0.08
+    fma_odd_store_ns: float = 0.12
+
+    gemv_launch_ns: float = 2980
+    gemv_latency_ns: float = 783  # Of the loads that a thread has in flight together.
+    gemv_sector_ns: float = 0.665  # For each sector that an SM reads.
+    gemv_load_ns: float = 0.72  # For each load of a warp.
+    gemv_cta_ns: float = 203
+    gemv_second_kernel_ns: float = 1020
 
 
 RATES = Rates()
 _FP8_FACTOR = 2  # Hopper widens it to 16 bits.
-_GEMV_CTAS_PER_SM, _GEMV_LOADS = 4, 32
+_SECTOR_BYTES, _SHARPNESS = 32, 4
+
+
+def is_fetched(operand: TensorKind) -> bool:
+    """Whether the loader takes an operand of a specialised kind by way of its registers."""
+    size = operand.element_type.bytes
+    return size < 4 and not (_is_aligned(operand) and (size > 1 or operand.major == "k"))
 
 
 def gemm_time(problem: GemmProblem, config: Sm80Config, sms: int, rates: Rates = RATES) -> float:
@@ -46,56 +65,63 @@ def gemm_time(problem: GemmProblem, config: Sm80Config, sms: int, rates: Rates =
     kind, (m, k, count) = problem.kind, problem.typical
     dtype, area = kind.a.element_type, config.tile_m * config.tile_n
     ctas = ceil(max(m, 1) / config.tile_m) * ceil(problem.n / config.tile_n) * count
-    per_sm = ceil(ctas * config.split_k / sms)
-    k_tiles = ceil(ceil(k * dtype.bytes / SWIZZLE_BYTES) / config.split_k)
+    per_sm, k_tiles = ceil(ctas * config.split_k / sms), k * dtype.bytes / SWIZZLE_BYTES
+    if dtype is not Float32 or config.split_k > 1:  # FMAs skip the end of a short stage.
+        k_tiles = ceil(ceil(k_tiles) / config.split_k)
 
-    mma = area * rates.mma_ns * (_FP8_FACTOR if is_fp8(dtype) else 1)
-    fragments = sum(config.warp_tile) * config.threads // 32 * rates.fragment_row_ns
+    fragment_rows = sum(config.warp_tile) * config.threads // 32
+    has_odd_stores = config.split_k == 1 and not _is_aligned(kind.c)
     if dtype is Float32:
-        mma, fragments = mma * rates.fp32_factor, fragments * rates.fp32_fragment_factor
-    stage, stages_ahead = max(mma, fragments), config.stages - 1
+        stage = area * rates.fma_ns + fragment_rows * rates.fma_fragment_row_ns
+        row, element, alone = rates.fma_row_ns, rates.fma_element_ns, rates.fma_alone_factor
+        store = area * (rates.fma_odd_store_ns if has_odd_stores else rates.fma_store_ns)
+        resident, start = config.fma_ctas_per_sm, rates.fma_cta_ns
+    else:
+        mma = area * rates.mma_ns * (_FP8_FACTOR if is_fp8(dtype) else 1)
+        stage = max(mma, fragment_rows * rates.fragment_row_ns)
+        row, element, alone = rates.row_ns, rates.element_ns, rates.alone_factor
+        store = area * (rates.odd_store_ns if has_odd_stores else rates.store_ns)
+        resident, start = 1 if config.threads > 128 else 3, rates.cta_ns
     for operand, rows in (kind.a, config.tile_m), (kind.b, config.tile_n):
-        if _is_aligned(operand):
-            stage += rows * rates.row_ns
-        else:
-            stage += rows * SWIZZLE_BYTES / dtype.bytes * rates.element_ns
-        if dtype.bytes < 4 and not (
-            _is_aligned(operand) and (dtype.bytes > 1 or operand.major == "k")
-        ):
-            stages_ahead = 1  # It goes by way of the registers.
-    waves = ceil(per_sm / (1 if config.threads > 128 else 3))
-    alone = max(stage + rates.stage_ns, rates.latency_ns / stages_ahead)
-    busy = per_sm * (k_tiles * stage + area * rates.store_ns)
-    waiting = waves * (k_tiles * alone + area * rates.store_ns)
-    return _with_memory(
-        problem, config.split_k, max(busy, waiting) + waves * rates.latency_ns, rates
-    )
+        in_chunks = _is_aligned(operand) and not (dtype is Float32 and operand.major == "k")
+        stage += rows * (row if in_chunks else SWIZZLE_BYTES / dtype.bytes * element)
+
+    latency = rates.latency_ns / (config.stages - 1)
+    one = start + k_tiles * _slowest(stage * alone, latency) + store
+
+    def wave(ctas: int) -> float:
+        return _slowest(ctas * (k_tiles * stage + store), one) if ctas else 0
+
+    computing = per_sm // resident * wave(resident) + wave(per_sm % resident)
+    time = rates.launch_ns + _slowest(computing, problem.least_bytes * rates.dram_byte_ns)
+    if config.split_k > 1:
+        partials = problem.m * problem.n * problem.batch * rates.partial_ns
+        time += rates.second_kernel_ns + config.split_k * (rates.each_split_ns + partials)
+    return time
 
 
 def gemv_time(problem: GemmProblem, config: GemvConfig, sms: int, rates: Rates = RATES) -> float:
     """Return the time of a GEMV whose kind is specialised."""
-    kind = problem.kind
+    kind, width = problem.kind, config.width
     matrix, rows = (kind.a, problem.m) if config.swap_ab else (kind.b, problem.n)
-    size, k = matrix.element_type.bytes, ceil(problem.k / config.split_k)
-    per_sm = ceil(ceil(rows / config.width) * problem.batch * config.split_k / sms)
-    run = matrix.extent_divisor
-    rounds = ceil(k * config.width / (THREADS * _GEMV_LOADS * max(run * size // 4, 1) ** -1 * run))
-    loads = k * config.width / (32 * run) * (4 if run > 1 else 1)
-    if matrix.major in ("m", "n"):  # A narrow tile reads few bytes of each line.
-        loads *= max(32 * min(run * size, 4) / (config.width * size), 1)
-    busy = per_sm * (loads * rates.gemv_load_ns + rates.gemv_cta_ns)
-    waiting = ceil(per_sm / _GEMV_CTAS_PER_SM) * rounds * rates.latency_ns
-    return _with_memory(problem, config.split_k, max(busy, waiting), rates)
+    size, run = matrix.element_type.bytes, matrix.extent_divisor
+    is_k_major, k = matrix.major in ("k", None), ceil(problem.k / config.split_k)
+    per_sm = ceil(ceil(rows / width) * problem.batch * config.split_k / sms)
+    together = THREADS * prod(loads_in_flight(width, is_k_major, run, size))
+    rounds = ceil(k * width / (together * run))
+    line_bytes = (k if is_k_major else width) * size + (_SECTOR_BYTES if run == 1 else 0)
+    sectors = ceil(line_bytes / _SECTOR_BYTES) * (width if is_k_major else k)
+    loading = sectors * rates.gemv_sector_ns + rounds * together / 32 * rates.gemv_load_ns
+    busy = per_sm * (loading + rates.gemv_cta_ns)
+    waiting = ceil(per_sm / CTAS_PER_SM) * rounds * rates.gemv_latency_ns
+    time = _slowest(busy, waiting, problem.least_bytes * rates.dram_byte_ns)
+    return rates.gemv_launch_ns + time + (rates.gemv_second_kernel_ns if config.split_k > 1 else 0)
 
 
 def _is_aligned(operand: TensorKind) -> bool:
     return operand.extent_divisor > 1
 
 
-def _with_memory(problem: GemmProblem, split_k: int, computing: float, rates: Rates) -> float:
-    memory = problem.least_bytes * rates.dram_byte_ns
-    time: float = rates.launch_ns + (computing**3 + memory**3) ** (1 / 3)
-    if split_k > 1:
-        partials = problem.m * problem.n * problem.batch * rates.partial_ns
-        time += rates.second_kernel_ns + split_k * (rates.each_split_ns + partials)
-    return time
+def _slowest(*times: float) -> float:
+    """Limits that are close slow each other."""
+    return float(sum([time**_SHARPNESS for time in times]) ** (1 / _SHARPNESS))

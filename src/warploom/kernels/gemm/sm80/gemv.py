@@ -23,6 +23,7 @@ from ...fusion import Fusion
 from ..operands import check_operands
 
 THREADS, WIDTHS = 256, (8, 64)
+CTAS_PER_SM = 3  # To fit more, the assembler would start some loads only after others arrive.
 _LOADED_REGISTERS, _MOST_STEPS = 32, 16
 
 
@@ -99,6 +100,13 @@ class Gemv:
             fusion.finish(stream)
 
 
+def loads_in_flight(width: int, is_k_major: bool, run: int, element_bytes: int) -> tuple[int, int]:
+    """Return a thread's loads at one place along K, and how many places it takes at once."""
+    loads = GROUP_COLUMNS if is_k_major else max(width // (32 * run), 1)
+    registers = loads * max(run * element_bytes // 4, 1)
+    return loads, min(_LOADED_REGISTERS // registers, _MOST_STEPS)
+
+
 class _Sums:
     """A CTA's products of `width` rows of a matrix (rows, K, L) with a vector (1, K, L), or ones.
 
@@ -109,12 +117,12 @@ class _Sums:
         self.matrix, self._vector, self.width = matrix, vector, width
         self._is_k_major = not is_constant(matrix.stride[0], 1)
         self._run = run = run_along(matrix, 1 if self._is_k_major else 0)
-        self._loads = 8 if self._is_k_major else max(width // (32 * run), 1)  # In a step.
         self._row_run, self.k_run = (1, run) if self._is_k_major else (run, 1)
+        self._loads, self._steps = loads_in_flight(
+            width, self._is_k_major, run, matrix.element_type.bytes
+        )
         self._row_threads = width // (self._loads * self._row_run)
         self._k_threads = THREADS // self._row_threads
-        registers = self._loads * max(run * matrix.element_type.bytes // 4, 1)
-        self._steps = min(_LOADED_REGISTERS // registers, _MOST_STEPS)
 
     @cute.jit
     def compute(self, row: Int32, first: Int32, end: Int32, batch: Int32) -> cute.Tensor:
@@ -198,7 +206,11 @@ def _launch(sums: _Sums, result: cute.Tensor, op: EpilogueOp | None, stream: obj
     length = Int32(cute.round_up(cute.ceil_div(k, splits), 32 * sums.k_run))
     if cute.size(counts) > 0:
         gemv(sums, result, op, counts, length).launch(
-            grid=cute.size(counts), block=THREADS, stream=stream, use_pdl=has_pdl()
+            grid=cute.size(counts),
+            block=THREADS,
+            stream=stream,
+            use_pdl=has_pdl(),
+            min_blocks_per_mp=CTAS_PER_SM,
         )
 
 

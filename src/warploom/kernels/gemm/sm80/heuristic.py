@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import product
 from typing import TypeAlias
 
-from warploom import Numeric
+from warploom import Float32, Numeric
 from warploom.ir import Target
 
 from ...common.epilogue.split_k import REDUCTION_COLUMNS, partials_bytes
@@ -16,8 +16,8 @@ from ...common.tensors import is_fp8, tile_k_of
 from ..architecture import Architecture, Device, SummationOrder, partner_refusal, reduction_widths
 from ..problem import GemmKind, GemmProblem, TensorKind
 from ..spaces import OTHER_MAJOR, KindSpace, convolution_results, scaled_in_the_epilogue, unscaled
-from .config import CONFIGS, Sm80Config
-from .cost import gemm_time, gemv_time
+from .config import CONFIGS, FETCHING_CONFIGS, FMA_CONFIGS, Sm80Config
+from .cost import gemm_time, gemv_time, is_fetched
 from .gemv import WIDTHS, Gemv, GemvConfig
 from .kernel import Sm80Gemm
 from .mma import DTYPES
@@ -27,8 +27,12 @@ Config: TypeAlias = Sm80Config | GemvConfig
 _SPLITS = (2, 3, 4, 6, 8, 12, 16, 24, 32)
 _LEAST_K_TILES = 2  # In a split.
 _MAX_WORKSPACE_BYTES = 64 << 20
-_SPLIT_CONFIGS = {x: [replace(x, split_k=count) for count in _SPLITS] for x in CONFIGS}
-_GEMV_CONFIGS = [GemvConfig(*x) for x in product(WIDTHS, (1, *_SPLITS), (False, True))]
+_LEAST_GEMV_BYTES, _LEAST_GEMV_K = 1 << 18, 64
+_SPLIT_CONFIGS = {
+    config: [replace(config, split_k=count) for count in _SPLITS]
+    for config in (*CONFIGS, *FETCHING_CONFIGS, *FMA_CONFIGS)
+}
+_GEMV_CONFIGS = [GemvConfig(*x) for x in product(WIDTHS, (1, *_SPLITS, 48, 64, 96), (False, True))]
 
 
 def _matrix_layouts(name: str, dtype: type[Numeric]) -> list[TensorKind]:
@@ -98,7 +102,7 @@ class Sm80(Architecture[Config]):
             times |= {config: gemv_time(problem, config, sms) for config in usable}
         # The model of the tiles knows nothing of rows that are empty.
         behind = max(times.values(), default=0)
-        for config in CONFIGS:
+        for config in _tiles(kind):
             times[config] = behind + gemm_time(problem, config, sms)
             tiles = -(-problem.m // config.tile_m) * -(-problem.n // config.tile_n) * problem.batch
             for split in _SPLIT_CONFIGS[config]:
@@ -126,6 +130,18 @@ class Sm80(Architecture[Config]):
         split_k = 1 if kind.acc_dtype == "Int32" else config.split_k
         return SummationOrder(self.name, split_k, is_fp8(kind.a.element_type), widths)
 
+    def general_configs(self, problem: GemmProblem, config: Config) -> Sequence[Config]:
+        """One doesn't split K, and one splits it in any way."""
+        if isinstance(config, GemvConfig):
+            return ()
+        square = next(
+            x
+            for x in _tiles(self.specialize(problem.kind) or problem.kind)
+            if x.tile_m == x.tile_n == 64
+        )
+        general = square, replace(square, split_k=max(config.split_k, 2))
+        return [each for each in general if self.can_implement(problem, each) is None]
+
     def compiled_part(self, config: Config) -> tuple[Config, dict[str, int]]:
         if config.split_k == 1:
             return config, {}
@@ -136,7 +152,7 @@ class Sm80(Architecture[Config]):
 
     def _configs(self, kind: GemmKind) -> Sequence[Config]:
         """The others suit only some sizes, and `rank` offers them for those."""
-        return CONFIGS
+        return _tiles(kind)
 
     def _refusal(self, kind: GemmKind, problem: GemmProblem, config: Config) -> str | None:
         if problem.max_sms is not None:
@@ -155,6 +171,20 @@ class Sm80(Architecture[Config]):
             limit = f"{_MAX_WORKSPACE_BYTES >> 20} MiB"
             return f"the workspace of {config.split_k} splits must fit {limit}"
         return None
+
+
+def _tiles(kind: GemmKind) -> Sequence[Sm80Config]:
+    if kind.a.element_type is Float32:
+        return FMA_CONFIGS
+    return FETCHING_CONFIGS if is_fetched(kind.a) or is_fetched(kind.b) else CONFIGS
+
+
+def suits_gemv(problem: GemmProblem) -> bool:
+    """Whether the GEMV is likely faster than the tensor cores of any GPU."""
+    if (problem.m != 1 and problem.n != 1) or problem.k < _LEAST_GEMV_K:
+        return False
+    config = GemvConfig(swap_ab=problem.n == 1)
+    return problem.least_bytes >= _LEAST_GEMV_BYTES and not SM80.can_implement(problem, config)
 
 
 def _gemv_refusal(kind: GemmKind, problem: GemmProblem, config: GemvConfig) -> str | None:

@@ -82,7 +82,7 @@ class Sm80Gemm:
         b_divisor = divisor_of(of_product.offset if of_product else n)
         load_b = CpAsyncLoader(of_b, config.tile_n, *shared, b_divisor, of_product)
         acc = WarpAccumulator(load_a, load_b, config.warp_tile, of_product, inner[0])
-        mainloop = Mainloop(load_a, load_b, acc, config.threads // 32)
+        mainloop = Mainloop(load_a, load_b, acc)
         tiling = config.tile_m, config.tile_n // halves, config.swizzle_size
         scheduler = SingleTileScheduler((m, n, batches * self._split_k), *tiling, groups.offsets)
         # Two CTAs on an SM hide each other's waits, but only the plainest fit its registers.
@@ -90,13 +90,16 @@ class Sm80Gemm:
         is_light = is_plain and of_a.dtype.width == 16 and of_a.mode == of_b.mode == ALONG_K
         is_light &= c.element_type.width < 32 and load_a.is_async and load_b.is_async
         has_room = 2 * config.shared_bytes <= utils.get_smem_capacity_in_bytes()
+        ctas_per_sm = 2 if is_light and has_room else 1
+        if is_plain and of_a.dtype is Float32:
+            ctas_per_sm = config.fma_ctas_per_sm
         if scheduler.ctas > 0:
             parts = (of_a, of_b), mainloop, scheduler, groups.row_counts
             self.gemm(*parts, c, inner[1], partials, halves).launch(
                 grid=scheduler.ctas,
                 block=config.threads,
                 stream=stream,
-                min_blocks_per_mp=2 if is_light and has_room else 1,
+                min_blocks_per_mp=ctas_per_sm,
                 use_pdl=has_pdl(),
             )
             if partials is not None:
@@ -131,9 +134,8 @@ class Sm80Gemm:
             batch, split = divmod(tile.batch, partials.split_k)
             first, end = (index * count // partials.split_k for index in (split, split + 1))
             tile, count = tile._replace(batch=batch, split=split), end - first
-        allocator = utils.SmemAllocator()
-        _start_tile(self.config, allocator, mainloop, tile, halves)
-        mainloop.run(allocator, first, count)
+        _start_tile(self.config, mainloop, tile, halves)
+        mainloop.run(first, count, sources[0].k)
         if partials is None:
             mainloop.acc.store(c, fusion)
         else:
@@ -142,13 +144,13 @@ class Sm80Gemm:
 
 def _start_tile(
     config: Sm80Config,
-    allocator: utils.SmemAllocator,
     mainloop: Mainloop,
     tile: WorkTile,
     halves: int,
 ) -> None:
     """Allocate the stages, and give each warp its part of a tile, the same in each gate half."""
     (load_a, load_b), acc = mainloop.loaders, mainloop.acc
+    allocator = utils.SmemAllocator()
     smem_a = load_a.start(allocator, tile.row, tile.row_limit, tile.batch)
     smem_b = load_b.start(allocator, tile.column, tile.column_limit, tile.batch)
     warp_n, warp_m = divmod(cute.arch.warp_idx(), config.warps_m)

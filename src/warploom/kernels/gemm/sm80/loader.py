@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from math import gcd
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import warploom
-from warploom import Boolean, Int32, Int64, Uint32, cute, utils
+from warploom import Boolean, Float32, Int32, Int64, Uint32, cute, utils
 from warploom.cute.nvgpu import cpasync
 
 from ...common.runs import WORD_BYTES, bits_of, load_if
@@ -16,16 +16,25 @@ from .sources import ALONG_K, ALONG_ROWS, Matrices, Source
 
 _UNROLLED_COPIES, _UNROLLED_LOADS = 8, 16
 _SECTOR_LANES = 8
+_FMA_PADDING = 4  # After each line, so that eight K of four rows are in different banks.
 
 #: The loads of each copy that goes by way of registers.
 Fetched: TypeAlias = list[list[cute.TensorSSA]]
+
+
+class KTile(NamedTuple):
+    """A tile along K. If it `is_whole`, K is known not to end inside it."""
+
+    number: Int32
+    is_whole: bool
 
 
 class CpAsyncLoader:
     """All the `threads` of a CTA load a tile of `rows` rows, with zeros past the operand's edges.
 
     They use `cp.async` if four bytes or more can move at once, and their registers if not.
-    A stage has the operand's major mode, but 8-bit elements are made K-major in the registers.
+    A stage has the operand's major mode, with two exceptions. 8-bit elements are made K-major in
+    the registers, and FP32 is made M- or N-major, as FMAs take it best, if its rows are a matrix's.
     `row_divisor` divides every first row and limit. With `halves`, a tile has the same rows of
     each of the operand's two halves.
     """
@@ -49,10 +58,18 @@ class CpAsyncLoader:
             self._run = gcd(source.run, row_divisor)
             if dtype.width == 8:
                 self._run, self._depth = gcd(self._run, WORD_BYTES), WORD_BYTES
+        self._is_evenly_spaced = type(source) is Matrices and halves is None
         self.is_transposed = source.mode == ALONG_ROWS and self._depth == 1
+        length = self.tile_k if source.mode == ALONG_K else rows
+        self._per_line = min(length // self._run, 32)  # The threads that share a line.
+        if dtype is Float32 and source.mode == ALONG_K and self._is_evenly_spaced:
+            self.is_transposed, self._run = True, 1
+            self._per_line = max(_SECTOR_LANES, threads // rows)
+        elif self._depth > 1:
+            self._per_line = length // self._run
         self.is_async = self._depth == 1 and self._run * dtype.bytes >= WORD_BYTES
         self._copies = rows * self.tile_k // (self._run * self._depth * threads)
-        self._per_line = (self.tile_k if source.mode == ALONG_K else rows) // self._run
+        self._in_line = length // (self._run * self._per_line)  # A thread's copies in each line.
 
     @property
     def fetched_registers(self) -> int:
@@ -66,19 +83,27 @@ class CpAsyncLoader:
         rows, k, stages = self._rows, self.tile_k, self.stages
         layout = cute.make_ordered_layout((rows, k, stages), (1, 0, 2))
         swizzle = cute.make_swizzle(3, 4, 3)
-        if self.is_transposed:
-            line = min(rows, k)
-            layout = cute.make_ordered_layout(((line, rows // line), k, stages), ((0, 2), 1, 3))
-            if self.dtype.width == 32:  # A warp reads eight rows of each of four lines.
-                swizzle = cute.make_swizzle(2, 5, 2)
-        self._smem = allocator.allocate_tensor(self.dtype, layout, 1024, swizzle)
+        if self.is_transposed and self.dtype is Float32:
+            pitch = rows + _FMA_PADDING
+            layout = cute.make_layout((rows, k, stages), stride=(1, pitch, pitch * k))
+            start = allocator.allocate_array(Float32, pitch * k * stages, byte_alignment=16)
+            self.smem = cute.make_tensor(start, layout)
+        else:
+            if self.is_transposed:
+                line = min(rows, k)
+                layout = cute.make_ordered_layout(((line, rows // line), k, stages), ((0, 2), 1, 3))
+                if self.dtype.width == 32:  # A warp reads eight rows of each of four lines.
+                    swizzle = cute.make_swizzle(2, 5, 2)
+            self.smem = allocator.allocate_tensor(self.dtype, layout, 1024, swizzle)
         self._first, self._limit, self._batch = first, limit, batch
-        return self._smem
+        return self.smem
 
     @cute.jit
-    def load(self, k_tile: Int32, stage: Int32) -> None:
+    def load(self, k_tile: KTile, stage: Int32) -> None:
         """Start on one tile. It is there after `cp_async_wait_group` and a barrier of the CTA."""
-        most = _UNROLLED_COPIES if self.is_async else _UNROLLED_LOADS // self._depth
+        most = _UNROLLED_LOADS // self._depth
+        if self.is_async and not self._is_evenly_spaced:
+            most = _UNROLLED_COPIES
         together = min(self._copies, most)
         # A rolled loop bounds the registers that addresses and values take.
         for first in warploom.range(0, self._copies, together, unroll=1):
@@ -87,42 +112,59 @@ class CpAsyncLoader:
             else:
                 self.deposit(self._fetch(first, together, k_tile, Boolean(True)), stage, first)
 
-    def fetch(self, k_tile: Int32, is_wanted: Boolean) -> Fetched:
+    def fetch(self, k_tile: KTile, is_wanted: Boolean) -> Fetched:
         """Start to load a tile into registers, in place of `load`. Nothing waits for it yet."""
         return self._fetch(0, self._copies, k_tile, is_wanted)
 
     def deposit(self, fetched: Fetched, stage: Int32, first: Index = 0) -> None:
         """Put what has been fetched into a stage."""
         for copy, loads in enumerate(fetched):
-            row, k = self._coord(first + copy)
             if self._depth == 1:
-                cute.arch.store(self._target(row, k, stage, self._run), loads[0])
+                cute.arch.store(self._target(first, self._offset(copy), stage, self._run), loads[0])
                 continue
-            lines = [load.bitcast(bits_of(self.dtype)) for load in loads]
+            lines, (row, k) = (
+                [load.bitcast(bits_of(self.dtype)) for load in loads],
+                self._offset(copy),
+            )
             for own in range(self._run):
                 word = cute.TensorSSA([line[own] for line in lines], self._depth).bitcast(Uint32)
-                cute.arch.store(self._target(row + own, k, stage, self._depth), word)
+                cute.arch.store(self._target(first, (row + own, k), stage, self._depth), word)
 
-    def _fetch(self, first: Index, count: int, k_tile: Int32, is_wanted: Boolean) -> Fetched:
+    def _fetch(self, first: Index, count: int, k_tile: KTile, is_wanted: Boolean) -> Fetched:
         return [
             [load_if(exists & is_wanted, start, self._run) for start, exists in lines]
             for lines in self._runs(first, count, k_tile)
         ]
 
-    def _copy_async(self, first: Index, count: int, k_tile: Int32, stage: Int32) -> None:
+    def _copy_async(self, first: Index, count: int, k_tile: KTile, stage: Int32) -> None:
         modes, bits = cute.nvgpu.LoadCacheMode, self._run * self.dtype.width
         operation = cpasync.CopyG2SOp(modes.GLOBAL if bits == 128 else modes.ALWAYS)
         atom = cute.make_copy_atom(operation, self.dtype, num_bits_per_copy=bits)
         for copy, [(start, exists)] in enumerate(self._runs(first, count, k_tile)):
-            target = self._target(*self._coord(first + copy), stage, self._run)
+            target = self._target(first, self._offset(copy), stage, self._run)
             ends = [cute.make_tensor(pointer, self._run) for pointer in (start, target)]
             cute.copy(atom, *ends, pred=cute.full(1, exists))  # type: ignore[arg-type]
 
-    def _target(self, row: Int32, k: Int32, stage: Int32, count: int) -> cute.Pointer:
-        return self._smem.iterator + cute.assume(self._smem.layout((row, k, stage)), count)
+    def _target(
+        self, first: Index, offset: tuple[int, int], stage: Int32, count: int
+    ) -> cute.Pointer:
+        """The constant is added last, so that it becomes part of the instruction."""
+        layout = self.smem.layout
+        start = cute.assume(layout((*self._coord(first), stage)), count)
+        return self.smem.iterator + start + layout((*offset, 0))
 
-    def _coord(self, copy: Index) -> Coord:
-        """Return the row and K in the tile at which one of this thread's copies begins."""
+    def _offset(self, copy: int) -> tuple[int, int]:
+        """Return the rows and K from a thread's first copy to another."""
+        line, within = divmod(copy, self._in_line)
+        offset = line * self._lines_apart, within * self._per_line * self._run
+        return offset if self._source.mode == ALONG_K else offset[::-1]
+
+    @property
+    def _lines_apart(self) -> int:
+        return self._threads // self._per_line * self._depth
+
+    def _coord(self, first: Index) -> Coord:
+        """Return the row and K in the tile of a thread's copy that is its first in a line."""
         thread, per_line = cute.arch.thread_idx()[0], self._per_line
         line, within = divmod(thread, per_line)
         if self._depth > 1 and self._run > 1 and per_line > _SECTOR_LANES:
@@ -130,20 +172,21 @@ class CpAsyncLoader:
             shape = _SECTOR_LANES, 4, per_line // _SECTOR_LANES, self._threads // (4 * per_line)
             lane, low, sector, high = cute.idx2crd(thread, shape)
             line, within = low + 4 * high, lane + _SECTOR_LANES * sector
-        coord = (line + copy * (self._threads // per_line)) * self._depth, within * self._run
+        coord = line * self._depth + first // self._in_line * self._lines_apart, within * self._run
         return coord if self._source.mode == ALONG_K else coord[::-1]
 
     def _runs(
-        self, first: Index, count: int, k_tile: Int32
+        self, first: Index, count: int, k_tile: KTile
     ) -> list[list[tuple[cute.Pointer, Boolean]]]:
         """Return where each run of some copies is in global memory, and whether to read it."""
-        source, runs = self._source, []
-        if type(source) is Matrices and self._halves is None:
-            runs = self._evenly_spaced(self._coord(first), count, k_tile)
+        (row, k), offsets = self._coord(first), list(map(self._offset, range(count)))
+        if self._is_evenly_spaced:
+            runs = self._evenly_spaced((row, k), offsets, k_tile)
         else:
-            for copy in range(count):
-                row, k = self._coord(first + copy)
-                runs.append([self._find((row, k + line), k_tile) for line in range(self._depth)])
+            runs = [
+                [self._find((row + down, k + along + x), k_tile) for x in range(self._depth)]
+                for down, along in offsets
+            ]
         alignment = self._run * self.dtype.bytes
         return [
             [(cute.make_ptr(self.dtype, at, assumed_align=alignment), flag) for at, flag in lines]
@@ -151,22 +194,23 @@ class CpAsyncLoader:
         ]
 
     def _evenly_spaced(
-        self, coord: Coord, count: int, k_tile: Int32
+        self, coord: Coord, offsets: list[tuple[int, int]], k_tile: KTile
     ) -> list[list[tuple[cute.Pointer, Boolean]]]:
         """As `_runs`, for the cost of an addition and a comparison each."""
-        source, apart = self._source, self._threads // self._per_line * self._depth
-        start, exists = self._find(coord, k_tile)
-        if source.mode == ALONG_K:
-            stride, room = source.tensor.stride[0], self._limit - self._first - coord[0]
-        else:
-            stride, room = source.tensor.stride[1], source.k - k_tile * self.tile_k - coord[1]
-        room, runs = cute.where(exists, room, 0), []
-        for line in range(0, count * apart, apart):
-            runs.append([(start + Int64(stride) * x, room > line + x) for x in range(self._depth)])
-            start += Int64(stride) * apart
+        source, (start, _) = self._source, self._find(coord, k_tile)
+        rows, depth = self._limit - self._first - coord[0], Int32(self.tile_k)
+        if not k_tile.is_whole:
+            depth = source.k - k_tile.number * self.tile_k - coord[1]
+        strides = [Int64(stride) for stride in source.tensor.stride[:2]]
+        across, runs, line = 1 - source.mode, [], 0
+        for offset in offsets:
+            start, line = start + strides[across] * (offset[across] - line), offset[across]
+            at = start + strides[source.mode] * offset[source.mode]
+            exists = [(rows > offset[0]) & (depth > offset[1] + x) for x in range(self._depth)]
+            runs.append([(at + strides[1] * x, flag) for x, flag in enumerate(exists)])
         return runs
 
-    def _find(self, coord: Coord, k_tile: Int32) -> tuple[cute.Pointer, Boolean]:
+    def _find(self, coord: Coord, k_tile: KTile) -> tuple[cute.Pointer, Boolean]:
         """Return where a run is in global memory, and whether it is to be read."""
         row, k = coord
         if self._halves is None:
@@ -175,5 +219,5 @@ class CpAsyncLoader:
             half, row = divmod(row, self._rows // 2)
             row += self._first
             own = self._halves.source(row, half)
-        offset, exists = self._source.locate(own, k_tile * self.tile_k + k, self._batch)
+        offset, exists = self._source.locate(own, k_tile.number * self.tile_k + k, self._batch)
         return self._source.tensor.iterator + offset, exists & (row < self._limit)

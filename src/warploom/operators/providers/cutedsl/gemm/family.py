@@ -13,6 +13,7 @@ from ..... import ir
 from .....kernels.common.tensors import tile_k_of
 from .....kernels.gemm.architecture import Architecture, KernelConfig
 from .....kernels.gemm.problem import EpilogueKind, GemmKind, GemmProblem
+from .....kernels.gemm.sm80.heuristic import SM80, suits_gemv
 from .....kernels.gemm.spaces import KindSpace, with_layouts
 from .....runtime import DeviceProperties
 from ....arch import TargetSm
@@ -47,7 +48,14 @@ class GemmOperator(KernelOperator, CuteDslOperator):
     def rank(cls, problem: GemmProblem, device: DeviceProperties) -> Iterator[KernelConfig]:
         """Yield the configs that compute a problem on a device, best first."""
         if _runs(cls, problem.kind, device.target):
-            yield from cls.architecture.rank(problem, device)
+            yield from cls._suitable(problem, device)
+
+    @classmethod
+    def _suitable(cls, problem: GemmProblem, device: DeviceProperties) -> Iterable[KernelConfig]:
+        """Later architectures come first, so they leave a vector to the GEMV of sm_80's."""
+        if cls.architecture is not SM80 and suits_gemv(problem):
+            return ()
+        return cls.architecture.rank(problem, device)
 
     @classmethod
     def can_implement(cls, problem: GemmProblem, config: KernelConfig) -> Status:
@@ -190,7 +198,7 @@ class GemmOperator(KernelOperator, CuteDslOperator):
             device = device_of(args)
             if not cls.architecture.runs_on(kind, device.target):
                 device = replace(device, ordinal=None, target=cls._own_target)
-            yield from cls.members(kind, cls.architecture.rank(problem, device), args.epilogue)
+            yield from cls.members(kind, cls._suitable(problem, device), args.epilogue)
 
     @classmethod
     def serves(cls, target: TargetSm) -> bool:

@@ -9,7 +9,7 @@ from .....kernels.gemm.repacked import tma_gemm_time
 from .....kernels.gemm.sm90.heuristic import im2col_refusal
 from .....runtime import DeviceProperties
 
-_SLOW_FACTOR, _LEAST_LOST_NS, _LAUNCH_NS = 2.5, 20_000, 3000
+_SLOW_FACTOR, _LEAST_LOST_NS, _LAUNCH_NS = 2, 20_000, 3000
 _FEW_ROWS = 32
 _MODES = {"k": "K", "m": "M", "n": "N"}
 
