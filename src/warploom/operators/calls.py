@@ -47,7 +47,7 @@ def matmul(
     performance: PerformanceControls | None = None,
     **epilogue_args: Any,
 ) -> Any:
-    """Return `a @ b`, for matrices or batches of them, in `out` if that is given.
+    """Return `a @ b`, for arrays of any rank as `numpy.matmul` does, in `out` if that is given.
 
     They are arrays of any library, or `ScaledOperand`s. CUDA tensors run on their GPU, and host
     data on the simulator. Accumulation is in FP32, or Int32 for integers. A new result is
