@@ -103,9 +103,13 @@ def test_a_gate_that_saves_its_accumulator(device, ends):
         check(device, saving_gate, (160, 336, 200), {}, outputs, ends)
 
 
-@pytest.mark.parametrize("ends", [None, (3, 3, 150)])
-def test_halves_that_are_read_and_stored_with_no_result(device, ends):
-    with with_config(PING_PONG):
+@pytest.mark.parametrize(
+    ("config", "ends"),
+    [(PING_PONG, None), (Sm90Config(128, 96, 1, 1, ping_pong=True), (3, 3, 150))],
+    ids=["unrolled", "loop"],
+)
+def test_halves_that_are_read_and_stored_with_no_result(device, config, ends):
+    with with_config(config):
         check(device, gate_gradient, (160, 136, 72), *gradient_operands(136), ends)
 
 

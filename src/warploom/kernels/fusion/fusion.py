@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from copy import copy
+from functools import cache
 from typing import Any
 
 from warploom import cute
@@ -175,6 +176,7 @@ class Fusion:
         if self.is_interleaved:
             sums = deinterleaved(sums)
 
+        @cache
         def leaf(node: Node) -> Any:
             if node.function == "index":
                 return self._index(node, subtile, batch)
@@ -186,7 +188,36 @@ class Fusion:
                 return self._fetch(node, subtile, batch).values()
             return DTYPES[node.dtype](self._operands[node.name])
 
-        values = Evaluation(self._program, leaf, self._is_coarse)
+        # With several outputs, a group of columns is finished before the next takes registers.
+        groups = subtile.shape[2]
+        step = 1 if self._stored else groups
+        parts = [self._evaluate_groups(leaf, range(x, x + step)) for x in range(0, groups, step)]
+        computed = {
+            output: cute.TensorSSA([x for part in parts for x in part[output]], subtile.shape)
+            for output in self._program.outputs
+        }
+        self._reductions.add(subtile, computed, batch)
+        by_half = {(output.name, output.half): value for output, value in computed.items()}
+        for name in [output.name for output in self._alternating]:
+            matrix = self._matrix(name, None, batch)
+            subtile.elements.store(matrix, by_half[name, EVEN], by_half[name, ODD])
+        results = [by_half[RESULT, None]] if self.has_result else []
+        return results + [computed[output] for output in self._stored]
+
+    def _evaluate_groups(
+        self, leaf: Callable[[Node], Any], groups: range
+    ) -> dict[Output, cute.TensorSSA]:
+        """Return what each output stores or reduces, in some of a subtile's groups of columns."""
+        shape = 2, 2, len(groups)
+
+        def own_leaf(node: Node) -> Any:
+            value = leaf(node)
+            if not isinstance(value, cute.TensorSSA) or value.shape[2] in (1, len(groups)):
+                return value
+            own = [x for group in groups for x in value[None, None, group]]
+            return cute.TensorSSA(own, (*value.shape[:2], len(groups)))
+
+        values = Evaluation(self._program, own_leaf, self._is_coarse)
 
         def whole(output: Output) -> cute.TensorSSA:
             if output.reduction:
@@ -197,17 +228,10 @@ class Fusion:
                 if dtype.is_float and self._stored:  # Rounded, it waits in fewer registers.
                     value = value.to(dtype)
             if isinstance(value, cute.TensorSSA):
-                return value.broadcast_to(subtile.shape)
-            return cute.full(subtile.shape, value)
+                return value.broadcast_to(shape)
+            return cute.full(shape, value)
 
-        computed = {output: whole(output) for output in self._program.outputs}
-        self._reductions.add(subtile, computed, batch)
-        by_half = {(output.name, output.half): value for output, value in computed.items()}
-        for name in [output.name for output in self._alternating]:
-            matrix = self._matrix(name, None, batch)
-            subtile.elements.store(matrix, by_half[name, EVEN], by_half[name, ODD])
-        results = [by_half[RESULT, None]] if self.has_result else []
-        return results + [computed[output] for output in self._stored]
+        return {output: whole(output) for output in self._program.outputs}
 
     def finish(self, stream: object = None, *, clears_rows: bool = True) -> None:
         """Complete the outputs other than D. Call it in host code, after the GEMM's launch.

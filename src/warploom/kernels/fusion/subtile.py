@@ -6,12 +6,25 @@ from functools import cached_property
 from math import gcd
 from typing import NamedTuple
 
-from warploom import Boolean, Int32, Int64, Numeric, Uint8, Uint16, Uint32, Uint64, cute
+from warploom import (
+    BFloat16,
+    Boolean,
+    Float32,
+    Int32,
+    Int64,
+    Numeric,
+    Uint8,
+    Uint16,
+    Uint32,
+    Uint64,
+    cute,
+)
 
 from ..common.fragments import GROUP_COLUMNS, own_columns, own_rows
 from ..common.tensors import Index, divisor_of, is_constant
 from .columns import Elements
 
+_UPPER_HALF = 0xFFFF0000
 _WORDS = {8: Uint8, 16: Uint16, 32: Uint32, 64: Uint64}
 
 
@@ -30,7 +43,10 @@ class Fetched(NamedTuple):
     shape: tuple[int, int, int]
 
     def values(self) -> cute.TensorSSA:
-        """Return them in their own type."""
+        """Return them in their own type, or pairs of BF16 as FP32, for one instruction each."""
+        if self.dtype is BFloat16 and self.words.dtype is Uint32:
+            halves = [half for word in self.words for half in (word << 16, word & _UPPER_HALF)]
+            return cute.TensorSSA(halves, self.shape).bitcast(Float32)
         return self.words.bitcast(self.dtype).reshape(self.shape)
 
 

@@ -4,24 +4,33 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from itertools import accumulate
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from warploom import Int32, Numeric, Uint32, cute
 
-from ..fragments import GROUP_COLUMNS
-from ..tensors import Coord
+from ..fragments import GROUP_COLUMNS, WARPGROUP_ROWS
+from ..tensors import Coord, Index
 from ..tile_scheduler import WorkTile
 from .subtile_buffer import registers_for
 
-_Store: TypeAlias = Callable[[int, cute.TensorSSA, Coord, WorkTile], None]
+_Store: TypeAlias = Callable[[dict[int, cute.TensorSSA], Coord, WorkTile], None]
 
 
 class Place(NamedTuple):
     """A subtile's offsets from its warp's first row and column, and its columns."""
 
-    row: int
-    column: int
+    row: Any  # They are run-time values in a loop over subtiles.
+    column: Any
     width: int
+
+
+def place_at(places: Sequence[Place], index: Index) -> Place:
+    """Return `places[index]`. For a run-time index they must all have one width."""
+    if isinstance(index, int):
+        return places[index]
+    width, per_row = places[0].width, sum(place.row == 0 for place in places)
+    block, within = divmod(index, per_row) if per_row < len(places) else (0, index)
+    return Place(block * WARPGROUP_ROWS, within * width, width)
 
 
 class Piece(NamedTuple):
@@ -98,5 +107,5 @@ class DeferredStores:
                     column = self._tile.column + piece.place.column
             if row < self._tile.row_limit:
                 values = chosen.load().bitcast(like.dtype).reshape((2, 2, width // GROUP_COLUMNS))
-                store(output, values, (row, column), self._tile)
+                store({output: values}, (row, column), self._tile)
         self._left -= 1

@@ -12,7 +12,7 @@ from ...fusion.columns import HeldTables
 from ..fragments import GROUP_COLUMNS, WARP_ROWS, WARPGROUP_ROWS
 from ..tensors import SWIZZLE_BYTES, Coord, Index, batch_of
 from ..tile_scheduler import Axis, WorkTile
-from .deferred_store import DeferredStores, Piece, Place
+from .deferred_store import DeferredStores, Piece, Place, place_at
 from .input_loader import InputLoader, Inputs
 from .op import EpilogueOp, Prefetched
 from .subtile_buffer import has_whole_chunks
@@ -40,7 +40,8 @@ class SubtileEpilogue:
     outputs and full-size inputs pass through shared memory where their layouts allow. Others go
     straight between registers and global memory. As many of a tile's last subtiles as fit
     `spare_registers` are deferred, and stored during the next tile's mainloop. After that, the
-    same registers take the first subtiles of that tile's inputs.
+    same registers take the first subtiles of that tile's inputs. An epilogue `is_hidden` if
+    another warpgroup's mainloop runs meanwhile.
     """
 
     def __init__(
@@ -54,6 +55,7 @@ class SubtileEpilogue:
         warps: int = 8,
         rows: int = WARPGROUP_ROWS,
         spare_registers: int = 0,
+        is_hidden: bool = False,
     ) -> None:
         self._outputs, self._tile_n, self._op = op.outputs(result), columns.tile, op
         multiple = 2 * op.partner.distance if op.partner else GROUP_COLUMNS * op.column_step
@@ -75,6 +77,10 @@ class SubtileEpilogue:
         inputs = _within_budget({node: x for node, x in op.inputs.items() if is_staged(x)})
         input_bytes = sum(x.element_type.bytes for x in inputs.values())
         spare_registers = max(spare_registers - REGS_PER_INPUT_BYTE * input_bytes, 0)
+        self._zeroes_accumulators = is_hidden and op.has_matrices
+        # Unrolled, with two ways to store each output, it would not fit the instruction cache.
+        is_long = bool(inputs) and is_grouped and len(set(widths)) == 1
+        self._loops = is_hidden and is_long and not spare_registers
         self._spare_registers, self._tma, self._loader = spare_registers, None, None
         if self._staged:
             self._tma = TmaStore(self._staged, widths, columns, warps, is_grouped)
@@ -124,7 +130,7 @@ class SubtileEpilogue:
     @cute.jit
     def store_deferred(self) -> None:
         """Store a subtile of the last tile, if one is left, or make room for more inputs."""
-        self._deferred.store_next(self._store_subtile)
+        self._deferred.store_next(self._store_subtiles)
         if self._loader and self._has_begun:
             self._loader.advance()
 
@@ -139,16 +145,21 @@ class SubtileEpilogue:
         if not self._has_begun:
             self.begin(tile, first_row)
         tile = self._of_outputs(tile)
-        self._deferred.store_all(self._store_subtile)
+        self._deferred.store_all(self._store_subtiles)
         self._deferred.begin(tile, top)
         held = self._loader.held() if self._loader else []
         self._has_begun = False
+        if self._loops:
+            self._store_in_a_loop(by_mma, top, tile)
+            return
         for m in warploom.range_constexpr(shape[2]):
             row = top + m * WARPGROUP_ROWS
             if row < tile.row_limit and tile.column < tile.column_limit:
                 self._store_rows(by_mma[None, None, m], held, row, tile, m * WARPGROUP_ROWS)
             else:
                 self._deferred.skip(m * WARPGROUP_ROWS)
+        if self._zeroes_accumulators:  # The next MMA reads them, so else none would become free.
+            acc.fill(0)
         if held:  # This tells the compiler that the registers which no output needs are free.
             deferred = sum(piece.registers for piece in self._to_defer)
             for index in warploom.range_constexpr(deferred, self._spare_registers):
@@ -181,11 +192,10 @@ class SubtileEpilogue:
         self, acc: cute.Tensor, held: list[Inputs], row: Int32, tile: WorkTile, row_offset: int
     ) -> None:
         places = {at: place for at, place in enumerate(self._places) if place.row == row_offset}
-        step, tables = self._op.column_step, HeldTables()
+        tables = HeldTables()
 
         def fetch(place: Place) -> Prefetched:
-            coord = row, step * (tile.column + place.column)
-            fetched = self._op.fetch(coord, step * place.width, tile.batch, tile.row_limit)
+            fetched = self._fetch(place, row, tile)
             return fetched._replace(inputs=tables.reused(fetched.inputs or {}, place.column))
 
         coming = fetch(places[min(places)])
@@ -197,34 +207,80 @@ class SubtileEpilogue:
             if self._loader:
                 inputs = held[index] if index < len(held) else self._loader.take(index)
                 fetched = fetched._replace(inputs=(fetched.inputs or {}) | inputs)
-            accs, in_product = self._accumulators(acc, place), (row, step * coord[1])
-            computed = self._op.evaluate(accs, fetched, in_product, tile.batch, tile.row_limit)
-            for output, values in enumerate(computed):
+            computed = self._evaluate(self._accumulators(acc, place), fetched, coord, tile)
+            for output in list(computed):
                 piece = Piece(place, output, self._outputs[output].element_type)
                 if piece in self._deferred:
-                    self._deferred.defer(piece, values)
-                else:
-                    self._store_subtile(output, values, coord, tile)
+                    self._deferred.defer(piece, computed.pop(output))
+            self._store_subtiles(computed, coord, tile)
+            if self._loader and index >= len(held):
+                self._loader.refill(index)
 
-    def _store_subtile(
-        self, output: int, values: cute.TensorSSA, coord: Coord, tile: WorkTile
+    @cute.jit
+    def _store_in_a_loop(self, acc: cute.Tensor, top: Int32, tile: WorkTile) -> None:
+        """Registers have no run-time index, so each subtile is first moved to the same ones."""
+        places, blocks = self._places, acc.shape[2]
+        sources = [self._accumulators(acc[None, None, x.row // WARPGROUP_ROWS], x) for x in places]
+        live = min(cute.ceil_div(max(tile.row_limit - top, 0), WARPGROUP_ROWS), blocks)
+        count = cute.where(tile.column < tile.column_limit, live * (len(places) // blocks), 0)
+        coming = self._fetch(places[0], top, tile)
+        for index in warploom.range(count, unroll=1):
+            accs = _choose(sources, index)
+            place, after = place_at(places, index), place_at(places, min(index + 1, count - 1))
+            fetched, coming = coming, self._fetch(after, top + after.row, tile)
+            if self._loader:
+                inputs = (fetched.inputs or {}) | self._loader.take(index)
+                fetched = fetched._replace(inputs=inputs)
+            coord = top + place.row, tile.column + place.column
+            self._store_subtiles(self._evaluate(accs, fetched, coord, tile), coord, tile)
+            if self._loader:
+                self._loader.refill(index)
+
+    def _fetch(self, place: Place, row: Int32, tile: WorkTile) -> Prefetched:
+        step = self._op.column_step
+        coord = row, step * (tile.column + place.column)
+        return self._op.fetch(coord, step * place.width, tile.batch, tile.row_limit)
+
+    def _evaluate(
+        self, accs: list[cute.TensorSSA], fetched: Prefetched, coord: Coord, tile: WorkTile
+    ) -> dict[int, cute.TensorSSA]:
+        in_product = coord[0], self._op.column_step * coord[1]
+        computed = self._op.evaluate(accs, fetched, in_product, tile.batch, tile.row_limit)
+        return dict(enumerate(computed))
+
+    def _store_subtiles(
+        self, subtiles: dict[int, cute.TensorSSA], coord: Coord, tile: WorkTile
     ) -> None:
-        if self._tma and output in self._staged:
-            self._tma.store(output, values, coord, tile)
-        elif self._unaligned and self._unaligned.takes(output, values):
-            self._unaligned.store(output, values, coord, tile)
-        else:
-            matrices = self._outputs[output]
-            subtile = Subtile(coord, values.shape[2], (tile.row_limit, tile.column_limit))
-            subtile.store(matrices[None, None, batch_of(matrices, tile.batch)], values)
+        """Store a subtile of each of some outputs."""
+        staged = {output: values for output, values in subtiles.items() if output in self._staged}
+        if self._tma:
+            self._tma.store(staged, coord, tile)
+        for output, values in subtiles.items():
+            if self._unaligned and self._unaligned.takes(output, values):
+                self._unaligned.store(output, values, coord, tile)
+            elif output not in staged:
+                matrices = self._outputs[output]
+                subtile = Subtile(coord, values.shape[2], (tile.row_limit, tile.column_limit))
+                subtile.store(matrices[None, None, batch_of(matrices, tile.batch)], values)
 
     def finish(self) -> None:
         """Store what is still deferred, and wait for the copies that use shared memory."""
-        self._deferred.store_all(self._store_subtile)
+        self._deferred.store_all(self._store_subtiles)
         if self._tma:
             self._tma.finish()
         if self._loader:
             self._loader.finish()
+
+
+@cute.jit
+def _choose(sources: list[list[cute.TensorSSA]], index: Int32) -> list[cute.TensorSSA]:
+    chosen = [cute.make_rmem_tensor(x.shape, x.dtype) for x in sources[0]]
+    for at, source in enumerate(sources):
+        if at == 0 or index == at:
+            cute.arch.sync_warp()  # This keeps the branch, which costs less than selects do.
+            for target, values in zip(chosen, source):
+                target.store(values)
+    return [x.load() for x in chosen]
 
 
 def _within_budget(inputs: dict[Node, cute.Tensor]) -> dict[Node, cute.Tensor]:

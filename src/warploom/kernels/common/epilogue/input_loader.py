@@ -11,9 +11,9 @@ from warploom.cute.nvgpu import cpasync
 
 from ...fusion import Fetched, Node
 from ..fragments import GROUP_COLUMNS, WARP_ROWS
-from ..tensors import CHUNK_BYTES, batch_of
+from ..tensors import CHUNK_BYTES, Index, batch_of
 from ..tile_scheduler import WorkTile
-from .deferred_store import Place
+from .deferred_store import Place, place_at
 from .subtile_buffer import SubtileLayout, registers_for
 
 _AROUND = cute.nvgpu.L2PrefetchSize.SIZE_256B  # So the next subtiles are found in L2.
@@ -97,14 +97,24 @@ class InputLoader:
         for index, stage in enumerate(self._held_at):
             if self._stages <= stage:
                 self._hold(index)
+        # The compiler would keep the addresses that `begin` used, all through the mainloop.
+        self._row = cute.arch.make_warp_uniform(self._row)
         return [
             self._fetched(place, {node: words.load() for node, words in each.items()})
             for place, each in zip(self._places, self._held)
         ]
 
-    def take(self, index: int) -> Inputs:
-        """Return the next subtile after those that were held, which is number `index`."""
-        return self._fetched(self._places[index], self._read(index))
+    def take(self, index: Index) -> Inputs:
+        """Return the next subtile after those that were held, which is number `index`.
+
+        `refill` must follow, before the next is taken.
+        """
+        return self._fetched(place_at(self._places, index), self._read(index))
+
+    def refill(self, index: Index) -> None:
+        """Load a later subtile into the buffer from which number `index` has been taken."""
+        cute.arch.sync_warp()
+        self._load(index + self._buffers)
 
     def finish(self) -> None:
         """Wait for every load."""
@@ -114,35 +124,34 @@ class InputLoader:
     def _hold(self, index: int) -> None:
         for node, words in self._read(index).items():
             self._held[index][node].store(words)
+        self.refill(index)
 
     def _fetched(self, place: Place, words: Mapping[Node, cute.TensorSSA]) -> Inputs:
         shape = 2, 2, place.width // GROUP_COLUMNS
         return {x: Fetched(words[x], self._inputs[x].element_type, shape) for x in words}
 
-    def _read(self, index: int) -> dict[Node, cute.TensorSSA]:
+    def _read(self, index: Index) -> dict[Node, cute.TensorSSA]:
         cute.arch.cp_async_wait_group(self._buffers - 1)
         cute.arch.sync_warp()
         buffers = {node: self._buffer(node, index) for node in self._inputs}
-        words = {node: layout.read(buffer) for node, (layout, buffer) in buffers.items()}
-        cute.arch.sync_warp()
-        self._load(index + self._buffers)
-        return words
+        return {node: layout.read(buffer) for node, (layout, buffer) in buffers.items()}
 
-    def _buffer(self, node: Node, index: int) -> tuple[SubtileLayout, cute.Tensor]:
-        layout = self._layouts[node, self._places[index].width]
+    def _buffer(self, node: Node, index: Index) -> tuple[SubtileLayout, cute.Tensor]:
+        layout = self._layouts[node, place_at(self._places, index).width]
         start = self._rings[node] + index % self._buffers * self._buffer_bytes[node]
         return layout, layout.buffer_at(start)
 
-    def _load(self, index: int) -> None:
+    @cute.jit
+    def _load(self, index: Index) -> None:
         if index < len(self._places):
             for node in self._inputs:
                 self._copy(node, index)
         cute.arch.cp_async_commit_group()  # Even an empty group, so that waits count subtiles.
 
     @cute.jit
-    def _copy(self, node: Node, index: int) -> None:
+    def _copy(self, node: Node, index: Index) -> None:
         """What lies past the tile's limits becomes zero."""
-        tile, place, tensor = self._tile, self._places[index], self._inputs[node]
+        tile, place, tensor = self._tile, place_at(self._places, index), self._inputs[node]
         layout, buffer = self._buffer(node, index)
         matrix = tensor[None, None, batch_of(tensor, tile.batch)]
         origin, limits = (self._row, tile.column), (tile.row_limit, tile.column_limit)

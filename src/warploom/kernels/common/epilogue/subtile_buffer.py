@@ -92,7 +92,7 @@ class SubtileLayout:
         matrix: cute.Tensor,
         origin: Coord,
         limits: Coord,
-        offsets: tuple[int, int] = (0, 0),
+        offsets: tuple[Index, Index] = (0, 0),
     ) -> Chunk:
         """Return this lane's among the 32 chunks number `turn` of the subtile at `origin`.
 

@@ -16,6 +16,11 @@ from .subtile_buffer import SubtileLayout
 _Tma = tuple[cute.CopyAtom, cute.Tensor]
 
 
+def slots_per_buffer(outputs: int) -> int:
+    """Return the subtiles that a buffer holds, so that two hold one of each of a few outputs."""
+    return 1 if outputs <= 2 else 2
+
+
 class _SubtileStore(SubtileLayout):
     """What it takes to store one tensor's subtiles of one width."""
 
@@ -88,8 +93,9 @@ class TmaStore:
             for index, output in outputs.items()
         }
         sizes = [width * outputs[index].element_type.bytes for index, width in self._stores]
-        self._buffer_bytes, self._warps = WARP_ROWS * max(sizes), warps
-        self.bytes_per_buffer = warps * self._buffer_bytes
+        self._slot_bytes, self._warps = WARP_ROWS * max(sizes), warps
+        self._slots_per_buffer = slots_per_buffer(len(outputs))
+        self.bytes_per_buffer = warps * self._slots_per_buffer * self._slot_bytes
 
     def prefetch_descriptor(self) -> None:
         """Fetch the tensor maps ahead of the first store."""
@@ -98,23 +104,32 @@ class TmaStore:
 
     def start(self, allocator: utils.SmemAllocator, buffers: int, own_warp: Int32) -> None:
         """Allocate `buffers` for each epilogue warp, of which this is number `own_warp`."""
-        ring_bytes = buffers * self._buffer_bytes
+        self._slots, self._next_slot = buffers * self._slots_per_buffer, 0
+        ring_bytes = self._slots * self._slot_bytes
         rings = allocator.allocate_array(Uint8, self._warps * ring_bytes, byte_alignment=1024)
         self._ring = rings + own_warp * ring_bytes
-        self._buffers, self._next_buffer = buffers, 0
 
-    def store(self, output: int, values: cute.TensorSSA, coord: Coord, tile: WorkTile) -> None:
-        """Store an output's subtile that begins at `coord`. A whole warp calls this."""
-        store = self._stores[output, GROUP_COLUMNS * values.shape[2]]
-        buffer = store.buffer_at(self._ring + self._next_buffer * self._buffer_bytes)
-        self._next_buffer = (self._next_buffer + 1) % self._buffers
-        cute.arch.cp_async_bulk_wait_group(self._buffers - 1, read=True)
-        cute.arch.sync_warp()
-        store.write(buffer, values)
-        cute.arch.fence_view_async_shared()
-        cute.arch.sync_warp()
-        store.send(buffer, coord, tile)
-        cute.arch.cp_async_bulk_commit_group()
+    def store(self, subtiles: Mapping[int, cute.TensorSSA], coord: Coord, tile: WorkTile) -> None:
+        """Store the subtiles of some outputs, which begin at `coord`. A whole warp calls this.
+
+        As many as the ring holds share one fence.
+        """
+        items = list(subtiles.items())
+        for first in range(0, len(items), self._slots):
+            together, written = items[first : first + self._slots], []
+            cute.arch.cp_async_bulk_wait_group(self._slots - len(together), read=True)
+            cute.arch.sync_warp()
+            for output, values in together:
+                store = self._stores[output, GROUP_COLUMNS * values.shape[2]]
+                buffer = store.buffer_at(self._ring + self._next_slot * self._slot_bytes)
+                self._next_slot = (self._next_slot + 1) % self._slots
+                store.write(buffer, values)
+                written.append((store, buffer))
+            cute.arch.fence_view_async_shared()
+            cute.arch.sync_warp()
+            for store, buffer in written:
+                store.send(buffer, coord, tile)
+                cute.arch.cp_async_bulk_commit_group()
 
     def finish(self) -> None:
         """Wait until the buffers have been read, since they go away with the CTA."""

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from warploom import Float32
 
 from ...common.epilogue.epilogue import NARROW_SUBTILE, REGS_PER_INPUT_BYTE, STAGED_INPUT_BYTES
+from ...common.epilogue.tma_store import slots_per_buffer
 from ...common.fragments import WARP_ROWS
 from ...common.scales import PER_ROW
 from ...common.tensors import CHUNK_BYTES, SWIZZLE_BYTES
@@ -24,7 +25,7 @@ from .config import Sm90Config
 # Registers.
 _PER_BYTE = 8  # A thread has 32 values of a subtile, or 16 columns of each of two.
 _PER_NARROW_BYTE = 4  # It has 16 values if the epilogue has full-size operands.
-_FREED = 16  # By the accumulators of such a subtile.
+_PER_SUBTILE = 16  # Its accumulators. As many again are never counted as spare.
 _PER_REDUCTION = 16
 _FOR_GROUPS = 16  # A consumer starts with fewer, and has a second way to store.
 _INSTRUCTIONS_PER_REGISTER = 2
@@ -39,11 +40,13 @@ _INSTRUCTIONS = {
     **dict.fromkeys(("floor", "ceil", "trunc", "round", *CASTS), 4),
     **dict.fromkeys(("silu", "tanh", "exp", "sqrt", "rsqrt", "keeps"), 4),
     **dict.fromkeys(("sigmoid", "div", "gelu", "gelu_tanh"), 7),
+    **dict.fromkeys(("silu_gate", "gelu_gate", "gelu_tanh_gate"), 4),
     **dict.fromkeys(("log", "erf", "logaddexp"), 20),
     "pow": 40,
 }
 _REDUCTION_INSTRUCTIONS = {"sum": 4, "max": 4, "min": 4, "logsumexp": 9}
-_STAGED_BYTE_INSTRUCTIONS, _DIRECT_BYTE_INSTRUCTIONS = 1, 3
+_INPUT_BYTE_INSTRUCTIONS, _OUTPUT_BYTE_INSTRUCTIONS, _DIRECT_BYTE_INSTRUCTIONS = 3, 0.25, 3
+_BASE_INSTRUCTIONS = 2  # For a subtile's coordinates and limits.
 
 _INSTRUCTION_NS = 0.004  # For one value, when all of the consumer warps compute.
 _PING_PONG_FACTOR = 1.25  # On that, when half of them do.
@@ -58,7 +61,7 @@ class Work(NamedTuple):
     read: int  # Full-size inputs.
     written: int  # Full-size outputs, with any D.
     staged_inputs: int  # Those that pass through shared memory.
-    widest_output: int  # Of those that do.
+    staged_outputs: int  # The share of those that one buffer holds.
     direct: int  # The full-size operands but D that don't.
     vectors: int  # Operands with a value for each row or column, and such scales.
     reductions: int
@@ -107,7 +110,8 @@ def work_of(kind: GemmKind) -> Work:
     direct += max(staged - STAGED_INPUT_BYTES, 0)
     staged = min(staged, STAGED_INPUT_BYTES)
     reductions = sum(output.reduction is not None for output in program.outputs)
-    return Work(read, written, staged, widest, direct, vectors, reductions, _instructions(program))
+    slots = widest * slots_per_buffer(len(program.outputs) - reductions)
+    return Work(read, written, staged, slots, direct, vectors, reductions, _instructions(program))
 
 
 def _instructions(program: Program) -> int:
@@ -129,16 +133,29 @@ def fits_registers(kind: GemmKind, config: Sm90Config) -> bool:
     work, ends_anywhere = work_of(kind), kind.form in ("grouped", "masked")
     weight = _GROUPED_WEIGHT if ends_anywhere else _SWAPPED_WEIGHT if config.swap_ab else 1
     if kind.has_matrices:
-        staged = work.read + work.written - work.direct
-        needed = _PER_NARROW_BYTE * (staged + work.vectors + 2 * weight * work.direct)
-        needed += _PER_REDUCTION * work.reductions + _FOR_GROUPS * ends_anywhere
-        needed += work.instructions // _INSTRUCTIONS_PER_REGISTER
-        needed -= _FREED * (2 if kind.is_gated else 1)
+        needed = _PER_NARROW_BYTE * (work.vectors + 2 * weight * work.direct)
+        needed += _PER_REDUCTION * work.reductions + _FOR_GROUPS * (
+            ends_anywhere + kind.is_gathered
+        )
+        needed += _staging_registers(kind, config, ends_anywhere)
     else:
         needed = _PER_BYTE * weight * work.vectors
     if kind.epilogue or kind.a.element_type.width == 8:  # Those mostly come with scales.
         needed = max(needed, _PER_BYTE)
     return config.spare_registers >= min(needed, _MANY)
+
+
+def _staging_registers(kind: GemmKind, config: Sm90Config, ends_anywhere: bool) -> int:
+    """Return what a subtile's full-size operands and its arithmetic take, of the spare ones."""
+    work = work_of(kind)
+    inputs, outputs = _PER_NARROW_BYTE * work.staged_inputs, _PER_NARROW_BYTE * work.written
+    values = _PER_SUBTILE * (2 if kind.is_gated else 1)
+    temporaries = work.instructions // _INSTRUCTIONS_PER_REGISTER - _PER_SUBTILE
+    if not config.ping_pong:
+        return inputs + outputs + temporaries
+    if ends_anywhere and inputs:  # A loop over the subtiles copies the accumulators of each.
+        return inputs + outputs + temporaries + values
+    return max(inputs, outputs - values) + temporaries  # Outputs take the place of what they use.
 
 
 @lru_cache(maxsize=1 << 14)
@@ -147,13 +164,13 @@ def tile_cost(kind: GemmKind, config: Sm90Config) -> TileCost:
     if kind.epilogue is None:
         return TileCost(0, 0, 0)
     work, halves = work_of(kind), 2 if kind.is_gated else 1
-    plain = kind.c.element_type.bytes
-    staged = max(work.read + work.written - work.direct - plain, 0)
-    moving = _STAGED_BYTE_INSTRUCTIONS * staged + _DIRECT_BYTE_INSTRUCTIONS * work.direct
-    busy = (work.instructions + moving) * _INSTRUCTION_NS / halves
+    extra = max(work.written - kind.c.element_type.bytes, 0)
+    moving = _INPUT_BYTE_INSTRUCTIONS * work.staged_inputs + _OUTPUT_BYTE_INSTRUCTIONS * extra
+    moving += _DIRECT_BYTE_INSTRUCTIONS * work.direct
+    busy = (_BASE_INSTRUCTIONS + (work.instructions + moving) / halves) * _INSTRUCTION_NS
     waiting = _waits(work, config, halves) * _LOAD_NS / (config.tile_m * config.tile_n)
     buffer = 4 * config.warpgroups * WARP_ROWS * NARROW_SUBTILE // SWIZZLE_BYTES
-    rows = 2 * buffer * (work.staged_inputs + work.widest_output) if kind.has_matrices else 0
+    rows = 2 * buffer * (work.staged_inputs + work.staged_outputs) if kind.has_matrices else 0
     lost = max(rows - _PLAIN_BUFFER_ROWS, 0)
     if config.ping_pong:
         return TileCost(busy * _PING_PONG_FACTOR + waiting, busy * _PING_PONG_SHARE, lost)
@@ -167,6 +184,6 @@ def _waits(work: Work, config: Sm90Config, halves: int) -> float:
         return subtiles
     if not work.read:
         return 0
-    spare = 0 if config.ping_pong else config.spare_registers - _FREED
+    spare = 0 if config.ping_pong else config.spare_registers - _PER_SUBTILE
     held = max(spare - REGS_PER_INPUT_BYTE * work.read, 0) // (_PER_NARROW_BYTE * work.read)
     return max(subtiles - held - 2, 0) / 2  # Two are in the buffers, or on their way there.

@@ -107,6 +107,7 @@ class GemmParts:
                 self.is_grouped and groups.k_offsets is None,
                 warps=4 * config.warpgroups,
                 rows=config.rows,
+                is_hidden=config.ping_pong,
                 spare_registers=0
                 if promotes or transposes(a)
                 else _registers_to_defer_in(config, fusion, groups),
