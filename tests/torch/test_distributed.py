@@ -212,3 +212,12 @@ def test_a_tensor_parallel_mlp_moves_no_weights(interpreted):
     on_every_rank((2,), work)
     for layer in (by_matmuls, lambda *x: wt.mlp(*x, fn.swiglu)):
         assert_like_whole(layer, [x.shape for x in inputs], (2,), [placements])
+
+
+def test_moe_asks_for_local_tensors():
+    def work(mesh):
+        x, weight = torch.ones(2, 4), spread(torch.ones(2, 4, 4), mesh, [Shard(0)])
+        with pytest.raises(TypeError, match=r"`to_local\(\)`, with the id -1"):
+            wt.moe(x, weight, weight, x.int(), x, torch.relu)
+
+    on_every_rank((2,), work)

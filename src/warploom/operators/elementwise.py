@@ -73,7 +73,7 @@ class _Call(NamedTuple):
         """Return the call that takes M from an operand, if one has it."""
         if len(self.shape) == 2 and self.shape[0] > 1:
             for at, operand in enumerate(operands):
-                shape = getattr(operand, "shape", ())
+                shape: Sequence[int] = getattr(operand, "shape", ())
                 if len(shape) == 2 and shape[0] == self.shape[0] and self._has_rows(at, shape):
                     return _Call(
                         self.traced, self.operand_names, self.shape[1:], self.is_grouped, at

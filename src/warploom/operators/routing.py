@@ -101,7 +101,7 @@ def _check_floats(name: str, tensor: TensorWrapper) -> None:
 
 class _RouteProblem(NamedTuple):
     kind: _Specs
-    entries: int
+    m: int  # The (token, slot)s.
     experts: int
 
 
@@ -147,6 +147,7 @@ class RouteArguments(RuntimeArguments):
 
 class _CombineProblem(NamedTuple):
     kind: _Specs
+    m: int
     columns: int
     width: int
     k: int
@@ -178,7 +179,8 @@ class CombineArguments(RuntimeArguments):
         x, rows, out = self.tensors().values()
         width = _width(x)
         specs = _spec(x, width), _spec(rows), _spec(out, gcd(width, _width(out)))
-        return _CombineProblem(tuple(zip(_COMBINE.names, specs)), x.shape[1], width, rows.shape[1])
+        (tokens, k), kind = rows.shape, tuple(zip(_COMBINE.names, specs))
+        return _CombineProblem(kind, tokens, x.shape[1], width, k)
 
 
 _ROUTE = DataclassCall(
@@ -223,7 +225,7 @@ class RouteOperator(_BySpecs):
     def _launch_options(
         cls, problem: _RouteProblem, config: SortConfig, device: DeviceProperties
     ) -> tuple[Hashable, dict[str, int], dict[str, int]]:
-        ctas, turns = config.partition(problem.entries)
+        ctas, turns = config.partition(problem.m)
         workspaces = {"workspace": ctas * problem.experts * Int32.bytes} if ctas > 1 else {}
         return config, workspaces, {"ctas": ctas, "turns": turns}
 

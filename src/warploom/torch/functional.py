@@ -258,6 +258,11 @@ def moe(
     """
     ids, weights = expert_ids, expert_weights
     _check_tensors(x=x, w_in=w_in, w_out=w_out, expert_ids=ids, expert_weights=weights)
+    if sharding.has_dtensor(x, w_in, w_out, ids, weights, *operands.values()):
+        raise TypeError(
+            "moe takes no DTensor: pass each one's `to_local()`, with the id -1 for an expert that "
+            "is on another rank"
+        )
     if not (
         x.dim() and ids.dim() and ids.shape[:-1] == x.shape[:-1] and ids.shape == weights.shape
     ):

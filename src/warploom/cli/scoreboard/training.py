@@ -137,8 +137,8 @@ def _two_grouped_matmuls(x: Tensor, w_in: Tensor, w_out: Tensor, offsets: Tensor
     return wt.grouped_matmul(wt.grouped_matmul(x, w_in.mT, offsets, swiglu), w_out.mT, offsets)
 
 
-def _moe(*arguments: Tensor) -> Tensor:
-    return wt.moe(*arguments, swiglu)
+def _moe(x: Tensor, w_in: Tensor, w_out: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
+    return wt.moe(x, w_in, w_out, ids, weights, swiglu)
 
 
 class MlpByMatmuls(TrainingRow):

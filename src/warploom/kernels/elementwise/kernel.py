@@ -157,7 +157,7 @@ class Elementwise:
                 matrix = self._matrix(output._replace(half=None), batch)
                 elements.store(matrix, stored[name, EVEN], stored[name, ODD])
         for output, reducer in self._reductions.reducers:
-            reducer.add_strip(strip, whole(values[output.reduction.node]), batch)
+            reducer.add_strip(strip, whole(values[(output.reduction or output).node]), batch)
 
     def _matrix(self, operand: Node | Output, batch: Index) -> cute.Tensor:
         tensor, (m, n, _) = self._operands[operand.name], self._shape

@@ -8,6 +8,7 @@ import warploom
 from warploom import Boolean, Float32, Int32, cute
 
 from ..common.strip import Strip, follow_previous_kernel
+from ..common.tensors import Index
 from .sort import NO_EXPERT
 
 _THREADS = 128
@@ -71,7 +72,7 @@ class Combine:
 
 
 @cute.jit
-def _row_of(rows: cute.Tensor, slot: Int32) -> Int32:
+def _row_of(rows: cute.Tensor, slot: Index) -> Int32:
     row = Int32(NO_EXPERT)
     if slot < cute.size(rows):
         row = rows[slot]

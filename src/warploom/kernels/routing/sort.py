@@ -13,6 +13,7 @@ import warploom
 from warploom import Float32, Int32, Int64, cute, utils
 
 from ..common.strip import follow_previous_kernel
+from ..common.tensors import Index
 
 NO_EXPERT = -1
 _MAX_WARPS = 16
@@ -92,8 +93,8 @@ class Sort:
             if expert != NO_EXPERT:
                 cute.arch.red(counts.iterator + expert, 1, op="add")
         cute.arch.sync_threads()
-        for expert in range(cute.arch.thread_idx()[0], experts, self._threads):
-            by_cta[expert, cute.arch.block_idx()[0]] = counts[expert]
+        for own in range(cute.arch.thread_idx()[0], experts, self._threads):
+            by_cta[own, cute.arch.block_idx()[0]] = counts[own]
 
     @cute.kernel
     def sort_entries(
@@ -135,7 +136,7 @@ class Sort:
                 if entry >= used_rows:
                     tokens[entry], scales[entry] = -1, 0.0
 
-    def _entry(self, turn: Int32, turns: Int32) -> Int32:
+    def _entry(self, turn: Index, turns: Int32) -> Int32:
         warp = cute.arch.block_idx()[0] * self._config.warps + cute.arch.warp_idx()
         return Int32((warp * turns + turn) * 32 + cute.arch.lane_idx())
 
