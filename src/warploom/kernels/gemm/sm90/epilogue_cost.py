@@ -89,8 +89,8 @@ def work_of(kind: GemmKind) -> Work:
     loads = Counter(node.name for node in program.nodes if node.function == "input")
     stores = Counter(output.name for output in program.outputs)
     tables = {node.name for node in program.nodes if isinstance(node.columns, Table)}
-    rearranged = {x.name for x in (*program.nodes, *program.outputs) if x.half in ALTERNATING}
-    rearranged |= {node.name for node in program.nodes if node.columns}
+    rearranged = {x.name for x in program.nodes if x.columns or x.half in ALTERNATING}
+    rearranged |= {x.name for x in program.outputs if x.half in ALTERNATING}
     for name, tensor in kind.epilogue.operands:
         if tensor is None or tensor.strides[:2] == (0, 0):
             continue
