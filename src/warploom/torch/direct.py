@@ -16,6 +16,7 @@ from ..operators.gemm_call import BIAS, GemmCall
 from ..operators.recording import is_plain_class, is_seen_by_torch, plain_classes, torch_state
 
 _TF32 = PerformanceControls(allow_tf32=True)
+_NOT_TENSORS = {type(None), str, list, int, float}  # `isinstance` is slow to say no.
 _has_storage = torch._C._has_storage
 _HAS_PRECISIONS = hasattr(torch._C, "_get_fp32_precision_getter")
 
@@ -25,17 +26,18 @@ def is_plain(values: Sequence[object]) -> bool:
     return not is_seen_by_torch(values) and has_no_function_mode()
 
 
-def needs_no_dispatch(values: Sequence[object]) -> bool:
+def needs_no_dispatch(values: Sequence[Any]) -> bool:
     """Whether torch's dispatcher would do nothing for a call but record its gradient."""
     if torch.compiler.is_dynamo_compiling() or torch_state().is_intercepted():
         return False
     for x in values:
-        # Autograd may hand on a gradient that is batched, or known to be zero, and has no data.
-        if isinstance(x, Tensor) and not (
-            (type(x) in plain_classes or is_plain_class(type(x)))
-            and _has_storage(x)
-            and x.data_ptr()
-        ):
+        if (cls := type(x)) in _NOT_TENSORS:
+            continue
+        if cls in plain_classes or is_plain_class(cls):
+            # Autograd may hand on a gradient that is batched, or known to be zero, and has no data.
+            if not (_has_storage(x) and x.data_ptr()):
+                return False
+        elif isinstance(x, Tensor):
             return False
     return has_no_function_mode()
 

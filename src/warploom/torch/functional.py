@@ -18,7 +18,7 @@ from ..operators.keywords import ABSENT, inputs_by_name_too, take_inputs
 from . import direct, ops, outputs, sharding
 from .direct import has_no_function_mode, is_plain, torchs_performance
 from .epilogues import ONLY_RESULT, Packed, describe_activation, describe_any, pack
-from .library import Op
+from .library import Op, wants_gradient
 from .ops.accumulation import main_grad_of
 
 __all__ = [
@@ -113,7 +113,7 @@ def _matmul(
     inputs = (a, b) if offsets is None else (a, b, offsets)
     if epilogue is not None:
         epilogue, operands = traced_now(epilogue, operands)
-    if _is_direct(epilogue, out_dtype):
+    if _is_direct(epilogue, out_dtype) and not wants_gradient(inputs):
         args_type = GemmArguments if offsets is None else grouped_arguments_for(b)
         performance = torchs_performance(a)
         if has_no_function_mode():
