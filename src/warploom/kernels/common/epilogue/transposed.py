@@ -81,13 +81,14 @@ class TransposedEpilogue:
                 self._deferred.defer(piece, values)
             else:
                 coord = tile.row + first_row + row, tile.column + column
-                self._store_subtile(0, values, coord, tile)
+                self._store_subtile({0: values}, coord, tile)
 
     @cute.jit
     def _store_subtile(
-        self, output: int, values: cute.TensorSSA, coord: Coord, tile: WorkTile
+        self, outputs: dict[int, cute.TensorSSA], coord: Coord, tile: WorkTile
     ) -> None:
-        """`coord` and `tile` are transposed, like the `values`."""
+        """`coord` and `tile` are transposed, like the values of the one output."""
+        (values,) = outputs.values()
         width = GROUP_COLUMNS * values.shape[2]
         if coord[1] < tile.column_limit:
             start = self._ring + self._next_buffer * cute.size(self._layout)

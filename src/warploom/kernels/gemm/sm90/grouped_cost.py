@@ -11,6 +11,7 @@ from math import ceil
 from typing import NamedTuple
 
 from ...common.fragments import WARPGROUP_ROWS
+from ...common.scales import BLOCK_ROWS
 from ...common.tensors import tile_k_of
 from ..problem import GemmKind, GemmProblem
 from .config import Sm90Config
@@ -20,9 +21,11 @@ from .grouped_mainloop import MOST_SKIPPED_STAGES
 from .grouped_parts import row_step
 
 _SPREAD = (0.4, 0.7, 0.94, 1.06, 1.3, 1.6)  # The sizes that groups are taken to have, by the mean.
+_MASKED_SPREAD = (0.1, 0.3, 0.5, 0.7, 0.9, 1)  # By the most that they can have.
 _SHARPNESS = 6
 _SMEM_ROW_NS, _MIN_STAGE_NS = 0.5, 200
 _PROMOTION_FACTOR, _PING_PONG_PROMOTION_FACTOR = 1.1, 1.5
+_SEVERAL_SCALES_FACTOR = 1.12  # On promotion, when a tile's columns have more than one scale.
 
 
 class GroupedRates(NamedTuple):
@@ -57,11 +60,7 @@ def grouped_time(
     is_along_k, tile_k = kind.k_offsets is not None, tile_k_of(kind.a.element_type)
     if kind.is_grouped and m == 0:  # Most groups are empty.
         m, count = 1, problem.m
-    if sizes is None and is_along_k:
-        sizes = [max(k, 1)]
-    elif sizes is None:
-        most = problem.m if kind.row_counts else problem.m * _SPREAD[-1]
-        sizes = [min(ceil(m * share), most) for share in _SPREAD]
+    sizes = sizes or _likely_sizes(problem, k if is_along_k else m)
     tile_m, tile_n, cluster_m, cluster_n = _as_given(config)
     across = ceil(problem.n / (tile_n * cluster_n)) * config.cluster_size * count / len(sizes)
     tiles = busy = moved = 0.0
@@ -82,6 +81,13 @@ def grouped_time(
     return _soft_max(busy / sms * slack, memory, sharpness=rates.memory_sharpness)
 
 
+def _likely_sizes(problem: GemmProblem, mean: int) -> list[int]:
+    if problem.kind.k_offsets is not None:
+        return [max(mean, 1)]
+    is_unknown = problem.kind.row_counts is not None and problem.expected_m is None
+    return [min(ceil(mean * x), problem.m) for x in (_MASKED_SPREAD if is_unknown else _SPREAD)]
+
+
 def _as_given(config: Sm90Config) -> tuple[int, int, int, int]:
     """Return the tile and the cluster along the problem's M and N."""
     if config.swap_ab:
@@ -100,6 +106,8 @@ def _tile_time(
     mma = wgmmas * _soft_max(width * rates.mma_column_ns, (width + WARPGROUP_ROWS) * _SMEM_ROW_NS)
     if promotes_fp8(kind, config.fast_accumulation):
         mma *= _PING_PONG_PROMOTION_FACTOR if config.ping_pong else _PROMOTION_FACTOR
+    if kind.has_block_scales and BLOCK_ROWS % tile_n:
+        mma *= _SEVERAL_SCALES_FACTOR
     received = tile_m + tile_n
     stage = _soft_max(mma, received * rates.row_received_ns, _MIN_STAGE_NS)
     stage += received * rates.received_power_ns

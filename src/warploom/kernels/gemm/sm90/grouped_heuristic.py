@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from ...common.fragments import WARPGROUP_ROWS
 from ..problem import GemmKind, GemmProblem
-from .config import Sm90Config
+from .config import FEW_ACC_REGS, Sm90Config
+from .cost import promotes_fp8
 from .grouped_parts import can_swap_groups
 
 # Without a cluster along the groups' rows, fewer rows are wasted.
@@ -13,7 +14,9 @@ _OF_ROWS = (
     Sm90Config(256, 160, 1, 1, swap_ab=True),
     Sm90Config(128, 256, 2, 1),
     Sm90Config(128, 256, 1, 1),
+    Sm90Config(256, 128, 1, 2),
     Sm90Config(128, 192, 1, 1),
+    Sm90Config(128, 128, 1, 2),
     Sm90Config(128, 128, 1, 1),
     Sm90Config(64, 256, 1, 1, ping_pong=True),
     Sm90Config(64, 128, 1, 1, ping_pong=True),
@@ -52,14 +55,22 @@ def groups_refusal(kind: GemmKind, config: Sm90Config) -> str | None:
         return "a grouped GEMM takes neither a split K nor a cluster of more than two CTAs"
     if config.swap_ab:
         return _swap_refusal(kind, config)
-    if kind.is_gathered and config.warpgroups == 3:
-        return "three consumer warpgroups leave too few registers to gather with"
+    if kind.is_gathered and not _has_registers_to_gather(kind, config):
+        return "the tile leaves too few registers for the warps that gather"
     if kind.k_offsets is None:
         return None
     for indices, side in (kind.a_indices, config.tile_m), (kind.b_indices, config.tile_n):
         if indices and side % WARPGROUP_ROWS:
             return "the tile of an operand that is gathered along K needs a multiple of 64 rows"
     return None
+
+
+def _has_registers_to_gather(kind: GemmKind, config: Sm90Config) -> bool:
+    if config.warpgroups == 3:
+        return False
+    if promotes_fp8(kind, config.fast_accumulation):
+        return config.acc_regs <= FEW_ACC_REGS
+    return not (kind.epilogue and config.ping_pong and config.acc_regs > FEW_ACC_REGS)
 
 
 def _swap_refusal(kind: GemmKind, config: Sm90Config) -> str | None:

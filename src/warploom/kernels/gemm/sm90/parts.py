@@ -36,6 +36,7 @@ from .transposing_mainloop import TransposingMainloop, transposes
 BARRIER_BYTES = 512
 _ENOUGH_STAGES = 4
 _REGS_FOR_A_FUSION = _REGS_FOR_A_GATHER = 16
+_REGS_FOR_GROUPS = 8
 
 
 class GemmParts:
@@ -155,7 +156,7 @@ class GemmParts:
         if config.warpgroups == 3:
             return 32, 160
         if self.groups.is_gathered:
-            return 56, 224
+            return (56, 224) if _gathers(self.groups) == 1 else (72, 216)
         if config.split_k > 1 and config.acc_regs <= FEW_ACC_REGS:
             return None, None  # Those left over let the second kernel wait on the same SM.
         return (40, 232) if self.block_scales or self.is_grouped else (24, 240)
@@ -174,8 +175,12 @@ def _registers_to_defer_in(config: Sm90Config, fusion: Fusion | None, groups: Gr
         return 0  # The fixup's loads need them.
     if config.ping_pong or config.acc_regs <= FEW_ACC_REGS:
         return 0  # Their stores are hidden, or fit the buffers.
-    spare = config.spare_registers - _REGS_FOR_A_GATHER * groups.is_gathered
-    return max(spare - _REGS_FOR_A_FUSION * (fusion is not None), 0)
+    taken = _REGS_FOR_A_GATHER * _gathers(groups) + _REGS_FOR_A_FUSION * (fusion is not None)
+    return max(config.spare_registers - max(taken, 0 if groups.is_dense else _REGS_FOR_GROUPS), 0)
+
+
+def _gathers(groups: Groups) -> int:
+    return sum(indices is not None for indices in (groups.a_indices, groups.b_indices))
 
 
 def _divide_smem(
