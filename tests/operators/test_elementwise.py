@@ -41,7 +41,9 @@ def test_halves_are_read_and_written(device, shape, dtype, layout):
     np.testing.assert_allclose(out.read(), expected, rtol=tolerance, atol=tolerance / 4)
 
 
-@pytest.mark.parametrize("shape", [(2, 37, 520), (1, 300, 3), (2, 0, 520), (2, 37, 0)])
+@pytest.mark.parametrize(
+    "shape", [(2, 37, 520), (1, 3, 1101), (1, 300, 3), (2, 0, 520), (2, 37, 0)]
+)
 def test_reductions_over_each_mode(device, shape):
     value = X * Y
     traced = program(

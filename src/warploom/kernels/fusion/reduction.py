@@ -12,7 +12,7 @@ from warploom import Float32, Int32, Int64, Numeric, cute, utils
 
 from ..common.fragments import GROUP_COLUMNS, WARP_ROWS
 from ..common.offsets import group_end
-from ..common.tensors import Index
+from ..common.tensors import Index, is_constant
 from .casts import ready_to_store
 from .columns import half_of_columns
 from .functions import DTYPES, Evaluation, finite_or_zero, logaddexp
@@ -29,6 +29,7 @@ _OPERATIONS: dict[str, tuple[Any, float, int | None]] = {
 _exp = partial(cute.math.exp, fastmath=True)
 _WARPS = 16
 _THREADS = _WARPS * 32
+_FEW_SLOTS = 32  # For each total. Up to here, four threads combine them faster than sixteen.
 _GEMM_SLOT = WARP_ROWS, GROUP_COLUMNS
 
 
@@ -234,10 +235,14 @@ class Reducer:
     def finish(self, target: cute.Tensor, final: Callable[[Numeric], Any], stream: object) -> None:
         """Store `final` of each total in `target`, which has the modes (M, N, L)."""
         reduction = self._reduction
-        lanes = 32 if reduction.keeps_rows or reduction.keeps_columns else 1
-        n_ctas = -(-self._kept // lanes)
         batches = self._batches if self._offsets is None else cute.size(self._offsets)
-        ctas = n_ctas * (batches if reduction.keeps_batch else 1)
+        batches = batches if reduction.keeps_batch else 1
+        lanes: Index = 1
+        if warploom.const_expr(reduction.keeps_rows or reduction.keeps_columns):
+            has_few = self.size <= Int64(self._kept) * batches * _FEW_SLOTS
+            lanes = Int32(128 if has_few else 32)
+        n_ctas = -(-self._kept // lanes)
+        ctas = n_ctas * batches
         vectors = target[None, 0, None] if reduction.keeps_rows else target[0, None, None]
         if ctas > 0:
             self.combine_slots(vectors, final, lanes, n_ctas).launch(ctas, _THREADS, stream=stream)
@@ -278,7 +283,7 @@ class Reducer:
 
     @cute.kernel
     def combine_slots(
-        self, vectors: cute.Tensor, final: Callable[[Numeric], Any], lanes: int, n_ctas: Int32
+        self, vectors: cute.Tensor, final: Callable[[Numeric], Any], lanes: Any, n_ctas: Int32
     ) -> None:
         """A CTA finishes `lanes` neighbouring totals, and its threads take the slots in turn."""
         thread, (batch, n_idx) = cute.arch.thread_idx()[0], divmod(cute.arch.block_idx()[0], n_ctas)
@@ -289,10 +294,16 @@ class Reducer:
             first, step = Int64(thread // lanes) * self._kept + index, _THREADS // lanes
             stride = Int64(self._kept) * step
             total = self._over_slots(slots + first, stride, -((first - count) // stride))
-        if lanes == 1:
-            total = cute.arch.warp_reduction(total, self._combine)
-        by_warp = utils.SmemAllocator().allocate_tensor(self._dtype, cute.make_layout((32, _WARPS)))
-        by_warp[thread] = total
+        apart = lanes
+        if warploom.const_expr(is_constant(lanes, 1)):
+            total, apart = cute.arch.warp_reduction(total, self._combine), 32
+        by_thread = utils.SmemAllocator().allocate_tensor(self._dtype, cute.make_layout(_THREADS))
+        by_thread[thread] = total
         cute.arch.sync_threads()
         if thread < lanes and index < self._kept:
-            vectors[index, batch] = final(self._over_values(by_warp[thread, None].load(), 0))
+            places = [thread + at * apart for at in warploom.range_constexpr(_WARPS)]
+            parts = [
+                cute.where(x < _THREADS, by_thread[x % _THREADS], self._identity) for x in places
+            ]
+            total = self._over_values(cute.TensorSSA(parts, _WARPS, self._dtype), 0)
+            vectors[index, batch] = final(total)
