@@ -101,6 +101,9 @@ class Matmul(Op):
 
     @classmethod
     def batched(cls, count: int, is_mapped: Sequence[bool], *args: Any) -> Tensor:
+        if args[5] != NO_EPILOGUE:
+            flags = [*is_mapped[:4], False, *is_mapped[4:]]
+            return FusedMatmul.batched(count, flags, *_as_fused(*args))[0]
         if not _are_matrices(is_mapped, *args[:3]):
             return super().batched(count, is_mapped, *args)
         return cls.call(args[0].expand(count, -1, -1), *args[1:])
