@@ -144,5 +144,6 @@ class Sm90FilterGradientOperator(KernelOperator):
 
 def _spec(x: TensorWrapper) -> TensorSpec:
     chunk, outer = chunk_of(x.dtype), len(x.shape) - 1
-    shape, strides = (*[Dynamic()] * outer, Dynamic(32, chunk)), (*[Dynamic(64, chunk)] * outer, 1)
+    shape = *[Dynamic()] * outer, Dynamic(32, chunk)
+    strides: tuple[int | Dynamic, ...] = (Dynamic(64, chunk),) * outer + (1,)
     return TensorSpec(PointerSpec(x.dtype, AddressSpace.gmem, CHUNK_BYTES), shape, strides)

@@ -65,14 +65,15 @@ class _Split:
         self.modes: list[int | None] = []
         self.starts, self.extents = dict.fromkeys(extents, 0), dict(extents)  # Of this device.
         for axis, (size, rank) in enumerate(zip(self.mesh.shape, self.mesh.get_coordinate())):
-            given = [x.split_along(axis) for x in operands]
+            given = [mode for x in operands if (mode := x.split_along(axis)) is not None]
             offered = [x for x in given if x in extents and is_allowed(x, size * self.parts(x))]
-            mode = min([*offered, None], key=lambda x: sum(y.moved(axis, x) for y in operands))
-            self.modes.append(mode)
-            if mode is not None:
-                extent = self.extents[mode]
+            chosen = min([*offered, None], key=lambda x: sum(y.moved(axis, x) for y in operands))
+            self.modes.append(chosen)
+            if chosen is not None:
+                extent = self.extents[chosen]
                 start, end = (min(x * -(-extent // size), extent) for x in (rank, rank + 1))
-                self.starts[mode], self.extents[mode] = self.starts[mode] + start, end - start
+                self.starts[chosen] += start
+                self.extents[chosen] = end - start
 
     def parts(self, mode: int | None) -> int:
         return prod([size for size, own in zip(self.mesh.shape, self.modes) if own == mode])
@@ -82,7 +83,10 @@ class _Split:
         x, modes, _ = operand
         if not isinstance(x, DTensor):
             x = DTensor.from_local(x, self.mesh, [Replicate()] * self.mesh.ndim, run_check=False)
-        placements = [Shard(modes[m] + x.dim()) if m in modes else Replicate() for m in self.modes]
+        placements = [
+            Replicate() if mode is None or mode not in modes else Shard(modes[mode] + x.dim())
+            for mode in self.modes
+        ]
         axes = [axis for axis, mode in enumerate(self.modes) if mode == N and operand.is_chunked]
         has_halves = len(axes) == 1 and _is_by_halves(x.placements[axes[0]], modes[N] + x.dim())
         for axis in axes:
@@ -188,7 +192,8 @@ def _product(
     own, inputs = splitting.for_part(stage, local, shape, split.starts)
     ends = split.offsets(offsets, grouped_mode)
     if is_fused:
-        found = multiply(*map(split.local, factors), ends, controls, own, inputs)
+        left, right = map(split.local, factors)
+        found = multiply(left, right, ends, controls, own, inputs)
     else:
         found = run_on_product(own, inputs, local[ACCUM], ends if grouped_mode == M else None)
     shapes = stage.output_shapes(shape, 1 if offsets is None else offsets.shape[0])

@@ -93,8 +93,8 @@ CLASSES: dict[str, Sequence[Row]] = {
     "swiglu": [SwiGlu(*shape) for shape in _FUSED_SHAPES],
     "conv": [Convolution(*sizes) for sizes in _IMAGES],
     "conv-gradient": [
-        ConvolutionGradient(*sizes, of=of)
-        for sizes in (*_IMAGES, (64, 128, 56, 3, 2))
+        ConvolutionGradient(*sizes, stride=stride, of=of)
+        for sizes, stride in [*[(x, 1) for x in _IMAGES], (_IMAGES[0], 2)]
         for of in ("input", "filter")
     ],
     "random": random_shapes(30, seed=0),

@@ -54,7 +54,7 @@ class Convolution(CallRow):
 
     def contest(self, device: str) -> Contest:
         x, weight = (normal(device, *shape) for shape in self.shapes[:2])
-        steps = {"stride": self.stride, "padding": self.taps // 2}
+        steps: dict[str, Any] = {"stride": self.stride, "padding": self.taps // 2}
 
         def by_torch(*operands: Any) -> Any:
             channels_first = [operand.movedim(-1, 1) for operand in operands]

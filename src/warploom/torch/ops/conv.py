@@ -243,7 +243,7 @@ class FilterGradient(_Bilinear, Op):
 
     @staticmethod
     def multiplications(x: Tensor, gradient: Tensor, window: Sequence[int], *_: Any) -> int:
-        return prod(gradient.shape) * prod(window) * x.shape[-1]  # type: ignore[no-any-return]
+        return prod(gradient.shape) * prod(window) * x.shape[-1]
 
     @classmethod
     def gradients(
