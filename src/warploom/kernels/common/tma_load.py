@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from warploom import Boolean, Float32, Int32, Int64, Uint64, cute, utils
 from warploom.cute.nvgpu import cpasync
@@ -140,7 +140,10 @@ class TmaLoader:
                 self._targets,
                 cute.zipped_divide(rows, self._tiler),
             )
-            yield targets, sources[None, (0, k)]
+            yield targets, sources[None, (0, self._k_coord(k))]
+
+    def _k_coord(self, k: Int32) -> Any:
+        return k
 
     def _matrix(self, batch: Int32) -> cute.Tensor:
         return self._source[None, None, batch_of(self._source, batch)]
@@ -148,6 +151,15 @@ class TmaLoader:
 
 class _ChannelsLastLoader(TmaLoader):
     """Loads an operand of a convolution. A K tile is some channels of one tap."""
+
+    def __init__(self, operand: cute.Tensor, staging: Staging) -> None:
+        super().__init__(operand, staging)
+        tiles_per_tap = Int32(cute.ceil_div(operand.shape[-1], self.tile_k))
+        self._tiles_per_tap = cute.FastDivmodDivisor(tiles_per_tap.maximum(1))
+
+    def _k_coord(self, k: Int32) -> Any:
+        tap, tile = divmod(k, self._tiles_per_tap)
+        return tile, *cute.idx2crd(tap, self._source.shape[1][1:])
 
     def _order_of(self, operand: cute.Tensor) -> utils.LayoutEnum:
         return utils.LayoutEnum.ROW_MAJOR

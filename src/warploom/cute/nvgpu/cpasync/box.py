@@ -139,6 +139,8 @@ class Geometry(Immutable):
     packed_width: int | None = field(default=None, kw_only=True)
     unclipped: tuple[tuple[int, int], ...] = field(default=(), kw_only=True)
 
+    divides = False  # Whether `operands` takes divisions.
+
     @property
     def global_width(self) -> int:
         return self.packed_width or self.width

@@ -13,6 +13,7 @@ from ....isa.tensor_map import EncodeTensorMap
 from ....layout import E, Layout, composition, depth, pretty_str, rank, same
 from ....layout.leaf import as_leaf
 from ...atom import CopyAtom
+from ...integers import FastDivmodDivisor
 from ...tensor import Tensor
 from ..swizzles import split_layout
 from .box import (
@@ -39,6 +40,8 @@ class Im2ColGeometry(Geometry):
     lower_corner: tuple[Any, ...]
     strides: tuple[Any, ...]
     dilations: tuple[Any, ...]
+
+    divides = True
 
     @property
     def box(self) -> tuple[int, ...]:
@@ -113,7 +116,9 @@ def make_im2col_atom_for_tile(
         Side((count + 1,), own[0].box),
         *[Side((leaf,), 1 if leaf else own[1].box) for leaf in range(count + 1)],
     )
-    window = map(tuple, (outputs, lower, strides, dilations))
+    # One warp issues every copy, and real divisions would make it slower than the MMAs.
+    divisors = [x if type(x) is int else FastDivmodDivisor(Int32(x).maximum(1)) for x in outputs]
+    window = map(tuple, (divisors, lower, strides, dilations))
     geometry = Im2ColGeometry(sides, box_layout(box), width, internal_width, swizzle, *window)
     dimensions, steps = geometry.measure(tensor.layout)
     tensor_map = EncodeTensorMap(data_type, count + 2, geometry.box, swizzle=swizzle, im2col=True)(

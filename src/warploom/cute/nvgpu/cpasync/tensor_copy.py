@@ -114,6 +114,8 @@ class TmaTrait(CopyTrait):
         guards = guard_of_each_call(self, shared, coordinates, guards)
         require_runs(self, shared, self.values)
         plain = recast_ptr(shared.iterator)  # The unit does the swizzling.
+        if self.geometry.divides:  # Out here, copies of the same pixels share the divisions.
+            self._corner(coordinates, 0)
         with only_if(elect_sync()):
             for call, guard in enumerate(guards):
                 offset = shared.layout(call * self.values)
