@@ -65,7 +65,7 @@ class Elementwise:
         ctas = m_ctas * n_ctas * batches
         if ctas > 0:
             # Left to choose, the assembler spills a long program's registers for one more CTA.
-            least = 2 if len(self._program.nodes) > _SHORT_PROGRAM else 0
+            least = 1 if len(self._program.nodes) > _SHORT_PROGRAM else 0
             self.elementwise(m_ctas, n_ctas).launch(
                 ctas, THREADS, min_blocks_per_mp=least, use_pdl=self._config.use_pdl
             )

@@ -7,7 +7,7 @@ from itertools import product
 from math import gcd, prod
 from typing import Any, NamedTuple
 
-from warploom import Boolean, Int32, Int64, Uint32, cute
+from warploom import Boolean, Int32, Int64, Numeric, Uint32, cute
 
 from ..common.strip import LoadedWords, Strip
 from ..common.tensors import Index, divisor_of, is_constant
@@ -93,6 +93,12 @@ class Rearranged(NamedTuple):
         return cute.TensorSSA(values, self.shape)
 
 
+def is_held(node: Node, dtype: type[Numeric]) -> bool:
+    """Whether an input is a table of RoPE's that is small enough for `HeldTables`."""
+    table = node.columns
+    return isinstance(table, Table) and table.period * dtype.bytes <= _HELD_TABLE_BYTES
+
+
 class HeldTables:
     """Keeps RoPE's tables in registers while a warp goes along some rows, from head to head."""
 
@@ -106,11 +112,8 @@ class HeldTables:
         """
         found = dict(inputs)
         for node, loads in inputs.items():
-            table = node.columns
-            if not (isinstance(table, Table) and isinstance(loads, Rearranged)):
-                continue
-            if table.period * loads.loads[0].dtype.bytes <= _HELD_TABLE_BYTES:
-                key = node, column % prod(table), loads.shape
+            if isinstance(loads, Rearranged) and is_held(node, loads.loads[0].dtype):
+                key = node, column % prod(node.columns or ()), loads.shape
                 found[node] = self._held.setdefault(key, loads)
         return found
 

@@ -18,15 +18,29 @@ from .columns import (
     deinterleaved,
     half_of_columns,
     index_values,
+    is_held,
     is_rearranged,
     with_pairs_swapped,
 )
 from .functions import DTYPES, Evaluation
-from .program import ACCUM, ALTERNATING, CHUNKS, EVEN, ODD, RESULT, Node, Output, Partner, Program
+from .program import (
+    ACCUM,
+    ALTERNATING,
+    CHUNKS,
+    EVEN,
+    ODD,
+    RESULT,
+    Node,
+    Output,
+    Partner,
+    Program,
+)
 from .reduction import Reductions
 from .subtile import Fetched, Subtile
 
 _COARSE_MANTISSA = 7  # That of a BFloat16.
+_REGS_FOR_DROPOUT = 16
+_REGS_FOR_A_REARRANGED_INPUT = 24  # One that each subtile loads anew.
 
 
 class Fusion:
@@ -107,6 +121,15 @@ class Fusion:
     def has_matrices(self) -> bool:
         """Whether any operand has a value for each element of the result."""
         return any(map(self._is_full_size, self._operands))
+
+    @property
+    def extra_registers(self) -> int:
+        """About how many more registers it takes than most, for dropout and rearranged inputs."""
+        nodes = self._program.nodes
+        moved = [x for x in nodes if x.function == "input" and self._is_rearranged(x)]
+        loaded = {x.name for x in moved if not is_held(x, self._operands[x.name].element_type)}
+        extra = _REGS_FOR_DROPOUT if any(node.function == "keeps" for node in nodes) else 0
+        return extra + _REGS_FOR_A_REARRANGED_INPUT * len(loaded)
 
     def fetch(
         self,

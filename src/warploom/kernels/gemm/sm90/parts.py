@@ -176,6 +176,7 @@ def _registers_to_defer_in(config: Sm90Config, fusion: Fusion | None, groups: Gr
     if config.ping_pong or config.acc_regs <= FEW_ACC_REGS:
         return 0  # Their stores are hidden, or fit the buffers.
     taken = _REGS_FOR_A_GATHER * _gathers(groups) + _REGS_FOR_A_FUSION * (fusion is not None)
+    taken += fusion.extra_registers if fusion else 0
     return max(config.spare_registers - max(taken, 0 if groups.is_dense else _REGS_FOR_GROUPS), 0)
 
 
