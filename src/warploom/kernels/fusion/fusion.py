@@ -118,6 +118,11 @@ class Fusion:
         return [self._matrices(output.name, output.half) for output in self._stored]
 
     @property
+    def reduces(self) -> bool:
+        """Whether any output is a reduction."""
+        return self._program.reduces
+
+    @property
     def has_matrices(self) -> bool:
         """Whether any operand has a value for each element of the result."""
         return any(map(self._is_full_size, self._operands))

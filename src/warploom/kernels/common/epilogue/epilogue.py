@@ -21,6 +21,7 @@ from .unaligned_store import UnalignedStore
 
 _WIDEST_SUBTILE, NARROW_SUBTILE = 64, 32
 REGS_PER_INPUT_BYTE = 8  # For the addresses of the inputs, and a subtile on its way.
+_REGS_FOR_A_BRANCH = 16  # Of a reduction, or at a group's end, while inputs are held.
 STAGED_INPUT_BYTES = 8  # For each element of the result. Any more would cost the mainloop stages.
 
 
@@ -76,11 +77,13 @@ class SubtileEpilogue:
         self._staged = {at: x for at, x in enumerate(self._outputs) if is_staged(x)}
         inputs = _within_budget({node: x for node, x in op.inputs.items() if is_staged(x)})
         input_bytes = sum(x.element_type.bytes for x in inputs.values())
-        spare_registers = max(spare_registers - REGS_PER_INPUT_BYTE * input_bytes, 0)
-        self._zeroes_accumulators = is_hidden and op.has_matrices
+        reserved = REGS_PER_INPUT_BYTE * input_bytes
+        reserved += _REGS_FOR_A_BRANCH * (is_grouped + op.reduces) if inputs else 0
+        spare_registers = max(spare_registers - reserved, 0)
+        is_crowded = bool(inputs) and not spare_registers
+        self._zeroes_accumulators = is_crowded or (is_hidden and op.has_matrices)
         # Unrolled, with two ways to store each output, it would not fit the instruction cache.
-        is_long = bool(inputs) and is_grouped and len(set(widths)) == 1
-        self._loops = is_hidden and is_long and not spare_registers
+        self._loops = is_hidden and is_crowded and is_grouped and len(set(widths)) == 1
         self._spare_registers, self._tma, self._loader = spare_registers, None, None
         if self._staged:
             self._tma = TmaStore(self._staged, widths, columns, warps, is_grouped)

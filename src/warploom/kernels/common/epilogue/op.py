@@ -55,6 +55,11 @@ class EpilogueOp:
         """Whether any operand but the result is of the result's size."""
         return self._fusion is not None and self._fusion.has_matrices
 
+    @property
+    def reduces(self) -> bool:
+        """Whether any output is a reduction."""
+        return self._fusion is not None and self._fusion.reduces
+
     def outputs(self, result: cute.Tensor) -> list[cute.Tensor]:
         """Return the tensors that `evaluate` gives values for, as (M, N, L)."""
         if self._fusion is None:
