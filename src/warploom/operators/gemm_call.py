@@ -94,7 +94,7 @@ class GemmCall(NamedTuple):
         dtype = inputs["A"].dtype
         accumulator = Float32 if dtype.is_float else Int32
         inputs.update(accumulator_type=accumulator, performance=self.performance)
-        make = matmul_arguments if self.args_type is GemmArguments else self.args_type
+        make: Any = matmul_arguments if self.args_type is GemmArguments else self.args_type
         if not self.has_result:
             return make(out=None, epilogue=fused, **inputs), out
         wanted = None if self.out_dtype is None else to_cutlass_type(self.out_dtype)

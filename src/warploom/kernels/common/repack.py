@@ -151,7 +151,7 @@ def _store(target: cute.Tensor, row: Int32, k: Int32, words: cute.TensorSSA) -> 
 
 
 @cute.jit
-def launch_repack(copies: tuple[Repack, ...], max_ctas: Int32, stream: object = None) -> None:
+def launch_repack(copies: tuple[Repack, ...], max_ctas: Index, stream: object = None) -> None:
     """Launch one kernel that makes some copies. It may overlap the kernels around it."""
     tiles = sum(copy.tiles for copy in copies)
     if tiles > 0:

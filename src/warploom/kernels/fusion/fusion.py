@@ -123,6 +123,11 @@ class Fusion:
         return self._program.reduces
 
     @property
+    def program(self) -> Program:
+        """What it computes."""
+        return self._program
+
+    @property
     def has_matrices(self) -> bool:
         """Whether any operand has a value for each element of the result."""
         return any(map(self._is_full_size, self._operands))

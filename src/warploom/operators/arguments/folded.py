@@ -93,9 +93,8 @@ def matmul_arguments(
     is_gated = epilogue is not None and epilogue.is_gated
     if ranks[1] == 1 and epilogue is not None:
         program = epilogue.traced.program
-        if program.depends_on_place or any(
-            x.half is not None for x in (*program.nodes, *program.outputs)
-        ):
+        halves = [x.half for x in program.nodes] + [x.half for x in program.outputs]
+        if program.depends_on_place or any(half is not None for half in halves):
             raise ValueError(
                 "the product with a vector `B` has no columns, which the epilogue's halves or "
                 "indices need; pass B[:, None]"
@@ -113,7 +112,7 @@ def matmul_arguments(
         a = _with_mode(_unscaled(a, "A"), -2)
         shape, result, epilogue = _with_result_mode(shape, result, epilogue, -2)
     if epilogue is None and (columns := _as_columns(a, b, result, shape)):
-        return GemmArguments(*columns, **fields)
+        return GemmArguments(columns[0], columns[1], columns[2], **fields)
 
     def folded(row_modes: int) -> GemmArguments:
         of_a, of_b = _fold_a(a, shape, row_modes), _fold_b(b, shape, row_modes)

@@ -5,9 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from ...common.tensors import SWIZZLE_BYTES
+from ...fusion import Program
 
 _SHARED_BYTES = 99 * 1024  # What a CTA can have on every GPU from sm_80 on.
 _SM_REGISTERS, _FMA_REGISTERS = 65536, 64  # The second are a thread's, beside its accumulators.
+_LIGHT_NODES = 6
 _MAX_WARP_TILE = 64 * 32
 
 
@@ -60,13 +62,18 @@ class Sm80Config:
 
     @property
     def fma_ctas_per_sm(self) -> int:
-        """How many CTAs of FP32 the registers of an SM hold, if the epilogue needs few."""
+        """How many CTAs of FP32 the registers of an SM hold, with a light epilogue."""
         rows, columns = self.warp_tile
         return _SM_REGISTERS // (self.threads * (_FMA_REGISTERS + rows * columns // 32))
 
     @property
     def shared_bytes(self) -> int:
         return self.stages * (self.tile_m + self.tile_n) * SWIZZLE_BYTES
+
+
+def is_light_epilogue(program: Program | None) -> bool:
+    """Whether an epilogue, such as a bias and a residual, fits the registers that FMAs leave."""
+    return program is None or (program.is_elementwise and len(program.nodes) <= _LIGHT_NODES)
 
 
 CONFIGS = (

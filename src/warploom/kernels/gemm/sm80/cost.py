@@ -9,7 +9,7 @@ from warploom import Float32
 
 from ...common.tensors import SWIZZLE_BYTES, is_fp8
 from ..problem import GemmProblem, TensorKind
-from .config import Sm80Config
+from .config import Sm80Config, is_light_epilogue
 from .gemv import CTAS_PER_SM, THREADS, GemvConfig, loads_in_flight
 
 
@@ -17,35 +17,34 @@ class Rates(NamedTuple):
     """Times in nanoseconds, which were fitted together. A row is 128 bytes of an operand."""
 
     launch_ns: float = 3540
-    dram_byte_ns: float = 0.000219
-    second_kernel_ns: float = 201
-    each_split_ns: float = 60.7
-    partial_ns: float = 0.000431  # To store and load a partial sum.
+    dram_byte_ns: float = 0.00022
+    second_kernel_ns: float = 92.1
+    each_split_ns: float = 133
+    partial_ns: float = 0.000328  # To store and load a partial sum.
 
-    latency_ns: float = 697  # Of a stage's loads.
-    cta_ns: float = 165  # From a CTA's start to its first stage.
-    mma_ns: float = 0.0228  # For each accumulator, over a stage.
-    fragment_row_ns: float = 0.487  # For each row that a warp reads from shared memory.
-    row_ns: float = 1.35  # To load a row in whole chunks.
-    element_ns: float = 0.0817  # To load an element of any other row.
-    alone_factor: float = 0.902  # On a stage, when no other CTA hides its waits.
-    store_ns: float = 0.146  # For each element of a tile.
-    odd_store_ns: float = 0.257  # The same, if the result is not aligned.
+    latency_ns: float = 718  # Of a stage's loads.
+    cta_ns: float = 68.3  # From a CTA's start to its first stage.
+    mma_ns: float = 0.0217  # For each accumulator, over a stage.
+    fragment_row_ns: float = 0.462  # For each row that a warp reads from shared memory.
+    row_ns: float = 1.32  # To load a row in whole chunks.
+    element_ns: float = 0.0813  # To load an element of any other row.
+    store_ns: float = 0.153  # For each element of a tile.
+    odd_store_ns: float = 0.259  # The same, if the result is not aligned.
 
-    fma_ns: float = 0.145
-    fma_fragment_row_ns: float = 0.2
-    fma_row_ns: float = 0.3
-    fma_element_ns: float = 0.04
-    fma_alone_factor: float = 1.25
-    fma_cta_ns: float = 1000
-    fma_store_ns: float = 0.08
-    fma_odd_store_ns: float = 0.12
+    fma_ns: float = 0.0789
+    fma_fragment_row_ns: float = 0.794
+    fma_row_ns: float = 2.02
+    fma_element_ns: float = 0.108
+    fma_alone_factor: float = 1.3  # On a stage, when no other CTA hides its waits.
+    fma_cta_ns: float = 718
+    fma_store_ns: float = 0.0319
+    fma_odd_store_ns: float = 0.138
 
     gemv_launch_ns: float = 2980
-    gemv_latency_ns: float = 783  # Of the loads that a thread has in flight together.
+    gemv_latency_ns: float = 784  # Of the loads that a thread has in flight together.
     gemv_sector_ns: float = 0.665  # For each sector that an SM reads.
-    gemv_load_ns: float = 0.72  # For each load of a warp.
-    gemv_cta_ns: float = 203
+    gemv_load_ns: float = 0.711  # For each load of a warp.
+    gemv_cta_ns: float = 204
     gemv_second_kernel_ns: float = 1020
 
 
@@ -76,10 +75,12 @@ def gemm_time(problem: GemmProblem, config: Sm80Config, sms: int, rates: Rates =
         row, element, alone = rates.fma_row_ns, rates.fma_element_ns, rates.fma_alone_factor
         store = area * (rates.fma_odd_store_ns if has_odd_stores else rates.fma_store_ns)
         resident, start = config.fma_ctas_per_sm, rates.fma_cta_ns
+        is_light = config.split_k > 1 or is_light_epilogue(kind.epilogue and kind.epilogue.program)
+        resident -= 0 if is_light else 1
     else:
         mma = area * rates.mma_ns * (_FP8_FACTOR if is_fp8(dtype) else 1)
         stage = max(mma, fragment_rows * rates.fragment_row_ns)
-        row, element, alone = rates.row_ns, rates.element_ns, rates.alone_factor
+        row, element, alone = rates.row_ns, rates.element_ns, 1.0
         store = area * (rates.odd_store_ns if has_odd_stores else rates.store_ns)
         resident, start = 1 if config.threads > 128 else 3, rates.cta_ns
     for operand, rows in (kind.a, config.tile_m), (kind.b, config.tile_n):

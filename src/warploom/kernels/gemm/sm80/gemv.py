@@ -24,6 +24,7 @@ from ..operands import check_operands
 
 THREADS, WIDTHS = 256, (8, 64)
 CTAS_PER_SM = 3  # To fit more, the assembler would start some loads only after others arrive.
+_LANE_BITS: tuple[int, ...] = (16, 8, 4, 2, 1)
 _LOADED_REGISTERS, _MOST_STEPS = 32, 16
 
 
@@ -130,10 +131,10 @@ class _Sums:
         thread, per_step = cute.arch.thread_idx()[0], self._k_threads * self.k_run
         if self._is_k_major:
             across, along = divmod(thread, self._k_threads)
-            distances, parts, part = (16, 8, 4, 2, 1), self._k_threads // 32, along // 32
+            distances, parts, part = _LANE_BITS, self._k_threads // 32, along // 32
         else:
             along, across = divmod(thread, self._row_threads)
-            distances = tuple([x for x in (16, 8, 4, 2, 1) if x >= self._row_threads])
+            distances = tuple([x for x in _LANE_BITS if x >= self._row_threads])
             parts, part = THREADS // 32, thread // 32
         own, apart = across * self._row_run, self._row_threads * self._row_run
         acc = cute.make_rmem_tensor((self._row_run, self._loads), Float32)

@@ -19,12 +19,12 @@ from ...common.tile_scheduler import SingleTileScheduler, WorkTile
 from ...fusion import Fusion
 from ..operands import check_operands
 from .accumulator import WarpAccumulator
-from .config import Sm80Config
+from .config import Sm80Config, is_light_epilogue
 from .groups import matrix_sources
 from .halves import halves_of
 from .loader import CpAsyncLoader
 from .mainloop import Mainloop
-from .sources import ALONG_K, Filters, Source, Windows
+from .sources import ALONG_K, Filters, Matrices, Source, Windows
 
 
 class Sm80Gemm:
@@ -91,7 +91,12 @@ class Sm80Gemm:
         is_light &= c.element_type.width < 32 and load_a.is_async and load_b.is_async
         has_room = 2 * config.shared_bytes <= utils.get_smem_capacity_in_bytes()
         ctas_per_sm = 2 if is_light and has_room else 1
-        if is_plain and of_a.dtype is Float32:
+        are_matrices = all(type(x) is Matrices and x.has_unit_stride for x in (of_a, of_b))
+        if (
+            of_a.dtype is Float32
+            and are_matrices
+            and is_light_epilogue(inner[1] and inner[1].program)
+        ):
             ctas_per_sm = config.fma_ctas_per_sm
         if scheduler.ctas > 0:
             parts = (of_a, of_b), mainloop, scheduler, groups.row_counts

@@ -205,7 +205,13 @@ class CpAsyncLoader:
         across, runs, line = 1 - source.mode, [], 0
         for offset in offsets:
             start, line = start + strides[across] * (offset[across] - line), offset[across]
-            at = start + strides[source.mode] * offset[source.mode]
+            at = start
+            if self._in_line > 1:
+                # Without the select, the compiler gives each copy of a line an address of its own.
+                has_line = rows > (line if across == ALONG_ROWS else 0)
+                address = cute.where(has_line, start.toint(), 0)
+                at = cute.make_ptr(self.dtype, address, cute.AddressSpace.gmem)
+            at += strides[source.mode] * offset[source.mode]
             exists = [(rows > offset[0]) & (depth > offset[1] + x) for x in range(self._depth)]
             runs.append([(at + strides[1] * x, flag) for x, flag in enumerate(exists)])
         return runs

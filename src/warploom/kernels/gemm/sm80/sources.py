@@ -20,6 +20,7 @@ class Source:
     def __init__(self, tensor: cute.Tensor, contiguous: int, mode: int, k: Index) -> None:
         self.tensor, self.dtype, self.mode, self.k = tensor, tensor.element_type, mode, Int32(k)
         self.run = run_along(tensor, contiguous)
+        self.has_unit_stride = is_constant(tensor.stride[contiguous], 1)
 
     def start(self, batch: Int32) -> None:
         """Get ready for a CTA's batch or group, which may decide `k`. Every thread calls this."""
