@@ -405,8 +405,8 @@ def linear_cross_entropy(
     is_known = (own == ignore_index) | ((own >= 0) & (own < weight.shape[0]))
     torch._assert_async(is_known.all(), "a `target` is not a class of `weight`")
     if sharding.has_dtensor(x, weight, bias, target):
-        operands = {"bias": 0.0 if bias is None else bias, "target": target[..., None]}
-        total, picked = matmul(x, weight.T, ops.cross_entropy.statistics, **operands)
+        epilogue, operands = ops.cross_entropy.statistics(target, bias)
+        total, picked = matmul(x, weight.T, epilogue, **operands)
         losses = total - picked
         losses = losses if sharding.has_dtensor(target) else losses.full_tensor()
     else:

@@ -230,6 +230,30 @@ class FusedOp(Op):
         return cls.recorded(*args) if wants_gradient(tensors) else cls.forward(*args)
 
 
+class SingleResultOp(Op):
+    """An op whose own derivatives are for no epilogue. With one, it has those of a `FusedOp`."""
+
+    @staticmethod
+    def as_fused(*args: Any) -> tuple[type[FusedOp], tuple[Any, ...]] | None:
+        """Return that op and its arguments, if a call needs it."""
+        raise NotImplementedError
+
+    @classmethod
+    def under_transform(cls, *args: Any) -> Any:
+        fused = cls.as_fused(*args)
+        return fused[0].under_transform(*fused[1])[0] if fused else super().under_transform(*args)
+
+    @classmethod
+    def under_autograd(cls, *args: Any) -> Any:
+        fused = cls.as_fused(*args)
+        return fused[0].under_autograd(*fused[1])[0] if fused else super().under_autograd(*args)
+
+    @classmethod
+    def recorded(cls, *args: Any) -> Any:
+        fused = cls.as_fused(*args)
+        return fused[0].recorded(*fused[1])[0] if fused else super().recorded(*args)
+
+
 def wants_gradient(values: Sequence[Any]) -> bool:
     """Whether autograd would record a call on some arguments."""
     return torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in values)

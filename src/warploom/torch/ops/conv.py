@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from math import prod
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ...kernels.fusion.program import ACCUM, RESULT
-from ...operators import ConvolutionArguments, calls
+from ...kernels.fusion.program import ACCUM
+from ...operators import ConvolutionArguments
 from ...operators.arguments.convolution import Steps, window_moves
 from ...operators.fusion.backward import derivative
 from ...operators.fusion.stage import Stage
@@ -18,16 +19,17 @@ from ...operators.results import result_shape
 from .. import stages
 from ..conv_gradients import filter_gradient, input_gradient
 from ..epilogues import EPILOGUE, NO_EPILOGUE, dtype_name
-from ..library import FusedOp, Op, Unsaved, wants_gradient
+from ..library import FusedOp, Op, SingleResultOp, Unsaved, record, wants_gradient
 from .elementwise import run_on_product
+from .matmul import computed_stage
 from .products import computed, empty_result, gradient_type, performance_of, total, unread_factors
-from .saving import SavedStage
+from .saving import RecordedStage
 
 _OPTIONS = "int[] stride, int[] padding, int[] dilation, int[]? controls"
 _INPUTS = f"Tensor x, Tensor weight, {_OPTIONS}"
 
 
-class Conv(Op):
+class Conv(SingleResultOp):
     """A convolution with the channels last, through a packed epilogue that returns D.
 
     The derivatives here are for no epilogue. With one, they are those of `FusedConv`.
@@ -48,23 +50,11 @@ class Conv(Op):
     def multiplications(*args: Any) -> int:
         return prod(_shape(args)) * prod(args[1].shape[1:])
 
-    @classmethod
-    def under_transform(cls, *args: Any) -> Tensor:
+    @staticmethod
+    def as_fused(*args: Any) -> tuple[type[FusedOp], tuple[Any, ...]] | None:
         if args[7] == NO_EPILOGUE:
-            return super().under_transform(*args)
-        return FusedConv.under_transform(*_as_fused(*args))[0]
-
-    @classmethod
-    def under_autograd(cls, *args: Any) -> Tensor:
-        if args[7] == NO_EPILOGUE:
-            return super().under_autograd(*args)
-        return FusedConv.under_autograd(*_as_fused(*args))[0]
-
-    @classmethod
-    def recorded(cls, *args: Any) -> Tensor:
-        if args[7] == NO_EPILOGUE:
-            return super().recorded(*args)
-        return FusedConv.recorded(*_as_fused(*args))[0]
+            return None
+        return FusedConv, (*args[:6], "" if args[6] is None else dtype_name(args[6]), *args[7:])
 
     @staticmethod
     def unread(needed: Sequence[bool], *_: Any) -> Collection[int]:
@@ -83,10 +73,6 @@ class Conv(Op):
             None if of_x is None else _plain(of_x, weight, options, torch.float32),
             None if of_weight is None else _plain(x, of_weight, options, torch.float32),
         )
-
-
-def _as_fused(*args: Any) -> tuple[Any, ...]:
-    return *args[:6], "" if args[6] is None else dtype_name(args[6]), *args[7:]
 
 
 def _gradients(
@@ -109,12 +95,10 @@ class FusedConv(FusedOp):
 
     @staticmethod
     def compute(*args: Any) -> list[Tensor]:
-        stage, values = stages.unpack(args[0].dtype, *args[6:])
-        outputs = stages.new_outputs(stage, args[0], _shape(args, stage), None)
-        operands, options = values | outputs, (None, performance_of(args[0], args[5]), args[2:5])
-        result = operands.pop(RESULT, None)
-        calls.compute(ConvolutionArguments, args[:2], result, stage.traced, operands, *options)
-        return list(outputs.values())
+        (x, weight), (stage, values) = args[:2], stages.unpack(args[0].dtype, *args[6:])
+        given, performance = {"A": x, "B": weight}, performance_of(x, args[5])
+        sizes = args[2:5], _shape(args, stage)
+        return computed_stage(ConvolutionArguments, given, x, performance, stage, values, *sizes)
 
     @staticmethod
     def new_result(*args: Any) -> list[Tensor]:
@@ -129,9 +113,10 @@ class FusedConv(FusedOp):
         stage, values = stages.unpack(x.dtype, *args[6:])
         wanted = {name: y for name, y in values.items() if wants_gradient([y])}
         if wants_gradient((x, weight)):
-            wanted[ACCUM] = _Product.apply(*args[:6])
+            wanted[ACCUM] = record(_Product, *args[:6])
         plan = derivative(stage, (*wanted,), stages.precision(stage, x.dtype))
-        outputs = _Epilogue.apply((args[:6], plan, values), *wanted.values())
+        call = partial(_convolve, args[:6]), plan, values, _shape(args, stage), None
+        outputs = record(RecordedStage, call, *wanted.values())
         return outputs[: len(stage.types)]  # type: ignore[no-any-return]
 
     @classmethod
@@ -141,6 +126,10 @@ class FusedConv(FusedOp):
             x, weight, options, torch.float32 if x.is_floating_point() else torch.int32
         )
         return run_on_product(*stages.unpack(x.dtype, *args[6:]), product)
+
+
+def _convolve(inputs: Sequence[Any], stage: Stage, values: Mapping[str, Any]) -> Any:
+    return FusedConv.call(*inputs, *stages.pack(stage, values))
 
 
 class _Product(torch.autograd.Function):  # type: ignore[misc]
@@ -158,24 +147,6 @@ class _Product(torch.autograd.Function):  # type: ignore[misc]
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         inputs = [layout if x is None else x for x, layout in zip(ctx.saved_tensors, ctx.layouts)]
         return *_gradients(gradient, ctx.needs_input_grad, *inputs, *ctx.options), *[None] * 4
-
-
-class _Epilogue(torch.autograd.Function):  # type: ignore[misc]
-    """Runs the fused kernel. Its inputs are those of the epilogue that need a gradient."""
-
-    @staticmethod
-    def forward(ctx: Any, call: tuple[Any, ...], *wanted: Tensor) -> tuple[Tensor, ...]:
-        inputs, plan, values = call
-        outputs = FusedConv.call(*inputs, *stages.pack(plan.forward, values))
-        shape = _shape(inputs, plan.forward)
-        ctx.stage = SavedStage(ctx, plan, values, outputs, wanted, shape, None)
-        return tuple(outputs)
-
-    @staticmethod
-    def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
-        if all(gradient is None for gradient in given):
-            return (None,) * len(ctx.needs_input_grad)
-        return None, *ctx.stage.gradients(ctx.saved_tensors, given).values()
 
 
 class _Bilinear:

@@ -20,17 +20,28 @@ _SLICE_BYTES, _SLICE_CLASSES = 128 << 20, 4096
 _INPUTS = "Tensor x, Tensor weight, Tensor? bias, Tensor target"
 
 
-def statistics(accum: Any, bias: Any, target: Any) -> dict[str, Any]:
-    """The epilogue that gives each row's log-sum-exp, and its target's logit."""
-    logits = accum + bias
-    picked = fn.where(fn.column_index(accum) == target, logits, 0)
-    return {"total": fn.logsumexp(logits, dim=-1), "picked": fn.sum(picked, dim=-1)}
+def _statistics(accum: Any, target: Any) -> dict[str, Any]:
+    """Each row's log-sum-exp, and its target's logit."""
+    picked = fn.where(fn.column_index(accum) == target, accum, 0)
+    return {"total": fn.logsumexp(accum, dim=-1), "picked": fn.sum(picked, dim=-1)}
+
+
+def _biased_statistics(accum: Any, target: Any, bias: Any) -> dict[str, Any]:
+    return _statistics(accum + bias, target)
+
+
+def statistics(target: Tensor, bias: Tensor | None) -> tuple[Any, dict[str, Tensor]]:
+    """Return the epilogue of the forward pass, and its inputs."""
+    operands = {"target": target.int()[..., None]}
+    if bias is None:
+        return _statistics, operands
+    return _biased_statistics, operands | {"bias": bias}
 
 
 def _of_logits(
-    accum: Any, bias: Any, target: Any, first: Any, total: Any, of_total: Any, of_picked: Any
+    accum: Any, bias: Any, target: Any, total: Any, of_total: Any, of_picked: Any
 ) -> Any:
-    is_target = fn.column_index(accum) + first == target
+    is_target = fn.column_index(accum) == target
     return fn.exp(accum + bias - total) * of_total + fn.where(is_target, of_picked, 0)
 
 
@@ -46,9 +57,8 @@ class LogitStatistics(Op):
     @staticmethod
     def compute(x: Tensor, weight: Tensor, bias: Tensor | None, target: Tensor) -> Any:
         total, picked = LogitStatistics.new_result(x, weight, bias, target)
-        operands = {"bias": 0.0 if bias is None else bias, "target": target[:, None]}
-        operands |= {"total": total, "picked": picked}
-        _multiply(x, weight.T, None, statistics, operands)
+        epilogue, operands = statistics(target, bias)
+        _multiply(x, weight.T, None, epilogue, operands | {"total": total, "picked": picked})
         return total, picked
 
     @staticmethod
@@ -83,18 +93,18 @@ class LogitGradients(Op):
 
     @staticmethod
     def compute(x: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> list[Tensor]:
-        *vectors, needed = rest
+        target, (*vectors, needed) = rest[0].int()[:, None], rest[1:]
         found = LogitGradients.new_result(x, weight, bias, *rest)
         of_x, of_weight, of_bias = [
             found[sum(needed[:at])] if needed[at] else None for at in range(3)
         ]
-        names = "target", "total", "of_total", "of_picked"
+        names = "total", "of_total", "of_picked"
         operands: dict[str, Any] = {name: row[:, None] for name, row in zip(names, vectors)}
         slices = _SLICE_BYTES // max(len(x) * x.element_size() * _SLICE_CLASSES, 1)
         count, earlier = max(slices, 1) * _SLICE_CLASSES, None
         for first in range(0, len(weight), count):
             own = slice(first, first + count)
-            operands |= {"bias": 0.0 if bias is None else bias[own], "first": first}
+            operands |= {"bias": 0.0 if bias is None else bias[own], "target": target - first}
             of_logits = _multiply(x, weight[own].T, None, _of_logits, operands)
             if of_weight is not None:
                 _multiply(of_logits.T, x, of_weight[own])

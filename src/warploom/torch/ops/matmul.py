@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -17,7 +18,7 @@ from ...operators.fusion.tracing import trace
 from .. import epilogues, stages
 from ..direct import needs_no_dispatch
 from ..epilogues import EPILOGUE, NO_EPILOGUE, dtype_name
-from ..library import FusedOp, Op, Unsaved, record, wants_gradient
+from ..library import FusedOp, SingleResultOp, Unsaved, record, wants_gradient
 from . import accumulation
 from .elementwise import run_on_product, summed_to
 from .grouped import k_grouped_gradients, row_offsets
@@ -37,14 +38,14 @@ from .products import (
     unread_factors,
     with_unit_stride,
 )
-from .saving import SavedStage
+from .saving import RecordedStage
 
 _INPUTS = "Tensor a, Tensor b, Tensor? offsets, int[]? controls"
 IDENTITY, _ = trace(lambda accum: accum)
 IDENTITY_TEXT = epilogues.describe(IDENTITY, ())[0]
 
 
-class Matmul(Op):
+class Matmul(SingleResultOp):
     """A dense product, or with `offsets` a grouped one, through a packed epilogue that returns D.
 
     If `b` is a matrix, the groups divide K. With an epilogue or a vector, its derivatives are
@@ -63,23 +64,11 @@ class Matmul(Op):
 
     multiplications = staticmethod(multiplications)
 
-    @classmethod
-    def under_transform(cls, *args: Any) -> Tensor:
-        if _is_plain(*args):
-            return super().under_transform(*args)
-        return FusedMatmul.under_transform(*_as_fused(*args))[0]
-
-    @classmethod
-    def under_autograd(cls, *args: Any) -> Tensor:
-        if _is_plain(*args):
-            return super().under_autograd(*args)
-        return FusedMatmul.under_autograd(*_as_fused(*args))[0]
-
-    @classmethod
-    def recorded(cls, *args: Any) -> Tensor:
-        if _is_plain(*args):
-            return super().recorded(*args)
-        return FusedMatmul.recorded(*_as_fused(*args))[0]
+    @staticmethod
+    def as_fused(*args: Any) -> tuple[type[FusedOp], tuple[Any, ...]] | None:
+        if args[5] == NO_EPILOGUE and args[0].dim() > 1 and args[1].dim() > 1:
+            return None
+        return FusedMatmul, _as_fused(*args)
 
     @staticmethod
     def unread(needed: Sequence[bool], *_: Any) -> Collection[int]:
@@ -107,10 +96,6 @@ class Matmul(Op):
         if not _are_matrices(is_mapped, *args[:3]):
             return super().batched(count, is_mapped, *args)
         return cls.call(args[0].expand(count, -1, -1), *args[1:])
-
-
-def _is_plain(a: Tensor, b: Tensor, *rest: Any) -> bool:
-    return bool(rest[3] == NO_EPILOGUE and a.dim() > 1 and b.dim() > 1)
 
 
 def _as_fused(*args: Any) -> tuple[Any, ...]:
@@ -202,7 +187,12 @@ class FusedMatmul(FusedOp):
         stage, values = stages.unpack(a.dtype, *packed)
         wanted = differentiable_inputs(values, a, b, offsets, controls, main_grad)
         plan = derivative(stage, (*wanted,), stages.precision(stage, a.dtype))
-        outputs = record(_Epilogue, (a, b, offsets, controls, plan, values), *wanted.values())
+        run, shape = (
+            partial(multiply, a, b, offsets, controls),
+            shape_of(plan.forward, a, b, offsets),
+        )
+        call = run, plan, values, shape, row_offsets(b, offsets)
+        outputs = record(RecordedStage, call, *wanted.values())
         return outputs[: len(stage.types)]  # type: ignore[no-any-return]
 
     @classmethod
@@ -319,21 +309,3 @@ class _Product(torch.autograd.Function):  # type: ignore[misc]
         needed = ctx.needs_input_grad[0], target.is_needed
         of_a, of_b = product_gradients(gradient, needed, a, b, offsets, controls, target.buffer)
         return of_a, target.returned(of_b, b), None, None, None
-
-
-class _Epilogue(torch.autograd.Function):  # type: ignore[misc]
-    """Runs the fused kernel. Its inputs are the epilogue's `differentiable_inputs`."""
-
-    @staticmethod
-    def forward(ctx: Any, call: tuple[Any, ...], *wanted: Tensor) -> tuple[Tensor, ...]:
-        a, b, offsets, controls, plan, values = call
-        outputs = multiply(a, b, offsets, controls, plan.forward, values)
-        shape = shape_of(plan.forward, a, b, offsets)
-        ctx.stage = SavedStage(ctx, plan, values, outputs, wanted, shape, row_offsets(b, offsets))
-        return tuple(outputs)
-
-    @staticmethod
-    def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
-        if all(gradient is None for gradient in given):
-            return (None,) * len(ctx.needs_input_grad)
-        return None, *ctx.stage.gradients(ctx.saved_tensors, given).values()

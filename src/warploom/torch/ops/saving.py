@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from ...kernels.fusion.program import RESULT
@@ -68,3 +69,23 @@ class SavedStage:
             self.stores_result,
         )
         return {name: found[name] for name in (*self._wanted, RESULT) if name in found}
+
+
+class RecordedStage(torch.autograd.Function):  # type: ignore[misc]
+    """Runs a plan's forward stage as a product's epilogue, given the inputs that the plan names.
+
+    `call` has a `Multiply`, the plan, the stage's values, the shape of D and any groups of rows.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, call: tuple[Any, ...], *wanted: Tensor) -> tuple[Tensor, ...]:
+        multiply, plan, values, shape, offsets = call
+        outputs = multiply(plan.forward, values)
+        ctx.stage = SavedStage(ctx, plan, values, outputs, wanted, shape, offsets)
+        return tuple(outputs)
+
+    @staticmethod
+    def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
+        if all(gradient is None for gradient in given):
+            return (None,) * len(ctx.needs_input_grad)
+        return None, *ctx.stage.gradients(ctx.saved_tensors, given).values()
