@@ -10,7 +10,7 @@ from copy import copy
 from dataclasses import dataclass
 from typing import Self
 
-from warploom import Int32, cute, pipeline, utils
+from warploom import Int32, Int64, cute, pipeline, utils
 from warploom.experimental import task_scheduling as ts
 from warploom.pipeline import Agent, CooperativeGroup
 
@@ -32,6 +32,7 @@ from .parts import GemmParts
 
 _FIRST_CONSUMER_WARP = 4
 _PREFETCHED_STAGES = 8
+_LONG_WORK = 1 << 30  # Accumulators times K tiles: about 170 microseconds.
 _GATHER_BARRIER = 8
 
 
@@ -97,6 +98,9 @@ class Sm90Gemm:
             operands = a, b, c, scales, groups, fusion, workspace, convolution
             parts = self._parts_type(config, *operands, self._split_k, max_clusters)
         parts.scheduler.placement = Placement(placement)
+        if groups.is_dense and not config.has_second_kernel:
+            m, n, batches = parts.result.shape
+            parts.is_long = Int64(m) * n * batches > _LONG_WORK // parts.k_tiles.maximum(1)
         assert parts.k_tiles >= self._split_k, "K must give each split at least one element"
         if fusion is not None and fusion.is_gated and not config.has_second_kernel:
             half = c.shape[1]
@@ -126,9 +130,11 @@ class Sm90Gemm:
         manager.setup_resources_and_tasks(defer_sync=True)
         pipeline.pipeline_init_arrive(parts.cluster, is_relaxed=True)
         pipeline.pipeline_init_wait(parts.cluster)
-        # Up to here the kernel may overlap the one before it, and the next may do the same.
-        cute.arch.griddepcontrol_wait()
-        cute.arch.griddepcontrol_launch_dependents()
+        cute.arch.griddepcontrol_wait()  # Up to here the kernel may overlap the one before it.
+        # A kernel that starts early is placed wherever an SM comes free. After a long one, the next
+        # is likely long too, and gains more from its `Placement` than from an early start.
+        if not parts.is_long:
+            cute.arch.griddepcontrol_launch_dependents()
         manager.run()
 
 

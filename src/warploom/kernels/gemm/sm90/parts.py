@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from warploom import Float32, Int32, cute, utils
+from warploom import Boolean, Float32, Int32, cute, utils
 
 from ...common.convolution import Convolution
 from ...common.epilogue.cluster_split_k import ClusterSplitKEpilogue
@@ -49,6 +49,7 @@ class GemmParts:
     scheduler: TileScheduler
     epilogue: Epilogue
     fixup: StreamKFixup | None = None
+    is_long: Boolean | bool = False
 
     def __init__(
         self,
