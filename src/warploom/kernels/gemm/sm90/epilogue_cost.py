@@ -45,13 +45,14 @@ _INSTRUCTIONS = {
     "pow": 40,
 }
 _REDUCTION_INSTRUCTIONS = {"sum": 4, "max": 4, "min": 4, "logsumexp": 9}
-_INPUT_BYTE_INSTRUCTIONS, _OUTPUT_BYTE_INSTRUCTIONS, _DIRECT_BYTE_INSTRUCTIONS = 3, 0.25, 3
+_BYTE_INSTRUCTIONS = 3  # For an input, or an output that is stored directly.
 _BASE_INSTRUCTIONS = 2  # For a subtile's coordinates and limits.
 
 _INSTRUCTION_NS = 0.004  # For one value, when all of the consumer warps compute.
 _PING_PONG_FACTOR = 1.25  # On that, when half of them do.
-_PING_PONG_SHARE = 0.15  # Of it, that ping-pong can't hide.
-_LOAD_NS = 400  # For a subtile that is waited for.
+_PING_PONG_SHARE = 0.25  # Of it, that ping-pong can't hide.
+_WAIT_NS = 400  # For a subtile to arrive, or for its buffer to be read.
+_BUFFERED_BYTES = 4  # Of outputs, for each element of a subtile.
 _PLAIN_BUFFER_ROWS = 128  # What the cost models set aside for the epilogue.
 
 
@@ -164,11 +165,10 @@ def tile_cost(kind: GemmKind, config: Sm90Config) -> TileCost:
     if kind.epilogue is None:
         return TileCost(0, 0, 0)
     work, halves = work_of(kind), 2 if kind.is_gated else 1
-    extra = max(work.written - kind.c.element_type.bytes, 0)
-    moving = _INPUT_BYTE_INSTRUCTIONS * work.staged_inputs + _OUTPUT_BYTE_INSTRUCTIONS * extra
-    moving += _DIRECT_BYTE_INSTRUCTIONS * work.direct
+    moving = _BYTE_INSTRUCTIONS * (work.staged_inputs + work.direct)
     busy = (_BASE_INSTRUCTIONS + (work.instructions + moving) / halves) * _INSTRUCTION_NS
-    waiting = _waits(work, config, halves) * _LOAD_NS / (config.tile_m * config.tile_n)
+    waits = _waits(work, config, halves) if kind.has_matrices else 0
+    waiting = waits * _WAIT_NS / (config.tile_m * config.tile_n)
     buffer = 4 * config.warpgroups * WARP_ROWS * NARROW_SUBTILE // SWIZZLE_BYTES
     rows = 2 * buffer * (work.staged_inputs + work.staged_outputs) if kind.has_matrices else 0
     lost = max(rows - _PLAIN_BUFFER_ROWS, 0)
@@ -178,12 +178,14 @@ def tile_cost(kind: GemmKind, config: Sm90Config) -> TileCost:
 
 
 def _waits(work: Work, config: Sm90Config, halves: int) -> float:
-    """Return how often a warp waits for its inputs, in a tile."""
-    subtiles = config.acc_regs / halves / (WARP_ROWS * NARROW_SUBTILE // 32)
+    """Return how often a warp waits for memory, in a tile with full-size operands."""
+    subtiles = config.acc_regs / halves / _PER_SUBTILE
     if work.read > work.staged_inputs:
         return subtiles
+    if config.ping_pong:  # No store is deferred, so the buffers are used over and over.
+        return subtiles * work.written / _BUFFERED_BYTES
     if not work.read:
         return 0
-    spare = 0 if config.ping_pong else config.spare_registers - _PER_SUBTILE
-    held = max(spare - REGS_PER_INPUT_BYTE * work.read, 0) // (_PER_NARROW_BYTE * work.read)
-    return max(subtiles - held - 2, 0) / 2  # Two are in the buffers, or on their way there.
+    spare = config.spare_registers - _PER_SUBTILE - REGS_PER_INPUT_BYTE * work.read
+    held = max(spare, 0) // (_PER_NARROW_BYTE * work.read)
+    return max(subtiles - held - 2, 0) / 2 + 1  # Two are in the buffers, or on their way there.
