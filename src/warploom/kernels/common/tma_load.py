@@ -74,7 +74,8 @@ class TmaLoader:
     def evict_first_if(self, is_read_once: Boolean) -> None:
         """Have L2 drop the operand first, if it is read once and is too large to stay anyway."""
         rows, k, batches = self._source.shape
-        is_wanted = (Int64(rows) * k * batches * self.dtype.bytes > _CACHED_BYTES) & is_read_once
+        size = Int64(rows) * k * cute.size(batches) * self.dtype.bytes
+        is_wanted = (size > _CACHED_BYTES) & is_read_once
         self._policy = cute.where(is_wanted, Uint64(_EVICT_FIRST), Uint64(_EVICT_NORMAL))
 
     def _order_of(self, operand: cute.Tensor) -> utils.LayoutEnum:
