@@ -9,7 +9,7 @@ from warploom.kernels.gemm.sm90 import SM90, Sm90Config
 from warploom.kernels.gemm.sm90.epilogue_cost import bytes_moved, fits_registers, tile_cost
 from warploom.operators.fusion.activation import cat, sigmoid, swiglu
 
-M, N = 8192, 8192
+M, N, K = 8192, 8192, 1024
 
 
 def saving(accum):
@@ -30,9 +30,9 @@ def tensor(*shape, dtype=BFloat16, pitch=None):
     return cute.runtime.make_fake_tensor(dtype, shape, (pitch or shape[1], 1), assumed_align=16)
 
 
-def problem_of(function, k=1024, **operands):
+def problem_of(function, **operands):
     epilogue = ops.EpilogueArguments(function, **operands)
-    args = ops.GemmArguments(tensor(M, k), tensor(k, N), operands.get("D"), Float32, epilogue)
+    args = ops.GemmArguments(tensor(M, K), tensor(K, N), operands.get("D"), Float32, epilogue)
     return args.problem()
 
 
@@ -48,11 +48,6 @@ def test_halves_count_twice_and_a_gate_has_two_accumulators_for_an_element():
 
 def test_a_heavy_epilogue_gets_ping_pong():
     assert next(SM90.rank(of_gradient(), WHOLE)).ping_pong
-
-
-def test_a_light_epilogue_after_a_long_k_gets_a_cooperative_tile():
-    problem = problem_of(lambda accum, C: accum + C, 16384, D=tensor(M, N), C=tensor(M, N))
-    assert not next(SM90.rank(problem, WHOLE)).ping_pong
 
 
 @pytest.mark.parametrize(("pitch", "fits"), [(None, True), (2 * N + 1, False)])

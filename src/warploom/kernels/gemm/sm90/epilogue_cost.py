@@ -49,10 +49,9 @@ _BYTE_INSTRUCTIONS = 3  # For an input, or an output that is stored directly.
 _BASE_INSTRUCTIONS = 2  # For a subtile's coordinates and limits.
 
 _INSTRUCTION_NS = 0.004  # For one value, when all of the consumer warps compute.
-_PING_PONG_FACTOR = 1.25  # On that, when half of them do.
-_PING_PONG_SHARE = 0.25  # Of it, that ping-pong can't hide.
+_PING_PONG_FACTOR = 0.7  # Half of them do, but two warpgroups' epilogues may overlap.
+_PING_PONG_SHARE = 0.15  # Of an epilogue, that ping-pong can't hide.
 _WAIT_NS = 400  # For a subtile to arrive, or for its buffer to be read.
-_BUFFERED_BYTES = 4  # Of outputs, for each element of a subtile.
 _PLAIN_BUFFER_ROWS = 128  # What the cost models set aside for the epilogue.
 
 
@@ -172,9 +171,10 @@ def tile_cost(kind: GemmKind, config: Sm90Config) -> TileCost:
     buffer = 4 * config.warpgroups * WARP_ROWS * NARROW_SUBTILE // SWIZZLE_BYTES
     rows = 2 * buffer * (work.staged_inputs + work.staged_outputs) if kind.has_matrices else 0
     lost = max(rows - _PLAIN_BUFFER_ROWS, 0)
+    total = busy + waiting
     if config.ping_pong:
-        return TileCost(busy * _PING_PONG_FACTOR + waiting, busy * _PING_PONG_SHARE, lost)
-    return TileCost(busy + waiting, busy + waiting, lost)
+        return TileCost(total * _PING_PONG_FACTOR, total * _PING_PONG_SHARE, lost)
+    return TileCost(total, total, lost)
 
 
 def _waits(work: Work, config: Sm90Config, halves: int) -> float:
@@ -183,7 +183,7 @@ def _waits(work: Work, config: Sm90Config, halves: int) -> float:
     if work.read > work.staged_inputs:
         return subtiles
     if config.ping_pong:  # No store is deferred, so the buffers are used over and over.
-        return subtiles * work.written / _BUFFERED_BYTES
+        return subtiles * work.written / max(2 * work.staged_outputs, 1)
     if not work.read:
         return 0
     spare = config.spare_registers - _PER_SUBTILE - REGS_PER_INPUT_BYTE * work.read
