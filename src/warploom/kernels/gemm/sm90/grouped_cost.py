@@ -18,7 +18,7 @@ from .config import Sm90Config
 from .cost import promotes_fp8
 from .epilogue_cost import bytes_moved, tile_cost
 from .grouped_mainloop import MOST_SKIPPED_STAGES
-from .grouped_parts import row_step
+from .grouped_parts import as_given, row_step
 
 _SPREAD = (0.4, 0.7, 0.94, 1.06, 1.3, 1.6)  # The sizes that groups are taken to have, by the mean.
 _MASKED_SPREAD = (0.1, 0.3, 0.5, 0.7, 0.9, 1)  # By the most that they can have.
@@ -61,7 +61,7 @@ def grouped_time(
     if kind.is_grouped and m == 0:  # Most groups are empty.
         m, count = 1, problem.m
     sizes = sizes or _likely_sizes(problem, k if is_along_k else m)
-    tile_m, tile_n, cluster_m, cluster_n = _as_given(config)
+    (tile_m, tile_n), (cluster_m, cluster_n) = as_given(config)
     across = ceil(problem.n / (tile_n * cluster_n)) * config.cluster_size * count / len(sizes)
     tiles = busy = moved = 0.0
     for size in filter(None, sizes):
@@ -88,18 +88,11 @@ def _likely_sizes(problem: GemmProblem, mean: int) -> list[int]:
     return [min(ceil(mean * x), problem.m) for x in (_MASKED_SPREAD if is_unknown else _SPREAD)]
 
 
-def _as_given(config: Sm90Config) -> tuple[int, int, int, int]:
-    """Return the tile and the cluster along the problem's M and N."""
-    if config.swap_ab:
-        return config.tile_n, config.tile_m, config.cluster_n, config.cluster_m
-    return config.tile_m, config.tile_n, config.cluster_m, config.cluster_n
-
-
 def _tile_time(
     kind: GemmKind, config: Sm90Config, height: float, stages: int, rates: GroupedRates
 ) -> float:
     """Return the time of a tile of which `height` rows are computed."""
-    tile_m, tile_n, cluster_m, cluster_n = _as_given(config)
+    (tile_m, tile_n), (cluster_m, cluster_n) = as_given(config)
     wgmmas, width = max(height / WARPGROUP_ROWS, 1), tile_n
     if config.swap_ab:
         wgmmas, width = tile_n / WARPGROUP_ROWS, height

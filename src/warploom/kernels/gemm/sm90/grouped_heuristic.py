@@ -11,6 +11,7 @@ from .grouped_parts import can_swap_groups
 # Without a cluster along the groups' rows, fewer rows are wasted.
 _OF_ROWS = (
     Sm90Config(256, 144, 1, 2, swap_ab=True),
+    Sm90Config(256, 160, 2, 1, swap_ab=True),
     Sm90Config(256, 160, 1, 1, swap_ab=True),
     Sm90Config(128, 256, 2, 1),
     Sm90Config(128, 256, 1, 1),
@@ -18,6 +19,8 @@ _OF_ROWS = (
     Sm90Config(128, 192, 1, 1),
     Sm90Config(128, 128, 1, 2),
     Sm90Config(128, 128, 1, 1),
+    Sm90Config(128, 128, 1, 2, ping_pong=True),
+    Sm90Config(128, 128, 1, 1, ping_pong=True),
     Sm90Config(64, 256, 1, 1, ping_pong=True),
     Sm90Config(64, 128, 1, 1, ping_pong=True),
     Sm90Config(64, 64, 1, 1, ping_pong=True),
@@ -70,7 +73,7 @@ def _has_registers_to_gather(kind: GemmKind, config: Sm90Config) -> bool:
         return False
     if promotes_fp8(kind, config.fast_accumulation):
         return config.acc_regs <= FEW_ACC_REGS
-    return not (kind.epilogue and config.ping_pong and config.acc_regs > FEW_ACC_REGS)
+    return True
 
 
 def _swap_refusal(kind: GemmKind, config: Sm90Config) -> str | None:

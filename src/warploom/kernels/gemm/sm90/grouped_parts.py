@@ -19,12 +19,27 @@ from .grouped_mainloop import K_STEP, GroupedMainloop, GroupedPromotingMainloop,
 from .mainloop import PromotingMainloop, WgmmaMainloop
 
 _WIDEST_WITH_FINE_STEPS = 160
+# The steps by which a swapped tile's WGMMAs may be short of all its rows. Each takes time to
+# compile, and a tile of few rows waits for its loads anyway, so there are few of those.
+_STEPS_SHORT = (10, 8, 6, 4, 3, 2, 1, 0)
 
 
 def can_swap_groups(config: Sm90Config) -> bool:
     """Whether a config with `swap_ab` has a kernel for groups of rows."""
     is_cooperative = config.warpgroups == 2 and not config.ping_pong
     return is_cooperative and config.tile_n % 16 == 0 and not config.divides_k
+
+
+def as_given(config: Sm90Config) -> tuple[tuple[int, int], Cluster]:
+    """Return the tile and the cluster along the problem's M and N, swapped or not."""
+    tile, cluster = (config.tile_m, config.tile_n), (config.cluster_m, config.cluster_n)
+    return (tile[::-1], cluster[::-1]) if config.swap_ab else (tile, cluster)
+
+
+def swapped_heights(config: Sm90Config) -> list[int]:
+    """Return the numbers of a group's rows that a swapped tile has WGMMAs for, rising."""
+    heights = (config.tile_n - row_step(config) * steps for steps in _STEPS_SHORT)
+    return [height for height in heights if height > 0]
 
 
 def row_step(config: Sm90Config) -> int:
@@ -80,7 +95,6 @@ def grouped_scheduler(
     config: Sm90Config, groups: Groups, a: cute.Tensor, m: Int32, columns: Axis
 ) -> NumberedTiles:
     """Return the tile scheduler of a result of `m` rows."""
-    cluster, size = config.cluster[:2], config.swizzle_size
     k, tile_k = Int32(groups.k_of(a)), tile_k_of(a.element_type)
     if groups.k_offsets is not None:
         return KGroupedTileScheduler(
@@ -89,29 +103,20 @@ def grouped_scheduler(
             groups.k_offsets,
             k,
             tile_k,
-            cluster=cluster,
-            swizzle_size=size,
+            cluster=config.cluster[:2],
+            swizzle_size=config.swizzle_size,
             raster_along_m=config.raster_along_m,
         )
-    k_tiles = Int32(cute.ceil_div(k, tile_k))
-    return row_scheduler(
-        groups, m, config.tile_m, row_step(config), columns, k_tiles, cluster, size
-    )
+    return row_scheduler(config, groups, m, columns, Int32(cute.ceil_div(k, tile_k)))
 
 
 def row_scheduler(
-    groups: Groups,
-    m: Int32,
-    tile_m: int,
-    step: int,
-    columns: Axis,
-    k_tiles: Int32,
-    cluster: Cluster,
-    swizzle_size: int,
+    config: Sm90Config, groups: Groups, m: Int32, columns: Axis, k_tiles: Int32
 ) -> GroupedTileScheduler:
     """Return the tile scheduler of groups of rows, masked or not."""
     vector = groups.row_counts if groups.offsets is None else groups.offsets
     assert vector is not None
+    (tile_m, _), cluster = as_given(config)
     return GroupedTileScheduler(
         m,
         tile_m,
@@ -119,7 +124,8 @@ def row_scheduler(
         vector,
         k_tiles,
         cluster=cluster,
-        swizzle_size=swizzle_size,
+        swizzle_size=config.swizzle_size,
         is_masked=groups.offsets is None,
-        row_step=step,
+        row_step=row_step(config),
+        heights=[x for x in swapped_heights(config) if 2 * x > tile_m] if config.swap_ab else (),
     )

@@ -20,25 +20,19 @@ from ...common.tma_load import Staging
 from ..interfaces import Loader
 from .config import MAX_STAGES, Sm90Config
 from .grouped_mainloop import issue_steps
-from .grouped_parts import can_swap_groups, grouped_loaders, row_scheduler, row_step
+from .grouped_parts import can_swap_groups, grouped_loaders, row_scheduler, swapped_heights
 from .mainloop import WgmmaMainloop
 from .parts import BARRIER_BYTES, GemmParts
 
 _REGS_FOR_GROUPS = 16
-_NARROWER = (0, 1, 2, 3, 4, 6, 10)  # The steps by which a WGMMA may be short of the whole tile.
 
 
 class SwappedMainloop(WgmmaMainloop):
-    """Accumulates the transpose of a tile, by WGMMAs that are about as wide as the tile has rows.
+    """Accumulates the transpose of a tile, by WGMMAs of the least of `widths` that has its rows."""
 
-    The widths differ by multiples of `step`. Each takes time to compile, and a narrow tile waits
-    for its loads anyway, so there are few narrow ones.
-    """
-
-    def __init__(self, a: Loader, b: Loader, columns: int, step: int) -> None:
+    def __init__(self, a: Loader, b: Loader, columns: int, widths: list[int]) -> None:
         super().__init__(b, a, columns)
-        widths = [a.rows - step * less for less in _NARROWER[::-1]]
-        self._mmas = {width: self._make_mma(width) for width in widths if width > 0}
+        self._mmas = {width: self._make_mma(width) for width in widths}
 
     def start(self, row_block: Index) -> None:
         super().start(row_block)
@@ -102,9 +96,5 @@ class SwappedGroupedParts(GemmParts):
         self.stage_bytes = self.a.stage_bytes + self.b.stage_bytes
         self.k_tiles = Int32(self.a.k_tiles)
 
-        step = row_step(config)
-        self.mainloop = SwappedMainloop(self.a, self.b, config.rows, step)
-        order = cluster, config.swizzle_size
-        self.scheduler = row_scheduler(
-            groups, c.shape[0], rows, step, columns, self.k_tiles, *order
-        )
+        self.mainloop = SwappedMainloop(self.a, self.b, config.rows, swapped_heights(config))
+        self.scheduler = row_scheduler(config, groups, c.shape[0], columns, self.k_tiles)
