@@ -6,7 +6,7 @@ from warploom import Boolean, Int32, Int64, Uint32, cute, utils
 from warploom.cute.nvgpu import cpasync
 from warploom.utils import hopper_helpers
 
-from .k_grouped_load import k_tile_shift
+from .k_grouped_load import skipped_padding
 from .tensors import CHUNK_BYTES, SWIZZLE_BYTES
 from .tile_scheduler import WorkTile
 from .tma_load import Staging
@@ -73,38 +73,34 @@ class GatherLoader:
 
     def begin(self, tile: WorkTile) -> None:
         """Start to read a tile's indices, or those of its first stages if they are along K."""
-        self._tile = tile
         if self.is_k_major:
-            self._held = [
-                self._index_at(tile.row + line, tile.row, tile.row_limit)
-                for line in self._own_lines()
-            ]
+            self._start, self._length = tile.row, (tile.row_limit - tile.row).maximum(0)
+            self._held = [self._index_at(line) for line in self._own_lines()]
         else:
-            self._held = self._read_stages(Int32(0))
+            self._start, self._padding = tile.k_start, tile.k_padding
+            self._length = tile.k_count * self.tile_k - tile.k_padding
+            self._held = self._read_stages(Int32(0), skipped_padding(tile, self._k_step))
 
-    def _read_stages(self, first: Int32) -> list[Int32]:
+    def _read_stages(self, first: Int32, skipped: Int32 | int = 0) -> list[Int32]:
         """Return this lane's share of its warp's indices, for the stages from `first` on."""
-        tile, own, held = self._tile, self._lines // GATHER_WARPS, []
-        end = tile.k_start - tile.k_padding + tile.k_count * self.tile_k
-        for number in range(0, _HELD_STAGES * own, _LANES):
-            k, place = divmod(number + cute.arch.lane_idx(), own)
-            start = (
-                tile.k_start
-                + (first + k) * self.tile_k
-                + k_tile_shift(tile, first + k, self._k_step)
-            )
-            held.append(
-                self._index_at(
-                    start + self._line(*divmod(place, _LINES_PER_WARP)), tile.k_start, end
-                )
-            )
-        return held
+        own = self._lines // GATHER_WARPS
+        k, place = divmod(cute.arch.lane_idx(), own)
+        line = self._line(*divmod(place, _LINES_PER_WARP))
+        start = (first + k) * self.tile_k + line - self._padding
+        later = range(_LANES // own, _HELD_STAGES, _LANES // own)
+        positions = (
+            start + cute.where(k == 0, skipped, 0),
+            *(start + x * self.tile_k for x in later),
+        )
+        return [self._index_at(position) for position in positions]
 
     @cute.jit
-    def _index_at(self, position: Int32, start: Int32, end: Int32) -> Int32:
+    def _index_at(self, position: Int32) -> Int32:
+        """Return the index of a line of the group, or of the tile if the lines are rows."""
         index = Int32(-1)
-        if (start <= position) & (position < end):
-            index = self._indices[position]
+        if Uint32(position) < Uint32(self._length):
+            # Being unsigned, the sum is not split into 64-bit terms that would all be kept.
+            index = self._indices[Uint32(self._start) + Uint32(position)]
         return index
 
     def _line(self, copy: int | Int32, within: Int32) -> Int32:

@@ -18,11 +18,6 @@ def skipped_padding(tile: WorkTile, k_step: int) -> Int32:
     return Int32(cute.where(tile.k_count > 1, tile.k_padding & -k_step, 0))
 
 
-def k_tile_shift(tile: WorkTile, k: Int32, k_step: int) -> Int32:
-    """Return how far K tile `k` starts after the group's `k` whole tiles. It is 0 or less."""
-    return Int32(cute.where(k == 0, skipped_padding(tile, k_step), 0) - tile.k_padding)
-
-
 class KGroupedLoader(TmaLoader):
     """Loads one group along K of an operand (rows, K, 1), with zeros for the tile's `k_padding`.
 
@@ -44,7 +39,8 @@ class KGroupedLoader(TmaLoader):
 
     def load(self, row: Int32, k: Int32, batch: Int32, stage: Int32, barrier: cute.Pointer) -> None:
         """Start the copy of the tile at `row`, counted at `barrier`. A whole warp calls this."""
-        self._shift = k_tile_shift(self._tile, k, self._k_step)
+        skipped = cute.where(k == 0, skipped_padding(self._tile, self._k_step), 0)
+        self._shift = skipped - self._tile.k_padding
         super().load(row, k, batch, stage, barrier)
 
     def _matrix(self, batch: Int32) -> cute.Tensor:

@@ -21,7 +21,6 @@ _OF_ROWS = (
     Sm90Config(128, 128, 1, 1),
     Sm90Config(128, 128, 1, 2, ping_pong=True),
     Sm90Config(128, 128, 1, 1, ping_pong=True),
-    Sm90Config(64, 256, 1, 1, ping_pong=True),
     Sm90Config(64, 128, 1, 1, ping_pong=True),
     Sm90Config(64, 64, 1, 1, ping_pong=True),
     Sm90Config(32, 128, 1, 1, ping_pong=True),
@@ -69,11 +68,9 @@ def groups_refusal(kind: GemmKind, config: Sm90Config) -> str | None:
 
 
 def _has_registers_to_gather(kind: GemmKind, config: Sm90Config) -> bool:
-    if config.warpgroups == 3:
-        return False
     if promotes_fp8(kind, config.fast_accumulation):
-        return config.acc_regs <= FEW_ACC_REGS
-    return True
+        return config.warpgroups == 2 and config.acc_regs <= FEW_ACC_REGS
+    return config.warpgroups == 2
 
 
 def _swap_refusal(kind: GemmKind, config: Sm90Config) -> str | None:

@@ -37,6 +37,7 @@ BARRIER_BYTES = 512
 _ENOUGH_STAGES = 4
 _REGS_FOR_A_FUSION = _REGS_FOR_A_GATHER = 16
 _REGS_FOR_GROUPS = 8
+_FEW_GATHERED_ROWS = 128  # The producer holds their indices without further registers.
 
 
 class GemmParts:
@@ -156,7 +157,9 @@ class GemmParts:
         config = self.config
         if config.warpgroups == 3:
             return 32, 160
-        if self.groups.is_gathered:
+        if self.groups.is_gathered and not (
+            self.a.is_k_major and self.a.rows <= _FEW_GATHERED_ROWS
+        ):
             return (56, 224) if _gathers(self.groups) == 1 else (72, 216)
         if config.split_k > 1 and config.acc_regs <= FEW_ACC_REGS:
             return None, None  # Those left over let the second kernel wait on the same SM.
