@@ -9,7 +9,7 @@ from ...fusion import Program
 
 _SHARED_BYTES = 99 * 1024  # What a CTA can have on every GPU from sm_80 on.
 _SM_REGISTERS, _FMA_REGISTERS = 65536, 64  # The second are a thread's, beside its accumulators.
-_LIGHT_NODES = 6
+_LIGHT_FUNCTIONS = frozenset(["input", "constant", "add", "sub", "mul", "maximum"])
 _MAX_WARP_TILE = 64 * 32
 
 
@@ -72,8 +72,12 @@ class Sm80Config:
 
 
 def is_light_epilogue(program: Program | None) -> bool:
-    """Whether an epilogue, such as a bias and a residual, fits the registers that FMAs leave."""
-    return program is None or (program.is_elementwise and len(program.nodes) <= _LIGHT_NODES)
+    """Whether an epilogue, such as a bias or a residual, fits the registers that FMAs leave."""
+    if program is None:
+        return True
+    functions = [node.function for node in program.nodes]
+    is_simple = functions.count("input") <= 2 and _LIGHT_FUNCTIONS.issuperset(functions)
+    return is_simple and len(program.outputs) == 1 and program.is_elementwise
 
 
 CONFIGS = (
