@@ -111,7 +111,7 @@ def test_masked_groups_get_a_kernel_for_each_expected_m(asked, used):
 def test_the_command_fills_a_cache_that_a_gpu_then_uses(gpu, monkeypatch):  # noqa: F811
     words = "warmup 64x64 --m 8-9 --dtype float32 --bias --target sm_90a --sm-count 132"
     result = CliRunner().invoke(app, words.split())
-    assert result.exit_code == 0 and "1 kernels are in" in result.stdout
+    assert result.exit_code == 0 and "2 kernels are in" in result.stdout  # With a stand-in.
     library._in_background.clear()
     monkeypatch.setattr(library, "trace_for", None)
     wt.linear(*[empty(*shape, dtype=torch.float32) for shape in ((9, 64), (64, 64), (64,))])
