@@ -143,7 +143,7 @@ class GroupedTileScheduler(NumberedTiles):
         passed = Int32(cute.arch.popc(cute.arch.vote_ballot_sync(self._end_index <= self._index)))
         group = self._first_group + passed
         end_index, end_row = _from_lane(passed, self._end_index, self._end_row)
-        first_row = 0 if self._is_masked else cute.arch.shuffle_sync(self._first_row, passed)
+        first_row = Int32(0) if self._is_masked else _from_lane(passed, self._first_row)[0]
         m_clusters = self._m_clusters(end_row - first_row)
         index = self._index - end_index + m_clusters * self._n_clusters
         m_idx, n_idx = self._in_strips(index, m_clusters)

@@ -66,7 +66,8 @@ def grouped_time(
     tiles = busy = moved = 0.0
     for size in filter(None, sizes):
         rows, depth = (m, size) if is_along_k else (size, k)
-        down, stages, height = ceil(rows / (tile_m * cluster_m)), ceil(depth / tile_k), tile_m
+        down, stages = ceil(rows / (tile_m * cluster_m)), ceil(depth / tile_k)
+        height: float = tile_m
         if not is_along_k and (config.swap_ab or stages <= MOST_SKIPPED_STAGES):
             height = row_step(config) * ceil(rows / (row_step(config) * cluster_m)) / down
         tiles += down * across
@@ -93,7 +94,7 @@ def _tile_time(
 ) -> float:
     """Return the time of a tile of which `height` rows are computed."""
     (tile_m, tile_n), (cluster_m, cluster_n) = as_given(config)
-    wgmmas, width = max(height / WARPGROUP_ROWS, 1), tile_n
+    wgmmas, width = max(height / WARPGROUP_ROWS, 1), float(tile_n)
     if config.swap_ab:
         wgmmas, width = tile_n / WARPGROUP_ROWS, height
     mma = wgmmas * _soft_max(width * rates.mma_column_ns, (width + WARPGROUP_ROWS) * _SMEM_ROW_NS)
