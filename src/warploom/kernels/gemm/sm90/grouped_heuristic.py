@@ -6,7 +6,6 @@ from ...common.fragments import WARPGROUP_ROWS
 from ..problem import GemmKind, GemmProblem
 from .config import FEW_ACC_REGS, Sm90Config
 from .cost import promotes_fp8
-from .grouped_parts import can_swap_groups
 
 # Without a cluster along the groups' rows, fewer rows are wasted.
 _OF_ROWS = (
@@ -78,8 +77,8 @@ def _swap_refusal(kind: GemmKind, config: Sm90Config) -> str | None:
         return "only the plain product of groups of rows can be swapped"
     if {kind.a.element_type.width, kind.c.element_type.width} != {16} or kind.c.major != "n":
         return "swapped groups need 16-bit operands, and a 16-bit result with aligned rows"
-    if not can_swap_groups(config):
-        return "swapped groups need two cooperating warpgroups, and a multiple of 16 rows"
+    if config not in _OF_ROWS:
+        return "groups are swapped only in the tiles that are made for them"
     return None
 
 

@@ -24,12 +24,6 @@ _WIDEST_WITH_FINE_STEPS = 160
 _STEPS_SHORT = (10, 8, 6, 4, 3, 2, 1, 0)
 
 
-def can_swap_groups(config: Sm90Config) -> bool:
-    """Whether a config with `swap_ab` has a kernel for groups of rows."""
-    is_cooperative = config.warpgroups == 2 and not config.ping_pong
-    return is_cooperative and config.tile_n % 16 == 0 and not config.divides_k
-
-
 def as_given(config: Sm90Config) -> tuple[tuple[int, int], Cluster]:
     """Return the tile and the cluster along the problem's M and N, swapped or not."""
     tile, cluster = (config.tile_m, config.tile_n), (config.cluster_m, config.cluster_n)

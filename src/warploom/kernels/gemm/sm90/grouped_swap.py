@@ -20,7 +20,7 @@ from ...common.tma_load import Staging
 from ..interfaces import Loader
 from .config import MAX_STAGES, Sm90Config
 from .grouped_mainloop import issue_steps
-from .grouped_parts import can_swap_groups, grouped_loaders, row_scheduler, swapped_heights
+from .grouped_parts import as_given, grouped_loaders, row_scheduler, swapped_heights
 from .mainloop import WgmmaMainloop
 from .parts import BARRIER_BYTES, GemmParts
 
@@ -71,8 +71,13 @@ class SwappedGroupedParts(GemmParts):
     def __init__(
         self, config: Sm90Config, a: cute.Tensor, b: cute.Tensor, c: cute.Tensor, groups: Groups
     ) -> None:
-        if groups.k_offsets is not None or not can_swap_groups(config):
-            raise ValueError(f"{config} can't swap these groups")
+        if groups.k_offsets is not None or config.divides_k:
+            raise ValueError("groups can't be swapped if K is in groups, or is split")
+        if config.warpgroups != 2 or config.ping_pong or config.tile_n % 16:
+            raise ValueError(
+                "swapped groups need two cooperating warpgroups and a multiple of 16 columns, "
+                f"unlike {config}"
+            )
         if a.element_type.width != 16:
             raise TypeError(f"swapped groups have 16-bit operands, not {a.element_type}")
         self.config, self.result, self.groups, self.offsets = config, c, groups, groups.offsets
@@ -88,7 +93,7 @@ class SwappedGroupedParts(GemmParts):
         room -= self.buffers * self.epilogue.bytes_per_buffer
         stage = (rows + columns.tile) * SWIZZLE_BYTES
         self.stages = config.stages or min(room // stage, MAX_STAGES)
-        cluster = config.cluster_n, config.cluster_m
+        _, cluster = as_given(config)
         self.cluster, self.multicast_layout = (*cluster, 1), (1, *cluster, 1)
         of_b = Staging(columns.tile, tile_k_of(a.element_type), self.stages, cluster)
         of_a = of_b._replace(rows=rows, multicast_mode=1)
