@@ -60,7 +60,7 @@ class SubtileEpilogue:
     ) -> None:
         self._outputs, self._tile_n, self._op = op.outputs(result), columns.tile, op
         multiple = 2 * op.partner.distance if op.partner else GROUP_COLUMNS * op.column_step
-        if columns.tile % multiple:
+        if multiple > GROUP_COLUMNS and columns.tile % multiple:
             raise ValueError(f"this epilogue needs tiles of a multiple of {multiple} columns")
         if op.column_step > 1:
             columns = Axis(columns.extent // op.column_step, columns.tile // op.column_step, False)
