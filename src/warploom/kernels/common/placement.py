@@ -56,15 +56,15 @@ class Placement:
             self._stretches.append((first, gpcs * rounds, gpcs, reciprocal))
             first = first + gpcs * rounds
 
-    def own_number(self) -> Int32:
-        """Return the number of this CTA's cluster, in a grid whose clusters lie along z."""
-        return self.number(cute.arch.cluster_idx()[2], cute.arch.cluster_dim()[2])
+    def own_number(self, axis: int = 2) -> Int32:
+        """Return the number of this CTA's cluster, in a grid whose clusters lie along one axis."""
+        return self.number(cute.arch.cluster_idx()[axis], cute.arch.cluster_dim()[axis])
 
     def number(self, index: Int32, count: Int32) -> Int32:
         """Return the number of one of `count` clusters."""
         number = index
         for first, length, gpcs, reciprocal in self._stretches:
-            offset, dealt = index - first, (count - first).minimum(length)
+            offset, dealt = (index - first).minimum(length), (count - first).minimum(length)
             turn, rounds = (x * reciprocal >> _DIVISION_BITS for x in (offset, dealt))
             gpc, in_last_round = offset - turn * gpcs, dealt - rounds * gpcs
             moved = first + gpc * rounds + gpc.minimum(in_last_round) + turn

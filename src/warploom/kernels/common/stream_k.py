@@ -113,4 +113,5 @@ class StreamKScheduler(DenseTileScheduler):
         """Return the first, the end and the step of the numbers of an owner's pieces."""
         _, last, idle, pieces, _ = self.partition
         is_cut = tile.k_count < self._k_tiles
-        return cute.arch.block_idx()[2] - idle, cute.where(is_cut, pieces * last, -idle), last
+        end = cute.where(is_cut, pieces * last, -idle)
+        return cute.arch.block_idx()[2] - idle, end, last.maximum(1)

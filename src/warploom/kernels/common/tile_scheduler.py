@@ -141,8 +141,16 @@ class ClusterSplitKScheduler(DenseTileScheduler):
         self._depth = split_k
 
     def grid(self, max_clusters: Int32) -> Grid:
-        """Return the grid, which is not persistent."""
-        return *self._cluster, self._params.num_clusters * self._depth
+        """Return the grid. It is not persistent, so its clusters lie along x, which has room."""
+        return self._params.num_clusters * self._cluster[0], self._cluster[1], self._depth
+
+    def start(self) -> Self:
+        """Go to this CTA's only tile."""
+        self._index = self.placement.own_number(axis=0)
+        return self
+
+    def advance_to_next_work(self) -> None:
+        self._index = Int32(self._params.num_clusters)
 
     def get_current_work(self) -> utils.WorkTileInfo:
         split = cute.arch.block_in_cluster_idx()[2]

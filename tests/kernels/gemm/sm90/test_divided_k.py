@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from devices import Gpu
 from gemms import BF16, assert_equal, matrices, poisoned, product
 
 from warploom import Int32, cute
@@ -61,6 +62,13 @@ def test_a_cluster_gives_the_bits_of_the_second_kernel(device):
     np.testing.assert_array_equal(*results)
 
 
+@pytest.mark.gpu
+def test_more_clusters_than_a_grid_has_along_z():
+    a, b, c = matrices(16, 128, 33000), matrices(8, 128, seed=1), poisoned(16, 8, 33000)
+    run(Gpu(), in_cluster(16, 8, 1, 1, ping_pong=True, split_k=2), a, b, c)
+    assert_equal(c, product(a, b))
+
+
 def test_a_gate_after_split_k_in_a_cluster(device):
     a, b, c = matrices(35, 128), matrices(42, 128, seed=1), poisoned(35, 21)
     run(device, in_cluster(64, 32, 1, 1, ping_pong=True, split_k=2), a, b, c, program=SECOND_HALF)
@@ -75,6 +83,7 @@ def test_a_gate_after_split_k_in_a_cluster(device):
         (Sm90Config(128, 32, 1, 2, stream_k=True), 152, 880, 2),
         (Sm90Config(64, 32, 1, 1, ping_pong=True, stream_k=True), 72, 880, 2),
         (Sm90Config(128, 32, 1, 1, stream_k=True), 72, 200, 2),  # K is too short to cut.
+        (Sm90Config(128, 32, 1, 1, stream_k=True), 64, 200, 2),  # No cluster is idle.
     ],
     ids=str,
 )
