@@ -62,7 +62,7 @@ def _fits_tma(x: TensorWrapper) -> bool:
 
 class _Problem(NamedTuple):
     kind: tuple[Convolution, tuple[int, ...]]
-    rows: int  # The taps times the padded channels.
+    m: int  # The taps times the padded channels.
     filters: int
     pixels: int
 
@@ -103,7 +103,7 @@ class Sm90FilterGradientOperator(KernelOperator):
     def rank(cls, problem: _Problem, device: DeviceProperties) -> list[Sm90Config]:
         k_tiles, costs = -(-problem.pixels // BOX), {}
         for m, n, cluster in _TILES:
-            tiles = cluster * -(-problem.rows // (m * cluster)) * -(-problem.filters // n)
+            tiles = cluster * -(-problem.m // (m * cluster)) * -(-problem.filters // n)
             for waves in range(1, 4):
                 splits = min(max(waves * device.sm_count // tiles, 1), k_tiles)
                 config = Sm90Config(m, n, cluster, 1, split_k=splits, dynamic_split_k=splits > 1)
@@ -137,7 +137,7 @@ class Sm90FilterGradientOperator(KernelOperator):
         integers = {"max_clusters": device.max_active_clusters(config.cluster_size)}
         if config.split_k == 1:
             return config, {}, integers
-        size = partials_bytes(problem.rows, problem.filters, 1, config.split_k)
+        size = partials_bytes(problem.m, problem.filters, 1, config.split_k)
         integers["split_k"] = config.split_k
         return replace(config, split_k=2), {"workspace": size}, integers
 

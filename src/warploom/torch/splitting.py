@@ -35,12 +35,13 @@ def can_split(stage: Stage, shape: Sequence[int], mode: int, parts: int) -> bool
         return prod(shape[:mode]) == 1 or all(node.name != ROW for node in indices)
 
     outputs = traced.program.outputs
-    if any(x.half in CHUNKS for x in (*outputs, *indices)):
+    stored = {output.half for output in outputs}
+    if (stored | {node.half for node in indices}).intersection(CHUNKS):
         return False
     if any(isinstance(node.columns, Table) for node in indices):
         return False
     periods = [_period(node.columns) for node in nodes if node.columns]
-    has_halves = any(x.half is not None for x in (*nodes, *outputs))
+    has_halves = stored | {node.half for node in nodes} != {None}
     return not (periods or has_halves) or shape[N] % (parts * lcm(*periods)) == 0
 
 

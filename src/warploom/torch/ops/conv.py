@@ -182,7 +182,7 @@ class InputGradient(_Bilinear, Op):
 
     @staticmethod
     def multiplications(gradient: Tensor, weight: Tensor, *_: Any) -> int:
-        return prod(gradient.shape) * prod(weight.shape[1:])  # type: ignore[no-any-return]
+        return prod((*gradient.shape, *weight.shape[1:]))
 
     @classmethod
     def gradients(
@@ -214,7 +214,7 @@ class FilterGradient(_Bilinear, Op):
 
     @staticmethod
     def multiplications(x: Tensor, gradient: Tensor, window: Sequence[int], *_: Any) -> int:
-        return prod(gradient.shape) * prod(window) * x.shape[-1]
+        return prod((*gradient.shape, *window, x.shape[-1]))
 
     @classmethod
     def gradients(
