@@ -1,11 +1,14 @@
 """A convolution's gradients against float64."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 import torch.nn.functional as F
 
 import warploom
 import warploom.torch as wt
+from warploom.operators.filter_gradient import Sm90FilterGradientOperator, _Problem
 from warploom.operators.fusion.activation import swiglu
 from warploom.torch import conv_gradients
 
@@ -62,6 +65,15 @@ def test_hopper_reads_the_windows_by_tma(device, monkeypatch, images, filters, s
         lambda w: by_torch(x.detach().double(), w, **steps),
         [weight],
     )
+
+
+@pytest.mark.parametrize("channels", [(128, 128), (256, 256), (64, 64), (512, 512)])
+def test_the_filter_gradient_fills_its_waves(channels):
+    device = SimpleNamespace(sm_count=132)
+    problem = _Problem(None, 9 * channels[0], channels[1], 50_000)
+    best = Sm90FilterGradientOperator.rank(problem, device)[0]
+    ctas = -(-problem.m // best.tile_m) * -(-problem.filters // best.tile_n) * best.split_k
+    assert ctas >= 0.8 * (ctas + -ctas % device.sm_count)
 
 
 def test_gradients_have_gradients(place):

@@ -29,9 +29,10 @@ from .providers.cutedsl.gemm.passing import as_argument
 from .utils.tensor import TensorWrapper, is_compact
 
 _NAMES = "images", "gradient", "out"
-_TILES = (128, 256, 2), (256, 128, 2), (192, 128, 1), (128, 128, 2), (256, 64, 1), (192, 64, 1)
+# On an H200, clusters made none of these faster.
+_TILES = (128, 256), (256, 128), (192, 128), (128, 128), (256, 64), (192, 64)
 # In the time of one accumulator's K tile: to load a row of a stage, and to store and add up a part.
-_ROW_COST, _PARTIAL_COST = 128, 12
+_ROW_COST, _PARTIAL_COST = 72, 12
 
 
 def filter_gradient(
@@ -102,12 +103,12 @@ class Sm90FilterGradientOperator(KernelOperator):
     @classmethod
     def rank(cls, problem: _Problem, device: DeviceProperties) -> list[Sm90Config]:
         k_tiles, costs = -(-problem.pixels // BOX), {}
-        for m, n, cluster in _TILES:
-            tiles = cluster * -(-problem.m // (m * cluster)) * -(-problem.filters // n)
+        for m, n in _TILES:
+            tiles = -(-problem.m // m) * -(-problem.filters // n)
             for waves in range(1, 4):
                 splits = min(max(waves * device.sm_count // tiles, 1), k_tiles)
-                config = Sm90Config(m, n, cluster, 1, split_k=splits, dynamic_split_k=splits > 1)
-                cost = -(-k_tiles // splits) * max(m * n, _ROW_COST * (m + n // cluster))
+                config = Sm90Config(m, n, 1, 1, split_k=splits, dynamic_split_k=splits > 1)
+                cost = -(-k_tiles // splits) * max(m * n, _ROW_COST * (m + n))
                 cost += (splits > 1) * _PARTIAL_COST * m * n
                 costs[config] = cost * -(-tiles * splits // device.sm_count)
         return sorted(costs, key=costs.__getitem__)

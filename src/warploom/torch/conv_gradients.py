@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ..kernels.common.convolution import Convolution
+from ..kernels.common.tensors import CHUNK_BYTES
 from ..operators import ConvolutionArguments, GemmArguments, PerformanceControls
 from ..operators.calls import compute
 from ..operators.filter_gradient import filter_gradient as filter_gradient_by_tma
@@ -150,4 +151,9 @@ def _windows(x: Tensor, window: Sequence[int], moves: Convolution) -> Tensor:
         x = torch.nn.functional.pad(x, (0, 0, *sides))
     for mode, (taps, stride, gap) in enumerate(zip(window, moves.stride, moves.dilation), 1):
         x = x.unfold(mode, (taps - 1) * gap + 1, stride)[..., ::gap]
-    return x.movedim(count + 1, -1).flatten(count + 1).flatten(0, count)
+    x = x.movedim(count + 1, -1)
+    rows, columns = prod(x.shape[: count + 1]), prod(x.shape[count + 1 :])
+    pitch = columns + -columns % (CHUNK_BYTES // x.element_size())  # Or it would be copied again.
+    matrix = x.new_empty((rows, pitch))[:, :columns]
+    matrix.view(x.shape).copy_(x)
+    return matrix
