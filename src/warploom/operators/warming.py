@@ -234,7 +234,7 @@ def _call(
     types = operand_types(operands)
     dtype = result_type(layer.dtype, False, epilogue, types)
     out = make(shape, dtype, False)
-    if product.role == "saving forward" and epilogue.outputs == (RESULT,):
+    if product.role == "saving forward" and epilogue and epilogue.outputs == (RESULT,):
         wanted = ACCUM, *[name for name, x in types.items() if "float" in str(x)]
         own = array_name(dtype)
         saving = derivative(Stage(epilogue, (OutputType(own),)), wanted, own).forward

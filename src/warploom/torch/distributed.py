@@ -224,7 +224,7 @@ def _output(
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
-def mlp(x: Tensor, w_in: Tensor, w_out: Tensor, *packed: Any) -> Tensor:
+def mlp(x: Tensor, w_in: Tensor, w_out: Tensor, recompute: bool, *packed: Any) -> Tensor:
     """Return what `warploom::mlp` does, over the last mode of `x`, as a `DTensor`."""
     stage, values = stages.unpack(x.dtype, "", *packed[:-1], *packed[-1])
     shape = *x.shape[:-1], w_out.shape[-1]
@@ -240,7 +240,7 @@ def mlp(x: Tensor, w_in: Tensor, w_out: Tensor, *packed: Any) -> Tensor:
     own, *weights = map(split.local, factors)
     local = values | {name: by_rows(name, split.local(y), own) for name, y in operands.items()}
     _, *activation = stages.pack(*splitting.for_part(stage, local, shape, split.starts))
-    result = Mlp.call(as_rows(own), *weights, None, None, *activation)
+    result = Mlp.call(as_rows(own), *weights, None, None, recompute, *activation)
     placements = [
         Partial() if y == N else z for y, z in zip(split.modes, split.placements(x.dim()))
     ]

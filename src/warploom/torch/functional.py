@@ -222,22 +222,31 @@ def _call(name: str, *args: Any) -> Any:
     return Op.named[name].call(*args[:-1], *args[-1])
 
 
-def mlp(x: Tensor, w_in: Tensor, w_out: Tensor, activation: Epilogue, **operands: Any) -> Tensor:
+def mlp(
+    x: Tensor,
+    w_in: Tensor,
+    w_out: Tensor,
+    activation: Epilogue,
+    *,
+    recompute: bool = False,
+    **operands: Any,
+) -> Tensor:
     """Return `linear(activation(linear(x, w_in)), w_out)`, over the last mode of `x`.
 
     `activation` is an epilogue, whose operands are given by name, or a function of one tensor such
     as `F.gelu`. If it is gated, `w_in` has twice as many rows as `w_out` has columns. It runs in
     the first product's kernel, and its derivative in that of the second's input gradient.
+    `recompute` has that kernel compute the activations again, so that they need not be saved.
     """
     _check_tensors(x=x, w_in=w_in, w_out=w_out)
     if x.dim() == 0:
         raise ValueError("`x` must have a mode of features, but is a scalar")
     if sharding.has_dtensor(x, w_in, w_out, *operands.values()):
         x, w_in, w_out, _, _, *packed = _layers(x, w_in, w_out, activation, operands)
-        return sharding.mlp(x, w_in, w_out, *packed)
+        return sharding.mlp(x, w_in, w_out, recompute, *packed)
     operands = {name: direct.by_rows(name, value, x) for name, value in operands.items()}
     x, *rest = _layers(x, w_in, w_out, activation, operands)
-    result = _call("mlp", direct.as_rows(x), *rest)
+    result = _call("mlp", direct.as_rows(x), *rest[:4], recompute, *rest[4:])
     return result if x.dim() == 2 else result.view(*x.shape[:-1], result.shape[-1])
 
 

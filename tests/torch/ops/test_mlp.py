@@ -27,11 +27,13 @@ CASES = {
 }
 
 
-def case(name, place="cpu", dtype=torch.float32):
+def case(name, place="cpu", dtype=torch.float32, recompute=False):
     activation, rows, operands = CASES[name]
 
     def ours(x, w_in, w_out, *values):
-        return wt.mlp(x, w_in, w_out, activation, **dict(zip(operands, values)))
+        return wt.mlp(
+            x, w_in, w_out, activation, recompute=recompute, **dict(zip(operands, values))
+        )
 
     def theirs(x, w_in, w_out, *values):
         return F.linear(activation(F.linear(x, w_in), *values), w_out)
@@ -42,14 +44,15 @@ def case(name, place="cpu", dtype=torch.float32):
 
 @pytest.mark.parametrize(("name", "dtype"), [("gated", torch.bfloat16), ("relu", torch.float32)])
 def test_gradients_match_float64(place, name, dtype):
-    ours, theirs, inputs = case(name, place, dtype)
+    ours, theirs, inputs = case(name, place, dtype, recompute=True)
     expected = backward(theirs, [x.double() for x in inputs])
     assert_near(backward(ours, inputs), expected, 1.5e-2 if dtype == torch.bfloat16 else 1e-5)
 
 
+@pytest.mark.parametrize("recompute", [False, True])
 @pytest.mark.parametrize("name", CASES)
-def test_every_activation_with_any_inputs_frozen_and_twice(interpreted, name):
-    ours, theirs, inputs = case(name)
+def test_every_activation_with_any_inputs_frozen_and_twice(interpreted, name, recompute):
+    ours, theirs, inputs = case(name, recompute=recompute)
     doubles = [x.double() for x in inputs]
     for frozen in ((), (0,), (0, 1), (2,), (1, 2, 3), (0, 1, 3, 4)):
         assert_near(backward(ours, inputs, frozen, 2), backward(theirs, doubles, frozen, 2))
@@ -57,17 +60,17 @@ def test_every_activation_with_any_inputs_frozen_and_twice(interpreted, name):
         assert_near([ours(*inputs)], [theirs(*doubles)])
 
 
-def test_only_six_products_run_and_only_one_is_saved(interpreted):
-    ours, _, inputs = case("gated")
+@pytest.mark.parametrize(("recompute", "widths"), [(False, [16, 32]), (True, [32])])
+def test_only_six_products_run_and_little_is_saved(interpreted, recompute, widths):
+    ours, _, inputs = case("gated", recompute=recompute)
     inputs, saved, gradient = [x.requires_grad_() for x in inputs], [], torch.ones(2, 3, 24)
     hooks = torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x) or x, lambda x: x)
     with Ops() as ops, hooks, FlopCounterMode(display=False) as counter:
         torch.autograd.grad(ours(*inputs), inputs, gradient)
     assert sorted(ops.names) == ["warploom::fused_matmul"] * 2 + ["warploom::matmul"] * 4
     assert counter.get_total_flops() == 6 * 6 * (32 * 8 + 24 * 16)
-    assert [x.shape for x in saved if x.data_ptr() not in [y.data_ptr() for y in inputs]] == [
-        (6, 32)
-    ]
+    new = [x for x in saved if x.data_ptr() not in [y.data_ptr() for y in inputs]]
+    assert [x.shape for x in new] == [(6, width) for width in widths]
 
 
 @pytest.mark.parametrize("wrapper", WRAPPERS)

@@ -71,11 +71,11 @@ class Layers(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def forward(ctx: Any, call: tuple[Any, ...], w_out: Tensor, *wanted: Tensor) -> Any:
-        rows, x, b, plan, values, ctx.main_grad = call
+        rows, x, b, plan, values, ctx.main_grad, recompute = call
         outputs = rows.to_rows(x, b, plan.forward, values)
         hidden, needs_hidden = outputs[0], ctx.needs_input_grad[1]
-        # If the product is saved, the activations are computed again with their derivative.
-        again = needs_hidden and plan.result_inputs is not None
+        # If the product is saved, the activations can be computed again with their derivative.
+        again = recompute and needs_hidden and plan.result_inputs is not None
         others = hidden if needs_hidden and not again else None, w_out if wanted else None, *rows
         shape = rows.shape_of(plan.forward, x, b)
         ctx.stage = SavedStage(

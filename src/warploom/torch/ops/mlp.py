@@ -19,20 +19,23 @@ from .products import plain
 
 
 class Mlp(FusedOp):
-    """`epilogue(x @ w_in.T) @ w_out.T`, for matrices. Each weight may have a `main_grad`."""
+    """`epilogue(x @ w_in.T) @ w_out.T`, for matrices. Each weight may have a `main_grad`.
+
+    With `recompute`, the activations are not saved if the first product is.
+    """
 
     schema = (
         "mlp(Tensor x, Tensor w_in, Tensor w_out, Tensor? main_grad_in, Tensor? main_grad_out, "
-        f"{EPILOGUE}) -> Tensor"
+        f"bool recompute, {EPILOGUE}) -> Tensor"
     )
 
     @staticmethod
     def compute(*args: Any) -> Tensor:
-        return as_one_call(_forward, 3, args)
+        return as_one_call(_forward, 3, (*args[:5], *args[6:]))
 
     @staticmethod
     def new_result(x: Tensor, w_in: Tensor, w_out: Tensor, *rest: Any) -> Tensor:
-        _activation(x, w_in, w_out, *rest)
+        _activation(x, w_in, w_out, *rest[3:])
         dtype = getattr(torch, stages.floating_type(w_out.dtype))
         return x.new_empty((x.shape[0], w_out.shape[0]), dtype=dtype)
 
@@ -42,19 +45,19 @@ class Mlp(FusedOp):
 
     @classmethod
     def recorded(cls, *args: Any) -> Tensor:
-        x, w_in, w_out, main_grad_in, main_grad_out = args[:5]
-        stage, values = _activation(*args)
+        x, w_in, w_out, main_grad_in, main_grad_out, recompute, *packed = args
+        stage, values = _activation(x, w_in, w_out, *packed)
         turned = None if main_grad_in is None else main_grad_in.T
         b = w_in.T
         wanted = differentiable_inputs(values, x, b, None, None, turned)
         plan = derivative(stage, (*wanted,), stages.precision(stage, x.dtype))
-        call = _EveryToken(), x, b, plan, values, main_grad_out
+        call = _EveryToken(), x, b, plan, values, main_grad_out, recompute
         return record(Layers, call, w_out, *wanted.values())[0]
 
     @classmethod
     def unfused(cls, *args: Any) -> Tensor:
         x, w_in, w_out = args[:3]
-        packed = stages.pack(*_activation(*args))
+        packed = stages.pack(*_activation(x, w_in, w_out, *args[6:]))
         (hidden,) = FusedMatmul.call(x, w_in.T, None, None, None, *packed)
         return plain(hidden, w_out.T, None, None)
 
@@ -64,13 +67,13 @@ class Mlp(FusedOp):
 
 
 def _forward(x: Tensor, w_in: Tensor, w_out: Tensor, *rest: Any) -> Tensor:
-    (hidden,) = multiply(x, w_in.T, None, None, *_activation(x, w_in, w_out, *rest))
+    (hidden,) = multiply(x, w_in.T, None, None, *_activation(x, w_in, w_out, *rest[2:]))
     return plain(hidden, w_out.T, None, None)
 
 
 def _activation(x: Tensor, w_in: Tensor, w_out: Tensor, *rest: Any) -> tuple[Stage, dict[str, Any]]:
-    """Check the op's arguments, and return the first product's stage, and that one's inputs."""
-    stage, values = stages.unpack(x.dtype, dtype_name(w_out.dtype), *rest[2:])
+    """Check the weights against a packed activation, and return that as a stage and its inputs."""
+    stage, values = stages.unpack(x.dtype, dtype_name(w_out.dtype), *rest)
     halves = 2 if stage.is_gated else 1
     are_matrices = x.dim() == w_in.dim() == w_out.dim() == 2
     if not are_matrices or w_in.shape != (halves * w_out.shape[1], x.shape[1]):

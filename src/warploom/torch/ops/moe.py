@@ -66,7 +66,7 @@ class Moe(FusedOp):
         if x.requires_grad or b.requires_grad:
             wanted[ACCUM] = _Product.apply(x, b, sorting, turned)
         plan = derivative(stage, (*wanted,), stages.precision(stage, x.dtype))
-        call = sorting, x, b, plan, values, main_grad_out
+        call = sorting, x, b, plan, values, main_grad_out, True
         return Layers.apply(call, w_out, *wanted.values())[0]
 
 

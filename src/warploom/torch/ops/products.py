@@ -54,7 +54,7 @@ def shape_of_result(
     """Return the `result_shape` of a product of arrays. It is remembered unless it is symbolic."""
     shapes = tuple([x.shape for x in inputs.values()])
     try:
-        return _remembered_shape(kind, (*inputs,), shapes, is_gated)
+        return _remembered_shape(kind, (*inputs,), shapes, is_gated)  # type: ignore[arg-type]
     except TypeError:
         return result_shape(kind, inputs, is_gated)
 
