@@ -1,7 +1,6 @@
 """Which tiles the grouped schedulers give to which CTA."""
 
 import numpy as np
-import pytest
 from gemms import run
 
 from warploom import Int32, cute
@@ -50,13 +49,6 @@ def test_a_group_is_divided_evenly_in_steps(device):
     (tiles,) = tiles_of(device, of_rows(64, row_step=8), [70, 0, 130], 1)
     spans = sorted((row, limit) for _, row, limit, _ in tiles)
     assert spans == [(0, 40), (40, 70), (70, 118), (118, 166), (166, 200)]
-
-
-@pytest.mark.parametrize(("ctas", "heights"), [(5, {56, 64}), (4, {32, 40})])
-def test_tiles_are_lowered_only_to_fill_the_last_wave(device, ctas, heights):
-    tiles = tiles_of(device, of_rows(64, row_step=8, heights=(40, 48, 56)), [312], ctas)
-    assert {limit - row for own in tiles for _, row, limit, _ in own} == heights
-    assert len({len(own) for own in tiles}) == 1
 
 
 def test_every_cta_gets_its_share_of_the_short_tiles(device):

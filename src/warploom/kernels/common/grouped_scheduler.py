@@ -7,10 +7,9 @@ and look at 32 groups at a time, one in each lane.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Self
 
-import warploom
 from warploom import Int32, Int64, Uint32, cute, utils
 
 from .offsets import group_end
@@ -18,9 +17,6 @@ from .placement import Placement
 from .tile_scheduler import Axis, Cluster, Grid, WorkTile, row_limit_of
 
 _LANES = 32
-_MANY_WAVES = (
-    8  # With more, and a tile down each group, the last is not worth a look at all groups.
-)
 
 
 class NumberedTiles(ABC):
@@ -61,8 +57,7 @@ class GroupedTileScheduler(NumberedTiles):
 
     If `is_masked`, each group is a batch of `m` rows, and `offsets` counts those that are in use.
     A mainloop that skips what is past a tile's `row_limit` gives its `row_step`. A group's rows
-    are then divided evenly over its tiles, in such steps. If the last wave would be partly empty,
-    tiles are limited to the least of some lower `heights` that needs no more waves.
+    are then divided evenly over its tiles, in such steps.
     """
 
     def __init__(
@@ -77,16 +72,14 @@ class GroupedTileScheduler(NumberedTiles):
         swizzle_size: int,
         is_masked: bool = False,
         row_step: int | None = None,
-        heights: Sequence[int] = (),
     ) -> None:
         self._m, self._tile_m, self._columns, self._offsets = m, tile_m, columns, offsets
         self._k_tiles, self._swizzle_size, self._is_masked = k_tiles, swizzle_size, is_masked
-        self._spans = [height * cluster[0] for height in sorted({tile_m, *heights}, reverse=True)]
-        self._row_step = min(row_step or tile_m, tile_m)
+        self._cluster_rows, self._row_step = tile_m * cluster[0], min(row_step or tile_m, tile_m)
         self._is_uneven = self._row_step < tile_m  # Some tiles take less time than others.
         self._n_clusters = Int32(cute.ceil_div(columns.count, cluster[1]))
         self._strip = cute.FastDivmodDivisor((self._n_clusters * swizzle_size).maximum(1))
-        m_clusters, groups = Int64(cute.ceil_div(m, self._spans[-1])), cute.size(offsets)
+        m_clusters, groups = Int64(cute.ceil_div(m, self._cluster_rows)), cute.size(offsets)
         # Each group of rows may leave one row of clusters partly empty.
         m_clusters = m_clusters * groups if is_masked else m_clusters + groups
         super().__init__(cluster, m_clusters * self._n_clusters)
@@ -96,25 +89,7 @@ class GroupedTileScheduler(NumberedTiles):
         self._first_group = Int32(-_LANES)
         # Those of this lane's group: its rows, and the number of the first cluster after it.
         self._first_row, self._end_row, self._end_index = Int32(0), Int32(0), Int32(0)
-        self._cluster_rows = self._spans[0] if len(self._spans) == 1 else self._least_span()
         return super().start()
-
-    @cute.jit
-    def _least_span(self) -> Int32:
-        """Return the fewest rows for a cluster that need no more waves than the most do."""
-        span, groups = Int32(self._spans[0]), cute.size(self._offsets)
-        clusters = cute.arch.grid_dim()[2]
-        if Int64(groups) * self._n_clusters < _MANY_WAVES * clusters:
-            counts = [Uint32(0)] * len(self._spans)
-            for group in warploom.range(cute.arch.lane_idx(), groups, _LANES, unroll=1):
-                start = Int32(0) if self._is_masked else _start_of(self._offsets, group, self._m)
-                rows = Uint32(group_end(self._offsets, group, start, self._m) - start)
-                counts = [x + cute.ceil_div(rows, each) for x, each in zip(counts, self._spans)]
-            totals = [cute.arch.warp_redux_sync(x, "add") * self._n_clusters for x in counts]
-            room = cute.round_up(totals[0], Uint32(clusters))
-            for each, total in zip(self._spans[1:], totals[1:]):
-                span = cute.where(total <= room, each, span)
-        return span
 
     @cute.jit
     def seek(self, index: Int32) -> None:
@@ -137,7 +112,7 @@ class GroupedTileScheduler(NumberedTiles):
         self._end_index = _last(self._end_index) + _scan(clusters, Int32.__add__)
 
     def _m_clusters(self, rows: Int32) -> Int32:
-        return Int32(cute.ceil_div(Uint32(rows), Uint32(self._cluster_rows)))
+        return Int32(cute.ceil_div(Uint32(rows), self._cluster_rows))
 
     def work_of(self, x: Int32, y: Int32) -> utils.WorkTileInfo:
         passed = Int32(cute.arch.popc(cute.arch.vote_ballot_sync(self._end_index <= self._index)))
@@ -227,7 +202,8 @@ class KGroupedTileScheduler(NumberedTiles):
         group, groups = first + cute.arch.lane_idx(), cute.size(self._offsets)
         start, length = Int32(0), Int32(0)
         if group < groups:
-            start = _start_of(self._offsets, group, self._k)
+            start = group_end(self._offsets, (group - 1).maximum(0), Int32(0), self._k)
+            start = cute.where(group > 0, start, 0)
             length = group_end(self._offsets, group, start, self._k) - start
         source = _order(length // self._tile_k, group, groups)
         self._group, self._start, self._length = _from_lane(source, group, start, length)
@@ -241,11 +217,6 @@ class KGroupedTileScheduler(NumberedTiles):
         tile = WorkTile(row, column, group, row_limit_of(row, row_end, self._rows.tile), column_end)
         tile = tile._replace(k_count=count, k_start=start, k_padding=count * self._tile_k - length)
         return utils.WorkTileInfo(tile, self._index < self._params.num_clusters)
-
-
-def _start_of(offsets: cute.Tensor, group: Int32, limit: Int32) -> Int32:
-    start = group_end(offsets, (group - 1).maximum(0), Int32(0), limit)
-    return Int32(cute.where(group > 0, start, 0))
 
 
 def _order(cost: Int32, group: Int32, groups: Int32) -> Int32:

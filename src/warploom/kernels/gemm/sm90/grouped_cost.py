@@ -6,7 +6,6 @@ It is a coarser model than that of `cost.py`, for the few configs that are made 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from math import ceil
 from typing import NamedTuple
 
@@ -23,26 +22,25 @@ from .grouped_parts import as_given, row_step
 _SPREAD = (0.4, 0.7, 0.94, 1.06, 1.3, 1.6)  # The sizes that groups are taken to have, by the mean.
 _MASKED_SPREAD = (0.1, 0.3, 0.5, 0.7, 0.9, 1)  # By the most that they can have.
 _SHARPNESS = 6
-_SMEM_ROW_NS, _MIN_STAGE_NS = 0.5, 200
+_SMEM_ROW_NS, _MIN_STAGE_NS = 0.5, 170
 _PROMOTION_FACTOR, _PING_PONG_PROMOTION_FACTOR = 1.1, 1.5
 _SEVERAL_SCALES_FACTOR = 1.12  # On promotion, when a tile's columns have more than one scale.
 
 
 class GroupedRates(NamedTuple):
-    """Times in nanoseconds, fitted together to timings on an H200."""
+    """Times in nanoseconds, set together to rank the configs as they were timed on an H200."""
 
-    mma_column_ns: float = 1.11  # For each column of a 64-row WGMMA over one stage.
-    row_received_ns: float = 1.07
-    received_power_ns: float = 0.077  # The clock speed that each row received costs.
-    requested_power_ns: float = 0.064  # The same for each row that the CTA itself requests.
-    gathered_power_ns: float = 0.42  # And more for each that it gathers.
-    tile_ns: float = 100  # The gap between tiles.
-    value_ns: float = 0.019  # The part of a value's store in which the tensor cores wait.
-    ping_pong_value_ns: float = 0.014
-    swapped_value_ns: float = 0.034
-    last_wave: float = 0.6  # The tiles that the last CTA is behind the mean.
-    dram_byte_ns: float = 0.000235
-    memory_sharpness: float = 2.65
+    mma_column_ns: float = 1.3  # For each column of a 64-row WGMMA over one stage.
+    row_received_ns: float = 0.85
+    row_requested_ns: float = 1.1  # By the CTA itself, and not by a peer that multicasts it.
+    row_gathered_ns: float = 0.4  # What it takes from the tensor cores.
+    tile_ns: float = 60  # The gap between tiles.
+    value_ns: float = 0.018  # The part of a value's store in which the tensor cores wait.
+    ping_pong_value_ns: float = 0.011
+    swapped_value_ns: float = 0.028
+    last_wave: float = 0.45  # The tiles that the last CTA is behind the mean, if groups are uneven.
+    dram_byte_ns: float = 0.00026
+    memory_sharpness: float = 3.4
 
 
 RATES = GroupedRates()
@@ -52,15 +50,14 @@ def grouped_time(
     problem: GemmProblem,
     config: Sm90Config,
     sms: int,
-    sizes: Sequence[float] | None = None,
     rates: GroupedRates = RATES,
 ) -> float:
-    """Return the likely nanoseconds. `sizes` is a sample of the groups', if they are known."""
+    """Return the likely nanoseconds."""
     kind, (m, k, count) = problem.kind, problem.typical
     is_along_k, tile_k = kind.k_offsets is not None, tile_k_of(kind.a.element_type)
     if kind.is_grouped and m == 0:  # Most groups are empty.
         m, count = 1, problem.m
-    sizes = sizes or _likely_sizes(problem, k if is_along_k else m)
+    sizes = _likely_sizes(problem, k if is_along_k else m)
     (tile_m, tile_n), (cluster_m, cluster_n) = as_given(config)
     across = ceil(problem.n / (tile_n * cluster_n)) * config.cluster_size * count / len(sizes)
     tiles = busy = moved = 0.0
@@ -77,7 +74,7 @@ def grouped_time(
     if not tiles:
         return 0
     waves = tiles / sms
-    slack = max(waves + rates.last_wave, 1) / waves
+    slack = (ceil(waves) + max(waves + rates.last_wave, 1)) / 2 / waves
     memory = moved * count / len(sizes) * rates.dram_byte_ns * slack**0.5
     return _soft_max(busy / sms * slack, memory, sharpness=rates.memory_sharpness)
 
@@ -102,15 +99,11 @@ def _tile_time(
         mma *= _PING_PONG_PROMOTION_FACTOR if config.ping_pong else _PROMOTION_FACTOR
     if kind.has_block_scales and BLOCK_ROWS % tile_n:
         mma *= _SEVERAL_SCALES_FACTOR
-    received = tile_m + tile_n
-    stage = _soft_max(mma, received * rates.row_received_ns, _MIN_STAGE_NS)
-    stage += received * rates.received_power_ns
-    for rows, sharers, indices in (
-        (tile_m, cluster_n, kind.a_indices),
-        (tile_n, cluster_m, kind.b_indices),
-    ):
-        stage += rows * rates.requested_power_ns / (1 if indices else sharers)
-        stage += rows * rates.gathered_power_ns if indices else 0
+    gathered = tile_m * bool(kind.a_indices) + tile_n * bool(kind.b_indices)
+    requested = tile_m / (1 if kind.a_indices else cluster_n)
+    requested += tile_n / (1 if kind.b_indices else cluster_m)
+    loads = (tile_m + tile_n) * rates.row_received_ns, requested * rates.row_requested_ns
+    stage = _soft_max(mma, *loads, _MIN_STAGE_NS) + gathered * rates.row_gathered_ns
 
     values, epilogue = height * tile_n, tile_cost(kind, config)
     stored = rates.ping_pong_value_ns if config.ping_pong else rates.value_ns

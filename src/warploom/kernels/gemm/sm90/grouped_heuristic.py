@@ -9,12 +9,10 @@ from .cost import promotes_fp8
 
 # Without a cluster along the groups' rows, fewer rows are wasted.
 _OF_ROWS = (
-    Sm90Config(256, 144, 1, 2, swap_ab=True),
     Sm90Config(256, 160, 2, 1, swap_ab=True),
     Sm90Config(256, 160, 1, 1, swap_ab=True),
     Sm90Config(128, 256, 2, 1),
     Sm90Config(128, 256, 1, 1),
-    Sm90Config(256, 128, 1, 2),
     Sm90Config(128, 192, 1, 1),
     Sm90Config(128, 128, 1, 2),
     Sm90Config(128, 128, 1, 1),
@@ -27,6 +25,7 @@ _OF_ROWS = (
     Sm90Config(16, 128, 1, 1, ping_pong=True),
     Sm90Config(16, 64, 1, 1, ping_pong=True),
 )
+_OF_8_BIT_ROWS = (*_OF_ROWS, Sm90Config(256, 128, 1, 2))  # The largest that can promote.
 # What is gathered can't be multicast, so each shape comes both ways round.
 _ALONG_K = (
     Sm90Config(128, 256, 2, 1),
@@ -47,7 +46,9 @@ def has_groups(kind: GemmKind) -> bool:
 
 def grouped_configs(kind: GemmKind) -> tuple[Sm90Config, ...]:
     """Return the configs that are ranked first. Those of dense GEMMs follow."""
-    return _OF_ROWS if kind.k_offsets is None else _ALONG_K
+    if kind.k_offsets is not None:
+        return _ALONG_K
+    return _OF_8_BIT_ROWS if kind.a.element_type.width == 8 else _OF_ROWS
 
 
 def groups_refusal(kind: GemmKind, config: Sm90Config) -> str | None:

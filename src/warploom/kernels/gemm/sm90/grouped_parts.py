@@ -121,5 +121,4 @@ def row_scheduler(
         swizzle_size=config.swizzle_size,
         is_masked=groups.offsets is None,
         row_step=row_step(config),
-        heights=[x for x in swapped_heights(config) if 2 * x > tile_m] if config.swap_ab else (),
     )
