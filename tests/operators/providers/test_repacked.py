@@ -33,6 +33,7 @@ def first_choice(a, b, tf32=False):
         (BF16, (2048, 2048), (2048, 2048), ("Sm90GemmOperator", None)),
         (BF16, (33, 33), (33, 33), ("Sm80GemmOperator", None)),
         (BF16, (1, 8191), (8191, 8191), ("Sm80GemmOperator", None)),
+        (BF16, (2048, 2048), (2048, 1), ("Sm80GemmOperator", None)),
     ],
 )
 def test_a_copy_is_made_where_it_pays(dtype, a, b, expected):

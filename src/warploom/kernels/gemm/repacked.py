@@ -24,9 +24,10 @@ Copies = tuple[str | None, str | None]
 Estimate = Callable[[GemmProblem, Device], float | None]
 
 _MAX_CTAS = 1 << 20
+_LEAST_BYTES = 1 << 18  # A smaller product ends before a second launch could pay.
 # On a GH100: the launches, a byte that is copied, one that is only read or written, an element of a
 # result that TMA can't store, and 128 accumulators over a stage.
-_FIXED_NS, _COPIED_BYTE_NS, _MOVED_BYTE_NS = 5500, 0.00055, 0.00035
+_FIXED_NS, _COPIED_BYTE_NS, _MOVED_BYTE_NS = 5700, 0.00055, 0.00035
 _ODD_STORE_NS, _STAGE_ROW_NS = 0.001, 2.7
 _REMEMBERED_KINDS = 1024
 
@@ -121,7 +122,10 @@ class Repacking(Architecture[RepackedConfig]):
 
     def _is_worth(self, problem: GemmProblem, copies: Copies, device: Device) -> bool:
         otherwise = self._fallback(problem, device)
-        return otherwise is None or repacked_time(problem, copies, device) < otherwise
+        if otherwise is None:
+            return True
+        is_large = problem.least_bytes >= _LEAST_BYTES
+        return is_large and repacked_time(problem, copies, device) < otherwise
 
     def needs_workspace(self, config: RepackedConfig) -> bool:
         return True

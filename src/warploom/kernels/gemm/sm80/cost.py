@@ -16,36 +16,38 @@ from .gemv import CTAS_PER_SM, THREADS, GemvConfig, loads_in_flight
 class Rates(NamedTuple):
     """Times in nanoseconds, which were fitted together. A row is 128 bytes of an operand."""
 
-    launch_ns: float = 3540
-    dram_byte_ns: float = 0.00022
-    second_kernel_ns: float = 92.1
-    each_split_ns: float = 133
-    partial_ns: float = 0.000328  # To store and load a partial sum.
+    launch_ns: float = 3770
+    dram_byte_ns: float = 0.000244
+    second_kernel_ns: float = 378
+    each_split_ns: float = 52.9
+    partial_ns: float = 0.000564  # To store and load a partial sum.
 
-    latency_ns: float = 718  # Of a stage's loads.
-    cta_ns: float = 68.3  # From a CTA's start to its first stage.
-    mma_ns: float = 0.0217  # For each accumulator, over a stage.
-    fragment_row_ns: float = 0.462  # For each row that a warp reads from shared memory.
-    row_ns: float = 1.32  # To load a row in whole chunks.
-    element_ns: float = 0.0813  # To load an element of any other row.
-    store_ns: float = 0.153  # For each element of a tile.
-    odd_store_ns: float = 0.259  # The same, if the result is not aligned.
+    latency_ns: float = 277  # Of a stage's loads.
+    cta_ns: float = 167  # From a CTA's start to its first stage.
+    mma_ns: float = 0.0203  # For each accumulator, over a stage.
+    fragment_row_ns: float = 0.433  # For each row that a warp reads from shared memory.
+    row_ns: float = 1.24  # To load a row in whole chunks.
+    element_ns: float = 0.0847  # To load an element of any other row.
+    store_ns: float = 0.118  # For each element of a tile.
+    odd_store_ns: float = 0.244  # The same, if the result is not aligned.
 
-    fma_ns: float = 0.0789
-    fma_fragment_row_ns: float = 0.794
-    fma_row_ns: float = 2.02
-    fma_element_ns: float = 0.108
-    fma_alone_factor: float = 1.3  # On a stage, when no other CTA hides its waits.
-    fma_cta_ns: float = 718
-    fma_store_ns: float = 0.0319
-    fma_odd_store_ns: float = 0.138
+    fma_ns: float = 0.123
+    fma_fragment_row_ns: float = 0.0733
+    fma_row_ns: float = 1.95
+    fma_element_ns: float = 0.0805
+    fma_alone_factor: float = 1.37  # On a stage, if each scheduler has only one warp.
+    fma_transposed_ns: float = 0.1  # For an element that `cp.async` makes M- or N-major.
+    fma_shared_store_factor: float = 1.55  # On a store, when only one other CTA can hide it.
+    fma_cta_ns: float = 155
+    fma_store_ns: float = 0.112
+    fma_odd_store_ns: float = 0.237
 
-    gemv_launch_ns: float = 2980
-    gemv_latency_ns: float = 784  # Of the loads that a thread has in flight together.
-    gemv_sector_ns: float = 0.665  # For each sector that an SM reads.
-    gemv_load_ns: float = 0.711  # For each load of a warp.
-    gemv_cta_ns: float = 204
-    gemv_second_kernel_ns: float = 1020
+    gemv_launch_ns: float = 3040
+    gemv_latency_ns: float = 824  # Of the loads that a thread has in flight together.
+    gemv_sector_ns: float = 0.598  # For each sector that an SM reads.
+    gemv_load_ns: float = 0.723  # For each load of a warp.
+    gemv_cta_ns: float = 175
+    gemv_second_kernel_ns: float = 961
 
 
 RATES = Rates()
@@ -72,11 +74,13 @@ def gemm_time(problem: GemmProblem, config: Sm80Config, sms: int, rates: Rates =
     has_odd_stores = config.split_k == 1 and not _is_aligned(kind.c)
     if dtype is Float32:
         stage = area * rates.fma_ns + fragment_rows * rates.fma_fragment_row_ns
-        row, element, alone = rates.fma_row_ns, rates.fma_element_ns, rates.fma_alone_factor
+        row, element = rates.fma_row_ns, rates.fma_element_ns
         store = area * (rates.fma_odd_store_ns if has_odd_stores else rates.fma_store_ns)
         resident, start = config.fma_ctas_per_sm, rates.fma_cta_ns
         is_light = config.split_k > 1 or is_light_epilogue(kind.epilogue and kind.epilogue.program)
         resident -= 0 if is_light else 1
+        alone = rates.fma_alone_factor if config.threads == 128 else 1
+        store *= rates.fma_shared_store_factor if resident <= 2 else 1
     else:
         mma = area * rates.mma_ns * (_FP8_FACTOR if is_fp8(dtype) else 1)
         stage = max(mma, fragment_rows * rates.fragment_row_ns)
@@ -84,8 +88,10 @@ def gemm_time(problem: GemmProblem, config: Sm80Config, sms: int, rates: Rates =
         store = area * (rates.odd_store_ns if has_odd_stores else rates.store_ns)
         resident, start = 1 if config.threads > 128 else 3, rates.cta_ns
     for operand, rows in (kind.a, config.tile_m), (kind.b, config.tile_n):
-        in_chunks = _is_aligned(operand) and not (dtype is Float32 and operand.major == "k")
-        stage += rows * (row if in_chunks else SWIZZLE_BYTES / dtype.bytes * element)
+        if dtype is Float32 and operand.major == "k":
+            stage += rows * SWIZZLE_BYTES / dtype.bytes * rates.fma_transposed_ns
+        else:
+            stage += rows * (row if _is_aligned(operand) else SWIZZLE_BYTES / dtype.bytes * element)
 
     latency = rates.latency_ns / (config.stages - 1)
     one = start + k_tiles * _slowest(stage * alone, latency) + store

@@ -27,7 +27,7 @@ Config: TypeAlias = Sm80Config | GemvConfig
 _SPLITS = (2, 3, 4, 6, 8, 12, 16, 24, 32)
 _LEAST_K_TILES = 2  # In a split.
 _MAX_WORKSPACE_BYTES = 64 << 20
-_LEAST_GEMV_BYTES, _LEAST_GEMV_K = 1 << 18, 64
+_LEAST_GEMV_BYTES, _LEAST_GEMV_K, _LONG_ROW = 1 << 18, 64, 512
 _SPLIT_CONFIGS = {
     config: [replace(config, split_k=count) for count in _SPLITS]
     for config in (*CONFIGS, *FETCHING_CONFIGS, *FMA_CONFIGS)
@@ -99,6 +99,7 @@ class Sm80(Architecture[Config]):
         problem, times = problem._replace(kind=kind), dict[Config, float]()
         if 1 in (problem.m, problem.n):
             usable = [x for x in _GEMV_CONFIGS if self._refusal(kind, problem, x) is None]
+            usable = [x for x in usable if x.width == min(WIDTHS) or not _has_long_rows(problem, x)]
             times |= {config: gemv_time(problem, config, sms) for config in usable}
         # The model of the tiles knows nothing of rows that are empty.
         behind = max(times.values(), default=0)
@@ -185,6 +186,12 @@ def suits_gemv(problem: GemmProblem) -> bool:
         return False
     config = GemvConfig(swap_ab=problem.n == 1)
     return problem.least_bytes >= _LEAST_GEMV_BYTES and not SM80.can_implement(problem, config)
+
+
+def _has_long_rows(problem: GemmProblem, config: GemvConfig) -> bool:
+    """Whether a GEMV's matrix is K-major, with rows that keep all threads of a narrow CTA busy."""
+    matrix = problem.kind.a if config.swap_ab else problem.kind.b
+    return matrix.major == "k" and problem.k >= _LONG_ROW
 
 
 def _gemv_refusal(kind: GemmKind, problem: GemmProblem, config: GemvConfig) -> str | None:

@@ -37,6 +37,11 @@ class _RepackedOperator(GemmOperator):
         CuTeDSLProvider.register(cls)
 
     @classmethod
+    def _has_types_of(cls, problem: GemmProblem) -> bool:
+        """The inner family has the same types, and gives the reason for a refusal."""
+        return False
+
+    @classmethod
     def _slow_inputs(
         cls, problem: GemmProblem, config: RepackedConfig, device: DeviceProperties
     ) -> str | None:
