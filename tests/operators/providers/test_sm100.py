@@ -263,7 +263,12 @@ def test_what_the_kernel_lacks_goes_to_ampere(simulator):
     values, out = np.zeros((128, 128), E4M3), np.zeros((128, 128), BF16)
     a = ops.ScaledOperand(values, np.ones(128, "f4"), ScaleMode.Blockwise1x128)
     b = ops.ScaledOperand(values.T, np.ones(1, "f4"), ScaleMode.Blockwise128x128)
-    others = [plain(k=7), plain(k=0), plain(dtype="f4"), ops.GemmArguments(a, b, out, np.float32)]
+    others = [
+        plain(8, 8, 7),
+        plain(k=0),
+        plain(dtype="f4"),
+        ops.GemmArguments(a, b, out, np.float32),
+    ]
     assert {family_for(args, "sm_100a") for args in others} == {gemm.Sm80GemmOperator}
     images = ops.ConvolutionArguments(
         *np.zeros((2, 8, 1, 8), BF16), out[:8, None, :8].copy(), np.float32
