@@ -111,7 +111,7 @@ class Llama(nn.Module):
         self.register_buffer("sin", angles.sin(), persistent=False)
 
     def forward(self, tokens, targets):
-        """Return the mean loss. The logits, which are the largest activation, are never stored."""
+        """Return the mean loss."""
         x = self.embedding(tokens)
         for attention, feed_forward in zip(self.attention, self.feed_forward):
             x = feed_forward(attention(x, self.cos, self.sin))

@@ -182,7 +182,7 @@ def masked_matmul(
             raise TypeError("give two tensors as `scales`, and two ScaleModes as `scale_modes`")
         scaling = " ".join([x.name for x in (*(scale_modes or ()), swizzle)])
     elif _is_direct(epilogue, out_dtype) and is_plain((a, b, counts, *operands.values())):
-        options = out_dtype, torchs_performance(a), (expected_m,)
+        options: Any = out_dtype, torchs_performance(a), (expected_m,)
         return compute(MaskedGemmArguments, (a, b, counts), None, epilogue, operands, *options)
     packed = pack(epilogue, operands, a, describe_any)
     dtypes = dict(out_dtype) if isinstance(out_dtype, dict) else {RESULT: out_dtype}
@@ -393,11 +393,12 @@ def linear_cross_entropy(
     *,
     ignore_index: int = -100,
     reduction: str = "mean",
+    recompute: bool = False,
 ) -> Tensor:
-    """Return the cross-entropy of `linear(x, weight, bias)` in FP32, without storing the logits.
+    """Return the cross-entropy of `linear(x, weight, bias)` in FP32, from one GEMM.
 
     `target` has a class for each row of `x`. The other arguments are those of `F.cross_entropy`.
-    The backward pass computes the logits again, for a slice of the classes at a time.
+    The backward pass needs the logits: with `recompute` they are computed again, and not saved.
     """
     _check_tensors(x=x, weight=weight, target=target)
     if reduction not in ("mean", "sum", "none"):
@@ -414,13 +415,17 @@ def linear_cross_entropy(
     is_known = (own == ignore_index) | ((own >= 0) & (own < weight.shape[0]))
     torch._assert_async(is_known.all(), "a `target` is not a class of `weight`")
     if sharding.has_dtensor(x, weight, bias, target):
+        if recompute:
+            raise ValueError("`recompute` takes no DTensors; use `torch.utils.checkpoint`")
         epilogue, operands = ops.cross_entropy.statistics(target, bias)
         total, picked = matmul(x, weight.T, epilogue, **operands)
         losses = total - picked
         losses = losses if sharding.has_dtensor(target) else losses.full_tensor()
     else:
         inputs = direct.as_rows(x), weight, bias, target.reshape(-1)
-        total, picked = torch.ops.warploom.logit_statistics.default(*inputs)
+        is_trained = any(each is not None and each.requires_grad for each in inputs)
+        keeps = is_trained and torch.is_grad_enabled() and not recompute
+        total, picked, _ = torch.ops.warploom.logit_statistics.default(*inputs, keeps)
         losses = (total - picked).view(target.shape)
     counts = target != ignore_index
     losses = torch.where(counts, losses, 0)

@@ -16,10 +16,15 @@ def problem(place, dtype=torch.bfloat16):
 
 
 @pytest.mark.parametrize(
-    ("reduction", "has_bias", "is_compiled"),
-    [("mean", False, False), ("none", True, False), ("sum", True, True)],
+    ("reduction", "has_bias", "is_compiled", "recompute"),
+    [
+        ("mean", False, False, False),
+        ("none", True, False, True),
+        ("sum", True, True, True),
+        ("none", True, True, False),
+    ],
 )
-def test_loss_and_gradients(place, monkeypatch, reduction, has_bias, is_compiled):
+def test_loss_and_gradients(place, monkeypatch, reduction, has_bias, is_compiled, recompute):
     if has_bias:  # Three slices, of which the last is short.
         monkeypatch.setattr(cross_entropy, "_SLICE_BYTES", 0)
         monkeypatch.setattr(cross_entropy, "_SLICE_CLASSES", 16)
@@ -28,7 +33,7 @@ def test_loss_and_gradients(place, monkeypatch, reduction, has_bias, is_compiled
     if is_compiled:
         ours = torch.compile(ours, fullgraph=True, dynamic=True, backend="aot_eager")
     doubles = [x.detach().double().requires_grad_() for x in inputs]
-    loss = ours(*inputs[:2], target, *inputs[2:], reduction=reduction)
+    loss = ours(*inputs[:2], target, *inputs[2:], reduction=reduction, recompute=recompute)
     expected = F.cross_entropy(F.linear(*doubles).mT, target, reduction=reduction)
     torch.testing.assert_close(loss, expected.float(), atol=1e-4, rtol=1e-5)
     weights = torch.rand_like(loss)
@@ -37,10 +42,17 @@ def test_loss_and_gradients(place, monkeypatch, reduction, has_bias, is_compiled
         assert (x - y).norm() <= 6e-3 * y.norm()
 
 
-def test_no_logits_are_saved_and_a_frozen_head_gets_no_gradient(place):
+def test_saved_logits_that_round_coarsely_leave_a_sure_row_with_no_gradient(place):
+    x = torch.full((1, 8), 251.0, dtype=torch.bfloat16, device=place, requires_grad=True)
+    weight = torch.tensor([[3.0] * 7 + [2.0], [1.0] * 8], dtype=torch.bfloat16, device=place)
+    wt.linear_cross_entropy(x, weight, torch.tensor([0], device=place)).backward()
+    assert not x.grad.any()
+
+
+def test_recomputed_logits_are_not_saved_and_a_frozen_head_gets_no_gradient(place):
     (x, weight, _, target), saved = problem(place), []
     with torch.autograd.graph.saved_tensors_hooks(lambda y: saved.append(y) or y, lambda y: y):
-        wt.linear_cross_entropy(x, weight.detach(), target).backward()
+        wt.linear_cross_entropy(x, weight.detach(), target, recompute=True).backward()
     assert [y.shape for y in saved if 43 in y.shape] == [weight.shape]
     assert x.grad[0, 1].any() and not x.grad[0, 0].any()
 

@@ -26,7 +26,7 @@ def group_end(offsets: cute.Tensor, group: Int32, start: Int32, limit: Int32) ->
 @cute.jit
 def row_count(counts: cute.Tensor, group: Int32, limit: Index) -> Int32:
     """Return how many of a masked group's `limit` rows are in use."""
-    return min(max(counts[group], 0), limit)
+    return Int32(min(max(counts[group], 0), limit))
 
 
 @cute.jit
@@ -123,11 +123,11 @@ def check_groups(groups: Groups, limit: Index, sources: tuple[Index, Index], use
             assert_offsets(groups.offsets, limit)
         elif groups.k_offsets is not None:
             assert_offsets(groups.k_offsets, limit, "the end of K")
-        else:
+        elif groups.row_counts is not None:
             _assert_counts(groups.row_counts, limit)
     ends = groups.k_offsets if groups.offsets is None else groups.offsets
     for name, indices, extent in zip("AB", (groups.a_indices, groups.b_indices), sources):
-        if indices is not None:
+        if indices is not None and ends is not None:
             _assert_indices(indices, ends, extent, name)
     if use_pdl:
         cute.arch.griddepcontrol_wait()  # The next kernel waits only for this one.

@@ -1,8 +1,9 @@
-"""The ops of `linear_cross_entropy`, whose forward pass stores no logits."""
+"""The ops of `linear_cross_entropy`, which reduces the logits in the epilogue of their GEMM."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import torch
@@ -10,13 +11,17 @@ from torch import Tensor
 
 from ...operators import GemmArguments
 from ...operators.calls import compute
+from ...operators.elementwise import evaluate
 from ...operators.fusion import activation as fn
+from ...operators.fusion.expression import parameter, term_of
+from ...operators.fusion.traced import TracedEpilogue, from_terms
 from ..direct import check_linear, torchs_performance
 from ..library import Op
 from .elementwise import summed_to
 
 # The backward pass takes the classes in slices: small enough for this, or else of this many.
 _SLICE_BYTES, _SLICE_CLASSES = 128 << 20, 4096
+_PITCH = 64  # Of the saved logits, in elements, so that TMA stores them in whole lines.
 _INPUTS = "Tensor x, Tensor weight, Tensor? bias, Tensor target"
 
 
@@ -30,8 +35,12 @@ def _biased_statistics(accum: Any, target: Any, bias: Any) -> dict[str, Any]:
     return _statistics(accum + bias, target)
 
 
+def _logits_and_statistics(accum: Any, target: Any, bias: Any) -> dict[str, Any]:
+    return {"D": accum + bias, **_statistics(accum + bias, target)}
+
+
 def statistics(target: Tensor, bias: Tensor | None) -> tuple[Any, dict[str, Tensor]]:
-    """Return the epilogue of the forward pass, and its inputs."""
+    """Return the epilogue of a forward pass that stores no logits, and its inputs."""
     operands = {"target": target.int()[..., None]}
     if bias is None:
         return _statistics, operands
@@ -45,26 +54,52 @@ def _of_logits(
     return fn.exp(accum + bias - total) * of_total + fn.where(is_target, of_picked, 0)
 
 
+@cache
+def _of_saved_logits() -> TracedEpilogue:
+    """The saved logits are rounded. The target's, whose gradient's terms cancel, is `picked`."""
+    names = "logits", "target", "picked", "total", "of_total", "of_picked"
+    logits, target, picked, total, of_total, of_picked = map(parameter, names)
+    is_target = fn.column_index(logits) == target
+    probability = fn.exp(fn.minimum(fn.where(is_target, picked, logits) - total, 0))
+    gradient = probability * of_total + fn.where(is_target, of_picked, 0)
+    return from_terms(names, {"out": term_of(gradient)})
+
+
+def _new_logits(x: Tensor, classes: int, dtype: torch.dtype) -> Tensor:
+    pitch = (classes + _PITCH - 1) // _PITCH * _PITCH
+    return x.new_empty_strided((x.shape[0], classes), (pitch, 1), dtype=dtype)
+
+
 def _add(accum: Any, earlier: Any) -> Any:
     return accum + earlier
 
 
 class LogitStatistics(Op):
-    """The `statistics` of `linear(x, weight, bias)` in FP32, for a vector of targets."""
+    """The `statistics` of `linear(x, weight, bias)` in FP32, for a vector of targets.
 
-    schema = f"logit_statistics({_INPUTS}) -> (Tensor, Tensor)"
+    The third result is the logits if it `keeps` them for the backward pass, and otherwise empty.
+    """
 
-    @staticmethod
-    def compute(x: Tensor, weight: Tensor, bias: Tensor | None, target: Tensor) -> Any:
-        total, picked = LogitStatistics.new_result(x, weight, bias, target)
-        epilogue, operands = statistics(target, bias)
-        _multiply(x, weight.T, None, epilogue, operands | {"total": total, "picked": picked})
-        return total, picked
+    schema = f"logit_statistics({_INPUTS}, bool keeps) -> (Tensor, Tensor, Tensor)"
 
     @staticmethod
-    def new_result(x: Tensor, weight: Tensor, bias: Tensor | None, target: Tensor) -> Any:
+    def compute(x: Tensor, weight: Tensor, bias: Tensor | None, target: Tensor, keeps: bool) -> Any:
+        total, picked, logits = LogitStatistics.new_result(x, weight, bias, target, keeps)
+        epilogue, inputs = statistics(target, bias)
+        operands: dict[str, Any] = inputs | {"total": total, "picked": picked}
+        if keeps:
+            _multiply(x, weight.T, logits, _logits_and_statistics, {"bias": 0.0} | operands)
+        else:
+            _multiply(x, weight.T, None, epilogue, operands)
+        return total, picked, logits
+
+    @staticmethod
+    def new_result(x: Tensor, weight: Tensor, bias: Tensor | None, _: Tensor, keeps: bool) -> Any:
         check_linear(x, weight, bias)
-        return tuple([x.new_empty(x.shape[0], dtype=torch.float32) for _ in range(2)])
+        total, picked = [x.new_empty(x.shape[0], dtype=torch.float32) for _ in range(2)]
+        # An error in a logit is a relative one in its probability, so bits matter more than range.
+        dtype = torch.float16 if x.dtype is torch.bfloat16 else x.dtype
+        return total, picked, _new_logits(x, weight.shape[0], dtype) if keeps else x.new_empty(0)
 
     @staticmethod
     def multiplications(x: Tensor, weight: Tensor, *_: Any) -> int:
@@ -73,27 +108,29 @@ class LogitStatistics(Op):
     @classmethod
     def setup_context(cls, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         super().setup_context(ctx, inputs, output)
-        ctx.save_for_backward(*inputs, output[0])
-        ctx.set_materialize_grads(True)
+        total, picked, logits = output
+        ctx.mark_non_differentiable(logits)
+        ctx.save_for_backward(*inputs[:4], logits if inputs[4] else None, picked, total)
 
     @classmethod
     def backward(cls, ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
-        needed = [*ctx.needs_input_grad[:3]]
-        found = iter(LogitGradients.call(*ctx.saved_tensors, *given, needed))
-        return *[next(found) if is_needed else None for is_needed in needed], None
+        needed, saved = [*ctx.needs_input_grad[:3]], ctx.saved_tensors
+        gradients = [torch.zeros_like(saved[-1]) if x is None else x for x in given[:2]]
+        found = iter(LogitGradients.call(*saved, *gradients, needed))
+        return *[next(found) if is_needed else None for is_needed in needed], None, None
 
 
 class LogitGradients(Op):
-    """The gradients that are `needed`, of `x`, `weight` and `bias`. The logits are recomputed."""
+    """The `needed` gradients of `x`, `weight` and `bias`. It recomputes absent `logits`."""
 
     schema = (
-        f"logit_gradients({_INPUTS}, Tensor total, Tensor of_total, Tensor of_picked, "
-        "bool[] needed) -> Tensor[]"
+        f"logit_gradients({_INPUTS}, Tensor? logits, Tensor picked, Tensor total, "
+        "Tensor of_total, Tensor of_picked, bool[] needed) -> Tensor[]"
     )
 
     @staticmethod
     def compute(x: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> list[Tensor]:
-        target, (*vectors, needed) = rest[0].int()[:, None], rest[1:]
+        target, (logits, picked, *vectors, needed) = rest[0].int()[:, None], rest[1:]
         found = LogitGradients.new_result(x, weight, bias, *rest)
         of_x, of_weight, of_bias = [
             found[sum(needed[:at])] if needed[at] else None for at in range(3)
@@ -104,8 +141,14 @@ class LogitGradients(Op):
         count, earlier = max(slices, 1) * _SLICE_CLASSES, None
         for first in range(0, len(weight), count):
             own = slice(first, first + count)
-            operands |= {"bias": 0.0 if bias is None else bias[own], "target": target - first}
-            of_logits = _multiply(x, weight[own].T, None, _of_logits, operands)
+            of_logits = _new_logits(x, len(weight[own]), x.dtype)
+            operands["target"] = target - first
+            if logits is None:
+                operands["bias"] = 0.0 if bias is None else bias[own]
+                _multiply(x, weight[own].T, of_logits, _of_logits, operands)
+            else:
+                operands |= {"logits": logits[:, own], "picked": picked[:, None]}
+                evaluate(_of_saved_logits(), of_logits.shape, operands | {"out": of_logits})
             if of_weight is not None:
                 _multiply(of_logits.T, x, of_weight[own])
             if of_bias is not None:
@@ -115,7 +158,7 @@ class LogitGradients(Op):
                 out = torch.empty_like(of_x, dtype=torch.float32) if out is None else out
                 fused = () if earlier is None else (_add, {"earlier": earlier})
                 earlier = _multiply(of_logits, weight[own], out, *fused)
-            del of_logits
+            del of_logits  # Before the next is allocated.
         return found
 
     @staticmethod
@@ -124,7 +167,8 @@ class LogitGradients(Op):
 
     @staticmethod
     def multiplications(*args: Any) -> int:
-        return LogitStatistics.multiplications(*args) * (1 + sum(map(bool, args[-1][:2])))
+        products = sum(map(bool, (args[4] is None, *args[-1][:2])))
+        return LogitStatistics.multiplications(*args) * products
 
 
 def _multiply(a: Tensor, b: Tensor, out: Any, epilogue: Any = None, operands: Any = None) -> Any:

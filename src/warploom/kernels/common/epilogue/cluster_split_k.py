@@ -7,6 +7,8 @@ That gives the bits of `split_k`'s second kernel, with no workspace and no secon
 
 from __future__ import annotations
 
+from functools import partial
+
 import warploom
 from warploom import Int32, Int64, Numeric, Uint32, cute, utils
 from warploom.cute.nvgpu import cpasync
@@ -111,7 +113,7 @@ class ClusterSplitKEpilogue:
                 self._op,
                 subtile,
                 self._width,
-                lambda slot=first_slot: self._totals(slot),
+                partial(self._totals, first_slot),
             )
 
     def _rank_of(self, split: Int32) -> Int32:
