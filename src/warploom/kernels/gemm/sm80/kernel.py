@@ -92,11 +92,8 @@ class Sm80Gemm:
         has_room = 2 * config.shared_bytes <= utils.get_smem_capacity_in_bytes()
         ctas_per_sm = 2 if is_light and has_room else 1
         are_matrices = all(type(x) is Matrices and x.has_unit_stride for x in (of_a, of_b))
-        if (
-            of_a.dtype is Float32
-            and are_matrices
-            and is_light_epilogue(inner[1] and inner[1].program)
-        ):
+        program = None if inner[1] is None else inner[1].program
+        if of_a.dtype is Float32 and are_matrices and is_light_epilogue(program):
             ctas_per_sm = config.fma_ctas_per_sm
         if scheduler.ctas > 0:
             parts = (of_a, of_b), mainloop, scheduler, groups.row_counts
