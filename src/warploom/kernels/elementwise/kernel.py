@@ -21,8 +21,6 @@ from ..fusion.reduction import Reductions
 from .config import THREADS, ElementwiseConfig
 from .reduction import StripReducer
 
-_SHORT_PROGRAM = 16  # Nodes.
-
 
 class Elementwise:
     """Runs a program that has no `accum` and no `D` over a shape (M, N, L). Make it in host code.
@@ -64,10 +62,9 @@ class Elementwise:
         m_ctas, n_ctas = cute.ceil_div(m, self._cta_rows), cute.ceil_div(n, self._config.tile[1])
         ctas = m_ctas * n_ctas * batches
         if ctas > 0:
-            # Left to choose, the assembler spills a long program's registers for one more CTA.
-            least = 1 if len(self._program.nodes) > _SHORT_PROGRAM else 0
+            # Left to choose, the assembler spills registers to fit one more CTA.
             self.elementwise(m_ctas, n_ctas).launch(
-                ctas, THREADS, min_blocks_per_mp=least, use_pdl=self._config.use_pdl
+                ctas, THREADS, min_blocks_per_mp=1, use_pdl=self._config.use_pdl
             )
         self._reductions.finish(None)
 

@@ -177,7 +177,10 @@ class Sm80(Architecture[Config]):
 def _tiles(kind: GemmKind) -> Sequence[Sm80Config]:
     if kind.a.element_type is Float32:
         return FMA_CONFIGS
-    return FETCHING_CONFIGS if is_fetched(kind.a) or is_fetched(kind.b) else CONFIGS
+    if not (is_fetched(kind.a) or is_fetched(kind.b)):
+        return CONFIGS
+    # The largest tile has no registers for indices beside the elements that it fetches.
+    return FETCHING_CONFIGS[1:] if kind.is_gathered else FETCHING_CONFIGS
 
 
 def suits_gemv(problem: GemmProblem) -> bool:
