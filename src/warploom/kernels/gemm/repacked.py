@@ -169,10 +169,14 @@ class Repacking(Architecture[RepackedConfig]):
 
 def repacked_time(problem: GemmProblem, copies: Copies, device: Device) -> float:
     """Return about the nanoseconds of the pre-pass and the GEMM."""
-    copying = _copied_bytes(problem, copies) * _COPIED_BYTE_NS
     is_odd = problem.kind.c.extent_divisor == 1
     storing = problem.m * problem.n * problem.batch * _ODD_STORE_NS if is_odd else 0
-    return _FIXED_NS + copying + storing + tma_gemm_time(problem, device)
+    return copying_time(problem, copies) + storing + tma_gemm_time(problem, device)
+
+
+def copying_time(problem: GemmProblem, copies: Copies) -> float:
+    """Return about the nanoseconds of the pre-pass, with both launches."""
+    return _FIXED_NS + _copied_bytes(problem, copies) * _COPIED_BYTE_NS
 
 
 def tma_gemm_time(problem: GemmProblem, device: Device) -> float:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from typing import ClassVar
+from collections.abc import Iterator
+from typing import ClassVar, Self
 
 from .....kernels.gemm.problem import GemmProblem
-from .....kernels.gemm.repacked import RepackedConfig, Repacking, repacked_time
+from .....kernels.gemm.repacked import RepackedConfig, Repacking, copying_time, tma_gemm_time
 from .....kernels.gemm.sm80 import SM80
 from .....kernels.gemm.sm90 import SM90
 from .....kernels.gemm.sm100 import SM100
 from .....runtime import DeviceProperties
+from ....arch import TargetSm
+from ....arguments import EpilogueArguments
 from ....metadata import BLASDesignMetadata
 from ..operator import CuTeDSLProvider
 from . import sm90, sm100
@@ -42,10 +45,19 @@ class _RepackedOperator(GemmOperator):
         return False
 
     @classmethod
+    def _every(cls, epilogue_args: EpilogueArguments | None) -> Iterator[Self]:
+        """Only arguments find these. They would list each inner operator many times over."""
+        return iter(())
+
+    @classmethod
+    def serves(cls, target: TargetSm) -> bool:
+        return cls._inner.serves(target)
+
+    @classmethod
     def _slow_inputs(
         cls, problem: GemmProblem, config: RepackedConfig, device: DeviceProperties
     ) -> str | None:
-        time = repacked_time(problem, config.copies, device)
+        time = copying_time(problem, config.copies) + tma_gemm_time(problem, device)
         return slow_inputs(problem, device, time, is_copied=True)
 
     @classmethod
