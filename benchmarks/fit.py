@@ -3,21 +3,24 @@
     python benchmarks/fit.py timings.json
 
 It prints `Rates` for `kernels/gemm/sm90/rates.py`, and the list of configs for `configs.py`. Every
-fifth shape is kept out of both, and shows how far the model's choice is from the fastest.
+fifth shape is kept out of both, and shows how far the model's choice is from the fastest. A config
+that has been shipped stays, since tuning files may name it.
 """
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import typer
-from sweep import FILE_VERSION, NAMED, SPACE, Shape, random_shapes
+from sweep import FILE_VERSION, SPACE, Shape, random_shapes
 
-from warploom import BFloat16, Float32, Int32
+from warploom import BFloat16, Float32
 from warploom.kernels.common.convolution import Convolution
 from warploom.kernels.fusion import Node, Output, Program
-from warploom.kernels.gemm.problem import EpilogueKind, EpilogueTensorKind, TensorKind
+from warploom.kernels.gemm.problem import EpilogueKind, EpilogueTensorKind
 from warploom.kernels.gemm.sm90 import SM90, Sm90Config
+from warploom.kernels.gemm.sm90.configs import CONFIGS
 from warploom.kernels.gemm.sm90.cost import CostModel
 from warploom.kernels.gemm.sm90.heuristic import fits_registers
 from warploom.kernels.gemm.sm90.rates import RATES, Rates
@@ -27,6 +30,7 @@ OFFSET_SHARE = 0.85  # An error that all of a shape's configs share changes no c
 ROBUST_ERROR = 0.02
 UNTIMED_SHAPES = 900
 UNTIMED_PENALTY = 0.06  # What the model likes but nobody timed is likely slower than it seems.
+FLAGS = "stream_k", "cluster_split_k", "swap_ab", "ping_pong"
 PULL = 0.02  # Towards the present rates, for those that the timings say little about.
 
 
@@ -46,6 +50,14 @@ class Timings:
         """Return the model's log times."""
         each = [self.predict(shape, configs, rates) for shape, configs in self._timed.items()]
         return np.concatenate(each)
+
+    def predicted_for_each(self, many):
+        """Return a row of log times for each row of rates. One model holds all of a shape's."""
+        each = [
+            self.predict(shape, configs * len(many), Rates(*many.T.repeat(len(configs), axis=1)))
+            for shape, configs in self._timed.items()
+        ]
+        return np.hstack([times.reshape(len(many), -1) for times in each])
 
     def predict(self, shape, configs, rates):
         """Return the model's log times for one shape."""
@@ -75,13 +87,13 @@ def _precision(nanoseconds):
     return np.clip(nanoseconds / 20e3, 1, 16)
 
 
-def fit(timings, rates, steps=40):
+def fit(timings, rates, steps=12):
     """Return rates by Levenberg and Marquardt's method, on their logarithms."""
     start = point = np.log(rates)
     damping = 1.0
 
-    def errors(point, weights):
-        error = timings.predicted(Rates(*np.exp(point))) - timings.log_times
+    def errors(point, predicted, weights):
+        error = predicted - timings.log_times
         sums = [np.add.reduceat(x, timings.starts) for x in (error * weights, weights)]
         error -= OFFSET_SHARE * (sums[0] / sums[1])[timings.owners]
         softened = error / (1 + (error / ROBUST_ERROR) ** 2) ** 0.125
@@ -94,13 +106,14 @@ def fit(timings, rates, steps=40):
         weights = np.exp(-np.minimum(timings.behind, seems) / NEARNESS) * _precision(
             np.exp(timings.log_times)
         )
-        error = errors(point, weights)
-        nudged = [errors(point + 1e-5 * unit, weights) for unit in np.eye(len(point))]
+        error, near = errors(point, predicted, weights), point + 1e-5 * np.eye(len(point))
+        nudged = [errors(*x, weights) for x in zip(near, timings.predicted_for_each(np.exp(near)))]
         slopes = (np.array(nudged) - error) / 1e-5
         for _ in range(8):
             curvature = slopes @ slopes.T + damping * np.eye(len(point))
             trial = point - np.linalg.solve(curvature, slopes @ error)
-            if np.sum(errors(trial, weights) ** 2) < np.sum(error**2):
+            tried = errors(trial, timings.predicted(Rates(*np.exp(trial))), weights)
+            if np.sum(tried**2) < np.sum(error**2):
                 point, damping = trial, damping / 3
                 break
             damping *= 4
@@ -117,18 +130,24 @@ def regrets(timings, rates):
     column = {config: index for index, config in enumerate(SPACE)}
     errors, seeming, costs = timings.log_times - timings.predicted(rates), [], []
     for index, shape in enumerate([*timings.shapes, *random_shapes(UNTIMED_SHAPES, seed=3)]):
-        times = seems = timings.predict(shape, SPACE, rates)
+        space = shape.own(SPACE)
+        times = seems = timings.predict(shape, space, rates)
         if len(rows := np.flatnonzero(timings.owners == index)):
             times = seems + np.median(errors[rows]) + UNTIMED_PENALTY
-            for row in (row for row in rows if timings.configs[row] in column):
-                times[column[timings.configs[row]]] = timings.log_times[row]
+            for row in rows:
+                if (config := _precise(timings.configs[row])) in column:
+                    times[column[config]] = timings.log_times[row]
         for weight, problem in _variants(shape.problem):
-            allowed = np.array([_suits(problem, config) for config in SPACE])
+            allowed = np.array([_suits(problem, config) for config in space])
             behind = np.where(allowed, times - times[allowed].min(), 1)
             seeming.append(np.where(allowed, seems, np.inf))
-            weight *= np.sqrt(_precision(np.exp(seems.min()))) * (4 if shape in NAMED else 1)
+            weight *= np.sqrt(_precision(np.exp(seems.min())))
             costs.append(weight * (behind + 4 * behind**2))  # The worst shapes count most.
     return np.array(seeming), np.array(costs)
+
+
+def _precise(config):
+    return replace(config, fast_accumulation=False)
 
 
 def _suits(problem, config):
@@ -147,14 +166,15 @@ def _variants(problem):
     a, b, c = (tensor._replace(is_compact=True) for tensor in (kind.a, kind.b, kind.c))
     images = kind._replace(a=a, b=b, c=c, convolution=Convolution((1,), (0,), (1,)), window=(1,))
     yield 1, problem
+    if kind.a.element_type is not BFloat16 or kind.b.major != "k":
+        return
     yield 0.2, problem._replace(kind=_with_bias(kind, BFloat16, half=0))
-    yield 0.1, problem._replace(kind=kind._replace(offsets=TensorKind.strided(Int32)))
     yield 0.3, problem._replace(kind=_with_bias(images, Float32))
 
 
 def pick(seeming, costs, count):
-    """Return up to `count` of the `SPACE`, added and dropped greedily. The default stays."""
-    kept, rows = [SPACE.index(Sm90Config())], np.arange(len(costs))
+    """Return the shipped configs and up to `count` more of the `SPACE`, picked greedily."""
+    kept, rows = [SPACE.index(config) for config in CONFIGS], np.arange(len(costs))
     for _ in range(2 * count):
         now = np.array(kept)[seeming[:, kept].argmin(axis=1)]
         is_preferred = seeming < seeming[rows, now, None]
@@ -164,8 +184,8 @@ def pick(seeming, costs, count):
         kept.append(gains.argmax())
         first, second = np.array(kept)[seeming[:, kept].argpartition(1)[:, :2]].T
         losses = np.bincount(first, costs[rows, second] - costs[rows, first], len(SPACE))
-        least = min(kept[1:], key=losses.__getitem__)
-        if len(kept) > count or losses[least] < 0:
+        least = min(kept[len(CONFIGS) :], key=losses.__getitem__)
+        if len(kept) > len(CONFIGS) + count or losses[least] < 0:
             kept.remove(least)
     return [SPACE[index] for index in sorted(kept)]
 
@@ -174,30 +194,31 @@ def listing(configs):
     """Return the lines of `configs.py` that make these configs."""
     families = {}
     for x in configs:
-        form = x.swap_ab, x.ping_pong, x.split_k, -x.tile_m, x.cluster_m, x.cluster_n
+        flags = tuple(getattr(x, name) for name in FLAGS)
+        form = flags, x.split_k, -x.tile_m, x.cluster_m, x.cluster_n
         families.setdefault(form, []).append(x.tile_n)
     lines = []
-    for (swap_ab, ping_pong, split_k, height, *cluster), widths in sorted(families.items()):
-        chosen = {"split_k": split_k > 1 and split_k, "ping_pong": ping_pong, "swap_ab": swap_ab}
-        options = [f"{name}={value}" for name, value in chosen.items() if value]
+    for (flags, split_k, height, *cluster), widths in sorted(families.items()):
+        options = [f"{name}=True" for name, is_set in zip(FLAGS, flags) if is_set]
+        if split_k > 1:
+            options.insert(0, f"split_k={split_k}")
         arguments = [-height, sorted(widths), tuple(cluster), *options]
         lines.append(f"    *_family({', '.join(map(str, arguments))}),")
     return "\n".join(lines)
 
 
-def main(paths: list[Path], count: int = 180, refit: bool = True):
-    """The scoreboard's named shapes help to pick the configs, but not to fit the rates."""
+def main(paths: list[Path], count: int = 0, refit: bool = True):
+    """Fit the rates, and pick up to COUNT more configs."""
     times, resident = read(paths)
-    unnamed = [shape for shape in times if shape not in NAMED]
-    held_out = unnamed[::5]
+    held_out = list(times)[::5]
 
-    def timings_of(shapes, only=None):
-        own = {s: {x: t for x, t in times[s].items() if not only or x in only} for s in shapes}
+    def timings_of(shapes, only):
+        own = {s: {x: t for x, t in times[s].items() if _precise(x) in only} for s in shapes}
         return Timings(own, resident)
 
-    used = [shape for shape in unnamed if shape not in held_out]
-    rates = fit(timings_of(used), RATES) if refit else RATES
-    configs = pick(*regrets(timings_of([x for x in times if x not in held_out]), rates), count)
+    used = timings_of([shape for shape in times if shape not in held_out], set(SPACE))
+    rates = fit(used, RATES) if refit else RATES
+    configs = pick(*regrets(used, rates), count)
     print(rates, listing(configs), sep="\n")
     tested = timings_of(held_out, set(configs))
     chosen = np.exp(tested.log_times[tested.chosen(tested.predicted(rates))]) / 1e3

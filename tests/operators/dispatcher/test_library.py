@@ -97,13 +97,13 @@ def jobs(monkeypatch, shared_cache):
 
 def test_a_new_m_is_served_while_its_kernel_compiles(multiply, jobs, monkeypatch):
     multiply(16)
-    assert len(jobs) == 2  # One that doesn't split K, and one that splits it in any way.
+    assert len(jobs) == 5  # One with a whole K, one that splits it in any way, and Stream-K's.
     for job in list(jobs.values()):
         job()
     with monkeypatch.context() as patch:
         patch.setattr(library, "trace_for", None)
         stand_ins = {m: multiply(m) for m in (100, 4096)}
-        assert multiply(100) == stand_ins[100] and len(jobs) == 4
+        assert multiply(100) == stand_ins[100] and len(jobs) == 7
     assert [len(kernels) for kernels in stand_ins.values()] == [2, 1]
     list(jobs.values())[-1]()
     assert multiply(4096) != stand_ins[4096] and multiply(100) == stand_ins[100]

@@ -13,6 +13,7 @@ from warploom import operators as ops
 from warploom.kernels.gemm.sm90 import Sm90Config
 from warploom.kernels.gemm.sm90.configs import CONFIGS
 from warploom.operators import ScaleMode
+from warploom.operators.fusion import activation
 
 M, N = 277, 280
 
@@ -119,3 +120,27 @@ def test_other_epilogues_are_never_swapped(simulator, function, request):
     offered = ops.get_operators(ops.GemmArguments(a, b, out, np.float32, epilogue=epilogue))
     configs = [x.config for x in offered if isinstance(x.config, Sm90Config)]
     assert configs and not any(config.swap_ab for config in configs)
+
+
+@pytest.mark.parametrize("choice", ["stream_k", "cluster_split_k"])
+def test_a_divided_k_runs_the_epilogue_once(device, choice):
+    def epilogue(accum, residual):
+        D, kept, totals = accum + residual, accum, activation.sum(accum, -1)
+        return D, kept, totals
+
+    m, n, k = 40, 48, 1104
+    a, b, residual = integers((m, k)), integers((k, n), seed=1), integers((m, n), seed=2)
+    out, kept = poisoned(device, (m, n)), poisoned(device, (m, n), np.float32)
+    totals = device.put(np.full(m, np.nan, np.float32))
+    operands = {"residual": device.put(residual), "kept": kept.view, "totals": totals}
+    fused = ops.EpilogueArguments(epilogue, D=out.view, **operands)
+    left, right = Framed(device, a).view, Framed(device, b, "columns").view
+    args = ops.GemmArguments(left, right, out.view, np.float32, epilogue=fused)
+    offered = ops.get_operators(
+        args, lambda x: getattr(vars(x.design).get("config"), choice, False)
+    )
+    offered[0].run(args)
+    product = wide(a) @ wide(b)
+    np.testing.assert_array_equal(out.read(), wide((product + wide(residual)).astype(BF16)))
+    np.testing.assert_array_equal(kept.read(), product)
+    np.testing.assert_array_equal(device.get(totals), product.sum(-1))

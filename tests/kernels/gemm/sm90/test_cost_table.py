@@ -12,7 +12,7 @@ from warploom.kernels.gemm.sm90.cost import CostModel
 from warploom.kernels.gemm.sm90.cost_table import best_index
 
 EDGES = [0, 1, 16, 17, 256, 257, 512, 513, 1024, 1025, 2048, 2049, 3072, 3073, 65536, 65537]
-RESIDENT = {size: WHOLE.max_active_clusters(size) for size in (1, 2, 4, 8)}
+RESIDENT = {size: WHOLE.max_active_clusters(size) for size in range(1, 9)}
 
 
 @pytest.mark.parametrize(

@@ -32,6 +32,7 @@ _T = TypeVar("_T")
 _SMEM_ROWS = 1680  # About what shared memory has room for, in all stages.
 _SECTOR_BYTES = 32
 _REDUCTION_CTA_COLUMNS = 64
+_STREAM_K_FACTOR = 1.015  # It must pay for its workspace, and for having no stand-in.
 # This is an estimate, since the timings are of plain GEMMs.
 _SEVERAL_SCALES_FACTOR = 1.12  # On promotion, when a tile's columns have more than one scale.
 
@@ -48,9 +49,9 @@ class _Waves(NamedTuple):
     last_share: Each  # Of K, that a tile of the last wave keeps.
     pieces: Each  # That Stream-K cuts off such a tile.
     stage_floor: Each  # The terms of a stage that depend on M in no other way.
-    l2_row: Each  # The time of a requested row in L2.
-    neighbour_row: Each  # The time that neighbours' reads take, for each row of A in a cluster.
-    neighbour_b: Each  # The time that their reads of B take.
+    l2_row: Each  # The time of a merged request in L2.
+    merged_a: Each  # The requests that reach L2, for each row of A.
+    merged_b: Each  # Those for all of B.
     store_value: Each
     uneven: Each  # The factor on DRAM's time.
     fixed: Each  # The launch, the first stage, and split-K's second kernel but for its loads.
@@ -95,7 +96,6 @@ class CostModel:
         self._promotes = promotes_fp8(kind, problem.fast_accumulation)
         self._n_clusters = np.maximum(np.ceil(problem.n / own.span_n), 1)
         self._clusters_per_row = self._n_clusters * self._batch * own.split_k
-        self._b_rows_in_cluster = np.minimum(own.span_n, problem.n)
         self._prepare_loads()
         self._prepare_stores()
         self._prepare_memory()
@@ -145,8 +145,8 @@ class CostModel:
         requested = rows * self._a_requests + self._b_requested
         zero_filled = np.minimum(own.tile_m - rows, self._a_slice) + self._b_zero_filled
         tma = requested * rates.row_requested_ns + zero_filled * rates.row_zero_filled_ns
-        neighbours = waves.neighbour_row * np.minimum(own.span_m, m) + waves.neighbour_b
-        terms = waves.stage_floor + tma**p + (requested * waves.l2_row) ** p + neighbours**p
+        merged = rows * waves.merged_a + waves.merged_b
+        terms = waves.stage_floor + tma**p + (merged * waves.l2_row) ** p
         power = self._received_power + requested * rates.requested_power_ns
         mainloop = self._k_tiles * (terms ** (1 / p) + power)
 
@@ -158,7 +158,7 @@ class CostModel:
             store = store + values * self._fused_value
             exposed = exposed + values * self._exposed_fused_value
         later = (mainloop**p + (store * rates.store_rate_share) ** p) ** (1 / p) + exposed
-        fixup = waves.pieces * (rates.fixup_ns + values * rates.fixup_value_ns)
+        fixup = waves.pieces * rates.fixup_ns
         computing = mainloop * waves.last_share + fixup + store + waves.later * later
         computing = computing * self._time_factor
         return Partial(computing**rates.memory_sharpness, waves.uneven, waves.fixed)
@@ -186,12 +186,18 @@ class CostModel:
         of_b = self._requests(
             b, own.tile_n, pitch if b.major == "k" else problem.n * b.element_type.bytes
         )
-        exponent = rates.straddle_received_exponent
-        received = own.tile_m * of_a**exponent + own.tile_n * of_b**exponent
+        received = own.tile_m + own.tile_n
         self._received_power = received * rates.received_power_ns
         # Only a matrix that is smaller than a tile leaves rows for TMA to fill with zeros.
         b_rows = np.minimum(problem.n, own.tile_n)
         self._a_requests, self._b_requested = of_a / own.cluster_n, b_rows / own.cluster_m * of_b
+        self._a_lines = of_a**rates.straddle_l2_exponent / own.cluster_n
+        self._b_lines = of_b**rates.straddle_l2_exponent * b_rows / own.cluster_m
+        is_multicast = np.array((own.cluster_n, own.cluster_m)) > 1
+        merging = np.where(
+            own.cluster_size == 1, rates.ctas_merge_exponent, rates.pairs_merge_exponent
+        )
+        self._merging = -np.where(is_multicast, rates.multicast_merge_exponent, merging)
         self._a_slice = own.tile_m / own.cluster_n
         self._b_zero_filled = np.minimum(own.tile_n - b_rows, own.tile_n / own.cluster_m)
         room = _SMEM_ROWS - own.received_rows - self._fused_rows
@@ -208,11 +214,7 @@ class CostModel:
     def _requests(self, operand: TensorKind, tile: Each, pitch: int) -> Each:
         """The requests for each row of an operand's tile, given the bytes between its lines."""
         rates, requests = self._rates, np.ones_like(tile)
-        for unit, factor in (
-            (128, rates.off_line_factor),
-            (64, rates.off_half_line_factor),
-            (_SECTOR_BYTES, rates.off_sector_factor),
-        ):
+        for unit, factor in (128, rates.off_line_factor), (_SECTOR_BYTES, rates.off_sector_factor):
             if pitch % unit:
                 requests = requests * factor
         if operand.major == "k":
@@ -233,7 +235,7 @@ class CostModel:
         in_cluster = sent + scattering * rates.cluster_store_ns / own.split_k
         split_value = np.where(own.cluster_split_k, in_cluster, rates.partial_store_ns)
         self._store_value = np.where(is_whole, order * rates.store_value_ns, split_value)
-        self._time_factor = np.where(own.stream_k, rates.stream_k_factor, 1)
+        self._time_factor = np.where(own.stream_k, _STREAM_K_FACTOR, 1)
         self._store_per_sm = is_whole * order * self._stored_bytes * rates.store_l2_byte_ns
         self._off_sector = np.where(is_whole, rates.store_off_sector_factor, 1)
         packed = own.acc_regs * max(self._stored_bytes, 1) / 4
@@ -265,8 +267,9 @@ class CostModel:
         self._fixed = (
             rates.launch_ns
             + (own.height + own.width) * rates.first_row_ns
-            + (splits > 0) * (rates.reduction_ns + splits * rates.each_split_ns)
+            + (splits > 0) * rates.reduction_ns
             + own.cluster_split_k * in_cluster
+            + (own.multicast_size > 1) * rates.multicast_launch_ns
         )
         self._crowded_cta = splits * rates.crowded_cta_ns
         scattering = (splits > 0) * np.where(self._stores_rows, 0, rates.reduction_m_major_ns)
@@ -296,15 +299,15 @@ class CostModel:
         crowd = np.minimum(np.ceil(ctas / np.maximum(idle, 1)), rates.most_crowded_ctas) * (
             idle > 0
         )
-        of_a, of_b = self._tiles_of_neighbours(m_clusters, in_wave) * rates.row_for_neighbours_ns
+        of_a, of_b = self._merged_shares(m_clusters)
         return _Waves(
             later=waves - 1,
             last_share=1 - pieces * cut.piece_k_tiles / self._k_tiles,
             pieces=pieces,
             stage_floor=self._stage_floor + mma,
             l2_row=busy * rates.row_from_l2_ns,
-            neighbour_row=of_a,
-            neighbour_b=of_b * self._b_rows_in_cluster,
+            merged_a=of_a * self._a_lines,
+            merged_b=of_b * self._b_lines,
             store_value=self._store_value + busy * self._store_per_sm,
             uneven=uneven,
             fixed=self._fixed
@@ -313,18 +316,16 @@ class CostModel:
             + (own.stream_k & (pieces == 0)) * rates.launch_ns,
         )
 
-    def _tiles_of_neighbours(self, m_clusters: Each, in_wave: Each) -> Each:
-        """The distinct tiles of A and of B that neighbours read, as a random part of a wave."""
+    def _merged_shares(self, m_clusters: Each) -> Each:
+        """The share of the requests for A and for B that is left, once neighbours' are merged."""
         own = self._configs
         # A strip of the raster is up to `swizzle_size` broad, and as long as the other side.
         counts = np.array((m_clusters, self._n_clusters))
         breadth, length = np.where(own.is_broad_along_m, counts, counts[::-1])
-        long = np.minimum(np.maximum(in_wave / np.minimum(breadth, own.swizzle_size), 1), length)
-        broad = np.minimum(np.maximum(in_wave / long, 1), breadth)
-        tiles = np.array((broad, long)) * np.maximum(in_wave / (long * broad), 1)
-        near = np.maximum(in_wave * (self._rates.neighbour_sms / self._sm_count), 1)
-        distinct = tiles - tiles * (1 - 1 / tiles) ** near
-        return np.where(own.is_broad_along_m, distinct, distinct[::-1])
+        breadth, run = np.minimum(breadth, own.swizzle_size), own.neighbours
+        crossed = 1 + (run - np.gcd(run, breadth.astype(int))) / breadth  # Steps along the strip.
+        sharers = np.array((np.clip(run / breadth, 1, length), run / crossed))
+        return np.where(own.is_broad_along_m, sharers, sharers[::-1]) ** self._merging
 
 
 class _Columns:
@@ -347,6 +348,8 @@ class _Columns:
         self.warpgroup_rows, self.acc_regs = numbers("rows"), numbers("acc_regs")
         self.spare_registers = numbers("spare_registers")
         self.multicast_size, self.stream_k = cluster.prod(axis=0), numbers("stream_k") > 0
+        # The clusters with consecutive tiles that share a GPC. See `common/placement.py`.
+        self.neighbours = np.select((self.cluster_size == 1, self.cluster_size == 2), (16, 4), 1)
         self.has_second_kernel = numbers("has_second_kernel") > 0
         self.cluster_split_k = numbers("cluster_split_k") > 0
         # The shared memory that is set aside for the parts of a tile.
@@ -365,7 +368,7 @@ def _indexed(arrays: _T, indices: NDArray[np.int64]) -> _T:
     indexed = copy(arrays)
     for name, value in vars(arrays).items():
         if isinstance(value, np.ndarray):
-            setattr(indexed, name, value[indices])
+            setattr(indexed, name, value[..., indices])
     return indexed
 
 

@@ -41,6 +41,7 @@ from .transposing_mainloop import is_copy_faster, transposing_refusal
 
 _MAX_WORKSPACE_BYTES = 64 << 20
 _MAX_SMS = 144  # Of any Hopper GPU. It bounds the workspace of Stream-K.
+_LONG_K_TILES = 64  # With fewer, Stream-K is seldom the best.
 _MAX_WINDOW_STEP = 8
 _REMEMBERED_RANKINGS, _REMEMBERED_M = 512, 16385
 _GENERAL = Sm90Config(128, 128, 1, 1)
@@ -115,11 +116,15 @@ class Sm90(Architecture[Sm90Config]):
         return order._replace(stream_k=config) if is_own else order
 
     def general_configs(self, problem: GemmProblem, config: Sm90Config) -> Sequence[Sm90Config]:
-        """One doesn't split K, and one splits it in any way."""
+        """One doesn't split K, and one splits it in any way. Those of Stream-K stand alone."""
         fast = config.fast_accumulation
         whole = replace(_GENERAL, fast_accumulation=fast)
         split = replace(_GENERAL_SPLIT, fast_accumulation=fast, split_k=max(config.split_k, 2))
-        return [x for x in (whole, split) if _kind_refusal(problem.kind, x) is None]
+        general = [x for x in (whole, split) if _kind_refusal(problem.kind, x) is None]
+        if problem.k < _LONG_K_TILES * tile_k_of(problem.kind.a.element_type):
+            return general
+        shipped = _suitable(problem.kind, _fast_configs() if fast else CONFIGS)
+        return general + [x for x in shipped if x.stream_k]
 
     def compiled_part(self, config: Sm90Config) -> tuple[Sm90Config, dict[str, int]]:
         if not (config.dynamic_split_k or config.cluster_split_k):
