@@ -165,6 +165,12 @@ def test_groups_of_any_size(device, config, ends):
     assert_equal(c, grouped_product(a, b, ends))
 
 
+def test_a_group_that_ends_in_the_second_of_a_warpgroups_three_wgmmas(device):
+    a, b, c = matrices(100, 72), matrices(32, 72, seed=1), poisoned(100, 32, 1, BF16)
+    run(device, Sm90Config(384, 32, 1, 2), a, b, c, offsets=np.int32([100]))
+    assert_equal(c, product(a, b))
+
+
 @pytest.mark.parametrize(
     ("image", "window", "moves", "config"),
     [

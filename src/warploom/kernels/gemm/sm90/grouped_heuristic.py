@@ -36,6 +36,7 @@ _ALONG_K = (
     Sm90Config(64, 128, 1, 1, ping_pong=True),
     Sm90Config(64, 64, 1, 1, ping_pong=True),
 )
+_GATHERING_ACC_REGS = 128
 _SIGNIFICANT_BITS = 4
 
 
@@ -55,6 +56,8 @@ def groups_refusal(kind: GemmKind, config: Sm90Config) -> str | None:
     """Return why a config takes no groups of a kind, if it doesn't."""
     if config.divides_k or config.cluster_size > 2:
         return "a grouped GEMM takes neither a split K nor a cluster of more than two CTAs"
+    if config.rows > 2 * WARPGROUP_ROWS:
+        return "the tile is too tall for groups"
     if config.swap_ab:
         return _swap_refusal(kind, config)
     if kind.is_gathered and not _has_registers_to_gather(kind, config):
@@ -70,7 +73,7 @@ def groups_refusal(kind: GemmKind, config: Sm90Config) -> str | None:
 def _has_registers_to_gather(kind: GemmKind, config: Sm90Config) -> bool:
     if promotes_fp8(kind, config.fast_accumulation):
         return config.warpgroups == 2 and config.acc_regs <= FEW_ACC_REGS
-    return config.warpgroups == 2
+    return config.warpgroups == 2 and config.acc_regs <= _GATHERING_ACC_REGS
 
 
 def _swap_refusal(kind: GemmKind, config: Sm90Config) -> str | None:

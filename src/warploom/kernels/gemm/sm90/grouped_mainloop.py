@@ -56,13 +56,13 @@ class _RowLimit(WgmmaMainloop):
 
 
 class GroupedMainloop(_RowLimit):
-    """Leaves out each 64 rows that are all past the group's end."""
+    """Multiplies only its first 64 rows, or none, if the others are past the group's end."""
 
     @cute.jit
     def multiply(self, stage: Int32, is_first: Boolean) -> None:
         """Start the WGMMAs of a stage, and wait for those of the stage before."""
         a, b = (x[None, None, None, stage] for x in (self._a, self._b))
-        if self._wanted_rows > self._rows - WARPGROUP_ROWS:
+        if self._wanted_rows > min(self._rows - WARPGROUP_ROWS, WARPGROUP_ROWS):
             issue_steps(self._mma, self.acc, a, b, ~is_first)
         elif self._rows > WARPGROUP_ROWS and self._wanted_rows > 0:
             acc, a = (cute.composition(x, (None, 1, None)) for x in (self.acc, a))
