@@ -33,14 +33,20 @@ def print_table(headings, lines):
     print()
 
 
+def timed_figures(classes):
+    return [x for x in FIGURES if any(speeds(rows, x) for rows in classes.values())]
+
+
 def print_tables(classes):
+    figures = timed_figures(classes)
+
     def summary(rows):
-        found = [speeds(rows, figure) for figure in FIGURES]
+        found = [speeds(rows, figure) for figure in figures]
         return [f"{of(own):.2f}" if own else "" for own in found for of in (geometric_mean, min)]
 
     def detail(row):
         rate = row["flops"] / row["burst"]["us"] / 1e6
-        ratios = [f"{row[figure]['speed']:.3f}" if figure in row else "" for figure in FIGURES]
+        ratios = [f"{row[figure]['speed']:.3f}" if figure in row else "" for figure in figures]
         return [
             f"{row['class']}: {row['name']}",
             f"{row['burst']['us']:.1f}",
@@ -49,11 +55,11 @@ def print_tables(classes):
         ]
 
     print_table(
-        ["Class", "Burst mean", "Worst", "Sustained mean", "Worst"],
+        ["Class", *[x for figure in figures for x in (f"{figure.title()} mean", "Worst")]],
         [[name, *summary(rows)] for name, rows in classes.items()],
     )
     print_table(
-        ["Row", "µs", "TFLOP/s", "Burst", "Sustained"],
+        ["Row", "µs", "TFLOP/s", *map(str.title, figures)],
         [detail(row) for rows in classes.values() for row in rows],
     )
 
@@ -96,8 +102,8 @@ def chart(classes, card):
 
     add("rect", width="100%", height="100%", fill="white")
     add("text", f"The peer's time over ours, {card}. Right of 1 is faster.", x=LEFT, y=25)
-    for index, (figure, colour) in enumerate(FIGURES.items()):
-        add("circle", cx=WIDTH - 170 + 65 * index, cy=21, r=4, fill=colour)
+    for index, figure in enumerate(timed_figures(classes)):
+        add("circle", cx=WIDTH - 170 + 65 * index, cy=21, r=4, fill=FIGURES[figure])
         add("text", figure, x=WIDTH - 162 + 65 * index, y=25)
     for tick in TICKS:
         x = across(tick)
