@@ -201,7 +201,7 @@ class ElementwiseOperator(KernelOperator):
         tensors = [x for _, x in problem.kind.epilogue.operands if x and x.strides[1] == 1]
         large = [x for x in tensors if x.strides[0] != 0] or tensors
         width = gcd(max([x.vector for x in large], default=1), MAX_WIDTH)
-        return [ElementwiseConfig.fitting(problem.n, width, device.target.capability >= 90)]
+        return [ElementwiseConfig.fitting(problem.n, width)]
 
     @classmethod
     def build(cls, kind: _Kind, config: ElementwiseConfig) -> Callable[..., Any]:

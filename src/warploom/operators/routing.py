@@ -213,8 +213,7 @@ class RouteOperator(_BySpecs):
 
     @classmethod
     def rank(cls, problem: _RouteProblem, device: DeviceProperties) -> list[SortConfig]:
-        use_pdl = device.target.capability >= 90
-        config = SortConfig.fitting(problem.experts, device.shared_bytes, use_pdl)
+        config = SortConfig.fitting(problem.experts, device.shared_bytes)
         return [config] if config else []
 
     @classmethod
@@ -242,8 +241,7 @@ class CombineOperator(_BySpecs):
 
     @classmethod
     def rank(cls, problem: _CombineProblem, device: DeviceProperties) -> list[CombineConfig]:
-        use_pdl = device.target.capability >= 90
-        return [CombineConfig.fitting(problem.columns, problem.width, problem.k, use_pdl)]
+        return [CombineConfig.fitting(problem.columns, problem.width, problem.k)]
 
     @classmethod
     def build(cls, kind: None, config: CombineConfig) -> Combine:

@@ -8,6 +8,7 @@ from typing import Any
 from torch import Tensor
 
 from ..kernels.fusion.program import RESULT
+from ..operators.fusion.binding import without_ones
 from .epilogues import Outputs, dtype_name
 from .stages import BY_GROUP
 
@@ -45,7 +46,7 @@ def _has_groups(target: Tensor, dim: tuple[int, ...] | None, b: Tensor) -> bool:
     """Whether the tensor for a total over the rows has a mode to spare, which is for the groups."""
     modes = [-2, -1] if dim is None else [mode if mode < 0 else mode - 2 for mode in dim]
     kept = 0 if -1 in modes or b.shape[-1] == 1 else 1
-    return -2 in modes and len(_without_ones(target.shape)) > kept
+    return -2 in modes and len(without_ones(target.shape)) > kept
 
 
 def returned(outputs: Outputs, found: Sequence[Tensor], operands: Mapping[str, Any]) -> Any:
@@ -54,7 +55,7 @@ def returned(outputs: Outputs, found: Sequence[Tensor], operands: Mapping[str, A
     for (name, dim, keeps_modes), value in zip(outputs, found):
         if name != RESULT and name in operands:
             target = operands[name]
-            if _without_ones(target.shape) != _without_ones(value.shape):
+            if without_ones(target.shape) != without_ones(value.shape):
                 raise ValueError(
                     f"the epilogue's `{name}` must have shape {tuple(value.shape)}, with or "
                     f"without its modes of 1, not {tuple(target.shape)}"
@@ -66,7 +67,3 @@ def returned(outputs: Outputs, found: Sequence[Tensor], operands: Mapping[str, A
             new.append(value.view(()) if dim is None else value.squeeze(dim))
     results = new or written
     return results[0] if len(results) == 1 else tuple(results)
-
-
-def _without_ones(shape: Sequence[int]) -> list[int]:
-    return [extent for extent in shape if extent != 1]

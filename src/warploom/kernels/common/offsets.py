@@ -108,11 +108,6 @@ def launch_groups_check(
         )
 
 
-def launch_offsets_check(offsets: cute.Tensor, limit: Int32, stream: object) -> None:
-    """As `launch_groups_check`, for groups of `limit` rows that are not gathered."""
-    check_groups(Groups(offsets), limit, (0, 0), True).launch(1, 32, stream=stream, use_pdl=True)
-
-
 @cute.kernel
 def check_groups(groups: Groups, limit: Index, sources: tuple[Index, Index], use_pdl: bool) -> None:
     if use_pdl:

@@ -115,10 +115,3 @@ def _load_if(is_wanted: Boolean, vector: cute.Tensor) -> cute.TensorSSA:
 def _store_if(is_wanted: Boolean, vector: cute.Tensor, words: cute.TensorSSA) -> None:
     if is_wanted:
         vector.store(words)
-
-
-def follow_previous_kernel(use_pdl: bool) -> None:
-    """In a kernel launched with `use_pdl`, wait for the one ahead, and let the next one start."""
-    if use_pdl:
-        cute.arch.griddepcontrol_wait()
-        cute.arch.griddepcontrol_launch_dependents()

@@ -20,12 +20,11 @@ class ElementwiseConfig(NamedTuple):
 
     width: int
     lanes: int
-    use_pdl: bool
 
     @classmethod
-    def fitting(cls, columns: int, width: int, use_pdl: bool) -> ElementwiseConfig:
+    def fitting(cls, columns: int, width: int) -> ElementwiseConfig:
         """Return the config for rows that may be accessed `width` columns at once."""
-        return cls(width, next((x for x in _LANES if x * width >= columns), 32), use_pdl)
+        return cls(width, next((x for x in _LANES if x * width >= columns), 32))
 
     @property
     def strip_rows(self) -> int:

@@ -9,8 +9,9 @@ from typing import Any
 import warploom
 from warploom import Int32, cute, utils
 
+from ..common.dependent_launch import follow_previous_kernel, has_pdl
 from ..common.offsets import assert_offsets, group_end
-from ..common.strip import Strip, follow_previous_kernel
+from ..common.strip import Strip
 from ..common.tensors import Index, batch_offset
 from ..fusion import Node, Output, Program
 from ..fusion.casts import ready_to_store
@@ -64,7 +65,7 @@ class Elementwise:
         if ctas > 0:
             # Left to choose, the assembler spills registers to fit one more CTA.
             self.elementwise(m_ctas, n_ctas).launch(
-                ctas, THREADS, min_blocks_per_mp=1, use_pdl=self._config.use_pdl
+                ctas, THREADS, min_blocks_per_mp=1, use_pdl=has_pdl()
             )
         self._reductions.finish(None)
 
@@ -77,7 +78,7 @@ class Elementwise:
             reducer.begin(smem, m_idx, n_idx)
         start = m_idx * self._cta_rows
         limit = start + min(self._cta_rows, self._shape[0] - start)
-        follow_previous_kernel(self._config.use_pdl)
+        follow_previous_kernel()
         if self._offsets is None:
             self._take_rows(start, limit, n_idx, batch)
         else:

@@ -16,6 +16,7 @@ from .interfaces import Gemm
 from .problem import GemmKind, GemmProblem, chunk_of
 from .spaces import KindSpace
 
+MAX_WORKSPACE_BYTES = 64 << 20
 _REMEMBERED_KINDS = 1024
 
 
@@ -160,6 +161,13 @@ def partner_refusal(kind: GemmKind, tile_n: int, has_second_kernel: bool = False
         return f"split-K rotates heads of a multiple of {2 * REDUCTION_COLUMNS} columns"
     if not has_second_kernel and distance and tile_n % (2 * distance):
         return f"rope needs tiles of whole heads of {2 * distance} columns"
+    return None
+
+
+def workspace_refusal(size: int, split_k: int) -> str | None:
+    """Return why the partial accumulators of a split K are too many, if they are."""
+    if size > MAX_WORKSPACE_BYTES:
+        return f"the workspace of {split_k} splits must fit {MAX_WORKSPACE_BYTES >> 20} MiB"
     return None
 
 

@@ -7,6 +7,7 @@ may be called.
 
 from __future__ import annotations
 
+from copy import copy
 from typing import Protocol, Self
 
 from warploom import Boolean, Int32, Numeric, cute, utils
@@ -48,6 +49,18 @@ class Gemm(Protocol):
         of B's rows as columns. Split-K needs a `workspace`. With a `convolution`, A is
         (images, *spatial, C) and B is (filters, *window, C).
         """
+
+
+class SplitKGemm:
+    """The base of a `Gemm` whose number of splits is its config's, or a run-time value."""
+
+    _split_k: Index
+
+    def with_split_k(self, split_k: Int32) -> Self:
+        """Return this GEMM with a run-time number of splits, if its config splits K at all."""
+        twin = copy(self)
+        twin._split_k = split_k
+        return twin
 
 
 class Loader(Protocol):

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import warploom
 from warploom import Boolean, Float32, Int32, cute
 
-from ..common.strip import Strip, follow_previous_kernel
+from ..common.dependent_launch import follow_previous_kernel, has_pdl
+from ..common.strip import Strip
 from ..common.tensors import Index
 from .sort import NO_EXPERT
 
@@ -21,13 +22,12 @@ class CombineConfig(NamedTuple):
     width: int
     lanes: int
     slots: int
-    use_pdl: bool
 
     @classmethod
-    def fitting(cls, columns: int, width: int, k: int, use_pdl: bool) -> CombineConfig:
+    def fitting(cls, columns: int, width: int, k: int) -> CombineConfig:
         """Return the config for `k` rows a token, which may be accessed `width` columns at once."""
         lanes = min(1 << max(columns // width - 1, 0).bit_length(), _THREADS)
-        return cls(width, lanes, min(max(k, 1), _MAX_SLOTS), use_pdl)
+        return cls(width, lanes, min(max(k, 1), _MAX_SLOTS))
 
 
 class Combine:
@@ -41,21 +41,21 @@ class Combine:
 
     @cute.jit
     def __call__(self, x: cute.Tensor, rows: cute.Tensor, out: cute.Tensor) -> None:
-        (tokens, columns), (width, lanes, _, use_pdl) = out.shape, self._config
+        (tokens, columns), (width, lanes, _) = out.shape, self._config
         n_ctas = cute.ceil_div(columns, width * lanes)
         ctas = n_ctas * cute.ceil_div(tokens, _THREADS // lanes)
         if ctas > 0:
-            self.combine_rows(x, rows, out, n_ctas).launch(ctas, _THREADS, use_pdl=use_pdl)
+            self.combine_rows(x, rows, out, n_ctas).launch(ctas, _THREADS, use_pdl=has_pdl())
 
     @cute.kernel
     def combine_rows(
         self, x: cute.Tensor, rows: cute.Tensor, out: cute.Tensor, n_ctas: Int32
     ) -> None:
-        (tokens, columns), (width, lanes, slots, use_pdl) = out.shape, self._config
+        (tokens, columns), (width, lanes, slots) = out.shape, self._config
         m_idx, n_idx = divmod(cute.arch.block_idx()[0], n_ctas)
         within, lane = divmod(cute.arch.thread_idx()[0], lanes)
         token, column = m_idx * (_THREADS // lanes) + within, (n_idx * lanes + lane) * width
-        follow_previous_kernel(use_pdl)
+        follow_previous_kernel()
         if token < tokens:
             total = cute.full((width,), 0, Float32)
             for first in range(0, rows.shape[1], slots):

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import warploom
 from warploom import Float32, Int32, Int64, cute, utils
 
-from ..common.strip import follow_previous_kernel
+from ..common.dependent_launch import follow_previous_kernel, has_pdl
 from ..common.tensors import Index
 
 NO_EXPERT = -1
@@ -27,16 +27,15 @@ class SortConfig(NamedTuple):
 
     warps: int
     bins: int
-    use_pdl: bool
 
     @classmethod
-    def fitting(cls, experts: int, shared_bytes: int, use_pdl: bool) -> SortConfig | None:
+    def fitting(cls, experts: int, shared_bytes: int) -> SortConfig | None:
         """Return the config with the most warps whose counts fit in shared memory, if any does."""
         warps = _MAX_WARPS
         while warps:
             bins = -(-experts // (32 * warps)) * 32 * warps
             if ((warps + _TABLES) * bins + warps) * Int32.bytes <= shared_bytes:
-                return cls(warps, bins, use_pdl)
+                return cls(warps, bins)
             warps //= 2
         return None
 
@@ -72,21 +71,21 @@ class Sort:
         turns: Int32,
         workspace: Any = None,
     ) -> None:
-        use_pdl, by_cta = self._config.use_pdl, None
+        by_cta = None
         if workspace is not None:
             counts = cute.recast_ptr(workspace.iterator, dtype=Int32)
             by_cta = cute.make_tensor(counts, cute.make_layout((cute.size(offsets), ctas)))
             self.count_entries(expert_ids, turns, by_cta).launch(
-                ctas, self._threads, use_pdl=use_pdl
+                ctas, self._threads, use_pdl=has_pdl()
             )
         self.sort_entries(expert_ids, weights, offsets, tokens, scales, out, turns, by_cta).launch(
-            ctas, self._threads, use_pdl=use_pdl
+            ctas, self._threads, use_pdl=has_pdl()
         )
 
     @cute.kernel
     def count_entries(self, expert_ids: cute.Tensor, turns: Int32, by_cta: cute.Tensor) -> None:
         counts = self._cleared(utils.SmemAllocator(), 1)[None, 0]
-        follow_previous_kernel(self._config.use_pdl)
+        follow_previous_kernel()
         experts = by_cta.shape[0]
         for turn in warploom.range(turns, unroll=4):
             expert = _expert_of(expert_ids, self._entry(turn, turns), experts)
@@ -111,7 +110,7 @@ class Sort:
         smem, warps, experts = utils.SmemAllocator(), self._config.warps, cute.size(offsets)
         counts = self._cleared(smem, warps + _TABLES)
         own = counts[None, cute.arch.warp_idx()]
-        follow_previous_kernel(self._config.use_pdl)
+        follow_previous_kernel()
         for turn in range(turns):
             entry = self._entry(turn, turns)
             if entry < cute.size(weights):

@@ -168,15 +168,16 @@ def _with_kept_groups(
     for output in program.outputs:
         if reduction := output.reduction:
             width = columns if output.half is None else 2 * columns
-            by_group = _without_ones((groups, width if reduction.keeps_columns else 1))
-            keeps = groups != 1 and _without_ones(tensors[output.name].shape) == by_group
+            by_group = without_ones((groups, width if reduction.keeps_columns else 1))
+            keeps = groups != 1 and without_ones(tensors[output.name].shape) == by_group
             kept = reduction._replace(keeps_batch=keeps and not reduction.keeps_rows)
             output = output._replace(reduction=kept)
         outputs.append(output)
     return program._replace(outputs=tuple(outputs))
 
 
-def _without_ones(extents: Sequence[int]) -> list[int]:
+def without_ones(extents: Sequence[int]) -> list[int]:
+    """Return the extents that are not 1."""
     return [extent for extent in extents if extent != 1]
 
 
@@ -274,7 +275,7 @@ def _output(output: Output, view: ArrayView, shape: _Shape, groups: int | None) 
             shape.columns if reduction.keeps_columns else 1,
         )
     own = [mode for mode in zip(view.shape, view.strides) if mode[0] != 1]
-    if _without_ones(view.shape) != _without_ones(shape.extents):
+    if without_ones(view.shape) != without_ones(shape.extents):
         raise ValueError(
             f"the epilogue's `{output.name}` must have shape {shape.extents}, with or without its "
             f"modes of 1, not {view.shape}{hint}"

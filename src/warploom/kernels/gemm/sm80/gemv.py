@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from copy import copy
 from dataclasses import dataclass
-from typing import Self
 
 import warploom
 from warploom import Boolean, Float32, Int32, Int64, TFloat32, cute, utils
@@ -20,6 +18,7 @@ from ...common.scales import Scales
 from ...common.tensors import Index, batch_offset, is_constant, transposed
 from ...common.tile_scheduler import WorkTile
 from ...fusion import Fusion
+from ..interfaces import SplitKGemm
 from ..operands import check_operands
 
 THREADS, WIDTHS = 256, (8, 64)
@@ -48,18 +47,12 @@ class GemvConfig:
         return 1
 
 
-class Gemv:
+class Gemv(SplitKGemm):
     """A `Gemm` for an M or N of 1, and floats of 16 or 32 bits with any strides."""
 
     def __init__(self, config: GemvConfig | None = None) -> None:
         self.config = config or GemvConfig()
-        self._split_k: Index = self.config.split_k
-
-    def with_split_k(self, split_k: Int32) -> Self:
-        """Return this GEMV with a run-time number of splits, if its config splits K at all."""
-        twin = copy(self)
-        twin._split_k = split_k
-        return twin
+        self._split_k = self.config.split_k
 
     @cute.jit
     def __call__(

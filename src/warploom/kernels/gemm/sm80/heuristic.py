@@ -13,7 +13,14 @@ from warploom.ir import Target
 from ...common.epilogue.split_k import REDUCTION_COLUMNS, partials_bytes
 from ...common.fragments import GROUP_COLUMNS
 from ...common.tensors import is_fp8, tile_k_of
-from ..architecture import Architecture, Device, SummationOrder, partner_refusal, reduction_widths
+from ..architecture import (
+    Architecture,
+    Device,
+    SummationOrder,
+    partner_refusal,
+    reduction_widths,
+    workspace_refusal,
+)
 from ..problem import GemmKind, GemmProblem, TensorKind
 from ..spaces import OTHER_MAJOR, KindSpace, convolution_results, scaled_in_the_epilogue, unscaled
 from .config import CONFIGS, FETCHING_CONFIGS, FMA_CONFIGS, Sm80Config
@@ -26,7 +33,6 @@ Config: TypeAlias = Sm80Config | GemvConfig
 
 _SPLITS = (2, 3, 4, 6, 8, 12, 16, 24, 32)
 _LEAST_K_TILES = 2  # In a split.
-_MAX_WORKSPACE_BYTES = 64 << 20
 _LEAST_GEMV_BYTES, _LEAST_GEMV_K, _LONG_ROW = 1 << 18, 64, 512
 _SPLIT_CONFIGS = {
     config: [replace(config, split_k=count) for count in _SPLITS]
@@ -168,10 +174,7 @@ class Sm80(Architecture[Config]):
             return "only a dense GEMM without block scales can be split along K"
         if problem.k < config.split_k * _LEAST_K_TILES * tile_k_of(kind.a.element_type):
             return f"K must give each of {config.split_k} splits some work"
-        if self.workspace_bytes(problem, config) > _MAX_WORKSPACE_BYTES:
-            limit = f"{_MAX_WORKSPACE_BYTES >> 20} MiB"
-            return f"the workspace of {config.split_k} splits must fit {limit}"
-        return None
+        return workspace_refusal(self.workspace_bytes(problem, config), config.split_k)
 
 
 def _tiles(kind: GemmKind) -> Sequence[Sm80Config]:

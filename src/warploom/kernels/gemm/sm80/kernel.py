@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from copy import copy
-from typing import Self
-
 from warploom import Float32, Int32, cute, utils
 
 from ...common.convolution import Convolution
@@ -14,9 +11,10 @@ from ...common.epilogue.split_k import SplitKEpilogue, reduce_split_k
 from ...common.groups import Groups, groups_of
 from ...common.offsets import finish_groups, row_count
 from ...common.scales import Scales, varies_along_k
-from ...common.tensors import Index, divisor_of
+from ...common.tensors import divisor_of
 from ...common.tile_scheduler import SingleTileScheduler, WorkTile
 from ...fusion import Fusion
+from ..interfaces import SplitKGemm
 from ..operands import check_operands
 from .accumulator import WarpAccumulator
 from .config import Sm80Config, is_light_epilogue
@@ -27,7 +25,7 @@ from .mainloop import Mainloop
 from .sources import ALONG_K, Filters, Matrices, Source, Windows
 
 
-class Sm80Gemm:
+class Sm80Gemm(SplitKGemm):
     """A `Gemm` for operands of any strides. Each tile, or part of its K, has its own CTA.
 
     `mma.DTYPES` lists the types. Loads are as wide as the tensors' types promise that their
@@ -36,13 +34,7 @@ class Sm80Gemm:
 
     def __init__(self, config: Sm80Config | None = None) -> None:
         self.config = config or Sm80Config()
-        self._split_k: Index = self.config.split_k
-
-    def with_split_k(self, split_k: Int32) -> Self:
-        """Return this GEMM with a run-time number of splits, if its config splits K at all."""
-        twin = copy(self)
-        twin._split_k = split_k
-        return twin
+        self._split_k = self.config.split_k
 
     @cute.jit
     def __call__(

@@ -142,9 +142,8 @@ def fits_registers(kind: GemmKind, config: Sm90Config) -> bool:
         needed = _PER_BYTE * weight * work.vectors
     if kind.epilogue or kind.a.element_type.width == 8:  # Those mostly come with scales.
         needed = max(needed, _PER_BYTE)
-    if (
-        ends_anywhere or kind.form == "k_grouped"
-    ):  # Their scheduler takes some of the consumers' registers.
+    # A grouped scheduler takes some of the consumers' registers.
+    if ends_anywhere or kind.form == "k_grouped":
         needed = max(needed, _FOR_GROUPS)
     return config.spare_registers >= min(needed, _MANY)
 

@@ -18,12 +18,14 @@ from ...common.placement import placement_of
 from ...common.stream_k import MAX_PIECES, MAX_PIECES_PER_CLUSTER
 from ...common.tensors import tile_k_of
 from ..architecture import (
+    MAX_WORKSPACE_BYTES,
     Architecture,
     Device,
     SummationOrder,
     partner_refusal,
     reduction_widths,
     second_half_refusal,
+    workspace_refusal,
 )
 from ..dtypes import TENSOR_CORE_DTYPES
 from ..problem import GemmKind, GemmProblem, TensorKind
@@ -39,7 +41,6 @@ from .grouped_heuristic import grouped_configs, groups_refusal, has_groups, roun
 from .kernel import Sm90Gemm
 from .transposing_mainloop import is_copy_faster, transposing_refusal
 
-_MAX_WORKSPACE_BYTES = 64 << 20
 _MAX_SMS = 144  # Of any Hopper GPU. It bounds the workspace of Stream-K.
 _LONG_K_TILES = 64  # With fewer, Stream-K is seldom the best.
 _MAX_WINDOW_STEP = 8
@@ -147,11 +148,9 @@ class Sm90(Architecture[Sm90Config]):
             return "fast accumulation must be allowed"
         if config.cluster_split_k and problem.max_sms is not None:
             return "split-K in a cluster is not persistent, and can't keep to `max_sms`"
-        if self.workspace_bytes(problem, config) > _MAX_WORKSPACE_BYTES:
-            limit = f"{_MAX_WORKSPACE_BYTES >> 20} MiB"
-            return f"the workspace of {config.split_k} splits must fit {limit}"
         return (
-            _operands_refusal(kind, problem)
+            workspace_refusal(self.workspace_bytes(problem, config), config.split_k)
+            or _operands_refusal(kind, problem)
             or _kind_refusal(kind, config)
             or _size_refusal(kind, problem, config)
         )
@@ -329,7 +328,7 @@ class Ranking:
                 yield config
 
     def _has_room(self, m: int, config: Sm90Config) -> bool:
-        return _workspace_bytes(m, self._n, self._batch, config) <= _MAX_WORKSPACE_BYTES
+        return _workspace_bytes(m, self._n, self._batch, config) <= MAX_WORKSPACE_BYTES
 
 
 @lru_cache(maxsize=_REMEMBERED_RANKINGS)

@@ -6,9 +6,7 @@ warpgroups run the mainloop and the epilogue. `parts.py` chooses what each of th
 
 from __future__ import annotations
 
-from copy import copy
 from dataclasses import dataclass
-from typing import Self
 
 from warploom import Int32, Int64, cute, pipeline, utils
 from warploom.experimental import task_scheduling as ts
@@ -25,6 +23,7 @@ from ...common.tasks import GemmTask, Recorded, StagedOperands, next_tile, work_
 from ...common.tensors import Index, transposed
 from ...common.tile_scheduler import DenseTileScheduler, WorkTile
 from ...fusion import Fusion
+from ..interfaces import SplitKGemm
 from ..operands import check_operands, check_second_half
 from .config import WARPGROUP_THREADS, Sm90Config
 from .grouped_swap import SwappedGroupedParts
@@ -36,7 +35,7 @@ _LONG_WORK = 1 << 30  # Accumulators times K tiles: about 170 microseconds.
 _GATHER_BARRIER = 8
 
 
-class Sm90Gemm:
+class Sm90Gemm(SplitKGemm):
     """A `Gemm` for sm_90a. L may be left out.
 
     A and B have a mode of stride 1, which is K unless they have 16 bits, and never a grouped mode.
@@ -49,13 +48,7 @@ class Sm90Gemm:
 
     def __init__(self, config: Sm90Config | None = None) -> None:
         self.config = config or Sm90Config()
-        self._split_k: Index = self.config.split_k
-
-    def with_split_k(self, split_k: Int32) -> Self:
-        """Return this GEMM with a run-time number of splits, if its config splits K at all."""
-        twin = copy(self)
-        twin._split_k = split_k
-        return twin
+        self._split_k = self.config.split_k
 
     @cute.jit
     def __call__(
