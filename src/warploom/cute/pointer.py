@@ -133,6 +133,11 @@ class Pointer(Immutable):
         """The pointer itself, which is what inline assembly takes."""
         return self
 
+    @public_op
+    def to_llvm_ptr(self) -> Self:
+        """Return `llvm_ptr`."""
+        return self
+
     def __add__(self, offset: Any) -> Pointer:
         if type(offset) is int and offset == 0:
             return self

@@ -264,3 +264,34 @@ class DotProduct(OfThreeWords):
 
         places = range(0, 32, 8)
         return total + sum(byte(a, at, self.a_signed) * byte(b, at, self.b_signed) for at in places)
+
+
+@dataclass(frozen=True)
+class SaturatingPack(OnIntegers):
+    """`cvt.pack.sat`: clamp two S32s to integers of 2, 4, 8 or 16 `bits`, and pack them.
+
+    The second goes lowest. Below 16 bits, the rest of the U32 is the low bits of a third operand.
+    """
+
+    bits: int
+    signed: bool
+
+    result_types = (U32,)
+
+    def __post_init__(self) -> None:
+        one_of("the width that cvt.pack converts to", self.bits, (2, 4, 8, 16))
+
+    @property
+    def name(self) -> str:
+        kind = "s" if self.signed else "u"
+        return f"cvt.pack.sat.{kind}{self.bits}.s32{flag('.b32', self.bits < 16)}"
+
+    @property
+    def operand_types(self) -> tuple[Type, ...]:
+        return (S32, S32, U32) if self.bits < 16 else (S32, S32)
+
+    def compute(self, a: int, b: int, rest: int = 0) -> int:
+        size = 1 << self.bits
+        least = -size // 2 if self.signed else 0
+        high, low = (min(max(number, least), least + size - 1) % size for number in (a, b))
+        return (rest * size + high) * size + low

@@ -9,23 +9,33 @@ from ..machine import Space, Warp
 from ..machine.checks.clocks import Row
 from ..machine.tma.map_cache import acquire_tensor_map
 from .instruction import DeviceInstruction, Lanes, require
-from .spelling import SCOPES, one_of
+from .spelling import SCOPES, flag, one_of
 
 
 @dataclass(frozen=True)
 class Fence(DeviceInstruction):
-    """`fence`. `order` is "sc", "acq_rel", "acquire" or "release"."""
+    """`fence`. `order` is "sc", "acq_rel", "acquire" or "release".
+
+    With `shared_only` it is `.sync_restrict`: it releases only the block's shared memory, or
+    acquires only the cluster's. The simulator lets it order global memory too.
+    """
 
     order: str = "acq_rel"
     scope: str = "gpu"
+    shared_only: bool = False
 
     def __post_init__(self) -> None:
         one_of("the order of a fence", self.order, ("sc", "acq_rel", "acquire", "release"))
         one_of("the scope", self.scope, SCOPES)
+        if self.shared_only:
+            one_of("the order of a sync_restrict fence", self.order, ("acquire", "release"))
+            one_of("the scope of a sync_restrict fence", self.scope, ("cluster",))
 
     @property
     def name(self) -> str:
-        return f"fence.{self.order}.{self.scope}"
+        whose = "cta" if self.order == "release" else "cluster"
+        restriction = flag(f".sync_restrict::shared::{whose}", self.shared_only)
+        return f"fence.{self.order}{restriction}.{self.scope}"
 
     @property
     def needs(self) -> Target:

@@ -198,3 +198,68 @@ def test_mistakes_are_named(simulator, use, error, message):
 
     with pytest.raises(error, match=message):
         run(simulator, body, MATRIX, np.zeros(1, np.int32))
+
+
+def test_bytes_are_permuted_and_integers_packed(device):
+    def body(out: Array):
+        lane = cute.arch.lane_idx()
+        out[0, lane] = prims.prmt(0x33221100 + lane, 0x4430, prims.PermuteMode.DEFAULT, hi=0x44)
+        out[1, lane] = prims.mov_b32(wl.Float32(lane), target_type=wl.Uint32)
+        big = (lane - 16) * 4000
+        out[2, lane] = prims.convert_and_pack_integer(big, lane, wl.Int16, is_signed=True)
+        out[3, lane] = prims.convert_and_pack_integer(lane, big, wl.Int8, src_c=0x123)
+
+    out, lanes = np.zeros((4, 32), np.int32), np.arange(32)
+    run(device, body, out)
+    big = (lanes - 16) * 4000
+    assert (out[0] == 0x44443300 + lanes).all()
+    assert (out[1].view("f4") == lanes).all()
+    assert (out[2] == big.clip(-32768, 32767) * 65536 + lanes).all()
+    assert (out[3] == 0x1230000 + lanes * 256 + big.clip(0, 255)).all()
+
+
+def test_a_signed_counter_wraps_as_an_unsigned_one(device):
+    def body(out: Array):
+        prims.griddepcontrol(prims.GridDepAction.WAIT)
+        old = prims.atomicrmw(prims.AtomicOp.INC, out.data_ptr().to_llvm_ptr(), Int32(9))
+        out[1] = prims.redux_sync(old, prims.ReductionKind.ADD, 0xFFFFFFFF)
+
+    out = np.zeros(2, np.int32)
+    run(device, body, out)
+    assert out.tolist() == [2, 3 * 45 + 1]
+
+
+def test_bulk_stores_copy_and_reduce(device):
+    def body(out: Array):
+        lane, tile = cute.arch.lane_idx(), shared(wl.Float32, 32)
+        tile[lane] = lane
+        prims.fence_proxy("async.shared")
+        prims.barrier_cta_sync()
+        if prims.elect_sync():
+            prims.cp_async_bulk_global_shared_cta(out, tile, 128)
+            op, kind = prims.CpReduceOp("add"), prims.CpReduceType.F32
+            prims.cp_reduce_async_bulk_global_shared_cta(out[1, :], tile, 128, op=op, type=kind)
+            prims.cp_async_bulk_commit_group()
+            prims.cp_async_bulk_wait_group(0)
+
+    out = np.ones((2, 32), np.float32)
+    run(device, body, out)
+    assert (out == np.arange(32) + np.array([[0], [1]])).all()
+
+
+def test_a_restricted_fence_releases_shared_memory_to_the_cluster(device):
+    def body(out: Array):
+        rank, word, barrier = prims.cluster_ctarank(), shared(Int32, 1), new_barrier(1)
+        if prims.elect_sync():
+            word[0] = rank + 5
+            prims.fence_sync_restrict(prims.MemOrder.RELEASE)
+            prims.mbarrier_arrive(prims.mapa(barrier, rank ^ 1), scope="cluster", relaxed=True)
+        scope, order = prims.MBarrierScope.CLUSTER, prims.MemOrder.ACQUIRE
+        while not prims.mbarrier_wait_parity(barrier, 0, "test", scope=scope, order=order):
+            pass
+        out[rank] = prims.mapa(word, rank ^ 1)[0]
+        meet_cluster()
+
+    out = np.zeros(2, np.int32)
+    run(device, body, out, blocks=2)
+    assert out.tolist() == [6, 5]

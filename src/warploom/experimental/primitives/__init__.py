@@ -24,6 +24,7 @@ from .descriptors import (
     Tcgen05SmemDesc,
     Tcgen05SmemSwizzle,
 )
+from .fences import fence_sync_restrict
 from .mbarrier import (
     mbarrier_arrive,
     mbarrier_arrive_expect_tx,
@@ -32,15 +33,25 @@ from .mbarrier import (
     mbarrier_try_wait_parity,
     mbarrier_wait_parity,
 )
+from .memory import atomicrmw
 from .modifiers import (
+    AtomicOp,
+    CpReduceOp,
+    CpReduceType,
     CTAGroup,
+    GridDepAction,
+    MBarrierScope,
     MBarrierWait,
+    MemOrder,
     MemScope,
     MMABlockScaleKind,
     MMALayout,
+    PermuteMode,
     Proxy,
+    ReductionKind,
     S2TCopyMode,
     SetMaxRegisterAction,
+    Shfl,
     StoreShape,
     Tcgen05CpMulticast,
     Tcgen05CpShape,
@@ -51,7 +62,9 @@ from .modifiers import (
     Tcgen05MMACollectorOp,
     Tcgen05MMAKind,
     Tcgen05Wait,
+    VoteSync,
 )
+from .numerics import convert_and_pack_integer, mov_b32, prmt
 from .tensor_core import (
     tcgen05_commit,
     tcgen05_cp,
@@ -75,33 +88,41 @@ from .threads import (
     barrier_cta_sync,
     elect_sync,
     exit,
+    griddepcontrol,
     mapa,
     setmaxregister,
 )
 from .tma import (
+    cp_async_bulk_global_shared_cta,
     cp_async_bulk_shared_cluster_shared_cta,
     cp_async_bulk_tensor_global_shared_cta,
     cp_async_bulk_tensor_shared_cluster_global,
     cp_async_bulk_tensor_shared_cta_global,
+    cp_reduce_async_bulk_global_shared_cta,
     prefetch_tensormap,
 )
+from .warp import redux_sync, shfl_sync, vote_sync
 
 __all__ = [
-    "CTAGroup", "MBarrierWait", "MMABlockScaleKind", "MMALayout", "MemScope", "Proxy",
-    "S2TCopyMode", "SetMaxRegisterAction", "SharedSpace", "StoreShape", "Tcgen05CpMulticast",
-    "Tcgen05CpShape", "Tcgen05CpSrcFormat", "Tcgen05Fence", "Tcgen05InstrDesc", "Tcgen05LdStShape",
-    "Tcgen05MMABlockScale", "Tcgen05MMACollectorOp", "Tcgen05MMAKind", "Tcgen05MxInstrDesc",
-    "Tcgen05MxOmmaInstrDesc", "Tcgen05SmemDesc", "Tcgen05SmemSwizzle", "Tcgen05Wait", "TmemAddr",
-    "bar_warp_sync", "barrier", "barrier_cluster_arrive", "barrier_cluster_arrive_relaxed",
-    "barrier_cluster_wait", "barrier_cta_arrive", "barrier_cta_sync", "cluster_ctarank",
-    "cp_async_bulk_commit_group", "cp_async_bulk_shared_cluster_shared_cta",
-    "cp_async_bulk_tensor_global_shared_cta", "cp_async_bulk_tensor_shared_cluster_global",
-    "cp_async_bulk_tensor_shared_cta_global", "cp_async_bulk_wait_group", "cp_async_commit_group",
-    "cp_async_mbarrier_arrive", "cp_async_shared_global", "cp_async_wait_group", "elect_sync",
-    "exit", "fence_mbarrier_init", "fence_proxy", "make_tmem_ptr",
-    "make_tmem_ptr_from_warp_row_col", "mapa", "mbarrier_arrive", "mbarrier_arrive_expect_tx",
-    "mbarrier_expect_tx", "mbarrier_init", "mbarrier_try_wait_parity", "mbarrier_wait_parity",
-    "prefetch_tensormap", "print_runtime", "setmaxregister", "stmatrix", "tcgen05_alloc",
-    "tcgen05_commit", "tcgen05_cp", "tcgen05_dealloc", "tcgen05_fence", "tcgen05_ld", "tcgen05_mma",
-    "tcgen05_mma_block_scale", "tcgen05_relinquish_alloc_permit", "tcgen05_st", "tcgen05_wait",
+    "AtomicOp", "CTAGroup", "CpReduceOp", "CpReduceType", "GridDepAction", "MBarrierScope",
+    "MBarrierWait", "MMABlockScaleKind", "MMALayout", "MemOrder", "MemScope", "PermuteMode",
+    "Proxy", "ReductionKind", "S2TCopyMode", "SetMaxRegisterAction", "SharedSpace", "Shfl",
+    "StoreShape", "Tcgen05CpMulticast", "Tcgen05CpShape", "Tcgen05CpSrcFormat", "Tcgen05Fence",
+    "Tcgen05InstrDesc", "Tcgen05LdStShape", "Tcgen05MMABlockScale", "Tcgen05MMACollectorOp",
+    "Tcgen05MMAKind", "Tcgen05MxInstrDesc", "Tcgen05MxOmmaInstrDesc", "Tcgen05SmemDesc",
+    "Tcgen05SmemSwizzle", "Tcgen05Wait", "TmemAddr", "VoteSync", "atomicrmw", "bar_warp_sync",
+    "barrier", "barrier_cluster_arrive", "barrier_cluster_arrive_relaxed", "barrier_cluster_wait",
+    "barrier_cta_arrive", "barrier_cta_sync", "cluster_ctarank", "convert_and_pack_integer",
+    "cp_async_bulk_commit_group", "cp_async_bulk_global_shared_cta",
+    "cp_async_bulk_shared_cluster_shared_cta", "cp_async_bulk_tensor_global_shared_cta",
+    "cp_async_bulk_tensor_shared_cluster_global", "cp_async_bulk_tensor_shared_cta_global",
+    "cp_async_bulk_wait_group", "cp_async_commit_group", "cp_async_mbarrier_arrive",
+    "cp_async_shared_global", "cp_async_wait_group", "cp_reduce_async_bulk_global_shared_cta",
+    "elect_sync", "exit", "fence_mbarrier_init", "fence_proxy", "fence_sync_restrict",
+    "griddepcontrol", "make_tmem_ptr", "make_tmem_ptr_from_warp_row_col", "mapa", "mbarrier_arrive",
+    "mbarrier_arrive_expect_tx", "mbarrier_expect_tx", "mbarrier_init", "mbarrier_try_wait_parity",
+    "mbarrier_wait_parity", "mov_b32", "prefetch_tensormap", "print_runtime", "prmt", "redux_sync",
+    "setmaxregister", "shfl_sync", "stmatrix", "tcgen05_alloc", "tcgen05_commit", "tcgen05_cp",
+    "tcgen05_dealloc", "tcgen05_fence", "tcgen05_ld", "tcgen05_mma", "tcgen05_mma_block_scale",
+    "tcgen05_relinquish_alloc_permit", "tcgen05_st", "tcgen05_wait", "vote_sync",
 ]  # fmt: skip

@@ -42,6 +42,14 @@ def in_own_shared(address: Address, of: str) -> Value:
     return in_cluster(in_block(address, of), of)
 
 
+def in_global(address: Address, of: str) -> Value:
+    """Return the U64 address of something that must be in global memory."""
+    pointer = pointer_to(address)
+    if pointer.memspace not in (AddressSpace.gmem, AddressSpace.generic):
+        raise ValueError(f"{of} must be in global memory, not in {pointer.memspace}")
+    return pointer.raw_ptr().tospace(AddressSpace.gmem).address_of()  # type: ignore[no-any-return]
+
+
 def in_tmem(address: Address, of: str) -> Value:
     """Return the U32 address of something in tensor memory."""
     pointer = pointer_to(address)

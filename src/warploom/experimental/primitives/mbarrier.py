@@ -8,13 +8,13 @@ from __future__ import annotations
 
 from ...cute import AddressSpace, arch
 from ...cute.arch.mbarrier import count_operand
-from ...cute.arch.operands import choice
-from ...frontend.numeric import Boolean, Int64, Scalar
+from ...cute.arch.operands import choice, word_of
+from ...frontend.numeric import Boolean, Int32, Int64, Scalar, to_ir
 from ...frontend.user_op import public_op
-from ...ir import Value
-from ...isa.mbarrier import MbarrierArrive
-from .addresses import Address, in_block, in_cluster, pointer_to
-from .modifiers import MBarrierWait, MemScope
+from ...ir import SM_90, Value, current
+from ...isa.mbarrier import MbarrierArrive, MbarrierTest
+from .addresses import Address, in_block, in_cluster, in_own_shared, pointer_to
+from .modifiers import MBarrierScope, MBarrierWait, MemOrder, MemScope
 
 
 @public_op
@@ -63,11 +63,22 @@ def mbarrier_try_wait_parity(
 
 
 @public_op
-def mbarrier_wait_parity(addr: Address, phase: Scalar, kind: MBarrierWait | str) -> Boolean:
+def mbarrier_wait_parity(
+    addr: Address,
+    phase: Scalar,
+    kind: MBarrierWait | str,
+    *,
+    scope: MBarrierScope | str | None = None,
+    order: MemOrder | str | None = None,
+) -> Boolean:
     """Return whether the phase of parity `phase` has ended: at once, or with TRY after a while."""
-    if choice("kind", kind, MBarrierWait) is MBarrierWait.TRY:
-        return mbarrier_try_wait_parity(addr, phase)
-    return arch.mbarrier_test_wait(in_block(addr, "an mbarrier that is waited on"), phase)
+    suspends = choice(
+        "kind", kind, MBarrierWait
+    ) is MBarrierWait.TRY and current().function.target.includes(SM_90)
+    test = MbarrierTest(True, word_of(order or "acquire"), word_of(scope or "cta"), suspends)
+    return Boolean.wrap(
+        test(in_own_shared(addr, "an mbarrier that is waited on"), to_ir(phase, Int32))
+    )
 
 
 def _arrive(

@@ -2,6 +2,7 @@
 
 from enum import Enum
 
+from ... import ir
 from ...cute.arch.operands import choice
 
 
@@ -10,6 +11,125 @@ class MemScope(Enum):
 
     CTA = "cta"
     CLUSTER = "cluster"
+    GPU = "gpu"
+    SYS = "sys"
+
+
+class MBarrierScope(Enum):
+    """The threads for which an operation on an mbarrier orders memory."""
+
+    CTA = "cta"
+    CLUSTER = "cluster"
+
+
+class MemOrder(Enum):
+    """How an access or a fence is ordered with the accesses round it."""
+
+    WEAK = "weak"
+    RELAXED = "relaxed"
+    ACQUIRE = "acquire"
+    RELEASE = "release"
+    ACQ_REL = "acq_rel"
+    SC = "sc"
+    VOLATILE = "volatile"
+
+
+class AtomicOp(Enum):
+    """What `atomicrmw` does. MIN and MAX compare as the value's type does."""
+
+    ADD = "add"
+    FADD = "fadd"
+    MIN = "min"
+    MAX = "max"
+    UMIN = "umin"
+    UMAX = "umax"
+    INC = "inc"
+    DEC = "dec"
+    AND = "and"
+    OR = "or"
+    XOR = "xor"
+    EXCH = "exch"
+    CAS = "cas"
+
+
+class CpReduceOp(Enum):
+    """How a bulk copy combines its elements with those at the destination."""
+
+    ADD = "add"
+    MIN = "min"
+    MAX = "max"
+    INC = "inc"
+    DEC = "dec"
+    AND = "and"
+    OR = "or"
+    XOR = "xor"
+
+
+class CpReduceType(Enum):
+    """The elements that a bulk copy combines."""
+
+    B32 = "b32"
+    B64 = "b64"
+    U32 = "u32"
+    U64 = "u64"
+    S32 = "s32"
+    S64 = "s64"
+    F16 = "f16"
+    BF16 = "bf16"
+    F32 = "f32"
+    F64 = "f64"
+
+
+class ReductionKind(Enum):
+    """How `redux_sync` combines the values of the lanes."""
+
+    ADD = "add"
+    MIN = "min"
+    MAX = "max"
+    UMIN = "umin"
+    UMAX = "umax"
+    AND = "and"
+    OR = "or"
+    XOR = "xor"
+    FMIN = "fmin"
+    FMAX = "fmax"
+
+
+class Shfl(Enum):
+    """How `shfl_sync` finds the lane that it reads."""
+
+    IDX = "idx"
+    UP = "up"
+    DOWN = "down"
+    BFLY = "bfly"
+
+
+class VoteSync(Enum):
+    """What `vote_sync` asks of the lanes."""
+
+    ALL = "all"
+    ANY = "any"
+    UNI = "uni"
+    BALLOT = "ballot"
+
+
+class PermuteMode(Enum):
+    """How `prmt` reads its selector: as four nibbles, or by one of the PTX ISA's tables."""
+
+    DEFAULT = "default"
+    F4E = "f4e"
+    B4E = "b4e"
+    RC8 = "rc8"
+    ECL = "ecl"
+    ECR = "ecr"
+    RC16 = "rc16"
+
+
+class GridDepAction(Enum):
+    """Whether a kernel waits for those that it depends on, or lets its dependents start."""
+
+    WAIT = "wait"
+    LAUNCH_DEPENDENTS = "launch_dependents"
 
 
 class Proxy(Enum):
@@ -154,3 +274,9 @@ class S2TCopyMode:
 def blocks_in(group: CTAGroup | str | None) -> int:
     """Return 1 or 2."""
     return 2 if choice("group", group or CTAGroup.CTA_1, CTAGroup) is CTAGroup.CTA_2 else 1
+
+
+def type_named(name: str) -> ir.Type:
+    """Return the type that PTX calls `name`. Untyped bits are unsigned."""
+    type: ir.Type = getattr(ir, {"b32": "u32", "b64": "u64"}.get(name, name).upper())
+    return type

@@ -13,9 +13,9 @@ from ...frontend.numeric import Boolean, Scalar, Uint32, to_ir
 from ...frontend.user_op import public_op
 from ...isa.barrier import BarrierArrive, BarrierSync
 from ...isa.collective import Elect
-from ...isa.execution import ExitThread
+from ...isa.execution import ExitThread, GridDependency
 from .addresses import Address, pointer_to
-from .modifiers import SetMaxRegisterAction
+from .modifiers import GridDepAction, SetMaxRegisterAction
 
 
 @public_op
@@ -57,6 +57,12 @@ def setmaxregister(reg_count: int, action: SetMaxRegisterAction | str) -> None:
     """Take registers from the block's pool, or give them back, until each thread has so many."""
     increases = choice("action", action, SetMaxRegisterAction) is SetMaxRegisterAction.INCREASE
     (arch.setmaxregister_increase if increases else arch.setmaxregister_decrease)(reg_count)
+
+
+@public_op
+def griddepcontrol(kind: GridDepAction | str) -> None:
+    """Wait for the launches that this one depends on, or let those that depend on it start."""
+    GridDependency(choice("kind", kind, GridDepAction).value)()
 
 
 @public_op

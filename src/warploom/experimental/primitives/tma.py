@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ...cute import AddressSpace, arch
+from ...cute.arch.operands import choice
 from ...cute.raw import Pointer
 from ...frontend.control.parts import is_integer
 from ...frontend.numeric import Int32, Scalar, Uint16, Uint32, to_ir
@@ -17,8 +18,8 @@ from ...hw.spaces import RANK_SHIFT
 from ...ir import Value
 from ...isa.bulk_copy import BulkCopy, TensorLoad, TensorStore
 from ...isa.memory import Space
-from .addresses import Address, in_block, in_cluster, in_own_shared, pointer_to
-from .modifiers import CTAGroup, blocks_in
+from .addresses import Address, in_block, in_cluster, in_global, in_own_shared, pointer_to
+from .modifiers import CpReduceOp, CpReduceType, CTAGroup, blocks_in, type_named
 
 
 @public_op
@@ -92,6 +93,40 @@ def cp_async_bulk_shared_cluster_shared_cta(
         in_own_shared(src_mem, "the source"),
         to_ir(size, Int32),
         in_cluster(mbar, "the mbarrier"),
+    )
+
+
+@public_op
+def cp_async_bulk_global_shared_cta(dst_mem: Address, src_mem: Address, size: Scalar) -> None:
+    """Store `size` bytes from shared memory. The copy joins the thread's open bulk group."""
+    BulkCopy(Space.GLOBAL, Space.SHARED)(
+        in_global(dst_mem, "the destination"),
+        in_own_shared(src_mem, "the source"),
+        to_ir(size, Int32),
+    )
+
+
+@public_op
+def cp_reduce_async_bulk_global_shared_cta(
+    dst_mem: Address,
+    src_mem: Address,
+    size: Scalar,
+    *,
+    op: CpReduceOp | str,
+    type: CpReduceType | str,
+    noftz: bool | None = None,
+) -> None:
+    """As `cp_async_bulk_global_shared_cta`, but combine each element with what is there.
+
+    `noftz` may be set for the addition of F16 or BF16, which always keeps subnormals.
+    """
+    operation, name = choice("op", op, CpReduceOp).value, choice("type", type, CpReduceType).value
+    if noftz and (operation != "add" or name not in ("f16", "bf16")):
+        raise ValueError(f"`noftz` goes with the addition of f16 or bf16, not {operation}.{name}")
+    BulkCopy(Space.GLOBAL, Space.SHARED, reduction=operation, type=type_named(name))(
+        in_global(dst_mem, "the destination"),
+        in_own_shared(src_mem, "the source"),
+        to_ir(size, Int32),
     )
 
 
