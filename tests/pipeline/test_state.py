@@ -59,8 +59,13 @@ def test_a_state_is_carried_at_run_time(device, ring, stages):
     assert out.tolist() == [[step % stages, step // stages % 2] for step in range(17)]
 
 
+def test_a_state_of_no_stages_carries_an_index_and_a_phase():
+    state = PipelineState(stages=0, count=0, index=5, phase=1)
+    assert (state.index, state.phase) == (5, 1)
+
+
 def test_bad_arguments():
-    with pytest.raises(ValueError, match="at least one stage"):
-        make_pipeline_state(PipelineUserType.Consumer, 0)
+    with pytest.raises(ValueError, match="can't have -1 stages"):
+        make_pipeline_state(PipelineUserType.Consumer, -1)
     with pytest.raises(TypeError, match="PipelineUserType"):
         make_pipeline_state(4, PipelineUserType.Consumer)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import warploom
-from warploom import CompileError, Float16, Float32, Int8, Int32, Int64, cute, ir, utils
+from warploom import CompileError, Float16, Float32, Int8, Int32, Int64, cute, ir, pipeline, utils
 
 
 @cute.struct
@@ -152,3 +152,21 @@ def test_sizes_and_capacities():
     assert utils.get_smem_capacity_in_bytes("86") == 99 * 1024
     with pytest.raises(ValueError, match="unknown architecture"):
         utils.get_smem_capacity_in_bytes("sm_12")
+
+
+def test_reserved_allocations_fill_the_padding_between_others():
+    def body(_):
+        smem, reserved = utils.SmemAllocator(), utils.SmemPartition.RESERVED
+        smem.allocate(Int8, partition=reserved)
+        smem.allocate(1024, 1024)
+        smem.allocate(4)
+        pipeline.alloc_reserved_mbarrier(3)
+        smem.allocate_tensor(Int32, 4, 16, partition=reserved)
+        smem.allocate_array(Int32, 256, partition=reserved)
+        with pytest.raises(TypeError, match="must be a SmemPartition"):
+            smem.allocate(4, partition="reserved")
+
+    kernel = trace(body)
+    places = [(buffer.offset, buffer.size) for buffer in kernel.shared_buffers]
+    assert places == [(0, 1), (1024, 1024), (2048, 4), (8, 48), (64, 16), (2052, 1024)]
+    assert kernel.shared_bytes == 3076

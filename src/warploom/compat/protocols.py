@@ -192,7 +192,12 @@ def register_jit_arg_adapter(cls: type) -> Callable[[C], C]:
 
 def _is_users_argument(value: Any) -> bool:
     cls = type(value)
-    return hasattr(cls, "__c_pointers__") and not cls.__module__.startswith("warploom.")
+    if not hasattr(cls, "__c_pointers__") or cls.__module__.startswith("warploom."):
+        return False
+    # A tuple that only lists its fields' values goes by its fields, which may then be arrays.
+    return not (
+        isinstance(value, tuple) and all(isinstance(x, _VALUES) for x in value.__c_pointers__())
+    )
 
 
 def _library_classes() -> Iterable[type]:

@@ -59,16 +59,28 @@ def current_kernel() -> ir.Kernel:
     return function
 
 
+def _first_fit(kernel: ir.Kernel, size: int, alignment: int) -> int:
+    """Return the lowest aligned offset from which `size` bytes have not been handed out."""
+    start = 0
+    for taken in sorted(kernel.shared_allocations, key=lambda taken: taken.start):
+        if start + size <= taken.start:
+            break
+        start = max(start, taken.stop + -taken.stop % alignment)
+    return start
+
+
 def allocate_shared(
     dtype: type[Numeric],
     size: int,
     alignment: int = 1,
     parts: Iterable[ir.SharedBuffer] | None = None,
+    in_padding: bool = False,
 ) -> Pointer:
     """Return a pointer to `size` new bytes of the block's shared memory.
 
     Reports call the bytes after the variable that the user's line assigns, or after `parts`,
-    whose offsets count from the pointer.
+    whose offsets count from the pointer. With `in_padding`, they go between earlier allocations
+    if alignment has left room there.
     """
     kernel = current_kernel()
     if is_dynamic(size):
@@ -86,6 +98,8 @@ def allocate_shared(
         )
     alignment = max(alignment, natural_alignment(dtype))
     start = kernel.shared_bytes + -kernel.shared_bytes % alignment
+    if in_padding:
+        start = min(start, _first_fit(kernel, size, alignment))
     capacity = kernel.target.shared_memory_bytes
     if start + size > capacity:
         raise CompileError(
@@ -93,7 +107,8 @@ def allocate_shared(
             f"{start + size:,} bytes, but a block on {kernel.target} can have {capacity:,}",
             "use fewer stages or smaller tiles",
         )
-    kernel.shared_bytes = start + size
+    kernel.shared_bytes = max(kernel.shared_bytes, start + size)
+    kernel.shared_allocations.append(range(start, start + size))
     if parts is None:
         parts = [ir.SharedBuffer(assigned_name(), 0, size)]
     kernel.shared_buffers += [

@@ -221,7 +221,7 @@ class TensorSSA(Immutable):
     def __iter__(self) -> Iterator[Any]:
         return iter(self.elements)
 
-    def __getitem__(self, coord: Any) -> Any:
+    def __getitem__(self, coord: Any, *, loc: object = None, ip: object = None) -> Any:
         """Return an element, or a slice if the coordinate has a None."""
         if type(coord) is int and 0 <= coord < len(self.elements):
             return self.elements[coord]
@@ -231,7 +231,7 @@ class TensorSSA(Immutable):
         kept, start = algebra.slice_and_offset(coord, Layout(self.shape))
         return TensorSSA(self._gather(start, algebra.offsets(kept)), kept.shape, self.dtype)
 
-    def __setitem__(self, coord: Any, value: Any) -> None:
+    def __setitem__(self, coord: Any, value: Any, *, loc: object = None, ip: object = None) -> None:
         raise CompileError(
             "a TensorSSA is a value, so its elements can't be assigned",
             "store it to a tensor from cute.make_rmem_tensor, and assign to that",

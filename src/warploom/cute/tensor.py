@@ -86,14 +86,14 @@ class Tensor(Immutable):
         """The position of the mode whose stride is 1, or None."""
         return algebra.leading_dim(self.shape, self.stride)
 
-    def __getitem__(self, coord: Any) -> Any:
+    def __getitem__(self, coord: Any, *, loc: object = None, ip: object = None) -> Any:
         if has_underscore(coord):
             return algebra.slice_(self, coord)
         if isinstance(self.iterator, Pointer):
             return load_vector(self.iterator, self.layout(coord))[0]
         return self._at(self.layout(coord))
 
-    def __setitem__(self, coord: Any, value: Any) -> None:
+    def __setitem__(self, coord: Any, value: Any, *, loc: object = None, ip: object = None) -> None:
         if has_underscore(coord):
             part = algebra.slice_(self, coord)
             part.fill(value) if is_number(value) else part.store(value)

@@ -123,6 +123,7 @@ class Kernel(Function):
     arms_share_memory: bool = False
     shared_bytes: int = 0
     shared_buffers: list[SharedBuffer] = field(default_factory=list)
+    shared_allocations: list[range] = field(default_factory=list)  # Each may hold many buffers.
 
     @property
     def thread_bound(self) -> int | None:

@@ -20,7 +20,7 @@ from .barriers import (
     wait,
     wait_unaligned,
 )
-from .base import PipelineAsync, PipelineCpAsync
+from .base import PipelineAsync, PipelineCpAsync, alloc_reserved_mbarrier
 from .clc import PipelineClcFetchAsync
 from .order import PipelineOrder
 from .participants import PipelineConsumer, PipelineProducer
@@ -39,7 +39,8 @@ __all__ = [
     "PipelineAsyncUmma", "PipelineClcFetchAsync", "PipelineConsumer", "PipelineCpAsync",
     "PipelineOp", "PipelineOrder", "PipelineProducer", "PipelineState", "PipelineTmaAsync",
     "PipelineTmaMultiConsumersAsync", "PipelineTmaStore", "PipelineTmaUmma", "PipelineUmmaAsync",
-    "PipelineUmmaUmma", "PipelineUserType", "SyncObject", "TmaStoreFence", "agent_sync", "arrive",
-    "arrive_and_wait", "arrive_unaligned", "make_pipeline_state", "pipeline_init_arrive",
-    "pipeline_init_wait", "sync", "wait", "wait_unaligned",
+    "PipelineUmmaUmma", "PipelineUserType", "SyncObject", "TmaStoreFence", "agent_sync",
+    "alloc_reserved_mbarrier", "arrive", "arrive_and_wait", "arrive_unaligned",
+    "make_pipeline_state", "pipeline_init_arrive", "pipeline_init_wait", "sync", "wait",
+    "wait_unaligned",
 ]  # fmt: skip

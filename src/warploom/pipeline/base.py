@@ -31,6 +31,12 @@ def require_target(needs: ir.AnyOf, what: str, location: Location | None = None)
         )
 
 
+@public_op
+def alloc_reserved_mbarrier(num_stages: int) -> Pointer:
+    """Return room for a full and an empty mbarrier for each stage, in `SmemPartition.RESERVED`."""
+    return allocate_shared(Int64, 2 * num_stages * Int64.bytes, in_padding=True)
+
+
 def make_barriers(
     storage: Pointer | None,
     stages: int,
@@ -40,7 +46,7 @@ def make_barriers(
 ) -> tuple[MbarrierArray, MbarrierArray]:
     """Initialise the full barriers, and after them the empty ones."""
     if storage is None:
-        storage = allocate_shared(Int64, 2 * stages * Int64.bytes)
+        storage = alloc_reserved_mbarrier(stages)
     full = MbarrierArray(storage, stages, producer, tx_count)
     return full, MbarrierArray(barrier_pointer(storage) + stages, stages, consumer)
 

@@ -43,7 +43,7 @@ class PipelineOrder:
         """Initialise `depth * length` barriers. `producer_group` is the size of one group."""
         count = depth * length
         if barrier_storage is None:
-            barrier_storage = allocate_shared(Int64, count * Int64.bytes)
+            barrier_storage = allocate_shared(Int64, count * Int64.bytes, in_padding=True)
         barriers = MbarrierArray(barrier_storage, count, (PipelineOp.AsyncThread, producer_group))
         if not defer_sync:
             publish_barriers()

@@ -23,15 +23,16 @@ class PipelineState:
     """The stage `index` in a pipeline, the `phase` to wait for there, and a `count` of advances.
 
     If the number of stages is a power of two, `_position` runs on freely: its low bits are the
-    index and the next bit flips the phase, so an advance is one addition.
+    index and the next bit flips the phase, so an advance is one addition. A state of no stages
+    just carries an index and a phase.
     """
 
     __slots__ = ("_parity", "_position", "_runs_freely", "count", "stages")
 
     def __init__(self, stages: Scalar, count: Scalar, index: Scalar, phase: Scalar) -> None:
         static = not is_dynamic(stages)
-        if static and stages < 1:
-            raise ValueError(f"a pipeline has at least one stage, not {stages}")
+        if static and stages < 0:
+            raise ValueError(f"a pipeline can't have {stages} stages")
         self.stages = int(stages) if static else Int32(stages)
         self.count = Int32(count)
         self._runs_freely = static and int(stages).bit_count() == 1
@@ -42,7 +43,8 @@ class PipelineState:
         """The stage, from 0 to `stages - 1`."""
         if self._runs_freely:
             return Int32(self._position % self.stages)
-        return bounded(self._position, 0, Int32(self.stages).ir.high - 1)
+        last = Int32(self.stages).ir.high - 1
+        return self._position if last < 0 else bounded(self._position, 0, last)
 
     @index.setter
     def index(self, index: Scalar) -> None:

@@ -3,6 +3,7 @@
 from . import blackwell_helpers, blockscaled_layout, gemm, hardware_info, hopper_helpers
 from . import blackwell_helpers as sm100
 from . import hopper_helpers as sm90
+from .block_copy import block_copy
 from .dynamic_persistent_tile_scheduler import (
     ClcDynamicPersistentTileScheduler,
     ClcDynamicPersistentTileSchedulerParams,
@@ -18,7 +19,12 @@ from .grouped_gemm_tile_scheduler import (
 from .hardware_info import HardwareInfo
 from .latex import print_latex, print_latex_tv
 from .layout import LayoutEnum
-from .smem_allocator import SmemAllocator, get_kernel_smem_size, get_smem_capacity_in_bytes
+from .smem_allocator import (
+    SmemAllocator,
+    SmemPartition,
+    get_kernel_smem_size,
+    get_smem_capacity_in_bytes,
+)
 from .static_persistent_tile_scheduler import (
     PersistentTileSchedulerParams,
     StaticPersistentTileScheduler,
@@ -39,6 +45,7 @@ __all__ = [
     "LayoutEnum",
     "PersistentTileSchedulerParams",
     "SmemAllocator",
+    "SmemPartition",
     "StaticPersistentGroupTileScheduler",
     "StaticPersistentTileScheduler",
     "TensorMapManager",
@@ -46,6 +53,7 @@ __all__ = [
     "TmemAllocator",
     "WorkTileInfo",
     "blackwell_helpers",
+    "block_copy",
     "blockscaled_layout",
     "create_cute_tensor_for_fp8",
     "create_initial_search_state",

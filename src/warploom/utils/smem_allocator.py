@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from enum import Enum, auto
 from typing import Any
 
 from .. import ir, runtime
@@ -16,7 +17,7 @@ from ..frontend.user_op import public_op
 from ..isa.host import Launch
 from ..layout import ComposedLayout, Layout, Swizzle
 
-__all__ = ["SmemAllocator", "get_kernel_smem_size", "get_smem_capacity_in_bytes"]
+__all__ = ["SmemAllocator", "SmemPartition", "get_kernel_smem_size", "get_smem_capacity_in_bytes"]
 
 
 def get_smem_capacity_in_bytes(compute_capability: str | None = None) -> int:
@@ -46,6 +47,23 @@ def get_kernel_smem_size(kernel: Any) -> int:
     )
 
 
+class SmemPartition(Enum):
+    """Where an allocation goes.
+
+    USER ones follow one another. A RESERVED one is for barriers and other small things: it fills
+    the padding that alignment has left between earlier allocations, if it fits there.
+    """
+
+    USER = auto()
+    RESERVED = auto()
+
+
+def _is_reserved(partition: SmemPartition) -> bool:
+    if not isinstance(partition, SmemPartition):
+        raise TypeError(f"`partition` must be a SmemPartition, not {partition!r}")
+    return partition is SmemPartition.RESERVED
+
+
 class SmemAllocator:
     """Takes pieces of shared memory one after another, from an address aligned to 1024 bytes.
 
@@ -60,27 +78,42 @@ class SmemAllocator:
     capacity_in_bytes = staticmethod(get_smem_capacity_in_bytes)
 
     @public_op
-    def allocate(self, size_or_type: Any, byte_alignment: int = 1) -> Any:
+    def allocate(
+        self,
+        size_or_type: Any,
+        byte_alignment: int = 1,
+        *,
+        partition: SmemPartition = SmemPartition.USER,
+    ) -> Any:
         """Return an instance of a struct, or a pointer to one number or to so many bytes."""
+        reserved = _is_reserved(partition)
         if isinstance(size_or_type, struct):
             kind = size_or_type
             alignment = max(byte_alignment, kind.__alignof__())
-            return kind(allocate_shared(Int8, kind.__sizeof__(), alignment, kind.buffers()))
+            return kind(
+                allocate_shared(Int8, kind.__sizeof__(), alignment, kind.buffers(), reserved)
+            )
         if isinstance(size_or_type, NumericMeta):
-            return self.allocate_array(size_or_type, byte_alignment=byte_alignment)  # type: ignore[arg-type]
+            return self.allocate_array(size_or_type, 1, byte_alignment, partition=partition)  # type: ignore[arg-type]
         if not is_integer(size_or_type):
             raise TypeError(
                 "allocate takes a cute.struct, a numeric type or a number of bytes, "
                 f"not {size_or_type!r}"
             )
-        return allocate_shared(Int8, size_or_type, byte_alignment)
+        return allocate_shared(Int8, size_or_type, byte_alignment, in_padding=reserved)
 
     @public_op
     def allocate_array(
-        self, element_type: type[Numeric], num_elems: int = 1, byte_alignment: int = 1
+        self,
+        element_type: type[Numeric],
+        num_elems: int = 1,
+        byte_alignment: int = 1,
+        *,
+        partition: SmemPartition = SmemPartition.USER,
     ) -> Pointer:
         """Return a pointer to `num_elems` elements."""
-        return allocate_shared(element_type, bytes_for(element_type, num_elems), byte_alignment)
+        size, reserved = bytes_for(element_type, num_elems), _is_reserved(partition)
+        return allocate_shared(element_type, size, byte_alignment, in_padding=reserved)
 
     @public_op
     def allocate_tensor(
@@ -89,6 +122,8 @@ class SmemAllocator:
         layout: Any,
         byte_alignment: int = 1,
         swizzle: Swizzle | None = None,
+        *,
+        partition: SmemPartition = SmemPartition.USER,
     ) -> Tensor:
         """Return a tensor of a layout or a shape. `swizzle` permutes byte addresses, as TMA does.
 
@@ -101,4 +136,5 @@ class SmemAllocator:
             row = 1 << swizzle.num_base + swizzle.num_bits
             size += -size % row
             byte_alignment = max(byte_alignment, min(row << abs(swizzle.num_shift), 1024))
-        return swizzled_tensor(allocate_shared(element_type, size, byte_alignment), layout, swizzle)
+        start = allocate_shared(element_type, size, byte_alignment, None, _is_reserved(partition))
+        return swizzled_tensor(start, layout, swizzle)

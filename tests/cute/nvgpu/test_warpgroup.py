@@ -218,7 +218,6 @@ HALF, FP8, INT = warpgroup.MmaF16BF16Op, warpgroup.MmaF8Op, warpgroup.MmaI8Op
         (HALF, (F16, F32, (64, 264, 16), SMEM, K, K), "N must be 8 to 256"),
         (HALF, (F16, F32, (64, 8, 32), SMEM, K, K), "K for Float16 must be 16"),
         (HALF, (F16, F32, (64, 8), SMEM, K, K), "three Python ints"),
-        (HALF, (F16, F32, (64, 8, 16), RMEM, MN, K), "K-major when it is in registers"),
         (HALF, (F16, F32, (64, 8, 16), "smem", K, K), "a_src must be"),
         (HALF, (F16, F32, (64, 8, 16), SMEM, K, "k"), "major mode of B"),
         (FP8, (E4M3, F16, F32, (64, 8, 32), SMEM, K, K), "type of B must be Float8E4M3FN or"),

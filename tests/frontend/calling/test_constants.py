@@ -92,3 +92,21 @@ def test_traced_code_may_change_a_list_that_it_is_given():
     items = []
     assert [grow(items), grow(items)] == [1, 2]
     assert cute.compile(grow, items)(items) == 3
+
+
+class Options(NamedTuple):
+    scale: Constexpr[int]
+    name: str = "plain"
+
+
+@pytest.mark.parametrize("other", [None, 1], ids=["constant", "beside a number"])
+def test_none_stands_for_a_constexpr_field_at_any_depth(other):
+    @cute.jit
+    def scale(pair):
+        return pair.first.scale
+
+    compiled = cute.compile(scale, Pair(Options(3), other))
+    assert compiled(Pair(Options(None), other)) == compiled(Pair(Options(3), other)) == 3
+    for wrong in (Options(4), Options(None, None)):
+        with pytest.raises(ValueError, match="was compiled in"):
+            compiled(Pair(wrong, other))

@@ -145,3 +145,25 @@ def test_a_subject_of_two_kinds_is_refused():
 
     with pytest.raises(CompileError, match="on one path"):
         cute.compile(function, 1)
+
+
+def chosen_member(x):
+    mode = Mode.FAST if x > 0 else Mode.SLOW
+    if x == 3:
+        mode = Mode.SLOW
+    match mode:
+        case Mode.FAST:
+            return 10
+    return 20 + mode
+
+
+def carried_member(x):
+    mode, kept = Mode.SLOW, Mode.FAST
+    for _ in range(x):
+        mode, kept = Mode.FAST, Mode.FAST
+    return (mode == Mode.FAST) + len(kept.name)
+
+
+@pytest.mark.parametrize("function", [chosen_member, carried_member])
+def test_members_of_an_int_enum_merge_as_integers(function):
+    agrees_with_python(function)

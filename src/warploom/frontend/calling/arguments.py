@@ -68,6 +68,7 @@ class StaticSpec:
 
     key: Hashable
     value: Any = field(compare=False)
+    annotation: Any = field(default=None, compare=False)
     # The key that tracing left it with, since traced code may change a list that it is given.
     traced_keys: set[Hashable] = field(default_factory=set, compare=False)
 
@@ -78,12 +79,30 @@ class StaticSpec:
         key = static_key(value)
         if key == self.key or (value is self.value and key in self.traced_keys):
             return
+        if static_key(_filled_in(value, self.value, self.annotation)) == self.key:
+            return
         if value is self.value:
             raise ValueError(
                 f"`{name}` was compiled in, and has since been changed to {value!r}; "
                 "compile the function again"
             )
         raise ValueError(f"`{name}` was compiled in as {self.value!r}, but is now {value!r}")
+
+
+def _filled_in(given: Any, compiled: Any, annotation: Any) -> Any:
+    """Return `given` with the compiled-in value of each Constexpr that it passes as None."""
+    if given is None and annotation is Constexpr:
+        return compiled
+    cls = type(compiled)
+    if type(given) is not cls or not isinstance(given, tuple) or len(given) != len(compiled):
+        return given
+    return tuple.__new__(cls, map(_filled_in, given, compiled, _item_hints(compiled, annotation)))
+
+
+def _item_hints(items: Any, annotation: Any) -> list[Any]:
+    if hasattr(items, "_fields"):
+        return list(map(hints.of_fields(type(items)).get, items._fields))
+    return hints.of_items(annotation, len(items))
 
 
 @dataclass(frozen=True)
@@ -216,7 +235,7 @@ class AdaptedSpec:
 def spec_of(value: Any, annotation: Any = None, depth: int = 0) -> Spec:
     """Return how to pass a value. Inside an object, an unannotated Python number is a constant."""
     if annotation is Constexpr or value is None or isinstance(value, type):
-        return StaticSpec(static_key(value), value)
+        return StaticSpec(static_key(value), value, annotation)
     dtype = hints.numeric_type(annotation)
     if dtype and not (annotation is float and depth):
         return PythonNumberSpec(dtype) if annotation is float else ScalarSpec(dtype)
@@ -231,15 +250,13 @@ def spec_of(value: Any, annotation: Any = None, depth: int = 0) -> Spec:
         if accepts(value):
             return AdaptedSpec(adapt, spec_of(adapt(value), None, depth))
     spec = _container_spec(value, annotation, depth) if depth < _DEEPEST_OBJECT else None
-    return spec or StaticSpec(static_key(value), value)
+    return spec or StaticSpec(static_key(value), value, annotation)
 
 
 def _container_spec(value: Any, annotation: Any, depth: int) -> Spec | None:
     cls: Any = type(value)
     if isinstance(value, tuple) or cls is list:
-        wanted = hints.of_items(annotation, len(value))
-        if hasattr(cls, "_fields"):
-            wanted = list(map(hints.of_fields(cls).get, cls._fields))
+        wanted = _item_hints(value, annotation)
         specs = [spec_of(item, hint, depth) for item, hint in zip(value, wanted)]
         return None if _all_static(specs) else TupleSpec(cls, tuple(specs))
     access = access_for(cls)

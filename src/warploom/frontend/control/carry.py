@@ -18,7 +18,15 @@ from ..numeric import Float32, Float64, Numeric, dtype_of, is_from_python, to_ir
 from ..origins import Origin, ancestry
 from ..trace import Copied, Trace
 from .merge import unmerged
-from .parts import are_alike, common_type, is_number, put_together, shared_facts, take_apart
+from .parts import (
+    are_alike,
+    common_type,
+    is_number,
+    merges_as_number,
+    put_together,
+    shared_facts,
+    take_apart,
+)
 from .slots import MISSING, Fields, Unmerged
 from .snapshot import Path, Snapshot, describe
 
@@ -68,7 +76,7 @@ class Carried:
         self._double: ir.Variable | None = None  # A Float32's digits; pruned unless they are used.
         if plan.unmerged is not None:
             return
-        if is_number(first) and (plan.numbers or plan.is_guess):
+        if (merges_as_number(first) and plan.numbers) or (is_number(first) and plan.is_guess):
             dtype = common_type([first, *plan.numbers])
             if dtype is None:
                 self._give_up(plan.numbers[-1])
@@ -146,7 +154,7 @@ class Carried:
         if self._children is None:
             if are_alike(self._first, end):
                 return False
-            if is_number(self._first) and is_number(end):
+            if merges_as_number(self._first) and merges_as_number(end):
                 plan.add_number(end)
                 return True
             self._open()
@@ -166,7 +174,7 @@ class Carried:
         if end is self._value:
             return False
         plan.is_guess = False
-        if not is_number(end):
+        if not merges_as_number(end):
             return self._give_up(end)
         plan.add_number(end)
         fits = not self._dtype.is_integer or plan.divisibility % self._divisibility == 0

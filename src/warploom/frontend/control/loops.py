@@ -258,7 +258,7 @@ class _Checkpoint:
         lists += [target.outcomes for target in frame.targets] if frame else []
         lists += [trace.output.texts] if trace.output else []
         if isinstance(function, ir.Kernel):
-            lists.append(function.shared_buffers)
+            lists += function.shared_buffers, function.shared_allocations
             self._shared_bytes = function.shared_bytes
         self._lengths = [(items, len(items)) for items in lists]
 

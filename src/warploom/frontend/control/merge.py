@@ -21,6 +21,7 @@ from .parts import (
     common_type,
     is_number,
     kind_of,
+    merges_as_number,
     put_together,
     shared_facts,
     take_apart,
@@ -112,7 +113,7 @@ class Merger:
         identity = tuple(map(id, values))
         if identity not in self._merged:
             self._kept.append(values)
-            if all(map(is_number, values)):
+            if all(map(is_number if same else merges_as_number, values)):
                 self._merged[identity] = self._number(values, path)
             else:
                 self._merged[identity] = self._structure(values, same, path)

@@ -50,6 +50,11 @@ def is_number(value: object) -> bool:
     return isinstance(value, SCALARS) and not isinstance(value, Enum)
 
 
+def merges_as_number(value: object) -> bool:
+    """A member of an `IntEnum` does, where paths differ. Elsewhere it stays what it is."""
+    return isinstance(value, SCALARS)
+
+
 def is_integer(value: object) -> bool:
     return is_number(value) and dtype_of(value).is_integer
 

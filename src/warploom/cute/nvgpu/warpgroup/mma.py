@@ -110,6 +110,7 @@ class MmaTrait(atom.MmaTrait):
         (_, height, depth), (_, width, _) = product_each(a), product_each(b)
         in_registers = op.a_src is OperandSource.RMEM
         transposed = [mode is OperandMajorMode.MN for mode in (op.a_major_mode, op.b_major_mode)]
+        transposed[0] &= not in_registers
         types = op.acc_dtype.ir_type, op.a_dtype.ir_type, op.b_dtype.ir_type
         for k, n, m in product(range(depth), range(width), range(height)):
             acc = _registers(d[None, m, n], written=True)
@@ -146,9 +147,9 @@ def _registers(fragment: Tensor, written: bool) -> ir.Registers:
 class MmaOp(atom.MmaOp):
     """What the warpgroup's MMAs share.
 
-    M is 64, N a multiple of 8 up to 256, and K 32 bytes. Only 16-bit operands in shared memory
-    can be MN-major. Call `fence` before `gemm`, then `commit_group`, and `wait_group` before the
-    accumulators or an A in registers are touched.
+    M is 64, N a multiple of 8 up to 256, and K 32 bytes. Only 16-bit operands can be MN-major.
+    An A in registers has the same fragment in either mode. Call `fence` before `gemm`, then
+    `commit_group`, and `wait_group` before the accumulators or an A in registers are touched.
     """
 
     a_dtype: type[Numeric]
@@ -177,10 +178,6 @@ class MmaOp(atom.MmaOp):
                 mode is OperandMajorMode.K or self.a_dtype.width == 16,
                 f"{operand} must be K-major: only 16-bit operands can be transposed",
             )
-        self._require(
-            self.a_src is OperandSource.SMEM or self.a_major_mode is OperandMajorMode.K,
-            "A must be K-major when it is in registers",
-        )
 
     def _check_shape(self) -> None:
         m, n, k = self._settle_shape(self.shape_mnk)
