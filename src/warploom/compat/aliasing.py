@@ -10,10 +10,12 @@ from importlib import import_module
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
+from pkgutil import resolve_name
 from types import FrameType, ModuleType
 from typing import Any
 
-from .spellings import SOURCES, is_spelling
+from .refused import REFUSED, refusal
+from .spellings import RENAMED, SOURCES, is_spelling
 
 _ALIAS, _PACKAGE = "cutlass", "warploom"
 _IMPORT_FROM = dis.opmap["IMPORT_FROM"]
@@ -29,15 +31,17 @@ def install() -> None:
             "call warploom.compat.install() before that"
         )
     if _finder not in sys.meta_path:
-        from . import protocols
+        from . import members, protocols
 
+        members.install()
         protocols.install()
         sys.meta_path.insert(0, _finder)
         for name in ("cute", "pipeline", "testing", "utils"):  # With all the modules inside them.
             _module(name)
         for name, module in list(sys.modules.items()):
-            if name.partition(".")[0] == _PACKAGE and _is_public(module):
-                _module(name.partition(".")[2])
+            package, _, rest = name.partition(".")
+            if package == _PACKAGE and (_is_public(module) or is_spelling(rest)):
+                _module(rest)
 
 
 class _Finder(MetaPathFinder, Loader):
@@ -112,7 +116,12 @@ class _Fallback:
         raise AttributeError(message, name=attribute, obj=self._module)
 
     def _find(self, attribute: str) -> Any:
-        if submodule := _module(_join(self._name, attribute)):
+        name = _join(self._name, attribute)
+        if name in REFUSED:
+            return refusal(name)
+        if name in RENAMED:
+            return resolve_name(_join(_ALIAS, RENAMED[name]))
+        if submodule := _module(name):
             return submodule
         if self._own is not None and attribute in vars(self._module).get("__all__", ()):
             return self._own(attribute)

@@ -45,6 +45,15 @@ class Arch(Enum):
     def __lt__(self, other: Arch) -> bool:
         return self.value < other.value
 
+    def is_family_of(self, other: Arch) -> bool:
+        """Whether this has the features of `other`'s family: those of "f", or on Hopper of "a"."""
+        mine, theirs = self._renumbered(), other._renumbered()
+        return bool(self.suffix) and mine[0] == theirs[0] and mine >= theirs
+
+    def _renumbered(self) -> tuple[int, int]:
+        """CUDA 13 calls sm_101 sm_110."""
+        return (11, 0) if (self.major, self.minor) == (10, 1) else (self.major, self.minor)
+
     @classmethod
     def from_string(cls, name: str) -> Arch:
         """Return the architecture of a name such as "sm_90a"."""

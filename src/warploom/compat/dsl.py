@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from ..cute.printing import printf
 from ..errors import CompileError, WarploomError
 from ..frontend.calling.decorated import Decorated
+from ..frontend.compiled import CompiledFunction as JitCompiledFunction
 from ..frontend.control.branches import choose
 from ..frontend.control.branches import not_ as _not
 from ..frontend.control.ranges import range as range_dynamic
@@ -30,10 +31,11 @@ from .regions import for_generate, if_generate, while_generate, yield_out
 
 __all__ = [
     "Arch", "BaseDSL", "CuTeDSL", "DSLAstPreprocessorError", "DSLBaseError", "DSLCudaRuntimeError",
-    "DSLRuntimeError", "DynamicExpression", "JitArgument", "NumericMeta", "T", "and_",
-    "dsl_user_op", "dynamic_expr", "extract_mlir_values", "for_generate", "get_c_pointers",
-    "get_mlir_types", "if_generate", "new_from_mlir_values", "not_", "or_", "print_nd_vector",
-    "range_dynamic", "register_jit_arg_adapter", "select_", "while_generate", "yield_out",
+    "DSLRuntimeError", "DynamicExpression", "JitArgument", "JitCompiledFunction", "NumericMeta",
+    "T", "and_", "dsl_user_op", "dynamic_expr", "extract_mlir_values", "for_generate",
+    "get_c_pointers", "get_mlir_types", "if_generate", "new_from_mlir_values", "not_", "or_",
+    "print_nd_vector", "range_dynamic", "register_jit_arg_adapter", "select_", "while_generate",
+    "yield_out",
 ]  # fmt: skip
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -17,9 +17,7 @@ import numpy as np
 
 from .. import ir, pipeline, utils
 from ..cute.passing import PointerSpec
-from ..cute.runtime import Pointer as HostPointer
 from ..cute.storage import AddressSpace
-from ..cute.tensor import Tensor
 from ..frontend.calling.arguments import (
     Binding,
     ScalarSpec,
@@ -218,9 +216,4 @@ def install() -> None:
         for name in ("__extract_mlir_values__", *passing):
             setattr(cls, name, gatherer(name))
         cls.__new_from_mlir_values__ = _rebuild  # type: ignore[attr-defined]
-    Numeric.type = property(type)  # type: ignore[attr-defined]
-    Tensor._dtype = Tensor.dtype  # type: ignore[attr-defined]
-    HostPointer._pointer = property(lambda self: int(self.address))  # type: ignore[attr-defined]
-    for side in (pipeline.PipelineProducer, pipeline.PipelineConsumer):
-        setattr(side, f"_{side.__name__}__state", property(lambda self: self.state))
     register_adapter(_is_users_argument, _Passed)

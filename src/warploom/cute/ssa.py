@@ -152,6 +152,11 @@ class TensorSSA(Immutable):
         return self.reshape(len(self.elements))
 
     @public_op
+    def to_elements(self) -> tuple[Any, ...]:
+        """Return the elements, with the first mode fastest."""
+        return self.elements
+
+    @public_op
     def to(self, dtype: type[Numeric]) -> TensorSSA:
         """Convert every element."""
         return self if dtype is self.dtype else type(self)(self.elements, self.shape, dtype)

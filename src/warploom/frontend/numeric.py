@@ -76,7 +76,8 @@ class NumericMeta(type):
 
     @property
     def zero(cls) -> Any:
-        return cls(0)
+        """The type's zero. That of `Float` is a Float32, and that of `Integer` an Int32."""
+        return Float32(0) if cls is Float else Int32(0) if cls is Integer else cls(0)
 
     def is_same_kind(cls, other: NumericMeta) -> bool:
         """Whether both types are integers, or both floats."""

@@ -1,10 +1,15 @@
-"""The `arith` dialect: constants, selection and the casts of one number."""
+"""The `arith` dialect: constants, arithmetic, selection and casts."""
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Callable
 from enum import Flag
+from functools import partial
 from typing import Any
 
+from ...cute import math
+from ...cute.ssa import elementwise
 from ...frontend import numeric
 from ...frontend.numeric import Numeric
 from ...frontend.user_op import public_op
@@ -12,8 +17,10 @@ from .ir import SIGNED, UNSIGNED
 from .llvm import bitcast
 
 __all__ = [
-    "FastMathFlags", "bitcast", "constant", "extf", "extsi", "extui", "fptosi", "fptoui", "select",
-    "sitofp", "truncf", "trunci", "uitofp",
+    "FastMathFlags", "addf", "addi", "andi", "bitcast", "constant", "divf", "extf", "extsi",
+    "extui", "fptosi", "fptoui", "maximumf", "maxnumf", "maxsi", "maxui", "minimumf", "minnumf",
+    "minsi", "minui", "mulf", "muli", "negf", "ori", "select", "shli", "shrsi", "shrui", "sitofp",
+    "subf", "subi", "truncf", "trunci", "uitofp", "xori",
 ]  # fmt: skip
 
 
@@ -60,3 +67,36 @@ def fptosi(out: type[Numeric], in_: Numeric) -> Numeric:
 def fptoui(out: type[Numeric], in_: Numeric) -> Numeric:
     """Truncate a float to an unsigned integer."""
     return out(UNSIGNED[out.width](in_))
+
+
+def _of_floats(function: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    @public_op
+    def call(lhs: Any, rhs: Any, *, fastmath: FastMathFlags | None = None) -> Any:
+        return function(lhs, rhs)
+
+    return call
+
+
+def _of_integers(function: Callable[[Any, Any], Any], types: Any = SIGNED) -> Callable[..., Any]:
+    """The operation says whether the bits are signed, and the result has the type of `lhs`."""
+
+    def compute(lhs: Numeric, rhs: Numeric) -> Numeric:
+        return type(lhs)(function(types[lhs.width](lhs), types[lhs.width](rhs)))
+
+    return public_op(lambda lhs, rhs: elementwise(compute, lhs, rhs))
+
+
+addf, subf, mulf = map(_of_floats, (operator.add, operator.sub, operator.mul))
+divf, maxnumf, minnumf = map(_of_floats, (operator.truediv, math.max, math.min))
+maximumf, minimumf = (_of_floats(partial(f, propagate_nan=True)) for f in (math.max, math.min))
+addi, subi, muli = map(_of_integers, (operator.add, operator.sub, operator.mul))
+andi, ori, xori = map(_of_integers, (operator.and_, operator.or_, operator.xor))
+shli, shrsi = map(_of_integers, (operator.lshift, operator.rshift))
+maxsi, minsi = map(_of_integers, (math.max, math.min))
+shrui, maxui, minui = (_of_integers(f, UNSIGNED) for f in (operator.rshift, math.max, math.min))
+
+
+@public_op
+def negf(operand: Any, *, fastmath: FastMathFlags | None = None) -> Any:
+    """Return a float with the other sign."""
+    return -operand

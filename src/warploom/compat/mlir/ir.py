@@ -84,12 +84,20 @@ class StructType(Type):
         return StructType(tuple(elements))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class VectorType(Type):
     """The type of a `TensorSSA`."""
 
     shape: tuple[int, ...]
     element_type: type[Numeric]
+
+    def __init__(self, shape: Any, element_type: type[Numeric] | None = None) -> None:
+        """Take the extents and the type of an element, or else a vector's type, as a cast does."""
+        if element_type is None:
+            if not isinstance(shape, VectorType):
+                raise ValueError(f"{shape!r} is not the type of a vector")
+            shape, element_type = shape.shape, shape.element_type
+        vars(self).update(shape=tuple(shape), element_type=element_type)
 
     @staticmethod
     def get(shape: list[int], element_type: type[Numeric], *, loc: object = None) -> VectorType:

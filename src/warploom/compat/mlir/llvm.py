@@ -7,16 +7,18 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
 
+from ... import ir
 from ...cute import AddressSpace, Int8, Pointer, TensorSSA, Uint32, Uint64, make_ptr
-from ...cute.arch import assembly
+from ...cute.arch import assembly, clz
+from ...frontend.numeric import select
 from ...frontend.user_op import public_op
 from ...isa.memory import FromGeneric, ToGeneric
 from . import vector
-from .ir import StructType, Type, VectorType, unwrapped
+from .ir import UNSIGNED, StructType, Type, VectorType, unwrapped
 
 __all__ = [
     "AsmDialect", "PointerType", "StructType", "addrspacecast", "bitcast", "extractvalue",
-    "inline_asm", "inttoptr", "ptrtoint",
+    "inline_asm", "intr_ctlz", "inttoptr", "mlir_undef", "mlir_zero", "ptrtoint",
 ]  # fmt: skip
 
 
@@ -107,3 +109,34 @@ def addrspacecast(res: PointerType, arg: Pointer) -> Pointer:
         return cast
     kind = Uint32 if cast.space.is_shared else Uint64
     return cast._rejoin([kind.wrap(FromGeneric(cast.space)(address))])
+
+
+@public_op
+def mlir_zero(res: Any) -> Any:
+    """Return the number, vector, struct or pointer whose bits are all zero."""
+    if isinstance(res, VectorType):
+        return vector.broadcast(res, 0)
+    if isinstance(res, StructType):
+        return tuple(map(mlir_zero, res.body))
+    return inttoptr(res, 0) if isinstance(res, PointerType) else res(0)
+
+
+mlir_undef = mlir_zero  # Any value will do.
+
+
+@public_op
+def intr_ctlz(in_: Any, is_zero_poison: bool = False) -> Any:
+    """Return how many of the highest bits of an integer are clear, in a kernel or in host code."""
+    bits, count = UNSIGNED[in_.width](in_), Uint32(in_.width)
+    if _in_kernel() and in_.width >= 32:
+        return type(in_)(clz(bits))
+    step = in_.width
+    while step := step // 2:  # A binary search for the highest bit that is set.
+        upper = bits >> step
+        bits, count = select(upper != 0, upper, bits), select(upper != 0, count - step, count)
+    return type(in_)(count - Uint32(bits))
+
+
+def _in_kernel() -> bool:
+    builder = ir.active()
+    return builder is not None and isinstance(builder.function, ir.Kernel)

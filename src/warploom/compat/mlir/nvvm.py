@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from enum import Enum
 from typing import Any
 
 from ...cute import Boolean, Int32, Pointer, Uint16, Uint64, arch
-from ...cute.arch.operands import shared_address
+from ...cute.arch.memory import update
+from ...cute.arch.operands import shared_address, word_of
 from ...frontend.control.branches import only_if
 from ...frontend.numeric import to_ir
 from ...frontend.user_op import public_op
+from ...isa.atomic import Atomic
 from ...isa.bulk_copy import TensorLoad
+from .ir import SIGNED, UNSIGNED, Type
 
 __all__ = [
-    "CpAsyncBulkTensorGlobalToSharedClusterOp", "CpAsyncBulkTensorLoadMode", "TMALoadMode",
-    "elect_sync", "mbarrier_try_wait_parity_timelimit",
+    "AtomicOpKind", "CpAsyncBulkTensorGlobalToSharedClusterOp", "CpAsyncBulkTensorLoadMode",
+    "MemOrderKind", "MemScopeKind", "ReduxKind", "TMALoadMode", "atomicrmw", "elect_sync", "fmax",
+    "fmin", "mbarrier_try_wait_parity_timelimit", "redux_sync",
 ]  # fmt: skip
 
 
@@ -28,6 +33,59 @@ class TMALoadMode(Enum):
 
 CpAsyncBulkTensorLoadMode = TMALoadMode
 elect_sync = arch.elect_sync
+
+AtomicOpKind = Enum("AtomicOpKind", "AND OR XOR CAS EXCH ADD FADD INC DEC MAX MIN UMAX UMIN")
+MemOrderKind = Enum("MemOrderKind", "RELAXED ACQUIRE RELEASE ACQ_REL")
+MemScopeKind = Enum("MemScopeKind", "CTA CLUSTER GPU SYS")
+ReduxKind = Enum("ReduxKind", "ADD AND MAX MIN OR UMAX UMIN XOR FMIN FMAX")
+
+
+def _inferring(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Programs for CUDA 12 give the type of the result too, first or as `res`."""
+
+    @functools.wraps(function)
+    def call(*args: Any, res: Any = None, **kwargs: Any) -> Any:
+        return function(*(args[1:] if args and isinstance(args[0], Type) else args), **kwargs)
+
+    return public_op(call)
+
+
+@_inferring
+def fmax(a: Any, b: Any, *, c: Any = None, **modifiers: bool) -> Any:
+    """Return the greatest of two or three floats, as `cute.arch.fmax` does."""
+    greater = arch.fmax(a, b, **modifiers)
+    return greater if c is None else arch.fmax(greater, c, **modifiers)
+
+
+@_inferring
+def fmin(a: Any, b: Any, *, c: Any = None, **modifiers: bool) -> Any:
+    """Return the least of two or three floats, as `cute.arch.fmin` does."""
+    lesser = arch.fmin(a, b, **modifiers)
+    return lesser if c is None else arch.fmin(lesser, c, **modifiers)
+
+
+def _as_ordered_by(kind: Enum, value: Any) -> Any:
+    """The operation says whether an integer's bits are signed."""
+    if kind.name in ("MAX", "MIN") and type(value).is_integer:
+        return SIGNED[value.width](value)
+    return UNSIGNED[value.width](value) if kind.name in ("UMAX", "UMIN", "INC", "DEC") else value
+
+
+@_inferring
+def atomicrmw(
+    op: Enum, ptr: Pointer, a: Any, *, b: Any = None, mem_order: Any = None, syncscope: Any = None
+) -> Any:
+    """Combine `a` with memory and return what was there. `CAS` stores `a` if it finds `b`."""
+    values = [b, a] if op.name == "CAS" else [_as_ordered_by(op, a)]
+    operation = word_of(op).removeprefix("f").removeprefix("u")
+    return type(a)(update(Atomic, operation, ptr, values, mem_order, syncscope))
+
+
+@_inferring
+def redux_sync(val: Any, kind: Enum, mask_and_clamp: Any, **modifiers: bool) -> Any:
+    """Combine a value over the lanes of a mask, as `cute.arch.warp_redux_sync` does."""
+    value = _as_ordered_by(kind, val)
+    return type(val)(arch.warp_redux_sync(value, kind, mask_and_clamp, **modifiers))
 
 
 @public_op

@@ -12,7 +12,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...frontend.control.branches import choose
-from ...frontend.numeric import Float32, Int32, Numeric, Scalar, Uint32, to_ir
+from ...frontend.numeric import (
+    BFloat16,
+    Float16,
+    Float32,
+    Float64,
+    Int32,
+    Int64,
+    Numeric,
+    Scalar,
+    Uint32,
+    Uint64,
+    to_ir,
+)
 from ...frontend.user_op import public_op
 from ...ir import U64
 from ...isa.atomic import Atomic, Reduce
@@ -24,6 +36,11 @@ from ..pointer import Pointer, check_dtype
 from ..ssa import TensorSSA
 from ..storage import AddressSpace
 from .operands import address_of, word_of
+
+_PTX_TYPES: dict[str, type[Numeric]] = {
+    "s32": Int32, "u32": Uint32, "b32": Uint32, "s64": Int64, "u64": Uint64, "b64": Uint64,
+    "f16": Float16, "bf16": BFloat16, "f32": Float32, "f64": Float64,
+}  # fmt: skip
 
 
 def _typed(ptr: Pointer, value: Scalar) -> Any:
@@ -115,9 +132,10 @@ def prefetch(addr: Pointer, *, cache_level: Any = "L2", tensormap: bool = False)
         Prefetch(space, word_of(cache_level).upper())(address)
 
 
-def _update(
+def update(
     kind: type[Reduce], operation: str, ptr: Pointer, values: list[Scalar], sem: Any, scope: Any
 ) -> Any:
+    """Emit an `atom` or a `red` of one number."""
     space, address = address_of(ptr)
     dtype = type(_typed(ptr, next((v for v in values if isinstance(v, Numeric)), values[0])))
     order, reach = word_of(sem or "relaxed"), word_of(scope or _default_scope(space))
@@ -133,25 +151,25 @@ def _default_scope(space: Space) -> str:
 @public_op
 def atomic_add(ptr: Pointer, val: Scalar, *, sem: Any = None, scope: Any = None) -> Any:
     """Add an integer of 32 or 64 bits, or a float of 16 or more, to memory."""
-    return _update(Atomic, "add", ptr, [val], sem, scope)
+    return update(Atomic, "add", ptr, [val], sem, scope)
 
 
 @public_op
 def atomic_and(ptr: Pointer, val: Scalar, *, sem: Any = None, scope: Any = None) -> Any:
     """Clear in memory the bits that `val` lacks."""
-    return _update(Atomic, "and", ptr, [val], sem, scope)
+    return update(Atomic, "and", ptr, [val], sem, scope)
 
 
 @public_op
 def atomic_or(ptr: Pointer, val: Scalar, *, sem: Any = None, scope: Any = None) -> Any:
     """Set in memory the bits of `val`."""
-    return _update(Atomic, "or", ptr, [val], sem, scope)
+    return update(Atomic, "or", ptr, [val], sem, scope)
 
 
 @public_op
 def atomic_xor(ptr: Pointer, val: Scalar, *, sem: Any = None, scope: Any = None) -> Any:
     """Invert in memory the bits of `val`."""
-    return _update(Atomic, "xor", ptr, [val], sem, scope)
+    return update(Atomic, "xor", ptr, [val], sem, scope)
 
 
 @public_op
@@ -159,7 +177,7 @@ def atomic_max(ptr: Pointer, val: Scalar, *, sem: Any = None, scope: Any = None)
     """Raise an integer in memory to `val`. For a Float32, this is `atomic_fmax`."""
     if isinstance(_typed(ptr, val), Float32):
         return atomic_fmax(ptr, val, sem=sem, scope=scope)
-    return _update(Atomic, "max", ptr, [val], sem, scope)
+    return update(Atomic, "max", ptr, [val], sem, scope)
 
 
 @public_op
@@ -167,13 +185,13 @@ def atomic_min(ptr: Pointer, val: Scalar, *, sem: Any = None, scope: Any = None)
     """Lower an integer in memory to `val`. For a Float32, this is `atomic_fmin`."""
     if isinstance(_typed(ptr, val), Float32):
         return atomic_fmin(ptr, val, sem=sem, scope=scope)
-    return _update(Atomic, "min", ptr, [val], sem, scope)
+    return update(Atomic, "min", ptr, [val], sem, scope)
 
 
 @public_op
 def atomic_exch(ptr: Pointer, val: Scalar, *, sem: Any = None, scope: Any = None) -> Any:
     """Replace what is in memory with `val`."""
-    return _update(Atomic, "exch", ptr, [val], sem, scope)
+    return update(Atomic, "exch", ptr, [val], sem, scope)
 
 
 @public_op
@@ -181,7 +199,7 @@ def atomic_cas(
     ptr: Pointer, cmp: Scalar, val: Scalar, *, sem: Any = None, scope: Any = None
 ) -> Any:
     """Replace what is in memory with `val` if it has the bits of `cmp`."""
-    return _update(Atomic, "cas", ptr, [cmp, val], sem, scope)
+    return update(Atomic, "cas", ptr, [cmp, val], sem, scope)
 
 
 def _float_extremum(
@@ -191,10 +209,8 @@ def _float_extremum(
     bits = Float32(val).bitcast(Int32)
     old = choose(
         bits < 0 if sign_bit is None else sign_bit,
-        lambda: Int32(
-            _update(Atomic, "min" if greater else "max", ptr, [Uint32(bits)], sem, scope)
-        ),
-        lambda: _update(Atomic, "max" if greater else "min", ptr, [bits], sem, scope),
+        lambda: Int32(update(Atomic, "min" if greater else "max", ptr, [Uint32(bits)], sem, scope)),
+        lambda: update(Atomic, "max" if greater else "min", ptr, [bits], sem, scope),
     )
     return old.bitcast(Float32)
 
@@ -225,6 +241,40 @@ def atomic_max_float32(ptr: Pointer, value: Scalar, *, positive_only: bool = Tru
 
 
 @public_op
-def red(ptr: Pointer, val: Scalar, *, op: Any, sem: Any = None, scope: Any = None) -> None:
-    """Combine `val` with memory by "add", "min", "max", "inc", "dec", "and", "or" or "xor"."""
-    _update(Reduce, word_of(op), ptr, [val], sem, scope)
+def red(
+    ptr: Pointer, val: Any, *, op: Any, dtype: Any = None, sem: Any = None, scope: Any = None
+) -> None:
+    """Combine `val` with memory by "add", "min", "max", "inc", "dec", "and", "or" or "xor".
+
+    `val` is a number, or a vector of up to 16 bytes of floats to add. `dtype` is a numeric type,
+    or PTX's name for one, such as "u32". With "f16x2" or "bf16x2" a pair may come as one word.
+    """
+    values = [
+        part
+        for x in (val if isinstance(val, TensorSSA) else [val])
+        for part in _typed_as(ptr, x, dtype)
+    ]
+    if len(values) == 1:
+        update(Reduce, word_of(op), ptr, values, sem, scope)
+        return
+    space, address = address_of(ptr)
+    vector = TensorSSA(values, len(values))
+    is_packed = vector.dtype.width == 16
+    words = [word.ir for word in (vector.bitcast(Uint32) if is_packed else vector)]
+    order, reach = word_of(sem or "relaxed"), word_of(scope or _default_scope(space))
+    reduce = Reduce(space, word_of(op), vector.dtype.ir_type, order, reach, is_packed, len(words))
+    access(reduce, address, *words, writes=ptr)
+
+
+def _typed_as(ptr: Pointer, value: Scalar, dtype: Any) -> list[Any]:
+    """Return the numbers of the type `dtype` that a value stands for."""
+    if dtype is None:
+        return [_typed(ptr, value)]
+    if isinstance(dtype, type):
+        return [dtype(value)]
+    name = word_of(dtype)
+    if (kind := _PTX_TYPES.get(name.removesuffix("x2"))) is None:
+        raise ValueError(f"`dtype` must be one of {', '.join(_PTX_TYPES)}, not {dtype!r}")
+    if name.endswith("x2") and isinstance(value, Int32 | Uint32):
+        return list(TensorSSA([value], 1).bitcast(kind))
+    return [kind(value)]
