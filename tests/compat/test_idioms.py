@@ -64,9 +64,10 @@ def test_a_prefix_names_the_symbol():
     def idle():
         pass
 
-    def symbol():
-        return cute.compile(cute.jit(lambda: idle().launch())).kernels[0].name
+    def symbol(**keywords):
+        return cute.compile(cute.jit(lambda: idle(**keywords).launch())).kernels[0].name
 
+    assert symbol(_name_prefix="once") == "once_idle"
     idle.set_name_prefix("my")
     assert symbol() == "my_idle"
     idle.set_name_prefix("my", remove_cutlass_symbol=True, keep_mangled_name=False)

@@ -122,3 +122,12 @@ SCALED = sm100.make_blockscaled_trivial_tiled_mma(E4M3, K, K, E8M0, 32, ONE, (12
 def test_what_no_instruction_does_is_refused(make, message):
     with pytest.raises((TypeError, ValueError), match=message):
         make()
+
+
+def test_a_shared_layout_gives_a_boolean_a_byte():
+    for helpers in (sm100, wl.utils.sm90):
+        booleans, octets = (
+            helpers.make_smem_layout_epi(dtype, LayoutEnum.ROW_MAJOR, (128, 64), 2)
+            for dtype in (wl.Boolean, wl.Uint8)
+        )
+        assert booleans == octets

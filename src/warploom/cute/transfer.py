@@ -9,7 +9,7 @@ from .. import ir
 from ..frontend.control.branches import only_if
 from ..frontend.control.ranges import check_unrolled
 from ..frontend.numeric import Numeric, Uint64, to_ir
-from ..layout import coalesce, flatten_to_tuple, pretty_str, same, size
+from ..layout import coalesce, flatten_to_tuple, pretty_str, product_each, same, size
 from ..layout.core import domain_of
 from .access import MAX_ACCESS_BYTES, Group, group_offsets, load_vector, store_vector, vector_groups
 from .atom import CopyOp, CopyTrait
@@ -68,13 +68,18 @@ def check_same_type(src: Tensor, dst: Tensor) -> None:
         )
 
 
+def _first_extent(tensor: Tensor) -> int:
+    """Return the size of the first mode that has more than one element, where the values lie."""
+    return next((extent for extent in product_each(tensor) if extent > 1), 1)
+
+
 def guard_of_each_call(
     trait: CopyTrait, src: Tensor, dst: Tensor, guards: Sequence[Any]
 ) -> list[Any]:
     """Return a guard for each instruction of a copy: that of its first element."""
     reads, writes = size(trait.layout_src, 1), size(trait.layout_dst, 1)
     calls = size(src) // reads
-    if size(src, 0) % reads or size(dst, 0) % writes or size(dst) != calls * writes:
+    if _first_extent(src) % reads or _first_extent(dst) % writes or size(dst) != calls * writes:
         raise ValueError(
             f"one {type(trait.op).__name__} reads {reads} values and writes {writes}, which "
             f"doesn't fit the first modes of {pretty_str(src.shape)} and {pretty_str(dst.shape)}; "

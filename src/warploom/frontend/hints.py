@@ -8,6 +8,7 @@ import types
 import typing
 from typing import Any
 
+from ..layout.leaf import DynamicInt
 from .immutable import Immutable
 from .numeric import SCALAR_TYPES, Float32, Numeric
 
@@ -38,6 +39,11 @@ def as_annotated(value: Any, annotation: Any) -> Any:
 def is_traced_class(annotation: Any) -> bool:
     """Whether an annotation asks for a value of the language, such as a tensor or a pointer."""
     return isinstance(annotation, type) and issubclass(annotation, Immutable)
+
+
+def is_int_tuple(annotation: Any) -> bool:
+    """Whether an annotation is `Shape`, `Stride`, `Coord` or their kin, whose ints are static."""
+    return DynamicInt in typing.get_args(annotation)
 
 
 def resolve(annotation: Any, namespace: dict[str, Any]) -> Any:

@@ -36,6 +36,8 @@ from .origins import Origin
 from .overflow import require_within
 from .trace import tracing
 
+_PREFIX = "_name_prefix"  # A keyword that every kernel takes, to begin its symbol.
+
 
 class KernelFunction(Decorated):
     """Device code. Calling it gives a `KernelCall`, which must then be launched."""
@@ -59,7 +61,9 @@ class KernelFunction(Decorated):
 
     def trace(self, kernel: ir.Kernel, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """Trace the body into `kernel`. Host values that it uses become its parameters."""
-        kernel.name = self.symbol
+        kwargs = dict(kwargs)
+        prefix = None if _PREFIX in self.signature.parameters else kwargs.pop(_PREFIX, None)
+        kernel.name = f"{prefix}_{self.symbol}" if prefix else self.symbol
         bound = self.bind(args, kwargs)
         passed = {n: v for n, v in bound.arguments.items() if self.annotations[n] is not Constexpr}
         for name, value in passed.items():
@@ -81,7 +85,7 @@ def _parameter(name: str, value: Any, annotation: Any) -> Any:
             f"the kernel's `{name}` is given an array that the @cute.jit function did not receive",
             "make it an argument of that function, which turns it into a tensor",
         )
-    if not is_number(value) or annotation in (int, float, bool):
+    if not is_number(value) or annotation in (int, float, bool) or hints.is_int_tuple(annotation):
         return hints.as_annotated(value, annotation)
     dtype = hints.numeric_type(annotation)
     if dtype:

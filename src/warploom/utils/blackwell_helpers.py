@@ -12,6 +12,7 @@ from ..cute.nvgpu import CopyUniversalOp, OperandMajorMode, cpasync, tcgen05, wa
 from ..cute.nvgpu.swizzles import widest_atom
 from ..cute.nvgpu.tcgen05 import CtaGroup, OperandSource, SmemLayoutAtomKind, make_smem_layout_atom
 from ..cute.nvgpu.tcgen05.issue import SparseTrait
+from ..cute.storage import storage_bits
 from ..cute.tiled_copy import TiledCopy
 from ..cute.tiled_mma import TiledMma, make_tiled_mma
 from ..frontend.numeric import Float8E8M0FNU, Numeric, NumericMeta
@@ -303,7 +304,8 @@ def get_smem_layout_atom_epi(
     """Return the kind with the widest swizzle that divides the tile's contiguous runs."""
     mode = epi_tile[1 if layout.is_n_major_c() else 0]
     run = flatten_to_tuple(getattr(mode, "shape", mode))[0]
-    return SmemLayoutAtomKind[widest_atom(layout.mma_major_mode(), run * element_type.width // 8)]
+    line_bytes = run * storage_bits(element_type) // 8
+    return SmemLayoutAtomKind[widest_atom(layout.mma_major_mode(), line_bytes)]
 
 
 @public_op

@@ -9,6 +9,7 @@ from ..cute.nvgpu import CopyUniversalOp, OperandMajorMode, warpgroup
 from ..cute.nvgpu.swizzles import widest_atom
 from ..cute.nvgpu.warp import StMatrix8x8x16bOp
 from ..cute.nvgpu.warpgroup import OperandSource, SmemLayoutAtomKind
+from ..cute.storage import storage_bits
 from ..cute.tiled_mma import TiledMma, make_tiled_mma
 from ..frontend.numeric import Numeric
 from ..frontend.user_op import public_op
@@ -76,7 +77,7 @@ def get_smem_layout_atom(
     layout: LayoutEnum, element_type: type[Numeric], major_mode_size: int
 ) -> SmemLayoutAtomKind:
     """Return the kind with the widest swizzle that divides the contiguous mode."""
-    line_bytes = size(major_mode_size) * element_type.width // 8
+    line_bytes = size(major_mode_size) * storage_bits(element_type) // 8
     return SmemLayoutAtomKind[widest_atom(layout.mma_major_mode(), line_bytes)]
 
 

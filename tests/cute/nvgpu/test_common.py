@@ -247,3 +247,13 @@ def test_a_trait_is_made_from_a_value(name):
     assert vars(kind(trait.unpack())) == vars(kind(value=trait.value)) == vars(trait)
     with pytest.raises(TypeError, match="from the `value` of another, not from 3"):
         kind(3)
+
+
+def test_a_wide_copy_passes_over_a_first_mode_of_extent_1(device):
+    def body(source, target):
+        atom = cute.make_copy_atom(cute.nvgpu.CopyUniversalOp(), wl.Float32, num_bits_per_copy=128)
+        cute.copy(atom, source, target)
+
+    source, target = numbers(1, 8), np.zeros((1, 8), np.float32)
+    launch(device, body, source, target)
+    np.testing.assert_array_equal(target, source)

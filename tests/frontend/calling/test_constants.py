@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import pytest
 
-from warploom import Constexpr, cute
+from warploom import Constexpr, Int32, cute
 from warploom.runtime import signature
 
 
@@ -110,3 +110,12 @@ def test_none_stands_for_a_constexpr_field_at_any_depth(other):
     for wrong in (Options(4), Options(None, None)):
         with pytest.raises(ValueError, match="was compiled in"):
             compiled(Pair(wrong, other))
+
+
+def test_the_ints_of_a_shape_or_a_stride_are_constants():
+    @cute.jit
+    def count(shape: cute.Shape, stride: cute.Stride | None):
+        return sum(map(cute.is_static, (*shape, stride)))
+
+    assert count((4, (2, 8)), 1) == 3
+    assert count((4, Int32(8)), 1) == 2

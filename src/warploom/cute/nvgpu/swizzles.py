@@ -12,6 +12,7 @@ from ...frontend.numeric import Numeric
 from ...hw.tensor_map import SwizzleMode
 from ...layout import ComposedLayout, Layout, Swizzle, recast_layout
 from ..pointer import Pointer, check_dtype
+from ..storage import storage_bits
 from ..tensor import Tensor
 from .modes import OperandMajorMode
 
@@ -33,7 +34,7 @@ def layout_atom(name: str, dtype: type[Numeric]) -> ComposedLayout:
     mode, swizzle = _SWIZZLES[kind]
     if 8 * mode.span % dtype.width:
         raise TypeError(f"shared memory holds {dtype} a byte to each; make the layout for Uint8")
-    line, lines = 8 * mode.span // dtype.width, 1 << swizzle.num_shift
+    line, lines = 8 * mode.span // storage_bits(dtype), 1 << swizzle.num_shift
     outer = Layout((lines, line), (line, 1)) if major == "K" else Layout((line, lines), (1, line))
     return ComposedLayout(swizzle, 0, outer)
 

@@ -233,9 +233,14 @@ class AdaptedSpec:
 
 
 def spec_of(value: Any, annotation: Any = None, depth: int = 0) -> Spec:
-    """Return how to pass a value. Inside an object, an unannotated Python number is a constant."""
+    """Return how to pass a value.
+
+    Inside an object an unannotated Python number is a constant, as is an int of a shape.
+    """
     if annotation is Constexpr or value is None or isinstance(value, type):
         return StaticSpec(static_key(value), value, annotation)
+    if hints.is_int_tuple(annotation):
+        depth = max(depth, 1)
     dtype = hints.numeric_type(annotation)
     if dtype and not (annotation is float and depth):
         return PythonNumberSpec(dtype) if annotation is float else ScalarSpec(dtype)

@@ -90,7 +90,8 @@ def test_every_shape_of_load_and_store(blackwell, shape, dtype, repeat, is_packe
         (tcgen05.Cp2x64x128b0123Op, "K_INTER", ((32, 2, 2), (1, 64, 32)), [0, 0, 1, 1]),
     ],
 )
-def test_every_copy_from_shared_memory(blackwell, op, kind, lanes, rows_of_lanes):
+@pytest.mark.parametrize("is_whole", [False, True], ids=["copy", "block_copy"])
+def test_every_copy_from_shared_memory(blackwell, op, kind, lanes, rows_of_lanes, is_whole):
     @cute.jit
     def body(words, given, out):
         atom = tcgen05.make_smem_layout_atom(SmemLayoutAtomKind[kind], given.dtype)
@@ -105,10 +106,12 @@ def test_every_copy_from_shared_memory(blackwell, op, kind, lanes, rows_of_lanes
         cute.arch.fence_view_async_shared()
         cute.arch.sync_threads()
         if thread == 0:
-            mine = tcgen05.make_s2t_copy(cute.make_copy_atom(op(), given.dtype), target).get_slice(
-                0
-            )
-            cute.copy(mine, mine.partition_S(shared), mine.partition_D(target))
+            mover = cute.make_copy_atom(op(), given.dtype)
+            if is_whole:
+                utils.block_copy(mover, shared, target)
+            else:
+                mine = tcgen05.make_s2t_copy(mover, target).get_slice(0)
+                cute.copy(mine, mine.partition_S(shared), mine.partition_D(target))
             tcgen05.commit(done)
         cute.arch.mbarrier_wait(done, 0)
         load(tcgen05.Ld32x32bOp(Repetition.x16), matrix, out)
