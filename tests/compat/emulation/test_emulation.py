@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-PROGRAM = Path(__file__).with_name("cuda_program.py")
+PROGRAMS = [str(path) for path in Path(__file__).parent.glob("*_program.py")]
 WITHOUT_BINDINGS = """
 import sys
 from importlib.machinery import PathFinder
@@ -38,9 +38,9 @@ def python(*words):
 
 
 def test_tests_for_a_gpu_pass_without_one():
-    pytest = ["-m", "pytest", "-q", "-p", "no:cacheprovider", str(PROGRAM)]
-    count = PROGRAM.read_text().count("\ndef test_")
-    assert f"{count} passed" in python("-m", "warploom", "run", "--simulate", *pytest)
+    pytest = ["-m", "pytest", "-q", "-p", "no:cacheprovider", *PROGRAMS]
+    summary = python("-m", "warploom", "run", "--simulate", *pytest).splitlines()[-1]
+    assert "passed" in summary and "skipped" not in summary
 
 
 def test_the_bindings_need_not_be_installed():

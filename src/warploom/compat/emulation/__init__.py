@@ -31,7 +31,16 @@ def emulate_cuda() -> None:
 
 
 def _serve_torch(torch: ModuleType) -> None:
-    from . import torch_cuda, torch_tensors
+    from . import torch_autograd, torch_cuda, torch_library, torch_tensors
 
     torch_tensors.install()
+    torch_autograd.install()
+    torch_library.install()
     torch_cuda.install()
+    after_import("torch._dynamo", _serve_dynamo)
+
+
+def _serve_dynamo(dynamo: ModuleType) -> None:
+    from . import torch_compile
+
+    torch_compile.install()

@@ -27,6 +27,13 @@ class DeviceDescription:
     max_threads_per_multi_processor: int = 2048
     regs_per_multiprocessor: int = 65536
     warp_size: int = 32
+    is_integrated: int = 0
+    is_multi_gpu_board: int = 0
+
+    @property
+    def gcnArchName(self) -> str:
+        """What PyTorch's builds for CUDA give here too."""
+        return self.name
 
 
 def describe_device() -> DeviceDescription:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import Any
@@ -13,13 +14,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from . import bindings, streams
 from .device import MEMORY_BYTES, describe_device
 from .streams import nothing
-from .torch_tensors import is_on_gpu, tensors_in
+from .torch_placement import GPU, is_on_gpu, is_program, tensors_in
 
 
 class Stream:
     """A stream that has always caught up."""
 
-    device, device_index = torch.device("cuda", 0), 0
+    device, device_index = GPU, 0
     synchronize = nothing
 
     def __init__(self, device: Any = None, priority: int = 0) -> None:
@@ -175,10 +176,44 @@ class _Device(nullcontext[None]):
         super().__init__()
 
 
+def _for_program(answer: Callable[..., Any], otherwise: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a function that keeps the GPU from PyTorch, which would go on to call the driver."""
+
+    def function(*args: Any, **kwargs: Any) -> Any:
+        caller = sys._getframe(1).f_globals
+        is_told = is_program(caller) or str(caller.get("__name__")).startswith(_TOLD_OF_GPU)
+        return (answer if is_told else otherwise)(*args, **kwargs)
+
+    return function
+
+
+def _autocast_on_cpu_too() -> None:
+    enter, leave = torch.autocast.__enter__, torch.autocast.__exit__
+
+    def __enter__(self: Any) -> Any:
+        entered = enter(self)
+        if self.device == "cuda":
+            dtype = self.fast_dtype
+            self._on_cpu = torch.autocast("cpu", dtype, self._enabled and dtype != torch.float32)
+            enter(self._on_cpu)
+        return entered
+
+    def __exit__(self: Any, *error: Any) -> Any:
+        if self.device == "cuda":
+            leave(self._on_cpu, *error)
+        return leave(self, *error)
+
+    torch.autocast.__enter__, torch.autocast.__exit__ = __enter__, __exit__
+
+
+# TorchDynamo's `variables.torch` makes the calls of the program that it traces.
+_TOLD_OF_GPU = ("warploom", "torch.testing", "torch.cuda.amp", "torch._dynamo.variables.torch")
 _IDLE = {
-    torch.cuda: "synchronize set_device init empty_cache reset_peak_memory_stats graph_pool_handle",
-    torch.cuda.nvtx: "range_push range_pop mark",
+    torch.cuda: "synchronize set_device init _lazy_init _sleep empty_cache ipc_collect "
+    "reset_peak_memory_stats reset_max_memory_allocated graph_pool_handle",
+    torch.cuda.nvtx: "range_push range_pop range_start range_end mark",
     torch.cuda.profiler: "start stop",
+    torch.accelerator: "synchronize set_device_index empty_cache",
 }
 
 
@@ -188,8 +223,8 @@ def install() -> None:
         # TorchDynamo tells the functions of these modules apart by their identity.
         vars(module).update({name: partial(nothing) for name in names.split()})
     vars(torch.cuda).update(
-        is_available=lambda: True,
-        device_count=lambda: 1,
+        is_available=_for_program(lambda: True, lambda: False),
+        device_count=_for_program(lambda: 1, lambda: 0),
         current_device=lambda: 0,
         device=_Device,
         get_device_properties=lambda device=None: describe_device(),
@@ -198,15 +233,19 @@ def install() -> None:
             describe_device().major,
             describe_device().minor,
         ),
+        get_arch_list=lambda: [f"sm_{describe_device().major}{describe_device().minor}"],
         is_bf16_supported=lambda including_emulation=True: True,
         mem_get_info=lambda device=None: (MEMORY_BYTES, MEMORY_BYTES),
         # There is one generator, and it is the CPU's.
         manual_seed=lambda seed: torch.default_generator.manual_seed(seed),
         manual_seed_all=lambda seed: torch.default_generator.manual_seed(seed),
+        default_generators=(torch.default_generator,),
+        initial_seed=lambda: torch.initial_seed(),
         get_rng_state=lambda device=None: torch.get_rng_state(),
         set_rng_state=lambda state, device=None: torch.set_rng_state(state),
         Stream=Stream,
         ExternalStream=ExternalStream,
+        get_stream_from_external=lambda data_ptr, device=None: ExternalStream(data_ptr),
         current_stream=current_stream,
         default_stream=lambda device=None: ExternalStream(0),
         set_stream=set_stream,
@@ -216,3 +255,14 @@ def install() -> None:
         graph=graph,
         is_current_stream_capturing=lambda: streams.capturing() is not None,
     )
+    vars(torch.accelerator).update(
+        is_available=_for_program(lambda: True, lambda: False),
+        device_count=_for_program(lambda: 1, lambda: 0),
+        current_accelerator=_for_program(
+            lambda check_available=False: torch.device("cuda"), nothing
+        ),
+        current_device_index=lambda: 0,
+        current_stream=lambda device=None: current_stream(),
+        set_stream=lambda stream: set_stream(stream),
+    )
+    _autocast_on_cpu_too()

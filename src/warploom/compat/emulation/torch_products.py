@@ -1,6 +1,6 @@
-"""`torch._scaled_mm` with block scales, which PyTorch has only for a GPU.
+"""Matrix products that PyTorch has only for a GPU: with `out_dtype`, and with block scales.
 
-Programs check their kernels against it, so it is written from cuBLAS's format alone.
+Programs check their kernels against them, so they are written from cuBLAS's formats alone.
 """
 
 from __future__ import annotations
@@ -11,6 +11,26 @@ import torch
 
 _BLOCKS = {torch.float8_e8m0fnu: 32, torch.float8_e4m3fn: 16}
 _E2M1 = (0, 0.5, 1, 1.5, 2, 3, 4, 6)
+_OPERANDS = ("input", "mat1", "batch1", "mat2", "batch2")
+
+
+def product(function: Any, *args: Any, out_dtype: Any = None, **kwargs: Any) -> Any:
+    """Call `mm`, `bmm`, `addmm` or `baddbmm`, whose result may be wider than its operands."""
+    if args and isinstance(args[-1], torch.dtype):
+        args, out_dtype = args[:-1], args[-1]
+    if out_dtype is None:
+        return function(*args, **kwargs)
+    *addend, a, b = *args, *[kwargs.pop(name) for name in _OPERANDS if name in kwargs]
+    if a.dtype != b.dtype:
+        raise RuntimeError(f"the operands must have one dtype, but have {a.dtype} and {b.dtype}")
+    is_widened = out_dtype == torch.float32 and a.dtype in (torch.float16, torch.bfloat16)
+    if out_dtype != a.dtype and not is_widened:
+        raise RuntimeError(
+            "out_dtype must be the operands' dtype, or float32 for float16 and bfloat16; "
+            f"it is {out_dtype} for {a.dtype}"
+        )
+    with torch.autocast("cpu", enabled=False):
+        return function(*[x.to(out_dtype) for x in (*addend, a, b)], **kwargs)
 
 
 def scaled_mm(a: Any, b: Any, scale_a: Any, scale_b: Any, *args: Any, **kwargs: Any) -> Any:
@@ -18,13 +38,13 @@ def scaled_mm(a: Any, b: Any, scale_a: Any, scale_b: Any, *args: Any, **kwargs: 
     if scale_a.dtype not in _BLOCKS:
         return torch._scaled_mm(a, b, scale_a, scale_b, *args, **kwargs)
     options = dict(zip(("bias", "scale_result", "out_dtype"), args)) | kwargs
-    product = _scaled(a, scale_a) @ _scaled(b.t(), scale_b).t()
+    result = _scaled(a, scale_a) @ _scaled(b.t(), scale_b).t()
     if options.get("bias") is not None:
-        product += options["bias"]
+        result += options["bias"]
     dtype = options.get("out_dtype") or a.dtype
     if dtype.itemsize == 1:
-        product = product.clamp(torch.finfo(dtype).min, torch.finfo(dtype).max)
-    return product.to(dtype)
+        result = result.clamp(torch.finfo(dtype).min, torch.finfo(dtype).max)
+    return result.to(dtype)
 
 
 def _scaled(matrix: Any, scales: Any) -> Any:
