@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Callable
 from contextvars import ContextVar
 from functools import cache, wraps
+from inspect import CO_GENERATOR
 from itertools import islice
 from types import CodeType, FrameType, TracebackType
 from typing import Any, NamedTuple, TypeVar, cast
@@ -29,6 +30,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 _PACKAGE = os.path.dirname(__file__) + os.sep
 _SHIPPED_KERNELS = _PACKAGE + "kernels" + os.sep
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+# By file, name and line, since what runs may be a rewritten copy of the function.
+_wrapper_lines: dict[str, set[tuple[str, int | None]]] = {}
 
 
 @cache
@@ -45,6 +48,30 @@ def _is_library_code(code: CodeType) -> bool:
     if code.co_filename == "<string>":  # `dataclass` and `namedtuple` write methods with no file.
         return code.co_qualname.startswith("__create_fn__") or "_cls" in code.co_varnames
     return is_library_file(code.co_filename)
+
+
+def mark_as_wrapper(code: CodeType) -> None:
+    """Have what a function emits count as its caller's line, as warploom's own functions do."""
+    lines = _wrapper_lines.setdefault(code.co_filename, set())
+    lines.update((code.co_name, line) for _, _, line in code.co_lines())
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            mark_as_wrapper(constant)
+
+
+def _is_in_wrapper(code: CodeType, line: int) -> bool:
+    lines = _wrapper_lines.get(code.co_filename)
+    return lines is not None and (code.co_name, line) in lines
+
+
+def _users_frame(frame: FrameType | None) -> FrameType | None:
+    """Return the first frame, from `frame` outwards, of neither library code nor a wrapper."""
+    while frame is not None:
+        code = frame.f_code
+        if not (_is_library_code(code) or _is_in_wrapper(code, frame.f_lineno)):
+            break
+        frame = frame.f_back
+    return frame
 
 
 def wants_full_traceback() -> bool:
@@ -93,31 +120,30 @@ def _users_part(traceback: TracebackType | None) -> TracebackType | None:
 
 
 class Location(NamedTuple):
-    """A place in the user's source: one bytecode instruction of one function."""
+    """A place in the user's source: one bytecode instruction of one function.
+
+    An op's location has a `caller`, if that function was called by other traced code.
+    """
 
     code: CodeType
     line: int
     instruction: int
+    caller: Location | None = None
 
     @staticmethod
     def of_caller() -> Location | None:
         """Return the innermost place on the call stack that is not library code."""
-        frame: FrameType | None = sys._getframe(1)
-        while frame is not None:
-            code = frame.f_code
-            if not _is_library_code(code):
-                return Location(code, frame.f_lineno, frame.f_lasti)
-            frame = frame.f_back
-        return None
+        frame = _users_frame(sys._getframe(1))
+        return None if frame is None else Location(frame.f_code, frame.f_lineno, frame.f_lasti)
 
     @staticmethod
     def of_traceback(traceback: TracebackType | None) -> Location | None:
         """Return the innermost place in a traceback that is not library code."""
         found = None
         while traceback is not None:
-            code = traceback.tb_frame.f_code
-            if not _is_library_code(code):
-                found = Location(code, traceback.tb_lineno, traceback.tb_lasti)
+            code, line = traceback.tb_frame.f_code, traceback.tb_lineno
+            if not (_is_library_code(code) or (found and _is_in_wrapper(code, line))):
+                found = Location(code, line, traceback.tb_lasti)
             traceback = traceback.tb_next
         return found
 
@@ -134,7 +160,14 @@ class Location(NamedTuple):
         return f"{self.filename}:{self.line}"
 
     def excerpt(self) -> str:
-        """Return the file and line, the source text, and carets under the expression."""
+        """Return the file and line, the source with carets under it, and the callers."""
+        lines, caller = [self._marked_source()], self.caller
+        while caller is not None:
+            lines.append(f"    called from {caller}, in {caller.code.co_name}")
+            caller = caller.caller
+        return "\n".join(lines)
+
+    def _marked_source(self) -> str:
         heading = f"  {self}, in {self.code.co_name}"
         source = linecache.getline(self.filename, self.line).rstrip()
         if not source:
@@ -150,6 +183,31 @@ class Location(NamedTuple):
         start, end = (len(encoded[:column].decode(errors="ignore")) for column in (start, end))
         carets = " " * (start - indent) + "^" * max(end - start, 1)
         return f"{heading}\n    {source.lstrip()}\n    {carets}"
+
+
+class CallStack:
+    """Finds locations with their callers, as far out as the frame in which it was made."""
+
+    def __init__(self) -> None:
+        # A frame's callers stay where they are while it runs, so each frame is looked into once.
+        self._callers: dict[FrameType, Location | None] = {}
+        self._outside = _users_frame(sys._getframe(1))
+
+    def location(self) -> Location | None:
+        """Return the innermost place on the call stack that is not library code."""
+        frame = _users_frame(sys._getframe(1))
+        return None if frame is None else self._of(frame)
+
+    def _of(self, frame: FrameType) -> Location:
+        if frame not in self._callers or frame.f_code.co_flags & CO_GENERATOR:
+            outer = None if frame is self._outside else _users_frame(frame.f_back)
+            is_traced = outer is not None and outer is not self._outside
+            self._callers[frame] = self._of(outer) if outer and is_traced else None
+        return Location(frame.f_code, frame.f_lineno, frame.f_lasti, self._callers[frame])
+
+    def clear(self) -> None:
+        """Let go of the frames, and so of their variables."""
+        self._callers, self._outside = {}, None
 
 
 def located(cause: str, location: Location | None) -> str:

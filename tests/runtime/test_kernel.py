@@ -92,14 +92,12 @@ def test_sixteen_processes_compile_on_a_cold_cache(cache_folder):
     assert len(list(cache_folder.iterdir())) == 1
 
 
-@pytest.mark.parametrize("fmad", [False, True])
-def test_products_and_sums_fuse_only_if_asked(fmad):
+def test_nvrtc_fuses_no_product_that_the_ir_keeps_apart():
     def body(address, a, b):
         with kernel():
             Store(Space.GLOBAL, F32)(address, Add(F32)(Mul(F32)(a, b), a))
 
-    options = CompileOptions(fmad=True) if fmad else None
-    assert ("fma.rn" in host([U64, F32, F32], body, options=options).kernels[0].ptx) == fmad
+    assert "fma.rn" not in host([U64, F32, F32], body).kernels[0].ptx
 
 
 def test_options_reach_the_compiler_and_files_are_kept(tmp_path, compilations):

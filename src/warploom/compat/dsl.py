@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from ..cute.printing import printf
-from ..errors import CompileError, WarploomError
+from ..errors import CompileError, WarploomError, mark_as_wrapper
 from ..frontend.calling.decorated import Decorated
 from ..frontend.compiled import CompiledFunction as JitCompiledFunction
 from ..frontend.control.branches import choose
@@ -51,12 +51,15 @@ not_ = public_op(_not)
 def dsl_user_op(function: F) -> F:
     """Mark a function that emits operations. It is plain Python, run while tracing.
 
-    One that has no `loc` and `ip` keywords of its own is made to accept them.
+    Errors and findings name the line that calls it. One that has no `loc` and `ip` keywords of its
+    own is made to accept them.
     """
-    code = getattr(function, "__code__", None)
-    if isinstance(function, Decorated) or (code and "loc" in code.co_varnames):
+    if isinstance(function, Decorated):
         return function
-    return public_op(function)
+    code = getattr(function, "__code__", None)
+    if code:
+        mark_as_wrapper(code)
+    return function if code and "loc" in code.co_varnames else public_op(function)
 
 
 def dynamic_expr(value: Any) -> Any:

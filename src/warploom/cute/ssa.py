@@ -33,9 +33,9 @@ from ..frontend.numeric import (
 from ..frontend.user_op import public_op
 from ..isa import sub_byte
 from ..isa.conversion import bitcast, pack, unpack
-from ..isa.faults import fault
 from ..isa.floating import FloatExtremum
 from ..isa.registers import declare_array, load_register, store_register
+from ..isa.undefined import undefined
 from ..layout import Layout, pretty_str
 from .broadcast import broadcast_indices, common_shape, static_shape
 from .pointer import check_dtype, short_name
@@ -230,7 +230,12 @@ class TensorSSA(Immutable):
         """Return an element, or a slice if the coordinate has a None."""
         if type(coord) is int and 0 <= coord < len(self.elements):
             return self.elements[coord]
-        self._check_bounds(coord, self.shape)
+        if error := _past_the_end(coord, self.shape):
+            element = self.dtype.wrap(undefined(self.dtype.ir_type, error))
+            if not algebra.has_underscore(coord):
+                return element
+            shape = algebra.slice_(self.shape, coord)
+            return TensorSSA([element] * algebra.size(shape), shape, self.dtype)
         if not algebra.has_underscore(coord):
             return self._gather(Layout(self.shape)(coord), [0])[0]
         kept, start = algebra.slice_and_offset(coord, Layout(self.shape))
@@ -241,13 +246,6 @@ class TensorSSA(Immutable):
             "a TensorSSA is a value, so its elements can't be assigned",
             "store it to a tensor from cute.make_rmem_tensor, and assign to that",
         )
-
-    def _check_bounds(self, coord: Any, shape: Any) -> None:
-        if isinstance(coord, tuple | list):
-            for part, mode in zip(coord, shape if isinstance(shape, tuple) else (shape,)):
-                self._check_bounds(part, mode)
-        elif not (coord is None or is_dynamic(coord) or 0 <= coord < algebra.size(shape)):
-            fault(IndexError(f"index {coord!r} is outside a mode of extent {pretty_str(shape)}"))
 
     def _gather(self, start: Scalar, offsets: Sequence[int]) -> list[Any]:
         """A run-time index goes through a register array, so that its loop is unrolled."""
@@ -379,3 +377,13 @@ def any_(x: TensorSSA) -> Boolean:
 def all_(x: TensorSSA) -> Boolean:
     """Return whether no element is zero."""
     return Boolean(_tree(operator.and_, [True, *map(Boolean, x)]))
+
+
+def _past_the_end(coord: Any, shape: Any) -> IndexError | None:
+    """Return the error of a constant index that is outside its mode."""
+    if isinstance(coord, tuple | list):
+        modes = shape if isinstance(shape, tuple) else (shape,)
+        return next(filter(None, map(_past_the_end, coord, modes)), None)
+    if coord is None or is_dynamic(coord) or 0 <= coord < algebra.size(shape):
+        return None
+    return IndexError(f"index {coord!r} is outside a mode of extent {pretty_str(shape)}")

@@ -12,6 +12,7 @@ from typing import Any
 from .. import ir, runtime
 from ..errors import CompileError, hide_library_frames
 from ..layout import ComposedLayout, Layout, map_dynamic
+from ..passes.contraction import contract
 from ..runtime import simulation
 from ..runtime.planning import HostFunction
 from .calling.arguments import Binding, Spec, StaticSpec, StreamSpec, constants_of
@@ -72,6 +73,8 @@ class CompiledFunction:
             with tracing(host), recorder.recording():
                 self._result = _trace_body(function, specs, host)
             self._guard = recorder.guard()
+        if options.fmad:
+            contract(host)
         for constant in chain(*constants.values()):
             constant.traced_keys.add(static_key(constant.value))
         self._host = host

@@ -21,7 +21,7 @@ from ..runtime.plan_cache import PlanCache
 from .calling.arguments import Binding, Spec, constants_of, spec_of
 from .calling.calls import Calls, Miss
 from .calling.decorated import Decorated
-from .calling.options import Option, parse_options
+from .calling.options import Option, Options, parse_options
 from .compiled import CompiledFunction
 from .hints import Constexpr
 from .watching import LOST, Guard, Recorder
@@ -194,12 +194,14 @@ class Compiler:
         return compiled
 
 
-def trace_for(target: ir.Target, function: Any, arguments: Mapping[str, Any]) -> CompiledFunction:
+def trace_for(
+    target: ir.Target, function: Any, arguments: Mapping[str, Any], options: Options | None = None
+) -> CompiledFunction:
     """Do as `cute.compile` does for a target, but touch no device and compile no kernel yet."""
     jitted, fixed = _unwrap(function)
     bound = jitted.bind(fixed, dict(arguments)).arguments
     specs = {name: spec_of(value, jitted.annotations[name]) for name, value in bound.items()}
-    return CompiledFunction(jitted, specs, target, parse_options(""), len(fixed))
+    return CompiledFunction(jitted, specs, target, options or parse_options(""), len(fixed))
 
 
 def _unwrap(function: Any) -> tuple[JitFunction, tuple[Any, ...]]:

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, TextIO
 
 from .. import ir
 from ..errors import CompileError, Location, refusals
+from ..passes.undefined import drop_undefined_stores
 from .advice import advise
 from .context import TRACE, active_trace
 from .control import bystanders
@@ -245,6 +246,7 @@ def tracing(function: ir.Function) -> Iterator[Trace]:
         finish(function, ops)
     if isinstance(function, ir.Kernel):
         arguments = dict(zip(function.parameters, function.arguments))
+        drop_undefined_stores(function)
         ir.prune(function)
         if host:
             host.checks.add_for_kernel(function, trace.checks, arguments)

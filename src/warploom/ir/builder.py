@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
-from ..errors import CompileError, Location
+from ..errors import CallStack, CompileError
 from .structure import Block, Function, Kernel, Op
 from .values import Array, Value
 
@@ -57,6 +57,7 @@ class Builder:
         self.block = function.body
         self.block.is_open = True
         self._emitted = 0
+        self._stack = CallStack()
         self._computed: dict[Hashable, Value] = {}
         self._captured: dict[Value, Value] = {}
 
@@ -70,7 +71,7 @@ class Builder:
                 "loop with range in place of range_constexpr, or make the register tensors smaller",
             )
         block = self.block
-        op = Op(operation, tuple(map(self._visible, operands)), Location.of_caller())
+        op = Op(operation, tuple(map(self._visible, operands)), self._stack.location())
         op.results = tuple([Value(type, block, op) for type in operation.result_types])
         for registers in operation.registers:
             self.check_array(registers.array)
@@ -105,6 +106,7 @@ class Builder:
         """Finish every block, so that no value of this function can be used in another."""
         while self.block.is_open:
             self.leave()
+        self._stack.clear()
 
     @contextmanager
     def inside(self, block: Block) -> Iterator[None]:

@@ -294,10 +294,13 @@ class Extremum(Binary):
 
 @dataclass(frozen=True)
 class Neg(Unary):
-    """An F32 or F64 with the other sign."""
+    """A float of 16 bits or more with the other sign."""
 
-    def cuda(self, a: Text) -> str:
-        return f"-{a}"
+    def cuda(self, a: Text) -> str | None:
+        return None if self.type in (F16, BF16) else f"-{a}"
+
+    def ptx(self, d: str, a: str) -> str:
+        return f"neg.{self.type} {d}, {a};"
 
     def evaluate(self, a: Lanes) -> Lanes:
         return -a

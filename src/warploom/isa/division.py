@@ -5,8 +5,8 @@ from __future__ import annotations
 from ..ir import PRED, Constant, Facts, Value
 from .arithmetic import Abs, Add, Div, Mul, Neg, Rem, Sub, split_constant
 from .conversion import RoundToIntegral, convert
-from .faults import fault
 from .logic import And, Compare, Select, ShiftRight, Xor
+from .undefined import undefined
 
 
 def floor_divide(a: Value, b: Value) -> Value:
@@ -14,6 +14,8 @@ def floor_divide(a: Value, b: Value) -> Value:
     type = a.type
     if type.is_float:
         return _float_floor_divide(a, b)
+    if _is_zero(b):
+        return undefined(type, ZeroDivisionError("integer division by zero"))
     divisor = _constant_divisor(b)
     if divisor > 0:
         if divisor.bit_count() == 1:
@@ -30,6 +32,8 @@ def floor_divide(a: Value, b: Value) -> Value:
 def floor_modulo(a: Value, b: Value) -> Value:
     """Return `a % b`, which has the sign of `b`, for two integers, F32s or F64s of one type."""
     type = a.type
+    if type.is_integer and _is_zero(b):
+        return undefined(type, ZeroDivisionError("integer modulo by zero"))
     divisor = 0 if type.is_float else _constant_divisor(b)
     if divisor and a.divisibility % divisor == 0:
         return Constant(type, 0)
@@ -49,12 +53,11 @@ def floor_modulo(a: Value, b: Value) -> Value:
 
 def _constant_divisor(b: Value) -> int:
     """The divisor if it is a constant, and 0 if it is not."""
-    if not isinstance(b, Constant):
-        return 0
-    if b.number == 0:
-        fault(ZeroDivisionError("integer division or modulo by zero"))
-        return 1
-    return b.low
+    return b.low if isinstance(b, Constant) else 0
+
+
+def _is_zero(b: Value) -> bool:
+    return isinstance(b, Constant) and b.number == 0
 
 
 def _rounds_alike(a: Value, b: Value) -> bool:

@@ -44,6 +44,8 @@ class Instruction(Operation):
     resizes_registers = False
     # Whether its operands only feed its results, so that an uninitialised one is not yet a fault.
     only_computes = False
+    # What it is said to do with an undefined operand, whose name takes the place of {}.
+    reliance = "is given {} as an address or another operand that it relies on"
 
     @property
     def moved_operands(self) -> tuple[int, ...] | None:

@@ -9,6 +9,7 @@ from ..errors import CompileError
 from ..ir import PRED, U8, Array, Constant, Effect, Registers, Type, Value
 from .conversion import bitcast, convert, pack, unpack
 from .faults import fault
+from .undefined import DroppedStore, undefined
 
 
 def declare_array(type: Type, count: int, name: str = "") -> Array:
@@ -25,6 +26,8 @@ def load_register(array: Array, offset: Value | int, type: Type) -> Value:
         return convert(load_register(array, offset, U8), PRED)
     builder = ir.current("a register tensor")
     builder.check_array(array)
+    if error := _past_the_end(array, offset, type):
+        return undefined(type, error)
     offset = _checked_offset(array, offset, type)
     if isinstance(offset, int) and array.contents_block is builder.block:
         known = _recall(array.contents, offset, type)
@@ -40,6 +43,12 @@ def store_register(array: Array, offset: Value | int, value: Value) -> None:
         value = convert(value, U8)
     builder = ir.current("a register tensor")
     builder.check_array(array)
+    if error := _past_the_end(array, offset, value.type):
+        if isinstance(builder.function, ir.Kernel):
+            DroppedStore(value.type)(undefined(value.type, error))
+        else:
+            fault(error)
+        return
     offset = _checked_offset(array, offset, value.type)
     ir.StoreRegister(array, value.type)(offset, value)
     if not isinstance(offset, int) or array.contents_block is not builder.block:
@@ -75,17 +84,25 @@ def _checked_offset(array: Array, offset: Value | int, type: Type) -> Value | in
     return offset
 
 
+def _past_the_end(array: Array, offset: Value | int, type: Type) -> IndexError | None:
+    """Return the error of a constant offset that is outside the array."""
+    if isinstance(offset, Constant):
+        offset = offset.low
+    if not isinstance(offset, int) or 0 <= offset < array.count * array.type.bytes:
+        return None
+    return IndexError(f"a {type} at byte {offset} is outside {_describe(array)}")
+
+
 def _static_offset(array: Array, offset: int, type: Type) -> int:
-    inside = 0 <= offset < array.count * array.type.bytes
-    if inside and offset % type.bytes == 0:
+    error = _past_the_end(array, offset, type)
+    if error is None and offset % type.bytes == 0:
         return offset
-    fault(
-        IndexError(
-            f"a {type} at byte {offset} is {'misaligned in' if inside else 'outside'} "
-            f"a register tensor of {array.count} x {array.type}"
-        )
-    )
+    fault(error or IndexError(f"a {type} at byte {offset} is misaligned in {_describe(array)}"))
     return 0
+
+
+def _describe(array: Array) -> str:
+    return f"a register tensor of {array.count} x {array.type}"
 
 
 def _unroll_loop_behind(offset: Value) -> bool:

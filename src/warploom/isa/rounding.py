@@ -15,6 +15,7 @@ from ..ir import F32, F64, Type
 from .instruction import Lanes
 
 ROUNDINGS = ("rn", "rz", "rm", "rp")
+_SAFE_EXPONENT = 400  # Within it, no part of a product of F64s overflows or underflows.
 
 
 def narrowed(wide: Lanes, type: Type, rounding: str = "rn", ftz: bool = False) -> Lanes:
@@ -54,13 +55,29 @@ def fused(
     """Return a * b + c, rounded once, for numbers of `type` that are held as F64s."""
     if rounding == "rm":  # This also gives an exact zero the right sign.
         return -fused(-a, b, -c, type, "rp", ftz)
-    if type is F64:
+    if type is not F64:
+        return narrowed(round_to_odd(*_two_sum(a * b, c)), type, rounding, ftz)
+    exponents = np.frexp(np.broadcast_arrays(a, b, c))[1]
+    if rounding != "rn" or np.abs(exponents).max() > _SAFE_EXPONENT:
         return np.vectorize(_fused_exactly, otypes=[np.float64])(a, b, c, rounding)[()]
-    product = a * b
-    total = product + c
-    virtual = total - product
-    error = (product - (total - virtual)) + (c - virtual)
-    return narrowed(round_to_odd(total, error), type, rounding, ftz)
+    product, product_error = _two_product(a, b)
+    total, sum_error = _two_sum(product, c)
+    rest = round_to_odd(*_two_sum(sum_error, product_error))
+    return np.where(np.isfinite(total) & (rest != 0), total + rest, total)[()]
+
+
+def _two_sum(a: Lanes, b: Lanes) -> tuple[Lanes, Lanes]:
+    """Return the rounded sum, and exactly what it lacks."""
+    total = a + b
+    virtual = total - a
+    return total, (a - (total - virtual)) + (b - virtual)
+
+
+def _two_product(a: Lanes, b: Lanes) -> tuple[Lanes, Lanes]:
+    """Return the rounded product of F64s, and exactly what it lacks, by Dekker's splitting."""
+    a_high, b_high = (scaled - (scaled - x) for x in (a, b) for scaled in [x * (2**27 + 1)])
+    a_low, b_low, product = a - a_high, b - b_high, a * b
+    return product, a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
 
 
 def _fused_exactly(a: float, b: float, c: float, rounding: str) -> float:

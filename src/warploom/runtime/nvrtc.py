@@ -29,13 +29,11 @@ class CompileOptions:
     """How kernels are compiled for a GPU. None of this changes what the simulator does.
 
     `opt_level` and `ptxas_options` go to the assembler. `line_info` ties machine code to Python
-    lines for profilers. `fmad` lets a product and a sum fuse, which changes their rounding.
-    `keep_ptx` and `keep_cubin` write a file for each kernel into `dump_dir`.
+    lines for profilers. `keep_ptx` and `keep_cubin` write a file for each kernel into `dump_dir`.
     """
 
     opt_level: int = 3
     line_info: bool = False
-    fmad: bool = False
     ptxas_options: Sequence[str] = ()
     keep_ptx: bool = False
     keep_cubin: bool = False
@@ -166,7 +164,7 @@ def _flags(target: Target, options: CompileOptions) -> list[str]:
         f"-arch={target}",
         "--minimal",
         "--diag-suppress=177,550",  # Warnings of unused results would bury an error.
-        f"--fmad={'true' if options.fmad else 'false'}",
+        "--fmad=false",  # What is to be fused is an `fma` in the IR, which the simulator follows.
         *[f"--ptxas-options={word}" for word in assembler],
         *(["-lineinfo"] if options.line_info else []),
         # A hit in NVRTC's own cache would come without the assembler's report.

@@ -10,6 +10,7 @@ from ..isa.arithmetic import Division
 from ..isa.debug import Print
 from ..isa.execution import Sleep
 from ..isa.instruction import Instruction
+from ..isa.undefined import Undef
 from ..machine import Space
 
 
@@ -36,7 +37,9 @@ def doubtful_values(body: Block) -> set[Value | Variable]:
 
 
 def _gives_undefined(op: Op, instruction: Instruction) -> bool:
-    """Whether it may divide by zero, or move bits out of shared memory."""
+    """Whether it is undefined, may divide by zero, or moves bits out of shared memory."""
+    if isinstance(instruction, Undef):
+        return True
     if isinstance(instruction, Division) and instruction.type.is_integer:
         return not (isinstance(op.operands[1], Constant) and op.operands[1].number)
     in_global = getattr(instruction, "space", None) is Space.GLOBAL

@@ -79,7 +79,7 @@ def guarded_execute(instruction: Instruction) -> Callable[..., Any]:
                 return results
             plain = operands
         else:
-            plain = _plain(warp, operands, moved or ())
+            plain = _plain(warp, instruction, operands)
             results = execute(warp, *plain)
             if not (warp.has_read_undefined and _are_defined(warp, operands)):
                 warp.undefined_source = source_of(*operands)
@@ -111,9 +111,9 @@ def guarded_execute(instruction: Instruction) -> Callable[..., Any]:
         return _spread(results, operands, everywhere, through_nans=True)
 
     def rely(warp: Warp, *operands: Any) -> Any:
-        return execute(
-            warp, *(_plain(warp, operands, ()) if Undefined in map(type, operands) else operands)
-        )
+        if Undefined in map(type, operands):
+            operands = tuple([defined(warp, each, instruction.reliance) for each in operands])
+        return execute(warp, *operands)
 
     if may_wait(instruction):
         return rely
@@ -161,8 +161,8 @@ def recorded(instruction: Instruction, execute: Callable[..., Any]) -> Callable[
     return wait if may_wait(instruction) else run
 
 
-def _plain(warp: Warp, operands: Sequence[Any], moved: Sequence[int]) -> tuple[Lanes, ...]:
-    fault = "is given {} as an address or another operand that it relies on"
+def _plain(warp: Warp, instruction: Instruction, operands: Sequence[Any]) -> tuple[Lanes, ...]:
+    moved, fault = instruction.moved_operands or (), instruction.reliance
     return tuple(
         [
             value_of(operand) if at in moved else defined(warp, operand, fault)

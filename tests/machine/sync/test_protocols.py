@@ -382,6 +382,14 @@ def test_a_division_by_zero_is_a_fault_once_its_result_is_used(mended: Constexpr
     data[thread()] = quotient
 
 
+@pytest.mark.filterwarnings("ignore:.*so the value is undefined")
+@twins("undefined-value", "outside a register tensor of 2 x s32", arguments=source)
+def test_a_constant_index_past_a_register_tensor(mended: Constexpr, data):
+    values = cute.make_rmem_tensor(2, cute.Int32)
+    values.fill(1)
+    data[thread()] = values[1 if mended else 2] + thread()
+
+
 @twins("false-assumption", "not a multiple of 8", arguments=source, block=2)
 def test_a_pointer_is_less_aligned_than_promised(mended: Constexpr, data):
     place = cute.make_ptr(cute.Int32, data.iterator + thread(), assumed_align=4 if mended else 8)

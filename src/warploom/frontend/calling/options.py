@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 import shlex
 from typing import ClassVar, NamedTuple, NoReturn
 
@@ -73,8 +74,11 @@ class EnableTVMFFI(Option):
 
 
 class Options(NamedTuple):
-    compiler: CompileOptions
-    target: Target | None
+    """What the flags ask for. With `fmad`, a product that is only added becomes an `fma`."""
+
+    compiler: CompileOptions = CompileOptions()
+    target: Target | None = None
+    fmad: bool = True
 
 
 class _Parser(argparse.ArgumentParser):
@@ -83,9 +87,10 @@ class _Parser(argparse.ArgumentParser):
 
 
 def parse_options(text: str) -> Options:
-    """Return what a string of flags asks for."""
+    """Return what a string of flags asks for, after those in `WARPLOOM_COMPILE_OPTIONS`."""
+    text = f"{os.environ.get('WARPLOOM_COMPILE_OPTIONS', '')} {text}"
     if not text.strip():
-        return Options(CompileOptions(), None)
+        return Options()
     parser = _Parser(add_help=False, allow_abbrev=False)
     parser.add_argument(OptLevel.flag, type=int, choices=range(4), default=3)
     parser.add_argument(PtxasOptions.flag, default="")
@@ -93,16 +98,16 @@ def parse_options(text: str) -> Options:
     parser.add_argument("--dump-dir")
     for option in (GenerateLineInfo, KeepPTX, KeepCUBIN, EnableAssertions, EnableTVMFFI):
         parser.add_argument(option.flag, action="store_true")
-    parser.add_argument("--fmad", action="store_true")
+    parser.add_argument("--fmad", nargs="?", choices=("true", "false"), const="true")
     words = shlex.join(shlex.split(text)).replace(f"{PtxasOptions.flag} ", f"{PtxasOptions.flag}=")
     flags = parser.parse_args(shlex.split(words))
     compiler = CompileOptions(
         opt_level=flags.opt_level,
         line_info=flags.generate_line_info,
-        fmad=flags.fmad,
         ptxas_options=tuple(shlex.split(flags.ptxas_options)),
         keep_ptx=flags.keep_ptx,
         keep_cubin=flags.keep_cubin,
         **({"dump_dir": flags.dump_dir} if flags.dump_dir else {}),
     )
-    return Options(compiler, flags.gpu_arch and Target.parse(flags.gpu_arch))
+    target = flags.gpu_arch and Target.parse(flags.gpu_arch)
+    return Options(compiler, target, flags.fmad != "false")

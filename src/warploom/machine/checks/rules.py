@@ -59,6 +59,7 @@ RULES = {
     "tmem-unallocated": Rule(MemoryAccessError),
     "tmem-lanes": Rule(MemoryAccessError),
     "uninitialised": Rule(MemoryAccessError),
+    "undefined-value": Rule(MemoryAccessError),
     "unsupported": Rule(SimulationError, fatal=True),
     "work-limit": Rule(SimulationError, fatal=True),
 }

@@ -26,6 +26,12 @@ _WORDS = {
         "divided by zero",
         "guard the division, or its use",
     ),
+    "undefined-value": (
+        "an undefined value",
+        "is undefined: {}",
+        "keep the index inside the tensor; a GPU skips a store of such a value, and so does the "
+        "simulator if this rule is allowed",
+    ),
     "inactive-lane": (
         "a value shuffled from an inactive lane",
         "took it from {}",

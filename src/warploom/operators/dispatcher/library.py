@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from ... import cute
 from ...cute.arguments import TensorArgument
 from ...cute.passing import Dynamic, PointerSpec, TensorSpec
+from ...frontend.calling.options import Options
 from ...frontend.compiled import CompiledFunction
 from ...frontend.jit import trace_for
 from ...frontend.numeric import Int32, Uint8
@@ -63,7 +64,8 @@ def compiled(kernel: Kernel) -> CompiledFunction:
     function, examples = kernel.family._entry_point(kernel.kind, kernel.config)
     examples |= {name: TensorArgument(WORKSPACE_SPEC) for name in kernel.workspaces}
     examples |= {name: Int32(1) for name in kernel.integers}
-    return trace_for(kernel.target, function, examples)
+    # What is fused would depend on the config, and configs that stand in must give the same bits.
+    return trace_for(kernel.target, function, examples, Options(fmad=False))
 
 
 def loaded(kernel: Kernel, device: int) -> LoadedPlan:
