@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +13,7 @@ from ..machine import Space, Warp
 from ..machine.lanes import as_bytes
 from .instruction import DeviceInstruction, Lanes, require
 from .rounding import flushed
-from .spelling import SCOPES, one_of, vector
+from .spelling import SCOPES, flag, one_of, vector
 
 _WORDS = (U32, S32, U64, S64)
 _TYPES = {
@@ -58,6 +59,7 @@ class Reduce(DeviceInstruction):
 
     `operation` is add, min, max, inc, dec, and, or or xor. A `packed` value is a U32 that holds
     two F16s or BF16s. Vectors of 2 or 4 F32s or packed values can be added to global memory.
+    With `has_policy`, the last operand is a U64 L2 cache policy.
     """
 
     space: Space
@@ -67,6 +69,7 @@ class Reduce(DeviceInstruction):
     scope: str = "gpu"
     packed: bool = False
     count: int = 1
+    has_policy: bool = False
 
     work = 40
 
@@ -79,6 +82,10 @@ class Reduce(DeviceInstruction):
         one_of(f"the type of an atomic {self.operation}", self.type, _TYPES[self.operation])
         one_of("the scope", self.scope, SCOPES)
         one_of("the length of a vector", self.count, (1, 2, 4))
+        require(
+            not self.has_policy or not (self.space.is_shared or self.operation == "cas"),
+            "a cache policy is for global memory, and not for cas",
+        )
         require(not self.packed or self.type in (F16, BF16), "only f16 and bf16 come in pairs")
         require(
             self.count == 1
@@ -96,7 +103,8 @@ class Reduce(DeviceInstruction):
         if self.count > 1:
             modifier, _, scalar = type.rpartition(".")
             type = f"{modifier}.v{self.count}.{scalar}"
-        return f".{self.order}.{self.scope}{self.space.value}.{self.operation}{type}"
+        hint = flag(".L2::cache_hint", self.has_policy)
+        return f".{self.order}.{self.scope}{self.space.value}.{self.operation}{hint}{type}"
 
     @property
     def name(self) -> str:
@@ -110,7 +118,7 @@ class Reduce(DeviceInstruction):
     @property
     def operand_types(self) -> tuple[Type, ...]:
         count = 2 if self.operation == "cas" else self.count
-        return (self.space.address_type, *[self.word] * count)
+        return (self.space.address_type, *[self.word] * count, *[U64] * self.has_policy)
 
     @property
     def needs(self) -> Target:
@@ -118,14 +126,18 @@ class Reduce(DeviceInstruction):
         return SM_90 if clustered or self.type is BF16 or self.count > 1 else SM_80
 
     def ptx(self, *names: str) -> str:
-        return f"{self.name} [{names[0]}], {vector(names[1:])};"
+        return f"{self.name} [{names[0]}], {self._values(names[1:])};"
+
+    def _values(self, names: Sequence[str]) -> str:
+        """Spell the operands that follow the address."""
+        return ", ".join([vector(names[: self.count]), *names[self.count :]])
 
     def execute(self, warp: Warp, address: Lanes, *values: Lanes) -> Any:
         self._update(warp, address, values)
 
     def _update(self, warp: Warp, address: Lanes, values: tuple[Lanes, ...]) -> Any:
         dtype = np.dtype(f"u{self.type.bytes}") if self.operation in _ON_BITS else self.type.dtype
-        operands = as_bytes(values).view(dtype)
+        operands = as_bytes(values[:-1] if self.has_policy else values).view(dtype)
 
         def change(old: Any, lanes: Any, is_shared: bool) -> Any:
             old, operand = old.view(dtype), operands[lanes]
@@ -164,8 +176,7 @@ class Atomic(Reduce):
 
     def ptx(self, *names: str) -> str:
         address, *values = names[self.count :]
-        operands = ", ".join(values) if self.operation == "cas" else vector(values)
-        return f"{self.name} {vector(names[: self.count])}, [{address}], {operands};"
+        return f"{self.name} {vector(names[: self.count])}, [{address}], {self._values(values)};"
 
     def execute(self, warp: Warp, address: Lanes, *values: Lanes) -> Lanes:
         old = self._update(warp, address, values).view(self.word.dtype).T

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..ir import S32, S64, U32, U64, Facts, Type, Value
+from ..ir import S8, S16, S32, S64, U8, U16, U32, U64, Facts, Type, Value
 from .arithmetic import Binary, Unary
 from .instruction import Lanes, Pure, require
 from .spelling import flag, one_of, qualifier
@@ -295,3 +295,19 @@ class SaturatingPack(OnIntegers):
         least = -size // 2 if self.signed else 0
         high, low = (min(max(number, least), least + size - 1) % size for number in (a, b))
         return (rest * size + high) * size + low
+
+
+@dataclass(frozen=True)
+class HalfDotProduct(DotProduct):
+    """`dp2a`: as `DotProduct`, for the first word's halves and two bytes, low or `high`."""
+
+    high: bool
+
+    @property
+    def name(self) -> str:
+        return super().name.replace("dp4a", "dp2a.hi" if self.high else "dp2a.lo")
+
+    def compute(self, a: int, b: int, total: int) -> int:
+        half, byte = S16 if self.a_signed else U16, S8 if self.b_signed else U8
+        b >>= 16 * self.high
+        return total + sum(int(half.wrap(a >> 2 * at) * byte.wrap(b >> at)) for at in (0, 8))

@@ -11,7 +11,26 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import partial
 
-from ..ir import BF16, F16, F32, F64, S32, S64, SM_90, TCGEN05, U16, U32, U64, AnyOf, Target, Type
+import numpy as np
+
+from ..ir import (
+    BF16,
+    F16,
+    F32,
+    F64,
+    S32,
+    S64,
+    SM_90,
+    SM_100,
+    TCGEN05,
+    U8,
+    U16,
+    U32,
+    U64,
+    AnyOf,
+    Target,
+    Type,
+)
 from ..machine import Space, Warp
 from ..machine.tma import unit as tma
 from ..machine.tma.map_cache import fetch_tensor_map
@@ -39,6 +58,10 @@ def _hints(multicast: bool, has_policy: bool) -> str:
     return flag(".multicast::cluster", multicast) + flag(".L2::cache_hint", has_policy)
 
 
+def _masked(byte_mask: int, old: Lanes, new: Lanes) -> Lanes:
+    return np.where(byte_mask >> np.arange(len(old)) % 16 & 1, new, old)
+
+
 class BulkInstruction(DeviceInstruction):
     """An instruction of the TMA unit."""
 
@@ -53,7 +76,8 @@ class BulkCopy(BulkInstruction):
 
     The operands are the destination, the source and the size, all multiples of 16; then, for a
     shared destination, its mbarrier. A copy to global memory joins the thread's bulk group.
-    A copy from shared memory may be a `reduction` of elements of `type`.
+    A copy from shared memory may be a `reduction` of elements of `type`. With `has_byte_mask`, a
+    last U16 operand says which bytes of each 16 a plain copy to global memory writes.
     """
 
     destination: Space
@@ -62,6 +86,7 @@ class BulkCopy(BulkInstruction):
     has_policy: bool = False
     reduction: str | None = None
     type: Type | None = None
+    has_byte_mask: bool = False
 
     work = 100
 
@@ -75,6 +100,10 @@ class BulkCopy(BulkInstruction):
         )
         require(loads or not self.multicast, "only a copy from global memory can be multicast")
         require(not self.has_policy or Space.GLOBAL in direction, "a policy needs global memory")
+        require(
+            not self.has_byte_mask or (self.destination is Space.GLOBAL and not self.reduction),
+            "only a plain copy to global memory has a byte mask",
+        )
         if self.reduction:
             require(not loads, "only a copy from shared memory can reduce")
             one_of("the reduction", self.reduction, tuple(_REDUCIBLE))
@@ -90,6 +119,10 @@ class BulkCopy(BulkInstruction):
         return f"cp{flag('.reduce', self.reduction)}.async.bulk"
 
     @property
+    def needs(self) -> Target:
+        return SM_100 if self.has_byte_mask else SM_90
+
+    @property
     def operand_types(self) -> tuple[Type, ...]:
         addresses = (self.destination.address_type, self.source.address_type)
         barrier = [U32] if self.destination.is_shared else []
@@ -99,13 +132,14 @@ class BulkCopy(BulkInstruction):
             *barrier,
             *([U16] if self.multicast else []),
             *([U64] if self.has_policy else []),
+            *([U16] if self.has_byte_mask else []),
         )
 
     def ptx(self, destination: str, source: str, size: str, *rest: str) -> str:
         signals = self.destination.is_shared
         mnemonic = self.name + self.destination.value + self.source.value
         mnemonic += _ON_MBARRIER if signals else ".bulk_group"
-        mnemonic += _hints(self.multicast, self.has_policy)
+        mnemonic += _hints(self.multicast, self.has_policy) + flag(".cp_mask", self.has_byte_mask)
         if self.reduction and self.type:
             mnemonic += f".{self.reduction}{reduction_type(self.reduction, self.type)}"
         rest = (f"[{rest[0]}]", *rest[1:]) if signals else rest
@@ -116,7 +150,10 @@ class BulkCopy(BulkInstruction):
         for destination, source, size, *rest in warp.each_lane(*operands):
             if self.destination is Space.GLOBAL:
                 target = global_run(warp, destination, size, writing=True)
-                tma.copy_to_global(warp, shared_run(warp, source, size), target, reduce, self.type)
+                merge = (
+                    (partial(_masked, rest[-1]), U8) if self.has_byte_mask else (reduce, self.type)
+                )
+                tma.copy_to_global(warp, shared_run(warp, source, size), target, *merge)
             else:
                 origin = (shared_run if self.source.is_shared else global_run)(warp, source, size)
                 blocks = rest[1] if self.multicast else None

@@ -7,17 +7,19 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from ..hw.warp import FULL_MASK, WARP_SIZE
-from ..ir import PRED, S32, SM_90, U32, U64, Type
+from ..ir import F32, PRED, S32, SM_90, U32, U64, AnyOf, Type
 from ..machine import Warp
 from ..machine.checks.undefined import Source, bits_of, whole_shadow
 from ..machine.lanes import LANE_IDS, every_lane, first_lane, flags_of, group_lanes, mask_of
+from .floating import FloatExtremum
 from .instruction import Collective, DeviceInstruction, Lanes, require
-from .spelling import one_of
+from .spelling import flag, one_of
 
 _REDUCTIONS = {
     "add": np.add,
@@ -270,3 +272,37 @@ class WarpReduce(MaskedCollective):
             return _REDUCTIONS[self.operation].reduce(values, dtype=self.type.dtype)
 
         return _in_each_team(warp, mask, self.type, combine)
+
+
+@dataclass(frozen=True)
+class FloatWarpReduce(MaskedCollective):
+    """`redux.sync.f32`: the "min" or "max" of the members' F32s, or of their `magnitudes`.
+
+    -0 is below +0. A NaN wins if it `propagates_nan`, and otherwise only if all are.
+    """
+
+    operation: str
+    magnitudes: bool = False
+    propagates_nan: bool = False
+
+    needs = AnyOf("sm_100f")
+    operand_types = (F32, U32)
+    result_types = (F32,)
+
+    def __post_init__(self) -> None:
+        one_of("the operation of redux.sync on floats", self.operation, ("min", "max"))
+
+    @property
+    def name(self) -> str:
+        flags = flag(".abs", self.magnitudes) + flag(".NaN", self.propagates_nan)
+        return f"redux.sync.{self.operation}{flags}.f32"
+
+    def ptx(self, d: str, a: str, mask: str) -> str:
+        return f"{self.name} {d}, {a}, {mask};"
+
+    def execute(self, warp: Warp, value: Lanes, mask: Lanes) -> Lanes:
+        extremum = FloatExtremum(F32, self.operation == "max", self.propagates_nan)
+        values = every_lane(np.abs(value) if self.magnitudes else value)
+        return _in_each_team(
+            warp, mask, F32, lambda team: reduce(extremum.evaluate, values[flags_of(team)])
+        )

@@ -84,3 +84,34 @@ class ExitThread(DeviceInstruction):
 
     def ptx(self) -> str:
         return "exit;"
+
+
+@dataclass(frozen=True)
+class Breakpoint(DeviceInstruction):
+    """`brkpt`: stop for a debugger."""
+
+    name = "brkpt"
+
+    def ptx(self) -> str:
+        return "brkpt;"
+
+    def execute(self, warp: Warp) -> None:
+        """The simulator has no debugger, and goes on."""
+
+
+@dataclass(frozen=True)
+class PerformanceEvent(DeviceInstruction):
+    """`pmevent.mask`: signal to a profiler each of 16 events whose bit is set in `mask`."""
+
+    mask: int
+
+    name = "pmevent.mask"
+
+    def __post_init__(self) -> None:
+        require(0 <= self.mask <= 0xFFFF, f"the mask of pmevent has 16 bits, not {self.mask:#x}")
+
+    def ptx(self) -> str:
+        return f"{self.name} {self.mask};"
+
+    def execute(self, warp: Warp) -> None:
+        """The simulator has no such counters."""

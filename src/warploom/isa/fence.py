@@ -85,6 +85,34 @@ class ProxyFence(DeviceInstruction):
 
 
 @dataclass(frozen=True)
+class RestrictedProxyFence(DeviceInstruction):
+    """`fence.proxy.async::generic`: a `shared_only` `Fence` of an `order`, to the async proxy."""
+
+    order: str
+
+    needs = SM_90
+
+    def __post_init__(self) -> None:
+        _ = self._fence
+
+    @property
+    def _fence(self) -> Fence:
+        return Fence(self.order, "cluster", shared_only=True)
+
+    @property
+    def name(self) -> str:
+        return self._fence.name.replace("fence", "fence.proxy.async::generic")
+
+    def ptx(self) -> str:
+        return f"{self.name};"
+
+    def execute(self, warp: Warp) -> None:
+        steps = [self._fence, ProxyFence("async", Space.SHARED_CLUSTER)]
+        for step in steps if self.order == "acquire" else reversed(steps):
+            step.execute(warp)
+
+
+@dataclass(frozen=True)
 class MbarrierInitFence(DeviceInstruction):
     """Release this thread's `mbarrier.init`s, so that a relaxed cluster barrier publishes them."""
 

@@ -32,7 +32,7 @@ from ..ir import (
 )
 from ..machine import Space, Warp
 from ..machine.lanes import as_bytes
-from ..machine.mma.formats import TF32_BITS
+from ..machine.mma.formats import TF32_BITS, unpacked
 from .instruction import Collective, Lanes, require
 from .spelling import braced, flag, one_of
 
@@ -45,6 +45,7 @@ _KINDS = (
     ((S8, U8), (S32,), ((8, 16), (16, 16), (16, 32))),
     ((F64,), (F64,), ((8, 4), (16, 4), (16, 8), (16, 16))),
 )
+_FORMATS = {4: ".b8x16.b4x16_p64", 6: ".b8x16.b6x16_p32", 8: ".b8"}
 
 
 class MatrixInstruction(Collective):
@@ -136,10 +137,12 @@ class LoadByteMatrix(MatrixInstruction):
     """`ldmatrix.m16n16.trans.b8`: give two U32s for each of `count` matrices of 16x16 bytes.
 
     Lane 16m + r gives the address of row r of matrix m. Lane 4g + t gets rows 4t to 4t + 3: of
-    column g in its first word, and of column g + 8 in its second.
+    column g in its first word, and of column g + 8 in its second. With `bits` of 4 or 6, a row
+    is packed as for `LoadPackedMatrix`.
     """
 
     count: int = 2
+    bits: int = 8
 
     name = "ldmatrix"
     needs = BLACKWELL_FAMILIES
@@ -149,18 +152,43 @@ class LoadByteMatrix(MatrixInstruction):
 
     def __post_init__(self) -> None:
         one_of("the number of 16x16 matrices", self.count, (1, 2))
+        one_of("the bits of an element", self.bits, (4, 6, 8))
 
     @property
     def result_types(self) -> tuple[Type, ...]:
         return (U32,) * 2 * self.count
 
     def ptx(self, *names: str) -> str:
-        mnemonic = f"ldmatrix.sync.aligned.m16n16.x{self.count}.trans.shared.b8"
+        mnemonic = f"ldmatrix.sync.aligned.m16n16.x{self.count}.trans.shared{_FORMATS[self.bits]}"
         return f"{mnemonic} {braced(names[:-1])}, [{names[-1]}];"
 
     def execute(self, warp: Warp, address: Lanes) -> Lanes:
-        columns = _read_rows(warp, address, 16 * self.count).reshape(2, 16, 16).swapaxes(1, 2)
+        rows = unpacked(_read_rows(warp, address, 16 * self.count), self.bits)
+        columns = rows.reshape(2, 16, 16).swapaxes(1, 2)
         return tuple(columns.flatten().view(np.uint32).reshape(4, WARP_SIZE)[: 2 * self.count])
+
+
+@dataclass(frozen=True)
+class LoadPackedMatrix(LoadMatrix):
+    """`ldmatrix.m8n16`: as `LoadMatrix`, for rows that begin with 16 elements of 4 or 6 `bits`.
+
+    Each element comes in the low bits of a byte.
+    """
+
+    transpose: bool = field(default=False, init=False)
+    bits: int = 4
+
+    needs = BLACKWELL_FAMILIES
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        one_of("the bits of a packed element", self.bits, (4, 6))
+
+    def _mnemonic(self, stem: str) -> str:
+        return f"{stem}.sync.aligned.m8n16.x{self.count}.shared{_FORMATS[self.bits]}"
+
+    def _oriented(self, rows: Any) -> Any:
+        return unpacked(rows, self.bits)
 
 
 @dataclass(frozen=True)

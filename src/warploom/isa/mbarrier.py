@@ -69,6 +69,7 @@ class MbarrierArrive(MbarrierInstruction):
 
     The address is followed by a number of arrivals if `has_count`, or if `expects_bytes` by the
     bytes to add to what the phase waits for. With `drops`, later phases expect fewer arrivals.
+    `no_complete` promises that these arrivals don't end the phase.
     """
 
     remote: bool = False
@@ -77,16 +78,23 @@ class MbarrierArrive(MbarrierInstruction):
     order: str = "release"
     scope: str = "cta"
     drops: bool = False
+    no_complete: bool = False
 
     def __post_init__(self) -> None:
         one_of("the memory order of an arrival", self.order, ("release", "relaxed"))
         one_of("the scope of an arrival", self.scope, _SCOPES)
         require(not (self.has_count and self.expects_bytes), "arrive.expect_tx takes no count")
+        require(
+            not self.no_complete
+            or (self.has_count, self.remote, self.order, self.scope)
+            == (True, False, "release", "cta"),
+            "a noComplete arrival has a count, is local, and releases to the scope cta",
+        )
 
     @property
     def name(self) -> str:
         stem = "mbarrier.arrive_drop" if self.drops else "mbarrier.arrive"
-        return stem + flag(".expect_tx", self.expects_bytes)
+        return stem + flag(".expect_tx", self.expects_bytes) + flag(".noComplete", self.no_complete)
 
     @property
     def operand_types(self) -> tuple[Type, ...]:
@@ -98,7 +106,7 @@ class MbarrierArrive(MbarrierInstruction):
 
     @property
     def needs(self) -> Target:
-        return SM_80 if self == MbarrierArrive(drops=self.drops) else SM_90
+        return SM_80 if self.no_complete or self == MbarrierArrive(drops=self.drops) else SM_90
 
     def ptx(self, *names: str) -> str:
         state, address, *amount = ("_", *names) if self.remote else names
@@ -114,7 +122,10 @@ class MbarrierArrive(MbarrierInstruction):
             if self.expects_bytes:
                 barrier.expect(warp, each)
             arrivals = 1 if self.expects_bytes else each
+            phase = barrier.phase
             barrier.arrive(warp, arrivals, self.order == "relaxed", self.drops)
+            if self.no_complete and barrier.phase is not phase:
+                warp.fail("invalid-operand", f"ends phase {phase.number} of {barrier}")
         return None if self.remote else states
 
 
@@ -200,16 +211,28 @@ class PhaseQuery(MbarrierInstruction):
 
 @dataclass(frozen=True)
 class MbarrierTest(PhaseQuery):
-    """`mbarrier.test_wait`, or `try_wait` if it `suspends`: give whether a phase has ended."""
+    """`mbarrier.test_wait`, or `try_wait` if it `suspends`: give whether a phase has ended.
+
+    With `has_time_limit`, a last operand hints at the U32 nanoseconds for which it may sleep.
+    """
 
     suspends: bool = False
+    has_time_limit: bool = False
 
     result_types = (PRED,)
 
-    def ptx(self, d: str, address: str, phase: str) -> str:
-        return self._query(d, address, phase)
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.suspends or not self.has_time_limit, "only try_wait has a time limit")
 
-    def execute(self, warp: Warp, address: Lanes, phase: Lanes) -> Lanes:
+    @property
+    def operand_types(self) -> tuple[Type, ...]:
+        return (*super().operand_types, *[U32] * self.has_time_limit)
+
+    def ptx(self, d: str, address: str, *rest: str) -> str:
+        return self._query(d, address, ", ".join(rest))
+
+    def execute(self, warp: Warp, address: Lanes, phase: Lanes, *limit: Lanes) -> Lanes:
         ended = 0
         for at, which in warp.each_group(address, phase):
             if Mbarrier.at(warp, Space.SHARED, at).test(warp, which & 1, self.order == "relaxed"):

@@ -13,6 +13,7 @@ from ..ir import (
     S32,
     SM_80,
     SM_90,
+    SM_100,
     TENSOR_MAP,
     U32,
     U64,
@@ -28,7 +29,8 @@ from .instruction import DeviceInstruction, Instruction, Lanes, require
 from .spelling import SCOPES, flag, one_of, qualifier, vector, vector_type
 
 __all__ = [
-    "CreatePolicy", "FromGeneric", "Load", "MapToBlock", "Prefetch", "Space", "Store", "ToGeneric",
+    "CreatePolicy", "FromGeneric", "Load", "MapToBlock", "Prefetch", "PrefetchUniform", "Space",
+    "Store", "StoreBulk", "ToGeneric",
 ]  # fmt: skip
 
 _L2_EVICTIONS = ("evict_normal", "evict_unchanged", "evict_first", "evict_last")
@@ -248,6 +250,42 @@ class Prefetch(DeviceInstruction):
 
     def execute(self, warp: Warp, address: Lanes) -> None:
         """A hint has no effect, and does not fault."""
+
+
+@dataclass(frozen=True)
+class PrefetchUniform(DeviceInstruction):
+    """`prefetchu`: a hint to bring the line at a generic address into the uniform cache."""
+
+    name = "prefetchu.L1"
+    operand_types = (U64,)
+
+    def ptx(self, address: str) -> str:
+        return f"{self.name} [{address}];"
+
+    def execute(self, warp: Warp, address: Lanes) -> None:
+        """A hint has no effect, and does not fault."""
+
+
+@dataclass(frozen=True)
+class StoreBulk(DeviceInstruction):
+    """`st.bulk`: write zeros at a U32 shared address, over a U64 multiple of 8 bytes."""
+
+    name = "st.bulk"
+    operand_types = (U32, U64)
+    needs = SM_100
+    moved_operands = ()
+    work = 100
+
+    def ptx(self, address: str, size: str) -> str:
+        return f"st.bulk.weak.shared::cta [{address}], {size}, 0;"
+
+    def execute(self, warp: Warp, address: Lanes, size: Lanes) -> None:
+        zeros = as_bytes([np.uint64(0)])
+        for start, count in warp.each_group(address, size):
+            if count % 8:
+                warp.fail("invalid-operand", f"needs a size that is a multiple of 8, not {count}")
+            for at in range(start, start + count, 8):
+                warp.write(Space.SHARED, np.uint32(at), zeros)
 
 
 @dataclass(frozen=True)

@@ -66,6 +66,9 @@ class Umma(TensorCoreInstruction):
     D is first divided by 2 to the power `d_shift`. A `collector` of "fill" lets the hardware keep
     A, and "use" or "lastuse" lets it reuse that one. If it `shifts_a`, each row of A then moves to
     the lane before it in its quarter.
+
+    With a `b_buffer` from 0 to 3 it is the weight-stationary `.ws`, whose `collector` is for B and
+    that buffer. If that `masks_columns`, the last operand is a U64 zero-column mask descriptor.
     """
 
     kind: str
@@ -78,6 +81,8 @@ class Umma(TensorCoreInstruction):
     collector: str | None = None
     shifts_a: bool = False
     spells_scale_vec: bool = False
+    b_buffer: int | None = None
+    masks_columns: bool = False
 
     work = 100
 
@@ -94,10 +99,27 @@ class Umma(TensorCoreInstruction):
             or (self.a_in_tmem and not self.scale_block and self.collector not in ("fill", "use")),
             "A can be shifted only in tensor memory, without scales, and if it is not collected",
         )
+        one_of("the collector buffer of B", self.b_buffer, (None, 0, 1, 2, 3))
+        extras = (
+            self.cta_group - 1,
+            self.scale_block,
+            self.masks_lanes,
+            self.d_shift,
+            self.shifts_a,
+        )
+        require(
+            not any(extras) if self.is_weight_stationary else not self.masks_columns,
+            "tcgen05.mma.ws is for one block, alone masks columns, and has no scales, lane masks "
+            "or shifts",
+        )
+
+    @property
+    def is_weight_stationary(self) -> bool:
+        return self.b_buffer is not None
 
     @property
     def name(self) -> str:
-        return f"tcgen05.mma{flag('.sp', self.sparse)}"
+        return f"tcgen05.mma{flag('.ws', self.is_weight_stationary)}{flag('.sp', self.sparse)}"
 
     @property
     def needs(self) -> AnyOf:
@@ -110,8 +132,8 @@ class Umma(TensorCoreInstruction):
     @property
     def operand_types(self) -> tuple[Type, ...]:
         words = (2 if self.sparse else 1) + (2 if self.scale_block else 0)
-        masks = 4 * self.cta_group if self.masks_lanes else 0
-        return (U32, U32 if self.a_in_tmem else U64, U64, *[U32] * words, PRED, *[U32] * masks)
+        masks = [U32] * 4 * self.cta_group if self.masks_lanes else [U64] * self.masks_columns
+        return (U32, U32 if self.a_in_tmem else U64, U64, *[U32] * words, PRED, *masks)
 
     def spelled_for(self, target: Target) -> Umma:
         # NVRTC 12.8 lacks `.block16` and `.block32`, and only sm_100a has their older spelling.
@@ -125,14 +147,15 @@ class Umma(TensorCoreInstruction):
         elif self.scale_block:
             mnemonic += f".block_scale.block{self.scale_block}"
         mnemonic += flag(".ashift", self.shifts_a)
-        mnemonic += f".collector::a::{self.collector}" if self.collector else ""
+        buffer = f"b{self.b_buffer}" if self.is_weight_stationary else "a"
+        mnemonic += qualifier(self.collector, f"collector::{buffer}::")
         rest = iter(names)
         operands = [f"[{d}]", f"[{a}]" if self.a_in_tmem else a, b]
         operands += [f"[{next(rest)}]" for _ in range(self.sparse)] + [next(rest)]
         if self.scale_block:
             operands += [f"[{next(rest)}]", f"[{next(rest)}]"]
         accumulates, *masks = rest
-        operands += ([braced(masks)] if self.masks_lanes else []) + [accumulates]
+        operands += [braced(masks), accumulates] if self.masks_lanes else [accumulates, *masks]
         if self.d_shift:
             operands.append(str(self.d_shift))
         return f"{mnemonic} {', '.join(operands)};"
@@ -142,8 +165,9 @@ class Umma(TensorCoreInstruction):
         for d, a, b, *rest in warp.each_lane(*operands):
             metadata = rest.pop(0) if self.sparse else None
             at = 3 if self.scale_block else 1
+            column_mask = rest.pop() if self.masks_columns else 0
             numbers = Operands(d, a, b, metadata, rest[0], rest[1:at], rest[at], rest[at + 1 :])
-            Multiplication(warp, form, numbers)
+            Multiplication(warp, form, numbers._replace(column_mask=column_mask))
 
 
 @dataclass(frozen=True)
@@ -181,6 +205,31 @@ class CopyToTmem(TensorCoreInstruction):
             source = MatrixOperand(matrix, False, is_tcgen05=True, row_bytes=row_bits // 8)
             issue = tensor_core.Issue(warp, self.cta_group)
             tensor_core.copy_to_tmem(issue, start, source, rows, self.multicast, bits)
+
+
+@dataclass(frozen=True)
+class ShiftTmem(TensorCoreInstruction):
+    """`tcgen05.shift`: move 32 bytes of each lane, at an address, to the lane before it.
+
+    Each quarter of the lanes is shifted by itself, and its last lane stays as it is.
+    """
+
+    cta_group: int = 1
+
+    name = "tcgen05.shift"
+    operand_types = (U32,)
+    work = 50
+
+    @property
+    def needs(self) -> AnyOf:
+        return _NOT_IN_FAMILIES
+
+    def ptx(self, address: str) -> str:
+        return f"{self._mnemonic}.down [{address}];"
+
+    def execute(self, warp: Warp, address: Lanes) -> None:
+        for (start,) in warp.each_lane(address):
+            tensor_core.shift(tensor_core.Issue(warp, self.cta_group), start)
 
 
 @dataclass(frozen=True)

@@ -22,8 +22,8 @@ from ...frontend.numeric import (
 )
 from ...frontend.user_op import public_op
 from ...hw.warp import FULL_MASK, WARP_SIZE
-from ...ir import PRED, U32, Value, integer_type
-from ...isa.collective import ActiveMask, Match, Shuffle, Vote, WarpReduce
+from ...ir import PRED, U32, Value, current, integer_type
+from ...isa.collective import ActiveMask, FloatWarpReduce, Match, Shuffle, Vote, WarpReduce
 from ...isa.conversion import bitcast, convert, pack, unpack
 from .. import math
 from ..ssa import TensorSSA
@@ -194,6 +194,9 @@ def warp_redux_sync(
         raise TypeError(f"warp_redux_sync combines 32 bits, not a {type(number)}")
     if operation in ("fmin", "fmax") or (type(number).is_float and operation in ("min", "max")):
         single = Float32(number)
+        native = FloatWarpReduce(operation[-3:], bool(abs), bool(nan))
+        if current(native).function.target.includes(native.needs):
+            return Float32.wrap(native(single.ir, mask))
         return _float_redux(math.abs(single) if abs else single, operation[-3:], mask, bool(nan))
     if type(number).is_float or abs or nan:
         raise TypeError(f"floats, `abs` and `nan` go with 'fmin' or 'fmax', not {operation!r}")

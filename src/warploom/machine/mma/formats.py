@@ -35,13 +35,19 @@ def element_bytes(format: str) -> int:
     return {"tf32": 4, "f16": 2, "bf16": 2}.get(format, 1)
 
 
-def widened(chunks: Bytes, bits: int) -> Bytes:
+def unpacked(chunks: Bytes, bits: int) -> Bytes:
     """Give a byte each to the 16 elements of 4 or 6 bits that begin each chunk of 16 bytes."""
     if bits == 8:
         return chunks
     payload = chunks.reshape(-1, CHUNK_BYTES)[:, : 2 * bits]
     digits = np.unpackbits(payload, axis=1, bitorder="little").reshape(-1, bits)
     codes: Bytes = np.packbits(digits, axis=1, bitorder="little").reshape(chunks.shape)
+    return codes
+
+
+def widened(chunks: Bytes, bits: int) -> Bytes:
+    """As `unpacked`, with four bits in the middle of their byte, where tensor cores read them."""
+    codes = unpacked(chunks, bits)
     return codes << np.uint8(2) if bits == 4 else codes
 
 

@@ -35,6 +35,7 @@ class Form(NamedTuple):
     d_shift: int
     shifts_a: bool
     collector: str | None
+    is_weight_stationary: bool = False
 
     @property
     def scale_count(self) -> int:
@@ -106,6 +107,11 @@ def _check_shape(form: Form, found: Description) -> None:
     only_whole = form.shifts_a and group == 1
     only_whole |= bool(form.scale_block) and (group == 1 or form.sparse)
     heights = [128 * group] if only_whole else [64 * group, 128 * group]
+    if form.is_weight_stationary:
+        heights = [32, *heights]
+        widths = (64, 128) if form.sparse else (64, 128, 256)
+        if n not in widths:
+            raise ValueError(f"has N = {n}, but this MMA takes {' or '.join(map(str, widths))}")
     if found.m not in heights:
         raise ValueError(f"has M = {found.m}, but this MMA takes {' or '.join(map(str, heights))}")
     is_coarse = found.b.is_transposed and element_bytes(found.b.format) == 1

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -157,6 +157,26 @@ def copy_to_tmem(
             tmem[lanes, patch.columns] = operand_bytes(shared, placement, bits).view("u4")[order]
 
     issue.submit(copy)
+
+
+def shift(issue: Issue, address: int) -> None:
+    """Start `tcgen05.shift`."""
+    lane, column = split_address(address)
+    if lane % QUARTER:
+        issue.warp.fail("misaligned", f"needs a lane that is a multiple of {QUARTER}, not {lane}")
+    if lane:
+        issue.warp.fail("unsupported", f"is simulated only from lane 0, not from {lane}")
+    patch = Patch(ALL_BANDS, column, 8)
+    issue.use_tmem(patch, writes=True)
+    memories = [tmem for block in issue.blocks for _, tmem in _contents(block)]
+    issue.submit(lambda: shift_rows(memories, patch))
+
+
+def shift_rows(memories: Sequence[Any], patch: Patch) -> None:
+    """Move each row of a patch to the lane before it in its quarter, in some tensor memories."""
+    for words in memories:
+        quarters = words.reshape(-1, QUARTER, words.shape[1])[:, :, patch.columns]
+        quarters[:, :-1] = quarters[:, 1:].copy()
 
 
 def _contents(block: Block) -> list[tuple[Any, Any]]:

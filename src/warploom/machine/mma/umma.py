@@ -15,7 +15,7 @@ import numpy as np
 from .descriptors import MatrixOperand, Placement
 from .formats import decode, element_bytes, packed_bits
 from .instruction_descriptor import Factor, Form, describe
-from .tensor_core import Issue, operand_bytes
+from .tensor_core import Issue, operand_bytes, shift_rows
 from .tensor_memory import ALL_BANDS, BAND, LANES, QUARTER, Patch, split_address
 
 if TYPE_CHECKING:
@@ -39,6 +39,7 @@ class Operands(NamedTuple):
     scales: Sequence[int]
     accumulates: bool
     lane_masks: Sequence[int]
+    column_mask: int = 0
 
 
 class _Part(NamedTuple):
@@ -51,13 +52,14 @@ class _Part(NamedTuple):
 
 @cache
 def _parts(rows: int, n: int, is_folded: bool, first_lane: int) -> tuple[_Part, ...]:
-    """128 rows fill the lanes. 64 take half of each quarter, or are folded: N's halves, stacked."""
+    """128 rows fill the lanes. Fewer take half of each quarter, or are folded: N is stacked."""
     lanes = np.arange(LANES)
     if rows == LANES:
         return (_Part(lanes, slice(None), slice(0, n)),)
     if is_folded:
-        halves = [(slice(rows * at, rows * (at + 1)), n // 2 * at) for at in range(2)]
-        return tuple(_Part(lanes[half], half, slice(at, at + n // 2)) for half, at in halves)
+        width = n * rows // LANES
+        folds = [(slice(at, at + rows), at // rows * width) for at in range(0, LANES, rows)]
+        return tuple(_Part(lanes[fold], fold, slice(at, at + width)) for fold, at in folds)
     lanes = lanes[lanes % QUARTER // BAND == first_lane // BAND]
     return (_Part(lanes, lanes, slice(0, n)),)
 
@@ -86,19 +88,23 @@ class Multiplication:
         self.data = [_Memories(x.shared.data, x.tensor_memory.data) for x in issue.blocks]
         self.shadow = [_Memories(x.shared.shadow, x.tensor_memory.shadow) for x in issue.blocks]
         rows = shape.m // form.cta_group
-        is_folded = rows < LANES and form.cta_group == 2 and not form.sparse
+        is_folded = rows < LANES and (
+            form.is_weight_stationary or (form.cta_group == 2 and not form.sparse)
+        )
         is_halved = rows < LANES and not is_folded
         lane = BAND * (is_halved and split_address(operands.d)[0] == BAND)
         bands = ALL_BANDS[lane // BAND :: 2] if is_halved else ALL_BANDS
         self.parts = _parts(rows, shape.n, is_folded, lane)
-        self.d = Patch(bands, issue.column_of("D", operands.d, lane), shape.n >> is_folded)
+        width = self.parts[0].columns.stop
+        self.d = Patch(bands, issue.column_of("D", operands.d, lane), width)
         self.a: Patch | Placement
         if form.a_in_tmem:
             self.a = Patch(bands, issue.column_of("A", operands.a, lane), _A_BYTES // 4)
         else:
             self.a = issue.read_shared(_operand(operands.a, shape.a, _A_BYTES), rows)
         b = _operand(operands.b, shape.b, _A_BYTES << form.sparse)
-        self.b = issue.read_shared(b, shape.n // form.cta_group)
+        self.first_column = operands.column_mask >> 56 & 63
+        self.b = issue.read_shared(b, shape.n // form.cta_group + -(-self.first_column // 8) * 8)
         self.metadata = None
         if operands.metadata is not None:
             column = issue.column_of("the metadata", operands.metadata, lane)
@@ -113,7 +119,7 @@ class Multiplication:
             for at, count in zip(operands.scales, (rows, self.d.width))
         ]
         self._claim_tmem(issue)
-        issue.core.collect(warp, form.collector, operands.a)
+        issue.core.collect(warp, None if form.is_weight_stationary else form.collector, operands.a)
         issue.submit(self.finish)
 
     def _claim_tmem(self, issue: Issue) -> None:
@@ -140,13 +146,15 @@ class Multiplication:
                 )
                 self._update(data, shadow, part, total, flaws, self._enabled(number, part))
             if self.form.shifts_a and isinstance(self.a, Patch):
-                for words in (data.tmem, shadow.tmem):
-                    quarters = words.reshape(-1, QUARTER, words.shape[1])[:, :, self.a.columns]
-                    quarters[:, :-1] = quarters[:, 1:].copy()
+                shift_rows((data.tmem, shadow.tmem), self.a)
 
     def _b_bytes(self, blocks: list[_Memories]) -> Any:
         bits = packed_bits(self.shape.b.format)
-        return np.concatenate([operand_bytes(block.shared, self.b, bits) for block in blocks])
+        columns = np.concatenate([operand_bytes(block.shared, self.b, bits) for block in blocks])
+        if mask := self.operands.column_mask:
+            columns = columns[self.first_column :][: self.shape.n]
+            columns[_zero_columns(mask, len(self.parts), self.d.width)] = 0
+        return columns
 
     def _a_bytes(self, block: _Memories, part: _Part) -> Any:
         if isinstance(self.a, Patch):
@@ -238,6 +246,20 @@ class Multiplication:
         acc[lanes] = total
         if flaws is not None:
             flags[lanes] |= -flaws[rows].astype(flags.dtype)
+
+
+def _zero_columns(descriptor: int, count: int, width: int) -> Any:
+    """Return which columns of B count as zero, given `count` sub-masks of `width` columns.
+
+    Runs of zeroed and of used columns take turns. Their lengths follow the PTX ISA's examples.
+    """
+    zeroed, used = ((descriptor >> first & 255) + 1 for first in (40, 48))
+    starts = [
+        (descriptor >> 8 * mask & 255) + (0 if descriptor >> 32 + mask & 1 else zeroed)
+        for mask in range(count)
+    ]
+    places = np.add.outer(starts, np.arange(width)).ravel()
+    return (places % (zeroed + used) < zeroed) & bool(descriptor >> 39 & 1)
 
 
 def _operand(descriptor: int, factor: Factor, row_bytes: int) -> MatrixOperand:
