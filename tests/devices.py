@@ -28,7 +28,7 @@ class Device:
         placed = {id(arg): self.put(arg) for arg in args if isinstance(arg, np.ndarray)}
         tensors = {key: from_dlpack(array, assumed_align=16) for key, array in placed.items()}
         if dynamic:
-            tensors = {key: tensor.mark_layout_dynamic() for key, tensor in tensors.items()}
+            tensors = {key: x.mark_layout_dynamic(x.leading_dim) for key, x in tensors.items()}
         passed = [tensors.get(id(arg), arg) for arg in args]
         compiled = cute.compile(function, *passed, options=options)
         compiled(*passed)

@@ -39,6 +39,19 @@ def test_a_column_with_two_unit_strides(on):
     assert repr(from_dlpack(source).mark_layout_dynamic()).endswith("(?,?):(1,?)>")
 
 
+@pytest.mark.parametrize("shape", [(1, 1), (2, 2)])
+def test_a_leading_dimension_is_not_guessed(shape):
+    array = np.lib.stride_tricks.as_strided(np.zeros(4, np.int8), shape, (1, 1))
+    for kind in (ValueError, RuntimeError):
+        with pytest.raises(kind, match="deduce the leading dimension"):
+            from_dlpack(array).mark_layout_dynamic()
+    assert repr(from_dlpack(array).mark_layout_dynamic(0)).endswith("(?,?):(1,?)>")
+
+
+def test_an_array_of_one_element_needs_no_leading_dimension(on):
+    assert copied(torch.full((1, 1), 3.0, device=on)).item() == 3
+
+
 def test_views_are_read_where_they_lie(on):
     whole = torch.arange(120.0, device=on).reshape(10, 12)
     for view in (whole[3:, 5:], whole.T, whole[::2, ::3], whole[4].expand(3, 12), whole[:0]):

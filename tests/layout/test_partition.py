@@ -7,6 +7,11 @@ from warploom.errors import LayoutError
 MATRIX = Tensor(L("(64,32):(32,1)"))
 
 
+def test_a_tiler_of_one_mode_adds_no_level():
+    assert cute.local_tile(L("64:1"), (L("(4,2):(1,4)"),), (None,)).shape == ((4, 2), 8)
+    assert cute.local_tile(Tensor(L("64:1")), (16,), (2,)) == Tensor(L("(16,):(1,)"), 32)
+
+
 def test_local_tile():
     assert cute.local_tile(MATRIX, (16, 8), (1, 2)) == Tensor(L("(16,8):(32,1)"), 528)
     assert cute.local_tile(MATRIX, (16, 8), 9) == cute.local_tile(MATRIX, (16, 8), (1, 2))

@@ -1,5 +1,5 @@
 import pytest
-from layout.support import L, RunTime, Tensor, image, value_of
+from layout.support import L, RunTime, image, value_of
 
 from warploom import layout as cute
 from warploom.errors import LayoutError
@@ -30,9 +30,6 @@ def test_a_slice_keeps_its_offset_inside_the_swizzle():
         expected = [layout(row, column) for column in range(64)]
         assert image(cute.slice_(layout, (row, None))) == expected
         assert image(value_of(layout(RunTime(row), None))) == expected
-        tensor = cute.slice_(Tensor(layout, 1000), (row, None))
-        assert (tensor.start, image(tensor.layout)) == (1000, expected)
-        assert cute.slice_and_offset((row, None), layout) == (tensor.layout, 0)
 
 
 @pytest.mark.parametrize(

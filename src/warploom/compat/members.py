@@ -6,12 +6,14 @@ from operator import attrgetter
 from typing import Any
 
 from .. import pipeline
+from ..cute.pointer import Pointer
 from ..cute.runtime import Pointer as HostPointer
 from ..cute.ssa import TensorSSA
 from ..cute.tensor import Tensor
 from ..frontend.calling.decorated import Decorated
 from ..frontend.numeric import Numeric
 from .mlir.ir import VectorType
+from .pointer_type import type_of
 
 
 def _another_name(attribute: str) -> property:
@@ -30,6 +32,7 @@ _MEMBERS: dict[type, dict[str, Any]] = {
     Numeric: {"type": property(type)},
     TensorSSA: {"type": property(lambda self: VectorType((len(self.elements),), self.dtype))},
     Tensor: {"_dtype": Tensor.dtype},
+    Pointer: {"type": property(type_of)},
     HostPointer: {"_pointer": property(lambda self: int(self.address))},
     # NVIDIA's `jit` gives a function, and libraries fingerprint it as one.
     Decorated: {

@@ -42,6 +42,10 @@ __all__ = [
 _PACKED_ALIGNMENT = 128
 
 
+class AmbiguousLeadingDimension(ValueError, RuntimeError):
+    """A bad argument, which programs written for the CuTe DSL catch as a `RuntimeError`."""
+
+
 class Pointer(pointer.Pointer):
     """A raw address, with the alignment that compiled code may count on."""
 
@@ -155,9 +159,18 @@ class Tensor(TensorArgument):
         return contiguous_mode(self.shape, self.stride)
 
     def mark_layout_dynamic(self, leading_dim: int | None = None) -> Self:
-        """Pass every extent and stride at run time, except strides of 0 and the leading 1."""
+        """Pass every extent and stride at run time, except strides of 0 and the leading 1.
+
+        If several modes have stride 1, `leading_dim` is needed unless just one is longer than 1.
+        """
         shape, strides = self.shape, self.stride
         if leading_dim is None:
+            extents = [extent for extent, stride in zip(shape, strides) if stride == 1]
+            if len(extents) > 1 and sum(extent > 1 for extent in extents) != 1 and 0 not in shape:
+                raise AmbiguousLeadingDimension(
+                    f"can't deduce the leading dimension of shape {shape} with strides {strides}, "
+                    "since several modes have stride 1; pass leading_dim"
+                )
             leading_dim = self.leading_dim
         else:
             leading_dim = self._mode(leading_dim)
@@ -273,10 +286,12 @@ def packed(array: Any, assumed_align: int | None = None) -> Tensor:
     return argument
 
 
-def _dynamic_tensor(array: Any) -> Tensor:
-    return _borrowed(array).mark_layout_dynamic()
+def dynamic_tensor(array: Any) -> Tensor:
+    """Return an array as it is passed by default: with all but its leading stride dynamic."""
+    tensor = _borrowed(array)
+    return tensor.mark_layout_dynamic(tensor.leading_dim)
 
 
 runtime.register_reader(Pointer, Pointer._read)
 runtime.register_reader(Tensor, Tensor._read)
-register_adapter(runtime.is_array, _dynamic_tensor)
+register_adapter(runtime.is_array, dynamic_tensor)

@@ -43,8 +43,6 @@ from .modes import (
     prepend,
     prepend_ones,
     select,
-    slice_,
-    slice_and_offset,
 )
 from .partition import (
     local_partition,
@@ -73,6 +71,7 @@ from .shapes import (
     size,
 )
 from .simplify import coalesce, filter, filter_zeros
+from .slicing import slice_, slice_and_offset
 from .swizzle import Swizzle, make_swizzle
 from .tiling import (
     blocked_product,

@@ -7,18 +7,7 @@ from typing import Any
 
 from ..errors import LayoutError
 from .coordinates import evaluate
-from .core import (
-    Layout,
-    Viewed,
-    has_layout,
-    layout_of,
-    raw_layout,
-    relayout,
-    relayout_with_offset,
-    relocate,
-    slice_with_offset,
-    sliced,
-)
+from .core import Layout, Viewed, has_layout, raw_layout, relayout, relocate
 from .leaf import Tree
 from .shapes import Mode, mode_at, mode_path
 from .tuples import keep_modes, leaves, normalize, wrap
@@ -100,24 +89,6 @@ def _group(x: Tree, bounds: Sequence[int]) -> Tree:
             f"cannot group modes {begin} to {end} of {pretty_str(x)}, which has rank {len(modes)}"
         )
     return (*modes[:begin], modes[begin:end], *modes[end:])
-
-
-def slice_(src: Any, coord: Tree) -> Any:
-    """Keep the modes where `coord` is `None`.
-
-    The offset of the other entries moves a tensor's start, goes into a composed layout's own
-    offset, and is lost from a plain layout.
-    """
-    if type(src) is Layout:
-        return sliced(src, coord)
-    if has_layout(src):
-        return relocate(src, slice_with_offset, coord)
-    return keep_modes(normalize(src), coord, True)
-
-
-def slice_and_offset(coord: Tree, src: Any) -> tuple[Any, Tree]:
-    """Return the slice of a layout and its offset, which is 0 if a composed layout absorbed it."""
-    return relayout_with_offset(layout_of(src), slice_with_offset, coord)
 
 
 def dice(src: Any, dicer: Tree) -> Any:

@@ -9,8 +9,9 @@ from .compose import compose
 from .core import Layout, Viewed, domain_of, offsets, slice_with_offset
 from .inverse import right_inverse
 from .leaf import Leaf, Tree, equals, settle
-from .modes import append, dice, slice_
+from .modes import append, dice
 from .shapes import Mode, idx2crd, mode_at, mode_path, product_each, rank, size
+from .slicing import slice_
 from .tiling import raked_product, zipped_divide
 from .tuples import repeat, wrap
 from .value import is_static, pretty_str
@@ -27,7 +28,7 @@ def local_tile(input: Viewed, tiler: Any, coord: Tree, proj: Tree = None) -> Vie
         kept = append(proj, 1, rank(coord)) if rank(coord) > rank(proj) else proj
         tiler, coord = dice(tiler, proj), dice(coord, kept)
     tiles = zipped_divide(input, tiler)
-    result: Viewed = slice_(tiles, (_whole(tiles, 0), _completed(coord, tiles, 1)))
+    result: Viewed = slice_(tiles, ((None,) * rank(tiles, 0), _completed(coord, tiles, 1)))
     return result
 
 
@@ -38,12 +39,8 @@ def local_partition(target: Viewed, tiler: Any, index: Leaf, proj: Tree = 1) -> 
     """
     threads = dice(tiler if type(tiler) is Layout else Layout(tiler), proj)
     tiles = zipped_divide(target, product_each(threads))
-    result: Viewed = slice_(tiles, (threads.get_flat_coord(index), _whole(tiles, 1)))
+    result: Viewed = slice_(tiles, (threads.get_flat_coord(index), repeat(None, rank(tiles, 1))))
     return result
-
-
-def _whole(tiles: Any, mode: int) -> Tree:
-    return repeat(None, rank(tiles, mode))
 
 
 def _completed(coord: Tree, tiles: Any, mode: int) -> Tree:

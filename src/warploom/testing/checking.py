@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from .. import cute, ir
-from ..cute.runtime import from_dlpack
+from ..cute.runtime import dynamic_tensor
 from ..cute.storage import whole_bytes_count
 from ..errors import WarploomError
 from ..frontend.control.expressions import asserted
@@ -32,10 +32,7 @@ def convert(src: Any, dst: Any) -> None:
     Elements are converted as `Numeric.to` converts them. The strides of both are free, except
     that a `dst` of 4 or 6 bits has rows of whole bytes.
     """
-    src, dst = (
-        x if isinstance(x, cute.Tensor) else from_dlpack(x).mark_layout_dynamic()
-        for x in (src, dst)
-    )
+    src, dst = (x if isinstance(x, cute.Tensor) else dynamic_tensor(x) for x in (src, dst))
     if not ir.active() and src.shape != dst.shape:
         raise ValueError(f"can't convert a tensor of shape {src.shape} to one of {dst.shape}")
     run = whole_bytes_count(dst.element_type)

@@ -32,7 +32,7 @@ def cute_tensor_like(
     store_converted(storage, data_ref, cutlass_dtype)
     tensor = from_dlpack(storage, assumed_align)
     tensor.element_type = cutlass_dtype
-    return tensor.mark_layout_dynamic() if is_dynamic_layout else tensor, storage
+    return tensor.mark_layout_dynamic(tensor.leading_dim) if is_dynamic_layout else tensor, storage
 
 
 def convert_cute_tensor(
