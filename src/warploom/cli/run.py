@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 import runpy
+import shutil
 import sys
 from collections.abc import Sequence
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from pathlib import Path
+from tempfile import mkdtemp
 from typing import Annotated, Any
 
 import typer
@@ -78,10 +80,9 @@ def run(
     trace: Trace = None,
 ) -> None:
     """Run a Python program in which `import cutlass` means warploom."""
-    from .. import compat, runtime, simulator
+    from .. import compat, runtime
+    from ..compat import children
 
-    traffic = simulator.Traffic() if perf else None
-    timeline = simulator.Timeline() if trace else None
     given: dict[str, Any] = {
         "arch": arch,
         "seed": seed,
@@ -90,11 +91,9 @@ def run(
         "check": False if no_check else None,
         "max_work": max_work,
         "multiprocessors": multiprocessors,
-        "traffic": traffic,
-        "timeline": timeline,
     }
     options = {name: value for name, value in given.items() if value is not None}
-    if options and not simulate:
+    if (options or perf or trace) and not simulate:
         raise typer.BadParameter("the simulator's options need --simulate")
     _check_exists(program[0], is_module)
     if max_work == 0:
@@ -104,16 +103,20 @@ def run(
             runtime.simulate_by_default(**options)
         except ValueError as error:
             raise typer.BadParameter(str(error)) from None
-        compat.emulate_cuda()
+    trace_file = str(_writable(trace)) if trace else None
+    folder = mkdtemp(prefix="warploom-perf-") if perf else None
+    simulation = children.Simulation(options, folder, trace_file, os.getpid()) if simulate else None
+    if simulation:
+        simulation.start()
     compat.install()
-    trace = trace and _writable(trace)
+    children.serve_children(simulation)
     try:
         _execute(program, is_module)
     finally:
-        if traffic is not None:
-            print(traffic)
-        if timeline and trace:
-            timeline.save(trace)
+        if simulation and simulation.first_process == os.getpid():  # A forked child ends here too.
+            simulation.report()
+            if folder:
+                shutil.rmtree(folder, ignore_errors=True)
 
 
 def _writable(path: Path) -> Path:
