@@ -6,12 +6,19 @@ from typing import Any
 
 from .. import runtime
 from ..runtime import driver
+from ..runtime.bindings import import_cuda
 from ..runtime.streams import driver_stream
 
 __all__ = [
     "checkCudaErrors", "default_stream", "find_runtime_libraries", "initialize_cuda_context",
     "stream_sync",
 ]  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    if name != "bindings":
+        raise AttributeError(name)
+    return import_cuda("bindings.driver", "cutlass.base_dsl.runtime.cuda.cuda")
 
 
 def checkCudaErrors(result: tuple[Any, ...]) -> Any:

@@ -13,8 +13,9 @@ from ..frontend.compiled import CompiledFunction as JitCompiledFunction
 from ..frontend.control.branches import choose
 from ..frontend.control.branches import not_ as _not
 from ..frontend.control.ranges import range as range_dynamic
-from ..frontend.numeric import NumericMeta
+from ..frontend.numeric import NumericMeta, is_dynamic
 from ..frontend.user_op import public_op
+from ..layout import flatten_to_tuple
 from ..runtime import CudaError
 from .architectures import Arch, BaseDSL
 from .mlir import types as T
@@ -31,11 +32,11 @@ from .regions import for_generate, if_generate, while_generate, yield_out
 
 __all__ = [
     "Arch", "BaseDSL", "CuTeDSL", "DSLAstPreprocessorError", "DSLBaseError", "DSLCudaRuntimeError",
-    "DSLRuntimeError", "DynamicExpression", "JitArgument", "JitCompiledFunction", "NumericMeta",
-    "T", "and_", "dsl_user_op", "dynamic_expr", "extract_mlir_values", "for_generate",
-    "get_c_pointers", "get_mlir_types", "if_generate", "new_from_mlir_values", "not_", "or_",
-    "print_nd_vector", "range_dynamic", "register_jit_arg_adapter", "select_", "while_generate",
-    "yield_out",
+    "DSLRuntimeError", "DynamicExpression", "JitArgAdapterRegistry", "JitArgument",
+    "JitCompiledFunction", "NumericMeta", "T", "and_", "dsl_user_op", "dynamic_expr",
+    "extract_mlir_values", "for_generate", "get_c_pointers", "get_mlir_types", "if_generate",
+    "is_dynamic_expression", "new_from_mlir_values", "not_", "or_", "print_nd_vector",
+    "range_dynamic", "register_jit_arg_adapter", "select_", "while_generate", "yield_out",
 ]  # fmt: skip
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -60,6 +61,17 @@ def dsl_user_op(function: F) -> F:
     if code:
         mark_as_wrapper(code)
     return function if code and "loc" in code.co_varnames else public_op(function)
+
+
+class JitArgAdapterRegistry:
+    """Has the adapters of arguments."""
+
+    register_jit_arg_adapter = staticmethod(register_jit_arg_adapter)
+
+
+def is_dynamic_expression(value: Any) -> bool:
+    """Whether a value, or any in a tuple, is known only at run time."""
+    return any(map(is_dynamic, flatten_to_tuple(value)))
 
 
 def dynamic_expr(value: Any) -> Any:

@@ -6,14 +6,22 @@ from operator import attrgetter
 from typing import Any
 
 from .. import pipeline
+from ..cute.atom import Trait
+from ..cute.nvgpu.cpasync import TmaCopyOp
 from ..cute.pointer import Pointer
 from ..cute.runtime import Pointer as HostPointer
 from ..cute.ssa import TensorSSA
 from ..cute.tensor import Tensor
 from ..frontend.calling.decorated import Decorated
-from ..frontend.numeric import Numeric
+from ..frontend.numeric import Integer, Numeric
+from ..layout import ComposedLayout
+from .mlir.cute import type_of
+from .mlir.cute_nvgpu import adopt
 from .mlir.ir import VectorType
-from .pointer_type import type_of
+
+
+def _itself(self: Any) -> Any:
+    return self
 
 
 def _another_name(attribute: str) -> property:
@@ -21,18 +29,26 @@ def _another_name(attribute: str) -> property:
 
 
 def _make_sync_object(
-    barrier_storage: Any, num_stages: int, agent: Any, tx_count: Any = 0
+    barrier_storage: Any, num_stages: int, agent: Any, tx_count: Any = 0, *labels: Any, **named: Any
 ) -> pipeline.SyncObject:
+    """The other arguments only label the barriers for NVIDIA's profiler."""
     if agent[0] is pipeline.PipelineOp.TmaStore:
         return pipeline.TmaStoreFence(num_stages)
     return pipeline.MbarrierArray(barrier_storage, num_stages, agent, tx_count)
 
 
 _MEMBERS: dict[type, dict[str, Any]] = {
-    Numeric: {"type": property(type)},
-    TensorSSA: {"type": property(lambda self: VectorType((len(self.elements),), self.dtype))},
-    Tensor: {"_dtype": Tensor.dtype},
-    Pointer: {"type": property(type_of)},
+    Numeric: {"type": property(type), "maybe_downcast": _itself},
+    Integer: {"get_divisibility": lambda self: self.divisibility},
+    TensorSSA: {
+        "type": property(lambda self: VectorType((len(self.elements),), self.dtype)),
+        "maybe_downcast": TensorSSA.ir_value,
+    },
+    Tensor: {"_dtype": Tensor.dtype, "value": property(_itself)},
+    ComposedLayout: {"value": property(_itself)},
+    Trait: {"__init__": adopt},
+    TmaCopyOp: {"_to_ir": _itself},
+    Pointer: {"type": property(type_of), "value": property(_itself)},
     HostPointer: {"_pointer": property(lambda self: int(self.address))},
     # NVIDIA's `jit` gives a function, and libraries fingerprint it as one.
     Decorated: {
@@ -40,6 +56,7 @@ _MEMBERS: dict[type, dict[str, Any]] = {
         for name in ("__closure__", "__code__", "__defaults__", "__globals__", "__kwdefaults__")
     },
     pipeline.PipelineAsync: {"_make_sync_object": staticmethod(_make_sync_object)},
+    pipeline.NamedBarrier: {"create": staticmethod(pipeline.NamedBarrier)},
     pipeline.PipelineState: {
         f"_{name}": _another_name(name) for name in ("count", "index", "phase", "stages")
     },

@@ -30,7 +30,7 @@ from ..frontend.control.parts import put_together, take_apart
 from ..frontend.immutable import Immutable
 from ..frontend.numeric import Int8, Numeric, NumericMeta
 from ..layout.value import Value as LayoutValue
-from .mlir.llvm import PointerType, StructType
+from .mlir.ir import PointerType, StructType
 
 C = TypeVar("C", bound=Callable[..., Any])
 _VALUES = (Numeric, Immutable, LayoutValue)

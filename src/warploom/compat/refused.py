@@ -26,9 +26,11 @@ LACKS = (
         "it is there to be patched, which has no effect on warploom",
         {
             "base_dsl.ast_preprocessor": "DSLPreprocessor",
-            "base_dsl.runtime.cuda": "load_cubin_module_data",
+            "base_dsl.runtime.cuda": "get_device_attribute load_cubin_module_data",
             "base_dsl.tvm_ffi_builder.spec": "ConstNone",
-            "cute._tvm_ffi_args_spec_converter": "_convert_single_arg",
+            "cute._tvm_ffi_args_spec_converter": """
+                AcceptableNumericTypesForScalar NumericToTVMFFIDtype _convert_single_arg
+            """,
             "cutlass_dsl.cuda_jit_executor": "CudaDialectJitCompiledFunction",
             "cutlass_dsl.cuda_jit_executor.CudaDialectJitCompiledFunction": "_load_cuda_library",
             "cutlass_dsl.tvm_ffi_provider": "TVMFFIJitCompiledFunctionBase",
@@ -38,34 +40,92 @@ LACKS = (
         },
     ),
     Lack(
-        "it builds an atom from the `cute_nvgpu` dialect of MLIR, and warploom has no MLIR",
-        "use cute.make_mma_atom, cute.make_copy_atom or cpasync.make_tiled_tma_atom",
+        "it works on MLIR's own operations, types or attributes, and warploom has no MLIR",
+        "write it with cute.arch or inline PTX; objects are passed to kernels by their attributes",
+        {
+            "_mlir.dialects.builtin": "unrealized_conversion_cast",
+            "_mlir.dialects.cute_nvgpu": "atom_get_value",
+            "_mlir.dialects.llvm": "alloca",
+            "_mlir.ir": "Attribute DictAttr Operation TypeAttr UnitAttr",
+            "base_dsl": "extract_mlir_attributes",
+            "base_dsl.dsl": "debug_print_mlir_values extract_mlir_attributes set_dynamic_debug",
+            "cute.core": "_pack_tile",
+        },
+    ),
+    Lack(
+        "it calls code from outside the kernel, and warploom links none",
+        "write it as a @cute.jit function, or as inline PTX",
+        {"cute": "BitCode LinkLibraries extern ffi"},
+    ),
+    Lack(
+        "it passes a carry from one call to the next in the condition code, which warploom lacks",
+        "put the whole chain in one cute.arch.inline_ptx, or use integers of 64 bits",
+        {"cute.arch": "add_cc addc mad_cc madc sub_cc subc"},
+    ),
+    Lack(
+        "it is an atom that warploom does not have",
+        "write the instruction as inline PTX",
         {
             "_mlir.dialects.cute_nvgpu": """
-                GatherScatterTmaLoadEnum MmaAtomSM80Type MmaAtomSM89Type TmaDataFormat
-                atom_get_value atom_make_exec_tma atom_make_non_exec_2d_gather4_tma_load
-                atom_make_non_exec_tiled_tma_load atom_make_non_exec_tiled_tma_reduce
-                atom_make_non_exec_tiled_tma_store get_default_tma_format get_tma_desc_addr
-                TmaDescriptorTiledType
+                GatherScatterTmaLoadEnum atom_make_non_exec_2d_gather4_tma_load
             """,
-            "cute.atom": "make_atom",
-            "cute.core": "_pack_shape",
-            "cute.nvgpu.cpasync": "CopyBulkTensorTileG2SNonExecTrait",
-            "cute.nvgpu.cpasync.copy": """
-                CopyBulkTensorTileG2SMulticastNonExecTrait CopyBulkTensorTileG2SNonExecTrait
-                CopyBulkTensorTileS2GNonExecTrait CopyReduceBulkTensorTileS2GNonExecTrait
+            "cute.nvgpu.cpasync": """
+                CopyBulkS2GByteMaskOp CopyBulkTensor2DGather4G2SMulticastOp
+                CopyBulkTensor2DGather4G2SOp CopyBulkTensor2DScatter4S2GOp
             """,
-            "cute.nvgpu.warp.mma": "MmaFP8Trait _pack_shape make_atom",
+            "cute.nvgpu.warp": "MmaF16BF16SparseOp SparseMetadataFormat",
         },
+    ),
+    Lack(
+        "it takes values of Int4, which here only describes stored data",
+        "load the bytes, and take them apart with shifts or cute.arch.bfe",
+        {"cute.arch": "cvt_i4_bf16_intrinsic sext_unpacked_i4_i8_intrinsic"},
+    ),
+    Lack(
+        "it is a part of NVIDIA's mixed-input GEMMs for sm_100, which warploom does not have",
+        "convert the narrow operand first, or use a block-scaled MMA",
+        {
+            "utils": "StaticPersistentRuntimeTileScheduler",
+            "utils.mixed_input_helpers": """
+                TransformMode compute_smem_layout contiguous_group_search
+                create_initial_contiguous_group_search_state cvt_tensor_a
+                epilog_gmem_copy_and_partition epilog_smem_copy_and_partition
+                epilog_tmem_copy_and_partition get_copy_atom_a_transform get_divisibility
+                get_gmem_layout_scale get_smem_layout_scale get_tma_atom_kind
+                get_transform_a_source is_shuffle_a is_valid_mma_tiler_and_cluster_shape
+                is_valid_scale_granularity is_valid_tensor_alignment
+                make_contiguous_group_work_tile_info scale_partition scale_tma_partition
+                store_transformed_a transform_partition
+            """,
+        },
+    ),
+    Lack(
+        "it is for sm_107, which warploom does not compile for",
+        "use the kernel for sm_100a",
+        {
+            "": "FloatNV8E5M3FNU",
+            "cute.nvgpu.tcgen05": "CollectorOp",
+            "cute.nvgpu.tcgen05.mma": "CollectorOp",
+            "utils.rubin_helpers": """
+                compute_epilogue_tile_shape make_blockscaled_trivial_tiled_mma
+            """,
+            "utils.sm107": "make_trivial_tiled_mma",
+        },
+    ),
+    Lack(
+        "it is for the FP4 MMA of sm_103 with a K of 96, which warploom does not have",
+        "use tcgen05.MmaMXF4Op or MmaMXF4NVF4Op",
+        {"cute.nvgpu.tcgen05": "SM103MmaMXF4NVF4Op SM103MmaMXF4Op make_umma_smem_desc"},
     ),
     Lack(
         "it is for the block-scaled `mma.sync` of sm_120, which warploom does not have",
         "block-scaled MMAs are provided for sm_100a, in cute.nvgpu.tcgen05",
         {
-            "cute.nvgpu.warp": "MmaMXF4NVF4Op MmaMXF4Op MmaMXF8F6F4Op MmaMXF8Op",
-            "cute.nvgpu.warp.mma": "Field",
+            "cute.nvgpu.warp": "Field MmaMXF4NVF4Op MmaMXF4Op MmaMXF8F6F4Op MmaMXF8Op",
+            "cute.nvgpu.warp.mma": "Field MXF8F6F4_SUPPORTED_PAIRS",
             "utils.blackwell_helpers": """
                 get_layoutSFA_TV get_layoutSFB_TV partition_fragment_SFA partition_fragment_SFB
+                sm120_get_smem_store_op
             """,
             "utils.blockscaled_layout": "sm120_make_smem_layout_sfa sm120_make_smem_layout_sfb",
         },
@@ -74,8 +134,8 @@ LACKS = (
         "it is `tcgen05.ld.red` of sm_103, which warploom does not have",
         "load with Ld32x32bOp or Ld16x32bx2Op, and reduce the registers",
         {
-            "cute.nvgpu.tcgen05": "LdRed16x32bx2Op LdRed32x32bOp",
-            "cute.nvgpu.tcgen05.copy": "LdRed16x32bx2Op LdRed32x32bOp",
+            "cute.nvgpu.tcgen05": "LdRed16x32bx2Op LdRed32x32bOp TmemLoadRedOp",
+            "cute.nvgpu.tcgen05.copy": "LdRed16x32bx2Op LdRed32x32bOp TmemLoadRedOp",
         },
     ),
 )

@@ -7,7 +7,7 @@ from abc import ABC
 from dataclasses import dataclass
 from typing import Any
 
-from ...cute import Pointer, TensorSSA
+from ...cute import AddressSpace, Pointer, TensorSSA
 from ...frontend.numeric import (
     BFloat16,
     Boolean,
@@ -25,10 +25,11 @@ from ...frontend.numeric import (
     Uint32,
     Uint64,
 )
+from .cute import PtrType
 
 __all__ = [
-    "BF16Type", "F16Type", "F32Type", "F64Type", "InsertionPoint", "IntegerType", "Location",
-    "Type", "Value", "VectorType",
+    "BF16Type", "F16Type", "F32Type", "F64Type", "InsertionPoint", "IntegerAttr", "IntegerType",
+    "Location", "Type", "Value", "VectorType",
 ]  # fmt: skip
 
 SIGNED = {dtype.width: dtype for dtype in (Boolean, Int8, Int16, Int32, Int64)}
@@ -59,18 +60,38 @@ class Type(ABC):  # noqa: B024
 
     @staticmethod
     def parse(text: str) -> Any:
-        """Return the type of a number, or a flat struct of numbers, from MLIR's syntax."""
-        struct = re.fullmatch(r"!llvm\.struct<\((.*)\)>", text.strip())
-        names = [name.strip() for name in (struct[1] if struct else text).split(",")]
-        if not all(name in _BY_NAME for name in names) or (len(names) > 1 and not struct):
-            raise ValueError(f"warploom knows no type {text!r}, only numbers and structs of them")
-        members = tuple([_BY_NAME[name] for name in names])
-        return StructType(members) if struct else members[0]
+        """Return the type of a number, a vector, a pointer or a flat struct, from MLIR's syntax."""
+        text = text.strip()
+        if struct := re.fullmatch(r"!llvm\.struct<\((.*)\)>", text):
+            return StructType(tuple(map(Type.parse, struct[1].split(","))))
+        if vector := re.fullmatch(r"vector<(\d+) *x *(\w+)>", text):
+            return VectorType((int(vector[1]),), Type.parse(vector[2]))
+        if pointer := re.fullmatch(r"!llvm\.ptr(?:<(\d)>)?", text):
+            return PointerType.get(int(pointer[1] or 0))
+        if typed := re.fullmatch(r"!cute\.ptr<(.+?), *(\w+)(?:, *align<(\d+)>)?>", text):
+            element = Uint8 if "tma_descriptor" in typed[1] else Type.parse(typed[1])
+            return PtrType(element, AddressSpace[typed[2]], int(typed[3] or element.bytes))
+        if text not in _BY_NAME:
+            raise ValueError(
+                f"warploom knows no type {text!r}, only numbers, vectors, pointers and flat structs"
+            )
+        return _BY_NAME[text]
 
 
 for _cls in (Numeric, Pointer, TensorSSA):
     Value.register(_cls)
 Type.register(NumericMeta)
+
+
+@dataclass(frozen=True)
+class PointerType(Type):
+    """A pointer into an address space."""
+
+    address_space: int
+
+    @staticmethod
+    def get(address_space: int | None = None) -> PointerType:
+        return PointerType(AddressSpace(address_space or 0))
 
 
 @dataclass(frozen=True)
@@ -102,6 +123,14 @@ class VectorType(Type):
     @staticmethod
     def get(shape: list[int], element_type: type[Numeric], *, loc: object = None) -> VectorType:
         return VectorType(tuple(shape), element_type)
+
+
+class IntegerAttr:
+    """A constant, as `arith.constant` takes it."""
+
+    @staticmethod
+    def get(type: type[Numeric], value: int) -> Numeric:
+        return type(value)
 
 
 class IntegerType:

@@ -1,24 +1,35 @@
-"""The `llvm` dialect: inline assembly, structs and casts."""
+"""The `llvm` dialect: inline assembly, structs, memory and casts."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from enum import IntEnum
+from enum import Enum, IntEnum
 from typing import Any
 
 from ... import ir
-from ...cute import AddressSpace, Int8, Pointer, TensorSSA, Uint32, Uint64, make_ptr
-from ...cute.arch import assembly, clz
-from ...frontend.numeric import select
+from ...cute import (
+    AddressSpace,
+    Int8,
+    Pointer,
+    TensorSSA,
+    Uint32,
+    Uint64,
+    arch,
+    make_ptr,
+    recast_ptr,
+)
+from ...cute.arch import assembly
+from ...frontend.numeric import NumericMeta, select
 from ...frontend.user_op import public_op
+from ...isa.fence import Fence
 from ...isa.memory import FromGeneric, ToGeneric
 from . import vector
-from .ir import UNSIGNED, StructType, Type, VectorType, unwrapped
+from .ir import UNSIGNED, PointerType, StructType, VectorType, unwrapped
 
 __all__ = [
-    "AsmDialect", "PointerType", "StructType", "addrspacecast", "bitcast", "extractvalue",
-    "inline_asm", "intr_ctlz", "inttoptr", "mlir_undef", "mlir_zero", "ptrtoint",
+    "AsmDialect", "AtomicOrdering", "PointerType", "StructType", "addrspacecast", "bitcast",
+    "extractelement", "extractvalue", "fence", "getelementptr", "inline_asm", "insertelement",
+    "insertvalue", "intr_ctlz", "inttoptr", "load", "mlir_undef", "mlir_zero", "ptrtoint", "store",
 ]  # fmt: skip
 
 
@@ -29,15 +40,9 @@ class AsmDialect(IntEnum):
     AD_Intel = 1
 
 
-@dataclass(frozen=True)
-class PointerType(Type):
-    """A pointer into an address space."""
-
-    address_space: int
-
-    @staticmethod
-    def get(address_space: int | None = None) -> PointerType:
-        return PointerType(AddressSpace(address_space or 0))
+AtomicOrdering = Enum("AtomicOrdering", "acquire release acq_rel seq_cst")
+MLIR_DYNAMIC_INDEX = -(1 << 31)  # Stands for the next run-time index among the constant ones.
+_SCOPES = {None: "sys", "": "sys", "device": "gpu", "cluster": "cluster", "block": "cta"}
 
 
 @public_op
@@ -71,6 +76,65 @@ def extractvalue(res: Any, container: Any, position: Sequence[int]) -> Any:
     for index in position:
         member = member[index]
     return member
+
+
+@public_op
+def insertvalue(container: Any, value: Any, position: Sequence[int]) -> Any:
+    """Return a struct with a member replaced."""
+    (index, *inner), members = position, list(unwrapped(container))
+    members[index] = insertvalue(members[index], value, inner) if inner else value
+    return tuple(members)
+
+
+@public_op
+def extractelement(vector: TensorSSA, position: Any) -> Any:
+    """Return an element of a vector."""
+    return vector[position]
+
+
+@public_op
+def insertelement(dest: TensorSSA, value: Any, position: Any) -> TensorSSA:
+    """Return a vector with an element replaced."""
+    return vector.insert(value, dest, [position])
+
+
+@public_op
+def getelementptr(
+    res: PointerType,
+    base: Pointer,
+    dynamic_indices: Sequence[Any],
+    raw_constant_indices: Sequence[int],
+    elem_type: Any,
+    no_wrap_flags: Any = None,
+) -> Pointer:
+    """Return a pointer moved on by so many numbers of a type."""
+    if len(raw_constant_indices) != 1 or not isinstance(elem_type, NumericMeta):
+        raise TypeError(f"getelementptr takes one index into numbers, not into {elem_type}")
+    (index,) = raw_constant_indices
+    count = dynamic_indices[0] if index == MLIR_DYNAMIC_INDEX else index
+    return recast_ptr(base, base.swizzle, elem_type) + count
+
+
+@public_op
+def load(res: Any, addr: Pointer, *, alignment: int | None = None, volatile_: bool = False) -> Any:
+    """Return the number or the vector at an address."""
+    return arch.load(addr, res, sem="volatile" if volatile_ else None)
+
+
+@public_op
+def store(
+    value: Any, addr: Pointer, *, alignment: int | None = None, volatile_: bool = False
+) -> None:
+    """Write a number or a vector at an address."""
+    arch.store(addr, value, sem="volatile" if volatile_ else None)
+
+
+@public_op
+def fence(ordering: Enum, *, syncscope: str | None = None) -> None:
+    """Order this thread's accesses for a "block", a "cluster", the "device" or the system."""
+    if syncscope not in _SCOPES:
+        raise ValueError(f"`syncscope` is 'block', 'cluster', 'device' or None, not {syncscope!r}")
+    Fence(order="sc" if ordering.name == "seq_cst" else "acq_rel", scope=_SCOPES[syncscope])()
 
 
 @public_op
@@ -129,7 +193,7 @@ def intr_ctlz(in_: Any, is_zero_poison: bool = False) -> Any:
     """Return how many of the highest bits of an integer are clear, in a kernel or in host code."""
     bits, count = UNSIGNED[in_.width](in_), Uint32(in_.width)
     if _in_kernel() and in_.width >= 32:
-        return type(in_)(clz(bits))
+        return type(in_)(arch.clz(bits))
     step = in_.width
     while step := step // 2:  # A binary search for the highest bit that is set.
         upper = bits >> step

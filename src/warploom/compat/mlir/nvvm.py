@@ -15,12 +15,14 @@ from ...frontend.numeric import to_ir
 from ...frontend.user_op import public_op
 from ...isa.atomic import Atomic
 from ...isa.bulk_copy import TensorLoad
+from ...isa.execution import ExitThread
 from .ir import SIGNED, UNSIGNED, Type
 
 __all__ = [
     "AtomicOpKind", "CpAsyncBulkTensorGlobalToSharedClusterOp", "CpAsyncBulkTensorLoadMode",
-    "MemOrderKind", "MemScopeKind", "ReduxKind", "TMALoadMode", "atomicrmw", "elect_sync", "fmax",
-    "fmin", "mbarrier_try_wait_parity_timelimit", "redux_sync",
+    "MemOrderKind", "MemScopeKind", "ReduxKind", "TMALoadMode", "atomicrmw",
+    "cp_async_mbarrier_arrive_shared", "elect_sync", "exit", "fmax", "fmin",
+    "mbarrier_try_wait_parity_timelimit", "redux_sync",
 ]  # fmt: skip
 
 
@@ -89,6 +91,18 @@ def redux_sync(val: Any, kind: Enum, mask_and_clamp: Any, **modifiers: bool) -> 
 
 
 @public_op
+def exit() -> None:
+    """End this thread."""
+    ExitThread()()
+
+
+@public_op
+def cp_async_mbarrier_arrive_shared(addr: Pointer, *, noinc: bool = False) -> None:
+    """Have a barrier wait for this thread's earlier `cp.async`s; with `noinc`, as an arrival."""
+    (arch.cp_async_mbarrier_arrive_noinc if noinc else arch.cp_async_mbarrier_arrive)(addr)
+
+
+@_inferring
 def mbarrier_try_wait_parity_timelimit(addr: Pointer, phase: Any, ticks: Any) -> Boolean:
     """Return whether a barrier's phase has ended, after a short wait. `ticks` is only a hint."""
     return arch.mbarrier_try_wait(addr, phase)
