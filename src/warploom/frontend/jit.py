@@ -31,7 +31,7 @@ _REMEMBERED_TRACES = 128
 _TOLERATED_TRACES = 16  # In a row, that each change what they read. Caches fill in a few.
 
 
-class _CalledDirectly(CompiledFunction):
+class WatchedFunction(CompiledFunction):
     """The trace of a direct call. Its guard is over all that it read, not only its arguments."""
 
     def _recorder(self, function: Decorated) -> Recorder:
@@ -112,7 +112,7 @@ class JitFunction(Decorated):
         traced: _Traced | None = self._traces.get(key)
         if traced is not None and traced.guard.holds():
             return traced
-        compiled = _CalledDirectly(self, specs, device.target, parse_options(""))
+        compiled = WatchedFunction(self, specs, device.target, parse_options(""))
         guard = compiled._guard
         wasted = 0 if guard.holds() else 1 + (traced.wasted if traced else 0)
         traced = _Traced(compiled, guard, wasted)

@@ -39,6 +39,17 @@ def evaluate(
     that shape. With `offsets`, the rows are in groups: those after the last are zero in the
     outputs, and take no part in reductions.
     """
+    call, given = operation_of(traced, shape, operands, offsets)
+    if len(given) == 1:
+        run(call, given)
+    elif shortcuts.repeat(call, given) is None:
+        shortcuts.run(call, call, given)
+
+
+def operation_of(
+    traced: TracedEpilogue, shape: Sequence[int], operands: Mapping[str, Any], offsets: Any
+) -> tuple[_Call, list[Any]]:
+    """Return what `evaluate` gives the dispatcher: an operation, and its operands."""
     if missing := [name for name in traced.outputs if name not in operands]:
         raise ValueError(f"the program lacks a tensor for its output `{missing[0]}`")
     last = traced.outputs[-1]  # The dispatcher takes an output last, and arrays first.
@@ -49,11 +60,8 @@ def evaluate(
     if offsets is not None:
         given.append(offsets)
     given.append(operands[last])
-    call = _Call(traced, (*others, last), tuple(shape), offsets is not None).without_rows(given)
-    if len(given) == 1:
-        run(call, given)
-    elif shortcuts.repeat(call, given) is None:
-        shortcuts.run(call, call, given)
+    call = _Call(traced, (*others, last), tuple(shape), offsets is not None)
+    return call.without_rows(given), given
 
 
 class _Call(NamedTuple):

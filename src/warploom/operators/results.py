@@ -1,8 +1,8 @@
-"""The shape and the type of a result that a one-line call allocates."""
+"""The shapes and the types of the results that a call allocates."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..frontend.numeric import BFloat16, Float32, Int32, Numeric, TFloat32
@@ -21,7 +21,9 @@ from .arguments.k_grouped_gemm import measure_k_grouped
 from .arguments.masked_gemm import measure_masked
 from .arguments.product import gated_shape
 from .fusion.integers import input_bits, is_whole
-from .fusion.traced import TracedEpilogue
+from .fusion.stage import OutputType, Stage, unused_name
+from .fusion.traced import TracedEpilogue, from_terms
+from .utils.dtype import array_name
 
 
 def result_shape(
@@ -58,3 +60,45 @@ def result_type(
     bits = input_bits({**operand_types, ACCUM: "int32"})
     is_integer = not is_scaled and (epilogue is None or is_whole(epilogue.program, RESULT, bits))
     return Int32 if is_integer else Float32
+
+
+def floating_type(dtype: type[Numeric]) -> str:
+    """Return the type in which a product of `dtype` has its fractions, by default."""
+    return array_name(result_type(dtype, True, None, {}))
+
+
+def typed_stage(
+    traced: TracedEpilogue,
+    asked: Sequence[OutputType],
+    dtype: type[Numeric],
+    integers: Mapping[str, int] | None,
+) -> Stage:
+    """Return the stage of an epilogue after a product of `dtype`, whose outputs are all new.
+
+    An output that is `asked` for in no type gets its default. `integers` has the `input_bits` of
+    the epilogue's operands, or is None if scales give the product fractions.
+    """
+    bits, totals = {**(integers or {}), **input_bits({ACCUM: "int32"})}, dict(traced.reduced_modes)
+    is_exact = not dtype.is_float and integers is not None
+
+    def default(name: str) -> str:
+        if is_exact and is_whole(traced.program, name, bits):
+            return "int64" if name in totals else "int32"
+        return "float32" if name in totals else floating_type(dtype)
+
+    kinds = [
+        kind._replace(dtype=kind.dtype or default(name))
+        for name, kind in zip(traced.outputs, asked, strict=True)
+    ]
+    taken = {*traced.inputs, *traced.outputs}
+    names = [
+        unused_name(x, taken) if x in traced.inputs and x != RESULT else x for x in traced.outputs
+    ]
+    return Stage(from_terms(traced.inputs, dict(zip(names, traced.terms))), tuple(kinds))
+
+
+def saved_type(stage: Stage, dtype: type[Numeric]) -> str:
+    """Return the type in which a product of `dtype` is saved: that of D, if it is wide enough."""
+    found = dict(zip(stage.traced.outputs, stage.types)).get(RESULT)
+    is_fit = found is not None and found.dtype in ("float16", "bfloat16", "float32")
+    return found.dtype if found is not None and is_fit else floating_type(dtype)

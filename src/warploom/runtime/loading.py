@@ -111,7 +111,7 @@ class LoadedPlan:
                 passed.append(len(numbers))
                 numbers.append(None)
                 shape, strides = entry
-                _add_layout(argument, shape, strides, numbers, symbols)
+                add_layout(argument, shape, strides, numbers, symbols)
             elif entry is None:
                 passed.append(len(numbers))
                 numbers.append(None)
@@ -231,7 +231,7 @@ def _checked(plan: LaunchPlan, at: int, number: Any, symbols: _Symbols) -> Numbe
     return whole
 
 
-def _add_layout(
+def add_layout(
     argument: Argument,
     shape: Sequence[int],
     strides: Sequence[int],

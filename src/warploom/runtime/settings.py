@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..ir import Target
+from .frameworks.jax import traced_anew
 
 if TYPE_CHECKING:
     from ..machine import Options
@@ -32,11 +33,23 @@ def simulate(arch: str = "sm_90a", **options: Any) -> Iterator[Simulation]:
     those of `simulator.Options`, such as `seed`, `check` and `allow`.
     """
     setting = Simulation(Target.parse(arch), _options(**options))
+    with simulating(setting), traced_anew(setting):
+        yield setting
+
+
+@contextmanager
+def simulating(setting: Simulation) -> Iterator[None]:
+    """Put the settings of a `simulate` in force in this thread, for the duration."""
     token = _active.set(setting)
     try:
-        yield setting
+        yield
     finally:
         _active.reset(token)
+
+
+def is_simulation_local() -> bool:
+    """Whether the settings in force are this thread's own."""
+    return _active.get() is not None
 
 
 def simulate_by_default(arch: str | None = "sm_90a", **options: Any) -> None:

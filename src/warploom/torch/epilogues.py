@@ -17,7 +17,7 @@ from ..operators.fusion.arguments import as_number, check_names
 from ..operators.fusion.derivatives import value_inputs
 from ..operators.fusion.expression import Term
 from ..operators.fusion.serialisation import Kind, Operands
-from ..operators.fusion.stage import split
+from ..operators.fusion.stage import reductions_of
 from ..operators.fusion.traced import TracedEpilogue
 from ..operators.fusion.tracing import Epilogue, trace
 
@@ -120,11 +120,8 @@ def _described(
     result = dict(zip(traced.outputs, terms)).get(RESULT)
     reaching = frozenset() if result is None else value_inputs(result)
     promoting = tuple([name for name, kind in operands if kind == "tensor" and name in reaching])
-    totals = [split(value, traced.program.accumulator_halves)[0] for value in terms]
-    details = [((), True) if total is None else total.detail for total in totals]
-    outputs = [(name, dim, keeps) for name, (dim, keeps) in zip(traced.outputs, details)]
     names = tuple([name for name, _ in operands])
-    return serialisation.to_text(traced, operands), names, promoting, tuple(outputs)
+    return serialisation.to_text(traced, operands), names, promoting, tuple(reductions_of(traced))
 
 
 def unpack(

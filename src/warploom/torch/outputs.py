@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor
 
 from ..kernels.fusion.program import RESULT
-from ..operators.fusion.binding import without_ones
+from ..operators.fusion.binding import check_output_shape, has_mode_for_groups
 from .epilogues import Outputs, dtype_name
 from .stages import BY_GROUP
 
@@ -37,16 +37,10 @@ def types_text(
             if dtype not in (None, target.dtype):
                 raise TypeError(f"`{name}` holds {target.dtype}, but its `out_dtype` is {dtype}")
             dtype = target.dtype
-            suffix = BY_GROUP if is_grouped and _has_groups(target, dim, b) else ""
+            if is_grouped and has_mode_for_groups(target.shape, dim, b.shape[-1]):
+                suffix = BY_GROUP
         items.append(("" if dtype is None else dtype_name(dtype)) + suffix)
     return ",".join(items)
-
-
-def _has_groups(target: Tensor, dim: tuple[int, ...] | None, b: Tensor) -> bool:
-    """Whether the tensor for a total over the rows has a mode to spare, which is for the groups."""
-    modes = [-2, -1] if dim is None else [mode if mode < 0 else mode - 2 for mode in dim]
-    kept = 0 if -1 in modes or b.shape[-1] == 1 else 1
-    return -2 in modes and len(without_ones(target.shape)) > kept
 
 
 def returned(outputs: Outputs, found: Sequence[Tensor], operands: Mapping[str, Any]) -> Any:
@@ -55,11 +49,7 @@ def returned(outputs: Outputs, found: Sequence[Tensor], operands: Mapping[str, A
     for (name, dim, keeps_modes), value in zip(outputs, found):
         if name != RESULT and name in operands:
             target = operands[name]
-            if without_ones(target.shape) != without_ones(value.shape):
-                raise ValueError(
-                    f"the epilogue's `{name}` must have shape {tuple(value.shape)}, with or "
-                    f"without its modes of 1, not {tuple(target.shape)}"
-                )
+            check_output_shape(name, target.shape, value.shape)
             written.append(target.copy_(value.view(target.shape)))
         elif keeps_modes:
             new.append(value)

@@ -9,14 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..kernels.fusion.program import ACCUM, RESULT
+from ..operators import results
 from ..operators.fusion import serialisation
-from ..operators.fusion.integers import input_bits, is_whole
+from ..operators.fusion.integers import input_bits
 from ..operators.fusion.serialisation import Operands
-from ..operators.fusion.stage import OutputType, Stage, unused_name
-from ..operators.fusion.traced import from_terms
-from ..operators.results import result_type
-from ..operators.utils.dtype import array_name, to_cutlass_type
+from ..operators.fusion.stage import OutputType, Stage
+from ..operators.utils.dtype import to_cutlass_type
 from . import epilogues
 from .epilogues import EPILOGUE, dtype_names
 
@@ -55,37 +53,20 @@ def _stage(
     dtype: torch.dtype, types: str, text: str, integers: tuple[tuple[str, int], ...]
 ) -> Stage:
     traced = serialisation.from_text(text).traced
-    bits, totals = dict(integers) | input_bits({ACCUM: "int32"}), dict(traced.reduced_modes)
-
-    def default(name: str) -> str:
-        if not dtype.is_floating_point and is_whole(traced.program, name, bits):
-            return "int64" if name in totals else "int32"
-        return "float32" if name in totals else floating_type(dtype)
-
-    kinds = [
-        OutputType(item.removesuffix(BY_GROUP) or default(name), item.endswith(BY_GROUP))
-        for name, item in zip(traced.outputs, types.split(","), strict=True)
-    ]
-    # An output is a new tensor, even if it has the name of an input.
-    taken = {*traced.inputs, *traced.outputs}
-    names = [
-        unused_name(x, taken) if x in traced.inputs and x != RESULT else x for x in traced.outputs
-    ]
-    return Stage(from_terms(traced.inputs, dict(zip(names, traced.terms))), tuple(kinds))
+    asked = [OutputType(x.removesuffix(BY_GROUP), x.endswith(BY_GROUP)) for x in types.split(",")]
+    return results.typed_stage(traced, asked, to_cutlass_type(dtype), dict(integers))
 
 
 @lru_cache
 def floating_type(dtype: torch.dtype) -> str:
     """Return the type in which a product of `dtype` has its fractions, by default."""
-    return array_name(result_type(to_cutlass_type(dtype), True, None, {}))
+    return results.floating_type(to_cutlass_type(dtype))
 
 
 @lru_cache(maxsize=1024)
 def precision(stage: Stage, dtype: torch.dtype) -> str:
-    """Return the type in which a product of `dtype` is saved: that of D, if it is wide enough."""
-    found = dict(zip(stage.traced.outputs, stage.types)).get(RESULT)
-    is_fit = found is not None and found.dtype in ("float16", "bfloat16", "float32")
-    return found.dtype if found is not None and is_fit else floating_type(dtype)
+    """Return the type in which a product of `dtype` is saved."""
+    return results.saved_type(stage, to_cutlass_type(dtype))
 
 
 def new_outputs(
@@ -103,9 +84,8 @@ def as_one_batch(
     stage: Stage, count: int, is_mapped: Sequence[bool], tensors: Sequence[Tensor]
 ) -> list[Tensor] | None:
     """Return a stage's tensors with the mode of a `vmap` as their batch, if that means the same."""
-    counts_from_end = all(dim and max(dim) < 0 for _, dim in stage.traced.reduced_modes)
     are_matrices = all(x.dim() - own <= 2 for x, own in zip(tensors, is_mapped))
-    if stage.traced.program.depends_on_place or not (counts_from_end and are_matrices):
+    if not (stage.takes_more_batch_modes and are_matrices):
         return None
     return [
         x.reshape(count, *(1, 1, *x.shape[1:])[-2:]) if own else x

@@ -8,7 +8,7 @@ from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ... import cute, runtime
-from ...runtime import DeviceProperties, LoadedPlan, PreparedLaunch
+from ...runtime import Argument, DeviceProperties, LoadedPlan, PreparedLaunch
 from ...runtime.frameworks import Allocator, stream_for
 from ...runtime.streams import is_capturing
 from ...runtime.view import element_bytes
@@ -109,6 +109,16 @@ class CheckedCall(NamedTuple):
     def variant(self, config: Hashable) -> Variant:
         """Return what one config of its family needs for this call."""
         return variant_of(self.family, self.kind, self.problem, config, self.device)
+
+    def leaves_for(
+        self, variant: Variant, arguments: Sequence[Argument], value_count: int
+    ) -> list[Leaf]:
+        """Return each argument of a variant's plan. The workspaces follow the call's own values."""
+        leaves = dict(self.leaves)
+        for at, (name, size) in enumerate(variant.workspaces.items(), value_count):
+            leaves[name] = Leaf(at, ((size,), (1,)))
+        leaves |= {name: Leaf(None, number) for name, number in variant.integers.items()}
+        return [leaves[argument.name] for argument in arguments]
 
 
 def variant_of(
@@ -211,22 +221,9 @@ class PreparedCall:
     ) -> None:
         starts, self._workspace_bytes = variant.workspace_starts
         self.workspace_starts = tuple(starts.values())
-        given, sources = [], []
-        fixed: Any
-        for argument in loaded.plan.arguments:
-            name = argument.name
-            if name in variant.integers:
-                source, fixed = None, variant.integers[name]
-            elif name in starts:
-                source = value_count + list(starts).index(name)
-                fixed = (variant.workspaces[name],), (1,)
-            else:
-                source, fixed = checked.leaves[name]
-            given.append(fixed)
-            if source is not None:
-                sources.append(source)
-        self._launch: PreparedLaunch = loaded.prepare(given)
-        self._pick = _picker(sources)
+        leaves = checked.leaves_for(variant, loaded.plan.arguments, value_count)
+        self._launch: PreparedLaunch = loaded.prepare([leaf.given for leaf in leaves])
+        self._pick = _picker([leaf.source for leaf in leaves if leaf.source is not None])
         self._checked, self.pending = checked, pending
         # Each output, another array, and the distances between which their spans meet.
         self._neighbours = [

@@ -25,11 +25,11 @@ def warn_if_slow(
 
 
 def _users_line() -> Location | None:
-    """A call may come by way of torch's dispatcher and modules."""
+    """A call may come by way of torch's dispatcher and modules, or of JAX's lowering."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
-        is_torch = str(frame.f_globals.get("__name__")).partition(".")[0] == "torch"
-        if not (is_torch or is_library_file(frame.f_code.co_filename)):
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if not (package in ("torch", "jax") or is_library_file(frame.f_code.co_filename)):
             return Location(frame.f_code, frame.f_lineno, frame.f_lasti)
         frame = frame.f_back
     return None

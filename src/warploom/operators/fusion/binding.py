@@ -181,6 +181,24 @@ def without_ones(extents: Sequence[int]) -> list[int]:
     return [extent for extent in extents if extent != 1]
 
 
+def has_mode_for_groups(shape: Sequence[int], dim: tuple[int, ...] | None, columns: int) -> bool:
+    """Whether the tensor for a total over the rows has a mode to spare, which is for the groups."""
+    modes = [-2, -1] if dim is None else [mode if mode < 0 else mode - 2 for mode in dim]
+    kept = 0 if -1 in modes or columns == 1 else 1
+    return -2 in modes and len(without_ones(shape)) > kept
+
+
+def check_output_shape(
+    name: str, given: Sequence[int], shape: Sequence[int], hint: str = ""
+) -> None:
+    """Raise a ValueError unless an output has the shape of its values, but for modes of 1."""
+    if without_ones(given) != without_ones(shape):
+        raise ValueError(
+            f"the epilogue's `{name}` must have shape {tuple(shape)}, with or without its "
+            f"modes of 1, not {tuple(given)}{hint}"
+        )
+
+
 def _check_after_reductions(program: Program, tensors: Mapping[str, ArrayView]) -> None:
     for output in program.outputs:
         pending = [output.node] if output.reduction else []
@@ -275,11 +293,7 @@ def _output(output: Output, view: ArrayView, shape: _Shape, groups: int | None) 
             shape.columns if reduction.keeps_columns else 1,
         )
     own = [mode for mode in zip(view.shape, view.strides) if mode[0] != 1]
-    if without_ones(view.shape) != without_ones(shape.extents):
-        raise ValueError(
-            f"the epilogue's `{output.name}` must have shape {shape.extents}, with or without its "
-            f"modes of 1, not {view.shape}{hint}"
-        )
+    check_output_shape(output.name, view.shape, shape.extents, hint)
     modes = [(1, 0) if extent == 1 else own.pop(0) for extent in shape.extents]
     return _as_mnl(output.name, view, modes, shape, is_input=False)
 

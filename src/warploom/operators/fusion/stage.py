@@ -48,6 +48,25 @@ class Stage:
         """Whether D has half of the product's columns."""
         return self.traced.program.is_gated
 
+    @cached_property
+    def takes_more_batch_modes(self) -> bool:
+        """Whether it means the same with more modes before those of its operands."""
+        counts_from_end = all(dim and max(dim) < 0 for _, dim in self.traced.reduced_modes)
+        return counts_from_end and not self.traced.program.depends_on_place
+
+    @lru_cache(maxsize=1024)  # noqa: B019
+    def counted_from_end(self, rank: int) -> Stage:
+        """Return the same stage for a D of `rank` modes, whose reductions count from the last."""
+        traced, gate = self.traced, self.traced.program.accumulator_halves
+        terms = {}
+        for name, value in zip(traced.outputs, traced.terms):
+            if (total := split(value, gate)[0]) is not None:
+                own = term(total.function, total.operands, _from_end(total.detail, rank))
+                value = replaced(value, {total: own}.get)
+            terms[name] = value
+        is_same = tuple(terms.values()) == traced.terms
+        return self if is_same else Stage(from_terms(traced.inputs, terms), self.types)
+
     def output_shapes(self, shape: Sequence[int], groups: int = 1) -> list[tuple[int, ...]]:
         """Return each output's shape, given that of D. A reduction keeps its modes, as 1."""
         shapes = []
@@ -78,11 +97,22 @@ class Stage:
             total, halves = split(value, traced.program.accumulator_halves)
             whole = joined({half: renamed(x, ACCUM, product) for half, x in halves.items()})
             if total is not None:
-                dim, keeps = total.detail
-                dim = tuple([x if x < 0 else x - rank for x in dim or range(rank)]) or (-1,)
-                whole = replaced(value, {total: term(total.function, (whole,), (dim, keeps))}.get)
+                own = term(total.function, (whole,), _from_end(total.detail, rank))
+                whole = replaced(value, {total: own}.get)
             outputs[unused_name(name, taken) if name in (RESULT, ACCUM) else name] = whole, kind
         return Stage.of(outputs), product
+
+
+def _from_end(detail: tuple[Sequence[int] | None, bool], rank: int) -> tuple[tuple[int, ...], bool]:
+    dim, keeps = detail
+    return tuple([x if x < 0 else x - rank for x in dim or range(rank)]) or (-1,), keeps
+
+
+def reductions_of(traced: TracedEpilogue) -> list[tuple[str, tuple[int, ...] | None, bool]]:
+    """Return each output's name, the modes that it reduces (None for all), and if it keeps them."""
+    totals = [split(value, traced.program.accumulator_halves)[0] for value in traced.terms]
+    details = [((), True) if total is None else total.detail for total in totals]
+    return [(name, dim, keeps) for name, (dim, keeps) in zip(traced.outputs, details)]
 
 
 def split(output: Term, gate: tuple[int, ...]) -> tuple[Term | None, Halves]:

@@ -19,6 +19,7 @@ from ...frontend.numeric import Numeric
 from ...runtime import ArrayView
 from ...runtime.arrays import describe_fake, is_fake, is_torch_class, keep
 from ...runtime.frameworks import ALIGNMENT
+from ...runtime.frameworks.jax import compact_view, is_jax_tracer
 from ...runtime.view import contiguous_mode, row_major_strides
 from .dtype import array_name
 
@@ -50,6 +51,9 @@ class TensorWrapper:
         elif isinstance(tensor, cute_runtime.Tensor):
             self.view, self.dtype = tensor.view, tensor.element_type
             self.is_fake = is_fake(self.view.owner)
+        elif is_jax_tracer(tensor):
+            self.view = compact_view(0, tensor.shape, tensor.dtype.name)._replace(owner=tensor)
+            self.dtype, self.is_fake = array_dtype(self.view.dtype), True
         elif isinstance(spec := getattr(tensor, "_argument_spec", lambda: None)(), TensorSpec):
             self.view, self.dtype, self.is_fake = _stand_in(spec), spec.pointer.dtype, True
         else:

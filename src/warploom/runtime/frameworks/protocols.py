@@ -11,6 +11,7 @@ from .. import dlpack, driver
 from ..view import ArrayView, row_major_strides
 from .base import Framework
 from .buffer import Buffer
+from .jax import jax_array_in
 from .ndarray import element_layout
 from .pytorch import current_stream
 
@@ -50,6 +51,12 @@ class DLPack(_Foreign):
         imported = array if isinstance(array, dlpack.Imported) else self.describe(array).owner
         assert isinstance(imported, dlpack.Imported)
         imported.order_before(stream)
+
+    def mark_written(self, array: Any) -> None:
+        # JAX's arrays are never written by others, so it can't be told to wait for a stream.
+        if jax_array_in(array) is not None and (device := self._device(array)) is not None:
+            with driver.on_device(device):
+                driver.call("cuCtxSynchronize")
 
 
 class CudaArrayInterface(_Foreign):
