@@ -13,6 +13,7 @@ from ..machine import Waiting, Warp
 from ..machine.lanes import LANE_IDS
 from ..machine.mma.descriptors import MatrixOperand
 from ..machine.mma.formats import TF32_BITS
+from ..machine.mma.summation import multiplied
 from ..machine.mma.warpgroup import Product
 from .instruction import Collective, Lanes, require
 from .spelling import flag, one_of
@@ -128,7 +129,8 @@ class Wgmma(WarpgroupInstruction):
         wide = np.float64 if self.d_type is S32 else np.float32
         if self.a_type is F32:
             a, b = (matrix.view(np.uint32) & TF32_BITS for matrix in (a, b))
-        total = a.view(self.a_type.dtype).astype(wide) @ b.view(self.b_type.dtype).astype(wide).T
+        a, b = a.view(self.a_type.dtype).astype(wide), b.view(self.b_type.dtype).astype(wide)
+        total = multiplied(a, b)
         if self.negate_a != self.negate_b:
             total = -total
         if d is not None:

@@ -15,6 +15,7 @@ import numpy as np
 from .descriptors import MatrixOperand, Placement
 from .formats import decode, element_bytes, packed_bits
 from .instruction_descriptor import Factor, Form, describe
+from .summation import multiplied
 from .tensor_core import Issue, operand_bytes, shift_rows
 from .tensor_memory import ALL_BANDS, BAND, LANES, QUARTER, Patch, split_address
 
@@ -270,7 +271,7 @@ def _operand(descriptor: int, factor: Factor, row_bytes: int) -> MatrixOperand:
 def _multiplied(a: Any, b: Any, kept: Any) -> Any:
     """Return A times B's transpose. Only the `kept` bytes of a sparse A meet an infinity or NaN."""
     if kept is None or np.isfinite(b).all():
-        return a @ b.swapaxes(-1, -2)
+        return multiplied(a, b)
     k = a.shape[-1]
     kept = kept[:, np.arange(k) * kept.shape[1] // k].reshape(a.shape)
     return np.where(kept[..., None, :], a[..., None, :] * b[..., None, :, :], 0).sum(axis=-1)
