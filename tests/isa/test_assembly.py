@@ -1,5 +1,6 @@
 """Whatever modifiers an instruction accepts, the assembler accepts too."""
 
+from functools import partial
 from itertools import product
 
 import pytest
@@ -21,10 +22,12 @@ from warploom.isa import (
     matrix,
     mbarrier,
     memory,
+    narrowing,
     tcgen05,
     tensor_map,
     tensor_memory,
 )
+from warploom.isa.conversion import RoundToTf32
 from warploom.isa.inline import InlinePtx
 from warploom.isa.registers import declare_array
 from warploom.isa.wgmma import Wgmma
@@ -75,7 +78,7 @@ CHOICES = [
      BOTH, BOTH, BOTH),
     (floating.FloatExtremum, FLOATS, BOTH, BOTH, BOTH),
     (floating.RoundedConvert, (S8, *TYPES), (S8, *TYPES), ["rn", "rp"], BOTH),
-    (floating.NarrowPair, (E4M3, E5M2, *FLOATS), ["rn", "rz"], BOTH, BOTH),
+    (narrowing.NarrowPair, (E4M3, E5M2, *FLOATS), ["rn", "rz"], BOTH, BOTH),
     (functions.Approximate, FLOATS, ["ex2", "lg2", "tanh", "rcp", "rsqrt", "div.full"], BOTH),
     (matrix.Mma, list(product((8, 16), [8], (4, 8, 16, 32))), *[(E4M3, S8, U8, *FLOATS)] * 2,
      (S32, *FLOATS), BOTH),
@@ -90,6 +93,10 @@ BLACKWELL_CHOICES = [
     (launch_control.TryCancel, BOTH),
     (launch_control.IsCancelled,),
     (launch_control.CancelledBlock, "xyz"),
+    (narrowing.NarrowPair, (ir.E2M1, ir.E2M3, ir.UE8M0), ["rn", "rz", "rp"], BOTH, BOTH),
+    (tensor_memory.LoadReduceTmem, SHAPES, [2], [0], [None, 8], [S32, F32], ["min"], BOTH, BOTH),
+    (RoundToTf32, ["rna", "rn", "rz"], BOTH, BOTH),
+    *[(kind, Space, [F32, ir.U64], [4, 8]) for kind in (memory.Load, memory.Store)],
     (matrix.LoadByteMatrix, [1, 2], [4, 6, 8]),
     (matrix.LoadPackedMatrix, [1, 4], [4, 6]),
     (memory.StoreBulk,),
@@ -129,6 +136,9 @@ def blackwell_choices(group):
         (tcgen05.ShiftTmem, [group]),
         (tcgen05.UmmaCommit, [group], BOTH),
         (bulk_copy.TensorLoad, [2, 3], BOTH, BOTH, BOTH, [group]),
+        (partial(bulk_copy.TensorLoad, four_rows=True), [2], BOTH, BOTH, BOTH, [group]),
+        (partial(bulk_copy.TensorStore, four_rows=True), [2], BOTH, BOTH),
+        (partial(bulk_copy.TensorPrefetch, four_rows=True), [2], BOTH, BOTH),
         *BLACKWELL_CHOICES * (group == 1),
     ]
 

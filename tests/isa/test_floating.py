@@ -14,11 +14,11 @@ from warploom.ir import BF16, E4M3, E5M2, F16, F32, F64, S8, S32, S64, U16, U32,
 from warploom.isa.floating import (
     CopySign,
     FloatExtremum,
-    NarrowPair,
     Rounded,
     RoundedConvert,
     RoundedPair,
 )
+from warploom.isa.narrowing import NarrowPair
 from warploom.isa.rounding import ROUNDINGS
 
 ACCUM = ("add", "sub", "mul", "fma")

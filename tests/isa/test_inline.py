@@ -6,7 +6,7 @@ import operator
 import numpy as np
 import pytest
 from isa import references
-from isa.agreement import Case, check, flush, nearest, packed, uniform, unpacked
+from isa.agreement import LANES, Case, check, flush, nearest, packed, uniform, unpacked
 from machine.blackwell import descriptor, descriptor_bits, instruction_descriptor
 from machine.support import (
     Mapped,
@@ -25,7 +25,7 @@ from machine.support import (
 
 from warploom import cute
 from warploom.cute import Int32, Uint32, arch
-from warploom.ir import BF16, E4M3, F16, F32, F64, PRED, S8, S16, S32, S64, U16, U32, U64
+from warploom.ir import BF16, E2M1, E4M3, F16, F32, F64, PRED, S8, S16, S32, S64, U8, U16, U32, U64
 from warploom.isa.inline import InlinePtx
 from warploom.isa.tensor_map import TensorMapAddress
 
@@ -48,6 +48,10 @@ def clamp(number, type):
 
 def of_halves(function, type):
     return lambda *words: packed(type, *map(function, *[unpacked(type, word) for word in words]))
+
+
+def halves(type, *words):
+    return zip(*[unpacked(type, word) for word in words])
 
 
 def test_integer_statements(device):
@@ -228,6 +232,236 @@ def test_comparisons_conversions_and_moves(device):
     )
 
 
+def test_rarer_integer_statements(device):
+    def field(word, bits, is_signed=False):
+        return word % (1 << bits) - (is_signed and bits and (word >> bits - 1 & 1) << bits)
+
+    def nth(mask, base, n):
+        places = range(base, 32) if n >= 0 else range(base, -1, -1)
+        found = [place for place in places if mask >> place & 1 and (n or place == base)]
+        return [*found, *[-1] * 9][max(abs(n), 1) - 1]
+
+    def wide(operation):
+        def expect(a, b, c, d):
+            total = operation(a | b << 32, c | d << 32)
+            return total, total >> 32, total >> 64
+
+        return expect
+
+    def pairs(function, type):
+        return lambda *words: packed(U16, *[function(*xs) % 65536 for xs in halves(type, *words)])
+
+    def dot(a, b):
+        return 3 + sum(map(operator.mul, unpacked(S16, a), unpacked(U8, b, 4)[2:]))
+
+    count, other = uniform(0, 40), uniform(0, 40, 1)
+    check(
+        device,
+        [
+            ptx(
+                "add.cc.u32 $0, $3, $5; addc.cc.u32 $1, $4, $6; addc.u32 $2, 0, 0;",
+                "rrr:rrrr",
+                wide(operator.add),
+            ),
+            ptx(
+                "sub.cc.s32 $0, $3, $5; subc.cc.s32 $1, $4, $6; subc.u32 $2, 0, 0;",
+                "rrr:rrrr",
+                wide(operator.sub),
+            ),
+            ptx(
+                "mad.lo.cc.u32 $0, $2, $3, $2; madc.hi.u32 $1, $2, $3, 0;",
+                "rr:rr",
+                lambda a, b: (a * b + a, a * b + a >> 32),
+            ),
+            ptx(
+                "mad.hi.sat.s32 $0, $1, $2, $1;",
+                "r:rr",
+                signed(lambda a, b: clamp((a * b >> 32) + a, S32)),
+            ),
+            ptx(
+                "mul24.hi.s32 $0, $1, $2;",
+                "r:rr",
+                lambda a, b: field(a, 24, True) * field(b, 24, True) >> 16,
+            ),
+            ptx(
+                "mad24.lo.u32 $0, $1, $2, 5;", "r:rr", lambda a, b: field(a, 24) * field(b, 24) + 5
+            ),
+            ptx("sad.s32 $0, $1, $2, 1;", "r:rr", signed(lambda a, b: abs(a - b) + 1)),
+            ptx(
+                "fns.b32 $0, $1, $2, $3;",
+                "r:rrr",
+                lambda a, b, n: nth(a, b, S32.wrap(n)),
+                None,
+                uniform(0, 32),
+                uniform(-4, 5, 1),
+            ),
+            ptx(
+                "szext.clamp.s32 $0, $1, $2;",
+                "r:rr",
+                lambda a, n: field(a, min(n, 32), True),
+                None,
+                count,
+            ),
+            ptx("szext.wrap.u32 $0, $1, $2;", "r:rr", lambda a, n: field(a, n % 32), None, count),
+            ptx("bmsk.clamp.b32 $0, $1, $2;", "r:rr", lambda a, b: (1 << b) - 1 << a, count, other),
+            ptx(
+                "bmsk.wrap.b32 $0, $1, $2;",
+                "r:rr",
+                lambda a, b: (1 << b % 32) - 1 << a % 32,
+                count,
+                other,
+            ),
+            ptx("dp2a.hi.s32.u32 $0, $1, $2, 3;", "r:rr", dot),
+            ptx("add.u16x2 $0, $1, $2;", "r:rr", pairs(operator.add, U16)),
+            ptx("min.relu.s16x2 $0, $1, $2;", "r:rr", pairs(lambda a, b: max(min(a, b), 0), S16)),
+            ptx(
+                "lop3.and.b32 $0|$1, $2, $3, 0, 0xC0, $4;",
+                "rb:rrb",
+                lambda a, b, q: (a & b, bool(a & b and q)),
+            ),
+            ptx("slct.u32.f32 $0, 1, 2, $1;", "r:f", lambda c: 1 if c >= 0 else 2),
+            ptx(
+                "cvt.pack.sat.u8.s32.b32 $0, $1, $2, 7;",
+                "r:rr",
+                signed(lambda a, b: 7 << 16 | clamp(a, U8) << 8 | clamp(b, U8)),
+            ),
+            ptx("mov.b32 $0, 7 / 2 + 7 % 4;", "r:", lambda: [6] * 32, whole_warp=True),
+        ],
+    )
+
+
+def test_packed_comparisons_and_signed_magnitudes(device):
+    def xorsign(a, b):
+        larger = references.extremum(abs(a), abs(b), True, False)
+        return math.copysign(larger, math.copysign(1, a) * math.copysign(1, b))
+
+    def tf32(rounding, relu=False, most=math.inf):
+        def expect(x):
+            x = 0.0 if relu and x <= 0 else min(max(x, -most), most)
+            if x and math.isfinite(x):
+                unit = 2.0 ** (max(math.frexp(x)[1], -125) - 11)
+                x = math.copysign(rounding(abs(x) / unit) * unit, x)
+            return packed(F32, x)
+
+        return expect
+
+    ties = np.float32(uniform(1024, 2048) + 0.5)
+    away = tf32(lambda x: math.floor(x + 0.5), most=(2 - 2**-10) * 2.0**127)
+    ones = of_halves(lambda a, b: float(not a >= b), F16)
+    numbers = uniform(0x3000, 0x3004) * 0x10001 + uniform(0, 2, 1)
+    others = uniform(0x3000, 0x3004, 2) * 0x10001
+    vectors = """.reg .v2 .b32 v, w; mov.b32 v.x, $2; mov.b32 v.g, 3; mov.v2.b32 w, v;
+        mov.b64 $0, w; mov.b32 $1, w.y;"""
+    check(
+        device,
+        [
+            ptx(
+                "set.ge.u32.bf16x2 $0, $1, $2;",
+                "r:rr",
+                lambda *ws: packed(U16, *[0xFFFF * (a >= b) for a, b in halves(BF16, *ws)]),
+            ),
+            ptx("set.ltu.f16x2.f16x2 $0, $1, $2;", "r:rr", ones),
+            ptx("set.gt.bf16.s32 $0, $1, $2;", "h:rr", signed(lambda a, b: packed(BF16, a > b))),
+            ptx(
+                "setp.eq.f16x2 $0|$1, $2, $3;",
+                "bb:rr",
+                lambda *ws: tuple(a == b for a, b in halves(F16, *ws)),
+                numbers,
+                others,
+            ),
+            ptx("max.xorsign.abs.f32 $0, $1, $2;", "f:ff", xorsign),
+            ptx("max.xorsign.abs.bf16x2 $0, $1, $2;", "r:rr", of_halves(xorsign, BF16), view=BF16),
+            ptx("cvt.rn.tf32.f32 $0, $1;", "r:f", tf32(round), ties),
+            ptx("cvt.rz.relu.tf32.f32 $0, $1;", "r:f", tf32(math.floor, True), view=F32),
+            ptx("cvt.rna.satfinite.tf32.f32 $0, $1;", "r:f", away, view=F32),
+            ptx(
+                "cvt.rn.relu.f16x2.e4m3x2 $0, $1;",
+                "r:h",
+                lambda a: packed(F16, *[0.0 if x <= 0 else x for x in unpacked(E4M3, a)]),
+                view=F16,
+            ),
+            ptx(
+                "rcp.approx.ftz.f64 $0, $1;", "d:d", lambda a: 1 / a, uniform(1.0, 9.0), ulps=2**34
+            ),
+            ptx(vectors, "lr:r", lambda a: (a | 3 << 32, 3)),
+        ],
+    )
+
+
+def test_the_conversions_and_arithmetic_of_blackwell(blackwell):
+    def nibbles(byte):
+        return np.uint8([byte % 16, byte // 16 % 16]).view(E2M1.dtype).astype(float).tolist()
+
+    def mixed(a, b, c):
+        return references.arithmetic("fma", F32, "rz")(*unpacked(F16, a | b << 16), c)
+
+    byte = ".reg .b8 byte; cvt.u8.u32 byte, $1;"
+    exact = [uniform(0, 5, seed) for seed in range(4)]
+    check(
+        blackwell,
+        [
+            ptx("fma.rz.f32.f16 $0, $1, $2, $3;", "f:hhf", mixed),
+            ptx(
+                "add.f32.bf16 $0, $1, $2;",
+                "f:hf",
+                lambda a, c: references.arithmetic("add", F32)(unpacked(BF16, a)[0], c),
+            ),
+            ptx(
+                "max.abs.f32 $0, $1, $2, -2.0;",
+                "f:ff",
+                lambda *xs: max(2, *map(abs, xs)),
+                uniform(-9.0, 9.0),
+                uniform(-9.0, 9.0, 1),
+            ),
+            ptx(f"{byte} cvt.rn.f16x2.e2m1x2 $0, byte;", "r:r", lambda a: packed(F16, *nibbles(a))),
+            ptx(
+                "cvt.rn.bf16x2.ue8m0x2 $0, $1;",
+                "r:h",
+                lambda a: packed(BF16, 2.0 ** (a - 127), 2.0**-127),
+                uniform(0, 255),
+            ),
+            ptx(
+                ".reg .b8 byte; cvt.rn.satfinite.e2m1x2.f32 byte, $1, 7.0; cvt.u32.u8 $0, byte;",
+                "r:f",
+                lambda a: 7 | E2M1.encode(a) << 4,
+                uniform(-6.0, 6.0),
+            ),
+            ptx(
+                "cvt.rs.satfinite.e4m3x4.f32 $0, {$4, $3, $2, $1}, $5;",
+                "r:ffffr",
+                lambda *xs: packed(E4M3, *xs[:4]),
+                *exact,
+            ),
+            ptx(
+                "cvt.rs.f16x2.f32 $0, $2, $1, $3;",
+                "r:ffr",
+                lambda *_: packed(F16, 1024, 2050),
+                np.full(LANES, 1024.75),
+                np.full(LANES, 2048.25),
+                np.full(LANES, 0x1FFF0000),
+            ),
+        ],
+    )
+
+
+def test_scaled_conversions():
+    # These need PTX 9.1 or later, which the assembler of CUDA 13.0 doesn't take.
+    statements = [
+        "cvt.rn.scaled::n2::ue8m0.bf16x2.e2m1x2 $0, 0xB7, 0x7E81;",
+        "cvt.rn.satfinite.scaled::n2::ue8m0.bf16x2.s2f6x2 $0, 0x8003, 0xFE85;",
+        "cvt.rn.satfinite.scaled::n2::ue8m0.s2f6x2.f32 $0, -1.0, 9.0, 0x807F;",
+    ]
+
+    @cute.kernel
+    def kernel(out):
+        for at, text in enumerate(statements):
+            out[at] = op(InlinePtx(text, (U32,)))
+
+    out = zeros(3, np.uint32)
+    simulate(kernel, out, block=1, arch="sm_100a")
+    assert out.tolist() == [packed(BF16, 24, -0.75), 0xFF7F0000 | packed(BF16, 3), 0xE07F]
+
+
 COLLATZ = """{
     .reg .pred %p<2>; .reg .b32 n, odd;   // The steps that it takes to reach 1.
     mov.b32 n, $1; mov.b32 $0, 0;
@@ -376,6 +610,106 @@ def test_asynchronous_copies(device):
     assert (out == [t + 1, t + 65, (t + 1) * (t < 8), 0 * t + 1]).all()
 
 
+def test_reductions_in_bulk_and_of_vectors(device):
+    @cute.kernel
+    def kernel(tiles, out, halves):
+        t, cells = thread(), shared(cute.Float32, 32, alignment=128)
+        tensor_map = cute.Uint64(TensorMapAddress()(tiles.value))
+        cells[t] = cute.Float32(t)
+        run("fence.proxy.async.shared::cta; bar.sync 0;")
+        if t == 0:
+            run("cp.async.bulk.prefetch.L2.global [$0], 128;", out)
+            run("cp.async.bulk.prefetch.tensor.2d.L2.global.tile [$0, {0, 1}];", tensor_map)
+            reduce = "cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32"
+            run(f"{reduce} [$0], [$1], 128;", out, cells)
+            reduce = "cp.reduce.async.bulk.tensor.2d.global.shared::cta.add.tile.bulk_group"
+            run(f"{reduce} [$0, {{0, 1}}], [$1];", tensor_map, cells)
+            run("cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;")
+        vector = """.reg .v4 .f32 v; mov.f32 v.x, 1.0; mov.f32 v.y, 2.0; mov.f32 v.z, 3.0;
+            mov.f32 v.w, 4.0; red.global.add.v4.f32 [$0 + 128], v;"""
+        run(vector, out)
+        one, two = cute.Float16(1), cute.Float16(2)
+        run("red.global.add.noftz.v4.f16 [$0], {$1, $2, $2, $1};", halves, one, two)
+
+    matrix, out, halves = counting((2, 32), np.float32), counting(36, np.float32), zeros(8, "f2")
+    launch(device, kernel, Mapped(matrix, (32, 1)), out, halves)
+    t = np.arange(32)
+    assert (matrix == [t + 1, 2 * t + 33]).all()
+    assert out.tolist() == [*2 * t + 1, 65, 98, 131, 164]
+    assert halves[:4].tolist() == [32, 64, 64, 32]
+
+
+def test_rows_are_gathered_and_scattered(blackwell):
+    @cute.kernel
+    def kernel(source, target, copy):
+        cells, barrier = shared(Int32, 32, alignment=128), initialised(1)
+        maps = [cute.Uint64(TensorMapAddress()(each.value)) for each in (source, target)]
+        if thread() == 0:
+            arch.mbarrier_arrive_and_expect_tx(barrier, 128)
+            load = "cp.async.bulk.tensor.2d.shared::cta.global.tile::gather4"
+            load += ".mbarrier::complete_tx::bytes [$0], [$1, {8, 5, 0, 99, 2}], [$2];"
+            run(load, cells, maps[0], barrier)
+            run(WAIT, barrier, 0)
+            store = "cp.async.bulk.tensor.2d.global.shared::cta.tile::scatter4.bulk_group"
+            run(f"{store} [$0, {{0, 3, 2, 1, 0}}], [$1];", maps[1], cells)
+            run("cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;")
+            wide = "ld.global.v8.b32 {r0, r1, r2, r3, r4, r5, r6, r7}, [$0];"
+            run(f".reg .b32 r<8>; {wide} st.global.v8.b32 [$0 + 32], {{{'r7, ' * 7}r0}};", copy)
+
+    matrix, out, copy = counting((6, 16)), counting((4, 8)), counting(16)
+    launch(blackwell, kernel, Mapped(matrix, (8, 1)), Mapped(out, (8, 1)), copy)
+    assert (out == [matrix[2, 8:], [0] * 8, matrix[0, 8:], matrix[5, 8:]]).all()
+    assert copy[8:].tolist() == [8] * 7 + [1]
+    with breaks("tensor-map", "box has 2 rows"):
+        simulate(kernel, Mapped(matrix, (8, 2)), Mapped(out, (8, 1)), copy, arch="sm_100a")
+
+
+def test_a_tensor_map_is_edited_and_published(device):
+    @cute.kernel
+    def kernel(tiles, slot, out):
+        t, copy, cells = (
+            thread(),
+            shared(Int32, 32, alignment=128),
+            shared(Int32, 32, alignment=128),
+        )
+        barrier, tensor_map = initialised(1), cute.Uint64(TensorMapAddress()(tiles.value))
+        copy[t] = run("ld.b32 $0, [$1];", tensor_map + cute.Uint64(4 * t), results=[Int32])
+        arch.sync_warp()
+        if t == 0:
+            run("tensormap.replace.tile.global_dim.shared::cta.b1024.b32 [$0], 0, $1;", copy, 20)
+        arch.sync_warp()
+        publish = "tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.gpu"
+        run(f"{publish}.sync.aligned [$0], [$1], 128;", slot, copy)
+        run("fence.proxy.tensormap::generic.acquire.gpu [$0], 128;", slot)
+        if t == 0:
+            arch.mbarrier_arrive_and_expect_tx(barrier, 128)
+            load = "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+            run(f"{load} [$0], [$1, {{0, 0}}], [$2];", cells, slot, barrier)
+        run(WAIT, barrier, 0)
+        out[t] = cells[t]
+
+    out, t = zeros(32), np.arange(32)
+    launch(device, kernel, Mapped(counting((2, 32)), (32, 1)), zeros(32), out)
+    assert (out == (t + 1) * (t < 20)).all()
+
+
+def test_where_an_address_points(device):
+    @cute.kernel
+    def kernel(out):
+        asking = """.reg .b32 far; .reg .b64 wide; .reg .pred p<3>;
+            mapa.shared::cluster.u32 far, $4, 1; getctarank.shared::cluster.u32 $0, far;
+            cvt.u64.u32 wide, far; cvta.shared::cluster.u64 wide, wide;
+            isspacep.shared::cta p0, wide; isspacep.shared::cluster p1, wide;
+            isspacep.global p2, wide;
+            selp.b32 $1, 1, 0, p0; selp.b32 $2, 1, 0, p1; selp.b32 $3, 1, 0, p2;"""
+        for at, answer in enumerate(run(asking, shared(Int32, 4), results=[Int32] * 4)):
+            out[block(), at] = answer
+
+    out = zeros((2, 4))
+    launch(device, kernel, out, block=1, grid=2, cluster=2)
+    assert out.tolist() == [[1, 0, 1, 0], [1, 1, 1, 0]]
+
+
 def test_a_cluster_exchanges_values(device):
     @cute.kernel
     def kernel(out):
@@ -394,7 +728,6 @@ def test_a_cluster_exchanges_values(device):
         run(store, *remote, 100 * block() + t)
         run(WAIT, barrier, 0)
         out[block(), t] = cells[t]
-        run("barrier.cluster.arrive.relaxed; barrier.cluster.wait;")
 
     out = zeros((2, 32))
     launch(device, kernel, out, grid=2, cluster=2)
@@ -441,7 +774,7 @@ def test_the_checks_see_inside():
     ("text", "phrases"),
     [
         ("vadd.s32.s32.s32 $0, $1, $1;", ["`vadd.s32.s32.s32`", "instruction is not known"]),
-        ("add.cc.u32 $0, $1, $1;", ["`add.cc.u32`", "`.cc`"]),
+        ("ld.local.u32 $0, [$1];", ["`ld.local.u32`", "`.local`"]),
         ("mov.u32 $0, %pm0;", ["`mov.u32`"]),
     ],
 )
@@ -508,7 +841,6 @@ TCGEN05 = """
     [
         "tcgen05.shift.cta_group::1.down [$0];",
         "tcgen05.mma.ws.cta_group::1.kind::f16 [$0], $1, $1, $0, 0;",
-        "tcgen05.ld.red.sync.aligned.32x32b.x2.u32.max {_, _}, _, [$0];",
     ],
 )
 def test_the_rest_of_tcgen05_is_refused_by_name(text):
@@ -534,3 +866,42 @@ def test_tensor_memory_and_its_mmas(blackwell):
     out = zeros(32, np.float32)
     launch(blackwell, kernel, out)
     assert (out == 16 + 16 / 2 + 1).all()
+
+
+def test_a_load_from_tensor_memory_that_reduces():
+    text = """.reg .b32 base; .reg .f32 v<2>;
+        tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [$1], 32;
+        ld.shared.b32 base, [$1]; cvt.rn.f32.u32 v0, %laneid; mov.f32 v1, -9.0;
+        tcgen05.st.sync.aligned.32x32b.x2.b32 [base], {v0, v1}; tcgen05.wait::st.sync.aligned;
+        tcgen05.ld.red.sync.aligned.32x32b.x2.max.abs.f32 {v0, v1}, $0, [base];
+        tcgen05.wait::ld.sync.aligned; tcgen05.dealloc.cta_group::1.sync.aligned.b32 base, 32;"""
+
+    @cute.kernel
+    def kernel(out):
+        out[thread()] = op(InlinePtx(text, (F32,), (U32,)), shared(Uint32, 1))
+
+    out = zeros(32, np.float32)
+    simulate(kernel, out, arch="sm_103a")
+    assert (out == np.arange(32).clip(9)).all()
+
+
+def test_a_cluster_is_cancelled(blackwell):
+    text = """.reg .b128 answer; .reg .pred found; mov.b32 $0, -1;
+        mbarrier.arrive.expect_tx.shared.b64 _, [$2], 16;
+        clusterlaunchcontrol.try_cancel.async.shared::cta.mbarrier::complete_tx::bytes.b128
+            [$1], [$2];
+        again: mbarrier.try_wait.parity.shared.b64 found, [$2], 0; @!found bra again;
+        ld.shared.b128 answer, [$1];
+        clusterlaunchcontrol.query_cancel.is_canceled.pred.b128 found, answer;
+        @found clusterlaunchcontrol.query_cancel.get_first_ctaid::x.b32.b128 $0, answer;"""
+
+    @cute.kernel
+    def kernel(out):
+        taken = run(text, shared(Int32, 4), initialised(1), results=[Int32])
+        out[block()] += 1
+        if taken >= 0:
+            out[taken] += 1
+
+    out = zeros(40)
+    launch(blackwell, kernel, out, block=1, grid=40)
+    assert (out == 1).all()

@@ -116,7 +116,7 @@ def test_blocks_reach_one_anothers_memory(device):
 @pytest.mark.parametrize(
     ("make", "rule"),
     [
-        (lambda: Load(Space.GLOBAL, ir.F64, 4), "at most 16 bytes"),
+        (lambda: Load(Space.SHARED, ir.F64, 4), "at most 16 bytes"),
         (lambda: Load(Space.GLOBAL, ir.PRED), "can't be loaded"),
         (lambda: Load(Space.GLOBAL, ir.F32, order="release", scope="gpu"), "memory order"),
         (lambda: Load(Space.GLOBAL, ir.F32, order="relaxed"), "scope"),

@@ -70,9 +70,15 @@ def asm_statement(
         names.append(bind("", type, f"({carrier(type)}){operand}" if carrier(type) else operand))
 
     text = " ".join([*before, instruction.ptx(*names), *after])
-    if re.search(r"\.reg\b|\w:\s|//", text):
+    if re.search(r"\.reg\b|\w\s*:(?!:)|//", text):
         text = f"{{ {text}\n}}" if "//" in text else f"{{ {text} }}"
-    template = c_string(text.replace("%", "%%").replace(_OPERAND, "%"))
+    if outputs or inputs:  # NVRTC takes the text of a statement that has none as it is.
+        text = text.replace("%", "%%").replace(_OPERAND, "%")
     is_pure = instruction.effect in (Effect.PURE, Effect.PARTIAL)
-    sections = [template, ", ".join(outputs), ", ".join(inputs), *([] if is_pure else ['"memory"'])]
+    sections = [
+        c_string(text),
+        ", ".join(outputs),
+        ", ".join(inputs),
+        *([] if is_pure else ['"memory"']),
+    ]
     return f"asm{'' if is_pure else ' volatile'}({' : '.join(sections)});"

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, TextIO
 
 from .. import ir
 from ..errors import CompileError, Location, refusals
+from ..passes.named_registers import share_named_registers
 from ..passes.undefined import drop_undefined_stores
 from .advice import advise
 from .context import TRACE, active_trace
@@ -242,6 +243,8 @@ def tracing(function: ir.Function) -> Iterator[Trace]:
                 bystanders.stop_watching()
             refusals.reset(refusals_token)
             TRACE.reset(token)
+    if isinstance(function, ir.Kernel):
+        share_named_registers(function)
     for finish, ops in trace.deferred.items():
         finish(function, ops)
     if isinstance(function, ir.Kernel):

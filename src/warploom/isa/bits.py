@@ -247,6 +247,22 @@ class FunnelShift(OfThreeWords):
 
 
 @dataclass(frozen=True)
+class FindNthSet(OfThreeWords):
+    """`fns`: the position of the nth set bit of a mask, counting from bit `base`, or else -1.
+
+    The operands are the mask, the base and n. A negative n counts down, and 0 tests the base alone.
+    """
+
+    name = "fns.b32"
+
+    def compute(self, mask: int, base: int, n: int) -> int:
+        n, base = S32.wrap(n), base & 31
+        places = range(base, 32) if n > 0 else range(base, -1, -1) if n else [base]
+        found, skipped = [place for place in places if mask >> place & 1], max(abs(n) - 1, 0)
+        return found[skipped] if skipped < len(found) else -1
+
+
+@dataclass(frozen=True)
 class DotProduct(OfThreeWords):
     """`dp4a`: add to the third word the products of the bytes of the first two."""
 

@@ -8,7 +8,7 @@ operands, and with `has_policy` a U64 cache policy at the very end.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -183,19 +183,33 @@ class BulkPrefetch(BulkInstruction):
 
 @dataclass(frozen=True)
 class TensorCopy(BulkInstruction):
-    """What the instructions on a box of a tensor share."""
+    """What the instructions on a box of a tensor share.
+
+    With `four_rows` (`.tile::gather4` or `.tile::scatter4`) the box is one row of a matrix, and
+    the coordinates are a column and four rows.
+    """
 
     rank: int
     im2col: bool = False
     has_policy: bool = False
+    four_rows: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
+        require(not self.four_rows or self.rank == 2, "only a matrix has rows to gather or scatter")
         least = 3 if self.im2col else 1
         require(least <= self.rank <= 5, f"the rank must be from {least} to 5, not {self.rank}")
 
     @property
     def work(self) -> int:
         return 300
+
+    @property
+    def needs(self) -> Target | AnyOf:
+        return TCGEN05 if self.four_rows else SM_90
+
+    @property
+    def _coordinates(self) -> int:
+        return 5 if self.four_rows else self.rank
 
     @property
     def _offsets(self) -> int:
@@ -229,27 +243,27 @@ class TensorLoad(TensorCopy):
 
     @property
     def needs(self) -> Target | AnyOf:
-        return TCGEN05 if self.cta_group == 2 else SM_90
+        return TCGEN05 if self.cta_group == 2 else super().needs
 
     @property
     def operand_types(self) -> tuple[Type, ...]:
         extras = [U16] * self._offsets + ([U16] if self.multicast else [])
         extras += [U64] if self.has_policy else []
-        return (U32, U64, *[S32] * self.rank, U32, *extras)
+        return (U32, U64, *[S32] * self._coordinates, U32, *extras)
 
     def ptx(self, destination: str, tensor_map: str, *names: str) -> str:
         mnemonic = f"cp.async.bulk.tensor.{self.rank}d.shared::cluster.global"
-        mnemonic += flag(".im2col", self.im2col)
+        mnemonic += flag(".im2col", self.im2col) + flag(".tile::gather4", self.four_rows)
         mnemonic += _ON_MBARRIER + flag(".cta_group::2", self.cta_group == 2)
         mnemonic += _hints(self.multicast, self.has_policy)
-        box = f"[{tensor_map}, {braced(names[: self.rank])}]"
-        operands = [f"[{destination}]", box, f"[{names[self.rank]}]"]
-        return f"{mnemonic} {', '.join(operands + self._tail(names[self.rank + 1 :]))};"
+        box = f"[{tensor_map}, {braced(names[: self._coordinates])}]"
+        operands = [f"[{destination}]", box, f"[{names[self._coordinates]}]"]
+        return f"{mnemonic} {', '.join(operands + self._tail(names[self._coordinates + 1 :]))};"
 
     def execute(self, warp: Warp, *operands: Lanes) -> None:
         for destination, tensor_map, *numbers in warp.each_lane(*operands):
-            start, (barrier, *rest) = numbers[: self.rank], numbers[self.rank :]
-            box = box_of(warp, tensor_map, start, rest[: self._offsets])
+            start, (barrier, *rest) = numbers[: self._coordinates], numbers[self._coordinates :]
+            box = box_of(warp, tensor_map, self.rank, start, rest[: self._offsets])
             blocks = rest[self._offsets] if self.multicast else None
             tma.copy_to_shared(warp, box, destination, barrier, blocks, paired=self.cta_group == 2)
 
@@ -266,6 +280,7 @@ class TensorStore(TensorCopy):
     def __post_init__(self) -> None:
         super().__post_init__()
         one_of("the reduction", self.reduction, (None, *_REDUCIBLE))
+        require(not (self.reduction and self.four_rows), "a scatter can't reduce")
 
     @property
     def name(self) -> str:
@@ -273,22 +288,23 @@ class TensorStore(TensorCopy):
 
     @property
     def operand_types(self) -> tuple[Type, ...]:
-        return (U64, *[S32] * self.rank, U32, *([U64] if self.has_policy else []))
+        return (U64, *[S32] * self._coordinates, U32, *([U64] if self.has_policy else []))
 
     def ptx(self, tensor_map: str, *names: str) -> str:
         mnemonic = f"{self.name}.{self.rank}d.global.shared::cta{qualifier(self.reduction)}"
+        mnemonic += flag(".tile::scatter4", self.four_rows)
         mnemonic += (
             f"{flag('.im2col_no_offs', self.im2col)}.bulk_group{_hints(False, self.has_policy)}"
         )
-        source, *policy = names[self.rank :]
-        box = f"[{tensor_map}, {braced(names[: self.rank])}]"
+        source, *policy = names[self._coordinates :]
+        box = f"[{tensor_map}, {braced(names[: self._coordinates])}]"
         return f"{mnemonic} {', '.join([box, f'[{source}]', *policy])};"
 
     def execute(self, warp: Warp, *operands: Lanes) -> None:
         reduce = partial(combine, self.reduction) if self.reduction else None
         for tensor_map, *numbers in warp.each_lane(*operands):
-            start, source = numbers[: self.rank], numbers[self.rank]
-            box = box_of(warp, tensor_map, start, [0] * self._offsets, writing=True)
+            start, source = numbers[: self._coordinates], numbers[self._coordinates]
+            box = box_of(warp, tensor_map, self.rank, start, [0] * self._offsets, writing=True)
             type = box.tensor_map.data_type.type
             if self.reduction and box.tensor_map.data_type.bits < 8:
                 warp.fail("tensor-map", "can't reduce elements that are narrower than a byte")
@@ -307,15 +323,16 @@ class TensorPrefetch(TensorCopy):
     def operand_types(self) -> tuple[Type, ...]:
         return (
             U64,
-            *[S32] * self.rank,
+            *[S32] * self._coordinates,
             *[U16] * self._offsets,
             *([U64] if self.has_policy else []),
         )
 
     def ptx(self, tensor_map: str, *names: str) -> str:
         mnemonic = f"{self.name}.{self.rank}d.L2.global{flag('.im2col', self.im2col)}"
-        box = f"[{tensor_map}, {braced(names[: self.rank])}]"
-        operands = ", ".join([box, *self._tail(names[self.rank :])])
+        mnemonic += flag(".tile::gather4", self.four_rows)
+        box = f"[{tensor_map}, {braced(names[: self._coordinates])}]"
+        operands = ", ".join([box, *self._tail(names[self._coordinates :])])
         return f"{mnemonic}{_hints(False, self.has_policy)} {operands};"
 
     def execute(self, warp: Warp, tensor_map: Lanes, *rest: Lanes) -> None:

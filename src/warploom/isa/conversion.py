@@ -22,6 +22,8 @@ from ..ir import (
     S32,
     SM_80,
     SM_89,
+    SM_90,
+    SM_100,
     U8,
     UE8M0,
     AnyOf,
@@ -36,15 +38,16 @@ from ..ir import (
 )
 from ..machine.mma.formats import TF32_BITS
 from .arithmetic import Add, Mul, Sub, Unary, made_by
-from .instruction import Lanes, Pure, Text
+from .instruction import Lanes, Pure, Text, require
 from .logic import Compare, Select
-from .rounding import finite
-from .spelling import flag
+from .rounding import finite, rectified
+from .spelling import flag, one_of
 
 _FP8 = (E4M3, E5M2)
 _SUB_BYTE = (E2M1, E2M3, E3M2)
 _IN_A_BYTE = (*_FP8, *_SUB_BYTE, UE8M0)
 _HALVES = (F16, BF16)
+_MAX_TF32 = np.float32((2 - 2**-10) * 2.0**127)
 
 
 def _narrow(values: Lanes, type: Type) -> Lanes:
@@ -63,7 +66,7 @@ def _power_above(values: Lanes) -> Lanes:
     return biased.astype(np.uint8).view(UE8M0.dtype)[()]
 
 
-def _first_with(type: Type) -> Target | AnyOf:
+def first_with(type: Type) -> Target | AnyOf:
     """Return the first architecture that converts to and from a type."""
     return SM_89 if type in _FP8 else BLACKWELL_FAMILIES if type in _IN_A_BYTE else SM_80
 
@@ -71,8 +74,12 @@ def _first_with(type: Type) -> Target | AnyOf:
 def _narrowing(type: Type, d: str, low: str, high: str) -> str:
     """Return the `cvt` of two F32s to a pair of `type`."""
     modifiers = ".rp.satfinite" if type is UE8M0 else f".rn{flag('.satfinite', type in _IN_A_BYTE)}"
-    mnemonic = f"cvt{modifiers}.{type}x2.f32"
-    if type is E2M1:
+    return pair_conversion(f"cvt{modifiers}.{type}x2.f32", d, low, high)
+
+
+def pair_conversion(mnemonic: str, d: str, low: str, high: str) -> str:
+    """Return a `cvt` of two F32s. That to E2M1 needs a register of 8 bits."""
+    if ".e2m1x2" in mnemonic:
         return f".reg .b8 byte; {mnemonic} byte, {high}, {low}; cvt.u16.u8 {d}, byte;"
     return f"{mnemonic} {d}, {high}, {low};"
 
@@ -126,7 +133,7 @@ class Convert(Conversion):
 
     @property
     def needs(self) -> Target | AnyOf:
-        return _first_with(self.type if self.type in _IN_A_BYTE else self.source)
+        return first_with(self.type if self.type in _IN_A_BYTE else self.source)
 
     @property
     def name(self) -> str:
@@ -179,7 +186,7 @@ class ConvertPair(Pure):
 
     @property
     def needs(self) -> Target | AnyOf:
-        return _first_with(self.type)
+        return first_with(self.type)
 
     def ptx(self, d: str, low: str, high: str) -> str:
         return _narrowing(self.type, d, low, high)
@@ -206,17 +213,40 @@ class RoundToIntegral(Unary):
 
 @dataclass(frozen=True)
 class RoundToTf32(Pure):
-    """An F32 with ten bits of mantissa, rounded to nearest with ties away from zero."""
+    """An F32 with ten bits of mantissa. `rounding` is "rna" (ties away from zero), "rn" or "rz".
+
+    `relu` makes what is negative zero, and with `satfinite` nothing becomes infinite.
+    """
+
+    rounding: str = "rna"
+    relu: bool = False
+    satfinite: bool = False
 
     operand_types = (F32,)
     result_types = (F32,)
 
+    def __post_init__(self) -> None:
+        one_of("the rounding to tf32", self.rounding, ("rna", "rn", "rz"))
+        require(not (self.relu and self.rounding == "rna"), f"no {self.name} exists")
+
+    @property
+    def name(self) -> str:
+        flags = flag(".satfinite", self.satfinite) + flag(".relu", self.relu)
+        return f"cvt.{self.rounding}{flags}.tf32.f32"
+
+    @property
+    def needs(self) -> Target:
+        return SM_80 if self.rounding == "rna" else SM_100 if self.satfinite else SM_90
+
     def ptx(self, d: str, a: str) -> str:
-        return f".reg .b32 bits; cvt.rna.tf32.f32 bits, {a}; mov.b32 {d}, bits;"
+        return f".reg .b32 bits; {self.name} bits, {a}; mov.b32 {d}, bits;"
 
     def evaluate(self, a: Lanes) -> Lanes:
-        rounded = a.view(np.uint32) + np.uint32(0x1000) & TF32_BITS
-        return np.where(np.isnan(a), a, rounded.view(np.float32))[()]
+        limited = np.clip(a, -_MAX_TF32, _MAX_TF32) if self.satfinite else a
+        bits = (rectified(limited) if self.relu else limited).view(np.uint32)
+        if self.rounding != "rz":
+            bits = bits + np.uint32(0xFFF) + (bits >> 13 & 1 if self.rounding == "rn" else 1)
+        return np.where(np.isnan(a), a, (bits & TF32_BITS).view(np.float32))[()]
 
 
 @dataclass(frozen=True)

@@ -14,16 +14,12 @@ import numpy as np
 
 from ..ir import (
     BF16,
-    E4M3,
-    E5M2,
     F16,
     F32,
     F64,
     SM_80,
-    SM_89,
     SM_90,
     SM_100,
-    U16,
     U32,
     Effect,
     Target,
@@ -31,10 +27,9 @@ from ..ir import (
 )
 from .arithmetic import Binary, Unary
 from .conversion import Conversion, Convert, RoundToIntegral
-from .instruction import DeviceInstruction, Lanes, Pure, require
+from .instruction import DeviceInstruction, Lanes, require
 from .rounding import (
     ROUNDINGS,
-    finite,
     flushed,
     fused,
     narrowed,
@@ -48,7 +43,6 @@ from .spelling import flag, one_of
 
 _ARITIES = {"add": 2, "sub": 2, "mul": 2, "fma": 3, "div": 2, "rcp": 1, "sqrt": 1}
 _HALVES = (F16, BF16)
-_FP8 = (E4M3, E5M2)
 
 
 @dataclass(frozen=True)
@@ -284,50 +278,3 @@ class RoundedConvert(Conversion):
         if self.type is not F64:
             return narrowed(round_to_odd(nearest, error), self.type, self.rounding)
         return nearest if self.rounding == "rn" else redirected(nearest, error, self.rounding)
-
-
-@dataclass(frozen=True)
-class NarrowPair(Pure):
-    """`ConvertPair` with modifiers. `rounding` is "rn" or, for 16 bits, "rz".
-
-    With `satfinite`, which the 8-bit floats need, nothing becomes infinite.
-    """
-
-    type: Type
-    rounding: str = "rn"
-    relu: bool = False
-    satfinite: bool = False
-
-    operand_types = (F32, F32)
-
-    def __post_init__(self) -> None:
-        one_of("the type of a packed conversion", self.type, _HALVES + _FP8)
-        one_of("its rounding", self.rounding, ("rn",) if self.type in _FP8 else ("rn", "rz"))
-        require(self.satfinite or self.type in _HALVES, f"{self.type} needs satfinite")
-
-    @property
-    def name(self) -> str:
-        flags = flag(".satfinite", self.satfinite) + flag(".relu", self.relu)
-        return f"cvt.{self.rounding}{flags}.{self.type}x2.f32"
-
-    @property
-    def result_types(self) -> tuple[Type, ...]:
-        return (U16 if self.type in _FP8 else U32,)
-
-    @property
-    def needs(self) -> Target:
-        return SM_89 if self.type in _FP8 else SM_80
-
-    def ptx(self, d: str, low: str, high: str) -> str:
-        return f"{self.name} {d}, {high}, {low};"
-
-    def evaluate(self, low: Lanes, high: Lanes) -> Lanes:
-        word = self.result_types[0].dtype
-
-        def bits(value: Lanes) -> Lanes:
-            wide = value.astype(np.float64)
-            wide = finite(wide, self.type) if self.satfinite else wide
-            narrow = narrowed(rectified(wide) if self.relu else wide, self.type, self.rounding)
-            return narrow.view(f"u{self.type.bytes}").astype(word)
-
-        return bits(low) | bits(high) << word.type(self.type.bits)

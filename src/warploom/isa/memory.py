@@ -41,6 +41,8 @@ _L1_EVICTIONS = (*_L2_EVICTIONS, "no_allocate")
 class Transfer(Instruction):
     """What loads and stores share. `count` is 1, 2 or 4, for at most 16 bytes.
 
+    From sm_100 on, eight values of 32 bits or four of 64 can go to or from global memory.
+
     `order` is "weak", "volatile", "relaxed", or "acquire" for a load and "release" for a store;
     the last three need a `scope`. "mmio" is a relaxed access of scope "sys" that is never merged.
     `eviction` is an L1 priority such as "evict_first", and `cache` a cache operator such as "cg".
@@ -58,8 +60,10 @@ class Transfer(Instruction):
 
     def _validate(self, ordered: str, operators: tuple[str, ...]) -> None:
         require(self.type not in (PRED, TENSOR_MAP), f"a {self.type} can't be loaded or stored")
-        one_of("the length of a vector", self.count, (1, 2, 4))
-        require(self.bytes <= 16, f"one access moves at most 16 bytes, not {self.bytes}")
+        one_of("the length of a vector", self.count, (1, 2, 4, 8))
+        require(self.count < 8 or self.type.bits == 32, f"no vector has eight of {self.type}")
+        most = 16 if self.space.is_shared else 32
+        require(self.bytes <= most, f"one access moves at most {most} bytes, not {self.bytes}")
         one_of("the memory order", self.order, ("weak", "volatile", "relaxed", ordered, "mmio"))
         scoped = self.order in ("relaxed", ordered, "mmio")
         require(
@@ -88,6 +92,8 @@ class Transfer(Instruction):
 
     @property
     def needs(self) -> Target:
+        if self.bytes > 16:
+            return SM_100
         return SM_90 if self.space is Space.SHARED_CLUSTER or self.scope == "cluster" else SM_80
 
     @property

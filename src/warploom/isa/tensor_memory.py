@@ -7,14 +7,17 @@ column. A `cta_group` of 2 means that a pair of blocks does the instruction toge
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
-from ..ir import F32, S32, TCGEN05, U32, Constant, Type, Value
+from ..ir import F32, S32, TCGEN05, U32, AnyOf, Constant, Type, Value
 from ..machine import Space, Waiting, Warp
 from ..machine.lanes import as_bytes
 from ..machine.mma import tmem_transfers
 from ..machine.mma.tensor_memory import ALLOCATION_SIZES
+from .arithmetic import Extremum
+from .floating import FloatExtremum
 from .instruction import Collective, Lanes, require
 from .spelling import braced, flag, one_of
 
@@ -163,6 +166,54 @@ class LoadTmem(TmemTransfer):
         words = tmem_transfers.load(warp, self._fragments, warp.uniform(address, _ONE_ADDRESS))
         registers = tuple(words.view(self.type.dtype))
         return registers[0] if self.count == 1 else registers
+
+
+@dataclass(frozen=True)
+class LoadReduceTmem(LoadTmem):
+    """`tcgen05.ld.red`: give the registers, and then the "min" or "max" of each thread's.
+
+    Of F32s it can compare the magnitudes, and a NaN is passed over unless it `propagates_nan`.
+    """
+
+    operation: str = "max"
+    magnitudes: bool = False
+    propagates_nan: bool = False
+
+    name = "tcgen05.ld.red"
+    needs = AnyOf("sm_103f", "sm_110f")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        one_of(f"the shape of {self.name}", self.shape, ("32x32b", "16x32bx2"))
+        one_of(f"the operation of {self.name}", self.operation, ("min", "max"))
+        require(self.repeat > 1 and not self.packed, f"{self.name} needs two whole columns or more")
+        require(
+            self.type is F32 or not (self.magnitudes or self.propagates_nan),
+            "only f32 has `.abs` and `.NaN`",
+        )
+
+    @property
+    def result_types(self) -> tuple[Type, ...]:
+        return (self.type,) * (self.count + 1)
+
+    def ptx(self, *names: str) -> str:
+        *registers, reduced, address = names
+        form = f"{self.shape}.x{self.repeat}.{self.operation}{flag('.abs', self.magnitudes)}"
+        mnemonic = f"{self.name}.sync.aligned.{form}{flag('.NaN', self.propagates_nan)}.{self.type}"
+        return f"{mnemonic} {braced(registers)}, {reduced}, {self._place(address)};"
+
+    def execute(self, warp: Warp, address: Lanes) -> Lanes:
+        registers, greater = super().execute(warp, address), self.operation == "max"
+        if warp.moves_shadow:
+            bits = np.bitwise_or.reduce([register.view(np.uint32) for register in registers])
+            return (*registers, bits.view(self.type.dtype))
+        extremum = (
+            FloatExtremum(F32, greater, self.propagates_nan)
+            if self.type is F32
+            else Extremum(self.type, greater)
+        )
+        values = map(np.abs, registers) if self.magnitudes else registers
+        return (*registers, reduce(extremum.evaluate, values))
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from ...ir import PRED, S32, U16, U32, U64
 from .. import tcgen05, tensor_memory
-from ..launch_control import TryCancel
+from ..launch_control import CancelledBlock, IsCancelled, TryCancel
 from .effects import ON_MBARRIER, shared_address
 from .statement import Statement
 from .syntax import integer
@@ -33,11 +33,18 @@ def _manage(s: Statement, action: str) -> None:
 
 
 def _transfer(s: Statement, action: str) -> None:
-    s.choice(["b32"])
     shape, repeat = _matching(s, r"\d+x\d+b(x2)?"), int(_matching(s, r"x\d+")[1:])
-    target, address = s.operand() if action == "ld" else "", s.read_address(U32)
+    reduces, type = s.flag("red"), s.type()
+    target, reduced = s.operand() if action == "ld" else "", s.operand() if reduces else ""
+    address = s.read_address(U32)
     offset = integer(s.operand()) if shape == "16x32bx2" else None
-    if target:
+    if reduces:
+        reduction = (s.choice(("min", "max")), s.flag("abs"), s.flag("NaN"))
+        load = tensor_memory.LoadReduceTmem(shape, repeat, False, offset, type, *reduction)
+        *registers, extremum = load(address)
+        s.write_all(target, registers)
+        s.write(reduced, extremum)
+    elif target:
         s.write_all(
             target, tensor_memory.LoadTmem(shape, repeat, s.flag("pack::16b"), offset)(address)
         )
@@ -97,7 +104,25 @@ def _tcgen05(s: Statement) -> None:
             _manage(s, s.choice(("alloc", "dealloc", "relinquish_alloc_permit")))
 
 
-def _try_cancel(s: Statement) -> None:
+def _query_cancel(s: Statement) -> None:
+    s.choice(["b128"])
+    s.format()
+    target, response = s.operand(), s.read_vector(U64)
+    if s.flag("is_canceled"):
+        s.write(target, IsCancelled()(*response))
+    elif axis := s.prefixed("get_first_ctaid::"):
+        s.write(target, CancelledBlock(axis)(*response))
+    else:
+        s.choice(["get_first_ctaid"])
+        s.choice(["v4"])
+        # The fourth element is unspecified.
+        s.write_all(target, [CancelledBlock(axis)(*response) for axis in "xyzz"])
+
+
+def _launch_control(s: Statement) -> None:
+    if s.flag("query_cancel"):
+        _query_cancel(s)
+        return
     for qualifier in ("try_cancel", "async", ON_MBARRIER, "b128"):
         s.choice([qualifier])
     space = s.space()
@@ -106,5 +131,5 @@ def _try_cancel(s: Statement) -> None:
 
 TRANSLATIONS: dict[str, Callable[[Statement], None]] = {
     "tcgen05": _tcgen05,
-    "clusterlaunchcontrol": _try_cancel,
+    "clusterlaunchcontrol": _launch_control,
 }

@@ -5,13 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 
-from ...ir import E4M3, E5M2, F32, PRED, S32, U32, U64, Value
-from .. import async_copy, barrier, bulk_copy, collective, execution, fence, matrix, mbarrier, wgmma
+from ...hw.spaces import RANK_SHIFT, SHARED_WINDOW
+from ...ir import E4M3, E5M2, F32, PRED, S32, U32, U64, Constant, Value
+from .. import async_copy, barrier, collective, execution, fence, matrix, mbarrier, wgmma
 from ..atomic import Atomic, Reduce
-from ..conversion import convert
+from ..conversion import convert, pack, unpack
 from ..debug import Trap
 from ..instruction import Instruction
-from ..logic import Select
+from ..logic import Compare, Not, ShiftRight, Xor
 from ..memory import (
     CreatePolicy,
     FromGeneric,
@@ -22,22 +23,19 @@ from ..memory import (
     Store,
     ToGeneric,
 )
+from ..special import SharedBase
 from ..spelling import SCOPES
 from ..tensor_map import PrefetchTensorMap
 from .statement import Statement
-from .syntax import UnknownPtx, integer, split
+from .syntax import UnknownPtx, integer
 
 _ORDERS = ("weak", "volatile", "relaxed", "acquire", "release", "acq_rel")
-_OPERATIONS = ("add", "min", "max", "inc", "dec", "and", "or", "xor", "exch", "cas")
+OPERATIONS = ("add", "min", "max", "inc", "dec", "and", "or", "xor", "exch", "cas")
 _CACHE_OPERATORS = ("ca", "cg", "cs", "lu", "cv", "wb", "wt")
 ON_MBARRIER = "mbarrier::complete_tx::bytes"
 
 
-def _length(s: Statement) -> int:
-    return int(s.option(("v2", "v4"), "v1")[1:])
-
-
-def _skip_hints(s: Statement) -> None:
+def skip_hints(s: Statement) -> None:
     """The simulator has no caches."""
     if s.flag("L2::cache_hint"):
         s.operands.pop()
@@ -52,16 +50,19 @@ def shared_address(s: Statement, space: Space) -> Value:
 
 
 def _load_or_store(s: Statement) -> None:
+    skip_hints(s)
+    space, (format, length) = s.space(), s.vector()
+    type = format.word
     if s.flag("async"):
         s.flag("weak")
+        s.flag("cluster")
         s.choice([ON_MBARRIER])
-        space, copy = s.space(), async_copy.StoreAsync(s.type(), _length(s))
-        copy(shared_address(s, space), *s.read_vector(copy.type), shared_address(s, space))
+        copy = async_copy.StoreAsync(type, length)
+        copy(shared_address(s, space), *s.read_vector(type), shared_address(s, space))
         return
-    _skip_hints(s)
     s.option(_CACHE_OPERATORS)
-    space, type = s.space(), s.type()
-    form = (space, type, _length(s), s.option(_ORDERS, "weak"), s.option(SCOPES))
+    order = s.option(_ORDERS, "weak")
+    form = (space, type, length, "mmio" if s.flag("mmio") else order, s.option(SCOPES))
     if s.opcode == "st":
         Store(*form)(s.read_address(space.address_type), *s.read_vector(type))
     else:
@@ -70,35 +71,50 @@ def _load_or_store(s: Statement) -> None:
 
 
 def _atomic(s: Statement) -> None:
-    _skip_hints(s)
+    skip_hints(s)
     s.flag("noftz")
-    space, format = s.space(), s.format()
+    if "b128" in s.qualifiers:
+        raise UnknownPtx("`.b128` is not known here")
+    space, (format, length) = s.space(), s.vector()
     order, scope = s.option(_ORDERS, "relaxed"), s.option(SCOPES, "gpu")
+    step = 2 if length > 1 and format.word.bits == 16 else 1  # A vector of halves goes in pairs.
+    is_packed = format.length * step == 2
     update = (Atomic if s.opcode == "atom" else Reduce)(
-        space, s.choice(_OPERATIONS), format.type, order, scope, format.length == 2, _length(s)
+        space, s.choice(OPERATIONS), format.type, order, scope, is_packed, length // step
     )
     target = s.operand() if update.result_types else None
-    operands = [s.read_address(space.address_type)]
+    address, values = s.read_address(space.address_type), []
     while s.operands:
-        operands += s.read_vector(update.word)
-    old = update(*operands)
+        values += s.read_vector(format.word)
+    if step == 2:
+        values = [pack(values[at : at + 2]) for at in range(0, len(values), 2)]
+    old = update(address, *values)
     if target:
-        s.write_all(target, old)
+        words = [old] if isinstance(old, Value) else old
+        s.write_all(target, [part for word in words for part in unpack(word, format.word)])
 
 
 def _prefetch(s: Statement) -> None:
     if s.flag("tensormap"):
+        s.flag("param", "const")
         PrefetchTensorMap()(s.read_address(U64))
     else:
         level = s.choice(("L1", "L2", "L2::evict_last", "L2::evict_normal"))[:2]
         Prefetch(s.space(), level)(s.read_address(U64))
 
 
+def _apply_priority(s: Statement) -> None:
+    s.choice(["L2::evict_normal"])
+    Prefetch(s.space())(s.read_address(U64))  # Both are hints to a cache that isn't simulated.
+    s.operand()
+
+
 def _create_policy(s: Statement) -> None:
-    s.choice(["fractional"])
+    s.choice(("fractional", "range"))
+    s.flag("global")
     s.type()
     policy = CreatePolicy(s.prefixed("L2::") or "", s.prefixed("L2::") or "evict_unchanged")
-    del s.operands[1:2]  # The fraction is a hint as well.
+    del s.operands[1:]  # The fraction or the range is a hint as well.
     s.apply(policy)
 
 
@@ -115,61 +131,23 @@ def _map_address(s: Statement) -> None:
     s.write(target, convert(mapping(address, s.read(S32)), type))
 
 
-def _copy(s: Statement) -> None:
-    s.choice(["async"])
-    if s.flag("bulk"):
-        _bulk_copy(s)
-    elif s.flag("commit_group"):
-        async_copy.CopyAsyncCommit()()
-    elif s.flag("wait_all"):
-        async_copy.CopyAsyncWait(None)()
-    elif s.flag("wait_group"):
-        async_copy.CopyAsyncWait(integer(s.operand()))()
-    elif s.flag("mbarrier") and s.flag("arrive") and s.flag("b64"):
-        async_copy.CopyAsyncArrive(not s.flag("noinc"))(shared_address(s, s.space()))
-    else:
-        _skip_hints(s)
-        destination = shared_address(s, s.space())
-        source, size = s.read_address(s.space().address_type), integer(s.operand())
-        copy = async_copy.CopyAsync(size, s.choice(("ca", "cg")), has_source_size=True)
-        last = s.operand() if s.operands else str(size)
-        register = s.register(last.removeprefix("!"))
-        if register and register.type is PRED:
-            copy(destination, source, Select(S32)(s.value_of(last, PRED), 0, size))
-        else:
-            copy(destination, source, s.value_of(last, S32))
+def _block_rank(s: Statement) -> None:
+    s.space()
+    type, target = s.type(), s.operand()
+    s.write(target, ShiftRight(U32)(convert(s.read(type), U32), RANK_SHIFT))
 
 
-def _bulk_copy(s: Statement) -> None:
-    if s.flag("commit_group"):
-        bulk_copy.BulkCommit()()
-        return
-    if s.flag("wait_group"):
-        bulk_copy.BulkWait(integer(s.operand()), s.flag("read"))()
-        return
-    _skip_hints(s)
-    s.choice((ON_MBARRIER, "bulk_group"))
-    destination, source, multicast = s.space(), s.space(), s.flag("multicast::cluster")
-    copy: Instruction
-    if s.flag("tensor"):
-        s.flag("tile")
-        rank = int(s.choice(f"{rank}d" for rank in range(1, 6))[0])
-        loads, group = destination.is_shared, int(s.prefixed("cta_group::") or 1)
-        copy = (
-            bulk_copy.TensorLoad(rank, multicast=multicast, cta_group=group)
-            if loads
-            else bulk_copy.TensorStore(rank)
-        )
-        operands = [s.read_address(U32)] if loads else []
-        tensor_map, coordinates = split(s.operand()[1:-1])
-        s.operands[:0] = [tensor_map, coordinates]
-        operands += [s.read(U64), *s.read_vector(S32), s.read_address(U32)]
-    else:
-        reach = Space.SHARED_CLUSTER if destination.is_shared else destination
-        copy = bulk_copy.BulkCopy(reach, source, multicast)
-        operands = [s.read_address(space.address_type) for space in (destination, source)]
-        operands += [s.read(S32), *([s.read_address(U32)] if destination.is_shared else [])]
-    copy(*operands, *s.read_all(copy.operand_types[len(operands) :]))
+def _is_in_space(s: Statement) -> None:
+    space, target = s.space(), s.operand()
+    if space is Space.GENERIC:
+        raise UnknownPtx("this state space is not known")
+    address = s.read(U64)
+    base: Value = Constant(U64, SHARED_WINDOW)
+    bits = 32
+    if space is Space.SHARED:
+        bits, base = RANK_SHIFT, ToGeneric(space)(SharedBase()())
+    is_shared = Compare(U64, "==")(ShiftRight(U64)(Xor(U64)(address, base), bits), 0)
+    s.write(target, is_shared if space.is_shared else Not(PRED)(is_shared))
 
 
 def _barrier(s: Statement) -> None:
@@ -208,7 +186,8 @@ def _fence(s: Statement) -> None:
     elif s.opcode == "membar":
         fence.Fence("sc", s.choice(("cta", "gl", "sys")).replace("gl", "gpu"))()
     else:
-        fence.Fence(s.option(("sc", *_ORDERS), "acq_rel"), s.choice(SCOPES))()
+        shared_only = bool(s.prefixed("sync_restrict::shared::"))
+        fence.Fence(s.option(("sc", *_ORDERS), "acq_rel"), s.choice(SCOPES), shared_only)()
 
 
 def _mbarrier(s: Statement) -> None:
@@ -257,7 +236,7 @@ def _collective(s: Statement) -> None:
         case "match":
             instruction = collective.Match(s.choice(("any", "all")), s.type())
         case _:
-            instruction = collective.WarpReduce(s.choice(_OPERATIONS), s.type())
+            instruction = collective.WarpReduce(s.choice(OPERATIONS), s.type())
     s.apply(instruction)
 
 
@@ -267,7 +246,9 @@ def _active_mask(s: Statement) -> None:
 
 
 def _matrix_move(s: Statement) -> None:
-    for qualifier in ("sync", "aligned", "m8n8", "b16"):
+    byte_shape = "m16n16" if s.opcode == "ldmatrix" else "m16n8"
+    of_bytes = s.flag("b8")
+    for qualifier in ("sync", "aligned", *((byte_shape, "trans") if of_bytes else ("m8n8", "b16"))):
         s.choice([qualifier])
     transpose = s.flag("trans")
     if s.opcode == "movmatrix":
@@ -275,9 +256,11 @@ def _matrix_move(s: Statement) -> None:
         return
     count, space = int(s.choice(("x1", "x2", "x4"))[1]), s.space()
     if s.opcode == "ldmatrix":
-        s.write_all(s.operand(), matrix.LoadMatrix(count, transpose)(shared_address(s, space)))
+        load = matrix.LoadByteMatrix(count) if of_bytes else matrix.LoadMatrix(count, transpose)
+        s.write_all(s.operand(), load(shared_address(s, space)))
     else:
-        matrix.StoreMatrix(count, transpose)(shared_address(s, space), *s.read_vector(U32))
+        store = matrix.StoreByteMatrix(count) if of_bytes else matrix.StoreMatrix(count, transpose)
+        store(shared_address(s, space), *s.read_vector(U32))
 
 
 def _mma(s: Statement) -> None:
@@ -324,16 +307,18 @@ TRANSLATIONS: dict[str, Callable[[Statement], None]] = {
     **dict.fromkeys(("elect", "shfl", "vote", "match", "redux"), _collective),
     **dict.fromkeys(("ldmatrix", "stmatrix", "movmatrix"), _matrix_move),
     **dict.fromkeys(("setmaxnreg", "wgmma"), _warpgroup),
-    "prefetch": _prefetch,
+    **dict.fromkeys(("prefetch", "prefetchu"), _prefetch),
+    **dict.fromkeys(("exit", "ret"), lambda s: s.apply(execution.ExitThread())),
+    "applypriority": _apply_priority,
+    "getctarank": _block_rank,
+    "isspacep": _is_in_space,
     "createpolicy": _create_policy,
     "cvta": _convert_address,
     "mapa": _map_address,
-    "cp": _copy,
     "mbarrier": _mbarrier,
     "activemask": _active_mask,
     "mma": _mma,
     "nanosleep": _sleep,
     "griddepcontrol": lambda s: s.apply(execution.GridDependency(s.choice(s.qualifiers))),
-    "exit": lambda s: s.apply(execution.ExitThread()),
     "trap": lambda s: s.apply(Trap("inline PTX ran `trap`")),
 }

@@ -10,25 +10,30 @@ from ... import ir
 from ...errors import CompileError
 from ...ir import PRED, S32, Op, Value, Variable, integer_type
 from ..logic import Compare
-from . import blackwell, effects, scalars
+from . import blackwell, comparisons, conversions, copies, effects, floats, integers
 from .instruction import InlinePtx, UnknownStatement
-from .statement import Statement
-from .syntax import Label, Line, UnknownPtx, parse
+from .statement import CARRY, Statement
+from .syntax import Label, Line, Register, UnknownPtx, parse
 
-_TRANSLATIONS = scalars.TRANSLATIONS | effects.TRANSLATIONS | blackwell.TRANSLATIONS
+_TRANSLATIONS = {
+    opcode: translation
+    for family in (integers, floats, comparisons, conversions, effects, copies, blackwell)
+    for opcode, translation in family.TRANSLATIONS.items()
+}
 
 
-def expand(assembly: InlinePtx, operands: Sequence[Value]) -> list[Value]:
+def expand(assembly: InlinePtx, operands: Sequence[Value], carry: Variable) -> list[Value]:
     """Emit the instructions of `assembly` into the present block, and return its results.
 
     A statement that has none becomes an `UnknownStatement`, which fails the lanes that reach it.
+    `carry` is the kernel's U32 carry flag.
     """
     types = (*assembly.outputs, *assembly.inputs)
     names = [f"%operand_{number}" for number in range(len(types))]
-    registers: dict[str, Variable | Label] = {
-        name: Variable(type if type is PRED else integer_type(type.bits))
-        for name, type in zip(names, types)
-    }
+    registers: dict[str, Register | Label] = {CARRY: Register(".u32", (carry,))}
+    for name, type in zip(names, types):
+        variable = Variable(type if type is PRED else integer_type(type.bits))
+        registers[name] = Register(f".{type}", (variable,))
     pieces = list(parse(assembly.ptx(*names), dict(registers)))
     frame = Statement(Line("", None, "", [], ChainMap(registers)))
     for name, operand in zip(names[len(assembly.outputs) :], operands):
@@ -116,6 +121,7 @@ def _or_refused(line: Line) -> Iterator[None]:
     try:
         yield
     except (ValueError, TypeError, LookupError, ArithmeticError, CompileError) as error:
-        reason = str(error) if isinstance(error, UnknownPtx) else "this form is not known"
+        reason = str(error) if isinstance(error, ValueError) else "this form is not known"
+        reason = error.cause if isinstance(error, CompileError) else reason
         refusal = UnknownStatement(line.mnemonic or line.text, reason.replace("%operand_", "$"))
         ops.insert(start, Op(refusal, (), None))

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
 
 from ...ir import Effect, Type
 from ...machine import Warp
 from ..instruction import DeviceInstruction
+from .syntax import Label, Line, Register, names_in, parse
 
 # `$3`, `${3}` or `${3:modifier}`, with the number in one of two groups; or `$$`.
 PLACEHOLDER = re.compile(r"\$(?:(\d+)|\{(\d+)(?::\w+)?\}|\$)")
@@ -24,6 +27,38 @@ def _as_select(statement: re.Match[str]) -> str:
     return (
         f"{{ .reg .pred set_holds; setp{modifiers}.f32 set_holds,{operands}; "
         f"{guard}selp.f32 {result}, 0f3F800000, 0f00000000, set_holds; }}"
+    )
+
+
+class Linkage(NamedTuple):
+    """What ties a piece of inline PTX to the others of its kernel.
+
+    `declared` are its registers outside all braces. `borrowed` are the names that it uses without
+    declaring them, and `written` those of either kind that it may set.
+    """
+
+    declared: dict[str, Register]
+    borrowed: tuple[str, ...]
+    written: frozenset[str]
+
+
+@lru_cache(maxsize=1024)
+def _linkage(text: str) -> Linkage:
+    outer: dict[str, Register | Label] = {}
+    pieces = list(parse(PLACEHOLDER.sub(lambda m: "$" if m[0] == "$$" else "_", text), outer))
+    lines = [piece for piece in pieces if isinstance(piece, Line) and piece.operands]
+    written = [
+        name
+        for line in lines
+        if not line.operands[0].startswith("[")
+        for name in names_in(line.operands[0])
+        if line.names.get(name) is outer.get(name)
+    ]
+    borrowed = [name for piece in pieces if isinstance(piece, Line) for name in piece.outer_names]
+    return Linkage(
+        {name: found for name, found in outer.items() if isinstance(found, Register)},
+        tuple(dict.fromkeys(borrowed)),
+        frozenset(written),
     )
 
 
@@ -53,7 +88,11 @@ class InlinePtx(DeviceInstruction):
     @property
     def effect(self) -> Effect:
         computes = self.outputs and not (self.has_side_effects or _STATEFUL.search(self.text))
-        return Effect.PARTIAL if computes else Effect.WRITES
+        return Effect.PARTIAL if computes and not self.linkage.borrowed else Effect.WRITES
+
+    @property
+    def linkage(self) -> Linkage:
+        return _linkage(self.text)
 
     @property
     def resizes_registers(self) -> bool:  # type: ignore[override]
@@ -79,5 +118,5 @@ class UnknownStatement(DeviceInstruction):
         return f"`{self.mnemonic}`"
 
     def execute(self, warp: Warp) -> None:
-        hint = "it still compiles for a GPU; to simulate the kernel, use cute.arch or other PTX"
+        hint = "a GPU gets the text as it is; to simulate the kernel, use cute.arch or other PTX"
         warp.fail("unsupported", f"in inline PTX can't be simulated: {self.reason}", hint)

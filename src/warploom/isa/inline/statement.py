@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import re
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from ... import ir
-from ...ir import PRED, U64, Constant, Type, Value, Variable, integer_type
+from ...ir import PRED, U8, U64, Constant, Type, Value, Variable, integer_type
 from ..arithmetic import Add
 from ..conversion import bitcast, convert, pack, unpack
 from ..instruction import Instruction
-from ..logic import Not
+from ..logic import And, Not, ShiftRight
 from ..memory import Space
 from ..special import SpecialRegister
-from .syntax import Line, UnknownPtx, integer, split
+from ..spelling import braced
+from .syntax import Line, Register, UnknownPtx, integer, split
+
+CARRY = "carry flag"  # No text can name it.
 
 
 class Format(NamedTuple):
@@ -27,14 +30,28 @@ class Format(NamedTuple):
     @property
     def word(self) -> Type:
         """The type of the whole register."""
-        return self.type if self.length == 1 else integer_type(self.type.bits * self.length)
+        bits = 4 if self.type is ir.E2M1 else self.type.bits
+        return self.type if self.length == 1 else integer_type(bits * self.length)
+
+    def values_in(self, word: Value) -> list[Value]:
+        """Return the values that a register holds, lowest first."""
+        if self.type.packed_bits == self.type.bits:
+            return unpack(word, self.type)
+        codes = unpack(word, U8)
+        if self.type is ir.E2M1:
+            codes = [nibble for byte in codes for nibble in (byte, ShiftRight(U8)(byte, 4))]
+        mask = (1 << self.type.packed_bits) - 1
+        return [bitcast(And(U8)(code, mask), self.type) for code in codes]
 
 
 _INTEGERS = [integer_type(bits, signed) for bits in (8, 16, 32, 64) for signed in (False, True)]
+_NARROW = (ir.E4M3, ir.E5M2, ir.E2M1, ir.E2M3, ir.E3M2)
+_PAIRED = (*_NARROW, ir.UE8M0, ir.F16, ir.BF16, ir.F32, ir.S16, ir.U16)
 _FORMATS = {
     **{type.name: Format(type) for type in (PRED, *_INTEGERS, ir.F16, ir.BF16, ir.F32, ir.F64)},
     **{f"b{bits}": Format(integer_type(bits)) for bits in (8, 16, 32, 64)},
-    **{f"{type}x2": Format(type, 2) for type in (ir.E4M3, ir.E5M2, ir.F16, ir.BF16, ir.F32)},
+    **{f"{type}x2": Format(type, 2) for type in _PAIRED},
+    **{f"{type}x4": Format(type, 4) for type in _NARROW},
 }
 _SPACES = {
     "global": Space.GLOBAL,
@@ -51,8 +68,20 @@ class Statement:
 
     def __init__(self, line: Line) -> None:
         self.opcode, *self.qualifiers = line.mnemonic.split(".")
-        self.operands = list(line.operands)
         self._names = line.names
+        self.operands: list[str] = []
+        self.insert_operands(line.operands)
+
+    def insert_operands(self, operands: Iterable[str]) -> None:
+        """Put operands before those that are left."""
+        self.operands[:0] = map(self._spelled_out, operands)
+
+    def _spelled_out(self, operand: str) -> str:
+        """Return a vector register, or one of 128 bits, as its parts in braces."""
+        found = self._names.get(operand)
+        if not isinstance(found, Register) or len(found.parts) == 1:
+            return operand
+        return braced([f"{operand}.{element}" for element in "xyzw"[: len(found.parts)]])
 
     def finish(self) -> None:
         if self.qualifiers:
@@ -90,6 +119,12 @@ class Statement:
         """Use up the next type, which must not be a packed one."""
         return _FORMATS[self.choice(name for name in _FORMATS if "x" not in name)].type
 
+    def vector(self) -> tuple[Format, int]:
+        """Use up a type and its `.v2`, `.v4` or `.v8`. A `.b128` is two halves."""
+        if self.flag("b128"):
+            return Format(U64), 2
+        return self.format(), int(self.option(("v2", "v4", "v8"), "v1")[1:])
+
     def space(self) -> Space:
         return _SPACES.get(self.option(_SPACES), Space.GENERIC)
 
@@ -124,8 +159,12 @@ class Statement:
         return Add(type)(convert(base, type), integer(parts[2] or "0"))
 
     def register(self, text: str) -> Variable | None:
-        found = self._names.get(text.strip())
-        return found if isinstance(found, Variable) else None
+        """Return the scalar register, or the element such as `v.x`, that `text` names."""
+        name, _, element = text.strip().partition(".")
+        found = self._names.get(name)
+        if not isinstance(found, Register) or bool(element) != (len(found.parts) > 1):
+            return None
+        return found.parts["xyzwrgba".index(element) % 4]
 
     def value_of(self, text: str, type: Type) -> Value:
         """Return a register's low bits, a vector's elements side by side, or a constant."""
@@ -166,6 +205,12 @@ class Statement:
             raise UnknownPtx(f"`{text}` does not name {len(results)} registers")
         for target, value in zip(targets, results):
             self.write(target.strip(), value)
+
+    def lanewise(self, format: Format, compute: Callable[..., Value]) -> None:
+        """Apply a function of all the remaining operands to each value of a packed format."""
+        target = self.operand()
+        words = self.read_all([format.word] * len(self.operands))
+        self.write(target, pack(list(map(compute, *map(format.values_in, words)))))
 
     def apply(self, instruction: Instruction) -> None:
         """Emit an instruction whose results and operands are written in its own order."""

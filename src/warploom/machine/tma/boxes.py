@@ -42,6 +42,8 @@ def rows_of(tensor_map: TensorMap, start: Sequence[int], offsets: Sequence[int])
 
 
 def _grid(tensor_map: TensorMap, start: Sequence[int]) -> list[Any]:
+    if len(start) > len(tensor_map.dims):  # Four rows, gathered or scattered.
+        return [np.array(start[1:])]
     sides = zip(start[1:], tensor_map.box[1:], tensor_map.element_strides[1:])
     return [
         np.arange(first, first + side, step).reshape(-1, *[1] * axis)

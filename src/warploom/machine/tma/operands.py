@@ -204,10 +204,15 @@ def global_run(warp: Warp, address: int, size: int, writing: bool = False) -> Ru
 
 
 def box_of(
-    warp: Warp, address: int, start: Sequence[int], offsets: Sequence[int], writing: bool = False
+    warp: Warp,
+    address: int,
+    rank: int,
+    start: Sequence[int],
+    offsets: Sequence[int],
+    writing: bool = False,
 ) -> Box:
     """Return the box at `start` of the tensor map at `address`. Only im2col has `offsets`."""
-    tensor_map = fetch_tensor_map(warp, address, len(start), bool(offsets))
+    tensor_map = fetch_tensor_map(warp, address, rank, bool(offsets))
     kind = tensor_map.data_type
     element, bits = kind.type.bytes, kind.bits
     _check_box(warp, tensor_map, start, offsets, writing)
@@ -248,6 +253,8 @@ def _check_box(
     if kind.is_padded and start[0] % PADDED_ROW:
         fault = f"starts at inner coordinate {start[0]}, which is not a multiple of {PADDED_ROW}"
         warp.fail("misaligned", fault)
+    if len(start) > len(tensor_map.dims) and (rows := tensor_map.box[1]) != 1:
+        warp.fail("tensor-map", f"takes four boxes of one row, but the map's box has {rows} rows")
     if tensor_map.interleave is not Interleave.NONE:
         warp.fail("unsupported", "is not simulated for interleaved layouts")
     if swizzle is not SwizzleMode.NONE and tensor_map.box[0] * kind.shared_bits != 8 * swizzle.span:
