@@ -105,6 +105,22 @@ def test_a_masked_load_reads_nothing_where_the_mask_is_false(device):
     assert device.get(placed).tolist() == [5, 6, 0, 0]
 
 
+def test_the_alignment_of_a_swizzled_pointer_holds_after_its_swizzle(simulator):
+    def body(out):
+        start = cute.arch.alloc_smem(Uint8, 2048, alignment=1024)
+        whole, row = cute.recast_ptr(start, cute.make_swizzle(3, 4, 3)), cute.arch.thread_idx()[0]
+        assert (whole.alignment, (whole + 1024).alignment) == (1024, 1024)
+        moved = whole + 128 * row
+        address = moved.toint() ^ (moved.toint() >> 3 & 0x70)
+        plain = cute.make_ptr(Uint8, address, moved.memspace, assumed_align=moved.alignment)
+        moved.store(Uint8(row))
+        out[row] = plain.load()
+
+    out = np.zeros(8, np.uint8)
+    simulator.run(launcher(body, block=8), out)
+    assert out.tolist() == list(range(8))
+
+
 def test_a_pointer_swizzle_acts_on_the_byte_address(device):
     def body(out):
         thread, _, _ = cute.arch.thread_idx()

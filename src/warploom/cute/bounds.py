@@ -55,7 +55,8 @@ def spanning(pointer: Pointer, layout: Layout | ComposedLayout, field_bytes: int
     low, high = offsets[0] * bits // 8, -(-offsets[1] * bits // 8)
     if pointer.swizzle:
         row = _row(pointer.swizzle)
-        slack = row - min(pointer.alignment, row)  # How far into a row the pointer may be.
+        # How far into a row the pointer may be.
+        slack = row - min(pointer._unswizzled_alignment, row)
         low, high = low - low % row - slack, high + -high % row + slack
     start = (pointer.address.ir,)
     return pointer._within(ir.Bounds(start, low, max(high, field_bytes), bool(field_bytes)))

@@ -118,7 +118,15 @@ class Pointer(Immutable):
 
     @property
     def alignment(self) -> int:
-        """The power of two, in bytes, that is known to divide the address."""
+        """The power of two, in bytes, known to divide the address before and after any swizzle."""
+        swizzle, unswizzled = self.swizzle, self._unswizzled_alignment
+        if swizzle and swizzle.num_bits:
+            period = 1 << swizzle.num_base + abs(swizzle.num_shift) + swizzle.num_bits
+            return unswizzled if unswizzled >= period else self.max_alignment
+        return unswizzled
+
+    @property
+    def _unswizzled_alignment(self) -> int:
         limit = _REGISTER_ALIGNMENT if self.array else _LARGEST_ALIGNMENT
         divisor = self.address.ir.divisibility | limit
         return divisor & -divisor
@@ -126,7 +134,8 @@ class Pointer(Immutable):
     @property
     def max_alignment(self) -> int:
         """The alignment of runs of bytes that stay together under the swizzle."""
-        return min(self.alignment, 1 << self.swizzle.num_base) if self.swizzle else self.alignment
+        alignment = self._unswizzled_alignment
+        return min(alignment, 1 << self.swizzle.num_base) if self.swizzle else alignment
 
     @property
     def llvm_ptr(self) -> Self:
@@ -221,7 +230,7 @@ class Pointer(Immutable):
     def align(self, min_align: int) -> Pointer:
         """Return the first address from this one on that is a multiple of `min_align` bytes."""
         check_alignment(min_align)
-        if self.alignment >= min_align:
+        if self._unswizzled_alignment >= min_align:
             return self
         kind = type(self.address)
         return self._at((self.address + (min_align - 1)) & kind(-min_align), self._bounds)
