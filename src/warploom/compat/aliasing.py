@@ -11,7 +11,7 @@ from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
 from pkgutil import resolve_name
-from types import FrameType, ModuleType
+from types import CodeType, FrameType, ModuleType
 from typing import Any
 
 from .refused import REFUSED, refusal
@@ -20,6 +20,7 @@ from .spellings import RENAMED, SOURCES, is_spelling
 _ALIAS, _PACKAGE = "cutlass", "warploom"
 _IMPORT_FROM = dis.opmap["IMPORT_FROM"]
 _ABSENT = object()
+_release: list[str] = []  # warploom's own version, once the alias has taken `__version__` over.
 
 
 def install() -> None:
@@ -35,6 +36,8 @@ def install() -> None:
 
         members.install()
         protocols.install()
+        _module("")
+        _release.append(vars(sys.modules[_PACKAGE]).pop("__version__"))
         sys.meta_path.insert(0, _finder)
         for name in ("cute", "pipeline", "testing", "utils"):  # With all the modules inside them.
             _module(name)
@@ -51,9 +54,15 @@ class _Finder(MetaPathFinder, Loader):
         package, _, rest = name.partition(".")
         if package != _ALIAS:
             return None
-        if _module(rest) is None:
+        if (module := _module(rest)) is None:
             raise ModuleNotFoundError(_lacks(rest), name=name)
-        return ModuleSpec(name, self, is_package=True)
+        return ModuleSpec(name, self, is_package=hasattr(module, "__path__"))
+
+    def get_code(self, name: str) -> CodeType | None:
+        """Serve `python -m`."""
+        spec: Any = sys.modules[_join(_PACKAGE, name.partition(".")[2])].__spec__
+        code: CodeType | None = spec.loader.get_code(spec.name)
+        return code
 
     def exec_module(self, module: ModuleType) -> None:
         # What an import gives is whatever is left here, so the placeholder is never seen.
@@ -107,6 +116,10 @@ class _Fallback:
         self._own = vars(module).get("__getattr__")  # For names that it loads on demand.
 
     def __call__(self, attribute: str) -> Any:
+        if (self._name, attribute) == ("", "__version__"):
+            from .versions import with_local_part
+
+            return with_local_part(_release[0])
         found = _ABSENT if attribute.startswith("__") else self._find(attribute)
         if found is not _ABSENT:
             return found

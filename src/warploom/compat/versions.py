@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import os
+from hashlib import sha256
 from typing import NamedTuple
 
 from .. import runtime
+from ..runtime.source import source_digest
 
 __all__ = ["CUDA_VERSION", "target_version"]
 
@@ -38,3 +41,19 @@ def target_version(
         return CUDA_VERSION if text is None else tuple(map(int, f"{text}.0".split(".")[:2]))
 
     return bound(min_version) <= CUDA_VERSION == bound(exact_version) <= bound(max_version)
+
+
+_OF_THIS_PROCESS = os.urandom(16).hex()
+
+
+def with_local_part(release: str) -> str:
+    """Return `cutlass.__version__`, under which libraries keep their compiled kernels on disk.
+
+    So it changes with all that decides a kernel and that they can't see: warploom's source, the
+    options in the environment, and the architecture that is simulated.
+    """
+    options = os.environ.get("WARPLOOM_COMPILE_OPTIONS", "")
+    digest = sha256(os.fsencode(f"{source_digest() or _OF_THIS_PROCESS} {options}")).hexdigest()
+    setting = runtime.simulation()
+    simulated = "" if setting is None else f".sim{str(setting.target).removeprefix('sm_')}"
+    return f"{release}+s{digest[:12]}{simulated}"

@@ -19,6 +19,7 @@ from ..runtime.arrays import describe_fake, is_fake, is_torch_class, keep
 from ..runtime.view import contiguous_mode
 from . import pointer
 from .arguments import TensorArgument, alignment_for, compact_strides
+from .export import find_runtime_libraries, load_module
 from .fakes import (
     SymInt,
     make_fake_compact_tensor,
@@ -35,7 +36,8 @@ from .storage import (
 )
 
 __all__ = [
-    "Pointer", "SymInt", "Tensor", "from_dlpack", "make_fake_compact_tensor", "make_fake_stream",
+    "Pointer", "SymInt", "Tensor", "find_runtime_libraries", "from_dlpack", "load_module",
+    "make_fake_compact_tensor", "make_fake_stream",
     "make_fake_tensor", "make_ptr", "nullptr", "packed", "sym_int", "sym_int32", "sym_int64",
 ]  # fmt: skip
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Hashable, Mapping
+from functools import cached_property
 from inspect import Parameter, Signature
 from itertools import chain
 from typing import Any
@@ -14,13 +15,16 @@ from ..errors import CompileError, hide_library_frames
 from ..layout import ComposedLayout, Layout, map_dynamic
 from ..passes.contraction import contract
 from ..runtime import simulation
+from ..runtime.export.files import Export
 from ..runtime.planning import HostFunction
+from .calling import interface
 from .calling.arguments import Binding, Spec, StaticSpec, StreamSpec, constants_of
 from .calling.calls import Calls, Miss, Prepared
 from .calling.constants import leaves, static_key
 from .calling.decorated import Decorated
 from .calling.options import Options
 from .calling.ties import tie
+from .exporting import Place, export_to_c
 from .hints import Constexpr, as_annotated, is_traced_class
 from .numeric import Numeric, is_dynamic
 from .trace import tracing
@@ -77,7 +81,7 @@ class CompiledFunction:
             contract(host)
         for constant in chain(*constants.values()):
             constant.traced_keys.add(static_key(constant.value))
-        self._host = host
+        self._host_target = options.host
         self._executable = runtime.Executable(host, options.compiler)
 
     def _recorder(self, function: Decorated) -> Recorder:
@@ -157,10 +161,37 @@ class CompiledFunction:
         """Compile and load the kernels now, if the device is a GPU, and not at their launch."""
         self._executable.build(device)
 
+    def export_to_c(
+        self,
+        file_path: Place | None = None,
+        file_name: str | None = None,
+        function_prefix: str | None = None,
+        *,
+        object_file_path: Place | None = None,
+        function_name: str | None = None,
+        export_only_tvm_ffi_symbols: bool = False,
+    ) -> None:
+        """Save it for C, C++ and `cute.runtime.load_module`. It needs a C compiler, but no GPU.
+
+        Given a folder and a `file_name`, it writes a header and an object file, whose names start
+        with `function_prefix`. Given an object file's path, it writes an object whose one symbol,
+        `__tvm_ffi_<function_name>`, is for TVM-FFI; `export_only_tvm_ffi_symbols` changes nothing.
+        """
+        described = self._interface
+        export = Export(self._executable, described, interface.passed(described), self._host_target)
+        export_to_c(export, file_path, file_name, function_prefix, object_file_path, function_name)
+
+    @cached_property
+    def _interface(self) -> dict[str, Any]:
+        names = {argument.name for argument in self._executable.arguments}
+        return interface.describe(
+            self._specs, self._signatures, self._omittable, self._result, names
+        )
+
     @property
     def target(self) -> ir.Target:
         """The architecture that it was compiled for."""
-        return self._host.target
+        return self._executable.target
 
     @property
     def kernels(self) -> list[runtime.CompiledKernel]:
@@ -178,7 +209,8 @@ class CompiledFunction:
     @property
     def ir(self) -> str:
         """A listing of the host code and the kernels."""
-        return "\n\n".join([ir.to_text(self._host), *(kernel.ir for kernel in self.kernels)])
+        host = ir.to_text(self._executable.function)
+        return "\n\n".join([host, *(kernel.ir for kernel in self.kernels)])
 
     @property
     def host_source(self) -> str:

@@ -6,12 +6,13 @@ folder without a lock, since an entry is published in one step and losing one co
 
 from __future__ import annotations
 
+import errno
 import os
 import re
 import struct
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
@@ -125,14 +126,24 @@ def entries() -> list[Entry]:
 
 def write_atomically(path: Path, data: bytes) -> None:
     """Make or replace a file in one step, so that no reader sees half of it."""
-    draft = path.with_name(f"{path.name}.{os.urandom(8).hex()}.draft")
-    path.parent.mkdir(parents=True, exist_ok=True)
+    write_together({path: data})
+
+
+def write_together(files: Mapping[Path, bytes]) -> None:
+    """Make or replace some files, each in one step, and none until all have been written."""
+    drafts = {path: path.with_name(f"{path.name}.{os.urandom(8).hex()}.draft") for path in files}
     try:
-        draft.write_bytes(data)
-        draft.replace(path)
+        for path, draft in drafts.items():
+            if path.is_dir():
+                raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), str(path))
+            path.parent.mkdir(parents=True, exist_ok=True)
+            draft.write_bytes(files[path])
+        for path, draft in drafts.items():
+            draft.replace(path)
     except BaseException:
-        with suppress(OSError):
-            draft.unlink()
+        for draft in drafts.values():
+            with suppress(OSError):
+                draft.unlink()
         raise
 
 

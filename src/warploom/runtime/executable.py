@@ -9,7 +9,7 @@ from typing import Any
 
 from ..codegen import HostCode
 from ..errors import located
-from ..ir import S64, U64, Function
+from ..ir import S64, U64, Function, Op, Target
 from ..isa.host import Launch
 from . import simulated
 from .checks import can_run
@@ -21,7 +21,7 @@ from .loading import LoadedPlan, PreparedLaunch, launch_after, send_after
 from .memory import NamedViews, host_memory, mirrored_memory
 from .nvrtc import CompileOptions
 from .plan import Argument, LaunchPlan
-from .planning import NoPlan, make_plan
+from .planning import NoPlan, arguments_of, make_plan
 from .settings import simulation
 from .writes import Writes, writes_of
 
@@ -34,14 +34,27 @@ class Executable:
     """
 
     def __init__(self, function: Function, options: CompileOptions | None = None) -> None:
-        self._function = function
-        options = options or CompileOptions()
-        self._kernels = {
-            op: CompiledKernel(op.operation.kernel, options)
-            for op in function.body.walk()
+        self.function = function
+        self._options = options or CompileOptions()
+        self._gpus: dict[Device, LoadedPlan | GpuLaunches] = {}
+
+    @cached_property
+    def _kernels(self) -> dict[Op, CompiledKernel]:
+        return {
+            op: CompiledKernel(op.operation.kernel, self._options)
+            for op in self.function.body.walk()
             if isinstance(op.operation, Launch)
         }
-        self._gpus: dict[Device, LoadedPlan | GpuLaunches] = {}
+
+    @property
+    def name(self) -> str:
+        """The function's name."""
+        return self.function.name
+
+    @property
+    def target(self) -> Target:
+        """The architecture that it was traced for."""
+        return self.function.target
 
     @property
     def kernels(self) -> list[CompiledKernel]:
@@ -58,7 +71,7 @@ class Executable:
         """The plan, with its machine code. Raises ValueError if the function can't have one."""
         outline = self._outline
         if isinstance(outline, str):
-            raise ValueError(f"{self._function.name} has no launch plan, since {outline}")
+            raise ValueError(f"{self.function.name} has no launch plan, since {outline}")
         kernels = [
             recipe._replace(symbol=kernel.symbol, cubin=kernel.cubin)
             for recipe, kernel in zip(outline.kernels, self.kernels)
@@ -103,11 +116,10 @@ class Executable:
         self._check_writable(views)
         return gpu.prepare_parameters(numbers), gpu.values_in(numbers)
 
-    @property
+    @cached_property
     def arguments(self) -> tuple[Argument, ...]:
-        """What the values that `prepare` returns stand for."""
-        assert not isinstance(self._outline, str)
-        return self._outline.arguments
+        """What the parameters, and the values that `prepare` returns, stand for."""
+        return arguments_of(self.function, self._writes.traced | self._writes.suspected)
 
     def mark(self, owners: Iterable[tuple[str, object]]) -> None:
         """Mark those that the function may write, given arrays by the names of their arguments."""
@@ -117,31 +129,35 @@ class Executable:
 
     @cached_property
     def _written_names(self) -> frozenset[str]:
-        parameters, writes = self._function.parameters, self._writes
+        parameters, writes = self.function.parameters, self._writes
         return frozenset(parameters[at].name for at in writes.traced | writes.suspected)
+
+    @cached_property
+    def _stored_names(self) -> frozenset[str]:
+        """Those of the written arguments to which a store has been traced."""
+        return frozenset(self.function.parameters[at].name for at in self._writes.traced)
 
     def _mark(self, views: NamedViews) -> None:
         self.mark((name, view.owner) for name, view in views)
 
     def _check_writable(self, views: NamedViews) -> None:
         """This is for a GPU. The simulator reports the very store."""
-        parameters = self._function.parameters
         for name, view in views:
-            if view.read_only and any(parameters[at].name == name for at in self._writes.traced):
+            if view.read_only and name in self._stored_names:
                 raise ValueError(
-                    f"{self._function.name} writes to `{name}`, which is read-only, or is a "
-                    "copy that its library made to export it"
+                    f"{self._label} writes to `{name}`, which is read-only, or is a copy that its "
+                    "library made to export it"
                 )
 
     @cached_property
     def _writes(self) -> Writes:
-        return writes_of(self._function)
+        return writes_of(self.function)
 
     @cached_property
     def _outline(self) -> LaunchPlan | str:
         """The plan without its machine code, or the reason for which there is none."""
         try:
-            return make_plan(self._function, self._writes.traced | self._writes.suspected)
+            return make_plan(self.function, self._writes.traced | self._writes.suspected)
         except NoPlan as reason:
             return str(reason)
 
@@ -150,31 +166,40 @@ class Executable:
         if gpu is None:
             assert device.ordinal is not None
             self._check_target(device)
-            kernels = self.kernels  # Each is compiled only when it is first launched.
-            if isinstance(self._outline, str):
-                gpu = GpuLaunches(self._kernels, device.ordinal)
-            else:
-                gpu = LoadedPlan(
-                    self._outline, device.ordinal, lambda at: machine_code(kernels[at])
-                )
-            self._gpus[device] = gpu
+            gpu = self._gpus[device] = self._loaded(device.ordinal)
         return gpu
 
+    def _loaded(self, device: int) -> LoadedPlan | GpuLaunches:
+        if isinstance(self._outline, str):
+            return GpuLaunches(self._kernels, device)
+        kernels = self.kernels  # Each is compiled only when it is first launched.
+        return LoadedPlan(self._outline, device, lambda at: machine_code(kernels[at]))
+
+    @property
+    def _label(self) -> str:
+        return self.name
+
+    @property
+    def _launches(self) -> bool:
+        return bool(self._kernels)
+
+    def _explained(self, cause: str) -> str:
+        return located(cause, self.function.location)
+
     def _check_target(self, device: Device) -> None:
-        function = self._function
         # The simulator stands for any architecture, until one is asked for.
         is_definite = device.ordinal is not None or simulation() is not None
-        if self._kernels and is_definite and not can_run(device.target, function.target):
-            cause = f"{function.name} was compiled for {function.target}, and can't run on {device}"
-            raise ValueError(located(cause, function.location))
+        if self._launches and is_definite and not can_run(device.target, self.target):
+            cause = f"{self._label} was compiled for {self.target}, and can't run on {device}"
+            raise ValueError(self._explained(cause))
 
     def _pointers(self, numbers: Sequence[Any]) -> list[int]:
         """The numbers that may be addresses on a GPU, whose data only `simulate` brings here."""
         if simulation() is None:
             return []
-        types = [parameter.type for parameter in self._function.parameters]
+        types = [parameter.type for parameter in self.function.parameters]
         return [number for type, number in zip(types, numbers) if type in (U64, S64) and number > 0]
 
     @cached_property
     def _host(self) -> HostCode:
-        return interpret(self._function)
+        return interpret(self.function)

@@ -91,13 +91,18 @@ def _division(step: Step, type: Type) -> Callable[[int, int], int]:
     return divide
 
 
+def broken_promise(step: Step, type: Type) -> str:
+    """Return what is said of a number that an `assume` step refuses."""
+    divisor, low, high = step.detail
+    promise = f" a multiple of {divisor}" if divisor > 1 else ""
+    if (low, high) != (type.low, type.high):
+        promise += f" from {low} to {high}"
+    return f"was assumed to be{promise}"
+
+
 def _false_assumption(step: Step, type: Type) -> Callable[[int], None]:
     def refuse(number: int) -> None:
-        divisor, low, high = step.detail
-        promise = f" a multiple of {divisor}" if divisor > 1 else ""
-        if (low, high) != (type.low, type.high):
-            promise += f" from {low} to {high}"
-        raise ValueError(at_line(f"{number} was assumed to be{promise}", step.where))
+        raise ValueError(at_line(f"{number} {broken_promise(step, type)}", step.where))
 
     return refuse
 

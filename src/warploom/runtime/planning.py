@@ -101,14 +101,15 @@ def make_plan(function: Function, written: frozenset[int]) -> LaunchPlan:
     return LaunchPlan(
         function.name,
         str(function.target),
-        _arguments(function, written),
+        arguments_of(function, written),
         Program(tuple(planner.types), planner.constants, body),
         tuple(planner.kernels),
         tuple(planner.tensor_maps),
     )
 
 
-def _arguments(function: Function, written: frozenset[int]) -> tuple[Argument, ...]:
+def arguments_of(function: Function, written: frozenset[int]) -> tuple[Argument, ...]:
+    """Return what a function's parameters stand for, given those that it writes through."""
     described = function.described if isinstance(function, HostFunction) else {}
     arguments, at = [], 0
     while at < len(function.parameters):

@@ -16,7 +16,8 @@ import warploom
 from warploom import lazy, runtime
 from warploom import operators as ops
 from warploom.kernels.gemm.sm90 import SM90
-from warploom.operators.dispatcher import choosing, library, source
+from warploom.operators.dispatcher import choosing, library
+from warploom.runtime import source
 from warploom.operators.dispatcher.family import device_of
 from warploom.operators.providers.cutedsl.gemm import Sm90GemmOperator
 from warploom.runtime import plans

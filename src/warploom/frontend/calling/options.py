@@ -9,6 +9,7 @@ from typing import ClassVar, NamedTuple, NoReturn
 
 from ...ir import Target
 from ...runtime import CompileOptions
+from ...runtime.export.toolchain import HostTarget
 
 
 class Option:
@@ -79,6 +80,7 @@ class Options(NamedTuple):
     compiler: CompileOptions = CompileOptions()
     target: Target | None = None
     fmad: bool = True
+    host: HostTarget = HostTarget()
 
 
 class _Parser(argparse.ArgumentParser):
@@ -96,6 +98,7 @@ def parse_options(text: str) -> Options:
     parser.add_argument(PtxasOptions.flag, default="")
     parser.add_argument(GPUArch.flag)
     parser.add_argument("--dump-dir")
+    parser.add_argument("--host-target", default="")
     for option in (GenerateLineInfo, KeepPTX, KeepCUBIN, EnableAssertions, EnableTVMFFI):
         parser.add_argument(option.flag, action="store_true")
     parser.add_argument("--fmad", nargs="?", choices=("true", "false"), const="true")
@@ -110,4 +113,4 @@ def parse_options(text: str) -> Options:
         **({"dump_dir": flags.dump_dir} if flags.dump_dir else {}),
     )
     target = flags.gpu_arch and Target.parse(flags.gpu_arch)
-    return Options(compiler, target, flags.fmad != "false")
+    return Options(compiler, target, flags.fmad != "false", HostTarget.parse(flags.host_target))

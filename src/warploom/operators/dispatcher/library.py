@@ -19,7 +19,7 @@ from ...frontend.numeric import Int32, Uint8
 from ...ir import Target
 from ...runtime import LaunchPlan, LoadedPlan, PlanFormatError, cache, load_plan
 from ...runtime.nvrtc import nvrtc_identity
-from .source import is_as_imported, source_digest
+from ...runtime.source import is_as_imported, source_digest
 from .workers import workers
 
 if TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""The digest of warploom's own source, which stands for the code of every shipped kernel."""
+"""The digest of warploom's own source, which stands for the compiler and the shipped kernels."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from functools import cache
 from hashlib import sha256
 from pathlib import Path
 
-from ... import lazy
+from .. import lazy
 
 _ROOT = Path(lazy.__file__).parent
 
