@@ -17,10 +17,9 @@ from warploom import lazy, runtime
 from warploom import operators as ops
 from warploom.kernels.gemm.sm90 import SM90
 from warploom.operators.dispatcher import choosing, library
-from warploom.runtime import source
 from warploom.operators.dispatcher.family import device_of
 from warploom.operators.providers.cutedsl.gemm import Sm90GemmOperator
-from warploom.runtime import plans
+from warploom.runtime import plans, source
 
 
 @pytest.fixture(scope="module")
