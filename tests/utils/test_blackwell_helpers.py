@@ -131,3 +131,23 @@ def test_a_shared_layout_gives_a_boolean_a_byte():
             for dtype in (wl.Boolean, wl.Uint8)
         )
         assert booleans == octets
+
+
+def test_the_chunk_of_scales_in_either_major_mode():
+    scales, major = blockscaled_layout, cute.nvgpu.OperandMajorMode
+    assert str(scales.BlockScaledBasicChunk(16).layout) == "((32,4),(16,4)):((16,4),(0,1))"
+    across = scales.BlockScaledBasicChunk(32, major.MN).layout
+    assert str(across) == "((32,4),(32,4)):((0,1),(16,4))"
+    assert scales.make_smem_layout_sf((128, 128), 16, 2)((33, 80, 1)) == 20 + 513 + 1024
+
+
+def test_the_permutation_of_a_block_scaled_warp_mma():
+    m, n, k = sm100.get_permutation_mnk((256, 128, 128), 16, False)
+    assert (m, str(n), k) == (128, "(8,2,2):(1,16,8)", 64)
+
+
+def test_a_row_that_tma_cannot_load_is_named():
+    check, half = sm100.check_gemm_tma_alignment, cute.Float16
+    check(3, 8, 8, half, half, half, "k", "k", "n")
+    with pytest.raises(ValueError, match=r"D's contiguous mode.*3 elements"):
+        check(3, 8, 8, half, half, half, "k", "k", "m")

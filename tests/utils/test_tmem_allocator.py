@@ -63,9 +63,36 @@ def test_columns_are_counted_and_rounded_up():
         (lambda: allocator().allocate(96), "power of two of columns"),
         (lambda: allocator().free(allocator().retrieve_ptr()), "nothing has been allocated"),
         (lambda: allocator().free(cute.arch.alloc_smem(wl.Int32, 1), 32), "retrieve_tmem_ptr"),
-        (lambda: utils.TmemAllocator(None, None, is_two_cta=True), "needs two_cta_tmem_dealloc"),
+        (
+            lambda: utils.TmemAllocator(
+                cute.arch.alloc_smem(wl.Int32, 1), pipeline.NamedBarrier(1, 32), is_two_cta=True
+            ),
+            "needs two_cta_tmem_dealloc",
+        ),
     ],
 )
 def test_misuse_is_refused(blackwell_simulator, body, message):
     with pytest.raises(REFUSED, match=message):
         launch(blackwell_simulator, body, threads=64)
+
+
+@pytest.mark.parametrize("blocks", [1, 2])
+def test_a_pool_hands_out_columns_of_an_allocator_that_has_its_own_cells(blackwell, blocks):
+    @cute.kernel
+    def kernel(out):
+        barrier = pipeline.NamedBarrier(1, 32)
+        tmem = utils.TmemAllocator(barrier_for_retrieve=barrier, is_two_cta=blocks == 2)
+        cluster_sync()
+        pool = tmem.reserve(64)
+        first = pool.allocate_tensor(cute.make_layout((128, 32), stride=(1 << 17, 1)), wl.Float16)
+        second = pool.allocate(8, wl.Float32)
+        assert pool.remaining_cols == 40
+        out[cute.arch.block_idx()[0], cute.arch.lane_idx()] = (
+            second.toint() - first.iterator.toint()
+        )
+        tmem.relinquish_alloc_permit()
+        tmem.free(pool.base_ptr)
+
+    out = np.zeros((blocks, 32), np.int32)
+    blackwell.run(cute.jit(lambda out: kernel(out).launch(blocks, 32, blocks)), out)
+    assert (out == 16).all()

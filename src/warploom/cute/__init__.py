@@ -74,6 +74,9 @@ from .algebra import (
     flatten_to_tuple,
     front,
     get,
+    get_divisibility,
+    get_nonswizzle_portion,
+    get_swizzle_portion,
     group_modes,
     has_underscore,
     idx2crd,
@@ -97,6 +100,7 @@ from .algebra import (
     make_swizzle,
     max_common_layout,
     max_common_vector,
+    nullspace,
     prepend,
     prepend_ones,
     pretty_str,
@@ -161,6 +165,7 @@ from .math import (
 from .native_struct import native_struct
 from .pointer import Pointer, make_ptr, recast_ptr
 from .printing import print_tensor, printf
+from .ratio import Ratio
 from .runtime import SymInt, sym_int, sym_int32, sym_int64
 from .shared import size_in_bytes
 from .ssa import (
@@ -199,6 +204,16 @@ from .tiled_copy import (
     make_tiled_copy_tv,
 )
 from .tiled_mma import ThrMma, TiledMma, make_tiled_mma
+from .tuples import (
+    basis_get,
+    basis_value,
+    filter_tuple,
+    increment_coord,
+    transform_apply,
+    tuple_cat,
+    unwrap,
+    wrap,
+)
 
 make_fragment = make_rmem_tensor
 make_fragment_like = make_rmem_tensor_like
@@ -240,6 +255,7 @@ __all__ = [
     "OptLevel",
     "Pointer",
     "PtxasOptions",
+    "Ratio",
     "ReductionOp",
     "ScaledBasis",
     "Shape",
@@ -274,6 +290,8 @@ __all__ = [
     "autovec_copy",
     "basic_copy",
     "basic_copy_if",
+    "basis_get",
+    "basis_value",
     "blocked_product",
     "ceil_div",
     "coalesce",
@@ -297,6 +315,7 @@ __all__ = [
     "expect",
     "fast_divmod_create_divisor",
     "filter",
+    "filter_tuple",
     "filter_zeros",
     "find",
     "find_if",
@@ -310,9 +329,13 @@ __all__ = [
     "full_like",
     "gemm",
     "get",
+    "get_divisibility",
+    "get_nonswizzle_portion",
+    "get_swizzle_portion",
     "group_modes",
     "has_underscore",
     "idx2crd",
+    "increment_coord",
     "is_congruent",
     "is_major",
     "is_static",
@@ -360,6 +383,7 @@ __all__ = [
     "max_common_vector",
     "mma_atom_call",
     "native_struct",
+    "nullspace",
     "nvgpu",
     "ones_like",
     "prefetch",
@@ -401,10 +425,14 @@ __all__ = [
     "tile_to_shape",
     "tiled_divide",
     "tiled_product",
+    "transform_apply",
     "transform_leaf",
+    "tuple_cat",
     "unflatten",
     "union",
+    "unwrap",
     "where",
+    "wrap",
     "zeros_like",
     "zipped_divide",
     "zipped_product",

@@ -6,6 +6,7 @@ from .. import ir
 from .. import layout as _layout
 from ..frontend.numeric import Integer, Written
 from ..frontend.user_op import public_op
+from ..layout.leaf import divisibility, equals
 
 append = public_op(_layout.append)
 append_ones = public_op(_layout.append_ones)
@@ -88,6 +89,38 @@ def make_layout(shape: Any, *, stride: Any = None) -> _layout.Layout:
     In a traced function, a leaf that is written as `Int32(6)` is a run-time one.
     """
     return _layout.make_layout(_as_written(shape), stride=_as_written(stride))
+
+
+@public_op
+def get_divisibility(x: Any) -> int:
+    """Return a number that is known to divide an integer."""
+    return divisibility(x)
+
+
+@public_op
+def nullspace(layout: _layout.Layout) -> _layout.Layout:
+    """Return the layout of the indices that `layout` maps to 0 by its strides of 0."""
+    if not isinstance(layout, _layout.Layout):
+        raise TypeError(f"nullspace takes a Layout, not {type(layout).__name__}")
+    trees = layout.shape, _layout.make_layout(layout.shape).stride, layout.stride
+    leaves = zip(*map(_layout.flatten_to_tuple, trees))
+    modes = [(extent, step) for extent, step, stride in leaves if equals(stride, 0)] or [(1, 0)]
+    return _layout.Layout(*modes[0]) if len(modes) == 1 else _layout.Layout(*zip(*modes))
+
+
+@public_op
+def get_nonswizzle_portion(layout: Any) -> Any:
+    """Return a plain layout as it is, and of a composed one the part that takes coordinates."""
+    if not isinstance(layout, _layout.Layout | _layout.ComposedLayout):
+        raise TypeError(f"expected a Layout or a ComposedLayout, not {type(layout).__name__}")
+    return layout if isinstance(layout, _layout.Layout) else layout.outer
+
+
+@public_op
+def get_swizzle_portion(layout: Any) -> _layout.Swizzle:
+    """Return a layout's swizzle, or if it has none the one that moves nothing."""
+    inner = None if get_nonswizzle_portion(layout) is layout else layout.inner
+    return inner if isinstance(inner, _layout.Swizzle) else _layout.Swizzle(0, 4, 3)
 
 
 def _as_written(tree: Any) -> Any:

@@ -21,6 +21,10 @@ class Float8E4M3(Float):
     width, exponent_width, mantissa_width = 8, 4, 3
 
 
+class Float8E4M3B11FNUZ(Float):
+    width, exponent_width, mantissa_width = 8, 4, 3
+
+
 class Float4E2M1FNx2(Float):
     """A byte that holds two Float4E2M1FNs."""
 

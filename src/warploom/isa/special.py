@@ -27,6 +27,7 @@ _NAMES = (
     *[f"{vector}.{axis}" for vector in _VECTORS for axis in _AXES],
     *[f"lanemask_{relation}" for relation in ("eq", "le", "lt", "ge", "gt")],
     *("laneid", "cluster_ctarank", "cluster_nctarank", "nsmid", "dynamic_smem_size"),
+    *("total_smem_size", "aggr_smem_size", "nwarpid", "gridid"),
     *_CHANGING,
 )
 _MAX_BLOCK = (MAX_BLOCK_THREADS, MAX_BLOCK_THREADS, 64)
@@ -59,7 +60,7 @@ class SpecialRegister(DeviceInstruction):
 
     @property
     def needs(self) -> Target:
-        return SM_90 if "cluster" in self.register else SM_80
+        return SM_90 if "cluster" in self.register or "aggr" in self.register else SM_80
 
     def cuda(self) -> str | None:
         vector, _, axis = self.register.partition(".")
@@ -85,7 +86,7 @@ class SpecialRegister(DeviceInstruction):
             return _extent(kernel, vector, axis)
         if vector == "laneid":
             return Facts(1, 0, 31)
-        return None if vector.startswith("lanemask") else Facts(1, 0, S32.high)
+        return None if vector.startswith(("lanemask", "gridid")) else Facts(1, 0, S32.high)
 
     def execute(self, warp: Warp) -> Lanes:
         return warp.special(self.register)

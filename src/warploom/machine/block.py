@@ -133,6 +133,8 @@ class Block:
         return value
 
     def _constant(self, register: str) -> int:
+        if register == "gridid":
+            return self.device.grid_id
         vector, _, axis = register.partition(".")
         if axis:
             vectors = {

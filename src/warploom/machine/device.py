@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ..hw.spaces import SHARED_START
 from ..hw.warp import WARP_SIZE
 from ..ir import Kernel
 from .block import Cluster
@@ -20,12 +22,14 @@ from .checks.reports import Reporter, Site
 from .lanes import LANE_IDS, Lanes
 from .memory.global_memory import GlobalMemory
 from .options import Options
-from .properties import Properties
+from .properties import MAX_WARPS, Properties
 from .scheduler import Scheduler
 from .sync.launch_control import Backlog
 from .warp import Warp
 
 _NANOSECONDS_PER_READING = 1000
+_SHARED_UNIT = 128  # Shared memory is allocated in multiples of this many bytes.
+_grid_ids = itertools.count(1)
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,9 @@ class LaunchShape:
             "cluster_nctarank": prod(self.cluster),
             "nsmid": self.multiprocessors,
             "dynamic_smem_size": self.shared_bytes,
+            "total_smem_size": (total := self.shared_bytes + -self.shared_bytes % _SHARED_UNIT),
+            "aggr_smem_size": total + SHARED_START,
+            "nwarpid": MAX_WARPS,
         }
         vectors = {
             "ntid": self.block,
@@ -101,6 +108,7 @@ class Device:
         fallback: LaunchShape | None = None,
     ) -> None:
         self.kernel = kernel
+        self.grid_id = next(_grid_ids)
         self.shape = shape
         self.memory = memory
         self.shared_limits = SharedLimits(kernel)

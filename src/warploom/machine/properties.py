@@ -11,7 +11,7 @@ from ..ir import Target
 REGISTERS_PER_MULTIPROCESSOR = 65536
 MAX_BLOCK_THREADS = 1024
 MAX_CLUSTER_BLOCKS = 16
-_MAX_WARPS = 64
+MAX_WARPS = 64
 _MAX_BLOCKS = 32
 
 
@@ -27,7 +27,7 @@ class Properties:
         by_memory = (self.target.shared_memory_bytes + SHARED_START) // (
             shared_bytes + SHARED_START
         )
-        return min(_MAX_BLOCKS, _MAX_WARPS // -(-threads // WARP_SIZE), by_memory)
+        return min(_MAX_BLOCKS, MAX_WARPS // -(-threads // WARP_SIZE), by_memory)
 
     def resident_clusters(
         self,

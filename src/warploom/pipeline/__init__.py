@@ -10,6 +10,7 @@ from .agents import (
 )
 from .barriers import (
     MbarrierArray,
+    MbarrierLayout,
     NamedBarrier,
     SyncObject,
     TmaStoreFence,
@@ -35,7 +36,7 @@ from .umma import (
 )
 
 __all__ = [
-    "Agent", "CooperativeGroup", "MbarrierArray", "NamedBarrier", "PipelineAsync",
+    "Agent", "CooperativeGroup", "MbarrierArray", "MbarrierLayout", "NamedBarrier", "PipelineAsync",
     "PipelineAsyncUmma", "PipelineClcFetchAsync", "PipelineConsumer", "PipelineCpAsync",
     "PipelineOp", "PipelineOrder", "PipelineProducer", "PipelineState", "PipelineTmaAsync",
     "PipelineTmaMultiConsumersAsync", "PipelineTmaStore", "PipelineTmaUmma", "PipelineUmmaAsync",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from enum import Enum
 from typing import Any, Self
 
 from ..cute import arch
@@ -45,6 +46,12 @@ def barrier_pointer(storage: Pointer) -> Pointer:
     return recast_ptr(storage, dtype=Int64)
 
 
+class MbarrierLayout(Enum):
+    """The format of an mbarrier in memory, of which there is one."""
+
+    V0 = 1
+
+
 class MbarrierArray(SyncObject, Immutable):
     """One mbarrier for each stage. Making it has the block's first thread initialise them.
 
@@ -62,6 +69,8 @@ class MbarrierArray(SyncObject, Immutable):
         num_stages: int,
         agent: tuple[PipelineOp, CooperativeGroup],
         tx_count: Scalar = 0,
+        mbarrier_layout: MbarrierLayout = MbarrierLayout.V0,
+        name: str = "",
     ) -> None:
         if num_stages < 1:
             raise ValueError(f"a pipeline has at least one stage, not {num_stages}")
@@ -134,9 +143,21 @@ class MbarrierArray(SyncObject, Immutable):
             arm_in_scope(self._scope, barrier, tx_count)
 
     @public_op
+    def arrive_and_expect_tx_with_dst(
+        self, index: Scalar, tx_count: Scalar, dst: Scalar = None
+    ) -> None:
+        """As `arrive_and_expect_tx`, but once for each thread, here or in the block `dst`."""
+        arm_in_scope(self._scope, self.get_barrier(index), tx_count, dst)
+
+    @public_op
     def arrive_and_drop(self, index: Scalar) -> None:
         """Arrive once for each calling thread, which later phases then no longer wait for."""
         MbarrierArrive(drops=True)(self.get_barrier(index).address_of())
+
+    @public_op
+    def test_wait(self, index: Scalar, phase: Scalar) -> Boolean:
+        """As `try_wait`, but never wait."""
+        return try_wait_in_scope(self._scope, self.get_barrier(index), phase, may_wait=False)
 
     @public_op
     def try_wait(self, index: Scalar, phase: Scalar) -> Boolean:

@@ -86,11 +86,13 @@ class PipelineAsync:
         producer_mask: Scalar = None,
         consumer_mask: Scalar = None,
         defer_sync: bool = False,
+        name: str = "",
     ) -> Self:
         """Initialise a pipeline. Every thread of the block must call this.
 
         `barrier_storage` holds `2 * num_stages` Int64s, and is allocated if it is not given.
-        With `defer_sync`, `pipeline_init_arrive` and `pipeline_init_wait` must follow.
+        With `defer_sync`, `pipeline_init_arrive` and `pipeline_init_wait` must follow. `name` is a
+        label for NVIDIA's profiler, and changes nothing.
         """
         producer = cls._producer_op, producer_group
         consumer = PipelineOp.AsyncThread, consumer_group

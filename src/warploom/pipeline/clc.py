@@ -41,6 +41,7 @@ class PipelineClcFetchAsync(ArmedPipeline):
         barrier_storage: Pointer | None = None,
         cta_layout_vmnk: Layout | None = None,
         defer_sync: bool = False,
+        name: str = "",
     ) -> Self:
         """Initialise a pipeline, as `PipelineAsync.create` does.
 

@@ -39,6 +39,7 @@ class PipelineOrder:
         producer_group: CooperativeGroup,
         barrier_storage: Pointer | None = None,
         defer_sync: bool = False,
+        name: str = "",
     ) -> Self:
         """Initialise `depth * length` barriers. `producer_group` is the size of one group."""
         count = depth * length

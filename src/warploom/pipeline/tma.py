@@ -44,6 +44,7 @@ class PipelineTmaAsync(ArmedPipeline):
         mcast_mode_mn: tuple[int, int] = (1, 1),
         enable_multicast_signaling: bool = False,
         defer_sync: bool = False,
+        name: str = "",
     ) -> Self:
         """Initialise a pipeline whose stages are full when `tx_count` bytes have landed.
 

@@ -45,6 +45,7 @@ class _UmmaPipeline(PipelineAsync):
         barrier_storage: Pointer | None = None,
         cta_layout_vmnk: Layout | None = None,
         defer_sync: bool = False,
+        name: str = "",
     ) -> Self:
         """Initialise a pipeline, as `PipelineAsync.create` does.
 
@@ -137,6 +138,7 @@ class PipelineTmaUmma(ArmedPipeline, _UmmaPipeline):
         mcast_mode_mn: tuple[int, int] = (1, 1),
         enable_multicast_signaling: bool = False,
         defer_sync: bool = False,
+        name: str = "",
     ) -> Self:
         """Initialise a pipeline, as `PipelineTmaAsync.create` does.
 
@@ -178,6 +180,7 @@ class PipelineTmaMultiConsumersAsync(ArmedPipeline):
         barrier_storage: Pointer | None = None,
         cta_layout_vmnk: Layout | None = None,
         defer_sync: bool = False,
+        name: str = "",
     ) -> Self:
         """Initialise a pipeline whose stages are free when both groups have released them."""
         require_target(ir.TCGEN05, cls.__name__)

@@ -34,10 +34,17 @@ class ScalarInitConfig:
 
 @dataclass
 class RandomInitConfig:
-    """Whole numbers from `min_val` up to, but not including, `max_val`. Their sums are exact."""
+    """Whole numbers from `min_val` up to, but not including, `max_val`. Their sums are exact.
+
+    Given the keywords of a `GaussianInitConfig` instead, it returns one.
+    """
 
     min_val: int = -2
     max_val: int = 2
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        is_gaussian = kwargs.keys() & {"mean", "std", "scale"}
+        return GaussianInitConfig(*args, **kwargs) if is_gaussian else super().__new__(cls)
 
     def fill(self, tensor: Any) -> None:
         tensor.random_(int(self.min_val), int(self.max_val))

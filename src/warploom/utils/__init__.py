@@ -1,6 +1,13 @@
 """Allocators, tile schedulers, and helpers for each architecture."""
 
-from . import blackwell_helpers, blockscaled_layout, gemm, hardware_info, hopper_helpers
+from . import (
+    blackwell_helpers,
+    blockscaled_layout,
+    distributed,
+    gemm,
+    hardware_info,
+    hopper_helpers,
+)
 from . import blackwell_helpers as sm100
 from . import hopper_helpers as sm90
 from .block_copy import block_copy
@@ -32,7 +39,12 @@ from .static_persistent_tile_scheduler import (
 )
 from .tensor_helpers import create_cute_tensor_for_fp8, is_fp8_dtype
 from .tensormap_manager import TensorMapManager, TensorMapUpdateMode
-from .tmem_allocator import TmemAllocator, get_num_tmem_alloc_cols
+from .tmem_allocator import (
+    TmemAllocator,
+    TmemBufferPool,
+    compute_tmem_cols_from_layout,
+    get_num_tmem_alloc_cols,
+)
 
 __all__ = [
     "ClcDynamicPersistentTileScheduler",
@@ -51,12 +63,15 @@ __all__ = [
     "TensorMapManager",
     "TensorMapUpdateMode",
     "TmemAllocator",
+    "TmemBufferPool",
     "WorkTileInfo",
     "blackwell_helpers",
     "block_copy",
     "blockscaled_layout",
+    "compute_tmem_cols_from_layout",
     "create_cute_tensor_for_fp8",
     "create_initial_search_state",
+    "distributed",
     "gemm",
     "get_kernel_smem_size",
     "get_num_tmem_alloc_cols",

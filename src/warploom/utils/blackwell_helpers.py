@@ -29,11 +29,13 @@ from ..layout import (
 from .layout import LayoutEnum
 
 __all__ = [
+    "check_gemm_tma_alignment",
     "cluster_shape_to_tma_atom_A",
     "cluster_shape_to_tma_atom_B",
     "cluster_shape_to_tma_atom_SFB",
     "compute_epilogue_tile_shape",
     "compute_epilogue_tile_size",
+    "get_permutation_mnk",
     "get_smem_layout_atom_ab",
     "get_smem_layout_atom_epi",
     "get_smem_store_op",
@@ -366,3 +368,36 @@ def get_smem_store_op(
     elif kind == (256, 32, 8) and is_m_major:
         op = warp.StMatrix16x8x8bOp(True, min(repeat, 4))
     return make_copy_atom(op, elem_ty_d)
+
+
+@public_op
+def get_permutation_mnk(tile_shape_mnk: Any, sf_vec_size: int, use_mxf8f6f4: bool) -> Any:
+    """Return the `permutation_mnk` of a tiled block-scaled `mma.sync`, as sm_120 has."""
+    m, n, k = (size(tile_shape_mnk, mode) for mode in range(3))
+    if sf_vec_size not in (16, 32) or k % sf_vec_size:
+        raise ValueError(f"sf_vec_size is 16 or 32, and divides K, {k}; not {sf_vec_size}")
+    along_n = Layout((8, 2, 2), (1, 16, 8)) if n >= 32 else Layout(n)
+    return min(m, 128), along_n, 32 if use_mxf8f6f4 else 64
+
+
+def check_gemm_tma_alignment(
+    m: int,
+    n: int,
+    k: int,
+    a_dtype: type[Numeric],
+    b_dtype: type[Numeric],
+    d_dtype: type[Numeric],
+    a_major: str,
+    b_major: str,
+    d_major: str,
+    output_tensor_name: str = "D",
+) -> None:
+    """Raise ValueError unless each matrix's major mode, "m", "n" or "k", fills 16-byte units."""
+    operands = ("A", a_dtype, a_major), ("B", b_dtype, b_major)
+    for name, dtype, major in (*operands, (output_tensor_name, d_dtype, d_major)):
+        extent = {"m": m, "n": n, "k": k}[major]
+        if extent * storage_bits(dtype) % 128:
+            raise ValueError(
+                f"TMA needs {name}'s contiguous mode to be a multiple of 16 bytes, but it has "
+                f"{extent} elements of {dtype}"
+            )

@@ -7,14 +7,18 @@ lie together in 512 bytes, with row r at byte 16 * (r % 32) + 4 * (r // 32).
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any
 
+from ..cute.nvgpu import OperandMajorMode
 from ..cute.nvgpu.tcgen05.issue import BlockScaledTrait
 from ..cute.tiled_mma import TiledMma
 from ..frontend.user_op import public_op
 from ..layout import Layout, coalesce, concat, cosize, rank, size, tile_to_shape, tiled_divide
 
 __all__ = [
+    "BlockScaledBasicChunk",
+    "make_smem_layout_sf",
     "make_smem_layout_sfa",
     "make_smem_layout_sfb",
     "make_tmem_layout_sfa",
@@ -27,6 +31,27 @@ _ROWS, _SCALES = 128, 4
 
 def _chunk(sf_vec_size: int) -> Layout:
     return Layout(((32, 4), (sf_vec_size, _SCALES)), ((16, 4), (0, 1)))
+
+
+@dataclass(frozen=True)
+class BlockScaledBasicChunk:
+    """The 512 bytes of scales that lie together. If MN-major, scales are shared along mode 0."""
+
+    sf_vec_size: int
+    major_mode: OperandMajorMode = OperandMajorMode.K
+
+    @property
+    def layout(self) -> Layout:
+        """The place of each element's scale in the chunk."""
+        chunk = _chunk(self.sf_vec_size)
+        return chunk if self.major_mode == OperandMajorMode.K else concat(chunk[1], chunk[0])
+
+
+@public_op
+def make_smem_layout_sf(tile_shape: Any, sf_vec_size: int, num_stages: int) -> Layout:
+    """Return the layout (MN, K, stage) in shared memory of the scales of a tile (MN, K)."""
+    tile = tile_atom_to_shape_SF(tile_shape, sf_vec_size)
+    return concat(tile[0], tile[1], Layout(num_stages, cosize(tile)))
 
 
 @public_op

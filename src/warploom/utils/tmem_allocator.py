@@ -9,15 +9,23 @@ from typing import Any
 from ..cute import arch as cute_arch
 from ..cute.arch.mbarrier import arrive_in_scope, wait_in_scope
 from ..cute.nvgpu.tcgen05 import find_tmem_tensor_col_offset
-from ..cute.pointer import Pointer
+from ..cute.pointer import Pointer, make_ptr, recast_ptr
+from ..cute.shared import allocate_shared
+from ..cute.storage import AddressSpace
 from ..cute.tensor import Tensor
 from ..frontend.control.branches import only_if
-from ..frontend.numeric import Float32, Numeric, Scalar
+from ..frontend.numeric import Float32, Int32, Int64, Numeric, Scalar
 from ..frontend.user_op import public_op
 from ..isa.tcgen05 import ThreadSyncFence
+from ..layout import Layout
 from ..pipeline import NamedBarrier
 
-__all__ = ["TmemAllocator", "get_num_tmem_alloc_cols"]
+__all__ = [
+    "TmemAllocator",
+    "TmemBufferPool",
+    "compute_tmem_cols_from_layout",
+    "get_num_tmem_alloc_cols",
+]
 
 
 @public_op
@@ -37,30 +45,75 @@ def get_num_tmem_alloc_cols(
     return rounded if rounding else columns
 
 
+@public_op
+def compute_tmem_cols_from_layout(layout: Layout, dtype: type[Numeric]) -> int:
+    """Return the columns that a tensor of this layout and type spans."""
+    return find_tmem_tensor_col_offset(Tensor(make_ptr(dtype, 0, AddressSpace.tmem), layout))
+
+
+class TmemBufferPool:
+    """Hands out the `total_cols` columns that start at `base_ptr`, from left to right."""
+
+    def __init__(self, base_ptr: Pointer, total_cols: int) -> None:
+        self.base_ptr = base_ptr
+        self.total_cols = total_cols
+        self.current_offset = 0
+
+    @property
+    def remaining_cols(self) -> int:
+        """The columns that have not been handed out."""
+        return self.total_cols - self.current_offset
+
+    @public_op
+    def allocate(self, size: int | Layout, dtype: type[Numeric]) -> Pointer:
+        """Return a pointer to so many columns, or to those that a layout of `dtype` needs."""
+        columns = compute_tmem_cols_from_layout(size, dtype) if isinstance(size, Layout) else size
+        if not 0 <= columns <= self.remaining_cols:
+            raise ValueError(
+                f"{columns} columns are asked for, but {self.remaining_cols} of the pool's "
+                f"{self.total_cols} are left"
+            )
+        start = recast_ptr(self.base_ptr, dtype=Float32) + self.current_offset
+        self.current_offset += columns
+        return recast_ptr(start, dtype=dtype)
+
+    @public_op
+    def allocate_tensor(self, layout: Layout, dtype: type[Numeric]) -> Tensor:
+        """Return a tensor in the next columns."""
+        return Tensor(self.allocate(layout, dtype), layout)
+
+
 class TmemAllocator:
     """Has one warp allocate and free tensor memory, and tells the others where it is.
 
     Any whole warps may call the methods: only the warp `allocator_warp_id` acts on `allocate`,
     `relinquish_alloc_permit` and `free`. The address passes through the Int32 in shared memory
-    at `alloc_result_dst_smem_ptr`.
+    at `alloc_result_dst_smem_ptr`. Without that, it and the mbarrier below are allocated.
 
     With `is_two_cta` both blocks of a pair do the same. The constructor then initialises an
-    mbarrier, at which `free` waits for the other block; a barrier that both blocks pass, or the
-    traffic of their pipelines, must lie between the two.
+    mbarrier, unless told not to, at which `free` waits for the other block; a barrier that both
+    blocks pass, or the traffic of their pipelines, must lie between the two.
     """
 
     @public_op
     def __init__(
         self,
-        alloc_result_dst_smem_ptr: Pointer,
-        barrier_for_retrieve: NamedBarrier,
+        alloc_result_dst_smem_ptr: Pointer | None = None,
+        barrier_for_retrieve: NamedBarrier | None = None,
         allocator_warp_id: Scalar = 0,
         is_two_cta: bool = False,
         num_allocated_columns: Scalar = 0,
         two_cta_tmem_dealloc_mbar_ptr: Pointer | None = None,
         *,
         arch: str = "sm_100",
+        initialize_mbarrier: bool = True,
     ) -> None:
+        if barrier_for_retrieve is None:
+            raise TypeError("a TmemAllocator needs barrier_for_retrieve, a NamedBarrier")
+        if alloc_result_dst_smem_ptr is None:
+            if is_two_cta and two_cta_tmem_dealloc_mbar_ptr is None:
+                two_cta_tmem_dealloc_mbar_ptr = allocate_shared(Int64, Int64.bytes, in_padding=True)
+            alloc_result_dst_smem_ptr = allocate_shared(Int32, Int32.bytes, in_padding=True)
         self._result = alloc_result_dst_smem_ptr
         self._barrier = barrier_for_retrieve
         self._warp = allocator_warp_id
@@ -70,7 +123,7 @@ class TmemAllocator:
         self._pair_phase: Any = 0
         if is_two_cta and two_cta_tmem_dealloc_mbar_ptr is None:
             raise ValueError("is_two_cta needs two_cta_tmem_dealloc_mbar_ptr, a shared Int64")
-        if self._pair_barrier is not None:
+        if self._pair_barrier is not None and initialize_mbarrier:
             with self._in_allocating_warp(), only_if(cute_arch.elect_sync()):
                 cute_arch.mbarrier_init(self._pair_barrier, cute_arch.WARP_SIZE)
             cute_arch.mbarrier_init_fence()
@@ -81,6 +134,19 @@ class TmemAllocator:
 
     def _in_allocating_warp(self) -> AbstractContextManager[None]:
         return only_if(cute_arch.make_warp_uniform(cute_arch.warp_idx()) == self._warp)
+
+    def check_valid_num_columns(self, num_columns: int) -> bool:
+        """Whether so many columns can be allocated."""
+        least = cute_arch.get_min_tmem_alloc_cols(self._arch)
+        most = cute_arch.get_max_tmem_alloc_cols(self._arch)
+        return least <= num_columns <= most and num_columns.bit_count() == 1
+
+    @public_op
+    def reserve(self, num_columns: int) -> TmemBufferPool:
+        """Do `allocate` and `wait_for_alloc`, and return the columns as a pool."""
+        self.allocate(num_columns)
+        self.wait_for_alloc()
+        return TmemBufferPool(self.retrieve_ptr(), num_columns)
 
     @public_op
     def allocate(self, num_columns: Scalar) -> None:

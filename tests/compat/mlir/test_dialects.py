@@ -110,3 +110,65 @@ def test_a_tensor_load_is_written_with_the_nvvm_operations(device):
     source, out = np.arange(16 * 64, dtype=np.float32).reshape(16, 64), np.zeros((8, 32), "f")
     device.run(load, source, np.zeros(32, np.int64), out)
     np.testing.assert_array_equal(out, source[8:, 32:])
+
+
+def test_an_integer_operation_says_whether_the_bits_are_signed():
+    minus_two, one = Int32(-2), Int32(1)
+    assert (arith.shrsi(minus_two, one), arith.shrui(minus_two, one)) == (-1, 2**31 - 1)
+    assert (arith.maxsi(minus_two, one), arith.maxui(minus_two, one)) == (1, -2)
+    assert arith.ori(arith.shli(one, Int32(4)), one) == 17
+
+
+def test_extrema_of_floats_differ_in_their_nans(device):
+    def compute(x):
+        value, nan = Float32(x), Float32(x) * float("nan")
+        return (
+            arith.maxnumf(nan, value),
+            arith.maximumf(nan, value),
+            nvvm.fmax(value, Float32(3), c=nan),
+            nvvm.fmin(T.f32(), value, Float32(9), c=Float32(5)),
+        )
+
+    wanted = [[x, np.nan, max(x, 3), min(x, 5)] for x in range(32)]
+    np.testing.assert_array_equal(rows(device, compute, 4, np.float32), wanted)
+
+
+def test_leading_zeros_are_counted_in_kernels_and_on_the_host(device):
+    counts = rows(device, lambda x: [llvm.intr_ctlz(x * x, False)], 1)
+    assert counts.ravel().tolist() == [32 - (x * x).bit_length() for x in range(32)]
+    host = cute.compile(cute.jit(lambda x: llvm.intr_ctlz(x, False)), Int32(1))
+    assert [host(Int32(x)) for x in (0, 1, 1000, -1)] == [32, 31, 22, 0]
+
+
+def test_atomics_and_warp_reductions(device):
+    @cute.kernel
+    def kernel(out):
+        x, kind, at = cute.arch.lane_idx() - 5, nvvm.AtomicOpKind, out.iterator
+        nvvm.atomicrmw(op=kind.ADD, ptr=at.llvm_ptr, a=x)
+        nvvm.atomicrmw(T.i32(), kind.MIN, at + 1, Uint32(x))
+        nvvm.atomicrmw(kind.UMAX, at + 2, x, syncscope=nvvm.MemScopeKind.SYS)
+        nvvm.atomicrmw(kind.CAS, at + 3, Int32(9), b=x, mem_order=nvvm.MemOrderKind.ACQUIRE)
+        most = nvvm.redux_sync(res=T.i32(), val=x, kind=nvvm.ReduxKind.MAX, mask_and_clamp=-1)
+        if x != 0:
+            nvvm.exit()
+        out[4] = most + x
+
+    out = np.array([0, 0, 0, -3, 0], np.int32)
+    device.run(cute.jit(lambda out: kernel(out).launch(block=32)), out)
+    assert out.tolist() == [sum(range(-5, 27)), -5, -1, 9, 26]
+
+
+def test_memory_is_reached_through_plain_pointers(device):
+    @cute.kernel
+    def kernel(out):
+        pair, anywhere = ir.Type.parse("vector<2xi32>"), ir.Type.parse("!llvm.ptr")
+        at = llvm.getelementptr(anywhere, out.iterator, [Int32(2)], [-(2**31)], T.i32())
+        loaded = llvm.load(pair, at)
+        assert ir.VectorType(loaded.type).shape[0] == 2
+        llvm.fence(llvm.AtomicOrdering.release, syncscope="device")
+        swapped = llvm.insertelement(llvm.mlir_undef(pair), llvm.extractelement(loaded, 1), 0)
+        llvm.store(llvm.insertelement(swapped, loaded.to_elements()[0], 1), out.iterator)
+
+    out = np.array([0, 0, 3, 4], np.int32)
+    device.run(cute.jit(lambda out: kernel(out).launch()), out)
+    assert out.tolist() == [4, 3, 3, 4]

@@ -112,3 +112,40 @@ def test_bad_arguments_are_refused(misuse, message):
 
     with pytest.raises((CompileError, TypeError, ValueError), match=message):
         simulate(kernel, zeros(4))
+
+
+def test_vectors_are_added_to_memory(device):
+    @cute.kernel
+    def kernel(singles, halves, words):
+        four = cute.TensorSSA([1.0, 2.0, 3.0, 4.0], 4)
+        arch.red(singles.iterator, four, op="add", dtype="f32")
+        old = arch.atomic_add(singles.iterator, four)
+        cute.make_tensor(singles.iterator + 4, 4).store(old)
+        pair = four.to(cute.Float16).bitcast(cute.Uint32)[1]
+        arch.red(halves.iterator, pair, op="add", dtype="f16x2")
+        arch.red(words.iterator, -1, op="umax", dtype="s32")
+
+    arrays = np.ones(8, np.float32), np.ones(2, np.float16), np.ones(1, np.int32)
+    device.run(cute.jit(lambda a, b, c: kernel(a, b, c).launch()), *arrays)
+    assert [x.tolist() for x in arrays] == [[3, 5, 7, 9, 2, 3, 4, 5], [4, 5], [-1]]
+
+
+def test_words_are_stored_in_a_peer_and_the_sizes_of_shared_memory_are_read(device):
+    @cute.kernel
+    def kernel(out):
+        cells, barrier = arch.alloc_smem(cute.Int32, 2, 8), arch.alloc_smem(cute.Int64, 1)
+        me = arch.block_idx_in_cluster()
+        arch.mbarrier_init(barrier, 1)
+        arch.mbarrier_init_fence()
+        arch.cluster_arrive()
+        arch.cluster_wait()
+        arch.mbarrier_arrive_and_expect_tx(barrier, 8, scope="cluster")
+        arch.store_async_dsmem(cells, (me + 7, arch.gridid()), barrier, 1 - me)
+        arch.mbarrier_wait(barrier, 0)
+        sizes = arch.total_smem_size(), arch.aggr_smem_size(), arch.nwarpid()
+        for column, value in enumerate([cells.load(), (cells + 1).load() - arch.gridid(), *sizes]):
+            out[me, column] = value
+
+    out = np.zeros((2, 5), np.int32)
+    device.run(cute.jit(lambda out: kernel(out).launch(grid=2, cluster=2, smem=200)), out)
+    assert out.tolist() == [[8, 0, 256, 1280, 64], [7, 0, 256, 1280, 64]]

@@ -1,5 +1,6 @@
 """The arithmetic and bit functions of `cute.arch`."""
 
+import math
 import operator
 from functools import partial
 
@@ -27,6 +28,14 @@ def _packed(operation, count, **options):
     )
 
 
+def _low_24(word):
+    return (word + 2**23) % 2**24 - 2**23
+
+
+def _saturated(number):
+    return min(max(number, S32.low), S32.high)
+
+
 def test_floats(device):
     extremum, two, near = references.extremum, (F32, F32), uniform(-9.0, 9.0)
     check(
@@ -37,7 +46,9 @@ def test_floats(device):
                 partial(arch.fmax, abs=True),
                 two,
                 (F32,),
-                lambda a, b: extremum(abs(a), abs(b), True),
+                lambda a, b: math.copysign(
+                    extremum(abs(a), abs(b), True), math.copysign(1, a) * math.copysign(1, b)
+                ),
             ),
             call(
                 partial(arch.fmin, nan=True, ftz=True),
@@ -47,6 +58,14 @@ def test_floats(device):
             ),
             call(arch.rcp_approx, (F32,), (F32,), lambda a: 1 / a, near, ulps=2),
             call(arch.exp2, (F32,), (F32,), lambda a: 2**a, near, ulps=3),
+            call(
+                lambda a: arch.exp_packed_f32x2((0.0, a))[1],
+                (F32,),
+                (F32,),
+                math.exp,
+                near,
+                ulps=16,
+            ),
             _packed("add", 2, rnd="rm"),
             _packed("sub", 2),
             _packed("mul", 2, ftz=True),
@@ -82,6 +101,19 @@ def test_integers(device):
                 (S32,),
                 lambda a, b: a >> 8 | b << 24,
             ),
+            call(
+                lambda a, b: arch.shf(a, b, 40), (U32, U32), (S32,), lambda a, b: a >> 24 | b << 8
+            ),
+            call(arch.mul24, (U32, U32), (U32,), lambda a, b: (a % 2**24) * (b % 2**24)),
+            call(
+                partial(arch.mad24, hi=True),
+                (S32,) * 3,
+                (S32,),
+                lambda a, b, c: (_low_24(a) * _low_24(b) >> 16) + c,
+            ),
+            call(arch.add_sat_int, (S32, S32), (S32,), lambda a, b: _saturated(a + b)),
+            call(arch.sub_sat_int, (S32, S32), (S32,), lambda a, b: _saturated(a - b)),
+            call(lambda a: arch.log2_of_pow2_int(1 << a % 31), (S32,), (S32,), lambda a: a % 31),
             call(arch.mul_hi, (U32, U32), (U32,), lambda a, b: a * b >> 32),
             call(arch.mul_hi, (S64, S64), (S64,), lambda a, b: a * b >> 64),
             call(arch.mul_wide, (S16, S16), (S32,), operator.mul),

@@ -54,12 +54,18 @@ def barrier(*, barrier_id: Scalar | None = None, number_of_threads: Scalar | Non
 
 @public_op
 def barrier_arrive(
-    *, barrier_id: Scalar | None = None, number_of_threads: Scalar | None = None
+    *,
+    barrier_id: Scalar | None = None,
+    number_of_threads: Scalar | None = None,
+    aligned: bool = True,
 ) -> None:
-    """Arrive at a barrier without waiting. `number_of_threads` counts the waiting ones too."""
+    """Arrive at a barrier without waiting. `number_of_threads` counts the waiting ones too.
+
+    If it is `aligned`, the whole warp must make the same call.
+    """
     if number_of_threads is None:
         raise ValueError("barrier_arrive needs number_of_threads")
-    BarrierArrive()(barrier_operand(barrier_id), threads_operand(number_of_threads))
+    BarrierArrive(bool(aligned))(barrier_operand(barrier_id), threads_operand(number_of_threads))
 
 
 @public_op

@@ -27,11 +27,16 @@ class SharedSpace(Enum):
 
 
 @public_op
-def fence_proxy(kind: ProxyKind | str, *, space: SharedSpace | str | None = None) -> None:
+def fence_proxy(
+    kind: ProxyKind | str,
+    *,
+    space: SharedSpace | str | None = None,
+    use_intrinsic: bool | None = None,
+) -> None:
     """Make this thread's ordinary accesses visible to another proxy, such as TMA or WGMMA.
 
     `kind` is "alias", "async", "async.global" or "async.shared". For the last, `space` is "cta"
-    (the default) or "cluster".
+    (the default) or "cluster". `use_intrinsic` changes nothing.
     """
     proxy = choice("kind", kind, ProxyKind)
     if proxy is ProxyKind.async_shared:

@@ -100,6 +100,24 @@ def physical_warp_id() -> Int32:
 
 
 @public_op
+def nwarpid() -> Int32:
+    """Return how many warps an SM has room for, which `physical_warp_id` is less than."""
+    return _read("nwarpid")
+
+
+@public_op
+def warpsize() -> Int32:
+    """Return `WARP_SIZE`."""
+    return Int32(WARP_SIZE)
+
+
+@public_op
+def gridid() -> Int32:
+    """Return the low 32 bits of a number that tells this launch from the others."""
+    return _read("gridid")
+
+
+@public_op
 def smid() -> Int32:
     """Return the number of the SM that runs the thread."""
     return _read("smid")

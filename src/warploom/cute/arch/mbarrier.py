@@ -17,7 +17,7 @@ from ...isa.async_copy import CopyAsyncArrive
 from ...isa.fence import MbarrierInitFence
 from ...isa.memory import MapToBlock, Space
 from ..pointer import Pointer
-from .operands import address_of, shared_address
+from .operands import address_of, shared_address, word_of
 
 _MAX_COUNT = (1 << 20) - 1
 
@@ -92,17 +92,27 @@ def mbarrier_expect_tx(
 
 @public_op
 def mbarrier_arrive_and_expect_tx(
-    mbar_ptr: Pointer, bytes: Scalar, peer_cta_rank_in_cluster: Scalar | None = None
+    mbar_ptr: Pointer,
+    bytes: Scalar,
+    peer_cta_rank_in_cluster: Scalar | None = None,
+    relaxed: bool = False,
+    scope: object = "cta",
 ) -> None:
-    """Do `mbarrier_expect_tx` and then `mbarrier_arrive`, in one instruction."""
-    arm_in_scope("cta", mbar_ptr, bytes, peer_cta_rank_in_cluster)
+    """Do `mbarrier_expect_tx` and then `mbarrier_arrive`, in one instruction.
+
+    A `relaxed` arrival releases nothing. `scope` is "cta" or "cluster".
+    """
+    order = "relaxed" if relaxed else "release"
+    arm_in_scope(word_of(scope), mbar_ptr, bytes, peer_cta_rank_in_cluster, order)
 
 
-def arm_in_scope(scope: str, mbar_ptr: Pointer, bytes: Scalar, peer: Scalar | None = None) -> None:
+def arm_in_scope(
+    scope: str, mbar_ptr: Pointer, bytes: Scalar, peer: Scalar | None = None, order: str = "release"
+) -> None:
     """Do `mbarrier_arrive_and_expect_tx` with the scope "cta" or "cluster"."""
     address, remote = _anywhere(mbar_ptr, peer)
     count = count_operand("the number of bytes", bytes, 0)
-    mbarrier.MbarrierArrive(remote, expects_bytes=True, scope=scope)(address, count)
+    mbarrier.MbarrierArrive(remote, expects_bytes=True, order=order, scope=scope)(address, count)
 
 
 @public_op
@@ -120,7 +130,7 @@ def wait_in_scope(scope: str, mbar_ptr: Pointer, phase: Scalar) -> None:
 @public_op
 def mbarrier_test_wait(mbar_ptr: Pointer, phase: Scalar) -> Boolean:
     """Return at once whether the phase of parity `phase` has ended."""
-    return Boolean.wrap(mbarrier.MbarrierTest()(_local(mbar_ptr), to_ir(phase, Int32)))
+    return try_wait_in_scope("cta", mbar_ptr, phase, may_wait=False)
 
 
 @public_op
@@ -129,9 +139,11 @@ def mbarrier_try_wait(mbar_ptr: Pointer, phase: Scalar) -> Boolean:
     return try_wait_in_scope("cta", mbar_ptr, phase)
 
 
-def try_wait_in_scope(scope: str, mbar_ptr: Pointer, phase: Scalar) -> Boolean:
-    """Do `mbarrier_try_wait` with the scope "cta" or "cluster"."""
-    test = mbarrier.MbarrierTest(scope=scope, suspends=_can_suspend())
+def try_wait_in_scope(
+    scope: str, mbar_ptr: Pointer, phase: Scalar, may_wait: bool = True
+) -> Boolean:
+    """Do `mbarrier_try_wait` with the scope "cta" or "cluster", or else `mbarrier_test_wait`."""
+    test = mbarrier.MbarrierTest(scope=scope, suspends=may_wait and _can_suspend())
     return Boolean.wrap(test(_local(mbar_ptr), to_ir(phase, Int32)))
 
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from math import prod
 from typing import Any
 
 from ...frontend.control.branches import choose
@@ -78,7 +79,7 @@ def _modifiers(sem: Any, scope: Any, eviction: Any, cop: Any) -> dict[str, Any]:
 @public_op
 def load(
     ptr: Pointer,
-    dtype: type[Numeric],
+    dtype: Any,
     *,
     sem: Any = None,
     scope: Any = None,
@@ -87,7 +88,7 @@ def load(
     ss: Any = None,
     level_prefetch_size: Any = None,
 ) -> Any:
-    """Return the `dtype` at an address.
+    """Return the `dtype` at an address: a number, or a vector if that is a vector's type.
 
     `cop` is a cache operator such as "cg", `level1_eviction_priority` such as "evict_first",
     `level_prefetch_size` such as "size_128b", and `ss` the shared space, "cta" or "cluster".
@@ -96,7 +97,13 @@ def load(
     if level_prefetch_size is not None:
         size = re.fullmatch(r"(?:size_)?(\d+)b?", word_of(level_prefetch_size))
         modifiers["prefetch"] = int(size[1]) if size else level_prefetch_size
-    return load_vector(_viewed(ptr, dtype, ss), 0, **modifiers)[0]
+    if not hasattr(dtype, "element_type"):
+        return load_vector(_viewed(ptr, dtype, ss), 0, **modifiers)[0]
+    count = prod(dtype.shape)
+    if count.bit_count() != 1:
+        raise ValueError(f"one load reads a power of two of values, not {count}")
+    values = load_vector(_viewed(ptr, dtype.element_type, ss), 0, count, **modifiers)
+    return TensorSSA(values, (count,))
 
 
 @public_op
@@ -144,13 +151,34 @@ def update(
     return old and dtype.wrap(old)
 
 
+def _update_each(
+    kind: type[Reduce], operation: str, ptr: Pointer, values: Sequence[Any], sem: Any, scope: Any
+) -> Any:
+    """Emit an `atom` or a `red` of adjacent numbers. The former gives the old ones, in a list."""
+    if len(values) == 1:
+        return [update(kind, operation, ptr, list(values), sem, scope)]
+    space, address = address_of(ptr)
+    vector = TensorSSA(values, len(values))
+    is_packed = vector.dtype.width == 16
+    words = vector.bitcast(Uint32) if is_packed else vector
+    modifiers = word_of(sem or "relaxed"), word_of(scope or _default_scope(space)), is_packed
+    instruction = kind(space, operation, vector.dtype.ir_type, *modifiers, len(words.elements))
+    old = access(instruction, address, *[word.ir for word in words], writes=ptr)
+    if not old:
+        return None
+    olds = [words.dtype.wrap(word) for word in (old if isinstance(old, Sequence) else [old])]
+    return list(TensorSSA(olds, len(olds)).bitcast(vector.dtype))
+
+
 def _default_scope(space: Space) -> str:
     return {Space.SHARED: "cta", Space.SHARED_CLUSTER: "cluster"}.get(space, "gpu")
 
 
 @public_op
-def atomic_add(ptr: Pointer, val: Scalar, *, sem: Any = None, scope: Any = None) -> Any:
-    """Add an integer of 32 or 64 bits, or a float of 16 or more, to memory."""
+def atomic_add(ptr: Pointer, val: Any, *, sem: Any = None, scope: Any = None) -> Any:
+    """Add an integer of 32 or 64 bits, a float of 16 or more, or a vector as for `red`."""
+    if isinstance(val, TensorSSA):
+        return TensorSSA(_update_each(Atomic, "add", ptr, val.elements, sem, scope), val.shape)
     return update(Atomic, "add", ptr, [val], sem, scope)
 
 
@@ -248,22 +276,14 @@ def red(
 
     `val` is a number, or a vector of up to 16 bytes of floats to add. `dtype` is a numeric type,
     or PTX's name for one, such as "u32". With "f16x2" or "bf16x2" a pair may come as one word.
+    The operations "umin" and "umax" compare without signs.
     """
-    values = [
-        part
-        for x in (val if isinstance(val, TensorSSA) else [val])
-        for part in _typed_as(ptr, x, dtype)
-    ]
-    if len(values) == 1:
-        update(Reduce, word_of(op), ptr, values, sem, scope)
-        return
-    space, address = address_of(ptr)
-    vector = TensorSSA(values, len(values))
-    is_packed = vector.dtype.width == 16
-    words = [word.ir for word in (vector.bitcast(Uint32) if is_packed else vector)]
-    order, reach = word_of(sem or "relaxed"), word_of(scope or _default_scope(space))
-    reduce = Reduce(space, word_of(op), vector.dtype.ir_type, order, reach, is_packed, len(words))
-    access(reduce, address, *words, writes=ptr)
+    given = val if isinstance(val, TensorSSA) else [val]
+    values = [number for value in given for number in _typed_as(ptr, value, dtype)]
+    operation = word_of(op)
+    if operation in ("umin", "umax"):
+        values = [(Uint64 if x.width == 64 else Uint32)(x) for x in values]
+    _update_each(Reduce, operation.removeprefix("u"), ptr, values, sem, scope)
 
 
 def _typed_as(ptr: Pointer, value: Scalar, dtype: Any) -> list[Any]:

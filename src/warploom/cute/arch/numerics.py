@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from math import e, log2
 from typing import Any
 
 from ... import ir
@@ -16,6 +17,7 @@ from ...frontend.numeric import (
     Uint32,
     Uint64,
     as_numeric,
+    is_dynamic,
     promote,
     to_ir,
 )
@@ -34,20 +36,28 @@ Pair = tuple[Scalar, Scalar]
 
 
 def _extremum(greater: bool, a: Scalar, b: Scalar, abs: bool, nan: bool, ftz: bool) -> Float32:
-    operands = [math.abs(Float32(x)) if abs else Float32(x) for x in (a, b)]
+    signed = Float32(a), Float32(b)
+    operands = [math.abs(x) if abs else x for x in signed]
     extremum = FloatExtremum(F32, greater, bool(nan), bool(ftz))
-    return Float32.wrap(extremum(*[operand.ir for operand in operands]))
+    result = Float32.wrap(extremum(*[operand.ir for operand in operands]))
+    if not abs:
+        return result
+    signs = signed[0].bitcast(Uint32) ^ signed[1].bitcast(Uint32)
+    return Float32(math.copysign(result, signs.bitcast(Float32)))
 
 
 @public_op
 def fmax(a: Scalar, b: Scalar, *, abs: bool = False, nan: bool = False, ftz: bool = False) -> Any:
-    """Return the greater Float32, or with `abs` the greater magnitude. A NaN wins only if `nan`."""
+    """Return the greater Float32. A NaN wins only if `nan`.
+
+    With `abs` it is PTX's `.xorsign.abs`: the greater magnitude, with the sign of `a * b`.
+    """
     return _extremum(True, a, b, abs, nan, ftz)
 
 
 @public_op
 def fmin(a: Scalar, b: Scalar, *, abs: bool = False, nan: bool = False, ftz: bool = False) -> Any:
-    """Return the lesser Float32, or with `abs` the lesser magnitude. A NaN wins only if `nan`."""
+    """Return the lesser Float32; see `fmax`."""
     return _extremum(False, a, b, abs, nan, ftz)
 
 
@@ -106,6 +116,13 @@ def fma_packed_f32x2(
     return _packed("fma", [src_a, src_b, src_c], rnd, ftz)
 
 
+@public_op
+def exp_packed_f32x2(src: Pair) -> Pair:
+    """Return `e ** x` for a pair of Float32s, by `exp2`."""
+    low, high = mul_packed_f32x2(src, (log2(e), log2(e)))
+    return exp2(low), exp2(high)
+
+
 def _word(value: Scalar) -> Any:
     """Return an integer of 32 or 64 bits as it is."""
     number = as_numeric(value)
@@ -139,6 +156,13 @@ def bfind(value: Scalar, *, shift_amount: bool = False) -> Int32:
     """
     number = _word(value)
     return Int32.wrap(bits.FindBit(number.ir.type, shift_amount)(number.ir))
+
+
+@public_op
+def log2_of_pow2_int(a: Scalar) -> Int32:
+    """Return the exponent of a power of two. That of a constant is a constant."""
+    number = _word(a)
+    return bfind(number) if is_dynamic(number) else Int32(int(number).bit_length() - 1)
 
 
 @public_op
@@ -183,12 +207,13 @@ def lop3(a: Scalar, b: Scalar, c: Scalar, lut: int) -> Int32:
 
 
 @public_op
-def shf(a: Scalar, b: Scalar, shift: Scalar, kind: str = "clamp_left") -> Int32:
+def shf(a: Scalar, b: Scalar, shift: Scalar, kind: str = "l") -> Int32:
     """Shift the low word `a` and the high word `b` as one, and keep the word shifted towards.
 
-    `kind` is "clamp_left", "clamp_right", "wrap_left" or "wrap_right".
+    `kind` is "clamp_left", "clamp_right", "wrap_left" or "wrap_right"; or for the last two, "l"
+    and "r".
     """
-    limit, _, direction = kind.partition("_")
+    limit, _, direction = {"l": "wrap_left", "r": "wrap_right"}.get(kind, kind).partition("_")
     if limit not in ("clamp", "wrap") or direction not in ("left", "right"):
         raise ValueError(f"`kind` is 'clamp' or 'wrap' and then '_left' or '_right', not {kind!r}")
     return _of_words(bits.FunnelShift(direction == "left", limit == "clamp"), a, b, shift)
@@ -216,6 +241,37 @@ def mul_wide(a: Scalar, b: Scalar) -> Any:
         raise TypeError("the product of two 64-bit integers has no type; use mul_hi and *")
     wide = ((Uint32, Int32) if x.width == 16 else (Uint64, Int64))[x.signed]
     return wide(x) * wide(y)
+
+
+@public_op
+def mul24(a: Scalar, b: Scalar, hi: bool = False) -> Any:
+    """Multiply the low 24 bits of two words, and return bits 0 to 31, or with `hi` 16 to 47."""
+    x, y = _factors(a, b)
+    if x.width != 32:
+        raise TypeError(f"mul24 takes integers of 32 bits, not {type(x)}")
+    return type(x)(mul_wide(bfe(x, 0, 24), bfe(y, 0, 24)) >> (16 if hi else 0))
+
+
+@public_op
+def mad24(a: Scalar, b: Scalar, c: Scalar, hi: bool = False) -> Any:
+    """Return `mul24(a, b, hi) + c`."""
+    return mul24(a, b, hi) + c
+
+
+def _saturated(number: Any) -> Int32:
+    return Int32(number.maximum(ir.S32.low).minimum(ir.S32.high))
+
+
+@public_op
+def add_sat_int(a: Scalar, b: Scalar) -> Int32:
+    """Return the Int32 that is nearest to the sum of two."""
+    return _saturated(Int64(Int32(a)) + Int32(b))
+
+
+@public_op
+def sub_sat_int(a: Scalar, b: Scalar) -> Int32:
+    """Return the Int32 that is nearest to the difference of two."""
+    return _saturated(Int64(Int32(a)) - Int32(b))
 
 
 def _converted(vector: TensorSSA, length: int, dtype: type[Numeric]) -> TensorSSA:
@@ -258,6 +314,18 @@ def cvt_i8x2_to_f32x2(src_vec2: TensorSSA) -> TensorSSA:
 def cvt_i8x4_to_f32x4(src_vec4: TensorSSA) -> TensorSSA:
     """Return four Int8s as Float32s."""
     return _converted(src_vec4, 4, Float32)
+
+
+@public_op
+def cvt_i8x2_to_bf16x2(src_vec2: TensorSSA) -> TensorSSA:
+    """Return two Int8s as BFloat16s."""
+    return _converted(src_vec2, 2, BFloat16)
+
+
+@public_op
+def cvt_i8x4_to_bf16x4(src_vec4: TensorSSA) -> TensorSSA:
+    """Return four Int8s as BFloat16s."""
+    return _converted(src_vec4, 4, BFloat16)
 
 
 @public_op

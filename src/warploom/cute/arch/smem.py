@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from ...frontend.numeric import Int32, Numeric, Scalar, Uint32, to_ir
+from typing import Any
+
+from ...frontend.numeric import Float32, Int32, Numeric, Scalar, Uint32, to_ir
 from ...frontend.user_op import public_op
+from ...isa.async_copy import StoreAsync
 from ...isa.memory import MapToBlock
 from ...isa.special import SpecialRegister
+from ..bounds import access
 from ..pointer import Pointer
 from ..shared import allocate_shared, bytes_for, current_kernel
 from ..storage import AddressSpace
@@ -42,6 +46,18 @@ def dynamic_smem_size() -> Int32:
 
 
 @public_op
+def total_smem_size() -> Int32:
+    """Return the bytes of shared memory that the block has, in whole units of allocation."""
+    return Int32.wrap(SpecialRegister("total_smem_size")())
+
+
+@public_op
+def aggr_smem_size() -> Int32:
+    """Return `total_smem_size` together with what the system reserves for the block."""
+    return Int32.wrap(SpecialRegister("aggr_smem_size")())
+
+
+@public_op
 def mapa(ptr: Pointer, cta_rank: Scalar) -> Pointer:
     """Return a pointer to the same place in the shared memory of the cluster's block `cta_rank`."""
     unswizzled = Pointer(ptr.dtype, ptr.memspace, ptr.address) if isinstance(ptr, Pointer) else ptr
@@ -51,3 +67,18 @@ def mapa(ptr: Pointer, cta_rank: Scalar) -> Pointer:
 
 
 map_dsmem_ptr = mapa
+
+
+@public_op
+def store_async_dsmem(
+    smem_ptr: Pointer, value: Any, mbar_ptr: Pointer, peer_cta_rank: Scalar
+) -> None:
+    """Store a word, or a tuple of 2 or 4, in a block of the cluster, and count the bytes there.
+
+    Both pointers are to this block's shared memory, and stand for the same places in that block's.
+    """
+    values = value if isinstance(value, tuple | list) else [value]
+    words = [x.bitcast(Uint32) if isinstance(x, Float32) else Uint32(x) for x in values]
+    target, barrier = mapa(smem_ptr, peer_cta_rank), mapa(mbar_ptr, peer_cta_rank)
+    operands = target.address_of(), *[word.ir for word in words], barrier.address_of()
+    access(StoreAsync(Uint32.ir_type, len(words)), *operands, writes=target)
