@@ -8,8 +8,17 @@ from typing import TYPE_CHECKING
 from .lazy import on_demand
 
 if TYPE_CHECKING:
-    from . import cute, pipeline, testing, utils
-    from .cute.raw import Array, Pointer, Swizzle, Vector, full, inttoptr, make_array_view
+    from . import cute, pipeline, testing, utils, vector
+    from .cute.raw import (
+        Array,
+        Pointer,
+        Swizzle,
+        Vector,
+        full,
+        full_like,
+        inttoptr,
+        make_array_view,
+    )
     from .cute.storage import AddressSpace
     from .errors import (
         CompileError,
@@ -76,6 +85,7 @@ __all__ = [
     "LayoutError", "MemoryAccessError", "Numeric", "PerformanceWarning", "Pointer", "ProtocolError",
     "RaceError", "SimulationError", "Swizzle", "TFloat32", "Uint8", "Uint16", "Uint32", "Uint64",
     "Uint128", "Vector", "WarploomError", "all_", "any_", "const_expr", "conv", "cute", "dtype",
-    "full", "grouped_matmul", "inttoptr", "make_array_view", "masked_matmul", "matmul", "max",
-    "min", "pipeline", "range", "range_constexpr", "simulate", "testing", "utils", "warmup",
+    "full", "full_like", "grouped_matmul", "inttoptr", "make_array_view", "masked_matmul", "matmul",
+    "max", "min", "pipeline", "range", "range_constexpr", "simulate", "testing", "utils", "vector",
+    "warmup",
 ]  # fmt: skip

@@ -239,7 +239,7 @@ def relayout(x: Viewed, operation: Callable[..., Layout], *args: Any) -> Viewed:
         result = ComposedLayout(source.inner, source.offset, outer)
     else:
         layout = relayout(layout_of(source), operation, *args)
-        result = source.with_layout(layout)
+        result = followed(source, source.with_layout(layout), relayout, operation, *args)
     return result  # type: ignore[no-any-return]
 
 
@@ -258,8 +258,16 @@ def relocate(x: Viewed, operation: Callable[..., tuple[Layout, Tree]], *args: An
     source: Any = x
     current = layout_of(source)
     layout, offset = relayout_with_offset(current, operation, *args)
-    result: Viewed = layout if current is source else source.with_layout(layout, offset)
+    if current is not source:
+        layout = followed(source, source.with_layout(layout, offset), relocate, operation, *args)
+    result: Viewed = layout
     return result
+
+
+def followed(holder: Any, result: Any, function: Callable[..., Any], *args: Any) -> Any:
+    """Return what `function` made of a holder, which may repeat that on a companion of its own."""
+    follow = getattr(holder, "_follow", None)
+    return follow(result, function, *args) if follow else result
 
 
 def slice_with_offset(layout: Layout, coord: Tree) -> tuple[Layout, Tree]:

@@ -18,6 +18,7 @@ from .coordinates import evaluate
 from .core import (
     ComposedLayout,
     Layout,
+    followed,
     has_layout,
     layout_of,
     raw_layout,
@@ -43,7 +44,7 @@ def slice_(src: Any, coord: Tree) -> Any:
     if type(src) is ComposedLayout:
         return relocate(src, slice_with_offset, coord)
     if has_layout(src):
-        return src.with_layout(*slice_and_offset(coord, src))
+        return followed(src, src.with_layout(*slice_and_offset(coord, src)), slice_, coord)
     return keep_modes(normalize(src), coord, True)
 
 

@@ -7,7 +7,7 @@ from warploom import Float16, Float32, Int32, Vector, cute
 
 def numbers(vector):
     assert type(vector) is Vector
-    return [element.value for element in vector]
+    return [element.value for element in vector.to_elements()]
 
 
 def test_slices_are_pythons():
@@ -40,8 +40,6 @@ def test_a_vector_passes_through_run_time_control_flow(device):
 
 
 def test_mistakes_are_named():
-    with pytest.raises(ValueError, match="one mode"):
-        wl.full([2, 2], 0.0)
     with pytest.raises(ValueError, match="at least one"):
         Vector([1, 2])[2:]
     with pytest.raises(ValueError, match="add, mul, max, min"):

@@ -10,6 +10,7 @@ from warploom import (
     GridConstant,
     Int32,
     Int64,
+    Swizzle,
     Uint16,
     cute,
 )
@@ -132,3 +133,12 @@ def test_fp4_named_as_pairs_still_counts_single_values(blackwell_simulator):
 def test_mistakes_are_named(simulator, make_map, message):
     with pytest.raises(ValueError, match=message):
         box_of(simulator, counting(2, 2, 8, dtype=np.float16), make_map, (0, 0, 0), (1, 1, 8), True)
+
+
+def test_the_drivers_types_and_other_swizzles_convert():
+    kind = cuda.get_dsl_type_to_tensormap_type(Float4E2M1FN)
+    assert (kind, kind.bit_width) == (cuda.TensorMapDataType.f416u4_align16b, 4)
+    assert cuda.get_tensormap_type_to_dsl_type(cuda.TensorMapDataType.float32_ftz) is Float32
+    assert cuda.TensorMapSwizzle.s64b.to(Swizzle) == Swizzle(2, 4, 3)
+    with pytest.raises(ValueError, match="can't read the swizzle s128b_atom_32b"):
+        cuda.TensorMapSwizzle.s128b_atom_32b.to(prims.WgmmaSwizzle)

@@ -1,48 +1,19 @@
 import numpy as np
 import pytest
+from experimental.primitives.support import (
+    LANES,
+    meet_cluster,
+    new_barrier,
+    run,
+    run_on,
+    shared,
+    wait,
+)
 
 import warploom as wl
-from warploom import AddressSpace, Array, CompileError, GridConstant, Int32, Int64, cute
+from warploom import Array, CompileError, GridConstant, Int32, Int64, cute
 from warploom.experimental import cuda
 from warploom.experimental import primitives as prims
-
-
-def run(device, body, *arrays, block=32, blocks=1):
-    """Run `body` in one cluster. Each matrix but the last is passed as a map of 4 x 8 boxes."""
-    kernel = cute.kernel(body)
-
-    @cute.jit
-    def launch(*tensors):
-        maps = [cuda.create_tensor_map_tiled_from_view(tensor, (4, 8)) for tensor in tensors[:-1]]
-        kernel(*maps, tensors[-1]).launch(grid=blocks, block=block, cluster=blocks)
-
-    return device.run(launch, *arrays)
-
-
-def shared(dtype, shape):
-    return Array(dtype, shape, space=AddressSpace.smem)
-
-
-def meet_cluster():
-    prims.barrier_cluster_arrive()
-    prims.barrier_cluster_wait()
-
-
-@cute.jit
-def new_barrier(count):
-    barrier = shared(Int64, 1)
-    if prims.elect_sync():
-        prims.mbarrier_init(barrier, count)
-    prims.fence_mbarrier_init()
-    meet_cluster()
-    return barrier
-
-
-@cute.jit
-def wait(barrier):
-    while not prims.mbarrier_try_wait_parity(barrier, 0, time_limit=10_000_000):
-        pass
-
 
 MATRIX = np.arange(8 * 16, dtype=np.int32).reshape(8, 16)
 
@@ -200,66 +171,68 @@ def test_mistakes_are_named(simulator, use, error, message):
         run(simulator, body, MATRIX, np.zeros(1, np.int32))
 
 
-def test_bytes_are_permuted_and_integers_packed(device):
+def test_a_modifier_is_named_by_a_string():
+    assert prims.Proxy("async_shared") is prims.Proxy("async.shared") is prims.Proxy.ASYNC_SHARED
+    assert prims.Tcgen05MMAKind("int8") is prims.Tcgen05MMAKind.I8
+    assert prims.Shfl.BFLY == "bfly"
+
+
+def test_lanes_and_warps_exchange_and_count(device):
     def body(out: Array):
-        lane = cute.arch.lane_idx()
-        out[0, lane] = prims.prmt(0x33221100 + lane, 0x4430, prims.PermuteMode.DEFAULT, hi=0x44)
-        out[1, lane] = prims.mov_b32(wl.Float32(lane), target_type=wl.Uint32)
-        big = (lane - 16) * 4000
-        out[2, lane] = prims.convert_and_pack_integer(big, lane, wl.Int16, is_signed=True)
-        out[3, lane] = prims.convert_and_pack_integer(lane, big, wl.Int8, src_c=0x123)
+        thread, everyone = cute.arch.thread_idx()[0], 0xFFFFFFFF
+        below, exists = prims.shfl_sync(
+            everyone, thread, 1, 0, "up", return_value_and_is_valid=True
+        )
+        lanes, agree = prims.match_sync(everyone, thread // 48, "all")
+        out[thread, 0:8] = wl.Vector.from_elements(
+            [
+                below,
+                exists,
+                prims.vote_sync(everyone, thread < 3, "ballot"),
+                prims.match_sync(everyone, thread // 16, prims.MatchSync.ANY),
+                lanes,
+                agree,
+                prims.barrier_cta_red(thread % 3 == 0, 1, "popc", thread_count=64),
+                prims.barrier_cta_red_aligned(thread == 63, 2, prims.BarrierRedux.OR),
+            ],
+            Int32,
+        )
 
-    out, lanes = np.zeros((4, 32), np.int32), np.arange(32)
-    run(device, body, out)
-    big = (lanes - 16) * 4000
-    assert (out[0] == 0x44443300 + lanes).all()
-    assert (out[1].view("f4") == lanes).all()
-    assert (out[2] == big.clip(-32768, 32767) * 65536 + lanes).all()
-    assert (out[3] == 0x1230000 + lanes * 256 + big.clip(0, 255)).all()
-
-
-def test_a_signed_counter_wraps_as_an_unsigned_one(device):
-    def body(out: Array):
-        prims.griddepcontrol(prims.GridDepAction.WAIT)
-        old = prims.atomicrmw(prims.AtomicOp.INC, out.data_ptr().to_llvm_ptr(), Int32(9))
-        out[1] = prims.redux_sync(old, prims.ReductionKind.ADD, 0xFFFFFFFF)
-
-    out = np.zeros(2, np.int32)
-    run(device, body, out)
-    assert out.tolist() == [2, 3 * 45 + 1]
+    out = np.zeros((64, 8), np.int32)
+    run(device, body, out, block=64)
+    assert out[5].tolist() == [4, 1, 7, 0xFFFF, -1, 1, 22, 1]
+    assert out[32].tolist() == [32, 0, 0, 0xFFFF, 0, 0, 22, 1]
 
 
-def test_bulk_stores_copy_and_reduce(device):
-    def body(out: Array):
-        lane, tile = cute.arch.lane_idx(), shared(wl.Float32, 32)
-        tile[lane] = lane
-        prims.fence_proxy("async.shared")
-        prims.barrier_cta_sync()
-        if prims.elect_sync():
-            prims.cp_async_bulk_global_shared_cta(out, tile, 128)
-            op, kind = prims.CpReduceOp("add"), prims.CpReduceType.F32
-            prims.cp_reduce_async_bulk_global_shared_cta(out[1, :], tile, 128, op=op, type=kind)
-            prims.cp_async_bulk_commit_group()
-            prims.cp_async_bulk_wait_group(0)
+@pytest.mark.parametrize("target", ["simulator", "blackwell_simulator"])
+def test_floats_are_reduced_alike_with_and_without_the_instruction(request, target):
+    def body(values: Array, out: Array):
+        own = values[cute.arch.lane_idx()]
+        out[0] = prims.redux_sync(own, "fmin", 0xFFFFFFFF)
+        out[1] = prims.redux_sync(own, "fmax", 0xFFFFFFFF, abs=True)
+        out[2] = prims.redux_sync(own, "fmax", 0xFFFFFFFF, nan=True)
 
-    out = np.ones((2, 32), np.float32)
-    run(device, body, out)
-    assert (out == np.arange(32) + np.array([[0], [1]])).all()
+    values, out = np.where(LANES == 9, np.nan, LANES - 20).astype("f4"), np.zeros(3, "f4")
+    run_on(request.getfixturevalue(target), body, values, out)
+    np.testing.assert_array_equal(out, [-20, 20, np.nan])
 
 
-def test_a_restricted_fence_releases_shared_memory_to_the_cluster(device):
-    def body(out: Array):
-        rank, word, barrier = prims.cluster_ctarank(), shared(Int32, 1), new_barrier(1)
-        if prims.elect_sync():
-            word[0] = rank + 5
-            prims.fence_sync_restrict(prims.MemOrder.RELEASE)
-            prims.mbarrier_arrive(prims.mapa(barrier, rank ^ 1), scope="cluster", relaxed=True)
-        scope, order = prims.MBarrierScope.CLUSTER, prims.MemOrder.ACQUIRE
-        while not prims.mbarrier_wait_parity(barrier, 0, "test", scope=scope, order=order):
-            pass
-        out[rank] = prims.mapa(word, rank ^ 1)[0]
-        meet_cluster()
+def test_a_cluster_takes_over_those_that_have_not_started(blackwell):
+    @cute.kernel
+    def kernel(out: Array):
+        response, barrier = shared(wl.Int128, 1), new_barrier(1)
+        prims.atomicrmw("add", out.data_ptr(cute.arch.block_idx()[0]), 1)
+        prims.mbarrier_arrive_expect_tx(barrier, 16)
+        prims.clusterlaunchcontrol_try_cancel(response, barrier)
+        wait(barrier)
+        if prims.clusterlaunchcontrol_query_cancel("is_canceled", response.load()):
+            other = prims.clusterlaunchcontrol_query_cancel("get_first_cta_id_x", response.load())
+            prims.atomicrmw("add", out.data_ptr(other), 1)
 
-    out = np.zeros(2, np.int32)
-    run(device, body, out, blocks=2)
-    assert out.tolist() == [6, 5]
+    @cute.jit
+    def launch(out):
+        kernel(out).launch(grid=24, block=1)
+
+    out = np.zeros(24, np.int32)
+    blackwell.run(launch, out)
+    assert (out == 1).all()

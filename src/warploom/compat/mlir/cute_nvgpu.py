@@ -46,8 +46,14 @@ MmaAtomSM89Type = MmaAtomSM80Type
 
 @public_op
 def pack_shape(shape: Any) -> Any:
-    """Return what has a static shape as its `type.attribute`."""
-    return SimpleNamespace(type=SimpleNamespace(attribute=shape))
+    """Return a shape as a tuple that also has it as its `type.attribute`."""
+    return _PackedShape(shape) if isinstance(shape, tuple | list) else shape
+
+
+class _PackedShape(tuple[Any, ...]):
+    @property
+    def type(self) -> SimpleNamespace:
+        return SimpleNamespace(attribute=tuple(self))
 
 
 @public_op

@@ -30,10 +30,18 @@ class Pointer(pointer.Pointer):
     __slots__ = ()
 
     @public_op
-    def __init__(self, base: pointer.Pointer, dtype: type[Numeric] | None = None) -> None:
-        """Point where `base` does, to elements of `dtype` or else of its own type."""
+    def __init__(
+        self,
+        base: pointer.Pointer,
+        dtype: type[Numeric] | None = None,
+        *,
+        space: AddressSpace | int | None = None,
+    ) -> None:
+        """Point where `base` does, by default to elements of its type and in its space."""
         if not isinstance(base, pointer.Pointer):
             raise TypeError(f"expected a pointer, not {type(base).__name__}; see inttoptr")
+        if space is not None:
+            base = Pointer(base).tospace(space)
         check_dtype(dtype or base.dtype)
         super().__init__(dtype or base.dtype, base.memspace, base.address, base.swizzle, base.array)
         self._bounds = base._bounds
@@ -162,6 +170,9 @@ class Run:
         self._tensor = Tensor(promised(start, alignment), Layout(self._count, stride))
 
     def load(self, is_volatile: bool, is_invariant: bool) -> Any:
+        if self._tensor.dtype.width == 128:  # No number is so wide, so each comes as two.
+            halves = Run(Pointer(self._tensor.iterator, Uint64), 2 * self._count)
+            return halves.load(is_volatile, is_invariant)
         if is_volatile and is_invariant:
             raise ValueError("a load can't be both volatile and invariant")
         start = self._tensor.iterator
@@ -204,4 +215,4 @@ class Run:
             )
         if len(value.elements) != self._count:
             raise ValueError(f"{len(value.elements)} values don't fill {self._count} elements")
-        return value
+        return Vector(value.to_elements()) if isinstance(value, Vector) else value

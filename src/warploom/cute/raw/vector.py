@@ -1,61 +1,153 @@
-"""`Vector`: a flat run of values, held by one thread."""
+"""`Vector`: values that one thread holds, indexed as NumPy's arrays are."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import partial, reduce
 from typing import Any
 
-from ...frontend.numeric import Numeric, Scalar
+import numpy as np
+
+from ...frontend.control.parts import is_number
+from ...frontend.numeric import Numeric, Scalar, from_ir, is_dynamic
 from ...frontend.user_op import public_op
-from ...layout import size
+from ...ir import Constant, integer_type
+from ...layout import product_each
 from .. import ssa
 from ..broadcast import static_shape
 
 
 class Vector(ssa.TensorSSA):
-    """A `TensorSSA` of one mode, which has a length and is sliced as a Python tuple is."""
+    """A `TensorSSA` whose modes are not nested, and which is sliced and broadcast as in NumPy.
+
+    In memory, in `to_elements` and for `bitcast`, its last mode is fastest.
+    """
 
     __slots__ = ()
 
     @public_op
     def __init__(self, value: Any, shape: Any = None, dtype: type[Numeric] | None = None) -> None:
-        """Take the elements of a TensorSSA, in order, or a sequence of numbers."""
-        items = tuple(value)
+        """Take some numbers, or the elements of a TensorSSA, with the first mode fastest."""
+        items = value.elements if isinstance(value, ssa.TensorSSA) else tuple(value)
         if not items:
             raise ValueError("a Vector has at least one element")
-        extents = static_shape(len(items) if shape is None else shape)
-        if isinstance(extents, tuple) and len(extents) != 1:
-            raise ValueError(f"a Vector has one mode, not the shape {shape}; see cute.TensorSSA")
-        super().__init__(items, (size(extents),), dtype)
+        if shape is None:
+            shape = value.shape if isinstance(value, Vector) else len(items)
+        extents = static_shape(shape)
+        flat = product_each(extents) if isinstance(extents, tuple) else (extents,)
+        super().__init__(items, flat, dtype)
 
     @staticmethod
     @public_op
-    def from_elements(elements: Iterable[Scalar], dtype: type[Numeric] | None = None) -> Vector:
+    def from_elements(scalars: Iterable[Scalar], dtype: type[Numeric] | None = None) -> Vector:
         """Return the vector of some numbers, as `dtype` or else as the type of the first."""
-        return Vector(elements, dtype=dtype)
+        return Vector(scalars, dtype=dtype)
 
     @public_op
-    def reduce(self, op: Any, init_val: Any = None, reduction_profile: Any = 0) -> Any:
-        """Combine the elements by "add", "mul", "min" or "max", or by a `cute.ReductionOp`."""
+    def to_elements(self) -> tuple[Any, ...]:
+        """Return the elements, with the last mode fastest."""
+        return tuple([self.elements[place] for place in self._places().ravel()])
+
+    @public_op
+    def numel(self) -> int:
+        """Return the number of elements."""
+        return len(self.elements)
+
+    @public_op
+    def bitcast(self, dtype: type[Numeric]) -> Vector:
+        """Return the same bits as another type. If its width differs, the last extent does."""
+        if len(self.shape) == 1:
+            return Vector(super().bitcast(dtype))
+        return _stacked([self[row].bitcast(dtype) for row in range(len(self))])
+
+    @public_op
+    def with_signedness(self, signed: bool | None) -> Vector:
+        """Return integers as signed or unsigned ones of the same width. None leaves them."""
+        if signed is None or not self.dtype.is_integer or self.dtype.width < 8:
+            return self
+        return self.bitcast(
+            type(from_ir(Constant(integer_type(self.dtype.width, bool(signed)), 0)))
+        )
+
+    @public_op
+    def broadcast_to(self, target_shape: Any) -> Vector:
+        """Repeat the elements along the modes that have extent 1 here, or are missing in front."""
+        shape = static_shape(target_shape)
+        return Vector(self._spread(shape), shape)
+
+    @public_op
+    def reduce(
+        self,
+        op: Any = "add",
+        init_val: Any = None,
+        reduction_profile: Any = 0,
+        *,
+        dim: int | Sequence[int] | None = None,
+        acc: Any = None,
+    ) -> Any:
+        """Combine the elements by "add", "mul", "min" or "max", or by a `cute.ReductionOp`.
+
+        With `dim`, only those modes are combined, and the rest make a Vector. `acc`, like
+        `init_val`, is combined with the result.
+        """
         known = {str(kind): kind for kind in ssa.ReductionOp}
         if str(op) not in known:
             raise ValueError(f"`op` must be one of {', '.join(known)}, not {op!r}")
-        if init_val is not None:
-            return super().reduce(known[str(op)], init_val, reduction_profile)
-        return self[1:].reduce(op, self[0]) if len(self) > 1 else self[0]
+        initial, places = init_val if acc is None else acc, self._places()
+        if dim is not None and len(modes := np.atleast_1d(dim)) < places.ndim:
+            front = np.moveaxis(places, modes, range(len(modes)))
+            parts = [self._at(each) for each in front.reshape(-1, *front.shape[len(modes) :])]
+            if initial is not None:
+                parts.append(self.dtype(initial) if is_number(initial) else initial)
+            return reduce(partial(ssa.elementwise, known[str(op)]), parts)
+        if initial is not None:
+            return super().reduce(known[str(op)], initial, reduction_profile)
+        first, *rest = self.elements
+        return Vector(rest).reduce(op, first) if rest else first
 
     def __len__(self) -> int:
-        return len(self.elements)
+        return int(self.shape[0])
 
-    def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, slice):
-            return Vector(self.elements[index])
-        return (
-            self.elements[index] if type(index) is int and index < 0 else super().__getitem__(index)
+    def __getitem__(self, index: Any, *, loc: object = None, ip: object = None) -> Any:  # type: ignore[override]
+        parts = index if isinstance(index, tuple) else (index,)
+        is_plain = len(parts) == len(self.shape) and not any(
+            isinstance(part, slice) or (type(part) is int and part < 0) for part in parts
         )
+        if is_plain:
+            return super().__getitem__(index)
+        if any(map(is_dynamic, parts)):
+            raise IndexError("a run-time index into a Vector must pick one element")
+        return self._at(self._places()[tuple(x if isinstance(x, slice) else int(x) for x in parts)])
+
+    def _places(self) -> Any:
+        """Return an array of this shape, of the place of each element in `elements`."""
+        return np.arange(len(self.elements)).reshape(self.shape, order="F")
+
+    def _at(self, places: Any) -> Any:
+        picked = [self.elements[place] for place in places.ravel(order="F")]
+        return Vector(picked, places.shape) if places.ndim else picked[0]
+
+    def _spread(self, shape: Any) -> Sequence[Any]:
+        extents = product_each(shape) if isinstance(shape, tuple) else (shape,)
+        if extents == self.shape:
+            return self.elements
+        places = np.broadcast_to(self._places(), extents)
+        return [self.elements[place] for place in places.ravel(order="F")]
+
+
+def _stacked(rows: Sequence[Vector]) -> Vector:
+    columns = zip(*[row.elements for row in rows])
+    return Vector([number for column in columns for number in column], (len(rows), *rows[0].shape))
 
 
 @public_op
 def full(shape: Any, fill_value: Scalar, dtype: type[Numeric] | None = None) -> Vector:
-    """Return a Vector of one value. `shape` is its length, alone or in a sequence."""
+    """Return a Vector of one value. `shape` is its length, or a sequence of extents."""
     return Vector(ssa.full(shape, fill_value, dtype), shape)
+
+
+@public_op
+def full_like(a: Any, fill_value: Scalar, dtype: type[Numeric] | None = None) -> Vector:
+    """Return a Vector of one value, with the shape, and by default the type, of another."""
+    filled = ssa.full_like(a, fill_value, dtype)
+    return Vector(filled, filled.shape)

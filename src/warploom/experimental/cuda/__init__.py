@@ -3,13 +3,21 @@
 from .tensor_map import (
     TensorMap,
     TensorMapDataFormat,
+    TensorMapDataType,
+    TensorMapFloatOOBFill,
+    TensorMapInterleave,
     TensorMapL2Promotion,
     TensorMapSwizzle,
+    create_tensor_map_im2col,
     create_tensor_map_tiled,
+    get_dsl_type_to_tensormap_type,
+    get_tensormap_type_to_dsl_type,
 )
 from .views import create_tensor_map_tiled_from_view
 
 __all__ = [
-    "TensorMap", "TensorMapDataFormat", "TensorMapL2Promotion", "TensorMapSwizzle",
+    "TensorMap", "TensorMapDataFormat", "TensorMapDataType", "TensorMapFloatOOBFill",
+    "TensorMapInterleave", "TensorMapL2Promotion", "TensorMapSwizzle", "create_tensor_map_im2col",
     "create_tensor_map_tiled", "create_tensor_map_tiled_from_view",
+    "get_dsl_type_to_tensormap_type", "get_tensormap_type_to_dsl_type",
 ]  # fmt: skip

@@ -12,13 +12,17 @@ from ...cute.storage import storage_bits
 from ...frontend.dtypes import Float4E2M1FNx2
 from ...frontend.numeric import Float4E2M1FN, Int64, Numeric, select
 from ...frontend.user_op import public_op
-from ...layout import flatten_to_tuple, is_static, pretty_str
+from ...layout import Swizzle, flatten_to_tuple, is_static, pretty_str
 from .tensor_map import (
+    Modes,
     TensorMap,
     TensorMapDataFormat,
+    TensorMapDataType,
+    TensorMapFloatOOBFill,
+    TensorMapInterleave,
     TensorMapL2Promotion,
     TensorMapSwizzle,
-    encode_tiled,
+    encode,
 )
 
 
@@ -28,10 +32,12 @@ def create_tensor_map_tiled_from_view(
     box_dims: Sequence[int],
     *,
     stride_order: Sequence[int] | None = None,
-    swizzle: TensorMapSwizzle = TensorMapSwizzle.none,
+    interleave: TensorMapInterleave | None = None,
+    swizzle: TensorMapSwizzle | Swizzle | None = None,
     l2_promotion: TensorMapL2Promotion | None = None,
+    oob_fill: TensorMapFloatOOBFill | None = None,
     dtype: type[Numeric] | None = None,
-    tma_format: TensorMapDataFormat | None = None,
+    tma_format: TensorMapDataFormat | TensorMapDataType | None = None,
 ) -> TensorMap:
     """Return the tensor map of a tensor in global memory. Host code calls this.
 
@@ -67,7 +73,8 @@ def create_tensor_map_tiled_from_view(
         for mode in outer
     ]
     dims, box = ([each[mode] for mode in order] for each in (shape, box_dims))
-    return encode_tiled(start.address, dtype, dims, steps, box, swizzle, l2_promotion, tma_format)
+    modes = Modes(interleave, swizzle, l2_promotion, oob_fill, tma_format)
+    return encode(start.address, dtype, dims, steps, box, modes)
 
 
 def _deduce_order(shape: Sequence[Any], strides: Sequence[Any]) -> tuple[int, ...]:

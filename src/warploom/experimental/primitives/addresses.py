@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TypeAlias
 
-from ...cute import AddressSpace, Pointer
+from ...cute import AddressSpace, Pointer, raw
 from ...cute.arch.operands import shared_address
 from ...cute.raw import Array
 from ...frontend.numeric import Uint32, to_ir
@@ -47,7 +47,15 @@ def in_global(address: Address, of: str) -> Value:
     pointer = pointer_to(address)
     if pointer.memspace not in (AddressSpace.gmem, AddressSpace.generic):
         raise ValueError(f"{of} must be in global memory, not in {pointer.memspace}")
-    return pointer.raw_ptr().tospace(AddressSpace.gmem).address_of()  # type: ignore[no-any-return]
+    return raw.Pointer(pointer).tospace(AddressSpace.gmem).address_of()
+
+
+def tensor_map_at(address: Address) -> Value:
+    """Return the generic address of a tensor map that the TMA unit reads."""
+    pointer = raw.Pointer(pointer_to(address))
+    if pointer.memspace not in (AddressSpace.generic, AddressSpace.gmem):
+        raise ValueError(f"the TMA unit can't read a tensor map in {pointer.memspace}")
+    return pointer.tospace(AddressSpace.generic).address_of()
 
 
 def in_tmem(address: Address, of: str) -> Value:

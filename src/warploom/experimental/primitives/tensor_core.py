@@ -1,4 +1,4 @@
-"""The work of Blackwell's tensor cores: MMAs, copies to tensor memory, and their commits.
+"""What Blackwell's tensor cores do beside MMAs: copies, shifts, and the commit of all their work.
 
 Each thread that calls one issues it, so put it under `elect_sync`. For a `group` of two, one
 thread of the pair does, and both blocks' memories are used at the same addresses.
@@ -6,99 +6,56 @@ thread of the pair does, and both blocks' memories are used at the same addresse
 
 from __future__ import annotations
 
-from operator import index
-from typing import Any
-
-from ...cute import TensorSSA
-from ...cute.arch.operands import choice
-from ...frontend.control.parts import is_number
-from ...frontend.numeric import Boolean, Scalar, Uint16, Uint32, Uint64, dtype_of, to_ir
+from ...frontend.numeric import Scalar, Uint16
 from ...frontend.user_op import public_op
-from ...ir import Value
-from ...isa.tcgen05 import CopyToTmem, ThreadSyncFence, Umma, UmmaCommit
+from ...isa.tcgen05 import CopyToTmem, ShiftTmem, ThreadSyncFence, UmmaCommit
 from .addresses import Address, in_cluster, in_tmem
-from .modifiers import (
-    CTAGroup,
-    MMABlockScaleKind,
-    Tcgen05CpMulticast,
-    Tcgen05CpShape,
-    Tcgen05CpSrcFormat,
-    Tcgen05Fence,
-    Tcgen05MMABlockScale,
-    Tcgen05MMACollectorOp,
-    Tcgen05MMAKind,
-    blocks_in,
-)
+from .descriptors import matrix_descriptor
+from .modifiers import CTAGroup, Modifier, blocks_in, optional, word
 
 
-@public_op
-def tcgen05_mma(
-    kind: Tcgen05MMAKind | str,
-    group: CTAGroup | str,
-    d: Address,
-    a: Address | Scalar,
-    b: Scalar,
-    idesc: Scalar,
-    enable_input_d: Scalar,
-    *,
-    scale_input_d: int | None = None,
-    write_disable_mask: TensorSSA | None = None,
-    collector_op: Tcgen05MMACollectorOp | str | None = None,
-    a_shift: bool | None = None,
-) -> None:
-    """Start D = A * B, plus D / 2^`scale_input_d` if `enable_input_d`.
+class Tcgen05Fence(Modifier):
+    """The side of a synchronisation of threads on which a fence stands."""
 
-    `a` is a descriptor, as `b` is, or an address in tensor memory, as `d` is. There, `a_shift`
-    then moves each row of A to the lane before it, among 32. `write_disable_mask` has four words
-    for each block, with a bit for each lane of D to leave as it is.
-    """
-    blocks, masks = blocks_in(group), () if write_disable_mask is None else write_disable_mask
-    words = [to_ir(word, Uint32) for word in masks]
-    if write_disable_mask is not None and len(words) != 4 * blocks:
-        raise ValueError(f"`write_disable_mask` must have {4 * blocks} words, not {len(words)}")
-    Umma(
-        choice("kind", kind, Tcgen05MMAKind).value,
-        blocks,
-        a_in_tmem=not is_number(a),
-        masks_lanes=bool(words),
-        d_shift=index(scale_input_d or 0),
-        collector=_option("collector_op", collector_op, Tcgen05MMACollectorOp),
-        shifts_a=bool(a_shift),
-    )(*_matrices(d, a, b, idesc), to_ir(enable_input_d, Boolean), *words)
+    BEFORE_THREAD_SYNC = "before"
+    AFTER_THREAD_SYNC = "after"
 
 
-@public_op
-def tcgen05_mma_block_scale(
-    kind: MMABlockScaleKind | str,
-    group: CTAGroup | str,
-    d: Address,
-    a: Address | Scalar,
-    b: Scalar,
-    idesc: Scalar,
-    enable_input_d: Scalar,
-    scale_a: Address,
-    scale_b: Address,
-    *,
-    scale_vec_size: Tcgen05MMABlockScale | str | None = None,
-    collector_op: Tcgen05MMACollectorOp | str | None = None,
-) -> None:
-    """As `tcgen05_mma`, with each block of A and B along K times its scale in tensor memory."""
-    family = choice("kind", kind, MMABlockScaleKind)
-    size = choice("scale_vec_size", scale_vec_size or "default", Tcgen05MMABlockScale)
-    if size is Tcgen05MMABlockScale.DEFAULT and family is MMABlockScaleKind.MXF4NVF4:
-        raise ValueError("the kind MXF4NVF4 needs a `scale_vec_size`, BLOCK16 or BLOCK32")
-    Umma(
-        family.value,
-        blocks_in(group),
-        a_in_tmem=not is_number(a),
-        scale_block=16 if size is Tcgen05MMABlockScale.BLOCK16 else 32,
-        collector=_option("collector_op", collector_op, Tcgen05MMACollectorOp),
-    )(
-        *_matrices(d, a, b, idesc),
-        in_tmem(scale_a, "`scale_a`"),
-        in_tmem(scale_b, "`scale_b`"),
-        to_ir(enable_input_d, Boolean),
-    )
+class Tcgen05CpShape(Modifier):
+    """The rows, and the bits in each, of a copy to tensor memory."""
+
+    SHAPE_128x256b = "128x256b"
+    SHAPE_4x256b = "4x256b"
+    SHAPE_128x128b = "128x128b"
+    SHAPE_64x128b = "64x128b"
+    SHAPE_32x128b = "32x128b"
+
+
+class Tcgen05CpMulticast(Modifier):
+    """The quarters of the lanes that get the same rows of a copy."""
+
+    NONE = "none"
+    WARPX2_02_13 = "warpx2::02_13"
+    WARPX2_01_23 = "warpx2::01_23"
+    WARPX4 = "warpx4"
+
+
+class Tcgen05CpSrcFormat(Modifier):
+    """16 elements of 4 or 6 bits, padded to 16 bytes, that a copy widens to a byte each."""
+
+    B4X16_P64 = "b4x16_p64"
+    B6X16_P32 = "b6x16_p32"
+
+
+class S2TCopyMode:
+    """The pairs of a shape and a multicast that `tcgen05_cp` takes."""
+
+    S2T_128x256b = (Tcgen05CpShape.SHAPE_128x256b, Tcgen05CpMulticast.NONE)
+    S2T_128x128b = (Tcgen05CpShape.SHAPE_128x128b, Tcgen05CpMulticast.NONE)
+    S2T_4x256b = (Tcgen05CpShape.SHAPE_4x256b, Tcgen05CpMulticast.NONE)
+    S2T_64x128b_WARPX2_02_13 = (Tcgen05CpShape.SHAPE_64x128b, Tcgen05CpMulticast.WARPX2_02_13)
+    S2T_64x128b_WARPX2_01_23 = (Tcgen05CpShape.SHAPE_64x128b, Tcgen05CpMulticast.WARPX2_01_23)
+    S2T_32x128b_WARPX4 = (Tcgen05CpShape.SHAPE_32x128b, Tcgen05CpMulticast.WARPX4)
 
 
 @public_op
@@ -112,42 +69,39 @@ def tcgen05_cp(
     src_format: Tcgen05CpSrcFormat | str | None = None,
 ) -> None:
     """Start a copy of a matrix from shared to tensor memory. A later MMA may use it at once."""
+    quarters = word("multicast", multicast, Tcgen05CpMulticast)
     CopyToTmem(
-        choice("shape", shape, Tcgen05CpShape).value,
+        word("shape", shape, Tcgen05CpShape),
         blocks_in(group),
-        _option("multicast", multicast, Tcgen05CpMulticast),
-        _option("src_format", src_format, Tcgen05CpSrcFormat),
-    )(in_tmem(taddr, "the destination"), _descriptor("the source", smem_desc))
+        None if quarters == "none" else quarters,
+        word("src_format", src_format, Tcgen05CpSrcFormat),
+    )(in_tmem(taddr, "the destination"), matrix_descriptor("the source", smem_desc))
+
+
+@public_op
+def tcgen05_shift(taddr: Address, *, group: CTAGroup | str | None = None) -> None:
+    """Start to move eight columns of each lane to the lane before it, among 32."""
+    ShiftTmem(blocks_in(group))(in_tmem(taddr, "what is shifted"))
 
 
 @public_op
 def tcgen05_commit(
-    addr: Address, *, multicast_mask: Scalar | None = None, group: CTAGroup | str | None = None
+    addr: Address,
+    *,
+    multicast_mask: Scalar | None = None,
+    smem_a_read: bool | None = None,
+    group: CTAGroup | str | None = None,
 ) -> None:
-    """Arrive on an mbarrier once this thread's MMAs and copies so far are done.
+    """Arrive on an mbarrier once this thread's MMAs, copies and shifts so far are done.
 
     With `multicast_mask`, arrive at that place in each block whose rank is a set bit.
+    `smem_a_read` allows an arrival as soon as A has been read; this one comes no earlier for it.
     """
-    masks = [] if multicast_mask is None else [to_ir(multicast_mask, Uint16)]
-    UmmaCommit(blocks_in(group), bool(masks))(in_cluster(addr, "an mbarrier"), *masks)
+    mask = optional(multicast_mask, Uint16)
+    UmmaCommit(blocks_in(group), bool(mask))(in_cluster(addr, "an mbarrier"), *mask)
 
 
 @public_op
 def tcgen05_fence(kind: Tcgen05Fence | str) -> None:
     """Keep this thread's tcgen05 instructions on their side of a barrier."""
-    ThreadSyncFence(choice("kind", kind, Tcgen05Fence).value)()
-
-
-def _option(name: str, option: object, kind: Any) -> Any:
-    return None if option is None else choice(name, option, kind).value
-
-
-def _descriptor(of: str, descriptor: Any) -> Value:
-    if not (is_number(descriptor) and dtype_of(descriptor).width == 64):
-        raise TypeError(f"{of} is given by the 64 bits of a Tcgen05SmemDesc, not by {descriptor!r}")
-    return to_ir(descriptor, Uint64)
-
-
-def _matrices(d: Address, a: Any, b: Scalar, idesc: Scalar) -> list[Value]:
-    first = _descriptor("A", a) if is_number(a) else in_tmem(a, "A, unless it is a descriptor,")
-    return [in_tmem(d, "D"), first, _descriptor("B", b), to_ir(idesc, Uint32)]
+    ThreadSyncFence(word("kind", kind, Tcgen05Fence))()

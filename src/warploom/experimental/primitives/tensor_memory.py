@@ -10,7 +10,6 @@ from operator import index
 from typing import Any
 
 from ...cute import AddressSpace, TensorSSA
-from ...cute.arch.operands import choice
 from ...cute.raw import Array, Pointer, Vector, inttoptr
 from ...frontend.immutable import Immutable
 from ...frontend.numeric import Float32, Int32, Numeric, Scalar, Uint32, as_numeric, to_ir
@@ -25,7 +24,24 @@ from ...isa.tensor_memory import (
     check_columns,
 )
 from .addresses import Address, in_own_shared, in_tmem, pointer_to
-from .modifiers import CTAGroup, Tcgen05LdStShape, Tcgen05Wait, blocks_in
+from .modifiers import CTAGroup, Modifier, blocks_in, word
+
+
+class Tcgen05LdStShape(Modifier):
+    """The lanes, and the bits in each, of one repetition of a load or store of tensor memory."""
+
+    SHAPE_16X64B = "16x64b"
+    SHAPE_16X128B = "16x128b"
+    SHAPE_16X256B = "16x256b"
+    SHAPE_32X32B = "32x32b"
+    SHAPE_16X32BX2 = "16x32bx2"
+
+
+class Tcgen05Wait(Modifier):
+    """The accesses to tensor memory that a warp waits for."""
+
+    LOAD = "ld"
+    STORE = "st"
 
 
 class TmemAddr(Immutable):
@@ -69,11 +85,11 @@ def make_tmem_ptr(tmem_addr: Scalar, dtype: type[Numeric]) -> Array:
 
 @public_op
 def make_tmem_ptr_from_warp_row_col(
-    tmem_addr: Scalar, warp_idx: Scalar, col: Scalar, dtype: type[Numeric]
+    tmem_base: Scalar, warp: Scalar, base_col: Scalar, dtype: type[Numeric]
 ) -> Array:
-    """As `make_tmem_ptr`, for column `col` in the 32 rows of an allocation that a warp reaches."""
-    row = TmemAddr(tmem_addr).row_id + Int32(warp_idx) % 4 * 32
-    return Array(TmemAddr.from_row_col(row, col).as_ptr(dtype))
+    """As `make_tmem_ptr`, for a column in the 32 rows of an allocation that a warp reaches."""
+    row = TmemAddr(tmem_base).row_id + Int32(warp) % 4 * 32
+    return Array(TmemAddr.from_row_col(row, base_col).as_ptr(dtype))
 
 
 @public_op
@@ -113,40 +129,40 @@ def tcgen05_ld(
     two halves of a 16x32bx2. Call `tcgen05_wait` before anything may overwrite the memory.
     """
     address, dtype = in_tmem(tmem_addr, "the source"), pointer_to(tmem_addr).dtype
-    word = Float32 if dtype is Float32 else Uint32
-    load = LoadTmem(_shape(shape), index(num), bool(pack), _offset(offset), word.ir_type)
+    register = Float32 if dtype is Float32 else Uint32
+    load = LoadTmem(_shape(shape), index(num), bool(pack), _offset(offset), register.ir_type)
     words = load(address) if load.count > 1 else [load(address)]
-    return Vector(Vector(map(word.wrap, words)).bitcast(dtype))
+    return Vector(Vector(map(register.wrap, words)).bitcast(dtype))
 
 
 @public_op
 def tcgen05_st(
     shape: Tcgen05LdStShape | str,
     tmem_addr: Address,
-    r: TensorSSA | Scalar,
+    val: TensorSSA | Scalar,
     *,
     unpack: bool | None = None,
     offset: int | None = None,
 ) -> None:
     """Store the bits of a vector, as many times a shape as they fill; see `tcgen05_ld`."""
-    values = Vector(r if isinstance(r, TensorSSA) else [as_numeric(r)])
+    values = Vector(val if isinstance(val, TensorSSA) else [as_numeric(val)])
     words = values if values.dtype is Float32 else Vector(values.bitcast(Uint32))
     modifiers = (bool(unpack), _offset(offset), words.dtype.ir_type)
     each = StoreTmem(_shape(shape), 1, *modifiers).count
     if len(words) % each:
         raise ValueError(f"the shape {_shape(shape)} takes a multiple of {each} words a thread")
     store = StoreTmem(_shape(shape), len(words) // each, *modifiers)
-    store(in_tmem(tmem_addr, "the destination"), *[word.ir for word in words.elements])
+    store(in_tmem(tmem_addr, "the destination"), *[number.ir for number in words])
 
 
 @public_op
 def tcgen05_wait(kind: Tcgen05Wait | str) -> None:
     """Wait until the warp's loads, or its stores, of tensor memory are done."""
-    WaitTmem(choice("kind", kind, Tcgen05Wait).value)()
+    WaitTmem(word("kind", kind, Tcgen05Wait))()
 
 
-def _shape(shape: Tcgen05LdStShape | str) -> str:
-    return choice("shape", shape, Tcgen05LdStShape).value
+def _shape(shape: Tcgen05LdStShape | str) -> Any:
+    return word("shape", shape, Tcgen05LdStShape)
 
 
 def _offset(offset: int | None) -> int | None:

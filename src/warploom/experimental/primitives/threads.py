@@ -1,68 +1,106 @@
-"""The threads of a warp, a block and a cluster: electing, meeting and reaching one another."""
+"""The running thread and its launch: registers, pace, debugging, and taking over other clusters."""
 
 from __future__ import annotations
 
+from operator import index
 from typing import Any
 
-from ...cute import arch
-from ...cute.arch.barriers import barrier_operand, threads_operand
-from ...cute.arch.operands import choice
-from ...cute.raw import Array, Pointer
-from ...cute.raw.array import rebased
-from ...frontend.numeric import Boolean, Scalar, Uint32, to_ir
+from ...cute import TensorSSA, arch
+from ...frontend.numeric import Scalar, Uint64, from_ir
 from ...frontend.user_op import public_op
-from ...isa.barrier import BarrierArrive, BarrierSync
-from ...isa.collective import Elect
-from ...isa.execution import ExitThread, GridDependency
-from .addresses import Address, pointer_to
-from .modifiers import GridDepAction, SetMaxRegisterAction
+from ...isa.execution import (
+    Breakpoint,
+    ExitThread,
+    GridDependency,
+    PerformanceEvent,
+    SetMaxRegisters,
+)
+from ...isa.launch_control import CancelledBlock, IsCancelled
+from .addresses import Address, in_block
+from .modifiers import Modifier, word
 
 
-@public_op
-def elect_sync(membermask: Scalar | None = None) -> Any:
-    """Return a Boolean that is true in exactly one lane of `membermask`.
+class SetMaxRegisterAction(Modifier):
+    """Whether a warpgroup takes registers or gives them back."""
 
-    By default that is the lanes that get here. All of them must make the call.
-    """
-    if membermask is None:
-        return arch.elect_sync()
-    return Boolean.wrap(Elect()(to_ir(membermask, Uint32))[1])
+    INCREASE = "increase"
+    DECREASE = "decrease"
 
 
-@public_op
-def barrier_cta_sync(barrier_id: Scalar = 0, thread_count: Scalar | None = None) -> None:
-    """Wait at one of the block's 16 barriers for `thread_count` threads, by default all.
+class GridDepAction(Modifier):
+    """Whether a kernel waits for those that it depends on, or lets its dependents start."""
 
-    Unlike with `barrier`, the lanes of a warp may come to it by different calls.
-    """
-    count = [] if thread_count is None else [threads_operand(thread_count)]
-    BarrierSync(has_count=bool(count), aligned=False)(barrier_operand(barrier_id), *count)
+    WAIT = "wait"
+    LAUNCH_DEPENDENTS = "launch_dependents"
 
 
-@public_op
-def barrier_cta_arrive(barrier_id: Scalar, thread_count: Scalar) -> None:
-    """Arrive at a barrier without waiting. `thread_count` counts the waiting threads too."""
-    BarrierArrive(aligned=False)(barrier_operand(barrier_id), threads_operand(thread_count))
+class ClusterLaunchControlQueryType(Modifier):
+    """What is read from the response to `clusterlaunchcontrol_try_cancel`."""
 
-
-@public_op
-def mapa(addr: Address, rank: Scalar) -> Any:
-    """Return the same array or pointer in the shared memory of the cluster's block `rank`."""
-    mapped = Pointer(arch.mapa(pointer_to(addr), rank))
-    return rebased(addr, mapped) if isinstance(addr, Array) else mapped
+    IS_CANCELED = "is_canceled"
+    GET_FIRST_CTA_ID_X = "get_first_cta_id_x"
+    GET_FIRST_CTA_ID_Y = "get_first_cta_id_y"
+    GET_FIRST_CTA_ID_Z = "get_first_cta_id_z"
 
 
 @public_op
 def setmaxregister(reg_count: int, action: SetMaxRegisterAction | str) -> None:
     """Take registers from the block's pool, or give them back, until each thread has so many."""
-    increases = choice("action", action, SetMaxRegisterAction) is SetMaxRegisterAction.INCREASE
-    (arch.setmaxregister_increase if increases else arch.setmaxregister_decrease)(reg_count)
+    increases = word("action", action, SetMaxRegisterAction) == "increase"
+    SetMaxRegisters(index(reg_count), increases)()
 
 
 @public_op
 def griddepcontrol(kind: GridDepAction | str) -> None:
     """Wait for the launches that this one depends on, or let those that depend on it start."""
-    GridDependency(choice("kind", kind, GridDepAction).value)()
+    GridDependency(word("kind", kind, GridDepAction))()
+
+
+@public_op
+def clusterlaunchcontrol_try_cancel(
+    smem_address: Address, mbarrier: Address, *, multicast: bool | None = None
+) -> None:
+    """Try to cancel a cluster that has not started; see `cute.arch.issue_clc_query`."""
+    response = in_block(smem_address, "the response")
+    arch.issue_clc_query(in_block(mbarrier, "the mbarrier"), response, bool(multicast))
+
+
+@public_op
+def clusterlaunchcontrol_query_cancel(
+    query_type: ClusterLaunchControlQueryType | str, try_cancel_response: TensorSSA
+) -> Any:
+    """Return whether a cluster was cancelled or, if one was, an index of its first block.
+
+    The response is a vector of 16 bytes, which is what the load of an `Int128` gives.
+    """
+    response = try_cancel_response
+    if not isinstance(response, TensorSSA) or len(response.elements) * response.dtype.width != 128:
+        raise TypeError(f"a response is a vector of 16 bytes, not {response!r}")
+    question = word("query_type", query_type, ClusterLaunchControlQueryType)
+    query = IsCancelled() if question == "is_canceled" else CancelledBlock(question[-1])
+    return from_ir(query(*[half.ir for half in response.bitcast(Uint64)]))
+
+
+@public_op
+def nanosleep(duration: Scalar) -> None:
+    """Pause the thread for up to twice `duration` nanoseconds."""
+    arch.nanosleep(duration)
+
+
+@public_op
+def pmevent(event_id: int | None = None, *, mask: int | None = None) -> None:
+    """Signal to a profiler one of the events 0 to 15, or each whose bit is set in `mask`."""
+    if event_id is not None and mask is None and 0 <= event_id < 16:
+        mask = 1 << event_id
+    elif event_id is not None or mask is None:
+        raise ValueError("pmevent takes either an `event_id` from 0 to 15 or a `mask`")
+    PerformanceEvent(index(mask))()
+
+
+@public_op
+def breakpoint() -> None:
+    """Stop for a debugger. The simulator goes on."""
+    Breakpoint()()
 
 
 @public_op
