@@ -1,5 +1,7 @@
 """Finding, compiling and running operators, ours and a program's own."""
 
+from abc import ABC
+
 import numpy as np
 import pytest
 import torch
@@ -58,14 +60,56 @@ def test_an_older_gpu_gets_the_kernel_that_it_can_run():
 def test_run_checks_the_arguments_and_compile_does_not(device):
     args, check = problem(device)
     operator, *_, other = ops.get_operators(args)
-    halves = ops.GemmArguments(args.A, args.B, args.out, warploom.Float16)
-    artifact = operator.compile(halves)
+    doubles = ops.GemmArguments(args.A, args.B, args.out, Float64)
+    artifact = operator.compile(doubles)
     with pytest.raises(TypeError, match="`accumulator_type` must be Float32"):
-        operator.run(halves, artifact)
+        operator.run(doubles, artifact)
     with pytest.raises(ValueError, match="`compiled_artifact` is that of"):
         other.run(args, artifact)
-    operator.run(halves, artifact, assume_supported_args=True)
+    operator.run(doubles, artifact, assume_supported_args=True)
     check()
+
+
+def test_fp32_sums_serve_where_fp16_ones_are_asked_for(device):
+    a, out = np.ones((1, 3), np.float16), device.put(np.zeros((1, 1), np.float32))
+    b = np.array([[2048], [1], [-2048]], np.float16)
+    args = ops.GemmArguments(device.put(a), device.put(b), out, np.float16)
+    ops.get_operators(args)[0].run(args)
+    assert device.get(out) == 1
+
+
+def misfits():
+    a, out, mode = np.zeros((32, 32), E4M3), np.zeros((32, 32), np.float32), ops.ScaleMode.RowWise
+    good, bad = (ops.ScaledOperand(a, np.ones(size, np.float32), mode) for size in (32, 33))
+    fp4 = torch.zeros(32, 16, dtype=torch.uint8).view(torch.float4_e2m1fn_x2)
+    by_rows = ops.ScaledOperand(fp4.view(16, 32).T, good.scale, mode)
+    return {
+        "must have 32 factors": ops.GemmArguments(good, bad, out, Float32),
+        "an end for each": ops.GroupedGemmArguments(a, a[None], out, Float32, np.zeros(2, "i4")),
+        "must be K-major": ops.GemmArguments(by_rows, good, out, Float32),
+    }
+
+
+def test_no_operator_supports_operands_that_do_not_go_together(simulator):
+    operator = ops.get_operators(problem(simulator)[0])[0]
+    for reason, args in misfits().items():
+        with pytest.warns(UserWarning, match=reason):
+            assert ops.get_operators(args) == []
+        assert reason in str(operator.supports(args).error)
+        with pytest.raises(ValueError, match=reason):
+            operator.run(args, assume_supported_args=True)
+
+
+@pytest.mark.parametrize("missing", ["supported_args_type", "designed_for_min_cc"])
+def test_a_class_that_could_be_run_sets_its_attributes(missing):
+    members = dict.fromkeys(("_generate_operators", "_compile", "_run"), print)
+    members |= {"supported_args_type": ops.GemmArguments, "designed_for_min_cc": 80}
+    del members[missing]
+    with pytest.raises(TypeError, match=f"Mine must set the class attribute `{missing}`"):
+        type("Mine", (ops.Operator,), members)
+    base = type("Base", (ops.Operator, ABC), members)
+    with pytest.raises(TypeError, match=missing):
+        ops.CuTeDSLProvider.register(base)
 
 
 def test_fake_tensors_compile_for_real_ones_of_any_size(device, monkeypatch):

@@ -22,6 +22,11 @@ class Lack(NamedTuple):
 
 LACKS = (
     Lack(
+        "it is NVIDIA's own kernel for a few rows, and no operator here is of that class",
+        "leave it out of the filter, and get_operators ranks warploom's kernels",
+        {"operators.providers.cutedsl.gemm.sm100_tgv_gemm": "TgvGemmOperator"},
+    ),
+    Lack(
         "it is a private part of NVIDIA's compiler",
         "it is there to be patched, which has no effect on warploom",
         {

@@ -10,6 +10,7 @@ from .refused import REFUSED
 _NUMBERS_AND_TENSORS = ("compat.typing", "cute", "")
 _DSL = ("compat.dsl", "compat.versions", "")
 _TRAIT = "compat.mlir.cute_nvgpu.NamedTrait"
+_GEMMS = "operators.providers.cutedsl.gemm"
 _IR = ("compat.mlir.ir",)
 
 # For each module, those in which to look for the names that it lacks, in order. One that warploom
@@ -101,6 +102,14 @@ RENAMED = {
     "cute.runtime.find_runtime_libraries": "compat.devices.find_runtime_libraries",
     "cute.tensor._Tensor": "cute.Tensor",
     "cute.typing.T": "cutlass_dsl.T",
+    "operators.arguments.operand._operand_or_dense": "operators.arguments.product.as_operand",
+    # NVIDIA's families of operators, by which programs filter, and those that do their work here.
+    f"{_GEMMS}.sm100_dense_blockscaled_static_persistent.PersistentDenseBlockScaledGemmOperator": (
+        f"{_GEMMS}.Sm100BlockScaledGemmOperator"
+    ),
+    f"{_GEMMS}.sm100_static_persistent_efc.PersistentDenseGemmEFCOperator": (
+        f"{_GEMMS}.Sm100GemmOperator"
+    ),
 }
 
 _OWNERS = {*SOURCES, *(name.rpartition(".")[0] for name in (*RENAMED, *REFUSED))}

@@ -26,14 +26,15 @@ class ArchPortability(Enum):
 class TargetSm:
     """A compute capability and a portability: `TargetSm("90a")`, `"sm_100f"` or `80`.
 
-    As in PTX, "90" lacks the instructions that only "90a" has, such as WGMMA.
+    As in PTX, "90" lacks the instructions that only "90a" has, such as WGMMA. "0" is a target
+    for which there is no operator.
     """
 
     cc: int
     portability: ArchPortability
 
     def __init__(self, cc: int | str, portability: ArchPortability | None = None) -> None:
-        match = re.fullmatch(r"(?:sm_?)?([1-9][0-9]{1,2})([af]?)", str(cc))
+        match = re.fullmatch(r"(?:sm_?)?(0|[1-9][0-9]{1,2})([af]?)", str(cc))
         if not match:
             raise ValueError(f"{cc!r} is not a target such as '80', '90a' or 'sm_100f'")
         number, suffix = int(match[1]), match[2]

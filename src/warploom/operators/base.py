@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from inspect import isabstract
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 from .. import runtime
@@ -33,12 +34,26 @@ class Operator(ABC):
 
     A subclass is a family of them. It sets `supported_args_type` and `designed_for_min_cc`, and
     defines `_generate_operators`, `_compile` and `_run`; `_supports` and `_get_workspace_size`
-    are optional.
+    are optional. A base class that defines those methods, and leaves the attributes to its
+    subclasses, lists `ABC` among its bases.
     """
 
     supported_args_type: ClassVar[type[RuntimeArguments]]
     designed_for_min_cc: ClassVar[int]
     provider: ClassVar[type[Provider] | None] = None
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        has_hooks = not vars(cls).keys().isdisjoint(Operator.__abstractmethods__)
+        if has_hooks and not isabstract(cls) and ABC not in cls.__bases__:
+            cls._check_attributes()
+
+    @classmethod
+    def _check_attributes(cls) -> None:
+        names = ["supported_args_type"] + ([] if isabstract(cls) else ["designed_for_min_cc"])
+        for name in names:
+            if not hasattr(cls, name):
+                raise TypeError(f"{cls.__name__} must set the class attribute `{name}`")
 
     def __init__(self, metadata: OperatorMetadata) -> None:
         self.metadata = metadata
@@ -58,7 +73,7 @@ class Operator(ABC):
         target = None if target_sm is None else TargetSm.ensure(target_sm)
         if target is not None and target.cc < cls.designed_for_min_cc:
             return []
-        if args is not None and not isinstance(args, cls.supported_args_type):
+        if args is not None and (not isinstance(args, cls.supported_args_type) or args._misfit):
             return []
         wanted = metadata_filter or (lambda metadata: True)
         found = cls._generate_operators(wanted, epilogue_args, target, args)
@@ -101,16 +116,17 @@ class Operator(ABC):
         the size that `get_workspace_size` gives.
         """
         if not assume_supported_args and not (status := self.supports(args)):
-            status.about(
-                f"{self.metadata.operator_name} can't run these arguments:"
-            ).raise_on_error()
+            if not isinstance(status, Status):  # A user's `supports` may give a plain False.
+                status = Status.fail("its `supports` is false")
+            subject = f"{self.metadata.operator_name} can't run these arguments:"
+            status.about(subject).raise_on_error()
         artifact = compiled_artifact or self._artifact_to_run(args)
         maker = artifact.operator_obj
         if maker is not self and maker.metadata != self.metadata:
             raise ValueError(f"`compiled_artifact` is that of {maker}, not of {self}")
         if workspace is not None and not assume_supported_args:
             Workspace(workspace).check(self.get_workspace_size(args))
-        self._run(args, artifact, stream, workspace)
+        self._run(args, artifact, self._stream_to_run_in(stream), workspace)
 
     def get_workspace_size(self, args: RuntimeArguments) -> AllocationRequirement:
         """Return the scratch memory that a run with these arguments needs."""
@@ -143,6 +159,9 @@ class Operator(ABC):
 
     def _artifact_to_run(self, args: RuntimeArguments) -> CompiledArtifact:
         return self.compile(args)
+
+    def _stream_to_run_in(self, stream: Any) -> Any:
+        return stream
 
     def _get_workspace_size(self, args: Any) -> AllocationRequirement:
         return AllocationRequirement.empty()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable
 
 from .arch import TargetSm
@@ -30,6 +31,9 @@ def get_operators(
     if limit is not None and limit < 0:
         raise ValueError(f"`limit` must not be negative, but is {limit}")
     target = None if target_sm is None else TargetSm.ensure(target_sm)
+    if args is not None and args._misfit is not None:
+        warnings.warn(f"no operator supports these arguments: {args._misfit}", stacklevel=2)
+        return []
     epilogue = getattr(args, "epilogue", None)
     found = [
         operator

@@ -27,6 +27,7 @@ from warploom.operators.providers.cutedsl import gemm
 
 FP4, E8M0 = ml_dtypes.float4_e2m1fn, ml_dtypes.float8_e8m0fnu
 FORMATS = {"mxfp8": (E4M3, E8M0, 32), "mxfp4": (FP4, E8M0, 32), "nvfp4": (FP4, E4M3, 16)}
+FORMATS["fp4 by 16"] = FP4, E8M0, 16
 SWIZZLED = ScaleSwizzleMode.Swizzle32x4x4
 TF32 = ops.PerformanceControls(allow_tf32=True)
 
@@ -104,8 +105,9 @@ def test_dense(blackwell, config, types, layouts):
         ("mxfp8", alone(128), "columns"),
         ("mxfp4", Config(128, use_clc=True), "rows"),
         ("nvfp4", Config(256, (2, 2), use_clc=True, fallback=(2, 1)), "rows"),
+        ("fp4 by 16", Config(128, (4, 1), fallback=(2, 1)), "rows"),
     ],
-    ids=["mxfp8", "mxfp4", "nvfp4"],
+    ids=["mxfp8", "mxfp4", "nvfp4", "static fallback"],
 )
 def test_block_scaled(blackwell, name, config, layout):
     a, b, expected = microscaled_pair(blackwell, name, (2, 150, 352), (280, 352), layout)
@@ -301,7 +303,7 @@ def test_the_ranking_is_by_rows_held_then_by_the_scheduler():
     design = large.metadata.design
     assert isinstance(design, ops.metadata.Sm100DesignMetadata)
     assert design.mma_instruction_type is ops.mma.BlackwellTcgen05Mma
-    assert (design.tile_shape, design.use_2cta_mma) == ((128, 256, 64), True)
+    assert (design.tile_shape, design.use_2cta_mma) == ((256, 256, 64), True)
     assert list(map(str, large.metadata.supported_targets)) == ["100f", "110f"]
     own = [x.config for x in limited if isinstance(x, gemm.Sm100GemmOperator)]
     assert own

@@ -9,8 +9,9 @@ from typing import Any
 
 import torch
 
+from ...utils.gemm.tensor_utils import decode_float4e2m1fn, unpack_scale_factors
+
 _BLOCKS = {torch.float8_e8m0fnu: 32, torch.float8_e4m3fn: 16}
-_E2M1 = (0, 0.5, 1, 1.5, 2, 3, 4, 6)
 _OPERANDS = ("input", "mat1", "batch1", "mat2", "batch2")
 
 
@@ -50,16 +51,8 @@ def scaled_mm(a: Any, b: Any, scale_a: Any, scale_b: Any, *args: Any, **kwargs: 
 def _scaled(matrix: Any, scales: Any) -> Any:
     """Return the values of a matrix (rows, K) as float32."""
     if matrix.dtype is getattr(torch, "float4_e2m1fn_x2", None):
-        pairs = matrix.view(torch.uint8).long()
-        table = torch.tensor([*_E2M1, *[-value for value in _E2M1]])
-        matrix = table[torch.stack([pairs & 15, pairs >> 4], dim=-1).flatten(1)]
-    (rows, depth), block = matrix.shape, _BLOCKS[scales.dtype]
-    high, wide = -(-rows // 128), -(-depth // (4 * block))
-    if scales.numel() != high * wide * 512:
-        raise ValueError(
-            f"a {rows}x{depth} operand has {high * wide * 512} swizzled scales of {scales.dtype}, "
-            f"not {scales.numel()}"
-        )
-    tiles = scales.float().reshape(high, wide, 32, 4, 4).permute(0, 3, 2, 1, 4)
-    each = tiles.reshape(128 * high, 4 * wide).repeat_interleave(block, dim=1)
-    return matrix.float() * each[:rows, :depth]
+        pairs = matrix.view(torch.uint8)
+        matrix = decode_float4e2m1fn(torch.cat([pairs.flatten()] * 2).view(len(pairs), -1))
+    rows, depth = matrix.shape
+    factors = unpack_scale_factors(scales, _BLOCKS[scales.dtype], rows, depth, 1)
+    return matrix.float() * factors[..., 0]

@@ -136,7 +136,9 @@ class KindSpace:
         if kind.form != self.form or acc is None:
             return None
         given = _blocks((kind.a_scale, kind.b_scale))
-        scaling = next((x for x in self.scalings(kind.a.element_type) if _blocks(x) == given), None)
+        alike = [x for x in self.scalings(kind.a.element_type) if _blocks(x) == given]
+        factors = kind.a_scale and kind.a_scale.factors.dtype
+        scaling = min(alike, key=lambda x: (x[0] and x[0].factors.dtype) != factors, default=None)
         if scaling is None or kind.c.element_type not in RESULT_DTYPES[acc]:
             return None
         a = self._layout("a", kind.a, kind.a_indices is not None)

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Protocol, Self
+from typing import Any, ClassVar, Protocol, Self, cast
 
 from ..typing import NumericLike
 from ..utils.tensor import TensorWrapper
 
 __all__ = ["Operand", "PerformanceControls", "RuntimeArguments"]
+
+
+class MisfitError(ValueError):
+    """Operands that don't go together in any operator. Arguments can still be made of them."""
 
 
 class Operand:
@@ -18,6 +23,10 @@ class Operand:
     def tensors(self, name: str) -> dict[str, TensorWrapper]:
         """Return the tensors that store an operand called `name`, by the names that errors use."""
         return {}
+
+    def copy(self) -> Self:
+        """Return another operand that is stored in the same tensors."""
+        return copy.copy(self)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +71,8 @@ class RuntimeArguments:
     """
 
     row_operands: ClassVar[tuple[str, ...]] = ()
+    #: If it is set, the reason for which no operator supports these arguments.
+    _misfit = cast("MisfitError | None", None)
 
     performance: PerformanceControls | None = field(default=None, kw_only=True)
 

@@ -34,6 +34,11 @@ class FoldedGemmArguments(GemmArguments):
     shape: Shape = field(default=(), kw_only=True)
     row_modes: int = field(default=1, kw_only=True)
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self._misfit is not None:  # Another folding may do.
+            raise self._misfit
+
     def _measure(self) -> tuple[Sizes, Shape]:
         (m, k), n = self.A.shape[-2:], self.B.shape[-1]
         batch = prod(self.shape[: -1 - self.row_modes])

@@ -8,6 +8,7 @@ from typing import Any
 
 from ...kernels.gemm.problem import GemmKind
 from ..utils.tensor import TensorWrapper
+from .base import MisfitError
 from .epilogue import EpilogueArguments
 from .product import ProductArguments, Sizes
 
@@ -51,7 +52,7 @@ def measure_grouped(
     if k != depth:
         raise ValueError(f"`B` must have as many rows as `A` has columns: the shapes are {a}, {b}")
     if tuple(offsets) != (groups,):
-        raise ValueError(
+        raise MisfitError(
             f"`offsets` must have shape ({groups},), an end for each group, not {offsets}"
         )
     return Sizes(m, n, k, 1, groups), (*a[:-1], n)

@@ -13,7 +13,7 @@ from ...runtime.view import row_major_strides
 from ..typing import TensorLike
 from ..utils.common import ceil_div, round_up
 from ..utils.tensor import TensorWrapper, is_compact
-from .base import Operand
+from .base import MisfitError, Operand
 
 __all__ = ["DenseTensor", "ScaleMode", "ScaleSwizzleMode", "ScaledOperand"]
 
@@ -155,7 +155,7 @@ class ScaledOperand(Operand):
         is_unswizzled = self.swizzle is ScaleSwizzleMode.SwizzleNone  # Or its shape means nothing.
         is_like_operand = is_unswizzled and (1, 1, 1, *scale.shape)[-3:] == as_operand
         if scale.numel() != prod(counts):
-            raise ValueError(
+            raise MisfitError(
                 f"`{name}.scale` must have {prod(counts)} factors, {counts} as (L, rows, K), for "
                 f"{self.mode} over shape {self.shape}, but its shape is {scale.shape}"
             )
@@ -187,7 +187,7 @@ def _block_counts(
     shape: Sequence[int], mode: ScaleMode | Block, swizzle: ScaleSwizzleMode
 ) -> tuple[int, int, int]:
     if len(shape) not in (2, 3):
-        raise ValueError(f"a scaled operand has two or three modes, not shape {tuple(shape)}")
+        raise ValueError(f"a scaled operand has rank 2 or 3, not shape {tuple(shape)}")
     extents = zip((1, *shape)[-3:], ScaleMode.block(mode))
     l, rows, k = (1 if side is None else ceil_div(extent, side) for extent, side in extents)
     if swizzle is ScaleSwizzleMode.Swizzle32x4x4:

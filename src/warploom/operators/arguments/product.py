@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
-from ...frontend.numeric import BFloat16, Float32, Int32, Numeric, TFloat32
+from ...frontend.numeric import BFloat16, Float4E2M1FN, Float16, Float32, Int32, Numeric, TFloat32
 from ...kernels.gemm.problem import GemmKind, GemmProblem
 from ..fusion import BoundEpilogue
 from ..fusion.binding import is_number
 from ..typing import NumericLike
 from ..utils.dtype import to_cutlass_type
 from ..utils.tensor import TensorWrapper, fake_tensor
-from .base import Operand, PerformanceControls, RuntimeArguments
+from .base import MisfitError, Operand, PerformanceControls, RuntimeArguments
 from .epilogue import EpilogueArguments
 from .gathered import GatheredOperand, source_of
 from .kinds import dense_values, epilogue_kind, matrix_kind, scale_kind, strided_kind, values_of
@@ -40,7 +40,7 @@ class Sizes(NamedTuple):
         return f"{count}{self.m}x{self.n}x{self.k}"
 
 
-def as_operand(value: Any, name: str) -> Any:
+def as_operand(value: Any, name: str = "value") -> Any:
     """Return an operand, given one or a tensor."""
     try:
         if isinstance(value, GatheredOperand):
@@ -54,9 +54,10 @@ def as_operand(value: Any, name: str) -> Any:
 class ProductArguments(RuntimeArguments):
     """`out` is a product of `A` and `B`, summed in `accumulator_type`.
 
-    Shapes, devices and overlaps are checked when it is made. Types and strides are for each
-    operator to support or not. With an epilogue, the result goes to its `D`, and `out` is not
-    written unless it is that. If the epilogue has no `D`, `out` may be None.
+    Shapes, devices and overlaps are checked when it is made. Types, strides and the numbers of
+    scales and offsets are for each operator to support or not. With an epilogue, the result goes to
+    its `D`, and `out` is not written unless it is that. If the epilogue has no `D`, `out` may be
+    None.
     """
 
     A: Any
@@ -87,7 +88,17 @@ class ProductArguments(RuntimeArguments):
             setattr(self, field, as_operand(getattr(self, field), field))
         self._check_gathers(self.A, self.B)
         self.accumulator_type = to_cutlass_type(self.accumulator_type)
-        sizes = self.sizes
+        try:
+            self._check()
+        except MisfitError as misfit:
+            self._misfit = misfit.with_traceback(None)
+
+    def _check(self) -> None:
+        try:
+            sizes = self.sizes
+        except ValueError:
+            self._check_packing()
+            raise
         if max(sizes[:4]) > _MAX_EXTENT:
             raise ValueError(f"no size may be over {_MAX_EXTENT}, but the product is {sizes}")
         for name, k_first in (("A", False), ("B", True)):
@@ -104,6 +115,15 @@ class ProductArguments(RuntimeArguments):
         apart = {*self.inputs(), *[f"epilogue.{name}" for name in moved]}
         check_memory(tensors, outputs, tensors.keys() - outputs.keys() - apart)
         self.bound_epilogue()
+
+    def _check_packing(self) -> None:
+        """FP4 that is packed along M or N is twice as long there, which makes the shapes differ."""
+        for name, operand, k_mode in ("A", self.A, -1), ("B", self.B, -2):
+            is_fp4 = isinstance(operand, ScaledOperand) and operand.dtype is Float4E2M1FN
+            if is_fp4 and len(operand.shape) > 1 and operand.stride[k_mode] != 1:
+                raise MisfitError(
+                    f"`{name}` of {operand.dtype} must be K-major, but has strides {operand.stride}"
+                ) from None
 
     def _input(self, value: Any, name: str) -> Any:
         operand = as_operand(value, name)
@@ -217,13 +237,15 @@ class ProductArguments(RuntimeArguments):
 
         Raise a TypeError if an operand is of a class that no kernel here knows.
         """
+        if self._misfit is not None:
+            raise MisfitError(*self._misfit.args)
         a, b = values_of(self.A, "A"), values_of(self.B, "B")
         bound, controls = self.bound_epilogue(), self.performance or _NO_CONTROLS
         vectors: dict[str, Any] = {
             name: strided_kind(x) for name, (_, x) in self._vectors().items()
         }
         kind = self._kind(a, b, dense_values(self.result, self.result_name))._replace(
-            acc_dtype=to_cutlass_type(self.accumulator_type).__name__,
+            acc_dtype=self._shipped_accumulator.__name__,
             a_scale=scale_kind(self.A, "A"),
             b_scale=scale_kind(self.B, "B"),
             epilogue=None if bound is None else epilogue_kind(bound.plan),
@@ -234,6 +256,12 @@ class ProductArguments(RuntimeArguments):
         pitch = a.stride[-2] * a.dtype.bytes if has_pitch else None
         allowed = bool(controls.fast_accumulation), controls.max_sms
         return GemmProblem(kind, m, n, k, batch, groups or 0, pitch, *allowed)
+
+    @property
+    def _shipped_accumulator(self) -> type[Numeric]:
+        """warploom's kernels add in FP32 where FP16 would do, since it is no less exact."""
+        asked = to_cutlass_type(self.accumulator_type)
+        return Float32 if asked is Float16 else asked
 
     def _kind(self, a: TensorWrapper, b: TensorWrapper, result: TensorWrapper) -> GemmKind:
         return GemmKind(matrix_kind(a, "A"), matrix_kind(b, "B"), matrix_kind(result, "out"))

@@ -86,7 +86,8 @@ class KernelOperator(Operator):
     @classmethod
     def _bind(cls, args: Any, kind: Any) -> tuple[dict[str, Any], dict[str, str]]:
         """Return the function's arguments, and the operand that each of a plan's comes from."""
-        given = {name: x.runtime_tensor for name, x in args.tensors().items()} | args._numbers()
+        given = {name: x.compile_time_tensor for name, x in args.tensors().items()}
+        given |= args._numbers()
         return {_parameter(name): x for name, x in given.items()}, {_parameter(x): x for x in given}
 
     @classmethod
@@ -180,6 +181,9 @@ class KernelOperator(Operator):
     def _artifact_to_run(self, args: RuntimeArguments) -> CompiledArtifact:
         """The library has the code, and may not need to trace it."""
         return CompiledArtifact(None, self)
+
+    def _stream_to_run_in(self, stream: Any) -> Any:
+        return stream  # The launch finds the current one for less.
 
     def _run(
         self, args: Any, artifact: CompiledArtifact, stream: Any, workspace: Any = None

@@ -62,6 +62,13 @@ class EpilogueArguments:
             )
         check_names(names, given)
         self.operands = {name: _operand(name, given[name], traced) for name in names}
+        #: The `Load`s and `Store`s that operands were given in, by name.
+        self.transports = {name: x for name, x in given.items() if isinstance(x, Load | Store)}
+
+    @property
+    def tensors(self) -> dict[str, Any]:
+        """The tensors and numbers, by name."""
+        return self.operands
 
     @property
     def parameter_names(self) -> list[str]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from enum import Enum, auto
+from enum import Enum
 from typing import Any, ClassVar
 
 from ...runtime import register_reader, signature
@@ -16,26 +16,30 @@ class Transport(Enum):
     always does.
     """
 
-    TMA = auto()
-    SYNC_GMEM_LOAD = auto()
-    ASYNC_GMEM_LOAD = auto()
-    SYNC_GMEM_STORE = auto()
+    TMA = "tma"
+    SYNC_GMEM_LOAD = "sync_gmem_load"
+    ASYNC_GMEM_LOAD = "async_gmem_load"
+    SYNC_GMEM_STORE = "sync_gmem_store"
 
 
 @dataclass(frozen=True, eq=False)
 class _Transfer:
     tensor: Any
-    via: Transport = Transport.TMA
+    via: Transport | str = Transport.TMA
     num_bits_per_copy: int | None = None
 
     _transports: ClassVar[tuple[Transport, ...]]
 
     def __post_init__(self) -> None:
         name, bits = type(self).__name__, self.num_bits_per_copy
-        if self.via not in self._transports:
+        via = next((x for x in self._transports if self.via in (x, x.value)), None)
+        if via is None:
             choices = ", ".join(map(str, self._transports))
             raise ValueError(f"a {name} goes via one of {choices}; not {self.via!r}")
-        if bits is not None and self.via is Transport.TMA:
+        object.__setattr__(self, "via", via)
+        if bits is not None and type(bits) is not int:
+            raise TypeError(f"num_bits_per_copy must be an int, not {bits!r}")
+        if bits is not None and via is Transport.TMA:
             raise ValueError(f"a {name} via Transport.TMA takes no num_bits_per_copy")
         if bits is not None and bits not in (8, 16, 32, 64, 128, 256):
             raise ValueError(f"num_bits_per_copy is a power of two from 8 to 256, not {bits!r}")

@@ -55,6 +55,8 @@ class OperatorMetadata:
                 return Status.fail(f"the operator needs {needed}, and the target is sm_{target}")
         if args is None:
             return Status.success()
+        if (misfit := getattr(args, "_misfit", None)) is not None:
+            return Status.fail(str(misfit))
         status = self.operands.supports(args)
         if status and self.design is not None:
             status = self.design.supports(args)

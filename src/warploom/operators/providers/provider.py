@@ -32,9 +32,7 @@ class Provider:
         """Add a class of operators, as a decorator. Defining it again replaces it."""
         if not (isinstance(family, type) and issubclass(family, Operator)):
             raise TypeError(f"only a subclass of Operator can be registered, not {family!r}")
-        for name in ("supported_args_type", "designed_for_min_cc"):
-            if not hasattr(family, name):
-                raise TypeError(f"{family.__name__} must set the class attribute `{name}`")
+        family._check_attributes()
         cls._families[family.__module__, family.__qualname__] = family
         family.provider = cls
         for notify in cls._on_register:
@@ -50,9 +48,14 @@ class Provider:
         args: RuntimeArguments | None = None,
     ) -> list[Operator]:
         """Return the operators that match. Families for later architectures come first."""
+        families = [
+            family
+            for family in cls._families.values()
+            if args is None or isinstance(args, family.supported_args_type)
+        ]
         return [
             operator
-            for family in sorted(cls._families.values(), key=lambda x: -x.designed_for_min_cc)
+            for family in sorted(families, key=lambda x: -getattr(x, "designed_for_min_cc", 0))
             for operator in family.generate_operators(
                 metadata_filter, epilogue_args, target_sm, args
             )

@@ -9,7 +9,7 @@ import numpy as np
 from ...frontend.dtypes import array_dtype
 from ...frontend.numeric import Float4E2M1FN, Numeric
 
-__all__ = ["to_cutlass_type", "torch_storage_packing_factor"]
+__all__ = ["jax_type_from_cutlass_type", "to_cutlass_type", "torch_storage_packing_factor"]
 
 
 def array_name(dtype: type[Numeric]) -> str:
@@ -26,6 +26,14 @@ def to_cutlass_type(dtype: Any) -> type[Numeric]:
     if not isinstance(dtype, np.dtype | type):
         raise TypeError(f"expected a numeric type such as torch.float32, not {dtype!r}")
     return array_dtype(np.dtype(dtype).name)
+
+
+def jax_type_from_cutlass_type(dtype: type[Numeric]) -> np.dtype[Any]:
+    """Return JAX's dtype for a numeric type. It is NumPy's too, so JAX is not imported."""
+    found = getattr(to_cutlass_type(dtype), "numpy_dtype", None)
+    if found is None:
+        raise TypeError(f"JAX has no dtype for {dtype!r}")
+    return np.dtype(found)  # type: ignore[no-any-return]
 
 
 def torch_storage_packing_factor(dtype: Any) -> int:

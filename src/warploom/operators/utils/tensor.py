@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import sys
 from collections.abc import Sequence
 from math import gcd, prod
 from typing import Any
@@ -21,11 +22,11 @@ from ...runtime.arrays import describe_fake, is_fake, is_torch_class, keep
 from ...runtime.frameworks import ALIGNMENT
 from ...runtime.frameworks.jax import compact_view, is_jax_tracer
 from ...runtime.view import contiguous_mode, row_major_strides
-from .dtype import array_name
+from .dtype import array_name, to_cutlass_type
 
 __all__ = [
-    "TensorWrapper", "get_stride_order", "is_numpy_tensor", "is_torch_tensor", "major_mode",
-    "normalized_major_stride", "strides_to_layout_string",
+    "TensorWrapper", "get_stride_order", "is_jax_array", "is_numpy_tensor", "is_torch_tensor",
+    "major_mode", "normalized_major_stride", "strides_to_layout_string",
 ]  # fmt: skip
 
 # A symbolic size counts as this many times its divisibility: large, and with no useful factor.
@@ -117,8 +118,21 @@ class TensorWrapper:
 
     @property
     def runtime_tensor(self) -> Any:
-        """The tensor, to pass to a compiled function."""
-        return self.compile_time_tensor
+        """The tensor, to pass to a compiled function. One of PyTorch's is itself."""
+        owner = self.view.owner
+        is_as_given = (
+            is_torch_tensor(owner)
+            and not self.is_fake
+            and self.dtype is to_cutlass_type(owner.dtype)
+            and self.view[:3] == (owner.data_ptr(), owner.shape, owner.stride())
+        )
+        return owner if is_as_given else self.compile_time_tensor
+
+    def cuda(self) -> Any:
+        """Return PyTorch's tensor that this was made from, on the GPU."""
+        if not is_torch_tensor(self.view.owner):
+            raise TypeError(f"{self} was not made from a tensor of PyTorch")
+        return self.view.owner.cuda()
 
 
 def _read(tensor: TensorWrapper, values: list[Any], owners: list[Any]) -> tuple[Any, ...]:
@@ -151,6 +165,11 @@ def fake_tensor(shape: Sequence[int], dtype: type[Numeric]) -> TensorWrapper:
 def is_torch_tensor(value: object) -> bool:
     """Whether a value is a tensor of PyTorch, which is not imported to find out."""
     return is_torch_class(type(value))
+
+
+def is_jax_array(value: object) -> bool:
+    """Whether a value is an array of JAX, which is not imported to find out."""
+    return isinstance(value, getattr(sys.modules.get("jax"), "Array", ()))
 
 
 def is_numpy_tensor(value: object) -> bool:
@@ -195,9 +214,8 @@ def normalized_major_stride(
 
 
 def get_stride_order(stride: Sequence[int]) -> tuple[int, ...]:
-    """Return each mode's place among the strides; 0 is for the smallest."""
-    inner_first = sorted(range(len(stride)), key=lambda mode: (stride[mode], -mode))
-    return tuple([inner_first.index(mode) for mode in range(len(stride))])
+    """Return the modes from the largest stride down, as `mark_compact_shape_dynamic` takes them."""
+    return tuple(sorted(range(len(stride)), key=lambda mode: -stride[mode]))
 
 
 def strides_to_layout_string(*strides: Sequence[int]) -> str:

@@ -1,5 +1,5 @@
-"""Parts of GEMM kernels, for each architecture."""
+"""Parts of GEMM kernels, for each architecture, and tensors to test them with."""
 
-from . import sm100
+from . import sm100, tensor_utils
 
-__all__ = ["sm100"]
+__all__ = ["sm100", "tensor_utils"]

@@ -15,11 +15,11 @@ from ...common.tensors import CHUNK_BYTES, is_constant
 from ...fusion import Fusion
 
 CHUNK_ROWS, CHUNK_BLOCKS = 128, 4
-#: For each type of input, the type of the factors of each length of block.
-FORMATS: dict[type[Numeric], dict[int, type[Numeric]]] = {
-    Float8E4M3FN: {32: Float8E8M0FNU},
-    Float8E5M2: {32: Float8E8M0FNU},
-    Float4E2M1FN: {32: Float8E8M0FNU, 16: Float8E4M3FN},
+#: For each type of input, the types of the factors of each length of block.
+FORMATS: dict[type[Numeric], dict[int, tuple[type[Numeric], ...]]] = {
+    Float8E4M3FN: {32: (Float8E8M0FNU,)},
+    Float8E5M2: {32: (Float8E8M0FNU,)},
+    Float4E2M1FN: {32: (Float8E8M0FNU,), 16: (Float8E4M3FN, Float8E8M0FNU)},
 }
 
 
@@ -53,7 +53,7 @@ def check_block_scales(
     for scale, operand in zip(scales, operands):
         factors, block = scale.tensor, scale.block
         formats = FORMATS.get(operand.element_type, {})
-        if block != (1, length) or formats.get(length) is not factors.element_type:
+        if block != (1, length) or factors.element_type not in formats.get(length, ()):
             raise TypeError(
                 f"the factors of {operand.element_type} are, by the length of a block of one row, "
                 f"{formats}; not {factors.element_type} in blocks of {block}"

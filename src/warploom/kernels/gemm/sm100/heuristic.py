@@ -40,13 +40,16 @@ _WITH_CLC = (
     Sm100Config(256, (2, 2), use_clc=True, fallback=(2, 1)),
     Sm100Config(128, (4, 1), use_clc=True, fallback=(2, 1)),
 )
-CONFIGS = (*_STATIC, *_WITH_CLC, *[replace(x, tma_store=False) for x in _STATIC + _WITH_CLC])
+_STATIC_WITH_FALLBACK = [replace(x, use_clc=False) for x in _WITH_CLC if x.fallback]
+_WITH_TMA_STORE = (*_STATIC, *_WITH_CLC, *_STATIC_WITH_FALLBACK)
+CONFIGS = (*_WITH_TMA_STORE, *[replace(x, tma_store=False) for x in _WITH_TMA_STORE])
 
 
 def _block_scalings(dtype: type[Numeric]) -> list[Scaling]:
     scales = [
         ScaleKind(TensorKind(factor.__name__, None, CHUNK_BYTES), (1, block_k), is_swizzled=True)
-        for block_k, factor in FORMATS[dtype].items()
+        for block_k, factors in FORMATS[dtype].items()
+        for factor in factors
     ]
     return [(scale, scale) for scale in scales]
 
@@ -86,11 +89,16 @@ class Sm100(Architecture[Sm100Config]):
         """
         m, _, count = problem.typical
 
-        def cost(config: Sm100Config) -> tuple[int, bool, bool]:
+        def cost(config: Sm100Config) -> tuple[int, bool, bool, bool]:
             rows, columns = config.cluster[0] * TILE_M, config.cluster[1] * config.tile_n
             clusters = count * -(-max(m, 1) // rows) * -(-problem.n // columns)
             waves = -(-clusters // device.max_active_clusters(config.cluster_size))
-            return waves * config.loaded_rows, not config.tma_store, config.use_clc != (waves > 1)
+            is_static_fallback = config.fallback is not None and not config.use_clc
+            rows_loaded, has_wrong_scheduler = (
+                waves * config.loaded_rows,
+                config.use_clc != (waves > 1),
+            )
+            return rows_loaded, not config.tma_store, is_static_fallback, has_wrong_scheduler
 
         fitting = [
             x for x in self.configs(problem.kind) if device.max_active_clusters(x.cluster_size)
@@ -128,6 +136,8 @@ def _kind_refusal(kind: GemmKind, config: Sm100Config) -> str | None:
         return "TMA can't store a result of this layout"
     if config.use_clc and kind.form != "dense":
         return "the tiles of groups are found on the device, so need the static tile scheduler"
+    if config.fallback and kind.form != "dense":
+        return "the schedulers of groups take one shape of cluster"
     if kind.is_gathered and config.cluster_size > 1:
         return "a CTA gathers its own tiles, so gathers take no cluster"
     if kind.has_block_scales and not has_whole_chunks(config.tile_n, kind.loads_halves):

@@ -8,6 +8,7 @@ from .... import cute
 from ...arch import TargetSm
 from ...artifact import CompiledArtifact
 from ...base import Operator
+from ...utils.device import to_cuda_stream
 from ...utils.tensor import TensorWrapper
 from ..provider import Provider
 
@@ -29,6 +30,10 @@ class CuteDslOperator(Operator):
         options = "" if target_sm is None else f"--gpu-arch sm_{TargetSm.ensure(target_sm)}"
         compiled = cute.compile(entry_point, *examples, options=options)
         return CompiledArtifact(compiled, self, TargetSm(str(compiled.target)))
+
+    def _stream_to_run_in(self, stream: Any) -> Any:
+        """A function that was compiled with a stream must be given one."""
+        return to_cuda_stream(None) if stream is None else stream
 
     def cute_run(self, compiled: Any, *arguments: Any) -> Any:
         """Call the `compiled_obj` of what `cute_compile` gave."""

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
+from copy import copy
 from dataclasses import replace
 from functools import cache, lru_cache
 from itertools import chain
 from typing import Any, ClassVar, Self
 
 from ..... import ir
+from .....frontend.numeric import Float16
 from .....kernels.common.tensors import tile_k_of
 from .....kernels.gemm.architecture import Architecture, KernelConfig
 from .....kernels.gemm.problem import EpilogueKind, GemmKind, GemmProblem
@@ -22,6 +24,7 @@ from ....arguments import (
     EpilogueArguments,
     MaskedGemmArguments,
     ProductArguments,
+    RuntimeArguments,
 )
 from ....base import MetadataFilter, Operator
 from ....dispatcher.family import KernelOperator, device_of
@@ -227,6 +230,13 @@ class GemmOperator(KernelOperator, CuteDslOperator):
         """An operator compiles in its own layouts, even if the arguments' allow more."""
         problem = args.problem()
         return problem._replace(kind=with_layouts(problem.kind, self._layouts))
+
+    def supports(self, args: RuntimeArguments, target_sm: TargetSm | str | None = None) -> Status:
+        """Return whether the operator computes these arguments. FP32 sums serve for FP16 ones."""
+        if isinstance(args, ProductArguments) and args.accumulator_type is Float16:
+            args = copy(args)
+            args.accumulator_type = args._shipped_accumulator
+        return super().supports(args, target_sm)
 
     def _supports(self, args: ProductArguments, target_sm: TargetSm | None = None) -> Status:
         if error := super()._supports(args, target_sm).error:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import lru_cache
 
 from .....cute.pointer import short_name
+from .....frontend.numeric import Float8E8M0FNU
 from .....kernels.gemm.problem import GemmKind, ScaleKind, TensorKind, dtype_named
 from .....kernels.gemm.spaces import RESULT_DTYPES, KindSpace
 from ....arguments import DenseTensor, ScaleMode, ScaleSwizzleMode
@@ -119,7 +120,8 @@ def operands_name(kind: GemmKind) -> str:
     """Return, for A, B and the result, a text such as "bf16t8". Tuning files hold it.
 
     That is the type; "t" if stored by rows, "n" by columns, or "x" in any way; the divisibility;
-    the block of any scale, with 0 for a whole extent; and "g" if it is gathered.
+    the block of any scale, with 0 for a whole extent, and "e8m0" where its type is not the usual
+    one; and "g" if it is gathered.
     """
     operands = ("A", kind.a, kind.a_scale), ("B", kind.b, kind.b_scale), ("out", kind.c, None)
     names = []
@@ -128,6 +130,8 @@ def operands_name(kind: GemmKind) -> str:
         names.append(f"{short_name(tensor.element_type)}{order}{tensor.stride_divisor}")
         if scale is not None:
             names[-1] += "s" + "x".join(str(side or 0) for side in _mode(scale).value)
+            if scale.block == (1, 16) and scale.factors.element_type is Float8E8M0FNU:
+                names[-1] += "e8m0"
         if f"{name.lower()}_indices" in kind.vectors:
             names[-1] += "g"
     return "_".join(names)

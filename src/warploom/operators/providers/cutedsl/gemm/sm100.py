@@ -55,7 +55,7 @@ class _Sm100Operator(GemmOperator):
             tile_scheduler=scheduler,
             fallback_cluster_shape=config.fallback and (*config.fallback, 1),
             mma_instruction_type=BlackwellTcgen05Mma,
-            tile_shape=(TILE_M, config.tile_n, tile_k),
+            tile_shape=(TILE_M * config.mma_ctas, config.tile_n, tile_k),
             cluster_shape=(*config.cluster, 1),
             num_smem_stages=config.stages,
         )
