@@ -54,3 +54,12 @@ def test_families_of_architectures():
     assert family(Arch.sm_100f) == ["sm_100a", "sm_100f", "sm_103a", "sm_103f"]
     assert family(Arch.sm_103f) == ["sm_103a", "sm_103f"]
     assert family(Arch.sm_110f) == ["sm_101a", "sm_101f", "sm_110a", "sm_110f"]
+
+
+def test_tensors_that_compile_alike_have_one_cache_key():
+    def key(array):
+        return cute.runtime.from_dlpack(array).mark_layout_dynamic().__cache_key__
+
+    rows = np.zeros((2, 3), np.float32)
+    assert len({key(rows), key(np.zeros((5, 7), np.float32))}) == 1
+    assert len({key(rows), key(rows.T), key(rows.astype(np.float16))}) == 3

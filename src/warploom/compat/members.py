@@ -6,6 +6,7 @@ from operator import attrgetter
 from typing import Any
 
 from .. import pipeline
+from ..cute.arguments import TensorArgument
 from ..cute.atom import Trait
 from ..cute.nvgpu.cpasync import TmaCopyOp
 from ..cute.pointer import Pointer
@@ -45,6 +46,7 @@ _MEMBERS: dict[type, dict[str, Any]] = {
         "maybe_downcast": TensorSSA.ir_value,
     },
     Tensor: {"_dtype": Tensor.dtype, "value": property(_itself)},
+    TensorArgument: {"__cache_key__": property(attrgetter("_spec"))},
     ComposedLayout: {"value": property(_itself)},
     Trait: {"__init__": adopt},
     TmaCopyOp: {"_to_ir": _itself},

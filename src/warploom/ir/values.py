@@ -106,7 +106,10 @@ class Variable:
 class Array:
     """A register array of one thread. It is addressed in bytes, and read as any type."""
 
-    __slots__ = ("block", "contents", "contents_block", "count", "declaration", "name", "type")
+    __slots__ = (
+        "block", "contents", "contents_block", "count", "declaration", "is_used_in_place", "name",
+        "type",
+    )  # fmt: skip
 
     def __init__(self, type: Type, count: int, block: Block, name: str = "") -> None:
         self.type = type
@@ -114,6 +117,7 @@ class Array:
         self.block = block
         self.name = name
         self.declaration: Op | None = None
+        self.is_used_in_place = False  # By an asynchronous instruction, so it may be in flight.
         # The values stored last, by byte offset. They are good only within `contents_block`.
         self.contents: dict[int, Value] = {}
         self.contents_block: Block | None = None

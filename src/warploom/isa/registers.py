@@ -74,6 +74,7 @@ def in_place(
         base = 0  # This trace of the loop will be thrown away.
     start = base if isinstance(base, int) else base.low
     words = [_static_offset(array, start + offset, type) for offset in offsets]
+    array.is_used_in_place = True
     return Registers(array, type, tuple(words), written)
 
 

@@ -315,3 +315,22 @@ def test_an_assignment_expression_in_a_lazy_operand():
         return total, last, 0 < x < (last := 9), last
 
     agrees_with_python(function)
+
+
+def test_arms_that_only_read_registers_are_selected_and_no_branch(device):
+    """So a lane that has no data may compute on its garbage, as the padded rows of a tile do."""
+
+    @cute.kernel
+    def kernel(x):
+        lane = cute.arch.lane_idx()
+        sums = cute.make_rmem_tensor(1, Float32)
+        if lane < 2:
+            sums[0] = x[lane]
+        is_empty = sums[0] == 0.0 or sums[0] != sums[0]
+        scale = 1.0 if is_empty else sums[0]
+        if lane < 2:
+            x[lane] = scale
+
+    x = np.array([0, 3], np.float32)
+    device.run(cute.jit(lambda x: kernel(x).launch(block=32)), x)
+    assert x.tolist() == [1, 3]

@@ -18,7 +18,7 @@ from .jumps import Frame, Names
 from .merge import Merger, Outcome
 from .snapshot import Path, Snapshot
 
-# Arms of at most this many pure ops are both computed, and their results selected.
+# Arms of at most this many harmless ops are both computed, and their results selected.
 _CHEAP_OPS = 8
 
 
@@ -76,7 +76,7 @@ class Fork:
             kernel.shared_bytes = max(kernel.shared_bytes, self._other_bytes)
         op, outcomes, condition = self._op, self._outcomes, None
         ops = [inner for block in op.blocks for inner in block.ops]
-        cheap = len(ops) <= _CHEAP_OPS and all(o.operation.effect is ir.Effect.PURE for o in ops)
+        cheap = len(ops) <= _CHEAP_OPS and all(map(_can_speculate, ops))
         if cheap and len(outcomes) == 2 and not _has_hosts_size(ops):
             self._trace.builder.hoist(op)
             (condition,) = op.operands
@@ -96,6 +96,13 @@ class Fork:
         else:
             self._entry.restore(self._entry.changes())
         self._trace.builder.leave()
+
+
+def _can_speculate(op: ir.Op) -> bool:
+    """Whether an op is harmless on a path that doesn't ask for it."""
+    if isinstance(op.operation, ir.LoadRegister):
+        return isinstance(op.operands[0], ir.Constant) and not op.operation.array.is_used_in_place
+    return op.operation.effect is ir.Effect.PURE
 
 
 def _has_hosts_size(ops: list[ir.Op]) -> bool:
