@@ -14,6 +14,8 @@ from itertools import islice
 from types import CodeType, FrameType, TracebackType
 from typing import Any, NamedTuple, TypeVar, cast
 
+from . import environment
+
 __all__ = [
     "CompileError",
     "DeadlockError",
@@ -76,7 +78,9 @@ def _users_frame(frame: FrameType | None) -> FrameType | None:
 
 def wants_full_traceback() -> bool:
     """Whether the user has asked to see warploom's own frames."""
-    return os.environ.get("WARPLOOM_FULL_TRACEBACK", "") not in ("", "0")
+    return (
+        os.environ.get("WARPLOOM_FULL_TRACEBACK", "") not in ("", "0") or environment.is_debugging()
+    )
 
 
 def hide_library_frames(error: BaseException) -> None:
@@ -224,6 +228,12 @@ def warn_at(
     """Warn about a line of the user's source. With a `registry`, each line is told only once."""
     file, line = (location.filename, location.line) if location else ("warploom", 0)
     warnings.warn_explicit(text, category, file, line, registry=registry)
+
+
+@cache
+def warn_ignored(option: str, instead: str) -> None:
+    """Say, once in a process, that an option which would change a measurement has no effect."""
+    warn_at(Location.of_caller(), f"{option} is ignored: {instead}", PerformanceWarning)
 
 
 class WarploomError(Exception):

@@ -123,6 +123,7 @@ def test_a_transposed_matrix_store_of_words_can_be_tiled_by_but_not_run(simulato
         simulator.run(cute.jit(lambda: kernel().launch(block=32)))
 
 
+@pytest.mark.filterwarnings("ignore:the early firing")
 @pytest.mark.parametrize("keyword", ["launch_completion_event", "programmatic_event"])
 def test_a_launch_records_the_event_of_each_call(device, keyword):
     @cute.kernel

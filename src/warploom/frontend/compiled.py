@@ -233,6 +233,11 @@ class CompiledFunction:
         return "\n".join(kernel.summary for kernel in self.kernels)
 
     __ptx__ = ptx
+    __mlir__ = ir
+
+    @property
+    def __sass__(self) -> str:
+        return "\n".join(kernel.sass for kernel in self.kernels)
 
     @property
     def __cubin__(self) -> bytes:

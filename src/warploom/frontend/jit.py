@@ -23,6 +23,7 @@ from .calling.calls import Calls, Miss
 from .calling.decorated import Decorated
 from .calling.options import Option, Options, parse_options
 from .compiled import CompiledFunction
+from .dumping import dump
 from .hints import Constexpr
 from .watching import LOST, Guard, Recorder
 
@@ -112,7 +113,9 @@ class JitFunction(Decorated):
         traced: _Traced | None = self._traces.get(key)
         if traced is not None and traced.guard.holds():
             return traced
-        compiled = WatchedFunction(self, specs, device.target, parse_options(""))
+        options = parse_options("")
+        compiled = WatchedFunction(self, specs, options.target or device.target, options)
+        dump(compiled, options)
         guard = compiled._guard
         wasted = 0 if guard.holds() else 1 + (traced.wasted if traced else 0)
         traced = _Traced(compiled, guard, wasted)
@@ -147,8 +150,8 @@ def _is_ints(value: Any) -> bool:
 @overload
 def jit(function: F, /) -> F: ...
 @overload
-def jit(*, preprocess: bool = True) -> Callable[[F], F]: ...
-def jit(function: Any = None, /, *, preprocess: bool = True) -> Any:
+def jit(*, preprocess: bool = True, preprocessor: bool = True) -> Callable[[F], F]: ...
+def jit(function: Any = None, /, *, preprocess: bool = True, preprocessor: bool = True) -> Any:
     """Mark a function as traced: host code that launches kernels, or a helper of a kernel.
 
     Called from Python, it is compiled for its arguments and run. It is traced again only when
@@ -156,7 +159,9 @@ def jit(function: Any = None, /, *, preprocess: bool = True) -> Any:
     call says `no_cache=True`. If it reads what can't be watched, such as the time or a file, every
     call traces it.
     With `preprocess=False` its control flow is plain Python's, and so must be static.
+    `preprocessor` is another name for that.
     """
+    preprocess = preprocess and preprocessor
     if function is None:
         return lambda function: JitFunction(function, preprocess)
     return JitFunction(function, preprocess)
@@ -189,6 +194,7 @@ class Compiler:
         compiled = CompiledFunction(
             jitted, specs, parsed.target or device.target, parsed, len(fixed)
         )
+        dump(compiled, parsed)
         if compiled.target == device.target:
             compiled.build(device)
         return compiled

@@ -8,7 +8,8 @@ from math import prod
 from typing import Any, overload
 
 from .. import ir, runtime
-from ..errors import CompileError, Location, hiding_library_frames
+from ..errors import CompileError, Location, hiding_library_frames, warn_ignored
+from ..hw.spaces import SHARED_START
 from ..isa.host import Launch, RecordEvent
 from ..runtime.streams import event_handle, is_event
 from . import hints
@@ -157,7 +158,8 @@ class KernelCall(Immutable):
         """Launch the kernel.
 
         `smem` is at least what the kernel allocates. `stream` defaults to the current one.
-        `min_blocks_per_mp` and `max_number_threads` bound the registers that it may use.
+        `min_blocks_per_mp` and `max_number_threads` bound the registers that it may use. If the
+        former is above 1, `preferred_smem_carveout` is by default what so many blocks need.
         `use_pdl`, which may be a run-time value, lets it start before the kernel ahead of it has
         ended. The two events fire when it has ended, which is the latest that CUDA allows.
 
@@ -188,10 +190,12 @@ class KernelCall(Immutable):
             arms_share_memory=bool(smem_merge_branch_allocs),
         )
         self._kernel.trace(kernel, self._args, self._kwargs)
-        handle = _handle(stream)
+        handle, shared_bytes = _handle(stream), _shared_bytes(kernel, smem)
+        if preferred_smem_carveout is None:
+            preferred_smem_carveout = _carveout(kernel, shared_bytes)
         operands = (
             *[extent.ir for shape in extents for extent in shape],
-            to_ir(_shared_bytes(kernel, smem), Int32),
+            to_ir(shared_bytes, Int32),
             0 if handle is None else handle.ir,
             *kernel.arguments,
         )
@@ -203,6 +207,9 @@ class KernelCall(Immutable):
         choose(use_pdl, lambda: start(True), lambda: start(False))
         for event in (launch_completion_event, programmatic_event):
             if event is not None:
+                warn_ignored(
+                    "the early firing of a launch's event", "it fires when the kernel ends"
+                )
                 RecordEvent(handle is not None)(
                     _event(event).ir, 0 if handle is None else handle.ir
                 )
@@ -215,6 +222,14 @@ def _shared_bytes(kernel: ir.Kernel, asked: Any) -> Any:
         text = f"{kernel.name} is given {kernel.shared_bytes} bytes of shared memory, which it "
         warnings.warn(f"{text}allocates, in place of smem={int(asked)}", stacklevel=3)
     return kernel.shared_bytes
+
+
+def _carveout(kernel: ir.Kernel, shared_bytes: Any) -> int | None:
+    """Return the percentage of an SM's shared memory that lets `min_blocks` blocks fit."""
+    if (kernel.min_blocks or 1) == 1 or is_dynamic(shared_bytes):
+        return None
+    needed = (kernel.min_blocks or 1) * (int(shared_bytes) + SHARED_START)
+    return min(-(-100 * needed // (kernel.target.shared_memory_bytes + SHARED_START)), 100)
 
 
 def _sequence(value: Any) -> Sequence[Any]:
@@ -259,12 +274,16 @@ register_adapter(is_event, _event)
 @overload
 def kernel(function: Callable[..., Any], /) -> KernelFunction: ...
 @overload
-def kernel(*, preprocess: bool = True) -> Callable[[Callable[..., Any]], KernelFunction]: ...
-def kernel(function: Any = None, /, *, preprocess: bool = True) -> Any:
+def kernel(
+    *, preprocess: bool = True, preprocessor: bool = True
+) -> Callable[[Callable[..., Any]], KernelFunction]: ...
+def kernel(function: Any = None, /, *, preprocess: bool = True, preprocessor: bool = True) -> Any:
     """Mark a function as a GPU kernel, to be launched from a `jit` function.
 
     With `preprocess=False` its control flow is plain Python's, and so must be static.
+    `preprocessor` is another name for that.
     """
+    preprocess = preprocess and preprocessor
     if function is None:
         return lambda function: KernelFunction(function, preprocess)
     return KernelFunction(function, preprocess)

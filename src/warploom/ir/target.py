@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 # The shared memory that one block may ask for, in KiB, by compute capability.
 _SHARED_KIB = {
-    80: 163, 86: 99, 87: 163, 89: 99, 90: 227, 100: 227, 103: 227, 110: 227, 120: 99, 121: 99,
+    80: 163, 86: 99, 87: 163, 88: 99, 89: 99, 90: 227,
+    100: 227, 103: 227, 110: 227, 120: 99, 121: 99,
 }  # fmt: skip
 
 
@@ -20,8 +21,8 @@ class Target:
 
     @staticmethod
     def parse(name: str) -> Target:
-        """Return the target that a name such as "sm_90a" stands for."""
-        match = re.fullmatch(r"sm_?(\d+)([af]?)", name)
+        """Return the target that a name such as "sm_90a" stands for. sm_101 is now sm_110."""
+        match = re.fullmatch(r"sm_?(\d+)([af]?)", name.replace("101", "110"))
         if not match or int(match[1]) not in _SHARED_KIB or (match[2] and int(match[1]) < 90):
             known = ", ".join(map(str, KNOWN_TARGETS))
             raise ValueError(f"unknown architecture {name!r}; the architectures are {known}")

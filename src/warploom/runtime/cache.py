@@ -18,6 +18,8 @@ from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
 
+from .. import environment
+
 DEFAULT_MAX_BYTES = 1 << 30
 _FORMAT = "1"
 _LENGTH = struct.Struct("<Q")
@@ -43,9 +45,11 @@ class Entry(NamedTuple):
 
 
 def cache_folder() -> Path:
-    """Return `WARPLOOM_CACHE_DIR`, or else a folder among the user's caches."""
+    """Return `WARPLOOM_CACHE_DIR`, or a folder in `CUTE_DSL_CACHE_DIR` or the user's caches."""
     if chosen := os.environ.get("WARPLOOM_CACHE_DIR"):
         return Path(os.path.expanduser(chosen))
+    if shared := environment.cache_dir():
+        return Path(os.path.expanduser(shared), "warploom")
     variable = "LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME"
     return Path(os.environ.get(variable) or os.path.expanduser("~/.cache"), "warploom")
 
@@ -75,11 +79,13 @@ def make_key(*ingredients: str, kind: str = "kernel") -> str:
 
 def contains(key: str) -> bool:
     """Whether there is an entry, which is not read. It may yet prove damaged, or be evicted."""
-    return os.path.isfile(cache_folder() / key)
+    return environment.caches_files() and os.path.isfile(cache_folder() / key)
 
 
 def load(key: str) -> list[bytes] | None:
     """Return the parts that were stored under a key, if they are there and whole."""
+    if not environment.caches_files():
+        return None
     path = cache_folder() / key
     try:
         entry = path.read_bytes()
@@ -96,7 +102,7 @@ def store(key: str, parts: Sequence[bytes]) -> None:
     """Publish an entry, and evict the least recently used if the cache is then too large."""
     path, body, limit = cache_folder() / key, _join(parts), max_bytes()
     entry = _checksum(key, body) + body
-    if len(entry) > limit:
+    if len(entry) > limit or not environment.caches_files():
         return
     try:
         write_atomically(path, entry)

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from functools import cache
 from typing import NamedTuple
 
+from .. import environment
 from ..ir import SM_90A, Target
 from . import driver
 from .frameworks.pytorch import current_device
@@ -36,7 +37,18 @@ def choose_device(devices: Iterable[int | None]) -> Device:
             "move them together, as with torch's .to(device)"
         )
     ordinal = distinct.pop() if distinct else _current_gpu()
-    return Device(None, SM_90A) if ordinal is None else gpu_device(ordinal)
+    if ordinal is None:
+        return Device(None, target_from_environment() or SM_90A)
+    return gpu_device(ordinal)
+
+
+def target_from_environment() -> Target | None:
+    """Return the target in `CUTE_DSL_ARCH`, if that is set. Its "sm_" may be left out."""
+    name = environment.arch()
+    try:
+        return Target.parse(f"sm_{name}" if name[:1].isdigit() else name) if name else None
+    except ValueError as error:
+        raise ValueError(f"CUTE_DSL_ARCH: {error}") from None
 
 
 @cache

@@ -14,6 +14,8 @@ from ..codegen import CudaSource, to_cuda
 from ..codegen.cuda import line_directive_path
 from ..errors import CompileError, Location, PerformanceWarning, warn_at
 from ..ir import Kernel, to_text
+from .cache import write_atomically
+from .disassembly import disassemble
 from .nvrtc import Binary, CompileOptions, Rejected, compile_cuda, nvrtc_version
 
 _SHOWN_LOG_LINES = 12
@@ -60,6 +62,11 @@ class CompiledKernel:
     def cubin(self) -> bytes:
         """The machine code."""
         return self.compile().cubin
+
+    @property
+    def sass(self) -> str:
+        """The machine code as text. It needs `nvdisasm`."""
+        return disassemble(self.cubin, self._options.nvdisasm_options)
 
     @property
     def registers(self) -> int:
@@ -121,12 +128,12 @@ class CompiledKernel:
         # Specialisations of one function share its name.
         stem = f"{self.symbol}.{sha256(binary.cubin).hexdigest()[:8]}.{self._kernel.target}"
         for wanted, suffix, contents in (
-            (options.keep_ptx, "ptx", binary.ptx.encode()),
-            (options.keep_cubin, "cubin", binary.cubin),
+            (options.keep_ptx, "ptx", binary.ptx.encode),
+            (options.keep_cubin, "cubin", lambda: binary.cubin),
+            (options.keep_sass, "sass", lambda: self.sass.encode()),
         ):
             if wanted:
-                os.makedirs(options.dump_dir, exist_ok=True)
-                Path(options.dump_dir, f"{stem}.{suffix}").write_bytes(contents)
+                write_atomically(Path(options.dump_dir, f"{stem}.{suffix}"), contents())
 
     def _warn(self, binary: Binary) -> None:
         complaints = list(binary.notes)

@@ -19,7 +19,7 @@ from .bindings import INSTALL_HINT, import_cuda
 EMPTY_KERNEL = 'extern "C" __global__ void probe() {}'
 OLDEST_NVRTC = (12, 8)
 # The release that added each later compute capability, and the one that added the suffix `f`.
-_ADDED_IN = {103: (12, 9), 121: (12, 9), 110: (13, 0)}
+_ADDED_IN = {88: (13, 0), 103: (12, 9), 121: (12, 9), 110: (13, 0)}
 _FAMILIES_ADDED_IN = (12, 9)
 _NO_LIBRARY = f"compiling a kernel needs NVRTC's libraries; {INSTALL_HINT}"
 
@@ -29,7 +29,7 @@ class CompileOptions:
     """How kernels are compiled for a GPU. None of this changes what the simulator does.
 
     `opt_level` and `ptxas_options` go to the assembler. `line_info` ties machine code to Python
-    lines for profilers. `keep_ptx` and `keep_cubin` write a file for each kernel into `dump_dir`.
+    lines for profilers. The `keep_` options write a file for each kernel into `dump_dir`.
     """
 
     opt_level: int = 3
@@ -38,6 +38,8 @@ class CompileOptions:
     keep_ptx: bool = False
     keep_cubin: bool = False
     dump_dir: str | os.PathLike[str] = "."
+    keep_sass: bool = False
+    nvdisasm_options: Sequence[str] = ("-g", "-c")
 
     def __post_init__(self) -> None:
         if type(self.opt_level) is not int or not 0 <= self.opt_level <= 3:

@@ -8,6 +8,7 @@ from typing import Any
 
 from .. import runtime
 from ..cute.runtime import Tensor
+from ..errors import warn_ignored
 from .timing import measure
 
 _L2_MULTIPLE = 3  # The workspaces together are this many times the size of the cache.
@@ -46,7 +47,7 @@ def benchmark(
     The arguments are `kernel_arguments`, or else `workspace_count` sets from `workspace_generator`
     in turn, so that none is in the cache. `stream` is the one that the calls launch on, by default
     the one among their arguments or else the current one. `use_cuda_graphs` leaves out the host's
-    time. `use_cupti` and `nvtx_tag` are only hints: the time is always that between two events.
+    time. `use_cupti` and `nvtx_tag` are ignored: the time is always that between two events.
 
     On the simulator there is one call, and a warning that its time means nothing.
     """
@@ -56,6 +57,8 @@ def benchmark(
         raise ValueError("give `kernel_arguments` or `workspace_generator`, but not both")
     if workspace_generator is None and workspace_count > 1:
         raise ValueError(f"{workspace_count} workspaces need a `workspace_generator`")
+    if use_cupti:
+        warn_ignored("`use_cupti`", "the time is between two events, and includes gaps")
     generate = workspace_generator or (lambda: kernel_arguments or JitArguments())
     first = _checked(generate())
     device = device_of(first)

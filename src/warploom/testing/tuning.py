@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import itertools
 import logging
-import os
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from .. import ir, runtime
+from .. import environment, ir, runtime
 from ..errors import CompileError
 from ..frontend.calling.constants import static_key
 from ..frontend.jit import JitFunction
@@ -23,7 +22,7 @@ Configuration = dict[str, Any]
 _REFUSALS = (CantImplementError, CompileError, ValueError, TypeError, NotImplementedError)
 
 _log = logging.getLogger(__name__)
-if os.environ.get("CUTE_DSL_LOG_AUTOTUNE", "0") != "0":
+if environment.logs_autotuning():
     _log.addHandler(logging.StreamHandler())
     _log.setLevel(logging.INFO)
 

@@ -7,8 +7,11 @@ import os
 import shlex
 from typing import ClassVar, NamedTuple, NoReturn
 
+from ... import environment
+from ...errors import warn_ignored
 from ...ir import Target
-from ...runtime import CompileOptions
+from ...runtime import CompileOptions, simulation
+from ...runtime.devices import target_from_environment
 from ...runtime.export.toolchain import HostTarget
 
 
@@ -62,6 +65,30 @@ class KeepCUBIN(Option):
     flag = "--keep-cubin"
 
 
+class KeepSASS(Option):
+    """Write each kernel's disassembled machine code to a file. It needs `nvdisasm`."""
+
+    flag = "--keep-sass"
+
+
+class NvdisasmOptions(Option):
+    """The flags for `nvdisasm`, in place of "-g -c"."""
+
+    flag = "--nvdisasm-options"
+
+
+class DumpDir(Option):
+    """The folder for the files that are kept, in place of the current one."""
+
+    flag = "--dump-dir"
+
+
+class FrontendNext(Option):
+    """Changes nothing: there is one front end, and it also traces task schedules."""
+
+    flag = ""
+
+
 class EnableAssertions(Option):
     """Changes nothing: assertions are always checked."""
 
@@ -81,6 +108,8 @@ class Options(NamedTuple):
     target: Target | None = None
     fmad: bool = True
     host: HostTarget = HostTarget()
+    keep_ir: bool = False
+    print_ir: bool = False
 
 
 class _Parser(argparse.ArgumentParser):
@@ -89,28 +118,43 @@ class _Parser(argparse.ArgumentParser):
 
 
 def parse_options(text: str) -> Options:
-    """Return what a string of flags asks for, after those in `WARPLOOM_COMPILE_OPTIONS`."""
-    text = f"{os.environ.get('WARPLOOM_COMPILE_OPTIONS', '')} {text}"
+    """Return what a string of flags asks for, after what the environment does."""
+    for name, instead in environment.ignored().items():
+        warn_ignored(name, instead)
+    # A simulation has been given its architecture.
+    default_target = None if simulation() else target_from_environment()
+    text = f"{environment.compile_flags()} {os.environ.get('WARPLOOM_COMPILE_OPTIONS', '')} {text}"
     if not text.strip():
-        return Options()
+        return Options(target=default_target)
     parser = _Parser(add_help=False, allow_abbrev=False)
     parser.add_argument(OptLevel.flag, type=int, choices=range(4), default=3)
     parser.add_argument(PtxasOptions.flag, default="")
     parser.add_argument(GPUArch.flag)
-    parser.add_argument("--dump-dir")
+    parser.add_argument(DumpDir.flag, default=".")
+    parser.add_argument(NvdisasmOptions.flag, default="-g -c")
+    parser.add_argument("profiler", nargs="?", choices=["iket"])
     parser.add_argument("--host-target", default="")
-    for option in (GenerateLineInfo, KeepPTX, KeepCUBIN, EnableAssertions, EnableTVMFFI):
+    for option in (GenerateLineInfo, KeepPTX, KeepCUBIN, KeepSASS, EnableAssertions, EnableTVMFFI):
         parser.add_argument(option.flag, action="store_true")
+    for flag in ("--keep-ir", "--print-ir"):
+        parser.add_argument(flag, action="store_true")
     parser.add_argument("--fmad", nargs="?", choices=("true", "false"), const="true")
-    words = shlex.join(shlex.split(text)).replace(f"{PtxasOptions.flag} ", f"{PtxasOptions.flag}=")
+    words = shlex.join(shlex.split(text))
+    for option in (PtxasOptions, NvdisasmOptions):  # Their values look like flags.
+        words = words.replace(f"{option.flag} ", f"{option.flag}=")
     flags = parser.parse_args(shlex.split(words))
+    if flags.profiler:
+        warn_ignored('options="iket"', "marks and ranges emit nothing")
     compiler = CompileOptions(
         opt_level=flags.opt_level,
         line_info=flags.generate_line_info,
         ptxas_options=tuple(shlex.split(flags.ptxas_options)),
         keep_ptx=flags.keep_ptx,
         keep_cubin=flags.keep_cubin,
-        **({"dump_dir": flags.dump_dir} if flags.dump_dir else {}),
+        keep_sass=flags.keep_sass,
+        nvdisasm_options=tuple(shlex.split(flags.nvdisasm_options)),
+        dump_dir=flags.dump_dir or ".",
     )
-    target = flags.gpu_arch and Target.parse(flags.gpu_arch)
-    return Options(compiler, target, flags.fmad != "false", HostTarget.parse(flags.host_target))
+    target = Target.parse(flags.gpu_arch) if flags.gpu_arch else default_target
+    host = HostTarget.parse(flags.host_target)
+    return Options(compiler, target, flags.fmad != "false", host, flags.keep_ir, flags.print_ir)

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import CompileError
+from ... import ir
+from ...errors import CompileError, warn_ignored
 from ..numeric import Int32, Int64, Integer, Numeric, as_numeric, is_dynamic, promote
 
 MAX_UNROLLED = 32_768  # The iterations of a nest of unrolled loops, or the elements of one step.
@@ -18,7 +19,7 @@ class range:
     """Python's `range` as a run-time loop: its body is traced once, whatever the bounds.
 
     `unroll_full` unrolls a loop whose bounds are constants. `unroll=n` asks the assembler to
-    unroll n times, and 1 not to. `prefetch_stages` and `vectorize` are only hints.
+    unroll n times, and 1 not to. `prefetch_stages` and `vectorize` are ignored.
     """
 
     def __init__(
@@ -37,6 +38,10 @@ class range:
         self.bounds = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
         if not is_dynamic(self.bounds[2]) and self.bounds[2] == 0:
             raise ValueError("the step of a range can't be zero")
+        if prefetch_stages:
+            warn_ignored("`prefetch_stages`", "the loop runs in the order in which it is written")
+        if vectorize and (builder := ir.active()) and builder.function.target.includes(ir.SM_100):
+            warn_ignored("`vectorize`", "Float32s are paired only by cute.arch.*_packed_f32x2")
         self.unroll = max(int(unroll), 0)
         self.unroll_full = bool(unroll_full)
 

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import os
 from typing import Any
 
-from ... import runtime
+from ... import environment, runtime
 from ...runtime.streams import driver_stream
 from ..arch import TargetSm
 from ..status import Status
@@ -15,7 +14,7 @@ __all__ = ["device_or_env_supports", "device_or_env_target_sm", "to_cuda_stream"
 
 def device_or_env_target_sm() -> TargetSm:
     """Return the target in `CUTE_DSL_ARCH`, or else that of the current GPU or the simulator."""
-    return TargetSm(os.environ.get("CUTE_DSL_ARCH") or str(runtime.choose_device([]).target))
+    return TargetSm(environment.arch() or str(runtime.choose_device([]).target))
 
 
 def device_or_env_supports(target: TargetSm | str) -> Status:

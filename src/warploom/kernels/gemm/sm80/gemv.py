@@ -205,6 +205,7 @@ def _launch(sums: _Sums, result: cute.Tensor, op: EpilogueOp | None, stream: obj
             stream=stream,
             use_pdl=has_pdl(),
             min_blocks_per_mp=CTAS_PER_SM,
+            preferred_smem_carveout=-1,  # The driver's choice, which lets more CTAs fit.
         )
 
 

@@ -94,6 +94,7 @@ class Sm80Gemm(SplitKGemm):
                 block=config.threads,
                 stream=stream,
                 min_blocks_per_mp=ctas_per_sm,
+                preferred_smem_carveout=-1,  # The driver's choice, which lets more CTAs fit.
                 use_pdl=has_pdl(),
             )
             if partials is not None:
