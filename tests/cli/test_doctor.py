@@ -110,7 +110,8 @@ def test_an_nvrtc_or_a_torch_may_be_too_old(examine):
 def test_the_oldest_nvrtc_is_sound_but_lacks_some_targets(examine, torch):
     status, found = examine(cuda=12, minor=8, torch=torch)
     assert status == 0
-    assert found["its targets"][1] == "sm_103a needs 12.9, sm_110a needs 13.0, sm_121a needs 12.9"
+    lacking = "sm_88 needs 13.0, sm_103a needs 12.9, sm_110a needs 13.0, sm_121a needs 12.9"
+    assert found["its targets"][1] == lacking
 
 
 def test_a_gpu_may_be_newer_than_nvrtc(examine, gpu):  # noqa: F811
