@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum
+from functools import cache
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -81,7 +82,7 @@ class TargetSm:
     def supports_operators_from(self, targets: TargetSm | str | Iterable[TargetSm | str]) -> bool:
         """Whether an operator whose `supported_targets` are these can be compiled for this one."""
         listed = [targets] if isinstance(targets, TargetSm | str) else targets
-        return any(TargetSm.ensure(target).is_portable_to(self) for target in listed)
+        return _is_any_portable(tuple(listed), self)
 
     @staticmethod
     def get_supported_targets(
@@ -95,6 +96,12 @@ class TargetSm:
         if any(extent > 1 for extent in getattr(design, "cluster_shape", ())):
             targets = _common(targets, [TargetSm(90)])
         return targets
+
+
+@cache
+def _is_any_portable(targets: tuple[TargetSm | str, ...], to: TargetSm) -> bool:
+    """A search with no arguments asks this of hundreds of thousands of operators."""
+    return any(TargetSm.ensure(target).is_portable_to(to) for target in targets)
 
 
 def _common(these: list[TargetSm], those: list[TargetSm]) -> list[TargetSm]:

@@ -216,6 +216,8 @@ class GemmOperator(KernelOperator, CuteDslOperator):
         target_sm: TargetSm | None = None,
         args: ProductArguments | None = None,
     ) -> list[Operator]:
+        if args is None and target_sm is not None and not cls.serves(target_sm):
+            return []
         members = cls._every(epilogue_args) if args is None else cls._candidates(args)
         return [member for member in members if metadata_filter(member.metadata)]
 
