@@ -70,7 +70,7 @@ class CompiledFunction:
         self._watched = [
             name
             for name in list(specs)[bound_count:]
-            if not all(is_constant(leaf) for each in constants[name] for leaf in leaves(each.value))
+            if any(_may_change(leaf) for each in constants[name] for leaf in leaves(each.value))
         ]
         with _tracing_lock:
             recorder = self._recorder(function)
@@ -276,6 +276,11 @@ def _signatures(
     dynamic = [p for p in every if function.annotations[p.name] is not Constexpr]
     changing = [p for p in dynamic if not isinstance(specs[p.name], StaticSpec)]
     return [Signature(parameters) for parameters in (dynamic, changing, every)]
+
+
+def _may_change(leaf: Any) -> bool:
+    """A named tuple's class counts as a global does. Watching it would halve a trace's speed."""
+    return not (is_constant(leaf) or (isinstance(leaf, type) and issubclass(leaf, tuple)))
 
 
 def _trace_body(function: Decorated, specs: Mapping[str, Spec], host: ir.Function) -> Any:

@@ -290,3 +290,13 @@ def test_a_breakpoint_in_a_trace(monkeypatch):
     finally:
         sys.settrace(before)
     assert stops == ["host", "host"]
+
+
+def test_compiling_for_a_named_tuple_follows_no_line(monkeypatch):
+    class Arguments(typing.NamedTuple):
+        scale: Float32
+        bias: Constexpr[int] = 1
+
+    monkeypatch.delattr("warploom.frontend.watching.recorder.following")
+    scale = cute.jit(lambda arguments: arguments.scale + arguments.bias)
+    assert cute.compile(scale, Arguments(2.0))(Arguments(3.0)) == 4

@@ -78,12 +78,17 @@ def following(follower: Follower) -> Iterator[None]:
     """Report to `follower` for the duration. Debuggers and coverage tools go on working."""
     monitoring = getattr(sys, "monitoring", None)
     tools = [tool for tool in _UNRESERVED_TOOLS if monitoring and not monitoring.get_tool(tool)]
-    # The collector would run unrelated finalisers and callbacks in the middle of the trace.
+    with _monitoring(monitoring, tools[0], follower) if tools else _tracing(follower):
+        yield
+
+
+@contextmanager
+def collecting_later() -> Iterator[None]:
+    """Pause the collector. It would run unrelated finalisers in a trace, and search its IR."""
     _collecting_later.append(gc.isenabled())
     gc.disable()
     try:
-        with _monitoring(monitoring, tools[0], follower) if tools else _tracing(follower):
-            yield
+        yield
     finally:
         if _collecting_later and _collecting_later.pop():
             gc.enable()

@@ -39,7 +39,7 @@ from .bytecode import (
     steps_by_line,
 )
 from .callables import cell_value, function_in, name_of
-from .following import following
+from .following import collecting_later, following
 from .guard import Guard, Unwatched
 from .kinds import ABSENT, Kind, kind_of
 from .ledger import Ledger
@@ -89,7 +89,8 @@ class Recorder:
     def recording(self) -> Iterator[None]:
         """Record what this thread reads for the duration."""
         objects = self._objects
-        with following(self) if self._is_ambient or objects.may_be_read() else nullcontext():
+        follows = self._is_ambient or objects.may_be_read()
+        with collecting_later(), following(self) if follows else nullcontext():
             yield
         with self._failing_safely():
             self._repeat_imports(None)
