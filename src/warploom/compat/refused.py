@@ -51,7 +51,7 @@ LACKS = (
             "_mlir.dialects.builtin": "unrealized_conversion_cast",
             "_mlir.dialects.cute_nvgpu": "atom_get_value",
             "_mlir.dialects.llvm": "alloca",
-            "_mlir.ir": "Attribute DictAttr Operation TypeAttr UnitAttr",
+            "_mlir.ir": "Attribute Context DictAttr Operation TypeAttr UnitAttr",
             "base_dsl": "extract_mlir_attributes",
             "base_dsl.dsl": "debug_print_mlir_values extract_mlir_attributes set_dynamic_debug",
             "cute.core": "_pack_tile",
