@@ -20,7 +20,7 @@ from .spellings import RENAMED, SOURCES, is_spelling
 _ALIAS, _PACKAGE = "cutlass", "warploom"
 _IMPORT_FROM = dis.opmap["IMPORT_FROM"]
 _ABSENT = object()
-_release: list[str] = []  # warploom's own version, once the alias has taken `__version__` over.
+_own_version: list[str] = []  # warploom's, once the alias has taken `__version__` over.
 
 
 def install() -> None:
@@ -32,12 +32,13 @@ def install() -> None:
             "call warploom.compat.install() before that"
         )
     if _finder not in sys.meta_path:
-        from . import members, protocols
+        from . import descriptors, members, protocols
 
+        descriptors.install()
         members.install()
         protocols.install()
         _module("")
-        _release.append(vars(sys.modules[_PACKAGE]).pop("__version__"))
+        _own_version.append(vars(sys.modules[_PACKAGE]).pop("__version__"))
         sys.meta_path.insert(0, _finder)
         for name in ("cute", "pipeline", "testing", "utils"):  # With all the modules inside them.
             _module(name)
@@ -117,9 +118,9 @@ class _Fallback:
 
     def __call__(self, attribute: str) -> Any:
         if (self._name, attribute) == ("", "__version__"):
-            from .versions import with_local_part
+            from .versions import cutlass_version
 
-            return with_local_part(_release[0])
+            return cutlass_version(_own_version[0])
         found = _ABSENT if attribute.startswith("__") else self._find(attribute)
         if found is not _ABSENT:
             return found

@@ -1,4 +1,4 @@
-"""`CUDA_VERSION` and `target_version`, by which programs ask what will compile them."""
+"""The versions by which programs ask what will compile them."""
 
 from __future__ import annotations
 
@@ -43,10 +43,11 @@ def target_version(
     return bound(min_version) <= CUDA_VERSION == bound(exact_version) <= bound(max_version)
 
 
+_RELEASE = "4.7.0"  # Whose interface this is.
 _OF_THIS_PROCESS = os.urandom(16).hex()
 
 
-def with_local_part(release: str) -> str:
+def cutlass_version(own: str) -> str:
     """Return `cutlass.__version__`, under which libraries keep their compiled kernels on disk.
 
     So it changes with all that decides a kernel and that they can't see: warploom's source, the
@@ -56,4 +57,4 @@ def with_local_part(release: str) -> str:
     digest = sha256(os.fsencode(f"{source_digest() or _OF_THIS_PROCESS} {options}")).hexdigest()
     setting = runtime.simulation()
     simulated = "" if setting is None else f".sim{str(setting.target).removeprefix('sm_')}"
-    return f"{release}+s{digest[:12]}{simulated}"
+    return f"{_RELEASE}+warploom.{own}.s{digest[:12]}{simulated}"

@@ -29,6 +29,7 @@ from ..isa.debug import MAX_PRINTED_VALUES, Print
 from ..layout import ComposedLayout, Layout, ScaledBasis, Swizzle, pretty_str
 from .pointer import Pointer, short_name
 from .ssa import TensorSSA
+from .storage import AddressSpace
 from .tensor import Tensor, make_rmem_tensor
 
 _FLAGS = r"[-+ #0]*\d*(?:\.\d+)?"
@@ -38,6 +39,7 @@ _BRACES_OR_C = re.compile(
 )
 _SPEC = re.compile(rf"(?P<align>[<>]?)(?P<flags>{_FLAGS})(?P<letter>[dxXofFeEgG]?)")
 _INDENT = " " * len("tensor(")
+_NULLABLE = (AddressSpace.gmem, AddressSpace.generic)
 _MOST_UNROLLED = 256  # A larger tensor is printed by loops.
 
 
@@ -184,7 +186,10 @@ class _TensorPrinter:
     def flat(self) -> None:
         """Add the elements in the order of their indices."""
         self._output.text(" = \n  ( ")
-        self._each(self._size, ", ", lambda index: self._output.value(self._tensor[index]))
+        count, start = self._size, self._tensor.iterator
+        if is_dynamic(count) and isinstance(start, Pointer) and start.memspace in _NULLABLE:
+            count *= type(count)(start.address != 0)  # A null pointer has only a layout to show.
+        self._each(count, ", ", lambda index: self._output.value(self._tensor[index]))
         self._output.text(" )")
 
     def nested(self) -> None:

@@ -20,6 +20,7 @@ from .loading import LoadedPlan, load_plan
 from .nvrtc import CompileOptions
 from .plan import Argument, LaunchPlan, PlanFormatError, Program, Step
 from .planning import kernel_recipe
+from .properties import device_properties
 
 
 def save(executable: Executable, machine_code: bool = True) -> Archive:
@@ -96,6 +97,12 @@ class SavedExecutable(Executable):
         self._check_target(device)
         if device.ordinal is None or not self.archive.description["has_plan"]:
             self._check_ir()
+
+    def _check_target(self, device: Device) -> None:
+        super()._check_target(device)
+        least = self.archive.description.get("least_sm_count", 0)
+        if least and (count := device_properties(device).sm_count) < least:
+            raise ValueError(f"{self._what} was exported for {least} SMs, but {device} has {count}")
 
     def _check_ir(self) -> None:
         lack = self.archive.description.get("lacks_ir")

@@ -45,9 +45,7 @@ class OtherSource(ValueError):
 
 def to_bytes(root: Any) -> bytes:
     """Return some IR as data. Raises TypeError if it holds what is not data."""
-    table = _Writer()
-    text = json.dumps([table.add(root), table.forms, table.rows], separators=(",", ":"))
-    return (source_digest() or "").encode().ljust(_DIGEST_BYTES) + zlib.compress(text.encode(), 1)
+    return (source_digest() or "").encode().ljust(_DIGEST_BYTES) + zlib.compress(_text(root), 1)
 
 
 def is_readable(data: bytes) -> bool:
@@ -59,8 +57,17 @@ def from_bytes(data: bytes) -> Any:
     """Return the IR that `to_bytes` was given."""
     if not is_readable(data):
         raise OtherSource("it was written by another version of warploom")
-    root, forms, rows = json.loads(zlib.decompress(data[_DIGEST_BYTES:]))
-    return _read(forms, rows)[root[0]]
+    return _read(zlib.decompress(data[_DIGEST_BYTES:]))
+
+
+def copied(root: Any) -> Any:
+    """Return a copy of some IR that shares nothing mutable with it."""
+    return _read(_text(root))
+
+
+def _text(root: Any) -> bytes:
+    table = _Writer()
+    return json.dumps([table.add(root), table.forms, table.rows], separators=(",", ":")).encode()
 
 
 class _Writer:
@@ -180,7 +187,8 @@ def _class_named(name: str) -> Any:
     return found if is_ir or issubclass(found, ir.Operation | ir.Value) else None
 
 
-def _read(forms: list[list[Any]], rows: list[list[Any]]) -> list[Any]:
+def _read(text: bytes) -> Any:
+    (root,), forms, rows = json.loads(text)
     for form in forms:
         if form[1:]:
             name, form[1] = form[1], _class_named(form[1])
@@ -197,7 +205,7 @@ def _read(forms: list[list[Any]], rows: list[list[Any]]) -> list[Any]:
             made[at] = _built(forms[row[0]], parts(row))
     for at in unfilled:
         _fill(made[at], forms[rows[at][0]], parts(rows[at]))
-    return made
+    return made[root]
 
 
 def _blank(kind: str, cls: Any = None) -> Any:

@@ -14,7 +14,7 @@ from ..plan import TYPES, Argument, KernelRecipe, LaunchPlan, Size, TensorMapRec
 from .steps import Steps, type_word
 
 _KINDS = ("tensor", "pointer", "scalar", "stream")
-_PROGRAM_WORDS = 17
+_PROGRAM_WORDS = 18
 _CONSTANT, _SEQUENCE, _UNSUPPORTED = -1, -2, -3
 # DLPack's type code and bits. A type that is not here can't be passed through TVM-FFI.
 _DLPACK = {
@@ -44,9 +44,11 @@ def takes_default_stream(plan: LaunchPlan) -> bool:
     return not all(kernel.has_stream for kernel in plan.kernels)
 
 
-def to_bytecode(plan: LaunchPlan, signature: Sequence[Passed]) -> bytes:
+def to_bytecode(
+    plan: LaunchPlan, name: str, signature: Sequence[Passed], least_sm_count: int
+) -> bytes:
     """Return a plan's bytecode. It refers to the cubins at the end of the plan's own bytes."""
-    return _Writer(plan).program(signature)
+    return _Writer(plan).program(name, signature, least_sm_count)
 
 
 class _Writer:
@@ -73,7 +75,7 @@ class _Writer:
     def _where(self, where: str) -> int:
         return self._place(f"\n{where}" if where else "")
 
-    def program(self, signature: Sequence[Passed]) -> bytes:
+    def program(self, name: str, signature: Sequence[Passed], least_sm_count: int) -> bytes:
         plan, place, target = self._plan, self._place, Target.parse(self._plan.target)
         steps = Steps(plan.program, place)
         sizes = [len(kernel.cubin) for kernel in plan.kernels]
@@ -87,9 +89,9 @@ class _Writer:
             place([len(signature), *chain.from_iterable(map(self._passed, signature))]),
         ]
         self._data[: 8 * _PROGRAM_WORDS] = _packed([
-            place(plan.name), place(plan.target),
+            place(name), place(plan.target),
             target.capability, target.suffix == "a", target.shared_memory_bytes,
-            takes_default_stream(plan),
+            takes_default_stream(plan), least_sm_count,
             len(steps.slots), steps.array_bytes, len(self._symbols), len(plan.arguments),
             len(sizes), *tables,
         ])  # fmt: skip

@@ -30,7 +30,8 @@ class Export:
     interface: dict[str, Any]
     signature: Sequence[Passed]
     host: HostTarget
-    constants: Mapping[str, int] = field(default_factory=dict)
+    constants: Mapping[str, int] = field(default_factory=dict)  # Macros of the header.
+    least_sm_count: int = 0  # If its CTAs wait for each other, they must all be resident.
 
     def write_with_header(self, folder: Path, name: str, prefix: str) -> None:
         """Write `name.h` and `name.o`, both or neither."""
@@ -41,7 +42,7 @@ class Export:
         template = compiled("plain_entry.c", self.host, "-c")
         plan = self.executable.launch_plan
         try:
-            bytecode = to_bytecode(plan, self.signature)
+            bytecode = to_bytecode(plan, prefix, self.signature, self.least_sm_count)
         except NotInC as error:
             raise ValueError(f"{plan.name} can't be exported to C, since {error}") from None
         archive = self._archive(prefix, has_header=True)._replace(bytecode=bytecode)
@@ -66,17 +67,18 @@ class Export:
         archive = self._archive(name)
         plan = LaunchPlan.from_bytes(archive.plan)
         try:
-            bytecode = to_bytecode(plan, self.signature)
+            bytecode = to_bytecode(plan, name, self.signature, self.least_sm_count)
         except ValueError as error:
             program = plan.program._replace(body=(refusal(plan.name, str(error)),))
             refusing = replace(plan, program=program, kernels=(), tensor_maps=())
-            bytecode = to_bytecode(refusing, self.signature)
+            bytecode = to_bytecode(refusing, name, self.signature, 0)
         archive = archive._replace(bytecode=bytecode)
         write_together({path: elf.filled(template, name, archive.to_bytes())})
 
     def _archive(self, name: str, machine_code: bool = True, has_header: bool = False) -> Archive:
         archive = save(self.executable, machine_code)
-        more = {"interface": self.interface, "has_header": has_header}
+        more: dict[str, Any] = {"interface": self.interface, "has_header": has_header}
+        more["least_sm_count"] = self.least_sm_count
         return archive._replace(name=name, description=archive.description | more)
 
 

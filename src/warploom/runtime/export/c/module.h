@@ -14,7 +14,7 @@ typedef struct {
 } Allowance;
 
 typedef struct {
-  int capability, is_retained;
+  int capability, sm_count, is_retained;
 } Device;
 
 typedef struct {
@@ -50,10 +50,15 @@ static int check_archive(const Archive *archive, uint64_t room, const char *what
 static int check_target(const Module *module, int device) {
   const Program *program = module->program;
   int own = module->devices[device].capability, wanted = (int)program->capability;
-  if (!program->kernel_count || own == wanted) return 0;
-  if (!program->is_exact && own / 10 == wanted / 10 && own > wanted) return 0;
-  return fail(NO_BINARY_FOR_GPU, "%s was compiled for %s, and can't run on cuda:%d (sm_%d)",
-              TEXT(program, program->name), TEXT(program, program->target), device, own);
+  int is_later = !program->is_exact && own / 10 == wanted / 10 && own > wanted;
+  if (program->kernel_count && own != wanted && !is_later)
+    return fail(NO_BINARY_FOR_GPU, "%s was compiled for %s, and can't run on cuda:%d (sm_%d)",
+                TEXT(program, program->name), TEXT(program, program->target), device, own);
+  if (module->devices[device].sm_count < program->least_sm_count)
+    return fail(NO_BINARY_FOR_GPU, "%s was exported for %d SMs, but cuda:%d has %d",
+                TEXT(program, program->name), (int)program->least_sm_count, device,
+                module->devices[device].sm_count);
+  return 0;
 }
 
 /* Fails unless the function can run on one of the devices at least. */
@@ -68,6 +73,8 @@ static int find_devices(Module *module) {
     int major = 0, minor = 0;
     int status = driver->cuDeviceGetAttribute(&major, CAPABILITY_MAJOR, device);
     if (!status) status = driver->cuDeviceGetAttribute(&minor, CAPABILITY_MINOR, device);
+    if (!status)
+      status = driver->cuDeviceGetAttribute(&module->devices[device].sm_count, SM_COUNT, device);
     TRY(checked(driver, status, "cuDeviceGetAttribute", ""));
     module->devices[device].capability = 10 * major + minor;
     if (refusal) refusal = check_target(module, device);
