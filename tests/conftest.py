@@ -13,6 +13,9 @@ from devices import Device, Gpu
 import warploom
 from warploom import ir, runtime
 
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # JAX shares the GPU with torch.
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")
+
 
 @pytest.fixture(scope="session", autouse=True)
 def _compile_cache(tmp_path_factory):

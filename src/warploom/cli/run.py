@@ -149,7 +149,10 @@ def _execute(program: Sequence[str], is_module: bool) -> None:
             runpy.run_module(name, run_name="__main__", alter_sys=True)
         else:
             runpy.run_path(name, run_name="__main__")
-    except Exception as error:
+    except Exception as raised:
+        from ..runtime.simulated import relayed_findings
+
+        error = next((x for x in relayed_findings if str(x) in str(raised)), raised)
         sys.stdout.flush()
         _report(error)
         raise typer.Exit(FINDING_STATUS if isinstance(error, SimulationError) else 1) from None

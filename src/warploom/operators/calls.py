@@ -26,7 +26,7 @@ from .fusion.traced import TracedEpilogue
 from .fusion.tracing import Epilogue, trace
 from .gemm_call import GemmCall
 from .keywords import ABSENT, inputs_by_name_too, take_inputs
-from .recording import is_compiling, is_seen_by_torch
+from .recording import has_jax_array, is_compiling, is_for_jax, is_seen_by_torch
 from .typing import NumericLike
 
 __all__ = ["conv", "grouped_matmul", "masked_matmul", "matmul"]
@@ -57,7 +57,8 @@ def matmul(
     `epilogue` is a function, or its source, that takes `accum` and returns `D`, which is the
     result. Its other inputs and outputs are given by name. If it has no `D`, none is allocated, and
     the call returns its output, or a tuple of several. If a torch tensor requires grad, a gradient
-    is recorded, or where there is none to give a RuntimeError is raised.
+    is recorded, or where there is none to give a RuntimeError is raised. JAX's arrays are never
+    written: they take no `out`, and every output is returned, as by `warploom.jax.matmul`.
     """
     is_bare = epilogue is out_dtype is performance is None and not epilogue_args
     if is_bare and not is_compiling() and (result := repeat(_BARE, (a, b, out))) is not None:
@@ -165,10 +166,18 @@ def _call(
     if epilogue is not None:
         epilogue, operands = traced_now(epilogue, operands)
     given = args_type, inputs, out, epilogue, operands, out_dtype, performance, steps
-    if is_seen_by_torch(arrays_in((*inputs, out, *operands.values()))):
+    arrays = arrays_in((*inputs, out, *operands.values()))
+    if is_seen_by_torch(arrays):
         from ..torch import recorded
 
         return recorded.call(*given)
+    if has_jax_array(arrays):
+        outputs = {"out": out} | {x: operands.get(x) for x in getattr(epilogue, "outputs", ())}
+        read = getattr(epilogue, "inputs", ())
+        if is_for_jax(arrays, {x: arrays_in([y])[0] for x, y in outputs.items()}, read):
+            from ..jax.functional import multiplied
+
+            return multiplied(args_type, inputs, *given[3:])
     return compute(*given)
 
 
@@ -246,6 +255,22 @@ def _compute_outputs(
         run(call, call, given)
     outputs = [array for name in traced.outputs for array in arrays_in([operands[name]])]
     return tuple(outputs) if len(outputs) > 1 else outputs[0]
+
+
+def taken_apart(
+    args_type: type[ProductArguments],
+    inputs: Sequence[Any],
+    performance: PerformanceControls | None,
+    steps: tuple[Steps, ...],
+) -> tuple[GemmCall, tuple[Any, ...]]:
+    """Return a product with no epilogue, and its operands but the result."""
+    inputs, indices, gathers = _with_indices_apart(inputs)
+    inputs, scalings = _with_scales_apart(inputs)
+    moves = tuple([_hashable(step) for step in steps])
+    return GemmCall(args_type, None, (), None, performance, scalings, moves, gathers), (
+        *inputs,
+        *indices,
+    )
 
 
 def _with_indices_apart(inputs: Sequence[Any]) -> tuple[list[Any], list[Any], Any]:

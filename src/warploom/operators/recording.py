@@ -1,11 +1,16 @@
-"""Whether PyTorch has to see a call: to record a gradient, or for a transform, mode or compiler."""
+"""Whether a framework has to see a call: for a gradient, or for a transform, mode or compiler."""
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..runtime import is_array
+from ..runtime.frameworks.jax import jax_array_in
 
 _torch: Any = None
 
@@ -76,6 +81,34 @@ def is_plain_class(cls: Any) -> bool:
         return False
     plain_classes.add(cls)
     return True
+
+
+def has_jax_array(values: Sequence[Any]) -> bool:
+    """Whether any of some arguments is an array of JAX, traced or not."""
+    if is_compiling() or "jax" not in sys.modules:
+        return False
+    return any(type(x) not in plain_classes and jax_array_in(x) is not None for x in values)
+
+
+def is_for_jax(
+    values: Sequence[Any], outputs: Mapping[str, Any], read: Collection[str] = ()
+) -> bool:
+    """Whether a call with some array of JAX is an operation of JAX, which returns its outputs.
+
+    It is unless another library's array is written, or is read and is not NumPy's. Raise a
+    TypeError if one of JAX's would be written. Some `outputs` are also `read`.
+    """
+    ours = [name for name, x in outputs.items() if jax_array_in(x) is not None]
+    others = [x for x in values if is_array(x) and jax_array_in(x) is None]
+    is_ours = all(
+        isinstance(x, np.ndarray) and not any(x is y for y in outputs.values()) for x in others
+    )
+    if written := [name for name in ours if not is_ours or name not in read]:
+        raise TypeError(
+            f"`{written[0]}` is an array of JAX, and those are never written; leave it out, and "
+            "use what the call returns"
+        )
+    return is_ours
 
 
 def has_derivative(value: Any) -> bool:

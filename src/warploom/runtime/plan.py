@@ -218,7 +218,7 @@ class LaunchPlan:
 def _decode(contents: dict[str, Any], cubins: bytes) -> LaunchPlan:
     kernels, start = [], 0
     for *fields, length in contents["kernels"]:
-        kernel = KernelRecipe(*map(_tuples, fields))
+        kernel = KernelRecipe(*map(as_tuples, fields))
         kernels.append(kernel._replace(cubin=cubins[start : start + length]))
         start += length
     return LaunchPlan(
@@ -231,8 +231,9 @@ def _decode(contents: dict[str, Any], cubins: bytes) -> LaunchPlan:
     )
 
 
-def _tuples(value: Any) -> Any:
-    return tuple(map(_tuples, value)) if isinstance(value, list) else value
+def as_tuples(value: Any) -> Any:
+    """Return what JSON gave, with tuples for its lists."""
+    return tuple(map(as_tuples, value)) if isinstance(value, list) else value
 
 
 def _argument(read: Argument) -> Argument:
@@ -246,7 +247,7 @@ def _argument(read: Argument) -> Argument:
 def _steps(rows: list[Any]) -> tuple[Step, ...]:
     return tuple(
         [
-            Step(op, (*results,), (*operands,), _tuples(detail), (*map(_steps, blocks),), where)
+            Step(op, (*results,), (*operands,), as_tuples(detail), (*map(_steps, blocks),), where)
             for op, results, operands, detail, blocks, where in rows
         ]
     )
@@ -256,8 +257,8 @@ def _format(fields: dict[str, Any]) -> TensorMapFormat:
     return TensorMapFormat(
         DataType(fields["data_type"]),
         fields["rank"],
-        _tuples(fields["box"]),
-        _tuples(fields["element_strides"]),
+        as_tuples(fields["box"]),
+        as_tuples(fields["element_strides"]),
         SwizzleMode(fields["swizzle"]),
         Interleave(fields["interleave"]),
         L2Promotion(fields["l2_promotion"]),

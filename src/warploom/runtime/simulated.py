@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -9,7 +10,7 @@ from math import prod
 from typing import Any
 
 from .. import simulator
-from ..errors import Location, located, warn_at
+from ..errors import Location, SimulationError, located, warn_at
 from ..ir import TENSOR_MAP, Op
 from ..isa.host import Launch
 from ..machine import GlobalMemory, Properties
@@ -25,6 +26,9 @@ _has_warned = False
 
 Submit = Callable[[int | None, Callable[[], None]], None]
 _submit: Submit = lambda stream, run: run()  # noqa: E731
+
+#: The latest findings of which another runtime, such as XLA, has been given only the text.
+relayed_findings: deque[SimulationError] = deque(maxlen=16)
 
 
 def route_launches(submit: Submit) -> None:

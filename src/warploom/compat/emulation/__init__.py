@@ -28,6 +28,7 @@ def emulate_cuda() -> None:
     after_import("cuda.bindings.driver", bindings.serve_driver)
     after_import("cuda.bindings.runtime", bindings.serve_runtime)
     after_import("torch", _serve_torch)
+    after_import("jax", lambda jax: jax.config.update("jax_platforms", "cpu"))
 
 
 def _serve_torch(torch: ModuleType) -> None:

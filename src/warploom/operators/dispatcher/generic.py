@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 from ... import runtime
 from ...errors import hiding_library_frames
+from ...runtime.frameworks.jax import is_jax_tracer
 from ..allocation import new_array
 from ..arguments import RuntimeArguments
 from ..arguments.memory import check_memory
-from ..recording import is_seen_by_torch, refuse_derivatives
+from ..recording import has_jax_array, is_for_jax, is_seen_by_torch, refuse_derivatives
 from ..utils.dtype import to_cutlass_type
 from ..utils.tensor import TensorWrapper
 from .calling import run
@@ -28,7 +29,7 @@ def dispatch(args_type: type[RuntimeArguments], /, out: Any = None, **fields: An
     """
     names, operands, constants = [], [], []
     for name, value in fields.items():
-        if type(value) is float or runtime.is_array(value):
+        if type(value) is float or runtime.is_array(value) or is_jax_tracer(value):
             names.append(name)
             operands.append(value)
         else:
@@ -36,7 +37,12 @@ def dispatch(args_type: type[RuntimeArguments], /, out: Any = None, **fields: An
     operands.append(out)
     if is_seen_by_torch(operands):
         refuse_derivatives(operands, f"an operator for {args_type.__name__}")
-    return run(DataclassCall(args_type, (*names, _RESULT), tuple(constants)), operands)
+    operation = DataclassCall(args_type, (*names, _RESULT), tuple(constants))
+    if has_jax_array(operands) and is_for_jax(operands, {_RESULT: out}):
+        from ...jax import dispatching
+
+        return dispatching.dispatch(operation, operands[:-1])
+    return run(operation, operands)
 
 
 class DataclassCall(NamedTuple):
