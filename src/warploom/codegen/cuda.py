@@ -11,10 +11,12 @@ from typing import NamedTuple
 from .. import ir
 from ..ir import F32, F64, PRED, TENSOR_MAP, Array, Block, Constant, Kernel, Op, Type, Value
 from ..isa.debug import c_string
+from ..isa.execution import PerformanceEvent
 from ..isa.instruction import Instruction, Text
 from ..isa.wgmma import Wgmma
 from .inline_asm import asm_statement, carrier
 from .names import Names, identifier
+from .registers import overlapped_work, scalar_elements
 
 _PREAMBLE = """\
 typedef unsigned char u8; typedef unsigned short u16; typedef unsigned u32;
@@ -37,6 +39,8 @@ _ACCUMULATOR_INITIALIZER = """\
 #endif
 """
 _LINE_LENGTH = 140
+# It signals no event, and the assembler moves nothing across it.
+_SCHEDULING_BARRIER = PerformanceEvent(0)
 
 
 class CudaSource(NamedTuple):
@@ -95,6 +99,7 @@ class _Writer:
         self._jumped_to: set[ir.Operation] = set()
         self._in_place: dict[Array, dict[tuple[int, Type], bool]] = {}
         self._accumulators: set[Array] = set()
+        self._scalars = scalar_elements(kernel)
         for op in kernel.body.walk():
             if isinstance(op.operation, Wgmma):
                 self._accumulators.add(op.operation.d.array)
@@ -156,6 +161,8 @@ class _Writer:
         name = self._array(array)
         if isinstance(offset, Constant):
             offset = offset.low
+        if isinstance(offset, int) and array in self._scalars:
+            return f"{name}_at{offset}"
         if isinstance(offset, int) and _storage(type) == _storage(array.type):
             return f"{name}[{offset // type.bytes}]"
         bytes_in = offset if isinstance(offset, int) else self._text(offset)
@@ -202,8 +209,12 @@ class _Writer:
 
     def _block(self, block: Block) -> None:
         arrays_before = len(self._live_arrays)
+        work = overlapped_work(block, self._accumulators)
         for op in block.ops:
             self._op(op)
+            if op in work:
+                pinned = [(type, self._element(array, at, type)) for array, at, type in work[op]]
+                self._emit(op, asm_statement(_SCHEDULING_BARRIER, [], [], [], pinned))
         del self._live_arrays[arrays_before:]
 
     def _op(self, op: Op) -> None:
@@ -221,9 +232,7 @@ class _Writer:
                 self._emit(op, f"{self._variable(variable)} = {operands[0]};")
             case ir.Declare(array):
                 self._live_arrays.append(array)
-                name, count = self._array(array), array.bytes // array.type.bytes
-                value = " ACCUMULATOR_INITIALIZER" if array in self._accumulators else ""
-                self._emit(op, f"__align__(8) {_storage(array.type)} {name}[{count}]{value};")
+                self._emit(op, self._declaration(array))
             case ir.If():
                 self._emit(op, f"if ({operands[0]}) {{")
                 self._nested(op.blocks[0])
@@ -244,6 +253,15 @@ class _Writer:
                 self._emit(op, "return;")
             case unknown:
                 raise NotImplementedError(f"{unknown.name} has no C++")
+
+    def _declaration(self, array: Array) -> str:
+        value = " ACCUMULATOR_INITIALIZER" if array in self._accumulators else ""
+        if array not in self._scalars:
+            name, count = self._array(array), array.bytes // array.type.bytes
+            return f"__align__(8) {_storage(array.type)} {name}[{count}]{value};"
+        type, offsets = self._scalars[array]
+        names = [self._element(array, offset, type) + value for offset in sorted(offsets)]
+        return f"{_storage(type)} {', '.join(names)};"
 
     def _scope(self, op: Op) -> None:
         (body,) = op.blocks

@@ -1,0 +1,71 @@
+"""What NVRTC has to be told about register arrays, to compile quickly and to overlap MMAs."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable
+
+from .. import ir
+from ..ir import Array, Block, Constant, Kernel, Op, Type
+from ..isa.wgmma import WarpgroupInstruction, WgmmaWait
+
+Word = tuple[Array, int, Type]
+
+# Fewer writes than this are no work that is worth holding a wait back for.
+_LEAST_OVERLAPPED_WRITES = 16
+
+
+def scalar_elements(kernel: Kernel) -> dict[Array, tuple[Type, set[int]]]:
+    """Return the arrays that have only constant offsets and one type, with that type and those.
+
+    Each element of one is a variable. NVVM would find that out too, but with branches between the
+    accesses, as in a masked softmax, it takes several times as long.
+    """
+    found: dict[Array, tuple[Type, set[int]]] = {}
+    irregular: set[Array] = set()
+
+    def note(array: Array, type: Type, offsets: Iterable[int]) -> None:
+        first, known = found.setdefault(array, (type, set()))
+        known.update(offsets)
+        if first is not type and not _share_storage(first, type):
+            irregular.add(array)
+
+    for op in kernel.body.walk():
+        operation = op.operation
+        if isinstance(operation, ir.LoadRegister | ir.StoreRegister):
+            if isinstance(op.operands[0], Constant):
+                note(operation.array, operation.type, [op.operands[0].low])
+            else:
+                irregular.add(operation.array)
+        for registers in operation.registers:
+            note(registers.array, registers.type, registers.offsets)
+    return {array: elements for array, elements in found.items() if array not in irregular}
+
+
+def _share_storage(a: Type, b: Type) -> bool:
+    return a.bits == b.bits and not {a, b} & {ir.F32, ir.F64}
+
+
+def overlapped_work(block: Block, accumulators: Container[Array]) -> dict[Op, list[Word]]:
+    """Find where a block works on one accumulator before it waits for the WGMMAs of another.
+
+    Returns the last write of each such stretch, with the words that it has written. Left alone,
+    the assembler moves the wait above the work, such as a softmax. Nothing then overlaps the
+    WGMMAs, and what was loaded for the work and for what follows it is all live at once.
+    """
+    found: dict[Op, list[Word]] = {}
+    writes: dict[Word, Op] = {}
+    last = None
+    for op in block.ops:
+        operation = op.operation
+        if isinstance(operation, ir.StoreRegister) and operation.array in accumulators:
+            if isinstance(op.operands[0], Constant):
+                writes[operation.array, op.operands[0].low, operation.type] = last = op
+        elif isinstance(operation, WarpgroupInstruction):
+            if (
+                isinstance(operation, WgmmaWait)
+                and last
+                and len(writes) >= _LEAST_OVERLAPPED_WRITES
+            ):
+                found[last] = list(writes)
+            writes = {}
+    return found
