@@ -101,7 +101,7 @@ def test_nvrtc_fuses_no_product_that_the_ir_keeps_apart():
 
 
 def test_options_reach_the_compiler_and_files_are_kept(tmp_path, compilations):
-    options = CompileOptions(1, True, False, "-v --warn-on-spills", True, True, tmp_path / "dump")
+    options = CompileOptions(1, True, "-v --warn-on-spills", True, True, tmp_path / "dump")
     (compiled,) = scale(options=options).kernels
     assert "programs.py" in compiled.ptx
     assert {"--ptxas-options=-O1", "--ptxas-options=--warn-on-spills"} < set(compilations[0])
