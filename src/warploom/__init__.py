@@ -37,6 +37,8 @@ if TYPE_CHECKING:
     from .frontend.control.ranges import const_expr, range, range_constexpr
     from .frontend.dtypes import (
         Float4E2M1FNx2,
+        Float6E2M3FNx4,
+        Float6E3M2FNx4,
         Float8E4M3,
         Float8E4M3B11FNUZ,
         Int4,
@@ -79,13 +81,13 @@ __version__ = "0.1.0"
 
 __all__ = [
     "AddressSpace", "Array", "BFloat16", "Boolean", "CompileError", "Constexpr", "DeadlockError",
-    "Float", "Float4E2M1FN", "Float4E2M1FNx2", "Float6E2M3FN", "Float6E3M2FN", "Float8E4M3",
-    "Float8E4M3B11FNUZ", "Float8E4M3FN", "Float8E5M2", "Float8E8M0FNU", "Float16", "Float32",
-    "Float64", "GridConstant", "Int4", "Int8", "Int16", "Int32", "Int64", "Int128", "Integer",
-    "LayoutError", "MemoryAccessError", "Numeric", "PerformanceWarning", "Pointer", "ProtocolError",
-    "RaceError", "SimulationError", "Swizzle", "TFloat32", "Uint8", "Uint16", "Uint32", "Uint64",
-    "Uint128", "Vector", "WarploomError", "all_", "any_", "const_expr", "conv", "cute", "dtype",
-    "full", "full_like", "grouped_matmul", "inttoptr", "make_array_view", "masked_matmul", "matmul",
-    "max", "min", "pipeline", "range", "range_constexpr", "simulate", "testing", "utils", "vector",
-    "warmup",
+    "Float", "Float4E2M1FN", "Float4E2M1FNx2", "Float6E2M3FN", "Float6E2M3FNx4", "Float6E3M2FN",
+    "Float6E3M2FNx4", "Float8E4M3", "Float8E4M3B11FNUZ", "Float8E4M3FN", "Float8E5M2",
+    "Float8E8M0FNU", "Float16", "Float32", "Float64", "GridConstant", "Int4", "Int8", "Int16",
+    "Int32", "Int64", "Int128", "Integer", "LayoutError", "MemoryAccessError", "Numeric",
+    "PerformanceWarning", "Pointer", "ProtocolError", "RaceError", "SimulationError", "Swizzle",
+    "TFloat32", "Uint8", "Uint16", "Uint32", "Uint64", "Uint128", "Vector", "WarploomError", "all_",
+    "any_", "const_expr", "conv", "cute", "dtype", "full", "full_like", "grouped_matmul",
+    "inttoptr", "make_array_view", "masked_matmul", "matmul", "max", "min", "pipeline", "range",
+    "range_constexpr", "simulate", "testing", "utils", "vector", "warmup",
 ]  # fmt: skip

@@ -6,6 +6,7 @@ from operator import attrgetter
 from typing import Any
 
 from .. import pipeline
+from ..cute import raw
 from ..cute.arguments import TensorArgument
 from ..cute.atom import Trait
 from ..cute.nvgpu.cpasync import TmaCopyOp
@@ -13,6 +14,7 @@ from ..cute.pointer import Pointer
 from ..cute.runtime import Pointer as HostPointer
 from ..cute.ssa import TensorSSA
 from ..cute.tensor import Tensor
+from ..experimental import primitives
 from ..frontend.calling.decorated import Decorated
 from ..frontend.numeric import Integer, Numeric
 from ..layout import ComposedLayout
@@ -51,6 +53,10 @@ _MEMBERS: dict[type, dict[str, Any]] = {
     Trait: {"__init__": adopt},
     TmaCopyOp: {"_to_ir": _itself},
     Pointer: {"type": property(type_of), "value": property(_itself)},
+    raw.Pointer: {
+        "nvvm_load_ext": primitives.load_ext,
+        "nvvm_store_ext": lambda self, value, **hints: primitives.store_ext(value, self, **hints),
+    },
     HostPointer: {"_pointer": property(lambda self: int(self.address))},
     # NVIDIA's `jit` gives a function, and libraries fingerprint it as one.
     Decorated: {

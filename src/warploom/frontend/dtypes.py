@@ -31,6 +31,18 @@ class Float4E2M1FNx2(Float):
     width, exponent_width, mantissa_width = 8, 2, 1
 
 
+class Float6E2M3FNx4(Float):
+    """Three bytes that hold four Float6E2M3FNs."""
+
+    width, exponent_width, mantissa_width = 24, 2, 3
+
+
+class Float6E3M2FNx4(Float):
+    """Three bytes that hold four Float6E3M2FNs."""
+
+    width, exponent_width, mantissa_width = 24, 3, 2
+
+
 _BY_NAME = {kind.__name__: kind for kind in (*Integer.__subclasses__(), *Float.__subclasses__())}
 # ml_dtypes gives each float of 4 or 6 bits a byte of its own, where a kernel has them packed.
 _UNPACKED = {kind.ir_type.dtype.name: kind for kind in SCALAR_TYPES if 1 < kind.width < 8}

@@ -106,3 +106,18 @@ def test_mistakes_are_named(simulator, use, message):
 
     with pytest.raises((ValueError, CompileError), match=message):
         run_on(simulator, body, np.zeros(32, np.int32))
+
+
+def test_a_run_of_several_chunks_is_swizzled_chunk_by_chunk(device):
+    def body(out: Array):
+        lane, swizzle = cute.arch.lane_idx(), wl.Swizzle.from_name("s128b")
+        tile = shared(Int32, (32, 32), alignment=1024)
+        row = tile.subview(32 * lane).ir_value()
+        row.store_swizzled(Vector(range(32)), swizzle, alignment=128)
+        out[0, lane, 0:32] = tile[lane, 0:32]
+        out[1, lane, 0:8] = (row + 4).load_swizzled(swizzle, count=8)
+
+    out = np.zeros((2, 32, 32), np.int32)
+    run_on(device, body, out)
+    assert (out[0] == LANES ^ LANES[:, None] % 8 * 4).all()
+    assert (out[1, :, :8] == np.arange(4, 12)).all()

@@ -108,6 +108,11 @@ class Array(Immutable):
         return Pointer(self._start + self._layout(idx))
 
     @public_op
+    def ir_value(self) -> Pointer:
+        """Return the pointer to the first element, which is what inline assembly takes."""
+        return self._start
+
+    @public_op
     def subview(self, offset: Any) -> Array:
         """Return an array like this one that starts at its element `offset`."""
         return rebased(self, self.data_ptr(offset))

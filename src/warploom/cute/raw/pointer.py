@@ -12,7 +12,7 @@ from ...isa.memory import FromGeneric, Space, ToGeneric
 from ...layout import Layout, Swizzle
 from .. import pointer
 from ..access import group_offsets, load_vector, store_vector, vector_groups
-from ..pointer import check_alignment, check_dtype, make_ptr
+from ..pointer import check_alignment, check_dtype, make_ptr, recast_ptr
 from ..ssa import TensorSSA
 from ..storage import AddressSpace
 from ..tensor import Tensor
@@ -105,6 +105,18 @@ class Pointer(pointer.Pointer):
         swizzled = pointer.Pointer(self.dtype, self.memspace, self.address, swizzle)
         plain = pointer.Pointer(self.dtype, self.memspace, self.address.wrap(swizzled.address_of()))
         return Pointer(promised(plain, swizzled.max_alignment))
+
+    @public_op
+    def load_swizzled(
+        self, swizzle: Swizzle, *, count: int | None = None, alignment: int | None = None
+    ) -> Any:
+        """As `load`, from where a swizzle puts each of the elements."""
+        return Run(recast_ptr(self, swizzle), count, alignment).load(False, False)
+
+    @public_op
+    def store_swizzled(self, value: Any, swizzle: Swizzle, *, alignment: int | None = None) -> None:
+        """As `store`, to where a swizzle puts each of the elements."""
+        Run(recast_ptr(self, swizzle), length_of(value), alignment).store(value, False)
 
     @public_op
     def toint(self, dtype: type[Numeric] | None = None) -> Any:

@@ -12,6 +12,7 @@ from ...cute import make_ptr
 from ...cute.pointer import check_dtype
 from ...cute.raw import Pointer
 from ...cute.storage import storage_bits
+from ...frontend.dtypes import Float6E2M3FNx4, Float6E3M2FNx4
 from ...frontend.immutable import Immutable
 from ...frontend.numeric import (
     Float4E2M1FN,
@@ -351,7 +352,7 @@ def encode(
 
 def _data_type(dtype: type[Numeric], stored: TensorMapDataFormat) -> DataType:
     check_dtype(dtype)
-    bits = storage_bits(dtype)
+    bits = 6 if dtype in (Float6E2M3FNx4, Float6E3M2FNx4) else storage_bits(dtype)
     if stored is TensorMapDataFormat.DEFAULT and bits < 8:
         return DataType.U4_ALIGN16B if bits == 4 else DataType.U6_ALIGN16B
     if stored in _PACKED and bits in (8, _PACKED[stored].bits):

@@ -48,6 +48,7 @@ class EvictPriority(Modifier):
     LAST = "evict_last"
     UNCHANGED = "evict_unchanged"
     NO_ALLOCATE = "no_allocate"
+    NOALLOCATE = "no_allocate"
 
 
 class L2PrefetchSize(Modifier):
