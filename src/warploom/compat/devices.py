@@ -10,7 +10,7 @@ from ..runtime.bindings import import_cuda
 from ..runtime.streams import driver_stream
 
 __all__ = [
-    "checkCudaErrors", "default_stream", "find_runtime_libraries", "initialize_cuda_context",
+    "checkCudaErrors", "default_stream", "initialize_cuda_context",
     "stream_sync",
 ]  # fmt: skip
 
@@ -52,8 +52,3 @@ def stream_sync(stream: Any) -> None:
     if device is not None:
         with driver.on_device(device):
             driver.call("cuStreamSynchronize", runtime.stream_handle(stream))
-
-
-def find_runtime_libraries(*, enable_tvm_ffi: bool = True) -> list[str]:
-    """Return the shared libraries to load before a compiled function. warploom's need none."""
-    return []

@@ -99,7 +99,6 @@ RENAMED = {
     "cute.runtime._FakeTensor": "cute.fakes._FakeTensor",
     "cute.runtime._Pointer": "cute.runtime.Pointer",
     "cute.runtime._Tensor": "cute.runtime.Tensor",
-    "cute.runtime.find_runtime_libraries": "compat.devices.find_runtime_libraries",
     "cute.tensor._Tensor": "cute.Tensor",
     "cute.typing.T": "cutlass_dsl.T",
     "operators.arguments.operand._operand_or_dense": "operators.arguments.product.as_operand",

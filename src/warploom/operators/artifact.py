@@ -20,3 +20,12 @@ class CompiledArtifact:
     compiled_obj: Any
     operator_obj: Operator
     compiled_for: TargetSm | None = None
+
+    def export_to_c(self, *args: Any, **kwargs: Any) -> None:
+        """Save it for C, C++ and `cute.runtime.load_module`, as `compiled_obj.export_to_c` does.
+
+        That of a `KernelOperator` takes the operands that it was compiled for, with their sizes
+        compiled in, but for a GEMM's M where that decides nothing else. It also takes `sm_count`,
+        the size of the GPU that will run it, and `host_target`.
+        """
+        self.compiled_obj.export_to_c(*args, **kwargs)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import gc
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, as_completed
-from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from operator import index
@@ -19,7 +18,7 @@ from ..kernels.fusion.program import ACCUM, RESULT
 from ..runtime import DeviceProperties
 from ..runtime.frameworks import ALIGNMENT
 from ..runtime.nvrtc import require_nvrtc
-from ..runtime.properties import compile_probe
+from ..runtime.properties import LOST_CLUSTERS, assumed_device, compile_probe
 from ..runtime.view import row_major_strides
 from .allocation import new_array
 from .arguments import (
@@ -43,9 +42,6 @@ from .results import result_type
 from .typing import NumericLike
 from .utils.dtype import array_name, to_cutlass_type
 from .utils.tensor import is_torch_tensor
-
-# SMs come in groups that clusters can't span, and the sizes of those differ from card to card.
-_LOST_CLUSTERS = range(4)
 
 # Returns an array of a shape and a type, stored by rows, or by columns if that is asked for.
 _Make: TypeAlias = Callable[[Sequence[int], type[Numeric], bool], Any]
@@ -186,17 +182,6 @@ def _outline(operand: Any) -> Any:
     return tuple(operand.shape), to_cutlass_type(operand.dtype)
 
 
-@dataclass(frozen=True)
-class _AssumedDevice(DeviceProperties):
-    """A GPU that is not here, of which only the target and the number of SMs are known."""
-
-    lost_clusters: int = 0
-
-    def max_active_clusters(self, cluster_size: int) -> int:
-        lost = self.lost_clusters if cluster_size > 2 else 0
-        return max(self.sm_count // cluster_size - lost, 1)
-
-
 def _devices(weight: Any, target: str | None, sm_count: int | None) -> list[DeviceProperties]:
     if (target is None) != (sm_count is None):
         raise ValueError("give both `target` and `sm_count`, or neither")
@@ -205,13 +190,10 @@ def _devices(weight: Any, target: str | None, sm_count: int | None) -> list[Devi
         if device.ordinal is None:
             raise ValueError('there is no GPU, so give its `target` and `sm_count`: "sm_90a", 132')
         return [runtime.device_properties(device)]
-    if sm_count < 1:
-        raise ValueError(f"`sm_count` must be positive, not {sm_count}")
     # A device always runs the code for its own architecture.
     asked = Target.parse(target if target.startswith("sm_") else f"sm_{target}")
     own = Target.best_for(asked.capability)
-    shared = own.shared_memory_bytes
-    return [_AssumedDevice(None, own, target, sm_count, shared, 0, lost) for lost in _LOST_CLUSTERS]
+    return [assumed_device(own, sm_count, lost) for lost in LOST_CLUSTERS]
 
 
 def _call(

@@ -15,6 +15,8 @@ from .settings import simulator_options
 
 # The simulator has no caches. Programs size their work by this, so it is an H100's.
 _SIMULATED_L2_BYTES = 50 << 20
+# SMs come in groups that clusters can't span, and the sizes of those differ from card to card.
+LOST_CLUSTERS = range(4)
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,27 @@ class DeviceProperties:
 
             return Properties(target, self.sm_count).resident_clusters(cluster_size)
         return _gpu_clusters(ordinal, cluster_size)
+
+
+@dataclass(frozen=True)
+class _AssumedDevice(DeviceProperties):
+    """A GPU that is not here, of which only the target and the number of SMs are known."""
+
+    lost_clusters: int = 0
+
+    def max_active_clusters(self, cluster_size: int) -> int:
+        lost = self.lost_clusters if cluster_size > 2 else 0
+        return max(self.sm_count // cluster_size - lost, 1)
+
+
+def assumed_device(
+    target: Target, sm_count: int, lost_clusters: int = LOST_CLUSTERS[-1]
+) -> DeviceProperties:
+    """Return a GPU that is not here. By default it holds as few large clusters as any card does."""
+    if sm_count < 1:
+        raise ValueError(f"`sm_count` must be positive, not {sm_count}")
+    shared = target.shared_memory_bytes
+    return _AssumedDevice(None, target, str(target), sm_count, shared, 0, lost_clusters)
 
 
 def device_properties(device: Device) -> DeviceProperties:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -14,12 +15,14 @@ from ...frontend.calling.arguments import Binding, ScalarSpec, Spec, StreamSpec
 from ...frontend.calling.calls import Calls
 from ...frontend.compiled import CompiledFunction
 from ...frontend.dtypes import dtype as dtype_named
+from ...runtime import driver
 from ...runtime.archive import Archive
 from ...runtime.devices import gpu_device
 from ...runtime.export import files
 from ...runtime.export.toolchain import HostTarget
 from ...runtime.plan import Argument, Size
 from ...runtime.saving import SavedExecutable
+from ...runtime.streams import torch_with_cuda
 from ..passing import Dynamic, PointerSpec, SymbolSpec, TensorSpec
 from ..storage import AddressSpace
 
@@ -53,12 +56,18 @@ class LoadedFunction(CompiledFunction):
         """Raise an error unless the simulation in force, or else one of the GPUs, can run it."""
         if runtime.simulation() is not None:
             self._executable.check_runs_on(runtime.choose_device(()))
-        elif count := runtime.gpu_count():
+        elif _has_started_cuda() and (count := runtime.gpu_count()):
             for ordinal in range(1, count):
                 with suppress(ValueError):
                     return self._executable.check_runs_on(gpu_device(ordinal))
             self._executable.check_runs_on(gpu_device(0))
         return None
+
+
+def _has_started_cuda() -> bool:
+    """Starting it takes long, and spoils a later fork. Until then, the target waits for a call."""
+    is_used_by_torch = "cuda.bindings.driver" in sys.modules and torch_with_cuda() is not None
+    return is_used_by_torch or driver.load.cache_info().currsize > 0
 
 
 def _spec(argument: Argument) -> Spec:

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from ... import runtime
 from ...cute.arguments import TensorArgument
-from ...frontend.compiled import CompiledFunction
 from ...ir import Target
 from ...runtime import DeviceProperties, plans, signature
 from ..arch import TargetSm
@@ -23,6 +22,7 @@ from ..status import Status
 from ..utils.tensor import TensorWrapper
 from ..workspace import AllocationRequirement, Workspace
 from . import library
+from .exporting import KernelArtifact, example_call
 from .launching import PreparedCall, Variant, checked_call, simulate, variant_of
 
 
@@ -109,6 +109,16 @@ class KernelOperator(Operator):
         return ()
 
     @classmethod
+    def _row_arguments(cls, kind: Any, problem: Any) -> Collection[str]:
+        """Return the arguments whose first extent is M, if a config serves any M."""
+        return ()
+
+    @classmethod
+    def _has_waiting_ctas(cls, problem: Any, config: Any) -> bool:
+        """Whether CTAs of different clusters wait for each other, and so must all be resident."""
+        return False
+
+    @classmethod
     def _slowness(cls, problem: Any, config: Any, device: DeviceProperties) -> str | None:
         """Return the cause and the remedy, if a problem is far slower than it need be."""
         return None
@@ -171,12 +181,13 @@ class KernelOperator(Operator):
             return AllocationRequirement.empty()
         return AllocationRequirement(size, library.WORKSPACE_ALIGNMENT)
 
-    def _compile(self, args: Any, target_sm: TargetSm | None = None) -> CompiledFunction:
+    def _compile(self, args: Any, target_sm: TargetSm | None = None) -> CompiledArtifact:
         kernel = self._variant(args).kernel._replace(target=Target.parse(f"sm_{target_sm}"))
         device = device_of(args)
         if device.ordinal is not None and kernel.target == device.target:
             library.loaded(kernel, device.ordinal)  # So that the first run waits for nothing.
-        return library.compiled(kernel)
+        example = example_call(self, args, device)
+        return KernelArtifact(library.compiled(kernel), self, target_sm, example)
 
     def _artifact_to_run(self, args: RuntimeArguments) -> CompiledArtifact:
         """The library has the code, and may not need to trace it."""

@@ -147,7 +147,7 @@ def checked_call(
     arguments, sources = family._bind(args, kind)
     leaves = {}
     for name, operand in sources.items():
-        value = _item(arguments, name)
+        value = item_of(arguments, name)
         source = names.index(operand) if operand in names else None
         if isinstance(value, cute.runtime.Tensor):
             leaves[name] = Leaf(source, value.view.values)
@@ -179,8 +179,8 @@ def checked_call(
     )
 
 
-def _item(arguments: Mapping[str, Any], name: str) -> Any:
-    """A plan calls an item of a tuple `name[index]`."""
+def item_of(arguments: Mapping[str, Any], name: str) -> Any:
+    """Return an argument by its name in a plan, which calls an item of a tuple `name[index]`."""
     parameter, _, index = name.rstrip("]").partition("[")
     return arguments[parameter][int(index)] if index else arguments[parameter]
 

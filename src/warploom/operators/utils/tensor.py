@@ -103,7 +103,9 @@ class TensorWrapper:
         """Return an argument for a `jit` function, which says what is to be compiled in."""
         start = PointerSpec(self.dtype, AddressSpace.gmem, alignment)
         spec = TensorSpec(start, tuple(shape), tuple(stride))
-        return TensorArgument(spec) if self.is_fake else cute_runtime.Tensor(self.view, spec, 64)
+        if self.is_fake:
+            return FakeArgument(self.view, spec)
+        return cute_runtime.Tensor(self.view, spec, 64)
 
     @property
     def compile_time_tensor(self) -> Any:
@@ -133,6 +135,19 @@ class TensorWrapper:
         if not is_torch_tensor(self.view.owner):
             raise TypeError(f"{self} was not made from a tensor of PyTorch")
         return self.view.owner.cuda()
+
+
+class FakeArgument(TensorArgument):
+    """An argument without data, which remembers the layout that it stands for."""
+
+    def __init__(self, example: ArrayView, spec: TensorSpec) -> None:
+        super().__init__(spec)
+        self.example = example._replace(owner=None)
+
+
+def is_stand_in(size: object) -> bool:
+    """Whether a size of a fake tensor is one that stands for a symbol."""
+    return isinstance(size, int) and size > 0 and size % _SYMBOL_STAND_IN == 0
 
 
 def _read(tensor: TensorWrapper, values: list[Any], owners: list[Any]) -> tuple[Any, ...]:

@@ -98,9 +98,9 @@ def _compiler(host: HostTarget) -> list[str]:
         if path := shutil.which(program):
             return [path, *flags]
     names = ", ".join(name.split()[0] for name in usual)
-    lack = f"{variable} is {chosen!r}, which" if chosen else f"each of {names}"
+    lack = f"{variable} is {chosen!r}, which was not" if chosen else f"none of {names} was"
     raise ToolchainError(
-        f"exporting needs a C compiler for {host.machine}, but {lack} was not found; install one, "
+        f"exporting needs a C compiler for {host.machine}, but {lack} found; install one, "
         f"or name it in {variable}"
     )
 

@@ -135,6 +135,23 @@ class GemmOperator(KernelOperator, CuteDslOperator):
         return () if problem.is_empty else cls.architecture.general_configs(problem, config)
 
     @classmethod
+    def _row_arguments(cls, kind: GemmKind, problem: GemmProblem) -> list[str]:
+        is_plain = kind.form in ("dense", "grouped") and not kind.is_gathered and kind.has_result
+        if not is_plain or problem.batch > 1 or min(problem.m, problem.n) < 2:
+            return []
+        scale = kind.a_scale
+        has_row_scales = scale is not None and scale.block[0] is not None
+        if scale and has_row_scales and (scale.block[0] != 1 or scale.is_swizzled):
+            return []
+        operands = kind.epilogue.operands if kind.epilogue else ()
+        fused = [f"fused[{at}]" for at in range(len(operands))]
+        return ["a", "c", *fused, *(["factors[0]"] if has_row_scales else [])]
+
+    @classmethod
+    def _has_waiting_ctas(cls, problem: GemmProblem, config: KernelConfig) -> bool:
+        return cls.architecture.summation_order(problem.kind, config).stream_k is not None
+
+    @classmethod
     def _slowness(cls, problem: GemmProblem, config: Any, device: DeviceProperties) -> str | None:
         text = unfolded_rows(problem, device) or cls._slow_inputs(problem, config, device)
         return text and f"this {problem.m}x{problem.n}x{problem.k} product {text}."

@@ -1,0 +1,1 @@
+from runtime.conftest import fresh_driver, gpu  # noqa: F401
