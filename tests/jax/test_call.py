@@ -280,3 +280,15 @@ def test_command_buffers_replay_on_other_arrays(is_allowed, monkeypatch):
     for x, y in [arrays[:2]] * 20 + [arrays[1:]]:
         assert_same(step(x, y), 16 * x + y + 8)
     assert (len(handled) < 21 * 8) == is_allowed
+
+
+@pytest.mark.gpu
+def test_a_gpus_arrays_are_simulated_on_request():
+    if jax.default_backend() != "gpu":
+        pytest.skip("JAX has no GPU")
+    x, y = whole_numbers((3, 5), (3, 5))
+    step, traffic = jax.jit(lambda x, y: called(x + 1, y)), warploom.simulator.Traffic()
+    expected, empty = step(x, y), str(traffic)
+    with warploom.simulate(traffic=traffic):
+        assert_same(step(x, y), expected)
+    assert str(traffic) != empty
