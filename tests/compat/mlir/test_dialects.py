@@ -6,6 +6,8 @@ from cutlass._mlir.dialects import arith, llvm, math, nvvm, vector
 from cutlass.cute.nvgpu import cpasync
 from cutlass.cutlass_dsl import T
 
+from warploom.compat.mlir import math as dialect
+
 
 def rows(device, compute, width, dtype=np.int32):
     @cute.kernel
@@ -62,6 +64,22 @@ def test_math_takes_fast_math_flags(device):
 
     wanted = np.log(np.arange(1, 33))[:, None].repeat(2, 1)
     np.testing.assert_allclose(rows(device, compute, 2, np.float32), wanted, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", dialect.__all__)
+def test_each_function_of_math_is_that_of_cute(name):
+    counts = {"atan2": 2, "copysign": 2, "fma": 3, "fpowi": 2, "ipowi": 2, "powf": 2}
+    operands = [3 if name in ("absi", "ipowi") else 0.75, 2, -1][: counts.get(name, 1)]
+    wanted = getattr(cute.math, "pow" if name == "powf" else name)(*operands)
+    np.testing.assert_equal(getattr(math, name)(*operands), wanted)
+
+
+def test_absi_takes_a_vector(device):
+    def compute(x):
+        distances = cute.full((2,), 5, Int32) - x
+        return cute.TensorSSA(math.absi(distances), distances.shape, distances.dtype)[1], x
+
+    assert rows(device, compute, 2)[:, 0].tolist() == [abs(5 - x) for x in range(32)]
 
 
 def test_a_pointer_survives_casts_between_address_spaces(device):
