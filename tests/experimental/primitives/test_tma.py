@@ -4,12 +4,13 @@ from experimental.primitives.support import (
     shared,
     wait,
 )
-from machine.support import aligned
+from machine.support import Mapped, aligned, op, twins, zeros
 
 import warploom as wl
 from warploom import Array, Float32, Int32, cute
 from warploom.experimental import cuda
 from warploom.experimental import primitives as prims
+from warploom.isa.bulk_copy import TensorStore
 
 MATRIX = np.arange(8 * 16, dtype=np.float32).reshape(8, 16)
 
@@ -118,3 +119,15 @@ def test_a_map_is_edited_in_shared_memory_and_published(device):
     device.run(launch, aligned(MATRIX), aligned(np.zeros(32, np.int32)), out)
     assert (out[:3] == MATRIX[:3, :8]).all()
     assert np.isnan(out[3]).all()
+
+
+@twins("async-race", arguments=lambda: [Mapped(zeros((4, 64)), (32, 1))], block=64)
+def test_two_warps_may_store_the_same_bytes(mended: wl.Constexpr, tensor_map):
+    thread, tiles = cute.arch.thread_idx()[0], shared(Float32, 64)
+    tiles[thread] = thread % 32 if mended else thread
+    prims.fence_proxy("async")
+    prims.barrier_cta_sync()
+    if prims.elect_sync():
+        op(TensorStore(2), tensor_map, 0, 0, tiles.data_ptr(thread))
+    prims.cp_async_bulk_commit_group()
+    prims.cp_async_bulk_wait_group(0)

@@ -177,6 +177,17 @@ def test_a_count_leaves_out_a_warp(mended: Constexpr):
     arch.mbarrier_wait(ready, 0)
 
 
+@twins("too-many-arrivals", "too late for phase 0", block=64)
+def test_a_phase_may_be_signalled_in_advance(mended: Constexpr):
+    free = initialised(1)
+    if thread() == 0:
+        arch.mbarrier_arrive(free)
+    if mended:
+        arch.sync_threads()
+    if thread() == 32:
+        arch.mbarrier_arrive(free)
+
+
 @twins("barrier-lapped", "missed phase 0", block=1)
 def test_two_phases_end_before_anyone_looks(mended: Constexpr):
     ready = initialised(2 if mended else 1)

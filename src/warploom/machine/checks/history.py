@@ -23,6 +23,7 @@ class Access:
     is_async = False
     is_proxied = False
     signals: Sequence[tuple[int, Completion]] = ()
+    contents: int | None = None  # For a bulk store, a hash of what it writes and where.
 
     def __init__(
         self,
@@ -54,7 +55,7 @@ class AsyncAccess(Access):
     A proxied one goes through the async proxy.
     """
 
-    __slots__ = ("is_proxied", "signals", "waits")
+    __slots__ = ("contents", "is_proxied", "signals", "waits")
 
     is_async = True
     signals: list[tuple[int, Completion]]

@@ -73,6 +73,8 @@ def judge(
     for prior in conflicts:
         if min(prior.scope, access.scope) >= _distance(prior, access):
             continue
+        if access.contents is not None and access.contents == prior.contents:
+            continue
         is_ordinary_write = prior.writes and not prior.is_async
         if clash := find_clash(order, prior, access, lanes):
             if harmless and is_ordinary_write:
@@ -93,6 +95,7 @@ def async_access(
     """Return an asynchronous access by the active lanes. The caller says how it ends."""
     access = AsyncAccess(warp.agent, warp.order.time, warp.site, base, footprint, writes, scope)
     access.is_proxied, access.signals, access.waits = is_proxied, [], []
+    access.contents = None
     if warp.device.timeline:
         warp.device.timeline.note_access(warp, access)
     return access
@@ -106,9 +109,11 @@ def start_async(
     writes: bool,
     is_proxied: bool = True,
     scope: int = WEAK,
+    contents: int | None = None,
 ) -> AsyncAccess:
     """As `async_access`, and check it: what it may race with is settled when it is issued."""
     access = async_access(warp, base, footprint, writes, is_proxied, scope)
+    access.contents = contents
     if warp.device.check:
         check(warp, store, access)
     return access

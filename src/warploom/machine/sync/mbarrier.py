@@ -34,7 +34,7 @@ class Phase:
         self.release = Release(before)
         self.completion = Completion()
         self.committed: list[Completion] = []  # The work that has arrived through commits.
-        self.arrivers: set[Agent] = set()
+        self.arrivers: dict[Agent, tuple[int, int]] = {}  # The lanes and time of each last one.
         self.last_arrival: tuple[Site, Agent] | None = None
         self.last_copy: tuple[Site, Agent] | None = None
 
@@ -49,6 +49,11 @@ class Phase:
 
 def _show(event: tuple[Site, Agent] | None) -> str:
     return event[0].show(f"in {event[1]}") if event else ""
+
+
+def _follows(warp: Warp, arrivers: dict[Agent, tuple[int, int]]) -> bool:
+    unordered = (warp.order.ignorant(warp.mask, agent, *when) for agent, when in arrivers.items())
+    return bool(arrivers) and not any(unordered)
 
 
 class Mbarrier:
@@ -159,9 +164,17 @@ class Mbarrier:
             )
 
     def _check_in_time(self, warp: Warp) -> None:
-        """Report a warp that comes too late for its phase, and so is counted in the next."""
+        """Report a warp that comes too late for its phase, and so is counted in the next.
+
+        One that is ordered after all of that phase's arrivals can't have been meant for it.
+        """
         ended = self._ended
-        if ended and self._unseen and warp.agent not in ended.arrivers:
+        if (
+            ended
+            and self._unseen
+            and warp.agent not in ended.arrivers
+            and not _follows(warp, ended.arrivers)
+        ):
             warp.report(
                 "too-many-arrivals",
                 f"is too late for phase {ended.number} of {self}, which has had its "
@@ -169,7 +182,7 @@ class Mbarrier:
                 "initialise it with the number of all who arrive in a phase",
                 also=_show(self._creation[:2]),
             )
-        self.phase.arrivers.add(warp.agent)
+        self.phase.arrivers[warp.agent] = (warp.mask, warp.order.time)
 
     def count_arrivals(self, arrivals: int) -> None:
         """Take arrivals off the phase, and any that are left over off the next."""

@@ -121,12 +121,21 @@ class Run:
             windows, ours = self._windows(self.region)
             windows[ours] = self.inside(data)
 
-    def start(self, warp: Warp, writes: bool, scope: int = WEAK) -> list[AsyncAccess]:
+    def start(
+        self, warp: Warp, writes: bool, scope: int = WEAK, source: Tile | None = None
+    ) -> list[AsyncAccess]:
+        """Check an access. Plain stores of the same bytes, from their `source`s, don't race."""
         if self.region is None or not warp.device.check:
             return []
         base, footprint = footprint_of_runs(self.starts, warp.mask, self._width)
         overruns.check(warp, self.region, base, footprint, writes)
-        return [races.start_async(warp, self.region, base, footprint, writes, scope=scope)]
+        contents = None
+        if source is not None:
+            data = self.inside(source.read(source.shared.data))
+            contents = hash((self.starts.tobytes(), data.tobytes()))
+        return [
+            races.start_async(warp, self.region, base, footprint, writes, True, scope, contents)
+        ]
 
     def tile(self, warp: Warp, space: Space, address: int) -> Tile:
         """Return the tile at `address` that this is copied to or from."""

@@ -94,7 +94,8 @@ def copy_to_global(
 ) -> None:
     """Start a copy in the active lane's bulk group."""
     shared = tile.shared
-    reads, writes = tile.start(warp, False), target.start(warp, True, DEVICE if reduce else WEAK)
+    reads = tile.start(warp, False)
+    writes = target.start(warp, True, DEVICE) if reduce else target.start(warp, True, source=tile)
     if (
         writes
         and target.region
