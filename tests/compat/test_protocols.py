@@ -116,3 +116,23 @@ def test_a_c_struct_is_passed_member_by_member(simulator):
 def test_a_participants_state_has_its_private_name():
     state = object()
     assert pipeline.PipelineProducer(None, state, None)._PipelineProducer__state is state
+
+
+class Nested:
+    def __init__(self, count, pair):
+        self.count, self.pair = count, pair
+
+    def __extract_mlir_values__(self):
+        return {"count": self.count, "pair": extract_mlir_values(self.pair, structured=True)}
+
+    def __new_from_mlir_values__(self, values):
+        pair = new_from_mlir_values(self.pair, values["pair"], structured=True)
+        return Nested(values["count"], pair)
+
+
+def test_values_may_be_extracted_as_a_tree():
+    nested = Nested(Int32(1), [Float32(2), Int32(3)])
+    made = new_from_mlir_values(nested, [value + 1 for value in extract_mlir_values(nested)])
+    assert [number.value for number in (made.count, *made.pair)] == [2, 3, 4]
+    text = cutlass.base_dsl.dsl.debug_print_mlir_values(made)
+    assert text.split("\n")[:4] == ["Nested:", "  count: Int32", "  pair:", "    0: Float32"]

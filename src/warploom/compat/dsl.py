@@ -22,21 +22,24 @@ from .mlir import types as T
 from .protocols import (
     DynamicExpression,
     JitArgument,
+    debug_print_mlir_values,
     extract_mlir_values,
     get_c_pointers,
     get_mlir_types,
     new_from_mlir_values,
     register_jit_arg_adapter,
+    set_dynamic_debug,
 )
 from .regions import for_generate, if_generate, while_generate, yield_out
 
 __all__ = [
     "Arch", "BaseDSL", "CuTeDSL", "DSLAstPreprocessorError", "DSLBaseError", "DSLCudaRuntimeError",
     "DSLRuntimeError", "DynamicExpression", "JitArgAdapterRegistry", "JitArgument",
-    "JitCompiledFunction", "NumericMeta", "T", "and_", "dsl_user_op", "dynamic_expr",
-    "extract_mlir_values", "for_generate", "get_c_pointers", "get_mlir_types", "if_generate",
-    "is_dynamic_expression", "new_from_mlir_values", "not_", "or_", "print_nd_vector",
-    "range_dynamic", "register_jit_arg_adapter", "select_", "while_generate", "yield_out",
+    "JitCompiledFunction", "NumericMeta", "T", "and_", "debug_print_mlir_values", "dsl_user_op",
+    "dynamic_expr", "extract_mlir_values", "for_generate", "get_c_pointers", "get_mlir_types",
+    "if_generate", "is_dynamic_expression", "new_from_mlir_values", "not_", "or_",
+    "print_nd_vector", "range_dynamic", "register_jit_arg_adapter", "select_", "set_dynamic_debug",
+    "while_generate", "yield_out",
 ]  # fmt: skip
 
 F = TypeVar("F", bound=Callable[..., Any])

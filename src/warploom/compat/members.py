@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from importlib import import_module
 from operator import attrgetter
 from typing import Any
 
@@ -14,7 +15,6 @@ from ..cute.pointer import Pointer
 from ..cute.runtime import Pointer as HostPointer
 from ..cute.ssa import TensorSSA
 from ..cute.tensor import Tensor
-from ..experimental import primitives
 from ..frontend.calling.decorated import Decorated
 from ..frontend.numeric import Integer, Numeric
 from ..layout import ComposedLayout
@@ -25,6 +25,11 @@ from .mlir.ir import VectorType
 
 def _itself(self: Any) -> Any:
     return self
+
+
+def _primitives() -> Any:
+    """Few programs use them, so they are not imported with the alias."""
+    return import_module("..experimental.primitives", __package__)
 
 
 def _another_name(attribute: str) -> property:
@@ -54,8 +59,10 @@ _MEMBERS: dict[type, dict[str, Any]] = {
     TmaCopyOp: {"_to_ir": _itself},
     Pointer: {"type": property(type_of), "value": property(_itself)},
     raw.Pointer: {
-        "nvvm_load_ext": primitives.load_ext,
-        "nvvm_store_ext": lambda self, value, **hints: primitives.store_ext(value, self, **hints),
+        "nvvm_load_ext": lambda self, **hints: _primitives().load_ext(self, **hints),
+        "nvvm_store_ext": lambda self, value, **hints: _primitives().store_ext(
+            value, self, **hints
+        ),
     },
     HostPointer: {"_pointer": property(lambda self: int(self.address))},
     # NVIDIA's `jit` gives a function, and libraries fingerprint it as one.

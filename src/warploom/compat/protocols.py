@@ -8,7 +8,7 @@ those in any object by itself, so it never calls `__extract_mlir_values__`. It d
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any, Protocol, TypeVar, runtime_checkable
@@ -18,6 +18,7 @@ import numpy as np
 from .. import ir, pipeline, utils
 from ..cute.passing import PointerSpec
 from ..cute.storage import AddressSpace
+from ..errors import warn_ignored
 from ..frontend.calling.arguments import (
     Binding,
     ScalarSpec,
@@ -56,9 +57,30 @@ class JitArgument(Protocol):
     def __new_from_mlir_values__(self, values: list[Any]) -> Any: ...
 
 
-def extract_mlir_values(obj: Any) -> list[Any]:
-    """Return the run-time values in an object. Python's own numbers are not among them."""
-    return _gather(obj, "__extract_mlir_values__")
+def extract_mlir_values(obj: Any, *, structured: bool = False) -> Any:
+    """Return the run-time values in an object. Python's own numbers are not among them.
+
+    They come in a list or, if `structured`, in dicts and lists that are nested as the object is.
+    """
+    return _tree_of(obj) if structured else _gather(obj, "__extract_mlir_values__")
+
+
+def debug_print_mlir_values(obj: Any) -> str:
+    """Return the types of the run-time values in an object, as an indented tree."""
+
+    def lines(name: object, tree: Any) -> list[str]:
+        if not isinstance(tree, dict | list):
+            return [f"{name}: {type(tree) if isinstance(tree, Numeric) else tree}"]
+        branches = tree.items() if isinstance(tree, dict) else enumerate(tree)
+        return [f"{name}:", *[f"  {line}" for branch in branches for line in lines(*branch)]]
+
+    return "\n".join(lines(type(obj).__name__, _tree_of(obj)))
+
+
+def set_dynamic_debug(enabled: bool, max_depth: int | None = None) -> None:
+    """Warn that loops carry no lists of values here, so that there is nothing to print."""
+    if enabled:
+        warn_ignored("set_dynamic_debug", "call debug_print_mlir_values on an object")
 
 
 def get_c_pointers(obj: Any) -> list[Any]:
@@ -71,10 +93,36 @@ def get_mlir_types(obj: Any) -> list[Any]:
     return _gather(obj, "__get_mlir_types__")
 
 
-def new_from_mlir_values(obj: Any, values: Sequence[Any]) -> Any:
-    """Return an object like `obj`, with `values` in place of its own."""
+def new_from_mlir_values(obj: Any, values: Any, *, structured: bool = False) -> Any:
+    """Return an object like `obj`, with `values` in place of those that it would extract."""
+    flat = _leaves(values) if structured else list(values)
     method = _method(obj, "__new_from_mlir_values__")
-    return method(list(values)) if method else _rebuild(obj, values)
+    if method is None:
+        return _rebuild(obj, flat)
+    own = _tree_of(obj) if _method(obj, "__extract_mlir_values__") else None
+    return method(_refilled(own, iter(flat)) if isinstance(own, dict) else flat)
+
+
+def _tree_of(obj: Any) -> Any:
+    if isinstance(obj, _VALUES):
+        return obj
+    if method := _method(obj, "__extract_mlir_values__"):
+        return method()
+    parts = take_apart(obj, lambda _: None)
+    return {key: _tree_of(part) for key, part in parts.fields.items()} if parts else {}
+
+
+def _leaves(tree: Any) -> list[Any]:
+    if not isinstance(tree, dict | list):
+        return [tree]
+    branches = tree.values() if isinstance(tree, dict) else tree
+    return [leaf for branch in branches for leaf in _leaves(branch)]
+
+
+def _refilled(tree: Any, leaves: Iterator[Any]) -> Any:
+    if isinstance(tree, dict):
+        return {key: _refilled(branch, leaves) for key, branch in tree.items()}
+    return [_refilled(each, leaves) for each in tree] if isinstance(tree, list) else next(leaves)
 
 
 def _method(obj: Any, name: str) -> Any:
@@ -83,7 +131,8 @@ def _method(obj: Any, name: str) -> Any:
 
 def _gather(obj: Any, name: str) -> list[Any]:
     method = _method(obj, name)
-    return list(method()) if method else _gather_from_parts(obj, name)
+    found = method() if method else _gather_from_parts(obj, name)
+    return _leaves(found) if isinstance(found, dict) else list(found)
 
 
 def _gather_from_parts(obj: Any, name: str) -> list[Any]:

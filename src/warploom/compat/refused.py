@@ -20,6 +20,8 @@ class Lack(NamedTuple):
     names: dict[str, str]  # For each module or class, its names, with spaces between them.
 
 
+_PRIMITIVES = ("experimental.primitives", "experimental.primitives.nvvm_wrapper")
+
 LACKS = (
     Lack(
         "it is NVIDIA's own kernel for a few rows, and no operator here is of that class",
@@ -53,8 +55,7 @@ LACKS = (
             "_mlir.dialects.llvm": "alloca",
             "_mlir.ir": "Attribute Context DictAttr Operation TypeAttr UnitAttr",
             "base_dsl": "extract_mlir_attributes",
-            "base_dsl.dsl": "debug_print_mlir_values extract_mlir_attributes set_dynamic_debug",
-            "cute.core": "_pack_tile",
+            "base_dsl.dsl": "extract_mlir_attributes",
         },
     ),
     Lack(
@@ -142,6 +143,41 @@ LACKS = (
             "cute.nvgpu.tcgen05": "LdRed16x32bx2Op LdRed32x32bOp TmemLoadRedOp",
             "cute.nvgpu.tcgen05.copy": "LdRed16x32bx2Op LdRed32x32bOp TmemLoadRedOp",
         },
+    ),
+    Lack(
+        "it is one of the operations that NVIDIA's compiler turns into pipelines and TMA copies",
+        "use cute.copy, cute.gemm and the classes of `pipeline`, as in a plain @cute.kernel",
+        {
+            "cute.experimental": """
+                OperationTypeEnum TMAStorePipeline TMAToUMMAPipeline UMMAtoAsyncPipeline dot
+                dot_block_scaled epilogue_tma_store get_cta_v_map_ab get_cta_v_map_c get_mbarrier
+                host_runtime mainloop_mma make_t2r_rmem_layout make_tmem_layout_acc
+                partition_and_copy pipeline_advance_iterator tma_load tma_load_multicast tma_store
+            """,
+        },
+    ),
+    Lack(
+        "warploom has no such instruction among its primitives",
+        "use mma_sync, wgmma_mma_async, a tcgen05_mma or convert, or write it with inline_ptx_hl",
+        dict.fromkeys(
+            _PRIMITIVES,
+            """
+            CmpOp MMAB1Op MMAFrag MMAKind SetpType convert_bf16x2_to_s2f6x2 convert_f32x2_to_s2f6x2
+            convert_s2f6x2_to_bf16x2 mma_block_scale mma_sp_block_scale mma_sp_sync wmma_load
+            wmma_store
+            """,
+        ),
+    ),
+    Lack(
+        "it is an operation of NVIDIA's NVVM dialect that the PTX ISA does not define",
+        "use inline_ptx_hl, or for a descriptor WgmmaSmemDesc.build or Tcgen05SmemDesc.build",
+        dict.fromkeys(
+            _PRIMITIVES,
+            """
+            _TCGEN05_MMA_KIND_TO_DIALECT _assert_tensor_mem _nvvm inline_ptx mma_smem_desc
+            read_sreg_hw trace_mark
+            """,
+        ),
     ),
 )
 

@@ -51,6 +51,7 @@ SOURCES: dict[str, tuple[str, ...]] = {
     "cute.typing": _NUMBERS_AND_TENSORS,
     "cutlass_dsl": _DSL,
     "cutlass_dsl.cutlass": _DSL,
+    "experimental.primitives.nvvm_wrapper": ("experimental.primitives",),
     "memory": ("utils",),
     "memory.smem": ("utils",),
     "memory.tmem": ("utils",),
@@ -92,6 +93,7 @@ RENAMED = {
     "cute.nvgpu.warp.WarpMmaOp": "cute.nvgpu.warp.mma.WarpMmaOp",
     "cute.nvgpu.warp.mma.MmaFP8Trait": _TRAIT,
     "cute.nvgpu.warp.mma._cute_nvgpu_ir": "_mlir.dialects.cute_nvgpu",
+    "cute.core._pack_tile": "cute.core._pack_shape",
     "cute.nvgpu.warp.mma._pack_shape": "cute.core._pack_shape",
     "cute.nvgpu.warp.mma.make_atom": "cute.atom.make_atom",
     "cute.register_jit_arg_adapter": "register_jit_arg_adapter",
@@ -101,6 +103,7 @@ RENAMED = {
     "cute.runtime._Tensor": "cute.runtime.Tensor",
     "cute.tensor._Tensor": "cute.Tensor",
     "cute.typing.T": "cutlass_dsl.T",
+    "experimental.primitives.dialect": "_mlir.dialects.nvvm",
     "operators.arguments.operand._operand_or_dense": "operators.arguments.product.as_operand",
     # NVIDIA's families of operators, by which programs filter, and those that do their work here.
     f"{_GEMMS}.sm100_dense_blockscaled_static_persistent.PersistentDenseBlockScaledGemmOperator": (
