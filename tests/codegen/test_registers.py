@@ -29,8 +29,8 @@ def test_registers_are_an_array_only_if_they_must_be(device, use, is_array, expe
     assert out[0] == expected
 
 
-@pytest.mark.parametrize("overlaps", [False, True])
-def test_work_on_one_accumulator_stays_ahead_of_the_wait_for_another(device, overlaps):
+@pytest.mark.parametrize(("overlaps", "steps"), [(False, 8), (True, 8), (True, 2)])
+def test_work_on_one_accumulator_stays_ahead_of_a_long_wait_for_another(device, overlaps, steps):
     @cute.kernel
     def kernel(out):
         tile = shared(wl.Float16, 1024, "tile", 128)
@@ -42,7 +42,8 @@ def test_work_on_one_accumulator_stays_ahead_of_the_wait_for_another(device, ove
         first, second = (cute.make_rmem_tensor(16, wl.Float32) for _ in "ab")
         op(WgmmaFence())
         for total in (first, second):
-            op(Wgmma(32, ir.F32, ir.F16, ir.F16, words(total, True)), place, place, False)
+            for step in wl.range_constexpr(steps):
+                op(Wgmma(32, ir.F32, ir.F16, ir.F16, words(total, True)), place, place, step > 0)
             op(WgmmaCommit())
         op(WgmmaWait(int(overlaps)))
         first.store(first.load() / 8)
@@ -51,5 +52,5 @@ def test_work_on_one_accumulator_stays_ahead_of_the_wait_for_another(device, ove
         out[thread()] = (first.load() + second.load()).reduce(cute.ReductionOp.ADD, 0.0, 0)
 
     out = np.zeros(128, np.float32)
-    assert ("pmevent" in launch(device, kernel, out, block=128).cuda) == overlaps
-    assert (out == 16 * 18).all()
+    assert ("pmevent" in launch(device, kernel, out, block=128).cuda) == (overlaps and steps > 2)
+    assert (out == 16 * 18 * steps).all()

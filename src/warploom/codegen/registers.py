@@ -6,12 +6,14 @@ from collections.abc import Container, Iterable
 
 from .. import ir
 from ..ir import Array, Block, Constant, Kernel, Op, Type
-from ..isa.wgmma import WarpgroupInstruction, WgmmaWait
+from ..isa.wgmma import WarpgroupInstruction, Wgmma, WgmmaCommit, WgmmaWait
 
 Word = tuple[Array, int, Type]
 
 # Fewer writes than this are no work that is worth holding a wait back for.
-_LEAST_OVERLAPPED_WRITES = 16
+_LEAST_WRITES = 16
+# Shorter WGMMAs end long before the work, which is then better mixed with what follows the wait.
+_COLUMNS_PER_WRITE = 12
 
 
 def scalar_elements(kernel: Kernel) -> dict[Array, tuple[Type, set[int]]]:
@@ -54,18 +56,20 @@ def overlapped_work(block: Block, accumulators: Container[Array]) -> dict[Op, li
     """
     found: dict[Op, list[Word]] = {}
     writes: dict[Word, Op] = {}
-    last = None
+    open_columns = committed_columns = 0  # The sum of N over a group measures how long it takes.
     for op in block.ops:
-        operation = op.operation
-        if isinstance(operation, ir.StoreRegister) and operation.array in accumulators:
-            if isinstance(op.operands[0], Constant):
-                writes[operation.array, op.operands[0].low, operation.type] = last = op
-        elif isinstance(operation, WarpgroupInstruction):
-            if (
-                isinstance(operation, WgmmaWait)
-                and last
-                and len(writes) >= _LEAST_OVERLAPPED_WRITES
+        match op.operation:
+            case ir.StoreRegister(array, type) if array in accumulators:
+                if isinstance(op.operands[0], Constant):
+                    last = writes[array, op.operands[0].low, type] = op
+            case Wgmma(n):
+                open_columns += n
+            case WgmmaCommit():
+                open_columns, committed_columns = 0, open_columns
+            case WgmmaWait() if (
+                _LEAST_WRITES <= len(writes) <= committed_columns // _COLUMNS_PER_WRITE
             ):
                 found[last] = list(writes)
+        if isinstance(op.operation, WarpgroupInstruction):
             writes = {}
     return found
