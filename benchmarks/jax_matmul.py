@@ -33,10 +33,14 @@ ROUND_FLOPS, MIN_CALLS, MAX_CALLS = 7e12, 8, 200
 MOST_LOSS = 0.03
 
 
+def on_host(tensor):
+    return tensor.view(torch.int16).cpu().numpy().view(jnp.bfloat16)
+
+
 def under_jit(multiply, a, b):
     """Return a call on copies of torch's operands. One stored by columns is a transpose in it."""
     turned = [not x.is_contiguous() for x in (a, b)]
-    stored = [jnp.from_dlpack(x.mT if own else x, copy=True) for x, own in zip((a, b), turned)]
+    stored = [jnp.asarray(on_host(x.mT if own else x)) for x, own in zip((a, b), turned)]
 
     def product(*arrays):
         return multiply(*[x.mT if own else x for x, own in zip(arrays, turned)])
@@ -73,7 +77,7 @@ def contenders(row):
     calls = [partial(warploom.matmul, a, b)]
     calls += [under_jit(multiply, a, b) for multiply in (warploom.jax.matmul, jnp.matmul)]
     expected, found, _ = (call() for call in calls)
-    return calls, torch.equal(expected, torch.from_dlpack(found))
+    return calls, on_host(expected).tobytes() == jax.device_get(found).tobytes()
 
 
 def times_of(row, calls):

@@ -286,9 +286,9 @@ def test_command_buffers_replay_on_other_arrays(is_allowed, monkeypatch):
 def test_a_gpus_arrays_are_simulated_on_request():
     if jax.default_backend() != "gpu":
         pytest.skip("JAX has no GPU")
-    x, y = whole_numbers((3, 5), (3, 5))
-    step, traffic = jax.jit(lambda x, y: called(x + 1, y)), warploom.simulator.Traffic()
-    expected, empty = step(x, y), str(traffic)
-    with warploom.simulate(traffic=traffic):
-        assert_same(step(x, y), expected)
-    assert str(traffic) != empty
+    x, y, short = whole_numbers((3, 5), (3, 5), (2, 5))
+    step = jax.jit(lambda x, y: called(x + 1, y))
+    with warploom.simulate():
+        assert_same(step(x, y), 2 * x + 2 + y)
+        with pytest.raises(jax.errors.JaxRuntimeError, match="MemoryAccessError"):
+            step(x, short).block_until_ready()

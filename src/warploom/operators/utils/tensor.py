@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import sys
 from collections.abc import Sequence
 from math import gcd, prod
 from typing import Any
@@ -20,7 +19,7 @@ from ...frontend.numeric import Numeric
 from ...runtime import ArrayView
 from ...runtime.arrays import describe_fake, is_fake, is_torch_class, keep
 from ...runtime.frameworks import ALIGNMENT
-from ...runtime.frameworks.jax import compact_view, is_jax_tracer
+from ...runtime.frameworks.jax import compact_view, is_jax_array, is_jax_tracer
 from ...runtime.view import contiguous_mode, row_major_strides
 from .dtype import array_name, to_cutlass_type
 
@@ -180,11 +179,6 @@ def fake_tensor(shape: Sequence[int], dtype: type[Numeric]) -> TensorWrapper:
 def is_torch_tensor(value: object) -> bool:
     """Whether a value is a tensor of PyTorch, which is not imported to find out."""
     return is_torch_class(type(value))
-
-
-def is_jax_array(value: object) -> bool:
-    """Whether a value is an array of JAX, which is not imported to find out."""
-    return isinstance(value, getattr(sys.modules.get("jax"), "Array", ()))
 
 
 def is_numpy_tensor(value: object) -> bool:
