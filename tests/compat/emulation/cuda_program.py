@@ -181,6 +181,15 @@ def test_a_product_with_block_scales():
     assert product.is_cuda and torch.equal(product.cpu().float(), expected)
 
 
+def test_a_product_with_block_scales_rounds_after_each_mma():
+    ones = torch.ones(128, 128, device="cuda").to(torch.float8_e4m3fn)
+    scales = torch.tensor([2.0**25, 1, 2.0**25, 1], device="cuda").repeat(128)
+    signs = torch.tensor([1, 1, -1, 1], device="cuda").repeat_interleave(32).expand(128, 128)
+    a, scale_a, scale_b = signs.to(ones.dtype), scales, torch.ones_like(scales)
+    factors = (x.to(torch.float8_e8m0fnu) for x in (scale_a, scale_b))
+    assert torch._scaled_mm(a, ones.t(), *factors, out_dtype=torch.float32).unique().item() == 32
+
+
 def test_a_call_that_is_not_served_says_so():
     with pytest.raises(NotImplementedError, match="does not serve cuModuleLoad"):
         cu.cuModuleLoad(b"kernel.cubin")

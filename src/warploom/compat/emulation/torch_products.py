@@ -39,7 +39,13 @@ def scaled_mm(a: Any, b: Any, scale_a: Any, scale_b: Any, *args: Any, **kwargs: 
     if scale_a.dtype not in _BLOCKS:
         return torch._scaled_mm(a, b, scale_a, scale_b, *args, **kwargs)
     options = dict(zip(("bias", "scale_result", "out_dtype"), args)) | kwargs
-    result = _scaled(a, scale_a) @ _scaled(b.t(), scale_b).t()
+    left, right = _scaled(a, scale_a), _scaled(b.t(), scale_b).t()
+    # As in the tensor cores, each MMA takes 32 bytes of K, and rounds once. Programs ask for the
+    # same bits from their own kernels.
+    step = 32 * left.shape[1] // max(a.shape[1], b.shape[0], 1)
+    result = torch.zeros(a.shape[0], b.shape[1], dtype=torch.float32)
+    for k in range(0, left.shape[1], step or 1):
+        result = torch.addmm(result.double(), left[:, k : k + step], right[k : k + step]).float()
     if options.get("bias") is not None:
         result += options["bias"]
     dtype = options.get("out_dtype") or a.dtype
@@ -49,10 +55,10 @@ def scaled_mm(a: Any, b: Any, scale_a: Any, scale_b: Any, *args: Any, **kwargs: 
 
 
 def _scaled(matrix: Any, scales: Any) -> Any:
-    """Return the values of a matrix (rows, K) as float32."""
+    """Return the values of a matrix (rows, K) as float64."""
     if matrix.dtype is getattr(torch, "float4_e2m1fn_x2", None):
         pairs = matrix.view(torch.uint8)
         matrix = decode_float4e2m1fn(torch.cat([pairs.flatten()] * 2).view(len(pairs), -1))
     rows, depth = matrix.shape
     factors = unpack_scale_factors(scales, _BLOCKS[scales.dtype], rows, depth, 1)
-    return matrix.float() * factors[..., 0]
+    return matrix.double() * factors[..., 0]
