@@ -1,5 +1,6 @@
 import functools
 import importlib
+import runpy
 import sys
 from pathlib import Path
 from types import ModuleType
@@ -79,3 +80,10 @@ def test_another_cutlass_is_not_mixed_with_ours(monkeypatch):
 def test_names_that_are_loaded_on_demand_survive_the_alias(monkeypatch):
     monkeypatch.delitem(vars(warploom), "conv", raising=False)
     assert cutlass.conv is cutlass.operators.conv
+
+
+def test_a_module_runs_as_a_program_under_its_alias(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["aot_config", "--libs", "--target", "riscv64"])
+    with pytest.raises(SystemExit, match="1"):
+        runpy.run_module("cutlass.cute.export.aot_config", run_name="__main__")
+    assert "the only host target" in capsys.readouterr().err

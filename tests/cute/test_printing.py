@@ -82,6 +82,13 @@ def test_layouts_and_tensors(printed):
     )
 
 
+def test_a_tensor_at_a_null_pointer_shows_no_elements(printed):
+    def body(n, pointer):
+        cute.printf("{}", cute.make_tensor(pointer, cute.make_layout(n)))
+
+    assert printed(body, 8, cute.runtime.nullptr(Int32)).endswith(" o 8:1 = \n  (  )\n")
+
+
 CUBE = """\
 tensor(f32* o (2,3,2):(6,2,1), data=
        [[[-2.000000,  0.000000,  2.000000, ],

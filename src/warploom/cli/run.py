@@ -130,7 +130,10 @@ def _writable(path: Path) -> Path:
 
 def _check_exists(name: str, is_module: bool) -> None:
     package = name.partition(".")[0]
-    if is_module and not (find_spec(package) or PathFinder.find_spec(package, [os.getcwd()])):
+    is_module_there = is_module and (
+        package == "cutlass" or find_spec(package) or PathFinder.find_spec(package, [os.getcwd()])
+    )
+    if is_module and not is_module_there:
         raise typer.BadParameter(f"there is no module {name!r}")
     if not is_module and not os.path.exists(name):
         raise typer.BadParameter(f"there is no file {name!r}")

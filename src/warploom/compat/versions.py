@@ -7,7 +7,7 @@ from hashlib import sha256
 from typing import NamedTuple
 
 from .. import runtime
-from ..runtime.source import source_digest
+from ..runtime.source import source_identity
 
 __all__ = ["CUDA_VERSION", "target_version"]
 
@@ -44,7 +44,6 @@ def target_version(
 
 
 _RELEASE = "4.7.0"  # Whose interface this is.
-_OF_THIS_PROCESS = os.urandom(16).hex()
 
 
 def cutlass_version(own: str) -> str:
@@ -54,7 +53,7 @@ def cutlass_version(own: str) -> str:
     options in the environment, and the architecture that is simulated.
     """
     options = os.environ.get("WARPLOOM_COMPILE_OPTIONS", "")
-    digest = sha256(os.fsencode(f"{source_digest() or _OF_THIS_PROCESS} {options}")).hexdigest()
+    digest = sha256(os.fsencode(f"{source_identity()} {options}")).hexdigest()
     setting = runtime.simulation()
     simulated = "" if setting is None else f".sim{str(setting.target).removeprefix('sm_')}"
     return f"{_RELEASE}+warploom.{own}.s{digest[:12]}{simulated}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
@@ -34,3 +35,9 @@ def source_digest() -> str | None:
     except OSError:
         return None
     return digest.hexdigest() if is_as_imported() else None
+
+
+@cache
+def source_identity() -> str:
+    """Return the digest, or where there is none, a text as long that no other process has."""
+    return source_digest() or os.urandom(32).hex()

@@ -23,7 +23,7 @@ import numpy as np
 from .. import ir
 from ..errors import Location
 from .plan import TYPES
-from .source import source_digest
+from .source import source_identity
 
 _ROOT = __name__.partition(".")[0] + "."
 # Only the classes of these modules, and other kinds of instruction and value, are ever made.
@@ -45,12 +45,12 @@ class OtherSource(ValueError):
 
 def to_bytes(root: Any) -> bytes:
     """Return some IR as data. Raises TypeError if it holds what is not data."""
-    return (source_digest() or "").encode().ljust(_DIGEST_BYTES) + zlib.compress(_text(root), 1)
+    return source_identity().encode() + zlib.compress(_text(root), 1)
 
 
 def is_readable(data: bytes) -> bool:
     """Whether this process runs the source that wrote some IR."""
-    return data[:_DIGEST_BYTES].decode() == source_digest()
+    return data[:_DIGEST_BYTES].decode() == source_identity()
 
 
 def from_bytes(data: bytes) -> Any:

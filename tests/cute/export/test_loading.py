@@ -190,7 +190,7 @@ def test_what_the_simulator_exported_runs_on_a_gpu(gpu, tmp_path):
 
 def test_ir_of_other_source_is_refused_but_its_machine_code_runs(gpu, tmp_path, monkeypatch):
     compile_scale().export_to_c(tmp_path, "f")
-    monkeypatch.setattr(stored_ir, "source_digest", lambda: "0" * 64)
+    monkeypatch.setattr(stored_ir, "source_identity", lambda: "0" * 64)
     cause = r"`f` in .*f\.o can't be simulated, since it was written by another version"
     with warploom.simulate(), pytest.raises(ValueError, match=cause):
         load_module(tmp_path / "f.o")

@@ -8,11 +8,23 @@ from pathlib import Path
 import numpy as np
 import pytest
 from products import integers, wide
-from runtime.c_driver import LINKING, CDriver, cc, forwarder, parameter_sizes, taken
+from runtime.c_driver import (
+    LINKING,
+    CDriver,
+    CFunction,
+    Refused,
+    cc,
+    forwarder,
+    parameter_sizes,
+    taken,
+)
 from runtime.fake_driver import CudaArray
+from runtime.programs import empty
 
 from warploom import Float16, Float32, cute
 from warploom import operators as ops
+from warploom.runtime.export.files import Export
+from warploom.runtime.export.toolchain import HostTarget
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 HALF = np.float16
@@ -132,3 +144,18 @@ def test_a_symbolic_size_that_would_be_compiled_in_is_refused(simulator, tmp_pat
     with pytest.raises(ValueError, match="`A` has a symbolic size"):
         loaded(ops.get_operators(args, target_sm="80")[0], args, tmp_path)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_kernel_whose_ctas_wait_for_each_other_needs_its_sms(gpu, tmp_path):
+    program = empty()
+    interface = {"specs": {}, "parameters": [], "signatures": [[]], "omittable": [], "result": None}
+    export = Export(program, interface, [], HostTarget(), least_sm_count=133)
+    export.write_with_header(tmp_path, "f", "f")
+    with pytest.raises(ValueError, match=r"exported for 133 SMs, but cuda:0 .* has 132"):
+        cute.runtime.load_module(tmp_path / "f.o").f()
+    c = CDriver(gpu, tmp_path)
+    with pytest.raises(Refused, match="exported for 133 SMs, but cuda:1 has 132"):
+        CFunction(c.link(tmp_path / "f.o"))
+    c.sm_count = 133
+    CFunction(c.link(tmp_path / "f.o"))()
+    assert len(gpu.launches) == 1

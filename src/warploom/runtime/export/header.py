@@ -22,6 +22,7 @@ _HEADER = """\
 
 #include <stdbool.h>
 #include <stdint.h>
+#include <stdio.h> /* Programs that were written for NVIDIA's header count on it. */
 
 #ifdef __cplusplus
 extern "C" {{

@@ -11,7 +11,7 @@ from ..expressions import broken_promise
 from ..plan import TYPES, Program, Step, at_line
 
 # These are the numbers of `c/bytecode.h`.
-Op = IntEnum(  # type: ignore[misc]
+Op = IntEnum(
     "Op",
     "END JUMP JUMP_UNLESS FOR NEXT REFUSE TRAP ASSUME TENSOR_MAP LAUNCH RECORD CLEAR LOAD STORE "
     "MOVE SELECT CONVERT ADD SUB MUL DIV REM MUL_HIGH NEG ABS MIN MAX AND OR XOR NOT SHL SHR "
@@ -62,17 +62,18 @@ class Steps:
         self._place = place
         self._exits: dict[int, list[list[int]]] = {}
         self._arrays: dict[int, tuple[int, int]] = {}  # Where each starts, and its used bytes.
-        self.slots = [_bits(x, program.constants.get(at, 0)) if at in program.constants else 0
-                      for at, x in enumerate(self._types)]  # fmt: skip
+        self.slots = [0] * len(self._types)
+        for at, number in program.constants.items():
+            self.slots[at] = _bits(self._types[at], number)
         self.rows: list[list[int]] = []
         self.array_bytes = 8  # A wide element may start in the last of an array's bytes.
         self._block(program.body)
         self._emit("end")
 
     def _emit(
-        self, op: str, result: int = 0, a: int = 0, b: int = 0, c: int = 0, text: str = "",
-        source: int | None = None,
-    ) -> list[int]:  # fmt: skip
+        self, op: str, result: int = 0, *operands: int, text: str = "", source: int | None = None
+    ) -> list[int]:
+        a, b, c = (*operands, 0, 0, 0)[:3]
         code = Op[_RENAMED.get(op, op).upper()]
         source = type_word(self._types[a]) if source is None else source
         type = type_word(self._types[result])
@@ -105,7 +106,7 @@ class Steps:
                 self._land(skip)
             case "loop":
                 self._block(body)
-                self._emit("jump", c=start)
+                self._emit("jump", 0, 0, 0, start)
             case "scope":
                 self._block(body)
                 for jump in self._exits.pop(step.detail[0], ()):
@@ -130,7 +131,7 @@ class Steps:
                 self._emit(op, 0, *operands, detail[0])
             case "array":
                 self._arrays[result] = self.array_bytes - 8, detail[1]
-                self._emit("clear", b=self.array_bytes - 8, c=detail[0])
+                self._emit("clear", 0, 0, self.array_bytes - 8, detail[0])
                 self.array_bytes += detail[0]
             case "load":
                 self._emit(op, result, operands[1], *self._arrays[operands[0]])
@@ -163,8 +164,7 @@ class Steps:
         elif name == "rsqrt":
             self._emit("div", result, one, self._libm("sqrt", F64, *wide))
         else:
-            a, b, c = (*wide, one, one)[:3]
-            self._emit("call", result, a, b, c, _LIBM_NAMES.get(name, name), len(wide))
+            self._emit("call", result, *wide, text=_LIBM_NAMES.get(name, name), source=len(wide))
         return self._new("convert", type, result)
 
     def _flushed(self, slot: int) -> int:
@@ -221,7 +221,7 @@ class Steps:
                 return libm(_OF_LIBM[name], type, *operands)
             case ("Fma",) | ("Rounded", "fma", "rn", False, False, False) if type is F32:
                 result = self._slot(F32)
-                self._emit("fmaf", result, *operands, text="fmaf")  # type: ignore[misc]
+                self._emit("fmaf", result, *operands, text="fmaf")
                 return result
             case ("Fma",) | ("Rounded", "fma", "rn", False, False, False) if type is F64:
                 return libm("fma", type, *operands)

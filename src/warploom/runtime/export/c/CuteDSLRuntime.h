@@ -15,7 +15,8 @@ extern "C" {
 typedef enum {
   CuteDSLRT_Error_Success = 0,
   CuteDSLRT_Error_InvalidArguments = 1,
-  CuteDSLRT_Error_InvalidBinary = 2, /* Unreadable, damaged, of a later version or another target. */
+  CuteDSLRT_Error_InvalidBinary =
+      2, /* Unreadable, damaged, of a later version or another target. */
   CuteDSLRT_Error_FunctionNotFound = 3,
   CuteDSLRT_Error_CudaError = 4
 } CuteDSLRT_Error_t;

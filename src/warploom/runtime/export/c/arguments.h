@@ -58,8 +58,8 @@ static int bind_size(Call *call, const Size *size, int64_t number) {
                 size->value, number);
   }
   if (number % size->divisibility)
-    return fail(INVALID_VALUE, "%s is %" PRId64 ", but must be a multiple of %" PRId64, name, number,
-                size->divisibility);
+    return fail(INVALID_VALUE, "%s is %" PRId64 ", but must be a multiple of %" PRId64, name,
+                number, size->divisibility);
   if (wrapped(size->width | SIGNED, (uint64_t)number) != (uint64_t)number)
     return fail(INVALID_VALUE, "%s is %" PRId64 ", which does not fit in Int%d", name, number,
                 (int)size->width);
@@ -68,8 +68,8 @@ static int bind_size(Call *call, const Size *size, int64_t number) {
   if (!call->symbols[size->symbol]) call->symbols[size->symbol] = size;
   const Size *first = call->symbols[size->symbol];
   if (call->slots[first->slot] == (uint64_t)number) return 0;
-  return fail(INVALID_VALUE, "%s is %" PRId64 ", but must equal %s, which is %" PRId64, name, number,
-              TEXT(call->program, first->name), (int64_t)call->slots[first->slot]);
+  return fail(INVALID_VALUE, "%s is %" PRId64 ", but must equal %s, which is %" PRId64, name,
+              number, TEXT(call->program, first->name), (int64_t)call->slots[first->slot]);
 }
 
 /* The data chooses the device. Pinned memory of the host suits any, and so does a null pointer. */
@@ -85,19 +85,24 @@ static int bind_address(Call *call, const Argument *argument, uint64_t address) 
   int memory = 0, device = -1;
   const int wanted[] = {MEMORY_TYPE, DEVICE_ORDINAL};
   void *found[] = {&memory, &device};
-  TRY(checked(driver, driver->cuPointerGetAttributes(2, wanted, found, address), "looking up ", name));
+  TRY(checked(driver, driver->cuPointerGetAttributes(2, wanted, found, address), "looking up ",
+              name));
   if (memory == HOST_MEMORY) return 0;
   if (!memory || device < 0 || device >= call->module->device_count)
-    return fail(INVALID_VALUE, "`%s` is at 0x%" PRIx64 ", which is not memory of a GPU", name, address);
+    return fail(INVALID_VALUE, "`%s` is at 0x%" PRIx64 ", which is not memory of a GPU", name,
+                address);
   if (call->device >= 0 && device != call->device)
-    return fail(INVALID_VALUE, "the tensors of a call must be on one device, but `%s` is on cuda:%d "
-                "and an earlier one is on cuda:%d", name, device, call->device);
+    return fail(INVALID_VALUE,
+                "the tensors of a call must be on one device, but `%s` is on cuda:%d "
+                "and an earlier one is on cuda:%d",
+                name, device, call->device);
   call->device = device;
   return 0;
 }
 
 /* `layout` has every extent, and then every stride. */
-static int bind_tensor(Call *call, const Argument *argument, uint64_t address, const int64_t *layout) {
+static int bind_tensor(Call *call, const Argument *argument, uint64_t address,
+                       const int64_t *layout) {
   const Size *sizes = AT(Size, call->program, argument->sizes);
   Word rank = argument->rank;
   int is_empty = 0;
@@ -120,7 +125,8 @@ static int bind_tensor(Call *call, const Argument *argument, uint64_t address, c
 }
 
 static int bind_scalar(Call *call, const Argument *argument, uint64_t bits) {
-  if (argument->sizes) return bind_size(call, AT(Size, call->program, argument->sizes), (int64_t)bits);
+  if (argument->sizes)
+    return bind_size(call, AT(Size, call->program, argument->sizes), (int64_t)bits);
   call->slots[argument->slot] = bits;
   return 0;
 }
@@ -154,7 +160,8 @@ static inline int bind_all(Call *call, void *const *given) {
     const Argument *argument = AT(Argument, program, program->arguments) + at;
     if (!given[at]) return fail(INVALID_VALUE, "`%s` is null", TEXT(program, argument->name));
     if (argument->kind == TENSOR) TRY(bind_struct(call, argument, given[at]));
-    else if (argument->kind == POINTER) TRY(bind_address(call, argument, read_number(64, given[at])));
+    else if (argument->kind == POINTER)
+      TRY(bind_address(call, argument, read_number(64, given[at])));
     else TRY(bind_scalar(call, argument, read_number(argument->type, given[at])));
   }
   return 0;

@@ -17,14 +17,54 @@ enum { WIDTH = 0xff, SIGNED = 0x100, FLOAT = 0x200, BFLOAT = 0x400 };
 enum Kind { TENSOR, POINTER, SCALAR, STREAM };
 
 enum Op {
-  END, JUMP, JUMP_UNLESS, FOR, NEXT, REFUSE, TRAP, ASSUME, TENSOR_MAP, LAUNCH, RECORD,
-  CLEAR, LOAD, STORE, MOVE, SELECT, CONVERT, ADD, SUB, MUL, DIV, REM, MUL_HIGH, NEG, ABS, MIN, MAX,
-  AND, OR, XOR, NOT, SHL, SHR, EQ, NE, LT, LE, GT, GE, POPC, CLZ, CALL, FMAF
+  END,
+  JUMP,
+  JUMP_UNLESS,
+  FOR,
+  NEXT,
+  REFUSE,
+  TRAP,
+  ASSUME,
+  TENSOR_MAP,
+  LAUNCH,
+  RECORD,
+  CLEAR,
+  LOAD,
+  STORE,
+  MOVE,
+  SELECT,
+  CONVERT,
+  ADD,
+  SUB,
+  MUL,
+  DIV,
+  REM,
+  MUL_HIGH,
+  NEG,
+  ABS,
+  MIN,
+  MAX,
+  AND,
+  OR,
+  XOR,
+  NOT,
+  SHL,
+  SHR,
+  EQ,
+  NE,
+  LT,
+  LE,
+  GT,
+  GE,
+  POPC,
+  CLZ,
+  CALL,
+  FMAF
 };
 
 typedef struct {
   Word op, type, source; /* The types of the result and of the first operand. */
-  Word result, a, b, c;  /* Slots, unless the op says otherwise. */
+  Word result, a, b, c; /* Slots, unless the op says otherwise. */
   At text;
 } Step;
 
@@ -59,7 +99,8 @@ typedef struct {
 typedef struct {
   At name, target;
   Word capability, is_exact, shared_capacity, takes_default_stream;
-  Word least_sm_count; /* Of a function whose CTAs wait for each other, and so must all be resident. */
+  Word least_sm_count; /* Of a function whose CTAs wait for each other, and so must all be resident.
+                        */
   Word slot_count, array_bytes, symbol_count, argument_count, kernel_count;
   At slots, arguments, kernels, maps, steps;
   At signature; /* How TVM-FFI passes the arguments. */
@@ -87,7 +128,8 @@ static inline uint32_t checksum_of(const Archive *archive) {
   uint32_t table[256], sum = ~0u;
   for (uint32_t byte = 0; byte < 256; byte++) {
     table[byte] = byte;
-    for (int bit = 0; bit < 8; bit++) table[byte] = table[byte] >> 1 ^ (table[byte] & 1) * 0xedb88320u;
+    for (int bit = 0; bit < 8; bit++)
+      table[byte] = table[byte] >> 1 ^ (table[byte] & 1) * 0xedb88320u;
   }
   for (uint64_t at = offsetof(Archive, size); at < archive->size; at++)
     sum = sum >> 8 ^ table[(sum ^ ((const uint8_t *)archive)[at]) & 0xff];

@@ -8,8 +8,14 @@
 
 /* The CUresults that stand for failures of our own. */
 enum {
-  INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NO_DEVICE = 100, INVALID_IMAGE = 200,
-  NO_BINARY_FOR_GPU = 209, SHARED_OBJECT_SYMBOL_NOT_FOUND = 302, NOT_FOUND = 500, ASSERT = 710
+  INVALID_VALUE = 1,
+  OUT_OF_MEMORY = 2,
+  NO_DEVICE = 100,
+  INVALID_IMAGE = 200,
+  NO_BINARY_FOR_GPU = 209,
+  SHARED_OBJECT_SYMBOL_NOT_FOUND = 302,
+  NOT_FOUND = 500,
+  ASSERT = 710
 };
 enum { SM_COUNT = 16, CAPABILITY_MAJOR = 75, CAPABILITY_MINOR = 76 };
 enum { MEMORY_TYPE = 2, DEVICE_ORDINAL = 9, HOST_MEMORY = 1 };
@@ -41,7 +47,8 @@ typedef struct {
   X(cuCtxPopCurrent_v2, (void **))                                                                \
   X(cuPointerGetAttributes, (unsigned, const int *, void **, uint64_t))                           \
   X(cuThreadExchangeStreamCaptureMode, (int *))                                                   \
-  X(cuLibraryLoadData, (void **, const void *, void *, void *, unsigned, void *, void *, unsigned)) \
+  X(cuLibraryLoadData,                                                                            \
+    (void **, const void *, void *, void *, unsigned, void *, void *, unsigned))                  \
   X(cuLibraryGetKernel, (void **, void *, const char *))                                          \
   X(cuLibraryUnload, (void *))                                                                    \
   X(cuKernelSetAttribute, (int, int, void *, int))                                                \
@@ -49,9 +56,9 @@ typedef struct {
   X(cuEventRecord, (void *, void *))                                                              \
   X(cuTensorMapEncodeTiled, (void *, int, uint32_t, uint64_t, const uint64_t *, const uint64_t *, \
                              const uint32_t *, const uint32_t *, int, int, int, int))             \
-  X(cuTensorMapEncodeIm2col, (void *, int, uint32_t, uint64_t, const uint64_t *, const uint64_t *, \
-                              const int *, const int *, uint32_t, uint32_t, const uint32_t *,     \
-                              int, int, int, int))
+  X(cuTensorMapEncodeIm2col,                                                                      \
+    (void *, int, uint32_t, uint64_t, const uint64_t *, const uint64_t *, const int *,            \
+     const int *, uint32_t, uint32_t, const uint32_t *, int, int, int, int))
 
 typedef struct {
 #define DECLARE(name, parameters) int(*name) parameters;
@@ -88,7 +95,7 @@ static int checked(const Driver *driver, int status, const char *doing, const ch
 static int open_driver(Driver *driver) {
   void *library = dlopen("libcuda.so.1", RTLD_NOW);
   if (!library) return fail(NO_DEVICE, "the CUDA driver could not be loaded: %s", dlerror());
-#define FIND(name, parameters)                                     \
+#define FIND(name, parameters)                                    \
   if (!(driver->name = (int(*) parameters)dlsym(library, #name))) \
     return fail(SHARED_OBJECT_SYMBOL_NOT_FOUND, "the CUDA driver is too old: it has no %s", #name);
   DRIVER_FUNCTIONS(FIND)

@@ -7,10 +7,10 @@
 #include "interpreter.h"
 
 __asm__(".pushsection .warploom, \"a\"\n.balign 16\nembedded_archive:\n.zero 16\n.popsection");
-extern const Archive embedded_archive __attribute__((visibility("hidden")));
+extern const Archive embedded_archive[] __attribute__((visibility("hidden")));
 
 static int open_embedded(Module **module) {
   *module = NULL;
-  TRY(check_archive(&embedded_archive, embedded_archive.size, "the linked function"));
-  return open_module(module, &embedded_archive);
+  TRY(check_archive(embedded_archive, embedded_archive->size, "the linked function"));
+  return open_module(module, embedded_archive);
 }

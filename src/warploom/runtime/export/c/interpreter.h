@@ -34,7 +34,8 @@ static int call_libm(Call *call, const Step *step) {
   uint64_t *slots = call->slots;
   double a = real(step->type, slots[step->a]), b = real(step->type, slots[step->b]);
   double c = real(step->type, slots[step->c]), result;
-  if (step->op == FMAF) result = ((float (*)(float, float, float))function)((float)a, (float)b, (float)c);
+  if (step->op == FMAF)
+    result = ((float (*)(float, float, float))function)((float)a, (float)b, (float)c);
   else if (step->source == 1) result = ((double (*)(double))function)(a);
   else if (step->source == 2) result = ((double (*)(double, double))function)(a, b);
   else result = ((double (*)(double, double, double))function)(a, b, c);

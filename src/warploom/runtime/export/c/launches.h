@@ -5,7 +5,14 @@
 #pragma once
 #include "arguments.h"
 
-enum { GRID = 0, BLOCK = 3, CLUSTER_SHAPE = 6, SHARED_BYTES = 9, LAUNCH_STREAM = 10, PARAMETERS = 11 };
+enum {
+  GRID = 0,
+  BLOCK = 3,
+  CLUSTER_SHAPE = 6,
+  SHARED_BYTES = 9,
+  LAUNCH_STREAM = 10,
+  PARAMETERS = 11
+};
 enum { MAX_THREADS = 1024, MAX_CLUSTER = 16, MAP_BYTES = 128, MAP_ALIGNMENT = 64 };
 /* Drivers up to 13.1 can set a bit that must be clear for a small tensor. */
 enum { LAST_MISMARKING_DRIVER = 13019, LARGE_TENSOR_BYTES = 128 * 1024 };
@@ -15,7 +22,8 @@ enum { LARGE_TENSOR_BYTE = 10, LARGE_TENSOR_BIT = 1 << 5 };
 typedef struct {
   const MapFormat *format;
   uint64_t address;
-  int64_t numbers[]; /* The extents, the strides but the first, two corners, and traversal strides. */
+  int64_t
+      numbers[]; /* The extents, the strides but the first, two corners, and traversal strides. */
 } MapRequest;
 
 typedef struct Queued {
@@ -33,7 +41,8 @@ static int request_map(Call *call, const Step *step) {
   if (!request) return out_of_memory();
   request->format = AT(MapFormat, call->program, call->program->maps) + step->a;
   request->address = call->slots[operands[0]];
-  for (Word at = 1; at < step->c; at++) request->numbers[at - 1] = (int64_t)call->slots[operands[at]];
+  for (Word at = 1; at < step->c; at++)
+    request->numbers[at - 1] = (int64_t)call->slots[operands[at]];
   call->slots[step->result] = (uintptr_t)request;
   return 0;
 }
@@ -54,16 +63,19 @@ static int check_map(const MapRequest *request, const char *where) {
   for (Word mode = 0; mode < rank - 1; mode++)
     REQUIRE(strides[mode] >= 0 && strides[mode] < 1ll << 40 && strides[mode] % unit == 0,
             "each stride but the innermost must be a multiple of %d bytes, from 0 to 2^40, but got "
-            "%" PRId64, unit, strides[mode]);
+            "%" PRId64,
+            unit, strides[mode]);
   for (Word mode = 0; mode < spatial; mode++) {
     int64_t low = lower[mode], high = lower[spatial + mode], step = lower[2 * spatial + mode];
     int limit = 1 << (16 / spatial - 1);
-    REQUIRE(step >= 1 && step <= 8, "each element stride must be from 1 to 8, but got %" PRId64, step);
+    REQUIRE(step >= 1 && step <= 8, "each element stride must be from 1 to 8, but got %" PRId64,
+            step);
     REQUIRE(low >= -limit && low < limit && high >= -limit && high < limit,
             "at rank %d the corners must be from %d to %d, but got %" PRId64 " and %" PRId64,
             (int)rank, -limit, limit - 1, low, high);
     REQUIRE(dims[1 + mode] + high > low,
-            "the box between the corners must not be empty, but got %" PRId64 " and %" PRId64, low, high);
+            "the box between the corners must not be empty, but got %" PRId64 " and %" PRId64, low,
+            high);
   }
   REQUIRE(dims[0] % format->inner_unit == 0,
           "the innermost dimension must be a multiple of %d, but got %" PRId64,
@@ -94,8 +106,9 @@ static int encode_map(Call *call, const MapRequest *request, unsigned char *map)
   int type = (int)format->data_type, interleave = (int)format->interleave;
   int swizzle = (int)format->swizzle, l2 = (int)format->l2_promotion, fill = (int)format->oob_fill;
   if (spatial)
-    status = driver->cuTensorMapEncodeIm2col(map, type, rank, request->address, dims, strides, lower,
-                                             upper, box[0], box[1], steps, interleave, swizzle, l2, fill);
+    status = driver->cuTensorMapEncodeIm2col(map, type, rank, request->address, dims, strides,
+                                             lower, upper, box[0], box[1], steps, interleave,
+                                             swizzle, l2, fill);
   else
     status = driver->cuTensorMapEncodeTiled(map, type, rank, request->address, dims, strides, box,
                                             steps, interleave, swizzle, l2, fill);
@@ -117,8 +130,8 @@ static inline int least_of(const int *shape) {
 static inline double size_of(const int *shape) { return (double)shape[0] * shape[1] * shape[2]; }
 
 static int check_geometry(const Program *program, const Kernel *kernel, const int *numbers) {
-#define REQUIRE(holds, rule, ...)                                                            \
-  if (!(holds))                                                                              \
+#define REQUIRE(holds, rule, ...)                                                         \
+  if (!(holds))                                                                           \
   return fail(INVALID_VALUE, "cannot launch %s: " rule "%s", TEXT(program, kernel->name), \
               __VA_ARGS__, TEXT(program, kernel->where))
 #define SHAPE "(%d, %d, %d)"
@@ -128,9 +141,11 @@ static int check_geometry(const Program *program, const Kernel *kernel, const in
   int given = numbers[SHARED_BYTES], allocated = (int)kernel->shared_bytes;
   int needed = given > allocated ? given : allocated;
   REQUIRE(least_of(block) >= 1, "each extent of the block " SHAPE " must be at least 1", OF(block));
-  REQUIRE(size_of(block) <= MAX_THREADS, "the block " SHAPE " has %.0f threads, and the limit is %d",
-          OF(block), size_of(block), MAX_THREADS);
-  REQUIRE(block[2] <= 64, "the block " SHAPE " is larger than the limit, (1024, 1024, 64)", OF(block));
+  REQUIRE(size_of(block) <= MAX_THREADS,
+          "the block " SHAPE " has %.0f threads, and the limit is %d", OF(block), size_of(block),
+          MAX_THREADS);
+  REQUIRE(block[2] <= 64, "the block " SHAPE " is larger than the limit, (1024, 1024, 64)",
+          OF(block));
   REQUIRE(!kernel->max_threads || size_of(block) <= (double)kernel->max_threads,
           "the block " SHAPE " has more than the kernel's %d threads at most", OF(block),
           (int)kernel->max_threads);
@@ -139,9 +154,11 @@ static int check_geometry(const Program *program, const Kernel *kernel, const in
           "the grid " SHAPE " is larger than the limit, (2147483647, 65535, 65535)", OF(grid));
   REQUIRE(program->capability >= 90 || (least_of(cluster) == 1 && size_of(cluster) == 1),
           "clusters need sm_90 or later, but the target is %s", TEXT(program, program->target));
-  REQUIRE(least_of(cluster) >= 1, "each extent of the cluster " SHAPE " must be at least 1", OF(cluster));
-  REQUIRE(size_of(cluster) <= MAX_CLUSTER, "the cluster " SHAPE " has %.0f blocks, and the limit is %d",
-          OF(cluster), size_of(cluster), MAX_CLUSTER);
+  REQUIRE(least_of(cluster) >= 1, "each extent of the cluster " SHAPE " must be at least 1",
+          OF(cluster));
+  REQUIRE(size_of(cluster) <= MAX_CLUSTER,
+          "the cluster " SHAPE " has %.0f blocks, and the limit is %d", OF(cluster),
+          size_of(cluster), MAX_CLUSTER);
   for (int axis = 0; axis < 3; axis++) {
     REQUIRE(grid[axis] % cluster[axis] == 0,
             "the grid " SHAPE " is not divisible by the cluster " SHAPE, OF(grid), OF(cluster));
@@ -155,7 +172,8 @@ static int check_geometry(const Program *program, const Kernel *kernel, const in
   REQUIRE(needed <= program->shared_capacity,
           "it needs %d bytes of shared memory, and a block on %s can have %d", needed,
           TEXT(program, program->target), (int)program->shared_capacity);
-  REQUIRE(given >= allocated, "it allocates %d bytes of shared memory, but is given %d", allocated, given);
+  REQUIRE(given >= allocated, "it allocates %d bytes of shared memory, but is given %d", allocated,
+          given);
   return 0;
 #undef OF
 #undef SHAPE
@@ -179,12 +197,14 @@ static void configure(Queued *launch, const Kernel *kernel, const int *numbers) 
     add_attribute(config, CLUSTER, fallback[0], fallback[1], fallback[2]);
   else if (kernel->has_dynamic_cluster)
     add_attribute(config, CLUSTER, cluster[0], cluster[1], cluster[2]);
-  if (kernel->has_fallback) add_attribute(config, PREFERRED_CLUSTER, cluster[0], cluster[1], cluster[2]);
+  if (kernel->has_fallback)
+    add_attribute(config, PREFERRED_CLUSTER, cluster[0], cluster[1], cluster[2]);
   if (kernel->cooperative) add_attribute(config, COOPERATIVE, 1, 0, 0);
   if (kernel->programmatic) add_attribute(config, PROGRAMMATIC, 1, 0, 0);
 }
 
-static Queued *enqueue(Call *call, Word kernel, Word has_stream, uint64_t stream, size_t more_bytes) {
+static Queued *enqueue(Call *call, Word kernel, Word has_stream, uint64_t stream,
+                       size_t more_bytes) {
   Queued *queued = allocate(call, sizeof *queued + more_bytes);
   if (!queued) return NULL;
   queued->kernel = kernel;
@@ -204,7 +224,8 @@ static int queue_record(Call *call, const Step *step) {
 static int queue_launch(Call *call, const Step *step) {
   const Program *program = call->program;
   const Kernel *kernel = AT(Kernel, program, program->kernels) + step->a;
-  const Word *operands = AT(Word, program, step->b), *is_map = AT(Word, program, kernel->is_tensor_map);
+  const Word *operands = AT(Word, program, step->b),
+             *is_map = AT(Word, program, kernel->is_tensor_map);
   int numbers[LAUNCH_STREAM];
   for (int at = 0; at < LAUNCH_STREAM; at++) numbers[at] = (int)call->slots[operands[at]];
   TRY(check_geometry(program, kernel, numbers));
@@ -214,7 +235,8 @@ static int queue_launch(Call *call, const Step *step) {
 
   size_t count = (size_t)kernel->parameter_count, bytes = 16 * count;
   for (size_t at = 0; at < count; at++) bytes += is_map[at] ? MAP_BYTES + MAP_ALIGNMENT : 0;
-  Queued *launch = enqueue(call, step->a, kernel->has_stream, call->slots[operands[LAUNCH_STREAM]], bytes);
+  Queued *launch =
+      enqueue(call, step->a, kernel->has_stream, call->slots[operands[LAUNCH_STREAM]], bytes);
   if (!launch) return out_of_memory();
   configure(launch, kernel, numbers);
   unsigned char *value = (unsigned char *)(launch->parameters + count);
@@ -237,7 +259,8 @@ static int send_queued(Call *call) {
   const Program *program = call->program;
   for (Queued *each = call->first; each; each = each->next) {
     if (each->kernel < 0) {
-      TRY(checked(driver, driver->cuEventRecord(each->event, each->config.stream), "cuEventRecord", ""));
+      TRY(checked(driver, driver->cuEventRecord(each->event, each->config.stream), "cuEventRecord",
+                  ""));
       continue;
     }
     const Kernel *kernel = AT(Kernel, program, program->kernels) + each->kernel;

@@ -106,7 +106,8 @@ static int load_kernels(Module *module, const char *plan) {
   if (!(module->kernels = calloc((size_t)program->kernel_count + 1, sizeof(LoadedKernel))))
     return out_of_memory();
   for (Word at = 0; at < program->kernel_count; at++)
-    TRY(load_kernel(module, AT(Kernel, program, program->kernels) + at, plan, module->kernels + at));
+    TRY(load_kernel(module, AT(Kernel, program, program->kernels) + at, plan,
+                    module->kernels + at));
   return 0;
 }
 

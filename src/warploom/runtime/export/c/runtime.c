@@ -64,7 +64,8 @@ static int add_file(CuteDSLRT_Module_t *module, const unsigned char *bytes, size
   for (size_t at = 0; at < header.e_shnum; at++) {
     memcpy(&section, table + at * sizeof section, sizeof section);
     uint64_t name = names.sh_offset + section.sh_name;
-    if (!is_inside(name, sizeof wanted, size) || memcmp(bytes + name, wanted, sizeof wanted)) continue;
+    if (!is_inside(name, sizeof wanted, size) || memcmp(bytes + name, wanted, sizeof wanted))
+      continue;
     if (!is_inside(section.sh_offset, section.sh_size, size))
       return fail(INVALID_IMAGE, "%s is damaged: its sections are not all there", what);
     TRY(add_archives(module, bytes + section.sh_offset, section.sh_size, what));
@@ -80,8 +81,7 @@ static int add_path(CuteDSLRT_Module_t *module, const char *path) {
   int status;
   if (bytes && !fseek(file, 0, SEEK_SET) && fread(bytes, 1, (size_t)size, file) == (size_t)size)
     status = add_file(module, bytes, (size_t)size, path);
-  else
-    status = fail(INVALID_IMAGE, "%s can't be read: %s", path, strerror(errno));
+  else status = fail(INVALID_IMAGE, "%s can't be read: %s", path, strerror(errno));
   free(bytes);
   if (file) fclose(file);
   return status;
@@ -133,9 +133,11 @@ CuteDSLRT_Error_t CuteDSLRT_Function_Run(CuteDSLRT_Function_t *function, void **
   size_t own = (size_t)program->argument_count;
   int has_stream = count == own + 2 && program->takes_default_stream;
   if ((count != own + 1 && !has_stream) || !arguments[own] || !arguments[count - 1])
-    return error_of(fail(INVALID_VALUE, "%s takes %zu addresses, the last for its result, but got %zu",
+    return error_of(fail(INVALID_VALUE,
+                         "%s takes %zu addresses, the last for its result, but got %zu",
                          TEXT(program, program->name), own + 1, count));
-  int32_t status = call_module(function->loaded, arguments, has_stream ? *(void **)arguments[own] : NULL);
+  int32_t status =
+      call_module(function->loaded, arguments, has_stream ? *(void **)arguments[own] : NULL);
   memcpy(arguments[count - 1], &status, sizeof status);
   return error_of(status);
 }

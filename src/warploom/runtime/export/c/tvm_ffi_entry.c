@@ -6,10 +6,24 @@
 #include "embedded.h"
 
 enum {
-  FFI_NONE = 0, FFI_INT = 1, FFI_BOOL = 2, FFI_FLOAT = 3, FFI_POINTER = 4, FFI_DLTENSOR = 7,
-  FFI_FIRST_OBJECT = 64, FFI_SHAPE = 69, FFI_TENSOR = 70, FFI_ARRAY = 71
+  FFI_NONE = 0,
+  FFI_INT = 1,
+  FFI_BOOL = 2,
+  FFI_FLOAT = 3,
+  FFI_POINTER = 4,
+  FFI_DLTENSOR = 7,
+  FFI_FIRST_OBJECT = 64,
+  FFI_SHAPE = 69,
+  FFI_TENSOR = 70,
+  FFI_ARRAY = 71
 };
-enum { OBJECT_HEADER_BYTES = 24, DL_CUDA = 2, DL_CUDA_MANAGED = 13, DL_UINT = 1, DL_FIRST_FLOAT8 = 7 };
+enum {
+  OBJECT_HEADER_BYTES = 24,
+  DL_CUDA = 2,
+  DL_CUDA_MANAGED = 13,
+  DL_UINT = 1,
+  DL_FIRST_FLOAT8 = 7
+};
 /* An item of a signature is an argument's number, or one of these. A count and items follow a
  * SEQUENCE. Our own errors are ValueErrors, but for WRONG_TYPE. */
 enum { CONSTANT = -1, SEQUENCE = -2, UNSUPPORTED = -3, WRONG_TYPE = -1 };
@@ -56,13 +70,15 @@ static int wrong_type(Call *call, const Argument *argument, const char *wanted) 
 static int bind_dltensor(Call *call, const Argument *argument, const Any *given) {
   const char *name = TEXT(call->program, argument->name);
   const DLTensor *tensor =
-      (const DLTensor *)((char *)given->pointer + (given->type == FFI_TENSOR ? OBJECT_HEADER_BYTES : 0));
+      (const DLTensor *)((char *)given->pointer +
+                         (given->type == FFI_TENSOR ? OBJECT_HEADER_BYTES : 0));
   /* Frameworks keep the types that they lack in bytes. */
   int in_bytes = argument->dlpack_code >= DL_FIRST_FLOAT8 && tensor->code <= DL_UINT;
   if (tensor->lanes != 1 || tensor->bits != argument->dlpack_bits ||
       (tensor->code != argument->dlpack_code && !in_bytes))
-    return fail(WRONG_TYPE, "`%s` was compiled for %s, but holds %d x %d bits of DLPack's type code %d",
-                name, TEXT(call->program, argument->dtype), tensor->lanes, tensor->bits, tensor->code);
+    return fail(WRONG_TYPE,
+                "`%s` was compiled for %s, but holds %d x %d bits of DLPack's type code %d", name,
+                TEXT(call->program, argument->dtype), tensor->lanes, tensor->bits, tensor->code);
   if (tensor->device_type != DL_CUDA && tensor->device_type != DL_CUDA_MANAGED)
     return fail(INVALID_VALUE, "`%s` must be on a GPU", name);
   uint64_t address = (uintptr_t)tensor->data + tensor->byte_offset;
@@ -81,17 +97,20 @@ static int bind_dltensor(Call *call, const Argument *argument, const Any *given)
 }
 
 static int bind_number(Call *call, const Argument *argument, const Any *given) {
-  const char *name = TEXT(call->program, argument->name), *dtype = TEXT(call->program, argument->dtype);
+  const char *name = TEXT(call->program, argument->name),
+             *dtype = TEXT(call->program, argument->dtype);
   Word type = argument->type;
   int is_whole = given->type == FFI_INT || given->type == FFI_BOOL;
   if (type & FLOAT && (type & WIDTH) < 16)
     return fail(WRONG_TYPE, "`%s` is a %s, which TVM-FFI can't pass", name, dtype);
   if (type & FLOAT && (is_whole || given->type == FFI_FLOAT))
-    return bind_scalar(call, argument, rounded(type, is_whole ? (double)given->integer : given->real));
+    return bind_scalar(call, argument,
+                       rounded(type, is_whole ? (double)given->integer : given->real));
   if (!is_whole) return wrong_type(call, argument, dtype);
   uint64_t bits = (type & WIDTH) == 1 ? given->integer != 0 : (uint64_t)given->integer;
   if (wrapped(type, bits) != bits)
-    return fail(INVALID_VALUE, "`%s` is %" PRId64 ", which does not fit in %s", name, given->integer, dtype);
+    return fail(INVALID_VALUE, "`%s` is %" PRId64 ", which does not fit in %s", name,
+                given->integer, dtype);
   return bind_scalar(call, argument, bits);
 }
 
@@ -102,17 +121,21 @@ static int bind_any(Call *call, const Argument *argument, const Any *given) {
   switch (argument->kind) {
   case SCALAR: return bind_number(call, argument, given);
   case STREAM:
-    return is_address ? bind_scalar(call, argument, address) : wrong_type(call, argument, "a stream");
+    return is_address ? bind_scalar(call, argument, address)
+                      : wrong_type(call, argument, "a stream");
   case POINTER:
     if (is_address) return bind_address(call, argument, address);
-    return is_tensor ? bind_dltensor(call, argument, given) : wrong_type(call, argument, "a pointer");
+    return is_tensor ? bind_dltensor(call, argument, given)
+                     : wrong_type(call, argument, "a pointer");
   default:
-    return is_tensor ? bind_dltensor(call, argument, given) : wrong_type(call, argument, "a tensor");
+    return is_tensor ? bind_dltensor(call, argument, given)
+                     : wrong_type(call, argument, "a tensor");
   }
 }
 
 /* The layout of an array is not part of the stable interface, but these two functions are. */
-static int ask_of_array(const char *name, const Any *array, int32_t count, Word index, Any *answer) {
+static int ask_of_array(const char *name, const Any *array, int32_t count, Word index,
+                        Any *answer) {
   Any arguments[] = {*array, {.type = FFI_INT, .integer = index}};
   void *function = NULL;
   *answer = (Any){.type = FFI_NONE};
