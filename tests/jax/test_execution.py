@@ -68,3 +68,11 @@ def test_a_finding_is_reported_as_one(cpu, monkeypatch, capsys):
         run._execute(["program.py"], is_module=False)
     assert exit.value.exit_code == run.FINDING_STATUS
     assert capsys.readouterr().err.startswith("MemoryAccessError: ")
+
+
+def test_python_waits_for_the_simulator_before_it_exits(cpu):
+    (x,) = whole_numbers((40, 32))
+    step = jax.jit(lambda x: cutlass_call(axpy, output_shape_dtype=x)(x, x @ x.T @ x))
+    results = [step(x) for _ in range(2)]
+    execution._finish()
+    assert all(result.is_ready() for result in results)

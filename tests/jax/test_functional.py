@@ -128,3 +128,11 @@ def test_a_users_operator_is_dispatched(place, monkeypatch):
 def test_bad_arguments(cpu, call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call(np.zeros((3, 8), np.float32))
+
+
+@pytest.mark.parametrize("has_64_bits", [False, True])
+def test_a_total_of_integers_is_as_wide_as_jax_allows(has_64_bits):
+    a = jax.ShapeDtypeStruct((16, 16), "int8")
+    with jax.enable_x64(has_64_bits):
+        total = jax.eval_shape(lambda a: wj.matmul(a, a, lambda accum: {"t": act.sum(accum)}), a)
+    assert total.dtype == ("int64" if has_64_bits else "int32")

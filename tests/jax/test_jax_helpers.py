@@ -33,3 +33,11 @@ def test_create_tensor():
     x = testing.create_tensor((50,), jnp.float16, jax.random.key(0), minval=1)
     assert x.dtype == jnp.float16 and 1 <= x.min() < x.max() <= 2
     assert testing.create_tensor((1, 2), jnp.int8, None, fill_arange=True).tolist() == [[0, 1]]
+
+
+def test_an_old_jax_is_named(monkeypatch):
+    assert wj.is_available()
+    monkeypatch.setattr(jax, "__version_info__", (0, 9, 2))
+    assert not wj.is_available()
+    with pytest.raises(ImportError, match=r"`matmul` needs JAX 0\.10"):
+        wj._unavailable("matmul")

@@ -1,10 +1,9 @@
 """warploom for JAX: kernels and products as XLA's custom calls."""
 
-import sys
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from ..lazy import on_demand
+from .availability import is_available, require_jax
 
 if TYPE_CHECKING:
     from . import testing
@@ -19,22 +18,11 @@ __all__ = [
     "grouped_matmul", "is_available", "jax_to_cutlass_dtype", "matmul", "testing",
 ]  # fmt: skip
 
-_OLDEST_JAX = 0, 10
-
-
-def is_available() -> bool:
-    """Whether JAX is installed, and recent enough. If not, no other name here can be used."""
-    if "jax" not in sys.modules and find_spec("jaxlib") is None:
-        return False
-    import jax
-
-    return bool(jax.__version_info__ >= _OLDEST_JAX)
-
 
 def _unavailable(name: str) -> Any:
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    raise ImportError(f"`{name}` needs JAX 0.10 or later: pip install 'warploom[jax]'")
+    if name in __all__:
+        require_jax(f"`{name}`")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 if not is_available():

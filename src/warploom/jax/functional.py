@@ -127,7 +127,7 @@ def multiplied(
     dtype = jax_to_cutlass_dtype(factors[0].dtype)
     types = {name: x if is_number(x) else x.dtype.name for name, x in values.items()}
     integers = None if dtype.is_float or any(product.scalings) else (*input_bits(types).items(),)
-    stage = _stage(traced, traced.terms, (*asked,), dtype, integers)
+    stage = _stage(traced, traced.terms, (*asked,), dtype, integers, jax.config.jax_enable_x64)
     outputs = []
     for (name, dim, keeps_modes), x in zip(forms, StageCall(stage, product)(factors, values)):
         if name in templates:
@@ -145,9 +145,14 @@ def _stage(
     asked: tuple[OutputType, ...],
     dtype: type[Numeric],
     integers: tuple[tuple[str, int], ...] | None,
+    has_64_bits: bool,
 ) -> Stage:
     """`terms` are part of the key, since epilogues that compute alike may differ at a kink."""
-    return typed_stage(traced, asked, dtype, None if integers is None else dict(integers))
+    stage = typed_stage(traced, asked, dtype, None if integers is None else dict(integers))
+    types = [
+        x if has_64_bits else x._replace(dtype=x.dtype.replace("64", "32")) for x in stage.types
+    ]
+    return Stage(stage.traced, (*types,))
 
 
 def _asked_types(

@@ -15,6 +15,9 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 from .. import runtime
 from ..runtime.frameworks.jax import simulation_key
+from .availability import require_jax
+
+require_jax("a call on JAX's arrays")
 
 _PLATFORMS = "cpu", "cuda"
 

@@ -28,7 +28,7 @@ class ProgramFormatError(WarploomError, ValueError):
 
 
 class Buffer(NamedTuple):
-    """An operand or a result. An operand `is_written` if a result aliases it."""
+    """An operand or a result. A result is written, and is new unless it aliases an operand."""
 
     bits: int  # Of an element.
     minor_to_major: tuple[int, ...]
