@@ -186,6 +186,8 @@ def test_a_phase_may_be_signalled_in_advance(mended: Constexpr):
         arch.sync_threads()
     if thread() == 32:
         arch.mbarrier_arrive(free)
+    arch.sync_threads()
+    arch.mbarrier_wait(free, 1)
 
 
 @twins("barrier-lapped", "missed phase 0", block=1)

@@ -259,7 +259,9 @@ class Mbarrier:
 
     def test(self, warp: Warp, parity: int, relaxed: bool) -> bool:
         """Return whether the phase of a parity has ended, and if so acquire it."""
-        if self._unseen > 1:
+        # A first phase that was signalled in advance needs no wait, if the second gets one.
+        skips_first = (self.phase.number, parity) == (2, 1)
+        if self._unseen > 1 and not skips_first:
             self._report_lapping(warp, self.phase.number - self._unseen)
         if self.phase.number & 1 == parity:
             warp.polled = Wait(self._queue, self._explain, _STUCK_HINT)
