@@ -10,6 +10,7 @@ from .. import pipeline
 from ..cute import raw
 from ..cute.arguments import TensorArgument
 from ..cute.atom import Trait
+from ..cute.nvgpu import tcgen05
 from ..cute.nvgpu.cpasync import TmaCopyOp
 from ..cute.pointer import Pointer
 from ..cute.runtime import Pointer as HostPointer
@@ -56,6 +57,7 @@ _MEMBERS: dict[type, dict[str, Any]] = {
     TensorArgument: {"__cache_key__": property(attrgetter("_spec"))},
     ComposedLayout: {"value": property(_itself)},
     Trait: {"__init__": adopt},
+    tcgen05.MmaOp: {"_verify": tcgen05.MmaOp.__post_init__},
     TmaCopyOp: {"_to_ir": _itself},
     Pointer: {"type": property(type_of), "value": property(_itself)},
     raw.Pointer: {

@@ -65,12 +65,19 @@ def test_fields_set_at_run_time(blackwell):
     np.testing.assert_array_equal(c, -product)
 
 
+class WideMXF4Op(tcgen05.MmaMXF4NVF4Op):
+    def __init__(self, sf_dtype):
+        types, shape = (E2M1, E2M1, F32, sf_dtype), (128, 16, 64)
+        tcgen05.BlockScaledMmaOp.__init__(self, *types, 32, shape, ONE, SMEM, K, K)
+
+
 BLOCK_SCALED = [
     tcgen05.MmaMXF8Op(E4M3, (128, 128, 32), ONE, SMEM, K, MN),
     tcgen05.MmaMXF8F6F4Op(E2M1, E5M2, (256, 64, 32), TWO, SMEM, K, K),
     tcgen05.MmaMXF4Op((128, 192, 64), ONE, SMEM),
     tcgen05.MmaMXF4NVF4Op(E4M3, (256, 256, 64), TWO, SMEM),
     tcgen05.MmaMXF4NVF4Op(E8M0, (128, 8, 64), ONE, SMEM),
+    WideMXF4Op(E8M0),
     tcgen05.MmaMXF8Op(E5M2, (128, 32, 32), ONE, TMEM, K, K),
 ]
 
@@ -135,6 +142,7 @@ def test_the_layout_of_staged_sums(group, shape, dtype, stages, text):
         (lambda: tcgen05.MmaTF32Op((128, 8, 16), ONE, SMEM, K, K), "K for TFloat32 must be 8"),
         (lambda: tcgen05.MmaTF32Op((128, 8, 8), 1, SMEM, K, K), "cta_group must be"),
         (lambda: tcgen05.MmaMXF4Op((64, 64, 64), ONE, SMEM), "must be 128, not 64"),
+        (lambda: WideMXF4Op(E4M3), "sf_vec_size for Float8E4M3FN must be 16"),
         (lambda: tcgen05.MmaMXF4NVF4Op(E5M2, (128, 8, 64), ONE, SMEM), "type of the scales"),
         (lambda: tcgen05.MmaTF32SparseOp((128, 16, 16), TWO, SMEM, K, K), "must be 256"),
     ],

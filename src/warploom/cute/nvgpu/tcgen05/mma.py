@@ -248,7 +248,7 @@ class MmaF8F6F4SparseOp(MmaF8F6F4Op):
     _trait = issue.SparseTrait
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class BlockScaledMmaOp(MmaOp):
     """An MMA into Float32 whose operands have a scale for each `sf_vec_size` of K.
 
@@ -260,6 +260,29 @@ class BlockScaledMmaOp(MmaOp):
     sf_vec_size: int
 
     _trait = issue.BlockScaledTrait
+    _scales: ClassVar[tuple[tuple[type[Numeric], int], ...]] = ((Float8E8M0FNU, 32),)
+
+    def __init__(
+        self,
+        a_dtype: type[Numeric],
+        b_dtype: type[Numeric],
+        acc_dtype: type[Numeric],
+        sf_dtype: type[Numeric],
+        sf_vec_size: int,
+        shape_mnk: Any,
+        cta_group: CtaGroup,
+        a_src: OperandSource,
+        a_major_mode: OperandMajorMode,
+        b_major_mode: OperandMajorMode,
+    ) -> None:
+        dtypes = list(dict(self._scales))
+        self._require_among("the type of the scales", sf_dtype, dtypes)
+        sizes = [size for dtype, size in self._scales if dtype is sf_dtype]
+        self._require_among(f"sf_vec_size for {sf_dtype}", sf_vec_size, sizes)
+        object.__setattr__(self, "sf_dtype", sf_dtype)
+        object.__setattr__(self, "sf_vec_size", sf_vec_size)
+        modes = (cta_group, a_src, a_major_mode, b_major_mode)
+        super().__init__(a_dtype, b_dtype, acc_dtype, shape_mnk, *modes)
 
     @property
     def _scale_format(self) -> int:
@@ -283,7 +306,7 @@ class MmaMXF8F6F4Op(BlockScaledMmaOp):
         b_major_mode: OperandMajorMode,
     ) -> None:
         modes = (cta_group, a_src, a_major_mode, b_major_mode)
-        super().__init__(a_dtype, b_dtype, Float32, instruction_shape, *modes, Float8E8M0FNU, 32)
+        super().__init__(a_dtype, b_dtype, Float32, Float8E8M0FNU, 32, instruction_shape, *modes)
 
 
 class MmaMXF8Op(MmaMXF8F6F4Op):
@@ -313,7 +336,7 @@ class _PackedOp(BlockScaledMmaOp):
         self, shape: Any, group: CtaGroup, a_src: OperandSource, sf_dtype: Any, sf_vec_size: int
     ) -> None:
         types, modes = (Float4E2M1FN, Float4E2M1FN, Float32), (OperandMajorMode.K,) * 2
-        super().__init__(*types, shape, group, a_src, *modes, sf_dtype, sf_vec_size)
+        super().__init__(*types, sf_dtype, sf_vec_size, shape, group, a_src, *modes)
 
 
 class MmaMXF4Op(_PackedOp):
@@ -331,6 +354,7 @@ class MmaMXF4NVF4Op(_PackedOp):
 
     descriptive_name = "tcgen05 MXF4NVF4 BlockScaled MMA Operation"
     _kind = "mxf4nvf4"
+    _scales = ((Float8E8M0FNU, 16), (Float8E8M0FNU, 32), (Float8E4M3FN, 16))
 
     def __init__(
         self,
@@ -339,7 +363,6 @@ class MmaMXF4NVF4Op(_PackedOp):
         cta_group: CtaGroup,
         a_src: OperandSource,
     ) -> None:
-        self._require_among("the type of the scales", sf_dtype, (Float8E8M0FNU, Float8E4M3FN))
         super().__init__(instruction_shape, cta_group, a_src, sf_dtype, 16)
 
 
