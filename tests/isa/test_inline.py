@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from isa import references
 from isa.agreement import LANES, Case, check, flush, nearest, packed, uniform, unpacked
+from isa.test_assembly import CHOICES, accepted, blackwell_choices
 from machine.blackwell import descriptor, descriptor_bits, instruction_descriptor
 from machine.support import (
     Mapped,
@@ -23,10 +24,14 @@ from machine.support import (
     zeros,
 )
 
-from warploom import cute
+from warploom import cute, ir
 from warploom.cute import Int32, Uint32, arch
 from warploom.ir import BF16, E2M1, E4M3, F16, F32, F64, PRED, S8, S16, S32, S64, U8, U16, U32, U64
+from warploom.isa import narrowing, tcgen05
 from warploom.isa.inline import InlinePtx
+from warploom.isa.inline.expansion import expand
+from warploom.isa.inline.instruction import UnknownStatement
+from warploom.isa.matrix import MatrixInstruction
 from warploom.isa.tensor_map import TensorMapAddress
 
 REGISTERS = {"b": PRED, "h": U16, "r": U32, "l": U64, "f": F32, "d": F64}
@@ -160,6 +165,12 @@ def test_a_comparison_that_gives_a_float(device):
         device,
         [
             ptx("set.le.f32.f32 $0, $1, $2;", "f:ff", lambda a, b: float(a <= b)),
+            ptx(
+                "set.lt.ftz.f16.f32 $0, $1, $2;",
+                "h:ff",
+                lambda a, b: packed(F16, flush(a) < flush(b)),
+            ),
+            ptx("set.hi.f32.u64 $0, $1, $2;", "f:ll", lambda a, b: float(a > b)),
             ptx(select, "f:ff", lambda a, b: a if a < b else b),
         ],
     )
@@ -836,22 +847,6 @@ TCGEN05 = """
 """
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        "tcgen05.shift.cta_group::1.down [$0];",
-        "tcgen05.mma.ws.cta_group::1.kind::f16 [$0], $1, $1, $0, 0;",
-    ],
-)
-def test_the_rest_of_tcgen05_is_refused_by_name(text):
-    @cute.kernel
-    def kernel():
-        op(InlinePtx(text, (), (U32, U64)), 0, 0)
-
-    with breaks("unsupported", f"`{text.split()[0]}` in inline PTX can't be simulated"):
-        simulate(kernel, arch="sm_100a")
-
-
 def test_tensor_memory_and_its_mmas(blackwell):
     @cute.kernel
     def kernel(out):
@@ -905,3 +900,38 @@ def test_a_cluster_is_cancelled(blackwell):
     out = zeros(40)
     launch(blackwell, kernel, out, block=1, grid=40)
     assert (out == 1).all()
+
+
+# Those whose text has no hint that the simulator drops.
+EXACT = (tcgen05.Umma, tcgen05.CopyToTmem, MatrixInstruction, narrowing.NarrowPair)
+
+
+def text_of(instruction):
+    count = len(instruction.result_types + instruction.operand_types)
+    return instruction.ptx(*[f"${{{at}}}" for at in range(count)])
+
+
+def translated(instruction, target):
+    """Return the operations that the simulator makes of an instruction's own text."""
+    outputs, inputs = (
+        tuple(type if type is PRED else ir.integer_type(max(type.bits, 16)) for type in types)
+        for types in (instruction.result_types, instruction.operand_types)
+    )
+    kernel = ir.Kernel("translated", target)
+    with ir.building(kernel):
+        operands = [kernel.add_parameter(type) for type in inputs]
+        expand(InlinePtx(text_of(instruction), outputs, inputs), operands, ir.Variable(U32))
+    return [op.operation for op in kernel.body.walk()]
+
+
+def test_the_text_of_each_instruction_is_translated_back():
+    targets, faults = list(map(ir.Target.parse, ("sm_90a", "sm_100a", "sm_103a"))), []
+    for choices in (*CHOICES, *blackwell_choices(1)):
+        forms = list(accepted(*choices))
+        for form in forms[:: len(forms) // 40 + 1]:
+            made = translated(form, next(each for each in targets if each.includes(form.needs)))
+            faults += [each for each in made if isinstance(each, UnknownStatement)]
+            texts = [text_of(each) for each in made if type(each) is type(form)]
+            if isinstance(form, EXACT) and text_of(form) not in texts:
+                faults.append(form)
+    assert not faults, "\n".join(map(str, faults))

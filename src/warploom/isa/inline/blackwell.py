@@ -69,6 +69,19 @@ def _mma(s: Statement) -> None:
     operands += [s.read_address(U32) for _ in range(2 if block else 0)]
     masks = s.read_vector(U32) if s.next_starts_with("{") else []
     operands += [s.read(PRED), *masks]
+    if s.flag("ws"):
+        buffer, _, usage = (s.prefixed("collector::b") or "0").partition("::")
+        mma = tcgen05.Umma(
+            kind,
+            _group(s),
+            a_in_tmem,
+            sparse,
+            collector=usage or None,
+            b_buffer=int(buffer),
+            masks_columns=bool(s.operands),
+        )
+        mma(*operands, *s.read_all([U64] * len(s.operands)))
+        return
     d_shift = integer(s.operand()) if s.operands else 0
     modifiers = (bool(masks), d_shift, s.prefixed("collector::a::"), s.flag("ashift"))
     tcgen05.Umma(kind, _group(s), a_in_tmem, sparse, block, *modifiers)(*operands)
@@ -91,6 +104,9 @@ def _commit(s: Statement) -> None:
 def _tcgen05(s: Statement) -> None:
     if side := s.prefixed("fence::"):
         tcgen05.ThreadSyncFence(side.removesuffix("_thread_sync"))()
+    elif s.flag("shift"):
+        s.choice(["down"])
+        tcgen05.ShiftTmem(_group(s))(s.read_address(U32))
     elif action := s.option(("mma", "cp", "commit")):
         {"mma": _mma, "cp": _copy, "commit": _commit}[action](s)
     else:

@@ -69,7 +69,9 @@ def _run(
     s.flag("noftz")
     reach = Space.SHARED_CLUSTER if destination.is_shared else destination
     type = s.type() if reduction else None
-    copy = bulk_copy.BulkCopy(reach, source, multicast, reduction=reduction, type=type)
+    copy = bulk_copy.BulkCopy(
+        reach, source, multicast, reduction=reduction, type=type, has_byte_mask=s.flag("cp_mask")
+    )
     operands = [s.read_address(space.address_type) for space in (destination, source)]
     operands += [s.read(S32), *([s.read_address(U32)] if destination.is_shared else [])]
     _emit(s, copy, operands)

@@ -21,6 +21,7 @@ from ..memory import (
     Prefetch,
     Space,
     Store,
+    StoreBulk,
     ToGeneric,
 )
 from ..special import SharedBase
@@ -32,13 +33,14 @@ from .syntax import UnknownPtx, integer
 _ORDERS = ("weak", "volatile", "relaxed", "acquire", "release", "acq_rel")
 OPERATIONS = ("add", "min", "max", "inc", "dec", "and", "or", "xor", "exch", "cas")
 _CACHE_OPERATORS = ("ca", "cg", "cs", "lu", "cv", "wb", "wt")
+_ELEMENT_BITS = {"b16": 16, "b8": 8, "b6x16_p32": 6, "b4x16_p64": 4}
 ON_MBARRIER = "mbarrier::complete_tx::bytes"
 
 
 def skip_hints(s: Statement) -> None:
     """The simulator has no caches."""
     if s.flag("L2::cache_hint"):
-        s.operands.pop()
+        s.operands.pop(-2 if "cp_mask" in s.qualifiers else -1)
     while s.prefixed("L1::") or s.prefixed("L2::"):
         pass
 
@@ -51,6 +53,11 @@ def shared_address(s: Statement, space: Space) -> Value:
 
 def _load_or_store(s: Statement) -> None:
     skip_hints(s)
+    if s.flag("bulk"):
+        s.flag("weak")
+        StoreBulk()(shared_address(s, s.space()), s.read(U64))
+        s.operand()  # The value is always 0.
+        return
     space, (format, length) = s.space(), s.vector()
     type = format.word
     if s.flag("async"):
@@ -73,8 +80,8 @@ def _load_or_store(s: Statement) -> None:
 def _atomic(s: Statement) -> None:
     skip_hints(s)
     s.flag("noftz")
-    if "b128" in s.qualifiers:
-        raise UnknownPtx("`.b128` is not known here")
+    if unknown := {"async", "b128"} & set(s.qualifiers):
+        raise UnknownPtx(f"`.{min(unknown)}` is not known here")
     space, (format, length) = s.space(), s.vector()
     order, scope = s.option(_ORDERS, "relaxed"), s.option(SCOPES, "gpu")
     step = 2 if length > 1 and format.word.bits == 16 else 1  # A vector of halves goes in pairs.
@@ -175,8 +182,12 @@ def _fence(s: Statement) -> None:
     if s.flag("mbarrier_init") and s.flag("release") and s.flag("cluster"):
         fence.MbarrierInitFence()()
     elif s.flag("proxy"):
-        kind = s.choice(("async", "alias", "tensormap::generic"))
-        if kind != "tensormap::generic":
+        kind = s.choice(("async", "alias", "async::generic", "tensormap::generic"))
+        if kind == "async::generic":
+            s.choice(("sync_restrict::shared::cta", "sync_restrict::shared::cluster"))
+            s.choice(["cluster"])
+            fence.RestrictedProxyFence(s.choice(("release", "acquire")))()
+        elif kind != "tensormap::generic":
             fence.ProxyFence(kind, s.space())()
         elif s.choice(("release", "acquire")) == "release":
             fence.TensorMapRelease(s.choice(SCOPES))()
@@ -199,7 +210,8 @@ def _mbarrier(s: Statement) -> None:
         target, expects = s.operand(), s.flag("expect_tx")
         counts = len(s.operands) == 2 and not expects
         instruction = mbarrier.MbarrierArrive(
-            remote, counts, expects, order or "release", scope, arrival == "arrive_drop"
+            *(remote, counts, expects, order or "release", scope, arrival == "arrive_drop"),
+            no_complete=s.flag("noComplete"),
         )
     elif query := s.option(("test_wait", "try_wait")):
         target = s.operand()
@@ -235,6 +247,9 @@ def _collective(s: Statement) -> None:
             instruction = collective.Vote(s.choice(("all", "any", "uni", "ballot")))
         case "match":
             instruction = collective.Match(s.choice(("any", "all")), s.type())
+        case _ if s.flag("f32"):
+            operation = s.choice(("min", "max"))
+            instruction = collective.FloatWarpReduce(operation, s.flag("abs"), s.flag("NaN"))
         case _:
             instruction = collective.WarpReduce(s.choice(OPERATIONS), s.type())
     s.apply(instruction)
@@ -246,21 +261,33 @@ def _active_mask(s: Statement) -> None:
 
 
 def _matrix_move(s: Statement) -> None:
-    byte_shape = "m16n16" if s.opcode == "ldmatrix" else "m16n8"
-    of_bytes = s.flag("b8")
-    for qualifier in ("sync", "aligned", *((byte_shape, "trans") if of_bytes else ("m8n8", "b16"))):
-        s.choice([qualifier])
-    transpose = s.flag("trans")
+    s.choice(["sync"])
+    s.choice(["aligned"])
+    shape, transpose = s.choice(("m8n8", "m8n16", "m16n8", "m16n16")), s.flag("trans")
+    bits = _ELEMENT_BITS[s.choice(_ELEMENT_BITS)]
+    s.flag("b8x16")
     if s.opcode == "movmatrix":
         s.apply(matrix.TransposeMatrix())
         return
     count, space = int(s.choice(("x1", "x2", "x4"))[1]), s.space()
-    if s.opcode == "ldmatrix":
-        load = matrix.LoadByteMatrix(count) if of_bytes else matrix.LoadMatrix(count, transpose)
-        s.write_all(s.operand(), load(shared_address(s, space)))
+    instruction: Instruction
+    match s.opcode, shape, bits, transpose:
+        case "ldmatrix", "m8n8", 16, _:
+            instruction = matrix.LoadMatrix(count, transpose)
+        case "ldmatrix", "m8n16", _, False:
+            instruction = matrix.LoadPackedMatrix(count, bits)
+        case "ldmatrix", "m16n16", _, True:
+            instruction = matrix.LoadByteMatrix(count, bits)
+        case "stmatrix", "m8n8", 16, _:
+            instruction = matrix.StoreMatrix(count, transpose)
+        case "stmatrix", "m16n8", 8, True:
+            instruction = matrix.StoreByteMatrix(count)
+        case _:
+            raise UnknownPtx("this form is not known")
+    if instruction.result_types:
+        s.write_all(s.operand(), instruction(shared_address(s, space)))
     else:
-        store = matrix.StoreByteMatrix(count) if of_bytes else matrix.StoreMatrix(count, transpose)
-        store(shared_address(s, space), *s.read_vector(U32))
+        instruction(shared_address(s, space), *s.read_vector(U32))
 
 
 def _mma(s: Statement) -> None:
@@ -294,6 +321,11 @@ def _warpgroup(s: Statement) -> None:
         )()()
 
 
+def _performance_event(s: Statement) -> None:
+    number = integer(s.operand())
+    execution.PerformanceEvent(number if s.flag("mask") else 1 << min(number, 16))()
+
+
 def _sleep(s: Statement) -> None:
     s.type()
     s.apply(execution.Sleep())
@@ -319,6 +351,8 @@ TRANSLATIONS: dict[str, Callable[[Statement], None]] = {
     "activemask": _active_mask,
     "mma": _mma,
     "nanosleep": _sleep,
+    "brkpt": lambda s: s.apply(execution.Breakpoint()),
+    "pmevent": _performance_event,
     "griddepcontrol": lambda s: s.apply(execution.GridDependency(s.choice(s.qualifiers))),
     "trap": lambda s: s.apply(Trap("inline PTX ran `trap`")),
 }

@@ -17,16 +17,24 @@ PLACEHOLDER = re.compile(r"\$(?:(\d+)|\{(\d+)(?::\w+)?\}|\$)")
 # Text whose results depend on more than its operands, whatever its author declares.
 _STATEFUL = re.compile(r"\[|\.sync|\b(?:activemask|bar|barrier|trap|exit)\b|%(?:clock|globaltimer)")
 _SET_FLOAT = re.compile(
-    r"(@\s*!?\s*[\w$%{}]+\s+)?(?<![\w.$%])set((?:\.\w+)+)\.f32\.f32\s+([^,;]+),([^;]+);"
+    r"(@\s*!?\s*[\w$%{}]+\s+)?(?<![\w.$%])set((?:\.\w+)+)\.(f32|f16|bf16)\.([bfsu]\d+)"
+    r"\s+([^,;]+),([^;]+);"
 )
+_ONE_OR_ZERO = {
+    "f32": "selp.f32 {}, 0f3F800000, 0f00000000",
+    "f16": "selp.b16 {}, 0x3C00, 0",
+    "bf16": "selp.b16 {}, 0x3F80, 0",
+}
 
 
 def _as_select(statement: re.Match[str]) -> str:
     """CUDA 13.0's assembler can give the integer 1 where `set` should give 1.0."""
-    guard, modifiers, result, operands = statement.groups("")
+    guard, modifiers, type, source, result, operands = statement.groups("")
+    if source not in ("f16", "f32"):
+        modifiers = modifiers.replace(".ftz", "")
     return (
-        f"{{ .reg .pred set_holds; setp{modifiers}.f32 set_holds,{operands}; "
-        f"{guard}selp.f32 {result}, 0f3F800000, 0f00000000, set_holds; }}"
+        f"{{ .reg .pred set_holds; setp{modifiers}.{source} set_holds,{operands}; "
+        f"{guard}{_ONE_OR_ZERO[type].format(result)}, set_holds; }}"
     )
 
 

@@ -8,7 +8,7 @@ from functools import reduce
 from ...ir import PRED, S32, S64, U32, Type, Value, integer_type
 from .. import bits
 from ..arithmetic import Add, Div, Extremum, Mul, MulHigh, Rem, Sub
-from ..conversion import convert, unpack
+from ..conversion import convert
 from ..logic import And, Compare, Not, Or, ShiftLeft, ShiftRight, Xor
 from .statement import CARRY, Format, Statement
 from .syntax import UnknownPtx, integer
@@ -101,18 +101,6 @@ def _absolute_difference(s: Statement) -> None:
     s.lanewise(Format(type), compute)
 
 
-def _two_way_dot_product(s: Statement) -> None:
-    a_type, b_type, first = s.type(), s.type(), 2 * ("lo", "hi").index(s.choice(("lo", "hi")))
-
-    def compute(a: Value, b: Value, total: Value) -> Value:
-        halves = unpack(a, integer_type(16, a_type.is_signed))
-        for half, byte in zip(halves, unpack(b, integer_type(8, b_type.is_signed))[first:]):
-            total = Add(U32)(total, Mul(U32)(convert(half, U32), convert(byte, U32)))
-        return total
-
-    s.lanewise(Format(U32), compute)
-
-
 def _limited(s: Statement) -> Callable[[Value], Value]:
     """Return what `.clamp` or `.wrap` does to a U32 number of bits."""
     if s.choice(("clamp", "wrap")) == "clamp":
@@ -163,6 +151,9 @@ def _three_words(s: Statement) -> None:
         case "shf":
             left, limit = s.choice("lr") == "l", s.choice(("clamp", "wrap"))
             instruction = bits.FunnelShift(left, limit == "clamp")
+        case "dp2a":
+            is_high = s.choice(("lo", "hi")) == "hi"
+            instruction = bits.HalfDotProduct(type.is_signed, s.type().is_signed, is_high)
         case _:
             instruction = bits.DotProduct(type.is_signed, s.type().is_signed)
     s.apply(instruction)
@@ -175,11 +166,10 @@ def _with_carry(s: Statement) -> None:
 
 TRANSLATIONS: dict[str, Callable[[Statement], None]] = {
     **dict.fromkeys(LOGIC, lambda s: s.apply(LOGIC[s.opcode](s.type()))),
-    **dict.fromkeys(("prmt", "fns", "shf", "dp4a"), _three_words),
+    **dict.fromkeys(("prmt", "fns", "shf", "dp2a", "dp4a"), _three_words),
     **dict.fromkeys(("addc", "subc"), _with_carry),
     **dict.fromkeys(("madc", "mul24", "mad24"), lambda s: _multiply(s, s.type())),
     "sad": _absolute_difference,
-    "dp2a": _two_way_dot_product,
     "szext": _extend,
     "bmsk": _bit_mask,
     "lop3": _look_up,
