@@ -175,3 +175,13 @@ def test_a_leaf_written_as_an_int32_is_a_run_time_one(simulator, capsys):
         "(?,4):(1,5)",
         "((5,1),(2,2)):((16,4),(80,4))",
     ]
+
+
+def test_a_pointer_is_indexed(device):
+    @cute.kernel
+    def kernel(data):
+        data.iterator[0] = data.iterator[cute.arch.thread_idx()[0] + 2] + 1
+
+    data = np.array([0, 0, 6], np.int32)
+    device.run(cute.jit(lambda data: kernel(data).launch()), data)
+    assert data.tolist() == [7, 0, 6]

@@ -201,6 +201,14 @@ class Pointer(Immutable):
         rest, constant = split_constant(address, Add) or (address, 0)
         return Uint32(constant % 4) if rest.divisibility % 4 == 0 else Uint32.wrap(address) & 3
 
+    def __getitem__(self, index: Any) -> Any:
+        return (self + index).load()
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        (self + index).store(value)
+
+    __iter__ = None  # Indexing never ends, so Python must not iterate by it.
+
     @public_op
     def load(self) -> Any:
         """Return the element that is pointed to."""

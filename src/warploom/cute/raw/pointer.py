@@ -59,14 +59,6 @@ class Pointer(pointer.Pointer):
             return pointer.Pointer(Uint32, self.memspace, self.address)._moved(offset)
         return super()._moved(offset)
 
-    def __getitem__(self, index: Scalar) -> Any:
-        return (self + index).load()
-
-    def __setitem__(self, index: Scalar, value: Any) -> None:
-        (self + index).store(value)
-
-    __iter__ = None  # Indexing never ends, so Python must not iterate by it.
-
     @public_op
     def load(
         self,
