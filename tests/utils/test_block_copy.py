@@ -70,6 +70,28 @@ def test_each_cta_loads_a_slice_for_its_group(device, multicast, groups):
     assert kernel.cuda.count("__grid_constant__") == 2  # The sliced map took the atom's place.
 
 
+@pytest.mark.parametrize("multicast", [None, sharing((2, 1), "N")])
+def test_a_tile_with_a_stride_of_zero_is_loaded_once(device, multicast):
+    layout = cute.make_layout((128, 4), stride=(1, 0))
+
+    def prepare(source, out):
+        repeated = cute.make_tensor(source.iterator, layout)
+        return cpasync.make_tiled_tma_atom(LOAD, repeated, layout, (128, 4)), out
+
+    @cute.jit
+    def body(load, out):
+        shared, barrier = cute.group_modes(shared_tensor(wl.Int32, layout), 0, 2), expecting(512)
+        tile = tile_of(load, (128, 4), 0)
+        utils.block_copy(load.atom, tile, shared, tma_bar_ptr=barrier, tma_multicast=multicast)
+        cute.arch.mbarrier_wait(barrier, 0)
+        out[cute.arch.block_idx_in_cluster()] = shared[127]
+        cluster_sync()
+
+    source, out = np.arange(128, dtype=np.int32), np.zeros(2, np.int32)
+    launch(device, body, source, out, blocks=2, prepare=prepare)
+    assert out.tolist() == [127, 127]
+
+
 def test_a_group_of_one_loads_plainly(device):
     kernel = spread(device, (16, 64), [None, sharing((2, 1), "M")], [1, 0])
     assert "multicast" not in kernel.cuda

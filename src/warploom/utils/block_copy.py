@@ -8,13 +8,12 @@ from typing import Any
 from ..cute.algebra import filter_zeros
 from ..cute.algorithm import copy
 from ..cute.atom import CopyAtom
-from ..cute.nvgpu.cpasync.helpers import tma_partition
+from ..cute.nvgpu.cpasync.helpers import distinct_boxes
 from ..cute.nvgpu.cpasync.multicast import MulticastGroup, multicast
 from ..cute.nvgpu.cpasync.tensor_copy import TmaCopyOp, TmaLoadOp
 from ..cute.nvgpu.tcgen05.s2t import S2tOp, make_s2t_copy
 from ..cute.tensor import Tensor
 from ..frontend.user_op import public_op
-from ..layout import Layout
 
 __all__ = ["block_copy"]
 
@@ -50,10 +49,10 @@ def block_copy(
         if group.size > 1:
             multicast(tiled_copy, group, src, dst, **kwargs)
         else:
-            dst, src = tma_partition(tiled_copy, 0, Layout(1), dst, src)
+            dst, src = distinct_boxes(tiled_copy, dst, src)
             copy(tiled_copy, src, dst, **kwargs)
     elif isinstance(op, TmaCopyOp):
-        copy(tiled_copy, *tma_partition(tiled_copy, 0, Layout(1), src, dst), **kwargs)
+        copy(tiled_copy, *distinct_boxes(tiled_copy, src, dst), **kwargs)
     elif isinstance(op, S2tOp):
         src, dst = filter_zeros(src), filter_zeros(dst)
         tiled = make_s2t_copy(tiled_copy, dst)

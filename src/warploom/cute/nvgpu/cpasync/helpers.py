@@ -25,6 +25,7 @@ from ....layout import (
     right_inverse,
     size,
 )
+from ...algebra import filter_zeros
 from ...atom import CopyAtom
 from ...pointer import Pointer
 from ...storage import storage_bits
@@ -200,6 +201,17 @@ def tma_partition(
         domain_offset((start, *[0] * (rank(shared) - 1)), shared),
         domain_offset((start, *[0] * (rank(coordinates) - 1)), coordinates),
     )
+
+
+def distinct_boxes(
+    atom: CopyAtom, smem_tensor: Tensor, gmem_tensor: Tensor, place: Any = 0
+) -> tuple[Tensor, Tensor]:
+    """As `tma_partition`, without the repeats of a tile that has strides of 0, as scales do."""
+    blocks = Layout(tma_trait(atom).blocks)
+    shared, coordinates = tma_partition(atom, place, blocks, smem_tensor, gmem_tensor)
+    if size(filter_zeros(shared)) == size(shared):
+        return shared, coordinates
+    return filter_zeros(shared), filter_zeros(coordinates)
 
 
 @public_op

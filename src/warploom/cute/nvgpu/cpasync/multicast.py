@@ -15,7 +15,6 @@ from ....frontend.context import current_trace
 from ....frontend.control.branches import only_if
 from ....frontend.numeric import Int8, Uint64
 from ....isa.tensor_map import EncodeTensorMap, PrefetchTensorMap, TensorMapAddress
-from ....layout import Layout
 from ...algorithm import copy
 from ...arch.indices import block_idx_in_cluster
 from ...atom import CopyAtom
@@ -24,7 +23,7 @@ from ...shared import current_kernel
 from ...storage import AddressSpace
 from ...tensor import Tensor
 from .box import share_box
-from .helpers import tma_partition, tma_trait
+from .helpers import distinct_boxes, tma_trait
 from .tensor_copy import (
     CopyBulkTensorIm2ColG2SMulticastOp,
     CopyBulkTensorTileG2SMulticastOp,
@@ -73,10 +72,7 @@ def multicast(
     if trait.blocks == 1 and trait.tma_desc_ptr is None:
         _slice_box(trait, group.size)
     atom, is_sliced = CopyAtom(trait.op, trait), trait.blocks > 1
-    if is_sliced:
-        dst, src = tma_partition(atom, place, Layout(group.size), dst, src)
-    else:
-        dst, src = tma_partition(atom, 0, Layout(1), dst, src)
+    dst, src = distinct_boxes(atom, dst, src, place if is_sliced else 0)
     with only_if(is_sliced or place == 0):
         copy(atom, src, dst)
 
