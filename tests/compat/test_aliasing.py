@@ -87,3 +87,10 @@ def test_a_module_runs_as_a_program_under_its_alias(monkeypatch, capsys):
     with pytest.raises(SystemExit, match="1"):
         runpy.run_module("cutlass.cute.export.aot_config", run_name="__main__")
     assert "the only host target" in capsys.readouterr().err
+
+
+def test_a_renamed_name_may_be_one_that_its_module_loads_on_demand():
+    from cuda.bindings import driver
+    from cutlass.base_dsl.runtime import cuda
+
+    assert cuda.cuda is driver

@@ -137,7 +137,8 @@ class _Fallback:
             return resolve_name(_join(_ALIAS, RENAMED[name]))
         if submodule := _module(name):
             return submodule
-        if self._own is not None and attribute in vars(self._module).get("__all__", ()):
+        is_declared = attribute in vars(self._module).get("__all__", ()) or name in RENAMED.values()
+        if self._own is not None and is_declared:
             return self._own(attribute)
         for source in SOURCES.get(self._name, ()):
             module = import_module(_join(_PACKAGE, source))
