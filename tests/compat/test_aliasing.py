@@ -94,3 +94,11 @@ def test_a_renamed_name_may_be_one_that_its_module_loads_on_demand():
     from cutlass.base_dsl.runtime import cuda
 
     assert cuda.cuda is driver
+
+
+def test_the_spellings_of_the_guide_to_exporting():
+    from cuda.bindings import driver
+    from cutlass.cute import from_dlpack, runtime
+    from cutlass.cute.cuda import CUstream
+
+    assert (CUstream, from_dlpack) == (driver.CUstream, runtime.from_dlpack)
