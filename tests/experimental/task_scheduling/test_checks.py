@@ -47,9 +47,10 @@ def domain_without_provider(bad):
     Team().add(looped(Ragged.get_domain, box("a").read), kind=ts.Task if bad else Ragged).verify()
 
 
-@case("structure", "one domain_loop at most")
-def two_domain_loops(bad):
-    Team().add(lambda: [looped(2, box("a").read)() for _ in range(1 + bad)]).verify()
+@case("structure", "may follow another, but not be inside it")
+def nested_domain_loops(bad):
+    inner = looped(2, box("a").read)
+    Team().add(looped(2, inner) if bad else lambda: (inner(), inner())).verify()
 
 
 @case("structure", "one work_tile_loop at most")

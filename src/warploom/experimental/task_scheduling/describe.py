@@ -25,14 +25,14 @@ _FEWEST_REGISTERS = 24  # That `setmaxnreg` takes.
 
 def describe_task(task: Task) -> TaskSpec:
     """Return the facts about a task. One with no name goes by its schedule's."""
-    first, loop = int(task.warp_idx), task.schedule.domain_loop
+    first = int(task.warp_idx)
     return TaskSpec(
         name=task.name or task.schedule.name,
         warps=range(first, first + task.num_warps),
         sources=tuple(task.src_resources),
         destinations=tuple(task.dst_resources),
         schedule=task.schedule,
-        extent=_extent(loop) if loop else Extent(),
+        extents={loop: _extent(loop) for loop in task.schedule.domain_loops},
         registers=task.num_registers and max(int(task.num_registers), _FEWEST_REGISTERS),
         only_block=task.run_only_on_cta_id,
         location=task.location,
@@ -122,16 +122,13 @@ def _extent(loop: DomainLoop) -> Extent:
     least = (loop.min_iters - 1) * stride + 1 if loop.min_iters else 0
     if not is_known:
         source = frozenset(scales.items()), offset, step if callable(step) else _origin(step.ir).key
-        return Extent(0, 1, 1, source, least)
+        return Extent({source: 1}, 0, 1, least)
     if not scales:
-        return Extent(offset, stride)
+        return Extent({}, offset, stride)
     if not (callable(start) or callable(end)):
         low, high = (start, end)[::sign]
         least = max(least, _limits(high)[0] - _limits(low)[1])
-    (term, scale), *others = scales.items()
-    if others or scale < 0:
-        return Extent(offset, stride, 1, frozenset(scales.items()), least)
-    return Extent(offset, stride, scale, term, least)
+    return Extent(scales, offset, stride, least)
 
 
 def _origin(value: ir.Value) -> ir.Value:

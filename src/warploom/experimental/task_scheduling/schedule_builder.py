@@ -81,11 +81,10 @@ def schedule(fn: Callable[..., None]) -> Callable[..., Schedule]:
         with capturing() as recorder:
             fn(*_wrap(args), **{name: _wrap(value) for name, value in kwargs.items()})
         captured = Schedule(fn.__name__, Location.of_caller(), tuple(recorder.body))
-        for kind, name in ((DomainLoop, "domain_loop"), (TileLoop, "work_tile_loop")):
-            loops = [node for node, _ in walk(captured.body) if isinstance(node, kind)]
-            if len(loops) > 1:
-                cause = f"a schedule has one {name} at most, but `{fn.__name__}` has {len(loops)}"
-                raise ScheduleError("structure", cause, location=loops[1].location)
+        loops = [node for node, _ in walk(captured.body) if isinstance(node, TileLoop)]
+        if len(loops) > 1:
+            cause = f"a schedule has one work_tile_loop at most, but `{fn.__name__}` has more"
+            raise ScheduleError("structure", cause, location=loops[1].location)
         return captured
 
     return capture
@@ -123,11 +122,14 @@ def domain_loop(
 ) -> Iterator[Iterations]:
     """Repeat a block over `range(start, end, step)`; the bounds are given as to `range`.
 
-    A bound may be a method of the task's class, which is called with each tile's coordinate.
+    A schedule may have several, one after another. A bound may be a method of the task's class,
+    which is called with each tile's coordinate.
     `unroll` is a hint for the assembler; None leaves the choice to it. `min_iters` promises that
     many iterations: the verifier tries no fewer, and the simulator checks it.
     """
     recorder = recorder_for("domain_loop")
+    if any(isinstance(handle, Iterations) for handle in recorder.handles):
+        raise ScheduleError("structure", "a domain_loop may follow another, but not be inside it")
     positional = ("end",) if len(bounds) == 1 and "end" not in named else ("start", "end", "step")
     given = dict(zip(positional, bounds))
     if len(bounds) > 3 or given.keys() & named or not named.keys() <= {"start", "end", "step"}:

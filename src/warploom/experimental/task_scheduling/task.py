@@ -79,8 +79,8 @@ class Task(TraversableLeafMixin):
         self.run_only_on_cta_id = run_only_on_cta_id
         self.location = Location.of_caller()
         self.is_persistent = any(isinstance(each, WorkQueue) for each in src_resources)
-        loop = schedule.domain_loop
-        bounds: tuple[Any, ...] = loop.bounds if loop else (0, 0, 1)
+        loops = schedule.domain_loops
+        bounds: tuple[Any, ...] = loops[0].bounds if loops else (0, 0, 1)
         self.domain_start, self.domain, self.step = bounds
         self.domain_getter: Callable[..., Any] | None = (
             self.domain if callable(self.domain) else None
@@ -97,17 +97,17 @@ class Task(TraversableLeafMixin):
 
     @property
     def head_schedule_list(self) -> list[Entry]:
-        """The steps before the domain loop, as (resource, stage, call_id)."""
+        """The steps before the first domain loop, as (resource, stage, call_id)."""
         return self._entries(Phase.HEAD)
 
     @property
     def loop_schedule_list(self) -> list[Entry]:
-        """The steps in the domain loop."""
+        """The steps in and between the domain loops."""
         return self._entries(Phase.LOOP)
 
     @property
     def tail_schedule_list(self) -> list[Entry]:
-        """The steps after the domain loop; all of them, if there is none."""
+        """The steps after the last domain loop; all of them, if there is none."""
         return self._entries(Phase.TAIL)
 
     def get_domain(self, tile_coord: Any) -> Any:
@@ -180,13 +180,13 @@ class Task(TraversableLeafMixin):
         return [(step.resource, step.stage, step.call_id) for step in steps]
 
     def _check_getters(self) -> None:
-        loop = self.schedule.domain_loop
-        getters = list(filter(callable, loop.bounds if loop else ()))
-        if loop and not getters and self._overrides("get_domain"):
+        loops = self.schedule.domain_loops
+        getters = [(loop, bound) for loop in loops for bound in loop.bounds if callable(bound)]
+        if loops and not getters and self._overrides("get_domain"):
             override = f"{type(self).__name__}.get_domain"
             doubt = f"`{override}` is never called: give it to domain_loop as a bound"
-            warn(doubt, loop.location)
-        for bound in getters:
+            warn(doubt, loops[0].location)
+        for loop, bound in getters:
             name = getattr(bound, "__name__", "")
             if bound is Task.get_domain or getattr(type(self), name, None) is not bound:
                 raise ScheduleError(
@@ -194,7 +194,7 @@ class Task(TraversableLeafMixin):
                     f"a bound of the domain is `{getattr(bound, '__qualname__', bound)}`, but that "
                     f"is not a method with which {type(self).__name__} provides one",
                     "define it in a subclass of Task, and make the task of that class",
-                    loop.location if loop else None,
+                    loop.location,
                 )
 
     def _check_leadership(self) -> None:

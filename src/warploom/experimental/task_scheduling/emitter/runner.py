@@ -47,10 +47,14 @@ if TYPE_CHECKING:
 
 
 class _Scope(NamedTuple):
-    """What the steps of a block can see. `iteration` counts from zero."""
+    """What the steps of a block can see. `iteration` counts from zero.
+
+    The bounds in `info` are those of `loop`, if that is still to come.
+    """
 
     info: StageInfo
     iteration: Any = None
+    loop: DomainLoop | None = None
 
 
 @jit
@@ -116,10 +120,10 @@ class Runner:
         info = StageInfo(
             work_tile=tile, context=self._context, task_cache=self._task.make_task_cache()
         )
-        domain = self._schedule.domain_loop
-        if domain and not any(map(callable, domain.bounds)):
-            info = self._with_bounds(info, domain)
-        self._block(self._schedule.body, _Scope(info))
+        scope, domains = _Scope(info), self._schedule.domain_loops
+        if domains and not any(map(callable, domains[0].bounds)):
+            scope = _Scope(self._with_bounds(info, domains[0]), loop=domains[0])
+        self._block(self._schedule.body, scope)
         for participant, cursor in cursors.items():
             acquires = participant.side is Side.PRODUCER and Action.OPEN in participant.strides
             if acquires and is_released_remotely(program, participant.resource):
@@ -129,17 +133,17 @@ class Runner:
     def _block(self, body: tuple[Node, ...], scope: _Scope) -> None:
         domain = next((node for node in body if isinstance(node, DomainLoop)), None)
         if domain and scope.info.loop_end is None:
-            scope = _Scope(self._with_bounds(scope.info, domain))
+            scope = _Scope(self._with_bounds(scope.info, domain), loop=domain)
         for node in body:
             if isinstance(node, Step):
                 self._step(node, scope.info)
             elif isinstance(node, Guarded):
                 self._guarded(node, scope)
             elif isinstance(node, TileLoop):
-                self._tiles(node, scope.info)
+                self._tiles(node, scope)
             else:
-                self._domain(node, scope.info)
-                info = scope.info
+                info = scope.info if scope.loop is node else self._with_bounds(scope.info, node)
+                self._domain(node, info)
                 last = info.loop_start + (max_(_trips(info), 1) - 1) * info.loop_step
                 scope = _Scope(replace(info, loop_offset=last))
 
@@ -198,9 +202,11 @@ class Runner:
         takes_queue = len(inspect.signature(loop.skip_if).parameters) == 2
         return loop.skip_if(loop.queue, tile) if takes_queue else loop.skip_if(tile)
 
-    def _tiles(self, loop: TileLoop, info: StageInfo) -> None:
+    def _tiles(self, loop: TileLoop, scope: _Scope) -> None:
+        info = scope.info
+
         def visit(tile: Any) -> None:
-            self._block(loop.body, _Scope(replace(info, work_tile=tile)))
+            self._block(loop.body, scope._replace(info=replace(info, work_tile=tile)))
             for _ in range(loop.step - 1):
                 self._pass_over(loop, info)
 
@@ -211,11 +217,11 @@ class Runner:
     def _pass_over(self, loop: TileLoop, info: StageInfo) -> None:
         """Move past a tile that is another task's, and past the stages that it takes."""
         tile = loop.queue._current_tile()
-        info, domain = replace(info, work_tile=tile), self._schedule.domain_loop
+        info, domains = replace(info, work_tile=tile), self._schedule.domain_loops
         cursors = [c for c in dict.fromkeys(self._cursors.values()) if c.participant.takes_turns]
 
         def advance() -> None:
-            trips = _trips(self._with_bounds(info, domain)) if domain and cursors else 0
+            trips = {each: _trips(self._with_bounds(info, each)) for each in domains if cursors}
             for cursor in cursors:
                 participant = cursor.participant
                 action = next(iter(participant.strides))

@@ -48,8 +48,8 @@ def stage_stride_of(
     stride = program.pipelines[key].strides[side, action]
     if stride == len(task.warps) > 1:
         return StageStride(stride, None)
-    loop = task.schedule.domain_loop
-    start = loop.bounds[0] if loop else 0
+    loops = task.schedule.domain_loops
+    start = loops[0].bounds[0] if loops else 0
     return StageStride(stride, start % stride if isinstance(start, int) else 0)
 
 

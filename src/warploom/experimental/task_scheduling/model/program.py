@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from ....errors import Location
 from ....frontend.immutable import Immutable
 from ..enums import PipelineGroupMode, PipelineType, SignalingThreads
-from .steps import Action, Schedule, Side, Step
+from .steps import Action, DomainLoop, Schedule, Side, Step
 
 Key = Any  # Stands for a resource or a group. It is only hashed and compared.
 ROLES = (
@@ -143,19 +143,15 @@ class Group:
 
 @dataclass(frozen=True)
 class Extent:
-    """How long a domain is: it spans `scale * n + offset`, and `least` or more, in `step`s.
+    """How long a domain is: it spans `offset` and its `terms`, and `least` or more, in `step`s.
 
-    `n` is a run-time number, the same for equal `source`s.
+    Each term names a run-time number, and has its factor.
     """
 
-    offset: int = 0
-    step: int = 1
-    scale: int = 0
-    source: Hashable = None
-    least: int | None = None
-
-    def trips(self, n: int) -> int:
-        return max(-(-(self.scale * n + self.offset) // self.step), 0)
+    terms: Mapping[Hashable, int]
+    offset: int
+    step: int
+    least: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -167,7 +163,7 @@ class TaskSpec(Immutable):
     sources: tuple[Key, ...]
     destinations: tuple[Key, ...]
     schedule: Schedule
-    extent: Extent
+    extents: Mapping[DomainLoop, Extent]
     registers: int | None = None
     only_block: int | None = None
     location: Location | None = None

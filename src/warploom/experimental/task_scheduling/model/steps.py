@@ -173,27 +173,30 @@ def steps_in(body: tuple[Node, ...]) -> Iterator[Step]:
 
 
 def count_runs(
-    body: tuple[Node, ...], counts: Callable[[Step], bool], trips: Any, maximum: Maximum = max
+    body: tuple[Node, ...],
+    counts: Callable[[Step], bool],
+    trips: Mapping[DomainLoop, Any],
+    maximum: Maximum = max,
 ) -> Any:
-    """Return how often some steps run in a block, whose domain loop has `trips` iterations.
+    """Return how often some steps run in a block, whose domain loops have `trips` iterations.
 
     Each may be under one guard on the iteration, and under no other.
     """
     total = 0
     for node, around in walk(body):
         if isinstance(node, Step) and counts(node):
-            match around[-1:]:
-                case (Guarded(IterationPredicate() as guard),):
-                    total += guard.count(trips, maximum)
-                case (DomainLoop(),):
-                    total += trips
+            match around:
+                case (*_, DomainLoop() as loop, Guarded(IterationPredicate() as guard)):
+                    total += guard.count(trips[loop], maximum)
+                case (*_, DomainLoop() as loop):
+                    total += trips[loop]
                 case _:
                     total += 1
     return total
 
 
 class Phase(Enum):
-    """Where a step stands with respect to the domain loop."""
+    """Where a step stands with respect to the domain loops. One between two is in the loop."""
 
     HEAD = "H"
     LOOP = ""
@@ -214,8 +217,8 @@ class Schedule(Immutable):
         return {node: around for node, around in walk(self.body) if isinstance(node, Step)}
 
     @cached_property
-    def domain_loop(self) -> DomainLoop | None:
-        return next((node for node, _ in walk(self.body) if isinstance(node, DomainLoop)), None)
+    def domain_loops(self) -> tuple[DomainLoop, ...]:
+        return tuple([node for node, _ in walk(self.body) if isinstance(node, DomainLoop)])
 
     @cached_property
     def tile_loop(self) -> TileLoop | None:
@@ -224,11 +227,15 @@ class Schedule(Immutable):
     @cached_property
     def phases(self) -> dict[Step, Phase]:
         """The phase of each step. Without a domain loop, all are in the tail."""
-        phases = {}
-        outside = Phase.HEAD if self.domain_loop else Phase.TAIL
-        for node, around in walk(self.body):
+        phases, loops = {}, self.domain_loops
+        outside = Phase.HEAD if loops else Phase.TAIL
+        for node, _ in walk(self.body):
             if isinstance(node, Step):
-                phases[node] = Phase.LOOP if self.domain_loop in around else outside
+                phases[node] = Phase.LOOP if self.loop_around(node) else outside
             elif isinstance(node, DomainLoop):
-                outside = Phase.TAIL
+                outside = Phase.TAIL if node is loops[-1] else Phase.LOOP
         return phases
+
+    def loop_around(self, step: Step) -> DomainLoop | None:
+        """Return the domain loop that a step is in."""
+        return next((block for block in self.steps[step] if isinstance(block, DomainLoop)), None)

@@ -113,11 +113,12 @@ class _Search:
 
     def _try(self, scenario: Scenario, must_fit: bool = True) -> Finding | None:
         verdict = self._verdict
-        least = scenario.tiles * max(scenario.trips.values())
+        longest = max(scenario.trips.values(), default=0)
+        least = scenario.tiles * longest
         if (verdict.states if must_fit else 0) + least > self._max_states:
             raise _OutOfStates
         verdict.scenarios += 1
-        verdict.longest_domain = max(verdict.longest_domain, *scenario.trips.values())
+        verdict.longest_domain = max(verdict.longest_domain, longest)
         verdict.most_tiles = max(verdict.most_tiles, scenario.tiles)
         try:
             agents = self._agents(scenario)
@@ -146,9 +147,10 @@ class _Search:
         """Say which run it was. A fault that needs a run which may never happen is a doubt."""
         tasks = self._program.tasks
         facts = [
-            f"`{task.name}` makes {scenario.trips[task]} iteration(s)"
+            f"`{task.name}` makes {' + '.join(str(scenario.trips[x]) for x in task.extents)} "
+            "iteration(s)"
             for task in tasks
-            if task.schedule.domain_loop and self._participants[task]
+            if task.extents and self._participants[task]
         ]
         if any(task.schedule.tile_loop for task in tasks):
             facts.append(f"there are {scenario.tiles} tile(s)")

@@ -183,8 +183,8 @@ def _interleaving_fault(
 
 
 def _has_strided_domain(task: TaskSpec, stride: int) -> bool:
-    loop = task.schedule.domain_loop
-    start, _, step = loop.bounds if loop else (None, None, None)
+    loops = task.schedule.domain_loops
+    start, _, step = loops[0].bounds if len(loops) == 1 else (None, None, None)
     return isinstance(start, int) and isinstance(step, int) and 0 <= start < step == stride
 
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from math import gcd, lcm
 
 from ..guards import SKIPPABLE, Every, OpaqueCondition
-from ..model.program import Extent, Kind, Program, TaskSpec
+from ..model.program import Kind, Program
 from ..model.steps import DomainLoop, Guarded, Node, TileLoop, steps_in, walk
+from .domains import Domains
 
 # A condition that changes takes every sequence of this many values, over and over.
 PATTERN_LENGTH = 3
@@ -37,7 +38,7 @@ class Scenario:
     author may know can't happen. It `is_abridged` if it stands for a longer one.
     """
 
-    trips: Mapping[TaskSpec, int]
+    trips: Mapping[DomainLoop, int]
     tiles: int
     conditions: Mapping[Hashable, Condition]
     is_edge: bool = False
@@ -56,13 +57,13 @@ class Scenarios:
 
     def __init__(self, program: Program) -> None:
         self._program = program
-        self._extents = self._aligned(
-            {
-                task: task.extent
+        self._domains = Domains(
+            [
+                {loop: extent for loop, extent in task.extents.items() if self._matters(loop.body)}
                 for task in program.tasks
-                if (loop := task.schedule.domain_loop) and self._matters(loop.body)
-            }
+            ]
         )
+        self._spans = self._domains.spans
         self._stages = max([pipeline.stages for pipeline in program.pipelines.values()], default=1)
         guards = [
             node.guard
@@ -78,7 +79,12 @@ class Scenarios:
     @property
     def is_guesswork(self) -> bool:
         """Whether run-time domains come from different values, which are taken to be equal."""
-        return len({extent.source for extent in self._extents.values()}) > 1
+        kinds = {
+            any(self._spans[loop].weights for loop in loops)
+            for task in self._program.tasks
+            if (loops := task.extents.keys() & self._spans)
+        }
+        return self._domains.is_guesswork or len(kinds) > 1
 
     def __iter__(self) -> Iterator[Scenario]:
         for sized in self._sizes():
@@ -94,7 +100,7 @@ class Scenarios:
         return dataclasses.replace(sized, tiles=self._tile_counts(sized)[-1], conditions=conditions)
 
     def unabridged(self, scenario: Scenario) -> Scenario:
-        return dataclasses.replace(scenario, trips=self._sized(0).trips, is_abridged=False)
+        return dataclasses.replace(scenario, trips=self._sized(()).trips, is_abridged=False)
 
     def _matters(self, body: tuple[Node, ...]) -> bool:
         """Whether it can make a difference to other tasks how often some steps run."""
@@ -107,58 +113,60 @@ class Scenarios:
             for key in program.targets(step)
         )
 
-    @staticmethod
-    def _aligned(extents: dict[TaskSpec, Extent]) -> dict[TaskSpec, Extent]:
-        """Shift each run-time number so that it is the span of the longest domain that uses it."""
-        aligned = {}
-        for task, extent in extents.items():
-            kin = [other for other in extents.values() if other.source == extent.source]
-            if extent.scale and all(other.scale == extent.scale for other in kin):
-                offset = extent.offset - max(other.offset for other in kin)
-                extent = dataclasses.replace(extent, offset=offset)
-            aligned[task] = extent
-        return aligned
-
-    def _sized(self, n: int) -> Scenario:
-        trips = {task: min(task.extent.trips(1), 2) for task in self._program.tasks}
-        trips |= {task: extent.trips(n) for task, extent in self._extents.items()}
-        spans = [each.scale * n + each.offset for each in self._extents.values() if each.scale]
-        return Scenario(trips, 1, {}, is_edge=bool(spans) and (n == 0 or min(spans) < 0))
+    def _sized(self, unknowns: Sequence[int]) -> Scenario:
+        trips = {
+            loop: 2 if extent.terms else min(len(range(0, extent.offset, extent.step)), 2)
+            for task in self._program.tasks
+            for loop, extent in task.extents.items()
+        }
+        trips |= {loop: span.trips(unknowns) for loop, span in self._spans.items()}
+        is_reversed = any(span.weights and span.at(unknowns) < 0 for span in self._spans.values())
+        return Scenario(trips, 1, {}, is_edge=0 in unknowns or is_reversed)
 
     def _sizes(self) -> Iterator[Scenario]:
-        unknown = [extent for extent in self._extents.values() if extent.scale]
-        if not unknown:
+        """Each unknown takes all its lengths, while the others take their shortest few."""
+        if not self._domains.count:
             yield from self._abridgements()
             return
-        unit = gcd(*[number for each in unknown for number in (each.step, each.offset)])
-        stride = max(each.step for each in unknown) // unit
-        first = max(
-            [-((each.offset - each.least) // (each.scale * unit)) for each in unknown if each.least]
-            + [0]
-        )
-        slack = stride * self._settling - min(0, *[each.offset // unit for each in unknown])
+        lengths = [self._lengths(at) for at in range(self._domains.count)]
+        few = [sorted(each)[: self._settling + 2] for each in lengths]
+        sums = [span for span in self._spans.values() if len(span.weights) > 1]
+        for unknowns in itertools.product(*lengths):
+            is_tried = sum(n not in short for n, short in zip(unknowns, few)) <= 1
+            if is_tried and all(span.at(unknowns) >= span.least for span in sums):
+                yield self._sized(unknowns)
+
+    def _lengths(self, unknown: int) -> list[int]:
+        """Return the values to try for an unknown, with an empty domain last."""
+        spans = [span for span in self._spans.values() if unknown in span.weights]
+        unit = gcd(*[number for each in spans for number in (each.step, each.offset)])
+        stride = max(each.step for each in spans) // unit
+        bounded = [each for each in spans if each.least and len(each.weights) == 1]
+        first = max([0, *(-((x.offset - x.least) // (x.weights[unknown] * unit)) for x in bounded)])
+        slack = stride * self._settling - min(0, *[each.offset // unit for each in spans])
         lengths = [*range(1, self._stages + slack + 2), 2 * self._stages * stride + slack + 1, 0]
-        for length in dict.fromkeys(max(first - 1, 0) + max(each, first > 0) for each in lengths):
-            yield self._sized(length * unit)
+        values = [(max(first - 1, 0) + max(n, first > 0)) * unit for n in lengths]
+        # A sum that is promised to be long must be so in some run.
+        promised = [x.least - x.offset for x in spans if len(x.weights) > 1]
+        return list(dict.fromkeys([*values, *(n for n in promised if n > max(values))]))
 
     def _abridgements(self) -> Iterator[Scenario]:
         """A pipeline comes back to the same state, so loops of one length can lose whole periods.
 
         Two lengths are tried, because rates that differ could balance at one.
         """
-        whole = self._sized(0)
+        whole = self._sized(())
         pipelines = self._program.pipelines.values()
         period = lcm(self._period, *[2 * pipeline.stages for pipeline in pipelines])
-        shortest = min([whole.trips[task] for task in self._extents], default=0)
-        longest = max([whole.trips[task] for task in self._extents], default=0)
+        shortest = min([whole.trips[loop] for loop in self._spans], default=0)
+        longest = max([whole.trips[loop] for loop in self._spans], default=0)
         spare = (shortest - 2 * self._stages - self._settling) // period
-        if spare < 3 or longest - shortest > self._stages:
+        counts = {len(task.extents.keys() & self._spans) for task in self._program.tasks} - {0}
+        if spare < 3 or longest - shortest > self._stages or len(counts) > 1:
             yield whole
             return
         for cut in (spare * period, (spare - 1) * period):
-            trips = {
-                task: n - cut if task in self._extents else n for task, n in whole.trips.items()
-            }
+            trips = {loop: n - cut if loop in self._spans else n for loop, n in whole.trips.items()}
             yield dataclasses.replace(whole, trips=trips, is_abridged=True)
 
     def _tile_counts(self, sized: Scenario) -> list[int]:
@@ -168,8 +176,8 @@ class Scenarios:
             for step, around in task.schedule.steps.items():
                 if around and isinstance(around[0], TileLoop):
                     pipeline = program.pipelines.get(program.targets(step)[0])
-                    repeats = any(isinstance(block, DomainLoop) for block in around)
-                    per_tile = max(sized.trips[task], 1) if repeats else 1
+                    loop = task.schedule.loop_around(step)
+                    per_tile = max(sized.trips[loop], 1) if loop else 1
                     needed.append(2 * (pipeline.stages if pipeline else 1) // per_tile + 1)
         if not needed:
             return [1]
@@ -188,7 +196,8 @@ class Scenarios:
                 rate = True, False
                 if node.token is not None:
                     around = task.schedule.steps[node.token.writer]
-                    rate = task.schedule.tile_loop in around, task.schedule.domain_loop in around
+                    loop = task.schedule.loop_around(node.token.writer)
+                    rate = task.schedule.tile_loop in around, loop is not None
                 by_tile, by_iteration = rates.get(key, rate)
                 rates[key] = by_tile and rate[0], by_iteration and rate[1]
         return {

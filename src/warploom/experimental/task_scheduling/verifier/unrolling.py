@@ -121,6 +121,7 @@ class Unrolling:
         self._events: list[Event | None] = []
         self._tile: int | None = None
         self._iteration: int | None = None
+        self._trips = 0  # Of the domain loop in progress.
         self._run(task.schedule.body)
         for cursor in self._cursors:
             if cursor.closes and cursor.held:
@@ -155,7 +156,8 @@ class Unrolling:
                 self._step(node)
             elif isinstance(node, DomainLoop):
                 body = tuple(filter(self._is_seen, node.body))
-                for iteration in range(self._scenario.trips[self._task]):
+                self._trips = self._scenario.trips[node]
+                for iteration in range(self._trips):
                     self._iteration = iteration
                     self._run(body)
                 self._iteration = None
@@ -181,7 +183,7 @@ class Unrolling:
     def _holds(self, block: Guarded) -> bool:
         guard = block.guard
         if isinstance(guard, IterationPredicate):
-            return bool(guard.fires(self._iteration, self._scenario.trips[self._task]))
+            return bool(guard.fires(self._iteration, self._trips))
         condition = self._scenario.conditions.get(key_of(block))
         if condition is None:
             return True
@@ -189,7 +191,7 @@ class Unrolling:
         return condition.holds(self._tile or 0, self._iteration or 0) != negated
 
     def _pass_over(self, loop: TileLoop) -> None:
-        trips = self._scenario.trips[self._task]
+        trips = self._scenario.trips
         for cursor in self._cursors:
             participant = cursor.participant
             if not participant.takes_turns:

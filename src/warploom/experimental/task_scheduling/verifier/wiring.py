@@ -196,8 +196,8 @@ def _check_read(
 def check_head_overlap(program: Program) -> Iterator[Finding]:
     """Work before the loop and work in its first iteration can't tell their tiles apart."""
     for task in program.tasks:
-        loop = task.schedule.domain_loop
-        if loop is None or not isinstance(loop.bounds[0], int) or loop.bounds[0] != 0:
+        loops = task.schedule.domain_loops
+        if not (loops and isinstance(loops[0].bounds[0], int) and loops[0].bounds[0] == 0):
             continue
         for key in program.pipelines:
             works = program.steps_on(task, key, Side.PRODUCER, Action.WORK)
