@@ -13,6 +13,7 @@ from machine.support import (
     Mapped,
     block,
     breaks,
+    cluster_sync,
     counting,
     initialised,
     launch,
@@ -743,6 +744,53 @@ def test_a_cluster_exchanges_values(device):
     out = zeros((2, 32))
     launch(device, kernel, out, grid=2, cluster=2)
     assert (out == [100 + np.arange(32), np.arange(32)]).all()
+
+
+def test_a_cluster_reduces_into_one_block(device):
+    @cute.kernel
+    def kernel(out):
+        t, cells, barrier = thread(), shared(Int32, 2), initialised(1)
+        if t < 2:
+            cells[t] = 7
+        if t == 0 and block() == 0:
+            arch.mbarrier_arrive_and_expect_tx(barrier, 2 * 256)
+        cluster_sync()
+        first = [
+            run("mapa.shared::cluster.u32 $0, $1, 0;", x, results=[Uint32])
+            for x in (cells, barrier)
+        ]
+        reduce = "red.async.relaxed.cluster.shared::cluster.mbarrier::complete_tx::bytes"
+        both = f"{reduce}.add.u32 [$0], $2, [$1]; {reduce}.min.s32 [$0 + 4], $2, [$1];"
+        run(both, *first, t - 40 * block())
+        if block() == 0:
+            run(WAIT, barrier, 0)
+            out[t] = cells[t % 2]
+
+    out = zeros(32)
+    launch(device, kernel, out, grid=2, cluster=2)
+    assert out[:2].tolist() == [7 + 2 * sum(range(32)) - 40 * 32, -40]
+
+
+def test_warpgroup_mmas(device):
+    text = """.reg .pred adds; setp.ne.b32 adds, $4, 0; wgmma.fence.sync.aligned;
+        wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {$0, $1, $2, $3}, $5, $5, 0, 1, 1, 0, 0;
+        wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16
+            {$0, $1, $2, $3}, {$6, $6, $6, $6}, $5, adds, -1, 1, 0;
+        wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;"""
+
+    @cute.kernel
+    def kernel(out):
+        twos = shared(cute.Float16, 1024, alignment=128)
+        for at in range(8):
+            twos[8 * thread() + at] = 2.0
+        run("fence.proxy.async; bar.sync 0;")
+        operands = (1, cute.Uint64(twos.iterator.toint() >> 4) | 16 << 32 | 8 << 16)
+        sums = run(text, *operands, Uint32(packed(F16, 0.5, 0.5)), results=[cute.Float32] * 4)
+        out[thread()] = sum(sums)
+
+    out = zeros(128, np.float32)
+    launch(device, kernel, out, block=128)
+    assert (out == 4 * 16 * (2 * 2 - 0.5 * 2)).all()
 
 
 SPIN = """.reg .pred unset;

@@ -1,4 +1,4 @@
-"""Asynchronous copies of a few bytes for each thread: `cp.async` and `st.async`."""
+"""Asynchronous copies of a few bytes for each thread: `cp.async`, `st.async` and `red.async`."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from ..machine import Space, Warp
 from ..machine.lanes import as_bytes
 from ..machine.sync.mbarrier import Mbarrier
 from ..machine.tma import copies
+from .atomic import combine, reduction_type
 from .instruction import DeviceInstruction, Lanes, require
 from .spelling import flag, one_of, vector, vector_type
 
@@ -151,3 +152,38 @@ class StoreAsync(DeviceInstruction):
 
     def execute(self, warp: Warp, address: Lanes, *operands: Lanes) -> None:
         copies.store_async(warp, address, as_bytes(operands[:-1]), operands[-1])
+
+
+@dataclass(frozen=True)
+class ReduceAsync(DeviceInstruction):
+    """`red.async`: as `StoreAsync` of one integer, which is combined with what memory holds."""
+
+    operation: str
+    type: Type
+
+    name = "red.async"
+    needs = SM_90
+    work = 40
+
+    def __post_init__(self) -> None:
+        operations = ("add", "min", "max", "inc", "dec", "and", "or", "xor")
+        one_of("the operation of red.async", self.operation, operations)
+        types = {"add": (U32, S32, U64), "inc": (U32,), "dec": (U32,)}
+        one_of(
+            f"the type of this {self.operation}", self.type, types.get(self.operation, (U32, S32))
+        )
+
+    @property
+    def operand_types(self) -> tuple[Type, ...]:
+        return (U32, self.type, U32)
+
+    def ptx(self, address: str, value: str, barrier: str) -> str:
+        mnemonic = f"{self.name}.relaxed.cluster.shared::cluster.mbarrier::complete_tx::bytes"
+        operation = self.operation + reduction_type(self.operation, self.type)
+        return f"{mnemonic}.{operation} [{address}], {value}, [{barrier}];"
+
+    def execute(self, warp: Warp, address: Lanes, value: Lanes, barrier: Lanes) -> None:
+        def reduce(*words: Lanes) -> Lanes:
+            return combine(self.operation, *[word.view(self.type.dtype) for word in words])
+
+        copies.store_async(warp, address, as_bytes([value]), barrier, reduce)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 
 from ...hw.spaces import RANK_SHIFT, SHARED_WINDOW
-from ...ir import E4M3, E5M2, F32, PRED, S32, U32, U64, Constant, Value
-from .. import async_copy, barrier, collective, execution, fence, matrix, mbarrier, wgmma
+from ...ir import PRED, S32, U32, U64, Constant, Value
+from .. import async_copy, barrier, collective, execution, fence, mbarrier
 from ..atomic import Atomic, Reduce
 from ..conversion import convert, pack, unpack
 from ..debug import Trap
@@ -33,7 +32,6 @@ from .syntax import UnknownPtx, integer
 _ORDERS = ("weak", "volatile", "relaxed", "acquire", "release", "acq_rel")
 OPERATIONS = ("add", "min", "max", "inc", "dec", "and", "or", "xor", "exch", "cas")
 _CACHE_OPERATORS = ("ca", "cg", "cs", "lu", "cv", "wb", "wt")
-_ELEMENT_BITS = {"b16": 16, "b8": 8, "b6x16_p32": 6, "b4x16_p64": 4}
 ON_MBARRIER = "mbarrier::complete_tx::bytes"
 
 
@@ -80,10 +78,15 @@ def _load_or_store(s: Statement) -> None:
 def _atomic(s: Statement) -> None:
     skip_hints(s)
     s.flag("noftz")
-    if unknown := {"async", "b128"} & set(s.qualifiers):
-        raise UnknownPtx(f"`.{min(unknown)}` is not known here")
+    if "b128" in s.qualifiers:
+        raise UnknownPtx("`.b128` is not known here")
     space, (format, length) = s.space(), s.vector()
     order, scope = s.option(_ORDERS, "relaxed"), s.option(SCOPES, "gpu")
+    # Without an mbarrier, nothing can tell an asynchronous reduction from one that is soon done.
+    if s.flag("async") and s.flag(ON_MBARRIER):
+        reduce = async_copy.ReduceAsync(s.choice(OPERATIONS), format.type)
+        reduce(shared_address(s, space), s.read(format.type), shared_address(s, space))
+        return
     step = 2 if length > 1 and format.word.bits == 16 else 1  # A vector of halves goes in pairs.
     is_packed = format.length * step == 2
     update = (Atomic if s.opcode == "atom" else Reduce)(
@@ -260,65 +263,10 @@ def _active_mask(s: Statement) -> None:
     s.apply(collective.ActiveMask())
 
 
-def _matrix_move(s: Statement) -> None:
-    s.choice(["sync"])
-    s.choice(["aligned"])
-    shape, transpose = s.choice(("m8n8", "m8n16", "m16n8", "m16n16")), s.flag("trans")
-    bits = _ELEMENT_BITS[s.choice(_ELEMENT_BITS)]
-    s.flag("b8x16")
-    if s.opcode == "movmatrix":
-        s.apply(matrix.TransposeMatrix())
-        return
-    count, space = int(s.choice(("x1", "x2", "x4"))[1]), s.space()
-    instruction: Instruction
-    match s.opcode, shape, bits, transpose:
-        case "ldmatrix", "m8n8", 16, _:
-            instruction = matrix.LoadMatrix(count, transpose)
-        case "ldmatrix", "m8n16", _, False:
-            instruction = matrix.LoadPackedMatrix(count, bits)
-        case "ldmatrix", "m16n16", _, True:
-            instruction = matrix.LoadByteMatrix(count, bits)
-        case "stmatrix", "m8n8", 16, _:
-            instruction = matrix.StoreMatrix(count, transpose)
-        case "stmatrix", "m16n8", 8, True:
-            instruction = matrix.StoreByteMatrix(count)
-        case _:
-            raise UnknownPtx("this form is not known")
-    if instruction.result_types:
-        s.write_all(s.operand(), instruction(shared_address(s, space)))
-    else:
-        instruction(shared_address(s, space), *s.read_vector(U32))
-
-
-def _mma(s: Statement) -> None:
-    for qualifier in ("sync", "aligned", "row", "col"):
+def _set_max_registers(s: Statement) -> None:
+    for qualifier in ("sync", "aligned", "u32"):
         s.choice([qualifier])
-    shape = s.choice(each for each in s.qualifiers if re.fullmatch(r"m\d+n\d+k\d+", each))
-    m, n, k = map(int, re.findall(r"\d+", shape))
-    saturates, accumulator = s.flag("satfinite"), s.type()
-    inputs = {"tf32": F32, "e4m3": E4M3, "e5m2": E5M2}
-    a, b = (inputs.get(s.option(inputs)) or s.type() for _ in "ab")
-    if s.type() is not accumulator:
-        raise UnknownPtx("C and D differ in type")
-    mma, target = matrix.Mma((m, n, k), a, b, accumulator, saturates), s.operand()
-    words = (mma.operand_types[0], mma.operand_types[0], mma.operand_types[-1])
-    s.write_all(target, mma(*[value for word in words for value in s.read_vector(word)]))
-
-
-def _warpgroup(s: Statement) -> None:
-    s.choice(["sync"])
-    s.choice(["aligned"])
-    if s.opcode == "setmaxnreg":
-        s.type()
-        execution.SetMaxRegisters(integer(s.operand()), s.choice(("inc", "dec")) == "inc")()
-    elif s.flag("wait_group"):
-        wgmma.WgmmaWait(integer(s.operand()))()
-    else:
-        (
-            wgmma.WgmmaFence
-            if s.choice(("fence", "commit_group")) == "fence"
-            else wgmma.WgmmaCommit
-        )()()
+    execution.SetMaxRegisters(integer(s.operand()), s.choice(("inc", "dec")) == "inc")()
 
 
 def _performance_event(s: Statement) -> None:
@@ -337,8 +285,6 @@ TRANSLATIONS: dict[str, Callable[[Statement], None]] = {
     **dict.fromkeys(("bar", "barrier"), _barrier),
     **dict.fromkeys(("fence", "membar"), _fence),
     **dict.fromkeys(("elect", "shfl", "vote", "match", "redux"), _collective),
-    **dict.fromkeys(("ldmatrix", "stmatrix", "movmatrix"), _matrix_move),
-    **dict.fromkeys(("setmaxnreg", "wgmma"), _warpgroup),
     **dict.fromkeys(("prefetch", "prefetchu"), _prefetch),
     **dict.fromkeys(("exit", "ret"), lambda s: s.apply(execution.ExitThread())),
     "applypriority": _apply_priority,
@@ -349,7 +295,7 @@ TRANSLATIONS: dict[str, Callable[[Statement], None]] = {
     "mapa": _map_address,
     "mbarrier": _mbarrier,
     "activemask": _active_mask,
-    "mma": _mma,
+    "setmaxnreg": _set_max_registers,
     "nanosleep": _sleep,
     "brkpt": lambda s: s.apply(execution.Breakpoint()),
     "pmevent": _performance_event,

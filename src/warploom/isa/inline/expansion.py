@@ -10,14 +10,14 @@ from ... import ir
 from ...errors import CompileError
 from ...ir import PRED, S32, Op, Value, Variable, integer_type
 from ..logic import Compare
-from . import blackwell, comparisons, conversions, copies, effects, floats, integers
+from . import blackwell, comparisons, conversions, copies, effects, floats, integers, matrices
 from .instruction import InlinePtx, UnknownStatement
 from .statement import CARRY, Statement
 from .syntax import Label, Line, Register, UnknownPtx, parse
 
 _TRANSLATIONS = {
     opcode: translation
-    for family in (integers, floats, comparisons, conversions, effects, copies, blackwell)
+    for family in (integers, floats, comparisons, conversions, effects, copies, matrices, blackwell)
     for opcode, translation in family.TRANSLATIONS.items()
 }
 

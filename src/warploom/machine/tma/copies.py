@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ...hw.spaces import Space
 from ...hw.warp import FULL_MASK, WARP_SIZE
 from ..checks import races
-from ..checks.history import AsyncAccess
+from ..checks.history import DEVICE, WEAK, AsyncAccess
 from ..lanes import Bytes, Lanes, flags_of
 from ..memory import accesses
 from ..memory.accesses import Place, gather, scatter
@@ -177,8 +177,17 @@ def arrive_after_copies(warp: Warp, barrier: Mbarrier, increments: bool) -> None
     warp.device.scheduler.later(arrive)
 
 
-def store_async(warp: Warp, address: Lanes, rows: Bytes, barriers: Lanes) -> None:
-    """Do `st.async`. The bytes land at once, and are counted on the barrier later."""
+def store_async(
+    warp: Warp,
+    address: Lanes,
+    rows: Bytes,
+    barriers: Lanes,
+    reduce: Callable[[Bytes, Bytes], Any] | None = None,
+) -> None:
+    """Do `st.async`, or `red.async` given what to `reduce` the old and the new bytes to.
+
+    The bytes land at once, and are counted on the barrier later.
+    """
     size = rows.shape[1]
     for (at,) in warp.each_group(barriers):
         places = accesses.locate(warp, Space.SHARED_CLUSTER, address, size, True, is_signalled=True)
@@ -191,8 +200,14 @@ def store_async(warp: Warp, address: Lanes, rows: Bytes, barriers: Lanes) -> Non
             warp.fail("invalid-operand", f"signals {barrier}, but writes to another block")
         total = size * warp.mask.bit_count()
         signal = barrier.announce(warp, total)
-        access = races.start_async(warp, shared, base, footprint, True, is_proxied=False)
+        scope = DEVICE if reduce else WEAK
+        access = races.start_async(warp, shared, base, footprint, True, False, scope)
         access.signals.append((FULL_MASK, signal))
-        scatter(shared.data, base - shared.address, footprint, rows)
-        scatter(shared.shadow, base - shared.address, footprint, 0)
+        if reduce:
+            for lane in np.flatnonzero(warp.active):
+                index = footprint.index[lane] + (base - shared.address)
+                shared.data[index] = reduce(shared.data[index], rows[lane]).view(np.uint8)
+        else:
+            scatter(shared.data, base - shared.address, footprint, rows)
+            scatter(shared.shadow, base - shared.address, footprint, 0)
         barrier.receive_later(total)
