@@ -80,6 +80,8 @@ CHOICES = [
     (floating.RoundedConvert, (S8, *TYPES), (S8, *TYPES), ["rn", "rp"], BOTH),
     (narrowing.NarrowPair, (E4M3, E5M2, *FLOATS), ["rn", "rz"], BOTH, BOTH),
     (functions.Approximate, FLOATS, ["ex2", "lg2", "tanh", "rcp", "rsqrt", "div.full"], BOTH),
+    (matrix.SparseMma, [(16, 8, k) for k in (8, 16, 32, 64)], *[(E4M3, S8, F16, BF16, F32)] * 2,
+     (S32, F16, F32), BOTH, [0, 1, 3]),
     (matrix.Mma, list(product((8, 16), [8], (4, 8, 16, 32))), *[(E4M3, S8, U8, *FLOATS)] * 2,
      (S32, *FLOATS), BOTH),
 ]  # fmt: skip

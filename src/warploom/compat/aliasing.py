@@ -99,6 +99,10 @@ def _module(name: str) -> ModuleType | None:
     namespace = vars(module)
     if not isinstance(namespace.get("__getattr__"), _Fallback):  # It may have a second name.
         namespace["__getattr__"] = _Fallback(name, module)
+    for refused in REFUSED:
+        owner, _, member = refused.removeprefix(f"{name}.").partition(".")
+        if member and refused.startswith(f"{name}.") and isinstance(namespace.get(owner), type):
+            setattr(namespace[owner], member, staticmethod(refusal(refused)))
     return module
 
 

@@ -163,7 +163,7 @@ LACKS = (
             _PRIMITIVES,
             """
             CmpOp MMAB1Op MMAFrag MMAKind SetpType convert_bf16x2_to_s2f6x2 convert_f32x2_to_s2f6x2
-            convert_s2f6x2_to_bf16x2 mma_block_scale mma_sp_block_scale mma_sp_sync wmma_load
+            convert_s2f6x2_to_bf16x2 mma_block_scale mma_sp_block_scale wmma_load
             wmma_store
             """,
         ),
@@ -178,6 +178,17 @@ LACKS = (
             read_sreg_hw trace_mark
             """,
         ),
+    ),
+    Lack(
+        "it is a step inside NVIDIA's task scheduler, and warploom's emits a task in other steps",
+        "describe the work by a schedule and by its resources' work functions",
+        {
+            "experimental.task_scheduling.resources.MemoryResource": "create",
+            "experimental.task_scheduling.resources.WorkQueue": "create create_tile_scheduler",
+            "experimental.task_scheduling.task.Task": """
+                _create_stage_info _run_task_body_impl _run_task_body_persistent
+            """,
+        },
     ),
 )
 

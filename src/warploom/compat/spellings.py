@@ -105,6 +105,9 @@ RENAMED = {
     "cute.runtime._Tensor": "cute.runtime.Tensor",
     "cute.tensor._Tensor": "cute.Tensor",
     "cute.typing.T": "cutlass_dsl.T",
+    "experimental.cuda.tensor_map.create_tensor_map_tiled_from_view": (
+        "experimental.cuda.create_tensor_map_tiled_from_view"
+    ),
     "experimental.primitives.dialect": "_mlir.dialects.nvvm",
     "operators.arguments.operand._operand_or_dense": "operators.arguments.product.as_operand",
     # NVIDIA's families of operators, by which programs filter, and those that do their work here.

@@ -32,7 +32,7 @@ from ..ir import (
 )
 from ..machine import Space, Warp
 from ..machine.lanes import as_bytes
-from ..machine.mma.formats import TF32_BITS, unpacked
+from ..machine.mma.formats import METADATA, TF32_BITS, TF32_METADATA, expanded, unpacked
 from .instruction import Collective, Lanes, require
 from .spelling import braced, flag, one_of
 
@@ -319,12 +319,16 @@ class Mma(MatrixInstruction):
         return f"{self.name}.row.col{types} {', '.join(map(braced, groups))};"
 
     def execute(self, warp: Warp, *operands: Lanes) -> Lanes:
-        m, n, _ = self.shape
         a, b, c = self._split(operands)
+        return self._accumulate(_rows(a, self.shape[0]), b, c)
+
+    def _accumulate(self, a: Any, b: tuple[Lanes, ...], c: tuple[Lanes, ...]) -> Lanes:
+        """Return the registers of D, given the bytes of A's rows and the registers of B and C."""
+        m, n, _ = self.shape
         # Lane 4g + t has columns 2t and 2t + 1 of row g, and then those of row g + 8.
         held = as_bytes(c).view(self.accumulator.dtype).reshape(8, 4, m // 8, 2)
         acc = held.transpose(2, 0, 1, 3).reshape(m, n)
-        total = _factor(a, self.a, m) @ _factor(b, self.b, n).T + acc
+        total = _numbers(a, self.a) @ _numbers(_rows(b, n), self.b).T + acc
         if self.accumulator is S32:
             total = np.clip(total, S32.low, S32.high) if self.saturates else total.astype(np.int64)
         tiles = total.astype(self.accumulator.dtype).reshape(m // 8, 8, 4, 2)
@@ -332,14 +336,74 @@ class Mma(MatrixInstruction):
         return tuple(lanes.view(self.result_types[0].dtype).T)
 
 
-def _factor(registers: tuple[Lanes, ...], type: Type, rows: int) -> Any:
-    """Return A, or the transpose of B, with K along its rows.
+@dataclass(frozen=True)
+class SparseMma(Mma):
+    """`mma.sp::ordered_metadata`: as `Mma`, for an A that stores half of each group along K.
+
+    A has the registers of a dense A of half the K. The last operand is a U32 with a nibble for each
+    group, of which `selector` says which one or two of every four lanes supply it.
+    """
+
+    selector: int = 0
+
+    def __post_init__(self) -> None:
+        m, n, k = self.shape
+        require(
+            m == 16 and self.a is not F64 and k % 2 == 0,
+            f"mma.sp has no shape {self.shape} for {self.a}",
+        )
+        require(
+            self.a not in (E4M3, E5M2) or (k, self.accumulator) == (64, F32),
+            "a sparse product of 8-bit floats has K = 64 and an f32 accumulator",
+        )
+        Mma((m, n, k // 2), self.a, self.b, self.accumulator, self.saturates)
+        one_of("the sparsity selector", self.selector, tuple(range(4 // self._suppliers)))
+
+    @property
+    def _suppliers(self) -> int:
+        """How many of four lanes hold the metadata of their two rows."""
+        return self.shape[2] * self.a.bytes // (16 if self.a.bytes == 1 else 32)
+
+    @property
+    def name(self) -> str:
+        return super().name.replace("mma", "mma.sp::ordered_metadata")
+
+    @property
+    def register_counts(self) -> tuple[int, int, int]:
+        a, b, c = super().register_counts
+        return a // 2, b, c
+
+    @property
+    def operand_types(self) -> tuple[Type, ...]:
+        return (*super().operand_types, U32)
+
+    def ptx(self, *names: str) -> str:
+        return f"{super().ptx(*names[:-1]).removesuffix(';')}, {names[-1]}, {self.selector};"
+
+    def execute(self, warp: Warp, *operands: Lanes) -> Lanes:
+        a, b, c = self._split(operands[:-1])
+        words = as_bytes(operands[-1:]).reshape(8, -1, 4 * self._suppliers)[:, self.selector]
+        # Rows g and g + 8 take turns: by words for elements of a byte, and else by half words.
+        turns = words.reshape(8, -1, 2, 4 if self.a.bytes == 1 else 2)
+        packed = turns.transpose(2, 0, 1, 3).reshape(16, -1)
+        nibbles = np.stack([packed & 15, packed >> 4], axis=-1).reshape(16, -1)
+        valid = TF32_METADATA if self.a is F32 else METADATA
+        for row, group in np.argwhere(~np.isin(nibbles, valid))[:1]:
+            found = f"{nibbles[row, group]:#06b} for group {group} of row {row}"
+            warp.report("sparse-metadata", f"has the metadata {found}, which PTX gives no meaning")
+        return self._accumulate(expanded(_rows(a, 16), nibbles), b, c)
+
+
+def _rows(registers: tuple[Lanes, ...], rows: int) -> Any:
+    """Return the bytes of A, or of the transpose of B, with K along its rows.
 
     Each register is a tile of eight rows; the tiles go down the rows first, and then along K.
     """
-    data: Any = as_bytes(registers)
+    tiles = as_bytes(registers).reshape(8, 4, len(registers) * 8 // rows, rows // 8, -1)
+    return np.ascontiguousarray(tiles.transpose(3, 0, 2, 1, 4)).reshape(rows, -1)
+
+
+def _numbers(data: Any, type: Type) -> Any:
     if type is F32:
         data = data.view(np.uint32) & TF32_BITS
-    elements = data.view(type.dtype).astype(np.float64)
-    tiles = elements.reshape(8, 4, len(registers) * 8 // rows, rows // 8, -1)
-    return tiles.transpose(3, 0, 2, 1, 4).reshape(rows, -1)
+    return data.view(type.dtype).astype(np.float64)

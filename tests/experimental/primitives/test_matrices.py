@@ -36,6 +36,49 @@ def test_a_warp_multiplies_what_it_loaded(device):
     assert (out == a @ b.T + 1).all()
 
 
+@pytest.mark.parametrize(
+    ("name", "dtype", "k", "selector"),
+    [
+        ("f16", "f2", 16, 3),
+        ("f16", "f2", 32, 1),
+        ("tf32", "f4", 8, 2),
+        ("tf32", "f4", 16, 0),
+        ("s8", "i1", 32, 1),
+        ("s8", "i1", 64, 0),
+    ],
+)
+def test_a_sparse_product_takes_its_metadata_from_the_selected_lanes(
+    device, name, dtype, k, selector
+):
+    def body(a: Array, b: Array, metadata: Array, out: Array):
+        lane = cute.arch.lane_idx()
+        row, column = lane // 4, lane % 4
+        rows = [a[row + 8 * (at % 2), column + 4 * (at // 2)] for at in range(a.shape[1] // 2)]
+        columns = [b[row, column + 4 * at] for at in range(b.shape[1] // 4)]
+        types = {"multiplicand_a_ptx_type": name, "multiplicand_b_ptx_type": name}
+        zeros = [0 if name == "s8" else 0.0] * 4
+        sums = prims.mma_sp_sync(
+            None, (16, 8, k), rows, columns, zeros, metadata[lane], selector, **types
+        )
+        for at in wl.range_constexpr(4):
+            out[row + 8 * (at // 2), 2 * column + at % 2] = sums[at]
+
+    rng, size = np.random.default_rng(k), 2 if name == "tf32" else 4
+    stored, b = (rng.integers(-3, 4, shape).astype(dtype) for shape in ((16, k // 2), (8, k)))
+    places = np.sort(rng.random((16, k // size, size)).argsort()[..., : size // 2])
+    dense = np.zeros((16, k // size, size))
+    np.put_along_axis(dense, places, stored.reshape(places.shape), axis=-1)
+    nibbles = 4 + 10 * places[..., 0] if name == "tf32" else places @ [1, 4]
+    packed = (nibbles[:, ::2] | nibbles[:, 1::2] << 4).astype(np.uint8)
+    parts = packed.view("u4" if name == "s8" else "u2")
+    words = np.stack([parts[:8], parts[8:]], axis=-1).reshape(8, -1).view(np.int32)
+    metadata = np.zeros((8, 4 // words.shape[1], words.shape[1]), np.int32)
+    metadata[:, selector] = words
+    out = np.zeros((16, 8), "f4")
+    run_on(device, body, stored.view("i4"), b.view("i4"), metadata.ravel(), out)
+    assert (out == dense.reshape(16, k) @ b.T).all()
+
+
 @pytest.mark.parametrize("in_place", [True, False])
 def test_a_warpgroup_multiplies_swizzled_tiles(device, in_place):
     swizzle = cuda.TensorMapSwizzle.s128b

@@ -33,6 +33,7 @@ from ...isa.matrix import (
     LoadMatrix,
     LoadPackedMatrix,
     Mma,
+    SparseMma,
     StoreByteMatrix,
     StoreMatrix,
 )
@@ -185,16 +186,53 @@ def mma_sync(
     """
     if _is_transposed(layout_a) or not _is_transposed(layout_b) or b1_op is not None:
         raise ValueError("mma_sync takes A as ROW and B as COL, and has no single-bit inputs")
-    a = _input_type("a", multiplicand_a_ptx_type, operand_a)
-    b = _input_type("b", multiplicand_b_ptx_type, operand_b)
-    accumulator = _registers(operand_c)[0].dtype.ir_type
-    mma = Mma(_extents(shape), a, b, accumulator, _saturates(int_overflow_behavior))
+    fragments = operand_a, operand_b, operand_c
+    types = _types(fragments, multiplicand_a_ptx_type, multiplicand_b_ptx_type)
+    return _multiply(Mma(_extents(shape), *types, _saturates(int_overflow_behavior)), fragments)
+
+
+@public_op
+def mma_sp_sync(
+    res: Any,
+    shape: Sequence[int] | Mapping[str, int],
+    operand_a: Any,
+    operand_b: Any,
+    operand_c: Any,
+    sparse_metadata: Scalar,
+    sparsity_selector: int,
+    *,
+    int_overflow_behavior: MMAIntOverflow | str | None = None,
+    multiplicand_a_ptx_type: MMAType | str | None = None,
+    multiplicand_b_ptx_type: MMAType | str | None = None,
+    ordered_metadata: bool | None = None,
+    kind: object = None,
+) -> tuple[Any, ...]:
+    """As `mma_sync`, for an A that stores two of each four along K; for TF32, one of two.
+
+    Each nibble of the metadata has the places of a group's two, the lower first, whether or not
+    `ordered_metadata` promises that. The selector says which lanes supply it.
+    """
+    if kind is not None:
+        raise ValueError("a `kind` is for the MMAs of sm_120, which warploom does not have")
+    fragments = operand_a, operand_b, operand_c
+    types = _types(fragments, multiplicand_a_ptx_type, multiplicand_b_ptx_type)
+    saturates = _saturates(int_overflow_behavior)
+    mma = SparseMma(_extents(shape), *types, saturates, index(sparsity_selector))
+    return _multiply(mma, fragments, to_ir(sparse_metadata, Uint32))
+
+
+def _types(fragments: Sequence[Any], a: object, b: object) -> tuple[ir.Type, ir.Type, ir.Type]:
+    accumulator = _registers(fragments[2])[0].dtype.ir_type
+    return _input_type("a", a, fragments[0]), _input_type("b", b, fragments[1]), accumulator
+
+
+def _multiply(mma: Mma, fragments: Sequence[Any], *rest: ir.Value) -> tuple[Any, ...]:
     types = mma.operand_types[0], mma.operand_types[0], mma.result_types[0]
-    fragments = list(map(_words, (operand_a, operand_b, operand_c), types))
-    if (counts := tuple(map(len, fragments))) != mma.register_counts:
+    words = list(map(_words, fragments, types))
+    if (counts := tuple(map(len, words))) != mma.register_counts:
         raise ValueError(f"A, B and C take {mma.register_counts} registers here, not {counts}")
-    sums = mma(*[register for fragment in fragments for register in fragment])
-    return tuple([_as_register(total, accumulator) for total in sums])
+    sums = mma(*[register for fragment in words for register in fragment], *rest)
+    return tuple([_as_register(total, mma.accumulator) for total in sums])
 
 
 @public_op

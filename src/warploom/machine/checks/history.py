@@ -23,7 +23,9 @@ class Access:
     is_async = False
     is_proxied = False
     signals: Sequence[tuple[int, Completion]] = ()
-    contents: int | None = None  # For a bulk store, a hash of what it writes and where.
+    contents: int | None = (
+        None  # For a bulk copy from shared memory, a hash of what it writes and where.
+    )
 
     def __init__(
         self,

@@ -12,6 +12,9 @@ from ..lanes import Bytes
 from ..tma.boxes import CHUNK_BYTES
 
 TF32_BITS = np.uint32(0xFFFFE000)  # The bits of an F32 that the tensor cores read.
+# The nibbles that may describe a group of a sparse matrix.
+METADATA = (0b0100, 0b1000, 0b1100, 0b1001, 0b1101, 0b0110, 0b1110)
+TF32_METADATA = (0b0100, 0b1110)
 
 # For each format of a byte or less: its type, and which bits of a byte hold one element.
 _NARROW = {
@@ -67,3 +70,12 @@ def decode(rows: Bytes, format: str) -> Any:
     if format in _PLAIN:
         return rows.view(_PLAIN[format]).astype(np.float32 if "f" in format else np.float64)
     return _values_of_bytes(format).take(rows, axis=0).reshape(*rows.shape[:-1], -1)
+
+
+def expanded(stored: Any, nibbles: Any) -> Any:
+    """Return the dense bytes of a sparse A. Each nibble says which two of four units are held."""
+    rows, groups = nibbles.shape
+    units = stored.view(f"u{stored.shape[1] // (2 * groups)}").reshape(rows, groups, 2)
+    dense = np.zeros((rows, groups, 4), units.dtype)
+    np.put_along_axis(dense, np.stack([nibbles & 3, nibbles >> 2], axis=-1), units, axis=-1)
+    return dense.reshape(rows, -1).view(np.uint8)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from .descriptors import MatrixOperand, Placement
-from .formats import decode, element_bytes, packed_bits
+from .formats import METADATA, TF32_METADATA, decode, element_bytes, expanded, packed_bits
 from .instruction_descriptor import Factor, Form, describe
 from .summation import multiplied
 from .tensor_core import Issue, operand_bytes, shift_rows
@@ -24,8 +24,6 @@ if TYPE_CHECKING:
 
 _A_BYTES = 32  # Along K. A sparse A stands for twice as many, which B then has.
 _SCALE_ADDRESS = (1 << 30) - 1  # Compilers keep the scale's byte in the top two bits.
-_METADATA = (0b0100, 0b1000, 0b1100, 0b1001, 0b1101, 0b0110, 0b1110)
-_TF32_METADATA = (0b0100, 0b1110)
 _SUMS = {"f32": np.float32, "f16": np.float16, "s32": np.int32}
 
 
@@ -189,8 +187,8 @@ class Multiplication:
             nibbles = self._nibbles(data, part, self.metadata)
             if self.device.check:
                 self._check_metadata(nibbles, self._nibbles(shadow, part, self.metadata))
-            kept = _expanded(np.ones_like(stored), nibbles)
-            stored = _expanded(stored, nibbles)
+            kept = expanded(np.ones_like(stored), nibbles)
+            stored = expanded(stored, nibbles)
         a = decode(stored, self.shape.a.format)
         if not self.scales:
             return _multiplied(a, b, kept)
@@ -203,7 +201,7 @@ class Multiplication:
         return _multiplied(quarters, b * b_scales, kept).reshape(len(a), -1)
 
     def _check_metadata(self, nibbles: Any, shadow: Any) -> None:
-        valid = _TF32_METADATA if self.shape.a.format == "tf32" else _METADATA
+        valid = TF32_METADATA if self.shape.a.format == "tf32" else METADATA
         for row, group in np.argwhere(~np.isin(nibbles, valid) & (shadow == 0))[:1]:
             found = f"{nibbles[row, group]:#06b} for group {group} of row {row}"
             summary = f"{self.site.name} has the metadata {found}, which PTX gives no meaning"
@@ -275,12 +273,3 @@ def _multiplied(a: Any, b: Any, kept: Any) -> Any:
     k = a.shape[-1]
     kept = kept[:, np.arange(k) * kept.shape[1] // k].reshape(a.shape)
     return np.where(kept[..., None, :], a[..., None, :] * b[..., None, :, :], 0).sum(axis=-1)
-
-
-def _expanded(stored: Any, nibbles: Any) -> Any:
-    """Return the dense bytes of A: each group of four units holds two, where its nibble says."""
-    rows, groups = nibbles.shape
-    units = stored.view(f"u{_A_BYTES // (2 * groups)}").reshape(rows, groups, 2)
-    dense = np.zeros((rows, groups, 4), units.dtype)
-    np.put_along_axis(dense, np.stack([nibbles & 3, nibbles >> 2], axis=-1), units, axis=-1)
-    return dense.reshape(rows, -1).view(np.uint8)

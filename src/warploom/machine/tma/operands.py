@@ -65,10 +65,16 @@ class Tile:
         chunks, order = self._chunks(contents)
         chunks[order] = data.view(CHUNK)
 
-    def start(self, warp: Warp, writes: bool, scope: int = WEAK) -> list[AsyncAccess]:
+    def start(
+        self, warp: Warp, writes: bool, scope: int = WEAK, source: Tile | None = None
+    ) -> list[AsyncAccess]:
+        """Check an access, as `Run.start` does."""
         base, footprint = footprint_of_runs(np.array([self.address]), warp.mask, self.size)
         overruns.check(warp, self.shared, base, footprint, writes)
-        return [races.start_async(warp, self.shared, base, footprint, writes, scope=scope)]
+        contents = source and hash((self.address, source.read(source.shared.data).tobytes()))
+        return [
+            races.start_async(warp, self.shared, base, footprint, writes, True, scope, contents)
+        ]
 
     def tile(self, warp: Warp, space: Space, address: int) -> Tile:
         """Return the tile at `address` that can hold a copy of this."""

@@ -53,6 +53,7 @@ def copy_to_shared(
             for rank in warp.block.cluster.ranks_in(warp, blocks)
         ]
     reads = source.start(warp, False)
+    copied = source if isinstance(source, Tile) and not reduce else None
     for address, barrier_address in places:
         tile = source.tile(warp, Space.SHARED_CLUSTER, address)
         barrier = Mbarrier.at(warp, Space.SHARED_CLUSTER, barrier_address)
@@ -62,7 +63,7 @@ def copy_to_shared(
         signal = barrier.announce(warp, source.size)
         if barrier.shared is not tile.shared:
             tile.shared.block.remote_accesses.record(warp, signal, barrier_address, is_copy=True)
-        for access in (*reads, *tile.start(warp, True, DEVICE if reduce else WEAK)):
+        for access in (*reads, *tile.start(warp, True, DEVICE if reduce else WEAK, copied)):
             access.signals.append((FULL_MASK, signal))
         if isinstance(source, Tile):
             warp.block.remote_accesses.record(warp, signal, barrier_address, is_copy=True)
