@@ -1,5 +1,6 @@
 """The emulation lasts for a whole process, so these start their own."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -40,7 +41,7 @@ def python(*words):
 def test_tests_for_a_gpu_pass_without_one():
     pytest = ["-m", "pytest", "-q", "-p", "no:cacheprovider", *PROGRAMS]
     summary = python("-m", "warploom", "run", "--simulate", *pytest).splitlines()[-1]
-    assert "passed" in summary and "skipped" not in summary
+    assert int(re.search(r"(\d+) passed", summary)[1]) >= 30
 
 
 def test_the_bindings_need_not_be_installed():

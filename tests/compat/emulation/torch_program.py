@@ -3,6 +3,7 @@
 import pytest
 import torch
 from torch._subclasses import FakeTensorMode
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 from torch.utils.checkpoint import checkpoint
 
@@ -62,6 +63,7 @@ def test_a_checkpoint_is_recomputed_on_the_device():
 
 def test_an_op_takes_the_kernel_of_its_tensors_device():
     assert scale(torch.ones(1, device="cuda")).item() == 3
+    torch.library.opcheck(scale, (torch.ones(1, device="cuda"),), test_utils="test_schema")
     with pytest.raises(NotImplementedError, match="'CPU' backend"):
         scale(torch.ones(1))
     for keys in (["CPU", "CUDA"], ["CUDA", "CPU"], ["CUDA", "CompositeExplicitAutograd"]):
@@ -90,7 +92,8 @@ def test_a_compiled_function_and_its_gradient_call_ops_for_cuda(backend):
 def test_a_compiled_function_moves_tensors_and_is_guarded_by_their_device():
     @torch.compile(fullgraph=True, backend="aot_eager")
     def function(x):
-        major, _ = torch.cuda.get_device_capability()
+        with torch.cuda.device(0):
+            major, _ = torch.cuda.get_device_capability()
         is_hopper = torch.cuda.is_available() and torch.cuda.get_device_properties(0).major == 9
         return x + (major if x.is_cuda and is_hopper else 0), x.cpu() + 1, x.to("cuda").half()
 
@@ -158,3 +161,36 @@ def test_fake_tensors_and_batched_ones_say_where_they_are():
         assert [y.is_cuda for y in (x, x[1:] + 1, x.cpu(), x.cpu().cuda())] == [1, 1, 0, 1]
     doubled = torch.vmap(lambda x: x * (1 + x.is_cuda))(torch.ones(2, device="cuda"))
     assert doubled.is_cuda and doubled.tolist() == [2, 2]
+
+
+def test_a_saved_tensor_is_loaded_where_it_was_or_where_it_is_told(tmp_path):
+    torch.save([torch.ones(1), torch.ones(1, device="cuda")], tmp_path / "saved")
+    for place, expected in [(None, [False, True]), ("cuda", [True] * 2), ("cpu", [False] * 2)]:
+        assert [x.is_cuda for x in torch.load(tmp_path / "saved", place)] == expected
+
+
+def test_a_tensor_can_grow():
+    for size in range(2, 20):
+        x = torch.arange(size, device="cuda")[1:].resize_(50, 2)
+        assert (x.is_cuda, x.shape, x[0, 0].item()) == (True, (50, 2), 1)
+
+
+def test_attention_has_the_back_ends_of_a_gpu():
+    q = torch.ones(1, 1, 2, 8, device="cuda")
+    with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+        result = torch.nn.functional.scaled_dot_product_attention(q, q, q)
+    assert result.is_cuda and torch.allclose(result, q)
+
+
+def test_tritons_kernels_and_timers_run():
+    triton, tl = pytest.importorskip("triton"), pytest.importorskip("triton.language")
+
+    @triton.jit
+    def increment(data):
+        places = data + tl.arange(0, 4)
+        tl.store(places, tl.load(places) + 1)
+
+    x = torch.zeros(4, device="cuda")
+    with pytest.warns(UserWarning, match="means nothing"):
+        times = triton.testing.do_bench(lambda: increment[(1,)](x), quantiles=[0.2, 0.8])
+    assert (len(times), x.tolist()) == (2, [1] * 4)

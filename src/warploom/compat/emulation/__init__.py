@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from functools import cache
 from importlib.util import find_spec
 from types import ModuleType
 
 from ... import runtime
 from ...runtime import driver, simulated
-from . import bindings, stand_ins, streams
+from . import bindings, stand_ins, streams, triton
 from .importing import after_import
 
 
@@ -28,6 +29,8 @@ def emulate_cuda() -> None:
     after_import("cuda.bindings.driver", bindings.serve_driver)
     after_import("cuda.bindings.runtime", bindings.serve_runtime)
     after_import("torch", _serve_torch)
+    os.environ.setdefault("TRITON_INTERPRET", "1")
+    after_import("triton.testing", triton.serve_testing)
     after_import("jax", lambda jax: jax.config.update("jax_platforms", "cpu"))
 
 

@@ -227,6 +227,8 @@ def install() -> None:
         device_count=_for_program(lambda: 1, lambda: 0),
         current_device=lambda: 0,
         device=_Device,
+        _exchange_device=lambda device: 0,
+        _maybe_exchange_device=lambda device: 0,
         get_device_properties=lambda device=None: describe_device(),
         get_device_name=lambda device=None: describe_device().name,
         get_device_capability=lambda device=None: (

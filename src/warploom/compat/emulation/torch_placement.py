@@ -17,16 +17,14 @@ from .device import ALLOCATION_ALIGNMENT
 CPU, GPU = torch.device("cpu"), torch.device("cuda", 0)
 # Its name on a storage, on a node of autograd or of a traced graph, and on a traced tensor.
 MARK = "_is_on_simulated_gpu"
+# The first makes the program's masks, and refuses gradients on a CPU. The second copies its inputs.
+_ACTING_FOR_PROGRAM = ("torch.nn.attention.flex_attention", "torch._dynamo.utils")
 
 
 def is_program(namespace: Mapping[str, Any]) -> bool:
-    """Whether the code with these globals is told of the GPU.
-
-    flex_attention is, since it makes the program's masks and refuses gradients on a CPU.
-    """
+    """Whether the code with these globals is told of the GPU."""
     name = str(namespace.get("__name__"))
-    is_library = name.partition(".")[0] in ("torch", "warploom")
-    return not is_library or name == "torch.nn.attention.flex_attention"
+    return name.partition(".")[0] not in ("torch", "warploom") or name in _ACTING_FOR_PROGRAM
 
 
 def is_gpu(device: Any) -> bool:

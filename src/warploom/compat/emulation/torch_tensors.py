@@ -16,6 +16,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 from torch.utils._device import _device_constructors
 
@@ -99,14 +100,45 @@ def _expose(tensor: Any) -> None:
         _cache.popitem(last=False)
 
 
-def _register_hook(tensor: Any, hook: Callable[[Any], Any]) -> Any:
+def _register_hook(register: Any, tensor: Any, hook: Callable[[Any], Any]) -> Any:
     def hook_on_gpu(gradient: Any) -> Any:
         settle(gradient)
         return hook(gradient)
 
-    return tensor.register_hook(hook_on_gpu if is_on_gpu(tensor) else hook)
+    return register(tensor, hook_on_gpu)
 
 
+def _resize(resize: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
+    """A storage that has been aligned can't grow, so the tensor gets another if it must."""
+    wanted = resize(torch.empty(0, dtype=tensor.dtype, device="meta"), *args, **kwargs)
+    storage = tensor.untyped_storage()
+    if tensor.storage_offset() * tensor.itemsize + wanted.nbytes > storage.nbytes():
+        tensor.set_(storage.clone(), tensor.storage_offset(), tensor.shape, tensor.stride())
+    resize(tensor, *args, **kwargs)
+    settle(tensor)
+    return tensor
+
+
+def _attend(attend: Any, *args: Any, **kwargs: Any) -> Any:
+    """The program may have allowed only back ends that the CPU lacks."""
+    with nullcontext() if torch.backends.cuda.math_sdp_enabled() else sdpa_kernel(SDPBackend.MATH):
+        return _compute(attend, args, kwargs)
+
+
+def _restore(storage: Any, location: str) -> Any:
+    if not (location.startswith("cuda") and is_gpu(location)):
+        return None
+    setattr(storage, MARK, True)
+    return storage
+
+
+# What serves some functions, if their first argument is on the GPU.
+_ON_GPU: dict[Any, Callable[..., Any]] = {
+    Tensor.register_hook: _register_hook,
+    Tensor.resize_: _resize,
+    Tensor.resize_as_: _resize,
+    torch.nn.functional.scaled_dot_product_attention: _attend,
+}
 _MOVES: dict[str, Callable[..., Any]] = {
     "to": _to,
     "cuda": _cuda,
@@ -141,8 +173,8 @@ class SimulatedGpu(TorchFunctionMode):  # type: ignore[misc]
             return _ANSWERS[function] if _is_called_by_program() else function(*args)
         if function is Tensor.data_ptr and has_memory(args[0]) and _is_called_by_program():
             _expose(args[0])
-        if function is Tensor.register_hook:
-            return _register_hook(*args, **kwargs)
+        if function in _ON_GPU and any(map(is_on_gpu, args[:1])):
+            return _ON_GPU[function](function, *args, **kwargs)
         if function in _PLACE_NOTHING:
             return function(*args, **kwargs)
         return _compute(function, args, kwargs)
@@ -212,5 +244,8 @@ def install() -> None:
     torch.set_default_device = _set_default_device
     torch.get_default_device = lambda: _default_device
     torch.Generator = _GeneratorType("Generator", (torch.Generator,), {"__module__": "torch"})
+    torch.serialization.register_package(
+        0, lambda storage: str(GPU) if getattr(storage, MARK, False) else None, _restore
+    )
     SimulatedGpu().__enter__()
     threading.setprofile(_enter_in_new_thread)  # Modes are a thread's own.
