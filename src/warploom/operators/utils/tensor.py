@@ -120,7 +120,7 @@ class TensorWrapper:
     @property
     def runtime_tensor(self) -> Any:
         """The tensor, to pass to a compiled function. One of PyTorch's is itself."""
-        owner = self.view.owner
+        owner: Any = self.view.owner
         is_as_given = (
             is_torch_tensor(owner)
             and not self.is_fake
@@ -131,9 +131,10 @@ class TensorWrapper:
 
     def cuda(self) -> Any:
         """Return PyTorch's tensor that this was made from, on the GPU."""
-        if not is_torch_tensor(self.view.owner):
+        owner: Any = self.view.owner
+        if not is_torch_tensor(owner):
             raise TypeError(f"{self} was not made from a tensor of PyTorch")
-        return self.view.owner.cuda()
+        return owner.cuda()
 
 
 class FakeArgument(TensorArgument):
