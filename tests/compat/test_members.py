@@ -63,3 +63,8 @@ def test_tensors_that_compile_alike_have_one_cache_key():
     rows = np.zeros((2, 3), np.float32)
     assert len({key(rows), key(np.zeros((5, 7), np.float32))}) == 1
     assert len({key(rows), key(rows.T), key(rows.astype(np.float16))}) == 3
+
+
+def test_a_tensor_gives_the_alignment_that_it_was_made_with():
+    fake = cute.runtime.make_fake_compact_tensor(cute.Int32, (64,), assumed_align=32)
+    assert fake._assumed_align == 32

@@ -54,7 +54,10 @@ _MEMBERS: dict[type, dict[str, Any]] = {
         "maybe_downcast": TensorSSA.ir_value,
     },
     Tensor: {"_dtype": Tensor.dtype, "value": property(_itself)},
-    TensorArgument: {"__cache_key__": property(attrgetter("_spec"))},
+    TensorArgument: {
+        "__cache_key__": property(attrgetter("_spec")),
+        "_assumed_align": property(attrgetter("_spec.pointer.alignment")),
+    },
     ComposedLayout: {"value": property(_itself)},
     Trait: {"__init__": adopt},
     tcgen05.MmaOp: {"_verify": tcgen05.MmaOp.__post_init__},
