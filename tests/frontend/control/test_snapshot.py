@@ -107,3 +107,15 @@ def test_a_change_that_cannot_be_carried_is_refused(name):
 
     with pytest.raises(CompileError, match="changes"):
         function(0)
+
+
+def test_a_branch_may_reach_a_class_whose_module_is_no_string():
+    odd = type("Odd", (), {"__module__": property(lambda self: "odd"), "value": 2})()
+
+    @cute.jit
+    def chosen(x):
+        if x > 0:
+            x = odd.value
+        return x
+
+    assert cute.compile(chosen, 1)(1) == chosen(1) == 2

@@ -48,7 +48,7 @@ def static_key(value: Any) -> Hashable:
     if split := splitter(cls):
         keys = map(static_key, split(value))
         return (cls, frozenset(keys)) if cls in (set, frozenset) else (cls, *keys)
-    compares_by_value = cls.__hash__ is not None and cls.__module__.startswith(
+    compares_by_value = cls.__hash__ is not None and str(cls.__module__).startswith(
         ("builtins", "warploom")
     )
     return (cls, value) if compares_by_value else id(value)

@@ -37,9 +37,9 @@ _CONSTANTS = (int, float, complex, str, bytes, range, Enum, Numeric, Immutable, 
 
 
 @functools.lru_cache(maxsize=4096)
-def is_library_module(name: str | None) -> bool:
+def is_library_module(name: object) -> bool:
     """Whether a module's functions, classes and globals are no part of the user's program."""
-    package = (name or "").partition(".")[0]
+    package = str(name).partition(".")[0]
     is_standard = package in sys.stdlib_module_names and package != "test"
     return is_standard or package == "warploom" or package in _OPAQUE_PACKAGES
 
@@ -229,7 +229,7 @@ CELL, GLOBAL, LIST, DICT, CLASS, VARS = _Cell(), _Global(), _List(), _Dict(), _C
 @functools.lru_cache(maxsize=4096)
 def is_constant_type(cls: Any) -> bool:
     """Whether instances of `cls` can be taken to hold nothing that changes."""
-    module = cls.__module__ or ""
+    module = str(cls.__module__)  # That of Cython's metaclass is a descriptor.
     if cls is type(None) or issubclass(cls, _CONSTANTS) or module.startswith(_OPAQUE_MODULES):
         return not hasattr(cls, "_traced_function")
     return cls is not np.ndarray and module.partition(".")[0] in _OPAQUE_PACKAGES
