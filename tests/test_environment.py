@@ -1,11 +1,12 @@
 import os
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import warploom
-from warploom import PerformanceWarning, cute, errors, runtime
+from warploom import PerformanceWarning, cute, environment, errors, runtime
 from warploom.runtime import cache
 
 
@@ -111,3 +112,9 @@ def test_what_would_change_a_measurement_warns_once(monkeypatch):
 def test_the_carveout_follows_from_the_blocks_that_must_fit(launch, percent):
     plan = compiled("--gpu-arch sm_90a", smem=56 * 1024, **launch).plan
     assert plan.kernels[0].carveout == percent
+
+
+def test_the_manual_lists_the_variables_that_are_ignored():
+    manual = Path(__file__).parents[1].joinpath("docs", "compatibility.md").read_text("utf-8")
+    table = manual.partition("## Options that are ignored")[2].partition("\n## ")[0]
+    assert [name for name in environment.IGNORED if f"`{name}`" not in table] == []

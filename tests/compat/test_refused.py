@@ -1,6 +1,6 @@
-import functools
 from dataclasses import dataclass
 from pathlib import Path
+from pkgutil import resolve_name
 
 import cutlass
 import pytest
@@ -15,7 +15,7 @@ LIBRARY_NAMES = Path(__file__).with_name("library_names.txt").read_text().split(
 
 
 def found(name):
-    return functools.reduce(getattr, name.split("."), cutlass)
+    return resolve_name(f"cutlass.{name}")
 
 
 def test_every_name_that_the_libraries_use_is_there():
@@ -74,3 +74,14 @@ def test_a_numeric_type_of_a_program_is_refused():
 
         class Complex(cutlass.Float32, metaclass=FloatMeta, width=64):
             pass
+
+
+def test_a_class_that_overrides_a_hook_is_refused_when_it_is_made():
+    from cutlass.experimental.task_scheduling.task import Task
+
+    class Hooked(Task):
+        def _run_task_body_impl(self, work_tile):
+            pass
+
+    with pytest.raises(CompileError, match=r"Task\._run_task_body_impl.*task scheduler"):
+        Hooked()

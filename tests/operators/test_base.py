@@ -236,3 +236,13 @@ def test_a_program_brings_its_own_kernel(device, monkeypatch):
 def test_there_is_one_set_of_options(monkeypatch):
     monkeypatch.setattr(ops.GlobalOptions(), "use_tvm_ffi", False)
     assert ops.GlobalOptions().use_tvm_ffi is False
+
+
+def test_a_bare_number_names_a_gpu_with_all_its_instructions():
+    a = np.zeros((128, 128), np.float16)
+    args = ops.GemmArguments(a, a, a.copy(), accumulator_type=np.float32)
+
+    def kinds(target):
+        return {type(x).__name__ for x in ops.get_operators(args, target_sm=target)}
+
+    assert kinds("100") - kinds(ops.TargetSm("100")) == {"Sm100GemmOperator"}

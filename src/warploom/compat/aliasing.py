@@ -14,7 +14,7 @@ from pkgutil import resolve_name
 from types import CodeType, FrameType, ModuleType
 from typing import Any
 
-from .refused import REFUSED, refusal
+from .refused import REFUSED, refusal, refuse_methods
 from .spellings import RENAMED, SOURCES, is_spelling
 
 _ALIAS, _PACKAGE = "cutlass", "warploom"
@@ -96,6 +96,11 @@ def _module(name: str) -> ModuleType | None:
         module.__path__ = []
     else:
         return None
+    refuse_methods(name, module)
+    # Submodules that came with it are found as its attributes, without this hook.
+    for loaded in [x for x in sys.modules if x.startswith(f"{module.__name__}.")]:
+        if is_spelling(inner := loaded.partition(".")[2]):
+            _module(inner)
     namespace = vars(module)
     if not isinstance(namespace.get("__getattr__"), _Fallback):  # It may have a second name.
         namespace["__getattr__"] = _Fallback(name, module)

@@ -15,6 +15,7 @@ from ..cute.nvgpu.cpasync import TmaCopyOp
 from ..cute.pointer import Pointer
 from ..cute.runtime import Pointer as HostPointer
 from ..cute.ssa import TensorSSA
+from ..cute.structs import struct
 from ..cute.tensor import Tensor
 from ..frontend.calling.decorated import Decorated
 from ..frontend.numeric import Integer, Numeric
@@ -59,6 +60,7 @@ _MEMBERS: dict[type, dict[str, Any]] = {
         "_assumed_align": property(attrgetter("_spec.pointer.alignment")),
     },
     ComposedLayout: {"value": property(_itself)},
+    struct: {"Struct": struct},
     Trait: {"__init__": adopt},
     tcgen05.MmaOp: {"_verify": tcgen05.MmaOp.__post_init__},
     TmaCopyOp: {"_to_ir": _itself},

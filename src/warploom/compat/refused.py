@@ -7,6 +7,7 @@ Names are given without `cutlass.`.
 from __future__ import annotations
 
 from functools import cache
+from types import ModuleType
 from typing import Any, NamedTuple, NoReturn
 
 from ..errors import CompileError
@@ -137,14 +138,6 @@ LACKS = (
         },
     ),
     Lack(
-        "it is `tcgen05.ld.red` of sm_103, which warploom does not have",
-        "load with Ld32x32bOp or Ld16x32bx2Op, and reduce the registers",
-        {
-            "cute.nvgpu.tcgen05": "LdRed16x32bx2Op LdRed32x32bOp TmemLoadRedOp",
-            "cute.nvgpu.tcgen05.copy": "LdRed16x32bx2Op LdRed32x32bOp TmemLoadRedOp",
-        },
-    ),
-    Lack(
         "it is one of the operations that NVIDIA's compiler turns into pipelines and TMA copies",
         "use cute.copy, cute.gemm and the classes of `pipeline`, as in a plain @cute.kernel",
         {
@@ -228,6 +221,29 @@ class Refused(type):
 def refusal(name: str) -> Refused:
     """Return what stands for one of the names in `REFUSED`."""
     return _refusal(name, REFUSED[name].cause)
+
+
+def refuse_methods(name: str, module: ModuleType) -> None:
+    """Give the classes of a module their refused methods."""
+    for owner, methods in (entry for lack in LACKS for entry in lack.names.items()):
+        where, _, attribute = owner.rpartition(".")
+        if where == name and isinstance(cls := vars(module).get(attribute), type):
+            _refuse_overrides(cls, {each: refusal(f"{owner}.{each}") for each in methods.split()})
+
+
+def _refuse_overrides(base: Any, methods: dict[str, Refused]) -> None:
+    """An object whose class overrides a hook would silently act as if it didn't."""
+    inherited = base.__new__
+
+    def new(cls: type, *args: Any, **kwargs: Any) -> Any:
+        for method, refused in methods.items():
+            # A program's `create` need not be meant as a hook.
+            if method != "create" and getattr(cls, method) is not refused:
+                refused()
+        return inherited(cls)
+
+    for method, member in {**methods, "__new__": staticmethod(new)}.items():
+        setattr(base, method, member)
 
 
 @cache

@@ -98,7 +98,7 @@ RENAMED = {
     "cute.core._pack_tile": "cute.core._pack_shape",
     "cute.nvgpu.warp.mma._pack_shape": "cute.core._pack_shape",
     "cute.nvgpu.warp.mma.make_atom": "cute.atom.make_atom",
-    "cute.register_jit_arg_adapter": "register_jit_arg_adapter",
+    "cute.register_jit_arg_adapter": "cutlass_dsl.register_jit_arg_adapter",
     "cute.runtime.FakeTensor": "cute.fakes._FakeTensor",
     "cute.runtime._FakeTensor": "cute.fakes._FakeTensor",
     "cute.runtime._Pointer": "cute.runtime.Pointer",

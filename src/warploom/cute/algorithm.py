@@ -85,6 +85,9 @@ def copy(
     """
     _check_atom(atom, CopyAtom, "make_copy_atom")
     trait = atom._trait.unpack(**kwargs)
+    if isinstance(dst, tuple | list) and len(dst) == 2:
+        dst, companion = dst
+        trait.accompany(companion)
 
     def issue(source: Tensor, target: Tensor, flags: Tensor | None = None) -> None:
         if size(source) or size(target):

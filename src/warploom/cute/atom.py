@@ -186,6 +186,10 @@ class CopyTrait(Trait):
         """How many elements a thread has in one instruction."""
         return int(size(self.layout_ref, 1))
 
+    def accompany(self, dst: Tensor) -> None:
+        """Take the second tensor of a `dst` that is a pair."""
+        raise TypeError(f"`dst` must be one tensor for a {type(self.op).__name__}")
+
     def copy(self, src: Tensor, dst: Tensor, guards: Sequence[Any]) -> None:
         """Copy tensors of static shape. The guards, one or more, cover equal shares of them."""
         raise NotImplementedError

@@ -24,13 +24,16 @@ def get_operators(
     """Return the operators that support `args`, pass a filter and can be compiled for a target.
 
     With `args`, the best comes first, and those that can't run where its data is come last.
-    `providers` narrows the search, and `limit` keeps only that many.
+    `providers` narrows the search, and `limit` keeps only that many. A `target_sm` such as "100"
+    names a GPU, with all its instructions; `TargetSm("100")` has only the portable ones.
     """
     if args is not None and not isinstance(args, RuntimeArguments):
         raise TypeError(f"`args` must be such as GemmArguments, not {type(args).__name__}")
     if limit is not None and limit < 0:
         raise ValueError(f"`limit` must not be negative, but is {limit}")
     target = None if target_sm is None else TargetSm.ensure(target_sm)
+    if target and target.cc >= 90 and isinstance(target_sm, str) and target_sm[-1].isdigit():
+        target = TargetSm(f"{target.cc}a")
     if args is not None and args._misfit is not None:
         warnings.warn(f"no operator supports these arguments: {args._misfit}", stacklevel=2)
         return []

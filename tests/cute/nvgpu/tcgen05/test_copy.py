@@ -184,3 +184,27 @@ def test_misuse_of_tensor_memory_is_refused(blackwell_simulator, use, message):
             lambda words, out: use(matrix_at(words, wl.Float32, 8), out),
             distinct(128, 8, np.float32),
         )
+
+
+@pytest.mark.parametrize(
+    ("kind", "reduce"), [("MAX", np.max), ("MINABS", lambda x, axis: np.abs(x).min(axis))]
+)
+def test_a_load_also_gives_the_extremum_of_each_instruction(simulator, kind, reduce):
+    def body(words, source, target, extrema):
+        matrix = matrix_at(words, wl.Float32, 16)
+        store(tcgen05.St32x32bOp(Repetition.x8), source, matrix)
+        op = tcgen05.LdRed32x32bOp(Repetition.x8, redOp=tcgen05.TmemLoadRedOp[kind])
+        mine = sliced(op, matrix)
+        held = cute.make_rmem_tensor(mine.partition_D(target).shape, wl.Float32)
+        found = cute.make_rmem_tensor((1, *held.shape[1:]), wl.Float32)
+        cute.copy(mine, mine.partition_S(matrix), (held, found))
+        cute.autovec_copy(held, mine.partition_D(target))
+        for half in range(2):
+            extrema[cute.arch.thread_idx()[0], half] = found[half]
+
+    source = distinct(128, 16, np.float32) - 128
+    target, extrema = np.zeros_like(source), np.zeros((128, 2), np.float32)
+    with wl.simulate("sm_103a"):
+        with_tmem(simulator, body, source, target, extrema)
+    assert (target == source).all()
+    assert (extrema == reduce(source.reshape(128, 2, 8), 2)).all()

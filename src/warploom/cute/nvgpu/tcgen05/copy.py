@@ -11,7 +11,7 @@ from .... import ir
 from ....frontend.control.branches import only_if
 from ....frontend.numeric import Numeric
 from ....frontend.user_op import public_op
-from ....isa.tensor_memory import LoadTmem, StoreTmem, WaitTmem
+from ....isa.tensor_memory import LoadReduceTmem, LoadTmem, StoreTmem, WaitTmem
 from ....layout import Layout, coalesce, composition, concat, size
 from ...atom import CopyAtom, CopyOp
 from ...tensor import Tensor
@@ -60,6 +60,12 @@ class TransferTrait(TmemCopyTrait):
     """Every thread names the warp's whole piece of tensor memory, and has its own registers."""
 
     op: TransferOp
+    _reduced: Tensor | None = None
+
+    def accompany(self, dst: Tensor) -> None:
+        if not isinstance(self.op, ReducingLoadOp):
+            super().accompany(dst)
+        self._reduced = dst
 
     def copy(self, src: Tensor, dst: Tensor, guards: Sequence[Any]) -> None:
         op, loads = self.op, isinstance(self.op, LoadOp)
@@ -70,12 +76,21 @@ class TransferTrait(TmemCopyTrait):
         guards = guard_of_each_call(self, src, dst, guards)
         dtype = registers.element_type
         word = ir.F32 if dtype.ir_type is ir.F32 else ir.U32
+        if isinstance(op, ReducingLoadOp):
+            word = dtype.ir_type
+            op._require(
+                self._reduced is not None and size(self._reduced) == len(guards),
+                f"`dst` must be the registers and a tensor of {len(guards)}, for the reductions",
+            )
         instruction, shares = op._instruction(word), Vectors(registers, self.values // 32)
         for call, (guard, column) in enumerate(zip(guards, columns)):
             with only_if(guard):
                 if loads:
                     loaded = instruction(column)
                     words = loaded if instruction.count > 1 else [loaded]
+                    if self._reduced is not None:
+                        *words, reduced = words
+                        self._reduced[call] = dtype.wrap(reduced)
                     shares.store_share(call, from_words(words, dtype))
                 else:
                     instruction(column, *to_words(shares.load_share(call), word))
@@ -145,6 +160,53 @@ class LoadOp(TransferOp):
     def _is_packed(self) -> bool:
         self._require_among("pack", self.pack, list(Pack))
         return self.pack is not Pack.NONE
+
+
+class TmemLoadRedOp(Enum):
+    """What a reducing load finds among a thread's values: an extremum, or that of magnitudes."""
+
+    MAX = "max"
+    MIN = "min"
+    MAXABS = "maxabs"
+    MINABS = "minabs"
+
+
+@dataclass(frozen=True)
+class ReducingLoadOp(LoadOp):
+    """`tcgen05.ld.red`, of sm_103 and sm_110. A NaN is passed over unless `nan`.
+
+    The `dst` of `copy` is a pair: the registers, and a tensor with a value for each instruction.
+    """
+
+    redOp: TmemLoadRedOp = TmemLoadRedOp.MAX
+    nan: bool = False
+
+    def __post_init__(self) -> None:
+        self._require_among("repeat", self.repeat, list(Repetition))
+        self._require_among("redOp", self.redOp, list(TmemLoadRedOp))
+        with self._checked_by_isa():
+            self._instruction(ir.F32)
+
+    def _instruction(self, word: ir.Type) -> LoadTmem:
+        repeat, name = self.repeat.value, self.redOp.value
+        plain = self._shape, repeat, self._is_packed, repeat if self._shape == "16x32bx2" else None
+        return LoadReduceTmem(*plain, word, name[:3], name.endswith("abs"), self.nan)
+
+    def _make_trait(self, copy_internal_type: type[Numeric], **options: Any) -> TransferTrait:
+        self._require_among("the width of the elements", copy_internal_type.width, (32,))
+        return super()._make_trait(copy_internal_type, **options)
+
+
+class LdRed32x32bOp(ReducingLoadOp):
+    """Load as `Ld32x32bOp` does, and reduce."""
+
+    _shape = "32x32b"
+
+
+class LdRed16x32bx2Op(ReducingLoadOp):
+    """Load as `Ld16x32bx2Op` does, and reduce."""
+
+    _shape = "16x32bx2"
 
 
 @dataclass(frozen=True)
