@@ -9,6 +9,7 @@ import weakref
 import pytest
 
 from warploom import CompileError, cute
+from warploom.frontend.control.snapshot import Snapshot
 
 
 class Box:
@@ -119,3 +120,10 @@ def test_a_branch_may_reach_a_class_whose_module_is_no_string():
         return x
 
     assert cute.compile(chosen, 1)(1) == chosen(1) == 2
+
+
+def test_an_assert_that_pytest_has_rewritten_leads_nowhere():
+    def checked(x):
+        assert x > 0
+
+    assert len(Snapshot([((), checked)]).records) < 10

@@ -31,6 +31,7 @@ MISSING: Any = object()  # The value of a slot that is not bound.
 # Packages whose objects hold no state of a kernel, and would be slow to search.
 _OPAQUE_PACKAGES = frozenset(
     {"torch", "numpy", "ml_dtypes", "cuda", "jax", "logging", "threading", "typing", "_io", "rich"}
+    | {"_pytest", "pytest", "pluggy"}  # A rewritten `assert` leads to all of pytest's session.
 )
 _OPAQUE_MODULES = ("warploom.ir.", "warploom.isa.", "warploom.frontend.", "warploom.runtime.")
 _CONSTANTS = (int, float, complex, str, bytes, range, Enum, Numeric, Immutable, LayoutValue)
