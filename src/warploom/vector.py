@@ -17,7 +17,10 @@ __all__ = ["Vector", "broadcast_to", "create_mask", "full", "full_like", "outerp
 @public_op
 def broadcast_to(value: Vector | Scalar, shape: Any) -> Vector:
     """Repeat a number or a vector over a shape, whose last modes are matched with the vector's."""
-    return Vector(value if isinstance(value, TensorSSA) else [value]).broadcast_to(shape)
+    source = Vector(value if isinstance(value, TensorSSA) else [value])
+    extents = tuple(shape) if isinstance(shape, Sequence) else (shape,)
+    padded = (1,) * (len(extents) - len(source.shape)) + source.shape
+    return Vector(Vector(source, padded).broadcast_to(extents), extents)
 
 
 @public_op

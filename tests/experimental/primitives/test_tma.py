@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from experimental.primitives.support import (
     new_barrier,
     shared,
@@ -131,3 +132,17 @@ def test_two_warps_may_store_the_same_bytes(mended: wl.Constexpr, tensor_map):
         op(TensorStore(2), tensor_map, 0, 0, tiles.data_ptr(thread))
     prims.cp_async_bulk_commit_group()
     prims.cp_async_bulk_wait_group(0)
+
+
+def test_an_interleaved_map_is_made_but_not_simulated(simulator):
+    def make_map(at):
+        interleave = cuda.TensorMapInterleave.interleave_16b
+        return cuda.create_tensor_map_tiled(
+            at, Float32, [4, 2, 4], [4, 8], [4, 2, 1], interleave=interleave
+        )
+
+    def body(tensor_map, tile, barrier):
+        prims.cp_async_bulk_tensor_shared_cta_global(tile, tensor_map, (0, 0, 0), barrier)
+
+    with pytest.raises(wl.SimulationError, match="interleaved layouts"):
+        through(simulator, make_map, body, aligned(MATRIX), 32)

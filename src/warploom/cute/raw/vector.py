@@ -18,7 +18,7 @@ from ..broadcast import static_shape
 
 
 class Vector(ssa.TensorSSA):
-    """A `TensorSSA` whose modes are not nested, and which is sliced and broadcast as in NumPy.
+    """A `TensorSSA` whose modes are not nested, and which is sliced as NumPy's arrays are.
 
     In memory, in `to_elements` and for `bitcast`, its last mode is fastest.
     """
@@ -68,12 +68,6 @@ class Vector(ssa.TensorSSA):
         return self.bitcast(
             type(from_ir(Constant(integer_type(self.dtype.width, bool(signed)), 0)))
         )
-
-    @public_op
-    def broadcast_to(self, target_shape: Any) -> Vector:
-        """Repeat the elements along the modes that have extent 1 here, or are missing in front."""
-        shape = static_shape(target_shape)
-        return Vector(self._spread(shape), shape)
 
     @public_op
     def reduce(
@@ -126,13 +120,6 @@ class Vector(ssa.TensorSSA):
     def _at(self, places: Any) -> Any:
         picked = [self.elements[place] for place in places.ravel(order="F")]
         return Vector(picked, places.shape) if places.ndim else picked[0]
-
-    def _spread(self, shape: Any) -> Sequence[Any]:
-        extents = product_each(shape) if isinstance(shape, tuple) else (shape,)
-        if extents == self.shape:
-            return self.elements
-        places = np.broadcast_to(self._places(), extents)
-        return [self.elements[place] for place in places.ravel(order="F")]
 
 
 def _stacked(rows: Sequence[Vector]) -> Vector:

@@ -71,7 +71,9 @@ class Tile:
         """Check an access, as `Run.start` does."""
         base, footprint = footprint_of_runs(np.array([self.address]), warp.mask, self.size)
         overruns.check(warp, self.shared, base, footprint, writes)
-        contents = source and hash((self.address, source.read(source.shared.data).tobytes()))
+        contents = None
+        if source is not None:
+            contents = hash((self.address, source.read(source.shared.data).tobytes()))
         return [
             races.start_async(warp, self.shared, base, footprint, writes, True, scope, contents)
         ]
