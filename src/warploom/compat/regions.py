@@ -63,8 +63,8 @@ def for_generate(
     It gives the counter, or with `iter_args` also their present values and their final ones, which
     can be used after the loop. The body ends with `yield_out`. `prefetch_stages` is ignored.
     """
-    bounds = (0, start) if stop is None else (start, stop)
-    counted = ranges.range(*bounds, _or_one(step), prefetch_stages=prefetch_stages)
+    ends = (0, start) if stop is None else (start, stop)
+    counted = ranges.range(*ends, _or_one(step), prefetch_stages=prefetch_stages)
     dtype, builder = counted.counter_type, ir.current("for_generate")
     carried = _Carried(iter_args or (), sys._getframe(1))
     bounds = tuple([to_ir(bound, dtype) for bound in counted.bounds])

@@ -128,12 +128,12 @@ class CompiledKernel:
         # Specialisations of one function share its name.
         stem = f"{self.symbol}.{sha256(binary.cubin).hexdigest()[:8]}.{self._kernel.target}"
         for wanted, suffix, contents in (
-            (options.keep_ptx, "ptx", binary.ptx.encode),
-            (options.keep_cubin, "cubin", lambda: binary.cubin),
-            (options.keep_sass, "sass", lambda: self.sass.encode()),
+            (options.keep_ptx, "ptx", binary.ptx.encode()),
+            (options.keep_cubin, "cubin", binary.cubin),
+            (options.keep_sass, "sass", self.sass.encode() if options.keep_sass else b""),
         ):
             if wanted:
-                write_atomically(Path(options.dump_dir, f"{stem}.{suffix}"), contents())
+                write_atomically(Path(options.dump_dir, f"{stem}.{suffix}"), contents)
 
     def _warn(self, binary: Binary) -> None:
         complaints = list(binary.notes)

@@ -112,7 +112,7 @@ def getelementptr(
         raise TypeError(f"getelementptr takes one index into numbers, not into {elem_type}")
     (index,) = raw_constant_indices
     count = dynamic_indices[0] if index == MLIR_DYNAMIC_INDEX else index
-    return recast_ptr(base, base.swizzle, elem_type) + count
+    return recast_ptr(base, base.swizzle, elem_type) + count  # type: ignore[arg-type]
 
 
 @public_op

@@ -140,8 +140,8 @@ def parse_options(text: str) -> Options:
         parser.add_argument(flag, action="store_true")
     parser.add_argument("--fmad", nargs="?", choices=("true", "false"), const="true")
     words = shlex.join(shlex.split(text))
-    for option in (PtxasOptions, NvdisasmOptions):  # Their values look like flags.
-        words = words.replace(f"{option.flag} ", f"{option.flag}=")
+    for flag in (PtxasOptions.flag, NvdisasmOptions.flag):  # Their values look like flags.
+        words = words.replace(f"{flag} ", f"{flag}=")
     flags = parser.parse_args(shlex.split(words))
     if flags.profiler:
         warn_ignored('options="iket"', "marks and ranges emit nothing")
