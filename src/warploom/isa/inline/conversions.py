@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from ...ir import F32, F64, S8, U16, U32, UE8M0, Type, Value
+from ...ir import F32, F64, S8, U16, U32, UE8M0, Constant, Type, Value
 from ..arithmetic import Div, Mul
 from ..bits import SaturatingPack
 from ..conversion import RoundToTf32, convert, pack, unpack
@@ -99,10 +99,8 @@ def _fixed_point(s: Statement) -> None:
     s.choice(["satfinite"])
     least, singles = 0 if s.flag("relu") else S8.low, _singles(s, other, 2)
     codes = []
-    for single, scale in zip(singles, _scales(s) or [None, None]):
-        exact = Mul(F64)(convert(single, F64), 1 / _S2F6_UNIT)
-        if scale:
-            exact = Div(F64)(exact, convert(scale, F64))
+    for single, scale in zip(singles, _scales(s) or [Constant(F32, 1)] * 2):
+        exact = Div(F64)(convert(single, F64), Mul(F64)(convert(scale, F64), _S2F6_UNIT))
         # The minimum comes first, because it makes a NaN the greatest number.
         inside = FloatExtremum(F64, True)(FloatExtremum(F64, False)(exact, S8.high), least)
         codes.append(RoundedConvert(F64, S8)(inside))
