@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from cutlass import Float, Float32, Int32, cute, pipeline
+from cutlass import Float, Float32, Int32, cute, pipeline, utils
 from cutlass.base_dsl.arch import Arch
 
 
@@ -68,3 +68,19 @@ def test_tensors_that_compile_alike_have_one_cache_key():
 def test_a_tensor_gives_the_alignment_that_it_was_made_with():
     fake = cute.runtime.make_fake_compact_tensor(cute.Int32, (64,), assumed_align=32)
     assert fake._assumed_align == 32
+
+
+def test_the_size_of_an_array_field(simulator):
+    @cute.struct
+    class Storage:
+        unused: cute.struct.MemRange[Int32, 0]
+        words: cute.struct.MemRange[Int32, 3]
+
+    @cute.kernel
+    def kernel(out):
+        storage = utils.SmemAllocator().allocate(Storage)
+        out[0], out[1] = storage.unused._size, storage.words._size
+
+    out = np.ones(2, np.int32)
+    simulator.run(cute.jit(lambda out: kernel(out).launch()), out)
+    assert out.tolist() == [0, 3]

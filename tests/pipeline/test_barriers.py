@@ -63,3 +63,10 @@ def test_a_warp_drops_out_of_a_barrier_for_the_whole_block(device):
 def test_bad_named_barriers(arguments, message):
     with pytest.raises(ValueError, match=message):
         NamedBarrier(*arguments)
+
+
+def test_a_named_barrier_for_no_threads_is_refused_only_if_it_is_used(simulator):
+    unused = pipeline.NamedBarrier(1, 0)
+    kernel = cute.kernel(lambda: unused.arrive_and_wait())
+    with pytest.raises(ValueError, match="positive multiple of 32 threads, not 0"):
+        simulator.run(cute.jit(lambda: kernel().launch()))

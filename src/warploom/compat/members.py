@@ -15,7 +15,7 @@ from ..cute.nvgpu.cpasync import TmaCopyOp
 from ..cute.pointer import Pointer
 from ..cute.runtime import Pointer as HostPointer
 from ..cute.ssa import TensorSSA
-from ..cute.structs import struct
+from ..cute.structs import RangeView, struct
 from ..cute.tensor import Tensor
 from ..frontend.calling.decorated import Decorated
 from ..frontend.numeric import Integer, Numeric
@@ -59,6 +59,7 @@ _MEMBERS: dict[type, dict[str, Any]] = {
         "__cache_key__": property(attrgetter("_spec")),
         "_assumed_align": property(attrgetter("_spec.pointer.alignment")),
     },
+    RangeView: {"_size": RangeView.size},
     ComposedLayout: {"value": property(_itself)},
     struct: {"Struct": struct},
     Trait: {"__init__": adopt},

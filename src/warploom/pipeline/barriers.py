@@ -194,7 +194,8 @@ class NamedBarrier(SyncObject):
         number, threads = self.barrier_id, self.num_threads
         if not is_dynamic(number) and not 0 <= number < _NAMED_BARRIERS:
             raise ValueError(f"a block has the barriers 0 to {_NAMED_BARRIERS - 1}, not {number}")
-        if not is_dynamic(threads) and (threads <= 0 or threads % WARP_SIZE):
+        # One for a role that has no warps can be made, and is refused where it is used.
+        if not is_dynamic(threads) and (threads < 0 or threads % WARP_SIZE):
             raise ValueError(f"a barrier is for a positive multiple of 32 threads, not {threads}")
 
     @public_op
