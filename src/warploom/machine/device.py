@@ -61,8 +61,8 @@ class LaunchShape:
             "cluster_nctarank": prod(self.cluster),
             "nsmid": self.multiprocessors,
             "dynamic_smem_size": self.shared_bytes,
-            "total_smem_size": (total := self.shared_bytes + -self.shared_bytes % _SHARED_UNIT),
-            "aggr_smem_size": total + SHARED_START,
+            "total_smem_size": self.shared_bytes + -self.shared_bytes % _SHARED_UNIT,
+            "aggr_smem_size": self.shared_bytes + SHARED_START,
             "nwarpid": MAX_WARPS,
         }
         vectors = {

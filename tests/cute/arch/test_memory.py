@@ -148,4 +148,4 @@ def test_words_are_stored_in_a_peer_and_the_sizes_of_shared_memory_are_read(devi
 
     out = np.zeros((2, 5), np.int32)
     device.run(cute.jit(lambda out: kernel(out).launch(grid=2, cluster=2, smem=200)), out)
-    assert out.tolist() == [[8, 0, 256, 1280, 64], [7, 0, 256, 1280, 64]]
+    assert out.tolist() == [[8, 0, 256, 1224, 64], [7, 0, 256, 1224, 64]]

@@ -53,7 +53,7 @@ def total_smem_size() -> Int32:
 
 @public_op
 def aggr_smem_size() -> Int32:
-    """Return `total_smem_size` together with what the system reserves for the block."""
+    """Return `dynamic_smem_size` together with what the system reserves for the block."""
     return Int32.wrap(SpecialRegister("aggr_smem_size")())
 
 
