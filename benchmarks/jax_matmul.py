@@ -3,11 +3,12 @@
     python benchmarks/jax_matmul.py                    # the large rows
     python benchmarks/jax_matmul.py gradients batched  # other classes of dense BF16 rows
 
-Each contender makes one call after another, for about 10 ms, on the same values in the same
-layouts, and allocates its results. The time is from when the first call is done to when the last
-is, so it counts the host only where that can't keep up. `jnp.matmul` is there for scale.
+Each contender makes calls for about 40 ms, from an idle GPU to an idle GPU, on the same values in
+the same layouts, and allocates its results. JAX is timed with four products in a jitted function,
+and with one, where its own dispatch may not keep up. `jnp.matmul` is there for scale. The last line
+has the time for a product so small that only the host counts.
 
-The exit status is 1 if JAX's result has other bits than torch's, or takes over 3% longer.
+The exit status is 1 if JAX's result has other bits than torch's, or four take over 3% longer.
 """
 
 import os
@@ -27,9 +28,10 @@ import typer
 import warploom
 import warploom.jax
 from warploom.cli.scoreboard.classes import CLASSES
+from warploom.cli.scoreboard.dense import Gemm
 from warploom.testing import timing
 
-ROUND_FLOPS, MIN_CALLS, MAX_CALLS = 7e12, 8, 200
+ROUND_FLOPS, MAX_STEPS, STEP_PRODUCTS = 28e12, 100, 4
 MOST_LOSS = 0.03
 
 
@@ -37,66 +39,69 @@ def on_host(tensor):
     return tensor.view(torch.int16).cpu().numpy().view(jnp.bfloat16)
 
 
-def under_jit(multiply, a, b):
-    """Return a call on copies of torch's operands. One stored by columns is a transpose in it."""
-    turned = [not x.is_contiguous() for x in (a, b)]
-    stored = [jnp.asarray(on_host(x.mT if own else x)) for x, own in zip((a, b), turned)]
+def under_jit(multiply, lefts, b, is_apart=False):
+    """Return a step on copies of torch's operands. One stored by columns is a transpose in it."""
+    turned = [not x.is_contiguous() for x in (lefts[0], b)]
+    *stored, right = [jnp.asarray(on_host(x if x.is_contiguous() else x.mT)) for x in (*lefts, b)]
 
-    def product(*arrays):
-        return multiply(*[x.mT if own else x for x, own in zip(arrays, turned)])
+    @jax.jit
+    def products(lefts, b):
+        return [multiply(*[x.mT if own else x for x, own in zip((a, b), turned)]) for a in lefts]
 
-    return partial(jax.jit(product), *stored)
-
-
-def waiter_of(result):
-    """Return what waits for a result, and for no later one."""
-    if isinstance(result, jax.Array):
-        return result.block_until_ready
-    event = torch.cuda.Event()
-    event.record()
-    return event.synchronize
-
-
-def one_round(call, count):
-    """Return the microseconds for a call. Some are always queued behind the one that is awaited."""
-    time.sleep(timing.PAUSE_SECONDS)
-    first = waiter_of(call())
-    for _ in range(2):
-        call()
-    first()
-    start = time.perf_counter()
-    for _ in range(count - 3):
-        call()
-    waiter_of(call())()
-    return (time.perf_counter() - start) * 1e6 / count
+    if is_apart:
+        return lambda: [products([a], right)[0] for a in stored]
+    return partial(products, stored, right)
 
 
 def contenders(row):
-    """Return the calls from torch, from JAX and of JAX's own, and whether our bits agree."""
+    """Return each contender's step, and whether our bits agree."""
     a, b, _ = row.operands("cuda")
-    calls = [partial(warploom.matmul, a, b)]
-    calls += [under_jit(multiply, a, b) for multiply in (warploom.jax.matmul, jnp.matmul)]
-    expected, found, _ = (call() for call in calls)
-    return calls, on_host(expected).tobytes() == jax.device_get(found).tobytes()
+    lefts = [a.clone() for _ in range(STEP_PRODUCTS)]
+    steps = [
+        lambda: [warploom.matmul(a, b) for a in lefts],
+        under_jit(warploom.jax.matmul, lefts, b),
+        under_jit(warploom.jax.matmul, lefts, b, is_apart=True),
+        under_jit(jnp.matmul, lefts, b, is_apart=True),
+    ]
+    expected, found, *_ = (step()[-1] for step in steps)
+    return steps, on_host(expected).tobytes() == jax.device_get(found).tobytes()
 
 
-def times_of(row, calls):
-    count = min(max(round(ROUND_FLOPS / row.flops), MIN_CALLS), MAX_CALLS)
-    rounds = [[one_round(call, count) for call in calls] for _ in range(timing.ROUNDS)]
+def one_round(step, count):
+    """Return the microseconds for one product."""
+    torch.cuda.synchronize()
+    time.sleep(timing.PAUSE_SECONDS)
+    start = time.perf_counter()
+    for _ in range(count - 1):
+        step()
+    jax.block_until_ready(step())
+    torch.cuda.synchronize()
+    return (time.perf_counter() - start) * 1e6 / (count * STEP_PRODUCTS)
+
+
+def times_of(row, steps):
+    count = min(max(round(ROUND_FLOPS / (STEP_PRODUCTS * row.flops)), 2), MAX_STEPS)
+    rounds = [[one_round(step, count) for step in steps] for _ in range(timing.ROUNDS)]
     return [median(times) for times in zip(*rounds)]
 
 
+def report(row):
+    """Print a row's line, and return whether it holds."""
+    steps, is_same = contenders(row)
+    of_torch, *of_jax, peer = times_of(row, steps)
+    ours = "".join(f"{each:12.1f}{each / of_torch:7.3f}" for each in of_jax)
+    print(f"{row.name:24}{of_torch:10.1f}{ours}{peer:12.1f}  {'same' if is_same else 'DIFFER'}")
+    return is_same and of_jax[0] <= (1 + MOST_LOSS) * of_torch
+
+
 def main(classes: Annotated[list[str] | None, typer.Argument()] = None):
-    print(f"{torch.cuda.get_device_name()}, JAX {jax.__version__}; microseconds for a call")
-    print(f"{'':28}{'from torch':>12}{'from JAX':>12}{'ratio':>8}{'jnp.matmul':>12}  bits")
-    has_failed = False
-    for row in [row for name in classes or ["large"] for row in CLASSES[name]]:
-        calls, is_same = contenders(row)
-        of_torch, of_jax, peer = times_of(row, calls)
-        ratio, bits = of_jax / of_torch, "same" if is_same else "DIFFER"
-        print(f"{row.name:28}{of_torch:12.1f}{of_jax:12.1f}{ratio:8.3f}{peer:12.1f}  {bits}")
-        has_failed |= ratio > 1 + MOST_LOSS or not is_same
-    raise typer.Exit(int(has_failed))
+    print(f"{torch.cuda.get_device_name()}, JAX {jax.__version__}; microseconds for a product")
+    print(
+        f"{'':24}{'torch':>10}{'JAX, four':>12}{'':7}{'JAX, one':>12}{'':7}{'jnp.matmul':>12}  bits"
+    )
+    holds = [report(row) for name in classes or ["large"] for row in CLASSES[name]]
+    report(Gemm(128, 128, 128))
+    raise typer.Exit(int(not all(holds)))
 
 
 if __name__ == "__main__":
