@@ -146,6 +146,15 @@ def test_a_product_may_be_wider_than_its_operands():
         torch.mm(a, b, out_dtype=torch.float16)
 
 
+def test_a_number_is_added_in_float32():
+    x = torch.full((1,), -1.0, dtype=torch.bfloat16, device="cuda")
+    number = 1 + 2**-10
+    results = [x + number, -x - number, number - -x, x.add_(number)]
+    assert [y.item() * 2**10 for y in results] == [1, -1, 1, 1]
+    assert results[-1] is x
+    assert {(y.dtype, y.is_cuda) for y in results} == {(torch.bfloat16, True)}
+
+
 def test_autocast_narrows_products():
     x = torch.ones(2, 2, device="cuda")
     with torch.autocast("cuda", torch.bfloat16):

@@ -125,6 +125,19 @@ def _attend(attend: Any, *args: Any, **kwargs: Any) -> Any:
         return _compute(attend, args, kwargs)
 
 
+def _add(add: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
+    """The CPU rounds a Python number to 16 bits before it adds it, and a GPU does not."""
+    is_narrow = tensor.dtype in (torch.float16, torch.bfloat16)
+    if not (is_narrow and args and isinstance(args[0], int | float)) or "out" in kwargs:
+        return _compute(add, (tensor, *args), kwargs)
+    result = add(tensor.float(), *args, **kwargs)
+    if add in (Tensor.add_, Tensor.sub_):
+        return tensor.copy_(result)
+    result = result.to(tensor.dtype)
+    settle(result)
+    return result
+
+
 def _restore(storage: Any, location: str) -> Any:
     if not (location.startswith("cuda") and is_gpu(location)):
         return None
@@ -138,6 +151,8 @@ _ON_GPU: dict[Any, Callable[..., Any]] = {
     Tensor.resize_: _resize,
     Tensor.resize_as_: _resize,
     torch.nn.functional.scaled_dot_product_attention: _attend,
+    **dict.fromkeys([torch.add, Tensor.add, Tensor.add_, torch.sub, Tensor.sub, Tensor.sub_], _add),
+    Tensor.__rsub__: _add,
 }
 _MOVES: dict[str, Callable[..., Any]] = {
     "to": _to,
