@@ -6,7 +6,7 @@ import os
 import threading
 from collections.abc import Callable, Hashable, Mapping
 from functools import cached_property
-from inspect import Parameter, Signature
+from inspect import BoundArguments, Parameter, Signature
 from itertools import chain
 from typing import Any
 
@@ -244,24 +244,33 @@ class CompiledFunction:
         return b"".join(kernel.cubin for kernel in self.kernels)
 
     def _match(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Mapping[str, Any]:
-        count = len(args) + len(kwargs)
+        bound = self._best_binding(args, kwargs)
+        given = set(bound.arguments)
+        bound.apply_defaults()
+        return {
+            name: value
+            for name, value in bound.arguments.items()
+            if name in given or not isinstance(self._specs[name], StaticSpec)
+        }
+
+    def _best_binding(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> BoundArguments:
+        count, fallback = len(args) + len(kwargs), None
         # A signature that the arguments fill exactly comes before one that needs its defaults.
         for signature in sorted(self._signatures, key=lambda s: len(s.parameters) != count):
             try:
                 bound = signature.bind(*args, **kwargs)
             except TypeError:
                 continue
-            given = set(bound.arguments)
-            bound.apply_defaults()
-            return {
-                name: value
-                for name, value in bound.arguments.items()
-                if name in given or not isinstance(self._specs[name], StaticSpec)
-            }
-        expected = ", ".join(self._signatures[0].parameters)
-        raise TypeError(
-            f"the compiled {self.__name__} takes ({expected}), but got {count} arguments"
-        )
+            nones = [self._specs[name] for name, x in bound.arguments.items() if x is None]
+            if all(isinstance(spec, StaticSpec | StreamSpec) for spec in nones):
+                return bound
+            fallback = fallback or bound
+        if fallback is None:
+            expected = ", ".join(self._signatures[0].parameters)
+            raise TypeError(
+                f"the compiled {self.__name__} takes ({expected}), but got {count} arguments"
+            )
+        return fallback
 
 
 def _signatures(

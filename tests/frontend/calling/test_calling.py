@@ -212,3 +212,12 @@ def test_options_reach_the_compiler(tmp_path):
     assert len(list(tmp_path.glob("*.ptx"))) == 1
     with pytest.raises(ValueError, match="unrecognized arguments: --fast"):
         cute.compile(scale, x, options="--fast")
+
+
+def test_a_none_is_taken_for_a_constant_and_not_for_a_default_that_is_left_out():
+    @cute.jit
+    def scaled(x: Int32, bias, factor: Int32 = 3):
+        return x * factor
+
+    compiled = cute.compile(scaled, 1, None)
+    assert (compiled(2, None), compiled(2, 5), compiled(2, None, 7)) == (6, 10, 14)
