@@ -74,6 +74,7 @@ def test_division():
     assert cute.shape_div((4, 5, 6), 40) == (1, 1, 3)
     assert cute.shape_div((8, 12), (2, (2, 3))) == (4, 2)
     assert cute.round_up((5, 8, 3), (4, 4)) == (8, 8, 3)
+    assert cute.round_up(cute.ceil_div((128, 5), 128), 2) == 6
 
 
 def test_division_uses_what_is_known_of_run_time_values():

@@ -198,11 +198,14 @@ def _exact_quotient(a: Leaf, b: Leaf) -> Leaf:
 
 
 def round_up(a: Tree, b: Tree) -> Tree:
-    """Round each leaf of `a` up to a multiple of the one in `b`. Missing modes of `b` are 1."""
+    """Round each leaf of `a` up to a multiple of the one in `b`. Missing modes of `b` are 1.
+
+    If `b` is one integer, a tuple `a` stands for its product.
+    """
     a, b = normalize(a), normalize(b)
     if type(a) is tuple and type(b) is tuple:
         return tuple(map(round_up, a, _padded(b, a)))
-    a, b = as_leaf(a), as_leaf(b)
+    a, b = _product(a), as_leaf(b)
     if type(b) is int and b and type(a) is not int and a.divisibility % b == 0:
         return a
     return mul(ceil_quotient(a, b), b)
