@@ -69,6 +69,7 @@ CHOICES = [
     (fence.ProxyFence, ["async", "alias"], Space),
     (async_copy.CopyAsync, [4, 8, 16], ["ca", "cg"], BOTH, [None, 128], BOTH),
     (async_copy.StoreAsync, TYPES, [1, 2, 4]),
+    (async_copy.ReduceAsync, OPERATIONS, TYPES),
     (bulk_copy.BulkCopy, Space, Space, BOTH, BOTH, [None, *OPERATIONS], TYPES),
     (bulk_copy.TensorLoad, RANKS, BOTH, BOTH, BOTH),
     (bulk_copy.TensorStore, RANKS, BOTH, BOTH, [None, "add", "xor"]),

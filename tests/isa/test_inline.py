@@ -775,7 +775,7 @@ def test_warpgroup_mmas(device):
     text = """.reg .pred adds; setp.ne.b32 adds, $4, 0; wgmma.fence.sync.aligned;
         wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {$0, $1, $2, $3}, $5, $5, 0, 1, 1, 0, 0;
         wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16
-            {$0, $1, $2, $3}, {$6, $6, $6, $6}, $5, adds, -1, 1, 0;
+            {$0, $1, $2, $3}, {$6, $6, $6, $6}, $5, adds, 1, -1, 0;
         wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;"""
 
     @cute.kernel

@@ -164,6 +164,13 @@ def test_without_accumulation_and_negated(device, n):
     assert (multiply(device, a, b, None, negate_b=True) == -product(a, b)).all()
 
 
+@pytest.mark.parametrize("negate_b", [False, True])
+def test_a_negated_in_registers(device, negate_b):
+    a, b, _ = operands(ir.F16, ir.F16, 8)
+    result = multiply(device, a, b, None, in_registers=True, negate_a=True, negate_b=negate_b)
+    assert (result == product(a, b) * (1 if negate_b else -1)).all()
+
+
 def test_tf32_drops_the_low_bits(device):
     a, b, _ = operands(ir.F32, ir.F32, 8)
     assert (multiply(device, a * np.float32(1 + 2**-11), b, None) == product(a, b)).all()

@@ -107,7 +107,8 @@ class Wgmma(WarpgroupInstruction):
         shape = f"m64n{self.n}k{self.k}{flag('.satfinite', self.saturate)}"
         immediates = []
         if self.d_type is not S32:
-            immediates += [-1 if negate else 1 for negate in (self.negate_a, self.negate_b)]
+            # CUDA 13.0's assembler negates a constant register of A as if it were an integer.
+            immediates += [1, -1 if self.negate_a != self.negate_b else 1]
         if self.a_type.bits == 16:
             immediates += ([int(self.transpose_a)] if not self.a else []) + [int(self.transpose_b)]
         operands = ", ".join([*names, *map(str, immediates)])
