@@ -1,5 +1,6 @@
 import ctypes
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import cutlass
 import numpy as np
@@ -136,3 +137,30 @@ def test_values_may_be_extracted_as_a_tree():
     assert [number.value for number in (made.count, *made.pair)] == [2, 3, 4]
     text = cutlass.base_dsl.dsl.debug_print_mlir_values(made)
     assert text.split("\n")[:4] == ["Nested:", "  count: Int32", "  pair:", "    0: Float32"]
+
+
+class Listed(NamedTuple):
+    """Its protocol only lists its fields."""
+
+    out: cute.Tensor
+    value: Int32
+
+    def __c_pointers__(self):
+        return [pointer for field in self for pointer in cutlass.cutlass_dsl.get_c_pointers(field)]
+
+    def __get_mlir_types__(self):
+        return [type for field in self for type in cutlass.cutlass_dsl.get_mlir_types(field)]
+
+    def __new_from_mlir_values__(self, values):
+        return Listed(*values)
+
+
+def test_a_tuple_that_lists_its_fields_takes_arrays_and_python_numbers(device):
+    @cute.kernel
+    def fill(listed):
+        listed.out[0] = listed.value
+
+    host = cute.jit(lambda listed: fill(listed).launch())
+    out = device.put(np.zeros(1, np.int32))
+    cute.compile(host, Listed(from_dlpack(out), Int32(0)))(Listed(out, 7))
+    assert device.get(out).tolist() == [7]

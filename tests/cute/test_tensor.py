@@ -185,3 +185,13 @@ def test_a_pointer_is_indexed(device):
     data = np.array([0, 0, 6], np.int32)
     device.run(cute.jit(lambda data: kernel(data).launch()), data)
     assert data.tolist() == [7, 0, 6]
+
+
+def test_indexing_takes_loc_and_ip_as_a_wrapper_passes_them(device):
+    def body(x):
+        place = {"loc": None, "ip": None}
+        x.__setitem__(0, x.__getitem__(1, **place) + x.load().__getitem__(2, **place), **place)
+
+    x = np.arange(3, dtype=np.int32)
+    device.run(launcher(body), x)
+    assert x.tolist() == [3, 1, 2]

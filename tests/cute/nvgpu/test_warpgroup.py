@@ -72,8 +72,6 @@ def run(
     a, b = (operand(rng, *each) for each in zip(shape, (depth,) * 2, types, kinds))
     before = rng.integers(-9, 9, shape).astype(types[2].numpy_dtype)
     majors = [OperandMajorMode(kind.split("_")[0]) for kind in kinds]
-    if source is RMEM:
-        majors[0] = K
 
     @cute.jit
     def host(a, b, c):
