@@ -46,8 +46,7 @@ SHARED = {
     "Decorated": "annotations bind body is_kernel location signature symbol",
     "JitFunction": "specialise",
     "KernelFunction": "is_kernel trace",
-    "MemoryResource": "create",  # `compat` adds it, only to refuse it.
-    "Numeric": "ir type wrap",  # `compat` adds `type`, once it is installed.
+    "Numeric": "ir wrap",
     "NumericMeta": "ir_type",
     "Option": "flag",
     "Pointer": "address address_of array byte_of column_of space",
@@ -57,7 +56,7 @@ SHARED = {
     "TensorWrapper": "laid_out passed_as read_as view",
     "Timeline": "instruction launch mark note_access note_barrier",
     "Traffic": "count",
-    "WorkQueue": "create create_tile_scheduler current_tile is_fetched start_walk",
+    "WorkQueue": "current_tile is_fetched start_walk",
     "range": "bounds counter_type static",
     "struct": "buffers",
 }

@@ -1,13 +1,18 @@
 """The public interface is what `surface.txt` lists, so that any change to it shows in a diff."""
 
+import subprocess
+import sys
+
 import pytest
 import surface
 
 
 @pytest.fixture(scope="module")
 def lines():
-    """What is listed, and what is there."""
-    return set(surface.LISTING.read_text("utf-8").splitlines()), set(surface.listing())
+    """What is listed, and what is there in a process whose classes the alias has not added to."""
+    command = [sys.executable, "-c", "import surface; print(*surface.listing(), sep='\\n')"]
+    present = subprocess.check_output(command, cwd=surface.LISTING.parent, text=True)
+    return set(surface.LISTING.read_text("utf-8").splitlines()), set(present.splitlines())
 
 
 def test_nothing_public_is_removed_or_changed(lines):

@@ -242,9 +242,8 @@ def _is_users_argument(value: Any) -> bool:
     if not hasattr(cls, "__c_pointers__") or cls.__module__.startswith("warploom."):
         return False
     # A tuple that only lists its fields' values goes by its fields, which may then be arrays.
-    return not (
-        isinstance(value, tuple) and all(isinstance(x, _VALUES) for x in value.__c_pointers__())
-    )
+    is_tuple = issubclass(cls, tuple)
+    return not (is_tuple and all(isinstance(x, _VALUES) for x in value.__c_pointers__()))
 
 
 def _library_classes() -> Iterable[type]:

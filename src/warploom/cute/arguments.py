@@ -77,12 +77,12 @@ class TensorArgument(tensor.Tensor):
         kind = f"{short_name(spec.pointer.dtype)}@{self.memspace}"
         return f"Tensor<{start}:{kind} o ({shape}):({stride})>"
 
-    def __getitem__(self, coord: Any, *, loc: object = None, ip: object = None) -> Any:
+    def __getitem__(self, coord: Any, *, loc: object = None, ip: object = None) -> Any:  # type: ignore[override]
         if not has_underscore(coord):  # A slice reads no memory.
             self._refuse("tensor[...]")
         return super().__getitem__(coord)
 
-    def __setitem__(self, coord: Any, value: Any, *, loc: object = None, ip: object = None) -> None:
+    def __setitem__(self, coord: Any, value: Any, *, loc: object = None, ip: object = None) -> None:  # type: ignore[override]
         self._refuse("tensor[...] = value")
 
     def __iter__(self) -> Iterator[Any]:

@@ -84,11 +84,12 @@ class _SwizzledSlice:
         self._shift = abs(swizzle.num_shift)
         self._lower = (1 << swizzle.num_bits) - 1 << swizzle.num_base
         self._fields = self._lower | self._lower << self._shift
-        self._period = 1 << self._fields.bit_length()
+        self._period: int = 1 << self._fields.bit_length()
 
         outer, offset = layout.outer, layout.offset
         self._kept = sliced(outer, coord)
-        self._constant, self._offset = (offset, 0) if type(offset) is int else (0, offset)
+        self._constant: int = offset if type(offset) is int else 0
+        self._offset: Any = 0 if type(offset) is int else offset
         fixed = [keep_modes((x,), (coord,), False) for x in (coord, outer.shape, outer.stride)]
         varying = []
         for entry in zip(*fixed):

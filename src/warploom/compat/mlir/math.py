@@ -18,7 +18,7 @@ __all__ = [
 ]  # fmt: skip
 
 
-def _with_flags(function: Callable[..., Any]) -> Callable[..., Any]:
+def _with_flags(function: Any) -> Callable[..., Any]:
     @public_op
     def call(*operands: Any, fastmath: FastMathFlags | None = None) -> Any:
         return function(*operands, fastmath=bool(fastmath and FastMathFlags.afn in fastmath))
