@@ -6,12 +6,14 @@ one. Without a GPU, `device.run` also compiles the kernels to machine code. See 
 
 import os
 import re
+from unittest import mock
 
 import pytest
 from devices import Device, Gpu
 
 import warploom
 from warploom import ir, runtime
+from warploom.simulator import semantics
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # JAX shares the GPU with torch.
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")
@@ -49,6 +51,19 @@ def pytest_runtest_call(item):
         if is_expected and item.get_closest_marker("gpu"):
             pytest.skip(f"this GPU is not sm_{lack[1]}")
         raise
+
+
+@pytest.fixture(autouse=True)
+def _runs_what_it_claims(request):
+    """On the simulator, hold a test to the instructions that its `runs` mark names."""
+    mark = request.node.get_closest_marker("runs")
+    if mark is None or request.node.get_closest_marker("gpu"):
+        yield
+        return
+    assert {"device", "blackwell"} & set(request.fixturenames), "it would never run on a GPU"
+    with mock.patch.object(semantics, "uses_warp", wraps=semantics.uses_warp) as translating:
+        yield
+    assert set(mark.args) <= {type(call.args[0]).__name__ for call in translating.call_args_list}
 
 
 @pytest.fixture(params=["simulator", pytest.param("gpu", marks=pytest.mark.gpu)])

@@ -4,6 +4,7 @@ import ast
 import importlib
 import operator
 import pkgutil
+import re
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,8 @@ from warploom.isa.instruction import Instruction
 
 NEVER_ON_A_GPU = {
     "AssertFail": "it would leave the process without a usable CUDA context",
+    "Breakpoint": "with no debugger it would leave the process without a usable CUDA context",
+    "LoadReduceTmem": "only sm_103 and sm_110 have it, and no fixture offers those",
     "Trap": "it would leave the process without a usable CUDA context",
     "UnknownStatement": "only the simulator makes it",
 }
@@ -54,6 +57,9 @@ def test_every_instruction_has_an_agreement_case():
     for module in pkgutil.walk_packages(isa.__path__, f"{isa.__name__}."):
         importlib.import_module(module.name)
     tested = set().union(*map(_names_run_on_a_device, Path(__file__).parent.glob("test_*.py")))
+    for path in Path(__file__).parents[1].rglob("test_*.py"):
+        for names in re.findall(r"^@pytest.mark.runs\((.*)\)$", path.read_text("utf-8"), re.M):
+            tested.update(re.findall(r"\w+", names))
     every = {kind.__name__ for kind in _instructions() if kind.runs_on_device is not False}
     assert {"Add", "Reduce", "Wgmma", *NEVER_ON_A_GPU} <= every
     assert sorted(every - tested - set(NEVER_ON_A_GPU)) == []

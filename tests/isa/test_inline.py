@@ -244,6 +244,7 @@ def test_comparisons_conversions_and_moves(device):
     )
 
 
+@pytest.mark.runs("FindNthSet", "HalfDotProduct", "SaturatingPack")
 def test_rarer_integer_statements(device):
     def field(word, bits, is_signed=False):
         return word % (1 << bits) - (is_signed and bits and (word >> bits - 1 & 1) << bits)
@@ -746,6 +747,7 @@ def test_a_cluster_exchanges_values(device):
     assert (out == [100 + np.arange(32), np.arange(32)]).all()
 
 
+@pytest.mark.runs("ReduceAsync")
 def test_a_cluster_reduces_into_one_block(device):
     @cute.kernel
     def kernel(out):

@@ -47,6 +47,7 @@ def test_a_warp_multiplies_what_it_loaded(device):
         ("s8", "i1", 64, 0),
     ],
 )
+@pytest.mark.runs("SparseMma")
 def test_a_sparse_product_takes_its_metadata_from_the_selected_lanes(
     device, name, dtype, k, selector
 ):
@@ -123,6 +124,7 @@ def test_a_warpgroup_multiplies_swizzled_tiles(device, in_place):
 
 
 @pytest.mark.parametrize(("bits", "source"), [(4, "b4x16_p64"), (6, "b6x16_p32")])
+@pytest.mark.runs("LoadPackedMatrix")
 def test_packed_elements_get_a_byte_each(blackwell, bits, source):
     def body(packed: Array, out: Array):
         lane, tile = cute.arch.lane_idx(), shared(wl.Uint8, (32, 16))

@@ -19,6 +19,7 @@ def test_a_signed_counter_wraps_as_an_unsigned_one(device):
     assert out.tolist() == [2, 3 * 45 + 1]
 
 
+@pytest.mark.runs("PerformanceEvent", "PrefetchUniform")
 def test_loads_and_stores_take_their_modifiers(device):
     def body(data: Array, out: Array):
         lane, tile = cute.arch.lane_idx(), shared(Int32, 32)
@@ -70,6 +71,7 @@ def test_vectors_are_added_to_global_memory(device):
     assert (halves.tolist(), singles.tolist()) == ([32, 64] * 2, [32, 64, 96, 128])
 
 
+@pytest.mark.runs("RestrictedProxyFence", "StoreBulk")
 def test_shared_memory_is_cleared_and_stored_through_a_mask(blackwell):
     def body(out: Array):
         tile = shared(wl.Uint8, 64)

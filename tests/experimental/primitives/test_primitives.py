@@ -204,8 +204,7 @@ def test_lanes_and_warps_exchange_and_count(device):
     assert out[32].tolist() == [32, 0, 0, 0xFFFF, 0, 0, 22, 1]
 
 
-@pytest.mark.parametrize("target", ["simulator", "blackwell_simulator"])
-def test_floats_are_reduced_alike_with_and_without_the_instruction(request, target):
+def check_float_reductions(device):
     def body(values: Array, out: Array):
         own = values[cute.arch.lane_idx()]
         out[0] = prims.redux_sync(own, "fmin", 0xFFFFFFFF)
@@ -213,8 +212,17 @@ def test_floats_are_reduced_alike_with_and_without_the_instruction(request, targ
         out[2] = prims.redux_sync(own, "fmax", 0xFFFFFFFF, nan=True)
 
     values, out = np.where(LANES == 9, np.nan, LANES - 20).astype("f4"), np.zeros(3, "f4")
-    run_on(request.getfixturevalue(target), body, values, out)
+    run_on(device, body, values, out)
     np.testing.assert_array_equal(out, [-20, 20, np.nan])
+
+
+def test_floats_are_reduced_on_any_gpu(device):
+    check_float_reductions(device)
+
+
+@pytest.mark.runs("FloatWarpReduce")
+def test_floats_are_reduced_by_blackwells_instruction(blackwell):
+    check_float_reductions(blackwell)
 
 
 def test_a_cluster_takes_over_those_that_have_not_started(blackwell):

@@ -93,6 +93,7 @@ def test_a_sparse_mma_takes_metadata(blackwell, is_stationary):
     assert (tensor_memory_after(blackwell, a, b, issue) == a @ kept.T).all()
 
 
+@pytest.mark.runs("ShiftTmem")
 def test_a_shift_moves_eight_columns_within_each_quarter(blackwell):
     def issue(acc, a, b):
         prims.tcgen05_shift(acc.subview(8))
