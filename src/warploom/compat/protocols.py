@@ -243,7 +243,7 @@ def _is_users_argument(value: Any) -> bool:
         return False
     # A tuple that only lists its fields' values goes by its fields, which may then be arrays.
     is_tuple = issubclass(cls, tuple)
-    return not (is_tuple and all(isinstance(x, _VALUES) for x in value.__c_pointers__()))
+    return not (is_tuple and all(isinstance(x, _VALUES) for x in get_c_pointers(value)))
 
 
 def _library_classes() -> Iterable[type]:
