@@ -72,7 +72,7 @@ if TYPE_CHECKING:
         Uint32,
         Uint64,
     )
-    from .operators import conv, grouped_matmul, masked_matmul, matmul, warmup
+    from .operators import attention, conv, grouped_matmul, masked_matmul, matmul, warmup
     from .runtime import simulate
 else:
     __getattr__, __dir__ = on_demand(__name__)
@@ -87,7 +87,7 @@ __all__ = [
     "Int32", "Int64", "Int128", "Integer", "LayoutError", "MemoryAccessError", "Numeric",
     "PerformanceWarning", "Pointer", "ProtocolError", "RaceError", "SimulationError", "Swizzle",
     "TFloat32", "Uint8", "Uint16", "Uint32", "Uint64", "Uint128", "Vector", "WarploomError", "all_",
-    "any_", "const_expr", "conv", "cute", "dtype", "full", "full_like", "grouped_matmul",
-    "inttoptr", "make_array_view", "masked_matmul", "matmul", "max", "min", "pipeline", "range",
-    "range_constexpr", "simulate", "testing", "utils", "vector", "warmup",
+    "any_", "attention", "const_expr", "conv", "cute", "dtype", "full", "full_like",
+    "grouped_matmul", "inttoptr", "make_array_view", "masked_matmul", "matmul", "max", "min",
+    "pipeline", "range", "range_constexpr", "simulate", "testing", "utils", "vector", "warmup",
 ]  # fmt: skip

@@ -1,6 +1,6 @@
 """The Operator API: find, inspect, compile and run GEMMs, grouped, scaled and fused.
 
-`matmul`, `grouped_matmul`, `masked_matmul` and `conv` do all of that in one line.
+`matmul`, `grouped_matmul`, `masked_matmul`, `conv` and `attention` do all of that in one line.
 """
 
 from . import (
@@ -21,6 +21,7 @@ from . import (
 )
 from .arch import ArchPortability, TargetSm
 from .arguments import (
+    AttentionArguments,
     ConvolutionArguments,
     DenseTensor,
     GatheredOperand,
@@ -36,6 +37,7 @@ from .arguments import (
     ScaleSwizzleMode,
 )
 from .artifact import CompiledArtifact
+from .attention_call import attention
 from .autotuning import TuningFileError, autotune, time_operators
 from .base import Operator
 from .calls import conv, grouped_matmul, masked_matmul, matmul
@@ -51,14 +53,15 @@ from .warming import warmup
 from .workspace import AllocationRequirement, Workspace
 
 __all__ = [
-    "AllocationRequirement", "ArchPortability", "CompiledArtifact", "ConvolutionArguments",
-    "CuTeDSLProvider", "DenseTensor", "EpilogueArguments", "GatheredOperand", "GemmArguments",
-    "GlobalOptions", "GroupedGemmArguments", "KGroupedGemmArguments", "KernelOperator", "Load",
-    "Manifest", "MaskedGemmArguments", "NumericLike", "Operand", "Operator", "OperatorMetadata",
-    "PerformanceControls", "Provider", "RuntimeArguments", "ScaleMode", "ScaleSwizzleMode",
-    "ScaledOperand", "Status", "Store", "TargetSm", "TensorLike", "Transport", "TuningFileError",
-    "Workspace", "arch", "arguments", "artifact", "autotune", "available_providers", "base",
-    "config", "conv", "dispatch", "fusion", "get_operators", "grouped_matmul", "manifest",
-    "masked_matmul", "matmul", "metadata", "mma", "providers", "status", "time_operators", "typing",
-    "utils", "warmup", "workspace",
+    "AllocationRequirement", "ArchPortability", "AttentionArguments", "CompiledArtifact",
+    "ConvolutionArguments", "CuTeDSLProvider", "DenseTensor", "EpilogueArguments",
+    "GatheredOperand", "GemmArguments", "GlobalOptions", "GroupedGemmArguments",
+    "KGroupedGemmArguments", "KernelOperator", "Load", "Manifest", "MaskedGemmArguments",
+    "NumericLike", "Operand", "Operator", "OperatorMetadata", "PerformanceControls", "Provider",
+    "RuntimeArguments", "ScaleMode", "ScaleSwizzleMode", "ScaledOperand", "Status", "Store",
+    "TargetSm", "TensorLike", "Transport", "TuningFileError", "Workspace", "arch", "arguments",
+    "artifact", "attention", "autotune", "available_providers", "base", "config", "conv",
+    "dispatch", "fusion", "get_operators", "grouped_matmul", "manifest", "masked_matmul", "matmul",
+    "metadata", "mma", "providers", "status", "time_operators", "typing", "utils", "warmup",
+    "workspace",
 ]  # fmt: skip

@@ -1,5 +1,6 @@
 """Operations, and the operands that they run on."""
 
+from .attention import AttentionArguments
 from .base import Operand, PerformanceControls, RuntimeArguments
 from .convolution import ConvolutionArguments
 from .epilogue import EpilogueArguments
@@ -12,8 +13,8 @@ from .operand import DenseTensor, ScaledOperand, ScaleMode, ScaleSwizzleMode
 from .product import ProductArguments
 
 __all__ = [
-    "ConvolutionArguments", "DenseTensor", "EpilogueArguments", "GatheredOperand", "GemmArguments",
-    "GroupedGemmArguments", "KGroupedGemmArguments", "MaskedGemmArguments", "Operand",
-    "PerformanceControls", "ProductArguments", "RuntimeArguments", "ScaleMode", "ScaleSwizzleMode",
-    "ScaledOperand",
+    "AttentionArguments", "ConvolutionArguments", "DenseTensor", "EpilogueArguments",
+    "GatheredOperand", "GemmArguments", "GroupedGemmArguments", "KGroupedGemmArguments",
+    "MaskedGemmArguments", "Operand", "PerformanceControls", "ProductArguments", "RuntimeArguments",
+    "ScaleMode", "ScaleSwizzleMode", "ScaledOperand",
 ]  # fmt: skip

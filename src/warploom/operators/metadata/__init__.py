@@ -18,6 +18,7 @@ from .operand_constraints import (
     ScaledOperandConstraints,
 )
 from .operands import (
+    AttentionOperandsMetadata,
     ConvolutionOperandsMetadata,
     GemmOperandsMetadata,
     GroupedGemmOperandsMetadata,
@@ -27,7 +28,7 @@ from .operands import (
 )
 
 __all__ = [
-    "BLASDesignMetadata", "CLCDynamicPersistentTileSchedulerMetadata",
+    "AttentionOperandsMetadata", "BLASDesignMetadata", "CLCDynamicPersistentTileSchedulerMetadata",
     "ConvolutionOperandsMetadata", "DenseTensorConstraints", "DesignMetadata", "EpilogueMetadata",
     "GatheredOperandConstraints", "GemmOperandsMetadata", "GroupedGemmOperandsMetadata",
     "KGroupedGemmOperandsMetadata", "MaskedGemmOperandsMetadata", "OperandConstraints",

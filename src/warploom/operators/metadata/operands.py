@@ -8,6 +8,7 @@ from typing import Any
 
 from ...frontend.numeric import Numeric
 from ..arguments import (
+    AttentionArguments,
     ConvolutionArguments,
     GemmArguments,
     GroupedGemmArguments,
@@ -20,8 +21,9 @@ from ..utils.dtype import to_cutlass_type
 from .operand_constraints import OperandConstraints
 
 __all__ = [
-    "ConvolutionOperandsMetadata", "GemmOperandsMetadata", "GroupedGemmOperandsMetadata",
-    "KGroupedGemmOperandsMetadata", "MaskedGemmOperandsMetadata", "OperandsMetadata",
+    "AttentionOperandsMetadata", "ConvolutionOperandsMetadata", "GemmOperandsMetadata",
+    "GroupedGemmOperandsMetadata", "KGroupedGemmOperandsMetadata", "MaskedGemmOperandsMetadata",
+    "OperandsMetadata",
 ]  # fmt: skip
 
 
@@ -104,6 +106,30 @@ class ConvolutionOperandsMetadata(OperandsMetadata):
     def supports(self, other: RuntimeArguments | OperandsMetadata) -> Status:
         """Return success, or the first reason against some arguments or a peer's metadata."""
         return _supports(self, other, ConvolutionArguments, ("A", "B", "out"))
+
+
+@dataclass(unsafe_hash=True)
+class AttentionOperandsMetadata(OperandsMetadata):
+    """The `AttentionArguments` that an operator supports, with any window, offsets and `lse`."""
+
+    q: OperandConstraints
+    k: OperandConstraints
+    v: OperandConstraints
+    out: OperandConstraints
+    head_size: int
+
+    def supports(self, other: RuntimeArguments) -> Status:
+        """Return success, or the first reason against some arguments."""
+        if not isinstance(other, AttentionArguments):
+            found = type(other).__name__
+            return Status.fail(TypeError(f"expected AttentionArguments, not {found}"))
+        if other.q.shape[-1] != self.head_size:
+            return Status.fail(f"the head size must be {self.head_size}, not {other.q.shape[-1]}")
+        for name in ("q", "k", "v", "out"):
+            status: Status = getattr(self, name).supports(getattr(other, name))
+            if not status:
+                return status.about(f"`{name}`")
+        return Status.success()
 
 
 def _supports(own: Any, other: Any, arguments: type, names: tuple[str, ...]) -> Status:

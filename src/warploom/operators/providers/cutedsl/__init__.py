@@ -1,6 +1,6 @@
 """The provider of kernels in the CuTe language."""
 
-from . import gemm, operator
+from . import attention, gemm, operator
 from .operator import CuteDslOperator, CuTeDSLProvider
 
-__all__ = ["CuTeDSLProvider", "CuteDslOperator", "gemm", "operator"]
+__all__ = ["CuTeDSLProvider", "CuteDslOperator", "attention", "gemm", "operator"]

@@ -1,0 +1,369 @@
+"""The forward pass of attention on Hopper, from its launch to its schedule.
+
+Warp 0 loads a tile of Q, and then the blocks of K and V that it sees, from the last to the first.
+Each consumer warpgroup has 64 of the queries. At each step it issues the scores Q K^T of one block
+and then P V of the block before, and computes the new weights P while that runs. The warpgroups
+issue in turn, so that the tensor cores work for one while another is in its softmax.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from warploom import Float32, Int32, cute, utils
+from warploom.cute.nvgpu import warpgroup
+from warploom.experimental import task_scheduling as ts
+from warploom.pipeline import Agent, CooperativeGroup
+from warploom.utils import hopper_helpers
+
+from ..common.dependent_launch import follow_previous_kernel
+from ..common.fragments import WARP_ROWS, WARPGROUP_ROWS, own_rows
+from ..common.tasks import Recorded, StagedOperands, next_tile, work_queue
+from ..common.tensors import transposed
+from .config import ForwardConfig
+from .masking import Band
+from .problem import Window
+from .scheduler import QueryScheduler, QueryTile
+from .sequences import Sequences, launch_offsets_check
+from .softmax import OnlineSoftmax
+from .tiles import TileLoader, TileStore
+
+_FIRST_CONSUMER_WARP, _WARPGROUP_THREADS = 4, 128
+_FIRST_TURN_BARRIER = 1
+
+
+class Sm90Attention:
+    """Attention for sm_90a, on tensors as `problem.py` describes them.
+
+    The head size is static and has stride 1. Addresses and other strides are multiples of 16 bytes.
+    """
+
+    def __init__(self, config: ForwardConfig, window: Window) -> None:
+        self.config, self.window = config, window
+
+    @cute.jit
+    def __call__(
+        self,
+        q: cute.Tensor,
+        k: cute.Tensor,
+        v: cute.Tensor,
+        out: cute.Tensor,
+        scale: Float32,
+        max_ctas: Int32,
+        q_offsets: cute.Tensor | None = None,
+        k_offsets: cute.Tensor | None = None,
+        lse: cute.Tensor | None = None,
+    ) -> None:
+        """Launch at most `max_ctas` CTAs, which stay until all tiles are done."""
+        if min(out.shape) > 0:
+            sequences = Sequences(q, q_offsets), Sequences(k, k_offsets)
+            parts = Parts(self.config, self.window, q, k, v, out, lse, scale, sequences, max_ctas)
+            attention_forward(parts).launch(
+                grid=parts.scheduler.ctas,
+                block=(1 + self.config.warpgroups) * _WARPGROUP_THREADS,
+                min_blocks_per_mp=1,
+                use_pdl=True,
+            )
+            launch_offsets_check(*sequences)
+
+
+class Parts:
+    """What the host prepares for the kernel."""
+
+    def __init__(
+        self,
+        config: ForwardConfig,
+        window: Window,
+        q: cute.Tensor,
+        k: cute.Tensor,
+        v: cute.Tensor,
+        out: cute.Tensor,
+        lse: cute.Tensor | None,
+        scale: Float32,
+        sequences: tuple[Sequences, Sequences],
+        max_ctas: Int32,
+    ) -> None:
+        self.config, self.window, self.lse, self.scale = config, window, lse, scale
+        self.dtype, self.head_size, heads = q.element_type, q.shape[-1], Int32(q.shape[-2])
+        self.group_size = cute.FastDivmodDivisor(heads // k.shape[-2])
+        self.q = TileLoader(q, config.tile_m, config.q_stages)
+        self.k = TileLoader(k, config.tile_n, config.kv_stages)
+        self.v = TileLoader(v, config.tile_n, config.kv_stages)
+        self.out = TileStore(out, 4 * config.warpgroups, config.store_columns)
+        tile = config.tile_m, config.tile_n
+        self.scheduler = QueryScheduler(*sequences, heads, window, tile, max_ctas)
+
+
+@cute.kernel
+def attention_forward(parts: Parts) -> None:
+    warp = cute.arch.make_warp_uniform(cute.arch.warp_idx())
+    if warp == 0:
+        for part in (parts.q, parts.k, parts.v, parts.out):
+            part.prefetch_descriptor()
+    allocator = utils.SmemAllocator()
+    for loader in (parts.q, parts.k, parts.v):
+        loader.start(allocator)
+    parts.out.start(allocator, warp - _FIRST_CONSUMER_WARP)
+    manager = tasks(parts, warp - _FIRST_CONSUMER_WARP)
+    manager.setup_resources_and_tasks()
+    follow_previous_kernel()
+    manager.run()
+
+
+class AttentionTask(ts.Task):
+    """A task that goes through the steps of each tile."""
+
+    def first_whole(self, tile: QueryTile) -> Int32:
+        return tile.first_whole
+
+    def end_whole(self, tile: QueryTile) -> Int32:
+        return tile.end_whole
+
+    def steps(self, tile: QueryTile) -> Int32:
+        return tile.steps
+
+
+@ts.schedule
+def load(tiles: Recorded, q: Recorded, k: Recorded, v: Recorded) -> None:
+    """The loader's schedule. V is a step behind K, as it is for the consumers."""
+
+    def fill(operand: Recorded, **which: int) -> None:
+        operand.acquire()
+        operand.load(**which)
+        operand.commit()
+
+    with ts.work_tile_loop(tiles):
+        fill(k)
+        fill(q)
+        with ts.domain_loop(1, AttentionTask.steps):
+            fill(k)
+            fill(v, steps_back=1)
+        fill(v, is_last=True)
+        next_tile(tiles)
+
+
+@ts.schedule
+def idle(tiles: Recorded) -> None:
+    """The schedule of the loader's other three warps, which only give up their registers."""
+    with ts.work_tile_loop(tiles):
+        next_tile(tiles)
+
+
+@ts.schedule
+def attend(
+    tiles: Recorded, q: Recorded, k: Recorded, v: Recorded, result: Recorded, window: Window
+) -> None:
+    """The consumers' schedule. Only the steps at an edge of the window pay for a mask."""
+    task = AttentionTask
+    first_whole = 1 if window.right is None else task.first_whole
+    end_whole = task.steps if window.left is None else task.end_whole
+    loops = (1, first_whole, True), (first_whole, end_whole, False), (end_whole, task.steps, True)
+
+    result.start()
+    with ts.work_tile_loop(tiles):
+        q.wait()
+        q_stage = q.newest()
+        k.wait()
+        result.issue_scores(q_stage=q_stage, k_stage=k.newest())
+        result.clear()
+        result.wait_for_mmas(in_flight=0)
+        k.release()
+        result.weigh(is_masked=True, is_first=True)
+        result.round_weights()
+        for start, end, is_masked in loops:
+            if start is end:
+                continue
+            with ts.domain_loop(start, end):
+                k.wait()
+                result.take_turn()
+                result.issue_scores(q_stage=q_stage, k_stage=k.newest())
+                v.wait()
+                result.issue_values(v_stage=v.newest())
+                result.pass_turn()
+                result.wait_for_mmas(in_flight=1)
+                k.release()
+                result.weigh(is_masked=is_masked, is_first=False)
+                result.wait_for_mmas(in_flight=0)
+                v.release()
+                result.round_weights()
+                result.correct()
+        q.release()
+        v.wait()
+        result.issue_values(v_stage=v.newest())
+        result.finish_softmax()
+        result.wait_for_mmas(in_flight=0)
+        v.release()
+        result.store()
+        next_tile(tiles)
+    result.finish()
+
+
+@dataclass(kw_only=True)
+class Queries(StagedOperands):
+    """The stages of Q."""
+
+    loader: TileLoader
+
+    @ts.producer_work
+    def load(self, info: ts.StageInfo) -> None:
+        tile = info.work_tile.tile_idx
+        self.loader.load(tile.queries, tile.head, tile.row, info.stage_idx, info.barrier)
+
+
+@dataclass(kw_only=True)
+class KeyBlocks(StagedOperands):
+    """The stages of K, or of V."""
+
+    loader: TileLoader
+    parts: Parts
+
+    @ts.producer_work
+    def load(self, info: ts.StageInfo, steps_back: int = 0, is_last: bool = False) -> None:
+        parts, tile = self.parts, info.work_tile.tile_idx
+        step = tile.steps - 1 if is_last else info.loop_offset - steps_back
+        head, row = tile.head // parts.group_size, (tile.last_block - step) * parts.config.tile_n
+        self.loader.load(tile.keys, head, row, info.stage_idx, info.barrier)
+
+
+@dataclass(kw_only=True)
+class Result(ts.MemoryResource):
+    """A warpgroup's scores, weights and accumulators. `warp` counts from the first consumer."""
+
+    parts: Parts
+    warp: Int32
+
+    @ts.producer_work(work_attrs=ts.WorkAttr.AUXILIARY)
+    @cute.jit
+    def start(self, info: ts.StageInfo) -> None:
+        parts, tile_n, size = self.parts, self.parts.config.tile_n, self.parts.head_size
+        self._group = self.warp >> 2
+        self._qk = qk = self._make_mma(tile_n, "K", warpgroup.OperandSource.SMEM)
+        self._pv = pv = self._make_mma(size, "MN", warpgroup.OperandSource.RMEM)
+        own_q = cute.local_tile(parts.q.smem, (WARPGROUP_ROWS, size), (self._group, 0, None))
+        self._q = qk.make_fragment_A(qk.get_slice(0).partition_A(own_q))
+        self._k = qk.make_fragment_B(qk.get_slice(0).partition_B(parts.k.smem))
+        self._v = pv.make_fragment_B(pv.get_slice(0).partition_B(transposed(parts.v.smem)))
+        scores = qk.make_fragment_C(qk.partition_shape_C((WARPGROUP_ROWS, tile_n)))
+        weights = pv.make_fragment_A(pv.partition_shape_A((WARPGROUP_ROWS, tile_n)))
+        acc = pv.make_fragment_C(pv.partition_shape_C((WARPGROUP_ROWS, size)))
+        self._scores, self._weights, self._acc = scores, weights, acc
+        self._softmax = OnlineSoftmax(parts.scale)
+        if self._group == parts.config.warpgroups - 1:
+            self.pass_turn(info)
+
+    def _make_mma(self, columns: int, b_major: str, a: warpgroup.OperandSource) -> cute.TiledMma:
+        dtype, major = self.parts.dtype, warpgroup.OperandMajorMode
+        return hopper_helpers.make_trivial_tiled_mma(
+            dtype, dtype, major.K, major[b_major], Float32, (1, 1, 1), (WARPGROUP_ROWS, columns), a
+        )
+
+    # Each warpgroup waits at a named barrier of its own, where the one before it arrives.
+
+    @ts.producer_work
+    def take_turn(self, info: ts.StageInfo) -> None:
+        barrier = _FIRST_TURN_BARRIER + self._group
+        cute.arch.barrier(barrier_id=barrier, number_of_threads=2 * _WARPGROUP_THREADS)
+
+    @ts.producer_work
+    def pass_turn(self, info: ts.StageInfo) -> None:
+        barrier = _FIRST_TURN_BARRIER + (self._group + 1) % self.parts.config.warpgroups
+        cute.arch.barrier_arrive(barrier_id=barrier, number_of_threads=2 * _WARPGROUP_THREADS)
+
+    @ts.producer_work
+    def clear(self, info: ts.StageInfo) -> None:
+        self._acc.fill(0)
+
+    @ts.producer_work
+    def issue_scores(self, info: ts.StageInfo, q_stage: Int32, k_stage: Int32) -> None:
+        q, k = self._q[None, None, None, q_stage], self._k[None, None, None, k_stage]
+        _issue(self._qk, self._scores, q, k, accumulates=False)
+
+    @ts.producer_work
+    def issue_values(self, info: ts.StageInfo, v_stage: Int32) -> None:
+        v = self._v[None, None, None, v_stage]
+        _issue(self._pv, self._acc, self._weights, v, accumulates=True)
+
+    @ts.producer_work
+    def wait_for_mmas(self, info: ts.StageInfo, in_flight: int) -> None:
+        warpgroup.wait_group(in_flight)
+
+    @ts.producer_work
+    def weigh(self, info: ts.StageInfo, is_masked: bool, is_first: bool) -> None:
+        parts, tile = self.parts, info.work_tile.tile_idx
+        if is_masked:
+            band = Band.of(parts.window, tile.queries.length, tile.keys.length)
+            column = (tile.last_block - info.loop_offset) * parts.config.tile_n
+            band.mask(self._scores, tile.row + self.warp * WARP_ROWS, column)
+        self._softmax.weigh(self._scores, is_first)
+
+    @ts.producer_work
+    def round_weights(self, info: ts.StageInfo) -> None:
+        # The A operand has a thread's values in the order in which the accumulators have them.
+        weights = self._scores.load().to(self.parts.dtype)
+        self._weights.store(weights.reshape(self._weights.shape))
+
+    @ts.producer_work
+    def correct(self, info: ts.StageInfo) -> None:
+        self._softmax.correct(self._acc)
+
+    @ts.producer_work
+    @cute.jit
+    def finish_softmax(self, info: ts.StageInfo) -> None:
+        tile, lse = info.work_tile.tile_idx, self.parts.lse
+        logs = self._softmax.finish()
+        if lse is not None:
+            span = tile.queries
+            of_head = lse[(span.batch, tile.head, None)[-cute.rank(lse) :]]
+            for row, log in zip(own_rows(tile.row + self.warp * WARP_ROWS), logs):
+                if row < span.length and cute.arch.lane_idx() % 4 == 0:
+                    of_head[span.start + row] = log
+
+    @ts.producer_work
+    def store(self, info: ts.StageInfo) -> None:
+        tile = info.work_tile.tile_idx
+        values, row = self._softmax.normalised(self._acc), tile.row + self.warp * WARP_ROWS
+        self.parts.out.store(values, tile.queries, tile.head, row)
+
+    @ts.producer_work(work_attrs=ts.WorkAttr.AUXILIARY)
+    @cute.jit
+    def finish(self, info: ts.StageInfo) -> None:
+        if self._group == 0:  # No arrival is left pending.
+            self.take_turn(info)
+        self.parts.out.finish()
+
+
+def _issue(
+    mma: cute.TiledMma, acc: cute.Tensor, a: cute.Tensor, b: cute.Tensor, accumulates: bool
+) -> None:
+    mma = mma.with_()
+    mma.set(warpgroup.Field.ACCUMULATE, accumulates)
+    warpgroup.fence()
+    cute.gemm(mma, acc, a, b, acc)
+    warpgroup.commit_group()
+
+
+def tasks(parts: Parts, consumer_warp: Int32) -> ts.TaskManager:
+    """Return the verified tasks of a CTA."""
+    warps, (few, many) = 4 * parts.config.warpgroups, parts.config.registers
+
+    def stages(loader: TileLoader) -> ts.PipelineConfig:
+        groups = CooperativeGroup(Agent.Thread), CooperativeGroup(Agent.Warp, warps)
+        return ts.PipelineConfig.create_tma_async_pipeline_cfg(
+            loader.stages, loader.stage_bytes, *groups
+        )
+
+    tiles = work_queue(parts.scheduler)
+    q = Queries(name="q", pipeline_config=stages(parts.q), loader=parts.q)
+    k = KeyBlocks(name="k", pipeline_config=stages(parts.k), loader=parts.k, parts=parts)
+    v = KeyBlocks(name="v", pipeline_config=stages(parts.v), loader=parts.v, parts=parts)
+    result = Result(name="result", parts=parts, warp=consumer_warp)
+    loading, attending = load(tiles, q, k, v), attend(tiles, q, k, v, result, parts.window)
+    reads: list[ts.MemoryResource] = [tiles, q, k, v]
+    team = [
+        AttentionTask([tiles], [q, k, v], 0, 1, schedule=loading, num_registers=few),
+        ts.Task([tiles], [], 1, 3, schedule=idle(tiles), num_registers=few),
+        AttentionTask(
+            reads, [result], _FIRST_CONSUMER_WARP, warps, schedule=attending, num_registers=many
+        ),
+    ]
+    return ts.TaskManager(team, {q: [tiles], k: [tiles], v: [tiles], result: reads}, verbose=False)

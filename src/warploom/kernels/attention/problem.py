@@ -1,0 +1,55 @@
+"""An attention problem as plain data.
+
+Q and the result are (batch, length, heads, size). K and V have a length of their own, and a number
+of heads that divides Q's: query head `h` reads their head `h // (heads // kv_heads)`. Packed
+sequences have no batch mode, and lie one after another along the length.
+
+The log-sum-exp is FP32 of shape (batch, heads, length), or (heads, length) if packed. It is the
+natural logarithm of the sum of `exp(scale * q . k)` over the keys that a query sees, and so is
+-inf if it sees none.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from warploom import Numeric
+
+HEAD_SIZES = (64, 96, 128, 192, 256)
+
+
+class Window(NamedTuple):
+    """How many keys a query sees before and after its own place. None is all of them.
+
+    The ends are aligned: query `i` is at the place of key `i + keys - queries`. So causal
+    attention is `Window(None, 0)`.
+    """
+
+    left: int | None = None
+    right: int | None = None
+
+
+class AttentionKind(NamedTuple):
+    """What is compiled into a kernel."""
+
+    dtype: type[Numeric]
+    head_size: int
+    window: Window = Window()
+    is_packed: bool = False
+
+
+class AttentionProblem(NamedTuple):
+    """The sizes of a call. The lengths of packed sequences are those of all `batch` together."""
+
+    kind: AttentionKind
+    batch: int
+    heads: int
+    kv_heads: int
+    queries: int
+    keys: int
+    max_sms: int | None = None
+
+    @property
+    def m(self) -> int:
+        """The rows of scores in a head."""
+        return self.queries

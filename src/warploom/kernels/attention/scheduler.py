@@ -1,0 +1,155 @@
+"""Deals tiles of queries out to persistent CTAs.
+
+A wave has a tile for each CTA. Tiles go head by head, so that those which run together share K and
+V in L2. Where a head's tiles differ in length, they are folded into the order longest, shortest,
+second longest, and so on, and a CTA takes two neighbours in two waves: all pairs cost the same. The
+last few waves instead take the longest tiles first, back and forth over the CTAs, to end together.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from warploom import Boolean, Int32, cute
+
+from .masking import Band
+from .problem import Window
+from .sequences import Sequences, Span
+
+
+class QueryTile(NamedTuple):
+    """The queries of one head from `row` on, and the blocks of keys that they go through.
+
+    Step `i` has block `last_block - i`, and there is at least one step. Those from `first_whole`
+    to before `end_whole` need no mask; the first step is never among them.
+    """
+
+    queries: Span
+    keys: Span
+    head: Int32
+    row: Int32
+    last_block: Int32
+    first_whole: Int32
+    end_whole: Int32
+    steps: Int32
+
+
+class _Work(NamedTuple):
+    tile_idx: QueryTile
+    is_valid_tile: Boolean
+
+
+class _Place(NamedTuple):
+    """A place in the order. Unless it `has_tile`, it is passed over."""
+
+    sequence: Int32
+    head: Int32
+    block: Int32
+    has_tile: Boolean
+
+
+class QueryScheduler:
+    """The tiles of `tile[0]` queries, which see blocks of `tile[1]` keys."""
+
+    def __init__(
+        self,
+        queries: Sequences,
+        keys: Sequences,
+        heads: Int32,
+        window: Window,
+        tile: tuple[int, int],
+        max_ctas: Int32,
+    ) -> None:
+        self._queries, self._keys, self._window, self._tile = queries, keys, window, tile
+        self._heads, self._is_packed = cute.FastDivmodDivisor(heads), queries.offsets is not None
+        self._is_folded = (window.left is None) != (window.right is None)
+        blocks = (queries.rows + tile[0] - 1) // tile[0]
+        tiles = heads * (queries.slots(tile[0]) if self._is_packed else queries.count * blocks)
+        self.ctas = tiles.minimum(max_ctas)
+        self._blocks, self._places = cute.FastDivmodDivisor(blocks), tiles
+        self._paired = (tiles // (2 * self.ctas) - 1).maximum(0) * 2 * self.ctas
+        if self._is_folded and not self._is_packed:
+            # The last waves have a place for each tile of the heads that the pairs don't finish.
+            self._paired_heads, self._paired_blocks = divmod(self._paired, blocks)
+            self._last_heads = cute.FastDivmodDivisor(heads * queries.count - self._paired_heads)
+            self._places += self._paired_blocks
+
+    def start(self) -> _Walk:
+        """Return a CTA's walk, at its first tile."""
+        return _Walk(self)
+
+    def place(self, wave: Int32) -> tuple[_Place, Boolean]:
+        """Return this CTA's place in a wave, and whether the order goes that far."""
+        cta, is_odd = cute.arch.block_idx()[0], wave & 1
+        index = wave * self.ctas + cta
+        if self._is_folded:
+            turned = cute.where(is_odd == 1, (wave + 1) * self.ctas - 1 - cta, index)
+            index = cute.where(
+                index < self._paired, (wave - is_odd) * self.ctas + 2 * cta + is_odd, turned
+            )
+        place = self._packed_place(index) if self._is_packed else self._dense_place(index)
+        return place, index < self._places
+
+    def _dense_place(self, index: Int32) -> _Place:
+        blocks, has_tile = self._blocks.divisor, Boolean(True)
+        head, block = divmod(index, self._blocks)
+        if self._is_folded:
+            rank, last_head = divmod((index - self._paired).maximum(0), self._last_heads)
+            turn = (2 * rank).minimum(2 * (blocks - rank) - 1)  # Where folding puts that rank.
+            is_paired = index < self._paired
+            has_tile = is_paired | (last_head > 0) | (turn >= self._paired_blocks)
+            head = cute.where(is_paired, head, self._paired_heads + last_head)
+            block = self._block_at(cute.where(is_paired, block, turn), blocks)
+        return _Place(*divmod(head, self._heads), block, has_tile)
+
+    def _packed_place(self, index: Int32) -> _Place:
+        queries, rows = self._queries, self._tile[0]
+        sequence = queries.sequence_at(index // self._heads, rows)
+        first = queries.first_slot(sequence, rows)
+        blocks = (queries.span(sequence).length + rows - 1) // rows
+        heads = self._heads.divisor
+        head, turn = divmod(index - first * heads, blocks.maximum(1))
+        block = self._block_at(turn, blocks) if self._is_folded else turn
+        return _Place(sequence, head, block, (blocks > 0) & (head < heads))
+
+    def _block_at(self, turn: Int32, blocks: Int32) -> Int32:
+        """Return the block of queries at a turn of the folded order."""
+        is_late = (turn & 1) == (0 if self._window.left is None else 1)
+        return cute.where(is_late, blocks - 1 - (turn >> 1), turn >> 1)
+
+    def tile_at(self, place: _Place) -> QueryTile:
+        """Return the tile at a place."""
+        rows, width = self._tile
+        queries, keys = self._queries.span(place.sequence), self._keys.span(place.sequence)
+        if self._is_packed:  # Rows outside all sequences see nothing.
+            is_inside = (place.sequence >= 0) & (place.sequence < self._queries.count)
+            keys = keys._replace(length=cute.where(is_inside, keys.length, 0))
+        row = place.block * rows
+        blocks = Band.of(self._window, queries.length, keys.length).blocks(row, rows, width)
+        # Queries that see nothing take one step, on the zeros past the keys' end.
+        last = cute.where(blocks.first < blocks.end, blocks.end - 1, keys.length // width + 1)
+        steps = [
+            (blocks.end - x).maximum(1)
+            for x in (blocks.end_whole, blocks.first_whole, blocks.first)
+        ]
+        return QueryTile(queries, keys, place.head, row, last, *steps)
+
+
+class _Walk:
+    """Where one task is in the order."""
+
+    def __init__(self, scheduler: QueryScheduler) -> None:
+        self._scheduler, self._wave = scheduler, Int32(-1)
+        self.advance_to_next_work()
+
+    @cute.jit
+    def advance_to_next_work(self) -> None:
+        self._wave += 1
+        place, is_valid = self._scheduler.place(self._wave)
+        while is_valid & ~place.has_tile:
+            self._wave += 1
+            place, is_valid = self._scheduler.place(self._wave)
+        self._place, self._is_valid = place, is_valid
+
+    def get_current_work(self) -> _Work:
+        return _Work(self._scheduler.tile_at(self._place), self._is_valid)

@@ -1,0 +1,99 @@
+"""Where each sequence's rows are. Offsets are read on the device, so that the host never waits.
+
+Offsets are Int32, one more than there are sequences: sequence `i` has the rows from `offsets[i]`
+to before `offsets[i + 1]`. They are clamped, so that a kernel stays inside its tensors.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import warploom
+from warploom import Int32, cute
+
+from ..common.tensors import Index
+
+
+class Span(NamedTuple):
+    """The rows of one sequence: `length` of them from `start`, in one `batch` of a tensor."""
+
+    batch: Int32
+    start: Int32
+    length: Int32
+
+
+class Sequences:
+    """The sequences of a tensor of shape (batch, length, ...), or (length, ...) with `offsets`."""
+
+    def __init__(self, tensor: cute.Tensor, offsets: cute.Tensor | None) -> None:
+        self.offsets = offsets
+        self.rows = Int32(tensor.shape[1 if offsets is None else 0])
+        self.count = Int32(tensor.shape[0] if offsets is None else cute.size(offsets) - 1)
+
+    def start(self, sequence: Int32) -> Int32:
+        """Return a packed sequence's first row.
+
+        The rows that come before all sequences are number -1, and those after them number `count`.
+        """
+        assert self.offsets is not None
+        start = self.offsets[sequence.maximum(0).minimum(self.count)].maximum(0).minimum(self.rows)
+        return cute.where(sequence < 0, 0, cute.where(sequence > self.count, self.rows, start))
+
+    def span(self, sequence: Index) -> Span:
+        """Return the rows of a sequence."""
+        sequence = Int32(sequence)
+        if self.offsets is None:
+            return Span(sequence, Int32(0), self.rows)
+        start = self.start(sequence)
+        return Span(Int32(0), start, (self.start(sequence + 1) - start).maximum(0))
+
+    def first_slot(self, sequence: Int32, tile_rows: int) -> Int32:
+        """Return where a packed sequence's tiles begin, in a numbering that needs no prefix sum.
+
+        Each sequence, from -1 to `count`, has a slot for each of its tiles and at most one more.
+        """
+        return self.start(sequence) // tile_rows + sequence + 1
+
+    def slots(self, tile_rows: int) -> Int32:
+        """Return how many slots all packed sequences have."""
+        return self.rows // tile_rows + self.count + 2
+
+    @cute.jit
+    def sequence_at(self, slot: Int32, tile_rows: int) -> Int32:
+        """Return the packed sequence that has a slot."""
+        low, high = Int32(-1), self.count + 1
+        while high - low > 1:
+            middle = (low + high) >> 1
+            if self.first_slot(middle, tile_rows) <= slot:
+                low = middle
+            else:
+                high = middle
+        return low
+
+
+def launch_offsets_check(*packed: Sequences) -> None:
+    """Check any offsets, beside a kernel that was just launched and has `follow_previous_kernel`.
+
+    An assertion is a function call, and a kernel with any call has its WGMMAs serialised.
+    """
+    if packed[0].offsets is not None:
+        check_offsets(packed).launch(grid=1, block=32, use_pdl=True)
+
+
+@cute.kernel
+def check_offsets(packed: tuple[Sequences, ...]) -> None:
+    cute.arch.griddepcontrol_launch_dependents()
+    for sequences in packed:
+        offsets = sequences.offsets
+        assert offsets is not None
+        for at in warploom.range(cute.arch.lane_idx(), sequences.count + 1, 32, unroll=1):
+            cute.arch.device_assert(
+                offsets[at] >= offsets[(at - 1).maximum(0)],
+                "attention's offsets decrease: if you have the sequences' lengths, pass 0 and "
+                "then their cumulative sum",
+            )
+            cute.arch.device_assert(
+                (offsets[at] >= 0) & (offsets[at] <= sequences.rows),
+                "attention has an offset that is negative or past the last row",
+            )
+    cute.arch.griddepcontrol_wait()  # The next kernel waits only for this one.

@@ -1,0 +1,75 @@
+"""The online softmax of a thread's two rows of scores."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import reduce
+from operator import add
+
+from warploom import Float32, cute
+
+from .masking import row_places
+
+LOG2_E = math.log2(math.e)
+# A maximum starts here and not at -inf, so that a row of masked scores needs no case of its own.
+_NO_MAXIMUM = -(2.0**100)
+
+Combine = Callable[[Float32, Float32], Float32]
+
+
+def _combined(combine: Combine, values: list[Float32]) -> Float32:
+    """Reduce in two chains, so that an instruction need not wait for the one before it."""
+    return combine(reduce(combine, values[::2]), reduce(combine, values[1::2]))
+
+
+def _across_row(combine: Combine, value: Float32) -> Float32:
+    return Float32(cute.arch.warp_reduction(value, combine, threads_in_group=4))
+
+
+class OnlineSoftmax:
+    """The running maximum and sum of `exp(scale * score)`. The scale is positive."""
+
+    def __init__(self, scale: Float32) -> None:
+        self._scale, self._scale_log2 = scale, scale * LOG2_E
+        self._maxima, self._sums, self._corrections = (
+            cute.make_rmem_tensor(2, Float32) for _ in range(3)
+        )
+
+    def weigh(self, scores: cute.Tensor, is_first: bool) -> None:
+        """Replace a block's scores by their weights, relative to the maximum so far."""
+        for row in (0, 1):
+            places = [at for at, _ in row_places(scores, row)]
+            before = Float32(_NO_MAXIMUM) if is_first else self._maxima[row]
+            own = _combined(cute.arch.fmax, [before, *[scores[at] for at in places]])
+            self._maxima[row] = maximum = _across_row(cute.arch.fmax, own)
+            shift = maximum * -self._scale_log2
+            for at in places:
+                exponent = cute.math.fma(scores[at], self._scale_log2, shift)
+                scores[at] = cute.math.exp2(exponent, fastmath=True)
+            total = _combined(add, [scores[at] for at in places])
+            if not is_first:
+                correction = cute.math.exp2((before - maximum) * self._scale_log2, fastmath=True)
+                self._corrections[row] = correction
+                total = cute.math.fma(self._sums[row], correction, total)
+            self._sums[row] = total  # Of this thread's columns only, until `finish`.
+
+    def correct(self, acc: cute.Tensor) -> None:
+        """Make a sum over the earlier blocks relative to the newest maximum."""
+        for row in (0, 1):
+            for at, _ in row_places(acc, row):
+                acc[at] *= self._corrections[row]
+
+    def finish(self) -> list[Float32]:
+        """Complete the sums, and return each row's log-sum-exp."""
+        logs = []
+        for row in (0, 1):
+            total = _across_row(add, self._sums[row])
+            self._corrections[row] = cute.where(total == 0, total, cute.arch.rcp_approx(total))
+            log = cute.math.log(total, fastmath=True)
+            logs.append(cute.math.fma(self._maxima[row], self._scale, log))
+        return logs
+
+    def normalised(self, acc: cute.Tensor) -> list[Float32]:
+        """Return the values of a sum over all blocks, divided by the finished sum of weights."""
+        return [acc[at] * self._corrections[at // 2 % 2] for at in range(cute.size(acc))]

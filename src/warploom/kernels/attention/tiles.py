@@ -1,0 +1,124 @@
+"""Moves tiles of a sequence's rows by TMA, which stops at the sequence's end."""
+
+from __future__ import annotations
+
+from warploom import Float32, Int32, Int64, cute, utils
+from warploom.cute.nvgpu import cpasync
+from warploom.utils import hopper_helpers
+
+from ..common.epilogue.subtile_buffer import SubtileLayout
+from ..common.fragments import WARP_ROWS
+from ..common.tensors import Index
+from .sequences import Span
+
+
+def _by_rows(tensor: cute.Tensor) -> cute.Tensor:
+    """Return (batch, length, heads, size) as (length, size, heads, batch), with no extent of 0.
+
+    TMA knows only a tensor's edges, so packed rows get a last mode that has their own stride. Its
+    coordinate is where a sequence ends, and it slides that end up to the edge of the first mode.
+    """
+    *batch, length, heads, size = tensor.shape
+    *batch_stride, row_stride, head_stride, _ = tensor.stride
+    rows, start = Int32(length).maximum(1), tensor.iterator
+    if not batch:
+        batch, batch_stride = [rows + 1], [row_stride]
+        start += -Int64(rows) * row_stride
+    strides = row_stride, 1, head_stride, *batch_stride
+    return cute.make_tensor(start, cute.make_layout((rows, size, heads, *batch), stride=strides))
+
+
+class _SequenceMap:
+    """The tensor map of (batch, length, heads, size), or of packed (length, heads, size)."""
+
+    def __init__(
+        self, op: cute.CopyOp, tensor: cute.Tensor, box: cute.ComposedLayout, tile: tuple[int, int]
+    ) -> None:
+        self._tile, self._is_packed = tile, cute.rank(tensor) == 3
+        self._atom, self._coords = cpasync.make_tiled_tma_atom(op, _by_rows(tensor), box, tile)
+
+    def prefetch_descriptor(self) -> None:
+        """Fetch the tensor map ahead of its first use."""
+        cpasync.prefetch_descriptor(self._atom)
+
+    def _ends(
+        self, buffer: cute.Tensor, span: Span, head: Int32, row: Int32, column: int = 0
+    ) -> tuple[cute.Tensor, cute.Tensor]:
+        """Return the two ends of a copy, in shared and in global memory."""
+        last = span.batch
+        if self._is_packed:
+            row, last = row + self._coords.shape[0] - span.length, span.start + span.length
+        rest = cute.domain_offset((row, column), self._coords[None, None, head, last])
+        tile = cute.local_tile(rest, self._tile, (0, 0))
+        ends = cute.group_modes(buffer, 0, 2), cute.group_modes(tile, 0, 2)
+        near, far = cpasync.tma_partition(self._atom, 0, cute.make_layout(1), *ends)
+        return near, far
+
+
+class TileLoader(_SequenceMap):
+    """Loads `rows` rows of one head into a stage. Those past their sequence's end are zeros."""
+
+    smem: cute.Tensor
+
+    def __init__(self, tensor: cute.Tensor, rows: int, stages: int) -> None:
+        self._dtype, size = tensor.element_type, tensor.shape[-1]
+        self.stages, self.stage_bytes = stages, rows * size * self._dtype.bytes
+        self._layout = hopper_helpers.make_smem_layout_a(
+            utils.LayoutEnum.ROW_MAJOR, (rows, None, size), self._dtype, stages
+        )
+        stage = cute.slice_(self._layout, (None, None, 0))
+        super().__init__(cpasync.CopyBulkTensorTileG2SOp(), tensor, stage, (rows, size))
+
+    def start(self, allocator: utils.SmemAllocator) -> None:
+        """Allocate `smem`, which is (rows, size, stage)."""
+        layout = self._layout
+        self.smem = allocator.allocate_tensor(self._dtype, layout.outer, 1024, layout.inner)
+
+    def load(
+        self, span: Span, head: Int32, row: Int32, stage: Index, barrier: cute.Pointer
+    ) -> None:
+        """Start the copy of a sequence's rows from `row` on. A whole warp calls this."""
+        target, source = self._ends(self.smem[None, None, stage], span, head, row)
+        cute.copy(self._atom, source, target, tma_bar_ptr=barrier)
+
+
+class TileStore(_SequenceMap):
+    """Stores each warp's 16 rows of one head, but for those past their sequence's end.
+
+    Each of the `warps` has room for `columns` columns of its own, so that none waits for another.
+    """
+
+    def __init__(self, tensor: cute.Tensor, warps: int, columns: int) -> None:
+        self._dtype, self._size = tensor.element_type, tensor.shape[-1]
+        self._warps, self._columns = warps, columns
+        self._width = next(x for x in (64, 32, 16, 8) if not (columns % x or self._size % x))
+        self._subtile = subtile = SubtileLayout(_by_rows(tensor), self._width)
+        super().__init__(cpasync.CopyBulkTensorTileS2GOp(), tensor, subtile.layout, subtile.tile)
+
+    def start(self, allocator: utils.SmemAllocator, own_warp: Int32) -> None:
+        """Allocate the buffers. This is warp number `own_warp` of those that store."""
+        count = WARP_ROWS * self._columns
+        buffers = allocator.allocate_array(self._dtype, self._warps * count, byte_alignment=1024)
+        self._buffers = buffers + own_warp * count
+
+    def store(self, values: list[Float32], span: Span, head: Int32, row: Int32) -> None:
+        """Round and store a fragment whose first row is `row`. A whole warp calls this."""
+        width = self._width
+        for first in range(0, self._size, self._columns):
+            cute.arch.cp_async_bulk_wait_group(0, read=True)
+            cute.arch.sync_warp()
+            written = {}
+            for column in range(first, min(first + self._columns, self._size), width):
+                buffer = self._subtile.buffer_at(self._buffers + WARP_ROWS * (column - first))
+                own = values[column // 2 : (column + width) // 2]
+                self._subtile.write(buffer, cute.TensorSSA(own, (2, 2, width // 8), Float32))
+                written[column] = buffer
+            cute.arch.fence_view_async_shared()
+            cute.arch.sync_warp()
+            for column, buffer in written.items():
+                cute.copy(self._atom, *self._ends(buffer, span, head, row, column))
+            cute.arch.cp_async_bulk_commit_group()
+
+    def finish(self) -> None:
+        """Wait until the buffers have been read, since they go away with the CTA."""
+        cute.arch.cp_async_bulk_wait_group(0, read=True)

@@ -1,0 +1,56 @@
+"""`attention`, in one line."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from .. import runtime
+from ..errors import hiding_library_frames
+from ..frontend.numeric import Float32
+from ..runtime.frameworks.jax import is_jax_array, is_jax_tracer
+from .allocation import new_array
+from .arguments.attention import AttentionArguments, lse_shape, scale_of, window_of
+from .dispatcher import dispatch
+
+
+@hiding_library_frames
+def attention(
+    q: Any,
+    k: Any,
+    v: Any,
+    *,
+    causal: bool = False,
+    window: Sequence[int | None] | None = None,
+    scale: float | None = None,
+    q_offsets: Any = None,
+    k_offsets: Any = None,
+    return_lse: bool = False,
+    out: Any = None,
+    lse: Any = None,
+) -> Any:
+    """Return `softmax(scale * q @ k.T) @ v` for each head of (batch, length, heads, size).
+
+    `k` and `v` may have another length, and a number of heads that divides that of `q`. The last
+    query is at the place of the last key. It sees `window=(left, right)` keys before and after its
+    own, where None is all, and with `causal` none after it. One that sees no key gives zeros.
+    `scale` is by default `size ** -0.5`.
+
+    With `q_offsets` and `k_offsets` the tensors are (length, heads, size), and sequence `i` has the
+    rows from `offsets[i]` to before `offsets[i + 1]`. They are Int32, and stay on the device.
+
+    With `return_lse` it returns the log-sum-exp too, which is FP32 of shape (batch, heads, length),
+    or (heads, length). `out` and `lse` are written if they are given.
+    """
+    inputs = {"q": q, "k": k, "v": v, "q_offsets": q_offsets, "k_offsets": k_offsets}
+    for name, x in inputs.items():
+        is_left_out = x is None and name.endswith("offsets")
+        if not (is_left_out or runtime.is_array(x) or is_jax_tracer(x)):
+            raise TypeError(f"`{name}` must be an array, not {type(x).__name__}")
+    seen, scale = window_of(causal, window), scale_of(scale, q.shape)
+    if (return_lse or lse is not None) and (is_jax_array(q) or is_jax_tracer(q)):
+        raise TypeError("attention does not return the log-sum-exp for JAX's arrays")
+    if return_lse and lse is None:
+        lse = new_array(q, lse_shape(q.shape), Float32, "lse")
+    out = dispatch(AttentionArguments, **inputs, window=seen, scale=scale, lse=lse, out=out)
+    return (out, lse) if return_lse else out

@@ -1,0 +1,167 @@
+"""Hopper's attention as an operator."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, NamedTuple, Self
+
+from ....cute.arguments import TensorArgument
+from ....cute.passing import Dynamic, PointerSpec, TensorSpec
+from ....cute.storage import AddressSpace
+from ....frontend.numeric import BFloat16, Float16, Float32, Int32
+from ....ir import SM_90A
+from ....kernels.attention.config import ForwardConfig, forward_configs
+from ....kernels.attention.forward import Sm90Attention
+from ....kernels.attention.problem import HEAD_SIZES, AttentionKind, AttentionProblem
+from ....kernels.common.tensors import CHUNK_BYTES
+from ....runtime import DeviceProperties
+from ...arch import TargetSm
+from ...arguments import AttentionArguments, EpilogueArguments
+from ...base import MetadataFilter, Operator
+from ...dispatcher.family import KernelOperator
+from ...metadata import (
+    AttentionOperandsMetadata,
+    DenseTensorConstraints,
+    OperatorMetadata,
+    Sm90DesignMetadata,
+    StaticPersistentTileSchedulerMetadata,
+)
+from ...mma import HopperWgmma
+from ...status import Status
+from ...utils.tensor import TensorWrapper
+from .operator import CuTeDSLProvider
+
+__all__ = ["Sm90AttentionOperator"]
+
+_CHUNK = CHUNK_BYTES // Float16.bytes
+
+
+class _ForwardKind(NamedTuple):
+    attention: AttentionKind
+    has_lse: bool
+
+
+@CuTeDSLProvider.register
+class Sm90AttentionOperator(KernelOperator):
+    """The forward pass, for one type and head size. Each window is compiled when it is met."""
+
+    supported_args_type = AttentionArguments
+    designed_for_min_cc = 90
+
+    @classmethod
+    def rank(cls, problem: AttentionProblem, device: DeviceProperties) -> Iterator[ForwardConfig]:
+        """Yield the configs for a problem, best first. Only Hopper has WGMMA."""
+        if device.target == SM_90A:
+            yield from forward_configs(problem.kind)
+
+    @classmethod
+    def can_implement(cls, problem: AttentionProblem, config: ForwardConfig | None) -> Status:
+        """Return whether there is a kernel for a problem's type and head size, and if not, why."""
+        dtype, size = problem.kind.dtype, problem.kind.head_size
+        if dtype not in (BFloat16, Float16):
+            return Status.fail(TypeError(f"`q` must hold BFloat16 or Float16, not {dtype}"))
+        if size not in HEAD_SIZES:
+            return Status.fail(f"the head size must be one of {HEAD_SIZES}, not {size}")
+        return Status.success()
+
+    @classmethod
+    def build(cls, kind: AttentionKind, config: ForwardConfig) -> Callable[..., None]:
+        """Return the object whose `jit` call launches a config."""
+        return Sm90Attention(config, kind.window)
+
+    @classmethod
+    def _refusal(cls, args: Any, problem: Any, device: DeviceProperties) -> Exception:
+        reason = cls.can_implement(problem, None).error
+        return reason or ValueError("it runs only on Hopper, sm_90a")
+
+    @classmethod
+    def _kind(cls, args: AttentionArguments, problem: AttentionProblem) -> _ForwardKind:
+        _operands(problem.kind).supports(args).raise_on_error()
+        return _ForwardKind(problem.kind, args.lse is not None)
+
+    @classmethod
+    def _entry_point(
+        cls, kind: _ForwardKind, config: ForwardConfig
+    ) -> tuple[Callable[..., Any], dict[str, Any]]:
+        examples = {name: TensorArgument(spec) for name, spec in _specs(kind).items()}
+        return cls.build(kind.attention, config), examples | {"scale": Float32(1)}
+
+    @classmethod
+    def _bind(
+        cls, args: AttentionArguments, kind: _ForwardKind
+    ) -> tuple[dict[str, Any], dict[str, str]]:
+        tensors, arguments, sources = args.tensors(), {"scale": args.scale}, {"scale": "scale"}
+        for name, spec in _specs(kind).items():
+            tensor, sources[name] = tensors[name], name
+            if name in ("k", "v") and tensor.numel() == 0:  # A tensor map needs an address.
+                tensor, sources[name] = tensors["q"].laid_out(tensor.shape, tensor.stride), "q"
+            if name in ("q", "k", "v", "out"):
+                tensor = with_tma_strides(tensor)
+            arguments[name] = tensor.passed_as(spec.shape, spec.stride, spec.pointer.alignment)
+        return arguments, sources
+
+    @classmethod
+    def _launch_options(
+        cls, problem: AttentionProblem, config: ForwardConfig, device: DeviceProperties
+    ) -> tuple[Hashable, dict[str, int], dict[str, int]]:
+        return config, {}, {"max_ctas": min(device.sm_count, problem.max_sms or device.sm_count)}
+
+    @classmethod
+    def _member(cls, args: Any, problem: AttentionProblem, config: Any) -> Self:
+        kind = problem.kind
+        design = Sm90DesignMetadata(
+            mma_instruction_type=HopperWgmma,
+            tile_shape=(config.tile_m, config.tile_n, kind.head_size),
+            cluster_shape=(1, 1, 1),
+            num_smem_stages=config.kv_stages,
+            tile_scheduler=StaticPersistentTileSchedulerMetadata(),
+            config=config,
+        )
+        name = "_".join(map(str, [cls.__name__, kind.dtype.__name__, kind.head_size, *config]))
+        return cls(OperatorMetadata(name, cls, [TargetSm("90a")], _operands(kind), design), config)
+
+    @classmethod
+    def _generate_operators(
+        cls,
+        metadata_filter: MetadataFilter,
+        epilogue_args: EpilogueArguments | None = None,
+        target_sm: TargetSm | None = None,
+        args: Any = None,
+    ) -> list[Operator]:
+        """Without arguments there are none, since filters then count on a product's metadata."""
+        if args is None or not cls.can_implement(problem := args.problem(), None):
+            return []
+        members = [cls._member(args, problem, x) for x in forward_configs(problem.kind)]
+        return [member for member in members if metadata_filter(member.metadata)]
+
+
+def _operands(kind: AttentionKind) -> AttentionOperandsMetadata:
+    heads = DenseTensorConstraints(kind.dtype, (0, 0, 0, 1), _CHUNK)
+    return AttentionOperandsMetadata(heads, heads, heads, heads, kind.head_size)
+
+
+def heads_spec(kind: AttentionKind) -> TensorSpec:
+    """Return what is compiled in of Q, or of any tensor that has its modes."""
+    outer, step = 2 if kind.is_packed else 3, Dynamic(64, _CHUNK)
+    start = PointerSpec(kind.dtype, AddressSpace.gmem, CHUNK_BYTES)
+    return TensorSpec(start, (*[Dynamic()] * outer, kind.head_size), (*[step] * outer, 1))
+
+
+def with_tma_strides(tensor: TensorWrapper) -> TensorWrapper:
+    """Return the same elements, with strides that TMA takes in place of those that mean nothing."""
+    *modes, _ = zip(tensor.shape, tensor.stride)
+    strides = [step if extent > 1 and tensor.numel() else _CHUNK for extent, step in modes]
+    return tensor.laid_out(tensor.shape, (*strides, 1))
+
+
+def _specs(kind: _ForwardKind) -> dict[str, TensorSpec]:
+    def strided(dtype: Any, rank: int) -> TensorSpec:
+        start = PointerSpec(dtype, AddressSpace.gmem, dtype.bytes)
+        return TensorSpec(start, (Dynamic(),) * rank, (Dynamic(64),) * rank)
+
+    specs = dict.fromkeys(("q", "k", "v", "out"), heads_spec(kind.attention))
+    if kind.attention.is_packed:
+        specs |= dict.fromkeys(("q_offsets", "k_offsets"), strided(Int32, 1))
+    if kind.has_lse:
+        specs["lse"] = strided(Float32, len(specs["q"].shape) - 1)
+    return specs
