@@ -118,3 +118,8 @@ def test_the_manual_lists_the_variables_that_are_ignored():
     manual = Path(__file__).parents[1].joinpath("docs", "compatibility.md").read_text("utf-8")
     table = manual.partition("## Options that are ignored")[2].partition("\n## ")[0]
     assert [name for name in environment.IGNORED if f"`{name}`" not in table] == []
+
+
+def test_an_unknown_option_of_a_loop_is_ignored_with_a_warning():
+    with pytest.warns(PerformanceWarning, match="`unrol` is ignored"):
+        compiled("", loop={"unrol": 2})

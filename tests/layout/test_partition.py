@@ -53,7 +53,7 @@ def test_image_mask():
     ("call", "message"),
     [
         (lambda: cute.local_tile(MATRIX, (16, 8), (0, 0, 0)), "only 2 modes"),
-        (lambda: cute.make_layout_tv(L("4:2"), L("4:1")), "compact"),
+        (lambda: cute.make_layout_tv(L("4:1"), L("4:2")), "compact"),
         (lambda: cute.make_layout_image_mask(L("(2,2):(1,2)"), (0, 0), 2), "no mode 2"),
         (lambda: cute.make_layout_image_mask(cute.Layout((RunTime(2),)), (0,), 0), "static"),
     ],
@@ -61,3 +61,9 @@ def test_image_mask():
 def test_bad_input(call, message):
     with pytest.raises(LayoutError, match=message):
         call()
+
+
+def test_threads_may_leave_gaps_that_their_values_fill():
+    tiler, tv = cute.make_layout_tv(L("4:2"), L("2:1"))
+    assert cute.size(tiler) == 8
+    assert sorted(tv((thread, value)) for thread in range(4) for value in range(2)) == [*range(8)]

@@ -42,3 +42,9 @@ def test_leading_dim_skips_modes_of_extent_one():
     assert cute.leading_dim((1, 32), (1, 1)) == 1
     assert cute.leading_dim((4, (2, RunTime(3))), (RunTime(6), (3, 1))) == (1, 1)
     assert cute.leading_dim((4, 2), (2, 8)) is None
+
+
+def test_a_search_may_keep_to_the_top_level():
+    assert cute.find(((2, 1), 1), 1) == (0, 1)
+    assert cute.find(((2, 1), 1), 1, hierarchical=False) == 1
+    assert cute.find_if((3, (2, 1)), lambda mode, _: mode == (2, 1), hierarchical=False) == 1

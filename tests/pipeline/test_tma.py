@@ -5,7 +5,7 @@ import warploom
 from warploom import Float32, Int32, Uint16, cute, pipeline, utils
 from warploom.isa.bulk_copy import BulkCopy
 from warploom.isa.memory import Space
-from warploom.pipeline import Agent, CooperativeGroup, PipelineUserType
+from warploom.pipeline import Agent, CooperativeGroup, PipelineOp, PipelineUserType
 
 STAGES, STEPS, ROW = 3, 8, 64
 
@@ -162,3 +162,26 @@ def test_a_cluster_layout_must_match_the_launch():
 
     with warploom.simulate(), pytest.raises(ValueError, match="launched with 1 in a cluster"):
         cute.compile(launch)
+
+
+@pytest.mark.parametrize("blocks", [1, 2])
+def test_a_pipeline_that_is_put_together_by_hand_releases_in_every_block(device, blocks):
+    @cute.kernel
+    def kernel(out):
+        cluster, lane = cute.make_layout((1, blocks, 1, 1)), cute.arch.lane_idx()
+        for turn in warploom.range_constexpr(2):  # The second wait follows one that is complete.
+            storage = pipeline.alloc_reserved_mbarrier(1)
+            full, empty = (
+                pipeline.MbarrierArray(storage + side, 1, (op, CooperativeGroup(Agent.Thread, n)))
+                for side, op, n in [(0, PipelineOp.TmaLoad, 1), (1, PipelineOp.AsyncThread, blocks)]
+            )
+            duty = pipeline.PipelineTmaAsync.init_empty_barrier_arrive_signal(cluster, lane)
+            ring = pipeline.PipelineTmaAsync(full, empty, 1, None, *duty)
+            pipeline.pipeline_init_wait(cluster)
+            ring.consumer_release(pipeline.make_pipeline_state(PipelineUserType.Consumer, 1))
+            empty.wait(0, 0)
+            out[turn, cute.arch.block_idx()[0], lane] = Int32(ring.is_signaling_thread)
+
+    out, shape = np.zeros((2, blocks, 32), np.int32), (blocks, 1, 1)
+    device.run(cute.jit(lambda out: kernel(out).launch(shape, 32, shape)), out)
+    assert (out == (np.arange(32) < blocks)).all()

@@ -86,3 +86,13 @@ def test_an_empty_problem_has_no_valid_tile():
 def test_bad_parameters(arguments, message):
     with pytest.raises(ValueError, match=message):
         utils.PersistentTileSchedulerParams(*arguments)
+
+
+def test_a_subclass_may_visit_the_tiles_in_another_order():
+    class Backwards(utils.StaticPersistentTileScheduler):
+        def _get_current_work_for_linear_idx(self, index):
+            return super()._get_current_work_for_linear_idx(5 - index)
+
+    params = utils.PersistentTileSchedulerParams((2, 3, 1), (1, 1, 1))
+    work = Backwards.create(params, (0, 0, 0), (1, 1, 1)).initial_work_tile_info()
+    assert tuple(map(int, work.tile_idx)) == (1, 2, 0)

@@ -14,12 +14,16 @@ from ..cute.nvgpu import tcgen05
 from ..cute.nvgpu.cpasync import TmaCopyOp
 from ..cute.pointer import Pointer
 from ..cute.runtime import Pointer as HostPointer
+from ..cute.runtime import Tensor as HostTensor
 from ..cute.ssa import TensorSSA
 from ..cute.structs import RangeView, struct
 from ..cute.tensor import Tensor
 from ..frontend.calling.decorated import Decorated
-from ..frontend.numeric import Integer, Numeric
+from ..frontend.numeric import Int8, Integer, Numeric
+from ..frontend.user_op import public_op
 from ..layout import ComposedLayout
+from ..pipeline.sharing import Sharing
+from .memref import descriptor_of
 from .mlir.cute import type_of
 from .mlir.cute_nvgpu import adopt
 from .mlir.ir import VectorType
@@ -47,17 +51,45 @@ def _make_sync_object(
     return pipeline.MbarrierArray(barrier_storage, num_stages, agent, tx_count)
 
 
+@public_op
+def _from_vector(value: TensorSSA, *, dtype: Any = None, shape: Any = None) -> TensorSSA:
+    return TensorSSA(value.to_elements(), len(value.elements) if shape is None else shape, dtype)
+
+
+@public_op
+def _to_vector(self: TensorSSA, *, force_flatten: bool = False) -> raw.Vector:
+    """It is flat in any case, as `ir_value` is."""
+    return raw.Vector(self.to_elements())
+
+
+def _of_cluster(attribute: str) -> Any:
+    """Return a static method that gives an attribute of this block's place in a cluster."""
+
+    @public_op
+    def compute(cta_layout_vmnk: Any, mcast_mode_mn: tuple[int, int] = (1, 1)) -> Any:
+        return getattr(Sharing(cta_layout_vmnk, mcast_mode_mn), attribute)
+
+    return staticmethod(compute)
+
+
 _MEMBERS: dict[type, dict[str, Any]] = {
     Numeric: {"type": property(type), "maybe_downcast": _itself},
     Integer: {"get_divisibility": lambda self: self.divisibility},
     TensorSSA: {
         "type": property(lambda self: VectorType((len(self.elements),), self.dtype)),
         "maybe_downcast": TensorSSA.ir_value,
+        "from_vector": staticmethod(_from_vector),
+        "to_vector": _to_vector,
+        "ir_value_int8": public_op(lambda self: self.to(Int8).ir_value()),
     },
     Tensor: {"_dtype": Tensor.dtype, "value": property(_itself)},
     TensorArgument: {
         "__cache_key__": property(attrgetter("_spec")),
         "_assumed_align": property(attrgetter("_spec.pointer.alignment")),
+    },
+    HostTensor: {
+        "_as_parameter_": property(descriptor_of),
+        "load_dltensor": lambda self: None,  # It was read when the tensor was made.
     },
     RangeView: {"_size": RangeView.size},
     ComposedLayout: {"value": property(_itself)},
@@ -79,6 +111,16 @@ _MEMBERS: dict[type, dict[str, Any]] = {
         for name in ("__closure__", "__code__", "__defaults__", "__globals__", "__kwdefaults__")
     },
     pipeline.PipelineAsync: {"_make_sync_object": staticmethod(_make_sync_object)},
+    pipeline.PipelineTmaAsync: {"is_signalling_thread": _another_name("is_signaling_thread")},
+    pipeline.PipelineTmaUmma: {
+        "_compute_is_leader_cta": _of_cluster("is_leader"),
+        "_compute_mcast_arrival_mask": _of_cluster("multicast_mask"),
+    },
+    pipeline.PipelineAsyncUmma: {
+        "_compute_is_leader_cta": _of_cluster("is_leader"),
+        "_compute_peer_cta_mask": _of_cluster("pair_mask"),
+    },
+    pipeline.PipelineUmmaAsync: {"_compute_tmem_sync_mask": _of_cluster("pair_mask")},
     pipeline.NamedBarrier: {"create": staticmethod(pipeline.NamedBarrier)},
     pipeline.PipelineState: {
         f"_{name}": _another_name(name) for name in ("count", "index", "phase", "stages")

@@ -57,12 +57,13 @@ LACKS = (
             "_mlir.ir": "Attribute Context DictAttr Operation TypeAttr UnitAttr",
             "base_dsl": "extract_mlir_attributes",
             "base_dsl.dsl": "extract_mlir_attributes",
+            "cute": "get_leaves static",
         },
     ),
     Lack(
         "it calls code from outside the kernel, and warploom links none",
         "write it as a @cute.jit function, or as inline PTX",
-        {"cute": "BitCode LinkLibraries extern ffi"},
+        {"cute": "BitCode ConstValue LinkLibraries extern ffi mangle"},
     ),
     Lack(
         "it passes a carry from one call to the next in the condition code, which warploom lacks",
@@ -80,7 +81,7 @@ LACKS = (
                 CopyBulkS2GByteMaskOp CopyBulkTensor2DGather4G2SMulticastOp
                 CopyBulkTensor2DGather4G2SOp CopyBulkTensor2DScatter4S2GOp
             """,
-            "cute.nvgpu.warp": "MmaF16BF16SparseOp SparseMetadataFormat",
+            "cute.nvgpu.warp": "LdMatrix16x8x8bOp MmaF16BF16SparseOp SparseMetadataFormat",
         },
     ),
     Lack(
@@ -92,7 +93,12 @@ LACKS = (
         "it is a part of NVIDIA's mixed-input GEMMs for sm_100, which warploom does not have",
         "convert the narrow operand first, or use a block-scaled MMA",
         {
-            "utils": "StaticPersistentRuntimeTileScheduler",
+            "utils": """
+                StaticPersistentRuntimeTileScheduler TransformMode compute_smem_layout
+                get_copy_atom_a_transform get_divisibility get_gmem_layout_scale
+                get_smem_layout_scale get_tma_atom_kind get_transform_a_source
+                is_valid_scale_granularity scale_partition scale_tma_partition transform_partition
+            """,
             "utils.mixed_input_helpers": """
                 TransformMode compute_smem_layout contiguous_group_search
                 create_initial_contiguous_group_search_state cvt_tensor_a

@@ -44,6 +44,7 @@ SOURCES: dict[str, tuple[str, ...]] = {
     "cute": ("compat.typing", "cute.math"),
     "cute.arch": ("compat.architectures",),
     "cute.arch.nvvm_wrappers": ("cute.arch",),
+    "cute.atom": ("cute",),
     "cute.core": _NUMBERS_AND_TENSORS,
     "cute.experimental.iket": ("compat.iket",),
     "cute.iket": ("compat.iket",),
@@ -58,6 +59,7 @@ SOURCES: dict[str, tuple[str, ...]] = {
     "pipeline.helpers": ("pipeline",),
     "pipeline.sm100": ("pipeline",),
     "pipeline.sm90": ("pipeline",),
+    "runtime": ("cute.runtime",),
     "tensor_utils": ("utils",),
     "utils": ("utils.blackwell_helpers", "utils.blockscaled_layout"),
     "utils.blackwell_helpers": ("cute.nvgpu.tcgen05", "utils.tmem_allocator"),
@@ -71,11 +73,18 @@ RENAMED = {
     "_mlir.dialects.llvm.sext": "_mlir.dialects.arith.extsi",
     "_mlir.dialects.llvm.trunc": "_mlir.dialects.arith.trunci",
     "_mlir.dialects.llvm.zext": "_mlir.dialects.arith.extui",
+    "_mlir.dialects.nvvm.FPRoundingMode": "_mlir.dialects.nvvm.RoundingModeKind",
+    **{
+        f"_mlir.dialects.nvvm.{name}_packed_f32x2": f"cute.arch.{name}_packed_f32x2"
+        for name in ("add", "fma", "mul", "sub")
+    },
     "base_dsl.runtime.cuda.cuda": "compat.devices.bindings",
     "base_dsl.typing.MLIR_DYNAMIC_INDEX": "compat.mlir.llvm.MLIR_DYNAMIC_INDEX",
     "cute.CacheEvictionPriority": "cute.nvgpu.CacheEvictionPriority",
     "cute.FastDivmodDivisorV2": "cute.FastDivmodDivisor",
     "cute.IntValue": "Integer",
+    "cute.ReductionKind": "cute.nvgpu.cpasync.ReductionKind",
+    "cute.arch.calc_packed_f32x2_op": "compat.mlir.nvvm.calc_packed_f32x2_op",
     "cute.arch.nvvm": "_mlir.dialects.nvvm",
     "cute.atom.make_atom": "compat.mlir.cute_nvgpu.make_atom",
     "cute.core._ComposedLayout": "cute.ComposedLayout",
@@ -100,6 +109,7 @@ RENAMED = {
     "cute.nvgpu.warp.mma.make_atom": "cute.atom.make_atom",
     "cute.register_jit_arg_adapter": "cutlass_dsl.register_jit_arg_adapter",
     "cute.runtime.FakeTensor": "cute.fakes._FakeTensor",
+    "cute.runtime.TensorAdapter": "cute.runtime.dynamic_tensor",
     "cute.runtime._FakeTensor": "cute.fakes._FakeTensor",
     "cute.runtime._Pointer": "cute.runtime.Pointer",
     "cute.runtime._Tensor": "cute.runtime.Tensor",
@@ -117,6 +127,8 @@ RENAMED = {
     f"{_GEMMS}.sm100_static_persistent_efc.PersistentDenseGemmEFCOperator": (
         f"{_GEMMS}.Sm100GemmOperator"
     ),
+    "utils.sm90_get_smem_layout_atom": "utils.sm90.get_smem_layout_atom",
+    "utils.sm90_make_trivial_tiled_mma": "utils.sm90.make_trivial_tiled_mma",
 }
 
 _OWNERS = {*SOURCES, *(name.rpartition(".")[0] for name in (*RENAMED, *REFUSED))}

@@ -31,10 +31,10 @@ def _require_integer(x: object, what: str) -> None:
 
 
 @public_op
-def assume(src: Scalar, divby: int | None = None) -> Any:
+def assume(src: Scalar, divby: int | None = None, pow2: bool | None = None) -> Any:
     """Return `src` with the promise that `divby` divides it, which lets accesses be wider.
 
-    A constant that breaks the promise is an error.
+    A constant that breaks the promise is an error. `pow2` is only a hint.
     """
     _require_integer(src, "what is assumed")
     if divby is None:

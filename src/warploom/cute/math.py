@@ -398,9 +398,21 @@ def min(a: Operand, b: Operand, propagate_nan: bool = False, ftz: bool = False) 
 
 
 @public_op
-def clamp(x: Operand, lo: Operand, hi: Operand, fastmath: bool = False) -> Any:
-    """Return the number from `lo` to `hi` that is nearest to `x`. A NaN stays one."""
-    return min(max(x, lo, propagate_nan=True), hi, propagate_nan=True)
+def clamp(
+    x: Operand,
+    lo: Operand,
+    hi: Operand,
+    fastmath: bool = False,
+    propagate_nan: bool = True,
+    ftz: bool = False,
+) -> Any:
+    """Return the number from `lo` to `hi` that is nearest to `x`.
+
+    A NaN stays one, or becomes `hi` without `propagate_nan`.
+    """
+    if propagate_nan:
+        return min(max(x, lo, True, ftz), hi, True, ftz)
+    return max(lo, min(x, hi, ftz=ftz), ftz=ftz)
 
 
 def _magnitude_is(relation: str, x: Operand) -> Any:
@@ -408,25 +420,25 @@ def _magnitude_is(relation: str, x: Operand) -> Any:
 
 
 @public_op
-def isnan(x: Operand) -> Any:
+def isnan(x: Operand, fastmath: bool = False) -> Any:
     """Return whether `x` is not a number."""
     return _each(lambda number: number != number, x)
 
 
 @public_op
-def isinf(x: Operand) -> Any:
+def isinf(x: Operand, fastmath: bool = False) -> Any:
     """Return whether `x` is infinite."""
     return _magnitude_is("==", x)
 
 
 @public_op
-def isfinite(x: Operand) -> Any:
+def isfinite(x: Operand, fastmath: bool = False) -> Any:
     """Return whether `x` is neither infinite nor a NaN."""
     return _magnitude_is("<", x)
 
 
 @public_op
-def isnormal(x: Operand) -> Any:
+def isnormal(x: Operand, fastmath: bool = False) -> Any:
     """Return whether `x` is finite, and neither zero nor subnormal in its own type."""
 
     def test(number: Any) -> Any:

@@ -88,6 +88,10 @@ class Pointer(pointer.Pointer):
         alignment = min(moved.alignment, self._spec.alignment)
         return make_ptr(self.dtype, int(moved.address), self.memspace, alignment)._into(self._owner)
 
+    @property
+    def element_type(self) -> type[Numeric]:
+        return self.dtype
+
     def size_in_bytes(self) -> int:
         """The size of the address itself."""
         return 8
@@ -154,6 +158,12 @@ class Tensor(TensorArgument):
         if self.view.device is None and is_known and not is_fake(owner):
             runtime.expose(owner)
         return self.view.address
+
+    @property
+    def size_in_bytes(self) -> int:
+        """The bytes from the lowest element to the end of the highest."""
+        start, end = self.view.span
+        return end - start
 
     @property
     def leading_dim(self) -> int | None:

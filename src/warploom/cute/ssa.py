@@ -152,6 +152,11 @@ class TensorSSA(Immutable):
         return self.reshape(len(self.elements))
 
     @public_op
+    def numel(self) -> int:
+        """Return the number of elements."""
+        return len(self.elements)
+
+    @public_op
     def to_elements(self) -> tuple[Any, ...]:
         """Return the elements, with the first mode fastest."""
         return self.elements

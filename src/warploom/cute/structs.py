@@ -141,12 +141,12 @@ class struct(Immutable):
                 size, alignment = _measure(kind)
             except TypeError as error:
                 raise TypeError(f"in `{cls.__name__}.{name}`: {error}") from None
-            offset = 0 if self._overlaps else end + -end % alignment
+            offset = 0 if self._overlaps else self.align_offset(end, alignment)
             while isinstance(kind, Align):
                 kind = kind.dtype
             self._fields[name] = offset, kind
             end, self._alignment = max(end, offset + size), max(self._alignment, alignment)
-        self._size = end + -end % self._alignment
+        self._size = self.align_offset(end, self._alignment)
 
     def __repr__(self) -> str:
         return f"<cute.{type(self).__name__} {self.__name__}>"
@@ -160,6 +160,11 @@ class struct(Immutable):
     def size_in_bytes(self) -> int:
         """Return the size, which is a multiple of the alignment."""
         return self._size
+
+    @staticmethod
+    def align_offset(offset: Any, align: int) -> Any:
+        """Return the least multiple of `align` that is not below `offset`."""
+        return offset + -offset % align
 
     def __call__(self, base: Pointer) -> Any:
         if not isinstance(base, Pointer):

@@ -251,8 +251,11 @@ def _fragment_layout(layout: Any) -> Layout:
 
 
 @public_op
-def recast_tensor(src: Tensor, dtype: type[Numeric]) -> Tensor:
-    """Return the same memory as elements of another type; the contiguous mode changes size."""
+def recast_tensor(src: Tensor, dtype: type[Numeric], swizzle_: object = None) -> Tensor:
+    """Return the same memory as elements of another type; the contiguous mode changes size.
+
+    It keeps its swizzle, and `swizzle_` is ignored.
+    """
     check_dtype(dtype)
     old = src._pointer("recast")
     layout = algebra.recast_layout(storage_bits(dtype), storage_bits(old.dtype), src.layout)

@@ -61,10 +61,13 @@ def make_layout_tv(thr_layout: Layout, val_layout: Layout) -> tuple[tuple[Any, .
     Return the shape of the tile that they cover, and the layout from (thread, value) to the
     column-major index in that tile.
     """
-    for layout in (thr_layout, val_layout):
-        if not is_static(layout) or size(right_inverse(layout)) != size(layout):
-            raise LayoutError(f"a thread or value layout is static and compact, got {layout}")
-    tile = raked_product(thr_layout, val_layout)
+    # The threads need not be compact by themselves, if the values fill their gaps.
+    is_known = is_static(thr_layout) and is_static(val_layout)
+    tile = raked_product(thr_layout, val_layout) if is_known else None
+    if tile is None or size(right_inverse(tile)) != size(tile):
+        raise LayoutError(
+            f"a thread or value layout is static and compact, got {thr_layout} and {val_layout}"
+        )
     thread_values = Layout((size(thr_layout), size(val_layout)))
     return product_each(tile), compose(right_inverse(tile), thread_values)
 

@@ -139,18 +139,23 @@ def _positions(x: Tree, path: tuple[int, ...] = ()) -> Iterator[tuple[Any, Posit
             yield mode, (*path, index) if path else index
 
 
-def find_if(t: Tree, pred_fn: Callable[[Any, Position], bool]) -> Position | None:
+def find_if(
+    t: Tree, pred_fn: Callable[[Any, Position], bool], hierarchical: bool = True
+) -> Position | None:
     """Return the position of the first leaf for which `pred_fn(leaf, position)` holds, or `None`.
 
-    A position is an index, or a tuple of indices for a nested leaf.
+    A position is an index, or a tuple of indices for a nested leaf. Without `hierarchical`, the
+    top-level modes are tested whole.
     """
-    return next((at for leaf, at in _positions(normalize(t)) if pred_fn(leaf, at)), None)
+    tree = normalize(t)
+    modes = _positions(tree) if hierarchical else ((x, at) for at, x in enumerate(wrap(tree)))
+    return next((at for mode, at in modes if pred_fn(mode, at)), None)
 
 
-def find(t: Tree, x: Any) -> Position | None:
+def find(t: Tree, x: Any, hierarchical: bool = True) -> Position | None:
     """Return the position of the first leaf that is known to equal `x`, or `None`."""
     wanted = normalize(x)
-    return find_if(t, lambda leaf, _: same(leaf, wanted))
+    return find_if(t, lambda leaf, _: same(leaf, wanted), hierarchical)
 
 
 def leading_dim(shape: Tree, stride: Tree) -> Position | None:

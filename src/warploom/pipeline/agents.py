@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from math import prod
 
+from .. import ir
 from ..cute import arch
 from ..cute.arch import WARP_SIZE
 from ..frontend.numeric import Scalar, is_dynamic
 from ..frontend.user_op import public_op
+from ..isa.barrier import ClusterArrive, ClusterWait
 from ..layout import size
 
 
@@ -99,8 +101,13 @@ def pipeline_init_arrive(cluster_shape_mn: object = None, is_relaxed: bool = Fal
 
 @public_op
 def pipeline_init_wait(cluster_shape_mn: object = None) -> None:
-    """Wait until the whole cluster, or else the block, has called `pipeline_init_arrive`."""
+    """Wait until the whole cluster, or else the block, has called `pipeline_init_arrive`.
+
+    If the kernel has plainly not arrived, this does so first.
+    """
     if is_cluster(cluster_shape_mn):
+        if _lacks_arrival():
+            pipeline_init_arrive(cluster_shape_mn)
         arch.cluster_wait()
     else:
         arch.sync_threads()
@@ -110,6 +117,18 @@ def is_cluster(shape: object) -> bool:
     """Whether a shape or layout of blocks may hold more than one."""
     blocks = 1 if shape is None else size(shape)
     return is_dynamic(blocks) or blocks > 1
+
+
+def _lacks_arrival() -> bool:
+    """Whether a wait at the cluster's barrier here would follow no arrival, on any path."""
+    builder = ir.current()
+    for op in reversed(builder.block.ops):
+        if isinstance(op.operation, ClusterWait):
+            return True
+        within = [op, *[inner for block in op.blocks for inner in block.walk()]]
+        if any(isinstance(each.operation, ClusterArrive) for each in within):
+            return False
+    return not any(isinstance(op.operation, ClusterArrive) for op in builder.function.body.walk())
 
 
 def _arrive_at_cluster(is_relaxed: bool) -> None:

@@ -170,9 +170,11 @@ class MbarrierArray(SyncObject, Immutable):
         wait_in_scope(self._scope, self.get_barrier(index), phase)
 
     @public_op
-    def arrive_and_wait(self, index: Scalar, phase: Scalar, dst: Scalar = None) -> None:
+    def arrive_and_wait(
+        self, index: Scalar, phase: Scalar, dst: Scalar = None, cta_group: CtaGroup = CtaGroup.ONE
+    ) -> None:
         """Arrive, and then wait."""
-        self.arrive(index, dst)
+        self.arrive(index, dst, cta_group)
         self.wait(index, phase)
 
     def max(self) -> int:

@@ -68,6 +68,18 @@ class PipelineTmaAsync(ArmedPipeline):
             publish_barriers(cta_layout_vmnk)
         return pipeline
 
+    @staticmethod
+    @public_op
+    def init_empty_barrier_arrive_signal(
+        cta_layout_vmnk: Layout, tidx: Scalar, mcast_mode_mn: tuple[int, int] = (1, 1)
+    ) -> tuple[Scalar, Boolean]:
+        """Return the rank of the block in which a thread releases a stage, and whether it does.
+
+        They are the `consumer_mask` and `is_signaling_thread` of a subclass with its own `create`.
+        """
+        rank, signals = Sharing(cta_layout_vmnk, mcast_mode_mn).duty_of(Int32(tidx) % WARP_SIZE)
+        return arch.block_idx_in_cluster() if rank is None else rank, signals
+
     @classmethod
     def _over(
         cls, full: MbarrierArray, empty: MbarrierArray, sharing: Sharing, tidx: Scalar = None

@@ -29,8 +29,8 @@ _UMMA, _THREAD = PipelineOp.TCGen05Mma, PipelineOp.AsyncThread
 class _UmmaPipeline(PipelineAsync):
     """On the UMMA side, a mask has a bit for each block in which to arrive."""
 
-    cta_group: CtaGroup
     is_leader_cta: Any
+    cta_group: CtaGroup
 
     _consumer_op: ClassVar[PipelineOp] = _UMMA
 
@@ -66,7 +66,7 @@ class _UmmaPipeline(PipelineAsync):
     def _over(cls, full: MbarrierArray, empty: MbarrierArray, sharing: Sharing) -> Self:
         """Return the pipeline of barriers that exist already."""
         masks, group = cls._masks(sharing), CtaGroup(sharing.cta_group)
-        return cls(full, empty, full.num_stages, *masks, group, sharing.is_leader)
+        return cls(full, empty, full.num_stages, *masks, sharing.is_leader, group)
 
     @public_op
     def producer_tail(self, state: PipelineState) -> None:

@@ -69,7 +69,9 @@ class ClcDynamicPersistentTileScheduler:
         params: ClcDynamicPersistentTileSchedulerParams,
         block_idx: Any,
         clc_response_ptr: Pointer,
+        insert_fence: bool = True,
     ) -> None:
+        self._insert_fence = insert_fence
         self.params = params
         self._block_idx = block_idx
         self._responses = response_at(clc_response_ptr)
@@ -83,17 +85,19 @@ class ClcDynamicPersistentTileScheduler:
         block_idx: Any,
         grid_dim: Any,
         clc_response_ptr: Pointer,
+        insert_fence: bool = True,
     ) -> Self:
         """Return the scheduler of a block in a grid that `get_grid_shape` gave.
 
         An answer takes 16 bytes of shared memory, aligned to 16. `grid_dim` is not needed.
+        Without `insert_fence`, the caller fences each read of an answer before releasing its stage.
         """
         if not isinstance(params, ClcDynamicPersistentTileSchedulerParams):
             raise TypeError(
                 "cluster launch control needs ClcDynamicPersistentTileSchedulerParams, not "
                 f"{type(params).__name__}"
             )
-        return cls(params, block_idx, clc_response_ptr)
+        return cls(params, block_idx, clc_response_ptr, insert_fence)
 
     @staticmethod
     @public_op
@@ -121,8 +125,15 @@ class ClcDynamicPersistentTileScheduler:
     @public_op
     def get_current_work(self, *, stage: Scalar = 0) -> WorkTileInfo:
         """Return this block's tile, from the answer of a stage that has been waited for."""
-        *first, is_valid = arch.clc_response(response_at(self._responses, stage))
-        arch.fence_view_async_shared()  # The next answer must not overtake this read.
+        work = self.work_tile_info_from_clc_response(response_at(self._responses, stage))
         self._num_tiles_executed += 1
+        return work
+
+    @public_op
+    def work_tile_info_from_clc_response(self, result_addr: Pointer) -> WorkTileInfo:
+        """Return this block's tile, from the answer at an address."""
+        *first, is_valid = arch.clc_response(result_addr)
+        if self._insert_fence:
+            arch.fence_view_async_shared()  # The next answer must not overtake this read.
         block = [start + offset for start, offset in zip(first, arch.block_in_cluster_idx())]
         return WorkTileInfo(self.params.tile_of(block), is_valid != 0)

@@ -140,7 +140,12 @@ class StaticPersistentTileScheduler:
     @public_op
     def get_current_work(self) -> WorkTileInfo:
         """Return this block's present tile, as (m, n, l)."""
-        index = bounded(self._current_work_linear_idx, 0)
+        return self._get_current_work_for_linear_idx(self._current_work_linear_idx)
+
+    @public_op
+    def _get_current_work_for_linear_idx(self, current_work_linear_idx: Scalar) -> WorkTileInfo:
+        """Programs call this to look ahead, and override it to visit tiles in another order."""
+        index = bounded(Int32(current_work_linear_idx), 0)
         cluster = self.params.cluster_coord(index)
         modes = zip(cluster, self.params.cluster_shape_mnk, self.cta_id_in_cluster)
         tile = tuple(bounded(at * extent + block, 0) for at, extent, block in modes)

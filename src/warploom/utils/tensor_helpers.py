@@ -28,14 +28,16 @@ def create_cute_tensor_for_fp8(
     dtype: type[Numeric],
     leading_dim: int,
     source_f32_tensor: Any = None,
-    *,
     assumed_align: int = 16,
+    mark_dynamic_layout: bool = True,
 ) -> Tensor:
-    """Return a PyTorch tensor as an argument of `dtype`, with a dynamic layout.
+    """Return a PyTorch tensor as an argument of `dtype`, by default with a dynamic layout.
 
     For an 8-bit float it holds bytes, which are set from `source_f32_tensor` if that is given.
     """
-    tensor = from_dlpack(storage_tensor, assumed_align).mark_layout_dynamic(leading_dim)
+    tensor = from_dlpack(storage_tensor, assumed_align)
+    if mark_dynamic_layout:
+        tensor.mark_layout_dynamic(leading_dim)
     tensor.element_type = dtype
     if is_fp8_dtype(dtype) and source_f32_tensor is not None:
         store_converted(storage_tensor, source_f32_tensor, dtype)

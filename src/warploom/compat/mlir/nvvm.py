@@ -20,7 +20,7 @@ from .ir import SIGNED, UNSIGNED, Type
 
 __all__ = [
     "AtomicOpKind", "CpAsyncBulkTensorGlobalToSharedClusterOp", "CpAsyncBulkTensorLoadMode",
-    "MemOrderKind", "MemScopeKind", "ReduxKind", "TMALoadMode", "atomicrmw",
+    "MemOrderKind", "MemScopeKind", "ReduxKind", "RoundingModeKind", "TMALoadMode", "atomicrmw",
     "cp_async_mbarrier_arrive_shared", "elect_sync", "exit", "fmax", "fmin",
     "mbarrier_try_wait_parity_timelimit", "redux_sync",
 ]  # fmt: skip
@@ -40,6 +40,7 @@ AtomicOpKind = Enum("AtomicOpKind", "AND OR XOR CAS EXCH ADD FADD INC DEC MAX MI
 MemOrderKind = Enum("MemOrderKind", "RELAXED ACQUIRE RELEASE ACQ_REL")
 MemScopeKind = Enum("MemScopeKind", "CTA CLUSTER GPU SYS")
 ReduxKind = Enum("ReduxKind", "ADD AND MAX MIN OR UMAX UMIN XOR FMIN FMAX")
+RoundingModeKind = Enum("RoundingModeKind", "RN RM RP RZ")
 
 
 def _inferring(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -64,6 +65,14 @@ def fmin(a: Any, b: Any, *, c: Any = None, **modifiers: bool) -> Any:
     """Return the least of two or three floats, as `cute.arch.fmin` does."""
     lesser = arch.fmin(a, b, **modifiers)
     return lesser if c is None else arch.fmin(lesser, c, **modifiers)
+
+
+@public_op
+def calc_packed_f32x2_op(
+    src_a: Any, src_b: Any, src_c: Any, calc_func: Callable[..., Any], **modifiers: Any
+) -> Any:
+    """Apply one of the `*_packed_f32x2` operations to two pairs, or to three."""
+    return calc_func(*(pair for pair in (src_a, src_b, src_c) if pair is not None), **modifiers)
 
 
 def _as_ordered_by(kind: Enum, value: Any) -> Any:

@@ -26,7 +26,12 @@ from .common import (
     StoreCacheMode,
     normalize_field_to_ir_name,
 )
-from .helpers import make_im2col_tma_atom_A, make_tiled_tma_atom_A, make_tiled_tma_atom_B
+from .helpers import (
+    make_im2col_tma_atom_A,
+    make_tiled_tma_atom_A,
+    make_tiled_tma_atom_B,
+    make_tiled_tma_atom_C,
+)
 
 __all__ = [
     "CacheEvictionPriority",
@@ -55,6 +60,7 @@ __all__ = [
     "make_im2col_tma_atom_A",
     "make_tiled_tma_atom_A",
     "make_tiled_tma_atom_B",
+    "make_tiled_tma_atom_C",
     "normalize_field_to_ir_name",
     "tcgen05",
     "warp",

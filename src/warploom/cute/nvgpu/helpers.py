@@ -1,4 +1,4 @@
-"""TMA atoms that load the operands of a tiled MMA."""
+"""TMA atoms that load the operands of a tiled MMA, and store its result."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from ..tensor import Tensor
 from ..tiled_mma import TiledMma
 from .cpasync.helpers import TmaInfo, make_atom_for_tile
 from .cpasync.im2col import make_im2col_atom_for_tile
-from .cpasync.tensor_copy import TmaLoadOp
+from .cpasync.tensor_copy import TmaCopyOp, TmaLoadOp
 
 
 def _tile_of(
@@ -81,6 +81,23 @@ def make_tiled_tma_atom_B(
     tile_of = _tile_of("B", smem_layout, mma_tiler_mnk, tiled_mma)
     blocks = _sharing_blocks(op, cluster_shape_vmnk, 1)
     return make_atom_for_tile(op, gmem_tensor, smem_layout, tile_of, blocks, internal_type)
+
+
+@public_op
+def make_tiled_tma_atom_C(
+    op: TmaCopyOp,
+    gmem_tensor: Tensor,
+    smem_layout: Any,
+    mma_tiler_mnk: Any,
+    tiled_mma: TiledMma,
+    *,
+    internal_type: type[Numeric] | None = None,
+) -> TmaInfo:
+    """As `make_tiled_tma_atom_A`, for storing or reducing tiles into C (M, N, ...)."""
+    if isinstance(op, TmaLoadOp):
+        raise TypeError(f"an MMA's result is stored by an S2G operation, not by {op!r}")
+    tile_of = _tile_of("C", smem_layout, mma_tiler_mnk, tiled_mma)
+    return make_atom_for_tile(op, gmem_tensor, smem_layout, tile_of, 1, internal_type)
 
 
 @public_op

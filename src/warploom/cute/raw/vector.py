@@ -49,11 +49,6 @@ class Vector(ssa.TensorSSA):
         return tuple([self.elements[place] for place in self._places().ravel()])
 
     @public_op
-    def numel(self) -> int:
-        """Return the number of elements."""
-        return len(self.elements)
-
-    @public_op
     def bitcast(self, dtype: type[Numeric]) -> Vector:
         """Return the same bits as another type. If its width differs, the last extent does."""
         if len(self.shape) == 1:

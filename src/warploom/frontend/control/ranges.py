@@ -19,7 +19,8 @@ class range:
     """Python's `range` as a run-time loop: its body is traced once, whatever the bounds.
 
     `unroll_full` unrolls a loop whose bounds are constants. `unroll=n` asks the assembler to
-    unroll n times, and 1 not to. `prefetch_stages` and `vectorize` are ignored.
+    unroll n times, and 1 not to. `prefetch_stages` and `vectorize` are ignored, and so
+    is any other keyword, with a warning.
     """
 
     def __init__(
@@ -29,6 +30,7 @@ class range:
         unroll_full: bool = False,
         prefetch_stages: int | None = None,
         vectorize: bool | None = None,
+        **unknown: Any,
     ) -> None:
         if not 1 <= len(bounds) <= 3:
             raise TypeError(f"range takes one to three bounds, not {len(bounds)}")
@@ -38,6 +40,8 @@ class range:
         self.bounds = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
         if not is_dynamic(self.bounds[2]) and self.bounds[2] == 0:
             raise ValueError("the step of a range can't be zero")
+        for keyword in unknown:
+            warn_ignored(f"`{keyword}`", "`range` has no such option")
         if prefetch_stages:
             warn_ignored("`prefetch_stages`", "the loop runs in the order in which it is written")
         if vectorize and (builder := ir.active()) and builder.function.target.includes(ir.SM_100):

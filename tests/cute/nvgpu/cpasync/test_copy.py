@@ -135,3 +135,16 @@ def test_unsuitable_tensors_are_refused(simulator, op, layout, start, message):
 
     with pytest.raises(REFUSED, match=message):
         launch(simulator, body, numbers(16))
+
+
+def test_grouped_modes_take_one_bulk_copy(device):
+    def body(source, target):
+        shared, barrier = shared_tensor(F32, source.layout), expecting(192)
+        atom = cute.make_copy_atom(cpasync.CopyBulkG2SOp(), F32)
+        cute.copy(atom, *cpasync.group_bulk_copy_modes(source, shared), mbar_ptr=barrier)
+        cute.arch.mbarrier_wait(barrier, 0)
+        cute.autovec_copy(shared, target)
+
+    source, target = numbers(3, 16).T, np.zeros((3, 16), np.float32).T
+    assert launch(device, body, source, target).cuda.count("complete_tx") == 1
+    np.testing.assert_array_equal(target, source)

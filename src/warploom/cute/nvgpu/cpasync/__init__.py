@@ -17,7 +17,13 @@ from .descriptors import (
     prefetch_descriptor,
     update_tma_descriptor,
 )
-from .helpers import TmaInfo, create_tma_multicast_mask, make_tiled_tma_atom, tma_partition
+from .helpers import (
+    TmaInfo,
+    create_tma_multicast_mask,
+    group_bulk_copy_modes,
+    make_tiled_tma_atom,
+    tma_partition,
+)
 from .im2col import make_im2col_tma_atom
 from .tensor_copy import (
     CopyBulkTensorIm2ColG2SMulticastOp,
@@ -54,6 +60,7 @@ __all__ = [
     "create_tma_multicast_mask",
     "fence_tma_desc_acquire",
     "fence_tma_desc_release",
+    "group_bulk_copy_modes",
     "make_im2col_tma_atom",
     "make_tiled_tma_atom",
     "prefetch_descriptor",

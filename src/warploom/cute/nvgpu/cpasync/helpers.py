@@ -18,6 +18,7 @@ from ....layout import (
     concat,
     cosize,
     domain_offset,
+    group_modes,
     logical_divide,
     make_layout_image_mask,
     pretty_str,
@@ -128,11 +129,12 @@ def make_atom_for_tile(
 def make_tiled_tma_atom(
     op: TmaCopyOp,
     gmem_tensor: Tensor,
-    smem_layout: Any,
-    cta_tiler: Any,
+    smem_layout: Any = None,
+    cta_tiler: Any = None,
     num_multicast: int = 1,
     *,
     internal_type: type[Numeric] | None = None,
+    smem_layout_: Any = None,
 ) -> TmaInfo:
     """Return the atom that copies tiles of `gmem_tensor`, and the tensor of coordinates to tile.
 
@@ -140,11 +142,14 @@ def make_tiled_tma_atom(
     can't hold takes several instructions. With `num_multicast`, each of that many blocks loads a
     slice for all. `internal_type` is what the TMA unit takes the bits for; TFloat32 rounds. With
     one of 8 bits, each 16 elements of 4 or 6 bits begin 16 bytes of shared memory (sm_100).
+    `smem_layout_` is another name for `smem_layout`.
     """
+    if cta_tiler is None or (smem_layout is None) == (smem_layout_ is None):
+        raise TypeError("make_tiled_tma_atom takes one `smem_layout` and a `cta_tiler`")
     return make_atom_for_tile(
         op,
         gmem_tensor,
-        smem_layout,
+        smem_layout_ if smem_layout is None else smem_layout,
         lambda layout: composition(layout, cta_tiler),
         num_multicast,
         internal_type,
@@ -218,3 +223,9 @@ def distinct_boxes(
 def create_tma_multicast_mask(cta_layout_vmnk: Layout, cta_coord_vmnk: Any, mcast_mode: int) -> Any:
     """Return the Int16 mask of the blocks whose coordinates differ only in `mcast_mode`."""
     return Int16(make_layout_image_mask(cta_layout_vmnk, cta_coord_vmnk, mcast_mode))
+
+
+@public_op
+def group_bulk_copy_modes(src: Tensor, dst: Tensor) -> tuple[Tensor, Tensor]:
+    """Return two tensors with all their modes grouped as the first, for one bulk copy."""
+    return group_modes(src, 0, rank(src)), group_modes(dst, 0, rank(dst))
