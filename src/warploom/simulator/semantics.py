@@ -12,6 +12,7 @@ import numpy as np
 from ..ir import Effect
 from ..isa.arithmetic import Add, Division, Extremum, Mul, Sub
 from ..isa.assumption import Assume
+from ..isa.async_copy import CopyAsync
 from ..isa.collective import Match, Vote, WarpReduce
 from ..isa.conversion import Bitcast, Convert, ConvertPair, Extract, Pack, Resize
 from ..isa.instruction import Instruction, Pure
@@ -115,6 +116,15 @@ def guarded_execute(instruction: Instruction) -> Callable[..., Any]:
             operands = tuple([defined(warp, each, instruction.reliance) for each in operands])
         return execute(warp, *operands)
 
+    def copy(warp: Warp, destination: Any, source: Any, size: Any, *rest: Any) -> Any:
+        """A lane that reads no bytes doesn't rely on their address."""
+        if type(source) is Undefined:
+            reads = whole_shadow(value_of(size) != 0, source.shadow.dtype)
+            source = with_shadow(source.value, source.shadow & reads, source.source)
+        return rely(warp, destination, source, size, *rest)
+
+    if isinstance(instruction, CopyAsync) and instruction.has_source_size:
+        return copy
     if may_wait(instruction):
         return rely
     return move if moved is not None else compute if instruction.only_computes else rely

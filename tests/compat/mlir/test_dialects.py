@@ -190,3 +190,27 @@ def test_memory_is_reached_through_plain_pointers(device):
     out = np.array([0, 0, 3, 4], np.int32)
     device.run(cute.jit(lambda out: kernel(out).launch()), out)
     assert out.tolist() == [4, 3, 3, 4]
+
+
+def test_comparisons_take_signs_and_nans_from_their_predicates(device):
+    def compute(x):
+        integers, floats = arith.CmpIPredicate, arith.CmpFPredicate
+        ratio = Float32(x) / Float32(x)  # A NaN in lane 0.
+        return [
+            *[Int32(arith.cmpi(p, x - 1, Int32(1))) for p in (integers.slt, integers.ult)],
+            *[Int32(arith.cmpf(floats[p], ratio, Float32(2))) for p in ("ONE", "UGT", "UNO")],
+        ]
+
+    assert rows(device, compute, 5)[:2].tolist() == [[1, 0, 0, 1, 1], [1, 1, 1, 0, 0]]
+
+
+def test_a_reduction_takes_its_sign_from_its_type(device):
+    @cute.kernel
+    def kernel(out):
+        for column, kind in enumerate((nvvm.ReductionType.S32, nvvm.ReductionType.U32)):
+            value, scope = cute.arch.lane_idx() - 1, nvvm.MemScopeKind.GPU
+            nvvm.red(nvvm.ReductionOp.MAX, kind, out.iterator + column, value, mem_scope=scope)
+
+    out = np.zeros(2, np.int32)
+    device.run(cute.jit(lambda out: kernel(out).launch(grid=1, block=32)), out)
+    assert out.tolist() == [30, -1]

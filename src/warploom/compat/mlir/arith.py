@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from enum import Flag
+from enum import Enum, Flag
 from functools import partial
 from typing import Any
 
@@ -17,10 +17,11 @@ from .ir import SIGNED, UNSIGNED
 from .llvm import bitcast
 
 __all__ = [
-    "FastMathFlags", "addf", "addi", "andi", "bitcast", "constant", "divf", "extf", "extsi",
-    "extui", "fptosi", "fptoui", "maximumf", "maxnumf", "maxsi", "maxui", "minimumf", "minnumf",
-    "minsi", "minui", "mulf", "muli", "negf", "ori", "select", "shli", "shrsi", "shrui", "sitofp",
-    "subf", "subi", "truncf", "trunci", "uitofp", "xori",
+    "CmpFPredicate", "CmpIPredicate", "FastMathFlags", "addf", "addi", "andi", "bitcast", "cmpf",
+    "cmpi", "constant", "divf", "extf", "extsi", "extui", "fptosi", "fptoui", "maximumf", "maxnumf",
+    "maxsi", "maxui", "minimumf", "minnumf", "minsi", "minui", "mulf", "muli", "negf", "ori",
+    "select", "shli", "shrsi", "shrui", "sitofp", "subf", "subi", "truncf", "trunci", "uitofp",
+    "xori",
 ]  # fmt: skip
 
 
@@ -100,3 +101,29 @@ shrui, maxui, minui = (_of_integers(f, UNSIGNED) for f in (operator.rshift, math
 def negf(operand: Any, *, fastmath: FastMathFlags | None = None) -> Any:
     """Return a float with the other sign."""
     return -operand
+
+
+CmpIPredicate = Enum("CmpIPredicate", "eq ne slt sle sgt sge ult ule ugt uge")
+CmpFPredicate = Enum("CmpFPredicate", "OEQ OGT OGE OLT OLE ONE ORD UEQ UGT UGE ULT ULE UNE UNO")
+
+
+@public_op
+def cmpi(predicate: Enum, lhs: Any, rhs: Any) -> Any:
+    """Compare integers. The predicate says whether their bits are signed."""
+    types = UNSIGNED if predicate.name.startswith("u") else SIGNED
+    compare = getattr(operator, predicate.name[-2:])
+    return elementwise(lambda a, b: compare(types[a.width](a), types[a.width](b)), lhs, rhs)
+
+
+@public_op
+def cmpf(predicate: Enum, lhs: Any, rhs: Any, *, fastmath: FastMathFlags | None = None) -> Any:
+    """Compare floats. With a NaN, the predicates `U*` hold and the predicates `O*` don't."""
+
+    def compare(a: Any, b: Any) -> Any:
+        name, unordered = predicate.name, (a != a) | (b != b)
+        if name in ("ORD", "UNO"):
+            return unordered if name == "UNO" else ~unordered
+        holds = getattr(operator, name[1:].lower())(a, b)
+        return holds | unordered if name.startswith("U") else holds & ~unordered
+
+    return elementwise(compare, lhs, rhs)

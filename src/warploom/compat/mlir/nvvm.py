@@ -20,9 +20,10 @@ from .ir import SIGNED, UNSIGNED, Type
 
 __all__ = [
     "AtomicOpKind", "CpAsyncBulkTensorGlobalToSharedClusterOp", "CpAsyncBulkTensorLoadMode",
-    "MemOrderKind", "MemScopeKind", "ReduxKind", "RoundingModeKind", "TMALoadMode", "atomicrmw",
+    "MemOrderKind", "MemScopeKind", "ReductionOp", "ReductionType", "ReduxKind",
+    "RoundingModeKind", "SharedSpace", "TMALoadMode", "atomicrmw",
     "cp_async_mbarrier_arrive_shared", "elect_sync", "exit", "fmax", "fmin",
-    "mbarrier_try_wait_parity_timelimit", "redux_sync",
+    "mbarrier_try_wait_parity_timelimit", "red", "redux_sync",
 ]  # fmt: skip
 
 
@@ -34,11 +35,13 @@ class TMALoadMode(Enum):
 
 
 CpAsyncBulkTensorLoadMode = TMALoadMode
-elect_sync = arch.elect_sync
+elect_sync, SharedSpace = arch.elect_sync, arch.SharedSpace
 
 AtomicOpKind = Enum("AtomicOpKind", "AND OR XOR CAS EXCH ADD FADD INC DEC MAX MIN UMAX UMIN")
 MemOrderKind = Enum("MemOrderKind", "RELAXED ACQUIRE RELEASE ACQ_REL")
 MemScopeKind = Enum("MemScopeKind", "CTA CLUSTER GPU SYS")
+ReductionOp = Enum("ReductionOp", "AND OR XOR ADD INC DEC MIN MAX")
+ReductionType = Enum("ReductionType", "B32 B64 U32 U64 S32 S64 F32 F64 F16 F16X2 BF16 BF16X2")
 ReduxKind = Enum("ReduxKind", "ADD AND MAX MIN OR UMAX UMIN XOR FMIN FMAX")
 RoundingModeKind = Enum("RoundingModeKind", "RN RM RP RZ")
 
@@ -90,6 +93,21 @@ def atomicrmw(
     values = [b, a] if op.name == "CAS" else [_as_ordered_by(op, a)]
     operation = word_of(op).removeprefix("f").removeprefix("u")
     return type(a)(update(Atomic, operation, ptr, values, mem_order, syncscope))
+
+
+@public_op
+def red(
+    op: Enum,
+    type_: Enum,
+    a: Pointer,
+    b: Any,
+    *,
+    mem_order: Any = None,
+    mem_scope: Any = None,
+    shared_space: Any = None,
+) -> None:
+    """Combine `b` with the memory at `a`, as `cute.arch.red` does. `a` knows its `shared_space`."""
+    arch.red(a, b, op=op, dtype=word_of(type_), sem=mem_order, scope=mem_scope)
 
 
 @_inferring

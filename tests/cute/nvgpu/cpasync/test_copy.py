@@ -148,3 +148,28 @@ def test_grouped_modes_take_one_bulk_copy(device):
     source, target = numbers(3, 16).T, np.zeros((3, 16), np.float32).T
     assert launch(device, body, source, target).cuda.count("complete_tx") == 1
     np.testing.assert_array_equal(target, source)
+
+
+@pytest.mark.parametrize("copied", [2, 3])
+def test_a_lane_that_copies_nothing_needs_no_address(simulator, copied):
+    @cute.jit
+    def body(source, target):
+        lane = cute.arch.thread_idx()[0]
+        row, pred = cute.make_rmem_tensor(1, wl.Int32), cute.make_rmem_tensor(1, wl.Boolean)
+        if lane < 2:
+            row[0] = 1 - lane
+        pred[0] = lane < copied
+        shared = shared_tensor(F32, cute.make_layout((1, 1, 4)))[None, None, lane]
+        start = cute.make_tensor(source.iterator + row[0], (1, 1))
+        cute.copy(cute.make_copy_atom(cpasync.CopyG2SOp(), F32), start, shared, pred=pred)
+        cute.arch.cp_async_commit_group()
+        cute.arch.cp_async_wait_group(0)
+        target[lane] = shared[0]
+
+    source, target = np.float32([5, 6]), np.ones(4, np.float32)
+    if copied == 3:
+        with pytest.raises(wl.SimulationError, match="uninitialised"):
+            launch(simulator, body, source, target, threads=4)
+    else:
+        launch(simulator, body, source, target, threads=4)
+        assert target.tolist() == [6, 5, 0, 0]
