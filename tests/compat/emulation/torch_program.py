@@ -203,3 +203,16 @@ def test_tritons_kernels_and_timers_run():
     with pytest.warns(UserWarning, match="means nothing"):
         times = triton.testing.do_bench(lambda: increment[(1,)](x), quantiles=[0.2, 0.8])
     assert (len(times), x.tolist()) == (2, [1] * 4)
+
+
+def test_tritons_autotuner_takes_its_first_config():
+    triton, tl = pytest.importorskip("triton"), pytest.importorskip("triton.language")
+
+    @triton.autotune([triton.Config({"STEP": step}) for step in (3, 5)], key=[])
+    @triton.jit
+    def advance(data, STEP: tl.constexpr):
+        tl.store(data, tl.load(data) + STEP)
+
+    x = torch.zeros(1, device="cuda")
+    advance[(1,)](x)
+    assert x.item() == 3

@@ -31,6 +31,7 @@ def emulate_cuda() -> None:
     after_import("torch", _serve_torch)
     os.environ.setdefault("TRITON_INTERPRET", "1")
     after_import("triton.testing", triton.serve_testing)
+    after_import("triton.runtime.autotuner", triton.serve_autotuner)
     after_import("jax", lambda jax: jax.config.update("jax_platforms", "cpu"))
 
 

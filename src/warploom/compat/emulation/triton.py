@@ -28,3 +28,8 @@ def _bench(
 def serve_testing(module: ModuleType) -> None:
     """Have the timers of `triton.testing` make one run."""
     vars(module).update(do_bench=_bench, do_bench_cudagraph=_bench)
+
+
+def serve_autotuner(module: ModuleType) -> None:
+    """Have `triton.autotune` find its configs equally fast, unrun, and so take the first."""
+    module.Autotuner._bench = lambda *_, **__: [0.0] * 3
