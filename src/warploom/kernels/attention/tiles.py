@@ -42,7 +42,7 @@ class _SequenceMap:
         cpasync.prefetch_descriptor(self._atom)
 
     def _ends(
-        self, buffer: cute.Tensor, span: Span, head: Int32, row: Int32, column: int = 0
+        self, buffer: cute.Tensor, span: Span, head: Int32, row: Int32, column: Index = 0
     ) -> tuple[cute.Tensor, cute.Tensor]:
         """Return the two ends of a copy, in shared and in global memory."""
         last = span.batch
@@ -56,15 +56,22 @@ class _SequenceMap:
 
 
 class TileLoader(_SequenceMap):
-    """Loads `rows` rows of one head into a stage. Those past their sequence's end are zeros."""
+    """Loads `rows` rows of one head into a stage. Those past their sequence's end are zeros.
+
+    A WGMMA may start at any multiple of `columns`, if that is given. It limits the swizzle.
+    """
 
     smem: cute.Tensor
 
-    def __init__(self, tensor: cute.Tensor, rows: int, stages: int) -> None:
+    def __init__(self, tensor: cute.Tensor, rows: int, stages: int, columns: int = 0) -> None:
         self._dtype, size = tensor.element_type, tensor.shape[-1]
         self.stages, self.stage_bytes = stages, rows * size * self._dtype.bytes
-        self._layout = hopper_helpers.make_smem_layout_a(
-            utils.LayoutEnum.ROW_MAJOR, (rows, None, size), self._dtype, stages
+        self._layout = hopper_helpers.make_smem_layout_epi(
+            self._dtype,
+            utils.LayoutEnum.ROW_MAJOR,
+            (rows, columns or size),
+            stages,
+            smem_trg_shape=(rows, size, stages),
         )
         stage = cute.slice_(self._layout, (None, None, 0))
         super().__init__(cpasync.CopyBulkTensorTileG2SOp(), tensor, stage, (rows, size))
@@ -97,18 +104,24 @@ class TileStore(_SequenceMap):
 
     def start(self, allocator: utils.SmemAllocator, own_warp: Int32) -> None:
         """Allocate the buffers. This is warp number `own_warp` of those that store."""
-        count = WARP_ROWS * self._columns
-        buffers = allocator.allocate_array(self._dtype, self._warps * count, byte_alignment=1024)
-        self._buffers = buffers + own_warp * count
+        count = self._warps * WARP_ROWS * self._columns
+        self.start_at(allocator.allocate_array(self._dtype, count, byte_alignment=1024), own_warp)
 
-    def store(self, values: list[Float32], span: Span, head: Int32, row: Int32) -> None:
+    def start_at(self, buffers: cute.Pointer, own_warp: Int32) -> None:
+        """As `start`, with buffers in memory that is no longer used otherwise."""
+        plain = cute.recast_ptr(buffers, dtype=self._dtype)
+        self._buffers = plain + own_warp * (WARP_ROWS * self._columns)
+
+    def store(
+        self, values: list[Float32], span: Span, head: Int32, row: Int32, first_column: Index = 0
+    ) -> None:
         """Round and store a fragment whose first row is `row`. A whole warp calls this."""
-        width = self._width
-        for first in range(0, self._size, self._columns):
+        width, size = self._width, 2 * len(values)
+        for first in range(0, size, self._columns):
             cute.arch.cp_async_bulk_wait_group(0, read=True)
             cute.arch.sync_warp()
             written = {}
-            for column in range(first, min(first + self._columns, self._size), width):
+            for column in range(first, min(first + self._columns, size), width):
                 buffer = self._subtile.buffer_at(self._buffers + WARP_ROWS * (column - first))
                 own = values[column // 2 : (column + width) // 2]
                 self._subtile.write(buffer, cute.TensorSSA(own, (2, 2, width // 8), Float32))
@@ -116,7 +129,7 @@ class TileStore(_SequenceMap):
             cute.arch.fence_view_async_shared()
             cute.arch.sync_warp()
             for column, buffer in written.items():
-                cute.copy(self._atom, *self._ends(buffer, span, head, row, column))
+                cute.copy(self._atom, *self._ends(buffer, span, head, row, first_column + column))
             cute.arch.cp_async_bulk_commit_group()
 
     def finish(self) -> None:

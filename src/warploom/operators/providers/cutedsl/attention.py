@@ -135,8 +135,13 @@ class Sm90AttentionOperator(KernelOperator):
         return [member for member in members if metadata_filter(member.metadata)]
 
 
+def heads_constraints(kind: AttentionKind) -> DenseTensorConstraints:
+    """Return what TMA needs of Q, or of any tensor that has its modes."""
+    return DenseTensorConstraints(kind.dtype, (0, 0, 0, 1), _CHUNK)
+
+
 def _operands(kind: AttentionKind) -> AttentionOperandsMetadata:
-    heads = DenseTensorConstraints(kind.dtype, (0, 0, 0, 1), _CHUNK)
+    heads = heads_constraints(kind)
     return AttentionOperandsMetadata(heads, heads, heads, heads, kind.head_size)
 
 
@@ -154,14 +159,16 @@ def with_tma_strides(tensor: TensorWrapper) -> TensorWrapper:
     return tensor.laid_out(tensor.shape, (*strides, 1))
 
 
-def _specs(kind: _ForwardKind) -> dict[str, TensorSpec]:
-    def strided(dtype: Any, rank: int) -> TensorSpec:
-        start = PointerSpec(dtype, AddressSpace.gmem, dtype.bytes)
-        return TensorSpec(start, (Dynamic(),) * rank, (Dynamic(64),) * rank)
+def strided_spec(dtype: Any, rank: int) -> TensorSpec:
+    """Return what is compiled in of a tensor that may have any strides."""
+    start = PointerSpec(dtype, AddressSpace.gmem, dtype.bytes)
+    return TensorSpec(start, (Dynamic(),) * rank, (Dynamic(64),) * rank)
 
+
+def _specs(kind: _ForwardKind) -> dict[str, TensorSpec]:
     specs = dict.fromkeys(("q", "k", "v", "out"), heads_spec(kind.attention))
     if kind.attention.is_packed:
-        specs |= dict.fromkeys(("q_offsets", "k_offsets"), strided(Int32, 1))
+        specs |= dict.fromkeys(("q_offsets", "k_offsets"), strided_spec(Int32, 1))
     if kind.has_lse:
-        specs["lse"] = strided(Float32, len(specs["q"].shape) - 1)
+        specs["lse"] = strided_spec(Float32, len(specs["q"].shape) - 1)
     return specs

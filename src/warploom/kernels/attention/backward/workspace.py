@@ -1,0 +1,92 @@
+"""What the three kernels of the backward pass keep for each block of one head's queries."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from warploom import Float32, Int32, Int64, cute
+
+from ...common.tensors import Index
+from ..problem import AttentionProblem
+from ..sequences import Sequences
+from .config import CONSUMER_THREADS, BackwardConfig
+
+_PER_ACCESS = 4
+_COUNTER_WORDS = 32  # It has a line to itself.
+
+
+class Slots:
+    """Numbers the blocks of `rows` rows of all sequences. A packed one may have an empty block."""
+
+    def __init__(self, sequences: Sequences, rows: int) -> None:
+        self.sequences, self._rows = sequences, rows
+        self._is_packed = sequences.offsets is not None
+        self._per_sequence = cute.ceil_div(sequences.rows, rows)
+        self.count = (
+            sequences.slots(rows) if self._is_packed else self._per_sequence * sequences.count
+        )
+
+    def first(self, sequence: Int32) -> Int32:
+        """Return the slot of a sequence's first block."""
+        if self._is_packed:
+            return self.sequences.first_slot(sequence, self._rows)
+        return sequence * self._per_sequence
+
+    def find(self, slot: Int32) -> tuple[Int32, Int32]:
+        """Return a slot's sequence, and the first row of its block."""
+        if self._is_packed:
+            sequence = self.sequences.sequence_at(slot, self._rows)
+        else:
+            sequence = slot // self._per_sequence
+        return sequence, (slot - self.first(sequence)) * self._rows
+
+
+class Record(NamedTuple):
+    """The workspace of one block of queries.
+
+    `dq` is the FP32 sum so far, not yet scaled, in the order of `own_sums`. `statistics` has each
+    query's log-sum-exp in base 2, and then each query's -delta, where delta is the sum of dO * O
+    less the gradient of the log-sum-exp. `counter` is how many blocks of keys have added to `dq`.
+    """
+
+    dq: cute.Tensor
+    statistics: cute.Tensor
+    counter: cute.Pointer
+
+
+def _record_words(config: BackwardConfig) -> int:
+    return config.tile_m * (config.head_size + 2) + _COUNTER_WORDS
+
+
+def workspace_bytes(problem: AttentionProblem, config: BackwardConfig) -> int:
+    """Return the size of all records. This counts the slots as `Slots` does."""
+    if problem.kind.is_packed:
+        slots = problem.queries // config.tile_m + problem.batch + 2
+    else:
+        slots = -(-problem.queries // config.tile_m) * problem.batch
+    return int(max(slots * problem.heads, 1) * _record_words(config) * Float32.bytes)
+
+
+class Records:
+    """The records of all heads and slots."""
+
+    def __init__(self, workspace: cute.Tensor, config: BackwardConfig, queries: Sequences) -> None:
+        self._config, self.slots = config, Slots(queries, config.tile_m)
+        self._start = cute.recast_ptr(workspace.iterator, dtype=Float32)
+
+    def at(self, head: Int32, slot: Int32) -> Record:
+        """Return one record."""
+        rows, size = self._config.tile_m, self._config.head_size
+        dq = self._start + Int64(head * self.slots.count + slot) * _record_words(self._config)
+        statistics = dq + rows * size
+        counter = cute.recast_ptr(statistics + 2 * rows, dtype=Int32)
+        return Record(
+            cute.make_tensor(dq, rows * size), cute.make_tensor(statistics, 2 * rows), counter
+        )
+
+
+def own_sums(dq: cute.Tensor, thread: Index) -> cute.Tensor:
+    """Return a consumer thread's accumulators in a block of dQ. A warp moves whole lines."""
+    shape = _PER_ACCESS, cute.size(dq) // (CONSUMER_THREADS * _PER_ACCESS)
+    layout = cute.make_layout(shape, stride=(1, CONSUMER_THREADS * _PER_ACCESS))
+    return cute.make_tensor(dq.iterator + thread * _PER_ACCESS, layout)
