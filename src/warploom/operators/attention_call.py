@@ -12,6 +12,7 @@ from ..runtime.frameworks.jax import is_jax_array, is_jax_tracer
 from .allocation import new_array
 from .arguments.attention import AttentionArguments, lse_shape, scale_of, window_of
 from .dispatcher import dispatch
+from .recording import is_seen_by_torch
 
 
 @hiding_library_frames
@@ -40,8 +41,33 @@ def attention(
     rows from `offsets[i]` to before `offsets[i + 1]`. They are Int32, and stay on the device.
 
     With `return_lse` it returns the log-sum-exp too, which is FP32 of shape (batch, heads, length),
-    or (heads, length). `out` and `lse` are written if they are given.
+    or (heads, length). `out` and `lse` are written if they are given. If a torch tensor requires
+    grad, a gradient is recorded.
     """
+    options: dict[str, Any] = {"causal": causal, "window": window, "scale": scale}
+    options |= {"q_offsets": q_offsets, "k_offsets": k_offsets, "out": out, "lse": lse}
+    if is_seen_by_torch((q, k, v, *options.values())):
+        from ..torch import attention_calls
+
+        return attention_calls.attention(q, k, v, return_lse=return_lse, **options)
+    return attend(q, k, v, return_lse=return_lse, **options)
+
+
+def attend(
+    q: Any,
+    k: Any,
+    v: Any,
+    *,
+    causal: bool = False,
+    window: Sequence[int | None] | None,
+    scale: float | None,
+    q_offsets: Any,
+    k_offsets: Any,
+    return_lse: bool = False,
+    out: Any,
+    lse: Any,
+) -> Any:
+    """Do what `attention` does, straight through the dispatcher. torch's op ends here too."""
     inputs = {"q": q, "k": k, "v": v, "q_offsets": q_offsets, "k_offsets": k_offsets}
     for name, x in inputs.items():
         is_left_out = x is None and name.endswith("offsets")

@@ -23,6 +23,7 @@ from .interop import (
 )
 
 if TYPE_CHECKING:  # These load `torch.distributed`, so that waits for their use.
+    from .attention_calls import attention, scaled_dot_product_attention
     from .functional import (
         Linear,
         conv,
@@ -35,13 +36,14 @@ if TYPE_CHECKING:  # These load `torch.distributed`, so that waits for their use
         moe,
         scaled_matmul,
     )
+    from .huggingface import register_attn_implementation
 else:
     __getattr__, __dir__ = on_demand(__name__)
 
 __all__ = [
     "GaussianInitConfig", "Linear", "RandomInitConfig", "ScalarInitConfig", "TensorInitType",
-    "conv", "convert_cute_tensor", "create_and_permute_torch_tensor", "current_stream",
+    "attention", "conv", "convert_cute_tensor", "create_and_permute_torch_tensor", "current_stream",
     "cute_tensor_like", "default_stream", "dtype", "from_dlpack", "get_leading_dim",
     "grouped_matmul", "linear", "linear_cross_entropy", "masked_matmul", "matmul", "matrix", "mlp",
-    "moe", "scaled_matmul",
+    "moe", "register_attn_implementation", "scaled_dot_product_attention", "scaled_matmul",
 ]  # fmt: skip

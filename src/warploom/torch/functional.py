@@ -48,6 +48,12 @@ def _autocast_type(like: Tensor) -> torch.dtype | None:
     return torch.get_autocast_dtype(kind) if is_on else None
 
 
+def autocast_inputs(*inputs: Tensor) -> list[Tensor]:
+    """Return a product's inputs in the type of `torch.autocast`, if that is on."""
+    dtype = _autocast_type(inputs[0])
+    return [x.to(dtype) if dtype is not None and x.dtype in _AUTOCAST_TYPES else x for x in inputs]
+
+
 def _autocast(a: Tensor, b: Tensor, out_dtype: Any, packed: Packed | None) -> tuple[Any, ...]:
     """Do as `torch.autocast` does to a product, and to the eager code of its epilogue.
 
@@ -56,7 +62,7 @@ def _autocast(a: Tensor, b: Tensor, out_dtype: Any, packed: Packed | None) -> tu
     dtype = _autocast_type(a)
     if dtype is None:
         return a, b, out_dtype
-    a, b = [x.to(dtype) if x.dtype in _AUTOCAST_TYPES else x for x in (a, b)]
+    a, b = autocast_inputs(a, b)
     if out_dtype is None and packed is not None and a.dtype == dtype:
         # A tensor of one element and no modes promotes nothing, as a number doesn't.
         wide = [x for x in packed.promoting if x.dim() and x.is_floating_point()]

@@ -2,6 +2,7 @@
 
 from . import (
     accumulation,
+    attention,
     conv,
     cross_entropy,
     elementwise,
@@ -15,6 +16,7 @@ from . import (
 
 __all__ = [
     "accumulation",
+    "attention",
     "conv",
     "cross_entropy",
     "elementwise",
