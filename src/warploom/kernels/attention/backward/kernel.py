@@ -238,7 +238,7 @@ def differentiate(
         dkv.issue_scores(stage=q_stage)
         d_out.wait()
         d_out_stage = d_out.newest()
-        dkv.issue_dp(stage=d_out_stage, q_stage=q_stage)
+        dkv.issue_dp(stage=d_out_stage)
         dkv.weigh(stage=q_stage)
         dkv.write_ds()
         dkv.issue_dv(stage=d_out_stage)
@@ -327,11 +327,11 @@ class KeyGradients(ts.MemoryResource):
 
     @ts.producer_work
     def issue_scores(self, info: ts.StageInfo, stage: Int32) -> None:
-        self._scores = self._products.issue_scores(stage)
+        self._scores, self._dp = self._products.issue_scores(stage)
 
     @ts.producer_work
-    def issue_dp(self, info: ts.StageInfo, stage: Int32, q_stage: Int32) -> None:
-        self._dp = self._products.issue_dp(stage, self._products.statistic(1, q_stage))
+    def issue_dp(self, info: ts.StageInfo, stage: Int32) -> None:
+        self._products.issue_dp(self._dp, stage)
 
     @ts.producer_work
     @cute.jit

@@ -103,18 +103,21 @@ class Products:
         of_ds, of_k = (_b, _a) if config.transposes_dq else (_a, _b)
         self._ds, self._k_columns = of_ds(mma, ds), _stage(of_k(mma, k), 0)
 
-    def issue_scores(self, stage: Int32) -> cute.Tensor:
-        """Start S, and return its accumulators."""
-        scores = _accumulators(self._score_mma, WARPGROUP_ROWS, self._config.tile_m)
-        issue(self._score_mma, scores, self._k, _stage(self._q, stage), accumulates=False)
-        return scores
+    def issue_scores(self, stage: Int32) -> tuple[cute.Tensor, cute.Tensor]:
+        """Start S, and return its accumulators and those of dP.
 
-    def issue_dp(self, stage: Int32, minus_delta: cute.TensorSSA) -> cute.Tensor:
-        """Start dP - delta, and return its accumulators. So delta needs no registers."""
+        These start from -delta, which then needs no registers. If they were written while S runs,
+        the assembler would wait for it first.
+        """
+        scores = _accumulators(self._score_mma, WARPGROUP_ROWS, self._config.tile_m)
         dp = _accumulators(self._score_mma, WARPGROUP_ROWS, self._config.tile_m)
-        dp.store(minus_delta)
+        dp.store(self.statistic(1, stage))
+        issue(self._score_mma, scores, self._k, _stage(self._q, stage), accumulates=False)
+        return scores, dp
+
+    def issue_dp(self, dp: cute.Tensor, stage: Int32) -> None:
+        """Start to add dP to its accumulators."""
         issue(self._score_mma, dp, self._v, _stage(self._d_out, stage), accumulates=True)
-        return dp
 
     def issue_dv(self, weights: cute.Tensor, stage: Int32) -> None:
         """Start to add a step to `dv`."""
