@@ -62,9 +62,12 @@ def _mma(s: Statement) -> None:
     shape, accumulator, a, b = _form(s)
     if s.type() is not accumulator:
         raise UnknownPtx("C and D differ in type")
-    mma, target = matrix.Mma(shape, a, b, accumulator, s.flag("satfinite")), s.operand()
-    words = (mma.operand_types[0], mma.operand_types[0], mma.operand_types[-1])
-    s.write_all(target, mma(*[value for word in words for value in s.read_vector(word)]))
+    form, target = (shape, a, b, accumulator, s.flag("satfinite")), s.operand()
+    is_sparse = s.flag("sp", "sp::ordered_metadata")
+    mma = matrix.SparseMma(*form, integer(s.operands.pop())) if is_sparse else matrix.Mma(*form)
+    words = (mma.operand_types[0], mma.operand_types[0], mma.result_types[0])
+    operands = [value for word in words for value in s.read_vector(word)]
+    s.write_all(target, mma(*operands, *s.read_all([U32] if is_sparse else [])))
 
 
 def _warpgroup(s: Statement) -> None:
