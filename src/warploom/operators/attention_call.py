@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from .. import runtime
@@ -11,8 +12,9 @@ from ..frontend.numeric import Float32
 from ..runtime.frameworks.jax import is_jax_array, is_jax_tracer
 from .allocation import new_array
 from .arguments.attention import AttentionArguments, lse_shape, scale_of, window_of
+from .arguments.score_functions import trace_functions
 from .dispatcher import dispatch
-from .recording import is_seen_by_torch
+from .recording import is_compiling, is_seen_by_torch
 
 
 @hiding_library_frames
@@ -29,6 +31,9 @@ def attention(
     return_lse: bool = False,
     out: Any = None,
     lse: Any = None,
+    score: Callable[..., Any] | None = None,
+    mask: Callable[..., Any] | None = None,
+    **operands: Any,
 ) -> Any:
     """Return `softmax(scale * q @ k.T) @ v` for each head of (batch, length, heads, size).
 
@@ -40,12 +45,21 @@ def attention(
     With `q_offsets` and `k_offsets` the tensors are (length, heads, size), and sequence `i` has the
     rows from `offsets[i]` to before `offsets[i + 1]`. They are Int32, and stay on the device.
 
+    `score` is a function of a scaled score that replaces it, and `mask` one that is true where a
+    key is visible. They are written as epilogues are. Their other parameters are the indices
+    `batch`, `head`, `query` and `key`, or `operands`, which broadcast to the scores.
+
     With `return_lse` it returns the log-sum-exp too, which is FP32 of shape (batch, heads, length),
     or (heads, length). `out` and `lse` are written if they are given. If a torch tensor requires
     grad, a gradient is recorded.
     """
     options: dict[str, Any] = {"causal": causal, "window": window, "scale": scale}
     options |= {"q_offsets": q_offsets, "k_offsets": k_offsets, "out": out, "lse": lse}
+    if score is not None or mask is not None or operands:  # torch's op does not take these.
+        eager = sys.modules["torch"].compiler.disable(attend) if is_compiling() else attend
+        return eager(
+            q, k, v, return_lse=return_lse, score=score, mask=mask, operands=operands, **options
+        )
     if is_seen_by_torch((q, k, v, *options.values())):
         from ..torch import attention_calls
 
@@ -66,6 +80,9 @@ def attend(
     return_lse: bool = False,
     out: Any,
     lse: Any,
+    score: Callable[..., Any] | None = None,
+    mask: Callable[..., Any] | None = None,
+    operands: Mapping[str, Any] | None = None,
 ) -> Any:
     """Do what `attention` does, straight through the dispatcher. torch's op ends here too."""
     inputs = {"q": q, "k": k, "v": v, "q_offsets": q_offsets, "k_offsets": k_offsets}
@@ -78,5 +95,8 @@ def attend(
         raise TypeError("attention does not return the log-sum-exp for JAX's arrays")
     if return_lse and lse is None:
         lse = new_array(q, lse_shape(q.shape), Float32, "lse")
+    if score is not None or mask is not None or operands:
+        traced, operands = trace_functions(score, mask, operands or {})
+        inputs |= {"score": traced, **operands}
     out = dispatch(AttentionArguments, **inputs, window=seen, scale=scale, lse=lse, out=out)
     return (out, lse) if return_lse else out

@@ -22,11 +22,15 @@ def visible(queries, keys, causal=False, window=None):
     return seen
 
 
-def attend(q, k, v, scale=None, **mask):
-    """Return the result and the log-sum-exp of one sequence, given as (length, heads, size)."""
+def attend(q, k, v, scale=None, change=None, **mask):
+    """Return the result and the log-sum-exp of one sequence, given as (length, heads, size).
+
+    `change` is a function of the scaled scores, which are (heads, queries, keys).
+    """
     q, k, v = (x.astype(np.float64).swapaxes(0, 1) for x in (q, k, v))
     k, v = (np.repeat(x, len(q) // len(k), axis=0) for x in (k, v))
     scores = q @ k.swapaxes(1, 2) * (scale or q.shape[2] ** -0.5)
+    scores = change(scores) if change else scores
     scores = np.where(visible(*scores.shape[1:], **mask), scores, -np.inf)
     lse = np.logaddexp.reduce(scores, axis=2, initial=-np.inf)
     weights = np.exp(scores - np.where(lse == -np.inf, 0, lse)[..., None])

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ..common.fragments import WARPGROUP_ROWS
-from .problem import AttentionKind
+from .problem import AttentionKind, Functions
 
 
 class ForwardConfig(NamedTuple):
@@ -19,6 +19,7 @@ class ForwardConfig(NamedTuple):
     store_columns: int
     q_stages: int = 1
     kv_stages: int = 2
+    corrects_late: bool = False
 
     @property
     def tile_m(self) -> int:
@@ -28,7 +29,7 @@ class ForwardConfig(NamedTuple):
     @property
     def registers(self) -> tuple[int, int]:
         """The registers of each of the loader's threads, and of each consumer's."""
-        return (32, 160) if self.warpgroups == 3 else (40, 232)
+        return (32, 160) if self.warpgroups == 3 else (24, 240)
 
 
 # All fit in 227 KiB of shared memory, and in their registers.
@@ -43,4 +44,7 @@ _CONFIGS = {
 
 def forward_configs(kind: AttentionKind) -> tuple[ForwardConfig, ...]:
     """Return the configs for a kind of problem, best first."""
-    return _CONFIGS.get(kind.head_size, ())
+    configs = _CONFIGS.get(kind.head_size, ())
+    if kind.functions != Functions():  # Three warpgroups leave a function no registers.
+        return tuple(x for x in configs if x.warpgroups == 2)
+    return configs

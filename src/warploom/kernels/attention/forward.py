@@ -14,15 +14,17 @@ from warploom import Float32, Int32, cute, utils
 from warploom.cute.nvgpu import warpgroup
 from warploom.experimental import task_scheduling as ts
 from warploom.pipeline import Agent, CooperativeGroup
-from warploom.utils import hopper_helpers
 
 from ..common.dependent_launch import follow_previous_kernel
 from ..common.fragments import WARP_ROWS, WARPGROUP_ROWS, own_rows
 from ..common.tasks import Recorded, StagedOperands, next_tile, work_queue
 from ..common.tensors import transposed
+from .block_lists import ListScheduler
 from .config import ForwardConfig
-from .masking import Band
-from .problem import Window
+from .direct_store import DirectStore
+from .functions import ScoreRules
+from .mma import issue, make_mma
+from .problem import AttentionKind
 from .scheduler import QueryScheduler, QueryTile
 from .sequences import Sequences, launch_offsets_check
 from .softmax import OnlineSoftmax
@@ -38,8 +40,8 @@ class Sm90Attention:
     The head size is static and has stride 1. Addresses and other strides are multiples of 16 bytes.
     """
 
-    def __init__(self, config: ForwardConfig, window: Window) -> None:
-        self.config, self.window = config, window
+    def __init__(self, config: ForwardConfig, kind: AttentionKind) -> None:
+        self.config, self.kind = config, kind
 
     @cute.jit
     def __call__(
@@ -53,45 +55,55 @@ class Sm90Attention:
         q_offsets: cute.Tensor | None = None,
         k_offsets: cute.Tensor | None = None,
         lse: cute.Tensor | None = None,
+        operands: tuple[cute.Tensor | Float32, ...] = (),
+        workspace: cute.Tensor | None = None,
     ) -> None:
-        """Launch at most `max_ctas` CTAs, which stay until all tiles are done."""
+        """Launch at most `max_ctas` CTAs. A mask function needs a `workspace` of `lists_bytes`."""
+        config, kind, heads = self.config, self.kind, Int32(q.shape[-2])
         if min(out.shape) > 0:
             sequences = Sequences(q, q_offsets), Sequences(k, k_offsets)
-            parts = Parts(self.config, self.window, q, k, v, out, lse, scale, sequences, max_ctas)
+            order = *sequences, heads, kind.window, (config.tile_m, config.tile_n), max_ctas
+            rules = ScoreRules(kind, scale, operands)
+            scheduler = (ListScheduler if kind.functions.mask else QueryScheduler)(*order)
+            if isinstance(scheduler, ListScheduler):
+                scheduler.launch_listing(rules, workspace)
+            parts = Parts(
+                config,
+                kind,
+                scheduler,
+                rules,
+                TileLoader(q, config.tile_m, config.q_stages),
+                TileLoader(k, config.tile_n, config.kv_stages),
+                TileLoader(v, config.tile_n, config.kv_stages),
+                TileStore(out, 4 * config.warpgroups, config.store_columns)
+                if config.store_columns
+                else DirectStore(out),
+                lse,
+                cute.FastDivmodDivisor(heads // k.shape[-2]),
+            )
             attention_forward(parts).launch(
-                grid=parts.scheduler.ctas,
-                block=(1 + self.config.warpgroups) * _WARPGROUP_THREADS,
+                grid=scheduler.ctas,
+                block=(1 + config.warpgroups) * _WARPGROUP_THREADS,
                 min_blocks_per_mp=1,
                 use_pdl=True,
             )
             launch_offsets_check(*sequences)
 
 
+@dataclass
 class Parts:
-    """What the host prepares for the kernel."""
+    """What the host prepares for the kernel. `group_size` query heads share a head of keys."""
 
-    def __init__(
-        self,
-        config: ForwardConfig,
-        window: Window,
-        q: cute.Tensor,
-        k: cute.Tensor,
-        v: cute.Tensor,
-        out: cute.Tensor,
-        lse: cute.Tensor | None,
-        scale: Float32,
-        sequences: tuple[Sequences, Sequences],
-        max_ctas: Int32,
-    ) -> None:
-        self.config, self.window, self.lse, self.scale = config, window, lse, scale
-        self.dtype, self.head_size, heads = q.element_type, q.shape[-1], Int32(q.shape[-2])
-        self.group_size = cute.FastDivmodDivisor(heads // k.shape[-2])
-        self.q = TileLoader(q, config.tile_m, config.q_stages)
-        self.k = TileLoader(k, config.tile_n, config.kv_stages)
-        self.v = TileLoader(v, config.tile_n, config.kv_stages)
-        self.out = TileStore(out, 4 * config.warpgroups, config.store_columns)
-        tile = config.tile_m, config.tile_n
-        self.scheduler = QueryScheduler(*sequences, heads, window, tile, max_ctas)
+    config: ForwardConfig
+    kind: AttentionKind
+    scheduler: QueryScheduler
+    rules: ScoreRules
+    q: TileLoader
+    k: TileLoader
+    v: TileLoader
+    out: TileStore | DirectStore
+    lse: cute.Tensor | None
+    group_size: cute.FastDivmodDivisor
 
 
 @cute.kernel
@@ -151,12 +163,18 @@ def idle(tiles: Recorded) -> None:
 
 @ts.schedule
 def attend(
-    tiles: Recorded, q: Recorded, k: Recorded, v: Recorded, result: Recorded, window: Window
+    tiles: Recorded,
+    q: Recorded,
+    k: Recorded,
+    v: Recorded,
+    result: Recorded,
+    kind: AttentionKind,
+    corrects_late: bool,
 ) -> None:
-    """The consumers' schedule. Only the steps at an edge of the window pay for a mask."""
-    task = AttentionTask
-    first_whole = 1 if window.right is None else task.first_whole
-    end_whole = task.steps if window.left is None else task.end_whole
+    """The consumers' schedule. Only the steps that are partly hidden pay for a mask."""
+    task, (left, right), is_listed = AttentionTask, kind.window, bool(kind.functions.mask)
+    first_whole = 1 if right is None and not is_listed else task.first_whole
+    end_whole = task.steps if left is None or is_listed else task.end_whole
     loops = (1, first_whole, True), (first_whole, end_whole, False), (end_whole, task.steps, True)
 
     result.start()
@@ -177,6 +195,8 @@ def attend(
                 k.wait()
                 result.take_turn()
                 result.issue_scores(q_stage=q_stage, k_stage=k.newest())
+                if corrects_late:
+                    result.correct()
                 v.wait()
                 result.issue_values(v_stage=v.newest())
                 result.pass_turn()
@@ -186,8 +206,11 @@ def attend(
                 result.wait_for_mmas(in_flight=0)
                 v.release()
                 result.round_weights()
-                result.correct()
+                if not corrects_late:
+                    result.correct()
         q.release()
+        if corrects_late:
+            result.correct()
         v.wait()
         result.issue_values(v_stage=v.newest())
         result.finish_softmax()
@@ -221,8 +244,10 @@ class KeyBlocks(StagedOperands):
     def load(self, info: ts.StageInfo, steps_back: int = 0, is_last: bool = False) -> None:
         parts, tile = self.parts, info.work_tile.tile_idx
         step = tile.steps - 1 if is_last else info.loop_offset - steps_back
-        head, row = tile.head // parts.group_size, (tile.last_block - step) * parts.config.tile_n
-        self.loader.load(tile.keys, head, row, info.stage_idx, info.barrier)
+        row = parts.scheduler.block_at(tile, step) * parts.config.tile_n
+        self.loader.load(
+            tile.keys, tile.head // parts.group_size, row, info.stage_idx, info.barrier
+        )
 
 
 @dataclass(kw_only=True)
@@ -235,10 +260,10 @@ class Result(ts.MemoryResource):
     @ts.producer_work(work_attrs=ts.WorkAttr.AUXILIARY)
     @cute.jit
     def start(self, info: ts.StageInfo) -> None:
-        parts, tile_n, size = self.parts, self.parts.config.tile_n, self.parts.head_size
+        parts, tile_n, size = self.parts, self.parts.config.tile_n, self.parts.kind.head_size
         self._group = self.warp >> 2
-        self._qk = qk = self._make_mma(tile_n, "K", warpgroup.OperandSource.SMEM)
-        self._pv = pv = self._make_mma(size, "MN", warpgroup.OperandSource.RMEM)
+        self._qk = qk = make_mma(parts.kind.dtype, tile_n, "K", "K")
+        self._pv = pv = make_mma(parts.kind.dtype, size, "RMEM", "MN")
         own_q = cute.local_tile(parts.q.smem, (WARPGROUP_ROWS, size), (self._group, 0, None))
         self._q = qk.make_fragment_A(qk.get_slice(0).partition_A(own_q))
         self._k = qk.make_fragment_B(qk.get_slice(0).partition_B(parts.k.smem))
@@ -247,15 +272,9 @@ class Result(ts.MemoryResource):
         weights = pv.make_fragment_A(pv.partition_shape_A((WARPGROUP_ROWS, tile_n)))
         acc = pv.make_fragment_C(pv.partition_shape_C((WARPGROUP_ROWS, size)))
         self._scores, self._weights, self._acc = scores, weights, acc
-        self._softmax = OnlineSoftmax(parts.scale)
+        self._softmax = OnlineSoftmax(parts.rules.remaining_scale)
         if self._group == parts.config.warpgroups - 1:
             self.pass_turn(info)
-
-    def _make_mma(self, columns: int, b_major: str, a: warpgroup.OperandSource) -> cute.TiledMma:
-        dtype, major = self.parts.dtype, warpgroup.OperandMajorMode
-        return hopper_helpers.make_trivial_tiled_mma(
-            dtype, dtype, major.K, major[b_major], Float32, (1, 1, 1), (WARPGROUP_ROWS, columns), a
-        )
 
     # Each warpgroup waits at a named barrier of its own, where the one before it arrives.
 
@@ -276,12 +295,12 @@ class Result(ts.MemoryResource):
     @ts.producer_work
     def issue_scores(self, info: ts.StageInfo, q_stage: Int32, k_stage: Int32) -> None:
         q, k = self._q[None, None, None, q_stage], self._k[None, None, None, k_stage]
-        _issue(self._qk, self._scores, q, k, accumulates=False)
+        issue(self._qk, self._scores, q, k, accumulates=False)
 
     @ts.producer_work
     def issue_values(self, info: ts.StageInfo, v_stage: Int32) -> None:
         v = self._v[None, None, None, v_stage]
-        _issue(self._pv, self._acc, self._weights, v, accumulates=True)
+        issue(self._pv, self._acc, self._weights, v, accumulates=True)
 
     @ts.producer_work
     def wait_for_mmas(self, info: ts.StageInfo, in_flight: int) -> None:
@@ -290,16 +309,17 @@ class Result(ts.MemoryResource):
     @ts.producer_work
     def weigh(self, info: ts.StageInfo, is_masked: bool, is_first: bool) -> None:
         parts, tile = self.parts, info.work_tile.tile_idx
+        column = parts.scheduler.block_at(tile, info.loop_offset) * parts.config.tile_n
+        place = tile, parts.scheduler.rows_of(tile, self.warp * WARP_ROWS), column
+        parts.rules.modify(self._scores, *place)
         if is_masked:
-            band = Band.of(parts.window, tile.queries.length, tile.keys.length)
-            column = (tile.last_block - info.loop_offset) * parts.config.tile_n
-            band.mask(self._scores, tile.row + self.warp * WARP_ROWS, column)
+            parts.rules.hide(self._scores, *place)
         self._softmax.weigh(self._scores, is_first)
 
     @ts.producer_work
     def round_weights(self, info: ts.StageInfo) -> None:
         # The A operand has a thread's values in the order in which the accumulators have them.
-        weights = self._scores.load().to(self.parts.dtype)
+        weights = self._scores.load().to(self.parts.kind.dtype)
         self._weights.store(weights.reshape(self._weights.shape))
 
     @ts.producer_work
@@ -332,16 +352,6 @@ class Result(ts.MemoryResource):
         self.parts.out.finish()
 
 
-def _issue(
-    mma: cute.TiledMma, acc: cute.Tensor, a: cute.Tensor, b: cute.Tensor, accumulates: bool
-) -> None:
-    mma = mma.with_()
-    mma.set(warpgroup.Field.ACCUMULATE, accumulates)
-    warpgroup.fence()
-    cute.gemm(mma, acc, a, b, acc)
-    warpgroup.commit_group()
-
-
 def tasks(parts: Parts, consumer_warp: Int32) -> ts.TaskManager:
     """Return the verified tasks of a CTA."""
     warps, (few, many) = 4 * parts.config.warpgroups, parts.config.registers
@@ -357,7 +367,10 @@ def tasks(parts: Parts, consumer_warp: Int32) -> ts.TaskManager:
     k = KeyBlocks(name="k", pipeline_config=stages(parts.k), loader=parts.k, parts=parts)
     v = KeyBlocks(name="v", pipeline_config=stages(parts.v), loader=parts.v, parts=parts)
     result = Result(name="result", parts=parts, warp=consumer_warp)
-    loading, attending = load(tiles, q, k, v), attend(tiles, q, k, v, result, parts.window)
+    loading, attending = (
+        load(tiles, q, k, v),
+        attend(tiles, q, k, v, result, parts.kind, parts.config.corrects_late),
+    )
     reads: list[ts.MemoryResource] = [tiles, q, k, v]
     team = [
         AttentionTask([tiles], [q, k, v], 0, 1, schedule=loading, num_registers=few),

@@ -76,8 +76,18 @@ class Band(NamedTuple):
 
         `first_row` is the first of the warp's 16.
         """
+        self.mask_rows(scores, own_rows(first_row), first_column, fill)
+
+    def mask_rows(
+        self,
+        scores: cute.Tensor,
+        rows: list[Int32],
+        first_column: Index,
+        fill: float = -Float32.inf,
+    ) -> None:
+        """Do as `mask`, given the thread's own two rows."""
         own_column = first_column + cute.arch.lane_idx() % 4 * 2
-        for half, row in enumerate(own_rows(first_row)):
+        for half, row in enumerate(rows):
             # Relative to the thread's first column, each value's is a constant.
             start, end = self.start(row) - own_column, self.end(row) - own_column
             for at, column in row_places(scores, half):

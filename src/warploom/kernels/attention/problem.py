@@ -15,7 +15,11 @@ from typing import NamedTuple
 
 from warploom import Numeric
 
+from ..fusion.program import Program
+
 HEAD_SIZES = (64, 96, 128, 192, 256)
+#: The modes of the scores, and the inputs through which a function learns a score's place.
+INDICES = ("batch", "head", "query", "key")
 
 
 class Window(NamedTuple):
@@ -29,6 +33,33 @@ class Window(NamedTuple):
     right: int | None = None
 
 
+class FunctionOperand(NamedTuple):
+    """A tensor that varies along some `modes` of the scores; without a `dtype`, a float."""
+
+    name: str
+    dtype: type[Numeric] | None = None
+    modes: tuple[str, ...] = ()
+    has_adjacent_keys: bool = False
+
+
+class Functions(NamedTuple):
+    """Programs of the `INDICES` and the `operands`, each with one output.
+
+    `score` replaces the scaled score, which is its `accum`. Where `mask` is 0, a key is hidden.
+    """
+
+    score: Program | None = None
+    mask: Program | None = None
+    operands: tuple[FunctionOperand, ...] = ()
+
+    @property
+    def mask_modes(self) -> set[str]:
+        """The `INDICES` on which the mask depends."""
+        names = {node.name for node in self.mask.nodes} if self.mask else set()
+        modes = [operand.modes for operand in self.operands if operand.name in names]
+        return names.intersection(INDICES).union(*modes)
+
+
 class AttentionKind(NamedTuple):
     """What is compiled into a kernel."""
 
@@ -36,6 +67,7 @@ class AttentionKind(NamedTuple):
     head_size: int
     window: Window = Window()
     is_packed: bool = False
+    functions: Functions = Functions()
 
 
 class AttentionProblem(NamedTuple):

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from warploom import Boolean, Int32, cute
 
+from ..common.fragments import own_rows
 from .masking import Band
 from .problem import Window
 from .sequences import Sequences, Span
@@ -20,10 +21,11 @@ from .sequences import Sequences, Span
 class QueryTile(NamedTuple):
     """The queries of one head from `row` on, and the blocks of keys that they go through.
 
-    Step `i` has block `last_block - i`, and there is at least one step. Those from `first_whole`
-    to before `end_whole` need no mask; the first step is never among them.
+    The window's blocks end with `last_block`. There is at least one step, and those from
+    `first_whole` to before `end_whole` need no mask; the first step is never among them.
     """
 
+    sequence: Int32
     queries: Span
     keys: Span
     head: Int32
@@ -34,12 +36,20 @@ class QueryTile(NamedTuple):
     steps: Int32
 
 
+class Row(NamedTuple):
+    """The head and the query of a row of scores. Unless it `exists`, it only pads its tile."""
+
+    head: Int32
+    query: Int32
+    exists: Boolean
+
+
 class _Work(NamedTuple):
     tile_idx: QueryTile
     is_valid_tile: Boolean
 
 
-class _Place(NamedTuple):
+class Place(NamedTuple):
     """A place in the order. Unless it `has_tile`, it is passed over."""
 
     sequence: Int32
@@ -60,15 +70,15 @@ class QueryScheduler:
         tile: tuple[int, int],
         max_ctas: Int32,
     ) -> None:
-        self._queries, self._keys, self._window, self._tile = queries, keys, window, tile
-        self._heads, self._is_packed = cute.FastDivmodDivisor(heads), queries.offsets is not None
+        self.queries, self.keys, self._window, self.tile = queries, keys, window, tile
+        self.heads, self.is_packed = cute.FastDivmodDivisor(heads), queries.offsets is not None
         self._is_folded = (window.left is None) != (window.right is None)
         blocks = (queries.rows + tile[0] - 1) // tile[0]
-        tiles = heads * (queries.slots(tile[0]) if self._is_packed else queries.count * blocks)
+        tiles = heads * (queries.slots(tile[0]) if self.is_packed else queries.count * blocks)
         self.ctas = tiles.minimum(max_ctas)
-        self._blocks, self._places = cute.FastDivmodDivisor(blocks), tiles
+        self.blocks, self._places = cute.FastDivmodDivisor(blocks), tiles
         self._paired = (tiles // (2 * self.ctas) - 1).maximum(0) * 2 * self.ctas
-        if self._is_folded and not self._is_packed:
+        if self._is_folded and not self.is_packed:
             # The last waves have a place for each tile of the heads that the pairs don't finish.
             self._paired_heads, self._paired_blocks = divmod(self._paired, blocks)
             self._last_heads = cute.FastDivmodDivisor(heads * queries.count - self._paired_heads)
@@ -78,7 +88,7 @@ class QueryScheduler:
         """Return a CTA's walk, at its first tile."""
         return _Walk(self)
 
-    def place(self, wave: Int32) -> tuple[_Place, Boolean]:
+    def place(self, wave: Int32) -> tuple[Place, Boolean]:
         """Return this CTA's place in a wave, and whether the order goes that far."""
         cta, is_odd = cute.arch.block_idx()[0], wave & 1
         index = wave * self.ctas + cta
@@ -87,52 +97,63 @@ class QueryScheduler:
             index = cute.where(
                 index < self._paired, (wave - is_odd) * self.ctas + 2 * cta + is_odd, turned
             )
-        place = self._packed_place(index) if self._is_packed else self._dense_place(index)
+        place = self._packed_place(index) if self.is_packed else self._dense_place(index)
         return place, index < self._places
 
-    def _dense_place(self, index: Int32) -> _Place:
-        blocks, has_tile = self._blocks.divisor, Boolean(True)
-        head, block = divmod(index, self._blocks)
+    def _dense_place(self, index: Int32) -> Place:
+        blocks, has_tile = self.blocks.divisor, Boolean(True)
+        head, block = divmod(index, self.blocks)
         if self._is_folded:
             rank, last_head = divmod((index - self._paired).maximum(0), self._last_heads)
             turn = (2 * rank).minimum(2 * (blocks - rank) - 1)  # Where folding puts that rank.
             is_paired = index < self._paired
             has_tile = is_paired | (last_head > 0) | (turn >= self._paired_blocks)
             head = cute.where(is_paired, head, self._paired_heads + last_head)
-            block = self._block_at(cute.where(is_paired, block, turn), blocks)
-        return _Place(*divmod(head, self._heads), block, has_tile)
+            block = self._unfolded(cute.where(is_paired, block, turn), blocks)
+        return Place(*divmod(head, self.heads), block, has_tile)
 
-    def _packed_place(self, index: Int32) -> _Place:
-        queries, rows = self._queries, self._tile[0]
-        sequence = queries.sequence_at(index // self._heads, rows)
+    def _packed_place(self, index: Int32) -> Place:
+        queries, rows = self.queries, self.tile[0]
+        sequence = queries.sequence_at(index // self.heads, rows)
         first = queries.first_slot(sequence, rows)
         blocks = (queries.span(sequence).length + rows - 1) // rows
-        heads = self._heads.divisor
+        heads = self.heads.divisor
         head, turn = divmod(index - first * heads, blocks.maximum(1))
-        block = self._block_at(turn, blocks) if self._is_folded else turn
-        return _Place(sequence, head, block, (blocks > 0) & (head < heads))
+        block = self._unfolded(turn, blocks) if self._is_folded else turn
+        return Place(sequence, head, block, (blocks > 0) & (head < heads))
 
-    def _block_at(self, turn: Int32, blocks: Int32) -> Int32:
+    def _unfolded(self, turn: Int32, blocks: Int32) -> Int32:
         """Return the block of queries at a turn of the folded order."""
         is_late = (turn & 1) == (0 if self._window.left is None else 1)
         return cute.where(is_late, blocks - 1 - (turn >> 1), turn >> 1)
 
-    def tile_at(self, place: _Place) -> QueryTile:
-        """Return the tile at a place."""
-        rows, width = self._tile
-        queries, keys = self._queries.span(place.sequence), self._keys.span(place.sequence)
-        if self._is_packed:  # Rows outside all sequences see nothing.
-            is_inside = (place.sequence >= 0) & (place.sequence < self._queries.count)
+    def tile_at(self, place: Place, is_valid: Boolean | bool = True) -> QueryTile:
+        """Return the tile at a place. Unless that `is_valid`, the result means nothing."""
+        rows, width = self.tile
+        queries, keys = self.queries.span(place.sequence), self.keys.span(place.sequence)
+        if self.is_packed:  # Rows outside all sequences see nothing.
+            is_inside = (place.sequence >= 0) & (place.sequence < self.queries.count)
             keys = keys._replace(length=cute.where(is_inside, keys.length, 0))
         row = place.block * rows
         blocks = Band.of(self._window, queries.length, keys.length).blocks(row, rows, width)
-        # Queries that see nothing take one step, on the zeros past the keys' end.
-        last = cute.where(blocks.first < blocks.end, blocks.end - 1, keys.length // width + 1)
+        last = cute.where(blocks.first < blocks.end, blocks.end - 1, self.block_of_zeros(keys))
         steps = [
             (blocks.end - x).maximum(1)
             for x in (blocks.end_whole, blocks.first_whole, blocks.first)
         ]
-        return QueryTile(queries, keys, place.head, row, last, *steps)
+        return QueryTile(place.sequence, queries, keys, place.head, row, last, *steps)
+
+    def rows_of(self, tile: QueryTile, first: Int32) -> list[Row]:
+        """Return this thread's two rows, if its warp's begin at number `first` of a tile's."""
+        return [Row(tile.head, x, x < tile.queries.length) for x in own_rows(tile.row + first)]
+
+    def block_at(self, tile: QueryTile, step: Int32) -> Int32:
+        """Return the block of keys that a tile has at a step."""
+        return tile.last_block - step
+
+    def block_of_zeros(self, keys: Span) -> Int32:
+        """Return a block past the keys' end, for the one step of queries that see nothing."""
+        return keys.length // self.tile[1] + 1
 
 
 class _Walk:
@@ -152,4 +173,4 @@ class _Walk:
         self._place, self._is_valid = place, is_valid
 
     def get_current_work(self) -> _Work:
-        return _Work(self._scheduler.tile_at(self._place), self._is_valid)
+        return _Work(self._scheduler.tile_at(self._place, self._is_valid), self._is_valid)

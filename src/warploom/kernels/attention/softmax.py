@@ -28,9 +28,14 @@ def _across_row(combine: Combine, value: Float32) -> Float32:
 
 
 class OnlineSoftmax:
-    """The running maximum and sum of `exp(scale * score)`. The scale is positive."""
+    """The running maximum and sum of `exp(scale * score)`. The scale is positive.
 
-    def __init__(self, scale: Float32) -> None:
+    One FMA scales a score and subtracts the maximum, but leaves the rounding error of the scaled
+    maximum. So scores that may be huge, such as the -1e9 that stands for -inf, have no `scale`.
+    """
+
+    def __init__(self, scale: Float32 | None) -> None:
+        self._is_fused, scale = scale is not None, Float32(1) if scale is None else scale
         self._scale, self._scale_log2 = scale, scale * LOG2_E
         self._maxima, self._sums, self._corrections = (
             cute.make_rmem_tensor(2, Float32) for _ in range(3)
@@ -45,10 +50,15 @@ class OnlineSoftmax:
             self._maxima[row] = maximum = _across_row(cute.arch.fmax, own)
             shift = maximum * -self._scale_log2
             for at in places:
-                exponent = cute.math.fma(scores[at], self._scale_log2, shift)
+                if self._is_fused:
+                    exponent = cute.math.fma(scores[at], self._scale_log2, shift)
+                else:
+                    exponent = (scores[at] - maximum) * self._scale_log2
                 scores[at] = cute.math.exp2(exponent, fastmath=True)
             total = _combined(add, [scores[at] for at in places])
-            if not is_first:
+            if is_first:
+                self._corrections[row] = 1.0
+            else:
                 correction = cute.math.exp2((before - maximum) * self._scale_log2, fastmath=True)
                 self._corrections[row] = correction
                 total = cute.math.fma(self._sums[row], correction, total)

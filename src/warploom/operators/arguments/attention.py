@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ...frontend.numeric import Float32, Int32
-from ...kernels.attention.problem import AttentionKind, AttentionProblem, Window
+from ...kernels.attention.problem import AttentionKind, AttentionProblem, Functions, Window
 from ..typing import NumericLike
 from ..utils.tensor import TensorWrapper
 from .base import RuntimeArguments
 from .memory import check_memory
 from .operand import DenseTensor
+from .score_functions import TracedFunctions, over_scores, trace_functions, typed_functions
 
 __all__ = ["AttentionArguments"]
 
@@ -26,6 +27,7 @@ class AttentionArguments(RuntimeArguments):
     """`out = softmax(scale * q @ k.T) @ v` for each head, with the options of `warploom.attention`.
 
     If `lse` is given, it gets the log-sum-exp. `window` is kept with `causal` folded into it.
+    The functions run once, here. `operands` has the tensors and floats that they read.
     """
 
     q: DenseTensor
@@ -37,6 +39,7 @@ class AttentionArguments(RuntimeArguments):
     q_offsets: DenseTensor | None
     k_offsets: DenseTensor | None
     lse: DenseTensor | None
+    operands: dict[str, TensorWrapper | float]
 
     def __init__(
         self,
@@ -51,7 +54,10 @@ class AttentionArguments(RuntimeArguments):
         q_offsets: Any = None,
         k_offsets: Any = None,
         lse: Any = None,
+        score: Callable[..., Any] | TracedFunctions | None = None,
+        mask: Callable[..., Any] | None = None,
         performance: Any = None,
+        **operands: Any,
     ) -> None:
         self.q, self.k, self.v, self.out = map(DenseTensor, (q, k, v, out))
         self.q_offsets, self.k_offsets, self.lse = (
@@ -59,24 +65,42 @@ class AttentionArguments(RuntimeArguments):
         )
         self.window, self.performance = window_of(causal, window), performance
         shape = self.q.shape
-        attention_problem(self.q, self.k, self.v, self.window, self.q_offsets, self.k_offsets)
+        problem = attention_problem(
+            self.q, self.k, self.v, self.window, self.q_offsets, self.k_offsets
+        )
         self.scale = scale_of(scale, shape)
         check_tensor("out", self.out, shape, self.q.dtype)
         if self.lse is not None:
             check_tensor("lse", self.lse, lse_shape(shape), Float32)
+        if not isinstance(score, TracedFunctions):  # The one-line call has traced both.
+            score, operands = trace_functions(score, mask, operands)
+        scores = (*lse_shape(shape), problem.keys)
+        self.operands = {
+            name: x if type(x) is float else over_scores(name, TensorWrapper(x), scores)
+            for name, x in operands.items()
+        }
+        functions = typed_functions(score, self.operands) if 0 not in scores else Functions()
+        self._problem = problem._replace(kind=problem.kind._replace(functions=functions))
         check_memory(self.tensors(), self.outputs())
 
     @classmethod
     def result_of(cls, **fields: Any) -> tuple[Sequence[int], NumericLike]:
         return fields["q"].shape, fields["q"].dtype
 
+    def tensors(self) -> dict[str, TensorWrapper]:
+        read = {name: x for name, x in self.operands.items() if isinstance(x, TensorWrapper)}
+        return super().tensors() | read
+
+    def _numbers(self) -> dict[str, int | float]:
+        return super()._numbers() | {
+            name: x for name, x in self.operands.items() if isinstance(x, float)
+        }
+
     def outputs(self) -> dict[str, TensorWrapper]:
         return {name: x for name, x in self.tensors().items() if name in ("out", "lse")}
 
-    def problem(self) -> AttentionProblem:  # type: ignore[override]
-        offsets = self.q_offsets, self.k_offsets
-        problem = attention_problem(self.q, self.k, self.v, self.window, *offsets)
-        return problem._replace(max_sms=getattr(self.performance, "max_sms", None))
+    def problem(self) -> AttentionProblem:
+        return self._problem._replace(max_sms=getattr(self.performance, "max_sms", None))
 
     def _title(self) -> str:
         return f"attention of {self.q.dtype} queries {self.q.shape} and keys {self.k.shape}"

@@ -116,6 +116,12 @@ def _with_vocabulary(function: FunctionType) -> FunctionType:
     return copy
 
 
+def with_vocabulary(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Return any Python callable as one that can use the activations without an import."""
+    prepared: Callable[..., Any] = _prepared(function)[0]
+    return prepared
+
+
 def _prepared(function: Any) -> tuple[Any, FunctionType]:
     """Return any callable with the vocabulary, and the Python function that names its outputs."""
     if isinstance(function, FunctionType):

@@ -10,9 +10,16 @@ from ....cute.passing import Dynamic, PointerSpec, TensorSpec
 from ....cute.storage import AddressSpace
 from ....frontend.numeric import BFloat16, Float16, Float32, Int32
 from ....ir import SM_90A
+from ....kernels.attention.block_lists import lists_bytes
 from ....kernels.attention.config import ForwardConfig, forward_configs
 from ....kernels.attention.forward import Sm90Attention
-from ....kernels.attention.problem import HEAD_SIZES, AttentionKind, AttentionProblem
+from ....kernels.attention.problem import (
+    HEAD_SIZES,
+    INDICES,
+    AttentionKind,
+    AttentionProblem,
+    FunctionOperand,
+)
 from ....kernels.common.tensors import CHUNK_BYTES
 from ....runtime import DeviceProperties
 from ...arch import TargetSm
@@ -43,7 +50,7 @@ class _ForwardKind(NamedTuple):
 
 @CuTeDSLProvider.register
 class Sm90AttentionOperator(KernelOperator):
-    """The forward pass, for one type and head size. Each window is compiled when it is met."""
+    """The forward pass for one type and head size, compiled for each window and function."""
 
     supported_args_type = AttentionArguments
     designed_for_min_cc = 90
@@ -67,7 +74,13 @@ class Sm90AttentionOperator(KernelOperator):
     @classmethod
     def build(cls, kind: AttentionKind, config: ForwardConfig) -> Callable[..., None]:
         """Return the object whose `jit` call launches a config."""
-        return Sm90Attention(config, kind.window)
+        return Sm90Attention(config, kind)
+
+    @classmethod
+    def workspace_bytes(cls, problem: AttentionProblem, config: ForwardConfig) -> int:
+        """Return the room for the lists of the blocks that a mask function leaves."""
+        tile = config.tile_m, config.tile_n
+        return lists_bytes(problem, tile) if problem.kind.functions.mask else 0
 
     @classmethod
     def _refusal(cls, args: Any, problem: Any, device: DeviceProperties) -> Exception:
@@ -84,27 +97,41 @@ class Sm90AttentionOperator(KernelOperator):
         cls, kind: _ForwardKind, config: ForwardConfig
     ) -> tuple[Callable[..., Any], dict[str, Any]]:
         examples = {name: TensorArgument(spec) for name, spec in _specs(kind).items()}
-        return cls.build(kind.attention, config), examples | {"scale": Float32(1)}
+        operands = tuple(
+            Float32(0) if x.dtype is None else TensorArgument(_operand_spec(x))
+            for x in kind.attention.functions.operands
+        )
+        return cls.build(kind.attention, config), examples | {
+            "scale": Float32(1),
+            "operands": operands,
+        }
 
     @classmethod
     def _bind(
         cls, args: AttentionArguments, kind: _ForwardKind
     ) -> tuple[dict[str, Any], dict[str, str]]:
-        tensors, arguments, sources = args.tensors(), {"scale": args.scale}, {"scale": "scale"}
+        tensors, sources, operands = args.tensors(), {"scale": "scale"}, []
+        for at, operand in enumerate(kind.attention.functions.operands):
+            value, sources[f"operands[{at}]"] = args.operands[operand.name], operand.name
+            is_tensor = isinstance(value, TensorWrapper)
+            operands.append(_passed(value, _operand_spec(operand)) if is_tensor else value)
+        arguments = {"scale": args.scale, "operands": tuple(operands)}
         for name, spec in _specs(kind).items():
             tensor, sources[name] = tensors[name], name
             if name in ("k", "v") and tensor.numel() == 0:  # A tensor map needs an address.
                 tensor, sources[name] = tensors["q"].laid_out(tensor.shape, tensor.stride), "q"
             if name in ("q", "k", "v", "out"):
                 tensor = with_tma_strides(tensor)
-            arguments[name] = tensor.passed_as(spec.shape, spec.stride, spec.pointer.alignment)
+            arguments[name] = _passed(tensor, spec)
         return arguments, sources
 
     @classmethod
     def _launch_options(
         cls, problem: AttentionProblem, config: ForwardConfig, device: DeviceProperties
     ) -> tuple[Hashable, dict[str, int], dict[str, int]]:
-        return config, {}, {"max_ctas": min(device.sm_count, problem.max_sms or device.sm_count)}
+        compiled, workspaces, _ = super()._launch_options(problem, config, device)
+        ctas = min(device.sm_count, problem.max_sms or device.sm_count)
+        return compiled, workspaces, {"max_ctas": ctas}
 
     @classmethod
     def _member(cls, args: Any, problem: AttentionProblem, config: Any) -> Self:
@@ -163,6 +190,18 @@ def strided_spec(dtype: Any, rank: int) -> TensorSpec:
     """Return what is compiled in of a tensor that may have any strides."""
     start = PointerSpec(dtype, AddressSpace.gmem, dtype.bytes)
     return TensorSpec(start, (Dynamic(),) * rank, (Dynamic(64),) * rank)
+
+
+def _passed(tensor: Any, spec: TensorSpec) -> Any:
+    return tensor.passed_as(spec.shape, spec.stride, spec.pointer.alignment)
+
+
+def _operand_spec(operand: FunctionOperand) -> TensorSpec:
+    assert operand.dtype is not None
+    shape = [Dynamic() if mode in operand.modes else 1 for mode in INDICES]
+    *steps, key_step = (Dynamic(64) if mode in operand.modes else 0 for mode in INDICES)
+    start = PointerSpec(operand.dtype, AddressSpace.gmem, max(operand.dtype.width // 8, 1))
+    return TensorSpec(start, (*shape,), (*steps, 1 if operand.has_adjacent_keys else key_step))
 
 
 def _specs(kind: _ForwardKind) -> dict[str, TensorSpec]:

@@ -1,0 +1,109 @@
+"""Applies a user's score and mask functions, which are programs, to a warp's scores."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from warploom import BFloat16, Float32, Int32, Int64, cute
+
+from ..fusion.functions import Evaluation
+from ..fusion.program import ACCUM, Node, Program
+from .masking import Band, row_places
+from .problem import INDICES, AttentionKind
+from .scheduler import QueryTile, Row
+
+_MAX_CAP = 1024
+
+
+def _split_cap(program: Program) -> tuple[int, float | None]:
+    """Return the node of a soft cap's tanh and its factor, or else the output's node and None."""
+    output = program.outputs[0].node
+    factors = program.nodes[output].operands if program.nodes[output].function == "mul" else ()
+    for bounded, cap in zip(factors, factors[::-1]):
+        if (program.nodes[bounded].function, program.nodes[cap].function) == ("tanh", "constant"):
+            factor = float.fromhex(program.nodes[cap].name)
+            if 1 <= factor <= _MAX_CAP:
+                return bounded, factor
+    return output, None
+
+
+class ScoreRules:
+    """What becomes of Q K^T before the softmax. `operands` are in the order of the kind's.
+
+    A tensor among them is (batch, heads, queries, keys), and is read at packed rows.
+    """
+
+    def __init__(self, kind: AttentionKind, scale: Float32, operands: Sequence[Any]) -> None:
+        self.functions, self._window, self._scale = kind.functions, kind.window, scale
+        self._is_coarse = kind.dtype is BFloat16  # The weights then keep only eight bits.
+        given = zip(self.functions.operands, operands, strict=True)
+        self._operands = {operand.name: (operand, value) for operand, value in given}
+
+    @property
+    def remaining_scale(self) -> Float32 | None:
+        """What `modify` leaves for the softmax to multiply by, which costs it nothing."""
+        if self.functions.score is None:
+            return self._scale
+        cap = _split_cap(self.functions.score)[1]
+        return None if cap is None else Float32(cap)
+
+    def modify(self, scores: cute.Tensor, tile: QueryTile, rows: list[Row], column: Int32) -> None:
+        """Apply any score function to the scores of a thread's two rows, from `column` on."""
+        if program := self.functions.score:
+            values = self._evaluation(program, scores, tile, rows, column)[_split_cap(program)[0]]
+            for at, value in enumerate(_each(values, scores)):
+                scores[at] = Float32(value)
+
+    def hide(self, scores: cute.Tensor, tile: QueryTile, rows: list[Row], column: Int32) -> None:
+        """Put -inf wherever the window, the keys' end or the mask function hides a score."""
+        band = Band.of(self._window, tile.queries.length, tile.keys.length)
+        band.mask_rows(scores, [row.query for row in rows], column)
+        if program := self.functions.mask:
+            values = self._evaluation(program, scores, tile, rows, column)[program.outputs[0].node]
+            for at, value in enumerate(_each(values, scores)):
+                scores[at] = cute.where(value != 0, scores[at], Float32(-Float32.inf))
+
+    def _evaluation(
+        self, program: Program, scores: cute.Tensor, tile: QueryTile, rows: list[Row], column: Int32
+    ) -> Evaluation:
+        first = column + cute.arch.lane_idx() % 4 * 2
+
+        def leaf(node: Node) -> Any:
+            values = {
+                at: scores[at] * self._scale
+                if node.name == ACCUM
+                else self._read(node.name, tile, row, first, further)
+                for half, row in enumerate(rows)
+                for at, further in row_places(scores, half)
+            }  # The compiler shares what is the same at several places.
+            return cute.TensorSSA(
+                [values[at] for at in sorted(values)], len(values), type(values[0])
+            )
+
+        return Evaluation(program, leaf, self._is_coarse)
+
+    def _read(self, name: str, tile: QueryTile, row: Row, key: Int32, further: int) -> Any:
+        """Return an index or an operand, for the key that is `further` than the thread's first.
+
+        Past a tensor's edge, where no score counts, its last element is read.
+        """
+        if name in INDICES:
+            return Int32((tile.sequence, row.head, row.query, key + further)[INDICES.index(name)])
+        operand, value = self._operands[name]
+        if operand.dtype is None:
+            return value
+        coord = tile.queries.batch, row.head, tile.queries.start + row.query, tile.keys.start + key
+        address = value.iterator
+        for mode, index, extent, stride in zip(INDICES, coord, value.shape, value.stride):
+            if mode == "key" and mode in operand.modes:  # The thread's keys share one address.
+                address += Int64(index) * stride
+                address += (extent - 1 - index).minimum(further) * stride
+            elif mode in operand.modes:
+                address += Int64(index.minimum(extent - 1)) * stride
+        return cute.make_tensor(address, 1)[0]
+
+
+def _each(values: Any, scores: cute.Tensor) -> Sequence[Any]:
+    """Return a node's value for each score. One that reads no input has the same for all."""
+    return values.elements if isinstance(values, cute.TensorSSA) else [values] * cute.size(scores)
