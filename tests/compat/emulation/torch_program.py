@@ -216,3 +216,7 @@ def test_tritons_autotuner_takes_its_first_config():
     x = torch.zeros(1, device="cuda")
     advance[(1,)](x)
     assert x.item() == 3
+
+
+def test_any_build_has_a_cuda_version():
+    assert int(torch.version.cuda.split(".")[0]) >= 12

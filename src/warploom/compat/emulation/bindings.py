@@ -17,7 +17,7 @@ from .streams import nothing
 
 _INVALID_VALUE, _OUT_OF_MEMORY, _INVALID_DEVICE, _INVALID_HANDLE = 1, 2, 101, 400
 _CAPTURE_UNSUPPORTED = 900
-_VERSION = 13000
+VERSION = 13000
 _CONTEXT = streams.new_handle()
 
 # Each code's name in the driver and in the runtime.
@@ -193,7 +193,7 @@ _CALLS = [
     _Call("DevicePrimaryCtxRelease DeviceSynchronize GetLastError PeekAtLastError", nothing),
     _Call("StreamSynchronize StreamQuery StreamDestroy EventSynchronize EventQuery", nothing),
     _Call("ProfilerStart ProfilerStop", nothing),
-    _Call("DriverGetVersion RuntimeGetVersion", lambda: _VERSION, ""),
+    _Call("DriverGetVersion RuntimeGetVersion", lambda: VERSION, ""),
     _Call("GetErrorName GetErrorString", lambda error: error.name.encode(), ""),
     _Call("DeviceGetCount GetDeviceCount", lambda: 1, ""),
     _Call("DeviceGet CtxGetDevice", lambda ordinal=0: _device(ordinal), "device"),

@@ -217,6 +217,14 @@ _IDLE = {
 }
 
 
+def _version_attribute(name: str) -> str | None:
+    """Give a build for the CPU a CUDA version, which PyTorch's own code must not see."""
+    if name != "cuda":
+        raise AttributeError(f"module 'torch.version' has no attribute {name!r}")
+    major, rest = divmod(bindings.VERSION, 1000)
+    return f"{major}.{rest // 10}" if is_program(sys._getframe(1).f_globals) else None
+
+
 def install() -> None:
     """Replace what `torch.cuda` offers."""
     for module, names in _IDLE.items():
@@ -268,3 +276,6 @@ def install() -> None:
         set_stream=lambda stream: set_stream(stream),
     )
     _autocast_on_cpu_too()
+    if torch.version.cuda is None:
+        del torch.version.cuda
+        vars(torch.version)["__getattr__"] = _version_attribute
