@@ -414,9 +414,9 @@ def test_a_barrier_counts_whole_warps(mended: Constexpr):
     op(BarrierSync(True), 1, 64 if mended else 48)
 
 
-@twins("unsupported", "add.cc", arguments=source)
+@twins("unsupported", "vadd", arguments=source)
 def test_inline_ptx_that_is_not_simulated(mended: Constexpr, out):
-    text = f"add{'' if mended else '.cc'}.u32 $0, $1, $1;"
+    text = ("add.u32" if mended else "vadd.u32.u32.u32") + " $0, $1, $1;"
     out[thread()] = arch.inline_asm(cute.Int32, [thread()], text, "=r,r")
 
 
