@@ -50,7 +50,7 @@ def written_by(body, prepare=lambda address: address):
         with kernel():
             body(a, b, addresses[2])
 
-    writes = writes_of(host([U64] * 3, launch)._function)
+    writes = writes_of(host([U64] * 3, launch).function)
     return tuple("".join("abc"[at] for at in sorted(found)) for found in writes)
 
 
