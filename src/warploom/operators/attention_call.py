@@ -28,6 +28,8 @@ def attention(
     scale: float | None = None,
     q_offsets: Any = None,
     k_offsets: Any = None,
+    k_lengths: Any = None,
+    page_table: Any = None,
     return_lse: bool = False,
     out: Any = None,
     lse: Any = None,
@@ -45,6 +47,9 @@ def attention(
     With `q_offsets` and `k_offsets` the tensors are (length, heads, size), and sequence `i` has the
     rows from `offsets[i]` to before `offsets[i + 1]`. They are Int32, and stay on the device.
 
+    With `k_lengths`, `k` and `v` are a cache, of which each sequence has that many rows. With a
+    `page_table` too they are (pages, page size, heads, size), and its rows list each one's pages.
+
     `score` is a function of a scaled score that replaces it, and `mask` one that is true where a
     key is visible. They are written as epilogues are. Their other parameters are the indices
     `batch`, `head`, `query` and `key`, or `operands`, which broadcast to the scores.
@@ -55,11 +60,10 @@ def attention(
     """
     options: dict[str, Any] = {"causal": causal, "window": window, "scale": scale}
     options |= {"q_offsets": q_offsets, "k_offsets": k_offsets, "out": out, "lse": lse}
-    if score is not None or mask is not None or operands:  # torch's op does not take these.
+    further = {"k_lengths": k_lengths, "page_table": page_table, "score": score, "mask": mask}
+    if operands or any(x is not None for x in further.values()):  # torch's op does not take these.
         eager = sys.modules["torch"].compiler.disable(attend) if is_compiling() else attend
-        return eager(
-            q, k, v, return_lse=return_lse, score=score, mask=mask, operands=operands, **options
-        )
+        return eager(q, k, v, return_lse=return_lse, operands=operands, **further, **options)
     if is_seen_by_torch((q, k, v, *options.values())):
         from ..torch import attention_calls
 
@@ -80,14 +84,17 @@ def attend(
     return_lse: bool = False,
     out: Any,
     lse: Any,
+    k_lengths: Any = None,
+    page_table: Any = None,
     score: Callable[..., Any] | None = None,
     mask: Callable[..., Any] | None = None,
     operands: Mapping[str, Any] | None = None,
 ) -> Any:
     """Do what `attention` does, straight through the dispatcher. torch's op ends here too."""
     inputs = {"q": q, "k": k, "v": v, "q_offsets": q_offsets, "k_offsets": k_offsets}
+    inputs |= {"k_lengths": k_lengths, "page_table": page_table}
     for name, x in inputs.items():
-        is_left_out = x is None and name.endswith("offsets")
+        is_left_out = x is None and name not in ("q", "k", "v")
         if not (is_left_out or runtime.is_array(x) or is_jax_tracer(x)):
             raise TypeError(f"`{name}` must be an array, not {type(x).__name__}")
     seen, scale = window_of(causal, window), scale_of(scale, q.shape)

@@ -21,7 +21,7 @@ def test_each_head_size(device, size, dtype, mask):
     check(device, *inputs((1, 70), (1, 390), size=size, dtype=dtype), scale=0.1, **mask)
 
 
-@pytest.mark.parametrize(("queries", "keys"), [(1, 1), (1, 129), (130, 1), (5, 0), (0, 5)])
+@pytest.mark.parametrize(("queries", "keys"), [(1, 1), (1, 129), (130, 1), (20, 0), (0, 5)])
 def test_short_and_empty_sequences(device, queries, keys):
     check(device, *inputs((1, queries), (1, keys), size=128), causal=True)
 

@@ -19,7 +19,7 @@ def record(scheduler, seen):
     while is_valid:
         own = seen[tile.queries.batch, tile.queries.start + tile.row, tile.head, None]
         own[0] += 1
-        for at, value in enumerate((cute.arch.block_idx()[0], *tile[-4:])):
+        for at, value in enumerate((cute.arch.block_idx()[0], *tile[-5:-1])):
             own[1 + at] = value
         walk.advance_to_next_work()
         tile, is_valid = walk.get_current_work()

@@ -16,19 +16,23 @@ from warploom.experimental import task_scheduling as ts
 from warploom.pipeline import Agent, CooperativeGroup
 
 from ..common.dependent_launch import follow_previous_kernel
-from ..common.fragments import WARP_ROWS, WARPGROUP_ROWS, own_rows
+from ..common.fragments import WARP_ROWS, WARPGROUP_ROWS
 from ..common.tasks import Recorded, StagedOperands, next_tile, work_queue
 from ..common.tensors import transposed
 from .block_lists import ListScheduler
+from .cache import CachedSequences, CacheLoader
 from .config import ForwardConfig
-from .direct_store import DirectStore
+from .decoding import DecodingScheduler, GroupLoader, Partials
 from .functions import ScoreRules
 from .mma import issue, make_mma
+from .outputs import Output, TmaOutput
 from .problem import AttentionKind
-from .scheduler import QueryScheduler, QueryTile
+from .scheduler import QueryScheduler, QueryTile, Row
 from .sequences import Sequences, launch_offsets_check
 from .softmax import OnlineSoftmax
-from .tiles import TileLoader, TileStore
+from .tiles import TileLoader
+
+Loader = TileLoader | GroupLoader | CacheLoader
 
 _FIRST_CONSUMER_WARP, _WARPGROUP_THREADS = 4, 128
 _FIRST_TURN_BARRIER = 1
@@ -56,30 +60,33 @@ class Sm90Attention:
         k_offsets: cute.Tensor | None = None,
         lse: cute.Tensor | None = None,
         operands: tuple[cute.Tensor | Float32, ...] = (),
+        k_lengths: cute.Tensor | None = None,
+        page_table: cute.Tensor | None = None,
+        splits: Int32 | None = None,
         workspace: cute.Tensor | None = None,
     ) -> None:
-        """Launch at most `max_ctas` CTAs. A mask function needs a `workspace` of `lists_bytes`."""
+        """Launch at most `max_ctas` CTAs. A mask function or `splits` needs a `workspace`."""
         config, kind, heads = self.config, self.kind, Int32(q.shape[-2])
         if min(out.shape) > 0:
-            sequences = Sequences(q, q_offsets), Sequences(k, k_offsets)
-            order = *sequences, heads, kind.window, (config.tile_m, config.tile_n), max_ctas
-            rules = ScoreRules(kind, scale, operands)
-            scheduler = (ListScheduler if kind.functions.mask else QueryScheduler)(*order)
-            if isinstance(scheduler, ListScheduler):
+            queries, group_size = Sequences(q, q_offsets), heads // k.shape[-2]
+            keys = (
+                Sequences(k, k_offsets)
+                if k_lengths is None
+                else CachedSequences(k, k_lengths, page_table)
+            )
+            rules, order = ScoreRules(kind, scale, operands), (queries, keys, heads, kind.window)
+            scheduler: QueryScheduler
+            if kind.functions.mask:
+                scheduler = ListScheduler(*order, (config.tile_m, config.tile_n), max_ctas)
                 scheduler.launch_listing(rules, workspace)
+            elif config.is_for_decoding:
+                scheduler = DecodingScheduler(*order, config, max_ctas, group_size, splits)
+            else:
+                scheduler = QueryScheduler(*order, (config.tile_m, config.tile_n), max_ctas)
+            partials = None if splits is None else Partials.within(workspace, out, splits)
+            loaders, output = self._loaders(q, k, v, keys), self._output(*partials or (out, lse))
             parts = Parts(
-                config,
-                kind,
-                scheduler,
-                rules,
-                TileLoader(q, config.tile_m, config.q_stages),
-                TileLoader(k, config.tile_n, config.kv_stages),
-                TileLoader(v, config.tile_n, config.kv_stages),
-                TileStore(out, 4 * config.warpgroups, config.store_columns)
-                if config.store_columns
-                else DirectStore(out),
-                lse,
-                cute.FastDivmodDivisor(heads // k.shape[-2]),
+                config, kind, scheduler, rules, *loaders, output, cute.FastDivmodDivisor(group_size)
             )
             attention_forward(parts).launch(
                 grid=scheduler.ctas,
@@ -87,7 +94,23 @@ class Sm90Attention:
                 min_blocks_per_mp=1,
                 use_pdl=True,
             )
-            launch_offsets_check(*sequences)
+            if partials:
+                partials.launch_combination(out, lse)
+            launch_offsets_check(queries, keys)
+
+    def _loaders(
+        self, q: cute.Tensor, k: cute.Tensor, v: cute.Tensor, keys: Sequences
+    ) -> tuple[Loader, Loader, Loader]:
+        config = self.config
+        of_q, of_k = (config.tile_m, config.q_stages), (config.tile_n, config.kv_stages)
+        queries = GroupLoader(q, *of_q, config.group) if config.group > 1 else TileLoader(q, *of_q)
+        if isinstance(keys, CachedSequences):
+            return queries, CacheLoader(k, keys, *of_k), CacheLoader(v, keys, *of_k)
+        return queries, TileLoader(k, *of_k), TileLoader(v, *of_k)
+
+    def _output(self, out: cute.Tensor, lse: cute.Tensor | None) -> Output:
+        warps, columns = 4 * self.config.warpgroups, self.config.store_columns
+        return TmaOutput(out, lse, warps, columns) if columns else Output(out, lse)
 
 
 @dataclass
@@ -98,11 +121,10 @@ class Parts:
     kind: AttentionKind
     scheduler: QueryScheduler
     rules: ScoreRules
-    q: TileLoader
-    k: TileLoader
-    v: TileLoader
-    out: TileStore | DirectStore
-    lse: cute.Tensor | None
+    q: Loader
+    k: Loader
+    v: Loader
+    out: Output
     group_size: cute.FastDivmodDivisor
 
 
@@ -110,8 +132,8 @@ class Parts:
 def attention_forward(parts: Parts) -> None:
     warp = cute.arch.make_warp_uniform(cute.arch.warp_idx())
     if warp == 0:
-        for part in (parts.q, parts.k, parts.v, parts.out):
-            part.prefetch_descriptor()
+        for loader in (parts.q, parts.k, parts.v):
+            loader.prefetch_descriptor()
     allocator = utils.SmemAllocator()
     for loader in (parts.q, parts.k, parts.v):
         loader.start(allocator)
@@ -225,7 +247,7 @@ def attend(
 class Queries(StagedOperands):
     """The stages of Q."""
 
-    loader: TileLoader
+    loader: Loader
 
     @ts.producer_work
     def load(self, info: ts.StageInfo) -> None:
@@ -237,7 +259,7 @@ class Queries(StagedOperands):
 class KeyBlocks(StagedOperands):
     """The stages of K, or of V."""
 
-    loader: TileLoader
+    loader: Loader
     parts: Parts
 
     @ts.producer_work
@@ -281,12 +303,14 @@ class Result(ts.MemoryResource):
     @ts.producer_work
     def take_turn(self, info: ts.StageInfo) -> None:
         barrier = _FIRST_TURN_BARRIER + self._group
-        cute.arch.barrier(barrier_id=barrier, number_of_threads=2 * _WARPGROUP_THREADS)
+        if self.parts.config.warpgroups > 1:
+            cute.arch.barrier(barrier_id=barrier, number_of_threads=2 * _WARPGROUP_THREADS)
 
     @ts.producer_work
     def pass_turn(self, info: ts.StageInfo) -> None:
         barrier = _FIRST_TURN_BARRIER + (self._group + 1) % self.parts.config.warpgroups
-        cute.arch.barrier_arrive(barrier_id=barrier, number_of_threads=2 * _WARPGROUP_THREADS)
+        if self.parts.config.warpgroups > 1:
+            cute.arch.barrier_arrive(barrier_id=barrier, number_of_threads=2 * _WARPGROUP_THREADS)
 
     @ts.producer_work
     def clear(self, info: ts.StageInfo) -> None:
@@ -310,7 +334,7 @@ class Result(ts.MemoryResource):
     def weigh(self, info: ts.StageInfo, is_masked: bool, is_first: bool) -> None:
         parts, tile = self.parts, info.work_tile.tile_idx
         column = parts.scheduler.block_at(tile, info.loop_offset) * parts.config.tile_n
-        place = tile, parts.scheduler.rows_of(tile, self.warp * WARP_ROWS), column
+        place = tile, self._rows(tile), column
         parts.rules.modify(self._scores, *place)
         if is_masked:
             parts.rules.hide(self._scores, *place)
@@ -327,22 +351,17 @@ class Result(ts.MemoryResource):
         self._softmax.correct(self._acc)
 
     @ts.producer_work
-    @cute.jit
     def finish_softmax(self, info: ts.StageInfo) -> None:
-        tile, lse = info.work_tile.tile_idx, self.parts.lse
-        logs = self._softmax.finish()
-        if lse is not None:
-            span = tile.queries
-            of_head = lse[(span.batch, tile.head, None)[-cute.rank(lse) :]]
-            for row, log in zip(own_rows(tile.row + self.warp * WARP_ROWS), logs):
-                if row < span.length and cute.arch.lane_idx() % 4 == 0:
-                    of_head[span.start + row] = log
+        tile = info.work_tile.tile_idx
+        self.parts.out.store_lse(self._softmax.finish(), tile, self._rows(tile))
 
     @ts.producer_work
     def store(self, info: ts.StageInfo) -> None:
         tile = info.work_tile.tile_idx
-        values, row = self._softmax.normalised(self._acc), tile.row + self.warp * WARP_ROWS
-        self.parts.out.store(values, tile.queries, tile.head, row)
+        self.parts.out.store(self._softmax.normalised(self._acc), tile, self._rows(tile))
+
+    def _rows(self, tile: QueryTile) -> list[Row]:
+        return self.parts.scheduler.rows_of(tile, self.warp * WARP_ROWS)
 
     @ts.producer_work(work_attrs=ts.WorkAttr.AUXILIARY)
     @cute.jit
@@ -356,7 +375,7 @@ def tasks(parts: Parts, consumer_warp: Int32) -> ts.TaskManager:
     """Return the verified tasks of a CTA."""
     warps, (few, many) = 4 * parts.config.warpgroups, parts.config.registers
 
-    def stages(loader: TileLoader) -> ts.PipelineConfig:
+    def stages(loader: Loader) -> ts.PipelineConfig:
         groups = CooperativeGroup(Agent.Thread), CooperativeGroup(Agent.Warp, warps)
         return ts.PipelineConfig.create_tma_async_pipeline_cfg(
             loader.stages, loader.stage_bytes, *groups

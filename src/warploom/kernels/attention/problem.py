@@ -61,13 +61,15 @@ class Functions(NamedTuple):
 
 
 class AttentionKind(NamedTuple):
-    """What is compiled into a kernel."""
+    """What is compiled into a kernel. A cache without pages has a `page_size` of 0."""
 
     dtype: type[Numeric]
     head_size: int
     window: Window = Window()
     is_packed: bool = False
     functions: Functions = Functions()
+    is_cached: bool = False
+    page_size: int = 0
 
 
 class AttentionProblem(NamedTuple):

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from warploom import Boolean, Int32, cute
 
 from ..common.fragments import own_rows
+from ..common.tensors import Index
 from .masking import Band
 from .problem import Window
 from .sequences import Sequences, Span
@@ -34,6 +35,7 @@ class QueryTile(NamedTuple):
     first_whole: Int32
     end_whole: Int32
     steps: Int32
+    split: Index = 0
 
 
 class Row(NamedTuple):

@@ -26,7 +26,7 @@ class Sequences:
     """The sequences of a tensor of shape (batch, length, ...), or (length, ...) with `offsets`."""
 
     def __init__(self, tensor: cute.Tensor, offsets: cute.Tensor | None) -> None:
-        self.offsets = offsets
+        self.offsets, self.checking_ctas = offsets, 0 if offsets is None else 1
         self.rows = Int32(tensor.shape[1 if offsets is None else 0])
         self.count = Int32(tensor.shape[0] if offsets is None else cute.size(offsets) - 1)
 
@@ -70,30 +70,35 @@ class Sequences:
                 high = middle
         return low
 
+    @cute.jit
+    def check(self) -> None:
+        """Fail unless any offsets rise within the rows. Whole warps call this."""
+        offsets = self.offsets
+        if offsets is not None:
+            for at in warploom.range(cute.arch.lane_idx(), self.count + 1, 32, unroll=1):
+                cute.arch.device_assert(
+                    offsets[at] >= offsets[(at - 1).maximum(0)],
+                    "attention's offsets decrease: if you have the sequences' lengths, pass 0 and "
+                    "then their cumulative sum",
+                )
+                cute.arch.device_assert(
+                    (offsets[at] >= 0) & (offsets[at] <= self.rows),
+                    "attention has an offset that is negative or past the last row",
+                )
 
-def launch_offsets_check(*packed: Sequences) -> None:
+
+def launch_offsets_check(*sequences: Sequences) -> None:
     """Check any offsets, beside a kernel that was just launched and has `follow_previous_kernel`.
 
     An assertion is a function call, and a kernel with any call has its WGMMAs serialised.
     """
-    if packed[0].offsets is not None:
-        check_offsets(packed).launch(grid=1, block=32, use_pdl=True)
+    if ctas := max(each.checking_ctas for each in sequences):
+        check_offsets(sequences).launch(grid=ctas, block=32, use_pdl=True)
 
 
 @cute.kernel
-def check_offsets(packed: tuple[Sequences, ...]) -> None:
+def check_offsets(sequences: tuple[Sequences, ...]) -> None:
     cute.arch.griddepcontrol_launch_dependents()
-    for sequences in packed:
-        offsets = sequences.offsets
-        assert offsets is not None
-        for at in warploom.range(cute.arch.lane_idx(), sequences.count + 1, 32, unroll=1):
-            cute.arch.device_assert(
-                offsets[at] >= offsets[(at - 1).maximum(0)],
-                "attention's offsets decrease: if you have the sequences' lengths, pass 0 and "
-                "then their cumulative sum",
-            )
-            cute.arch.device_assert(
-                (offsets[at] >= 0) & (offsets[at] <= sequences.rows),
-                "attention has an offset that is negative or past the last row",
-            )
+    for each in sequences:
+        each.check()
     cute.arch.griddepcontrol_wait()  # The next kernel waits only for this one.

@@ -13,7 +13,7 @@ from .masking import row_places
 
 LOG2_E = math.log2(math.e)
 # A maximum starts here and not at -inf, so that a row of masked scores needs no case of its own.
-_NO_MAXIMUM = -(2.0**100)
+NO_MAXIMUM = -(2.0**100)
 
 Combine = Callable[[Float32, Float32], Float32]
 
@@ -45,7 +45,7 @@ class OnlineSoftmax:
         """Replace a block's scores by their weights, relative to the maximum so far."""
         for row in (0, 1):
             places = [at for at, _ in row_places(scores, row)]
-            before = Float32(_NO_MAXIMUM) if is_first else self._maxima[row]
+            before = Float32(NO_MAXIMUM) if is_first else self._maxima[row]
             own = _combined(cute.arch.fmax, [before, *[scores[at] for at in places]])
             self._maxima[row] = maximum = _across_row(cute.arch.fmax, own)
             shift = maximum * -self._scale_log2

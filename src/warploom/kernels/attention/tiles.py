@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from warploom import Float32, Int32, Int64, cute, utils
 from warploom.cute.nvgpu import cpasync
 from warploom.utils import hopper_helpers
@@ -28,6 +30,16 @@ def _by_rows(tensor: cute.Tensor) -> cute.Tensor:
     return cute.make_tensor(start, cute.make_layout((rows, size, heads, *batch), stride=strides))
 
 
+def copy_ends(
+    atom: cute.CopyAtom, buffer: cute.Tensor, matrix: cute.Tensor, origin: Any, tile: Any
+) -> tuple[cute.Tensor, cute.Tensor]:
+    """Return the ends of a copy: a buffer, and the tile at `origin` of a tensor map's matrix."""
+    far = cute.local_tile(cute.domain_offset(origin, matrix), tile, (0, 0))
+    ends = cute.group_modes(buffer, 0, 2), cute.group_modes(far, 0, 2)
+    near, far = cpasync.tma_partition(atom, 0, cute.make_layout(1), *ends)
+    return near, far
+
+
 class _SequenceMap:
     """The tensor map of (batch, length, heads, size), or of packed (length, heads, size)."""
 
@@ -48,15 +60,12 @@ class _SequenceMap:
         last = span.batch
         if self._is_packed:
             row, last = row + self._coords.shape[0] - span.length, span.start + span.length
-        rest = cute.domain_offset((row, column), self._coords[None, None, head, last])
-        tile = cute.local_tile(rest, self._tile, (0, 0))
-        ends = cute.group_modes(buffer, 0, 2), cute.group_modes(tile, 0, 2)
-        near, far = cpasync.tma_partition(self._atom, 0, cute.make_layout(1), *ends)
-        return near, far
+        matrix = self._coords[None, None, head, last]
+        return copy_ends(self._atom, buffer, matrix, (row, column), self._tile)
 
 
-class TileLoader(_SequenceMap):
-    """Loads `rows` rows of one head into a stage. Those past their sequence's end are zeros.
+class Stages:
+    """Stages in shared memory, each of `rows` rows of a tensor's heads.
 
     A WGMMA may start at any multiple of `columns`, if that is given. It limits the swizzle.
     """
@@ -73,13 +82,21 @@ class TileLoader(_SequenceMap):
             stages,
             smem_trg_shape=(rows, size, stages),
         )
-        stage = cute.slice_(self._layout, (None, None, 0))
-        super().__init__(cpasync.CopyBulkTensorTileG2SOp(), tensor, stage, (rows, size))
+        self.stage_layout = cute.slice_(self._layout, (None, None, 0))
 
     def start(self, allocator: utils.SmemAllocator) -> None:
         """Allocate `smem`, which is (rows, size, stage)."""
         layout = self._layout
         self.smem = allocator.allocate_tensor(self._dtype, layout.outer, 1024, layout.inner)
+
+
+class TileLoader(Stages, _SequenceMap):
+    """Loads `rows` rows of one head into a stage. Those past their sequence's end are zeros."""
+
+    def __init__(self, tensor: cute.Tensor, rows: int, stages: int, columns: int = 0) -> None:
+        Stages.__init__(self, tensor, rows, stages, columns)
+        load, tile = cpasync.CopyBulkTensorTileG2SOp(), (rows, tensor.shape[-1])
+        _SequenceMap.__init__(self, load, tensor, self.stage_layout, tile)
 
     def load(
         self, span: Span, head: Int32, row: Int32, stage: Index, barrier: cute.Pointer

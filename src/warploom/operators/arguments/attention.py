@@ -38,6 +38,8 @@ class AttentionArguments(RuntimeArguments):
     scale: float
     q_offsets: DenseTensor | None
     k_offsets: DenseTensor | None
+    k_lengths: DenseTensor | None
+    page_table: DenseTensor | None
     lse: DenseTensor | None
     operands: dict[str, TensorWrapper | float]
 
@@ -53,6 +55,8 @@ class AttentionArguments(RuntimeArguments):
         scale: float | None = None,
         q_offsets: Any = None,
         k_offsets: Any = None,
+        k_lengths: Any = None,
+        page_table: Any = None,
         lse: Any = None,
         score: Callable[..., Any] | TracedFunctions | None = None,
         mask: Callable[..., Any] | None = None,
@@ -60,14 +64,16 @@ class AttentionArguments(RuntimeArguments):
         **operands: Any,
     ) -> None:
         self.q, self.k, self.v, self.out = map(DenseTensor, (q, k, v, out))
-        self.q_offsets, self.k_offsets, self.lse = (
-            None if x is None else DenseTensor(x) for x in (q_offsets, k_offsets, lse)
+        self.q_offsets, self.k_offsets, self.k_lengths, self.page_table, self.lse = (
+            None if x is None else DenseTensor(x)
+            for x in (q_offsets, k_offsets, k_lengths, page_table, lse)
         )
-        self.window, self.performance = window_of(causal, window), performance
-        shape = self.q.shape
-        problem = attention_problem(
-            self.q, self.k, self.v, self.window, self.q_offsets, self.k_offsets
-        )
+        self.window, self.performance, shape = window_of(causal, window), performance, self.q.shape
+        if k_lengths is None and page_table is None:
+            offsets = self.q_offsets, self.k_offsets
+            problem = attention_problem(self.q, self.k, self.v, self.window, *offsets)
+        else:
+            problem = self._cached_problem()
         self.scale = scale_of(scale, shape)
         check_tensor("out", self.out, shape, self.q.dtype)
         if self.lse is not None:
@@ -82,6 +88,32 @@ class AttentionArguments(RuntimeArguments):
         functions = typed_functions(score, self.operands) if 0 not in scores else Functions()
         self._problem = problem._replace(kind=problem.kind._replace(functions=functions))
         check_memory(self.tensors(), self.outputs())
+
+    def _cached_problem(self) -> AttentionProblem:
+        """Return the problem as if each sequence had as many keys as the cache can give it."""
+        k, lengths, table, offsets = self.k, self.k_lengths, self.page_table, self.q_offsets
+        if lengths is None or self.k_offsets is not None:
+            raise ValueError("keys in a cache need `k_lengths`, and have no `k_offsets`")
+        if len(k.shape) != 4 or (table is not None and len(table.shape) != 2):
+            raise ValueError(
+                "a cache must be (batch, capacity, heads, size), or (pages, page size, ...) "
+                f"with a `page_table` of (batch, pages), but `k` has the shape {k.shape}"
+                + ("" if table is None else f" and the table {table.shape}")
+            )
+        check_tensor("v", self.v, k.shape, k.dtype)
+        capacity = k.shape[1] * (1 if table is None else table.shape[1])
+        shape = (*self.q.shape[:-3], capacity, *k.shape[2:])
+        whole = DenseTensor(k.tensor.laid_out(shape, (0,) * len(shape)))
+        problem = attention_problem(self.q, whole, whole, self.window, offsets, offsets)
+        check_tensor("k_lengths", lengths, (problem.batch,), Int32)
+        if table is None:
+            check_tensor("k", k, (problem.batch, *k.shape[1:]), k.dtype)
+        else:
+            check_tensor("page_table", table, (problem.batch, table.shape[1]), Int32)
+        if self.q.numel() and 0 in (k.numel(), capacity, problem.batch):
+            raise ValueError("a cache must have room for a key, even if all `k_lengths` are 0")
+        page_size = 0 if table is None else k.shape[1]
+        return problem._replace(kind=problem.kind._replace(is_cached=True, page_size=page_size))
 
     @classmethod
     def result_of(cls, **fields: Any) -> tuple[Sequence[int], NumericLike]:

@@ -12,6 +12,7 @@ from ....frontend.numeric import BFloat16, Float16, Float32, Int32
 from ....ir import SM_90A
 from ....kernels.attention.block_lists import lists_bytes
 from ....kernels.attention.config import ForwardConfig, forward_configs
+from ....kernels.attention.decoding import partials_bytes
 from ....kernels.attention.forward import Sm90Attention
 from ....kernels.attention.problem import (
     HEAD_SIZES,
@@ -25,7 +26,7 @@ from ....runtime import DeviceProperties
 from ...arch import TargetSm
 from ...arguments import AttentionArguments, EpilogueArguments
 from ...base import MetadataFilter, Operator
-from ...dispatcher.family import KernelOperator
+from ...dispatcher.family import KernelOperator, device_of
 from ...metadata import (
     AttentionOperandsMetadata,
     DenseTensorConstraints,
@@ -41,6 +42,7 @@ from .operator import CuTeDSLProvider
 __all__ = ["Sm90AttentionOperator"]
 
 _CHUNK = CHUNK_BYTES // Float16.bytes
+_PAGE_ROWS = 16
 
 
 class _ForwardKind(NamedTuple):
@@ -59,16 +61,23 @@ class Sm90AttentionOperator(KernelOperator):
     def rank(cls, problem: AttentionProblem, device: DeviceProperties) -> Iterator[ForwardConfig]:
         """Yield the configs for a problem, best first. Only Hopper has WGMMA."""
         if device.target == SM_90A:
-            yield from forward_configs(problem.kind)
+            yield from forward_configs(problem, _sms(problem, device))
 
     @classmethod
     def can_implement(cls, problem: AttentionProblem, config: ForwardConfig | None) -> Status:
-        """Return whether there is a kernel for a problem's type and head size, and if not, why."""
+        """Return whether a config, or with None any, computes a problem, and if not, why."""
         dtype, size = problem.kind.dtype, problem.kind.head_size
         if dtype not in (BFloat16, Float16):
             return Status.fail(TypeError(f"`q` must hold BFloat16 or Float16, not {dtype}"))
         if size not in HEAD_SIZES:
             return Status.fail(f"the head size must be one of {HEAD_SIZES}, not {size}")
+        if problem.kind.page_size % _PAGE_ROWS:
+            found = problem.kind.page_size
+            return Status.fail(f"the page size must be a multiple of {_PAGE_ROWS}, not {found}")
+        if config and config.is_for_decoding and problem.kind.functions.mask:
+            return Status.fail("an operator for decoding takes no mask function")
+        if config and config.group > 1 and problem.heads > config.group * problem.kv_heads:
+            return Status.fail(f"at most {config.group} heads of `q` may share one of `k`")
         return Status.success()
 
     @classmethod
@@ -78,7 +87,9 @@ class Sm90AttentionOperator(KernelOperator):
 
     @classmethod
     def workspace_bytes(cls, problem: AttentionProblem, config: ForwardConfig) -> int:
-        """Return the room for the lists of the blocks that a mask function leaves."""
+        """Return the room for the results of splits, or for the blocks that a mask leaves."""
+        if config.splits > 1:
+            return partials_bytes(problem, config.splits)
         tile = config.tile_m, config.tile_n
         return lists_bytes(problem, tile) if problem.kind.functions.mask else 0
 
@@ -129,9 +140,11 @@ class Sm90AttentionOperator(KernelOperator):
     def _launch_options(
         cls, problem: AttentionProblem, config: ForwardConfig, device: DeviceProperties
     ) -> tuple[Hashable, dict[str, int], dict[str, int]]:
-        compiled, workspaces, _ = super()._launch_options(problem, config, device)
-        ctas = min(device.sm_count, problem.max_sms or device.sm_count)
-        return compiled, workspaces, {"max_ctas": ctas}
+        _, workspaces, _ = super()._launch_options(problem, config, device)
+        integers = {"max_ctas": _sms(problem, device)}
+        if config.splits == 1 or not workspaces:
+            return config._replace(splits=1), workspaces, integers
+        return config._replace(splits=2), workspaces, integers | {"splits": config.splits}
 
     @classmethod
     def _member(cls, args: Any, problem: AttentionProblem, config: Any) -> Self:
@@ -158,13 +171,18 @@ class Sm90AttentionOperator(KernelOperator):
         """Without arguments there are none, since filters then count on a product's metadata."""
         if args is None or not cls.can_implement(problem := args.problem(), None):
             return []
-        members = [cls._member(args, problem, x) for x in forward_configs(problem.kind)]
+        configs = forward_configs(problem, _sms(problem, device_of(args)))
+        members = [cls._member(args, problem, x) for x in configs]
         return [member for member in members if metadata_filter(member.metadata)]
 
 
 def heads_constraints(kind: AttentionKind) -> DenseTensorConstraints:
     """Return what TMA needs of Q, or of any tensor that has its modes."""
     return DenseTensorConstraints(kind.dtype, (0, 0, 0, 1), _CHUNK)
+
+
+def _sms(problem: AttentionProblem, device: DeviceProperties) -> int:
+    return min(device.sm_count, problem.max_sms or device.sm_count)
 
 
 def _operands(kind: AttentionKind) -> AttentionOperandsMetadata:
@@ -205,9 +223,21 @@ def _operand_spec(operand: FunctionOperand) -> TensorSpec:
 
 
 def _specs(kind: _ForwardKind) -> dict[str, TensorSpec]:
-    specs = dict.fromkeys(("q", "k", "v", "out"), heads_spec(kind.attention))
-    if kind.attention.is_packed:
-        specs |= dict.fromkeys(("q_offsets", "k_offsets"), strided_spec(Int32, 1))
+    own, vector = kind.attention, strided_spec(Int32, 1)
+    specs = dict.fromkeys(("q", "k", "v", "out"), heads_spec(own))
+    if own.is_packed:
+        specs["q_offsets"] = vector
+    if own.is_cached:
+        cache = heads_spec(own._replace(is_packed=False))
+        count, rows, *rest = cache.shape
+        specs["k"] = specs["v"] = TensorSpec(
+            cache.pointer, (count, own.page_size or rows, *rest), cache.stride
+        )
+        specs["k_lengths"] = vector
+    elif own.is_packed:
+        specs["k_offsets"] = vector
+    if own.page_size:
+        specs["page_table"] = strided_spec(Int32, 2)
     if kind.has_lse:
         specs["lse"] = strided_spec(Float32, len(specs["q"].shape) - 1)
     return specs

@@ -1,0 +1,108 @@
+"""A cache of keys and values, of which each sequence uses as many rows as a tensor of lengths says.
+
+It is (batch, capacity, heads, size); or with a page table, (pages, page size, heads, size), and row
+`i` of the table lists the pages of sequence `i`. Lengths and pages are clamped for use.
+"""
+
+from __future__ import annotations
+
+from math import gcd
+
+import warploom
+from warploom import Int32, Int64, cute, utils
+from warploom.cute.nvgpu import cpasync
+from warploom.utils import hopper_helpers
+
+from ..common.tensors import Index
+from .sequences import Sequences, Span
+from .tiles import Stages, copy_ends
+
+_CHECKING_CTAS = 32
+
+
+class CachedSequences(Sequences):
+    """The sequences in a cache. With a `table`, the page size is static."""
+
+    def __init__(self, cache: cute.Tensor, lengths: cute.Tensor, table: cute.Tensor | None) -> None:
+        super().__init__(cache, None)
+        self.lengths, self.table, self.pages = lengths, table, self.count
+        self.page_size = cache.shape[1]
+        self.checking_ctas = _CHECKING_CTAS
+        if table is not None:
+            self.count, self.rows = Int32(table.shape[0]), self.rows * table.shape[1]
+
+    def span(self, sequence: Index) -> Span:
+        own = Int32(sequence).minimum(self.count - 1).maximum(0)
+        return Span(own, Int32(0), self.lengths[own].maximum(0).minimum(self.rows))
+
+    def page_of(self, span: Span, row: Int32) -> tuple[Int32, Int32]:
+        """Return the page that has a sequence's row, and the row with which that page begins."""
+        if self.table is None:
+            return span.batch, Int32(0)
+        entry = row // self.page_size
+        page = self.table[span.batch, entry.minimum(self.table.shape[1] - 1)]
+        return page.maximum(0).minimum(self.pages - 1), entry * self.page_size
+
+    @cute.jit
+    def check(self) -> None:
+        """Fail unless the lengths, and the pages that they use, are within the cache."""
+        for sequence in warploom.range(
+            cute.arch.block_idx()[0], self.count, cute.arch.grid_dim()[0], unroll=1
+        ):
+            length = self.lengths[sequence]
+            cute.arch.device_assert(
+                (length >= 0) & (length <= self.rows),
+                "attention has one of `k_lengths` that is negative or more than the cache holds",
+            )
+            if self.table is not None:
+                used = cute.ceil_div(self.span(sequence).length, self.page_size)
+                for entry in warploom.range(cute.arch.lane_idx(), used, 32, unroll=1):
+                    page = self.table[sequence, entry]
+                    cute.arch.device_assert(
+                        (page >= 0) & (page < self.pages),
+                        "attention's `page_table` has a page that is not in the cache",
+                    )
+
+
+class CacheLoader(Stages):
+    """Loads `rows` rows of one head, a page at a time. Those past a sequence's end are zeros.
+
+    As for packed rows, a mode with the rows' own stride slides the last row that is in use up to
+    the edge of the tensor map. So whatever else a page holds, even NaN, is never read.
+    """
+
+    def __init__(self, cache: cute.Tensor, keys: CachedSequences, rows: int, stages: int) -> None:
+        super().__init__(cache, rows, stages)
+        (pages, page_size, heads, size), (page_step, step, head_step, _) = cache.shape, cache.stride
+        self._keys, self._page_rows = keys, Int32(page_size).maximum(1)
+        self._box = rows if keys.table is None else gcd(rows, page_size), gcd(size, 64)
+        layout = cute.make_layout(
+            (self._page_rows, size, heads, self._page_rows + 1, pages),
+            stride=(step, 1, head_step, step, page_step),
+        )
+        slid = cute.make_tensor(cache.iterator + -Int64(self._page_rows) * step, layout)
+        box = hopper_helpers.make_smem_layout_epi(
+            cache.element_type, utils.LayoutEnum.ROW_MAJOR, self._box, 1
+        )(None, None, 0)
+        load = cpasync.CopyBulkTensorTileG2SOp()
+        self._atom, self._coords = cpasync.make_tiled_tma_atom(load, slid, box, self._box)
+
+    def prefetch_descriptor(self) -> None:
+        """Fetch the tensor map ahead of its first use."""
+        cpasync.prefetch_descriptor(self._atom)
+
+    def load(
+        self, span: Span, head: Int32, row: Int32, stage: Index, barrier: cute.Pointer
+    ) -> None:
+        """Start the copies of a sequence's rows from `row` on. A whole warp calls this."""
+        (height, width), buffer = self._box, self.smem[None, None, stage]
+        starts = [row + x for x in range(0, cute.size(buffer, [0]), height)]
+        pages = [self._keys.page_of(span, start) for start in starts]  # These loads overlap.
+        for at, (start, (page, first)) in enumerate(zip(starts, pages)):
+            used = (span.length - first).maximum(0).minimum(self._page_rows)
+            matrix = self._coords[None, None, head, used, page]
+            for column in range(0, cute.size(buffer, [1]), width):
+                origin = start - first + self._page_rows - used, column
+                box = cute.local_tile(buffer, self._box, (at, column // width))
+                target, source = copy_ends(self._atom, box, matrix, origin, self._box)
+                cute.copy(self._atom, source, target, tma_bar_ptr=barrier)
