@@ -11,6 +11,7 @@ import torch
 from products import without_hopper
 
 from warploom.cli.scoreboard import CLASSES, compile_in_parallel, training
+from warploom.cli.scoreboard.attention import Attention, AttentionGradient, AttentionVariant
 from warploom.cli.scoreboard.convolutions import Convolution, ConvolutionGradient
 from warploom.cli.scoreboard.dense import (
     Batched,
@@ -53,6 +54,23 @@ def test_both_contenders_are_right(device, row, monkeypatch):
     with nullcontext() if device.is_gpu else without_hopper():
         error, peer_error = contest.errors()
     assert error <= row.tolerance and peer_error < 1e-2
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        Attention(1, 24, 2, 1, 64, queries=1),
+        AttentionGradient(1, 24, 2, 1, 64, causal=True),
+        *[AttentionVariant(1, 24, 2, 2, 64, variant=x) for x in ("alibi", "documents")],
+    ],
+    ids=lambda row: row.name,
+)
+def test_attention_is_right(device, row):
+    torch.manual_seed(0)
+    contest = row.contest("cuda" if device.is_gpu else "cpu")
+    if not device.is_gpu:  # The peers need a GPU.
+        contest = contest._replace(peer=contest.expected)
+    assert max(contest.errors()) <= row.tolerance
 
 
 def test_the_random_shapes_are_fixed_and_in_range():

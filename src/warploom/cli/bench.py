@@ -28,7 +28,8 @@ def bench(
         typer.Option(
             help="Classes of rows, repeated or separated by commas: large, gradients, awkward, "
             "medium, batched, decode, fp8, fp8-fast, grouped, grouped-gradient, masked, unfused, "
-            "gelu, swiglu, conv, conv-gradient, random, mixed, mlp, train-matmul, train-mlp, "
+            "gelu, swiglu, conv, conv-gradient, attention, attention-gradient, attention-decode, "
+            "attention-functions, random, mixed, mlp, train-matmul, train-mlp, "
             "train-grouped, train-moe, host, or all.",
             show_default="large",
         ),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from .attention import Attention, AttentionGradient, AttentionVariant
 from .convolutions import Convolution, ConvolutionGradient
 from .dense import Batched, Gemm, HostTime, InputGradient, Scaled, WeightGradient, random_shapes
 from .fused import BiasGelu, Mlp, SwiGlu
@@ -17,6 +18,15 @@ _FUSED_SHAPES = [(8192, 4096, 1024), (4096, 28672, 4096)]
 _IMAGES = [(64, 128, 56), (64, 256, 28), (128, 512, 14)]
 _LLAMA_MLP = 4096, 4096, 14336
 _EXPERTS = [(4096, 2048, 768, 128, 8), (4096, 4096, 14336, 8, 2)]
+_ATTENTION = [
+    (4, 4096, 16, 16, 128, False),
+    (4, 4096, 16, 16, 128, True),
+    (1, 16384, 32, 8, 128, True),
+    (16, 1024, 32, 8, 128, True),
+    (4, 4096, 32, 32, 64, False),
+    (4, 4096, 32, 32, 64, True),
+    (4, 4096, 8, 8, 256, True),
+]
 
 CLASSES: dict[str, Sequence[Row]] = {
     "large": [
@@ -96,6 +106,16 @@ CLASSES: dict[str, Sequence[Row]] = {
         ConvolutionGradient(*sizes, stride=stride, of=of)
         for sizes, stride in [*[(x, 1) for x in _IMAGES], (_IMAGES[0], 2)]
         for of in ("input", "filter")
+    ],
+    "attention": [Attention(*sizes) for sizes in _ATTENTION],
+    "attention-gradient": [AttentionGradient(*sizes) for sizes in _ATTENTION],
+    "attention-decode": [
+        Attention(batch, length, 32, 8, 128, queries=1)
+        for batch, length in [(1, 32768), (8, 8192), (64, 2048)]
+    ],
+    "attention-functions": [
+        AttentionVariant(4, 4096, 16, 16, 128, variant=variant)
+        for variant in ("cap", "alibi", "documents", "window")
     ],
     "random": random_shapes(30, seed=0),
     "mixed": mixed_problems(seed=0),

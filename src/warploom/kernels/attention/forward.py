@@ -9,6 +9,7 @@ issue in turn, so that the tensor cores work for one while another is in its sof
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 from warploom import Float32, Int32, cute, utils
 from warploom.cute.nvgpu import warpgroup
@@ -63,7 +64,7 @@ class Sm90Attention:
         k_lengths: cute.Tensor | None = None,
         page_table: cute.Tensor | None = None,
         splits: Int32 | None = None,
-        workspace: cute.Tensor | None = None,
+        workspace: Any = None,
     ) -> None:
         """Launch at most `max_ctas` CTAs. A mask function or `splits` needs a `workspace`."""
         config, kind, heads = self.config, self.kind, Int32(q.shape[-2])

@@ -112,7 +112,8 @@ class QueryScheduler:
             has_tile = is_paired | (last_head > 0) | (turn >= self._paired_blocks)
             head = cute.where(is_paired, head, self._paired_heads + last_head)
             block = self._unfolded(cute.where(is_paired, block, turn), blocks)
-        return Place(*divmod(head, self.heads), block, has_tile)
+        sequence, head = divmod(head, self.heads)
+        return Place(sequence, head, block, has_tile)
 
     def _packed_place(self, index: Int32) -> Place:
         queries, rows = self.queries, self.tile[0]

@@ -131,7 +131,7 @@ class AttentionArguments(RuntimeArguments):
     def outputs(self) -> dict[str, TensorWrapper]:
         return {name: x for name, x in self.tensors().items() if name in ("out", "lse")}
 
-    def problem(self) -> AttentionProblem:
+    def problem(self) -> AttentionProblem:  # type: ignore[override]
         return self._problem._replace(max_sms=getattr(self.performance, "max_sms", None))
 
     def _title(self) -> str:

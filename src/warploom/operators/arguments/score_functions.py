@@ -7,8 +7,10 @@ from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from ... import runtime
 from ...kernels.attention.problem import INDICES, FunctionOperand, Functions
 from ...kernels.fusion.program import ACCUM, RESULT, Program
+from ...runtime.frameworks.jax import is_jax_tracer
 from ..fusion.expression import Term, parameter, parts_of, term_of
 from ..fusion.integers import input_bits, with_exact_integers
 from ..fusion.traced import REDUCTIONS, from_terms
@@ -33,7 +35,9 @@ def trace_functions(
 
     Any other operand, such as an integer, reaches a function as it is, and so is compiled in.
     """
-    programs, read, unused = [], {}, dict(given)
+    programs: list[Program | None] = []
+    read: dict[str, Any] = {}
+    unused = dict(given)
     for role, function in (("score", score), ("mask", mask)):
         if function is None:
             programs.append(None)
@@ -58,7 +62,7 @@ def trace_functions(
                     f"the indices {', '.join(INDICES)}"
                 )
             unused.pop(name, None)
-            if type(value) is float or getattr(value, "ndim", 0) or hasattr(value, "__dlpack__"):
+            if type(value) is float or runtime.is_array(value) or is_jax_tracer(value):
                 operands[name], value = value, parameter(name)
             call.arguments[name] = value
         returned = prepared(*call.args, **call.kwargs)
