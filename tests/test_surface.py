@@ -1,5 +1,6 @@
 """The public interface is what `surface.txt` lists, so that any change to it shows in a diff."""
 
+import re
 import subprocess
 import sys
 
@@ -24,3 +25,10 @@ def test_nothing_public_is_removed_or_changed(lines):
 def test_nothing_becomes_public_by_accident(lines):
     listed, present = lines
     assert not sorted(present - listed), "hide these, or list them with `make surface`"
+
+
+def test_no_public_name_is_also_that_of_a_module(lines):
+    """To import the module would put it in the name's place."""
+    names = {re.match(r"[\w.]*", line)[0] for line in lines[0] if not line.endswith(": module")}
+    paths = [surface.PACKAGE.parent.joinpath(*name.split(".")) for name in names if "." in name]
+    assert [path for path in paths if path.is_dir() or path.with_suffix(".py").exists()] == []

@@ -166,7 +166,7 @@ from .math import (
     tan,
     tanh,
 )
-from .native_struct import native_struct
+from .native_structs import native_struct
 from .pointer import Pointer, make_ptr, recast_ptr
 from .printing import print_tensor, printf
 from .ratio import Ratio

@@ -13,6 +13,8 @@ from ..ir import BF16, F16, F32, F64, S32, S64, U8, U16, U32, U64, Type
 MAX_RANK = 5
 MAX_DIMENSION = 1 << 32
 MAX_STRIDE = 1 << 40  # The first that is too large.
+# TMA's addresses wrap at this. A map for ragged rows starts far below its tensor, even below zero.
+ADDRESS_SPAN = 1 << 57
 TENSOR_MAP_BYTES = 128
 
 

@@ -7,7 +7,7 @@ import struct
 from collections.abc import Callable
 from typing import TypeAlias
 
-from ..hw.tensor_map import MAX_DIMENSION, MAX_STRIDE, TENSOR_MAP_BYTES, TensorMap
+from ..hw.tensor_map import ADDRESS_SPAN, MAX_DIMENSION, MAX_STRIDE, TENSOR_MAP_BYTES, TensorMap
 from . import driver
 from .plan import TensorMapRecipe, at_line
 
@@ -116,7 +116,7 @@ class Encoder(dict[tuple[int, ...], "_Encodings"]):
             scratch = self._scratches.pop()
         except IndexError:
             scratch = _Scratch(self.recipe)
-        scratch.address.value = address
+        scratch.address.value = address % ADDRESS_SPAN  # The driver refuses a larger one.
         function: Callable[..., int]
         arguments: tuple[object, ...]
         if layout.template and address:

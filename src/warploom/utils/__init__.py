@@ -10,7 +10,7 @@ from . import (
 )
 from . import blackwell_helpers as sm100
 from . import hopper_helpers as sm90
-from .block_copy import block_copy
+from .block_copies import block_copy
 from .dynamic_persistent_tile_scheduler import (
     ClcDynamicPersistentTileScheduler,
     ClcDynamicPersistentTileSchedulerParams,

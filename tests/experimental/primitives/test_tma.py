@@ -55,6 +55,21 @@ def test_every_other_row_is_loaded_and_the_outside_is_nan(device):
     assert np.isnan(box[:, 4:]).all()
 
 
+def test_a_map_may_start_below_address_zero(device):
+    """Libraries bound ragged rows so: the map starts 2^30 rows before its tensor."""
+    pitch, rows = 1 << 18, 1 << 30
+
+    def make_map(at):
+        start, dims = at - rows * pitch, [16, rows + 2]
+        return cuda.create_tensor_map_tiled(start, Float32, dims, [pitch // 16], [16, 2])
+
+    def body(tensor_map, tile, barrier):
+        prims.cp_async_bulk_tensor_shared_cta_global(tile, tensor_map, (0, rows), barrier)
+
+    source = aligned(np.arange(pitch // 2, dtype=np.float32).reshape(2, -1))
+    assert (through(device, make_map, body, source, (2, 16)) == source[:, :16]).all()
+
+
 def test_a_box_is_added_to_its_tensor(device):
     def body(tensor_map, tile, barrier):
         prims.cp_async_bulk_tensor_shared_cta_global(tile, tensor_map, (0, 0), barrier)

@@ -11,6 +11,7 @@ import numpy as np
 from ...hw.packing import pack_bits
 from ...hw.spaces import Space
 from ...hw.tensor_map import (
+    ADDRESS_SPAN,
     PADDED_ROW,
     DataType,
     Interleave,
@@ -240,7 +241,8 @@ def box_of(
         extent += -extent % (8 * CHUNK_BYTES // kind.shared_bits)
     last = max(min(start[0] + tensor_map.box[0], extent), first)
     columns = slice((first - start[0]) * bits // 8, (last - start[0]) * bits // 8)
-    starts = distances[inside] + (tensor_map.address + first * bits // 8)
+    origin = (tensor_map.address + first * bits // 8) % ADDRESS_SPAN
+    starts = (distances[inside] + origin) % ADDRESS_SPAN
     region = None
     if first < last and len(starts):
         memory, end = warp.device.memory, int(starts.max()) + (last - first) * bits // 8

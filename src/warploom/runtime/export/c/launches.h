@@ -105,12 +105,14 @@ static int encode_map(Call *call, const MapRequest *request, unsigned char *map)
   }
   int type = (int)format->data_type, interleave = (int)format->interleave;
   int swizzle = (int)format->swizzle, l2 = (int)format->l2_promotion, fill = (int)format->oob_fill;
+  /* A map for ragged rows may start below zero, and TMA's addresses wrap at 57 bits. */
+  uint64_t address = request->address % ((uint64_t)1 << 57);
   if (spatial)
-    status = driver->cuTensorMapEncodeIm2col(map, type, rank, request->address, dims, strides,
+    status = driver->cuTensorMapEncodeIm2col(map, type, rank, address, dims, strides,
                                              lower, upper, box[0], box[1], steps, interleave,
                                              swizzle, l2, fill);
   else
-    status = driver->cuTensorMapEncodeTiled(map, type, rank, request->address, dims, strides, box,
+    status = driver->cuTensorMapEncodeTiled(map, type, rank, address, dims, strides, box,
                                             steps, interleave, swizzle, l2, fill);
   TRY(checked(driver, status, "encoding a tensor map", where));
   unsigned __int128 reach = dims[0] * (uint64_t)format->bits / 8;

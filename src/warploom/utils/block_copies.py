@@ -15,8 +15,6 @@ from ..cute.nvgpu.tcgen05.s2t import S2tOp, make_s2t_copy
 from ..cute.tensor import Tensor
 from ..frontend.user_op import public_op
 
-__all__ = ["block_copy"]
-
 _MULTICAST_KEYS = ("cluster_shape", "multicast_dim", "use_2cta_mma_inst")
 
 
