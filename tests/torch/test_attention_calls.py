@@ -168,3 +168,70 @@ def test_derivatives_that_do_not_exist_are_named():
         torch.func.jvp(lambda x: wt.attention(x, x, x), (q,), (q,))
     with pytest.raises(RuntimeError, match="`out` or `lse`"):
         wt.attention(q, q, q, out=torch.empty_like(q))
+
+
+def capped_alibi(score, query, key, slopes, cap):
+    return cap * torch.tanh(score / cap) + slopes * (key - query)
+
+
+def same_document(of_query, of_key):
+    return of_query == of_key
+
+
+def by_torch(q, k, v, change):
+    """Return the result of one sequence. `change` takes the scores, the queries and the keys."""
+    k, v = (x.repeat_interleave(q.shape[1] // x.shape[1], 1) for x in (k, v))
+    scores = torch.einsum("qhd,khd->hqk", q, k) * q.shape[-1] ** -0.5
+    query, key = (torch.arange(len(x), device=q.device) for x in (q, k))
+    return torch.einsum("hqk,khd->qhd", change(scores, query[:, None], key).softmax(-1), v)
+
+
+def test_gradients_go_through_a_score_function_and_a_mask(new):
+    inputs = new((1, 70, 2), (1, 70, 1), (1, 70, 1))
+    slopes = torch.tensor([0.01, 0.1], device=inputs[0].device).view(2, 1, 1)
+    ids = torch.arange(70, device=slopes.device) // 30
+    given = {"slopes": slopes, "cap": 2.0, "of_query": ids[:, None], "of_key": ids}
+
+    def change(x, query, key):
+        is_hidden = (key > query) | (ids[:, None] != ids)
+        return capped_alibi(x, query, key, slopes, 2.0).masked_fill(is_hidden, -torch.inf)
+
+    compare(
+        lambda *x: warploom.attention(
+            *x, causal=True, score=capped_alibi, mask=same_document, **given
+        ),
+        lambda *x: by_torch(*[each[0] for each in x], change)[None],
+        inputs,
+    )
+
+
+def test_a_compiled_function_differentiates_packed_sequences_with_a_bias(new):
+    inputs = new((9, 1), (12, 1), (12, 1))
+    bias = torch.randn(9, 12, device=inputs[0].device)
+    ends = torch.tensor([[0, 4, 9], [0, 7, 12]], dtype=torch.int32, device=bias.device)
+
+    def ours(*x):  # The backward pass has an operand `dk` of its own.
+        offsets = {"q_offsets": ends[0], "k_offsets": ends[1]}
+        return wt.attention(*x, score=lambda x, batch, dk: x + dk * (batch + 1), dk=bias, **offsets)
+
+    def theirs(q, k, v):
+        first = by_torch(q[:4], k[:7], v[:7], lambda x, *_: x + bias[:4, :7])
+        return torch.cat([first, by_torch(q[4:], k[7:], v[7:], lambda x, *_: x + 2 * bias[4:, 7:])])
+
+    compare(torch.compile(ours, backend="aot_eager"), theirs, inputs)
+
+
+def test_an_operand_that_wants_a_gradient_is_named():
+    q, bias = torch.zeros(1, 3, 1, 64, dtype=torch.float16), torch.zeros(3, requires_grad=True)
+    with pytest.raises(NotImplementedError, match="no gradient for the operand `bias`"):
+        warploom.attention(q, q, q, score=lambda x, bias: x + bias, bias=bias)
+
+
+def test_a_cache_is_read_but_has_no_gradient(new):
+    q, k, v = new((1, 1, 1), (1, 9, 1), (1, 9, 1))
+    lengths = torch.tensor([5], dtype=torch.int32, device=q.device)
+    with pytest.raises(RuntimeError, match="automatic differentiation"):
+        warploom.attention(q, k, v, k_lengths=lengths)
+    with torch.no_grad():
+        found, (want, _) = wt.attention(q, k, v, k_lengths=lengths), causal(q, k[:, :5], v[:, :5])
+    torch.testing.assert_close(found, want, rtol=0.02, atol=0.04)

@@ -67,6 +67,19 @@ def test_generation_with_a_cache(models):
         models[0].generate(tokens, attention_mask=mask, cache_implementation="static", **options)
 
 
+def test_a_layer_without_a_mask_gives_its_own_window_and_soft_cap(device):
+    torch.manual_seed(0)
+    q, k, v = torch.randn(3, 1, 1, 5, 64, dtype=torch.float16).to(
+        "cuda" if device.is_gpu else "cpu"
+    )
+    options = {"softcap": 0.5, "sliding_window": 3, "is_causal": True}
+    found, _ = huggingface.attention_forward(torch.nn.Module(), q, k, v, None, **options)
+    scores = 0.5 * torch.tanh(q.float() @ k.float().mT / 8 / 0.5)
+    is_hidden = scores.new_ones(5, 5).tril().triu(-2) == 0
+    want = scores.masked_fill(is_hidden, -torch.inf).softmax(-1) @ v.float()
+    torch.testing.assert_close(found.float(), want.transpose(1, 2), rtol=0.002, atol=0.002)
+
+
 def test_padding_is_packed_away_and_put_back():
     is_token = torch.tensor([[False, True, True], [True, False, False]])
     packing, x = huggingface.Packing.of_tokens(is_token), torch.arange(6).view(2, 3)
@@ -86,7 +99,7 @@ def test_a_mask_function_of_the_models_own_is_refused():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"softcap": 30.0}, "soft cap"),
+        ({"s_aux": torch.zeros(1)}, "sinks"),
         ({"dropout": 0.1}, "dropout"),
         ({"attention_mask": torch.ones(1, 1, 2, 2)}, "mask of the model's own"),
     ],

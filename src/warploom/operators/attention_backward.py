@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -22,12 +22,15 @@ from ..runtime import DeviceProperties
 from .allocation import new_array
 from .arguments import DenseTensor, RuntimeArguments
 from .arguments.attention import attention_problem, check_tensor, lse_shape, scale_of, window_of
+from .arguments.score_functions import TracedFunctions, trace_functions, with_functions
 from .dispatcher import KernelOperator, dispatch
 from .providers import CuTeDSLProvider
 from .providers.cutedsl.attention import (
     Sm90AttentionOperator,
+    bind_scores,
     heads_constraints,
     heads_spec,
+    score_examples,
     strided_spec,
     with_tma_strides,
 )
@@ -38,6 +41,7 @@ from .utils.tensor import TensorWrapper
 
 _LIKE_Q, _LIKE_K = ("q", "result", "d_out", "out"), ("k", "v", "dk", "dv")
 _LIKE_LSE, _OFFSETS = ("lse", "d_lse"), ("q_offsets", "k_offsets")
+_OPERAND = "operands."  # So that a function's operand may have the name of a field.
 
 
 @hiding_library_frames
@@ -56,12 +60,17 @@ def attention_backward(
     q_offsets: Any = None,
     k_offsets: Any = None,
     deterministic: bool = False,
+    score: Callable[..., Any] | TracedFunctions | None = None,
+    mask: Callable[..., Any] | None = None,
+    operands: Mapping[str, Any] | None = None,
 ) -> tuple[Any, Any, Any]:
     """Return the gradients of `q`, `k` and `v`, given those of `out` and, optionally, of `lse`.
 
     `out` and `lse` are what `attention` returned with the same options. The last bits of dQ may
-    change from run to run, unless it is `deterministic`; those of dK and dV never do.
+    change from run to run, unless it is `deterministic`; those of dK and dV never do. The
+    `operands` of `score` and `mask` get no gradients.
     """
+    traced, read = trace_functions(score, mask, operands or {}, with_slope=True)
     keys = TensorWrapper(k)
     dk, dv = (new_array(k, keys.shape, keys.dtype, name) for name in ("dk", "dv"))
     tensors = {"q": q, "k": k, "v": v, "result": out, "d_out": d_out, "lse": lse, "d_lse": d_lse}
@@ -72,36 +81,51 @@ def attention_backward(
         scale=scale_of(scale, q.shape),
         window=window_of(causal, window),
         is_deterministic=bool(deterministic),
+        functions=traced,
+        **{_OPERAND + name: x for name, x in read.items()},
     )
     return dq, dk, dv
 
 
-@dataclass
+@dataclass(init=False)
 class AttentionBackwardArguments(RuntimeArguments):
     """The operands of `attention_backward`. `result` is that of the forward pass, and `out` dQ."""
 
-    q: Any
-    k: Any
-    v: Any
-    result: Any
-    d_out: Any
-    lse: Any
-    dk: Any
-    dv: Any
-    out: Any
+    q: DenseTensor
+    k: DenseTensor
+    v: DenseTensor
+    result: DenseTensor
+    d_out: DenseTensor
+    lse: DenseTensor
+    dk: DenseTensor
+    dv: DenseTensor
+    out: DenseTensor
+    d_lse: DenseTensor | None
+    q_offsets: DenseTensor | None
+    k_offsets: DenseTensor | None
     scale: float
-    window: Window
-    is_deterministic: bool = False
-    d_lse: Any = None
-    q_offsets: Any = None
-    k_offsets: Any = None
+    is_deterministic: bool
+    operands: dict[str, TensorWrapper | float]
 
-    def __post_init__(self) -> None:
+    def __init__(
+        self,
+        *,
+        scale: float,
+        window: Window,
+        is_deterministic: bool,
+        functions: TracedFunctions,
+        **arrays: Any,
+    ) -> None:
+        self.scale, self.is_deterministic = scale, is_deterministic
         for name in (*_LIKE_Q, *_LIKE_K, *_LIKE_LSE, *_OFFSETS):
-            if name not in ("d_lse", *_OFFSETS) or getattr(self, name) is not None:
-                setattr(self, name, DenseTensor(getattr(self, name)))
-        self.problem()
+            array = arrays.pop(name, None)
+            is_left_out = array is None and name in ("d_lse", *_OFFSETS)
+            setattr(self, name, None if is_left_out else DenseTensor(array))
         q, k = self.q, self.k
+        problem = attention_problem(q, k, self.v, window, self.q_offsets, self.k_offsets)
+        given = {name.removeprefix(_OPERAND): x for name, x in arrays.items()}
+        scores = (*lse_shape(q.shape), problem.keys)
+        self._problem, self.operands = with_functions(problem, scores, functions, given)
         kinds = (_LIKE_Q, q.shape, q.dtype), (_LIKE_K, k.shape, q.dtype)
         for names, shape, dtype in (*kinds, (_LIKE_LSE, lse_shape(q.shape), Float32)):
             for name in names:
@@ -116,8 +140,16 @@ class AttentionBackwardArguments(RuntimeArguments):
         return {name: x for name, x in self.tensors().items() if name in ("dk", "dv", "out")}
 
     def problem(self) -> AttentionProblem:  # type: ignore[override]
-        offsets = self.q_offsets, self.k_offsets
-        return attention_problem(self.q, self.k, self.v, self.window, *offsets)
+        return self._problem
+
+    def tensors(self) -> dict[str, TensorWrapper]:
+        return super().tensors() | self._operands_of(TensorWrapper)
+
+    def _numbers(self) -> dict[str, int | float]:
+        return super()._numbers() | self._operands_of(float)
+
+    def _operands_of(self, cls: type) -> dict[str, Any]:
+        return {_OPERAND + name: x for name, x in self.operands.items() if isinstance(x, cls)}
 
     def _options(self) -> tuple[Any, ...]:
         return *super()._options(), self.is_deterministic
@@ -164,7 +196,7 @@ class Sm90AttentionBackwardOperator(KernelOperator):
 
     @classmethod
     def build(cls, kind: _BackwardKind, config: BackwardConfig) -> Callable[..., None]:
-        return Sm90AttentionBackward(config, kind.attention.window, kind.is_deterministic)
+        return Sm90AttentionBackward(config, kind.attention, kind.is_deterministic)
 
     @classmethod
     def workspace_bytes(cls, problem: AttentionProblem, config: BackwardConfig) -> int:
@@ -186,14 +218,14 @@ class Sm90AttentionBackwardOperator(KernelOperator):
         cls, kind: _BackwardKind, config: BackwardConfig
     ) -> tuple[Callable[..., Any], dict[str, Any]]:
         examples = {name: TensorArgument(spec) for name, spec in kind.specs().items()}
-        return cls.build(kind, config), examples | {"scale": Float32(1)}
+        return cls.build(kind, config), examples | score_examples(kind.attention)
 
     @classmethod
     def _bind(
         cls, args: AttentionBackwardArguments, kind: _BackwardKind
     ) -> tuple[dict[str, Any], dict[str, str]]:
-        tensors, sources = args.tensors(), {"scale": "scale"}
-        arguments: dict[str, Any] = {"scale": args.scale}
+        tensors = args.tensors()
+        arguments, sources = bind_scores(kind.attention, args.scale, args.operands, _OPERAND)
         for name, spec in kind.specs().items():
             tensor, sources[name] = tensors[name], name
             if name in ("q", "d_out") and tensor.numel() == 0:  # A tensor map needs an address.

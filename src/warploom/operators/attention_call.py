@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -12,9 +11,9 @@ from ..frontend.numeric import Float32
 from ..runtime.frameworks.jax import is_jax_array, is_jax_tracer
 from .allocation import new_array
 from .arguments.attention import AttentionArguments, lse_shape, scale_of, window_of
-from .arguments.score_functions import trace_functions
+from .arguments.score_functions import TracedFunctions, trace_functions
 from .dispatcher import dispatch
-from .recording import is_compiling, is_seen_by_torch
+from .recording import is_seen_by_torch
 
 
 @hiding_library_frames
@@ -60,15 +59,13 @@ def attention(
     """
     options: dict[str, Any] = {"causal": causal, "window": window, "scale": scale}
     options |= {"q_offsets": q_offsets, "k_offsets": k_offsets, "out": out, "lse": lse}
-    further = {"k_lengths": k_lengths, "page_table": page_table, "score": score, "mask": mask}
-    if operands or any(x is not None for x in further.values()):  # torch's op does not take these.
-        eager = sys.modules["torch"].compiler.disable(attend) if is_compiling() else attend
-        return eager(q, k, v, return_lse=return_lse, operands=operands, **further, **options)
-    if is_seen_by_torch((q, k, v, *options.values())):
+    options |= {"k_lengths": k_lengths, "page_table": page_table}
+    options |= {"return_lse": return_lse, "score": score, "mask": mask}
+    if is_seen_by_torch((q, k, v, *options.values(), *operands.values())):
         from ..torch import attention_calls
 
-        return attention_calls.attention(q, k, v, return_lse=return_lse, **options)
-    return attend(q, k, v, return_lse=return_lse, **options)
+        return attention_calls.attention(q, k, v, **options, **operands)
+    return attend(q, k, v, operands=operands, **options)
 
 
 def attend(
@@ -86,7 +83,7 @@ def attend(
     lse: Any,
     k_lengths: Any = None,
     page_table: Any = None,
-    score: Callable[..., Any] | None = None,
+    score: Callable[..., Any] | TracedFunctions | None = None,
     mask: Callable[..., Any] | None = None,
     operands: Mapping[str, Any] | None = None,
 ) -> Any:

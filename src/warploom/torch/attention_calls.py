@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any
 
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ..operators.arguments.attention import window_of
 from ..operators.attention_call import attend
+from .attention_functions import attention_with_functions
 from .direct import is_plain
 from .functional import autocast_inputs
 from .library import wants_gradient
@@ -29,37 +30,57 @@ def attention(
     scale: float | None = None,
     q_offsets: Tensor | None = None,
     k_offsets: Tensor | None = None,
+    k_lengths: Tensor | None = None,
+    page_table: Tensor | None = None,
     return_lse: bool = False,
     out: Tensor | None = None,
     lse: Tensor | None = None,
+    score: Callable[..., Any] | None = None,
+    mask: Callable[..., Any] | None = None,
+    **operands: Any,
 ) -> Any:
     """Return what `warploom.attention` does, with gradients through both of its results.
 
     Inputs whose strides TMA can't take are copied. Under `torch.autocast` they take its type.
+    The `operands` of `score` and `mask` get no gradients, and a call with a cache has none at all.
+    A compiled graph breaks at a call with either.
     """
     for name, x in (("q", q), ("k", k), ("v", v)):
         _check_dense(name, x)
-        if x.dim() != (4 if q_offsets is None else 3):
+        if k_lengths is None and x.dim() != (4 if q_offsets is None else 3):
             raise ValueError(
                 f"`{name}` must be (batch, length, heads, size), or with offsets "
                 f"(length, heads, size), but its shape is {tuple(x.shape)}"
             )
-    q, k, v = autocast_inputs(q, k, v)
     seen = window_of(causal, window)
-    if is_plain((q, k, v, q_offsets, k_offsets, out, lse)):
-        options: dict[str, Any] = {"q_offsets": q_offsets, "k_offsets": k_offsets, "scale": scale}
-        options |= {"window": seen, "return_lse": return_lse, "out": out, "lse": lse}
+    options: dict[str, Any] = {"q_offsets": q_offsets, "k_offsets": k_offsets, "scale": scale}
+    options |= {"window": seen, "score": score, "mask": mask, "operands": operands}
+    if k_lengths is not None or page_table is not None:
+        options |= {"k_lengths": k_lengths, "page_table": page_table, "out": out, "lse": lse}
+        return _attend_to_cache(q, k, v, return_lse=return_lse, **options)
+    q, k, v = autocast_inputs(q, k, v)
+    if is_plain((q, k, v, q_offsets, k_offsets, out, lse, *operands.values())):
         q, k, v = map(for_tma, (q, k, v))
-        return attend(q, k, v, **options)
+        return attend(q, k, v, return_lse=return_lse, out=out, lse=lse, **options)
     if (out is not None or lse is not None) and wants_gradient((q, k, v, out, lse)):
         raise RuntimeError(
             "attention with `out` or `lse` doesn't support automatic differentiation, but one of "
             "the arguments requires grad; use what it returns"
         )
-    call = torch.ops.warploom.attention if torch.compiler.is_dynamo_compiling() else Attention.call
-    found = call(q, k, v, q_offsets, k_offsets, seen.left, seen.right, scale)
+    if score is not None or mask is not None or operands:
+        found = attention_with_functions(q, k, v, **options)
+    else:
+        is_traced = torch.compiler.is_dynamo_compiling()
+        call = torch.ops.warploom.attention if is_traced else Attention.call
+        found = call(q, k, v, q_offsets, k_offsets, seen.left, seen.right, scale)
     out, lse = _written("out", out, found[0]), _written("lse", lse, found[1])
     return (out, lse) if return_lse else out
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _attend_to_cache(q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Any:
+    """Only the queries may be converted or copied. The dispatcher refuses to drop a gradient."""
+    return attend(for_tma(*autocast_inputs(q)), k, v, **options)
 
 
 def _check_dense(name: str, x: object) -> None:

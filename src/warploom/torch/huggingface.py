@@ -21,7 +21,6 @@ __all__ = ["register_attn_implementation"]
 
 _MASKS = "transformers.masking_utils"
 _UNSUPPORTED = {
-    "softcap": "a soft cap",
     "s_aux": "attention sinks",
     "position_bias": "a position bias",
     "head_mask": "a mask of heads",
@@ -164,20 +163,16 @@ def attention_forward(
 
     q, k, v = (x.transpose(1, 2) for x in (query, key, value))
     packings = plan.packings
+    given: dict[str, Any] = {"window": plan.window, "scale": scaling}
+    if cap := options.get("softcap"):
+        given["score"] = lambda score: cap * torch.tanh(score / cap)
     if packings is None and options.get("cu_seq_lens_q") is not None:
         packings = Packing(options["cu_seq_lens_q"].int()), Packing(options["cu_seq_lens_k"].int())
     if packings is None:
-        return attention(q, k, v, window=plan.window, scale=scaling), None
+        return attention(q, k, v, **given), None
     queries, keys = packings
-    rows = attention(
-        queries.packed(q),
-        keys.packed(k),
-        keys.packed(v),
-        window=plan.window,
-        scale=scaling,
-        q_offsets=queries.offsets,
-        k_offsets=keys.offsets,
-    )
+    given |= {"q_offsets": queries.offsets, "k_offsets": keys.offsets}
+    rows = attention(queries.packed(q), keys.packed(k), keys.packed(v), **given)
     return queries.unpacked(rows, q), None
 
 

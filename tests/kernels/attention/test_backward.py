@@ -8,6 +8,7 @@ from kernels.attention.reference import BF16, attend, inputs, visible
 from warploom import operators as ops
 from warploom.kernels.attention.backward import kernel
 from warploom.kernels.attention.problem import Window
+from warploom.operators.arguments.score_functions import TracedFunctions
 from warploom.operators.attention_backward import AttentionBackwardArguments, attention_backward
 
 
@@ -130,7 +131,10 @@ def test_the_tightest_configs_are_proved_and_do_not_spill(simulator, monkeypatch
     lse, offsets = np.zeros(tensors.shape[1:-1], np.float32), np.int32([0, 1])
     options = dict.fromkeys(("q_offsets", "k_offsets"), offsets) if is_packed else {}
     window = Window(9, 9) if is_packed else Window()
-    args = AttentionBackwardArguments(*tensors[:5], lse, *tensors[5:], 1.0, window, True, **options)
+    options |= dict(zip(("q", "k", "v", "result", "d_out", "dk", "dv", "out"), tensors), lse=lse)
+    args = AttentionBackwardArguments(
+        scale=1.0, window=window, is_deterministic=True, functions=TracedFunctions(), **options
+    )
     for each in ops.get_operators(args)[0].compile(args, "90a").compiled_obj.kernels:
         assert (each.spill_bytes, each.notes) == (0, ())
     assert [manager.is_proved for manager in managers] == [True]

@@ -52,7 +52,7 @@ class ScoreRules:
         """Apply any score function to the scores of a thread's two rows, from `column` on."""
         if program := self.functions.score:
             values = self._evaluation(program, scores, tile, rows, column)[_split_cap(program)[0]]
-            for at, value in enumerate(_each(values, scores)):
+            for at, value in enumerate(each_score(values, scores)):
                 scores[at] = Float32(value)
 
     def hide(self, scores: cute.Tensor, tile: QueryTile, rows: list[Row], column: Int32) -> None:
@@ -61,7 +61,7 @@ class ScoreRules:
         band.mask_rows(scores, [row.query for row in rows], column)
         if program := self.functions.mask:
             values = self._evaluation(program, scores, tile, rows, column)[program.outputs[0].node]
-            for at, value in enumerate(_each(values, scores)):
+            for at, value in enumerate(each_score(values, scores)):
                 scores[at] = cute.where(value != 0, scores[at], Float32(-Float32.inf))
 
     def _evaluation(
@@ -104,6 +104,6 @@ class ScoreRules:
         return cute.make_tensor(address, 1)[0]
 
 
-def _each(values: Any, scores: cute.Tensor) -> Sequence[Any]:
+def each_score(values: Any, scores: cute.Tensor) -> Sequence[Any]:
     """Return a node's value for each score. One that reads no input has the same for all."""
     return values.elements if isinstance(values, cute.TensorSSA) else [values] * cute.size(scores)

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...frontend.numeric import Float32, Int32
-from ...kernels.attention.problem import AttentionKind, AttentionProblem, Functions, Window
+from ...kernels.attention.problem import AttentionKind, AttentionProblem, Window
 from ..typing import NumericLike
 from ..utils.tensor import TensorWrapper
 from .base import RuntimeArguments
 from .memory import check_memory
 from .operand import DenseTensor
-from .score_functions import TracedFunctions, over_scores, trace_functions, typed_functions
+from .score_functions import TracedFunctions, trace_functions, with_functions
 
 __all__ = ["AttentionArguments"]
 
@@ -78,15 +78,8 @@ class AttentionArguments(RuntimeArguments):
         check_tensor("out", self.out, shape, self.q.dtype)
         if self.lse is not None:
             check_tensor("lse", self.lse, lse_shape(shape), Float32)
-        if not isinstance(score, TracedFunctions):  # The one-line call has traced both.
-            score, operands = trace_functions(score, mask, operands)
-        scores = (*lse_shape(shape), problem.keys)
-        self.operands = {
-            name: x if type(x) is float else over_scores(name, TensorWrapper(x), scores)
-            for name, x in operands.items()
-        }
-        functions = typed_functions(score, self.operands) if 0 not in scores else Functions()
-        self._problem = problem._replace(kind=problem.kind._replace(functions=functions))
+        scores, traced = (*lse_shape(shape), problem.keys), trace_functions(score, mask, operands)
+        self._problem, self.operands = with_functions(problem, scores, *traced)
         check_memory(self.tensors(), self.outputs())
 
     def _cached_problem(self) -> AttentionProblem:

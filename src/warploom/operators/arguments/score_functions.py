@@ -8,10 +8,11 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ... import runtime
-from ...kernels.attention.problem import INDICES, FunctionOperand, Functions
+from ...kernels.attention.problem import INDICES, AttentionProblem, FunctionOperand, Functions
 from ...kernels.fusion.program import ACCUM, RESULT, Program
 from ...runtime.frameworks.jax import is_jax_tracer
-from ..fusion.expression import Term, parameter, parts_of, term_of
+from ..fusion.derivatives import pull_back
+from ..fusion.expression import Expression, Term, parameter, parts_of, term_of
 from ..fusion.integers import input_bits, with_exact_integers
 from ..fusion.traced import REDUCTIONS, from_terms
 from ..fusion.tracing import with_vocabulary
@@ -29,12 +30,19 @@ class TracedFunctions(NamedTuple):
 
 
 def trace_functions(
-    score: Callable[..., Any] | None, mask: Callable[..., Any] | None, given: Mapping[str, Any]
+    score: Callable[..., Any] | TracedFunctions | None,
+    mask: Callable[..., Any] | None,
+    given: Mapping[str, Any],
+    with_slope: bool = False,
 ) -> tuple[TracedFunctions, dict[str, Any]]:
     """Run the functions, and return their programs with the tensors and floats that those read.
 
     Any other operand, such as an integer, reaches a function as it is, and so is compiled in.
+    `with_slope` gives the score's program a second output, its derivative by the score. If `score`
+    is what an earlier call returned, it stands for both functions.
     """
+    if isinstance(score, TracedFunctions):
+        return score, dict(given)
     programs: list[Program | None] = []
     read: dict[str, Any] = {}
     unused = dict(given)
@@ -68,7 +76,7 @@ def trace_functions(
         returned = prepared(*call.args, **call.kwargs)
         if returned is None or isinstance(returned, tuple | list | dict):
             raise TypeError(f"the {role} function must return one value, not {returned!r}")
-        programs.append(program := _program(role, term_of(returned)))
+        programs.append(program := _program(role, term_of(returned), with_slope))
         for name in operands.keys() & {node.name for node in program.nodes}:
             if read.setdefault(name, operands[name]) is not operands[name]:
                 raise ValueError(f"the score and mask functions give `{name}` different defaults")
@@ -78,7 +86,7 @@ def trace_functions(
 
 
 @lru_cache(maxsize=256)
-def _program(role: str, value: Term) -> Program:
+def _program(role: str, value: Term, with_slope: bool) -> Program:
     for part in parts_of(value):
         if part.function in _NOT_ELEMENTWISE or (
             part.function == "input" and part.detail[1:] != (None,)
@@ -87,7 +95,11 @@ def _program(role: str, value: Term) -> Program:
                 f"the {role} function sees one score at a time, so it has no reduction, halves, "
                 "rope or dropout; for a score's place, name a parameter `query` or `key`"
             )
-    return from_terms((), {RESULT: value}).program
+    outputs = {RESULT: value}
+    if with_slope and role == "score":
+        slopes = pull_back([(value, Expression(term_of(1)))], [ACCUM])
+        outputs["slope"] = slopes.get((ACCUM, None), term_of(0))
+    return from_terms((), outputs).program
 
 
 def over_scores(name: str, tensor: TensorWrapper, scores: tuple[int, ...]) -> TensorWrapper:
@@ -101,6 +113,21 @@ def over_scores(name: str, tensor: TensorWrapper, scores: tuple[int, ...]) -> Te
         )
     pairs = [(1, 0)] * (len(INDICES) - len(shape)) + [*zip(shape, tensor.stride)]
     return tensor.laid_out(*zip(*[(n, step) if n > 1 and step else (1, 0) for n, step in pairs]))
+
+
+def with_functions(
+    problem: AttentionProblem,
+    scores: tuple[int, ...],
+    traced: TracedFunctions,
+    given: Mapping[str, Any],
+) -> tuple[AttentionProblem, dict[str, TensorWrapper | float]]:
+    """Return a problem with functions of scores of some shape, and those functions' operands."""
+    operands = {
+        name: x if type(x) is float else over_scores(name, TensorWrapper(x), scores)
+        for name, x in given.items()
+    }
+    functions = typed_functions(traced, operands) if 0 not in scores else Functions()
+    return problem._replace(kind=problem.kind._replace(functions=functions)), operands
 
 
 def typed_functions(

@@ -47,7 +47,7 @@ class BackwardConfig(NamedTuple):
 
 
 # All fit in 227 KiB of shared memory, and in their registers.
-_TILES = {
+_TILES: dict[int, tuple[tuple[int, int], ...]] = {
     64: ((128, 128), (64, 128)),
     96: ((64, 128),),
     128: ((80, 128), (64, 128)),
@@ -58,7 +58,12 @@ _TILES = {
 
 def backward_configs(kind: AttentionKind) -> list[BackwardConfig]:
     """Return the configs for a kind of problem, best first."""
-    configs = [BackwardConfig(kind.head_size, *tile) for tile in _TILES.get(kind.head_size, ())]
+    tiles = _TILES.get(kind.head_size, ())
+    score, mask, operands = kind.functions
+    if score or mask:  # These need registers of their own, and some need many.
+        needs_many = (score and mask) or any({"query", "key"} <= set(x.modes) for x in operands)
+        tiles = ((48, 128),) if needs_many and kind.head_size == 128 else tiles[-1:]
+    configs = [BackwardConfig(kind.head_size, *tile) for tile in tiles]
     if kind.window != (None, None):  # Steps that divide the keys waste less at a diagonal.
         configs.sort(key=lambda config: config.tile_n % config.tile_m != 0)
     return configs

@@ -21,10 +21,11 @@ from ...common.dependent_launch import follow_previous_kernel
 from ...common.fragments import WARP_ROWS, WARPGROUP_ROWS
 from ...common.tasks import Recorded, StagedOperands
 from ..masking import Band, Blocks
-from ..problem import Window
+from ..problem import AttentionKind
 from ..sequences import Sequences, Span, launch_offsets_check
 from ..tiles import TileLoader, TileStore
 from .config import CONSUMER_THREADS, WARPGROUP_THREADS, BackwardConfig
+from .functions import KeyRules
 from .products import Buffers, Products
 from .queries import LOG2_E, finish_dq, prepare_queries
 from .workspace import Record, Records, Slots, own_sums
@@ -43,8 +44,8 @@ class Sm90AttentionBackward:
     If it `is_deterministic`, the blocks of keys add to dQ in their order.
     """
 
-    def __init__(self, config: BackwardConfig, window: Window, is_deterministic: bool) -> None:
-        self.config, self.window, self.is_deterministic = config, window, is_deterministic
+    def __init__(self, config: BackwardConfig, kind: AttentionKind, is_deterministic: bool) -> None:
+        self.config, self.kind, self.is_deterministic = config, kind, is_deterministic
 
     @cute.jit
     def __call__(
@@ -63,6 +64,7 @@ class Sm90AttentionBackward:
         q_offsets: cute.Tensor | None = None,
         k_offsets: cute.Tensor | None = None,
         d_lse: cute.Tensor | None = None,
+        operands: tuple[cute.Tensor | Float32, ...] = (),
     ) -> None:
         """Write dQ to `out`. `result` and `lse` are what the forward pass gave."""
         config, queries, keys = self.config, Sequences(q, q_offsets), Sequences(k, k_offsets)
@@ -74,7 +76,7 @@ class Sm90AttentionBackward:
             )
             launch_offsets_check(queries, keys)  # With bad ones, a turn at dQ might never come.
         if min(k.shape) > 0:
-            parts = Parts(self, records, keys, q, k, v, d_out, dk, dv, scale)
+            parts = Parts(self, records, keys, q, k, v, d_out, dk, dv, scale, operands)
             attention_backward(parts).launch(
                 grid=parts.ctas,
                 block=WARPGROUP_THREADS + CONSUMER_THREADS,
@@ -95,6 +97,7 @@ class _KeyBand(Band):
 class KeyTile(NamedTuple):
     """A CTA's keys, from `row` on, and the `blocks` of queries that see them."""
 
+    sequence: Int32
     queries: Span
     keys: Span
     head: Int32
@@ -118,9 +121,11 @@ class Parts:
         dk: cute.Tensor,
         dv: cute.Tensor,
         scale: Float32,
+        operands: tuple[cute.Tensor | Float32, ...],
     ) -> None:
         self.config = config = options.config
-        self.window, self.is_deterministic = options.window, options.is_deterministic
+        self.window, self.is_deterministic = options.kind.window, options.is_deterministic
+        self.rules = KeyRules(options.kind, scale, operands)
         self.records, self.scale, self.dtype = records, scale, q.element_type
         self.q, self.d_out = (
             TileLoader(x, config.tile_m, config.stages, config.dkv_columns) for x in (q, d_out)
@@ -156,7 +161,8 @@ class Parts:
         )
         is_whole = row + config.tile_n <= own_keys.length
         seen = seen._replace(end_whole=cute.where(is_whole, seen.end_whole, seen.first_whole))
-        return KeyTile(own_queries, own_keys, head, row, seen, self.records.slots.first(sequence))
+        first_slot = self.records.slots.first(sequence)
+        return KeyTile(sequence, own_queries, own_keys, head, row, seen, first_slot)
 
     def band(self, queries: Span, keys: Span) -> Band:
         """Return the visible scores of a sequence, with a row for each query."""
@@ -336,23 +342,37 @@ class KeyGradients(ts.MemoryResource):
     @ts.producer_work
     @cute.jit
     def weigh(self, info: ts.StageInfo, stage: Int32) -> None:
-        """Turn the scores into P. Only the steps at an edge pay for a mask."""
-        (parts, tile, _), (block, _) = self.cta, self.cta.step(info)
+        """Make P, and turn the scores into P times the derivative of any score function."""
+        (parts, tile, _), (block, head) = self.cta, self.cta.step(info)
+        rules, scores, query = parts.rules, self._scores, block * parts.config.tile_m
         warpgroup.wait_group(1)
         lse = self._products.statistic(0, stage)
-        exponents = cute.math.fma(self._scores.load(), parts.scale * LOG2_E, -lse)
-        self._scores.store(cute.math.exp2(exponents, fastmath=True))
+        if rules.functions.score is None:
+            exponents = cute.math.fma(scores.load(), parts.scale * LOG2_E, -lse)
+            scores.store(cute.math.exp2(exponents, fastmath=True))
+            fragments = [scores]
+        else:
+            values, slopes = rules.values_and_slopes(scores, tile, head, self._row, query)
+            # With scores such as -1e30, rounding alone could make a weight overflow.
+            exponents = cute.math.fma(values, Float32(LOG2_E), -lse)
+            weights = cute.math.exp2(cute.where(exponents > 0, 0.0, exponents), fastmath=True)
+            fragments = [cute.make_rmem_tensor(scores.shape, Float32), scores]
+            fragments[0].store(weights)
+            scores.store(weights * slopes)
+        rules.zero_hidden(fragments, tile, head, self._row, query)
         if (block < tile.blocks.first_whole) | (block >= tile.blocks.end_whole):
             band = _KeyBand(*parts.band(tile.queries, tile.keys).transposed())
-            band.mask(self._scores, self._row, block * parts.config.tile_m, fill=0.0)
+            for fragment in fragments:
+                band.mask(fragment, self._row, query, fill=0.0)
+        self._p = fragments[0]
 
     @ts.producer_work
     @cute.jit
     def write_ds(self, info: ts.StageInfo) -> None:
-        products, weights = self._products, self._scores.load()
+        products = self._products
         warpgroup.wait_group(0)
-        self._ds = products.rounded(weights * self._dp.load())
-        self._weights = products.rounded(weights)
+        self._ds = products.rounded(self._scores.load() * self._dp.load())
+        self._weights = products.rounded(self._p.load())
         if self.cta.parts.config.splits_keys or self._warp < 4:
             products.write_ds(self._ds, info.loop_offset % 2)
 

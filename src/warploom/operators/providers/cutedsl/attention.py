@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any, NamedTuple, Self
 
 from ....cute.arguments import TensorArgument
@@ -108,25 +108,14 @@ class Sm90AttentionOperator(KernelOperator):
         cls, kind: _ForwardKind, config: ForwardConfig
     ) -> tuple[Callable[..., Any], dict[str, Any]]:
         examples = {name: TensorArgument(spec) for name, spec in _specs(kind).items()}
-        operands = tuple(
-            Float32(0) if x.dtype is None else TensorArgument(_operand_spec(x))
-            for x in kind.attention.functions.operands
-        )
-        return cls.build(kind.attention, config), examples | {
-            "scale": Float32(1),
-            "operands": operands,
-        }
+        return cls.build(kind.attention, config), examples | score_examples(kind.attention)
 
     @classmethod
     def _bind(
         cls, args: AttentionArguments, kind: _ForwardKind
     ) -> tuple[dict[str, Any], dict[str, str]]:
-        tensors, sources, operands = args.tensors(), {"scale": "scale"}, []
-        for at, operand in enumerate(kind.attention.functions.operands):
-            value, sources[f"operands[{at}]"] = args.operands[operand.name], operand.name
-            is_tensor = isinstance(value, TensorWrapper)
-            operands.append(_passed(value, _operand_spec(operand)) if is_tensor else value)
-        arguments = {"scale": args.scale, "operands": tuple(operands)}
+        tensors = args.tensors()
+        arguments, sources = bind_scores(kind.attention, args.scale, args.operands)
         for name, spec in _specs(kind).items():
             tensor, sources[name] = tensors[name], name
             if name in ("k", "v") and tensor.numel() == 0:  # A tensor map needs an address.
@@ -220,6 +209,27 @@ def _operand_spec(operand: FunctionOperand) -> TensorSpec:
     *steps, key_step = (Dynamic(64) if mode in operand.modes else 0 for mode in INDICES)
     start = PointerSpec(operand.dtype, AddressSpace.gmem, max(operand.dtype.width // 8, 1))
     return TensorSpec(start, (*shape,), (*steps, 1 if operand.has_adjacent_keys else key_step))
+
+
+def score_examples(kind: AttentionKind) -> dict[str, Any]:
+    """Return the scale and the functions' operands to compile with."""
+    operands = tuple(
+        Float32(0) if x.dtype is None else TensorArgument(_operand_spec(x))
+        for x in kind.functions.operands
+    )
+    return {"scale": Float32(1), "operands": operands}
+
+
+def bind_scores(
+    kind: AttentionKind, scale: float, given: Mapping[str, TensorWrapper | float], prefix: str = ""
+) -> tuple[dict[str, Any], dict[str, str]]:
+    """Do `_bind` for the scale and the functions' operands, whose names in a call have `prefix`."""
+    sources, operands = {"scale": "scale"}, []
+    for at, operand in enumerate(kind.functions.operands):
+        value, sources[f"operands[{at}]"] = given[operand.name], prefix + operand.name
+        is_tensor = isinstance(value, TensorWrapper)
+        operands.append(_passed(value, _operand_spec(operand)) if is_tensor else value)
+    return {"scale": scale, "operands": tuple(operands)}, sources
 
 
 def _specs(kind: _ForwardKind) -> dict[str, TensorSpec]:
