@@ -104,6 +104,24 @@ def test_tensor_maps_are_followed():
     assert written_by(edited, tensor_map) == ("bc", "")
 
 
+@pytest.mark.parametrize(("start", "suspected"), [(None, set()), ("given", set()), ("found", {3})])
+def test_maps_that_a_kernel_edits_lead_only_to_what_it_stores_through(start, suspected):
+    def launch(source, destination, workspace, unused):
+        maps = [EncodeTensorMap(DataType.FLOAT32, 1, (32,))(x, 64) for x in (source, destination)]
+        with kernel():
+            for only_loads, tensor_map, base in zip((True, False), maps, (source, destination)):
+                word = Load(Space.GENERIC, U32)(TensorMapAddress(only_loads)(tensor_map))
+                Store(SHARED, U32)(4096, word)
+                if start:
+                    found = Load(GLOBAL, U64)(workspace)
+                    address = Add(U64)(base, found) if start == "given" else found
+                    ReplaceInTensorMap(SHARED, "global_address", None, only_loads)(4096, address)
+            PublishTensorMap()(workspace, 4096)
+            TensorStore(1)(workspace, 0, 1024)
+
+    assert writes_of(host([U64] * 4, launch).function) == ({1, 2}, suspected)
+
+
 @dataclass
 class Pair:
     source: cute.Tensor

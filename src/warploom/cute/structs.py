@@ -146,7 +146,7 @@ class struct(Immutable):
                 kind = kind.dtype
             self._fields[name] = offset, kind
             end, self._alignment = max(end, offset + size), max(self._alignment, alignment)
-        self._size = self.align_offset(end, self._alignment)
+        self._size: int = self.align_offset(end, self._alignment)
 
     def __repr__(self) -> str:
         return f"<cute.{type(self).__name__} {self.__name__}>"

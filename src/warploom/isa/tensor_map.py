@@ -79,7 +79,12 @@ class EncodeTensorMap(TensorMapFormat, Instruction):
 
 @dataclass(frozen=True)
 class TensorMapAddress(DeviceInstruction):
-    """The generic address of a tensor map that the host made."""
+    """The generic address of a tensor map that the host made.
+
+    `only_loads` promises that nothing is stored through a copy of it.
+    """
+
+    only_loads: bool = False
 
     name = "the address of a tensor map"
     operand_types = (TENSOR_MAP,)
@@ -137,12 +142,14 @@ class ReplaceInTensorMap(DeviceInstruction):
     `immediate` is the ordinal for box_dim, global_dim, global_stride and element_stride. For
     elemtype, interleave_layout, swizzle_mode and fill_mode it is the new value, as PTX numbers
     them. The others take that as a second operand: a U64 for an address or a stride in bytes,
-    and an S32 otherwise. The value of rank is one less than the rank.
+    and an S32 otherwise. The value of rank is one less than the rank. `only_loads` promises that
+    nothing is stored through the map.
     """
 
     space: Space
     field: str
     immediate: int | None = None
+    only_loads: bool = False
 
     needs = SM_90A_OR_BLACKWELL
 

@@ -31,7 +31,8 @@ from ..isa.tensor_map import (
 # A set of origins is a mask. The parameters' bits follow these.
 _SHARED = 1  # An address in shared memory.
 _TENSOR_MAP = 2  # The address of a tensor map that is a parameter of the kernel.
-_FIRST_PARAMETER = 2
+_STORING_MAP = 4  # The same, unless its copies only load.
+_FIRST_PARAMETER = 3
 _MEMORY = "memory"  # The node for all that has been stored, and so might be loaded.
 _NARROWEST_ADDRESS = 1 << 16  # A value with no more cases than this holds no part of an address.
 
@@ -70,7 +71,7 @@ def writes_of(function: Function) -> Writes:
         origins = flow.of(nodes)
         if is_map and not origins & _TENSOR_MAP:  # The map lies in memory, and may be any.
             origins = flow.origins[_MEMORY] & ~_SHARED
-            is_wild = True
+            is_wild |= not flow.makes_its_maps
         written |= origins
         is_wild |= not origins
     for node in flow.reads:
@@ -91,6 +92,9 @@ class _Flow:
         # What the address of each store is made from, and whether it is that of a tensor map.
         self.stores: list[tuple[Sequence[Hashable], bool]] = []
         self.reads: list[Hashable] = []
+        # Whether the maps in memory are copies of parameters, and point only into parameters.
+        self.makes_its_maps = False
+        self._map_addresses: list[Sequence[Hashable]] = []  # What each new one is made from.
         self._copied: list[Hashable] = []  # The reads that would give a tensor map's own bytes.
         self._edges: defaultdict[Hashable, list[Hashable]] = defaultdict(list)
 
@@ -101,10 +105,16 @@ class _Flow:
         return mask
 
     def spread(self) -> None:
+        loaded = self._edges.pop(_MEMORY, [])
+        self._propagate()
+        are_given = all(self.of(nodes) >> _FIRST_PARAMETER for nodes in self._map_addresses)
+        self._link([_MEMORY], loaded)
         self._propagate()
         # A copy of a tensor map holds the address of its tensor.
-        self._link([node for node in self._copied if self.origins[node] & _TENSOR_MAP], [_MEMORY])
+        copies = [node for node in self._copied if self.origins[node] & _STORING_MAP]
+        self._link(copies, [_MEMORY])
         self._propagate()
+        self.makes_its_maps = are_given and bool(copies)
 
     def _propagate(self) -> None:
         origins = self.origins
@@ -114,7 +124,7 @@ class _Flow:
             for target in self._edges.get(source, ()):
                 new = origins[source] & ~origins[target]
                 if target is _MEMORY:  # What is loaded may just as well be an index.
-                    new &= ~(_SHARED | _TENSOR_MAP)
+                    new &= ~(_SHARED | _TENSOR_MAP | _STORING_MAP)
                 if new and not _is_narrow(target):
                     origins[target] |= new
                     pending.append(target)
@@ -150,6 +160,12 @@ class _Flow:
                 self._link([held], results)
             case Load():
                 self._read(operands[:1], results)
+            case ReplaceInTensorMap(space, "global_address", only_loads=True):
+                self._store(space, operands[0])
+                self.reads.append(operands[1])
+            case ReplaceInTensorMap(space, "global_address"):
+                self._store(space, operands[0], operands[1:])
+                self._map_addresses.append(operands[1:])
             case Store(space) | ReplaceInTensorMap(space):
                 self._store(space, operands[0], operands[1:])
             case Reduce(space):
@@ -170,8 +186,8 @@ class _Flow:
                 self.stores.append((operands[:1], True))
             case EncodeTensorMap():
                 self._link(operands[:1], results)
-            case TensorMapAddress():
-                self.origins[results[0]] |= _TENSOR_MAP
+            case TensorMapAddress(only_loads):
+                self.origins[results[0]] |= _TENSOR_MAP | (0 if only_loads else _STORING_MAP)
                 self._link(operands, results)
             case ToGeneric(space) if space.is_shared:
                 self.origins[results[0]] |= _SHARED
@@ -208,6 +224,8 @@ class _Flow:
             self._link(data, results)
         else:
             is_tensor_copy = ".tensor" in mnemonic
+            if ".global_address" in mnemonic:
+                self._map_addresses.append(data)
             if is_tensor_copy or not (results or mnemonic.startswith("cp.")):
                 self.reads += registers(addresses)
             else:

@@ -21,7 +21,7 @@ from ...storage import storage_bits
 from ...tensor import Tensor
 from .box import may_be_contiguous
 from .helpers import check_global, tma_trait
-from .tensor_copy import generic_address
+from .tensor_copy import TmaLoadOp, generic_address
 
 
 @public_op
@@ -68,7 +68,8 @@ def update_tma_descriptor(tma_atom: CopyAtom, gmem_tensor: Tensor, tma_desc_ptr:
         dimensions, steps = geometry.measure(gmem_tensor.layout)
         # A trap would serialise the kernel's WGMMAs, so on a GPU it is the copies that fault.
         start = select(geometry.is_strided(gmem_tensor.layout), 0, gmem_tensor.iterator.address)
-        ReplaceInTensorMap(space, "global_address")(address, start.ir)
+        only_loads = isinstance(trait.op, TmaLoadOp)
+        ReplaceInTensorMap(space, "global_address", only_loads=only_loads)(address, start.ir)
         for axis, extent in enumerate(dimensions):
             ReplaceInTensorMap(space, "global_dim", axis)(address, Int32(extent).ir)
         for axis, step in enumerate(steps):

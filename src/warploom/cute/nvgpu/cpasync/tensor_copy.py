@@ -92,7 +92,7 @@ class TmaTrait(CopyTrait):
         """Return the address of the tensor map in use."""
         if self.tma_desc_ptr is not None:
             return generic_address(self.tma_desc_ptr)
-        address: ir.Value = TensorMapAddress()(self.tensor_map)
+        address: ir.Value = TensorMapAddress(isinstance(self.op, TmaLoadOp))(self.tensor_map)
         return address
 
     def _corner(self, coordinates: Tensor, index: int) -> tuple[list[ir.Value], list[ir.Value]]:
