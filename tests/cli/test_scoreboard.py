@@ -4,14 +4,14 @@ import multiprocessing
 import os
 from collections import Counter
 from contextlib import nullcontext
+from math import isnan, nan
 from types import SimpleNamespace
 
 import pytest
 import torch
 from products import without_hopper
 
-from warploom.cli.scoreboard import CLASSES, compile_in_parallel, training
-from warploom.cli.scoreboard.attention import Attention, AttentionGradient, AttentionVariant
+from warploom.cli.scoreboard import CLASSES, attention, compile_in_parallel, training
 from warploom.cli.scoreboard.convolutions import Convolution, ConvolutionGradient
 from warploom.cli.scoreboard.dense import (
     Batched,
@@ -23,6 +23,7 @@ from warploom.cli.scoreboard.dense import (
 from warploom.cli.scoreboard.fused import BiasGelu, Mlp, SwiGlu
 from warploom.cli.scoreboard.grouped import Grouped, GroupedWeightGradient, Masked
 from warploom.cli.scoreboard.mixed import Mixed, Operand, mixed_problems
+from warploom.cli.scoreboard.row import CallRow, Comparison, Result, largest_error
 
 FORK = multiprocessing.get_context("fork")
 ROWS = [
@@ -59,18 +60,56 @@ def test_both_contenders_are_right(device, row, monkeypatch):
 @pytest.mark.parametrize(
     "row",
     [
-        Attention(1, 24, 2, 1, 64, queries=1),
-        AttentionGradient(1, 24, 2, 1, 64, causal=True),
-        *[AttentionVariant(1, 24, 2, 2, 64, variant=x) for x in ("alibi", "documents")],
+        *[
+            attention.AttentionDecode(2, 24, 4, 2, 64, back_end=x)
+            for x in ("cuDNN", "torch's flash", "torch's efficient")
+        ],
+        attention.AttentionGradient(1, 24, 2, 1, 64, causal=True),
+        *[
+            attention.AttentionVariant(1, 24, 2, 2, 64, variant=x)
+            for x in ("cap", "alibi", "documents", "window")
+        ],
     ],
-    ids=lambda row: row.name,
+    ids=lambda row: f"{type(row).__name__} {row.name} {row.peer}",
 )
-def test_attention_is_right(device, row):
+def test_attention_is_right(device, row, monkeypatch):
+    for name, value in {"_CAP": 2, "_WINDOW": 5, "_DOCUMENT_LENGTH": 6}.items():
+        monkeypatch.setattr(attention, name, value)  # So that each changes so small a result.
+    if not device.is_gpu:
+        monkeypatch.setattr(attention, "sdpa_kernel", nullcontext)
     torch.manual_seed(0)
     contest = row.contest("cuda" if device.is_gpu else "cpu")
-    if not device.is_gpu:  # The peers need a GPU.
+    if row.peer in ("cuDNN", "flex_attention") and not device.is_gpu:
         contest = contest._replace(peer=contest.expected)
-    assert max(contest.errors()) <= row.tolerance
+    error, peer_error = contest.errors()
+    assert error <= row.tolerance and peer_error < 1e-2
+
+
+@pytest.mark.parametrize("error", [0, 1])
+def test_decoding_is_measured_against_the_fastest_back_end(error, monkeypatch):
+    def measure(row, device, l2_bytes, is_sustained):
+        time = Comparison(1, {"cuDNN": 3, "torch's flash": 2, "torch's efficient": 4}[row.peer])
+        kinds = [] if error else ["burst", "sustained"][: 1 + is_sustained]
+        return Result(row.name, row.peer, error, 0, row.tolerance, dict.fromkeys(kinds, time))
+
+    monkeypatch.setattr(CallRow, "measure", measure)
+    result = CLASSES["attention-decode"][0].measure("cpu", 1, is_sustained=True)
+    if error:
+        assert not result.is_right and not result.times
+    else:
+        assert result.peer == "torch's flash" and result.times["sustained"].speed == 2
+
+
+def test_hidden_scores_are_not_counted_as_operations(monkeypatch):
+    monkeypatch.setattr(attention, "_WINDOW", 2)
+    row = attention.AttentionVariant(3, 4, 5, 5, 64, variant="window")
+    assert row.flops == 3 * 5 * (1 + 2 + 2 + 2) * 4 * 64
+
+
+def test_a_nan_in_any_gradient_is_an_error():
+    ones = torch.ones(2)
+    assert isnan(largest_error([ones, ones * nan], [ones, ones]))
+    assert largest_error([ones, ones * 3], [ones, ones]) == pytest.approx(2)
 
 
 def test_the_random_shapes_are_fixed_and_in_range():

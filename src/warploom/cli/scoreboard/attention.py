@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
 
 import torch
+import torch.nn.functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
 import warploom
 
 from ...operators.attention_backward import attention_backward
-from .row import CallRow, Contest, compiled, normal, relative_error
+from .row import CallRow, Contest, Result, compiled, largest_error, normal
 
 _TOLERANCE = 5e-3  # The weights are rounded to BF16 as well as the result.
 _CAP, _WINDOW, _DOCUMENT_LENGTH = 50, 1024, 700
+_CUDNN, _FLASH, _EFFICIENT = "cuDNN", "torch's flash", "torch's efficient"
 
 #: Of a score, its batch, head, query and key, as `flex_attention` takes it.
 ScoreMod = Callable[[Any, Any, Any, Any, Any], Any]
@@ -61,7 +64,7 @@ class Attention(CallRow):
 
     @property
     def peer(self) -> str:
-        return "cuDNN"
+        return _CUDNN
 
     @property
     def name(self) -> str:
@@ -91,20 +94,56 @@ class Attention(CallRow):
         call = torch.ops.aten._scaled_dot_product_cudnn_attention
         return call(*_by_heads(q, k, v), None, with_lse, 0.0, self.causal)
 
+    def _by_peer(self, q: Any, k: Any, v: Any) -> Any:
+        return self._by_cudnn(q, k, v)[0].transpose(1, 2)
+
     def contest(self, device: str) -> Contest:
         inputs = self._inputs(device)
         return Contest(
             partial(warploom.attention, *inputs, causal=self.causal),
-            lambda: self._by_cudnn(*inputs)[0].transpose(1, 2),
+            partial(self._by_peer, *inputs),
             partial(_in_fp32, *inputs, _causal if self.causal else None),
         )
+
+
+@dataclass(frozen=True)
+class AttentionDecode(Attention):
+    """One query for each sequence. It is measured against the fastest of torch's back ends."""
+
+    queries: int | None = 1
+    back_end: str = _CUDNN
+
+    @property
+    def peer(self) -> str:
+        return self.back_end
+
+    def _by_peer(self, q: Any, k: Any, v: Any) -> Any:
+        if self.back_end == _CUDNN:
+            return super()._by_peer(q, k, v)
+        if self.back_end == _FLASH:
+            with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
+                out = F.scaled_dot_product_attention(*_by_heads(q, k, v), enable_gqa=True)
+            return out.transpose(1, 2)
+        # This one has no grouped queries, so the heads of a group are its queries.
+        grouped = q.view(self.batch, self.kv_heads, -1, self.size)
+        with sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION):
+            return F.scaled_dot_product_attention(grouped, *_by_heads(k, v)).reshape(q.shape)
+
+    def measure(self, device: str, l2_bytes: int, is_sustained: bool) -> Result:
+        times = {}
+        for back_end in (_CUDNN, _FLASH, _EFFICIENT):
+            row = replace(self, back_end=back_end)
+            trial = CallRow.measure(row, device, l2_bytes, is_sustained=False)
+            if not trial.is_right:
+                return trial
+            times[row] = trial.times["burst"].peer
+        return CallRow.measure(min(times, key=times.__getitem__), device, l2_bytes, is_sustained)
 
 
 class _Gradients(Contest):
     def errors(self) -> tuple[float, float]:
         expected = self.expected()
-        ours, peer = (max(map(relative_error, call(), expected)) for call in self[:2])
-        return ours, peer
+        return largest_error(self.ours(), expected), largest_error(self.peer(), expected)
 
 
 @dataclass(frozen=True)
@@ -150,6 +189,16 @@ class AttentionVariant(Attention):
     @property
     def name(self) -> str:
         return f"{super().name} {self.variant}"
+
+    @property
+    def flops(self) -> int:
+        """Only the visible scores count."""
+        places, is_visible = torch.arange(self.length), self._rules("cpu")[2]
+        seen = sum(int(is_visible(i, 0, places[:, None], places).sum()) for i in range(self.batch))
+        return 4 * seen * self.heads * self.size
+
+    def first_calls(self) -> Sequence[Callable[[str], object]]:
+        return [self._call_peer, self._call_ours]
 
     def _rules(self, device: str) -> tuple[dict[str, Any], ScoreMod | None, Callable[..., Any]]:
         """Return our keywords, and the peer's score function and mask."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .attention import Attention, AttentionGradient, AttentionVariant
+from .attention import Attention, AttentionDecode, AttentionGradient, AttentionVariant
 from .convolutions import Convolution, ConvolutionGradient
 from .dense import Batched, Gemm, HostTime, InputGradient, Scaled, WeightGradient, random_shapes
 from .fused import BiasGelu, Mlp, SwiGlu
@@ -110,7 +110,7 @@ CLASSES: dict[str, Sequence[Row]] = {
     "attention": [Attention(*sizes) for sizes in _ATTENTION],
     "attention-gradient": [AttentionGradient(*sizes) for sizes in _ATTENTION],
     "attention-decode": [
-        Attention(batch, length, 32, 8, 128, queries=1)
+        AttentionDecode(batch, length, 32, 8, 128)
         for batch, length in [(1, 32768), (8, 8192), (64, 2048)]
     ],
     "attention-functions": [

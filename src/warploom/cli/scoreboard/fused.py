@@ -95,9 +95,6 @@ class Mlp(Gemm):
     def first_calls(self) -> Sequence[Callable[[str], object]]:
         return [self._call_peer, self._call_ours]
 
-    def _call_peer(self, device: str) -> None:
-        self.contest(device).peer()
-
     def contest(self, device: str) -> Contest:
         m, n, k = self.m, self.n, self.k
         x, gate_up, down = (

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from math import isnan, nan
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -89,6 +90,12 @@ def relative_error(actual: Any, expected: Any) -> float:
     return float((actual.to(expected.dtype) - expected).norm() / expected.norm())
 
 
+def largest_error(actual: Any, expected: Any) -> float:
+    """Return the largest relative error of several tensors, or NaN if any of them has that."""
+    errors = list(map(relative_error, actual, expected))
+    return nan if any(map(isnan, errors)) else max(errors)
+
+
 def normal(device: str, *shape: int) -> Any:
     """Return BF16 samples of the standard normal distribution."""
     return torch.randn(shape, dtype=torch.bfloat16, device=device)
@@ -141,6 +148,9 @@ class CallRow(ABC):
 
     def _call_ours(self, device: str) -> None:
         self.contest(device).ours()
+
+    def _call_peer(self, device: str) -> None:
+        self.contest(device).peer()
 
     def measure(self, device: str, l2_bytes: int, is_sustained: bool) -> Result:
         sets = [self.contest(device) for _ in range(timing.input_set_count(self.bytes, l2_bytes))]

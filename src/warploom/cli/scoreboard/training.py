@@ -6,7 +6,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from math import isnan, nan
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import torch
@@ -17,7 +16,7 @@ import warploom.torch as wt
 from ...testing import timing
 from . import torch_layers
 from .fused import swiglu
-from .row import Comparison, PeakMemory, Result, compiled, normal, relative_error
+from .row import Comparison, PeakMemory, Result, compiled, largest_error, normal
 
 Layer: TypeAlias = Callable[..., Tensor]
 
@@ -98,12 +97,7 @@ class TrainingRow(ABC):
     def errors(self, batch: Batch, contenders: dict[str, Layer]) -> dict[str, float]:
         """Return each contender's largest error, of its result and all its gradients."""
         expected = batch.in_fp32().step(self.layers()[2])
-
-        def largest(layer: Layer) -> float:
-            errors = list(map(relative_error, batch.step(layer), expected))
-            return nan if any(map(isnan, errors)) else max(errors)
-
-        return {name: largest(layer) for name, layer in contenders.items()}
+        return {name: largest_error(batch.step(x), expected) for name, x in contenders.items()}
 
     def measure(self, device: str, l2_bytes: int, is_sustained: bool) -> Result:
         batch, contenders = self.batch(device), self.contenders()
