@@ -4,8 +4,9 @@
     python examples/llama.py --large    # For a GPU. It also times a step.
 
 Every weight is multiplied by one of warploom's kernels, and the work that follows a product is that
-kernel's epilogue, in both passes. PyTorch does the embedding, the norms, attention and the
-optimiser. The model learns this file's text, beside a copy that runs on `llama_reference.py`.
+kernel's epilogue, in both passes. Attention is warploom's on a Hopper, real or simulated. PyTorch
+does it on other GPUs, and always does the embedding, the norms and the optimiser. The model learns
+this file's text, beside a copy that runs on `llama_reference.py`.
 """
 
 import argparse
@@ -20,6 +21,7 @@ from placement import why_no_gpu
 from torch import nn
 
 import warploom.torch as wt
+from warploom import runtime
 from warploom.operators.fusion.activation import rope, swiglu
 from warploom.testing import timing
 
@@ -29,15 +31,16 @@ class Config(NamedTuple):
     width: int = 64
     heads: int = 2
     kv_heads: int = 1
-    head_dim: int = 32
+    head_dim: int = 64
     inner: int = 64  # Of the dense block's MLP.
     experts: int = 4
     expert_inner: int = 32
     top_k: int = 2
     batch: int = 2
     length: int = 16
-    steps: int = 4
+    steps: int = 3
     learning_rate: float = 3e-3
+    is_hopper: bool = True
 
 
 LARGE = Config(32768, 2048, 16, 4, 128, 8192, 32, 1024, 4, 4, 2048, 30, 2e-4)
@@ -53,6 +56,7 @@ class Attention(nn.Module):
         super().__init__()
         self.heads = config.heads, config.kv_heads, config.kv_heads
         self.head_dim = config.head_dim
+        self.is_hopper = config.is_hopper
         self.norm = nn.RMSNorm(config.width, 1e-5)
         self.w_qkv = new_weight(sum(self.heads) * self.head_dim, config.width)
         self.w_out = new_weight(config.width, config.heads * self.head_dim)
@@ -62,7 +66,10 @@ class Attention(nn.Module):
         return rope(accum, cos, sin, self.head_dim, columns=sum(self.heads[:2]) * self.head_dim)
 
     def attend(self, qkv):
-        q, k, v = qkv.unflatten(-1, (-1, self.head_dim)).transpose(1, 2).split(self.heads, 1)
+        q, k, v = qkv.unflatten(-1, (-1, self.head_dim)).split(self.heads, 2)
+        if self.is_hopper:
+            return wt.attention(q, k, v, causal=True).flatten(2)  # The slices need no copy.
+        q, k, v = (x.transpose(1, 2) for x in (q, k, v))
         mixed = F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
         return mixed.transpose(1, 2).flatten(2)
 
@@ -165,6 +172,8 @@ def main(is_large=False):
         raise SystemExit(f"--large needs a GPU, but {reason}.")
     print(f"Running on the simulator, since {reason}." if reason else "Running on the GPU.")
     config, device = LARGE if is_large else Config(), "cpu" if reason else "cuda"
+    target = runtime.choose_device([None if reason else torch.cuda.current_device()]).target
+    config = config._replace(is_hopper=str(target) == "sm_90a")
     torch.manual_seed(0)
     with torch.device(device):
         model = Llama(config).bfloat16()
