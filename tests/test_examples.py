@@ -5,6 +5,7 @@ import runpy
 import sys
 from contextlib import nullcontext
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from products import without_hopper
@@ -14,7 +15,7 @@ from warploom.frontend.compiled import CompiledFunction
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 STEPS = sorted(path.name for path in EXAMPLES.glob("step*.py"))
-FOR_HOPPER = ("step4", "step5", "step6")
+FOR_HOPPER = ("step4", "step5", "step6", "step9")
 
 
 @pytest.fixture
@@ -45,9 +46,14 @@ def test_step(device, step, compiled, monkeypatch, capsys):
 
 
 def test_the_llama_learns_as_pytorch_does(device, monkeypatch, capsys):
+    import warploom.torch as wt
+
     monkeypatch.syspath_prepend(EXAMPLES)
+    spy = mock.Mock(wraps=wt.attention)
+    monkeypatch.setattr(wt, "attention", spy)
     with nullcontext() if device.is_gpu else without_hopper():
         runpy.run_path(str(EXAMPLES / "llama.py"))["main"]()
+    assert spy.called == (str(runtime.choose_device([]).target) == "sm_90a")
     rows = re.findall(r"^ +\d+ +(\S+) +(\S+)$", capsys.readouterr().out, re.MULTILINE)
     losses, expected = ([float(row[at]) for row in rows] for at in (0, 1))
     assert losses == pytest.approx(expected, rel=2e-3) and losses[-1] < losses[0] - 0.2
