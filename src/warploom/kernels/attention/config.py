@@ -71,6 +71,8 @@ def forward_configs(problem: AttentionProblem, sm_count: int) -> Iterator[Forwar
     configs = _CONFIGS.get(kind.head_size, ())
     if kind.functions != Functions():  # Only the last leaves a function some registers.
         configs = configs[-1:]
+    if kind.head_size == 256 and any("key" in x.modes for x in kind.functions.operands):
+        configs = (configs[0]._replace(tile_n=48),)  # An operand's values need some too.
     if configs and not kind.functions.mask:
         sequences = max(problem.batch, 1) if kind.is_packed else 1
         queries = -(-problem.queries // sequences)
