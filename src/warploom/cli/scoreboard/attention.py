@@ -86,9 +86,10 @@ class Attention(CallRow):
     def tolerance(self) -> float:
         return _TOLERANCE
 
-    def _inputs(self, device: str) -> list[Any]:
+    def _inputs(self, device: str) -> tuple[Any, Any, Any]:
         modes = (self.queries or self.length, self.heads), *[(self.length, self.kv_heads)] * 2
-        return [normal(device, self.batch, *each, self.size) for each in modes]
+        q, k, v = (normal(device, self.batch, *each, self.size) for each in modes)
+        return q, k, v
 
     def _by_cudnn(self, q: Any, k: Any, v: Any, with_lse: bool = False) -> Any:
         call = torch.ops.aten._scaled_dot_product_cudnn_attention
@@ -121,9 +122,9 @@ class AttentionDecode(Attention):
         if self.back_end == _CUDNN:
             return super()._by_peer(q, k, v)
         if self.back_end == _FLASH:
+            q, k, v = _by_heads(q, k, v)
             with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
-                out = F.scaled_dot_product_attention(*_by_heads(q, k, v), enable_gqa=True)
-            return out.transpose(1, 2)
+                return F.scaled_dot_product_attention(q, k, v, enable_gqa=True).transpose(1, 2)
         # This one has no grouped queries, so the heads of a group are its queries.
         grouped = q.view(self.batch, self.kv_heads, -1, self.size)
         with sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION):
@@ -157,7 +158,7 @@ class AttentionGradient(Attention):
     def contest(self, device: str) -> Contest:
         q, k, v = self._inputs(device)
         d_out = normal(device, *q.shape)
-        saved = warploom.attention(q, k, v, causal=self.causal, return_lse=True)
+        out, lse = warploom.attention(q, k, v, causal=self.causal, return_lse=True)
         forward = cache(partial(self._by_cudnn, q, k, v, with_lse=True))
 
         def by_cudnn() -> Any:
@@ -167,7 +168,7 @@ class AttentionGradient(Attention):
             return _by_heads(*call(*given, 0.0, self.causal))
 
         window = None, 0 if self.causal else None
-        ours = partial(attention_backward, q, k, v, *saved, d_out, window=window)
+        ours = partial(attention_backward, q, k, v, out, lse, d_out, window=window)
         change = _causal if self.causal else None
         return _Gradients(ours, by_cudnn, partial(_in_fp32, q, k, v, change, d_out))
 
