@@ -3,6 +3,7 @@
 import _thread
 import ctypes
 import operator
+import signal
 from functools import partial
 
 import jax
@@ -30,7 +31,9 @@ def test_whatever_is_raised_becomes_xlas_error(cpu, raised, text):
         jax.ffi.ffi_call(target, jax.ShapeDtypeStruct((1,), "int32"))().block_until_ready()
 
 
-def test_an_interrupt_that_is_pending_on_entry_is_an_error_too():
+def test_an_interrupt_that_is_pending_on_entry_is_an_error_too(request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job has none.
+    request.addfinalizer(partial(signal.signal, signal.SIGINT, before))
     messages = []
 
     @ffi._Function

@@ -34,7 +34,7 @@ def test_every_operator_has_its_own_name_and_a_search_only_narrows(simulator):
 
 def test_targets_and_filters(simulator):
     args, _ = problem(simulator)
-    for target in ("80", "90", "120a"):
+    for target in ("80", ops.TargetSm("90"), "120a"):
         found = ops.get_operators(args, target_sm=target)
         assert {x.metadata.design.mma_instruction_type for x in found} == {ops.mma.AmpereMma}
     assert not ops.get_operators(problem(simulator, dtype=E4M3)[0], target_sm="80")
