@@ -44,3 +44,16 @@ def test_an_error_names_the_line_that_calls_a_wrapper(simulator):
     with pytest.raises(wl.CompileError) as caught:
         cute.jit(lambda out: kernel(out).launch())(np.zeros(1, np.int32))
     assert caught.value.location.text == "refused(out)"
+
+
+def test_a_long_chain_of_calls_keeps_its_ends(simulator):
+    def descend(out, depth):
+        return descend(out, depth - 1) if depth else helper(out)
+
+    @cute.kernel
+    def deep(out):
+        descend(out, 5)
+
+    with pytest.raises(wl.RaceError, match="in deep, through 4 more") as caught:
+        cute.jit(lambda out: deep(out).launch(block=64))(np.zeros(1, np.int32))
+    assert str(caught.value).count("called from") <= 2 * 3

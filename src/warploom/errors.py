@@ -32,6 +32,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 _PACKAGE = os.path.dirname(__file__) + os.sep
 _SHIPPED_KERNELS = _PACKAGE + "kernels" + os.sep
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_SHOWN_CALLERS = 3
 # By file, name and line, since what runs may be a rewritten copy of the function.
 _wrapper_lines: dict[str, set[tuple[str, int | None]]] = {}
 
@@ -164,12 +165,15 @@ class Location(NamedTuple):
         return f"{self.filename}:{self.line}"
 
     def excerpt(self) -> str:
-        """Return the file and line, the source with carets under it, and the callers."""
-        lines, caller = [self._marked_source()], self.caller
+        """Return the source line with carets, its nearest callers, and the kernel's own line."""
+        calls, caller = [], self.caller
         while caller is not None:
-            lines.append(f"    called from {caller}, in {caller.code.co_name}")
+            calls.append(f"    called from {caller}, in {caller.code.co_name}")
             caller = caller.caller
-        return "\n".join(lines)
+        if len(calls) > _SHOWN_CALLERS:
+            skipped = len(calls) - _SHOWN_CALLERS
+            calls[_SHOWN_CALLERS - 1 :] = [f"{calls[-1]}, through {skipped} more"]
+        return "\n".join([self._marked_source(), *calls])
 
     def _marked_source(self) -> str:
         heading = f"  {self}, in {self.code.co_name}"
