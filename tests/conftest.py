@@ -96,3 +96,15 @@ def simulator():
     """The simulator alone, for kernels that must never reach a GPU."""
     with warploom.simulate():
         yield Device()
+
+
+@pytest.fixture
+def own_operators():
+    """Unregister a test's operators. A shipped one registers only once, when it is imported."""
+    from warploom.operators.dispatcher import choosing
+
+    families = warploom.operators.CuTeDSLProvider._families
+    yield
+    for key in [key for key in families if not key[0].startswith("warploom.")]:
+        del families[key]
+    choosing.forget_choices()

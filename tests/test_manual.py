@@ -14,8 +14,6 @@ from types import ModuleType
 
 import pytest
 
-import warploom
-
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "examples" / "README.md"]
 BLOCK = re.compile(r"^```(py[^\n]*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -30,10 +28,8 @@ def text_of(page):
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if BLOCK.search(text_of(p))], ids=name_of)
-def test_samples(simulator, page, tmp_path, monkeypatch):
+def test_samples(simulator, own_operators, page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    provider = warploom.operators.CuTeDSLProvider  # A sample registers an operator.
-    monkeypatch.setattr(provider, "_families", dict(provider._families))
     module = ModuleType("sample")
     monkeypatch.setitem(sys.modules, module.__name__, module)
     text = text_of(page)

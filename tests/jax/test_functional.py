@@ -90,9 +90,7 @@ class AxpyArguments(ops.RuntimeArguments):
         return Problem()
 
 
-def test_a_users_operator_is_dispatched(place, monkeypatch):
-    monkeypatch.setattr(ops.CuTeDSLProvider, "_families", dict(ops.CuTeDSLProvider._families))
-
+def test_a_users_operator_is_dispatched(place, own_operators):
     @ops.CuTeDSLProvider.register
     class Axpy(ops.KernelOperator):
         supported_args_type, designed_for_min_cc = AxpyArguments, 80

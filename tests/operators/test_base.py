@@ -213,8 +213,7 @@ class DoubleGemm(CuteDslOperator):
         self.cute_run(artifact.compiled_obj, *tensors, ops.utils.device.to_cuda_stream(stream))
 
 
-def test_a_program_brings_its_own_kernel(device, monkeypatch):
-    monkeypatch.setattr(ops.CuTeDSLProvider, "_families", dict(ops.CuTeDSLProvider._families))
+def test_a_program_brings_its_own_kernel(device, own_operators):
     for _ in range(2):  # As when a notebook's cell is run again.
         assert ops.CuTeDSLProvider.register(DoubleGemm) is DoubleGemm
 

@@ -15,17 +15,11 @@ from runtime.fake_tensors import on_fake_gpu
 import warploom
 from warploom import cute
 from warploom import operators as ops
-from warploom.operators.dispatcher import choosing
 
 MANUAL = Path(__file__).parents[3] / "docs" / "extending.md"
 IMPORTS = "from dataclasses import dataclass\nimport numpy as np\nfrom warploom import cute\n"
 
-
-@pytest.fixture(autouse=True)
-def _own_registry(monkeypatch):
-    monkeypatch.setattr(ops.CuTeDSLProvider, "_families", dict(ops.CuTeDSLProvider._families))
-    yield
-    choosing.forget_choices()
+pytestmark = pytest.mark.usefixtures("own_operators")
 
 
 @pytest.fixture
