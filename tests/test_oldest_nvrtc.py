@@ -13,6 +13,7 @@ from warploom import ir
 from warploom import operators as ops
 from warploom.cute.runtime import packed
 from warploom.ir.target import KNOWN_TARGETS
+from warploom.isa.memory import Transfer
 from warploom.operators import ScaledOperand, ScaleMode, ScaleSwizzleMode
 from warploom.operators.fusion.activation import gelu
 from warploom.runtime import nvrtc
@@ -106,6 +107,8 @@ def test_every_form_of_hopper_assembles():
 @pytest.mark.parametrize("group", [1, 2])
 def test_every_form_of_blackwell_assembles(group):
     forms = (form for each in blackwell_choices(group) for form in accepted(*each))
+    # Accesses of 256 bits came with PTX 8.8, and only a program that asks for one gets it.
+    forms = (form for form in forms if not (isinstance(form, Transfer) and form.bytes > 16))
     assert assemble(ir.SM_100A, forms) > 150
 
 
