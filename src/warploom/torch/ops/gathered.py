@@ -19,37 +19,38 @@ from .accumulation import add_product, gathered_along_k
 from .matmul import FusedMatmul, computed_stage
 from .products import is_transposed, plain
 from .routing import Combine
+from .rows import Rows
 
 _SORTING = "Tensor offsets, Tensor tokens, Tensor rows"
 
 
-class Sorting(NamedTuple):
-    """The `Rows` of a mixture of experts: a `Routing` without its scales."""
-
+class _Vectors(NamedTuple):
     offsets: Tensor
     tokens: Tensor
     rows: Tensor
 
-    def shape_of(self, stage: Stage, x: Tensor, b: Tensor) -> tuple[int, int]:
+
+class Sorting(_Vectors, Rows):
+    """The `Rows` of a mixture of experts: a `Routing` without its scales."""
+
+    def shape_of(self, stage: Stage, x: Tensor, b: Any) -> tuple[int, int]:
         return self.tokens.shape[0], b.shape[-1] // (2 if stage.is_gated else 1)
 
     def copy_to_rows(self, x: Tensor) -> Tensor:
         """Return the token of each row."""
         return Combine.call(x, self.tokens, self.rows, x.dtype)
 
-    def to_rows(
-        self, x: Tensor, b: Tensor, stage: Stage, values: Mapping[str, Any]
-    ) -> Sequence[Tensor]:
+    def to_rows(self, x: Any, b: Any, stage: Stage, values: Mapping[str, Any]) -> Sequence[Tensor]:
         inputs = {name: values[name] for name in stage.traced.inputs}
         arguments = (x, b, self.offsets, *inputs.values())
         if needs_no_dispatch(arguments) and not wants_gradient(arguments):
             return _multiplied(x, b, self, stage, inputs)
         return GatheredMatmul.call(x, b, *self, *stages.pack(stage, inputs))  # type: ignore[no-any-return]
 
-    def to_tokens(self, a: Tensor, b: Tensor) -> Tensor:
+    def to_tokens(self, a: Any, b: Any) -> Tensor:
         return Combine.call(plain(a, b, self.offsets, None), self.rows, self.tokens, a.dtype)
 
-    def outer(self, x: Tensor, a: Tensor, like: Any, total: Tensor | None) -> Tensor | None:
+    def outer(self, x: Any, a: Any, like: Any, total: Tensor | None) -> Tensor | None:
         is_turned = is_transposed(like if total is None else total)
         if total is None:
             found = GatheredOuter.call(x, a, *self, is_turned)

@@ -1,51 +1,30 @@
-"""Two linear layers with an activation between them: what `mlp` and `moe` have in common."""
+"""The autograd nodes of one linear layer, and of two with an activation between them.
+
+`Rows` says how their products are computed.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from ...kernels.fusion.program import RESULT
+from ...kernels.fusion.program import ACCUM, RESULT
 from ...operators.dispatcher import shortcuts
+from ...operators.fusion.backward import derivative
 from ...operators.fusion.stage import OutputType, Stage
+from .. import stages
 from ..direct import torchs_performance
 from ..epilogues import dtype_name, unpack
-from ..library import Unsaved
+from ..library import Unsaved, record, wants_gradient
 from . import accumulation
 from .matmul import IDENTITY
-from .products import gradient_type, with_unit_stride
-from .saving import SavedStage
-
-
-class Rows(Protocol):
-    """How the rows of the activations belong to tokens. It is a tuple of its tensors."""
-
-    @property
-    def offsets(self) -> Tensor | None:
-        """The ends of the groups of rows that share a weight, if there are several."""
-
-    def __iter__(self) -> Iterator[Any]: ...
-
-    def shape_of(self, stage: Stage, x: Tensor, b: Tensor) -> tuple[int, ...]:
-        """Return the shape that D has, or would have, after `to_rows`."""
-
-    def to_rows(
-        self, x: Tensor, b: Tensor, stage: Stage, values: Mapping[str, Any]
-    ) -> Sequence[Tensor]:
-        """Return the outputs of a stage, whose product is each row's token in `x` by `b`."""
-
-    def to_tokens(self, a: Tensor, b: Tensor) -> Tensor:
-        """Return the sum over each token's rows of `a @ b`."""
-
-    def outer(self, x: Tensor, a: Tensor, like: Unsaved, total: Tensor | None) -> Tensor | None:
-        """Return the rows' tokens in `x`, transposed, times `a`; or else add that to `total`.
-
-        It is a weight's gradient, and has the major order of `like`, which saves autograd a copy.
-        """
+from .products import as_type, gradient_type, widened, with_unit_stride
+from .rows import COLUMNWISE, ROWWISE, Rows
+from .saving import RecordedStage, SavedStage, SavedTuple
 
 
 def as_one_call(forward: Callable[..., Tensor], count: int, args: Sequence[Any]) -> Tensor:
@@ -63,64 +42,150 @@ def as_one_call(forward: Callable[..., Tensor], count: int, args: Sequence[Any])
     return shortcuts.run_sequence(name, partial(forward, *args), names, operands)
 
 
-class Layers(torch.autograd.Function):  # type: ignore[misc]
-    """Runs both products. Its inputs are `w_out`, and the activation's `differentiable_inputs`.
+def one_layer(
+    rows: Rows, x: Tensor, weight: Tensor, main_grad: Any, stage: Stage, values: Mapping[str, Any]
+) -> Sequence[Tensor]:
+    """Return the outputs of a stage after `x @ weight.mT`, and record their gradients."""
+    call, wanted = _first_product(rows, x, weight, main_grad, stage, values)
+    return record(RecordedStage, call, *wanted)[: len(stage.types)]  # type: ignore[no-any-return]
+
+
+def two_layers(
+    rows: Rows,
+    x: Tensor,
+    weights: Sequence[Tensor],
+    main_grads: Sequence[Tensor | None],
+    stage: Stage,
+    values: Mapping[str, Any],
+    recompute: bool,
+) -> Tensor:
+    """Return what `through_layers` does, and record its gradients.
+
+    With `recompute`, the activations are not saved if the first product is.
+    """
+    first, wanted = _first_product(rows, x, weights[0], main_grads[0], stage, values)
+    return record(_Layers, (rows, first, main_grads[1], recompute), weights[1], *wanted)[0]
+
+
+def through_layers(
+    rows: Rows, x: Tensor, weights: Sequence[Tensor], stage: Stage, values: Mapping[str, Any]
+) -> Tensor:
+    """Return `stage(x @ w_in.mT) @ w_out.mT`, given those two weights."""
+    b_in, b_out = [rows.of_weight(weight, ROWWISE).rowwise for weight in weights]
+    (hidden,) = rows.to_rows(rows.of_tokens(x, ROWWISE).rowwise, b_in, stage, values)
+    return rows.to_tokens(rows.of_rows(hidden, ROWWISE).rowwise, b_out)
+
+
+@lru_cache
+def bare(dtype: torch.dtype) -> Stage:
+    """Return the stage that only stores its product, in a type."""
+    return Stage(IDENTITY, (OutputType(dtype_name(dtype)),))
+
+
+def _first_product(
+    rows: Rows, x: Tensor, weight: Tensor, main_grad: Any, stage: Stage, values: Mapping[str, Any]
+) -> tuple[tuple[Any, ...], list[Tensor]]:
+    """Return the arguments of a `RecordedStage`."""
+    needs_x, needs_weight = wants_gradient([x]), wants_gradient([weight])
+    a, b = rows.of_tokens(x, (True, needs_weight)), rows.of_weight(weight, (True, needs_x))
+    like_b = _turned(Unsaved.of(weight))
+    wanted = {name: value for name, value in values.items() if wants_gradient([value])}
+    if needs_x or needs_weight:
+        kept = rows, a.columnwise if needs_weight else None, b.columnwise if needs_x else None
+        shape = rows.shape_of(bare(x.dtype), x, like_b)
+        wanted[ACCUM] = record(_Product, x, weight, kept, main_grad, shape)
+    plan = derivative(stage, (*wanted,), stages.precision(stage, x.dtype))
+    multiply, shape = partial(rows.to_rows, a.rowwise, b.rowwise), rows.shape_of(stage, x, like_b)
+    return (multiply, plan, values, shape, rows.offsets), list(wanted.values())
+
+
+def _turned(like: Unsaved) -> Unsaved:
+    shape, strides = [(*x[:-2], *x[:-3:-1]) for x in (like.shape, like.strides)]
+    return Unsaved(torch.Size(shape), strides, like.dtype)
+
+
+def _widened(operand: Any) -> Any:
+    return widened(operand) if isinstance(operand, Tensor) else operand
+
+
+class _Product(torch.autograd.Function):  # type: ignore[misc]
+    """Stands for the first product, and takes its gradient on to the tokens and the weight.
+
+    Being a node of its own, it runs after autograd has freed what the stage's derivative read.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, kept: tuple[Any, ...], *rest: Any) -> Tensor:
+        ctx.main_grad, shape = rest
+        ctx.weight, tensors = Unsaved.of(weight), list[Any]()
+        ctx.kept = SavedTuple(kept, tensors)
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(*tensors)
+        return x.new_empty_strided(shape, [0] * len(shape), dtype=gradient_type(x.dtype))
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor | None) -> tuple[Tensor | None, ...]:
+        if gradient is None:
+            return (None,) * 5
+        rows, x, b = ctx.kept.restored(ctx.saved_tensors)
+        needs_x, target = ctx.needs_input_grad[0], accumulation.Target(ctx, 1, ctx.main_grad)
+        given = rows.of_rows(with_unit_stride(gradient), (needs_x, target.is_needed), True)
+        of_x = rows.to_tokens(given.rowwise, _widened(b)) if needs_x else None
+        of_weight = None
+        if target.is_needed:
+            total = None if target.buffer is None else target.buffer.mT
+            of_b = rows.outer(_widened(x), given.columnwise, _turned(ctx.weight), total)
+            of_weight = None if of_b is None else of_b.mT
+        return of_x, target.returned(of_weight, ctx.weight), None, None, None
+
+
+class _Layers(torch.autograd.Function):  # type: ignore[misc]
+    """Runs both products. Its inputs are `w_out`, and those of the activation's `RecordedStage`.
 
     It also returns the first product's outputs, through which second derivatives come back.
     """
 
     @staticmethod
     def forward(ctx: Any, call: tuple[Any, ...], w_out: Tensor, *wanted: Tensor) -> Any:
-        rows, x, b, plan, values, ctx.main_grad, recompute = call
-        outputs = rows.to_rows(x, b, plan.forward, values)
-        hidden, needs_hidden = outputs[0], ctx.needs_input_grad[1]
+        rows, (multiply, plan, values, shape, offsets), ctx.main_grad, recompute = call
+        outputs, needs_weight = multiply(plan.forward, values), ctx.needs_input_grad[1]
         # If the product is saved, the activations can be computed again with their derivative.
-        again = recompute and needs_hidden and plan.result_inputs is not None
-        others = hidden if needs_hidden and not again else None, w_out if wanted else None, *rows
-        shape = rows.shape_of(plan.forward, x, b)
-        ctx.stage = SavedStage(
-            ctx, plan, values, outputs, wanted, shape, rows.offsets, others, again
-        )
-        ctx.rows_type, ctx.rows_end, ctx.weight = type(rows), len(others), Unsaved.of(w_out)
-        return rows.to_tokens(hidden, w_out.mT), *outputs
+        again = recompute and needs_weight and plan.result_inputs is not None
+        keeps_hidden, tensors = needs_weight and not again, list[Any]()
+        a = rows.of_rows(outputs[0], (True, keeps_hidden))
+        b = rows.of_weight(w_out, (True, bool(wanted)))
+        kept = rows, a.columnwise if keeps_hidden else None, b.columnwise if wanted else None
+        ctx.kept = SavedTuple(kept, tensors)
+        ctx.stage = SavedStage(ctx, plan, values, outputs, wanted, shape, offsets, tensors, again)
+        ctx.weight, ctx.dtype = Unsaved.of(w_out), gradient_type(w_out.dtype)
+        return rows.to_tokens(a.rowwise, b.rowwise), *outputs
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor | None, *given: Tensor | None) -> Any:
         if gradient is None and all(x is None for x in given):
             return (None,) * len(ctx.needs_input_grad)
+        saved = ctx.saved_tensors
+        rows, hidden, b = ctx.kept.restored(saved)
+        target = accumulation.Target(ctx, 1, ctx.main_grad, edge=0)
+        (of_hidden, *of_saved), gemm, found = given, None, {}
         if gradient is not None:
-            gradient = with_unit_stride(gradient.to(gradient_type(ctx.weight.dtype)))
-        rows, hidden, found = _through_activation(ctx, gradient, given)
+            gradient = with_unit_stride(as_type(gradient, ctx.dtype))
+            x = rows.of_tokens(gradient, (b is not None, target.is_needed), True)
+        if b is not None:
+            if gradient is not None:
+                gemm = partial(rows.to_rows, x.rowwise, _widened(b))
+                if of_hidden is None:
+                    of_hidden = gradient
+                else:  # Only a second derivative comes this way.
+                    (product,), gemm = gemm(bare(ctx.dtype), {}), None
+                    of_hidden = as_type(of_hidden, ctx.dtype) + product
+            found = ctx.stage.gradients(saved, (of_hidden, *of_saved), gemm)
+        del saved, b, gemm
         ctx.maybe_clear_saved_tensors()
-        of_weight = None
+        again, of_weight = found.pop(RESULT, None), None
         if gradient is not None:
-            target = accumulation.Target(ctx, 1, ctx.main_grad, edge=0)
             if target.is_needed:
-                of_weight = rows.outer(gradient, hidden, ctx.weight, target.buffer)
+                hidden = hidden if again is None else rows.of_rows(again, COLUMNWISE).columnwise
+                of_weight = rows.outer(x.columnwise, hidden, ctx.weight, target.buffer)
             of_weight = target.returned(of_weight, ctx.weight)
-        return None, of_weight, *found
-
-
-def _through_activation(
-    ctx: Any, gradient: Tensor | None, given: Sequence[Tensor | None]
-) -> tuple[Rows, Any, list[Tensor]]:
-    """Return the rows, the activations if `w_out` needs them, and the gradients of their inputs."""
-    saved = ctx.saved_tensors
-    rows: Rows = ctx.rows_type(*saved[2 : ctx.rows_end])
-    (hidden, w_out), (of_hidden, *of_saved), gemm = saved[:2], given, None
-    if w_out is None:
-        return rows, hidden, []
-    if gradient is not None:
-        gemm = partial(rows.to_rows, gradient, w_out.to(gradient.dtype))
-        if of_hidden is None:
-            of_hidden = gradient
-        else:  # Only a second derivative comes this way.
-            (product,), gemm = gemm(_bare(gradient.dtype), {}), None
-            of_hidden = of_hidden.to(gradient.dtype) + product
-    found = ctx.stage.gradients(saved, (of_hidden, *of_saved), gemm)
-    return rows, found.pop(RESULT, hidden), list(found.values())
-
-
-@lru_cache
-def _bare(dtype: torch.dtype) -> Stage:
-    return Stage(IDENTITY, (OutputType(dtype_name(dtype)),))
+        return None, of_weight, *found.values()

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from ...operators.fusion.backward import derivative
 from ...operators.fusion.stage import Stage
 from .. import stages
 from ..epilogues import EPILOGUE, dtype_name
-from ..library import FusedOp, Unsaved, record
-from .layers import Layers, as_one_call
-from .matmul import FusedMatmul, differentiable_inputs, multiply, product_gradients, shape_of
+from ..library import FusedOp
+from .layers import as_one_call, through_layers, two_layers
+from .matmul import FusedMatmul
 from .products import plain
+from .rows import Rows
 
 
 class Mlp(FusedOp):
@@ -35,7 +34,7 @@ class Mlp(FusedOp):
 
     @staticmethod
     def new_result(x: Tensor, w_in: Tensor, w_out: Tensor, *rest: Any) -> Tensor:
-        _activation(x, w_in, w_out, *rest[3:])
+        activation(x, w_in, w_out, *rest[3:])
         dtype = getattr(torch, stages.floating_type(w_out.dtype))
         return x.new_empty((x.shape[0], w_out.shape[0]), dtype=dtype)
 
@@ -46,18 +45,14 @@ class Mlp(FusedOp):
     @classmethod
     def recorded(cls, *args: Any) -> Tensor:
         x, w_in, w_out, main_grad_in, main_grad_out, recompute, *packed = args
-        stage, values = _activation(x, w_in, w_out, *packed)
-        turned = None if main_grad_in is None else main_grad_in.T
-        b = w_in.T
-        wanted = differentiable_inputs(values, x, b, None, None, turned)
-        plan = derivative(stage, (*wanted,), stages.precision(stage, x.dtype))
-        call = _EveryToken(), x, b, plan, values, main_grad_out, recompute
-        return record(Layers, call, w_out, *wanted.values())[0]
+        stage, values = activation(x, w_in, w_out, *packed)
+        main_grads = main_grad_in, main_grad_out
+        return two_layers(Rows(), x, (w_in, w_out), main_grads, stage, values, recompute)
 
     @classmethod
     def unfused(cls, *args: Any) -> Tensor:
         x, w_in, w_out = args[:3]
-        packed = stages.pack(*_activation(x, w_in, w_out, *args[6:]))
+        packed = stages.pack(*activation(x, w_in, w_out, *args[6:]))
         (hidden,) = FusedMatmul.call(x, w_in.T, None, None, None, *packed)
         return plain(hidden, w_out.T, None, None)
 
@@ -67,11 +62,10 @@ class Mlp(FusedOp):
 
 
 def _forward(x: Tensor, w_in: Tensor, w_out: Tensor, *rest: Any) -> Tensor:
-    (hidden,) = multiply(x, w_in.T, None, None, *_activation(x, w_in, w_out, *rest[2:]))
-    return plain(hidden, w_out.T, None, None)
+    return through_layers(Rows(), x, (w_in, w_out), *activation(x, w_in, w_out, *rest[2:]))
 
 
-def _activation(x: Tensor, w_in: Tensor, w_out: Tensor, *rest: Any) -> tuple[Stage, dict[str, Any]]:
+def activation(x: Tensor, w_in: Tensor, w_out: Tensor, *rest: Any) -> tuple[Stage, dict[str, Any]]:
     """Check the weights against a packed activation, and return that as a stage and its inputs."""
     stage, values = stages.unpack(x.dtype, dtype_name(w_out.dtype), *rest)
     halves = 2 if stage.is_gated else 1
@@ -86,23 +80,3 @@ def _activation(x: Tensor, w_in: Tensor, w_out: Tensor, *rest: Any) -> tuple[Sta
     if not w_out.is_floating_point():
         raise TypeError(f"the activations take the type of `w_out`, which can't be {w_out.dtype}")
     return stage, values
-
-
-class _EveryToken(NamedTuple):
-    """The `Rows` of an MLP, which has one for each token."""
-
-    offsets: None = None
-
-    def shape_of(self, stage: Stage, x: Tensor, b: Tensor) -> tuple[int, ...]:
-        return shape_of(stage, x, b, None)
-
-    def to_rows(
-        self, x: Tensor, b: Tensor, stage: Stage, values: Mapping[str, Any]
-    ) -> Sequence[Tensor]:
-        return multiply(x, b, None, None, stage, values)
-
-    def to_tokens(self, a: Tensor, b: Tensor) -> Tensor:
-        return plain(a, b, None, None)
-
-    def outer(self, x: Tensor, a: Tensor, like: Unsaved, total: Tensor | None) -> Tensor | None:
-        return product_gradients(a, (False, True), x, like, None, None, total)[1]

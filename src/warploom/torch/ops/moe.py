@@ -14,18 +14,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...kernels.fusion.program import ACCUM, RESULT
-from ...operators.fusion.backward import derivative
+from ...kernels.fusion.program import RESULT
 from ...operators.fusion.expression import Expression, parameter, term_of
 from ...operators.fusion.stage import Stage
 from ...operators.fusion.traced import from_terms
 from .. import stages
 from ..epilogues import EPILOGUE
-from ..library import FusedOp, Unsaved
-from . import accumulation
+from ..library import FusedOp
 from .gathered import Sorting
-from .layers import Layers, as_one_call
-from .products import unread_factors
+from .layers import as_one_call, through_layers, two_layers
 from .routing import Route
 
 _SCALES = "expert_weights.sorted"  # No parameter has such a name.
@@ -46,7 +43,7 @@ class Moe(FusedOp):
 
     @staticmethod
     def new_result(x: Tensor, w_in: Tensor, w_out: Tensor, *rest: Any) -> Tensor:
-        _activation(x, w_in, w_out, *rest)
+        activation(x, w_in, w_out, *rest)
         return x.new_empty((x.shape[0], w_out.shape[1]))
 
     @staticmethod
@@ -59,26 +56,18 @@ class Moe(FusedOp):
 
     @classmethod
     def recorded(cls, *args: Any) -> Tensor:
-        x, w_in, w_out, _, _, main_grad_in, main_grad_out = args[:7]
-        sorting, stage, values = _routed(*args)
-        b, turned = w_in.mT, None if main_grad_in is None else main_grad_in.mT
-        wanted = {k: v for k, v in values.items() if isinstance(v, Tensor) and v.requires_grad}
-        if x.requires_grad or b.requires_grad:
-            wanted[ACCUM] = _Product.apply(x, b, sorting, turned)
-        plan = derivative(stage, (*wanted,), stages.precision(stage, x.dtype))
-        call = sorting, x, b, plan, values, main_grad_out, True
-        return Layers.apply(call, w_out, *wanted.values())[0]
+        sorting, stage, values = routed(*args)
+        return two_layers(sorting, args[0], args[1:3], args[5:7], stage, values, recompute=True)
 
 
-def _forward(x: Tensor, w_in: Tensor, w_out: Tensor, *rest: Any) -> Tensor:
-    sorting, stage, values = _routed(x, w_in, w_out, *rest)
-    (hidden,) = sorting.to_rows(x, w_in.mT, stage, values)
-    return sorting.to_tokens(hidden, w_out.mT)
+def _forward(*args: Any) -> Tensor:
+    sorting, stage, values = routed(*args)
+    return through_layers(sorting, args[0], args[1:3], stage, values)
 
 
-def _routed(*args: Any) -> tuple[Sorting, Stage, dict[str, Any]]:
+def routed(*args: Any) -> tuple[Sorting, Stage, dict[str, Any]]:
     """Sort the tokens, and return the first product's stage too, and that one's inputs."""
-    stage, values = _activation(*args)
+    stage, values = activation(*args)
     offsets, tokens, values[_SCALES], rows = Route.call(*args[3:5], args[1].shape[0])
     return Sorting(offsets, tokens, rows), _scaled(stage), values
 
@@ -90,7 +79,7 @@ def _scaled(stage: Stage) -> Stage:
     return Stage(from_terms(inputs, {RESULT: term_of(result)}), stage.types)
 
 
-def _activation(
+def activation(
     x: Tensor, w_in: Tensor, w_out: Tensor, ids: Tensor, weights: Tensor, *rest: Any
 ) -> tuple[Stage, dict[str, Any]]:
     """Check the op's arguments, and return the activation's stage, and that one's inputs."""
@@ -136,30 +125,3 @@ def _check_operands(values: Mapping[str, Any], experts: int) -> None:
                     f"the activation's `{name}` has shape {tuple(operand.shape)}, but must be the "
                     f"same for all tokens: (N,), or ({experts}, 1, N) with a row for each expert"
                 )
-
-
-class _Product(torch.autograd.Function):  # type: ignore[misc]
-    """Stands for the first product, and takes its gradient on to the tokens and the weights.
-
-    Being a node of its own, it runs after autograd has freed what the activation's derivative read.
-    """
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, b: Tensor, sorting: Sorting, main_grad: Any) -> Tensor:
-        unread = unread_factors(ctx.needs_input_grad)
-        ctx.weight, ctx.main_grad = Unsaved.of(b), main_grad
-        ctx.set_materialize_grads(False)
-        ctx.save_for_backward(
-            *[None if at in unread else y for at, y in enumerate((x, b, *sorting))]
-        )
-        return x.new_empty_strided((sorting.tokens.shape[0], b.shape[2]), (0, 0))
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor | None) -> tuple[Tensor | None, ...]:
-        if gradient is None:
-            return (None,) * 4
-        x, b, *vectors = ctx.saved_tensors
-        sorting, target = Sorting(*vectors), accumulation.Target(ctx, 1, ctx.main_grad)
-        of_x = sorting.to_tokens(gradient, b.mT) if ctx.needs_input_grad[0] else None
-        of_b = sorting.outer(x, gradient, ctx.weight, target.buffer) if target.is_needed else None
-        return of_x, target.returned(of_b, ctx.weight), None, None

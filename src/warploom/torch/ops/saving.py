@@ -1,4 +1,4 @@
-"""What an autograd node keeps of a stage, between its forward and its backward pass."""
+"""What an autograd node keeps between its forward and its backward pass."""
 
 from __future__ import annotations
 
@@ -12,6 +12,28 @@ from ...kernels.fusion.program import RESULT
 from ...operators.fusion.backward import Derivative
 from ..library import Unsaved
 from .elementwise import Multiply, stage_gradients
+
+
+class SavedTuple:
+    """A tuple, or nested ones, without its tensors, which it appends to a list for autograd."""
+
+    def __init__(self, items: tuple[Any, ...], tensors: list[Tensor]) -> None:
+        self._make: Any = getattr(items, "_make", type(items))
+        self._items: list[Any] = []
+        self._places: dict[int, int] = {}
+        for at, item in enumerate(items):
+            if isinstance(item, Tensor):
+                self._places[at] = len(tensors)
+                tensors.append(item)
+                item = None
+            self._items.append(SavedTuple(item, tensors) if isinstance(item, tuple) else item)
+
+    def restored(self, saved: Sequence[Tensor]) -> Any:
+        """Return the tuple, given tensors that begin with those of the list."""
+        items = [x.restored(saved) if isinstance(x, SavedTuple) else x for x in self._items]
+        for at, place in self._places.items():
+            items[at] = saved[place]
+        return self._make(items)
 
 
 class SavedStage:
