@@ -3,10 +3,14 @@
     python benchmarks/jax_matmul.py                    # the large rows
     python benchmarks/jax_matmul.py gradients batched  # other classes of dense BF16 rows
 
-Each contender makes calls for about 40 ms, from an idle GPU to an idle GPU, on the same values in
-the same layouts, and allocates its results. JAX is timed with four products in a jitted function,
-and with one, where its own dispatch may not keep up. `jnp.matmul` is there for scale. The last line
-has the time for a product so small that only the host counts.
+Each contender makes calls for about 160 ms, from an idle GPU to an idle GPU, on the same values in
+the same layouts, and allocates its results. A shorter round would measure JAX's start from idle,
+which takes about 0.6 ms longer than torch's. The contenders take turns to go first, since the GPU
+slows as it warms.
+
+JAX is timed with four products in a jitted function, and with one, where its own dispatch may not
+keep up. `jnp.matmul` is there for scale. The last line has the time for a product so small that
+only the host counts.
 
 The exit status is 1 if JAX's result has other bits than torch's, or four take over 3% longer.
 """
@@ -31,7 +35,7 @@ from warploom.cli.scoreboard.classes import CLASSES
 from warploom.cli.scoreboard.dense import Gemm
 from warploom.testing import timing
 
-ROUND_FLOPS, MAX_STEPS, STEP_PRODUCTS = 28e12, 100, 4
+ROUND_FLOPS, MAX_STEPS, STEP_PRODUCTS = 112e12, 400, 4
 MOST_LOSS = 0.03
 
 
@@ -81,8 +85,11 @@ def one_round(step, count):
 
 def times_of(row, steps):
     count = min(max(round(ROUND_FLOPS / (STEP_PRODUCTS * row.flops)), 2), MAX_STEPS)
-    rounds = [[one_round(step, count) for step in steps] for _ in range(timing.ROUNDS)]
-    return [median(times) for times in zip(*rounds)]
+    times = {step: [] for step in steps}
+    for first in 2 * [*range(len(steps))]:
+        for step in steps[first:] + steps[:first]:
+            times[step].append(one_round(step, count))
+    return [median(own) for own in times.values()]
 
 
 def report(row):
