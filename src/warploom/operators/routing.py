@@ -2,30 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass
 from math import gcd
 from typing import Any, NamedTuple
 
 from .. import runtime
-from ..cute.passing import Dynamic, PointerSpec, TensorSpec
-from ..cute.storage import AddressSpace
 from ..frontend.numeric import Int32, Int64, Numeric
-from ..kernels.common.strip import MAX_WIDTH
-from ..kernels.common.tensors import CHUNK_BYTES
 from ..kernels.routing import Combine, CombineConfig, Sort, SortConfig
 from ..runtime import DeviceProperties
 from .arguments import DenseTensor, RuntimeArguments
-from .dispatcher import KernelOperator, shortcuts
 from .dispatcher.generic import DataclassCall
+from .memory_bound import BySpecs, Specs, run, spec_of, width_of
 from .providers import CuTeDSLProvider
-from .providers.cutedsl.gemm.passing import as_argument
 from .typing import NumericLike
 from .utils.dtype import to_cutlass_type
 from .utils.tensor import TensorWrapper
 
 MAX_ENTRIES = 2**30
-_Specs = tuple[tuple[str, TensorSpec], ...]
 
 
 class Routing(NamedTuple):
@@ -57,7 +51,7 @@ def route(expert_ids: Any, weights: Any, experts: int) -> Routing:
         allocate(expert_ids, (tokens * k,), "int32"),
         allocate(expert_ids, (tokens * k, 1), "float32"),
     )
-    return Routing(*sorted_, _run(_ROUTE, (expert_ids, weights, *sorted_, None)))
+    return Routing(*sorted_, run(_ROUTE, (expert_ids, weights, *sorted_, None)))
 
 
 def combine(x: Any, rows: Any, out_dtype: NumericLike = None) -> Any:
@@ -68,30 +62,7 @@ def combine(x: Any, rows: Any, out_dtype: NumericLike = None) -> Any:
     call = _COMBINE
     if out_dtype is not None:
         call = call._replace(constants=(("out_dtype", type, to_cutlass_type(out_dtype)),))
-    return _run(call, (x, rows, None))
-
-
-def _run(call: DataclassCall, operands: Sequence[Any]) -> Any:
-    result = shortcuts.repeat(call, operands)
-    return shortcuts.run(call, call, operands) if result is None else result
-
-
-def _spec(tensor: TensorWrapper, width: int = 1) -> TensorSpec:
-    """Any strides, unless `width` neighbouring columns are to move together."""
-    dtype, rank = tensor.dtype, len(tensor.shape)
-    strides: list[int | Dynamic] = [Dynamic(64, width)] * rank
-    if width > 1:
-        strides[-1] = 1
-    start = PointerSpec(dtype, AddressSpace.gmem, dtype.bytes * width)
-    return TensorSpec(start, (Dynamic(),) * rank, tuple(strides))
-
-
-def _width(matrix: TensorWrapper) -> int:
-    """Return how many of a matrix's columns one access can take."""
-    (_, columns), (down, across), size = matrix.shape, matrix.stride, matrix.dtype.bytes
-    if across != 1:
-        return 1
-    return gcd(MAX_WIDTH, CHUNK_BYTES // size, columns, down, matrix.data_ptr // size)
+    return run(call, (x, rows, None))
 
 
 def _check_floats(name: str, tensor: TensorWrapper) -> None:
@@ -100,7 +71,7 @@ def _check_floats(name: str, tensor: TensorWrapper) -> None:
 
 
 class _RouteProblem(NamedTuple):
-    kind: _Specs
+    kind: Specs
     m: int  # The (token, slot)s.
     experts: int
 
@@ -138,7 +109,7 @@ class RouteArguments(RuntimeArguments):
         return {name: x for name, x in self.tensors().items() if name in _ROUTE.names[2:]}
 
     def problem(self) -> _RouteProblem:
-        specs = tuple([(name, _spec(x)) for name, x in self.tensors().items()])
+        specs = tuple([(name, spec_of(x)) for name, x in self.tensors().items()])
         return _RouteProblem(specs, self.out.tensor.numel(), self.offsets.shape[0])
 
     def _title(self) -> str:
@@ -146,7 +117,7 @@ class RouteArguments(RuntimeArguments):
 
 
 class _CombineProblem(NamedTuple):
-    kind: _Specs
+    kind: Specs
     m: int
     columns: int
     width: int
@@ -177,8 +148,8 @@ class CombineArguments(RuntimeArguments):
 
     def problem(self) -> _CombineProblem:
         x, rows, out = self.tensors().values()
-        width = _width(x)
-        specs = _spec(x, width), _spec(rows), _spec(out, gcd(width, _width(out)))
+        width = width_of(x)
+        specs = spec_of(x, width), spec_of(rows), spec_of(out, gcd(width, width_of(out)))
         (tokens, k), kind = rows.shape, tuple(zip(_COMBINE.names, specs))
         return _CombineProblem(kind, tokens, x.shape[1], width, k)
 
@@ -189,24 +160,8 @@ _ROUTE = DataclassCall(
 _COMBINE = DataclassCall(CombineArguments, ("x", "rows", "out"))
 
 
-class _BySpecs(KernelOperator):
-    """A family whose problem's kind is the spec of each tensor, so one row compiles as many do."""
-
-    designed_for_min_cc = 80
-
-    @classmethod
-    def _kind(cls, args: RuntimeArguments, problem: Any) -> Hashable:
-        return None, problem.kind, ()
-
-    @classmethod
-    def _bind(cls, args: RuntimeArguments, kind: Any) -> tuple[dict[str, Any], dict[str, str]]:
-        tensors = args.tensors()
-        passed = {name: as_argument(tensors[name], spec) for name, spec in kind[1]}
-        return passed, {name: name for name in passed}
-
-
 @CuTeDSLProvider.register
-class RouteOperator(_BySpecs):
+class RouteOperator(BySpecs):
     """The counting sort."""
 
     supported_args_type = RouteArguments
@@ -234,7 +189,7 @@ class RouteOperator(_BySpecs):
 
 
 @CuTeDSLProvider.register
-class CombineOperator(_BySpecs):
+class CombineOperator(BySpecs):
     """The sum of each token's rows."""
 
     supported_args_type = CombineArguments

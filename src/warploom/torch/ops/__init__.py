@@ -11,6 +11,7 @@ from . import (
     matmul,
     mlp,
     moe,
+    quantize_fp8,
     scaled,
 )
 
@@ -25,5 +26,6 @@ __all__ = [
     "matmul",
     "mlp",
     "moe",
+    "quantize_fp8",
     "scaled",
 ]

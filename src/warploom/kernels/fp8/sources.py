@@ -1,0 +1,124 @@
+"""Which rows of the input the quantised rows come from, given any offsets and indices."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import warploom
+from warploom import Boolean, Int32, Uint32, cute
+
+from ..common.offsets import assert_offsets
+from ..common.scales import BLOCK_K
+
+
+class Span(NamedTuple):
+    """A tile's rows, from `start` to `end`. They are read unless they are after the last group."""
+
+    start: Int32
+    end: Int32
+    is_read: Boolean
+
+
+class Sources(NamedTuple):
+    """There are `count` rows. Row i is row `indices[i]` of an input of `extent` rows, or zeros if
+    that is negative. `offsets` has the end of each group of rows.
+    """
+
+    count: Int32
+    extent: Int32
+    offsets: cute.Tensor | None
+    indices: cute.Tensor | None
+
+    @classmethod
+    def of(
+        cls, x: cute.Tensor, offsets: cute.Tensor | None, indices: cute.Tensor | None
+    ) -> Sources:
+        """Return those of a stack (L, rows, columns)."""
+        return cls(
+            x.shape[1] if indices is None else indices.shape[0], x.shape[1], offsets, indices
+        )
+
+    def find(
+        self, rows: Sequence[Int32], has_rows: Sequence[Boolean]
+    ) -> tuple[Sequence[Int32], Sequence[Boolean]]:
+        """Return the input's row for each of some rows, and whether there is one."""
+        if self.indices is None:
+            return rows, has_rows
+        found = [_item(self.indices, row, has_row) for row, has_row in zip(rows, has_rows)]
+        return found, [(row >= 0) & (row < self.extent) for row in found]
+
+    @cute.jit
+    def end(self) -> Int32:
+        """Return the end of the last group."""
+        if self.offsets is None:
+            return self.count
+        return min(self.offsets[cute.size(self.offsets) - 1], self.count)
+
+    @property
+    def tiles(self) -> Int32:
+        """How many tiles of rows there may be, and one at least."""
+        if self.offsets is None:
+            return cute.ceil_div(self.count, BLOCK_K).maximum(1)
+        return self.count // BLOCK_K + cute.size(self.offsets) + 1
+
+    @cute.jit
+    def span(self, tile: Int32, padded_ends: cute.Tensor | None) -> Span:
+        """Return the rows of a tile. A whole warp calls this.
+
+        Each group begins a tile, and so do the rows after the last group. The first CTA stores
+        the `padded_ends`, where each group would end if its tiles were full.
+        """
+        if self.offsets is None:
+            return Span(tile * BLOCK_K, self.count, Boolean(True))
+        lane, groups = cute.arch.lane_idx(), cute.size(self.offsets)
+        start, end, is_read, before = Int32(0), Int32(0), Boolean(False), Int32(0)
+        for first in warploom.range(0, groups + 1, 32, unroll=1):
+            group = first + lane
+            low, high = self._end_of(group - 1), self._end_of(group)
+            own = cute.ceil_div(max(high - low, 0), BLOCK_K)
+            through = before + _prefix_sum(own, lane)
+            if padded_ends is not None and _is_first_warp() and group < groups:
+                padded_ends[group] = through * BLOCK_K
+            owners = cute.arch.vote_ballot_sync((through - own <= tile) & (tile < through))
+            if owners != 0:
+                owner = cute.arch.bfind(Uint32(owners))
+                start = cute.arch.shuffle_sync(low + (tile - through + own) * BLOCK_K, owner)
+                end, is_read = cute.arch.shuffle_sync(high, owner), first + owner < groups
+            before = cute.arch.shuffle_sync(through, 31)
+        return Span(start, end, is_read)
+
+    @cute.jit
+    def _end_of(self, group: Int32) -> Int32:
+        end = Int32(0 if group < 0 else self.count)
+        if group >= 0 and group < cute.size(self.offsets):
+            end = min(max(self.offsets[group], 0), self.count)
+        return end
+
+    @cute.jit
+    def check(self, row: Int32, has_row: Boolean) -> None:
+        """Fail if the offsets are wrong, or the index of a row. Whole warps call this."""
+        if self.offsets is not None and _is_first_warp():
+            assert_offsets(self.offsets, self.count)
+        if self.indices is not None:
+            is_inside = _item(self.indices, row, has_row) < self.extent
+            cute.arch.device_assert(is_inside, "an index is past the last row of `x`")
+
+
+def _is_first_warp() -> Boolean:
+    """Whether this is the first warp of the grid."""
+    return (cute.arch.block_idx()[0] == 0) & (cute.arch.thread_idx()[0] < 32)
+
+
+@cute.jit
+def _item(indices: cute.Tensor, row: Int32, has_row: Boolean) -> Int32:
+    index = Int32(-1)
+    if has_row:
+        index = indices[row]
+    return index
+
+
+def _prefix_sum(value: Int32, lane: Int32) -> Int32:
+    for distance in (1, 2, 4, 8, 16):
+        value += cute.where(lane >= distance, cute.arch.shuffle_sync_up(value, distance), 0)
+    return value

@@ -1,0 +1,269 @@
+"""Quantises in tiles of 128 by 128, each of which gives its part of a transposed copy too."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import warploom
+from warploom import Boolean, Float32, Int32, Uint32, cute, utils
+
+from ..common.dependent_launch import follow_previous_kernel, has_pdl
+from ..common.fp8 import factor_of, scale_of
+from ..common.scales import BLOCK_K, PER_TENSOR, Block
+from .sources import Sources, Span
+from .values import RUN, as_float, greatest, load_runs, magnitudes, matrix_of, store_runs
+
+_TILE = BLOCK_K
+_SIDE = _TILE // RUN  # The threads are a square, and each has a square of RUN by RUN values.
+_THREADS = _SIDE * _SIDE
+_CHUNK_WORDS = 4
+
+
+class TilesConfig(NamedTuple):
+    """The `block` that shares a scale, in either copy. `x` is loaded `width` values at a time."""
+
+    block: Block
+    width: int
+    band: int = 1
+    occupancy: int = 0
+
+    def maxima(self, rows: Any, columns: Any) -> Any:
+        """Return how many greatest magnitudes of each matrix a first pass must find."""
+        if self.block[1] is not None:
+            return 0
+        return 1 if self.block == PER_TENSOR else rows + columns
+
+
+class _Copy(NamedTuple):
+    """The values and the scales of the plain copy or the transposed one, as (L, rows, K)."""
+
+    values: cute.Tensor
+    scales: cute.Tensor
+
+
+class _Tile(NamedTuple):
+    batch: Int32
+    m_idx: Int32
+    n_idx: Int32
+    span: Span
+
+
+class QuantizeTiles:
+    """Makes `q` and `scale`, or `q_t` and `scale_t`, or both, of a stack `x` of (L, rows, columns).
+
+    The rows of `q` and `q_t` have room for whole runs. `offsets` and `indices` are as in `Sources`.
+    In `q_t` each group begins a tile, and `k_offsets` gets the ends of the groups so padded.
+    If a block is longer than a tile, a first pass leaves its greatest magnitude in the `workspace`.
+    """
+
+    def __init__(self, config: TilesConfig) -> None:
+        self._config, self._by_line = config, config.block[0] == 1
+
+    @cute.jit
+    def __call__(
+        self,
+        x: cute.Tensor,
+        q: cute.Tensor | None = None,
+        scale: cute.Tensor | None = None,
+        q_t: cute.Tensor | None = None,
+        scale_t: cute.Tensor | None = None,
+        offsets: cute.Tensor | None = None,
+        indices: cute.Tensor | None = None,
+        k_offsets: cute.Tensor | None = None,
+        workspace: cute.Tensor | None = None,
+    ) -> None:
+        sources, (batches, _, columns) = Sources.of(x, offsets, indices), x.shape
+        copies = [None if y is None else _Copy(y, z) for y, z in [(q, scale), (q_t, scale_t)]]
+        # Even a matrix with no values has scales, unless they are by blocks.
+        tiles = sources.tiles, cute.ceil_div(columns, _TILE).maximum(1)
+        ctas, maxima = batches * tiles[0] * tiles[1], None
+        is_packed = x.element_type.width == 16 and self._config.width > 1
+        options = {
+            "min_blocks_per_mp": self._config.occupancy or (3 if is_packed else 2),
+            "use_pdl": has_pdl(),
+        }
+        if workspace is not None:
+            count = self._config.maxima(sources.count, columns)
+            start = cute.recast_ptr(workspace.iterator, dtype=Uint32)
+            maxima = cute.make_tensor(start, cute.make_layout((count, batches)))
+            if ctas > 0:
+                clearing = cute.ceil_div(cute.size(maxima), _THREADS).maximum(1)
+                clear_maxima(maxima).launch(clearing, _THREADS, use_pdl=has_pdl())
+                self.find_maxima(x, sources, copies, tiles, maxima).launch(
+                    ctas, _THREADS, **options
+                )
+        if ctas > 0:
+            kernel = self.quantize_tiles(x, sources, copies, tiles, maxima, k_offsets)
+            kernel.launch(ctas, _THREADS, **options)
+
+    @cute.kernel
+    def find_maxima(
+        self, x: cute.Tensor, sources: Sources, copies: Any, tiles: Any, maxima: cute.Tensor
+    ) -> None:
+        # Backwards: what the kernel before wrote last may be in L2, and what this reads last stays.
+        index = cute.arch.grid_dim()[0] - 1 - cute.arch.block_idx()[0]
+        tile, values = self._load(x, sources, index, tiles, None)
+        amax = self._within_tile(utils.SmemAllocator(), values, copies)
+        place, is_own = self._place_of_maximum(tile, sources, x.shape[2], copies)
+        if is_own and (self._by_line or cute.arch.thread_idx()[0] == 0):
+            cute.arch.atomic_max(maxima.iterator + maxima.layout((place, tile.batch)), amax)
+
+    @cute.kernel
+    def quantize_tiles(
+        self,
+        x: cute.Tensor,
+        sources: Sources,
+        copies: Any,
+        tiles: Any,
+        maxima: cute.Tensor | None,
+        k_offsets: cute.Tensor | None,
+    ) -> None:
+        smem, (plain, transposed) = utils.SmemAllocator(), copies
+        tile, values = self._load(x, sources, cute.arch.block_idx()[0], tiles, k_offsets)
+        if maxima is None:
+            amax = self._within_tile(smem, values, copies)
+        else:
+            place, is_own = self._place_of_maximum(tile, sources, x.shape[2], copies)
+            amax = Uint32(0)
+            if is_own:
+                amax = maxima[place, tile.batch]
+        scale = scale_of(as_float(amax, x.element_type), (plain or transposed).values.element_type)
+        self._store_scale(scale, tile, copies)
+        of_rows, of_columns = self._own_factors(smem, factor_of(scale))
+        down, across = _own_square()
+        if plain is not None:
+            rows, has_rows = _run_from(tile.span.start + down * RUN, tile.span.end)
+            column, products = tile.n_idx * _TILE + across * RUN, values.to(Float32) * of_rows
+            store_runs(matrix_of(plain.values, tile.batch), rows, has_rows, column, products)
+        if transposed is not None:
+            matrix = matrix_of(transposed.values, tile.batch)
+            turned = _transposed(smem, (values.to(Float32) * of_columns).to(matrix.element_type))
+            rows, has_rows = _run_from(tile.n_idx * _TILE + down * RUN, matrix.shape[0])
+            store_runs(matrix, rows, has_rows, tile.m_idx * _TILE + across * RUN, turned)
+        row = tile.span.start + cute.arch.thread_idx()[0] % _TILE
+        sources.check(row, tile.span.is_read & (row < tile.span.end))
+
+    def _load(
+        self, x: cute.Tensor, sources: Sources, index: Int32, tiles: Any, k_offsets: Any
+    ) -> tuple[_Tile, cute.TensorSSA]:
+        """Return a tile, and this thread's square of it as (columns, rows)."""
+        layer, n_idx = divmod(index, tiles[1])
+        batch, m_idx = divmod(layer, tiles[0])
+        if (band := self._config.band) > 1:
+            first = m_idx // band * band
+            n_idx, m_idx = divmod(
+                (m_idx - first) * tiles[1] + n_idx, (tiles[0] - first).minimum(band)
+            )
+            m_idx += first
+        follow_previous_kernel()
+        span, (down, across) = sources.span(m_idx, k_offsets), _own_square()
+        end = cute.where(span.is_read, span.end, 0)
+        found = sources.find(*_run_from(span.start + down * RUN, end))
+        column = n_idx * _TILE + across * RUN
+        values = load_runs(matrix_of(x, batch), *found, column, self._config.width)
+        return _Tile(batch, m_idx, n_idx, span), values
+
+    @cute.jit
+    def _within_tile(self, smem: Any, values: cute.TensorSSA, copies: Any) -> Uint32:
+        """Return the greatest magnitude of the tile, or else that of this thread's line.
+
+        The lines are the tile's rows, and then its columns.
+        """
+        thread, keys = cute.arch.thread_idx()[0], magnitudes(values)
+        if not self._by_line:
+            by_warp = smem.allocate_tensor(Uint32, cute.make_layout(_THREADS // 32), 16)
+            amax = cute.arch.warp_redux_sync(greatest(keys), "max")
+            if thread % 32 == 0:
+                by_warp[thread // 32] = amax
+            cute.arch.sync_threads()
+            return greatest(by_warp.load())
+        pitch = 2 * _TILE + _CHUNK_WORDS  # So that the stores of neighbours go to other banks.
+        layout = cute.make_layout(((RUN, 2 * _SIDE), _SIDE), stride=((1, RUN), pitch))
+        partials = smem.allocate_tensor(Uint32, layout, 16)
+        (down, across), (plain, transposed) = _own_square(), copies
+        if plain is not None:
+            of_rows = [greatest(keys[None, at]) for at in warploom.range_constexpr(RUN)]
+            partials[(None, down), across].store(cute.TensorSSA(of_rows, RUN))
+        if transposed is not None:
+            of_columns = [greatest(keys[at, None]) for at in warploom.range_constexpr(RUN)]
+            partials[(None, _SIDE + across), down].store(cute.TensorSSA(of_columns, RUN))
+        cute.arch.sync_threads()
+        amax = Uint32(0)
+        if _has_line(copies):
+            amax = greatest(partials[thread, None].load())
+        return amax
+
+    def _place_of_maximum(
+        self, tile: _Tile, sources: Sources, columns: Int32, copies: Any
+    ) -> tuple[Any, Boolean]:
+        """Return where the workspace has the greatest magnitude of this thread's line, if any."""
+        if not self._by_line:
+            return 0, Boolean(True)
+        row, column, is_row = _own_line(tile)
+        is_inside = cute.where(is_row, row < tile.span.end, column < columns)
+        return cute.where(is_row, row, sources.count + column), is_inside & _has_line(copies)
+
+    @cute.jit
+    def _store_scale(self, scale: Float32, tile: _Tile, copies: Any) -> None:
+        """If a block is longer than a tile, the others than its first are outside the scales."""
+        batch, m_idx, n_idx, span = tile
+        row, column, is_row = _own_line(tile)
+        is_first = cute.arch.thread_idx()[0] == 0
+        places = [(m_idx, n_idx, is_first), (n_idx, m_idx, is_first)]
+        if self._by_line:
+            places = [(row, n_idx, is_row & (row < span.end)), (column, m_idx, ~is_row)]
+        for copy, (line, k, is_own) in zip(copies, places):
+            if copy and is_own and line < copy.scales.shape[1] and k < copy.scales.shape[2]:
+                copy.scales[batch, line, k] = scale
+
+    def _own_factors(self, smem: Any, factor: Float32) -> tuple[Any, Any]:
+        """Return the factors of the rows and of the columns of this thread's square."""
+        if not self._by_line:
+            return factor, factor
+        factors = smem.allocate_tensor(Float32, cute.make_layout((RUN, 2 * _SIDE)), 16)
+        factors[cute.arch.thread_idx()[0]] = factor
+        cute.arch.sync_threads()
+        down, across = _own_square()
+        of_rows, of_columns = factors[None, down].load(), factors[None, _SIDE + across].load()
+        return of_rows.reshape((1, RUN)), of_columns.reshape((RUN, 1))
+
+
+@cute.kernel
+def clear_maxima(maxima: cute.Tensor) -> None:
+    index = cute.arch.block_idx()[0] * _THREADS + cute.arch.thread_idx()[0]
+    follow_previous_kernel()
+    if index < cute.size(maxima):
+        (maxima.iterator + index).store(Uint32(0))
+
+
+def _own_square() -> tuple[Int32, Int32]:
+    return divmod(cute.arch.thread_idx()[0], _SIDE)
+
+
+def _own_line(tile: _Tile) -> tuple[Int32, Int32, Boolean]:
+    """Return the row and the column that this thread's line may be, and whether it is the row."""
+    half, within = divmod(cute.arch.thread_idx()[0], _TILE)
+    return tile.span.start + within, tile.n_idx * _TILE + within, half == 0
+
+
+def _has_line(copies: Any) -> Boolean:
+    """Whether this thread's line is one of a copy that is wanted."""
+    wanted = [Boolean(copy is not None) for copy in copies]
+    return Boolean(cute.where(cute.arch.thread_idx()[0] < _TILE, *wanted))
+
+
+def _run_from(first: Int32, end: Int32) -> tuple[list[Int32], list[Boolean]]:
+    return [first + at for at in range(RUN)], [at < end - first for at in range(RUN)]
+
+
+def _transposed(smem: Any, square: cute.TensorSSA) -> cute.TensorSSA:
+    """Return this thread's square of the transposed tile. The whole CTA calls this."""
+    turned = cute.TensorSSA([x for at in range(RUN) for x in square[at, None]], square.shape)
+    words, (down, across) = turned.bitcast(Uint32), _own_square()
+    pitch = (_SIDE + 1) * _CHUNK_WORDS  # So that both ways through it are free of bank conflicts.
+    shape = (_CHUNK_WORDS, cute.size(words.shape) // _CHUNK_WORDS), _SIDE, _SIDE
+    layout = cute.make_layout(shape, stride=((1, _SIDE * pitch), _CHUNK_WORDS, pitch))
+    squares = smem.allocate_tensor(Uint32, layout, 16)
+    squares[None, across, down].store(words.reshape((shape[0],)))
+    cute.arch.sync_threads()
+    return squares[None, down, across].load().bitcast(square.dtype).reshape(square.shape)

@@ -1,0 +1,67 @@
+"""A thread's runs of eight neighbouring values: loading them, and their greatest magnitudes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+from warploom import Boolean, Float32, Int32, Numeric, Uint16, Uint32, cute
+
+from ..common.strip import Strip
+
+RUN = 8  # The values that make one store of FP8.
+
+
+def matrix_of(stack: cute.Tensor, batch: Int32) -> cute.Tensor:
+    """Return one matrix of (L, rows, columns)."""
+    return stack[batch, None, None]
+
+
+def load_runs(
+    matrix: cute.Tensor,
+    rows: Sequence[Int32],
+    has_rows: Sequence[Boolean],
+    column: Int32,
+    width: int,
+) -> cute.TensorSSA:
+    """Return a run of each row as (RUN, rows), `width` at a time, with zeros outside the matrix."""
+    strips = [
+        Strip(rows, has_rows, column + at, width, matrix.shape[1]) for at in range(0, RUN, width)
+    ]
+    parts = [strip.fetch(matrix).values() for strip in strips]
+    values = [x for row in range(len(rows)) for part in parts for x in part[None, row]]
+    return cute.TensorSSA(values, (RUN, len(rows)))
+
+
+def store_runs(
+    matrix: cute.Tensor,
+    rows: Sequence[Int32],
+    has_rows: Sequence[Boolean],
+    column: Int32,
+    values: cute.TensorSSA,
+) -> None:
+    """Store (RUN, rows) in a matrix whose pitch is padded to whole runs."""
+    Strip(rows, has_rows, column, RUN, matrix.shape[1]).store(matrix, values)
+
+
+def magnitudes(values: cute.TensorSSA) -> cute.TensorSSA:
+    """Return Uint32s that are ordered as the magnitudes are, with NaNs above the infinities.
+
+    Each has a value's bits but for the sign at its top, and anything below them.
+    """
+    words = values.bitcast(Uint32)
+    if values.dtype is Float32:
+        return words << 1
+    return cute.TensorSSA([x for word in words for x in (word << 17, word << 1)], values.shape)
+
+
+def greatest(numbers: Any) -> Uint32:
+    """Return the greatest of some `magnitudes`."""
+    return reduce(Uint32.maximum, numbers)  # type: ignore[no-any-return]
+
+
+def as_float(magnitude: Uint32, dtype: type[Numeric]) -> Float32:
+    """Return what one of the `magnitudes` of a type's values stands for."""
+    bits = magnitude >> 1 if dtype is Float32 else Uint16(magnitude >> 17)
+    return Float32(bits.bitcast(dtype))
