@@ -144,7 +144,7 @@ def test_bad_operands_are_named():
     with pytest.raises(TypeError, match="not a numeric type"):
         warploom.dtype("Float17")
     with pytest.raises(TypeError, match="stored data only"):
-        warploom.Int4(1)
+        warploom.Int128(1)
 
 
 def test_two_to_a_negative_power(device):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from .. import ir
 from ..errors import CompileError
-from ..frontend.numeric import Boolean, Int64, Numeric, Uint8, Uint32, to_ir
+from ..frontend.numeric import Boolean, Int64, Numeric, Uint8, Uint32, code_of, from_code, to_ir
 from ..isa import sub_byte
 from ..isa.arithmetic import Add
 from ..isa.conversion import convert, pack, unpack, widen
@@ -112,7 +112,7 @@ def _load_packed(pointer: Pointer, offset: Any, count: int, **options: Any) -> l
     step = size & -size
     vectors = [load_vector(start, at, step, **options) for at in range(0, size, step)]
     packed = [byte.ir for vector in vectors for byte in vector]
-    return [dtype.wrap(value) for value in sub_byte.from_bytes(packed, dtype.ir_type)]
+    return [from_code(code, dtype) for code in sub_byte.from_bytes(packed, dtype.width)]
 
 
 def _load_field(pointer: Pointer, offset: Any, **options: Any) -> Numeric:
@@ -124,7 +124,7 @@ def _load_field(pointer: Pointer, offset: Any, **options: Any) -> Numeric:
     first = last = load_vector(start, bit >> 3, **options)[0].ir
     if 8 % dtype.width:
         last = load_vector(start, bit + dtype.width - 1 >> 3, **options)[0].ir
-    return dtype.wrap(sub_byte.field(first, last, to_ir(bit & 7, Uint32), dtype.ir_type))
+    return from_code(sub_byte.field(first, last, to_ir(bit & 7, Uint32), dtype.width), dtype)
 
 
 def _store_packed(pointer: Pointer, offset: Any, values: Sequence[Any], **options: Any) -> None:
@@ -135,7 +135,7 @@ def _store_packed(pointer: Pointer, offset: Any, values: Sequence[Any], **option
             f"{len(values)}",
             f"store a tensor whose elements come in contiguous, aligned runs of {least} or more",
         )
-    packed = sub_byte.to_bytes([to_ir(value, dtype) for value in values])
+    packed = sub_byte.to_bytes([code_of(dtype(value)) for value in values], dtype.width)
     start, step = (pointer + offset)._as_bytes(), len(packed) & -len(packed)
     for at in range(0, len(packed), step):
         store_vector(start, at, [Uint8.wrap(byte) for byte in packed[at : at + step]], **options)

@@ -120,7 +120,8 @@ class PointerSpec:
             view = runtime.describe(value)
             dtype = array_dtype(view.dtype)
             # Frameworks keep the types that they lack in bytes, and TF32 in float32.
-            in_bytes = dtype in (Int8, Uint8) and self.dtype.is_float and self.dtype.width <= 8
+            is_lacked = self.dtype.width <= 8 if self.dtype.is_float else self.dtype.width == 4
+            in_bytes = dtype in (Int8, Uint8) and is_lacked
             if not in_bytes and (dtype, self.dtype) != (Float32, TFloat32):
                 self._check_dtype(dtype, name)
         self._bind_address(view.address if 0 not in view.shape else 0, name, binding)

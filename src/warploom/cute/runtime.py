@@ -282,7 +282,7 @@ def _borrowed(
 
 
 def packed(array: Any, assumed_align: int | None = None) -> Tensor:
-    """Return a packed copy of an array of ml_dtypes' 4- or 6-bit floats, as a tensor argument.
+    """Return a packed copy of an array of ml_dtypes' 4- or 6-bit numbers, as a tensor argument.
 
     It is compact, with the array's order of strides, and lies on the host.
     """

@@ -25,14 +25,16 @@ from ..frontend.numeric import (
     Scalar,
     Uint8,
     as_numeric,
+    code_of,
     dtype_of,
+    from_code,
     is_dynamic,
     promote,
     select,
 )
 from ..frontend.user_op import public_op
 from ..isa import sub_byte
-from ..isa.conversion import bitcast, pack, unpack
+from ..isa.conversion import pack, unpack
 from ..isa.floating import FloatExtremum
 from ..isa.registers import declare_array, load_register, store_register
 from ..isa.undefined import undefined
@@ -171,17 +173,17 @@ class TensorSSA(Immutable):
         """Return the same bits as another type. If its width differs, the result is flat."""
         check_dtype(dtype)
         old, new = self.dtype.ir_type, dtype.ir_type
-        values = [element.ir for element in self.elements]
+        values = [code_of(element) for element in self.elements]
         if self.dtype.width == dtype.width:
-            return type(self)([dtype.wrap(bitcast(v, new)) for v in values], self.shape, dtype)
+            return type(self)([from_code(v, dtype) for v in values], self.shape, dtype)
         if Boolean in (dtype, self.dtype) or len(values) * self.dtype.width % lcm(dtype.width, 8):
             raise TypeError(f"the bits of {self} don't make a whole number of {dtype}")
         if self.dtype.width < 8:
-            packed = [Uint8.wrap(byte) for byte in sub_byte.to_bytes(values)]
+            packed = [Uint8.wrap(byte) for byte in sub_byte.to_bytes(values, self.dtype.width)]
             return type(self)(packed, len(packed), Uint8).bitcast(dtype)
         if dtype.width < 8:
-            fields = sub_byte.from_bytes([byte.ir for byte in self.bitcast(Uint8)], new)
-            return type(self)([dtype.wrap(field) for field in fields], len(fields), dtype)
+            fields = sub_byte.from_bytes([byte.ir for byte in self.bitcast(Uint8)], dtype.width)
+            return type(self)([from_code(field, dtype) for field in fields], len(fields), dtype)
         step = max(new.bits // old.bits, 1)
         words = [pack(values[start : start + step]) for start in range(0, len(values), step)]
         parts = [dtype.wrap(part) for word in words for part in unpack(word, new)]

@@ -5,10 +5,6 @@ from __future__ import annotations
 from .numeric import SCALAR_TYPES, Float, Float4E2M1FN, Integer, Numeric, TFloat32
 
 
-class Int4(Integer):
-    width = 4
-
-
 class Int128(Integer):
     width = 128
 
@@ -44,8 +40,8 @@ class Float6E3M2FNx4(Float):
 
 
 _BY_NAME = {kind.__name__: kind for kind in (*Integer.__subclasses__(), *Float.__subclasses__())}
-# ml_dtypes gives each float of 4 or 6 bits a byte of its own, where a kernel has them packed.
-_UNPACKED = {kind.ir_type.dtype.name: kind for kind in SCALAR_TYPES if 1 < kind.width < 8}
+# ml_dtypes gives each number of 4 or 6 bits a byte of its own, where a kernel has them packed.
+_UNPACKED = {kind.numpy_dtype.__name__: kind for kind in SCALAR_TYPES if 1 < kind.width < 8}
 _BY_ARRAY_NAME = {
     kind.ir_type.dtype.name: kind
     for kind in SCALAR_TYPES
@@ -62,7 +58,7 @@ def dtype(name: str | type[Numeric]) -> type[Numeric]:
 
 
 def unpacked_dtype(name: str) -> type[Numeric]:
-    """Return the numeric type for one of ml_dtypes' floats of 4 or 6 bits."""
+    """Return the numeric type for one of ml_dtypes' numbers of 4 or 6 bits."""
     if name not in _UNPACKED:
         raise TypeError(f"only arrays of {', '.join(_UNPACKED)} are packed, not of {name}")
     return _UNPACKED[name]

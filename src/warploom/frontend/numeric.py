@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from types import TracebackType
 from typing import Any, ClassVar, Self, TypeAlias, TypeVar
 
+import ml_dtypes
 import numpy as np
 
 from .. import ir
@@ -59,6 +60,8 @@ class NumericMeta(type):
     @property
     def numpy_dtype(cls) -> Any:
         """The NumPy scalar type with the same bits, or None if there is none."""
+        if cls in _NIBBLES:
+            return _NIBBLES[cls]
         return cls._ir_type and cls._ir_type.dtype.type
 
     @property
@@ -261,7 +264,7 @@ class Numeric(metaclass=NumericMeta):
             raise TypeError(
                 f"{type(self)} and {dtype} differ in width, so one can't be read as the other"
             )
-        return dtype.wrap(conversion.bitcast(self.ir, dtype.ir_type))
+        return from_code(code_of(self), dtype)
 
     def minimum(self, other: Scalar) -> Any:
         """Return `min(self, other)`."""
@@ -393,14 +396,15 @@ class Integer(Numeric):
         return int(self._known("used where Python needs an int while compiling", hint))
 
     def __neg__(self) -> Any:
-        dtype = Int32 if isinstance(self, Boolean) else type(self)
+        dtype = Int32 if self.width < 8 else type(self)
         return computed(dtype, _instruction(arithmetic.Sub), 0, self)
 
     def __abs__(self) -> Any:
         return self if self.ir.low >= 0 else self.maximum(-self)
 
     def __invert__(self) -> Self:
-        return computed(type(self), logic.Not(self.ir.type), self)
+        inverted = computed(type(self), logic.Not(self.ir.type), self)
+        return self.wrap(_low_nibble(inverted.ir)) if self.width == 4 else inverted
 
     def __floor__(self) -> Self:
         return self
@@ -450,6 +454,13 @@ class Boolean(Integer):
     width, signed, _ir_type = 1, False, PRED
 
 
+class Int4(Integer):
+    """Two share a byte in memory. In arithmetic it is an Int32."""
+
+    __slots__ = ()
+    width, _ir_type = 4, ir.S8  # A value is held sign-extended.
+
+
 class Int8(Integer):
     __slots__ = ()
     width, _ir_type = 8, ir.S8
@@ -468,6 +479,13 @@ class Int32(Integer):
 class Int64(Integer):
     __slots__ = ()
     width, _ir_type = 64, ir.S64
+
+
+class Uint4(Integer):
+    """Two share a byte in memory. In arithmetic it is an Int32."""
+
+    __slots__ = ()
+    width, signed, _ir_type = 4, False, ir.U8
 
 
 class Uint8(Integer):
@@ -551,11 +569,12 @@ class Float64(Float):
 
 SCALARS = (Numeric, int, float, np.number, np.bool_)
 SCALAR_TYPES: tuple[type[Numeric], ...] = (
-    Boolean, Int8, Int16, Int32, Int64, Uint8, Uint16, Uint32, Uint64,
+    Boolean, Int4, Int8, Int16, Int32, Int64, Uint4, Uint8, Uint16, Uint32, Uint64,
     Float4E2M1FN, Float6E2M3FN, Float6E3M2FN, Float8E8M0FNU,
     Float8E4M3FN, Float8E5M2, Float16, BFloat16, TFloat32, Float32, Float64,
 )  # fmt: skip
-_OF_IR_TYPE = {dtype.ir_type: dtype for dtype in SCALAR_TYPES}
+_NIBBLES: dict[NumericMeta, Any] = {Int4: ml_dtypes.int4, Uint4: ml_dtypes.uint4}
+_OF_IR_TYPE = {dtype.ir_type: dtype for dtype in SCALAR_TYPES if dtype not in _NIBBLES}
 _SIGNED = {dtype.width: dtype for dtype in (Int8, Int16, Int32, Int64)}
 _INTEGERS = (int, np.integer, np.bool_)
 
@@ -569,6 +588,8 @@ def to_ir(x: Any, dtype: type[Numeric]) -> Value:
     """Return the IR value of a number, Python's or ours, converted to `dtype`."""
     if type(x) is dtype:
         return x.ir
+    if dtype in _NIBBLES:
+        return _to_nibble(x, dtype)
     target = dtype.ir_type
     if isinstance(x, Numeric):
         value = x.ir
@@ -587,6 +608,38 @@ def to_ir(x: Any, dtype: type[Numeric]) -> Value:
         raise TypeError(f"{dtype} takes a number, not {type(x).__name__}")
     value = conversion.convert(value, target)
     return conversion.RoundToTf32()(value) if dtype is TFloat32 else value
+
+
+def _to_nibble(x: Any, dtype: type[Numeric]) -> Value:
+    """An integer wraps, and a float is truncated and saturates, as for the wider integers."""
+    if not isinstance(x, (Value, *SCALARS)):
+        raise TypeError(f"{dtype} takes a number, not {type(x).__name__}")
+    if not (x.type.is_float if isinstance(x, Value) else dtype_of(x).is_float):
+        return _low_nibble(to_ir(x, Int8 if dtype.signed else Uint8))
+    limits = ml_dtypes.iinfo(dtype.numpy_dtype)
+    clamped = Int32(x).maximum(limits.min).minimum(limits.max)
+    return conversion.convert(clamped.ir, dtype.ir_type)
+
+
+def _low_nibble(byte: Value) -> Value:
+    """Return the low four bits of an S8 or a U8, extended as its type says."""
+    if not byte.type.is_signed:
+        return logic.And(ir.U8)(byte, 15)
+    if byte.low >= -8 and byte.high <= 7:
+        return byte
+    top = logic.ShiftLeft(ir.S32)(conversion.convert(byte, ir.S32), 28)
+    return conversion.convert(logic.ShiftRight(ir.S32)(top, 28), ir.S8)
+
+
+def code_of(number: Numeric) -> Value:
+    """Return a value that has a number's bits, and zeros above them."""
+    return to_ir(number, Uint4) if type(number) is Int4 else number.ir
+
+
+def from_code(code: Value, dtype: type[N]) -> N:
+    """Return the number of a type that has the bits of `code_of` another."""
+    value = conversion.bitcast(code, dtype.ir_type)
+    return dtype.wrap(_low_nibble(value) if dtype is Int4 else value)
 
 
 def _is_host_code() -> bool:
@@ -679,11 +732,11 @@ def promote(a: Scalar, b: Scalar) -> type[Numeric]:
     wider = max(first, second, key=lambda dtype: (dtype.is_float, dtype.width, not dtype.signed))
     if wider.is_float:
         return Float64 if wider is Float64 else Float32
-    return Int32 if wider is Boolean else wider
+    return Int32 if wider.width < 8 else wider
 
 
 _STORAGE_FORMATS = frozenset(
-    {Boolean, TFloat32, *(dtype for dtype in SCALAR_TYPES if dtype.is_float and dtype.width <= 8)}
+    {Boolean, TFloat32, *_NIBBLES, *(x for x in SCALAR_TYPES if x.is_float and x.width <= 8)}
 )
 
 

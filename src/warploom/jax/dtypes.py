@@ -7,12 +7,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from ..frontend.dtypes import Float8E4M3, Int4
+from ..frontend.dtypes import Float8E4M3
 from ..frontend.numeric import SCALAR_TYPES, Numeric, TFloat32
 from ..runtime.view import numpy_dtype
 
-_NAMES: dict[type[Numeric], str] = {kind: kind.ir_type.dtype.name for kind in SCALAR_TYPES}
-_NAMES |= {Int4: "int4", Float8E4M3: "float8_e4m3"}
+_NAMES: dict[type[Numeric], str] = {kind: np.dtype(kind.numpy_dtype).name for kind in SCALAR_TYPES}
+_NAMES |= {Float8E4M3: "float8_e4m3"}
 _TYPES = {name: kind for kind, name in _NAMES.items() if kind is not TFloat32}
 
 

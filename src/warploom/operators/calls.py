@@ -14,11 +14,13 @@ from .arguments import (
     GroupedGemmArguments,
     KGroupedGemmArguments,
     MaskedGemmArguments,
+    PackedTensor,
     PerformanceControls,
     ProductArguments,
     ScaledOperand,
 )
 from .arguments.convolution import Steps
+from .arguments.operand import as_given, scaling_of
 from .arguments.product import as_operand
 from .dispatcher.shortcuts import repeat, run
 from .fusion import Load, Store
@@ -53,6 +55,9 @@ def matmul(
     data on the simulator. Accumulation is in FP32, or Int32 for integers. A new result is
     contiguous, and of `out_dtype`: by default that of `a`, but BF16 for FP8, and for INT8 Int32,
     or FP32 if scales or an epilogue may give fractions.
+
+    A 16-bit float may multiply a narrow input of 4 or 8 bits, scaled or not, which is widened to
+    its type. So is the result by default. A `PackedTensor` gives bytes a type of 4 bits.
 
     `epilogue` is a function, or its source, that takes `accum` and returns `D`, which is the
     result. Its other inputs and outputs are given by name. If it has no `D`, none is allocated, and
@@ -225,14 +230,17 @@ def compute(
         raise TypeError(f"`{next(iter(operands))}` is given, but no epilogue is, to take it")
     scalings: Any = (None, None)
     gathers: Any = (None, None)
+    packings: Any = (None, None)
     indices: Sequence[Any] = ()
     if isinstance(inputs[0], GatheredOperand) or isinstance(inputs[1], GatheredOperand):
         inputs, indices, gathers = _with_indices_apart(inputs)
     if isinstance(inputs[0], ScaledOperand) or isinstance(inputs[1], ScaledOperand):
         inputs, scalings = _with_scales_apart(inputs)
+    if isinstance(inputs[0], PackedTensor) or isinstance(inputs[1], PackedTensor):
+        inputs, packings = _as_bytes(inputs)
     moves: tuple[Hashable, ...] = steps and tuple([_hashable(step) for step in steps])
     call = GemmCall(
-        args_type, traced, (*operands,), out_dtype, performance, scalings, moves, gathers
+        args_type, traced, (*operands,), out_dtype, performance, scalings, moves, gathers, packings
     )
     given = (*inputs, *indices, *operands.values(), out)
     if traced is not None and not traced.has_result:
@@ -266,11 +274,10 @@ def taken_apart(
     """Return a product with no epilogue, and its operands but the result."""
     inputs, indices, gathers = _with_indices_apart(inputs)
     inputs, scalings = _with_scales_apart(inputs)
+    inputs, packings = _as_bytes(inputs)
     moves = tuple([_hashable(step) for step in steps])
-    return GemmCall(args_type, None, (), None, performance, scalings, moves, gathers), (
-        *inputs,
-        *indices,
-    )
+    call = GemmCall(args_type, None, (), None, performance, scalings, moves, gathers, packings)
+    return call, (*inputs, *indices)
 
 
 def _with_indices_apart(inputs: Sequence[Any]) -> tuple[list[Any], list[Any], Any]:
@@ -287,12 +294,21 @@ def _with_indices_apart(inputs: Sequence[Any]) -> tuple[list[Any], list[Any], An
 def _with_scales_apart(inputs: Sequence[Any]) -> tuple[tuple[Any, ...], Any]:
     values, scales, scalings = list(inputs), [], []
     for at, operand in enumerate(inputs[:2]):
-        is_scaled = isinstance(operand, ScaledOperand)
-        scalings.append((operand.mode, operand.swizzle) if is_scaled else None)
-        if is_scaled:
-            values[at] = operand.quantized
-            scales.append(operand.scale)
+        scalings.append(scaling_of(operand))
+        if isinstance(operand, ScaledOperand):
+            values[at] = as_given(operand.quantized)
+            scales += [as_given(x) for x in (operand.scale, operand.zero_point) if x is not None]
     return (*values, *scales), tuple(scalings)
+
+
+def _as_bytes(inputs: Sequence[Any]) -> tuple[list[Any], Any]:
+    values, packings = list(inputs), []
+    for at, operand in enumerate(inputs[:2]):
+        is_packed = isinstance(operand, PackedTensor)
+        packings.append(operand.packing if is_packed else None)
+        if is_packed:
+            values[at] = as_given(operand.data)
+    return values, tuple(packings)
 
 
 def _hashable(step: Steps) -> Hashable:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from ..frontend.numeric import Float32, Int32
 from ..kernels.fusion.program import RESULT
+from ..kernels.gemm.dtypes import mma_dtype
 from .allocation import new_array
 from .arguments import (
     EpilogueArguments,
@@ -21,7 +22,7 @@ from .arguments import (
     ScaleSwizzleMode,
 )
 from .arguments.folded import matmul_arguments
-from .arguments.operand import Block
+from .arguments.operand import Packing, Scaling, packed_tensor
 from .arguments.product import as_operand
 from .fusion.binding import operand_types
 from .fusion.traced import TracedEpilogue
@@ -29,8 +30,6 @@ from .fusion.tracing import trace
 from .results import result_shape, result_type
 from .typing import NumericLike
 from .utils.dtype import to_cutlass_type
-
-Scaling = tuple[ScaleMode | Block, ScaleSwizzleMode]
 
 _CONVOLUTION_STEPS = "stride", "padding", "dilation"
 
@@ -41,9 +40,10 @@ BIAS, _ = trace(lambda accum, bias: accum + bias)
 class GemmCall(NamedTuple):
     """All that a call says beside its operands.
 
-    Those are A, B, any offsets or counts, the scale of each input that has a `scalings` entry, the
-    indices of each that has a `gathers` entry, the epilogue's `operand_names`, and the result,
-    unless the epilogue has no D.
+    Those are A, B, any offsets or counts, the scale and any zero point of each input that has a
+    `scalings` entry, the indices of each that has a `gathers` entry, the epilogue's
+    `operand_names`, and the result, unless the epilogue has no D. An input that has a `packings`
+    entry is given as its bytes.
     """
 
     args_type: type[ProductArguments]
@@ -54,6 +54,7 @@ class GemmCall(NamedTuple):
     scalings: tuple[Scaling | None, Scaling | None] = (None, None)
     steps: tuple[Hashable, ...] = ()  # A convolution's stride, padding, dilation; or `expected_m`.
     gathers: tuple[bool | None, bool | None] = (None, None)  # Whether each is transposed.
+    packings: tuple[Packing | None, Packing | None] = (None, None)
 
     @property
     def has_result(self) -> bool:
@@ -63,7 +64,12 @@ class GemmCall(NamedTuple):
     def names(self) -> tuple[str, ...]:
         """What the checked arguments call each operand."""
         vector = (self.args_type._vector or ())[:1]
-        scales = [f"{name}.scale" for name, scaling in zip("AB", self.scalings) if scaling]
+        scales = []
+        for name, scaling in zip("AB", self.scalings):
+            if scaling:
+                scales.append(f"{name}.scale")
+            if scaling and scaling.has_zero_point:
+                scales.append(f"{name}.zero_point")
         indices = [f"{name}.indices" for name, x in zip("AB", self.gathers) if x is not None]
         fused = [f"epilogue.{name}" for name in self.operand_names]
         result = "out" if self.epilogue is None else f"epilogue.{RESULT}"
@@ -76,9 +82,12 @@ class GemmCall(NamedTuple):
         names: Sequence[str] = "A", "B", "offsets", "counts"
         inputs = {name: as_operand(given[name], name) for name in names if name in given}
         like = inputs["A"].tensor.view.owner
-        for name, scaling in zip("AB", self.scalings):
+        for name, packing, scaling in zip("AB", self.packings, self.scalings):
+            if packing:
+                inputs[name] = packed_tensor(inputs[name], packing)
             if scaling:
-                inputs[name] = ScaledOperand(inputs[name], given[f"{name}.scale"], *scaling)
+                parts = inputs[name], given[f"{name}.scale"], scaling.mode, scaling.swizzle
+                inputs[name] = ScaledOperand(*parts, zero_point=given.get(f"{name}.zero_point"))
         for name, is_transposed in zip("AB", self.gathers):
             if is_transposed is not None:
                 gathered = GatheredOperand(inputs[name], given[f"{name}.indices"], is_transposed)
@@ -91,7 +100,7 @@ class GemmCall(NamedTuple):
             own = {name: given[f"epilogue.{name}"] for name in self.operand_names}
             fused = EpilogueArguments.without_result(self.epilogue, own)
 
-        dtype = inputs["A"].dtype
+        dtype = mma_dtype(inputs["A"].dtype, inputs["B"].dtype)
         accumulator = Float32 if dtype.is_float else Int32
         inputs.update(accumulator_type=accumulator, performance=self.performance)
         make: Any = matmul_arguments if self.args_type is GemmArguments else self.args_type
@@ -118,6 +127,9 @@ class GemmCall(NamedTuple):
             or self.gathers[0] is not None
         ):
             return None
+        of_a, of_b = self.scalings
+        if self.packings[0] or (of_a and of_a.has_zero_point):  # A is a weight, of fixed rows.
+            return None
         if epilogue and (epilogue.program.reduces or not epilogue.has_result):
             return None
         is_grouped = self.args_type is GroupedGemmArguments
@@ -125,14 +137,13 @@ class GemmCall(NamedTuple):
         if not (a and b) or len(a) != 2 or len(b) != 2 + is_grouped or min(b[-2:]) <= 2:
             return None
         places, at = [0], 3 if is_grouped else 2
-        of_a, of_b = self.scalings
         if of_a is not None:
-            height = ScaleMode.block(of_a[0])[1]
-            if height == 1 and of_a[1] is ScaleSwizzleMode.SwizzleNone and shapes[at]:
+            height = ScaleMode.block(of_a.mode)[1]
+            if height == 1 and of_a.swizzle is ScaleSwizzleMode.SwizzleNone and shapes[at]:
                 places.append(at)
             elif height is not None:
                 return None
-        at += (of_a is not None) + (of_b is not None)
+        at += sum([1 + scaling.has_zero_point for scaling in (of_a, of_b) if scaling])
         for place, name in enumerate((*self.operand_names, RESULT), at):
             shape = shapes[place]
             is_written = name == RESULT or (epilogue is not None and name in epilogue.outputs)

@@ -25,6 +25,8 @@ _DTYPES = {
     **{(1, bits, 1): f"uint{bits}" for bits in (8, 16, 32, 64)},
     **{(2, bits, 1): f"float{bits}" for bits in (16, 32, 64)},
     **{(5, bits, 1): f"complex{bits}" for bits in (64, 128)},
+    (0, 4, 1): "int4_packed",
+    (1, 4, 1): "uint4_packed",
     (4, 16, 1): "bfloat16",
     (6, 8, 1): "bool",
     (7, 8, 1): "float8_e3m4",

@@ -12,8 +12,11 @@ import numpy as np
 _PAIRS = "float4_e2m1fn_x2"
 # Types that pack several numbers into an element, and that only PyTorch names.
 _PACKED_BYTES = {_PAIRS: 1, "complex32": 4}
-# DLPack's narrow floats, which lie bit against bit. Shapes and strides count the numbers.
-PACKED_BITS = {"float4_e2m1fn_packed": 4, "float6_e2m3fn_packed": 6, "float6_e3m2fn_packed": 6}
+# DLPack's narrow numbers, which lie bit against bit. Shapes and strides count the numbers.
+PACKED_BITS = {
+    "int4_packed": 4, "uint4_packed": 4, "float4_e2m1fn_packed": 4,
+    "float6_e2m3fn_packed": 6, "float6_e3m2fn_packed": 6,
+}  # fmt: skip
 
 
 class ArrayView(NamedTuple):
@@ -35,7 +38,7 @@ class ArrayView(NamedTuple):
         """The address of the lowest element, and the address just past the highest."""
         if 0 in self.shape:
             return self.address, self.address
-        bits = PACKED_BITS.get(self.dtype) or 8 * element_bytes(self.dtype)
+        bits = element_bits(self.dtype)
         reaches = [(extent - 1) * stride * bits for extent, stride in zip(self.shape, self.strides)]
         below = sum(reach for reach in reaches if reach < 0)
         return self.address + below // 8, self.address + (sum(reaches) - below + bits + 7) // 8
@@ -66,6 +69,11 @@ class ArrayView(NamedTuple):
 
 def paired(view: ArrayView) -> ArrayView:
     """Return a view of packed FP4 as PyTorch's pairs if its rows allow that, and others as is."""
+    return in_bytes(view, _PAIRS) if view.dtype == "float4_e2m1fn_packed" else view
+
+
+def in_bytes(view: ArrayView, dtype: str = "uint8") -> ArrayView:
+    """Return a view of packed 4-bit numbers as one of bytes if its rows allow that."""
     mode = contiguous_mode(view.shape, view.strides) if PACKED_BITS.get(view.dtype) == 4 else None
     if mode is None:
         return view
@@ -73,7 +81,7 @@ def paired(view: ArrayView) -> ArrayView:
         count % 2 for count in (view.shape[mode], *view.strides[:mode], *view.strides[mode + 1 :])
     ):
         return view
-    return view._replace(dtype=_PAIRS).with_values(view.shape, view.strides)
+    return view._replace(dtype=_PAIRS).with_values(view.shape, view.strides)._replace(dtype=dtype)
 
 
 def contiguous_mode(shape: Sequence[int], strides: Sequence[int]) -> int | None:
@@ -88,6 +96,11 @@ def element_bytes(dtype: str) -> int:
     if dtype in PACKED_BITS:
         return 1
     return _PACKED_BYTES.get(dtype) or numpy_dtype(dtype).itemsize
+
+
+def element_bits(dtype: str) -> int:
+    """Return the bits from one element to the next."""
+    return PACKED_BITS.get(dtype) or 8 * element_bytes(dtype)
 
 
 def numpy_dtype(name: str) -> np.dtype[Any]:

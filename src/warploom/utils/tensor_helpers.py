@@ -19,8 +19,8 @@ def is_fp8_dtype(dtype: type[Numeric]) -> bool:
 
 
 def is_packed(dtype: type[Numeric]) -> bool:
-    """Whether a type is a float of fewer than 8 bits."""
-    return dtype.is_float and dtype.width < 8
+    """Whether a type has elements that share their bytes."""
+    return 1 < dtype.width < 8
 
 
 def create_cute_tensor_for_fp8(
@@ -91,6 +91,8 @@ def _codes(values: Any, dtype: type[Numeric]) -> Any:
     """Return the bits of each value as `dtype`, in a byte. PyTorch has no such conversion."""
     import torch
 
+    if dtype.is_integer:
+        return (values.long() & (1 << dtype.width) - 1).to("cpu", torch.uint8)
     converted = Convert(F32, dtype.ir_type).evaluate(values.float().cpu().numpy())
     return torch.as_tensor(converted.view("u1"))
 

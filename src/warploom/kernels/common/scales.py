@@ -18,6 +18,8 @@ PER_ROW: Block = (1, None)
 BLOCK_ROWS, BLOCK_K = 128, 128
 A_BLOCKS: Block = (1, BLOCK_K)
 B_BLOCKS: Block = (BLOCK_ROWS, BLOCK_K)
+#: Those that the narrow input of a mixed-input GEMM may have.
+MIXED_BLOCKS: tuple[Block, ...] = (PER_TENSOR, PER_ROW, (1, 32), (1, 64), (1, 128))
 
 
 class Scale(NamedTuple):
@@ -26,18 +28,22 @@ class Scale(NamedTuple):
     The factor is `tensor[r // block[0], k // block[1], l]`, where None stands for the whole
     extent. The factors are Float32, with any strides. A static batch of 1 is broadcast. If the
     operand's rows are gathered by `indices`, r is the row that one comes from.
+
+    The narrow input of a mixed-input GEMM may have factors of other types, and `zero_points`,
+    which are indexed alike and subtracted first.
     """
 
     tensor: cute.Tensor
     block: Block
     indices: cute.Tensor | None = None
+    zero_points: cute.Tensor | None = None
 
     def pointers(self, rows: Sequence[Int32], k: Index, batch: Int32) -> list[cute.Pointer]:
         """Return where the factors of some rows are, in block number `k` along K.
 
         A tile may reach past the operand, so rows are clamped.
         """
-        tensor, (height, _), indices = self
+        tensor, (height, _), indices, _ = self
         if indices is not None and height:
             end = Int32(cute.size(indices) - 1)
             rows = [indices[end.minimum(row)].maximum(0) for row in rows]
@@ -56,10 +62,10 @@ class Scale(NamedTuple):
         return [pointer.load() for pointer in self.pointers(every, 0, batch)]
 
 
-#: Those of A and of B.
+#: Those of A and of B. With mixed inputs, the wide one has None.
 Scales: TypeAlias = tuple[Scale, Scale]
 
 
 def varies_along_k(scales: Scales | None) -> bool:
     """Whether the mainloop has to apply the scales, since the epilogue can't."""
-    return scales is not None and not {scale.block for scale in scales} <= {PER_ROW, PER_TENSOR}
+    return not {scale.block for scale in scales or () if scale} <= {PER_ROW, PER_TENSOR}

@@ -11,6 +11,7 @@ from ..common.groups import Groups
 from ..common.scales import Scales, varies_along_k
 from ..common.tensors import CHUNK_BYTES, Index, is_constant
 from ..fusion import Fusion
+from .dtypes import MIXED_DTYPES
 
 
 @cute.jit
@@ -33,7 +34,8 @@ def check_operands(
         _check_images(a, b, c, convolution)
     halves = 2 if fusion is not None and fusion.is_gated else 1
     assert b.shape[0] == c.shape[1] * halves, "C needs a column for each row of B, or each two"
-    for scale in scales or ():
+    is_mixed = (a.element_type, b.element_type) in MIXED_DTYPES
+    for scale in () if is_mixed else scales or ():
         if scale.tensor.element_type is not Float32:
             raise TypeError(f"scales must be Float32, not {scale.tensor.element_type}")
 

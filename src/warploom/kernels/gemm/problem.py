@@ -5,6 +5,7 @@ All of it is hashable, and has the same `repr` in every process. Types go by the
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 import warploom
@@ -17,6 +18,7 @@ from ..common.scales import Block
 from ..common.tensors import CHUNK_BYTES
 from ..fusion import Program, workspace_bytes
 from ..fusion.program import CHUNKS
+from .dtypes import MIXED_DTYPES, mma_dtype
 
 Form: TypeAlias = Literal["dense", "grouped", "k_grouped", "masked", "convolution"]
 
@@ -78,18 +80,42 @@ class TensorKind(NamedTuple):
             and (self.is_compact or not required.is_compact)
         )
 
+    def nearest(self, layouts: Sequence[TensorKind]) -> TensorKind | None:
+        """Return the first of some layouts that this kind satisfies, or else one that is near."""
+        near = min(layouts, key=lambda x: x.major not in (None, self.major), default=None)
+        return next(filter(self.satisfies, layouts), near)
+
 
 class ScaleKind(NamedTuple):
-    """An operand's scale factors, and the rows, K and batches that share one."""
+    """An operand's scale factors, and the rows, K and batches that share one.
+
+    Factors and zero points are matrices whose modes are "m", for the operand's rows, and "k".
+    """
 
     factors: TensorKind
     block: Block
     is_swizzled: bool = False  # They are in Blackwell's chunks of 128 by 4.
     batches: int | None = 1
+    zero_points: TensorKind | None = None
+
+    def satisfies(self, required: ScaleKind) -> bool:
+        """Whether every scale of this kind is also of another, which has the same block."""
+        own, its = self.zero_points, required.zero_points
+        return (
+            self.is_swizzled == required.is_swizzled
+            and self.factors.satisfies(required.factors)
+            and (own.satisfies(its) if own and its else own is its)
+        )
 
     @property
     def varies_along_k(self) -> bool:
         return self.block[1] is not None
+
+
+#: The layouts that the operand "a", "b" or "c" of a type may have, the fastest first.
+Layouts: TypeAlias = Callable[[str, type[Numeric]], list[TensorKind]]
+#: The scales of A and of B.
+Scaling: TypeAlias = tuple[ScaleKind | None, ScaleKind | None]
 
 
 class EpilogueTensorKind(NamedTuple):
@@ -144,6 +170,23 @@ class GemmKind(NamedTuple):
         if self.row_counts is not None:
             return "masked"
         return "grouped" if self.is_grouped else "dense"
+
+    @property
+    def is_mixed(self) -> bool:
+        """Whether one input is narrow, and is widened to the 16-bit floats of the other."""
+        return (self.a.element_type, self.b.element_type) in MIXED_DTYPES
+
+    @property
+    def narrow(self) -> Literal["a", "b"] | None:
+        """Which input that is."""
+        if not self.is_mixed:
+            return None
+        return "b" if self.a.element_type is self.mma_dtype else "a"
+
+    @property
+    def mma_dtype(self) -> type[Numeric]:
+        """The type in which A is multiplied."""
+        return mma_dtype(self.a.element_type, self.b.element_type)
 
     @property
     def vectors(self) -> dict[str, TensorKind]:
@@ -220,7 +263,8 @@ class GemmProblem(NamedTuple):
     def least_bytes(self) -> int:
         """The bytes of A, B and C."""
         (of_a, of_b), kind = self.matrices, self.kind
-        inputs = (of_a * self.m + of_b * self.n) * self.k * kind.a.element_type.width // 8
+        bits = of_a * self.m * kind.a.element_type.width + of_b * self.n * kind.b.element_type.width
+        inputs = bits * self.k // 8
         return int(inputs + self.batch * self.m * self.n * kind.c.element_type.bytes)
 
     @property

@@ -15,8 +15,8 @@ from ..common.repack import Repack, launch_repack, packed_like, padded_pitch
 from ..common.tensors import SWIZZLE_BYTES, transposed
 from .architecture import Architecture, Device, SummationOrder
 from .interfaces import Gemm
-from .problem import GemmKind, GemmProblem, TensorKind
-from .spaces import OTHER_MAJOR, KindSpace, Layouts
+from .problem import GemmKind, GemmProblem, Layouts, TensorKind
+from .spaces import OTHER_MAJOR, KindSpace
 
 #: The major mode of the copy of A and of B, or None for one that is loaded where it is.
 Copies = tuple[str | None, str | None]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import product
-from typing import Any, TypeAlias
+from typing import Any
 
 from warploom import BFloat16, Float8E4M3FN, Float8E5M2, Float16, Float32, Int8, Int32, Numeric
 
@@ -13,11 +13,8 @@ from ..common.convolution import Convolution
 from ..common.scales import A_BLOCKS, B_BLOCKS, PER_ROW, PER_TENSOR
 from ..common.tensors import is_fp8
 from .dtypes import AccDtypes
-from .problem import Form, GemmKind, ScaleKind, TensorKind
-
-#: The layouts that the operand "a", "b" or "c" of a type may have, the fastest first.
-Layouts: TypeAlias = Callable[[str, type[Numeric]], list[TensorKind]]
-Scaling: TypeAlias = tuple[ScaleKind, ScaleKind] | tuple[None, None]
+from .mixed_inputs import MixedInputs
+from .problem import Form, GemmKind, Layouts, ScaleKind, Scaling, TensorKind
 
 _FLOATS: tuple[type[Numeric], ...] = (Float16, BFloat16, Float32)
 #: The types of C, for each type of accumulator.
@@ -101,7 +98,8 @@ class TmaLayouts:
 class KindSpace:
     """Every combination of some types, layouts and scales, with any epilogue.
 
-    It has gathered operands only if it has `gathered_layouts` for them.
+    It has gathered operands only if it has `gathered_layouts` for them. With `mixed`, a 16-bit
+    float in any of its layouts may also multiply a narrow input.
     """
 
     form: Form
@@ -109,9 +107,13 @@ class KindSpace:
     layouts: Layouts
     scalings: Callable[[type[Numeric]], list[Scaling]] = scaled_in_fp32
     gathered_layouts: Layouts | None = None
+    mixed: MixedInputs | None = None
 
     def kinds(self) -> Iterator[GemmKind]:
-        """Yield each combination, with no epilogue. One convolution stands for all."""
+        """Yield each combination, with no epilogue. One convolution stands for all.
+
+        So do mixed inputs in their fastest layouts, with scales and a result of the wide type.
+        """
         for gathered in ("", *_GATHERED_OF.get(self.form, ())):
             yield from self._kinds(gathered)
 
@@ -126,24 +128,28 @@ class KindSpace:
             inputs = [self._layouts(name, x, name in gathered) for name, x in zip("ab", (a, b))]
             for scaling, (of_a, of_b, of_c) in product(self.scalings(a), product(*inputs, results)):
                 yield GemmKind(of_a, of_b, of_c, acc.__name__, *scaling, **fields)
+        if self.mixed is not None and not gathered:
+            for kind in self.mixed.kinds(self.layouts):
+                yield kind._replace(**fields)
+
+    def acc_dtype(self, kind: GemmKind) -> type[Numeric] | None:
+        """Return the accumulator's type, or None if it doesn't multiply a kind's types."""
+        if self.mixed is not None and kind.is_mixed:
+            return Float32 if self.mixed.takes(kind) else None
+        return self.dtypes.get((kind.a.element_type, kind.b.element_type))
 
     def nearest(self, kind: GemmKind) -> GemmKind | None:
         """Return the fastest combination that a kind satisfies, or else one that is near.
 
         Return None if there is none of its form, types, gathers and blocks of scales.
         """
-        acc = self.dtypes.get((kind.a.element_type, kind.b.element_type))
+        acc = self.acc_dtype(kind)
         if kind.form != self.form or acc is None:
             return None
-        given = _blocks((kind.a_scale, kind.b_scale))
-        alike = [x for x in self.scalings(kind.a.element_type) if _blocks(x) == given]
-        factors = kind.a_scale and kind.a_scale.factors.dtype
-        scaling = min(alike, key=lambda x: (x[0] and x[0].factors.dtype) != factors, default=None)
+        scaling = self._scaling(kind)
         if scaling is None or kind.c.element_type not in RESULT_DTYPES[acc]:
             return None
-        a = self._layout("a", kind.a, kind.a_indices is not None)
-        b = self._layout("b", kind.b, kind.b_indices is not None)
-        c = self._layout("c", kind.c, is_gathered=False)
+        a, b, c = (self._layout(name, kind) for name in "abc")
         if a is None or b is None or c is None:
             return None
         vectors: dict[str, Any] = dict.fromkeys(kind.vectors, _VECTOR)
@@ -157,20 +163,28 @@ class KindSpace:
         pairs = [(kind.a, nearest.a), (kind.b, nearest.b), (kind.c, nearest.c)]
         pairs += [(vector, _VECTOR) for vector in kind.vectors.values()]
         for given, required in (kind.a_scale, nearest.a_scale), (kind.b_scale, nearest.b_scale):
-            if given and required:
-                if given.is_swizzled != required.is_swizzled:
-                    return None
-                pairs.append((given.factors, required.factors))
+            if given and required and not given.satisfies(required):
+                return None
         return nearest if all(given.satisfies(required) for given, required in pairs) else None
+
+    def _scaling(self, kind: GemmKind) -> Scaling | None:
+        if self.mixed is not None and kind.is_mixed:
+            return self.mixed.nearest_scaling(kind)
+        given = _blocks((kind.a_scale, kind.b_scale))
+        alike = [x for x in self.scalings(kind.a.element_type) if _blocks(x) == given]
+        factors = kind.a_scale and kind.a_scale.factors.dtype
+        return min(alike, key=lambda x: (x[0] and x[0].factors.dtype) != factors, default=None)
 
     def _layouts(self, name: str, dtype: type[Numeric], is_gathered: bool) -> list[TensorKind]:
         layouts = self.gathered_layouts if is_gathered else self.layouts
         return [] if layouts is None else layouts(name, dtype)
 
-    def _layout(self, name: str, given: TensorKind, is_gathered: bool) -> TensorKind | None:
-        layouts = self._layouts(name, given.element_type, is_gathered)
-        near = min(layouts, key=lambda x: x.major not in (None, given.major), default=None)
-        return next(filter(given.satisfies, layouts), near)
+    def _layout(self, name: str, kind: GemmKind) -> TensorKind | None:
+        given: TensorKind = getattr(kind, name)
+        is_gathered = f"{name}_indices" in kind.vectors
+        if self.mixed is not None and kind.narrow == name:
+            return given.nearest(self.mixed.layouts_of(name, given.element_type, is_gathered))
+        return given.nearest(self._layouts(name, given.element_type, is_gathered))
 
 
 def with_layouts(kind: GemmKind, layouts: GemmKind) -> GemmKind:
@@ -179,7 +193,11 @@ def with_layouts(kind: GemmKind, layouts: GemmKind) -> GemmKind:
     def scale(given: ScaleKind | None, layout: ScaleKind | None) -> ScaleKind | None:
         if given is None or layout is None:
             return layout
-        return layout._replace(factors=layout.factors.with_batch_of(given.factors))
+        zero_points = layout.zero_points
+        if zero_points and given.zero_points:
+            zero_points = zero_points.with_batch_of(given.zero_points)
+        factors = layout.factors.with_batch_of(given.factors)
+        return layout._replace(factors=factors, zero_points=zero_points)
 
     return layouts._replace(
         a=layouts.a.with_batch_of(kind.a),

@@ -9,12 +9,12 @@ from .gemm import GemmArguments
 from .grouped_gemm import GroupedGemmArguments
 from .k_grouped_gemm import KGroupedGemmArguments
 from .masked_gemm import MaskedGemmArguments
-from .operand import DenseTensor, ScaledOperand, ScaleMode, ScaleSwizzleMode
+from .operand import DenseTensor, PackedTensor, ScaledOperand, ScaleMode, ScaleSwizzleMode
 from .product import ProductArguments
 
 __all__ = [
     "AttentionArguments", "ConvolutionArguments", "DenseTensor", "EpilogueArguments",
     "GatheredOperand", "GemmArguments", "GroupedGemmArguments", "KGroupedGemmArguments",
-    "MaskedGemmArguments", "Operand", "PerformanceControls", "ProductArguments", "RuntimeArguments",
-    "ScaleMode", "ScaleSwizzleMode", "ScaledOperand",
+    "MaskedGemmArguments", "Operand", "PackedTensor", "PerformanceControls", "ProductArguments",
+    "RuntimeArguments", "ScaleMode", "ScaleSwizzleMode", "ScaledOperand",
 ]  # fmt: skip

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field, replace
@@ -52,7 +52,7 @@ class FoldedGemmArguments(GemmArguments):
         if self.epilogue is None:
             return None
         result = self.result.tensor.view._replace(shape=self.shape)
-        return self.epilogue._bind(result, self.row_modes, None, accum_type(self.A))
+        return self.epilogue._bind(result, self.row_modes, None, accum_type(self.A, self.B))
 
     def problem(self) -> GemmProblem:
         counts = [
@@ -164,19 +164,18 @@ def _fold_a(a: Any, shape: Shape, row_modes: int) -> Any:
     values = _fold(values_of(a, "A"), shape[:-2], row_modes)
     if not isinstance(a, ScaledOperand):
         return values
-    factors, height = _factors(a, "A"), ScaleMode.block(a.mode)[1]
-    if row_modes > 1 and height != 1:
-        return _scaled(a, "A", values, _shared(factors, shape, row_modes))
+    if row_modes > 1 and ScaleMode.block(a.mode)[1] != 1:
+        return _scaled(a, "A", values, lambda factors: _shared(factors, shape, row_modes))
     if row_modes > 1 and a.swizzle is not ScaleSwizzleMode.SwizzleNone:
         raise ValueError("swizzled factors are padded in each batch")
-    return _scaled(a, "A", values, _fold(factors, shape[:-2], row_modes))
+    return _scaled(a, "A", values, lambda factors: _fold(factors, shape[:-2], row_modes))
 
 
 def _fold_b(b: Any, shape: Shape, row_modes: int) -> Any:
     values = _shared(values_of(b, "B"), shape, row_modes)
     if not isinstance(b, ScaledOperand):
         return values
-    return _scaled(b, "B", values, _shared(_factors(b, "B"), shape, row_modes))
+    return _scaled(b, "B", values, lambda factors: _shared(factors, shape, row_modes))
 
 
 def _shared(tensor: TensorWrapper, shape: Shape, row_modes: int) -> TensorWrapper:
@@ -187,11 +186,11 @@ def _shared(tensor: TensorWrapper, shape: Shape, row_modes: int) -> TensorWrappe
     return _view(tensor, [*coalesced(modes[:first]), *modes[-2:]])
 
 
-def _factors(operand: ScaledOperand, name: str) -> TensorWrapper:
-    """Return an operand's factors as (*batch, M or N, K), or with no batch if they serve all."""
+def _factors(operand: ScaledOperand, name: str, scale: TensorWrapper) -> TensorWrapper:
+    """Return factors or zero points as (*batch, M or N, K), or with no batch if they serve all."""
     if name == "A" and ScaleMode.block(operand.mode)[1] not in (1, None):
         raise ValueError(f"`A` of shape {operand.shape} can't have blocks of several rows")
-    values, scale, batch = operand.quantized.tensor, operand.scale.tensor, operand.shape[:-2]
+    values, batch = operand.quantized.tensor, operand.shape[:-2]
     if len(batch) > 1:  # Only the shape of the values is read.
         values = values.laid_out((prod(batch), *values.shape[-2:]), values.stride[-3:])
         if scale.shape[: len(batch)] == batch:
@@ -206,16 +205,27 @@ def _factors(operand: ScaledOperand, name: str) -> TensorWrapper:
 
 
 def _scaled(
-    like: ScaledOperand, name: str, values: TensorWrapper, factors: TensorWrapper
+    like: ScaledOperand,
+    name: str,
+    values: TensorWrapper,
+    fold: Callable[[TensorWrapper], TensorWrapper],
 ) -> ScaledOperand:
-    """Return an operand, given its factors as (*L, M or N, K)."""
-    *batch, rows, k = zip(factors.shape, factors.stride)
-    batch = _one_batch(batch, name)
-    batch = batch if batch[0][1] else []
-    if name == "B" and like.swizzle is ScaleSwizzleMode.SwizzleNone:
-        rows, k = k, rows
-    values = values if len(values.shape) <= 3 else _refuse_batch(name)
-    return ScaledOperand(values, _view(factors, [*batch, rows, k]), like.mode, like.swizzle)
+    """Return an operand of other values. `fold` makes (*L, M or N, K) of its factors."""
+
+    def folded(given: DenseTensor) -> TensorWrapper:
+        factors = fold(_factors(like, name, given.tensor))
+        *batch, rows, k = zip(factors.shape, factors.stride)
+        batch = _one_batch(batch, name)
+        batch = batch if batch[0][1] else []
+        if name == "B" and like.swizzle is ScaleSwizzleMode.SwizzleNone:
+            rows, k = k, rows
+        return _view(factors, [*batch, rows, k])
+
+    operand = like.copy()
+    operand.scale = DenseTensor(folded(like.scale))
+    operand.zero_point = like.zero_point and DenseTensor(folded(like.zero_point))
+    operand.quantized = DenseTensor(values if len(values.shape) <= 3 else _refuse_batch(name))
+    return operand
 
 
 def _one_batch(modes: list[_Mode], name: str) -> list[_Mode]:

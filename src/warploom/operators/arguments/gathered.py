@@ -49,7 +49,7 @@ class GatheredOperand(Operand):
         if self.is_transposed:
             values = DenseTensor(values.tensor.laid_out(values.shape[::-1], values.stride[::-1]))
         if isinstance(x, ScaledOperand):
-            return ScaledOperand(values, x.scale, x.mode, x.swizzle)
+            return ScaledOperand(values, x.scale, x.mode, x.swizzle, zero_point=x.zero_point)
         return values
 
     @cached_property

@@ -31,7 +31,10 @@ def measure_gemm(a: Sequence[int], b: Sequence[int]) -> tuple[Sizes, tuple[int, 
             raise ValueError(f"`{name}` must be a matrix or a batch of them, not of shape {shape}")
     (of_a, m, k), (of_b, depth, n) = (1, *a)[-3:], (1, *b)[-3:]
     if k != depth:
-        raise ValueError(f"`B` must have as many rows as `A` has columns: the shapes are {a}, {b}")
+        raise ValueError(
+            f"`B` must have as many rows as `A` has columns, the K dimension: the shapes are "
+            f"{a}, {b}"
+        )
     if of_a != 1 and of_b != 1 and of_a != of_b:
         raise ValueError(
             f"`A` and `B` must have the same batch, or one of 1, not {of_a} and {of_b}"

@@ -106,9 +106,18 @@ def scale_kind(operand: Operand, name: str) -> ScaleKind | None:
     if not isinstance(operand, ScaledOperand):
         return None
     batches, rows, k = ScaleMode.block(operand.mode)
-    is_broadcast = _is_broadcast(operand.factors(name, k_first=name == "B"))
-    factors = strided_kind(operand.scale.tensor)._replace(is_broadcast=is_broadcast)
-    return ScaleKind(factors, (rows, k), operand.swizzle is ScaleSwizzleMode.Swizzle32x4x4, batches)
+    factors, zero_points = (
+        operand.factors(name, name == "B"),
+        operand.zero_points(name, name == "B"),
+    )
+    is_swizzled = operand.swizzle is ScaleSwizzleMode.Swizzle32x4x4
+    of_zero_points = zero_points and _factor_kind(zero_points)
+    return ScaleKind(_factor_kind(factors), (rows, k), is_swizzled, batches, of_zero_points)
+
+
+def _factor_kind(factors: TensorWrapper) -> TensorKind:
+    """Their extents are not examined, since the rows may change from call to call."""
+    return matrix_kind(factors, "A")._replace(extent_divisor=1)
 
 
 @lru_cache(maxsize=1024)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...runtime import ArrayView, simulation
-from ...runtime.view import element_bytes
+from ...runtime.view import element_bytes, in_bytes
 from ..utils.tensor import TensorWrapper
 
 _OVERLAP_WORK: Any = 100_000  # The exact question is NP-hard.
@@ -74,6 +74,7 @@ def _share(one: ArrayView, other: ArrayView) -> bool:
 
 def _outline(view: ArrayView) -> np.ndarray[Any, Any]:
     """An array with a view's addresses, which is never read."""
+    view = in_bytes(view)
     size = element_bytes(view.dtype)
     interface = {
         "version": 3,

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from ...frontend.numeric import BFloat16, Float4E2M1FN, Float16, Float32, Int32, Numeric, TFloat32
+from ...kernels.gemm.dtypes import MIXED_DTYPES, mma_dtype
 from ...kernels.gemm.problem import GemmKind, GemmProblem
 from ..fusion import BoundEpilogue
 from ..fusion.binding import is_number
@@ -18,7 +19,7 @@ from .epilogue import EpilogueArguments
 from .gathered import GatheredOperand, source_of
 from .kinds import dense_values, epilogue_kind, matrix_kind, scale_kind, strided_kind, values_of
 from .memory import check_memory
-from .operand import DenseTensor, ScaledOperand
+from .operand import DenseTensor, ScaledOperand, scaling_of
 
 _NO_CONTROLS = PerformanceControls()
 _MAX_EXTENT = 2**31 - 1024  # Coordinates have 32 bits, and a tile may reach past the edge.
@@ -104,6 +105,7 @@ class ProductArguments(RuntimeArguments):
         for name, k_first in (("A", False), ("B", True)):
             if isinstance(operand := source_of(getattr(self, name)), ScaledOperand):
                 operand.factors(name, k_first)
+                operand.zero_points(name, k_first)
         expected = self._result_shape
         for name, given in {"out": self.out, self.result_name: self.result}.items():
             if given is not None and _without_unit_batch(given.shape) != _without_unit_batch(
@@ -220,7 +222,8 @@ class ProductArguments(RuntimeArguments):
         if self.epilogue is None:
             return None
         result = self.result.tensor.view
-        return self.epilogue._bind(result, self._row_modes, self._row_groups, accum_type(self.A))
+        accum = accum_type(self.A, self.B)
+        return self.epilogue._bind(result, self._row_modes, self._row_groups, accum)
 
     @property
     def _row_groups(self) -> int | None:
@@ -253,14 +256,19 @@ class ProductArguments(RuntimeArguments):
         )
         m, n, k, batch, groups = self.sizes
         has_pitch = kind.convolution is None and m > 1 and a.stride[-1] == 1 and a.stride[-2] != k
-        pitch = a.stride[-2] * a.dtype.bytes if has_pitch else None
+        pitch = a.stride[-2] * a.dtype.width // 8 if has_pitch else None
         allowed = bool(controls.fast_accumulation), controls.max_sms
         return GemmProblem(kind, m, n, k, batch, groups or 0, pitch, *allowed)
 
     @property
     def _shipped_accumulator(self) -> type[Numeric]:
-        """warploom's kernels add in FP32 where FP16 would do, since it is no less exact."""
-        asked = to_cutlass_type(self.accumulator_type)
+        """warploom's kernels add in FP32 where FP16 would do, since it is no less exact.
+
+        It would not do for an input that is widened to BF16, which no MMA adds in FP16.
+        """
+        asked, inputs = to_cutlass_type(self.accumulator_type), (self.A.dtype, self.B.dtype)
+        if inputs in MIXED_DTYPES and BFloat16 in inputs:
+            return asked
         return Float32 if asked is Float16 else asked
 
     def _kind(self, a: TensorWrapper, b: TensorWrapper, result: TensorWrapper) -> GemmKind:
@@ -272,7 +280,7 @@ class ProductArguments(RuntimeArguments):
 
     def _options(self) -> tuple[Any, ...]:
         inputs = source_of(self.A), source_of(self.B)
-        scaled = [(x.mode, x.swizzle) for x in inputs if isinstance(x, ScaledOperand)]
+        scaled = [scaling_of(x) for x in inputs]
         fused = self.epilogue and self.epilogue.traced
         return type(self), self.accumulator_type, self.performance, fused, *scaled
 
@@ -280,9 +288,10 @@ class ProductArguments(RuntimeArguments):
         return f"this {self.sizes} product"
 
 
-def accum_type(a: Any) -> type[Numeric]:
+def accum_type(a: Any, b: Any) -> type[Numeric]:
     """Return the type of an epilogue's `accum`, which is the product after any scales."""
-    return Float32 if a.dtype.is_float or isinstance(source_of(a), ScaledOperand) else Int32
+    is_float = mma_dtype(a.dtype, b.dtype).is_float
+    return Float32 if is_float or isinstance(source_of(a), ScaledOperand) else Int32
 
 
 def gated_shape(shape: Sequence[int]) -> tuple[int, ...]:

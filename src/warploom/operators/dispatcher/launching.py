@@ -11,7 +11,7 @@ from ... import cute, runtime
 from ...runtime import Argument, DeviceProperties, LoadedPlan, PreparedLaunch
 from ...runtime.frameworks import Allocator, stream_for
 from ...runtime.streams import is_capturing
-from ...runtime.view import element_bytes
+from ...runtime.view import element_bits
 from ..arguments import RuntimeArguments
 from ..arguments.base import Problem
 from ..utils.common import round_up
@@ -188,7 +188,7 @@ def item_of(arguments: Mapping[str, Any], name: str) -> Any:
 def _footprint(source: int, tensor: TensorWrapper, is_written: bool) -> Footprint:
     view = tensor.view
     start, end = (address - view.address for address in view.span)
-    row_bytes = view.strides[0] * element_bytes(view.dtype) if view.strides else 0
+    row_bytes = view.strides[0] * element_bits(view.dtype) // 8 if view.strides else 0
     return Footprint(source, start, end, row_bytes, is_written)
 
 

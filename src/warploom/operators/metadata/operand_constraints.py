@@ -120,12 +120,13 @@ class DenseTensorConstraints(OperandConstraints):
 
 @dataclass(unsafe_hash=True)
 class ScaledOperandConstraints(OperandConstraints):
-    """The values, the factors, the block that a factor covers, and the order of the factors."""
+    """The values, the factors, the block that a factor covers, their order, and any zero points."""
 
     quantized: DenseTensorConstraints
     scale: DenseTensorConstraints
     mode: ScaleMode | Block
     swizzle: ScaleSwizzleMode
+    zero_point: DenseTensorConstraints | None = None
 
     @property
     def dtype(self) -> type[Numeric]:
@@ -139,8 +140,13 @@ class ScaledOperandConstraints(OperandConstraints):
             return Status.fail(f"must have the scale mode {self.mode}, not {operand.mode}")
         if operand.swizzle is not self.swizzle:
             return Status.fail(f"must have the swizzle {self.swizzle}, not {operand.swizzle}")
-        values = self.quantized.supports(operand.quantized)
-        return values and self.scale.supports(operand.scale).about("has a scale that")
+        if (operand.zero_point is None) != (self.zero_point is None):
+            return Status.fail(f"must have {'a' if self.zero_point else 'no'} zero point")
+        status = self.quantized.supports(operand.quantized)
+        status = status and self.scale.supports(operand.scale).about("has a scale that")
+        if status and self.zero_point and operand.zero_point:
+            return self.zero_point.supports(operand.zero_point).about("has a zero point that")
+        return status
 
 
 @dataclass(unsafe_hash=True)

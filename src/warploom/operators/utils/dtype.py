@@ -14,7 +14,7 @@ __all__ = ["jax_type_from_cutlass_type", "to_cutlass_type", "torch_storage_packi
 
 def array_name(dtype: type[Numeric]) -> str:
     """Return the name that NumPy and torch have for a type."""
-    return str(dtype.ir_type.dtype.name)
+    return str(np.dtype(dtype.numpy_dtype or dtype.ir_type.dtype).name)
 
 
 def to_cutlass_type(dtype: Any) -> type[Numeric]:

@@ -22,8 +22,8 @@ from ..architecture import (
     second_half_refusal,
 )
 from ..dtypes import TENSOR_CORE_DTYPES, AccDtypes
-from ..problem import GemmKind, GemmProblem, ScaleKind, TensorKind
-from ..spaces import KindSpace, Scaling, TmaLayouts, scaled_in_the_epilogue
+from ..problem import GemmKind, GemmProblem, ScaleKind, Scaling, TensorKind
+from ..spaces import KindSpace, TmaLayouts, scaled_in_the_epilogue
 from .block_scales import CHUNK_ROWS, FORMATS, has_whole_chunks
 from .config import TILE_M, Sm100Config
 from .kernel import Sm100Gemm

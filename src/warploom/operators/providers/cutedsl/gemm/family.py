@@ -140,6 +140,8 @@ class GemmOperator(KernelOperator, CuteDslOperator):
         if not is_plain or problem.batch > 1 or min(problem.m, problem.n) < 2:
             return []
         scale = kind.a_scale
+        if scale and scale.zero_points:
+            return []
         has_row_scales = scale is not None and scale.block[0] is not None
         if scale and has_row_scales and (scale.block[0] != 1 or scale.is_swizzled):
             return []
@@ -198,7 +200,7 @@ class GemmOperator(KernelOperator, CuteDslOperator):
         epilogue = None if epilogue_args is None else EpilogueMetadata.from_args(epilogue_args)
         operands, prefix = operands_metadata(kind), f"{cls.__name__}_{operands_name(kind)}_"
         suffix = f"_{epilogue.name}" if epilogue else ""
-        tile_k = tile_k_of(kind.a.element_type)
+        tile_k = tile_k_of(kind.mma_dtype)
         targets: list[TargetSm] = []
         for config in configs:
             name, design = _design(cls, config, tile_k)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 from .....cute.pointer import short_name
 from .....frontend.numeric import Float8E8M0FNU
+from .....kernels.gemm.mixed_inputs import MixedInputs
 from .....kernels.gemm.problem import GemmKind, ScaleKind, TensorKind, dtype_named
 from .....kernels.gemm.spaces import RESULT_DTYPES, KindSpace
-from ....arguments import DenseTensor, ScaleMode, ScaleSwizzleMode
-from ....arguments.kinds import MODES, TMA_STRIDE_LIMIT_BYTES
+from ....arguments import DenseTensor, Operand, ScaledOperand, ScaleMode, ScaleSwizzleMode
+from ....arguments.kinds import MODES, TMA_STRIDE_LIMIT_BYTES, scale_kind
 from ....metadata import (
     ConvolutionOperandsMetadata,
     DenseTensorConstraints,
@@ -22,6 +24,7 @@ from ....metadata import (
     ScaledOperandConstraints,
 )
 from ....metadata.operand_constraints import OperandConstraints
+from ....status import Status
 from ....utils.tensor import is_compact
 
 
@@ -61,10 +64,37 @@ class TmaLoadConstraints(TmaConstraints):
         return 1
 
 
+@dataclass(unsafe_hash=True)
+class FactorOrderConstraints(ScaledOperandConstraints):
+    """The scaled input `name`, whose factors and zero points are in an order that `kind` has.
+
+    That order is of blocks, which the strides alone don't tell, since a scale may be flat.
+    """
+
+    name: str = field(kw_only=True)
+    kind: ScaleKind = field(kw_only=True)
+
+    def supports(self, operand: Operand | OperandConstraints) -> Status:
+        status = super().supports(operand)
+        if not status:
+            return status
+        given = getattr(operand, "kind", None)
+        if isinstance(operand, ScaledOperand):
+            given = scale_kind(operand, self.name)
+        if given is not None and given.satisfies(self.kind):
+            return status
+        factors = self.kind.factors
+        along = "K" if factors.major == "k" else "M" if self.name == "A" else "N"
+        return Status.fail(
+            f"must have factors and zero points that are contiguous along {along}, with other "
+            f"strides that are multiples of {factors.stride_divisor}"
+        )
+
+
 def operands_metadata(kind: GemmKind) -> OperandsMetadata:
     """Return the constraints that accept just the operands of a specialised kind."""
-    a = _input(_constraints(kind.a, _major_mode(kind, "A")), kind.a_scale, kind.a_indices)
-    b = _input(_constraints(kind.b, _major_mode(kind, "B")), kind.b_scale, kind.b_indices)
+    a = _input("A", _constraints(kind.a, _major_mode(kind, "A")), kind.a_scale, kind.a_indices)
+    b = _input("B", _constraints(kind.b, _major_mode(kind, "B")), kind.b_scale, kind.b_indices)
     out, acc = _constraints(kind.c, _major_mode(kind, "out")), dtype_named(kind.acc_dtype)
     if kind.offsets is not None:
         return GroupedGemmOperandsMetadata(a, b, out, _constraints(kind.offsets, None), acc)
@@ -96,19 +126,27 @@ def _constraints(tensor: TensorKind, major_mode: int | None) -> DenseTensorConst
 
 
 def _input(
-    values: DenseTensorConstraints, scale: ScaleKind | None, indices: TensorKind | None
+    name: str, values: DenseTensorConstraints, scale: ScaleKind | None, indices: TensorKind | None
 ) -> OperandConstraints:
-    source = values if scale is None else _scaled(values, scale)
+    source = values if scale is None else _scaled(name, values, scale)
     if indices is None:
         return source
     return GatheredOperandConstraints(source, _constraints(indices, None))
 
 
-def _scaled(values: DenseTensorConstraints, scale: ScaleKind) -> ScaledOperandConstraints:
+def _scaled(
+    name: str, values: DenseTensorConstraints, scale: ScaleKind
+) -> ScaledOperandConstraints:
     swizzle = ScaleSwizzleMode.Swizzle32x4x4 if scale.is_swizzled else ScaleSwizzleMode.SwizzleNone
-    return ScaledOperandConstraints(
-        values, _constraints(scale.factors, None), _mode(scale), swizzle
+    factors, zero_points = (
+        x and DenseTensorConstraints(x.element_type, None, 1, x.alignment)
+        for x in (scale.factors, scale.zero_points)
     )
+    assert factors is not None
+    fields = values, factors, _mode(scale), swizzle, zero_points
+    if any(x and x.major for x in (scale.factors, scale.zero_points)):
+        return FactorOrderConstraints(*fields, name=name, kind=scale)
+    return ScaledOperandConstraints(*fields)
 
 
 def _mode(scale: ScaleKind) -> ScaleMode:
@@ -121,7 +159,8 @@ def operands_name(kind: GemmKind) -> str:
 
     That is the type; "t" if stored by rows, "n" by columns, or "x" in any way; the divisibility;
     the block of any scale, with 0 for a whole extent, and "e8m0" where its type is not the usual
-    one; and "g" if it is gathered.
+    one; and "g" if it is gathered. After a narrow input's block come
+    the types of its factors and, after "z", of its zero points.
     """
     operands = ("A", kind.a, kind.a_scale), ("B", kind.b, kind.b_scale), ("out", kind.c, None)
     names = []
@@ -130,7 +169,10 @@ def operands_name(kind: GemmKind) -> str:
         names.append(f"{short_name(tensor.element_type)}{order}{tensor.stride_divisor}")
         if scale is not None:
             names[-1] += "s" + "x".join(str(side or 0) for side in _mode(scale).value)
-            if scale.block == (1, 16) and scale.factors.element_type is Float8E8M0FNU:
+            if kind.is_mixed:
+                tensors = filter(None, (scale.factors, scale.zero_points))
+                names[-1] += "z".join(short_name(x.element_type) for x in tensors)
+            elif scale.block == (1, 16) and scale.factors.element_type is Float8E8M0FNU:
                 names[-1] += "e8m0"
         if f"{name.lower()}_indices" in kind.vectors:
             names[-1] += "g"
@@ -140,16 +182,28 @@ def operands_name(kind: GemmKind) -> str:
 def no_nearest_error(space: KindSpace, kind: GemmKind, result_name: str) -> Exception:
     """Return why a space has no combination of a kind's types and scales."""
     a, b, c = kind.a.element_type, kind.b.element_type, kind.c.element_type
-    if (a, b) not in space.dtypes:
+    if (acc := space.acc_dtype(kind)) is None:
         return TypeError(f"`A` of {a} can't multiply `B` of {b}")
-    if c not in (results := RESULT_DTYPES[space.dtypes[a, b]]):
+    if c not in (results := RESULT_DTYPES[acc]):
         types = ", ".join(map(str, results))
         return TypeError(f"`{result_name}` must hold one of {types}, not {c}")
     if kind.is_gathered and space.nearest(kind._replace(a_indices=None, b_indices=None)):
         return ValueError(f"it gathers no operand of {a}")
+    if space.mixed is not None and kind.is_mixed:
+        return _mixed_scales_error(space.mixed, kind)
     if kind.a_scale is None and kind.b_scale is None:
         return ValueError(f"it has no layout for operands of {a} without scales")
     given = [scale and (scale.batches, *scale.block) for scale in (kind.a_scale, kind.b_scale)]
     known = [f"{_mode(x).name} by {_mode(y).name}" for x, y in space.scalings(a) if x and y]
     pairs = ", ".join(known) or "none"
     return ValueError(f"`A` and `B` have the scales {given}; for {a} there are {pairs}")
+
+
+def _mixed_scales_error(mixed: MixedInputs, kind: GemmKind) -> Exception:
+    narrow, wide = "AB" if kind.narrow == "a" else "BA"
+    scales = {"A": kind.a_scale, "B": kind.b_scale}
+    if scales[wide] is not None:
+        return ValueError(f"only the narrow input, `{narrow}`, may be scaled, not `{wide}`")
+    modes = ", ".join(ScaleMode((1, *block)).name for block in mixed.blocks)
+    given = (scale := scales[narrow]) and (scale.batches, *scale.block)
+    return ValueError(f"`{narrow}` must have one of the scale modes {modes}, not {given}")

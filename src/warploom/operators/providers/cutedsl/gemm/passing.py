@@ -16,7 +16,7 @@ from .....kernels.common.groups import Groups
 from .....kernels.common.scales import Scale
 from .....kernels.common.tensors import shape_only, with_batch_grouped
 from .....kernels.fusion.program import RESULT
-from .....kernels.gemm.problem import GemmKind, TensorKind
+from .....kernels.gemm.problem import GemmKind, ScaleKind, TensorKind
 from .....runtime.view import row_major_strides
 from ....arguments import ProductArguments
 from ....arguments.gathered import source_of
@@ -53,16 +53,19 @@ def launch_gemm(
     partials: Any = None,
     slot_columns: _Constant = None,
     extents: Any = None,
+    zero_points: Any = None,
 ) -> None:
     """The host function of every operator. Without `gemm`, it only completes empty reductions.
 
     If the epilogue has no D, `extents` stands for `c`: M, N and, unless it is always 1, L.
+    `factors` has those of each input that has one of the `blocks`.
     """
     c = shape_only(*extents) if c is None else c
     if convolution is None:
         a, b = with_batch_grouped(a), with_batch_grouped(b)
     fusion = plan and plan.fusion(fused, c, partials, offsets, None, row_counts, slot_columns)
-    gathered_rows = None if offsets is None else a_indices, None
+    gathered_rows = None if offsets is None else a_indices
+    scales = None if factors is None else _scales(factors, blocks, gathered_rows, zero_points)
     if split_k is not None:
         gemm = gemm.with_split_k(split_k)
     if gemm is not None:
@@ -71,7 +74,7 @@ def launch_gemm(
             b,
             c if fusion is None else fusion.result,
             max_clusters,
-            scales=None if factors is None else tuple(map(Scale, factors, blocks, gathered_rows)),
+            scales=scales,
             groups=Groups(offsets, k_offsets, row_counts, a_indices, b_indices),
             fusion=fusion,
             workspace=workspace,
@@ -80,6 +83,22 @@ def launch_gemm(
         )
     elif fusion is not None and partials is not None:
         fusion.finish()
+
+
+def _scales(factors: Any, blocks: Any, gathered_rows: Any, zero_points: Any) -> Any:
+    of_a, of_b = blocks
+    return (
+        of_a and Scale(factors[0], of_a, gathered_rows, zero_points),
+        of_b and Scale(factors[-1], of_b, None, zero_points),
+    )
+
+
+def _scale_kinds(kind: GemmKind) -> dict[str, ScaleKind]:
+    return {name: x for name, x in (("A", kind.a_scale), ("B", kind.b_scale)) if x is not None}
+
+
+def _as_factors(tensor: TensorWrapper, kind: TensorKind) -> cute.Tensor:
+    return as_argument(as_matrices(tensor, kind), matrix_spec(kind, "mk"))
 
 
 def kernel_arguments(
@@ -101,13 +120,15 @@ def kernel_arguments(
         del passed["c"]
         passed["extents"] = as_matrices(c, kind.c).shape[: _extent_count(kind)]
         sources |= {f"extents[{mode}]": "" for mode in range(_extent_count(kind))}
-    if kind.a_scale and kind.b_scale:
-        factors = source_of(args.A).factors("A", False), source_of(args.B).factors("B", True)
-        passed["factors"] = tuple(
-            as_argument(as_matrices(tensor, scale.factors), matrix_spec(scale.factors, "mk"))
-            for tensor, scale in zip(factors, (kind.a_scale, kind.b_scale))
-        )
-        sources |= {"factors[0]": "A.scale", "factors[1]": "B.scale"}
+    for at, (name, scale) in enumerate(_scale_kinds(kind).items()):
+        scaled = source_of(getattr(args, name))
+        factors = _as_factors(scaled.factors(name, name == "B"), scale.factors)
+        passed["factors"] = (*passed.get("factors", ()), factors)
+        sources[f"factors[{at}]"] = f"{name}.scale"
+        if scale.zero_points is not None:
+            zero_points = scaled.zero_points(name, name == "B")
+            passed["zero_points"] = _as_factors(zero_points, scale.zero_points)
+            sources["zero_points"] = f"{name}.zero_point"
     for name, (operand, vector) in args._vectors().items():
         passed[name], sources[name] = as_argument(vector, VECTOR), operand
     if (bound := args.bound_epilogue()) is not None:
@@ -124,9 +145,11 @@ def fake_arguments(kind: GemmKind) -> dict[str, Any]:
     if not kind.has_result:
         del passed["c"]
         passed["extents"] = (Int32(1),) * _extent_count(kind)
-    if kind.a_scale and kind.b_scale:
-        scales = kind.a_scale, kind.b_scale
-        passed["factors"] = tuple(TensorArgument(matrix_spec(x.factors, "mk")) for x in scales)
+    for scale in _scale_kinds(kind).values():
+        factors = TensorArgument(matrix_spec(scale.factors, "mk"))
+        passed["factors"] = (*passed.get("factors", ()), factors)
+        if scale.zero_points is not None:
+            passed["zero_points"] = TensorArgument(matrix_spec(scale.zero_points, "mk"))
     passed |= {name: TensorArgument(VECTOR) for name in kind.vectors}
     if kind.epilogue is not None:
         plan = passed["plan"] = epilogue_plan(kind.epilogue)
@@ -191,8 +214,8 @@ def _extent_count(kind: GemmKind) -> int:
 
 
 def _constants(kind: GemmKind) -> dict[str, Any]:
-    if kind.a_scale and kind.b_scale:
-        return {"blocks": (kind.a_scale.block, kind.b_scale.block)}
+    if kind.a_scale or kind.b_scale:
+        return {"blocks": tuple(x and x.block for x in (kind.a_scale, kind.b_scale))}
     return {} if kind.convolution is None else {"convolution": kind.convolution}
 
 

@@ -19,7 +19,11 @@ def slow_inputs(
 ) -> str | None:
     """Return what to say of a product that TMA can't load as it is, given its predicted time."""
     kind, is_hopper = problem.kind, device.target == SM_90A
-    if kind.a.dtype == "Float32" or not (is_hopper or device.target.includes(TCGEN05)):
+    if (
+        kind.a.dtype == "Float32"
+        or kind.is_mixed
+        or not (is_hopper or device.target.includes(TCGEN05))
+    ):
         return None  # No kernel would be faster.
     factor = _factor(nanoseconds, tma_gemm_time(problem, device))
     if factor is None or (cause := _cause(kind, is_hopper)) is None:

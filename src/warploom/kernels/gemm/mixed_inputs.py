@@ -1,0 +1,88 @@
+"""The narrow inputs, with their scales, that a kernel widens to the type of its other input."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import product
+
+from warploom import Float8E8M0FNU, Float32, Int8, Numeric, Uint8
+
+from ..common.scales import MIXED_BLOCKS, Block
+from .dtypes import NARROW_DTYPES, WIDE_DTYPES
+from .problem import GemmKind, Layouts, ScaleKind, Scaling, TensorKind
+
+#: The types that the factors of a narrow input may have.
+FACTOR_DTYPES: tuple[type[Numeric], ...] = (Float32, *WIDE_DTYPES, Float8E8M0FNU)
+
+
+def zero_point_dtypes(narrow: type[Numeric], wide: type[Numeric]) -> tuple[type[Numeric], ...]:
+    """Return those of its zero points. With the values' sign, a difference is exact in `wide`."""
+    return Int8 if narrow.signed else Uint8, wide
+
+
+def _any_strides(dtype: type[Numeric]) -> list[TensorKind]:
+    return [TensorKind.strided(dtype)]
+
+
+@dataclass(frozen=True)
+class MixedInputs:
+    """What a `KindSpace` takes as a narrow input.
+
+    `factor_layouts` serves zero points too, and has none for a type that the kernel doesn't take.
+    """
+
+    layouts: Layouts
+    factor_layouts: Callable[[type[Numeric]], list[TensorKind]] = _any_strides
+    gathered_layouts: Layouts | None = None
+    operands: str = "ab"  # Those that may be narrow.
+    dtypes: tuple[type[Numeric], ...] = NARROW_DTYPES
+    blocks: tuple[Block, ...] = MIXED_BLOCKS
+
+    def takes(self, kind: GemmKind) -> bool:
+        """Whether a kind has a narrow input of one of these types, in one of these places."""
+        narrow = kind.narrow
+        if narrow is None or narrow not in self.operands:
+            return False
+        return getattr(kind, narrow).element_type in self.dtypes
+
+    def layouts_of(self, name: str, dtype: type[Numeric], is_gathered: bool) -> list[TensorKind]:
+        """Return the layouts of a narrow input, the fastest first."""
+        layouts = self.gathered_layouts if is_gathered else self.layouts
+        return [] if layouts is None else layouts(name, dtype)
+
+    def nearest_scaling(self, kind: GemmKind) -> Scaling | None:
+        """Return the scales that a mixed kind satisfies, or else near ones, if it has its block."""
+        is_a = kind.narrow == "a"
+        given, of_wide = (kind.a_scale, kind.b_scale) if is_a else (kind.b_scale, kind.a_scale)
+        if of_wide is not None:
+            return None
+        if given is None:
+            return None, None
+        if given.batches != 1 or given.block not in self.blocks:
+            return None
+        wide, narrow = kind.mma_dtype, (kind.a if is_a else kind.b).element_type
+        factors, zero_points = self._nearest(given.factors, FACTOR_DTYPES), None
+        if given.zero_points is not None:
+            zero_points = self._nearest(given.zero_points, zero_point_dtypes(narrow, wide))
+        if factors is None:
+            return None
+        scale = ScaleKind(factors, given.block, zero_points=zero_points)
+        return (scale, None) if is_a else (None, scale)
+
+    def kinds(self, others: Layouts) -> Iterator[GemmKind]:
+        """Yield a kind for each pair of types and each block, given the other operands' layouts."""
+        for name, dtype, wide in product(self.operands, self.dtypes, WIDE_DTYPES):
+            other = "b" if name == "a" else "a"
+            inputs = {name: self.layouts(name, dtype)[0], other: others(other, wide)[0]}
+            kind = GemmKind(inputs["a"], inputs["b"], others("c", wide)[0])
+            yield kind
+            for factors, block in product(self.factor_layouts(wide)[:1], self.blocks):
+                scale = ScaleKind(factors, block)
+                yield kind._replace(a_scale=scale) if name == "a" else kind._replace(b_scale=scale)
+
+    def _nearest(self, given: TensorKind, dtypes: tuple[type[Numeric], ...]) -> TensorKind | None:
+        for dtype in sorted(dtypes, key=lambda x: x is not given.element_type):
+            if layouts := self.factor_layouts(dtype):
+                return given.nearest(layouts)
+        return None
