@@ -139,7 +139,8 @@ class GatherLoader:
             exists = index < Uint32(operand.shape[mode])
             start = operand.iterator + Int64(index) * operand.stride[mode]
             for place, position in zip(places, positions):
-                is_inside = exists if self.is_k_major else exists & (position < operand.shape[0])
+                is_checked = self.is_k_major and place is places[0]  # By `_own_indices`.
+                is_inside = exists if is_checked else exists & (position < operand.shape[1 - mode])
                 coord = line, place
                 self._copy(start + position, (coord[mode], coord[1 - mode], stage), is_inside)
         if not self.is_k_major and (k + 1) % _HELD_STAGES == 0:

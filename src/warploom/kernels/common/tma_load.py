@@ -55,16 +55,11 @@ class TmaLoader:
         self._multicast_mode = staging.multicast_mode
         self._multicast_count = staging.cluster[staging.multicast_mode]
         self._gate_offsets = (0, cute.size(operand, mode=[0]) // 2) if staging.is_gated else (0,)
-        self._box_rows = staging.rows // len(self._gate_offsets)
-        if self._box_rows % 8:
+        self.box_rows = staging.rows // len(self._gate_offsets)
+        if self.box_rows % 8:
             raise ValueError(f"a tile needs a multiple of eight rows of each half, not {staging}")
-        self._slots = self.rows // self._box_rows  # In a stage.
-        self._layout = hopper_helpers.make_smem_layout_a(
-            self.order,
-            (self._box_rows, None, self.tile_k),
-            self.dtype,
-            staging.stages * self._slots,
-        )
+        self._slots = self.rows // self.box_rows  # In a stage.
+        self._layout = self._make_layout(staging.stages * self._slots)
         self._atom, self._source = self._make_atom(
             operand, cute.slice_(self._layout, (None, None, 0))
         )
@@ -81,9 +76,13 @@ class TmaLoader:
     def _order_of(self, operand: cute.Tensor) -> utils.LayoutEnum:
         return utils.LayoutEnum.from_tensor(operand)
 
+    def _make_layout(self, slots: int) -> cute.ComposedLayout:
+        tile = self.box_rows, None, self.tile_k
+        return hopper_helpers.make_smem_layout_a(self.order, tile, self.dtype, slots)
+
     @property
     def _tiler(self) -> tuple[int, int | tuple[int]]:
-        return self._box_rows, self.tile_k
+        return self.box_rows, self.tile_k
 
     def _make_atom(self, operand: cute.Tensor, slot: cute.ComposedLayout) -> cpasync.TmaInfo:
         op = (
@@ -167,7 +166,7 @@ class _ChannelsLastLoader(TmaLoader):
 
     @property
     def _tiler(self) -> tuple[int, int | tuple[int]]:
-        return self._box_rows, (self.tile_k,)
+        return self.box_rows, (self.tile_k,)
 
     def _matrix(self, batch: Int32) -> cute.Tensor:
         return self._source
@@ -211,7 +210,7 @@ class Im2colLoader(_ChannelsLastLoader):
             multicast() if self._multicast_count > 1 else single(),
             cute.make_tensor(operand.iterator, layout),
             slot,
-            (self._box_rows, 8, self.tile_k),
+            (self.box_rows, 8, self.tile_k),
             hopper_helpers.make_trivial_tiled_mma(
                 self.dtype, self.dtype, k_major, k_major, acc_dtype, (1, 1, 1), (64, 8)
             ),
