@@ -368,6 +368,9 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         x, weight, _ = _autocast(x, weight, None, None)
     if not _is_compiling() and (result := direct.repeat_linear(x, weight, bias)) is not None:
         return result
+    is_quantized = not _is_compiling() and hasattr(weight, "_direct_linear")
+    if is_quantized and (result := weight._direct_linear(x, bias)) is not None:
+        return result
     if is_plain((x, weight, bias)):
         return direct.linear(x, weight, bias)
     _check_tensors(x=x, weight=weight)

@@ -90,7 +90,11 @@ class GatheredMatmul(FusedOp):
 def _multiplied(
     x: Tensor, b: Tensor, sorting: Sorting, stage: Stage, inputs: dict[str, Any]
 ) -> list[Tensor]:
-    given = {"A": GatheredOperand(_by_rows(x), sorting.tokens), "B": b, "offsets": sorting.offsets}
+    given = {
+        "A": GatheredOperand(with_unit_columns(x), sorting.tokens),
+        "B": b,
+        "offsets": sorting.offsets,
+    }
     performance, shape = torchs_performance(x), sorting.shape_of(stage, x, b)
     return computed_stage(GroupedGemmArguments, given, x, performance, stage, inputs, shape=shape)
 
@@ -127,10 +131,10 @@ class GatheredOuter(FusedOp):
 
 def _factors(x: Tensor, a: Tensor, tokens: Tensor, is_turned: bool) -> tuple[Any, ...]:
     """Return A and B of the product that `GatheredOuter` is, and then the indices of each."""
-    x = _by_rows(x)
+    x = with_unit_columns(x)
     return (a.T, x, None, tokens) if is_turned else (x.T, a, tokens, None)
 
 
-def _by_rows(x: Tensor) -> Tensor:
+def with_unit_columns(x: Tensor) -> Tensor:
     """The loader gathers whole rows, so a token's features must be neighbours."""
     return x if x.stride(1) == 1 and x.stride(0) >= x.shape[1] else x.contiguous()

@@ -5,7 +5,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
@@ -27,18 +27,25 @@ from .rows import COLUMNWISE, ROWWISE, Rows
 from .saving import RecordedStage, SavedStage, SavedTuple
 
 
-def as_one_call(forward: Callable[..., Tensor], count: int, args: Sequence[Any]) -> Tensor:
+def as_one_call(
+    forward: Callable[..., Tensor],
+    count: int,
+    args: Sequence[Any],
+    parts: tuple[Hashable, Sequence[Tensor]] | None = None,
+) -> Tensor:
     """Return `forward(*args)`, by one shortcut for all its kernels if it has run before.
 
     The arguments are `count` tensors, two `main_grad`s, which it doesn't read, and an epilogue.
+    If some of those tensors hold others, `parts` has a key that says how, and all the plain ones.
     """
     text, numbers, *tensors = args[count + 2 :]
     values = unpack(text, numbers, tensors)[1] if numbers or tensors else {}
-    name = forward, text, torchs_performance(args[0])
-    operands = *args[:count], *values.values(), None
+    key, inputs = parts or (None, args[:count])
+    name = forward, key, text, torchs_performance(args[0])
+    operands = *inputs, *values.values(), None
     if (result := shortcuts.repeat(name, operands)) is not None:
         return result
-    names = [*[""] * count, *[f"epilogue.{x}" for x in values]]
+    names = [*[""] * len(inputs), *[f"epilogue.{x}" for x in values]]
     return shortcuts.run_sequence(name, partial(forward, *args), names, operands)
 
 

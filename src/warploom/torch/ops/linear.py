@@ -40,7 +40,7 @@ class Linear(Op):
     @staticmethod
     def new_result(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         check_linear(x, weight, bias)
-        return Matmul.new_result(x, weight.T, None, None, None, *_bias_epilogue(bias))
+        return Matmul.new_result(x, weight.T, None, None, None, *bias_epilogue(bias))
 
     @staticmethod
     def multiplications(x: Tensor, weight: Tensor, bias: Tensor | None) -> int:
@@ -81,7 +81,7 @@ class Linear(Op):
         x, weight, bias = args
         if not any(is_mapped[1:]):
             return cls.op(x.flatten(0, 1), weight, bias).unflatten(0, x.shape[:2])
-        fused = _bias_epilogue(bias)
+        fused = bias_epilogue(bias)
         flags = [*is_mapped[:2], *[False] * 5, is_mapped[2]][: 5 + len(fused)]
         return Matmul.batched(count, flags, x, weight.mT, None, None, None, *fused)
 
@@ -93,5 +93,6 @@ def _sum_of_rows(gradient: Tensor, dtype: torch.dtype) -> Tensor:
     return summed_to(gradient, gradient.shape[1:], dtype)
 
 
-def _bias_epilogue(bias: Tensor | None) -> tuple[Any, ...]:
+def bias_epilogue(bias: Tensor | None) -> tuple[Any, ...]:
+    """Return the packed epilogue that adds any bias, with its tensors one by one."""
     return (NO_EPILOGUE, []) if bias is None else (_BIAS_TEXT, [], bias)
