@@ -16,7 +16,7 @@ from .values import RUN, as_float, greatest, load_runs, magnitudes, matrix_of, s
 _TILE = BLOCK_K
 _SIDE = _TILE // RUN  # The threads are a square, and each has a square of RUN by RUN values.
 _THREADS = _SIDE * _SIDE
-_CHUNK_WORDS = 4
+_RUN_WORDS = RUN // 4
 
 
 class TilesConfig(NamedTuple):
@@ -127,17 +127,23 @@ class QuantizeTiles:
             amax = Uint32(0)
             if is_own:
                 amax = maxima[place, tile.batch]
-        scale = scale_of(as_float(amax, x.element_type), (plain or transposed).values.element_type)
+        dtype = (plain or transposed).values.element_type
+        scale = scale_of(as_float(amax, x.element_type), dtype)
         self._store_scale(scale, tile, copies)
         of_rows, of_columns = self._own_factors(smem, factor_of(scale))
-        down, across = _own_square()
-        if plain is not None:
-            rows, has_rows = _run_from(tile.span.start + down * RUN, tile.span.end)
-            column, products = tile.n_idx * _TILE + across * RUN, values.to(Float32) * of_rows
-            store_runs(matrix_of(plain.values, tile.batch), rows, has_rows, column, products)
-        if transposed is not None:
+        (down, across), squares = _own_square(), _new_squares(smem) if transposed else None
+        rows, has_rows = _run_from(tile.span.start + down * RUN, tile.span.end)
+        for at in warploom.range_constexpr(RUN):  # A row at a time, few values are in FP32.
+            run = values[None, at].to(Float32)
+            if transposed:
+                squares[None, at, across, down].store((run * of_columns).to(dtype).bitcast(Uint32))
+            if plain:
+                place = [rows[at]], [has_rows[at]], tile.n_idx * _TILE + across * RUN
+                store_runs(matrix_of(plain.values, tile.batch), *place, run * of_rows[at])
+        if transposed:
+            cute.arch.sync_threads()
+            turned = _transposed(squares[None, None, down, across].load()).bitcast(dtype)
             matrix = matrix_of(transposed.values, tile.batch)
-            turned = _transposed(smem, (values.to(Float32) * of_columns).to(matrix.element_type))
             rows, has_rows = _run_from(tile.n_idx * _TILE + down * RUN, matrix.shape[0])
             store_runs(matrix, rows, has_rows, tile.m_idx * _TILE + across * RUN, turned)
         row = tile.span.start + cute.arch.thread_idx()[0] % _TILE
@@ -177,7 +183,7 @@ class QuantizeTiles:
                 by_warp[thread // 32] = amax
             cute.arch.sync_threads()
             return greatest(by_warp.load())
-        pitch = 2 * _TILE + _CHUNK_WORDS  # So that the stores of neighbours go to other banks.
+        pitch = 2 * _TILE + 4  # So that the stores of neighbours go to other banks.
         layout = cute.make_layout(((RUN, 2 * _SIDE), _SIDE), stride=((1, RUN), pitch))
         partials = smem.allocate_tensor(Uint32, layout, 16)
         (down, across), (plain, transposed) = _own_square(), copies
@@ -219,13 +225,12 @@ class QuantizeTiles:
     def _own_factors(self, smem: Any, factor: Float32) -> tuple[Any, Any]:
         """Return the factors of the rows and of the columns of this thread's square."""
         if not self._by_line:
-            return factor, factor
+            return [factor] * RUN, factor
         factors = smem.allocate_tensor(Float32, cute.make_layout((RUN, 2 * _SIDE)), 16)
         factors[cute.arch.thread_idx()[0]] = factor
         cute.arch.sync_threads()
         down, across = _own_square()
-        of_rows, of_columns = factors[None, down].load(), factors[None, _SIDE + across].load()
-        return of_rows.reshape((1, RUN)), of_columns.reshape((RUN, 1))
+        return factors[None, down].load(), factors[None, _SIDE + across].load()
 
 
 @cute.kernel
@@ -256,14 +261,28 @@ def _run_from(first: Int32, end: Int32) -> tuple[list[Int32], list[Boolean]]:
     return [first + at for at in range(RUN)], [at < end - first for at in range(RUN)]
 
 
-def _transposed(smem: Any, square: cute.TensorSSA) -> cute.TensorSSA:
-    """Return this thread's square of the transposed tile. The whole CTA calls this."""
-    turned = cute.TensorSSA([x for at in range(RUN) for x in square[at, None]], square.shape)
-    words, (down, across) = turned.bitcast(Uint32), _own_square()
-    pitch = (_SIDE + 1) * _CHUNK_WORDS  # So that both ways through it are free of bank conflicts.
-    shape = (_CHUNK_WORDS, cute.size(words.shape) // _CHUNK_WORDS), _SIDE, _SIDE
-    layout = cute.make_layout(shape, stride=((1, _SIDE * pitch), _CHUNK_WORDS, pitch))
-    squares = smem.allocate_tensor(Uint32, layout, 16)
-    squares[None, across, down].store(words.reshape((shape[0],)))
-    cute.arch.sync_threads()
-    return squares[None, down, across].load().bitcast(square.dtype).reshape(square.shape)
+def _new_squares(smem: utils.SmemAllocator) -> cute.Tensor:
+    """Return room for the threads' squares of FP8, as (words, rows, across, down)."""
+    pitch = (_SIDE + 1) * _RUN_WORDS  # So that both ways through it are free of bank conflicts.
+    shape, stride = (_RUN_WORDS, RUN, _SIDE, _SIDE), (1, _SIDE * pitch, _RUN_WORDS, pitch)
+    return smem.allocate_tensor(Uint32, cute.make_layout(shape, stride=stride), 16)
+
+
+def _transposed(square: cute.TensorSSA) -> cute.TensorSSA:
+    """Return the transpose of a square of bytes, which is given as (words, rows)."""
+    words = [
+        word
+        for across in range(_RUN_WORDS)
+        for halves in zip(*[
+            _transposed_words([square[across, top + at] for at in range(4)]) for top in (0, 4)
+        ])
+        for word in halves
+    ]  # fmt: skip
+    return cute.TensorSSA(words, square.shape, Uint32)
+
+
+def _transposed_words(rows: list[Uint32]) -> list[Int32]:
+    """Return the transpose of four by four bytes."""
+    prmt = cute.arch.prmt
+    pairs = [(prmt(*rows[:2], pick), prmt(*rows[2:], pick)) for pick in (0x5140, 0x7362)]
+    return [prmt(*pair, pick) for pair in pairs for pick in (0x5410, 0x7632)]

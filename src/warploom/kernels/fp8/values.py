@@ -31,7 +31,13 @@ def load_runs(
     ]
     parts = [strip.fetch(matrix).values() for strip in strips]
     values = [x for row in range(len(rows)) for part in parts for x in part[None, row]]
-    return cute.TensorSSA(values, (RUN, len(rows)))
+    runs = cute.TensorSSA(values, (RUN, len(rows)))
+    if width > 1 or runs.dtype is Float32:
+        return runs
+    # The compiler sees through any other way to pair them, and keeps a register for each value.
+    halves = runs.bitcast(Uint16).elements
+    words = [cute.arch.prmt(*pair, 0x5410) for pair in zip(halves[::2], halves[1::2])]
+    return cute.TensorSSA(words, len(words)).bitcast(runs.dtype).reshape(runs.shape)
 
 
 def store_runs(
@@ -42,7 +48,9 @@ def store_runs(
     values: cute.TensorSSA,
 ) -> None:
     """Store (RUN, rows) in a matrix whose pitch is padded to whole runs."""
-    Strip(rows, has_rows, column, RUN, matrix.shape[1]).store(matrix, values)
+    Strip(rows, has_rows, column, RUN, matrix.shape[1]).store(
+        matrix, values.reshape((RUN, len(rows)))
+    )
 
 
 def magnitudes(values: cute.TensorSSA) -> cute.TensorSSA:

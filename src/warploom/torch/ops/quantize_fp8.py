@@ -25,7 +25,9 @@ def quantized(
 ) -> Fp8Tensors:
     """Return the tensors of `quantize_fp8`, by an op that torch can trace. None has a gradient."""
     x = x.detach() if x.requires_grad else x
-    made = iter(QuantizeFp8.call(x, mode.name, dtype, plain, transposed, offsets, indices))
+    is_traced = torch.compiler.is_dynamo_compiling()
+    call = torch.ops.warploom.quantize_fp8.default if is_traced else QuantizeFp8.call
+    made = iter(call(x, mode.name, dtype, plain, transposed, offsets, indices))
     wanted = plain, plain, transposed, transposed, transposed and offsets is not None
     return Fp8Tensors(*[next(made) if is_wanted else None for is_wanted in wanted])
 
