@@ -12,29 +12,31 @@ import threading
 
 import numpy as np
 import pytest
-import torch
 from threads import agrees_with_python
 
 from warploom import CompileError, cute
 from warploom.frontend.control import foreign
+
+try:
+    import torch
+except ImportError:
+    torch = None
+needs_torch = pytest.mark.skipif(torch is None, reason="PyTorch is not installed")
 
 
 class Subclass(np.ndarray):
     pass
 
 
-class Network(torch.nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.norm = torch.nn.BatchNorm1d(1)
+def network():
+    return torch.nn.Sequential(torch.nn.BatchNorm1d(1))
 
 
 def set_first(items):
     items[0] = 5
 
 
-def second_round():
-    items = itertools.cycle([1, 2])
+def advanced(items):
     list(itertools.islice(items, 3))
     return items
 
@@ -49,29 +51,35 @@ CHANGES = {
     "subclass": (lambda: np.zeros(1).view(Subclass), set_first),
     "masked": (lambda: np.ma.zeros(1), set_first),
     "mask": (lambda: np.ma.array([1], mask=[False]), lambda x: x.__setitem__(0, np.ma.masked)),
-    "tensor": (lambda: torch.zeros(1), set_first),
-    "tensor's data": (lambda: torch.zeros(1), lambda x: x.data.add_(1)),
-    "meta tensor": (lambda: torch.zeros(1, device="meta"), set_first),
-    "module": (lambda: torch.nn.Linear(1, 1), lambda x: x.weight.data.zero_()),
-    "inner module": (Network, lambda x: x.norm(torch.ones(2, 1))),
     "deque": (lambda: collections.deque([1, 2]), collections.deque.rotate),
-    "cycle": (second_round, next),
+    "cycle": (lambda: advanced(itertools.cycle([1, 2])), next),
+    "product": (lambda: advanced(itertools.product([1, 1, 1, 1, 1])), next),
+    "tee": (lambda: advanced(itertools.tee([1] * 5)[0]), next),
     "record": (lambda: np.zeros(1, "i4,i4")[0], set_first),
     "event": (threading.Event, threading.Event.set),
     "text file": (io.StringIO, lambda x: x.write("a")),
     "context variable": (lambda: contextvars.ContextVar("x"), lambda x: x.set(1)),
     "NumPy's generator": (np.random.default_rng, lambda x: x.random()),
     "RandomState": (np.random.RandomState, lambda x: x.rand()),
-    "torch's generator": (torch.Generator, lambda x: x.manual_seed(1)),
     "random": (int, lambda _: random.random()),
     "numpy.random": (int, lambda _: np.random.rand()),
+}
+TORCH_CHANGES = {
+    "tensor": (lambda: torch.zeros(1), set_first),
+    "tensor's data": (lambda: torch.zeros(1), lambda x: x.data.add_(1)),
+    "meta tensor": (lambda: torch.zeros(1, device="meta"), set_first),
+    "module": (lambda: torch.nn.Linear(1, 1), lambda x: x.weight.data.zero_()),
+    "inner module": (network, lambda x: x[0](torch.ones(2, 1))),
+    "torch's generator": (lambda: torch.Generator(), lambda x: x.manual_seed(1)),
     "torch.rand": (int, lambda _: torch.rand(1)),
 }
 
 
-@pytest.mark.parametrize("name", CHANGES)
+@pytest.mark.parametrize(
+    "name", [*CHANGES, *(pytest.param(name, marks=needs_torch) for name in TORCH_CHANGES)]
+)
 def test_a_change_is_refused(name):
-    make, change = CHANGES[name]
+    make, change = (CHANGES | TORCH_CHANGES)[name]
 
     def in_a_branch(x):
         thing = make()
@@ -100,6 +108,7 @@ def test_the_environment_is_watched(monkeypatch):
         cute.compile(function, 1)
 
 
+@needs_torch
 def test_attributes_of_other_libraries_objects_are_carried():
     def function(x):
         dropout, local = torch.nn.Dropout(0.5), threading.local()
@@ -111,6 +120,7 @@ def test_attributes_of_other_libraries_objects_are_carried():
     agrees_with_python(function)
 
 
+@needs_torch
 def test_reading_is_allowed_and_a_loop_may_still_unroll():
     def function(x):
         table, weights, items = np.arange(4), torch.ones(2), []

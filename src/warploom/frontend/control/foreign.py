@@ -7,13 +7,13 @@ import contextlib
 import contextvars
 import ctypes
 import functools
+import gc
 import io
 import itertools
 import operator
 import random
 import sys
 import threading
-import warnings
 import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator
 from types import GeneratorType, ModuleType
@@ -82,17 +82,13 @@ def _iterator(iterator: Iterator[Any]) -> object:
     return operator.length_hint(iterator), repr(iterator)
 
 
-def _counters(state: object) -> object:
-    if isinstance(state, tuple):
-        return tuple(map(_counters, state))
-    return state if isinstance(state, int) else operator.length_hint(state)
-
-
 def _itertool(iterator: Iterator[Any]) -> object:
-    """These keep their place in counters of their own, which only pickling shows."""
-    with warnings.catch_warnings(action="ignore"), contextlib.suppress(TypeError):
-        return _iterator(iterator), _counters(iterator.__reduce__())
-    return _iterator(iterator)
+    """These keep their place in C fields that no attribute shows, so their bytes are read.
+
+    One that reuses the tuple it yields makes a new one while the fingerprint holds the old.
+    """
+    start, end = object.__basicsize__, type(iterator).__basicsize__
+    return ctypes.string_at(id(iterator) + start, end - start), _Same(gc.get_referents(iterator))
 
 
 def _file(file: io.IOBase) -> object:

@@ -117,7 +117,7 @@ def _operations(code: CodeType) -> set[tuple[int, Hashable]]:
     for each in (each for inner in all_code(code) for each in dis.get_instructions(inner)):
         line, value = each.positions and each.positions.lineno, each.argval
         if line and not isinstance(value, CodeType) and value is not None:
-            if each.opcode in dis.hasconst:
+            if each.opcode in dis.hasconst or each.opname == "LOAD_SMALL_INT":
                 found.add((line - code.co_firstlineno, static_key(value)))
             elif each.opcode not in dis.hasjrel and each.argrepr:
                 names = value if isinstance(value, tuple) else (value,)

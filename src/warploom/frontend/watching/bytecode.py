@@ -123,6 +123,8 @@ def _steps_by_line(code: CodeType, _: int) -> dict[int, tuple[Step, ...]]:
     for each in dis.get_instructions(code):
         previous, line = line, (each.positions and each.positions.lineno) or line
         name = each.opname.replace("_BORROW", "")
+        if name == "BINARY_OP" and each.argrepr == "[]":  # From Python 3.14 on.
+            name = "BINARY_SUBSCR"
         parts = zip(_PAIRS[name], each.argval) if name in _PAIRS else [(name, each.argval)]
         follows_on = line == previous and not each.is_jump_target
         lines[line] += [
@@ -170,7 +172,7 @@ class _Line:
     def _load(self, instruction: _Instruction) -> bool:
         name, value = instruction.name, instruction.value
         loaded: Expression
-        if name in ("LOAD_CONST", "LOAD_SMALL_INT"):
+        if name in ("LOAD_CONST", "LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT"):
             loaded = Constant(value)
         elif name == "LOAD_FAST" and value in self._code.co_cellvars + self._code.co_freevars:
             loaded = _UNKNOWN  # From Python 3.13 on, this loads a cell for a closure.
