@@ -265,7 +265,7 @@ class MmaTrait(Trait):
 
 
 class Atom:
-    """An operation with its trait."""
+    """One instruction, with the layouts that say which thread holds which of its elements."""
 
     def __init__(self, op: Op, trait: Trait) -> None:
         self._op = op
@@ -305,7 +305,10 @@ class Atom:
 
 
 class CopyAtom(Atom):
-    """One copy instruction."""
+    """One copy instruction for one element type, from `make_copy_atom`.
+
+    Pass it to `cute.copy`, or repeat it over threads with `make_tiled_copy_tv`.
+    """
 
     _trait: CopyTrait
 
@@ -332,7 +335,10 @@ class CopyAtom(Atom):
 
 
 class MmaAtom(Atom):
-    """One MMA instruction."""
+    """One MMA instruction, from `make_mma_atom`.
+
+    `make_tiled_mma` repeats it over warps or warpgroups, and `cute.gemm` runs it.
+    """
 
     _trait: MmaTrait
 

@@ -103,7 +103,10 @@ class TiledCopy(CopyAtom):
 
 
 class ThrCopy(TiledCopy):
-    """One thread's view of a tiled copy."""
+    """One thread's view of a tiled copy, from `get_slice`.
+
+    `partition_S` and `partition_D` give the thread's elements of the source and the destination.
+    """
 
     def __init__(self, tiled: TiledCopy, thr_idx: Any) -> None:
         super().__init__(tiled.op, tiled._trait, tiled.layout_tv_tiled, tiled.tiler_mn)

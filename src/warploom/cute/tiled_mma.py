@@ -143,7 +143,10 @@ class TiledMma(MmaAtom):
 
 
 class ThrMma(TiledMma):
-    """One thread's view of a tiled MMA."""
+    """One thread's view of a tiled MMA, from `get_slice`.
+
+    `partition_A`, `partition_B` and `partition_C` give the thread's elements of each operand.
+    """
 
     def __init__(self, tiled: TiledMma, thr_idx: Any) -> None:
         super().__init__(tiled.op, tiled._trait, tiled.thr_layout_vmnk, tiled.permutation_mnk)

@@ -6,18 +6,26 @@ from .numeric import SCALAR_TYPES, Float, Float4E2M1FN, Integer, Numeric, TFloat
 
 
 class Int128(Integer):
+    """A signed integer of 128 bits. It only describes stored data, and has no arithmetic."""
+
     width = 128
 
 
 class Uint128(Integer):
+    """An unsigned integer of 128 bits. It only describes stored data, and has no arithmetic."""
+
     width, signed = 128, False
 
 
 class Float8E4M3(Float):
+    """FP8 E4M3 with infinities. It only describes stored data; a GPU's E4M3 is Float8E4M3FN."""
+
     width, exponent_width, mantissa_width = 8, 4, 3
 
 
 class Float8E4M3B11FNUZ(Float):
+    """FP8 E4M3 with an exponent bias of 11. It only describes stored data."""
+
     width, exponent_width, mantissa_width = 8, 4, 3
 
 

@@ -462,21 +462,29 @@ class Int4(Integer):
 
 
 class Int8(Integer):
+    """A signed integer of 8 bits."""
+
     __slots__ = ()
     width, _ir_type = 8, ir.S8
 
 
 class Int16(Integer):
+    """A signed integer of 16 bits."""
+
     __slots__ = ()
     width, _ir_type = 16, ir.S16
 
 
 class Int32(Integer):
+    """A signed integer of 32 bits, which is what a Python int becomes at run time."""
+
     __slots__ = ()
     width, _ir_type = 32, ir.S32
 
 
 class Int64(Integer):
+    """A signed integer of 64 bits."""
+
     __slots__ = ()
     width, _ir_type = 64, ir.S64
 
@@ -489,36 +497,50 @@ class Uint4(Integer):
 
 
 class Uint8(Integer):
+    """An unsigned integer of 8 bits."""
+
     __slots__ = ()
     width, signed, _ir_type = 8, False, ir.U8
 
 
 class Uint16(Integer):
+    """An unsigned integer of 16 bits."""
+
     __slots__ = ()
     width, signed, _ir_type = 16, False, ir.U16
 
 
 class Uint32(Integer):
+    """An unsigned integer of 32 bits."""
+
     __slots__ = ()
     width, signed, _ir_type = 32, False, ir.U32
 
 
 class Uint64(Integer):
+    """An unsigned integer of 64 bits."""
+
     __slots__ = ()
     width, signed, _ir_type = 64, False, ir.U64
 
 
 class Float4E2M1FN(Float):
+    """FP4: the values 0, 0.5, 1, 1.5, 2, 3, 4 and 6, with a sign. Two share a byte."""
+
     __slots__ = ()
     width, exponent_width, mantissa_width, _ir_type = 4, 2, 1, ir.E2M1
 
 
 class Float6E2M3FN(Float):
+    """FP6 with 2 bits of exponent, up to 7.5. It has no infinity and no NaN."""
+
     __slots__ = ()
     width, exponent_width, mantissa_width, _ir_type = 6, 2, 3, ir.E2M3
 
 
 class Float6E3M2FN(Float):
+    """FP6 with 3 bits of exponent, up to 28. It has no infinity and no NaN."""
+
     __slots__ = ()
     width, exponent_width, mantissa_width, _ir_type = 6, 3, 2, ir.E3M2
 
@@ -531,21 +553,29 @@ class Float8E8M0FNU(Float):
 
 
 class Float8E4M3FN(Float):
+    """FP8 with 4 bits of exponent, up to 448. It has a NaN but no infinity."""
+
     __slots__ = ()
     width, exponent_width, mantissa_width, _ir_type = 8, 4, 3, ir.E4M3
 
 
 class Float8E5M2(Float):
+    """FP8 with 5 bits of exponent, up to 57344. It has infinities and NaNs."""
+
     __slots__ = ()
     width, exponent_width, mantissa_width, _ir_type = 8, 5, 2, ir.E5M2
 
 
 class Float16(Float):
+    """IEEE half precision (FP16), up to 65504."""
+
     __slots__ = ()
     width, exponent_width, mantissa_width, _ir_type = 16, 5, 10, F16
 
 
 class BFloat16(Float):
+    """BF16, which has the range of a Float32 and 7 bits of mantissa."""
+
     __slots__ = ()
     width, exponent_width, mantissa_width, _ir_type = 16, 8, 7, BF16
 
@@ -558,11 +588,15 @@ class TFloat32(Float):
 
 
 class Float32(Float):
+    """IEEE single precision (FP32), which is what a Python float becomes at run time."""
+
     __slots__ = ()
     width, exponent_width, mantissa_width, _ir_type = 32, 8, 23, F32
 
 
 class Float64(Float):
+    """IEEE double precision (FP64)."""
+
     __slots__ = ()
     width, exponent_width, mantissa_width, _ir_type = 64, 11, 52, F64
 

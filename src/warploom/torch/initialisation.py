@@ -29,6 +29,7 @@ class ScalarInitConfig:
     value: float = 0.0
 
     def fill(self, tensor: Any) -> None:
+        """Set every element of a torch tensor to `value`."""
         tensor.fill_(self.value)
 
 
@@ -47,6 +48,7 @@ class RandomInitConfig:
         return GaussianInitConfig(*args, **kwargs) if is_gaussian else super().__new__(cls)
 
     def fill(self, tensor: Any) -> None:
+        """Fill a torch tensor with whole numbers from `min_val` up to, but not, `max_val`."""
         tensor.random_(int(self.min_val), int(self.max_val))
 
 
@@ -59,6 +61,7 @@ class GaussianInitConfig:
     scale: float = 1.0
 
     def fill(self, tensor: Any) -> None:
+        """Fill a torch tensor with random draws."""
         tensor.normal_(self.mean, self.std).mul_(self.scale)
 
 

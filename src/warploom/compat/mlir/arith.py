@@ -73,6 +73,7 @@ def fptoui(out: type[Numeric], in_: Numeric) -> Numeric:
 def _of_floats(function: Callable[[Any, Any], Any]) -> Callable[..., Any]:
     @public_op
     def call(lhs: Any, rhs: Any, *, fastmath: FastMathFlags | None = None) -> Any:
+        """Apply MLIR's operation of this name to two floats, or to vectors of them."""
         return function(lhs, rhs)
 
     return call
@@ -84,7 +85,12 @@ def _of_integers(function: Callable[[Any, Any], Any], types: Any = SIGNED) -> Ca
     def compute(lhs: Numeric, rhs: Numeric) -> Numeric:
         return type(lhs)(function(types[lhs.width](lhs), types[lhs.width](rhs)))
 
-    return public_op(lambda lhs, rhs: elementwise(compute, lhs, rhs))
+    @public_op
+    def call(lhs: Any, rhs: Any) -> Any:
+        """Apply MLIR's operation of this name to two integers, or to vectors of them."""
+        return elementwise(compute, lhs, rhs)
+
+    return call
 
 
 addf, subf, mulf = map(_of_floats, (operator.add, operator.sub, operator.mul))
@@ -105,6 +111,8 @@ def negf(operand: Any, *, fastmath: FastMathFlags | None = None) -> Any:
 
 CmpIPredicate = Enum("CmpIPredicate", "eq ne slt sle sgt sge ult ule ugt uge")
 CmpFPredicate = Enum("CmpFPredicate", "OEQ OGT OGE OLT OLE ONE ORD UEQ UGT UGE ULT ULE UNE UNO")
+CmpIPredicate.__doc__ = "The comparisons of `cmpi`."
+CmpFPredicate.__doc__ = "The comparisons of `cmpf`."
 
 
 @public_op

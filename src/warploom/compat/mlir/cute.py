@@ -25,6 +25,7 @@ class PtrType(NamedTuple):
 
     @staticmethod
     def get(value_type: type[Numeric], address_space: int = 0, alignment: int = 1) -> PtrType:
+        """Return the type of a pointer into the `AddressSpace` of this number."""
         return PtrType(value_type, AddressSpace(address_space), alignment)
 
 

@@ -32,6 +32,7 @@ class MmaAtomSM80Type:
 
     @staticmethod
     def get(shape_mnk: Any, a: type[Numeric], b: type[Numeric], c: type[Numeric]) -> MmaOp:
+        """Return the `mma.sync` operation for a shape and the types of A, B and C."""
         if a.is_integer:
             return warp.MmaI8Op(a, b, c, shape_mnk)
         if a.width == 8:
@@ -133,6 +134,7 @@ class TmaDescriptorTiledType:
 
     @staticmethod
     def get() -> type[Numeric]:
+        """Return Uint8, since a tensor map is addressed as bytes."""
         return Uint8
 
 

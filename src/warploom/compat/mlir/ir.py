@@ -91,6 +91,7 @@ class PointerType(Type):
 
     @staticmethod
     def get(address_space: int | None = None) -> PointerType:
+        """Return the type of a pointer into an address space, by default the generic one."""
         return PointerType(AddressSpace(address_space or 0))
 
 
@@ -102,6 +103,7 @@ class StructType(Type):
 
     @staticmethod
     def get_literal(elements: list[Any], *, loc: object = None) -> StructType:
+        """Return the type of a struct with members of these types."""
         return StructType(tuple(elements))
 
 
@@ -122,6 +124,7 @@ class VectorType(Type):
 
     @staticmethod
     def get(shape: list[int], element_type: type[Numeric], *, loc: object = None) -> VectorType:
+        """Return the type of a vector with this shape and element type."""
         return VectorType(tuple(shape), element_type)
 
 
@@ -130,6 +133,7 @@ class IntegerAttr:
 
     @staticmethod
     def get(type: type[Numeric], value: int) -> Numeric:
+        """Return `value` as a constant of this type."""
         return type(value)
 
 
@@ -138,6 +142,7 @@ class IntegerType:
 
     @staticmethod
     def get_signless(width: int) -> type[Numeric]:
+        """Return the signed integer type of a width."""
         if width not in SIGNED:
             raise ValueError(f"there is no integer of {width} bits, only of {list(SIGNED)}")
         return SIGNED[width]
@@ -146,6 +151,7 @@ class IntegerType:
 
     @staticmethod
     def get_unsigned(width: int) -> type[Numeric]:
+        """Return the unsigned integer type of a width."""
         return UNSIGNED[IntegerType.get_signless(width).width]
 
 

@@ -41,6 +41,7 @@ class AsmDialect(IntEnum):
 
 
 AtomicOrdering = Enum("AtomicOrdering", "acquire release acq_rel seq_cst")
+AtomicOrdering.__doc__ = "The memory orders of `fence`."
 MLIR_DYNAMIC_INDEX = -(1 << 31)  # Stands for the next run-time index among the constant ones.
 _SCOPES = {None: "sys", "": "sys", "device": "gpu", "cluster": "cluster", "block": "cta"}
 

@@ -21,6 +21,7 @@ __all__ = [
 def _with_flags(function: Any) -> Callable[..., Any]:
     @public_op
     def call(*operands: Any, fastmath: FastMathFlags | None = None) -> Any:
+        """Apply the function of `cute.math`. The flag `afn` picks its approximate form."""
         return function(*operands, fastmath=bool(fastmath and FastMathFlags.afn in fastmath))
 
     return call

@@ -44,6 +44,13 @@ ReductionOp = Enum("ReductionOp", "AND OR XOR ADD INC DEC MIN MAX")
 ReductionType = Enum("ReductionType", "B32 B64 U32 U64 S32 S64 F32 F64 F16 F16X2 BF16 BF16X2")
 ReduxKind = Enum("ReduxKind", "ADD AND MAX MIN OR UMAX UMIN XOR FMIN FMAX")
 RoundingModeKind = Enum("RoundingModeKind", "RN RM RP RZ")
+AtomicOpKind.__doc__ = "The operations of `atomicrmw`."
+MemOrderKind.__doc__ = "PTX's memory orders."
+MemScopeKind.__doc__ = "PTX's scopes, which say what threads a memory order holds for."
+ReductionOp.__doc__ = "How PTX's `red` combines a value with memory."
+ReductionType.__doc__ = "The types of the elements that `red` combines."
+ReduxKind.__doc__ = "The operations of `redux_sync`."
+RoundingModeKind.__doc__ = "Rounding to nearest, down, up and towards zero."
 
 
 def _inferring(function: Callable[..., Any]) -> Callable[..., Any]:

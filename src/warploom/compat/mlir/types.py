@@ -15,7 +15,11 @@ __all__ = [
 
 
 def _giving(dtype: type[numeric.Numeric]) -> Callable[[], type[numeric.Numeric]]:
-    return lambda: dtype
+    def give() -> type[numeric.Numeric]:
+        return dtype
+
+    give.__doc__ = f"Return `{dtype.__name__}`."
+    return give
 
 
 bool, i8, i16, i32, i64 = map(_giving, SIGNED.values())
