@@ -6,6 +6,8 @@ one. Without a GPU, `device.run` also compiles the kernels to machine code. See 
 
 import os
 import re
+import sys
+from importlib.util import find_spec
 from unittest import mock
 
 import pytest
@@ -17,6 +19,9 @@ from warploom.simulator import semantics
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # JAX shares the GPU with torch.
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")
+for _name in ("torch", "jax"):
+    if not find_spec(_name).origin:  # It is not installed, and a folder of tests has its name.
+        sys.modules[_name] = None
 
 
 @pytest.fixture(scope="session", autouse=True)
