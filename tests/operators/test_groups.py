@@ -122,7 +122,7 @@ GROUPED, MASKED = warploom.grouped_matmul, warploom.masked_matmul
         (GROUPED, (X, X[:4], TWO), ValueError, "as many rows as `A` has columns"),
         (GROUPED, (X, X, TWO[None]), ValueError, "`offsets` must be a vector"),
         (GROUPED, (X, X, np.int64(TWO)), TypeError, "`offsets` must hold Int32"),
-        (GROUPED, (BLOCKS, BLOCKS, TWO), ValueError, "have the scales"),
+        (GROUPED, (BLOCKS, X.astype(E4M3), TWO), ValueError, "have the scales"),
         (GROUPED, (GATHERED, X, TWO), ValueError, r"columns of `A`.*indices\).T"),
         (GROUPED, (GATHERED.T, W, TWO), ValueError, "divide the rows of `A`"),
         (GROUPED, (GatheredOperand(W, ROWS), W, TWO), ValueError, "`A`.*gathered from a matrix"),

@@ -163,6 +163,8 @@ class KGroupedTileScheduler(NumberedTiles):
     A group's last K tile ends where the group does, so its first may begin before it, by the
     tile's `k_padding`. An empty group has one K tile, all padding. Each 32 groups are taken in
     the order of their lengths.
+
+    If each group `has_whole_tiles` of all K, its first is the tile's `k_first`.
     """
 
     def __init__(
@@ -176,9 +178,10 @@ class KGroupedTileScheduler(NumberedTiles):
         cluster: Cluster,
         swizzle_size: int,
         raster_along_m: bool = False,
+        has_whole_tiles: bool = False,
     ) -> None:
         self._rows, self._columns, self._offsets = rows, columns, offsets
-        self._k, self._tile_k = k, tile_k
+        self._k, self._tile_k, self._has_whole_tiles = k, tile_k, has_whole_tiles
         counts = rows.count, columns.count, cute.size(offsets)
         self._params = utils.PersistentTileSchedulerParams(
             counts, (*cluster, 1), swizzle_size, raster_along_m
@@ -216,6 +219,8 @@ class KGroupedTileScheduler(NumberedTiles):
         count = Int32(cute.ceil_div(Uint32(length), self._tile_k)).maximum(1)
         tile = WorkTile(row, column, group, row_limit_of(row, row_end, self._rows.tile), column_end)
         tile = tile._replace(k_count=count, k_start=start, k_padding=count * self._tile_k - length)
+        if self._has_whole_tiles:
+            tile = tile._replace(k_first=Int32(Uint32(start.minimum(self._k - 1)) // self._tile_k))
         return utils.WorkTileInfo(tile, self._index < self._params.num_clusters)
 
 

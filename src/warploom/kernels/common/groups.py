@@ -17,6 +17,7 @@ class Groups(NamedTuple):
 
     `k_offsets` has the end of each group along K. A is (M, K, 1), B (N, K, 1) and C (M, N, G). An
     empty group has accumulators of zero, and nothing outside a group reaches it, not even a NaN.
+    With scales that vary along K, a group ends where one of their blocks does.
 
     `row_counts` has the rows of each batch that are in use. A is (M, K, G), B (N, K, G) and
     C (M, N, G). The other rows of C are zeroed, whatever A holds there.

@@ -10,6 +10,7 @@ import warploom
 from warploom import Boolean, Int32, Int64, Uint32, cute
 
 from .groups import Groups
+from .scales import BLOCK_K, Scales, varies_along_k
 from .tensors import CHUNK_BYTES, Index, divisor_of, is_constant, is_shape_only
 
 _THREADS, _MAX_CTAS, _MAX_MASKING_CTAS = 128, 256, 2048
@@ -53,6 +54,17 @@ def assert_offsets(offsets: cute.Tensor, limit: Index, end_name: str = "the last
 
 
 @cute.jit
+def _assert_whole_blocks(offsets: cute.Tensor, limit: Index) -> None:
+    for group in warploom.range(cute.arch.lane_idx(), cute.size(offsets), 32, unroll=1):
+        end = _offset(offsets, group)
+        cute.arch.device_assert(
+            (end % BLOCK_K == 0) | (end == limit),
+            f"with block scales, a group along K must end at a multiple of {BLOCK_K} or where K "
+            "does: pad the groups with zeros",
+        )
+
+
+@cute.jit
 def _assert_counts(counts: cute.Tensor, limit: Index) -> None:
     for group in warploom.range(cute.arch.lane_idx(), cute.size(counts), 32, unroll=1):
         count = _offset(counts, group)
@@ -89,6 +101,7 @@ def launch_groups_check(
     c: cute.Tensor,
     stream: object,
     use_pdl: bool = True,
+    scales: Scales | None = None,
 ) -> None:
     """Check any groups, beside the GEMM that has just been launched if that has `use_pdl`.
 
@@ -103,13 +116,15 @@ def launch_groups_check(
         ctas = 1
         if groups.is_gathered:
             ctas = min(max(cute.ceil_div(limit, _INDICES_PER_CTA), 1), _MAX_CHECKING_CTAS)
-        check_groups(groups, limit, sources, use_pdl).launch(
+        check_groups(groups, limit, sources, use_pdl, varies_along_k(scales)).launch(
             grid=ctas, block=32, stream=stream, use_pdl=use_pdl
         )
 
 
 @cute.kernel
-def check_groups(groups: Groups, limit: Index, sources: tuple[Index, Index], use_pdl: bool) -> None:
+def check_groups(
+    groups: Groups, limit: Index, sources: tuple[Index, Index], use_pdl: bool, has_blocks: bool
+) -> None:
     if use_pdl:
         cute.arch.griddepcontrol_launch_dependents()
     # The GEMM lets this kernel start only after whatever wrote the vectors has ended.
@@ -118,6 +133,8 @@ def check_groups(groups: Groups, limit: Index, sources: tuple[Index, Index], use
             assert_offsets(groups.offsets, limit)
         elif groups.k_offsets is not None:
             assert_offsets(groups.k_offsets, limit, "the end of K")
+            if has_blocks:
+                _assert_whole_blocks(groups.k_offsets, limit)
         elif groups.row_counts is not None:
             _assert_counts(groups.row_counts, limit)
     ends = groups.k_offsets if groups.offsets is None else groups.offsets
@@ -130,18 +147,23 @@ def check_groups(groups: Groups, limit: Index, sources: tuple[Index, Index], use
 
 @cute.jit
 def finish_groups(
-    groups: Groups, a: cute.Tensor, b: cute.Tensor, c: cute.Tensor, stream: object
+    groups: Groups,
+    a: cute.Tensor,
+    b: cute.Tensor,
+    c: cute.Tensor,
+    stream: object,
+    scales: Scales | None = None,
 ) -> None:
     """After a GEMM that only computes its tiles, zero the other rows and check any groups."""
     if is_shape_only(c):
-        launch_groups_check(groups, a, b, c, stream, use_pdl=False)
+        launch_groups_check(groups, a, b, c, stream, use_pdl=False, scales=scales)
         return
     if groups.offsets is not None:
         clear_ungrouped_rows(c[None, None, 0], groups.offsets, stream)
     if groups.row_counts is not None:
         clear_masked_rows(c, groups.row_counts, stream)
     if groups.offsets is None or groups.is_gathered:
-        launch_groups_check(groups, a, b, c, stream, use_pdl=False)
+        launch_groups_check(groups, a, b, c, stream, use_pdl=False, scales=scales)
 
 
 @cute.jit

@@ -8,7 +8,7 @@ from warploom import Float32, Int32, cute
 
 from ..common.convolution import Convolution
 from ..common.groups import Groups
-from ..common.scales import Scales, varies_along_k
+from ..common.scales import BLOCK_K, Scales, varies_along_k
 from ..common.tensors import CHUNK_BYTES, Index, is_constant
 from ..fusion import Fusion
 from .dtypes import MIXED_DTYPES
@@ -55,8 +55,12 @@ def _check_form(groups: Groups, scales: Scales | None) -> None:
     if sum(x is not None for x in (groups.offsets, groups.k_offsets, groups.row_counts)) > 1:
         raise ValueError("a GEMM takes only one of offsets, k_offsets and row_counts")
     if groups.k_offsets is not None:
-        if varies_along_k(scales):
-            raise ValueError("a group may start anywhere in K, so scales can't vary along K")
+        are_blocks = all(scale and scale.block[1] == BLOCK_K for scale in scales or ())
+        if varies_along_k(scales) and (groups.is_gathered or not are_blocks):
+            raise ValueError(
+                f"with groups along K, scales vary along K only by {BLOCK_K}, for both operands, "
+                "and neither is then gathered"
+            )
     elif groups.b_indices is not None:
         raise ValueError("B is gathered only with k_offsets")
     elif groups.a_indices is not None and groups.offsets is None:

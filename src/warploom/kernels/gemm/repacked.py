@@ -202,7 +202,7 @@ def _choices(architecture: Repacking, kind: GemmKind) -> list[Copies]:
     """Return each way to copy, or not, after which the inner GEMM takes a kind."""
     if (own := architecture.specialize(kind)) is None:
         return []
-    a, b = ("m", "n") if kind.form == "k_grouped" else ("k", "k")
+    a, b = ("m", "n") if kind.form == "k_grouped" and not kind.has_block_scales else ("k", "k")
     every = (None, None), (a, None), (None, b), (a, b)
     return [
         copies

@@ -45,10 +45,15 @@ def scaled_in_the_epilogue(dtype: type[Numeric]) -> list[Scaling]:
 
 def scaled_in_fp32(dtype: type[Numeric]) -> list[Scaling]:
     """Return those and, for FP8, the scales of blocks of 128."""
-    scalings = scaled_in_the_epilogue(dtype)
-    if is_fp8(dtype):
-        scalings.append((ScaleKind(_FP32_FACTORS, A_BLOCKS), ScaleKind(_FP32_FACTORS, B_BLOCKS)))
-    return scalings
+    return scaled_in_the_epilogue(dtype) + (scaled_by_blocks(dtype) if is_fp8(dtype) else [])
+
+
+def scaled_by_blocks(dtype: type[Numeric]) -> list[Scaling]:
+    """Return only those of blocks for FP8, and no scales for any other type."""
+    if not is_fp8(dtype):
+        return unscaled(dtype)
+    of_a = ScaleKind(_FP32_FACTORS, A_BLOCKS)
+    return [(of_a, ScaleKind(_FP32_FACTORS, block)) for block in (B_BLOCKS, A_BLOCKS)]
 
 
 def convolution_results(dtype: type[Numeric]) -> list[TensorKind]:
@@ -127,7 +132,9 @@ class KindSpace:
             results = [x for dtype in RESULT_DTYPES[acc] for x in self.layouts("c", dtype)]
             inputs = [self._layouts(name, x, name in gathered) for name, x in zip("ab", (a, b))]
             for scaling, (of_a, of_b, of_c) in product(self.scalings(a), product(*inputs, results)):
-                yield GemmKind(of_a, of_b, of_c, acc.__name__, *scaling, **fields)
+                kind = GemmKind(of_a, of_b, of_c, acc.__name__, *scaling, **fields)
+                if not _gathers_blocks(kind):
+                    yield kind
         if self.mixed is not None and not gathered:
             for kind in self.mixed.kinds(self.layouts):
                 yield kind._replace(**fields)
@@ -144,7 +151,7 @@ class KindSpace:
         Return None if there is none of its form, types, gathers and blocks of scales.
         """
         acc = self.acc_dtype(kind)
-        if kind.form != self.form or acc is None:
+        if kind.form != self.form or acc is None or _gathers_blocks(kind):
             return None
         scaling = self._scaling(kind)
         if scaling is None or kind.c.element_type not in RESULT_DTYPES[acc]:
@@ -209,6 +216,11 @@ def with_layouts(kind: GemmKind, layouts: GemmKind) -> GemmKind:
         window=kind.window,
         epilogue=kind.epilogue,
     )
+
+
+def _gathers_blocks(kind: GemmKind) -> bool:
+    """Whether a gather along K would take apart the elements that share a scale."""
+    return kind.form == "k_grouped" and kind.is_gathered and kind.has_block_scales
 
 
 def _blocks(scales: tuple[ScaleKind | None, ScaleKind | None]) -> list[object]:

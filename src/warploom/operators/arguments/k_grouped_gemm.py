@@ -18,7 +18,8 @@ class KGroupedGemmArguments(ProductArguments):
 
     This is the weight gradient of a grouped GEMM. `offsets` holds the end of each group, as Int32,
     and is read on the device. An empty group's product is zero, and what is past the last group is
-    not read. To an epilogue the groups are a batch. Scales must be constant along K.
+    not read. To an epilogue the groups are a batch. If scales vary along K, in blocks of 128, each
+    group must end at a multiple of 128 or where K does.
     """
 
     offsets: Any

@@ -138,6 +138,7 @@ def test_results_that_tma_cannot_store(device, columns, by_rows):
         ((PER_ROW, PER_TENSOR), Sm90Config(64, 64, 1, 1, ping_pong=True, split_k=2)),
         ((A_BLOCKS, B_BLOCKS), Sm90Config(256, 64)),
         ((A_BLOCKS, B_BLOCKS), Sm90Config(128, 192)),
+        ((A_BLOCKS, A_BLOCKS), Sm90Config(128, 160)),
         ((A_BLOCKS, B_BLOCKS), Sm90Config(64, 128, 1, 1, ping_pong=True, split_k=2)),
     ],
     ids=str,

@@ -36,6 +36,7 @@ _ALONG_K = (
     Sm90Config(64, 128, 1, 1, ping_pong=True),
     Sm90Config(64, 64, 1, 1, ping_pong=True),
 )
+_OF_8_BITS_ALONG_K = (*_ALONG_K, Sm90Config(128, 128, 2, 1))
 _GATHERING_ACC_REGS = 128
 _SIGNIFICANT_BITS = 4
 
@@ -48,7 +49,7 @@ def has_groups(kind: GemmKind) -> bool:
 def grouped_configs(kind: GemmKind) -> tuple[Sm90Config, ...]:
     """Return the configs that are ranked first. Those of dense GEMMs follow."""
     if kind.k_offsets is not None:
-        return _ALONG_K
+        return _OF_8_BITS_ALONG_K if kind.has_block_scales else _ALONG_K
     return _OF_8_BIT_ROWS if kind.a.element_type.width == 8 else _OF_ROWS
 
 

@@ -8,6 +8,7 @@ from warploom.cute.nvgpu import warpgroup
 
 from ...common.fragments import WARPGROUP_ROWS
 from ...common.k_grouped_load import skipped_padding
+from ...common.scales import BLOCK_K
 from ...common.tensors import Index
 from ...common.tile_scheduler import WorkTile
 from .mainloop import PromotingMainloop, WgmmaMainloop
@@ -78,6 +79,25 @@ class GroupedPromotingMainloop(_RowLimit, PromotingMainloop):
         """Add the product of a stage to `acc`."""
         if self._wanted_rows > 0:
             PromotingMainloop.multiply(self, stage, is_first)
+
+
+class KGroupedPromotingMainloop(PromotingMainloop):
+    """For groups of whole K tiles. An empty one is given another's tile, which must not count."""
+
+    def start(self, row_block: Index) -> None:
+        super().start(row_block)
+        self._is_empty = Boolean(False)
+
+    def begin(self, tile: WorkTile | None = None) -> None:
+        super().begin(tile)
+        if tile is not None:
+            self._is_empty = tile.k_padding == BLOCK_K
+
+    @cute.jit
+    def finish(self) -> None:
+        """Zero the accumulators of an empty group."""
+        if self._is_empty:
+            self.acc.fill(0)
 
 
 class KGroupedMainloop(WgmmaMainloop):

@@ -9,13 +9,19 @@ from ...common.gather_load import GatherLoader
 from ...common.grouped_scheduler import GroupedTileScheduler, KGroupedTileScheduler, NumberedTiles
 from ...common.groups import Groups
 from ...common.k_grouped_load import KGroupedLoader
-from ...common.tensors import is_constant, tile_k_of
+from ...common.tensors import is_constant, is_fp8, tile_k_of
 from ...common.tile_scheduler import Axis, Cluster
 from ...common.tma_load import Staging, TmaLoader
 from ..interfaces import Loader, Mainloop
 from .block_scales import BlockScaleLoader
 from .config import Sm90Config
-from .grouped_mainloop import K_STEP, GroupedMainloop, GroupedPromotingMainloop, KGroupedMainloop
+from .grouped_mainloop import (
+    K_STEP,
+    GroupedMainloop,
+    GroupedPromotingMainloop,
+    KGroupedMainloop,
+    KGroupedPromotingMainloop,
+)
 from .mainloop import PromotingMainloop, WgmmaMainloop
 
 _WIDEST_WITH_FINE_STEPS = 160
@@ -43,10 +49,17 @@ def row_step(config: Sm90Config) -> int:
     return GROUP_COLUMNS * (1 if config.tile_n <= _WIDEST_WITH_FINE_STEPS else 2)
 
 
+def has_whole_k_tiles(groups: Groups, a: cute.Tensor) -> bool:
+    """Whether groups along K begin where K tiles do. Those of FP8 must, as it has block scales."""
+    return groups.k_offsets is not None and is_fp8(a.element_type)
+
+
 def grouped_loaders(
     groups: Groups, a: cute.Tensor, b: cute.Tensor, of_a: Staging, of_b: Staging
 ) -> tuple[Loader, Loader]:
     """Return the loaders of A and of B."""
+    if has_whole_k_tiles(groups, a):
+        return TmaLoader(a, of_a), TmaLoader(b, of_b)
 
     def loader(operand: cute.Tensor, indices: cute.Tensor | None, staging: Staging) -> Loader:
         if indices is not None:
@@ -77,6 +90,10 @@ def grouped_mainloop(
 ) -> Mainloop:
     """Return a warpgroup's mainloop."""
     if groups.k_offsets is not None:
+        if scales:
+            return KGroupedPromotingMainloop(a, b, config.rows, scales)
+        if is_fp8(a.dtype):
+            raise TypeError(f"groups along K of {a.dtype} need block scales")
         return KGroupedMainloop(a, b, config.rows)
     can_skip = config.tile_m * config.cluster_m > WARPGROUP_ROWS
     if promotes:
@@ -100,6 +117,7 @@ def grouped_scheduler(
             cluster=config.cluster[:2],
             swizzle_size=config.swizzle_size,
             raster_along_m=config.raster_along_m,
+            has_whole_tiles=has_whole_k_tiles(groups, a),
         )
     return row_scheduler(config, groups, m, columns, Int32(cute.ceil_div(k, tile_k)))
 

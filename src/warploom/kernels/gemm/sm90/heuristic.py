@@ -15,8 +15,9 @@ from ...common.epilogue.epilogue import subtile_widths
 from ...common.epilogue.split_k import REDUCTION_COLUMNS, partials_bytes
 from ...common.epilogue.stream_k_fixup import slot_bytes
 from ...common.placement import placement_of
+from ...common.scales import A_BLOCKS
 from ...common.stream_k import MAX_PIECES, MAX_PIECES_PER_CLUSTER
-from ...common.tensors import tile_k_of
+from ...common.tensors import is_fp8, tile_k_of
 from ..architecture import (
     MAX_WORKSPACE_BYTES,
     Architecture,
@@ -29,8 +30,8 @@ from ..architecture import (
 )
 from ..dtypes import TENSOR_CORE_DTYPES
 from ..problem import GemmKind, GemmProblem, TensorKind
-from ..spaces import KindSpace, TmaLayouts, convolution_results, unscaled
-from .block_scales import columns_per_scale
+from ..spaces import KindSpace, TmaLayouts, convolution_results, scaled_by_blocks, unscaled
+from .block_scales import columns_per_scale, suits_column_scales
 from .config import Sm90Config
 from .configs import CONFIGS
 from .cost import CostModel, promotes_fp8
@@ -55,14 +56,21 @@ def _image_layouts(name: str, dtype: type[Numeric]) -> list[TensorKind]:
     return [TensorKind.aligned(dtype, "k")._replace(is_compact=True)]
 
 
+def _k_grouped_layouts(name: str, dtype: type[Numeric]) -> list[TensorKind]:
+    """FP8 has block scales, so its groups are whole K tiles."""
+    return (_LAYOUTS.dense if is_fp8(dtype) else _LAYOUTS.k_grouped)(name, dtype)
+
+
 _LAYOUTS = TmaLayouts(transposed_widths=(16,))
-_TRANSPOSED_DTYPES = {ab: acc for ab, acc in TENSOR_CORE_DTYPES.items() if ab[0].width == 16}
+_K_GROUPED_DTYPES = {
+    (a, b): acc for (a, b), acc in TENSOR_CORE_DTYPES.items() if a.width == 16 or is_fp8(a)
+}
 DENSE = KindSpace("dense", TENSOR_CORE_DTYPES, TmaLayouts(transposed_widths=(16, 32)).dense)
 GROUPED = KindSpace(
     "grouped", TENSOR_CORE_DTYPES, _LAYOUTS.grouped, gathered_layouts=_LAYOUTS.gathered_rows
 )
 K_GROUPED = KindSpace(
-    "k_grouped", _TRANSPOSED_DTYPES, _LAYOUTS.k_grouped, gathered_layouts=_LAYOUTS.gathered_k
+    "k_grouped", _K_GROUPED_DTYPES, _k_grouped_layouts, scaled_by_blocks, _LAYOUTS.gathered_k
 )
 MASKED = KindSpace("masked", TENSOR_CORE_DTYPES, _LAYOUTS.dense)
 CONVOLUTION = KindSpace("convolution", TENSOR_CORE_DTYPES, _image_layouts, unscaled)
@@ -226,6 +234,8 @@ def _kind_refusal(kind: GemmKind, config: Sm90Config) -> str | None:
         return "an integer WGMMA of over 32 columns has a multiple of 16"
     if has_block_scales and (config.tile_n % 16 or config.warpgroups == 3):
         return "block scales need two consumer warpgroups and a multiple of 16 columns"
+    if kind.b_scale and kind.b_scale.block == A_BLOCKS and not suits_column_scales(config):
+        return "with a scale for each column of a stage, only a few tiles are offered"
     if has_groups(kind) and (refusal := groups_refusal(kind, config)):
         return refusal
     reduces = kind.epilogue is not None and kind.epilogue.program.reduces
@@ -252,8 +262,13 @@ def _size_refusal(kind: GemmKind, problem: GemmProblem, config: Sm90Config) -> s
     """Return why a config can't take a problem's N or K, if it can't."""
     if config.split_k > 1 and -(-problem.k // tile_k_of(kind.a.element_type)) < config.split_k:
         return f"K must give each of {config.split_k} splits some work"
-    if kind.has_block_scales and kind.loads_halves and not config.has_second_kernel:
-        step = columns_per_scale(config.tile_n // 2)
+    if (
+        kind.b_scale
+        and kind.has_block_scales
+        and kind.loads_halves
+        and not config.has_second_kernel
+    ):
+        step = columns_per_scale(config.tile_n // 2, kind.b_scale.block[0])
         if problem.n // 2 % step:
             return f"with block scales, the second half of B must start on a multiple of {step}"
     return None

@@ -39,6 +39,7 @@ class Sm90Gemm(SplitKGemm):
     """A `Gemm` for sm_90a. L may be left out.
 
     A and B have a mode of stride 1, which is K unless they have 16 bits, and never a grouped mode.
+    FP8 that is grouped along K is the exception: it is K-major, and has block scales.
     Of TF32, a dense A may be M-major, or with `swap_ab` B may be N-major.
     Their addresses and other strides are multiples of 16 bytes, and K is at least 1. C may have
     any layout, and is stored fastest if it is aligned like them.
@@ -111,7 +112,7 @@ class Sm90Gemm(SplitKGemm):
         )
         if isinstance(parts.epilogue, SplitKEpilogue):
             reduce_split_k(parts.epilogue, c, parts.epilogue_op, stream)
-        launch_groups_check(groups, a, b, c, stream)
+        launch_groups_check(groups, a, b, c, stream, scales=scales)
         if fusion is not None:
             fusion.finish(stream, clears_rows=False)
 

@@ -99,22 +99,22 @@ class PromotingMainloop(WgmmaMainloop):
         for m in range(self._rows // WARPGROUP_ROWS):
             a = cute.local_tile(self._a[None, None, None, stage], (1, 1), (0, m, None))
             self._issue(partial, a, stage, accumulates=False)
-            factors = self._factors(stage, m * WARPGROUP_ROWS)
-            warpgroup.wait_group(0)
-            acc, values = self.acc[None, m, 0], partial[None, 0, 0].load()
-            if factors is None:
-                acc.store(acc.load() + values)
+            acc = self.acc[None, m, 0]
+            if self._scales is None:
+                warpgroup.wait_group(0)
+                acc.store(acc.load() + partial[None, 0, 0].load())
             else:
-                acc.store(cute.math.fma(values, factors.reshape(values.shape), acc.load()))
+                self._add_scaled(acc, partial[None, 0, 0], self._scales, stage, m)
 
-    def _factors(self, stage: Int32, row_offset: int) -> cute.TensorSSA | None:
-        scales = self._scales
-        if scales is None:
-            return None
-        rows = own_rows(self._first_row + row_offset + cute.arch.warp_idx() % 4 * WARP_ROWS)
-        repeats = scales.columns_per_scale // 4  # A thread has two columns of every eight.
-        of_columns = [each for each in scales.of_b[None, stage] for _ in range(repeats)]
-        return outer_product([scales.of_a[row, stage] for row in rows], of_columns)
+    def _add_scaled(
+        self, acc: cute.Tensor, partial: cute.Tensor, scales: BlockScaleLoader, stage: Int32, m: int
+    ) -> None:
+        first = self._first_row + m * WARPGROUP_ROWS + cute.arch.warp_idx() % 4 * WARP_ROWS
+        of_rows = [scales.of_a[row, stage] for row in own_rows(first)]
+        factors = outer_product(of_rows, scales.of_columns(stage, range(self._columns)))
+        warpgroup.wait_group(0)
+        values = partial.load()
+        acc.store(cute.math.fma(values, factors.reshape(values.shape), acc.load()))
 
     def finish(self) -> None:
         """Do nothing: `multiply` leaves no WGMMA in flight."""

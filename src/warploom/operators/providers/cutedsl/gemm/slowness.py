@@ -57,7 +57,8 @@ def _cause(kind: GemmKind, is_hopper: bool) -> str | None:
     dtype = kind.a.element_type
     if kind.convolution is not None:
         return _convolution_cause(kind, is_hopper)
-    if is_hopper and kind.form == "k_grouped" and dtype.width != 16:
+    has_ragged_k = kind.form == "k_grouped" and not kind.has_block_scales
+    if is_hopper and has_ragged_k and dtype.width != 16:
         return f"WGMMA can't transpose {dtype}, as groups along K need. Use FP16 or BF16"
     if not is_hopper and kind.has_block_scales and kind.a_scale and not kind.a_scale.is_swizzled:
         return "Blackwell's tensor cores have no FP32 block scales. Use MXFP8, or RowWise scales"
@@ -69,7 +70,7 @@ def _cause(kind: GemmKind, is_hopper: bool) -> str | None:
         ("B", kind.b, kind.b_indices, "n"),
     ):
         majors = ["k", other] if transposes else ["k"]
-        if kind.form == "k_grouped":
+        if has_ragged_k:
             majors = [other]
         elif kind.form == "grouped" and name == "A":
             majors = ["k"]

@@ -78,7 +78,7 @@ class Sm90GroupedGemmOperator(_Sm90Operator):
 
 @CuTeDSLProvider.register
 class Sm90KGroupedGemmOperator(_Sm90Operator):
-    """GEMMs of 16-bit operands that are grouped along K, and may be gathered along it."""
+    """GEMMs that are grouped along K: of 16 bits, perhaps gathered, or of block-scaled FP8."""
 
     supported_args_type = KGroupedGemmArguments
     _space = heuristic.K_GROUPED

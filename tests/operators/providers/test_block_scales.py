@@ -1,0 +1,64 @@
+"""FP8 with 1x128 scales for both operands, as a weight's gradient has them."""
+
+from contextlib import nullcontext
+
+import numpy as np
+import pytest
+from products import E4M3, E5M2, integers, k_grouped_product, scaled, without_hopper
+
+import warploom
+from warploom import Float32
+from warploom.operators import GatheredOperand, ScaledOperand, ScaleMode
+
+RUNS = ScaleMode.Blockwise1x128
+
+
+@pytest.fixture(params=["sm90"])
+def _architecture(request):
+    with without_hopper() if request.param == "sm80" else nullcontext():
+        yield
+
+
+def operands(device, m, n, k, poisoned_from=None):
+    """Return A and B, and the matrices that they stand for."""
+    a, b = integers((m, k), E5M2), integers((n, k), E4M3, seed=1)
+    (of_a, wide_a), (of_b, wide_b) = scaled(device, a, RUNS), scaled(device, b, RUNS, seed=1)
+    if poisoned_from is not None:
+        a[:, poisoned_from:] = of_b[:, poisoned_from // 128 :] = np.nan
+    left = ScaledOperand(device.put(a), of_a, RUNS)
+    return left, ScaledOperand(device.put(b).T, of_b.T, RUNS), wide_a, wide_b.T
+
+
+@pytest.mark.usefixtures("_architecture")
+def test_a_ragged_gated_product(device):
+    def gated(accum):
+        first, second = accum.chunk(2, -1)
+        return first * second
+
+    a, b, wide_a, wide_b = operands(device, 70, 2 * 88, 272)
+    result = warploom.matmul(a, b, epilogue=gated, out_dtype=Float32)
+    np.testing.assert_array_equal(device.get(result), np.multiply(*np.hsplit(wide_a @ wide_b, 2)))
+
+
+@pytest.mark.usefixtures("_architecture")
+@pytest.mark.parametrize(
+    ("ends", "poisoned_from"), [([0, 256, 384, 384], 384), ([128, 400, 400, 400], None)]
+)
+def test_groups_along_k_see_only_their_own_blocks(device, ends, poisoned_from):
+    a, b, wide_a, wide_b = operands(device, 24, 72, 400, poisoned_from)
+    result = warploom.grouped_matmul(a, b, device.put(np.int32(ends)), out_dtype=Float32)
+    np.testing.assert_array_equal(device.get(result), k_grouped_product(wide_a, wide_b, ends))
+
+
+@pytest.mark.usefixtures("_architecture")
+def test_a_group_that_splits_a_block_is_refused(simulator):
+    a, b, *_ = operands(simulator, 24, 72, 400)
+    with pytest.raises(AssertionError, match="must end at a multiple of 128"):
+        warploom.grouped_matmul(a, b, np.int32([128, 200, 256, 400]), out_dtype=Float32)
+
+
+def test_blocks_are_not_gathered_along_k(simulator):
+    a, b, *_ = operands(simulator, 24, 72, 400)
+    with pytest.raises(ValueError, match="gather"):
+        gathered = GatheredOperand(b, np.arange(400, dtype=np.int32))
+        warploom.grouped_matmul(a, gathered, np.int32([400]))
