@@ -447,4 +447,5 @@ class Linear(torch.nn.Linear):  # type: ignore[misc]
     """`torch.nn.Linear`, computed by warploom. Tensor parallelism shards it in the same ways."""
 
     def forward(self, input: Tensor) -> Tensor:
+        """Return `linear` of the input, with this layer's weight and bias."""
         return linear(input, self.weight, self.bias)
