@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from ..frontend.numeric import Int8, Uint8
+from ..kernels.gemm.dtypes import MIXED_DTYPES
 from .arch import TargetSm
 
 if TYPE_CHECKING:
@@ -53,7 +54,10 @@ class AmpereMma(MmaInstruction):
     def supported_targets(
         design: DesignMetadata | None = None, operands: OperandsMetadata | None = None
     ) -> list[TargetSm]:
-        types = _types(operands, ("A", "B", "out"))  # The conversions to FP8 came with its MMA.
+        inputs = _types(operands)
+        if len(inputs) == 2 and (*inputs,) in MIXED_DTYPES:  # The narrow one is widened first.
+            inputs = []
+        types = inputs + _types(operands, ("out",))  # The conversions to FP8 came with its MMA.
         has_fp8 = any(dtype.is_float and dtype.width == 8 for dtype in types)
         return [TargetSm(89 if has_fp8 else 80)]
 

@@ -12,7 +12,7 @@ import numpy as np
 from ..machine import GlobalMemory
 from . import driver
 from .exposure import exposed_views
-from .view import ArrayView, element_bytes
+from .view import ArrayView, element_bytes, in_bytes
 
 NamedViews = Sequence[tuple[str, ArrayView]]
 _Bytes = np.ndarray[Any, np.dtype[np.uint8]]
@@ -67,6 +67,7 @@ def _host_memory(views: NamedViews) -> GlobalMemory:
 def _add(memory: GlobalMemory, name: str, view: ArrayView, data: _Bytes) -> None:
     if view.read_only:
         data.flags.writeable = False
+    view = in_bytes(view)
     size = element_bytes(view.dtype)
     memory.add(view.span[0], data, name, view.shape, view.strides, size, view.address)
 

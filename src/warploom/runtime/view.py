@@ -69,19 +69,28 @@ class ArrayView(NamedTuple):
 
 def paired(view: ArrayView) -> ArrayView:
     """Return a view of packed FP4 as PyTorch's pairs if its rows allow that, and others as is."""
-    return in_bytes(view, _PAIRS) if view.dtype == "float4_e2m1fn_packed" else view
+    return (view.dtype == "float4_e2m1fn_packed" and _in_pairs(view)) or view
 
 
-def in_bytes(view: ArrayView, dtype: str = "uint8") -> ArrayView:
-    """Return a view of packed 4-bit numbers as one of bytes if its rows allow that."""
-    mode = contiguous_mode(view.shape, view.strides) if PACKED_BITS.get(view.dtype) == 4 else None
-    if mode is None:
+def in_bytes(view: ArrayView) -> ArrayView:
+    """Return a view of packed numbers as one of the bytes that hold them, and others as is."""
+    if view.dtype not in PACKED_BITS:
         return view
+    if pairs := _in_pairs(view):
+        return pairs._replace(dtype="uint8")
+    start, end = view.span
+    return view._replace(address=start, shape=(end - start,), strides=(1,), dtype="uint8")
+
+
+def _in_pairs(view: ArrayView) -> ArrayView | None:
+    mode = contiguous_mode(view.shape, view.strides) if PACKED_BITS[view.dtype] == 4 else None
+    if mode is None:
+        return None
     if any(
         count % 2 for count in (view.shape[mode], *view.strides[:mode], *view.strides[mode + 1 :])
     ):
-        return view
-    return view._replace(dtype=_PAIRS).with_values(view.shape, view.strides)._replace(dtype=dtype)
+        return None
+    return view._replace(dtype=_PAIRS).with_values(view.shape, view.strides)
 
 
 def contiguous_mode(shape: Sequence[int], strides: Sequence[int]) -> int | None:

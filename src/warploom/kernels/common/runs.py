@@ -22,7 +22,7 @@ def run_along(tensor: cute.Tensor, mode: int) -> int:
     modes = [*zip(*map(cute.flatten_to_tuple, (tensor.shape, tensor.stride)))]
     extent, stride = modes.pop(mode)
     steps = [divisor_of(step) for size, step in modes if not is_constant(size, 1)]
-    aligned = min(tensor.iterator.alignment, CHUNK_BYTES) // tensor.element_type.bytes
+    aligned = 8 * min(tensor.iterator.alignment, CHUNK_BYTES) // tensor.element_type.width
     return gcd(aligned, divisor_of(extent), *steps) if is_constant(stride, 1) else 1
 
 

@@ -14,7 +14,7 @@ from ...common.tensors import Index, batch_offset, is_fp8
 from ...common.tile_scheduler import WorkTile
 from ...fusion import Fusion, Subtile
 from .halves import Halves
-from .loader import CpAsyncLoader
+from .loader import StageLoader
 from .mma import mma_for
 
 
@@ -26,8 +26,8 @@ class WarpAccumulator:
 
     def __init__(
         self,
-        a: CpAsyncLoader,
-        b: CpAsyncLoader,
+        a: StageLoader,
+        b: StageLoader,
         shape: tuple[int, int],
         halves: Halves | None = None,
         scales: Scales | None = None,

@@ -64,7 +64,7 @@ def is_fetched(operand: TensorKind) -> bool:
 def gemm_time(problem: GemmProblem, config: Sm80Config, sms: int, rates: Rates = RATES) -> float:
     """Return the time of a GEMM whose kind is specialised."""
     kind, (m, k, count) = problem.kind, problem.typical
-    dtype, area = kind.a.element_type, config.tile_m * config.tile_n
+    dtype, area = kind.mma_dtype, config.tile_m * config.tile_n
     ctas = ceil(max(m, 1) / config.tile_m) * ceil(problem.n / config.tile_n) * count
     per_sm, k_tiles = ceil(ctas * config.split_k / sms), k * dtype.bytes / SWIZZLE_BYTES
     if dtype is not Float32 or config.split_k > 1:  # FMAs skip the end of a short stage.

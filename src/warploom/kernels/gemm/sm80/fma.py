@@ -11,7 +11,7 @@ from warploom import Float32, Int32, Numeric, cute
 from ...common.fragments import WARP_ROWS, own_columns, own_rows
 from ...common.tensors import SWIZZLE_BYTES
 from ...fusion.subtile import store_if
-from .loader import CpAsyncLoader
+from .loader import StageLoader
 
 _RUN = 4  # The values of the widest load, and the K of a step.
 _PADDING = 8
@@ -48,7 +48,7 @@ class FmaMma:
     acc_dtype: type[Numeric] = Float32
     steps = unroll = SWIZZLE_BYTES // (Float32.bytes * _RUN)
 
-    def __init__(self, a: CpAsyncLoader, b: CpAsyncLoader) -> None:
+    def __init__(self, a: StageLoader, b: StageLoader) -> None:
         self._loaders = a, b
 
     def start(self, a: cute.Tensor, b: cute.Tensor) -> None:

@@ -12,6 +12,7 @@ from warploom.ir import Target
 
 from ...common.epilogue.split_k import REDUCTION_COLUMNS, partials_bytes
 from ...common.fragments import GROUP_COLUMNS
+from ...common.scales import MIXED_BLOCKS, PER_ROW, PER_TENSOR
 from ...common.tensors import is_fp8, tile_k_of
 from ..architecture import (
     Architecture,
@@ -21,6 +22,7 @@ from ..architecture import (
     reduction_widths,
     workspace_refusal,
 )
+from ..mixed_inputs import MixedInputs
 from ..problem import GemmKind, GemmProblem, TensorKind
 from ..spaces import OTHER_MAJOR, KindSpace, convolution_results, scaled_in_the_epilogue, unscaled
 from .config import CONFIGS, FETCHING_CONFIGS, FMA_CONFIGS, Sm80Config
@@ -64,12 +66,21 @@ def _ragged_k_layouts(name: str, dtype: type[Numeric]) -> list[TensorKind]:
     return [layout for layout in _matrix_layouts(name, dtype) if layout.major != "k"]
 
 
-DENSE = KindSpace("dense", DTYPES, _matrix_layouts)
-GROUPED = KindSpace("grouped", DTYPES, _matrix_layouts, gathered_layouts=_ragged_m_layouts)
-K_GROUPED = KindSpace(
-    "k_grouped", DTYPES, _ragged_k_layouts, scaled_in_the_epilogue, _ragged_k_layouts
+def _with_mixed_inputs(space: KindSpace) -> KindSpace:
+    """A narrow input has the layouts of any other, and scales of any strides."""
+    blocks = (PER_TENSOR, PER_ROW) if space.form == "k_grouped" else MIXED_BLOCKS
+    mixed = MixedInputs(space.layouts, gathered_layouts=space.gathered_layouts, blocks=blocks)
+    return replace(space, mixed=mixed)
+
+
+DENSE = _with_mixed_inputs(KindSpace("dense", DTYPES, _matrix_layouts))
+GROUPED = _with_mixed_inputs(
+    KindSpace("grouped", DTYPES, _matrix_layouts, gathered_layouts=_ragged_m_layouts)
 )
-MASKED = KindSpace("masked", DTYPES, _ragged_m_layouts)
+K_GROUPED = _with_mixed_inputs(
+    KindSpace("k_grouped", DTYPES, _ragged_k_layouts, scaled_in_the_epilogue, _ragged_k_layouts)
+)
+MASKED = _with_mixed_inputs(KindSpace("masked", DTYPES, _ragged_m_layouts))
 CONVOLUTION = KindSpace("convolution", DTYPES, _image_layouts, unscaled)
 
 
@@ -80,7 +91,7 @@ class Sm80(Architecture[Config]):
 
     def runs_on(self, kind: GemmKind, target: Target) -> bool:
         # The conversions to FP8 came with its MMA.
-        has_fp8 = any(is_fp8(tensor.element_type) for tensor in (kind.a, kind.b, kind.c))
+        has_fp8 = is_fp8(kind.mma_dtype) or is_fp8(kind.c.element_type)
         return target.capability >= (89 if has_fp8 else 80)
 
     def rank(self, problem: GemmProblem, device: Device) -> Iterator[Config]:
@@ -135,7 +146,7 @@ class Sm80(Architecture[Config]):
         width = GROUP_COLUMNS if kind.partner_distance else width
         widths = reduction_widths(kind, [width if config.split_k == 1 else REDUCTION_COLUMNS])
         split_k = 1 if kind.acc_dtype == "Int32" else config.split_k
-        return SummationOrder(self.name, split_k, is_fp8(kind.a.element_type), widths)
+        return SummationOrder(self.name, split_k, is_fp8(kind.mma_dtype), widths)
 
     def general_configs(self, problem: GemmProblem, config: Config) -> Sequence[Config]:
         """One doesn't split K, and one splits it in any way."""
@@ -170,9 +181,9 @@ class Sm80(Architecture[Config]):
             return None
         if refusal := partner_refusal(kind, 0, has_second_kernel=True):
             return refusal
-        if kind.form != "dense" or kind.has_block_scales:
+        if kind.form != "dense" or (kind.has_block_scales and not kind.is_mixed):
             return "only a dense GEMM without block scales can be split along K"
-        if problem.k < config.split_k * _LEAST_K_TILES * tile_k_of(kind.a.element_type):
+        if problem.k < config.split_k * _LEAST_K_TILES * tile_k_of(kind.mma_dtype):
             return f"K must give each of {config.split_k} splits some work"
         return workspace_refusal(self.workspace_bytes(problem, config), config.split_k)
 
@@ -180,7 +191,7 @@ class Sm80(Architecture[Config]):
 def _tiles(kind: GemmKind) -> Sequence[Sm80Config]:
     if kind.a.element_type is Float32:
         return FMA_CONFIGS
-    if not (is_fetched(kind.a) or is_fetched(kind.b)):
+    if not (kind.is_mixed or is_fetched(kind.a) or is_fetched(kind.b)):
         return CONFIGS
     # The largest tile has no registers for indices beside the elements that it fetches.
     return FETCHING_CONFIGS[1:] if kind.is_gathered else FETCHING_CONFIGS
@@ -203,7 +214,7 @@ def _has_long_rows(problem: GemmProblem, config: GemvConfig) -> bool:
 def _gemv_refusal(kind: GemmKind, problem: GemmProblem, config: GemvConfig) -> str | None:
     if (problem.n if config.swap_ab else problem.m) != 1:
         return f"this GEMV needs an {'N' if config.swap_ab else 'M'} of 1"
-    if kind.form != "dense" or kind.a.element_type.width == 8:
+    if kind.form != "dense" or kind.is_mixed or kind.a.element_type.width == 8:
         return "a GEMV is dense, and of floats of 16 or 32 bits"
     if kind.epilogue and not kind.epilogue.program.is_elementwise:
         return "a GEMV takes no epilogue with halves, rope or a reduction"

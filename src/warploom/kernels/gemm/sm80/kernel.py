@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from warploom import Float32, Int32, cute, utils
+from warploom import Float32, Int32, Numeric, cute, utils
 
 from ...common.convolution import Convolution
 from ...common.dependent_launch import follow_previous_kernel, has_pdl
@@ -10,26 +10,28 @@ from ...common.epilogue.op import EpilogueOp, gate_offsets_of
 from ...common.epilogue.split_k import SplitKEpilogue, reduce_split_k
 from ...common.groups import Groups, groups_of
 from ...common.offsets import finish_groups, row_count
-from ...common.scales import Scales, varies_along_k
+from ...common.scales import Scale, Scales, varies_along_k
 from ...common.tensors import divisor_of
 from ...common.tile_scheduler import SingleTileScheduler, WorkTile
 from ...fusion import Fusion
+from ..dtypes import MIXED_DTYPES, mma_dtype
 from ..interfaces import SplitKGemm
 from ..operands import check_operands
 from .accumulator import WarpAccumulator
 from .config import Sm80Config, is_light_epilogue
 from .groups import matrix_sources
-from .halves import halves_of
-from .loader import CpAsyncLoader
+from .halves import Halves, halves_of
+from .loader import CpAsyncLoader, StageLoader
 from .mainloop import Mainloop
 from .sources import ALONG_K, Filters, Matrices, Source, Windows
+from .widening_loader import WideningLoader
 
 
 class Sm80Gemm(SplitKGemm):
     """A `Gemm` for operands of any strides. Each tile, or part of its K, has its own CTA.
 
-    `mma.DTYPES` lists the types. Loads are as wide as the tensors' types promise that their
-    addresses, strides and contiguous extents allow.
+    `mma.DTYPES` and `MIXED_DTYPES` list the types. Loads are as wide as the tensors' types promise
+    that their addresses, strides and contiguous extents allow.
     """
 
     def __init__(self, config: Sm80Config | None = None) -> None:
@@ -57,22 +59,29 @@ class Sm80Gemm(SplitKGemm):
         groups = groups_of(offsets, groups)
         check_operands(a, b, c, scales, groups, fusion, convolution)
         (m, columns, batches), partials = c.shape, None
+        of_narrow: tuple[Scale | None, Scale | None] = None, None  # Its loader applies the scale.
+        if scales is not None and (a.element_type, b.element_type) in MIXED_DTYPES:
+            of_narrow, scales = scales, None
+        dtypes = (
+            mma_dtype(a.element_type, b.element_type),
+            mma_dtype(b.element_type, a.element_type),
+        )
         inner = scales, fusion  # What the first kernel applies.
         if config.split_k > 1:
             if not groups.is_dense or varies_along_k(scales):
                 raise ValueError("a GEMM with groups or block scales can't be split along K")
-            acc_dtype = Float32 if a.element_type.is_float else Int32
+            acc_dtype = Float32 if dtypes[0].is_float else Int32
             partials = SplitKEpilogue(workspace, acc_dtype, (m, b.shape[0], batches), self._split_k)
             inner = None, None
         of_product = halves_of(inner[1], b.shape[0])
         halves = 2 if of_product else 1
         of_a, of_b = _sources(a, b, groups, convolution)
-        n, shared = b.shape[0] // halves, (config.stages, config.threads)
+        n = b.shape[0] // halves
         has_ragged_rows = groups.offsets is not None or groups.row_counts is not None
         a_divisor = 1 if has_ragged_rows else divisor_of(a.shape[0])
-        load_a = CpAsyncLoader(of_a, config.tile_m, *shared, a_divisor)
+        load_a = self._loader(of_a, of_narrow[0], dtypes[0], config.tile_m, a_divisor, None)
         b_divisor = divisor_of(of_product.offset if of_product else n)
-        load_b = CpAsyncLoader(of_b, config.tile_n, *shared, b_divisor, of_product)
+        load_b = self._loader(of_b, of_narrow[1], dtypes[1], config.tile_n, b_divisor, of_product)
         acc = WarpAccumulator(load_a, load_b, config.warp_tile, of_product, inner[0])
         mainloop = Mainloop(load_a, load_b, acc)
         tiling = config.tile_m, config.tile_n // halves, config.swizzle_size
@@ -103,6 +112,20 @@ class Sm80Gemm(SplitKGemm):
         finish_groups(groups, a, b, c, stream)
         if fusion is not None:
             fusion.finish(stream)
+
+    def _loader(
+        self,
+        source: Source,
+        scale: Scale | None,
+        dtype: type[Numeric],
+        rows: int,
+        row_divisor: int,
+        halves: Halves | None,
+    ) -> StageLoader:
+        tiling = rows, self.config.stages, self.config.threads, row_divisor, halves
+        if source.dtype is dtype:
+            return CpAsyncLoader(source, *tiling)
+        return WideningLoader(source, scale, dtype, *tiling)
 
     @cute.kernel
     def gemm(

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from math import gcd
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import warploom
-from warploom import Boolean, Float32, Int32, Int64, Uint32, cute, utils
+from warploom import Boolean, Float32, Int32, Int64, Numeric, Uint32, cute, utils
 from warploom.cute.nvgpu import cpasync
 
 from ...common.runs import WORD_BYTES, bits_of, load_if
@@ -29,52 +30,32 @@ class KTile(NamedTuple):
     is_whole: bool
 
 
-class CpAsyncLoader:
+class StageLoader(ABC):
     """All the `threads` of a CTA load a tile of `rows` rows, with zeros past the operand's edges.
 
-    They use `cp.async` if four bytes or more can move at once, and their registers if not.
-    A stage has the operand's major mode, with two exceptions. 8-bit elements are made K-major in
-    the registers, and FP32 is made M- or N-major, as FMAs take it best, if its rows are a matrix's.
-    `row_divisor` divides every first row and limit. With `halves`, a tile has the same rows of
-    each of the operand's two halves.
+    Its stages hold `dtype`. With `halves`, a tile has the same rows of each of the operand's two
+    halves.
     """
+
+    is_async = False  # It uses `cp.async`, and not its registers.
+    is_transposed = False  # A stage is M- or N-major.
 
     def __init__(
         self,
         source: Source,
+        dtype: type[Numeric],
         rows: int,
         stages: int,
         threads: int,
-        row_divisor: int,
-        halves: Halves | None = None,
+        halves: Halves | None,
     ) -> None:
         self._source, self._rows, self.stages, self._threads = source, rows, stages, threads
-        self._halves = halves
-        self.dtype = dtype = source.dtype
-        self.tile_k = tile_k_of(dtype)
-        # A copy is a run along the source's major mode, from each of `depth` lines.
-        self._run, self._depth = source.run, 1
-        if source.mode == ALONG_ROWS:
-            self._run = gcd(source.run, row_divisor)
-            if dtype.width == 8:
-                self._run, self._depth = gcd(self._run, WORD_BYTES), WORD_BYTES
-        self._is_evenly_spaced = type(source) is Matrices and halves is None
-        self.is_transposed = source.mode == ALONG_ROWS and self._depth == 1
-        length = self.tile_k if source.mode == ALONG_K else rows
-        self._per_line = min(length // self._run, 32)  # The threads that share a line.
-        if dtype is Float32 and source.mode == ALONG_K and self._is_evenly_spaced:
-            self.is_transposed, self._run = True, 1
-            self._per_line = max(_SECTOR_LANES, threads // rows)
-        elif self._depth > 1:
-            self._per_line = length // self._run
-        self.is_async = self._depth == 1 and self._run * dtype.bytes >= WORD_BYTES
-        self._copies = rows * self.tile_k // (self._run * self._depth * threads)
-        self._in_line = length // (self._run * self._per_line)  # A thread's copies in each line.
+        self.dtype, self.tile_k, self._halves = dtype, tile_k_of(dtype), halves
 
     @property
+    @abstractmethod
     def fetched_registers(self) -> int:
         """The registers of a thread that hold what `fetch` returns."""
-        return 0 if self.is_async else self._copies * self._depth
 
     def start(
         self, allocator: utils.SmemAllocator, first: Int32, limit: Index, batch: Int32
@@ -98,9 +79,72 @@ class CpAsyncLoader:
         self._first, self._limit, self._batch = first, limit, batch
         return self.smem
 
-    @cute.jit
+    @abstractmethod
     def load(self, k_tile: KTile, stage: Int32) -> None:
         """Start on one tile. It is there after `cp_async_wait_group` and a barrier of the CTA."""
+
+    @abstractmethod
+    def fetch(self, k_tile: KTile, is_wanted: Boolean) -> Any:
+        """Start to load a tile into registers, in place of `load`. Nothing waits for it yet."""
+
+    @abstractmethod
+    def deposit(self, fetched: Any, stage: Int32) -> None:
+        """Put what has been fetched into a stage."""
+
+    def _source_row(self, row: Int32) -> tuple[Int32, Boolean]:
+        """Return which of the operand's rows a row of the tile is, and whether it has that."""
+        if self._halves is None:
+            row += self._first
+            return row, row < self._limit
+        half, row = divmod(row, self._rows // 2)
+        row += self._first
+        return self._halves.source(row, half), row < self._limit
+
+
+class CpAsyncLoader(StageLoader):
+    """Loads by `cp.async` if four bytes or more can move at once, and by the registers if not.
+
+    A stage has the operand's major mode, with two exceptions. 8-bit elements are made K-major in
+    the registers, and FP32 is made M- or N-major, as FMAs take it best, if its rows are a matrix's.
+    `row_divisor` divides every first row and limit.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        rows: int,
+        stages: int,
+        threads: int,
+        row_divisor: int,
+        halves: Halves | None = None,
+    ) -> None:
+        super().__init__(source, source.dtype, rows, stages, threads, halves)
+        dtype = source.dtype
+        # A copy is a run along the source's major mode, from each of `depth` lines.
+        self._run, self._depth = source.run, 1
+        if source.mode == ALONG_ROWS:
+            self._run = gcd(source.run, row_divisor)
+            if dtype.width == 8:
+                self._run, self._depth = gcd(self._run, WORD_BYTES), WORD_BYTES
+        self._is_evenly_spaced = type(source) is Matrices and halves is None
+        self.is_transposed = source.mode == ALONG_ROWS and self._depth == 1
+        length = self.tile_k if source.mode == ALONG_K else rows
+        self._per_line = min(length // self._run, 32)  # The threads that share a line.
+        if dtype is Float32 and source.mode == ALONG_K and self._is_evenly_spaced:
+            self.is_transposed, self._run = True, 1
+            self._per_line = max(_SECTOR_LANES, threads // rows)
+        elif self._depth > 1:
+            self._per_line = length // self._run
+        self.is_async = self._depth == 1 and self._run * dtype.bytes >= WORD_BYTES
+        self._copies = rows * self.tile_k // (self._run * self._depth * threads)
+        self._in_line = length // (self._run * self._per_line)  # A thread's copies in each line.
+
+    @property
+    def fetched_registers(self) -> int:
+        return 0 if self.is_async else self._copies * self._depth
+
+    @cute.jit
+    def load(self, k_tile: KTile, stage: Int32) -> None:
         most = _UNROLLED_LOADS // self._depth
         if self.is_async and not self._is_evenly_spaced:
             most = _UNROLLED_COPIES
@@ -113,11 +157,9 @@ class CpAsyncLoader:
                 self.deposit(self._fetch(first, together, k_tile, Boolean(True)), stage, first)
 
     def fetch(self, k_tile: KTile, is_wanted: Boolean) -> Fetched:
-        """Start to load a tile into registers, in place of `load`. Nothing waits for it yet."""
         return self._fetch(0, self._copies, k_tile, is_wanted)
 
     def deposit(self, fetched: Fetched, stage: Int32, first: Index = 0) -> None:
-        """Put what has been fetched into a stage."""
         for copy, loads in enumerate(fetched):
             if self._depth == 1:
                 cute.arch.store(self._target(first, self._offset(copy), stage, self._run), loads[0])
@@ -218,12 +260,6 @@ class CpAsyncLoader:
 
     def _find(self, coord: Coord, k_tile: KTile) -> tuple[cute.Pointer, Boolean]:
         """Return where a run is in global memory, and whether it is to be read."""
-        row, k = coord
-        if self._halves is None:
-            row = own = row + self._first
-        else:
-            half, row = divmod(row, self._rows // 2)
-            row += self._first
-            own = self._halves.source(row, half)
-        offset, exists = self._source.locate(own, k_tile.number * self.tile_k + k, self._batch)
-        return self._source.tensor.iterator + offset, exists & (row < self._limit)
+        (row, has_row), k = self._source_row(coord[0]), k_tile.number * self.tile_k + coord[1]
+        offset, exists = self._source.locate(row, k, self._batch)
+        return self._source.tensor.iterator + offset, exists & has_row

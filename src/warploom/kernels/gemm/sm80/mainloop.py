@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import warploom
 from warploom import Boolean, Int32, cute
 
 from .accumulator import WarpAccumulator
-from .loader import CpAsyncLoader, Fetched, KTile
+from .loader import KTile, StageLoader
 
 _SPARE_REGISTERS = 136  # For accumulators and fetched values, beside addresses and fragments.
 
@@ -19,7 +21,7 @@ class Mainloop:
     and put into a later stage afterwards.
     """
 
-    def __init__(self, a: CpAsyncLoader, b: CpAsyncLoader, acc: WarpAccumulator) -> None:
+    def __init__(self, a: StageLoader, b: StageLoader, acc: WarpAccumulator) -> None:
         self.loaders, self.acc, self._ahead = (a, b), acc, a.stages - 1
         fetched = a.fetched_registers + b.fetched_registers
         self._fetches = 0 < fetched <= _SPARE_REGISTERS - acc.registers
@@ -56,7 +58,7 @@ class Mainloop:
     @cute.jit
     def _load(
         self, k_tile: Int32, exists: Boolean, stage: Int32, is_whole: bool
-    ) -> list[tuple[CpAsyncLoader, Fetched]]:
+    ) -> list[tuple[StageLoader, Any]]:
         fetching = [x for x in self.loaders if self._fetches and not x.is_async]
         if exists:
             for loader in self.loaders:
@@ -65,6 +67,6 @@ class Mainloop:
         cute.arch.cp_async_commit_group()  # Even an empty group, so that waits count stages.
         return [(loader, loader.fetch(KTile(k_tile, is_whole), exists)) for loader in fetching]
 
-    def _deposit(self, fetched: list[tuple[CpAsyncLoader, Fetched]], stage: Int32) -> None:
+    def _deposit(self, fetched: list[tuple[StageLoader, Any]], stage: Int32) -> None:
         for loader, values in fetched:
             loader.deposit(values, stage)

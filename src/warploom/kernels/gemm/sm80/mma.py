@@ -10,7 +10,7 @@ from warploom.cute.nvgpu import warp
 from ...common.tensors import SWIZZLE_BYTES, is_fp8
 from ..dtypes import TENSOR_CORE_DTYPES, AccDtypes
 from .fma import FmaMma
-from .loader import CpAsyncLoader
+from .loader import StageLoader
 
 #: Float32 keeps all its bits, without the tensor cores.
 DTYPES: AccDtypes = TENSOR_CORE_DTYPES | {(Float32, Float32): Float32}
@@ -34,7 +34,7 @@ class WarpMma(Protocol):
         """Leave `acc` in the layout of `fragments`. Every thread of the CTA calls this."""
 
 
-def mma_for(a: CpAsyncLoader, b: CpAsyncLoader) -> WarpMma:
+def mma_for(a: StageLoader, b: StageLoader) -> WarpMma:
     """Return what multiplies the stages of two loaders, or refuse their types."""
     if (a.dtype, b.dtype) not in DTYPES:
         pairs = ", ".join(f"{left} by {right}" for left, right in DTYPES)
@@ -45,7 +45,7 @@ def mma_for(a: CpAsyncLoader, b: CpAsyncLoader) -> WarpMma:
 class TensorCoreMma:
     """Multiplies by `mma.sync`."""
 
-    def __init__(self, a: CpAsyncLoader, b: CpAsyncLoader) -> None:
+    def __init__(self, a: StageLoader, b: StageLoader) -> None:
         self.acc_dtype, self._k = DTYPES[a.dtype, b.dtype], _MMA_K_BYTES // a.dtype.bytes
         self.steps = SWIZZLE_BYTES // _MMA_K_BYTES
         # Hopper widens FP8 fragments to 16 bits, which leaves no registers to load ahead in.
