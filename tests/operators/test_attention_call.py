@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from kernels.attention.reference import BF16, attend, inputs
+from attention_reference import BF16, attend, inputs
 
 import warploom
 from warploom import operators as ops

@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+from attention_reference import attend, inputs
 from gemms import BF16, matrices, poisoned, product, stand_in
-from kernels.attention.reference import attend, inputs
 
 import warploom
 from warploom import SimulationError, cute, ir, simulator

@@ -3,7 +3,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from kernels.attention.reference import BF16, attend, inputs, visible
+from attention_reference import BF16, attend, inputs, visible
 
 from warploom import operators as ops
 from warploom.kernels.attention.backward import kernel

@@ -4,7 +4,7 @@ from contextlib import nullcontext
 
 import numpy as np
 import pytest
-from kernels.attention.reference import assert_close, attend, check, inputs, run
+from attention_reference import assert_close, attend, check, inputs, run
 
 import warploom
 from warploom import operators as ops

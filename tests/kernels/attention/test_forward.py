@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from kernels.attention.reference import BF16, assert_close, attend, check, inputs, run
+from attention_reference import BF16, assert_close, attend, check, inputs, run
 
 from warploom import operators as ops
 

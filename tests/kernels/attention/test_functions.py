@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from kernels.attention.reference import BF16, assert_close, attend, inputs, run
+from attention_reference import BF16, assert_close, attend, inputs, run
 
 import warploom
 from warploom.operators.fusion.activation import row_index, tanh, where

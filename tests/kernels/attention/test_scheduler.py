@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from kernels.attention.reference import visible
+from attention_reference import visible
 
 from warploom import Int32, cute
 from warploom.kernels.attention.problem import Window
