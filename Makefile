@@ -10,6 +10,9 @@ OLDEST_CUDA := nvidia-cuda-nvrtc-cu12==12.8.61 cuda-bindings==12.8.0 cuda-pathfi
 NEWEST_PYTHON := 3.15
 NEWEST := .venv/python$(NEWEST_PYTHON)
 
+# Many tests start a process, which takes two seconds longer if it has to compile the source.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-oldest-nvrtc test-newest-python lint docs surface
 
 demo: .venv/demo-ready

@@ -4,6 +4,7 @@ A kernel test takes `device`, and so runs once on the simulator and once on a GP
 one. Without a GPU, `device.run` also compiles the kernels to machine code. See `devices.py`.
 """
 
+import gc
 import os
 import re
 import sys
@@ -19,6 +20,7 @@ from warploom.simulator import semantics
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # JAX shares the GPU with torch.
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")
+gc.set_threshold(50_000, 20)  # With Python's own, collecting takes a seventh of the tests' time.
 for _name in ("torch", "jax"):
     if not find_spec(_name).origin:  # It is not installed, and a folder of tests has its name.
         sys.modules[_name] = None
@@ -28,7 +30,9 @@ for _name in ("torch", "jax"):
 def _compile_cache(tmp_path_factory):
     """Keep the tests out of the user's own cache, unless a folder is asked for."""
     os.environ.setdefault("WARPLOOM_COMPILE_WORKERS", "0")  # A test gets the config that it ranks.
-    os.environ.setdefault("WARPLOOM_CACHE_DIR", str(tmp_path_factory.mktemp("kernels")))
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    os.environ.setdefault("WARPLOOM_CACHE_DIR", str(shared / "kernels"))
 
 
 def pytest_addoption(parser):
@@ -43,6 +47,10 @@ def pytest_collection_modifyitems(items):
         for item in items:
             if item.get_closest_marker("gpu"):
                 item.add_marker(pytest.mark.skip(reason="there is no GPU"))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Otherwise each collection walks all that torch and JAX have loaded.
 
 
 @pytest.hookimpl(wrapper=True)
