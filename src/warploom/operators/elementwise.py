@@ -11,9 +11,11 @@ from .. import cute
 from ..cute.arguments import TensorArgument
 from ..frontend.hints import Constexpr
 from ..frontend.numeric import Int32
+from ..hw.warp import WARP_SIZE
 from ..kernels.common.strip import MAX_WIDTH
 from ..kernels.elementwise import Elementwise, ElementwiseConfig
 from ..kernels.fusion import workspace_bytes
+from ..kernels.fusion.program import BLOCK_COLUMNS
 from ..kernels.gemm.problem import EpilogueKind
 from ..runtime import DeviceProperties
 from .arguments import DenseTensor, EpilogueArguments, RuntimeArguments
@@ -206,9 +208,13 @@ class ElementwiseOperator(KernelOperator):
     @classmethod
     def rank(cls, problem: _Problem, device: DeviceProperties) -> list[ElementwiseConfig]:
         # A thread takes as many columns as the best aligned of the large operands moves at once.
-        tensors = [x for _, x in problem.kind.epilogue.operands if x and x.strides[1] == 1]
+        program, operands, _ = problem.kind.epilogue
+        scales = program.scale_outputs
+        tensors = [x for name, x in operands if x and x.strides[1] == 1 and name not in scales]
         large = [x for x in tensors if x.strides[0] != 0] or tensors
         width = gcd(max([x.vector for x in large], default=1), MAX_WIDTH)
+        if scales:  # A warp must have a whole block.
+            width = max(width, BLOCK_COLUMNS // WARP_SIZE)
         return [ElementwiseConfig.fitting(problem.n, width)]
 
     @classmethod

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ..frontend.dtypes import array_dtype
 from ..frontend.numeric import BFloat16, Float32, Int32, Numeric, TFloat32
 from ..kernels.fusion.program import ACCUM, RESULT
 from .arguments import (
@@ -55,11 +56,18 @@ def result_type(
 
     A product of integers is Int32 only if scales or an epilogue can't give it a fraction.
     """
+    if epilogue is not None and (own := _quantized_types(epilogue).get(RESULT)):
+        return array_dtype(own)
     if dtype.is_float:
         return Float32 if dtype is TFloat32 else BFloat16 if dtype.width <= 8 else dtype
     bits = input_bits({**operand_types, ACCUM: "int32"})
     is_integer = not is_scaled and (epilogue is None or is_whole(epilogue.program, RESULT, bits))
     return Int32 if is_integer else Float32
+
+
+def _quantized_types(epilogue: TracedEpilogue) -> dict[str, str]:
+    quantized = epilogue.program.quantized
+    return {x.values: x.dtype for x in quantized} | {x.scales: "float32" for x in quantized}
 
 
 def floating_type(dtype: type[Numeric]) -> str:
@@ -82,6 +90,8 @@ def typed_stage(
     is_exact = not dtype.is_float and integers is not None
 
     def default(name: str) -> str:
+        if own := _quantized_types(traced).get(name):
+            return own
         if is_exact and is_whole(traced.program, name, bits):
             return "int64" if name in totals else "int32"
         return "float32" if name in totals else floating_type(dtype)

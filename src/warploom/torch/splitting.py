@@ -34,6 +34,8 @@ def can_split(stage: Stage, shape: Sequence[int], mode: int, parts: int) -> bool
     if mode != N:  # Rows are counted through all leading modes.
         return prod(shape[:mode]) == 1 or all(node.name != ROW for node in indices)
 
+    if stage.scale_outputs:
+        return False
     outputs = traced.program.outputs
     stored = {output.half for output in outputs}
     if (stored | {node.half for node in indices}).intersection(CHUNKS):

@@ -74,10 +74,14 @@ def new_outputs(
 ) -> dict[str, Tensor]:
     """Return an empty tensor for each output of a stage, given the shape of D."""
     shapes = stage.output_shapes(shape, 1 if offsets is None else offsets.shape[0])
-    return {
-        name: like.new_empty(extents, dtype=getattr(torch, kind.dtype))
-        for name, extents, kind in zip(stage.traced.outputs, shapes, stage.types)
-    }
+    outputs = {}
+    for name, extents, kind in zip(stage.traced.outputs, shapes, stage.types):
+        dtype = getattr(torch, kind.dtype)
+        if name in stage.scale_outputs:  # A GEMM loads those of many rows at once.
+            outputs[name] = like.new_empty((extents[-1], *extents[:-1]), dtype=dtype).movedim(0, -1)
+        else:
+            outputs[name] = like.new_empty(extents, dtype=dtype)
+    return outputs
 
 
 def as_one_batch(

@@ -9,13 +9,13 @@ import ml_dtypes
 
 from warploom import Float32, Numeric, cute
 
-_LEAST_SCALE = 2.0**-126  # The least normal Float32, whose reciprocal is finite.
+LEAST_SCALE = 2.0**-126  # The least normal Float32, whose reciprocal is finite.
 
 
 def scale_of(amax: Float32, dtype: type[Numeric]) -> Float32:
     """Return the scale of a block whose greatest magnitude is `amax`: NaN if that is not finite."""
     greatest = float(ml_dtypes.finfo(dtype.ir_type.dtype).max)
-    scale = cute.math.max(amax * Float32(1 / greatest), _LEAST_SCALE)
+    scale = cute.math.max(amax * Float32(1 / greatest), LEAST_SCALE)
     return Float32(cute.where(amax < math.inf, scale, Float32(math.nan)))
 
 

@@ -29,8 +29,9 @@ class LoadedWords(NamedTuple):
 class Strip:
     """`width` neighbouring columns in each of a few rows. Values have the shape (width, rows).
 
-    `width` divides both `column` and the number of `columns`, so a row's part is inside the matrix
-    or outside it as a whole. A row is accessed only if its flag in `has_rows` is true.
+    `width` divides `column`. Unless there is a `run` that divides both it and the number of
+    `columns`, it divides that too, so a row's part is inside the matrix or outside it as a whole.
+    A row is accessed only if its flag in `has_rows` is true.
     """
 
     def __init__(
@@ -40,15 +41,21 @@ class Strip:
         column: Int32,
         width: int,
         columns: Index,
+        run: int | None = None,
     ) -> None:
-        self.shape = width, len(rows)
+        self.shape, self._run, self._columns = (width, len(rows)), run or width, columns
         self.rows, self.has_rows = tuple(rows), tuple(has_rows)
         self.column, self.has_columns = cute.assume(column, width), column < columns
 
     def inside(self) -> cute.TensorSSA:
         """Return whether each value is within the matrix."""
-        flags = [has_row & self.has_columns for has_row in self.has_rows]
-        return cute.TensorSSA(flags, (1, len(flags)), Boolean).broadcast_to(self.shape)
+        has_columns = [self._has_column(at) for at in range(self.shape[0])]
+        flags = [has_row & has_column for has_row in self.has_rows for has_column in has_columns]
+        return cute.TensorSSA(flags, self.shape, Boolean)
+
+    def _has_column(self, at: int) -> Boolean:
+        first = at - at % self._run
+        return self.column + first < self._columns if first else self.has_columns
 
     def row_indices(self) -> cute.TensorSSA:
         """Return the row of each value, with the extent 1 along the columns."""
@@ -69,9 +76,8 @@ class Strip:
         dtype = Uint8 if matrix.element_type is Boolean else matrix.element_type
         words: list[Any] = []
         for row, has_row in zip(self.rows[: shape[1]], self.has_rows):
-            is_wanted = self.has_columns & has_row if has_rows else self.has_columns
-            for vector in self._vectors(matrix, row, shape[0]):
-                words += _load_if(is_wanted, vector)
+            for has_column, vector in self._vectors(matrix, row, shape[0]):
+                words += _load_if(has_column & has_row if has_rows else has_column, vector)
         return LoadedWords(cute.TensorSSA(words, len(words)), dtype, shape)
 
     def store(self, matrix: cute.Tensor, values: cute.TensorSSA) -> None:
@@ -79,28 +85,32 @@ class Strip:
         dtype = matrix.element_type
         converted = values.to(dtype).to(Uint8) if dtype is Boolean else values.to(dtype)
         for at, (row, has_row) in enumerate(zip(self.rows, self.has_rows)):
-            vectors = self._vectors(matrix, row, self.shape[0])
+            has_columns, vectors = zip(*self._vectors(matrix, row, self.shape[0]))
             words = converted[None, at].bitcast(vectors[0].element_type)
             by_vector = words.reshape((cute.size(vectors[0]), len(vectors)))
             for index, vector in enumerate(vectors):
-                _store_if(has_row & self.has_columns, vector, by_vector[None, index])
+                _store_if(has_row & has_columns[index], vector, by_vector[None, index])
 
-    def _vectors(self, matrix: cute.Tensor, row: Int32, count: int) -> list[cute.Tensor]:
-        """Return the words of each access to `count` columns, as wide as is known to be aligned."""
+    def _vectors(
+        self, matrix: cute.Tensor, row: Int32, count: int
+    ) -> list[tuple[Boolean, cute.Tensor]]:
+        """Return whether each access to `count` columns is inside, and its words.
+
+        It is as wide as is known to be aligned.
+        """
         (row_stride, column_stride), size = matrix.stride, matrix.element_type.bytes
         step = 1
         if is_constant(column_stride, 1):
             alignment = gcd(matrix.iterator.alignment, CHUNK_BYTES)
-            step = gcd(count, divisor_of(row_stride), max(alignment // size, 1))
+            step = gcd(count, self._run, divisor_of(row_stride), max(alignment // size, 1))
         word_bytes = max(size, min(step * size, 4))
         first = matrix.iterator + (Int64(row) * row_stride + Int64(self.column) * column_stride)
-        return [
-            cute.make_tensor(
-                cute.recast_ptr(first + at * Int64(column_stride), dtype=_WORDS[word_bytes]),
-                step * size // word_bytes,
-            )
+        starts = {
+            at: cute.recast_ptr(first + at * Int64(column_stride), dtype=_WORDS[word_bytes])
             for at in range(0, count, step)
-        ]
+        }
+        words = step * size // word_bytes
+        return [(self._has_column(at), cute.make_tensor(x, words)) for at, x in starts.items()]
 
 
 @cute.jit

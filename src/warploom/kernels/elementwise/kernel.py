@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import partial
+from math import gcd
 from typing import Any
 
 import warploom
-from warploom import Int32, cute, utils
+from warploom import Float32, Int32, cute, utils
 
 from ..common.dependent_launch import follow_previous_kernel, has_pdl
 from ..common.offsets import assert_offsets, group_end
 from ..common.strip import Strip
-from ..common.tensors import Index, batch_offset
+from ..common.tensors import Index, batch_offset, divisor_of
 from ..fusion import Node, Output, Program
+from ..fusion.blocks import quantize_strip, store_scales
 from ..fusion.casts import ready_to_store
 from ..fusion.columns import Elements, half_of_columns, index_values, is_rearranged
 from ..fusion.functions import DTYPES, Evaluation
@@ -42,8 +44,10 @@ class Elementwise:
     ) -> None:
         self._config, self._program, self._operands = config, program, dict(operands)
         self._shape, self._cta_rows, self._offsets = shape, cta_rows, offsets
-        self._stored = tuple([output for output in program.outputs if not output.reduction])
-        dtypes = [operands[output.name].element_type for output in program.outputs]
+        self._scales = {each.values: operands[each.scales] for each in program.quantized}
+        computed = [x for x in program.outputs if x.name not in program.scale_outputs]
+        self._stored = tuple([output for output in computed if not output.reduction])
+        dtypes = [operands[output.name].element_type for output in computed]
         self._is_coarse = all(dtype.is_float and dtype.mantissa_width <= 7 for dtype in dtypes)
         self._reductions = Reductions(
             program,
@@ -105,6 +109,8 @@ class Elementwise:
             strip = self._strip(first, end, n_idx)
             for output in self._stored:
                 strip.store(self._matrix(output, 0), cute.full(strip.shape, 0, Int32))
+            for scales in self._scales.values():
+                store_scales(strip, [Float32(0)] * strip.shape[1], scales, 0)
 
     def _strip(self, first: Int32, end: Int32, n_idx: Int32) -> Strip:
         """Return this thread's part of the rows that the CTA takes in one turn."""
@@ -113,7 +119,8 @@ class Elementwise:
         places = [within + at for at in range(0, config.tile[0], THREADS // config.lanes)]
         rows, has_rows = [first + x for x in places], [x < end - first for x in places]
         column = (n_idx * config.lanes + lane) * config.width
-        return Strip(rows, has_rows, column, config.width, self._shape[1])
+        n = self._shape[1]
+        return Strip(rows, has_rows, column, config.width, n, gcd(config.width, divisor_of(n)))
 
     def _evaluate(self, strip: Strip, batch: Int32) -> None:
         # All loads start before anything waits for one, and before an output replaces an input.
@@ -149,6 +156,9 @@ class Elementwise:
             name, half = output.name, output.half
             dtype = self._operands[name].element_type
             stored[name, half] = whole(ready_to_store(values[output.node], dtype))
+            if name in self._scales:
+                given = stored[name, half], dtype, self._scales[name], batch
+                stored[name, half] = quantize_strip(strip, self._config.lanes, *given)
             if half not in ALTERNATING:
                 strip.store(self._matrix(output, batch), stored[name, half])
             elif half == ODD:

@@ -26,12 +26,7 @@ def load_runs(
     width: int,
 ) -> cute.TensorSSA:
     """Return a run of each row as (RUN, rows), `width` at a time, with zeros outside the matrix."""
-    strips = [
-        Strip(rows, has_rows, column + at, width, matrix.shape[1]) for at in range(0, RUN, width)
-    ]
-    parts = [strip.fetch(matrix).values() for strip in strips]
-    values = [x for row in range(len(rows)) for part in parts for x in part[None, row]]
-    runs = cute.TensorSSA(values, (RUN, len(rows)))
+    runs = Strip(rows, has_rows, column, RUN, matrix.shape[1], width).fetch(matrix).values()
     if width > 1 or runs.dtype is Float32:
         return runs
     # The compiler sees through any other way to pair them, and keeps a register for each value.

@@ -13,7 +13,7 @@ from warploom import Float32, Int32, Int64, Numeric, Uint32, Uint64, cute
 from warploom.cute.math import exp2, fma, rcp, tanh
 
 from .casts import CASTS, rounded_to
-from .program import COLUMN, RELATIONS, Node, Program
+from .program import COLUMN, QUANTIZING, RELATIONS, Node, Program
 from .random import random_bits
 
 DTYPES: dict[str, type[Numeric]] = {"Float32": Float32, "Int32": Int32, "Int64": Int64}
@@ -101,7 +101,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(cute.math, name) for name in ("floor", "ceil", "trunc")},
     **{name: _as_number(getattr(operator, name)) for name in RELATIONS},
     **{name: getattr(cute.math, name) for name in ("div", "pow", "exp", "log", "sqrt", "rsqrt")},
-    "identity": lambda x: x,
+    **dict.fromkeys(("identity", *QUANTIZING), lambda x: x),
     "round": cute.math.roundeven,
     "logaddexp": logaddexp,
     "erf": cute.math.erf,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from functools import cache
 from typing import Any
@@ -12,6 +12,7 @@ from warploom import cute
 from ..common.fragments import GROUP_COLUMNS, WARP_ROWS
 from ..common.offsets import clear_masked_rows, clear_ungrouped_rows
 from ..common.tensors import Index, batch_offset, is_constant, shape_only, transposed
+from .blocks import quantize_subtiles
 from .casts import ready_to_store
 from .columns import (
     Rearranged,
@@ -77,12 +78,14 @@ class Fusion:
             operands = {**operands, RESULT: result}
         self._program, self._operands, self._is_transposed = program, dict(operands), False
         self._shape, self._offsets, self._row_counts = result.shape, offsets, row_counts
-        own = [o for o in program.outputs if not (o.name == RESULT and self.has_result)]
+        self._quantized, self._scale_outputs = program.quantized, program.scale_outputs
+        self._computed = [o for o in program.outputs if o.name not in self._scale_outputs]
+        own = [o for o in self._computed if not (o.name == RESULT and self.has_result)]
         self._stored = tuple(o for o in own if not o.reduction and o.half not in ALTERNATING)
         self._alternating = tuple(o for o in own if not o.reduction and o.half == EVEN)
         self._dtypes = {
             o.name: (result if o.name == RESULT else operands[o.name]).element_type
-            for o in program.outputs
+            for o in self._computed
         }
         self._is_coarse = all(
             dtype.is_float and dtype.mantissa_width <= _COARSE_MANTISSA
@@ -96,7 +99,7 @@ class Fusion:
     def transposed(self) -> Fusion:
         """Return the same function, for a kernel that computes the transpose of the result."""
         if not self._program.is_elementwise:
-            raise ValueError("an epilogue with halves, RoPE or a reduction can't be transposed")
+            raise ValueError("an epilogue that is not elementwise can't be transposed")
         twin, (m, n, batches) = copy(self), self._shape
         twin._shape, twin._is_transposed = (n, m, batches), not self._is_transposed
         twin._operands = {
@@ -118,6 +121,12 @@ class Fusion:
         return [self._matrices(output.name, output.half) for output in self._stored]
 
     @property
+    def quantized(self) -> list[int]:
+        """The places, among what `evaluate` returns, of the values that `quantize` must scale."""
+        names = [RESULT] * self.has_result + [output.name for output in self._stored]
+        return [names.index(each.values) for each in self._quantized]
+
+    @property
     def reduces(self) -> bool:
         """Whether any output is a reduction."""
         return self._program.reduces
@@ -130,7 +139,7 @@ class Fusion:
     @property
     def has_matrices(self) -> bool:
         """Whether any operand has a value for each element of the result."""
-        return any(map(self._is_full_size, self._operands))
+        return any(map(self._is_full_size, self._operands.keys() - self._scale_outputs))
 
     @property
     def extra_registers(self) -> int:
@@ -177,13 +186,50 @@ class Fusion:
         `is_interleaved`, the subtile has a multiple of 16 of the product's columns.
         `fetched` is what `fetch` returned for this subtile.
         """
-        subtile = self._subtile_of(sums, coords, row_limit)
+        if self._quantized:
+            raise ValueError("an epilogue with block_quantize needs a whole block at a time")
+        return self.apply_to_block([(sums, coords, fetched)], batch, row_limit)[0]
+
+    def apply_to_block(
+        self,
+        parts: Sequence[tuple[Any, tuple[Index, Index], Any]],
+        batch: Index,
+        row_limit: Index | None,
+        warps: tuple[int, int] = (1, 1),
+    ) -> list[cute.TensorSSA | None]:
+        """Do `apply` to the `sums`, `coords` and `fetched` of some subtiles, and `quantize`."""
+        subtiles = [self._subtile_of(sums, coords, row_limit) for sums, coords, _ in parts]
         # All is read before anything is written, since an output may replace an input.
-        computed = self._evaluate(subtile, sums, batch, fetched)
-        result = computed.pop(0) if self.has_result else None
-        for output, values in zip(self._stored, computed):
-            subtile.store(self._matrix(output.name, output.half, batch), values)
-        return result
+        computed = [
+            dict(enumerate(self._evaluate(subtile, sums, batch, fetched)))
+            for subtile, (sums, _, fetched) in zip(subtiles, parts)
+        ]
+        for subtile, own, scaled in zip(
+            subtiles, computed, self.quantize(subtiles, computed, batch, warps)
+        ):
+            own |= scaled
+            for at, output in enumerate(self._stored, self.has_result):
+                subtile.store(self._matrix(output.name, output.half, batch), own[at])
+        return [own[0] if self.has_result else None for own in computed]
+
+    def quantize(
+        self,
+        subtiles: Sequence[Subtile],
+        computed: Sequence[Mapping[int, cute.TensorSSA]],
+        batch: Index,
+        warps: tuple[int, int] = (1, 1),
+    ) -> list[dict[int, cute.TensorSSA]]:
+        """Return the `quantized` values of each of a block's subtiles, and store their scales.
+
+        `computed` has what `evaluate` returned for each, by place. The subtiles are the result's,
+        and have all 128 columns, unless `warps` share them as for `quantize_subtiles`.
+        """
+        scaled: list[dict[int, cute.TensorSSA]] = [{} for _ in subtiles]
+        for at, (values, scales, _) in zip(self.quantized, self._quantized):
+            given = [own[at] for own in computed], self._dtypes[values], self._operands[scales]
+            for own, found in zip(scaled, quantize_subtiles(subtiles, *given, batch, warps)):
+                own[at] = found
+        return scaled
 
     def evaluate(
         self,
@@ -227,7 +273,7 @@ class Fusion:
         parts = [self._evaluate_groups(leaf, range(x, x + step)) for x in range(0, groups, step)]
         computed = {
             output: cute.TensorSSA([x for part in parts for x in part[output]], subtile.shape)
-            for output in self._program.outputs
+            for output in self._computed
         }
         self._reductions.add(subtile, computed, batch)
         by_half = {(output.name, output.half): value for output, value in computed.items()}
@@ -258,13 +304,16 @@ class Fusion:
             else:
                 dtype = self._dtypes[output.name]
                 value = ready_to_store(values[output.node], dtype)
-                if dtype.is_float and self._stored:  # Rounded, it waits in fewer registers.
+                is_final = all(output.name != each.values for each in self._quantized)
+                if (
+                    dtype.is_float and self._stored and is_final
+                ):  # Rounded, it takes fewer registers.
                     value = value.to(dtype)
             if isinstance(value, cute.TensorSSA):
                 return value.broadcast_to(shape)
             return cute.full(shape, value)
 
-        return {output: whole(output) for output in self._program.outputs}
+        return {output: whole(output) for output in self._computed}
 
     def finish(self, stream: object = None, *, clears_rows: bool = True) -> None:
         """Complete the outputs other than D. Call it in host code, after the GEMM's launch.
@@ -272,8 +321,9 @@ class Fusion:
         Without `clears_rows`, the kernel has zeroed the rows of `outputs` that no group has.
         """
         self._reductions.finish(stream)
-        alternating = [self._operands[output.name] for output in self._alternating]
-        for matrices in alternating + self.outputs if clears_rows else alternating:
+        names = [x.name for x in self._alternating] + [x.scales for x in self._quantized]
+        own = [self._operands[name] for name in names]
+        for matrices in own + self.outputs if clears_rows else own:
             if self._offsets is not None:
                 clear_ungrouped_rows(matrices[None, None, 0], self._offsets, stream)
             elif self._row_counts is not None:

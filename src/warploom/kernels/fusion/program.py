@@ -13,6 +13,10 @@ ROW, COLUMN = "row", "column"  # The names of the indices.
 #: The halves of a tensor's columns: the first and the second, or the even and the odd ones.
 CHUNKS, ALTERNATING = (0, 1), (2, 3)
 EVEN, ODD = ALTERNATING
+BLOCK_COLUMNS = 128  # They share a scale of `block_quantize`.
+#: For each type of FP8, the functions that give the values and the scales of `block_quantize`.
+QUANTIZERS = {x: (f"values_in_{x}", f"scales_for_{x}") for x in ("float8_e4m3fn", "float8_e5m2")}
+QUANTIZING = frozenset([function for pair in QUANTIZERS.values() for function in pair])
 
 
 class Partner(NamedTuple):
@@ -81,6 +85,14 @@ class Output(NamedTuple):
     reduction: Reduction | None = None
 
 
+class Quantized(NamedTuple):
+    """The names of the two outputs of one `block_quantize`, and of the type of the first."""
+
+    values: str
+    scales: str
+    dtype: str
+
+
 class Program(NamedTuple):
     """Nodes, each after its operands, and what is stored of them."""
 
@@ -133,8 +145,24 @@ class Program(NamedTuple):
         return any(output.reduction for output in self.outputs)
 
     @property
+    def quantized(self) -> list[Quantized]:
+        """The outputs that are block-scaled FP8. Their nodes give the values before any scale."""
+        stored = {self.nodes[output.node][:2]: output.name for output in self.outputs}
+        return [
+            Quantized(name, stored[of_scales, operands], dtype)
+            for (function, operands), name in stored.items()
+            for dtype, (of_values, of_scales) in QUANTIZERS.items()
+            if function == of_values
+        ]
+
+    @property
+    def scale_outputs(self) -> set[str]:
+        """The outputs that have a column for each block of the result's."""
+        return {each.scales for each in self.quantized}
+
+    @property
     def is_elementwise(self) -> bool:
         """Whether each output needs only the inputs at its own place."""
         halves = [node.half for node in self.nodes] + [output.half for output in self.outputs]
-        is_moved = any(node.columns for node in self.nodes)
+        is_moved = any(node.columns or node.function in QUANTIZING for node in self.nodes)
         return not (self.reduces or is_moved) and all(half is None for half in halves)

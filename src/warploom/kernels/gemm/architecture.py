@@ -164,6 +164,15 @@ def partner_refusal(kind: GemmKind, tile_n: int, has_second_kernel: bool = False
     return None
 
 
+def block_refusal(kind: GemmKind, tile_n: int, split_k: int = 1) -> str | None:
+    """Return why a CTA would lack the columns that share a scale of FP8, if it would."""
+    if kind.block_columns and (split_k > 1 or tile_n % kind.block_columns):
+        return (
+            f"block_quantize needs all of K, in tiles of a multiple of {kind.block_columns} columns"
+        )
+    return None
+
+
 def workspace_refusal(size: int, split_k: int) -> str | None:
     """Return why the partial accumulators of a split K are too many, if they are."""
     if size > MAX_WORKSPACE_BYTES:

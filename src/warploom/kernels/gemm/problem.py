@@ -17,7 +17,7 @@ from ..common.groups import Groups
 from ..common.scales import Block
 from ..common.tensors import CHUNK_BYTES
 from ..fusion import Program, workspace_bytes
-from ..fusion.program import CHUNKS
+from ..fusion.program import BLOCK_COLUMNS, CHUNKS
 from .dtypes import MIXED_DTYPES, mma_dtype
 
 Form: TypeAlias = Literal["dense", "grouped", "k_grouped", "masked", "convolution"]
@@ -228,8 +228,19 @@ class GemmKind(NamedTuple):
         """Whether the epilogue has full-size operands, beside a result that the GEMM stores."""
         if self.is_gated and not self.loads_halves and self.has_result:
             return True
-        operands = self.epilogue.operands if self.epilogue else ()
-        return any(tensor and tensor.is_full_size for _, tensor in operands)
+        if self.epilogue is None:
+            return False
+        program, operands, _ = self.epilogue
+        return any(
+            x and x.is_full_size and name not in program.scale_outputs for name, x in operands
+        )
+
+    @property
+    def block_columns(self) -> int:
+        """The product's columns that make one block of FP8 in the epilogue, or 0 if none do."""
+        if self.epilogue is None or not self.epilogue.program.quantized:
+            return 0
+        return 2 * BLOCK_COLUMNS if self.is_gated else BLOCK_COLUMNS
 
     @property
     def has_block_scales(self) -> bool:

@@ -99,10 +99,14 @@ def matmul_arguments(
     if ranks[1] == 1 and epilogue is not None:
         program = epilogue.traced.program
         halves = [x.half for x in program.nodes] + [x.half for x in program.outputs]
-        if program.depends_on_place or any(half is not None for half in halves):
+        if (
+            program.depends_on_place
+            or program.quantized
+            or any(half is not None for half in halves)
+        ):
             raise ValueError(
-                "the product with a vector `B` has no columns, which the epilogue's halves or "
-                "indices need; pass B[:, None]"
+                "the product with a vector `B` has no columns, which the epilogue's halves, "
+                "blocks or indices need; pass B[:, None]"
             )
     shape = gated_shape(shape) if is_gated else shape
     if result is not None:

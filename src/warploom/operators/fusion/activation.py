@@ -16,15 +16,16 @@ from typing import Any
 import numpy as np
 
 from .applying import apply, is_torch, is_traced
+from .blocks import block_quantize
 from .expression import VOCABULARY, Expression, call, joined_halves, term, term_of
 from .places import column_index, dropout, row_index
 from .rotary import rope
 from .rounding import cast, ceil, detach, floor, round, trunc
 
 __all__ = [
-    "abs", "cast", "cat", "ceil", "clamp", "column_index", "detach", "dropout", "erf", "exp",
-    "floor", "gelu", "gelu_tanh", "hardswish", "identity", "interleave", "leaky_relu", "log",
-    "logaddexp", "logsumexp", "max", "maximum", "min", "minimum", "relu", "rope", "round",
+    "abs", "block_quantize", "cast", "cat", "ceil", "clamp", "column_index", "detach", "dropout",
+    "erf", "exp", "floor", "gelu", "gelu_tanh", "hardswish", "identity", "interleave", "leaky_relu",
+    "log", "logaddexp", "logsumexp", "max", "maximum", "min", "minimum", "relu", "rope", "round",
     "row_index", "rsqrt", "sigmoid", "silu", "sqrt", "square", "sum", "swiglu", "tanh", "trunc",
     "where",
 ]  # fmt: skip

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache, reduce
 from typing import NamedTuple
 
-from ...kernels.fusion.program import ACCUM, RESULT
+from ...kernels.fusion.program import ACCUM, QUANTIZING, RESULT
 from ...runtime.view import element_bytes
 from .activation import exp, where
 from .derivatives import pull_back, push_forward, tangent_name
@@ -83,7 +83,7 @@ class Derivative:
         self._outputs = {
             name: _Output(value, kind, *split(value, self._gate))
             for name, value, kind in zip(traced.outputs, traced.terms, stage.types)
-            if "float" in kind.dtype
+            if "float" in kind.dtype and value.function not in QUANTIZING
         }
         self._known: dict[Term, Term] = {}
         self._signs: dict[Term, Term] = {}

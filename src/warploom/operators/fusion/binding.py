@@ -12,7 +12,7 @@ from ...frontend.dtypes import array_dtype
 from ...frontend.numeric import Int64, Numeric
 from ...kernels.common.tensors import CHUNK_BYTES
 from ...kernels.fusion import Node, Output, Program, workspace_bytes
-from ...kernels.fusion.program import ACCUM, CHUNKS, PAIRWISE, RESULT, Partner, Table
+from ...kernels.fusion.program import ACCUM, BLOCK_COLUMNS, CHUNKS, PAIRWISE, RESULT, Partner, Table
 from ...runtime import ArrayView
 from ...runtime.view import element_bytes
 from ..utils.dtype import array_name
@@ -76,6 +76,7 @@ def bind(
 
     seen: dict[str, ArrayView] = {}
     _check_rotations(program, given, columns)
+    _check_quantized(program, types)
     for name, width in _tensor_widths(program, given, columns).items():
         wanted = shape._replace(columns=width)
         output = next((o for o in program.outputs if o.name == name), None)
@@ -91,7 +92,7 @@ def bind(
         for name, x in operands.items()
         if name in used and name not in given
     }
-    divisor = _column_divisor(columns, seen.values())
+    divisor = _column_divisor(columns, [seen[x] for x in seen.keys() - program.scale_outputs])
     specs = {name: _spec(view, divisor) for name, view in seen.items()}
     tensors = [cute.runtime.Tensor(seen[name], spec, 64) for name, spec in specs.items()]
     return BoundEpilogue(
@@ -213,6 +214,13 @@ def _check_after_reductions(program: Program, tensors: Mapping[str, ArrayView]) 
                 )
 
 
+def _check_quantized(program: Program, types: Mapping[str, Any]) -> None:
+    for values, scales, dtype in program.quantized:
+        for name, wanted in (values, dtype), (scales, "float32"):
+            if types.get(name, wanted) != wanted:
+                raise TypeError(f"block_quantize gives `{name}` in {wanted}, not in {types[name]}")
+
+
 def _check_rotations(program: Program, tensors: Mapping[str, ArrayView], columns: int) -> None:
     for node in program.nodes:
         if isinstance(node.columns, Partner) and columns % (size := 2 * node.columns.distance):
@@ -240,7 +248,12 @@ def _tensor_widths(
 
     nodes = [node for node in program.nodes if node.function == "input" and node.name != ACCUM]
     uses = [(node.name, use(node.half, node.columns)) for node in nodes]
-    uses += [(output.name, use(output.half)) for output in program.outputs if output.name != RESULT]
+    by_blocks = "as the scales of blocks", -(-columns // BLOCK_COLUMNS)
+    uses += [
+        (output.name, by_blocks if output.name in program.scale_outputs else use(output.half))
+        for output in program.outputs
+        if output.name != RESULT
+    ]
     first: dict[str, tuple[str, int]] = {}
     for name, own in uses:
         differs = name in tensors and first.setdefault(name, own) != own

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NoReturn, TypeAlias
 
 from ...kernels.fusion.casts import CASTS, saturation_of
-from ...kernels.fusion.program import RELATIONS
+from ...kernels.fusion.program import QUANTIZING, RELATIONS
 from .activation import exp, log, sigmoid, where
 from .expression import Expression, Term, call, parameter, parts_of, term_of
 
@@ -75,7 +75,7 @@ def _cast(limit: float | None) -> _Rule:
 # The rule for each operand of each function; None where the function is flat in that operand.
 _RULES: dict[str, Sequence[_Rule | None]] = {
     **dict.fromkeys(RELATIONS, (None, None)),
-    **dict.fromkeys(("floor", "ceil", "trunc", "round", "detach"), (None,)),
+    **dict.fromkeys(("floor", "ceil", "trunc", "round", "detach", *QUANTIZING), (None,)),
     **dict.fromkeys(("floordiv", "mod"), (None, None)),
     **{name: (_cast(saturation_of(x)) if x.is_float else None,) for name, x in CASTS.items()},
     "keeps": (None,) * 4,

@@ -8,7 +8,7 @@ from numbers import Integral, Real
 from types import EllipsisType
 from typing import Any, NoReturn
 
-from ...kernels.fusion.program import ACCUM, ALTERNATING, CHUNKS, COLUMN, EVEN, ODD
+from ...kernels.fusion.program import ACCUM, ALTERNATING, CHUNKS, COLUMN, EVEN, ODD, QUANTIZING
 
 # What torch and NumPy call the methods of an `Expression`, where that differs.
 _METHODS = {
@@ -251,6 +251,11 @@ def half_of(whole: Term, half: int) -> Term:
             continue
         if part.function in ("partner", "table"):
             raise ValueError("the result of rope can't be taken in halves")
+        if part.function in QUANTIZING:
+            raise ValueError(
+                "block_quantize takes a value that has the result's columns, and what it gives "
+                "can't be taken in halves"
+            )
         if part.function == "input" or (part.function == "index" and detail[0] == COLUMN):
             if detail[1] is not None:
                 raise ValueError(f"a half of `{detail[0]}` can't be halved again")

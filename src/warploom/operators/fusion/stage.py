@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import NamedTuple, TypeAlias
 
-from ...kernels.fusion.program import ACCUM, RESULT
+from ...kernels.fusion.program import ACCUM, BLOCK_COLUMNS, QUANTIZERS, RESULT
 from .expression import Term, half_of, halves_of_accumulator, joined, joined_halves, parts_of, term
 from .traced import REDUCTIONS, TracedEpilogue, from_terms
 
@@ -70,18 +70,40 @@ class Stage:
     def output_shapes(self, shape: Sequence[int], groups: int = 1) -> list[tuple[int, ...]]:
         """Return each output's shape, given that of D. A reduction keeps its modes, as 1."""
         shapes = []
-        for (is_halved, dim), kind in zip(self._forms, self.types):
+        for (is_halved, is_scale, dim), kind in zip(self._forms, self.types):
             extents = [*shape[:-1], 2 * shape[-1]] if is_halved else [*shape]
+            if is_scale:
+                extents[-1] = (shape[-1] + BLOCK_COLUMNS - 1) // BLOCK_COLUMNS
             for mode in range(len(shape)) if dim is None else dim:
                 extents[mode % len(shape)] = 1
             shapes.append((groups, 1, extents[-1]) if kind.by_group else tuple(extents))
         return shapes
 
     @cached_property
-    def _forms(self) -> list[tuple[bool, tuple[int, ...] | None]]:
+    def _forms(self) -> list[tuple[bool, bool, tuple[int, ...] | None]]:
         halved = {output.name for output in self.traced.program.outputs if output.half is not None}
         dims = dict(self.traced.reduced_modes)
-        return [(name in halved, dims.get(name, ())) for name in self.traced.outputs]
+        return [
+            (x in halved, x in self.scale_outputs, dims.get(x, ())) for x in self.traced.outputs
+        ]
+
+    @cached_property
+    def scale_outputs(self) -> set[str]:
+        """The outputs that are the scales of `block_quantize`."""
+        return self.traced.program.scale_outputs
+
+    @lru_cache(maxsize=1024)  # noqa: B019
+    def quantized(self, dtype: str) -> Stage:
+        """Return the stage whose outputs are what `block_quantize` makes of this one's D.
+
+        That is first rounded to its own type, so the bits are those of quantising it afterwards.
+        """
+        traced = self.traced
+        value, kind = dict(zip(traced.outputs, zip(traced.terms, self.types)))[RESULT]
+        rounded = value if kind.dtype == "float32" else term(f"to_{kind.dtype}", (value,))
+        names = RESULT, unused_name(f"{RESULT}.scale", traced.inputs)
+        terms = {name: term(x, (rounded,)) for name, x in zip(names, QUANTIZERS[dtype])}
+        return Stage(from_terms(traced.inputs, terms), (OutputType(dtype), OutputType("float32")))
 
     @lru_cache(maxsize=1024)  # noqa: B019
     def without_product(self, rank: int) -> tuple[Stage, str]:

@@ -12,6 +12,8 @@ from ...kernels.fusion.program import (
     ACCUM,
     COLUMN,
     PAIRWISE,
+    QUANTIZERS,
+    QUANTIZING,
     RESULT,
     Node,
     Output,
@@ -98,9 +100,34 @@ def from_terms(inputs: tuple[str, ...], outputs: Mapping[str, Term]) -> TracedEp
         lowered.add_output(name, half, _without_composites(value))
     if len({x.columns for x in lowered.program.nodes if x.name == ACCUM} - {None, Partner(1)}) > 1:
         raise ValueError(f"an epilogue can rotate the halves of `{ACCUM}` for only one head_dim")
+    _check_quantized(lowered.program)
     modes = tuple(lowered.modes.items())
     terms = tuple(outputs.values())
     return TracedEpilogue(lowered.program, inputs, tuple(outputs), modes, terms)
+
+
+def _check_quantized(program: Program) -> None:
+    nodes = program.nodes
+    stored = [(nodes[output.node], output) for output in program.outputs]
+    outputs = [(node[:2], output) for node, output in stored if node.function in QUANTIZING]
+    is_used = any(nodes[at].function in QUANTIZING for node in nodes for at in node.operands)
+    is_used |= any(
+        x.reduction and nodes[x.reduction.node].function in QUANTIZING for _, x in stored
+    )
+    if is_used or any(output.half is not None or output.reduction for _, output in outputs):
+        raise ValueError(
+            "block_quantize takes a value that has the result's shape, and what it gives can only "
+            "be returned as it is"
+        )
+    names = {node: output.name for node, output in outputs}
+    for (function, operands), output in outputs:
+        (pair,) = [pair for pair in QUANTIZERS.values() if function in pair]
+        found = [names.get((each, operands)) for each in pair]
+        if None in found or output.name not in found or found[1] == RESULT:
+            raise ValueError(
+                "an epilogue must return both the values and the scales of block_quantize, each "
+                f"once, and the scales not as `{RESULT}`"
+            )
 
 
 def _stored_parts(name: str, value: Term) -> list[_Part]:

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...kernels.fusion.program import ACCUM
+from ...kernels.fusion.program import ACCUM, QUANTIZING
 from ...operators import MaskedGemmArguments, ScaledOperand, ScaleMode, ScaleSwizzleMode
 from ...operators.fusion.expression import Term, joined, parameter, term, term_of
 from ...operators.fusion.stage import OutputType, Stage, replaced, split, unused_name
@@ -125,6 +125,10 @@ def _masked(stage: Stage, tensors: frozenset[str]) -> tuple[Stage, str]:
 
     outputs = {}
     for name, value, kind in zip(traced.outputs, traced.terms, stage.types):
+        if value.function in QUANTIZING:
+            own = _where(flags, replaced(value.operands[0], selected), 0)
+            outputs[name] = term(value.function, (own,)), kind
+            continue
         total, halves = split(value, traced.program.accumulator_halves)
         identity = _IDENTITIES[total.function] if total else 0
         whole = joined(

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from itertools import accumulate
+from math import lcm
 
 import warploom
 from warploom import Int32, Numeric, Uint32, cute, utils
 
 from ...fusion import Node, Subtile
 from ...fusion.columns import HeldTables
+from ...fusion.program import BLOCK_COLUMNS
 from ..fragments import GROUP_COLUMNS, WARP_ROWS, WARPGROUP_ROWS
 from ..tensors import SWIZZLE_BYTES, Coord, Index, batch_of
 from ..tile_scheduler import Axis, WorkTile
@@ -60,6 +62,8 @@ class SubtileEpilogue:
     ) -> None:
         self._outputs, self._tile_n, self._op = op.outputs(result), columns.tile, op
         multiple = 2 * op.partner.distance if op.partner else GROUP_COLUMNS * op.column_step
+        if op.quantized:
+            multiple = lcm(multiple, BLOCK_COLUMNS * op.column_step)
         if multiple > GROUP_COLUMNS and columns.tile % multiple:
             raise ValueError(f"this epilogue needs tiles of a multiple of {multiple} columns")
         if op.column_step > 1:
@@ -83,7 +87,8 @@ class SubtileEpilogue:
         is_crowded = bool(inputs) and not spare_registers
         self._zeroes_accumulators = is_crowded or (is_hidden and op.has_matrices)
         # Unrolled, with two ways to store each output, it would not fit the instruction cache.
-        self._loops = is_hidden and is_crowded and is_grouped and len(set(widths)) == 1
+        is_long = is_hidden and is_crowded and is_grouped
+        self._loops = is_long and len(set(widths)) == 1 and not op.quantized
         self._spare_registers, self._tma, self._loader = spare_registers, None, None
         if self._staged:
             self._tma = TmaStore(self._staged, widths, columns, warps, is_grouped)
@@ -201,7 +206,7 @@ class SubtileEpilogue:
             fetched = self._fetch(place, row, tile)
             return fetched._replace(inputs=tables.reused(fetched.inputs or {}, place.column))
 
-        coming = fetch(places[min(places)])
+        coming, block = fetch(places[min(places)]), {}
         for index, place in places.items():
             # Each subtile's loads start one ahead: more would not fit beside the accumulators.
             fetched, coord = coming, (row, tile.column + place.column)
@@ -211,13 +216,34 @@ class SubtileEpilogue:
                 inputs = held[index] if index < len(held) else self._loader.take(index)
                 fetched = fetched._replace(inputs=(fetched.inputs or {}) | inputs)
             computed = self._evaluate(self._accumulators(acc, place), fetched, coord, tile)
-            for output in list(computed):
-                piece = Piece(place, output, self._outputs[output].element_type)
-                if piece in self._deferred:
-                    self._deferred.defer(piece, computed.pop(output))
-            self._store_subtiles(computed, coord, tile)
+            block[place] = {output: computed.pop(output) for output in self._op.quantized}
+            self._store_or_defer(computed, place, row, tile)
             if self._loader and index >= len(held):
                 self._loader.refill(index)
+            if self._op.quantized and (place.column + place.width) % BLOCK_COLUMNS == 0:
+                self._store_block(block, row, tile)
+                block = {}
+
+    def _store_block(
+        self, block: dict[Place, dict[int, cute.TensorSSA]], row: Int32, tile: WorkTile
+    ) -> None:
+        """Store the outputs that are block-scaled, now that all subtiles of a block are known."""
+        limits = tile.row_limit, tile.column_limit
+        subtiles = [
+            Subtile((row, tile.column + place.column), place.width // GROUP_COLUMNS, limits)
+            for place in block
+        ]
+        for place, scaled in zip(block, self._op.quantize(subtiles, [*block.values()], tile.batch)):
+            self._store_or_defer(scaled, place, row, tile)
+
+    def _store_or_defer(
+        self, computed: dict[int, cute.TensorSSA], place: Place, row: Int32, tile: WorkTile
+    ) -> None:
+        for output in list(computed):
+            piece = Piece(place, output, self._outputs[output].element_type)
+            if piece in self._deferred:
+                self._deferred.defer(piece, computed.pop(output))
+        self._store_subtiles(computed, (row, tile.column + place.column), tile)
 
     @cute.jit
     def _store_in_a_loop(self, acc: cute.Tensor, top: Int32, tile: WorkTile) -> None:

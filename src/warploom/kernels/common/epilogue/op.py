@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from warploom import Float32, Int32, cute
 
-from ...fusion import Fusion, Node
+from ...fusion import Fusion, Node, Subtile
 from ..fragments import GROUP_COLUMNS, outer_product
 from ..scales import Scales
 from ..tensors import Coord, Index
@@ -33,6 +33,8 @@ class EpilogueOp:
     ) -> None:
         self.gate_offsets, self._scales, self._fusion = gate_offsets, scales, fusion
         self.partner = fusion.partner if fusion else None
+        #: The places among `outputs` of those that wait for `quantize`.
+        self.quantized = fusion.quantized if fusion else []
         #: How many of a tile's columns make one of `outputs`.
         self.column_step = 2 if fusion and fusion.is_interleaved else 1
 
@@ -96,6 +98,13 @@ class EpilogueOp:
         if self._fusion is None:
             return [accum]
         return self._fusion.evaluate(accum, coord, batch, row_limit, fetched.inputs)
+
+    def quantize(
+        self, subtiles: list[Subtile], computed: list[dict[int, cute.TensorSSA]], batch: Int32
+    ) -> list[dict[int, cute.TensorSSA]]:
+        """Finish the `quantized` outputs of the subtiles of a block, as `Fusion.quantize` does."""
+        assert self._fusion is not None
+        return self._fusion.quantize(subtiles, computed, batch)
 
     def apply(
         self,

@@ -17,6 +17,7 @@ from ..architecture import (
     Architecture,
     Device,
     SummationOrder,
+    block_refusal,
     partner_refusal,
     reduction_widths,
     second_half_refusal,
@@ -142,7 +143,7 @@ def _kind_refusal(kind: GemmKind, config: Sm100Config) -> str | None:
         return "a CTA gathers its own tiles, so gathers take no cluster"
     if kind.has_block_scales and not has_whole_chunks(config.tile_n, kind.loads_halves):
         return f"block scales need tiles, or halves, of {CHUNK_ROWS} columns"
-    return partner_refusal(kind, config.tile_n)
+    return block_refusal(kind, config.tile_n) or partner_refusal(kind, config.tile_n)
 
 
 SM100 = Sm100()

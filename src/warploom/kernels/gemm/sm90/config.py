@@ -18,6 +18,11 @@ _MAX_RECEIVED_APART = 128 * 64  # Accumulators.
 _SHORT_TILES = (16, 32)  # TMA is slow to fill rows with zeros, so these load fewer.
 
 
+def promoted_columns(tile_n: int) -> int:
+    """Return the columns of a WGMMA whose result is promoted. The widest tile takes two."""
+    return tile_n // 2 if tile_n == 256 else tile_n
+
+
 @dataclass(frozen=True)
 class Sm90Config:
     """A CTA's tile, how its consumer warpgroups share the work, and the order of the tiles.
@@ -124,7 +129,7 @@ class Sm90Config:
     @property
     def can_promote(self) -> bool:
         """Whether the registers hold the accumulators, and beside them one WGMMA's result."""
-        one_wgmma = WARPGROUP_ROWS * self.tile_n // WARPGROUP_THREADS
+        one_wgmma = WARPGROUP_ROWS * promoted_columns(self.tile_n) // WARPGROUP_THREADS
         return one_wgmma + _REGS_FOR_SCALES <= self.spare_registers
 
     @property

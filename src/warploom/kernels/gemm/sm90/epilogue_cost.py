@@ -18,7 +18,7 @@ from ...common.scales import PER_ROW
 from ...common.tensors import CHUNK_BYTES, SWIZZLE_BYTES
 from ...fusion import Program
 from ...fusion.casts import CASTS
-from ...fusion.program import ALTERNATING, Table
+from ...fusion.program import ALTERNATING, QUANTIZING, Table
 from ..problem import GemmKind, dtype_named
 from .config import Sm90Config
 
@@ -37,6 +37,7 @@ _MANY = 80  # They do for all but rare epilogues, and smaller tiles are slow.
 _INSTRUCTIONS = {
     **dict.fromkeys(("input", "constant", "total", "identity", "index"), 0),
     **dict.fromkeys(("floordiv", "mod"), 2),  # Those are mostly of a row's or a column's index.
+    **dict.fromkeys(QUANTIZING, 2),
     **dict.fromkeys(("floor", "ceil", "trunc", "round", *CASTS), 4),
     **dict.fromkeys(("silu", "tanh", "exp", "sqrt", "rsqrt", "keeps"), 4),
     **dict.fromkeys(("sigmoid", "div", "gelu", "gelu_tanh"), 7),
@@ -92,7 +93,7 @@ def work_of(kind: GemmKind) -> Work:
     rearranged = {x.name for x in program.nodes if x.columns or x.half in ALTERNATING}
     rearranged |= {x.name for x in program.outputs if x.half in ALTERNATING}
     for name, tensor in kind.epilogue.operands:
-        if tensor is None or tensor.strides[:2] == (0, 0):
+        if tensor is None or tensor.strides[:2] == (0, 0) or name in program.scale_outputs:
             continue
         size = dtype_named(tensor.dtype).bytes
         if name in tables:  # They are held for a whole head.
@@ -110,7 +111,7 @@ def work_of(kind: GemmKind) -> Work:
     direct += max(staged - STAGED_INPUT_BYTES, 0)
     staged = min(staged, STAGED_INPUT_BYTES)
     reductions = sum(output.reduction is not None for output in program.outputs)
-    slots = widest * slots_per_buffer(len(program.outputs) - reductions)
+    slots = widest * slots_per_buffer(len(program.outputs) - reductions - len(program.quantized))
     return Work(read, written, staged, slots, direct, vectors, reductions, _instructions(program))
 
 

@@ -23,6 +23,7 @@ from ..architecture import (
     Architecture,
     Device,
     SummationOrder,
+    block_refusal,
     partner_refusal,
     reduction_widths,
     second_half_refusal,
@@ -32,7 +33,7 @@ from ..dtypes import TENSOR_CORE_DTYPES
 from ..problem import GemmKind, GemmProblem, TensorKind
 from ..spaces import KindSpace, TmaLayouts, convolution_results, scaled_by_blocks, unscaled
 from .block_scales import columns_per_scale, suits_column_scales
-from .config import Sm90Config
+from .config import Sm90Config, promoted_columns
 from .configs import CONFIGS
 from .cost import CostModel, promotes_fp8
 from .cost_table import best_index
@@ -230,6 +231,9 @@ def _kind_refusal(kind: GemmKind, config: Sm90Config) -> str | None:
     has_block_scales, is_gated = kind.has_block_scales, kind.is_gated
     if not config.can_promote and promotes_fp8(kind, config.fast_accumulation):
         return "the tile leaves no registers to promote FP8 accumulators in"
+    is_halved = promoted_columns(config.tile_n) < config.tile_n
+    if is_halved and promotes_fp8(kind, config.fast_accumulation) and not kind.block_columns:
+        return "a tile is promoted in halves only for block_quantize"
     if kind.acc_dtype == "Int32" and config.tile_n > 32 and config.tile_n % 16:
         return "an integer WGMMA of over 32 columns has a multiple of 16"
     if has_block_scales and (config.tile_n % 16 or config.warpgroups == 3):
@@ -246,9 +250,11 @@ def _kind_refusal(kind: GemmKind, config: Sm90Config) -> str | None:
     if config.swap_ab and (has_block_scales or is_gated or kind.convolution):
         return "block scales, gates and images can't be swapped"
     if config.swap_ab and kind.epilogue and not kind.epilogue.program.is_elementwise:
-        return "an epilogue with halves, rope or a reduction can't be swapped"
+        return "an epilogue with halves, blocks, rope or a reduction can't be swapped"
     if kind.partner_distance and config.cluster_split_k:
         return "a cluster divides a head's columns among its CTAs, so can't rotate them"
+    if refusal := block_refusal(kind, config.tile_n, config.split_k):
+        return refusal
     if refusal := partner_refusal(kind, config.tile_n, config.has_second_kernel):
         return refusal
     if refusal := transposing_refusal(kind, config):

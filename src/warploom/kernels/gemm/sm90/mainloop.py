@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import product
+
 from warploom import Boolean, Float32, Int32, cute
 from warploom.cute.nvgpu import warpgroup
 from warploom.utils import hopper_helpers
@@ -12,6 +14,7 @@ from ...common.tensors import Index
 from ...common.tile_scheduler import WorkTile
 from ..interfaces import Loader
 from .block_scales import BlockScaleLoader
+from .config import promoted_columns
 
 
 class WgmmaMainloop:
@@ -66,12 +69,18 @@ class WgmmaMainloop:
         warpgroup.wait_group(0)
 
     def _issue(
-        self, acc: cute.Tensor, a: cute.Tensor, stage: Int32, accumulates: Boolean | bool
+        self,
+        acc: cute.Tensor,
+        a: cute.Tensor,
+        stage: Int32,
+        accumulates: Boolean | bool,
+        n: int = 0,
     ) -> None:
+        b = cute.local_tile(self._b[None, None, None, stage], (1, 1), (0, n, None))
         mma = self._mma.with_()
         mma.set(warpgroup.Field.ACCUMULATE, accumulates)
         warpgroup.fence()
-        cute.gemm(mma, acc, a, self._b[None, None, None, stage], acc)
+        cute.gemm(mma, acc, a, b, acc)
         warpgroup.commit_group()
 
 
@@ -87,7 +96,8 @@ class PromotingMainloop(WgmmaMainloop):
         super().__init__(a, b, rows)
         if scales and a.tile_k != BLOCK_K:
             raise TypeError(f"block scales are for 8-bit operands, not {a.dtype}")
-        self._scales = scales
+        self._scales, self._width = scales, promoted_columns(self._columns)
+        self._mma = self._make_mma(self._width)
 
     def begin(self, tile: WorkTile | None = None) -> None:
         """Zero `acc`."""
@@ -95,23 +105,25 @@ class PromotingMainloop(WgmmaMainloop):
 
     def multiply(self, stage: Int32, is_first: Boolean) -> None:
         """Add the product of a stage to `acc`."""
-        partial = self._make_acc(WARPGROUP_ROWS)
-        for m in range(self._rows // WARPGROUP_ROWS):
+        partial = self._mma.make_fragment_C((self.acc.shape[0], 1, 1))
+        for m, n in product(*map(range, self.acc.shape[1:])):
             a = cute.local_tile(self._a[None, None, None, stage], (1, 1), (0, m, None))
-            self._issue(partial, a, stage, accumulates=False)
-            acc = self.acc[None, m, 0]
+            self._issue(partial, a, stage, accumulates=False, n=n)
+            acc = self.acc[None, m, n]
             if self._scales is None:
                 warpgroup.wait_group(0)
                 acc.store(acc.load() + partial[None, 0, 0].load())
             else:
-                self._add_scaled(acc, partial[None, 0, 0], self._scales, stage, m)
+                self._add_scaled(acc, partial[None, 0, 0], stage, m, n)
 
     def _add_scaled(
-        self, acc: cute.Tensor, partial: cute.Tensor, scales: BlockScaleLoader, stage: Int32, m: int
+        self, acc: cute.Tensor, partial: cute.Tensor, stage: Int32, m: int, n: int
     ) -> None:
+        scales, columns = self._scales, range(n * self._width, (n + 1) * self._width)
+        assert scales is not None
         first = self._first_row + m * WARPGROUP_ROWS + cute.arch.warp_idx() % 4 * WARP_ROWS
         of_rows = [scales.of_a[row, stage] for row in own_rows(first)]
-        factors = outer_product(of_rows, scales.of_columns(stage, range(self._columns)))
+        factors = outer_product(of_rows, scales.of_columns(stage, columns))
         warpgroup.wait_group(0)
         values = partial.load()
         acc.store(cute.math.fma(values, factors.reshape(values.shape), acc.load()))
