@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..cute.arguments import TensorArgument
 from ..cute.passing import TensorSpec
@@ -13,20 +13,32 @@ from ..frontend.numeric import Float32, Int32
 from ..ir import SM_90A
 from ..kernels.attention.backward import (
     BackwardConfig,
+    BackwardKind,
     Sm90AttentionBackward,
     backward_configs,
+    heads_together,
+    lists_bytes,
+    partials_bytes,
     workspace_bytes,
 )
-from ..kernels.attention.problem import AttentionKind, AttentionProblem, Window
+from ..kernels.attention.problem import INDICES, AttentionProblem, Window
+from ..kernels.fusion.program import ACCUM
 from ..runtime import DeviceProperties
 from .allocation import new_array
 from .arguments import DenseTensor, RuntimeArguments
 from .arguments.attention import attention_problem, check_tensor, lse_shape, scale_of, window_of
-from .arguments.score_functions import TracedFunctions, trace_functions, with_functions
+from .arguments.score_functions import (
+    TracedFunctions,
+    operand_of,
+    over_scores,
+    trace_functions,
+    with_functions,
+)
 from .dispatcher import KernelOperator, dispatch
 from .providers import CuTeDSLProvider
 from .providers.cutedsl.attention import (
     Sm90AttentionOperator,
+    _operand_spec,
     bind_scores,
     heads_constraints,
     heads_spec,
@@ -41,7 +53,8 @@ from .utils.tensor import TensorWrapper
 
 _LIKE_Q, _LIKE_K = ("q", "result", "d_out", "out"), ("k", "v", "dk", "dv")
 _LIKE_LSE, _OFFSETS = ("lse", "d_lse"), ("q_offsets", "k_offsets")
-_OPERAND = "operands."  # So that a function's operand may have the name of a field.
+#: These go before the name of a function's operand, which may then be that of a field.
+OPERAND, GRADIENT = "operands.", "gradients."
 
 
 @hiding_library_frames
@@ -63,14 +76,18 @@ def attention_backward(
     score: Callable[..., Any] | TracedFunctions | None = None,
     mask: Callable[..., Any] | None = None,
     operands: Mapping[str, Any] | None = None,
+    d_operands: Mapping[str, Any] | None = None,
 ) -> tuple[Any, Any, Any]:
     """Return the gradients of `q`, `k` and `v`, given those of `out` and, optionally, of `lse`.
 
     `out` and `lse` are what `attention` returned with the same options. The last bits of dQ may
-    change from run to run, unless it is `deterministic`; those of dK and dV never do. The
-    `operands` of `score` and `mask` get no gradients.
+    change from run to run, unless it is `deterministic`; those of dK and dV never do.
+
+    The gradients of the score function's `operands` are added to the FP32 tensors of the same
+    names in `d_operands`. These broadcast to the scores, and get the sum over each mode that they
+    lack. If the call is `deterministic`, they may lack only the queries.
     """
-    traced, read = trace_functions(score, mask, operands or {}, with_slope=True)
+    traced, read = trace_functions(score, mask, operands or {})
     keys = TensorWrapper(k)
     dk, dv = (new_array(k, keys.shape, keys.dtype, name) for name in ("dk", "dv"))
     tensors = {"q": q, "k": k, "v": v, "result": out, "d_out": d_out, "lse": lse, "d_lse": d_lse}
@@ -82,7 +99,8 @@ def attention_backward(
         window=window_of(causal, window),
         is_deterministic=bool(deterministic),
         functions=traced,
-        **{_OPERAND + name: x for name, x in read.items()},
+        **{OPERAND + name: x for name, x in read.items()},
+        **{GRADIENT + name: x for name, x in (d_operands or {}).items()},
     )
     return dq, dk, dv
 
@@ -106,6 +124,7 @@ class AttentionBackwardArguments(RuntimeArguments):
     scale: float
     is_deterministic: bool
     operands: dict[str, TensorWrapper | float]
+    gradients: dict[str, TensorWrapper]
 
     def __init__(
         self,
@@ -123,33 +142,53 @@ class AttentionBackwardArguments(RuntimeArguments):
             setattr(self, name, None if is_left_out else DenseTensor(array))
         q, k = self.q, self.k
         problem = attention_problem(q, k, self.v, window, self.q_offsets, self.k_offsets)
-        given = {name.removeprefix(_OPERAND): x for name, x in arrays.items()}
-        scores = (*lse_shape(q.shape), problem.keys)
-        self._problem, self.operands = with_functions(problem, scores, functions, given)
+        given, wanted = (
+            {name.removeprefix(kind): x for name, x in arrays.items() if name.startswith(kind)}
+            for kind in (OPERAND, GRADIENT)
+        )
+        scores, names = (*lse_shape(q.shape), problem.keys), (ACCUM, *wanted)
+        self._problem, self.operands = with_functions(problem, scores, functions, given, names)
+        self.gradients = {name: self._gradient(name, x, scores) for name, x in wanted.items()}
         kinds = (_LIKE_Q, q.shape, q.dtype), (_LIKE_K, k.shape, q.dtype)
         for names, shape, dtype in (*kinds, (_LIKE_LSE, lse_shape(q.shape), Float32)):
             for name in names:
                 if (tensor := getattr(self, name)) is not None:
                     check_tensor(_as_called(name), tensor, shape, dtype)
 
+    def _gradient(self, name: str, array: Any, scores: tuple[int, ...]) -> TensorWrapper:
+        if name not in self.operands:
+            raise ValueError(f"`d_operands` has `{name}`, which is not an operand that is read")
+        tensor = over_scores(f"d_operands[{name!r}]", TensorWrapper(array), scores)
+        if tensor.dtype is not Float32:
+            raise TypeError(f"the gradient of `{name}` must hold Float32, not {tensor.dtype}")
+        extents = zip(INDICES, tensor.shape, (1, *scores)[-len(INDICES) :])
+        if self.is_deterministic and any(x < n and mode != "query" for mode, x, n in extents):
+            raise ValueError(
+                f"a deterministic gradient of `{name}` must have the batch, heads and keys of the "
+                f"scores, {scores}, but its shape is {tuple(array.shape)}"
+            )
+        return tensor
+
     @classmethod
     def result_of(cls, **fields: Any) -> tuple[Sequence[int], NumericLike]:
         return fields["q"].shape, fields["q"].dtype
 
     def outputs(self) -> dict[str, TensorWrapper]:
-        return {name: x for name, x in self.tensors().items() if name in ("dk", "dv", "out")}
+        written = "dk", "dv", "out", *[GRADIENT + name for name in self.gradients]
+        return {name: x for name, x in self.tensors().items() if name in written}
 
     def problem(self) -> AttentionProblem:  # type: ignore[override]
         return self._problem
 
     def tensors(self) -> dict[str, TensorWrapper]:
-        return super().tensors() | self._operands_of(TensorWrapper)
+        gradients = {GRADIENT + name: x for name, x in self.gradients.items()}
+        return super().tensors() | self._operands_of(TensorWrapper) | gradients
 
     def _numbers(self) -> dict[str, int | float]:
         return super()._numbers() | self._operands_of(float)
 
     def _operands_of(self, cls: type) -> dict[str, Any]:
-        return {_OPERAND + name: x for name, x in self.operands.items() if isinstance(x, cls)}
+        return {OPERAND + name: x for name, x in self.operands.items() if isinstance(x, cls)}
 
     def _options(self) -> tuple[Any, ...]:
         return *super()._options(), self.is_deterministic
@@ -163,19 +202,14 @@ def _as_called(name: str) -> str:
     return {"result": "out", "out": "dq"}.get(name, name)
 
 
-class _BackwardKind(NamedTuple):
-    attention: AttentionKind
-    has_d_lse: bool
-    is_deterministic: bool
-
-    def specs(self) -> dict[str, TensorSpec]:
-        heads = heads_spec(self.attention)
-        specs = dict.fromkeys((*_LIKE_Q, *_LIKE_K), heads)
-        statistics = _LIKE_LSE if self.has_d_lse else ("lse",)
-        specs |= dict.fromkeys(statistics, strided_spec(Float32, len(heads.shape) - 1))
-        if self.attention.is_packed:
-            specs |= dict.fromkeys(_OFFSETS, strided_spec(Int32, 1))
-        return specs
+def _specs(kind: BackwardKind) -> dict[str, TensorSpec]:
+    heads = heads_spec(kind.attention)
+    specs = dict.fromkeys((*_LIKE_Q, *_LIKE_K), heads)
+    statistics = _LIKE_LSE if kind.has_d_lse else ("lse",)
+    specs |= dict.fromkeys(statistics, strided_spec(Float32, len(heads.shape) - 1))
+    if kind.attention.is_packed:
+        specs |= dict.fromkeys(_OFFSETS, strided_spec(Int32, 1))
+    return specs
 
 
 @CuTeDSLProvider.register
@@ -188,49 +222,65 @@ class Sm90AttentionBackwardOperator(KernelOperator):
     @classmethod
     def rank(cls, problem: AttentionProblem, device: DeviceProperties) -> Iterator[BackwardConfig]:
         if device.target == SM_90A:
-            yield from backward_configs(problem.kind)
+            yield from backward_configs(problem, device.sm_count)
 
     @classmethod
     def can_implement(cls, problem: AttentionProblem, config: BackwardConfig) -> Status:
         return Sm90AttentionOperator.can_implement(problem, None)
 
     @classmethod
-    def build(cls, kind: _BackwardKind, config: BackwardConfig) -> Callable[..., None]:
-        return Sm90AttentionBackward(config, kind.attention, kind.is_deterministic)
+    def build(cls, kind: BackwardKind, config: BackwardConfig) -> Callable[..., None]:
+        return Sm90AttentionBackward(config, kind)
 
     @classmethod
-    def workspace_bytes(cls, problem: AttentionProblem, config: BackwardConfig) -> int:
-        return workspace_bytes(problem, config)
+    def _launch_options(
+        cls, problem: AttentionProblem, config: BackwardConfig, device: DeviceProperties
+    ) -> tuple[Hashable, dict[str, int], dict[str, int]]:
+        workspaces = {"workspace": workspace_bytes(problem, config)}
+        integers = dict(zip(("together", "last"), heads_together(problem, config)))
+        if problem.kind.functions.mask:
+            workspaces["lists"] = lists_bytes(problem, config)
+        if config.splits > 1:
+            workspaces["partials"] = max(partials_bytes(problem, config), 1)
+            integers["splits"] = config.splits
+        return config._replace(splits=1), workspaces, integers
 
     @classmethod
     def _refusal(cls, args: Any, problem: Any, device: DeviceProperties) -> Exception:
         return Sm90AttentionOperator._refusal(args, problem, device)
 
     @classmethod
-    def _kind(cls, args: AttentionBackwardArguments, problem: AttentionProblem) -> _BackwardKind:
+    def _kind(cls, args: AttentionBackwardArguments, problem: AttentionProblem) -> BackwardKind:
         for name in (*_LIKE_Q, *_LIKE_K):
             if not (status := heads_constraints(problem.kind).supports(getattr(args, name))):
                 status.about(f"`{_as_called(name)}`").raise_on_error()
-        return _BackwardKind(problem.kind, args.d_lse is not None, args.is_deterministic)
+        wanted = args.gradients if problem.kind.functions.score else {}
+        gradients = tuple(operand_of(name, x) for name, x in wanted.items())
+        return BackwardKind(problem.kind, args.d_lse is not None, args.is_deterministic, gradients)
 
     @classmethod
     def _entry_point(
-        cls, kind: _BackwardKind, config: BackwardConfig
+        cls, kind: BackwardKind, config: BackwardConfig
     ) -> tuple[Callable[..., Any], dict[str, Any]]:
-        examples = {name: TensorArgument(spec) for name, spec in kind.specs().items()}
+        examples: dict[str, Any] = {name: TensorArgument(x) for name, x in _specs(kind).items()}
+        examples["gradients"] = tuple(TensorArgument(_operand_spec(x)) for x in kind.gradients)
         return cls.build(kind, config), examples | score_examples(kind.attention)
 
     @classmethod
     def _bind(
-        cls, args: AttentionBackwardArguments, kind: _BackwardKind
+        cls, args: AttentionBackwardArguments, kind: BackwardKind
     ) -> tuple[dict[str, Any], dict[str, str]]:
         tensors = args.tensors()
-        arguments, sources = bind_scores(kind.attention, args.scale, args.operands, _OPERAND)
-        for name, spec in kind.specs().items():
+        arguments, sources = bind_scores(kind.attention, args.scale, args.operands, OPERAND)
+        for name, spec in _specs(kind).items():
             tensor, sources[name] = tensors[name], name
             if name in ("q", "d_out") and tensor.numel() == 0:  # A tensor map needs an address.
                 tensor, sources[name] = tensors["k"].laid_out(tensor.shape, tensor.stride), "k"
             if name in (*_LIKE_Q, *_LIKE_K):
                 tensor = with_tma_strides(tensor)
             arguments[name] = as_argument(tensor, spec)
-        return arguments, sources
+        gradients = []
+        for at, each in enumerate(kind.gradients):
+            sources[f"gradients[{at}]"] = GRADIENT + each.name
+            gradients.append(as_argument(args.gradients[each.name], _operand_spec(each)))
+        return arguments | {"gradients": tuple(gradients)}, sources

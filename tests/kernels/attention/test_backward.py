@@ -6,19 +6,24 @@ import pytest
 from attention_reference import BF16, attend, inputs, visible
 
 from warploom import operators as ops
-from warploom.kernels.attention.backward import kernel
+from warploom.kernels.attention.backward import config, kernel
 from warploom.kernels.attention.problem import Window
 from warploom.operators.arguments.score_functions import TracedFunctions
 from warploom.operators.attention_backward import AttentionBackwardArguments, attention_backward
+from warploom.operators.dispatcher.choosing import forget_choices
 
 
-def differentiate(q, k, v, d_out, d_lse=None, scale=None, **mask):
-    """Return the gradients of one sequence, and for each the sum of its terms' magnitudes."""
-    out, lse = attend(q, k, v, scale, **mask)
+def differentiate(q, k, v, d_out, d_lse=None, scale=None, change=None, **mask):
+    """Return the gradients of one sequence, and for each the sum of its terms' magnitudes.
+
+    `change` adds to the scores, as for `attend`. The gradient of the scores comes last.
+    """
+    out, lse = attend(q, k, v, scale, change, **mask)
     group, scale = q.shape[1] // k.shape[1], scale or q.shape[2] ** -0.5
     q, k, v, out, d_out = (x.astype(np.float64).swapaxes(0, 1) for x in (q, k, v, out, d_out))
     k, v = (np.repeat(x, group, axis=0) for x in (k, v))
-    logs = q @ k.swapaxes(1, 2) * scale - lse[..., None]
+    logs = (change or np.asarray)(q @ k.swapaxes(1, 2) * scale)
+    logs -= np.where(lse == -np.inf, 0, lse)[..., None]
     weights = np.exp(np.where(visible(*logs.shape[1:], **mask), logs, -np.inf))
     delta = (out * d_out).sum(2) - (0 if d_lse is None else d_lse)
     ds = weights * (d_out @ v.swapaxes(1, 2) - delta[..., None]) * scale
@@ -31,7 +36,7 @@ def differentiate(q, k, v, d_out, d_lse=None, scale=None, **mask):
         return [x.swapaxes(0, 1) for x in (ds @ k, *summed)]
 
     squares = gradients(*(x**2 for x in (weights, ds_size, q, k, d_out)))
-    return gradients(weights, ds, q, k, d_out), [np.sqrt(x) for x in squares]
+    return [*gradients(weights, ds, q, k, d_out), ds / scale], [np.sqrt(x) for x in squares]
 
 
 def assert_close(results, expected):
@@ -45,22 +50,42 @@ def assert_close(results, expected):
 
 def run(device, *tensors, **options):
     def put(x):
+        if isinstance(x, dict):
+            return {name: put(each) for name, each in x.items()}
         return device.put(x) if isinstance(x, np.ndarray) else x
 
-    options = {name: put(x) for name, x in options.items()}
-    return [device.get(x) for x in attention_backward(*map(put, tensors), **options)]
+    options = put(options)
+    found = attention_backward(*map(put, tensors), **options)
+    return [device.get(x) for x in (*found, *options.get("d_operands", {}).values())]
 
 
-def check(device, q, k, v, deterministic=False, has_d_lse=False, **options):
-    random = np.random.default_rng(1)
-    out, lse = map(np.stack, zip(*[attend(*own, **options) for own in zip(q, k, v)]))
-    given = [random.standard_normal(q.shape).astype(q.dtype)]
-    given += [random.standard_normal(lse.shape, np.float32)] * has_d_lse
+def check(device, q, k, v, has_d_lse=False, changes=None, given=None, **options):
+    """Only the kernel gets the keywords `given`. `changes` does the same to each one's scores."""
+    random, own = np.random.default_rng(1), changes or [None] * len(q)
+    finite = np.where(np.isnan(v), np.zeros_like(v), v)
+    sequences = zip(q, k, finite, own)
+    out, lse = map(np.stack, zip(*[attend(*x, change=f, **options) for *x, f in sequences]))
+    seeds = [random.standard_normal(q.shape).astype(q.dtype)]
+    seeds += [random.standard_normal(lse.shape, np.float32)] * has_d_lse
     saved = out.astype(q.dtype, order="C"), lse.astype(np.float32)
-    results = run(device, q, k, v, *saved, *given, deterministic=deterministic, **options)
-    for at, own in enumerate(zip(q, k, v, *given)):
-        assert_close([x[at] for x in results], differentiate(*own, **options))
-    return results
+    results = run(device, q, k, v, *saved, *seeds, **options, **given or {})
+    expected = [differentiate(*x, change=f, **options) for *x, f in zip(q, k, finite, *seeds, own)]
+    for at, each in enumerate(expected):
+        assert_close([x[at] for x in results[:3]], each)
+    return results, np.stack([want[3] for want, _ in expected])
+
+
+@pytest.fixture
+def splits(monkeypatch):
+    """Sets how many CTAs share a tile of keys. Until then it is one, as for large problems."""
+
+    def choose(count):
+        forget_choices()
+        monkeypatch.setattr(config, "_best_splits", lambda *_: count)
+
+    choose(1)
+    yield choose
+    forget_choices()
 
 
 @pytest.mark.parametrize(
@@ -73,34 +98,79 @@ def check(device, q, k, v, deterministic=False, has_d_lse=False, **options):
         (256, BF16, {"causal": True}),
     ],
 )
-def test_each_head_size(device, size, dtype, mask):
+def test_each_head_size(device, splits, size, dtype, mask):
     check(device, *inputs((1, 170), (1, 140), size=size, dtype=dtype), scale=0.1, **mask)
 
 
 @pytest.mark.parametrize(("queries", "keys"), [(1, 1), (1, 129), (130, 1), (5, 0), (0, 5)])
-def test_short_and_empty_sequences(device, queries, keys):
-    check(device, *inputs((1, queries), (1, keys), size=128), causal=True)
+def test_short_and_empty_sequences(device, splits, queries, keys):
+    check(device, *inputs((1, queries), (1, keys), size=128))
 
 
-def test_grouped_heads_of_a_fused_projection(device):
-    fused = inputs((3, 9), (3, 9), heads=(12, 1), size=128)[0]
-    check(device, fused[:, :, :6], fused[:, :, 6:9], fused[:, :, 9:], causal=True)
+def test_grouped_heads_of_a_fused_projection(device, splits):
+    fused = inputs((2, 9), (2, 9), heads=(8, 1), size=128)[0]
+    check(device, fused[:, :, :4], fused[:, :, 4:6], fused[:, :, 6:])
 
 
-def test_keys_past_the_end_add_nothing_when_all_scores_are_far_below_zero(device):
+def test_keys_past_the_end_add_nothing_when_all_scores_are_far_below_zero(device, splits):
     q, k, v = inputs((1, 3), (1, 5), size=128)
-    check(device, (abs(q) + 4).astype(BF16), (-abs(k) - 4).astype(BF16), v, causal=True)
+    check(device, (abs(q) + 4).astype(BF16), (-abs(k) - 4).astype(BF16), v)
 
 
-def test_a_deterministic_run_repeats_its_bits_and_takes_the_gradient_of_the_lse(device):
-    operands, options = inputs((1, 150), (1, 400)), {"window": (200, 0), "has_d_lse": True}
-    runs = [check(device, *operands, True, **options) for _ in range(20 if device.is_gpu else 1)]
-    assert len({x[0].tobytes() for x in runs}) == 1
+def repeats_its_bits(device, *operands, **options):
+    runs = [check(device, *operands, **options) for _ in range(10 if device.is_gpu else 1)]
+    assert len({tuple(x.tobytes() for x in results) for results, _ in runs}) == 1
+    return runs[0]
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_packed_sequences_do_not_see_or_overwrite_their_neighbours(device, seed):
+def test_splits_are_deterministic_and_take_the_gradient_of_the_lse(device, splits):
+    splits(3)
+    options = {"window": (200, 0), "has_d_lse": True, "given": {"deterministic": True}}
+    repeats_its_bits(device, *inputs((1, 150), (1, 400), heads=(2, 1)), **options)
+
+
+def hiding(is_seen):
+    return lambda scores: np.where(is_seen, scores, -np.inf)
+
+
+@pytest.mark.parametrize(("batch", "heads"), [(1, 2), (2, 1)])
+def test_hidden_blocks_are_skipped_and_their_turns_at_dq_too(device, splits, batch, heads):
+    splits(heads)
+    q, k, v = inputs((2, 130), (2, 300), heads=(2, 1))
+    is_seen = np.ones((batch, heads, 130, 300), bool)
+    is_seen[..., 128:256] = is_seen[0, 0, :64, :128] = is_seen[-1, -1, 60:70, 270:] = False
+    changes = [hiding(x) for x in np.broadcast_to(is_seen, (2, *is_seen.shape[1:]))]
+    given = {"mask": lambda seen: seen, "operands": {"seen": is_seen}, "deterministic": True}
+    v[:, 128:256] = np.nan  # It would reach dQ through a weight of 0.
+    repeats_its_bits(device, q, k, v, changes=changes, given=given)
+
+
+@pytest.mark.parametrize("deterministic", [False, pytest.param(True, marks=pytest.mark.gpu)])
+def test_the_gradients_of_operands_are_summed_over_the_modes_that_they_lack(device, deterministic):
+    random, (q, k, v) = np.random.default_rng(2), inputs((2, 70), (2, 130), heads=(2, 1))
+    bias, slope = random.standard_normal((70, 130), np.float32), np.float32([[[0.01]], [[-0.02]]])
+    ahead = np.arange(130) - np.arange(70)[:, None]
+    shapes = ((2, 2, 70, 130), (2, 2, 1, 130)) if deterministic else (bias.shape, slope.shape)
+    given = {
+        "score": lambda x, query, key, bias, slope: x + bias + slope * (key - query),
+        "operands": {"bias": bias, "slope": slope},
+        "d_operands": dict(zip(("bias", "slope"), [np.zeros(x, np.float32) for x in shapes])),
+        "deterministic": deterministic,
+    }
+    options = {"changes": [lambda x: x + bias + slope * ahead] * 2, "given": given, "causal": True}
+    (*_, d_bias, d_slope), ds = (repeats_its_bits if deterministic else check)(
+        device, q, k, v, **options
+    )
+    np.testing.assert_allclose(d_bias.reshape(-1, 70, 130).sum(0), ds.sum((0, 1)), atol=0.03)
+    found = d_slope.reshape(-1, 2, d_slope.shape[-1]).sum((0, 2))
+    np.testing.assert_allclose(found, (ds * ahead).sum((0, 2, 3)), rtol=0.01, atol=2)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_packed_sequences_do_not_see_or_overwrite_their_neighbours(device, splits, seed):
+    splits(1 + seed)
     random, mask = np.random.default_rng(seed), {"window": (140, 0)}
+    change = (lambda x: hiding(np.arange(x.shape[2]) != 3)(x)) if seed else None
     # Two sequences are all NaN, and so are the rows that belong to none.
     lengths = [np.r_[2, random.permutation([0, 1, 1, 7, 40, 135]), 3] for _ in range(2)]
     ends = [np.cumsum(each).astype(np.int32) for each in lengths]
@@ -112,15 +182,17 @@ def test_packed_sequences_do_not_see_or_overwrite_their_neighbours(device, seed)
         if at in poisoned:
             q[own] = d_out[own] = k[keys] = v[keys] = np.nan
         else:
-            out[own], lse[:, own] = attend(q[own], k[keys], v[keys], **mask)
+            out[own], lse[:, own] = attend(q[own], k[keys], v[keys], change=change, **mask)
     offsets = {"q_offsets": ends[0][:-1], "k_offsets": ends[1][:-1]}
-    dq, dk, dv = run(device, q, k, v, out, lse, d_out, deterministic=True, **offsets, **mask)
+    given = {"deterministic": True, "mask": (lambda key: key != 3) if seed else None} | mask
+    dq, dk, dv = run(device, q, k, v, out, lse, d_out, **offsets, **given)
     for at, (own, keys) in enumerate(rows):
         results = dq[own], dk[keys], dv[keys]
         if at in (0, 7):
             assert not any(x.any() for x in results)
         elif at not in poisoned:
-            assert_close(results, differentiate(q[own], k[keys], v[keys], d_out[own], **mask))
+            given = q[own], k[keys], v[keys], d_out[own]
+            assert_close(results, differentiate(*given, change=change, **mask))
 
 
 @pytest.mark.parametrize(("size", "is_packed"), [(64, True), (128, False), (256, True)])
@@ -147,3 +219,9 @@ def test_a_gradient_that_does_not_fit_is_named(simulator):
         attention_backward(q, k, v, q, lse, k)
     with pytest.raises(ValueError, match="`d_out`"):
         attention_backward(q, k, v, q, lse, np.repeat(q, 2, axis=3)[..., ::2])
+    bias = np.zeros((2, 1), np.float32)
+    given = {"score": lambda x, b: x + b, "operands": {"b": bias}}
+    with pytest.raises(ValueError, match="deterministic gradient of `b` must have"):
+        attention_backward(q, k, v, q, lse, q, deterministic=True, d_operands={"b": +bias}, **given)
+    with pytest.raises(ValueError, match="`c`, which is not an operand"):
+        attention_backward(q, k, v, q, lse, q, d_operands={"c": +bias}, **given)

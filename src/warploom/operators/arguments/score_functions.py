@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
+from types import FunctionType
 from typing import Any, NamedTuple
 
 from ... import runtime
@@ -20,51 +21,47 @@ from ..utils.tensor import TensorWrapper
 
 _INDEX_BITS = 30  # With the sign. So a sum or a difference of two is an Int32.
 _NOT_ELEMENTWISE = {"index", "cat", "interleave", "partner", "table", *REDUCTIONS}
+_REQUIRED, _VARIADIC = inspect.Parameter.empty, inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 
 
 class TracedFunctions(NamedTuple):
     """What the two functions compute, whatever the types of their operands."""
 
-    score: Program | None = None
-    mask: Program | None = None
+    score: Term | None = None
+    mask: Term | None = None
 
 
 def trace_functions(
     score: Callable[..., Any] | TracedFunctions | None,
     mask: Callable[..., Any] | None,
     given: Mapping[str, Any],
-    with_slope: bool = False,
 ) -> tuple[TracedFunctions, dict[str, Any]]:
-    """Run the functions, and return their programs with the tensors and floats that those read.
+    """Run the functions, and return what they compute with the tensors and floats that they read.
 
-    Any other operand, such as an integer, reaches a function as it is, and so is compiled in.
-    `with_slope` gives the score's program a second output, its derivative by the score. If `score`
-    is what an earlier call returned, it stands for both functions.
+    Any other operand, such as an integer, reaches a function as it is, and so is compiled in. If
+    `score` is what an earlier call returned, it stands for both functions.
     """
     if isinstance(score, TracedFunctions):
         return score, dict(given)
-    programs: list[Program | None] = []
     read: dict[str, Any] = {}
     unused = dict(given)
-    for role, function in (("score", score), ("mask", mask)):
-        if function is None:
-            programs.append(None)
-            continue
+
+    def traced(role: str, function: Any) -> Term:
         if not callable(function):
             raise TypeError(
                 f"`{role}` must be a function, not {type(function).__name__}; to use a tensor, "
                 "give the function a parameter, and pass the tensor by that name"
             )
         prepared = with_vocabulary(function)
-        call = inspect.signature(prepared).bind_partial()
-        operands = {}
-        for at, (name, declared) in enumerate(call.signature.parameters.items()):
-            is_score = role == "score" and at == 0
+        defaults, by_position = _parameters(prepared)
+        arguments, operands = {}, {}
+        for name, default in defaults.items():
+            is_score = role == "score" and not arguments
             if is_score or name in INDICES:
-                call.arguments[name] = parameter(ACCUM if is_score else name)
+                arguments[name] = parameter(ACCUM if is_score else name)
                 continue
-            value = given.get(name, declared.default)
-            if value is declared.empty or name == ACCUM:
+            value = given.get(name, default)
+            if value is _REQUIRED or name == ACCUM:
                 raise TypeError(
                     f"the {role} function's `{name}` is neither an operand of the call nor one of "
                     f"the indices {', '.join(INDICES)}"
@@ -72,21 +69,39 @@ def trace_functions(
             unused.pop(name, None)
             if type(value) is float or runtime.is_array(value) or is_jax_tracer(value):
                 operands[name], value = value, parameter(name)
-            call.arguments[name] = value
-        returned = prepared(*call.args, **call.kwargs)
+            arguments[name] = value
+        returned = prepared(*[arguments.pop(name) for name in by_position], **arguments)
         if returned is None or isinstance(returned, tuple | list | dict):
             raise TypeError(f"the {role} function must return one value, not {returned!r}")
-        programs.append(program := _program(role, term_of(returned), with_slope))
-        for name in operands.keys() & {node.name for node in program.nodes}:
+        for name in operands.keys() & _inputs_of(role, term_of(returned)):
             if read.setdefault(name, operands[name]) is not operands[name]:
                 raise ValueError(f"the score and mask functions give `{name}` different defaults")
+        return term_of(returned)
+
+    functions = TracedFunctions(
+        None if score is None else traced("score", score),
+        None if mask is None else traced("mask", mask),
+    )
     if unused:
         raise TypeError(f"attention has no argument `{min(unused)}`, nor has a function of its")
-    return TracedFunctions(*programs), dict(sorted(read.items()))
+    return functions, dict(sorted(read.items()))
+
+
+def _parameters(function: Any) -> tuple[dict[str, Any], Sequence[str]]:
+    """Return the default of each of a function's parameters, and those to give by position."""
+    if type(function) is FunctionType and not function.__dict__:  # `inspect` takes far longer.
+        code, last = function.__code__, function.__defaults__ or ()
+        if not (code.co_kwonlyargcount or code.co_flags & _VARIADIC):
+            names = code.co_varnames[: code.co_argcount]
+            return dict(zip(names, (_REQUIRED,) * (len(names) - len(last)) + last)), names
+    declared = inspect.signature(function).parameters.values()
+    by_position = [x.name for x in declared if x.kind <= x.POSITIONAL_OR_KEYWORD]
+    return {x.name: x.default for x in declared}, by_position
 
 
 @lru_cache(maxsize=256)
-def _program(role: str, value: Term, with_slope: bool) -> Program:
+def _inputs_of(role: str, value: Term) -> frozenset[str]:
+    """Return the names that a function reads, or raise if it needs more than one element."""
     for part in parts_of(value):
         if part.function in _NOT_ELEMENTWISE or (
             part.function == "input" and part.detail[1:] != (None,)
@@ -95,11 +110,21 @@ def _program(role: str, value: Term, with_slope: bool) -> Program:
                 f"the {role} function sees one score at a time, so it has no reduction, halves, "
                 "rope or dropout; for a score's place, name a parameter `query` or `key`"
             )
-    outputs = {RESULT: value}
-    if with_slope and role == "score":
-        slopes = pull_back([(value, Expression(term_of(1)))], [ACCUM])
-        outputs["slope"] = slopes.get((ACCUM, None), term_of(0))
-    return from_terms((), outputs).program
+    return frozenset(part.detail[0] for part in parts_of(value) if part.function == "input")
+
+
+@lru_cache(maxsize=256)
+def slopes_of(score: Term | None, names: tuple[str, ...]) -> dict[str, Term]:
+    """Return a score function's derivatives by some inputs. Those that are zero are left out."""
+    found = pull_back([(score, Expression(term_of(1)))], names) if score else {}
+    return {name: slope for (name, _), slope in found.items()}
+
+
+@lru_cache(maxsize=256)
+def _program(value: Term, differentiated: tuple[str, ...] = ()) -> Program:
+    slopes = slopes_of(value, differentiated)
+    outputs = {f"slope of {name}": slopes.get(name, term_of(0)) for name in differentiated}
+    return from_terms((), {RESULT: value} | outputs).program
 
 
 def over_scores(name: str, tensor: TensorWrapper, scores: tuple[int, ...]) -> TensorWrapper:
@@ -120,30 +145,40 @@ def with_functions(
     scores: tuple[int, ...],
     traced: TracedFunctions,
     given: Mapping[str, Any],
+    differentiated: tuple[str, ...] = (),
 ) -> tuple[AttentionProblem, dict[str, TensorWrapper | float]]:
-    """Return a problem with functions of scores of some shape, and those functions' operands."""
+    """Return a problem with functions of scores of some shape, and those functions' operands.
+
+    The score's program gets a further output for its derivative by each `differentiated` input.
+    """
     operands = {
         name: x if type(x) is float else over_scores(name, TensorWrapper(x), scores)
         for name, x in given.items()
     }
-    functions = typed_functions(traced, operands) if 0 not in scores else Functions()
+    functions = Functions() if 0 in scores else _typed(traced, operands, differentiated)
     return problem._replace(kind=problem.kind._replace(functions=functions)), operands
 
 
-def typed_functions(
-    traced: TracedFunctions, operands: Mapping[str, TensorWrapper | float]
+def operand_of(name: str, value: TensorWrapper | float) -> FunctionOperand:
+    """Return what is compiled in of a float, or of a tensor from `over_scores`."""
+    if not isinstance(value, TensorWrapper):
+        return FunctionOperand(name)
+    if 1 < value.dtype.width < 8:
+        raise TypeError(f"`{name}` can't hold {value.dtype}, whose elements share bytes")
+    modes = tuple(mode for mode, extent in zip(INDICES, value.shape) if extent > 1)
+    return FunctionOperand(name, value.dtype, modes, value.stride[-1] == 1)
+
+
+def _typed(
+    traced: TracedFunctions,
+    operands: Mapping[str, TensorWrapper | float],
+    differentiated: tuple[str, ...],
 ) -> Functions:
-    """Return what is compiled in, given the floats and the tensors from `over_scores`."""
-    described, types = [], {}
-    for name, value in operands.items():
-        if isinstance(value, TensorWrapper):
-            if 1 < value.dtype.width < 8:
-                raise TypeError(f"`{name}` can't hold {value.dtype}, whose elements share bytes")
-            modes = tuple(mode for mode, extent in zip(INDICES, value.shape) if extent > 1)
-            described.append(FunctionOperand(name, value.dtype, modes, value.stride[-1] == 1))
-            types[name] = value.view.dtype
-        else:
-            described.append(FunctionOperand(name))
+    described = tuple(operand_of(name, x) for name, x in operands.items())
+    types = {name: x.view.dtype for name, x in operands.items() if isinstance(x, TensorWrapper)}
     bits = input_bits(types) | dict.fromkeys(INDICES, _INDEX_BITS)
-    score, mask = (program and with_exact_integers(program, bits, ()) for program in traced)
-    return Functions(score, mask, tuple(described))
+    score, mask = (
+        value and with_exact_integers(_program(value, names), bits, ())
+        for value, names in zip(traced, (differentiated, ()))
+    )
+    return Functions(score, mask, described)

@@ -1,7 +1,12 @@
 """The backward pass of attention for Hopper."""
 
-from .config import BackwardConfig, backward_configs
-from .kernel import Sm90AttentionBackward
+from .block_lists import lists_bytes
+from .config import BackwardConfig, backward_configs, heads_together
+from .launching import BackwardKind, Sm90AttentionBackward
+from .splits import partials_bytes
 from .workspace import workspace_bytes
 
-__all__ = ["BackwardConfig", "Sm90AttentionBackward", "backward_configs", "workspace_bytes"]
+__all__ = [
+    "BackwardConfig", "BackwardKind", "Sm90AttentionBackward", "backward_configs", "heads_together",
+    "lists_bytes", "partials_bytes", "workspace_bytes",
+]  # fmt: skip

@@ -2,61 +2,119 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
+from functools import reduce
+from operator import add
+from typing import Any, NamedTuple
 
-from warploom import Boolean, Float32, Int32, cute
+from warploom import Boolean, Float32, Int32, Int64, cute
 
 from ...common.fragments import own_rows
 from ...fusion.functions import Evaluation
 from ...fusion.program import ACCUM, Node, Program
 from ..functions import ScoreRules, each_score
 from ..masking import row_places
+from ..problem import INDICES, AttentionKind, FunctionOperand
 from ..scheduler import Row
+from .scheduler import KeyTile
+
+
+class Place(NamedTuple):
+    """Where a warp's scores are: the head of their queries, their first key and first query."""
+
+    tile: KeyTile
+    head: Int32
+    key: Int32
+    query: Int32
 
 
 class KeyRules(ScoreRules):
-    """The score function's program has a second output: its derivative by the score.
+    """The functions, for steps of so many `queries`.
 
-    A `place` is a tile, the queries' head, the warp's first key and the first query.
+    The score's program has further outputs: its derivative by the score, and then by each operand
+    that has one of the `gradients`. Those are FP32 tensors, which broadcast as operands do.
     """
 
-    def values_and_slopes(self, scores: cute.Tensor, *place: Any) -> list[cute.TensorSSA]:
-        """Return what the score function makes of a thread's scores, and its derivatives."""
-        program = self.functions.score
-        assert program is not None
-        evaluation = self._by_keys(program, scores, *place)
-        found = [each_score(evaluation[output.node], scores) for output in program.outputs]
-        return [cute.TensorSSA(list(map(Float32, x)), scores.shape, Float32) for x in found]
-
-    def zero_hidden(self, fragments: list[cute.Tensor], *place: Any) -> None:
-        """Put zeros wherever any mask function hides a score."""
-        if program := self.functions.mask:
-            values = self._by_keys(program, fragments[0], *place)[program.outputs[0].node]
-            for at, value in enumerate(each_score(values, fragments[0])):
-                for fragment in fragments:
-                    fragment[at] = cute.where(value != 0, fragment[at], Float32(0))
-
-    def _by_keys(
+    def __init__(
         self,
-        program: Program,
-        scores: cute.Tensor,
-        tile: Any,
-        head: Int32,
-        key: Int32,
-        query: Int32,
-    ) -> Evaluation:
-        first = query + cute.arch.lane_idx() % 4 * 2
+        kind: AttentionKind,
+        queries: int,
+        scale: Float32,
+        operands: Sequence[Any],
+        gradients: Sequence[tuple[FunctionOperand, cute.Tensor]],
+    ) -> None:
+        super().__init__(kind, scale, operands)
+        self._layout, self.gradients = cute.make_layout(queries // 2), gradients
+
+    def scores_at(self, place: Place, products: cute.Tensor) -> Evaluation:
+        """Start to load the score function's operands. `products` is read at the first use."""
+        assert self.functions.score is not None
+        return self._by_keys(self.functions.score, place, products)
+
+    def output(self, evaluation: Evaluation, at: int, like: cute.Tensor) -> cute.TensorSSA:
+        """Return one output of the score's program."""
+        assert self.functions.score is not None
+        values = each_score(evaluation[self.functions.score.outputs[at].node], like)
+        return cute.TensorSSA(list(map(Float32, values)), like.shape, Float32)
+
+    def visible(self, place: Place) -> list[Boolean]:
+        """Return where the mask function leaves a thread's scores."""
+        program = self.functions.mask
+        assert program is not None
+        values = self._by_keys(program, place, None)[program.outputs[0].node]
+        return [value != 0 for value in each_score(values, self._layout)]
+
+    def zero_hidden(self, fragments: list[cute.Tensor], place: Place) -> None:
+        """Put zeros wherever the mask function hides a score."""
+        for at, is_visible in enumerate(self.visible(place)):
+            for fragment in fragments:
+                fragment[at] = cute.where(is_visible, fragment[at], Float32(0))
+
+    def add_gradients(
+        self, evaluation: Evaluation, place: Place, weights: cute.Tensor, dp: cute.Tensor
+    ) -> None:
+        """Add a step's terms to the operands' gradients. A weight of 0 may be outside them."""
+        tile, head, first_key, first_query = place
+        query = first_query + cute.arch.lane_idx() % 4 * 2
+        for at, (operand, tensor) in enumerate(self.gradients, 2):
+            terms = self.output(evaluation, at, dp) * (weights.load() * dp.load())
+            for half, key in enumerate(own_rows(first_key)):
+                coord = tile.queries.batch, head, tile.queries.start + query, tile.keys.start + key
+                start = tensor.iterator + sum(Int64(x) * y for x, y in zip(coord, tensor.stride))
+                own = [(terms[x], weights[x] != 0, far) for x, far in row_places(dp, half)]
+                if "query" in operand.modes:
+                    for term, is_seen, further in own:
+                        _add_if(is_seen, start + further * tensor.stride[2], term)
+                else:
+                    total = reduce(add, [cute.where(seen, term, 0.0) for term, seen, _ in own])
+                    total = cute.arch.warp_reduction_sum(total, threads_in_group=4)
+                    _add_if((cute.arch.lane_idx() % 4 == 0) & (total != 0), start, total)
+
+    def _by_keys(self, program: Program, place: Place, products: Any) -> Evaluation:
+        first = place.query + cute.arch.lane_idx() % 4 * 2
         places = {
-            at: (Row(head, first + further, Boolean(True)), own_key)
-            for half, own_key in enumerate(own_rows(key))
-            for at, further in row_places(scores, half)
+            at: (Row(place.head, first + further, Boolean(True)), key)
+            for half, key in enumerate(own_rows(place.key))
+            for at, further in row_places(self._layout, half)
         }
 
-        def leaf(node: Node) -> Any:
-            if node.name == ACCUM:
-                values = [x * self._scale for x in scores.load()]
+        def read(name: str) -> cute.TensorSSA:
+            if name == ACCUM:
+                values = [x * self._scale for x in products.load()]
             else:
-                values = [self._read(node.name, tile, *places[at], 0) for at in sorted(places)]
+                values = [self._read(name, place.tile, *places[at], 0) for at in sorted(places)]
             return cute.TensorSSA(values, len(values), type(values[0]))
 
+        names = [x.name for x in program.nodes if x.function == "input"]
+        loaded = {name: read(name) for name in names if name not in (ACCUM, *INDICES)}
+
+        def leaf(node: Node) -> cute.TensorSSA:
+            return loaded[node.name] if node.name in loaded else read(node.name)
+
         return Evaluation(program, leaf, self._is_coarse)
+
+
+@cute.jit
+def _add_if(condition: Boolean, address: cute.Pointer, term: Float32) -> None:
+    if condition:
+        cute.arch.red(address, term, op="add")

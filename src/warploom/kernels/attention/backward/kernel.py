@@ -1,8 +1,7 @@
-"""The backward pass of attention on Hopper, from its launches to its schedule.
+"""The main kernel of attention's backward pass on Hopper, and its schedule.
 
-A CTA has one block of keys, and goes through the blocks of queries that see it, from the last to
-the first, and in each through the query heads of its group. So dK and dV are summed in registers.
-Warp 0 loads, two warpgroups multiply, and warp 1 adds each step's dQ to FP32 sums in the workspace.
+A CTA has one block of keys, whose dK and dV it sums in registers over its steps. Warp 0 loads, two
+warpgroups multiply, and warp 1 adds each step's dQ to FP32 sums in the workspace.
 """
 
 from __future__ import annotations
@@ -20,153 +19,43 @@ from warploom.utils import hopper_helpers
 from ...common.dependent_launch import follow_previous_kernel
 from ...common.fragments import WARP_ROWS, WARPGROUP_ROWS
 from ...common.tasks import Recorded, StagedOperands
-from ..masking import Band, Blocks
-from ..problem import AttentionKind
-from ..sequences import Sequences, Span, launch_offsets_check
+from ..softmax import LOG2_E
 from ..tiles import TileLoader, TileStore
-from .config import CONSUMER_THREADS, WARPGROUP_THREADS, BackwardConfig
-from .functions import KeyRules
+from .config import CONSUMER_THREADS, WARPGROUP_THREADS
+from .functions import KeyRules, Place
 from .products import Buffers, Products
-from .queries import LOG2_E, finish_dq, prepare_queries
-from .workspace import Record, Records, Slots, own_sums
+from .scheduler import KeyScheduler, KeyTile, Step
+from .splits import Partials
+from .workspace import Record, Records, own_sums
 
 _FIRST_CONSUMER_WARP, _CONSUMER_WARPS = 4, CONSUMER_THREADS // 32
 _CONSUMER_BARRIER = 1
 _FEW_REGISTERS, _MANY_REGISTERS = 24, 240
-# The CTAs of this many heads are interleaved: few enough that their queries stay in L2, and enough
-# that the long CTAs of a causal mask start well before the end.
-_HEADS_TOGETHER = 8
-
-
-class Sm90AttentionBackward:
-    """The gradients of `Sm90Attention`, on tensors of the same form.
-
-    If it `is_deterministic`, the blocks of keys add to dQ in their order.
-    """
-
-    def __init__(self, config: BackwardConfig, kind: AttentionKind, is_deterministic: bool) -> None:
-        self.config, self.kind, self.is_deterministic = config, kind, is_deterministic
-
-    @cute.jit
-    def __call__(
-        self,
-        q: cute.Tensor,
-        k: cute.Tensor,
-        v: cute.Tensor,
-        result: cute.Tensor,
-        d_out: cute.Tensor,
-        lse: cute.Tensor,
-        dk: cute.Tensor,
-        dv: cute.Tensor,
-        out: cute.Tensor,
-        scale: Float32,
-        workspace: cute.Tensor,
-        q_offsets: cute.Tensor | None = None,
-        k_offsets: cute.Tensor | None = None,
-        d_lse: cute.Tensor | None = None,
-        operands: tuple[cute.Tensor | Float32, ...] = (),
-    ) -> None:
-        """Write dQ to `out`. `result` and `lse` are what the forward pass gave."""
-        config, queries, keys = self.config, Sequences(q, q_offsets), Sequences(k, k_offsets)
-        records = Records(workspace, config, queries)
-        by_queries = {"grid": records.slots.count * q.shape[-2], "block": CONSUMER_THREADS}
-        if min(q.shape) > 0:
-            prepare_queries(config, records, result, d_out, lse, d_lse).launch(
-                **by_queries, use_pdl=True
-            )
-            launch_offsets_check(queries, keys)  # With bad ones, a turn at dQ might never come.
-        if min(k.shape) > 0:
-            parts = Parts(self, records, keys, q, k, v, d_out, dk, dv, scale, operands)
-            attention_backward(parts).launch(
-                grid=parts.ctas,
-                block=WARPGROUP_THREADS + CONSUMER_THREADS,
-                min_blocks_per_mp=1,
-                use_pdl=True,
-            )
-        if min(q.shape) > 0:
-            finish_dq(config, records, out, scale).launch(**by_queries, use_pdl=True)
-
-
-class _KeyBand(Band):
-    """A band with a row for each key. Those past the last see nothing, or they would add to dQ."""
-
-    def end(self, row: Int32) -> Int32:
-        return cute.where(row < self.rows, super().end(row), 0)
-
-
-class KeyTile(NamedTuple):
-    """A CTA's keys, from `row` on, and the `blocks` of queries that see them."""
-
-    sequence: Int32
-    queries: Span
-    keys: Span
-    head: Int32
-    row: Int32
-    blocks: Blocks
-    first_slot: Int32
 
 
 class Parts:
-    """What the host prepares for the main kernel."""
+    """What the host prepares for the kernel. `inputs` are Q, K, V and dO."""
 
     def __init__(
         self,
-        options: Sm90AttentionBackward,
+        scheduler: KeyScheduler,
+        rules: KeyRules,
         records: Records,
-        keys: Sequences,
-        q: cute.Tensor,
-        k: cute.Tensor,
-        v: cute.Tensor,
-        d_out: cute.Tensor,
-        dk: cute.Tensor,
-        dv: cute.Tensor,
         scale: Float32,
-        operands: tuple[cute.Tensor | Float32, ...],
+        is_deterministic: bool,
+        inputs: tuple[cute.Tensor, ...],
+        outputs: tuple[cute.Tensor, cute.Tensor] | Partials,
     ) -> None:
-        self.config = config = options.config
-        self.window, self.is_deterministic = options.kind.window, options.is_deterministic
-        self.rules = KeyRules(options.kind, scale, operands)
-        self.records, self.scale, self.dtype = records, scale, q.element_type
+        config, (q, k, v, d_out) = scheduler.config, inputs
+        self.config, self.scheduler, self.rules, self.records = config, scheduler, rules, records
+        self.scale, self.is_deterministic, self.dtype = scale, is_deterministic, q.element_type
         self.q, self.d_out = (
             TileLoader(x, config.tile_m, config.stages, config.dkv_columns) for x in (q, d_out)
         )
         self.k = TileLoader(k, config.tile_n, 1, config.dq_tile[1])
         self.v = TileLoader(v, config.tile_n, 1)
-        self.dk, self.dv = (TileStore(x, _CONSUMER_WARPS, config.dkv_columns) for x in (dk, dv))
-
-        self._key_slots, self._kv_heads = Slots(keys, config.tile_n), Int32(k.shape[-2])
-        self.group_size = q.shape[-2] // self._kv_heads
-        self.by_group = cute.FastDivmodDivisor(self.group_size.maximum(1))
-        self.ctas = self._key_slots.count * self._kv_heads
-
-    def own_tile(self) -> KeyTile:
-        """Return this CTA's keys. Earlier keys of its sequence and head are in earlier CTAs."""
-        config, slots, queries = self.config, self._key_slots, self.records.slots.sequences
-        keys, cta = slots.sequences, cute.arch.block_idx()[0]
-        if keys.offsets is None:  # Here the heads of all sequences are numbered together.
-            blocks, heads = slots.count // keys.count, keys.count * self._kv_heads
-        else:
-            blocks, heads = slots.count, self._kv_heads
-        section, within = divmod(cta, blocks * _HEADS_TOGETHER)
-        first = section * _HEADS_TOGETHER
-        block, head = divmod(within, (heads - first).minimum(_HEADS_TOGETHER))
-        batch, head = divmod(first + head, self._kv_heads)
-        sequence, row = slots.find(batch * blocks + block)
-
-        own_queries, own_keys = queries.span(sequence), keys.span(sequence)
-        has_queries = (sequence >= 0) & (sequence < keys.count) & (row < own_keys.length)
-        own_queries = own_queries._replace(length=cute.where(has_queries, own_queries.length, 0))
-        seen = (
-            self.band(own_queries, own_keys).transposed().blocks(row, config.tile_n, config.tile_m)
-        )
-        is_whole = row + config.tile_n <= own_keys.length
-        seen = seen._replace(end_whole=cute.where(is_whole, seen.end_whole, seen.first_whole))
-        first_slot = self.records.slots.first(sequence)
-        return KeyTile(sequence, own_queries, own_keys, head, row, seen, first_slot)
-
-    def band(self, queries: Span, keys: Span) -> Band:
-        """Return the visible scores of a sequence, with a row for each query."""
-        return Band.of(self.window, queries.length, keys.length)
+        self.partials, whole = (outputs, ()) if isinstance(outputs, Partials) else (None, outputs)
+        self.stores = [TileStore(x, _CONSUMER_WARPS, config.dkv_columns) for x in whole]
 
     def allocate(self) -> Buffers:
         """Allocate the CTA's shared memory."""
@@ -187,11 +76,11 @@ class Parts:
 @cute.kernel
 def attention_backward(parts: Parts) -> None:
     if cute.arch.make_warp_uniform(cute.arch.warp_idx()) == 0:
-        for part in (parts.k, parts.v, parts.q, parts.d_out, parts.dv, parts.dk):
+        for part in (parts.k, parts.v, parts.q, parts.d_out, *parts.stores):
             part.prefetch_descriptor()
     smem = parts.allocate()
     follow_previous_kernel()
-    tile = parts.own_tile()
+    tile = parts.scheduler.own_tile()
     manager = tasks(Cta(parts, tile, smem))
     manager.setup_resources_and_tasks()
     if tile.row < tile.keys.length:
@@ -269,15 +158,13 @@ class Cta(NamedTuple):
     tile: KeyTile
     smem: Buffers
 
-    def step(self, info: ts.StageInfo) -> tuple[Int32, Int32]:
-        """Return a step's block of queries, and their head."""
-        back, member = divmod(info.loop_offset, self.parts.by_group)
-        return self.tile.blocks.end - 1 - back, self.tile.head * self.parts.group_size + member
+    def step(self, info: ts.StageInfo) -> Step:
+        """Return the step that a task is at."""
+        return self.parts.scheduler.step_at(self.tile, info.loop_offset)
 
-    def record(self, info: ts.StageInfo) -> Record:
+    def record(self, step: Step) -> Record:
         """Return the workspace of a step's queries."""
-        block, head = self.step(info)
-        return self.parts.records.at(head, self.tile.first_slot + block)
+        return self.parts.records.at(step.head, self.tile.first_slot + step.block)
 
 
 @dataclass(kw_only=True)
@@ -304,12 +191,12 @@ class QueryBlocks(StagedOperands):
     @ts.producer_work
     @cute.jit
     def load(self, info: ts.StageInfo) -> None:
-        (parts, tile, smem), (block, head) = self.cta, self.cta.step(info)
+        (parts, tile, smem), step = self.cta, self.cta.step(info)
         stage, barrier = info.stage_idx, info.barrier
-        self.loader.load(tile.queries, head, block * parts.config.tile_m, stage, barrier)
+        self.loader.load(tile.queries, step.head, step.block * parts.config.tile_m, stage, barrier)
         if self.has_statistics:
             atom = cute.make_copy_atom(cpasync.CopyBulkG2SOp(), Float32)
-            source, target = self.cta.record(info).statistics, smem.statistics[None, stage]
+            source, target = self.cta.record(step).statistics, smem.statistics[None, stage]
             with cute.arch.elect_one():
                 cute.copy(atom, source, target, mbar_ptr=barrier)
 
@@ -343,38 +230,43 @@ class KeyGradients(ts.MemoryResource):
     @cute.jit
     def weigh(self, info: ts.StageInfo, stage: Int32) -> None:
         """Make P, and turn the scores into P times the derivative of any score function."""
-        (parts, tile, _), (block, head) = self.cta, self.cta.step(info)
-        rules, scores, query = parts.rules, self._scores, block * parts.config.tile_m
-        warpgroup.wait_group(1)
-        lse = self._products.statistic(0, stage)
+        (parts, tile, _), step = self.cta, self.cta.step(info)
+        rules, scores = parts.rules, self._scores
+        self._place = place = Place(tile, step.head, self._row, step.block * parts.config.tile_m)
         if rules.functions.score is None:
+            warpgroup.wait_group(1)
+            lse = self._products.statistic(0, stage)
             exponents = cute.math.fma(scores.load(), parts.scale * LOG2_E, -lse)
             scores.store(cute.math.exp2(exponents, fastmath=True))
             fragments = [scores]
         else:
-            values, slopes = rules.values_and_slopes(scores, tile, head, self._row, query)
+            self._evaluation = evaluation = rules.scores_at(place, scores)
+            warpgroup.wait_group(1)
+            values, slopes = [rules.output(evaluation, at, scores) for at in (0, 1)]
             # With scores such as -1e30, rounding alone could make a weight overflow.
-            exponents = cute.math.fma(values, Float32(LOG2_E), -lse)
-            weights = cute.math.exp2(cute.where(exponents > 0, 0.0, exponents), fastmath=True)
+            logs = cute.math.min(values - self._products.statistic(0, stage), 0, propagate_nan=True)
+            weights = cute.math.exp2(logs * LOG2_E, fastmath=True)
             fragments = [cute.make_rmem_tensor(scores.shape, Float32), scores]
             fragments[0].store(weights)
             scores.store(weights * slopes)
-        rules.zero_hidden(fragments, tile, head, self._row, query)
-        if (block < tile.blocks.first_whole) | (block >= tile.blocks.end_whole):
-            band = _KeyBand(*parts.band(tile.queries, tile.keys).transposed())
+        if step.is_partial:
+            rules.zero_hidden(fragments, place)
+        if (step.block < tile.blocks.first_whole) | (step.block >= tile.blocks.end_whole):
             for fragment in fragments:
-                band.mask(fragment, self._row, query, fill=0.0)
+                parts.scheduler.band(tile).mask(fragment, self._row, place.query, fill=0.0)
         self._p = fragments[0]
 
     @ts.producer_work
     @cute.jit
     def write_ds(self, info: ts.StageInfo) -> None:
-        products = self._products
+        parts, products = self.cta.parts, self._products
         warpgroup.wait_group(0)
         self._ds = products.rounded(self._scores.load() * self._dp.load())
         self._weights = products.rounded(self._p.load())
-        if self.cta.parts.config.splits_keys or self._warp < 4:
+        if parts.config.splits_keys or self._warp < 4:
             products.write_ds(self._ds, info.loop_offset % 2)
+            if parts.rules.gradients:
+                parts.rules.add_gradients(self._evaluation, self._place, self._p, self._dp)
 
     @ts.producer_work
     def issue_dv(self, info: ts.StageInfo, stage: Int32) -> None:
@@ -395,14 +287,16 @@ class KeyGradients(ts.MemoryResource):
     def store(self, info: ts.StageInfo) -> None:
         (parts, tile, smem), products = self.cta, self._products
         column = products.column_block * parts.config.dkv_columns
+        gradients = list(products.dk.load() * parts.scale), list(products.dv.load())
+        if parts.partials is not None:
+            for which, values in enumerate(gradients):
+                parts.partials.store(which, values, self._row - tile.row, column)
+            return
         _sync_consumers()  # No warp still reads K or V.
-        for store, buffer, values in (
-            (parts.dv, smem.v, products.dv.load()),
-            (parts.dk, smem.k, products.dk.load() * parts.scale),
-        ):
+        for store, buffer, values in zip(parts.stores, (smem.k, smem.v), gradients):
             store.start_at(buffer.iterator, self._warp)
-            store.store(list(values), tile.keys, tile.head, self._row, column)
-        parts.dk.finish()
+            store.store(values, tile.keys, tile.head, self._row, column)
+        store.finish()
 
 
 def _sync_consumers() -> None:
@@ -433,10 +327,8 @@ class Sums(ts.MemoryResource):
     @cute.jit
     def take_turn(self, info: ts.StageInfo) -> None:
         """Wait for the earlier blocks of keys that these queries see. Their CTAs have started."""
-        (parts, tile, _), (block, _) = self.cta, self.cta.step(info)
-        _, tile_m, tile_n, _ = parts.config
-        first = parts.band(tile.queries, tile.keys).start(block * tile_m) // tile_n
-        counter, turn = self.cta.record(info).counter, tile.row // tile_n - first
+        (parts, tile, _), step = self.cta, self.cta.step(info)
+        counter, turn = self.cta.record(step).counter, parts.scheduler.turn(tile, step)
         if cute.arch.lane_idx() == 0:
             while cute.arch.load(counter, Int32, sem="acquire", scope="gpu") != turn:
                 pass
@@ -445,7 +337,7 @@ class Sums(ts.MemoryResource):
     @ts.producer_work
     @cute.jit
     def add(self, info: ts.StageInfo, stage: Int32) -> None:
-        source, target = self.cta.smem.dq, self.cta.record(info).dq
+        source, target = self.cta.smem.dq, self.cta.record(self.cta.step(info)).dq
         if cute.arch.lane_idx() == 0:
             primitives.cp_reduce_async_bulk_global_shared_cta(
                 target.iterator, source.iterator, cute.size(source) * Float32.bytes, type="f32"
@@ -457,17 +349,19 @@ class Sums(ts.MemoryResource):
     @ts.producer_work
     @cute.jit
     def pass_turn(self, info: ts.StageInfo) -> None:
-        counter = self.cta.record(info).counter
+        (parts, tile, _), counter = self.cta, self.cta.record(self.cta.step(info)).counter
         if cute.arch.lane_idx() == 0:
             cute.arch.cp_async_bulk_wait_group(0)
             cute.arch.fence_proxy("async.global")
-            cute.arch.red(counter, Int32(1), op="add", sem="release", scope="gpu")
+            cute.arch.store(
+                counter, tile.row // parts.config.tile_n + 1, sem="release", scope="gpu"
+            )
 
 
 def tasks(cta: Cta) -> ts.TaskManager:
     """Return the verified tasks of a CTA."""
     parts, tile, _ = cta
-    stages, steps = parts.config.stages, (tile.blocks.end - tile.blocks.first) * parts.group_size
+    stages, steps = parts.config.stages, parts.scheduler.steps(tile)
 
     def loaded(stages: int, size: int) -> ts.PipelineConfig:
         groups = CooperativeGroup(Agent.Thread), CooperativeGroup(Agent.Warp, _CONSUMER_WARPS)

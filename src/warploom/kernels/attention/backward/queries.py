@@ -3,20 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from math import e, log2
 from typing import NamedTuple
 
-from warploom import Float32, Int32, Int64, cute, utils
+from warploom import Constexpr, Float32, Int32, Int64, cute, utils
 
 from ...common.dependent_launch import follow_previous_kernel
 from ...common.tensors import CHUNK_BYTES
 from ..sequences import Span
+from ..softmax import LOG2_E
 from .config import CONSUMER_THREADS, BackwardConfig
 from .products import dq_share
 from .workspace import Record, Records, own_sums
 
-LOG2_E = log2(e)
-_CHUNK = CHUNK_BYTES // 2
+CHUNK = CHUNK_BYTES // 2
+
+
+def chunk_of(
+    tensor: cute.Tensor, span: Span, head: Int32, row: Int32, column: Int32
+) -> cute.Tensor:
+    """Return 16 bytes of a sequence's row, in a tensor like Q or K."""
+    coord = span.batch, span.start + row, head, column
+    modes = zip(coord[-cute.rank(tensor) :], tensor.stride)
+    offset = sum((Int64(index) * stride for index, stride in modes), Int64(0))
+    return cute.make_tensor(tensor.iterator + cute.assume(offset, CHUNK), CHUNK)
 
 
 class _Block(NamedTuple):
@@ -27,10 +36,7 @@ class _Block(NamedTuple):
 
     def chunk(self, tensor: cute.Tensor, row: Int32, column: Int32) -> cute.Tensor:
         """Return 16 bytes of a row of the block, in a tensor like Q."""
-        coord = self.span.batch, self.span.start + self.row + row, self.head, column
-        modes = zip(coord[-cute.rank(tensor) :], tensor.stride)
-        offset = sum((Int64(index) * stride for index, stride in modes), Int64(0))
-        return cute.make_tensor(tensor.iterator + cute.assume(offset, _CHUNK), _CHUNK)
+        return chunk_of(tensor, self.span, self.head, self.row + row, column)
 
     def statistic(self, tensor: cute.Tensor, row: Int32) -> Float32:
         """Return a row's value in a tensor like the log-sum-exp."""
@@ -45,7 +51,7 @@ def _own_block(records: Records, heads: Int32) -> _Block:
 
 
 def _lanes_per_row(config: BackwardConfig) -> int:
-    chunks = config.head_size // _CHUNK
+    chunks = config.head_size // CHUNK
     return min(chunks & -chunks, 16)
 
 
@@ -53,7 +59,7 @@ def _own_rows(config: BackwardConfig) -> Iterator[tuple[Int32, list[Int32]]]:
     """Yield this thread's rows, each with its chunks' columns. The last may be past the block."""
     lanes = _lanes_per_row(config)
     row, lane = divmod(cute.arch.thread_idx()[0], lanes)
-    columns = [lane * _CHUNK + first for first in range(0, config.head_size, lanes * _CHUNK)]
+    columns = [lane * CHUNK + first for first in range(0, config.head_size, lanes * CHUNK)]
     for first in range(0, config.tile_m, CONSUMER_THREADS // lanes):
         yield first + row, columns
 
@@ -66,6 +72,7 @@ def prepare_queries(
     d_out: cute.Tensor,
     lse: cute.Tensor,
     d_lse: cute.Tensor | None,
+    in_base_2: Constexpr[bool],
 ) -> None:
     """Write a record's statistics, and zero its sums and its counter."""
     follow_previous_kernel()
@@ -81,7 +88,8 @@ def prepare_queries(
             # A query that sees no key, or does not exist, gets weights of exp2(-inf).
             log = block.statistic(lse, thread.minimum(rows - 1))
             has_keys = (thread < rows) & (log != -Float32.inf)
-            block.record.statistics[thread] = cute.where(has_keys, log * LOG2_E, Float32.inf)
+            log = log * LOG2_E if in_base_2 else log
+            block.record.statistics[thread] = cute.where(has_keys, log, Float32.inf)
         for row, part in totals:
             total = cute.arch.warp_reduction_sum(part, threads_in_group=lanes)
             if d_lse is not None:
@@ -107,7 +115,7 @@ def _dot(
 def finish_dq(config: BackwardConfig, records: Records, dq: cute.Tensor, scale: Float32) -> None:
     """Scale and round a record's sums, and store them as rows."""
     # The padding keeps the rows of a fragment in different banks.
-    shape, pitch = (config.tile_m, config.head_size), config.head_size + _CHUNK
+    shape, pitch = (config.tile_m, config.head_size), config.head_size + CHUNK
     layout = cute.make_layout(shape, stride=(pitch, 1))
     buffer = utils.SmemAllocator().allocate_tensor(dq.element_type, layout, CHUNK_BYTES)
     follow_previous_kernel()
@@ -120,5 +128,5 @@ def finish_dq(config: BackwardConfig, records: Records, dq: cute.Tensor, scale: 
         for row, columns in list(_own_rows(config)):
             if row < rows:
                 for column in columns:
-                    chunk = cute.make_tensor(buffer.iterator + (row * pitch + column), _CHUNK)
+                    chunk = cute.make_tensor(buffer.iterator + (row * pitch + column), CHUNK)
                     block.chunk(dq, row, column).store(chunk.load())

@@ -1,4 +1,4 @@
-"""What the three kernels of the backward pass keep for each block of one head's queries."""
+"""What the kernels of the backward pass keep for each block of one head's queries."""
 
 from __future__ import annotations
 
@@ -45,8 +45,8 @@ class Record(NamedTuple):
     """The workspace of one block of queries.
 
     `dq` is the FP32 sum so far, not yet scaled, in the order of `own_sums`. `statistics` has each
-    query's log-sum-exp in base 2, and then each query's -delta, where delta is the sum of dO * O
-    less the gradient of the log-sum-exp. `counter` is how many blocks of keys have added to `dq`.
+    query's log-sum-exp, and then each query's -delta, where delta is the sum of dO * O less the
+    gradient of the log-sum-exp. `counter` is the end of the last block of keys that added to `dq`.
     """
 
     dq: cute.Tensor
@@ -58,13 +58,17 @@ def _record_words(config: BackwardConfig) -> int:
     return config.tile_m * (config.head_size + 2) + _COUNTER_WORDS
 
 
-def workspace_bytes(problem: AttentionProblem, config: BackwardConfig) -> int:
-    """Return the size of all records. This counts the slots as `Slots` does."""
+def slot_count(problem: AttentionProblem, length: int, rows: int) -> int:
+    """Return the `count` of the `Slots` of a problem's queries, or of its keys."""
     if problem.kind.is_packed:
-        slots = problem.queries // config.tile_m + problem.batch + 2
-    else:
-        slots = -(-problem.queries // config.tile_m) * problem.batch
-    return int(max(slots * problem.heads, 1) * _record_words(config) * Float32.bytes)
+        return length // rows + problem.batch + 2
+    return -(-length // rows) * problem.batch
+
+
+def workspace_bytes(problem: AttentionProblem, config: BackwardConfig) -> int:
+    """Return the size of all records."""
+    records = slot_count(problem, problem.queries, config.tile_m) * problem.heads
+    return int(max(records, 1) * _record_words(config) * Float32.bytes)
 
 
 class Records:
