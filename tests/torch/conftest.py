@@ -22,6 +22,18 @@ def interpreted(monkeypatch):
     interpreted_programs.install(monkeypatch)
 
 
+@pytest.fixture(params=["interpreted", pytest.param("gpu", marks=pytest.mark.gpu)])
+def attending(request, monkeypatch):
+    """The name of the device for attention. On the CPU, torch stands in for its kernels."""
+    import interpreted_attention
+
+    torch.manual_seed(0)
+    if request.param == "gpu":
+        return "cuda"
+    interpreted_attention.install(monkeypatch)
+    return "cpu"
+
+
 @pytest.fixture(autouse=True)
 def _forget_compiled_graphs():
     yield

@@ -1,8 +1,11 @@
-"""Attention under autograd, `torch.compile` and CUDA graphs, and with torch's signature."""
+"""Attention under autograd, `torch.compile` and CUDA graphs."""
 
+from functools import partial
+
+import interpreted_attention
 import pytest
 import torch
-import torch.nn.functional as F
+from interpreted_attention import compare
 from torch.utils.flop_counter import FlopCounterMode
 
 import warploom
@@ -10,12 +13,27 @@ from warploom import torch as wt
 from warploom.torch.ops import attention as attention_ops
 
 
+def leaves(place, *shapes):
+    options = {"device": place, "dtype": torch.bfloat16, "requires_grad": True}
+    return [torch.randn(*x, 128, **options) for x in shapes]
+
+
 @pytest.fixture
-def new(device):
-    """Makes tensors that want gradients. On the CPU, ops run on the simulator."""
+def new(attending):
+    """Makes tensors that want gradients."""
+    return partial(leaves, attending)
+
+
+@pytest.fixture
+def new_for_kernels(device):
+    """As `new`, but on the CPU the ops run their kernels, on the simulator."""
     torch.manual_seed(0)
-    options = {"device": "cuda" if device.is_gpu else "cpu", "dtype": torch.bfloat16}
-    return lambda *shapes: [torch.randn(*x, 128, **options, requires_grad=True) for x in shapes]
+    return partial(leaves, "cuda" if device.is_gpu else "cpu")
+
+
+def compiled(function, place, **options):
+    backend = "inductor" if place == "cuda" else "aot_eager"
+    return torch.compile(function, backend=backend, fullgraph=True, **options)
 
 
 def causal(q, k, v):
@@ -25,19 +43,6 @@ def causal(q, k, v):
     seen = scores.new_ones(queries, keys, dtype=torch.bool).tril(keys - queries)
     scores = scores.masked_fill(~seen, -torch.inf)
     return torch.einsum("...hqk,...khd->...qhd", scores.softmax(-1), v), scores.logsumexp(-1)
-
-
-def compare(ours, theirs, inputs):
-    """Compare a result and its gradients with those in float64."""
-    exact = [x.detach().double().requires_grad_() for x in inputs]
-    found, want = ours(*inputs), theirs(*exact)
-    given = torch.randn_like(found)
-    pairs = zip(
-        (found, *torch.autograd.grad(found, inputs, given)),
-        (want, *torch.autograd.grad(want, exact, given.double())),
-    )
-    for x, y in pairs:
-        torch.testing.assert_close(x.double(), y, rtol=0.02, atol=0.04)
 
 
 def test_the_one_line_call_records_gradients_through_both_results(new):
@@ -51,7 +56,7 @@ def test_the_one_line_call_records_gradients_through_both_results(new):
     )
 
 
-def test_strides_that_tma_cannot_take_are_copied(new):
+def test_strides_that_tma_cannot_take_are_copied(new_for_kernels):
     def total(attend):  # The gradient of a sum has strides of 0.
         return lambda q, k, v: attend(q.mT.contiguous().mT, k, v).sum()
 
@@ -59,53 +64,57 @@ def test_strides_that_tma_cannot_take_are_copied(new):
         total(lambda *x: wt.attention(*x, causal=True).float()),
         total(lambda *x: causal(*x)[0]),
     )
-    compare(ours, theirs, new(*[(1, 4, 2)] * 3))
+    compare(ours, theirs, new_for_kernels(*[(1, 4, 1)] * 3))
 
 
-@pytest.mark.parametrize("call", [warploom.attention, wt.attention])
-def test_one_compiled_graph_serves_every_length(new, call):
-    compiled = torch.compile(
-        lambda *x: call(*x, causal=True), backend="aot_eager", fullgraph=True, dynamic=True
-    )
-    compare(compiled, lambda *x: causal(*x)[0], new((1, 5, 1), (1, 9, 1), (1, 9, 1)))
+def test_one_compiled_graph_serves_every_length(new, attending):
+    ours = compiled(lambda *x: warploom.attention(*x, causal=True), attending, dynamic=True)
+    compare(ours, lambda *x: causal(*x)[0], new((1, 5, 1), (1, 9, 1), (1, 9, 1)))
     with torch.compiler.set_stance("fail_on_recompile"):
-        compare(compiled, lambda *x: causal(*x)[0], new((1, 3, 1), (1, 7, 1), (1, 7, 1)))
+        compare(ours, lambda *x: causal(*x)[0], new((1, 3, 1), (1, 7, 1), (1, 7, 1)))
 
 
-def test_the_backward_pass_asks_whether_to_be_deterministic(new, monkeypatch):
+@pytest.fixture
+def deterministic():
+    yield torch.use_deterministic_algorithms
+    torch.use_deterministic_algorithms(False)
+
+
+def test_the_backward_pass_asks_whether_to_be_deterministic(monkeypatch, deterministic):
     asked = []
-
-    def backward(*args, deterministic, **_):
-        asked.append(deterministic)
-        return tuple(map(torch.zeros_like, args[:3]))
-
-    monkeypatch.setattr(attention_ops, "attention_backward", backward)
-    total = wt.attention(*new(*[(1, 2, 1)] * 3), causal=True).sum()
-    try:
-        for is_on in (True, False):
-            torch.use_deterministic_algorithms(is_on)
-            total.backward(retain_graph=True)
-    finally:
-        torch.use_deterministic_algorithms(False)
-    assert asked == [True, False]
+    monkeypatch.setattr(
+        attention_ops, "_run", lambda *x: asked.append(x[2].get("is_deterministic"))
+    )
+    total = wt.attention(*leaves("cpu", *[(1, 2, 1)] * 3), causal=True).sum()
+    for is_on in (True, False):
+        deterministic(is_on)
+        total.backward(retain_graph=True)
+    assert asked == [None, True, False]
 
 
 @pytest.mark.gpu
-def test_a_cuda_graph_reads_the_offsets_of_each_replay():
-    q, k, v, given = torch.randn(4, 300, 2, 64, device="cuda", dtype=torch.bfloat16)
-    inputs = [x.requires_grad_() for x in (q, k, v)]
+def test_repeated_steps_and_a_cuda_graph_read_their_own_tensors(deterministic):
+    deterministic(True)
+    *inputs, given = leaves("cuda", *[(300, 2)] * 4)
+    inputs.append(torch.rand(2, 1, 1, device="cuda").div(100).requires_grad_())
     offsets = torch.tensor([0, 100, 300], device="cuda", dtype=torch.int32)
+    ids = torch.arange(300, device="cuda") // 70
+    options = {"q_offsets": offsets, "k_offsets": offsets, "score": capped_alibi, "cap": 5.0}
+    options |= {"mask": same_document, "of_query": ids[:, None], "of_key": ids}
 
     def step():
-        out = wt.attention(*inputs, window=(140, 0), q_offsets=offsets, k_offsets=offsets)
+        out = wt.attention(*inputs[:3], window=(140, 0), slopes=inputs[3], **options)
         return out.detach(), *torch.autograd.grad(out, inputs, given)
 
-    step()
+    first = step()
+    for _ in range(3):
+        torch.testing.assert_close(step(), first, rtol=0, atol=0)
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         replayed = step()
-    offsets[1] = 170
+    offsets[1], ids[:] = 170, ids // 2
     graph.replay()
-    torch.testing.assert_close(replayed, step())
+    torch.testing.assert_close(replayed, step(), rtol=0, atol=0)
+    assert not torch.equal(replayed[0], first[0])
 
 
 def test_autocast_gives_the_inputs_its_type(new):
@@ -121,42 +130,10 @@ def test_operations_are_counted_as_for_torchs_own():
     assert counter.get_total_flops() == 7 * 2 * (2 * 4 * 8 * 16 * 64)
 
 
-@pytest.mark.parametrize(
-    ("query", "key", "options"),
-    [
-        ((1, 4, 3), (1, 2, 7), {"is_causal": True, "enable_gqa": True}),
-        ((7,), (3,), {"is_causal": True, "scale": 0.05}),
-        ((2, 1, 2, 3), (1, 1, 3), {"is_causal": True}),
-        ((1, 2), (2, 5), {}),
-    ],
-)
-def test_sdpa_has_the_meaning_of_torchs(new, query, key, options):
-    compare(
-        lambda *x: wt.scaled_dot_product_attention(*x, **options),
-        lambda *x: F.scaled_dot_product_attention(*x, **options),
-        new(query, key, key),
-    )
-
-
-@pytest.mark.parametrize(
-    ("options", "error", "message"),
-    [
-        ({"attn_mask": torch.ones(3, 3)}, NotImplementedError, "`attn_mask`"),
-        ({"dropout_p": 0.1}, NotImplementedError, "dropout"),
-        ({}, ValueError, "needs `enable_gqa`"),
-        ({"enable_gqa": True}, TypeError, "BFloat16 or Float16, not Float32"),
-    ],
-)
-def test_sdpa_names_what_it_does_not_support(simulator, options, error, message):
-    inputs = [torch.zeros(1, heads, 3, 64, requires_grad=True) for heads in (4, 2, 2)]
-    with pytest.raises(error, match=message):
-        wt.scaled_dot_product_attention(*inputs, **options)
-
-
 def test_another_architecture_is_named(blackwell_simulator):
     x = torch.zeros(1, 1, 3, 64, dtype=torch.bfloat16, requires_grad=True)
     with pytest.raises(ValueError, match="only on Hopper"):
-        wt.scaled_dot_product_attention(x, x, x)
+        wt.attention(x, x, x)
 
 
 def test_derivatives_that_do_not_exist_are_named():
@@ -186,52 +163,85 @@ def by_torch(q, k, v, change):
     return torch.einsum("hqk,khd->qhd", change(scores, query[:, None], key).softmax(-1), v)
 
 
-def test_gradients_go_through_a_score_function_and_a_mask(new):
-    inputs = new((1, 70, 2), (1, 70, 1), (1, 70, 1))
-    slopes = torch.tensor([0.01, 0.1], device=inputs[0].device).view(2, 1, 1)
-    ids = torch.arange(70, device=slopes.device) // 30
-    given = {"slopes": slopes, "cap": 2.0, "of_query": ids[:, None], "of_key": ids}
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_gradients_go_through_functions_and_reach_their_tensors(monkeypatch, is_compiled, device):
+    if is_compiled and not device.is_gpu:
+        interpreted_attention.install(monkeypatch)
+    place = "cuda" if device.is_gpu else "cpu"
+    slopes = torch.tensor([[[0.01]], [[0.1]]], device=place, requires_grad=True)
+    ids = torch.arange(40, device=place) // 30
 
-    def change(x, query, key):
-        is_hidden = (key > query) | (ids[:, None] != ids)
-        return capped_alibi(x, query, key, slopes, 2.0).masked_fill(is_hidden, -torch.inf)
+    def ours(q, k, v, slopes):
+        given = {"slopes": slopes, "cap": 2.0, "of_query": ids[:, None], "of_key": ids}
+        return wt.attention(q, k, v, causal=True, score=capped_alibi, mask=same_document, **given)
 
-    compare(
-        lambda *x: warploom.attention(
-            *x, causal=True, score=capped_alibi, mask=same_document, **given
-        ),
-        lambda *x: by_torch(*[each[0] for each in x], change)[None],
-        inputs,
-    )
+    def theirs(q, k, v, slopes):
+        def change(x, query, key):
+            is_hidden = (key > query) | (ids[:, None] != ids)
+            return capped_alibi(x, query, key, slopes, 2.0).masked_fill(is_hidden, -torch.inf)
+
+        return by_torch(q[0], k[0], v[0], change)[None]
+
+    torch.manual_seed(0)
+    inputs = *leaves(place, (1, 40, 2), (1, 40, 1), (1, 40, 1)), slopes
+    compare(compiled(ours, place) if is_compiled else ours, theirs, inputs)
 
 
-def test_a_compiled_function_differentiates_packed_sequences_with_a_bias(new):
-    inputs = new((9, 1), (12, 1), (12, 1))
-    bias = torch.randn(9, 12, device=inputs[0].device)
-    ends = torch.tensor([[0, 4, 9], [0, 7, 12]], dtype=torch.int32, device=bias.device)
+def test_packed_sequences_have_a_learned_bias(new, attending):
+    inputs = *new((9, 1), (12, 1), (12, 1)), torch.randn(9, 12, device=attending).requires_grad_()
+    ends = torch.tensor([[0, 4, 9], [0, 7, 12]], dtype=torch.int32, device=attending)
 
-    def ours(*x):  # The backward pass has an operand `dk` of its own.
-        offsets = {"q_offsets": ends[0], "k_offsets": ends[1]}
-        return wt.attention(*x, score=lambda x, batch, dk: x + dk * (batch + 1), dk=bias, **offsets)
+    def ours(q, k, v, bias):  # The backward pass has an operand `dk` of its own.
+        given = {"q_offsets": ends[0], "k_offsets": ends[1], "dk": bias}
+        return wt.attention(q, k, v, score=lambda x, batch, dk: x + dk * (batch + 1), **given)
 
-    def theirs(q, k, v):
+    def theirs(q, k, v, bias):
         first = by_torch(q[:4], k[:7], v[:7], lambda x, *_: x + bias[:4, :7])
         return torch.cat([first, by_torch(q[4:], k[7:], v[7:], lambda x, *_: x + 2 * bias[4:, 7:])])
 
-    compare(torch.compile(ours, backend="aot_eager"), theirs, inputs)
+    compare(ours, theirs, inputs)
 
 
-def test_an_operand_that_wants_a_gradient_is_named():
-    q, bias = torch.zeros(1, 3, 1, 64, dtype=torch.float16), torch.zeros(3, requires_grad=True)
-    with pytest.raises(NotImplementedError, match="no gradient for the operand `bias`"):
-        warploom.attention(q, q, q, score=lambda x, bias: x + bias, bias=bias)
+def test_a_compiled_graph_follows_what_its_functions_read(new, attending):
+    settings, inputs = {"factor": 2}, [x.detach() for x in new(*[(1, 4, 1)] * 3)]
+
+    def step(q, k, v, shift, reach):
+        def score(x, key, shift, bonus=0.5):
+            return x * settings["factor"] + key * (shift + bonus)
+
+        given = {"mask": lambda query, key, reach: key <= query + reach, "reach": reach}
+        return wt.attention(q, k, v, score=score, shift=shift, **given)
+
+    ours = compiled(step, attending)
+    for settings["factor"], *given in [(2, 0.25, 0), (3, 0.25, 0), (3, -1.5, 1)]:
+        torch.testing.assert_close(ours(*inputs, *given), step(*inputs, *given))
 
 
-def test_a_cache_is_read_but_has_no_gradient(new):
+def test_an_exported_program_keeps_its_functions(new):
+    class Model(torch.nn.Module):
+        def forward(self, q, bias):
+            return wt.attention(q, q, q, score=lambda x, bias: x.tanh() + bias, bias=bias)
+
+    q = new((1, 4, 1))[0].detach()
+    inputs = q, torch.randn(4, device=q.device)
+    program = torch.export.export(Model(), inputs).module()
+    torch.testing.assert_close(program(*inputs), Model()(*inputs))
+
+
+def test_a_cache_is_read_in_a_graph_but_has_no_gradient(new, attending):
     q, k, v = new((1, 1, 1), (1, 9, 1), (1, 9, 1))
     lengths = torch.tensor([5], dtype=torch.int32, device=q.device)
-    with pytest.raises(RuntimeError, match="automatic differentiation"):
+    with pytest.raises(RuntimeError, match="a cache doesn't support automatic differentiation"):
         warploom.attention(q, k, v, k_lengths=lengths)
     with torch.no_grad():
-        found, (want, _) = wt.attention(q, k, v, k_lengths=lengths), causal(q, k[:, :5], v[:, :5])
-    torch.testing.assert_close(found, want, rtol=0.02, atol=0.04)
+        found = compiled(wt.attention, attending)(q, k, v, k_lengths=lengths)
+        torch.testing.assert_close(found, causal(q, k[:, :5], v[:, :5])[0], rtol=0.02, atol=0.04)
+
+
+def test_pages_reach_the_kernel_through_the_op(new_for_kernels):
+    q, k, v = (x.detach() for x in new_for_kernels((1, 1, 1), (2, 16, 1), (2, 16, 1)))
+    lengths, table = (q.new_tensor(x, dtype=torch.int32) for x in ([5], [[1, 0]]))
+    with FlopCounterMode(display=False) as counter:
+        found = wt.attention(q, k, v, k_lengths=lengths, page_table=table)
+    torch.testing.assert_close(found, causal(q, k[1:, :5], v[1:, :5])[0], rtol=0.02, atol=0.04)
+    assert counter.get_total_flops() == 4 * 32 * 128

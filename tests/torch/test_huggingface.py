@@ -7,106 +7,133 @@ import torch
 
 from warploom.torch import huggingface, register_attn_implementation
 
+transformers = pytest.importorskip("transformers")
 
-@pytest.fixture
-def models(device):
-    """Our model and the eager one, with a layer that sees all keys and one that sees four."""
-    transformers = pytest.importorskip("transformers")
+SIZES = {"vocab_size": 32, "hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2}
+SIZES |= {"num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 64, "sliding_window": 4}
+SIZES |= {"initializer_range": 0.1, "pad_token_id": 0, "bos_token_id": None, "eos_token_id": None}
+# Each has a layer that sees all keys and one that sees four, but Mistral only the second kind.
+FAMILIES = {
+    "gemma2": {"attn_logit_softcapping": 0.5, "query_pre_attn_scalar": 16},
+    "mistral": {},
+    "gpt_oss": {
+        "num_local_experts": 2,
+        "num_experts_per_tok": 2,
+        "experts_implementation": "eager",
+    },
+}
+PADDING = [[0, 0, 1, 1, 1, 1, 1, 1] + [1] * 12, [1, 1, 1, 0, 1, 1, 1, 1] + [0] * 12]
+PACKED = [[0, 1, 2, *range(17)], [*range(19), 0]]
+
+
+def pair(place, config, auto="AutoModelForCausalLM"):
     register_attn_implementation()
-    torch.manual_seed(0)
-    config = transformers.Qwen3Config(
-        vocab_size=32,
-        hidden_size=32,
-        intermediate_size=32,
-        num_hidden_layers=2,
-        num_attention_heads=2,
-        num_key_value_heads=1,
-        head_dim=64,
-        use_sliding_window=True,
-        sliding_window=4,
-        max_window_layers=1,
-        initializer_range=0.1,
-    )
     ours, eager = (
-        transformers.AutoModelForCausalLM.from_config(
-            copy.deepcopy(config), attn_implementation=name, dtype=torch.float16
-        ).to("cuda" if device.is_gpu else "cpu")
+        getattr(transformers, auto)
+        .from_config(copy.deepcopy(config), attn_implementation=name, dtype=torch.float16)
+        .to(place)
+        .eval()
         for name in ("warploom", "eager")
     )
     eager.load_state_dict(ours.state_dict())
-    return ours, eager
+    return ours, eager.float()
+
+
+def models(place, family):
+    return pair(place, transformers.AutoConfig.for_model(family, **SIZES, **FAMILIES[family]))
+
+
+def assert_same_step(both, is_token, *args, **given):
+    found = []
+    for model in both:
+        logits = model(*args, use_cache=False, **given).logits[is_token].float()
+        weights = [x for x in model.parameters() if x.requires_grad]
+        found.append((logits, *torch.autograd.grad(logits.square().sum(), weights)))
+    for x, y in zip(*found, strict=True):
+        torch.testing.assert_close(
+            x.float(), y, rtol=0.02, atol=0.02 * float(y.detach().abs().max())
+        )
 
 
 @pytest.mark.parametrize(
-    "given",
+    ("family", "given", "is_compiled"),
     [
-        {},
-        {"attention_mask": [[0, 0, 1, 1, 1, 1, 1, 1], [1, 1, 1, 1, 1, 0, 0, 0]]},
-        {"position_ids": [[0, 1, 2, 0, 1, 2, 3, 4], [0, 1, 2, 3, 4, 5, 6, 0]]},
+        ("gemma2", {}, False),
+        ("gemma2", {"attention_mask": PADDING}, False),
+        ("gemma2", {"position_ids": PACKED}, False),
+        ("gpt_oss", {"attention_mask": PADDING}, False),
+        ("mistral", {"position_ids": PACKED}, True),
+        pytest.param("gemma2", {"attention_mask": PADDING}, True, marks=pytest.mark.gpu),
     ],
-    ids=["whole", "padded", "packed"],
 )
-def test_logits_and_gradients(models, given):
-    tokens = torch.randint(32, (2, 8), device=models[0].device)
+def test_logits_and_gradients(attending, family, given, is_compiled):
+    ours, eager = models(attending, family)
+    tokens = torch.randint(1, 32, (2, 20), device=attending)
     given = {name: tokens.new_tensor(x) for name, x in given.items()}
-    is_token, found = given.get("attention_mask", tokens >= 0).bool(), []
-    for model in models:
-        logits = model(tokens, use_cache=False, **given).logits[is_token]
-        weight = model.model.layers[0].self_attn.k_proj.weight
-        found.append((logits, *torch.autograd.grad(logits.square().mean(), weight)))
-    torch.testing.assert_close(*found, rtol=0.01, atol=0.005)
+    if is_compiled:
+        ours = torch.compile(ours, backend="eager", fullgraph=True)
+    assert_same_step((ours, eager), given.get("attention_mask", tokens).bool(), tokens, **given)
 
 
-def test_generation_with_a_cache(models):
-    mask = torch.tensor([[0, 0, 0, 1, 1, 1], [1] * 6], device=models[0].device)
-    tokens = torch.randint_like(mask, 32)
-    options = {"max_new_tokens": 3, "output_logits": True, "return_dict_in_generate": True}
-    found = [x.generate(tokens, attention_mask=mask, **options).logits for x in models]
-    torch.testing.assert_close(*found, rtol=0.01, atol=0.005)
-    with pytest.raises(NotImplementedError, match="static cache"):
-        models[0].generate(tokens, attention_mask=mask, cache_implementation="static", **options)
-
-
-def test_a_layer_without_a_mask_gives_its_own_window_and_soft_cap(device):
-    torch.manual_seed(0)
-    q, k, v = torch.randn(3, 1, 1, 5, 64, dtype=torch.float16).to(
-        "cuda" if device.is_gpu else "cpu"
+def test_an_encoder_and_a_decoder_learn_their_position_bias(attending):
+    config = transformers.T5Config(
+        vocab_size=32, d_model=32, d_kv=32, d_ff=32, num_layers=1, num_heads=2
     )
-    options = {"softcap": 0.5, "sliding_window": 3, "is_causal": True}
-    found, _ = huggingface.attention_forward(torch.nn.Module(), q, k, v, None, **options)
-    scores = 0.5 * torch.tanh(q.float() @ k.float().mT / 8 / 0.5)
-    is_hidden = scores.new_ones(5, 5).tril().triu(-2) == 0
-    want = scores.masked_fill(is_hidden, -torch.inf).softmax(-1) @ v.float()
-    torch.testing.assert_close(found.float(), want.transpose(1, 2), rtol=0.002, atol=0.002)
+    both, mask = (
+        pair(attending, config, "AutoModelForSeq2SeqLM"),
+        torch.tensor(PADDING).to(attending),
+    )
+    tokens = torch.randint_like(mask, 1, 32)
+    assert_same_step(both, ..., tokens, attention_mask=mask, decoder_input_ids=tokens[:, :5])
 
 
-def test_padding_is_packed_away_and_put_back():
-    is_token = torch.tensor([[False, True, True], [True, False, False]])
-    packing, x = huggingface.Packing.of_tokens(is_token), torch.arange(6).view(2, 3)
-    assert packing.offsets.tolist() == [0, 2, 3]
-    assert packing.packed(x).tolist() == [1, 2, 3, 0, 4, 5]
-    assert torch.equal(packing.unpacked(packing.packed(x), x), x)
+@pytest.mark.parametrize("family", ["gemma2", "mistral"])
+@pytest.mark.parametrize("cache", ["dynamic", "static"])
+def test_generation(attending, family, cache):
+    mask = torch.tensor([[0, 1, 1], [1, 1, 1]], device=attending)
+    tokens = torch.randint_like(mask, 1, 32)
+    options = {"max_new_tokens": 4, "output_logits": True, "return_dict_in_generate": True}
+    options |= {"attention_mask": mask, "cache_implementation": cache, "disable_compile": True}
+    found = [x.generate(tokens, **options).logits for x in models(attending, family)]
+    torch.testing.assert_close(*found, rtol=0.01, atol=0.01)
 
 
-def test_a_mask_function_of_the_models_own_is_refused():
+def layer(q, mask=None, **options):
+    return huggingface.attention_forward(torch.nn.Module(), q, q, q, mask, **options)[0]
+
+
+def by_torch(q, is_seen):
+    scores = (q.float() @ q.float().mT / 8).masked_fill(~is_seen.to(q.device), -torch.inf)
+    return (scores.softmax(-1) @ q.float()).transpose(1, 2).to(q.dtype)
+
+
+def test_a_layer_without_a_mask_gives_its_own_window_and_sequences(attending):
+    q, ids = torch.randn(1, 1, 6, 64).to(attending, torch.float16) / 3, torch.arange(6) // 4
+    ends = dict.fromkeys(("cu_seq_lens_q", "cu_seq_lens_k"), torch.tensor([0, 4, 6]).to(attending))
+    want = by_torch(q, (ids[:, None] == ids).tril().triu(-2))
+    torch.testing.assert_close(layer(q, sliding_window=3, **ends), want, rtol=0.002, atol=0.002)
+
+
+def test_a_mask_function_of_the_models_own_is_followed(attending):
     def every_other_key(batch, head, query, key):
         return key % 2 == 0
 
-    with pytest.raises(NotImplementedError, match="every_other_key"):
-        huggingface.plan_mask(1, 4, 4, every_other_key)
+    sizes = {"batch_size": 1, "q_length": 20, "kv_length": 20, "device": attending}
+    q = torch.randn(1, 1, 20, 64).to(attending, torch.float16) / 3
+    found = layer(q, huggingface.plan_mask(mask_function=every_other_key, **sizes))
+    torch.testing.assert_close(
+        found, by_torch(q, torch.arange(20) % 2 == 0), rtol=0.002, atol=0.002
+    )
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"s_aux": torch.zeros(1)}, "sinks"),
-        ({"dropout": 0.1}, "dropout"),
-        ({"attention_mask": torch.ones(1, 1, 2, 2)}, "mask of the model's own"),
+        ({"head_mask": torch.zeros(1)}, "mask of heads"),
+        ({"output_attentions": True}, "output_attentions"),
+        ({"mask": torch.ones(1, 2)}, "tensor of four modes"),
     ],
 )
 def test_what_is_not_supported_is_named(options, message):
-    x = torch.zeros(1, 1, 2, 64)
     with pytest.raises(NotImplementedError, match=message):
-        huggingface.attention_forward(
-            torch.nn.Module(), x, x, x, **{"attention_mask": None} | options
-        )
+        layer(torch.zeros(1, 1, 2, 64), **options)

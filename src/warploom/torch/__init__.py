@@ -23,7 +23,7 @@ from .interop import (
 )
 
 if TYPE_CHECKING:  # These load `torch.distributed`, so that waits for their use.
-    from .attention_calls import attention, scaled_dot_product_attention
+    from .attention_calls import attention
     from .functional import (
         Linear,
         conv,
@@ -37,6 +37,7 @@ if TYPE_CHECKING:  # These load `torch.distributed`, so that waits for their use
         scaled_matmul,
     )
     from .huggingface import register_attn_implementation
+    from .sdpa import scaled_dot_product_attention
 else:
     __getattr__, __dir__ = on_demand(__name__)
 

@@ -57,7 +57,7 @@ def pack(
         if operands:
             raise TypeError(f"`{next(iter(operands))}` is given, but no epilogue is, to take it")
         return Packed((NO_EPILOGUE, [], []), [])
-    values = {name: _operand(name, value, like) for name, value in operands.items()}
+    values = {name: as_operand(name, value, like) for name, value in operands.items()}
     given = tuple([(name, kind_of(value)) for name, value in values.items()])
     describing = describe if describing is None else describing
     if torch.compiler.is_dynamo_compiling():
@@ -160,7 +160,7 @@ def kind_of(value: Any) -> Kind:
     return "tensor" if isinstance(value, Tensor) else "int" if type(value) is int else "float"
 
 
-def _operand(name: str, value: Any, like: Tensor) -> Tensor | int | float:
+def as_operand(name: str, value: Any, like: Tensor) -> Tensor | int | float:
     """A number that the compiler treats as a variable becomes a tensor, as then it stays one."""
     if torch.compiler.is_dynamo_compiling():
         from .compiling import is_variable

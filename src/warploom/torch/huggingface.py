@@ -1,31 +1,27 @@
 """warploom's attention as an `attn_implementation` of Hugging Face's `transformers`.
 
 A model describes its mask once for each forward pass, by a function of a query's and a key's index.
-`plan_mask` turns that into a window and offsets, which the model hands to `attention_forward` in
-each layer. A function that it does not know is an error, so no part of a mask is ever dropped.
+`plan_mask` turns that into a window, padding and lengths, which the model hands to
+`attention_forward` in each layer. A function that it does not know becomes a tensor of Booleans.
+Dynamo traces all of this.
 """
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from .attention_calls import attention
+from .compiling import closure_of
+from .model_attention import model_attention
 
 __all__ = ["register_attn_implementation"]
 
 _MASKS = "transformers.masking_utils"
-_UNSUPPORTED = {
-    "s_aux": "attention sinks",
-    "position_bias": "a position bias",
-    "head_mask": "a mask of heads",
-    "cache": "a paged cache",
-}
+_UNSUPPORTED = {"head_mask": "a mask of heads", "cache": "a paged cache"}
 
 
 def register_attn_implementation(name: str = "warploom") -> None:
@@ -37,73 +33,45 @@ def register_attn_implementation(name: str = "warploom") -> None:
 
 
 @dataclass(frozen=True)
-class Packing:
-    """A batch's rows as packed sequences. Packed row `i` is row `order[i]`, if that is given."""
-
-    offsets: Tensor
-    order: Tensor | None = None
-
-    @staticmethod
-    def of_tokens(is_token: Tensor) -> Packing:
-        """Put all padding after the last sequence. No shape depends on it, so nothing waits."""
-        offsets = torch.nn.functional.pad(is_token.sum(1).cumsum(0), (1, 0)).int()
-        return Packing(offsets, (~is_token).flatten().argsort(stable=True))
-
-    @staticmethod
-    def of_documents(ids: Tensor) -> Packing:
-        """Start a sequence wherever a row of `ids` starts or changes."""
-        starts = torch.nn.functional.pad(ids.diff() != 0, (1, 0), value=True).flatten()
-        return Packing(torch.cat([starts, starts[:1]]).nonzero().flatten().int())
-
-    def packed(self, x: Tensor) -> Tensor:
-        """Return (batch, length, ...) as packed rows."""
-        return x.flatten(0, 1) if self.order is None else x.flatten(0, 1)[self.order]
-
-    def unpacked(self, rows: Tensor, like: Tensor) -> Tensor:
-        """Undo `packed`."""
-        if self.order is not None:
-            rows = torch.empty_like(rows).index_copy(0, self.order, rows)
-        return rows.view(like.shape)
-
-
-@dataclass(frozen=True)
 class MaskPlan:
-    """What a model's layers get in place of a mask. `packings` are of the queries and the keys."""
+    """What a model's layers get in place of a mask.
+
+    `is_key` is false for padding. `k_lengths` says how much of a static cache is in use. Packed
+    sequences have `documents`, and `offsets` too unless those would have to be read in a graph.
+    """
 
     window: tuple[int | None, int | None]
-    packings: tuple[Packing, Packing] | None = None
+    is_key: Tensor | None = None
+    k_lengths: Tensor | None = None
+    documents: Tensor | None = None
+    offsets: Tensor | None = None
+    ndim: ClassVar[int] = 4  # `generate` may hand it to the model, as a mask that is ready.
 
 
-def _terms(function: Callable[..., Any]) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Yield the name of what made each term of a conjunction of masks, and what it was given."""
-    if not (inspect.isfunction(function) and function.__module__ == _MASKS):
-        yield getattr(function, "__qualname__", repr(function)) + " of the model", {}
-        return
-    maker = function.__qualname__.partition(".")[0]
-    given = dict(inspect.getclosurevars(function).nonlocals)
+def _terms(function: Any) -> list[tuple[str, dict[str, Any]]]:
+    """Return the name of what made each term of a conjunction of masks, and what it was given."""
+    module, name, given = closure_of(function)
+    maker = name.partition(".")[0] if module == _MASKS else ""
     if maker == "and_masks":
-        for each in given["mask_functions"]:
-            yield from _terms(each)
-    elif maker == "remap_positions_for_packed_sequence":  # Distances within a sequence are kept.
-        yield from _terms(given["mask_function"])
-    else:
-        yield maker, given
+        return [term for each in given["mask_functions"] for term in _terms(each)]
+    if maker == "remap_positions_for_packed_sequence":  # Distances within a sequence are kept.
+        return _terms(given["mask_function"])
+    return [(maker, given)]
 
 
-@torch.compiler.disable  # type: ignore[untyped-decorator]
-def plan_mask(
-    batch_size: int,
-    q_length: int,
-    kv_length: int,
-    mask_function: Callable[..., Any],
-    q_offset: int | Tensor = 0,
-    kv_offset: int = 0,
-    attention_mask: Tensor | None = None,
-    **_: Any,
-) -> MaskPlan:
-    """Return the plan of a mask. `attention_mask` is (batch, keys), and False for padding."""
+def _can_wait_for(tensor: Tensor) -> bool:
+    """Whether the host may read a tensor's values."""
+    if torch.compiler.is_compiling():
+        return False
+    return not (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
+
+
+def plan_mask(**asked: Any) -> MaskPlan | Tensor:
+    """Return a mask's plan, or else its tensor. It takes the keywords of `sdpa_mask`."""
+    if isinstance(padding := asked.get("attention_mask"), MaskPlan):
+        return padding
     lefts, rights, documents = [], [], None
-    for maker, given in _terms(mask_function):
+    for maker, given in _terms(asked["mask_function"]):
         if maker == "causal_mask_function":
             rights.append(0)
         elif maker == "sliding_window_overlay":
@@ -112,31 +80,45 @@ def plan_mask(
             lefts.append(given["sliding_window"])
             rights.append(given["sliding_window"])
         elif maker == "packed_sequence_mask_function":
-            documents = Packing.of_documents(given["packed_sequence_mask"])
+            documents = given["packed_sequence_mask"]
         elif maker != "bidirectional_mask_function":
-            raise NotImplementedError(f"warploom's attention does not support the mask {maker}")
-    window, has_places = (min(lefts, default=None), min(rights, default=None)), lefts or rights
-    if has_places and (
-        isinstance(q_offset, Tensor) or q_offset + q_length != kv_offset + kv_length
+            return _as_tensor(asked, is_boolean=True)
+    window = min(lefts) if lefts else None, min(rights) if rights else None
+    if documents is not None:  # A model looks for them only if it has no padding and no cache.
+        offsets = _offsets_of(documents) if _can_wait_for(documents) else None
+        return MaskPlan(window, documents=documents, offsets=offsets)
+
+    queries, keys, first_key = asked["q_length"], asked["kv_length"], asked.get("kv_offset", 0)
+    used, k_lengths = asked.get("q_offset", 0) + queries - first_key, None
+    if (lefts or rights) and (isinstance(used, Tensor) or used != keys):
+        if torch.is_grad_enabled() or not (isinstance(used, Tensor) or 0 <= used < keys):
+            return _as_tensor(asked, is_boolean=True)
+        zeros = torch.zeros(asked["batch_size"], dtype=torch.int32, device=asked.get("device"))
+        k_lengths = (zeros + used).int()
+    elif queries > 1 and not (
+        asked.get("allow_is_causal_skip", True) or asked.get("allow_is_bidirectional_skip")
     ):
-        raise NotImplementedError(
-            "warploom's attention does not support a static cache: the last query must be at the "
-            "last key"
-        )
-    if documents is not None:  # A model looks for them only if it has no `attention_mask`.
-        return MaskPlan(window, (documents, documents))
-    if attention_mask is None:
-        return MaskPlan(window)
-    is_key = attention_mask[:, kv_offset : kv_offset + kv_length].bool()
-    is_key = torch.nn.functional.pad(is_key, (0, kv_length - is_key.shape[1]))
-    if is_key.all():
-        return MaskPlan(window)
-    if lefts and ((is_key[:, 1:] & ~is_key[:, :-1]).sum(1) + is_key[:, 0] > 1).any():
-        raise NotImplementedError(
-            "warploom's attention does not support padding between the tokens of a sliding window"
-        )
-    is_query = is_key[:, -q_length:] if has_places else is_key.new_ones(batch_size, q_length)
-    return MaskPlan(window, (Packing.of_tokens(is_query), Packing.of_tokens(is_key)))
+        return _as_tensor(asked, is_boolean=False)  # The model means to compute with it.
+    if padding is None:
+        return MaskPlan(window, k_lengths=k_lengths)
+    is_key = padding[:, first_key : first_key + keys].bool()
+    is_whole = k_lengths is not None or is_key.shape[1] == keys
+    if is_whole and _can_wait_for(is_key) and is_key.all():
+        return MaskPlan(window, k_lengths=k_lengths)
+    return MaskPlan(window, F.pad(is_key, (0, keys - is_key.shape[1]))[:, None, None], k_lengths)
+
+
+def _as_tensor(asked: dict[str, Any], is_boolean: bool) -> Tensor:
+    from transformers.masking_utils import eager_mask, sdpa_mask
+
+    whole = {**asked, "allow_is_causal_skip": False, "allow_is_bidirectional_skip": False}
+    return (sdpa_mask if is_boolean else eager_mask)(**whole)
+
+
+def _offsets_of(documents: Tensor) -> Tensor:
+    """Start a sequence wherever a row starts or changes."""
+    starts = F.pad(documents.diff() != 0, (1, 0), value=True).flatten()
+    return torch.cat([starts, starts[:1]]).nonzero().flatten().int()
 
 
 def attention_forward(
@@ -144,7 +126,7 @@ def attention_forward(
     query: Tensor,
     key: Tensor,
     value: Tensor,
-    attention_mask: MaskPlan | None,
+    attention_mask: MaskPlan | Tensor | None,
     dropout: float = 0.0,
     scaling: float | None = None,
     **options: Any,
@@ -153,27 +135,32 @@ def attention_forward(
     for option, feature in _UNSUPPORTED.items():
         if options.get(option) is not None:
             raise NotImplementedError(f"warploom's attention does not support {feature}")
-    if dropout:
-        raise NotImplementedError(f"warploom's attention does not support dropout, of {dropout}")
     if options.get("output_attentions"):
         raise NotImplementedError("warploom's attention does not support `output_attentions`")
+    q, k, v = query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2)
+    bias, keys = options.get("position_bias"), k.shape[1]
+    given = {"cap": options.get("softcap"), "sinks": options.get("s_aux"), "dropout": dropout}
+    if isinstance(attention_mask, Tensor) and attention_mask.dim() == 4:
+        given |= {"mask": attention_mask[..., :keys], "bias": bias}
+        return model_attention(q, k, v, (None, None), scaling, **given), None
     plan = _plan_of_layer(module, options) if attention_mask is None else attention_mask
     if not isinstance(plan, MaskPlan):
-        raise NotImplementedError("warploom's attention does not support a mask of the model's own")
+        raise NotImplementedError(
+            "warploom's attention takes a mask of the model's own only as a tensor of four modes"
+        )
 
-    q, k, v = (x.transpose(1, 2) for x in (query, key, value))
-    packings = plan.packings
-    given: dict[str, Any] = {"window": plan.window, "scale": scaling}
-    if cap := options.get("softcap"):
-        given["score"] = lambda score: cap * torch.tanh(score / cap)
-    if packings is None and options.get("cu_seq_lens_q") is not None:
-        packings = Packing(options["cu_seq_lens_q"].int()), Packing(options["cu_seq_lens_k"].int())
-    if packings is None:
-        return attention(q, k, v, **given), None
-    queries, keys = packings
-    given |= {"q_offsets": queries.offsets, "k_offsets": keys.offsets}
-    rows = attention(queries.packed(q), keys.packed(k), keys.packed(v), **given)
-    return queries.unpacked(rows, q), None
+    q_offsets = k_offsets = plan.offsets if bias is None else None
+    is_whole = plan.is_key is None and plan.k_lengths is None and plan.documents is None
+    if is_whole and options.get("cu_seq_lens_q") is not None:
+        if bias is not None:
+            raise NotImplementedError("warploom's attention takes no bias with `cu_seq_lens_q`")
+        q_offsets, k_offsets = options["cu_seq_lens_q"].int(), options["cu_seq_lens_k"].int()
+    given["places"] = q_offsets, k_offsets, plan.k_lengths, None
+    if q_offsets is None:
+        given |= {"mask": plan.is_key, "bias": bias, "documents": plan.documents}
+        return model_attention(q, k, v, plan.window, scaling, **given), None
+    rows = model_attention(*[x.flatten(0, 1) for x in (q, k, v)], plan.window, scaling, **given)
+    return rows.unflatten(0, q.shape[:2]), None
 
 
 def _plan_of_layer(module: torch.nn.Module, options: dict[str, Any]) -> MaskPlan:

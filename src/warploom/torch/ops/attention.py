@@ -9,15 +9,22 @@ import torch
 from torch import Tensor
 
 from ...kernels.common.tensors import CHUNK_BYTES
-from ...operators.arguments.attention import lse_shape
-from ...operators.attention_backward import attention_backward
-from ...operators.attention_call import attend
+from ...operators.arguments.attention import AttentionArguments, lse_shape, scale_of, window_of
+from ...operators.arguments.score_functions import slopes_of
+from ...operators.attention_backward import GRADIENT, OPERAND, AttentionBackwardArguments
+from ...operators.dispatcher import shortcuts
+from ...operators.dispatcher.generic import DataclassCall
+from ..attention_functions import FUNCTIONS, from_text
 from ..library import Op
 
-_OPTIONS = "Tensor? q_offsets, Tensor? k_offsets, SymInt? left, SymInt? right, float? scale"
+# `left` and `right` are the window, with `causal` in it.
+_OPTIONS = (
+    f"Tensor? q_offsets, Tensor? k_offsets, SymInt? left, SymInt? right, float? scale, {FUNCTIONS}"
+)
+_FIRST_OPERAND = 13  # Among the arguments of the forward op.
 
 
-def for_tma(x: Tensor) -> Tensor:
+def _for_tma(x: Tensor) -> Tensor:
     """Return a tensor, or a copy of it if TMA can't take its address and strides."""
     *outer, last = x.stride()
     size = x.element_size()
@@ -27,75 +34,155 @@ def for_tma(x: Tensor) -> Tensor:
     return x if is_aligned and last == 1 else x.clone(memory_format=torch.contiguous_format)
 
 
-def _keywords(q_offsets: Any, k_offsets: Any, left: Any, right: Any, scale: Any) -> dict[str, Any]:
-    return {"q_offsets": q_offsets, "k_offsets": k_offsets, "window": (left, right), "scale": scale}
+def _new_like(x: Tensor) -> Tensor:
+    """Return an empty tensor whose length and heads lie in the order of another's."""
+    if x.dim() == 4 and x.stride(2) > x.stride(1):
+        _, length, heads, size = x.shape
+        return x.new_empty_strided(x.shape, (heads * length * size, size, length * size, 1))
+    return x.new_empty(x.shape)
+
+
+def _run(
+    args_type: Any, fields: dict[str, Any], constants: dict[str, Any], by_tma: Sequence[str]
+) -> None:
+    """Do what `dispatch` does, by a shortcut if there is one. `out` is the last of the fields."""
+    given = {name: x for name, x in fields.items() if x is not None}
+    name = args_type, *given, *constants.values()
+    if shortcuts.repeat(name, [*given.values()]) is None:
+        given.update({each: _for_tma(given[each]) for each in by_tma})
+        typed = tuple([(each, type(x), x) for each, x in constants.items()])
+        shortcuts.run(name, DataclassCall(args_type, (*given,), typed), [*given.values()])
+
+
+def attend(out: Tensor | None, lse: Tensor | None, *args: Any) -> Tensor:
+    """Run the forward kernel on the op's arguments, and return `out`, which may be new."""
+    q, k, v, k_lengths, page_table, is_like_q, *options = args
+    q_offsets, k_offsets, left, right, scale, text, numbers, *tensors = options
+    if out is None:
+        out = _new_like(q) if is_like_q else q.new_empty(q.shape)
+    fields = {"q": q, "k": k, "v": v, "q_offsets": q_offsets, "k_offsets": k_offsets, "lse": lse}
+    fields |= {"k_lengths": k_lengths, "page_table": page_table, "scale": scale_of(scale, q.shape)}
+    traced, of_numbers, of_tensors = from_text(text)
+    if text:
+        fields.update(zip((*of_numbers, *of_tensors), (*numbers, *tensors), strict=True))
+    fields["out"] = out
+    by_tma = "qkv" if k_lengths is None else "q"  # A cache is too large to copy unasked.
+    _run(AttentionArguments, fields, {"window": (left, right), "score": traced}, by_tma)
+    return out
 
 
 class Attention(Op):
-    """The result and the log-sum-exp. `left` and `right` are the window, with `causal` in it."""
+    """The result and the log-sum-exp. The result is contiguous, unless it `is_like_q`."""
 
-    schema = f"attention(Tensor q, Tensor k, Tensor v, {_OPTIONS}) -> (Tensor, Tensor)"
-
-    @staticmethod
-    def compute(q: Tensor, k: Tensor, v: Tensor, *options: Any) -> tuple[Tensor, Tensor]:
-        out, lse = Attention.new_result(q)
-        attend(*map(for_tma, (q, k, v)), out=out, lse=lse, **_keywords(*options))
-        return out, lse
+    schema = (
+        "attention(Tensor q, Tensor k, Tensor v, Tensor? k_lengths, Tensor? page_table, "
+        f"bool is_like_q, {_OPTIONS}) -> (Tensor, Tensor)"
+    )
 
     @staticmethod
-    def new_result(q: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
-        return q.new_empty(q.shape), q.new_empty(lse_shape(q.shape), dtype=torch.float32)
+    def compute(*args: Any) -> tuple[Tensor, Tensor]:
+        out, lse = Attention.new_result(*args)
+        return attend(out, lse, *args), lse
 
     @staticmethod
-    def multiplications(q: Tensor, k: Tensor, v: Tensor, offsets: Tensor | None, *_: Any) -> int:
+    def new_result(q: Tensor, *args: Any) -> tuple[Tensor, Tensor]:
+        out = _new_like(q) if args[4] else q.new_empty(q.shape)
+        return out, q.new_empty(lse_shape(q.shape), dtype=torch.float32)
+
+    @staticmethod
+    def multiplications(*args: Any) -> int:
         """As for torch's own, masked scores count. Packed sequences are taken to be equal."""
-        sequences = 1 if offsets is None else max(offsets.numel() - 1, 1)
-        return int(2 * q.numel() * k.shape[-3] // sequences)
+        q, k, _, k_lengths, page_table, _, offsets, *_ = args
+        keys = k.shape[-3] * (1 if page_table is None else page_table.shape[1])
+        is_packed = offsets is not None and k_lengths is None
+        return int(2 * q.numel() * keys // (max(offsets.numel() - 1, 1) if is_packed else 1))
 
     @classmethod
     def setup_context(cls, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
-        super().setup_context(ctx, inputs, output)
-        ctx.save_for_backward(*inputs[:5], *output)
+        ctx.set_materialize_grads(False)
+        ctx.is_cached, ctx.others = inputs[3] is not None, inputs[8:_FIRST_OPERAND]
+        ctx.save_for_backward(*inputs[:3], *output, *inputs[6:8], *inputs[_FIRST_OPERAND:])
 
     @classmethod
     def backward(cls, ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
-        (q, k, v, *offsets, out, lse), (d_out, d_lse) = ctx.saved_tensors, given
+        if ctx.is_cached:
+            raise NotImplementedError("warploom's attention has no derivative with a cache")
+        (q, k, v, out, lse, q_offsets, k_offsets, *tensors), (d_out, d_lse) = (
+            ctx.saved_tensors,
+            given,
+        )
         d_out = torch.zeros_like(out) if d_out is None else d_out
-        options = *offsets, *ctx.others[5:]
-        found = AttentionBackward.call(q, k, v, out, lse, d_out, d_lse, *options)
-        return *found, *[None] * len(options)
+        wanted = []
+        if any(needed := ctx.needs_input_grad[_FIRST_OPERAND:]):
+            traced, _, names = from_text(ctx.others[3])
+            moving = slopes_of(traced.score, tuple(names))
+            wanted = [at for at, name in enumerate(names) if needed[at] and name in moving]
+        options = q_offsets, k_offsets, *ctx.others, *tensors
+        found = AttentionBackward.call(q, k, v, out, lse, d_out, d_lse, wanted, *options)
+        of_operands = map(dict(zip(wanted, found[3:])).get, range(len(tensors)))
+        return *found[:3], *[None] * (_FIRST_OPERAND - 3), *of_operands
 
     @classmethod
-    def tangent(cls, tangents: Sequence[Tensor | None], *args: Any) -> Any:
+    def jvp(cls, ctx: Any, *tangents: Any) -> Any:
         raise NotImplementedError("warploom's attention has no derivative in forward mode")
 
 
 class AttentionBackward(Op):
-    """The gradients of Q, K and V. Whether they must be deterministic is asked as it runs."""
+    """The gradients of Q, K and V, and of the `wanted` ones of the functions' tensors.
+
+    Whether they must be deterministic is asked as it runs.
+    """
 
     schema = (
         "attention_backward(Tensor q, Tensor k, Tensor v, Tensor out, Tensor lse, Tensor d_out, "
-        f"Tensor? d_lse, {_OPTIONS}) -> (Tensor, Tensor, Tensor)"
+        f"Tensor? d_lse, int[] wanted, {_OPTIONS}) -> Tensor[]"
     )
 
     @staticmethod
-    def compute(*args: Any) -> tuple[Tensor, Tensor, Tensor]:
-        q, k, v, out, lse, d_out, d_lse, *options = args
-        q, k, v, out, d_out = map(for_tma, (q, k, v, out, d_out))
-        is_asked, keywords = torch.are_deterministic_algorithms_enabled(), _keywords(*options)
-        return attention_backward(
-            q, k, v, out, lse, d_out, d_lse, deterministic=is_asked, **keywords
-        )
+    def compute(*args: Any) -> list[Tensor]:
+        q, k, v, out, lse, d_out, d_lse, wanted, *options = args
+        q_offsets, k_offsets, left, right, scale, text, numbers, *tensors = options
+        is_asked = torch.are_deterministic_algorithms_enabled()
+        fields = {"q": q, "k": k, "v": v, "result": out, "d_out": d_out, "lse": lse, "d_lse": d_lse}
+        fields |= {
+            "q_offsets": q_offsets,
+            "k_offsets": k_offsets,
+            "scale": scale_of(scale, q.shape),
+        }
+        traced, of_numbers, names = from_text(text)
+        for name, value in zip((*of_numbers, *names), (*numbers, *tensors), strict=True):
+            fields[OPERAND + name] = value
+        sums = {at: _new_sums(tensors[at], lse, k, is_asked) for at in wanted}
+        fields |= {GRADIENT + names[at]: x for at, x in sums.items()}
+        dq, dk, dv = _new_like(q), _new_like(k), _new_like(v)
+        fields |= {"dk": dk, "dv": dv, "out": dq}
+        window = window_of(False, (left, right))
+        constants = {"window": window, "is_deterministic": is_asked, "functions": traced}
+        _run(AttentionBackwardArguments, fields, constants, ("q", "k", "v", "result", "d_out"))
+        totals = [x.sum_to_size(tensors[at].shape).to(tensors[at].dtype) for at, x in sums.items()]
+        return [dq, dk, dv, *totals]
 
     @staticmethod
-    def new_result(*args: Any) -> tuple[Tensor, ...]:
-        return tuple(x.new_empty(x.shape) for x in args[:3])
+    def new_result(*args: Any) -> list[Tensor]:
+        wanted = [args[_FIRST_OPERAND + 2 + at] for at in args[7]]
+        return [*map(_new_like, args[:3]), *[x.new_empty(x.shape) for x in wanted]]
 
     @staticmethod
     def multiplications(*args: Any) -> int:
-        q, k, v, _, _, _, _, offsets, *_ = args
-        return Attention.multiplications(q, k, v, offsets) * 5 // 2
+        return Attention.multiplications(*args[:3], None, None, None, args[8]) * 5 // 2
 
     @classmethod
     def gradients(cls, gradient: Any, needed: Sequence[bool], *args: Any) -> Any:
         raise NotImplementedError("warploom's attention has no second derivative")
+
+
+def _new_sums(operand: Tensor, lse: Tensor, k: Tensor, is_deterministic: bool) -> Tensor:
+    """Return the zeros to which the kernel adds an operand's gradient.
+
+    With a place for each head's keys, no two threads add to one element. That takes little memory
+    unless the operand varies along the queries.
+    """
+    shape = (1, 1, *operand.shape)
+    if is_deterministic or shape[-2] == 1:
+        return lse.new_zeros((*lse.shape[:-1], shape[-2], k.shape[-3]))
+    return lse.new_zeros(operand.shape)

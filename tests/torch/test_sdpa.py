@@ -1,0 +1,97 @@
+"""`scaled_dot_product_attention` beside torch's."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from interpreted_attention import compare
+
+from warploom import torch as wt
+
+
+def leaves(place, *shapes):
+    return [torch.randn(x, device=place, dtype=torch.bfloat16, requires_grad=True) for x in shapes]
+
+
+def same(inputs, ours=wt.scaled_dot_product_attention, **options):
+    compare(
+        lambda *x: ours(*x, **options),
+        lambda *x: F.scaled_dot_product_attention(*x, **options),
+        inputs,
+    )
+
+
+@pytest.mark.parametrize(
+    ("query", "key", "sizes", "options"),
+    [
+        ((1, 4, 3), (1, 2, 7), (64, 64), {"is_causal": True, "enable_gqa": True}),
+        ((7,), (3,), (64, 64), {"is_causal": True, "scale": 0.05}),
+        ((2, 1, 2, 3), (1, 1, 3), (40, 40), {"is_causal": True}),
+        ((1, 2), (2, 5), (64, 32), {"scale": -0.1}),
+        ((2, 20), (2, 5), (32, 64), {"scale": 0.0}),
+    ],
+)
+def test_shapes_and_options(attending, query, key, sizes, options):
+    same(leaves(attending, (*query, sizes[0]), (*key, sizes[0]), (*key, sizes[1])), **options)
+
+
+@pytest.mark.parametrize(
+    ("batch", "queries", "shape"),
+    [
+        ((2,), 20, (20, 9)),
+        ((2,), 1, (2, 1, 1, 9)),
+        ((2, 3), 20, (3, 2, 20, 9)),
+        ((), 20, (2, 20, 1)),
+    ],
+)
+def test_masks_broadcast(attending, batch, queries, shape):
+    *inputs, bias = leaves(attending, *[(*batch, 2, x, 64) for x in (queries, 9, 9)], shape)
+    same(inputs, attn_mask=bias > -0.5)
+    same([*inputs, bias])
+
+
+def test_a_mask_goes_with_is_causal_in_one_graph(attending):
+    *inputs, bias = leaves(attending, (1, 2, 30, 64), *[(1, 2, 9, 64)] * 2, (30, 9))
+    ours = torch.compile(wt.scaled_dot_product_attention, backend="aot_eager", fullgraph=True)
+    hidden = torch.full_like(bias, -torch.inf).triu(1)
+    compare(
+        lambda *x: ours(*x, is_causal=True),
+        lambda q, k, v, bias: F.scaled_dot_product_attention(q, k, v, bias + hidden),
+        [*inputs, bias],
+    )
+
+
+def test_the_result_and_the_gradients_have_the_layouts_of_the_inputs(attending):
+    (by_heads,), (by_rows,) = leaves(attending, (2, 3, 5, 64)), leaves(attending, (2, 5, 3, 64))
+    for x in (by_heads, by_rows.transpose(1, 2)):
+        out = wt.scaled_dot_product_attention(x, x, x)
+        assert out.stride() == x.stride() == torch.autograd.grad(out.sum(), x)[0].stride()
+
+
+def test_dropout_keeps_a_share_of_the_weights_and_differentiates_through_them(device):
+    place, p = "cuda" if device.is_gpu else "cpu", 0.25
+    q, k, v = leaves(place, *[(1, 2, 64, 64)] * 3)
+
+    def ours(*x):
+        torch.manual_seed(1)
+        return wt.scaled_dot_product_attention(*x, dropout_p=p)
+
+    is_kept = ours(q, k, torch.eye(64).to(v).expand_as(v)).detach() != 0
+    assert abs(is_kept.float().mean() - (1 - p)) < 0.02
+    assert abs((is_kept[0, 0] == is_kept[0, 1]).float().mean() - (1 - 2 * p * (1 - p))) < 0.03
+    compare(ours, lambda q, k, v: (q @ k.mT / 8).softmax(-1) * is_kept / (1 - p) @ v, (q, k, v))
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"attn_mask": torch.ones(3, 4)}, ValueError, "`attn_mask` has the shape"),
+        ({"attn_mask": torch.ones(3, 3).int()}, TypeError, "Booleans or floats"),
+        ({"dropout_p": 1.5}, ValueError, "probability"),
+        ({"enable_gqa": False}, ValueError, "needs `enable_gqa`"),
+        ({}, TypeError, "BFloat16 or Float16, not Float32"),
+    ],
+)
+def test_what_is_wrong_is_named(simulator, options, error, message):
+    inputs = [torch.zeros(1, heads, 3, 64, requires_grad=True) for heads in (4, 2, 2)]
+    with pytest.raises(error, match=message):
+        wt.scaled_dot_product_attention(*inputs, **{"enable_gqa": True} | options)
