@@ -33,7 +33,7 @@ def widen(widening: warploom.Constexpr, words, scales, zero_points, pairs):
 
 
 @pytest.mark.parametrize("wide", [BF16, np.float16])
-@pytest.mark.parametrize("name", [name for name in NARROW if hasattr(warploom, name)])
+@pytest.mark.parametrize("name", NARROW)
 def test_every_value_with_each_type_of_scale(device, name, wide):
     narrow, rng = getattr(warploom, name), np.random.default_rng(0)
     stored = rng.permutation(256).astype(np.uint8)

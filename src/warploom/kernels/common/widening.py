@@ -75,6 +75,13 @@ class Widening:
             return Factors(offset, to_float(scale) * boost)
         return Factors(offset, self._mul(pair, self._constant(boost)) if self._is_short else pair)
 
+    def opaque_zero(self) -> Numeric:
+        """Return a zero point for weights that have none. A whole warp calls this, before its loop.
+
+        Given None, the assembler would put a constant into a register again for every pair.
+        """
+        return Uint16(cute.arch.shuffle_sync(Uint32(0), 0)).bitcast(self.wide)
+
     def pair(self, words: Sequence[Uint32], place: Index, factors: Factors) -> Uint32:
         """Return pair number `place`, from 0 to 3, of the `RUN` that is in `words`."""
         if not self.narrow.is_float:

@@ -29,11 +29,11 @@ def _any_strides(dtype: type[Numeric]) -> list[TensorKind]:
 class MixedInputs:
     """What a `KindSpace` takes as a narrow input.
 
-    `factor_layouts` serves zero points too, and has none for a type that the kernel doesn't take.
+    `group_layouts` are those of the factors and zero points that vary along K. Others have any.
     """
 
     layouts: Layouts
-    factor_layouts: Callable[[type[Numeric]], list[TensorKind]] = _any_strides
+    group_layouts: Callable[[type[Numeric]], list[TensorKind]] = _any_strides
     gathered_layouts: Layouts | None = None
     operands: str = "ab"  # Those that may be narrow.
     dtypes: tuple[type[Numeric], ...] = NARROW_DTYPES
@@ -62,9 +62,10 @@ class MixedInputs:
         if given.batches != 1 or given.block not in self.blocks:
             return None
         wide, narrow = kind.mma_dtype, (kind.a if is_a else kind.b).element_type
-        factors, zero_points = self._nearest(given.factors, FACTOR_DTYPES), None
+        factors, zero_points = self._nearest(given.factors, FACTOR_DTYPES, given.block), None
         if given.zero_points is not None:
-            zero_points = self._nearest(given.zero_points, zero_point_dtypes(narrow, wide))
+            dtypes = zero_point_dtypes(narrow, wide)
+            zero_points = self._nearest(given.zero_points, dtypes, given.block)
         if factors is None:
             return None
         scale = ScaleKind(factors, given.block, zero_points=zero_points)
@@ -77,12 +78,15 @@ class MixedInputs:
             inputs = {name: self.layouts(name, dtype)[0], other: others(other, wide)[0]}
             kind = GemmKind(inputs["a"], inputs["b"], others("c", wide)[0])
             yield kind
-            for factors, block in product(self.factor_layouts(wide)[:1], self.blocks):
-                scale = ScaleKind(factors, block)
+            for block in self.blocks:
+                scale = ScaleKind(self._factor_layouts(wide, block)[0], block)
                 yield kind._replace(a_scale=scale) if name == "a" else kind._replace(b_scale=scale)
 
-    def _nearest(self, given: TensorKind, dtypes: tuple[type[Numeric], ...]) -> TensorKind | None:
-        for dtype in sorted(dtypes, key=lambda x: x is not given.element_type):
-            if layouts := self.factor_layouts(dtype):
-                return given.nearest(layouts)
-        return None
+    def _factor_layouts(self, dtype: type[Numeric], block: Block) -> list[TensorKind]:
+        return _any_strides(dtype) if block[1] is None else self.group_layouts(dtype)
+
+    def _nearest(
+        self, given: TensorKind, dtypes: tuple[type[Numeric], ...], block: Block
+    ) -> TensorKind | None:
+        dtype = given.element_type if given.element_type in dtypes else dtypes[0]
+        return given.nearest(self._factor_layouts(dtype, block))

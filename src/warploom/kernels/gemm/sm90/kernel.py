@@ -27,6 +27,8 @@ from ..interfaces import SplitKGemm
 from ..operands import check_operands, check_second_half
 from .config import WARPGROUP_THREADS, Sm90Config
 from .grouped_swap import SwappedGroupedParts
+from .mixed.config import MixedConfig
+from .mixed.parts import MixedParts
 from .parts import GemmParts
 
 _FIRST_CONSUMER_WARP = 4
@@ -42,7 +44,8 @@ class Sm90Gemm(SplitKGemm):
     FP8 that is grouped along K is the exception: it is K-major, and has block scales.
     Of TF32, a dense A may be M-major, or with `swap_ab` B may be N-major.
     Their addresses and other strides are multiples of 16 bytes, and K is at least 1. C may have
-    any layout, and is stored fastest if it is aligned like them.
+    any layout, and is stored fastest if it is aligned like them. Mixed inputs are both K-major, and
+    take a `MixedConfig`.
     """
 
     _parts_type = GemmParts
@@ -79,7 +82,11 @@ class Sm90Gemm(SplitKGemm):
         groups = groups_of(offsets, groups)
         check_operands(a, b, c, scales, groups, fusion, convolution)
         parts: GemmParts
-        if config.swap_ab and not groups.is_dense:
+        if isinstance(config, MixedConfig):
+            parts = MixedParts(config, a, b, c, scales, groups, fusion)
+        elif a.element_type.width != b.element_type.width:
+            raise TypeError(f"{a.element_type} by {b.element_type} needs a `MixedConfig`")
+        elif config.swap_ab and not groups.is_dense:
             if scales or fusion or self._parts_type is not GemmParts:
                 raise ValueError("only the plain product of groups can be swapped")
             parts = SwappedGroupedParts(config, a, b, c, groups)

@@ -1,6 +1,6 @@
 """warploom's own kernels, as operators."""
 
-from . import repacked  # noqa: F401  Importing it registers its families.
+from . import repacked, sm90_mixed  # noqa: F401  Importing them registers their families.
 from .family import GemmOperator
 from .sm80 import (
     Sm80ConvolutionOperator,
