@@ -17,6 +17,7 @@ from .memory import (
     TmemAllocation,
     TmemAllocator,
 )
+from .order_barrier import OrderBarrier
 from .resources import (
     MemoryResource,
     PdlLaunchBarrier,
@@ -43,11 +44,11 @@ from .task import Task
 from .task_manager import TaskManager
 
 __all__ = [
-    "BarrierAllocator", "MemoryResource", "PdlLaunchBarrier", "PdlWaitBarrier", "PipelineConfig",
-    "PipelineGroup", "PipelineGroupMode", "PipelineType", "ResourceContext", "Schedule",
-    "ScheduleError", "ScheduleResult", "ScheduleStage", "ScheduleWarning", "SignalingThreads",
-    "SmemAllocation", "SmemAllocator", "StageInfo", "Task", "TaskLocalVariable", "TaskManager",
-    "TileSchedulerConfig", "TileSchedulerType", "TmemAllocation", "TmemAllocator", "WorkAttr",
-    "WorkQueue", "consumer_work", "domain_loop", "producer_work", "schedule", "when_false",
-    "when_true", "work_tile_loop",
+    "BarrierAllocator", "MemoryResource", "OrderBarrier", "PdlLaunchBarrier", "PdlWaitBarrier",
+    "PipelineConfig", "PipelineGroup", "PipelineGroupMode", "PipelineType", "ResourceContext",
+    "Schedule", "ScheduleError", "ScheduleResult", "ScheduleStage", "ScheduleWarning",
+    "SignalingThreads", "SmemAllocation", "SmemAllocator", "StageInfo", "Task", "TaskLocalVariable",
+    "TaskManager", "TileSchedulerConfig", "TileSchedulerType", "TmemAllocation", "TmemAllocator",
+    "WorkAttr", "WorkQueue", "consumer_work", "domain_loop", "producer_work", "schedule",
+    "when_false", "when_true", "work_tile_loop",
 ]  # fmt: skip

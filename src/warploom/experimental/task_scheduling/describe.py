@@ -14,6 +14,7 @@ from ...isa.assumption import Assume
 from ...pipeline import Agent, CooperativeGroup
 from .model.program import ROLES, Extent, Group, Kind, PipelineSpec, Region, Resource, TaskSpec
 from .model.steps import DomainLoop, Side
+from .order_barrier import OrderBarrier
 from .pipeline_config import PipelineConfig
 from .pipeline_group import PipelineGroup
 from .resource import MemoryResource, PdlLaunchBarrier, PdlWaitBarrier, name_of
@@ -63,7 +64,9 @@ def _resource(resource: MemoryResource) -> Resource:
     )
     config = resource.pipeline_config
     pipeline = _pipeline_spec(config) if config else None
-    return Resource(name_of(resource), _kind(resource), pipeline, regions, resource.pipeline_group)
+    barrier = resource.barrier_id if isinstance(resource, OrderBarrier) else None
+    group = resource.pipeline_group
+    return Resource(name_of(resource), _kind(resource), pipeline, regions, group, barrier)
 
 
 def _kind(resource: MemoryResource) -> Kind:

@@ -37,7 +37,7 @@ from ..model.steps import (
     steps_in,
     tokens_in,
 )
-from ..verifier.budgets import starting_registers
+from ..verifier.budgets import WARPGROUP, starting_registers
 from ..work import StageInfo, WorkMethod
 from .cursors import Cursor
 from .signals import Signals, is_released_remotely
@@ -123,7 +123,15 @@ class Runner:
         scope, domains = _Scope(info), self._schedule.domain_loops
         if domains and not any(map(callable, domains[0].bounds)):
             scope = _Scope(self._with_bounds(info, domains[0]), loop=domains[0])
+        orders = [key for key, tasks in program.orders.items() if spec in tasks]
+        for order in orders:
+            with _at(spec.location):
+                warpgroup = arch.make_warp_uniform(own_warp // WARPGROUP)
+                order._begin(warpgroup, len(spec.warps) // WARPGROUP)
         self._block(self._schedule.body, scope)
+        for order in orders:
+            with _at(spec.location):
+                order._end()
         for participant, cursor in cursors.items():
             acquires = participant.side is Side.PRODUCER and Action.OPEN in participant.strides
             if acquires and is_released_remotely(program, participant.resource):
@@ -229,7 +237,7 @@ class Runner:
                     self._spec, participant.resource, participant.side, action
                 )
                 cursor.pass_over(count_runs(loop.body, steps.__contains__, trips, max_))
-            if not loop.queue.is_fetched:
+            if loop.queue.pipeline_config is None:
                 loop.queue.get_and_advance_work_tile(info)
                 return
             for node in loop.body:
@@ -244,6 +252,10 @@ class Runner:
         cursors = [self._cursors[key, step.side] for key in keys]
         if self._task.debug_print:
             self._announce(step, info)
+        if step.resource in program.orders:
+            with _at(step.location):
+                self._work(step, info, None)
+            return
         if step.is_work:
             self._work(step, info, cursors[0] if cursors else None)
             return

@@ -112,6 +112,7 @@ class Resource:
     pipeline: PipelineSpec | None = None
     regions: tuple[Region, ...] = ()
     group: Key = None
+    first_barrier: int | None = None  # The named barriers of an `OrderBarrier` start here.
 
     @property
     def is_queue(self) -> bool:
@@ -219,6 +220,12 @@ class Program(Immutable):
             for key, ours in self.resources.items()
         }
         return {key: others for key, others in found.items() if others}
+
+    @cached_property
+    def orders(self) -> dict[Key, list[TaskSpec]]:
+        """For each `OrderBarrier`, the tasks that take turns at it."""
+        keys = [key for key, each in self.resources.items() if each.first_barrier is not None]
+        return {key: self.takers(key, Side.PRODUCER, Action.WORK) for key in keys}
 
     def name(self, key: Key) -> str:
         return (self.groups[key] if key in self.groups else self.resources[key]).name

@@ -17,6 +17,7 @@ __all__ = ["Verdict", "verify"]
 _STRUCTURAL_CHECKS = (
     wiring.check_roles,
     wiring.check_graph,
+    wiring.check_orders,
     wiring.check_queues,
     wiring.check_routing,
     pipelines.check_groups,
@@ -136,11 +137,15 @@ class _Search:
                 for participant in participants.values()
                 for stride in participant.strides.values()
             ]
-            by_warp = any(stride.first is None for stride in strides)
-            for warp in range(len(task.warps) if by_warp else 1):
+            warps, unit = len(task.warps), ""
+            if any(stride.first is None for stride in strides):
+                warps, unit = 1, "warp"
+            elif [task] in self._program.orders.values():
+                warps, unit = budgets.WARPGROUP, "warpgroup"
+            for warp in range(0, len(task.warps), warps):
                 events = Unrolling(self._program, task, participants, warp, scenario).events
-                name = f"{task.name}, warp {warp}" if by_warp else task.name
-                agents.append(Agent(task, name, 1 if by_warp else len(task.warps), events))
+                name = f"{task.name}, {unit} {warp // warps}" if unit else task.name
+                agents.append(Agent(task, name, warps, events))
         return agents
 
     def _in_context(self, finding: Finding, scenario: Scenario) -> Finding:

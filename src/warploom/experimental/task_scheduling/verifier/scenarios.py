@@ -108,6 +108,7 @@ class Scenarios:
         return any(
             key in program.pipelines
             or key in program.aliases
+            or key in program.orders
             or program.resources[key].kind in (Kind.PDL_WAIT, Kind.PDL_LAUNCH)
             for step in steps_in(body)
             for key in program.targets(step)

@@ -20,6 +20,7 @@ from ..enums import PipelineType
 from ..model.participants import arrivals_per_stage, signallers, turns_at
 from ..model.program import Finding, Key, Program, TaskSpec
 from ..model.steps import Side
+from .budgets import WARPGROUP
 from .unrolling import Broken, Effect, Event
 
 _SHOWN_STEPS = 14
@@ -48,7 +49,7 @@ class _Phase:
 
 
 def barrier_sizes(program: Program) -> dict[Barrier, tuple[int, int]]:
-    """Return how many stages each mbarrier array has, and how many warps end a phase."""
+    """Return how many stages each array of barriers has, and how many warps end a phase."""
     sizes = {}
     for key, pipeline in program.pipelines.items():
         for side in Side:
@@ -62,6 +63,8 @@ def barrier_sizes(program: Program) -> dict[Barrier, tuple[int, int]]:
                 for each in signallers(program, barrier)
             ]
             sizes[barrier] = pipeline.stages, sum(warps)
+    for key, (task,) in program.orders.items():
+        sizes[key, Side.PRODUCER] = len(task.warps) // WARPGROUP, 2 * WARPGROUP
     return sizes
 
 

@@ -20,6 +20,7 @@ from ..model.steps import (
     TileLoop,
     count_runs,
 )
+from .budgets import WARPGROUP
 from .scenarios import Scenario, key_of
 
 
@@ -122,7 +123,25 @@ class Unrolling:
         self._tile: int | None = None
         self._iteration: int | None = None
         self._trips = 0  # Of the domain loop in progress.
+        self._warpgroup, self._warpgroups = warp // WARPGROUP, len(task.warps) // WARPGROUP
+        orders = {
+            key: program.steps_on(task, key, Side.PRODUCER, Action.WORK)
+            for key, tasks in program.orders.items()
+            if task in tasks
+        }
+        # The next turn of this warpgroup, counted over all of them, and the step that took it.
+        self._turns: dict[Key, tuple[int, Step | None]] = dict.fromkeys(
+            orders, (self._warpgroup, None)
+        )
+        for steps in orders.values():
+            if self._warpgroup == self._warpgroups - 1:
+                self._meet(steps[0], 0, Effect.ARRIVE)
         self._run(task.schedule.body)
+        for key, (turn, taken) in self._turns.items():
+            if taken:
+                raise self._unbracketed(taken, "with no pass_turn() to match")
+            if self._warpgroup == 0:
+                self._meet(orders[key][-1], turn, Effect.ARRIVE, Effect.WAIT)
         for cursor in self._cursors:
             if cursor.closes and cursor.held:
                 closer = VERBS[cursor.participant.side, Action.CLOSE]
@@ -174,7 +193,7 @@ class Unrolling:
 
     def _is_seen(self, node: Node) -> bool:
         """Whether a step can bear on any rule."""
-        if not isinstance(node, Step):
+        if not isinstance(node, Step) or node.resource in self._turns:
             return True
         is_aliased = node.resource in self._program.aliases
         feeds = self._feeding.get(node) and self._program.aliases
@@ -209,7 +228,9 @@ class Unrolling:
 
     def _step(self, step: Step) -> None:
         action = step.action
-        if action is Action.WORK:
+        if action is Action.WORK and step.resource in self._turns:
+            self._turn(step)
+        elif action is Action.WORK:
             self._work(step)
         elif action is not Action.AUXILIARY:
             for number, cursor in enumerate(self._at[step]):
@@ -219,6 +240,25 @@ class Unrolling:
                     self._close(step, cursor, signals=not number)
                 else:
                     cursor.tried = step
+
+    def _turn(self, step: Step) -> None:
+        turn, taken = self._turns[step.resource]
+        if step.label == "take_turn":
+            if taken:
+                raise self._unbracketed(step, "again before it calls pass_turn()")
+            self._meet(step, turn, Effect.ARRIVE, Effect.WAIT)
+            self._turns[step.resource] = turn, step
+        elif taken:
+            self._meet(step, turn + 1, Effect.ARRIVE)
+            self._turns[step.resource] = turn + self._warpgroups, None
+        else:
+            raise self._unbracketed(step, "with no take_turn() to match")
+
+    def _meet(self, step: Step, turn: int, *effects: Effect) -> None:
+        """A turn is a phase, at which the warpgroup that takes it and the one before arrive."""
+        if self._warpgroups > 1:
+            for effect in effects:
+                self._add(effect, (step.resource, Side.PRODUCER), turn, step)
 
     def _open(self, step: Step, cursor: _Cursor, signals: bool) -> None:
         if cursor.held and not cursor.participant.is_split:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 
+from ..enums import PipelineType
 from ..guards import SKIPPABLE
 from ..model.program import Finding, Key, Kind, Program, TaskSpec
 from ..model.steps import (
@@ -18,7 +19,9 @@ from ..model.steps import (
     Token,
     walk,
 )
+from .budgets import WARPGROUP
 
+_NAMED_BARRIERS = 16  # The first is that of the whole block.
 _LISTS = {Side.PRODUCER: "dst_resources", Side.CONSUMER: "src_resources"}
 _QUEUE_EPILOGUE = [Action.OPEN, Action.WORK, Action.CLOSE]
 
@@ -59,7 +62,8 @@ def check_graph(program: Program) -> Iterator[Finding]:
     named = dict.fromkeys(key for down, ups in program.graph.items() for key in (down, *ups))
     for task in program.tasks:
         for key in (*task.sources, *task.destinations):
-            if key not in named and program.resources[key].kind is not Kind.PDL_LAUNCH:
+            has_no_data = program.resources[key].kind is Kind.PDL_LAUNCH or key in program.orders
+            if key not in named and not has_no_data:
                 yield Finding(
                     "graph-coverage",
                     f"`{program.name(key)}`, which task `{task.name}` uses, does not appear in "
@@ -98,6 +102,23 @@ def _check_ping_pong(
     yield Finding("ping-pong", f"{edge}, so it needs {need}", program.location)
 
 
+def check_orders(program: Program) -> Iterator[Finding]:
+    """An order barrier serves the warpgroups of one task, on named barriers of its own."""
+    free = set(range(1, _NAMED_BARRIERS))
+    for key, tasks in program.orders.items():
+        name, first = program.name(key), program.resources[key].first_barrier or 0
+        location = program.location_of(key, Side.PRODUCER, Action.WORK)
+        if len(tasks) != 1 or tasks[0].warps.start % WARPGROUP or len(tasks[0].warps) % WARPGROUP:
+            cause = f"`{name}` must be used by one task, of whole warpgroups"
+            yield Finding("order-barrier", cause, location)
+            continue
+        own = range(first, first + len(tasks[0].warps) // WARPGROUP)
+        if not free.issuperset(own):
+            cause = f"`{name}` takes the named barriers {list(own)}, but {sorted(free)} are free"
+            yield Finding("order-barrier", cause, location)
+        free.difference_update(own)
+
+
 def check_queues(program: Program) -> Iterator[Finding]:
     """Every task or none is persistent, and each advances the queue once for each tile."""
     persistent = [task for task in program.tasks if task.schedule.tile_loop]
@@ -110,16 +131,15 @@ def check_queues(program: Program) -> Iterator[Finding]:
             cause = f"task `{task.name}` needs a work_tile_loop, because {reason}"
             yield Finding("work-queue", cause, task.location)
     for key, resource in program.resources.items():
-        is_fetched = (
-            resource.pipeline is not None and resource.pipeline.type.producer_kind == "clcfetch"
-        )
-        if (resource.kind is Kind.FETCHED_QUEUE) != is_fetched or (
-            resource.kind is Kind.QUEUE and resource.pipeline
+        found = resource.pipeline.type if resource.pipeline else None
+        if (resource.kind is Kind.FETCHED_QUEUE) != (found is PipelineType.ClcFetchAsync) or (
+            resource.kind is Kind.QUEUE and found not in (None, PipelineType.AsyncAsync)
         ):
             yield Finding(
                 "work-queue",
                 f"`{program.name(key)}` has the wrong pipeline: a queue fed by CLC needs "
-                "ClcFetchAsync, a static queue needs none, and nothing else can have ClcFetchAsync",
+                "ClcFetchAsync, one fed by a task AsyncAsync, and a static one none; nothing else "
+                "can have ClcFetchAsync",
                 program.location,
             )
 
