@@ -79,6 +79,7 @@ class Mapped:
     fields: dict = field(default_factory=dict)
     im2col: tuple = ()
     dims: tuple = ()
+    bytes_before: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +98,9 @@ def _encode(mapped, tensor):
     fields = {"data_type": DataType.of(tensor.element_type.ir_type), **mapped.fields}
     encode = EncodeTensorMap(rank=array.ndim, box=mapped.box, im2col=bool(mapped.im2col), **fields)
     sizes = (*(mapped.dims or array.shape[::-1]), *array.strides[-2::-1])
-    return Encoded(encode(tensor.iterator.address.ir, *sizes, *mapped.im2col))
+    return Encoded(
+        encode((tensor.iterator.address - mapped.bytes_before).ir, *sizes, *mapped.im2col)
+    )
 
 
 def _program(kernel, arguments, settings, after=None):

@@ -33,14 +33,16 @@ def test_a_map_of_one_dimension_still_gives_the_driver_strides(gpu):
     assert gpu.encodings[0][3:5] == [[100], []]
 
 
-@pytest.mark.parametrize(("rows", "expected"), [(1023, 0), (1024, 1 << 21)])
-def test_the_bit_that_drivers_set_wrongly_is_cleared_for_small_tensors(gpu, rows, expected):
+@pytest.mark.parametrize(
+    ("rows", "stride", "expected"), [(2047, 128, 0), (2048, 128, 1 << 21), (2**30 + 1, 2**34, 0)]
+)
+def test_the_bit_that_drivers_set_wrongly_is_cleared_for_small_tensors(gpu, rows, stride, expected):
     gpu.contexts.append(PRIMARY[0])
     gpu.parameter_sizes = (16,)
     gpu.encodings += [None] * 254  # The next encoding is all ones.
     program = prefetching()
     for address in (0x1000, 0x2000):
-        program.run(GPU, [], [1, address, 64, rows, 128])
+        program.run(GPU, [], [1, address, 64, rows, stride])
         word = int.from_bytes(gpu.launches[-1].arguments[0][8:], "little")
         assert word == 2**64 - 1 - (1 << 21) + expected
 

@@ -18,7 +18,9 @@ _REMEMBERED_LAYOUTS = 1024
 _REMEMBERED_ADDRESSES = 256
 # Drivers up to 13.1 can set a bit that must be clear for a small tensor. CUTLASS clears it too.
 _LAST_MISMARKING_DRIVER = (13, 1)
-_LARGE_TENSOR_BYTES = 128 * 1024
+# With it, a load that fills with zeros reads anywhere in the first 128 KiB. Modes may overlap, so a
+# map may reach twice as far as its tensor; and its strides may wrap around.
+_LARGE_TENSOR_BYTES = 256 * 1024
 _LARGE_TENSOR_BYTE, _LARGE_TENSOR_BIT = 10, 1 << 5
 
 
@@ -105,7 +107,7 @@ class Encoder(dict[tuple[int, ...], "_Encodings"]):
             self.clear()
         made = self[numbers] = _Encodings()
         made.encoder, made.numbers, made.template = self, numbers, None
-        made.is_mismarked = self._may_mismark and reach < _LARGE_TENSOR_BYTES
+        made.is_mismarked = self._may_mismark and reach % 2**64 < _LARGE_TENSOR_BYTES
         return made
 
     def encode(self, layout: _Encodings, address: int) -> bytes:

@@ -349,6 +349,18 @@ def test_a_copy_needs_a_real_tensor_map(mended: Constexpr, tensor_map, other):
     arch.mbarrier_wait(full, 0)
 
 
+def mapped_from_before():
+    return [Mapped(counting((4, 8)), (4, 1), dims=(8, 6), bytes_before=64)]
+
+
+@twins("tensor-map", "fills with zeros", arguments=mapped_from_before, block=1)
+def test_a_load_of_zeros_needs_a_map_that_starts_in_memory(mended: Constexpr, tensor_map):
+    stage, full = shared(cute.Int32, 4, alignment=128), initialised(1)
+    arch.mbarrier_arrive_and_expect_tx(full, 16)
+    op(TensorLoad(2), stage, tensor_map, 0, 5 if mended else 6, full)
+    arch.mbarrier_wait(full, 0)
+
+
 @pytest.mark.parametrize(
     ("rule", "phrase", "fault"),
     [

@@ -255,6 +255,12 @@ def box_of(
             extents = f"dimensions {tensor_map.dims} and strides {tensor_map.strides}"
             hint = f"check the tensor map's {extents}"
             warp.fail(rule, f"{'writes' if writing else 'reads'} {target}", hint)
+    is_filled = not writing and (len(starts) < len(inside) or last - first < tensor_map.box[0])
+    if is_filled and not warp.device.memory.find(tensor_map.address, tensor_map.address + 1, False):
+        fault = (
+            "fills with zeros, for which TMA reads the tensor map's start, but no array has that"
+        )
+        warp.fail("tensor-map", fault, "a tensor map that is loaded from must start in its tensor")
     shape = (len(inside), tensor_map.box[0] * bits // 8)
     return (PaddedBox if kind.is_padded else Box)(
         region, shape, inside, columns, starts, tensor_map

@@ -15,7 +15,7 @@ enum {
 };
 enum { MAX_THREADS = 1024, MAX_CLUSTER = 16, MAP_BYTES = 128, MAP_ALIGNMENT = 64 };
 /* Drivers up to 13.1 can set a bit that must be clear for a small tensor. */
-enum { LAST_MISMARKING_DRIVER = 13019, LARGE_TENSOR_BYTES = 128 * 1024 };
+enum { LAST_MISMARKING_DRIVER = 13019, LARGE_TENSOR_BYTES = 256 * 1024 };
 enum { LARGE_TENSOR_BYTE = 10, LARGE_TENSOR_BIT = 1 << 5 };
 
 /* What the slot of a tensor map points to. It is encoded only if a launch needs it. */
@@ -115,9 +115,9 @@ static int encode_map(Call *call, const MapRequest *request, unsigned char *map)
     status = driver->cuTensorMapEncodeTiled(map, type, rank, address, dims, strides, box,
                                             steps, interleave, swizzle, l2, fill);
   TRY(checked(driver, status, "encoding a tensor map", where));
-  unsigned __int128 reach = dims[0] * (uint64_t)format->bits / 8;
+  uint64_t reach = dims[0] * (uint64_t)format->bits / 8; /* Strides may wrap around. */
   for (uint32_t mode = 1; mode < rank; mode++)
-    reach += (unsigned __int128)(dims[mode] - 1) * strides[mode - 1];
+    reach += (uint64_t)(dims[mode] - 1) * strides[mode - 1];
   if (driver->version <= LAST_MISMARKING_DRIVER && reach < LARGE_TENSOR_BYTES)
     map[LARGE_TENSOR_BYTE] &= (unsigned char)~LARGE_TENSOR_BIT;
   return 0;
