@@ -161,12 +161,7 @@ def _excuse_in_attention(mutant):
 
 def _is_a_turn(op):
     """Attention's warpgroups take turns only for speed. Without one, it may or may not hang."""
-    source = linecache.getline(op.location.filename, op.location.line) if op.location else ""
-    return (
-        isinstance(op.operation, BarrierSync)
-        and "_WARPGROUP_THREADS" in source
-        and "barrier(" in source
-    )
+    return op.operation == BarrierSync(has_count=True)
 
 
 def _meets_anyway(sync, kernel):

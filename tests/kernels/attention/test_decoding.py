@@ -72,7 +72,7 @@ def test_a_bad_cache_is_named(simulator):
         ({"k_lengths": lengths.repeat(2)}, ValueError, r"`k_lengths` must have the shape \(1,\)"),
         ({"page_table": None}, ValueError, r"`k` must have the shape \(1, 16, 1, 64\)"),
         ({"page_table": table.astype("i8")}, TypeError, "`page_table` must hold Int32"),
-        ({"k": k[:, :8], "v": v[:, :8]}, ValueError, "page size must be a multiple of 16"),
+        ({"k": k[:, :4], "v": v[:, :4]}, ValueError, "page size must be a multiple of 8"),
         ({"k_lengths": lengths + 13}, AssertionError, "more than the cache holds"),
         ({"page_table": table + 1}, AssertionError, "not in the cache"),
     ]:

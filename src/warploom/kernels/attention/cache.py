@@ -15,7 +15,7 @@ from warploom.utils import hopper_helpers
 
 from ..common.tensors import Index
 from .sequences import Sequences, Span
-from .tiles import Stages, copy_ends
+from .tiles import Stages, copy_ends, slid, sliding
 
 _CHECKING_CTAS = 32
 
@@ -64,28 +64,35 @@ class CachedSequences(Sequences):
                     )
 
 
+@cute.jit
+def _columns_of(cache: cute.Tensor) -> Int32:
+    """Return how many elements a row's heads span."""
+    columns = (cache.shape[2] - 1) * Int64(cache.stride[2]) + cache.shape[3]
+    assert columns < 2**31, "the heads of one row of a cache must lie within 2**31 elements"
+    return Int32(columns)
+
+
 class CacheLoader(Stages):
     """Loads `rows` rows of one head, a page at a time. Those past a sequence's end are zeros.
 
-    As for packed rows, a mode with the rows' own stride slides the last row that is in use up to
-    the edge of the tensor map. So whatever else a page holds, even NaN, is never read.
+    The tensor map ends at the last row that is in use, so whatever else a page holds, even NaN, is
+    never read. That leaves it no mode for the heads, which are therefore counted in its columns.
     """
 
     def __init__(self, cache: cute.Tensor, keys: CachedSequences, rows: int, stages: int) -> None:
         super().__init__(cache, rows, stages)
-        (pages, page_size, heads, size), (page_step, step, head_step, _) = cache.shape, cache.stride
+        (pages, page_size, _, size), (page_step, step, head_step, _) = cache.shape, cache.stride
         self._keys, self._page_rows = keys, Int32(page_size).maximum(1)
         self._box = rows if keys.table is None else gcd(rows, page_size), gcd(size, 64)
-        layout = cute.make_layout(
-            (self._page_rows, size, heads, self._page_rows + 1, pages),
-            stride=(step, 1, head_step, step, page_step),
+        columns, self._head_step = _columns_of(cache), Int32(head_step)
+        rows_first = sliding(
+            cache.iterator, (self._page_rows, columns, pages), (step, 1, page_step)
         )
-        slid = cute.make_tensor(cache.iterator + -Int64(self._page_rows) * step, layout)
         box = hopper_helpers.make_smem_layout_epi(
             cache.element_type, utils.LayoutEnum.ROW_MAJOR, self._box, 1
         )(None, None, 0)
         load = cpasync.CopyBulkTensorTileG2SOp()
-        self._atom, self._coords = cpasync.make_tiled_tma_atom(load, slid, box, self._box)
+        self._atom, self._coords = cpasync.make_tiled_tma_atom(load, rows_first, box, self._box)
 
     def prefetch_descriptor(self) -> None:
         """Fetch the tensor map ahead of its first use."""
@@ -100,9 +107,9 @@ class CacheLoader(Stages):
         pages = [self._keys.page_of(span, start) for start in starts]  # These loads overlap.
         for at, (start, (page, first)) in enumerate(zip(starts, pages)):
             used = (span.length - first).maximum(0).minimum(self._page_rows)
-            matrix = self._coords[None, None, head, used, page]
+            matrix, edge = slid(self._coords, page, used)
             for column in range(0, cute.size(buffer, [1]), width):
-                origin = start - first + self._page_rows - used, column
+                origin = start - first + edge - used, head * self._head_step + column
                 box = cute.local_tile(buffer, self._box, (at, column // width))
                 target, source = copy_ends(self._atom, box, matrix, origin, self._box)
                 cute.copy(self._atom, source, target, tma_bar_ptr=barrier)

@@ -14,6 +14,7 @@ class ForwardConfig(NamedTuple):
 
     The result leaves through shared memory `store_columns` columns at a time; with 0, straight from
     registers. A tile has room for `group` heads of each query, and has one of `splits` of the keys.
+    If it `is_dynamic`, CTAs take their tiles on demand.
     """
 
     warpgroups: int
@@ -23,16 +24,12 @@ class ForwardConfig(NamedTuple):
     kv_stages: int = 2
     group: int = 1
     splits: int = 1
+    is_dynamic: bool = False
 
     @property
     def tile_m(self) -> int:
         """The rows of a tile."""
         return self.warpgroups * WARPGROUP_ROWS
-
-    @property
-    def is_for_decoding(self) -> bool:
-        """Whether it has several heads in a tile, or splits the keys."""
-        return self.group > 1 or self.splits > 1
 
     @property
     def corrects_late(self) -> bool:
@@ -73,7 +70,9 @@ def forward_configs(problem: AttentionProblem, sm_count: int) -> Iterator[Forwar
         configs = configs[-1:]
     if kind.head_size == 256 and any("key" in x.modes for x in kind.functions.operands):
         configs = (configs[0]._replace(tile_n=48),)  # An operand's values need some too.
-    if configs and not kind.functions.mask:
+    if kind.functions.mask or kind.is_packed:
+        configs = tuple(x._replace(is_dynamic=True) for x in configs)
+    if configs:
         sequences = max(problem.batch, 1) if kind.is_packed else 1
         queries = -(-problem.queries // sequences)
         keys = problem.keys if kind.is_cached else problem.keys // sequences

@@ -1,69 +1,23 @@
 """What a few queries need to keep the GPU busy: a group's heads in one tile, and keys split up.
 
-Each split leaves its own result and log-sum-exp in FP32. A second kernel combines them in a fixed
-order, so that the result is the same at every run.
+Each split leaves its own result, maximum and sum in FP32. A second kernel combines them in a
+fixed order, so that the result is the same at every run.
 """
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import warploom
-from warploom import Boolean, Float32, Int32, Int64, cute
+from warploom import Float32, Int32, Int64, cute
 from warploom.cute.nvgpu import cpasync
 
-from ..common.fragments import own_rows
 from ..common.tensors import CHUNK_BYTES, Index
-from .config import ForwardConfig
-from .problem import AttentionProblem, Window
-from .scheduler import Place, QueryScheduler, QueryTile, Row
-from .sequences import Sequences, Span
-from .softmax import NO_MAXIMUM
+from .outputs import Output
+from .problem import AttentionProblem
+from .sequences import Span
+from .softmax import LOWEST
 from .tiles import Stages, copy_ends
 
-
-class DecodingScheduler(QueryScheduler):
-    """Tiles that have `config.group` heads of each of their queries, and one split of the keys.
-
-    `group_size` heads share their keys. A tile has all of those and then some padding, or just one.
-    """
-
-    def __init__(
-        self,
-        queries: Sequences,
-        keys: Sequences,
-        heads: Int32,
-        window: Window,
-        config: ForwardConfig,
-        max_ctas: Int32,
-        group_size: Int32,
-        splits: Int32 | None,
-    ) -> None:
-        splits = Int32(1) if splits is None else splits
-        self._group, self._splits = config.group, cute.FastDivmodDivisor(splits)
-        self._own_heads = group_size if config.group > 1 else Int32(1)
-        self._groups = cute.FastDivmodDivisor(heads // self._own_heads)
-        tile = config.tile_m // config.group, config.tile_n
-        super().__init__(queries, keys, self._groups.divisor * splits, window, tile, max_ctas)
-
-    def tile_at(self, place: Place, is_valid: Boolean | bool = True) -> QueryTile:
-        split, group = divmod(place.head, self._groups)
-        tile = super().tile_at(place._replace(head=group * self._own_heads))
-        first, end = ((split + x) * tile.steps // self._splits for x in (0, 1))
-        first_whole, end_whole, steps = (
-            (x.minimum(end) - first).maximum(1) for x in (tile.first_whole, tile.end_whole, end)
-        )
-        last = cute.where(first < end, tile.last_block - first, self.block_of_zeros(tile.keys))
-        return tile._replace(
-            last_block=last, first_whole=first_whole, end_whole=end_whole, steps=steps, split=split
-        )
-
-    def rows_of(self, tile: QueryTile, first: Int32) -> list[Row]:
-        places = [(tile.row + x // self._group, x % self._group) for x in own_rows(first)]
-        return [
-            Row(tile.head + head, query, (head < self._own_heads) & (query < tile.queries.length))
-            for query, head in places
-        ]
+_FEW_SPLITS = 4
 
 
 class GroupLoader(Stages):
@@ -103,18 +57,17 @@ class GroupLoader(Stages):
 def partials_bytes(problem: AttentionProblem, splits: int) -> int:
     """Return the workspace for the results of the splits."""
     queries = problem.queries * (1 if problem.kind.is_packed else problem.batch)
-    return int(splits * queries * problem.heads * (problem.kind.head_size + 1) * Float32.bytes)
+    return int(splits * queries * problem.heads * (problem.kind.head_size + 2) * Float32.bytes)
 
 
-class Partials(NamedTuple):
-    """The result (split, batch, length, heads, size) and the log-sum-exp of each split."""
+class Partials(Output):
+    """Each split's result, (split, batch, length, heads, size), and its `sums`.
 
-    out: cute.Tensor
-    lse: cute.Tensor
+    Those are (split, batch, heads, length, 2): a maximum, and the sum relative to it. Their
+    log-sum-exp would lose the sum beside a huge maximum.
+    """
 
-    @staticmethod
-    def within(workspace: cute.Tensor, out: cute.Tensor, splits: Int32) -> Partials:
-        """Return the partial results for `out`."""
+    def __init__(self, workspace: cute.Tensor, out: cute.Tensor, splits: Int32) -> None:
         batch, length, heads, size = (1, *out.shape)[-4:]
         start = cute.make_ptr(Float32, workspace.iterator, assumed_align=CHUNK_BYTES)
         rows = Int64(batch) * length * heads
@@ -122,34 +75,55 @@ class Partials(NamedTuple):
         of_out = cute.make_layout(
             (splits, batch, length, heads, size), stride=(*[x * size for x in steps], 1)
         )
-        of_lse = cute.make_layout((splits, batch, heads, length), stride=(*steps[:2], 1, heads))
-        return Partials(
-            cute.make_tensor(start, of_out), cute.make_tensor(start + rows * splits * size, of_lse)
+        of_sums = cute.make_layout(
+            (splits, batch, heads, length, 2), stride=(*[2 * steps[x] for x in (0, 1, 3, 2)], 1)
         )
+        self.out = cute.make_tensor(start, of_out)
+        self.sums = cute.make_tensor(start + rows * splits * size, of_sums)
+        super().__init__(self.out, self.sums)
 
+    def _put(
+        self, lse: cute.Tensor, coord: tuple[Index, ...], maximum: Float32, total: Float32
+    ) -> None:
+        lse[(*coord, 0)], lse[(*coord, 1)] = maximum, total
+
+    @cute.jit
     def launch_combination(self, out: cute.Tensor, lse: cute.Tensor | None) -> None:
         """Launch the kernel that writes the whole result, after the one that writes these."""
-        _, batch, length, heads, size = self.out.shape
-        combine_splits(self, out, lse).launch(grid=batch * length * heads, block=size, use_pdl=True)
+        splits, batch, length, heads, size = self.out.shape
+        launch = {"grid": batch * length * heads, "block": size, "use_pdl": True}
+        if splits <= _FEW_SPLITS:
+            combine_splits(self, out, lse, _FEW_SPLITS).launch(**launch)
+        else:
+            combine_splits(self, out, lse, cute.arch.WARP_SIZE).launch(**launch)
 
 
 @cute.kernel
-def combine_splits(partials: Partials, out: cute.Tensor, lse: cute.Tensor | None) -> None:
+def combine_splits(
+    partials: Partials, out: cute.Tensor, lse: cute.Tensor | None, at_once: warploom.Constexpr[int]
+) -> None:
+    """A thread has one column, and a lane weighs one of the splits that are read `at_once`."""
     cute.arch.griddepcontrol_launch_dependents()  # A check of the lengths need not wait.
     splits, batches, length, heads, _ = partials.out.shape
     head, query, batch = cute.idx2crd(cute.arch.block_idx()[0], (heads, length, batches))
-    column = cute.arch.thread_idx()[0]
-    maximum, total, acc = Float32(NO_MAXIMUM), Float32(0), Float32(0)
+    column, own = cute.arch.thread_idx()[0], cute.arch.lane_idx() % at_once
+    values = partials.out[None, batch, query, head, column]
+    sums = partials.sums[None, batch, head, query, None]
+    maximum, total, acc = Float32(LOWEST), Float32(0), Float32(0)
     cute.arch.griddepcontrol_wait()
-    for split in warploom.range(splits, unroll=8):
-        log, value = (
-            partials.lse[split, batch, head, query],
-            partials.out[split, batch, query, head, column],
+    for first in warploom.range(0, splits, at_once, unroll=1):
+        own_maximum, own_total = (sums[min(first + own, splits - 1), x] for x in (0, 1))
+        terms = [values[min(first + x, splits - 1)] for x in range(at_once)]
+        greatest = cute.arch.warp_reduction_max(own_maximum, threads_in_group=at_once)
+        before, maximum = maximum, cute.arch.fmax(maximum, greatest)
+        correction, factor = (
+            cute.math.exp(x - maximum, fastmath=True) for x in (before, own_maximum)
         )
-        before, maximum = maximum, cute.arch.fmax(maximum, log)
-        correction, weight = (cute.math.exp(x - maximum, fastmath=True) for x in (before, log))
-        total = cute.math.fma(total, correction, weight)
-        acc = cute.math.fma(acc, correction, weight * value)
+        weight = cute.where(first + own < splits, own_total * factor, Float32(0))
+        total = total * correction + cute.arch.warp_reduction_sum(weight, threads_in_group=at_once)
+        acc *= correction
+        for lane, term in enumerate(terms):
+            acc = cute.math.fma(cute.arch.shuffle_sync(weight, lane), term, acc)
     result = cute.where(total == 0, total, acc * cute.arch.rcp_approx(total))
     out[(batch, query, head, column)[-cute.rank(out) :]] = result.to(out.element_type)
     if lse is not None and column == 0:

@@ -9,7 +9,6 @@ issue in turn, so that the tensor cores work for one while another is in its sof
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 from warploom import Float32, Int32, cute, utils
 from warploom.cute.nvgpu import warpgroup
@@ -17,13 +16,13 @@ from warploom.experimental import task_scheduling as ts
 from warploom.pipeline import Agent, CooperativeGroup
 
 from ..common.dependent_launch import follow_previous_kernel
-from ..common.fragments import WARP_ROWS, WARPGROUP_ROWS
+from ..common.fragments import WARP_ROWS, WARPGROUP_ROWS, own_rows
 from ..common.tasks import Recorded, StagedOperands, next_tile, work_queue
 from ..common.tensors import transposed
 from .block_lists import ListScheduler
 from .cache import CachedSequences, CacheLoader
 from .config import ForwardConfig
-from .decoding import DecodingScheduler, GroupLoader, Partials
+from .decoding import GroupLoader, Partials
 from .functions import ScoreRules
 from .mma import issue, make_mma
 from .outputs import Output, TmaOutput
@@ -31,12 +30,12 @@ from .problem import AttentionKind
 from .scheduler import QueryScheduler, QueryTile, Row
 from .sequences import Sequences, launch_offsets_check
 from .softmax import OnlineSoftmax
+from .tile_queue import TileQueue, reset_counter
 from .tiles import TileLoader
 
 Loader = TileLoader | GroupLoader | CacheLoader
 
 _FIRST_CONSUMER_WARP, _WARPGROUP_THREADS = 4, 128
-_FIRST_TURN_BARRIER = 1
 
 
 class Sm90Attention:
@@ -64,9 +63,14 @@ class Sm90Attention:
         k_lengths: cute.Tensor | None = None,
         page_table: cute.Tensor | None = None,
         splits: Int32 | None = None,
-        workspace: Any = None,
+        partials: cute.Tensor | None = None,
+        lists: cute.Tensor | None = None,
+        counter: cute.Tensor | None = None,
     ) -> None:
-        """Launch at most `max_ctas` CTAs. A mask function or `splits` needs a `workspace`."""
+        """Launch at most `max_ctas` CTAs. The last three are workspaces.
+
+        `splits` need `partials`, and a mask `lists`. With a `counter`, tiles are dealt on demand.
+        """
         config, kind, heads = self.config, self.kind, Int32(q.shape[-2])
         if min(out.shape) > 0:
             queries, group_size = Sequences(q, q_offsets), heads // k.shape[-2]
@@ -75,28 +79,26 @@ class Sm90Attention:
                 if k_lengths is None
                 else CachedSequences(k, k_lengths, page_table)
             )
-            rules, order = ScoreRules(kind, scale, operands), (queries, keys, heads, kind.window)
-            scheduler: QueryScheduler
-            if kind.functions.mask:
-                scheduler = ListScheduler(*order, (config.tile_m, config.tile_n), max_ctas)
-                scheduler.launch_listing(rules, workspace)
-            elif config.is_for_decoding:
-                scheduler = DecodingScheduler(*order, config, max_ctas, group_size, splits)
-            else:
-                scheduler = QueryScheduler(*order, (config.tile_m, config.tile_n), max_ctas)
-            partials = None if splits is None else Partials.within(workspace, out, splits)
-            loaders, output = self._loaders(q, k, v, keys), self._output(*partials or (out, lse))
-            parts = Parts(
-                config, kind, scheduler, rules, *loaders, output, cute.FastDivmodDivisor(group_size)
+            rules, tile = ScoreRules(kind, scale, operands), (config.tile_m, config.tile_n)
+            scheduler = (QueryScheduler if lists is None else ListScheduler)(
+                queries, keys, heads, kind.window, tile, max_ctas, config.group, group_size, splits
             )
+            counter = None if counter is None else cute.recast_tensor(counter, Int32)
+            if isinstance(scheduler, ListScheduler):
+                scheduler.launch_listing(rules, lists, counter)
+            elif counter is not None:
+                reset_counter(counter).launch(grid=1, block=1, use_pdl=True)
+            output = self._output(out, lse) if splits is None else Partials(partials, out, splits)
+            loaders, sharing = self._loaders(q, k, v, keys), cute.FastDivmodDivisor(group_size)
+            parts = Parts(config, kind, scheduler, counter, rules, *loaders, output, sharing)
             attention_forward(parts).launch(
                 grid=scheduler.ctas,
                 block=(1 + config.warpgroups) * _WARPGROUP_THREADS,
                 min_blocks_per_mp=1,
                 use_pdl=True,
             )
-            if partials:
-                partials.launch_combination(out, lse)
+            if isinstance(output, Partials):
+                output.launch_combination(out, lse)
             launch_offsets_check(queries, keys)
 
     def _loaders(
@@ -121,6 +123,7 @@ class Parts:
     config: ForwardConfig
     kind: AttentionKind
     scheduler: QueryScheduler
+    counter: cute.Tensor | None
     rules: ScoreRules
     q: Loader
     k: Loader
@@ -139,9 +142,14 @@ def attention_forward(parts: Parts) -> None:
     for loader in (parts.q, parts.k, parts.v):
         loader.start(allocator)
     parts.out.start(allocator, warp - _FIRST_CONSUMER_WARP)
-    manager = tasks(parts, warp - _FIRST_CONSUMER_WARP)
+    tiles, warps = work_queue(parts.scheduler), 4 * (1 + parts.config.warpgroups)
+    if parts.counter is not None:
+        tiles = TileQueue.of(parts.scheduler, parts.counter, allocator, warps)
+    manager = tasks(parts, tiles, warp - _FIRST_CONSUMER_WARP)
     manager.setup_resources_and_tasks()
     follow_previous_kernel()
+    if isinstance(tiles, TileQueue):
+        tiles.fetch_first_tile()
     manager.run()
 
 
@@ -173,6 +181,10 @@ def load(tiles: Recorded, q: Recorded, k: Recorded, v: Recorded) -> None:
         with ts.domain_loop(1, AttentionTask.steps):
             fill(k)
             fill(v, steps_back=1)
+        if isinstance(tiles, TileQueue):
+            tiles.acquire()
+            tiles.fetch_work_tile()
+            tiles.commit()
         fill(v, is_last=True)
         next_tile(tiles)
 
@@ -191,6 +203,7 @@ def attend(
     k: Recorded,
     v: Recorded,
     result: Recorded,
+    order: Recorded,
     kind: AttentionKind,
     corrects_late: bool,
 ) -> None:
@@ -216,13 +229,13 @@ def attend(
                 continue
             with ts.domain_loop(start, end):
                 k.wait()
-                result.take_turn()
+                order.take_turn()
                 result.issue_scores(q_stage=q_stage, k_stage=k.newest())
                 if corrects_late:
                     result.correct()
                 v.wait()
                 result.issue_values(v_stage=v.newest())
-                result.pass_turn()
+                order.pass_turn()
                 result.wait_for_mmas(in_flight=1)
                 k.release()
                 result.weigh(is_masked=is_masked, is_first=False)
@@ -281,13 +294,11 @@ class Result(ts.MemoryResource):
     warp: Int32
 
     @ts.producer_work(work_attrs=ts.WorkAttr.AUXILIARY)
-    @cute.jit
     def start(self, info: ts.StageInfo) -> None:
         parts, tile_n, size = self.parts, self.parts.config.tile_n, self.parts.kind.head_size
-        self._group = self.warp >> 2
         self._qk = qk = make_mma(parts.kind.dtype, tile_n, "K", "K")
         self._pv = pv = make_mma(parts.kind.dtype, size, "RMEM", "MN")
-        own_q = cute.local_tile(parts.q.smem, (WARPGROUP_ROWS, size), (self._group, 0, None))
+        own_q = cute.local_tile(parts.q.smem, (WARPGROUP_ROWS, size), (self.warp >> 2, 0, None))
         self._q = qk.make_fragment_A(qk.get_slice(0).partition_A(own_q))
         self._k = qk.make_fragment_B(qk.get_slice(0).partition_B(parts.k.smem))
         self._v = pv.make_fragment_B(pv.get_slice(0).partition_B(transposed(parts.v.smem)))
@@ -296,22 +307,6 @@ class Result(ts.MemoryResource):
         acc = pv.make_fragment_C(pv.partition_shape_C((WARPGROUP_ROWS, size)))
         self._scores, self._weights, self._acc = scores, weights, acc
         self._softmax = OnlineSoftmax(parts.rules.remaining_scale)
-        if self._group == parts.config.warpgroups - 1:
-            self.pass_turn(info)
-
-    # Each warpgroup waits at a named barrier of its own, where the one before it arrives.
-
-    @ts.producer_work
-    def take_turn(self, info: ts.StageInfo) -> None:
-        barrier = _FIRST_TURN_BARRIER + self._group
-        if self.parts.config.warpgroups > 1:
-            cute.arch.barrier(barrier_id=barrier, number_of_threads=2 * _WARPGROUP_THREADS)
-
-    @ts.producer_work
-    def pass_turn(self, info: ts.StageInfo) -> None:
-        barrier = _FIRST_TURN_BARRIER + (self._group + 1) % self.parts.config.warpgroups
-        if self.parts.config.warpgroups > 1:
-            cute.arch.barrier_arrive(barrier_id=barrier, number_of_threads=2 * _WARPGROUP_THREADS)
 
     @ts.producer_work
     def clear(self, info: ts.StageInfo) -> None:
@@ -362,17 +357,14 @@ class Result(ts.MemoryResource):
         self.parts.out.store(self._softmax.normalised(self._acc), tile, self._rows(tile))
 
     def _rows(self, tile: QueryTile) -> list[Row]:
-        return self.parts.scheduler.rows_of(tile, self.warp * WARP_ROWS)
+        return [self.parts.scheduler.row_at(tile, x) for x in own_rows(self.warp * WARP_ROWS)]
 
     @ts.producer_work(work_attrs=ts.WorkAttr.AUXILIARY)
-    @cute.jit
     def finish(self, info: ts.StageInfo) -> None:
-        if self._group == 0:  # No arrival is left pending.
-            self.take_turn(info)
         self.parts.out.finish()
 
 
-def tasks(parts: Parts, consumer_warp: Int32) -> ts.TaskManager:
+def tasks(parts: Parts, tiles: ts.WorkQueue, consumer_warp: Int32) -> ts.TaskManager:
     """Return the verified tasks of a CTA."""
     warps, (few, many) = 4 * parts.config.warpgroups, parts.config.registers
 
@@ -382,21 +374,16 @@ def tasks(parts: Parts, consumer_warp: Int32) -> ts.TaskManager:
             loader.stages, loader.stage_bytes, *groups
         )
 
-    tiles = work_queue(parts.scheduler)
     q = Queries(name="q", pipeline_config=stages(parts.q), loader=parts.q)
     k = KeyBlocks(name="k", pipeline_config=stages(parts.k), loader=parts.k, parts=parts)
     v = KeyBlocks(name="v", pipeline_config=stages(parts.v), loader=parts.v, parts=parts)
-    result = Result(name="result", parts=parts, warp=consumer_warp)
-    loading, attending = (
-        load(tiles, q, k, v),
-        attend(tiles, q, k, v, result, parts.kind, parts.config.corrects_late),
-    )
+    result, order = Result(name="result", parts=parts, warp=consumer_warp), ts.OrderBarrier()
+    attending = attend(tiles, q, k, v, result, order, parts.kind, parts.config.corrects_late)
     reads: list[ts.MemoryResource] = [tiles, q, k, v]
+    loaded = reads if isinstance(tiles, TileQueue) else reads[1:]
     team = [
-        AttentionTask([tiles], [q, k, v], 0, 1, schedule=loading, num_registers=few),
+        AttentionTask([tiles], loaded, 0, 1, schedule=load(*reads), num_registers=few),
         ts.Task([tiles], [], 1, 3, schedule=idle(tiles), num_registers=few),
-        AttentionTask(
-            reads, [result], _FIRST_CONSUMER_WARP, warps, schedule=attending, num_registers=many
-        ),
+        AttentionTask(reads, [result, order], 4, warps, schedule=attending, num_registers=many),
     ]
     return ts.TaskManager(team, {q: [tiles], k: [tiles], v: [tiles], result: reads}, verbose=False)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from warploom import BFloat16, Float32, Int32, Int64, cute
+from warploom import BFloat16, Boolean, Float32, Int32, Int64, cute
 
 from ..fusion.functions import Evaluation
 from ..fusion.program import ACCUM, Node, Program
@@ -36,7 +36,7 @@ class ScoreRules:
 
     def __init__(self, kind: AttentionKind, scale: Float32, operands: Sequence[Any]) -> None:
         self.functions, self._window, self._scale = kind.functions, kind.window, scale
-        self._is_coarse = kind.dtype is BFloat16  # The weights then keep only eight bits.
+        self.kind, self._is_coarse = kind, kind.dtype is BFloat16  # Such weights keep eight bits.
         given = zip(self.functions.operands, operands, strict=True)
         self._operands = {operand.name: (operand, value) for operand, value in given}
 
@@ -63,6 +63,23 @@ class ScoreRules:
             values = self._evaluation(program, scores, tile, rows, column)[program.outputs[0].node]
             for at, value in enumerate(each_score(values, scores)):
                 scores[at] = cute.where(value != 0, scores[at], Float32(-Float32.inf))
+
+    def allows(self, tile: QueryTile, places: list[tuple[Row, Int32]]) -> list[Boolean]:
+        """Return the mask function at each of some rows and keys."""
+        program = self.functions.mask
+        assert program is not None
+
+        def leaf(node: Node) -> Any:
+            values = [self.read(node.name, tile, *place) for place in places]
+            return cute.TensorSSA(values, len(values), type(values[0]))
+
+        found = Evaluation(program, leaf, self._is_coarse)[program.outputs[0].node]
+        values = found.elements if isinstance(found, cute.TensorSSA) else [found] * len(places)
+        return [value != 0 for value in values]
+
+    def read(self, name: str, tile: QueryTile, row: Row, key: Int32) -> Any:
+        """Return an index or an operand at one score."""
+        return self._read(name, tile, row, key, 0)
 
     def _evaluation(
         self, program: Program, scores: cute.Tensor, tile: QueryTile, rows: list[Row], column: Int32

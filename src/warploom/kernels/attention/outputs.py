@@ -1,6 +1,6 @@
 """Writes a warp's rows of the result and of the log-sum-exp.
 
-Both may have a first mode more, for the splits of the keys.
+The result may have a first mode more, for the splits of the keys.
 """
 
 from __future__ import annotations
@@ -8,6 +8,7 @@ from __future__ import annotations
 from warploom import Float32, Int32, Int64, Uint32, cute, utils
 
 from ..common.fragments import GROUP_COLUMNS, WARP_ROWS
+from ..common.tensors import Index
 from .scheduler import QueryTile, Row
 from .tiles import TileStore
 
@@ -22,14 +23,20 @@ class Output:
         """Allocate any buffers. This is warp number `own_warp` of those that store."""
 
     @cute.jit
-    def store_lse(self, logs: list[Float32], tile: QueryTile, rows: list[Row]) -> None:
-        """Store the log-sum-exp of a thread's two rows, if it is wanted."""
-        lse, span = self._lse, tile.queries
-        if lse is not None:
-            for row, log in zip(rows, logs):
-                coord = tile.split, span.batch, row.head, span.start + row.query
+    def store_lse(
+        self, sums: list[tuple[Float32, Float32]], tile: QueryTile, rows: list[Row]
+    ) -> None:
+        """Store the log-sum-exp of a thread's two rows, given each one's maximum and sum."""
+        if self._lse is not None:
+            for row, (maximum, total) in zip(rows, sums):
+                coord = tile.split, tile.queries.batch, row.head, tile.queries.start + row.query
                 if row.exists and cute.arch.lane_idx() % 4 == 0:
-                    lse[coord[-cute.rank(lse) :]] = log
+                    self._put(self._lse, coord, maximum, total)
+
+    def _put(
+        self, lse: cute.Tensor, coord: tuple[Index, ...], maximum: Float32, total: Float32
+    ) -> None:
+        lse[coord[-cute.rank(lse) :]] = maximum + cute.math.log(total, fastmath=True)
 
     @cute.jit
     def store(self, values: list[Float32], tile: QueryTile, rows: list[Row]) -> None:

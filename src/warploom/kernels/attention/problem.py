@@ -56,8 +56,17 @@ class Functions(NamedTuple):
     def mask_modes(self) -> set[str]:
         """The `INDICES` on which the mask depends."""
         names = {node.name for node in self.mask.nodes} if self.mask else set()
-        modes = [operand.modes for operand in self.operands if operand.name in names]
-        return names.intersection(INDICES).union(*modes)
+        return set().union(*map(self.modes_of, names))
+
+    def modes_of(self, name: str) -> set[str]:
+        """Return the `INDICES` along which an input varies."""
+        modes = [operand.modes for operand in self.operands if operand.name == name]
+        return {name}.intersection(INDICES).union(*modes)
+
+    def holds_integers(self, name: str) -> bool:
+        """Return whether an input is an index, or a tensor of integers or Booleans."""
+        types = [operand.dtype for operand in self.operands if operand.name == name]
+        return all(dtype is not None and not dtype.is_float for dtype in types)
 
 
 class AttentionKind(NamedTuple):

@@ -12,8 +12,9 @@ from warploom import Float32, cute
 from .masking import row_places
 
 LOG2_E = math.log2(math.e)
-# A maximum starts here and not at -inf, so that a row of masked scores needs no case of its own.
-NO_MAXIMUM = -(2.0**100)
+# A maximum starts at a finite number, so that a row of masked scores needs no case of its own.
+LOWEST = -(2 - 2.0**-23) * 2.0**127
+_LOWEST_TO_SCALE = -(2.0**100)
 
 Combine = Callable[[Float32, Float32], Float32]
 
@@ -45,7 +46,8 @@ class OnlineSoftmax:
         """Replace a block's scores by their weights, relative to the maximum so far."""
         for row in (0, 1):
             places = [at for at, _ in row_places(scores, row)]
-            before = Float32(NO_MAXIMUM) if is_first else self._maxima[row]
+            lowest = Float32(_LOWEST_TO_SCALE if self._is_fused else LOWEST)
+            before = lowest if is_first else self._maxima[row]
             own = _combined(cute.arch.fmax, [before, *[scores[at] for at in places]])
             self._maxima[row] = maximum = _across_row(cute.arch.fmax, own)
             shift = maximum * -self._scale_log2
@@ -70,15 +72,12 @@ class OnlineSoftmax:
             for at, _ in row_places(acc, row):
                 acc[at] *= self._corrections[row]
 
-    def finish(self) -> list[Float32]:
-        """Complete the sums, and return each row's log-sum-exp."""
-        logs = []
-        for row in (0, 1):
-            total = _across_row(add, self._sums[row])
+    def finish(self) -> list[tuple[Float32, Float32]]:
+        """Complete the sums. Return each row's scaled maximum, and its sum relative to that."""
+        totals = [_across_row(add, self._sums[row]) for row in (0, 1)]
+        for row, total in enumerate(totals):
             self._corrections[row] = cute.where(total == 0, total, cute.arch.rcp_approx(total))
-            log = cute.math.log(total, fastmath=True)
-            logs.append(cute.math.fma(self._maxima[row], self._scale, log))
-        return logs
+        return [(self._maxima[row] * self._scale, total) for row, total in enumerate(totals)]
 
     def normalised(self, acc: cute.Tensor) -> list[Float32]:
         """Return the values of a sum over all blocks, divided by the finished sum of weights."""

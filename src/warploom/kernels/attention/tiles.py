@@ -13,21 +13,35 @@ from ..common.fragments import WARP_ROWS
 from ..common.tensors import Index
 from .sequences import Span
 
+_EDGE, _WRAP = 2**30, 2**34  # Their product is a multiple of 2**64, at which addresses wrap.
+
+
+def sliding(start: cute.Pointer, shape: tuple[Any, ...], stride: tuple[Any, ...]) -> cute.Tensor:
+    """Return a tensor of three modes, rows first, as one whose rows can end at any of its own.
+
+    TMA knows only a tensor's edges. So the rows are made many, and a fourth mode with their stride
+    slides the end up to their edge. A fifth takes all those rows off the address again, since a
+    load fills with zeros by reading at the tensor map's start, which must therefore be its memory.
+    """
+    (rows, *rest), step = shape, Int64(stride[0])
+    shape, stride = (_EDGE, *rest, Int32(rows) + 1, _EDGE + 1), (*stride, step, _WRAP - step)
+    return cute.make_tensor(start, cute.make_layout(shape, stride=stride))
+
+
+def slid(coords: cute.Tensor, third: Int32, end: Int32) -> tuple[cute.Tensor, Int32]:
+    """Return a matrix of a `sliding` tensor whose rows stop at `end`, and where that end is."""
+    return coords[None, None, third, end, _EDGE], Int32(_EDGE)
+
 
 def _by_rows(tensor: cute.Tensor) -> cute.Tensor:
-    """Return (batch, length, heads, size) as (length, size, heads, batch), with no extent of 0.
-
-    TMA knows only a tensor's edges, so packed rows get a last mode that has their own stride. Its
-    coordinate is where a sequence ends, and it slides that end up to the edge of the first mode.
-    """
+    """Return (batch, length, heads, size) as (length, size, heads, batch), with no extent of 0."""
     *batch, length, heads, size = tensor.shape
     *batch_stride, row_stride, head_stride, _ = tensor.stride
-    rows, start = Int32(length).maximum(1), tensor.iterator
+    shape, strides = (Int32(length).maximum(1), size, heads), (row_stride, 1, head_stride)
     if not batch:
-        batch, batch_stride = [rows + 1], [row_stride]
-        start += -Int64(rows) * row_stride
-    strides = row_stride, 1, head_stride, *batch_stride
-    return cute.make_tensor(start, cute.make_layout((rows, size, heads, *batch), stride=strides))
+        return sliding(tensor.iterator, shape, strides)
+    layout = cute.make_layout((*shape, *batch), stride=(*strides, *batch_stride))
+    return cute.make_tensor(tensor.iterator, layout)
 
 
 def copy_ends(
@@ -57,10 +71,11 @@ class _SequenceMap:
         self, buffer: cute.Tensor, span: Span, head: Int32, row: Int32, column: Index = 0
     ) -> tuple[cute.Tensor, cute.Tensor]:
         """Return the two ends of a copy, in shared and in global memory."""
-        last = span.batch
         if self._is_packed:
-            row, last = row + self._coords.shape[0] - span.length, span.start + span.length
-        matrix = self._coords[None, None, head, last]
+            matrix, edge = slid(self._coords, head, span.start + span.length)
+            row += edge - span.length
+        else:
+            matrix = self._coords[None, None, head, span.batch]
         return copy_ends(self._atom, buffer, matrix, (row, column), self._tile)
 
 

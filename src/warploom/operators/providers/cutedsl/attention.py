@@ -42,7 +42,7 @@ from .operator import CuTeDSLProvider
 __all__ = ["Sm90AttentionOperator"]
 
 _CHUNK = CHUNK_BYTES // Float16.bytes
-_PAGE_ROWS = 16
+_PAGE_ROWS = 8
 
 
 class _ForwardKind(NamedTuple):
@@ -74,8 +74,8 @@ class Sm90AttentionOperator(KernelOperator):
         if problem.kind.page_size % _PAGE_ROWS:
             found = problem.kind.page_size
             return Status.fail(f"the page size must be a multiple of {_PAGE_ROWS}, not {found}")
-        if config and config.is_for_decoding and problem.kind.functions.mask:
-            return Status.fail("an operator for decoding takes no mask function")
+        if config and _workspaces(problem, config).get("lists", 0) >= 2**31 * Int32.bytes:
+            return Status.fail("the lists of the blocks that the mask leaves would exceed 8 GiB")
         if config and config.group > 1 and problem.heads > config.group * problem.kv_heads:
             return Status.fail(f"at most {config.group} heads of `q` may share one of `k`")
         return Status.success()
@@ -87,11 +87,8 @@ class Sm90AttentionOperator(KernelOperator):
 
     @classmethod
     def workspace_bytes(cls, problem: AttentionProblem, config: ForwardConfig) -> int:
-        """Return the room for the results of splits, or for the blocks that a mask leaves."""
-        if config.splits > 1:
-            return partials_bytes(problem, config.splits)
-        tile = config.tile_m, config.tile_n
-        return lists_bytes(problem, tile) if problem.kind.functions.mask else 0
+        """Return the room for the results of splits, a mask's lists and the count of tiles."""
+        return sum(_workspaces(problem, config).values())
 
     @classmethod
     def _refusal(cls, args: Any, problem: Any, device: DeviceProperties) -> Exception:
@@ -129,9 +126,8 @@ class Sm90AttentionOperator(KernelOperator):
     def _launch_options(
         cls, problem: AttentionProblem, config: ForwardConfig, device: DeviceProperties
     ) -> tuple[Hashable, dict[str, int], dict[str, int]]:
-        _, workspaces, _ = super()._launch_options(problem, config, device)
-        integers = {"max_ctas": _sms(problem, device)}
-        if config.splits == 1 or not workspaces:
+        workspaces, integers = _workspaces(problem, config), {"max_ctas": _sms(problem, device)}
+        if "partials" not in workspaces:
             return config._replace(splits=1), workspaces, integers
         return config._replace(splits=2), workspaces, integers | {"splits": config.splits}
 
@@ -172,6 +168,15 @@ def heads_constraints(kind: AttentionKind) -> DenseTensorConstraints:
 
 def _sms(problem: AttentionProblem, device: DeviceProperties) -> int:
     return min(device.sm_count, problem.max_sms or device.sm_count)
+
+
+def _workspaces(problem: AttentionProblem, config: ForwardConfig) -> dict[str, int]:
+    sizes = {
+        "partials": partials_bytes(problem, config.splits) if config.splits > 1 else 0,
+        "lists": lists_bytes(problem, config) if problem.kind.functions.mask else 0,
+        "counter": Int32.bytes if config.is_dynamic else 0,
+    }
+    return {name: size for name, size in sizes.items() if size}
 
 
 def _operands(kind: AttentionKind) -> AttentionOperandsMetadata:
