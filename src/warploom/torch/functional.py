@@ -54,15 +54,18 @@ def autocast_inputs(*inputs: Tensor) -> list[Tensor]:
     return [x.to(dtype) if dtype is not None and x.dtype in _AUTOCAST_TYPES else x for x in inputs]
 
 
-def _autocast(a: Tensor, b: Tensor, out_dtype: Any, packed: Packed | None) -> tuple[Any, ...]:
+def _autocast(
+    a: Tensor, b: Tensor, out_dtype: Any, packed: Packed | None, fp8: str | None = None
+) -> tuple[Any, ...]:
     """Do as `torch.autocast` does to a product, and to the eager code of its epilogue.
 
-    The inputs take its type, and the result is promoted by the epilogue's tensors.
+    The inputs take its type, and the result is promoted by the epilogue's tensors. With `fp8`, the
+    weight `b` is quantised as it is, which saves a pass over it in each direction.
     """
     dtype = _autocast_type(a)
     if dtype is None:
         return a, b, out_dtype
-    a, b = autocast_inputs(a, b)
+    a, b = (*autocast_inputs(a), b) if fp8 else autocast_inputs(a, b)
     if out_dtype is None and packed is not None and a.dtype == dtype:
         # A tensor of one element and no modes promotes nothing, as a number doesn't.
         wide = [x for x in packed.promoting if x.dim() and x.is_floating_point()]
@@ -79,16 +82,21 @@ def matmul(
     epilogue: Epilogue | None = None,
     *,
     out_dtype: Any = None,
+    fp8: str | None = None,
     **epilogue_args: Any,
 ) -> Any:
     """Return what `warploom.matmul` does, following autocast and torch's setting for TF32.
 
     It has derivatives for `a`, `b` and the epilogue's tensors. If the epilogue has other outputs
     than `D`, it returns a tuple of all those for which no tensor is given. `out_dtype` is the type
-    of `D`, or a dict of types by output.
+    of `D`, or a dict of types by output. `fp8` is as for `linear`, and `b` is then a matrix.
     """
     if b is ABSENT:
         a, b = take_inputs(epilogue_args, a=a, b=b)
+    if fp8 is not None:
+        _check_tensors(a=a, b=b)
+        _check_fp8(fp8, {**epilogue_args, "a": a, "b": b})
+        return _by_op(a, b, None, epilogue, out_dtype, epilogue_args, main_grad_of(b), fp8)
     return _matmul(a, b, None, epilogue, out_dtype, epilogue_args)
 
 
@@ -140,18 +148,22 @@ def _by_op(
     out_dtype: Any,
     operands: dict[str, Any],
     main_grad: Tensor | None,
+    fp8: str | None = None,
 ) -> Any:
-    if epilogue is None and (main_grad is not None or isinstance(out_dtype, dict)):
+    if epilogue is None and (fp8 or main_grad is not None or isinstance(out_dtype, dict)):
         epilogue = None if operands else _identity
     packed = pack(epilogue, operands, a, describe_any)
     dtypes = dict(out_dtype) if isinstance(out_dtype, dict) else {RESULT: out_dtype}
-    a, b, dtypes[RESULT] = _autocast(a, b, dtypes.get(RESULT), packed)
+    a, b, dtypes[RESULT] = _autocast(a, b, dtypes.get(RESULT), packed, fp8)
     is_sharded = sharding.has_dtensor(a, b, offsets, *packed.arguments[2])
-    if packed.outputs == ONLY_RESULT and main_grad is None and len(dtypes) == 1 and not is_sharded:
+    is_simple = packed.outputs == ONLY_RESULT and main_grad is None and len(dtypes) == 1
+    if is_simple and not (is_sharded or fp8):
         return _call("matmul", a, b, offsets, None, dtypes[RESULT], *packed.arguments)
     has_row_groups = offsets is not None and b.dim() > 2
     types = outputs.types_text(packed.outputs, operands, dtypes, b, has_row_groups)
-    if is_sharded:
+    if fp8:
+        found = _call("fp8_matmul", fp8, a, b, main_grad, types, *packed.arguments)
+    elif is_sharded:
         found = sharding.fused_matmul(a, b, offsets, None, types, *packed.arguments)
     else:
         found = _call("fused_matmul", a, b, offsets, None, main_grad, types, *packed.arguments)
@@ -221,6 +233,17 @@ def _check_tensors(**given: Any) -> None:
             raise TypeError(f"`{name}` must be a torch tensor, not {type(value).__name__}")
 
 
+def _check_fp8(recipe: Any, given: dict[str, Any]) -> None:
+    ops.fp8.check_recipe(recipe)
+    for name, value in given.items():
+        if sharding.has_dtensor(value):
+            raise TypeError(
+                f"an FP8 recipe takes no DTensor, as `{name}` is; pass its `to_local()`"
+            )
+        if hasattr(type(value), "_direct_linear"):
+            raise TypeError(f"`{name}` is quantised already, so takes no FP8 recipe")
+
+
 def _call(name: str, *args: Any) -> Any:
     """Call an op whose last argument is a list of tensors."""
     if _is_compiling():
@@ -235,6 +258,7 @@ def mlp(
     activation: Epilogue,
     *,
     recompute: bool = False,
+    fp8: str | None = None,
     **operands: Any,
 ) -> Tensor:
     """Return `linear(activation(linear(x, w_in)), w_out)`, over the last mode of `x`.
@@ -243,16 +267,20 @@ def mlp(
     as `F.gelu`. If it is gated, `w_in` has twice as many rows as `w_out` has columns. It runs in
     the first product's kernel, and its derivative in that of the second's input gradient.
     `recompute` has that kernel compute the activations again, so that they need not be saved.
+    `fp8` is as for `linear`.
     """
     _check_tensors(x=x, w_in=w_in, w_out=w_out)
+    if fp8 is not None:
+        _check_fp8(fp8, {"x": x, "w_in": w_in, "w_out": w_out, **operands})
     if x.dim() == 0:
         raise ValueError("`x` must have a mode of features, but is a scalar")
     if sharding.has_dtensor(x, w_in, w_out, *operands.values()):
         x, w_in, w_out, _, _, *packed = _layers(x, w_in, w_out, activation, operands)
         return sharding.mlp(x, w_in, w_out, recompute, *packed)
     operands = {name: direct.by_rows(name, value, x) for name, value in operands.items()}
-    x, *rest = _layers(x, w_in, w_out, activation, operands)
-    result = _call("mlp", direct.as_rows(x), *rest[:4], recompute, *rest[4:])
+    x, *rest = _layers(x, w_in, w_out, activation, operands, fp8)
+    given = direct.as_rows(x), *rest[:4], recompute, *rest[4:]
+    result = _call("fp8_mlp", fp8, *given) if fp8 else _call("mlp", *given)
     return result if x.dim() == 2 else result.view(*x.shape[:-1], result.shape[-1])
 
 
@@ -263,6 +291,8 @@ def moe(
     expert_ids: Tensor,
     expert_weights: Tensor,
     activation: Epilogue,
+    *,
+    fp8: str | None = None,
     **operands: Any,
 ) -> Tensor:
     """Return each token's sum of `mlp(token, w_in[id], w_out[id], activation) * weight`.
@@ -270,6 +300,7 @@ def moe(
     `x` is (..., hidden), and its ids and weights are (..., k). An id of -1 means no expert, and
     any other that is out of range fails an assertion on the device. `activation` is as for `mlp`,
     and an operand of shape (experts, 1, N) has a row for each expert. It never waits for the GPU.
+    `fp8` is as for `linear`.
     """
     ids, weights = expert_ids, expert_weights
     _check_tensors(x=x, w_in=w_in, w_out=w_out, expert_ids=ids, expert_weights=weights)
@@ -285,21 +316,29 @@ def moe(
             "`x` must be (..., hidden), and `expert_ids` and `expert_weights` (..., k), not "
             f"{tuple(x.shape)}, {tuple(ids.shape)} and {tuple(weights.shape)}"
         )
-    x, w_in, w_out, *rest = _layers(x, w_in, w_out, activation, operands)
+    if fp8 is not None:
+        _check_fp8(fp8, {"w_in": w_in, "w_out": w_out})
+    x, w_in, w_out, *rest = _layers(x, w_in, w_out, activation, operands, fp8)
     tokens, ids, weights = map(direct.as_rows, (x, ids, weights))
-    result = _call("moe", tokens, w_in, w_out, ids, weights, *rest)
+    given = tokens, w_in, w_out, ids, weights, *rest
+    result = _call("fp8_moe", fp8, *given) if fp8 else _call("moe", *given)
     return result if x.dim() == 2 else result.view(*x.shape[:-1], result.shape[-1])
 
 
 def _layers(
-    x: Tensor, w_in: Tensor, w_out: Tensor, activation: Any, operands: dict[str, Any]
+    x: Tensor,
+    w_in: Tensor,
+    w_out: Tensor,
+    activation: Any,
+    operands: dict[str, Any],
+    fp8: str | None = None,
 ) -> tuple[Any, ...]:
     """Return the tensors as autocast has them, the weights' `main_grad`s, and the activation."""
     main_grads = main_grad_of(w_in), main_grad_of(w_out)
     packed = pack(_identity if activation is None else activation, operands, x, describe_activation)
     if _is_any_autocast_enabled():
-        x, w_in, _ = _autocast(x, w_in, None, None)
-        x, w_out, _ = _autocast(x, w_out, None, None)
+        x, w_in, _ = _autocast(x, w_in, None, None, fp8)
+        x, w_out, _ = _autocast(x, w_out, None, None, fp8)
     return x, w_in, w_out, *main_grads, *packed.arguments
 
 
@@ -361,8 +400,19 @@ def conv(
     return outputs.returned(packed.outputs, found, epilogue_args)
 
 
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """Return `x @ weight.T + bias`, over the last mode of `x`. The tensors may be `DTensor`s."""
+def linear(
+    x: Tensor, weight: Tensor, bias: Tensor | None = None, *, fp8: str | None = None
+) -> Tensor:
+    """Return `x @ weight.T + bias`, over the last mode of `x`. The tensors may be `DTensor`s.
+
+    With the recipe "tensorwise", "rowwise" or "blockwise" as `fp8`, this product and both of the
+    backward pass are of operands that are quantised to FP8.
+    """
+    if fp8 is not None:
+        _check_tensors(x=x, weight=weight)
+        _check_fp8(fp8, {"x": x, "weight": weight, "bias": bias})
+        result = _fused_linear(direct.as_rows(x), weight, bias, main_grad_of(weight), fp8)
+        return result if x.dim() == 2 else result.view(*x.shape[:-1], weight.shape[0])
     given = weight
     if _is_any_autocast_enabled():
         x, weight, _ = _autocast(x, weight, None, None)
@@ -375,19 +425,22 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         return direct.linear(x, weight, bias)
     _check_tensors(x=x, weight=weight)
     if (main_grad := main_grad_of(given)) is not None:
-        result = _accumulating_linear(direct.as_rows(x), weight, bias, main_grad)
+        result = _fused_linear(direct.as_rows(x), weight, bias, main_grad)
     else:
         op = torch.ops.warploom.linear.default if _is_compiling() else ops.linear.Linear.call
         result = op(direct.as_rows(x), weight, bias)
     return result if x.dim() == 2 else result.view(*x.shape[:-1], weight.shape[0])
 
 
-def _accumulating_linear(x: Tensor, weight: Tensor, bias: Tensor | None, main_grad: Tensor) -> Any:
+def _fused_linear(
+    x: Tensor, weight: Tensor, bias: Tensor | None, main_grad: Tensor | None, fp8: str | None = None
+) -> Any:
     direct.check_linear(x, weight, bias)
+    turned = None if main_grad is None else main_grad.T
     if bias is None:
-        return _by_op(x, weight.T, None, None, None, {}, main_grad.T)
+        return _by_op(x, weight.T, None, None, None, {}, turned, fp8)
     dtype = _autocast_type(x)  # The bias doesn't promote the result.
-    return _by_op(x, weight.T, None, _with_bias, dtype, {"bias": bias}, main_grad.T)
+    return _by_op(x, weight.T, None, _with_bias, dtype, {"bias": bias}, turned, fp8)
 
 
 def _with_bias(accum: Any, bias: Any) -> Any:
@@ -444,8 +497,33 @@ def linear_cross_entropy(
 
 
 class Linear(torch.nn.Linear):  # type: ignore[misc]
-    """`torch.nn.Linear`, computed by warploom. Tensor parallelism shards it in the same ways."""
+    """`torch.nn.Linear`, computed by warploom. Tensor parallelism shards it in the same ways.
+
+    `fp8` is as for `linear`. It is an attribute, which may be set at any time.
+    """
+
+    fp8: str | None = None
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = True,
+        device: Any = None,
+        dtype: Any = None,
+        *,
+        fp8: str | None = None,
+    ) -> None:
+        if fp8 is not None:
+            ops.fp8.check_recipe(fp8)
+        super().__init__(in_features, out_features, bias, device, dtype)
+        self.fp8 = fp8
 
     def forward(self, input: Tensor) -> Tensor:
         """Return `linear` of the input, with this layer's weight and bias."""
-        return linear(input, self.weight, self.bias)
+        return linear(input, self.weight, self.bias, fp8=self.fp8)
+
+    def extra_repr(self) -> str:
+        """Return what `repr` shows: the sizes, and any recipe."""
+        recipe = f", fp8={self.fp8!r}" if self.fp8 else ""
+        return f"{super().extra_repr()}{recipe}"

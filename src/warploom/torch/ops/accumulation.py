@@ -13,7 +13,7 @@ from ...operators import GatheredOperand, GemmArguments, KGroupedGemmArguments, 
 from ...operators.fusion.tracing import trace
 from ..direct import needs_no_dispatch
 from ..library import TAGS
-from .products import Controls, performance_of
+from .products import SCALED_INPUTS, Controls, Scaled, operands_of, parts_of, performance_of
 
 _ADDED, _ = trace(lambda accum, total: accum + total)
 
@@ -104,13 +104,23 @@ def gathered_along_k(a: Tensor, b: Tensor, of_a: Any = None, of_b: Any = None) -
 
 
 def _add(
-    total: Tensor, a: Tensor, b: Tensor, offsets: Any, controls: Controls, *indices: Tensor | None
+    total: Tensor, a: Any, b: Any, offsets: Any, controls: Controls, *indices: Tensor | None
 ) -> None:
     # Buffers are often views of one, whose version a compiled graph checks: `data` has its own.
     total, performance = total.data, performance_of(a, controls)
     kind = GemmArguments if offsets is None else KGroupedGemmArguments
     inputs = (a, b) if offsets is None else (*gathered_along_k(a, b, *indices), offsets)
     calls.compute(kind, inputs, total, _ADDED, {"total": total}, None, performance)
+
+
+def add_scaled_product(total: Tensor, a: Scaled, b: Scaled, offsets: Tensor | None) -> None:
+    """Do `add_product` for quantised factors."""
+    add = _add_scaled if needs_no_dispatch((total, a.values, b.values, offsets)) else _scaled_op
+    add(total, *parts_of(a, b, offsets))
+
+
+def _add_scaled(total: Tensor, *parts: Any) -> None:
+    _add(total, *operands_of(*parts), parts[2], None)
 
 
 # `torch.library.custom_op` would raise the buffer's version too.
@@ -120,9 +130,17 @@ _library.define(
     "Tensor? a_indices=None, Tensor? b_indices=None) -> ()",
     tags=TAGS,
 )
+_library.define(f"add_scaled_product(Tensor(a!) total, {SCALED_INPUTS}) -> ()", tags=TAGS)
 _library.impl("add_product", _add, "CompositeExplicitAutograd")
-_op = torch.ops.warploom.add_product
+_library.impl("add_scaled_product", _add_scaled, "CompositeExplicitAutograd")
+_op, _scaled_op = torch.ops.warploom.add_product, torch.ops.warploom.add_scaled_product
 torch.library.register_fake(_op.default, lambda *_: None, lib=_library)
+torch.library.register_fake(_scaled_op.default, lambda *_: None, lib=_library)
+
+
+@flop_counter.register_flop_formula(_scaled_op, get_raw=True)  # type: ignore[untyped-decorator]
+def _scaled_flops(*args: Any, **_: Any) -> int:
+    return _flops(*args[:4])  # type: ignore[no-any-return]
 
 
 @flop_counter.register_flop_formula(_op, get_raw=True)  # type: ignore[untyped-decorator]

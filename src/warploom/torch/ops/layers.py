@@ -164,7 +164,7 @@ class _Layers(torch.autograd.Function):  # type: ignore[misc]
         kept = rows, a.columnwise if keeps_hidden else None, b.columnwise if wanted else None
         ctx.kept = SavedTuple(kept, tensors)
         ctx.stage = SavedStage(ctx, plan, values, outputs, wanted, shape, offsets, tensors, again)
-        ctx.weight, ctx.dtype = Unsaved.of(w_out), gradient_type(w_out.dtype)
+        ctx.weight = Unsaved.of(w_out)
         return rows.to_tokens(a.rowwise, b.rowwise), *outputs
 
     @staticmethod
@@ -176,7 +176,7 @@ class _Layers(torch.autograd.Function):  # type: ignore[misc]
         target = accumulation.Target(ctx, 1, ctx.main_grad, edge=0)
         (of_hidden, *of_saved), gemm, found = given, None, {}
         if gradient is not None:
-            gradient = with_unit_stride(as_type(gradient, ctx.dtype))
+            gradient = with_unit_stride(gradient)
             x = rows.of_tokens(gradient, (b is not None, target.is_needed), True)
         if b is not None:
             if gradient is not None:
@@ -184,8 +184,8 @@ class _Layers(torch.autograd.Function):  # type: ignore[misc]
                 if of_hidden is None:
                     of_hidden = gradient
                 else:  # Only a second derivative comes this way.
-                    (product,), gemm = gemm(bare(ctx.dtype), {}), None
-                    of_hidden = as_type(of_hidden, ctx.dtype) + product
+                    (product,), gemm = gemm(bare(gradient.dtype), {}), None
+                    of_hidden = as_type(of_hidden, gradient.dtype) + product
             found = ctx.stage.gradients(saved, (of_hidden, *of_saved), gemm)
         del saved, b, gemm
         ctx.maybe_clear_saved_tensors()

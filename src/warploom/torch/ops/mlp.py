@@ -34,7 +34,7 @@ class Mlp(FusedOp):
 
     @staticmethod
     def new_result(x: Tensor, w_in: Tensor, w_out: Tensor, *rest: Any) -> Tensor:
-        activation(x, w_in, w_out, *rest[3:])
+        activation(x, w_in, w_out, w_out.dtype, *rest[3:])
         dtype = getattr(torch, stages.floating_type(w_out.dtype))
         return x.new_empty((x.shape[0], w_out.shape[0]), dtype=dtype)
 
@@ -45,14 +45,14 @@ class Mlp(FusedOp):
     @classmethod
     def recorded(cls, *args: Any) -> Tensor:
         x, w_in, w_out, main_grad_in, main_grad_out, recompute, *packed = args
-        stage, values = activation(x, w_in, w_out, *packed)
+        stage, values = activation(x, w_in, w_out, w_out.dtype, *packed)
         main_grads = main_grad_in, main_grad_out
         return two_layers(Rows(), x, (w_in, w_out), main_grads, stage, values, recompute)
 
     @classmethod
     def unfused(cls, *args: Any) -> Tensor:
         x, w_in, w_out = args[:3]
-        packed = stages.pack(*activation(x, w_in, w_out, *args[6:]))
+        packed = stages.pack(*activation(x, w_in, w_out, w_out.dtype, *args[6:]))
         (hidden,) = FusedMatmul.call(x, w_in.T, None, None, None, *packed)
         return plain(hidden, w_out.T, None, None)
 
@@ -62,12 +62,15 @@ class Mlp(FusedOp):
 
 
 def _forward(x: Tensor, w_in: Tensor, w_out: Tensor, *rest: Any) -> Tensor:
-    return through_layers(Rows(), x, (w_in, w_out), *activation(x, w_in, w_out, *rest[2:]))
+    stage, values = activation(x, w_in, w_out, w_out.dtype, *rest[2:])
+    return through_layers(Rows(), x, (w_in, w_out), stage, values)
 
 
-def activation(x: Tensor, w_in: Tensor, w_out: Tensor, *rest: Any) -> tuple[Stage, dict[str, Any]]:
-    """Check the weights against a packed activation, and return that as a stage and its inputs."""
-    stage, values = stages.unpack(x.dtype, dtype_name(w_out.dtype), *rest)
+def activation(
+    x: Tensor, w_in: Tensor, w_out: Tensor, dtype: torch.dtype, *rest: Any
+) -> tuple[Stage, dict[str, Any]]:
+    """Check the weights against a packed activation of `dtype`. Return its stage and inputs."""
+    stage, values = stages.unpack(x.dtype, dtype_name(dtype), *rest)
     halves = 2 if stage.is_gated else 1
     are_matrices = x.dim() == w_in.dim() == w_out.dim() == 2
     if not are_matrices or w_in.shape != (halves * w_out.shape[1], x.shape[1]):

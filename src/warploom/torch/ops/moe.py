@@ -43,6 +43,7 @@ class Moe(FusedOp):
 
     @staticmethod
     def new_result(x: Tensor, w_in: Tensor, w_out: Tensor, *rest: Any) -> Tensor:
+        _check_types(x, w_in, w_out)
         activation(x, w_in, w_out, *rest)
         return x.new_empty((x.shape[0], w_out.shape[1]))
 
@@ -56,11 +57,13 @@ class Moe(FusedOp):
 
     @classmethod
     def recorded(cls, *args: Any) -> Tensor:
+        _check_types(*args[:3])
         sorting, stage, values = routed(*args)
         return two_layers(sorting, args[0], args[1:3], args[5:7], stage, values, recompute=True)
 
 
 def _forward(*args: Any) -> Tensor:
+    _check_types(*args[:3])
     sorting, stage, values = routed(*args)
     return through_layers(sorting, args[0], args[1:3], stage, values)
 
@@ -83,11 +86,6 @@ def activation(
     x: Tensor, w_in: Tensor, w_out: Tensor, ids: Tensor, weights: Tensor, *rest: Any
 ) -> tuple[Stage, dict[str, Any]]:
     """Check the op's arguments, and return the activation's stage, and that one's inputs."""
-    if not (x.dtype == w_in.dtype == w_out.dtype and x.dtype in _TYPES):
-        raise TypeError(
-            "`x`, `w_in` and `w_out` must all be of float16, of bfloat16 or of float32, not "
-            f"{x.dtype}, {w_in.dtype} and {w_out.dtype}"
-        )
     if ids.dtype not in (torch.int32, torch.int64) or weights.dtype not in _TYPES:
         raise TypeError(
             "`expert_ids` must be of int32 or int64, and `expert_weights` of float16, bfloat16 or "
@@ -113,6 +111,14 @@ def activation(
         )
     _check_operands(values, shape[0])
     return stage, values
+
+
+def _check_types(x: Tensor, w_in: Tensor, w_out: Tensor) -> None:
+    if not (x.dtype == w_in.dtype == w_out.dtype and x.dtype in _TYPES):
+        raise TypeError(
+            "`x`, `w_in` and `w_out` must all be of float16, of bfloat16 or of float32, not "
+            f"{x.dtype}, {w_in.dtype} and {w_out.dtype}"
+        )
 
 
 def _check_operands(values: Mapping[str, Any], experts: int) -> None:

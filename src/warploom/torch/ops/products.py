@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from math import prod
 from types import SimpleNamespace
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
@@ -15,6 +15,9 @@ from ...operators import (
     GemmArguments,
     KGroupedGemmArguments,
     PerformanceControls,
+    ScaledOperand,
+    ScaleMode,
+    ScaleSwizzleMode,
     calls,
 )
 from ...operators.arguments import ProductArguments
@@ -28,6 +31,34 @@ from ..library import wants_gradient
 
 #: `PerformanceControls` as three ints. None follows torch's own setting for TF32.
 Controls: TypeAlias = Sequence[int] | None
+#: The first arguments of an op whose factors are scaled. The modes are given by name.
+SCALED_INPUTS = (
+    "Tensor a, Tensor b, Tensor? offsets, Tensor scale_a, Tensor scale_b, str mode_a, str mode_b"
+)
+
+
+class Scaled(NamedTuple):
+    """A `ScaledOperand` as tensors, which torch can trace and save."""
+
+    values: Any
+    scale: Any
+    mode: ScaleMode
+
+    @property
+    def mT(self) -> Scaled:
+        return Scaled(self.values.mT, self.scale.mT, self.mode)
+
+
+def parts_of(a: Scaled, b: Scaled, offsets: Tensor | None) -> tuple[Any, ...]:
+    """Return the `SCALED_INPUTS` of a product."""
+    return a.values, b.values, offsets, a.scale, b.scale, a.mode.name, b.mode.name
+
+
+def operands_of(*parts: Any, swizzle: str = "SwizzleNone") -> tuple[ScaledOperand, ScaledOperand]:
+    """Return A and B, given the `SCALED_INPUTS`."""
+    (a, b, _, scale_a, scale_b, mode_a, mode_b), order = parts, ScaleSwizzleMode[swizzle]
+    left = ScaledOperand(a, scale_a, ScaleMode[mode_a], order)
+    return left, ScaledOperand(b, scale_b, ScaleMode[mode_b], order)
 
 
 def performance_of(a: Tensor, controls: Controls = None) -> PerformanceControls | None:
