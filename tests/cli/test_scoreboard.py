@@ -23,6 +23,7 @@ from warploom.cli.scoreboard.dense import (
 from warploom.cli.scoreboard.fused import BiasGelu, Mlp, SwiGlu
 from warploom.cli.scoreboard.grouped import Grouped, GroupedWeightGradient, Masked
 from warploom.cli.scoreboard.mixed import Mixed, Operand, mixed_problems
+from warploom.cli.scoreboard.quantized import Int4Linear, Mxfp4Experts
 from warploom.cli.scoreboard.row import CallRow, Comparison, Result, largest_error
 
 FORK = multiprocessing.get_context("fork")
@@ -41,6 +42,8 @@ ROWS = [
     Convolution(2, 8, 4),
     *[ConvolutionGradient(2, 8, 4, 3, 2, of) for of in ("input", "filter")],
     Mlp(8, 16, 32),
+    Int4Linear(4, 16, 256),
+    Mxfp4Experts(2, 16, 64, experts=3, choices=2),
 ]
 
 

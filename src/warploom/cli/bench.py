@@ -29,7 +29,8 @@ def bench(
             help="Classes of rows, repeated or separated by commas: large, gradients, awkward, "
             "medium, batched, decode, fp8, fp8-fast, grouped, grouped-gradient, masked, unfused, "
             "gelu, swiglu, conv, conv-gradient, attention, attention-gradient, attention-decode, "
-            "attention-functions, random, mixed, mlp, train-matmul, train-mlp, "
+            "attention-functions, int4-decode, int4-64, int4-prefill, mxfp4-experts, "
+            "random, mixed, mlp, train-matmul, train-mlp, "
             "train-grouped, train-moe, host, or all.",
             show_default="large",
         ),

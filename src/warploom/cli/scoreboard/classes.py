@@ -10,6 +10,7 @@ from .dense import Batched, Gemm, HostTime, InputGradient, Scaled, WeightGradien
 from .fused import BiasGelu, Mlp, SwiGlu
 from .grouped import Grouped, GroupedWeightGradient, Masked
 from .mixed import mixed_problems
+from .quantized import Int4Linear, Mxfp4Experts
 from .row import Row
 from .training import ExpertsByMatmuls, MlpByMatmuls, MlpByOneCall, Moe
 
@@ -17,6 +18,7 @@ _FP8_SHAPES = [(4096, 4096, 4096), (8192, 8192, 8192), (4096, 7168, 2048), (64, 
 _FUSED_SHAPES = [(8192, 4096, 1024), (4096, 28672, 4096)]
 _IMAGES = [(64, 128, 56), (64, 256, 28), (128, 512, 14)]
 _LLAMA_MLP = 4096, 4096, 14336
+_LLAMA_WEIGHTS = [(28672, 4096), (4096, 14336)]
 _EXPERTS = [(4096, 2048, 768, 128, 8), (4096, 4096, 14336, 8, 2)]
 _ATTENTION = [
     (4, 4096, 16, 16, 128, False),
@@ -117,6 +119,10 @@ CLASSES: dict[str, Sequence[Row]] = {
         AttentionVariant(4, 4096, 16, 16, 128, variant=variant)
         for variant in ("cap", "alibi", "documents", "window")
     ],
+    "int4-decode": [Int4Linear(m, *shape) for m in (1, 4, 8, 16) for shape in _LLAMA_WEIGHTS],
+    "int4-64": [Int4Linear(64, *shape) for shape in _LLAMA_WEIGHTS],
+    "int4-prefill": [Int4Linear(2048, *shape) for shape in _LLAMA_WEIGHTS],
+    "mxfp4-experts": [Mxfp4Experts(16, *shape, experts=8, choices=2) for shape in _LLAMA_WEIGHTS],
     "random": random_shapes(30, seed=0),
     "mixed": mixed_problems(seed=0),
     "mlp": [Mlp(tokens, 14336, 4096) for tokens in (16, 4096)],

@@ -13,6 +13,7 @@ from . import (
     mlp,
     moe,
     quantize_fp8,
+    quantized,
     scaled,
 )
 
@@ -29,5 +30,6 @@ __all__ = [
     "mlp",
     "moe",
     "quantize_fp8",
+    "quantized",
     "scaled",
 ]

@@ -1,0 +1,185 @@
+"""What the ops of products do with a quantised weight, whose `parts` they take it apart into.
+
+Autograd has been there before, so a derivative is that of the op with any other weight.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...operators.dispatcher import shortcuts
+from ...operators.gemm_call import BIAS
+from .. import direct
+from ..epilogues import dtype_name
+from ..library import record, wants_gradient
+from ..ops.gathered import GatheredMatmul, Sorting, with_unit_columns
+from ..ops.layers import as_one_call
+from ..ops.linear import Linear, bias_epilogue
+from ..ops.matmul import IDENTITY_TEXT, FusedMatmul, Matmul
+from ..ops.mlp import Mlp
+from ..ops.moe import Moe
+from ..ops.products import plain
+from ..ops.quantized import Dequantize, QuantizedMatmul, gemm_of, operands_of
+from .formats import BITS, Parts, in_own_order
+
+aten = torch.ops.aten
+_WIDE = torch.bfloat16, torch.float16
+
+
+def is_quantized(x: object) -> bool:
+    """Whether a value is a `QuantizedTensor`."""
+    return hasattr(x, "_is_transposed")
+
+
+def widened(weight: Any, dtype: torch.dtype) -> Tensor:
+    """Return what `dequantize` does, from our kernel."""
+    parts: Parts = weight._parts
+    wide = in_own_order(Dequantize.call(*parts[:6], dtype)[..., : parts.columns], parts.order)
+    return wide.mT if weight._is_transposed else wide
+
+
+def _is_mixed_input(a: Tensor, parts: Parts) -> bool:
+    """Whether the GEMM can take `a @ weight.mT` as it is. A row must have whole bytes."""
+    return a.dtype in _WIDE and (BITS[parts.format] == 8 or parts.columns % 2 == 0)
+
+
+def _product(
+    a: Tensor, b: Any, offsets: Any, tokens: Any, controls: Any, types: str, *epilogue: Any
+) -> list[Tensor] | None:
+    """Return the outputs of a stage after `a @ b`, if a mixed-input GEMM can compute them."""
+    text, numbers, tensors = epilogue
+    if not (is_quantized(b) and b._is_transposed) or any(map(is_quantized, (a, *tensors))):
+        return None
+    parts: Parts = b._parts
+    is_k_grouped = offsets is not None and parts.codes.dim() == 2
+    if is_k_grouped or not _is_mixed_input(a, parts) or a.shape[-1:] != (parts.columns,):
+        return None
+    a = a if parts.order is None else a.index_select(-1, parts.order)
+    given = a, *parts[:6], offsets, tokens, controls, types, text or IDENTITY_TEXT, numbers
+    return QuantizedMatmul.call(*given, *tensors)  # type: ignore[no-any-return]
+
+
+def _or_widened(op: Any, found: Any, args: Sequence[Any]) -> Any:
+    """Return what was found, or else the op on weights that are widened to the other's type."""
+    if found is not None:
+        return found
+    dtype = args[1 if is_quantized(args[0]) else 0].dtype
+
+    def wide(x: Any) -> Any:
+        return [*map(wide, x)] if type(x) is list else widened(x, dtype) if is_quantized(x) else x
+
+    return op(*map(wide, args))
+
+
+def _matmul(*args: Any) -> Any:
+    a, b, offsets, controls, dtype, *epilogue = args
+    found = _product(a, b, offsets, None, controls, dtype_name(dtype) if dtype else "", *epilogue)
+    return _or_widened(Matmul.op, found and found[0], args)
+
+
+def _fused_matmul(*args: Any) -> Any:
+    a, b, offsets, controls, _, *stage = args
+    return _or_widened(FusedMatmul.op, _product(a, b, offsets, None, controls, *stage), args)
+
+
+def _gathered_matmul(*args: Any) -> Any:
+    (x, b), (offsets, tokens, _) = args[:2], Sorting(*args[2:5])
+    found = _product(with_unit_columns(x), b, offsets, tokens, None, *args[5:])
+    return _or_widened(GatheredMatmul.op, found, args)
+
+
+def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Any:
+    direct.check_linear(x, weight, bias)
+    text, numbers, *tensors = bias_epilogue(bias)
+    return _matmul(x, weight.T, None, None, None, text, numbers, tensors)
+
+
+def _addmm(bias: Tensor, a: Tensor, b: Tensor, **factors: Any) -> Any:
+    if any(x != 1 for x in factors.values()) or bias.shape != b.shape[1:]:
+        return torch.add(bias * factors.get("beta", 1), _mm(a, b), alpha=factors.get("alpha", 1))
+    return _linear(a, b.T, bias)
+
+
+def _mm(a: Tensor, b: Tensor) -> Tensor:
+    return plain(a, b, None, None)
+
+
+#: What `__torch_dispatch__` does for each op.
+OPS: dict[Any, Callable[..., Any]] = {
+    Matmul.op: _matmul,
+    FusedMatmul.op: _fused_matmul,
+    GatheredMatmul.op: _gathered_matmul,
+    Linear.op: _linear,
+    Mlp.op: lambda *args: Mlp.unfused(*args[:-1], *args[-1]),
+    Moe.op: lambda *args: Moe.unfused(*args[:-1], *args[-1]),
+    aten.mm.default: _mm,
+    aten.bmm.default: _mm,
+    aten.addmm.default: _addmm,
+}
+
+
+def direct_linear(weight: Any, x: Tensor, bias: Tensor | None) -> Tensor | None:
+    """Return `x @ weight.T + bias` without torch's dispatcher, if that has nothing to add."""
+    if weight._is_transposed or not direct.has_no_function_mode():
+        return None
+    codes, is_trained = weight._codes, False
+    if torch.is_grad_enabled():
+        with torch._C.DisableTorchFunctionSubclass():
+            is_trained = weight.requires_grad
+    if not is_trained and weight._order is None:
+        operands = x, *weight._operands, *((None,) if bias is None else (bias, None))
+        if (result := shortcuts.repeat((weight._kind, bias is None), operands)) is not None:
+            return result
+    if not direct.needs_no_dispatch((x, codes, bias)):
+        return None
+    if not _is_mixed_input(x, weight._parts):
+        return None
+    with torch._C.DisableTorchFunctionSubclass():
+        if not (is_trained or wants_gradient((x, bias))):
+            return _DirectLinear.forward(x, weight, bias)
+        result = record(_DirectLinear, direct.as_rows(x), weight, bias)
+    return result if x.dim() == 2 else result.view(*x.shape[:-1], result.shape[-1])
+
+
+class _DirectLinear(Linear):
+    """`Linear`, with its derivatives, for plain tensors and a weight that the GEMM takes."""
+
+    @classmethod
+    def forward(cls, *args: Any) -> Tensor:
+        x, weight, bias = args
+        parts: Parts = weight._parts
+        if parts.order is not None and x.shape[-1:] == (parts.columns,):
+            x = x.index_select(-1, parts.order)
+        name, rest = (weight._kind, bias is None), (None,) if bias is None else (bias, None)
+        given = *operands_of(x, parts, None, None), *rest
+        if (result := shortcuts.repeat(name, given)) is not None:
+            return result
+        rows, shape = direct.as_rows(x), (*x.shape[:-1], parts.shape[-2])
+        direct.check_linear(rows, weight, bias)
+        if not (rows is x or x.is_contiguous()):
+            return cls.forward(rows, weight, bias).view(shape)
+        call, views = gemm_of(rows, parts, None, None, None)
+        if bias is not None:
+            call = call._replace(epilogue=BIAS, operand_names=("bias",))
+        result = shortcuts.run(name, call, (*views, *rest), given, None if rows is x else shape)
+        return result if rows is x else result.view(shape)
+
+
+def layers(op: Any, x: Tensor, w_in: Any, w_out: Any, *rest: Any) -> Tensor:
+    """Return `mlp` or `moe` on weights that take the type of `x`, as one call if it can be."""
+    weights = [
+        w.to(x.dtype) if is_quantized(w) and w.dtype != x.dtype else w for w in (w_in, w_out)
+    ]
+    is_mlp, (*others, tensors) = op is Mlp.op, rest
+    routing = [] if is_mlp else others[:2]
+    held = [each for w in weights for each in (w._operands if is_quantized(w) else (w,))]
+    inputs = x, *held, *routing
+    if wants_gradient(weights) or not direct.is_plain((*inputs, *tensors)):
+        return op(x, *weights, *rest)
+    kinds = tuple([w._kind if is_quantized(w) else None for w in weights])
+    unfused, args = (Mlp if is_mlp else Moe).unfused, (x, *weights, *others, *tensors)
+    return as_one_call(unfused, len(others) - 1, args, (kinds, inputs))
