@@ -51,7 +51,9 @@ class ListScheduler(KeyScheduler):
         self.members = self.group.divisor if self._by_head else 1
         self._words = _list_words(self.queries.sequences.rows, self.members, self.config)
         grid = self.slots * (self.kv_heads if self._by_head else 1)
-        list_steps(self, rules).launch(grid=grid, block=32 * _WARPS, use_pdl=True)
+        list_steps(self, rules).launch(
+            grid=grid, block=32 * _WARPS, min_blocks_per_mp=1, use_pdl=True
+        )
 
     def list_of(self, tile: KeyTile, earlier: Int32 | int = 0) -> tuple[cute.Tensor, cute.Tensor]:
         """Return the list and the states of a tile, or of one that is some blocks `earlier`."""

@@ -14,9 +14,8 @@ CONSUMER_THREADS = WARPGROUPS * WARPGROUP_THREADS
 class BackwardConfig(NamedTuple):
     """A CTA has `tile_n` keys, and takes `tile_m` queries at a step.
 
-    With 128 keys, each warpgroup has half of them. With 64, both compute all the scores, and each
-    has half the columns of dK and dV, since its registers would not hold them all. The steps of a
-    tile of keys are shared among `splits` CTAs.
+    With 128 keys, each warpgroup has half of them. With 64, one sums dV and the other dK, since
+    its registers would not hold both. The steps of a tile of keys are shared among `splits` CTAs.
     """
 
     head_size: int
@@ -29,11 +28,6 @@ class BackwardConfig(NamedTuple):
     def splits_keys(self) -> bool:
         """Whether each warpgroup has keys of its own."""
         return self.tile_n > WARPGROUP_ROWS
-
-    @property
-    def dkv_columns(self) -> int:
-        """How many columns of dK and dV a warpgroup has."""
-        return self.head_size if self.splits_keys else self.head_size // WARPGROUPS
 
     @property
     def dq_tile(self) -> tuple[int, int]:

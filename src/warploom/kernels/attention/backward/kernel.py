@@ -17,8 +17,9 @@ from warploom.pipeline import Agent, CooperativeGroup
 from warploom.utils import hopper_helpers
 
 from ...common.dependent_launch import follow_previous_kernel
-from ...common.fragments import WARP_ROWS, WARPGROUP_ROWS
+from ...common.fragments import WARP_ROWS
 from ...common.tasks import Recorded, StagedOperands
+from ...common.tensors import Index
 from ..softmax import LOG2_E
 from ..tiles import TileLoader, TileStore
 from .config import CONSUMER_THREADS, WARPGROUP_THREADS
@@ -29,8 +30,15 @@ from .splits import Partials
 from .workspace import Record, Records, own_sums
 
 _FIRST_CONSUMER_WARP, _CONSUMER_WARPS = 4, CONSUMER_THREADS // 32
-_CONSUMER_BARRIER = 1
+_CONSUMER_BARRIER, _SCORES_BARRIER = 1, 2
 _FEW_REGISTERS, _MANY_REGISTERS = 24, 240
+
+
+class Role(NamedTuple):
+    """Which gradients a task sums. Each needs P, for which the task that has dV computes S."""
+
+    has_dk: bool
+    has_dv: bool
 
 
 class Parts:
@@ -49,28 +57,33 @@ class Parts:
         config, (q, k, v, d_out) = scheduler.config, inputs
         self.config, self.scheduler, self.rules, self.records = config, scheduler, rules, records
         self.scale, self.is_deterministic, self.dtype = scale, is_deterministic, q.element_type
-        self.q, self.d_out = (
-            TileLoader(x, config.tile_m, config.stages, config.dkv_columns) for x in (q, d_out)
-        )
+        self.q, self.d_out = (TileLoader(x, config.tile_m, config.stages) for x in (q, d_out))
         self.k = TileLoader(k, config.tile_n, 1, config.dq_tile[1])
         self.v = TileLoader(v, config.tile_n, 1)
         self.partials, whole = (outputs, ()) if isinstance(outputs, Partials) else (None, outputs)
-        self.stores = [TileStore(x, _CONSUMER_WARPS, config.dkv_columns) for x in whole]
+        self.stores = [TileStore(x, config.tile_n // WARP_ROWS, config.head_size) for x in whole]
 
     def allocate(self) -> Buffers:
         """Allocate the CTA's shared memory."""
         config, allocator = self.config, utils.SmemAllocator()
         for loader in (self.q, self.k, self.v, self.d_out):
             loader.start(allocator)
+        tile, stages = (config.tile_n, None, config.tile_m), 2 if config.splits_keys else 1
         layout = hopper_helpers.make_smem_layout_a(
-            utils.LayoutEnum.ROW_MAJOR, (config.tile_n, None, config.tile_m), self.dtype, 2
+            utils.LayoutEnum.ROW_MAJOR, tile, self.dtype, stages
         )
         ds = allocator.allocate_tensor(self.dtype, layout.outer, 1024, layout.inner)
+
+        def floats(*shape: int) -> cute.Tensor:
+            return allocator.allocate_tensor(Float32, cute.make_layout(shape), 128)
+
+        inputs = self.q.smem, self.k.smem, self.v.smem, self.d_out.smem
         dq, statistics = (
-            allocator.allocate_tensor(Float32, cute.make_layout(shape), 128)
-            for shape in (config.tile_m * config.head_size, (2 * config.tile_m, config.stages))
+            floats(config.tile_m * config.head_size),
+            floats(2 * config.tile_m, config.stages),
         )
-        return Buffers(self.q.smem, self.k.smem, self.v.smem, self.d_out.smem, ds, dq, statistics)
+        scores = None if config.splits_keys else floats(config.tile_m * config.tile_n)
+        return Buffers(*inputs, ds, dq, statistics, scores)
 
 
 @cute.kernel
@@ -122,10 +135,16 @@ def idle() -> None:
 
 @ts.schedule
 def differentiate(
-    kv: Recorded, q: Recorded, d_out: Recorded, dq: Recorded, dkv: Recorded, steps: Int32
+    kv: Recorded,
+    q: Recorded,
+    d_out: Recorded,
+    dq: Recorded,
+    dkv: Recorded,
+    steps: Int32,
+    role: Role,
 ) -> None:
     """The consumers' schedule. Each wait for the tensor cores leaves them the next product."""
-    dkv.start()
+    dkv.start(has_dk=role.has_dk, has_dv=role.has_dv)
     kv.wait()
     with ts.domain_loop(steps):
         q.wait()
@@ -133,20 +152,27 @@ def differentiate(
         dkv.issue_scores(stage=q_stage)
         d_out.wait()
         d_out_stage = d_out.newest()
-        dkv.issue_dp(stage=d_out_stage)
+        if role.has_dk:
+            dkv.issue_dp(stage=d_out_stage)
         dkv.weigh(stage=q_stage)
-        dkv.write_ds()
-        dkv.issue_dv(stage=d_out_stage)
+        if role.has_dk:
+            dkv.write_ds()
+        else:
+            q.release()
+        if role.has_dv:
+            dkv.issue_dv(stage=d_out_stage)
         dkv.issue_dq()
         dkv.wait_for_mmas(in_flight=1)
         d_out.release()
-        dkv.issue_dk(stage=q_stage)
+        if role.has_dk:
+            dkv.issue_dk(stage=q_stage)
         dq.acquire()
-        dkv.wait_for_mmas(in_flight=1)
+        dkv.wait_for_mmas(in_flight=int(role.has_dk))
         dq.write()
         dq.commit()
-        dkv.wait_for_mmas(in_flight=0)
-        q.release()
+        if role.has_dk:
+            dkv.wait_for_mmas(in_flight=0)
+            q.release()
     dkv.store()
     kv.release()
 
@@ -208,11 +234,12 @@ class KeyGradients(ts.MemoryResource):
     cta: Cta
 
     @ts.producer_work(work_attrs=ts.WorkAttr.AUXILIARY)
-    def start(self, info: ts.StageInfo) -> None:
-        parts, tile, smem = self.cta
-        self._warp = cute.arch.make_warp_uniform(cute.arch.warp_idx()) - _FIRST_CONSUMER_WARP
-        self._products = products = Products(parts.config, smem, self._warp >> 2)
-        self._row = tile.row + products.key_block * WARPGROUP_ROWS + (self._warp & 3) * WARP_ROWS
+    def start(self, info: ts.StageInfo, has_dk: bool, has_dv: bool) -> None:
+        (parts, tile, smem), self._role = self.cta, Role(has_dk, has_dv)
+        warp = cute.arch.make_warp_uniform(cute.arch.warp_idx()) - _FIRST_CONSUMER_WARP
+        self._warp, group = (warp, warp >> 2) if all(self._role) else (warp & 3, int(has_dk))
+        self._products = Products(parts.config, smem, group)
+        self._row = tile.row + self._warp * WARP_ROWS
 
     @ts.producer_work
     def wait_for_mmas(self, info: ts.StageInfo, in_flight: int) -> None:
@@ -220,7 +247,9 @@ class KeyGradients(ts.MemoryResource):
 
     @ts.producer_work
     def issue_scores(self, info: ts.StageInfo, stage: Int32) -> None:
-        self._scores, self._dp = self._products.issue_scores(stage)
+        self._scores, self._dp = self._products.new_scores(stage)
+        if self._role.has_dv:
+            self._products.issue_scores(self._scores, stage)
 
     @ts.producer_work
     def issue_dp(self, info: ts.StageInfo, stage: Int32) -> None:
@@ -234,14 +263,14 @@ class KeyGradients(ts.MemoryResource):
         rules, scores = parts.rules, self._scores
         self._place = place = Place(tile, step.head, self._row, step.block * parts.config.tile_m)
         if rules.functions.score is None:
-            warpgroup.wait_group(1)
+            self._wait_for_scores()
             lse = self._products.statistic(0, stage)
             exponents = cute.math.fma(scores.load(), parts.scale * LOG2_E, -lse)
             scores.store(cute.math.exp2(exponents, fastmath=True))
             fragments = [scores]
         else:
             self._evaluation = evaluation = rules.scores_at(place, scores)
-            warpgroup.wait_group(1)
+            self._wait_for_scores()
             values, slopes = [rules.output(evaluation, at, scores) for at in (0, 1)]
             # With scores such as -1e30, rounding alone could make a weight overflow.
             logs = cute.math.min(values - self._products.statistic(0, stage), 0, propagate_nan=True)
@@ -256,28 +285,44 @@ class KeyGradients(ts.MemoryResource):
                 parts.scheduler.band(tile).mask(fragment, self._row, place.query, fill=0.0)
         self._p = fragments[0]
 
+    def _wait_for_scores(self) -> None:
+        if all(self._role):
+            warpgroup.wait_group(1)
+            return
+        thread, barrier = cute.arch.thread_idx()[0] % WARPGROUP_THREADS, _SCORES_BARRIER
+        handed = own_sums(self.cta.smem.scores, thread, WARPGROUP_THREADS)
+        if self._role.has_dv:
+            warpgroup.wait_group(0)
+            handed.store(self._scores.load().reshape(handed.shape))
+            cute.arch.barrier_arrive(barrier_id=barrier, number_of_threads=CONSUMER_THREADS)
+        else:
+            cute.arch.barrier(barrier_id=barrier, number_of_threads=CONSUMER_THREADS)
+            self._scores.store(handed.load().reshape(self._scores.shape))
+
+    def _ds_stage(self, info: ts.StageInfo) -> Index:
+        """Between a stage's reads and its next write lies a barrier: that of dS, or that of S."""
+        return info.loop_offset % 2 if all(self._role) else 0
+
     @ts.producer_work
     @cute.jit
     def write_ds(self, info: ts.StageInfo) -> None:
         parts, products = self.cta.parts, self._products
         warpgroup.wait_group(0)
         self._ds = products.rounded(self._scores.load() * self._dp.load())
-        self._weights = products.rounded(self._p.load())
-        if parts.config.splits_keys or self._warp < 4:
-            products.write_ds(self._ds, info.loop_offset % 2)
-            if parts.rules.gradients:
-                parts.rules.add_gradients(self._evaluation, self._place, self._p, self._dp)
+        products.write_ds(self._ds, self._ds_stage(info))
+        if parts.rules.gradients:
+            parts.rules.add_gradients(self._evaluation, self._place, self._p, self._dp)
 
     @ts.producer_work
     def issue_dv(self, info: ts.StageInfo, stage: Int32) -> None:
-        self._products.issue_dv(self._weights, stage)
+        self._products.issue_dv(self._products.rounded(self._p.load()), stage)
 
     @ts.producer_work
     def issue_dq(self, info: ts.StageInfo) -> None:
-        # dS has two stages, so this barrier also shows that the next one to write has been read.
-        cute.arch.fence_view_async_shared()
+        if self._role.has_dk:
+            cute.arch.fence_view_async_shared()
         _sync_consumers()
-        self.dq = self._products.issue_dq(info.loop_offset % 2)
+        self.dq = self._products.issue_dq(self._ds_stage(info))
 
     @ts.producer_work
     def issue_dk(self, info: ts.StageInfo, stage: Int32) -> None:
@@ -286,16 +331,17 @@ class KeyGradients(ts.MemoryResource):
     @ts.producer_work
     def store(self, info: ts.StageInfo) -> None:
         (parts, tile, smem), products = self.cta, self._products
-        column = products.column_block * parts.config.dkv_columns
-        gradients = list(products.dk.load() * parts.scale), list(products.dv.load())
+        sums = products.dk.load() * parts.scale, products.dv.load()
+        own = [(which, list(sums[which])) for which in (0, 1) if self._role[which]]
         if parts.partials is not None:
-            for which, values in enumerate(gradients):
-                parts.partials.store(which, values, self._row - tile.row, column)
+            for which, values in own:
+                parts.partials.store(which, values, self._row - tile.row)
             return
         _sync_consumers()  # No warp still reads K or V.
-        for store, buffer, values in zip(parts.stores, (smem.k, smem.v), gradients):
-            store.start_at(buffer.iterator, self._warp)
-            store.store(values, tile.keys, tile.head, self._row, column)
+        for which, values in own:
+            store = parts.stores[which]
+            store.start_at((smem.k, smem.v)[which].iterator, self._warp)
+            store.store(values, tile.keys, tile.head, self._row)
         store.finish()
 
 
@@ -387,13 +433,17 @@ def tasks(cta: Cta) -> ts.TaskManager:
         ts.Task([], operands, 0, 1, schedule=load(kv, q, d_out, steps), num_registers=few),
         ts.Task([dq], [sums], 1, 1, schedule=adding, num_registers=few),
         ts.Task([], [], 2, 2, schedule=idle(), num_registers=few),
-        ts.Task(
-            operands,
-            [dq, dkv],
-            _FIRST_CONSUMER_WARP,
-            _CONSUMER_WARPS,
-            schedule=differentiate(kv, q, d_out, dq, dkv, steps),
-            num_registers=_MANY_REGISTERS,
-        ),
     ]
+    roles = (
+        [Role(True, True)] if parts.config.splits_keys else [Role(False, True), Role(True, False)]
+    )
+    for at, role in enumerate(roles):
+        warps, schedule = (
+            _CONSUMER_WARPS // len(roles),
+            differentiate(kv, q, d_out, dq, dkv, steps, role),
+        )
+        place = _FIRST_CONSUMER_WARP + at * warps, warps
+        team.append(
+            ts.Task(operands, [dq, dkv], *place, schedule=schedule, num_registers=_MANY_REGISTERS)
+        )
     return ts.TaskManager(team, {dq: operands, dkv: operands, sums: [dq]}, verbose=False)

@@ -21,7 +21,10 @@ from .config import WARPGROUP_THREADS, BackwardConfig
 
 
 class Buffers(NamedTuple):
-    """A CTA's shared memory. The matrices are (rows, columns, stage); dS has a row for each key."""
+    """A CTA's shared memory. The matrices are (rows, columns, stage); dS has a row for each key.
+
+    `scores` is how the warpgroup that sums dV hands S to one that sums only dK.
+    """
 
     q: cute.Tensor
     k: cute.Tensor
@@ -30,6 +33,7 @@ class Buffers(NamedTuple):
     ds: cute.Tensor
     dq: cute.Tensor
     statistics: cute.Tensor  # (2 * queries, stage)
+    scores: cute.Tensor | None
 
 
 def _dq_mma(config: BackwardConfig, dtype: type[Numeric]) -> cute.TiledMma:
@@ -37,7 +41,7 @@ def _dq_mma(config: BackwardConfig, dtype: type[Numeric]) -> cute.TiledMma:
     return make_mma(dtype, queries if config.transposes_dq else columns, "MN", "MN")
 
 
-def _dq_place(config: BackwardConfig, group: Int32) -> tuple[Index, Index]:
+def _dq_place(config: BackwardConfig, group: Index) -> tuple[Index, Index]:
     """Return which `dq_tile` of a step's dQ is a warpgroup's."""
     return (0, group) if config.dq_tile[0] == config.tile_m else (group, 0)
 
@@ -75,10 +79,9 @@ def _stage(fragments: cute.Tensor, stage: Index) -> cute.Tensor:
 class Products:
     """The operands of warpgroup number `group`, and its accumulators of `dk` and `dv`."""
 
-    def __init__(self, config: BackwardConfig, smem: Buffers, group: Int32) -> None:
+    def __init__(self, config: BackwardConfig, smem: Buffers, group: Index) -> None:
         self._config, self._smem, self._dtype = config, smem, smem.q.element_type
         self.key_block: Index = group if config.splits_keys else 0
-        self.column_block: Index = 0 if config.splits_keys else group
 
         self._score_mma = mma = make_mma(self._dtype, config.tile_m, "K", "K")
         self._k, self._v = (
@@ -86,13 +89,12 @@ class Products:
         )
         self._q, self._d_out = _b(mma, smem.q), _b(mma, smem.d_out)
 
-        self._dkv_mma = mma = make_mma(self._dtype, config.dkv_columns, "RMEM", "MN")
+        self._dkv_mma = mma = make_mma(self._dtype, config.head_size, "RMEM", "MN")
         self._q_columns, self._d_out_columns = (
-            _b(mma, _rows(transposed(x), config.dkv_columns, self.column_block))
-            for x in (smem.q, smem.d_out)
+            _b(mma, transposed(x)) for x in (smem.q, smem.d_out)
         )
-        dk = _accumulators(mma, WARPGROUP_ROWS, config.dkv_columns)
-        dv = _accumulators(mma, WARPGROUP_ROWS, config.dkv_columns)
+        dk = _accumulators(mma, WARPGROUP_ROWS, config.head_size)
+        dv = _accumulators(mma, WARPGROUP_ROWS, config.head_size)
         dk.fill(0)
         dv.fill(0)
         self.dk, self.dv = dk, dv
@@ -103,8 +105,8 @@ class Products:
         of_ds, of_k = (_b, _a) if config.transposes_dq else (_a, _b)
         self._ds, self._k_columns = of_ds(mma, ds), _stage(of_k(mma, k), 0)
 
-    def issue_scores(self, stage: Int32) -> tuple[cute.Tensor, cute.Tensor]:
-        """Start S, and return its accumulators and those of dP.
+    def new_scores(self, stage: Int32) -> tuple[cute.Tensor, cute.Tensor]:
+        """Return the accumulators of S and of dP.
 
         These start from -delta, which then needs no registers. If they were written while S runs,
         the assembler would wait for it first.
@@ -112,8 +114,11 @@ class Products:
         scores = _accumulators(self._score_mma, WARPGROUP_ROWS, self._config.tile_m)
         dp = _accumulators(self._score_mma, WARPGROUP_ROWS, self._config.tile_m)
         dp.store(self.statistic(1, stage))
-        issue(self._score_mma, scores, self._k, _stage(self._q, stage), accumulates=False)
         return scores, dp
+
+    def issue_scores(self, scores: cute.Tensor, stage: Int32) -> None:
+        """Start S."""
+        issue(self._score_mma, scores, self._k, _stage(self._q, stage), accumulates=False)
 
     def issue_dp(self, dp: cute.Tensor, stage: Int32) -> None:
         """Start to add dP to its accumulators."""
@@ -127,7 +132,7 @@ class Products:
         """Start to add a step to `dk`."""
         issue(self._dkv_mma, self.dk, ds, _stage(self._q_columns, stage), accumulates=True)
 
-    def issue_dq(self, ds_stage: Int32) -> cute.Tensor:
+    def issue_dq(self, ds_stage: Index) -> cute.Tensor:
         """Start this warpgroup's half of a step's dQ, and return its accumulators."""
         (rows, columns), a, b = self._config.dq_tile, _stage(self._ds, ds_stage), self._k_columns
         if self._config.transposes_dq:
@@ -152,7 +157,7 @@ class Products:
         operand.store(values.to(self._dtype).reshape(operand.shape))
         return operand
 
-    def write_ds(self, ds: cute.Tensor, stage: Int32) -> None:
+    def write_ds(self, ds: cute.Tensor, stage: Index) -> None:
         """Put this warpgroup's rows of dS in shared memory."""
         atom = cute.make_copy_atom(warp.StMatrix8x8x16bOp(False, 4), self._dtype)
         copy = cute.make_tiled_copy_C(atom, self._score_mma)

@@ -40,9 +40,9 @@ class Partials:
         offset = cute.assume(rows * config.head_size + column, count)
         return cute.make_tensor(self._start + offset, count)
 
-    def store(self, which: int, values: list[Float32], row: Int32, column: Index) -> None:
-        """Store a warp's accumulators, which start at a row and a column of this CTA's."""
-        cta, first = cute.arch.block_idx()[0], column + cute.arch.lane_idx() % 4 * 2
+    def store(self, which: int, values: list[Float32], row: Int32) -> None:
+        """Store a warp's accumulators, which start at a row of this CTA's."""
+        cta, first = cute.arch.block_idx()[0], cute.arch.lane_idx() % 4 * 2
         for half, own in enumerate(own_rows(row)):
             start = self.at(cta, which, own, first, 2).iterator
             for group in range(len(values) // 4):

@@ -89,8 +89,8 @@ class Records:
         )
 
 
-def own_sums(dq: cute.Tensor, thread: Index) -> cute.Tensor:
-    """Return a consumer thread's accumulators in a block of dQ. A warp moves whole lines."""
-    shape = _PER_ACCESS, cute.size(dq) // (CONSUMER_THREADS * _PER_ACCESS)
-    layout = cute.make_layout(shape, stride=(1, CONSUMER_THREADS * _PER_ACCESS))
-    return cute.make_tensor(dq.iterator + thread * _PER_ACCESS, layout)
+def own_sums(block: cute.Tensor, thread: Index, threads: int = CONSUMER_THREADS) -> cute.Tensor:
+    """Return a thread's accumulators in a block such as dQ's. A warp moves whole lines."""
+    shape = _PER_ACCESS, cute.size(block) // (threads * _PER_ACCESS)
+    layout = cute.make_layout(shape, stride=(1, threads * _PER_ACCESS))
+    return cute.make_tensor(block.iterator + thread * _PER_ACCESS, layout)
