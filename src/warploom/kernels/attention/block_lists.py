@@ -26,7 +26,7 @@ from .problem import AttentionKind, AttentionProblem
 from .scheduler import Place, QueryScheduler, QueryTile, Row, block_past
 
 _HEADER, _WARPS = 3, 32
-_HIDDEN, _PARTIAL, _WHOLE, _UNDECIDED = range(4)
+HIDDEN, PARTIAL, WHOLE, _UNDECIDED = range(4)
 _ROWS_AT_ONCE = 8
 
 
@@ -114,15 +114,13 @@ def list_blocks(scheduler: ListScheduler, rules: ScoreRules, counter: cute.Tenso
     tile = scheduler.tile_to_list(index)
     header, blocks, states = scheduler.list_at(index)
     for step in warploom.range(warp, tile.steps, _WARPS, unroll=1):
-        state = _state_by_bounds(scheduler, rules, tile, tile.last_block - step)
-        if state == _UNDECIDED:
-            state = _state_by_values(scheduler, rules, tile, tile.last_block - step)
+        state = state_of(scheduler, rules, tile, tile.last_block - step)
         if lane == 0:
             states[step] = state
     cute.arch.sync_threads()
     if warp == 0:
-        partial = _append(blocks, Int32(0), tile, states, _PARTIAL)
-        steps = _append(blocks, partial, tile, states, _WHOLE)
+        partial = _append(blocks, Int32(0), tile, states, PARTIAL)
+        steps = _append(blocks, partial, tile, states, WHOLE)
         if lane == 0:
             zeros = block_past(tile.keys, scheduler.tile[1])
             header[0], header[1], header[2] = max(partial, 1), max(steps, 1), zeros
@@ -132,20 +130,29 @@ def list_blocks(scheduler: ListScheduler, rules: ScoreRules, counter: cute.Tenso
                 counter[0] = 0
 
 
+@cute.jit
+def state_of(scheduler: QueryScheduler, rules: ScoreRules, tile: QueryTile, block: Int32) -> Int32:
+    """Return how much of a block of keys a tile sees. A whole warp calls this."""
+    state = _state_by_bounds(scheduler, rules, tile, block)
+    if state == _UNDECIDED:
+        state = _state_by_values(scheduler, rules, tile, block)
+    return state
+
+
 def _own_keys(block: Int32, width: int) -> list[Int32]:
     """Return a lane's keys, such that the warp has all of a block's."""
     lane = cute.arch.lane_idx()
     return [block * width + (lane + x).minimum(width - 1) for x in range(0, width, 32)]
 
 
-def _real_row(scheduler: ListScheduler, tile: QueryTile, number: Int32) -> Row:
+def _real_row(scheduler: QueryScheduler, tile: QueryTile, number: Int32) -> Row:
     """Return one of a tile's rows, or its first in place of one that only pads it."""
     exists = scheduler.row_at(tile, number).exists
     return scheduler.row_at(tile, cute.where(exists, number, 0))
 
 
 def _state_by_bounds(
-    scheduler: ListScheduler, rules: ScoreRules, tile: QueryTile, block: Int32
+    scheduler: QueryScheduler, rules: ScoreRules, tile: QueryTile, block: Int32
 ) -> Int32:
     """Return how much of a block a tile sees, if bounds show it. A whole warp calls this."""
     (queries, width), lane, program = scheduler.tile, cute.arch.lane_idx(), rules.functions.mask
@@ -165,8 +172,8 @@ def _state_by_bounds(
     band = Band.of(scheduler.window, tile.queries.length, tile.keys.length)
     window = band.blocks(tile.row, queries, width)
     is_whole = (block >= window.first_whole) & (block < window.end_whole)
-    seen = cute.where(is_whole, Int32(_WHOLE), Int32(_PARTIAL))
-    return cute.where(is_false, Int32(_HIDDEN), cute.where(is_true, seen, Int32(_UNDECIDED)))
+    seen = cute.where(is_whole, Int32(WHOLE), Int32(PARTIAL))
+    return cute.where(is_false, Int32(HIDDEN), cute.where(is_true, seen, Int32(_UNDECIDED)))
 
 
 def _bounds_of(values: list[Int32]) -> Bounds:
@@ -176,7 +183,7 @@ def _bounds_of(values: list[Int32]) -> Bounds:
 
 @cute.jit
 def _state_by_values(
-    scheduler: ListScheduler, rules: ScoreRules, tile: QueryTile, block: Int32
+    scheduler: QueryScheduler, rules: ScoreRules, tile: QueryTile, block: Int32
 ) -> Int32:
     """Return how much of a block a tile sees. A whole warp calls this."""
     band = Band.of(scheduler.window, tile.queries.length, tile.keys.length)
@@ -194,8 +201,8 @@ def _state_by_values(
             sees_any, sees_all = sees_any | is_seen, sees_all & is_seen
         sees_any, sees_all = cute.arch.vote_any_sync(sees_any), cute.arch.vote_all_sync(sees_all)
         done += 1
-    seen = cute.where(sees_all, Int32(_WHOLE), Int32(_PARTIAL))
-    return cute.where(sees_any, seen, Int32(_HIDDEN))
+    seen = cute.where(sees_all, Int32(WHOLE), Int32(PARTIAL))
+    return cute.where(sees_any, seen, Int32(HIDDEN))
 
 
 @cute.jit

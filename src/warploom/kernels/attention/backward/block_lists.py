@@ -10,18 +10,18 @@ from __future__ import annotations
 from typing import Any
 
 import warploom
-from warploom import Boolean, Float32, Int32, Int64, cute
+from warploom import Boolean, Int32, Int64, cute
 
 from ...common.dependent_launch import follow_previous_kernel
-from ...common.fragments import WARP_ROWS
+from ..block_lists import HIDDEN, PARTIAL, state_of
 from ..problem import AttentionProblem
+from ..scheduler import Place, QueryScheduler
 from .config import BackwardConfig
-from .functions import KeyRules, Place
+from .functions import KeyRules
 from .scheduler import KeyScheduler, KeyTile, Step
 from .workspace import slot_count
 
 _WARPS = 16
-_HIDDEN, _PARTIAL, _WHOLE = range(3)
 
 
 def _list_words(queries: Any, members: Any, config: BackwardConfig) -> Any:
@@ -51,7 +51,13 @@ class ListScheduler(KeyScheduler):
         self.members = self.group.divisor if self._by_head else 1
         self._words = _list_words(self.queries.sequences.rows, self.members, self.config)
         grid = self.slots * (self.kv_heads if self._by_head else 1)
-        list_steps(self, rules).launch(
+        sequences, tile = (
+            (self.queries.sequences, keys.sequences),
+            (self.config.tile_m, self.config.tile_n),
+        )
+        heads = self.kv_heads * self.group.divisor
+        by_queries = QueryScheduler(*sequences, heads, rules.kind.window, tile, Int32(1))
+        list_steps(self, by_queries, rules).launch(
             grid=grid, block=32 * _WARPS, min_blocks_per_mp=1, use_pdl=True
         )
 
@@ -86,22 +92,26 @@ class ListScheduler(KeyScheduler):
         reach, passed, turn = own - self._first_seen(tile, step), Int32(0), Int32(0)
         while (turn == 0) & (passed < reach):
             earlier = (passed + 1 + cute.arch.lane_idx()).minimum(reach)
-            has_step = self.list_of(tile, earlier)[1][at] != _HIDDEN
+            has_step = self.list_of(tile, earlier)[1][at] != HIDDEN
             turn = cute.arch.warp_redux_sync(cute.where(has_step, own + 1 - earlier, 0), "max")
             passed += 32
         return turn
 
 
 @cute.kernel
-def list_steps(scheduler: ListScheduler, rules: KeyRules) -> None:
+def list_steps(scheduler: ListScheduler, by_queries: QueryScheduler, rules: KeyRules) -> None:
     follow_previous_kernel()
-    warp, lane = cute.arch.warp_idx(), cute.arch.lane_idx()
+    warp, lane = cute.arch.make_warp_uniform(cute.arch.warp_idx()), cute.arch.lane_idx()
     head, slot = divmod(cute.arch.block_idx()[0], scheduler.slots)
     tile = scheduler.tile_at(slot, head)
     listed, states = scheduler.list_of(tile)
     first, end = tile.blocks.first * scheduler.members, tile.blocks.end * scheduler.members
     for candidate in warploom.range(first + warp, end, _WARPS, unroll=1):
-        state = _state_of(scheduler, rules, tile, scheduler.step_of(tile, candidate))
+        step = scheduler.step_of(tile, candidate)
+        queries = by_queries.unsplit_tile(
+            Place(tile.sequence, step.head, step.block, Boolean(True))
+        )
+        state = state_of(by_queries, rules, queries, tile.row // scheduler.config.tile_n)
         if lane == 0:
             states[candidate] = state
     cute.arch.sync_threads()
@@ -109,27 +119,11 @@ def list_steps(scheduler: ListScheduler, rules: KeyRules) -> None:
         count = Int32(0)
         for passed in warploom.range(0, end - first, 32, unroll=1):
             own = end - 1 - passed - lane
-            state = cute.where(own >= first, states[own.maximum(first)], _HIDDEN)
-            lanes = Int32(cute.arch.vote_ballot_sync(state != _HIDDEN))
-            if state != _HIDDEN:
+            state = cute.where(own >= first, states[own.maximum(first)], HIDDEN)
+            lanes = Int32(cute.arch.vote_ballot_sync(state != HIDDEN))
+            if state != HIDDEN:
                 before = cute.arch.popc(lanes & ~(Int32(-1) << lane))
-                listed[1 + count + before] = 2 * own + Int32(state == _PARTIAL)
+                listed[1 + count + before] = 2 * own + Int32(state == PARTIAL)
             count += cute.arch.popc(lanes)
         if lane == 0:
             listed[0] = count
-
-
-@cute.jit
-def _state_of(scheduler: ListScheduler, rules: KeyRules, tile: KeyTile, step: Step) -> Int32:
-    """Return how much the mask leaves of what is in the window. A whole warp calls this."""
-    sees_any, sees_all, config = Boolean(False), Boolean(True), scheduler.config
-    for key in warploom.range(tile.row, tile.row + config.tile_n, WARP_ROWS, unroll=1):
-        inside = cute.make_rmem_tensor(config.tile_m // 2, Float32)
-        inside.fill(1)
-        place = Place(tile, step.head, key, step.block * config.tile_m)
-        scheduler.band(tile).mask(inside, key, place.query, fill=0.0)
-        for is_inside, is_visible in zip(inside.load(), rules.visible(place)):
-            sees_any |= (is_inside != 0) & is_visible
-            sees_all &= (is_inside == 0) | is_visible
-    seen = cute.where(cute.arch.vote_all_sync(sees_all), Int32(_WHOLE), Int32(_PARTIAL))
-    return cute.where(cute.arch.vote_any_sync(sees_any), seen, Int32(_HIDDEN))

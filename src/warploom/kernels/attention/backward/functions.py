@@ -9,20 +9,19 @@ from typing import Any, NamedTuple
 
 from warploom import Boolean, Float32, Int32, Int64, cute
 
-from ...common.fragments import own_rows
+from ...common.fragments import own_columns, own_rows
 from ...fusion.functions import Evaluation
-from ...fusion.program import ACCUM, Node, Program
+from ...fusion.program import ACCUM, Node
 from ..functions import ScoreRules, each_score
 from ..masking import row_places
 from ..problem import INDICES, AttentionKind, FunctionOperand
 from ..scheduler import Row
-from .scheduler import KeyTile
 
 
 class Place(NamedTuple):
     """Where a warp's scores are: the head of their queries, their first key and first query."""
 
-    tile: KeyTile
+    tile: Any  # A `KeyTile`, which has the fields of a `QueryTile` that `read` uses.
     head: Int32
     key: Int32
     query: Int32
@@ -44,12 +43,27 @@ class KeyRules(ScoreRules):
         gradients: Sequence[tuple[FunctionOperand, cute.Tensor]],
     ) -> None:
         super().__init__(kind, scale, operands)
-        self._layout, self.gradients = cute.make_layout(queries // 2), gradients
+        self._queries, self.gradients = queries, gradients
 
     def scores_at(self, place: Place, products: cute.Tensor) -> Evaluation:
         """Start to load the score function's operands. `products` is read at the first use."""
-        assert self.functions.score is not None
-        return self._by_keys(self.functions.score, place, products)
+        program, places = self.functions.score, self._places(place)
+        assert program is not None
+
+        def read(name: str) -> cute.TensorSSA:
+            if name == ACCUM:
+                values = [x * self._scale for x in products.load()]
+            else:
+                values = [self.read(name, place.tile, *each) for each in places]
+            return cute.TensorSSA(values, len(values), type(values[0]))
+
+        names = [x.name for x in program.nodes if x.function == "input"]
+        loaded = {name: read(name) for name in names if name not in (ACCUM, *INDICES)}
+
+        def leaf(node: Node) -> cute.TensorSSA:
+            return loaded[node.name] if node.name in loaded else read(node.name)
+
+        return Evaluation(program, leaf, self._is_coarse)
 
     def output(self, evaluation: Evaluation, at: int, like: cute.Tensor) -> cute.TensorSSA:
         """Return one output of the score's program."""
@@ -57,18 +71,11 @@ class KeyRules(ScoreRules):
         values = each_score(evaluation[self.functions.score.outputs[at].node], like)
         return cute.TensorSSA(list(map(Float32, values)), like.shape, Float32)
 
-    def visible(self, place: Place) -> list[Boolean]:
-        """Return where the mask function leaves a thread's scores."""
-        program = self.functions.mask
-        assert program is not None
-        values = self._by_keys(program, place, None)[program.outputs[0].node]
-        return [value != 0 for value in each_score(values, self._layout)]
-
     def zero_hidden(self, fragments: list[cute.Tensor], place: Place) -> None:
         """Put zeros wherever the mask function hides a score."""
-        for at, is_visible in enumerate(self.visible(place)):
+        for at, is_allowed in enumerate(self.allows(place.tile, self._places(place))):
             for fragment in fragments:
-                fragment[at] = cute.where(is_visible, fragment[at], Float32(0))
+                fragment[at] = cute.where(is_allowed, fragment[at], Float32(0))
 
     def add_gradients(
         self, evaluation: Evaluation, place: Place, weights: cute.Tensor, dp: cute.Tensor
@@ -90,28 +97,13 @@ class KeyRules(ScoreRules):
                     total = cute.arch.warp_reduction_sum(total, threads_in_group=4)
                     _add_if((cute.arch.lane_idx() % 4 == 0) & (total != 0), start, total)
 
-    def _by_keys(self, program: Program, place: Place, products: Any) -> Evaluation:
-        first = place.query + cute.arch.lane_idx() % 4 * 2
-        places = {
-            at: (Row(place.head, first + further, Boolean(True)), key)
-            for half, key in enumerate(own_rows(place.key))
-            for at, further in row_places(self._layout, half)
-        }
-
-        def read(name: str) -> cute.TensorSSA:
-            if name == ACCUM:
-                values = [x * self._scale for x in products.load()]
-            else:
-                values = [self._read(name, place.tile, *places[at], 0) for at in sorted(places)]
-            return cute.TensorSSA(values, len(values), type(values[0]))
-
-        names = [x.name for x in program.nodes if x.function == "input"]
-        loaded = {name: read(name) for name in names if name not in (ACCUM, *INDICES)}
-
-        def leaf(node: Node) -> cute.TensorSSA:
-            return loaded[node.name] if node.name in loaded else read(node.name)
-
-        return Evaluation(program, leaf, self._is_coarse)
+    def _places(self, place: Place) -> list[tuple[Row, Int32]]:
+        """Return the query and the key of each of a thread's scores."""
+        pairs = own_columns(place.query, self._queries)
+        keys, exists = own_rows(place.key), Boolean(True)
+        return [
+            (Row(place.head, x + odd, exists), y) for x in pairs for y in keys for odd in (0, 1)
+        ]
 
 
 @cute.jit
