@@ -22,7 +22,6 @@ from ..operators.fusion.expression import call
 from .attention_calls import call_op
 from .attention_functions import Packed, describe
 
-_FEW_QUERIES = 16
 _OF_MASK = "of_key", "of_query", "visible"
 
 
@@ -62,10 +61,8 @@ def model_attention(
         ]
 
     tensors = {"bias": bias}
-    if mask is not None and mask.dtype is not torch.bool:
-        tensors["added"] = mask
-    else:  # With few queries, sharing a tile among heads gains more than skipping blocks does.
-        tensors["kept" if mask is not None and q.shape[-3] <= _FEW_QUERIES else "visible"] = mask
+    if mask is not None:
+        tensors["visible" if mask.dtype is torch.bool else "added"] = mask
     if documents is not None:
         tensors |= {"of_query": documents[:, None, :, None], "of_key": documents[:, None, None]}
 
@@ -114,13 +111,11 @@ def _text(names: tuple[str, ...], cap: float, dropout: float) -> str:
         key: Any,
         added: Any = None,
         bias: Any = None,
-        kept: Any = None,
         seed: Any = None,
     ) -> Any:
         x = cap * tanh(x * (1 / cap)) if cap else x
         for term in (bias, added):
             x = x if term is None else x + term
-        x = x if kept is None else where(kept, x, -inf)
         return (
             x if seed is None else where(call("keeps", seed + batch, query, key, dropout), x, -inf)
         )
