@@ -73,7 +73,15 @@ if TYPE_CHECKING:
         Uint32,
         Uint64,
     )
-    from .operators import attention, conv, grouped_matmul, masked_matmul, matmul, warmup
+    from .operators import (
+        attention,
+        conv,
+        grouped_matmul,
+        masked_matmul,
+        matmul,
+        quantize_fp8,
+        warmup,
+    )
     from .runtime import simulate
 else:
     __getattr__, __dir__ = on_demand(__name__)
@@ -90,6 +98,6 @@ __all__ = [
     "TFloat32", "Uint4", "Uint8", "Uint16", "Uint32", "Uint64", "Uint128", "Vector",
     "WarploomError", "all_", "any_", "attention", "const_expr", "conv", "cute", "dtype", "full",
     "full_like", "grouped_matmul", "inttoptr", "make_array_view", "masked_matmul", "matmul", "max",
-    "min", "pipeline", "range", "range_constexpr", "simulate", "testing", "utils", "vector",
-    "warmup",
+    "min", "pipeline", "quantize_fp8", "range", "range_constexpr", "simulate", "testing", "utils",
+    "vector", "warmup",
 ]  # fmt: skip

@@ -1,11 +1,13 @@
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 from fp8_references import assert_same, padded_groups, quantized
-from products import BF16, E4M3, E5M2, Framed
+from products import BF16, E4M3, E5M2, Framed, integers, wide, without_hopper
 
 import warploom
+from warploom import quantize_fp8
 from warploom.operators import ScaleMode, quantization
-from warploom.operators.quantization import quantize_fp8
 
 TENSOR, ROW, RUNS, BLOCKS = quantization.MODES
 PLAIN, TRANSPOSED, BOTH = (True, False), (False, True), (True, True)
@@ -122,6 +124,15 @@ def test_more_groups_than_a_warp_has_lanes(mode):
 def test_bad_offsets_and_indices_fail_an_assertion(simulator, ends, indices, message):
     with pytest.raises(Exception, match=message):
         check(simulator, samples((4, 8)), ROW, PLAIN, ends=ends, indices=indices)
+
+
+def test_the_operands_give_a_weights_gradient(device):
+    # The second has as many rows as blocks, which must not make its scales' order ambiguous.
+    x, w = integers((500, 8)), integers((500, 4), seed=1)
+    a, b = (quantize_fp8(device.put(y), transposed=True).transposed for y in (x, w))
+    with nullcontext() if device.is_gpu else without_hopper():
+        found = warploom.matmul(a, b.mT, out_dtype=np.float32)
+    np.testing.assert_allclose(device.get(found), wide(x).T @ wide(w), atol=0.1)
 
 
 def test_it_names_what_is_wrong(simulator):

@@ -30,7 +30,7 @@ def bench(
             "medium, batched, decode, fp8, fp8-fast, grouped, grouped-gradient, masked, unfused, "
             "gelu, swiglu, conv, conv-gradient, attention, attention-gradient, attention-decode, "
             "attention-functions, int4-decode, int4-64, int4-prefill, mxfp4-experts, "
-            "random, mixed, mlp, train-matmul, train-mlp, "
+            "to-fp8, to-fp8-two-passes, random, mixed, mlp, train-matmul, train-mlp, "
             "train-grouped, train-moe, host, or all.",
             show_default="large",
         ),

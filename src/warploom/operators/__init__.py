@@ -48,6 +48,7 @@ from .fusion import EpilogueArguments, Load, Store, Transport
 from .manifest import Manifest, get_operators
 from .metadata import OperatorMetadata
 from .providers import CuTeDSLProvider, Provider, available_providers
+from .quantization import Fp8Operands, quantize_fp8
 from .status import Status
 from .typing import NumericLike, TensorLike
 from .warming import warmup
@@ -55,14 +56,14 @@ from .workspace import AllocationRequirement, Workspace
 
 __all__ = [
     "AllocationRequirement", "ArchPortability", "AttentionArguments", "CompiledArtifact",
-    "ConvolutionArguments", "CuTeDSLProvider", "DenseTensor", "EpilogueArguments",
+    "ConvolutionArguments", "CuTeDSLProvider", "DenseTensor", "EpilogueArguments", "Fp8Operands",
     "GatheredOperand", "GemmArguments", "GlobalOptions", "GroupedGemmArguments",
     "KGroupedGemmArguments", "KernelOperator", "Load", "Manifest", "MaskedGemmArguments",
-    "NumericLike", "Operand", "Operator", "OperatorMetadata", "PackedTensor",
-    "PerformanceControls", "Provider", "RuntimeArguments", "ScaleMode", "ScaleSwizzleMode",
-    "ScaledOperand", "Status", "Store", "TargetSm", "TensorLike", "Transport", "TuningFileError",
-    "Workspace", "arch", "arguments", "artifact", "attention", "autotune", "available_providers",
-    "base", "config", "conv", "dispatch", "fusion", "get_operators", "grouped_matmul", "manifest",
-    "masked_matmul", "matmul", "metadata", "mma", "providers", "status", "time_operators", "typing",
+    "NumericLike", "Operand", "Operator", "OperatorMetadata", "PackedTensor", "PerformanceControls",
+    "Provider", "RuntimeArguments", "ScaleMode", "ScaleSwizzleMode", "ScaledOperand", "Status",
+    "Store", "TargetSm", "TensorLike", "Transport", "TuningFileError", "Workspace", "arch",
+    "arguments", "artifact", "attention", "autotune", "available_providers", "base", "config",
+    "conv", "dispatch", "fusion", "get_operators", "grouped_matmul", "manifest", "masked_matmul",
+    "matmul", "metadata", "mma", "providers", "quantize_fp8", "status", "time_operators", "typing",
     "utils", "warmup", "workspace",
 ]  # fmt: skip

@@ -15,9 +15,11 @@ from ..kernels.fp8.values import RUN
 from ..runtime import DeviceProperties
 from .arguments import DenseTensor, RuntimeArguments, ScaledOperand, ScaleMode
 from .arguments.memory import check_memory
+from .arguments.operand import transposed_view
 from .memory_bound import BySpecs, Specs, run, spec_of, width_of
 from .providers import CuTeDSLProvider
 from .providers.cutedsl.gemm.passing import as_argument
+from .recording import has_jax_array
 from .typing import NumericLike, TensorLike
 from .utils.dtype import array_name, to_cutlass_type
 from .utils.tensor import TensorWrapper
@@ -42,7 +44,7 @@ class Fp8Operands(NamedTuple):
 
 
 class Fp8Tensors(NamedTuple):
-    """The arrays of `Fp8Operands`."""
+    """The values and scales of the plain copy, those of the transposed one, and `k_offsets`."""
 
     q: Any = None
     scale: Any = None
@@ -72,6 +74,8 @@ def quantize_fp8(
     the ends of groups of rows, the rows after the last group count as zeros, and in the transposed
     copy each group is padded with zeros to a multiple of 128.
     """
+    if has_jax_array([x]):
+        raise TypeError("`x` is an array of JAX, which has no views for results with padded rows")
     name = array_name(to_cutlass_type(dtype))
     made = quantized(x, mode, name, plain, transposed, offsets, indices)
     copies = [None if q is None else ScaledOperand(q, s, mode) for q, s in (made[:2], made[2:4])]
@@ -101,9 +105,7 @@ def new_outputs(
     allocate: Callable[[Any, Sequence[int], str], Any],
 ) -> Fp8Tensors:
     """Check the options and the shapes of a call, and return its arrays, which are not filled."""
-    if mode not in MODES:
-        names = ", ".join(each.name for each in MODES)
-        raise ValueError(f"`mode` must be one of ScaleMode's {names}, not {mode!r}")
+    check_mode(mode)
     if dtype not in (array_name(Float8E4M3FN), array_name(Float8E5M2)):
         raise TypeError(f"`dtype` must be float8_e4m3fn or float8_e5m2, not {dtype}")
     if not (plain or transposed):
@@ -145,6 +147,13 @@ def new_outputs(
     return Fp8Tensors(**made)
 
 
+def check_mode(mode: object) -> None:
+    """Raise a ValueError unless FP8 can be made in a mode."""
+    if mode not in MODES:
+        names = ", ".join(each.name for each in MODES)
+        raise ValueError(f"`mode` must be one of ScaleMode's {names}, not {mode!r}")
+
+
 def _shape(array: Any) -> Sequence[int]:
     return array.shape if hasattr(array, "shape") else TensorWrapper(array).shape
 
@@ -162,9 +171,7 @@ def _cut(array: Any, columns: int) -> Any:
 
 
 def _turned(array: Any) -> Any:
-    if not isinstance(array, TensorWrapper):
-        return array.swapaxes(-1, -2)
-    return array.laid_out(*[(*x[:-2], x[-1], x[-2]) for x in (array.shape, array.stride)])
+    return transposed_view(array) if isinstance(array, TensorWrapper) else array.swapaxes(-1, -2)
 
 
 class _Call(NamedTuple):

@@ -37,6 +37,7 @@ if TYPE_CHECKING:  # These load `torch.distributed`, so that waits for their use
         scaled_matmul,
     )
     from .huggingface import register_attn_implementation
+    from .ops.quantize_fp8 import Fp8Tensors, quantize_fp8
     from .quantization.modules import load_quantized, quantize_linears, quantize_parameters
     from .quantization.tensor import QuantizedTensor, quantize
     from .sdpa import scaled_dot_product_attention
@@ -44,11 +45,11 @@ else:
     __getattr__, __dir__ = on_demand(__name__)
 
 __all__ = [
-    "GaussianInitConfig", "Linear", "QuantizedTensor", "RandomInitConfig", "ScalarInitConfig",
-    "TensorInitType", "attention", "conv", "convert_cute_tensor", "create_and_permute_torch_tensor",
-    "current_stream", "cute_tensor_like", "default_stream", "dtype", "from_dlpack",
-    "get_leading_dim", "grouped_matmul", "linear", "linear_cross_entropy", "load_quantized",
-    "masked_matmul", "matmul", "matrix", "mlp", "moe", "quantize", "quantize_linears",
-    "quantize_parameters", "register_attn_implementation", "scaled_dot_product_attention",
-    "scaled_matmul",
+    "Fp8Tensors", "GaussianInitConfig", "Linear", "QuantizedTensor", "RandomInitConfig",
+    "ScalarInitConfig", "TensorInitType", "attention", "conv", "convert_cute_tensor",
+    "create_and_permute_torch_tensor", "current_stream", "cute_tensor_like", "default_stream",
+    "dtype", "from_dlpack", "get_leading_dim", "grouped_matmul", "linear", "linear_cross_entropy",
+    "load_quantized", "masked_matmul", "matmul", "matrix", "mlp", "moe", "quantize", "quantize_fp8",
+    "quantize_linears", "quantize_parameters", "register_attn_implementation",
+    "scaled_dot_product_attention", "scaled_matmul",
 ]  # fmt: skip

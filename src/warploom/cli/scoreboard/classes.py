@@ -11,11 +11,13 @@ from .fused import BiasGelu, Mlp, SwiGlu
 from .grouped import Grouped, GroupedWeightGradient, Masked
 from .mixed import mixed_problems
 from .quantized import Int4Linear, Mxfp4Experts
+from .quantizing import Quantizing
 from .row import Row
 from .training import ExpertsByMatmuls, MlpByMatmuls, MlpByOneCall, Moe
 
 _FP8_SHAPES = [(4096, 4096, 4096), (8192, 8192, 8192), (4096, 7168, 2048), (64, 7168, 16384)]
 _FUSED_SHAPES = [(8192, 4096, 1024), (4096, 28672, 4096)]
+_QUANTIZED = [(28672, 4096), (8192, 14336)]
 _IMAGES = [(64, 128, 56), (64, 256, 28), (128, 512, 14)]
 _LLAMA_MLP = 4096, 4096, 14336
 _LLAMA_WEIGHTS = [(28672, 4096), (4096, 14336)]
@@ -84,6 +86,20 @@ CLASSES: dict[str, Sequence[Row]] = {
         Scaled(*shape, scaling, is_fast=True)
         for shape in _FP8_SHAPES
         for scaling in ("tensor", "row")
+    ],
+    "to-fp8": [
+        Quantizing(*shape, scaling, transposed)
+        for shape in _QUANTIZED
+        for scaling, transposed in [
+            ("row", False),
+            ("1x128", False),
+            ("1x128", True),
+            ("128x128", True),
+        ]
+    ],
+    "to-fp8-two-passes": [
+        Quantizing(*_QUANTIZED[0], scaling, transposed)
+        for scaling, transposed in [("tensor", False), ("tensor", True), ("row", True)]
     ],
     "grouped": [
         Grouped(8192, 14336, 4096, groups=8),

@@ -92,11 +92,9 @@ class PackedTensor(DenseTensor):
     @property
     def mT(self) -> PackedTensor:
         """The same values, with the last two modes exchanged."""
-        shape, stride, other = self.shape, self.stride, self.copy()
-        if len(shape) < 2:
-            raise ValueError(f"a tensor of shape {shape} has no two modes to exchange")
+        other = self.copy()
         other.packing = self.packing._replace(is_transposed=not self.packing.is_transposed)
-        other.tensor = self.tensor.laid_out(*[(*x[:-2], x[-1], x[-2]) for x in (shape, stride)])
+        other.tensor = transposed_view(self.tensor)
         return other
 
 
@@ -104,6 +102,13 @@ def packed_tensor(data: TensorLike, packing: Packing) -> PackedTensor:
     """Return the tensor that has some `data` and a `packing`."""
     packed = PackedTensor(data, packing.dtype, packing.axis)
     return packed.mT if packing.is_transposed else packed
+
+
+def transposed_view(tensor: TensorWrapper) -> TensorWrapper:
+    """Return a tensor with its last two modes exchanged."""
+    if len(tensor.shape) < 2:
+        raise ValueError(f"a tensor of shape {tensor.shape} has no two modes to exchange")
+    return tensor.laid_out(*[(*x[:-2], x[-1], x[-2]) for x in (tensor.shape, tensor.stride)])
 
 
 def _unpacked(data: TensorWrapper, packing: Packing) -> TensorWrapper:
@@ -227,6 +232,23 @@ class ScaledOperand(Operand):
     @property
     def stride(self) -> tuple[int, ...]:
         return self.quantized.stride
+
+    @property
+    def mT(self) -> ScaledOperand:
+        """The transpose, as a product takes a weight of (N, K). The mode stays that of (N, K)."""
+
+        def turned(factors: DenseTensor) -> DenseTensor:
+            is_flat = len(factors.shape) < 2 or self.swizzle is not ScaleSwizzleMode.SwizzleNone
+            return factors if is_flat else DenseTensor(transposed_view(factors.tensor))
+
+        other, values = self.copy(), self.quantized
+        is_packed = isinstance(values, PackedTensor)
+        other.quantized = values.mT if is_packed else DenseTensor(transposed_view(values.tensor))
+        other.scale, other.zero_point = (
+            turned(self.scale),
+            self.zero_point and turned(self.zero_point),
+        )
+        return other
 
     def tensors(self, name: str) -> dict[str, TensorWrapper]:
         found = {name: self.quantized.tensor, f"{name}.scale": self.scale.tensor}

@@ -13,6 +13,23 @@ from ...operators.quantization import Fp8Tensors
 from ..epilogues import dtype_name
 from ..library import Op
 
+__all__ = ["Fp8Tensors", "quantize_fp8", "quantized"]
+
+
+def quantize_fp8(
+    x: Tensor,
+    mode: ScaleMode = ScaleMode.Blockwise1x128,
+    dtype: torch.dtype = torch.float8_e4m3fn,
+    *,
+    plain: bool = True,
+    transposed: bool = False,
+    offsets: Tensor | None = None,
+    indices: Tensor | None = None,
+) -> Fp8Tensors:
+    """Return the tensors of what `warploom.quantize_fp8` does. None has a gradient."""
+    quantization.check_mode(mode)
+    return quantized(x, mode, dtype, plain, transposed, offsets, indices)
+
 
 def quantized(
     x: Tensor,
@@ -23,7 +40,7 @@ def quantized(
     offsets: Tensor | None = None,
     indices: Tensor | None = None,
 ) -> Fp8Tensors:
-    """Return the tensors of `quantize_fp8`, by an op that torch can trace. None has a gradient."""
+    """Do `quantize_fp8`, through torch's dispatcher only if that has something to do."""
     x = x.detach() if x.requires_grad else x
     is_traced = torch.compiler.is_dynamo_compiling()
     call = torch.ops.warploom.quantize_fp8.default if is_traced else QuantizeFp8.call
