@@ -15,7 +15,7 @@ from types import ModuleType
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "examples" / "README.md"]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*.md")])
 BLOCK = re.compile(r"^```(py[^\n]*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
@@ -66,6 +66,7 @@ def test_links(page):
             assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
 
 
-def test_the_readme_lists_every_page():
-    listed = set(re.findall(r"\]\(docs/([\w-]+\.md)\)", text_of(ROOT / "README.md")))
+@pytest.mark.parametrize("index", ["README.md", "zensical.toml"])
+def test_every_page_is_listed(index):
+    listed = set(re.findall(r"docs/([\w-]+\.md)", text_of(ROOT / index)))
     assert listed == {page.name for page in (ROOT / "docs").glob("*.md")}
