@@ -16,7 +16,7 @@ from .providers import CuTeDSLProvider
 from .utils.common import ceil_div
 
 
-def dequantize(codes: Any, scale: Any, zero_point: Any, out: Any, config: DequantizeConfig) -> None:
+def dequantize(config: DequantizeConfig, codes: Any, scale: Any, zero_point: Any, out: Any) -> None:
     """Write `(codes - zero_point) * scale` to `out`. `Dequantize` gives their shapes."""
     given = {"codes": codes, "scale": scale, "zero_point": zero_point, "out": out}
     given = {name: x for name, x in given.items() if x is not None}

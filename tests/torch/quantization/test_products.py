@@ -153,6 +153,7 @@ def test_an_epilogue_with_other_outputs(place):
     [
         lambda x, w: x @ w.T,
         lambda x, w: torch.addmm(x[0, :24], x, w.T),
+        lambda x, w: torch._grouped_mm(x, torch.stack([w, w]).mT, x[0, :2].int()),
         lambda x, w: warploom.matmul(x, w.T),
         lambda x, w: wt.linear(x[None], w),
         lambda x, w: wt.mlp(x, x.new_empty(80, 80), w, F.gelu),
@@ -226,6 +227,7 @@ def test_adapters_train_under_autocast(place):
         (lambda x, w: wt.linear(x[:, :78], w), r"not \(3, 78\) and \(24, 80\)"),
         (lambda x, w: wt.linear(x, w, x[0]), r"`bias` must have shape \(24,\)"),
         (lambda x, w: wt.linear(x, torch.stack([w, w])), r"`weight` \(N, K\)"),
+        (lambda x, w: wt.linear(x.char(), w), "float16 or float32, not torch.int8"),
         (lambda x, w: wt.mlp(x, w, w, F.relu), "`w_in` must be"),
     ],
 )

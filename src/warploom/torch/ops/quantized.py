@@ -91,7 +91,7 @@ class QuantizedMatmul(Op):
     @staticmethod
     def new_result(a: Tensor, *args: Any) -> list[Tensor]:
         stage, _ = stages.unpack(a.dtype, *args[9:])
-        return list(_new_outputs(a, Parts(*args[:6]), *args[6:8], stage).values())
+        return list(_new_outputs(a, Parts(*args[:6]), args[6], args[7], stage).values())
 
     @staticmethod
     def multiplications(a: Tensor, *args: Any) -> int:
@@ -130,7 +130,7 @@ class Dequantize(Op):
         parts, out = Parts(*args[:6]), Dequantize.new_result(*args)
         given = parts.codes, typed_scale(parts.scale), parts.zero_point, out
         stacks = [x if x is None or x.dim() == 3 else x[None] for x in given]
-        dequantize(*stacks, DequantizeConfig(code_type(parts), parts.group_size))
+        dequantize(DequantizeConfig(code_type(parts), parts.group_size), *stacks)
         return out
 
     @staticmethod

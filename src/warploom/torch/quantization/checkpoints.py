@@ -179,13 +179,13 @@ def _compressed(layer: Layer, config: Mapping[str, Any]) -> Parts:
     if "weight_g_idx" in layer and -1 not in layer.get("weight_g_idx", None, *_INDICES):
         size, order = _group_order(layer, "weight_g_idx", columns, scale.shape[1])
     by_row = [x.repeat_interleave(height, 0)[:rows] for x in (scale, zero_point)]
-    size, scale, zero_point = _grouped(layer, "weight_scale", columns, size, *by_row)
+    own_size, scale, zero_point = _grouped(layer, "weight_scale", columns, size, *by_row)
     if codes.dtype != torch.float8_e4m3fn:
         fields = fields ^ 128 if codes.dtype == torch.int8 else fields
-        return _integers(fields, bits, size, scale, zero_point, order)
+        return _integers(fields, bits, own_size, scale, zero_point, order)
     if (zero_point != 128).any():
         raise layer.error("weight_zero_point", "must be zero for FP8")
-    return Parts("fp8", size, columns, _in_order(fields, order), scale, None, order)
+    return Parts("fp8", own_size, columns, _in_order(fields, order), scale, None, order)
 
 
 def _schemes(config: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:

@@ -24,7 +24,7 @@ from ..ops.mlp import Mlp
 from ..ops.moe import Moe
 from ..ops.products import plain
 from ..ops.quantized import Dequantize, QuantizedMatmul, gemm_of, operands_of
-from .formats import BITS, Parts, in_own_order
+from .formats import BITS, FLOATS, Parts, in_own_order
 
 aten = torch.ops.aten
 _WIDE = torch.bfloat16, torch.float16
@@ -68,6 +68,8 @@ def _or_widened(op: Any, found: Any, args: Sequence[Any]) -> Any:
     if found is not None:
         return found
     dtype = args[1 if is_quantized(args[0]) else 0].dtype
+    if dtype not in FLOATS:
+        raise TypeError(f"a quantised weight multiplies bfloat16, float16 or float32, not {dtype}")
 
     def wide(x: Any) -> Any:
         return [*map(wide, x)] if type(x) is list else widened(x, dtype) if is_quantized(x) else x
@@ -108,6 +110,14 @@ def _mm(a: Tensor, b: Tensor) -> Tensor:
     return plain(a, b, None, None)
 
 
+def _grouped_mm(
+    a: Tensor, b: Tensor, offs: Any = None, bias: Any = None, out_dtype: Any = None
+) -> Any:
+    if a.dim() != 2 or b.dim() != 3 or offs is None or bias is not None:
+        return NotImplemented
+    return plain(a, b, offs, None, out_dtype)
+
+
 #: What `__torch_dispatch__` does for each op.
 OPS: dict[Any, Callable[..., Any]] = {
     Matmul.op: _matmul,
@@ -120,6 +130,8 @@ OPS: dict[Any, Callable[..., Any]] = {
     aten.bmm.default: _mm,
     aten.addmm.default: _addmm,
 }
+if hasattr(aten, "_grouped_mm"):  # It came with torch 2.8.
+    OPS[aten._grouped_mm.default] = _grouped_mm
 
 
 def direct_linear(weight: Any, x: Tensor, bias: Tensor | None) -> Tensor | None:

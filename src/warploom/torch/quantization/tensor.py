@@ -145,7 +145,7 @@ class QuantizedTensor(Tensor):  # type: ignore[misc]
         described = f"shape={tuple(self.shape)}, dtype={self.dtype}, device='{self.device}'"
         return f"QuantizedTensor({self._format!r}{grouping}, {described})"
 
-    def __reduce_ex__(self, protocol: int) -> Any:
+    def __reduce_ex__(self, protocol: object) -> Any:
         return _unpickled, (self.state_dict(), self.requires_grad, _is_parameter(self))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
