@@ -69,6 +69,7 @@ def test_a_copy_moves_and_keeps_its_ties_and_its_stored_form(place, copied):
     other = copied(layers).to(place).half().cpu()
     assert other.again.weight is other.down.weight and other.up.weight.dtype == torch.float16
     assert torch.equal(stored(other)["up.weight.scale"], stored(layers)["up.weight.scale"])
+    assert torch.equal(other.double().up.weight, layers.up.weight.half().dequantize().double())
 
 
 def test_the_state_dict_survives_safetensors():

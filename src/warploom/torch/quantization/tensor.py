@@ -249,6 +249,8 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     Moe.op: partial(products.layers, Moe.op),
     Tensor.__setitem__: _set_item,
     Tensor.data.__set__: _set_data,
+    # So that `Module.double` replaces the parameter, and doesn't set its `data`.
+    torch._has_compatible_shallow_copy_type: lambda *_: False,
 }
 
 
