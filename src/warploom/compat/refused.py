@@ -85,8 +85,8 @@ LACKS = (
         },
     ),
     Lack(
-        "it takes values of Int4, which here only describes stored data",
-        "load the bytes, and take them apart with shifts or cute.arch.bfe",
+        "it converts Int4 as NVIDIA's mixed-input kernels for sm_100 hold it",
+        "load a tensor of Int4, and convert it with `.to(...)`",
         {"cute.arch": "cvt_i4_bf16_intrinsic sext_unpacked_i4_i8_intrinsic"},
     ),
     Lack(

@@ -35,8 +35,7 @@ from ..operators.results import typed_stage
 from ..operators.utils.dtype import array_name, to_cutlass_type
 from ..runtime.frameworks.jax import jax_array_in
 from . import transforms as transforms
-from .dtypes import jax_to_cutlass_dtype
-from .stages import IDENTITY, StageCall
+from .stages import IDENTITY, StageCall, input_dtype
 
 _AT_MOST_TF32 = ("default", "high", "bfloat16", "tensorfloat32", "TF32_TF32_F32")
 
@@ -124,7 +123,7 @@ def multiplied(
         )
         for name, dim, _ in forms
     ]
-    dtype = jax_to_cutlass_dtype(factors[0].dtype)
+    dtype = input_dtype(product, factors)
     types = {name: x if is_number(x) else x.dtype.name for name, x in values.items()}
     integers = None if dtype.is_float or any(product.scalings) else (*input_bits(types).items(),)
     stage = _stage(traced, traced.terms, (*asked,), dtype, integers, jax.config.jax_enable_x64)

@@ -11,7 +11,9 @@ from typing import Any
 
 import jax.numpy as jnp
 
+from ..frontend.numeric import Numeric
 from ..kernels.fusion.program import RESULT
+from ..kernels.gemm.dtypes import mma_dtype
 from ..operators import (
     ConvolutionArguments,
     GemmArguments,
@@ -19,12 +21,13 @@ from ..operators import (
     KGroupedGemmArguments,
     elementwise,
 )
+from ..operators.arguments.operand import Packing
 from ..operators.fusion.binding import is_number
 from ..operators.fusion.stage import OutputType, Stage
 from ..operators.fusion.tracing import trace
 from ..operators.gemm_call import GemmCall
 from ..operators.results import result_shape
-from .dtypes import stored_bits
+from .dtypes import jax_to_cutlass_dtype, stored_bits
 from .operations import Lowering
 from .primitives import alike, lower_by, new_primitive
 
@@ -79,6 +82,9 @@ class StageCall:
             return self.shape
         product = self.product
         given: dict[str, Any] = dict(zip(product.names, factors))
+        for name, packing in zip("AB", product.packings):
+            if packing is not None:
+                given[name] = SimpleNamespace(shape=_values_shape(given[name], packing))
         for name, is_transposed in zip("AB", product.gathers):
             if is_transposed is not None:
                 shape = *given[f"{name}.indices"].shape, *given[name].shape[1:]
@@ -106,6 +112,21 @@ class StageCall:
         return outputs
 
 
+def _values_shape(data: Any, packing: Packing) -> tuple[int, ...]:
+    shape = list(data.shape)
+    shape[packing.axis] *= stored_bits(data.dtype) // packing.dtype.width
+    return (*shape[:-2], *shape[:-3:-1]) if packing.is_transposed else (*shape,)
+
+
+def input_dtype(product: GemmCall, factors: Sequence[Any]) -> type[Numeric]:
+    """Return the type in which a product's A is multiplied."""
+    a, b = (
+        packing.dtype if packing else jax_to_cutlass_dtype(x.dtype)
+        for packing, x in zip(product.packings, factors)
+    )
+    return mma_dtype(a, b)
+
+
 def _with_one_batch_stride(x: Any, shape: Sequence[int]) -> Any:
     """The elementwise kernel has one mode for the batch."""
     if prod(x.shape[:-2]) == 1:
@@ -125,7 +146,7 @@ def _identity(dtype: str) -> Stage:
 
 def _lower(platform: str, ctx: Any, *operands: Any, call: StageCall) -> Sequence[Any]:
     product, traced = call.product, call.stage.traced
-    majors = {} if product is None else _majors(product, ctx.avals_in[0].dtype)
+    majors = {} if product is None else _majors(product, ctx.avals_in)
     lowering = Lowering(platform, ctx, operands, majors)
     factors, values = call.split(lowering.inputs)
     values |= zip(traced.outputs, lowering.outputs)
@@ -139,19 +160,22 @@ def _lower(platform: str, ctx: Any, *operands: Any, call: StageCall) -> Sequence
     return lowering.emit(operation, [*factors, *values.values(), *result])
 
 
-def _majors(product: GemmCall, dtype: Any) -> dict[int, bool | None]:
+def _majors(product: GemmCall, factors: Sequence[Any]) -> dict[int, bool | None]:
     """Say how XLA is to store A and B. TMA's kernels transpose only some, of 16 bits."""
     is_tf32 = product.performance is not None and product.performance.allow_tf32
     majors: tuple[bool | None, bool | None]
+    bits = min(stored_bits(x.dtype) for x in factors[:2])
     if product.args_type is ConvolutionArguments:
         return {}
     if product.args_type is KGroupedGemmArguments:
         majors = True, False
-    elif stored_bits(dtype) < 16 or (is_tf32 and dtype == jnp.float32):
+    elif bits < 16 or (is_tf32 and factors[0].dtype == jnp.float32):
         majors = False, True
     else:
         majors = None if product.args_type is GemmArguments else False, None
-    return {at: major for at, major in enumerate(majors) if product.gathers[at] is None}
+    found = {at: major for at, major in enumerate(majors) if product.gathers[at] is None}
+    # Bytes are contiguous along the axis that they pack.
+    return found | {at: x.axis == -2 for at, x in enumerate(product.packings) if x}
 
 
 stage_p = new_primitive("warploom_stage", lambda *avals, call: call.results(avals))

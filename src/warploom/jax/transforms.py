@@ -24,10 +24,10 @@ from ..operators.fusion.stage import Stage
 from ..operators.gemm_call import GemmCall
 from ..operators.gradients import StageRunner
 from ..operators.results import saved_type
-from .dtypes import jax_to_cutlass_dtype
+from .dtypes import cutlass_to_jax_dtype
 from .linear import LinearMap, jvp_of, zero_for
 from .primitives import alike, looped
-from .stages import StageCall, plain, stage_p
+from .stages import StageCall, input_dtype, plain, stage_p
 
 
 class _Runner(StageRunner):
@@ -76,9 +76,10 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, call: StageCall) ->
         _check_differentiable(product)
         if 1 in (factors[0].ndim, factors[1].ndim):
             return jvp_of(partial(_with_matrices, call), primals, tangents)
-        precision = saved_type(call.stage, jax_to_cutlass_dtype(factors[0].dtype))
+        precision = saved_type(call.stage, input_dtype(product, factors))
         if _is_moving(of_factors[0]) or _is_moving(of_factors[1]):
-            dtype = call.stage.types[0].dtype if call.is_plain else _gradient_type(factors[0].dtype)
+            own = cutlass_to_jax_dtype(input_dtype(product, factors))
+            dtype = call.stage.types[0].dtype if call.is_plain else _gradient_type(own)
             moving[ACCUM] = _product_tangent(product, factors, of_factors, dtype)
     if not moving or not any("float" in kind.dtype for kind in call.stage.types):
         outputs = call(factors, values)
@@ -99,6 +100,8 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, call: StageCall) ->
 def _check_differentiable(product: GemmCall) -> None:
     if any(product.scalings):
         obstacle = "a scaled product"
+    elif any(product.packings):
+        obstacle = "a product with a PackedTensor"
     elif product.gathers != (None, None):
         obstacle = "a product with a gathered operand"
     elif product.args_type not in (GemmArguments, GroupedGemmArguments, KGroupedGemmArguments):
@@ -118,7 +121,7 @@ def _with_matrices(call: StageCall, *arrays: Any) -> Sequence[Any]:
     shape = call.shape_of_result((a, b))
     if call.is_plain:
         return [plain(call.product, matrices, call.stage.types[0].dtype).reshape(shape)]
-    dtype = jnp.float32 if jnp.issubdtype(a.dtype, jnp.floating) else jnp.int32
+    dtype = jnp.float32 if input_dtype(call.product, (a, b)).is_float else jnp.int32
     shape = (*shape[:-1], 2 * shape[-1]) if call.stage.is_gated else shape
     product = plain(call.product, matrices, dtype).reshape(shape)
     return _runner.run_on_product(call.stage, values, product)
@@ -267,7 +270,7 @@ def _has_batch_form(call: StageCall, stage: Stage, factors: Sequence[Any]) -> bo
     if call.product is None:
         return not factors
     is_dense = call.product.args_type is GemmArguments and len(factors) == 2
-    return is_dense and factors[1].ndim > 1
+    return is_dense and factors[1].ndim > 1 and not any(call.product.packings)
 
 
 ad.primitive_jvps[stage_p] = _jvp

@@ -19,6 +19,7 @@ from ..ir import Kernel, Number
 from ..machine import GlobalMemory, Options, TensorMap, Warp
 from ..machine.checks.history import History
 from ..machine.device import Device, LaunchShape
+from .arithmetic import ieee_arithmetic
 from .deadlock import deadlock_error
 from .divergent_path import DivergentPath
 from .estimate import estimate_work
@@ -73,7 +74,7 @@ def launch(
             f"{device.capacity * prod(cluster)} of its {prod(grid)} blocks fit the simulator's "
             f"{options.multiprocessors} multiprocessors; see simulate(multiprocessors=...)"
         )
-    with np.errstate(all="ignore"), _recording(device):
+    with ieee_arithmetic(), _recording(device):
         frame[: len(arguments)] = values = _pass_arguments(kernel, arguments, memory)
         estimate = estimate_work(kernel, shape, values)
         if options.max_work is not None and estimate > options.max_work:

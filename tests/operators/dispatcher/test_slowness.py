@@ -8,7 +8,7 @@ from products import BF16, E4M3
 import warploom
 import warploom.torch
 from warploom import PerformanceWarning
-from warploom.operators import GatheredOperand
+from warploom.operators import GatheredOperand, ScaledOperand
 from warploom.operators.dispatcher import calling, slowness
 
 
@@ -37,6 +37,10 @@ SLOW = {
     ),
     "rows of `A` are not multiples of 8": lambda: warploom.grouped_matmul(
         GatheredOperand(empty(100, 4095), ROWS), empty(2, 4095, 4096), ENDS
+    ),
+    "rows of `B.scale` are not multiples of 8": lambda: warploom.matmul(
+        empty(4096, 4224),
+        ScaledOperand(empty(4096, 4224, dtype=E4M3).T, empty(4096, 33).T, (1, 128)),
     ),
     "reads `B` again": lambda: warploom.matmul(empty(64, 9, 4096)[:, :2], empty(4096, 4096)),
 }

@@ -45,8 +45,10 @@ class Case:
         self.m, self.n = rng.choice([2, 6, 34, 64]), rng.choice([6, 32, 74, 160])
         self.k = rng.choice([2, 64, 98, 288] + [1056] * device.is_gpu)
         self.group = rng.choice([None, "tensor", "row", *[32, 64, 128] * 2 * (form != "k_grouped")])
-        if kernel == 90 and self.epilogue == "halves":
-            self.n += -self.n % 32
+        if kernel == 90:
+            self.epilogue = self.epilogue if self.is_b else "bias"
+            self.n += -self.n % (32 if self.epilogue == "halves" else 1)
+            self.k += -self.k % (8 if form == "gathered" else 1)
 
     def layout(self, for_tma="rows"):
         return self.rng.choice(ANY) if self.kernel == 80 else for_tma

@@ -110,6 +110,10 @@ class ScalarSpec:
     dtype: type[Numeric]
 
     def declare(self, function: ir.Function, name: str) -> Any:
+        if self.dtype.is_integer and self.dtype.width == 4:
+            raise TypeError(
+                f"`{name}` can't be passed as {self.dtype}; pass an Int32, and convert it"
+            )
         note_argument(function, Argument(name, "scalar", self.dtype.__name__))
         return self.dtype.wrap(function.add_parameter(self.dtype.ir_type, name))
 

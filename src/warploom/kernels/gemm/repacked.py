@@ -182,7 +182,7 @@ def copying_time(problem: GemmProblem, copies: Copies) -> float:
 def tma_gemm_time(problem: GemmProblem, device: Device) -> float:
     """Return about the nanoseconds of a GEMM whose inputs TMA can load, without its launch."""
     m, k, count = problem.typical
-    stages = ceil(k * problem.kind.a.element_type.bytes / SWIZZLE_BYTES) * count
+    stages = ceil(k * problem.kind.mma_dtype.bytes / SWIZZLE_BYTES) * count
     rows = (m + -m % 64) * ceil(problem.n / 64) / 2
     computing = stages * rows * _STAGE_ROW_NS / device.sm_count
     return float((computing**3 + (problem.least_bytes * _MOVED_BYTE_NS) ** 3) ** (1 / 3))

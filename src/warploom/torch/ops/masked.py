@@ -20,7 +20,7 @@ from ..epilogues import dtype_name
 from ..library import FusedOp
 from .elementwise import run
 from .matmul import IDENTITY_TEXT, computed_stage, multiply
-from .products import performance_of
+from .products import input_dtype, performance_of
 
 _STAGE_FROM = 8
 _IDENTITIES = {"sum": 0, "max": -math.inf, "min": math.inf, "logsumexp": -math.inf}
@@ -81,7 +81,7 @@ class MaskedMatmul(FusedOp):
 
 def _unpacked(args: Sequence[Any]) -> tuple[Stage, dict[str, Any]]:
     a, scaling, types, text, *rest = args[0], *args[_STAGE_FROM - 1 :]
-    dtype = torch.float32 if scaling and not a.is_floating_point() else a.dtype
+    dtype = torch.float32 if scaling and not a.is_floating_point() else input_dtype(a, args[1])
     return stages.unpack(dtype, types, text or IDENTITY_TEXT, *rest)
 
 

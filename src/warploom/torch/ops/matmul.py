@@ -28,6 +28,7 @@ from .products import (
     computed,
     empty_result,
     gradient_type,
+    input_dtype,
     is_transposed,
     multiplications,
     performance_of,
@@ -120,7 +121,7 @@ def product_gradients(
 
     Either may be `Unsaved` if the other needs none. That of `b` is added to any `main_grad`.
     """
-    dtype = gradient_type(a.dtype)
+    dtype = gradient_type(input_dtype(a, b))
     gradient = with_unit_stride(as_type(gradient, dtype))
     if offsets is not None and len(b.shape) == 2:
         of_a, of_b = k_grouped_gradients(gradient, needed, a, b, offsets, controls)
@@ -170,11 +171,11 @@ class FusedMatmul(FusedOp):
 
     @staticmethod
     def compute(a: Tensor, b: Tensor, offsets: Any, controls: Controls, *rest: Any) -> list[Tensor]:
-        return _multiplied(a, b, offsets, controls, *stages.unpack(a.dtype, *rest[1:]))
+        return _multiplied(a, b, offsets, controls, *stages.unpack(input_dtype(a, b), *rest[1:]))
 
     @staticmethod
     def new_result(a: Tensor, b: Tensor, offsets: Any, _: Controls, *rest: Any) -> list[Tensor]:
-        stage, _values = stages.unpack(a.dtype, *rest[1:])
+        stage, _values = stages.unpack(input_dtype(a, b), *rest[1:])
         return list(stages.new_outputs(stage, a, shape_of(stage, a, b, offsets), offsets).values())
 
     multiplications = staticmethod(multiplications)
@@ -184,9 +185,9 @@ class FusedMatmul(FusedOp):
         a, b, offsets, controls, main_grad, *packed = args
         if a.dim() == 1 or b.dim() == 1:
             return cls.unfused(*args)
-        stage, values = stages.unpack(a.dtype, *packed)
+        stage, values = stages.unpack(input_dtype(a, b), *packed)
         wanted = differentiable_inputs(values, a, b, offsets, controls, main_grad)
-        plan = derivative(stage, (*wanted,), stages.precision(stage, a.dtype))
+        plan = derivative(stage, (*wanted,), stages.precision(stage, input_dtype(a, b)))
         run, shape = (
             partial(multiply, a, b, offsets, controls),
             shape_of(plan.forward, a, b, offsets),
@@ -199,15 +200,17 @@ class FusedMatmul(FusedOp):
     def unfused(cls, *args: Any) -> Sequence[Tensor]:
         a, b, offsets, controls, _, *packed = args
         shape = shape_of_result(*product_inputs(a, b, offsets))
-        dtype = torch.float32 if a.is_floating_point() else torch.int32
+        dtype = torch.float32 if input_dtype(a, b).is_floating_point else torch.int32
         left, right = a[None] if a.dim() == 1 else a, b[:, None] if b.dim() == 1 else b
         product = plain(left, right, offsets, controls, dtype).view(shape)
-        return run_on_product(*stages.unpack(a.dtype, *packed), product, row_offsets(b, offsets))
+        return run_on_product(
+            *stages.unpack(input_dtype(a, b), *packed), product, row_offsets(b, offsets)
+        )
 
     @classmethod
     def batched(cls, count: int, is_mapped: Sequence[bool], *args: Any) -> Any:
         (a, b, offsets, controls, _, *texts), tensors = args[:8], args[8:]
-        stage, _ = stages.unpack(a.dtype, *args[5:])
+        stage, _ = stages.unpack(input_dtype(a, b), *args[5:])
         operands = stages.as_one_batch(stage, count, is_mapped[8:], tensors)
         if operands is None or not _are_matrices(is_mapped, a, b, offsets):
             return super().batched(count, is_mapped, *args)
@@ -297,7 +300,7 @@ class _Product(torch.autograd.Function):  # type: ignore[misc]
             *[None if at in unread else x for at, x in enumerate((a, b, offsets))]
         )
         shape = shape_of_result(*product_inputs(a, b, offsets))
-        return a.new_empty_strided(shape, [0] * len(shape), dtype=gradient_type(a.dtype))
+        return a.new_empty_strided(shape, [0] * len(shape), dtype=gradient_type(input_dtype(a, b)))
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor | None) -> tuple[Tensor | None, ...]:

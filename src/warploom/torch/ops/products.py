@@ -113,6 +113,12 @@ def computed(
     return calls.compute(kind, given, None, traced, operands, out_dtype, performance, moves)
 
 
+def input_dtype(a: Tensor, b: Tensor) -> torch.dtype:
+    """Return the type in which `a` is multiplied: its own, unless it is widened to that of `b`."""
+    is_narrow = a.dtype.itemsize == 1 and b.dtype in (torch.float16, torch.bfloat16)
+    return b.dtype if is_narrow else a.dtype
+
+
 def empty_result(
     kind: type[ProductArguments],
     inputs: dict[str, Any],
@@ -124,7 +130,8 @@ def empty_result(
 ) -> Tensor:
     a, (traced, operands) = inputs["A"], epilogues.unpack(epilogue, numbers, tensors)
     if out_dtype is None:
-        dtype = result_type(to_cutlass_type(a.dtype), is_scaled, traced, dtype_names(operands))
+        multiplied = to_cutlass_type(input_dtype(a, inputs["B"]))
+        dtype = result_type(multiplied, is_scaled, traced, dtype_names(operands))
         out_dtype = getattr(torch, array_name(dtype))
     shape = result_shape(kind, inputs, traced is not None and traced.program.is_gated)
     return a.new_empty(shape, dtype=out_dtype)

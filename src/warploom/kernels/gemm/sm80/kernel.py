@@ -88,8 +88,8 @@ class Sm80Gemm(SplitKGemm):
         scheduler = SingleTileScheduler((m, n, batches * self._split_k), *tiling, groups.offsets)
         # Two CTAs on an SM hide each other's waits, but only the plainest fit its registers.
         is_plain = groups.is_dense and not (any(inner) or convolution)
-        is_light = is_plain and of_a.dtype.width == 16 and of_a.mode == of_b.mode == ALONG_K
-        is_light &= c.element_type.width < 32 and load_a.is_async and load_b.is_async
+        is_light = is_plain and dtypes[0].width == 16 and of_a.mode == of_b.mode == ALONG_K
+        is_light &= c.element_type.width < 32 and load_a.is_light and load_b.is_light
         has_room = 2 * config.shared_bytes <= utils.get_smem_capacity_in_bytes()
         ctas_per_sm = 2 if is_light and has_room else 1
         are_matrices = all(type(x) is Matrices and x.has_unit_stride for x in (of_a, of_b))

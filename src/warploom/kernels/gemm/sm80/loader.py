@@ -57,6 +57,11 @@ class StageLoader(ABC):
     def fetched_registers(self) -> int:
         """The registers of a thread that hold what `fetch` returns."""
 
+    @property
+    def is_light(self) -> bool:
+        """Whether it takes so few registers that two CTAs of the largest tile fit an SM."""
+        return self.is_async
+
     def start(
         self, allocator: utils.SmemAllocator, first: Int32, limit: Index, batch: Int32
     ) -> cute.Tensor:

@@ -6,7 +6,7 @@ from math import gcd
 from typing import NamedTuple
 
 import warploom
-from warploom import Boolean, Int32, Numeric, Uint8, Uint32, cute
+from warploom import Boolean, Int32, Numeric, Uint4, Uint8, Uint32, cute, utils
 
 from ...common.runs import load_if
 from ...common.scales import Scale
@@ -21,8 +21,8 @@ class Patch(NamedTuple):
     """The bits that a thread has loaded for some rows and K, which are all in one group."""
 
     runs: list[cute.TensorSSA]
-    scales: list[cute.TensorSSA]  # One for each row, or none.
-    zero_points: list[cute.TensorSSA]
+    scales: list[Numeric | None]  # For each row.
+    zero_points: list[Numeric | None]
 
 
 class WideningLoader(StageLoader):
@@ -63,7 +63,19 @@ class WideningLoader(StageLoader):
         words = cute.ceil_div(self._run * self._source.dtype.width, 32)
         # Each load but a whole word's has an address and a predicate of its own too.
         each = words if self._run >= RUN else words + 2
-        return int(self._patches * (len(self._steps) * each + self._height * len(self._of_blocks)))
+        scale = self._scale
+        factors = 0 if scale is None else 1 if scale.zero_points is None else 2
+        return int(self._patches * (len(self._steps) * each + self._height * factors))
+
+    @property
+    def is_light(self) -> bool:
+        return self._run >= RUN
+
+    def start(
+        self, allocator: utils.SmemAllocator, first: Int32, limit: Index, batch: Int32
+    ) -> cute.Tensor:
+        self._zero = None if self._source.dtype.is_float else self._widening.opaque_zero()
+        return super().start(allocator, first, limit, batch)
 
     @cute.jit
     def load(self, k_tile: KTile, stage: Int32) -> None:
@@ -76,14 +88,6 @@ class WideningLoader(StageLoader):
     def deposit(self, fetched: list[Patch], stage: Int32) -> None:
         for number, patch in enumerate(fetched):
             self._deposit(patch, number, stage)
-
-    @property
-    def _of_blocks(self) -> list[Scale]:
-        """The factors, and any zero points in the same form."""
-        scale = self._scale
-        if scale is None or scale.zero_points is None:
-            return [scale] if scale else []
-        return [scale, scale._replace(tensor=scale.zero_points)]
 
     def _coord(self, number: Index) -> Coord:
         """Return the row and K in the tile at which one of a thread's patches begins."""
@@ -98,15 +102,23 @@ class WideningLoader(StageLoader):
         is_wanted &= has_row
         places = [self._source.locate(row, k + step, self._batch) for step in self._steps]
         runs = [self._load_run(offset, is_wanted & exists) for offset, exists in places]
-        rows, is_wanted = (
-            [row + own for own in range(self._height)],
-            is_wanted & (k < self._source.k),
+        scale, height = self._scale, self._height
+        patch = Patch(runs, [None] * height, [self._zero] * height)
+        if scale is None:
+            return patch
+        rows, block = (
+            [row + own for own in range(height)],
+            k // scale.block[1] if scale.block[1] else 0,
         )
-        of_blocks: list[list[cute.TensorSSA]] = [[], []]
-        for loaded, scale in zip(of_blocks, self._of_blocks):
-            block = k // scale.block[1] if scale.block[1] else 0
-            loaded += [load_if(is_wanted, at, 1) for at in scale.pointers(rows, block, self._batch)]
-        return Patch(runs, *of_blocks)
+
+        def load(tensor: cute.Tensor) -> list[Numeric | None]:
+            pointers = scale._replace(tensor=tensor).pointers(rows, block, self._batch)
+            exists = is_wanted & (k < self._source.k)
+            return [load_if(exists, at, 1)[0].bitcast(at.dtype) for at in pointers]
+
+        if scale.zero_points is not None:
+            patch = patch._replace(zero_points=load(scale.zero_points))
+        return patch._replace(scales=load(scale.tensor))
 
     def _load_run(self, offset: Index, is_wanted: Boolean) -> cute.TensorSSA:
         source = self._source
@@ -121,10 +133,7 @@ class WideningLoader(StageLoader):
     def _deposit(self, patch: Patch, number: Index, stage: Int32) -> None:
         widening, (row, k) = self._widening, self._coord(number)
         for own, words in enumerate(self._rows_of(patch.runs)):
-            given = zip(self._of_blocks, (patch.scales, patch.zero_points))
-            factors = widening.factors(
-                *[x[own][0].bitcast(y.tensor.element_type) for y, x in given]
-            )
+            factors = widening.factors(patch.scales[own], patch.zero_points[own])
             for run, first in enumerate(range(0, len(words), widening.words)):
                 bits = words[first : first + widening.words]
                 pairs = [widening.pair(bits, place, factors) for place in range(RUN // 2)]
@@ -135,7 +144,7 @@ class WideningLoader(StageLoader):
         """Return each row of a patch as words, in which its values follow each other along K."""
         if self._height == 1 and self._run >= RUN:
             return [list(runs[0])]
-        code = warploom.Uint4 if self._source.dtype.width == 4 else Uint8
+        code = Uint4 if self._source.dtype.width == 4 else Uint8
         values = [x for run in runs for x in run.bitcast(code).elements[: self._run]]
         rows = [values[own :: self._height] for own in range(self._height)]
         return [list(cute.TensorSSA(row, self._depth).bitcast(Uint32)) for row in rows]

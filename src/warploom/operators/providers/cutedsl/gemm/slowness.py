@@ -19,11 +19,7 @@ def slow_inputs(
 ) -> str | None:
     """Return what to say of a product that TMA can't load as it is, given its predicted time."""
     kind, is_hopper = problem.kind, device.target == SM_90A
-    if (
-        kind.a.dtype == "Float32"
-        or kind.is_mixed
-        or not (is_hopper or device.target.includes(TCGEN05))
-    ):
+    if kind.a.dtype == "Float32" or not (is_hopper or device.target.includes(TCGEN05)):
         return None  # No kernel would be faster.
     factor = _factor(nanoseconds, tma_gemm_time(problem, device))
     if factor is None or (cause := _cause(kind, is_hopper)) is None:
@@ -57,6 +53,8 @@ def _cause(kind: GemmKind, is_hopper: bool) -> str | None:
     dtype = kind.a.element_type
     if kind.convolution is not None:
         return _convolution_cause(kind, is_hopper)
+    if kind.is_mixed:
+        return _mixed_cause(kind, is_hopper)
     has_ragged_k = kind.form == "k_grouped" and not kind.has_block_scales
     if is_hopper and has_ragged_k and dtype.width != 16:
         return f"WGMMA can't transpose {dtype}, as groups along K need. Use FP16 or BF16"
@@ -76,6 +74,25 @@ def _cause(kind: GemmKind, is_hopper: bool) -> str | None:
             majors = ["k"]
         if cause := _layout_cause(name, own, majors, indices is not None):
             return cause
+    return None
+
+
+def _mixed_cause(kind: GemmKind, is_hopper: bool) -> str | None:
+    narrow, scale = ("A", kind.a_scale) if kind.narrow == "a" else ("B", kind.b_scale)
+    if not is_hopper or kind.form == "k_grouped":
+        place = "groups along K" if is_hopper else "Blackwell"
+        return f"there is no mixed-input kernel for {place}. Dequantise `{narrow}` first"
+    program = kind.epilogue and kind.epilogue.program
+    if narrow == "A" and (kind.form != "dense" or (program and not program.is_elementwise)):
+        return "only a narrow `B` goes with these groups or this epilogue. Compute the transpose"
+    for name, own, indices in ("A", kind.a, kind.a_indices), ("B", kind.b, kind.b_indices):
+        if cause := _layout_cause(name, own, ["k"], indices is not None):
+            return cause
+    if scale is not None and scale.varies_along_k:
+        for part, own in ("scale", scale.factors), ("zero_point", scale.zero_points):
+            majors = [own.major or "k"] if own else []
+            if own and (cause := _layout_cause(f"{narrow}.{part}", own, majors, False)):
+                return cause
     return None
 
 
