@@ -106,7 +106,7 @@ def _kind_refusal(kind: GemmKind, config: MixedConfig) -> str | None:
     program, (weights, scale) = kind.epilogue and kind.epilogue.program, weights_of(kind)
     if kind.narrow == "a" and program and not program.is_elementwise:
         return "with a narrow A, the epilogue must be elementwise"
-    if program and program.quantizes:
+    if program and program.quantized:
         return "a warp holds too few columns to quantise a block of them"
     if kind.form != "dense" and config.cluster_split_k:
         return "a grouped GEMM takes no split K"
