@@ -1,7 +1,8 @@
 """Breaks each piece of a shipped kernel's synchronisation in turn, in its traced IR.
 
 Every mutant must break a rule under some schedule, unless `_excuse` argues that it is harmless.
-Those must pass under all the schedules, with the right result. `pytest -s` lists the verdicts.
+Those must pass together under all the schedules, with the right result: less synchronisation hides
+no fault. `pytest -s` lists the verdicts.
 """
 
 import linecache
@@ -9,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from copy import copy
 from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +20,7 @@ from gemms import BF16, matrices, poisoned, product, stand_in
 
 import warploom
 from warploom import SimulationError, cute, ir, simulator
-from warploom.isa.barrier import BarrierSync, ClusterArrive, ClusterWait, WarpSync
+from warploom.isa.barrier import BarrierArrive, BarrierSync, ClusterArrive, ClusterWait, WarpSync
 from warploom.isa.bulk_copy import BulkCommit, BulkWait
 from warploom.isa.execution import GridDependency
 from warploom.isa.fence import MbarrierInitFence, ProxyFence
@@ -35,6 +37,7 @@ from warploom.kernels.attention.forward import Sm90Attention
 from warploom.kernels.attention.problem import AttentionKind, Window
 from warploom.kernels.gemm.sm90 import Sm90Config, Sm90Gemm
 from warploom.kernels.gemm.sm100 import Sm100Config, Sm100Gemm
+from warploom.simulator import translate
 
 # One cluster does all the tiles, so each ring goes round and each warpgroup has a second tile.
 PROBLEMS = {
@@ -44,7 +47,7 @@ PROBLEMS = {
 TCGEN05 = (UmmaCommit, WaitTmem, FreeTmem)
 SYNCHRONISATION = (
     *(MbarrierInit, MbarrierInitFence, MbarrierWait, MbarrierArrive),
-    *(WarpSync, BarrierSync, ClusterArrive, ClusterWait),
+    *(WarpSync, BarrierSync, BarrierArrive, ClusterArrive, ClusterWait),
     *(WgmmaFence, WgmmaCommit, WgmmaWait, ProxyFence, BulkCommit, BulkWait),
     *TCGEN05,
 )
@@ -147,15 +150,14 @@ def _excuse(mutant, kernel):
 
 def _excuse_in_attention(mutant):
     op, ops = mutant.op, mutant.block.ops
+    if isinstance(op.operation, MbarrierWait) and op.location.text.strip() == "tiles.wait()":
+        others = [x for x in ops if isinstance(x.operation, MbarrierWait) and x is not op]
+        return "the next tile is written before the last V is loaded" if others else None
     if op.location is None or not op.location.filename.endswith("forward.py"):
         return None
     source = linecache.getline(op.location.filename, op.location.line)
     if isinstance(op.operation, WarpSync) and "q.release()" in source:
         return "only WGMMAs read Q, and the whole warp has waited for them"
-    first_wait = next((x for x in ops if isinstance(x.operation, MbarrierWait)), None)
-    has_steps = any(isinstance(x.operation, ir.For) for x in ops)
-    if op is first_wait and has_steps and "acquire()" in source:
-        return "a tile's first stage of K was released before the last of V that was waited for"
     return None
 
 
@@ -208,15 +210,25 @@ class Subject:
 
     def _watch_launches(self, monkeypatch):
         def launch_afresh(kernel, *arguments, launch=simulator.launch):
-            self.kernel = kernel
-            return launch(copy(kernel), *arguments)  # Translations are kept by identity.
+            self.kernel = kernel  # Translations are kept by identity.
+            return launch(self._copies.setdefault(kernel, copy(kernel)), *arguments)
 
+        self._copies = {}
         monkeypatch.setattr(simulator, "launch", launch_afresh)
+        # What comes before the mutated op is translated to the same text.
+        monkeypatch.setattr(translate, "compile", cache(compile), raising=False)
 
-    def finding(self):
+    def finding(self, *mutants, schedules=None):
         """Return the error of the first schedule that has one. The others' results are checked."""
+        with ExitStack() as stack:
+            for mutant in mutants:
+                stack.enter_context(mutant.applied())
+            self._copies = {}
+            return self._first_error(simulator.SCHEDULES[:schedules])
+
+    def _first_error(self, schedules):
         *_, c = self._operands
-        for seed, schedule in enumerate(simulator.SCHEDULES):
+        for seed, schedule in enumerate(schedules):
             c[...] = np.nan
             try:
                 with warploom.simulate(seed=seed, schedule=schedule, **self._machine):
@@ -228,24 +240,24 @@ class Subject:
 
 
 class AttentionSubject(Subject):
-    """One CTA takes two tiles, each with masked steps at both ends of a window and whole ones."""
+    """One CTA takes four tiles from the counter, with whole steps and masked ones at both ends."""
 
     def __init__(self, monkeypatch):
-        kind = AttentionKind(warploom.BFloat16, 64, Window(56, 0))
-        attention = Sm90Attention(ForwardConfig(2, 16, 64), kind)
+        kind = AttentionKind(warploom.BFloat16, 16, Window(40, 0))
+        attention = Sm90Attention(ForwardConfig(2, 16, 16), kind)
 
         @cute.kernel
         def make_operand(q):
             q[0, 0, 0, 0] = q[0, 0, 0, 0]
 
         @cute.jit
-        def program(q, k, v, out):
+        def program(q, k, v, counter, out):
             make_operand(q).launch()
-            attention(q, k, v, out, 0.125, 1)
+            attention(q, k, v, out, 0.25, 1, counter=counter)
 
         self._watch_launches(monkeypatch)
-        q, k, v = inputs((1, 20), (1, 84), heads=(2, 1))
-        self._operands, self._machine = (q, k, v, np.zeros_like(q)), {}
+        q, k, v = inputs((1, 4), (1, 66), heads=(4, 1), size=16)
+        self._operands, self._machine = (q, k, v, np.ones(4, np.uint8), np.zeros_like(q)), {}
         with warploom.simulate():
             tensors = [cute.runtime.from_dlpack(x, assumed_align=16) for x in self._operands]
             self._program = cute.compile(program, *tensors)
@@ -259,24 +271,23 @@ class AttentionSubject(Subject):
 def test_each_mutant_is_caught_or_harmless(form, monkeypatch):
     is_gemm = form in PROBLEMS
     subject = Subject(*PROBLEMS[form], monkeypatch) if is_gemm else AttentionSubject(monkeypatch)
-    assert subject.finding() is None
-    kernel, caught, faults = subject.kernel, [], []
+    assert subject.finding(schedules=1) is None
+    kernel, caught, survivors, harmless = subject.kernel, [], [], []
     for mutant, *copies in _by_source(_mutants(kernel.body)):
         if not is_gemm and _is_a_turn(mutant.op):
             continue
-        excuse = _excuse(mutant, kernel)
-        with ExitStack() as stack:
-            for each in (mutant, *copies):
-                stack.enter_context(each.applied())
-            error = subject.finding()
-        print(f"{mutant}: {error.rule if error else excuse}")
-        if bool(error) == bool(excuse):
-            faults.append(f"{mutant} {f'is harmless, but gets {error}' if error else 'survives'}")
-        elif error:
+        if excuse := _excuse(mutant, kernel):
+            print(f"{mutant}: {excuse}")
+            harmless += mutant, *copies
+        elif error := subject.finding(mutant, *copies):
+            print(f"{mutant}: {error.rule}")
             caught.append(error.rule)
             assert len(str(error).splitlines()) < 25, error
             assert "warploom/kernels/" in str(error).replace("\\", "/"), error
-    assert not faults, "\n".join(faults)
+        else:
+            survivors.append(f"{mutant} survives")
+    assert not survivors, "\n".join(survivors)
+    assert subject.finding(*harmless) is None
     assert len(caught) >= 50
     assert not {"unsupported", "work-limit"} & set(caught)
 
@@ -289,8 +300,7 @@ def test_blackwells_commits_and_waits_are_all_needed(monkeypatch):
         operation = mutant.op.operation
         is_steady_wait = isinstance(operation, MbarrierWait) and _is_in_a_loop(mutant.op, kernel)
         if isinstance(operation, TCGEN05) or (is_steady_wait and mutant.change == "removed"):
-            with mutant.applied():
-                error = subject.finding()
+            error = subject.finding(mutant)
             assert error, f"{mutant} survives"
             caught.add(error.rule)
     assert caught >= {"async-race", "barrier-lapped", "deadlock", "tmem-leak"}

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from warploom import Float32, Int32, cute, utils
 from warploom.cute.nvgpu import warpgroup
 from warploom.experimental import task_scheduling as ts
-from warploom.pipeline import Agent, CooperativeGroup
+from warploom.pipeline import Agent, CooperativeGroup, pipeline_init_arrive, pipeline_init_wait
 
 from ..common.dependent_launch import follow_previous_kernel
 from ..common.fragments import WARP_ROWS, WARPGROUP_ROWS, own_rows
@@ -146,10 +146,12 @@ def attention_forward(parts: Parts) -> None:
     if parts.counter is not None:
         tiles = TileQueue.of(parts.scheduler, parts.counter, allocator, warps)
     manager = tasks(parts, tiles, warp - _FIRST_CONSUMER_WARP)
-    manager.setup_resources_and_tasks()
+    manager.setup_resources_and_tasks(defer_sync=True)
     follow_previous_kernel()
     if isinstance(tiles, TileQueue):
         tiles.fetch_first_tile()
+    pipeline_init_arrive()
+    pipeline_init_wait()
     manager.run()
 
 

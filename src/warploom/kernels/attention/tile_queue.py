@@ -50,10 +50,9 @@ class TileQueue(ts.WorkQueue):
 
     @cute.jit
     def fetch_first_tile(self) -> None:
-        """Find the CTA's first tile. All its threads call this."""
+        """Find the CTA's first tile. All its threads call this, and then synchronise."""
         if cute.arch.warp_idx() == 0:
             self._fetch(cute.arch.block_idx()[0], _STAGES)
-        cute.arch.sync_threads()
 
     def create_scheduler(self) -> Walk:
         return Walk(self.order, *self._read(_STAGES))
