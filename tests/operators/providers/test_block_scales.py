@@ -13,7 +13,7 @@ from warploom.operators import GatheredOperand, ScaledOperand, ScaleMode
 RUNS = ScaleMode.Blockwise1x128
 
 
-@pytest.fixture(params=["sm90"])
+@pytest.fixture(params=["sm90", "sm80"])
 def _architecture(request):
     with without_hopper() if request.param == "sm80" else nullcontext():
         yield

@@ -6,6 +6,7 @@ from warploom import Boolean, Int32, Int64, Uint32, cute
 
 from ...common.groups import Groups
 from ...common.offsets import end_of_groups, group_end
+from ...common.scales import BLOCK_K
 from ...common.tensors import Index
 from .sources import ALONG_K, ALONG_ROWS, Matrices, Source
 
@@ -47,9 +48,30 @@ class GroupOfK(Matrices):
         return super().locate(row, at, batch)[0], exists
 
 
-def matrix_sources(a: cute.Tensor, b: cute.Tensor, groups: Groups) -> tuple[Source, Source]:
+class BlocksOfK(Matrices):
+    """The same for groups of whole blocks of scales. K counts from 0, as those blocks do."""
+
+    def __init__(self, tensor: cute.Tensor, ends: cute.Tensor) -> None:
+        super().__init__(tensor)
+        self._ends, self.first_k = ends, Int32(0)
+        if self.mode == ALONG_K:  # The last group may end anywhere.
+            self.run = 1
+
+    def start(self, batch: Int32) -> None:
+        limit = Int32(self.tensor.shape[1])
+        first = end_of_groups(self._ends, batch, cute.arch.lane_idx()).minimum(limit)
+        end = group_end(self._ends, batch, first, limit)
+        self.first_k = first & -BLOCK_K
+        self.k = Int32(cute.where(end > first, end, self.first_k))
+
+
+def matrix_sources(
+    a: cute.Tensor, b: cute.Tensor, groups: Groups, has_blocks: bool = False
+) -> tuple[Source, Source]:
     """Return A and B as the loaders see them."""
     if (ends := groups.k_offsets) is not None:
+        if has_blocks:
+            return BlocksOfK(_one(a), ends), BlocksOfK(_one(b), ends)
         return GroupOfK(_one(a), ends, groups.a_indices), GroupOfK(_one(b), ends, groups.b_indices)
     if groups.a_indices is not None:
         return GatheredRows(_one(a), groups.a_indices), Matrices(b)

@@ -24,7 +24,7 @@ from ..architecture import (
 )
 from ..mixed_inputs import MixedInputs
 from ..problem import GemmKind, GemmProblem, TensorKind
-from ..spaces import OTHER_MAJOR, KindSpace, convolution_results, scaled_in_the_epilogue, unscaled
+from ..spaces import OTHER_MAJOR, KindSpace, convolution_results, unscaled
 from .config import CONFIGS, FETCHING_CONFIGS, FMA_CONFIGS, Sm80Config
 from .cost import gemm_time, gemv_time, is_fetched
 from .gemv import WIDTHS, Gemv, GemvConfig
@@ -78,7 +78,7 @@ GROUPED = _with_mixed_inputs(
     KindSpace("grouped", DTYPES, _matrix_layouts, gathered_layouts=_ragged_m_layouts)
 )
 K_GROUPED = _with_mixed_inputs(
-    KindSpace("k_grouped", DTYPES, _ragged_k_layouts, scaled_in_the_epilogue, _ragged_k_layouts)
+    KindSpace("k_grouped", DTYPES, _ragged_k_layouts, gathered_layouts=_ragged_k_layouts)
 )
 MASKED = _with_mixed_inputs(KindSpace("masked", DTYPES, _ragged_m_layouts))
 CONVOLUTION = KindSpace("convolution", DTYPES, _image_layouts, unscaled)

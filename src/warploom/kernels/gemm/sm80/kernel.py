@@ -75,7 +75,7 @@ class Sm80Gemm(SplitKGemm):
             inner = None, None
         of_product = halves_of(inner[1], b.shape[0])
         halves = 2 if of_product else 1
-        of_a, of_b = _sources(a, b, groups, convolution)
+        of_a, of_b = _sources(a, b, groups, convolution, varies_along_k(scales))
         n = b.shape[0] // halves
         has_ragged_rows = groups.offsets is not None or groups.row_counts is not None
         a_divisor = 1 if has_ragged_rows else divisor_of(a.shape[0])
@@ -109,7 +109,7 @@ class Sm80Gemm(SplitKGemm):
             if partials is not None:
                 op = EpilogueOp(gate_offsets_of(fusion, columns), scales, fusion)
                 reduce_split_k(partials, c, op, stream)
-        finish_groups(groups, a, b, c, stream)
+        finish_groups(groups, a, b, c, stream, scales)
         if fusion is not None:
             fusion.finish(stream)
 
@@ -147,7 +147,9 @@ class Sm80Gemm(SplitKGemm):
             return
         for source in sources:
             source.start(tile.batch)
-        first, count = Int32(0), cute.ceil_div(sources[0].k, mainloop.loaders[0].tile_k)
+        tile_k = mainloop.loaders[0].tile_k
+        first = Int32(sources[0].first_k // tile_k)
+        count = cute.ceil_div(sources[0].k, tile_k) - first
         if partials is not None:
             batch, split = divmod(tile.batch, partials.split_k)
             first, end = (index * count // partials.split_k for index in (split, split + 1))
@@ -182,9 +184,13 @@ def _start_tile(
 
 
 def _sources(
-    a: cute.Tensor, b: cute.Tensor, groups: Groups, convolution: Convolution | None
+    a: cute.Tensor,
+    b: cute.Tensor,
+    groups: Groups,
+    convolution: Convolution | None,
+    has_blocks: bool,
 ) -> tuple[Source, Source]:
     if convolution is None:
-        return matrix_sources(a, b, groups)
+        return matrix_sources(a, b, groups, has_blocks)
     filters = Filters(b)
     return Windows(a, filters, convolution), filters

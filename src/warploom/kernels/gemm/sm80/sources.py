@@ -17,6 +17,8 @@ ALONG_ROWS, ALONG_K = 0, 1
 class Source:
     """`run` elements are known to be neighbours along `mode`, aligned, and all there or absent."""
 
+    first_k: Index = 0  # Where a CTA begins along K, on the edge of a K tile. It ends at `k`.
+
     def __init__(self, tensor: cute.Tensor, contiguous: int, mode: int, k: Index) -> None:
         self.tensor, self.dtype, self.mode, self.k = tensor, tensor.element_type, mode, Int32(k)
         self.run = run_along(tensor, contiguous)
