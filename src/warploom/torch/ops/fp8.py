@@ -193,10 +193,10 @@ def _folded(a: Tensor, b: Tensor, *packed: Any) -> tuple[Stage, dict[str, Any]]:
         )
     stage, values = stages.unpack(a.dtype, *packed)
     keeps_rows = all(dim in (None, (-1,)) for _, dim in stage.traced.reduced_modes)
-    if a.dim() != 2 and (stage.traced.program.depends_on_place or not keeps_rows):
+    if a.dim() != 2 and not keeps_rows:
         raise ValueError(
-            "with an FP8 recipe, `a` must be a matrix if the epilogue reads indices, is random, or "
-            "reduces other modes than the last; flatten its leading modes"
+            "with an FP8 recipe, `a` must be a matrix if the epilogue reduces some other mode than "
+            "the last; flatten its leading modes"
         )
     return stage, {name: by_rows(name, value, a) for name, value in values.items()}
 
