@@ -2,15 +2,19 @@
 
     python examples/llama.py            # Tiny: it runs on the simulator if there is no GPU.
     python examples/llama.py --large    # For a GPU. It also times a step.
+    python examples/llama.py --fp8 blockwise    # In FP8, beside BF16: 200 steps on a GPU.
 
 Every weight is multiplied by one of warploom's kernels, and the work that follows a product is that
 kernel's epilogue, in both passes. Attention is warploom's on a Hopper, real or simulated. PyTorch
 does it on other GPUs, and always does the embedding, the norms and the optimiser. The model learns
 this file's text, beside a copy that runs on `llama_reference.py`.
+
+With an FP8 recipe the copy is this same model in BF16, and both learn Python's standard library,
+which is too long to learn by heart. The router and the logits stay in BF16.
 """
 
 import argparse
-import copy
+import sysconfig
 from pathlib import Path
 from typing import NamedTuple
 
@@ -41,8 +45,10 @@ class Config(NamedTuple):
     steps: int = 3
     learning_rate: float = 3e-3
     is_hopper: bool = True
+    fp8: str | None = None
 
 
+MEDIUM = Config(256, 512, 4, 2, 128, 1536, 8, 256, 2, 16, 256, 200, 3e-4)
 LARGE = Config(32768, 2048, 16, 4, 128, 8192, 32, 1024, 4, 4, 2048, 30, 2e-4)
 
 
@@ -56,7 +62,7 @@ class Attention(nn.Module):
         super().__init__()
         self.heads = config.heads, config.kv_heads, config.kv_heads
         self.head_dim = config.head_dim
-        self.is_hopper = config.is_hopper
+        self.is_hopper, self.fp8 = config.is_hopper, config.fp8
         self.norm = nn.RMSNorm(config.width, 1e-5)
         self.w_qkv = new_weight(sum(self.heads) * self.head_dim, config.width)
         self.w_out = new_weight(config.width, config.heads * self.head_dim)
@@ -74,25 +80,28 @@ class Attention(nn.Module):
         return mixed.transpose(1, 2).flatten(2)
 
     def forward(self, x, cos, sin):
-        qkv = wt.matmul(self.norm(x), self.w_qkv.T, self.rotate, cos=cos, sin=sin)
-        return wt.matmul(self.attend(qkv), self.w_out.T, lambda accum, x: accum + x, x=x)
+        qkv = wt.matmul(self.norm(x), self.w_qkv.T, self.rotate, fp8=self.fp8, cos=cos, sin=sin)
+        return wt.matmul(
+            self.attend(qkv), self.w_out.T, lambda accum, x: accum + x, fp8=self.fp8, x=x
+        )
 
 
 class Dense(nn.Module):
     def __init__(self, config):
         super().__init__()
+        self.fp8 = config.fp8
         self.norm = nn.RMSNorm(config.width, 1e-5)
         self.w_in = new_weight(2 * config.inner, config.width)  # The gate's rows, then the others.
         self.w_out = new_weight(config.width, config.inner)
 
     def forward(self, x):
-        return x + wt.mlp(self.norm(x), self.w_in, self.w_out, swiglu)
+        return x + wt.mlp(self.norm(x), self.w_in, self.w_out, swiglu, fp8=self.fp8)
 
 
 class Experts(nn.Module):
     def __init__(self, config):
         super().__init__()
-        self.top_k = config.top_k
+        self.top_k, self.fp8 = config.top_k, config.fp8
         self.norm = nn.RMSNorm(config.width, 1e-5)
         self.w_router = new_weight(config.experts, config.width)
         self.w_in = new_weight(config.experts, 2 * config.expert_inner, config.width)
@@ -101,7 +110,8 @@ class Experts(nn.Module):
     def forward(self, x):
         tokens = self.norm(x).flatten(0, 1)
         scores, ids = wt.linear(tokens, self.w_router).topk(self.top_k)
-        return x + wt.moe(tokens, self.w_in, self.w_out, ids, scores.softmax(-1), swiglu).view_as(x)
+        mixed = wt.moe(tokens, self.w_in, self.w_out, ids, scores.softmax(-1), swiglu, fp8=self.fp8)
+        return x + mixed.view_as(x)
 
 
 class Llama(nn.Module):
@@ -126,11 +136,13 @@ class Llama(nn.Module):
 
 
 def batches(config, device):
-    """Yield random passages of this file as bytes, and for each byte the next."""
-    text = torch.tensor(list(Path(__file__).read_bytes()))
+    """Yield random passages of some Python as bytes, and for each byte the next."""
+    library = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
+    files = library if config.fp8 else [Path(__file__)]
+    text = torch.frombuffer(bytearray().join(map(Path.read_bytes, files)), dtype=torch.uint8)
     passages = text.unfold(0, config.length + 1, 1)
     for _ in range(config.steps):
-        chosen = passages[torch.randint(len(passages), (config.batch,))].to(device)
+        chosen = passages[torch.randint(len(passages), (config.batch,))].to(device, torch.int64)
         yield chosen[:, :-1], chosen[:, 1:]
 
 
@@ -166,25 +178,28 @@ def print_step_times(model, batch):
         print(f"{name:20}{microseconds / 1000:7.2f} ms{added >> 20:7} MiB")
 
 
-def main(is_large=False):
+def main(is_large=False, fp8=None):
     reason = why_no_gpu()
     if reason and is_large:
         raise SystemExit(f"--large needs a GPU, but {reason}.")
     print(f"Running on the simulator, since {reason}." if reason else "Running on the GPU.")
-    config, device = LARGE if is_large else Config(), "cpu" if reason else "cuda"
+    config = LARGE if is_large else MEDIUM if fp8 and not reason else Config()
+    device = "cpu" if reason else "cuda"
     target = runtime.choose_device([None if reason else torch.cuda.current_device()]).target
-    config = config._replace(is_hopper=str(target) == "sm_90a")
+    config = config._replace(is_hopper=str(target) == "sm_90a", fp8=fp8)
     torch.manual_seed(0)
     with torch.device(device):
-        model = Llama(config).bfloat16()
+        model, twin = Llama(config).bfloat16(), Llama(config._replace(fp8=None)).bfloat16()
+    twin.load_state_dict(model.state_dict())
     data, rate = list(batches(config, device)), config.learning_rate
 
-    runs = (model, Llama.forward), (copy.deepcopy(model), llama_reference.loss)
-    print("step  warploom   PyTorch")
+    runs = (model, Llama.forward), (twin, Llama.forward if fp8 else llama_reference.loss)
+    ours, theirs = ("FP8", "BF16") if fp8 else ("warploom", "PyTorch")
+    print(f"step{ours:>10}{theirs:>10}")
     for step, (loss, expected) in enumerate(zip(*[train(*run, data, rate) for run in runs])):
         print(f"{step:4}{loss:10.4f}{expected:10.4f}")
         torch.testing.assert_close(loss, expected, atol=0, rtol=0.02)
-    print("The losses follow PyTorch's.")
+    print(f"The losses follow {theirs}'s.")
     if is_large:
         print_step_times(model, data[0])
 
@@ -192,4 +207,8 @@ def main(is_large=False):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description="Train a small Llama on warploom's ops.")
     parser.add_argument("--large", action="store_true", help="train at a real size, and time it")
-    main(parser.parse_args().large)
+    parser.add_argument(
+        "--fp8", choices=["tensorwise", "rowwise", "blockwise"], help="train in FP8, by this recipe"
+    )
+    arguments = parser.parse_args()
+    main(arguments.large, arguments.fp8)

@@ -45,6 +45,11 @@ def test_step(device, step, compiled, monkeypatch, capsys):
         assert all(kernel.cubin for function in compiled for kernel in function.kernels)
 
 
+def printed_losses(capsys):
+    rows = re.findall(r"^ +\d+ +(\S+) +(\S+)$", capsys.readouterr().out, re.MULTILINE)
+    return ([float(row[at]) for row in rows] for at in (0, 1))
+
+
 def test_the_llama_learns_as_pytorch_does(device, monkeypatch, capsys):
     import warploom.torch as wt
 
@@ -54,9 +59,19 @@ def test_the_llama_learns_as_pytorch_does(device, monkeypatch, capsys):
     with nullcontext() if device.is_gpu else without_hopper():
         runpy.run_path(str(EXAMPLES / "llama.py"))["main"]()
     assert spy.called == (str(runtime.choose_device([]).target) == "sm_90a")
-    rows = re.findall(r"^ +\d+ +(\S+) +(\S+)$", capsys.readouterr().out, re.MULTILINE)
-    losses, expected = ([float(row[at]) for row in rows] for at in (0, 1))
+    losses, expected = printed_losses(capsys)
     assert losses == pytest.approx(expected, rel=2e-3) and losses[-1] < losses[0] - 0.2
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("recipe", ["tensorwise", "rowwise", "blockwise"])
+def test_the_llama_learns_in_fp8_as_in_bf16(recipe, monkeypatch, capsys):
+    monkeypatch.syspath_prepend(EXAMPLES)
+    runpy.run_path(str(EXAMPLES / "llama.py"))["main"](fp8=recipe)
+    losses, expected = printed_losses(capsys)
+    assert len(losses) == 200 and losses != expected
+    assert losses == pytest.approx(expected, rel=0.02)
+    assert min(expected) > 1 and max(expected[-10:]) < 2.6  # Bytes' frequencies alone give 3.1.
 
 
 def test_the_readme_lists_every_example():

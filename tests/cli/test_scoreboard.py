@@ -146,6 +146,7 @@ def test_the_mixed_problems_are_fixed_and_cover_what_torch_takes():
         training.ExpertsByMatmuls(12, 32, 16, 4, 2),
         training.Moe(12, 32, 16, 4, 2),
         training.Moe(12, 16, 32, 4, 2),
+        training.Fp8Linear(12, 16, 32, "tensorwise"),
     ],
     ids=lambda row: row.name,
 )
@@ -157,7 +158,7 @@ def test_a_step_is_checked_by_its_gradients_too(row):
         return eager(1.1 * x - 0.1 * x.detach(), *others)
 
     errors = row.errors(row.batch("cpu"), {"eager": eager, "wrong": wrong})
-    assert errors["eager"] < training.TOLERANCE < errors["wrong"]
+    assert errors["eager"] < row.tolerance < errors["wrong"]
 
 
 def test_the_peer_of_moe_is_a_mixture_of_experts():

@@ -31,7 +31,7 @@ def bench(
             "gelu, swiglu, conv, conv-gradient, attention, attention-gradient, attention-decode, "
             "attention-functions, int4-decode, int4-64, int4-prefill, mxfp4-experts, "
             "to-fp8, to-fp8-two-passes, random, mixed, mlp, train-matmul, train-mlp, "
-            "train-grouped, train-moe, host, or all.",
+            "train-grouped, train-moe, train-fp8, host, or all.",
             show_default="large",
         ),
     ] = None,

@@ -13,7 +13,7 @@ from .mixed import mixed_problems
 from .quantized import Int4Linear, Mxfp4Experts
 from .quantizing import Quantizing
 from .row import Row
-from .training import ExpertsByMatmuls, MlpByMatmuls, MlpByOneCall, Moe
+from .training import ExpertsByMatmuls, Fp8Linear, MlpByMatmuls, MlpByOneCall, Moe
 
 _FP8_SHAPES = [(4096, 4096, 4096), (8192, 8192, 8192), (4096, 7168, 2048), (64, 7168, 16384)]
 _FUSED_SHAPES = [(8192, 4096, 1024), (4096, 28672, 4096)]
@@ -146,5 +146,10 @@ CLASSES: dict[str, Sequence[Row]] = {
     "train-mlp": [MlpByOneCall(*_LLAMA_MLP)],
     "train-grouped": [ExpertsByMatmuls(*sizes) for sizes in _EXPERTS],
     "train-moe": [Moe(*sizes) for sizes in _EXPERTS],
+    "train-fp8": [
+        Fp8Linear(8192, k, n, recipe)
+        for recipe in ("tensorwise", "rowwise", "blockwise")
+        for n, k in [(28672, 4096), (4096, 14336)]
+    ],
     "host": [HostTime(Gemm(256, 256, 256), with_out) for with_out in (False, True)],
 }

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 import warploom.torch as wt
@@ -22,6 +23,8 @@ Layer: TypeAlias = Callable[..., Tensor]
 
 # A gradient has been rounded to BF16 up to five times on its way.
 TOLERANCE = 1e-2
+# Rounding both factors to E4M3 gives 3.7e-2, and one of them to E5M2 5.9e-2.
+_FP8_TOLERANCES = {"tensorwise": 6.5e-2, "rowwise": 4.2e-2, "blockwise": 4.2e-2}
 _OURS, _EAGER, _COMPILED = "warploom", "eager torch", "torch.compile"
 
 
@@ -71,6 +74,10 @@ class TrainingRow(ABC):
     def flops(self) -> int:
         return 18 * self.tokens * self.hidden * self.inner
 
+    @property
+    def tolerance(self) -> float:
+        return TOLERANCE
+
     @abstractmethod
     def batch(self, device: str) -> Batch: ...
 
@@ -103,7 +110,7 @@ class TrainingRow(ABC):
         batch, contenders = self.batch(device), self.contenders()
         errors, peer = self.errors(batch, contenders), self.peers[0]
         times, memory = {}, None
-        if errors[_OURS] <= TOLERANCE:
+        if errors[_OURS] <= self.tolerance:
             timed = _OURS, *self.peers
             steps = [partial(batch.step, contenders[name]) for name in timed]
             found = dict(zip(timed, timing.wall_clock(steps)))
@@ -111,7 +118,7 @@ class TrainingRow(ABC):
             times["step"] = Comparison(found[_OURS], found[peer])
             memory = PeakMemory(*[batch.peak_bytes(contenders[x]) for x in (_OURS, peer, _EAGER)])
         return Result(
-            self.name, peer, errors[_OURS], errors[peer], TOLERANCE, times, self.flops, memory
+            self.name, peer, errors[_OURS], errors[peer], self.tolerance, times, self.flops, memory
         )
 
 
@@ -163,6 +170,35 @@ class MlpByOneCall(MlpByMatmuls):
 
     def layers(self) -> tuple[Layer, Layer, Layer]:
         return _mlp, torch_layers.mlp, torch_layers.mlp
+
+
+@dataclass(frozen=True)
+class Fp8Linear(TrainingRow):
+    """One layer from `hidden` to `inner` in FP8, quantising included, against cuBLAS in BF16."""
+
+    recipe: str
+
+    peers = (_EAGER,)
+
+    @property
+    def name(self) -> str:
+        return f"{self.tokens} tokens, {self.inner}x{self.hidden}, {self.recipe}"
+
+    @property
+    def flops(self) -> int:
+        return 6 * self.tokens * self.hidden * self.inner
+
+    @property
+    def tolerance(self) -> float:
+        return _FP8_TOLERANCES[self.recipe]
+
+    def batch(self, device: str) -> Batch:
+        x, weight = (normal(device, rows, self.hidden) for rows in (self.tokens, self.inner))
+        arguments = [x.requires_grad_(), weight.mul_(self.hidden**-0.5).requires_grad_()]
+        return Batch(arguments, normal(device, self.tokens, self.inner))
+
+    def layers(self) -> tuple[Layer, Layer, Layer]:
+        return partial(wt.linear, fp8=self.recipe), F.linear, F.linear
 
 
 @dataclass(frozen=True)
