@@ -85,15 +85,18 @@ class WarpAccumulator:
         new, total = self._values(partial).to(Float32), self._values(self._acc)
         self._acc.store(total + new if factor is None else cute.math.fma(new, factor, total))
 
-    def store(self, result: cute.Tensor, fusion: Fusion | None) -> None:
-        """Run the epilogue, and store the values that are inside `result`, of shape (M, N, L)."""
+    def store(self, result: cute.Tensor, fusion: Fusion | None, warps: tuple[int, int]) -> None:
+        """Run the epilogue, and store the values that are inside `result`, of shape (M, N, L).
+
+        Every thread of the CTA calls this. `warps` is how many it has down its tile, and across.
+        """
         row, column, batch, row_limit, *_ = self._tile
         start = result.iterator + batch_offset(result, batch)
         matrix = cute.make_tensor(start, cute.select(result.layout, [0, 1]))
         values, factor = self._values(self._acc), self._factor(None)
         values = values if factor is None else values.to(Float32) * factor
         if fusion is not None and fusion.partner:
-            self._store_rotated(matrix, fusion, values)
+            self._store_rotated(matrix, fusion, values, warps)
             return
         coords = [(row + block * WARP_ROWS, column) for block in range(self._row_blocks)]
         columns = self._groups * GROUP_COLUMNS
@@ -103,19 +106,26 @@ class WarpAccumulator:
             finished = accs[0]
             if fusion is not None:
                 accum = tuple(accs) if fusion.is_gated else accs[0]
-                finished = fusion.apply(accum, coord, batch, row_limit, fetched[block])
+                parts = [(accum, coord, fetched[block])]
+                (finished,) = fusion.apply_to_block(parts, batch, row_limit, warps)
             Subtile(coord, self._groups, (row_limit, result.shape[1])).store(matrix, finished)
 
-    def _store_rotated(self, matrix: cute.Tensor, fusion: Fusion, values: cute.TensorSSA) -> None:
+    def _store_rotated(
+        self, matrix: cute.Tensor, fusion: Fusion, values: cute.TensorSSA, warps: tuple[int, int]
+    ) -> None:
         """Each group of columns is a subtile, whose partner is that group of the other half."""
         row, column, batch, row_limit, *_ = self._tile
         assert self._halves is not None
-        for block, group, half in product(range(self._row_blocks), range(self._groups), (0, 1)):
-            own = self._halves.source(column + group * GROUP_COLUMNS, half)
-            coord = row + block * WARP_ROWS, own
-            accum = tuple([values[None, None, block, group, x] for x in (half, 1 - half)])
-            finished = fusion.apply(accum, coord, batch, row_limit)
-            Subtile(coord, 1, (row_limit, matrix.shape[1])).store(matrix, finished)
+        for block in range(self._row_blocks):
+            parts = []
+            for group, half in product(range(self._groups), (0, 1)):
+                own = self._halves.source(column + group * GROUP_COLUMNS, half)
+                accum = tuple([values[None, None, block, group, x] for x in (half, 1 - half)])
+                parts.append((accum, (row + block * WARP_ROWS, own), None))
+            for together in [parts] if fusion.quantized else [[part] for part in parts]:
+                finished = fusion.apply_to_block(together, batch, row_limit, warps)
+                for (_, coord, _), each in zip(together, finished):
+                    Subtile(coord, 1, (row_limit, matrix.shape[1])).store(matrix, each)
 
     def store_partials(self, partials: SplitKEpilogue) -> None:
         """Store the accumulators as they are, for split-K's second kernel."""

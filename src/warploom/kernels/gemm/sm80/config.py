@@ -89,6 +89,13 @@ CONFIGS = (
 )
 #: For inputs that go by way of the registers. Two stages let more CTAs hide each other's waits.
 FETCHING_CONFIGS = tuple(replace(config, stages=2) for config in CONFIGS)
+#: For an epilogue that makes block-scaled FP8. A tile is one block wide, with or without a gate.
+BLOCK_CONFIGS = (
+    Sm80Config(128, 128, 2, 4, 2),
+    Sm80Config(32, 128, 1, 4, 2),
+    Sm80Config(64, 256, 1, 8, 2),
+    Sm80Config(32, 256, 1, 8, 2),
+)
 #: For FP32, whose stages take far longer to multiply than to load.
 FMA_CONFIGS = (
     Sm80Config(128, 128, 2, 4, 2),

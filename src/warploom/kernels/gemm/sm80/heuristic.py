@@ -25,7 +25,7 @@ from ..architecture import (
 from ..mixed_inputs import MixedInputs
 from ..problem import GemmKind, GemmProblem, TensorKind
 from ..spaces import OTHER_MAJOR, KindSpace, convolution_results, unscaled
-from .config import CONFIGS, FETCHING_CONFIGS, FMA_CONFIGS, Sm80Config
+from .config import BLOCK_CONFIGS, CONFIGS, FETCHING_CONFIGS, FMA_CONFIGS, Sm80Config
 from .cost import gemm_time, gemv_time, is_fetched
 from .gemv import WIDTHS, Gemv, GemvConfig
 from .kernel import Sm80Gemm
@@ -91,7 +91,7 @@ class Sm80(Architecture[Config]):
 
     def runs_on(self, kind: GemmKind, target: Target) -> bool:
         # The conversions to FP8 came with its MMA.
-        has_fp8 = is_fp8(kind.mma_dtype) or is_fp8(kind.c.element_type)
+        has_fp8 = is_fp8(kind.mma_dtype) or is_fp8(kind.c.element_type) or kind.block_columns
         return target.capability >= (89 if has_fp8 else 80)
 
     def rank(self, problem: GemmProblem, device: Device) -> Iterator[Config]:
@@ -123,7 +123,7 @@ class Sm80(Architecture[Config]):
         for config in _tiles(kind):
             times[config] = behind + gemm_time(problem, config, sms)
             tiles = -(-problem.m // config.tile_m) * -(-problem.n // config.tile_n) * problem.batch
-            for split in _SPLIT_CONFIGS[config]:
+            for split in _SPLIT_CONFIGS.get(config, ()):
                 if tiles * split.split_k > 8 * sms or self._refusal(kind, problem, split):
                     break
                 times[split] = behind + gemm_time(problem, split, sms)
@@ -150,7 +150,7 @@ class Sm80(Architecture[Config]):
 
     def general_configs(self, problem: GemmProblem, config: Config) -> Sequence[Config]:
         """One doesn't split K, and one splits it in any way."""
-        if isinstance(config, GemvConfig):
+        if isinstance(config, GemvConfig) or problem.kind.block_columns:
             return ()
         square = next(
             x
@@ -177,6 +177,8 @@ class Sm80(Architecture[Config]):
             return "`max_sms` needs a kernel that is persistent"
         if isinstance(config, GemvConfig) and (refusal := _gemv_refusal(kind, problem, config)):
             return refusal
+        if isinstance(config, Sm80Config) and (refusal := _block_refusal(kind, config)):
+            return refusal
         if config.split_k == 1:
             return None
         if refusal := partner_refusal(kind, 0, has_second_kernel=True):
@@ -188,7 +190,17 @@ class Sm80(Architecture[Config]):
         return workspace_refusal(self.workspace_bytes(problem, config), config.split_k)
 
 
+def _block_refusal(kind: GemmKind, config: Sm80Config) -> str | None:
+    if not kind.block_columns:
+        return None
+    if config.tile_n != kind.block_columns or config.split_k > 1:
+        return f"block_quantize needs all of K, in tiles of {kind.block_columns} columns"
+    return partner_refusal(kind, config.tile_n)
+
+
 def _tiles(kind: GemmKind) -> Sequence[Sm80Config]:
+    if kind.block_columns:
+        return [config for config in BLOCK_CONFIGS if _block_refusal(kind, config) is None]
     if kind.a.element_type is Float32:
         return FMA_CONFIGS
     if not (kind.is_mixed or is_fetched(kind.a) or is_fetched(kind.b)):
@@ -217,7 +229,7 @@ def _gemv_refusal(kind: GemmKind, problem: GemmProblem, config: GemvConfig) -> s
     if kind.form != "dense" or kind.is_mixed or kind.a.element_type.width == 8:
         return "a GEMV is dense, and of floats of 16 or 32 bits"
     if kind.epilogue and not kind.epilogue.program.is_elementwise:
-        return "a GEMV takes no epilogue with halves, rope or a reduction"
+        return "a GEMV takes no epilogue with halves, blocks, rope or a reduction"
     return None
 
 

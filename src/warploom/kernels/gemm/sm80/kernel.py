@@ -14,6 +14,7 @@ from ...common.scales import Scale, Scales, varies_along_k
 from ...common.tensors import divisor_of
 from ...common.tile_scheduler import SingleTileScheduler, WorkTile
 from ...fusion import Fusion
+from ...fusion.program import BLOCK_COLUMNS
 from ..dtypes import MIXED_DTYPES, mma_dtype
 from ..interfaces import SplitKGemm
 from ..operands import check_operands
@@ -73,6 +74,10 @@ class Sm80Gemm(SplitKGemm):
             acc_dtype = Float32 if dtypes[0].is_float else Int32
             partials = SplitKEpilogue(workspace, acc_dtype, (m, b.shape[0], batches), self._split_k)
             inner = None, None
+        if fusion is not None and fusion.quantized:
+            wanted = BLOCK_COLUMNS * (2 if fusion.program.is_gated else 1)
+            if config.tile_n != wanted:
+                raise ValueError(f"this epilogue needs tiles of {wanted} columns")
         of_product = halves_of(inner[1], b.shape[0])
         halves = 2 if of_product else 1
         of_a, of_b = _sources(a, b, groups, convolution, varies_along_k(scales))
@@ -157,7 +162,7 @@ class Sm80Gemm(SplitKGemm):
         _start_tile(self.config, mainloop, tile, halves)
         mainloop.run(first, count, sources[0].k)
         if partials is None:
-            mainloop.acc.store(c, fusion)
+            mainloop.acc.store(c, fusion, (self.config.warps_m, self.config.warps_n))
         else:
             mainloop.acc.store_partials(partials)
 
