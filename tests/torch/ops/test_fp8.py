@@ -13,6 +13,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import warploom.torch as wt
 from warploom.operators.fusion.activation import relu, swiglu
+from warploom.torch.ops import fp8
 
 # The blocks of activations and of weights, and the type of gradients.
 RECIPES = {
@@ -138,6 +139,17 @@ def test_each_recipe_at_ragged_sizes(layer, recipe):
     for sizes in (1, 520, 272), (777, 520, 272):
         ours, inputs, expected, tolerance = check(layer, recipe, sizes, "cuda")
         assert_near([ours(*inputs)], expected[:1], tolerance)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("layer", [mlp, moe])
+def test_without_gradients_the_epilogue_quantises_the_activations(layer, monkeypatch):
+    ours, _, shapes = layer("blockwise", 9, 32, 128)
+    inputs = inputs_of(shapes, "cuda", torch.bfloat16)
+    expected = ours(*inputs)
+    monkeypatch.setattr(fp8, "_ROWS_FOR_WIDE_TILES", 0)
+    monkeypatch.delattr(fp8.Fp8Rows, "of_rows")  # It would quantise them in a pass of their own.
+    assert torch.equal(ours(*inputs), expected)
 
 
 @pytest.mark.parametrize("wrapper", ["compiled", "checkpoint"])

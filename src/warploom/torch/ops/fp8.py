@@ -12,10 +12,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from ...kernels.fusion.program import BLOCK_COLUMNS
 from ...operators import ScaleMode
 from ...operators.fusion.stage import Stage
 from .. import stages
 from ..direct import as_rows, by_rows
+from ..epilogues import dtype_name
 from ..library import FusedOp, Unsaved
 from . import mlp, moe
 from .accumulation import add_scaled_product
@@ -29,6 +31,7 @@ from .scaled import multiply_scaled
 
 _E4M3, _E5M2 = torch.float8_e4m3fn, torch.float8_e5m2
 _TYPES = torch.float16, torch.bfloat16, torch.float32
+_ROWS_FOR_WIDE_TILES = 256  # For each weight.
 
 
 class Recipe(NamedTuple):
@@ -103,6 +106,17 @@ class Fp8Rows(_Fields, Rows):
 
     def to_rows(self, x: Any, b: Any, stage: Stage, values: Mapping[str, Any]) -> Sequence[Tensor]:
         return multiply_scaled(x, b.mT, self.offsets, stage, values)
+
+    def to_operand(self, x: Any, b: Any, stage: Stage, values: Mapping[str, Any]) -> Any:
+        """The epilogue quantises blocks, unless the wide tiles that this takes would be slow."""
+        mode, rows, columns = self.recipe.of_activations, x.values.shape[0], b.values.shape[-2]
+        has_whole_blocks = not stage.is_gated or columns % (2 * BLOCK_COLUMNS) == 0
+        experts = 1 if self.offsets is None else self.offsets.shape[0]
+        is_large = rows >= _ROWS_FOR_WIDE_TILES * experts
+        if not (mode is ScaleMode.Blockwise1x128 and has_whole_blocks and is_large):
+            return Rows.to_operand(self, x, b, stage, values)
+        q, scale = self.to_rows(x, b, stage.quantized(dtype_name(_E4M3)), values)
+        return Scaled(q, scale, mode)
 
     def to_tokens(self, a: Any, b: Any) -> Tensor:
         (product,), sorting = self.to_rows(a, b, bare(self.dtype), {}), self.sorting

@@ -79,8 +79,8 @@ def through_layers(
 ) -> Tensor:
     """Return `stage(x @ w_in.mT) @ w_out.mT`, given those two weights."""
     b_in, b_out = [rows.of_weight(weight, ROWWISE).rowwise for weight in weights]
-    (hidden,) = rows.to_rows(rows.of_tokens(x, ROWWISE).rowwise, b_in, stage, values)
-    return rows.to_tokens(rows.of_rows(hidden, ROWWISE).rowwise, b_out)
+    hidden = rows.to_operand(rows.of_tokens(x, ROWWISE).rowwise, b_in, stage, values)
+    return rows.to_tokens(hidden, b_out)
 
 
 @lru_cache

@@ -59,6 +59,11 @@ class Rows:
         """Return the outputs of a stage, whose product is each row's token in `x` by `b`."""
         return multiply(x, b, None, None, stage, values)
 
+    def to_operand(self, x: Any, b: Any, stage: Stage, values: Mapping[str, Any]) -> Any:
+        """Return the one output of `to_rows` as `to_tokens` takes it, for no other use."""
+        (hidden,) = self.to_rows(x, b, stage, values)
+        return self.of_rows(hidden, ROWWISE).rowwise
+
     def to_tokens(self, a: Any, b: Any) -> Tensor:
         """Return the sum over each token's rows of `a @ b`."""
         return plain(a, b, None, None)
