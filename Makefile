@@ -37,7 +37,7 @@ lint: .venv/dev-ready
 	$(BIN)/lint-imports
 
 docs: .venv/dev-ready
-	$(BIN)/python docs/site/gather.py
+	PYTHONPATH=tests $(BIN)/python docs/site/gather.py
 	$(BIN)/zensical build --strict --clean
 
 surface: .venv/dev-ready

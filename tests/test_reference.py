@@ -7,12 +7,13 @@ from pathlib import Path
 import pytest
 import surface
 
+ROOT = Path(__file__).parents[1]
 LISTED = surface.LISTING.read_text("utf-8").splitlines()
 
 
 @pytest.fixture(scope="module")
 def pages():
-    module = runpy.run_path(str(Path(__file__).parents[1] / "docs" / "site" / "reference.py"))
+    module = runpy.run_path(str(ROOT / "docs" / "site" / "reference.py"))
     return module["Reference"]().pages()
 
 
@@ -47,3 +48,8 @@ def test_every_module_of_cutlass_is_listed(pages):
         if line.startswith("cutlass"):
             alias, source = line.split(" has all of ")
             assert re.search(rf"\| `{alias}` \|.*`{source}`", pages["warploom.compat"]), line
+
+
+def test_the_site_lists_every_page(pages):
+    listed = re.findall(r"docs/reference/([\w.]+)\.md", (ROOT / "zensical.toml").read_text("utf-8"))
+    assert sorted(listed) == sorted(pages)

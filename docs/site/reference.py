@@ -31,7 +31,7 @@ COMMANDS = "commands"
 
 
 class Reference:
-    """The public names. A function or class with several has its entry under the first."""
+    """The public names. A function or class with several has one entry, under its first name."""
 
     def __init__(self):
         self.values = dict(surface.public_names())
@@ -40,14 +40,18 @@ class Reference:
         for name, value in self.values.items():
             if surface.is_ours(value) and (inspect.isclass(value) or inspect.isfunction(value)):
                 self._listed.setdefault(id(value), name)
-        for name in sorted(
-            self.values, key=lambda name: not name.startswith("warploom.cute.math.")
-        ):
+        for name in sorted(self.values, key=self._precedence):
             value = self.values[name]
             if not inspect.ismodule(value):
                 key = id(inspect.unwrap(value)) if id(value) in self._listed else name
                 first = self.first_names[name] = firsts.setdefault(key, name)
                 self._other_names[first] += [name] if name != first else []
+
+    def _precedence(self, name):
+        """Prefer the name that a thing was defined by, and then its name in `cute.math`."""
+        module, _, short = name.rpartition(".")
+        is_own_name = getattr(self.values[name], "__name__", short) == short
+        return ".compat" in module, not is_own_name, module != "warploom.cute.math"
 
     def pages(self):
         """Return each page's Markdown by its title."""
