@@ -1,9 +1,7 @@
-from contextlib import nullcontext
-
 import numpy as np
 import pytest
 from fp8_references import assert_same, padded_groups, quantized
-from products import BF16, E4M3, E5M2, Framed, integers, wide, without_hopper
+from products import BF16, E4M3, E5M2, Framed
 
 import warploom
 from warploom import quantize_fp8
@@ -126,13 +124,10 @@ def test_bad_offsets_and_indices_fail_an_assertion(simulator, ends, indices, mes
         check(simulator, samples((4, 8)), ROW, PLAIN, ends=ends, indices=indices)
 
 
-def test_the_operands_give_a_weights_gradient(device):
-    # The second has as many rows as blocks, which must not make its scales' order ambiguous.
-    x, w = integers((500, 8)), integers((500, 4), seed=1)
-    a, b = (quantize_fp8(device.put(y), transposed=True).transposed for y in (x, w))
-    with nullcontext() if device.is_gpu else without_hopper():
-        found = warploom.matmul(a, b.mT, out_dtype=np.float32)
-    np.testing.assert_allclose(device.get(found), wide(x).T @ wide(w), atol=0.1)
+def test_square_scales_are_not_ambiguous_in_a_weight(simulator):
+    weight = quantize_fp8(samples((4, 512)), transposed=True).plain
+    assert weight.mT.shape == (512, 4)
+    assert weight.mT.factors("B", k_first=True).stride == weight.factors("A", k_first=False).stride
 
 
 def test_it_names_what_is_wrong(simulator):

@@ -146,6 +146,16 @@ def test_both_outputs_must_be_returned_as_they_are(outputs, message):
         trace(lambda accum: outputs(*block_quantize(accum)))
 
 
+def test_ampere_has_no_fp8():
+    def beside(accum):
+        q, scale = block_quantize(accum)
+        return {"D": accum, "q": q, "scale": scale}
+
+    outputs = {"q": np.zeros((4, 8), E4M3), "scale": np.zeros((4, 1), np.float32)}
+    with warploom.simulate(arch="sm_80"), pytest.raises(ValueError, match="needs sm_89"):
+        warploom.matmul(integers((4, 16)), integers((16, 8)), epilogue=beside, **outputs)
+
+
 def test_the_outputs_have_their_own_types_and_shapes(simulator):
     a, b, value = integers((4, 16)), integers((16, 400)), np.zeros((4, 200), np.float32)
     scale = np.zeros((4, 2), np.float32)
