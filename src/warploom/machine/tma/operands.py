@@ -256,7 +256,8 @@ def box_of(
             hint = f"check the tensor map's {extents}"
             warp.fail(rule, f"{'writes' if writing else 'reads'} {target}", hint)
     is_filled = not writing and (len(starts) < len(inside) or last - first < tensor_map.box[0])
-    if is_filled and not warp.device.memory.find(tensor_map.address, tensor_map.address + 1, False):
+    base = tensor_map.address  # That of an empty array is 0 here, whatever it is on a GPU.
+    if is_filled and base and not warp.device.memory.find(base, base + 1):
         fault = (
             "fills with zeros, for which TMA reads the tensor map's start, but no array has that"
         )
