@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from functools import lru_cache
 from typing import Any
 
 from ..errors import hiding_library_frames
@@ -20,7 +21,7 @@ from .arguments import (
     ScaledOperand,
 )
 from .arguments.convolution import Steps
-from .arguments.operand import as_given, scaling_of
+from .arguments.operand import Packing, Scaling, as_given, scaling_of
 from .arguments.product import as_operand
 from .dispatcher.shortcuts import repeat, run
 from .fusion import Load, Store
@@ -66,10 +67,29 @@ def matmul(
     written: they take no `out`, and every output is returned, as by `warploom.jax.matmul`.
     """
     is_bare = epilogue is out_dtype is performance is None and not epilogue_args
-    if is_bare and not is_compiling() and (result := repeat(_BARE, (a, b, out))) is not None:
-        return result
+    if is_bare and not is_compiling():
+        is_quantized = type(b) is ScaledOperand or type(b) is PackedTensor
+        result = _repeat_by_weight(a, b, out) if is_quantized else repeat(_BARE, (a, b, out))
+        if result is not None:
+            return result
     inputs = take_inputs(epilogue_args, a=a, b=b)
     return _call(GemmArguments, inputs, out, epilogue, epilogue_args, out_dtype, performance)
+
+
+def _repeat_by_weight(a: Any, b: Any, out: Any) -> Any:
+    """As `repeat`, for the call that `compute` would make of a quantised B."""
+    scaling, packing, scales = scaling_of(b), None, []
+    if scaling is not None:
+        scales = [b.scale, b.zero_point] if scaling.has_zero_point else [b.scale]
+        b = b.quantized
+    if type(b) is PackedTensor:
+        b, packing = b.data, b.packing
+    return repeat(_call_by_weight(scaling, packing), (a, *map(as_given, (b, *scales)), out))
+
+
+@lru_cache
+def _call_by_weight(scaling: Scaling | None, packing: Packing | None) -> GemmCall:
+    return _BARE._replace(scalings=(None, scaling), packings=(None, packing))
 
 
 @inputs_by_name_too

@@ -15,6 +15,7 @@ from ..operators import (
     GatheredOperand,
     Load,
     MaskedGemmArguments,
+    PackedTensor,
     PerformanceControls,
     ScaledOperand,
     Store,
@@ -47,6 +48,8 @@ def call(
 
     if isinstance(a, ScaledOperand) or isinstance(b, ScaledOperand):
         obstacle = "a scaled product"
+    elif isinstance(a, PackedTensor) or isinstance(b, PackedTensor):
+        obstacle = "a product with a PackedTensor"
     elif isinstance(a, GatheredOperand) or isinstance(b, GatheredOperand):
         obstacle = "a product with a gathered operand"
     elif not all(isinstance(x, Tensor) for x in (a, b, a if out is None else out)):
@@ -112,7 +115,7 @@ def _controls(performance: PerformanceControls | None) -> list[int]:
 def _unwrapped(value: Any) -> Any:
     if isinstance(value, (Load, Store)):
         return value.tensor
-    if isinstance(value, DenseTensor) and isinstance(owner := value.tensor.view.owner, Tensor):
+    if type(value) is DenseTensor and isinstance(owner := value.tensor.view.owner, Tensor):
         is_same = owner.shape == value.shape and to_cutlass_type(owner.dtype) is value.dtype
         return owner if is_same else value
     return value

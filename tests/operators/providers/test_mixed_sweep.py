@@ -128,18 +128,21 @@ class Case:
         )
 
 
-KERNELS = pytest.mark.parametrize("kernel", [80])
+def check(device, kernel, dtype, seed):
+    """Even seeds have small integers. Only sm_80 has groups along K."""
+    forms = FORMS if kernel == 80 else FORMS[:-1]
+    Case(device, kernel, dtype, forms[seed % len(forms)], seed).check()
 
 
-@KERNELS
-@pytest.mark.parametrize("seed", range(len(NARROW)))
+@pytest.mark.parametrize(
+    ("kernel", "seed"), [*[(80, seed) for seed in range(len(NARROW))], (90, 1), (90, 2)]
+)
 def test_each_format_in_one_form(device, kernel, seed):
-    Case(device, kernel, NARROW[seed], FORMS[seed % len(FORMS)], seed).check()
+    check(device, kernel, NARROW[seed], seed)
 
 
 @pytest.mark.gpu
-@KERNELS
-@pytest.mark.parametrize("dtype", NARROW)
-@pytest.mark.parametrize("seed", range(2))
-def test_each_format_exactly_and_to_rounding(kernel, dtype, seed):
-    Case(Gpu(), kernel, dtype, "dense", 10 + seed).check()
+@pytest.mark.parametrize("kernel", [80, 90])
+@pytest.mark.parametrize("seed", range(2 * len(NARROW)))
+def test_each_format_exactly_and_to_rounding(kernel, seed):
+    check(Gpu(), kernel, NARROW[seed // 2], 10 + seed)

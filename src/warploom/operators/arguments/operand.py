@@ -131,10 +131,9 @@ def _as_dense(tensor: TensorLike) -> DenseTensor:
     return tensor if isinstance(tensor, DenseTensor) else DenseTensor(tensor)
 
 
-def as_given(tensor: Any) -> Any:
-    """Return the tensor of torch that a `DenseTensor` was made from, if any, or else the same."""
-    given = getattr(tensor, "_torch_tensor", None) if type(tensor) is DenseTensor else None
-    return tensor if given is None else given
+def as_given(tensor: DenseTensor) -> Any:
+    """Return the tensor of torch that an operand was made from, if any, or else the operand."""
+    return tensor if tensor._torch_tensor is None else tensor._torch_tensor
 
 
 def _read(dense: DenseTensor, values: list[Any], owners: list[Any]) -> Any:

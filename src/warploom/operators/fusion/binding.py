@@ -117,6 +117,8 @@ def view_of(tensor: Any) -> ArrayView:
     if isinstance(tensor, ArrayView):
         return tensor
     wrapper = TensorWrapper(tensor)  # It may read its bytes as another type.
+    if wrapper.dtype.is_integer and wrapper.dtype.width == 4:
+        raise TypeError(f"an epilogue's operand can't hold {wrapper.dtype}")
     return wrapper.view._replace(dtype=array_name(wrapper.dtype))
 
 

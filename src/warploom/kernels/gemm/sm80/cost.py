@@ -31,6 +31,9 @@ class Rates(NamedTuple):
     store_ns: float = 0.118  # For each element of a tile.
     odd_store_ns: float = 0.244  # The same, if the result is not aligned.
 
+    widened_row_ns: float = 0.95  # To widen a row of a narrow input.
+    widened_latency_ns: float = 620  # Of its loads, which only other CTAs can hide.
+
     fma_ns: float = 0.123
     fma_fragment_row_ns: float = 0.0733
     fma_row_ns: float = 1.95
@@ -94,6 +97,9 @@ def gemm_time(problem: GemmProblem, config: Sm80Config, sms: int, rates: Rates =
             stage += rows * (row if _is_aligned(operand) else SWIZZLE_BYTES / dtype.bytes * element)
 
     latency = rates.latency_ns / (config.stages - 1)
+    if kind.is_mixed:
+        stage += rates.widened_row_ns * (config.tile_m if kind.narrow == "a" else config.tile_n)
+        latency, resident = rates.widened_latency_ns, 2 if config.threads > 128 else 7
     one = start + k_tiles * _slowest(stage * alone, latency) + store
 
     def wave(ctas: int) -> float:
