@@ -1,4 +1,4 @@
-"""The samples in the README and the manual run, and the links between the pages hold.
+"""The samples in the README and the manual run. `make docs` checks the links.
 
 A page's `python` and `pycon` blocks run in order in one namespace, on the simulator. A block that
 can't run alone is fenced as `python fragment`, and is only parsed. What a page shows from
@@ -53,17 +53,6 @@ def test_samples(simulator, own_operators, page, tmp_path, monkeypatch):
         shown, drawn = ROOT / "docs" / "pictures" / name, tmp_path / name
         is_current = shown.exists() and text_of(shown) == text_of(drawn)
         assert is_current, f"copy {drawn} to {shown}"
-
-
-@pytest.mark.parametrize("page", PAGES, ids=name_of)
-def test_links(page):
-    prose = re.sub(r"```.*?```|`[^`]*`", "", text_of(page), flags=re.DOTALL)
-    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
-        target = page.parent / file if file else page
-        assert target.exists()
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", text_of(target).lower(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
 
 
 @pytest.mark.parametrize("index", ["README.md", "zensical.toml"])

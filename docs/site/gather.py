@@ -15,7 +15,7 @@ from reference import Reference
 ROOT = Path(__file__).parents[2]
 PAGES = ROOT / "build" / "pages"
 INDEX = Path("docs/reference.md")
-LANGUAGES = {".py": "python", ".c": "c", ".h": "c", ".txt": "text", "": "text"}
+LANGUAGES = {".py": "python", ".c": "c", ".h": "c"}
 # Fences, headings, the text of links, and code that has attributes.
 LEFT_ALONE = r"^(`{3,}).*?^\1|^#[^\n]*|\[[^\]\n]*\]\(|`[^`\n]+`\{"
 CODE = re.compile(LEFT_ALONE + r"|`([\w.]+)(?:\([^`]*)?`|`[^`]+`", re.MULTILINE | re.DOTALL)
@@ -52,10 +52,14 @@ def link_sources(text, page):
 
     def linked(match):
         source = Path(os.path.normpath(page.parent / match[1]))
-        if source.suffix not in LANGUAGES or not (ROOT / source).is_file():
+        if source.suffix in (".md", ".svg"):  # Zensical checks these links, but no others.
             return match[0]
+        if not (ROOT / source).is_file():
+            raise SystemExit(f"{page} links to {source}, which is not a file")
         header = "" if source.parts[0] == "examples" else "---\nsearch: {exclude: true}\n---\n"
-        code = f"````{LANGUAGES[source.suffix]}\n{(ROOT / source).read_text('utf-8')}````"
+        code = (
+            f"````{LANGUAGES.get(source.suffix, 'text')}\n{(ROOT / source).read_text('utf-8')}````"
+        )
         write(f"{source}.md", f"{header}# {source.as_posix()}\n\n{code}\n")
         return f"]({match[1]}.md)"
 

@@ -139,6 +139,21 @@ def test_bad_arguments(no_gpu, model, m, options, message):  # noqa: F811
         warploom.warmup(model, m, **options)
 
 
+def test_a_simulated_program_may_warm_up():
+    with warploom.simulate():
+        assert warploom.warmup([(64, 64)], 8) == 0
+
+
+def test_the_command_says_that_nvrtc_is_missing(monkeypatch):
+    def lacking(target):
+        raise ImportError("install NVRTC")
+
+    monkeypatch.setattr(warming, "require_nvrtc", lacking)
+    words = ["warmup", "64x64", "--m", "8", "--target", "sm_90a", "--sm-count", "132"]
+    result = CliRunner().invoke(app, words)
+    assert (result.exit_code, result.output) == (1, "install NVRTC\n")
+
+
 @pytest.mark.gpu
 def test_on_a_gpu_the_kernels_are_loaded_too(monkeypatch):
     layer = wt.Linear(256, 512, device="cuda", dtype=torch.bfloat16)

@@ -44,6 +44,9 @@ def warmup(
         )
     except (TypeError, ValueError) as error:
         raise typer.BadParameter(str(error)) from None
+    except ImportError as error:  # NVRTC is not installed.
+        typer.echo(error, err=True)
+        raise typer.Exit(1) from None
     typer.echo(f"{count} kernels are in {cache.cache_folder()}")
 
 

@@ -99,7 +99,8 @@ def warmup(
     and the largest is the rows that a group has room for.
 
     The kernels go to the disk cache, and are also loaded if the weights are on a GPU. With
-    `target` and `sm_count`, such as "sm_90a" and 132, no GPU is needed.
+    `target` and `sm_count`, such as "sm_90a" and 132, no GPU is needed. Without them, nothing is
+    compiled under `warploom.simulate`, which needs no machine code.
     """
     rows = sorted(set(map(index, m if isinstance(m, Iterable) else [m])))
     if not rows or rows[0] < 1:
@@ -186,6 +187,8 @@ def _devices(weight: Any, target: str | None, sm_count: int | None) -> list[Devi
     if (target is None) != (sm_count is None):
         raise ValueError("give both `target` and `sm_count`, or neither")
     if target is None or sm_count is None:
+        if runtime.simulation() is not None:
+            return []
         device = runtime.choose_device([] if weight is None else [weight.get_device()])
         if device.ordinal is None:
             raise ValueError('there is no GPU, so give its `target` and `sm_count`: "sm_90a", 132')
