@@ -1,8 +1,10 @@
 """Runs attention's ops by torch in place of kernels, so that many calls can be tried quickly."""
 
+import numpy as np
 import torch
-from interpreted_programs import value_of
+from interpreted_programs import FUNCTIONS, value_of
 
+from warploom.kernels.fusion.random import random_bits
 from warploom.operators.arguments.score_functions import slopes_of
 from warploom.operators.attention_backward import GRADIENT, OPERAND
 from warploom.operators.providers.cutedsl.attention import Sm90AttentionOperator
@@ -63,9 +65,16 @@ def run(args_type, fields, constants, by_tma):
         fields[name].copy_(each.unflatten(-3, (-1, group)).sum(-3).transpose(-2, -3))
 
 
+def _keeps(seed, row, column, p):
+    seed, row, column = (x.long().numpy() for x in (seed, row, column))
+    bits = random_bits(seed, row, divmod(column, 2), np.uint32, np.uint64)
+    return torch.from_numpy(bits >= float(p) * 2**32)
+
+
 def install(monkeypatch):
     """Have the ops run here."""
     monkeypatch.setattr(attention, "_run", run)
+    monkeypatch.setitem(FUNCTIONS, "keeps", _keeps)
 
 
 def compare(ours, theirs, inputs):

@@ -117,6 +117,24 @@ def test_repeated_steps_and_a_cuda_graph_read_their_own_tensors(deterministic):
     assert not torch.equal(replayed[0], first[0])
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("has_documents", [False, True])
+def test_a_full_gpu_repeats_its_bits(deterministic, has_documents):
+    deterministic(True)
+    inputs = leaves("cuda", (2, 6000, 8), (2, 6000, 2), (2, 6000, 2))
+    ids = torch.arange(6000, device="cuda") // 200 % 25  # Some far apart are the same.
+    given = (
+        {"mask": same_document, "of_query": ids[:, None], "of_key": ids} if has_documents else {}
+    )
+    out = wt.attention(*inputs, causal=True, **given)
+    runs = [torch.autograd.grad(out, inputs, inputs[0], retain_graph=True) for _ in range(10)]
+    torch.testing.assert_close(runs[1:], runs[:-1], rtol=0, atol=0)
+    deterministic(False)
+    torch.testing.assert_close(
+        torch.autograd.grad(out, inputs, inputs[0]), runs[0], rtol=0.02, atol=0.02
+    )
+
+
 def test_autocast_gives_the_inputs_its_type(new):
     inputs = [x.float() for x in new(*[(1, 2, 1)] * 3)]
     with torch.autocast(inputs[0].device.type, torch.bfloat16):

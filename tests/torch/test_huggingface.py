@@ -98,6 +98,17 @@ def test_generation(attending, family, cache):
     torch.testing.assert_close(*found, rtol=0.01, atol=0.01)
 
 
+@pytest.mark.gpu
+def test_generation_in_a_compiled_cuda_graph():
+    ours, eager = models("cuda", "gemma2")
+    mask = torch.tensor([[0, 1, 1], [1, 1, 1]], device="cuda")
+    options = {"max_new_tokens": 6, "output_logits": True, "return_dict_in_generate": True}
+    options |= {"inputs": torch.randint_like(mask, 1, 32), "attention_mask": mask}
+    whole = transformers.CompileConfig(fullgraph=True)
+    found = ours.generate(cache_implementation="static", compile_config=whole, **options)
+    torch.testing.assert_close(found.logits, eager.generate(**options).logits, rtol=0.01, atol=0.01)
+
+
 def layer(q, mask=None, **options):
     return huggingface.attention_forward(torch.nn.Module(), q, q, q, mask, **options)[0]
 
@@ -105,6 +116,11 @@ def layer(q, mask=None, **options):
 def by_torch(q, is_seen):
     scores = (q.float() @ q.float().mT / 8).masked_fill(~is_seen.to(q.device), -torch.inf)
     return (scores.softmax(-1) @ q.float()).transpose(1, 2).to(q.dtype)
+
+
+def test_a_model_that_computes_with_its_mask_is_refused():
+    with pytest.raises(NotImplementedError, match="computes with its mask itself"):
+        torch.zeros(1) + huggingface.MaskPlan((None, 0))
 
 
 def test_a_layer_without_a_mask_gives_its_own_window_and_sequences(attending):

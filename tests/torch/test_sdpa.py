@@ -4,6 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from interpreted_attention import compare
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from warploom import torch as wt
 
@@ -67,9 +68,8 @@ def test_the_result_and_the_gradients_have_the_layouts_of_the_inputs(attending):
         assert out.stride() == x.stride() == torch.autograd.grad(out.sum(), x)[0].stride()
 
 
-def test_dropout_keeps_a_share_of_the_weights_and_differentiates_through_them(device):
-    place, p = "cuda" if device.is_gpu else "cpu", 0.25
-    q, k, v = leaves(place, *[(1, 2, 64, 64)] * 3)
+def test_dropout_keeps_a_share_of_the_weights_and_differentiates_through_them(attending):
+    (q, k, v), p = leaves(attending, *[(1, 2, 64, 64)] * 3), 0.25
 
     def ours(*x):
         torch.manual_seed(1)
@@ -79,6 +79,35 @@ def test_dropout_keeps_a_share_of_the_weights_and_differentiates_through_them(de
     assert abs(is_kept.float().mean() - (1 - p)) < 0.02
     assert abs((is_kept[0, 0] == is_kept[0, 1]).float().mean() - (1 - 2 * p * (1 - p))) < 0.03
     compare(ours, lambda q, k, v: (q @ k.mT / 8).softmax(-1) * is_kept / (1 - p) @ v, (q, k, v))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("size", "dtype", "kv_heads", "is_causal", "spread"),
+    [
+        (64, torch.float16, 8, False, 1),
+        (96, torch.bfloat16, 8, True, 3),
+        (128, torch.bfloat16, 2, True, 1),
+        (192, torch.float16, 4, False, 3),
+        (256, torch.bfloat16, 1, True, 1),
+    ],
+)
+def test_the_error_is_at_most_twice_that_of_torchs_flash(size, dtype, kv_heads, is_causal, spread):
+    torch.manual_seed(0)
+    q, given = torch.randn(2, 2, 8, 1500, size, device="cuda", dtype=dtype)
+    k, v = torch.randn(2, 2, kv_heads, 1500, size, device="cuda", dtype=dtype) * spread
+
+    def step(attend, dtype):
+        inputs = [x.to(dtype, copy=True).requires_grad_() for x in (q, k, v)]
+        out = attend(*inputs, is_causal=is_causal, enable_gqa=True)
+        return out.detach(), *torch.autograd.grad(out, inputs, given.to(dtype))
+
+    exact = step(F.scaled_dot_product_attention, torch.float64)
+    with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
+        flash = step(F.scaled_dot_product_attention, dtype)
+    for ours, theirs, want in zip(step(wt.scaled_dot_product_attention, dtype), flash, exact):
+        assert (ours - want).abs().max() <= 2 * (theirs - want).abs().max()
+        assert (ours - want).norm() <= 1.25 * (theirs - want).norm()
 
 
 @pytest.mark.parametrize(

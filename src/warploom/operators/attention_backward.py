@@ -16,7 +16,6 @@ from ..kernels.attention.backward import (
     BackwardKind,
     Sm90AttentionBackward,
     backward_configs,
-    heads_together,
     lists_bytes,
     partials_bytes,
     workspace_bytes,
@@ -237,13 +236,12 @@ class Sm90AttentionBackwardOperator(KernelOperator):
         cls, problem: AttentionProblem, config: BackwardConfig, device: DeviceProperties
     ) -> tuple[Hashable, dict[str, int], dict[str, int]]:
         workspaces = {"workspace": workspace_bytes(problem, config)}
-        integers = dict(zip(("together", "last"), heads_together(problem, config)))
         if problem.kind.functions.mask:
             workspaces["lists"] = lists_bytes(problem, config)
         if config.splits > 1:
             workspaces["partials"] = max(partials_bytes(problem, config), 1)
-            integers["splits"] = config.splits
-        return config._replace(splits=1), workspaces, integers
+            return config._replace(splits=1), workspaces, {"splits": config.splits}
+        return config, workspaces, {}
 
     @classmethod
     def _refusal(cls, args: Any, problem: Any, device: DeviceProperties) -> Exception:

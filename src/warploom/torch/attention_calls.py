@@ -10,10 +10,10 @@ from torch import Tensor
 
 from ..operators.arguments.attention import lse_shape, window_of
 from .attention_functions import Packed, pack
-from .direct import is_plain
+from .direct import needs_no_dispatch
 from .functional import autocast_inputs
-from .library import wants_gradient
-from .ops.attention import Attention, attend
+from .library import record, wants_gradient
+from .ops.attention import DirectAttention, attend
 
 __all__ = ["attention"]
 
@@ -80,20 +80,21 @@ def call_op(
         q, k, v = autocast_inputs(q, k, v)
     args = q, k, v, k_lengths, page_table, is_like_q, q_offsets, k_offsets, *window, scale, text
     given = q, k, v, out, lse, *tensors
-    if is_plain((*given, *places)):
+    is_direct, is_recorded = needs_no_dispatch((*given, *places)), wants_gradient(given)
+    if is_direct and not is_recorded:
         if needs_lse and lse is None:
             lse = q.new_empty(lse_shape(q.shape), dtype=torch.float32)
         return attend(out, lse, *args, numbers, *tensors), lse
-    if (is_cached or out is not None or lse is not None) and wants_gradient(given):
+    if (is_cached or out is not None or lse is not None) and is_recorded:
         raise RuntimeError(
             f"attention with {'a cache' if is_cached else '`out` or `lse`'} doesn't support "
             "automatic differentiation, but one of the arguments requires grad; "
             + ("use torch.no_grad()" if is_cached else "use what it returns")
         )
-    if torch.compiler.is_dynamo_compiling():
-        found = torch.ops.warploom.attention(*args, numbers, tensors)
+    if is_direct:
+        found = record(DirectAttention, *args, numbers, *tensors)
     else:
-        found = Attention.call(*args, numbers, *tensors)
+        found = torch.ops.warploom.attention(*args, numbers, tensors)
     return _written("out", out, found[0]), _written("lse", lse, found[1])
 
 

@@ -9,7 +9,7 @@ Dynamo traces all of this.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NoReturn
 
 import torch
 import torch.nn.functional as F
@@ -46,6 +46,13 @@ class MaskPlan:
     documents: Tensor | None = None
     offsets: Tensor | None = None
     ndim: ClassVar[int] = 4  # `generate` may hand it to the model, as a mask that is ready.
+
+    def _refuse(self, *_: Any) -> NoReturn:
+        raise NotImplementedError(
+            "warploom's attention does not support this model, which computes with its mask itself"
+        )
+
+    __add__ = __radd__ = __getitem__ = _refuse
 
 
 def _terms(function: Any) -> list[tuple[str, dict[str, Any]]]:

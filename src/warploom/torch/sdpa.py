@@ -34,23 +34,10 @@ def scaled_dot_product_attention(
         if x.dim() < 2:
             raise ValueError(f"`{name}` must be (..., length, size), not {tuple(x.shape)}")
     rank = max(query.dim(), key.dim(), value.dim())
-    q, k, v = [_with_rank(x, max(rank, 4)) for x in (query, key, value)]
-    heads, kv_heads = q.shape[-3], k.shape[-3] if v.shape[-3] == 1 else v.shape[-3]
-    if heads == 1 and not enable_gqa:
-        heads = kv_heads
-    if not (enable_gqa or kv_heads == 1 or kv_heads == heads):
-        raise ValueError(
-            f"`query` has {heads} heads and `key` {kv_heads}, which needs `enable_gqa`"
-        )
-    if k.shape[-3] != kv_heads and k.shape[-3] != 1:
-        raise NotImplementedError(f"`key` has {k.shape[-3]} heads, but `value` has {kv_heads}")
-    batch = q.shape[:-3]
-    if batch != k.shape[:-3] or batch != v.shape[:-3]:
-        batch = torch.broadcast_shapes(batch, k.shape[:-3], v.shape[:-3])
-    queries, keys = q.shape[-2], k.shape[-2]
+    q, k, v, batch = _broadcast(query, key, value, rank, enable_gqa)
+    (_, heads, queries, _), keys = q.shape, k.shape[2]
     mask = None if attn_mask is None else _mask(attn_mask, (*batch, heads, queries, keys))
-    q = _folded(q, batch, heads).transpose(1, 2)
-    k, v = [_folded(x, batch, kv_heads).transpose(1, 2) for x in (k, v)]
+    q, k, v = q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
 
     def attend(q: Tensor, mask: Tensor | None, right: int | None) -> Tensor:
         found = model_attention(
@@ -69,6 +56,29 @@ def scaled_dot_product_attention(
     else:
         out = attend(q, mask, 0 if is_causal else None)
     return out if rank == 4 else out.view((*batch, *out.shape[1:])[-rank:])
+
+
+def _broadcast(
+    q: Tensor, k: Tensor, v: Tensor, rank: int, enable_gqa: bool
+) -> tuple[Tensor, Tensor, Tensor, Sequence[int]]:
+    """Return the inputs as (batch, heads, length, size), and the modes of their batch."""
+    if q.dim() == k.dim() == v.dim() == 4:  # The usual call has nothing to broadcast.
+        of_q, of_k, of_v = q.shape, k.shape, v.shape
+        has_heads = of_k[1] == of_v[1] and (enable_gqa or of_q[1] == of_k[1])
+        if has_heads and of_q[0] == of_k[0] == of_v[0]:
+            return q, k, v, (of_q[0],)
+    q, k, v = [_with_rank(x, max(rank, 4)) for x in (q, k, v)]
+    heads, kv_heads = q.shape[-3], k.shape[-3] if v.shape[-3] == 1 else v.shape[-3]
+    if heads == 1 and not enable_gqa:
+        heads = kv_heads
+    if k.shape[-3] != kv_heads and k.shape[-3] != 1:
+        raise NotImplementedError(f"`key` has {k.shape[-3]} heads, but `value` has {kv_heads}")
+    if not (enable_gqa or kv_heads == 1 or kv_heads == heads):
+        raise ValueError(
+            f"`query` has {heads} heads and `key` {kv_heads}, which needs `enable_gqa`"
+        )
+    batch = torch.broadcast_shapes(q.shape[:-3], k.shape[:-3], v.shape[:-3])
+    return _folded(q, batch, heads), _folded(k, batch, kv_heads), _folded(v, batch, kv_heads), batch
 
 
 def _with_rank(x: Tensor, rank: int) -> Tensor:

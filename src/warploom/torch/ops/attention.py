@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ...kernels.attention.problem import Window
 from ...kernels.common.tensors import CHUNK_BYTES
-from ...operators.arguments.attention import AttentionArguments, lse_shape, scale_of, window_of
+from ...operators.arguments.attention import AttentionArguments, lse_shape, scale_of
 from ...operators.arguments.score_functions import slopes_of
 from ...operators.attention_backward import GRADIENT, OPERAND, AttentionBackwardArguments
 from ...operators.dispatcher import shortcuts
@@ -34,12 +35,17 @@ def _for_tma(x: Tensor) -> Tensor:
     return x if is_aligned and last == 1 else x.clone(memory_format=torch.contiguous_format)
 
 
+def _new(x: Tensor) -> Tensor:
+    return torch.empty_like(x, memory_format=torch.contiguous_format)  # `new_empty` is slower.
+
+
 def _new_like(x: Tensor) -> Tensor:
     """Return an empty tensor whose length and heads lie in the order of another's."""
-    if x.dim() == 4 and x.stride(2) > x.stride(1):
-        _, length, heads, size = x.shape
-        return x.new_empty_strided(x.shape, (heads * length * size, size, length * size, 1))
-    return x.new_empty(x.shape)
+    shape, strides = x.shape, x.stride()
+    if len(shape) == 4 and strides[2] > strides[1]:
+        _, length, heads, size = shape
+        return x.new_empty_strided(shape, (heads * length * size, size, length * size, 1))
+    return _new(x)
 
 
 def _run(
@@ -59,7 +65,7 @@ def attend(out: Tensor | None, lse: Tensor | None, *args: Any) -> Tensor:
     q, k, v, k_lengths, page_table, is_like_q, *options = args
     q_offsets, k_offsets, left, right, scale, text, numbers, *tensors = options
     if out is None:
-        out = _new_like(q) if is_like_q else q.new_empty(q.shape)
+        out = _new_like(q) if is_like_q else _new(q)
     fields = {"q": q, "k": k, "v": v, "q_offsets": q_offsets, "k_offsets": k_offsets, "lse": lse}
     fields |= {"k_lengths": k_lengths, "page_table": page_table, "scale": scale_of(scale, q.shape)}
     traced, of_numbers, of_tensors = from_text(text)
@@ -86,7 +92,7 @@ class Attention(Op):
 
     @staticmethod
     def new_result(q: Tensor, *args: Any) -> tuple[Tensor, Tensor]:
-        out = _new_like(q) if args[4] else q.new_empty(q.shape)
+        out = _new_like(q) if args[4] else _new(q)
         return out, q.new_empty(lse_shape(q.shape), dtype=torch.float32)
 
     @staticmethod
@@ -127,6 +133,12 @@ class Attention(Op):
         raise NotImplementedError("warploom's attention has no derivative in forward mode")
 
 
+class DirectAttention(Attention):
+    """The same node of autograd, for a call that is known not to need torch's dispatcher."""
+
+    forward = staticmethod(Attention.compute)  # type: ignore[assignment]
+
+
 class AttentionBackward(Op):
     """The gradients of Q, K and V, and of the `wanted` ones of the functions' tensors.
 
@@ -156,7 +168,7 @@ class AttentionBackward(Op):
         fields |= {GRADIENT + names[at]: x for at, x in sums.items()}
         dq, dk, dv = _new_like(q), _new_like(k), _new_like(v)
         fields |= {"dk": dk, "dv": dv, "out": dq}
-        window = window_of(False, (left, right))
+        window = Window(left, right)
         constants = {"window": window, "is_deterministic": is_asked, "functions": traced}
         _run(AttentionBackwardArguments, fields, constants, ("q", "k", "v", "result", "d_out"))
         totals = [x.sum_to_size(tensors[at].shape).to(tensors[at].dtype) for at, x in sums.items()]

@@ -30,6 +30,11 @@ class BackwardConfig(NamedTuple):
         return self.tile_n > WARPGROUP_ROWS
 
     @property
+    def registers(self) -> tuple[int, int]:
+        """The registers of a loader's thread and of a consumer's."""
+        return (40, 232) if self.head_size + self.tile_m <= 160 else (24, 240)
+
+    @property
     def dq_tile(self) -> tuple[int, int]:
         """A warpgroup's half of a step's dQ, as (queries, columns)."""
         if self.tile_m == WARPGROUPS * WARPGROUP_ROWS:
@@ -54,51 +59,68 @@ _TILES: dict[int, tuple[tuple[int, int], ...]] = {
 
 _MAX_SPLITS = 64
 # Costs, in the time that an SM takes for one query against a tile of keys.
-_CTA_COST, _PARTIAL_COST, _COMBINATION_COST = 128, 2, 64
+_STEP_COST, _CTA_COST, _PARTIAL_COST, _COMBINATION_COST = 16, 128, 2, 64
+
+
+class _Work(NamedTuple):
+    """The tiles of keys, and the most and the mean queries of a head that see one."""
+
+    tiles: int
+    most: int
+    mean: float
+
+    @staticmethod
+    def of(problem: AttentionProblem, tile_n: int) -> _Work:
+        """Packed sequences are taken to be equal."""
+        sequences = max(problem.batch, 1) if problem.kind.is_packed else 1
+        queries, keys = -(-problem.queries // sequences), -(-problem.keys // sequences)
+        tiles, (left, right) = (
+            problem.batch * problem.kv_heads * -(-keys // tile_n),
+            problem.kind.window,
+        )
+        if left is not None and right is not None:
+            queries = min(queries, left + right + tile_n)
+        elif (left, right) != (None, None) and keys:
+            return _Work(tiles, queries, queries * (1 - min(queries, keys) / (2 * keys)))
+        return _Work(tiles, queries, queries)
 
 
 def backward_configs(problem: AttentionProblem, sm_count: int) -> list[BackwardConfig]:
     """Return the configs for a problem, best first."""
     kind = problem.kind
-    tiles = _TILES.get(kind.head_size, ())
+    if (tiles := _TILES.get(kind.head_size)) is None:
+        return []
     score, mask, operands = kind.functions
+    has_operand_gradients = score is not None and len(score.outputs) > 2
     if score or mask:  # These need registers of their own, and some need many.
-        needs_many = (score and mask) or any({"query", "key"} <= set(x.modes) for x in operands)
-        needs_many = needs_many or (score and len(score.outputs) > 2)
+        is_dense = any({"query", "key"} <= set(x.modes) for x in operands)
+        is_random = score and any(node.function == "keeps" for node in score.nodes)
+        needs_many = (score and mask) or is_dense or is_random or has_operand_gradients
         tiles = ((48, 128),) if needs_many and kind.head_size == 128 else tiles[-1:]
-    configs = [BackwardConfig(kind.head_size, *tile) for tile in tiles]
-    if kind.window != (None, None):  # Steps that divide the keys waste less at a diagonal.
-        configs.sort(key=lambda config: config.tile_n % config.tile_m != 0)
-    # One thread makes all additions to an element of an operand's gradient, unless CTAs share it.
-    may_split = configs and not (score and len(score.outputs) > 2)
-    if may_split and (splits := _best_splits(problem, configs[0], sm_count)) > 1:
-        configs.insert(0, configs[0]._replace(splits=splits))
-    return configs
+    work = _Work.of(problem, tiles[0][1])
+
+    def cost(config: BackwardConfig) -> float:
+        padding = config.tile_m / 2 if kind.is_packed else -problem.queries % config.tile_m
+        if kind.window != (None, None) and config.tile_n % config.tile_m:
+            padding += config.tile_m  # Its steps don't start where the diagonal does.
+        return (work.mean + padding) * (1 + _STEP_COST / config.tile_m)
+
+    configs = sorted([BackwardConfig(kind.head_size, *tile) for tile in tiles], key=cost)
+    # Without splits, the additions to an element of an operand's gradient can all be one thread's.
+    splits = 1 if has_operand_gradients else _best_splits(problem, work, configs[0], sm_count)
+    return [configs[0]._replace(splits=splits), *configs] if splits > 1 else configs
 
 
-def _best_splits(problem: AttentionProblem, config: BackwardConfig, sms: int) -> int:
-    """Packed sequences are taken to be equal."""
-    sequences = max(problem.batch, 1) if problem.kind.is_packed else 1
-    queries, keys = -(-problem.queries // sequences), -(-problem.keys // sequences)
-    tiles = problem.batch * problem.kv_heads * -(-keys // config.tile_n)
-    if not (tiles and queries and problem.heads) or tiles > 4 * sms:
+def _best_splits(problem: AttentionProblem, work: _Work, config: BackwardConfig, sms: int) -> int:
+    if not (work.most and problem.heads and 0 < work.tiles <= 4 * sms):
         return 1
-    (left, right), share = problem.kind.window, 1.0  # The mean tile's work over the longest one's.
-    if left is not None and right is not None:
-        queries = min(queries, left + right + config.tile_n)
-    elif (left, right) != (None, None):
-        share = 1 - min(queries, keys) / (2 * keys)
-    steps = -(-queries // config.tile_m) * (problem.heads // problem.kv_heads)
+    steps = -(-work.most // config.tile_m) * (problem.heads // problem.kv_heads)
+    share = work.mean / work.most
 
     def cost(splits: int) -> float:
-        ctas, longest = tiles * splits, -(-steps // splits) * config.tile_m
-        waves = -(-ctas // sms) if share > 0.9 else ctas / sms + 0.25
+        ctas, longest = work.tiles * splits, -(-steps // splits) * config.tile_m
+        waves = -(-ctas // sms) if share > 0.9 else ctas / sms + 0.25  # Short CTAs fill the gaps.
         time = max(waves * (share * longest + _CTA_COST), longest + _CTA_COST)
         return time + (ctas * _PARTIAL_COST + _COMBINATION_COST if splits > 1 else 0)
 
     return min(range(1, min(steps, _MAX_SPLITS) + 1), key=cost)
-
-
-def heads_together(problem: AttentionProblem, config: BackwardConfig) -> tuple[int, int]:
-    """Return how many heads have their CTAs interleaved, and how many do at the end."""
-    return 8, 8

@@ -31,7 +31,6 @@ from .workspace import Record, Records, own_sums
 
 _FIRST_CONSUMER_WARP, _CONSUMER_WARPS = 4, CONSUMER_THREADS // 32
 _CONSUMER_BARRIER, _SCORES_BARRIER = 1, 2
-_FEW_REGISTERS, _MANY_REGISTERS = 24, 240
 
 
 class Role(NamedTuple):
@@ -162,7 +161,8 @@ def differentiate(
         if role.has_dv:
             dkv.issue_dv(stage=d_out_stage)
         dkv.issue_dq()
-        dkv.wait_for_mmas(in_flight=1)
+        if role.has_dv:
+            dkv.wait_for_mmas(in_flight=1)
         d_out.release()
         if role.has_dk:
             dkv.issue_dk(stage=q_stage)
@@ -390,7 +390,6 @@ class Sums(ts.MemoryResource):
             )
             cute.arch.cp_async_bulk_commit_group()
             cute.arch.cp_async_bulk_wait_group(0, read=True)
-        cute.arch.sync_warp()
 
     @ts.producer_work
     @cute.jit
@@ -428,7 +427,7 @@ def tasks(cta: Cta) -> ts.TaskManager:
     dq = QueryGradients(name="dq", pipeline_config=written, cta=cta, source=dkv)
 
     operands: list[ts.MemoryResource] = [kv, q, d_out]
-    adding, few = add_up(dq, sums, steps, parts.is_deterministic), _FEW_REGISTERS
+    adding, (few, many) = add_up(dq, sums, steps, parts.is_deterministic), parts.config.registers
     team = [
         ts.Task([], operands, 0, 1, schedule=load(kv, q, d_out, steps), num_registers=few),
         ts.Task([dq], [sums], 1, 1, schedule=adding, num_registers=few),
@@ -443,7 +442,5 @@ def tasks(cta: Cta) -> ts.TaskManager:
             differentiate(kv, q, d_out, dq, dkv, steps, role),
         )
         place = _FIRST_CONSUMER_WARP + at * warps, warps
-        team.append(
-            ts.Task(operands, [dq, dkv], *place, schedule=schedule, num_registers=_MANY_REGISTERS)
-        )
+        team.append(ts.Task(operands, [dq, dkv], *place, schedule=schedule, num_registers=many))
     return ts.TaskManager(team, {dq: operands, dkv: operands, sums: [dq]}, verbose=False)

@@ -49,8 +49,6 @@ class Sm90AttentionBackward:
         dv: cute.Tensor,
         out: cute.Tensor,
         scale: Float32,
-        together: Int32,
-        last: Int32,
         workspace: cute.Tensor,
         q_offsets: cute.Tensor | None = None,
         k_offsets: cute.Tensor | None = None,
@@ -79,7 +77,7 @@ class Sm90AttentionBackward:
             summed = tuple(zip(self.kind.gradients, gradients, strict=True))
             rules = KeyRules(kind, config.tile_m, scale, operands, summed)
             heads = Int32(q.shape[-2]), Int32(k.shape[-2])
-            order = config, kind.window, records.slots, keys, heads, splits, (together, last)
+            order = config, kind.window, records.slots, keys, heads, splits
             scheduler = KeyScheduler(*order) if lists is None else ListScheduler(*order)
             if isinstance(scheduler, ListScheduler):
                 scheduler.launch_listing(rules, lists)

@@ -18,6 +18,10 @@ from ..sequences import Sequences, Span
 from .config import BackwardConfig
 from .workspace import Slots
 
+# The CTAs of so many heads are interleaved: few, so that their queries stay in L2, but more at the
+# end, so that the long CTAs of a causal mask start well before it.
+_HEADS, _LAST_HEADS = 4, 16
+
 
 class KeyTile(NamedTuple):
     """The keys of one head from `row` on, and the `blocks` of queries whose window has them.
@@ -52,7 +56,7 @@ class _KeyBand(Band):
 
 
 class KeyScheduler:
-    """The tiles of keys. Those of `together` heads are interleaved, the earliest keys first."""
+    """The tiles of keys. Those of a few heads are interleaved, the earliest keys first."""
 
     def __init__(
         self,
@@ -62,9 +66,8 @@ class KeyScheduler:
         keys: Sequences,
         heads: tuple[Int32, Int32],
         splits: Int32 | None,
-        together: tuple[Int32, Int32],
     ) -> None:
-        self.config, self._window, self._together = config, window, together
+        self.config, self._window = config, window
         self.queries, self.keys = queries, Slots(keys, config.tile_n)
         self.kv_heads = heads[1]
         self.group = cute.FastDivmodDivisor((heads[0] // self.kv_heads).maximum(1))
@@ -78,15 +81,15 @@ class KeyScheduler:
 
     def tile_in_order(self, index: Int32) -> KeyTile:
         """Return the tile that is number `index` of all `tiles`."""
-        keys, (together, last) = self.keys.sequences, self._together
+        keys = self.keys.sequences
         if keys.offsets is None:  # Here the heads of all sequences are numbered together.
             blocks, heads = self.keys.count // keys.count, keys.count * self.kv_heads
         else:
             blocks, heads = self.keys.count, self.kv_heads
-        bulk = (heads - last).maximum(0)
+        bulk = (heads - _LAST_HEADS).maximum(0)
         is_last = index >= bulk * blocks
-        first = cute.where(is_last, bulk, index // (blocks * together) * together)
-        count = cute.where(is_last, heads - bulk, (bulk - first).minimum(together))
+        first = cute.where(is_last, bulk, index // (blocks * _HEADS) * _HEADS)
+        count = cute.where(is_last, heads - bulk, (bulk - first).minimum(_HEADS))
         block, head = divmod(index - first * blocks, count)
         batch, head = divmod(first + head, self.kv_heads)
         return self.tile_at(batch * blocks + block, head)
