@@ -6,15 +6,17 @@ Autograd has been there before, so a derivative is that of the op with any other
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import DisableTorchFunctionSubclass
 
 from ...operators.dispatcher import shortcuts
 from ...operators.gemm_call import BIAS
 from .. import direct
-from ..epilogues import dtype_name
+from ..epilogues import NO_EPILOGUE, dtype_name
 from ..library import record, wants_gradient
 from ..ops.gathered import GatheredMatmul, Sorting, with_unit_columns
 from ..ops.layers import as_one_call
@@ -22,7 +24,7 @@ from ..ops.linear import Linear, bias_epilogue
 from ..ops.matmul import IDENTITY_TEXT, FusedMatmul, Matmul
 from ..ops.mlp import Mlp
 from ..ops.moe import Moe
-from ..ops.products import plain
+from ..ops.products import as_type
 from ..ops.quantized import Dequantize, QuantizedMatmul, gemm_of, operands_of
 from .formats import BITS, FLOATS, Parts, in_own_order
 
@@ -70,44 +72,44 @@ def _or_widened(op: Any, found: Any, args: Sequence[Any]) -> Any:
     dtype = args[1 if is_quantized(args[0]) else 0].dtype
     if dtype not in FLOATS:
         raise TypeError(f"a quantised weight multiplies bfloat16, float16 or float32, not {dtype}")
-
-    def wide(x: Any) -> Any:
-        return [*map(wide, x)] if type(x) is list else widened(x, dtype) if is_quantized(x) else x
-
-    return op(*map(wide, args))
+    return op.call(*[widened(x, dtype) if is_quantized(x) else x for x in (*args[:-1], *args[-1])])
 
 
 def _matmul(*args: Any) -> Any:
     a, b, offsets, controls, dtype, *epilogue = args
     found = _product(a, b, offsets, None, controls, dtype_name(dtype) if dtype else "", *epilogue)
-    return _or_widened(Matmul.op, found and found[0], args)
+    return _or_widened(Matmul, found and found[0], args)
 
 
 def _fused_matmul(*args: Any) -> Any:
     a, b, offsets, controls, _, *stage = args
-    return _or_widened(FusedMatmul.op, _product(a, b, offsets, None, controls, *stage), args)
+    return _or_widened(FusedMatmul, _product(a, b, offsets, None, controls, *stage), args)
 
 
 def _gathered_matmul(*args: Any) -> Any:
     (x, b), (offsets, tokens, _) = args[:2], Sorting(*args[2:5])
     found = _product(with_unit_columns(x), b, offsets, tokens, None, *args[5:])
-    return _or_widened(GatheredMatmul.op, found, args)
+    return _or_widened(GatheredMatmul, found, args)
+
+
+def _transposed(x: Any) -> Any:
+    return x._transposed() if is_quantized(x) else x.T
 
 
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Any:
     direct.check_linear(x, weight, bias)
     text, numbers, *tensors = bias_epilogue(bias)
-    return _matmul(x, weight.T, None, None, None, text, numbers, tensors)
+    return _matmul(x, _transposed(weight), None, None, None, text, numbers, tensors)
 
 
 def _addmm(bias: Tensor, a: Tensor, b: Tensor, **factors: Any) -> Any:
     if any(x != 1 for x in factors.values()) or bias.shape != b.shape[1:]:
         return torch.add(bias * factors.get("beta", 1), _mm(a, b), alpha=factors.get("alpha", 1))
-    return _linear(a, b.T, bias)
+    return _linear(a, _transposed(b), bias)
 
 
 def _mm(a: Tensor, b: Tensor) -> Tensor:
-    return plain(a, b, None, None)
+    return _matmul(a, b, None, None, None, NO_EPILOGUE, [], [])
 
 
 def _grouped_mm(
@@ -115,7 +117,7 @@ def _grouped_mm(
 ) -> Any:
     if a.dim() != 2 or b.dim() != 3 or offs is None or bias is not None:
         return NotImplemented
-    return plain(a, b, offs, None, out_dtype)
+    return _matmul(a, b, offs, None, out_dtype, NO_EPILOGUE, [], [])
 
 
 #: What `__torch_dispatch__` does for each op.
@@ -140,7 +142,7 @@ def direct_linear(weight: Any, x: Tensor, bias: Tensor | None) -> Tensor | None:
         return None
     codes, is_trained = weight._codes, False
     if torch.is_grad_enabled():
-        with torch._C.DisableTorchFunctionSubclass():
+        with DisableTorchFunctionSubclass():
             is_trained = weight.requires_grad
     if not is_trained and weight._order is None:
         operands = x, *weight._operands, *((None,) if bias is None else (bias, None))
@@ -150,7 +152,7 @@ def direct_linear(weight: Any, x: Tensor, bias: Tensor | None) -> Tensor | None:
         return None
     if not _is_mixed_input(x, weight._parts):
         return None
-    with torch._C.DisableTorchFunctionSubclass():
+    with DisableTorchFunctionSubclass():
         if not (is_trained or wants_gradient((x, bias))):
             return _DirectLinear.forward(x, weight, bias)
         result = record(_DirectLinear, direct.as_rows(x), weight, bias)
@@ -181,17 +183,36 @@ class _DirectLinear(Linear):
         return result if rows is x else result.view(shape)
 
 
-def layers(op: Any, x: Tensor, w_in: Any, w_out: Any, *rest: Any) -> Tensor:
-    """Return `mlp` or `moe` on weights that take the type of `x`, as one call if it can be."""
-    weights = [
-        w.to(x.dtype) if is_quantized(w) and w.dtype != x.dtype else w for w in (w_in, w_out)
-    ]
-    is_mlp, (*others, tensors) = op is Mlp.op, rest
-    routing = [] if is_mlp else others[:2]
-    held = [each for w in weights for each in (w._operands if is_quantized(w) else (w,))]
-    inputs = x, *held, *routing
-    if wants_gradient(weights) or not direct.is_plain((*inputs, *tensors)):
-        return op(x, *weights, *rest)
+def _call_product(op: Any, *args: Any) -> Any:
+    """Go straight to an op's part in `OPS`, if torch's dispatcher has nothing to add."""
+    given = (*args[:-1], *args[-1]) if type(args[-1]) is list else args
+    with DisableTorchFunctionSubclass():
+        is_direct = direct.needs_no_dispatch(_plain_tensors(given)) and not wants_gradient(given)
+        return OPS[op](*args) if is_direct else op(*args)
+
+
+def _call_layers(op: Any, x: Tensor, w_in: Any, w_out: Any, *rest: Any) -> Tensor:
+    """Return `mlp` or `moe`, as one call if it can be. Quantised weights take the type of `x`."""
+    *others, tensors = rest
+    with DisableTorchFunctionSubclass():
+        weights = [as_type(w, x.dtype) if is_quantized(w) else w for w in (w_in, w_out)]
+        inputs = _plain_tensors((x, *weights, *others[: 2 if op is Moe else 0]))
+        if not direct.needs_no_dispatch((*inputs, *tensors)):
+            return op.op(x, *weights, *rest)
+        args = x, *weights, *others, *tensors
+        is_recorded = wants_gradient(args)
+    if is_recorded:
+        return op.recorded(*args)
     kinds = tuple([w._kind if is_quantized(w) else None for w in weights])
-    unfused, args = (Mlp if is_mlp else Moe).unfused, (x, *weights, *others, *tensors)
-    return as_one_call(unfused, len(others) - 1, args, (kinds, inputs))
+    return as_one_call(op.unfused, len(others) - 1, args, (kinds, inputs))
+
+
+def _plain_tensors(values: Sequence[Any]) -> list[Any]:
+    return [each for x in values for each in (x._operands if is_quantized(x) else (x,))]
+
+
+#: What `__torch_function__` does for each op.
+FUNCTIONS: dict[Any, Callable[..., Any]] = {
+    **{x.op: partial(_call_product, x.op) for x in (Matmul, FusedMatmul, GatheredMatmul, Linear)},
+    **{x.op: partial(_call_layers, x) for x in (Mlp, Moe)},
+}

@@ -12,8 +12,6 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from .. import functional
-from ..ops.mlp import Mlp
-from ..ops.moe import Moe
 from . import checkpoints, products, stored
 from .checkpoints import Layer
 from .formats import (
@@ -164,6 +162,9 @@ class QuantizedTensor(Tensor):  # type: ignore[misc]
         parts = Parts(format, group_size, shape[-2 if is_transposed else -1], *own)
         return QuantizedTensor(parts, dtype, is_transposed)
 
+    def _transposed(self) -> QuantizedTensor:
+        return QuantizedTensor(self._parts, self.dtype, not self._is_transposed)
+
     def _stable_hash_for_caching(self) -> str:
         """What the cache of `torch.compile` knows it by."""
         layouts = [(x.shape, x.stride(), x.dtype) for x in (self, *self._parts.tensors().values())]
@@ -175,6 +176,8 @@ class QuantizedTensor(Tensor):  # type: ignore[misc]
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is torch.nn.functional.linear:
             return _linear(*args, **kwargs or {})
+        if not kwargs and func in products.FUNCTIONS:
+            return products.FUNCTIONS[func](*args)
         with torch._C.DisableTorchFunctionSubclass():
             return _FUNCTIONS.get(func, func)(*args, **kwargs or {})
 
@@ -245,8 +248,8 @@ def _set_data(target: Tensor, source: Tensor) -> None:
 
 
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {
-    Mlp.op: partial(products.layers, Mlp.op),
-    Moe.op: partial(products.layers, Moe.op),
+    Tensor.T.__get__: lambda x: x._transposed() if x.dim() == 2 and not x.requires_grad else x.T,
+    Tensor.mT.__get__: lambda x: x.mT if x.requires_grad else x._transposed(),
     Tensor.__setitem__: _set_item,
     Tensor.data.__set__: _set_data,
     # So that `Module.double` replaces the parameter, and doesn't set its `data`.
@@ -301,7 +304,7 @@ def _copy_into(target: Tensor, source: Tensor, non_blocking: bool = False) -> An
 def _transposed(x: QuantizedTensor, first: int = 0, second: int = 1) -> Any:
     if {first % x.dim(), second % x.dim()} != {x.dim() - 2, x.dim() - 1}:
         return NotImplemented
-    return QuantizedTensor(x._parts, x.dtype, not x._is_transposed)
+    return x._transposed()
 
 
 def _permuted(x: QuantizedTensor, modes: Sequence[int]) -> Any:
