@@ -194,15 +194,15 @@ class PermuteBytes(OfThreeWords):
     def name(self) -> str:
         return f"prmt.b32{qualifier(self.mode)}"
 
-    def compute(self, low: int, high: int, selector: int) -> int:
+    def evaluate(self, *operands: Lanes) -> Lanes:
+        low, high, selector = [np.asarray(x, np.uint64)[..., None] for x in operands]
         if self.mode:
-            selector = _PERMUTE_MODES[self.mode][selector & 3]
-        result = 0
-        for place in range(4):
-            nibble = selector >> 4 * place
-            byte = (high << 32 | low) >> 8 * (nibble & 7) & 255
-            result |= (255 * (byte >> 7) if nibble & 8 else byte) << 8 * place
-        return result
+            selector = np.array(_PERMUTE_MODES[self.mode], np.uint64)[selector & 3]
+        places = np.arange(4, dtype=np.uint64)
+        nibbles = selector >> 4 * places
+        picked = (high << 32 | low) >> 8 * (nibbles & 7) & 255
+        chosen = np.where(nibbles & 8, 255 * (picked >> 7), picked)
+        return (chosen << 8 * places).sum(-1, np.uint32)
 
 
 @dataclass(frozen=True)
@@ -219,12 +219,13 @@ class LookUpBits(OfThreeWords):
     def ptx(self, *names: str) -> str:
         return super().ptx(*names, str(self.table))
 
-    def compute(self, a: int, b: int, c: int) -> int:
-        return sum(
-            (a if row & 4 else ~a) & (b if row & 2 else ~b) & (c if row & 1 else ~c)
-            for row in range(8)
-            if self.table >> row & 1
-        )
+    def evaluate(self, *operands: Lanes) -> Lanes:
+        a, b, c = operands
+        result = (a | b | c) & 0
+        for row in range(8):
+            if self.table >> row & 1:
+                result |= (a if row & 4 else ~a) & (b if row & 2 else ~b) & (c if row & 1 else ~c)
+        return result
 
 
 @dataclass(frozen=True)
