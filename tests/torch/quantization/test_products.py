@@ -12,6 +12,7 @@ from torch._dynamo.backends.common import aot_autograd
 
 import warploom
 import warploom.torch as wt
+from warploom.operators.dispatcher import shortcuts
 from warploom.operators.fusion.activation import swiglu
 from warploom.torch.quantization.products import widened
 
@@ -200,6 +201,18 @@ def test_inductor_and_cuda_graphs_give_the_same_bits(case):
             own.copy_(new)
         graph.replay()
         assert torch.equal(found, ours(*inputs)) and torch.equal(found, compiled(*inputs))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("case", [linear_case, mlp_case, moe_case])
+def test_a_repeated_call_takes_one_shortcut_with_any_weights_of_its_kind(case, monkeypatch):
+    (ours, theirs, inputs), others = case("cuda"), case("cuda")[2]
+    with torch.no_grad():
+        for _ in range(3):
+            ours(*inputs)
+        for name in ("run", "run_sequence"):
+            monkeypatch.delattr(shortcuts, name)
+        assert_near([ours(*others)], [theirs(*[x.double() for x in others])], 1.5e-2)
 
 
 def test_adapters_train_under_autocast(place):
