@@ -111,7 +111,7 @@ class Reference:
             bases = [self._listed[id(base)] for base in value.__bases__ if id(base) in self._listed]
             if bases:
                 yield "Derives from " + ", ".join(f"`{base}`" for base in bases) + "."
-            yield from self._members(name, value)
+            yield from self._members(self._listed[id(value)], value)
 
     def _members(self, name, cls):
         owners = {}
