@@ -4,6 +4,8 @@ import ml_dtypes
 import numpy as np
 
 import warploom
+from warploom import operators as ops
+from warploom.operators.providers.cutedsl.attention import Sm90AttentionOperator
 
 BF16 = ml_dtypes.bfloat16
 
@@ -53,15 +55,25 @@ def assert_close(results, expected):
     assert not out[(want_lse == -np.inf).T].any()
 
 
-def run(device, q, k, v, **options):
-    """Return the result and the log-sum-exp, written over NaNs."""
+def operator_for(args, config):
+    """Return the forward operator that has a config."""
+    return Sm90AttentionOperator._member(args, args.problem(), config)
+
+
+def run(device, q, k, v, config=None, **options):
+    """Return the result and the log-sum-exp, written over NaNs. Narrow tiles trace faster."""
     lse = np.full((*q.shape[:-3], q.shape[-2], q.shape[-3]), np.nan, np.float32)
     given = {"q": q, "k": k, "v": v, "out": np.full(q.shape, np.nan, q.dtype), "lse": lse} | options
     placed = {name: device.put(x) if isinstance(x, np.ndarray) else x for name, x in given.items()}
-    return [device.get(x) for x in warploom.attention(**placed, return_lse=True)]
+    if config is None:
+        warploom.attention(**placed)
+    else:
+        args = ops.AttentionArguments(**placed)
+        operator_for(args, config).run(args)
+    return [device.get(placed[name]) for name in ("out", "lse")]
 
 
-def check(device, q, k, v, **options):
+def check(device, q, k, v, config=None, **options):
     """Compare each sequence of a batch."""
-    for *results, own_q, own_k, own_v in zip(*run(device, q, k, v, **options), q, k, v):
+    for *results, own_q, own_k, own_v in zip(*run(device, q, k, v, config, **options), q, k, v):
         assert_close(results, attend(own_q, own_k, own_v, **options))

@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
-from attention_reference import BF16, attend, inputs
+from attention_reference import BF16, attend, inputs, run
 
 import warploom
 from warploom import operators as ops
+from warploom.kernels.attention.config import ForwardConfig
 
 Q, K, V = inputs((1, 3), (1, 5), heads=(4, 2), size=128)
 OFFSETS = np.int32([0, 3])
@@ -60,7 +61,9 @@ def test_offsets_that_decrease_are_reported(simulator):
     q, k, v = inputs((4,), (4,))
     offsets = {"q_offsets": np.int32([0, 3, 4]), "k_offsets": np.int32([0, 3, 1])}
     with pytest.raises(AssertionError, match="cumulative sum"):
-        warploom.attention(q, k, v, window=(140, 0), return_lse=True, **offsets)
+        run(
+            simulator, q, k, v, ForwardConfig(1, 32, 64, is_dynamic=True), window=(40, 0), **offsets
+        )
 
 
 def test_the_metadata_is_true(simulator):

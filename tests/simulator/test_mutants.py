@@ -149,10 +149,7 @@ def _excuse(mutant, kernel):
 
 
 def _excuse_in_attention(mutant):
-    op, ops = mutant.op, mutant.block.ops
-    if isinstance(op.operation, MbarrierWait) and op.location.text.strip() == "tiles.wait()":
-        others = [x for x in ops if isinstance(x.operation, MbarrierWait) and x is not op]
-        return "the next tile is written before the last V is loaded" if others else None
+    op = mutant.op
     if op.location is None or not op.location.filename.endswith("forward.py"):
         return None
     source = linecache.getline(op.location.filename, op.location.line)

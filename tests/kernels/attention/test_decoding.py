@@ -1,15 +1,14 @@
 """Groups of heads in a tile, split keys, and caches."""
 
-from contextlib import nullcontext
-
 import numpy as np
 import pytest
 from attention_reference import assert_close, attend, check, inputs, run
 
-import warploom
-from warploom import operators as ops
+from warploom.kernels.attention.config import ForwardConfig
+from warploom.operators.fusion.activation import where
 
-LENGTHS = np.int32([0, 1, 530, 128])
+LOWEST = float(np.finfo(np.float32).min)
+LENGTHS = np.int32([0, 1, 85, 32])
 
 
 def paged(k, v, lengths, page_size):
@@ -24,40 +23,56 @@ def paged(k, v, lengths, page_size):
 
 
 def cached(queries, heads, size):
-    q, k, v = inputs(queries, (len(LENGTHS), 576), heads, size)
-    k[np.arange(576) >= LENGTHS[:, None]] = v[np.arange(576) >= LENGTHS[:, None]] = np.nan
+    q, k, v = inputs(queries, (len(LENGTHS), 96), heads, size)
+    k[np.arange(96) >= LENGTHS[:, None]] = v[np.arange(96) >= LENGTHS[:, None]] = np.nan
     return q, k, v
 
 
-def test_split_keys_and_a_group_that_does_not_fill_its_rows(device):
-    q, k, v = inputs((1, 3), (1, 1100), heads=(3, 1))
-    config = ops.get_operators(ops.AttentionArguments(q, k, v, q.copy()))[0].metadata.design.config
-    assert config.group == 4
-    assert config.splits > 1
-    check(device, q, k, v, window=(1000, 0))
+SPLIT = ForwardConfig(1, 16, 0, 2, group=4, splits=3)
 
 
-def test_a_cache_with_lengths_and_a_score_function(device):
+@pytest.mark.parametrize("splits", [2, 11, 70])
+def test_split_keys_and_a_group_that_does_not_fill_its_rows(device, splits):
+    q, k, v = inputs((1, 3), (1, 190), heads=(3, 1))
+    if splits > 11 and not device.is_gpu:
+        pytest.skip("each split is a tile")
+    check(device, q, k, v, SPLIT._replace(splits=splits), window=(170, 0))
+
+
+def test_a_cache_with_lengths_a_score_function_and_a_mask(device):
     def score(x, query, slopes):
-        return x * slopes + query
+        return where(query == 0, LOWEST, x * slopes + query)
+
+    def mask(head, key):
+        return key // 16 != head + 1
 
     q, k, v = cached((4, 2), (2, 1), 96)
     slopes = np.float32([0.5, 1.5]).reshape(2, 1, 1)
-    results = run(device, q, k, v, k_lengths=LENGTHS, causal=True, score=score, slopes=slopes)
-    for at, (*own, length) in enumerate(zip(*results, LENGTHS)):
-        change = lambda x: score(x, np.arange(2)[:, None], slopes)  # noqa: E731
-        assert_close(own, attend(q[at], k[at, :length], v[at, :length], change=change, causal=True))
+    given = {"k_lengths": LENGTHS, "score": score, "mask": mask, "slopes": slopes}
+    out, _ = run(device, q, k, v, SPLIT._replace(is_dynamic=True), causal=True, **given)
+
+    def change(x):  # The lowest scores are all the same, and so give the plain average.
+        head, query, key = np.indices(x.shape)
+        return np.where(mask(head, key), (x * slopes + query) * query, -np.inf)
+
+    for at, length in enumerate(LENGTHS):
+        want, _ = attend(q[at], k[at, :length], v[at, :length], change=change, causal=True)
+        np.testing.assert_allclose(out[at].astype(float), want, atol=0.015, equal_nan=False)
 
 
-@pytest.mark.parametrize(("page_size", "counts"), [(16, [1, 1, 3, 0]), (192, [2, 1, 70, 1])])
-def test_packed_queries_read_their_pages(device, page_size, counts):
+@pytest.mark.parametrize(
+    ("page_size", "counts", "config"),
+    [
+        (8, [1, 1, 3, 0], SPLIT),  # Some splits have no keys.
+        (48, [2, 1, 70, 1], ForwardConfig(1, 32, 64, is_dynamic=True)),
+    ],
+)
+def test_packed_queries_read_their_pages(device, page_size, counts, config):
     offsets = np.cumsum([0, *counts], dtype=np.int32)
     q, k, v = cached((offsets[-1],), (2, 1), 128)
     *pages, table = paged(k, v, LENGTHS, page_size)
     given = {"q_offsets": offsets, "k_lengths": LENGTHS, "page_table": table}
-    # With so many SMs the keys of a few queries are split, and some splits have none.
-    with nullcontext() if device.is_gpu else warploom.simulate(multiprocessors=64):
-        out, lse = run(device, q, *pages, causal=True, **given)
+    out, lse = run(device, q, *pages, config, causal=True, **given)
     for at, length in enumerate(LENGTHS):
         own = slice(*offsets[at : at + 2])
         expected = attend(q[own], k[at, :length], v[at, :length], causal=True)
@@ -77,6 +92,5 @@ def test_a_bad_cache_is_named(simulator):
         ({"page_table": table + 1}, AssertionError, "not in the cache"),
     ]:
         with pytest.raises(error, match=message):
-            warploom.attention(
-                q, **{"k": k, "v": v, "k_lengths": lengths, "page_table": table} | given
-            )
+            sound = {"k": k, "v": v, "k_lengths": lengths, "page_table": table}
+            run(simulator, q, config=ForwardConfig(1, 16, 0), **sound | given)

@@ -5,7 +5,10 @@ import pytest
 from attention_reference import BF16, assert_close, attend, inputs, run
 
 import warploom
+from warploom.kernels.attention.config import ForwardConfig
 from warploom.operators.fusion.activation import row_index, tanh, where
+
+NARROW = ForwardConfig(1, 16, 64, is_dynamic=True)
 
 
 def capped_alibi(score, query, key, slopes, cap):
@@ -17,23 +20,26 @@ def same_document(of_query, of_key):
 
 
 def test_a_score_function_with_a_float_and_a_tensor(device):
-    q, k, v = inputs((1, 40), (1, 150), heads=(2, 1), dtype=np.float16)
-    slopes, places = np.float32([0.01, 0.1]).reshape(2, 1, 1), np.ogrid[:40, :150]
+    q, k, v = inputs((1, 40), (1, 50), heads=(2, 1), dtype=np.float16)
+    slopes, places = np.float32([0.01, 0.1]).reshape(2, 1, 1), np.ogrid[:40, :50]
     for cap in (2.0, 5.0):
-        out, lse = run(device, q, k, v, causal=True, score=capped_alibi, slopes=slopes, cap=cap)
+        given = {"score": capped_alibi, "slopes": slopes, "cap": cap}
+        out, lse = run(device, q, k, v, NARROW, causal=True, **given)
         change = lambda x, cap=cap: capped_alibi(x, *places, slopes, cap)  # noqa: E731
         assert_close((out[0], lse[0]), attend(q[0], k[0], v[0], change=change, causal=True))
 
 
 def test_hidden_blocks_are_not_read(device):
-    q, k, v = inputs((2, 20), (2, 520))
-    of_query, of_key = np.zeros((2, 1, 20, 1), np.int64), np.zeros((2, 1, 1, 520), np.int32)
-    of_key[0, ..., 128:256] = 1  # A hidden block between whole ones, and two that are not whole.
-    of_key[0, ..., 400:515] = 2
+    q, k, v = inputs((2, 20), (2, 101))
+    of_query, of_key = np.zeros((2, 1, 20, 1), np.int64), np.zeros((2, 1, 1, 101), np.int32)
+    of_key[0, ..., 16:32] = 1  # A hidden block between whole ones, and two that are not whole.
+    of_key[0, ..., 70:99] = 2
+    of_key[0, ..., 48:64] = [-1, 1] * 8  # Bounds can't tell that this one is hidden.
     of_query[1] = 7  # These queries see nothing.
     poisoned = v.copy()
-    poisoned[0, 128:256] = poisoned[1] = np.nan
-    results = run(device, q, k, poisoned, mask=same_document, of_query=of_query, of_key=of_key)
+    poisoned[0, 16:32] = poisoned[0, 48:64] = poisoned[1] = np.nan
+    given = {"mask": same_document, "of_query": of_query, "of_key": of_key}
+    results = run(device, q, k, poisoned, NARROW, **given)
     for at, own in enumerate(zip(*results)):
         change = lambda x, at=at: np.where(of_query[at] == of_key[at], x, -np.inf)  # noqa: E731
         assert_close(own, attend(q[at], k[at], v[at], change=change))
@@ -46,13 +52,13 @@ def test_packed_sequences_index_operands_by_their_rows(device):
     def mask(head, query, key, allowed):
         return allowed * ((query + key) % 3 != head)
 
-    q, k, v = inputs((150,), (170,), heads=(2, 2), dtype=np.float16)
-    ends = np.int32([0, 135, 135, 150]), np.int32([0, 30, 33, 170])
+    q, k, v = inputs((85,), (60,), heads=(2, 2), dtype=np.float16)
+    ends = np.int32([0, 70, 70, 85]), np.int32([0, 10, 13, 60])
     random = np.random.default_rng(0)
-    bias, allowed = random.standard_normal((150, 170)).astype(BF16), random.random(170) < 0.8
-    bias[:, 161:] = 2  # All of a first step's scores are huge.
+    bias, allowed = random.standard_normal((85, 60)).astype(BF16), random.random(60) < 0.8
+    bias[:, 45:] = 2  # All of a first step's scores are huge.
     given = {"score": score, "mask": mask, "bias": bias, "allowed": allowed}
-    out, lse = run(device, q, k, v, q_offsets=ends[0], k_offsets=ends[1], **given)
+    out, lse = run(device, q, k, v, NARROW, q_offsets=ends[0], k_offsets=ends[1], **given)
     for at in (0, 2):
         own, keys = (slice(*each[at : at + 2]) for each in ends)
 

@@ -25,7 +25,7 @@ from .masking import Band
 from .problem import AttentionKind, AttentionProblem
 from .scheduler import Place, QueryScheduler, QueryTile, Row, block_past
 
-_HEADER, _WARPS = 3, 32
+_HEADER, _WARPS = 3, 16
 HIDDEN, PARTIAL, WHOLE, _UNDECIDED = range(4)
 _ROWS_AT_ONCE = 8
 
@@ -64,7 +64,9 @@ class ListScheduler(QueryScheduler):
         slots = self.blocks.divisor * (queries.count if self._by_batch else 1)
         self._slots = queries.slots(self.tile[0]) if self.is_packed else slots
         grid = self._slots * (self.groups.divisor if self._by_head else 1)
-        list_blocks(self, rules, counter).launch(grid=grid, block=32 * _WARPS, use_pdl=True)
+        list_blocks(self, rules, counter).launch(
+            grid=grid, block=32 * _WARPS, min_blocks_per_mp=1, use_pdl=True
+        )
 
     def tile_to_list(self, index: Int32) -> QueryTile:
         """Return the tile whose list is number `index`, with all the blocks of its window."""

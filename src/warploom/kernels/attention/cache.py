@@ -35,13 +35,12 @@ class CachedSequences(Sequences):
         own = Int32(sequence).minimum(self.count - 1).maximum(0)
         return Span(own, Int32(0), self.lengths[own].maximum(0).minimum(self.rows))
 
-    def page_of(self, span: Span, row: Int32) -> tuple[Int32, Int32]:
-        """Return the page that has a sequence's row, and the row with which that page begins."""
+    def page_of(self, span: Span, row: Int32) -> Int32:
+        """Return the page that has a sequence's row."""
         if self.table is None:
-            return span.batch, Int32(0)
-        entry = row // self.page_size
-        page = self.table[span.batch, entry.minimum(self.table.shape[1] - 1)]
-        return page.maximum(0).minimum(self.pages - 1), entry * self.page_size
+            return span.batch
+        page = self.table[span.batch, (row // self.page_size).minimum(self.table.shape[1] - 1)]
+        return page.maximum(0).minimum(self.pages - 1)
 
     @cute.jit
     def check(self) -> None:
@@ -98,18 +97,25 @@ class CacheLoader(Stages):
         """Fetch the tensor map ahead of its first use."""
         cpasync.prefetch_descriptor(self._atom)
 
+    def look_up(self, span: Span, row: Int32) -> None:
+        """Read the pages that the next `load` needs, one in each lane."""
+        height = self._box[0]
+        own = (cute.arch.lane_idx() * height).minimum(cute.size(self.smem, [0]) - height)
+        self._pages = self._keys.page_of(span, row + own)
+
+    @cute.jit
     def load(
         self, span: Span, head: Int32, row: Int32, stage: Index, barrier: cute.Pointer
     ) -> None:
         """Start the copies of a sequence's rows from `row` on. A whole warp calls this."""
-        (height, width), buffer = self._box, self.smem[None, None, stage]
-        starts = [row + x for x in range(0, cute.size(buffer, [0]), height)]
-        pages = [self._keys.page_of(span, start) for start in starts]  # These loads overlap.
-        for at, (start, (page, first)) in enumerate(zip(starts, pages)):
+        (height, width), buffer, keys = self._box, self.smem[None, None, stage], self._keys
+        for at in warploom.range(cute.size(buffer, [0]) // height, unroll=1):
+            start, page = row + at * height, cute.arch.shuffle_sync(self._pages, at)
+            first = 0 if keys.table is None else start - start % keys.page_size
             used = (span.length - first).maximum(0).minimum(self._page_rows)
             matrix, edge = slid(self._coords, page, used)
-            for column in range(0, cute.size(buffer, [1]), width):
+            for column in warploom.range_constexpr(0, cute.size(buffer, [1]), width):
                 origin = start - first + edge - used, head * self._head_step + column
                 box = cute.local_tile(buffer, self._box, (at, column // width))
                 target, source = copy_ends(self._atom, box, matrix, origin, self._box)
-                cute.copy(self._atom, source, target, tma_bar_ptr=barrier)
+                cute.copy(self._atom, source, target, tma_bar_ptr=barrier, cache_policy=self.policy)

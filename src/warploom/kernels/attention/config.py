@@ -1,8 +1,7 @@
-"""The choices that a forward kernel is built from, and those that suit each kind of problem."""
+"""The choices that a forward kernel is built from, and a model of the time that each takes."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..common.fragments import WARPGROUP_ROWS
@@ -42,61 +41,129 @@ class ForwardConfig(NamedTuple):
         return {2: (24, 240), 3: (32, 160)}.get(self.warpgroups, (None, None))
 
 
-# By head size. All fit in 227 KiB of shared memory, and in their registers.
+class _Timed(NamedTuple):
+    """A config, with the microseconds that an SM takes for a step and for the rest of a tile."""
+
+    config: ForwardConfig
+    step: float
+    tile: float
+
+
+# By head size, fitted on an H200. All fit in 227 KiB of shared memory, and in their registers. Only
+# the last two leave registers for functions, groups and splits. More stages make decoding slower.
 _CONFIGS = {
-    64: (ForwardConfig(3, 128, 64, 2), ForwardConfig(2, 128, 64, 2)),
-    96: (ForwardConfig(2, 128, 96, 2),),
-    128: (ForwardConfig(2, 128, 128, 2),),
-    192: (ForwardConfig(2, 112, 0), ForwardConfig(2, 96, 96)),
-    256: (ForwardConfig(2, 80, 0), ForwardConfig(2, 64, 128)),
+    64: (
+        _Timed(ForwardConfig(3, 128, 64, 2), 1.4, 1.8),
+        _Timed(ForwardConfig(2, 128, 64, 2), 1.15, 0.8),
+        _Timed(ForwardConfig(1, 128, 0, 2, 4), 0.8, 0.8),
+    ),
+    96: (
+        _Timed(ForwardConfig(2, 128, 96, 2), 1.25, 1.2),
+        _Timed(ForwardConfig(1, 128, 0, 2, 3), 0.92, 0.9),
+    ),
+    128: (
+        _Timed(ForwardConfig(2, 128, 128, 2), 1.4, 1.7),
+        _Timed(ForwardConfig(1, 128, 0, 2, 2), 1.06, 1.0),
+    ),
+    192: (
+        _Timed(ForwardConfig(2, 112, 0), 1.72, 2.7),
+        _Timed(ForwardConfig(2, 96, 96), 1.53, 2.5),
+        _Timed(ForwardConfig(1, 64, 0, 1, 3), 0.75, 1.4),
+    ),
+    256: (
+        _Timed(ForwardConfig(2, 80, 0), 1.92, 2.5),
+        _Timed(ForwardConfig(2, 64, 128), 1.6, 2.0),
+        _Timed(ForwardConfig(1, 64, 0, 1, 2), 0.88, 1.5),
+    ),
 }
-_DECODING = {
-    64: ForwardConfig(1, 128, 0, 2, 4),
-    96: ForwardConfig(1, 128, 0, 2, 4),
-    128: ForwardConfig(1, 128, 0, 2, 3),
-    192: ForwardConfig(1, 64, 0, 1, 4),
-    256: ForwardConfig(1, 64, 0, 1, 3),
-}
-_FEW_QUERIES, _MANY_KEYS = 16, 2048
-_SATURATING_SHARE = 0.8  # Of the SMs: so many take all of the memory's bandwidth.
-_TILE_STEPS, _COMBINATION_STEPS = 1, 3  # What those cost, in steps.
+_BYTES_PER_MICROSECOND = 4.4e6
+_COMBINATION_MICROSECONDS = 2.0
+_MARGIN = 1.03  # By which groups and splits must win, so that few kernels are compiled.
+_SAMPLES, _UNEVEN = 8, 1.2
+_MOST_WAVES = 4  # Splits are tried that just fill up to so many.
 
 
-def forward_configs(problem: AttentionProblem, sm_count: int) -> Iterator[ForwardConfig]:
-    """Yield the configs for a problem, best first."""
-    kind = problem.kind
-    configs = _CONFIGS.get(kind.head_size, ())
-    if kind.functions != Functions():  # Only the last leaves a function some registers.
-        configs = configs[-1:]
-    if kind.head_size == 256 and any("key" in x.modes for x in kind.functions.operands):
-        configs = (configs[0]._replace(tile_n=48),)  # An operand's values need some too.
-    if kind.functions.mask or kind.is_packed:
-        configs = tuple(x._replace(is_dynamic=True) for x in configs)
-    if configs:
-        sequences = max(problem.batch, 1) if kind.is_packed else 1
-        queries = -(-problem.queries // sequences)
+def forward_configs(problem: AttentionProblem, sm_count: int) -> list[ForwardConfig]:
+    """Return the configs for a problem, best first, each with its best number of splits."""
+    kind, times = problem.kind, {}
+    is_dynamic = bool(kind.functions.mask) or kind.is_packed or kind.is_cached
+    table = _CONFIGS.get(kind.head_size, ())
+    shared = problem.heads // max(problem.kv_heads, 1)
+    for timed in table[-2:] if kind.functions != Functions() else table:
+        config, is_roomy = timed.config, timed in table[-2:]
+        if kind.head_size == 256 and any("key" in x.modes for x in kind.functions.operands):
+            config = config._replace(tile_n=48)  # An operand's values need registers too.
+        padded = 1 << (shared - 1).bit_length()
+        for group in (1, padded) if is_roomy and 1 < shared <= config.tile_m else (1,):
+            work = _Work.of(problem, config._replace(group=group))
+            time, splits = min(
+                (_microseconds(work, timed, x, sm_count), x)
+                for x in (_split_counts(work, sm_count) if is_roomy else {1})
+            )
+            own = config._replace(group=group, splits=splits, is_dynamic=is_dynamic)
+            if group > 1 or splits > 1:
+                own, time = own._replace(store_columns=0), time * _MARGIN
+            times[own] = time
+    return sorted(times, key=times.__getitem__)
+
+
+class _Work(NamedTuple):
+    """How many tiles there are, their mean and most steps, and the bytes of K and V and of Q."""
+
+    tiles: int
+    mean: float
+    most: int
+    key_bytes: int
+    query_bytes: int
+
+    @staticmethod
+    def of(problem: AttentionProblem, config: ForwardConfig) -> _Work:
+        """Packed sequences are taken to have equal lengths, and a cache to be full."""
+        kind, batch, rows = problem.kind, max(problem.batch, 1), config.tile_m // config.group
+        sequences = batch if kind.is_packed else 1
+        queries = max(-(-problem.queries // sequences), 1)
         keys = problem.keys if kind.is_cached else problem.keys // sequences
-        if None not in kind.window:
-            keys = min(keys, queries + sum(side or 0 for side in kind.window))
-        tiles = problem.batch * problem.heads * -(-queries // configs[0].tile_m)
-        if queries <= _FEW_QUERIES or (keys >= _MANY_KEYS and 4 * tiles <= sm_count):
-            yield _for_decoding(problem, queries, keys, sm_count)
-    yield from configs
+
+        def seen(first: int, last: int) -> range:
+            left, right = (keys + queries if side is None else side for side in kind.window)
+            shift = keys - queries
+            return range(max(first + shift - left, 0), min(last + shift + right + 1, keys))
+
+        def steps(block: int) -> int:
+            own = seen(block * rows, min((block + 1) * rows, queries) - 1)
+            return max(-(-own.stop // config.tile_n) - own.start // config.tile_n, 1)
+
+        blocks, row_bytes = -(-queries // rows), kind.head_size * kind.dtype.bytes
+        count = min(blocks, _SAMPLES)
+        samples = [steps(x * (blocks - 1) // max(count - 1, 1)) for x in range(count)]
+        return _Work(
+            max(batch * blocks * (problem.kv_heads if config.group > 1 else problem.heads), 1),
+            sum(samples) / count,
+            max(samples),
+            2 * batch * problem.kv_heads * len(seen(0, queries - 1)) * row_bytes,
+            batch * problem.heads * queries * row_bytes,
+        )
 
 
-def _for_decoding(problem: AttentionProblem, queries: int, keys: int, sms: int) -> ForwardConfig:
-    """Return the config for sequences that have about so many queries and keys."""
-    config, shared = _DECODING[problem.kind.head_size], problem.heads // max(problem.kv_heads, 1)
-    group = 1 << (shared - 1).bit_length() if 1 < shared <= config.tile_m else 1
-    heads = problem.kv_heads if group > 1 else problem.heads
-    tiles = problem.batch * heads * -(-queries * group // config.tile_m)
-    blocks = max(-(-keys // config.tile_n), 1)
+def _split_counts(work: _Work, sms: int) -> set[int]:
+    counts = {sms * halves // (2 * work.tiles) for halves in range(1, 2 * _MOST_WAVES + 1)}
+    return {max(min(x, work.most), 1) for x in counts}
 
-    def cost(splits: int) -> float:
-        waves, rest = divmod(tiles * splits, sms)
-        shares = waves + (max(rest / sms, _SATURATING_SHARE) if rest else 0)
-        # A tile's start is hidden where memory is the limit.
-        steps = shares / _SATURATING_SHARE * (blocks / splits) + (waves + 1) * _TILE_STEPS
-        return steps + (_COMBINATION_STEPS + splits / 16 if splits > 1 else 0)
 
-    return config._replace(group=group, splits=min(range(1, min(blocks, sms) + 1), key=cost))
+def _microseconds(work: _Work, timed: _Timed, splits: int, sms: int) -> float:
+    tiles = work.tiles * splits
+    # Each split writes a result of twice Q's size, which is then read.
+    partials = 2 * splits * work.query_bytes if splits > 1 else 0
+    memory = (work.key_bytes + 2 * work.query_bytes + partials) / tiles / _BYTES_PER_MICROSECOND
+    mean = max(work.mean / splits, 1) * timed.step + timed.tile
+    longest = -(-work.most // splits) * timed.step + timed.tile
+
+    def wave(ctas: float, compute: float) -> float:
+        return float((compute**4 + (ctas * memory) ** 4) ** 0.25)  # They don't overlap wholly.
+
+    waves, rest = divmod(tiles, sms)
+    if work.most > _UNEVEN * work.mean:  # Short tiles fill the gaps.
+        time = max(tiles / sms * wave(sms, mean), longest)
+    else:
+        time = waves * wave(sms, mean) + (wave(rest, mean if waves else longest) if rest else 0)
+    return time + (_COMBINATION_MICROSECONDS + partials / _BYTES_PER_MICROSECOND if partials else 0)

@@ -6,6 +6,9 @@ fixed order, so that the result is the same at every run.
 
 from __future__ import annotations
 
+from functools import reduce
+from math import prod
+
 import warploom
 from warploom import Float32, Int32, Int64, cute
 from warploom.cute.nvgpu import cpasync
@@ -17,7 +20,8 @@ from .sequences import Span
 from .softmax import LOWEST
 from .tiles import Stages, copy_ends
 
-_FEW_SPLITS = 4
+_THREADS, _COLUMNS = 128, 4  # Of a CTA that combines, and of each of its threads.
+_SPLITS_AT_ONCE, _MOST_SHIFT = 4, 4
 
 
 class GroupLoader(Stages):
@@ -87,44 +91,67 @@ class Partials(Output):
     ) -> None:
         lse[(*coord, 0)], lse[(*coord, 1)] = maximum, total
 
-    @cute.jit
     def launch_combination(self, out: cute.Tensor, lse: cute.Tensor | None) -> None:
         """Launch the kernel that writes the whole result, after the one that writes these."""
         splits, batch, length, heads, size = self.out.shape
-        launch = {"grid": batch * length * heads, "block": size, "use_pdl": True}
-        if splits <= _FEW_SPLITS:
-            combine_splits(self, out, lse, _FEW_SPLITS).launch(**launch)
-        else:
-            combine_splits(self, out, lse, cute.arch.WARP_SIZE).launch(**launch)
+        shift = sum(Int32(splits > _SPLITS_AT_ONCE << x) for x in range(_MOST_SHIFT))
+        threads = batch * length * heads * (size // _COLUMNS) << shift
+        divisors = cute.FastDivmodDivisor(heads), cute.FastDivmodDivisor(length)
+        combine_splits(self, out, lse, shift, *divisors).launch(
+            grid=cute.ceil_div(threads, _THREADS), block=_THREADS, min_blocks_per_mp=1, use_pdl=True
+        )
 
 
 @cute.kernel
 def combine_splits(
-    partials: Partials, out: cute.Tensor, lse: cute.Tensor | None, at_once: warploom.Constexpr[int]
+    partials: Partials,
+    out: cute.Tensor,
+    lse: cute.Tensor | None,
+    shift: Int32,
+    heads: cute.FastDivmodDivisor,
+    length: cute.FastDivmodDivisor,
 ) -> None:
-    """A thread has one column, and a lane weighs one of the splits that are read `at_once`."""
+    """`2 ** shift` neighbouring lanes share the splits of the same few columns of a row."""
     cute.arch.griddepcontrol_launch_dependents()  # A check of the lengths need not wait.
-    splits, batches, length, heads, _ = partials.out.shape
-    head, query, batch = cute.idx2crd(cute.arch.block_idx()[0], (heads, length, batches))
-    column, own = cute.arch.thread_idx()[0], cute.arch.lane_idx() % at_once
-    values = partials.out[None, batch, query, head, column]
-    sums = partials.sums[None, batch, head, query, None]
-    maximum, total, acc = Float32(LOWEST), Float32(0), Float32(0)
+    (splits, *modes, size), sharers = partials.out.shape, Int32(1) << shift
+    rows, chunks = prod(modes), size // _COLUMNS
+    thread = cute.arch.block_idx()[0] * _THREADS + cute.arch.thread_idx()[0]
+    index, own = thread >> shift, thread & (sharers - 1)
+    row, chunk = divmod(min(index, rows * chunks - 1), chunks)
+    maximum, total, acc = Float32(LOWEST), Float32(0), cute.full(_COLUMNS, 0, Float32)
     cute.arch.griddepcontrol_wait()
-    for first in warploom.range(0, splits, at_once, unroll=1):
-        own_maximum, own_total = (sums[min(first + own, splits - 1), x] for x in (0, 1))
-        terms = [values[min(first + x, splits - 1)] for x in range(at_once)]
-        greatest = cute.arch.warp_reduction_max(own_maximum, threads_in_group=at_once)
-        before, maximum = maximum, cute.arch.fmax(maximum, greatest)
-        correction, factor = (
-            cute.math.exp(x - maximum, fastmath=True) for x in (before, own_maximum)
-        )
-        weight = cute.where(first + own < splits, own_total * factor, Float32(0))
-        total = total * correction + cute.arch.warp_reduction_sum(weight, threads_in_group=at_once)
-        acc *= correction
-        for lane, term in enumerate(terms):
-            acc = cute.math.fma(cute.arch.shuffle_sync(weight, lane), term, acc)
-    result = cute.where(total == 0, total, acc * cute.arch.rcp_approx(total))
-    out[(batch, query, head, column)[-cute.rank(out) :]] = result.to(out.element_type)
-    if lse is not None and column == 0:
-        lse[(batch, head, query)[-cute.rank(lse) :]] = maximum + cute.math.log(total, fastmath=True)
+    for first in warploom.range(own, splits, sharers * _SPLITS_AT_ONCE, unroll=1):
+        wanted = [first + x * sharers for x in range(_SPLITS_AT_ONCE)]
+        read = [min(x, splits - 1) for x in wanted]
+        terms = [_chunk_at(partials.out, (x * rows + row) * chunks + chunk).load() for x in read]
+        sums = [_chunk_at(partials.sums, x * rows + row, 2).load() for x in read]
+        before, maximum = maximum, reduce(cute.arch.fmax, [x[0] for x in sums], maximum)
+        total, acc = total * _exp(before - maximum), acc * _exp(before - maximum)
+        for split, pair, term in zip(wanted, sums, terms):
+            weight = cute.where(split < splits, pair[1] * _exp(pair[0] - maximum), Float32(0))
+            total, acc = total + weight, acc + term * weight
+    distance = Int32(1)
+    while distance < sharers:
+        theirs = [cute.arch.shuffle_sync_bfly(x, distance) for x in (maximum, total, *acc.elements)]
+        before, maximum = maximum, cute.arch.fmax(maximum, theirs[0])
+        ours, weight = _exp(before - maximum), _exp(theirs[0] - maximum)
+        total = total * ours + theirs[1] * weight
+        acc = acc * ours + cute.TensorSSA(theirs[2:], _COLUMNS, Float32) * weight
+        distance *= 2
+    if own == 0 and index < rows * chunks:
+        place, head = divmod(row, heads)
+        batch, query = divmod(place, length)
+        result = acc * cute.where(total == 0, total, cute.arch.rcp_approx(total))
+        target = out[(batch, query, head, None)[-cute.rank(out) :]]
+        _chunk_at(target, chunk).store(result.to(out.element_type))
+        if lse is not None and chunk == 0:
+            log = maximum + cute.math.log(total, fastmath=True)
+            lse[(batch, head, query)[-cute.rank(lse) :]] = log
+
+
+def _chunk_at(tensor: cute.Tensor, index: Int32, size: int = _COLUMNS) -> cute.Tensor:
+    return cute.make_tensor(tensor.iterator + Int64(index) * size, size)
+
+
+def _exp(x: Float32) -> Float32:
+    return Float32(cute.math.exp(x, fastmath=True))

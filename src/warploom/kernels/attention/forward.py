@@ -1,6 +1,6 @@
 """The forward pass of attention on Hopper, from its launch to its schedule.
 
-Warp 0 loads a tile of Q, and then the blocks of K and V that it sees, from the last to the first.
+Warp 0 loads a tile of Q and the blocks of K that it sees, last to first, and warp 1 those of V.
 Each consumer warpgroup has 64 of the queries. At each step it issues the scores Q K^T of one block
 and then P V of the block before, and computes the new weights P while that runs. The warpgroups
 issue in turn, so that the tensor cores work for one while another is in its softmax.
@@ -9,8 +9,9 @@ issue in turn, so that the tensor cores work for one while another is in its sof
 from __future__ import annotations
 
 from dataclasses import dataclass
+from math import prod
 
-from warploom import Float32, Int32, cute, utils
+from warploom import Float32, Int32, Int64, cute, utils
 from warploom.cute.nvgpu import warpgroup
 from warploom.experimental import task_scheduling as ts
 from warploom.pipeline import Agent, CooperativeGroup, pipeline_init_arrive, pipeline_init_wait
@@ -19,6 +20,7 @@ from ..common.dependent_launch import follow_previous_kernel
 from ..common.fragments import WARP_ROWS, WARPGROUP_ROWS, own_rows
 from ..common.tasks import Recorded, StagedOperands, next_tile, work_queue
 from ..common.tensors import transposed
+from ..common.tma_load import eviction_policy
 from .block_lists import ListScheduler
 from .cache import CachedSequences, CacheLoader
 from .config import ForwardConfig
@@ -89,7 +91,7 @@ class Sm90Attention:
             elif counter is not None:
                 reset_counter(counter).launch(grid=1, block=1, use_pdl=True)
             output = self._output(out, lse) if splits is None else Partials(partials, out, splits)
-            loaders, sharing = self._loaders(q, k, v, keys), cute.FastDivmodDivisor(group_size)
+            loaders, sharing = self._loaders(q, k, v, scheduler), cute.FastDivmodDivisor(group_size)
             parts = Parts(config, kind, scheduler, counter, rules, *loaders, output, sharing)
             attention_forward(parts).launch(
                 grid=scheduler.ctas,
@@ -102,14 +104,21 @@ class Sm90Attention:
             launch_offsets_check(queries, keys)
 
     def _loaders(
-        self, q: cute.Tensor, k: cute.Tensor, v: cute.Tensor, keys: Sequences
-    ) -> tuple[Loader, Loader, Loader]:
-        config = self.config
+        self, q: cute.Tensor, k: cute.Tensor, v: cute.Tensor, scheduler: QueryScheduler
+    ) -> list[Loader]:
+        config, keys = self.config, scheduler.keys
         of_q, of_k = (config.tile_m, config.q_stages), (config.tile_n, config.kv_stages)
         queries = GroupLoader(q, *of_q, config.group) if config.group > 1 else TileLoader(q, *of_q)
-        if isinstance(keys, CachedSequences):
-            return queries, CacheLoader(k, keys, *of_k), CacheLoader(v, keys, *of_k)
-        return queries, TileLoader(k, *of_k), TileLoader(v, *of_k)
+        size = prod(map(Int64, k.shape)) * 2 * k.element_type.bytes
+        is_read_once = scheduler.has_one_tile_each & (scheduler.groups.divisor == k.shape[-2])
+        blocks = [
+            CacheLoader(x, keys, *of_k)
+            if isinstance(keys, CachedSequences)
+            else TileLoader(x, *of_k)
+            for x in (k, v)
+        ]
+        blocks[0].policy = blocks[1].policy = eviction_policy(size, is_read_once)
+        return [queries, *blocks]
 
     def _output(self, out: cute.Tensor, lse: cute.Tensor | None) -> Output:
         warps, columns = 4 * self.config.warpgroups, self.config.store_columns
@@ -168,32 +177,32 @@ class AttentionTask(ts.Task):
         return tile.steps
 
 
+def fill(operand: Recorded) -> None:
+    operand.look_up()
+    operand.acquire()
+    operand.load()
+    operand.commit()
+
+
 @ts.schedule
-def load(tiles: Recorded, q: Recorded, k: Recorded, v: Recorded) -> None:
-    """The loader's schedule. V is a step behind K, as it is for the consumers."""
-
-    def fill(operand: Recorded, **which: int) -> None:
-        operand.acquire()
-        operand.load(**which)
-        operand.commit()
-
+def load(tiles: Recorded, blocks: Recorded, q: Recorded = None) -> None:
+    """The schedule of the loader of V, or of that of K and Q, which also fetches any next tile."""
     with ts.work_tile_loop(tiles):
-        fill(k)
-        fill(q)
+        fill(blocks)
+        if q is not None:
+            fill(q)
         with ts.domain_loop(1, AttentionTask.steps):
-            fill(k)
-            fill(v, steps_back=1)
-        if isinstance(tiles, TileQueue):
+            fill(blocks)
+        if q is not None and isinstance(tiles, TileQueue):
             tiles.acquire()
             tiles.fetch_work_tile()
             tiles.commit()
-        fill(v, is_last=True)
         next_tile(tiles)
 
 
 @ts.schedule
 def idle(tiles: Recorded) -> None:
-    """The schedule of the loader's other three warps, which only give up their registers."""
+    """The schedule of the loaders' other two warps, which only give up their registers."""
     with ts.work_tile_loop(tiles):
         next_tile(tiles)
 
@@ -260,32 +269,27 @@ def attend(
 
 
 @dataclass(kw_only=True)
-class Queries(StagedOperands):
-    """The stages of Q."""
-
-    loader: Loader
-
-    @ts.producer_work
-    def load(self, info: ts.StageInfo) -> None:
-        tile = info.work_tile.tile_idx
-        self.loader.load(tile.queries, tile.head, tile.row, info.stage_idx, info.barrier)
-
-
-@dataclass(kw_only=True)
-class KeyBlocks(StagedOperands):
-    """The stages of K, or of V."""
+class Operand(StagedOperands):
+    """The stages of Q, K or V."""
 
     loader: Loader
     parts: Parts
 
-    @ts.producer_work
-    def load(self, info: ts.StageInfo, steps_back: int = 0, is_last: bool = False) -> None:
+    @ts.producer_work(work_attrs=ts.WorkAttr.AUXILIARY)
+    def look_up(self, info: ts.StageInfo) -> None:
+        """Read any list of blocks and table of pages, while the stage is still in use."""
         parts, tile = self.parts, info.work_tile.tile_idx
-        step = tile.steps - 1 if is_last else info.loop_offset - steps_back
-        row = parts.scheduler.block_at(tile, step) * parts.config.tile_n
-        self.loader.load(
-            tile.keys, tile.head // parts.group_size, row, info.stage_idx, info.barrier
-        )
+        if self.loader is parts.q:
+            self._rows = tile.queries, tile.head, tile.row
+            return
+        row = parts.scheduler.block_at(tile, info.loop_offset) * parts.config.tile_n
+        self._rows = tile.keys, tile.head // parts.group_size, row
+        if isinstance(self.loader, CacheLoader):
+            self.loader.look_up(tile.keys, row)
+
+    @ts.producer_work
+    def load(self, info: ts.StageInfo) -> None:
+        self.loader.load(*self._rows, info.stage_idx, info.barrier)
 
 
 @dataclass(kw_only=True)
@@ -370,22 +374,22 @@ def tasks(parts: Parts, tiles: ts.WorkQueue, consumer_warp: Int32) -> ts.TaskMan
     """Return the verified tasks of a CTA."""
     warps, (few, many) = 4 * parts.config.warpgroups, parts.config.registers
 
-    def stages(loader: Loader) -> ts.PipelineConfig:
+    def operand(name: str, loader: Loader) -> Operand:
         groups = CooperativeGroup(Agent.Thread), CooperativeGroup(Agent.Warp, warps)
-        return ts.PipelineConfig.create_tma_async_pipeline_cfg(
+        config = ts.PipelineConfig.create_tma_async_pipeline_cfg(
             loader.stages, loader.stage_bytes, *groups
         )
+        return Operand(name=name, pipeline_config=config, loader=loader, parts=parts)
 
-    q = Queries(name="q", pipeline_config=stages(parts.q), loader=parts.q)
-    k = KeyBlocks(name="k", pipeline_config=stages(parts.k), loader=parts.k, parts=parts)
-    v = KeyBlocks(name="v", pipeline_config=stages(parts.v), loader=parts.v, parts=parts)
+    q, k, v = operand("q", parts.q), operand("k", parts.k), operand("v", parts.v)
     result, order = Result(name="result", parts=parts, warp=consumer_warp), ts.OrderBarrier()
     attending = attend(tiles, q, k, v, result, order, parts.kind, parts.config.corrects_late)
     reads: list[ts.MemoryResource] = [tiles, q, k, v]
-    loaded = reads if isinstance(tiles, TileQueue) else reads[1:]
+    loaded = reads[:3] if isinstance(tiles, TileQueue) else reads[1:3]
     team = [
-        AttentionTask([tiles], loaded, 0, 1, schedule=load(*reads), num_registers=few),
-        ts.Task([tiles], [], 1, 3, schedule=idle(tiles), num_registers=few),
+        AttentionTask([tiles], loaded, 0, 1, schedule=load(tiles, k, q), num_registers=few),
+        AttentionTask([tiles], [v], 1, 1, schedule=load(tiles, v), num_registers=few),
+        ts.Task([tiles], [], 2, 2, schedule=idle(tiles), num_registers=few),
         AttentionTask(reads, [result, order], 4, warps, schedule=attending, num_registers=many),
     ]
     return ts.TaskManager(team, {q: [tiles], k: [tiles], v: [tiles], result: reads}, verbose=False)

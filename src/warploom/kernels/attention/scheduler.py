@@ -89,6 +89,7 @@ class QueryScheduler:
         self._is_folded = (window.left is None) != (window.right is None)
         blocks = (queries.rows + tile[0] - 1) // tile[0]
         tiles = heads * (queries.slots(tile[0]) if self.is_packed else queries.count * blocks)
+        self.has_one_tile_each = blocks <= (queries.count if self.is_packed else 1)  # On average.
         self.ctas = tiles.minimum(max_ctas)
         self.blocks, self._places = cute.FastDivmodDivisor(blocks), tiles
         self._paired = (tiles // (2 * self.ctas) - 1).maximum(0) * 2 * self.ctas

@@ -1,7 +1,7 @@
 """Deals tiles out on demand, where their lengths are known only on the device.
 
-The loader takes the number of its CTA's next tile from a counter in global memory, and hands the
-place to the other warps through a pipeline. Which CTA has a tile changes none of its bits.
+The loader of K takes the number of its CTA's next tile from a counter in global memory, and hands
+the place to the other warps through a pipeline. Which CTA has a tile changes none of its bits.
 """
 
 from __future__ import annotations

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from warploom import Float32, Int32, Int64, cute, utils
+from warploom import Float32, Int32, Int64, Uint64, cute, utils
 from warploom.cute.nvgpu import cpasync
 from warploom.utils import hopper_helpers
 
@@ -86,6 +86,7 @@ class Stages:
     """
 
     smem: cute.Tensor
+    policy: Uint64 | None = None  # How L2 is to keep what is loaded.
 
     def __init__(self, tensor: cute.Tensor, rows: int, stages: int, columns: int = 0) -> None:
         self._dtype, size = tensor.element_type, tensor.shape[-1]
@@ -118,7 +119,7 @@ class TileLoader(Stages, _SequenceMap):
     ) -> None:
         """Start the copy of a sequence's rows from `row` on. A whole warp calls this."""
         target, source = self._ends(self.smem[None, None, stage], span, head, row)
-        cute.copy(self._atom, source, target, tma_bar_ptr=barrier)
+        cute.copy(self._atom, source, target, tma_bar_ptr=barrier, cache_policy=self.policy)
 
 
 class TileStore(_SequenceMap):

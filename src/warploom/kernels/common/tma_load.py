@@ -18,6 +18,12 @@ _EVICT_NORMAL, _EVICT_FIRST = 0x1000 << 48, 0x12F0 << 48  # L2 policies, as TMA 
 _CACHED_BYTES = 24 << 20  # About the most that L2 keeps, since both its halves may hold a line.
 
 
+def eviction_policy(size: Int64, is_read_once: Boolean) -> Uint64:
+    """Return TMA's policy for so many bytes: L2 drops first what is read once and can't stay."""
+    is_wanted = (size > _CACHED_BYTES) & is_read_once
+    return cute.where(is_wanted, Uint64(_EVICT_FIRST), Uint64(_EVICT_NORMAL))
+
+
 class Staging(NamedTuple):
     """The tiles that a loader brings, in elements, and how the CTAs of a cluster share them."""
 
@@ -70,8 +76,7 @@ class TmaLoader:
         """Have L2 drop the operand first, if it is read once and is too large to stay anyway."""
         rows, k, batches = self._source.shape
         size = Int64(rows) * k * cute.size(batches) * self.dtype.bytes
-        is_wanted = (size > _CACHED_BYTES) & is_read_once
-        self._policy = cute.where(is_wanted, Uint64(_EVICT_FIRST), Uint64(_EVICT_NORMAL))
+        self._policy = eviction_policy(size, is_read_once)
 
     def _order_of(self, operand: cute.Tensor) -> utils.LayoutEnum:
         return utils.LayoutEnum.from_tensor(operand)
