@@ -37,6 +37,7 @@ def decided(mask, query, key):
         (lambda query, key: abs(-query + key) < 3, True),
         (lambda query, key: maximum(query >= 4, key * -2 < -7), True),
         (lambda query, key: (key % 8 < 4) * (minimum(query, 1) * key > -4), False),
+        (lambda query, key: ~(query < 0) & ((key < 3) | (query > 5)) & True, True),
         (lambda query, key: where(query > 0, key, query - 1), False),
         (lambda query, key: (key * 0.5 < 2) * (query < 3), False),
     ],

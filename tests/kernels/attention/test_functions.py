@@ -50,7 +50,7 @@ def test_packed_sequences_index_operands_by_their_rows(device):
         return where(bias > 1, -1e30, x + bias * batch)
 
     def mask(head, query, key, allowed):
-        return allowed * ((query + key) % 3 != head)
+        return (allowed != 0) & ~((query + key) % 3 == head) | (key == 1)
 
     q, k, v = inputs((85,), (60,), heads=(2, 2), dtype=np.float16)
     ends = np.int32([0, 70, 70, 85]), np.int32([0, 10, 13, 60])
@@ -75,6 +75,7 @@ def test_packed_sequences_index_operands_by_their_rows(device):
         ({"is_causal": True}, TypeError, "no argument `is_causal`"),
         ({"mask": np.ones((3, 5), bool)}, TypeError, "`mask` must be a function"),
         ({"mask": same_document}, TypeError, "`of_query` is neither an operand"),
+        ({"mask": lambda key: key & 1}, TypeError, "take only comparisons"),
         ({"score": lambda x: None}, TypeError, "must return one value"),
         ({"score": lambda x: x - x.sum(-1)}, ValueError, "one score at a time"),
         ({"score": lambda x: x + row_index(x)}, ValueError, "name a parameter `query`"),

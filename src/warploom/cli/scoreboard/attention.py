@@ -177,7 +177,8 @@ class AttentionGradient(Attention):
 class AttentionVariant(Attention):
     """Causal attention with a soft "cap", "alibi", "documents" or a "window".
 
-    The peer's block mask is made beforehand, and ours at each call.
+    Each is timed as one layer of many would call it. The peer's block mask serves all layers, and
+    so is made beforehand. Ours takes none, and the time includes listing its blocks.
     """
 
     causal: bool = True

@@ -8,7 +8,16 @@ from numbers import Integral, Real
 from types import EllipsisType
 from typing import Any, NoReturn
 
-from ...kernels.fusion.program import ACCUM, ALTERNATING, CHUNKS, COLUMN, EVEN, ODD, QUANTIZING
+from ...kernels.fusion.program import (
+    ACCUM,
+    ALTERNATING,
+    CHUNKS,
+    COLUMN,
+    EVEN,
+    ODD,
+    QUANTIZING,
+    RELATIONS,
+)
 
 # What torch and NumPy call the methods of an `Expression`, where that differs.
 _METHODS = {
@@ -58,6 +67,25 @@ def _binary(function: str) -> tuple[Callable[..., Expression], Callable[..., Exp
     )
 
 
+def _truth(value: Any) -> Term:
+    """Return the term of a comparison. Of an integer, `&`, `|` and `~` would change the bits."""
+    own = term_of(value)
+    if own.function not in RELATIONS and not isinstance(value, bool):
+        raise TypeError(
+            "in an epilogue, &, | and ~ take only comparisons; put each in parentheses, "
+            "and write `(x != 0)` for a tensor of Booleans"
+        )
+    return own
+
+
+def _both(a: Any, b: Any) -> Expression:
+    return call("ne", Expression(term("where", (_truth(a), _truth(b), term_of(0)))), 0)
+
+
+def _either(a: Any, b: Any) -> Expression:
+    return call("ne", Expression(term("where", (_truth(a), term_of(1), _truth(b)))), 0)
+
+
 def _by_constant(function: str, symbol: str) -> Callable[..., Expression]:
     def divide(x: Expression, divisor: Any) -> Expression:
         if not isinstance(divisor, Integral) or not 0 < int(divisor) < 2**31:
@@ -101,7 +129,12 @@ class Expression:
     __le__, __ge__ = _binary("le")
     __eq__: Any = _binary("eq")[0]
     __ne__: Any = _binary("ne")[0]
+    __and__ = __rand__ = _both
+    __or__ = __ror__ = _either
     __hash__ = object.__hash__
+
+    def __invert__(self) -> Expression:
+        return call("eq", Expression(_truth(self)), 0)
 
     def __neg__(self) -> Expression:
         return call("neg", self)
