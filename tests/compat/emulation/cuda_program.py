@@ -135,6 +135,24 @@ def test_a_graph_does_nothing_until_it_is_replayed():
     assert (data.tolist(), total.item()) == ([23] * 4, 92)
 
 
+def test_a_replay_runs_a_custom_op_once():
+    count, graph = torch.zeros(4, device="cuda"), torch.cuda.CUDAGraph()
+
+    @torch.library.custom_op("tests::counted", mutates_args=())
+    def counted(x: torch.Tensor) -> torch.Tensor:
+        increment(count)
+        result = x.clone()
+        increment(result)
+        return result
+
+    data = torch.zeros(4, device="cuda")
+    with torch.inference_mode(), torch.cuda.graph(graph):
+        result = counted(data)
+    data.fill_(10)
+    graph.replay()
+    assert (result.tolist(), count.tolist()) == ([11] * 4, [1] * 4)
+
+
 def test_only_streams_that_have_joined_a_capture_are_captured():
     data = torch.zeros(4, device="cuda")
     main, side = (checked(cu.cuStreamCreate(1)) for _ in range(2))

@@ -119,9 +119,10 @@ class _Capture(TorchDispatchMode):  # type: ignore[misc]
         if operation._schema.is_mutable and not is_host_work:
             graph.work.append(run)
             return (kwargs or {}).get("out", args[0]) if operation._schema.returns else None
-        result = run()
+        start, result = len(graph.work), run()
         if not is_host_work and "empty" not in operation.name():
-            graph.work.append(lambda: _overwrite(result, run()))
+            # This replaces a custom op's own launches, whose result may since have been moved.
+            graph.work[start:] = [lambda: _overwrite(result, run())]
         return result
 
 
