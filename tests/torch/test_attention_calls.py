@@ -2,7 +2,6 @@
 
 from functools import partial
 
-import interpreted_attention
 import pytest
 import torch
 from interpreted_attention import compare
@@ -182,12 +181,9 @@ def by_torch(q, k, v, change):
 
 
 @pytest.mark.parametrize("is_compiled", [False, True])
-def test_gradients_go_through_functions_and_reach_their_tensors(monkeypatch, is_compiled, device):
-    if is_compiled and not device.is_gpu:
-        interpreted_attention.install(monkeypatch)
-    place = "cuda" if device.is_gpu else "cpu"
-    slopes = torch.tensor([[[0.01]], [[0.1]]], device=place, requires_grad=True)
-    ids = torch.arange(40, device=place) // 30
+def test_gradients_go_through_functions_and_reach_their_tensors(new, attending, is_compiled):
+    slopes = torch.tensor([[[0.01]], [[0.1]]], device=attending, requires_grad=True)
+    ids = torch.arange(40, device=attending) // 30
 
     def ours(q, k, v, slopes):
         given = {"slopes": slopes, "cap": 2.0, "of_query": ids[:, None], "of_key": ids}
@@ -200,9 +196,8 @@ def test_gradients_go_through_functions_and_reach_their_tensors(monkeypatch, is_
 
         return by_torch(q[0], k[0], v[0], change)[None]
 
-    torch.manual_seed(0)
-    inputs = *leaves(place, (1, 40, 2), (1, 40, 1), (1, 40, 1)), slopes
-    compare(compiled(ours, place) if is_compiled else ours, theirs, inputs)
+    inputs = *new((1, 40, 2), (1, 40, 1), (1, 40, 1)), slopes
+    compare(compiled(ours, attending) if is_compiled else ours, theirs, inputs)
 
 
 def test_packed_sequences_have_a_learned_bias(new, attending):

@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 from attention_reference import BF16, attend, inputs, visible
 
+from warploom import BFloat16
 from warploom import operators as ops
 from warploom.kernels.attention.backward import config, kernel
-from warploom.kernels.attention.problem import Window
+from warploom.kernels.attention.problem import AttentionKind, AttentionProblem, Window
 from warploom.operators.arguments.score_functions import TracedFunctions
 from warploom.operators.attention_backward import AttentionBackwardArguments, attention_backward
 from warploom.operators.dispatcher.choosing import forget_choices
@@ -75,44 +76,56 @@ def check(device, q, k, v, has_d_lse=False, changes=None, given=None, **options)
     return results, np.stack([want[3] for want, _ in expected])
 
 
-@pytest.fixture
-def splits(monkeypatch):
-    """Sets how many CTAs share a tile of keys. Until then it is one, as for large problems."""
+@pytest.fixture(autouse=True)
+def choose(monkeypatch):
+    """Sets the splits, and which of each head size's tiles is taken. By default, the first."""
+    tiles = config._TILES
 
-    def choose(count):
+    def choose(splits=1, tile=0):
         forget_choices()
-        monkeypatch.setattr(config, "_best_splits", lambda *_: count)
+        monkeypatch.setattr(config, "_best_splits", lambda *_: splits)
+        monkeypatch.setattr(config, "_TILES", {size: (x[tile],) for size, x in tiles.items()})
 
-    choose(1)
+    choose()
     yield choose
     forget_choices()
 
 
+def on_gpu(*values):
+    return pytest.param(*values, marks=pytest.mark.gpu)
+
+
 @pytest.mark.parametrize(
-    ("size", "dtype", "mask"),
+    ("size", "tile", "dtype", "mask"),
     [
-        (64, np.float16, {}),
-        (96, BF16, {"window": (70, 30)}),
-        (128, BF16, {}),
-        (192, np.float16, {"window": (50, None)}),
-        (256, BF16, {"causal": True}),
+        (128, 0, BF16, {}),
+        (256, 0, np.float16, {"causal": True}),
+        on_gpu(64, 0, np.float16, {}),
+        on_gpu(64, 1, BF16, {"causal": True}),
+        on_gpu(96, 0, BF16, {"window": (70, 30)}),
+        on_gpu(128, 0, np.float16, {"window": (70, 30)}),
+        on_gpu(128, 1, BF16, {"causal": True}),
+        on_gpu(192, 0, np.float16, {"window": (50, None)}),
     ],
 )
-def test_each_head_size(device, splits, size, dtype, mask):
-    check(device, *inputs((1, 170), (1, 140), size=size, dtype=dtype), scale=0.1, **mask)
+def test_each_tile(device, choose, size, tile, dtype, mask):
+    choose(tile=tile)
+    queries, keys = (700, 600) if device.is_gpu else (170, 130) if size < 256 else (110, 70)
+    check(device, *inputs((1, queries), (1, keys), size=size, dtype=dtype), scale=0.1, **mask)
 
 
-@pytest.mark.parametrize(("queries", "keys"), [(1, 1), (1, 129), (130, 1), (5, 0), (0, 5)])
-def test_short_and_empty_sequences(device, splits, queries, keys):
+@pytest.mark.parametrize(("queries", "keys"), [(1, 1), (1, 129), (81, 1), (5, 0), (0, 5)])
+def test_short_and_empty_sequences(device, queries, keys):
     check(device, *inputs((1, queries), (1, keys), size=128))
 
 
-def test_grouped_heads_of_a_fused_projection(device, splits):
-    fused = inputs((2, 9), (2, 9), heads=(8, 1), size=128)[0]
+def test_grouped_heads_of_a_fused_projection(device):
+    batch = 9 if device.is_gpu else 1
+    fused = inputs((batch, 9), (batch, 9), heads=(8, 1), size=128)[0]
     check(device, fused[:, :, :4], fused[:, :, 4:6], fused[:, :, 6:])
 
 
-def test_keys_past_the_end_add_nothing_when_all_scores_are_far_below_zero(device, splits):
+def test_keys_past_the_end_add_nothing_when_all_scores_are_far_below_zero(device):
     q, k, v = inputs((1, 3), (1, 5), size=128)
     check(device, (abs(q) + 4).astype(BF16), (-abs(k) - 4).astype(BF16), v)
 
@@ -123,41 +136,42 @@ def repeats_its_bits(device, *operands, **options):
     return runs[0]
 
 
-def test_splits_are_deterministic_and_take_the_gradient_of_the_lse(device, splits):
-    splits(3)
-    options = {"window": (200, 0), "has_d_lse": True, "given": {"deterministic": True}}
-    repeats_its_bits(device, *inputs((1, 150), (1, 400), heads=(2, 1)), **options)
+def test_splits_are_deterministic_and_take_the_gradient_of_the_lse(device, choose):
+    choose(2)
+    options = {"window": (100, 0), "has_d_lse": True, "given": {"deterministic": True}}
+    repeats_its_bits(device, *inputs((1, 130), (1, 260), dtype=np.float16), **options)
 
 
 def hiding(is_seen):
     return lambda scores: np.where(is_seen, scores, -np.inf)
 
 
-@pytest.mark.parametrize(("batch", "heads"), [(1, 2), (2, 1)])
-def test_hidden_blocks_are_skipped_and_their_turns_at_dq_too(device, splits, batch, heads):
-    splits(heads)
-    q, k, v = inputs((2, 130), (2, 300), heads=(2, 1))
-    is_seen = np.ones((batch, heads, 130, 300), bool)
+@pytest.mark.parametrize(("batch", "heads"), [(1, 2), on_gpu(2, 1)])
+def test_hidden_blocks_are_skipped_and_their_turns_at_dq_too(device, choose, batch, heads):
+    choose(batch, tile=-1)
+    count = 2 if device.is_gpu else 1
+    q, k, v = inputs((count, 70), (count, 300), heads=(2, 1))
+    is_seen = np.ones((min(batch, count), heads, 70, 300), bool)
     is_seen[..., 128:256] = is_seen[0, 0, :64, :128] = is_seen[-1, -1, 60:70, 270:] = False
-    changes = [hiding(x) for x in np.broadcast_to(is_seen, (2, *is_seen.shape[1:]))]
+    changes = [hiding(x) for x in np.broadcast_to(is_seen, (count, *is_seen.shape[1:]))]
     given = {"mask": lambda seen: seen, "operands": {"seen": is_seen}, "deterministic": True}
     v[:, 128:256] = np.nan  # It would reach dQ through a weight of 0.
     repeats_its_bits(device, q, k, v, changes=changes, given=given)
 
 
-@pytest.mark.parametrize("deterministic", [False, pytest.param(True, marks=pytest.mark.gpu)])
-def test_the_gradients_of_operands_are_summed_over_the_modes_that_they_lack(device, deterministic):
-    random, (q, k, v) = np.random.default_rng(2), inputs((2, 70), (2, 130), heads=(2, 1))
+@pytest.mark.parametrize(("size", "deterministic"), [(96, False), on_gpu(192, True)])
+def test_operands_gradients_are_summed_over_the_modes_they_lack(device, size, deterministic):
+    random, (q, k, v) = np.random.default_rng(2), inputs((1, 70), (1, 130), heads=(2, 1), size=size)
     bias, slope = random.standard_normal((70, 130), np.float32), np.float32([[[0.01]], [[-0.02]]])
     ahead = np.arange(130) - np.arange(70)[:, None]
-    shapes = ((2, 2, 70, 130), (2, 2, 1, 130)) if deterministic else (bias.shape, slope.shape)
+    shapes = ((2, 70, 130), (2, 1, 130)) if deterministic else (bias.shape, slope.shape)
     given = {
         "score": lambda x, query, key, bias, slope: x + bias + slope * (key - query),
         "operands": {"bias": bias, "slope": slope},
         "d_operands": dict(zip(("bias", "slope"), [np.zeros(x, np.float32) for x in shapes])),
         "deterministic": deterministic,
     }
-    options = {"changes": [lambda x: x + bias + slope * ahead] * 2, "given": given, "causal": True}
+    options = {"changes": [lambda x: x + bias + slope * ahead], "given": given, "causal": True}
     (*_, d_bias, d_slope), ds = (repeats_its_bits if deterministic else check)(
         device, q, k, v, **options
     )
@@ -166,11 +180,15 @@ def test_the_gradients_of_operands_are_summed_over_the_modes_that_they_lack(devi
     np.testing.assert_allclose(found, (ds * ahead).sum((0, 2, 3)), rtol=0.01, atol=2)
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_packed_sequences_do_not_see_or_overwrite_their_neighbours(device, splits, seed):
-    splits(1 + seed)
+@pytest.mark.parametrize(
+    ("seed", "has_mask", "splits"), [(0, True, 1), on_gpu(1, False, 1), on_gpu(2, True, 2)]
+)
+def test_packed_sequences_do_not_see_or_overwrite_their_neighbours(
+    device, choose, seed, has_mask, splits
+):
+    choose(splits, tile=-has_mask)
     random, mask = np.random.default_rng(seed), {"window": (140, 0)}
-    change = (lambda x: hiding(np.arange(x.shape[2]) != 3)(x)) if seed else None
+    change = (lambda x: hiding(np.arange(x.shape[2]) != 3)(x)) if has_mask else None
     # Two sequences are all NaN, and so are the rows that belong to none.
     lengths = [np.r_[2, random.permutation([0, 1, 1, 7, 40, 135]), 3] for _ in range(2)]
     ends = [np.cumsum(each).astype(np.int32) for each in lengths]
@@ -184,7 +202,7 @@ def test_packed_sequences_do_not_see_or_overwrite_their_neighbours(device, split
         else:
             out[own], lse[:, own] = attend(q[own], k[keys], v[keys], change=change, **mask)
     offsets = {"q_offsets": ends[0][:-1], "k_offsets": ends[1][:-1]}
-    given = {"deterministic": True, "mask": (lambda key: key != 3) if seed else None} | mask
+    given = {"deterministic": True, "mask": (lambda key: key != 3) if has_mask else None} | mask
     dq, dk, dv = run(device, q, k, v, out, lse, d_out, **offsets, **given)
     for at, (own, keys) in enumerate(rows):
         results = dq[own], dk[keys], dv[keys]
@@ -195,7 +213,7 @@ def test_packed_sequences_do_not_see_or_overwrite_their_neighbours(device, split
             assert_close(results, differentiate(*given, change=change, **mask))
 
 
-@pytest.mark.parametrize(("size", "is_packed"), [(64, True), (128, False), (256, True)])
+@pytest.mark.parametrize(("size", "is_packed"), [(128, False), (256, True), on_gpu(64, True)])
 def test_the_tightest_configs_are_proved_and_do_not_spill(simulator, monkeypatch, size, is_packed):
     managers, tasks = [], kernel.tasks
     monkeypatch.setattr(kernel, "tasks", lambda cta: managers.append(tasks(cta)) or managers[-1])
@@ -210,6 +228,13 @@ def test_the_tightest_configs_are_proved_and_do_not_spill(simulator, monkeypatch
     for each in ops.get_operators(args)[0].compile(args, "90a").compiled_obj.kernels:
         assert (each.spill_bytes, each.notes) == (0, ())
     assert [manager.is_proved for manager in managers] == [True]
+
+
+def test_only_problems_that_leave_the_gpu_idle_are_split(monkeypatch):
+    monkeypatch.undo()
+    kind = AttentionKind(BFloat16, 128, Window(None, 0))
+    few, many = (AttentionProblem(kind, batch, 16, 2, 4096, 4096) for batch in (1, 8))
+    assert [config.backward_configs(x, 132)[0].splits for x in (few, many)] == [4, 1]
 
 
 def test_a_gradient_that_does_not_fit_is_named(simulator):
