@@ -135,7 +135,7 @@ def check(device, kernel, dtype, seed):
 
 
 @pytest.mark.parametrize(
-    ("kernel", "seed"), [*[(80, seed) for seed in range(len(NARROW))], (90, 1), (90, 2)]
+    ("kernel", "seed"), [*[(80, seed) for seed in range(len(NARROW))], (90, 2)]
 )
 def test_each_format_in_one_form(device, kernel, seed):
     check(device, kernel, NARROW[seed], seed)

@@ -36,15 +36,11 @@ class MixedInputs:
     group_layouts: Callable[[type[Numeric]], list[TensorKind]] = _any_strides
     gathered_layouts: Layouts | None = None
     operands: str = "ab"  # Those that may be narrow.
-    dtypes: tuple[type[Numeric], ...] = NARROW_DTYPES
     blocks: tuple[Block, ...] = MIXED_BLOCKS
 
     def takes(self, kind: GemmKind) -> bool:
-        """Whether a kind has a narrow input of one of these types, in one of these places."""
-        narrow = kind.narrow
-        if narrow is None or narrow not in self.operands:
-            return False
-        return getattr(kind, narrow).element_type in self.dtypes
+        """Whether a kind has a narrow input in one of these places."""
+        return kind.narrow is not None and kind.narrow in self.operands
 
     def layouts_of(self, name: str, dtype: type[Numeric], is_gathered: bool) -> list[TensorKind]:
         """Return the layouts of a narrow input, the fastest first."""
@@ -73,7 +69,7 @@ class MixedInputs:
 
     def kinds(self, others: Layouts) -> Iterator[GemmKind]:
         """Yield a kind for each pair of types and each block, given the other operands' layouts."""
-        for name, dtype, wide in product(self.operands, self.dtypes, WIDE_DTYPES):
+        for name, dtype, wide in product(self.operands, NARROW_DTYPES, WIDE_DTYPES):
             other = "b" if name == "a" else "a"
             inputs = {name: self.layouts(name, dtype)[0], other: others(other, wide)[0]}
             kind = GemmKind(inputs["a"], inputs["b"], others("c", wide)[0])

@@ -111,7 +111,7 @@ def scale_kind(operand: Operand, name: str) -> ScaleKind | None:
         operand.zero_points(name, name == "B"),
     )
     is_swizzled = operand.swizzle is ScaleSwizzleMode.Swizzle32x4x4
-    of_zero_points = zero_points and _factor_kind(zero_points)
+    of_zero_points = None if zero_points is None else _factor_kind(zero_points)
     return ScaleKind(_factor_kind(factors), (rows, k), is_swizzled, batches, of_zero_points)
 
 

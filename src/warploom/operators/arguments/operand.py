@@ -241,8 +241,10 @@ class ScaledOperand(Operand):
             return factors if is_flat else DenseTensor(transposed_view(factors.tensor))
 
         other, values = self.copy(), self.quantized
-        is_packed = isinstance(values, PackedTensor)
-        other.quantized = values.mT if is_packed else DenseTensor(transposed_view(values.tensor))
+        if isinstance(values, PackedTensor):
+            other.quantized = values.mT
+        else:
+            other.quantized = DenseTensor(transposed_view(values.tensor))
         other.scale, other.zero_point = (
             turned(self.scale),
             self.zero_point and turned(self.zero_point),

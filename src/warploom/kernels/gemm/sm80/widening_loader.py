@@ -6,7 +6,7 @@ from math import gcd
 from typing import NamedTuple
 
 import warploom
-from warploom import Boolean, Int32, Numeric, Uint4, Uint8, Uint32, cute, utils
+from warploom import Boolean, Int32, Int64, Numeric, Uint4, Uint8, Uint32, cute, utils
 
 from ...common.runs import load_if
 from ...common.scales import Scale
@@ -61,7 +61,7 @@ class WideningLoader(StageLoader):
     @property
     def fetched_registers(self) -> int:
         words = cute.ceil_div(self._run * self._source.dtype.width, 32)
-        # Each load but a whole word's has an address and a predicate of its own too.
+        # Short runs also take registers for their many addresses.
         each = words if self._run >= RUN else words + 2
         scale = self._scale
         factors = 0 if scale is None else 1 if scale.zero_points is None else 2
@@ -106,10 +106,8 @@ class WideningLoader(StageLoader):
         patch = Patch(runs, [None] * height, [self._zero] * height)
         if scale is None:
             return patch
-        rows, block = (
-            [row + own for own in range(height)],
-            k // scale.block[1] if scale.block[1] else 0,
-        )
+        rows = [row + own for own in range(height)]
+        block = k // scale.block[1] if scale.block[1] else 0
 
         def load(tensor: cute.Tensor) -> list[Numeric | None]:
             pointers = scale._replace(tensor=tensor).pointers(rows, block, self._batch)
@@ -120,7 +118,7 @@ class WideningLoader(StageLoader):
             patch = patch._replace(zero_points=load(scale.zero_points))
         return patch._replace(scales=load(scale.tensor))
 
-    def _load_run(self, offset: Index, is_wanted: Boolean) -> cute.TensorSSA:
+    def _load_run(self, offset: Int64, is_wanted: Boolean) -> cute.TensorSSA:
         source = self._source
         start = cute.recast_ptr(source.tensor.iterator, dtype=Uint8)
         if source.dtype.width == 8:

@@ -89,9 +89,8 @@ def _mixed_cause(kind: GemmKind, is_hopper: bool) -> str | None:
         if cause := _layout_cause(name, own, ["k"], indices is not None):
             return cause
     if scale is not None and scale.varies_along_k:
-        for part, own in ("scale", scale.factors), ("zero_point", scale.zero_points):
-            majors = [own.major or "k"] if own else []
-            if own and (cause := _layout_cause(f"{narrow}.{part}", own, majors, False)):
+        for part, x in ("scale", scale.factors), ("zero_point", scale.zero_points):
+            if x and (cause := _layout_cause(f"{narrow}.{part}", x, [x.major or "k"], False)):
                 return cause
     return None
 
