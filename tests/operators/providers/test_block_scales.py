@@ -8,6 +8,7 @@ from products import E4M3, E5M2, integers, k_grouped_product, scaled, without_ho
 
 import warploom
 from warploom import Float32
+from warploom import operators as ops
 from warploom.operators import GatheredOperand, ScaledOperand, ScaleMode
 
 RUNS = ScaleMode.Blockwise1x128
@@ -23,6 +24,8 @@ def operands(device, m, n, k, poisoned_from=None):
     """Return A and B, and the matrices that they stand for."""
     a, b = integers((m, k), E5M2), integers((n, k), E4M3, seed=1)
     (of_a, wide_a), (of_b, wide_b) = scaled(device, a, RUNS), scaled(device, b, RUNS, seed=1)
+    if m % 4 == 0:  # TMA loads the scales if their rows are aligned neighbours.
+        of_a, of_b = (device.put(np.asfortranarray(device.get(x))) for x in (of_a, of_b))
     if poisoned_from is not None:
         a[:, poisoned_from:] = of_b[:, poisoned_from // 128 :] = np.nan
     left = ScaledOperand(device.put(a), of_a, RUNS)
@@ -55,6 +58,20 @@ def test_a_group_that_splits_a_block_is_refused(simulator):
     a, b, *_ = operands(simulator, 24, 72, 400)
     with pytest.raises(AssertionError, match="must end at a multiple of 128"):
         warploom.grouped_matmul(a, b, np.int32([128, 200, 256, 400]), out_dtype=Float32)
+
+
+@pytest.mark.parametrize("ends", [None, [256, 256, 400]])
+def test_the_tallest_tile_on_ragged_sizes(device, ends):
+    a, b, wide_a, wide_b = operands(device, 260, 136, 400)
+    expected = wide_a @ wide_b if ends is None else k_grouped_product(wide_a, wide_b, ends)
+    given = a, b, device.put(np.zeros(expected.shape, np.float32)), Float32
+    if ends is None:
+        args = ops.GemmArguments(*given)
+    else:
+        args = ops.KGroupedGemmArguments(*given, device.put(np.int32(ends)))
+    found = ops.get_operators(args, target_sm="90a")
+    next(x for x in found if "tile256x128_cluster1x2" in x.metadata.operator_name).run(args)
+    np.testing.assert_array_equal(device.get(given[2]), expected)
 
 
 def test_blocks_are_not_gathered_along_k(simulator):

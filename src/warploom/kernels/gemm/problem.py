@@ -14,7 +14,7 @@ from warploom import Numeric
 from ..common.convolution import Convolution
 from ..common.fragments import WARP_ROWS
 from ..common.groups import Groups
-from ..common.scales import Block
+from ..common.scales import A_BLOCKS, Block
 from ..common.tensors import CHUNK_BYTES
 from ..fusion import Program, workspace_bytes
 from ..fusion.program import BLOCK_COLUMNS, CHUNKS
@@ -246,6 +246,11 @@ class GemmKind(NamedTuple):
     def has_block_scales(self) -> bool:
         """Whether the scales vary along K, so that the mainloop has to apply them."""
         return any(scale and scale.varies_along_k for scale in (self.a_scale, self.b_scale))
+
+    @property
+    def has_column_scales(self) -> bool:
+        """Whether both inputs have 1x128 scales, so that each accumulator has its own factor."""
+        return all(scale and scale.block == A_BLOCKS for scale in (self.a_scale, self.b_scale))
 
 
 class GemmProblem(NamedTuple):

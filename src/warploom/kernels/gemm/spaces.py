@@ -25,6 +25,7 @@ RESULT_DTYPES: dict[type[Numeric], tuple[type[Numeric], ...]] = {
 #: The major mode of an operand that isn't K-major.
 OTHER_MAJOR = {"a": "m", "b": "n"}
 _FP32_FACTORS, _VECTOR = TensorKind.strided(Float32), TensorKind.strided(Int32)
+_TMA_FACTORS = TensorKind.aligned(Float32, "m")._replace(extent_divisor=1, fits_tma=True)
 _GROUPS_OF = {"grouped": "offsets", "k_grouped": "k_offsets", "masked": "row_counts"}
 _GATHERED_OF = {"grouped": ["a"], "k_grouped": ["a", "b", "ab"]}
 _ANY_CONVOLUTION = Convolution((1,), (0,), (1,))
@@ -104,7 +105,8 @@ class KindSpace:
     """Every combination of some types, layouts and scales, with any epilogue.
 
     It has gathered operands only if it has `gathered_layouts` for them. With `mixed`, a 16-bit
-    float in any of its layouts may also multiply a narrow input.
+    float in any of its layouts may also multiply a narrow input. If it `loads_scales` by TMA, then
+    1x128 scales whose rows are aligned neighbours make other kinds, which `kinds` leaves out.
     """
 
     form: Form
@@ -113,6 +115,7 @@ class KindSpace:
     scalings: Callable[[type[Numeric]], list[Scaling]] = scaled_in_fp32
     gathered_layouts: Layouts | None = None
     mixed: MixedInputs | None = None
+    loads_scales: bool = False
 
     def kinds(self) -> Iterator[GemmKind]:
         """Yield each combination, with no epilogue. One convolution stands for all.
@@ -180,7 +183,10 @@ class KindSpace:
         given = _blocks((kind.a_scale, kind.b_scale))
         alike = [x for x in self.scalings(kind.a.element_type) if _blocks(x) == given]
         factors = kind.a_scale and kind.a_scale.factors.dtype
-        return min(alike, key=lambda x: (x[0] and x[0].factors.dtype) != factors, default=None)
+        found = min(alike, key=lambda x: (x[0] and x[0].factors.dtype) != factors, default=None)
+        if found is None or not self.loads_scales:
+            return found
+        return _by_tma(kind.a_scale, found[0]), _by_tma(kind.b_scale, found[1])
 
     def _layouts(self, name: str, dtype: type[Numeric], is_gathered: bool) -> list[TensorKind]:
         layouts = self.gathered_layouts if is_gathered else self.layouts
@@ -216,6 +222,12 @@ def with_layouts(kind: GemmKind, layouts: GemmKind) -> GemmKind:
         window=kind.window,
         epilogue=kind.epilogue,
     )
+
+
+def _by_tma(given: ScaleKind | None, strided: ScaleKind | None) -> ScaleKind | None:
+    if given and strided and given.block == A_BLOCKS and given.factors.satisfies(_TMA_FACTORS):
+        return strided._replace(factors=_TMA_FACTORS)
+    return strided
 
 
 def _gathers_blocks(kind: GemmKind) -> bool:

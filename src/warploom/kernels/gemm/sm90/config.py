@@ -133,6 +133,12 @@ class Sm90Config:
         return one_wgmma + _REGS_FOR_SCALES <= self.spare_registers
 
     @property
+    def lags_promotion(self) -> bool:
+        """Whether a stage's last promotion waits for the next stage. An only one loses by that."""
+        pieces = self.rows // WARPGROUP_ROWS * self.tile_n // promoted_columns(self.tile_n)
+        return pieces > 1 and not self.ping_pong
+
+    @property
     def cluster(self) -> tuple[int, int, int]:
         return self.cluster_m, self.cluster_n, 1
 

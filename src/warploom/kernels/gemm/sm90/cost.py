@@ -35,6 +35,8 @@ _REDUCTION_CTA_COLUMNS = 64
 _STREAM_K_FACTOR = 1.015  # It must pay for its workspace, and for having no stand-in.
 # This is an estimate, since the timings are of plain GEMMs.
 _SEVERAL_SCALES_FACTOR = 1.12  # On promotion, when a tile's columns have more than one scale.
+#: What a scale for each column adds to promotion, if only 64 rows share its load.
+COLUMN_SCALES_SHARE = 0.35
 
 
 def promotes_fp8(kind: GemmKind, fast_accumulation: bool) -> bool:
@@ -176,6 +178,8 @@ class CostModel:
         each_wait = one * rates.promotion_wait_factor + rates.promotion_wait_ns
         waiting = own.warpgroup_rows / WARPGROUP_ROWS * each_wait
         promoted = ((every * rates.promotion_factor) ** p + waiting**p) ** (1 / p)
+        if self._problem.kind.has_column_scales:
+            return promoted * (1 + COLUMN_SCALES_SHARE * WARPGROUP_ROWS / own.warpgroup_rows)
         has_several = self._problem.kind.has_block_scales & (BLOCK_ROWS % own.width > 0)
         return promoted * np.where(has_several, _SEVERAL_SCALES_FACTOR, 1)
 

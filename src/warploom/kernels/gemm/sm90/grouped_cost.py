@@ -14,7 +14,7 @@ from ...common.scales import BLOCK_ROWS
 from ...common.tensors import tile_k_of
 from ..problem import GemmKind, GemmProblem
 from .config import Sm90Config
-from .cost import promotes_fp8
+from .cost import COLUMN_SCALES_SHARE, promotes_fp8
 from .epilogue_cost import bytes_moved, tile_cost
 from .grouped_mainloop import MOST_SKIPPED_STAGES
 from .grouped_parts import as_given, row_step
@@ -97,7 +97,9 @@ def _tile_time(
     mma = wgmmas * _soft_max(width * rates.mma_column_ns, (width + WARPGROUP_ROWS) * _SMEM_ROW_NS)
     if promotes_fp8(kind, config.fast_accumulation):
         mma *= _PING_PONG_PROMOTION_FACTOR if config.ping_pong else _PROMOTION_FACTOR
-    if kind.has_block_scales and BLOCK_ROWS % tile_n:
+    if kind.has_column_scales:
+        mma *= 1 + COLUMN_SCALES_SHARE * WARPGROUP_ROWS / config.rows
+    elif kind.has_block_scales and BLOCK_ROWS % tile_n:
         mma *= _SEVERAL_SCALES_FACTOR
     gathered = tile_m * bool(kind.a_indices) + tile_n * bool(kind.b_indices)
     requested = tile_m / (1 if kind.a_indices else cluster_n)

@@ -36,7 +36,7 @@ _ALONG_K = (
     Sm90Config(64, 128, 1, 1, ping_pong=True),
     Sm90Config(64, 64, 1, 1, ping_pong=True),
 )
-_OF_8_BITS_ALONG_K = (*_ALONG_K, Sm90Config(128, 128, 2, 1))
+_OF_8_BITS_ALONG_K = (*_ALONG_K, Sm90Config(128, 160, 2, 1), Sm90Config(128, 128, 2, 1))
 _GATHERING_ACC_REGS = 128
 _SIGNIFICANT_BITS = 4
 
@@ -61,6 +61,9 @@ def groups_refusal(kind: GemmKind, config: Sm90Config) -> str | None:
         return "the tile is too tall for groups"
     if config.swap_ab:
         return _swap_refusal(kind, config)
+    is_for_gradients = kind.has_column_scales or (kind.k_offsets and kind.has_block_scales)
+    if is_for_gradients and config not in grouped_configs(kind):
+        return "with these scales, only the tiles that are made for groups are offered"
     if kind.is_gathered and not _has_registers_to_gather(kind, config):
         return "the tile leaves too few registers for the warps that gather"
     if kind.k_offsets is None:

@@ -96,6 +96,7 @@ class KGroupedPromotingMainloop(PromotingMainloop):
     @cute.jit
     def finish(self) -> None:
         """Zero the accumulators of an empty group."""
+        PromotingMainloop.finish(self)
         if self._is_empty:
             self.acc.fill(0)
 

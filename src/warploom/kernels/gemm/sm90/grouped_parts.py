@@ -91,14 +91,14 @@ def grouped_mainloop(
     """Return a warpgroup's mainloop."""
     if groups.k_offsets is not None:
         if scales:
-            return KGroupedPromotingMainloop(a, b, config.rows, scales)
+            return KGroupedPromotingMainloop(a, b, config.rows, scales, config.lags_promotion)
         if is_fp8(a.dtype):
             raise TypeError(f"groups along K of {a.dtype} need block scales")
         return KGroupedMainloop(a, b, config.rows)
     can_skip = config.tile_m * config.cluster_m > WARPGROUP_ROWS
     if promotes:
         kind = GroupedPromotingMainloop if can_skip else PromotingMainloop
-        return kind(a, b, config.rows, scales)
+        return kind(a, b, config.rows, scales, config.lags_promotion)
     return (GroupedMainloop if can_skip else WgmmaMainloop)(a, b, config.rows)
 
 

@@ -15,7 +15,6 @@ from ...common.epilogue.epilogue import subtile_widths
 from ...common.epilogue.split_k import REDUCTION_COLUMNS, partials_bytes
 from ...common.epilogue.stream_k_fixup import slot_bytes
 from ...common.placement import placement_of
-from ...common.scales import A_BLOCKS
 from ...common.stream_k import MAX_PIECES, MAX_PIECES_PER_CLUSTER
 from ...common.tensors import is_fp8, tile_k_of
 from ..architecture import (
@@ -32,7 +31,7 @@ from ..architecture import (
 from ..dtypes import TENSOR_CORE_DTYPES
 from ..problem import GemmKind, GemmProblem, TensorKind
 from ..spaces import KindSpace, TmaLayouts, convolution_results, scaled_by_blocks, unscaled
-from .block_scales import columns_per_scale, suits_column_scales
+from .block_scales import columns_per_scale
 from .config import Sm90Config, promoted_columns
 from .configs import CONFIGS
 from .cost import CostModel, promotes_fp8
@@ -66,14 +65,21 @@ _LAYOUTS = TmaLayouts(transposed_widths=(16,))
 _K_GROUPED_DTYPES = {
     (a, b): acc for (a, b), acc in TENSOR_CORE_DTYPES.items() if a.width == 16 or is_fp8(a)
 }
-DENSE = KindSpace("dense", TENSOR_CORE_DTYPES, TmaLayouts(transposed_widths=(16, 32)).dense)
+DENSE = KindSpace(
+    "dense", TENSOR_CORE_DTYPES, TmaLayouts(transposed_widths=(16, 32)).dense, loads_scales=True
+)
 GROUPED = KindSpace(
     "grouped", TENSOR_CORE_DTYPES, _LAYOUTS.grouped, gathered_layouts=_LAYOUTS.gathered_rows
 )
 K_GROUPED = KindSpace(
-    "k_grouped", _K_GROUPED_DTYPES, _k_grouped_layouts, scaled_by_blocks, _LAYOUTS.gathered_k
+    "k_grouped",
+    _K_GROUPED_DTYPES,
+    _k_grouped_layouts,
+    scaled_by_blocks,
+    _LAYOUTS.gathered_k,
+    loads_scales=True,
 )
-MASKED = KindSpace("masked", TENSOR_CORE_DTYPES, _LAYOUTS.dense)
+MASKED = KindSpace("masked", TENSOR_CORE_DTYPES, _LAYOUTS.dense, loads_scales=True)
 CONVOLUTION = KindSpace("convolution", TENSOR_CORE_DTYPES, _image_layouts, unscaled)
 
 
@@ -238,8 +244,8 @@ def _kind_refusal(kind: GemmKind, config: Sm90Config) -> str | None:
         return "an integer WGMMA of over 32 columns has a multiple of 16"
     if has_block_scales and (config.tile_n % 16 or config.warpgroups == 3):
         return "block scales need two consumer warpgroups and a multiple of 16 columns"
-    if kind.b_scale and kind.b_scale.block == A_BLOCKS and not suits_column_scales(config):
-        return "with a scale for each column of a stage, only a few tiles are offered"
+    if kind.has_column_scales and (refusal := _column_scales_refusal(kind, config)):
+        return refusal
     if has_groups(kind) and (refusal := groups_refusal(kind, config)):
         return refusal
     reduces = kind.epilogue is not None and kind.epilogue.program.reduces
@@ -261,6 +267,20 @@ def _kind_refusal(kind: GemmKind, config: Sm90Config) -> str | None:
         return refusal
     if config.tile_n % 16 and (kind.a if config.swap_ab else kind.b).major != "k":
         return f"{config.tile_n} columns need a K-major operand"
+    return None
+
+
+def _column_scales_refusal(kind: GemmKind, config: Sm90Config) -> str | None:
+    is_offered = config.tile_n in (64, 128, 160) and config.cluster_m * config.cluster_n <= (
+        1 if config.divides_k else 2
+    )
+    if not is_offered or config.tile_m < 64 or (config.ping_pong and config.rows > 64):
+        return "with 1x128 scales for B, only a few tiles are offered"
+    # The consumers need all the registers that a producer without `cp.async` can give up.
+    are_by_tma = all(scale and scale.factors.fits_tma for scale in (kind.a_scale, kind.b_scale))
+    is_busy = kind.loads_halves or (kind.has_matrices and has_groups(kind))
+    if config.acc_regs >= 128 and (is_busy or not are_by_tma):
+        return "the tile leaves no registers for 1x128 scales of B, with these scales and epilogue"
     return None
 
 

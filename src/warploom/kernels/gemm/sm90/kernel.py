@@ -152,7 +152,7 @@ def prologue(parts: GemmParts, warp: Int32) -> None:
         parts.epilogue.stages = parts.a.smem.iterator
     parts.epilogue.start(allocator, parts.buffers, warp - _FIRST_CONSUMER_WARP)
     if parts.block_scales:
-        parts.block_scales.start(allocator, parts.stages)
+        parts.block_scales.start(allocator)
     # A group's offsets can't be read yet.
     if isinstance(parts.scheduler, DenseTileScheduler) and warp == 1:
         _prefetch_first_stages(parts, parts.scheduler)
@@ -286,7 +286,8 @@ class Result(ts.MemoryResource):
     @ts.producer_work
     def begin_tile(self, info: ts.StageInfo) -> None:
         parts, config, tile = self.parts, self.parts.config, info.work_tile.tile_idx
-        parts.epilogue.begin(tile, row_block(config, self.warp) * config.rows)
+        if parts.begins_epilogue_early:
+            parts.epilogue.begin(tile, row_block(config, self.warp) * config.rows)
         parts.mainloop.begin(tile)
 
     @ts.producer_work

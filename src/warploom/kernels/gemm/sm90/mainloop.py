@@ -87,46 +87,79 @@ class WgmmaMainloop:
 class PromotingMainloop(WgmmaMainloop):
     """Adds each stage's product to `acc` in true FP32, times its block scales if it has any.
 
-    The tensor cores keep only about 14 bits of an FP8 accumulator.
+    The tensor cores keep only about 14 bits of an FP8 accumulator. A stage is multiplied in pieces
+    of 64 rows. If it `lags`, the last piece is added only when the next stage has come, so that
+    the wait for that overlaps the WGMMAs.
     """
 
-    mmas_in_flight = 0
-
-    def __init__(self, a: Loader, b: Loader, rows: int, scales: BlockScaleLoader | None) -> None:
+    def __init__(
+        self, a: Loader, b: Loader, rows: int, scales: BlockScaleLoader | None, lags: bool = False
+    ) -> None:
         super().__init__(a, b, rows)
         if scales and a.tile_k != BLOCK_K:
             raise TypeError(f"block scales are for 8-bit operands, not {a.dtype}")
         self._scales, self._width = scales, promoted_columns(self._columns)
-        self._mma = self._make_mma(self._width)
+        self._mma, self.mmas_in_flight = self._make_mma(self._width), int(lags)
+
+    def start(self, row_block: Index) -> None:
+        """Also allocate a piece's product, and the scales of its rows and columns."""
+        super().start(row_block)
+        self._pieces = list(product(*map(range, self.acc.shape[1:])))
+        self._partial = self._mma.make_fragment_C((self.acc.shape[0], 1, 1))
+        run = self._scales.columns_per_scale if self._scales else self._width
+        self._of_rows = cute.make_rmem_tensor(2, Float32)
+        self._of_columns = cute.make_rmem_tensor(self._width // max(run, 4), Float32)
 
     def begin(self, tile: WorkTile | None = None) -> None:
-        """Zero `acc`."""
+        """Zero `acc`, and the piece that the first stage would add."""
         self.acc.fill(0)
+        if self.mmas_in_flight:
+            for registers in self._partial, self._of_rows, self._of_columns:
+                registers.fill(0)
 
     def multiply(self, stage: Int32, is_first: Boolean) -> None:
         """Add the product of a stage to `acc`."""
-        partial = self._mma.make_fragment_C((self.acc.shape[0], 1, 1))
-        for m, n in product(*map(range, self.acc.shape[1:])):
+        if self.mmas_in_flight:
+            self._promote(*self._pieces[-1])
+        for m, n in self._pieces:
             a = cute.local_tile(self._a[None, None, None, stage], (1, 1), (0, m, None))
-            self._issue(partial, a, stage, accumulates=False, n=n)
-            acc = self.acc[None, m, n]
-            if self._scales is None:
-                warpgroup.wait_group(0)
-                acc.store(acc.load() + partial[None, 0, 0].load())
-            else:
-                self._add_scaled(acc, partial[None, 0, 0], stage, m, n)
-
-    def _add_scaled(
-        self, acc: cute.Tensor, partial: cute.Tensor, stage: Int32, m: int, n: int
-    ) -> None:
-        scales, columns = self._scales, range(n * self._width, (n + 1) * self._width)
-        assert scales is not None
-        first = self._first_row + m * WARPGROUP_ROWS + cute.arch.warp_idx() % 4 * WARP_ROWS
-        of_rows = [scales.of_a[row, stage] for row in own_rows(first)]
-        factors = outer_product(of_rows, scales.of_columns(stage, columns))
-        warpgroup.wait_group(0)
-        values = partial.load()
-        acc.store(cute.math.fma(values, factors.reshape(values.shape), acc.load()))
+            self._issue(self._partial, a, stage, accumulates=False, n=n)
+            if self._scales:
+                self._load_scales(self._scales, stage, m, n)
+            if not (self.mmas_in_flight and (m, n) == self._pieces[-1]):
+                self._promote(m, n)
 
     def finish(self) -> None:
-        """Do nothing: `multiply` leaves no WGMMA in flight."""
+        """Add any piece that is left."""
+        if self.mmas_in_flight:
+            self._promote(*self._pieces[-1])
+
+    def _load_scales(self, scales: BlockScaleLoader, stage: Int32, m: int, n: int) -> None:
+        """Shared memory's bandwidth is the limit, so the pieces of some columns share theirs."""
+        first = self._first_row + m * WARPGROUP_ROWS + cute.arch.warp_idx() % 4 * WARP_ROWS
+        self._of_rows.store(cute.TensorSSA(scales.of_rows(stage, own_rows(first)), 2))
+        if m == 0:
+            own = scales.of_columns(stage, range(n * self._width, (n + 1) * self._width))
+            self._of_columns.store(cute.TensorSSA(own, len(own)))
+
+    def _promote(self, m: int, n: int) -> None:
+        acc = self.acc[None, m, n]
+        of_rows, of_columns = list(self._of_rows.load()), list(self._of_columns.load())
+        warpgroup.wait_group(0)
+        values = self._partial[None, 0, 0].load()
+        if self._scales is None:
+            acc.store(acc.load() + values)
+            return
+        repeats = self._width // 4 // len(of_columns)  # A thread has two columns of every eight.
+        columns = [each for each in of_columns for _ in range(repeats)]
+        if repeats == 1:  # No registers are left for the scales' products.
+            values = values.reshape((2, 2, len(columns) // 2))
+            values = (values * cute.TensorSSA(columns, (2, 1, len(columns) // 2))).reshape(
+                acc.shape
+            )
+            factors = cute.TensorSSA(
+                [x for _ in columns[::2] for x in of_rows for _ in range(2)], acc.shape
+            )
+        else:
+            factors = outer_product(of_rows, columns).reshape(acc.shape)
+        acc.store(cute.math.fma(values, factors, acc.load()))

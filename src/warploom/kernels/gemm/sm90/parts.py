@@ -37,6 +37,7 @@ BARRIER_BYTES = 512
 _ENOUGH_STAGES = 4
 _REGS_FOR_A_FUSION = _REGS_FOR_A_GATHER = 16
 _REGS_FOR_GROUPS = 8
+_FEW_COPIES = 8  # Of scales. A grouped producer holds their addresses without further registers.
 _FEW_GATHERED_ROWS = 128  # The producer holds their indices without further registers.
 
 
@@ -85,7 +86,9 @@ class GemmParts:
         self.block_scales = None
         if scales and has_block_scales:
             sizes = config.smem_rows, config.tile_n
-            self.block_scales = BlockScaleLoader(scales, *sizes, gate_offsets)
+            self.block_scales = BlockScaleLoader(
+                scales, *sizes, gate_offsets, groups.offsets is not None
+            )
         promotes = has_block_scales or (is_fp8(a.element_type) and not config.fast_accumulation)
 
         acc_dtype = Float32 if a.element_type.is_float else Int32
@@ -124,6 +127,9 @@ class GemmParts:
             config, a, b, self.stages, is_gated, self.multicast_layout[3], groups, convolution
         )
         self.stage_bytes = self.a.stage_bytes + self.b.stage_bytes
+        if self.block_scales:
+            self.block_scales.set_stages(self.stages)
+            self.stage_bytes += self.block_scales.tma_bytes
         if not (self.is_grouped or convolution):
             # An operand is read once if one cluster spans the other.
             spans = n <= columns.tile * config.cluster_n, m <= config.tile_m * config.cluster_m
@@ -136,7 +142,9 @@ class GemmParts:
             inputs = self.a, self.b, promotes, self.block_scales
             self.mainloop = grouped_mainloop(config, groups, *inputs)
         elif promotes:
-            self.mainloop = PromotingMainloop(self.a, self.b, config.rows, self.block_scales)
+            self.mainloop = PromotingMainloop(
+                self.a, self.b, config.rows, self.block_scales, config.lags_promotion
+            )
         elif transposes(a):
             self.mainloop = TransposingMainloop(self.a, self.b, config.rows)
         else:
@@ -152,6 +160,12 @@ class GemmParts:
             self.fixup = StreamKFixup(workspace, self.scheduler, *holders)
 
     @property
+    def begins_epilogue_early(self) -> bool:
+        """Whether the mainloop leaves registers for the epilogue's first loads to go before it."""
+        has_column_scales = self.block_scales and self.block_scales.columns_per_scale == 1
+        return not (has_column_scales and self.config.acc_regs >= 128)
+
+    @property
     def registers(self) -> tuple[int, int] | tuple[None, None]:
         """The registers of a producer thread and of a consumer thread, unless any will do."""
         config = self.config
@@ -163,6 +177,10 @@ class GemmParts:
             return (56, 224) if _gathers(self.groups) == 1 else (72, 216)
         if config.split_k > 1 and config.acc_regs <= FEW_ACC_REGS:
             return None, None  # Those left over let the second kernel wait on the same SM.
+        if self.block_scales and self.offsets is None and not self.block_scales.copies:
+            return 24, 240
+        if self.block_scales and self.is_grouped and self.block_scales.copies > _FEW_COPIES:
+            return 56, 224
         return (40, 232) if self.block_scales or self.is_grouped else (24, 240)
 
 
