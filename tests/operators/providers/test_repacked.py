@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from narrow_inputs import narrow_input
 from products import BF16, E4M3, Framed, grouped_product, integers, poisoned, wide
 
 import warploom
@@ -15,7 +16,7 @@ FORCED = ops.PerformanceControls(allow_tf32=True, max_sms=2)
 
 def first_choice(a, b, tf32=False):
     out = np.empty((a.shape[0], b.shape[1]), np.float32)
-    sums = np.int32 if a.dtype == np.int8 else np.float32
+    sums = np.int32 if a.dtype == b.dtype == np.int8 else np.float32
     controls = ops.PerformanceControls(allow_tf32=tf32)
     problem = ops.GemmArguments(a, b, out, sums, performance=controls).problem()
     with warploom.simulate(arch="sm_90a", multiprocessors=132):
@@ -38,6 +39,16 @@ def first_choice(a, b, tf32=False):
 )
 def test_a_copy_is_made_where_it_pays(dtype, a, b, expected):
     assert first_choice(np.empty(a, dtype), np.empty(b, dtype)) == expected
+
+
+def test_mixed_inputs_are_copied_each_at_its_own_width(device):
+    large = np.empty((4096, 4096), np.int8), np.empty((4096, 4096), BF16)
+    assert first_choice(*large) == ("Sm90RepackedMixedInputGemmOperator", (None, "k"))
+    a = integers((19, 70), np.float16)
+    b, values = narrow_input(device, (21, 70), warploom.Int8, 32, layout="columns")
+    left = Framed(device, a, "odd").view
+    y = warploom.matmul(left, b, out_dtype=np.float32, performance=FORCED)
+    np.testing.assert_array_equal(device.get(y), wide(a) @ values.T)
 
 
 @pytest.mark.parametrize(

@@ -92,11 +92,7 @@ class Repacking(Architecture[RepackedConfig]):
 
     def __init__(self, inner: Architecture[Any], fallback: Estimate) -> None:
         self.inner, self._fallback, self.name = inner, fallback, f"repacking {inner.name}"
-        self._spaces = {
-            space: replace(space, layouts=partial(_with_any_strides, space.layouts))
-            for space in inner.spaces
-            if space.form != "convolution"
-        }
+        self._spaces = {x: _of_any_strides(x) for x in inner.spaces if x.form != "convolution"}
         self.spaces = tuple(self._spaces.values())
 
     def space_for(self, inner: KindSpace) -> KindSpace:
@@ -188,6 +184,13 @@ def tma_gemm_time(problem: GemmProblem, device: Device) -> float:
     return float((computing**3 + (problem.least_bytes * _MOVED_BYTE_NS) ** 3) ** (1 / 3))
 
 
+def _of_any_strides(space: KindSpace) -> KindSpace:
+    mixed = space.mixed
+    if mixed is not None:
+        mixed = replace(mixed, layouts=partial(_with_any_strides, mixed.layouts))
+    return replace(space, layouts=partial(_with_any_strides, space.layouts), mixed=mixed)
+
+
 def _with_any_strides(layouts: Layouts, name: str, dtype: type[Numeric]) -> list[TensorKind]:
     """Return a GEMM's own layouts, and those that the pre-pass reads by chunks or by elements."""
     own = layouts(name, dtype)
@@ -204,11 +207,15 @@ def _choices(architecture: Repacking, kind: GemmKind) -> list[Copies]:
         return []
     a, b = ("m", "n") if kind.form == "k_grouped" and not kind.has_block_scales else ("k", "k")
     every = (None, None), (a, None), (None, b), (a, b)
+    stays_a, stays_b = (
+        indices is not None or x.element_type.width < 8
+        for x, indices in ((kind.a, kind.a_indices), (kind.b, kind.b_indices))
+    )
     return [
         copies
         for copies in every
-        if not (copies[0] and kind.a_indices)
-        and not (copies[1] and kind.b_indices)
+        if not (copies[0] and stays_a)
+        and not (copies[1] and stays_b)
         and architecture.inner.specialize(_copied(own, copies))
     ]
 
@@ -233,8 +240,8 @@ def _after(problem: GemmProblem, copies: Copies) -> GemmProblem:
 
 
 def _copied_bytes(problem: GemmProblem, copies: Copies) -> int:
-    size, total = problem.kind.a.element_type.bytes, 0
-    for rows, count, major in zip((problem.m, problem.n), problem.matrices, copies):
+    sizes, total = [x.element_type.bytes for x in (problem.kind.a, problem.kind.b)], 0
+    for rows, count, major, size in zip((problem.m, problem.n), problem.matrices, copies, sizes):
         if major is not None:
             lines, length = (rows, problem.k) if major == "k" else (problem.k, rows)
             own = count * lines * padded_pitch(length, size) * size

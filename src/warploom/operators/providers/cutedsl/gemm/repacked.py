@@ -9,17 +9,18 @@ from .....kernels.gemm.problem import GemmProblem
 from .....kernels.gemm.repacked import RepackedConfig, Repacking, copying_time, tma_gemm_time
 from .....kernels.gemm.sm80 import SM80
 from .....kernels.gemm.sm90 import SM90
+from .....kernels.gemm.sm90.mixed.heuristic import SM90_MIXED
 from .....kernels.gemm.sm100 import SM100
 from .....runtime import DeviceProperties
 from ....arch import TargetSm
 from ....arguments import EpilogueArguments
 from ....metadata import BLASDesignMetadata
 from ..operator import CuTeDSLProvider
-from . import sm90, sm100
+from . import sm90, sm90_mixed, sm100
 from .family import GemmOperator
 from .slowness import slow_inputs
 
-_ARCHITECTURES = {inner.name: Repacking(inner, SM80.least_time) for inner in (SM90, SM100)}
+_ARCHITECTURES = {x.name: Repacking(x, SM80.least_time) for x in (SM90, SM90_MIXED, SM100)}
 
 
 class _RepackedOperator(GemmOperator):
@@ -81,6 +82,24 @@ class Sm90RepackedKGroupedGemmOperator(_RepackedOperator, of=sm90.Sm90KGroupedGe
 
 class Sm90RepackedMaskedGemmOperator(_RepackedOperator, of=sm90.Sm90MaskedGemmOperator):
     """Masked GEMMs, dense and scaled."""
+
+
+class Sm90RepackedMixedInputGemmOperator(
+    _RepackedOperator, of=sm90_mixed.Sm90MixedInputGemmOperator
+):
+    """GEMMs with mixed inputs. One of 4 bits is never copied."""
+
+
+class Sm90RepackedMixedInputGroupedGemmOperator(
+    _RepackedOperator, of=sm90_mixed.Sm90MixedInputGroupedGemmOperator
+):
+    """Grouped GEMMs whose B is narrow."""
+
+
+class Sm90RepackedMixedInputMaskedGemmOperator(
+    _RepackedOperator, of=sm90_mixed.Sm90MixedInputMaskedGemmOperator
+):
+    """Masked GEMMs whose B is narrow."""
 
 
 class Sm100RepackedGemmOperator(_RepackedOperator, of=sm100.Sm100GemmOperator):
