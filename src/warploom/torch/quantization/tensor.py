@@ -328,11 +328,7 @@ def _joined(op: Any, weights: Sequence[Tensor], dim: int = 0) -> Any:
     if dim % rank > (0 if is_stack else rank - 2):
         return NotImplemented
     for x in weights:
-        is_alike = (x._kind, x.dtype, x._scale.dtype) == (
-            first._kind,
-            first.dtype,
-            first._scale.dtype,
-        )
+        is_alike = len({(y._kind, y.dtype, y._scale.dtype) for y in (x, first)}) == 1
         if not is_alike or (x._order is not None and not torch.equal(x._order, first._order)):
             raise ValueError(
                 f"{x} can't be joined with {first}: they must have the same format, groups, "
