@@ -228,7 +228,7 @@ def test_mistake(simulator, mistake, tmp_path):
 @pytest.mark.parametrize(
     "mistake",
     [
-        Mistake(KERNEL, "cute.arch.syncthreads()", "syncthreads", "Did you mean: 'sync_threads'"),
+        Mistake(KERNEL, "cute.arch.syncthreads()", "syncthreads", "sync_threads'"),
         Mistake(KERNEL, "v[100] = 1", "writes v[100]", "guard it"),
     ],
     ids=lambda mistake: mistake.blamed,

@@ -16,9 +16,11 @@ ROOT = Path(__file__).parents[2]
 PAGES = ROOT / "build" / "pages"
 INDEX = Path("docs/reference.md")
 LANGUAGES = {".py": "python", ".c": "c", ".h": "c"}
-# Fences, headings, the text of links, and code that has attributes.
-LEFT_ALONE = r"^(`{3,}).*?^\1|^#[^\n]*|\[[^\]\n]*\]\(|`[^`\n]+`\{"
-CODE = re.compile(LEFT_ALONE + r"|`([\w.]+)(?:\([^`]*)?`|`[^`]+`", re.MULTILINE | re.DOTALL)
+# In both patterns, group 2 is what is sought. The other alternatives step over what must not match.
+FENCE = r"(?ms)^(`{3,}).*?^\1"
+LINK = re.compile(FENCE + r"|`[^`]+`|\]\(([\w./-]+)\)")
+HEADING_LINK_OR_ANCHOR = r"^#[^\n]*|\[[^\]\n]*\]\(|`[^`\n]+`\{"
+NAME = re.compile(rf"{FENCE}|{HEADING_LINK_OR_ANCHOR}|`([\w.]+)(?:\([^`]*)?`|`[^`]+`")
 
 
 def path_of(title):
@@ -44,16 +46,17 @@ def link_names(text, page, targets):
         path, anchor = targets[match[2]]
         return f"[{match[0]}]({os.path.relpath(path, page.parent)}#{anchor}){{.name}}"
 
-    return CODE.sub(linked, text)
+    return NAME.sub(linked, text)
 
 
 def link_sources(text, page):
     """Write a page for each source file that `text` links to, and point the links at those."""
 
     def linked(match):
-        source = Path(os.path.normpath(page.parent / match[1]))
-        if source.suffix in (".md", ".svg"):  # Zensical checks these links, but no others.
+        target = match[2]
+        if not target or target.endswith((".md", ".svg")):  # Zensical checks only these links.
             return match[0]
+        source = Path(os.path.normpath(page.parent / target))
         if not (ROOT / source).is_file():
             raise SystemExit(f"{page} links to {source}, which is not a file")
         header = "" if source.parts[0] == "examples" else "---\nsearch: {exclude: true}\n---\n"
@@ -61,9 +64,9 @@ def link_sources(text, page):
             f"````{LANGUAGES.get(source.suffix, 'text')}\n{(ROOT / source).read_text('utf-8')}````"
         )
         write(f"{source}.md", f"{header}# {source.as_posix()}\n\n{code}\n")
-        return f"]({match[1]}.md)"
+        return f"]({target}.md)"
 
-    return re.sub(r"\]\(([\w./-]+)\)", linked, text)
+    return LINK.sub(linked, text)
 
 
 def write(path, text):
