@@ -43,11 +43,11 @@ class CachedSequences(Sequences):
         return page.maximum(0).minimum(self.pages - 1)
 
     @cute.jit
-    def check(self) -> None:
+    def check(self, warp: Int32, warps: Int32) -> None:
         """Fail unless the lengths, and the pages that they use, are within the cache."""
-        for sequence in warploom.range(
-            cute.arch.block_idx()[0], self.count, cute.arch.grid_dim()[0], unroll=1
-        ):
+        sharers = (warps // self.count).maximum(1)  # Of one sequence's pages.
+        first = warp % sharers * 32 + cute.arch.lane_idx()
+        for sequence in warploom.range(warp // sharers, self.count, warps, unroll=1):
             length = self.lengths[sequence]
             cute.arch.device_assert(
                 (length >= 0) & (length <= self.rows),
@@ -55,7 +55,7 @@ class CachedSequences(Sequences):
             )
             if self.table is not None:
                 used = cute.ceil_div(self.span(sequence).length, self.page_size)
-                for entry in warploom.range(cute.arch.lane_idx(), used, 32, unroll=1):
+                for entry in warploom.range(first, used, 32 * sharers, unroll=1):
                     page = self.table[sequence, entry]
                     cute.arch.device_assert(
                         (page >= 0) & (page < self.pages),

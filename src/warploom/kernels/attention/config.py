@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ..common.fragments import WARPGROUP_ROWS
-from .problem import AttentionProblem, Functions
+from .problem import AttentionKind, AttentionProblem, Functions
 
 
 class ForwardConfig(NamedTuple):
@@ -55,7 +55,7 @@ _CONFIGS = {
     64: (
         _Timed(ForwardConfig(3, 128, 64, 2), 1.4, 1.8),
         _Timed(ForwardConfig(2, 128, 64, 2), 1.15, 0.8),
-        _Timed(ForwardConfig(1, 128, 0, 2, 4), 0.8, 0.8),
+        _Timed(ForwardConfig(1, 128, 0, 2, 3), 0.8, 0.8),
     ),
     96: (
         _Timed(ForwardConfig(2, 128, 96, 2), 1.25, 1.2),
@@ -77,7 +77,8 @@ _CONFIGS = {
     ),
 }
 _BYTES_PER_MICROSECOND = 4.4e6
-_COMBINATION_MICROSECONDS = 2.0
+_COMBINATION_MICROSECONDS, _COMBINED_PER_MICROSECOND = 1.5, 2e6
+_FRAGMENT_REGISTERS = 192  # The rest hold addresses, indices and what a function computes.
 _MARGIN = 1.03  # By which groups and splits must win, so that few kernels are compiled.
 _SAMPLES, _UNEVEN = 8, 1.2
 _MOST_WAVES = 4  # Splits are tried that just fill up to so many.
@@ -86,13 +87,12 @@ _MOST_WAVES = 4  # Splits are tried that just fill up to so many.
 def forward_configs(problem: AttentionProblem, sm_count: int) -> list[ForwardConfig]:
     """Return the configs for a problem, best first, each with its best number of splits."""
     kind, times = problem.kind, {}
-    is_dynamic = bool(kind.functions.mask) or kind.is_packed or kind.is_cached
     table = _CONFIGS.get(kind.head_size, ())
     shared = problem.heads // max(problem.kv_heads, 1)
     for timed in table[-2:] if kind.functions != Functions() else table:
         config, is_roomy = timed.config, timed in table[-2:]
-        if kind.head_size == 256 and any("key" in x.modes for x in kind.functions.operands):
-            config = config._replace(tile_n=48)  # An operand's values need registers too.
+        config = config._replace(tile_n=min(config.tile_n, _most_keys(kind)))
+        timed = timed._replace(step=timed.step * config.tile_n / timed.config.tile_n)
         padded = 1 << (shared - 1).bit_length()
         for group in (1, padded) if is_roomy and 1 < shared <= config.tile_m else (1,):
             work = _Work.of(problem, config._replace(group=group))
@@ -100,11 +100,30 @@ def forward_configs(problem: AttentionProblem, sm_count: int) -> list[ForwardCon
                 (_microseconds(work, timed, x, sm_count), x)
                 for x in (_split_counts(work, sm_count) if is_roomy else {1})
             )
+            is_dynamic = _is_dynamic(kind, config, work.tiles * splits / sm_count)
             own = config._replace(group=group, splits=splits, is_dynamic=is_dynamic)
             if group > 1 or splits > 1:
                 own, time = own._replace(store_columns=0), time * _MARGIN
             times[own] = time
     return sorted(times, key=times.__getitem__)
+
+
+def _most_keys(kind: AttentionKind) -> int:
+    """Return the keys of a step for which a thread has registers, with the functions' operands."""
+    functions, per_key = kind.functions, 3 / 4  # Its scores, and their weights.
+    for operand in functions.operands:
+        if operand.dtype and "key" in operand.modes:
+            per_key += (1 + ("query" in operand.modes)) * -(-operand.dtype.width // 32) / 4
+    room = _FRAGMENT_REGISTERS - kind.head_size // 2 - 16 * bool(functions.score and functions.mask)
+    return max(int(room / per_key) // 16, 1) * 16 if functions != Functions() else 256
+
+
+def _is_dynamic(kind: AttentionKind, config: ForwardConfig, waves: float) -> bool:
+    """Dealing tiles on demand costs a microsecond, unless a mask's lists need a kernel anyway."""
+    if kind.functions.mask or (kind.is_packed and not kind.is_cached):
+        return True
+    # Where memory is the limit, some SMs get more of its bandwidth than others.
+    return waves > 1 if kind.is_cached else waves > 3 and config.warpgroups == 1
 
 
 class _Work(NamedTuple):
@@ -147,7 +166,7 @@ class _Work(NamedTuple):
 
 def _split_counts(work: _Work, sms: int) -> set[int]:
     counts = {sms * halves // (2 * work.tiles) for halves in range(1, 2 * _MOST_WAVES + 1)}
-    return {max(min(x, work.most), 1) for x in counts}
+    return {max(min(x, work.most), 1) for x in (1, 2, *counts)}
 
 
 def _microseconds(work: _Work, timed: _Timed, splits: int, sms: int) -> float:
@@ -166,4 +185,5 @@ def _microseconds(work: _Work, timed: _Timed, splits: int, sms: int) -> float:
         time = max(tiles / sms * wave(sms, mean), longest)
     else:
         time = waves * wave(sms, mean) + (wave(rest, mean if waves else longest) if rest else 0)
-    return time + (_COMBINATION_MICROSECONDS + partials / _BYTES_PER_MICROSECOND if partials else 0)
+    combination = _COMBINATION_MICROSECONDS + partials / _COMBINED_PER_MICROSECOND
+    return time + combination if partials else time

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from functools import reduce
 from math import prod
+from typing import Any
 
 import warploom
 from warploom import Float32, Int32, Int64, cute
@@ -16,11 +17,11 @@ from warploom.cute.nvgpu import cpasync
 from ..common.tensors import CHUNK_BYTES, Index
 from .outputs import Output
 from .problem import AttentionProblem
-from .sequences import Span
+from .sequences import CHECKING_WARPS, Sequences, Span, check_all, checking_ctas
 from .softmax import LOWEST
 from .tiles import Stages, copy_ends
 
-_THREADS, _COLUMNS = 128, 4  # Of a CTA that combines, and of each of its threads.
+_THREADS, _COLUMNS = 32 * CHECKING_WARPS, 4  # Of a CTA that combines, and of each of its threads.
 _SPLITS_AT_ONCE, _MOST_SHIFT = 4, 4
 
 
@@ -91,19 +92,33 @@ class Partials(Output):
     ) -> None:
         lse[(*coord, 0)], lse[(*coord, 1)] = maximum, total
 
-    def launch_combination(self, out: cute.Tensor, lse: cute.Tensor | None) -> None:
-        """Launch the kernel that writes the whole result, after the one that writes these."""
+    def launch_combination(
+        self, out: cute.Tensor, lse: cute.Tensor | None, sequences: tuple[Sequences, ...]
+    ) -> None:
+        """Launch the kernel that writes the whole result, and that checks the sequences too."""
         splits, batch, length, heads, size = self.out.shape
         shift = sum(Int32(splits > _SPLITS_AT_ONCE << x) for x in range(_MOST_SHIFT))
         threads = batch * length * heads * (size // _COLUMNS) << shift
         divisors = cute.FastDivmodDivisor(heads), cute.FastDivmodDivisor(length)
-        combine_splits(self, out, lse, shift, *divisors).launch(
-            grid=cute.ceil_div(threads, _THREADS), block=_THREADS, min_blocks_per_mp=1, use_pdl=True
+        ctas = checking_ctas(sequences) + cute.ceil_div(threads, _THREADS)
+        combine_splits(sequences, self, out, lse, shift, *divisors).launch(
+            grid=ctas, block=_THREADS, min_blocks_per_mp=1, use_pdl=True
         )
 
 
 @cute.kernel
-def combine_splits(
+def combine_splits(sequences: tuple[Sequences, ...], *combined: Any) -> None:
+    cute.arch.griddepcontrol_launch_dependents()
+    cta = cute.arch.block_idx()[0] - checking_ctas(sequences)
+    if cta < 0:
+        check_all(sequences)
+    else:
+        _combine(cta * _THREADS + cute.arch.thread_idx()[0], *combined)
+
+
+@cute.jit
+def _combine(
+    thread: Int32,
     partials: Partials,
     out: cute.Tensor,
     lse: cute.Tensor | None,
@@ -112,10 +127,8 @@ def combine_splits(
     length: cute.FastDivmodDivisor,
 ) -> None:
     """`2 ** shift` neighbouring lanes share the splits of the same few columns of a row."""
-    cute.arch.griddepcontrol_launch_dependents()  # A check of the lengths need not wait.
     (splits, *modes, size), sharers = partials.out.shape, Int32(1) << shift
     rows, chunks = prod(modes), size // _COLUMNS
-    thread = cute.arch.block_idx()[0] * _THREADS + cute.arch.thread_idx()[0]
     index, own = thread >> shift, thread & (sharers - 1)
     row, chunk = divmod(min(index, rows * chunks - 1), chunks)
     maximum, total, acc = Float32(LOWEST), Float32(0), cute.full(_COLUMNS, 0, Float32)

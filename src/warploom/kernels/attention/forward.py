@@ -16,7 +16,6 @@ from warploom.cute.nvgpu import warpgroup
 from warploom.experimental import task_scheduling as ts
 from warploom.pipeline import Agent, CooperativeGroup, pipeline_init_arrive, pipeline_init_wait
 
-from ..common.dependent_launch import follow_previous_kernel
 from ..common.fragments import WARP_ROWS, WARPGROUP_ROWS, own_rows
 from ..common.tasks import Recorded, StagedOperands, next_tile, work_queue
 from ..common.tensors import transposed
@@ -100,8 +99,9 @@ class Sm90Attention:
                 use_pdl=True,
             )
             if isinstance(output, Partials):
-                output.launch_combination(out, lse)
-            launch_offsets_check(queries, keys)
+                output.launch_combination(out, lse, (queries, keys))
+            else:
+                launch_offsets_check(queries, keys)
 
     def _loaders(
         self, q: cute.Tensor, k: cute.Tensor, v: cute.Tensor, scheduler: QueryScheduler
@@ -109,15 +109,16 @@ class Sm90Attention:
         config, keys = self.config, scheduler.keys
         of_q, of_k = (config.tile_m, config.q_stages), (config.tile_n, config.kv_stages)
         queries = GroupLoader(q, *of_q, config.group) if config.group > 1 else TileLoader(q, *of_q)
-        size = prod(map(Int64, k.shape)) * 2 * k.element_type.bytes
+        q_bytes, k_bytes = (prod(map(Int64, x.shape)) * x.element_type.bytes for x in (q, k))
         is_read_once = scheduler.has_one_tile_each & (scheduler.groups.divisor == k.shape[-2])
+        policy = eviction_policy(2 * k_bytes, is_read_once & (k_bytes > 4 * q_bytes))
         blocks = [
             CacheLoader(x, keys, *of_k)
             if isinstance(keys, CachedSequences)
             else TileLoader(x, *of_k)
             for x in (k, v)
         ]
-        blocks[0].policy = blocks[1].policy = eviction_policy(size, is_read_once)
+        blocks[0].policy = blocks[1].policy = policy
         return [queries, *blocks]
 
     def _output(self, out: cute.Tensor, lse: cute.Tensor | None) -> Output:
@@ -156,7 +157,9 @@ def attention_forward(parts: Parts) -> None:
         tiles = TileQueue.of(parts.scheduler, parts.counter, allocator, warps)
     manager = tasks(parts, tiles, warp - _FIRST_CONSUMER_WARP)
     manager.setup_resources_and_tasks(defer_sync=True)
-    follow_previous_kernel()
+    cute.arch.griddepcontrol_wait()
+    if not isinstance(parts.out, Partials):  # Their combination would crowd onto the few idle SMs.
+        cute.arch.griddepcontrol_launch_dependents()
     if isinstance(tiles, TileQueue):
         tiles.fetch_first_tile()
     pipeline_init_arrive()
@@ -337,7 +340,7 @@ class Result(ts.MemoryResource):
         parts, tile = self.parts, info.work_tile.tile_idx
         column = parts.scheduler.block_at(tile, info.loop_offset) * parts.config.tile_n
         place = tile, self._rows(tile), column
-        parts.rules.modify(self._scores, *place)
+        parts.rules.modify(self._scores, *place, has_all_keys=not is_masked)
         if is_masked:
             parts.rules.hide(self._scores, *place)
         self._softmax.weigh(self._scores, is_first)

@@ -48,10 +48,10 @@ class ScoreRules:
         cap = _split_cap(self.functions.score)[1]
         return None if cap is None else Float32(cap)
 
-    def modify(self, scores: cute.Tensor, tile: QueryTile, rows: list[Row], column: Int32) -> None:
-        """Apply any score function to the scores of a thread's two rows, from `column` on."""
+    def modify(self, scores: cute.Tensor, *place: Any, has_all_keys: bool) -> None:
+        """Apply any score function, at a tile, a thread's two rows and a first column."""
         if program := self.functions.score:
-            values = self._evaluation(program, scores, tile, rows, column)[_split_cap(program)[0]]
+            values = self._evaluation(program, scores, *place, has_all_keys)[_split_cap(program)[0]]
             for at, value in enumerate(each_score(values, scores)):
                 scores[at] = Float32(value)
 
@@ -77,12 +77,14 @@ class ScoreRules:
         values = found.elements if isinstance(found, cute.TensorSSA) else [found] * len(places)
         return [value != 0 for value in values]
 
-    def read(self, name: str, tile: QueryTile, row: Row, key: Int32) -> Any:
-        """Return an index or an operand at one score."""
-        return self._read(name, tile, row, key, 0)
-
     def _evaluation(
-        self, program: Program, scores: cute.Tensor, tile: QueryTile, rows: list[Row], column: Int32
+        self,
+        program: Program,
+        scores: cute.Tensor,
+        tile: QueryTile,
+        rows: list[Row],
+        column: Int32,
+        has_all_keys: bool = False,
     ) -> Evaluation:
         first = column + cute.arch.lane_idx() % 4 * 2
 
@@ -90,7 +92,7 @@ class ScoreRules:
             values = {
                 at: scores[at] * self._scale
                 if node.name == ACCUM
-                else self._read(node.name, tile, row, first, further)
+                else self.read(node.name, tile, row, first, further, has_all_keys)
                 for half, row in enumerate(rows)
                 for at, further in row_places(scores, half)
             }  # The compiler shares what is the same at several places.
@@ -100,10 +102,19 @@ class ScoreRules:
 
         return Evaluation(program, leaf, self._is_coarse)
 
-    def _read(self, name: str, tile: QueryTile, row: Row, key: Int32, further: int) -> Any:
+    def read(
+        self,
+        name: str,
+        tile: QueryTile,
+        row: Row,
+        key: Int32,
+        further: int = 0,
+        exists: bool = False,
+    ) -> Any:
         """Return an index or an operand, for the key that is `further` than the thread's first.
 
-        Past a tensor's edge, where no score counts, its last element is read.
+        Past a tensor's edge, where no score counts, its last element is read. A key that surely
+        `exists` needs no such test.
         """
         if name in INDICES:
             return Int32((tile.sequence, row.head, row.query, key + further)[INDICES.index(name)])
@@ -115,7 +126,7 @@ class ScoreRules:
         for mode, index, extent, stride in zip(INDICES, coord, value.shape, value.stride):
             if mode == "key" and mode in operand.modes:  # The thread's keys share one address.
                 address += Int64(index) * stride
-                address += (extent - 1 - index).minimum(further) * stride
+                address += (further if exists else (extent - 1 - index).minimum(further)) * stride
             elif mode in operand.modes:
                 address += Int64(index.minimum(extent - 1)) * stride
         return cute.make_tensor(address, 1)[0]

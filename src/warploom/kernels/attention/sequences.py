@@ -13,6 +13,8 @@ from warploom import Int32, cute
 
 from ..common.tensors import Index
 
+CHECKING_WARPS = 4  # In a CTA.
+
 
 class Span(NamedTuple):
     """The rows of one sequence: `length` of them from `start`, in one `batch` of a tensor."""
@@ -71,11 +73,11 @@ class Sequences:
         return low
 
     @cute.jit
-    def check(self) -> None:
-        """Fail unless any offsets rise within the rows. Whole warps call this."""
-        offsets = self.offsets
+    def check(self, warp: Int32, warps: Int32) -> None:
+        """Fail unless any offsets rise within the rows. So many whole warps share this."""
+        offsets, first = self.offsets, 32 * warp + cute.arch.lane_idx()
         if offsets is not None:
-            for at in warploom.range(cute.arch.lane_idx(), self.count + 1, 32, unroll=1):
+            for at in warploom.range(first, self.count + 1, 32 * warps, unroll=1):
                 cute.arch.device_assert(
                     offsets[at] >= offsets[(at - 1).maximum(0)],
                     "attention's offsets decrease: if you have the sequences' lengths, pass 0 and "
@@ -92,13 +94,24 @@ def launch_offsets_check(*sequences: Sequences) -> None:
 
     An assertion is a function call, and a kernel with any call has its WGMMAs serialised.
     """
-    if ctas := max(each.checking_ctas for each in sequences):
-        check_offsets(sequences).launch(grid=ctas, block=32, use_pdl=True)
+    if ctas := checking_ctas(sequences):
+        check_offsets(sequences).launch(grid=ctas, block=32 * CHECKING_WARPS, use_pdl=True)
+
+
+def checking_ctas(sequences: tuple[Sequences, ...]) -> int:
+    """Return how many CTAs check some sequences."""
+    return max(each.checking_ctas for each in sequences)
+
+
+def check_all(sequences: tuple[Sequences, ...]) -> None:
+    """Do a CTA's part of the checks. It is one of the grid's first `checking_ctas`."""
+    warp = cute.arch.block_idx()[0] * CHECKING_WARPS + cute.arch.warp_idx()
+    for each in sequences:
+        each.check(warp, Int32(checking_ctas(sequences) * CHECKING_WARPS))
 
 
 @cute.kernel
 def check_offsets(sequences: tuple[Sequences, ...]) -> None:
     cute.arch.griddepcontrol_launch_dependents()
-    for each in sequences:
-        each.check()
+    check_all(sequences)
     cute.arch.griddepcontrol_wait()  # The next kernel waits only for this one.
