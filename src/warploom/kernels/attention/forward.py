@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from math import prod
+from typing import Any
 
 from warploom import Float32, Int32, Int64, cute, utils
 from warploom.cute.nvgpu import warpgroup
@@ -64,8 +65,8 @@ class Sm90Attention:
         k_lengths: cute.Tensor | None = None,
         page_table: cute.Tensor | None = None,
         splits: Int32 | None = None,
-        partials: cute.Tensor | None = None,
-        lists: cute.Tensor | None = None,
+        partials: Any = None,
+        lists: Any = None,
         counter: cute.Tensor | None = None,
     ) -> None:
         """Launch at most `max_ctas` CTAs. The last three are workspaces.
@@ -105,7 +106,7 @@ class Sm90Attention:
 
     def _loaders(
         self, q: cute.Tensor, k: cute.Tensor, v: cute.Tensor, scheduler: QueryScheduler
-    ) -> list[Loader]:
+    ) -> tuple[Loader, Loader, Loader]:
         config, keys = self.config, scheduler.keys
         of_q, of_k = (config.tile_m, config.q_stages), (config.tile_n, config.kv_stages)
         queries = GroupLoader(q, *of_q, config.group) if config.group > 1 else TileLoader(q, *of_q)
@@ -119,7 +120,7 @@ class Sm90Attention:
             for x in (k, v)
         ]
         blocks[0].policy = blocks[1].policy = policy
-        return [queries, *blocks]
+        return queries, blocks[0], blocks[1]
 
     def _output(self, out: cute.Tensor, lse: cute.Tensor | None) -> Output:
         warps, columns = 4 * self.config.warpgroups, self.config.store_columns

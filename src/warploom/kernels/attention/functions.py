@@ -48,10 +48,18 @@ class ScoreRules:
         cap = _split_cap(self.functions.score)[1]
         return None if cap is None else Float32(cap)
 
-    def modify(self, scores: cute.Tensor, *place: Any, has_all_keys: bool) -> None:
-        """Apply any score function, at a tile, a thread's two rows and a first column."""
+    def modify(
+        self,
+        scores: cute.Tensor,
+        tile: QueryTile,
+        rows: list[Row],
+        column: Int32,
+        has_all_keys: bool,
+    ) -> None:
+        """Apply any score function to the scores of a thread's two rows, from `column` on."""
         if program := self.functions.score:
-            values = self._evaluation(program, scores, *place, has_all_keys)[_split_cap(program)[0]]
+            evaluation = self._evaluation(program, scores, tile, rows, column, has_all_keys)
+            values = evaluation[_split_cap(program)[0]]
             for at, value in enumerate(each_score(values, scores)):
                 scores[at] = Float32(value)
 
