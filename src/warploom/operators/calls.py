@@ -21,7 +21,7 @@ from .arguments import (
     ScaledOperand,
 )
 from .arguments.convolution import Steps
-from .arguments.operand import Packing, Scaling, as_given, scaling_of
+from .arguments.operand import Packing, ScaledArrays, Scaling, as_given, scaling_of
 from .arguments.product import as_operand
 from .dispatcher.shortcuts import repeat, run
 from .fusion import Load, Store
@@ -254,7 +254,10 @@ def compute(
     indices: Sequence[Any] = ()
     if isinstance(inputs[0], GatheredOperand) or isinstance(inputs[1], GatheredOperand):
         inputs, indices, gathers = _with_indices_apart(inputs)
-    if isinstance(inputs[0], ScaledOperand) or isinstance(inputs[1], ScaledOperand):
+    if type(inputs[0]) is type(inputs[1]) is ScaledArrays:
+        (a, of_a, first), (b, of_b, second), *vector = inputs
+        inputs, scalings = (a, b, *vector, of_a, of_b), (first, second)
+    elif isinstance(inputs[0], ScaledOperand) or isinstance(inputs[1], ScaledOperand):
         inputs, scalings = _with_scales_apart(inputs)
     if isinstance(inputs[0], PackedTensor) or isinstance(inputs[1], PackedTensor):
         inputs, packings = _as_bytes(inputs)

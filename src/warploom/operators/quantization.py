@@ -30,6 +30,7 @@ MODES = (
     ScaleMode.Blockwise1x128,
     ScaleMode.Blockwise128x128,
 )
+_DTYPES = array_name(Float8E4M3FN), array_name(Float8E5M2)
 _PITCH = 128  # Rows that begin on lines of the cache are the fastest for TMA to load.
 _SCALE_PITCH = 4  # So that the scales of a tile's rows are aligned to 16 bytes.
 _MAX_EXTENT = 2**30
@@ -88,6 +89,11 @@ def quantized(
     """Do `quantize_fp8`, and return its arrays."""
     allocate = runtime.framework_of(x).allocate
     made = new_outputs(x, mode, dtype, plain, transposed, offsets, indices, allocate)
+    return fill(made, x, mode, offsets, indices)
+
+
+def fill(made: Fp8Tensors, x: Any, mode: ScaleMode, offsets: Any, indices: Any) -> Fp8Tensors:
+    """Quantise into the arrays of `new_outputs`, and return them."""
     given = zip(("x", "offsets", "indices", *made._fields), (x, offsets, indices, *made))
     names, operands = zip(*[(name, array) for name, array in given if array is not None])
     run(_Call(names, mode.value[1:]), operands)
@@ -106,7 +112,7 @@ def new_outputs(
 ) -> Fp8Tensors:
     """Check the options and the shapes of a call, and return its arrays, which are not filled."""
     check_mode(mode)
-    if dtype not in (array_name(Float8E4M3FN), array_name(Float8E5M2)):
+    if dtype not in _DTYPES:
         raise TypeError(f"`dtype` must be float8_e4m3fn or float8_e5m2, not {dtype}")
     if not (plain or transposed):
         raise ValueError("ask for the `plain` copy, the `transposed` one, or both")

@@ -16,7 +16,8 @@ from ..operators.gemm_call import BIAS, GemmCall
 from ..operators.recording import is_plain_class, is_seen_by_torch, plain_classes, torch_state
 
 _TF32 = PerformanceControls(allow_tf32=True)
-_NOT_TENSORS = {type(None), str, list, int, float}  # `isinstance` is slow to say no.
+# `isinstance` is slow to say no.
+_NOT_TENSORS = {type(None), str, list, int, float, bool, torch.dtype}
 _has_storage = torch._C._has_storage
 _HAS_PRECISIONS = hasattr(torch._C, "_get_fp32_precision_getter")
 

@@ -322,6 +322,22 @@ class Scaling(NamedTuple):
     has_zero_point: bool
 
 
+class ScaledArrays(NamedTuple):
+    """What `calls.compute` takes a `ScaledOperand` apart into. Making one checks nothing."""
+
+    quantized: Any
+    scale: Any
+    scaling: Scaling
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.quantized.shape  # type: ignore[no-any-return]
+
+    @property
+    def dtype(self) -> Any:
+        return self.quantized.dtype
+
+
 def scaling_of(operand: Any) -> Scaling | None:
     """Return that of an operand, if it is scaled."""
     if not isinstance(operand, ScaledOperand):

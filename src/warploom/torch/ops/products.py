@@ -15,12 +15,12 @@ from ...operators import (
     GemmArguments,
     KGroupedGemmArguments,
     PerformanceControls,
-    ScaledOperand,
     ScaleMode,
     ScaleSwizzleMode,
     calls,
 )
 from ...operators.arguments import ProductArguments
+from ...operators.arguments.operand import ScaledArrays, Scaling
 from ...operators.results import result_shape, result_type
 from ...operators.utils.dtype import array_name, to_cutlass_type
 from .. import epilogues
@@ -54,11 +54,16 @@ def parts_of(a: Scaled, b: Scaled, offsets: Tensor | None) -> tuple[Any, ...]:
     return a.values, b.values, offsets, a.scale, b.scale, a.mode.name, b.mode.name
 
 
-def operands_of(*parts: Any, swizzle: str = "SwizzleNone") -> tuple[ScaledOperand, ScaledOperand]:
+def operands_of(*parts: Any, swizzle: str = "SwizzleNone") -> tuple[ScaledArrays, ScaledArrays]:
     """Return A and B, given the `SCALED_INPUTS`."""
-    (a, b, _, scale_a, scale_b, mode_a, mode_b), order = parts, ScaleSwizzleMode[swizzle]
-    left = ScaledOperand(a, scale_a, ScaleMode[mode_a], order)
-    return left, ScaledOperand(b, scale_b, ScaleMode[mode_b], order)
+    a, b, _, scale_a, scale_b, mode_a, mode_b = parts
+    left = ScaledArrays(a, scale_a, _scaling(mode_a, swizzle))
+    return left, ScaledArrays(b, scale_b, _scaling(mode_b, swizzle))
+
+
+@lru_cache
+def _scaling(mode: str, swizzle: str) -> Scaling:
+    return Scaling(ScaleMode[mode], ScaleSwizzleMode[swizzle], has_zero_point=False)
 
 
 def performance_of(a: Tensor, controls: Controls = None) -> PerformanceControls | None:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -59,7 +60,11 @@ class QuantizeFp8(Op):
 
     @staticmethod
     def compute(x: Tensor, mode: str, dtype: torch.dtype, *rest: Any) -> list[Tensor]:
-        made = quantization.quantized(x, ScaleMode[mode], dtype_name(dtype), *rest)
+        plain, transposed, offsets, indices = rest
+        shapes = [None if each is None else each.shape for each in (x, offsets, indices)]
+        layouts = _layouts(mode, dtype, plain, transposed, *shapes)
+        made = Fp8Tensors(*[layout and layout.allocate(x) for layout in layouts])
+        quantization.fill(made, x, ScaleMode[mode], offsets, indices)
         return [each for each in made if each is not None]
 
     @staticmethod
@@ -73,6 +78,36 @@ class QuantizeFp8(Op):
     @staticmethod
     def multiplications(*_: Any) -> int:
         return 0
+
+
+class _Layout(NamedTuple):
+    """That of an output. `padded_size` counts its elements, if padding follows the last."""
+
+    shape: torch.Size
+    strides: tuple[int, ...]
+    dtype: torch.dtype
+    padded_size: int | None
+
+    @classmethod
+    def of(cls, x: Tensor) -> _Layout:
+        size = x.untyped_storage().nbytes() // x.itemsize
+        return cls(x.shape, x.stride(), x.dtype, None if size == x.numel() else size)
+
+    def allocate(self, like: Tensor) -> Tensor:
+        if self.padded_size is None:
+            return like.new_empty_strided(self.shape, self.strides, dtype=self.dtype)
+        return like.new_empty(self.padded_size, dtype=self.dtype).as_strided(*self[:2])
+
+
+@lru_cache(maxsize=4096)
+def _layouts(
+    mode: str, dtype: torch.dtype, plain: bool, transposed: bool, *shapes: torch.Size | None
+) -> list[_Layout | None]:
+    """Working them out at each call would take the host longer than the launch does."""
+    x, *vectors = [None if y is None else torch.empty(y, device="meta") for y in shapes]
+    options = ScaleMode[mode], dtype_name(dtype), plain, transposed
+    made = quantization.new_outputs(x, *options, vectors[0], vectors[1], _allocate)
+    return [None if each is None else _Layout.of(each) for each in made]
 
 
 def _allocate(like: Tensor, shape: Sequence[int], dtype: str) -> Tensor:
