@@ -77,15 +77,20 @@ class Sources(NamedTuple):
             group = first + lane
             low, high = self._end_of(group - 1), self._end_of(group)
             own = cute.ceil_div(max(high - low, 0), BLOCK_K)
-            through = before + _prefix_sum(own, lane)
-            if padded_ends is not None and _is_first_warp() and group < groups:
-                padded_ends[group] = through * BLOCK_K
-            owners = cute.arch.vote_ballot_sync((through - own <= tile) & (tile < through))
-            if owners != 0:
-                owner = cute.arch.bfind(Uint32(owners))
-                start = cute.arch.shuffle_sync(low + (tile - through + own) * BLOCK_K, owner)
-                end, is_read = cute.arch.shuffle_sync(high, owner), first + owner < groups
-            before = cute.arch.shuffle_sync(through, 31)
+            after = before + cute.arch.warp_redux_sync(own, "add")
+            stores_ends = padded_ends is not None and _is_first_warp()
+            if stores_ends or before <= tile < after:
+                through = before + _prefix_sum(own, lane)
+                if stores_ends and group < groups:
+                    padded_ends[group] = through * BLOCK_K
+                owners = cute.arch.vote_ballot_sync((through - own <= tile) & (tile < through))
+                if owners != 0:
+                    owner = cute.arch.bfind(Uint32(owners))
+                    start = cute.arch.shuffle_sync(low + (tile - through + own) * BLOCK_K, owner)
+                    end, is_read = cute.arch.shuffle_sync(high, owner), first + owner < groups
+                if not stores_ends:
+                    break
+            before = after
         return Span(start, end, is_read)
 
     @cute.jit

@@ -8,10 +8,10 @@ import warploom
 from warploom import Boolean, Float32, Int32, Uint32, cute, utils
 
 from ..common.dependent_launch import follow_previous_kernel, has_pdl
-from ..common.fp8 import factor_of, scale_of
+from ..common.fp8 import LEAST_SCALE, factor_of, scale_of
 from ..common.scales import BLOCK_K, PER_TENSOR, Block
 from .sources import Sources, Span
-from .values import RUN, as_float, greatest, load_runs, magnitudes, matrix_of, store_runs
+from .values import RUN, as_float, greatest, load_runs, magnitudes, matrix_of, store_runs, widened
 
 _TILE = BLOCK_K
 _SIDE = _TILE // RUN  # The threads are a square, and each has a square of RUN by RUN values.
@@ -24,8 +24,6 @@ class TilesConfig(NamedTuple):
 
     block: Block
     width: int
-    band: int = 1
-    occupancy: int = 0
 
     def maxima(self, rows: Any, columns: Any) -> Any:
         """Return how many greatest magnitudes of each matrix a first pass must find."""
@@ -78,10 +76,7 @@ class QuantizeTiles:
         tiles = sources.tiles, cute.ceil_div(columns, _TILE).maximum(1)
         ctas, maxima = batches * tiles[0] * tiles[1], None
         is_packed = x.element_type.width == 16 and self._config.width > 1
-        options = {
-            "min_blocks_per_mp": self._config.occupancy or (3 if is_packed else 2),
-            "use_pdl": has_pdl(),
-        }
+        options = {"min_blocks_per_mp": 3 if is_packed else 2, "use_pdl": has_pdl()}
         if workspace is not None:
             count = self._config.maxima(sources.count, columns)
             start = cute.recast_ptr(workspace.iterator, dtype=Uint32)
@@ -102,7 +97,8 @@ class QuantizeTiles:
     ) -> None:
         # Backwards: what the kernel before wrote last may be in L2, and what this reads last stays.
         index = cute.arch.grid_dim()[0] - 1 - cute.arch.block_idx()[0]
-        tile, values = self._load(x, sources, index, tiles, None)
+        tile = _find_tile(index, tiles, sources, None)
+        values = self._load(x, sources, tile)
         amax = self._within_tile(utils.SmemAllocator(), values, copies)
         place, is_own = self._place_of_maximum(tile, sources, x.shape[2], copies)
         if is_own and (self._by_line or cute.arch.thread_idx()[0] == 0):
@@ -119,22 +115,28 @@ class QuantizeTiles:
         k_offsets: cute.Tensor | None,
     ) -> None:
         smem, (plain, transposed) = utils.SmemAllocator(), copies
-        tile, values = self._load(x, sources, cute.arch.block_idx()[0], tiles, k_offsets)
-        if maxima is None:
-            amax = self._within_tile(smem, values, copies)
-        else:
+        tile = _find_tile(cute.arch.block_idx()[0], tiles, sources, k_offsets)
+        if sources.offsets is not None and tile.m_idx > 0 and tile.span.start >= tile.span.end:
+            self._store_scale(Float32(LEAST_SCALE), tile, copies)
+            if transposed:
+                _store_transposed(transposed, tile, cute.full((_RUN_WORDS, RUN), 0, Uint32))
+            return
+        amax = Uint32(0)
+        if maxima is not None:
             place, is_own = self._place_of_maximum(tile, sources, x.shape[2], copies)
-            amax = Uint32(0)
             if is_own:
                 amax = maxima[place, tile.batch]
+        values = self._load(x, sources, tile)
+        if maxima is None:
+            amax = self._within_tile(smem, values, copies)
         dtype = (plain or transposed).values.element_type
         scale = scale_of(as_float(amax, x.element_type), dtype)
         self._store_scale(scale, tile, copies)
         of_rows, of_columns = self._own_factors(smem, factor_of(scale))
         (down, across), squares = _own_square(), _new_squares(smem) if transposed else None
         rows, has_rows = _run_from(tile.span.start + down * RUN, tile.span.end)
-        for at in warploom.range_constexpr(RUN):  # A row at a time, few values are in FP32.
-            run = values[None, at].to(Float32)
+        for at in warploom.range_constexpr(RUN):
+            run = widened(values[None, at])
             if transposed:
                 squares[None, at, across, down].store((run * of_columns).to(dtype).bitcast(Uint32))
             if plain:
@@ -142,32 +144,19 @@ class QuantizeTiles:
                 store_runs(matrix_of(plain.values, tile.batch), *place, run * of_rows[at])
         if transposed:
             cute.arch.sync_threads()
-            turned = _transposed(squares[None, None, down, across].load()).bitcast(dtype)
-            matrix = matrix_of(transposed.values, tile.batch)
-            rows, has_rows = _run_from(tile.n_idx * _TILE + down * RUN, matrix.shape[0])
-            store_runs(matrix, rows, has_rows, tile.m_idx * _TILE + across * RUN, turned)
+            _store_transposed(
+                transposed, tile, _transposed(squares[None, None, down, across].load())
+            )
         row = tile.span.start + cute.arch.thread_idx()[0] % _TILE
         sources.check(row, tile.span.is_read & (row < tile.span.end))
 
-    def _load(
-        self, x: cute.Tensor, sources: Sources, index: Int32, tiles: Any, k_offsets: Any
-    ) -> tuple[_Tile, cute.TensorSSA]:
-        """Return a tile, and this thread's square of it as (columns, rows)."""
-        layer, n_idx = divmod(index, tiles[1])
-        batch, m_idx = divmod(layer, tiles[0])
-        if (band := self._config.band) > 1:
-            first = m_idx // band * band
-            n_idx, m_idx = divmod(
-                (m_idx - first) * tiles[1] + n_idx, (tiles[0] - first).minimum(band)
-            )
-            m_idx += first
-        follow_previous_kernel()
-        span, (down, across) = sources.span(m_idx, k_offsets), _own_square()
+    def _load(self, x: cute.Tensor, sources: Sources, tile: _Tile) -> cute.TensorSSA:
+        """Return this thread's square of a tile, as (columns, rows)."""
+        span, (down, across) = tile.span, _own_square()
         end = cute.where(span.is_read, span.end, 0)
         found = sources.find(*_run_from(span.start + down * RUN, end))
-        column = n_idx * _TILE + across * RUN
-        values = load_runs(matrix_of(x, batch), *found, column, self._config.width)
-        return _Tile(batch, m_idx, n_idx, span), values
+        column = tile.n_idx * _TILE + across * RUN
+        return load_runs(matrix_of(x, tile.batch), *found, column, self._config.width)
 
     @cute.jit
     def _within_tile(self, smem: Any, values: cute.TensorSSA, copies: Any) -> Uint32:
@@ -239,6 +228,22 @@ def clear_maxima(maxima: cute.Tensor) -> None:
     follow_previous_kernel()
     if index < cute.size(maxima):
         (maxima.iterator + index).store(Uint32(0))
+
+
+def _find_tile(index: Int32, tiles: Any, sources: Sources, k_offsets: Any) -> _Tile:
+    """Wait for the kernel ahead, which may write the offsets, and return tile number `index`."""
+    layer, n_idx = divmod(index, tiles[1])
+    batch, m_idx = divmod(layer, tiles[0])
+    follow_previous_kernel()
+    return _Tile(batch, m_idx, n_idx, sources.span(m_idx, k_offsets))
+
+
+def _store_transposed(copy: _Copy, tile: _Tile, words: cute.TensorSSA) -> None:
+    """Store this thread's square of the transposed tile."""
+    matrix, (down, across) = matrix_of(copy.values, tile.batch), _own_square()
+    rows, has_rows = _run_from(tile.n_idx * _TILE + down * RUN, matrix.shape[0])
+    column = tile.m_idx * _TILE + across * RUN
+    store_runs(matrix, rows, has_rows, column, words.bitcast(matrix.element_type))
 
 
 def _own_square() -> tuple[Int32, Int32]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
-from warploom import Boolean, Float32, Int32, Numeric, Uint16, Uint32, cute
+from warploom import BFloat16, Boolean, Float32, Int32, Numeric, Uint16, Uint32, cute
 
 from ..common.strip import Strip
 
@@ -46,6 +46,16 @@ def store_runs(
     Strip(rows, has_rows, column, RUN, matrix.shape[1]).store(
         matrix, values.reshape((RUN, len(rows)))
     )
+
+
+def widened(values: cute.TensorSSA) -> cute.TensorSSA:
+    """Return values as Float32. A pair of BF16 stays in one register until then."""
+    # The assembler moves nothing above this. It would widen all runs at once, and spill them.
+    cute.arch.inline_ptx("pmevent.mask 0;")
+    if values.dtype is not BFloat16:
+        return values.to(Float32)
+    halves = [x for word in values.bitcast(Uint32) for x in (word << 16, word & 0xFFFF0000)]
+    return cute.TensorSSA(halves, values.shape).bitcast(Float32)
 
 
 def magnitudes(values: cute.TensorSSA) -> cute.TensorSSA:

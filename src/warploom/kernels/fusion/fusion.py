@@ -41,6 +41,7 @@ from .subtile import Fetched, Subtile
 
 _COARSE_MANTISSA = 7  # That of a BFloat16.
 _REGS_FOR_DROPOUT = 16
+_REGS_FOR_A_BLOCK = 32  # Its values wait while other outputs are stored.
 _REGS_FOR_A_REARRANGED_INPUT = 24  # One that each subtile loads anew.
 
 
@@ -143,11 +144,12 @@ class Fusion:
 
     @property
     def extra_registers(self) -> int:
-        """About how many more registers it takes than most, for dropout and rearranged inputs."""
+        """About how many more registers it takes than most, for what it holds and loads."""
         nodes = self._program.nodes
         moved = [x for x in nodes if x.function == "input" and self._is_rearranged(x)]
         loaded = {x.name for x in moved if not is_held(x, self._operands[x.name].element_type)}
         extra = _REGS_FOR_DROPOUT if any(node.function == "keeps" for node in nodes) else 0
+        extra += _REGS_FOR_A_BLOCK if self._quantized and self.has_matrices else 0
         return extra + _REGS_FOR_A_REARRANGED_INPUT * len(loaded)
 
     def fetch(
