@@ -25,11 +25,11 @@ def run(call: Operation, operands: Sequence[Any]) -> Any:
     return shortcuts.run(call, call, operands) if result is None else result
 
 
-def spec_of(tensor: TensorWrapper, width: int = 1) -> TensorSpec:
-    """Return a spec of any strides, unless `width` neighbouring columns are to move together."""
+def spec_of(tensor: TensorWrapper, width: int = 1, has_unit_stride: bool = False) -> TensorSpec:
+    """Return a spec of any strides, unless columns move `width` at a time, or are adjacent."""
     dtype, rank = tensor.dtype, len(tensor.shape)
     strides: list[int | Dynamic] = [Dynamic(64, width)] * rank
-    if width > 1:
+    if width > 1 or has_unit_stride:
         strides[-1] = 1
     start = PointerSpec(dtype, AddressSpace.gmem, dtype.bytes * width)
     return TensorSpec(start, (Dynamic(),) * rank, tuple(strides))

@@ -252,8 +252,10 @@ class QuantizeArguments(RuntimeArguments):
     def problem(self) -> _Problem:
         views = {name: x for name, (_, x) in self.for_kernel().items()}
         (batches, m, n), width = views["x"].shape, width_of(views["x"])
-        widths = {"x": width, "q": RUN, "q_t": RUN}
-        kind = tuple([(name, spec_of(x, widths.get(name, 1))) for name, x in sorted(views.items())])
+        known = {"x": (width, views["x"].stride[-1] == 1), "q": (RUN, True), "q_t": (RUN, True)}
+        kind = tuple(
+            [(name, spec_of(x, *known.get(name, ()))) for name, x in sorted(views.items())]
+        )
         m = views["indices"].shape[0] if "indices" in views else m
         return _Problem(kind, self.block, width, batches, m, n)
 
