@@ -41,9 +41,9 @@ class Reference:
             if surface.is_ours(value) and (inspect.isclass(value) or inspect.isfunction(value)):
                 self._listed.setdefault(id(value), name)
         for name in sorted(self.values, key=self._precedence):
-            value = self.values[name]
+            value, short = self.values[name], name.rpartition(".")[2]
             if not inspect.ismodule(value):
-                key = id(inspect.unwrap(value)) if id(value) in self._listed else name
+                key = id(inspect.unwrap(value)) if id(value) in self._listed else (short, id(value))
                 first = self.first_names[name] = firsts.setdefault(key, name)
                 self._other_names[first] += [name] if name != first else []
 
@@ -104,7 +104,7 @@ class Reference:
         called = name.removeprefix("warploom.") if name.count(".") > 1 else name
         yield f"{level} `{short}` {{#{name}}}"
         yield "```python\n" + "\n".join(declarations(called, value)) + "\n```"
-        yield docstring(value)
+        yield docstring(value) or describe_constant(short, value)
         if self._other_names[name]:
             yield "Also: " + ", ".join(f"`{other}`{{.also}}" for other in self._other_names[name])
         if id(value) in self._listed and inspect.isclass(value):
@@ -146,30 +146,44 @@ def docstring(value):
     return inspect.cleandoc(value.__doc__ or "") if surface.is_ours(value) else ""
 
 
+def describe_constant(name, value):
+    """Return the comment on the assignment that defines a constant or a type alias."""
+    for module_name, module in list(sys.modules.items()):
+        is_ours = module_name.startswith("warploom.") and getattr(module, "__file__", None)
+        has_it = is_ours and name in vars(module) and vars(module)[name] is value
+        if has_it and (text := comment(ast.parse(inspect.getsource(module)), module, name)):
+            return text
+    return ""
+
+
 def function_of(cls, member):
     value = inspect.getattr_static(cls, member, None)
     return getattr(value, "__func__", getattr(value, "_traced_function", value))
 
 
 def describe_member(cls, member):
-    """Return a member's docstring or its base's, or the comment at the end of a field's line."""
+    """Return a member's docstring or its base's, or else the comment on a field."""
     for base in filter(surface.is_ours, cls.__mro__):
         value = function_of(base, member) if member in vars(base) else None
         is_code = inspect.isfunction(value) or isinstance(
             value, property | functools.cached_property
         )
-        if text := (is_code and inspect.cleandoc(value.__doc__ or "")) or comment(base, member):
+        if is_code and value.__doc__:
+            return inspect.cleandoc(value.__doc__)
+        definition = surface.class_definitions(base.__module__).get(base.__name__)
+        if text := comment(definition, sys.modules[base.__module__], member):
             return text
     return ""
 
 
-def comment(cls, field):
-    definition = surface.class_definitions(cls.__module__).get(cls.__name__)
-    for statement in definition.body if definition else ():
+def comment(scope, module, name):
+    """Return the `#:` comment above the assignment of a name, or the one at the end of its line."""
+    for statement in scope.body if scope else ():
         targets = getattr(statement, "targets", [getattr(statement, "target", ast.Pass())])
-        if field in map(ast.unparse, targets):
-            line = linecache.getline(sys.modules[cls.__module__].__file__, statement.end_lineno)
-            found = re.search(r"  # (?!type:|noqa|fmt:)(.*)", line)
+        if name in map(ast.unparse, targets):
+            above = linecache.getline(module.__file__, statement.lineno - 1)
+            last = linecache.getline(module.__file__, statement.end_lineno)
+            found = re.match(r" *#: (.*)", above) or re.search(r"  # (?!type:|noqa|fmt:)(.*)", last)
             return found[1] if found else ""
     return ""
 

@@ -9,6 +9,7 @@ __all__ = [
     "FloatMeta", "Int", "IntegerMeta", "NumericMeta", "Optional", "Type", "Union", "as_numeric",
 ]  # fmt: skip
 
+#: A Python int, or a run-time integer.
 Int: TypeAlias = int | Integer
 
 

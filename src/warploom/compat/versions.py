@@ -26,6 +26,7 @@ def _installed() -> Version:
         return Version(13, 1)  # The release whose PTX the simulator follows.
 
 
+#: The version of the NVRTC that is installed.
 CUDA_VERSION = _installed()
 
 

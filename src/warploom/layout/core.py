@@ -195,12 +195,19 @@ AnyLayout: TypeAlias = Layout | ComposedLayout
 Viewed = TypeVar("Viewed", bound=Layout | ComposedLayout | LayoutHolder)
 
 # For annotating kernels. `Union` takes the forward references that `|` would refuse.
+#: An integer, static or not, or a tuple of them nested to any depth.
 IntTuple: TypeAlias = Union[int, DynamicInt, tuple["IntTuple", ...]]  # noqa: UP007
+#: The extents of a layout's modes.
 Shape: TypeAlias = IntTuple
+#: The strides of a layout's modes, nested as its shape is.
 Stride: TypeAlias = Union[int, DynamicInt, ScaledBasis, tuple["Stride", ...]]  # noqa: UP007
+#: A place in a layout. None keeps a mode, and so makes a slice.
 Coord: TypeAlias = Union[int, DynamicInt, tuple["Coord", ...], None]  # noqa: UP007
+#: What cuts a layout into tiles: a layout, an extent, or a tuple with one for each mode.
 Tile: TypeAlias = Union[int, DynamicInt, Layout, tuple["Tile", ...], None]  # noqa: UP007
+#: Another name for `Tile`.
 Tiler: TypeAlias = Tile
+#: Any of the nested tuples that the layout algebra takes.
 XTuple: TypeAlias = Stride | Tile
 
 
