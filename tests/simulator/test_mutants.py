@@ -32,9 +32,10 @@ from warploom.isa.memory import Space
 from warploom.isa.tcgen05 import UmmaCommit
 from warploom.isa.tensor_memory import FreeTmem, WaitTmem
 from warploom.isa.wgmma import WgmmaCommit, WgmmaFence, WgmmaWait
+from warploom.kernels.attention import backward
 from warploom.kernels.attention.config import ForwardConfig
 from warploom.kernels.attention.forward import Sm90Attention
-from warploom.kernels.attention.problem import AttentionKind, Window
+from warploom.kernels.attention.problem import AttentionKind, AttentionProblem, Window
 from warploom.kernels.gemm.sm90 import Sm90Config, Sm90Gemm
 from warploom.kernels.gemm.sm100 import Sm100Config, Sm100Gemm
 from warploom.simulator import translate
@@ -44,6 +45,8 @@ PROBLEMS = {
     "cluster": (Sm90Config(), (512, 256, 192)),
     "ping-pong": (Sm90Config(64, 128, 1, 1, ping_pong=True, stages=2), (256, 128, 192)),
 }
+BACKWARD_KEYS = {"backward": 128, "backward of wide heads": 64}
+_ALONE = "by itself, "  # Such a mutant is not harmless together with the others.
 TCGEN05 = (UmmaCommit, WaitTmem, FreeTmem)
 SYNCHRONISATION = (
     *(MbarrierInit, MbarrierInitFence, MbarrierWait, MbarrierArrive),
@@ -132,6 +135,8 @@ def _changes(block, op):
 
 def _excuse(mutant, kernel):
     """Return why a mutant is harmless, or None if it is not."""
+    if "attention_backward" in kernel.name and (excuse := _excuse_in_backward(mutant, kernel)):
+        return excuse
     if mutant.change != "removed":
         return None
     operation, ops = mutant.op.operation, mutant.block.ops
@@ -155,6 +160,31 @@ def _excuse_in_attention(mutant):
     source = linecache.getline(op.location.filename, op.location.line)
     if isinstance(op.operation, WarpSync) and "q.release()" in source:
         return "only WGMMAs read Q, and the whole warp has waited for them"
+    return None
+
+
+def _excuse_in_backward(mutant, kernel):
+    op, calls, location = mutant.op, set(), mutant.op.location
+    while location is not None:
+        calls.add(linecache.getline(location.filename, location.line).strip())
+        location = location.caller
+    if isinstance(op.operation, BulkWait) and any("store.store(" in x for x in calls):
+        return "nothing was stored from this buffer before"
+    if isinstance(op.operation, WgmmaFence) and any(".issue_dk(" in x for x in calls):
+        return "the fence before dQ came after dS was written"
+    if isinstance(op.operation, WgmmaFence) and any(".issue_dq(" in x for x in calls):
+        return _ALONE + "an earlier fence came after the last step's dQ was read"
+    later = mutant.block.ops[mutant.block.ops.index(op) :]
+    is_early = any(isinstance(x.operation, BarrierSync) for x in later)
+    if isinstance(op.operation, WarpSync) and "q.release()" in calls and is_early:
+        return "the other warpgroup releases Q only after the barrier that all these lanes reach"
+    is_once = not _is_in_a_loop(op, kernel) and mutant.change == "removed"
+    is_wait = isinstance(op.operation, MbarrierWait)
+    if is_once and ("kv.release()" in calls or (is_wait and "operand.acquire()" in calls)):
+        return "K and V are loaded only once"
+    inits = [x for x in kernel.body.walk() if isinstance(x.operation, MbarrierInit)]
+    if op is inits[1] and mutant.change == "with one arrival more":
+        return "nothing waits for the release of K and V"
     return None
 
 
@@ -207,7 +237,8 @@ class Subject:
 
     def _watch_launches(self, monkeypatch):
         def launch_afresh(kernel, *arguments, launch=simulator.launch):
-            self.kernel = kernel  # Translations are kept by identity.
+            if "finish_dq" not in kernel.name:
+                self.kernel = kernel  # Translations are kept by identity.
             return launch(self._copies.setdefault(kernel, copy(kernel)), *arguments)
 
         self._copies = {}
@@ -264,18 +295,50 @@ class AttentionSubject(Subject):
         np.testing.assert_allclose(self._expected[0].astype(float), want, atol=0.02)
 
 
-@pytest.mark.parametrize("form", [*PROBLEMS, "attention"])
-def test_each_mutant_is_caught_or_harmless(form, monkeypatch):
-    is_gemm = form in PROBLEMS
-    subject = Subject(*PROBLEMS[form], monkeypatch) if is_gemm else AttentionSubject(monkeypatch)
+class BackwardSubject(Subject):
+    """One CTA takes four steps. With 64 keys, its warpgroups have tasks of their own."""
+
+    def __init__(self, keys, monkeypatch):
+        kind, config = AttentionKind(warploom.BFloat16, 32), backward.BackwardConfig(32, 64, keys)
+        attention = backward.Sm90AttentionBackward(config, backward.BackwardKind(kind))
+
+        @cute.jit
+        def program(q, k, v, lse, workspace, dk, dv, dq):
+            attention(q, k, v, q, q, lse, dk, dv, dq, 0.25, workspace)
+
+        self._watch_launches(monkeypatch)
+        q, k, v = inputs((1, 193), (1, keys), size=32)
+        size = backward.workspace_bytes(AttentionProblem(kind, 1, 1, 1, 193, keys), config)
+        lse = attend(q[0], k[0], v[0], 0.25)[1][None].astype(np.float32)
+        self._operands, self._machine = (q, k, v, lse, np.zeros(size, np.uint8), +k, +v, +q), {}
+        with warploom.simulate():
+            tensors = [cute.runtime.from_dlpack(x, assumed_align=16) for x in self._operands]
+            self._program = cute.compile(program, *tensors)
+            self._program(*self._operands)
+        self._expected = self._operands[-1].copy()
+
+
+@pytest.mark.parametrize("form", [*PROBLEMS, "attention", *BACKWARD_KEYS])
+def test_each_mutant_is_caught_or_harmless(form, monkeypatch, request):
+    if form in BACKWARD_KEYS:
+        if not request.config.getoption("--every-config"):
+            pytest.skip("it takes a minute, and runs with --every-config")
+        subject = BackwardSubject(BACKWARD_KEYS[form], monkeypatch)
+    elif form in PROBLEMS:
+        subject = Subject(*PROBLEMS[form], monkeypatch)
+    else:
+        subject = AttentionSubject(monkeypatch)
     assert subject.finding(schedules=1) is None
     kernel, caught, survivors, harmless = subject.kernel, [], [], []
     for mutant, *copies in _by_source(_mutants(kernel.body)):
-        if not is_gemm and _is_a_turn(mutant.op):
+        if form == "attention" and _is_a_turn(mutant.op):
             continue
         if excuse := _excuse(mutant, kernel):
             print(f"{mutant}: {excuse}")
-            harmless += mutant, *copies
+            if excuse.startswith(_ALONE):
+                assert subject.finding(mutant) is None
+            else:
+                harmless += mutant, *copies
         elif error := subject.finding(mutant, *copies):
             print(f"{mutant}: {error.rule}")
             caught.append(error.rule)
@@ -284,7 +347,7 @@ def test_each_mutant_is_caught_or_harmless(form, monkeypatch):
         else:
             survivors.append(f"{mutant} survives")
     assert not survivors, "\n".join(survivors)
-    assert subject.finding(*harmless) is None
+    assert subject.finding(*{x.op: x for x in harmless}.values()) is None
     assert len(caught) >= 50
     assert not {"unsupported", "work-limit"} & set(caught)
 
