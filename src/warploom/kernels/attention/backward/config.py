@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ...common.fragments import WARPGROUP_ROWS
-from ..problem import AttentionProblem
+from ..problem import AttentionProblem, Functions
 
 WARPGROUPS, WARPGROUP_THREADS = 2, 128
 CONSUMER_THREADS = WARPGROUPS * WARPGROUP_THREADS
@@ -57,7 +57,7 @@ _TILES: dict[int, tuple[tuple[int, int], ...]] = {
 }
 
 
-_MAX_SPLITS = 64
+_MAX_SPLITS, _LONG_FUNCTION = 64, 16
 # Costs, in the time that an SM takes for one query against a tile of keys.
 _STEP_COST, _CTA_COST, _PARTIAL_COST, _COMBINATION_COST = 16, 128, 2, 64
 
@@ -90,13 +90,8 @@ def backward_configs(problem: AttentionProblem, sm_count: int) -> list[BackwardC
     kind = problem.kind
     if (tiles := _TILES.get(kind.head_size)) is None:
         return []
-    score, mask, operands = kind.functions
-    has_operand_gradients = score is not None and len(score.outputs) > 2
-    if score or mask:  # These need registers of their own, and some need many.
-        is_dense = any({"query", "key"} <= set(x.modes) for x in operands)
-        is_random = score and any(node.function == "keeps" for node in score.nodes)
-        needs_many = (score and mask) or is_dense or is_random or has_operand_gradients
-        tiles = ((48, 128),) if needs_many and kind.head_size == 128 else tiles[-1:]
+    if kind.functions.score or kind.functions.mask:
+        tiles = (_tile_for(kind.functions, kind.head_size, *tiles[-1]),)
     work = _Work.of(problem, tiles[0][1])
 
     def cost(config: BackwardConfig) -> float:
@@ -107,8 +102,28 @@ def backward_configs(problem: AttentionProblem, sm_count: int) -> list[BackwardC
 
     configs = sorted([BackwardConfig(kind.head_size, *tile) for tile in tiles], key=cost)
     # Without splits, the additions to an element of an operand's gradient can all be one thread's.
-    splits = 1 if has_operand_gradients else _best_splits(problem, work, configs[0], sm_count)
+    may_split = not _has_operand_gradients(kind.functions)
+    splits = _best_splits(problem, work, configs[0], sm_count) if may_split else 1
     return [configs[0]._replace(splits=splits), *configs] if splits > 1 else configs
+
+
+def _has_operand_gradients(functions: Functions) -> bool:
+    return functions.score is not None and len(functions.score.outputs) > 2
+
+
+def _tile_for(functions: Functions, head_size: int, tile_m: int, tile_n: int) -> tuple[int, int]:
+    """Shorten the steps for functions that need many registers, where dK and dV leave few."""
+    nodes = functions.score.nodes if functions.score else ()
+    needs = (
+        bool(nodes and functions.mask),
+        any({"query", "key"} <= set(x.modes) for x in functions.operands),
+        any(node.function == "keeps" for node in nodes),
+        _has_operand_gradients(functions),
+        len(nodes) > _LONG_FUNCTION,
+    )
+    if head_size in (128, 256) and any(needs):
+        tile_m = 32 if sum(needs) > 2 else 48
+    return tile_m, tile_n
 
 
 def _best_splits(problem: AttentionProblem, work: _Work, config: BackwardConfig, sms: int) -> int:

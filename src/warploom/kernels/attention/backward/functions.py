@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import reduce
-from operator import add
+from operator import add, or_
 from typing import Any, NamedTuple
 
-from warploom import Boolean, Float32, Int32, Int64, cute
+from warploom import Boolean, Float32, Int32, Int64, Uint32, cute
 
 from ...common.fragments import own_columns, own_rows
 from ...fusion.functions import Evaluation
@@ -71,11 +71,12 @@ class KeyRules(ScoreRules):
         values = each_score(evaluation[self.functions.score.outputs[at].node], like)
         return cute.TensorSSA(list(map(Float32, values)), like.shape, Float32)
 
-    def zero_hidden(self, fragments: list[cute.Tensor], place: Place) -> None:
-        """Put zeros wherever the mask function hides a score."""
-        for at, is_allowed in enumerate(self.allows(place.tile, self._places(place))):
-            for fragment in fragments:
-                fragment[at] = cute.where(is_allowed, fragment[at], Float32(0))
+    def allowed_bits(self, place: Place) -> Uint32:
+        """Return the mask function at a thread's scores, in one register. It has at most 32."""
+        allowed = self.allows(place.tile, self._places(place))
+        return reduce(
+            or_, [cute.where(x, Uint32(1 << at), Uint32(0)) for at, x in enumerate(allowed)]
+        )
 
     def add_gradients(
         self, evaluation: Evaluation, place: Place, weights: cute.Tensor, dp: cute.Tensor
@@ -104,6 +105,12 @@ class KeyRules(ScoreRules):
         return [
             (Row(place.head, x + odd, exists), y) for x in pairs for y in keys for odd in (0, 1)
         ]
+
+
+def zero_hidden(fragment: cute.Tensor, allowed_bits: Uint32) -> None:
+    """Put zeros wherever the mask function hides a score."""
+    for at in range(cute.size(fragment)):
+        fragment[at] = cute.where(allowed_bits & (1 << at) != 0, fragment[at], Float32(0))
 
 
 @cute.jit

@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from warploom import Float32, Int32, cute, utils
+from warploom import Float32, Int32, Uint32, cute, utils
 from warploom.cute.nvgpu import cpasync, warpgroup
 from warploom.experimental import primitives
 from warploom.experimental import task_scheduling as ts
@@ -23,7 +23,7 @@ from ...common.tensors import Index
 from ..softmax import LOG2_E
 from ..tiles import TileLoader, TileStore
 from .config import CONSUMER_THREADS, WARPGROUP_THREADS
-from .functions import KeyRules, Place
+from .functions import KeyRules, Place, zero_hidden
 from .products import Buffers, Products
 from .scheduler import KeyScheduler, KeyTile, Step
 from .splits import Partials
@@ -262,6 +262,9 @@ class KeyGradients(ts.MemoryResource):
         (parts, tile, _), step = self.cta, self.cta.step(info)
         rules, scores = parts.rules, self._scores
         self._place = place = Place(tile, step.head, self._row, step.block * parts.config.tile_m)
+        allowed = Uint32(0)
+        if step.is_partial:  # Its loads overlap the product.
+            allowed = rules.allowed_bits(place)
         if rules.functions.score is None:
             self._wait_for_scores()
             lse = self._products.statistic(0, stage)
@@ -279,7 +282,8 @@ class KeyGradients(ts.MemoryResource):
             fragments[0].store(weights)
             scores.store(weights * slopes)
         if step.is_partial:
-            rules.zero_hidden(fragments, place)
+            for fragment in fragments:
+                zero_hidden(fragment, allowed)
         if (step.block < tile.blocks.first_whole) | (step.block >= tile.blocks.end_whole):
             for fragment in fragments:
                 parts.scheduler.band(tile).mask(fragment, self._row, place.query, fill=0.0)
