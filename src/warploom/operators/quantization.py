@@ -287,7 +287,7 @@ class QuantizeOperator(BySpecs):
 
     @classmethod
     def workspace_bytes(cls, problem: _Problem, config: RowsConfig | TilesConfig) -> int:
-        if isinstance(config, RowsConfig) or config.block[1] is not None:
+        if isinstance(config, RowsConfig) or not config.has_two_passes:
             return 0
         return int(Int32.bytes * max(problem.batches * config.maxima(problem.m, problem.n), 1))
 

@@ -49,7 +49,7 @@ class QuantizeRows:
         indices: cute.Tensor | None = None,
     ) -> None:
         sources = Sources.of(x, offsets, indices)
-        m_ctas = cute.ceil_div(sources.count, self._threads // self._config.lanes)
+        m_ctas = cute.ceil_div(sources.rows, self._threads // self._config.lanes)
         ctas = m_ctas * x.shape[0]
         if ctas > 0:
             self.quantize_rows(x, q, scale, sources, m_ctas).launch(
@@ -69,7 +69,7 @@ class QuantizeRows:
         row = m_idx * (self._threads // lanes) + within
         columns = [(at * lanes + lane) * RUN for at in warploom.range_constexpr(count)]
         follow_previous_kernel()
-        has_row, is_read = row < sources.count, row < sources.end()
+        has_row, is_read = row < sources.rows, row < sources.end()
         found = sources.find([row], [is_read])
         runs = [load_runs(matrix_of(x, batch), *found, column, width) for column in columns]
         amax = self._over_lanes(greatest(each for run in runs for each in magnitudes(run)))

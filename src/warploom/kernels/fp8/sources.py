@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import warploom
 from warploom import Boolean, Int32, Uint32, cute
 
-from ..common.offsets import assert_offsets
+from ..common.offsets import assert_offsets, group_end
 from ..common.scales import BLOCK_K
 
 
@@ -21,11 +21,12 @@ class Span(NamedTuple):
 
 
 class Sources(NamedTuple):
-    """There are `count` rows. Row i is row `indices[i]` of an input of `extent` rows, or zeros if
-    that is negative. `offsets` has the end of each group of rows.
+    """Where each of the `rows` is in an input of `extent` rows.
+
+    Row i is row `indices[i]`, or zeros if that is negative. `offsets` has the end of each group.
     """
 
-    count: Int32
+    rows: Int32
     extent: Int32
     offsets: cute.Tensor | None
     indices: cute.Tensor | None
@@ -35,9 +36,8 @@ class Sources(NamedTuple):
         cls, x: cute.Tensor, offsets: cute.Tensor | None, indices: cute.Tensor | None
     ) -> Sources:
         """Return those of a stack (L, rows, columns)."""
-        return cls(
-            x.shape[1] if indices is None else indices.shape[0], x.shape[1], offsets, indices
-        )
+        rows = x.shape[1] if indices is None else indices.shape[0]
+        return cls(rows, x.shape[1], offsets, indices)
 
     def find(
         self, rows: Sequence[Int32], has_rows: Sequence[Boolean]
@@ -52,30 +52,30 @@ class Sources(NamedTuple):
     def end(self) -> Int32:
         """Return the end of the last group."""
         if self.offsets is None:
-            return self.count
-        return min(self.offsets[cute.size(self.offsets) - 1], self.count)
+            return self.rows
+        return min(self.offsets[cute.size(self.offsets) - 1], self.rows)
 
     @property
     def tiles(self) -> Int32:
         """How many tiles of rows there may be, and one at least."""
         if self.offsets is None:
-            return cute.ceil_div(self.count, BLOCK_K).maximum(1)
-        return self.count // BLOCK_K + cute.size(self.offsets) + 1
+            return cute.ceil_div(self.rows, BLOCK_K).maximum(1)
+        return self.rows // BLOCK_K + cute.size(self.offsets) + 1
 
     @cute.jit
-    def span(self, tile: Int32, padded_ends: cute.Tensor | None) -> Span:
+    def span(self, tile: Int32, padded_ends: Any) -> Span:
         """Return the rows of a tile. A whole warp calls this.
 
         Each group begins a tile, and so do the rows after the last group. The first CTA stores
         the `padded_ends`, where each group would end if its tiles were full.
         """
         if self.offsets is None:
-            return Span(tile * BLOCK_K, self.count, Boolean(True))
+            return Span(tile * BLOCK_K, self.rows, Boolean(True))
         lane, groups = cute.arch.lane_idx(), cute.size(self.offsets)
         start, end, is_read, before = Int32(0), Int32(0), Boolean(False), Int32(0)
         for first in warploom.range(0, groups + 1, 32, unroll=1):
             group = first + lane
-            low, high = self._end_of(group - 1), self._end_of(group)
+            low, high = (_end_of(self.offsets, x, self.rows) for x in (group - 1, group))
             own = cute.ceil_div(max(high - low, 0), BLOCK_K)
             after = before + cute.arch.warp_redux_sync(own, "add")
             stores_ends = padded_ends is not None and _is_first_warp()
@@ -94,17 +94,10 @@ class Sources(NamedTuple):
         return Span(start, end, is_read)
 
     @cute.jit
-    def _end_of(self, group: Int32) -> Int32:
-        end = Int32(0 if group < 0 else self.count)
-        if group >= 0 and group < cute.size(self.offsets):
-            end = min(max(self.offsets[group], 0), self.count)
-        return end
-
-    @cute.jit
     def check(self, row: Int32, has_row: Boolean) -> None:
         """Fail if the offsets are wrong, or the index of a row. Whole warps call this."""
         if self.offsets is not None and _is_first_warp():
-            assert_offsets(self.offsets, self.count)
+            assert_offsets(self.offsets, self.rows)
         if self.indices is not None:
             is_inside = _item(self.indices, row, has_row) < self.extent
             cute.arch.device_assert(is_inside, "an index is past the last row of `x`")
@@ -113,6 +106,15 @@ class Sources(NamedTuple):
 def _is_first_warp() -> Boolean:
     """Whether this is the first warp of the grid."""
     return (cute.arch.block_idx()[0] == 0) & (cute.arch.thread_idx()[0] < 32)
+
+
+@cute.jit
+def _end_of(offsets: cute.Tensor, group: Int32, rows: Int32) -> Int32:
+    """Return where a group ends. The rows after the last are one more."""
+    end = Int32(0 if group < 0 else rows)
+    if 0 <= group < cute.size(offsets):
+        end = group_end(offsets, group, Int32(0), rows)
+    return end
 
 
 @cute.jit

@@ -25,10 +25,13 @@ class TilesConfig(NamedTuple):
     block: Block
     width: int
 
+    @property
+    def has_two_passes(self) -> bool:
+        """Whether a block may be longer than a tile."""
+        return self.block[1] is None
+
     def maxima(self, rows: Any, columns: Any) -> Any:
-        """Return how many greatest magnitudes of each matrix a first pass must find."""
-        if self.block[1] is not None:
-            return 0
+        """Return how many greatest magnitudes of each matrix the first of two passes finds."""
         return 1 if self.block == PER_TENSOR else rows + columns
 
 
@@ -71,25 +74,25 @@ class QuantizeTiles:
         workspace: cute.Tensor | None = None,
     ) -> None:
         sources, (batches, _, columns) = Sources.of(x, offsets, indices), x.shape
-        copies = [None if y is None else _Copy(y, z) for y, z in [(q, scale), (q_t, scale_t)]]
+        pairs = (q, scale), (q_t, scale_t)
+        copies = [None if y is None or z is None else _Copy(y, z) for y, z in pairs]
         # Even a matrix with no values has scales, unless they are by blocks.
         tiles = sources.tiles, cute.ceil_div(columns, _TILE).maximum(1)
         ctas, maxima = batches * tiles[0] * tiles[1], None
         is_packed = x.element_type.width == 16 and self._config.width > 1
         options = {"min_blocks_per_mp": 3 if is_packed else 2, "use_pdl": has_pdl()}
         if workspace is not None:
-            count = self._config.maxima(sources.count, columns)
+            count = self._config.maxima(sources.rows, columns)
             start = cute.recast_ptr(workspace.iterator, dtype=Uint32)
             maxima = cute.make_tensor(start, cute.make_layout((count, batches)))
             if ctas > 0:
                 clearing = cute.ceil_div(cute.size(maxima), _THREADS).maximum(1)
                 clear_maxima(maxima).launch(clearing, _THREADS, use_pdl=has_pdl())
-                self.find_maxima(x, sources, copies, tiles, maxima).launch(
-                    ctas, _THREADS, **options
-                )
+                first = self.find_maxima(x, sources, copies, tiles, maxima)
+                first.launch(ctas, _THREADS, **options)
         if ctas > 0:
-            kernel = self.quantize_tiles(x, sources, copies, tiles, maxima, k_offsets)
-            kernel.launch(ctas, _THREADS, **options)
+            last = self.quantize_tiles(x, sources, copies, tiles, maxima, k_offsets)
+            last.launch(ctas, _THREADS, **options)
 
     @cute.kernel
     def find_maxima(
@@ -133,7 +136,8 @@ class QuantizeTiles:
         scale = scale_of(as_float(amax, x.element_type), dtype)
         self._store_scale(scale, tile, copies)
         of_rows, of_columns = self._own_factors(smem, factor_of(scale))
-        (down, across), squares = _own_square(), _new_squares(smem) if transposed else None
+        down, across = _own_square()
+        squares: Any = _new_squares(smem) if transposed else None
         rows, has_rows = _run_from(tile.span.start + down * RUN, tile.span.end)
         for at in warploom.range_constexpr(RUN):
             run = widened(values[None, at])
@@ -144,9 +148,8 @@ class QuantizeTiles:
                 store_runs(matrix_of(plain.values, tile.batch), *place, run * of_rows[at])
         if transposed:
             cute.arch.sync_threads()
-            _store_transposed(
-                transposed, tile, _transposed(squares[None, None, down, across].load())
-            )
+            turned = _transposed(squares[None, None, down, across].load())
+            _store_transposed(transposed, tile, turned)
         row = tile.span.start + cute.arch.thread_idx()[0] % _TILE
         sources.check(row, tile.span.is_read & (row < tile.span.end))
 
@@ -196,11 +199,11 @@ class QuantizeTiles:
             return 0, Boolean(True)
         row, column, is_row = _own_line(tile)
         is_inside = cute.where(is_row, row < tile.span.end, column < columns)
-        return cute.where(is_row, row, sources.count + column), is_inside & _has_line(copies)
+        return cute.where(is_row, row, sources.rows + column), is_inside & _has_line(copies)
 
     @cute.jit
     def _store_scale(self, scale: Float32, tile: _Tile, copies: Any) -> None:
-        """If a block is longer than a tile, the others than its first are outside the scales."""
+        """Of the tiles of a longer block, only the first has its place within the scales."""
         batch, m_idx, n_idx, span = tile
         row, column, is_row = _own_line(tile)
         is_first = cute.arch.thread_idx()[0] == 0
@@ -288,6 +291,6 @@ def _transposed(square: cute.TensorSSA) -> cute.TensorSSA:
 
 def _transposed_words(rows: list[Uint32]) -> list[Int32]:
     """Return the transpose of four by four bytes."""
-    prmt = cute.arch.prmt
-    pairs = [(prmt(*rows[:2], pick), prmt(*rows[2:], pick)) for pick in (0x5140, 0x7362)]
+    prmt, (a, b, c, d) = cute.arch.prmt, rows
+    pairs = [(prmt(a, b, pick), prmt(c, d, pick)) for pick in (0x5140, 0x7362)]
     return [prmt(*pair, pick) for pair in pairs for pick in (0x5410, 0x7632)]

@@ -71,7 +71,7 @@ def magnitudes(values: cute.TensorSSA) -> cute.TensorSSA:
 
 def greatest(numbers: Any) -> Uint32:
     """Return the greatest of some `magnitudes`."""
-    return reduce(Uint32.maximum, numbers)  # type: ignore[no-any-return]
+    return reduce(Uint32.maximum, numbers)
 
 
 def as_float(magnitude: Uint32, dtype: type[Numeric]) -> Float32:

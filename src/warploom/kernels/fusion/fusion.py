@@ -307,10 +307,8 @@ class Fusion:
                 dtype = self._dtypes[output.name]
                 value = ready_to_store(values[output.node], dtype)
                 is_final = all(output.name != each.values for each in self._quantized)
-                if (
-                    dtype.is_float and self._stored and is_final
-                ):  # Rounded, it takes fewer registers.
-                    value = value.to(dtype)
+                if dtype.is_float and self._stored and is_final:
+                    value = value.to(dtype)  # Rounded, it waits in fewer registers.
             if isinstance(value, cute.TensorSSA):
                 return value.broadcast_to(shape)
             return cute.full(shape, value)
