@@ -144,8 +144,8 @@ def test_without_gradients_the_epilogue_quantises_the_activations(layer, monkeyp
     assert torch.equal(ours(*inputs), expected)
 
 
-def test_checkpointing(place):
-    check(linear, "blockwise", SMALL, place, wrapper=WRAPPERS["checkpoint"])
+def test_checkpointing_with_a_frozen_weight(place):
+    check(linear, "blockwise", SMALL, place, frozen=[1], wrapper=WRAPPERS["checkpoint"])
 
 
 @pytest.mark.gpu
@@ -248,6 +248,11 @@ LINEAR = partial(wt.linear, weight=X[0], fp8="rowwise")
             lambda: wt.matmul(X, X[0], sum_of_rows, fp8="rowwise"),
             ValueError,
             "flatten its leading modes",
+        ),
+        (
+            lambda: LINEAR(X, weight=wt.quantize(torch.ones(16, 16).half(), "int8")),
+            TypeError,
+            "`weight` is quantised already",
         ),
         (lambda: torch.func.jvp(LINEAR, (X,), (X,)), RuntimeError, "not in forward mode"),
         (
