@@ -50,6 +50,14 @@ def test_masks_broadcast(attending, batch, queries, shape):
     same([*inputs, bias])
 
 
+@pytest.mark.parametrize(("queries", "keys"), [(0, 3), (3, 0)])
+def test_an_empty_mask_has_a_gradient(device, queries, keys):
+    place = "cuda" if device.is_gpu else "cpu"
+    q, k, bias = leaves(place, (1, queries, 128), (1, keys, 128), (queries, keys))
+    out = wt.scaled_dot_product_attention(q, k, k, bias)
+    assert not any(x.any() for x in (out, *torch.autograd.grad(out.sum(), (q, k, bias))))
+
+
 def test_a_mask_goes_with_is_causal_in_one_graph(attending):
     *inputs, bias = leaves(attending, (1, 2, 30, 64), *[(1, 2, 9, 64)] * 2, (30, 9))
     ours = torch.compile(wt.scaled_dot_product_attention, backend="aot_eager", fullgraph=True)

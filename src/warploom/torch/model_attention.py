@@ -116,9 +116,9 @@ def _text(names: tuple[str, ...], cap: float, dropout: float) -> str:
         x = cap * tanh(x * (1 / cap)) if cap else x
         for term in (bias, added):
             x = x if term is None else x + term
-        return (
-            x if seed is None else where(call("keeps", seed + batch, query, key, dropout), x, -inf)
-        )
+        if seed is None:
+            return x
+        return where(call("keeps", seed + batch, query, key, dropout), x, -inf)
 
     def mask(visible: Any = None, of_query: Any = None, of_key: Any = None) -> Any:
         if of_query is None:

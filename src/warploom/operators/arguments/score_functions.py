@@ -137,7 +137,8 @@ def over_scores(name: str, tensor: TensorWrapper, scores: tuple[int, ...]) -> Te
             f"({modes}), here {scores}"
         )
     pairs = [(1, 0)] * (len(INDICES) - len(shape)) + [*zip(shape, tensor.stride)]
-    return tensor.laid_out(*zip(*[(n, step) if n > 1 and step else (1, 0) for n, step in pairs]))
+    kept = [(n, step) if n > 1 and step else (min(n, 1), 0) for n, step in pairs]
+    return tensor.laid_out(*zip(*kept))
 
 
 def with_functions(

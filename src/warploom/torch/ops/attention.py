@@ -69,8 +69,7 @@ def attend(out: Tensor | None, lse: Tensor | None, *args: Any) -> Tensor:
     fields = {"q": q, "k": k, "v": v, "q_offsets": q_offsets, "k_offsets": k_offsets, "lse": lse}
     fields |= {"k_lengths": k_lengths, "page_table": page_table, "scale": scale_of(scale, q.shape)}
     traced, of_numbers, of_tensors = from_text(text)
-    if text:
-        fields.update(zip((*of_numbers, *of_tensors), (*numbers, *tensors), strict=True))
+    fields.update(zip((*of_numbers, *of_tensors), (*numbers, *tensors), strict=True))
     fields["out"] = out
     by_tma = "qkv" if k_lengths is None else "q"  # A cache is too large to copy unasked.
     _run(AttentionArguments, fields, {"window": (left, right), "score": traced}, by_tma)
@@ -106,24 +105,22 @@ class Attention(Op):
     @classmethod
     def setup_context(cls, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         ctx.set_materialize_grads(False)
-        ctx.is_cached, ctx.others = inputs[3] is not None, inputs[8:_FIRST_OPERAND]
+        ctx.is_cached, ctx.options = inputs[3] is not None, inputs[8:_FIRST_OPERAND]
         ctx.save_for_backward(*inputs[:3], *output, *inputs[6:8], *inputs[_FIRST_OPERAND:])
 
     @classmethod
     def backward(cls, ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
         if ctx.is_cached:
             raise NotImplementedError("warploom's attention has no derivative with a cache")
-        (q, k, v, out, lse, q_offsets, k_offsets, *tensors), (d_out, d_lse) = (
-            ctx.saved_tensors,
-            given,
-        )
+        q, k, v, out, lse, q_offsets, k_offsets, *tensors = ctx.saved_tensors
+        d_out, d_lse = given
         d_out = torch.zeros_like(out) if d_out is None else d_out
         wanted = []
         if any(needed := ctx.needs_input_grad[_FIRST_OPERAND:]):
-            traced, _, names = from_text(ctx.others[3])
+            traced, _, names = from_text(ctx.options[3])
             moving = slopes_of(traced.score, tuple(names))
             wanted = [at for at, name in enumerate(names) if needed[at] and name in moving]
-        options = q_offsets, k_offsets, *ctx.others, *tensors
+        options = q_offsets, k_offsets, *ctx.options, *tensors
         found = AttentionBackward.call(q, k, v, out, lse, d_out, d_lse, wanted, *options)
         of_operands = map(dict(zip(wanted, found[3:])).get, range(len(tensors)))
         return *found[:3], *[None] * (_FIRST_OPERAND - 3), *of_operands
@@ -156,11 +153,8 @@ class AttentionBackward(Op):
         q_offsets, k_offsets, left, right, scale, text, numbers, *tensors = options
         is_asked = torch.are_deterministic_algorithms_enabled()
         fields = {"q": q, "k": k, "v": v, "result": out, "d_out": d_out, "lse": lse, "d_lse": d_lse}
-        fields |= {
-            "q_offsets": q_offsets,
-            "k_offsets": k_offsets,
-            "scale": scale_of(scale, q.shape),
-        }
+        scale = scale_of(scale, q.shape)
+        fields |= {"q_offsets": q_offsets, "k_offsets": k_offsets, "scale": scale}
         traced, of_numbers, names = from_text(text)
         for name, value in zip((*of_numbers, *names), (*numbers, *tensors), strict=True):
             fields[OPERAND + name] = value

@@ -1,8 +1,9 @@
 """Skips the blocks of queries that a mask function hides from a tile of keys.
 
 A kernel ahead of the main one lists the others. A tile's list has their count, an entry for each
-in the order of the steps, and then the state of every block. Heads share a list unless the mask
-depends on the head, and so do the sequences of a batch. If it does, an entry is one head's block.
+in the order of the steps, and then the state of every block. Sequences share a list unless the mask
+depends on the batch. Heads share one too, unless it depends on the head: then each head of the
+group has its own entries.
 """
 
 from __future__ import annotations
@@ -51,11 +52,8 @@ class ListScheduler(KeyScheduler):
         self.members = self.group.divisor if self._by_head else 1
         self._words = _list_words(self.queries.sequences.rows, self.members, self.config)
         grid = self.slots * (self.kv_heads if self._by_head else 1)
-        sequences, tile = (
-            (self.queries.sequences, keys.sequences),
-            (self.config.tile_m, self.config.tile_n),
-        )
-        heads = self.kv_heads * self.group.divisor
+        sequences = self.queries.sequences, keys.sequences
+        heads, tile = self.kv_heads * self.group.divisor, (self.config.tile_m, self.config.tile_n)
         by_queries = QueryScheduler(*sequences, heads, rules.kind.window, tile, Int32(1))
         list_steps(self, by_queries, rules).launch(
             grid=grid, block=32 * _WARPS, min_blocks_per_mp=1, use_pdl=True
@@ -108,9 +106,8 @@ def list_steps(scheduler: ListScheduler, by_queries: QueryScheduler, rules: KeyR
     first, end = tile.blocks.first * scheduler.members, tile.blocks.end * scheduler.members
     for candidate in warploom.range(first + warp, end, _WARPS, unroll=1):
         step = scheduler.step_of(tile, candidate)
-        queries = by_queries.unsplit_tile(
-            Place(tile.sequence, step.head, step.block, Boolean(True))
-        )
+        place = Place(tile.sequence, step.head, step.block, Boolean(True))
+        queries = by_queries.unsplit_tile(place)
         state = state_of(by_queries, rules, queries, tile.row // scheduler.config.tile_n)
         if lane == 0:
             states[candidate] = state
