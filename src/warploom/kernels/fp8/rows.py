@@ -13,7 +13,7 @@ from .sources import Sources
 from .values import RUN, as_float, greatest, load_runs, magnitudes, matrix_of, store_runs, widened
 
 _RUNS = 8
-_LANES = (16, 32, 64, 128, 256, 512)
+_LANES = (4, 8, 16, 32, 64, 128, 256, 512)
 _MIN_THREADS = 128
 
 

@@ -31,7 +31,7 @@ from .scaled import multiply_scaled
 
 _E4M3, _E5M2 = torch.float8_e4m3fn, torch.float8_e5m2
 _TYPES = torch.float16, torch.bfloat16, torch.float32
-_ROWS_FOR_WIDE_TILES = 256  # For each weight.
+_ROWS_FOR_WIDE_TILES = 256  # A quarter of that will do for each of many experts.
 
 
 class Recipe(NamedTuple):
@@ -112,7 +112,7 @@ class Fp8Rows(_Fields, Rows):
         mode, rows, columns = self.recipe.of_activations, x.values.shape[0], b.values.shape[-2]
         has_whole_blocks = not stage.is_gated or columns % (2 * BLOCK_COLUMNS) == 0
         experts = 1 if self.offsets is None else self.offsets.shape[0]
-        is_large = rows >= _ROWS_FOR_WIDE_TILES * experts
+        is_large = rows >= _ROWS_FOR_WIDE_TILES * max(experts // 4, 1)
         if not (mode is ScaleMode.Blockwise1x128 and has_whole_blocks and is_large):
             return Rows.to_operand(self, x, b, stage, values)
         q, scale = self.to_rows(x, b, stage.quantized(dtype_name(_E4M3)), values)
