@@ -146,7 +146,8 @@ def attention_forward(
         raise NotImplementedError("warploom's attention does not support `output_attentions`")
     q, k, v = query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2)
     bias, keys = options.get("position_bias"), k.shape[1]
-    given = {"cap": options.get("softcap"), "sinks": options.get("s_aux"), "dropout": dropout}
+    given: dict[str, Any] = {"dropout": dropout, "cap": options.get("softcap")}
+    given["sinks"] = options.get("s_aux")
     if isinstance(attention_mask, Tensor) and attention_mask.dim() == 4:
         given |= {"mask": attention_mask[..., :keys], "bias": bias}
         return model_attention(q, k, v, (None, None), scaling, **given), None
@@ -166,8 +167,8 @@ def attention_forward(
     if q_offsets is None:
         given |= {"mask": plan.is_key, "bias": bias, "documents": plan.documents}
         return model_attention(q, k, v, plan.window, scaling, **given), None
-    rows = model_attention(*[x.flatten(0, 1) for x in (q, k, v)], plan.window, scaling, **given)
-    return rows.unflatten(0, q.shape[:2]), None
+    modes, (q, k, v) = q.shape[:2], [x.flatten(0, 1) for x in (q, k, v)]
+    return model_attention(q, k, v, plan.window, scaling, **given).unflatten(0, modes), None
 
 
 def _plan_of_layer(module: torch.nn.Module, options: dict[str, Any]) -> MaskPlan:

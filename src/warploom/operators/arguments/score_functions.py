@@ -54,7 +54,8 @@ def trace_functions(
             )
         prepared = with_vocabulary(function)
         defaults, by_position = _parameters(prepared)
-        arguments, operands = {}, {}
+        arguments: dict[str, Any] = {}
+        operands = {}
         for name, default in defaults.items():
             is_score = role == "score" and not arguments
             if is_score or name in INDICES:
@@ -179,7 +180,7 @@ def _typed(
     types = {name: x.view.dtype for name, x in operands.items() if isinstance(x, TensorWrapper)}
     bits = input_bits(types) | dict.fromkeys(INDICES, _INDEX_BITS)
     score, mask = (
-        value and with_exact_integers(_program(value, names), bits, ())
+        None if value is None else with_exact_integers(_program(value, names), bits, ())
         for value, names in zip(traced, (differentiated, ()))
     )
     return Functions(score, mask, described)

@@ -133,7 +133,7 @@ class Attention(Op):
 class DirectAttention(Attention):
     """The same node of autograd, for a call that is known not to need torch's dispatcher."""
 
-    forward = staticmethod(Attention.compute)  # type: ignore[assignment]
+    forward = staticmethod(Attention.compute)
 
 
 class AttentionBackward(Op):

@@ -59,7 +59,8 @@ class Parts:
         self.q, self.d_out = (TileLoader(x, config.tile_m, config.stages) for x in (q, d_out))
         self.k = TileLoader(k, config.tile_n, 1, config.dq_tile[1])
         self.v = TileLoader(v, config.tile_n, 1)
-        self.partials, whole = (outputs, ()) if isinstance(outputs, Partials) else (None, outputs)
+        self.partials = outputs if isinstance(outputs, Partials) else None
+        whole = () if isinstance(outputs, Partials) else outputs
         self.stores = [TileStore(x, config.tile_n // WARP_ROWS, config.head_size) for x in whole]
 
     def allocate(self) -> Buffers:
@@ -290,11 +291,11 @@ class KeyGradients(ts.MemoryResource):
         self._p = fragments[0]
 
     def _wait_for_scores(self) -> None:
-        if all(self._role):
+        if (buffer := self.cta.smem.scores) is None:
             warpgroup.wait_group(1)
             return
         thread, barrier = cute.arch.thread_idx()[0] % WARPGROUP_THREADS, _SCORES_BARRIER
-        handed = own_sums(self.cta.smem.scores, thread, WARPGROUP_THREADS)
+        handed = own_sums(buffer, thread, WARPGROUP_THREADS)
         if self._role.has_dv:
             warpgroup.wait_group(0)
             handed.store(self._scores.load().reshape(handed.shape))

@@ -78,8 +78,10 @@ class Sm90AttentionBackward:
             rules = KeyRules(kind, config.tile_m, scale, operands, summed)
             heads = Int32(q.shape[-2]), Int32(k.shape[-2])
             order = config, kind.window, records.slots, keys, heads, splits
-            scheduler = KeyScheduler(*order) if lists is None else ListScheduler(*order)
-            if isinstance(scheduler, ListScheduler):
+            if lists is None:
+                scheduler = KeyScheduler(*order)
+            else:
+                scheduler = ListScheduler(*order)
                 scheduler.launch_listing(rules, lists)
             shares = None if partials is None else Partials(partials, scheduler)
             tensors = (q, k, v, d_out), shares or (dk, dv)

@@ -72,7 +72,7 @@ def prepare_queries(
     d_out: cute.Tensor,
     lse: cute.Tensor,
     d_lse: cute.Tensor | None,
-    in_base_2: Constexpr[bool],
+    in_base_2: Constexpr,
 ) -> None:
     """Write a record's statistics, and zero its sums and its counter."""
     follow_previous_kernel()
