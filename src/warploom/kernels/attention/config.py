@@ -109,12 +109,19 @@ def forward_configs(problem: AttentionProblem, sm_count: int) -> list[ForwardCon
 
 
 def _most_keys(kind: AttentionKind) -> int:
-    """Return the keys of a step for which a thread has registers, with the functions' operands."""
+    """Return the keys of a step for which a thread has registers, with the functions' operands.
+
+    The allowances are the least with which the usual functions were found not to spill.
+    """
     functions, per_key = kind.functions, 3 / 4  # Its scores, and their weights.
     for operand in functions.operands:
         if operand.dtype and "key" in operand.modes:
             per_key += (1 + ("query" in operand.modes)) * -(-operand.dtype.width // 32) / 4
-    room = _FRAGMENT_REGISTERS - kind.head_size // 2 - 16 * bool(functions.score and functions.mask)
+    room = _FRAGMENT_REGISTERS - kind.head_size // 2
+    if functions.score and functions.mask:
+        room -= 16
+    if kind.head_size == 256:
+        room -= 4
     return max(int(room / per_key) // 16, 1) * 16 if functions != Functions() else 256
 
 

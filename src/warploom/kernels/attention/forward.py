@@ -9,10 +9,9 @@ issue in turn, so that the tensor cores work for one while another is in its sof
 from __future__ import annotations
 
 from dataclasses import dataclass
-from math import prod
 from typing import Any
 
-from warploom import Float32, Int32, Int64, cute, utils
+from warploom import Float32, Int32, cute, utils
 from warploom.cute.nvgpu import warpgroup
 from warploom.experimental import task_scheduling as ts
 from warploom.pipeline import Agent, CooperativeGroup, pipeline_init_arrive, pipeline_init_wait
@@ -20,22 +19,18 @@ from warploom.pipeline import Agent, CooperativeGroup, pipeline_init_arrive, pip
 from ..common.fragments import WARP_ROWS, WARPGROUP_ROWS, own_rows
 from ..common.tasks import Recorded, StagedOperands, next_tile, work_queue
 from ..common.tensors import transposed
-from ..common.tma_load import eviction_policy
 from .block_lists import ListScheduler
 from .cache import CachedSequences, CacheLoader
 from .config import ForwardConfig
-from .decoding import GroupLoader, Partials
+from .decoding import Partials
 from .functions import ScoreRules
 from .mma import issue, make_mma
-from .outputs import Output, TmaOutput
+from .parts import Loader, Parts, loaders_of, output_of
 from .problem import AttentionKind
 from .scheduler import QueryScheduler, QueryTile, Row
 from .sequences import Sequences, launch_offsets_check
 from .softmax import OnlineSoftmax
 from .tile_queue import TileQueue, reset_counter
-from .tiles import TileLoader
-
-Loader = TileLoader | GroupLoader | CacheLoader
 
 _FIRST_CONSUMER_WARP, _WARPGROUP_THREADS = 4, 128
 
@@ -90,8 +85,9 @@ class Sm90Attention:
                 scheduler.launch_listing(rules, lists, counter)
             elif counter is not None:
                 reset_counter(counter).launch(grid=1, block=1, use_pdl=True)
-            output = self._output(out, lse) if splits is None else Partials(partials, out, splits)
-            loaders, sharing = self._loaders(q, k, v, scheduler), cute.FastDivmodDivisor(group_size)
+            output = output_of(config, out, lse, partials, splits)
+            loaders = loaders_of(config, q, k, v, scheduler)
+            sharing = cute.FastDivmodDivisor(group_size)
             parts = Parts(config, kind, scheduler, counter, rules, *loaders, output, sharing)
             attention_forward(parts).launch(
                 grid=scheduler.ctas,
@@ -103,44 +99,6 @@ class Sm90Attention:
                 output.launch_combination(out, lse, (queries, keys))
             else:
                 launch_offsets_check(queries, keys)
-
-    def _loaders(
-        self, q: cute.Tensor, k: cute.Tensor, v: cute.Tensor, scheduler: QueryScheduler
-    ) -> tuple[Loader, Loader, Loader]:
-        config, keys = self.config, scheduler.keys
-        of_q, of_k = (config.tile_m, config.q_stages), (config.tile_n, config.kv_stages)
-        queries = GroupLoader(q, *of_q, config.group) if config.group > 1 else TileLoader(q, *of_q)
-        q_bytes, k_bytes = (prod(map(Int64, x.shape)) * x.element_type.bytes for x in (q, k))
-        is_read_once = scheduler.has_one_tile_each & (scheduler.groups.divisor == k.shape[-2])
-        policy = eviction_policy(2 * k_bytes, is_read_once & (k_bytes > 4 * q_bytes))
-        blocks = [
-            CacheLoader(x, keys, *of_k)
-            if isinstance(keys, CachedSequences)
-            else TileLoader(x, *of_k)
-            for x in (k, v)
-        ]
-        blocks[0].policy = blocks[1].policy = policy
-        return queries, blocks[0], blocks[1]
-
-    def _output(self, out: cute.Tensor, lse: cute.Tensor | None) -> Output:
-        warps, columns = 4 * self.config.warpgroups, self.config.store_columns
-        return TmaOutput(out, lse, warps, columns) if columns else Output(out, lse)
-
-
-@dataclass
-class Parts:
-    """What the host prepares for the kernel. `group_size` query heads share a head of keys."""
-
-    config: ForwardConfig
-    kind: AttentionKind
-    scheduler: QueryScheduler
-    counter: cute.Tensor | None
-    rules: ScoreRules
-    q: Loader
-    k: Loader
-    v: Loader
-    out: Output
-    group_size: cute.FastDivmodDivisor
 
 
 @cute.kernel
@@ -189,18 +147,28 @@ def fill(operand: Recorded) -> None:
 
 
 @ts.schedule
-def load(tiles: Recorded, blocks: Recorded, q: Recorded = None) -> None:
-    """The schedule of the loader of V, or of that of K and Q, which also fetches any next tile."""
+def load_keys(tiles: Recorded, q: Recorded, k: Recorded) -> None:
+    """The schedule of the loader of Q and K, which also fetches any next tile."""
     with ts.work_tile_loop(tiles):
-        fill(blocks)
-        if q is not None:
-            fill(q)
+        fill(k)
+        fill(q)
         with ts.domain_loop(1, AttentionTask.steps):
-            fill(blocks)
-        if q is not None and isinstance(tiles, TileQueue):
+            fill(k)
+        if isinstance(tiles, TileQueue):
             tiles.acquire()
             tiles.fetch_work_tile()
             tiles.commit()
+        next_tile(tiles)
+
+
+@ts.schedule
+def load_values(tiles: Recorded, q: Recorded, v: Recorded) -> None:
+    """The schedule of the loader of V. It lets Q arrive first, which is needed sooner."""
+    with ts.work_tile_loop(tiles):
+        q.wait()
+        q.release()
+        with ts.domain_loop(AttentionTask.steps):
+            fill(v)
         next_tile(tiles)
 
 
@@ -378,21 +346,21 @@ def tasks(parts: Parts, tiles: ts.WorkQueue, consumer_warp: Int32) -> ts.TaskMan
     """Return the verified tasks of a CTA."""
     warps, (few, many) = 4 * parts.config.warpgroups, parts.config.registers
 
-    def operand(name: str, loader: Loader) -> Operand:
-        groups = CooperativeGroup(Agent.Thread), CooperativeGroup(Agent.Warp, warps)
+    def operand(name: str, loader: Loader, readers: int = warps) -> Operand:
+        groups = CooperativeGroup(Agent.Thread), CooperativeGroup(Agent.Warp, readers)
         config = ts.PipelineConfig.create_tma_async_pipeline_cfg(
             loader.stages, loader.stage_bytes, *groups
         )
         return Operand(name=name, pipeline_config=config, loader=loader, parts=parts)
 
-    q, k, v = operand("q", parts.q), operand("k", parts.k), operand("v", parts.v)
+    q, k, v = operand("q", parts.q, warps + 1), operand("k", parts.k), operand("v", parts.v)
     result, order = Result(name="result", parts=parts, warp=consumer_warp), ts.OrderBarrier()
     attending = attend(tiles, q, k, v, result, order, parts.kind, parts.config.corrects_late)
     reads: list[ts.MemoryResource] = [tiles, q, k, v]
     loaded = reads[:3] if isinstance(tiles, TileQueue) else reads[1:3]
     team = [
-        AttentionTask([tiles], loaded, 0, 1, schedule=load(tiles, k, q), num_registers=few),
-        AttentionTask([tiles], [v], 1, 1, schedule=load(tiles, v), num_registers=few),
+        AttentionTask([tiles], loaded, 0, 1, schedule=load_keys(tiles, q, k), num_registers=few),
+        AttentionTask([tiles, q], [v], 1, 1, schedule=load_values(tiles, q, v), num_registers=few),
         ts.Task([tiles], [], 2, 2, schedule=idle(tiles), num_registers=few),
         AttentionTask(reads, [result, order], 4, warps, schedule=attending, num_registers=many),
     ]
