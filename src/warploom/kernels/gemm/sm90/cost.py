@@ -35,8 +35,9 @@ _REDUCTION_CTA_COLUMNS = 64
 _STREAM_K_FACTOR = 1.015  # It must pay for its workspace, and for having no stand-in.
 # This is an estimate, since the timings are of plain GEMMs.
 _SEVERAL_SCALES_FACTOR = 1.12  # On promotion, when a tile's columns have more than one scale.
-#: What a scale for each column adds to promotion, if only 64 rows share its load.
-COLUMN_SCALES_SHARE = 0.35
+_LAG_FACTOR = 0.95  # On promotion, with `lags_promotion`.
+#: On promotion, when each column has a scale, which takes a second instruction.
+COLUMN_SCALES_FACTOR = 1.33
 
 
 def promotes_fp8(kind: GemmKind, fast_accumulation: bool) -> bool:
@@ -178,8 +179,9 @@ class CostModel:
         each_wait = one * rates.promotion_wait_factor + rates.promotion_wait_ns
         waiting = own.warpgroup_rows / WARPGROUP_ROWS * each_wait
         promoted = ((every * rates.promotion_factor) ** p + waiting**p) ** (1 / p)
+        promoted = promoted * np.where(own.lags_promotion, _LAG_FACTOR, 1)
         if self._problem.kind.has_column_scales:
-            return promoted * (1 + COLUMN_SCALES_SHARE * WARPGROUP_ROWS / own.warpgroup_rows)
+            return promoted * COLUMN_SCALES_FACTOR
         has_several = self._problem.kind.has_block_scales & (BLOCK_ROWS % own.width > 0)
         return promoted * np.where(has_several, _SEVERAL_SCALES_FACTOR, 1)
 
@@ -354,6 +356,7 @@ class _Columns:
         self.multicast_size, self.stream_k = cluster.prod(axis=0), numbers("stream_k") > 0
         # The clusters with consecutive tiles that share a GPC. See `common/placement.py`.
         self.neighbours = np.select((self.cluster_size == 1, self.cluster_size == 2), (16, 4), 1)
+        self.lags_promotion = numbers("lags_promotion") > 0
         self.has_second_kernel = numbers("has_second_kernel") > 0
         self.cluster_split_k = numbers("cluster_split_k") > 0
         # The shared memory that is set aside for the parts of a tile.

@@ -14,7 +14,7 @@ from ...common.scales import BLOCK_ROWS
 from ...common.tensors import tile_k_of
 from ..problem import GemmKind, GemmProblem
 from .config import Sm90Config
-from .cost import COLUMN_SCALES_SHARE, promotes_fp8
+from .cost import COLUMN_SCALES_FACTOR, promotes_fp8
 from .epilogue_cost import bytes_moved, tile_cost
 from .grouped_mainloop import MOST_SKIPPED_STAGES
 from .grouped_parts import as_given, row_step
@@ -98,7 +98,7 @@ def _tile_time(
     if promotes_fp8(kind, config.fast_accumulation):
         mma *= _PING_PONG_PROMOTION_FACTOR if config.ping_pong else _PROMOTION_FACTOR
     if kind.has_column_scales:
-        mma *= 1 + COLUMN_SCALES_SHARE * WARPGROUP_ROWS / config.rows
+        mma *= COLUMN_SCALES_FACTOR
     elif kind.has_block_scales and BLOCK_ROWS % tile_n:
         mma *= _SEVERAL_SCALES_FACTOR
     gathered = tile_m * bool(kind.a_indices) + tile_n * bool(kind.b_indices)

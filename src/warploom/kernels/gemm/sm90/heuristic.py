@@ -278,9 +278,8 @@ def _column_scales_refusal(kind: GemmKind, config: Sm90Config) -> str | None:
         return "with 1x128 scales for B, only a few tiles are offered"
     # The consumers need all the registers that a producer without `cp.async` can give up.
     are_by_tma = all(scale and scale.factors.fits_tma for scale in (kind.a_scale, kind.b_scale))
-    is_busy = kind.loads_halves or (kind.has_matrices and has_groups(kind))
-    if config.acc_regs >= 128 and (is_busy or not are_by_tma):
-        return "the tile leaves no registers for 1x128 scales of B, with these scales and epilogue"
+    if config.acc_regs >= 128 and (kind.epilogue or not are_by_tma):
+        return "this tile takes 1x128 scales of B only by TMA, and then takes no epilogue"
     return None
 
 

@@ -286,8 +286,7 @@ class Result(ts.MemoryResource):
     @ts.producer_work
     def begin_tile(self, info: ts.StageInfo) -> None:
         parts, config, tile = self.parts, self.parts.config, info.work_tile.tile_idx
-        if parts.begins_epilogue_early:
-            parts.epilogue.begin(tile, row_block(config, self.warp) * config.rows)
+        parts.epilogue.begin(tile, row_block(config, self.warp) * config.rows)
         parts.mainloop.begin(tile)
 
     @ts.producer_work

@@ -135,10 +135,9 @@ class PromotingMainloop(WgmmaMainloop):
             self._promote(*self._pieces[-1])
 
     def _load_scales(self, scales: BlockScaleLoader, stage: Int32, m: int, n: int) -> None:
-        """Shared memory's bandwidth is the limit, so the pieces of some columns share theirs."""
         first = self._first_row + m * WARPGROUP_ROWS + cute.arch.warp_idx() % 4 * WARP_ROWS
         self._of_rows.store(cute.TensorSSA(scales.of_rows(stage, own_rows(first)), 2))
-        if m == 0:
+        if m == 0:  # The pieces below it have the same columns.
             own = scales.of_columns(stage, range(n * self._width, (n + 1) * self._width))
             self._of_columns.store(cute.TensorSSA(own, len(own)))
 
@@ -152,14 +151,11 @@ class PromotingMainloop(WgmmaMainloop):
             return
         repeats = self._width // 4 // len(of_columns)  # A thread has two columns of every eight.
         columns = [each for each in of_columns for _ in range(repeats)]
-        if repeats == 1:  # No registers are left for the scales' products.
-            values = values.reshape((2, 2, len(columns) // 2))
-            values = (values * cute.TensorSSA(columns, (2, 1, len(columns) // 2))).reshape(
-                acc.shape
-            )
-            factors = cute.TensorSSA(
-                [x for _ in columns[::2] for x in of_rows for _ in range(2)], acc.shape
-            )
+        if repeats == 1:  # No registers are left for the scales' products, so they come in turn.
+            groups = len(columns) // 2
+            by_columns = values.reshape((2, 2, groups)) * cute.TensorSSA(columns, (2, 1, groups))
+            values = by_columns.reshape(acc.shape)
+            factors = cute.TensorSSA(of_rows, (1, 2, 1)).broadcast_to((2, 2, groups))
         else:
-            factors = outer_product(of_rows, columns).reshape(acc.shape)
-        acc.store(cute.math.fma(values, factors, acc.load()))
+            factors = outer_product(of_rows, columns)
+        acc.store(cute.math.fma(values, factors.reshape(acc.shape), acc.load()))

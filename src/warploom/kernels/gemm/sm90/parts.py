@@ -160,12 +160,6 @@ class GemmParts:
             self.fixup = StreamKFixup(workspace, self.scheduler, *holders)
 
     @property
-    def begins_epilogue_early(self) -> bool:
-        """Whether the mainloop leaves registers for the epilogue's first loads to go before it."""
-        has_column_scales = self.block_scales and self.block_scales.columns_per_scale == 1
-        return not (has_column_scales and self.config.acc_regs >= 128)
-
-    @property
     def registers(self) -> tuple[int, int] | tuple[None, None]:
         """The registers of a producer thread and of a consumer thread, unless any will do."""
         config = self.config
