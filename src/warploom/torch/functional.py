@@ -409,10 +409,7 @@ def linear(
     backward pass are of operands that are quantised to FP8.
     """
     if fp8 is not None:
-        _check_tensors(x=x, weight=weight)
-        _check_fp8(fp8, {"x": x, "weight": weight, "bias": bias})
-        result = _fused_linear(direct.as_rows(x), weight, bias, main_grad_of(weight), fp8)
-        return result if x.dim() == 2 else result.view(*x.shape[:-1], weight.shape[0])
+        return _fp8_linear(x, weight, bias, fp8)
     given = weight
     if _is_any_autocast_enabled():
         x, weight, _ = _autocast(x, weight, None, None)
@@ -425,22 +422,29 @@ def linear(
         return direct.linear(x, weight, bias)
     _check_tensors(x=x, weight=weight)
     if (main_grad := main_grad_of(given)) is not None:
-        result = _fused_linear(direct.as_rows(x), weight, bias, main_grad)
+        result = _accumulating_linear(direct.as_rows(x), weight, bias, main_grad)
     else:
         op = torch.ops.warploom.linear.default if _is_compiling() else ops.linear.Linear.call
         result = op(direct.as_rows(x), weight, bias)
     return result if x.dim() == 2 else result.view(*x.shape[:-1], weight.shape[0])
 
 
-def _fused_linear(
-    x: Tensor, weight: Tensor, bias: Tensor | None, main_grad: Tensor | None, fp8: str | None = None
-) -> Any:
+def _fp8_linear(x: Tensor, weight: Tensor, bias: Tensor | None, recipe: str) -> Tensor:
+    _check_tensors(x=x, weight=weight)
+    _check_fp8(recipe, {"x": x, "weight": weight, "bias": bias})
+    if _is_any_autocast_enabled():
+        (x,) = autocast_inputs(x)
+    op = torch.ops.warploom.fp8_linear.default if _is_compiling() else ops.fp8.Fp8Linear.call
+    result = op(recipe, direct.as_rows(x), weight, bias, main_grad_of(weight))
+    return result if x.dim() == 2 else result.view(*x.shape[:-1], weight.shape[0])
+
+
+def _accumulating_linear(x: Tensor, weight: Tensor, bias: Tensor | None, main_grad: Tensor) -> Any:
     direct.check_linear(x, weight, bias)
-    turned = None if main_grad is None else main_grad.T
     if bias is None:
-        return _by_op(x, weight.T, None, None, None, {}, turned, fp8)
+        return _by_op(x, weight.T, None, None, None, {}, main_grad.T)
     dtype = _autocast_type(x)  # The bias doesn't promote the result.
-    return _by_op(x, weight.T, None, _with_bias, dtype, {"bias": bias}, turned, fp8)
+    return _by_op(x, weight.T, None, _with_bias, dtype, {"bias": bias}, main_grad.T)
 
 
 def _with_bias(accum: Any, bias: Any) -> Any:

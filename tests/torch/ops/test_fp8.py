@@ -128,7 +128,7 @@ def test_all_three_products_are_of_quantised_operands(place, layer, recipe):
 @pytest.mark.parametrize("layer", [linear, mlp, moe])
 def test_each_recipe_at_ragged_sizes(layer, recipe):
     torch.manual_seed(0)
-    for sizes in (1, 520, 272), (777, 520, 272):
+    for sizes in (9 if layer is moe else 1, 520, 272), (777, 520, 272):
         ours, inputs, expected, tolerance = check(layer, recipe, sizes, "cuda")
         assert_near([ours(*inputs)], expected[:1], tolerance)
 

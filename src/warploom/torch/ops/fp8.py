@@ -1,4 +1,4 @@
-"""The ops of layers whose three products are in FP8: `fp8_matmul`, `fp8_mlp` and `fp8_moe`.
+"""The ops of layers whose three products are in FP8: `fp8_linear`, `fp8_mlp` and the like.
 
 Each tensor is quantised by one call for both products that read it, and only the copy that the
 backward pass needs is saved.
@@ -7,6 +7,7 @@ backward pass needs is saved.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
@@ -16,13 +17,13 @@ from ...kernels.fusion.program import BLOCK_COLUMNS
 from ...operators import ScaleMode
 from ...operators.fusion.stage import Stage
 from .. import stages
-from ..direct import as_rows, by_rows
+from ..direct import as_rows, by_rows, check_linear
 from ..epilogues import dtype_name
 from ..library import FusedOp, Unsaved
 from . import mlp, moe
 from .accumulation import add_scaled_product
 from .gathered import Sorting
-from .layers import bare, one_layer, through_layers, two_layers
+from .layers import bare, linear_layer, one_layer, through_layers, two_layers
 from .products import Scaled, is_transposed
 from .quantize_fp8 import quantized
 from .routing import Combine
@@ -34,7 +35,8 @@ _TYPES = torch.float16, torch.bfloat16, torch.float32
 _ROWS_FOR_WIDE_TILES = 256  # A quarter of that will do for each of many experts.
 
 
-class Recipe(NamedTuple):
+@dataclass(frozen=True)
+class Recipe:
     """The blocks that share a scale, and the type of gradients. All else is E4M3."""
 
     of_activations: ScaleMode
@@ -143,7 +145,7 @@ def _by_blocks(operand: Scaled) -> Scaled:
 
 
 def _rows(recipe: str, x: Tensor, *weights: Tensor) -> Fp8Rows:
-    """Check what all three ops take, and return their `Rows`."""
+    """Check what all the ops take, and return their `Rows`."""
     check_recipe(recipe)
     for each in (x, *weights):
         if each.dtype not in _TYPES:
@@ -164,6 +166,32 @@ class _Fp8Op(FusedOp):
             "an FP8 recipe has its gradients only by autograd's reverse mode, and not in forward "
             "mode or under `torch.func`"
         )
+
+
+class Fp8Linear(_Fp8Op):
+    """`x @ weight.T + bias`, for matrices, in the type of `x`. There may be a `main_grad`."""
+
+    schema = (
+        "fp8_linear(str recipe, Tensor x, Tensor weight, Tensor? bias, Tensor? main_grad) -> Tensor"
+    )
+
+    @staticmethod
+    def compute(recipe: str, x: Tensor, weight: Tensor, bias: Any, main_grad: Any) -> Tensor:
+        check_linear(x, weight, bias)
+        return linear_layer(_rows(recipe, x, weight), x, weight, bias, main_grad)
+
+    @staticmethod
+    def new_result(recipe: str, x: Tensor, weight: Tensor, bias: Any, _: Any) -> Tensor:
+        check_linear(x, weight, bias)
+        return x.new_empty((x.shape[0], weight.shape[0]), dtype=_rows(recipe, x, weight).dtype)
+
+    @staticmethod
+    def multiplications(recipe: str, x: Tensor, weight: Tensor, *_: Any) -> int:
+        return x.numel() * weight.shape[0]  # type: ignore[no-any-return]
+
+    @classmethod
+    def recorded(cls, *args: Any) -> Tensor:
+        return cls.compute(*args)
 
 
 class Fp8Matmul(_Fp8Op):

@@ -16,11 +16,13 @@ from ...kernels.fusion.program import ACCUM, RESULT
 from ...operators.dispatcher import shortcuts
 from ...operators.fusion.backward import derivative
 from ...operators.fusion.stage import OutputType, Stage
+from ...operators.gemm_call import BIAS
 from .. import stages
 from ..direct import torchs_performance
 from ..epilogues import dtype_name, unpack
 from ..library import Unsaved, record, wants_gradient
 from . import accumulation
+from .elementwise import summed_to
 from .matmul import IDENTITY
 from .products import as_type, gradient_type, widened, with_unit_stride
 from .rows import COLUMNWISE, ROWWISE, Rows
@@ -47,6 +49,23 @@ def as_one_call(
         return result
     names = [*[""] * len(inputs), *[f"epilogue.{x}" for x in values]]
     return shortcuts.run_sequence(name, partial(forward, *args), names, operands)
+
+
+def linear_layer(
+    rows: Rows, x: Tensor, weight: Tensor, bias: Tensor | None, main_grad: Tensor | None
+) -> Tensor:
+    """Return `x @ weight.mT + bias`, and record any gradients.
+
+    It takes the host less time than `one_layer`, and launches the product before it records.
+    """
+    a, b, kept = _operands(rows, x, weight)
+    if bias is None:
+        (result,) = rows.to_rows(a, b, bare(x.dtype), {})
+    else:
+        (result,) = rows.to_rows(a, b, _biased(x.dtype), {"bias": bias.detach()})
+    if not wants_gradient((x, weight, bias)):
+        return result
+    return record(_Product, x, weight, bias, (kept, main_grad, result))
 
 
 def one_layer(
@@ -89,20 +108,31 @@ def bare(dtype: torch.dtype) -> Stage:
     return Stage(IDENTITY, (OutputType(dtype_name(dtype)),))
 
 
+@lru_cache
+def _biased(dtype: torch.dtype) -> Stage:
+    return Stage(BIAS, bare(dtype).types)
+
+
+def _operands(rows: Rows, x: Tensor, weight: Tensor) -> tuple[Any, Any, tuple[Any, ...]]:
+    """Return both operands of the first product, and what its backward pass needs."""
+    needs_x, needs_weight = wants_gradient([x]), wants_gradient([weight])
+    a, b = rows.of_tokens(x, (True, needs_weight)), rows.of_weight(weight, (True, needs_x))
+    kept = rows, a.columnwise if needs_weight else None, b.columnwise if needs_x else None
+    return a.rowwise, b.rowwise, kept
+
+
 def _first_product(
     rows: Rows, x: Tensor, weight: Tensor, main_grad: Any, stage: Stage, values: Mapping[str, Any]
 ) -> tuple[tuple[Any, ...], list[Tensor]]:
     """Return the arguments of a `RecordedStage`."""
-    needs_x, needs_weight = wants_gradient([x]), wants_gradient([weight])
-    a, b = rows.of_tokens(x, (True, needs_weight)), rows.of_weight(weight, (True, needs_x))
-    like_b = _turned(Unsaved.of(weight))
+    (a, b, kept), like_b = _operands(rows, x, weight), _turned(Unsaved.of(weight))
     wanted = {name: value for name, value in values.items() if wants_gradient([value])}
-    if needs_x or needs_weight:
-        kept = rows, a.columnwise if needs_weight else None, b.columnwise if needs_x else None
+    if wants_gradient((x, weight)):
         shape = rows.shape_of(bare(x.dtype), x, like_b)
-        wanted[ACCUM] = record(_Product, x, weight, kept, main_grad, shape)
+        stand_in = x.new_empty_strided(shape, [0] * len(shape), dtype=gradient_type(x.dtype))
+        wanted[ACCUM] = record(_Product, x, weight, None, (kept, main_grad, stand_in))
     plan = derivative(stage, (*wanted,), stages.precision(stage, x.dtype))
-    multiply, shape = partial(rows.to_rows, a.rowwise, b.rowwise), rows.shape_of(stage, x, like_b)
+    multiply, shape = partial(rows.to_rows, a, b), rows.shape_of(stage, x, like_b)
     return (multiply, plan, values, shape, rows.offsets), list(wanted.values())
 
 
@@ -116,34 +146,39 @@ def _widened(operand: Any) -> Any:
 
 
 class _Product(torch.autograd.Function):  # type: ignore[misc]
-    """Stands for the first product, and takes its gradient on to the tokens and the weight.
+    """Takes the first product's gradient on to the tokens, the weight and any bias.
 
+    `call` has what to save, the `main_grad`, and the result, or a stand-in if a stage follows.
     Being a node of its own, it runs after autograd has freed what the stage's derivative read.
     """
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, kept: tuple[Any, ...], *rest: Any) -> Tensor:
-        ctx.main_grad, shape = rest
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Any, call: tuple[Any, ...]) -> Tensor:
+        kept, ctx.main_grad, result = call
+        ctx.bias_type = None if bias is None else bias.dtype
         ctx.weight, tensors = Unsaved.of(weight), list[Any]()
         ctx.kept = SavedTuple(kept, tensors)
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(*tensors)
-        return x.new_empty_strided(shape, [0] * len(shape), dtype=gradient_type(x.dtype))
+        return result
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor | None) -> tuple[Tensor | None, ...]:
         if gradient is None:
-            return (None,) * 5
+            return (None,) * 4
         rows, x, b = ctx.kept.restored(ctx.saved_tensors)
         needs_x, target = ctx.needs_input_grad[0], accumulation.Target(ctx, 1, ctx.main_grad)
-        given = rows.of_rows(with_unit_stride(gradient), (needs_x, target.is_needed), True)
+        gradient = with_unit_stride(gradient)
+        given = rows.of_rows(gradient, (needs_x, target.is_needed), True)
         of_x = rows.to_tokens(given.rowwise, _widened(b)) if needs_x else None
-        of_weight = None
+        of_weight = of_bias = None
         if target.is_needed:
             total = None if target.buffer is None else target.buffer.mT
             of_b = rows.outer(_widened(x), given.columnwise, _turned(ctx.weight), total)
             of_weight = None if of_b is None else of_b.mT
-        return of_x, target.returned(of_weight, ctx.weight), None, None, None
+        if ctx.needs_input_grad[2]:
+            of_bias = summed_to(gradient, gradient.shape[1:], ctx.bias_type)
+        return of_x, target.returned(of_weight, ctx.weight), of_bias, None
 
 
 class _Layers(torch.autograd.Function):  # type: ignore[misc]
