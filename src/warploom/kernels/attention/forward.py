@@ -167,7 +167,7 @@ def load_values(tiles: Recorded, q: Recorded, v: Recorded) -> None:
     with ts.work_tile_loop(tiles):
         q.wait()
         q.release()
-        with ts.domain_loop(AttentionTask.steps):
+        with ts.domain_loop(AttentionTask.steps, min_iters=1):
             fill(v)
         next_tile(tiles)
 
