@@ -29,6 +29,7 @@ from .tensors import Index
 RUN = 8  # The elements along K of which each of four lanes takes one pair.
 _BOTH = 0x10001  # Times 16 bits, it gives them in both halves of a word.
 _SIGNS = 0x8000 * _BOTH
+_NIBBLES = 0x0F0F0F0F, 0xF0F0F0F0
 _MASK_THEN_FLIP, _OR_MASKED = 0x6A, 0xF8  # For `lop3`: (a & b) ^ c, and a | (b & c).
 # A BF16 has too few bits of mantissa for a byte, unless it is subnormal. The greatest power of two
 # then brings an integer only to this fraction of itself, and the scale makes up for it.
@@ -58,8 +59,7 @@ class Widening:
 
     def factors(self, scale: Numeric | None = None, zero_point: Numeric | None = None) -> Factors:
         """Prepare a scale of any float type, and a zero point, which is a whole number."""
-        offset = None if self.narrow.is_float else self._offset(zero_point)
-        boost = 1 / _BF16_SHORTFALL if self._is_short else 1.0
+        offset, boost = self.unscaled(zero_point).offset, self.unit
         if scale is None:
             return Factors(offset, self._constant(boost) if self._is_short else None)
         if isinstance(scale, self.wide):
@@ -74,6 +74,15 @@ class Widening:
         else:
             return Factors(offset, to_float(scale) * boost)
         return Factors(offset, self._mul(pair, self._constant(boost)) if self._is_short else pair)
+
+    @property
+    def unit(self) -> float:
+        """What a 1 stands for in the pairs that `unscaled` gives."""
+        return 1 / _BF16_SHORTFALL if self._is_short else 1.0
+
+    def unscaled(self, zero_point: Numeric | None = None) -> Factors:
+        """Prepare a zero point, for a caller that scales the sums, by `unit` too."""
+        return Factors(None if self.narrow.is_float else self._offset(zero_point), None)
 
     def opaque_zero(self) -> Numeric:
         """Return a zero point for weights that have none. A whole warp calls this, before its loop.
@@ -103,6 +112,10 @@ class Widening:
     def _integers(self, words: Sequence[Uint32], place: Index, offset: Uint32) -> Uint32:
         """Each nibble stays where it is in its byte, so the second counts sixteen times."""
         has_nibbles = self.narrow.width == 4
+        if has_nibbles and self._shares_masks(place):
+            flips = 0x88888888 if self.narrow.signed else 0
+            low, high = (_lop3(words[0], x, x & flips, _MASK_THEN_FLIP) for x in _NIBBLES)
+            return self._fma(_nibbles(low, high, place), self._constant(2.0**127, 2.0**123), offset)
         if has_nibbles:
             spread, mask, top = _pick(words[0], 0, place * 0x0101), 0x00F0000F, 0x00800008
         else:
@@ -113,6 +126,10 @@ class Widening:
             exponents, units = self._fp16_biases(), self._constant(1.0)
         flips = exponents | (top if self.narrow.signed else 0)
         return self._fma(_lop3(spread, mask, flips, _MASK_THEN_FLIP), units, offset)
+
+    def _shares_masks(self, place: Index) -> bool:
+        """A thread that names a place takes all four, which can then be masked as one word."""
+        return isinstance(place, int) and self.wide is BFloat16
 
     def _fp16_biases(self) -> int:
         """Return the two powers of two in whose mantissas a pair of integers counts ones."""
@@ -140,9 +157,14 @@ class Widening:
 
     def _e2m1(self, word: Uint32, place: Index) -> Uint32:
         """The bits become the least exponents of the wide type, where 0.5 is subnormal too."""
-        byte, shift = _pick(word, 0, place + 0x4440), self.wide.mantissa_width - 1
-        magnitudes = byte * (0x1001 << shift) & (7 << shift) * _BOTH
-        tiny = _lop3(magnitudes, byte * (0x1001 << 12), _SIGNS, _OR_MASKED)
+        shift = self.wide.mantissa_width - 1
+        if self._shares_masks(place):
+            nibbles = _nibbles(word & _NIBBLES[0], word >> 4 & _NIBBLES[0], place)
+            tiny = nibbles * (1 << shift | 1 << 12) & (7 << shift) * _BOTH + _SIGNS
+        else:
+            byte = _pick(word, 0, place + 0x4440)
+            magnitudes = byte * (0x1001 << shift) & (7 << shift) * _BOTH
+            tiny = _lop3(magnitudes, byte * (0x1001 << 12), _SIGNS, _OR_MASKED)
         return self._mul(tiny, self._constant(2.0**126 if self.wide is BFloat16 else 2.0**14))
 
     def _fp8(self, words: Sequence[Uint32], place: Index) -> Uint32:
@@ -192,6 +214,11 @@ def _ptx(mnemonic: str, *operands: Numeric) -> Uint32:
 
 def _pick(low: Uint32, high: Uint32 | int, selector: Index) -> Uint32:
     return Uint32(cute.arch.prmt(low, high, Int32(selector)))
+
+
+def _nibbles(low: Uint32, high: Uint32, place: Index) -> Uint32:
+    """Return a byte of each word in each half. The zeros are the sign of a low nibble's byte."""
+    return _pick(low, high, place * 0x0101 + 0x8480)
 
 
 def _lop3(a: Uint32, b: Uint32 | int, c: int, table: int) -> Uint32:

@@ -7,25 +7,26 @@ from devices import Gpu
 from narrow_inputs import E8M0, NARROW, narrow_input
 from products import BF16, Framed, grouped_product, in_use, integers, poisoned, wide
 
-from warploom import Float4E2M1FN, Int4, Int8, Uint4, runtime
+from warploom import Float4E2M1FN, Int4, Int8, Uint4
 from warploom import operators as ops
 from warploom.ir import SM_90A
+from warploom.kernels.gemm.problem import GemmProblem
 from warploom.kernels.gemm.sm90.mixed.config import MixedConfig
 from warploom.kernels.gemm.sm90.mixed.configs import CONFIGS
-from warploom.kernels.gemm.sm90.mixed.heuristic import SM90_MIXED
+from warploom.kernels.gemm.sm90.mixed.heuristic import DENSE, SM90_MIXED
 from warploom.operators.fusion.activation import rope, sum
 from warploom.operators.providers.cutedsl.gemm import sm90_mixed
+from warploom.runtime.properties import assumed_device
 
 FAMILIES = {
     ops.GemmArguments: sm90_mixed.Sm90MixedInputGemmOperator,
     ops.GroupedGemmArguments: sm90_mixed.Sm90MixedInputGroupedGemmOperator,
     ops.MaskedGemmArguments: sm90_mixed.Sm90MixedInputMaskedGemmOperator,
 }
+HOPPER = assumed_device(SM_90A, 132)
 SMALL = MixedConfig(128, 16)
-TALL = MixedConfig(256, 16)
-SPLIT = MixedConfig(
-    64, 8, split_k=2, cluster_split_k=True, tile_k=128, warpgroups_m=1, warpgroups_k=2
-)
+TALL = MixedConfig(256, 48)
+SPLIT = MixedConfig(64, 8, split_k=2, cluster_split_k=True, tile_k=256, warps_m=2, warps_k=4)
 
 
 def halves(accum, bias):
@@ -90,7 +91,7 @@ def check(device, config, sizes, dtype, group, form="dense", epilogue=None, **we
         inputs["epilogue"] = ops.EpilogueArguments(epilogue, **tensors)
     args = kind(out=outputs["D"].view, accumulator_type=np.float32, **inputs)
     family, problem = FAMILIES[kind], args.problem()
-    config = config or next(SM90_MIXED.rank(problem, runtime.assumed_device(SM_90A, 132)))
+    config = config or next(SM90_MIXED.rank(problem, HOPPER))
     family._member(args, problem, config).run(args)
     for name, output in outputs.items():
         np.testing.assert_array_equal(output.read(), results[name])
@@ -102,11 +103,39 @@ def check(device, config, sizes, dtype, group, form="dense", epilogue=None, **we
         (SPLIT, (5, 70, 290), Uint4, 32, "dense", with_sums, {"zero_type": np.uint8}),
         (SMALL, (19, 96, 136), Float4E2M1FN, 32, "gathered", halves, {"scale_type": E8M0}),
         (TALL, (3, 128, 200), Int4, 128, "dense", rotated, {"scale_layout": "rows"}),
-        (MixedConfig(128, 64, 2), (130, 70, 33), Int8, "row", "dense", None, {"is_b": False}),
+        (MixedConfig(256, 64, 2), (260, 70, 33), Int8, "row", "dense", None, {"is_b": False}),
     ],
 )
 def test_arrangements(device, config, sizes, dtype, group, form, epilogue, weights):
     check(device, config, sizes, dtype, group, form, epilogue, **weights)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "uses_wgmma", "split_k"),
+    [((1, 4096, 14336), False, 2), ((16, 28672, 4096), False, 1), ((2048, 4096, 4096), True, 1)],
+)
+def test_the_best_config_fills_the_gpu(sizes, uses_wgmma, split_k):
+    kind = next(DENSE.kinds())
+    kind = kind if kind.narrow == "b" else kind._replace(a=kind.b, b=kind.a)
+    problem = GemmProblem(kind, *sizes)
+    best = next(SM90_MIXED.rank(problem, HOPPER))
+    assert (best.uses_wgmma, best.split_k) == (uses_wgmma, split_k)
+    assert all(x.cluster_size == 1 for x in SM90_MIXED.rank(problem._replace(max_sms=1), HOPPER))
+    assert not list(SM90_MIXED.rank(problem._replace(k=0), HOPPER))
+
+
+@pytest.mark.parametrize(
+    ("choices", "message"),
+    [
+        ({"warps_m": 2, "warps_k": 4, "tile_k": 256}, "whole warpgroups"),
+        ({"warps_m": 4, "warps_k": 2, "tile_k": 256}, "needs cluster_split_k"),
+        ({"split_k": 2}, "only in a cluster"),
+        ({"tile_k": 96}, "a K of 64, 128 or 256"),
+    ],
+)
+def test_a_config_that_cannot_work_is_refused(choices, message):
+    with pytest.raises(ValueError, match=message):
+        MixedConfig(128, 64, **choices)
 
 
 @pytest.mark.gpu

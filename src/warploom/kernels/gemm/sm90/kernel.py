@@ -32,7 +32,6 @@ from .mixed.parts import MixedParts
 from .parts import GemmParts
 
 _FIRST_CONSUMER_WARP = 4
-_PREFETCHED_STAGES = 8
 _LONG_WORK = 1 << 30  # Accumulators times K tiles: about 170 microseconds.
 _GATHER_BARRIER = 8
 
@@ -129,8 +128,8 @@ class Sm90Gemm(SplitKGemm):
         prologue(parts, warp)
         manager = _tasks(parts, warp)
         manager.setup_resources_and_tasks(defer_sync=True)
-        pipeline.pipeline_init_arrive(parts.cluster, is_relaxed=True)
-        pipeline.pipeline_init_wait(parts.cluster)
+        pipeline.pipeline_init_arrive(parts.starting_cluster, is_relaxed=True)
+        pipeline.pipeline_init_wait(parts.starting_cluster)
         cute.arch.griddepcontrol_wait()  # Up to here the kernel may overlap the one before it.
         # A kernel that starts early is placed wherever an SM comes free. After a long one, the next
         # is likely long too, and gains more from its `Placement` than from an early start.
@@ -165,7 +164,7 @@ def _prefetch_first_stages(parts: GemmParts, scheduler: DenseTileScheduler) -> N
     The clusters that read the same tile of an operand take its stages in turn.
     """
     tile = scheduler.start().get_current_work().tile_idx
-    stages = min(tile.k_count, parts.stages, _PREFETCHED_STAGES)
+    stages = min(tile.k_count, parts.stages, parts.prefetched_stages)
     of_a, of_b = scheduler.readers()
     for loader, row, own, count in (parts.b, tile.column, *of_b), (parts.a, tile.row, *of_a):
         for k in range(own, stages, count):

@@ -52,6 +52,7 @@ class GemmParts:
     epilogue: Epilogue
     fixup: StreamKFixup | None = None
     is_long: Boolean | bool = False
+    prefetched_stages = 8  # Into L2, while the kernel before still runs.
 
     def __init__(
         self,
@@ -158,6 +159,11 @@ class GemmParts:
         if isinstance(self.scheduler, StreamKScheduler):
             holders = config.cluster_size, config.tile_warps, config.acc_regs
             self.fixup = StreamKFixup(workspace, self.scheduler, *holders)
+
+    @property
+    def starting_cluster(self) -> tuple[Index, ...]:
+        """The CTAs that wait for each other's barriers to be set up, before any load."""
+        return self.cluster
 
     @property
     def registers(self) -> tuple[int, int] | tuple[None, None]:

@@ -5,26 +5,29 @@ from __future__ import annotations
 from .config import MixedConfig
 
 
-def _config(
-    tile: tuple[int, int, int], warpgroups: tuple[int, int], split_k: int = 1
-) -> MixedConfig:
-    (m, n, k), (along_m, along_k) = tile, warpgroups
-    choices = {"tile_k": k, "warpgroups_m": along_m, "warpgroups_k": along_k}
-    return MixedConfig(m, n, split_k=split_k, cluster_split_k=split_k > 1, **choices)
+def _family(
+    rows: int, columns: list[int], k: int, warps: tuple[int, int] = (8, 1), split_k: int = 1
+) -> list[MixedConfig]:
+    choices = {"tile_k": k, "warps_m": warps[0], "warps_k": warps[1], "split_k": split_k}
+    return [MixedConfig(rows, n, cluster_split_k=split_k > 1, **choices) for n in columns]
 
 
-GENERAL = _config((128, 64, 128), (2, 1))
+GENERAL = MixedConfig(128, 64, tile_k=128)
 CONFIGS = (
-    *[_config((256, n, 256), (4, 1)) for n in (8, 16, 32)],
-    *[_config((192, n, 256), (3, 1)) for n in (16, 32)],
-    *[_config((128, n, 256), (2, 1)) for n in (16, 32)],
-    *[_config((64, n, 512), (1, 4), 2) for n in (8, 16, 32)],
-    _config((64, 64, 256), (1, 2), 2),
-    *[_config((128, n, 256), (2, 2), 2) for n in (16, 32)],
-    *[_config((128, n, 128), (2, 1), 3) for n in (16, 64)],
-    GENERAL,
-    _config((256, 64, 128), (2, 1)),
-    _config((128, 128, 128), (2, 1)),
-    _config((256, 128, 128), (2, 1)),
+    *_family(256, [8, 16, 32], 256),
+    *_family(192, [8, 16, 32], 256, (12, 1)),
+    *_family(128, [8, 16, 32], 256),
+    *_family(128, [8, 16, 32], 256, (4, 2), 2),
+    *_family(96, [8, 16], 512, (2, 4), 2),
+    *_family(64, [8, 16], 512, (2, 4), 2),
+    *_family(64, [8, 16], 512, (2, 4), 4),
+    *_family(64, [32], 512, (4, 2), 2),
+    *_family(64, [64], 256, (4, 2), 2),
+    *_family(64, [32, 64], 256, (4, 2), 4),
+    *_family(128, [64, 128], 128, split_k=2),
+    *_family(256, [48, 64, 96, 128], 128),
+    *_family(192, [64, 128], 128, (12, 1)),
+    *_family(128, [64, 96, 128], 128),
+    *_family(128, [192, 256], 64),
     MixedConfig(128, 256, 2, 1),
 )

@@ -9,8 +9,13 @@ from ...problem import GemmKind, GemmProblem, ScaleKind, TensorKind
 from ..grouped_mainloop import K_STEP
 from .config import MixedConfig
 
-_CYCLE_NS, _BYTE_NS = 0.57, 0.00027
-_WIDENING_CYCLES, _TILE_NS, _STORED_NS, _SPLIT_NS = 28, 300, 0.06, 600
+# Fitted on an H200, in nanoseconds. A step is 64 rows of weights by 16 along K. Its widening and
+# its MMAs take turns at the registers, so their times add up until the tensor cores are the limit.
+_WARP_STEP, _WARP_COLUMN = 8.8, 0.37
+_WGMMA_STEP, _WGMMA_COLUMN, _TENSOR_CORE_COLUMN = 15.7, 0.165, 0.28
+_LONE_BLOCK, _FLOAT_STEP = 1.3, 8  # What a warp of one block adds, and weights that are floats.
+_LOADED_BYTE, _MEMORY_BYTE = 0.0125, 0.00023  # For an SM's TMA, and for all of memory.
+_TILE, _STORED, _CLUSTER_WAVE = 200, 0.06, 3200
 
 
 def weights_of(kind: GemmKind) -> tuple[TensorKind, ScaleKind | None]:
@@ -18,7 +23,7 @@ def weights_of(kind: GemmKind) -> tuple[TensorKind, ScaleKind | None]:
     return (kind.a, kind.a_scale) if kind.narrow == "a" else (kind.b, kind.b_scale)
 
 
-def predicted_time(problem: GemmProblem, config: MixedConfig, clusters: int, sms: int) -> float:
+def predicted_time(problem: GemmProblem, config: MixedConfig, clusters: int) -> float:
     """Return the nanoseconds, but for the launch, if the GPU holds so many `clusters`."""
     (rows, k, count), columns = problem.typical, problem.n
     if problem.kind.narrow == "a":
@@ -29,9 +34,22 @@ def predicted_time(problem: GemmProblem, config: MixedConfig, clusters: int, sms
         rows += rows**0.5
     down = ceil(rows / (config.tile_n * config.cluster_n))
     tiles = count * down * ceil(columns / (config.tile_m * config.cluster_m))
-    stages = ceil(ceil(k / config.tile_k) / config.split_k)
-    wgmmas = stages * config.tile_k // K_STEP * config.tile_m // WARPGROUP_ROWS
-    cycles = (_WIDENING_CYCLES**2 + (config.tile_n / 2) ** 2) ** 0.5
-    tile = wgmmas * cycles * _CYCLE_NS + _TILE_NS + config.tile_m * config.tile_n * _STORED_NS
-    computing = ceil(tiles / clusters) * (tile + _SPLIT_NS * config.cluster_split_k)
-    return float((computing**3 + (problem.least_bytes * _BYTE_NS) ** 3) ** (1 / 3))
+    waves, stages = ceil(tiles / clusters), ceil(ceil(k / config.tile_k) / config.split_k)
+    tile = stages * _stage_time(problem.kind, config) + _TILE
+    computing = waves * (tile + config.tile_m * config.tile_n * _STORED)
+    if config.cluster_split_k:  # Each wave starts afresh, and ends with a sum.
+        computing += waves * _TILE + max(waves - 1, 0) * _CLUSTER_WAVE
+    return float((computing**3 + (problem.least_bytes * _MEMORY_BYTE) ** 3) ** (1 / 3))
+
+
+def _stage_time(kind: GemmKind, config: MixedConfig) -> float:
+    dtype, columns = weights_of(kind)[0].element_type, config.tile_n
+    step = _WARP_STEP + _WARP_COLUMN * columns
+    if config.uses_wgmma:
+        step = _WGMMA_STEP + _WGMMA_COLUMN * columns
+    step += (_LONE_BLOCK if config.blocks == 1 else 0) + (_FLOAT_STEP if dtype.is_float else 0)
+    steps = config.tile_k // K_STEP * config.tile_m / WARPGROUP_ROWS
+    bits = config.tile_m * dtype.width / config.cluster_n + columns * 16 / config.cluster_m
+    loading = config.tile_k * bits / 8 * _LOADED_BYTE
+    # A multicast spares L2 some work, which decides between tiles that take as long.
+    return float(max(steps * max(step, _TENSOR_CORE_COLUMN * columns), loading) + loading / 50)

@@ -10,10 +10,11 @@ from ....common.epilogue.epilogue import SubtileEpilogue
 from ....common.epilogue.op import EpilogueOp
 from ....common.epilogue.split_k import store_totals
 from ....common.fragments import GROUP_COLUMNS, WARP_ROWS
-from ....common.tensors import Index
+from ....common.tensors import CHUNK_BYTES, Index
 from ....common.tile_scheduler import WorkTile
 from .config import MixedConfig
 from .mainloop import RowOrder
+from .warp_mainloop import activation_row
 
 _PER_ACCESS = 4
 
@@ -32,43 +33,44 @@ class SwappedEpilogue(SubtileEpilogue):
 class ClusterSum:
     """Adds the parts of K in order, through distributed shared memory. It serves one tile.
 
-    The warps that hold the same rows send their accumulators to one of them, and the CTAs of the
-    cluster take turns at being the one.
+    The tile's blocks are dealt out to the CTAs of the cluster, and each is sent to its owner.
     """
 
     def __init__(self, config: MixedConfig) -> None:
-        self._config, self._warps = config, 4 * config.warpgroups_m
-        self._parts = config.split_k * config.warpgroups_k
-        self._owned = -(-self._warps // config.split_k)  # By one CTA, at most.
-        self._slot = 32 * config.acc_regs
-        self.bytes = self._owned * self._parts * self._slot * Float32.bytes
+        self._config, self._parts = config, config.split_k * config.warps_k
+        self._slot = WARP_ROWS * config.tile_n  # One part of one block.
+        self._block_bytes = self._parts * self._slot * Float32.bytes
+        self.turns = -(-config.tile_m // WARP_ROWS // config.split_k)  # The most that a CTA owns.
+        self.bytes = self.turns * self._block_bytes
 
     @cute.jit
     def start(self, allocator: utils.SmemAllocator, own_warp: Int32) -> None:
-        """This is consumer warp number `own_warp`. A cluster barrier must follow."""
-        self._received = allocator.allocate_array(Float32, self.bytes // 4, byte_alignment=16)
-        self._landed, self._own_warp = allocator.allocate_array(Int64, self._owned), own_warp
-        if own_warp == 0 and cute.arch.lane_idx() < self._owned:
+        """Allocate and set up the barriers. Every thread calls this, and then the CTA's barrier."""
+        self._received = allocator.allocate_array(Float32, self.bytes // Float32.bytes, CHUNK_BYTES)
+        self._landed = allocator.allocate_array(Int64, self.turns)
+        if own_warp == 0 and cute.arch.lane_idx() < self.turns:
             cute.arch.mbarrier_init(self._landed + cute.arch.lane_idx(), 1)
+        cute.arch.mbarrier_init_fence()
+        cute.arch.cluster_arrive_relaxed()  # Only `send` waits for it, so loads start sooner.
+
+    def send(self, acc: cute.Tensor, first_block: Int32, part: Int32) -> None:
+        """Send a warp's accumulators, which are one part of the blocks from `first_block` on."""
+        cute.arch.cluster_wait()
+        atom = cute.make_copy_atom(cpasync.CopyDsmemStoreOp(), Float32, num_bits_per_copy=128)
+        for block in range(self._config.blocks):
+            turn, owner = divmod(first_block + block, self._config.split_k)
+            target = self._part(turn, part)
+            source = cute.make_tensor(acc[None, block, 0].iterator, target.shape)
+            cute.copy(atom, source, target, mbar_ptr=self._landed + turn, cta_rank=owner)
 
     @cute.jit
-    def add(self, acc: cute.Tensor, split: Int32) -> warploom.Boolean:
-        """Send this warp's part, and return whether it now has the total."""
-        config = self._config
-        within, warp = divmod(self._own_warp.maximum(0), self._warps)
-        turn, owner = divmod(warp, config.split_k)
-        part, landed = split * config.warpgroups_k + within, self._landed + turn
-        chunks = cute.make_tensor(acc.iterator, (_PER_ACCESS, config.acc_regs // _PER_ACCESS))
-        atom = cute.make_copy_atom(cpasync.CopyDsmemStoreOp(), Float32, num_bits_per_copy=128)
-        cute.copy(atom, chunks, self._part(turn, part), mbar_ptr=landed, cta_rank=owner)
-        has_total = part == owner * config.warpgroups_k
-        if has_total:
-            with cute.arch.elect_one():
-                cute.arch.mbarrier_arrive_and_expect_tx(landed, self.bytes // self._owned)
-            cute.arch.mbarrier_wait(landed, 0)
-            parts = [self._part(turn, each).load() for each in range(self._parts)]
-            chunks.store(sum(parts[1:], parts[0]))
-        return has_total
+    def total(self, turn: Int32) -> cute.TensorSSA:
+        """Wait for one of this CTA's blocks, and return its sum. One warp calls this."""
+        with cute.arch.elect_one():
+            cute.arch.mbarrier_arrive_and_expect_tx(self._landed + turn, self._block_bytes)
+        cute.arch.mbarrier_wait(self._landed + turn, 0)
+        parts = [self._part(turn, each).load() for each in range(self._parts)]
+        return sum(parts[1:], parts[0])
 
     def _part(self, turn: Int32, part: Index) -> cute.Tensor:
         slot = turn * self._parts + part
@@ -111,47 +113,53 @@ class TransposingEpilogue:
 
     @cute.jit
     def store(self, acc: cute.Tensor, tile: WorkTile, first_row: Index) -> None:
-        """Store a warpgroup's accumulators, which hold the tile's columns from `first_row` on."""
-        config = self._config
-        first = tile.column + self._order.first(first_row % config.tile_m, self._own_warp % 4)
-        limit = (tile.row + config.tile_n).minimum(tile.row_limit)
-        if self.sum is None or self.sum.add(acc, tile.split):
-            for row in warploom.range_constexpr(0, config.tile_n, WARP_ROWS):
-                if tile.row + row < limit:
-                    own = tile._replace(row=tile.row + row, column=first, row_limit=limit)
-                    self._store_rows(acc, own, row // GROUP_COLUMNS)
+        """Store a warp's accumulators."""
+        config, warp = self._config, self._own_warp.maximum(0)
+        part, own = divmod(warp, config.warps_m)
+        first = self._order.first_block(config, own)
+        if warploom.const_expr(self.sum is None):
+            blocks = [acc[None, block, 0].load() for block in range(config.blocks)]
+            self._store_blocks(first, blocks, tile)
+            return
+        self.sum.send(acc, first, tile.split * config.warps_k + part)
+        first, step = warp * config.split_k + tile.split, config.tile_warps * config.split_k
+        for block in warploom.range(first, config.tile_m // WARP_ROWS, step, unroll=1):
+            self._store_blocks(block, [self.sum.total(block // config.split_k)], tile)
 
-    def _store_rows(self, acc: cute.Tensor, tile: WorkTile, group: int) -> None:
-        """Store 16 rows of the result, which are two of the accumulators' groups of columns."""
-        op, groups = self._op, self._config.tile_n // GROUP_COLUMNS
-        for block, offset in enumerate(self._order.blocks(self._config.rows)):
-            near, far = (
-                [
-                    value
-                    for at in (group, group + 1)
-                    for value in (
-                        _transposed(*acc[(None, lower, at), block, 0].load())
-                        if at < groups
-                        else (Float32(0), Float32(0))
-                    )
-                ]
-                for lower in (0, 1)
-            )
-            if op.partner:
-                subtiles = {offset: [near, far], offset + op.partner.distance: [far, near]}
-            else:
-                subtiles = {offset: [near, far] if len(op.gate_offsets) > 1 else [near + far]}
-            for column, sources in subtiles.items():
-                accs = [cute.TensorSSA(x, (2, 2, len(x) // 4)) for x in sources]
-                subtile = tile._replace(column=cute.assume(tile.column + column, GROUP_COLUMNS))
-                store_totals(self._result, op, subtile, 2 * len(sources[0]), accs.copy)
+    @cute.jit
+    def _store_blocks(self, first: Int32, blocks: list[cute.TensorSSA], tile: WorkTile) -> None:
+        rows, order = self._config.tile_n, self._order
+        limit = (tile.row + rows).minimum(tile.row_limit)
+        column = tile.column + order.first_row(first)
+        for row in warploom.range_constexpr(0, rows, WARP_ROWS):
+            if tile.row + row < limit:
+                for block, values in enumerate(blocks):
+                    start = column + order.first_row(block)
+                    own = tile._replace(row=tile.row + row, column=start, row_limit=limit)
+                    self._store_subtile(list(values)[row // 2 : row // 2 + 8], own)
 
+    def _store_subtile(self, values: list[Float32], tile: WorkTile) -> None:
+        """Store 16 rows of the result, given a block's values in up to two groups of columns."""
+        op, values = self._op, values + [Float32(0)] * (8 - len(values))
+        near, far = (
+            [x for at in (lower, lower + 4) for x in self._transposed(*values[at : at + 2])]
+            for lower in (0, 2)
+        )
+        if op.partner:
+            subtiles = {0: [near, far], op.partner.distance: [far, near]}
+        else:
+            subtiles = {0: [near, far] if len(op.gate_offsets) > 1 else [near + far]}
+        for column, sources in subtiles.items():
+            accs = [cute.TensorSSA(x, (2, 2, len(x) // 4)) for x in sources]
+            subtile = tile._replace(column=cute.assume(tile.column + column, GROUP_COLUMNS))
+            store_totals(self._result, op, subtile, 2 * len(sources[0]), accs.copy)
 
-def _transposed(even: Float32, odd: Float32) -> tuple[Float32, Float32]:
-    """Return this lane's pair of the transpose of eight by eight values."""
-    lane = cute.arch.lane_idx()
-    is_odd = lane // 4 % 2 != 0
-    source = lane % 4 * 8 + lane // 4 % 2 * 4 + lane // 8
-    early = cute.arch.shuffle_sync(cute.where(is_odd, odd, even), source)
-    late = cute.arch.shuffle_sync(cute.where(is_odd, even, odd), source ^ 4)
-    return cute.where(is_odd, late, early), cute.where(is_odd, early, late)
+    def _transposed(self, even: Float32, odd: Float32) -> tuple[Float32, Float32]:
+        """Return this lane's pair of the transpose of eight by eight values."""
+        row, pair = divmod(cute.arch.lane_idx(), 4)
+        column = row if self._config.uses_wgmma else activation_row(row)
+        sends_odd, wants_odd = row % 2 != 0, column % 2 != 0
+        source = (2 * pair + column % 2) * 4 + column // 2
+        early = cute.arch.shuffle_sync(cute.where(sends_odd, odd, even), source)
+        late = cute.arch.shuffle_sync(cute.where(sends_odd, even, odd), source ^ 4)
+        return cute.where(wants_odd, late, early), cute.where(wants_odd, early, late)

@@ -10,7 +10,6 @@ from warploom import Numeric
 from warploom.ir import SM_90A, Target
 
 from ....common.fragments import GROUP_COLUMNS, WARP_ROWS
-from ....common.tensors import CHUNK_BYTES
 from ...architecture import Architecture, Device, SummationOrder, reduction_widths
 from ...mixed_inputs import MixedInputs
 from ...problem import GemmKind, GemmProblem, TensorKind
@@ -19,8 +18,9 @@ from ..kernel import Sm90Gemm
 from .config import MixedConfig
 from .configs import CONFIGS, GENERAL
 from .cost import predicted_time, weights_of
-from .loader import Grouping
-from .parts import fitting_stages, row_order
+from .loader import SECOND_HALF_REFUSAL, Grouping
+from .mainloop import RowOrder
+from .parts import stage_count
 
 _FEWEST_STAGES = 3
 _REMEMBERED_RANKINGS = 512
@@ -54,29 +54,26 @@ class Sm90Mixed(Architecture[MixedConfig]):
         return target == SM_90A
 
     def rank(self, problem: GemmProblem, device: Device) -> Iterator[MixedConfig]:
+        """Tiles come in steps of eight rows, so each eight values of M share a ranking."""
         if (kind := self.specialize(problem.kind)) is None:
             return iter(())
-        own = problem._replace(kind=kind)
-        configs = [x for x in _configs(kind) if not _size_refusal(own, x)]
-        sms = min(device.sm_count, problem.max_sms or device.sm_count)
-        times = {
-            config: predicted_time(own, config, self.max_clusters(own, config, device), sms)
-            for config in configs
-            if config.cluster_size <= sms
-        }
-        return iter(sorted(times, key=times.__getitem__))
+        m = problem.m + -problem.m % GROUP_COLUMNS
+        return iter(_ranked(problem._replace(kind=kind, m=m), device))
 
     def summation_order(self, kind: GemmKind, config: MixedConfig) -> SummationOrder:
-        """A split is made between stages, and within them between warpgroups."""
+        """A split is made between stages, and within them between warps.
+
+        With `mma.sync`, a group's sums are scaled at its end, or at that of a warp's K.
+        """
         is_narrow = kind.is_gated or kind.partner_distance
         widths = reduction_widths(kind, [GROUP_COLUMNS if is_narrow else 2 * GROUP_COLUMNS])
-        order = SummationOrder(self.name, config.split_k, reduction_widths=widths)
-        if not config.cluster_split_k:
-            return order
-        return order._replace(architecture=f"{self.name} by {config.warpgroups_k} x {config.own_k}")
+        name = f"{self.name} by {'WGMMA' if config.uses_wgmma else 'mma.sync'}"
+        if config.cluster_split_k or not config.uses_wgmma:
+            name += f", in {config.warps_k} parts of {config.own_k}"
+        return SummationOrder(name, config.split_k, reduction_widths=widths)
 
     def general_configs(self, problem: GemmProblem, config: MixedConfig) -> Sequence[MixedConfig]:
-        """One stands in for all that don't split K."""
+        """One stands in for all of WGMMAs that don't split K."""
         return [GENERAL]
 
     def build(self, config: MixedConfig) -> Sm90Gemm:
@@ -101,9 +98,28 @@ def _configs(kind: GemmKind) -> list[MixedConfig]:
     return [config for config in dict.fromkeys(configs) if not _kind_refusal(kind, config)]
 
 
+@lru_cache(maxsize=_REMEMBERED_RANKINGS)
+def _ranked(problem: GemmProblem, device: Device) -> list[MixedConfig]:
+    sms = min(device.sm_count, problem.max_sms or device.sm_count)
+    times = {
+        config: predicted_time(problem, config, SM90_MIXED.max_clusters(problem, config, device))
+        for config in _configs(problem.kind)
+        if config.cluster_size <= sms and not _size_refusal(problem, config)
+    }
+    return sorted(times, key=times.__getitem__)
+
+
+def _groupings(kind: GemmKind) -> list[Grouping]:
+    _, scale = weights_of(kind)
+    if scale is None or (size := scale.block[1]) is None:
+        return []
+    tensors = filter(None, (scale.factors, scale.zero_points))
+    return [Grouping(size, x.element_type.bytes, x.major == "k") for x in tensors]
+
+
 def _kind_refusal(kind: GemmKind, config: MixedConfig) -> str | None:
     """Return why a config computes no problem of a kind, if it doesn't."""
-    program, (weights, scale) = kind.epilogue and kind.epilogue.program, weights_of(kind)
+    program, (weights, _) = kind.epilogue and kind.epilogue.program, weights_of(kind)
     if kind.narrow == "a" and program and not program.is_elementwise:
         return "with a narrow A, the epilogue must be elementwise"
     if program and program.quantized:
@@ -112,14 +128,10 @@ def _kind_refusal(kind: GemmKind, config: MixedConfig) -> str | None:
         return "a grouped GEMM takes no split K"
     if kind.is_gathered and (config.tile_n % WARP_ROWS or config.cluster_m > 1):
         return "what is gathered comes in sixteens of rows, and can't be multicast"
-    order = row_order(config, kind.loads_halves, kind.partner_distance)
-    if not order.suits(config.tile_m, config.rows):
+    order = RowOrder.of(config, kind.loads_halves, kind.partner_distance)
+    if not order.suits(config):
         return f"the tile doesn't hold whole heads of {2 * order.distance} columns"
-    groupings = []
-    if scale and (group := scale.block[1]):
-        tensors = filter(None, (scale.factors, scale.zero_points))
-        groupings = [Grouping(group, x.element_type.bytes, x.major == "k") for x in tensors]
-    stages = fitting_stages(config, weights.element_type.width, groupings, kind.loads_halves)
+    stages = stage_count(config, weights.element_type.width, _groupings(kind), kind.loads_halves)
     if stages < _FEWEST_STAGES:
         return f"shared memory holds fewer than {_FEWEST_STAGES} stages"
     return None
@@ -127,16 +139,11 @@ def _kind_refusal(kind: GemmKind, config: MixedConfig) -> str | None:
 
 def _size_refusal(problem: GemmProblem, config: MixedConfig) -> str | None:
     """Return why a config can't take a problem's sizes or controls, if it can't."""
+    if problem.k == 0:
+        return "K must be at least 1"
     if -(-problem.k // config.tile_k) < config.split_k:
         return f"K must give each of {config.split_k} splits some work"
     if config.cluster_split_k and problem.max_sms is not None:
         return "split-K in a cluster is not persistent, and can't keep to `max_sms`"
-    _, scale = weights_of(problem.kind)
-    for tensor in (scale.factors, scale.zero_points) if scale and problem.kind.loads_halves else ():
-        if (
-            tensor
-            and tensor.major == "m"
-            and problem.n // 2 * tensor.element_type.bytes % CHUNK_BYTES
-        ):
-            return "the scales of the second half of B must start on a multiple of 16 bytes"
-    return None
+    groupings = _groupings(problem.kind) if problem.kind.loads_halves else []
+    return None if all(x.can_start_at(problem.n // 2) for x in groupings) else SECOND_HALF_REFUSAL

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from warploom import Boolean, Int32, Numeric, Uint8, Uint32, cute, utils
@@ -12,7 +11,44 @@ from ....common.tensors import CHUNK_BYTES, SWIZZLE_BYTES, Index, is_constant
 from ....common.tile_scheduler import WorkTile
 from ....common.tma_load import Staging, TmaLoader
 
+SECOND_HALF_REFUSAL = "the scales of the second half of B must start on a multiple of 16 bytes"
 _BOX_ALIGNMENT = 128  # In shared memory.
+
+
+class SwizzledStages:
+    """Finds words in K-major stages of `rows` by `tile_k`, which are in boxes of `box_rows`.
+
+    A thread's `offset` has the swizzle once for all rows and stages, which the compiler would not
+    see in a tensor's.
+    """
+
+    def __init__(
+        self, smem: cute.Tensor, dtype: type[Numeric], rows: int, box_rows: int, tile_k: int
+    ) -> None:
+        self._start, self._width = smem.iterator.toint(), dtype.width
+        self._rows, self._box_rows, self._row_bytes = rows, box_rows, tile_k * dtype.width // 8
+        self._line = min(self._row_bytes, SWIZZLE_BYTES)
+
+    def offset(self, row: Int32, k: Index) -> Int32:
+        """Return the byte of an element in the first box."""
+        lines, within = divmod(k * self._width // 8, self._line)
+        swizzle = row * self._line // SWIZZLE_BYTES % (self._line // CHUNK_BYTES) * CHUNK_BYTES
+        return Int32((lines * self._box_rows + row) * self._line + (swizzle ^ within))
+
+    def bytes_below(self, rows: int) -> int:
+        """Return how far it is to go down by a multiple of eight rows, or to the next box."""
+        boxes, rows = divmod(rows, self._box_rows)
+        return boxes * self._box_rows * self._row_bytes + rows * self._line
+
+    def words(self, offset: Int32, below: int, k: int, stage: Int32, count: int) -> cute.Tensor:
+        """Return those further down and along K. That `k` shares no bit with the offset's."""
+        lines, within = divmod(k * self._width // 8, self._line)
+        constant = lines * self._box_rows * self._line + self.bytes_below(below)
+        address = (
+            self._start + stage * (self._rows * self._row_bytes) + (offset ^ within) + constant
+        )
+        space, size = cute.AddressSpace.smem, count * Uint32.bytes
+        return cute.make_tensor(cute.make_ptr(Uint32, address, space, assumed_align=size), count)
 
 
 class Grouping(NamedTuple):
@@ -26,6 +62,15 @@ class Grouping(NamedTuple):
     def of(cls, values: cute.Tensor, size: int) -> Grouping:
         return cls(size, values.element_type.bytes, not is_constant(values.stride[0], 1))
 
+    @classmethod
+    def all_of(cls, scale: Scale | None) -> list[Grouping]:
+        """Return that of the factors and that of any zero points, if they vary along K."""
+        return [cls.of(values, size) for values, size in _grouped(scale)]
+
+    def can_start_at(self, row: Index) -> Boolean | bool:
+        """Whether TMA can load a box from a row on."""
+        return self.is_k_major or row * self.element_bytes % CHUNK_BYTES == 0
+
     def per_box(self, tile_k: int) -> int:
         """Return the groups that a stage holds. Along the major mode, TMA moves whole chunks."""
         return max(tile_k // self.size, CHUNK_BYTES // self.element_bytes * self.is_k_major, 1)
@@ -33,6 +78,13 @@ class Grouping(NamedTuple):
     def box_bytes(self, rows: int, tile_k: int) -> int:
         """Return the shared memory for a box of so many rows."""
         return int(cute.round_up(rows * self.per_box(tile_k) * self.element_bytes, _BOX_ALIGNMENT))
+
+
+@cute.jit
+def check_second_half(groupings: list[Grouping], half: Index) -> None:
+    """Refuse a gate whose second half, from row `half` on, has scales that TMA can't load."""
+    for grouping in groupings:
+        assert grouping.can_start_at(half), SECOND_HALF_REFUSAL
 
 
 class _GroupLoader(TmaLoader):
@@ -70,20 +122,18 @@ class _GroupLoader(TmaLoader):
 
 
 class WeightLoader:
-    """Loads K-major weights of shape (rows, K, L) as they are stored, and reads them back."""
+    """Loads K-major weights of shape (rows, K, L) as they are stored."""
 
     is_k_major, order = True, utils.LayoutEnum.ROW_MAJOR
     smem: cute.Tensor  # Of bytes.
+    stages: SwizzledStages  # Once started.
 
     def __init__(self, weights: cute.Tensor, scale: Scale | None, staging: Staging) -> None:
         self.dtype, self.rows, self.tile_k = weights.element_type, staging.rows, staging.tile_k
-        self._row_bytes = self.tile_k * self.dtype.width // 8
-        self._values = TmaLoader(_as_bytes(weights), staging._replace(tile_k=self._row_bytes))
-        self.k_tiles, self.group = self._values.k_tiles, scale and scale.block[1]
-        self._groups = []
-        if scale and self.group:
-            tensors = [x for x in (scale.tensor, scale.zero_points) if x is not None]
-            self._groups = [_GroupLoader(x, staging, self.group) for x in tensors]
+        in_bytes = staging._replace(tile_k=self.tile_k * self.dtype.width // 8)
+        self._values = TmaLoader(_as_bytes(weights), in_bytes)
+        self.k_tiles, self.group = self._values.k_tiles, scale.block[1] if scale else None
+        self._groups = [_GroupLoader(values, staging, size) for values, size in _grouped(scale)]
         self._loaders = [self._values, *self._groups]
         self.stage_bytes = sum(loader.stage_bytes for loader in self._loaders)
 
@@ -100,7 +150,8 @@ class WeightLoader:
         """Allocate the stages."""
         for loader in self._loaders:
             loader.start(allocator)
-        self.smem = self._values.smem
+        self.smem, box_rows = self._values.smem, self._values.box_rows
+        self.stages = SwizzledStages(self.smem, self.dtype, self.rows, box_rows, self.tile_k)
 
     def begin(self, tile: WorkTile) -> None:
         """Do nothing: `load` is told all that it needs."""
@@ -115,28 +166,6 @@ class WeightLoader:
         for loader in self._loaders:
             loader.load(row, k, batch, stage, barrier)
 
-    def words(
-        self, row: Int32, below: Sequence[int], start: Index, k: range, stage: Int32
-    ) -> list[list[Uint32]]:
-        """Return a range along K, counted from `start`, of some rows `below` one by eights.
-
-        The swizzle is applied here, once for all rows and stages: the compiler wouldn't see that.
-        """
-        width, line = self.dtype.width, min(self._row_bytes, SWIZZLE_BYTES)
-        swizzled = row * line ^ row * line // SWIZZLE_BYTES % (line // CHUNK_BYTES) * CHUNK_BYTES
-        first = self.smem.iterator.toint() + stage * (self.rows * self._row_bytes)
-        box_rows = self._values.box_rows
-        found: list[list[Uint32]] = [[] for _ in below]
-        for byte in range(k.start * width // 8, k.stop * width // 8, CHUNK_BYTES):
-            lines, within = divmod(start * width // 8 + byte, line)
-            own = first + (swizzled ^ within) + lines * (box_rows * line)
-            for words, rows in zip(found, below):
-                boxes, rows = divmod(rows, box_rows)
-                address = own + (boxes * box_rows * self._row_bytes + rows * line)
-                pointer = cute.make_ptr(Uint32, address, cute.AddressSpace.smem, assumed_align=16)
-                words += cute.make_tensor(pointer, CHUNK_BYTES // Uint32.bytes).load()
-        return found
-
     def of_group(
         self, row: Int32, below: int, k: Index, k_tile: Int32, stage: Int32
     ) -> list[Numeric]:
@@ -144,7 +173,14 @@ class WeightLoader:
         return [loader.value(row, below, k, k_tile, stage) for loader in self._groups]
 
 
+def _grouped(scale: Scale | None) -> list[tuple[cute.Tensor, int]]:
+    if scale is None or (size := scale.block[1]) is None:
+        return []
+    return [(values, size) for values in (scale.tensor, scale.zero_points) if values is not None]
+
+
 def _as_bytes(weights: cute.Tensor) -> cute.Tensor:
+    """Unlike `recast_tensor`, it takes an odd K."""
     per_byte, (rows, k, batches) = 8 // weights.element_type.width, weights.shape
     down, _, apart = weights.stride
     strides = cute.transform_leaf(lambda step: step // per_byte, (down, apart))

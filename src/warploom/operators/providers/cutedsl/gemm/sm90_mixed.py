@@ -17,7 +17,7 @@ class _Sm90MixedOperator(_Sm90Operator):
     def _design(cls, config: MixedConfig, tile_k: int) -> tuple[str, Sm90DesignMetadata]:
         name, design = super()._design(config, config.tile_k)
         return (
-            f"{name}_k{config.tile_k}_warpgroups{config.warpgroups_m}x{config.warpgroups_k}",
+            f"{name}_k{config.tile_k}_warps{config.warps_m}x{config.warps_k}",
             design,
         )
 
