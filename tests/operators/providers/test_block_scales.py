@@ -1,10 +1,18 @@
-"""FP8 with 1x128 scales for both operands, as a weight's gradient has them."""
+"""FP8 with block scales, above all 1x128 for both operands, as a weight's gradient has them."""
 
 from contextlib import nullcontext
 
 import numpy as np
 import pytest
-from products import E4M3, E5M2, integers, k_grouped_product, scaled, without_hopper
+from products import (
+    E4M3,
+    E5M2,
+    grouped_product,
+    integers,
+    k_grouped_product,
+    scaled,
+    without_hopper,
+)
 
 import warploom
 from warploom import Float32
@@ -60,7 +68,26 @@ def test_a_group_that_splits_a_block_is_refused(simulator):
         warploom.grouped_matmul(a, b, np.int32([128, 200, 256, 400]), out_dtype=Float32)
 
 
-@pytest.mark.parametrize("ends", [None, [256, 256, 400]])
+def run_tallest(args):
+    """Its warpgroups promote two blocks of rows, the last of them a stage late."""
+    found = ops.get_operators(args, target_sm="90a")
+    next(x for x in found if "tile256x128_cluster1x2" in x.metadata.operator_name).run(args)
+
+
+def test_the_tallest_tile_skips_rows_of_no_group(device):
+    a, _, wide_a, _ = operands(device, 264, 8, 272)
+    b, ends, blocks = (
+        integers((3, 72, 272), E4M3),
+        np.int32([5, 5, 260]),
+        ScaleMode.Blockwise128x128,
+    )
+    scale, wide_b = scaled(device, b, blocks)
+    out, b = device.put(np.ones((264, 72), np.float32)), ScaledOperand(device.put(b), scale, blocks)
+    run_tallest(ops.GroupedGemmArguments(a, b.mT, out, Float32, device.put(ends)))
+    np.testing.assert_array_equal(device.get(out), grouped_product(wide_a, wide_b.mT, ends))
+
+
+@pytest.mark.parametrize("ends", [pytest.param(None, marks=pytest.mark.gpu), [256, 256, 400]])
 def test_the_tallest_tile_on_ragged_sizes(device, ends):
     a, b, wide_a, wide_b = operands(device, 260, 136, 400)
     expected = wide_a @ wide_b if ends is None else k_grouped_product(wide_a, wide_b, ends)
@@ -69,8 +96,7 @@ def test_the_tallest_tile_on_ragged_sizes(device, ends):
         args = ops.GemmArguments(*given)
     else:
         args = ops.KGroupedGemmArguments(*given, device.put(np.int32(ends)))
-    found = ops.get_operators(args, target_sm="90a")
-    next(x for x in found if "tile256x128_cluster1x2" in x.metadata.operator_name).run(args)
+    run_tallest(args)
     np.testing.assert_array_equal(device.get(given[2]), expected)
 
 
