@@ -84,7 +84,9 @@ def choose(monkeypatch):
     def choose(splits=1, tile=0):
         forget_choices()
         monkeypatch.setattr(config, "_best_splits", lambda *_: splits)
-        monkeypatch.setattr(config, "_TILES", {size: (x[tile],) for size, x in tiles.items()})
+        monkeypatch.setattr(
+            config, "_TILES", {size: (x[tile % len(x)],) for size, x in tiles.items()}
+        )
 
     choose()
     yield choose

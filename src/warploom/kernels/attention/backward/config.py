@@ -102,28 +102,28 @@ def backward_configs(problem: AttentionProblem, sm_count: int) -> list[BackwardC
 
     configs = sorted([BackwardConfig(kind.head_size, *tile) for tile in tiles], key=cost)
     # Without splits, the additions to an element of an operand's gradient can all be one thread's.
-    may_split = not _has_operand_gradients(kind.functions)
+    may_split = not _operand_gradients(kind.functions)
     splits = _best_splits(problem, work, configs[0], sm_count) if may_split else 1
     return [configs[0]._replace(splits=splits), *configs] if splits > 1 else configs
 
 
-def _has_operand_gradients(functions: Functions) -> bool:
-    return functions.score is not None and len(functions.score.outputs) > 2
+def _operand_gradients(functions: Functions) -> int:
+    return max(len(functions.score.outputs) - 2, 0) if functions.score else 0
 
 
 def _tile_for(functions: Functions, head_size: int, tile_m: int, tile_n: int) -> tuple[int, int]:
-    """Shorten the steps for functions that need many registers, where dK and dV leave few."""
+    """Return a smaller tile for functions that need many registers, where dK and dV leave few."""
     nodes = functions.score.nodes if functions.score else ()
     needs = (
         bool(nodes and functions.mask),
         any({"query", "key"} <= set(x.modes) for x in functions.operands),
         any(node.function == "keeps" for node in nodes),
-        _has_operand_gradients(functions),
+        _operand_gradients(functions),
         len(nodes) > _LONG_FUNCTION,
     )
     if head_size in (128, 256) and any(needs):
-        tile_m = 32 if sum(needs) > 2 else 48
-    return tile_m, tile_n
+        return 32 if sum(needs) > 2 else 48, tile_n
+    return tile_m, WARPGROUP_ROWS if head_size == 96 and sum(needs) > 2 else tile_n
 
 
 def _best_splits(problem: AttentionProblem, work: _Work, config: BackwardConfig, sms: int) -> int:
