@@ -117,6 +117,7 @@ def _most_keys(kind: AttentionKind) -> int:
     for operand in functions.operands:
         if operand.dtype and "key" in operand.modes:
             per_key += (1 + ("query" in operand.modes)) * -(-operand.dtype.width // 32) / 4
+            per_key += 0 if operand.has_adjacent_keys else 1 / 4  # The offset of each.
     room = _FRAGMENT_REGISTERS - kind.head_size // 2
     if functions.score and functions.mask:
         room -= 16
