@@ -29,7 +29,10 @@ def widen(widening: warploom.Constexpr, words, scales, zero_points, pairs):
     for column, scale in enumerate([None, *scales]):
         zero_point = zero_points[column % len(zero_points)]
         factors = widening.factors(*[x if x is None else x[run] for x in (scale, zero_point)])
-        pairs[column, thread] = widening.pair(own, place, factors)
+        pair = widening.pair(own, place, factors)
+        for constant in warploom.range_constexpr(4 * (column % 2)):  # It takes other instructions.
+            pair = cute.where(place == constant, widening.pair(own, constant, factors), pair)
+        pairs[column, thread] = pair
 
 
 @pytest.mark.parametrize("wide", [BF16, np.float16])

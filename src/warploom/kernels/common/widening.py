@@ -1,7 +1,7 @@
 """Widens narrow weights to 16-bit floats in registers, two neighbours along K at a time.
 
-The result is `(q - zero_point) * scale`, rounded once. A pair of integers takes four instructions,
-and none is a conversion: the bits are put in the mantissa of a float, and an `fma` corrects that.
+The result is `(q - zero_point) * scale`, rounded once. A pair of integers takes up to four
+instructions, and none is a conversion: the bits become a float's mantissa, which an `fma` corrects.
 """
 
 from __future__ import annotations
@@ -117,9 +117,9 @@ class Widening:
             low, high = (_lop3(words[0], x, x & flips, _MASK_THEN_FLIP) for x in _NIBBLES)
             return self._fma(_nibbles(low, high, place), self._constant(2.0**127, 2.0**123), offset)
         if has_nibbles:
-            spread, mask, top = _pick(words[0], 0, place * 0x0101), 0x00F0000F, 0x00800008
+            spread, mask, top = _pick([words[0], 0], place * 0x0101), 0x00F0000F, 0x00800008
         else:
-            spread, mask, top = _pick(*words, place * 0x0202 + 0x0100), 0x00FF00FF, 0x00800080
+            spread, mask, top = _pick(words, place * 0x0202 + 0x0100), 0x00FF00FF, 0x00800080
         if self.wide is BFloat16:
             exponents, units = 0, self._constant(2.0**127, 2.0**123 if has_nibbles else None)
         else:
@@ -157,12 +157,12 @@ class Widening:
 
     def _e2m1(self, word: Uint32, place: Index) -> Uint32:
         """The bits become the least exponents of the wide type, where 0.5 is subnormal too."""
-        shift = self.wide.mantissa_width - 1
+        shift = 6 if self.wide is BFloat16 else 9  # To the first bit of the mantissa.
         if self._shares_masks(place):
             nibbles = _nibbles(word & _NIBBLES[0], word >> 4 & _NIBBLES[0], place)
             tiny = nibbles * (1 << shift | 1 << 12) & (7 << shift) * _BOTH + _SIGNS
         else:
-            byte = _pick(word, 0, place + 0x4440)
+            byte = _pick([word, 0], place + 0x4440)
             magnitudes = byte * (0x1001 << shift) & (7 << shift) * _BOTH
             tiny = _lop3(magnitudes, byte * (0x1001 << 12), _SIGNS, _OR_MASKED)
         return self._mul(tiny, self._constant(2.0**126 if self.wide is BFloat16 else 2.0**14))
@@ -170,12 +170,12 @@ class Widening:
     def _fp8(self, words: Sequence[Uint32], place: Index) -> Uint32:
         """They go by way of FP16, which keeps infinities and NaNs."""
         if self.narrow is Float8E5M2:
-            halves = _pick(*words, place * 0x2020 + 0x1000) & 0xFF00FF00
+            halves = _pick(words, place * 0x2020 + 0x1000) & 0xFF00FF00
         elif traced_target().capability >= 89:
-            two = Uint16(_pick(*words, place * 0x22 + 0x10))
+            two = Uint16(_pick(words, place * 0x22 + 0x10))
             halves = _ptx("cvt.rn.f16x2.e4m3x2", two)
         else:
-            spread = _pick(*words, place * 0x2020 + 0x1000)
+            spread = _pick(words, place * 0x2020 + 0x1000)
             magnitudes = spread >> 1 & 0x3F803F80
             magnitudes |= magnitudes + 0x00800080 & 0x40004000  # All ones are a NaN.
             in_fp16 = Widening(self.narrow, Float16)
@@ -212,13 +212,14 @@ def _ptx(mnemonic: str, *operands: Numeric) -> Uint32:
     return Uint32(cute.arch.inline_asm(Uint32, operands, text, constraints, has_side_effects=False))
 
 
-def _pick(low: Uint32, high: Uint32 | int, selector: Index) -> Uint32:
+def _pick(words: Sequence[Uint32 | int], selector: Index) -> Uint32:
+    low, high = words
     return Uint32(cute.arch.prmt(low, high, Int32(selector)))
 
 
 def _nibbles(low: Uint32, high: Uint32, place: Index) -> Uint32:
     """Return a byte of each word in each half. The zeros are the sign of a low nibble's byte."""
-    return _pick(low, high, place * 0x0101 + 0x8480)
+    return _pick([low, high], place * 0x0101 + 0x8480)
 
 
 def _lop3(a: Uint32, b: Uint32 | int, c: int, table: int) -> Uint32:

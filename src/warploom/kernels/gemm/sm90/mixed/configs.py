@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from .config import MixedConfig
 
 
 def _family(
     rows: int, columns: list[int], k: int, warps: tuple[int, int] = (8, 1), split_k: int = 1
 ) -> list[MixedConfig]:
-    choices = {"tile_k": k, "warps_m": warps[0], "warps_k": warps[1], "split_k": split_k}
+    choices: dict[str, Any] = {
+        "tile_k": k,
+        "warps_m": warps[0],
+        "warps_k": warps[1],
+        "split_k": split_k,
+    }
     return [MixedConfig(rows, n, cluster_split_k=split_k > 1, **choices) for n in columns]
 
 

@@ -9,8 +9,8 @@ from ...problem import GemmKind, GemmProblem, ScaleKind, TensorKind
 from ..grouped_mainloop import K_STEP
 from .config import MixedConfig
 
-# Fitted on an H200, in nanoseconds. A step is 64 rows of weights by 16 along K. Its widening and
-# its MMAs take turns at the registers, so their times add up until the tensor cores are the limit.
+# Fitted on an H200, in nanoseconds. A step is 64 rows of weights by 16 along K. The times of
+# its widening and of its MMAs add up, until the tensor cores are the limit.
 _WARP_STEP, _WARP_COLUMN = 8.8, 0.37
 _WGMMA_STEP, _WGMMA_COLUMN, _TENSOR_CORE_COLUMN = 15.7, 0.165, 0.28
 _LONE_BLOCK, _FLOAT_STEP = 1.3, 8  # What a warp of one block adds, and weights that are floats.
@@ -25,15 +25,15 @@ def weights_of(kind: GemmKind) -> tuple[TensorKind, ScaleKind | None]:
 
 def predicted_time(problem: GemmProblem, config: MixedConfig, clusters: int) -> float:
     """Return the nanoseconds, but for the launch, if the GPU holds so many `clusters`."""
-    (rows, k, count), columns = problem.typical, problem.n
+    (m, k, count), n = problem.typical, problem.n
     if problem.kind.narrow == "a":
-        rows, columns = columns, rows
+        m, n = n, m
     if problem.kind.is_grouped:  # Groups differ, as if their rows were dealt at random.
         count = min(count, problem.m)
-        rows = problem.m / max(count, 1)
-        rows += rows**0.5
-    down = ceil(rows / (config.tile_n * config.cluster_n))
-    tiles = count * down * ceil(columns / (config.tile_m * config.cluster_m))
+        mean = problem.m / max(count, 1)
+        m = ceil(mean + mean**0.5)
+    down = ceil(m / (config.tile_n * config.cluster_n))
+    tiles = count * down * ceil(n / (config.tile_m * config.cluster_m))
     waves, stages = ceil(tiles / clusters), ceil(ceil(k / config.tile_k) / config.split_k)
     tile = stages * _stage_time(problem.kind, config) + _TILE
     computing = waves * (tile + config.tile_m * config.tile_n * _STORED)

@@ -117,7 +117,7 @@ class TransposingEpilogue:
         config, warp = self._config, self._own_warp.maximum(0)
         part, own = divmod(warp, config.warps_m)
         first = self._order.first_block(config, own)
-        if warploom.const_expr(self.sum is None):
+        if self.sum is None:
             blocks = [acc[None, block, 0].load() for block in range(config.blocks)]
             self._store_blocks(first, blocks, tile)
             return

@@ -74,7 +74,7 @@ class Sm90Mixed(Architecture[MixedConfig]):
 
     def general_configs(self, problem: GemmProblem, config: MixedConfig) -> Sequence[MixedConfig]:
         """One stands in for all of WGMMAs that don't split K."""
-        return [GENERAL]
+        return [] if self.can_implement(problem, GENERAL) else [GENERAL]
 
     def build(self, config: MixedConfig) -> Sm90Gemm:
         return Sm90Gemm(config)

@@ -122,15 +122,23 @@ class WideningMainloop:
     def _read_groups(self, stage: Int32) -> list[list[tuple[Numeric | None, Numeric]]]:
         """Return the scale and zero point of each row, for each group in this warp's next K."""
         weights, own_k = self._weights, self._config.own_k
-        groups = [[[None, *values[1:]] for values in self._of_rows]]
-        if weights.group:
-            starts = [self._part * own_k + k for k in range(0, own_k, weights.group)]
-            groups = [
-                [
-                    weights.of_group(self._row, below, k, self._k_tile, stage)
-                    for below in self._below
-                ]
-                for k in starts
+        k_tile, self._k_tile = self._k_tile, self._k_tile + 1
+        if not weights.group:
+            return [[(None, self._zero_point(values)) for values in self._of_rows]]
+        groups = [
+            [
+                weights.of_group(self._row, below, self._part * own_k + k, k_tile, stage)
+                for below in self._below
             ]
-        self._k_tile += 1
-        return [[(*values, self._zero)[:2] for values in rows] for rows in groups]
+            for k in range(0, own_k, weights.group)
+        ]
+        return [[(values[0], self._zero_point(values)) for values in rows] for rows in groups]
+
+    def _zero_point(self, values: list[Numeric]) -> Numeric:
+        return values[1] if len(values) > 1 else self._zero
+
+
+def set_fragment(fragment: cute.Tensor, pairs: list[Uint32]) -> None:
+    """Fill an MMA's fragment of 16-bit values."""
+    values = cute.TensorSSA(pairs, len(pairs)).bitcast(fragment.element_type)
+    fragment.store(values.reshape(fragment.shape))

@@ -14,7 +14,7 @@ from ....common.tile_scheduler import WorkTile
 from ....common.widening import Factors, to_float
 from ..grouped_mainloop import K_STEP
 from .loader import SwizzledStages
-from .mainloop import WideningMainloop
+from .mainloop import WideningMainloop, set_fragment
 
 
 def activation_row(column: Int32) -> Int32:
@@ -76,41 +76,36 @@ class WideningWarpMainloop(WideningMainloop):
         """Return this lane's word of each of its rows, in the chunk at `k` and in the next."""
         dtype = self._activations.dtype
         atom = cute.make_copy_atom(warp.LdMatrix8x8x16bOp(False, 4), dtype)
-        first, second = [], []
+        first: list[Uint32] = []
+        second: list[Uint32] = []
         for below in self._below[::2]:
             source = self._weights.stages.words(self._offset, below, k, stage, 4)
             target = cute.make_rmem_tensor(4, Uint32)
             cute.copy(atom, *(cute.recast_tensor(x, dtype) for x in (source, target)))
-            first, second = [*first, target[0], target[1]], [*second, target[2], target[3]]
+            first += target[0], target[1]
+            second += target[2], target[3]
         return first, second
 
     def _multiply_chunk(
         self, acc: cute.Tensor, words: list[Uint32], factors: list[Factors], k: int, stage: Int32
     ) -> None:
-        config, dtype, pairs = self._config, self._activations.dtype, self._per_word // 2
+        config, mma, widening, pairs = self._config, self._mma, self._widening, self._per_word // 2
         activations = [
             self._b.words(self._b_offset, below, k, stage, pairs).load()
             for below in range(0, config.tile_n, GROUP_COLUMNS)
         ]
-        a = self._mma.make_fragment_A(
-            self._mma.partition_shape_A((WARP_ROWS * config.blocks, K_STEP))
-        )
-        b = self._mma.make_fragment_B(self._mma.partition_shape_B((config.tile_n, K_STEP)))
+        a = mma.make_fragment_A(mma.partition_shape_A((WARP_ROWS * config.blocks, K_STEP)))
+        b = mma.make_fragment_B(mma.partition_shape_B((config.tile_n, K_STEP)))
+        shape, strides = (4, config.blocks, len(activations)), (1, 4 * len(activations), 4)
+        sums = cute.make_tensor(acc.iterator, cute.make_layout(shape, stride=strides))
         for first in range(0, pairs, 2):
             places = first, first + 1
             of_a = [
-                self._widening.pair([words[row]] * self._widening.words, place, factors[row])
+                widening.pair([words[row]] * widening.words, place, factors[row])
                 for block in range(0, len(words), 2)
                 for place in places
                 for row in (block, block + 1)
             ]
-            of_b = [of_row[place] for of_row in activations for place in places]
-            for fragment, values in (a, of_a), (b, of_b):
-                fragment.store(
-                    cute.TensorSSA(values, len(values)).bitcast(dtype).reshape(fragment.shape)
-                )
-            by_mma = cute.make_layout(
-                ((2, 2), config.blocks, len(activations)), stride=((1, 2), 4 * len(activations), 4)
-            )
-            sums = cute.make_tensor(acc.iterator, by_mma)
-            cute.gemm(self._mma, sums, a, b, sums)
+            set_fragment(a, of_a)
+            set_fragment(b, [of_row[place] for of_row in activations for place in places])
+            cute.gemm(mma, sums, a, b, sums)

@@ -10,7 +10,7 @@ from ....common.fragments import WARPGROUP_ROWS
 from ....common.tensors import CHUNK_BYTES, Index
 from ....common.widening import RUN, Factors
 from ..grouped_mainloop import K_STEP
-from .mainloop import WideningMainloop
+from .mainloop import WideningMainloop, set_fragment
 
 _BATCH_K = 64  # Of a group of WGMMAs, if a warp has one block.
 
@@ -112,5 +112,4 @@ class WideningWgmmaMainloop(WideningMainloop):
             for run in (step, step + 1)
             for row in (block, block + 1)
         ]
-        values = cute.TensorSSA(pairs, len(pairs)).bitcast(fragment.element_type)
-        fragment.store(values.reshape(fragment.shape))
+        set_fragment(fragment, pairs)

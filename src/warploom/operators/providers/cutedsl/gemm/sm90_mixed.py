@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from typing import Any, ClassVar
+
 from .....kernels.gemm.sm90.mixed import heuristic
-from .....kernels.gemm.sm90.mixed.config import MixedConfig
 from ....arguments import GemmArguments, GroupedGemmArguments, MaskedGemmArguments
 from ....metadata import Sm90DesignMetadata
 from ..operator import CuTeDSLProvider
@@ -11,10 +12,10 @@ from .sm90 import _Sm90Operator
 
 
 class _Sm90MixedOperator(_Sm90Operator):
-    architecture = heuristic.SM90_MIXED
+    architecture: ClassVar[Any] = heuristic.SM90_MIXED
 
     @classmethod
-    def _design(cls, config: MixedConfig, tile_k: int) -> tuple[str, Sm90DesignMetadata]:
+    def _design(cls, config: Any, tile_k: int) -> tuple[str, Sm90DesignMetadata]:
         name, design = super()._design(config, config.tile_k)
         return (
             f"{name}_k{config.tile_k}_warps{config.warps_m}x{config.warps_k}",
