@@ -706,9 +706,11 @@ def _double(number: Numeric) -> Value:
     """Return a Float32 as an F64, with the digits that Python's floats in it have lost."""
     done: dict[int, Value] = {}
     pending: list[Scalar] = [number]  # An unrolled chain may be too long for recursion.
+    is_untyped = not ancestry(number).has_typed  # Then so is each source, which need not be asked.
     while pending:
         x = pending[-1]
-        origin = x._origin if type(x) is Float32 and x._origin and keeps_digits(x) else None
+        is_exact = type(x) is Float32 and x._origin and (is_untyped or keeps_digits(x))
+        origin = x._origin if is_exact else None
         if origin and origin.compute:
             if missing := [source for source in origin.sources if id(source) not in done]:
                 pending += missing
