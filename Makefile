@@ -13,13 +13,16 @@ NEWEST := .venv/python$(NEWEST_PYTHON)
 # Many tests start a process, which takes two seconds longer if it has to compile the source.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-oldest-nvrtc test-newest-python lint docs surface
+.PHONY: demo test test-slow test-oldest-nvrtc test-newest-python lint docs surface
 
 demo: .venv/demo-ready
 	$(BIN)/warploom demo
 
 test: .venv/dev-ready
-	$(BIN)/python -m pytest -n auto -q
+	$(BIN)/python -m pytest -n auto -q -m 'not slow'
+
+test-slow: .venv/dev-ready
+	$(BIN)/python -m pytest -n auto -q -m slow
 
 test-oldest-nvrtc: .venv/dev-ready .venv/oldest-cuda/ready
 	PYTHONPATH=.venv/oldest-cuda $(BIN)/python -m pytest -q --oldest-nvrtc tests/test_oldest_nvrtc.py

@@ -8,6 +8,7 @@ import gc
 import os
 import re
 import sys
+from collections import defaultdict
 from importlib.util import find_spec
 from unittest import mock
 
@@ -42,11 +43,20 @@ def pytest_addoption(parser):
     )
 
 
+@pytest.hookimpl(tryfirst=True)  # Before `-m` looks at the marks.
 def pytest_collection_modifyitems(items):
-    if not runtime.gpu_count():
-        for item in items:
-            if item.get_closest_marker("gpu"):
+    sampled = defaultdict(list)
+    for item in items:
+        if item.get_closest_marker("gpu"):
+            if not runtime.gpu_count():
                 item.add_marker(pytest.mark.skip(reason="there is no GPU"))
+        elif mark := item.get_closest_marker("sampled"):
+            sampled[item.nodeid.partition("[")[0], mark.args[0]].append(item)
+    for (_, count), cases in sampled.items():
+        kept = {at * len(cases) // count for at in range(count)}
+        for at, case in enumerate(cases):
+            if at not in kept:
+                case.add_marker(pytest.mark.slow)
 
 
 def pytest_collection_finish():

@@ -50,6 +50,7 @@ def printed_losses(capsys):
     return ([float(row[at]) for row in rows] for at in (0, 1))
 
 
+@pytest.mark.slow
 def test_the_llama_learns_as_pytorch_does(device, monkeypatch, capsys):
     import warploom.torch as wt
 

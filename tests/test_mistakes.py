@@ -220,6 +220,7 @@ def shown_for(mistake, folder):
 
 
 @pytest.mark.parametrize("mistake", MISTAKES, ids=lambda mistake: mistake.blamed)
+@pytest.mark.sampled(1)
 def test_mistake(simulator, mistake, tmp_path):
     mistake.check(shown_for(mistake, tmp_path))
 
@@ -233,6 +234,7 @@ def test_mistake(simulator, mistake, tmp_path):
     ],
     ids=lambda mistake: mistake.blamed,
 )
+@pytest.mark.sampled(1)
 def test_on_a_terminal(command, mistake, tmp_path):
     environment = os.environ | {"PYTHONPATH": str(PACKAGE.parent), "CUDA_VISIBLE_DEVICES": ""}
     words = [sys.executable, *command, mistake.write(tmp_path)]

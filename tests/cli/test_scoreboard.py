@@ -48,6 +48,7 @@ ROWS = [
 
 
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
+@pytest.mark.sampled(4)
 def test_both_contenders_are_right(device, row, monkeypatch):
     torch.manual_seed(0)
     if not device.is_gpu:
@@ -75,6 +76,7 @@ def test_both_contenders_are_right(device, row, monkeypatch):
     ],
     ids=lambda row: f"{type(row).__name__} {row.name} {row.peer}",
 )
+@pytest.mark.sampled(2)
 def test_attention_is_right(device, row, monkeypatch):
     for name, value in {"_CAP": 2, "_WINDOW": 5, "_DOCUMENT_LENGTH": 6}.items():
         monkeypatch.setattr(attention, name, value)  # So that each changes so small a result.

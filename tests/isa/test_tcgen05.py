@@ -234,6 +234,7 @@ CASES = [
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)
+@pytest.mark.sampled(6)
 def test_an_mma_matches_numpy(blackwell, case):
     mma, width = case.mma, case.n >> case.is_folded
     smem, tmem = zeros((case.group, SHARED), np.uint8), zeros((case.group, 128, COLUMNS), np.uint32)

@@ -67,6 +67,7 @@ def check(device, gemm, a, b, function, inputs, outputs, **tolerance):
 
 @on_both
 @pytest.mark.parametrize(("m", "n"), [(37, 72), (18, 11), (1, 1)])
+@pytest.mark.sampled(2)
 def test_every_kind_of_operand(device, gemm, m, n):
     def epilogue(accum, alpha, C, row, column, by_batch, mask, scale):
         F = alpha * accum + C + row - column * by_batch
@@ -94,6 +95,7 @@ def test_every_kind_of_operand(device, gemm, m, n):
 
 @on_both
 @pytest.mark.parametrize(("m", "n"), [(35, 75), (1, 1)])
+@pytest.mark.sampled(1)
 def test_reductions(device, gemm, m, n):
     def epilogue(accum, bias, count):
         D = accum + bias
@@ -140,6 +142,7 @@ def test_reductions_give_the_same_bits_in_any_order_of_blocks():
 
 @on_both
 @pytest.mark.parametrize("n", [40, 21])
+@pytest.mark.sampled(1)
 def test_gated_with_a_bias_and_the_whole_product_kept(device, gemm, n):
     def epilogue(accum, bias, C):
         before = accum + bias
@@ -169,6 +172,7 @@ def test_outputs_and_reductions_in_halves(device, is_gated):
 
 
 @on_both
+@pytest.mark.sampled(1)
 def test_reductions_that_keep_the_group(device, gemm):
     def epilogue(accum):
         both = sum(activation.cat([accum, -accum], -1), dim=-2)
@@ -192,6 +196,7 @@ def test_gated_with_b_stored_by_columns(device, n):
 
 
 @on_both
+@pytest.mark.sampled(1)
 def test_groups_that_share_bands_of_rows(device, gemm):
     def epilogue(accum, bias, C):
         D = accum + bias + C

@@ -26,6 +26,7 @@ def protocol_of(gemm):
 
 
 @pytest.mark.parametrize("config", [Sm90Config(), Sm90Config(256, 128, 1, 1)], ids=str)
+@pytest.mark.sampled(1)
 def test_both_have_the_same_instructions_in_the_same_order(config):
     (loading, multiplying), _ = bare = protocol_of(EXAMPLE["BareGemm"](config))
     assert sum(name.startswith("cp.async.bulk.tensor") for name in loading) == 2

@@ -21,6 +21,7 @@ def problem(device, m=24, n=16, k=32, dtype=BF16, **options):
     return args, lambda: np.testing.assert_array_equal(device.get(out), wide(a) @ wide(b))
 
 
+@pytest.mark.slow
 def test_every_operator_has_its_own_name_and_a_search_only_narrows(simulator):
     listed = ops.get_operators(providers=[ops.CuTeDSLProvider])
     every = {x.metadata.operator_name: x for x in listed}

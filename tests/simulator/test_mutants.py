@@ -319,6 +319,7 @@ class BackwardSubject(Subject):
 
 
 @pytest.mark.parametrize("form", [*PROBLEMS, "attention", *BACKWARD_KEYS])
+@pytest.mark.sampled(1)
 def test_each_mutant_is_caught_or_harmless(form, monkeypatch, request):
     if form in BACKWARD_KEYS:
         if not request.config.getoption("--every-config"):

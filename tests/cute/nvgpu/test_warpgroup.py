@@ -99,6 +99,7 @@ def check(device, **case):
 
 @pytest.mark.parametrize("shift", [0, 5])
 @pytest.mark.parametrize("index", range(8), ids=KINDS)
+@pytest.mark.sampled(4)
 def test_every_layout_of_both_operands(device, index, shift):
     dtype = BF16 if shift else F16
     check(
@@ -120,6 +121,7 @@ TYPES = [
 
 @pytest.mark.parametrize("source", [SMEM, RMEM])
 @pytest.mark.parametrize("types", TYPES, ids=str)
+@pytest.mark.sampled(8)
 def test_every_type(device, types, source):
     turn = TYPES.index(types) + (source is RMEM)
     kinds = (KINDS[4 + turn % 4], KINDS[4 + (turn + 1) % 4])

@@ -136,6 +136,7 @@ def _quiet():
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.sampled(15)
 def test_what_is_accepted_runs_clean_and_what_is_rejected_fails(seed):
     design = Design(seed)
     matrix = np.arange(MOST_ITERATIONS * 32, dtype=np.int32).reshape(-1, 32)

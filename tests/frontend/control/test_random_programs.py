@@ -21,6 +21,7 @@ def load(seed, folder):
 
 
 @pytest.mark.parametrize("seed", range(40))
+@pytest.mark.sampled(10)
 def test_host_code(seed, tmp_path):
     program, expected = load(seed, tmp_path)
     compiled = cute.compile(program, 0, 0)
@@ -28,6 +29,7 @@ def test_host_code(seed, tmp_path):
 
 
 @pytest.mark.parametrize("seed", range(100, 124))
+@pytest.mark.sampled(6)
 def test_kernel(device, seed, tmp_path):
     program, expected = load(seed, tmp_path)
 

@@ -185,6 +185,7 @@ def test_operands_gradients_are_summed_over_the_modes_they_lack(device, size, de
 @pytest.mark.parametrize(
     ("seed", "has_mask", "splits"), [(0, True, 1), on_gpu(1, False, 1), on_gpu(2, True, 2)]
 )
+@pytest.mark.sampled(1)
 def test_packed_sequences_do_not_see_or_overwrite_their_neighbours(
     device, choose, seed, has_mask, splits
 ):
@@ -216,6 +217,7 @@ def test_packed_sequences_do_not_see_or_overwrite_their_neighbours(
 
 
 @pytest.mark.parametrize(("size", "is_packed"), [(128, False), (256, True), on_gpu(64, True)])
+@pytest.mark.sampled(1)
 def test_the_tightest_configs_are_proved_and_do_not_spill(simulator, monkeypatch, size, is_packed):
     managers, tasks = [], kernel.tasks
     monkeypatch.setattr(kernel, "tasks", lambda cta: managers.append(tasks(cta)) or managers[-1])

@@ -67,6 +67,7 @@ def test_a_cache_with_lengths_a_score_function_and_a_mask(device):
         (48, [2, 1, 70, 1], ForwardConfig(1, 32, 64, is_dynamic=True)),
     ],
 )
+@pytest.mark.sampled(1)
 def test_packed_queries_read_their_pages(device, page_size, counts, config):
     offsets = np.cumsum([0, *counts], dtype=np.int32)
     q, k, v = cached((offsets[-1],), (2, 1), 128)

@@ -19,6 +19,7 @@ NARROW = ForwardConfig(2, 16, 64, 2)
         (256, BF16, ForwardConfig(1, 16, 128), {}),
     ],
 )
+@pytest.mark.sampled(1)
 def test_each_head_size(device, size, dtype, config, mask):
     check(device, *inputs((1, 18), (1, 70), size=size, dtype=dtype), config, scale=0.1, **mask)
 
@@ -47,6 +48,7 @@ def test_a_maximum_that_rises_at_each_step(device):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.sampled(1)
 def test_packed_sequences_do_not_see_or_overwrite_their_neighbours(device, seed):
     random, mask = np.random.default_rng(seed), {"window": (40, 0)}
     # Two sequences are all NaN, and so are the rows that belong to none.

@@ -91,12 +91,14 @@ def gradient_operands(n):
 
 
 @pytest.mark.parametrize("k", [8, 1024])
+@pytest.mark.sampled(1)
 def test_inputs_arrive_and_outputs_leave_however_short_the_mainloop_is(device, k):
     with with_config(COOPERATIVE):
         check(device, residual, (136, 328, k), {"C": (328, BF16)}, {"D": (328, BF16)})
 
 
 @pytest.mark.parametrize("ends", [None, (3, 3, 150)])
+@pytest.mark.sampled(1)
 def test_a_gate_that_saves_its_accumulator(device, ends):
     outputs = {"D": (168, BF16), "saved": (336, BF16)}
     with with_config(COOPERATIVE):
@@ -108,6 +110,7 @@ def test_a_gate_that_saves_its_accumulator(device, ends):
     [(PING_PONG, None), (Sm90Config(128, 96, 1, 1, ping_pong=True), (3, 3, 150))],
     ids=["unrolled", "loop"],
 )
+@pytest.mark.sampled(1)
 def test_halves_that_are_read_and_stored_with_no_result(device, config, ends):
     with with_config(config):
         check(device, gate_gradient, (160, 136, 72), *gradient_operands(136), ends)
@@ -124,6 +127,7 @@ def test_operands_of_each_width(device):
 
 
 @pytest.mark.parametrize(("layout", "n"), [("odd", 40), ("rows", 36), ("columns", 40)])
+@pytest.mark.sampled(1)
 def test_operands_that_are_not_in_whole_chunks(device, layout, n):
     with with_config(Sm90Config(64, 32, 1, 1, ping_pong=True)):
         check(device, gate_gradient, (35, n, 64), *gradient_operands(n), layout=layout)

@@ -41,6 +41,7 @@ def framed(batches, outside, by_rows=True):
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("arch", KERNELS)
+@pytest.mark.sampled(2)
 def test_bad_vectors_are_reported_and_reach_nothing_outside(arch, form):
     names, batches, cases = FORMS[form]
     (_, a), (_, b) = (framed(count, np.nan, form != "k_grouped") for count in batches[:2])

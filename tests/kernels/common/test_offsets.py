@@ -29,6 +29,7 @@ KERNELS = {
 
 
 @pytest.mark.parametrize("arch", KERNELS)
+@pytest.mark.sampled(1)
 def test_bad_offsets_are_reported_and_reach_nothing_outside(arch):
     a, b, whole = matrices(40, 64), matrices(64, 64, 3), poisoned(120, 64, 1, BF16)
     offsets, c = np.zeros(3, np.int32), whole[40:80]

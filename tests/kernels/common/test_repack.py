@@ -29,6 +29,7 @@ def copy_two(a, a_copy, b, b_copy):
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.int32])
 @pytest.mark.parametrize("names", list(zip(list(VIEWS)[::2], list(VIEWS)[1::2])))
+@pytest.mark.sampled(2)
 def test_two_copies_in_one_launch(device, dtype, names):
     values = np.random.default_rng(0).integers(0, 2**31, (2, 176, 176)).astype(dtype)
     arrays = []

@@ -16,6 +16,7 @@ from warploom.kernels.gemm.sm90 import Sm90Config
         (Sm90Config(16, 64, 1, 1, ping_pong=True), E4M3, "strided"),
     ],
 )
+@pytest.mark.sampled(1)
 def test_ragged_tiles(device, config, dtype, layout):
     a, b = integers((2, 37, 16)), integers((131, 16), seed=1)
     out = poisoned(device, (2, 37, 131), dtype, layout)

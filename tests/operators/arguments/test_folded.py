@@ -63,6 +63,7 @@ def test_an_operand_that_tells_the_modes_apart_keeps_them_apart(shape, batch):
     ],
     ids=str,
 )
+@pytest.mark.sampled(2)
 def test_shapes_broadcast_as_in_numpy(device, a, b):
     a, b = integers(a), integers(b, seed=1)
     for _ in range(1 + 2 * device.is_gpu):  # A repeated call takes shorter ways.

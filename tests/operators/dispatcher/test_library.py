@@ -110,6 +110,7 @@ def test_a_new_m_is_served_while_its_kernel_compiles(multiply, jobs, monkeypatch
 
 
 @pytest.mark.parametrize("cause", ["capture", "failure"])
+@pytest.mark.sampled(1)
 def test_a_graph_or_a_failed_worker_gets_the_kernel_itself(
     multiply, jobs, gpu, torch_streams, cause
 ):

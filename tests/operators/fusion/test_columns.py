@@ -43,6 +43,7 @@ def alternating(accum, bias, C):
 
 
 @unswapped
+@pytest.mark.sampled(1)
 def test_a_gate_in_alternating_columns(run):
     run(alternating, (19, 80), {"both": BF16}, bias=integers((80,)), C=integers((19, 40)))
 
@@ -74,6 +75,7 @@ def test_the_references_rotate_as_complex_numbers_do():
 
 
 @unswapped
+@pytest.mark.sampled(1)
 def test_rope_on_the_queries_and_keys(run):
     def epilogue(accum, bias, cos, sin):
         halves = rope(accum + bias, cos, sin, 32, columns=64)

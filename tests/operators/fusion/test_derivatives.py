@@ -44,6 +44,7 @@ def cross_entropy(accum, bias, target):
 
 
 @pytest.mark.parametrize("function", [pointwise, rotated, alternating, cross_entropy])
+@pytest.mark.sampled(1)
 def test_gradients_are_those_of_float64(device, function):
     torch.manual_seed(0)
     a, b, bias = (torch.randint(-4, 5, shape) / 4 for shape in ((M, 8), (8, N), (N,)))

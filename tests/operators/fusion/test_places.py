@@ -26,6 +26,7 @@ SEED = -0x123456789ABCDEF
 
 
 @on_kernels()
+@pytest.mark.sampled(1)
 def test_indices_and_dropout(run):
     def epilogue(accum, seed):
         places = row_index(accum) * 100 + column_index(accum) % 7 + column_index(accum) // 3
@@ -98,6 +99,7 @@ def test_refusals(function, seed, error, message):
 
 
 @on_kernels("sm80", "sm90", "split_k", "sm100")
+@pytest.mark.sampled(1)
 def test_the_forward_pass_of_a_cross_entropy(run):
     def epilogue(accum, target, mask):
         logits = accum * 50 + mask

@@ -53,6 +53,7 @@ def width_for(rng, kernel):
 
 
 @CASES
+@pytest.mark.sampled(1)
 def test_groups_along_k(device, kernel, dtype, seed):
     rng = random.Random(f"{seed} {kernel} {dtype}")
     ends, layouts = ragged_ends(rng), ANY if kernel == 80 else ["rows"]
@@ -67,6 +68,7 @@ def test_groups_along_k(device, kernel, dtype, seed):
 
 
 @CASES
+@pytest.mark.sampled(1)
 def test_gathered_rows(device, kernel, dtype, seed):
     rng = random.Random(f"{seed} {kernel} {dtype}")
     ends, k, n = ragged_ends(rng), width_for(rng, kernel), rng.choice([8, 35, 136])
@@ -79,6 +81,7 @@ def test_gathered_rows(device, kernel, dtype, seed):
 
 
 @CASES
+@pytest.mark.sampled(1)
 def test_masked_groups(device, kernel, dtype, seed):
     rng = random.Random(f"{seed} {kernel} {dtype}")
     m, n, k = rng.choice([5, 70, 136]), rng.choice([8, 35, 136]), width_for(rng, kernel)

@@ -77,6 +77,7 @@ def test_a_kernel_compiles_in_only_what_it_needs():
     assert SM80.specialize(kinds[0]) != SM80.specialize(kinds[1])
 
 
+@pytest.mark.slow
 def test_configs_of_one_summation_order_give_the_same_bits(device):
     """On a GPU the inputs are inexact too. The simulator's MMAs round as NumPy's BLAS does."""
     draw = np.random.default_rng(0)

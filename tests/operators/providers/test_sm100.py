@@ -89,6 +89,7 @@ def gate(accum, bias):
     ],
     ids=["pair", "clc", "tf32", "int8", "fallback"],
 )
+@pytest.mark.sampled(1)
 def test_dense(blackwell, config, types, layouts):
     a, b = integers((2, 264, 150), types[0]), integers((150, 272), types[1], seed=1)
     of_a, of_b, of_out = layouts.split()
@@ -109,6 +110,7 @@ def test_dense(blackwell, config, types, layouts):
     ],
     ids=["mxfp8", "mxfp4", "nvfp4", "static fallback"],
 )
+@pytest.mark.sampled(1)
 def test_block_scaled(blackwell, name, config, layout):
     a, b, expected = microscaled_pair(blackwell, name, (2, 150, 352), (280, 352), layout)
     out = poisoned(blackwell, expected.shape, np.float32)
@@ -132,6 +134,7 @@ def test_grouped_with_row_scales(blackwell):
 @pytest.mark.parametrize(
     ("gathered", "config"), [("", Config(128)), ("a", alone(64)), ("ab", alone(256))], ids=str
 )
+@pytest.mark.sampled(1)
 def test_groups_along_k(blackwell, gathered, config):
     ends, indices = np.int32([0, 5, 5, 140, 180]), np.arange(200, dtype=np.int32) * 7 % 50
     indices[180:], operands, whole = -1, [], []

@@ -95,6 +95,7 @@ def run_first_offered(device, config, forms):
     pytest.fail(f"{config} is never offered")
 
 
+@pytest.mark.sampled(3)
 def test_a_config_is_right_and_does_not_spill(device, config):
     forms = random.Random(name_of(config)).sample(FORMS, len(FORMS))
     run_first_offered(device, config, [*forms, plain])
@@ -123,6 +124,7 @@ def test_other_epilogues_are_never_swapped(simulator, function, request):
 
 
 @pytest.mark.parametrize("choice", ["stream_k", "cluster_split_k"])
+@pytest.mark.sampled(1)
 def test_a_divided_k_runs_the_epilogue_once(device, choice):
     def epilogue(accum, residual):
         D, kept, totals = accum + residual, accum, activation.sum(accum, -1)

@@ -60,6 +60,7 @@ def assert_holds(out, expected, dtype):
 
 @KERNELS
 @pytest.mark.parametrize("seed", range(8))
+@pytest.mark.sampled(4)
 def test_dense(device, kernel, seed):
     rng, (of_a, of_b, of_out) = random.Random(seed), TYPES[seed % len(TYPES)]
     m, n, k = (
@@ -81,6 +82,7 @@ def test_dense(device, kernel, seed):
 
 @KERNELS
 @pytest.mark.parametrize("seed", range(5))
+@pytest.mark.sampled(2)
 def test_scaled(device, kernel, seed):
     rng, modes = random.Random(seed), MODES[seed % len(MODES)]
     dtype = np.int8 if seed == 4 else E4M3
@@ -98,6 +100,7 @@ def test_scaled(device, kernel, seed):
 
 @KERNELS
 @pytest.mark.parametrize("seed", range(5))
+@pytest.mark.sampled(2)
 def test_grouped(device, kernel, seed):
     rng = random.Random(seed)
     modes, dtype = (None, BF16) if seed < 2 else (MODES[seed - 2], E4M3)
@@ -119,6 +122,7 @@ def test_grouped(device, kernel, seed):
 
 @KERNELS
 @pytest.mark.parametrize("modes", [1, 2, 3])
+@pytest.mark.sampled(2)
 def test_convolution(device, kernel, modes):
     rng = random.Random(modes)
     stride, padding, dilation, window = (

@@ -49,6 +49,7 @@ def test_every_op_adds_it(interpreted, name):
 
 
 @pytest.mark.parametrize("name", ["bias", "grouped", "mlp"])
+@pytest.mark.sampled(1)
 def test_a_compiled_step_adds_it(place, name):
     step, shape = STEPS[name]
     # `aot_eager` copies into the buffer, and so refuses a backward pass that waited meanwhile.

@@ -24,6 +24,7 @@ def problem(place, dtype=torch.bfloat16):
         ("none", True, True, False),
     ],
 )
+@pytest.mark.sampled(1)
 def test_loss_and_gradients(place, monkeypatch, reduction, has_bias, is_compiled, recompute):
     if has_bias:  # Three slices, of which the last is short.
         monkeypatch.setattr(cross_entropy, "_SLICE_BYTES", 0)

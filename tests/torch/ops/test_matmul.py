@@ -135,6 +135,7 @@ def weighted(accum, scale):
         ((2, 1, 4, 8), (3, 8, 4), (4, 4)),
     ],
 )
+@pytest.mark.sampled(1)
 def test_any_rank(simulator, shapes):
     def epilogue(accum, scale):
         return dict(zip("DS", weighted(accum, scale)))

@@ -51,6 +51,7 @@ def test_gradients_match_float64(place, name, dtype):
 
 @pytest.mark.parametrize("recompute", [False, True])
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.sampled(4)
 def test_every_activation_with_any_inputs_frozen_and_twice(interpreted, name, recompute):
     ours, theirs, inputs = case(name, recompute=recompute)
     doubles = [x.double() for x in inputs]

@@ -19,6 +19,7 @@ ORDERS = [(True, True), (True, False), (False, False), (False, True)]
     list(zip(FMA_CONFIGS[::2], cycle(ORDERS), cycle([0, 1, 1]))),
     ids=str,
 )
+@pytest.mark.sampled(1)
 def test_ragged_tiles_and_a_short_stage(device, config, by_rows, odd):
     m, n, k = config.tile_m - 4 + odd, config.tile_n + 4 + odd, 32 * config.stages + 4 + odd
     a, b = (matrices(rows, k, 1, np.float32, own) for rows, own in zip((m, n), by_rows))

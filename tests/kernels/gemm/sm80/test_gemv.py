@@ -18,6 +18,7 @@ from warploom.kernels.gemm.sm80 import Gemv, GemvConfig
         (GemvConfig(8, swap_ab=True), np.float32, 9, 1),
     ],
 )
+@pytest.mark.sampled(2)
 def test_a_batch_of_matrices_by_one_vector(device, config, dtype, rows, k, by_rows):
     a, b = matrices(1, k, 1, dtype), matrices(rows, k, 2, dtype, by_rows)
     a, b = (b, a) if config.swap_ab else (a, b)

@@ -45,6 +45,7 @@ def launcher(config=SMALL, *, as_tf32=False, blocks=(), is_grouped=False, convol
 
 
 @pytest.mark.parametrize("config", CONFIGS, ids=str)
+@pytest.mark.sampled(1)
 def test_each_config_on_a_ragged_batch_that_goes_round_the_ring(device, config):
     m, n, k = config.tile_m + 3, config.tile_n - 6, 64 * config.stages + 8
     a, b, c = matrices(m, k, 2), matrices(n, k), poisoned(m, n, 2, BF16)
@@ -77,6 +78,7 @@ def test_each_type_in_each_order(device, a_type, b_type, c_type, by_rows):
 @pytest.mark.parametrize(
     ("m", "n", "k"), [(1, 1, 1), (5, 3, 1001), (97, 33, 6), (7, 9, 0), (0, 9, 8), (9, 0, 8)]
 )
+@pytest.mark.sampled(2)
 def test_awkward_sizes(device, m, n, k):
     a, b, c = matrices(m, k), matrices(n, k, seed=1), poisoned(m, n)
     run(device, launcher(), a, b, c)
@@ -86,6 +88,7 @@ def test_awkward_sizes(device, m, n, k):
 @pytest.mark.parametrize("dtype", [np.int8, BF16])
 @pytest.mark.parametrize("by_rows", [True, False])
 @pytest.mark.parametrize("strides", [(25, 26), (28, 24)])
+@pytest.mark.sampled(2)
 def test_each_width_of_load(device, dtype, by_rows, strides):
     a, b = (matrices(stride, stride, 1, dtype, by_rows)[:24, :24] for stride in strides)
     c = poisoned(len(a), len(b))
@@ -122,6 +125,7 @@ def test_integer_sums_are_exact_past_the_bits_of_a_float32(device):
     ("dtype", "blocks"),
     [(E4M3, (PER_TENSOR, PER_ROW)), (E4M3, (A_BLOCKS, B_BLOCKS)), (np.int8, (PER_ROW, A_BLOCKS))],
 )
+@pytest.mark.sampled(1)
 def test_scales(device, dtype, blocks):
     a, b, c = matrices(19, 140, 2, dtype), matrices(131, 140, 1, dtype), poisoned(19, 131, 2)
     (of_a, true_a), (of_b, true_b) = map(scaled, (a, b), blocks)
@@ -166,6 +170,7 @@ def test_convolution(device, image, window, moves):
         ("sm_90a", E4M3, 1004, True, (A_BLOCKS, A_BLOCKS)),
     ],
 )
+@pytest.mark.sampled(2)
 def test_the_largest_tile_does_not_spill(arch, dtype, k, by_rows, blocks):
     a = matrices(8, k, 2, dtype, by_rows)
     arrays = a, a, poisoned(8, 8, 2), *[scaled(a, block)[0] for block in blocks]

@@ -45,6 +45,7 @@ def in_cluster(*sizes, **choices):
     ],
     ids=str,
 )
+@pytest.mark.sampled(1)
 def test_split_k_in_a_cluster_on_a_ragged_batch(device, config):
     m = 140 if config.tile_m >= 128 else 27
     a, b, c = matrices(m, 456, 2), matrices(72, 456, 1, seed=1), poisoned(m, 72, 2, BF16)
@@ -87,6 +88,7 @@ def test_a_gate_after_split_k_in_a_cluster(device):
     ],
     ids=str,
 )
+@pytest.mark.sampled(2)
 def test_stream_k_twice_in_a_workspace_that_nothing_clears(device, config, n, k, clusters):
     a, b, c = matrices(50, k), matrices(n, k, seed=1), poisoned(50, n)
     run(device, config, a, b, c, clusters, repeats=2)

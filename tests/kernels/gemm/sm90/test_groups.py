@@ -42,6 +42,7 @@ def picks(count, extent):
     ],
     ids=str,
 )
+@pytest.mark.sampled(1)
 def test_groups_along_k_start_and_end_anywhere(device, config):
     ends = 0, 3, 3, 67, 137, 225, 330, 450  # Each count of steps comes first in some group.
     a, b = matrices(136, 460, by_rows=False), matrices(104, 460, by_rows=False, seed=1)
@@ -60,6 +61,7 @@ def test_groups_along_k_start_and_end_anywhere(device, config):
     ],
     ids=str,
 )
+@pytest.mark.sampled(1)
 def test_operands_are_gathered_along_k(device, gathered, config):
     ends, indices = (0, 5, 540, 580), picks(600, 50)  # One has more stages than are held.
     indices[580:] = -1
@@ -82,6 +84,7 @@ def test_operands_are_gathered_along_k(device, gathered, config):
     ],
     ids=str,
 )
+@pytest.mark.sampled(1)
 def test_rows_are_gathered(device, config, dtype):
     ends, indices = (0, 3, 200, 210), picks(220, 50)
     a, b, c = matrices(50, 144, 1, dtype), matrices(72, 144, 4, dtype), poisoned(220, 72, 1, BF16)
@@ -98,6 +101,7 @@ def test_rows_are_gathered(device, config, dtype):
     ],
     ids=str,
 )
+@pytest.mark.sampled(1)
 def test_rows_past_a_group_are_skipped_wherever_it_ends(device, config):
     ends = np.cumsum([1, 64, 65, 130, 0, 200, 300])
     a, b, c = matrices(760, 72), matrices(64, 72, len(ends)), poisoned(760, 64, 1, BF16)

@@ -86,6 +86,7 @@ def arguments(kind):
 
 
 @pytest.mark.parametrize("kind", ["bias", "wide bias", "totals", "row scales"])
+@pytest.mark.sampled(1)
 def test_the_largest_tile_on_offer_does_not_spill(kind):
     args = arguments(kind)
     offered = ops.get_operators(args, lambda x: x.operator_class.designed_for_min_cc == 90, "90a")

@@ -80,6 +80,7 @@ def run(
     ],
     ids=str,
 )
+@pytest.mark.sampled(2)
 def test_each_form_on_a_ragged_batch(device, config):
     a, b, c = matrices(300, 200, 2), matrices(264, 200, 1, seed=1), poisoned(300, 264, 2, BF16)
     run(device, config, a, b, c)
@@ -90,6 +91,7 @@ def test_each_form_on_a_ragged_batch(device, config):
     ("a_type", "b_type", "c_type"),
     [(E4M3, E5M2, np.float16), (np.int8, np.int8, np.int32), (np.float32,) * 3, (BF16, BF16, E4M3)],
 )
+@pytest.mark.sampled(1)
 def test_each_type(device, a_type, b_type, c_type):
     a, b = matrices(70, 144, 1, a_type), matrices(80, 144, 1, b_type, seed=1)
     c = poisoned(70, 80, 1, c_type)
@@ -99,6 +101,7 @@ def test_each_type(device, a_type, b_type, c_type):
 
 @pytest.mark.parametrize("k", [8, 448])
 @pytest.mark.parametrize("c_type", [BF16, np.float32, E4M3])
+@pytest.mark.sampled(2)
 def test_held_pieces_leave_however_short_the_next_product_is(device, k, c_type):
     a, b, c = matrices(392, k), matrices(400, k, seed=1), poisoned(392, 400, 1, c_type)
     run(device, Sm90Config(128, 240, 1, 1), a, b, c)
@@ -143,6 +146,7 @@ def test_results_that_tma_cannot_store(device, columns, by_rows):
     ],
     ids=str,
 )
+@pytest.mark.sampled(2)
 def test_scaled_fp8(device, blocks, config):
     a, b, c = matrices(150, 400, 1, E4M3), matrices(328, 400, 1, E4M3, seed=1), poisoned(150, 328)
     factors, values = zip(*map(scaled, (a, b), blocks))
@@ -160,6 +164,7 @@ def test_fp8_sums_are_promoted_unless_told_not_to_be(device):
 
 @pytest.mark.parametrize("config", [PING_PONG, Sm90Config(128, 128, 2, 2, swizzle_size=2)], ids=str)
 @pytest.mark.parametrize("ends", [(16, 16, 32), (0, 3, 590, 600), (48,)])
+@pytest.mark.sampled(2)
 def test_groups_of_any_size(device, config, ends):
     a, b, c = matrices(600, 72), matrices(136, 72, len(ends), seed=1), poisoned(600, 136, 1, BF16)
     run(device, config, a, b, c, offsets=np.int32(ends))
@@ -180,6 +185,7 @@ def test_a_group_that_ends_in_the_second_of_a_warpgroups_three_wgmmas(device):
         ((1, 4, 5, 6, 8), (2, 3, 1), Convolution((1,) * 3, (1, 1, 0), (1,) * 3), Sm90Config()),
     ],
 )
+@pytest.mark.sampled(1)
 def test_convolution(device, image, window, moves, config):
     x, w = integers(image), integers((80, *window, image[-1]))
     expected = convolved(x, w, moves)

@@ -13,6 +13,7 @@ from warploom.kernels.gemm.sm90 import Sm90Config, Sm90Gemm
     [Sm90Config(256, 128, 1, 2), Sm90Config(64, 48, 1, 1, ping_pong=True, swap_ab=True)],
     ids=["M-major A", "N-major B"],
 )
+@pytest.mark.sampled(1)
 def test_ragged_tiles(device, config):
     a = matrices(140, 72, 1, np.float32, by_rows=config.swap_ab)
     b = matrices(132, 72, 1, np.float32, by_rows=not config.swap_ab)
