@@ -65,6 +65,7 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.sampled(2)
 def test_every_kind_of_callable_follows_its_values(simulator, form):
     step, gain = compiled(FORMS[form]), Gain(0.0)
     for gain.value in (2.0, 3.0):

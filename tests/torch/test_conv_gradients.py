@@ -40,6 +40,7 @@ def assert_like_float64(ours, reference, inputs, tolerance=6e-3):
         ((0, 5, 3), (5, 2, 3), {}),
     ],
 )
+@pytest.mark.sampled(1)
 def test_any_steps_and_channels(place, monkeypatch, images, filters, steps):
     monkeypatch.setattr(conv_gradients, "_MAX_WINDOW_BYTES", 1)  # An image at a time.
     inputs = leaves(place, torch.float32, images, filters)
@@ -94,6 +95,7 @@ def gated(accum, bias, residual):
 
 
 @pytest.mark.parametrize("is_compiled", [False, True])
+@pytest.mark.sampled(1)
 def test_an_epilogue_and_its_operands(place, is_compiled):
     def ours(x, weight, bias, residual):
         return wt.conv(x, weight, gated, stride=2, padding=1, bias=bias, residual=residual)

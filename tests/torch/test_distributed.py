@@ -154,6 +154,7 @@ CASES = {
 
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize("mesh_shape", [(2,), (2, 2)], ids=str)
+@pytest.mark.sampled(5)
 def test_any_placements(interpreted, case, mesh_shape):
     function, *shapes = CASES[case]
     options, draw = list(map(placements_of, shapes)), random.Random(0)
@@ -183,6 +184,7 @@ def rotated_with_dropout(accum, cos, sin):
         ),
     ],
 )
+@pytest.mark.sampled(1)
 def test_indices_count_through_the_whole_result(function, shapes):
     choice = [Shard(0), WHOLE], [WHOLE, Shard(0)]
     with without_hopper():

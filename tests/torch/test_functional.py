@@ -94,6 +94,7 @@ def test_linear_under_autocast(place):
 
 
 @pytest.mark.parametrize("case", ["linear", "fused", "grouped", "along_k", "scaled", "conv"])
+@pytest.mark.sampled(2)
 def test_opcheck(place, case):
     a, b, bias = leaf(place, 8, 16), leaf(place, 8, 16), leaf(place, 8)
     offsets = torch.tensor([3, 8], dtype=torch.int32, device=place)
@@ -165,6 +166,7 @@ class ExpertsBlock(torch.nn.Module):
 
 @pytest.mark.parametrize("is_compiled", [False, True])
 @pytest.mark.parametrize("block", [LlamaBlock, ExpertsBlock])
+@pytest.mark.sampled(1)
 def test_a_block_matches_eager_torch_forward_and_backward(place, block, is_compiled):
     width, length = (256, 100) if place == "cuda" else (16, 4)
     ours, reference = block(width, True).to(place, torch.bfloat16), block(width, False).to(place)

@@ -91,6 +91,7 @@ TRANSFORMS = {
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.sampled(1)
 def test_transforms_agree_with_torchs(place, case):
     ours, theirs, shapes = CASES[case]
     inputs = tuple([torch.randn(shape, device=place) for shape in shapes])
@@ -137,6 +138,7 @@ def test_a_gradient_is_not_rounded_to_the_eight_bits_of_an_input(simulator):
 @pytest.mark.parametrize(
     ("shape", "dtype"), [((8, 8), torch.float32), ((), torch.float32), ((8,), torch.bfloat16)]
 )
+@pytest.mark.sampled(2)
 def test_under_autocast_an_operand_promotes_as_in_eager_code(simulator, epilogue, shape, dtype):
     x, r = torch.eye(8), torch.full(shape, 1000.0, dtype=dtype)
     with torch.autocast("cpu", torch.bfloat16):

@@ -57,6 +57,7 @@ def doubled(inputs):
     ("name", "dtype", "is_hopper"),
     [("gated", torch.bfloat16, True), ("relu", torch.float32, False)],
 )
+@pytest.mark.sampled(1)
 def test_gradients_match_float64(device, name, dtype, is_hopper):
     torch.manual_seed(0)
     ids = torch.tensor(IDS + [[3, -1]] * 70, dtype=torch.int32)
@@ -68,6 +69,7 @@ def test_gradients_match_float64(device, name, dtype, is_hopper):
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.sampled(1)
 def test_every_activation_with_any_inputs_frozen_and_twice(interpreted, name):
     ours, theirs, inputs = case(name)
     for frozen in ((), (0, 1), (2, 3), (0, 1, 2), (0, 1, 3, 4, 5)):

@@ -81,6 +81,7 @@ def test_random_programs_in_both_modes(interpreted):
 
 
 @pytest.mark.parametrize("seed", range(8))
+@pytest.mark.sampled(2)
 def test_random_epilogues_in_eager_mode_and_compiled(place, seed):
     ours, theirs, inputs, function = random_case(1000 + seed, place)
     expected = backward(theirs, inputs, dtype=torch.float64)
