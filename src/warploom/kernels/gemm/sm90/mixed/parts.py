@@ -30,14 +30,15 @@ from .wgmma_mainloop import WideningWgmmaMainloop
 _ALIGNING_BYTES = 3 * 1024  # Lost before the scales, the zero points and the epilogue's buffers.
 _BUFFERS = 2
 # Memory serves requests in any order, so with more in flight the first stage would be full later.
-_DECODING_STAGES, _DECODING_COLUMNS = 4, 64
+_DECODING_COLUMNS, _DECODING_STAGES = 64, 4
+_LARGE_STAGE_BYTES = 32 << 10  # Of weights. One stage fewer is then in flight, and is prefetched.
+_ENOUGH_STAGES = 4
 
 
 class MixedParts(GemmParts):
     """What such a kernel is made of. If A has the weights, it computes the transpose."""
 
     config: MixedConfig
-    prefetched_stages = 2  # TMA takes as long over a prefetch as over a load, which has to wait.
 
     def __init__(
         self,
@@ -68,9 +69,11 @@ class MixedParts(GemmParts):
             check_second_half(groupings, n)
         sizes = config, b.element_type.width, groupings, is_gated
         self.buffers = min(_BUFFERS, max(self.epilogue.subtiles, 1))
-        if stage_count(*sizes, self.buffers * self.epilogue.bytes_per_buffer) < _DECODING_STAGES:
+        if stage_count(*sizes, self.buffers * self.epilogue.bytes_per_buffer) < _ENOUGH_STAGES:
             self.buffers = 1
         self.stages = stage_count(*sizes, self.buffers * self.epilogue.bytes_per_buffer)
+        # TMA takes as long over a prefetch as over a load, which has to wait for it.
+        self.prefetched_stages = 1 if _has_large_stages(config, b.element_type.width) else 2
 
         _, cluster = as_given(config)
         self.cluster, self.multicast_layout = (*cluster, config.split_k), (1, *cluster, 1)
@@ -143,9 +146,14 @@ def stage_count(
     room = utils.get_smem_capacity_in_bytes("sm_90") - BARRIER_BYTES - _ALIGNING_BYTES
     room -= ClusterSum(config).bytes if config.cluster_split_k else buffer_bytes
     most = MAX_STAGES
-    if config.tile_n <= _DECODING_COLUMNS:  # WGMMAs hold on to one more.
-        most = _DECODING_STAGES + 1 if config.uses_wgmma else _DECODING_STAGES
+    if config.tile_n <= _DECODING_COLUMNS:
+        most = _DECODING_STAGES - 1 if _has_large_stages(config, width) else _DECODING_STAGES
+        most += 1 if config.uses_wgmma else 0  # Its WGMMAs hold on to one.
     return config.stages or int(min(room // stage, most))
+
+
+def _has_large_stages(config: MixedConfig, width: int) -> bool:
+    return config.tile_m * config.tile_k * width // 8 >= _LARGE_STAGE_BYTES
 
 
 def _check(config: MixedConfig, a: cute.Tensor, b: cute.Tensor, groups: Groups) -> None:
