@@ -11,21 +11,22 @@ from warploom.operators.fusion.activation import row_index, tanh, where
 NARROW = ForwardConfig(1, 16, 64, is_dynamic=True)
 
 
-def capped_alibi(score, query, key, slopes, cap):
-    return cap * tanh(score / cap) + slopes * (key - query)
+def capped_alibi(score, query, key, slopes, cap, bias):
+    return cap * tanh(score / cap) + slopes * (key - query) + bias
 
 
 def same_document(of_query, of_key):
     return of_query == of_key
 
 
-def test_a_score_function_with_a_float_and_a_tensor(device):
+def test_a_score_function_with_a_float_and_tensors(device):
     q, k, v = inputs((1, 40), (1, 50), heads=(2, 1), dtype=np.float16)
     slopes, places = np.float32([0.01, 0.1]).reshape(2, 1, 1), np.ogrid[:40, :50]
+    bias = np.random.default_rng(0).standard_normal((40, 50)).astype(np.float16)  # Read in pairs.
     for cap in (2.0, 5.0):
-        given = {"score": capped_alibi, "slopes": slopes, "cap": cap}
+        given = {"score": capped_alibi, "slopes": slopes, "cap": cap, "bias": bias}
         out, lse = run(device, q, k, v, NARROW, causal=True, **given)
-        change = lambda x, cap=cap: capped_alibi(x, *places, slopes, cap)  # noqa: E731
+        change = lambda x, cap=cap: capped_alibi(x, *places, slopes, cap, bias)  # noqa: E731
         assert_close((out[0], lse[0]), attend(q[0], k[0], v[0], change=change, causal=True))
 
 

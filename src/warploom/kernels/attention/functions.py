@@ -134,6 +134,8 @@ class ScoreRules:
         for mode, index, extent, stride in zip(INDICES, coord, value.shape, value.stride):
             if mode == "key" and mode in operand.modes:  # The thread's keys share one address.
                 address += Int64(index) * stride
+                if exists and operand.has_aligned_pairs:
+                    return cute.make_tensor(address + (further & ~1), 2).load()[further & 1]
                 address += (further if exists else (extent - 1 - index).minimum(further)) * stride
             elif mode in operand.modes:
                 address += Int64(index.minimum(extent - 1)) * stride

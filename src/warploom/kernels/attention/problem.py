@@ -34,12 +34,16 @@ class Window(NamedTuple):
 
 
 class FunctionOperand(NamedTuple):
-    """A tensor that varies along some `modes` of the scores; without a `dtype`, a float."""
+    """A tensor that varies along some `modes` of the scores; without a `dtype`, a float.
+
+    If it `has_aligned_pairs`, each even key and the next can be read at once.
+    """
 
     name: str
     dtype: type[Numeric] | None = None
     modes: tuple[str, ...] = ()
     has_adjacent_keys: bool = False
+    has_aligned_pairs: bool = False
 
 
 class Functions(NamedTuple):

@@ -168,7 +168,9 @@ def operand_of(name: str, value: TensorWrapper | float) -> FunctionOperand:
     if 1 < value.dtype.width < 8:
         raise TypeError(f"`{name}` can't hold {value.dtype}, whose elements share bytes")
     modes = tuple(mode for mode, extent in zip(INDICES, value.shape) if extent > 1)
-    return FunctionOperand(name, value.dtype, modes, value.stride[-1] == 1)
+    *steps, key_step = value.stride
+    is_even = value.data_ptr % (2 * value.dtype.bytes) == 0 and not any(x % 2 for x in steps)
+    return FunctionOperand(name, value.dtype, modes, key_step == 1, key_step == 1 and is_even)
 
 
 def _typed(

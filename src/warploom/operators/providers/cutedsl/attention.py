@@ -211,8 +211,9 @@ def _passed(tensor: Any, spec: TensorSpec) -> Any:
 def _operand_spec(operand: FunctionOperand) -> TensorSpec:
     assert operand.dtype is not None
     shape = [Dynamic() if mode in operand.modes else 1 for mode in INDICES]
-    *steps, key_step = (Dynamic(64) if mode in operand.modes else 0 for mode in INDICES)
-    start = PointerSpec(operand.dtype, AddressSpace.gmem, max(operand.dtype.width // 8, 1))
+    run = 2 if operand.has_aligned_pairs else 1
+    *steps, key_step = (Dynamic(64, run) if mode in operand.modes else 0 for mode in INDICES)
+    start = PointerSpec(operand.dtype, AddressSpace.gmem, run * max(operand.dtype.width // 8, 1))
     return TensorSpec(start, (*shape,), (*steps, 1 if operand.has_adjacent_keys else key_step))
 
 
