@@ -118,6 +118,7 @@ def check(layer, recipe, sizes, place, frozen=(), wrapper=lambda f: f):
 SMALL = 131, 40, 16
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize(("layer", "recipe"), [(linear, "blockwise"), (moe, "tensorwise")])
 def test_all_three_products_are_of_quantised_operands(place, layer, recipe):
     check(layer, recipe, SMALL, place)

@@ -131,6 +131,8 @@ def fits_registers(kind: GemmKind, config: Sm90Config) -> bool:
     """Whether what the epilogue holds is likely to fit beside the accumulators, without spills."""
     if config.split_k > 1:  # The accumulators are gone when the epilogue runs.
         return True
+    if kind.partner_distance and kind.b_scale and kind.b_scale.block == PER_ROW:
+        return config.spare_registers > _MANY  # It holds tables, and the scales of two subtiles.
     work, ends_anywhere = work_of(kind), kind.form in ("grouped", "masked")
     weight = _GROUPED_WEIGHT if ends_anywhere else _SWAPPED_WEIGHT if config.swap_ab else 1
     if kind.has_matrices:

@@ -175,7 +175,8 @@ class GemmParts:
             self.a.is_k_major and self.a.rows <= _FEW_GATHERED_ROWS
         ):
             return (56, 224) if _gathers(self.groups) == 1 else (72, 216)
-        if config.split_k > 1 and config.acc_regs <= FEW_ACC_REGS:
+        holds_scales = self.block_scales and self.block_scales.columns_per_scale == 1
+        if config.split_k > 1 and config.acc_regs <= FEW_ACC_REGS and not holds_scales:
             return None, None  # Those left over let the second kernel wait on the same SM.
         if self.block_scales and self.offsets is None and not self.block_scales.copies:
             return 24, 240
