@@ -31,6 +31,15 @@ class _Plain(OnFakeGpu):
     def flatten(self, *modes):
         return on_fake_gpu(super().flatten(*modes))
 
+    def detach(self):
+        return on_fake_gpu(super().detach())
+
+    def as_strided(self, *layout):
+        return on_fake_gpu(super().as_strided(*layout))
+
+    def new_empty_strided(self, *args, **options):
+        return on_fake_gpu(super().new_empty_strided(*args, **options))
+
     def new_empty(self, *args, **options):
         return on_fake_gpu(super().new_empty(*args, **options))
 

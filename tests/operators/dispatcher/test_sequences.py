@@ -11,6 +11,7 @@ import warploom.torch as wt
 from warploom.operators.dispatcher import choosing, sequences, shortcuts
 from warploom.operators.fusion.activation import swiglu
 from warploom.runtime import plans
+from warploom.torch.ops import layers
 
 
 @pytest.fixture
@@ -99,3 +100,46 @@ def test_a_tensor_that_is_passed_twice_is_not_taken_for_one(launches):
         wt.mlp(x, w, w_out, torch.relu)
     assert other.data_ptr() in launches[1][1].values()
     assert other.data_ptr() not in launches[0][1].values()
+
+
+@pytest.mark.parametrize(
+    ("recipe", "has_main_grad"), [("blockwise", False), ("rowwise", True), ("tensorwise", False)]
+)
+def test_each_pass_of_an_fp8_layer_is_one_sequence(launches, monkeypatch, recipe, has_main_grad):
+    monkeypatch.setattr(layers, "with_unit_stride", on_fake_gpu)
+
+    def step():
+        shapes = (300, 72), (40, 72), (40,), (300, 40)
+        x, weight, bias, gradient = (on_fake_gpu(torch.zeros(each)) for each in shapes)
+        x, weight, kept = x.requires_grad_(), weight.requires_grad_(), []
+        x.register_hook(kept.append)
+        if has_main_grad:
+            weight.main_grad = on_fake_gpu(torch.zeros(40, 72))
+            monkeypatch.setattr(type(x), "data", property(lambda self: self), raising=False)
+            kept.append(weight.main_grad)
+        else:
+            weight.register_hook(kept.append)
+        result = wt.linear(x, weight, bias, fp8=recipe)
+        kept += [x, weight, bias, gradient, result, *result.grad_fn.saved_tensors]
+        forward = among(kept)
+        result.backward(gradient)
+        layouts = [(y.shape, y.stride(), y.dtype, y.untyped_storage().nbytes()) for y in kept]
+        return forward + among(kept), layouts
+
+    def among(tensors):
+        """Take the launches, with each address as its tensor's number, or else a later one."""
+        numbers = {tensor.data_ptr(): at for at, tensor in enumerate(tensors)}
+        found = [
+            (
+                kernel,
+                [numbers.setdefault(given[x], len(numbers)) for x in given if x != "workspace"],
+            )
+            for kernel, given in launches
+        ]
+        launches.clear()
+        return found
+
+    step()
+    expected = step()  # While it is recorded, no address is used twice.
+    monkeypatch.setattr(shortcuts, "run_sequence", None)
+    assert len(expected[0]) == 6 and step() == expected

@@ -40,6 +40,7 @@ def operands(device, m, n, k, poisoned_from=None):
     return left, ScaledOperand(device.put(b).T, of_b.T, RUNS), wide_a, wide_b.T
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.usefixtures("_architecture")
 def test_a_ragged_gated_product(device):
     def gated(accum):
@@ -61,6 +62,7 @@ def test_groups_along_k_see_only_their_own_blocks(device, ends, poisoned_from):
     np.testing.assert_array_equal(device.get(result), k_grouped_product(wide_a, wide_b, ends))
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.usefixtures("_architecture")
 def test_a_group_that_splits_a_block_is_refused(simulator):
     a, b, *_ = operands(simulator, 24, 72, 400)

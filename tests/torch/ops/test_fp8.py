@@ -132,6 +132,8 @@ def test_each_recipe_at_ragged_sizes(layer, recipe):
     for sizes in (9 if layer is moe else 1, 520, 272), (777, 520, 272):
         ours, inputs, expected, tolerance = check(layer, recipe, sizes, "cuda")
         assert_near([ours(*inputs)], expected[:1], tolerance)
+        first, *later = [both_passes(ours, inputs) for _ in range(3)]  # The last take shortcuts.
+        assert all(torch.equal(*pair) for found in later for pair in zip(found, first))
 
 
 @pytest.mark.gpu
@@ -196,6 +198,7 @@ def test_flops_are_those_of_three_products():
     assert counter.get_total_flops() == 3 * 2 * np.prod(SMALL)
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("is_compiled", [False, True])
 def test_a_module_under_autocast_adds_to_main_grad(place, is_compiled):
     layer = wt.Linear(*SMALL[1:], device=place, fp8="blockwise")

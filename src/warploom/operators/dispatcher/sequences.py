@@ -26,6 +26,28 @@ class _Step(NamedTuple):
     written: list[Any]
 
 
+class Several(NamedTuple):
+    """The result of calls that make several tensors. `rest` is the same at every run."""
+
+    tensors: Sequence[Any]
+    rest: Any
+
+
+def _maker(like: Any, result: Any) -> Callable[[Any], tuple[Any, int]]:
+    """Return a function of such a `like` that gives a tensor like a result, and its address."""
+    framework, shape, strides = framework_of(like), tuple(result.shape), result.stride()
+    allocate = framework.allocator(like, framework.describe(result).dtype)
+    size = result.untyped_storage().nbytes() // result.itemsize  # Its rows may be padded.
+    if result.is_contiguous() and size == result.numel():
+        return lambda owner: allocate(owner, shape, None)
+
+    def make(owner: Any) -> tuple[Any, int]:
+        flat, address = allocate(owner, (size,), None)
+        return flat.as_strided(shape, strides), address
+
+    return make
+
+
 class Recording:
     """Runs calls and notes them. It keeps their tensors, so that no two have one address."""
 
@@ -51,13 +73,13 @@ class Recording:
 class CallSequence:
     """Recorded calls, ready to launch on other inputs of the same layouts.
 
-    Its values are its inputs', then the address of its result, and then those of its `_starts`.
+    Its values are its inputs', then the addresses of its results, and then those of its `_starts`.
     """
 
     def __init__(self, like: Any, result: Any) -> None:
-        framework = framework_of(like)
-        self._new_result = framework.allocator(like, framework.describe(result).dtype)
-        self._new_workspace, self._shape = framework.workspace_allocator(like), tuple(result.shape)
+        self._makers = [_maker(like, tensor) for tensor in _tensors_of(result)]
+        self._several = result._replace(tensors=()) if type(result) is Several else None
+        self._new_workspace = framework_of(like).workspace_allocator(like)
         self._launches: list[Callable[[Sequence[Any]], None]] = []
         self._starts: list[int] = []
         self._size = 0
@@ -70,11 +92,12 @@ class CallSequence:
 
         They find a tensor among the inputs by its address, and a number by its name.
         """
-        keys = [*map(_key, names, inputs), result.data_ptr()]
+        results = _tensors_of(result)
+        keys = [*map(_key, names, inputs), *[tensor.data_ptr() for tensor in results]]
         places = {key: at for at, key in enumerate(keys)}
-        if len(places) < len(keys) or not result.is_contiguous():
+        if len(places) < len(keys) or any(tensor.storage_offset() for tensor in results):
             return None
-        made, given = cls(inputs[0], result), set(keys[:-1])
+        made, given = cls(inputs[0], result), set(keys[: len(inputs)])
         filled = set(given)
 
         def reserved(size: int, starts: Sequence[int] = (0,)) -> list[int]:
@@ -95,22 +118,30 @@ class CallSequence:
                 return None
             scratch = reserved(call.workspace.size_bytes, call.workspace_starts)
             made._launches.append(call.on_values([*map(places.__getitem__, own), *scratch]))
-        return made if keys[-1] in filled else None
+        return made if filled.issuperset(keys) else None
 
     def launcher(self, shape: object) -> Callable[[list[Any], Sequence[Any]], Any]:
         """Return a function that launches all, as `PreparedCall.launcher` does for one."""
-        new_result, new_workspace, own_shape = self._new_result, self._new_workspace, self._shape
+        makers, new_workspace, several = self._makers, self._new_workspace, self._several
         launches, starts, size = self._launches, self._starts, (max(self._size, 1),)
 
         def launch_now(values: list[Any], owners: Sequence[Any]) -> Any:
-            result, address = new_result(owners[0], own_shape, None)
+            results = []
+            for make in makers:
+                result, address = make(owners[0])
+                results.append(result)
+                values.append(address)
             _kept, first = new_workspace(owners[0], size, None)
-            values += [address, *[first + start for start in starts]]
+            values += [first + start for start in starts]
             for launch in launches:
                 launch(values)
-            return result
+            return result if several is None else Several(results, several.rest)
 
         return launch_now
+
+
+def _tensors_of(result: Any) -> Sequence[Any]:
+    return result.tensors if type(result) is Several else [result]
 
 
 def _key(name: str, operand: Any) -> int | str:

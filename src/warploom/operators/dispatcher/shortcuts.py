@@ -70,7 +70,7 @@ def run(
 def run_sequence(
     name: object, function: Callable[[], Any], names: Sequence[str], operands: Sequence[Any]
 ) -> Any:
-    """Return a function's new tensor, and from its second time on keep one shortcut for all of it.
+    """Return a function's new tensor or `Several`, and from its second time keep one shortcut.
 
     It may only make calls that come to `run`, and tensors for them. `operands` are as for `repeat`,
     and end with None. `names` has what those calls name each number among them.

@@ -14,11 +14,12 @@ from torch import Tensor
 
 from ...kernels.fusion.program import ACCUM, RESULT
 from ...operators.dispatcher import shortcuts
+from ...operators.dispatcher.sequences import Several
 from ...operators.fusion.backward import derivative
 from ...operators.fusion.stage import OutputType, Stage
 from ...operators.gemm_call import BIAS
 from .. import stages
-from ..direct import torchs_performance
+from ..direct import needs_no_dispatch, torchs_performance
 from ..epilogues import dtype_name, unpack
 from ..library import Unsaved, record, wants_gradient
 from . import accumulation
@@ -51,21 +52,42 @@ def as_one_call(
     return shortcuts.run_sequence(name, partial(forward, *args), names, operands)
 
 
+def _as_one_sequence(name: Hashable, function: Callable[[], Any], inputs: Sequence[Tensor]) -> Any:
+    """Do as `as_one_call` does, for a function that returns nested tuples of its new tensors."""
+    if not needs_no_dispatch(inputs):
+        return function()
+
+    def taken_apart() -> Several:
+        tensors: list[Tensor] = []
+        return Several(tensors, SavedTuple(function(), tensors))
+
+    operands = *inputs, None
+    found = shortcuts.repeat(name, operands)
+    found = found or shortcuts.run_sequence(name, taken_apart, [""] * len(inputs), operands)
+    return found.rest.restored(found.tensors)
+
+
 def linear_layer(
     rows: Rows, x: Tensor, weight: Tensor, bias: Tensor | None, main_grad: Tensor | None
 ) -> Tensor:
     """Return `x @ weight.mT + bias`, and record any gradients.
 
-    It takes the host less time than `one_layer`, and launches the product before it records.
+    It takes the host less time than `one_layer`, since each pass is one shortcut. For that, `rows`
+    holds no tensor, and its operands are new ones.
     """
-    a, b, kept = _operands(rows, x, weight)
-    if bias is None:
-        (result,) = rows.to_rows(a, b, bare(x.dtype), {})
-    else:
-        (result,) = rows.to_rows(a, b, _biased(x.dtype), {"bias": bias.detach()})
+    needs = wants_gradient([x]), wants_gradient([weight])
+    inputs = [each.detach() for each in (x, weight, bias) if each is not None]
+
+    def forward() -> tuple[Tensor, tuple[Any, ...]]:
+        a, b, kept = _operands(rows, inputs[0], inputs[1], needs)
+        if bias is None:
+            return rows.to_rows(a, b, bare(x.dtype), {})[0], kept
+        return rows.to_rows(a, b, _biased(x.dtype), {"bias": inputs[2]})[0], kept
+
+    result, kept = _as_one_sequence((linear_layer, rows, needs, bias is None), forward, inputs)
     if not wants_gradient((x, weight, bias)):
         return result
-    return record(_Product, x, weight, bias, (kept, main_grad, result))
+    return record(_Product, x, weight, bias, (kept, main_grad, result, any(needs)))
 
 
 def one_layer(
@@ -113,9 +135,11 @@ def _biased(dtype: torch.dtype) -> Stage:
     return Stage(BIAS, bare(dtype).types)
 
 
-def _operands(rows: Rows, x: Tensor, weight: Tensor) -> tuple[Any, Any, tuple[Any, ...]]:
+def _operands(
+    rows: Rows, x: Tensor, weight: Tensor, needs: tuple[bool, bool]
+) -> tuple[Any, Any, tuple[Any, ...]]:
     """Return both operands of the first product, and what its backward pass needs."""
-    needs_x, needs_weight = wants_gradient([x]), wants_gradient([weight])
+    needs_x, needs_weight = needs
     a, b = rows.of_tokens(x, (True, needs_weight)), rows.of_weight(weight, (True, needs_x))
     kept = rows, a.columnwise if needs_weight else None, b.columnwise if needs_x else None
     return a.rowwise, b.rowwise, kept
@@ -125,12 +149,13 @@ def _first_product(
     rows: Rows, x: Tensor, weight: Tensor, main_grad: Any, stage: Stage, values: Mapping[str, Any]
 ) -> tuple[tuple[Any, ...], list[Tensor]]:
     """Return the arguments of a `RecordedStage`."""
-    (a, b, kept), like_b = _operands(rows, x, weight), _turned(Unsaved.of(weight))
+    needs = wants_gradient([x]), wants_gradient([weight])
+    (a, b, kept), like_b = _operands(rows, x, weight, needs), _turned(Unsaved.of(weight))
     wanted = {name: value for name, value in values.items() if wants_gradient([value])}
-    if wants_gradient((x, weight)):
+    if any(needs):
         shape = rows.shape_of(bare(x.dtype), x, like_b)
         stand_in = x.new_empty_strided(shape, [0] * len(shape), dtype=gradient_type(x.dtype))
-        wanted[ACCUM] = record(_Product, x, weight, None, (kept, main_grad, stand_in))
+        wanted[ACCUM] = record(_Product, x, weight, None, (kept, main_grad, stand_in, False))
     plan = derivative(stage, (*wanted,), stages.precision(stage, x.dtype))
     multiply, shape = partial(rows.to_rows, a, b), rows.shape_of(stage, x, like_b)
     return (multiply, plan, values, shape, rows.offsets), list(wanted.values())
@@ -148,13 +173,15 @@ def _widened(operand: Any) -> Any:
 class _Product(torch.autograd.Function):  # type: ignore[misc]
     """Takes the first product's gradient on to the tokens, the weight and any bias.
 
-    `call` has what to save, the `main_grad`, and the result, or a stand-in if a stage follows.
+    `call` has what to save, the `main_grad`, the result or a stand-in if a stage follows, and
+    whether the backward pass may be one shortcut.
+
     Being a node of its own, it runs after autograd has freed what the stage's derivative read.
     """
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Any, call: tuple[Any, ...]) -> Tensor:
-        kept, ctx.main_grad, result = call
+        kept, ctx.main_grad, result, ctx.is_sequence = call
         ctx.bias_type = None if bias is None else bias.dtype
         ctx.weight, tensors = Unsaved.of(weight), list[Any]()
         ctx.kept = SavedTuple(kept, tensors)
@@ -166,16 +193,27 @@ class _Product(torch.autograd.Function):  # type: ignore[misc]
     def backward(ctx: Any, gradient: Tensor | None) -> tuple[Tensor | None, ...]:
         if gradient is None:
             return (None,) * 4
-        rows, x, b = ctx.kept.restored(ctx.saved_tensors)
-        needs_x, target = ctx.needs_input_grad[0], accumulation.Target(ctx, 1, ctx.main_grad)
-        gradient = with_unit_stride(gradient)
-        given = rows.of_rows(gradient, (needs_x, target.is_needed), True)
-        of_x = rows.to_tokens(given.rowwise, _widened(b)) if needs_x else None
-        of_weight = of_bias = None
-        if target.is_needed:
-            total = None if target.buffer is None else target.buffer.mT
-            of_b = rows.outer(_widened(x), given.columnwise, _turned(ctx.weight), total)
-            of_weight = None if of_b is None else of_b.mT
+        saved, gradient = ctx.saved_tensors, with_unit_stride(gradient)
+        (rows, x, b), like = ctx.kept.restored(saved), ctx.weight
+        target = accumulation.Target(ctx, 1, ctx.main_grad)
+        uses, adds = (ctx.needs_input_grad[0], target.is_needed), target.buffer is not None
+
+        def products() -> tuple[Any, Any]:
+            """Return the gradient of `x`, and the weight's, or the factor for its `main_grad`."""
+            given = rows.of_rows(gradient, uses, True)
+            of_x = rows.to_tokens(given.rowwise, _widened(b)) if uses[0] else None
+            if adds or not uses[1]:
+                return of_x, given.columnwise
+            return of_x, rows.outer(_widened(x), given.columnwise, _turned(like), None).mT
+
+        if ctx.is_sequence and any(uses) and not torch.is_grad_enabled():
+            name = _Product, rows, uses, adds, like, len(saved)
+            of_x, found = _as_one_sequence(name, products, (gradient, *saved))
+        else:
+            of_x, found = products()
+        of_weight, of_bias = found if uses[1] and not adds else None, None
+        if uses[1] and target.buffer is not None:
+            rows.outer(_widened(x), found, _turned(like), target.buffer.mT)
         if ctx.needs_input_grad[2]:
             of_bias = summed_to(gradient, gradient.shape[1:], ctx.bias_type)
         return of_x, target.returned(of_weight, ctx.weight), of_bias, None
