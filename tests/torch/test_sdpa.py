@@ -50,6 +50,20 @@ def test_masks_broadcast(attending, batch, queries, shape):
     same([*inputs, bias])
 
 
+@pytest.mark.sampled(1)
+@pytest.mark.parametrize(("rows", "is_causal"), [(1, True), (9, True), (9, False)])
+def test_a_row_that_a_finite_number_hides_has_the_right_gradients(device, rows, is_causal):
+    inputs = leaves("cuda" if device.is_gpu else "cpu", *[(1, 1, 9, 128)] * 3)
+    mask, least = inputs[0].new_zeros(rows, 9), torch.finfo(torch.bfloat16).min
+    mask[:, :4] = mask[7:] = least
+    ahead = mask.new_full((9, 9), -torch.inf if is_causal else 0).triu(1)
+    compare(
+        lambda *x: wt.scaled_dot_product_attention(*x, mask, is_causal=is_causal),
+        lambda q, k, v: (q @ k.mT / 128**0.5 + mask + ahead).softmax(-1) @ v,
+        inputs,
+    )
+
+
 @pytest.mark.parametrize(("queries", "keys"), [(0, 3), (3, 0)])
 def test_an_empty_mask_has_a_gradient(device, queries, keys):
     place = "cuda" if device.is_gpu else "cpu"
