@@ -114,9 +114,12 @@ def _operand_gradients(functions: Functions) -> int:
 def _tile_for(functions: Functions, head_size: int, tile_m: int, tile_n: int) -> tuple[int, int]:
     """Return a smaller tile for functions that need many registers, where dK and dV leave few."""
     nodes = functions.score.nodes if functions.score else ()
+    has_pairs = any({"query", "key"} <= set(x.modes) for x in functions.operands)
+    has_queries = any("query" in x.modes and "key" not in x.modes for x in functions.operands)
     needs = (
         bool(nodes and functions.mask),
-        any({"query", "key"} <= set(x.modes) for x in functions.operands),
+        has_pairs,
+        2 * (has_pairs and has_queries),
         any(node.function == "keeps" for node in nodes),
         _operand_gradients(functions),
         len(nodes) > _LONG_FUNCTION,
