@@ -180,7 +180,7 @@ class GemmOperator(KernelOperator, CuteDslOperator):
             return error
         every = cls.members(kind, cls.architecture.configs(kind), args.epilogue)
         nearest = next(chain(cls._candidates(args), every), None)
-        error = nearest and nearest.supports(args, str(device.target)).error
+        error = None if nearest is None else nearest.supports(args, str(device.target)).error
         if not error and kind.block_columns and not cls.architecture.runs_on(kind, device.target):
             return ValueError(f"block_quantize needs sm_89, and the target is {device.target}")
         return error or ValueError("none of its tiles suits the product")
