@@ -11,8 +11,8 @@ from statistics import geometric_mean
 from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 
 FIGURES = {"burst": "#1f5fbf", "sustained": "#d9770b"}
-TICKS = (0.5, 0.6, 0.7, 0.8, 0.9, 1, 1.1, 1.25, 1.5, 2, 2.4)
-WIDTH, LEFT, TOP, ROW = 800, 130, 50, 30
+TICKS = (0.5, 0.6, 0.7, 0.8, 1, 1.25, 1.5, 2, 3, 4.5)
+WIDTH, LEFT, TOP, ROW = 800, 150, 50, 30
 
 
 def by_class(report):
@@ -50,7 +50,7 @@ def print_tables(classes):
         return [
             f"{row['class']}: {row['name']}",
             f"{row['burst']['us']:.1f}",
-            f"{rate:.0f}",
+            f"{rate:.0f}" if rate else "",
             *ratios,
         ]
 
