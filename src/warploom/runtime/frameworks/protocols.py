@@ -40,6 +40,8 @@ class _Foreign(Framework):
 
 class DLPack(_Foreign):
     def owns(self, cls: type) -> bool:
+        if issubclass(cls, np.generic):  # NumPy's scalars may have `__dlpack__`, but are numbers.
+            return False
         return hasattr(cls, "__dlpack__") or cls is dlpack.Imported or cls.__name__ == "PyCapsule"
 
     def describe(self, array: Any) -> ArrayView:
