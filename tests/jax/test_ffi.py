@@ -31,7 +31,7 @@ def test_whatever_is_raised_becomes_xlas_error(cpu, raised, text):
         jax.ffi.ffi_call(target, jax.ShapeDtypeStruct((1,), "int32"))().block_until_ready()
 
 
-def test_an_interrupt_that_is_pending_on_entry_is_an_error_too(request):
+def test_an_interrupt_that_is_pending_on_entry_is_an_error_too(request, monkeypatch):
     before = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job has none.
     request.addfinalizer(partial(signal.signal, signal.SIGINT, before))
     messages = []
@@ -44,6 +44,8 @@ def test_an_interrupt_that_is_pending_on_entry_is_an_error_too(request):
     api = ffi._Api()
     api.functions[ffi._ERROR_CREATE] = create_error
     frame = ffi._CallFrame(api=ctypes.addressof(api))
+    # A call through `ctypes` may first run an audit hook, which would take the interrupt.
+    monkeypatch.setattr(ffi, "_Function", lambda entry: entry)
     call = partial(ffi.Handler(lambda frame: None, False).pointer, ctypes.addressof(frame))
     # No Python code runs between these, as none does while XLA has the thread.
     found = list(map(operator.call, [call, _thread.interrupt_main, call, call]))
