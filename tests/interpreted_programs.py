@@ -38,7 +38,7 @@ def value_of(value, inputs, known=()):
 
 
 def evaluate(traced, shape, operands, offsets=None):
-    """What `operators.elementwise.evaluate` does, for programs that may have `accum` and D too."""
+    """What `elementwise.evaluate` does, for programs that may have `accum` and D too."""
     ends = [shape[-2]] if offsets is None else offsets.tolist()
     spans = list(zip([0, *ends], ends))
 

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 
 import warploom
 import warploom.torch as wt
-from warploom.operators.filter_gradient import Sm90FilterGradientOperator, _Problem
+from warploom.operators.auxiliary.filter_gradient import Sm90FilterGradientOperator, _Problem
 from warploom.operators.fusion.activation import swiglu
 from warploom.torch import conv_gradients
 

@@ -20,9 +20,9 @@ from ..kernels.fusion.program import ACCUM
 from ..operators import GemmArguments, GroupedGemmArguments, KGroupedGemmArguments
 from ..operators.fusion.backward import Derivative, derivative
 from ..operators.fusion.binding import is_number
+from ..operators.fusion.gradients import StageRunner
 from ..operators.fusion.stage import Stage
 from ..operators.gemm_call import GemmCall
-from ..operators.gradients import StageRunner
 from ..operators.results import saved_type
 from .dtypes import cutlass_to_jax_dtype
 from .linear import LinearMap, jvp_of, zero_for

@@ -40,6 +40,7 @@ from .arguments import (
 from .artifact import CompiledArtifact
 from .attention_call import attention
 from .autotuning import TuningFileError, autotune, time_operators
+from .auxiliary.quantization import Fp8Operands, quantize_fp8
 from .base import Operator
 from .calls import conv, grouped_matmul, masked_matmul, matmul
 from .config import GlobalOptions
@@ -48,7 +49,6 @@ from .fusion import EpilogueArguments, Load, Store, Transport
 from .manifest import Manifest, get_operators
 from .metadata import OperatorMetadata
 from .providers import CuTeDSLProvider, Provider, available_providers
-from .quantization import Fp8Operands, quantize_fp8
 from .status import Status
 from .typing import NumericLike, TensorLike
 from .warming import warmup

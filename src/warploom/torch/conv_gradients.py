@@ -12,8 +12,8 @@ from torch import Tensor
 from ..kernels.common.convolution import Convolution
 from ..kernels.common.tensors import CHUNK_BYTES
 from ..operators import ConvolutionArguments, GemmArguments, PerformanceControls
+from ..operators.auxiliary.filter_gradient import filter_gradient as filter_gradient_by_tma
 from ..operators.calls import compute
-from ..operators.filter_gradient import filter_gradient as filter_gradient_by_tma
 from ..operators.fusion.tracing import trace
 
 _MAX_WINDOW_BYTES = 256 << 20

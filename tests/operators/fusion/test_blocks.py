@@ -9,7 +9,7 @@ from products import BF16, E4M3, E5M2, Framed, integers, poisoned, wide, without
 
 import warploom
 from warploom import operators as ops
-from warploom.operators.elementwise import evaluate
+from warploom.operators.auxiliary.elementwise import evaluate
 from warploom.operators.fusion.activation import block_quantize, rope, swiglu
 from warploom.operators.fusion.expression import parameter, term_of
 from warploom.operators.fusion.traced import from_terms

@@ -10,7 +10,7 @@ from products import BF16, E4M3, grouped_product, integers, poisoned, scaled, wi
 
 import warploom
 from warploom import operators as ops
-from warploom.operators.elementwise import evaluate
+from warploom.operators.auxiliary.elementwise import evaluate
 from warploom.operators.fusion.activation import (
     cat,
     clamp,

@@ -8,7 +8,7 @@ from products import integers, without_hopper
 
 import warploom
 from warploom.operators import EpilogueArguments
-from warploom.operators.elementwise import evaluate
+from warploom.operators.auxiliary.elementwise import evaluate
 from warploom.operators.fusion.activation import (
     column_index,
     dropout,

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from ...operators import GemmArguments
+from ...operators.auxiliary.elementwise import evaluate
 from ...operators.calls import compute
-from ...operators.elementwise import evaluate
 from ...operators.fusion import activation as fn
 from ...operators.fusion.expression import parameter, term_of
 from ...operators.fusion.traced import TracedEpilogue, from_terms

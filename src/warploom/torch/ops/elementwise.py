@@ -12,11 +12,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...operators.elementwise import evaluate
+from ...operators.auxiliary.elementwise import evaluate
 from ...operators.fusion.backward import Derivative, derivative
+from ...operators.fusion.gradients import Multiply as Multiply
+from ...operators.fusion.gradients import StageRunner
 from ...operators.fusion.stage import Stage
-from ...operators.gradients import Multiply as Multiply
-from ...operators.gradients import StageRunner
 from .. import stages
 from ..direct import needs_no_dispatch
 from ..epilogues import dtype_name, tensor_names

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ...operators import ScaleMode, quantization
-from ...operators.quantization import Fp8Tensors
+from ...operators import ScaleMode
+from ...operators.auxiliary import quantization
+from ...operators.auxiliary.quantization import Fp8Tensors
 from ..epilogues import dtype_name
 from ..library import Op
 

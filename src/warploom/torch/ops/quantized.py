@@ -18,7 +18,7 @@ from ...kernels.common.widening import RUN
 from ...kernels.dequantize import DequantizeConfig
 from ...kernels.fusion.program import RESULT
 from ...operators import GatheredOperand, PackedTensor, ScaledOperand, ScaleMode, calls
-from ...operators.dequantization import dequantize
+from ...operators.auxiliary.dequantization import dequantize
 from ...operators.dispatcher import shortcuts
 from ...operators.fusion.stage import Stage
 from ...operators.gemm_call import GemmCall

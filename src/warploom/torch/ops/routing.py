@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...operators.routing import combine, route
+from ...operators.auxiliary.routing import combine, route
 from ..library import Op
 
 

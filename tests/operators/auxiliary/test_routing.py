@@ -3,7 +3,7 @@ import pytest
 from products import BF16, Framed, wide
 
 import warploom
-from warploom.operators.routing import combine, route
+from warploom.operators.auxiliary.routing import combine, route
 
 
 def sorted_by_numpy(ids, weights, experts):

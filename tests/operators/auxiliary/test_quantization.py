@@ -5,7 +5,8 @@ from products import BF16, E4M3, E5M2, Framed
 
 import warploom
 from warploom import quantize_fp8
-from warploom.operators import ScaleMode, quantization
+from warploom.operators import ScaleMode
+from warploom.operators.auxiliary import quantization
 
 TENSOR, ROW, RUNS, BLOCKS = quantization.MODES
 PLAIN, TRANSPOSED, BOTH = (True, False), (False, True), (True, True)

@@ -6,23 +6,23 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from .. import runtime
-from ..errors import hiding_library_frames
-from ..frontend.numeric import BFloat16, Float8E4M3FN, Float8E5M2, Float16, Float32, Int32
-from ..kernels.common.scales import BLOCK_K, PER_ROW, Block
-from ..kernels.fp8 import QuantizeRows, QuantizeTiles, RowsConfig, TilesConfig
-from ..kernels.fp8.values import RUN
-from ..runtime import DeviceProperties
-from .arguments import DenseTensor, RuntimeArguments, ScaledOperand, ScaleMode
-from .arguments.memory import check_memory
-from .arguments.operand import transposed_view
+from ... import runtime
+from ...errors import hiding_library_frames
+from ...frontend.numeric import BFloat16, Float8E4M3FN, Float8E5M2, Float16, Float32, Int32
+from ...kernels.common.scales import BLOCK_K, PER_ROW, Block
+from ...kernels.fp8 import QuantizeRows, QuantizeTiles, RowsConfig, TilesConfig
+from ...kernels.fp8.values import RUN
+from ...runtime import DeviceProperties
+from ..arguments import DenseTensor, RuntimeArguments, ScaledOperand, ScaleMode
+from ..arguments.memory import check_memory
+from ..arguments.operand import transposed_view
+from ..providers import CuTeDSLProvider
+from ..providers.cutedsl.gemm.passing import as_argument
+from ..recording import has_jax_array
+from ..typing import NumericLike, TensorLike
+from ..utils.dtype import array_name, to_cutlass_type
+from ..utils.tensor import TensorWrapper
 from .memory_bound import BySpecs, Specs, run, spec_of, width_of
-from .providers import CuTeDSLProvider
-from .providers.cutedsl.gemm.passing import as_argument
-from .recording import has_jax_array
-from .typing import NumericLike, TensorLike
-from .utils.dtype import array_name, to_cutlass_type
-from .utils.tensor import TensorWrapper
 
 MODES = (
     ScaleMode.TensorWise,

@@ -8,10 +8,10 @@ from functools import lru_cache
 from math import prod
 from typing import Any, TypeAlias
 
-from ..kernels.fusion.program import ACCUM
-from .fusion.backward import Derivative, Wanted
-from .fusion.expression import parameter, term, term_of
-from .fusion.stage import OutputType, Stage
+from ...kernels.fusion.program import ACCUM
+from .backward import Derivative, Wanted
+from .expression import parameter, term, term_of
+from .stage import OutputType, Stage
 
 #: Runs a stage as the epilogue of some GEMM, on values by name, and returns its outputs in order.
 Multiply: TypeAlias = Callable[[Stage, Mapping[str, Any]], Sequence[Any]]

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from math import prod
 from typing import Any, NamedTuple
 
-from ..kernels.common.widening import RUN
-from ..kernels.dequantize import Dequantize, DequantizeConfig
-from ..runtime import DeviceProperties
-from .arguments import DenseTensor, RuntimeArguments
-from .dispatcher.generic import DataclassCall
+from ...kernels.common.widening import RUN
+from ...kernels.dequantize import Dequantize, DequantizeConfig
+from ...runtime import DeviceProperties
+from ..arguments import DenseTensor, RuntimeArguments
+from ..dispatcher.generic import DataclassCall
+from ..providers import CuTeDSLProvider
+from ..utils.common import ceil_div
 from .memory_bound import BySpecs, Specs, run, spec_of, width_of
-from .providers import CuTeDSLProvider
-from .utils.common import ceil_div
 
 
 def dequantize(config: DequantizeConfig, codes: Any, scale: Any, zero_point: Any, out: Any) -> None:

@@ -6,15 +6,15 @@ from collections.abc import Hashable, Sequence
 from math import gcd
 from typing import Any
 
-from ..cute.passing import Dynamic, PointerSpec, TensorSpec
-from ..cute.storage import AddressSpace
-from ..kernels.common.strip import MAX_WIDTH
-from ..kernels.common.tensors import CHUNK_BYTES
-from .arguments import RuntimeArguments
-from .dispatcher import KernelOperator, shortcuts
-from .dispatcher.calling import Operation
-from .providers.cutedsl.gemm.passing import as_argument
-from .utils.tensor import TensorWrapper
+from ...cute.passing import Dynamic, PointerSpec, TensorSpec
+from ...cute.storage import AddressSpace
+from ...kernels.common.strip import MAX_WIDTH
+from ...kernels.common.tensors import CHUNK_BYTES
+from ..arguments import RuntimeArguments
+from ..dispatcher import KernelOperator, shortcuts
+from ..dispatcher.calling import Operation
+from ..providers.cutedsl.gemm.passing import as_argument
+from ..utils.tensor import TensorWrapper
 
 Specs = tuple[tuple[str, TensorSpec], ...]
 

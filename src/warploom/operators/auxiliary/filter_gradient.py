@@ -7,26 +7,26 @@ from dataclasses import dataclass, replace
 from math import prod
 from typing import Any, NamedTuple
 
-from .. import runtime
-from ..cute.passing import Dynamic, PointerSpec, TensorSpec
-from ..cute.storage import AddressSpace
-from ..frontend.numeric import BFloat16, Float16, Numeric
-from ..ir import SM_90A
-from ..kernels.common.convolution import Convolution
-from ..kernels.common.epilogue.split_k import partials_bytes
-from ..kernels.common.tensors import CHUNK_BYTES
-from ..kernels.gemm.problem import chunk_of
-from ..kernels.gemm.sm90 import Sm90Config
-from ..kernels.gemm.sm90.filter_gradient import BOX, Sm90FilterGradient
-from ..kernels.gemm.sm90.heuristic import im2col_refusal
-from ..runtime import DeviceProperties
-from ..runtime.view import row_major_strides
-from .arguments import DenseTensor, RuntimeArguments
-from .dispatcher import KernelOperator, shortcuts
-from .dispatcher.generic import DataclassCall
-from .providers import CuTeDSLProvider
-from .providers.cutedsl.gemm.passing import as_argument
-from .utils.tensor import TensorWrapper, is_compact
+from ... import runtime
+from ...cute.passing import Dynamic, PointerSpec, TensorSpec
+from ...cute.storage import AddressSpace
+from ...frontend.numeric import BFloat16, Float16, Numeric
+from ...ir import SM_90A
+from ...kernels.common.convolution import Convolution
+from ...kernels.common.epilogue.split_k import partials_bytes
+from ...kernels.common.tensors import CHUNK_BYTES
+from ...kernels.gemm.problem import chunk_of
+from ...kernels.gemm.sm90 import Sm90Config
+from ...kernels.gemm.sm90.filter_gradient import BOX, Sm90FilterGradient
+from ...kernels.gemm.sm90.heuristic import im2col_refusal
+from ...runtime import DeviceProperties
+from ...runtime.view import row_major_strides
+from ..arguments import DenseTensor, RuntimeArguments
+from ..dispatcher import KernelOperator, shortcuts
+from ..dispatcher.generic import DataclassCall
+from ..providers import CuTeDSLProvider
+from ..providers.cutedsl.gemm.passing import as_argument
+from ..utils.tensor import TensorWrapper, is_compact
 
 _NAMES = "images", "gradient", "out"
 # On an H200, clusters made none of these faster.

@@ -7,17 +7,17 @@ from dataclasses import dataclass
 from math import gcd
 from typing import Any, NamedTuple
 
-from .. import runtime
-from ..frontend.numeric import Int32, Int64, Numeric
-from ..kernels.routing import Combine, CombineConfig, Sort, SortConfig
-from ..runtime import DeviceProperties
-from .arguments import DenseTensor, RuntimeArguments
-from .dispatcher.generic import DataclassCall
+from ... import runtime
+from ...frontend.numeric import Int32, Int64, Numeric
+from ...kernels.routing import Combine, CombineConfig, Sort, SortConfig
+from ...runtime import DeviceProperties
+from ..arguments import DenseTensor, RuntimeArguments
+from ..dispatcher.generic import DataclassCall
+from ..providers import CuTeDSLProvider
+from ..typing import NumericLike
+from ..utils.dtype import to_cutlass_type
+from ..utils.tensor import TensorWrapper
 from .memory_bound import BySpecs, Specs, run, spec_of, width_of
-from .providers import CuTeDSLProvider
-from .typing import NumericLike
-from .utils.dtype import to_cutlass_type
-from .utils.tensor import TensorWrapper
 
 MAX_ENTRIES = 2**30
 

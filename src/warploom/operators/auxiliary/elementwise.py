@@ -7,26 +7,26 @@ from dataclasses import dataclass
 from math import gcd, prod
 from typing import Any, NamedTuple
 
-from .. import cute
-from ..cute.arguments import TensorArgument
-from ..frontend.hints import Constexpr
-from ..frontend.numeric import Int32
-from ..hw.warp import WARP_SIZE
-from ..kernels.common.strip import MAX_WIDTH
-from ..kernels.elementwise import Elementwise, ElementwiseConfig
-from ..kernels.fusion import workspace_bytes
-from ..kernels.fusion.program import BLOCK_COLUMNS
-from ..kernels.gemm.problem import EpilogueKind
-from ..runtime import DeviceProperties
-from .arguments import DenseTensor, EpilogueArguments, RuntimeArguments
-from .arguments.kinds import epilogue_kind, epilogue_plan
-from .arguments.memory import check_memory
-from .dispatcher import KernelOperator, run, shortcuts
-from .fusion.binding import is_number
-from .fusion.traced import TracedEpilogue
-from .providers import CuTeDSLProvider
-from .providers.cutedsl.gemm.passing import VECTOR, as_argument, fake_operands
-from .utils.tensor import TensorWrapper
+from ... import cute
+from ...cute.arguments import TensorArgument
+from ...frontend.hints import Constexpr
+from ...frontend.numeric import Int32
+from ...hw.warp import WARP_SIZE
+from ...kernels.common.strip import MAX_WIDTH
+from ...kernels.elementwise import Elementwise, ElementwiseConfig
+from ...kernels.fusion import workspace_bytes
+from ...kernels.fusion.program import BLOCK_COLUMNS
+from ...kernels.gemm.problem import EpilogueKind
+from ...runtime import DeviceProperties
+from ..arguments import DenseTensor, EpilogueArguments, RuntimeArguments
+from ..arguments.kinds import epilogue_kind, epilogue_plan
+from ..arguments.memory import check_memory
+from ..dispatcher import KernelOperator, run, shortcuts
+from ..fusion.binding import is_number
+from ..fusion.traced import TracedEpilogue
+from ..providers import CuTeDSLProvider
+from ..providers.cutedsl.gemm.passing import VECTOR, as_argument, fake_operands
+from ..utils.tensor import TensorWrapper
 
 _MAX_EXTENT = 2**31 - 2**12  # Coordinates have 32 bits, and a tile may reach past the edge.
 _Constant: Any = Constexpr

@@ -5,7 +5,7 @@ import pytest
 from products import BF16, Framed, integers, poisoned, wide
 
 import warploom
-from warploom.operators.elementwise import evaluate
+from warploom.operators.auxiliary.elementwise import evaluate
 from warploom.operators.fusion import activation
 from warploom.operators.fusion.activation import cat, silu
 from warploom.operators.fusion.expression import parameter, term_of
