@@ -124,7 +124,7 @@ def _with_matrices(call: StageCall, *arrays: Any) -> Sequence[Any]:
     dtype = jnp.float32 if input_dtype(call.product, (a, b)).is_float else jnp.int32
     shape = (*shape[:-1], 2 * shape[-1]) if call.stage.is_gated else shape
     product = plain(call.product, matrices, dtype).reshape(shape)
-    return _runner.run_on_product(call.stage, values, product)
+    return _runner.run_unfused(call.stage, values, product)
 
 
 def _product_tangent(

@@ -20,7 +20,7 @@ from ..operators.fusion.stage import OutputType, Stage
 from ..runtime.view import row_major_strides
 from . import splitting, stages
 from .direct import as_rows, by_rows
-from .ops.elementwise import run_on_product
+from .ops.elementwise import run_unfused
 from .ops.matmul import IDENTITY, multiply, shape_of
 from .ops.mlp import Mlp
 from .ops.products import Controls
@@ -195,7 +195,7 @@ def _product(
         left, right = map(split.local, factors)
         found = multiply(left, right, ends, controls, own, inputs)
     else:
-        found = run_on_product(own, inputs, local[ACCUM], ends if grouped_mode == M else None)
+        found = run_unfused(own, inputs, local[ACCUM], ends if grouped_mode == M else None)
     shapes = stage.output_shapes(shape, 1 if offsets is None else offsets.shape[0])
     outputs = zip(stage.traced.outputs, stage.traced.terms, found, shapes)
     return [

@@ -51,14 +51,14 @@ class StageRunner(ABC):
     def spread_over_groups(self, rows: Any, offsets: Any) -> Any:
         """Return a matrix for each group, which has that group's rows and is zero elsewhere."""
 
-    def run_on_product(
+    def run_unfused(
         self, stage: Stage, values: Mapping[str, Any], product: Any, offsets: Any = None
     ) -> Sequence[Any]:
         """Return the outputs of an epilogue whose `accum` is an array. It has every derivative."""
         rank = len(product.shape)
         *rows, columns = (1, 1, *product.shape)[-max(rank, 2) :]
         shape = *rows, columns // 2 if stage.is_gated else columns
-        unfused, name = stage.without_product(rank)
+        unfused, name = stage.unfused(rank)
         found = self.run(unfused, {**values, name: product}, product, shape, offsets)
         return found if rank > 1 else [x.reshape(x.shape[2 - rank :]) for x in found]
 

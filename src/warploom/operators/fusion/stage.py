@@ -106,7 +106,7 @@ class Stage:
         return Stage(from_terms(traced.inputs, terms), (OutputType(dtype), OutputType("float32")))
 
     @lru_cache(maxsize=1024)  # noqa: B019
-    def without_product(self, rank: int) -> tuple[Stage, str]:
+    def unfused(self, rank: int) -> tuple[Stage, str]:
         """Return the same outputs for `evaluate`, and the name of the input that is `accum` there.
 
         Its reductions count from the last of `rank` modes, so more may be put before those.

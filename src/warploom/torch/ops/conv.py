@@ -20,7 +20,7 @@ from .. import stages
 from ..conv_gradients import filter_gradient, input_gradient
 from ..epilogues import EPILOGUE, NO_EPILOGUE, dtype_name
 from ..library import FusedOp, Op, SingleResultOp, Unsaved, record, wants_gradient
-from .elementwise import run_on_product
+from .elementwise import run_unfused
 from .matmul import computed_stage
 from .products import computed, empty_result, gradient_type, performance_of, total, unread_factors
 from .saving import RecordedStage
@@ -125,7 +125,7 @@ class FusedConv(FusedOp):
         product = _plain(
             x, weight, options, torch.float32 if x.is_floating_point() else torch.int32
         )
-        return run_on_product(*stages.unpack(x.dtype, *args[6:]), product)
+        return run_unfused(*stages.unpack(x.dtype, *args[6:]), product)
 
 
 def _convolve(inputs: Sequence[Any], stage: Stage, values: Mapping[str, Any]) -> Any:

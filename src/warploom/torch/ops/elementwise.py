@@ -145,5 +145,5 @@ class _Runner(StageRunner):
 
 
 _runner = _Runner()
-run, run_on_product = _runner.run, _runner.run_on_product
+run, run_unfused = _runner.run, _runner.run_unfused
 stage_gradients, summed_to = _runner.gradients, _runner.summed_to

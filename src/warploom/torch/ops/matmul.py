@@ -20,7 +20,7 @@ from ..direct import needs_no_dispatch
 from ..epilogues import EPILOGUE, NO_EPILOGUE, dtype_name
 from ..library import FusedOp, SingleResultOp, Unsaved, record, wants_gradient
 from . import accumulation
-from .elementwise import run_on_product, summed_to
+from .elementwise import run_unfused, summed_to
 from .grouped import k_grouped_gradients, row_offsets
 from .products import (
     Controls,
@@ -203,7 +203,7 @@ class FusedMatmul(FusedOp):
         dtype = torch.float32 if input_dtype(a, b).is_floating_point else torch.int32
         left, right = a[None] if a.dim() == 1 else a, b[:, None] if b.dim() == 1 else b
         product = plain(left, right, offsets, controls, dtype).view(shape)
-        return run_on_product(
+        return run_unfused(
             *stages.unpack(input_dtype(a, b), *packed), product, row_offsets(b, offsets)
         )
 
