@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 
 from warploom import ir
+from warploom.hw.tensor_map import DataType, Interleave, OobFill, SwizzleMode, TensorMap
 from warploom.isa.tensor_map import EncodeTensorMap
-from warploom.machine import DataType, Interleave, OobFill, SwizzleMode, TensorMap
 
 TILED = TensorMap(DataType.BFLOAT16, 1 << 40, (1 << 32, 9), (1 << 39,), (64, 256), (1, 8))
 IM2COL = TensorMap(

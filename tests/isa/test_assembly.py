@@ -6,6 +6,7 @@ from itertools import product
 import pytest
 
 from warploom import codegen, ir, runtime
+from warploom.hw.spaces import Space
 from warploom.ir import BF16, E4M3, E5M2, F16, F32, F64, S8, S32, S64, U8, U16, U32, U64
 from warploom.isa import (
     async_copy,
@@ -31,7 +32,6 @@ from warploom.isa.conversion import RoundToTf32
 from warploom.isa.inline import InlinePtx
 from warploom.isa.registers import declare_array
 from warploom.isa.wgmma import Wgmma
-from warploom.machine import Space
 from warploom.runtime.nvrtc import compile_cuda
 
 BOTH = (False, True)

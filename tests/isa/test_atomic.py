@@ -4,8 +4,8 @@ from machine.support import aligned, block, launch, op, shared, thread, zeros
 
 from warploom import cute, ir
 from warploom.cute import arch
+from warploom.hw.spaces import Space
 from warploom.isa.atomic import Atomic, Reduce
-from warploom.isa.memory import Space
 
 EXPECTED = {
     "add": lambda old, x: old + x,

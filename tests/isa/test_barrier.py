@@ -6,6 +6,7 @@ from machine.support import block, launch, mbarrier, op, shared, thread, zeros
 
 from warploom import cute, ir
 from warploom.cute import arch
+from warploom.hw.spaces import Space
 from warploom.isa import mbarrier as mb
 from warploom.isa.barrier import (
     BarrierArrive,
@@ -17,7 +18,7 @@ from warploom.isa.barrier import (
 )
 from warploom.isa.execution import ExitThread, GridDependency, SetMaxRegisters, Sleep
 from warploom.isa.fence import Fence, MbarrierInitFence, ProxyFence
-from warploom.isa.memory import Load, MapToBlock, Space, Store
+from warploom.isa.memory import Load, MapToBlock, Store
 
 
 @pytest.mark.parametrize("aligned", [True, False])

@@ -19,6 +19,8 @@ from machine.support import (
 
 from warploom import Constexpr, cute, ir
 from warploom.cute import arch
+from warploom.hw.spaces import Space
+from warploom.hw.tensor_map import DataType, OobFill, SwizzleMode
 from warploom.isa.bulk_copy import (
     BulkCommit,
     BulkCopy,
@@ -29,9 +31,8 @@ from warploom.isa.bulk_copy import (
     TensorStore,
 )
 from warploom.isa.fence import TensorMapAcquire, TensorMapRelease
-from warploom.isa.memory import CreatePolicy, Load, Space
+from warploom.isa.memory import CreatePolicy, Load
 from warploom.isa.tensor_map import PrefetchTensorMap, PublishTensorMap, ReplaceInTensorMap
-from warploom.machine import DataType, OobFill, SwizzleMode
 
 
 @cute.jit

@@ -4,13 +4,13 @@ from machine.support import aligned, block, counting, launch, op, shared, thread
 
 from warploom import cute, ir
 from warploom.cute import arch
+from warploom.hw.spaces import Space
 from warploom.isa.memory import (
     CreatePolicy,
     FromGeneric,
     Load,
     MapToBlock,
     Prefetch,
-    Space,
     Store,
     ToGeneric,
 )

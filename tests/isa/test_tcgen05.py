@@ -18,10 +18,10 @@ from machine.support import block, cluster_sync, initialised, launch, op, shared
 
 import warploom as wl
 from warploom import cute, range_constexpr
+from warploom.hw.spaces import Space
 from warploom.isa.bulk_copy import BulkCopy
 from warploom.isa.tcgen05 import CopyToTmem, ThreadSyncFence, Umma, UmmaCommit
 from warploom.isa.tensor_memory import LoadTmem, StoreTmem, WaitTmem
-from warploom.machine import Space
 
 SHARED, COLUMNS = 32768, 128
 # Where the operands lie: in shared memory, and in tensor memory after D.

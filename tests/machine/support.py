@@ -11,8 +11,9 @@ from warploom import cute, ir
 from warploom.cute.runtime import from_dlpack
 from warploom.cute.shared import allocate_shared
 from warploom.frontend.numeric import SCALAR_TYPES, from_ir, to_ir
+from warploom.hw.tensor_map import DataType
 from warploom.isa.tensor_map import EncodeTensorMap, TensorMapAddress
-from warploom.machine import RULES, SCHEDULES, DataType
+from warploom.machine import RULES, SCHEDULES
 
 _NUMERICS = {kind.ir_type: kind for kind in SCALAR_TYPES}
 

@@ -3,8 +3,8 @@ import pytest
 
 import warploom
 from warploom import Float32, Int32, Uint16, cute, pipeline, utils
+from warploom.hw.spaces import Space
 from warploom.isa.bulk_copy import BulkCopy
-from warploom.isa.memory import Space
 from warploom.pipeline import Agent, CooperativeGroup, PipelineOp, PipelineUserType
 
 STAGES, STEPS, ROW = 3, 8, 64

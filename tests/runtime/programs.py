@@ -6,6 +6,7 @@ from functools import partial
 
 from warploom import ir
 from warploom.errors import Location
+from warploom.hw.spaces import Space
 from warploom.hw.tensor_map import DataType, SwizzleMode
 from warploom.ir import F32, S32, U64
 from warploom.isa.arithmetic import Add, Mul
@@ -15,7 +16,6 @@ from warploom.isa.instruction import DeviceInstruction
 from warploom.isa.memory import Load, Store
 from warploom.isa.special import SpecialRegister
 from warploom.isa.tensor_map import EncodeTensorMap, PrefetchTensorMap, TensorMapAddress
-from warploom.machine import Space
 from warploom.runtime import ArrayView, Device, Executable
 
 GPU = Device(0, ir.SM_90A)

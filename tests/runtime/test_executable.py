@@ -9,11 +9,11 @@ import pytest
 from runtime.programs import GPU, SIMULATOR, empty, host, kernel, on_gpu, planned, scale, use
 
 from warploom import ir
+from warploom.hw.spaces import Space
 from warploom.ir import F32, S32, U64
 from warploom.isa.arithmetic import Add, Div, Mul
 from warploom.isa.debug import Print, Trap
 from warploom.isa.memory import Load, Store
-from warploom.machine import Space
 from warploom.runtime import describe, simulate
 
 

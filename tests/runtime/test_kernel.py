@@ -7,10 +7,10 @@ from runtime.programs import Ptx, element, empty, host, kernel, scale
 
 from warploom import ir
 from warploom.errors import CompileError, PerformanceWarning
+from warploom.hw.spaces import Space
 from warploom.ir import F32, U64
 from warploom.isa.arithmetic import Add, Mul
 from warploom.isa.memory import Load, Store
-from warploom.machine import Space
 from warploom.runtime import CompileOptions, nvrtc
 
 

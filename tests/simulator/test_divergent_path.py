@@ -6,10 +6,11 @@ from machine.support import counting, initialised, launch, op, shared, simulate,
 
 from warploom import cute, ir, simulator
 from warploom.cute import arch
+from warploom.hw.spaces import Space
 from warploom.isa.atomic import Atomic
 from warploom.isa.collective import ActiveMask, Shuffle
 from warploom.isa.logic import Compare
-from warploom.isa.memory import Load, Space, Store
+from warploom.isa.memory import Load, Store
 from warploom.isa.special import SpecialRegister
 from warploom.simulator.translate import trip_count
 

@@ -10,10 +10,11 @@ import pytest
 from machine.support import block, breaks, initialised, op, shared, simulate, thread, zeros
 
 from warploom import MemoryAccessError, cute, ir, simulator
+from warploom.hw.spaces import Space
 from warploom.isa.async_copy import CopyAsync
 from warploom.isa.atomic import Atomic
 from warploom.isa.debug import Print, Trap
-from warploom.isa.memory import Load, Space, Store
+from warploom.isa.memory import Load, Store
 from warploom.simulator import Options, progress
 
 
@@ -100,14 +101,6 @@ def test_a_block_that_has_ended_is_freed_without_the_collector():
     for _ in range(64):  # Other tests' kernels would be garbage too, as the caches drop them.
         simulate(kernel, zeros(1), grid=1, block=128)
     assert garbage(101) < garbage(1) + 100
-
-
-def test_a_cooperative_grid_must_be_resident():
-    kernel, memory = ir.Kernel("empty", ir.SM_90A), simulator.GlobalMemory()
-    shape = ((1024, 1, 1), (1, 1, 1), 0, [], memory, Options(), True)
-    simulator.launch(kernel, (8, 1, 1), *shape)
-    with pytest.raises(ValueError, match="only 8 of its 9 blocks"):
-        simulator.launch(kernel, (9, 1, 1), *shape)
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,7 @@ from gemms import BF16, matrices, poisoned, product, stand_in
 
 import warploom
 from warploom import SimulationError, cute, ir, simulator
+from warploom.hw.spaces import Space
 from warploom.isa.barrier import BarrierArrive, BarrierSync, ClusterArrive, ClusterWait, WarpSync
 from warploom.isa.bulk_copy import BulkCommit, BulkWait
 from warploom.isa.execution import GridDependency
@@ -28,7 +29,6 @@ from warploom.isa.instruction import Collective, Instruction
 from warploom.isa.label import Activity
 from warploom.isa.logic import Xor
 from warploom.isa.mbarrier import MbarrierArrive, MbarrierInit, MbarrierWait
-from warploom.isa.memory import Space
 from warploom.isa.tcgen05 import UmmaCommit
 from warploom.isa.tensor_memory import FreeTmem, WaitTmem
 from warploom.isa.wgmma import WgmmaCommit, WgmmaFence, WgmmaWait

@@ -23,10 +23,10 @@ from ..frontend.numeric import (
     to_ir,
 )
 from ..frontend.user_op import public_op
+from ..hw.spaces import Space
 from ..isa.arithmetic import Add, Mul, made_by, split_constant
 from ..isa.assumption import Assume
 from ..isa.conversion import widen
-from ..isa.memory import Space
 from ..layout import Swizzle
 from ..layout.leaf import divisibility
 from .access import load_vector, store_vector

@@ -1,1 +1,1 @@
-"""Formats of the hardware that the compiler, the runtime and the simulator all need."""
+"""The hardware's formats and limits, which the compiler, the runtime and the simulator share."""

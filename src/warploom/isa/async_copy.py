@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from ..hw.spaces import Space
 from ..ir import S32, SM_90, U32, U64, Type
-from ..machine import Space, Warp
+from ..machine import Warp
 from ..machine.lanes import as_bytes
 from ..machine.sync.mbarrier import Mbarrier
 from ..machine.tma import copies

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from ..hw.spaces import Space
 from ..ir import BF16, F16, F32, F64, S32, S64, SM_80, SM_90, U16, U32, U64, Target, Type
-from ..machine import Space, Warp
+from ..machine import Warp
 from ..machine.lanes import as_bytes
 from .instruction import DeviceInstruction, Lanes, require
 from .rounding import flushed

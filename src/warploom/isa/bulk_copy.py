@@ -13,6 +13,7 @@ from functools import partial
 
 import numpy as np
 
+from ..hw.spaces import Space
 from ..ir import (
     BF16,
     F16,
@@ -31,7 +32,7 @@ from ..ir import (
     Target,
     Type,
 )
-from ..machine import Space, Warp
+from ..machine import Warp
 from ..machine.tma import unit as tma
 from ..machine.tma.map_cache import fetch_tensor_map
 from ..machine.tma.operands import box_of, check_run, global_run, shared_run

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from ..hw.spaces import Space
 from ..ir import SM_80, SM_90, U64, Target
-from ..machine import Space, Warp
+from ..machine import Warp
 from ..machine.checks.clocks import Row
 from ..machine.tma.map_cache import acquire_tensor_map
 from .instruction import DeviceInstruction, Lanes, require

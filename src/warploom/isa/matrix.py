@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ..hw.spaces import Space
 from ..hw.warp import WARP_SIZE
 from ..ir import (
     BF16,
@@ -30,7 +31,7 @@ from ..ir import (
     Target,
     Type,
 )
-from ..machine import Space, Warp
+from ..machine import Warp
 from ..machine.lanes import as_bytes
 from ..machine.mma.formats import METADATA, TF32_BITS, TF32_METADATA, expanded, unpacked
 from .instruction import Collective, Lanes, require

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..hw.spaces import Space
 from ..hw.warp import WARP_SIZE
 from ..ir import PRED, S32, SM_80, SM_90, U32, U64, Target, Type
-from ..machine import Space, Waiting, Warp
+from ..machine import Waiting, Warp
 from ..machine.lanes import flags_of, in_lane
 from ..machine.sync.mbarrier import Mbarrier
 from .instruction import DeviceInstruction, Lanes, require

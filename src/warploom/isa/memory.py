@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..hw.spaces import OFFSET_MASK, RANK_SHIFT, SHARED_WINDOW
+from ..hw.spaces import OFFSET_MASK, RANK_SHIFT, SHARED_WINDOW, Space
 from ..ir import (
     F32,
     PRED,
@@ -23,15 +23,10 @@ from ..ir import (
     Type,
     Value,
 )
-from ..machine import Space, Warp
+from ..machine import Warp
 from ..machine.lanes import as_bytes
 from .instruction import DeviceInstruction, Instruction, Lanes, require
 from .spelling import SCOPES, flag, one_of, qualifier, vector, vector_type
-
-__all__ = [
-    "CreatePolicy", "FromGeneric", "Load", "MapToBlock", "Prefetch", "PrefetchUniform", "Space",
-    "Store", "StoreBulk", "ToGeneric",
-]  # fmt: skip
 
 _L2_EVICTIONS = ("evict_normal", "evict_unchanged", "evict_first", "evict_last")
 _L1_EVICTIONS = (*_L2_EVICTIONS, "no_allocate")

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from math import prod
 
 from .. import ir
+from ..hw.limits import MAX_BLOCK, MAX_CLUSTER, MAX_GRID
 from ..ir import S32, S64, SM_80, SM_90, U32, Effect, Facts, Kernel, Target, Type
 from ..machine import Warp
-from ..machine.properties import MAX_BLOCK_THREADS, MAX_CLUSTER_BLOCKS
 from .instruction import DeviceInstruction, Lanes, require
 
 _AXES = "xyz"
@@ -30,8 +30,6 @@ _NAMES = (
     *("total_smem_size", "aggr_smem_size", "nwarpid", "gridid"),
     *_CHANGING,
 )
-_MAX_BLOCK = (MAX_BLOCK_THREADS, MAX_BLOCK_THREADS, 64)
-_MAX_GRID = (S32.high, 65535, 65535)
 
 
 @dataclass(frozen=True)
@@ -97,11 +95,11 @@ def _extent(kernel: Kernel, register: str, axis: str) -> Facts:
     index = _AXES.index(axis)
     grid, side = kernel.grid[index], cluster[index]
     known, most = {
-        "ntid": (kernel.block[index], _MAX_BLOCK[index]),
-        "nctaid": (grid, _MAX_GRID[index]),
-        "nclusterid": (grid and side and grid // side, _MAX_GRID[index]),
-        "cluster_nctaid": (side, MAX_CLUSTER_BLOCKS),
-        "cluster_nctarank": (prod(extent or 0 for extent in cluster), MAX_CLUSTER_BLOCKS),
+        "ntid": (kernel.block[index], MAX_BLOCK[index]),
+        "nctaid": (grid, MAX_GRID[index]),
+        "nclusterid": (grid and side and grid // side, MAX_GRID[index]),
+        "cluster_nctaid": (side, MAX_CLUSTER),
+        "cluster_nctarank": (prod(extent or 0 for extent in cluster), MAX_CLUSTER),
     }[register]
     return Facts(known, known, known) if known else Facts(1, 1, most)
 

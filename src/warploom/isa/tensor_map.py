@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import CompileError
+from ..hw.spaces import Space
 from ..hw.tensor_map import (
     PADDED_ROW,
     TENSOR_MAP_BYTES,
@@ -32,7 +33,7 @@ from ..ir import (
     Value,
     current,
 )
-from ..machine import Space, Warp
+from ..machine import Warp
 from ..machine.checks.clocks import Row
 from ..machine.lanes import LANE_IDS, as_bytes, every_lane
 from .instruction import Collective, DeviceInstruction, Instruction, Lanes, Text, require

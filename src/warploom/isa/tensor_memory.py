@@ -11,8 +11,9 @@ from functools import reduce
 
 import numpy as np
 
+from ..hw.spaces import Space
 from ..ir import F32, S32, TCGEN05, U32, AnyOf, Constant, Type, Value
-from ..machine import Space, Waiting, Warp
+from ..machine import Waiting, Warp
 from ..machine.lanes import as_bytes
 from ..machine.mma import tmem_transfers
 from ..machine.mma.tensor_memory import ALLOCATION_SIZES

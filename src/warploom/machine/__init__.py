@@ -1,7 +1,5 @@
 """The simulated GPU: memories, barriers, asynchronous units, ordering and reports."""
 
-from ..hw.spaces import Space
-from ..hw.tensor_map import DataType, Interleave, L2Promotion, OobFill, SwizzleMode, TensorMap
 from .checks.rules import RULES, SimulationWarning
 from .memory.global_memory import GlobalMemory
 from .options import SCHEDULES, Options
@@ -12,7 +10,6 @@ from .waiting import Waiting
 from .warp import Warp
 
 __all__ = [
-    "RULES", "SCHEDULES", "DataType", "GlobalMemory", "Interleave", "L2Promotion", "OobFill",
-    "Options", "Properties", "SimulationWarning", "Space", "SwizzleMode", "TensorMap", "Timeline",
+    "RULES", "SCHEDULES", "GlobalMemory", "Options", "Properties", "SimulationWarning", "Timeline",
     "Traffic", "Waiting", "Warp",
 ]  # fmt: skip

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..hw.warp import WARP_SIZE
+from ..hw.warp import WARP_SIZE, WARPGROUP_WARPS
 from .checks.clocks import NOTHING, Agent, Clock, Origin
 from .checks.remote_accesses import RemoteAccesses
 from .lanes import Lanes, lanes_in
 from .memory.shared_memory import SharedMemory
 from .mma.tensor_core import TensorCore
 from .mma.tensor_memory import TensorMemory
-from .mma.warpgroup import WARPGROUP_WARPS, Warpgroup
+from .mma.warpgroup import Warpgroup
 from .register_pool import RegisterPool
 from .sync.barriers import ClusterBarrier, NamedRound
 from .warp import Warp

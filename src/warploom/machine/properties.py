@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from ..hw.limits import MAX_THREADS
 from ..hw.spaces import SHARED_START
 from ..hw.warp import WARP_SIZE
 from ..ir import Target
 
-REGISTERS_PER_MULTIPROCESSOR = 65536
-MAX_BLOCK_THREADS = 1024
-MAX_CLUSTER_BLOCKS = 16
 MAX_WARPS = 64
 _MAX_BLOCKS = 32
 
@@ -32,7 +30,7 @@ class Properties:
     def resident_clusters(
         self,
         cluster_blocks: int = 1,
-        threads: int = MAX_BLOCK_THREADS,
+        threads: int = MAX_THREADS,
         shared_bytes: int | None = None,
     ) -> int:
         """Return how many clusters run at once: at least one, and by default a block an SM."""

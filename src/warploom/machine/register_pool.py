@@ -4,16 +4,14 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from ..hw.warp import WARP_SIZE
+from ..hw.limits import registers_at_launch
+from ..hw.warp import WARP_SIZE, WARPGROUP_WARPS
 from .checks.reports import Site
-from .properties import REGISTERS_PER_MULTIPROCESSOR
 from .waiting import Wait, Waiting
 
 if TYPE_CHECKING:
     from .block import Block
     from .warp import Warp
-
-_MOST = 256
 
 
 class RegisterPool:
@@ -22,8 +20,7 @@ class RegisterPool:
     def __init__(self, block: Block) -> None:
         kernel = block.device.kernel
         warps = max(len(block.warps), -(-(kernel.max_threads or 0) // WARP_SIZE))
-        threads = -(-warps // 4) * 4 * WARP_SIZE * (kernel.min_blocks or 1)
-        self._start = min(REGISTERS_PER_MULTIPROCESSOR // threads // 8 * 8, _MOST)
+        self._start = registers_at_launch(warps, kernel.min_blocks or 1)
         self._block = block
         self._free = 0
         self._queue: list[Any] = []
@@ -47,7 +44,7 @@ class RegisterPool:
             )
 
         while count - held > self._free:
-            most = self._start * len(self._requests) // 4
+            most = self._start * len(self._requests) // WARPGROUP_WARPS
             hint = f"the counts of the block's warpgroups may add up to {most} at most"
             yield Wait(self._queue, explain, hint, "register-budget")
         self._free -= count - held

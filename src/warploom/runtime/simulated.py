@@ -83,7 +83,6 @@ def _prepare(
             arguments,
             memory,
             options,
-            launch.cooperative,
             overlapped,
             launch.fallback_cluster,
         )

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections import defaultdict
 
 from .. import ir
+from ..hw.spaces import Space
 from ..ir import Array, Block, Constant, Effect, Op, Value, Variable
 from ..isa.arithmetic import Division
 from ..isa.debug import Print
 from ..isa.execution import Sleep
 from ..isa.instruction import Instruction
 from ..isa.undefined import Undef
-from ..machine import Space
 
 
 def doubtful_values(body: Block) -> set[Value | Variable]:

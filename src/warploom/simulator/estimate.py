@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from .. import ir
+from ..hw.warp import WARPGROUP_WARPS
 from ..ir import Block, Constant, Effect, Kernel, Op, Value, Variable
 from ..isa.instruction import Instruction
 from ..isa.special import SpecialRegister
@@ -34,8 +35,8 @@ def estimate_work(kernel: Kernel, shape: LaunchShape, arguments: Sequence[Any]) 
     """Return about how much work a launch is, from a warp of each warpgroup in a middle block."""
     work = 0
     middle = [extent // 2 for extent in shape.grid]
-    for first in range(0, shape.warps, 4):
-        last = min(first + 4, shape.warps) - 1
+    for first in range(0, shape.warps, WARPGROUP_WARPS):
+        last = min(first + WARPGROUP_WARPS, shape.warps) - 1
         specials = {name: np.ravel(value)[0] for name, value in shape.registers[last].items()}
         for axis, at, side in zip("xyz", middle, shape.cluster):
             places = {"ctaid": at, "clusterid": at // side, "cluster_ctaid": at % side}

@@ -8,15 +8,15 @@ from contextlib import AbstractContextManager, closing, contextmanager, nullcont
 from dataclasses import replace
 from functools import lru_cache
 from itertools import count
-from math import prod
 from typing import Any
 
 import numpy as np
 
 from ..errors import RaceError, SimulationError
 from ..hw.spaces import PARAMETER_WINDOW
+from ..hw.tensor_map import TensorMap
 from ..ir import Kernel, Number
-from ..machine import GlobalMemory, Options, TensorMap, Warp
+from ..machine import GlobalMemory, Options, Warp
 from ..machine.checks.history import History
 from ..machine.device import Device, LaunchShape
 from .arithmetic import ieee_arithmetic
@@ -43,15 +43,13 @@ def launch(
     arguments: Sequence[Number | TensorMap],
     memory: GlobalMemory,
     options: Options,
-    cooperative: bool = False,
     overlapped: History | None = None,
     fallback_cluster: Sequence[int] | None = None,
 ) -> History | None:
     """Run a kernel to its end. `grid`, `block` and `cluster` have three extents each.
 
     Some of the clusters have the shape `fallback_cluster`, if that is given.
-    Raises a `SimulationError` for the first rule that it breaks, an AssertionError if it traps,
-    and a ValueError if it is `cooperative` and too large to be resident all at once.
+    Raises a `SimulationError` for the first rule that it breaks, or an AssertionError if it traps.
     Returns what to pass as `overlapped` to a next launch that may start before this one ends.
     """
     shape = _shape_of(
@@ -68,12 +66,6 @@ def launch(
     fallback = replace(shape, cluster=tuple(fallback_cluster)) if fallback_cluster else None
     device = Device(kernel, shape, memory, options, start, fallback)
     device.overlapped = overlapped
-    if cooperative and prod(shape.clusters) > device.capacity:
-        raise ValueError(
-            f"a cooperative launch must be resident all at once, but only "
-            f"{device.capacity * prod(cluster)} of its {prod(grid)} blocks fit the simulator's "
-            f"{options.multiprocessors} multiprocessors; see simulate(multiprocessors=...)"
-        )
     with ieee_arithmetic(), _recording(device):
         frame[: len(arguments)] = values = _pass_arguments(kernel, arguments, memory)
         estimate = estimate_work(kernel, shape, values)

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from warploom import Boolean, Int32, cute
 from warploom.experimental import primitives
 from warploom.experimental import task_scheduling as ts
+from warploom.hw.spaces import Space
 from warploom.isa.bulk_copy import BulkCopy
-from warploom.isa.memory import Space
 from warploom.pipeline import Agent, CooperativeGroup
 
 ROW = 32  # The Int32s in one stage.

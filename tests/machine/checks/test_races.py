@@ -22,11 +22,12 @@ from machine.support import (
 
 from warploom import Constexpr, cute, ir
 from warploom.cute import arch
+from warploom.hw.spaces import Space
 from warploom.isa.async_copy import CopyAsync, StoreAsync
 from warploom.isa.atomic import Atomic, Reduce
 from warploom.isa.bulk_copy import BulkCopy, TensorLoad, TensorStore
 from warploom.isa.fence import TensorMapAcquire, TensorMapRelease
-from warploom.isa.memory import Load, Space, Store
+from warploom.isa.memory import Load, Store
 from warploom.isa.tensor_map import ReplaceInTensorMap
 from warploom.machine import SimulationWarning
 

@@ -16,12 +16,13 @@ from machine.support import (
 
 from warploom import Constexpr, cute, ir
 from warploom.cute import arch
+from warploom.hw.spaces import Space
 from warploom.isa.async_copy import CopyAsync
 from warploom.isa.atomic import Atomic, Reduce
 from warploom.isa.bulk_copy import BulkCopy, TensorLoad
 from warploom.isa.collective import Shuffle
 from warploom.isa.conversion import ConvertPair
-from warploom.isa.memory import Load, Space, Store
+from warploom.isa.memory import Load, Store
 from warploom.machine import GlobalMemory, Traffic
 
 

@@ -8,8 +8,8 @@ from one_block import expecting, shared_tensor
 
 import warploom
 from warploom import Int32, cute
+from warploom.hw.spaces import Space
 from warploom.isa.bulk_copy import BulkCopy
-from warploom.machine import Space
 from warploom.machine.profiling import timeline
 from warploom.simulator import SCHEDULES, Timeline
 

@@ -19,10 +19,12 @@ from machine.support import (
 
 from warploom import Constexpr, cute, ir
 from warploom.cute import arch
+from warploom.hw.spaces import Space
+from warploom.hw.tensor_map import Interleave
 from warploom.isa.barrier import BarrierSync
 from warploom.isa.bulk_copy import BulkCopy, TensorLoad, TensorStore
-from warploom.isa.memory import Load, Space
-from warploom.machine import SCHEDULES, Interleave
+from warploom.isa.memory import Load
+from warploom.machine import SCHEDULES
 
 BULK_LOAD = BulkCopy(Space.SHARED_CLUSTER, Space.GLOBAL)
 

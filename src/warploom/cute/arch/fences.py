@@ -5,8 +5,8 @@ from __future__ import annotations
 from enum import Enum
 
 from ...frontend.user_op import public_op
+from ...hw.spaces import Space
 from ...isa.fence import Fence, ProxyFence
-from ...isa.memory import Space
 from .operands import choice
 
 

@@ -12,10 +12,11 @@ from ... import ir
 from ...frontend.control.branches import choose
 from ...frontend.numeric import Boolean, Int32, Scalar, to_ir
 from ...frontend.user_op import public_op
+from ...hw.spaces import Space
 from ...isa import mbarrier
 from ...isa.async_copy import CopyAsyncArrive
 from ...isa.fence import MbarrierInitFence
-from ...isa.memory import MapToBlock, Space
+from ...isa.memory import MapToBlock
 from ..pointer import Pointer
 from .operands import address_of, shared_address, word_of
 

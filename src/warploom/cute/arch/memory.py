@@ -27,9 +27,10 @@ from ...frontend.numeric import (
     to_ir,
 )
 from ...frontend.user_op import public_op
+from ...hw.spaces import Space
 from ...ir import U64
 from ...isa.atomic import Atomic, Reduce
-from ...isa.memory import Prefetch, Space, ToGeneric
+from ...isa.memory import Prefetch, ToGeneric
 from ...isa.tensor_map import PrefetchTensorMap
 from ..access import load_vector, store_vector
 from ..bounds import access

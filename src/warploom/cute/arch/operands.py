@@ -5,8 +5,9 @@ from __future__ import annotations
 from enum import Enum
 from typing import TypeVar
 
+from ...hw.spaces import Space
 from ...ir import Value
-from ...isa.memory import FromGeneric, Space
+from ...isa.memory import FromGeneric
 from ..pointer import Pointer
 
 E = TypeVar("E", bound=Enum)

@@ -9,7 +9,8 @@ from __future__ import annotations
 from ... import ir
 from ...frontend.numeric import Int32, Numeric, Scalar, Uint32, to_ir
 from ...frontend.user_op import public_op
-from ...isa.memory import Load, Space
+from ...hw.spaces import Space
+from ...isa.memory import Load
 from ...isa.tensor_memory import AllocateTmem, FreeTmem, RelinquishTmem, WaitTmem
 from ..pointer import Pointer, check_dtype, make_ptr, recast_ptr
 from ..storage import AddressSpace

@@ -8,8 +8,9 @@ from typing import Any, ClassVar
 
 from ... import ir
 from ...frontend.numeric import BFloat16, Float16, Float32, Float64, Numeric
+from ...hw.spaces import Space
 from ...isa.arithmetic import Fma
-from ...isa.memory import Load, Prefetch, Space, Store
+from ...isa.memory import Load, Prefetch, Store
 from ...layout import pretty_str, size
 from ..access import MAX_ACCESS_BYTES
 from ..atom import (

@@ -7,8 +7,9 @@ from typing import Any
 
 from ...frontend.numeric import Numeric, Scalar, Uint32, Uint64, is_dynamic
 from ...frontend.user_op import public_op
+from ...hw.spaces import Space
 from ...ir import Value
-from ...isa.memory import FromGeneric, Space, ToGeneric
+from ...isa.memory import FromGeneric, ToGeneric
 from ...layout import Layout, Swizzle
 from .. import pointer
 from ..access import group_offsets, load_vector, store_vector, vector_groups

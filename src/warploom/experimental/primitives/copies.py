@@ -12,10 +12,10 @@ from operator import index
 from ...cute import arch
 from ...frontend.numeric import Int32, Scalar, Uint16, Uint64, to_ir
 from ...frontend.user_op import public_op
+from ...hw.spaces import Space
 from ...ir import Value
 from ...isa.async_copy import CopyAsync
 from ...isa.bulk_copy import BulkCopy, BulkPrefetch
-from ...isa.memory import Space
 from .addresses import Address, in_block, in_cluster, in_global, in_own_shared
 from .modifiers import LoadCacheModifier, Modifier, optional, type_named, word
 

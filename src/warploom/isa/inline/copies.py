@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from ...hw.spaces import Space
 from ...ir import PRED, S32, U16, U32, U64, Value
 from .. import async_copy, bulk_copy
 from ..instruction import Instruction
 from ..logic import Select
-from ..memory import Space
 from ..spelling import SCOPES
 from ..tensor_map import PublishTensorMap, ReplaceInTensorMap
 from .effects import ON_MBARRIER, OPERATIONS, shared_address, skip_hints

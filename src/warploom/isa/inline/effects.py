@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from ...hw.spaces import RANK_SHIFT, SHARED_WINDOW
+from ...hw.spaces import RANK_SHIFT, SHARED_WINDOW, Space
 from ...ir import PRED, S32, U32, U64, Constant, Value
 from .. import async_copy, barrier, collective, execution, fence, mbarrier
 from ..atomic import Atomic, Reduce
@@ -18,7 +18,6 @@ from ..memory import (
     Load,
     MapToBlock,
     Prefetch,
-    Space,
     Store,
     StoreBulk,
     ToGeneric,

@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from ... import ir
+from ...hw.spaces import Space
 from ...ir import PRED, U8, U64, Constant, Type, Value, Variable, integer_type
 from ..arithmetic import Add
 from ..conversion import bitcast, convert, pack, unpack
 from ..instruction import Instruction
 from ..logic import And, Not, ShiftRight
-from ..memory import Space
 from ..special import SpecialRegister
 from ..spelling import braced
 from .syntax import Line, Register, UnknownPtx, integer, split

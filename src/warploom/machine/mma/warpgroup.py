@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ...hw.warp import FULL_MASK
+from ...hw.warp import FULL_MASK, WARPGROUP_WARPS
 from ...ir import Registers
 from ..checks import races
 from ..checks.clocks import Completion
@@ -24,7 +24,6 @@ from .descriptors import MatrixOperand, Placement, locate_operand
 if TYPE_CHECKING:
     from ..warp import Warp
 
-WARPGROUP_WARPS = 4
 _ROWS = 16  # Of A and D, for each warp.
 _TOGETHER = "all four warps of a warpgroup must run the same WGMMAs"
 

@@ -9,10 +9,11 @@ from typing import Any, ClassVar
 
 from ....frontend.control.branches import only_if
 from ....frontend.numeric import Int32, Numeric, Uint16, select, to_ir
+from ....hw.spaces import Space
 from ....ir import U32, Value
 from ....isa.async_copy import CopyAsync, StoreAsync
 from ....isa.bulk_copy import BulkCopy, BulkPrefetch
-from ....isa.memory import MapToBlock, Prefetch, Space
+from ....isa.memory import MapToBlock, Prefetch
 from ....layout import Layout, size
 from ...arch.operands import shared_address
 from ...atom import CopyOp, CopyTrait, FieldEnum, one_thread_layout

@@ -5,11 +5,12 @@ from __future__ import annotations
 from ....frontend.control.branches import only_if
 from ....frontend.numeric import Int32, Uint64, select
 from ....frontend.user_op import public_op
+from ....hw.spaces import Space
 from ....hw.tensor_map import TENSOR_MAP_BYTES
 from ....ir import U32, U64
 from ....isa.arithmetic import Add
 from ....isa.fence import TensorMapAcquire, TensorMapRelease
-from ....isa.memory import Load, Space, Store
+from ....isa.memory import Load, Store
 from ....isa.tensor_map import PrefetchTensorMap, PublishTensorMap, ReplaceInTensorMap
 from ....layout import flatten_to_tuple, same
 from ...access import MAX_ACCESS_BYTES

@@ -14,8 +14,9 @@ from typing import Any, ClassVar
 from .... import ir
 from ....frontend.control.branches import only_if
 from ....frontend.numeric import Int32, Numeric, Uint16, Uint32, to_ir
+from ....hw.spaces import Space
 from ....isa.bulk_copy import BulkCopy, TensorLoad, TensorPrefetch, TensorStore
-from ....isa.memory import Space, ToGeneric
+from ....isa.memory import ToGeneric
 from ....isa.tensor_map import TensorMapAddress
 from ....layout import size
 from ....layout.leaf import divisibility
