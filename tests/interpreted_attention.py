@@ -48,7 +48,10 @@ def run(args_type, fields, constants, by_tma):
     weights = scores.softmax(-1).nan_to_num()
     if "d_out" not in fields:
         fields["out"].copy_((weights @ v).transpose(-2, -3))
-        fields.get("lse", scores[..., 0].clone()).copy_(scores.logsumexp(-1))
+        if (lse := fields.get("lse")) is not None:
+            rounded = scores.logsumexp(-1)
+            residual = (scores - rounded[..., None]).logsumexp(-1).nan_to_num()
+            lse.copy_(torch.stack([rounded, residual]) if lse.dim() == q.dim() else rounded)
         return
 
     d_out = fields["d_out"].float().transpose(-2, -3)

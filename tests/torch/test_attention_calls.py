@@ -200,6 +200,26 @@ def test_gradients_go_through_functions_and_reach_their_tensors(new, attending, 
     compare(compiled(ours, attending) if is_compiled else ours, theirs, inputs)
 
 
+def test_rows_at_a_huge_score_have_the_right_gradients_through_both_results(new_for_kernels):
+    inputs = new_for_kernels(*[(1, 6, 1)] * 3)
+    bias = inputs[0].new_tensor([0, -1e30, torch.finfo().min, 1e30, -100, 0], dtype=torch.float32)
+    bias = bias[:, None].requires_grad_()
+
+    def merged(out, lse):  # The gradient of the log-sum-exp is that of a sum.
+        return out + (lse - lse.detach()).mT[..., None]
+
+    def ours(q, k, v, bias):
+        given = {"score": lambda x, bias: x + bias, "bias": bias}
+        return merged(*wt.attention(q, k, v, return_lse=True, **given))
+
+    def theirs(q, k, v, bias):
+        scores = torch.einsum("bqhd,bkhd->bhqk", q, k) * 128**-0.5 + bias
+        scores = scores - scores.detach().amax(-1, keepdim=True)
+        return merged(torch.einsum("bhqk,bkhd->bqhd", scores.softmax(-1), v), scores.logsumexp(-1))
+
+    compare(ours, theirs, (*inputs, bias))
+
+
 def test_packed_sequences_have_a_learned_bias(new, attending):
     inputs = *new((9, 1), (12, 1), (12, 1)), torch.randn(9, 12, device=attending).requires_grad_()
     ends = torch.tensor([[0, 4, 9], [0, 7, 12]], dtype=torch.int32, device=attending)

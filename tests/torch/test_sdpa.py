@@ -50,10 +50,9 @@ def test_masks_broadcast(attending, batch, queries, shape):
     same([*inputs, bias])
 
 
-@pytest.mark.sampled(1)
-@pytest.mark.parametrize(("rows", "is_causal"), [(1, True), (9, True), (9, False)])
-def test_a_row_that_a_finite_number_hides_has_the_right_gradients(device, rows, is_causal):
-    inputs = leaves("cuda" if device.is_gpu else "cpu", *[(1, 1, 9, 128)] * 3)
+@pytest.mark.parametrize(("rows", "is_causal"), [(1, True), (9, False)])
+def test_a_row_that_a_finite_number_hides_has_the_right_gradients(attending, rows, is_causal):
+    inputs = leaves(attending, *[(1, 1, 9, 128)] * 3)
     mask, least = inputs[0].new_zeros(rows, 9), torch.finfo(torch.bfloat16).min
     mask[:, :4] = mask[7:] = least
     ahead = mask.new_full((9, 9), -torch.inf if is_causal else 0).triu(1)
@@ -90,17 +89,22 @@ def test_the_result_and_the_gradients_have_the_layouts_of_the_inputs(attending):
         assert out.stride() == x.stride() == torch.autograd.grad(out.sum(), x)[0].stride()
 
 
-def test_dropout_keeps_a_share_of_the_weights_and_differentiates_through_them(attending):
+@pytest.mark.parametrize("has_mask", [False, True])
+def test_dropout_keeps_a_share_of_the_weights_and_differentiates_through_them(attending, has_mask):
     (q, k, v), p = leaves(attending, *[(1, 2, 64, 64)] * 3), 0.25
+    bias = q.new_zeros(64, 64)
+    bias[:8] = -1e30 if has_mask else 0
 
     def ours(*x):
         torch.manual_seed(1)
-        return wt.scaled_dot_product_attention(*x, dropout_p=p)
+        return wt.scaled_dot_product_attention(*x, bias if has_mask else None, dropout_p=p)
 
     is_kept = ours(q, k, torch.eye(64).to(v).expand_as(v)).detach() != 0
     assert abs(is_kept.float().mean() - (1 - p)) < 0.02
     assert abs((is_kept[0, 0] == is_kept[0, 1]).float().mean() - (1 - 2 * p * (1 - p))) < 0.03
-    compare(ours, lambda q, k, v: (q @ k.mT / 8).softmax(-1) * is_kept / (1 - p) @ v, (q, k, v))
+    compare(
+        ours, lambda q, k, v: (q @ k.mT / 8 + bias).softmax(-1) * is_kept / (1 - p) @ v, (q, k, v)
+    )
 
 
 @pytest.mark.gpu

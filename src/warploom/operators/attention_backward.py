@@ -51,7 +51,7 @@ from .typing import NumericLike
 from .utils.tensor import TensorWrapper
 
 _LIKE_Q, _LIKE_K = ("q", "result", "d_out", "out"), ("k", "v", "dk", "dv")
-_LIKE_LSE, _OFFSETS = ("lse", "d_lse"), ("q_offsets", "k_offsets")
+_OFFSETS = "q_offsets", "k_offsets"
 #: These go before the name of a function's operand, which may then be that of a field.
 OPERAND, GRADIENT = "operands.", "gradients."
 
@@ -79,8 +79,9 @@ def attention_backward(
 ) -> tuple[Any, Any, Any]:
     """Return the gradients of `q`, `k` and `v`, given those of `out` and, optionally, of `lse`.
 
-    `out` and `lse` are what `attention` returned with the same options. The last bits of dQ may
-    change from run to run, unless it is `deterministic`; those of dK and dV never do.
+    `out` and `lse` are what `attention` wrote with the same options. With a score function, `lse`
+    is the form that has the residual too. The last bits of dQ may change from run to run, unless
+    it is `deterministic`; those of dK and dV never do.
 
     The gradients of the score function's `operands` are added to the FP32 tensors of the same
     names in `d_operands`. These broadcast to the scores, and get the sum over each mode that they
@@ -135,7 +136,7 @@ class AttentionBackwardArguments(RuntimeArguments):
         **arrays: Any,
     ) -> None:
         self.scale, self.is_deterministic = scale, is_deterministic
-        for name in (*_LIKE_Q, *_LIKE_K, *_LIKE_LSE, *_OFFSETS):
+        for name in (*_LIKE_Q, *_LIKE_K, "lse", "d_lse", *_OFFSETS):
             array = arrays.pop(name, None)
             is_left_out = array is None and name in ("d_lse", *_OFFSETS)
             setattr(self, name, None if is_left_out else DenseTensor(array))
@@ -148,11 +149,18 @@ class AttentionBackwardArguments(RuntimeArguments):
         scores, names = (*lse_shape(q.shape), problem.keys), (ACCUM, *wanted)
         self._problem, self.operands = with_functions(problem, scores, functions, given, names)
         self.gradients = {name: self._gradient(name, x, scores) for name, x in wanted.items()}
-        kinds = (_LIKE_Q, q.shape, q.dtype), (_LIKE_K, k.shape, q.dtype)
-        for names, shape, dtype in (*kinds, (_LIKE_LSE, lse_shape(q.shape), Float32)):
+        for names, like in ((_LIKE_Q, q), (_LIKE_K, k)):
             for name in names:
-                if (tensor := getattr(self, name)) is not None:
-                    check_tensor(_as_called(name), tensor, shape, dtype)
+                check_tensor(_as_called(name), getattr(self, name), like.shape, q.dtype)
+        saved = lse_shape(q.shape, has_residual=functions.score is not None)
+        if functions.score is not None and self.lse.shape != saved:
+            raise ValueError(
+                "the gradients of a score function need the log-sum-exp with its residual, which "
+                f"attention writes to an `lse` of the shape {saved}, but this has {self.lse.shape}"
+            )
+        check_tensor("lse", self.lse, saved, Float32)
+        if self.d_lse is not None:
+            check_tensor("d_lse", self.d_lse, lse_shape(q.shape), Float32)
 
     def _gradient(self, name: str, array: Any, scores: tuple[int, ...]) -> TensorWrapper:
         if name not in self.operands:
@@ -204,8 +212,10 @@ def _as_called(name: str) -> str:
 def _specs(kind: BackwardKind) -> dict[str, TensorSpec]:
     heads = heads_spec(kind.attention)
     specs = dict.fromkeys((*_LIKE_Q, *_LIKE_K), heads)
-    statistics = _LIKE_LSE if kind.has_d_lse else ("lse",)
-    specs |= dict.fromkeys(statistics, strided_spec(Float32, len(heads.shape) - 1))
+    rank = len(heads.shape)
+    specs["lse"] = strided_spec(Float32, rank if kind.has_residual else rank - 1)
+    if kind.has_d_lse:
+        specs["d_lse"] = strided_spec(Float32, rank - 1)
     if kind.attention.is_packed:
         specs |= dict.fromkeys(_OFFSETS, strided_spec(Int32, 1))
     return specs
@@ -254,7 +264,8 @@ class Sm90AttentionBackwardOperator(KernelOperator):
                 status.about(f"`{_as_called(name)}`").raise_on_error()
         wanted = args.gradients if problem.kind.functions.score else {}
         gradients = tuple(operand_of(name, x) for name, x in wanted.items())
-        return BackwardKind(problem.kind, args.d_lse is not None, args.is_deterministic, gradients)
+        has_d_lse, has_residual = args.d_lse is not None, len(args.lse.shape) == len(args.q.shape)
+        return BackwardKind(problem.kind, has_d_lse, args.is_deterministic, gradients, has_residual)
 
     @classmethod
     def _entry_point(

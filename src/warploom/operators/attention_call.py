@@ -54,8 +54,9 @@ def attention(
     `batch`, `head`, `query` and `key`, or `operands`, which broadcast to the scores.
 
     With `return_lse` it returns the log-sum-exp too, which is FP32 of shape (batch, heads, length),
-    or (heads, length). `out` and `lse` are written if they are given. If a torch tensor requires
-    grad, a gradient is recorded.
+    or (heads, length). `out` and `lse` are written if they are given. With a score function, `lse`
+    may have a first mode more, of extent 2, and `lse[1]` gets what rounding left out of `lse[0]`.
+    If a torch tensor requires grad, a gradient is recorded.
     """
     options: dict[str, Any] = {"causal": causal, "window": window, "scale": scale}
     options |= {"q_offsets": q_offsets, "k_offsets": k_offsets, "out": out, "lse": lse}

@@ -8,12 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..operators.arguments.attention import lse_shape, window_of
+from ..operators.arguments.attention import window_of
 from .attention_functions import Packed, pack
 from .direct import needs_no_dispatch
 from .functional import autocast_inputs
 from .library import record, wants_gradient
-from .ops.attention import DirectAttention, attend
+from .ops.attention import DirectAttention, attend, new_lse
 
 __all__ = ["attention"]
 
@@ -46,10 +46,12 @@ def attention(
         check_dense(name, x)
     places = q_offsets, k_offsets, k_lengths, page_table
     functions = pack(score, mask, operands, q)
-    found = call_op(
+    out, saved = call_op(
         q, k, v, window_of(causal, window), scale, functions, places, return_lse, out, lse
     )
-    return found if return_lse else found[0]
+    if not return_lse:
+        return out
+    return out, rounded_lse(saved, q) if lse is None else lse
 
 
 def call_op(
@@ -65,7 +67,10 @@ def call_op(
     lse: Tensor | None = None,
     is_like_q: bool = False,
 ) -> tuple[Tensor, Any]:
-    """Return the result and the log-sum-exp. `places` are both offsets, lengths and pages."""
+    """Return the result and the log-sum-exp, which with a score function has its residual too.
+
+    `places` are `q_offsets`, `k_offsets`, `k_lengths` and `page_table`.
+    """
     (q_offsets, k_offsets, k_lengths, page_table), (text, numbers, tensors) = places, functions
     is_cached = k_lengths is not None or page_table is not None
     for name, x in (("q", q),) if is_cached else (("q", q), ("k", k), ("v", v)):
@@ -83,7 +88,7 @@ def call_op(
     is_direct, is_recorded = needs_no_dispatch((*given, *places)), wants_gradient(given)
     if is_direct and not is_recorded:
         if needs_lse and lse is None:
-            lse = q.new_empty(lse_shape(q.shape), dtype=torch.float32)
+            lse = new_lse(q, text)
         return attend(out, lse, *args, numbers, *tensors), lse
     if (is_cached or out is not None or lse is not None) and is_recorded:
         raise RuntimeError(
@@ -95,7 +100,15 @@ def call_op(
         found = record(DirectAttention, *args, numbers, *tensors)
     else:
         found = torch.ops.warploom.attention(*args, numbers, tensors)
-    return _written("out", out, found[0]), _written("lse", lse, found[1])
+    result, saved = found
+    if lse is not None:
+        saved = _written("lse", lse, saved if lse.dim() == q.dim() else rounded_lse(saved, q))
+    return result if out is None else _written("out", out, result), saved
+
+
+def rounded_lse(lse: Tensor, q: Tensor) -> Tensor:
+    """Return the log-sum-exp of a call on `q`, without any residual."""
+    return lse[0] if lse.dim() == q.dim() else lse
 
 
 def check_dense(name: str, x: object) -> None:
@@ -108,9 +121,7 @@ def check_dense(name: str, x: object) -> None:
         )
 
 
-def _written(name: str, target: Tensor | None, value: Tensor) -> Tensor:
-    if target is None:
-        return value
+def _written(name: str, target: Tensor, value: Tensor) -> Tensor:
     if target.dtype != value.dtype:
         raise TypeError(f"`{name}` must hold {value.dtype}, not {target.dtype}")
     if target.shape != value.shape:

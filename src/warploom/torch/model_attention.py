@@ -19,9 +19,8 @@ from torch import Tensor
 from ..kernels.attention.problem import HEAD_SIZES
 from ..operators.fusion.activation import tanh, where
 from ..operators.fusion.expression import call
-from .attention_calls import call_op
+from .attention_calls import call_op, rounded_lse
 from .attention_functions import Packed, describe
-from .library import wants_gradient
 
 _OF_MASK = "of_key", "of_query", "visible"
 
@@ -64,9 +63,6 @@ def model_attention(
     tensors = {"bias": bias}
     if mask is not None:
         tensors["visible" if mask.dtype is torch.bool else "added"] = mask
-    peak, added = None, tensors.get("added")
-    if added is not None and added.numel() and (dropout or wants_gradient((q, k, v, mask, bias))):
-        peak = tensors["peak"] = _peak(added.detach(), q.shape[1], k.shape[1], window)
     if documents is not None:
         tensors |= {"of_query": documents[:, None, :, None], "of_key": documents[:, None, None]}
 
@@ -77,34 +73,22 @@ def model_attention(
     out, lse = run(_packed(tensors, cap, 0.0))
     factor = None
     if sinks is not None:
-        factor = torch.sigmoid((lse if peak is None else lse + peak[..., 0]) - sinks[:, None])
+        factor = torch.sigmoid(rounded_lse(lse, q) - sinks[:, None])
     if dropout > 0:
         seeds = torch.randint(2**62, (q.shape[-2], 1, 1), device=q.device)
         out, of_kept = run(_packed(tensors | {"seed": seeds}, cap, dropout))
-        share = (of_kept - lse.masked_fill(lse == -inf, 0)).exp() / max(1 - dropout, 2**-32)
+        share = _share(of_kept, lse, q) / max(1 - dropout, 2**-32)
         factor = share if factor is None else factor * share
     if out.shape[-1] != v_size:
         out = out[..., :v_size].clone()
     return out if factor is None else (out * factor.mT[..., None]).to(out.dtype)
 
 
-def _peak(mask: Tensor, queries: int, keys: int, window: Sequence[int | None]) -> Tensor:
-    """Return the most that a mask adds to any of a query's scores, to be taken off them again.
-
-    In a row that `finfo.min` hides whole, the log-sum-exp would otherwise round to that number, and
-    the weights that are recovered from it would each be 1.
-    """
-    left, right = window
-    if mask.shape[2:] == (1, keys) and (left, right) == (None, 0) and queries <= keys:
-        peak = mask.cummax(-1).values[..., keys - queries :].mT
-    else:
-        if left is not None or right is not None:
-            is_seen = torch.ones(queries, keys, dtype=torch.bool, device=mask.device)
-            is_seen = is_seen if left is None else is_seen.triu(keys - queries - left)
-            is_seen = is_seen if right is None else is_seen.tril(keys - queries + right)
-            mask = torch.where(is_seen, mask, -inf)
-        peak = mask.amax(-1, keepdim=True)
-    return peak.nan_to_num(neginf=0)
+def _share(of_kept: Tensor, of_all: Tensor, q: Tensor) -> Tensor:
+    """Return the part of each softmax's sum that dropout kept, given both log-sum-exps."""
+    whole = rounded_lse(of_all, q)
+    log = of_kept[0] - whole.masked_fill(whole == -inf, 0) + of_kept[1]
+    return (log - of_all[1] if of_all.dim() == q.dim() else log).exp()
 
 
 def _packed(tensors: dict[str, Tensor | None], cap: float | None, dropout: float) -> Packed:
@@ -136,13 +120,11 @@ def _text(names: tuple[str, ...], cap: float, dropout: float) -> str:
         key: Any,
         added: Any = None,
         bias: Any = None,
-        peak: Any = None,
         seed: Any = None,
     ) -> Any:
         x = cap * tanh(x * (1 / cap)) if cap else x
         for term in (bias, added):
             x = x if term is None else x + term
-        x = x if peak is None else x - peak
         if seed is None:
             return x
         return where(call("keeps", seed + batch, query, key, dropout), x, -inf)

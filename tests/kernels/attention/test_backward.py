@@ -68,6 +68,8 @@ def check(device, q, k, v, has_d_lse=False, changes=None, given=None, **options)
     out, lse = map(np.stack, zip(*[attend(*x, change=f, **options) for *x, f in sequences]))
     seeds = [random.standard_normal(q.shape).astype(q.dtype)]
     seeds += [random.standard_normal(lse.shape, np.float32)] * has_d_lse
+    if "score" in (given or {}):
+        lse = np.stack([lse, np.zeros_like(lse)])
     saved = out.astype(q.dtype, order="C"), lse.astype(np.float32)
     results = run(device, q, k, v, *saved, *seeds, **options, **given or {})
     expected = [differentiate(*x, change=f, **options) for *x, f in zip(q, k, finite, *seeds, own)]
@@ -250,6 +252,9 @@ def test_a_gradient_that_does_not_fit_is_named(simulator):
         attention_backward(q, k, v, q, lse, np.repeat(q, 2, axis=3)[..., ::2])
     bias = np.zeros((2, 1), np.float32)
     given = {"score": lambda x, b: x + b, "operands": {"b": bias}}
+    with pytest.raises(ValueError, match=r"with its residual, .* shape \(2, 1, 1, 2\)"):
+        attention_backward(q, k, v, q, lse, q, **given)
+    lse = np.stack([lse, lse])
     with pytest.raises(ValueError, match="deterministic gradient of `b` must have"):
         attention_backward(q, k, v, q, lse, q, deterministic=True, d_operands={"b": +bias}, **given)
     with pytest.raises(ValueError, match="`c`, which is not an operand"):

@@ -49,15 +49,20 @@ def test_a_cache_with_lengths_a_score_function_and_a_mask(device):
     q, k, v = cached((4, 2), (2, 1), 96)
     slopes = np.float32([0.5, 1.5]).reshape(2, 1, 1)
     given = {"k_lengths": LENGTHS, "score": score, "mask": mask, "slopes": slopes}
-    out, _ = run(device, q, k, v, SPLIT._replace(is_dynamic=True), causal=True, **given)
+    given["lse"] = np.full((2, 4, 2, 2), np.nan, np.float32)
+    out, (lse, residual) = run(
+        device, q, k, v, SPLIT._replace(is_dynamic=True), causal=True, **given
+    )
 
     def change(x):  # The lowest scores are all the same, and so give the plain average.
         head, query, key = np.indices(x.shape)
         return np.where(mask(head, key), (x * slopes + query) * query, -np.inf)
 
     for at, length in enumerate(LENGTHS):
-        want, _ = attend(q[at], k[at, :length], v[at, :length], change=change, causal=True)
+        want, logs = attend(q[at], k[at, :length], v[at, :length], change=change, causal=True)
         np.testing.assert_allclose(out[at].astype(float), want, atol=0.015, equal_nan=False)
+        found = lse[at].astype(float) - [LOWEST, 0] + residual[at]
+        np.testing.assert_allclose(found, logs, atol=1e-4, equal_nan=False)
 
 
 @pytest.mark.parametrize(

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 from functools import reduce
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import warploom
 from warploom import Float32, Int32, Int64, cute
 from warploom.cute.nvgpu import cpasync
 
 from ..common.tensors import CHUNK_BYTES, Index
+from .log_sum_exp import LogSumExp
 from .outputs import Output
 from .problem import AttentionProblem
 from .sequences import CHECKING_WARPS, Sequences, Span, check_all, checking_ctas
@@ -65,12 +66,17 @@ def partials_bytes(problem: AttentionProblem, splits: int) -> int:
     return int(splits * queries * problem.heads * (problem.kind.head_size + 2) * Float32.bytes)
 
 
-class Partials(Output):
-    """Each split's result, (split, batch, length, heads, size), and its `sums`.
+class _SplitStatistics(NamedTuple):
+    """(split, batch, heads, length, 2): each split's maximum, and its sum relative to that."""
 
-    Those are (split, batch, heads, length, 2): a maximum, and the sum relative to it. Their
-    log-sum-exp would lose the sum beside a huge maximum.
-    """
+    pairs: cute.Tensor
+
+    def store(self, coord: tuple[Index, ...], maximum: Float32, total: Float32) -> None:
+        self.pairs[(*coord, 0)], self.pairs[(*coord, 1)] = maximum, total
+
+
+class Partials(Output):
+    """Each split's result, of the shape (split, batch, length, heads, size), and `statistics`."""
 
     def __init__(self, workspace: cute.Tensor, out: cute.Tensor, splits: Int32) -> None:
         batch, length, heads, size = (1, *out.shape)[-4:]
@@ -80,20 +86,15 @@ class Partials(Output):
         of_out = cute.make_layout(
             (splits, batch, length, heads, size), stride=(*[x * size for x in steps], 1)
         )
-        of_sums = cute.make_layout(
+        of_statistics = cute.make_layout(
             (splits, batch, heads, length, 2), stride=(*[2 * steps[x] for x in (0, 1, 3, 2)], 1)
         )
         self.out = cute.make_tensor(start, of_out)
-        self.sums = cute.make_tensor(start + rows * splits * size, of_sums)
-        super().__init__(self.out, self.sums)
-
-    def _put(
-        self, lse: cute.Tensor, coord: tuple[Index, ...], maximum: Float32, total: Float32
-    ) -> None:
-        lse[(*coord, 0)], lse[(*coord, 1)] = maximum, total
+        self.statistics = cute.make_tensor(start + rows * splits * size, of_statistics)
+        super().__init__(self.out, _SplitStatistics(self.statistics))
 
     def launch_combination(
-        self, out: cute.Tensor, lse: cute.Tensor | None, sequences: tuple[Sequences, ...]
+        self, out: cute.Tensor, lse: LogSumExp | None, sequences: tuple[Sequences, ...]
     ) -> None:
         """Launch the kernel that writes the whole result, and that checks the sequences too."""
         splits, batch, length, heads, size = self.out.shape
@@ -121,7 +122,7 @@ def _combine(
     thread: Int32,
     partials: Partials,
     out: cute.Tensor,
-    lse: cute.Tensor | None,
+    lse: LogSumExp | None,
     shift: Int32,
     heads: cute.FastDivmodDivisor,
     length: cute.FastDivmodDivisor,
@@ -137,10 +138,10 @@ def _combine(
         wanted = [first + x * sharers for x in range(_SPLITS_AT_ONCE)]
         read = [min(x, splits - 1) for x in wanted]
         terms = [_chunk_at(partials.out, (x * rows + row) * chunks + chunk).load() for x in read]
-        sums = [_chunk_at(partials.sums, x * rows + row, 2).load() for x in read]
-        before, maximum = maximum, reduce(cute.arch.fmax, [x[0] for x in sums], maximum)
+        pairs = [_chunk_at(partials.statistics, x * rows + row, 2).load() for x in read]
+        before, maximum = maximum, reduce(cute.arch.fmax, [x[0] for x in pairs], maximum)
         total, acc = total * _exp(before - maximum), acc * _exp(before - maximum)
-        for split, pair, term in zip(wanted, sums, terms):
+        for split, pair, term in zip(wanted, pairs, terms):
             weight = cute.where(split < splits, pair[1] * _exp(pair[0] - maximum), Float32(0))
             total, acc = total + weight, acc + term * weight
     distance = Int32(1)
@@ -158,8 +159,7 @@ def _combine(
         target = out[(batch, query, head, None)[-cute.rank(out) :]]
         _chunk_at(target, chunk).store(result.to(out.element_type))
         if lse is not None and chunk == 0:
-            log = maximum + cute.math.log(total, fastmath=True)
-            lse[(batch, head, query)[-cute.rank(lse) :]] = log
+            lse.store((batch, head, query), maximum, total)
 
 
 def _chunk_at(tensor: cute.Tensor, index: Int32, size: int = _COLUMNS) -> cute.Tensor:

@@ -24,6 +24,7 @@ from .cache import CachedSequences, CacheLoader
 from .config import ForwardConfig
 from .decoding import Partials
 from .functions import ScoreRules
+from .log_sum_exp import LogSumExp
 from .mma import issue, make_mma
 from .parts import Loader, Parts, loaders_of, output_of
 from .problem import AttentionKind
@@ -85,7 +86,8 @@ class Sm90Attention:
                 scheduler.launch_listing(rules, lists, counter)
             elif counter is not None:
                 reset_counter(counter).launch(grid=1, block=1, use_pdl=True)
-            output = output_of(config, out, lse, partials, splits)
+            log_sum_exp = None if lse is None else LogSumExp.of(lse, q)
+            output = output_of(config, out, log_sum_exp, partials, splits)
             loaders = loaders_of(config, q, k, v, scheduler)
             sharing = cute.FastDivmodDivisor(group_size)
             parts = Parts(config, kind, scheduler, counter, rules, *loaders, output, sharing)
@@ -96,7 +98,7 @@ class Sm90Attention:
                 use_pdl=True,
             )
             if isinstance(output, Partials):
-                output.launch_combination(out, lse, (queries, keys))
+                output.launch_combination(out, log_sum_exp, (queries, keys))
             else:
                 launch_offsets_check(queries, keys)
 
@@ -327,7 +329,7 @@ class Result(ts.MemoryResource):
     @ts.producer_work
     def finish_softmax(self, info: ts.StageInfo) -> None:
         tile = info.work_tile.tile_idx
-        self.parts.out.store_lse(self._softmax.finish(), tile, self._rows(tile))
+        self.parts.out.store_statistics(self._softmax.finish(), tile, self._rows(tile))
 
     @ts.producer_work
     def store(self, info: ts.StageInfo) -> None:

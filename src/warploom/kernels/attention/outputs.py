@@ -5,6 +5,8 @@ The result may have a first mode more, for the splits of the keys.
 
 from __future__ import annotations
 
+from typing import Protocol
+
 from warploom import Float32, Int32, Int64, Uint32, cute, utils
 
 from ..common.fragments import GROUP_COLUMNS, WARP_ROWS
@@ -13,30 +15,32 @@ from .scheduler import QueryTile, Row
 from .tiles import TileStore
 
 
+class RowStatistics(Protocol):
+    """Where each row's softmax leaves its maximum, and its sum relative to that."""
+
+    def store(self, coord: tuple[Index, ...], maximum: Float32, total: Float32) -> None:
+        """Store those of the row at (split, batch, head, query)."""
+
+
 class Output:
     """Stores from registers, so that rows may be of any heads and need no shared memory."""
 
-    def __init__(self, out: cute.Tensor, lse: cute.Tensor | None) -> None:
-        self._out, self._lse = out, lse
+    def __init__(self, out: cute.Tensor, statistics: RowStatistics | None) -> None:
+        self._out, self._statistics = out, statistics
 
     def start(self, allocator: utils.SmemAllocator, own_warp: Int32) -> None:
         """Allocate any buffers. This is warp number `own_warp` of those that store."""
 
     @cute.jit
-    def store_lse(
-        self, sums: list[tuple[Float32, Float32]], tile: QueryTile, rows: list[Row]
+    def store_statistics(
+        self, statistics: list[tuple[Float32, Float32]], tile: QueryTile, rows: list[Row]
     ) -> None:
-        """Store the log-sum-exp of a thread's two rows, given each one's maximum and sum."""
-        if self._lse is not None:
-            for row, (maximum, total) in zip(rows, sums):
+        """Store the maximum and the sum of a thread's two rows, if they are wanted."""
+        if self._statistics is not None:
+            for row, (maximum, total) in zip(rows, statistics):
                 coord = tile.split, tile.queries.batch, row.head, tile.queries.start + row.query
                 if row.exists and cute.arch.lane_idx() % 4 == 0:
-                    self._put(self._lse, coord, maximum, total)
-
-    def _put(
-        self, lse: cute.Tensor, coord: tuple[Index, ...], maximum: Float32, total: Float32
-    ) -> None:
-        lse[coord[-cute.rank(lse) :]] = maximum + cute.math.log(total, fastmath=True)
+                    self._statistics.store(coord, maximum, total)
 
     @cute.jit
     def store(self, values: list[Float32], tile: QueryTile, rows: list[Row]) -> None:
@@ -85,8 +89,10 @@ def _transposed_in_quad(words: list[Uint32]) -> list[Uint32]:
 class TmaOutput(Output):
     """Stores the result by TMA. A warp's rows are 16 queries of one head."""
 
-    def __init__(self, out: cute.Tensor, lse: cute.Tensor | None, warps: int, columns: int) -> None:
-        super().__init__(out, lse)
+    def __init__(
+        self, out: cute.Tensor, statistics: RowStatistics | None, warps: int, columns: int
+    ) -> None:
+        super().__init__(out, statistics)
         self._store = TileStore(out, warps, columns)
 
     def start(self, allocator: utils.SmemAllocator, own_warp: Int32) -> None:

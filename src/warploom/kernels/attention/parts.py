@@ -13,6 +13,7 @@ from .cache import CachedSequences, CacheLoader
 from .config import ForwardConfig
 from .decoding import GroupLoader, Partials
 from .functions import ScoreRules
+from .log_sum_exp import LogSumExp
 from .outputs import Output, TmaOutput
 from .problem import AttentionKind
 from .scheduler import QueryScheduler
@@ -64,7 +65,7 @@ def loaders_of(
 def output_of(
     config: ForwardConfig,
     out: cute.Tensor,
-    lse: cute.Tensor | None,
+    lse: LogSumExp | None,
     partials: Any,
     splits: Int32 | None,
 ) -> Output:

@@ -6,7 +6,7 @@ sequences have no batch mode, and lie one after another along the length.
 
 The log-sum-exp is FP32 of shape (batch, heads, length), or (heads, length) if packed. It is the
 natural logarithm of the sum of `exp(scale * q . k)` over the keys that a query sees, and so is
--inf if it sees none.
+-inf if it sees none. It may have a first mode more, for its residual (`log_sum_exp.py`).
 """
 
 from __future__ import annotations

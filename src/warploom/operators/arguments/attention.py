@@ -76,10 +76,12 @@ class AttentionArguments(RuntimeArguments):
             problem = self._cached_problem()
         self.scale = scale_of(scale, shape)
         check_tensor("out", self.out, shape, self.q.dtype)
+        traced, read = trace_functions(score, mask, operands)
         if self.lse is not None:
-            check_tensor("lse", self.lse, lse_shape(shape), Float32)
-        scores, traced = (*lse_shape(shape), problem.keys), trace_functions(score, mask, operands)
-        self._problem, self.operands = with_functions(problem, scores, *traced)
+            has_residual = traced.score is not None and len(self.lse.shape) == len(shape)
+            check_tensor("lse", self.lse, lse_shape(shape, has_residual), Float32)
+        scores = (*lse_shape(shape), problem.keys)
+        self._problem, self.operands = with_functions(problem, scores, traced, read)
         check_memory(self.tensors(), self.outputs())
 
     def _cached_problem(self) -> AttentionProblem:
@@ -159,9 +161,10 @@ def scale_of(scale: float | None, q_shape: Sequence[int]) -> float:
     return float(scale)
 
 
-def lse_shape(q_shape: Sequence[int]) -> tuple[int, ...]:
-    """Return the shape of the log-sum-exp, which has Q's length last."""
-    return (*q_shape[:-3], *q_shape[-2:-1], *q_shape[-3:-2])
+def lse_shape(q_shape: Sequence[int], has_residual: bool = False) -> tuple[int, ...]:
+    """Return the shape of the log-sum-exp, which has Q's length last. With a residual, Q's rank."""
+    shape = (*q_shape[:-3], *q_shape[-2:-1], *q_shape[-3:-2])
+    return (2, *shape) if has_residual else shape
 
 
 def check_tensor(name: str, tensor: DenseTensor, shape: Sequence[int], dtype: object) -> None:

@@ -48,6 +48,12 @@ def _new_like(x: Tensor) -> Tensor:
     return _new(x)
 
 
+def new_lse(q: Tensor, functions: str) -> Tensor:
+    """Return an empty log-sum-exp, with room for the residual if there is a score function."""
+    has_residual = from_text(functions)[0].score is not None
+    return q.new_empty(lse_shape(q.shape, has_residual), dtype=torch.float32)
+
+
 def _run(
     args_type: Any, fields: dict[str, Any], constants: dict[str, Any], by_tma: Sequence[str]
 ) -> None:
@@ -77,7 +83,10 @@ def attend(out: Tensor | None, lse: Tensor | None, *args: Any) -> Tensor:
 
 
 class Attention(Op):
-    """The result and the log-sum-exp. The result is contiguous, unless it `is_like_q`."""
+    """The result and the log-sum-exp. The result is contiguous, unless it `is_like_q`.
+
+    With a score function the log-sum-exp has its residual too, whose derivative is zero.
+    """
 
     schema = (
         "attention(Tensor q, Tensor k, Tensor v, Tensor? k_lengths, Tensor? page_table, "
@@ -92,7 +101,7 @@ class Attention(Op):
     @staticmethod
     def new_result(q: Tensor, *args: Any) -> tuple[Tensor, Tensor]:
         out = _new_like(q) if args[4] else _new(q)
-        return out, q.new_empty(lse_shape(q.shape), dtype=torch.float32)
+        return out, new_lse(q, args[10])
 
     @staticmethod
     def multiplications(*args: Any) -> int:
@@ -115,6 +124,8 @@ class Attention(Op):
         q, k, v, out, lse, q_offsets, k_offsets, *tensors = ctx.saved_tensors
         d_out, d_lse = given
         d_out = torch.zeros_like(out) if d_out is None else d_out
+        if d_lse is not None and d_lse.dim() == q.dim():
+            d_lse = d_lse[0]
         wanted = []
         if any(needed := ctx.needs_input_grad[_FIRST_OPERAND:]):
             traced, _, names = from_text(ctx.options[3])
@@ -158,7 +169,7 @@ class AttentionBackward(Op):
         traced, of_numbers, names = from_text(text)
         for name, value in zip((*of_numbers, *names), (*numbers, *tensors), strict=True):
             fields[OPERAND + name] = value
-        sums = {at: _new_sums(tensors[at], lse, k, is_asked) for at in wanted}
+        sums = {at: _new_sums(tensors[at], q, k, is_asked) for at in wanted}
         fields |= {GRADIENT + names[at]: x for at, x in sums.items()}
         dq, dk, dv = _new_like(q), _new_like(k), _new_like(v)
         fields |= {"dk": dk, "dv": dv, "out": dq}
@@ -182,7 +193,7 @@ class AttentionBackward(Op):
         raise NotImplementedError("warploom's attention has no second derivative")
 
 
-def _new_sums(operand: Tensor, lse: Tensor, k: Tensor, is_deterministic: bool) -> Tensor:
+def _new_sums(operand: Tensor, q: Tensor, k: Tensor, is_deterministic: bool) -> Tensor:
     """Return the zeros to which the kernel adds an operand's gradient.
 
     With a place for each head's keys, no two threads add to one element. That takes little memory
@@ -190,5 +201,6 @@ def _new_sums(operand: Tensor, lse: Tensor, k: Tensor, is_deterministic: bool) -
     """
     shape = (1, 1, *operand.shape)
     if is_deterministic or shape[-2] == 1:
-        return lse.new_zeros((*lse.shape[:-1], shape[-2], k.shape[-3]))
-    return lse.new_zeros(operand.shape)
+        shape = (*lse_shape(q.shape)[:-1], shape[-2], k.shape[-3])
+        return q.new_zeros(shape, dtype=torch.float32)
+    return q.new_zeros(operand.shape, dtype=torch.float32)

@@ -27,7 +27,7 @@ from .functions import KeyRules, Place, zero_hidden
 from .products import Buffers, Products
 from .scheduler import KeyScheduler, KeyTile, Step
 from .splits import Partials
-from .workspace import Record, Records, own_sums
+from .workspace import LSE, RESIDUAL, Record, Records, own_sums
 
 _FIRST_CONSUMER_WARP, _CONSUMER_WARPS = 4, CONSUMER_THREADS // 32
 _CONSUMER_BARRIER, _SCORES_BARRIER = 1, 2
@@ -80,7 +80,7 @@ class Parts:
         inputs = self.q.smem, self.k.smem, self.v.smem, self.d_out.smem
         dq, statistics = (
             floats(config.tile_m * config.head_size),
-            floats(2 * config.tile_m, config.stages),
+            floats(self.records.statistics_words, config.stages),
         )
         scores = None if config.splits_keys else floats(config.tile_m * config.tile_n)
         return Buffers(*inputs, ds, dq, statistics, scores)
@@ -268,7 +268,7 @@ class KeyGradients(ts.MemoryResource):
             allowed = rules.allowed_bits(place)
         if rules.functions.score is None:
             self._wait_for_scores()
-            lse = self._products.statistic(0, stage)
+            lse = self._products.statistic(LSE, stage)
             exponents = cute.math.fma(scores.load(), parts.scale * LOG2_E, -lse)
             scores.store(cute.math.exp2(exponents, fastmath=True))
             fragments = [scores]
@@ -277,8 +277,9 @@ class KeyGradients(ts.MemoryResource):
             self._wait_for_scores()
             values, slopes = [rules.output(evaluation, at, scores) for at in (0, 1)]
             # With scores such as -1e30, rounding alone could make a weight overflow.
-            logs = cute.math.min(values - self._products.statistic(0, stage), 0, propagate_nan=True)
-            weights = cute.math.exp2(logs * LOG2_E, fastmath=True)
+            lse, residual = [self._products.statistic(x, stage) for x in (LSE, RESIDUAL)]
+            logs = cute.math.min(values - lse, 0, propagate_nan=True)
+            weights = cute.math.exp2(cute.math.fma(logs, LOG2_E, -residual), fastmath=True)
             fragments = [cute.make_rmem_tensor(scores.shape, Float32), scores]
             fragments[0].store(weights)
             scores.store(weights * slopes)
@@ -418,7 +419,7 @@ def tasks(cta: Cta) -> ts.TaskManager:
         return ts.PipelineConfig.create_tma_async_pipeline_cfg(stages, size, *groups)
 
     def query_blocks(name: str, loader: TileLoader, has_statistics: bool) -> QueryBlocks:
-        extra = 2 * parts.config.tile_m * Float32.bytes if has_statistics else 0
+        extra = parts.records.statistics_words * Float32.bytes if has_statistics else 0
         config = loaded(stages, loader.stage_bytes + extra)
         return QueryBlocks(
             name=name, pipeline_config=config, cta=cta, loader=loader, has_statistics=has_statistics

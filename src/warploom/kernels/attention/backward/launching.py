@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from warploom import Float32, Int32, cute
 
+from ..log_sum_exp import LogSumExp
 from ..problem import AttentionKind, FunctionOperand
 from ..sequences import Sequences, launch_offsets_check
 from .block_lists import ListScheduler
@@ -28,6 +29,7 @@ class BackwardKind(NamedTuple):
     has_d_lse: bool = False
     is_deterministic: bool = False
     gradients: tuple[FunctionOperand, ...] = ()
+    has_residual: bool = False
 
 
 class Sm90AttentionBackward:
@@ -61,15 +63,16 @@ class Sm90AttentionBackward:
     ) -> None:
         """Write dQ to `out`. `result` and `lse` are what the forward pass gave.
 
-        A mask function needs the workspace `lists`, and `splits` the workspace `partials`.
+        A score function needs `lse` with its residual. A mask function needs the workspace `lists`,
+        and `splits` the workspace `partials`.
         """
         config, kind = self.config, self.kind.attention
         queries, keys = Sequences(q, q_offsets), Sequences(k, k_offsets)
-        records = Records(workspace, config, queries)
+        records = Records(workspace, kind, config, queries)
         by_queries = {"grid": records.slots.count * q.shape[-2], "block": CONSUMER_THREADS}
         if min(q.shape) > 0:
-            in_base_2 = kind.functions.score is None
-            prepare_queries(config, records, result, d_out, lse, d_lse, in_base_2).launch(
+            saved, has_score = LogSumExp.of(lse, q), kind.functions.score is not None
+            prepare_queries(config, records, result, d_out, saved, d_lse, has_score).launch(
                 **by_queries, use_pdl=True
             )
             launch_offsets_check(queries, keys)  # With bad ones, a turn at dQ might never come.

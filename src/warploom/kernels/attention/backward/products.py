@@ -18,6 +18,7 @@ from ...common.fragments import GROUP_COLUMNS, WARPGROUP_ROWS
 from ...common.tensors import Index, transposed
 from ..mma import issue, make_mma
 from .config import WARPGROUP_THREADS, BackwardConfig
+from .workspace import MINUS_DELTA
 
 
 class Buffers(NamedTuple):
@@ -32,7 +33,7 @@ class Buffers(NamedTuple):
     d_out: cute.Tensor
     ds: cute.Tensor
     dq: cute.Tensor
-    statistics: cute.Tensor  # (2 * queries, stage)
+    statistics: cute.Tensor  # (a record's statistics, stage)
     scores: cute.Tensor | None
 
 
@@ -113,7 +114,7 @@ class Products:
         """
         scores = _accumulators(self._score_mma, WARPGROUP_ROWS, self._config.tile_m)
         dp = _accumulators(self._score_mma, WARPGROUP_ROWS, self._config.tile_m)
-        dp.store(self.statistic(1, stage))
+        dp.store(self.statistic(MINUS_DELTA, stage))
         return scores, dp
 
     def issue_scores(self, scores: cute.Tensor, stage: Int32) -> None:
@@ -142,9 +143,10 @@ class Products:
         return dq
 
     def statistic(self, which: int, stage: Int32) -> cute.TensorSSA:
-        """Return the log-sum-exp (0) or -delta (1) of the query of each of a thread's scores."""
+        """Return one of a record's statistics, for the query of each of a thread's scores."""
         queries = self._config.tile_m
-        first = (2 * stage + which) * queries + cute.arch.lane_idx() % 4 * 2
+        count = cute.size(self._smem.statistics, [0]) // queries
+        first = (count * stage + which) * queries + cute.arch.lane_idx() % 4 * 2
         layout = cute.make_layout((2, queries // GROUP_COLUMNS), stride=(1, GROUP_COLUMNS))
         own = list(cute.make_tensor(self._smem.statistics.iterator + first, layout).load())
         values = [x for at in range(0, len(own), 2) for x in own[at : at + 2] * 2]

@@ -9,11 +9,12 @@ from warploom import Constexpr, Float32, Int32, Int64, cute, utils
 
 from ...common.dependent_launch import follow_previous_kernel
 from ...common.tensors import CHUNK_BYTES
+from ..log_sum_exp import LogSumExp
 from ..sequences import Span
 from ..softmax import LOG2_E
 from .config import CONSUMER_THREADS, BackwardConfig
 from .products import dq_share
-from .workspace import Record, Records, own_sums
+from .workspace import LSE, MINUS_DELTA, RESIDUAL, Record, Records, own_sums
 
 CHUNK = CHUNK_BYTES // 2
 
@@ -70,14 +71,18 @@ def prepare_queries(
     records: Records,
     out: cute.Tensor,
     d_out: cute.Tensor,
-    lse: cute.Tensor,
+    lse: LogSumExp,
     d_lse: cute.Tensor | None,
-    in_base_2: Constexpr,
+    has_score: Constexpr,
 ) -> None:
-    """Write a record's statistics, and zero its sums and its counter."""
+    """Write a record's statistics, and zero its sums and its counter.
+
+    The log-sum-exp is in base 2; but if there is a score function, only its residual is.
+    """
     follow_previous_kernel()
     thread, block = cute.arch.thread_idx()[0], _own_block(records, out.shape[-2])
     rows, lanes = (block.span.length - block.row).minimum(config.tile_m), _lanes_per_row(config)
+    statistics = cute.zipped_divide(block.record.statistics, config.tile_m)  # (query, which)
     if rows > 0:
         # Rows past the end read the last one, so that no branch keeps the loads apart.
         totals = [
@@ -86,16 +91,21 @@ def prepare_queries(
         ]
         if thread < config.tile_m:
             # A query that sees no key, or does not exist, gets weights of exp2(-inf).
-            log = block.statistic(lse, thread.minimum(rows - 1))
+            log = block.statistic(lse.rounded, thread.minimum(rows - 1))
             has_keys = (thread < rows) & (log != -Float32.inf)
-            log = log * LOG2_E if in_base_2 else log
-            block.record.statistics[thread] = cute.where(has_keys, log, Float32.inf)
+            if has_score:  # A score may be so huge that it can't be scaled before it is subtracted.
+                assert lse.residual is not None
+                residual = block.statistic(lse.residual, thread.minimum(rows - 1))
+                statistics[thread, RESIDUAL] = residual * LOG2_E
+            else:
+                log *= LOG2_E
+            statistics[thread, LSE] = cute.where(has_keys, log, Float32.inf)
         for row, part in totals:
             total = cute.arch.warp_reduction_sum(part, threads_in_group=lanes)
             if d_lse is not None:
                 total -= block.statistic(d_lse, row.minimum(rows - 1))
             if thread % lanes == 0 and row < config.tile_m:
-                block.record.statistics[config.tile_m + row] = cute.where(row < rows, -total, 0.0)
+                statistics[row, MINUS_DELTA] = cute.where(row < rows, -total, 0.0)
         own_sums(block.record.dq, thread).fill(0)
         if thread == 0:
             cute.arch.store(block.record.counter, Int32(0))

@@ -7,10 +7,12 @@ from typing import NamedTuple
 from warploom import Float32, Int32, Int64, cute
 
 from ...common.tensors import Index
-from ..problem import AttentionProblem
+from ..problem import AttentionKind, AttentionProblem
 from ..sequences import Sequences
 from .config import CONSUMER_THREADS, BackwardConfig
 
+#: A query's statistics. Only a score function needs the residual of the log-sum-exp.
+LSE, MINUS_DELTA, RESIDUAL = range(3)
 _PER_ACCESS = 4
 _COUNTER_WORDS = 32  # It has a line to itself.
 
@@ -45,7 +47,7 @@ class Record(NamedTuple):
     """The workspace of one block of queries.
 
     `dq` is the FP32 sum so far, not yet scaled, in the order of `own_sums`. `statistics` has each
-    query's log-sum-exp, and then each query's -delta, where delta is the sum of dO * O less the
+    query's `LSE`, then each query's `MINUS_DELTA`, and so on. Delta is the sum of dO * O less the
     gradient of the log-sum-exp. `counter` is the end of the last block of keys that added to `dq`.
     """
 
@@ -54,8 +56,12 @@ class Record(NamedTuple):
     counter: cute.Pointer
 
 
-def _record_words(config: BackwardConfig) -> int:
-    return config.tile_m * (config.head_size + 2) + _COUNTER_WORDS
+def _statistics_words(kind: AttentionKind, config: BackwardConfig) -> int:
+    return config.tile_m * (2 if kind.functions.score is None else 3)
+
+
+def _record_words(kind: AttentionKind, config: BackwardConfig) -> int:
+    return config.tile_m * config.head_size + _statistics_words(kind, config) + _COUNTER_WORDS
 
 
 def slot_count(problem: AttentionProblem, length: int, rows: int) -> int:
@@ -68,24 +74,34 @@ def slot_count(problem: AttentionProblem, length: int, rows: int) -> int:
 def workspace_bytes(problem: AttentionProblem, config: BackwardConfig) -> int:
     """Return the size of all records."""
     records = slot_count(problem, problem.queries, config.tile_m) * problem.heads
-    return int(max(records, 1) * _record_words(config) * Float32.bytes)
+    return int(max(records, 1) * _record_words(problem.kind, config) * Float32.bytes)
 
 
 class Records:
     """The records of all heads and slots."""
 
-    def __init__(self, workspace: cute.Tensor, config: BackwardConfig, queries: Sequences) -> None:
-        self._config, self.slots = config, Slots(queries, config.tile_m)
+    def __init__(
+        self,
+        workspace: cute.Tensor,
+        kind: AttentionKind,
+        config: BackwardConfig,
+        queries: Sequences,
+    ) -> None:
+        self.slots, self.statistics_words = (
+            Slots(queries, config.tile_m),
+            _statistics_words(kind, config),
+        )
+        self._dq_words, self._words = config.tile_m * config.head_size, _record_words(kind, config)
         self._start = cute.recast_ptr(workspace.iterator, dtype=Float32)
 
     def at(self, head: Int32, slot: Int32) -> Record:
         """Return one record."""
-        rows, size = self._config.tile_m, self._config.head_size
-        dq = self._start + Int64(head * self.slots.count + slot) * _record_words(self._config)
-        statistics = dq + rows * size
-        counter = cute.recast_ptr(statistics + 2 * rows, dtype=Int32)
+        dq = self._start + Int64(head * self.slots.count + slot) * self._words
+        statistics = dq + self._dq_words
         return Record(
-            cute.make_tensor(dq, rows * size), cute.make_tensor(statistics, 2 * rows), counter
+            cute.make_tensor(dq, self._dq_words),
+            cute.make_tensor(statistics, self.statistics_words),
+            cute.recast_ptr(statistics + self.statistics_words, dtype=Int32),
         )
 
 

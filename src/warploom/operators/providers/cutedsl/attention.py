@@ -47,7 +47,7 @@ _PAGE_ROWS = 8
 
 class _ForwardKind(NamedTuple):
     attention: AttentionKind
-    has_lse: bool
+    lse_rank: int  # It is 0 if none is written.
 
 
 @CuTeDSLProvider.register
@@ -98,7 +98,7 @@ class Sm90AttentionOperator(KernelOperator):
     @classmethod
     def _kind(cls, args: AttentionArguments, problem: AttentionProblem) -> _ForwardKind:
         _operands(problem.kind).supports(args).raise_on_error()
-        return _ForwardKind(problem.kind, args.lse is not None)
+        return _ForwardKind(problem.kind, 0 if args.lse is None else len(args.lse.shape))
 
     @classmethod
     def _entry_point(
@@ -254,6 +254,6 @@ def _specs(kind: _ForwardKind) -> dict[str, TensorSpec]:
         specs["k_offsets"] = vector
     if own.page_size:
         specs["page_table"] = strided_spec(Int32, 2)
-    if kind.has_lse:
-        specs["lse"] = strided_spec(Float32, len(specs["q"].shape) - 1)
+    if kind.lse_rank:
+        specs["lse"] = strided_spec(Float32, kind.lse_rank)
     return specs
