@@ -24,6 +24,7 @@ from .functions import ScoreRules
 from .masking import Band
 from .problem import AttentionKind, AttentionProblem
 from .scheduler import Place, QueryScheduler, QueryTile, Row, block_past
+from .sequences import slot_count
 
 _HEADER, _WARPS = 3, 16
 HIDDEN, PARTIAL, WHOLE, _UNDECIDED = range(4)
@@ -41,12 +42,10 @@ def _is_by_batch(kind: AttentionKind) -> bool:
 def lists_bytes(problem: AttentionProblem, config: ForwardConfig) -> int:
     """Return the workspace for the lists of a problem that has a mask function."""
     modes, rows = problem.kind.functions.mask_modes, config.tile_m // config.group
-    if problem.kind.is_packed:
-        slots = problem.queries // rows + problem.batch + 2
-    else:
-        slots = -(-problem.queries // rows) * (problem.batch if _is_by_batch(problem.kind) else 1)
+    if not (problem.kind.is_packed or _is_by_batch(problem.kind)):
+        problem = problem._replace(batch=1)
     heads = problem.kv_heads if config.group > 1 else problem.heads
-    lists = slots * (heads if "head" in modes else 1)
+    lists = slot_count(problem, problem.queries, rows) * (heads if "head" in modes else 1)
     return int(lists * (_HEADER + 2 * _most_blocks(problem.keys, config.tile_n)) * Int32.bytes)
 
 

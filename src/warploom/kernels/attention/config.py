@@ -11,7 +11,7 @@ from .problem import AttentionKind, AttentionProblem, Functions
 class ForwardConfig(NamedTuple):
     """Each of the `warpgroups` has 64 rows of scores, and takes `tile_n` keys at a step.
 
-    The result leaves through shared memory `store_columns` columns at a time; with 0, straight from
+    The result is stored through shared memory `store_columns` columns at a time, or with 0 from
     registers. A tile has room for `group` heads of each query, and has one of `splits` of the keys.
     If it `is_dynamic`, CTAs take their tiles on demand.
     """
@@ -116,7 +116,8 @@ def _most_keys(kind: AttentionKind) -> int:
     functions, per_key = kind.functions, 3 / 4  # Its scores, and their weights.
     for operand in functions.operands:
         if operand.dtype and "key" in operand.modes:
-            per_key += (1 + ("query" in operand.modes)) * -(-operand.dtype.width // 32) / 4
+            rows = 2 if "query" in operand.modes else 1
+            per_key += rows * -(-operand.dtype.width // 32) / 4
             per_key += 0 if operand.has_adjacent_keys else 1 / 4  # The offset of each.
     room = _FRAGMENT_REGISTERS - kind.head_size // 2
     if functions.score and functions.mask:

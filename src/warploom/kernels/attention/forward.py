@@ -360,10 +360,12 @@ def tasks(parts: Parts, tiles: ts.WorkQueue, consumer_warp: Int32) -> ts.TaskMan
     attending = attend(tiles, q, k, v, result, order, parts.kind, parts.config.corrects_late)
     reads: list[ts.MemoryResource] = [tiles, q, k, v]
     loaded = reads[:3] if isinstance(tiles, TileQueue) else reads[1:3]
-    team = [
+    all_tasks = [
         AttentionTask([tiles], loaded, 0, 1, schedule=load_keys(tiles, q, k), num_registers=few),
         AttentionTask([tiles, q], [v], 1, 1, schedule=load_values(tiles, q, v), num_registers=few),
         ts.Task([tiles], [], 2, 2, schedule=idle(tiles), num_registers=few),
         AttentionTask(reads, [result, order], 4, warps, schedule=attending, num_registers=many),
     ]
-    return ts.TaskManager(team, {q: [tiles], k: [tiles], v: [tiles], result: reads}, verbose=False)
+    return ts.TaskManager(
+        all_tasks, {q: [tiles], k: [tiles], v: [tiles], result: reads}, verbose=False
+    )

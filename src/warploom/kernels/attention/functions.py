@@ -66,7 +66,7 @@ class ScoreRules:
     def hide(self, scores: cute.Tensor, tile: QueryTile, rows: list[Row], column: Int32) -> None:
         """Put -inf wherever the window, the keys' end or the mask function hides a score."""
         band = Band.of(self._window, tile.queries.length, tile.keys.length)
-        band.mask_rows(scores, [row.query for row in rows], column)
+        band.mask(scores, [row.query for row in rows], column, fill=-Float32.inf)
         if program := self.functions.mask:
             values = self._evaluation(program, scores, tile, rows, column)[program.outputs[0].node]
             for at, value in enumerate(each_score(values, scores)):

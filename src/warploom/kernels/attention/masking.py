@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from warploom import Float32, Int32, cute
 
-from ..common.fragments import GROUP_COLUMNS, own_rows
+from ..common.fragments import GROUP_COLUMNS
 from ..common.tensors import Index
 from .problem import Window
 
@@ -70,22 +70,9 @@ class Band(NamedTuple):
         return Blocks(first, first_whole, end_whole, end)
 
     def mask(
-        self, scores: cute.Tensor, first_row: Index, first_column: Index, fill: float = -Float32.inf
+        self, scores: cute.Tensor, rows: list[Int32], first_column: Index, fill: float
     ) -> None:
-        """Put `fill` in a warp's accumulators wherever they are not visible.
-
-        `first_row` is the first of the warp's 16.
-        """
-        self.mask_rows(scores, own_rows(first_row), first_column, fill)
-
-    def mask_rows(
-        self,
-        scores: cute.Tensor,
-        rows: list[Int32],
-        first_column: Index,
-        fill: float = -Float32.inf,
-    ) -> None:
-        """Do as `mask`, given the thread's own two rows."""
+        """Put `fill` wherever the accumulators of a thread's two `rows` are not visible."""
         own_column = first_column + cute.arch.lane_idx() % 4 * 2
         for half, row in enumerate(rows):
             # Relative to the thread's first column, each value's is a constant.

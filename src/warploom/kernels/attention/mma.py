@@ -21,7 +21,7 @@ def make_mma(dtype: type[Numeric], columns: int, a: str, b: str) -> cute.TiledMm
 def issue(
     mma: cute.TiledMma, acc: cute.Tensor, a: cute.Tensor, b: cute.Tensor, accumulates: bool
 ) -> None:
-    """Start a product, as a group of its own."""
+    """Issue the WGMMAs of one GEMM, as a commit group of their own."""
     mma = mma.with_()
     mma.set(warpgroup.Field.ACCUMULATE, accumulates)
     warpgroup.fence()

@@ -12,6 +12,7 @@ import warploom
 from warploom import Int32, cute
 
 from ..common.tensors import Index
+from .problem import AttentionProblem
 
 CHECKING_WARPS = 4  # In a CTA.
 
@@ -87,6 +88,13 @@ class Sequences:
                     (offsets[at] >= 0) & (offsets[at] <= self.rows),
                     "attention has an offset that is negative or past the last row",
                 )
+
+
+def slot_count(problem: AttentionProblem, length: int, rows: int) -> int:
+    """Return how many slots of `rows` rows a problem's queries or keys have, given their length."""
+    if problem.kind.is_packed:
+        return length // rows + problem.batch + 2
+    return -(-length // rows) * problem.batch
 
 
 def launch_offsets_check(*sequences: Sequences) -> None:

@@ -67,7 +67,7 @@ class OnlineSoftmax:
             self._sums[row] = total  # Of this thread's columns only, until `finish`.
 
     def correct(self, acc: cute.Tensor) -> None:
-        """Make a sum over the earlier blocks relative to the newest maximum."""
+        """Make the accumulators of the earlier blocks relative to the newest maximum."""
         for row in (0, 1):
             for at, _ in row_places(acc, row):
                 acc[at] *= self._corrections[row]
@@ -80,5 +80,5 @@ class OnlineSoftmax:
         return [(self._maxima[row] * self._scale, total) for row, total in enumerate(totals)]
 
     def normalised(self, acc: cute.Tensor) -> list[Float32]:
-        """Return the values of a sum over all blocks, divided by the finished sum of weights."""
+        """Return the accumulators of all blocks, divided by the finished sum of weights."""
         return [acc[at] * self._corrections[at // 2 % 2] for at in range(cute.size(acc))]

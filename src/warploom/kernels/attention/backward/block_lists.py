@@ -17,10 +17,10 @@ from ...common.dependent_launch import follow_previous_kernel
 from ..block_lists import HIDDEN, PARTIAL, state_of
 from ..problem import AttentionProblem
 from ..scheduler import Place, QueryScheduler
+from ..sequences import slot_count
 from .config import BackwardConfig
 from .functions import KeyRules
 from .scheduler import KeyScheduler, KeyTile, Step
-from .workspace import slot_count
 
 _WARPS = 16
 

@@ -7,15 +7,15 @@ from typing import NamedTuple
 from ...common.fragments import WARPGROUP_ROWS
 from ..problem import AttentionProblem, Functions
 
-WARPGROUPS, WARPGROUP_THREADS = 2, 128
+WARPGROUPS, WARPGROUP_THREADS, FIRST_CONSUMER_WARP = 2, 128, 4
 CONSUMER_THREADS = WARPGROUPS * WARPGROUP_THREADS
 
 
 class BackwardConfig(NamedTuple):
     """A CTA has `tile_n` keys, and takes `tile_m` queries at a step.
 
-    With 128 keys, each warpgroup has half of them. With 64, one sums dV and the other dK, since
-    its registers would not hold both. The steps of a tile of keys are shared among `splits` CTAs.
+    With 128 keys, each warpgroup has half of them. With 64, one accumulates dV and the other dK,
+    since its registers would not hold both. `splits` CTAs share the steps of a tile of keys.
     """
 
     head_size: int
@@ -74,10 +74,8 @@ class _Work(NamedTuple):
         """Packed sequences are taken to be equal."""
         sequences = max(problem.batch, 1) if problem.kind.is_packed else 1
         queries, keys = -(-problem.queries // sequences), -(-problem.keys // sequences)
-        tiles, (left, right) = (
-            problem.batch * problem.kv_heads * -(-keys // tile_n),
-            problem.kind.window,
-        )
+        tiles = problem.batch * problem.kv_heads * -(-keys // tile_n)
+        left, right = problem.kind.window
         if left is not None and right is not None:
             queries = min(queries, left + right + tile_n)
         elif (left, right) != (None, None) and keys:
@@ -116,17 +114,17 @@ def _tile_for(functions: Functions, head_size: int, tile_m: int, tile_n: int) ->
     nodes = functions.score.nodes if functions.score else ()
     has_pairs = any({"query", "key"} <= set(x.modes) for x in functions.operands)
     has_queries = any("query" in x.modes and "key" not in x.modes for x in functions.operands)
-    needs = (
-        bool(nodes and functions.mask),
-        has_pairs,
-        2 * (has_pairs and has_queries),
-        any(node.function == "keeps" for node in nodes),
-        _operand_gradients(functions),
-        len(nodes) > _LONG_FUNCTION,
+    pressure = (
+        (1 if nodes and functions.mask else 0)
+        + (1 if has_pairs else 0)
+        + (2 if has_pairs and has_queries else 0)
+        + (1 if any(node.function == "keeps" for node in nodes) else 0)
+        + (1 if len(nodes) > _LONG_FUNCTION else 0)
+        + _operand_gradients(functions)
     )
-    if head_size in (128, 256) and any(needs):
-        return 32 if sum(needs) > 2 else 48, tile_n
-    return tile_m, WARPGROUP_ROWS if head_size == 96 and sum(needs) > 2 else tile_n
+    if head_size in (128, 256) and pressure > 0:
+        return 32 if pressure > 2 else 48, tile_n
+    return tile_m, WARPGROUP_ROWS if head_size == 96 and pressure > 2 else tile_n
 
 
 def _best_splits(problem: AttentionProblem, work: _Work, config: BackwardConfig, sms: int) -> int:

@@ -18,7 +18,7 @@ from ..problem import INDICES, AttentionKind, FunctionOperand
 from ..scheduler import Row
 
 
-class Place(NamedTuple):
+class ScoreCoord(NamedTuple):
     """Where a warp's scores are: the head of their queries, their first key and first query."""
 
     tile: Any  # A `KeyTile`, which has the fields of a `QueryTile` that `read` uses.
@@ -45,14 +45,14 @@ class KeyRules(ScoreRules):
         super().__init__(kind, scale, operands)
         self._queries, self.gradients = queries, gradients
 
-    def scores_at(self, place: Place, products: cute.Tensor) -> Evaluation:
-        """Start to load the score function's operands. `products` is read at the first use."""
+    def scores_at(self, place: ScoreCoord, unscaled: cute.Tensor) -> Evaluation:
+        """Start to load the score function's operands. `unscaled` scores are read only later."""
         program, places = self.functions.score, self._places(place)
         assert program is not None
 
         def read(name: str) -> cute.TensorSSA:
             if name == ACCUM:
-                values = [x * self._scale for x in products.load()]
+                values = [x * self._scale for x in unscaled.load()]
             else:
                 values = [self.read(name, place.tile, *each) for each in places]
             return cute.TensorSSA(values, len(values), type(values[0]))
@@ -71,7 +71,7 @@ class KeyRules(ScoreRules):
         values = each_score(evaluation[self.functions.score.outputs[at].node], like)
         return cute.TensorSSA(list(map(Float32, values)), like.shape, Float32)
 
-    def allowed_bits(self, place: Place) -> Uint32:
+    def allowed_bits(self, place: ScoreCoord) -> Uint32:
         """Return the mask function at a thread's scores, in one register. It has at most 32."""
         allowed = self.allows(place.tile, self._places(place))
         return reduce(
@@ -79,7 +79,7 @@ class KeyRules(ScoreRules):
         )
 
     def add_gradients(
-        self, evaluation: Evaluation, place: Place, weights: cute.Tensor, dp: cute.Tensor
+        self, evaluation: Evaluation, place: ScoreCoord, weights: cute.Tensor, dp: cute.Tensor
     ) -> None:
         """Add a step's terms to the operands' gradients. A weight of 0 may be outside them."""
         tile, head, first_key, first_query = place
@@ -98,7 +98,7 @@ class KeyRules(ScoreRules):
                     total = cute.arch.warp_reduction_sum(total, threads_in_group=4)
                     _add_if((cute.arch.lane_idx() % 4 == 0) & (total != 0), start, total)
 
-    def _places(self, place: Place) -> list[tuple[Row, Int32]]:
+    def _places(self, place: ScoreCoord) -> list[tuple[Row, Int32]]:
         """Return the query and the key of each of a thread's scores."""
         pairs = own_columns(place.query, self._queries)
         keys, exists = own_rows(place.key), Boolean(True)

@@ -12,7 +12,8 @@ from ..sequences import Sequences, launch_offsets_check
 from .block_lists import ListScheduler
 from .config import CONSUMER_THREADS, WARPGROUP_THREADS, BackwardConfig
 from .functions import KeyRules
-from .kernel import Parts, attention_backward
+from .kernel import attention_backward
+from .parts import Parts
 from .queries import finish_dq, prepare_queries
 from .scheduler import KeyScheduler
 from .splits import Partials

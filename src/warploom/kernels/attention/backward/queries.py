@@ -13,8 +13,8 @@ from ..log_sum_exp import LogSumExp
 from ..sequences import Span
 from ..softmax import LOG2_E
 from .config import CONSUMER_THREADS, BackwardConfig
-from .products import dq_share
-from .workspace import LSE, MINUS_DELTA, RESIDUAL, Record, Records, own_sums
+from .gemms import dq_share
+from .workspace import LSE, MINUS_DELTA, RESIDUAL, Record, Records, own_accumulators
 
 CHUNK = CHUNK_BYTES // 2
 
@@ -75,7 +75,7 @@ def prepare_queries(
     d_lse: cute.Tensor | None,
     has_score: Constexpr,
 ) -> None:
-    """Write a record's statistics, and zero its sums and its counter.
+    """Write a record's statistics, and zero its dQ and its counter.
 
     The log-sum-exp is in base 2; but if there is a score function, only its residual is.
     """
@@ -106,7 +106,7 @@ def prepare_queries(
                 total -= block.statistic(d_lse, row.minimum(rows - 1))
             if thread % lanes == 0 and row < config.tile_m:
                 statistics[row, MINUS_DELTA] = cute.where(row < rows, -total, 0.0)
-        own_sums(block.record.dq, thread).fill(0)
+        own_accumulators(block.record.dq, thread).fill(0)
         if thread == 0:
             cute.arch.store(block.record.counter, Int32(0))
 
@@ -123,7 +123,7 @@ def _dot(
 
 @cute.kernel
 def finish_dq(config: BackwardConfig, records: Records, dq: cute.Tensor, scale: Float32) -> None:
-    """Scale and round a record's sums, and store them as rows."""
+    """Scale and round a record's dQ, and store it as rows."""
     # The padding keeps the rows of a fragment in different banks.
     shape, pitch = (config.tile_m, config.head_size), config.head_size + CHUNK
     layout = cute.make_layout(shape, stride=(pitch, 1))
@@ -132,8 +132,9 @@ def finish_dq(config: BackwardConfig, records: Records, dq: cute.Tensor, scale: 
     thread, block = cute.arch.thread_idx()[0], _own_block(records, dq.shape[-2])
     rows = (block.span.length - block.row).minimum(config.tile_m)
     if rows > 0:
-        own, sums = dq_share(config, buffer, thread), own_sums(block.record.dq, thread).load()
-        own.store((sums * scale).to(dq.element_type).reshape(own.shape))
+        own = dq_share(config, buffer, thread)
+        acc = own_accumulators(block.record.dq, thread).load()
+        own.store((acc * scale).to(dq.element_type).reshape(own.shape))
         cute.arch.sync_threads()
         for row, columns in list(_own_rows(config)):
             if row < rows:

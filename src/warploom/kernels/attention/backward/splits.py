@@ -12,10 +12,10 @@ from ...common.dependent_launch import follow_previous_kernel
 from ...common.fragments import GROUP_COLUMNS, own_rows
 from ...common.tensors import CHUNK_BYTES, Index
 from ..problem import AttentionProblem
+from ..sequences import slot_count
 from .config import BackwardConfig
 from .queries import CHUNK, chunk_of
 from .scheduler import KeyScheduler
-from .workspace import slot_count
 
 _THREADS = 256
 

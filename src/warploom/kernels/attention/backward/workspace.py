@@ -8,7 +8,7 @@ from warploom import Float32, Int32, Int64, cute
 
 from ...common.tensors import Index
 from ..problem import AttentionKind, AttentionProblem
-from ..sequences import Sequences
+from ..sequences import Sequences, slot_count
 from .config import CONSUMER_THREADS, BackwardConfig
 
 #: A query's statistics. Only a score function needs the residual of the log-sum-exp.
@@ -46,9 +46,10 @@ class Slots:
 class Record(NamedTuple):
     """The workspace of one block of queries.
 
-    `dq` is the FP32 sum so far, not yet scaled, in the order of `own_sums`. `statistics` has each
-    query's `LSE`, then each query's `MINUS_DELTA`, and so on. Delta is the sum of dO * O less the
-    gradient of the log-sum-exp. `counter` is the end of the last block of keys that added to `dq`.
+    `dq` is the FP32 sum so far, not yet scaled, in the order of `own_accumulators`. `statistics`
+    has each query's `LSE`, then each query's `MINUS_DELTA`, and so on. Delta is the sum of dO * O
+    less the gradient of the log-sum-exp. `counter` is the end of the last block of keys that added
+    to `dq`.
     """
 
     dq: cute.Tensor
@@ -62,13 +63,6 @@ def _statistics_words(kind: AttentionKind, config: BackwardConfig) -> int:
 
 def _record_words(kind: AttentionKind, config: BackwardConfig) -> int:
     return config.tile_m * config.head_size + _statistics_words(kind, config) + _COUNTER_WORDS
-
-
-def slot_count(problem: AttentionProblem, length: int, rows: int) -> int:
-    """Return the `count` of the `Slots` of a problem's queries, or of its keys."""
-    if problem.kind.is_packed:
-        return length // rows + problem.batch + 2
-    return -(-length // rows) * problem.batch
 
 
 def workspace_bytes(problem: AttentionProblem, config: BackwardConfig) -> int:
@@ -105,7 +99,9 @@ class Records:
         )
 
 
-def own_sums(block: cute.Tensor, thread: Index, threads: int = CONSUMER_THREADS) -> cute.Tensor:
+def own_accumulators(
+    block: cute.Tensor, thread: Index, threads: int = CONSUMER_THREADS
+) -> cute.Tensor:
     """Return a thread's accumulators in a block such as dQ's. A warp moves whole lines."""
     shape = _PER_ACCESS, cute.size(block) // (threads * _PER_ACCESS)
     layout = cute.make_layout(shape, stride=(1, threads * _PER_ACCESS))

@@ -1,4 +1,4 @@
-"""A consumer warpgroup's five products, and the arithmetic between them.
+"""A consumer warpgroup's five GEMMs, and the arithmetic between them.
 
 Scores have a row for each key, so that P and dS are the A operands of dV and dK as they lie in the
 registers. Only dQ reads dS from shared memory.
@@ -24,7 +24,7 @@ from .workspace import MINUS_DELTA
 class Buffers(NamedTuple):
     """A CTA's shared memory. The matrices are (rows, columns, stage); dS has a row for each key.
 
-    `scores` is how the warpgroup that sums dV hands S to one that sums only dK.
+    `scores` is how the warpgroup that accumulates dV hands S to one that has only dK.
     """
 
     q: cute.Tensor
@@ -77,7 +77,7 @@ def _stage(fragments: cute.Tensor, stage: Index) -> cute.Tensor:
     return fragments[None, None, None, stage]
 
 
-class Products:
+class Gemms:
     """The operands of warpgroup number `group`, and its accumulators of `dk` and `dv`."""
 
     def __init__(self, config: BackwardConfig, smem: Buffers, group: Index) -> None:
