@@ -19,9 +19,9 @@ from ..operators import (
     GemmArguments,
     GroupedGemmArguments,
     KGroupedGemmArguments,
-    elementwise,
 )
 from ..operators.arguments.operand import Packing
+from ..operators.auxiliary import elementwise
 from ..operators.fusion.binding import is_number
 from ..operators.fusion.stage import OutputType, Stage
 from ..operators.fusion.tracing import trace
