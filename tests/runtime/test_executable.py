@@ -14,7 +14,7 @@ from warploom.ir import F32, S32, U64
 from warploom.isa.arithmetic import Add, Div, Mul
 from warploom.isa.debug import Print, Trap
 from warploom.isa.memory import Load, Store
-from warploom.runtime import describe, simulate
+from warploom.runtime import describe, executable, simulate
 
 
 @pytest.mark.parametrize("chosen", [GPU, SIMULATOR])
@@ -37,6 +37,16 @@ def test_faults_in_host_code_show_the_line():
         divide.run(SIMULATOR, [], [0])
     with pytest.raises(AssertionError, match=r"(?s)too big.*test_executable\.py"):
         planned(host([], lambda: Trap("too big")()), GPU, [], [])
+
+
+def test_an_array_is_marked_as_written_after_the_launch(gpu, monkeypatch):
+    """For an array of JAX's, marking it waits for the GPU."""
+    launched = []
+    monkeypatch.setattr(executable, "mark_written", lambda _: launched.append(len(gpu.launches)))
+    program, source, target = scale(), *(on_gpu(gpu, np.zeros(4, np.float32)) for _ in range(2))
+    views = [(program.function.parameters[1].name, target)]
+    program.run(GPU, views, [source.address, target.address, 2.0, 4])
+    assert launched == [1]
 
 
 def test_a_loop_of_launches_is_planned_in_order(gpu):

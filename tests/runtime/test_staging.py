@@ -59,7 +59,7 @@ class Recorder(dict):
 
 
 def recorded(executable):
-    plan = LaunchPlan.from_bytes(executable._outline.to_bytes())
+    plan = LaunchPlan.from_bytes(executable.outline.to_bytes())
     loaded = LoadedPlan(plan, 0, pytest.fail)
     loaded.sites.kernels[:] = [Recorder(recipe) for recipe in plan.kernels]
     return loaded, loaded.sites.kernels[0].sent

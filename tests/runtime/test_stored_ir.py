@@ -10,7 +10,7 @@ import pytest
 from runtime.programs import Ptx, host, kernel, prefetching, scale, use
 
 from warploom import ir, isa
-from warploom.runtime import Executable, stored_ir
+from warploom.runtime import CompileOptions, Executable, stored_ir
 from warploom.runtime.archive import Archive
 from warploom.runtime.saving import SavedExecutable, save
 
@@ -35,7 +35,7 @@ def test_it_gives_the_same_code_and_the_same_plan(make):
     program = make()
     read = Executable(stored_ir.from_bytes(stored_ir.to_bytes(program.function)))
     assert [each.cuda for each in read.kernels] == [each.cuda for each in program.kernels]
-    assert read._outline.to_bytes() == program._outline.to_bytes()
+    assert read.outline.to_bytes() == program.outline.to_bytes()
 
 
 def test_a_users_instruction_is_found_but_never_imported(monkeypatch):
@@ -65,3 +65,9 @@ def test_ir_that_is_not_data_leaves_only_the_machine_code():
     assert saved.launch_plan.kernels[0].cubin == program.kernels[0].cubin
     with pytest.raises(ValueError, match=r"can't be simulated, since its code holds a .*Local"):
         saved.kernels  # noqa: B018
+
+
+def test_a_saved_function_dumps_no_files_where_it_is_loaded(tmp_path):
+    options = CompileOptions(2, keep_ptx=True, keep_cubin=True, keep_sass=True, dump_dir=tmp_path)
+    saved = SavedExecutable(save(scale(options=options), machine_code=False))
+    assert saved.options == CompileOptions(2)

@@ -165,13 +165,13 @@ def _with_aliases(
         target = input_count + result
         specs[source] = specs[source] or specs[target]
         specs[target] = specs[target] or specs[source]
-        one, other = (_outline(arrays[x], specs[x] or TensorSpec()) for x in (source, target))
+        one, other = (outline(arrays[x], specs[x] or TensorSpec()) for x in (source, target))
         if one != other:
             raise ValueError(f"`{names[source]}` is {one}, so it can't be an output of {other}")
     return tuple([spec or TensorSpec() for spec in specs])
 
 
-def _outline(array: Any, spec: TensorSpec) -> str:
+def outline(array: Any, spec: TensorSpec) -> str:
     layout = spec.layout or minor_to_major(TensorSpec(), array.ndim)
     return f"{array.dtype}{list(array.shape)} with layout {layout}"
 
@@ -252,9 +252,7 @@ def _stray_writes(
     """Return the inputs that are written, though no output is their alias."""
     executable = compiled._executable
     inputs = enumerate(executable.arguments[1 : 1 + input_count])
-    return [
-        at for at, x in inputs if x.name in executable._stored_names and at not in dict(aliases)
-    ]
+    return [at for at, x in inputs if x.name in executable.stored_names and at not in dict(aliases)]
 
 
 class _Launch(NamedTuple):
@@ -294,7 +292,7 @@ def _lower(platform: str, ctx: Any, *operands: Any, launch: _Launch) -> Sequence
     program = Program(compiled.__name__, str(compiled.target), (*buffers,), (Source(), *tensors))
 
     def plan() -> runtime.LaunchPlan | None:
-        return None if isinstance(executable._outline, str) else executable.launch_plan
+        return None if isinstance(executable.outline, str) else executable.launch_plan
 
     code = lowering.code_for(ctx, platform, plan, lambda: executable)
     return lowering.custom_call(

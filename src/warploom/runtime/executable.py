@@ -35,13 +35,14 @@ class Executable:
 
     def __init__(self, function: Function, options: CompileOptions | None = None) -> None:
         self.function = function
-        self._options = options or CompileOptions()
+        self.options = options or CompileOptions()
         self._gpus: dict[Device, LoadedPlan | GpuLaunches] = {}
 
     @cached_property
-    def _kernels(self) -> dict[Op, CompiledKernel]:
+    def kernels_by_launch(self) -> dict[Op, CompiledKernel]:
+        """The kernel of each op that launches one."""
         return {
-            op: CompiledKernel(op.operation.kernel, self._options)
+            op: CompiledKernel(op.operation.kernel, self.options)
             for op in self.function.body.walk()
             if isinstance(op.operation, Launch)
         }
@@ -59,7 +60,7 @@ class Executable:
     @property
     def kernels(self) -> list[CompiledKernel]:
         """The kernel of each launch, in the order of the source."""
-        return list(self._kernels.values())
+        return list(self.kernels_by_launch.values())
 
     @property
     def host_source(self) -> str:
@@ -69,7 +70,7 @@ class Executable:
     @cached_property
     def launch_plan(self) -> LaunchPlan:
         """The plan, with its machine code. Raises ValueError if the function can't have one."""
-        outline = self._outline
+        outline = self.outline
         if isinstance(outline, str):
             raise ValueError(f"{self.function.name} has no launch plan, since {outline}")
         kernels = [
@@ -89,12 +90,18 @@ class Executable:
         """Run the host code and its launches, and return its results."""
         if device.ordinal is None:
             self._check_target(device)
-            self._mark(views)
+        else:
+            self._check_writable(views)
+        try:
+            return self._run(device, views, numbers)
+        finally:  # A call that fails may have written too.
+            self.mark((name, view.owner) for name, view in views)
+
+    def _run(self, device: Device, views: NamedViews, numbers: Sequence[Any]) -> tuple[Any, ...]:
+        if device.ordinal is None:
             with mirrored_memory(views, self._pointers(numbers)) as memory:
                 return Call(device, simulated.preparer(memory), memory).run(self._host, numbers)
         gpu, owners = self._on(device), [view.owner for _, view in views]
-        self._check_writable(views)
-        self._mark(views)
         if isinstance(gpu, LoadedPlan):
             launch = gpu.prepare_parameters(numbers)
             launch_after(launch, gpu.values_in(numbers), owners, device.ordinal)
@@ -133,17 +140,14 @@ class Executable:
         return frozenset(parameters[at].name for at in writes.traced | writes.suspected)
 
     @cached_property
-    def _stored_names(self) -> frozenset[str]:
+    def stored_names(self) -> frozenset[str]:
         """Those of the written arguments to which a store has been traced."""
         return frozenset(self.function.parameters[at].name for at in self._writes.traced)
-
-    def _mark(self, views: NamedViews) -> None:
-        self.mark((name, view.owner) for name, view in views)
 
     def _check_writable(self, views: NamedViews) -> None:
         """This is for a GPU. The simulator reports the very store."""
         for name, view in views:
-            if view.read_only and name in self._stored_names:
+            if view.read_only and name in self.stored_names:
                 raise ValueError(
                     f"{self._label} writes to `{name}`, which is read-only, or is a copy that its "
                     "library made to export it"
@@ -154,7 +158,7 @@ class Executable:
         return writes_of(self.function)
 
     @cached_property
-    def _outline(self) -> LaunchPlan | str:
+    def outline(self) -> LaunchPlan | str:
         """The plan without its machine code, or the reason for which there is none."""
         try:
             return make_plan(self.function, self._writes.traced | self._writes.suspected)
@@ -170,10 +174,10 @@ class Executable:
         return gpu
 
     def _loaded(self, device: int) -> LoadedPlan | GpuLaunches:
-        if isinstance(self._outline, str):
-            return GpuLaunches(self._kernels, device)
+        if isinstance(self.outline, str):
+            return GpuLaunches(self.kernels_by_launch, device)
         kernels = self.kernels  # Each is compiled only when it is first launched.
-        return LoadedPlan(self._outline, device, lambda at: machine_code(kernels[at]))
+        return LoadedPlan(self.outline, device, lambda at: machine_code(kernels[at]))
 
     @property
     def _label(self) -> str:
@@ -181,7 +185,7 @@ class Executable:
 
     @property
     def _launches(self) -> bool:
-        return bool(self._kernels)
+        return bool(self.kernels_by_launch)
 
     def _explained(self, cause: str) -> str:
         return located(cause, self.function.location)

@@ -30,15 +30,17 @@ def save(executable: Executable, machine_code: bool = True) -> Archive:
     """
     if isinstance(executable, SavedExecutable):
         return executable.archive
-    function, outline = executable.function, executable._outline
+    function, outline = executable.function, executable.outline
     lack = outline if isinstance(outline, str) else "" if machine_code else "it has no machine code"
     description = {
         "has_plan": not lack,
         "has_machine_code": machine_code,
-        "stored_to": sorted(executable._stored_names),
+        "stored_to": sorted(executable.stored_names),
     }
     plan = _refusing_plan(executable, lack, machine_code) if lack else executable.launch_plan
-    options = replace(executable._options, keep_ptx=False, keep_cubin=False, dump_dir=".")
+    options = replace(
+        executable.options, keep_ptx=False, keep_cubin=False, keep_sass=False, dump_dir="."
+    )
     try:
         ir = stored_ir.to_bytes((function, options))
     except TypeError as error:
@@ -58,7 +60,7 @@ def _refusing_plan(executable: Executable, lack: str, machine_code: bool) -> Lau
     function = executable.function
     kernels = [
         kernel_recipe(op)._replace(symbol=kernel.symbol, cubin=kernel.cubin)
-        for op, kernel in executable._kernels.items()
+        for op, kernel in executable.kernels_by_launch.items()
         if machine_code
     ]
     types = tuple([each.type.name for each in function.parameters])
@@ -127,7 +129,7 @@ class SavedExecutable(Executable):
         return self._stored[0]
 
     @property
-    def _options(self) -> CompileOptions:  # type: ignore[override]
+    def options(self) -> CompileOptions:  # type: ignore[override]
         return self._stored[1]
 
     @cached_property
@@ -135,7 +137,7 @@ class SavedExecutable(Executable):
         return frozenset(argument.name for argument in self.arguments if argument.is_written)
 
     @cached_property
-    def _stored_names(self) -> frozenset[str]:
+    def stored_names(self) -> frozenset[str]:
         return frozenset(self.archive.description["stored_to"])
 
     @property
@@ -156,5 +158,7 @@ class SavedExecutable(Executable):
             return load_plan(self._plan, device)
         if not description["has_machine_code"]:
             return super()._loaded(device)
-        code: Any = dict(zip(self._kernels, self._plan.kernels))  # Each has a cubin and a symbol.
+        code: Any = dict(
+            zip(self.kernels_by_launch, self._plan.kernels)
+        )  # Each has a cubin and a symbol.
         return GpuLaunches(code, device)

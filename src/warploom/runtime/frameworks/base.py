@@ -69,5 +69,5 @@ class Framework(Protocol):
         return None
 
     def mark_written(self, array: Any) -> None:
-        """Tell the library that a kernel writes to an array."""
+        """Tell the library that a kernel which writes to an array has just been launched."""
         return None

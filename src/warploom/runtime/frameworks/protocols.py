@@ -84,7 +84,7 @@ class CudaArrayInterface(_Foreign):
 
 
 def _any_device() -> int | None:
-    return driver.context_device() or 0 if driver.gpu_count() else None
+    return (driver.context_device() or 0) if driver.gpu_count() else None
 
 
 class Buffers(_Foreign):
