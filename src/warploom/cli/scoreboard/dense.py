@@ -1,4 +1,4 @@
-"""Rows that are one dense product."""
+"""Rows that are one dense GEMM."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _SCALINGS = {
 
 @dataclass(frozen=True)
 class Gemm(CallRow):
-    """An M x N x K product of K-major BF16 operands."""
+    """An M x N x K GEMM of K-major BF16 operands."""
 
     m: int
     n: int
@@ -88,7 +88,7 @@ class WeightGradient(Gemm):
 
 @dataclass(frozen=True)
 class Batched(Gemm):
-    """Many products of one shape."""
+    """Many GEMMs of one shape."""
 
     batch: int
 
@@ -122,7 +122,7 @@ class Batched(Gemm):
 class Scaled(Gemm):
     """E4M3 operands with scales for each "tensor", "row" or "block".
 
-    Both contenders promote their sums to FP32, unless they are to accumulate fast.
+    Both contenders promote their accumulators to FP32, unless they are to accumulate fast.
     """
 
     scaling: str
@@ -210,6 +210,6 @@ def _in_turn(calls: Sequence[timing.Call]) -> timing.Call:
 
 
 def random_shapes(count: int, seed: int) -> list[Gemm]:
-    """Return products whose sizes are log-uniform from 64 to 16384, and multiples of 8."""
+    """Return GEMMs whose sizes are log-uniform from 64 to 16384, and multiples of 8."""
     draw = Random(seed)
     return [Gemm(*[8 * round(2 ** draw.uniform(3, 11)) for _ in range(3)]) for _ in range(count)]

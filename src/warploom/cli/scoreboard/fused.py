@@ -1,4 +1,4 @@
-"""Rows that are more than a product: epilogues, and an MLP's forward pass."""
+"""Rows that are more than a GEMM: epilogues, and an MLP's forward pass."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def _bias_gelu(accum: Any, bias: Any) -> Any:
 
 
 def swiglu(accum: Any) -> Any:
-    """The epilogue of a gated product."""
+    """The epilogue of a gated GEMM."""
     gate, up = accum.chunk(2, -1)
     return silu(gate) * up
 
@@ -47,7 +47,7 @@ class BiasGelu(Gemm):
 
 
 class SwiGlu(Gemm):
-    """A gated product, whose result has half of N."""
+    """A gated GEMM, whose result has half of N."""
 
     @property
     def peer(self) -> str:

@@ -1,4 +1,4 @@
-"""Random products of every type, major order, rank and alignment that torch takes."""
+"""Random GEMMs of every type, major order, rank and alignment that torch takes."""
 
 from __future__ import annotations
 

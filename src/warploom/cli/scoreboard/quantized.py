@@ -42,7 +42,7 @@ class Int4Linear(Gemm):
 
 @dataclass(frozen=True)
 class Mxfp4Experts(Gemm):
-    """One product of a mixture of experts, where each of M tokens has made its `choices`."""
+    """One GEMM of a mixture of experts, where each of M tokens has made its `choices`."""
 
     experts: int
     choices: int

@@ -33,10 +33,10 @@ def experts(
     w_in: Tensor,
     w_out: Tensor,
     offsets: Tensor,
-    product: Callable[..., Tensor] = grouped_linear,
+    layer: Callable[..., Tensor] = grouped_linear,
 ) -> Tensor:
     """Gated MLPs, on rows that are sorted by expert."""
-    return product(torch_swiglu(product(x, w_in, offsets)), w_out, offsets)
+    return layer(torch_swiglu(layer(x, w_in, offsets)), w_out, offsets)
 
 
 def moe(
@@ -45,7 +45,7 @@ def moe(
     w_out: Tensor,
     expert_ids: Tensor,
     expert_weights: Tensor,
-    product: Callable[..., Tensor] = grouped_linear,
+    layer: Callable[..., Tensor] = grouped_linear,
 ) -> Tensor:
     """A mixture of experts, with neither atomics nor a wait for the device."""
     sorted_ids, order = expert_ids.flatten().sort()
@@ -55,11 +55,11 @@ def moe(
     tokens, rows = order // expert_ids.shape[1], rows.view_as(expert_ids)
     scales = expert_weights.flatten().gather(0, order)[:, None]
 
-    hidden = torch_swiglu(product(_Dispatch.apply(x, tokens, rows), w_in, offsets))
+    hidden = torch_swiglu(layer(_Dispatch.apply(x, tokens, rows), w_in, offsets))
     if hidden.shape[1] < x.shape[1]:  # Scale whichever is narrower.
-        outputs = product(hidden * scales, w_out, offsets)
+        outputs = layer(hidden * scales, w_out, offsets)
     else:
-        outputs = product(hidden, w_out, offsets) * scales
+        outputs = layer(hidden, w_out, offsets) * scales
     return _Combine.apply(outputs, tokens, rows)
 
 

@@ -143,7 +143,7 @@ def _moe(x: Tensor, w_in: Tensor, w_out: Tensor, ids: Tensor, weights: Tensor) -
 
 
 class MlpByMatmuls(TrainingRow):
-    """An MLP and a residual, as two products with epilogues."""
+    """An MLP and a residual, as two GEMMs with epilogues."""
 
     peers = (_COMPILED,)
 
@@ -225,7 +225,7 @@ class ExpertsRow(TrainingRow):
 
 
 class ExpertsByMatmuls(ExpertsRow):
-    """The experts alone, as two grouped products, on rows that are sorted already."""
+    """The experts alone, as two grouped GEMMs, on rows that are sorted already."""
 
     peers = (_EAGER,)
 
@@ -236,7 +236,7 @@ class ExpertsByMatmuls(ExpertsRow):
         return Batch([x.requires_grad_(), *weights, counts.cumsum(0).int()], gradient)
 
     def layers(self) -> tuple[Layer, Layer, Layer]:
-        reference = partial(torch_layers.experts, product=torch_layers.looped_linear)
+        reference = partial(torch_layers.experts, layer=torch_layers.looped_linear)
         return _two_grouped_matmuls, torch_layers.experts, reference
 
 
@@ -256,5 +256,5 @@ class Moe(ExpertsRow):
         return Batch([x.requires_grad_(), *weights, ids, scales.requires_grad_()], gradient)
 
     def layers(self) -> tuple[Layer, Layer, Layer]:
-        reference = partial(torch_layers.moe, product=torch_layers.looped_linear)
+        reference = partial(torch_layers.moe, layer=torch_layers.looped_linear)
         return _moe, torch_layers.moe, reference
