@@ -6,6 +6,7 @@ from typer.testing import CliRunner
 
 from warploom.cli import app
 from warploom.runtime import cache
+from warploom.runtime.atomic_files import write_atomically
 
 
 def command(*words):
@@ -17,7 +18,7 @@ def folder():
     for source in "ab":
         cache.store(cache.make_key(source), [bytes(1 << 19)])
     cache.store(cache.make_key("a", kind="plan"), [bytes(1 << 19)])
-    cache.write_atomically(cache.tuning_folder() / "Card.json", b"{}")
+    write_atomically(cache.tuning_folder() / "Card.json", b"{}")
     (cache.cache_folder() / "notes.txt").touch()
     return cache.cache_folder()
 

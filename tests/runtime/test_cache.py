@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from warploom.runtime import cache
+from warploom.runtime.atomic_files import write_atomically
 
 PARTS = [b"\0machine code", b"", b"log"]
 
@@ -93,7 +94,7 @@ def test_only_entries_and_abandoned_drafts_are_evicted(cache_folder, monkeypatch
     abandoned, being_written = (cache_folder / f"{x * 64}.{'0' * 16}.draft" for x in "ab")
     others = [cache.tuning_folder() / "Card.json", cache_folder / "notes.txt"]
     for path in (abandoned, *others):
-        cache.write_atomically(path, bytes(5000))
+        write_atomically(path, bytes(5000))
         os.utime(path, (0, 0))
     being_written.touch()
     keys = fill("ab") + fill(["too large"], size=961)

@@ -100,7 +100,7 @@ def test_the_properties_of_a_gpu(gpu):
     assert card.l2_bytes == 50 << 20
     assert [card.max_active_clusters(size) for size in (1, 2, 4, 16)] == [132, 66, 32, 8]
     assert not gpu.contexts
-    with pytest.raises(ValueError, match="from 1 to 16 blocks"):
+    with pytest.raises(ValueError, match="from 1 to 16 CTAs"):
         card.max_active_clusters(17)
 
 

@@ -6,7 +6,7 @@ from hashlib import sha256
 from pathlib import Path
 
 from ..errors import warn_at
-from ..runtime.cache import write_atomically
+from ..runtime.atomic_files import write_atomically
 from .calling.options import Options
 from .compiled import CompiledFunction
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import WarploomError
-from ..runtime.cache import write_atomically
+from ..runtime.atomic_files import write_atomically
 
 FILE_VERSION = 1
 _LOCK_SECONDS = 60

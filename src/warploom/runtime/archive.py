@@ -8,7 +8,7 @@
 | 8 | The size of the whole, a multiple of 16 |
 | 5 x 8 | The size of each part. Each is padded with zeros to a multiple of 16, as the header is. |
 
-`export/launcher.c` reads this too. Archives may lie end to end, as they do once they are linked.
+`export/c/bytecode.h` declares this too. Archives lie end to end once they are linked.
 """
 
 from __future__ import annotations

@@ -6,26 +6,26 @@ folder without a lock, since an entry is published in one step and losing one co
 
 from __future__ import annotations
 
-import errno
 import os
 import re
 import struct
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
 
 from .. import environment
+from .atomic_files import DRAFT_SUFFIX, write_atomically
 
 DEFAULT_MAX_BYTES = 1 << 30
 _FORMAT = "1"
 _LENGTH = struct.Struct("<Q")
 _CHECKSUM_BYTES = 32
 # Only files with such names are ever removed, so the folder may hold other things.
-_FILE_NAME = re.compile(r"[0-9a-f]{64}(?:\.(?P<kind>[a-z]+))?(?P<draft>\.[0-9a-f]{16}\.draft)?")
+_FILE_NAME = re.compile(rf"[0-9a-f]{{64}}(?:\.(?P<kind>[a-z]+))?(?P<draft>{DRAFT_SUFFIX})?")
 _SIZE = re.compile(r"(\d+(?:\.\d+)?) *(?:([KMGT])I?)?B?")
 _ABANDONED_SECONDS = 3600  # A draft of this age has no writer any more.
 # Shares of the limit: what eviction leaves, and what a process may write between two scans.
@@ -128,29 +128,6 @@ def entries() -> list[Entry]:
                     kind = "draft" if match["draft"] else match["kind"] or "kernel"
                     found.append(Entry(status.st_mtime_ns, Path(file), kind, status.st_size))
     return sorted(found)
-
-
-def write_atomically(path: Path, data: bytes) -> None:
-    """Make or replace a file in one step, so that no reader sees half of it."""
-    write_together({path: data})
-
-
-def write_together(files: Mapping[Path, bytes]) -> None:
-    """Make or replace some files, each in one step, and none until all have been written."""
-    drafts = {path: path.with_name(f"{path.name}.{os.urandom(8).hex()}.draft") for path in files}
-    try:
-        for path, draft in drafts.items():
-            if path.is_dir():
-                raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), str(path))
-            path.parent.mkdir(parents=True, exist_ok=True)
-            draft.write_bytes(files[path])
-        for path, draft in drafts.items():
-            draft.replace(path)
-    except BaseException:
-        for draft in drafts.values():
-            with suppress(OSError):
-                draft.unlink()
-        raise
 
 
 def _evict(limit: int, newest: Path) -> int:

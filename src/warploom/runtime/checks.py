@@ -22,7 +22,7 @@ _target = cache(Target.parse)
 
 
 class Geometry(NamedTuple):
-    """The extents of a launch, and the dynamic shared memory of each block."""
+    """The extents of a launch, and the dynamic shared memory of each CTA."""
 
     grid: tuple[int, int, int]
     block: tuple[int, int, int]
@@ -31,7 +31,7 @@ class Geometry(NamedTuple):
 
 
 def checked_geometry(kernel: KernelRecipe, numbers: Sequence[int]) -> Geometry:
-    """Return the geometry that a launch's first ten operands give, or raise a ValueError."""
+    """Return the geometry that `launch_operands` has found, or raise a ValueError."""
     gx, gy, gz, bx, by, bz, cx, cy, cz, shared_bytes = numbers
     geometry = Geometry((gx, gy, gz), (bx, by, bz), (cx, cy, cz), shared_bytes)
     fault = (
@@ -88,7 +88,7 @@ def _cluster_fault(target: Target, geometry: Geometry) -> str | None:
     if min(cluster) < 1:
         return f"each extent of the cluster {cluster} must be at least 1"
     if prod(cluster) > MAX_CLUSTER:
-        return f"the cluster {cluster} has {prod(cluster)} blocks, and the limit is {MAX_CLUSTER}"
+        return f"the cluster {cluster} has {prod(cluster)} CTAs, and the limit is {MAX_CLUSTER}"
     if grid[0] % cluster[0] or grid[1] % cluster[1] or grid[2] % cluster[2]:
         return f"the grid {grid} is not divisible by the cluster {cluster}; round it up"
     return None
@@ -110,7 +110,7 @@ def _shared_memory_fault(kernel: KernelRecipe, given: int) -> str | None:
     if max(given, kernel.shared_bytes) > capacity:
         return (
             f"it needs {max(given, kernel.shared_bytes)} bytes of shared memory, "
-            f"and a block on {kernel.target} can have {capacity}"
+            f"and a CTA on {kernel.target} can have {capacity}"
         )
     if given < kernel.shared_bytes:
         return f"it allocates {kernel.shared_bytes} bytes of shared memory, but is given {given}"

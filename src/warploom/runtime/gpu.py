@@ -61,7 +61,7 @@ class _Frame:
 class LaunchSite(dict[tuple[int, ...], bytes | None]):
     """One launch of a host program, on one device. Any thread may use it.
 
-    Indexed by a launch's first ten operands, it checks them and gives the config to `send`, or
+    Indexed by the numbers of a launch's geometry, it checks them and gives the config to `send`, or
     None if the grid is empty. `code` gives the cubin and its symbol when they are first needed.
     """
 

@@ -21,7 +21,7 @@ from .devices import Device
 from .gpu import LaunchSite, parameter_code
 from .host_array import HostArray
 from .kernel import CompiledKernel
-from .plan import TYPES, TensorMapRecipe
+from .plan import TYPES, TensorMapRecipe, launch_operands
 from .planning import kernel_recipe, tensor_map_recipe
 from .streams import record_event
 from .tensor_maps import Encoder, encode
@@ -83,12 +83,13 @@ class GpuLaunches:
     ) -> _Action | None:
         """Check a launch and return a function that makes it; None if its grid is empty."""
         site = self.sites[op]
-        config = site[operands[:10]]
+        geometry, named_stream, arguments = launch_operands(operands)
+        config = site[geometry]
         if config is None:
             return None
-        packed = b"".join(map(self._packed, site.recipe.parameters, operands[11:]))
+        packed = b"".join(map(self._packed, site.recipe.parameters, arguments))
         return partial(
-            send, site, config, packed, operands[10] if site.recipe.has_stream else stream
+            send, site, config, packed, named_stream if site.recipe.has_stream else stream
         )
 
     def _packed(self, name: str, value: Any) -> bytes:

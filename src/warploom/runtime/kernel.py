@@ -14,7 +14,7 @@ from ..codegen import CudaSource, to_cuda
 from ..codegen.cuda import line_directive_path
 from ..errors import CompileError, Location, PerformanceWarning, warn_at
 from ..ir import Kernel, to_text
-from .cache import write_atomically
+from .atomic_files import write_atomically
 from .disassembly import disassemble
 from .nvrtc import Binary, CompileOptions, Rejected, compile_cuda, nvrtc_version
 

@@ -8,11 +8,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from hashlib import sha256
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from .. import ir
 from ..errors import WarploomError
 from ..hw.tensor_map import DataType, Interleave, L2Promotion, OobFill, SwizzleMode, TensorMapFormat
+
+_T = TypeVar("_T")
 
 VERSION = 1
 _MAGIC = b"warploom plan\0"
@@ -107,7 +109,8 @@ class Step(NamedTuple):
     | instruction | module, class, fields | Any other pure instruction of `isa` |
     | array, load, store | bytes, for `array` | A register array, its first operand, and an offset |
     | if, for, loop, scope | a number, for `scope` | Control flow over `blocks`, as in the IR |
-    | exit, return, trap | the scope; none; the message | |
+    | exit, return | the scope, for `exit` | Leaves a scope, or the program |
+    | refuse, trap | the message | Raises ValueError, or AssertionError |
     | tensor_map, launch | the recipe's position | Their operands are those of the IR |
     | record | whether it names a stream | Records an event |
     """
@@ -126,6 +129,14 @@ class Program(NamedTuple):
     types: tuple[str, ...]
     constants: dict[int, ir.Number]
     body: tuple[Step, ...]
+
+
+def launch_operands(operands: Sequence[_T]) -> tuple[tuple[_T, ...], _T, Sequence[_T]]:
+    """Split a launch's operands into its geometry, its stream and its kernel's arguments.
+
+    The geometry is three extents each of the grid, block and cluster, and the shared memory.
+    """
+    return tuple(operands[:10]), operands[10], operands[11:]
 
 
 def walk(steps: Sequence[Step]) -> Iterator[Step]:

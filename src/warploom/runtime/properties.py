@@ -21,7 +21,7 @@ LOST_CLUSTERS = range(4)
 
 @dataclass(frozen=True)
 class DeviceProperties:
-    """The size of a GPU or of the simulator. `shared_bytes` is the most that a block can have."""
+    """The size of a GPU or of the simulator. `shared_bytes` is the most that a CTA can have."""
 
     ordinal: int | None  # None for the simulator.
     target: Target
@@ -31,12 +31,12 @@ class DeviceProperties:
     l2_bytes: int
 
     def max_active_clusters(self, cluster_size: int) -> int:
-        """Return how many clusters of this many blocks run at once, if a block fills an SM."""
+        """Return how many clusters of this many CTAs run at once, if a CTA fills an SM."""
         ordinal, target = self.ordinal, self.target
         largest = MAX_CLUSTER if target.capability >= 90 else 1
         if not 1 <= cluster_size <= largest:
             raise ValueError(
-                f"a cluster on {target} has from 1 to {largest} blocks, not {cluster_size}"
+                f"a cluster on {target} has from 1 to {largest} CTAs, not {cluster_size}"
             )
         if cluster_size == 1:
             return self.sm_count

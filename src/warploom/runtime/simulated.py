@@ -17,6 +17,7 @@ from ..machine import GlobalMemory, Properties
 from ..machine.checks.history import History
 from . import driver
 from .checks import Geometry, checked_geometry
+from .plan import launch_operands
 from .planning import kernel_recipe
 from .settings import simulation, simulator_options
 from .tensor_maps import build
@@ -56,20 +57,21 @@ def _prepare(
     """Check a launch and return a function that simulates it; None if its grid is empty."""
     launch = op.operation
     assert isinstance(launch, Launch)
-    geometry = checked_geometry(kernel_recipe(op), operands[:10])
+    extents, handle, given = launch_operands(operands)
+    geometry = checked_geometry(kernel_recipe(op), extents)
     if 0 in geometry.grid:
         return None
     kernel, options = launch.kernel, simulator_options()
     arguments = [
         build(argument) if parameter.type is TENSOR_MAP else argument
-        for parameter, argument in zip(kernel.parameters, operands[11:])
+        for parameter, argument in zip(kernel.parameters, given)
     ]
     if launch.cooperative:
         _check_resident(
             op, kernel.name, geometry, Properties(kernel.target, options.multiprocessors)
         )
 
-    stream = operands[10] if launch.has_stream else None
+    stream = handle if launch.has_stream else None
     ahead, own = latest.get(stream, _Handover()), _Handover()
     ahead.is_wanted, latest[stream] = launch.programmatic, own
 
@@ -96,7 +98,7 @@ def _check_resident(op: Op, name: str, geometry: Geometry, device: Properties) -
     room = prod(cluster) * device.resident_clusters(prod(cluster), prod(block), shared_bytes)
     if prod(grid) > room:
         cause = (
-            f"the cooperative grid of {name} has {prod(grid)} blocks, but only {room} can be "
+            f"the cooperative grid of {name} has {prod(grid)} CTAs, but only {room} can be "
             f"resident on the simulator's {device.multiprocessors} multiprocessors"
         )
         raise driver.CudaError(

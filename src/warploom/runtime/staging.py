@@ -15,10 +15,9 @@ from ..ir import F32, F64, PRED, TENSOR_MAP, Number
 from .expressions import expression, in_type
 from .gpu import EventSite, LaunchSite, parameter_code
 from .host_array import HostArray
-from .plan import TYPES, LaunchPlan, Program, Step, at_line, walk
+from .plan import TYPES, LaunchPlan, Program, Step, at_line, launch_operands, walk
 from .tensor_maps import Encoder, encode
 
-_GEOMETRY = 10  # The operands of a launch before its stream.
 # The steps that stage one must run, and so know the operands of.
 _STAGE_ONE = frozenset({"if", "for", "assign", "array", "load", "store"})
 
@@ -44,7 +43,7 @@ def dependence_of(program: Program, parameter_count: int) -> Dependence:
     for step in walk(program.body):
         has_map = any(program.types[slot] == TENSOR_MAP.name for slot in step.operands)
         if step.op == "launch":
-            steering |= of(step.operands[:_GEOMETRY])
+            steering |= of(launch_operands(step.operands)[0])
         elif step.op == "tensor_map":
             steering |= of(step.operands[1:])
             masks[step.results[0]] = of(step.operands[:1])
@@ -195,9 +194,10 @@ class _Writer:
             lines = ["config = ()"]
         else:
             site = self._sites.kernels[step.detail[0]]
-            has_stream, (stream, *arguments) = site.recipe.has_stream, step.operands[_GEOMETRY:]
+            has_stream = site.recipe.has_stream
+            geometry, stream, arguments = launch_operands(step.operands)
             used, made, payload = self._parameters(arguments)
-            lines = [f"config = {self._bind(site)}[{self._tuple(step.operands[:_GEOMETRY])}]"]
+            lines = [f"config = {self._bind(site)}[{self._tuple(geometry)}]"]
         if has_stream:
             used.append(stream)
         statements, early = self._slice(used)

@@ -27,6 +27,7 @@ from ..isa.tensor_map import (
     ReplaceInTensorMap,
     TensorMapAddress,
 )
+from .plan import launch_operands
 
 # A set of origins is a mask. The parameters' bits follow these.
 _SHARED = 1  # An address in shared memory.
@@ -151,7 +152,7 @@ class _Flow:
         operands, results = op.operands, op.results
         match op.operation:
             case Launch(kernel):
-                for argument, parameter in zip(operands[11:], kernel.parameters):
+                for argument, parameter in zip(launch_operands(operands)[2], kernel.parameters):
                     self._link([argument], [parameter])
                 self.add(kernel)
             case ir.Assign(held) | ir.StoreRegister(held):

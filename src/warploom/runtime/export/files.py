@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..archive import Archive, archives_in
-from ..cache import write_together
+from ..atomic_files import write_together
 from ..executable import Executable
 from ..plan import LaunchPlan
 from ..saving import refusal, save

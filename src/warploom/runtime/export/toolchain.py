@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from ...errors import WarploomError
 from .. import cache as disk
+from ..atomic_files import write_atomically
 
 SOURCES = Path(__file__).with_name("c")
 AARCH64 = "aarch64-unknown-linux-gnu"
@@ -118,5 +119,5 @@ def runtime_folder(host: HostTarget) -> Path:
     folder = disk.cache_folder().absolute() / "runtime" / disk.make_key(*host, *_texts())[:16]
     for path, contents in files.items():
         if not (folder / path).is_file() or (folder / path).read_bytes() != contents:
-            disk.write_atomically(folder / path, contents)
+            write_atomically(folder / path, contents)
     return folder

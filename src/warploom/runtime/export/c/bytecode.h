@@ -99,8 +99,7 @@ typedef struct {
 typedef struct {
   At name, target;
   Word capability, is_exact, shared_capacity, takes_default_stream;
-  Word least_sm_count; /* Of a function whose CTAs wait for each other, and so must all be resident.
-                        */
+  Word least_sm_count; /* CTAs that wait for each other must all be resident. */
   Word slot_count, array_bytes, symbol_count, argument_count, kernel_count;
   At slots, arguments, kernels, maps, steps;
   At signature; /* How TVM-FFI passes the arguments. */

@@ -22,8 +22,8 @@ enum { LARGE_TENSOR_BYTE = 10, LARGE_TENSOR_BIT = 1 << 5 };
 typedef struct {
   const MapFormat *format;
   uint64_t address;
-  int64_t
-      numbers[]; /* The extents, the strides but the first, two corners, and traversal strides. */
+  /* The extents, the strides but the first, two corners, and traversal strides. */
+  int64_t numbers[];
 } MapRequest;
 
 typedef struct Queued {
@@ -159,7 +159,7 @@ static int check_geometry(const Program *program, const Kernel *kernel, const in
   REQUIRE(least_of(cluster) >= 1, "each extent of the cluster " SHAPE " must be at least 1",
           OF(cluster));
   REQUIRE(size_of(cluster) <= MAX_CLUSTER,
-          "the cluster " SHAPE " has %.0f blocks, and the limit is %d", OF(cluster),
+          "the cluster " SHAPE " has %.0f CTAs, and the limit is %d", OF(cluster),
           size_of(cluster), MAX_CLUSTER);
   for (int axis = 0; axis < 3; axis++) {
     REQUIRE(grid[axis] % cluster[axis] == 0,
@@ -172,7 +172,7 @@ static int check_geometry(const Program *program, const Kernel *kernel, const in
           "the cluster " SHAPE " and the fallback cluster " SHAPE " differ along z", OF(cluster),
           OF(fallback));
   REQUIRE(needed <= program->shared_capacity,
-          "it needs %d bytes of shared memory, and a block on %s can have %d", needed,
+          "it needs %d bytes of shared memory, and a CTA on %s can have %d", needed,
           TEXT(program, program->target), (int)program->shared_capacity);
   REQUIRE(given >= allocated, "it allocates %d bytes of shared memory, but is given %d", allocated,
           given);
