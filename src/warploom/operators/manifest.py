@@ -26,14 +26,16 @@ def get_operators(
     With `args`, the best comes first, and those that can't run where its data is come last.
     `providers` narrows the search, and `limit` keeps only that many. A `target_sm` such as "100"
     names a GPU, with all its instructions; `TargetSm("100")` has only the portable ones.
+
+    With neither `args` nor a filter, warploom's GEMMs are listed only for the usual operands:
+    aligned, not gathered, and with a row-major result of the type that `matmul` gives by default.
+    A filter with no `args` sees all of them, nearly a million, which takes half a minute.
     """
     if args is not None and not isinstance(args, RuntimeArguments):
         raise TypeError(f"`args` must be such as GemmArguments, not {type(args).__name__}")
     if limit is not None and limit < 0:
         raise ValueError(f"`limit` must not be negative, but is {limit}")
-    target = None if target_sm is None else TargetSm.ensure(target_sm)
-    if target and target.cc >= 90 and isinstance(target_sm, str) and target_sm[-1].isdigit():
-        target = TargetSm(f"{target.cc}a")
+    target = _searched_target(target_sm)
     if args is not None and args._misfit is not None:
         warnings.warn(f"no operator supports these arguments: {args._misfit}", stacklevel=2)
         return []
@@ -47,6 +49,15 @@ def get_operators(
         present = target_of(args)
         found.sort(key=lambda x: not present.supports_operators_from(x.metadata.supported_targets))
     return found[:limit]
+
+
+def _searched_target(target_sm: TargetSm | str | None) -> TargetSm | None:
+    """A text with no suffix names a GPU, and so stands for all of that GPU's instructions."""
+    if target_sm is None:
+        return None
+    target = TargetSm.ensure(target_sm)
+    names_gpu = isinstance(target_sm, str) and target_sm[-1].isdigit()
+    return TargetSm(f"{target.cc}a") if names_gpu and target.cc >= 90 else target
 
 
 class Manifest:
@@ -64,9 +75,12 @@ class Manifest:
         target_sm: TargetSm | str | None = None,
         providers: Iterable[type[Provider]] | None = None,
     ) -> None:
-        """Add those that `get_operators` finds, unless they are here already."""
+        """Add every operator that matches, as for `get_operators`, unless it is here already.
+
+        With neither `args` nor a filter it adds all, so that a later search misses none.
+        """
         known = {operator.metadata.operator_name for operator in self.operators}
-        found = get_operators(args, metadata_filter, target_sm, providers)
+        found = get_operators(args, metadata_filter or (lambda _: True), target_sm, providers)
         self.operators += [x for x in found if x.metadata.operator_name not in known]
 
     def filter_operators(
@@ -75,11 +89,12 @@ class Manifest:
         metadata_filter: MetadataFilter | None = None,
         target_sm: TargetSm | str | None = None,
     ) -> list[Operator]:
-        """Return those of the collection that match, in its order."""
+        """Return the operators of the collection that match, as for `get_operators`, in order."""
+        target = _searched_target(target_sm)
         return [
             operator
             for operator in self.operators
             if (metadata_filter is None or metadata_filter(operator.metadata))
-            and (target_sm is None or operator.metadata.supports(None, target_sm=target_sm))
-            and (args is None or operator.supports(args, target_sm))
+            and (target is None or operator.metadata.supports(None, target_sm=target))
+            and (args is None or operator.supports(args, target))
         ]
