@@ -180,6 +180,8 @@ def test_outputs_are_named_by_the_return_and_equal_values_are_computed_once():
 @pytest.mark.parametrize(
     ("source", "error", "message"),
     [
+        (torch.nn.functional.gelu, TypeError, r"pass `lambda accum: f\(accum\)`"),
+        (lambda x: x, ValueError, r"pass `lambda accum: f\(accum\)`"),
         ("def f(C, accum): return C", ValueError, "first parameter .* `accum`"),
         ("def f(accum, *rest): return accum", ValueError, r"unlike `\*rest`"),
         ("def f(accum): return {}", ValueError, "returns none"),
@@ -216,3 +218,8 @@ def test_outputs_are_named_by_the_return_and_equal_values_are_computed_once():
 def test_refusals(source, error, message):
     with pytest.raises(error, match=message):
         trace(source)
+
+
+@pytest.mark.parametrize("function", [relu, swiglu])
+def test_an_activation_is_an_epilogue_as_it_is(function):
+    assert trace(function) == trace(lambda accum: function(accum))

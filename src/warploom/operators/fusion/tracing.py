@@ -25,6 +25,8 @@ from .traced import TracedEpilogue, from_terms
 Epilogue: TypeAlias = Callable[..., Any] | str | TracedEpilogue
 
 _BUILTINS = vars(builtins) | {name: getattr(activation, name) for name in activation.__all__}
+_HINT = "for a function `f` of one value, pass `lambda accum: f(accum)`"
+_ACTIVATIONS = frozenset(getattr(activation, name) for name in activation.__all__)
 
 
 class _Code(NamedTuple):
@@ -39,7 +41,8 @@ class _Code(NamedTuple):
 def trace(epilogue: Epilogue) -> tuple[TracedEpilogue, dict[str, Any]]:
     """Return what an epilogue computes now, and its parameters' defaults.
 
-    The numbers that it reads from anywhere but its parameters are constants.
+    The numbers that it reads from anywhere but its parameters are constants. A function of
+    `activation`, such as `relu`, is applied to `accum`.
     """
     if type(epilogue) is FunctionType and not epilogue.__dict__:
         code = _read(epilogue.__code__)
@@ -49,6 +52,8 @@ def trace(epilogue: Epilogue) -> tuple[TracedEpilogue, dict[str, Any]]:
             held = epilogue.__defaults__
             defaults = dict(zip(reversed(code.names), reversed(held))) if held else {}
             return _traced(code.names, returned, code.returned), defaults
+        if epilogue in _ACTIVATIONS:
+            return trace(lambda accum: epilogue(accum))
     elif isinstance(epilogue, TracedEpilogue):
         return epilogue, {}
     elif isinstance(epilogue, str):
@@ -95,8 +100,8 @@ def _parameters_of(function: Any) -> Mapping[str, inspect.Parameter]:
         parameters = {name: p for name, p in parameters.items() if name not in function.keywords}
     if next(iter(parameters), None) != ACCUM:
         raise ValueError(
-            f"the first parameter of an epilogue must be `{ACCUM}`, the GEMM's product, but its "
-            f"parameters are ({', '.join(parameters)})"
+            f"the first parameter of an epilogue must be `{ACCUM}`, the GEMM's result, but its "
+            f"parameters are ({', '.join(parameters)}); {_HINT}"
         )
     for parameter in parameters.values():
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
@@ -131,7 +136,7 @@ def _prepared(function: Any) -> tuple[Any, FunctionType]:
         return partial(inner, *function.args, **function.keywords), plain
     method = function if isinstance(function, MethodType) else function.__call__
     if not isinstance(method, MethodType):
-        raise TypeError(f"an epilogue must be written in Python, unlike {function!r}")
+        raise TypeError(f"an epilogue must be written in Python, unlike {function!r}; {_HINT}")
     inner, plain = _prepared(method.__func__)
     return MethodType(inner, method.__self__), plain
 
