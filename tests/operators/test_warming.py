@@ -3,16 +3,17 @@
 import pytest
 import torch
 from runtime.conftest import cache_folder, fresh_driver, gpu, no_gpu  # noqa: F401
-from runtime.fake_tensors import on_fake_gpu
+from runtime.fake_tensors import OnFakeGpu, on_fake_gpu
 from typer.testing import CliRunner
 
 import warploom
 import warploom.torch as wt
 from warploom.cli import app
-from warploom.operators import GatheredOperand, warming
+from warploom.operators import GatheredOperand, PackedTensor, ScaledOperand, warming
 from warploom.operators.dispatcher import calling, library
 from warploom.operators.fusion.activation import swiglu
 from warploom.operators.gemm_call import BIAS
+from warploom.torch.ops.quantized import gemm_of
 
 ABSENT = {"target": "sm_90a", "sm_count": 132}
 
@@ -60,6 +61,54 @@ def test_a_module_gets_what_its_calls_and_their_gradients_need(asked, used):
             wt.linear(gradient, weight.T)
             wt.linear(gradient.T, x.T)
     assert used <= asked and len(asked) == count < 2 * len(used)
+
+
+@pytest.mark.parametrize(
+    "options",
+    ["int4 --group-size 128", "int4 --group-size 64 --zero-point", "int8", "fp8", "mxfp4"],
+)
+def test_quantised_weights_get_the_mixed_input_gemm(asked, used, options):
+    words = f"warmup 256x512 --m 1-300 --bias --format {options} --target sm_90a --sm-count 132"
+    assert CliRunner().invoke(app, words.split()).exit_code == 0
+    format, *rest = options.split()
+    group_size, zero_point = int(rest[1]) if rest else None, "--zero-point" in rest
+    wide = torch.zeros(256, 512, dtype=torch.bfloat16)
+    weight = wt.quantize(wide, format, group_size=group_size, zero_point=zero_point)
+    parts = weight._parts.map(lambda x: x.as_subclass(OnFakeGpu))
+    for m in (1, 16, 17, 300):
+        call, inputs = gemm_of(empty(m, 512), parts, None, None, None)
+        call = call._replace(epilogue=BIAS, operand_names=("bias",))
+        calling.run(call, (*inputs, empty(256), None))
+    assert used and used <= asked and all(kernel.kind.is_mixed for kernel in asked)
+
+
+def test_a_quantised_module_gets_no_gradient_of_its_weights(asked):
+    layer = wt.Linear(512, 256, bias=False, dtype=torch.bfloat16)
+    wt.quantize_linears(layer, "int4", group_size=128)
+    warploom.warmup(layer, 64, backward=True, **ABSENT)
+    found = {(x.kind.b.dtype, x.kind.a.major, x.kind.b.major) for x in asked}
+    assert found == {("Int4", "k", "k"), ("BFloat16", "k", "n")}
+
+
+@pytest.mark.parametrize("grouping", ["offsets", "gathered", "masked"])
+def test_experts_may_be_scaled_operands(asked, used, grouping):
+    codes, scale = empty(8, 256, 256, dtype=torch.uint8), empty(8, 256, 4, dtype=torch.float16)
+    weight = ScaledOperand(PackedTensor(codes, warploom.Int4), scale, (1, 128))
+    warploom.warmup(weight, [4, 64], dtype=torch.float16, grouping=grouping, **ABSENT)
+    x, ends = empty(64, 512, dtype=torch.float16), empty(8, dtype=torch.int32)
+    if grouping == "masked":
+        warploom.masked_matmul(empty(8, 64, 512, dtype=x.dtype), weight.mT, ends, expected_m=4)
+    elif grouping == "gathered":
+        warploom.grouped_matmul(GatheredOperand(x, empty(64, dtype=torch.int32)), weight.mT, ends)
+    else:
+        warploom.grouped_matmul(x, weight.mT, ends)
+    assert used and used <= asked
+
+
+def test_gathered_experts_that_are_stored_by_columns_get_their_gradient(asked):
+    weight = torch.empty(8, 512, 256, dtype=torch.bfloat16).mT
+    warploom.warmup(weight, 64, backward=True, grouping="gathered", **ABSENT)
+    assert any(kernel.kind.k_offsets and kernel.kind.a_indices for kernel in asked)
 
 
 def test_shapes_with_an_epilogue(asked, used):
@@ -162,4 +211,16 @@ def test_on_a_gpu_the_kernels_are_loaded_too(monkeypatch):
     for m in (1, 17, 39):
         x = torch.randn(m, 256, device="cuda").bfloat16()
         expected = torch.nn.functional.linear(x, layer.weight, layer.bias)
+        torch.testing.assert_close(layer(x), expected, atol=0.02, rtol=0.02)
+
+
+@pytest.mark.gpu
+def test_on_a_gpu_a_quantised_layer_loads_no_more_kernels(monkeypatch):
+    layer = wt.Linear(256, 512, device="cuda", dtype=torch.bfloat16)
+    wt.quantize_linears(layer, "int4", group_size=128)
+    warploom.warmup(layer, range(1, 40))
+    monkeypatch.setattr(library, "load_plan", None)
+    for m in (1, 17, 39):
+        x = torch.randn(m, 256, device="cuda").bfloat16()
+        expected = torch.nn.functional.linear(x, layer.weight.dequantize(), layer.bias)
         torch.testing.assert_close(layer(x), expected, atol=0.02, rtol=0.02)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from importlib.util import find_spec
 from typing import Annotated, Any, cast
 
 import typer
@@ -16,7 +17,18 @@ def warmup(
         ),
     ],
     m: Annotated[str, typer.Option(help="The numbers of rows, as in 1-512,1024,2048.")],
-    dtype: Annotated[str, typer.Option(help="The weights' type.")] = "bfloat16",
+    dtype: Annotated[
+        str, typer.Option(help="The activations' type, and that of unquantised weights.")
+    ] = "bfloat16",
+    format: Annotated[
+        str | None, typer.Option(help="The weights are quantised: int4, int8, fp8 or mxfp4.")
+    ] = None,
+    group_size: Annotated[
+        int | None, typer.Option(help="The values along K that share a scale: 32, 64 or 128.")
+    ] = None,
+    zero_point: Annotated[
+        bool, typer.Option("--zero-point", help="The quantised weights have zero points.")
+    ] = False,
     bias: Annotated[bool, typer.Option("--bias", help="Each layer has a bias.")] = False,
     backward: Annotated[bool, typer.Option("--backward", help="Add both gradients.")] = False,
     grouping: Annotated[
@@ -31,11 +43,14 @@ def warmup(
     from ..runtime import cache
 
     shapes, rows = list(map(_shape, weights)), [x for part in m.split(",") for x in _rows(part)]
+    if format is None and (group_size is not None or zero_point):
+        raise typer.BadParameter("--group-size and --zero-point need --format")
     try:
+        own = array_dtype(dtype)
         count = compile_all(
-            shapes,
+            shapes if format is None else _quantized(shapes, dtype, format, group_size, zero_point),
             rows,
-            dtype=array_dtype(dtype),
+            dtype=own,
             bias=bias,
             backward=backward,
             grouping=cast(Any, grouping),
@@ -44,10 +59,24 @@ def warmup(
         )
     except (TypeError, ValueError) as error:
         raise typer.BadParameter(str(error)) from None
-    except ImportError as error:  # NVRTC is not installed.
+    except ImportError as error:  # NVRTC or PyTorch is not installed.
         typer.echo(error, err=True)
         raise typer.Exit(1) from None
     typer.echo(f"{count} kernels are in {cache.cache_folder()}")
+
+
+def _quantized(
+    shapes: list[tuple[int, ...]], dtype: str, format: str, group_size: int | None, zero_point: bool
+) -> list[Any]:
+    """Return weights that have no data, laid out as `warploom.torch.quantize` lays them out."""
+    if find_spec("torch") is None:
+        raise ImportError("--format needs PyTorch, in any build: pip install torch")
+    import torch
+
+    from ..torch import quantize
+
+    wide = [torch.empty(x, dtype=getattr(torch, dtype, None), device="meta") for x in shapes]
+    return [quantize(x, format, group_size=group_size, zero_point=zero_point) for x in wide]
 
 
 def _shape(text: str) -> tuple[int, ...]:

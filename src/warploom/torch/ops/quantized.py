@@ -39,6 +39,17 @@ def code_type(parts: Parts) -> type[Numeric]:
     return (_TYPES if parts.zero_point is None else _UNSIGNED)[parts.format]
 
 
+def narrow_operand(parts: Parts) -> ScaledOperand:
+    """Return `weight.mT` as B of a mixed-input GEMM."""
+    _, group_size, _, codes, scale, zero_point, _ = as_plain(parts)
+    return ScaledOperand(
+        PackedTensor(codes, code_type(parts)).mT,
+        typed_scale(scale.mT),
+        ScaleMode.RowWise if group_size is None else (1, 1, group_size),
+        zero_point=None if zero_point is None else zero_point.mT,
+    )
+
+
 def gemm_of(
     a: Tensor, parts: Parts, offsets: Tensor | None, tokens: Tensor | None, controls: Controls
 ) -> tuple[GemmCall, tuple[Any, ...]]:
@@ -46,13 +57,7 @@ def gemm_of(
 
     Those are at the addresses of `operands_of`, which need no views and so serve a repeated call.
     """
-    _, group_size, _, codes, scale, zero_point, _ = as_plain(parts)
-    b = ScaledOperand(
-        PackedTensor(codes, code_type(parts)).mT,
-        typed_scale(scale.mT),
-        ScaleMode.RowWise if group_size is None else (1, 1, group_size),
-        zero_point=None if zero_point is None else zero_point.mT,
-    )
+    b = narrow_operand(parts)
     kind, inputs = product_inputs(a if tokens is None else GatheredOperand(a, tokens), b, offsets)
     return calls.taken_apart(kind, [*inputs.values()], performance_of(a, controls), ())
 

@@ -44,9 +44,9 @@ def widened(weight: Any, dtype: torch.dtype) -> Tensor:
     return wide.mT if weight._is_transposed else wide
 
 
-def _is_mixed_input(a: Tensor, parts: Parts) -> bool:
-    """Whether the GEMM can take `a @ weight.mT` as it is. A row must have whole bytes."""
-    return a.dtype in _WIDE and (BITS[parts.format] == 8 or parts.columns % 2 == 0)
+def is_mixed_input(dtype: torch.dtype, parts: Parts) -> bool:
+    """Whether the GEMM multiplies `dtype` by `weight.mT` as it is. A row must have whole bytes."""
+    return dtype in _WIDE and (BITS[parts.format] == 8 or parts.columns % 2 == 0)
 
 
 def _product(
@@ -58,7 +58,7 @@ def _product(
         return None
     parts: Parts = b._parts
     is_k_grouped = offsets is not None and parts.codes.dim() == 2
-    if is_k_grouped or not _is_mixed_input(a, parts) or a.shape[-1:] != (parts.columns,):
+    if is_k_grouped or not is_mixed_input(a.dtype, parts) or a.shape[-1:] != (parts.columns,):
         return None
     a = a if parts.order is None else a.index_select(-1, parts.order)
     given = a, *parts[:6], offsets, tokens, controls, types, text or IDENTITY_TEXT, numbers
@@ -150,7 +150,7 @@ def direct_linear(weight: Any, x: Tensor, bias: Tensor | None) -> Tensor | None:
             return result
     if not direct.needs_no_dispatch((x, codes, bias)):
         return None
-    if not _is_mixed_input(x, weight._parts):
+    if not is_mixed_input(x.dtype, weight._parts):
         return None
     with DisableTorchFunctionSubclass():
         if not (is_trained or wants_gradient((x, bias))):

@@ -11,7 +11,9 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
+from ...operators import ScaledOperand
 from .. import functional
+from ..ops.quantized import narrow_operand
 from . import checkpoints, products, stored
 from .checkpoints import Layer
 from .formats import (
@@ -164,6 +166,15 @@ class QuantizedTensor(Tensor):  # type: ignore[misc]
 
     def _transposed(self) -> QuantizedTensor:
         return QuantizedTensor(self._parts, self.dtype, not self._is_transposed)
+
+    def _mixed_input(self, dtype: str) -> ScaledOperand | None:
+        """Return, for `warmup`, the B that activations of `dtype` meet; None if it is widened."""
+        parts = self._parts
+        if self._is_transposed or not products.is_mixed_input(getattr(torch, dtype), parts):
+            return None
+        if self.is_meta:  # An operand needs an address. This memory is never touched.
+            parts = parts.map(lambda x: torch.empty_like(x, device="cpu"))
+        return narrow_operand(parts)
 
     def _stable_hash_for_caching(self) -> str:
         """What the cache of `torch.compile` knows it by."""
