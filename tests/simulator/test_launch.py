@@ -29,7 +29,7 @@ def test_the_seed_decides_the_order():
         simulate(take_tickets, zeros(1), tickets, grid=16, block=1, seed=seed)
         return tickets.tolist()
 
-    assert order(1) == order(1) != order(2)
+    assert order(1) == order(np.int64(1)) != order(2)
 
 
 def test_a_report_is_the_same_for_the_same_seed():
@@ -115,6 +115,19 @@ def test_a_block_that_has_ended_is_freed_without_the_collector():
 def test_bad_options_are_refused(settings, message):
     with pytest.raises(ValueError, match=message):
         Options(**settings)
+
+
+@pytest.mark.parametrize(
+    ("option", "value"),
+    [("seed", None), ("multiprocessors", 2.0), ("max_work", "9"), ("timeline", "trace.json")],
+)
+def test_options_of_the_wrong_type_are_refused(option, value):
+    with pytest.raises(TypeError, match=f"{option} must be .*, not {value!r}"):
+        Options(**{option: value})
+
+
+def test_none_allows_no_rule():
+    assert Options(allow=None) == Options()
 
 
 def test_the_manual_lists_every_rule_and_schedule():

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from ...errors import Location, SimulationError, warn_at
-from ..options import Options
 from .rules import RULES, SimulationWarning
+
+if TYPE_CHECKING:
+    from ..options import Options
 
 
 @dataclass(frozen=True, eq=False, slots=True)
