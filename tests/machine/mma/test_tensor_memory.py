@@ -24,6 +24,7 @@ from warploom.isa.tcgen05 import CopyToTmem, Umma, UmmaCommit
 from warploom.isa.tensor_memory import (
     AllocateTmem,
     FreeTmem,
+    LoadReduceTmem,
     LoadTmem,
     RelinquishTmem,
     StoreTmem,
@@ -191,6 +192,15 @@ def test_an_accumulator_released_before_its_load_is_waited_for(mended):
         if mended:
             op(WaitTmem("ld"))
     finished(lambda: multiply(d, matrix))
+    free(d, 32)
+
+
+@twins("async-race", "tcgen05.ld.red may still be reading", "wait::ld", arch="sm_103a")
+def test_memory_freed_before_a_reducing_load_is_waited_for(mended):
+    d = allocated(32)
+    op(LoadReduceTmem("32x32b", 2), d)
+    if mended:
+        op(WaitTmem("ld"))
     free(d, 32)
 
 

@@ -15,13 +15,14 @@ if TYPE_CHECKING:
     from ..mma.tensor_memory import TensorMemory
     from ..warp import Warp
 
-# The instructions that whole warps issue, and how to wait for each asynchronous one but a copy.
+# The instructions that whole warps issue.
 _BY_WARPS = ("wgmma", "tcgen05.ld", "tcgen05.st", "tcgen05.dealloc")
 _COMMIT = "commit it (tcgen05.commit) and wait for the phase of that mbarrier"
+# How to wait for each asynchronous instruction but a copy, by the start of its name.
 _WAITS = {
     "wgmma.mma_async": "commit the WGMMA and wait for its group (warpgroup.wait_group)",
     "tcgen05.mma": _COMMIT,
-    "tcgen05.mma.sp": _COMMIT,
+    "tcgen05.shift": _COMMIT,
     "tcgen05.cp": _COMMIT,
     "tcgen05.ld": "wait for the load (tcgen05.wait::ld, which is fence_view_async_tmem_load)",
     "tcgen05.st": "wait for the store (tcgen05.wait::st, which is fence_view_async_tmem_store)",
@@ -193,8 +194,8 @@ def report_race(
 
 def _remedy(prior: Access, access: Access) -> str:
     if isinstance(prior, AsyncAccess):
-        if prior.site.name in _WAITS:
-            wait = _WAITS[prior.site.name]
+        if stem := next(filter(prior.site.name.startswith, _WAITS), None):
+            wait = _WAITS[stem]
         elif prior.signals:
             wait = "wait for the phase of the mbarrier that the copy signals"
         elif prior.is_proxied:

@@ -256,6 +256,6 @@ class TensorMemory:
             return
         if clash := races.find_clash(order, prior, access, lanes):
             band, column = divmod(clash.address, COLUMNS)
-            if prior.site.name == "tcgen05.ld" and not self._written[band] >> column & 1:
+            if prior.site.name.startswith("tcgen05.ld") and not self._written[band] >> column & 1:
                 hint = _TOO_EARLY if access.signals else ""
             races.report_race(warp, self, prior, access, clash, hint)
