@@ -40,30 +40,23 @@ from ..machine.mma.formats import TF32_BITS
 from .arithmetic import Add, Mul, Sub, Unary, made_by
 from .instruction import Lanes, Pure, Text, require
 from .logic import Compare, Select
-from .rounding import finite, rectified
+from .rounding import finite, rectified, ue8m0_code
 from .spelling import flag, one_of
 
 _FP8 = (E4M3, E5M2)
-_SUB_BYTE = (E2M1, E2M3, E3M2)
-_IN_A_BYTE = (*_FP8, *_SUB_BYTE, UE8M0)
-_HALVES = (F16, BF16)
+SUB_BYTE = (E2M1, E2M3, E3M2)
+_IN_A_BYTE = (*_FP8, *SUB_BYTE, UE8M0)
+HALVES = (F16, BF16)
 _MAX_TF32 = np.float32((2 - 2**-10) * 2.0**127)
 
 
 def _narrow(values: Lanes, type: Type) -> Lanes:
     """Round F32s to nearest. Floats of a byte saturate, as the only conversion to them does."""
     if type is UE8M0:
-        return _power_above(values)
-    if type in _SUB_BYTE:  # They have no NaN.
+        return ue8m0_code(values, "rp", satfinite=True).view(UE8M0.dtype)
+    if type in SUB_BYTE:  # They have no NaN.
         values = np.where(np.isnan(values), np.float32(np.inf), values)[()]
     return (finite(values, type) if type in _IN_A_BYTE else values).astype(type.dtype)
-
-
-def _power_above(values: Lanes) -> Lanes:
-    """Return the least UE8M0 that is not below each magnitude, or else the greatest."""
-    fraction, exponent = np.frexp(np.clip(np.abs(values.astype(np.float64)), 2.0**-127, 2.0**127))
-    biased = np.where(np.isnan(values), 255, exponent + 127 - (fraction == 0.5))
-    return biased.astype(np.uint8).view(UE8M0.dtype)[()]
 
 
 def first_with(type: Type) -> Target | AnyOf:
@@ -140,7 +133,7 @@ class Convert(Conversion):
         return f"a conversion from {self.source} to {self.type}"
 
     def cuda(self, a: Text) -> str | None:
-        if self.type in (F32, F64) and self.source not in _HALVES:
+        if self.type in (F32, F64) and self.source not in HALVES:
             return f"({self.type}){a.signed}"
         return None
 
@@ -311,7 +304,7 @@ class Pack(Pure):
         ):
             return whole[0]
         singles = [made_by(part, Convert) for part in parts]
-        has_pairs = self.type in (*_FP8, UE8M0, *_HALVES)
+        has_pairs = self.type in (*_FP8, UE8M0, *HALVES)
         if has_pairs and all(made and made[0].type is F32 for made in singles):
             pairs = [
                 ConvertPair(self.type)(*low, *high)
@@ -356,7 +349,7 @@ def convert(value: Value, type: Type) -> Value:
         return value
     if source in _IN_A_BYTE:
         return convert(Convert(source, BF16 if source is UE8M0 else F16)(value), type)
-    if source in _HALVES:
+    if source in HALVES:
         return convert(Convert(source, F32)(value), type)
     if type is PRED:
         return Compare(source, "!=")(value, 0)
@@ -364,7 +357,7 @@ def convert(value: Value, type: Type) -> Value:
         return Resize(source, type)(value)
     if source is PRED and type is not UE8M0:
         return Select(type)(value, 1, 0)
-    if type in _IN_A_BYTE + _HALVES:
+    if type in _IN_A_BYTE + HALVES:
         return Convert(F32, type)(convert(value, F32))
     if source.bits == 8:
         return convert(convert(value, S32), type)

@@ -26,7 +26,7 @@ from ..ir import (
     Type,
 )
 from .arithmetic import Binary, Unary
-from .conversion import Conversion, Convert, RoundToIntegral
+from .conversion import HALVES, Conversion, Convert, RoundToIntegral
 from .instruction import DeviceInstruction, Lanes, require
 from .rounding import (
     ROUNDINGS,
@@ -42,7 +42,6 @@ from .rounding import (
 from .spelling import flag, one_of
 
 _ARITIES = {"add": 2, "sub": 2, "mul": 2, "fma": 3, "div": 2, "rcp": 1, "sqrt": 1}
-_HALVES = (F16, BF16)
 
 
 @dataclass(frozen=True)
@@ -58,14 +57,14 @@ class Rounded(Unary):
     def __post_init__(self) -> None:
         one_of("the operation", self.operation, tuple(_ARITIES))
         divides = self.operation in ("div", "rcp", "sqrt")
-        types = (F32, F64) if divides else (F32, F64, *_HALVES)
+        types = (F32, F64) if divides else (F32, F64, *HALVES)
         one_of(f"the type of {self.operation}", self.type, types)
-        roundings = ("rn",) if self.type in _HALVES else ROUNDINGS
+        roundings = ("rn",) if self.type in HALVES else ROUNDINGS
         one_of(f"the rounding of {self.type} arithmetic", self.rounding, roundings)
         require(not self.ftz or self.type in (F16, F32), f"{self.type} arithmetic has no ftz")
         require(not self.sat or (self.type in (F16, F32) and not divides), f"no {self.name} exists")
         require(
-            not self.relu or (self.operation == "fma" and self.type in _HALVES and not self.sat),
+            not self.relu or (self.operation == "fma" and self.type in HALVES and not self.sat),
             f"no {self.name} exists",
         )
 
@@ -187,7 +186,7 @@ class FloatExtremum(Binary):
     ftz: bool = False
 
     def __post_init__(self) -> None:
-        one_of("the type of a float extremum", self.type, (*_HALVES, F32, F64))
+        one_of("the type of a float extremum", self.type, (*HALVES, F32, F64))
         require(not self.ftz or self.type in (F16, F32), f"no {self.name} exists")
         require(not (self.propagates_nan and self.type is F64), f"no {self.name} exists")
 

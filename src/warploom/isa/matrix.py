@@ -33,7 +33,15 @@ from ..ir import (
 )
 from ..machine import Warp
 from ..machine.lanes import as_bytes
-from ..machine.mma.formats import METADATA, TF32_BITS, TF32_METADATA, expanded, unpacked
+from ..machine.mma.formats import (
+    METADATA_HINT,
+    decode,
+    expanded,
+    format_of,
+    metadata_fault,
+    nibbles_of,
+    unpacked,
+)
 from .instruction import Collective, Lanes, require
 from .spelling import braced, flag, one_of
 
@@ -311,7 +319,7 @@ class Mma(MatrixInstruction):
         return operands[:a], operands[a : a + b], operands[a + b :]
 
     def ptx(self, *names: str) -> str:
-        a, b = ("tf32" if type is F32 else type.name for type in (self.a, self.b))
+        a, b = format_of(self.a), format_of(self.b)
         types = (
             f"{flag('.satfinite', self.saturates)}.{self.accumulator}.{a}.{b}.{self.accumulator}"
         )
@@ -355,7 +363,7 @@ class SparseMma(Mma):
         )
         require(
             self.a not in (E4M3, E5M2) or (k, self.accumulator) == (64, F32),
-            "a sparse product of 8-bit floats has K = 64 and an f32 accumulator",
+            "a sparse MMA of 8-bit floats has K = 64 and an f32 accumulator",
         )
         Mma((m, n, k // 2), self.a, self.b, self.accumulator, self.saturates)
         one_of("the sparsity selector", self.selector, tuple(range(4 // self._suppliers)))
@@ -386,12 +394,9 @@ class SparseMma(Mma):
         words = as_bytes(operands[-1:]).reshape(8, -1, 4 * self._suppliers)[:, self.selector]
         # Rows g and g + 8 take turns: by words for elements of a byte, and else by half words.
         turns = words.reshape(8, -1, 2, 4 if self.a.bytes == 1 else 2)
-        packed = turns.transpose(2, 0, 1, 3).reshape(16, -1)
-        nibbles = np.stack([packed & 15, packed >> 4], axis=-1).reshape(16, -1)
-        valid = TF32_METADATA if self.a is F32 else METADATA
-        for row, group in np.argwhere(~np.isin(nibbles, valid))[:1]:
-            found = f"{nibbles[row, group]:#06b} for group {group} of row {row}"
-            warp.report("sparse-metadata", f"has the metadata {found}, which PTX gives no meaning")
+        nibbles = nibbles_of(turns.transpose(2, 0, 1, 3).reshape(16, -1))
+        if fault := metadata_fault(nibbles, format_of(self.a)):
+            warp.report("sparse-metadata", fault, METADATA_HINT)
         return self._accumulate(expanded(_rows(a, 16), nibbles), b, c)
 
 
@@ -405,6 +410,4 @@ def _rows(registers: tuple[Lanes, ...], rows: int) -> Any:
 
 
 def _numbers(data: Any, type: Type) -> Any:
-    if type is F32:
-        data = data.view(np.uint32) & TF32_BITS
-    return data.view(type.dtype).astype(np.float64)
+    return decode(data, format_of(type)).astype(np.float64)

@@ -15,8 +15,6 @@ import numpy as np
 from ..ir import (
     BF16,
     E2M1,
-    E2M3,
-    E3M2,
     E4M3,
     E5M2,
     F16,
@@ -28,14 +26,12 @@ from ..ir import (
     Type,
     integer_type,
 )
-from .conversion import first_with, pair_conversion
+from .conversion import HALVES, SUB_BYTE, first_with, pair_conversion
 from .instruction import Lanes, Pure, require
-from .rounding import finite, narrowed, rectified
+from .rounding import finite, narrowed, rectified, ue8m0_code
 from .spelling import braced, flag, one_of
 
-_HALVES = (F16, BF16)
-_SUB_BYTE = (E2M1, E2M3, E3M2)
-_TYPES = (*_HALVES, E4M3, E5M2, *_SUB_BYTE)
+_TYPES = (*HALVES, E4M3, E5M2, *SUB_BYTE)
 
 
 class Narrowing(Pure):
@@ -62,7 +58,7 @@ class Narrowing(Pure):
         return f"cvt.{rounding}{flags}.{self.type}x{self.count}.f32"
 
     def _limited(self, wide: Lanes) -> Lanes:
-        if self.type in _SUB_BYTE:  # They have no NaN.
+        if self.type in SUB_BYTE:  # They have no NaN.
             wide = np.where(np.isnan(wide), np.inf, wide)[()]
         wide = finite(wide, self.type) if self.satfinite else wide
         return rectified(wide) if self.relu else wide
@@ -93,8 +89,8 @@ class NarrowPair(Narrowing):
             one_of("its rounding", self.rounding, ("rz", "rp"))
             require(not self.relu, f"no {self.name} exists")
         else:
-            one_of("its rounding", self.rounding, ("rn", "rz") if self.type in _HALVES else ("rn",))
-            require(self.satfinite or self.type in _HALVES, f"{self.type} needs satfinite")
+            one_of("its rounding", self.rounding, ("rn", "rz") if self.type in HALVES else ("rn",))
+            require(self.satfinite or self.type in HALVES, f"{self.type} needs satfinite")
 
     @property
     def name(self) -> str:
@@ -110,14 +106,8 @@ class NarrowPair(Narrowing):
     def evaluate(self, *singles: Lanes) -> Lanes:
         wide = [single.astype(np.float64) for single in singles]
         if self.type is UE8M0:
-            return self._packed([self._exponent(each) for each in wide])
+            return self._packed([ue8m0_code(x, self.rounding, self.satfinite) for x in wide])
         return self._packed([narrowed(self._limited(x), self.type, self.rounding) for x in wide])
-
-    def _exponent(self, wide: Lanes) -> Lanes:
-        fraction, exponent = np.frexp(np.clip(np.abs(wide), 2.0**-127, 2.0**128))
-        biased = exponent + 126 + ((fraction > 0.5) & (self.rounding == "rp"))
-        biased = np.minimum(biased, 254 if self.satfinite else 255)
-        return np.where(np.isnan(wide), 255, biased).astype(np.uint8)[()]
 
 
 @dataclass(frozen=True)
@@ -138,11 +128,11 @@ class StochasticNarrow(Narrowing):
 
     def __post_init__(self) -> None:
         one_of("the type of a stochastic conversion", self.type, _TYPES)
-        require(self.satfinite or self.type in _HALVES, f"{self.type} needs satfinite")
+        require(self.satfinite or self.type in HALVES, f"{self.type} needs satfinite")
 
     @property
     def count(self) -> int:
-        return 2 if self.type in _HALVES else 4
+        return 2 if self.type in HALVES else 4
 
     @property
     def name(self) -> str:

@@ -128,6 +128,14 @@ def rectified(values: Lanes) -> Lanes:
     return np.where(values <= 0, np.zeros_like(values), values)[()]
 
 
+def ue8m0_code(values: Lanes, rounding: str, satfinite: bool) -> Lanes:
+    """Return the byte of the power of two that each magnitude rounds to, by "rz" or "rp"."""
+    fraction, exponent = np.frexp(np.clip(np.abs(values.astype(np.float64)), 2.0**-127, 2.0**128))
+    biased = exponent + (np.where(fraction > 0.5, 127, 126) if rounding == "rp" else 126)
+    biased = np.minimum(biased, 254 if satfinite else 255)
+    return np.where(np.isnan(values), 255, biased).astype(np.uint8)[()]
+
+
 def finite(values: Lanes, type: Type) -> Lanes:
     """`.satfinite`: clamp to the finite numbers of a narrower type."""
     largest = float(ml_dtypes.finfo(type.dtype).max)

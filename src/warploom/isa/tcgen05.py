@@ -135,6 +135,10 @@ class Umma(TensorCoreInstruction):
         masks = [U32] * 4 * self.cta_group if self.masks_lanes else [U64] * self.masks_columns
         return (U32, U32 if self.a_in_tmem else U64, U64, *[U32] * words, PRED, *masks)
 
+    @property
+    def _form(self) -> Form:
+        return Form(*[getattr(self, field) for field in Form._fields])
+
     def spelled_for(self, target: Target) -> Umma:
         # NVRTC 12.8 lacks `.block16` and `.block32`, and only sm_100a has their older spelling.
         return replace(self, spells_scale_vec=target == SM_100A)
@@ -142,8 +146,7 @@ class Umma(TensorCoreInstruction):
     def ptx(self, d: str, a: str, b: str, *names: str) -> str:
         mnemonic = f"{self._mnemonic}.kind::{self.kind}"
         if self.scale_block and self.spells_scale_vec:
-            k = 32 if self.kind == "mxf8f6f4" else 64
-            mnemonic += f".block_scale.scale_vec::{k // self.scale_block}X"
+            mnemonic += f".block_scale.scale_vec::{self._form.scale_count}X"
         elif self.scale_block:
             mnemonic += f".block_scale.block{self.scale_block}"
         mnemonic += flag(".ashift", self.shifts_a)
@@ -161,13 +164,12 @@ class Umma(TensorCoreInstruction):
         return f"{mnemonic} {', '.join(operands)};"
 
     def execute(self, warp: Warp, *operands: Lanes) -> None:
-        form = Form(*[getattr(self, field) for field in Form._fields])
         for d, a, b, *rest in warp.each_lane(*operands):
             metadata = rest.pop(0) if self.sparse else None
             at = 3 if self.scale_block else 1
             column_mask = rest.pop() if self.masks_columns else 0
             numbers = Operands(d, a, b, metadata, rest[0], rest[1:at], rest[at], rest[at + 1 :])
-            Multiplication(warp, form, numbers._replace(column_mask=column_mask))
+            Multiplication(warp, self._form, numbers._replace(column_mask=column_mask))
 
 
 @dataclass(frozen=True)

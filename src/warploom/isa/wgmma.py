@@ -12,7 +12,7 @@ from ..ir import BF16, E4M3, E5M2, F16, F32, PRED, S8, S32, SM_90A, U8, U32, U64
 from ..machine import Waiting, Warp
 from ..machine.lanes import LANE_IDS
 from ..machine.mma.descriptors import MatrixOperand
-from ..machine.mma.formats import TF32_BITS
+from ..machine.mma.formats import decode, format_of
 from ..machine.mma.summation import multiplied
 from ..machine.mma.warpgroup import Product
 from .instruction import Collective, Lanes, require
@@ -103,7 +103,7 @@ class Wgmma(WarpgroupInstruction):
         return (U64, PRED) if self.a else (U64, U64, PRED)
 
     def ptx(self, *names: str) -> str:
-        inputs = f".{self.a_type}.{self.b_type}".replace("f32", "tf32")
+        inputs = f".{format_of(self.a_type)}.{format_of(self.b_type)}"
         shape = f"m64n{self.n}k{self.k}{flag('.satfinite', self.saturate)}"
         immediates = []
         if self.d_type is not S32:
@@ -127,11 +127,7 @@ class Wgmma(WarpgroupInstruction):
 
     def _multiply(self, a: Any, b: Any, d: Any) -> Any:
         """Return the new D, given the bytes of A's rows and B's columns, and the old D or None."""
-        wide = np.float64 if self.d_type is S32 else np.float32
-        if self.a_type is F32:
-            a, b = (matrix.view(np.uint32) & TF32_BITS for matrix in (a, b))
-        a, b = a.view(self.a_type.dtype).astype(wide), b.view(self.b_type.dtype).astype(wide)
-        total = multiplied(a, b)
+        total = multiplied(decode(a, format_of(self.a_type)), decode(b, format_of(self.b_type)))
         if self.negate_a != self.negate_b:
             total = -total
         if d is not None:

@@ -136,11 +136,6 @@ class GlobalMemory:
             default=None,
         )
 
-    def describe(self, address: int) -> str:
-        """Name the element at an address."""
-        region = self.find(address, address + 1)
-        return region.describe(address) if region else f"global address {address:#x}"
-
     def explain_fault(self, address: int, size: int) -> tuple[str, str]:
         """Return the rule that a refused access breaks, and what it touches, in words."""
         if region := self.find(address, address + size):

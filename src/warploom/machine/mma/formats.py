@@ -8,13 +8,15 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from ...ir import F32, Type
 from ..lanes import Bytes
 from ..tma.boxes import CHUNK_BYTES
 
 TF32_BITS = np.uint32(0xFFFFE000)  # The bits of an F32 that the tensor cores read.
 # The nibbles that may describe a group of a sparse matrix.
-METADATA = (0b0100, 0b1000, 0b1100, 0b1001, 0b1101, 0b0110, 0b1110)
-TF32_METADATA = (0b0100, 0b1110)
+_METADATA = (0b0100, 0b1000, 0b1100, 0b1001, 0b1101, 0b0110, 0b1110)
+_TF32_METADATA = (0b0100, 0b1110)
+METADATA_HINT = "each four bits hold the places of a group's two stored parts, the lower first"
 
 # For each format of a byte or less: its type, and which bits of a byte hold one element.
 _NARROW = {
@@ -26,7 +28,19 @@ _NARROW = {
     "ue4m3": (ml_dtypes.float8_e4m3fn, 0, 7),
     "ue8m0": (ml_dtypes.float8_e8m0fnu, 0, 8),
 }
-_PLAIN = {"f16": np.float16, "bf16": ml_dtypes.bfloat16, "u8": np.uint8, "s8": np.int8}
+# For the other formats: their type, and the float in which they are multiplied.
+_PLAIN = {
+    "f16": (np.float16, np.float32),
+    "bf16": (ml_dtypes.bfloat16, np.float32),
+    "f64": (np.float64, np.float64),
+    "u8": (np.uint8, np.float64),
+    "s8": (np.int8, np.float64),
+}
+
+
+def format_of(type: Type) -> str:
+    """Return PTX's name for an MMA's input of a type. Tensor cores read an F32 as tf32."""
+    return "tf32" if type is F32 else type.name
 
 
 def packed_bits(format: str) -> int:
@@ -35,6 +49,7 @@ def packed_bits(format: str) -> int:
 
 
 def element_bytes(format: str) -> int:
+    """Return the bytes that an element of a `tcgen05.mma` takes, once it is unpacked."""
     return {"tf32": 4, "f16": 2, "bf16": 2}.get(format, 1)
 
 
@@ -64,12 +79,29 @@ def _values_of_bytes(format: str) -> Any:
 
 
 def decode(rows: Bytes, format: str) -> Any:
-    """Return the numbers in rows of bytes, as floats in which their products are exact."""
+    """Return the numbers in rows of bytes, as the floats in which they are multiplied."""
     if format == "tf32":
         return (rows.view(np.uint32) & TF32_BITS).view(np.float32)
     if format in _PLAIN:
-        return rows.view(_PLAIN[format]).astype(np.float32 if "f" in format else np.float64)
+        stored, wide = _PLAIN[format]
+        return rows.view(stored).astype(wide)
     return _values_of_bytes(format).take(rows, axis=0).reshape(*rows.shape[:-1], -1)
+
+
+def nibbles_of(packed: Bytes) -> Bytes:
+    """Return the four bits of metadata of each group, given a row of bytes for each row of A."""
+    return np.stack([packed & 15, packed >> 4], axis=-1).reshape(len(packed), -1)
+
+
+def metadata_fault(nibbles: Bytes, format: str, is_defined: Any = True) -> str | None:
+    """Say what is wrong with a sparse A's metadata, if anything is, in the defined nibbles."""
+    valid = _TF32_METADATA if format == "tf32" else _METADATA
+    invalid = np.argwhere(~np.isin(nibbles, valid) & is_defined)
+    if not len(invalid):
+        return None
+    row, group = invalid[0]
+    found = f"{nibbles[row, group]:#06b} for group {group} of row {row}"
+    return f"has the metadata {found}, which PTX gives no meaning"
 
 
 def expanded(stored: Any, nibbles: Any) -> Any:

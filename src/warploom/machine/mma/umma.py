@@ -13,7 +13,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from .descriptors import MatrixOperand, Placement
-from .formats import METADATA, TF32_METADATA, decode, element_bytes, expanded, packed_bits
+from .formats import (
+    METADATA_HINT,
+    decode,
+    element_bytes,
+    expanded,
+    metadata_fault,
+    nibbles_of,
+    packed_bits,
+)
 from .instruction_descriptor import Factor, Form, describe
 from .summation import multiplied
 from .tensor_core import Issue, operand_bytes, shift_rows
@@ -169,7 +177,7 @@ class Multiplication:
             packed = halves.view(np.uint8)
         else:
             packed = words[part.lanes].view(np.uint8)
-        return np.stack([packed & 15, packed >> 4], axis=-1).reshape(len(packed), -1)
+        return nibbles_of(packed)
 
     def _scale_bytes(self, block: _Memories, part: _Part) -> tuple[Any, Any]:
         """Return the scales of each row of A, and for each quarter those of each column of B."""
@@ -201,13 +209,9 @@ class Multiplication:
         return _multiplied(quarters, b * b_scales, kept).reshape(len(a), -1)
 
     def _check_metadata(self, nibbles: Any, shadow: Any) -> None:
-        valid = TF32_METADATA if self.shape.a.format == "tf32" else METADATA
-        for row, group in np.argwhere(~np.isin(nibbles, valid) & (shadow == 0))[:1]:
-            found = f"{nibbles[row, group]:#06b} for group {group} of row {row}"
-            summary = f"{self.site.name} has the metadata {found}, which PTX gives no meaning"
-            hint = "each four bits hold the places of a group's two stored parts, the lower first"
-            parts = [self.site.show(f"in {self.agent}")]
-            self.device.reporter.report("sparse-metadata", self.site, summary, parts, hint)
+        if fault := metadata_fault(nibbles, self.shape.a.format, shadow == 0):
+            summary, parts = f"{self.site.name} {fault}", [self.site.show(f"in {self.agent}")]
+            self.device.reporter.report("sparse-metadata", self.site, summary, parts, METADATA_HINT)
 
     def _flaws(self, shadow: _Memories, part: _Part, columns: Any) -> Any:
         """An element of D is undefined if anything that its row or its column uses is."""
