@@ -8,9 +8,11 @@ from .. import ir
 from ..hw.spaces import Space
 from ..ir import Array, Block, Constant, Effect, Op, Value, Variable
 from ..isa.arithmetic import Division
+from ..isa.atomic import Atomic
 from ..isa.debug import Print
 from ..isa.execution import Sleep
 from ..isa.instruction import Instruction
+from ..isa.memory import Transfer
 from ..isa.undefined import Undef
 
 
@@ -42,7 +44,7 @@ def _gives_undefined(op: Op, instruction: Instruction) -> bool:
         return True
     if isinstance(instruction, Division) and instruction.type.is_integer:
         return not (isinstance(op.operands[1], Constant) and op.operands[1].number)
-    in_global = getattr(instruction, "space", None) is Space.GLOBAL
+    in_global = isinstance(instruction, Transfer | Atomic) and instruction.space is Space.GLOBAL
     return instruction.moved_operands is not None and not in_global
 
 

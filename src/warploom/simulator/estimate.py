@@ -19,6 +19,7 @@ from ..ir import Block, Constant, Effect, Kernel, Op, Value, Variable
 from ..isa.instruction import Instruction
 from ..isa.special import SpecialRegister
 from ..machine.device import LaunchShape
+from .semantics import has_evaluate
 from .translate import trip_count
 
 _MOST_STEPS = 20_000  # For each thread that is followed.
@@ -176,9 +177,6 @@ def _evaluate(operation: ir.Operation, operands: list[Any]) -> Any:
         return None
     if operation.moved_operands and len(operation.moved_operands) == 1:
         return operands[operation.moved_operands[0]]  # A shuffle, as of the warp's index.
-    is_function = type(operation).evaluate is not Instruction.evaluate
-    return (
-        operation.evaluate(*operands)
-        if is_function and operation.effect is not Effect.WRITES
-        else None
-    )
+    if has_evaluate(operation) and operation.effect is not Effect.WRITES:
+        return operation.evaluate(*operands)
+    return None

@@ -23,7 +23,7 @@ from ..machine.checks.reports import Site
 from ..machine.checks.undefined import blend
 from ..machine.lanes import Lanes
 from ..machine.registers import RegisterArray
-from . import analysis, semantics
+from . import analysis, semantics, shadows
 from .bounds import bounded, resolved
 
 _NAMES = {
@@ -102,7 +102,7 @@ class _Translator:
         self._namespace: dict[str, Any] = {
             "blend": blend,
             "declare": RegisterArray.declare,
-            "defined": semantics.defined,
+            "defined": shadows.defined,
             "one": np.uint64(1),
             "trip_count": trip_count,
         }
@@ -243,7 +243,7 @@ class _Translator:
         doubtful = not self._doubtful.isdisjoint((*op.operands, *op.results))
         if semantics.uses_warp(instruction):
             self._announce(op)
-            execute = semantics.guarded_execute(instruction) if doubtful else instruction.execute
+            execute = shadows.guarded_execute(instruction) if doubtful else instruction.execute
             if self._is_recorded:
                 execute = semantics.recorded(instruction, execute)
             if self._check and (op.reads or op.writes):
@@ -255,11 +255,11 @@ class _Translator:
                 call = f"path.meet({arguments}, [{', '.join(operands)}])"
             if isinstance(instruction, Collective) or waits_alone:
                 call, self._draft.waits = f"yield from {call}", True
-        elif type(instruction).evaluate is Instruction.evaluate:
+        elif not semantics.has_evaluate(instruction):
             self._announce(op)
             call = "warp.fail('unsupported', 'compiles for a GPU, but is not simulated')"
         else:
-            evaluate = semantics.guarded_evaluate(instruction) if doubtful else instruction.evaluate
+            evaluate = shadows.guarded_evaluate(instruction) if doubtful else instruction.evaluate
             call = f"{self._bind(op, lambda: evaluate)}({', '.join(operands)})"
         results = ", ".join(map(self._define, op.results))
         self._emit(f"{results} = {call}" if results else call)

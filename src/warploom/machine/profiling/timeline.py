@@ -11,6 +11,7 @@ from functools import partial
 from itertools import takewhile
 from typing import TYPE_CHECKING
 
+from ...errors import SimulationError
 from ..checks.clocks import Agent, Origin
 from ..checks.reports import Site
 from .trace_events import Kind, Span, Track, write_trace
@@ -198,7 +199,7 @@ def _track_of(barrier: Mbarrier) -> Track:
 
 
 def _name_of(error: Exception) -> str:
-    return getattr(error, "rule", "") or type(error).__name__
+    return error.rule if isinstance(error, SimulationError) else type(error).__name__
 
 
 def _is_awaited(access: AsyncAccess) -> bool:
