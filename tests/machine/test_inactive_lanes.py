@@ -25,7 +25,7 @@ def test_a_shuffle_from_a_lane_that_has_returned(mended: Constexpr, values, out)
         out[0] = value
 
 
-@twins("inactive-lane", "a block of 48 threads does not have", arguments=arrays, block=48)
+@twins("inactive-lane", "a CTA of 48 threads does not have", arguments=arrays, block=48)
 def test_a_warp_reduction_in_a_warp_of_16_threads(mended: Constexpr, values, out):
     out[thread()] = arch.warp_reduction_sum(values[thread()], threads_in_group=16 if mended else 32)
 

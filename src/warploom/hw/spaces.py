@@ -6,7 +6,7 @@ from enum import Enum
 
 from ..ir import U32, U64, Type
 
-# As on sm_90: the system keeps the first KiB, and a block's rank is the top byte of an address.
+# As on sm_90: the system keeps the first KiB, and a CTA's rank is the top byte of an address.
 SHARED_START = 0x400
 RANK_SHIFT = 24
 OFFSET_MASK = (1 << RANK_SHIFT) - 1
@@ -17,7 +17,7 @@ SHARED_WINDOW = 0x4000 << 48
 
 
 def in_block(address: int, rank: int) -> int:
-    """Return the same place as a shared address, in another block of the cluster."""
+    """Return the same place as a shared address, in another CTA of the cluster."""
     return address & OFFSET_MASK | rank << RANK_SHIFT
 
 

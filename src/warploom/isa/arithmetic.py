@@ -1,4 +1,4 @@
-"""Sums, products, quotients and extrema of integers and floats.
+"""Addition, multiplication, division and extrema of integers and floats.
 
 Integers wrap. The simplifier never folds constants whose exact result would wrap, so a tree of
 `Add`, `Sub` and `Mul` still tells what Python would have computed; `widen` relies on that.

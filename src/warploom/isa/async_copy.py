@@ -122,7 +122,7 @@ class CopyAsyncArrive(DeviceInstruction):
 
 @dataclass(frozen=True)
 class StoreAsync(DeviceInstruction):
-    """`st.async`: write to a block of the cluster, and count the bytes on an mbarrier there.
+    """`st.async`: write to a CTA of the cluster, and count the bytes on an mbarrier there.
 
     The operands are the address, `count` values of 32 or 64 bits, and the mbarrier's address.
     """

@@ -119,7 +119,8 @@ class Reduce(DeviceInstruction):
     @property
     def operand_types(self) -> tuple[Type, ...]:
         count = 2 if self.operation == "cas" else self.count
-        return (self.space.address_type, *[self.word] * count, *[U64] * self.has_policy)
+        policy = [U64] if self.has_policy else []
+        return (self.space.address_type, *[self.word] * count, *policy)
 
     @property
     def needs(self) -> Target:

@@ -1,4 +1,4 @@
-"""The barriers of a warp, a block and a cluster."""
+"""The barriers of a warp, a CTA and a cluster."""
 
 from __future__ import annotations
 
@@ -28,11 +28,11 @@ class WarpSync(Collective):
         return mask
 
     def execute(self, warp: Warp, mask: Lanes) -> None:
-        """Meeting is all that it does."""
+        """The simulator has already gathered and ordered the lanes."""
 
 
 class BlockBarrier(Collective):
-    """What the instructions on a block's 16 barriers share."""
+    """What the instructions on a CTA's 16 barriers share."""
 
     aligned: bool
     only_computes = False
@@ -55,7 +55,7 @@ class BarrierSync(BlockBarrier):
     """`bar.sync`: arrive at a barrier, and wait for the others.
 
     The operands are S32s: the barrier's number and, if `has_count`, how many threads take part.
-    Without a count the whole block does.
+    Without a count the whole CTA does.
     """
 
     has_count: bool = False
@@ -67,7 +67,7 @@ class BarrierSync(BlockBarrier):
 
     @property
     def operand_types(self) -> tuple[Type, ...]:
-        return (S32,) * (1 + self.has_count)
+        return (S32, S32) if self.has_count else (S32,)
 
     def ptx(self, *operands: str) -> str:
         return f"{self.name} {', '.join(operands)};"
@@ -115,7 +115,7 @@ class BarrierReduce(BlockBarrier):
 
     @property
     def operand_types(self) -> tuple[Type, ...]:
-        return (*[S32] * (1 + self.has_count), PRED)
+        return (S32, S32, PRED) if self.has_count else (S32, PRED)
 
     @property
     def result_types(self) -> tuple[Type, ...]:
@@ -125,13 +125,15 @@ class BarrierReduce(BlockBarrier):
         return f"{self.name}.{'u32' if self.operation == 'popc' else 'pred'} {', '.join(names)};"
 
     def execute(self, warp: Warp, *operands: Lanes) -> Waiting[Lanes]:
-        meeting = warp.block.arrive(warp, *operands[:-1])
-        meeting.voters += warp.mask.bit_count()
-        meeting.ayes += (warp.mask & mask_of(operands[-1])).bit_count()
-        yield from meeting.wait(warp)
+        tally = warp.block.arrive(warp, *operands[:-1])
+        tally.votes += warp.mask.bit_count()
+        tally.true_votes += (warp.mask & mask_of(operands[-1])).bit_count()
+        yield from tally.wait(warp)
         if self.operation == "popc":
-            return np.int32(meeting.ayes)
-        return np.bool_(meeting.ayes == meeting.voters if self.operation == "and" else meeting.ayes)
+            return np.int32(tally.true_votes)
+        return np.bool_(
+            tally.true_votes == tally.votes if self.operation == "and" else tally.true_votes
+        )
 
 
 class ClusterBarrier(Collective):

@@ -171,7 +171,7 @@ class MulHigh64(OnIntegers, Binary):
 
 
 class OfThreeWords(OnIntegers):
-    """An instruction that makes a U32 of three."""
+    """An instruction that makes a U32 from three U32s."""
 
     operand_types = (U32, U32, U32)
     result_types = (U32,)
@@ -326,5 +326,5 @@ class HalfDotProduct(DotProduct):
 
     def compute(self, a: int, b: int, total: int) -> int:
         half, byte = S16 if self.a_signed else U16, S8 if self.b_signed else U8
-        b >>= 16 * self.high
+        b >>= 16 if self.high else 0
         return total + sum(int(half.wrap(a >> 2 * at) * byte.wrap(b >> at)) for at in (0, 8))

@@ -2,7 +2,7 @@
 
 Each lane that runs one of these starts a copy of its own. Shared addresses are U32s, global ones
 and those of tensor maps U64s, and sizes and coordinates S32s. Coordinates go from the innermost
-dimension out. With `multicast` there is a U16 mask of the receiving blocks after the other
+dimension out. With `multicast` there is a U16 mask of the receiving CTAs after the other
 operands, and with `has_policy` a U64 cache policy at the very end.
 """
 
@@ -228,7 +228,7 @@ class TensorLoad(TensorCopy):
     The operands are the destination, the tensor map, `rank` coordinates and the mbarrier; for
     `im2col`, then `rank - 2` U16 offsets of the filter's tap (W, H, D). With a `cta_group` of
     2 the mbarrier may lie in the destination's peer; a multicast signals, in each pair that it
-    writes to, the block that is even or odd as the mbarrier's is.
+    writes to, the CTA that is even or odd as the mbarrier's is.
     """
 
     multicast: bool = False

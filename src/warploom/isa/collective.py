@@ -42,14 +42,14 @@ class MaskedCollective(Collective):
         return 5
 
 
-def _in_each_team(warp: Warp, mask: Lanes, type: Type, compute: Callable[[int], Any]) -> Lanes:
-    """Give each lane `compute(team)`, where its team is the active lanes that name its mask."""
-    teams = group_lanes(warp.mask, mask).values()
-    if len(teams) == 1:
+def _in_each_group(warp: Warp, mask: Lanes, type: Type, compute: Callable[[int], Any]) -> Lanes:
+    """Give each lane `compute(group)`, where its group is the active lanes that name its mask."""
+    groups = group_lanes(warp.mask, mask).values()
+    if len(groups) == 1:
         return type.dtype.type(compute(warp.mask))
     results = np.zeros(WARP_SIZE, type.dtype)
-    for team in teams:
-        results[flags_of(team)] = compute(team)
+    for group in groups:
+        results[flags_of(group)] = compute(group)
     return results
 
 
@@ -66,7 +66,7 @@ class Elect(MaskedCollective):
         return f"elect.sync {leader}|{elected}, {mask};"
 
     def execute(self, warp: Warp, mask: Lanes) -> tuple[Lanes, Lanes]:
-        leader = _in_each_team(warp, mask, S32, first_lane)
+        leader = _in_each_group(warp, mask, S32, first_lane)
         return leader, leader == LANE_IDS
 
 
@@ -146,7 +146,7 @@ def _note_inactive(warp: Warp, lane: int) -> None:
     """A shuffle from a lane that takes no part gives an undefined value, which may go unused."""
     shape = warp.block.cluster.shape
     if warp.agent.index * WARP_SIZE + lane >= shape.threads:
-        reason = f"a block of {shape.threads} threads does not have in this warp"
+        reason = f"a CTA of {shape.threads} threads does not have in this warp"
     elif warp.alive >> lane & 1:
         reason = "the mask leaves out"
     else:
@@ -178,11 +178,11 @@ class Vote(MaskedCollective):
         return f"{self.name}.{'b32' if self.mode == 'ballot' else 'pred'} {d}, {a}, {mask};"
 
     def execute(self, warp: Warp, predicate: Lanes, mask: Lanes) -> Lanes:
-        def count(team: int) -> int:
-            ayes = team & mask_of(predicate)
-            return {"all": ayes == team, "uni": ayes in (0, team)}.get(self.mode, ayes)
+        def count(group: int) -> int:
+            votes = group & mask_of(predicate)
+            return {"all": votes == group, "uni": votes in (0, group)}.get(self.mode, votes)
 
-        return _in_each_team(warp, mask, self.result_types[0], count)
+        return _in_each_group(warp, mask, self.result_types[0], count)
 
 
 @dataclass(frozen=True)
@@ -235,7 +235,7 @@ class Match(MaskedCollective):
             alike[flags_of(lanes)] = lanes
         if self.mode == "any":
             return alike
-        agree = alike == _in_each_team(warp, mask, U32, lambda team: team)
+        agree = alike == _in_each_group(warp, mask, U32, lambda group: group)
         return alike * agree, agree
 
 
@@ -267,11 +267,11 @@ class WarpReduce(MaskedCollective):
         return f"{self.name}.{type} {d}, {a}, {mask};"
 
     def execute(self, warp: Warp, value: Lanes, mask: Lanes) -> Lanes:
-        def combine(team: int) -> Any:
-            values = every_lane(value)[flags_of(team)]
+        def combine(group: int) -> Any:
+            values = every_lane(value)[flags_of(group)]
             return _REDUCTIONS[self.operation].reduce(values, dtype=self.type.dtype)
 
-        return _in_each_team(warp, mask, self.type, combine)
+        return _in_each_group(warp, mask, self.type, combine)
 
 
 @dataclass(frozen=True)
@@ -303,6 +303,6 @@ class FloatWarpReduce(MaskedCollective):
     def execute(self, warp: Warp, value: Lanes, mask: Lanes) -> Lanes:
         extremum = FloatExtremum(F32, self.operation == "max", self.propagates_nan)
         values = every_lane(np.abs(value) if self.magnitudes else value)
-        return _in_each_team(
-            warp, mask, F32, lambda team: reduce(extremum.evaluate, values[flags_of(team)])
+        return _in_each_group(
+            warp, mask, F32, lambda group: reduce(extremum.evaluate, values[flags_of(group)])
         )

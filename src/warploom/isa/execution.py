@@ -12,7 +12,7 @@ from .spelling import one_of
 
 @dataclass(frozen=True)
 class SetMaxRegisters(Collective):
-    """`setmaxnreg`: give registers back to the block's pool, or wait to take more from it."""
+    """`setmaxnreg`: give registers back to the CTA's pool, or wait to take more from it."""
 
     count: int
     increase: bool

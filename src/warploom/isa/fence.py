@@ -17,7 +17,7 @@ from .spelling import SCOPES, flag, one_of
 class Fence(DeviceInstruction):
     """`fence`. `order` is "sc", "acq_rel", "acquire" or "release".
 
-    With `shared_only` it is `.sync_restrict`: it releases only the block's shared memory, or
+    With `shared_only` it is `.sync_restrict`: it releases only the CTA's shared memory, or
     acquires only the cluster's. The simulator lets it order global memory too.
     """
 

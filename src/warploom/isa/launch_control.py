@@ -21,7 +21,7 @@ from .spelling import flag, one_of
 class TryCancel(DeviceInstruction):
     """Ask to cancel a cluster. The operands are the shared addresses of response and mbarrier.
 
-    The mbarrier receives 16 bytes. With `multicast` every block of the cluster is answered.
+    The mbarrier receives 16 bytes. With `multicast` every CTA of the cluster is answered.
     """
 
     multicast: bool = False
@@ -75,14 +75,14 @@ class IsCancelled(CancelQuery):
         return self._query("is_canceled.pred", d, low, high)
 
     def _answer(self, warp: Warp, is_cancelled: bool, first_block: tuple[int, ...]) -> int:
-        if not (is_cancelled or warp.block.refusal):
-            warp.block.refusal = warp.site.show(f"saw that in {warp.agent}")
+        if not (is_cancelled or warp.block.failed_cancel):
+            warp.block.failed_cancel = warp.site.show(f"saw that in {warp.agent}")
         return is_cancelled
 
 
 @dataclass(frozen=True)
 class CancelledBlock(CancelQuery):
-    """Give the index along an `axis` of the cancelled cluster's first block, if there is one."""
+    """Give the index along an `axis` of the cancelled cluster's first CTA, if there is one."""
 
     axis: str
 

@@ -228,7 +228,7 @@ class MbarrierTest(PhaseQuery):
 
     @property
     def operand_types(self) -> tuple[Type, ...]:
-        return (*super().operand_types, *[U32] * self.has_time_limit)
+        return (*super().operand_types, *([U32] if self.has_time_limit else []))
 
     def ptx(self, d: str, address: str, *rest: str) -> str:
         return self._query(d, address, ", ".join(rest))

@@ -360,9 +360,9 @@ class FromGeneric(AddressConversion):
 
 @dataclass(frozen=True)
 class MapToBlock(DeviceInstruction):
-    """`mapa`: the same place in the shared memory of another block of the cluster.
+    """`mapa`: the same place in the shared memory of another CTA of the cluster.
 
-    The operands are an address in `space`, SHARED_CLUSTER or GENERIC, and the block's S32 rank.
+    The operands are an address in `space`, SHARED_CLUSTER or GENERIC, and the CTA's S32 rank.
     """
 
     space: Space = Space.SHARED_CLUSTER

@@ -106,7 +106,7 @@ def _extent(kernel: Kernel, register: str, axis: str) -> Facts:
 
 @dataclass(frozen=True)
 class SharedBase(DeviceInstruction):
-    """The shared::cta address of the block's dynamic shared memory, a multiple of 1024."""
+    """The shared::cta address of the CTA's dynamic shared memory, a multiple of 1024."""
 
     name = "shared memory"
     result_types = (U32,)

@@ -1,7 +1,7 @@
 """The work that one thread gives to Blackwell's tensor cores, and its commits and fences.
 
 Each lane that runs one of these issues it. Addresses in tensor memory are U32s, and descriptors
-of matrices in shared memory U64s. With a `cta_group` of 2 the work is done in both blocks of a
+of matrices in shared memory U64s. With a `cta_group` of 2 the work is done in both CTAs of a
 pair, each with its own memories at the same addresses.
 """
 
@@ -39,7 +39,7 @@ _NOT_IN_FAMILIES = AnyOf("sm_100a", "sm_103a", "sm_110a")
 
 
 class TensorCoreInstruction(DeviceInstruction):
-    """An instruction for the tensor cores of one block or of a pair."""
+    """An instruction for the tensor cores of one CTA or of a pair."""
 
     cta_group: int
 
@@ -62,7 +62,7 @@ class Umma(TensorCoreInstruction):
     The operands are D's address; A's descriptor, or its address if `a_in_tmem`; B's descriptor;
     if `sparse`, the metadata's address; the U32 instruction descriptor; with a `scale_block`, the
     addresses of the scales of A and of B; a predicate that says whether to add D; and if it
-    `masks_lanes`, four U32s for each block, with a bit for each lane to leave as it is.
+    `masks_lanes`, four U32s for each CTA, with a bit for each lane to leave as it is.
     D is first divided by 2 to the power `d_shift`. A `collector` of "fill" lets the hardware keep
     A, and "use" or "lastuse" lets it reuse that one. If it `shifts_a`, each row of A then moves to
     the lane before it in its quarter.
@@ -109,8 +109,8 @@ class Umma(TensorCoreInstruction):
         )
         require(
             not any(extras) if self.is_weight_stationary else not self.masks_columns,
-            "tcgen05.mma.ws is for one block, alone masks columns, and has no scales, lane masks "
-            "or shifts",
+            "tcgen05.mma.ws is for one CTA and has no scales, lane masks or shifts; "
+            "no other MMA masks columns",
         )
 
     @property
@@ -132,7 +132,8 @@ class Umma(TensorCoreInstruction):
     @property
     def operand_types(self) -> tuple[Type, ...]:
         words = (2 if self.sparse else 1) + (2 if self.scale_block else 0)
-        masks = [U32] * 4 * self.cta_group if self.masks_lanes else [U64] * self.masks_columns
+        masks = [U32] * 4 * self.cta_group if self.masks_lanes else []
+        masks += [U64] if self.masks_columns else []
         return (U32, U32 if self.a_in_tmem else U64, U64, *[U32] * words, PRED, *masks)
 
     @property
@@ -154,7 +155,9 @@ class Umma(TensorCoreInstruction):
         mnemonic += qualifier(self.collector, f"collector::{buffer}::")
         rest = iter(names)
         operands = [f"[{d}]", f"[{a}]" if self.a_in_tmem else a, b]
-        operands += [f"[{next(rest)}]" for _ in range(self.sparse)] + [next(rest)]
+        if self.sparse:
+            operands.append(f"[{next(rest)}]")
+        operands.append(next(rest))
         if self.scale_block:
             operands += [f"[{next(rest)}]", f"[{next(rest)}]"]
         accumulates, *masks = rest
@@ -168,8 +171,9 @@ class Umma(TensorCoreInstruction):
             metadata = rest.pop(0) if self.sparse else None
             at = 3 if self.scale_block else 1
             column_mask = rest.pop() if self.masks_columns else 0
-            numbers = Operands(d, a, b, metadata, rest[0], rest[1:at], rest[at], rest[at + 1 :])
-            Multiplication(warp, self._form, numbers._replace(column_mask=column_mask))
+            descriptor, scales, (accumulates, *lane_masks) = rest[0], rest[1:at], rest[at:]
+            numbers = (d, a, b, metadata, descriptor, scales, accumulates, lane_masks, column_mask)
+            Multiplication(warp, self._form, Operands(*numbers))
 
 
 @dataclass(frozen=True)
@@ -239,7 +243,7 @@ class UmmaCommit(TensorCoreInstruction):
     """`tcgen05.commit`: arrive on an mbarrier once the thread's MMAs and copies so far are done.
 
     The operands are its U32 address in shared::cluster and, with `multicast`, a U16 mask of the
-    blocks on whose barriers at that place to arrive.
+    CTAs on whose barriers at that place to arrive.
     """
 
     cta_group: int = 1

@@ -1,7 +1,7 @@
 """Blackwell's tensor memory: allocating it, and moving data between it and registers.
 
 It has 128 lanes of 512 columns of 32 bits. An address is a U32: the lane times 2^16, plus the
-column. A `cta_group` of 2 means that a pair of blocks does the instruction together.
+column. A `cta_group` of 2 means that a pair of CTAs does the instruction together.
 """
 
 from __future__ import annotations
@@ -45,7 +45,7 @@ class TmemCollective(Collective):
 
 @dataclass(frozen=True)
 class TmemManagement(TmemCollective):
-    """What the instructions of allocation share. One warp of each block of the group runs them."""
+    """What the instructions of allocation share. One warp of each CTA of the group runs them."""
 
     cta_group: int = 1
 
@@ -92,7 +92,7 @@ class FreeTmem(TmemManagement):
 
 @dataclass(frozen=True)
 class RelinquishTmem(TmemManagement):
-    """Promise that the block allocates no more, so that another on its SM may."""
+    """Promise that the CTA allocates no more, so that another on its SM may."""
 
     name = "tcgen05.relinquish_alloc_permit"
 

@@ -14,7 +14,7 @@ from ..machine.lanes import LANE_IDS
 from ..machine.mma.descriptors import MatrixOperand
 from ..machine.mma.formats import decode, format_of
 from ..machine.mma.summation import multiplied
-from ..machine.mma.warpgroup import Product
+from ..machine.mma.warpgroup import Arithmetic
 from .instruction import Collective, Lanes, require
 from .spelling import flag, one_of
 
@@ -118,12 +118,12 @@ class Wgmma(WarpgroupInstruction):
         *descriptors, accumulates = (warp.uniform(operand) for operand in operands)
         b = MatrixOperand(descriptors[-1], self.transpose_b)
         a = self.a or MatrixOperand(descriptors[0], self.transpose_a)
-        warp.warpgroup.multiply(warp, self._product, a, b, self.d, accumulates)
+        warp.warpgroup.multiply(warp, self._arithmetic, a, b, self.d, accumulates)
 
     @cached_property
-    def _product(self) -> Product:
+    def _arithmetic(self) -> Arithmetic:
         a_places = _fragment(4 // self.a_type.bytes, self.k)
-        return Product(self.n, self.d_type.dtype, a_places, _fragment(2, self.n), self._multiply)
+        return Arithmetic(self.n, self.d_type.dtype, a_places, _fragment(2, self.n), self._multiply)
 
     def _multiply(self, a: Any, b: Any, d: Any) -> Any:
         """Return the new D, given the bytes of A's rows and B's columns, and the old D or None."""

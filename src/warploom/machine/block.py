@@ -1,4 +1,4 @@
-"""Blocks and clusters: their warps, and what those share."""
+"""CTAs and clusters: their warps, and what those share."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ _PARTS = (
 
 
 class Cluster:
-    """Blocks that start together, from `first` on. Without clusters, each block is one."""
+    """CTAs that start together, from `first` on. Without clusters, each CTA is one."""
 
     def __init__(self, device: Device, shape: LaunchShape, first: tuple[int, ...]) -> None:
         self.device = device
@@ -49,15 +49,15 @@ class Cluster:
         self.blocks = [Block(self, rank, place[::-1]) for rank, place in enumerate(places)]
 
     def ranks_in(self, warp: Warp, mask: int) -> tuple[int, ...]:
-        """Return the ranks of the blocks that a multicast's mask names."""
+        """Return the ranks of the CTAs that a multicast's mask names."""
         count = len(self.blocks)
         if not 0 < mask < 1 << count:
-            warp.fail("invalid-operand", f"has the mask {mask:#b}, in a cluster of {count} blocks")
+            warp.fail("invalid-operand", f"has the mask {mask:#b}, in a cluster of {count} CTAs")
         return lanes_in(mask)
 
 
 class Block:
-    """A block of threads, at `place` in its cluster."""
+    """A CTA of threads, at `place` in its cluster."""
 
     def __init__(self, cluster: Cluster, rank: int, place: tuple[int, ...]) -> None:
         self.cluster = cluster
@@ -75,7 +75,7 @@ class Block:
         self.observed = NOTHING
         # The bytes of each tensor map in global memory as of its last acquiring fence.
         self.tensor_maps: dict[int, bytes] = {}
-        self.refusal = ""  # Where it has seen a request to cancel a cluster fail.
+        self.failed_cancel = ""  # Where it has seen a request to cancel a cluster fail.
         self.live_warps = shape.warps
         self.warps = [
             Warp(
@@ -102,7 +102,7 @@ class Block:
         return TensorCore()
 
     def group(self, warp: Warp, size: int) -> list[Block]:
-        """Return this block alone, or its pair, for an instruction whose `cta_group` is `size`."""
+        """Return this CTA alone, or its pair, for an instruction whose `cta_group` is `size`."""
         first = self.device.first_cta_group = self.device.first_cta_group or (size, warp.site)
         if size != first[0]:
             hint = "give every tcgen05 instruction of a kernel the same one"
@@ -110,7 +110,7 @@ class Block:
             warp.fail("cta-group", f"has cta_group {size}, unlike an earlier one", hint, also=other)
         blocks = self.cluster.blocks
         if len(blocks) % size:
-            fault = f"is for a pair of blocks, but the cluster has {len(blocks)}"
+            fault = f"is for a pair of CTAs, but the cluster has {len(blocks)}"
             warp.fail("cta-group", fault, "launch with an even cluster, such as cluster=(2, 1, 1)")
         return blocks[self.rank - self.rank % size :][:size]
 
@@ -123,7 +123,7 @@ class Block:
         return self._warpgroups[number]
 
     def special(self, register: str) -> Lanes:
-        """Return a special register that the block's threads share."""
+        """Return a special register that the CTA's threads share."""
         value = self._specials.get(register)
         if value is None:
             if register.startswith(("clock", "globaltimer")):
@@ -146,7 +146,7 @@ class Block:
         return self.number % self.device.options.multiprocessors if vector == "smid" else self.rank
 
     def arrive(self, warp: Warp, barrier: Lanes, count: Lanes = None) -> NamedRound:
-        """Count a warp at one of the block's barriers, which is for `count` threads or for all."""
+        """Count a warp at one of the CTA's barriers, which is for `count` threads or for all."""
         number, threads = warp.uniform(barrier), None if count is None else warp.uniform(count)
         if not 0 <= number < _BARRIERS:
             warp.fail("invalid-operand", f"names barrier {number}, but they are numbered 0 to 15")
@@ -191,7 +191,7 @@ class Block:
             self.device.end_cluster(cluster)
 
     def dissolve(self) -> None:
-        """Break the cycles of references, so that a block's memories are freed when it ends."""
+        """Break the cycles of references, so that a CTA's memories are freed when it ends."""
         self.shared.barriers.clear()
         for warp in self.warps:
             warp.registers.clear()

@@ -56,7 +56,7 @@ class LaunchShape:
 
     @cached_property
     def registers(self) -> list[dict[str, Lanes]]:
-        """For each warp of a block, the special registers that are the same in every block."""
+        """For each warp of a CTA, the special registers that are the same in every CTA."""
         numbers = {
             "cluster_nctarank": prod(self.cluster),
             "nsmid": self.multiprocessors,

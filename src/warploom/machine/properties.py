@@ -21,7 +21,7 @@ class Properties:
     multiprocessors: int
 
     def blocks_per_multiprocessor(self, threads: int, shared_bytes: int) -> int:
-        """Return how many blocks fit on one SM. Registers are not counted."""
+        """Return how many CTAs fit on one SM. Registers are not counted."""
         by_memory = (self.target.shared_memory_bytes + SHARED_START) // (
             shared_bytes + SHARED_START
         )
@@ -33,7 +33,7 @@ class Properties:
         threads: int = MAX_THREADS,
         shared_bytes: int | None = None,
     ) -> int:
-        """Return how many clusters run at once: at least one, and by default a block an SM."""
+        """Return how many clusters run at once: at least one, and by default a CTA an SM."""
         if shared_bytes is None:
             shared_bytes = self.target.shared_memory_bytes
         blocks = self.multiprocessors * self.blocks_per_multiprocessor(threads, shared_bytes)

@@ -1,4 +1,4 @@
-"""The registers that a block's warps trade with `setmaxnreg`."""
+"""The registers that a CTA's warps trade with `setmaxnreg`."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ class RegisterPool:
 
         while count - held > self._free:
             most = self._start * len(self._requests) // WARPGROUP_WARPS
-            hint = f"the counts of the block's warpgroups may add up to {most} at most"
+            hint = f"the counts of the CTA's warpgroups may add up to {most} at most"
             yield Wait(self._queue, explain, hint, "register-budget")
         self._free -= count - held
         warp.device.changed()

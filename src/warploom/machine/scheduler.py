@@ -11,8 +11,8 @@ from .options import Options
 if TYPE_CHECKING:
     from .warp import Warp
 
-# How often what a schedule starves runs all the same, so that those who poll for it get on.
-_MERCY = 1 / 512
+# The chance that a starved task runs anyway, so that a loop which polls for it can end.
+_STARVED_CHANCE = 1 / 512
 
 
 class Task(Protocol):
@@ -25,7 +25,7 @@ class Task(Protocol):
 
 
 class Scheduler:
-    """Picks at random among the favoured, and among the starved only when there are none."""
+    """Picks a ready task at random. One that the schedule starves mostly waits for all others."""
 
     def __init__(self, options: Options) -> None:
         self.random = Random(options.seed).random
@@ -57,7 +57,9 @@ class Scheduler:
         """Take some steps. Returns False if it stops because nothing is ready."""
         favoured, starved, random = self._favoured, self._starved, self.random
         for _ in range(steps):
-            ready = starved if not favoured or (starved and random() < _MERCY) else favoured
+            ready = (
+                starved if not favoured or (starved and random() < _STARVED_CHANCE) else favoured
+            )
             if not ready:
                 return False
             position = int(random() * len(ready))

@@ -161,7 +161,7 @@ class Warp:
         return accesses.update(self, space, address, size, change, order, scope, reads)
 
     def who(self, lanes: int | None = None) -> str:
-        """Name some lanes, by default the active ones, with their warp and block."""
+        """Name some lanes, by default the active ones, with their warp and CTA."""
         return f"{self.agent}, {spell_lanes(self.mask if lanes is None else lanes)}{self.activity}"
 
     def fail(

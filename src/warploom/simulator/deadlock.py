@@ -61,8 +61,8 @@ def deadlock_error(device: Device, paths: Iterable[DivergentPath]) -> Simulation
     hint = cause.hint
     if cause.rule == "endless-spin" and (unstarted := device.backlog.blocks):
         hint = (
-            f"{unstarted} blocks can't start until others end; a grid that waits on all of its "
-            "blocks must fit the device, which simulate(multiprocessors=...) enlarges"
+            f"{unstarted} CTAs can't start until others end; a grid that waits on all of its "
+            "CTAs must fit the device, which simulate(multiprocessors=...) enlarges"
         )
     return device.reporter.error(cause.rule, _SUMMARIES[cause.rule], parts, hint)
 

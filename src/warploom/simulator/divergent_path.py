@@ -25,7 +25,7 @@ from .translate import Program, Spin
 
 _NOWHERE = 1 << 60
 _LONGEST_TURN = 4000  # In units of work.
-_PATIENCE = 64  # How often a loop may poll before the lanes that it holds up go their own way.
+_POLLS_BEFORE_SPLIT = 64  # After so many turns of a loop that polls, parked lanes run on their own.
 _CONVERGE = "move it out of the branch, or make the condition the same for the whole warp"
 _SPINNING = Wait(
     [],
@@ -196,7 +196,7 @@ class DivergentPath:
             warp.site = spin.site
             yield wait._replace(queue=device.spinning, rule="endless-spin")
         elif spin.polls:
-            if count == _PATIENCE:
+            if count == _POLLS_BEFORE_SPLIT:
                 self.split()
             yield None
 
@@ -205,46 +205,46 @@ class DivergentPath:
     ) -> Waiting[Any]:
         """Run a `.sync` instruction, once all the lanes that it names are at it."""
         warp = self.warp
-        lanes, teams = warp.mask, self._teams(instruction, operands)
-        members = reduce(or_, teams)
-        party: list[_Arrival] = []
+        lanes, masks = warp.mask, self._member_masks(instruction, operands)
+        members = reduce(or_, masks)
+        arrivals: list[_Arrival] = []
         if members & warp.alive & ~lanes:
             arrival = _Arrival(instruction, warp.site, operands, lanes, members)
-            party = yield from self._gather(arrival)
-            if not party:
+            arrivals = yield from self._gather(arrival)
+            if not arrivals:
                 return arrival.results[0]
-            for other in party:
+            for other in arrivals:
                 operands = [blend(other.lanes, *pair) for pair in zip(other.operands, operands)]
                 warp.mask |= other.lanes
-            teams = self._teams(instruction, operands)
+            masks = self._member_masks(instruction, operands)
         if instruction.needs_whole_warp and warp.mask != FULL_MASK:
             absent = spell_lanes(FULL_MASK ^ warp.mask)
             warp.report("partial-warp", f"needs all 32 lanes, but the warp is without {absent}")
         if warp.order.views:
-            for team in teams:
-                warp.order.meet(team & warp.mask)
+            for mask in masks:
+                warp.order.meet(mask & warp.mask)
         results = execute(warp, *operands)
         if isinstance(results, GeneratorType):
             results = yield from results
         if instruction.needs_whole_warp and warp.order.views:
             warp.order.meet(warp.mask)  # Its accesses are the whole warp's, not single lanes'.
-        for other in party:
+        for other in arrivals:
             other.results.append(results)
             warp.device.scheduler.wake(other.queue)
         warp.mask = lanes
         return results
 
-    def _teams(self, instruction: Collective, operands: Sequence[Any]) -> list[int]:
+    def _member_masks(self, instruction: Collective, operands: Sequence[Any]) -> list[int]:
         """Return the masks that the running lanes name."""
         warp, members = self.warp, instruction.members(*map(value_of, operands))
         groups = (
             {(members,): warp.mask} if isinstance(members, int) else group_lanes(warp.mask, members)
         )
-        for (team,), lanes in groups.items():
-            if lanes & ~team and not isinstance(members, int):
-                fault = f"is run by lanes that its mask, {team & FULL_MASK:#010x}, leaves out"
-                warp.report("partial-warp", fault, "name every lane that runs it", lanes & ~team)
-        return [team & FULL_MASK for (team,) in groups]
+        for (mask,), lanes in groups.items():
+            if lanes & ~mask and not isinstance(members, int):
+                fault = f"is run by lanes that its mask, {mask & FULL_MASK:#010x}, leaves out"
+                warp.report("partial-warp", fault, "name every lane that runs it", lanes & ~mask)
+        return [mask & FULL_MASK for (mask,) in groups]
 
     def _gather(self, arrival: _Arrival) -> Waiting[list[_Arrival]]:
         """Return all the arrivals that make up the instruction, or none if another has run it."""
@@ -258,29 +258,29 @@ class DivergentPath:
         warp.device.changed()
 
         def explain() -> str:
-            return f"waits for {spell_lanes(self._party(arrival)[1])}, which it names"
+            return f"waits for {spell_lanes(self._matching(arrival)[1])}, which it names"
 
         while not arrival.results:
             if self._arrival:
-                party, absent = self._party(arrival)
+                arrivals, absent = self._matching(arrival)
                 if not absent:
                     for sibling in self._siblings:
-                        if sibling._arrival in party:
+                        if sibling._arrival in arrivals:
                             sibling._arrival = None
-                    return party
+                    return arrivals
             yield Wait(arrival.queue, explain, _CONVERGE, "partial-warp", is_symptom=True)
         return []
 
-    def _party(self, arrival: _Arrival) -> tuple[list[_Arrival], int]:
+    def _matching(self, arrival: _Arrival) -> tuple[list[_Arrival], int]:
         """Return the arrivals that belong with one, and the lanes that they still wait for."""
-        party, lanes, members = [arrival], arrival.lanes, arrival.members
+        arrivals, lanes, members = [arrival], arrival.lanes, arrival.members
         alike = [
             other
             for sibling in self._siblings
             if (other := sibling._arrival) and other.instruction == arrival.instruction
         ]
         while joining := [other for other in alike if other.lanes & members & ~lanes]:
-            party += joining
+            arrivals += joining
             for other in joining:
                 lanes, members = lanes | other.lanes, members | other.members
-        return party, members & self.warp.alive & ~lanes
+        return arrivals, members & self.warp.alive & ~lanes

@@ -33,7 +33,7 @@ class _Leave(Exception):
 
 
 def estimate_work(kernel: Kernel, shape: LaunchShape, arguments: Sequence[Any]) -> int:
-    """Return about how much work a launch is, from a warp of each warpgroup in a middle block."""
+    """Return about how much work a launch is, from a warp of each warpgroup in a middle CTA."""
     work = 0
     middle = [extent // 2 for extent in shape.grid]
     for first in range(0, shape.warps, WARPGROUP_WARPS):

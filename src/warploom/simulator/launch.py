@@ -28,7 +28,7 @@ from .progress import ProgressBar
 from .translate import translate
 
 _STEPS_IN_A_BATCH = 16
-_BATCHES_OF_PATIENCE = 512
+_BATCHES_BEFORE_SPLIT = 512
 _WORK_TO_FIND_A_RACE = 1_000_000
 
 _shape_of = lru_cache(maxsize=64)(LaunchShape)
@@ -139,7 +139,7 @@ def _run(device: Device, living: dict[DivergentPath, None], progress: ProgressBa
                 raise deadlock_error(device, living)
             for path in holding:
                 path.split()
-        elif batch % _BATCHES_OF_PATIENCE == 0:
+        elif batch % _BATCHES_BEFORE_SPLIT == 0:
             # Lanes that have waited all this while may be waiting for those that they hold up.
             for path, wait in waits.items():
                 if path.wait is wait:

@@ -30,9 +30,9 @@ class ProgressBar:
             return
         device, bar = self._device, self._bar or self._open()
         blocks = prod(device.shape.grid)
-        # Persistent blocks all end at the end, so the work tells more than their number.
+        # Persistent CTAs all end at the end, so the work tells more than their number.
         done = max(device.blocks_ended / blocks, min(device.work / max(self._estimate, 1), 0.99))
-        bar.update(bar.task_ids[0], completed=done, blocks=f"{device.blocks_ended}/{blocks} blocks")
+        bar.update(bar.task_ids[0], completed=done, blocks=f"{device.blocks_ended}/{blocks} CTAs")
 
     def _open(self) -> Progress:
         from rich import console, progress  # Most launches are over before this is worth its time.

@@ -94,7 +94,7 @@ def guarded_execute(instruction: Instruction) -> Callable[..., Any]:
         if isinstance(instruction, Pure):
             return _shadow_lanewise(instruction, operands, value_of(results))
         if isinstance(instruction, Vote | Match | WarpReduce):
-            return _shadow_teams(warp, instruction, operands, results)
+            return _shadow_collective(warp, instruction, operands, results)
         # Lanes may feed one another, so only what they all lack is surely lacking in the result.
         everywhere = np.all(_wholly_undefined(operands) | ~warp.active)
         everywhere &= not isinstance(results, tuple)
@@ -124,7 +124,7 @@ def _are_defined(warp: Warp, operands: Sequence[Any]) -> bool:
     return not any(warp.mask & mask_of(bits_of(shadow_of(each)) != 0) for each in operands)
 
 
-def _shadow_teams(
+def _shadow_collective(
     warp: Warp, instruction: Vote | Match | WarpReduce, operands: Sequence[Any], results: Any
 ) -> Any:
     """Mark the results of an instruction that combines the values of all its members."""

@@ -93,7 +93,7 @@ def test_lanes_may_store_only_the_same_value_to_one_place(mended: Constexpr, out
     out[thread() // 2] = thread() // 2 if mended else thread()
 
 
-@twins("data-race", "[0]", "blocks run in any order", arguments=one_tensor, grid=40, block=1)
+@twins("data-race", "[0]", "CTAs run in any order", arguments=one_tensor, grid=40, block=1)
 def test_blocks_may_store_only_the_same_value_to_one_place(mended: Constexpr, out):
     out[0] = 7 if mended else block()
 

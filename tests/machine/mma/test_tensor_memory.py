@@ -404,7 +404,7 @@ def test_mixed_groups(mended):
 
 
 def test_a_pair_needs_an_even_cluster():
-    with breaks("cta-group", "for a pair of blocks, but the cluster has 1", "cluster=(2, 1, 1)"):
+    with breaks("cta-group", "for a pair of CTAs, but the cluster has 1", "cluster=(2, 1, 1)"):
         simulate(cute.kernel(lambda: op(RelinquishTmem(2)), preprocess=False), grid=2)
 
 
@@ -431,7 +431,7 @@ def test_a_peer_that_does_not_wait_for_the_pairs_mma(mended):
     free(d, 32, 2)
 
 
-@pair_twins("async-race", "let only the even block do so")
+@pair_twins("async-race", "let only the even CTA do so")
 def test_an_mma_that_both_blocks_of_a_pair_issue(mended):
     matrix, d, done = ones(), allocated(32, 2), initialised(1)
     if thread() == 0 and (rank() == 0 or not mended):

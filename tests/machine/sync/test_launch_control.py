@@ -20,7 +20,7 @@ def ask(response, answered):
         op(TryCancel(), response, answered)
 
 
-@twins("launch-control", "after this block has seen a request fail", "op(IsCancelled()")
+@twins("launch-control", "after this CTA has seen a request fail", "op(IsCancelled()")
 def test_asking_again_after_a_refusal(mended):
     response, answered = shared(cute.Uint64, 2), initialised(1)
     ask(response, answered)

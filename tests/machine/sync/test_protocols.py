@@ -101,7 +101,7 @@ def test_a_spin_on_a_block_that_cannot_start_says_so():
                 pass
         arch.sync_threads()
 
-    with breaks("endless-spin", "1 blocks can't start", "multiprocessors"):
+    with breaks("endless-spin", "1 CTAs can't start", "multiprocessors"):
         simulate(kernel, zeros(1), grid=9, block=1024)
     simulate(kernel, zeros(1), grid=9, block=1024, multiprocessors=5, cooperative=True)
 

@@ -65,7 +65,9 @@ def _mma(s: Statement) -> None:
     block, operands = _scale_block(s, kind), [s.read_address(U32)]
     a_in_tmem = s.next_starts_with("[")
     operands += [s.read_address(U32) if a_in_tmem else s.read(U64), s.read(U64)]
-    operands += [*[s.read_address(U32) for _ in range(sparse)], s.read(U32)]
+    if sparse:
+        operands.append(s.read_address(U32))
+    operands.append(s.read(U32))
     operands += [s.read_address(U32) for _ in range(2 if block else 0)]
     masks = s.read_vector(U32) if s.next_starts_with("{") else []
     operands += [s.read(PRED), *masks]

@@ -40,7 +40,7 @@ class Origin:
 
 @dataclass(eq=False, slots=True)
 class Agent:
-    """A warp, as history remembers it: number `index` in its block, and `slot` in its cluster."""
+    """A warp, as history remembers it: number `index` in its CTA, and `slot` in its cluster."""
 
     origin: Origin
     block: tuple[int, int, int]
@@ -76,7 +76,7 @@ def merge_exports(a: Exports, b: Exports) -> Exports:
 
 
 class Clock:
-    """Knowledge, which is never changed once it is shared.
+    """A vector clock. It is never changed once it is shared.
 
     `local` is indexed by row, warp and lane. `fenced_remote` is `remote` as of a proxy fence.
     """
@@ -129,7 +129,8 @@ class Clock:
         if agent.origin is home and self.local is not None:
             known = mask_of(self.local[row, agent.slot] >= time)
         if export := self.remote.get(agent.origin):
-            known |= mask_of(export.rows[int(row is Row.GLOBAL_PROXY), agent.slot] >= time)
+            times = export.rows[1 if row is Row.GLOBAL_PROXY else 0]
+            known |= mask_of(times[agent.slot] >= time)
             if row is Row.GLOBAL_PROXY and (export := self.fenced_remote.get(agent.origin)):
                 known |= mask_of(export.rows[0, agent.slot] >= time)
         return known

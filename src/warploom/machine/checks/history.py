@@ -23,9 +23,8 @@ class Access:
     is_async = False
     is_proxied = False
     signals: Sequence[tuple[int, Completion]] = ()
-    contents: int | None = (
-        None  # For a bulk copy from shared memory, a hash of what it writes and where.
-    )
+    # For a bulk copy from shared memory, a hash of what it writes and where.
+    contents: int | None = None
 
     def __init__(
         self,
@@ -91,7 +90,8 @@ class _Pile(dict[Access, int]):
     def thin_out(self) -> None:
         """Drop the accesses whose races a later one would have too.
 
-        A warp may repeat an access; and after some clusters nothing can ever be ordered.
+        Those are the ones that a warp has repeated, and those of clusters that have ended without
+        a release, after which nothing can be ordered.
         """
         covered: dict[object, int] = {}
         for access, bits in reversed(list(self.items())):

@@ -221,7 +221,7 @@ def _remedy(prior: Access, access: Access) -> str:
     if _distance(prior, access) == CLUSTER:
         return "put a cluster barrier that is not relaxed, or an mbarrier, between them"
     return (
-        "blocks run in any order; use atomics, or signal with a release and an acquire "
+        "CTAs run in any order; use atomics, or signal with a release and an acquire "
         "(or with relaxed accesses between fences) at gpu scope"
     )
 

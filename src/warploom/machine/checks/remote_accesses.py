@@ -1,4 +1,4 @@
-"""Checks that a block outlives all that other blocks, and copies, do to its shared memory."""
+"""Checks that a CTA outlives all that other CTAs, and copies, do to its shared memory."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _HINT = "end with a cluster barrier, or wait on the mbarriers that are signalled
 class _Access(NamedTuple):
     """An access that is over once its `signal` is seen, or if it is not a copy, once its time is.
 
-    It is also over when the block has waited for `round` of the cluster's barrier.
+    It is also over when the CTA has waited for `round` of the cluster's barrier.
     """
 
     site: Site
@@ -29,7 +29,7 @@ class _Access(NamedTuple):
 
 
 class RemoteAccesses:
-    """The accesses to a block's memory that it is not yet known to outlive."""
+    """The accesses to a CTA's memory that it is not yet known to outlive."""
 
     def __init__(self, block: Block) -> None:
         self._block = block
@@ -54,7 +54,7 @@ class RemoteAccesses:
         self._accesses[warp.agent, warp.mask, place, is_copy] = access
 
     def outlive(self, round: int) -> None:
-        """Note that a thread of the block has waited for a round of the cluster's barrier."""
+        """Note that a thread of the CTA has waited for a round of the cluster's barrier."""
         self._accesses = {
             key: access
             for key, access in self._accesses.items()

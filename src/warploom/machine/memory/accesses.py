@@ -66,7 +66,7 @@ def refuse(warp: Warp, space: Space, start: int, size: int, writing: bool, lanes
         offset = start - shared.address
         fault = f"{verb} {size} bytes at byte {offset} of a shared memory of {len(shared.data)}"
         warp.fail("out-of-bounds", fault, "check the index, and the launch's smem size", lanes)
-    owner = "this block" if space is Space.SHARED else f"any of the cluster's {len(blocks)} blocks"
+    owner = "this CTA" if space is Space.SHARED else f"any of the cluster's {len(blocks)} CTAs"
     fault = f"{verb} address {start:#x}, which is not in the shared memory of {owner}"
     warp.fail(
         "out-of-bounds",

@@ -1,4 +1,4 @@
-"""The shared memory of one block."""
+"""The shared memory of one CTA."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ UNDEFINED = 0xFF
 
 
 class SharedMemory:
-    """Its addresses are those of the cluster's window, with the block's rank in the top byte."""
+    """Its addresses are those of the cluster's window, with the CTA's rank in the top byte."""
 
     def __init__(self, block: Block, size: int) -> None:
         self.block = block

@@ -25,7 +25,7 @@ _SWIZZLES = (SwizzleMode.NONE, SwizzleMode.BYTES_128, SwizzleMode.BYTES_64, Swiz
 
 
 class Placement(NamedTuple):
-    """The chunks of an operand: `chunks` are counted from `base`, an address within the block.
+    """The chunks of an operand: `chunks` are counted from `base`, an address within the CTA.
 
     `transposed_type` is that of the elements of an MN-major operand.
     """
@@ -36,11 +36,11 @@ class Placement(NamedTuple):
     transposed_type: str | None
 
     def address_in(self, shared: SharedMemory) -> int:
-        """Return `base` as an address of one block's memory."""
+        """Return `base` as an address of one CTA's memory."""
         return self.base - SHARED_START + shared.address
 
     def chunks_in(self, contents: Bytes) -> Any:
-        """Return its bytes, given a block's shared memory or the shadow bits of that."""
+        """Return its bytes, given a CTA's shared memory or the shadow bits of that."""
         offset = self.base - SHARED_START
         chunks = contents[offset : offset + self.footprint.span].view(CHUNK).take(self.chunks)
         return chunks.view(np.uint8)

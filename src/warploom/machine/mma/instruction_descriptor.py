@@ -54,7 +54,7 @@ class Factor(NamedTuple):
 
 
 class Description(NamedTuple):
-    """A descriptor, decoded. `m` and `n` are those of the whole group of blocks."""
+    """A descriptor, decoded. `m` and `n` are those of the whole group of CTAs."""
 
     m: int
     n: int
@@ -84,11 +84,12 @@ def describe(form: Form, bits: int) -> Description:
     if bits & reserved:
         raise ValueError(f"sets the bits {bits & reserved:#x}, which kind {form.kind} can't have")
     scaled = bool(form.scale_block)
+    a_scale_id, b_scale_id = (field(29, 2), field(4, 2)) if scaled else (0, 0)
     found = Description(
         m=field(24, 5) << 4,
         n=field(17, 6) << 3,
-        a=Factor(format_of("A", field(7, 3), inputs), bool(field(15)), field(29, 2) * scaled),
-        b=Factor(format_of("B", field(10, 3), inputs), bool(field(16)), field(4, 2) * scaled),
+        a=Factor(format_of("A", field(7, 3), inputs), bool(field(15)), a_scale_id),
+        b=Factor(format_of("B", field(10, 3), inputs), bool(field(16)), b_scale_id),
         d_format="f32" if scaled else format_of("D", field(4, 2), outputs),
         scale_format="ue8m0" if field(23) else "ue4m3",
         negates=field(13) != field(14),
@@ -116,7 +117,7 @@ def _check_shape(form: Form, found: Description) -> None:
         raise ValueError(f"has M = {found.m}, but this MMA takes {' or '.join(map(str, heights))}")
     is_coarse = found.b.is_transposed and element_bytes(found.b.format) == 1
     is_coarse |= form.kind == "i8" and (group == 2 or n > 32)
-    step = 8 * group << is_coarse
+    step = (16 if is_coarse else 8) * group
     if not 0 < n <= 256 or n % step:
         raise ValueError(f"has N = {n}, but this MMA takes a multiple of {step} up to 256")
 

@@ -33,7 +33,7 @@ _SOURCE_ROWS = {
 
 
 class TensorCore:
-    """The work of a block or a pair. It is done in order, when a commit after it comes due."""
+    """The work of a CTA or a pair. It is done in order, when a commit after it comes due."""
 
     def __init__(self) -> None:
         self._queue: deque[Callable[[], None]] = deque()
@@ -91,7 +91,7 @@ class Issue:
                 block.remote_accesses.record(warp, self._done, is_copy=True)
 
     def read_shared(self, operand: MatrixOperand, rows: int) -> Placement:
-        """Check the reading of a matrix in each block's shared memory, and return where it lies."""
+        """Check the reading of a matrix in each CTA's shared memory, and return where it lies."""
         warp = self.warp
         placement = locate_operand(warp, operand, 0, rows, warp.first_lane)
         for block in self.blocks if warp.device.check else ():
@@ -101,7 +101,7 @@ class Issue:
         return placement
 
     def use_tmem(self, patch: Patch, writes: bool = False) -> None:
-        """Check an access to each block's tensor memory."""
+        """Check an access to each CTA's tensor memory."""
         for block in self.blocks:
             block.tensor_memory.start(self.warp, patch, writes, self._done)
 
@@ -123,7 +123,7 @@ def operand_bytes(shared: Any, placement: Placement, packed_bits: int = 8) -> An
 
 
 def commit(warp: Warp, cta_group: int, address: int, mask: int | None) -> None:
-    """Do `tcgen05.commit` for the active lanes; in each block of `mask`, if it is a multicast."""
+    """Do `tcgen05.commit` for the active lanes; in each CTA of `mask`, if it is a multicast."""
     core = warp.block.group(warp, cta_group)[0].tensor_core
     addresses = [address]
     if mask is not None:

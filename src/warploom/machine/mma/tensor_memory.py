@@ -1,4 +1,4 @@
-"""The tensor memory of one block: who owns its columns, and which accesses to them are ordered."""
+"""The tensor memory of one CTA: who owns its columns, and which accesses to them are ordered."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ ALL_BANDS = tuple(range(LANES // BAND))
 UNDEFINED_WORD = 0xFFFFFFFF
 ALLOCATION_SIZES = (32, 64, 128, 256, 512)
 
-_IN_PAIRS = "one warp in each block of the pair must allocate and free the same columns, in step"
+_IN_PAIRS = "one warp in each CTA of the pair must allocate and free the same columns, in step"
 _TOO_EARLY = (
     "the load comes too early: nothing had written what it loads; commit the work "
     "(tcgen05.commit), and wait for the phase of that mbarrier before the load"
@@ -77,7 +77,7 @@ def _footprint(bands: tuple[int, ...], width: int, lane: int) -> Footprint:
 class TensorMemory:
     """Words by lane and column, with `shadow` set at their undefined bits.
 
-    Each block has all 512 columns to itself. Where blocks could share an SM, every other cluster
+    Each CTA has all 512 columns to itself. Where CTAs could share an SM, every other cluster
     allocates from the top, so that a kernel which takes its address to be 0 is found out.
     """
 
@@ -116,7 +116,7 @@ class TensorMemory:
         if width not in ALLOCATION_SIZES:
             warp.fail("invalid-operand", f"needs a power of two from 32 to 512, not {width}")
         if self._relinquished:
-            fault = "comes after the block has given up its right to allocate"
+            fault = "comes after the CTA has given up its right to allocate"
             hint = "relinquish the permit after the last allocation"
             warp.report("tmem-allocation", fault, hint, also=self._relinquished)
         if width > self._smallest:
@@ -181,7 +181,7 @@ class TensorMemory:
         self._relinquished = warp.site.show(f"in {warp.agent}")
 
     def close(self) -> None:
-        """Report what the block, which is exiting, has not freed."""
+        """Report what the CTA, which is exiting, has not freed."""
         for step in self._allocations.values():
             summary = f"block {self.block.index} exits with {step.width} columns of tensor memory"
             hint = "free them (tcgen05.dealloc) on every path, after the last warp has read them"
@@ -251,7 +251,7 @@ class TensorMemory:
                 return
             hint = "every thread that runs it issues one: elect one, or put a barrier between them"
             if prior.agent.block != warp.agent.block:
-                hint = "one thread issues it for the whole pair: let only the even block do so"
+                hint = "one thread issues it for the whole pair: let only the even CTA do so"
         elif prior.agent is warp.agent and not prior.signals and warp.site.name == "tcgen05.st":
             return
         if clash := races.find_clash(order, prior, access, lanes):

@@ -50,11 +50,12 @@ def fragments_of(shape: str, count: int, packed: bool, half_offset: int | None) 
             thread % 4 * 2 + register % 2 + register // 4 * 8,
         ),
     }[shape]
-    index = lane * COLUMNS + (column << packed) + thread // 16 * (half_offset or 0)
+    step = 2 if packed else 1  # The columns that a register takes.
+    index = lane * COLUMNS + column * step + thread // 16 * (half_offset or 0)
     if packed:
         index = 2 * np.stack([index, index + 1], axis=-1).reshape(count, -1)
-    runs = tuple({0: None, half_offset or 0: None})
-    return Fragments(index, packed, int(lane.max()) + 1, runs, int(column.max()) + 1 << packed)
+    runs = (0, half_offset) if half_offset else (0,)
+    return Fragments(index, packed, int(lane.max()) + 1, runs, (int(column.max()) + 1) * step)
 
 
 def load(warp: Warp, fragments: Fragments, address: int) -> Any:
@@ -64,7 +65,7 @@ def load(warp: Warp, fragments: Fragments, address: int) -> Any:
     if warp.device.check and not warp.moves_shadow:
         shadow = fragments.cells(memory.shadow, start).take(fragments.index)
         if np.count_nonzero(shadow):
-            first = start + (int(fragments.index[shadow != 0][0]) >> fragments.packed)
+            first = start + int(fragments.index[shadow != 0][0]) // (2 if fragments.packed else 1)
             place = memory.describe_undefined(*divmod(first, COLUMNS))
             warp.has_read_undefined, warp.undefined_source = True, Source(warp.site, place)
     return fragments.cells(contents, start).take(fragments.index).view(np.uint32)
@@ -91,12 +92,11 @@ def _locate(warp: Warp, fragments: Fragments, address: int, writes: bool) -> int
     # The hardware takes the quarter from the warp, and NVIDIA's kernels often leave it at 0.
     if lane - lane % QUARTER not in (0, own):
         fault = f"names lane {lane}, but this warp can reach only lanes {own}-{own + QUARTER - 1}"
-        warp.report(
-            "tmem-lanes", fault, "a warp's lanes start at 32 * (its index in the block % 4)"
-        )
+        warp.report("tmem-lanes", fault, "a warp's lanes start at 32 * (its index in the CTA % 4)")
     lane = own + lane % QUARTER
     bands = tuple(range(lane // BAND, (lane + fragments.lanes) // BAND))
-    for run in () if warp.moves_shadow else fragments.runs:
-        patch = Patch(bands, column + run, fragments.width)
-        warp.block.tensor_memory.start_transfer(warp, patch, writes)
+    if not warp.moves_shadow:
+        for run in fragments.runs:
+            patch = Patch(bands, column + run, fragments.width)
+            warp.block.tensor_memory.start_transfer(warp, patch, writes)
     return lane * COLUMNS + column

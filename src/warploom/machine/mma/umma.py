@@ -1,6 +1,6 @@
 """`tcgen05.mma`: where its matrices lie, and its arithmetic.
 
-A block holds its own rows of A and of D, and its share of B's columns. Each row of D is computed
+A CTA holds its own rows of A and of D, and its share of B's columns. Each row of D is computed
 in the lane that holds it, from the scales and the metadata in that lane's quarter.
 """
 
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 _A_BYTES = 32  # Along K. A sparse A stands for twice as many, which B then has.
 _SCALE_ADDRESS = (1 << 30) - 1  # Compilers keep the scale's byte in the top two bits.
-_SUMS = {"f32": np.float32, "f16": np.float16, "s32": np.int32}
+_ACCUMULATORS = {"f32": np.float32, "f16": np.float16, "s32": np.int32}
 
 
 class Operands(NamedTuple):
@@ -50,7 +50,7 @@ class Operands(NamedTuple):
 
 
 class _Part(NamedTuple):
-    """Lanes that hold a block's rows of D, in order, and which of the N columns they hold."""
+    """Lanes that hold a CTA's rows of D, in order, and which of the N columns they hold."""
 
     lanes: Any
     index: Any  # The same, as a slice where it can be.
@@ -72,7 +72,7 @@ def _parts(rows: int, n: int, is_folded: bool, first_lane: int) -> tuple[_Part, 
 
 
 class _Memories(NamedTuple):
-    """A block's shared and tensor memory: their data, or else their shadow bits."""
+    """A CTA's shared and tensor memory: their data, or else their shadow bits."""
 
     shared: Any
     tmem: Any
@@ -99,7 +99,7 @@ class Multiplication:
             form.is_weight_stationary or (form.cta_group == 2 and not form.sparse)
         )
         is_halved = rows < LANES and not is_folded
-        lane = BAND * (is_halved and split_address(operands.d)[0] == BAND)
+        lane = BAND if is_halved and split_address(operands.d)[0] == BAND else 0
         bands = ALL_BANDS[lane // BAND :: 2] if is_halved else ALL_BANDS
         self.parts = _parts(rows, shape.n, is_folded, lane)
         width = self.parts[0].columns.stop
@@ -109,7 +109,7 @@ class Multiplication:
             self.a = Patch(bands, issue.column_of("A", operands.a, lane), _A_BYTES // 4)
         else:
             self.a = issue.read_shared(_operand(operands.a, shape.a, _A_BYTES), rows)
-        b = _operand(operands.b, shape.b, _A_BYTES << form.sparse)
+        b = _operand(operands.b, shape.b, 2 * _A_BYTES if form.sparse else _A_BYTES)
         self.first_column = operands.column_mask >> 56 & 63
         self.b = issue.read_shared(b, shape.n // form.cta_group + -(-self.first_column // 8) * 8)
         self.metadata = None
@@ -144,14 +144,16 @@ class Multiplication:
 
     def finish(self) -> None:
         b = decode(self._b_bytes(self.data), self.shape.b.format)
-        b_flaws = self._b_bytes(self.shadow).any(axis=1) if self.device.check else None
+        b_undefined = self._b_bytes(self.shadow).any(axis=1) if self.device.check else None
         for number, (data, shadow) in enumerate(zip(self.data, self.shadow)):
             for part in self.parts:
-                total = self._product(data, shadow, part, b[part.columns])
-                flaws = (
-                    None if b_flaws is None else self._flaws(shadow, part, b_flaws[part.columns])
+                total = self._a_times_b(data, shadow, part, b[part.columns])
+                undefined = (
+                    None
+                    if b_undefined is None
+                    else self._undefined(shadow, part, b_undefined[part.columns])
                 )
-                self._update(data, shadow, part, total, flaws, self._enabled(number, part))
+                self._update(data, shadow, part, total, undefined, self._enabled(number, part))
             if self.form.shifts_a and isinstance(self.a, Patch):
                 shift_rows((data.tmem, shadow.tmem), self.a)
 
@@ -189,7 +191,7 @@ class Multiplication:
         count, a_id, b_id = self.form.scale_count, self.shape.a.scale_id, self.shape.b.scale_id
         return a[..., a_id : a_id + count], b[..., b_id : b_id + count]
 
-    def _product(self, data: _Memories, shadow: _Memories, part: _Part, b: Any) -> Any:
+    def _a_times_b(self, data: _Memories, shadow: _Memories, part: _Part, b: Any) -> Any:
         stored, kept = self._a_bytes(data, part), None
         if self.metadata:
             nibbles = self._nibbles(data, part, self.metadata)
@@ -213,7 +215,7 @@ class Multiplication:
             summary, parts = f"{self.site.name} {fault}", [self.site.show(f"in {self.agent}")]
             self.device.reporter.report("sparse-metadata", self.site, summary, parts, METADATA_HINT)
 
-    def _flaws(self, shadow: _Memories, part: _Part, columns: Any) -> Any:
+    def _undefined(self, shadow: _Memories, part: _Part, columns: Any) -> Any:
         """An element of D is undefined if anything that its row or its column uses is."""
         rows = self._a_bytes(shadow, part).any(axis=1)
         if self.metadata:
@@ -231,10 +233,10 @@ class Multiplication:
         return words[part.lanes // QUARTER] >> part.lanes % QUARTER & 1 == 0
 
     def _update(
-        self, data: _Memories, shadow: _Memories, part: _Part, total: Any, flaws: Any, rows: Any
+        self, data: _Memories, shadow: _Memories, part: _Part, total: Any, undefined: Any, rows: Any
     ) -> None:
-        shape, dtype = self.shape, np.dtype(_SUMS[self.shape.d_format])
-        # A sum of 16 bits lies in the lower half of its word.
+        shape, dtype = self.shape, np.dtype(_ACCUMULATORS[self.shape.d_format])
+        # An accumulator of 16 bits lies in the lower half of its word.
         acc = data.tmem.view(dtype)[:, :: 4 // dtype.itemsize][:, self.d.columns]
         flags = shadow.tmem.view(f"i{dtype.itemsize}")[:, :: 4 // dtype.itemsize][:, self.d.columns]
         lanes = part.index if isinstance(rows, slice) else part.lanes[rows]
@@ -247,8 +249,8 @@ class Multiplication:
             limits = np.iinfo(np.int32)
             total = (total.clip(limits.min, limits.max) if shape.saturates else total).astype("i8")
         acc[lanes] = total
-        if flaws is not None:
-            flags[lanes] |= -flaws[rows].astype(flags.dtype)
+        if undefined is not None:
+            flags[lanes] |= -undefined[rows].astype(flags.dtype)
 
 
 def _zero_columns(descriptor: int, count: int, width: int) -> Any:

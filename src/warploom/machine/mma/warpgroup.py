@@ -1,4 +1,4 @@
-"""Four warps that multiply matrices together, asynchronously."""
+"""The WGMMAs of a warpgroup: matching them across its four warps, and finishing them."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _ROWS = 16  # Of A and D, for each warp.
 _TOGETHER = "all four warps of a warpgroup must run the same WGMMAs"
 
 
-class Product(NamedTuple):
+class Arithmetic(NamedTuple):
     """The arithmetic of a WGMMA of width `n`, for one warp's rows.
 
     The places say where in the flattened rows each lane's elements of A and of D lie.
@@ -48,7 +48,7 @@ class _Share:
     def __init__(
         self,
         warp: Warp,
-        product: Product,
+        arithmetic: Arithmetic,
         a: Registers | Placement,
         b: Placement,
         d: Registers,
@@ -56,12 +56,12 @@ class _Share:
     ) -> None:
         self.shared = warp.block.shared
         self.check = warp.device.check
-        self.product = product
+        self.arithmetic = arithmetic
         self.a, self.b, self.d = a, b, d
         self.accumulates = accumulates
         self.accumulator = warp.registers[d.array]
         self.fragment = warp.registers[a.array] if isinstance(a, Registers) else None
-        self.uses = [(self.accumulator, Use(word_bytes(d.offsets), True, product.n, warp.site))]
+        self.uses = [(self.accumulator, Use(word_bytes(d.offsets), True, arithmetic.n, warp.site))]
         if self.fragment and isinstance(a, Registers):
             self.uses.append((self.fragment, Use(word_bytes(a.offsets), False, 0, warp.site)))
 
@@ -72,7 +72,7 @@ class _Share:
         if isinstance(self.a, Placement):
             return self.a.gather(memory), b
         assert self.fragment is not None
-        places = self.product.a_places
+        places = self.arithmetic.a_places
         words = (
             self.fragment.shadow_of(self.a.offsets)
             if shadow
@@ -81,11 +81,11 @@ class _Share:
         return _rows(words.view(f"u{16 // places.shape[1]}"), places), b
 
     def finish(self) -> None:
-        product, accumulator, offsets = self.product, self.accumulator, self.d.offsets
+        arithmetic, accumulator, offsets = self.arithmetic, self.accumulator, self.d.offsets
         old = None
         if self.accumulates:
-            old = _rows(accumulator.words(offsets).view(product.d_dtype), product.d_places)
-        new = product.multiply(*self._inputs(False), old).take(product.d_places)
+            old = _rows(accumulator.words(offsets).view(arithmetic.d_dtype), arithmetic.d_places)
+        new = arithmetic.multiply(*self._inputs(False), old).take(arithmetic.d_places)
         accumulator.set_words(offsets, new, self._shadow() if self.check else None)
 
     def _shadow(self) -> Any:
@@ -94,8 +94,8 @@ class _Share:
         kept = self.accumulates and self.accumulator.doubtful & self.uses[0][1].bytes
         if not (kept or np.count_nonzero(a) or np.count_nonzero(b)):
             return None
-        flags = (a.any(axis=1)[:, None] | b.any(axis=1)).take(self.product.d_places)
-        shadow = np.repeat(flags * np.uint8(UNDEFINED), self.product.d_dtype.itemsize, axis=1)
+        flags = (a.any(axis=1)[:, None] | b.any(axis=1)).take(self.arithmetic.d_places)
+        shadow = np.repeat(flags * np.uint8(UNDEFINED), self.arithmetic.d_dtype.itemsize, axis=1)
         return shadow.view(np.uint32) | (self.accumulator.shadow_of(self.d.offsets) if kept else 0)
 
 
@@ -134,7 +134,7 @@ class _Progress:
 
 
 class Warpgroup:
-    """Pairs up the WGMMAs of its warps by their order."""
+    """Matches the WGMMAs of its warps by their order."""
 
     def __init__(self, warps: list[Warp]) -> None:
         self.warps = warps
@@ -150,7 +150,7 @@ class Warpgroup:
     def multiply(
         self,
         warp: Warp,
-        product: Product,
+        arithmetic: Arithmetic,
         a: Registers | MatrixOperand,
         b: MatrixOperand,
         d: Registers,
@@ -158,10 +158,10 @@ class Warpgroup:
     ) -> None:
         """Issue this warp's share of a WGMMA."""
         if len(self.warps) < WARPGROUP_WARPS:
-            fault = f"needs 128 threads, but the block's last warpgroup has {len(self.warps)} warps"
+            fault = f"needs 128 threads, but the CTA's last warpgroup has {len(self.warps)} warps"
             warp.fail("partial-warpgroup", fault)
         progress = self._progress[warp]
-        operands = (product.n, a if isinstance(a, MatrixOperand) else None, b)
+        operands = (arithmetic.n, a if isinstance(a, MatrixOperand) else None, b)
         whole = self._gathering.setdefault(progress.issued, _Multiplication(warp.site, operands))
         if whole.operands != operands:
             other = whole.site.show(f"in {next(iter(whole.shares)).agent}")
@@ -169,8 +169,8 @@ class Warpgroup:
             warp.report("matrix-descriptor", fault, _TOGETHER, also=other)
         first_row = _ROWS * (warp.agent.index % WARPGROUP_WARPS)
         a_source = a if isinstance(a, Registers) else _read(warp, whole, a, first_row, _ROWS)
-        b_source = _read(warp, whole, b, 0, product.n)
-        share = whole.shares[warp] = _Share(warp, product, a_source, b_source, d, accumulates)
+        b_source = _read(warp, whole, b, 0, arithmetic.n)
+        share = whole.shares[warp] = _Share(warp, arithmetic, a_source, b_source, d, accumulates)
         if warp.device.check:
             _claim_registers(warp, share, progress.has_fenced)
         progress.open.append(whole)

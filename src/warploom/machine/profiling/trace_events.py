@@ -63,7 +63,7 @@ class Span:
 
 
 def write_trace(path: str | os.PathLike[str], spans: Sequence[Span], left_out: int) -> None:
-    """Write spans as a process for each block, with a thread for each warp and mbarrier."""
+    """Write spans as a process for each CTA, with a thread for each warp and mbarrier."""
     blocks: dict[tuple[int, ...], list[Span]] = {(): []}
     for span in spans:
         blocks.setdefault(_track(span).block, []).append(span)

@@ -1,4 +1,4 @@
-"""The hardware barriers of a block and of a cluster."""
+"""The hardware barriers of a CTA and of a cluster."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Round:
 
 
 class NamedRound(Round):
-    """One use of a block's barrier. It counts whole warps; `threads` is None for all of them."""
+    """One use of a CTA's barrier. It counts whole warps; `threads` is None for all of them."""
 
     def __init__(self, opener: Warp, number: int, threads: int | None) -> None:
         super().__init__()
@@ -39,7 +39,7 @@ class NamedRound(Round):
         self.threads = threads
         self.opening = (opener.site, opener.agent)
         self.arrived: list[int] = []
-        self.voters = self.ayes = 0
+        self.votes = self.true_votes = 0  # The predicates of `bar.red`.
 
     @property
     def expected(self) -> int:
@@ -68,6 +68,8 @@ class NamedRound(Round):
 
 
 class ClusterRound(Round):
+    """One use of the cluster's barrier, at which `arrived` threads are."""
+
     def __init__(self, number: int) -> None:
         super().__init__()
         self.number = number
@@ -110,7 +112,8 @@ class ClusterBarrier:
 
     def next_round(self, warp: Warp) -> int:
         """Return the number of the round that the active lanes will next arrive in."""
-        return self.round.number + bool(self._tickets.get(warp, {}).get(self.round, 0) & warp.mask)
+        has_arrived = self._tickets.get(warp, {}).get(self.round, 0) & warp.mask
+        return self.round.number + 1 if has_arrived else self.round.number
 
     def leave(self, warp: Warp, mask: int) -> None:
         """Stop counting lanes that have exited."""

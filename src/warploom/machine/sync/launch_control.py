@@ -23,7 +23,7 @@ Index = tuple[int, ...]
 _RESPONSE = struct.Struct("<IHHQ")
 # The upper half of a response. A real one is opaque too.
 _CANCELLED, _REFUSED = (int.from_bytes(word, "little") for word in (b"canceled", b"too late"))
-# What a refusal holds in place of an index: outside any grid that the simulator could run.
+# What a failed response holds in place of an index: outside any grid that the simulator could run.
 _NOWHERE = (0x7FFF0000, 0xFFFF, 0xFFFF)
 
 
@@ -37,22 +37,22 @@ class Backlog:
         self.blocks = prod(grid)
         self._preferred = preferred
         self._whole = _corners((0, 0, 0), grid, preferred)
-        self._pieces: deque[Index] = deque()
+        self._split_off: deque[Index] = deque()
 
     def take(self, shape: Index) -> Index | None:
-        """Return the first block of a cluster of a shape, if there is one."""
+        """Return the first CTA of a cluster of a shape, if there is one."""
         if shape == self._preferred:
             first = next(self._whole, None)
         else:
-            if not self._pieces and (corner := next(self._whole, None)):
-                self._pieces.extend(_corners(corner, self._preferred, shape))
-            first = self._pieces.popleft() if self._pieces else None
+            if not self._split_off and (corner := next(self._whole, None)):
+                self._split_off.extend(_corners(corner, self._preferred, shape))
+            first = self._split_off.popleft() if self._split_off else None
         self.blocks -= prod(shape) if first else 0
         return first
 
 
 def _corners(start: Index, extents: Index, shape: Index) -> Iterator[Index]:
-    """Yield the first block of each cluster in a box, with x fastest."""
+    """Yield the first CTA of each cluster in a box, with x fastest."""
     xs, ys, zs = (range(at, at + extent, side) for at, extent, side in zip(start, extents, shape))
     return ((x, y, z) for z in zs for y in ys for x in xs)
 
@@ -60,10 +60,10 @@ def _corners(start: Index, extents: Index, shape: Index) -> Iterator[Index]:
 def try_cancel(warp: Warp, address: int, barrier_address: int, multicast: bool) -> None:
     """Start the active lane's request. It is decided when its response arrives."""
     block, device = warp.block, warp.device
-    if block.refusal:
-        fault = "comes after this block has seen a request fail"
+    if block.failed_cancel:
+        fault = "comes after this CTA has seen a request fail"
         hint = "stop asking once a response says that nothing was cancelled"
-        warp.report("launch-control", fault, hint, also=block.refusal)
+        warp.report("launch-control", fault, hint, also=block.failed_cancel)
     shared_run(warp, address, _RESPONSE.size)
     Mbarrier.at(warp, Space.SHARED, barrier_address)
     receivers = []
@@ -89,7 +89,7 @@ def try_cancel(warp: Warp, address: int, barrier_address: int, multicast: bool) 
 
 
 def read_response(warp: Warp, low: int, high: int) -> tuple[bool, Index]:
-    """Return whether a response says that a cluster was cancelled, and its first block."""
+    """Return whether a response says that a cluster was cancelled, and its first CTA."""
     *first, verdict = _RESPONSE.unpack(struct.pack("<QQ", low, high))
     if verdict not in (_CANCELLED, _REFUSED):
         hint = "load all 16 bytes from where try_cancel wrote them"

@@ -97,8 +97,11 @@ class Groups:
     def forget_signalled(self) -> None:
         """Drop the copies that are never committed, once an mbarrier has shown them to be done."""
         for copy in list(self._open):
-            signals = copy.writes[0].signals
-            if not copy.lanes & ~sum({lanes for lanes, signal in signals if signal.witnesses}):
+            unseen = copy.lanes
+            for lanes, signal in copy.writes[0].signals:
+                if signal.witnesses:
+                    unseen &= ~lanes
+            if not unseen:
                 del self._open[copy]
 
     def abandon(self, warp: Warp) -> None:
@@ -197,7 +200,7 @@ def store_async(
         barrier = Mbarrier.at(warp, Space.SHARED_CLUSTER, at)
         (_, base, footprint), shared = places[0], barrier.shared
         if any(store is not shared for store, _, _ in places):
-            warp.fail("invalid-operand", f"signals {barrier}, but writes to another block")
+            warp.fail("invalid-operand", f"signals {barrier}, but writes to another CTA")
         total = size * warp.mask.bit_count()
         signal = barrier.announce(warp, total)
         scope = DEVICE if reduce else WEAK

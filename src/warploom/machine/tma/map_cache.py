@@ -32,7 +32,7 @@ def _map_bytes(warp: Warp, address: int) -> tuple[Region, bytes]:
 
 
 def acquire_tensor_map(warp: Warp, address: int) -> None:
-    """Let the block's TMA unit see a map as it is now."""
+    """Let the CTA's TMA unit see a map as it is now."""
     warp.block.tensor_maps[address] = _map_bytes(warp, address)[1]
 
 

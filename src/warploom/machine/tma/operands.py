@@ -208,7 +208,7 @@ def check_run(warp: Warp, address: int, size: int) -> None:
 
 
 def shared_run(warp: Warp, address: int, size: int) -> Tile:
-    """Return a range of the block's own shared memory."""
+    """Return a range of the CTA's own shared memory."""
     check_run(warp, address, size)
     return _tile_at(warp, Space.SHARED, address, size, CHUNK_BYTES)
 

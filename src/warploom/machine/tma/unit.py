@@ -40,7 +40,7 @@ def copy_to_shared(
 ) -> None:
     """Start a copy that signals an mbarrier; in each of `blocks`, a mask, if it is a multicast.
 
-    If it is `paired`, each pair of blocks is signalled in the one that is as odd as the barrier's.
+    If it is `paired`, each pair is signalled in its CTA whose rank has the parity of the barrier's.
     """
     places = [(address, barrier_address)]
     if blocks is not None:
@@ -57,8 +57,9 @@ def copy_to_shared(
     for address, barrier_address in places:
         tile = source.tile(warp, Space.SHARED_CLUSTER, address)
         barrier = Mbarrier.at(warp, Space.SHARED_CLUSTER, barrier_address)
-        if barrier.shared.block.rank ^ tile.shared.block.rank > paired:
-            other = "a block of another pair" if paired else "another block"
+        group = 2 if paired else 1
+        if barrier.shared.block.rank // group != tile.shared.block.rank // group:
+            other = "a CTA of another pair" if paired else "another CTA"
             warp.fail("invalid-operand", f"signals {barrier}, but writes to {other}")
         signal = barrier.announce(warp, source.size)
         if barrier.shared is not tile.shared:
