@@ -109,8 +109,8 @@ def test_elements_are_named_by_their_index():
     memory = GlobalMemory()
     memory.add(1000, np.zeros(96, np.uint8), "a", (4, 3), (1, 8), 4)
     memory.add(2000, np.zeros(16, np.uint8), "b", (4,), (-1,), 4, origin=2012)
-    assert memory.describe(1000 + 4 * 19) == "a[3, 2]"
-    assert memory.describe(2004) == "b[2]"
+    assert memory.holder_of(1076).describe(1076) == "a[3, 2]"
+    assert memory.holder_of(2004).describe(2004) == "b[2]"
     assert memory.explain_fault(996, 4)[1].startswith("a[7, -1]")
     assert "no tensor" in memory.explain_fault(1 << 40, 4)[1]
 
