@@ -14,6 +14,7 @@ from warploom.hw.spaces import Space
 from warploom.isa.async_copy import CopyAsync
 from warploom.isa.atomic import Atomic
 from warploom.isa.debug import Print, Trap
+from warploom.isa.execution import ExitThread
 from warploom.isa.memory import Load, Store
 from warploom.simulator import Options, progress
 
@@ -64,6 +65,20 @@ def test_too_much_work_is_refused_at_once(form):
     with breaks("work-limit", "would take", "max_work"):
         simulate(kernel, out, 10_000, grid=2**30 if form == "grid" else 1)
     assert out[0] == 0
+
+
+def test_work_after_an_exit_is_not_counted():
+    @cute.kernel
+    def kernel(out, n: cute.Int32):
+        out[0] = 1
+        if n > 0:
+            op(ExitThread())
+        for index in range(n):
+            out[0] = index
+
+    out = zeros(1)
+    simulate(kernel, out, 2**30, block=1)
+    assert out[0] == 1
 
 
 def test_the_limit_also_stops_what_could_not_be_foreseen():

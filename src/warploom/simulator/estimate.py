@@ -16,6 +16,7 @@ import numpy as np
 from .. import ir
 from ..hw.warp import WARPGROUP_WARPS
 from ..ir import Block, Constant, Effect, Kernel, Op, Value, Variable
+from ..isa.execution import ExitThread
 from ..isa.instruction import Instruction
 from ..isa.special import SpecialRegister
 from ..machine.device import LaunchShape
@@ -57,7 +58,8 @@ def _outline(kernel: Kernel) -> dict[Block, list[tuple[int, Op | None]]]:
     for op in ops:
         if isinstance(op.operation, ir.Assign):
             assignments.setdefault(op.operation.variable, []).append(op)
-    pending = [op for op in ops if op.blocks or isinstance(op.operation, ir.Exit | ir.Return)]
+    jumps = (ir.Exit, ir.Return, ExitThread)
+    pending = [op for op in ops if op.blocks or isinstance(op.operation, jumps)]
     needed: set[Op] = set()
     while pending:
         if (op := pending.pop()) not in needed:
@@ -127,7 +129,7 @@ class _Thread:
                     raise leave
             case ir.Exit(scope):
                 raise _Leave(scope)
-            case ir.Return():
+            case ir.Return() | ExitThread():
                 raise _Leave
             case ir.Assign(variable):
                 self._known[variable] = operands[0]
