@@ -7,14 +7,10 @@ from functools import cache, lru_cache
 from math import prod
 from typing import NamedTuple
 
+from ..hw.limits import MAX_BLOCK, MAX_CLUSTER, MAX_GRID, MAX_THREADS
 from ..ir import TENSOR_MAP, Target
 from .plan import TYPES, KernelRecipe, at_line
 
-MAX_PORTABLE_CLUSTER = 8
-MAX_CLUSTER = 16
-_MAX_THREADS = 1024
-_MAX_BLOCK = (1024, 1024, 64)
-_MAX_GRID = (2**31 - 1, 65535, 65535)
 _MAX_PARAMETER_BYTES = 32764
 _TENSOR_MAP_ALIGNMENT = 64
 
@@ -59,13 +55,13 @@ def _block_fault(kernel: KernelRecipe, block: tuple[int, int, int]) -> str | Non
     x, y, z = block
     if min(block) < 1:
         return f"each extent of the block {block} must be at least 1"
-    if x * y * z > _MAX_THREADS:
+    if x * y * z > MAX_THREADS:
         return (
-            f"the block {block} has {x * y * z} threads, and the limit is {_MAX_THREADS}; "
+            f"the block {block} has {x * y * z} threads, and the limit is {MAX_THREADS}; "
             "use a smaller block, and a larger grid"
         )
-    if z > _MAX_BLOCK[2]:
-        return f"the block {block} is larger than the limit, {_MAX_BLOCK}"
+    if z > MAX_BLOCK[2]:
+        return f"the block {block} is larger than the limit, {MAX_BLOCK}"
     if kernel.max_threads and x * y * z > kernel.max_threads:
         return f"the block {block} has more than the kernel's {kernel.max_threads} threads at most"
     return None
@@ -74,8 +70,8 @@ def _block_fault(kernel: KernelRecipe, block: tuple[int, int, int]) -> str | Non
 def _grid_fault(grid: tuple[int, int, int]) -> str | None:
     if min(grid) < 0:
         return f"the grid {grid} has a negative extent"
-    if grid[0] > _MAX_GRID[0] or grid[1] > _MAX_GRID[1] or grid[2] > _MAX_GRID[2]:
-        return f"the grid {grid} is larger than the limit, {_MAX_GRID}"
+    if grid[0] > MAX_GRID[0] or grid[1] > MAX_GRID[1] or grid[2] > MAX_GRID[2]:
+        return f"the grid {grid} is larger than the limit, {MAX_GRID}"
     return None
 
 

@@ -8,9 +8,10 @@ from collections.abc import Callable
 from math import prod
 from threading import Lock
 
+from ..hw.limits import MAX_PORTABLE_CLUSTER
 from ..ir import Type
 from . import driver
-from .checks import MAX_PORTABLE_CLUSTER, Geometry, checked_geometry
+from .checks import Geometry, checked_geometry
 from .frameworks.pytorch import stream_reader
 from .modules import load_function
 from .plan import TYPES, KernelRecipe, at_line

@@ -6,8 +6,9 @@ from functools import cache
 from math import prod
 from threading import Lock
 
+from ..hw.limits import MAX_PORTABLE_CLUSTER
 from . import driver
-from .checks import MAX_PORTABLE_CLUSTER, Geometry
+from .checks import Geometry
 
 _DEFAULT_SHARED_LIMIT = 48 * 1024
 

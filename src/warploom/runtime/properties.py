@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cache
 
+from ..hw.limits import MAX_CLUSTER
 from ..ir import Target
 from . import driver
-from .checks import MAX_CLUSTER, Geometry
+from .checks import Geometry
 from .devices import Device, gpu_device
 from .modules import load_function
 from .nvrtc import EMPTY_KERNEL, CompileOptions, compile_cuda
