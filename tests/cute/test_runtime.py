@@ -174,3 +174,9 @@ def test_a_tensor_can_be_sliced_outside_a_trace():
     array = np.zeros((2, 4), np.float32)
     row = from_dlpack(array)[1, None]
     assert (row.shape, int(row.iterator.address)) == ((4,), array[1].ctypes.data)
+
+
+def test_an_argument_that_is_wrapped_again_keeps_its_element_type():
+    tensor = from_dlpack(np.zeros(16, np.uint8))
+    tensor.element_type = cute.Float8E4M3FN
+    assert from_dlpack(tensor, assumed_align=8).element_type is cute.Float8E4M3FN

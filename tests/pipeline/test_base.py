@@ -1,5 +1,3 @@
-import re
-
 import numpy as np
 import pytest
 
@@ -7,7 +5,6 @@ import warploom
 from warploom import Float32, Int32, Int64, cute, pipeline, utils
 from warploom.isa.async_copy import CopyAsync
 from warploom.pipeline import Agent, CooperativeGroup, PipelineUserType
-from warploom.pipeline.base import publish_barriers
 
 
 def relay(stages, group, tokens=False, releases=True):
@@ -144,19 +141,3 @@ def test_cp_async_commits_when_its_copies_land(device):
     src, dst = rows_of(5)
     device.run(launch, src, dst)
     np.testing.assert_array_equal(dst, src[:, ::-1])
-
-
-def test_a_pipeline_is_published_between_an_arrival_and_its_wait(device):
-    @cute.kernel
-    def kernel(out):
-        pipeline.pipeline_init_arrive((2, 1), is_relaxed=True)
-        publish_barriers((2, 1))
-        pipeline.pipeline_init_wait((2, 1))
-        publish_barriers((2, 1))
-        out[cute.arch.block_idx()[0]] = 1
-
-    out = np.zeros(2, np.int32)
-    compiled = device.run(cute.jit(lambda out: kernel(out).launch(grid=2, cluster=2)), out)
-    turns = re.findall(r"barrier\.cluster\.(arrive|wait)", compiled.kernels[0].cuda)
-    assert turns == ["arrive", "wait"] * 4
-    assert out.all()

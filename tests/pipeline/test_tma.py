@@ -185,3 +185,15 @@ def test_a_pipeline_that_is_put_together_by_hand_releases_in_every_block(device,
     out, shape = np.zeros((2, blocks, 32), np.int32), (blocks, 1, 1)
     device.run(cute.jit(lambda out: kernel(out).launch(shape, 32, shape)), out)
     assert (out == (np.arange(32) < blocks)).all()
+
+
+def test_a_number_is_refused_as_a_group(simulator):
+    @cute.kernel
+    def kernel():
+        one = CooperativeGroup(Agent.Thread)
+        pipeline.PipelineTmaAsync.create(
+            num_stages=2, producer_group=one, consumer_group=4, tx_count=16
+        )
+
+    with pytest.raises(TypeError, match="CooperativeGroup, not 4"):
+        simulator.run(cute.jit(lambda: kernel().launch()))

@@ -170,3 +170,18 @@ def test_reserved_allocations_fill_the_padding_between_others():
     places = [(buffer.offset, buffer.size) for buffer in kernel.shared_buffers]
     assert places == [(0, 1), (1024, 1024), (2048, 4), (8, 48), (64, 16), (2052, 1024)]
     assert kernel.shared_bytes == 3076
+
+
+def test_a_swizzle_with_a_negative_shift_stays_inside_its_allocation(simulator):
+    @cute.kernel
+    def kernel(out):
+        smem = utils.SmemAllocator()
+        swizzled = smem.allocate_tensor(Int32, 4, swizzle=cute.make_swizzle(1, 2, -3))
+        following = smem.allocate_tensor(Int32, 16)
+        following.fill(0)
+        swizzled.fill(7)
+        out[0] = following.load().reduce(cute.ReductionOp.ADD, 0, 0)
+
+    out = np.ones(1, np.int32)
+    simulator.run(cute.jit(lambda out: kernel(out).launch()), out)
+    assert out[0] == 0

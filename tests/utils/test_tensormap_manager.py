@@ -70,3 +70,8 @@ def test_a_tensor_of_another_form_is_refused(simulator):
             [numbers(8, 8)],
             lambda x: cute.make_tensor(x.iterator, (8, 8)),
         )
+
+
+def test_a_mode_that_is_no_member_is_refused():
+    with pytest.raises(TypeError, match="expected a TensorMapUpdateMode, not 'SMEM'"):
+        TensorMapManager("SMEM", 128)

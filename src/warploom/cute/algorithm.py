@@ -7,7 +7,6 @@ from typing import Any
 
 from ..frontend.control import ranges
 from ..frontend.control.branches import only_if
-from ..frontend.jit import jit
 from ..frontend.user_op import public_op
 from ..layout import (
     append_ones,
@@ -19,15 +18,11 @@ from ..layout import (
     rank,
     size,
 )
-from .atom import CopyAtom, MmaAtom, MmaTrait, make_copy_atom
+from .atom import CopyAtom, MmaAtom, MmaTrait, check_atom, make_copy_atom
+from .loops import for_each_index
 from .nvgpu.common import CacheEvictionPriority, CopyUniversalOp
+from .ssa import TensorSSA
 from .tensor import Tensor
-
-
-@jit
-def _repeat(count: Any, body: Callable[[Any], None], unroll: int) -> None:
-    for index in ranges.range(count, unroll=unroll):
-        body(index)
 
 
 def _in_static_parts(
@@ -41,7 +36,9 @@ def _in_static_parts(
         parts = [group_modes(tensor, 1) for tensor in tensors]
     else:
         parts = [prepend_ones(group_modes(tensor, 0)) for tensor in tensors]
-    _repeat(size(parts[0], 1), lambda at: action(*[part[None, at] for part in parts]), unroll or 1)
+    for_each_index(
+        size(parts[0], 1), lambda at: action(*[part[None, at] for part in parts]), unroll or 1
+    )
 
 
 def _tensor(role: str, operand: Any) -> Tensor:
@@ -61,11 +58,6 @@ def _values(trait: MmaTrait, name: str, operand: Any) -> Any:
     return operand[0]
 
 
-def _check_atom(atom: object, kind: type, maker: str) -> None:
-    if not isinstance(atom, kind):
-        raise TypeError(f"expected a {kind.__name__}, as {maker} gives, not {type(atom).__name__}")
-
-
 @public_op
 def copy(
     atom: CopyAtom,
@@ -83,7 +75,7 @@ def copy(
     are fields of the atom, such as a TMA load's `tma_bar_ptr`. Static shapes are always unrolled;
     `unroll_factor` is for the loop over a shape known only at run time.
     """
-    _check_atom(atom, CopyAtom, "make_copy_atom")
+    check_atom(atom, CopyAtom, "make_copy_atom")
     trait = atom._trait.unpack(**kwargs)
     if isinstance(dst, tuple | list) and len(dst) == 2:
         dst, companion = dst
@@ -93,6 +85,11 @@ def copy(
         if size(source) or size(target):
             trait.copy(source, target, [True] if flags is None else _guards(flags, source))
 
+    if not isinstance(pred, Tensor | TensorSSA | None):
+        raise TypeError(
+            f"`pred` must be a tensor of Booleans, not {type(pred).__name__}; "
+            "for one condition, put the copy under an `if`"
+        )
     operands = [_tensor("src", src), _tensor("dst", dst)]
     _in_static_parts(operands + ([] if pred is None else [pred]), issue, unroll_factor)
 
@@ -118,7 +115,7 @@ def copy_atom_call(
 @public_op
 def prefetch(atom: CopyAtom, src: Tensor | Sequence[Tensor], **kwargs: Any) -> None:
     """Hint that what `copy` would read from global memory should be brought into L2."""
-    _check_atom(atom, CopyAtom, "make_copy_atom")
+    check_atom(atom, CopyAtom, "make_copy_atom")
     _in_static_parts([_tensor("src", src)], atom._trait.unpack(**kwargs).prefetch)
 
 
@@ -161,7 +158,7 @@ def _each_element(tensors: Sequence[Tensor]) -> None:
         for index in range(ranges.check_unrolled(counts[0], "the tensor")):
             assign(index)
     else:
-        _repeat(size(src), assign, 1)
+        for_each_index(size(src), assign, 1)
 
 
 @public_op
@@ -180,7 +177,7 @@ def gemm(
     (V, M, K), (V, N, K), (V, M, N). A block-scaled or sparse operand is a list of its values and
     its scales or metadata, which have the same later modes.
     """
-    _check_atom(atom, MmaAtom, "make_tiled_mma")
+    check_atom(atom, MmaAtom, "make_tiled_mma")
     trait = atom._trait.unpack(**kwargs)
     a, b = _values(trait, "A", a), _values(trait, "B", b)
     given = [_tensor(role, x) for role, x in zip("dabc", (d, a, b, c))]

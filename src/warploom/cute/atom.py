@@ -394,6 +394,12 @@ class MmaAtom(Atom):
         return self._trait.make_fragment(operand, partition)
 
 
+def check_atom(atom: object, kind: type[Atom], maker: str) -> None:
+    """Refuse anything but an atom of the class `kind`, which the function `maker` makes."""
+    if not isinstance(atom, kind):
+        raise TypeError(f"expected a {kind.__name__}, as {maker} gives, not {type(atom).__name__}")
+
+
 @public_op
 def make_mma_atom(op: MmaOp, **kwargs: Any) -> MmaAtom:
     """Return the atom of an MMA operation. The keywords set its fields."""

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from .. import ir
 from ..frontend.numeric import Numeric
 from ..layout import ComposedLayout, Layout, Swizzle, flatten_to_tuple
-from .storage import AddressSpace, storage_bits
+from .storage import AddressSpace, storage_bits, swizzle_row
 
 if TYPE_CHECKING:
     from .pointer import Pointer
@@ -54,7 +54,7 @@ def spanning(pointer: Pointer, layout: Layout | ComposedLayout, field_bytes: int
     bits = storage_bits(pointer.dtype)
     low, high = offsets[0] * bits // 8, -(-offsets[1] * bits // 8)
     if pointer.swizzle:
-        row = _row(pointer.swizzle)
+        row = swizzle_row(pointer.swizzle)
         # How far into a row the pointer may be.
         slack = row - min(pointer._unswizzled_alignment, row)
         low, high = low - low % row - slack, high + -high % row + slack
@@ -88,18 +88,13 @@ def _rearranges_argument(pointer: Pointer, layout: Layout | ComposedLayout) -> b
     return is_unmoved and Counter(_modes(layout)) <= Counter(bounds.modes)
 
 
-def _row(swizzle: Swizzle) -> int:
-    """A swizzle permutes each aligned run of this many offsets within itself."""
-    return 1 << swizzle.num_base + swizzle.num_bits + max(-swizzle.num_shift, 0)
-
-
 def _offset_range(layout: Layout | ComposedLayout) -> tuple[int, int] | None:
     """Return a static layout's lowest offset, and the one after its highest."""
     if isinstance(layout, ComposedLayout):
         outer = _offset_range(layout.outer)
         if not (outer and isinstance(layout.inner, Swizzle) and type(layout.offset) is int):
             return None
-        row = _row(layout.inner) if layout.inner.num_bits else 1
+        row = swizzle_row(layout.inner) if layout.inner.num_bits else 1
         low, high = outer[0] + layout.offset, outer[1] + layout.offset
         return low - low % row, high + -high % row
     low, high = 0, 1

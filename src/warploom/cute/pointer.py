@@ -30,7 +30,7 @@ from ..isa.conversion import widen
 from ..layout import Swizzle
 from ..layout.leaf import divisibility
 from .access import load_vector, store_vector
-from .storage import AddressSpace, storage_bits, whole_bytes_count
+from .storage import AddressSpace, storage_bits, swizzle_period, whole_bytes_count
 
 _REGISTER_ALIGNMENT = 32
 _LARGEST_ALIGNMENT = 1024
@@ -119,10 +119,9 @@ class Pointer(Immutable):
     @property
     def alignment(self) -> int:
         """The power of two, in bytes, known to divide the address before and after any swizzle."""
-        swizzle, unswizzled = self.swizzle, self._unswizzled_alignment
-        if swizzle and swizzle.num_bits:
-            period = 1 << swizzle.num_base + abs(swizzle.num_shift) + swizzle.num_bits
-            return unswizzled if unswizzled >= period else self.max_alignment
+        unswizzled = self._unswizzled_alignment
+        if self.swizzle and unswizzled < swizzle_period(self.swizzle):
+            return self.max_alignment
         return unswizzled
 
     @property
@@ -259,7 +258,7 @@ def _quarter(value: ir.Value) -> ir.Value:
 
 def _swizzled(address: ir.Value, swizzle: Swizzle) -> ir.Value:
     """Terms that are multiples of the swizzle's period stay outside it, so the rest is shared."""
-    period = 1 << swizzle.num_base + swizzle.num_bits + abs(swizzle.num_shift)
+    period = swizzle_period(swizzle)
     add, kind = Add(address.type), Uint64 if address.type is ir.U64 else Uint32
     inside: ir.Value = ir.Constant(address.type, 0)
     outside = inside
@@ -289,6 +288,12 @@ def check_dtype(dtype: Any) -> None:
         raise TypeError(f"expected a numeric type such as warploom.Float32, not {dtype!r}")
 
 
+def check_swizzle(swizzle: Any) -> None:
+    """Refuse anything but a swizzle or None."""
+    if swizzle is not None and not isinstance(swizzle, Swizzle):
+        raise TypeError(f"expected a swizzle, such as a layout's `inner`, not {swizzle!r}")
+
+
 @public_op
 def make_ptr(
     dtype: type[Numeric] | None,
@@ -306,6 +311,7 @@ def make_ptr(
     """
     dtype = dtype or Int8
     check_dtype(dtype)
+    check_swizzle(swizzle_)
     if isinstance(value, Pointer):
         mem_space = value.memspace if mem_space is None else mem_space
         value = value.toint() if value.memspace is AddressSpace.tmem else value.address
@@ -332,7 +338,6 @@ def recast_ptr(
     """Return the same address with another element type, and with `swizzle_` or else none."""
     if not isinstance(ptr, Pointer):
         raise TypeError(f"recast_ptr takes a pointer, not {type(ptr).__name__}")
-    if swizzle_ is not None and not isinstance(swizzle_, Swizzle):
-        raise TypeError(f"`swizzle_` must be a swizzle, not {swizzle_!r}")
+    check_swizzle(swizzle_)
     check_dtype(dtype or ptr.dtype)
     return Pointer(dtype or ptr.dtype, ptr.memspace, ptr.address, swizzle_, ptr.array)

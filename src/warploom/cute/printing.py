@@ -13,7 +13,6 @@ from ..errors import CompileError
 from ..frontend.control.branches import only_if
 from ..frontend.control.parts import is_number
 from ..frontend.immutable import Immutable
-from ..frontend.jit import jit
 from ..frontend.numeric import (
     Float64,
     Int32,
@@ -27,6 +26,7 @@ from ..frontend.text import Field, Interpolated
 from ..frontend.user_op import public_op
 from ..isa.debug import MAX_PRINTED_VALUES, Print
 from ..layout import ComposedLayout, Layout, ScaledBasis, Swizzle, pretty_str
+from .loops import for_each_index
 from .pointer import Pointer, short_name
 from .ssa import TensorSSA
 from .storage import AddressSpace
@@ -162,12 +162,6 @@ def _can_print(field: Field) -> bool:
     )
 
 
-@jit
-def _loop(count: Any, body: Callable[[Any], None]) -> None:
-    for index in range(count):
-        body(index)
-
-
 class _TensorPrinter:
     """Adds a tensor to an output, in one of three forms."""
 
@@ -256,7 +250,7 @@ class _TensorPrinter:
             output.flush()
 
         output.flush()
-        _loop(count, step)
+        for_each_index(count, step)
 
 
 @public_op

@@ -30,10 +30,7 @@ from .fakes import (
     sym_int64,
 )
 from .passing import Dynamic, PointerSpec, TensorSpec
-from .storage import (
-    AddressSpace,
-    whole_bytes_count,
-)
+from .storage import AddressSpace, whole_bytes_count
 
 __all__ = [
     "Pointer", "SymInt", "Tensor", "find_runtime_libraries", "from_dlpack", "load_module",
@@ -267,8 +264,11 @@ def _borrowed(
     force_tf32: bool = False,
 ) -> Tensor:
     describe = describe_fake if is_fake(array) else runtime.describe
-    view = array.view if isinstance(array, Tensor) else describe(array)
-    dtype = array_dtype(view.dtype)
+    if isinstance(array, Tensor):
+        view, dtype = array.view, array.element_type
+    else:
+        view = describe(array)
+        dtype = array_dtype(view.dtype)
     dtype = TFloat32 if force_tf32 and dtype is Float32 else dtype
     start = PointerSpec(dtype, AddressSpace.gmem, alignment_for(dtype, assumed_align))
     if view.address % start.alignment and 0 not in view.shape:

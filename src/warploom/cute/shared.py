@@ -12,10 +12,10 @@ from ..frontend.user_op import public_op
 from ..isa.special import SharedBase
 from ..layout import ComposedLayout, Swizzle, cosize, is_static, offsets
 from .pointer import Pointer, check_alignment, check_dtype
-from .storage import AddressSpace, storage_bits
+from .storage import AddressSpace, storage_bits, swizzle_row
 from .tensor import assigned_name
 
-_BASE_ALIGNMENT = 1024
+BASE_ALIGNMENT = 1024
 
 
 def bytes_for(dtype: type[Numeric], count: Any) -> Any:
@@ -38,12 +38,12 @@ def size_in_bytes(dtype: type[Numeric], layout: Any) -> Any:
 
 
 def _span(layout: Any) -> Any:
-    """A swizzle stays within whole periods, but can reach past the end of a partial one."""
+    """A swizzle stays within whole rows, but can reach past the end of a partial one."""
     if isinstance(layout, ComposedLayout) and is_static(layout):
         inner, span = layout.inner, cosize(layout.outer)
         if not isinstance(inner, Swizzle) or layout.offset != 0:
             return max(offsets(layout)) + 1
-        if span % (1 << inner.num_base + inner.num_bits) or inner.num_shift < 0:
+        if span % swizzle_row(inner):
             return max(span, max(offsets(layout)) + 1)
         return span
     return cosize(layout)
@@ -92,10 +92,8 @@ def allocate_shared(
     if size < 0:
         raise ValueError(f"can't allocate {size} bytes of shared memory")
     check_alignment(alignment)
-    if alignment > _BASE_ALIGNMENT:
-        raise ValueError(
-            f"shared memory aligns to {_BASE_ALIGNMENT} bytes at most, not {alignment}"
-        )
+    if alignment > BASE_ALIGNMENT:
+        raise ValueError(f"shared memory aligns to {BASE_ALIGNMENT} bytes at most, not {alignment}")
     alignment = max(alignment, natural_alignment(dtype))
     start = kernel.shared_bytes + -kernel.shared_bytes % alignment
     if in_padding:

@@ -4,6 +4,7 @@ from enum import IntEnum
 from math import gcd
 
 from ..frontend.numeric import Boolean, Numeric
+from ..layout import Swizzle
 
 
 class AddressSpace(IntEnum):
@@ -28,3 +29,13 @@ def storage_bits(dtype: type[Numeric]) -> int:
 def whole_bytes_count(dtype: type[Numeric]) -> int:
     """Return the fewest elements that fill whole bytes: two of 4 bits, four of 6, or else one."""
     return 8 // gcd(storage_bits(dtype), 8)
+
+
+def swizzle_row(swizzle: Swizzle) -> int:
+    """Return the length of the aligned runs of offsets that a swizzle permutes internally."""
+    return 1 << swizzle.num_base + swizzle.num_bits + max(-swizzle.num_shift, 0)
+
+
+def swizzle_period(swizzle: Swizzle) -> int:
+    """Return the distance after which a swizzle's pattern repeats."""
+    return 1 << swizzle.num_base + swizzle.num_bits + abs(swizzle.num_shift)

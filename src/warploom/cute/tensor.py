@@ -15,7 +15,7 @@ from ..frontend.numeric import Int32, Numeric, Uint8
 from ..frontend.user_op import public_op
 from ..isa.registers import declare_array
 from ..layout import ComposedLayout, Layout, add_offsets, has_underscore, is_static, pretty_str
-from .access import MAX_ACCESS_BYTES, Group, group_offsets, load_vector, store_vector, vector_groups
+from .access import Group, group_offsets, load_vector, store_vector, vector_groups
 from .bounds import merged, spanning
 from .pointer import Pointer, check_dtype
 from .ssa import TensorSSA
@@ -174,7 +174,7 @@ class Tensor(Immutable):
         return data.elements
 
     def _vectors(self) -> Iterator[tuple[Group, Any]]:
-        groups = vector_groups(self.iterator, self.layout, MAX_ACCESS_BYTES)
+        groups = vector_groups(self.iterator, self.layout)
         return zip(groups, group_offsets(self.layout, groups))
 
 
@@ -256,6 +256,8 @@ def recast_tensor(src: Tensor, dtype: type[Numeric], swizzle_: object = None) ->
 
     It keeps its swizzle, and `swizzle_` is ignored.
     """
+    if not isinstance(src, Tensor):
+        raise TypeError(f"recast_tensor takes a tensor, not {type(src).__name__}")
     check_dtype(dtype)
     old = src._pointer("recast")
     layout = algebra.recast_layout(storage_bits(dtype), storage_bits(old.dtype), src.layout)

@@ -6,6 +6,7 @@ from typing import Any
 
 from ..frontend.user_op import public_op
 from ..layout import (
+    ComposedLayout,
     Layout,
     coalesce,
     composition,
@@ -27,7 +28,7 @@ from ..layout import (
     zipped_divide,
 )
 from ..layout.compose import as_tile
-from .atom import CopyAtom, CopyOp, CopyTrait
+from .atom import CopyAtom, CopyOp, CopyTrait, check_atom
 from .tensor import Tensor
 from .tiled_mma import TiledMma
 
@@ -136,8 +137,9 @@ class ThrCopy(TiledCopy):
 @public_op
 def make_tiled_copy(atom: CopyAtom, layout_tv: Layout, tiler_mn: Any) -> TiledCopy:
     """Tile an atom by a layout from (thread, value) to the index in a tile of `tiler_mn`."""
-    if not isinstance(atom, CopyAtom):
-        raise TypeError(f"expected a copy atom from make_copy_atom, not {type(atom).__name__}")
+    check_atom(atom, CopyAtom, "make_copy_atom")
+    if not isinstance(layout_tv, Layout | ComposedLayout):
+        raise TypeError(f"`layout_tv` must be a layout, as make_layout gives, not {layout_tv!r}")
     modes = tiler_mn if isinstance(tiler_mn, tuple | list) else (tiler_mn,)
     tiler = tuple(Layout(mode) if isinstance(mode, tuple) else as_tile(mode) for mode in modes)
     if rank(layout_tv) != 2 or not is_static((layout_tv, tiler)):
@@ -167,24 +169,28 @@ def make_tiled_copy_tv(atom: CopyAtom, thr_layout: Layout, val_layout: Layout) -
 @public_op
 def make_tiled_copy_A(atom: CopyAtom, tiled_mma: TiledMma) -> TiledCopy:
     """Tile an atom so that each thread gets the elements of A that it has in `tiled_mma`."""
+    check_atom(tiled_mma, TiledMma, "make_tiled_mma")
     return make_tiled_copy(atom, tiled_mma.tv_layout_A_tiled, _tile(tiled_mma, 0, 2))
 
 
 @public_op
 def make_tiled_copy_B(atom: CopyAtom, tiled_mma: TiledMma) -> TiledCopy:
     """Tile an atom so that each thread gets the elements of B that it has in `tiled_mma`."""
+    check_atom(tiled_mma, TiledMma, "make_tiled_mma")
     return make_tiled_copy(atom, tiled_mma.tv_layout_B_tiled, _tile(tiled_mma, 1, 2))
 
 
 @public_op
 def make_tiled_copy_C(atom: CopyAtom, tiled_mma: TiledMma) -> TiledCopy:
     """Tile an atom so that each thread gets the elements of C that it has in `tiled_mma`."""
+    check_atom(tiled_mma, TiledMma, "make_tiled_mma")
     return make_tiled_copy(atom, tiled_mma.tv_layout_C_tiled, _tile(tiled_mma, 0, 1))
 
 
 @public_op
 def make_tiled_copy_C_atom(atom: CopyAtom, mma: TiledMma) -> TiledCopy:
     """Return the smallest tiled copy that can retile `mma`'s accumulator: an atom a thread."""
+    check_atom(mma, TiledMma, "make_tiled_mma")
     whole, values = mma.tv_layout_C_tiled, size(atom.layout_src_tv, 1)
     if values > size(whole, 1):
         raise ValueError(
@@ -197,12 +203,14 @@ def make_tiled_copy_C_atom(atom: CopyAtom, mma: TiledMma) -> TiledCopy:
 @public_op
 def make_tiled_copy_S(atom: CopyAtom, tiled_copy: TiledCopy) -> TiledCopy:
     """Tile an atom so that each thread has the elements that it reads in `tiled_copy`."""
+    check_atom(tiled_copy, TiledCopy, "make_tiled_copy")
     return make_tiled_copy(atom, tiled_copy.layout_src_tv_tiled, tiled_copy.tiler_mn)
 
 
 @public_op
 def make_tiled_copy_D(atom: CopyAtom, tiled_copy: TiledCopy) -> TiledCopy:
     """Tile an atom so that each thread has the elements that it writes in `tiled_copy`."""
+    check_atom(tiled_copy, TiledCopy, "make_tiled_copy")
     return make_tiled_copy(atom, tiled_copy.layout_dst_tv_tiled, tiled_copy.tiler_mn)
 
 

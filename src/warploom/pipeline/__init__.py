@@ -1,13 +1,6 @@
 """Barrier pipelines: circular buffers of stages between producers and consumers."""
 
-from .agents import (
-    Agent,
-    CooperativeGroup,
-    PipelineOp,
-    agent_sync,
-    pipeline_init_arrive,
-    pipeline_init_wait,
-)
+from .agents import Agent, CooperativeGroup, PipelineOp
 from .barriers import (
     MbarrierArray,
     MbarrierLayout,
@@ -23,6 +16,7 @@ from .barriers import (
 )
 from .base import PipelineAsync, PipelineCpAsync, alloc_reserved_mbarrier
 from .clc import PipelineClcFetchAsync
+from .initialization import agent_sync, pipeline_init_arrive, pipeline_init_wait
 from .order import PipelineOrder
 from .participants import PipelineConsumer, PipelineProducer
 from .state import PipelineState, PipelineUserType, make_pipeline_state

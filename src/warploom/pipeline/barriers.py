@@ -8,8 +8,14 @@ from enum import Enum
 from typing import Any, Self
 
 from ..cute import arch
-from ..cute.arch import WARP_SIZE
-from ..cute.arch.mbarrier import arm_in_scope, arrive_in_scope, try_wait_in_scope, wait_in_scope
+from ..cute.arch.barriers import barrier_operand, threads_operand
+from ..cute.arch.mbarrier import (
+    MAX_COUNT,
+    arm_in_scope,
+    arrive_in_scope,
+    try_wait_in_scope,
+    wait_in_scope,
+)
 from ..cute.nvgpu.tcgen05 import CtaGroup, commit
 from ..cute.pointer import Pointer, recast_ptr
 from ..cute.storage import AddressSpace
@@ -17,12 +23,10 @@ from ..frontend.control.branches import only_if
 from ..frontend.immutable import Immutable
 from ..frontend.numeric import Boolean, Int32, Int64, Scalar, is_dynamic
 from ..frontend.user_op import public_op
-from ..isa.barrier import BarrierArrive, BarrierSync
+from ..isa.barrier import BarrierSync
 from ..isa.mbarrier import MbarrierArrive
-from .agents import CooperativeGroup, PipelineOp
+from .agents import CooperativeGroup, PipelineOp, check_group
 
-_NAMED_BARRIERS = 16
-_MAX_ARRIVALS = (1 << 20) - 1
 _ARMING_OPS = (PipelineOp.TmaLoad, PipelineOp.ClcLoad)
 _ELECTED_OPS = (*_ARMING_OPS, PipelineOp.TCGen05Mma)
 
@@ -77,8 +81,7 @@ class MbarrierArray(SyncObject, Immutable):
         self.mbarrier_base = self.barrier_storage = barrier_pointer(barrier_storage)
         self.num_stages = int(num_stages)
         self.op_type, self.cg = agent
-        if not isinstance(self.cg, CooperativeGroup):
-            raise TypeError(f"expected a pipeline.CooperativeGroup, not {self.cg!r}")
+        check_group(self.cg)
         self.tx_count = tx_count
         self.arrive_count = self.cg.arrivals(one_per_warp=self.op_type in _ELECTED_OPS)
         self.mbarrier_init()
@@ -179,7 +182,7 @@ class MbarrierArray(SyncObject, Immutable):
 
     def max(self) -> int:
         """Return the most arrivals that a phase can count."""
-        return _MAX_ARRIVALS
+        return MAX_COUNT
 
 
 @dataclass(frozen=True)
@@ -193,12 +196,11 @@ class NamedBarrier(SyncObject):
     num_threads: Scalar
 
     def __post_init__(self) -> None:
-        number, threads = self.barrier_id, self.num_threads
-        if not is_dynamic(number) and not 0 <= number < _NAMED_BARRIERS:
-            raise ValueError(f"a block has the barriers 0 to {_NAMED_BARRIERS - 1}, not {number}")
-        # One for a role that has no warps can be made, and is refused where it is used.
-        if not is_dynamic(threads) and (threads < 0 or threads % WARP_SIZE):
-            raise ValueError(f"a barrier is for a positive multiple of 32 threads, not {threads}")
+        if not is_dynamic(self.barrier_id):
+            barrier_operand(self.barrier_id)
+        # A barrier for a role that has no warps can be made, and is refused where it is used.
+        if not is_dynamic(self.num_threads) and self.num_threads != 0:
+            threads_operand(self.num_threads)
 
     @public_op
     def arrive(self) -> None:
@@ -215,13 +217,15 @@ class NamedBarrier(SyncObject):
     @public_op
     def arrive_unaligned(self) -> None:
         """As `arrive`, for a warp whose lanes come from different places."""
-        BarrierArrive(aligned=False)(Int32(self.barrier_id).ir, Int32(self.num_threads).ir)
+        arch.barrier_arrive(
+            barrier_id=self.barrier_id, number_of_threads=self.num_threads, aligned=False
+        )
 
     @public_op
     def wait_unaligned(self) -> None:
         """As `arrive_and_wait`, for a warp whose lanes come from different places."""
         wait = BarrierSync(has_count=True, aligned=False)
-        wait(Int32(self.barrier_id).ir, Int32(self.num_threads).ir)
+        wait(barrier_operand(self.barrier_id), threads_operand(self.num_threads))
 
     @public_op
     def get_barrier(self) -> Scalar:

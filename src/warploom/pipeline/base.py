@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 from .. import ir
 from ..cute import arch
@@ -13,9 +13,9 @@ from ..errors import CompileError, Location
 from ..frontend.control.branches import only_if
 from ..frontend.numeric import Boolean, Int64, Scalar, is_dynamic
 from ..frontend.user_op import public_op
-from ..isa.barrier import ClusterArrive, ClusterWait
-from .agents import Agent, CooperativeGroup, PipelineOp, agent_sync, is_cluster
+from .agents import CooperativeGroup, PipelineOp
 from .barriers import MbarrierArray, barrier_pointer
+from .initialization import publish_barriers
 from .participants import PipelineConsumer, PipelineProducer
 from .state import PipelineState, PipelineUserType, make_pipeline_state
 
@@ -50,29 +50,6 @@ def make_barriers(
         storage = alloc_reserved_mbarrier(stages)
     full = MbarrierArray(storage, stages, producer, tx_count)
     return full, MbarrierArray(barrier_pointer(storage) + stages, stages, consumer)
-
-
-def publish_barriers(cluster: Any = None) -> None:
-    """Make new barriers ready for use by the block, or by a cluster of this shape or layout."""
-    # A thread may not arrive twice, so step out of a `pipeline_init_arrive` and back into it.
-    arrival = _open_arrival() if is_cluster(cluster) else None
-    if arrival:
-        arch.cluster_wait()
-    arch.mbarrier_init_fence()
-    agent_sync(Agent.ThreadBlockCluster if is_cluster(cluster) else Agent.ThreadBlock, True)
-    if arrival:
-        arrival()
-
-
-def _open_arrival() -> ClusterArrive | None:
-    """Return the present block's last arrival at the cluster's barrier, if no wait follows it."""
-    for op in reversed(ir.current().block.ops):
-        if isinstance(op.operation, ClusterArrive):
-            return op.operation
-        within = [op, *[inner for block in op.blocks for inner in block.walk()]]
-        if any(isinstance(each.operation, ClusterWait) for each in within):
-            break
-    return None
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,8 @@ from ..frontend.user_op import public_op
 from ..layout import Layout
 from .agents import CooperativeGroup, PipelineOp
 from .barriers import MbarrierArray
-from .base import ArmedPipeline, make_barriers, publish_barriers, require_target
+from .base import ArmedPipeline, make_barriers, require_target
+from .initialization import publish_barriers
 from .sharing import Sharing
 
 
@@ -59,14 +60,14 @@ class PipelineClcFetchAsync(ArmedPipeline):
     @classmethod
     def _over(cls, full: MbarrierArray, empty: MbarrierArray, sharing: Sharing) -> Self:
         """Return the pipeline of barriers that exist already."""
-        blocks = arch.cluster_size().static_value
-        if blocks not in (None, sharing.blocks):
+        ctas = arch.cluster_size().static_value
+        if ctas not in (None, sharing.ctas):
             raise ValueError(
-                f"cluster launch control answers all {blocks} blocks of the cluster, so "
-                f"cta_layout_vmnk must have that many, not {sharing.blocks}"
+                f"cluster launch control answers all {ctas} blocks of the cluster, so "
+                f"cta_layout_vmnk must have that many, not {sharing.ctas}"
             )
-        asker = 0 if sharing.blocks > 1 else None
-        return cls(full, empty, full.num_stages, None, asker, sharing.blocks)
+        asker = 0 if sharing.ctas > 1 else None
+        return cls(full, empty, full.num_stages, None, asker, sharing.ctas)
 
     def _arm(self, stage: Scalar, tx_count: Scalar) -> None:
         if self.num_blocks == 1:

@@ -11,7 +11,7 @@ from ..frontend.numeric import Int32, Int64, Scalar
 from ..frontend.user_op import public_op
 from .agents import CooperativeGroup, PipelineOp
 from .barriers import MbarrierArray
-from .base import publish_barriers
+from .initialization import publish_barriers
 from .state import PipelineState
 
 

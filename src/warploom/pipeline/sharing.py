@@ -23,11 +23,11 @@ class Sharing:
         cluster = make_layout((1, 1, 1, 1)) if cluster is None else cluster
         if rank(cluster) != 4 or not is_static(cluster):
             raise ValueError(f"cta_layout_vmnk must be static and have four modes, not {cluster}")
-        self.blocks: int = size(cluster)
+        self.ctas: int = size(cluster)
         launched = arch.cluster_size()
-        if self.blocks > 1 and launched.static_value not in (None, self.blocks):
+        if self.ctas > 1 and launched.static_value not in (None, self.ctas):
             raise ValueError(
-                f"cta_layout_vmnk {cluster} has {self.blocks} blocks, but the kernel is "
+                f"cta_layout_vmnk {cluster} has {self.ctas} blocks, but the kernel is "
                 f"launched with {launched.static_value} in a cluster"
             )
         self._cluster = cluster
@@ -37,7 +37,7 @@ class Sharing:
             raise ValueError(
                 f"the first mode of cta_layout_vmnk is one block, or two neighbours; not {cluster}"
             )
-        self.count: int = 1 + (n - 1) * self._same_m + (m - 1) * self._same_n
+        self.count: int = 1 + (n - 1 if self._same_m else 0) + (m - 1 if self._same_n else 0)
 
     @property
     def is_leader(self) -> Any:
@@ -62,7 +62,7 @@ class Sharing:
         row = self._mask_along(_V, _N) if self._same_m else 0
         return row | (self._mask_along(_V, _M) if self._same_n else 0)
 
-    def duty_of(self, lane: Int32) -> tuple[Scalar, Any]:
+    def release_target(self, lane: Int32) -> tuple[Scalar, Any]:
         """Return the block in which a lane releases a stage, None for its own, and if it does."""
         return (None, lane == 0) if self.count == 1 else (lane, self.includes(lane))
 
@@ -71,7 +71,7 @@ class Sharing:
         own, other = map(self._cluster.get_flat_coord, (arch.block_idx_in_cluster(), peer))
         v, m, n, k = (a == b for a, b in zip(own, other))
         shares = (m & n) | (m & self._same_m) | (n & self._same_n)
-        return (peer < self.blocks) & v & k & shares
+        return (peer < self.ctas) & v & k & shares
 
     def _mask_along(self, *modes: int) -> Any:
         """Return the mask of the blocks whose coordinates differ from this one's only in these."""

@@ -12,9 +12,10 @@ from ..frontend.control.branches import only_if
 from ..frontend.numeric import Boolean, Int32, Scalar, Uint32
 from ..frontend.user_op import public_op
 from ..layout import Layout
-from .agents import Agent, CooperativeGroup, PipelineOp
+from .agents import Agent, CooperativeGroup, PipelineOp, check_group
 from .barriers import MbarrierArray, TmaStoreFence
-from .base import ArmedPipeline, make_barriers, publish_barriers
+from .base import ArmedPipeline, make_barriers
+from .initialization import publish_barriers
 from .sharing import Sharing
 from .state import PipelineState
 
@@ -55,6 +56,7 @@ class PipelineTmaAsync(ArmedPipeline):
         arrivals are worked out. `tidx` is the thread's number among the consumers.
         The rest is as for `PipelineAsync.create`.
         """
+        check_group(consumer_group)
         sharing = Sharing(cta_layout_vmnk, mcast_mode_mn)
         if enable_multicast_signaling:
             arrivals = consumer_group.warps * sharing.count
@@ -77,7 +79,9 @@ class PipelineTmaAsync(ArmedPipeline):
 
         They are the `consumer_mask` and `is_signaling_thread` of a subclass with its own `create`.
         """
-        rank, signals = Sharing(cta_layout_vmnk, mcast_mode_mn).duty_of(Int32(tidx) % WARP_SIZE)
+        rank, signals = Sharing(cta_layout_vmnk, mcast_mode_mn).release_target(
+            Int32(tidx) % WARP_SIZE
+        )
         return arch.block_idx_in_cluster() if rank is None else rank, signals
 
     @classmethod
@@ -86,7 +90,7 @@ class PipelineTmaAsync(ArmedPipeline):
     ) -> Self:
         """Return the pipeline of barriers that exist already."""
         lane = arch.lane_idx() if tidx is None else Int32(tidx) % WARP_SIZE
-        return cls(full, empty, full.num_stages, None, *sharing.duty_of(lane))
+        return cls(full, empty, full.num_stages, None, *sharing.release_target(lane))
 
     @public_op
     def consumer_release(self, state: PipelineState) -> None:

@@ -16,9 +16,10 @@ from ..frontend.control.branches import only_if
 from ..frontend.numeric import Scalar
 from ..frontend.user_op import public_op
 from ..layout import Layout
-from .agents import Agent, CooperativeGroup, PipelineOp
+from .agents import Agent, CooperativeGroup, PipelineOp, check_group
 from .barriers import MbarrierArray
-from .base import ArmedPipeline, PipelineAsync, make_barriers, publish_barriers, require_target
+from .base import ArmedPipeline, PipelineAsync, make_barriers, require_target
+from .initialization import publish_barriers
 from .sharing import Sharing
 from .state import PipelineState
 
@@ -145,6 +146,7 @@ class PipelineTmaUmma(ArmedPipeline, _UmmaPipeline):
         `tx_count` is the bytes of both blocks of a pair, and a pair counts as one consumer.
         """
         require_target(ir.TCGEN05, cls.__name__)
+        check_group(consumer_group)
         sharing = Sharing(cta_layout_vmnk, mcast_mode_mn)
         if enable_multicast_signaling:
             consumer_group = CooperativeGroup(Agent.Thread, consumer_group.warps * sharing.count)
@@ -184,11 +186,13 @@ class PipelineTmaMultiConsumersAsync(ArmedPipeline):
     ) -> Self:
         """Initialise a pipeline whose stages are free when both groups have released them."""
         require_target(ir.TCGEN05, cls.__name__)
-        if Sharing(cta_layout_vmnk).blocks > 1:
+        if Sharing(cta_layout_vmnk).ctas > 1:
             raise ValueError(
                 f"{cls.__name__} is for one block, not the cluster {cta_layout_vmnk}; "
                 "use a PipelineTmaUmma and a PipelineTmaAsync"
             )
+        check_group(consumer_group_umma)
+        check_group(consumer_group_async)
         arrivals = consumer_group_umma.arrivals(one_per_warp=True) + consumer_group_async.threads
         producer = PipelineOp.TmaLoad, producer_group
         consumer = PipelineOp.Composite, CooperativeGroup(Agent.Thread, arrivals)

@@ -91,7 +91,7 @@ def make_trivial_tiled_mma(
     else:
         raise TypeError(f"no tcgen05 MMA multiplies {a_dtype} by {b_dtype}")
     if op.acc_dtype is not acc_dtype:
-        raise TypeError(f"products of {a_dtype} are summed in {op.acc_dtype}, not in {acc_dtype}")
+        raise TypeError(f"MMAs of {a_dtype} accumulate in {op.acc_dtype}, not in {acc_dtype}")
     return make_tiled_mma(op)
 
 
@@ -131,7 +131,7 @@ def get_smem_layout_atom_ab(
     major_mode: OperandMajorMode, element_type: type[Numeric], smem_shape_mn_k: Any
 ) -> SmemLayoutAtomKind:
     """Return the kind with the widest swizzle that divides an operand's contiguous mode."""
-    extent = size(smem_shape_mn_k, int(major_mode is OperandMajorMode.K))
+    extent = size(smem_shape_mn_k, 1 if major_mode is OperandMajorMode.K else 0)
     name = widest_atom(major_mode, extent * element_type.width // 8, is_operand_of=element_type)
     return SmemLayoutAtomKind[name]
 
@@ -217,12 +217,12 @@ def make_tmem_layout_e(tiled_mma: TiledMma, mma_tiler_mnk: Any) -> Layout:
     return trait.metadata_layout(_share("A", tiled_mma, mma_tiler_mnk)[1:])
 
 
-def _load_op(sharing: Any, blocks: int, cluster_shape: Any) -> Any:
-    if blocks not in (1, 2) or cluster_shape[0] % blocks:
-        raise ValueError(f"MMAs of {blocks} blocks can't tile the cluster {cluster_shape} along M")
+def _load_op(sharing: Any, ctas: int, cluster_shape: Any) -> Any:
+    if ctas not in (1, 2) or cluster_shape[0] % ctas:
+        raise ValueError(f"MMAs of {ctas} blocks can't tile the cluster {cluster_shape} along M")
     if sharing == 1:
-        return cpasync.CopyBulkTensorTileG2SOp(CtaGroup(blocks))
-    return cpasync.CopyBulkTensorTileG2SMulticastOp(CtaGroup(blocks))
+        return cpasync.CopyBulkTensorTileG2SOp(CtaGroup(ctas))
+    return cpasync.CopyBulkTensorTileG2SMulticastOp(CtaGroup(ctas))
 
 
 @public_op
@@ -234,8 +234,8 @@ def cluster_shape_to_tma_atom_A(cluster_shape_mnk: Any, atom_thr_id: Layout) -> 
 @public_op
 def cluster_shape_to_tma_atom_B(cluster_shape_mnk: Any, atom_thr_id: Layout) -> Any:
     """Return the TMA load of B: a multicast if the cluster has several MMAs along M."""
-    blocks = size(atom_thr_id)
-    return _load_op(cluster_shape_mnk[0] // blocks, blocks, cluster_shape_mnk)
+    ctas = size(atom_thr_id)
+    return _load_op(cluster_shape_mnk[0] // ctas, ctas, cluster_shape_mnk)
 
 
 @public_op
@@ -345,9 +345,10 @@ def get_tmem_load_op(
         load, words, most = tcgen05.Ld16x256bOp, 8, 32
     else:
         load, words, most = tcgen05.Ld16x32bx2Op, 2, 128
-    if columns % (words << is_packed):
-        raise ValueError(f"a warp loads multiples of {words << is_packed} columns, not {columns}")
-    repeat = tcgen05.Repetition(gcd(columns // (words << is_packed), most))
+    step = 2 * words if is_packed else words
+    if columns % step:
+        raise ValueError(f"a warp loads multiples of {step} columns, not {columns}")
+    repeat = tcgen05.Repetition(gcd(columns // step, most))
     pack = tcgen05.Pack.PACK_16b_IN_32b if is_packed else tcgen05.Pack.NONE
     return make_copy_atom(load(repeat, pack), elem_ty_acc)
 
@@ -395,7 +396,8 @@ def check_gemm_tma_alignment(
     """Raise ValueError unless each matrix's major mode, "m", "n" or "k", fills 16-byte units."""
     operands = ("A", a_dtype, a_major), ("B", b_dtype, b_major)
     for name, dtype, major in (*operands, (output_tensor_name, d_dtype, d_major)):
-        extent = {"m": m, "n": n, "k": k}[major]
+        if (extent := {"m": m, "n": n, "k": k}.get(major)) is None:
+            raise ValueError(f'the major mode of {name} must be "m", "n" or "k", not {major!r}')
         if extent * storage_bits(dtype) % 128:
             raise ValueError(
                 f"TMA needs {name}'s contiguous mode to be a multiple of 16 bytes, but it has "

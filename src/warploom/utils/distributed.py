@@ -34,8 +34,8 @@ __all__ = [
     "spin_lock_atom_cas_relaxed_wait", "spin_lock_ld_lt_relaxed_wait",
 ]  # fmt: skip
 
-# For each type of element: the precision of the sum, and PTX's type for a word of them.
-_SUMS = {
+# For each type of element: the accumulator, and PTX's type for a word of them.
+_PTX_TYPES = {
     Float32: ("", "f32"),
     Float16: (".acc::f32", "f16x2"),
     BFloat16: (".acc::f32", "bf16x2"),
@@ -109,12 +109,12 @@ def _vector(count: int, first: int) -> tuple[str, str]:
 @public_op
 def multimem_ld_reduce(mc_ptr: Pointer, *, dtype: type[Numeric], num_elements: int) -> Any:
     """Return as words the sums, over the GPUs, of 4, 8 or 16 bytes of floats."""
-    if dtype not in _SUMS:
-        raise TypeError(f"multimem adds {', '.join(map(str, _SUMS))}, not {dtype}")
+    if dtype not in _PTX_TYPES:
+        raise TypeError(f"multimem adds {', '.join(map(str, _PTX_TYPES))}, not {dtype}")
     count, rest = divmod(num_elements * dtype.width, 32)
     if rest:
         raise ValueError(f"{num_elements} values of {dtype} don't fill words of 32 bits")
-    (precision, word), (vector, results) = _SUMS[dtype], _vector(count, 0)
+    (precision, word), (vector, results) = _PTX_TYPES[dtype], _vector(count, 0)
     name = f"multimem.ld_reduce.relaxed.sys.global.add{precision}{vector}.{word}"
     text = f"{name} {results}, [${count}];"
     return arch.inline_asm([Int32] * count, [mc_ptr], text, "=r," * count + "l")

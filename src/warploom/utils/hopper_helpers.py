@@ -122,7 +122,7 @@ def _staged(
     order: Any = None,
 ) -> ComposedLayout:
     by_rows = layout is LayoutEnum.ROW_MAJOR
-    kind = get_smem_layout_atom(layout, dtype, tile[by_rows])
+    kind = get_smem_layout_atom(layout, dtype, tile[1 if by_rows else 0])
     shape = tile if shape is None else shape
     if order is None:
         order = (*((0, 1) if by_rows else (1, 0)), *range(2, len(shape)))

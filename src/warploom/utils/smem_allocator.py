@@ -6,8 +6,9 @@ from enum import Enum, auto
 from typing import Any
 
 from .. import ir, runtime
-from ..cute.pointer import Pointer
-from ..cute.shared import allocate_shared, bytes_for, size_in_bytes
+from ..cute.pointer import Pointer, check_swizzle
+from ..cute.shared import BASE_ALIGNMENT, allocate_shared, bytes_for, size_in_bytes
+from ..cute.storage import swizzle_period, swizzle_row
 from ..cute.structs import struct, swizzled_tensor
 from ..cute.tensor import Tensor
 from ..errors import CompileError
@@ -132,9 +133,9 @@ class SmemAllocator:
         if not isinstance(layout, Layout | ComposedLayout):
             layout = Layout(layout)
         size = size_in_bytes(element_type, layout)
+        check_swizzle(swizzle)
         if swizzle is not None and swizzle.num_bits:
-            row = 1 << swizzle.num_base + swizzle.num_bits
-            size += -size % row
-            byte_alignment = max(byte_alignment, min(row << abs(swizzle.num_shift), 1024))
+            size += -size % swizzle_row(swizzle)
+            byte_alignment = max(byte_alignment, min(swizzle_period(swizzle), BASE_ALIGNMENT))
         start = allocate_shared(element_type, size, byte_alignment, None, _is_reserved(partition))
         return swizzled_tensor(start, layout, swizzle)

@@ -15,7 +15,6 @@ from ..cute.storage import AddressSpace
 from ..cute.tensor import Tensor
 from ..frontend.control.branches import only_if
 from ..frontend.user_op import public_op
-from ..isa.bulk_copy import BulkCommit, BulkWait
 
 __all__ = ["TensorMapManager", "TensorMapUpdateMode"]
 
@@ -37,6 +36,10 @@ class TensorMapManager:
 
     tensormap_update_mode: TensorMapUpdateMode
     bytes_per_tensormap: int
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.tensormap_update_mode, TensorMapUpdateMode):
+            raise TypeError(f"expected a TensorMapUpdateMode, not {self.tensormap_update_mode!r}")
 
     @public_op
     def get_tensormap_ptr(
@@ -91,8 +94,8 @@ class TensorMapManager:
         with only_if(_is_warp(warp_id)):
             if staged:
                 edit()
-            BulkCommit()()
-            BulkWait(0, read=True)()
+            arch.cp_async_bulk_commit_group()
+            arch.cp_async_bulk_wait_group(0, read=True)
             arch.sync_warp()
             if staged:
                 for published, pointer in zip(tensormap_gmem_ptr, edited):

@@ -29,6 +29,13 @@ def test_reduce_needs_no_initial_value(op, expected):
     assert Vector([7]).reduce(op).value == 7
 
 
+def test_a_reduction_profile_needs_no_initial_value():
+    matrix = Vector(range(6), (2, 3), Int32)
+    assert numbers(matrix.reduce("add", reduction_profile=(None, 1))) == [6, 9]
+    assert numbers(matrix.reduce("max", reduction_profile=(1, None))) == [1, 3, 5]
+    assert numbers(matrix.reduce("add", reduction_profile=(None, None))) == [0, 2, 4, 1, 3, 5]
+
+
 def test_a_vector_passes_through_run_time_control_flow(device):
     def doubled(times):
         vector = Vector.from_elements([1, 2, 3], Int32)

@@ -20,7 +20,7 @@ from ...isa.memory import MapToBlock
 from ..pointer import Pointer
 from .operands import address_of, shared_address, word_of
 
-_MAX_COUNT = (1 << 20) - 1
+MAX_COUNT = (1 << 20) - 1
 
 
 def _local(mbar_ptr: Pointer) -> ir.Value:
@@ -37,8 +37,8 @@ def _anywhere(mbar_ptr: Pointer, peer: Scalar | None) -> tuple[ir.Value, bool]:
 def count_operand(what: str, number: Scalar, least: int) -> ir.Value:
     """Return a number of arrivals or bytes, unless an mbarrier certainly can't hold it."""
     count = to_ir(number, Int32)
-    if count.high < least or count.low > _MAX_COUNT:
-        raise ValueError(f"{what} must be from {least} to {_MAX_COUNT}, not {count.low}")
+    if count.high < least or count.low > MAX_COUNT:
+        raise ValueError(f"{what} must be from {least} to {MAX_COUNT}, not {count.low}")
     return count
 
 

@@ -239,7 +239,8 @@ def mul_wide(a: Scalar, b: Scalar) -> Any:
     x, y = _factors(a, b)
     if x.width == 64:
         raise TypeError("the product of two 64-bit integers has no type; use mul_hi and *")
-    wide = ((Uint32, Int32) if x.width == 16 else (Uint64, Int64))[x.signed]
+    unsigned, signed = (Uint32, Int32) if x.width == 16 else (Uint64, Int64)
+    wide = signed if x.signed else unsigned
     return wide(x) * wide(y)
 
 

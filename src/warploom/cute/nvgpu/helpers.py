@@ -31,7 +31,7 @@ def _tile_of(
     return cut
 
 
-def _sharing_blocks(op: TmaLoadOp, cluster_shape_vmnk: Any, mode: int) -> int:
+def _multicast_ctas(op: TmaLoadOp, cluster_shape_vmnk: Any, mode: int) -> int:
     """Return how many blocks of the cluster need the same tile."""
     if not isinstance(op, TmaLoadOp):
         raise TypeError(f"an MMA's operand is loaded by a G2S operation, not by {op!r}")
@@ -62,8 +62,8 @@ def make_tiled_tma_atom_A(
     loads its own half of the rows.
     """
     tile_of = _tile_of("A", smem_layout, mma_tiler_mnk, tiled_mma)
-    blocks = _sharing_blocks(op, cluster_shape_vmnk, 2)
-    return make_atom_for_tile(op, gmem_tensor, smem_layout, tile_of, blocks, internal_type)
+    ctas = _multicast_ctas(op, cluster_shape_vmnk, 2)
+    return make_atom_for_tile(op, gmem_tensor, smem_layout, tile_of, ctas, internal_type)
 
 
 @public_op
@@ -79,8 +79,8 @@ def make_tiled_tma_atom_B(
 ) -> TmaInfo:
     """As `make_tiled_tma_atom_A`, for B (N, K, ...). A multicast is shared along M."""
     tile_of = _tile_of("B", smem_layout, mma_tiler_mnk, tiled_mma)
-    blocks = _sharing_blocks(op, cluster_shape_vmnk, 1)
-    return make_atom_for_tile(op, gmem_tensor, smem_layout, tile_of, blocks, internal_type)
+    ctas = _multicast_ctas(op, cluster_shape_vmnk, 1)
+    return make_atom_for_tile(op, gmem_tensor, smem_layout, tile_of, ctas, internal_type)
 
 
 @public_op
@@ -123,8 +123,8 @@ def make_im2col_tma_atom_A(
     the channels: tile them by `(K,)`. Padding, and whatever is past the end, is read as zero.
     """
     tile_of = _tile_of("A", smem_layout, mma_tiler_mnk, tiled_mma)
-    blocks = _sharing_blocks(op, cluster_shape_vmnk, 2)
+    ctas = _multicast_ctas(op, cluster_shape_vmnk, 2)
     convolution = (filter_trs, upper_padding_dhw, lower_padding_dhw, stride_dhw, dilation_dhw)
     return make_im2col_atom_for_tile(
-        op, gmem_tensor, smem_layout, tile_of, convolution, blocks, internal_type
+        op, gmem_tensor, smem_layout, tile_of, convolution, ctas, internal_type
     )

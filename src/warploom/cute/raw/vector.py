@@ -12,7 +12,8 @@ from ...frontend.control.parts import is_number
 from ...frontend.numeric import Numeric, Scalar, from_ir, is_dynamic
 from ...frontend.user_op import public_op
 from ...ir import Constant, integer_type
-from ...layout import product_each
+from ...layout import has_underscore, product_each
+from ...layout.tuples import wrap
 from .. import ssa
 from ..broadcast import static_shape
 
@@ -83,6 +84,8 @@ class Vector(ssa.TensorSSA):
         if str(op) not in known:
             raise ValueError(f"`op` must be one of {', '.join(known)}, not {op!r}")
         initial, places = init_val if acc is None else acc, self._places()
+        if dim is None and initial is None and has_underscore(reduction_profile):
+            dim = [mode for mode, each in enumerate(wrap(reduction_profile)) if each is not None]
         if dim is not None and len(modes := np.atleast_1d(dim)) < places.ndim:
             front = np.moveaxis(places, modes, range(len(modes)))
             parts = [self._at(each) for each in front.reshape(-1, *front.shape[len(modes) :])]

@@ -9,7 +9,7 @@ from ... import ir
 from ...cute import arch
 from ...cute.arch import WARP_SIZE
 from ...errors import Location
-from ...pipeline.base import publish_barriers
+from ...pipeline.initialization import publish_barriers
 from . import printout
 from .barrier_storage import BarrierAllocator, barrier_bytes
 from .describe import describe_all, describe_task

@@ -96,9 +96,9 @@ def fit_box(
     return box
 
 
-def share_box(box: Sequence[Side], blocks: int, width: int, swizzle: SwizzleMode) -> list[Side]:
+def share_box(box: Sequence[Side], ctas: int, width: int, swizzle: SwizzleMode) -> list[Side]:
     """Return the part of a box that each of the blocks of a multicast loads."""
-    shared, left = list(box), blocks
+    shared, left = list(box), ctas
     for index in reversed(range(len(box))):
         cut = min(left, box[index].box)
         if max(left, box[index].box) % cut:
@@ -106,10 +106,10 @@ def share_box(box: Sequence[Side], blocks: int, width: int, swizzle: SwizzleMode
         shared[index], left = box[index]._replace(box=box[index].box // cut), left // cut
     sides = pretty_str([side.box for side in box])
     if left > 1:
-        raise ValueError(f"the box {sides} can't be split evenly among {blocks} blocks")
-    if blocks > 1 and prod(side.box for side in shared) * width % (8 * SHARED_ALIGNMENT):
+        raise ValueError(f"the box {sides} can't be split evenly among {ctas} blocks")
+    if ctas > 1 and prod(side.box for side in shared) * width % (8 * SHARED_ALIGNMENT):
         raise ValueError(
-            f"each of {blocks} blocks must load a multiple of 128 bytes of the box {sides}"
+            f"each of {ctas} blocks must load a multiple of 128 bytes of the box {sides}"
         )
     row = shared[0].box * width
     if row % _GRAIN_BITS or (swizzle and row != 8 * swizzle.span):
@@ -240,7 +240,7 @@ def tiled_geometry(
     shared: Layout,
     swizzle: SwizzleMode,
     widths: tuple[int, int],
-    blocks: int,
+    ctas: int,
 ) -> Geometry:
     """Plan a tiled map. `tile` goes from an index in a tile to the leaves' coordinates."""
     width, internal_width = widths
@@ -282,7 +282,7 @@ def tiled_geometry(
         others.sort(key=lambda leaf: leaf not in tiled)
         unclipped = [(leaf, tiled[leaf]) for leaf in others[room:] if leaf in tiled]
     groups = [*[(leaf,) for leaf in others[:room]], *filter(None, [tuple(others[room:])])]
-    sides = (*share_box(box, blocks, width, swizzle), *[Side(group, 1) for group in groups])
+    sides = (*share_box(box, ctas, width, swizzle), *[Side(group, 1) for group in groups])
     return Geometry(
         sides, box_layout(box), width, internal_width, swizzle, unclipped=tuple(unclipped)
     )

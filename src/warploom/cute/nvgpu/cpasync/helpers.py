@@ -76,15 +76,15 @@ def check_global(tensor: Tensor) -> None:
 
 
 def map_type(
-    op: TmaCopyOp, tensor: Tensor, internal_type: type[Numeric] | None, blocks: Any, im2col: bool
+    op: TmaCopyOp, tensor: Tensor, internal_type: type[Numeric] | None, ctas: Any, im2col: bool
 ) -> tuple[DataType, tuple[int, int]]:
     """Check what all maps need; return the map's type, and the bits of the tensor's and its own."""
     if not isinstance(op, TmaCopyOp) or op._is_im2col != im2col:
         raise TypeError(f"expected a CopyBulkTensor{'Im2Col' if im2col else 'Tile'} op, not {op!r}")
     check_global(tensor)
     op._require(
-        type(blocks) is int and (blocks == 1 or (op._is_multicast and 1 <= blocks <= 16)),
-        f"num_multicast must be 1, or for a multicast operation a constant up to 16, not {blocks}",
+        type(ctas) is int and (ctas == 1 or (op._is_multicast and 1 <= ctas <= 16)),
+        f"num_multicast must be 1, or for a multicast operation a constant up to 16, not {ctas}",
     )
     dtype = tensor.element_type
     op._require(not (op._reduction and storage_bits(dtype) < 8), f"{dtype} can't be reduced into")
@@ -107,20 +107,20 @@ def make_atom_for_tile(
     tensor: Tensor,
     smem_layout: Any,
     tile_of: Callable[[Layout], Layout],
-    blocks: int,
+    ctas: int,
     internal_type: type[Numeric] | None,
 ) -> TmaInfo:
     """Make a tiled TMA atom. `tile_of` cuts the first tile from a layout of the tensor's shape."""
-    data_type, widths = map_type(op, tensor, internal_type, blocks, im2col=False)
+    data_type, widths = map_type(op, tensor, internal_type, ctas, im2col=False)
     staged_type = Uint8 if data_type.is_padded else tensor.element_type
     shared, swizzle = split_layout(smem_layout, staged_type)
     tile = tile_of(leaf_coordinates(tensor.shape))
-    geometry = tiled_geometry(tensor.layout, tile, one_stage(shared, tile), swizzle, widths, blocks)
+    geometry = tiled_geometry(tensor.layout, tile, one_stage(shared, tile), swizzle, widths, ctas)
     geometry = replace(geometry, packed_width=data_type.bits) if data_type.is_padded else geometry
     dimensions, strides = geometry.measure(tensor.layout)
     encode = EncodeTensorMap(data_type, geometry.rank, geometry.box, swizzle=swizzle)
     tensor_map = encode(tensor.iterator.address.ir, *[x.ir for x in (*dimensions, *strides)])
-    atom = CopyAtom(op, op._trait(op, staged_type, tensor_map, geometry, blocks))
+    atom = CopyAtom(op, op._trait(op, staged_type, tensor_map, geometry, ctas))
     coordinates = Tensor((0,) * geometry.rank, geometry.coordinates(tensor.layout))
     return TmaInfo(atom, coordinates, smem_layout)
 
@@ -178,9 +178,9 @@ def tma_partition(
             f"the first modes of {pretty_str(smem_tensor.shape)} and "
             f"{pretty_str(gmem_tensor.shape)} must each be the atom's whole tile; use group_modes"
         )
-    if cosize(cta_layout) != trait.blocks:
+    if cosize(cta_layout) != trait.ctas:
         raise ValueError(
-            f"the atom is shared by {trait.blocks} blocks, but cta_layout is {cta_layout}"
+            f"the atom is shared by {trait.ctas} blocks, but cta_layout is {cta_layout}"
         )
     contiguous = right_inverse(smem_tensor.layout[0])
     order = logical_divide(
@@ -201,7 +201,7 @@ def tma_partition(
             f"the atom moves the box {trait.geometry.vector}, but these tiles would need "
             f"{coordinates.layout[0][0]}; give it the layout and the tiler that it was made with"
         )
-    start = (cta_layout(cta_coord) * (trait.values // trait.blocks), 0)
+    start = (cta_layout(cta_coord) * (trait.values // trait.ctas), 0)
     return (
         domain_offset((start, *[0] * (rank(shared) - 1)), shared),
         domain_offset((start, *[0] * (rank(coordinates) - 1)), coordinates),
@@ -212,8 +212,8 @@ def distinct_boxes(
     atom: CopyAtom, smem_tensor: Tensor, gmem_tensor: Tensor, place: Any = 0
 ) -> tuple[Tensor, Tensor]:
     """As `tma_partition`, without the repeats of a tile that has strides of 0, as scales do."""
-    blocks = Layout(tma_trait(atom).blocks)
-    shared, coordinates = tma_partition(atom, place, blocks, smem_tensor, gmem_tensor)
+    ctas = Layout(tma_trait(atom).ctas)
+    shared, coordinates = tma_partition(atom, place, ctas, smem_tensor, gmem_tensor)
     if size(filter_zeros(shared)) == size(shared):
         return shared, coordinates
     return filter_zeros(shared), filter_zeros(coordinates)

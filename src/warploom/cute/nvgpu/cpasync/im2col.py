@@ -71,7 +71,7 @@ def make_im2col_atom_for_tile(
     smem_layout: Any,
     tile_of: Callable[[Layout], Layout],
     convolution: Sequence[Any],
-    blocks: int,
+    ctas: int,
     internal_type: type[Numeric] | None,
 ) -> TmaInfo:
     """Make an im2col atom.
@@ -79,7 +79,7 @@ def make_im2col_atom_for_tile(
     `convolution` is the filter, the upper and the lower padding, the stride and the dilation,
     each in the order (D, H, W) or None. `tile_of` cuts a tile from a layout (pixel, channel).
     """
-    data_type, (width, internal_width) = map_type(op, tensor, internal_type, blocks, im2col=True)
+    data_type, (width, internal_width) = map_type(op, tensor, internal_type, ctas, im2col=True)
     count = rank(tensor, 0) - 1
     if rank(tensor) != 2 or not 1 <= count <= 3 or depth(tensor) != 2 or rank(tensor, 1) != 1:
         raise ValueError(
@@ -111,7 +111,7 @@ def make_im2col_atom_for_tile(
     if [side.leaves for side in walk[:2]] not in ([(0,)], [(0,), (1,)]):
         raise ValueError(f"im2col needs the channels to be contiguous in the layout {shared}")
     box = fit_box(walk, (MAX_BOX_SIDE * internal_width // width, _MAX_PIXELS), width, swizzle)
-    own = [*share_box(box, blocks, width, swizzle), Side((), 1)]
+    own = [*share_box(box, ctas, width, swizzle), Side((), 1)]
     sides = (
         Side((count + 1,), own[0].box),
         *[Side((leaf,), 1 if leaf else own[1].box) for leaf in range(count + 1)],
@@ -130,7 +130,7 @@ def make_im2col_atom_for_tile(
     if convolution[0] is not None:
         along_k = (E(0), *[E(2 + axis) for axis in range(count)])
         layout = Layout((pixels, (channels, *taps)), (E(1), along_k))
-    atom = CopyAtom(op, op._trait(op, tensor.element_type, tensor_map, geometry, blocks))
+    atom = CopyAtom(op, op._trait(op, tensor.element_type, tensor_map, geometry, ctas))
     return TmaInfo(atom, Tensor((0,) * (count + 2), layout), smem_layout)
 
 

@@ -69,28 +69,28 @@ def multicast(
         trait.op = CopyBulkTensorIm2ColG2SMulticastOp(trait.op.cta_group)
     else:
         trait.op = CopyBulkTensorTileG2SMulticastOp(trait.op.cta_group)
-    if trait.blocks == 1 and trait.tma_desc_ptr is None:
+    if trait.ctas == 1 and trait.tma_desc_ptr is None:
         _slice_box(trait, group.size)
-    atom, is_sliced = CopyAtom(trait.op, trait), trait.blocks > 1
+    atom, is_sliced = CopyAtom(trait.op, trait), trait.ctas > 1
     dst, src = distinct_boxes(atom, dst, src, place if is_sliced else 0)
     with only_if(is_sliced or place == 0):
         copy(atom, src, dst)
 
 
-def _slice_box(trait: TmaTrait, blocks: int) -> None:
-    """Have a trait load one of `blocks` slices of its box, if TMA can load such a slice."""
+def _slice_box(trait: TmaTrait, ctas: int) -> None:
+    """Have a trait load one of `ctas` slices of its box, if TMA can load such a slice."""
     made, whole = trait.tensor_map.op, trait.geometry
     if made is None or not isinstance(made.operation, EncodeTensorMap):
         return
     try:
-        sides = share_box(whole.sides, blocks, whole.width, whole.swizzle)
+        sides = share_box(whole.sides, ctas, whole.width, whole.swizzle)
         geometry = replace(whole, sides=tuple(sides))
         encode = replace(made.operation, box=geometry.box)
     except ValueError:
         return
     op = ir.current().emit(TensorMapAddress(), (trait.tensor_map,))
     current_trace().deferred.setdefault(_SlicedMap(made, encode), set()).add(op)
-    trait.geometry, trait.blocks = geometry, blocks
+    trait.geometry, trait.ctas = geometry, ctas
     trait.tma_desc_ptr = Pointer(Int8, AddressSpace.generic, Uint64.wrap(op.results[0]))
 
 

@@ -31,7 +31,7 @@ from ..modes import CtaGroup
 from ..swizzles import with_swizzled_pointer
 from .box import SHARED_ALIGNMENT, Geometry
 
-_EVEN_BLOCK = 0xFEFF_FFFF  # A shared address has its block's rank from bit 24 up.
+_EVEN_CTA = 0xFEFF_FFFF  # A shared address has its block's rank from bit 24 up.
 
 
 class ReductionKind(Enum):
@@ -82,12 +82,12 @@ class TmaTrait(CopyTrait):
         dtype: type[Numeric],
         tensor_map: ir.Value,
         geometry: Geometry,
-        blocks: int,
+        ctas: int,
     ) -> None:
         super().__init__(op, dtype, one_thread_layout(size(geometry.vector)))
         self.tensor_map = tensor_map
         self.geometry = geometry
-        self.blocks = blocks
+        self.ctas = ctas
 
     def map_address(self) -> ir.Value:
         """Return the address of the tensor map in use."""
@@ -155,7 +155,7 @@ class TmaLoadTrait(TmaTrait):
         for address, corner, offsets in self._boxes("destination", dst, src, guards):
             barrier = shared_address(self.tma_bar_ptr, "tma_bar_ptr")
             if op.cta_group is CtaGroup.TWO:
-                barrier = (Uint32.wrap(barrier) & _EVEN_BLOCK).ir
+                barrier = (Uint32.wrap(barrier) & _EVEN_CTA).ir
             mask = [to_ir(self.mcast_mask, Uint16)] if op._is_multicast else []
             extras = (*offsets, *mask, *policy_operands(self.cache_policy))
             access(

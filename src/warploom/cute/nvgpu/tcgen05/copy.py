@@ -117,7 +117,8 @@ class TransferOp(CopyOp):
 
     def _instruction(self, word: ir.Type) -> LoadTmem | StoreTmem:
         repeat, packed = self.repeat.value, self._is_packed
-        second_half = repeat << packed if self._shape == "16x32bx2" else None
+        columns = 2 * repeat if packed else repeat
+        second_half = columns if self._shape == "16x32bx2" else None
         kind = LoadTmem if isinstance(self, LoadOp) else StoreTmem
         return kind(self._shape, repeat, packed, second_half, word)
 
@@ -128,12 +129,12 @@ class TransferOp(CopyOp):
         words = _held_words(self._shape, self.repeat.value)
         lanes = 32 if self._shape == "32x32b" else 16
         values = size(words) * 32 // width
-        piece = Layout((values // lanes, lanes), (1 + packed, lane_stride(width)))
+        footprint = Layout((values // lanes, lanes), (2 if packed else 1, lane_stride(width)))
         firsts = composition(Layout(size(words), 32 // width), words)
         registers = concat(firsts[0], coalesce(concat(Layout(32 // width), firsts[1])))
         whole = Layout((32, values), (0, 1))
         sides = (whole, registers) if isinstance(self, LoadOp) else (registers, whole)
-        return TransferTrait(self, copy_internal_type, *sides, whole, piece)
+        return TransferTrait(self, copy_internal_type, *sides, whole, footprint)
 
 
 def _held_words(shape: str, repeat: int) -> Layout:

@@ -53,13 +53,14 @@ class MmaTrait(atom.MmaTrait):
 
     fields: ClassVar[Any] = (Field.ACCUMULATE, Field.NEGATE_A, Field.NEGATE_B)
     op: MmaOp
+    sf_vec_size: int | None = None
 
     def __init__(self, op: MmaOp) -> None:
-        (m, n, k), blocks = op.shape_mnk, op.cta_group.value
+        (m, n, k), ctas = op.shape_mnk, op.cta_group.value
 
         def shared_out(rows: int, columns: int) -> Layout:
-            share = rows // blocks
-            return Layout((blocks, (share, columns)), (share * (blocks - 1), (1, rows)))
+            share = rows // ctas
+            return Layout((ctas, (share, columns)), (share * (ctas - 1), (1, rows)))
 
         layouts = shared_out(m, k // self.compression), shared_out(n, k), shared_out(m, n)
         dtypes = (self._stored_as(op, op.a_dtype), self._stored_as(op, op.b_dtype), op.acc_dtype)
@@ -148,7 +149,7 @@ class MmaTrait(atom.MmaTrait):
         op._require(in_place or not accumulates.high, "it adds in place, so D must be C")
         (_, height, depth), (_, width, _) = product_each(a), product_each(b)
         self._check_companions(height, width, depth)
-        sparse, block = self.compression > 1, getattr(op, "sf_vec_size", None)
+        sparse, block = self.compression > 1, self.sf_vec_size
         instruction = Umma(op._kind, op.cta_group.value, op._reads_a_from_tmem, sparse, block)
         with only_if(elect_sync()):
             for k, n, m in product(range(depth), range(width), range(height)):
@@ -165,7 +166,7 @@ class MmaTrait(atom.MmaTrait):
 
     def _controls(self, m: int, n: int, k: int) -> list[ir.Value]:
         """Return the operands that follow B in one instruction."""
-        return [self._descriptor(self.op._sum_format << 4).ir]
+        return [self._descriptor(self.op._acc_format << 4).ir]
 
     def _descriptor(self, own_fields: Any) -> Any:
         """Return the instruction descriptor, given the fields that differ between the kinds."""
@@ -191,8 +192,9 @@ class BlockScaledTrait(MmaTrait):
     fields = Field
     op: BlockScaledMmaOp
 
-    def __init__(self, op: MmaOp) -> None:
+    def __init__(self, op: BlockScaledMmaOp) -> None:
         super().__init__(op)
+        self.sf_vec_size = op.sf_vec_size
         self.sf_a: Pointer | Tensor | None = None
         self.sf_b: Pointer | Tensor | None = None
 
@@ -269,7 +271,7 @@ class SparseTrait(MmaTrait):
         # The address is that of an even column, and the descriptor selects the odd one.
         column = Uint32.wrap(_column(self.metadata, m, k))
         selector = column & 1 if self.dtypes["A"].width > 8 else 0
-        return [(column - selector).ir, self._descriptor(self.op._sum_format << 4 | selector).ir]
+        return [(column - selector).ir, self._descriptor(self.op._acc_format << 4 | selector).ir]
 
 
 class SparseIntegerTrait(SparseTrait, IntegerTrait):

@@ -35,7 +35,7 @@ from . import issue
 from .issue import Field as Field
 from .layouts import SmemLayoutAtomKind as SmemLayoutAtomKind
 
-_SUM_FORMATS = {Float16: 0, Float32: 1, Int32: 2}
+_ACC_FORMATS = {Float16: 0, Float32: 1, Int32: 2}
 _SMALL_FLOATS = {Float8E4M3FN: 0, Float8E5M2: 1, Float6E2M3FN: 3, Float6E3M2FN: 4, Float4E2M1FN: 5}
 
 
@@ -95,12 +95,12 @@ class MmaOp(atom.MmaOp):
 
     def _check_shape(self) -> None:
         m, n, k = self._settle_shape(self.shape_mnk)
-        blocks = self.cta_group.value
+        ctas = self.cta_group.value
         rows = (64, 128) if self._trait in (issue.MmaTrait, issue.IntegerTrait) else (128,)
-        self._require_among(f"M for {self.cta_group}", m, [blocks * each for each in rows])
+        self._require_among(f"M for {self.cta_group}", m, [ctas * each for each in rows])
         transposes_bytes = self.b_dtype.width == 8 and self.b_major_mode is OperandMajorMode.MN
-        wide_integers = self.a_dtype.is_integer and (n > 32 or blocks == 2)
-        step = blocks * (16 if transposes_bytes or wide_integers else 8)
+        wide_integers = self.a_dtype.is_integer and (n > 32 or ctas == 2)
+        step = ctas * (16 if transposes_bytes or wide_integers else 8)
         self._require(
             0 < n <= 256 and n % step == 0,
             f"N must be a multiple of {step} up to 256 for these types, major modes and blocks, "
@@ -114,8 +114,8 @@ class MmaOp(atom.MmaOp):
         return self.a_src is OperandSource.TMEM
 
     @property
-    def _sum_format(self) -> int:
-        return _SUM_FORMATS[self.acc_dtype]
+    def _acc_format(self) -> int:
+        return _ACC_FORMATS[self.acc_dtype]
 
     def _make_trait(self) -> issue.MmaTrait:
         return self._trait(self)
@@ -377,5 +377,5 @@ def commit(
     """
     if not isinstance(cta_group, CtaGroup):
         raise TypeError(f"expected a tcgen05.CtaGroup, not {cta_group!r}")
-    blocks = [] if mask is None else [to_ir(mask, Uint16)]
-    UmmaCommit(cta_group.value, bool(blocks))(shared_address(mbar_ptr, "an mbarrier"), *blocks)
+    ctas = [] if mask is None else [to_ir(mask, Uint16)]
+    UmmaCommit(cta_group.value, bool(ctas))(shared_address(mbar_ptr, "an mbarrier"), *ctas)

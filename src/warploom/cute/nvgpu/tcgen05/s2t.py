@@ -104,14 +104,14 @@ class S2tOp(CopyOp):
 
     def _make_trait(self, copy_internal_type: type[Numeric], **options: Any) -> S2tTrait:
         refuse_options(self, options)
-        width, blocks = copy_internal_type.width, self.cta_group.value
+        width, ctas = copy_internal_type.width, self.cta_group.value
         self._require_among("the width of the elements", width, (4, 8, 16, 32))
         lanes = Layout(128, lane_stride(width))
         row = Layout(8 * self._row_bytes // width)
-        piece = concat(composition(lanes, self._rows), row, composition(lanes, self._copies))
-        read = Layout((blocks, (size(self._rows) * size(row), size(self._copies))), (0, (1, 0)))
-        written = Layout((blocks, size(piece)), (0, 1))
-        return S2tTrait(self, copy_internal_type, read, written, written, piece)
+        footprint = concat(composition(lanes, self._rows), row, composition(lanes, self._copies))
+        read = Layout((ctas, (size(self._rows) * size(row), size(self._copies))), (0, (1, 0)))
+        written = Layout((ctas, size(footprint)), (0, 1))
+        return S2tTrait(self, copy_internal_type, read, written, written, footprint)
 
 
 class Cp128x256bOp(S2tOp):

@@ -16,7 +16,7 @@ from ...transfer import pointer_in
 
 
 class TmemCopyTrait(CopyTrait):
-    """`piece` goes from the index of an element that one instruction moves to its offset."""
+    """`footprint` goes from the index of an element that one instruction moves to its offset."""
 
     def __init__(
         self,
@@ -25,18 +25,21 @@ class TmemCopyTrait(CopyTrait):
         layout_src: Layout,
         layout_dst: Layout,
         layout_ref: Layout,
-        piece: Layout,
+        footprint: Layout,
     ) -> None:
         super().__init__(op, value_type, layout_src, layout_dst, layout_ref)
-        self.piece = coalesce(piece)
+        self.footprint = coalesce(footprint)
 
     def columns(self, role: str, tensor: Tensor) -> list[ir.Value]:
         """Return each instruction's address, for a partitioned tensor in tensor memory."""
         pointer = pointer_in(self, role, tensor, (AddressSpace.tmem,))
         values = self.values
-        if size(tensor, 0) % values or coalesce(composition(tensor.layout, values)) != self.piece:
+        if (
+            size(tensor, 0) % values
+            or coalesce(composition(tensor.layout, values)) != self.footprint
+        ):
             raise ValueError(
-                f"one {type(self.op).__name__} moves {self.piece} of tensor memory, which is not "
+                f"one {type(self.op).__name__} moves {self.footprint} of tensor memory, which is not "
                 f"how {tensor.layout} begins; partition it by a tiled copy that was made for it"
             )
         return [pointer._column_of(tensor.layout(at)) for at in range(0, size(tensor), values)]
@@ -47,9 +50,9 @@ def tile_over_tmem(atom: CopyAtom, threads: Layout, tensor: Tensor) -> TiledCopy
     trait: Any = atom._trait
     pointer_in(trait, "tensor", tensor, (AddressSpace.tmem,))
     try:
-        return make_cotiled_copy(atom, concat(threads, trait.piece), tensor.layout)
+        return make_cotiled_copy(atom, concat(threads, trait.footprint), tensor.layout)
     except (LayoutError, ValueError):
         raise ValueError(
-            f"{atom.op} moves {trait.piece} of tensor memory for each of {threads}, which doesn't "
+            f"{atom.op} moves {trait.footprint} of tensor memory for each of {threads}, which doesn't "
             f"fit in {tensor.layout}; choose a shape of fewer lanes, or fewer repetitions"
         ) from None
