@@ -144,5 +144,5 @@ def test_hopper_has_no_tcgen05(simulator, name):
     ("shape", "stride"), [((4, 1, 1, 1), (1, 0, 0, 0)), ((2, 2, 1, 1), (2, 1, 0, 0))]
 )
 def test_only_two_neighbours_share_an_mma(blackwell_simulator, shape, stride):
-    with pytest.raises(ValueError, match="one block, or two neighbours"):
+    with pytest.raises(ValueError, match="one CTA, or two neighbours"):
         compile_ring(pipeline.PipelineUmmaAsync, cute.make_layout(shape, stride=stride), 4)

@@ -91,7 +91,7 @@ SCALED = sm100.make_blockscaled_trivial_tiled_mma(E4M3, K, K, E8M0, 32, ONE, (12
     ("make", "message"),
     [
         (lambda: sm100.make_trivial_tiled_mma(F16, E4M3, K, K, F32, ONE, (64, 8)), "no tcgen05"),
-        (lambda: sm100.make_trivial_tiled_mma(wl.Int8, K, K, F32, ONE, (64, 8)), "summed in Int32"),
+        (lambda: sm100.make_trivial_tiled_mma(wl.Int8, K, K, F32, ONE, (64, 8)), "in Int32, not"),
         (
             lambda: sm100.make_blockscaled_trivial_tiled_mma(FP4, K, K, E4M3, 32, ONE, (128, 8)),
             "scales are",

@@ -75,7 +75,7 @@ def test_the_allocation_that_passes_the_capacity_is_refused():
 
     with warploom.simulate(arch="sm_80"), pytest.raises(CompileError) as raised:
         trace(body)
-    assert "166,932 bytes, but a block on sm_80 can have 166,912" in raised.value.cause
+    assert "166,932 bytes, but a CTA on sm_80 can have 166,912" in raised.value.cause
     assert raised.value.location.text == "smem.allocate_array(Int32, 5)"
 
 

@@ -53,7 +53,7 @@ def test_columns_are_counted_and_rounded_up():
     assert utils.get_num_tmem_alloc_cols([sums(96, 2), sums(72, 1)], rounding=False) == 264
     with pytest.raises(ValueError, match="768 columns"):
         utils.get_num_tmem_alloc_cols(sums(256, 3))
-    with pytest.raises(ValueError, match="have tensor memory, not 'sm_90'"):
+    with pytest.raises(ValueError, match="have TMEM, not 'sm_90'"):
         utils.get_num_tmem_alloc_cols(sums(8, 1), arch="sm_90")
 
 

@@ -84,16 +84,17 @@ zipped_product = public_op(_layout.zipped_product)
 
 @public_op
 def make_layout(shape: Any, *, stride: Any = None) -> _layout.Layout:
-    """Return `shape:stride`. The default stride is compact and column-major.
+    """Return the layout `shape:stride`. The default stride is compact and column-major.
 
-    In a traced function, a leaf that is written as `Int32(6)` is a run-time one.
+    The shape and the stride are integers or tuples that are nested alike. In a traced function, an
+    integer that is written as `Int32(6)` is treated as a run-time value.
     """
     return _layout.make_layout(_as_written(shape), stride=_as_written(stride))
 
 
 @public_op
 def get_divisibility(x: Any) -> int:
-    """Return a number that is known to divide an integer."""
+    """Return the divisor that is known, while compiling, of the integer `x`."""
     return divisibility(x)
 
 
@@ -110,7 +111,7 @@ def nullspace(layout: _layout.Layout) -> _layout.Layout:
 
 @public_op
 def get_nonswizzle_portion(layout: Any) -> Any:
-    """Return a plain layout as it is, and of a composed one the part that takes coordinates."""
+    """Return the `outer` layout of a composed layout, or a plain layout as it is."""
     if not isinstance(layout, _layout.Layout | _layout.ComposedLayout):
         raise TypeError(f"expected a Layout or a ComposedLayout, not {type(layout).__name__}")
     return layout if isinstance(layout, _layout.Layout) else layout.outer
@@ -118,7 +119,7 @@ def get_nonswizzle_portion(layout: Any) -> Any:
 
 @public_op
 def get_swizzle_portion(layout: Any) -> _layout.Swizzle:
-    """Return a layout's swizzle, or if it has none the one that moves nothing."""
+    """Return a layout's swizzle, or the identity swizzle S<0,4,3> if it has none."""
     inner = None if get_nonswizzle_portion(layout) is layout else layout.inner
     return inner if isinstance(inner, _layout.Swizzle) else _layout.Swizzle(0, 4, 3)
 

@@ -36,9 +36,8 @@ def _in_static_parts(
         parts = [group_modes(tensor, 1) for tensor in tensors]
     else:
         parts = [prepend_ones(group_modes(tensor, 0)) for tensor in tensors]
-    for_each_index(
-        size(parts[0], 1), lambda at: action(*[part[None, at] for part in parts]), unroll or 1
-    )
+    count = size(parts[0], 1)
+    for_each_index(count, lambda at: action(*[part[None, at] for part in parts]), unroll or 1)
 
 
 def _tensor(role: str, operand: Any) -> Tensor:
@@ -68,12 +67,17 @@ def copy(
     unroll_factor: int | None = None,
     **kwargs: Any,
 ) -> None:
-    """Copy `src` to `dst`, both (V, Rest...), where V holds whole instructions of the atom.
+    """Copy the tensor `src` to `dst` with a copy atom or a tiled copy.
 
-    `pred` is (V', Rest...): it has a Boolean for each instruction, for each element or for each
-    V. Where it is false nothing is copied, except that `cp.async` writes zeros. The other keywords
-    are fields of the atom, such as a TMA load's `tma_bar_ptr`. Static shapes are always unrolled;
-    `unroll_factor` is for the loop over a shape known only at run time.
+    Both tensors have the shape (V, Rest...), as `partition_S` and `partition_D` give it. The mode V
+    holds the values of a whole number of the atom's instructions.
+
+    - `pred` is a Boolean tensor (V', Rest...), with a predicate for each instruction, for each
+      element or for each V. Where it is false nothing is copied, except that `cp.async` writes
+      zeros.
+    - `unroll_factor` unrolls the loop over a shape that is known only at run time. Static shapes
+      are always unrolled in full.
+    - The other keywords set fields of the atom for this call, such as a TMA load's `tma_bar_ptr`.
     """
     check_atom(atom, CopyAtom, "make_copy_atom")
     trait = atom._trait.unpack(**kwargs)
@@ -108,13 +112,13 @@ def _guards(pred: Any, src: Tensor) -> Sequence[Any]:
 def copy_atom_call(
     atom: CopyAtom, src: Tensor, dst: Tensor, *, pred: Tensor | None = None, **kwargs: Any
 ) -> None:
-    """Run a copy atom on tensors that have only the mode V."""
+    """Issue a copy atom as `copy` does, on tensors that have only the mode V."""
     copy(atom, src, dst, pred=pred, **kwargs)
 
 
 @public_op
 def prefetch(atom: CopyAtom, src: Tensor | Sequence[Tensor], **kwargs: Any) -> None:
-    """Hint that what `copy` would read from global memory should be brought into L2."""
+    """Prefetch into L2 what `copy` would read from the global tensor `src` with this atom."""
     check_atom(atom, CopyAtom, "make_copy_atom")
     _in_static_parts([_tensor("src", src)], atom._trait.unpack(**kwargs).prefetch)
 
@@ -126,20 +130,24 @@ def autovec_copy(
     *,
     l1c_evict_priority: CacheEvictionPriority = CacheEvictionPriority.EVICT_NORMAL,
 ) -> None:
-    """Copy by the widest loads and stores that the layouts and alignments are known to allow."""
+    """Copy `src` to `dst` by the widest accesses that their layouts and alignments allow.
+
+    The tensors have the same size and element type, and may be in registers, shared memory or
+    global memory. `l1c_evict_priority` applies to accesses to global memory.
+    """
     dtype = _tensor("src", src).element_type
     copy(make_copy_atom(CopyUniversalOp(), dtype, l1c_evict_priority=l1c_evict_priority), src, dst)
 
 
 @public_op
 def basic_copy(src: Tensor, dst: Tensor) -> None:
-    """Do `dst[i] = src[i]` for each index."""
+    """Copy `src` to `dst` one element at a time, as `dst[i] = src[i]` does."""
     _each_element([src, dst])
 
 
 @public_op
 def basic_copy_if(pred: Tensor, src: Tensor, dst: Tensor) -> None:
-    """Do `dst[i] = src[i]` for each index where `pred[i]` holds."""
+    """Copy `src[i]` to `dst[i]` for each index at which `pred[i]` is true."""
     _each_element([src, dst, pred])
 
 
@@ -170,12 +178,21 @@ def gemm(
     c: Tensor,
     **kwargs: Any,
 ) -> None:
-    """Compute D = A B + C; D may be C. The keywords are fields of the atom.
+    """Compute D = A B + C with an MMA atom or a tiled MMA. `d` may be the same tensor as `c`.
 
-    The ranks say what the modes of A, B and C are, V being one instruction's values:
-    (V), (V), (V); (M), (N), (M, N); (M, K), (N, K), (M, N); (V, M), (V, N), (V, M, N); or
-    (V, M, K), (V, N, K), (V, M, N). A block-scaled or sparse operand is a list of its values and
-    its scales or metadata, which have the same later modes.
+    The operands are usually fragments from `make_fragment_A`, `make_fragment_B` and
+    `make_fragment_C`. With V for a thread's values in one instruction, the shapes of A, B and C are
+    one of these:
+
+    - (V, M, K), (V, N, K) and (V, M, N)
+    - (V, M), (V, N) and (V, M, N)
+    - (M, K), (N, K) and (M, N)
+    - (M), (N) and (M, N)
+    - (V), (V) and (V)
+
+    A WGMMA or a tcgen05 MMA adds C only if its `Field.ACCUMULATE` is set. A block-scaled or sparse
+    operand is a list `[values, scales]` or `[values, metadata]`, in which both tensors have the
+    same modes after V. The keywords set fields of the atom for this call.
     """
     check_atom(atom, MmaAtom, "make_tiled_mma")
     trait = atom._trait.unpack(**kwargs)
@@ -201,5 +218,5 @@ def gemm(
 
 @public_op
 def mma_atom_call(atom: MmaAtom, d: Tensor, a: Tensor, b: Tensor, c: Tensor, **kwargs: Any) -> None:
-    """Run an MMA atom on tensors that have only the mode V."""
+    """Issue one instruction of an MMA atom, on tensors that have only the mode V."""
     gemm(atom, d, a, b, c, **kwargs)

@@ -68,6 +68,7 @@ class TensorArgument(tensor.Tensor):
 
     @property
     def dynamic_strides_mask(self) -> tuple[int, ...]:
+        """1 for each stride that is passed at run time, and 0 for each that is compiled in."""
         return tuple([int(isinstance(leaf, Dynamic)) for leaf in self._spec.stride])
 
     def __repr__(self) -> str:
@@ -92,17 +93,17 @@ class TensorArgument(tensor.Tensor):
     def load(
         self, *, mask: TensorSSA | None = None, pass_thru: TensorSSA | None = None
     ) -> TensorSSA:
-        """Refuse: only traced code can read the elements."""
+        """Raise `CompileError`, since only traced code can read the elements."""
         self._refuse("tensor.load()")
 
     @public_op
     def store(self, data: TensorSSA, *, mask: TensorSSA | None = None) -> None:
-        """Refuse: only traced code can write the elements."""
+        """Raise `CompileError`, since only traced code can write the elements."""
         self._refuse("tensor.store()")
 
     @public_op
     def fill(self, value: Any) -> None:
-        """Refuse: only traced code can write the elements."""
+        """Raise `CompileError`, since only traced code can write the elements."""
         self._refuse("tensor.fill()")
 
     def _refuse(self, use: str) -> NoReturn:

@@ -27,7 +27,7 @@ Init = TypeVar("Init", bound=Callable[..., None])
 
 
 class OpError(CompileError, ValueError):
-    """An operation was given parameters that the instruction doesn't have.
+    """The error for an operation whose parameters the instruction does not support.
 
     It takes the operation, a message and a suggestion. Any other arguments make up the message.
     """
@@ -93,7 +93,10 @@ class CopyOp(Op):
 
 
 def normalize_field_to_ir_name(field: Any, admissible_fields: Any) -> str:
-    """Return the name of a field, given as one of `admissible_fields` or as that name."""
+    """Return the name of an atom's field, such as "accum_c" for `Field.ACCUMULATE`.
+
+    `field` must be a member of `admissible_fields`, or the name of one.
+    """
     admissible = list(admissible_fields)
     names: list[str] = [each._to_ir_field_name() for each in admissible]
     for each, name in zip(admissible, names):
@@ -119,7 +122,7 @@ class Trait:
 
     @property
     def value(self) -> Self:
-        """What `Trait(value)` takes. There is no MLIR, so a trait is its own value."""
+        """The trait itself, which is what `Trait(value)` takes."""
         return self
 
     def set(self, field: Any, value: Any, *, loc: object = None, ip: object = None) -> None:
@@ -273,22 +276,25 @@ class Atom:
 
     @property
     def op(self) -> Any:
-        """The operation."""
+        """The operation that the atom was made from."""
         return self._op
 
     @property
     def type(self) -> str:
-        """A description, for printing."""
+        """A description of the atom, for printing."""
         return f"{type(self).__name__}<{self._op}>"
 
     @property
     def thr_id(self) -> Layout:
-        """The threads that run one instruction together."""
+        """The layout of the threads that issue one instruction together."""
         return self._trait.thr_id
 
     @public_op
     def set(self, modifier: Any, value: Any) -> None:
-        """Set a field for the instructions that follow, to a constant or a run-time value."""
+        """Set the field `modifier`, such as `Field.ACCUMULATE`, for later instructions.
+
+        The value may be a constant or a run-time value.
+        """
         self._trait.set(modifier, value)
 
     @public_op
@@ -298,7 +304,7 @@ class Atom:
 
     @public_op
     def with_(self, **kwargs: Any) -> Self:
-        """Return a copy that has fields of its own, with the named ones set."""
+        """Return an independent copy of the atom, with the named fields set."""
         made = copy.copy(self)
         made._trait = self._trait.unpack(**kwargs)
         return made
@@ -325,12 +331,12 @@ class CopyAtom(Atom):
 
     @property
     def layout_src_tv(self) -> Layout:
-        """From (thread, value) to each element that is read."""
+        """The layout from (thread, value) to the elements that one instruction reads."""
         return self._trait.layout_src
 
     @property
     def layout_dst_tv(self) -> Layout:
-        """From (thread, value) to each element that is written."""
+        """The layout from (thread, value) to the elements that one instruction writes."""
         return self._trait.layout_dst
 
 
@@ -352,39 +358,49 @@ class MmaAtom(Atom):
 
     @property
     def shape_mnk(self) -> tuple[int, ...]:
-        """The instruction's extents."""
+        """The shape (M, N, K) of one instruction."""
         return self._trait.shape_mnk
 
     @property
     def tv_layout_A(self) -> Layout:
-        """From (thread, value) to the column-major index in the instruction's (M, K)."""
+        """The layout from (thread, value) to the column-major index in one instruction's A."""
         return self._trait.layouts["A"]
 
     @property
     def tv_layout_B(self) -> Layout:
-        """From (thread, value) to the column-major index in the instruction's (N, K)."""
+        """The layout from (thread, value) to the column-major index in one instruction's B."""
         return self._trait.layouts["B"]
 
     @property
     def tv_layout_C(self) -> Layout:
-        """From (thread, value) to the column-major index in the instruction's (M, N)."""
+        """The layout from (thread, value) to the column-major index in one instruction's C."""
         return self._trait.layouts["C"]
 
     @public_op
     def make_fragment_A(self, input: Any) -> Tensor:
-        """Return registers, descriptors or tensor memory for a partition of A or its shape."""
+        """Return the fragment that `gemm` takes as A, for a result of `partition_A`.
+
+        If the MMA reads A from shared memory, the fragment holds descriptors of the tensor `input`.
+        Otherwise it is uninitialised registers, or a layout in TMEM, and `input` may be just a
+        shape.
+        """
         return self._fragment("A", input)
 
     @public_op
     def make_fragment_B(self, input: Any) -> Tensor:
-        """Return registers for a partition of B or its shape, or descriptors for a shared one."""
+        """Return the fragment that `gemm` takes as B, for a result of `partition_B`.
+
+        If the MMA reads B from shared memory, the fragment holds descriptors of the tensor `input`.
+        Otherwise it is uninitialised registers, and `input` may be just a shape.
+        """
         return self._fragment("B", input)
 
     @public_op
     def make_fragment_C(self, input: Any) -> Tensor:
-        """Return uninitialised accumulators for a partition of C, or for its shape.
+        """Return an uninitialised accumulator for a result of `partition_C`, or for its shape.
 
-        Of those in tensor memory only the layout is meant: put it on an allocated pointer.
+        A tcgen05 MMA's accumulator has no TMEM behind it yet: pass its layout and an allocated
+        pointer to `make_tensor`.
         """
         return self._fragment("C", input)
 
@@ -402,7 +418,7 @@ def check_atom(atom: object, kind: type[Atom], maker: str) -> None:
 
 @public_op
 def make_mma_atom(op: MmaOp, **kwargs: Any) -> MmaAtom:
-    """Return the atom of an MMA operation. The keywords set its fields."""
+    """Return the atom of an MMA operation from `cute.nvgpu`. The keywords set its fields."""
     if not isinstance(op, MmaOp):
         raise TypeError(f"expected an MMA operation from cute.nvgpu, not {op!r}")
     return MmaAtom(op, op._make_trait().unpack(**kwargs))
@@ -410,9 +426,10 @@ def make_mma_atom(op: MmaOp, **kwargs: Any) -> MmaAtom:
 
 @public_op
 def make_copy_atom(op: CopyOp, copy_internal_type: type[Numeric], **kwargs: Any) -> CopyAtom:
-    """Return the atom of a copy operation, with layouts in elements of `copy_internal_type`.
+    """Return the atom of a copy operation from `cute.nvgpu`.
 
-    The keywords, such as `num_bits_per_copy`, are those that the operation documents.
+    `copy_internal_type` is the element type of the tensors that it will copy. The keywords, such as
+    `num_bits_per_copy`, are those that the operation documents.
     """
     if not isinstance(op, CopyOp):
         raise TypeError(f"expected a copy operation from cute.nvgpu, not {op!r}")

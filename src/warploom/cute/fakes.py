@@ -15,7 +15,11 @@ from .storage import AddressSpace
 
 
 class SymInt:
-    """A size that is known only at run time. Wherever one symbol is used, the sizes are equal."""
+    """A symbolic size for a fake tensor, whose value is passed at run time.
+
+    It has `width` bits, 32 or 64, and is a multiple of `divisibility`. `symbol` is its name in
+    print. Sizes that were given as the same `SymInt` must be equal at each call.
+    """
 
     def __init__(
         self, width: int = 32, *, divisibility: int = 1, symbol: str | None = None
@@ -41,17 +45,17 @@ class SymInt:
 
 
 def sym_int(width: int = 32, *, divisibility: int = 1, symbol: str | None = None) -> SymInt:
-    """Return a new symbolic size, for a fake tensor."""
+    """Return a new `SymInt`: a size of a fake tensor that is passed at run time."""
     return SymInt(width, divisibility=divisibility, symbol=symbol)
 
 
 def sym_int32(divisibility: int = 1, symbol: str | None = None) -> SymInt:
-    """Return a new symbolic size of 32 bits."""
+    """Return a new `SymInt` of 32 bits."""
     return SymInt(32, divisibility=divisibility, symbol=symbol)
 
 
 def sym_int64(divisibility: int = 1, symbol: str | None = None) -> SymInt:
-    """Return a new symbolic size of 64 bits."""
+    """Return a new `SymInt` of 64 bits."""
     return SymInt(64, divisibility=divisibility, symbol=symbol)
 
 
@@ -87,7 +91,11 @@ def make_fake_tensor(
     memspace: AddressSpace = AddressSpace.gmem,
     assumed_align: int | None = None,
 ) -> tensor.Tensor:
-    """Return a tensor without data, to compile with. Its sizes are ints or symbols."""
+    """Return a tensor without data, to pass to `cute.compile` in place of a real one.
+
+    An int in `shape` or `stride` is compiled in, and a `SymInt` is passed at run time.
+    `assumed_align` is the alignment in bytes that compiled code relies on, by default an element's.
+    """
     return _FakeTensor(
         PointerSpec(dtype, memspace, alignment_for(dtype, assumed_align)), shape, stride
     )
@@ -102,7 +110,11 @@ def make_fake_compact_tensor(
     assumed_align: int | None = None,
     use_32bit_stride: bool = False,
 ) -> tensor.Tensor:
-    """Return a compact fake tensor. `stride_order` ranks the modes; 0 is the one of stride 1."""
+    """Return a fake tensor with compact strides, column-major by default; see `make_fake_tensor`.
+
+    `stride_order` gives each mode's rank, with 0 for the mode of stride 1, so `(1, 0)` is
+    row-major. Run-time strides have 64 bits, or 32 with `use_32bit_stride`.
+    """
     ranks = range(len(shape)) if stride_order is None else stride_order
     if sorted(ranks) != list(range(len(shape))):
         raise ValueError(f"stride_order must rank each of {len(shape)} modes, not {stride_order}")
@@ -123,7 +135,7 @@ class _FakeStream:
 
 
 def make_fake_stream(*, use_tvm_ffi_env_stream: bool = False) -> object:
-    """Return a stream to compile with.
+    """Return a stand-in for a CUDA stream, to pass to `cute.compile`.
 
     With `use_tvm_ffi_env_stream`, calls leave the argument out, and use torch's current stream.
     """

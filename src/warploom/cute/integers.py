@@ -34,7 +34,7 @@ def _require_integer(x: object, what: str) -> None:
 def assume(src: Scalar, divby: int | None = None, pow2: bool | None = None) -> Any:
     """Return `src` with the promise that `divby` divides it, which lets accesses be wider.
 
-    A constant that breaks the promise is an error. `pow2` is only a hint.
+    A constant that breaks the promise is an error. `pow2` is ignored.
     """
     _require_integer(src, "what is assumed")
     if divby is None:
@@ -49,9 +49,10 @@ def assume(src: Scalar, divby: int | None = None, pow2: bool | None = None) -> A
 
 @public_op
 def expect(condition: Scalar, message: str) -> None:
-    """Fail with `message` on the simulator where the condition is false; a GPU goes on.
+    """Check a condition on the simulator, and fail there with `message` if it is false.
 
-    It is for bad input that a kernel survives, since an `assert` would end the CUDA context.
+    A GPU does not check it. It is for bad input that a kernel survives, since an `assert` would end
+    the CUDA context.
     """
     with only_if(~Boolean(condition)):
         Expect(message)()
@@ -63,11 +64,11 @@ def bounded(x: Int32, low: int, high: int = S32.high) -> Int32:
 
 
 class FastDivmodDivisor(Immutable):
-    """A positive Int32 that `//`, `%` and `divmod` divide by with multiplications.
+    """A positive Int32 divisor for which `//`, `%` and `divmod` need only multiplications.
 
     Make it on the host, where its one real division is done, and use it in kernels. Results are
     Python's, for any Int32. A run-time divisor of 0 may be made, but not divided by.
-    `is_power_of_2` is only a hint.
+    `is_power_of_2` is ignored.
     """
 
     __slots__ = ("_reciprocal", "divisor")

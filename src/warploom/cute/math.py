@@ -1,12 +1,14 @@
 """Mathematical functions of numbers, and of each element of a `TensorSSA`.
 
 Floats narrower than Float32 are computed as Float32 and rounded back, and integers become Float32.
-Python numbers give a Python number, computed in double precision.
+Python numbers give a Python number, computed in double precision. By default a result is within
+five units in the last place.
 
-By default a result is within five units in the last place. `approx` allows the GPU's special
-function unit, which has sin, cos, tan, tanh, the exponentials and logarithms, roots and division
-for Float32; elsewhere it changes nothing. `ftz` makes Float32 subnormals zero. `fastmath` allows
-both.
+- `approx` allows the GPU's special function unit, which has sin, cos, tan, tanh, the exponentials
+  and logarithms, roots and division for Float32. Elsewhere it changes nothing.
+- `ftz` flushes Float32 subnormals to zero.
+- `fastmath` allows both.
+- `rounding` is a `RoundingMode`, by default to nearest even.
 """
 
 from __future__ import annotations
@@ -55,7 +57,7 @@ Compute: TypeAlias = Callable[..., Value]
 
 
 class RoundingMode(StrEnum):
-    """IEEE 754's roundings."""
+    """The rounding modes of IEEE 754."""
 
     NEAREST_EVEN = "rn"
     ZERO = "rz"
@@ -310,7 +312,11 @@ def div(
     rounding: Any = None,
     full: bool = False,
 ) -> Any:
-    """Return `a / b`. `approx` gives zero for a divisor above 2**126, which `full` does not."""
+    """Return `a / b`, correctly rounded unless an approximation is asked for.
+
+    `approx` is PTX's `div.approx`, which gives zero for a divisor above 2**126. `full` is
+    `div.full`, an approximation that holds over the whole range.
+    """
     approximation = "div.full" if full else ("div" if fastmath or approx else "")
     return _arithmetic("div", [a, b], rounding, ftz or fastmath, approximation)
 
@@ -387,13 +393,13 @@ def _extremum(greater: bool, a: Operand, b: Operand, propagate_nan: bool, ftz: b
 
 @public_op
 def max(a: Operand, b: Operand, propagate_nan: bool = False, ftz: bool = False) -> Any:
-    """Return the greater, with +0 above -0. A NaN is passed over unless `propagate_nan`."""
+    """Return the greater of `a` and `b`, with +0 above -0. A NaN loses unless `propagate_nan`."""
     return _extremum(True, a, b, propagate_nan, ftz)
 
 
 @public_op
 def min(a: Operand, b: Operand, propagate_nan: bool = False, ftz: bool = False) -> Any:
-    """Return the lesser, with -0 below +0. A NaN is passed over unless `propagate_nan`."""
+    """Return the lesser of `a` and `b`, with -0 below +0. A NaN loses unless `propagate_nan`."""
     return _extremum(False, a, b, propagate_nan, ftz)
 
 
@@ -406,9 +412,9 @@ def clamp(
     propagate_nan: bool = True,
     ftz: bool = False,
 ) -> Any:
-    """Return the number from `lo` to `hi` that is nearest to `x`.
+    """Return `x` limited to the range from `lo` to `hi`.
 
-    A NaN stays one, or becomes `hi` without `propagate_nan`.
+    A NaN stays a NaN, or becomes `hi` without `propagate_nan`.
     """
     if propagate_nan:
         return min(max(x, lo, True, ftz), hi, True, ftz)

@@ -10,11 +10,11 @@ from .structs import field_annotations
 
 
 def native_struct(cls: Any = None, /, *, zero_init: bool = True, packed: bool = False) -> Any:
-    """Make a class a mutable record, which can be passed to `jit` functions and kernels.
+    """Decorate a class as a mutable record that can be passed to `jit` functions and kernels.
 
     A number is converted to its field's type when it is assigned. Fields that are left out are
     zero, or have the class's default. `Constexpr` fields stay Python values. `zero_init` and
-    `packed` are only hints: each field is a register of its own.
+    `packed` are ignored: each field is a register of its own.
     """
     if cls is None:
         return native_struct

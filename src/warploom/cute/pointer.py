@@ -52,12 +52,15 @@ def short_name(dtype: type[Numeric]) -> str:
 
 
 class Pointer(Immutable):
-    """A typed address. Adding an integer moves it by that many elements.
+    """An address in `memspace` of elements of `dtype`. Adding n moves it by n elements.
 
-    `address` counts bytes: a Uint64 for global and generic memory, a Uint32 for shared memory,
-    and an Int32 offset into `array` for registers. In tensor memory it is a Uint32, four times
-    PTX's address of the column. A `swizzle` permutes the byte address at each access, as TMA and
-    the tensor cores do, so it doesn't depend on where a tensor starts.
+    Get one from a tensor's `iterator`, from `make_ptr` or from an allocator. A `swizzle` permutes
+    the byte address at each access, as TMA and the tensor cores do, so it doesn't depend on where a
+    tensor starts.
+
+    `address` counts bytes: a Uint64 for global and generic memory, a Uint32 for shared memory, and
+    an Int32 offset into `array` for registers. In TMEM it is a Uint32, four times PTX's address of
+    the column.
     """
 
     __slots__ = ("_bounds", "address", "array", "dtype", "memspace", "swizzle")
@@ -105,13 +108,14 @@ class Pointer(Immutable):
 
     @property
     def value_type(self) -> type[Numeric]:
+        """Another name for `dtype`."""
         return self.dtype
 
     @property
     def space(self) -> Space:
         """The state space of PTX's loads and stores."""
         if self.memspace is AddressSpace.tmem:
-            raise TypeError("tensor memory is reached only by the copies of make_tmem_copy")
+            raise TypeError("TMEM is reached only by the copies of make_tmem_copy")
         if self.memspace not in _SPACES:
             raise TypeError(f"a pointer to {self.memspace} has no address that memory would know")
         return _SPACES[self.memspace]
@@ -191,11 +195,11 @@ class Pointer(Immutable):
         return _swizzled(address, self.swizzle) if self.swizzle else address
 
     def _column_of(self, offset: Any = 0) -> ir.Value:
-        """Return PTX's address of the word of tensor memory that holds element `offset`."""
+        """Return PTX's address of the word of TMEM that holds element `offset`."""
         return _quarter(self._moved(offset))
 
     def _byte_of(self, offset: Any = 0) -> Any:
-        """Return which byte of its word of tensor memory element `offset` begins at."""
+        """Return which byte of its word of TMEM element `offset` begins at."""
         address = self._moved(offset)
         rest, constant = split_constant(address, Add) or (address, 0)
         return Uint32(constant % 4) if rest.divisibility % 4 == 0 else Uint32.wrap(address) & 3
@@ -225,9 +229,9 @@ class Pointer(Immutable):
 
     @public_op
     def toint(self) -> Any:
-        """Return the address as an Int64, or as an Int32 for shared and tensor memory.
+        """Return the address as an Int64, or as an Int32 for shared memory and TMEM.
 
-        The top two bits of the last say which byte of its word is meant.
+        The top two bits of a TMEM address say which byte of the column is meant.
         """
         if self.memspace is AddressSpace.tmem:
             return Int32(Uint32.wrap(self._column_of()) | self._byte_of() << 30)
@@ -303,11 +307,13 @@ def make_ptr(
     assumed_align: int | None = None,
     swizzle_: Swizzle | None = None,
 ) -> Pointer:
-    """Return a pointer to an address, which is an integer or another pointer.
+    """Return a pointer to elements of `dtype` at the address `value`, an integer or a pointer.
 
-    The space is generic unless it is given. The address is taken to be a multiple of
-    `assumed_align`, by default the element's size; the simulator checks that. In tensor memory
-    it is PTX's, the lane times 2^16 plus the column, and no alignment is assumed.
+    `mem_space` is by default that pointer's space, or else generic. The address is taken to be a
+    multiple of `assumed_align` bytes, by default the element's size; the simulator checks that.
+    `swizzle_` permutes the byte address at each access.
+
+    A TMEM address is PTX's, the lane times 2^16 plus the column, and no alignment is assumed of it.
     """
     dtype = dtype or Int8
     check_dtype(dtype)
@@ -335,7 +341,10 @@ def make_ptr(
 def recast_ptr(
     ptr: Pointer, swizzle_: Swizzle | None = None, dtype: type[Numeric] | None = None
 ) -> Pointer:
-    """Return the same address with another element type, and with `swizzle_` or else none."""
+    """Return a pointer to the same address, with the swizzle `swizzle_` and the type `dtype`.
+
+    By default it keeps its element type, and loses any swizzle.
+    """
     if not isinstance(ptr, Pointer):
         raise TypeError(f"recast_ptr takes a pointer, not {type(ptr).__name__}")
     check_swizzle(swizzle_)

@@ -263,7 +263,7 @@ def printf(*args: Any, end: str | None = None) -> None:
     An f-string of a `jit` function or a kernel shows its run-time values too.
     The line is ended unless the format ends it, or `end` says what follows instead.
 
-    CUDA takes 32 run-time numbers at a time; other threads may print between those pieces.
+    CUDA takes 32 run-time numbers at a time; other threads may print between those calls.
     """
     if not args:
         raise TypeError("printf needs something to print")

@@ -9,7 +9,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Ratio:
-    """A fraction that is kept as it was written. No layout's stride can be one."""
+    """A fraction of two Python ints, which is not reduced unless you ask. It can't be a stride."""
 
     numerator: int
     denominator: int

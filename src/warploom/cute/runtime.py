@@ -46,7 +46,7 @@ class AmbiguousLeadingDimension(ValueError, RuntimeError):
 
 
 class Pointer(pointer.Pointer):
-    """A raw address, with the alignment that compiled code may count on."""
+    """A raw address as an argument of a `jit` function, from `make_ptr`."""
 
     __slots__ = ("_layout", "_owner", "_spec")
     _traced_as = pointer.Pointer
@@ -90,7 +90,7 @@ class Pointer(pointer.Pointer):
         return self.dtype
 
     def size_in_bytes(self) -> int:
-        """The size of the address itself."""
+        """Return the size of the address itself, which is 8."""
         return 8
 
 
@@ -100,7 +100,10 @@ def make_ptr(
     mem_space: AddressSpace = AddressSpace.generic,
     assumed_align: int | None = None,
 ) -> Pointer:
-    """Return a pointer argument for an address, given as an integer or a ctypes pointer."""
+    """Return a pointer argument for the address `value`, an integer or a ctypes pointer.
+
+    Compiled code relies on an alignment of `assumed_align` bytes, by default the element's size.
+    """
     if isinstance(value, ctypes._Pointer | ctypes.c_void_p):
         value = ctypes.cast(value, ctypes.c_void_p).value or 0
     if mem_space not in (AddressSpace.generic, AddressSpace.gmem):
@@ -113,7 +116,7 @@ def nullptr(
     mem_space: AddressSpace = AddressSpace.generic,
     assumed_align: int | None = None,
 ) -> Pointer:
-    """Return a pointer to address 0, which will do to compile with."""
+    """Return a null pointer, to pass to `cute.compile` in place of a real one."""
     return make_ptr(dtype, 0, mem_space, assumed_align)
 
 
@@ -168,9 +171,11 @@ class Tensor(TensorArgument):
         return contiguous_mode(self.shape, self.stride)
 
     def mark_layout_dynamic(self, leading_dim: int | None = None) -> Self:
-        """Pass every extent and stride at run time, except strides of 0 and the leading 1.
+        """Make the shape and strides run-time values, and return this tensor.
 
-        If several modes have stride 1, `leading_dim` is needed unless just one is longer than 1.
+        Strides of 0, and the stride of 1 of the mode `leading_dim`, are still compiled in. That
+        mode is found from the strides. If several modes have stride 1, `leading_dim` is needed
+        unless just one is longer than 1.
         """
         shape, strides = self.shape, self.stride
         if leading_dim is None:
@@ -197,9 +202,11 @@ class Tensor(TensorArgument):
     def mark_compact_shape_dynamic(
         self, mode: int, stride_order: Sequence[int] | None = None, divisibility: int = 1
     ) -> Self:
-        """Pass one extent of a compact tensor at run time, and the strides that depend on it.
+        """Make one extent of a compact tensor a run-time value, and return this tensor.
 
-        `stride_order` lists the modes from the outermost in, as `torch.Tensor.dim_order` does.
+        The strides that depend on the extent of `mode` become run-time values too. `stride_order`
+        lists the modes from the outermost in, as `torch.Tensor.dim_order` does. The extent must be
+        a multiple of `divisibility` at each call, which lets accesses be wider.
         """
         mode = self._mode(mode)
         if divisibility < 1 or self.shape[mode] % divisibility:
@@ -244,13 +251,18 @@ def from_dlpack(
     enable_tvm_ffi: bool = False,
     force_tf32: bool = False,
 ) -> Tensor:
-    """Return an array as a tensor argument with a static layout. Nothing is copied.
+    """Wrap an array of NumPy, PyTorch or any DLPack library as a tensor argument, without a copy.
 
-    Compiled code counts on `assumed_align` bytes, by default the element's size, and each call
-    checks it. With `use_32bit_stride` every offset must fit in an Int32.
-    `force_tf32` reads float32 as TFloat32. `enable_tvm_ffi` changes nothing.
-    One of PyTorch's fake tensors will do to compile with. A tensor of float4_e2m1fn_x2 becomes
-    one of Float4E2M1FN, in which the contiguous mode is twice as long.
+    Its layout is static until `mark_layout_dynamic` or `mark_compact_shape_dynamic` is called.
+
+    - `assumed_align` is the alignment in bytes that compiled code relies on, by default the
+      element's size. Each call checks it.
+    - `use_32bit_stride` passes run-time strides as Int32s. Every offset must then fit in one.
+    - `force_tf32` reads float32 as TFloat32.
+    - `enable_tvm_ffi` is ignored.
+
+    One of PyTorch's fake tensors can be wrapped to compile with. A tensor of float4_e2m1fn_x2
+    becomes one of Float4E2M1FN, in which the contiguous mode is twice as long.
     """
     tensor = _borrowed(tensor_dlpack, assumed_align, use_32bit_stride, force_tf32)
     keep(tensor.view)

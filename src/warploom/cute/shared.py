@@ -1,4 +1,4 @@
-"""Hands out a kernel's shared memory. The kernel being traced keeps the only record of it."""
+"""Allocates a kernel's shared memory. The kernel being traced keeps the only record of it."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def natural_alignment(dtype: type[Numeric]) -> int:
 
 @public_op
 def size_in_bytes(dtype: type[Numeric], layout: Any) -> Any:
-    """Return the bytes that a tensor of this layout spans; none if the layout is None."""
+    """Return the bytes that a tensor of this type and layout spans, or 0 if the layout is None."""
     return 0 if layout is None else bytes_for(dtype, _span(layout))
 
 
@@ -76,7 +76,7 @@ def allocate_shared(
     parts: Iterable[ir.SharedBuffer] | None = None,
     in_padding: bool = False,
 ) -> Pointer:
-    """Return a pointer to `size` new bytes of the block's shared memory.
+    """Return a pointer to `size` new bytes of the CTA's shared memory.
 
     Reports call the bytes after the variable that the user's line assigns, or after `parts`,
     whose offsets count from the pointer. With `in_padding`, they go between earlier allocations
@@ -102,7 +102,7 @@ def allocate_shared(
     if start + size > capacity:
         raise CompileError(
             f"these {size:,} bytes, after {start:,} already taken, bring shared memory to "
-            f"{start + size:,} bytes, but a block on {kernel.target} can have {capacity:,}",
+            f"{start + size:,} bytes, but a CTA on {kernel.target} can have {capacity:,}",
             "use fewer stages or smaller tiles",
         )
     kernel.shared_bytes = max(kernel.shared_bytes, start + size)

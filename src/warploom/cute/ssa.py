@@ -109,11 +109,11 @@ def _adapted(x: Any, beside: Any) -> Any:
 
 
 class TensorSSA(Immutable):
-    """The values of a tensor of static shape. `elements` has them with the first mode fastest.
+    """An immutable tensor of values in one thread's registers, as `Tensor.load` returns.
 
-    Operators work element by element, with the types that they give for scalars, except that a
-    Python number takes a float tensor's type. Modes of extent 1, and missing modes at the end,
-    are broadcast.
+    Its shape is static, and `elements` has the values with the first mode fastest. Operators work
+    element by element, with the types that they give for scalars, except that a Python number takes
+    a float tensor's type. Modes of extent 1, and missing modes at the end, are broadcast.
     """
 
     __slots__ = ("dtype", "elements", "shape")
@@ -165,7 +165,7 @@ class TensorSSA(Immutable):
 
     @public_op
     def to(self, dtype: type[Numeric]) -> TensorSSA:
-        """Convert every element."""
+        """Return the elements converted to `dtype`."""
         return self if dtype is self.dtype else type(self)(self.elements, self.shape, dtype)
 
     @public_op
@@ -208,10 +208,12 @@ class TensorSSA(Immutable):
 
     @public_op
     def reduce(self, op: ReductionOp, init_val: Any, reduction_profile: Any) -> Any:
-        """Combine `init_val` with the elements, over the modes where the profile is not None.
+        """Reduce the elements by `op`, starting from `init_val`.
 
-        A profile without a None, such as 0, gives a scalar. Elements are combined as a balanced
-        tree, in this tensor's type or in that of an `init_val` that is wider.
+        `reduction_profile` is a coordinate with None for each mode to keep, so `(None, 1)` reduces
+        each row of a matrix. A profile without a None, such as 0, gives a scalar. Elements are
+        combined as a balanced tree, in this tensor's type or in that of an `init_val` that is
+        wider.
         """
         if not isinstance(op, ReductionOp):
             raise TypeError(f"`op` must be a cute.ReductionOp, not {op!r}")
@@ -343,14 +345,14 @@ def where(cond: Any, x: Any, y: Any) -> Any:
 
 @public_op
 def full(shape: Any, fill_value: Scalar, dtype: type[Numeric] | None = None) -> TensorSSA:
-    """Return a TensorSSA of one value, by default in that value's own type."""
+    """Return a TensorSSA of this shape filled with `fill_value`, by default in its own type."""
     value = dtype(fill_value) if dtype else as_numeric(fill_value)
     return TensorSSA([value] * algebra.size(static_shape(shape)), shape, value.dtype)
 
 
 @public_op
 def full_like(a: Any, fill_value: Scalar, dtype: type[Numeric] | None = None) -> TensorSSA:
-    """Return a TensorSSA of one value, with the shape, and by default the type, of a tensor."""
+    """Return a TensorSSA of `fill_value`, with the shape and by default the type of `a`."""
     if not (hasattr(a, "shape") and hasattr(a, "element_type")):
         raise TypeError(f"expected a tensor or a TensorSSA, not {type(a).__name__}")
     return full(a.shape, fill_value, dtype or a.element_type)
@@ -358,31 +360,31 @@ def full_like(a: Any, fill_value: Scalar, dtype: type[Numeric] | None = None) ->
 
 @public_op
 def zeros_like(a: Any, dtype: type[Numeric] | None = None) -> TensorSSA:
-    """Return `full_like(a, 0, dtype)`."""
+    """Return a TensorSSA of zeros, with the shape and by default the type of `a`."""
     return full_like(a, 0, dtype)
 
 
 @public_op
 def ones_like(a: Any, dtype: type[Numeric] | None = None) -> TensorSSA:
-    """Return `full_like(a, 1, dtype)`."""
+    """Return a TensorSSA of ones, with the shape and by default the type of `a`."""
     return full_like(a, 1, dtype)
 
 
 @public_op
 def empty_like(a: Any, dtype: type[Numeric] | None = None) -> TensorSSA:
-    """Return a TensorSSA like `a` whose values are not to be relied on."""
+    """Return a TensorSSA of unspecified values, with the shape and by default the type of `a`."""
     return full_like(a, 0, dtype)
 
 
 @public_op
 def any_(x: TensorSSA) -> Boolean:
-    """Return whether any element is not zero."""
+    """Return whether any element of a TensorSSA is nonzero."""
     return Boolean(_tree(operator.or_, [False, *map(Boolean, x)]))
 
 
 @public_op
 def all_(x: TensorSSA) -> Boolean:
-    """Return whether no element is zero."""
+    """Return whether every element of a TensorSSA is nonzero."""
     return Boolean(_tree(operator.and_, [True, *map(Boolean, x)]))
 
 

@@ -8,7 +8,12 @@ from ..layout import Swizzle
 
 
 class AddressSpace(IntEnum):
-    """Where a pointer points. `dsmem` is the shared memory of any block of the cluster."""
+    """The memory that a pointer points into.
+
+    `gmem` is global memory, `smem` the CTA's shared memory, `dsmem` that of any CTA of the cluster,
+    `rmem` registers, and `tmem` Blackwell's tensor memory. A `generic` address may be global or
+    shared.
+    """
 
     generic = 0
     gmem = 1

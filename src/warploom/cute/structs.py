@@ -123,9 +123,14 @@ def _names_around(cls: type) -> dict[str, Any]:
 
 
 class struct(Immutable):
-    """Turn a class's annotations into fields that are laid out as C lays them out.
+    """Decorate a class whose annotations are fields in shared memory, laid out as in C.
 
-    `SmemAllocator.allocate` gives an instance, and so does calling the struct on a pointer.
+    A field is a numeric type, `struct.MemRange[dtype, size]` for an array, another struct, or
+    `struct.Align[type, bytes]` around any of those. `SmemAllocator.allocate` gives an instance, and
+    so does calling the struct on a pointer.
+
+    In an instance, an array has `data_ptr()` and `get_tensor(layout, swizzle=None)`. A scalar field
+    reads as a pointer to it, and assigning to the field stores.
     """
 
     MemRange = MemRange
@@ -182,7 +187,7 @@ class struct(Immutable):
 
 
 class union(struct):
-    """As `struct`, but every field starts at the first byte."""
+    """Decorate a class as `struct` does, but with every field at offset 0."""
 
     _overlaps = True
 

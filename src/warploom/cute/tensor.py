@@ -25,10 +25,13 @@ MAX_REGISTER_TENSOR_BYTES = 64 * 1024
 
 
 class Tensor(Immutable):
-    """`tensor[coord]` is what the iterator gives at `layout(coord)`; a `None` in it slices.
+    """A view of memory or of coordinates: an `iterator` and a `layout`.
 
-    The iterator is a `Pointer`, or else a coordinate or anything that an offset can be added to;
-    then the sum itself is the element.
+    `tensor[coord]` is the element at the offset `layout(coord)` from the iterator, and can be
+    assigned to. A `None` in the coordinate keeps that mode, and gives a slice.
+
+    The iterator is usually a `Pointer`. It may also be a coordinate, or anything else that an
+    offset can be added to; the element is then that sum.
     """
 
     __slots__ = ("iterator", "layout")
@@ -60,10 +63,12 @@ class Tensor(Immutable):
 
     @property
     def shape(self) -> Any:
+        """The layout's shape."""
         return self.layout.shape
 
     @property
     def stride(self) -> Any:
+        """The layout's stride. A tensor with a composed layout has none."""
         if isinstance(self.layout, ComposedLayout):
             raise TypeError(f"the layout {self.layout} is composed, so it has no strides")
         return self.layout.stride
@@ -75,10 +80,12 @@ class Tensor(Immutable):
 
     @property
     def dtype(self) -> Any:
+        """Another name for `element_type`."""
         return self.element_type
 
     @property
     def memspace(self) -> AddressSpace:
+        """The address space that the tensor is in."""
         return getattr(self.iterator, "memspace", AddressSpace.generic)
 
     @property
@@ -107,7 +114,7 @@ class Tensor(Immutable):
     def load(
         self, *, mask: TensorSSA | None = None, pass_thru: TensorSSA | None = None
     ) -> TensorSSA:
-        """Return all the elements, read by the widest accesses that are known to be aligned.
+        """Load all the elements as a `TensorSSA`, by the widest accesses known to be aligned.
 
         Where `mask` is false nothing is read, and the value is that of `pass_thru`, or zero.
         """
@@ -129,7 +136,7 @@ class Tensor(Immutable):
 
     @public_op
     def store(self, data: TensorSSA, *, mask: TensorSSA | None = None) -> None:
-        """Write all the elements, converted to this tensor's type, except where `mask` is false."""
+        """Store a `TensorSSA`, converted to this tensor's type, except where `mask` is false."""
         pointer, values = self._pointer("stored to"), self._elements_of(data)
         if mask is not None:
             for index, wanted in enumerate(self._elements_of(mask)):
@@ -185,7 +192,11 @@ def _as_layout(layout_or_shape: Any) -> Any:
 
 @public_op
 def make_tensor(iterator: Any, layout: Any) -> Tensor:
-    """Return the tensor that sees a pointer, or a coordinate, through a layout or a shape."""
+    """Return the tensor with this iterator and layout. Nothing is allocated.
+
+    `iterator` is a pointer or a coordinate. A shape as `layout` stands for the compact column-major
+    layout.
+    """
     if isinstance(iterator, Tensor) or not hasattr(iterator, "__add__"):
         raise TypeError(f"a tensor is made from a pointer or a coordinate, not {iterator!r}")
     layout = _as_layout(layout)
@@ -194,14 +205,20 @@ def make_tensor(iterator: Any, layout: Any) -> Tensor:
 
 @public_op
 def make_identity_tensor(shape: Any) -> Tensor:
-    """Return the tensor whose element at each coordinate is that coordinate."""
+    """Return the tensor whose element at each coordinate is that coordinate.
+
+    Tile and partition it as you do the data, to find each element's position for a bounds check.
+    """
     layout = algebra.make_identity_layout(shape)
     return Tensor(algebra.repeat_like(0, layout.shape), layout)
 
 
 @public_op
 def make_rmem_tensor(layout_or_shape: Any, dtype: type[Numeric]) -> Tensor:
-    """Return an uninitialised tensor in this thread's registers. Its layout must be static."""
+    """Allocate an uninitialised tensor of `dtype` in this thread's registers.
+
+    The layout must be static. A shape stands for the compact column-major layout.
+    """
     check_dtype(dtype)
     layout = _as_layout(layout_or_shape)
     if not is_static(layout):
@@ -225,10 +242,10 @@ def make_rmem_tensor(layout_or_shape: Any, dtype: type[Numeric]) -> Tensor:
 
 @public_op
 def make_rmem_tensor_like(src: Any, dtype: type[Numeric] | None = None) -> Tensor:
-    """Return a compact register tensor with the shape, and the order of strides, of `src`.
+    """Allocate a compact register tensor with the shape, and the order of strides, of `src`.
 
-    `src` is a tensor, a TensorSSA, or a layout if `dtype` is given. The first mode is always
-    the fastest, since atoms take their values from it, and modes of stride 0 stay broadcast.
+    `src` is a tensor, a TensorSSA, or a layout if `dtype` is given. The first mode is always the
+    fastest, since atoms take their values from it, and modes of stride 0 stay broadcast.
     """
     if dtype is None and not hasattr(src, "dtype"):
         raise TypeError(f"give a dtype, since {type(src).__name__} has none")
@@ -252,9 +269,10 @@ def _fragment_layout(layout: Any) -> Layout:
 
 @public_op
 def recast_tensor(src: Tensor, dtype: type[Numeric], swizzle_: object = None) -> Tensor:
-    """Return the same memory as elements of another type; the contiguous mode changes size.
+    """Return a view of the same memory as elements of `dtype`.
 
-    It keeps its swizzle, and `swizzle_` is ignored.
+    If the widths differ, the extent of the contiguous mode changes. The tensor keeps its swizzle,
+    and `swizzle_` is ignored.
     """
     if not isinstance(src, Tensor):
         raise TypeError(f"recast_tensor takes a tensor, not {type(src).__name__}")
@@ -266,7 +284,7 @@ def recast_tensor(src: Tensor, dtype: type[Numeric], swizzle_: object = None) ->
 
 
 def assigned_name() -> str:
-    """Return the variable that the user's present line assigns, to call a buffer by."""
+    """Return the variable that the user's current line assigns, to call a buffer by."""
     location = Location.of_caller()
     target, equals, _ = (location.text if location else "").partition("=")
     name = target.partition(":")[0].strip().rpartition(".")[2]

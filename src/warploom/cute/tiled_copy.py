@@ -34,10 +34,11 @@ from .tiled_mma import TiledMma
 
 
 class TiledCopy(CopyAtom):
-    """A copy atom tiled over threads and values.
+    """A copy atom repeated over threads and values to cover a tile, from `make_tiled_copy_tv`.
 
-    `layout_tv_tiled` goes from (thread, value) to the column-major index in a tile, and
-    `tiler_mn` cuts such tiles from a tensor.
+    `get_slice` gives the view with which a thread partitions tensors, and `cute.copy` runs it.
+    `layout_tv_tiled` maps (thread, value) to the column-major index in a tile, and `tiler_mn` cuts
+    such tiles from a tensor.
     """
 
     def __init__(
@@ -60,27 +61,27 @@ class TiledCopy(CopyAtom):
 
     @property
     def layout_src_tv_tiled(self) -> Layout:
-        """From (thread, value) to the index in the tile of each element that is read."""
+        """The layout from (thread, value) to the index in the tile of each element read."""
         return self._tv_layout(self.layout_src_tv)
 
     @property
     def layout_dst_tv_tiled(self) -> Layout:
-        """From (thread, value) to the index in the tile of each element that is written."""
+        """The layout from (thread, value) to the index in the tile of each element written."""
         return self._tv_layout(self.layout_dst_tv)
 
     @public_op
     def get_slice(self, thr_idx: Any) -> ThrCopy:
-        """Return one thread's view. It shares this object's fields."""
+        """Return the `ThrCopy` of thread `thr_idx`. It shares this object's fields."""
         return ThrCopy(self, thr_idx)
 
     get_thread_slice = get_slice
 
     @public_op
     def retile(self, src: Tensor) -> Tensor:
-        """View a fragment (V, M, N, ...) of another partition in the modes of this copy's.
+        """Return a view of a thread's fragment (V, M, N, ...) in the shape that this copy takes.
 
-        Its first mode must hold the first values of this copy, as an MMA's fragment does for
-        the copies of `make_tiled_copy_A`, `_B` and `_C`.
+        The fragment comes from another partition. Its first mode must hold the first values of this
+        copy, as an MMA's fragment does for the copies of `make_tiled_copy_A`, `_B` and `_C`.
         """
         values = size(src, 0)
         tile = Layout(product_each(self.tiler_mn))
@@ -115,12 +116,15 @@ class ThrCopy(TiledCopy):
 
     @public_op
     def partition_S(self, src: Tensor) -> Tensor:
-        """Return what the thread reads of (M, N, ...): ((atom's value, rest), M, N, ...)."""
+        """Return the thread's elements of a source (M, N, ...), as (V, tiles in M, in N, ...).
+
+        V is (values of one instruction, instructions in a tile).
+        """
         return self._share(self._trait.source_view(src), self.layout_src_tv_tiled)
 
     @public_op
     def partition_D(self, dst: Tensor) -> Tensor:
-        """Return what the thread writes of (M, N, ...): ((atom's value, rest), M, N, ...)."""
+        """Return the thread's elements of a destination, arranged as `partition_S` does."""
         return self._share(dst, self.layout_dst_tv_tiled)
 
     def _share(self, tensor: Tensor, layout_tv: Layout) -> Tensor:
@@ -136,7 +140,11 @@ class ThrCopy(TiledCopy):
 
 @public_op
 def make_tiled_copy(atom: CopyAtom, layout_tv: Layout, tiler_mn: Any) -> TiledCopy:
-    """Tile an atom by a layout from (thread, value) to the index in a tile of `tiler_mn`."""
+    """Return the tiled copy that repeats an atom by an explicit thread-value layout.
+
+    `tiler_mn` is the tile's shape, and `layout_tv` maps (thread, value) to the column-major index
+    in that tile. Its numbers of threads and values must be multiples of the atom's.
+    """
     check_atom(atom, CopyAtom, "make_copy_atom")
     if not isinstance(layout_tv, Layout | ComposedLayout):
         raise TypeError(f"`layout_tv` must be a layout, as make_layout gives, not {layout_tv!r}")
@@ -161,35 +169,47 @@ def make_tiled_copy(atom: CopyAtom, layout_tv: Layout, tiler_mn: Any) -> TiledCo
 
 @public_op
 def make_tiled_copy_tv(atom: CopyAtom, thr_layout: Layout, val_layout: Layout) -> TiledCopy:
-    """Tile an atom so that each thread of `thr_layout` copies a block like `val_layout`."""
+    """Return the tiled copy for an arrangement of threads, each of which copies a small block.
+
+    - `atom` is the instruction, from `make_copy_atom`.
+    - `thr_layout` maps a position (m, n) in the arrangement to a thread's index.
+    - `val_layout` maps a position (m, n) in a thread's block to a value's index. One instruction
+      takes consecutive values, so for a vector those must be contiguous in memory.
+
+    The tile's shape is the product of the two shapes, mode by mode. With threads `(4,8):(8,1)` and
+    values `(1,8):(8,1)`, 32 threads copy a 4 x 64 tile, each taking 8 adjacent elements of a row.
+    """
     tiler, layout_tv = make_layout_tv(thr_layout, val_layout)
     return make_tiled_copy(atom, layout_tv, tiler)
 
 
 @public_op
 def make_tiled_copy_A(atom: CopyAtom, tiled_mma: TiledMma) -> TiledCopy:
-    """Tile an atom so that each thread gets the elements of A that it has in `tiled_mma`."""
+    """Return the tiled copy that gives each thread the elements of A that it has in `tiled_mma`."""
     check_atom(tiled_mma, TiledMma, "make_tiled_mma")
     return make_tiled_copy(atom, tiled_mma.tv_layout_A_tiled, _tile(tiled_mma, 0, 2))
 
 
 @public_op
 def make_tiled_copy_B(atom: CopyAtom, tiled_mma: TiledMma) -> TiledCopy:
-    """Tile an atom so that each thread gets the elements of B that it has in `tiled_mma`."""
+    """Return the tiled copy that gives each thread the elements of B that it has in `tiled_mma`."""
     check_atom(tiled_mma, TiledMma, "make_tiled_mma")
     return make_tiled_copy(atom, tiled_mma.tv_layout_B_tiled, _tile(tiled_mma, 1, 2))
 
 
 @public_op
 def make_tiled_copy_C(atom: CopyAtom, tiled_mma: TiledMma) -> TiledCopy:
-    """Tile an atom so that each thread gets the elements of C that it has in `tiled_mma`."""
+    """Return the tiled copy that gives each thread the elements of C that it has in `tiled_mma`."""
     check_atom(tiled_mma, TiledMma, "make_tiled_mma")
     return make_tiled_copy(atom, tiled_mma.tv_layout_C_tiled, _tile(tiled_mma, 0, 1))
 
 
 @public_op
 def make_tiled_copy_C_atom(atom: CopyAtom, mma: TiledMma) -> TiledCopy:
-    """Return the smallest tiled copy that can retile `mma`'s accumulator: an atom a thread."""
+    """Return the smallest tiled copy that can retile the accumulator of `mma`.
+
+    Its tile is one instruction of `atom` for each thread, which suits an epilogue's subtiles.
+    """
     check_atom(mma, TiledMma, "make_tiled_mma")
     whole, values = mma.tv_layout_C_tiled, size(atom.layout_src_tv, 1)
     if values > size(whole, 1):
@@ -202,21 +222,25 @@ def make_tiled_copy_C_atom(atom: CopyAtom, mma: TiledMma) -> TiledCopy:
 
 @public_op
 def make_tiled_copy_S(atom: CopyAtom, tiled_copy: TiledCopy) -> TiledCopy:
-    """Tile an atom so that each thread has the elements that it reads in `tiled_copy`."""
+    """Return a tiled copy of `atom` with the tile and the source layout of `tiled_copy`."""
     check_atom(tiled_copy, TiledCopy, "make_tiled_copy")
     return make_tiled_copy(atom, tiled_copy.layout_src_tv_tiled, tiled_copy.tiler_mn)
 
 
 @public_op
 def make_tiled_copy_D(atom: CopyAtom, tiled_copy: TiledCopy) -> TiledCopy:
-    """Tile an atom so that each thread has the elements that it writes in `tiled_copy`."""
+    """Return a tiled copy of `atom` with the tile and the destination layout of `tiled_copy`."""
     check_atom(tiled_copy, TiledCopy, "make_tiled_copy")
     return make_tiled_copy(atom, tiled_copy.layout_dst_tv_tiled, tiled_copy.tiler_mn)
 
 
 @public_op
 def make_cotiled_copy(atom: CopyAtom, atom_layout_tv: Layout, data_layout: Any) -> TiledCopy:
-    """Tile an atom by a layout from (thread, value) to the offsets of `data_layout`."""
+    """Return the tiled copy whose threads and values are assigned by offsets in memory.
+
+    `atom_layout_tv` maps (thread, value) to an offset, and `data_layout` maps the data's
+    coordinates to the same offsets.
+    """
     while not isinstance(data_layout, Layout):
         data_layout = data_layout.outer
     # Offsets past the end fall on the first elements again, so surplus threads repeat work.

@@ -30,7 +30,10 @@ _MODES = {"A": (0, 2), "B": (1, 2), "C": (0, 1)}
 
 
 class TiledMma(MmaAtom):
-    """An MMA atom tiled over threads in M, N and K."""
+    """An MMA atom repeated over threads in M, N and K, from `make_tiled_mma`.
+
+    `get_slice` gives the view with which a thread partitions the operands, and `cute.gemm` runs it.
+    """
 
     def __init__(
         self, op: MmaOp, trait: MmaTrait, thr_layout_vmnk: Layout, permutation_mnk: tuple[Any, ...]
@@ -51,46 +54,49 @@ class TiledMma(MmaAtom):
         return int(size(self.thr_layout_vmnk))
 
     def get_tile_size(self, mode_idx: int) -> int:
-        """Return the extent that the threads cover together in M, N or K: mode 0, 1 or 2."""
+        """Return the extent of the tiled MMA in M, N or K, for a `mode_idx` of 0, 1 or 2."""
         if mode_idx not in (0, 1, 2):
             raise ValueError(f"a tiled MMA has the modes 0, 1 and 2, not {mode_idx}")
         return int(size(self.permutation_mnk[mode_idx]))
 
     @property
     def tv_layout_A_tiled(self) -> Layout:
-        """From (thread, value) to the column-major index in the (M, K) tile."""
+        """The layout from (thread, value) to the column-major index in the (M, K) tile."""
         return self._tv_layout("A")
 
     @property
     def tv_layout_B_tiled(self) -> Layout:
-        """From (thread, value) to the column-major index in the (N, K) tile."""
+        """The layout from (thread, value) to the column-major index in the (N, K) tile."""
         return self._tv_layout("B")
 
     @property
     def tv_layout_C_tiled(self) -> Layout:
-        """From (thread, value) to the column-major index in the (M, N) tile."""
+        """The layout from (thread, value) to the column-major index in the (M, N) tile."""
         return self._tv_layout("C")
 
     @public_op
     def get_slice(self, thr_idx: Any) -> ThrMma:
-        """Return one thread's view. It shares this object's fields."""
+        """Return the `ThrMma` of thread `thr_idx`. It shares this object's fields.
+
+        For a tcgen05 MMA the index is that of the CTA in its pair, or 0.
+        """
         return ThrMma(self, thr_idx)
 
     get_thread_slice = get_slice
 
     @public_op
     def partition_shape_A(self, shape_mk: Any) -> Any:
-        """Return the shape (V, M, K, ...) of a thread's share of an A of this shape."""
+        """Return the shape (V, M, K, ...) that `partition_A` gives for an A of this shape."""
         return self._partition("A", Layout(shape_mk), (0, 0, 0, 0)).shape
 
     @public_op
     def partition_shape_B(self, shape_nk: Any) -> Any:
-        """Return the shape (V, N, K, ...) of a thread's share of a B of this shape."""
+        """Return the shape (V, N, K, ...) that `partition_B` gives for a B of this shape."""
         return self._partition("B", Layout(shape_nk), (0, 0, 0, 0)).shape
 
     @public_op
     def partition_shape_C(self, shape_mn: Any) -> Any:
-        """Return the shape (V, M, N, ...) of a thread's share of a C of this shape."""
+        """Return the shape (V, M, N, ...) that `partition_C` gives for a C of this shape."""
         return self._partition("C", Layout(shape_mn), (0, 0, 0, 0)).shape
 
     def _thrfrg_A(self, input: Any) -> Any:
@@ -145,7 +151,9 @@ class TiledMma(MmaAtom):
 class ThrMma(TiledMma):
     """One thread's view of a tiled MMA, from `get_slice`.
 
-    `partition_A`, `partition_B` and `partition_C` give the thread's elements of each operand.
+    `partition_A`, `partition_B` and `partition_C` give the thread's elements of each operand. In
+    their shapes, V is the thread's values in one instruction, and the next two modes count the
+    instruction's repeats.
     """
 
     def __init__(self, tiled: TiledMma, thr_idx: Any) -> None:
@@ -154,17 +162,17 @@ class ThrMma(TiledMma):
 
     @public_op
     def partition_A(self, input_mk: Tensor) -> Tensor:
-        """Return the thread's share (V, M, K, ...) of a tensor (M, K, ...)."""
+        """Return the thread's elements of A (M, K, ...), as (V, repeats in M, in K, ...)."""
         return self._share("A", input_mk)
 
     @public_op
     def partition_B(self, input_nk: Tensor) -> Tensor:
-        """Return the thread's share (V, N, K, ...) of a tensor (N, K, ...)."""
+        """Return the thread's elements of B (N, K, ...), as (V, repeats in N, in K, ...)."""
         return self._share("B", input_nk)
 
     @public_op
     def partition_C(self, input_mn: Tensor) -> Tensor:
-        """Return the thread's share (V, M, N, ...) of a tensor (M, N, ...)."""
+        """Return the thread's elements of C (M, N, ...), as (V, repeats in M, in N, ...)."""
         return self._share("C", input_mn)
 
     def _share(self, operand: str, matrix: Tensor) -> Tensor:
@@ -181,10 +189,13 @@ def make_tiled_mma(
     permutation_mnk: Any = None,
     **kwargs: Any,
 ) -> TiledMma:
-    """Repeat an MMA over more threads, as the shape or layout `atom_layout_mnk` says.
+    """Return the tiled MMA that repeats an MMA operation or atom over more threads.
 
-    `permutation_mnk` has a tiler for each mode, or None: it reorders that mode, or widens the
-    tile beyond what the threads cover at once.
+    - `atom_layout_mnk` is the number of atoms along M, N and K, as a shape or a layout. With
+      `(2, 2, 1)`, an `mma.sync` is spread over 2 x 2 warps.
+    - `permutation_mnk` has a tiler for each mode, or None. An int widens the tile beyond what the
+      threads cover at once, and a layout also reorders that mode.
+    - The other keywords set fields of the atom.
     """
     atom = op_or_atom if isinstance(op_or_atom, MmaAtom) else make_mma_atom(op_or_atom)
     atoms = atom_layout_mnk if isinstance(atom_layout_mnk, Layout) else Layout(atom_layout_mnk)

@@ -15,7 +15,7 @@ wrap = public_op(_tuples.wrap)
 
 @public_op
 def unwrap(x: Any) -> Any:
-    """Take away the tuples of one item that are around something."""
+    """Remove the one-item tuples around a value, so that `((3,),)` gives 3."""
     while isinstance(x, tuple) and len(x) == 1:
         (x,) = x
     return x
@@ -23,19 +23,22 @@ def unwrap(x: Any) -> Any:
 
 @public_op
 def tuple_cat(*tuples: Any) -> tuple[Any, ...]:
-    """Join tuples end to end. Anything else counts as a tuple of one."""
+    """Concatenate tuples. Any other argument counts as a tuple of one item."""
     return tuple([item for each in tuples for item in _tuples.wrap(each)])
 
 
 @public_op
 def transform_apply(*args: Any, f: Callable[..., Any], g: Callable[..., Any]) -> Any:
-    """Return `g` of all that `f` gives, when it is called with an item of each tuple in turn."""
+    """Zip the tuples `args`, call `f` on each group of items, and return `g(*results)`."""
     return g(*[f(*items) for items in zip(*map(_tuples.wrap, args), strict=True)])
 
 
 @public_op
 def filter_tuple(*args: Any, f: Callable[..., Any] | None = None) -> tuple[Any, ...]:
-    """Join the tuples that `f`, which may come last among `args`, gives for the items in turn."""
+    """Zip the tuples `args`, call `f` on each group of items, and concatenate the results.
+
+    `f` returns a tuple, which is empty to drop an item. It may also be passed last among `args`.
+    """
     *tuples, function = args if f is None else (*args, f)
     return tuple(transform_apply(*tuples, f=function, g=tuple_cat))
 
@@ -65,5 +68,5 @@ def basis_value(e: Any) -> Any:
 
 @public_op
 def basis_get(basis: Any, t: Any) -> Any:
-    """Return the mode of a tuple or layout that a `ScaledBasis` names; for an integer, all."""
+    """Return the mode of `t` that a `ScaledBasis` names, or all of `t` for an integer `basis`."""
     return get(t, basis.mode) if isinstance(basis, ScaledBasis) else t

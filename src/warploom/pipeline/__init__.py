@@ -1,4 +1,9 @@
-"""Barrier pipelines: circular buffers of stages between producers and consumers."""
+"""Barrier pipelines: circular buffers of stages between producers and consumers.
+
+A pipeline's name gives its producer and then its consumer: `Async` stands for ordinary threads,
+`Tma` for TMA copies, and `Umma` for Blackwell's tcgen05 MMAs. Make one in a kernel, with its
+`create`. `PipelineAsync` describes the protocol that they share.
+"""
 
 from .agents import Agent, CooperativeGroup, PipelineOp
 from .barriers import (

@@ -21,7 +21,11 @@ class Agent(Enum):
 
 
 class PipelineOp(Enum):
-    """The hardware that works at one end of a pipeline, which decides how that end arrives."""
+    """The kind of producer or consumer at one end of a pipeline, which decides how it arrives.
+
+    `AsyncThread` is ordinary threads, `AsyncLoad` their `cp.async` copies, `TCGen05Mma` Blackwell's
+    MMAs, `ClcLoad` cluster launch control, and `Composite` a mix of threads and MMAs.
+    """
 
     AsyncThread = auto()
     TCGen05Mma = auto()
@@ -34,10 +38,11 @@ class PipelineOp(Enum):
 
 @dataclass(frozen=True, eq=False)
 class CooperativeGroup:
-    """`size` agents that arrive at a barrier. `alignment` is only a hint.
+    """The `size` threads, warps, CTAs or clusters that arrive at one end of a pipeline.
 
-    A group of `Agent.Thread` counts the arrivals themselves, however many threads stand behind
-    each one.
+    A group of `Agent.Thread` gives the number of arrivals itself, however many threads stand behind
+    each one. The pipeline converts any other group, according to whether each thread or each warp
+    arrives. `alignment` is ignored.
     """
 
     agent: Agent

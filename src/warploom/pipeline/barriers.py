@@ -32,7 +32,7 @@ _ELECTED_OPS = (*_ARMING_OPS, PipelineOp.TCGen05Mma)
 
 
 class SyncObject(ABC):
-    """Something that threads arrive at and wait on."""
+    """The base of the objects that threads arrive at and wait on."""
 
     @abstractmethod
     def arrive(self, *args: Any, **kwargs: Any) -> None:
@@ -51,17 +51,21 @@ def barrier_pointer(storage: Pointer) -> Pointer:
 
 
 class MbarrierLayout(Enum):
-    """The format of an mbarrier in memory, of which there is one."""
+    """The format of an mbarrier in memory. There is only one."""
 
     V0 = 1
 
 
 class MbarrierArray(SyncObject, Immutable):
-    """One mbarrier for each stage. Making it has the block's first thread initialise them.
+    """An array of mbarriers in shared memory, one for each stage of a pipeline.
 
-    `agent` is the group that arrives, after the op that says how. A `TmaLoad` or `ClcLoad`
-    arrival is made by one lane of each warp, and adds `tx_count` to the bytes that the phase waits
-    for. A `TCGen05Mma` arrival is made by one lane too, when its tcgen05 work is done.
+    Making it has the CTA's first thread initialise `num_stages` barriers at `barrier_storage`.
+    `agent` is a pair: the `PipelineOp` that says how arrivals are made, and the `CooperativeGroup`
+    that makes them. `mbarrier_layout` and `name` are ignored.
+
+    A `TmaLoad` or `ClcLoad` arrival is made by one lane of each warp, and adds `tx_count` to the
+    bytes that the phase waits for. A `TCGen05Mma` arrival is made by one lane too, when its tcgen05
+    work is done.
     """
 
     _scope = "cta"  # Of arrivals and waits.
@@ -88,7 +92,7 @@ class MbarrierArray(SyncObject, Immutable):
 
     @public_op
     def mbarrier_init(self) -> None:
-        """Initialise the barriers. A fence and a block or cluster barrier must follow."""
+        """Initialise the barriers. A fence and a CTA or cluster barrier must follow."""
         x, y, z = arch.thread_idx()
         with only_if(x + y + z == 0):
             for index in range(self.num_stages):
@@ -107,7 +111,10 @@ class MbarrierArray(SyncObject, Immutable):
 
     @public_op
     def arrive(self, index: Scalar, dst: Scalar = None, cta_group: CtaGroup = CtaGroup.ONE) -> None:
-        """Arrive as this array's op does. `dst` is a thread's `dst_rank`, or tcgen05's `mask`."""
+        """Arrive on the barrier of stage `index`, in the way of this array's `PipelineOp`.
+
+        `dst` is the `dst_rank` of `arrive_mbarrier`, or the `mask` of `arrive_tcgen05mma`.
+        """
         if self.op_type is PipelineOp.AsyncThread:
             self.arrive_mbarrier(index, dst)
         elif self.op_type is PipelineOp.TCGen05Mma:
@@ -121,14 +128,14 @@ class MbarrierArray(SyncObject, Immutable):
 
     @public_op
     def arrive_mbarrier(self, index: Scalar, dst_rank: Scalar = None) -> None:
-        """Arrive once for each calling thread, here or in the block of rank `dst_rank`."""
+        """Arrive once for each calling thread, here or in the CTA of rank `dst_rank`."""
         arrive_in_scope(self._scope, self.get_barrier(index), dst_rank)
 
     @public_op
     def arrive_tcgen05mma(
         self, index: Scalar, mask: Scalar = None, cta_group: CtaGroup = CtaGroup.ONE
     ) -> None:
-        """Arrive once for each calling warp, here or in the blocks of `mask`, when its MMAs end."""
+        """Arrive once for each calling warp, here or in the CTAs of `mask`, when its MMAs end."""
         barrier = self.get_barrier(index)
         with only_if(arch.elect_sync()):
             commit(barrier, mask, cta_group)
@@ -149,7 +156,7 @@ class MbarrierArray(SyncObject, Immutable):
     def arrive_and_expect_tx_with_dst(
         self, index: Scalar, tx_count: Scalar, dst: Scalar = None
     ) -> None:
-        """As `arrive_and_expect_tx`, but once for each thread, here or in the block `dst`."""
+        """As `arrive_and_expect_tx`, but once for each thread, here or in the CTA `dst`."""
         arm_in_scope(self._scope, self.get_barrier(index), tx_count, dst)
 
     @public_op
@@ -159,17 +166,17 @@ class MbarrierArray(SyncObject, Immutable):
 
     @public_op
     def test_wait(self, index: Scalar, phase: Scalar) -> Boolean:
-        """As `try_wait`, but never wait."""
+        """Return, without waiting, whether a stage's phase of parity `phase` has completed."""
         return try_wait_in_scope(self._scope, self.get_barrier(index), phase, may_wait=False)
 
     @public_op
     def try_wait(self, index: Scalar, phase: Scalar) -> Boolean:
-        """Return whether a stage's phase of this parity has ended."""
+        """Return whether a stage's phase of parity `phase` has completed, after a short wait."""
         return try_wait_in_scope(self._scope, self.get_barrier(index), phase)
 
     @public_op
     def wait(self, index: Scalar, phase: Scalar) -> None:
-        """Wait until a stage's phase of this parity has ended."""
+        """Wait until a stage's phase of parity `phase` has completed."""
         wait_in_scope(self._scope, self.get_barrier(index), phase)
 
     @public_op
@@ -187,9 +194,11 @@ class MbarrierArray(SyncObject, Immutable):
 
 @dataclass(frozen=True)
 class NamedBarrier(SyncObject):
-    """One of a block's 16 hardware barriers, for `num_threads` threads. `sync_threads` uses 0.
+    """One of a CTA's 16 hardware barriers, at which `num_threads` threads meet.
 
-    The whole warp must make the same call, unless it is one of the unaligned ones.
+    `barrier_id` is from 0 to 15, and `sync_threads` uses 0. `num_threads` is a multiple of 32, and
+    counts both the threads that only arrive and those that wait. The whole warp must make the same
+    call, unless it is one of the unaligned ones.
     """
 
     barrier_id: Scalar
@@ -204,38 +213,38 @@ class NamedBarrier(SyncObject):
 
     @public_op
     def arrive(self) -> None:
-        """Be counted, and go on."""
+        """Arrive at the barrier without waiting."""
         arch.barrier_arrive(barrier_id=self.barrier_id, number_of_threads=self.num_threads)
 
     @public_op
     def arrive_and_wait(self) -> None:
-        """Be counted, and wait for the others. The hardware has no wait without an arrival."""
+        """Arrive, and wait for the other threads. The hardware has no wait without an arrival."""
         arch.barrier(barrier_id=self.barrier_id, number_of_threads=self.num_threads)
 
     wait = sync = arrive_and_wait
 
     @public_op
     def arrive_unaligned(self) -> None:
-        """As `arrive`, for a warp whose lanes come from different places."""
+        """Arrive without waiting, in a warp whose lanes may have diverged."""
         arch.barrier_arrive(
             barrier_id=self.barrier_id, number_of_threads=self.num_threads, aligned=False
         )
 
     @public_op
     def wait_unaligned(self) -> None:
-        """As `arrive_and_wait`, for a warp whose lanes come from different places."""
+        """Arrive and wait, in a warp whose lanes may have diverged."""
         wait = BarrierSync(has_count=True, aligned=False)
         wait(barrier_operand(self.barrier_id), threads_operand(self.num_threads))
 
     @public_op
     def get_barrier(self) -> Scalar:
-        """Return the barrier's number."""
+        """Return the barrier's ID."""
         return self.barrier_id
 
 
 @dataclass(frozen=True)
 class TmaStoreFence(SyncObject):
-    """The groups of TMA stores that a thread has committed, over `num_stages` buffers."""
+    """Tracks a thread's TMA stores from `num_stages` buffers, with one bulk group for each."""
 
     num_stages: int
 
@@ -245,7 +254,7 @@ class TmaStoreFence(SyncObject):
 
     @public_op
     def arrive(self) -> None:
-        """Close a group of stores."""
+        """Commit the thread's uncommitted TMA stores as one group."""
         arch.cp_async_bulk_commit_group()
 
     @public_op
@@ -255,7 +264,7 @@ class TmaStoreFence(SyncObject):
 
     @public_op
     def arrive_and_wait(self) -> None:
-        """Close a group of stores, and wait until the oldest buffer has been read."""
+        """Commit a group of stores, and wait until the oldest buffer has been read."""
         self.arrive()
         self.wait()
 
@@ -267,19 +276,19 @@ class TmaStoreFence(SyncObject):
 
 @public_op
 def sync(barrier_id: Scalar = 0) -> None:
-    """Wait for the whole block at a named barrier."""
+    """Wait for the whole CTA at a named barrier."""
     arch.barrier(barrier_id=barrier_id)
 
 
 @public_op
 def arrive(barrier_id: Scalar, num_threads: Scalar) -> None:
-    """Do `NamedBarrier.arrive`."""
+    """Arrive at a named barrier of `num_threads` threads without waiting; see `NamedBarrier`."""
     NamedBarrier(barrier_id, num_threads).arrive()
 
 
 @public_op
 def arrive_and_wait(barrier_id: Scalar, num_threads: Scalar) -> None:
-    """Do `NamedBarrier.arrive_and_wait`."""
+    """Arrive at a named barrier of `num_threads` threads, and wait; see `NamedBarrier`."""
     NamedBarrier(barrier_id, num_threads).arrive_and_wait()
 
 
@@ -288,11 +297,11 @@ wait = arrive_and_wait
 
 @public_op
 def arrive_unaligned(barrier_id: Scalar, num_threads: Scalar) -> None:
-    """Do `NamedBarrier.arrive_unaligned`."""
+    """Do `arrive` in a warp whose lanes may have diverged."""
     NamedBarrier(barrier_id, num_threads).arrive_unaligned()
 
 
 @public_op
 def wait_unaligned(barrier_id: Scalar, num_threads: Scalar) -> None:
-    """Do `NamedBarrier.wait_unaligned`."""
+    """Do `arrive_and_wait` in a warp whose lanes may have diverged."""
     NamedBarrier(barrier_id, num_threads).wait_unaligned()

@@ -34,7 +34,10 @@ def require_target(needs: ir.AnyOf, what: str, location: Location | None = None)
 
 @public_op
 def alloc_reserved_mbarrier(num_stages: int) -> Pointer:
-    """Return room for a full and an empty mbarrier for each stage, in `SmemPartition.RESERVED`."""
+    """Allocate shared memory for a full and an empty mbarrier for each stage.
+
+    The memory is in `SmemPartition.RESERVED`, and serves as a pipeline's `barrier_storage`.
+    """
     return allocate_shared(Int64, 2 * num_stages * Int64.bytes, in_padding=True)
 
 
@@ -54,11 +57,14 @@ def make_barriers(
 
 @dataclass(frozen=True, eq=False)
 class PipelineAsync:
-    """A pipeline that threads fill and threads read. Every thread of each group arrives.
+    """A pipeline whose producers and consumers are ordinary threads. Make it with `create`.
 
-    A producer acquires a stage, fills it and commits it; a consumer waits for it, reads it and
-    releases it. Each keeps its place in a `PipelineState`. A mask is the rank of the block in
-    which that side arrives, or None for its own.
+    Each stage has a full and an empty mbarrier. A producer calls `producer_acquire`, fills the
+    stage and calls `producer_commit`. A consumer calls `consumer_wait`, reads the stage and calls
+    `consumer_release`. Every thread of each group arrives.
+
+    Each side passes its own `PipelineState`, and advances it after each stage. `make_participants`
+    gives objects that keep that state for you.
     """
 
     sync_object_full: MbarrierArray
@@ -83,11 +89,18 @@ class PipelineAsync:
         defer_sync: bool = False,
         name: str = "",
     ) -> Self:
-        """Initialise a pipeline. Every thread of the block must call this.
+        """Initialise the barriers, and return the pipeline. Every thread of the CTA calls this.
 
-        `barrier_storage` holds `2 * num_stages` Int64s, and is allocated if it is not given.
-        With `defer_sync`, `pipeline_init_arrive` and `pipeline_init_wait` must follow. `name` is a
-        label for NVIDIA's profiler, and changes nothing.
+        - `num_stages` is the number of stages, a constant.
+        - `producer_group` is the threads that commit a stage, and `consumer_group` those that
+          release it.
+        - `barrier_storage` points to `2 * num_stages` Int64s of shared memory. By default they are
+          allocated.
+        - `producer_mask` and `consumer_mask` are the rank of the CTA on whose barriers that side
+          arrives, by default its own.
+        - `defer_sync` leaves out the CTA or cluster barrier that ends this call, so that several
+          pipelines can share one. `pipeline_init_arrive` and `pipeline_init_wait` must follow.
+        - `name` is ignored.
         """
         producer = cls._producer_op, producer_group
         consumer = PipelineOp.AsyncThread, consumer_group
@@ -99,27 +112,30 @@ class PipelineAsync:
 
     @public_op
     def producer_try_acquire(self, state: PipelineState) -> Boolean:
-        """Return whether a stage is free: a token for `producer_acquire`."""
+        """Return whether the state's stage is empty, as a token for `producer_acquire`."""
         return self.sync_object_empty.try_wait(self._stage(state), state.phase)
 
     @public_op
     def producer_acquire(self, state: PipelineState, try_acquire_token: Scalar = None) -> None:
-        """Wait until a stage is free, unless the token says that it is."""
+        """Wait until the state's stage is empty. A true token skips the wait."""
         self._wait(self.sync_object_empty, state, try_acquire_token)
 
     @public_op
     def producer_commit(self, state: PipelineState) -> None:
-        """Hand a stage to the consumers."""
+        """Mark the state's stage as full, for the consumers."""
         self._arrive(self.sync_object_full, state, self.producer_mask)
 
     @public_op
     def producer_get_barrier(self, state: PipelineState) -> Pointer:
-        """Return the barrier that says when a stage is full."""
+        """Return the stage's full barrier, which a TMA load takes as `tma_bar_ptr`."""
         return self.sync_object_full.get_barrier(self._stage(state))
 
     @public_op
     def producer_tail(self, state: PipelineState) -> None:
-        """Wait until every stage is released. A block must outlive its peers' arrivals."""
+        """Wait until the consumers have released every stage.
+
+        In a cluster, a producer calls it before it exits, since other CTAs arrive on its barriers.
+        """
         state = state.clone()
         for _ in range(self.num_stages):
             self._wait(self.sync_object_empty, state)
@@ -127,39 +143,39 @@ class PipelineAsync:
 
     @public_op
     def consumer_try_wait(self, state: PipelineState) -> Boolean:
-        """Return whether a stage is full: a token for `consumer_wait`."""
+        """Return whether the state's stage is full, as a token for `consumer_wait`."""
         return self.sync_object_full.try_wait(self._stage(state), state.phase)
 
     @public_op
     def consumer_wait(self, state: PipelineState, try_wait_token: Scalar = None) -> None:
-        """Wait until a stage is full, unless the token says that it is."""
+        """Wait until the state's stage is full. A true token skips the wait."""
         self._wait(self.sync_object_full, state, try_wait_token)
 
     @public_op
     def consumer_release(self, state: PipelineState) -> None:
-        """Hand a stage back to the producers."""
+        """Mark the state's stage as empty, for the producers."""
         self._arrive(self.sync_object_empty, state, self.consumer_mask)
 
     @public_op
     def consumer_get_barrier(self, state: PipelineState) -> Pointer:
-        """Return the barrier that says when a stage is free."""
+        """Return the stage's empty barrier."""
         return self.sync_object_empty.get_barrier(self._stage(state))
 
     @public_op
     def make_producer(self) -> PipelineProducer:
-        """Return a producer at the first stage."""
+        """Return a `PipelineProducer` at the first stage."""
         state = make_pipeline_state(PipelineUserType.Producer, self.num_stages)
         return PipelineProducer(self, state, self.sync_object_full.cg)
 
     @public_op
     def make_consumer(self) -> PipelineConsumer:
-        """Return a consumer at the first stage."""
+        """Return a `PipelineConsumer` at the first stage."""
         state = make_pipeline_state(PipelineUserType.Consumer, self.num_stages)
         return PipelineConsumer(self, state, self.sync_object_empty.cg)
 
     @public_op
     def make_participants(self) -> tuple[PipelineProducer, PipelineConsumer]:
-        """Return a producer and a consumer."""
+        """Return a `PipelineProducer` and a `PipelineConsumer`, both at the first stage."""
         return self.make_producer(), self.make_consumer()
 
     def _stage(self, state: PipelineState) -> Scalar:
@@ -194,14 +210,17 @@ class ArmedPipeline(PipelineAsync):
     def producer_acquire(
         self, state: PipelineState, try_acquire_token: Scalar = None, *, expected_tx: Scalar = None
     ) -> None:
-        """Wait until a stage is free, and make it expect `tx_count` bytes, or `expected_tx`."""
+        """Wait until the state's stage is empty, and make its full barrier expect the bytes.
+
+        Those are the pipeline's `tx_count`, or `expected_tx` if it is given.
+        """
         super().producer_acquire(state, try_acquire_token)
         tx_count = self.sync_object_full.tx_count
         self._arm(state.index, tx_count if expected_tx is None else expected_tx)
 
     @public_op
     def producer_commit(self, state: PipelineState) -> None:
-        """Do nothing: the bytes commit the stage themselves, as they land."""
+        """Do nothing, since the stage becomes full when its bytes have arrived."""
 
     def _arm(self, stage: Scalar, tx_count: Scalar) -> None:
         self.sync_object_full.arrive_and_expect_tx(stage, tx_count)

@@ -1,4 +1,4 @@
-"""The pipeline that brings cluster launch control's answers to a cluster."""
+"""The pipeline that brings cluster launch control's responses to a cluster."""
 
 from __future__ import annotations
 
@@ -22,10 +22,10 @@ from .sharing import Sharing
 
 @dataclass(frozen=True, eq=False)
 class PipelineClcFetchAsync(ArmedPipeline):
-    """A pipeline of answers that one warp of block 0 asks for, and that the whole cluster reads.
+    """A pipeline of cluster launch control responses, which the whole cluster reads.
 
-    When that warp acquires a stage, its lane r arms the barrier in the block of rank r. Every
-    thread that releases does so in block 0.
+    The producer is one warp of CTA 0. When it acquires a stage, its lane r arms the full barrier in
+    the CTA of rank r. Every consumer thread releases a stage in CTA 0.
     """
 
     num_blocks: int
@@ -44,10 +44,10 @@ class PipelineClcFetchAsync(ArmedPipeline):
         defer_sync: bool = False,
         name: str = "",
     ) -> Self:
-        """Initialise a pipeline, as `PipelineAsync.create` does.
+        """Initialise the barriers, and return the pipeline; see `PipelineAsync.create`.
 
-        `tx_count` is the 16 bytes of an answer. `consumer_group` counts the threads of all blocks
-        of the cluster, `cta_layout_vmnk`.
+        `tx_count` is the 16 bytes of a response, and `cta_layout_vmnk` the cluster's layout.
+        `consumer_group` counts the consumer threads of all its CTAs.
         """
         require_target(ir.BLACKWELL_FAMILIES, cls.__name__)
         producer = PipelineOp.ClcLoad, producer_group
@@ -63,11 +63,11 @@ class PipelineClcFetchAsync(ArmedPipeline):
         ctas = arch.cluster_size().static_value
         if ctas not in (None, sharing.ctas):
             raise ValueError(
-                f"cluster launch control answers all {ctas} blocks of the cluster, so "
+                f"cluster launch control answers all {ctas} CTAs of the cluster, so "
                 f"cta_layout_vmnk must have that many, not {sharing.ctas}"
             )
-        asker = 0 if sharing.ctas > 1 else None
-        return cls(full, empty, full.num_stages, None, asker, sharing.ctas)
+        producer_rank = 0 if sharing.ctas > 1 else None
+        return cls(full, empty, full.num_stages, None, producer_rank, sharing.ctas)
 
     def _arm(self, stage: Scalar, tx_count: Scalar) -> None:
         if self.num_blocks == 1:

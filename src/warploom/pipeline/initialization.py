@@ -15,7 +15,7 @@ from .agents import Agent
 
 @public_op
 def agent_sync(group: Agent, is_relaxed: bool = False) -> None:
-    """Wait for every thread of the warp, block or cluster.
+    """Wait for every thread of the warp, CTA or cluster.
 
     A cluster barrier that `is_relaxed` orders no memory access but fenced barrier initialisation.
     """
@@ -27,12 +27,17 @@ def agent_sync(group: Agent, is_relaxed: bool = False) -> None:
         _arrive_at_cluster(is_relaxed)
         arch.cluster_wait()
     else:
-        raise ValueError(f"agent_sync takes a warp, a block or a cluster, not {group}")
+        raise ValueError(f"agent_sync takes a warp, a CTA or a cluster, not {group}")
 
 
 @public_op
 def pipeline_init_arrive(cluster_shape_mn: object = None, is_relaxed: bool = False) -> None:
-    """Publish the barriers of pipelines made with `defer_sync`. Every thread must call it."""
+    """Start to publish the barriers of pipelines that were made with `defer_sync`.
+
+    Every thread calls it, and later `pipeline_init_wait`. It fences the barriers' initialisation
+    and, if `cluster_shape_mn` has several CTAs, arrives at the cluster's barrier. With
+    `is_relaxed`, that arrival releases no other write.
+    """
     arch.mbarrier_init_fence()
     if _is_cluster(cluster_shape_mn):
         _arrive_at_cluster(is_relaxed)
@@ -40,9 +45,10 @@ def pipeline_init_arrive(cluster_shape_mn: object = None, is_relaxed: bool = Fal
 
 @public_op
 def pipeline_init_wait(cluster_shape_mn: object = None) -> None:
-    """Wait until the whole cluster, or else the block, has called `pipeline_init_arrive`.
+    """Wait until the whole cluster, or else the CTA, has called `pipeline_init_arrive`.
 
-    If the kernel has plainly not arrived, this does so first.
+    The pipelines can then be used. In a cluster, if no arrival precedes this call on any path, it
+    arrives first.
     """
     if _is_cluster(cluster_shape_mn):
         if _lacks_arrival():
@@ -53,7 +59,7 @@ def pipeline_init_wait(cluster_shape_mn: object = None) -> None:
 
 
 def publish_barriers(cluster: Any = None) -> None:
-    """Make new barriers ready for use by the block, or by a cluster of this shape or layout."""
+    """Make new barriers ready for use by the CTA, or by a cluster of this shape or layout."""
     # A thread may not arrive twice, so step out of a `pipeline_init_arrive` and back into it.
     arrival = _open_arrival() if _is_cluster(cluster) else None
     if arrival:
@@ -65,13 +71,13 @@ def publish_barriers(cluster: Any = None) -> None:
 
 
 def _is_cluster(shape: object) -> bool:
-    """Whether a shape or layout of blocks may hold more than one."""
+    """Whether a shape or layout of CTAs may hold more than one."""
     blocks = 1 if shape is None else size(shape)
     return is_dynamic(blocks) or blocks > 1
 
 
 def _open_arrival() -> ClusterArrive | None:
-    """Return the present block's last arrival at the cluster's barrier, if no wait follows it."""
+    """Return the current IR block's last arrival at the cluster barrier, if no wait follows."""
     for op in reversed(ir.current().block.ops):
         if isinstance(op.operation, ClusterArrive):
             return op.operation

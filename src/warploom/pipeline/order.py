@@ -17,9 +17,10 @@ from .state import PipelineState
 
 @dataclass(frozen=True, eq=False)
 class PipelineOrder:
-    """Lets `length` groups through each of `depth` sections one at a time, from group 0 on.
+    """An order barrier: `length` groups of threads take turns in each of `depth` sections.
 
-    A group enters a section with `wait` and leaves it with `arrive`.
+    A group enters a section with `wait` and leaves it with `arrive`, and group 0 goes first. A
+    ping-pong GEMM uses it to alternate its warpgroups' mainloops and epilogues.
     """
 
     sync_object_full: MbarrierArray
@@ -41,7 +42,11 @@ class PipelineOrder:
         defer_sync: bool = False,
         name: str = "",
     ) -> Self:
-        """Initialise `depth * length` barriers. `producer_group` is the size of one group."""
+        """Initialise the barriers, and return the pipeline. Every thread of the CTA calls this.
+
+        `group_id` is the calling thread's group, and `producer_group` the threads of one group.
+        `barrier_storage` holds `depth * length` Int64s. The rest is as for `PipelineAsync.create`.
+        """
         count = depth * length
         if barrier_storage is None:
             barrier_storage = allocate_shared(Int64, count * Int64.bytes, in_padding=True)
@@ -54,7 +59,7 @@ class PipelineOrder:
     def get_barrier_for_current_stage_idx(
         self, group_id: Scalar, state: PipelineState | None = None
     ) -> Scalar:
-        """Return the number of the barrier at which a group waits for the present section."""
+        """Return the number of the barrier at which a group waits for the current section."""
         return (state or self.state).index * self.length + group_id
 
     @public_op

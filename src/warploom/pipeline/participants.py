@@ -44,7 +44,7 @@ class ProducerHandle(StageHandle):
 
     @public_op
     def commit(self) -> None:
-        """Hand the stage to the consumers."""
+        """Mark the stage as full, for the consumers."""
         self.pipeline.producer_commit(self.state)
 
 
@@ -58,7 +58,7 @@ class ConsumerHandle(StageHandle):
 
     @public_op
     def release(self) -> None:
-        """Hand the stage back to the producers."""
+        """Mark the stage as empty, for the producers."""
         self.pipeline.consumer_release(self.state)
 
 
@@ -95,22 +95,29 @@ class Participant:
 
 
 class PipelineProducer(Participant):
-    """Acquires stages in turn, and commits them when they are full."""
+    """A pipeline's producer together with its `PipelineState`, from `make_producer`.
+
+    `acquire_and_advance` returns a handle to a stage. The handle has the stage's `index`, its full
+    `barrier`, a `count` of the stages before it, and `commit()`.
+    """
 
     ImmutableResourceHandle = ProducerHandle
 
     def current_handle(self) -> ProducerHandle:
-        """Return a handle to the present stage, without waiting for it."""
+        """Return a handle to the current stage, without waiting for it."""
         return ProducerHandle(self.pipeline, self.state.clone())
 
     @public_op
     def try_acquire(self) -> Boolean:
-        """Return whether the present stage is free: a token for `acquire`."""
+        """Return whether the current stage is empty, as a token for `acquire`."""
         return self.pipeline.producer_try_acquire(self.state)
 
     @public_op
     def acquire(self, try_acquire_token: Scalar = None, **options: Scalar) -> ProducerHandle:
-        """Wait until the present stage is free. `options` are those of `producer_acquire`."""
+        """Wait until the current stage is empty, and return a handle to it.
+
+        `options` are the keywords of the pipeline's `producer_acquire`.
+        """
         self.pipeline.producer_acquire(self.state, try_acquire_token, **options)
         return self.current_handle()
 
@@ -118,14 +125,14 @@ class PipelineProducer(Participant):
     def acquire_and_advance(
         self, try_acquire_token: Scalar = None, **options: Scalar
     ) -> ProducerHandle:
-        """Acquire the present stage, and move on to the next."""
+        """Acquire the current stage, advance to the next, and return the acquired one's handle."""
         handle = self.acquire(try_acquire_token, **options)
         self.advance()
         return handle
 
     @public_op
     def commit(self, handle: ProducerHandle | None = None) -> None:
-        """Commit the handle's stage, or else the present one."""
+        """Commit the handle's stage, or else the current one."""
         self.pipeline.producer_commit(self._state_of(handle))
 
     @public_op
@@ -135,33 +142,37 @@ class PipelineProducer(Participant):
 
 
 class PipelineConsumer(Participant):
-    """Waits for stages in turn, and releases them when they have been read."""
+    """A pipeline's consumer together with its `PipelineState`, from `make_consumer`.
+
+    `wait_and_advance` returns a handle to a stage. The handle has the stage's `index`, its empty
+    `barrier`, a `count` of the stages before it, and `release()`.
+    """
 
     ImmutableResourceHandle = ConsumerHandle
 
     def current_handle(self) -> ConsumerHandle:
-        """Return a handle to the present stage, without waiting for it."""
+        """Return a handle to the current stage, without waiting for it."""
         return ConsumerHandle(self.pipeline, self.state.clone())
 
     @public_op
     def try_wait(self) -> Boolean:
-        """Return whether the present stage is full: a token for `wait`."""
+        """Return whether the current stage is full, as a token for `wait`."""
         return self.pipeline.consumer_try_wait(self.state)
 
     @public_op
     def wait(self, try_wait_token: Scalar = None) -> ConsumerHandle:
-        """Wait until the present stage is full."""
+        """Wait until the current stage is full, and return a handle to it."""
         self.pipeline.consumer_wait(self.state, try_wait_token)
         return self.current_handle()
 
     @public_op
     def wait_and_advance(self, try_wait_token: Scalar = None) -> ConsumerHandle:
-        """Wait for the present stage, and move on to the next."""
+        """Wait for the current stage, advance to the next, and return the full one's handle."""
         handle = self.wait(try_wait_token)
         self.advance()
         return handle
 
     @public_op
     def release(self, handle: ConsumerHandle | None = None) -> None:
-        """Release the handle's stage, or else the present one."""
+        """Release the handle's stage, or else the current one."""
         self.pipeline.consumer_release(self._state_of(handle))

@@ -20,11 +20,10 @@ class PipelineUserType(Enum):
 
 
 class PipelineState:
-    """The stage `index` in a pipeline, the `phase` to wait for there, and a `count` of advances.
+    """A producer's or consumer's position in a pipeline, from `make_pipeline_state`.
 
-    If the number of stages is a power of two, `_position` runs on freely: its low bits are the
-    index and the next bit flips the phase, so an advance is one addition. A state of no stages
-    just carries an index and a phase.
+    It has the `index` of a stage, the `phase` to wait for there, and a `count` of its advances. A
+    state of 0 stages just carries an index and a phase.
     """
 
     __slots__ = ("_parity", "_position", "_runs_freely", "count", "stages")
@@ -35,6 +34,8 @@ class PipelineState:
             raise ValueError(f"a pipeline can't have {stages} stages")
         self.stages = int(stages) if static else Int32(stages)
         self.count = Int32(count)
+        # With a power of two of stages, `_position` runs on freely: its low bits are the index
+        # and the next bit is the phase, so an advance is one addition.
         self._runs_freely = static and int(stages).bit_count() == 1
         self._move_to(index, phase)
 
@@ -52,7 +53,7 @@ class PipelineState:
 
     @property
     def phase(self) -> Int32:
-        """The parity of the phase that a wait at this stage waits to see ended."""
+        """The parity, 0 or 1, of the mbarrier phase to wait for at this stage."""
         if self._runs_freely:
             return Int32(self._position // self.stages & 1)
         return self._parity
@@ -63,7 +64,7 @@ class PipelineState:
 
     @public_op
     def advance(self) -> None:
-        """Move to the next stage, and flip the phase on coming round."""
+        """Move to the next stage, and flip the phase on wrapping round to stage 0."""
         self.count += 1
         self._position += 1
         if not self._runs_freely:
@@ -83,7 +84,7 @@ class PipelineState:
         self.count = Int32(0)
 
     def clone(self) -> Self:
-        """Return an independent state at the same place."""
+        """Return an independent copy of the state."""
         return copy.copy(self)
 
     def _move_to(self, index: Scalar, phase: Scalar) -> None:
@@ -99,7 +100,11 @@ class PipelineState:
 
 @public_op
 def make_pipeline_state(type: PipelineUserType, stages: Scalar) -> PipelineState:
-    """Return the state at the start. A producer's phase lets it through every stage once."""
+    """Return the initial state of a producer or a consumer, for a pipeline of `stages` stages.
+
+    A consumer starts with phase 0. A producer starts with phase 1, so that it acquires each stage
+    once without waiting.
+    """
     if not isinstance(type, PipelineUserType):
         raise TypeError(f"`type` must be a PipelineUserType, not {type!r}")
     return PipelineState(stages, 0, 0, int(type is not PipelineUserType.Consumer))

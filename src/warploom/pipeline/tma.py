@@ -22,10 +22,11 @@ from .state import PipelineState
 
 @dataclass(frozen=True, eq=False)
 class PipelineTmaAsync(ArmedPipeline):
-    """A pipeline that TMA fills, perhaps by multicast, and that threads read.
+    """A pipeline that TMA loads fill, perhaps by multicast, and that threads or WGMMAs read.
 
-    Each producer warp arrives once, when it acquires a stage. Each consumer warp arrives once in
-    every block whose copies land in this one's stage: lane r does so in the block of rank r.
+    Each producer warp arrives once, in `producer_acquire`, and passes `producer_get_barrier` to
+    `cute.copy` as `tma_bar_ptr`. Each consumer warp arrives once in every CTA whose copies land in
+    this one's stage: lane r does so in the CTA of rank r.
     """
 
     is_signaling_thread: Boolean
@@ -47,14 +48,22 @@ class PipelineTmaAsync(ArmedPipeline):
         defer_sync: bool = False,
         name: str = "",
     ) -> Self:
-        """Initialise a pipeline whose stages are full when `tx_count` bytes have landed.
+        """Initialise the barriers, and return the pipeline. Every thread of the CTA calls this.
 
-        `cta_layout_vmnk` is the cluster. `mcast_mode_mn` says whether blocks with the same M
-        coordinate share copies, as they do of A, and whether those with the same N do, as of B.
-        `consumer_group` counts one arrival for each consumer warp of each block that shares with
-        this one; with `enable_multicast_signaling` it is just this block's consumers, and the
-        arrivals are worked out. `tidx` is the thread's number among the consumers.
-        The rest is as for `PipelineAsync.create`.
+        - `num_stages` is the number of stages, a constant.
+        - `producer_group` counts the producer warps, usually as `CooperativeGroup(Agent.Thread)`
+          for one.
+        - `consumer_group` counts one arrival for each consumer warp of each CTA that shares a
+          multicast with this one, itself included.
+        - `tx_count` is the bytes that TMA writes to one stage of this CTA.
+        - `cta_layout_vmnk` is the cluster's layout, with the modes (V, M, N, K). By default there
+          is no cluster.
+        - `tidx` is the thread's index among the consumers. By default its lane is used.
+        - `mcast_mode_mn` says whether CTAs with the same M coordinate share copies, as they do of
+          A, and whether those with the same N do, as of B.
+        - With `enable_multicast_signaling`, `consumer_group` is just this CTA's consumers, and the
+          pipeline works out the arrivals.
+        - `barrier_storage`, `defer_sync` and `name` are as for `PipelineAsync.create`.
         """
         check_group(consumer_group)
         sharing = Sharing(cta_layout_vmnk, mcast_mode_mn)
@@ -75,13 +84,12 @@ class PipelineTmaAsync(ArmedPipeline):
     def init_empty_barrier_arrive_signal(
         cta_layout_vmnk: Layout, tidx: Scalar, mcast_mode_mn: tuple[int, int] = (1, 1)
     ) -> tuple[Scalar, Boolean]:
-        """Return the rank of the block in which a thread releases a stage, and whether it does.
+        """Return the rank of the CTA in which a thread releases a stage, and whether it does.
 
         They are the `consumer_mask` and `is_signaling_thread` of a subclass with its own `create`.
         """
-        rank, signals = Sharing(cta_layout_vmnk, mcast_mode_mn).release_target(
-            Int32(tidx) % WARP_SIZE
-        )
+        sharing = Sharing(cta_layout_vmnk, mcast_mode_mn)
+        rank, signals = sharing.release_target(Int32(tidx) % WARP_SIZE)
         return arch.block_idx_in_cluster() if rank is None else rank, signals
 
     @classmethod
@@ -94,7 +102,7 @@ class PipelineTmaAsync(ArmedPipeline):
 
     @public_op
     def consumer_release(self, state: PipelineState) -> None:
-        """Hand a stage back on behalf of the whole warp, once all its lanes have got here."""
+        """Mark the state's stage as empty on behalf of the warp, once all its lanes are here."""
         arch.sync_warp(Uint32.wrap(divergence.members("consumer_release")))
         with only_if(self.is_signaling_thread):
             super().consumer_release(state)
@@ -102,9 +110,9 @@ class PipelineTmaAsync(ArmedPipeline):
 
 @dataclass(frozen=True, eq=False)
 class PipelineTmaStore:
-    """A pipeline of buffers that threads fill and TMA stores drain.
+    """A pipeline of shared-memory buffers that threads fill and TMA stores drain.
 
-    It needs no state: the thread that issues the stores also commits and acquires.
+    It has no barriers and no state: the thread that issues the stores also commits and acquires.
     """
 
     sync_object_full: TmaStoreFence
@@ -113,12 +121,12 @@ class PipelineTmaStore:
     @classmethod
     @public_op
     def create(cls, *, num_stages: int, producer_group: CooperativeGroup | None = None) -> Self:
-        """Return the pipeline. `producer_group` is only a hint, since nothing counts arrivals."""
+        """Return a pipeline of `num_stages` buffers. `producer_group` is ignored."""
         return cls(TmaStoreFence(num_stages), num_stages)
 
     @public_op
     def producer_commit(self) -> None:
-        """Close the group of stores from one buffer."""
+        """Commit the TMA stores from one buffer as a group."""
         self.sync_object_full.arrive()
 
     @public_op
@@ -128,5 +136,5 @@ class PipelineTmaStore:
 
     @public_op
     def producer_tail(self) -> None:
-        """Wait until every buffer has been read. A block must not exit before that."""
+        """Wait until every buffer has been read. A CTA must not exit before that."""
         self.sync_object_full.tail()

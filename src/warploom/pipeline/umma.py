@@ -1,7 +1,8 @@
 """Pipelines with Blackwell's tensor cores at one end, or at both.
 
 That end arrives by `tcgen05.commit`: once for each warp, when the MMAs and copies that its elected
-lane has issued are done. Of a pair of blocks, only the first works at that end.
+lane has issued are done. Of a pair of CTAs, only the leader, which is the even one, works at that
+end.
 """
 
 from __future__ import annotations
@@ -28,7 +29,7 @@ _UMMA, _THREAD = PipelineOp.TCGen05Mma, PipelineOp.AsyncThread
 
 @dataclass(frozen=True, eq=False)
 class _UmmaPipeline(PipelineAsync):
-    """On the UMMA side, a mask has a bit for each block in which to arrive."""
+    """On the UMMA side, a mask has a bit for each CTA in which to arrive."""
 
     is_leader_cta: Any
     cta_group: CtaGroup
@@ -48,10 +49,11 @@ class _UmmaPipeline(PipelineAsync):
         defer_sync: bool = False,
         name: str = "",
     ) -> Self:
-        """Initialise a pipeline, as `PipelineAsync.create` does.
+        """Initialise the barriers, and return the pipeline; see `PipelineAsync.create`.
 
-        `cta_layout_vmnk` is the cluster; its first mode is 2 if pairs of blocks share their MMAs.
-        A group of threads then counts those of both blocks.
+        The MMA side arrives once for each warp, when its MMAs are done. `cta_layout_vmnk` is the
+        cluster's layout, whose first mode is 2 for 2-CTA MMAs. Only the leader CTA of a pair, the
+        even one, then calls the MMA side, and a group of threads counts those of both CTAs.
         """
         require_target(ir.TCGEN05, cls.__name__)
         producer, consumer = (cls._producer_op, producer_group), (cls._consumer_op, consumer_group)
@@ -71,7 +73,7 @@ class _UmmaPipeline(PipelineAsync):
 
     @public_op
     def producer_tail(self, state: PipelineState) -> None:
-        """Wait until every stage is released, if this block is one that acquires them."""
+        """Wait until every stage is released, if this CTA is one that acquires them."""
         with only_if(self._producer_op is not _UMMA or self.is_leader_cta):
             super().producer_tail(state)
 
@@ -92,9 +94,9 @@ class PipelineUmmaUmma(_UmmaPipeline):
 
 @dataclass(frozen=True, eq=False)
 class PipelineUmmaAsync(_UmmaPipeline):
-    """A pipeline of accumulators that MMAs fill and threads read.
+    """A pipeline of accumulators in TMEM that tcgen05 MMAs fill and threads read.
 
-    A commit arrives in both blocks of a pair, and every thread that releases does so in the first.
+    With 2-CTA MMAs, a commit arrives in both CTAs, and every thread releases in the leader.
     """
 
     _producer_op = _UMMA
@@ -107,9 +109,9 @@ class PipelineUmmaAsync(_UmmaPipeline):
 
 @dataclass(frozen=True, eq=False)
 class PipelineAsyncUmma(_UmmaPipeline):
-    """A pipeline of operands that threads fill and MMAs read.
+    """A pipeline of operands that threads fill and tcgen05 MMAs read.
 
-    Every thread that commits does so in the first block of a pair, and a release arrives in both.
+    With 2-CTA MMAs, every thread commits in the leader, and a release arrives in both CTAs.
     """
 
     @staticmethod
@@ -119,10 +121,11 @@ class PipelineAsyncUmma(_UmmaPipeline):
 
 @dataclass(frozen=True, eq=False)
 class PipelineTmaUmma(ArmedPipeline, _UmmaPipeline):
-    """A pipeline of operands that TMA fills, perhaps by multicast, and that MMAs read.
+    """A pipeline of operands that TMA loads fill, perhaps by multicast, and tcgen05 MMAs read.
 
-    Both blocks of a pair acquire a stage and copy into it, but only the first arms its barrier,
-    on which the copies of both complete. A release arrives in every block that fills the stage.
+    With 2-CTA MMAs, both CTAs acquire a stage and copy into it, but only the leader arms its full
+    barrier, on which the copies of both complete. A release arrives in every CTA that fills the
+    stage.
     """
 
     @classmethod
@@ -141,9 +144,9 @@ class PipelineTmaUmma(ArmedPipeline, _UmmaPipeline):
         defer_sync: bool = False,
         name: str = "",
     ) -> Self:
-        """Initialise a pipeline, as `PipelineTmaAsync.create` does.
+        """Initialise the barriers, and return the pipeline; see `PipelineTmaAsync.create`.
 
-        `tx_count` is the bytes of both blocks of a pair, and a pair counts as one consumer.
+        With 2-CTA MMAs, `tx_count` is the bytes of both CTAs, and a pair counts as one consumer.
         """
         require_target(ir.TCGEN05, cls.__name__)
         check_group(consumer_group)
@@ -167,7 +170,7 @@ class PipelineTmaUmma(ArmedPipeline, _UmmaPipeline):
 
 @dataclass(frozen=True, eq=False)
 class PipelineTmaMultiConsumersAsync(ArmedPipeline):
-    """A pipeline that TMA fills, and that both MMAs and threads of the same block read."""
+    """A pipeline that TMA fills, and that both MMAs and threads of the same CTA read."""
 
     @classmethod
     @public_op
@@ -184,11 +187,15 @@ class PipelineTmaMultiConsumersAsync(ArmedPipeline):
         defer_sync: bool = False,
         name: str = "",
     ) -> Self:
-        """Initialise a pipeline whose stages are free when both groups have released them."""
+        """Initialise the barriers, and return the pipeline; see `PipelineTmaAsync.create`.
+
+        A stage is empty when each warp of `consumer_group_umma` and each thread of
+        `consumer_group_async` has released it. `cta_layout_vmnk` must have one CTA.
+        """
         require_target(ir.TCGEN05, cls.__name__)
         if Sharing(cta_layout_vmnk).ctas > 1:
             raise ValueError(
-                f"{cls.__name__} is for one block, not the cluster {cta_layout_vmnk}; "
+                f"{cls.__name__} is for one CTA, not the cluster {cta_layout_vmnk}; "
                 "use a PipelineTmaUmma and a PipelineTmaAsync"
             )
         check_group(consumer_group_umma)
@@ -205,7 +212,7 @@ class PipelineTmaMultiConsumersAsync(ArmedPipeline):
     def consumer_release(  # type: ignore[override]
         self, state: PipelineState, op_type: PipelineOp
     ) -> None:
-        """Hand a stage back for a warp's MMAs (`TCGen05Mma`), or for a thread (`AsyncThread`)."""
+        """Release a stage for a warp's MMAs (`TCGen05Mma`), or for a thread (`AsyncThread`)."""
         if op_type not in (_UMMA, _THREAD):
             raise ValueError(f"a stage is released by {_UMMA} or {_THREAD}, not {op_type}")
         self.sync_object_empty.recast_to_new_op_type(op_type).arrive(self._stage(state))

@@ -76,7 +76,11 @@ def make_trivial_tiled_mma(
     mma_tiler_mn: tuple[int, int],
     a_source: OperandSource = OperandSource.SMEM,
 ) -> TiledMma:
-    """Return the one MMA of shape `mma_tiler_mn` for the types. One `ab_dtype` may be given."""
+    """Return a tiled MMA of the one tcgen05 instruction that suits the types.
+
+    `mma_tiler_mn` is the instruction's (M, N), for both CTAs if `cta_group` is TWO. The leading
+    modes say which mode of A and of B is contiguous. One `ab_dtype` may stand for both input types.
+    """
     shape = (size(mma_tiler_mn, 0), size(mma_tiler_mn, 1), 256 // max(a_dtype.width, 8))
     common = (shape, cta_group, a_source, a_leading_mode, b_leading_mode)
     op: tcgen05.MmaOp
@@ -108,7 +112,11 @@ def make_blockscaled_trivial_tiled_mma(
     mma_tiler_mn: tuple[int, int],
     a_source: OperandSource = OperandSource.SMEM,
 ) -> TiledMma:
-    """As `make_trivial_tiled_mma`, with a scale of `sf_dtype` for each `sf_vec_size` of K."""
+    """Return a tiled MMA of the one block-scaled tcgen05 instruction that suits the types.
+
+    Each `sf_vec_size` elements of K have a scale of `sf_dtype`. The other arguments are as for
+    `blackwell_helpers.make_trivial_tiled_mma`.
+    """
     is_packed = a_dtype is b_dtype and a_dtype.is_float and a_dtype.width == 4
     shape = (size(mma_tiler_mn, 0), size(mma_tiler_mn, 1), 64 if is_packed else 32)
     common, modes = (shape, cta_group, a_source), (a_leading_mode, b_leading_mode)
@@ -130,7 +138,7 @@ def make_blockscaled_trivial_tiled_mma(
 def get_smem_layout_atom_ab(
     major_mode: OperandMajorMode, element_type: type[Numeric], smem_shape_mn_k: Any
 ) -> SmemLayoutAtomKind:
-    """Return the kind with the widest swizzle that divides an operand's contiguous mode."""
+    """Return the layout atom kind with the widest swizzle that fits an operand's tile (MN, K)."""
     extent = size(smem_shape_mn_k, 1 if major_mode is OperandMajorMode.K else 0)
     name = widest_atom(major_mode, extent * element_type.width // 8, is_operand_of=element_type)
     return SmemLayoutAtomKind[name]
@@ -168,7 +176,7 @@ def _partitioned(
 
 
 def _share(operand: str, mma: TiledMma, tiler: Any) -> Any:
-    """Return the shape (V, MN, K) of one block's share of an operand's tile."""
+    """Return the shape (V, MN, K) of one CTA's share of an operand's tile."""
     extents = product_each(tiler)
     covered = [mma.get_tile_size(mode) for mode in range(3)]
     if len(extents) != 3 or any(extents[mode] % covered[mode] for mode in ("AB".index(operand), 2)):
@@ -186,7 +194,10 @@ def make_smem_layout_a(
     *,
     is_k_major: bool | None = None,
 ) -> ComposedLayout:
-    """Return a swizzled layout (V, M, K, stage) of a block's share of A, for TMA and the MMA."""
+    """Return the swizzled layout (V, M, K, stage) in shared memory of one CTA's part of A.
+
+    It suits both TMA and `tiled_mma`. `is_k_major` overrides the MMA's major mode.
+    """
     return _partitioned("A", tiled_mma, mma_tiler_mnk, a_dtype, num_stages, is_k_major)
 
 
@@ -199,13 +210,16 @@ def make_smem_layout_b(
     *,
     is_k_major: bool | None = None,
 ) -> ComposedLayout:
-    """Return a swizzled layout (V, N, K, stage) of a block's share of B, for TMA and the MMA."""
+    """Return the swizzled layout (V, N, K, stage) in shared memory of one CTA's part of B.
+
+    It suits both TMA and `tiled_mma`. `is_k_major` overrides the MMA's major mode.
+    """
     return _partitioned("B", tiled_mma, mma_tiler_mnk, b_dtype, num_stages, is_k_major)
 
 
 @public_op
 def make_tmem_layout_e(tiled_mma: TiledMma, mma_tiler_mnk: Any) -> Layout:
-    """Return the layout ((row, part), M, K) in tensor memory of a sparse A's metadata, as Uint16s.
+    """Return the layout ((row, part), M, K) in TMEM of a sparse A's metadata, as Uint16s.
 
     A row's metadata has four bits for each group of four (of two for TFloat32), from the lowest
     bits up: the position of the first element kept, plus four times that of the second. TFloat32
@@ -219,7 +233,7 @@ def make_tmem_layout_e(tiled_mma: TiledMma, mma_tiler_mnk: Any) -> Layout:
 
 def _load_op(sharing: Any, ctas: int, cluster_shape: Any) -> Any:
     if ctas not in (1, 2) or cluster_shape[0] % ctas:
-        raise ValueError(f"MMAs of {ctas} blocks can't tile the cluster {cluster_shape} along M")
+        raise ValueError(f"MMAs of {ctas} CTAs can't tile the cluster {cluster_shape} along M")
     if sharing == 1:
         return cpasync.CopyBulkTensorTileG2SOp(CtaGroup(ctas))
     return cpasync.CopyBulkTensorTileG2SMulticastOp(CtaGroup(ctas))
@@ -227,20 +241,23 @@ def _load_op(sharing: Any, ctas: int, cluster_shape: Any) -> Any:
 
 @public_op
 def cluster_shape_to_tma_atom_A(cluster_shape_mnk: Any, atom_thr_id: Layout) -> Any:
-    """Return the TMA load of A for an MMA's `thr_id`: a multicast if the cluster has several N."""
+    """Return the TMA operation that loads A: a multicast if the cluster has several CTAs along N.
+
+    `atom_thr_id` is the tiled MMA's `thr_id`, which says whether it is a 2-CTA MMA.
+    """
     return _load_op(cluster_shape_mnk[1], size(atom_thr_id), cluster_shape_mnk)
 
 
 @public_op
 def cluster_shape_to_tma_atom_B(cluster_shape_mnk: Any, atom_thr_id: Layout) -> Any:
-    """Return the TMA load of B: a multicast if the cluster has several MMAs along M."""
+    """Return the TMA operation that loads B: a multicast if several MMAs lie along M."""
     ctas = size(atom_thr_id)
     return _load_op(cluster_shape_mnk[0] // ctas, ctas, cluster_shape_mnk)
 
 
 @public_op
 def cluster_shape_to_tma_atom_SFB(cluster_shape_mnk: Any, atom_thr_id: Layout) -> Any:
-    """Return the TMA load of B's scales, all of which each block along M needs."""
+    """Return the TMA operation that loads B's scales: a multicast to all the CTAs along M."""
     return _load_op(cluster_shape_mnk[0], size(atom_thr_id), cluster_shape_mnk)
 
 
@@ -290,7 +307,10 @@ def compute_epilogue_tile_shape(
     layout_c: LayoutEnum | None = None,
     elem_ty_c: type[Numeric] | None = None,
 ) -> tuple[Layout, Layout]:
-    """Return a tiler that cuts a CTA's accumulator into subtiles that the warps share equally."""
+    """Return the tiler of an epilogue's subtiles, which the four warps share equally.
+
+    `layout_d` and `elem_ty_d` describe the output, and `layout_c` and `elem_ty_c` any input C.
+    """
     m, n = size(cta_tile_shape, 0), size(cta_tile_shape, 1)
     widths = elem_ty_d.width, elem_ty_c.width if elem_ty_c else None
     majors = layout_d.is_m_major_c(), (layout_c or layout_d).is_m_major_c()
@@ -303,7 +323,7 @@ def compute_epilogue_tile_shape(
 def get_smem_layout_atom_epi(
     layout: LayoutEnum, element_type: type[Numeric], epi_tile: Any
 ) -> SmemLayoutAtomKind:
-    """Return the kind with the widest swizzle that divides the tile's contiguous runs."""
+    """Return the layout atom kind with the widest swizzle that fits an epilogue's subtile."""
     mode = epi_tile[1 if layout.is_n_major_c() else 0]
     run = flatten_to_tuple(getattr(mode, "shape", mode))[0]
     line_bytes = run * storage_bits(element_type) // 8
@@ -314,7 +334,7 @@ def get_smem_layout_atom_epi(
 def make_smem_layout_epi(
     epi_dtype: type[Numeric], epi_layout: LayoutEnum, epi_tile: Any, epi_stage: int
 ) -> ComposedLayout:
-    """Return a swizzled layout (M, N, stage) for tiles on their way to a TMA store."""
+    """Return the swizzled layout (M, N, stage) of an epilogue's subtiles, for TMA stores."""
     kind = get_smem_layout_atom_epi(epi_layout, epi_dtype, epi_tile)
     shape = (size(epi_tile[0]), size(epi_tile[1]), epi_stage)
     order = (0, 1, 2) if epi_layout.is_n_major_c() else (1, 0, 2)
@@ -330,7 +350,7 @@ def get_tmem_load_op(
     epi_tile: Any,
     use_2cta_instrs: bool,
 ) -> CopyAtom:
-    """Return the TMEM load of the accumulator that allows the widest stores."""
+    """Return the atom that loads an epilogue's subtile from TMEM, chosen for the widest stores."""
     warps_m, warps_n = _warps(size(cta_tile_shape, 0), use_2cta_instrs)
     lanes, columns = size(epi_tile[0]) // warps_m, size(epi_tile[1]) // warps_n
     if lanes not in (16, 32):
@@ -360,7 +380,10 @@ def get_smem_store_op(
     elem_ty_acc: type[Numeric],
     tiled_tmem_load: TiledCopy,
 ) -> CopyAtom:
-    """Return `stmatrix` if a load gives the layout that it needs, or else plain stores."""
+    """Return the atom that stores to shared memory what `tiled_tmem_load` has loaded.
+
+    It is `stmatrix` if the load gives the layout that it needs, and otherwise plain stores.
+    """
     _, bits, repeat, _ = tcgen05.get_tmem_copy_properties(tiled_tmem_load)
     is_m_major, kind = layout_d.is_m_major_c(), (bits, elem_ty_acc.width, elem_ty_d.width)
     op: Any = CopyUniversalOp()
@@ -393,7 +416,10 @@ def check_gemm_tma_alignment(
     d_major: str,
     output_tensor_name: str = "D",
 ) -> None:
-    """Raise ValueError unless each matrix's major mode, "m", "n" or "k", fills 16-byte units."""
+    """Raise ValueError unless the contiguous mode of A, B and D is a multiple of 16 bytes.
+
+    Each major mode is "m", "n" or "k". `output_tensor_name` is what the message calls D.
+    """
     operands = ("A", a_dtype, a_major), ("B", b_dtype, b_major)
     for name, dtype, major in (*operands, (output_tensor_name, d_dtype, d_major)):
         if (extent := {"m": m, "n": n, "k": k}.get(major)) is None:

@@ -1,4 +1,4 @@
-"""Copies of whole tiles, which partition themselves: by TMA, or from shared to tensor memory."""
+"""Copies of whole tiles, which partition themselves: by TMA, or from shared memory to TMEM."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def block_copy(
     """Copy tiles that have not been partitioned. The other keywords are those of `cute.copy`.
 
     For a TMA atom both tensors are (Tile, Rest...); use `group_modes`. For the atom of a tcgen05
-    Cp operation they are the shared tensor and the one in tensor memory.
+    Cp operation they are the shared tensor and the one in TMEM.
 
     With `tma_multicast`, CTAs that need the same tile each load a part of it for all, and so all
     must make the call. The atom is a plain load's. The keys are `cluster_shape`, which is (M, N);

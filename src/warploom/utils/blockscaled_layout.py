@@ -1,4 +1,4 @@
-"""The layouts of a block-scaled MMA's scales in global, shared and tensor memory.
+"""The layouts of a block-scaled MMA's scales in global memory, shared memory and TMEM.
 
 Each has the shape of the operand that it scales, with a stride of 0 among the `sf_vec_size`
 elements that share a scale. In the first two memories, the four scales along K of each of 128 rows
@@ -35,7 +35,10 @@ def _chunk(sf_vec_size: int) -> Layout:
 
 @dataclass(frozen=True)
 class BlockScaledBasicChunk:
-    """The 512 bytes of scales that lie together. If MN-major, scales are shared along mode 0."""
+    """The unit of a layout of scales: 512 contiguous bytes, with four scales for each of 128 rows.
+
+    If it is MN-major, the elements that share a scale lie along mode 0.
+    """
 
     sf_vec_size: int
     major_mode: OperandMajorMode = OperandMajorMode.K
@@ -56,7 +59,10 @@ def make_smem_layout_sf(tile_shape: Any, sf_vec_size: int, num_stages: int) -> L
 
 @public_op
 def tile_atom_to_shape_SF(Shape: Any, sf_vec_size: int) -> Layout:
-    """Return the layout in global memory for an operand (MN, K, ...), padded to whole chunks."""
+    """Return the layout in global memory of the scales of an operand of shape (MN, K, ...).
+
+    It is padded to whole chunks of 128 rows by four scales.
+    """
     units = (_ROWS, _SCALES * sf_vec_size)
     extents = [size(Shape, mode) for mode in range(rank(Shape))]
     for mode, unit in enumerate(units):
@@ -88,7 +94,7 @@ def _staged(rows: int, count: int, mma: TiledMma, depth: int, vector: int, stage
 def make_smem_layout_sfa(
     tiled_mma: TiledMma, mma_tiler_mnk: Any, sf_vec_size: int, num_stages: int
 ) -> Layout:
-    """Return the layout (V, M, K, stage) of the scales of a block's share of A."""
+    """Return the layout (V, M, K, stage) in shared memory of the scales of one CTA's part of A."""
     count, depth = size(mma_tiler_mnk, 0) // tiled_mma.shape_mnk[0], size(mma_tiler_mnk, 2)
     return _staged(_ROWS, count, tiled_mma, depth, sf_vec_size, num_stages)
 
@@ -97,7 +103,10 @@ def make_smem_layout_sfa(
 def make_smem_layout_sfb(
     tiled_mma: TiledMma, mma_tiler_mnk: Any, sf_vec_size: int, num_stages: int
 ) -> Layout:
-    """Return the layout (V, N, K, stage) of the scales of all of B, with N rounded up to 128s."""
+    """Return the layout (V, N, K, stage) in shared memory of the scales of B's whole tile.
+
+    N is rounded up to a multiple of 128.
+    """
     n = tiled_mma.shape_mnk[1]
     count, depth = size(mma_tiler_mnk, 1) // n, size(mma_tiler_mnk, 2)
     if count > 1 and n % _ROWS:
@@ -109,9 +118,10 @@ def make_smem_layout_sfb(
 def make_tmem_layout_sfa(
     tiled_mma: TiledMma, mma_tiler_mnk: Any, sf_vec_size: int, smem_layout: Layout
 ) -> Layout:
-    """Return the layout (V, MN, K) in tensor memory of the scales in one stage of shared memory.
+    """Return the layout (V, MN, K) in TMEM of the scales of A or B.
 
-    Each quarter of the lanes has a copy. `smem_layout` already says all that the tiler does.
+    `smem_layout` is their layout in one stage of shared memory, and `mma_tiler_mnk` is ignored.
+    Each quarter of the lanes has a copy.
     """
     if rank(smem_layout) != 3:
         raise ValueError(f"expected the layout (V, MN, K) of one stage, not {smem_layout}")

@@ -46,7 +46,7 @@ _PTX_TYPES = {
 
 @public_op
 def atomicAdd(dst_ptr: Pointer, val: Scalar) -> Int32:
-    """Add to an Int32 in shared or global memory, for the whole system; return what it held."""
+    """Atomically add `val` to an Int32, with system scope, and return the old value."""
     return Int32(arch.atomic_add(dst_ptr, Int32(val), scope="sys"))
 
 
@@ -87,7 +87,7 @@ def spin_lock_atom_cas_relaxed_wait(
 def spin_lock_atom_cas_acquire_wait(
     lock_ptr: Pointer, *, expected_val: Scalar, reset_val: Scalar, scope: str
 ) -> None:
-    """Do `spin_lock_atom_cas_relaxed_wait`, and then see what was released with the lock."""
+    """Do `spin_lock_atom_cas_relaxed_wait` with acquire semantics."""
     _swap_when_equal(lock_ptr, expected_val, reset_val, "acquire", scope)
 
 
@@ -108,7 +108,10 @@ def _vector(count: int, first: int) -> tuple[str, str]:
 
 @public_op
 def multimem_ld_reduce(mc_ptr: Pointer, *, dtype: type[Numeric], num_elements: int) -> Any:
-    """Return as words the sums, over the GPUs, of 4, 8 or 16 bytes of floats."""
+    """Load `num_elements` floats from every GPU of a multicast address, and return their sums.
+
+    They must fill 4, 8 or 16 bytes, and are returned packed in a tuple of Int32s.
+    """
     if dtype not in _PTX_TYPES:
         raise TypeError(f"multimem adds {', '.join(map(str, _PTX_TYPES))}, not {dtype}")
     count, rest = divmod(num_elements * dtype.width, 32)

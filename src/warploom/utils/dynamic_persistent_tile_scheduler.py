@@ -17,10 +17,10 @@ __all__ = ["ClcDynamicPersistentTileScheduler", "ClcDynamicPersistentTileSchedul
 
 
 class ClcDynamicPersistentTileSchedulerParams:
-    """Which tile each block of the grid stands for. Make it on the host.
+    """The parameters of a `ClcDynamicPersistentTileScheduler`. Make them in host code.
 
-    The arguments are those of `PersistentTileSchedulerParams`, and clusters are launched in the
-    order that it would visit them.
+    They say which tile each CTA of the grid stands for. The arguments are those of
+    `PersistentTileSchedulerParams`, and clusters are launched in its raster order.
     """
 
     @public_op
@@ -41,13 +41,13 @@ class ClcDynamicPersistentTileSchedulerParams:
 
     @public_op
     def get_grid_shape(self) -> tuple[Any, Any, Any]:
-        """Return the grid: a block for each tile, rounded up to whole clusters."""
+        """Return the grid: a CTA for each tile, rounded up to whole clusters."""
         rows, columns, batches = self._order.problem_layout_ncluster_mnl.shape
         m, n = self.cluster_shape_mn
         return rows * m, columns * n, batches
 
     def tile_of(self, block: Any) -> tuple[Int32, Int32, Int32]:
-        """Return the (m, n, l) of the tile that a block of the grid stands for."""
+        """Return the (m, n, l) of the tile that a CTA of the grid stands for."""
         x, y, z = (bounded(Int32(at), 0) for at in block)
         if self.raster_along_m and not is_dynamic(self.swizzle_size) and self.swizzle_size == 1:
             return x, y, z
@@ -58,10 +58,11 @@ class ClcDynamicPersistentTileSchedulerParams:
 
 
 class ClcDynamicPersistentTileScheduler:
-    """One block's walk over its own tile, and then those that cluster launch control gives it.
+    """A persistent tile scheduler that gets its tiles from Blackwell's cluster launch control.
 
-    A `pipeline.PipelineClcFetchAsync` guards the answers. If it has several stages, there are as
-    many answers at `clc_response_ptr`, and each call names its `stage`.
+    A CTA starts with the tile that it was launched for, and then takes those of clusters that have
+    not started. A `pipeline.PipelineClcFetchAsync` guards the responses. If it has several stages,
+    there are as many responses at `clc_response_ptr`, and each call names its `stage`.
     """
 
     def __init__(
@@ -87,10 +88,11 @@ class ClcDynamicPersistentTileScheduler:
         clc_response_ptr: Pointer,
         insert_fence: bool = True,
     ) -> Self:
-        """Return the scheduler of a block in a grid that `get_grid_shape` gave.
+        """Return the scheduler of CTA `block_idx`, in a grid that `get_grid_shape` gave.
 
-        An answer takes 16 bytes of shared memory, aligned to 16. `grid_dim` is not needed.
-        Without `insert_fence`, the caller fences each read of an answer before releasing its stage.
+        A response takes 16 bytes of shared memory at `clc_response_ptr`, aligned to 16. `grid_dim`
+        is ignored. Without `insert_fence`, the caller fences each read of a response before
+        releasing its stage.
         """
         if not isinstance(params, ClcDynamicPersistentTileSchedulerParams):
             raise TypeError(
@@ -107,12 +109,12 @@ class ClcDynamicPersistentTileScheduler:
 
     @property
     def num_tiles_executed(self) -> Int32:
-        """How many answers `get_current_work` has read."""
+        """How many responses `get_current_work` has read."""
         return bounded(self._num_tiles_executed, 0)
 
     @public_op
     def initial_work_tile_info(self) -> WorkTileInfo:
-        """Return the tile that this block was launched for."""
+        """Return the tile that this CTA was launched for."""
         return WorkTileInfo(self.params.tile_of(self._block_idx), True)  # type: ignore[arg-type]
 
     @public_op
@@ -124,16 +126,16 @@ class ClcDynamicPersistentTileScheduler:
 
     @public_op
     def get_current_work(self, *, stage: Scalar = 0) -> WorkTileInfo:
-        """Return this block's tile, from the answer of a stage that has been waited for."""
+        """Return this CTA's tile, from the response of a stage that has been waited for."""
         work = self.work_tile_info_from_clc_response(response_at(self._responses, stage))
         self._num_tiles_executed += 1
         return work
 
     @public_op
     def work_tile_info_from_clc_response(self, result_addr: Pointer) -> WorkTileInfo:
-        """Return this block's tile, from the answer at an address."""
+        """Return this CTA's tile, from the response at an address."""
         *first, is_valid = arch.clc_response(result_addr)
         if self._insert_fence:
-            arch.fence_view_async_shared()  # The next answer must not overtake this read.
+            arch.fence_view_async_shared()  # The next response must not overtake this read.
         block = [start + offset for start, offset in zip(first, arch.block_in_cluster_idx())]
         return WorkTileInfo(self.params.tile_of(block), is_valid != 0)

@@ -34,7 +34,7 @@ __all__ = [
 
 
 class GroupSearchResult(NamedTuple):
-    """A block's tile within its group, and that group's sizes."""
+    """A CTA's tile within its group, and that group's sizes."""
 
     group_idx: Int32
     cta_tile_idx_m: Int32
@@ -60,10 +60,14 @@ def create_initial_search_state() -> GroupedGemmGroupSearchState:
 
 
 class GroupedGemmTileSchedulerHelper:
-    """Searches on from the group that it found last, 32 groups at a time.
+    """Finds the group of a grouped GEMM's tile, and the tile's position in that group.
 
-    All lanes of a warp must search together, for the same tile. `problem_shape_mnkl` has a row
-    for each group, whose L is taken to be 1. A tile past the last group's is put in that group.
+    The cluster tiles of all `group_count` groups are numbered in one sequence, with M fastest
+    within a group. So the tile scheduler's problem is (cluster M, cluster N, cluster tiles in all
+    groups). `problem_shape_mnkl` has a row for each group, whose L is taken to be 1.
+
+    All lanes of a warp search together for the same tile, 32 groups at a time, from the group that
+    was found last. A tile past the last group's is put in that group.
     """
 
     def __init__(
@@ -136,10 +140,10 @@ class GroupedWorkTileInfo(WorkTileInfo):
 
 
 class StaticPersistentGroupTileScheduler:
-    """A `StaticPersistentTileScheduler` that also finds each tile's group.
+    """A static persistent tile scheduler for a grouped GEMM, which also finds each tile's group.
 
-    The number of clusters in its parameters only limits the grid: the groups say how many
-    tiles there are.
+    The number of clusters in its parameters only limits the grid: the groups say how many tiles
+    there are.
     """
 
     def __init__(
@@ -162,7 +166,12 @@ class StaticPersistentGroupTileScheduler:
         group_count: Scalar,
         problem_shape_mnkl: Tensor,
     ) -> Self:
-        """Return the scheduler of a block in a grid that `get_grid_shape` gave."""
+        """Return the scheduler of CTA `block_idx`, in a grid that `get_grid_shape` gave.
+
+        `cluster_tile_shape_mnk` is the tile of a whole cluster, and `initial_search_state` comes
+        from `create_initial_search_state`. `problem_shape_mnkl` is a tensor with a row (M, N, K, L)
+        for each of the `group_count` groups.
+        """
         tiles = StaticPersistentTileScheduler.create(params, block_idx, grid_dim)
         groups = GroupedGemmTileSchedulerHelper(
             group_count, params, cluster_tile_shape_mnk, initial_search_state
@@ -178,7 +187,7 @@ class StaticPersistentGroupTileScheduler:
 
     @public_op
     def get_current_work(self) -> GroupedWorkTileInfo:
-        """Return this block's present tile. The whole warp must call this."""
+        """Return this CTA's current tile. The whole warp must call this."""
         x, y, _ = self._tiles.cta_id_in_cluster
         tile = (x, y, bounded(self._tiles._current_work_linear_idx, 0))
         found = self._groups.delinearize_z(tile, self._problems)
@@ -189,5 +198,5 @@ class StaticPersistentGroupTileScheduler:
 
     @public_op
     def advance_to_next_work(self, *, advance_count: Scalar = 1) -> None:
-        """Move on by `advance_count` of this block's tiles."""
+        """Move on by `advance_count` of this CTA's tiles."""
         self._tiles.advance_to_next_work(advance_count=advance_count)

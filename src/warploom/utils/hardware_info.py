@@ -8,9 +8,9 @@ __all__ = ["HardwareInfo"]
 
 
 class HardwareInfo:
-    """A GPU by its ordinal, by default the current one.
+    """The properties of the GPU `device_id`, by default the current one.
 
-    It is the simulator under `warploom.simulate`, and where there is no GPU.
+    It describes the simulator under `warploom.simulate`, and where there is no GPU.
     """
 
     def __init__(self, device_id: int | None = None) -> None:
@@ -30,8 +30,8 @@ class HardwareInfo:
         return self._properties.l2_bytes
 
     def get_max_active_clusters(self, cluster_size: int, stream: object = None) -> int:
-        """Return how many clusters of so many blocks run at once, if each block fills an SM.
+        """Return how many clusters of `cluster_size` CTAs run at once, if each CTA fills an SM.
 
-        `stream` is only a hint: the answer is for the whole device.
+        `stream` is ignored: the result is for the whole device.
         """
         return self._properties.max_active_clusters(int(cluster_size))

@@ -55,7 +55,11 @@ def make_trivial_tiled_mma(
     tiler_mn: tuple[int, int],
     a_source: OperandSource = OperandSource.SMEM,
 ) -> TiledMma:
-    """Tile the WGMMA that suits the types, of shape `tiler_mn`, over `atom_layout_mnk`."""
+    """Return a tiled MMA of the WGMMA that suits the types.
+
+    `tiler_mn` is the instruction's (64, N), and `atom_layout_mnk` the number of warpgroups along M,
+    N and K. The leading modes say which mode of A and of B is contiguous.
+    """
     shape = (size(tiler_mn, 0), size(tiler_mn, 1), 256 // a_dtype.width)
     common = (acc_dtype, shape, a_source, a_leading_mode, b_leading_mode)
     op: warpgroup.MmaOp
@@ -76,7 +80,10 @@ def make_trivial_tiled_mma(
 def get_smem_layout_atom(
     layout: LayoutEnum, element_type: type[Numeric], major_mode_size: int
 ) -> SmemLayoutAtomKind:
-    """Return the kind with the widest swizzle that divides the contiguous mode."""
+    """Return the layout atom kind with the widest swizzle that divides the contiguous mode.
+
+    `major_mode_size` is that mode's extent in elements.
+    """
     line_bytes = size(major_mode_size) * storage_bits(element_type) // 8
     return SmemLayoutAtomKind[widest_atom(layout.mma_major_mode(), line_bytes)]
 
@@ -85,7 +92,7 @@ def get_smem_layout_atom(
 def make_smem_layout_a(
     a_layout: LayoutEnum, mma_tiler_mnk: Any, a_dtype: type[Numeric], num_stages: int
 ) -> ComposedLayout:
-    """Return a swizzled layout (M, K, stage) that both TMA and WGMMA can use."""
+    """Return the swizzled layout (M, K, stage) of A in shared memory, for TMA and WGMMA."""
     return _staged(a_layout, a_dtype, (mma_tiler_mnk[0], mma_tiler_mnk[2], num_stages))
 
 
@@ -93,7 +100,7 @@ def make_smem_layout_a(
 def make_smem_layout_b(
     b_layout: LayoutEnum, mma_tiler_mnk: Any, b_dtype: type[Numeric], num_stages: int
 ) -> ComposedLayout:
-    """Return a swizzled layout (N, K, stage) that both TMA and WGMMA can use."""
+    """Return the swizzled layout (N, K, stage) of B in shared memory, for TMA and WGMMA."""
     return _staged(b_layout, b_dtype, (mma_tiler_mnk[1], mma_tiler_mnk[2], num_stages))
 
 
@@ -106,7 +113,7 @@ def make_smem_layout_epi(
     smem_trg_shape: Any = None,
     smem_order: Any = None,
 ) -> ComposedLayout:
-    """Return a swizzled layout (M, N, stage) for tiles on their way to a TMA store.
+    """Return the swizzled layout (M, N, stage) of an epilogue's subtiles, for TMA stores.
 
     `smem_trg_shape` replaces that shape, and `smem_order` the order in which atoms fill it.
     """
@@ -136,7 +143,10 @@ def compute_tile_shape_or_override(
     is_cooperative: bool = False,
     epi_tile_override: tuple[int, int] | None = None,
 ) -> tuple[int, int]:
-    """Return the epilogue's tile (M, N), for one warpgroup or, if `is_cooperative`, for two."""
+    """Return the shape (M, N) of the epilogue's subtile, or `epi_tile_override` if it is given.
+
+    It is for one warpgroup or, if `is_cooperative`, for two.
+    """
     if epi_tile_override is not None:
         return epi_tile_override
     rows, columns = (128, 32) if is_cooperative else (64, 64 if element_type.width == 8 else 32)

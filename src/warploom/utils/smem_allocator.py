@@ -22,9 +22,9 @@ __all__ = ["SmemAllocator", "SmemPartition", "get_kernel_smem_size", "get_smem_c
 
 
 def get_smem_capacity_in_bytes(compute_capability: str | None = None) -> int:
-    """Return the most shared memory that a block can have on an architecture such as "sm_90".
+    """Return the most shared memory that a CTA can have on an architecture such as "sm_90".
 
-    By default that is the one being compiled for, or else that of the present device.
+    By default that is the one being compiled for, or else that of the current device.
     """
     if compute_capability is not None:
         name = str(compute_capability)
@@ -66,10 +66,10 @@ def _is_reserved(partition: SmemPartition) -> bool:
 
 
 class SmemAllocator:
-    """Takes pieces of shared memory one after another, from an address aligned to 1024 bytes.
+    """Allocates a kernel's shared memory in order, from an address aligned to 1024 bytes.
 
-    The launch asks for their total by itself. All the allocators of a kernel draw on the same
-    memory, and never give out a byte twice. Sizes must be static.
+    The launch requests the total automatically. All the allocators of a kernel draw on the same
+    memory, and their allocations never overlap. Sizes must be static.
     """
 
     @public_op
@@ -86,7 +86,10 @@ class SmemAllocator:
         *,
         partition: SmemPartition = SmemPartition.USER,
     ) -> Any:
-        """Return an instance of a struct, or a pointer to one number or to so many bytes."""
+        """Allocate a `cute.struct`, one number of a type, or a number of bytes.
+
+        A struct gives an instance, and the others give a pointer.
+        """
         reserved = _is_reserved(partition)
         if isinstance(size_or_type, struct):
             kind = size_or_type
@@ -112,7 +115,7 @@ class SmemAllocator:
         *,
         partition: SmemPartition = SmemPartition.USER,
     ) -> Pointer:
-        """Return a pointer to `num_elems` elements."""
+        """Allocate `num_elems` elements, and return a pointer to the first."""
         size, reserved = bytes_for(element_type, num_elems), _is_reserved(partition)
         return allocate_shared(element_type, size, byte_alignment, in_padding=reserved)
 
@@ -126,9 +129,11 @@ class SmemAllocator:
         *,
         partition: SmemPartition = SmemPartition.USER,
     ) -> Tensor:
-        """Return a tensor of a layout or a shape. `swizzle` permutes byte addresses, as TMA does.
+        """Allocate a tensor with this layout, or with the compact layout of this shape.
 
-        A swizzled tensor is aligned to the swizzle's period, and padded to whole rows of it.
+        `swizzle` permutes byte addresses, as TMA does: for a swizzled layout atom's tiling, pass
+        `layout.outer` and `swizzle=layout.inner`. A swizzled tensor is aligned to the swizzle's
+        period, and padded to whole rows of it.
         """
         if not isinstance(layout, Layout | ComposedLayout):
             layout = Layout(layout)

@@ -1,4 +1,4 @@
-"""Deals the tiles of a problem out to a grid of clusters that stay resident."""
+"""The static persistent tile scheduler, which assigns tiles to resident clusters in turn."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ __all__ = ["PersistentTileSchedulerParams", "StaticPersistentTileScheduler", "Wo
 
 @dataclass(frozen=True, eq=False)
 class WorkTileInfo:
-    """A tile's coordinate, which means nothing unless `is_valid_tile`."""
+    """The tile that a scheduler gives a CTA. Its coordinate `tile_idx` holds if `is_valid_tile`."""
 
     tile_idx: Any
     is_valid_tile: Boolean
@@ -27,11 +27,13 @@ class WorkTileInfo:
 
 
 class PersistentTileSchedulerParams:
-    """The order in which clusters of tiles are visited. Make it on the host.
+    """The problem size and raster order of a persistent tile scheduler. Make it in host code.
 
-    Each batch is cut into bands that are `swizzle_size` clusters wide and run along M, or along
-    N if not `raster_along_m`. A band is crossed before it is followed, so that clusters which run
-    together share operands in L2. The last band is as narrow as what is left.
+    - `problem_shape_ntile_mnl` is the number of CTA tiles along M and N, and of batches.
+    - `cluster_shape_mnk` is the cluster's shape in CTAs, with a K of 1.
+    - `swizzle_size` cuts each batch into bands that are so many clusters wide; the last may be
+      narrower. Consecutive clusters go across a band first, so that they share operands in L2.
+    - `raster_along_m` says whether the bands run along M or along N.
     """
 
     @public_op
@@ -74,12 +76,15 @@ class PersistentTileSchedulerParams:
 
     @public_op
     def get_grid_shape(self, max_active_clusters: Scalar) -> tuple[Any, Any, Any]:
-        """Return the grid: one cluster in x and y, and as many in z as run at once or have work."""
+        """Return the grid to launch: (cluster M, cluster N, number of persistent clusters).
+
+        That number is `max_active_clusters`, or fewer if the problem has fewer.
+        """
         m, n = self.cluster_shape_mn
         return m, n, min_(self.num_clusters, max_active_clusters)
 
     def cluster_coord(self, index: Int32) -> tuple[Int32, Int32, Int32]:
-        """Return the (m, n, l) of the cluster of tiles that is visited `index`th."""
+        """Return the coordinate (m, n, l), in clusters, at position `index` of the raster order."""
         batch, index = divmod(index, self._batch)
         band, index = divmod(index, self._band)
         along, across = divmod(index, self._width)
@@ -97,9 +102,11 @@ def _divisor(extent: Scalar) -> FastDivmodDivisor:
 
 
 class StaticPersistentTileScheduler:
-    """One block's walk over its tiles: cluster i of c takes work i, i + c, i + 2c and so on.
+    """A persistent tile scheduler in which cluster i of c takes the work i, i + c, i + 2c, ...
 
-    Where the cluster shape does not divide the problem, some blocks get tiles past its edge.
+    Make it in the kernel with `create`. Start from `initial_work_tile_info`, and while the tile is
+    valid, call `advance_to_next_work` and `get_current_work`. Where the cluster shape does not
+    divide the problem, some CTAs get tiles past its edge.
     """
 
     def __init__(
@@ -119,7 +126,7 @@ class StaticPersistentTileScheduler:
     @classmethod
     @public_op
     def create(cls, params: PersistentTileSchedulerParams, block_idx: Any, grid_dim: Any) -> Self:
-        """Return the scheduler of a block in a grid that `get_grid_shape` gave."""
+        """Return the scheduler of CTA `block_idx`, in a grid that `get_grid_shape` gave."""
         x, y, z = block_idx
         m, n = params.cluster_shape_mn
         return cls(params, size(grid_dim) // (m * n), z, (x % m, y % n, Int32(0)), 0)
@@ -129,7 +136,10 @@ class StaticPersistentTileScheduler:
     def get_grid_shape(
         params: PersistentTileSchedulerParams, max_active_clusters: Scalar
     ) -> tuple[Any, Any, Any]:
-        """Return the grid to launch."""
+        """Return the grid to launch, of at most `max_active_clusters` clusters.
+
+        `HardwareInfo.get_max_active_clusters` gives the number that fills the GPU.
+        """
         return params.get_grid_shape(max_active_clusters)
 
     @property
@@ -139,7 +149,7 @@ class StaticPersistentTileScheduler:
 
     @public_op
     def get_current_work(self) -> WorkTileInfo:
-        """Return this block's present tile, as (m, n, l)."""
+        """Return this CTA's current tile, as (m, n, l)."""
         return self._get_current_work_for_linear_idx(self._current_work_linear_idx)
 
     @public_op
@@ -153,11 +163,11 @@ class StaticPersistentTileScheduler:
 
     @public_op
     def initial_work_tile_info(self) -> WorkTileInfo:
-        """Return this block's first tile."""
+        """Return this CTA's first tile."""
         return self.get_current_work()
 
     @public_op
     def advance_to_next_work(self, *, advance_count: Scalar = 1) -> None:
-        """Move on by `advance_count` of this block's tiles."""
+        """Move on by `advance_count` of this CTA's tiles."""
         self._current_work_linear_idx += Int32(advance_count) * self.num_persistent_clusters
         self._num_tiles_executed += 1

@@ -14,7 +14,7 @@ __all__ = ["create_cute_tensor_for_fp8", "is_fp8_dtype"]
 
 
 def is_fp8_dtype(dtype: type[Numeric]) -> bool:
-    """Whether a type is a float of 8 bits."""
+    """Return whether a type is a float of 8 bits."""
     return dtype.is_float and dtype.width == 8
 
 

@@ -28,10 +28,12 @@ class TensorMapUpdateMode(Enum):
 
 @dataclass(frozen=True)
 class TensorMapManager:
-    """Keeps copies of atoms' tensor maps, `bytes_per_tensormap` each, and updates them.
+    """Lets a kernel point copies of TMA atoms' tensor maps at one tensor after another.
 
-    Initialise a copy, and fence that. After each update, fence it before passing the map to
-    `cute.copy` as `tma_desc_ptr`. Whole warps call the methods; that numbered `warp_id` works.
+    Call `init_tensormap_from_atom` and `fence_tensormap_initialization` once. After each
+    `update_tensormap`, call `fence_tensormap_update` before passing the map to `cute.copy` as
+    `tma_desc_ptr`. Whole warps call the methods, and only warp `warp_id` does the work.
+    `bytes_per_tensormap` is ignored, since a map always has 128.
     """
 
     tensormap_update_mode: TensorMapUpdateMode
@@ -62,7 +64,7 @@ class TensorMapManager:
 
     @public_op
     def fence_tensormap_initialization(self) -> None:
-        """Order the initialisation before this block's updates."""
+        """Order the initialisation before this CTA's updates."""
         arch.fence_acq_rel_cta()
 
     @public_op
@@ -79,7 +81,10 @@ class TensorMapManager:
         warp_id: Any,
         tensormap_smem_ptr: Sequence[Pointer] = (),
     ) -> None:
-        """Point each map at its new tensor, once the warp's pending stores are done with it."""
+        """Point each tensor map at its new tensor, after the warp's pending TMA stores.
+
+        The sequences have an item for each map. `tensormap_smem_ptr` is needed in the mode SMEM.
+        """
         staged = self.tensormap_update_mode is TensorMapUpdateMode.SMEM
         edited = tensormap_smem_ptr if staged else tensormap_gmem_ptr
         if not len(tensor_gmem) == len(tma_copy_atom) == len(tensormap_gmem_ptr) == len(edited):

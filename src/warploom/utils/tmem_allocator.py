@@ -1,4 +1,4 @@
-"""Allocation of a block's tensor memory."""
+"""Allocation of a CTA's TMEM."""
 
 from __future__ import annotations
 
@@ -32,13 +32,16 @@ __all__ = [
 def get_num_tmem_alloc_cols(
     tmem_tensors: Tensor | Sequence[Tensor], rounding: bool = True, *, arch: str = "sm_100"
 ) -> int:
-    """Return the columns that tensors take side by side, rounded up to what can be allocated."""
+    """Return how many columns of TMEM the tensors take side by side.
+
+    With `rounding`, that is rounded up to what can be allocated: a power of two from 32 on.
+    """
     tensors = [tmem_tensors] if isinstance(tmem_tensors, Tensor) else tmem_tensors
     columns = sum(map(find_tmem_tensor_col_offset, tensors))
     most = cute_arch.get_max_tmem_alloc_cols(arch)
     if columns > most:
         raise ValueError(
-            f"these tensors take {columns} columns of tensor memory, but there are {most}; "
+            f"these tensors take {columns} columns of TMEM, but there are {most}; "
             "use fewer stages or a smaller N"
         )
     rounded = max(1 << (columns - 1).bit_length(), cute_arch.get_min_tmem_alloc_cols(arch))
@@ -47,12 +50,12 @@ def get_num_tmem_alloc_cols(
 
 @public_op
 def compute_tmem_cols_from_layout(layout: Layout, dtype: type[Numeric]) -> int:
-    """Return the columns that a tensor of this layout and type spans."""
+    """Return how many columns of TMEM a tensor of this layout and type spans."""
     return find_tmem_tensor_col_offset(Tensor(make_ptr(dtype, 0, AddressSpace.tmem), layout))
 
 
 class TmemBufferPool:
-    """Hands out the `total_cols` columns that start at `base_ptr`, from left to right."""
+    """Divides the `total_cols` columns of TMEM at `base_ptr` among tensors, in order."""
 
     def __init__(self, base_ptr: Pointer, total_cols: int) -> None:
         self.base_ptr = base_ptr
@@ -66,7 +69,7 @@ class TmemBufferPool:
 
     @public_op
     def allocate(self, size: int | Layout, dtype: type[Numeric]) -> Pointer:
-        """Return a pointer to so many columns, or to those that a layout of `dtype` needs."""
+        """Take `size` columns, or those that a layout of `dtype` needs, and return a pointer."""
         columns = compute_tmem_cols_from_layout(size, dtype) if isinstance(size, Layout) else size
         if not 0 <= columns <= self.remaining_cols:
             raise ValueError(
@@ -84,15 +87,21 @@ class TmemBufferPool:
 
 
 class TmemAllocator:
-    """Has one warp allocate and free tensor memory, and tells the others where it is.
+    """Allocates and frees a CTA's TMEM in one warp, and passes the address to the others.
 
-    Any whole warps may call the methods: only the warp `allocator_warp_id` acts on `allocate`,
-    `relinquish_alloc_permit` and `free`. The address passes through the Int32 in shared memory
-    at `alloc_result_dst_smem_ptr`. Without that, it and the mbarrier below are allocated.
+    Call `allocate`, `wait_for_alloc` and `retrieve_ptr`, and at the end `relinquish_alloc_permit`
+    and `free`. Any whole warps may call the methods, and only warp `allocator_warp_id` acts on
+    `allocate`, `relinquish_alloc_permit` and `free`.
 
-    With `is_two_cta` both blocks of a pair do the same. The constructor then initialises an
-    mbarrier, unless told not to, at which `free` waits for the other block; a barrier that both
-    blocks pass, or the traffic of their pipelines, must lie between the two.
+    - `alloc_result_dst_smem_ptr` is the Int32 in shared memory that receives the address. Without
+      it, both that and the mbarrier below are allocated.
+    - `barrier_for_retrieve` is a `NamedBarrier` of the warps that call `wait_for_alloc`, and is
+      required.
+    - `is_two_cta` allocates in both CTAs of a pair. `free` then waits for the other CTA at the
+      mbarrier `two_cta_tmem_dealloc_mbar_ptr`, which the constructor initialises if
+      `initialize_mbarrier`. A barrier that both CTAs pass, or the traffic of their pipelines, must
+      lie between the two.
+    - `num_allocated_columns` counts columns that were allocated before, for `free`.
     """
 
     @public_op
@@ -136,7 +145,7 @@ class TmemAllocator:
         return only_if(cute_arch.make_warp_uniform(cute_arch.warp_idx()) == self._warp)
 
     def check_valid_num_columns(self, num_columns: int) -> bool:
-        """Whether so many columns can be allocated."""
+        """Return whether `num_columns` is a number of columns that can be allocated."""
         least = cute_arch.get_min_tmem_alloc_cols(self._arch)
         most = cute_arch.get_max_tmem_alloc_cols(self._arch)
         return least <= num_columns <= most and num_columns.bit_count() == 1
@@ -169,13 +178,13 @@ class TmemAllocator:
 
     @public_op
     def relinquish_alloc_permit(self) -> None:
-        """Promise that this block allocates no more, so that another on its SM may."""
+        """Promise that this CTA allocates no more, so that another on its SM may."""
         with self._in_allocating_warp():
             cute_arch.relinquish_tmem_alloc_permit(self._is_two_cta)
 
     @public_op
     def free(self, tmem_ptr: Pointer, num_columns: int = 0) -> None:
-        """Free so many columns, or by default all, once every warp of the block is done there."""
+        """Free `num_columns` columns, by default all. Every warp must have finished with them."""
         columns = num_columns or self._columns
         if type(columns) is int and not columns:
             raise ValueError("nothing has been allocated here; call allocate, or give num_columns")

@@ -1,4 +1,8 @@
-"""The GPU's own instructions and registers, a function for each."""
+"""The GPU's own instructions and special registers, with a function for each.
+
+A CTA is a thread block. An option that is shown as a string, such as `scope="gpu"`, may also be the
+member of an enumeration that has that name.
+"""
 
 from ...hw.warp import FULL_MASK, WARP_SIZE
 from .assembly import inline_asm, inline_ptx

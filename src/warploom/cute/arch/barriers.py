@@ -1,4 +1,4 @@
-"""The barriers of warps, blocks and clusters, and the waits for asynchronous copies."""
+"""The barriers of warps, CTAs and clusters, and the waits for asynchronous copies."""
 
 from __future__ import annotations
 
@@ -16,10 +16,10 @@ _BARRIERS = 16
 
 
 def barrier_operand(barrier_id: Scalar | None) -> Value:
-    """Return the number of one of the block's barriers, by default the first."""
+    """Return the number of one of the CTA's barriers, by default the first."""
     number = to_ir(0 if barrier_id is None else barrier_id, Int32)
     if number.high < 0 or number.low >= _BARRIERS:
-        raise ValueError(f"a block has the barriers 0 to {_BARRIERS - 1}, not {number.low}")
+        raise ValueError(f"a CTA has the barriers 0 to {_BARRIERS - 1}, not {number.low}")
     return number
 
 
@@ -33,19 +33,23 @@ def threads_operand(number_of_threads: Scalar) -> Value:
 
 @public_op
 def sync_warp(mask: Scalar = FULL_MASK) -> None:
-    """Wait for the lanes in `mask`, and order their memory accesses."""
+    """Wait for the lanes in `mask`, and order their memory accesses, as `__syncwarp` does."""
     WarpSync()(to_ir(mask, Uint32))
 
 
 @public_op
 def sync_threads() -> None:
-    """Wait for every thread of the block, and order their memory accesses."""
+    """Wait for all the CTA's threads, and order their memory accesses, as `__syncthreads` does."""
     BarrierSync()(0)
 
 
 @public_op
 def barrier(*, barrier_id: Scalar | None = None, number_of_threads: Scalar | None = None) -> None:
-    """Wait at one of the block's 16 barriers, by default the first, for some threads or all."""
+    """Arrive at one of the CTA's 16 named barriers, and wait for the other threads (`bar.sync`).
+
+    `barrier_id` is 0 by default, the barrier that `sync_threads` uses. `number_of_threads` is a
+    multiple of 32, by default the whole CTA.
+    """
     if number_of_threads is None:
         BarrierSync()(barrier_operand(barrier_id))
     else:
@@ -59,9 +63,10 @@ def barrier_arrive(
     number_of_threads: Scalar | None = None,
     aligned: bool = True,
 ) -> None:
-    """Arrive at a barrier without waiting. `number_of_threads` counts the waiting ones too.
+    """Arrive at one of the CTA's 16 named barriers without waiting (`bar.arrive`).
 
-    If it is `aligned`, the whole warp must make the same call.
+    `number_of_threads` is required, and counts the threads that wait too. If `aligned`, the whole
+    warp must make the same call.
     """
     if number_of_threads is None:
         raise ValueError("barrier_arrive needs number_of_threads")
@@ -79,19 +84,22 @@ def cluster_arrive(*, aligned: bool | None = None) -> None:
 
 @public_op
 def cluster_arrive_relaxed(*, aligned: bool | None = None) -> None:
-    """As `cluster_arrive`, but publish only what a fence, such as `mbarrier_init_fence`, has."""
+    """Arrive at the cluster's barrier without releasing this thread's writes.
+
+    Only what a fence such as `mbarrier_init_fence` has released is visible after the wait.
+    """
     ClusterArrive(relaxed=True, aligned=bool(aligned))()
 
 
 @public_op
 def cluster_wait(*, aligned: bool | None = None) -> None:
-    """Wait until every thread of the cluster has arrived."""
+    """Wait until every thread of the cluster has arrived at the cluster's barrier."""
     ClusterWait(aligned=bool(aligned))()
 
 
 @public_op
 def cp_async_commit_group() -> None:
-    """Close a group of the `cp.async` copies that this thread has started."""
+    """Commit this thread's uncommitted `cp.async` copies as one group."""
     CopyAsyncCommit()()
 
 
@@ -109,14 +117,15 @@ def cp_async_wait_all() -> None:
 
 @public_op
 def cp_async_bulk_commit_group() -> None:
-    """Close a group of the TMA stores that this thread has started."""
+    """Commit this thread's uncommitted TMA stores as one bulk group."""
     BulkCommit()()
 
 
 @public_op
 def cp_async_bulk_wait_group(group: int, *, read: bool | None = None) -> None:
-    """Wait until at most the newest `group` groups of this thread's TMA stores are pending.
+    """Wait until at most the newest `group` of this thread's bulk groups are pending.
 
-    With `read`, wait only until the others have read their shared memory.
+    With `read`, wait only until the older groups have read their shared memory, so that it can be
+    reused.
     """
     BulkWait(index(group), bool(read))()

@@ -15,9 +15,9 @@ from .indices import lanemask_lt
 
 @public_op
 def elect_sync() -> Any:
-    """Return a Boolean that is true in exactly one of the lanes of each warp that get here.
+    """Elect one of the lanes that make this call, and return a Boolean that is true only there.
 
-    The same lanes always elect the same one. Those lanes are synchronised, as by `sync_warp`.
+    The same lanes always elect the same one. They are synchronised, as by `sync_warp`.
     """
     if divergence.is_one_lane("elect_one"):
         return Boolean(True)
@@ -35,9 +35,10 @@ def elect_one() -> Conditional:
 
 @public_op
 def make_warp_uniform(value: Scalar) -> Int32:
-    """Return an integer that all lanes of the warp have, in a form that the assembler knows to be.
+    """Return an Int32 that is the same in all lanes, in a form that the assembler knows is uniform.
 
-    Branches and addresses that are computed from the result use the warp's uniform registers.
+    Every lane must pass the same value. Branches and addresses that are computed from the result
+    use the warp's uniform registers.
     """
     own = to_ir(value, Int32)
     if isinstance(own, ir.Constant):

@@ -1,4 +1,4 @@
-"""A thread's registers and pace, its assertions, and the overlap of one launch with the next."""
+"""Register limits, sleeping, assertions and programmatic dependent launch."""
 
 from __future__ import annotations
 
@@ -13,13 +13,21 @@ from ...isa.execution import GridDependency, SetMaxRegisters, Sleep
 
 @public_op
 def setmaxregister_increase(reg_count: int) -> None:
-    """Wait until each thread of the warpgroup can have `reg_count` registers, and take them."""
+    """Raise the register limit of each thread of the warpgroup to `reg_count` (`setmaxnreg.inc`).
+
+    The count is a multiple of 8 from 24 to 256. The whole warpgroup makes the call, and waits until
+    other warps of the CTA have released enough registers.
+    """
     SetMaxRegisters(index(reg_count), increase=True)()
 
 
 @public_op
 def setmaxregister_decrease(reg_count: int) -> None:
-    """Give back to the block all but `reg_count` registers of each thread of the warpgroup."""
+    """Lower the register limit of each thread of the warpgroup to `reg_count` (`setmaxnreg.dec`).
+
+    The count is a multiple of 8 from 24 to 256. The whole warpgroup makes the call, and the CTA's
+    other warps can then take the registers.
+    """
     SetMaxRegisters(index(reg_count), increase=False)()
 
 
@@ -29,13 +37,16 @@ warpgroup_reg_dealloc = setmaxregister_decrease
 
 @public_op
 def griddepcontrol_wait() -> None:
-    """Wait until the launches that this one depends on have ended, and see their writes."""
+    """Wait until the kernels that this one depends on have ended and their writes are visible.
+
+    A kernel that is launched with `use_pdl=True` calls it before it touches their data.
+    """
     GridDependency("wait")()
 
 
 @public_op
 def griddepcontrol_launch_dependents() -> None:
-    """Let a dependent launch start once every block of this one has called this or ended."""
+    """Let a dependent kernel start once every CTA of this one has called this or ended."""
     GridDependency("launch_dependents")()
 
 
@@ -47,7 +58,7 @@ def nanosleep(sleep_time: Scalar) -> None:
 
 @public_op
 def device_assert(condition: Scalar, message: str) -> None:
-    """End the launch where the condition is false. Unlike with `assert`, a GPU prints `message`.
+    """Fail the launch if `condition` is false. Unlike with `assert`, a GPU prints `message`.
 
     It is a function call, which makes the assembler serialise any WGMMAs of the same kernel.
     """

@@ -11,7 +11,7 @@ from .operands import choice
 
 
 class ProxyKind(Enum):
-    """The other way of accessing memory that a `fence_proxy` orders with the ordinary one."""
+    """The memory proxy whose accesses a `fence_proxy` orders with ordinary loads and stores."""
 
     alias = "alias"
     async_ = "async"
@@ -33,10 +33,10 @@ def fence_proxy(
     space: SharedSpace | str | None = None,
     use_intrinsic: bool | None = None,
 ) -> None:
-    """Make this thread's ordinary accesses visible to another proxy, such as TMA or WGMMA.
+    """Order this thread's ordinary accesses with those of another proxy, such as TMA or WGMMA.
 
     `kind` is "alias", "async", "async.global" or "async.shared". For the last, `space` is "cta"
-    (the default) or "cluster". `use_intrinsic` changes nothing.
+    (the default) or "cluster". `use_intrinsic` is ignored.
     """
     proxy = choice("kind", kind, ProxyKind)
     if proxy is ProxyKind.async_shared:
@@ -52,29 +52,29 @@ def fence_proxy(
 
 @public_op
 def fence_view_async_shared() -> None:
-    """Make this thread's writes to its block's shared memory visible to TMA and WGMMA."""
+    """Make this thread's writes to its CTA's shared memory visible to TMA and WGMMA."""
     ProxyFence("async", Space.SHARED)()
 
 
 @public_op
 def fence_acq_rel_cta() -> None:
-    """Order this thread's accesses before and after, as its block sees them."""
+    """Issue an acquire-release memory fence with the scope of the CTA."""
     Fence("acq_rel", "cta")()
 
 
 @public_op
 def fence_acq_rel_cluster() -> None:
-    """Order this thread's accesses before and after, as its cluster sees them."""
+    """Issue an acquire-release memory fence with the scope of the cluster."""
     Fence("acq_rel", "cluster")()
 
 
 @public_op
 def fence_acq_rel_gpu() -> None:
-    """Order this thread's accesses before and after, as the whole GPU sees them."""
+    """Issue an acquire-release memory fence with the scope of the GPU."""
     Fence("acq_rel", "gpu")()
 
 
 @public_op
 def fence_acq_rel_sys() -> None:
-    """Order this thread's accesses before and after, as the host and other GPUs see them."""
+    """Issue an acquire-release memory fence whose scope includes the host and other GPUs."""
     Fence("acq_rel", "sys")()

@@ -22,73 +22,73 @@ def _read_axes(vector: str) -> Triple:
 
 @public_op
 def thread_idx() -> Triple:
-    """Return the thread's (x, y, z) in its block."""
+    """Return the thread's index (x, y, z) in its CTA, which is CUDA's `threadIdx`."""
     return _read_axes("tid")
 
 
 @public_op
 def block_dim() -> Triple:
-    """Return the extents of a block, in threads."""
+    """Return the CTA's size (x, y, z) in threads, which is CUDA's `blockDim`."""
     return _read_axes("ntid")
 
 
 @public_op
 def block_idx() -> Triple:
-    """Return the block's (x, y, z) in the grid."""
+    """Return the CTA's index (x, y, z) in the grid, which is CUDA's `blockIdx`."""
     return _read_axes("ctaid")
 
 
 @public_op
 def grid_dim() -> Triple:
-    """Return the extents of the grid, in blocks."""
+    """Return the grid's size (x, y, z) in CTAs, which is CUDA's `gridDim`."""
     return _read_axes("nctaid")
 
 
 @public_op
 def cluster_idx() -> Triple:
-    """Return the cluster's (x, y, z) in the grid."""
+    """Return the cluster's index (x, y, z) in the grid."""
     return _read_axes("clusterid")
 
 
 @public_op
 def cluster_dim() -> Triple:
-    """Return the extents of the grid, in clusters."""
+    """Return the grid's size (x, y, z) in clusters."""
     return _read_axes("nclusterid")
 
 
 @public_op
 def block_in_cluster_idx() -> Triple:
-    """Return the block's (x, y, z) in its cluster."""
+    """Return the CTA's index (x, y, z) in its cluster."""
     return _read_axes("cluster_ctaid")
 
 
 @public_op
 def block_in_cluster_dim() -> Triple:
-    """Return the extents of a cluster, in blocks."""
+    """Return the cluster's size (x, y, z) in CTAs."""
     return _read_axes("cluster_nctaid")
 
 
 @public_op
 def block_idx_in_cluster() -> Int32:
-    """Return the block's rank in its cluster."""
+    """Return the CTA's rank, which is its linear index in its cluster."""
     return _read("cluster_ctarank")
 
 
 @public_op
 def cluster_size() -> Int32:
-    """Return the number of blocks in a cluster."""
+    """Return the number of CTAs in a cluster."""
     return _read("cluster_nctarank")
 
 
 @public_op
 def lane_idx() -> Int32:
-    """Return the thread's number in its warp."""
+    """Return the thread's lane in its warp, from 0 to 31."""
     return _read("laneid")
 
 
 @public_op
 def warp_idx() -> Any:
-    """Return the warp's number in its block. Pass it to `make_warp_uniform` to branch on it."""
+    """Return the warp's index in its CTA. Pass it to `make_warp_uniform` to branch on it."""
     (x, y, z), (width, height, _) = thread_idx(), block_dim()
     return (x + width * (y + height * z)) // WARP_SIZE
 
@@ -113,19 +113,19 @@ def warpsize() -> Int32:
 
 @public_op
 def gridid() -> Int32:
-    """Return the low 32 bits of a number that tells this launch from the others."""
+    """Return the low 32 bits of the ID that distinguishes this launch from others."""
     return _read("gridid")
 
 
 @public_op
 def smid() -> Int32:
-    """Return the number of the SM that runs the thread."""
+    """Return the ID of the SM that runs the thread."""
     return _read("smid")
 
 
 @public_op
 def nsmid() -> Int32:
-    """Return a bound on `smid`, which is at least the number of SMs."""
+    """Return the number of SM IDs, which is at least the number of SMs."""
     return _read("nsmid")
 
 

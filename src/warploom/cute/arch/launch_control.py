@@ -17,18 +17,19 @@ _RESPONSE_BYTES = 16
 
 
 def response_at(pointer: Pointer, stage: Any = 0) -> Pointer:
-    """Return the two halves of one of the answers that lie side by side from `pointer` on."""
-    address = Uint32.wrap(shared_address(pointer, "cluster launch control's answer"))
+    """Return a pointer to the two Uint64s of response `stage`, in an array at `pointer`."""
+    address = Uint32.wrap(shared_address(pointer, "cluster launch control's response"))
     first = make_ptr(Uint64, address, AddressSpace.smem, assumed_align=_RESPONSE_BYTES)
     return first + 2 * Int32(stage)  # type: ignore[no-any-return]
 
 
 @public_op
 def issue_clc_query(mbar_ptr: Pointer, clc_response_ptr: Pointer, multicast: bool = True) -> None:
-    """Try to cancel a cluster that has not started. Call it in one thread of the cluster.
+    """Ask cluster launch control to cancel a cluster that has not started, to take its work.
 
-    The answer's 16 bytes complete on the mbarrier: with `multicast`, in every block of the
-    cluster. No further query may follow an answer that gave no cluster.
+    Call it in one thread of the cluster. The response is written to the 16 bytes of shared memory
+    at `clc_response_ptr`, and counted on the mbarrier `mbar_ptr`; with `multicast`, in every CTA of
+    the cluster. No further query may follow one that failed.
     """
     response = response_at(clc_response_ptr).address_of()
     TryCancel(bool(multicast))(response, shared_address(mbar_ptr, "an mbarrier"))
@@ -36,9 +37,10 @@ def issue_clc_query(mbar_ptr: Pointer, clc_response_ptr: Pointer, multicast: boo
 
 @public_op
 def clc_response(result_addr: Pointer) -> tuple[Int32, Int32, Int32, Int32]:
-    """Return the (x, y, z) of the cancelled cluster's first block and 1, or else four zeros.
+    """Decode the response to `issue_clc_query`, as (x, y, z, is_valid).
 
-    A `fence_view_async_shared` must come between this and a query that reuses the memory.
+    The index is that of the cancelled cluster's first CTA. All four are 0 if the query failed. A
+    `fence_view_async_shared` must come between this and a query that reuses the memory.
     """
     halves = [half.ir for half in load_vector(response_at(result_addr), 0, 2)]
     is_valid = Boolean.wrap(IsCancelled()(*halves))

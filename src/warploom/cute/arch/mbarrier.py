@@ -1,7 +1,7 @@
 """Barriers in shared memory that count arrivals and bytes.
 
 Each function acts once for every thread that calls it; put it under `elect_one` to act once for a
-warp. With `peer_cta_rank_in_cluster`, it acts on that block's barrier at the same address.
+warp. With `peer_cta_rank_in_cluster`, it acts on that CTA's barrier at the same address.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ def _local(mbar_ptr: Pointer) -> ir.Value:
 
 
 def _anywhere(mbar_ptr: Pointer, peer: Scalar | None) -> tuple[ir.Value, bool]:
-    """Return the barrier's address, and whether it may be in another block."""
+    """Return the barrier's address, and whether it may be in another CTA."""
     if peer is not None:
         return MapToBlock()(_local(mbar_ptr), to_ir(peer, Int32)), True
     return _local(mbar_ptr), address_of(mbar_ptr)[0] is Space.SHARED_CLUSTER
@@ -48,7 +48,11 @@ def _can_suspend() -> bool:
 
 @public_op
 def mbarrier_init(mbar_ptr: Pointer, cnt: Scalar) -> None:
-    """Make a barrier each of whose phases ends after `cnt` arrivals."""
+    """Initialise the mbarrier at `mbar_ptr`, an Int64 in shared memory, for `cnt` arrivals a phase.
+
+    Call it in one thread. `mbarrier_init_fence` and a CTA or cluster barrier must follow before
+    other threads use it.
+    """
     mbarrier.MbarrierInit()(_local(mbar_ptr), count_operand("an mbarrier's arrival count", cnt, 1))
 
 
@@ -60,7 +64,7 @@ def mbarrier_init_fence() -> None:
 
 @public_op
 def mbarrier_inval(mbar_ptr: Pointer) -> None:
-    """End a barrier's life, so that its memory can hold something else."""
+    """Invalidate an mbarrier, so that its memory can hold something else."""
     mbarrier.MbarrierInvalidate()(_local(mbar_ptr))
 
 
@@ -68,7 +72,11 @@ def mbarrier_inval(mbar_ptr: Pointer) -> None:
 def mbarrier_arrive(
     mbar_ptr: Pointer, peer_cta_rank_in_cluster: Scalar | None = None, arrive_count: Scalar = 1
 ) -> None:
-    """Arrive `arrive_count` times, and release this thread's writes to those who wait."""
+    """Arrive on an mbarrier, and release this thread's writes to the threads that wait on it.
+
+    Every calling thread arrives `arrive_count` times; use `elect_one` to arrive once for a warp.
+    With `peer_cta_rank_in_cluster`, it arrives on that CTA's barrier at the same address.
+    """
     arrive_in_scope("cta", mbar_ptr, peer_cta_rank_in_cluster, arrive_count)
 
 
@@ -86,7 +94,10 @@ def arrive_in_scope(scope: str, mbar_ptr: Pointer, peer: Scalar | None, times: S
 def mbarrier_expect_tx(
     mbar_ptr: Pointer, bytes: Scalar, peer_cta_rank_in_cluster: Scalar | None = None
 ) -> None:
-    """Make the present phase wait for `bytes` more bytes of asynchronous copies."""
+    """Make an mbarrier's current phase also wait for `bytes` more bytes of asynchronous copies.
+
+    Every calling thread adds its bytes. `peer_cta_rank_in_cluster` is as for `mbarrier_arrive`.
+    """
     address, remote = _anywhere(mbar_ptr, peer_cta_rank_in_cluster)
     mbarrier.MbarrierExpect(remote)(address, count_operand("the number of bytes", bytes, 0))
 
@@ -101,7 +112,8 @@ def mbarrier_arrive_and_expect_tx(
 ) -> None:
     """Do `mbarrier_expect_tx` and then `mbarrier_arrive`, in one instruction.
 
-    A `relaxed` arrival releases nothing. `scope` is "cta" or "cluster".
+    Every calling thread does so, so it usually goes under `elect_one`. A `relaxed` arrival releases
+    nothing. `scope` is "cta" or "cluster".
     """
     order = "relaxed" if relaxed else "release"
     arm_in_scope(word_of(scope), mbar_ptr, bytes, peer_cta_rank_in_cluster, order)
@@ -118,7 +130,10 @@ def arm_in_scope(
 
 @public_op
 def mbarrier_wait(mbar_ptr: Pointer, phase: Scalar) -> None:
-    """Wait until the phase of parity `phase` has ended. On a new barrier, that of 1 has."""
+    """Wait until the mbarrier's phase of parity `phase`, 0 or 1, has completed.
+
+    The first phase has parity 0, so on a new barrier a wait for parity 1 returns at once.
+    """
     wait_in_scope("cta", mbar_ptr, phase)
 
 
@@ -130,13 +145,13 @@ def wait_in_scope(scope: str, mbar_ptr: Pointer, phase: Scalar) -> None:
 
 @public_op
 def mbarrier_test_wait(mbar_ptr: Pointer, phase: Scalar) -> Boolean:
-    """Return at once whether the phase of parity `phase` has ended."""
+    """Return, without waiting, whether the mbarrier's phase of parity `phase` has completed."""
     return try_wait_in_scope("cta", mbar_ptr, phase, may_wait=False)
 
 
 @public_op
 def mbarrier_try_wait(mbar_ptr: Pointer, phase: Scalar) -> Boolean:
-    """As `mbarrier_test_wait`, but the thread may first wait for a short while."""
+    """Return whether the phase of parity `phase` has completed, after waiting briefly for it."""
     return try_wait_in_scope("cta", mbar_ptr, phase)
 
 
@@ -156,11 +171,17 @@ def mbarrier_conditional_try_wait(cond: Scalar, mbar_ptr: Pointer, phase: Scalar
 
 @public_op
 def cp_async_mbarrier_arrive(mbar_ptr: Pointer) -> None:
-    """Hold the present phase open until the `cp.async` copies of this thread so far are done."""
+    """Make the mbarrier's current phase also wait for this thread's `cp.async` copies so far.
+
+    It is not one of the arrivals that the barrier was initialised for.
+    """
     CopyAsyncArrive(increments=True)(_local(mbar_ptr))
 
 
 @public_op
 def cp_async_mbarrier_arrive_noinc(mbar_ptr: Pointer) -> None:
-    """Arrive once the `cp.async` copies that this thread has started are done."""
+    """Arrive on an mbarrier once this thread's `cp.async` copies so far are complete.
+
+    It is one of the arrivals that the barrier was initialised for.
+    """
     CopyAsyncArrive(increments=False)(_local(mbar_ptr))

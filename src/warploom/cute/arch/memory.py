@@ -1,9 +1,4 @@
-"""Single loads, stores and atomic operations through a pointer.
-
-`sem` is a memory order ("relaxed", "acquire", "release" or "acq_rel"), and `scope` says which
-threads it holds for ("cta", "cluster", "gpu" or "sys"). A typed value decides the type of the
-access; a Python number takes the pointer's. An atomic function returns what memory held before.
-"""
+"""Single loads, stores and atomic operations through a pointer."""
 
 from __future__ import annotations
 
@@ -89,10 +84,15 @@ def load(
     ss: Any = None,
     level_prefetch_size: Any = None,
 ) -> Any:
-    """Return the `dtype` at an address: a number, or a vector if that is a vector's type.
+    """Load a value of `dtype` from `ptr` by one instruction. A vector type gives a `TensorSSA`.
 
-    `cop` is a cache operator such as "cg", `level1_eviction_priority` such as "evict_first",
-    `level_prefetch_size` such as "size_128b", and `ss` the shared space, "cta" or "cluster".
+    - `sem` is the memory order: "relaxed", "acquire" or "volatile". By default the load is weak, or
+      relaxed if it has a scope.
+    - `scope` is "cta", "cluster", "gpu" or "sys". For an ordered load it is "gpu" by default.
+    - `level1_eviction_priority` is an L1 eviction priority, such as "evict_first".
+    - `cop` is a cache operator, such as "cg".
+    - `ss` is the shared space, "cta" or "cluster".
+    - `level_prefetch_size` is an L2 prefetch size, such as "size_128b".
     """
     modifiers = _modifiers(sem, scope, level1_eviction_priority, cop)
     if level_prefetch_size is not None:
@@ -118,9 +118,10 @@ def store(
     sem: Any = None,
     scope: Any = None,
 ) -> None:
-    """Write a number, or a `TensorSSA` or sequence of up to 16 bytes, by one instruction.
+    """Store a number, or a `TensorSSA` or sequence of up to 16 bytes, by one instruction.
 
-    The keywords are as for `load`.
+    A typed value decides the type of the access, and a Python number takes the pointer's. The
+    keywords are as for `load`, with "release" in place of "acquire".
     """
     given = val.elements if isinstance(val, TensorSSA) else val
     values = [_typed(ptr, each) for each in (given if isinstance(given, Sequence) else [given])]
@@ -132,7 +133,7 @@ def store(
 
 @public_op
 def prefetch(addr: Pointer, *, cache_level: Any = "L2", tensormap: bool = False) -> None:
-    """Hint that an address, or the tensor map there, will soon be read from "L1" or "L2"."""
+    """Prefetch an address into the cache "L1" or "L2", or with `tensormap` the tensor map there."""
     space, address = address_of(addr)
     if tensormap:
         PrefetchTensorMap()(address if address.type is U64 else ToGeneric(space)(address))
@@ -177,7 +178,16 @@ def _default_scope(space: Space) -> str:
 
 @public_op
 def atomic_add(ptr: Pointer, val: Any, *, sem: Any = None, scope: Any = None) -> Any:
-    """Add an integer of 32 or 64 bits, a float of 16 or more, or a vector as for `red`."""
+    """Atomically add `val` to the value at `ptr`, and return the old value.
+
+    `val` is an integer of 32 or 64 bits, a float of 16 bits or more, or a `TensorSSA` of up to 16
+    bytes of floats. A typed value decides the type of the access, and a Python number takes the
+    pointer's.
+
+    - `sem` is the memory order: "relaxed" (the default), "acquire", "release" or "acq_rel".
+    - `scope` is "cta", "cluster", "gpu" or "sys". By default it is "cta" for the CTA's shared
+      memory, "cluster" for another CTA's, and otherwise "gpu".
+    """
     if isinstance(val, TensorSSA):
         return TensorSSA(_update_each(Atomic, "add", ptr, val.elements, sem, scope), val.shape)
     return update(Atomic, "add", ptr, [val], sem, scope)
@@ -185,25 +195,28 @@ def atomic_add(ptr: Pointer, val: Any, *, sem: Any = None, scope: Any = None) ->
 
 @public_op
 def atomic_and(ptr: Pointer, val: Scalar, *, sem: Any = None, scope: Any = None) -> Any:
-    """Clear in memory the bits that `val` lacks."""
+    """Atomically AND `val` into memory, and return the old value; see `atomic_add`."""
     return update(Atomic, "and", ptr, [val], sem, scope)
 
 
 @public_op
 def atomic_or(ptr: Pointer, val: Scalar, *, sem: Any = None, scope: Any = None) -> Any:
-    """Set in memory the bits of `val`."""
+    """Atomically OR `val` into memory, and return the old value; see `atomic_add`."""
     return update(Atomic, "or", ptr, [val], sem, scope)
 
 
 @public_op
 def atomic_xor(ptr: Pointer, val: Scalar, *, sem: Any = None, scope: Any = None) -> Any:
-    """Invert in memory the bits of `val`."""
+    """Atomically XOR `val` into memory, and return the old value; see `atomic_add`."""
     return update(Atomic, "xor", ptr, [val], sem, scope)
 
 
 @public_op
 def atomic_max(ptr: Pointer, val: Scalar, *, sem: Any = None, scope: Any = None) -> Any:
-    """Raise an integer in memory to `val`. For a Float32, this is `atomic_fmax`."""
+    """Atomically store the maximum of `val` and the value at `ptr`, and return the old value.
+
+    It takes an integer, or a Float32 as `atomic_fmax` does. The keywords are as for `atomic_add`.
+    """
     if isinstance(_typed(ptr, val), Float32):
         return atomic_fmax(ptr, val, sem=sem, scope=scope)
     return update(Atomic, "max", ptr, [val], sem, scope)
@@ -211,7 +224,10 @@ def atomic_max(ptr: Pointer, val: Scalar, *, sem: Any = None, scope: Any = None)
 
 @public_op
 def atomic_min(ptr: Pointer, val: Scalar, *, sem: Any = None, scope: Any = None) -> Any:
-    """Lower an integer in memory to `val`. For a Float32, this is `atomic_fmin`."""
+    """Atomically store the minimum of `val` and the value at `ptr`, and return the old value.
+
+    It takes an integer, or a Float32 as `atomic_fmin` does. The keywords are as for `atomic_add`.
+    """
     if isinstance(_typed(ptr, val), Float32):
         return atomic_fmin(ptr, val, sem=sem, scope=scope)
     return update(Atomic, "min", ptr, [val], sem, scope)
@@ -219,7 +235,7 @@ def atomic_min(ptr: Pointer, val: Scalar, *, sem: Any = None, scope: Any = None)
 
 @public_op
 def atomic_exch(ptr: Pointer, val: Scalar, *, sem: Any = None, scope: Any = None) -> Any:
-    """Replace what is in memory with `val`."""
+    """Atomically store `val`, and return the old value; see `atomic_add`."""
     return update(Atomic, "exch", ptr, [val], sem, scope)
 
 
@@ -227,7 +243,10 @@ def atomic_exch(ptr: Pointer, val: Scalar, *, sem: Any = None, scope: Any = None
 def atomic_cas(
     ptr: Pointer, cmp: Scalar, val: Scalar, *, sem: Any = None, scope: Any = None
 ) -> Any:
-    """Replace what is in memory with `val` if it has the bits of `cmp`."""
+    """Atomically store `val` if memory holds the bits of `cmp`, and return the old value.
+
+    The keywords are as for `atomic_add`.
+    """
     return update(Atomic, "cas", ptr, [cmp, val], sem, scope)
 
 
@@ -248,9 +267,10 @@ def _float_extremum(
 def atomic_fmax(
     ptr: Pointer, val: Scalar, *, sign_bit: bool | None = None, sem: Any = None, scope: Any = None
 ) -> Any:
-    """Raise a Float32 in memory to `val`. A NaN lies beyond the infinity of its sign.
+    """Atomically store the maximum of `val` and the Float32 at `ptr`, and return the old value.
 
-    `sign_bit`, if given, promises whether `val` is negative, which saves a branch.
+    A NaN compares as beyond the infinity of its sign. `sign_bit`, if given, promises whether `val`
+    is negative, which saves a branch. The other keywords are as for `atomic_add`.
     """
     return _float_extremum(True, ptr, val, sign_bit, sem, scope)
 
@@ -259,13 +279,13 @@ def atomic_fmax(
 def atomic_fmin(
     ptr: Pointer, val: Scalar, *, sign_bit: bool | None = None, sem: Any = None, scope: Any = None
 ) -> Any:
-    """Lower a Float32 in memory to `val`; see `atomic_fmax`."""
+    """Atomically store the Float32 minimum, and return the old value; see `atomic_fmax`."""
     return _float_extremum(False, ptr, val, sign_bit, sem, scope)
 
 
 @public_op
 def atomic_max_float32(ptr: Pointer, value: Scalar, *, positive_only: bool = True) -> Any:
-    """`atomic_fmax`, by default with the promise that `value` is not negative."""
+    """Do `atomic_fmax`. `positive_only` promises that `value` is not negative."""
     return atomic_fmax(ptr, value, sign_bit=False if positive_only else None)
 
 
@@ -273,11 +293,14 @@ def atomic_max_float32(ptr: Pointer, value: Scalar, *, positive_only: bool = Tru
 def red(
     ptr: Pointer, val: Any, *, op: Any, dtype: Any = None, sem: Any = None, scope: Any = None
 ) -> None:
-    """Combine `val` with memory by "add", "min", "max", "inc", "dec", "and", "or" or "xor".
+    """Atomically combine `val` with the value at `ptr`, and return nothing (PTX's `red`).
 
-    `val` is a number, or a vector of up to 16 bytes of floats to add. `dtype` is a numeric type,
-    or PTX's name for one, such as "u32". With "f16x2" or "bf16x2" a pair may come as one word.
-    The operations "umin" and "umax" compare without signs.
+    - `val` is a number, or a `TensorSSA` of up to 16 bytes of floats to add.
+    - `op` is "add", "min", "max", "inc", "dec", "and", "or" or "xor"; or "umin" or "umax" to
+      compare as unsigned.
+    - `dtype` is a numeric type, or PTX's name for one, such as "u32". With "f16x2" or "bf16x2" a
+      pair may come as one word.
+    - `sem` and `scope` are as for `atomic_add`, but the order is only "relaxed" or "release".
     """
     given = val if isinstance(val, TensorSSA) else [val]
     values = [number for value in given for number in _typed_as(ptr, value, dtype)]

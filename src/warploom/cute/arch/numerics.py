@@ -48,7 +48,7 @@ def _extremum(greater: bool, a: Scalar, b: Scalar, abs: bool, nan: bool, ftz: bo
 
 @public_op
 def fmax(a: Scalar, b: Scalar, *, abs: bool = False, nan: bool = False, ftz: bool = False) -> Any:
-    """Return the greater Float32. A NaN wins only if `nan`.
+    """Return the maximum of two Float32s. A NaN is ignored unless `nan`; `ftz` flushes subnormals.
 
     With `abs` it is PTX's `.xorsign.abs`: the greater magnitude, with the sign of `a * b`.
     """
@@ -57,7 +57,7 @@ def fmax(a: Scalar, b: Scalar, *, abs: bool = False, nan: bool = False, ftz: boo
 
 @public_op
 def fmin(a: Scalar, b: Scalar, *, abs: bool = False, nan: bool = False, ftz: bool = False) -> Any:
-    """Return the lesser Float32; see `fmax`."""
+    """Return the minimum of two Float32s; see `fmax`."""
     return _extremum(False, a, b, abs, nan, ftz)
 
 
@@ -92,7 +92,10 @@ def _packed(operation: str, pairs: list[Pair], rnd: Any, ftz: bool | None) -> Pa
 
 @public_op
 def add_packed_f32x2(src_a: Pair, src_b: Pair, *, rnd: Any = None, ftz: bool | None = None) -> Pair:
-    """Add two pairs of Float32s. `rnd` is "rn", "rz", "rm" or "rp"; `ftz` flushes subnormals."""
+    """Add two pairs of Float32s: one instruction from sm_100 on, and two before.
+
+    `rnd` is the rounding mode, "rn" (the default), "rz", "rm" or "rp". `ftz` flushes subnormals.
+    """
     return _packed("add", [src_a, src_b], rnd, ftz)
 
 
@@ -133,7 +136,7 @@ def _word(value: Scalar) -> Any:
 
 @public_op
 def popc(value: Scalar) -> Any:
-    """Return how many bits of an integer are set, as a number of its own type if that fits."""
+    """Return the number of set bits of an integer, in the integer's type."""
     number = as_numeric(value)
     if number.width in (8, 16) and type(number).is_integer:
         widened = convert(bitcast(number.ir, integer_type(number.width)), Uint32.ir_type)
@@ -143,7 +146,7 @@ def popc(value: Scalar) -> Any:
 
 @public_op
 def clz(value: Scalar) -> Any:
-    """Return how many of the highest bits of an integer of 32 or 64 bits are clear."""
+    """Return the number of leading zero bits of an integer of 32 or 64 bits."""
     number = _word(value)
     return type(number)(bits.LeadingZeros(number.ir.type)(number.ir))
 
@@ -174,7 +177,7 @@ def brev(value: Scalar) -> Any:
 
 @public_op
 def bfe(value: Scalar, start: Scalar, length: Scalar) -> Any:
-    """Return `length` bits of an integer from bit `start` on, extended as its type's sign says."""
+    """Extract `length` bits of an integer from bit `start` on, sign-extended if it is signed."""
     number = _word(value)
     extract = bits.ExtractField(number.ir.type)
     return number.wrap(extract(number.ir, to_ir(start, Uint32), to_ir(length, Uint32)))
@@ -196,22 +199,30 @@ def _of_words(instruction: bits.OfThreeWords, *operands: Scalar) -> Int32:
 
 @public_op
 def prmt(src: Scalar, src_reg_shifted: Scalar, prmt_indices: Scalar, *, mode: Any = None) -> Int32:
-    """Return four of the eight bytes of two words, each picked by a nibble of `prmt_indices`."""
+    """Return a word of four bytes that are picked from `src` and `src_reg_shifted` (PTX's `prmt`).
+
+    Each of the four low nibbles of `prmt_indices` picks a byte: 0 to 3 of `src`, or 4 to 7 of the
+    other word. `mode` is one of PTX's other modes, such as "f4e".
+    """
     return _of_words(bits.PermuteBytes(mode and word_of(mode)), src, src_reg_shifted, prmt_indices)
 
 
 @public_op
 def lop3(a: Scalar, b: Scalar, c: Scalar, lut: int) -> Int32:
-    """Apply to three words the bitwise function that makes `lut` of 0xF0, 0xCC and 0xAA."""
+    """Return the bitwise function of three words whose truth table is `lut` (PTX's `lop3`).
+
+    To find `lut`, apply the function to 0xF0, 0xCC and 0xAA.
+    """
     return _of_words(bits.LookUpBits(int(lut)), a, b, c)
 
 
 @public_op
 def shf(a: Scalar, b: Scalar, shift: Scalar, kind: str = "l") -> Int32:
-    """Shift the low word `a` and the high word `b` as one, and keep the word shifted towards.
+    """Funnel-shift the 64 bits whose low word is `a` and whose high word is `b` (PTX's `shf`).
 
-    `kind` is "clamp_left", "clamp_right", "wrap_left" or "wrap_right"; or for the last two, "l"
-    and "r".
+    A left shift returns the high word, and a right shift the low one. `kind` is "clamp_left" or
+    "clamp_right", which limit the shift to 32; or "wrap_left" ("l") or "wrap_right" ("r"), which
+    take it modulo 32.
     """
     limit, _, direction = {"l": "wrap_left", "r": "wrap_right"}.get(kind, kind).partition("_")
     if limit not in ("clamp", "wrap") or direction not in ("left", "right"):
@@ -265,13 +276,13 @@ def _saturated(number: Any) -> Int32:
 
 @public_op
 def add_sat_int(a: Scalar, b: Scalar) -> Int32:
-    """Return the Int32 that is nearest to the sum of two."""
+    """Return `a + b` for Int32s, saturated to the range of Int32."""
     return _saturated(Int64(Int32(a)) + Int32(b))
 
 
 @public_op
 def sub_sat_int(a: Scalar, b: Scalar) -> Int32:
-    """Return the Int32 that is nearest to the difference of two."""
+    """Return `a - b` for Int32s, saturated to the range of Int32."""
     return _saturated(Int64(Int32(a)) - Int32(b))
 
 

@@ -1,4 +1,4 @@
-"""Handing out a block's shared memory, and finding that of the other blocks of its cluster."""
+"""Allocating a CTA's shared memory, and finding that of the other CTAs of its cluster."""
 
 from __future__ import annotations
 
@@ -20,7 +20,10 @@ from .operands import shared_address
 def alloc_smem(
     element_type: type[Numeric], size_in_elems: int, alignment: int | None = None
 ) -> Pointer:
-    """Return a pointer to new shared memory, aligned to `alignment` bytes or to an element."""
+    """Allocate `size_in_elems` elements of shared memory, and return a pointer to them.
+
+    `alignment` is in bytes, and is at least the element's size.
+    """
     return allocate_shared(element_type, bytes_for(element_type, size_in_elems), alignment or 1)
 
 
@@ -35,31 +38,34 @@ def get_dyn_smem(element_type: type[Numeric], alignment: int | None = None) -> P
 
 @public_op
 def get_dyn_smem_size() -> int:
-    """Return how many bytes of shared memory the kernel has allocated so far."""
+    """Return how many bytes of shared memory the kernel has allocated so far, as a Python int.
+
+    `dynamic_smem_size` gives the size that the kernel was launched with.
+    """
     return current_kernel().shared_bytes
 
 
 @public_op
 def dynamic_smem_size() -> Int32:
-    """Return how many bytes of shared memory the block was launched with."""
+    """Return how many bytes of shared memory the CTA was launched with."""
     return Int32.wrap(SpecialRegister("dynamic_smem_size")())
 
 
 @public_op
 def total_smem_size() -> Int32:
-    """Return the bytes of shared memory that the block has, in whole units of allocation."""
+    """Return the bytes of shared memory that the CTA has, in whole units of allocation."""
     return Int32.wrap(SpecialRegister("total_smem_size")())
 
 
 @public_op
 def aggr_smem_size() -> Int32:
-    """Return `dynamic_smem_size` together with what the system reserves for the block."""
+    """Return `dynamic_smem_size` together with what the system reserves for the CTA."""
     return Int32.wrap(SpecialRegister("aggr_smem_size")())
 
 
 @public_op
 def mapa(ptr: Pointer, cta_rank: Scalar) -> Pointer:
-    """Return a pointer to the same place in the shared memory of the cluster's block `cta_rank`."""
+    """Return a pointer to the same address in the shared memory of the cluster's CTA `cta_rank`."""
     unswizzled = Pointer(ptr.dtype, ptr.memspace, ptr.address) if isinstance(ptr, Pointer) else ptr
     address = MapToBlock()(shared_address(unswizzled, "mapa's address"), to_ir(cta_rank, Int32))
     mapped = Pointer(ptr.dtype, AddressSpace.dsmem, Uint32.wrap(address), ptr.swizzle)
@@ -73,9 +79,10 @@ map_dsmem_ptr = mapa
 def store_async_dsmem(
     smem_ptr: Pointer, value: Any, mbar_ptr: Pointer, peer_cta_rank: Scalar
 ) -> None:
-    """Store a word, or a tuple of 2 or 4, in a block of the cluster, and count the bytes there.
+    """Store a word, or a tuple of 2 or 4, to the shared memory of CTA `peer_cta_rank` (`st.async`).
 
-    Both pointers are to this block's shared memory, and stand for the same places in that block's.
+    The bytes are counted on the mbarrier `mbar_ptr` there. Both pointers are to this CTA's shared
+    memory, and stand for the same addresses in that CTA's.
     """
     values = value if isinstance(value, tuple | list) else [value]
     words = [x.bitcast(Uint32) if isinstance(x, Float32) else Uint32(x) for x in values]

@@ -77,7 +77,11 @@ def shuffle_sync_op(
 def shuffle_sync(
     value: Any, offset: Scalar, mask: Scalar = FULL_MASK, mask_and_clamp: Scalar = _LAST_LANE
 ) -> Any:
-    """Return the `value` of lane `offset`."""
+    """Return the `value` of lane `offset`, as `__shfl_sync` does.
+
+    `value` is a number of any type or a `TensorSSA`. `mask` names the lanes that take part, and all
+    of those that have not exited must make the call. For `mask_and_clamp`, see `shuffle_sync_op`.
+    """
     return shuffle_sync_op(value, offset, mask, mask_and_clamp, "idx")
 
 
@@ -85,7 +89,10 @@ def shuffle_sync(
 def shuffle_sync_up(
     value: Any, offset: Scalar, mask: Scalar = FULL_MASK, mask_and_clamp: Scalar = 0
 ) -> Any:
-    """Return the `value` of the lane `offset` below this one, if there is one."""
+    """Return the `value` of the lane `offset` below this one, or else this lane's own.
+
+    The arguments are as for `shuffle_sync`.
+    """
     return shuffle_sync_op(value, offset, mask, mask_and_clamp, "up")
 
 
@@ -93,7 +100,10 @@ def shuffle_sync_up(
 def shuffle_sync_down(
     value: Any, offset: Scalar, mask: Scalar = FULL_MASK, mask_and_clamp: Scalar = _LAST_LANE
 ) -> Any:
-    """Return the `value` of the lane `offset` above this one, if there is one."""
+    """Return the `value` of the lane `offset` above this one, or else this lane's own.
+
+    The arguments are as for `shuffle_sync`.
+    """
     return shuffle_sync_op(value, offset, mask, mask_and_clamp, "down")
 
 
@@ -101,7 +111,7 @@ def shuffle_sync_down(
 def shuffle_sync_bfly(
     value: Any, offset: Scalar, mask: Scalar = FULL_MASK, mask_and_clamp: Scalar = _LAST_LANE
 ) -> Any:
-    """Return the `value` of the lane whose number is this one's XOR `offset`."""
+    """Return the `value` of the lane `lane_idx() ^ offset`; see `shuffle_sync`."""
     return shuffle_sync_op(value, offset, mask, mask_and_clamp, "bfly")
 
 
@@ -111,25 +121,25 @@ def _vote(mode: str, pred: Scalar, mask: Scalar) -> Any:
 
 @public_op
 def vote_ballot_sync(pred: Scalar, mask: Scalar = FULL_MASK) -> Int32:
-    """Return the mask of the lanes in which `pred` is true."""
+    """Return a bit mask of the lanes of `mask` in which `pred` is true."""
     return Int32(_vote("ballot", pred, mask))
 
 
 @public_op
 def vote_any_sync(pred: Scalar, mask: Scalar = FULL_MASK) -> Boolean:
-    """Return whether `pred` is true in any lane."""
+    """Return whether `pred` is true in any lane of `mask`."""
     return Boolean(_vote("any", pred, mask))
 
 
 @public_op
 def vote_all_sync(pred: Scalar, mask: Scalar = FULL_MASK) -> Boolean:
-    """Return whether `pred` is true in every lane."""
+    """Return whether `pred` is true in every lane of `mask`."""
     return Boolean(_vote("all", pred, mask))
 
 
 @public_op
 def vote_uni_sync(pred: Scalar, mask: Scalar = FULL_MASK) -> Boolean:
-    """Return whether `pred` is the same in every lane."""
+    """Return whether `pred` is the same in every lane of `mask`."""
     return Boolean(_vote("uni", pred, mask))
 
 
@@ -141,10 +151,10 @@ def activemask() -> Uint32:
 
 @public_op
 def match_sync(mask: Scalar, value: Scalar, kind: Any = "any") -> Uint32:
-    """Compare the bits of `value` between the lanes.
+    """Compare the bits of `value` between the lanes of `mask`.
 
-    "any" gives the mask of the lanes that agree with this one; "all" gives the mask of all the
-    lanes if they agree, and 0 if not.
+    The `kind` "any" gives the mask of the lanes that agree with this one. "all" gives `mask` if
+    they all agree, and 0 if not.
     """
     bits = _bits(as_numeric(value).ir)
     match = Match(word_of(kind), bits.type)
@@ -154,7 +164,10 @@ def match_sync(mask: Scalar, value: Scalar, kind: Any = "any") -> Uint32:
 
 @public_op
 def warp_reduction(val: Any, op: Callable[[Any, Any], Any], *, threads_in_group: int = 32) -> Any:
-    """Combine `val` by `op` in each group of neighbouring lanes, all of which get the result."""
+    """Reduce `val` by the function `op` over each group of `threads_in_group` adjacent lanes.
+
+    The whole warp makes the call, and every lane gets its group's result.
+    """
     size = operator.index(threads_in_group)
     if size not in (1, 2, 4, 8, 16, 32):
         raise ValueError(f"threads_in_group must be a power of two up to 32, not {size}")
@@ -165,13 +178,13 @@ def warp_reduction(val: Any, op: Callable[[Any, Any], Any], *, threads_in_group:
 
 @public_op
 def warp_reduction_sum(val: Any, *, threads_in_group: int = 32) -> Any:
-    """Return the sum of `val` over each group of neighbouring lanes."""
+    """Return the sum of `val` over each group of adjacent lanes; see `warp_reduction`."""
     return warp_reduction(val, operator.add, threads_in_group=threads_in_group)
 
 
 @public_op
 def warp_reduction_max(val: Any, *, threads_in_group: int = 32) -> Any:
-    """Return the greatest `val` in each group of neighbouring lanes, passing over NaNs."""
+    """Return the maximum of `val` over each group of lanes, ignoring NaNs; see `warp_reduction`."""
     return warp_reduction(val, math.max, threads_in_group=threads_in_group)
 
 
@@ -184,7 +197,7 @@ def warp_redux_sync(
     abs: bool | None = None,
     nan: bool | None = None,
 ) -> Any:
-    """Combine a 32-bit `value` over the lanes in the mask `mask_and_clamp`, by one instruction.
+    """Reduce a 32-bit `value` over the lanes in the mask `mask_and_clamp` (`redux.sync`).
 
     `kind` is "add", "min", "max", "umin", "umax", "and", "or" or "xor" for integers, and "fmin" or
     "fmax" for floats. Floats are taken without their signs if `abs`, and a NaN wins if `nan`.

@@ -53,7 +53,10 @@ def _located(argument: Any) -> Any:
 
 
 def kernel(function: Any = None, /, *, preprocess: bool = True) -> Any:
-    """As `cute.kernel`. In it, `copy` leaves out what lies outside a tensor that is a parameter."""
+    """Decorate a kernel as `cute.kernel` does, with bounds checks for `experimental.copy`.
+
+    In it, that copy skips the elements that lie outside a tensor parameter.
+    """
     if function is None:
         return lambda function: _Kernel(function, preprocess)
     return _Kernel(function, preprocess)

@@ -124,7 +124,7 @@ def load_module(file_path: str | os.PathLike[str], enable_tvm_ffi: bool = False)
 
     It needs no compiler, traces nothing, and runs none of the file's host code. A file that is
     damaged, of a later version or for another target raises a ValueError that names it.
-    `enable_tvm_ffi` changes nothing.
+    `enable_tvm_ffi` is ignored.
     """
     return Module(Path(file_path))
 

@@ -99,7 +99,7 @@ class CacheField(FieldEnum):
 
 
 class MmaUniversalTrait(SynchronousMmaTrait):
-    """One thread's fused multiply-add."""
+    """The trait of `MmaUniversalOp`: one thread's fused multiply-add."""
 
     def instruction(self) -> tuple[ir.Operation, ir.Type, ir.Type]:
         type = self.dtypes["C"].ir_type
@@ -108,7 +108,10 @@ class MmaUniversalTrait(SynchronousMmaTrait):
 
 @dataclass(frozen=True)
 class MmaUniversalOp(MmaOp):
-    """A fused multiply-add of one element, in which A, B and C have the same type."""
+    """An MMA of shape 1 x 1 x 1, which is one thread's fused multiply-add.
+
+    A, B and C all have the type `abacc_dtype`: Float16, BFloat16, Float32 or Float64.
+    """
 
     abacc_dtype: type[Numeric]
 
@@ -226,7 +229,7 @@ class LoadStoreTrait(CopyTrait):
 
 
 class CopyUniversalTrait(LoadStoreTrait):
-    """A copy between any two memories. A modifier goes to whichever access can have it."""
+    """The trait of `CopyUniversalOp`. A modifier goes to whichever access can have it."""
 
     spaces = ((*REGISTERS, *GLOBAL, *_ANY_SHARED),) * 2
 
@@ -239,27 +242,27 @@ class CopyUniversalTrait(LoadStoreTrait):
 
 
 class CopyG2RTrait(LoadStoreTrait):
-    """`ld.global`. Its one field is `cache_policy`."""
+    """The trait of `CopyG2ROp`. Its one field is `cache_policy`."""
 
     spaces = (GLOBAL, REGISTERS)
     fields = CacheField
 
 
 class CopyR2GTrait(LoadStoreTrait):
-    """`st.global`. Its one field is `cache_policy`."""
+    """The trait of `CopyR2GOp`. Its one field is `cache_policy`."""
 
     spaces = (REGISTERS, GLOBAL)
     fields = CacheField
 
 
 class CopyS2RTrait(LoadStoreTrait):
-    """`ld.shared`."""
+    """The trait of `CopyS2ROp`."""
 
     spaces = (_ANY_SHARED, REGISTERS)
 
 
 class CopyR2STrait(LoadStoreTrait):
-    """`st.shared`."""
+    """The trait of `CopyR2SOp`."""
 
     spaces = (REGISTERS, _ANY_SHARED)
 
@@ -290,10 +293,15 @@ class LoadStoreOp(CopyOp):
 
 
 class CopyUniversalOp(LoadStoreOp):
-    """The assignment `dst = src`, between any memories.
+    """A copy by plain loads and stores, between any of registers, shared and global memory.
 
-    `make_copy_atom` takes `num_bits_per_copy`, `memory_order` and `memory_scope`, and for global
-    memory `l1c_evict_priority` and `invariant`, a promise that the source doesn't change.
+    `make_copy_atom` takes these keywords for it:
+
+    - `num_bits_per_copy` is the width of each access. Without it the atom has one element, and
+      `cute.copy` makes the widest accesses that it can.
+    - `memory_order` and `memory_scope` are a `MemoryOrder` and a `MemoryScope`.
+    - `l1c_evict_priority` is a `CacheEvictionPriority`, for global memory.
+    - `invariant` promises that a source in global memory doesn't change.
     """
 
     _trait = CopyUniversalTrait
@@ -301,10 +309,10 @@ class CopyUniversalOp(LoadStoreOp):
 
 
 class CopyG2ROp(LoadStoreOp):
-    """A load from global memory to registers.
+    """A load from global memory to registers (`ld.global`).
 
-    `make_copy_atom` takes `num_bits_per_copy`, `memory_order`, `memory_scope`, `l2_prefetch_size`,
-    `l1c_evict_priority`, `load_cache_mode` and `invariant`. `copy` takes `cache_policy`.
+    `make_copy_atom` takes the keywords of `CopyUniversalOp`, and also `l2_prefetch_size` and
+    `load_cache_mode`. `cute.copy` takes `cache_policy`, a 64-bit L2 cache policy.
     """
 
     _trait = CopyG2RTrait
@@ -318,10 +326,10 @@ class CopyG2ROp(LoadStoreOp):
 
 
 class CopyR2GOp(LoadStoreOp):
-    """A store from registers to global memory.
+    """A store from registers to global memory (`st.global`).
 
-    `make_copy_atom` takes `num_bits_per_copy`, `memory_order`, `memory_scope`,
-    `l1c_evict_priority` and `store_cache_mode`. `copy` takes `cache_policy`.
+    `make_copy_atom` takes the keywords of `CopyUniversalOp` except `invariant`, and also
+    `store_cache_mode`. `cute.copy` takes `cache_policy`, a 64-bit L2 cache policy.
     """
 
     _trait = CopyR2GTrait
@@ -329,9 +337,10 @@ class CopyR2GOp(LoadStoreOp):
 
 
 class CopyS2ROp(LoadStoreOp):
-    """A load from shared memory to registers.
+    """A load from shared memory to registers (`ld.shared`).
 
-    `make_copy_atom` takes `num_bits_per_copy`, `memory_order`, `memory_scope` and `shared_space`.
+    `make_copy_atom` takes `num_bits_per_copy`, `memory_order` and `memory_scope`, as for
+    `CopyUniversalOp`, and `shared_space`.
     """
 
     _trait = CopyS2RTrait
@@ -339,7 +348,7 @@ class CopyS2ROp(LoadStoreOp):
 
 
 class CopyR2SOp(LoadStoreOp):
-    """A store from registers to shared memory. Its keywords are those of `CopyS2ROp`."""
+    """A store from registers to shared memory (`st.shared`), with the keywords of `CopyS2ROp`."""
 
     _trait = CopyR2STrait
     _keywords = _ORDERING

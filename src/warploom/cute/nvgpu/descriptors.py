@@ -21,7 +21,7 @@ from .swizzles import swizzle_mode, widest_atom, with_swizzled_pointer
 
 _UNIT_BYTES = 16  # Addresses and strides are counted in these.
 _FIELD_LIMIT = 1 << 14
-_ADDRESS_MASK = _FIELD_LIMIT * _UNIT_BYTES - 1  # Above it is the block's rank in its cluster.
+_ADDRESS_MASK = _FIELD_LIMIT * _UNIT_BYTES - 1  # Above it is the CTA's rank in its cluster.
 _SWIZZLE_CODES = {
     SwizzleMode.NONE: 0,
     SwizzleMode.BYTES_128_ATOM_32: 1,
@@ -97,7 +97,7 @@ def make_descriptors(partition: Tensor, matrix: Matrix) -> Tensor:
         atom = widest_atom(matrix.major, mode.span, is_operand_of=matrix.dtype)
         raise ValueError(
             f"no descriptor expresses {tensor} as a {matrix} operand; check the major mode, and "
-            f"make the layout by tile_to_shape from make_smem_layout_atom({atom}) or its kin"
+            f"make the layout by tile_to_shape from make_smem_layout_atom({atom}) or the like"
         )
 
     def in_units(extent: Any, stride: Any) -> Any:

@@ -1,4 +1,4 @@
-"""What the MMA instructions share: where a thread's values lie, and the synchronous product."""
+"""What the MMA instructions share: the layouts of fragments, and issuing synchronous MMAs."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ class SynchronousMmaTrait(MmaTrait):
     """An MMA that takes values and gives values. The tensors may be in any memory."""
 
     def instruction(self) -> tuple[ir.Operation, ir.Type, ir.Type]:
-        """Return the instruction on A, B and C, and the types of its input and sum registers."""
+        """Return the instruction, and the register types of its inputs and its accumulator."""
         raise NotImplementedError
 
     def multiply(self, d: Tensor, a: Tensor, b: Tensor, c: Tensor) -> None:

@@ -32,7 +32,7 @@ def _tile_of(
 
 
 def _multicast_ctas(op: TmaLoadOp, cluster_shape_vmnk: Any, mode: int) -> int:
-    """Return how many blocks of the cluster need the same tile."""
+    """Return how many CTAs of the cluster need the same tile."""
     if not isinstance(op, TmaLoadOp):
         raise TypeError(f"an MMA's operand is loaded by a G2S operation, not by {op!r}")
     if not op._is_multicast:
@@ -55,11 +55,17 @@ def make_tiled_tma_atom_A(
     *,
     internal_type: type[Numeric] | None = None,
 ) -> TmaInfo:
-    """Return the atom that loads tiles of A (M, K, ...), and its tensor of coordinates.
+    """Return the TMA atom that loads tiles of an MMA's operand A, and its coordinate tensor.
 
-    `smem_layout` is (M, K) or, partitioned for `tiled_mma`, (V, M, K); it may have a last mode
-    of stages. A multicast is shared by the cluster's blocks along N. Each block of a two-block MMA
-    loads its own half of the rows.
+    Call it in host code. The result is a `TmaInfo`, as from `cpasync.make_tiled_tma_atom`.
+
+    - `op` is a `CopyBulkTensorTileG2SOp` or a `CopyBulkTensorTileG2SMulticastOp`.
+    - `gmem_tensor` is A, with the modes (M, K, ...).
+    - `smem_layout` is (M, K), or (V, M, K) as partitioned for `tiled_mma`. It may have a last mode
+      of stages.
+    - `mma_tiler_mnk` is the tile. Each CTA of a 2-CTA MMA loads its own half of the rows.
+    - `cluster_shape_vmnk` is needed for a multicast, which the CTAs along N share.
+    - `internal_type` is as for `make_tiled_tma_atom`.
     """
     tile_of = _tile_of("A", smem_layout, mma_tiler_mnk, tiled_mma)
     ctas = _multicast_ctas(op, cluster_shape_vmnk, 2)
@@ -77,7 +83,11 @@ def make_tiled_tma_atom_B(
     *,
     internal_type: type[Numeric] | None = None,
 ) -> TmaInfo:
-    """As `make_tiled_tma_atom_A`, for B (N, K, ...). A multicast is shared along M."""
+    """Return the TMA atom that loads tiles of an MMA's operand B, and its coordinate tensor.
+
+    It is as `make_tiled_tma_atom_A`, but `gmem_tensor` is (N, K, ...), and the CTAs along M share a
+    multicast.
+    """
     tile_of = _tile_of("B", smem_layout, mma_tiler_mnk, tiled_mma)
     ctas = _multicast_ctas(op, cluster_shape_vmnk, 1)
     return make_atom_for_tile(op, gmem_tensor, smem_layout, tile_of, ctas, internal_type)
@@ -93,7 +103,10 @@ def make_tiled_tma_atom_C(
     *,
     internal_type: type[Numeric] | None = None,
 ) -> TmaInfo:
-    """As `make_tiled_tma_atom_A`, for storing or reducing tiles into C (M, N, ...)."""
+    """Return the TMA atom that stores or reduces tiles into C, and its coordinate tensor.
+
+    It is as `make_tiled_tma_atom_A`, but `op` is an S2G operation and `gmem_tensor` is (M, N, ...).
+    """
     if isinstance(op, TmaLoadOp):
         raise TypeError(f"an MMA's result is stored by an S2G operation, not by {op!r}")
     tile_of = _tile_of("C", smem_layout, mma_tiler_mnk, tiled_mma)
@@ -116,11 +129,15 @@ def make_im2col_tma_atom_A(
     *,
     internal_type: type[Numeric] | None = None,
 ) -> TmaInfo:
-    """Return the atom that loads a convolution's input as the A of a GEMM, and its coordinates.
+    """Return the TMA atom that loads a convolution's input as a GEMM's A, and its coordinates.
 
-    `gmem_tensor` is ((W, H, D, N), C), or that without D, or without H and D. The coordinates
-    are (M, (C, S, R, T)), where M counts the output's pixels with W fastest. A tile's K lies within
-    the channels: tile them by `(K,)`. Padding, and whatever is past the end, is read as zero.
+    `gmem_tensor` is ((W, H, D, N), C), or that without D, or without H and D. The filter's size,
+    the paddings, the stride and the dilation are each in the order (D, H, W), with the same modes
+    left out. `op` is an im2col load, and the other arguments are as for `make_tiled_tma_atom_A`.
+
+    The coordinates are (M, (C, S, R, T)), where M counts the output's pixels with W fastest. A
+    tile's K lies within the channels: tile them by `(K,)`. Padding, and whatever is past the end,
+    is read as zero.
     """
     tile_of = _tile_of("A", smem_layout, mma_tiler_mnk, tiled_mma)
     ctas = _multicast_ctas(op, cluster_shape_vmnk, 2)

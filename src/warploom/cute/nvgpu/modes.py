@@ -30,7 +30,7 @@ class OperandMajorMode(Enum):
 
 
 class CtaGroup(Enum):
-    """Whether one block does an operation alone, or with its neighbour in the cluster."""
+    """Whether an operation is done by one CTA, or by a pair of adjacent CTAs of the cluster."""
 
     ONE = 1
     TWO = 2
@@ -67,7 +67,7 @@ class MemoryScope(Enum):
 
 
 class L2PrefetchSize(Enum):
-    """How many bytes around a load L2 fetches."""
+    """How many bytes around a load are prefetched into L2."""
 
     NONE = None
     SIZE_64B = 64
@@ -76,7 +76,7 @@ class L2PrefetchSize(Enum):
 
 
 class CacheEvictionPriority(Enum):
-    """How soon L1 gives up the data of an access."""
+    """The eviction priority that an access gives its data in L1."""
 
     EVICT_NORMAL = "evict_normal"
     EVICT_FIRST = "evict_first"
@@ -86,7 +86,11 @@ class CacheEvictionPriority(Enum):
 
 
 class LoadCacheMode(Enum):
-    """The cache operator of a load: at all levels, L2 only, used once, last use, or not cached."""
+    """The cache operator of a load.
+
+    ALWAYS caches at all levels, and GLOBAL only in L2. STREAMING is for data that is read once, and
+    LAST_USE for data that is not read again. NONE fetches the data anew at each load.
+    """
 
     ALWAYS = "ca"
     GLOBAL = "cg"
@@ -96,7 +100,11 @@ class LoadCacheMode(Enum):
 
 
 class StoreCacheMode(Enum):
-    """The cache operator of a store. NONE leaves it out, which is to write back."""
+    """The cache operator of a store.
+
+    WRITE_BACK is the default, which NONE also gives. GLOBAL caches only in L2, STREAMING is for
+    data that is not reused, and WRITE_THROUGH writes through L2 to system memory.
+    """
 
     WRITE_BACK = "wb"
     GLOBAL = "cg"
@@ -106,7 +114,7 @@ class StoreCacheMode(Enum):
 
 
 class SharedSpace(Enum):
-    """Whether a shared address is the block's own, or that of any block of the cluster."""
+    """Whether a shared address is the CTA's own, or that of any CTA of the cluster."""
 
     CTA = "cta"
     CLUSTER = "cluster"

@@ -91,6 +91,7 @@ class Array(Immutable):
 
     @property
     def shape(self) -> Any:
+        """The extent of each mode."""
         return self._layout.shape
 
     @property

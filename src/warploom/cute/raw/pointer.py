@@ -24,7 +24,7 @@ class Pointer(pointer.Pointer):
     """A `cute.Pointer` with C's conveniences; `raw_ptr()` and `Array.data_ptr()` give one.
 
     A vector moves by the widest accesses that the address is known to allow. `alignment`, in
-    bytes, is a promise that adds to what is known; the simulator checks it. In tensor memory an
+    bytes, is a promise that adds to what is known; the simulator checks it. In TMEM an
     offset moves it by a column for each element, whatever its type.
     """
 

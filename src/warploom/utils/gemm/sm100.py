@@ -1,4 +1,4 @@
-"""The epilogues of a persistent Blackwell GEMM: from tensor memory to C, by TMA or directly.
+"""The epilogues of a persistent Blackwell GEMM: from TMEM to C, by TMA or directly.
 
 `gemm_kernel` is any object with the attributes `cta_tile_shape_mnk`, `use_2cta_instrs`,
 `acc_dtype`, `c_dtype` and `c_layout`; and for TMA, `epilogue_warp_id` (the four warps),
@@ -47,9 +47,10 @@ def transform_partitioned_tensor_layout(tensor: Tensor) -> Tensor:
 def epilogue_tmem_copy_and_partition(
     gemm_kernel: Any, tidx: Any, tAcc: Tensor, tCgC: Tensor, epi_tile: Any, use_2cta_instrs: bool
 ) -> tuple[TiledCopy, Tensor, Tensor]:
-    """Return the load of the accumulator (M, N, stage), a thread's share, and registers for it.
+    """Return the tiled TMEM load of an accumulator, the thread's source, and its registers.
 
-    The share is (V, M, N, subtiles in M, subtiles in N, stage), and the registers hold one subtile.
+    `tAcc` is (M, N, stage). The source is (V, M, N, subtiles in M, subtiles in N, stage), and the
+    registers hold one subtile.
     """
     kernel = gemm_kernel
     types = kernel.c_layout, kernel.c_dtype, kernel.acc_dtype
@@ -65,7 +66,7 @@ def epilogue_tmem_copy_and_partition(
 def epilogue_smem_copy_and_partition(
     gemm_kernel: Any, tiled_copy_t2r: TiledCopy, tTR_rC: Tensor, tidx: Any, sC: Tensor
 ) -> tuple[TiledCopy, Tensor, Tensor]:
-    """Return the store to shared memory that suits a load, and a thread's source and target."""
+    """Return the tiled store to `sC` that suits a TMEM load, and the thread's source and target."""
     kernel = gemm_kernel
     atom = get_smem_store_op(kernel.c_layout, kernel.c_dtype, kernel.acc_dtype, tiled_copy_t2r)
     store = make_tiled_copy_D(atom, tiled_copy_t2r)
@@ -150,9 +151,9 @@ def epilogue_tma_store(
     acc_pipeline: Any,
     c_pipeline: pipeline.PipelineTmaStore,
 ) -> pipeline.PipelineState:
-    """As `epilogue`, but through the stages of `sC` and TMA, which drops what is outside C.
+    """Run `epilogue` through the shared stages `sC` and TMA stores, which drop what is outside C.
 
-    `num_tiles_executed` grows by one with each call, so that the stages are used in turn.
+    `num_tiles_executed` must grow by one with each call, so that the stages are used in turn.
     """
     kernel = gemm_kernel
     acc = _Accumulator(kernel, epi_tidx, tCtAcc_base, tCgC_base, epi_tile, mma_tile_coord_mnl)

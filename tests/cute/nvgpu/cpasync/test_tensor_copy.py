@@ -383,7 +383,7 @@ PADDED = cute.make_layout((8, 16), stride=(20, 1))
         ),
         (make(), load_into(tma_bar_ptr=None), "needs tma_bar_ptr"),
         (make(MULTICAST), load_into(), "needs mcast_mask"),
-        (make(), load_into(place=(0, cute.make_layout(2))), "shared by 1 blocks"),
+        (make(), load_into(place=(0, cute.make_layout(2))), "shared by 1 CTAs"),
         (make(), load_into(dtype=wl.Float16), "made for Float32"),
         (make(), load_into(rows(16, 8), (16, 8)), "the atom moves the box"),
         (make(), load_into(tiler=(8, 8)), "whole tile"),

@@ -138,7 +138,7 @@ def test_the_layout_of_staged_sums(group, shape, dtype, stages, text):
         (lambda: dense((128, 8), types=(E4M3, E4M3, F32), majors=(K, MN)), "multiple of 16"),
         (lambda: dense(types=(BF16, BF16, F16)), "accumulator for BFloat16 must be Float32"),
         (lambda: dense(types=(E2M1, E2M1, F32), majors=(MN, K)), "can't be transposed"),
-        (lambda: dense(majors=(MN, K), source=TMEM), "K-major when it is in tensor memory"),
+        (lambda: dense(majors=(MN, K), source=TMEM), "K-major when it is in TMEM"),
         (lambda: tcgen05.MmaTF32Op((128, 8, 16), ONE, SMEM, K, K), "K for TFloat32 must be 8"),
         (lambda: tcgen05.MmaTF32Op((128, 8, 8), 1, SMEM, K, K), "cta_group must be"),
         (lambda: tcgen05.MmaMXF4Op((64, 64, 64), ONE, SMEM), "must be 128, not 64"),

@@ -97,7 +97,7 @@ def fit_box(
 
 
 def share_box(box: Sequence[Side], ctas: int, width: int, swizzle: SwizzleMode) -> list[Side]:
-    """Return the part of a box that each of the blocks of a multicast loads."""
+    """Return the part of a box that each of the CTAs of a multicast loads."""
     shared, left = list(box), ctas
     for index in reversed(range(len(box))):
         cut = min(left, box[index].box)
@@ -106,10 +106,10 @@ def share_box(box: Sequence[Side], ctas: int, width: int, swizzle: SwizzleMode) 
         shared[index], left = box[index]._replace(box=box[index].box // cut), left // cut
     sides = pretty_str([side.box for side in box])
     if left > 1:
-        raise ValueError(f"the box {sides} can't be split evenly among {ctas} blocks")
+        raise ValueError(f"the box {sides} can't be split evenly among {ctas} CTAs")
     if ctas > 1 and prod(side.box for side in shared) * width % (8 * SHARED_ALIGNMENT):
         raise ValueError(
-            f"each of {ctas} blocks must load a multiple of 128 bytes of the box {sides}"
+            f"each of {ctas} CTAs must load a multiple of 128 bytes of the box {sides}"
         )
     row = shared[0].box * width
     if row % _GRAIN_BITS or (swizzle and row != 8 * swizzle.span):
@@ -126,7 +126,7 @@ class Geometry(Immutable):
     """How a tensor map sees a tensor whose elements have `width` bits.
 
     The map's own elements have `internal_width` bits. `sides` go from the innermost out, and
-    have the box of one block; `vector` has the coordinates of the box that all blocks load.
+    have the box of one CTA; `vector` has the coordinates of the box that all CTAs load.
     Elements that are padded to `width` in shared memory have a `packed_width` in global memory.
     `unclipped` has each tiled leaf that shares a dimension with others, with its tile's extent.
     """

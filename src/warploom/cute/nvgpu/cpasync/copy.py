@@ -77,10 +77,13 @@ class CopyG2STrait(CopyTrait):
 
 @dataclass(frozen=True)
 class CopyG2SOp(CopyOp):
-    """`cp.async` of 32, 64 or 128 bits, which `num_bits_per_copy` says; by default, an element.
+    """An asynchronous copy from global to shared memory by each thread (`cp.async`).
 
-    `LoadCacheMode.GLOBAL` passes L1 by, and is only for 128 bits. Where a predicate is false,
-    nothing is read and zeros are written. `make_copy_atom` also takes `l2_prefetch_size`.
+    `make_copy_atom` takes `num_bits_per_copy`, which is 32, 64 or 128 and by default one element,
+    and `l2_prefetch_size`. The `cache_mode` GLOBAL bypasses L1, and is only for 128 bits. Where a
+    predicate is false, nothing is read and zeros are written.
+
+    Wait for the copies with `cute.arch.cp_async_commit_group` and `cute.arch.cp_async_wait_group`.
     """
 
     cache_mode: LoadCacheMode = LoadCacheMode.ALWAYS
@@ -114,13 +117,13 @@ class BulkField(FieldEnum):
 
 
 class SignallingTrait(CopyTrait):
-    """A copy that counts its bytes on an mbarrier in the block that gets them."""
+    """A copy that counts its bytes on an mbarrier in the CTA that gets them."""
 
     mbar_ptr: Pointer | None = None
     cta_rank: Any = None
 
     def _in_target(self, address: Value) -> Value:
-        """With `cta_rank`, an address is that of the same place in that block."""
+        """With `cta_rank`, an address is that of the same place in that CTA."""
         if self.cta_rank is None:
             return address
         mapped: Value = MapToBlock()(address, to_ir(self.cta_rank, Int32))
@@ -162,7 +165,7 @@ class BulkTrait(SignallingTrait):
         writes = self._runs("destination", dst, _CLUSTER if op._target.is_shared else GLOBAL, count)
         extras = [self._barrier()] if op._target.is_shared else []
         if op._is_multicast:
-            op._require(self.mcast_mask is not None, "copy needs mcast_mask, the blocks to get it")
+            op._require(self.mcast_mask is not None, "copy needs mcast_mask, the CTAs to get it")
             extras.append(to_ir(self.mcast_mask, Uint16))
         policy = policy_operands(self.cache_policy)
         start = BulkCopy(op._target, op._source, op._is_multicast, bool(policy))
@@ -214,25 +217,40 @@ class BulkOp(CopyOp):
 
 
 class CopyBulkG2SOp(BulkOp):
-    """From global to shared memory. `copy` takes `mbar_ptr` and `cache_policy`."""
+    """A bulk copy from global to shared memory, without a tensor map (`cp.async.bulk`).
+
+    It moves contiguous runs whose addresses and sizes are multiples of 16 bytes. `make_copy_atom`
+    takes `num_bits_per_copy` to fix a run's length, which is otherwise the longest possible.
+
+    Call `cute.copy` in one thread, with `mbar_ptr`, the mbarrier that counts the bytes. It also
+    takes `cache_policy`.
+    """
 
 
 class CopyBulkG2SMulticastOp(BulkOp):
-    """From global memory to each block of `mcast_mask`, which `copy` takes with `mbar_ptr`."""
+    """A bulk copy from global memory to the shared memory of several CTAs of the cluster.
+
+    It is as `CopyBulkG2SOp`, but `cute.copy` also needs `mcast_mask`, with a bit for each CTA.
+    """
 
     _is_multicast = True
 
 
 class CopyBulkS2GOp(BulkOp):
-    """From shared to global memory, in the thread's bulk group. `copy` takes `cache_policy`."""
+    """A bulk copy from shared to global memory, of runs as for `CopyBulkG2SOp`.
+
+    It joins the calling thread's bulk group; see `cute.arch.cp_async_bulk_commit_group`.
+    `cute.copy` takes `cache_policy`.
+    """
 
     _trait, _source, _target = BulkStoreTrait, Space.SHARED, Space.GLOBAL
 
 
 class CopyBulkS2SOp(BulkOp):
-    """To another block's shared memory.
+    """A bulk copy from shared memory to that of another CTA, of runs as for `CopyBulkG2SOp`.
 
-    The destination and `mbar_ptr` point there, or else `cta_rank` says which block is meant.
+    `cute.copy` needs `mbar_ptr`. That and the destination point into the other CTA, or else the
+    keyword `cta_rank` says which CTA is meant.
     """
 
     _trait, _source = BulkPeerTrait, Space.SHARED
@@ -260,9 +278,10 @@ class DsmemStoreTrait(SignallingTrait):
 
 @dataclass(frozen=True)
 class CopyDsmemStoreOp(CopyOp):
-    """`st.async` of 32, 64 or 128 bits, from registers to a block of the cluster.
+    """An asynchronous store from registers to the shared memory of a cluster's CTA (`st.async`).
 
-    The destination and `mbar_ptr` point there, or else `cta_rank` says which block is meant.
+    `num_bits_per_copy` is 32, 64 or 128. `cute.copy` needs `mbar_ptr`. That and the destination
+    point into the other CTA, or else the keyword `cta_rank` says which CTA is meant.
     """
 
     def _make_trait(self, copy_internal_type: type[Numeric], **options: Any) -> CopyTrait:

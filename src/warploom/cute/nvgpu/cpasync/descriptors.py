@@ -27,13 +27,16 @@ from .tensor_copy import TmaLoadOp, generic_address
 
 @public_op
 def prefetch_descriptor(tma_atom: CopyAtom) -> None:
-    """Hint that the atom's tensor map will be used soon."""
+    """Prefetch a TMA atom's tensor map, so that its first copy starts sooner."""
     PrefetchTensorMap()(tma_trait(tma_atom).map_address())
 
 
 @public_op
 def copy_tensormap(tma_atom: CopyAtom, tensormap_ptr: Pointer) -> None:
-    """Have this thread copy the atom's map to 128 aligned bytes of global or shared memory."""
+    """Copy a TMA atom's tensor map to 128 aligned bytes of global or shared memory.
+
+    Every calling thread does the whole copy, so call it in one.
+    """
     source = tma_trait(tma_atom).map_address()
     space, target = address_of(tensormap_ptr)
     for offset in range(0, TENSOR_MAP_BYTES, MAX_ACCESS_BYTES):
@@ -79,13 +82,13 @@ def update_tma_descriptor(tma_atom: CopyAtom, gmem_tensor: Tensor, tma_desc_ptr:
 
 @public_op
 def fence_tma_desc_release() -> None:
-    """Release the tensor maps that have been written in global memory."""
+    """Release to the TMA unit the tensor maps that have been written in global memory."""
     TensorMapRelease()()
 
 
 @public_op
 def fence_tma_desc_acquire(tma_desc_ptr: Pointer) -> None:
-    """Make this block's later TMA instructions see a tensor map that has been released."""
+    """Acquire a tensor map that has been released, for this CTA's later TMA instructions."""
     TensorMapAcquire()(generic_address(tma_desc_ptr))
 
 

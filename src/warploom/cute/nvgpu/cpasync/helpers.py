@@ -38,7 +38,7 @@ from .tensor_copy import TmaCopyOp, TmaTrait
 
 
 class TmaInfo:
-    """A TMA `atom`, the `tma_tensor` of coordinates for it, and the `smem_layout` it was made for.
+    """A TMA `atom`, its coordinate tensor `tma_tensor`, and the `smem_layout` it was made for.
 
     It unpacks as `atom, tma_tensor`.
     """
@@ -136,13 +136,19 @@ def make_tiled_tma_atom(
     internal_type: type[Numeric] | None = None,
     smem_layout_: Any = None,
 ) -> TmaInfo:
-    """Return the atom that copies tiles of `gmem_tensor`, and the tensor of coordinates to tile.
+    """Return the TMA atom that copies tiles of `gmem_tensor`, and its coordinate tensor.
 
-    `smem_layout` is that of one tile, and may have a last mode of stages. A tile that one box
-    can't hold takes several instructions. With `num_multicast`, each of that many blocks loads a
-    slice for all. `internal_type` is what the TMA unit takes the bits for; TFloat32 rounds. With
-    one of 8 bits, each 16 elements of 4 or 6 bits begin 16 bytes of shared memory (sm_100).
-    `smem_layout_` is another name for `smem_layout`.
+    Call it in host code, and pass both to the kernel. The kernel tiles the coordinate tensor in
+    place of `gmem_tensor`, and gives the tiles to `tma_partition`.
+
+    - `op` is a `CopyBulkTensorTile*Op` or a `CopyReduceBulkTensorTileS2GOp`.
+    - `smem_layout` is the layout of one tile in shared memory, and may have a last mode of stages.
+      `smem_layout_` is another name for it.
+    - `cta_tiler` is the tile. One that a single TMA box can't hold takes several instructions.
+    - `num_multicast` is the number of CTAs that share a multicast. Each loads a slice for all.
+    - `internal_type` is the element type of the tensor map, if it is not the tensor's. TFloat32
+      rounds the values. With an 8-bit type, each 16 elements of 4 or 6 bits are padded to 16 bytes
+      of shared memory (sm_100).
     """
     if cta_tiler is None or (smem_layout is None) == (smem_layout_ is None):
         raise TypeError("make_tiled_tma_atom takes one `smem_layout` and a `cta_tiler`")
@@ -160,9 +166,14 @@ def make_tiled_tma_atom(
 def tma_partition(
     atom: CopyAtom, cta_coord: Any, cta_layout: Layout, smem_tensor: Tensor, gmem_tensor: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Regroup both tensors from (Tile, Rest...) to ((Box, Boxes), Rest...), for `copy`.
+    """Partition a shared tensor and a coordinate tensor for a TMA atom, and return both.
 
-    `cta_layout` numbers the blocks that share a multicast, and `cta_coord` is this one's place.
+    Each comes as (Tile, Rest...), with the tile's modes grouped by `group_modes`, and is returned
+    as ((Box, Boxes), Rest...). Slice the results in their later modes, and pass them to
+    `cute.copy`.
+
+    `cta_layout` numbers the CTAs that share a multicast, and `cta_coord` is this CTA's coordinate
+    in it. Without a multicast, pass 0 and `make_layout(1)`.
     """
     trait = tma_trait(atom)
     pointer_in(trait, "shared tensor", smem_tensor, SHARED)
@@ -179,9 +190,7 @@ def tma_partition(
             f"{pretty_str(gmem_tensor.shape)} must each be the atom's whole tile; use group_modes"
         )
     if cosize(cta_layout) != trait.ctas:
-        raise ValueError(
-            f"the atom is shared by {trait.ctas} blocks, but cta_layout is {cta_layout}"
-        )
+        raise ValueError(f"the atom is shared by {trait.ctas} CTAs, but cta_layout is {cta_layout}")
     contiguous = right_inverse(smem_tensor.layout[0])
     order = logical_divide(
         concat(concat(contiguous, complement(contiguous, elements))), trait.values
@@ -221,7 +230,11 @@ def distinct_boxes(
 
 @public_op
 def create_tma_multicast_mask(cta_layout_vmnk: Layout, cta_coord_vmnk: Any, mcast_mode: int) -> Any:
-    """Return the Int16 mask of the blocks whose coordinates differ only in `mcast_mode`."""
+    """Return the `mcast_mask` of the CTAs that lie along one mode of the cluster from this one.
+
+    It is an Int16 with a bit for each CTA of `cta_layout_vmnk` whose coordinate differs from
+    `cta_coord_vmnk` only in the mode `mcast_mode`. That mode is 2 (N) for A, and 1 (M) for B.
+    """
     return Int16(make_layout_image_mask(cta_layout_vmnk, cta_coord_vmnk, mcast_mode))
 
 

@@ -31,7 +31,7 @@ from ..modes import CtaGroup
 from ..swizzles import with_swizzled_pointer
 from .box import SHARED_ALIGNMENT, Geometry
 
-_EVEN_CTA = 0xFEFF_FFFF  # A shared address has its block's rank from bit 24 up.
+_EVEN_CTA = 0xFEFF_FFFF  # A shared address has its CTA's rank from bit 24 up.
 
 
 class ReductionKind(Enum):
@@ -135,7 +135,7 @@ class TmaTrait(CopyTrait):
 
 
 class TmaLoadTrait(TmaTrait):
-    """A load, which counts its bytes on the mbarrier `tma_bar_ptr` of each block that gets them."""
+    """A load, which counts its bytes on the mbarrier `tma_bar_ptr` of each CTA that gets them."""
 
     fields = LoadField
     op: TmaLoadOp
@@ -147,7 +147,7 @@ class TmaLoadTrait(TmaTrait):
         op._require(self.tma_bar_ptr is not None, "copy needs tma_bar_ptr, the mbarrier to signal")
         op._require(
             self.mcast_mask is not None or not op._is_multicast,
-            "copy needs mcast_mask, the blocks that get the data",
+            "copy needs mcast_mask, the CTAs that get the data",
             "make it with create_tma_multicast_mask",
         )
         assert self.tma_bar_ptr is not None
@@ -184,7 +184,10 @@ class TmaStoreTrait(TmaTrait):
 
 @dataclass(frozen=True)
 class TmaCopyOp(CopyOp):
-    """A copy through a tensor map. Its atom comes from `make_tiled_tma_atom` or its kin."""
+    """The base of the TMA operations, whose atoms come from `make_tiled_tma_atom` and the like.
+
+    One elected lane issues the copy, whether a whole warp or one thread calls `cute.copy`.
+    """
 
     _trait: ClassVar[type[TmaTrait]] = TmaStoreTrait
     _is_multicast: ClassVar[bool] = False
@@ -205,7 +208,7 @@ class TmaCopyOp(CopyOp):
 class TmaLoadOp(TmaCopyOp):
     """A copy from global to shared memory. What lies outside the tensor is read as zero.
 
-    With `CtaGroup.TWO`, the bytes are counted on the barrier of the even block of each pair.
+    With `CtaGroup.TWO`, the bytes are counted on the barrier of the even CTA of each pair.
     """
 
     cta_group: CtaGroup = CtaGroup.ONE
@@ -217,45 +220,63 @@ class TmaLoadOp(TmaCopyOp):
 
 
 class CopyBulkTensorTileG2SOp(TmaLoadOp):
-    """Load a tile. `copy` takes `tma_bar_ptr`, `tma_desc_ptr` and `cache_policy`.
+    """A TMA load of a tile from global to shared memory. Elements out of bounds are read as zero.
 
-    It ignores `mcast_mask`, so that one call can serve both kinds of load.
+    `cute.copy` takes these keywords for it:
+
+    - `tma_bar_ptr` is the mbarrier that counts the bytes, and is required. With `CtaGroup.TWO`,
+      they are counted in the even CTA of each pair.
+    - `tma_desc_ptr` points to a tensor map to use in place of the atom's.
+    - `cache_policy` is a 64-bit L2 cache policy.
+    - `mcast_mask` is ignored, so that one call can serve a multicast atom too.
     """
 
 
 class CopyBulkTensorTileG2SMulticastOp(TmaLoadOp):
-    """Load a slice of a tile into each block of `mcast_mask`, which `copy` then needs too."""
+    """A TMA load in which each of several CTAs loads a slice of a tile for all of them.
+
+    It is as `CopyBulkTensorTileG2SOp`, but `cute.copy` also needs `mcast_mask`, which
+    `create_tma_multicast_mask` gives.
+    """
 
     _is_multicast = True
 
 
 class CopyBulkTensorIm2ColG2SOp(TmaLoadOp):
-    """Load the pixels that one tap of a convolution's filter reads."""
+    """A TMA load in im2col mode, of the pixels that one tap of a convolution's filter reads.
+
+    `make_im2col_tma_atom_A` makes its atom. The keywords are those of `CopyBulkTensorTileG2SOp`.
+    """
 
     _is_im2col = True
 
 
 class CopyBulkTensorIm2ColG2SMulticastOp(TmaLoadOp):
-    """Load a slice of those pixels into each block of `mcast_mask`."""
+    """A multicast `CopyBulkTensorIm2ColG2SOp`, for which `cute.copy` also needs `mcast_mask`."""
 
     _is_multicast = _is_im2col = True
 
 
 class CopyBulkTensorTileS2GOp(TmaCopyOp):
-    """Store what of a tile is inside the tensor. `copy` takes `tma_desc_ptr`, `cache_policy`."""
+    """A TMA store of a tile from shared to global memory. Elements out of bounds are dropped.
+
+    It joins the bulk group of the lane that issues it; see `cute.arch.cp_async_bulk_commit_group`.
+    `cute.copy` takes `tma_desc_ptr` and `cache_policy`.
+    """
 
 
 class CopyBulkTensorIm2ColS2GOp(TmaCopyOp):
-    """Store a run of pixels of a convolution's output."""
+    """A TMA store in im2col mode, of a run of pixels of a convolution's output."""
 
     _is_im2col = True
 
 
 @dataclass(frozen=True)
 class CopyReduceBulkTensorTileS2GOp(TmaCopyOp):
-    """Combine a tile, atomically, with what global memory holds.
+    """A TMA store that atomically combines a tile with what global memory holds.
 
-    `reduction_kind` is a `ReductionKind`, or a `cute.ReductionOp` of the same name.
+    `reduction_kind` is a `ReductionKind`, or a `cute.ReductionOp` of the same name. The rest is as
+    for `CopyBulkTensorTileS2GOp`.
     """
 
     reduction_kind: Any = ReductionKind.ADD

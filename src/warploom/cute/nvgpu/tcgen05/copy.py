@@ -57,7 +57,7 @@ class Unpack(Enum):
 
 
 class TransferTrait(TmemCopyTrait):
-    """Every thread names the warp's whole piece of tensor memory, and has its own registers."""
+    """Every thread addresses the warp's whole footprint in TMEM, and has its own registers."""
 
     op: TransferOp
     _reduced: Tensor | None = None
@@ -100,7 +100,7 @@ class TransferTrait(TmemCopyTrait):
 
 @dataclass(frozen=True)
 class TransferOp(CopyOp):
-    """A piece of 16 or 32 lanes by some bits, repeated along the columns."""
+    """A copy of 16 or 32 lanes by some bits, repeated along the columns."""
 
     repeat: Repetition = Repetition.x1
 
@@ -138,7 +138,7 @@ class TransferOp(CopyOp):
 
 
 def _held_words(shape: str, repeat: int) -> Layout:
-    """Return the layout from (thread, register) to a word of the piece, counted lane by lane."""
+    """Return the layout from (thread, register) to a word of the footprint, lane by lane."""
     match shape:
         case "32x32b":
             return Layout((32, repeat), (repeat, 1))
@@ -153,7 +153,7 @@ def _held_words(shape: str, repeat: int) -> Layout:
 
 @dataclass(frozen=True)
 class LoadOp(TransferOp):
-    """From tensor memory. `copy` issues all its instructions, and then waits for them."""
+    """From TMEM. `copy` issues all its instructions, and then waits for them."""
 
     pack: Pack = Pack.NONE
 
@@ -164,7 +164,7 @@ class LoadOp(TransferOp):
 
 
 class TmemLoadRedOp(Enum):
-    """What a reducing load finds among a thread's values: an extremum, or that of magnitudes."""
+    """The reduction of a reducing TMEM load: the maximum or minimum, of values or of magnitudes."""
 
     MAX = "max"
     MIN = "min"
@@ -199,20 +199,24 @@ class ReducingLoadOp(LoadOp):
 
 
 class LdRed32x32bOp(ReducingLoadOp):
-    """Load as `Ld32x32bOp` does, and reduce."""
+    """A TMEM load like `Ld32x32bOp` that also reduces each thread's values (`tcgen05.ld.red`).
+
+    It needs sm_103 or sm_110. `redOp` is the reduction, which ignores a NaN unless `nan`. The `dst`
+    of `cute.copy` is a pair: the registers, and a tensor with a result for each instruction.
+    """
 
     _shape = "32x32b"
 
 
 class LdRed16x32bx2Op(ReducingLoadOp):
-    """Load as `Ld16x32bx2Op` does, and reduce."""
+    """A TMEM load like `Ld16x32bx2Op` that also reduces, as `LdRed32x32bOp` does."""
 
     _shape = "16x32bx2"
 
 
 @dataclass(frozen=True)
 class StoreOp(TransferOp):
-    """To tensor memory. `cute.arch.fence_view_async_tmem_store` waits for it."""
+    """To TMEM. `cute.arch.fence_view_async_tmem_store` waits for it."""
 
     unpack: Unpack = Unpack.NONE
 
@@ -223,72 +227,93 @@ class StoreOp(TransferOp):
 
 
 class Ld32x32bOp(LoadOp):
-    """Each thread gets neighbouring columns of its own lane."""
+    """A warp's load from 32 lanes of TMEM to registers (`tcgen05.ld.32x32b`).
+
+    Each thread gets `repeat` adjacent columns of its own lane. With `pack`, the low halves of two
+    columns go into one register. Tile the atom with `make_tmem_copy`. `cute.copy` issues all the
+    loads, and then waits for them.
+    """
 
     _shape = "32x32b"
 
 
 class Ld16x32bx2Op(LoadOp):
-    """Threads t and t + 16 get the first and the second half of the columns of lane t."""
+    """A warp's load from 16 lanes of TMEM (`tcgen05.ld.16x32bx2`); see `Ld32x32bOp`.
+
+    Threads t and t + 16 get the first and the second half of the columns of lane t.
+    """
 
     _shape = "16x32bx2"
 
 
 class Ld16x64bOp(LoadOp):
-    """Two threads take the columns of each of 16 lanes in turn."""
+    """A warp's load from 16 lanes of TMEM (`tcgen05.ld.16x64b`); see `Ld32x32bOp`.
+
+    Two threads take the columns of each lane in turn.
+    """
 
     _shape = "16x64b"
 
 
 class Ld16x128bOp(LoadOp):
-    """Four threads take the columns of two lanes in turn, as `stmatrix` wants its registers."""
+    """A warp's load from 16 lanes of TMEM (`tcgen05.ld.16x128b`); see `Ld32x32bOp`.
+
+    Four threads take the columns of two lanes in turn, which is the layout that `stmatrix` takes.
+    """
 
     _shape = "16x128b"
 
 
 class Ld16x256bOp(LoadOp):
-    """Four threads take pairs of columns of two lanes in turn, as in `mma.sync`'s accumulator."""
+    """A warp's load from 16 lanes of TMEM (`tcgen05.ld.16x256b`); see `Ld32x32bOp`.
+
+    Four threads take pairs of columns of two lanes in turn, as in the accumulator of `mma.sync`.
+    """
 
     _shape = "16x256b"
 
 
 class St32x32bOp(StoreOp):
-    """The reverse of `Ld32x32bOp`."""
+    """A warp's store from registers to TMEM (`tcgen05.st`), in the layout of `Ld32x32bOp`.
+
+    With `unpack`, the halves of a register go into two columns.
+    `cute.arch.fence_view_async_tmem_store` waits for the store.
+    """
 
     _shape = "32x32b"
 
 
 class St16x32bx2Op(StoreOp):
-    """The reverse of `Ld16x32bx2Op`."""
+    """A warp's store to TMEM in the layout of `Ld16x32bx2Op`; see `St32x32bOp`."""
 
     _shape = "16x32bx2"
 
 
 class St16x64bOp(StoreOp):
-    """The reverse of `Ld16x64bOp`."""
+    """A warp's store to TMEM in the layout of `Ld16x64bOp`; see `St32x32bOp`."""
 
     _shape = "16x64b"
 
 
 class St16x128bOp(StoreOp):
-    """The reverse of `Ld16x128bOp`."""
+    """A warp's store to TMEM in the layout of `Ld16x128bOp`; see `St32x32bOp`."""
 
     _shape = "16x128b"
 
 
 class St16x256bOp(StoreOp):
-    """The reverse of `Ld16x256bOp`."""
+    """A warp's store to TMEM in the layout of `Ld16x256bOp`; see `St32x32bOp`."""
 
     _shape = "16x256b"
 
 
 def is_tmem_load(atom: CopyAtom) -> bool:
-    """Whether an atom copies from tensor memory to registers."""
+    """Return whether an atom copies from TMEM to registers."""
     return isinstance(atom.op, LoadOp)
 
 
 def is_tmem_store(atom: CopyAtom) -> bool:
-    """Whether an atom copies from registers to tensor memory."""
+    """Return whether an atom copies from registers to TMEM."""
     return isinstance(atom.op, StoreOp)
 
 
@@ -300,7 +325,7 @@ def _transfer_op(atom: CopyAtom) -> TransferOp:
 
 
 def get_tmem_copy_properties(atom: CopyAtom) -> tuple[int, int, int, Pack | Unpack]:
-    """Return the lanes and the bits of a load's or store's shape, its repetitions and packing."""
+    """Return the (lanes, bits, repetitions, packing) of a TMEM load's or store's atom."""
     op: Any = _transfer_op(atom)
     lanes, bits = op._shape.partition("b")[0].split("x")
     return int(lanes), int(bits), op.repeat.value, op.pack if is_tmem_load(atom) else op.unpack
@@ -308,10 +333,10 @@ def get_tmem_copy_properties(atom: CopyAtom) -> tuple[int, int, int, Pack | Unpa
 
 @public_op
 def make_tmem_copy(atom: CopyAtom, tmem_tensor: Tensor) -> TiledCopy:
-    """Tile a load or store over the 128 threads of a warpgroup, to suit a tensor's layout.
+    """Return the tiled copy in which a warpgroup loads or stores a tensor like `tmem_tensor`.
 
-    Warp w of a block can reach only the 32 lanes from 32 * (w % 4), so slice the copy by the
-    thread's index modulo 128. It also partitions other tensors of that shape, in any memory.
+    Warp w of a CTA can reach only the 32 lanes from 32 * (w % 4), so slice the copy by the thread's
+    index modulo 128. It also partitions other tensors of that shape, in any memory.
     """
     _transfer_op(atom)
     warps = Layout((32, 4), (0, 32 * lane_stride(atom.value_type.width)))

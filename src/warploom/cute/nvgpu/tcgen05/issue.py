@@ -38,7 +38,7 @@ class Field(atom.FieldEnum):
     """The fields of a tcgen05 MMA atom.
 
     ACCUMULATE says whether `gemm` adds C, and starts out false. NEGATE_A and NEGATE_B are for
-    floats. SFA and SFB point to one instruction's scales in tensor memory.
+    floats. SFA and SFB point to one instruction's scales in TMEM.
     """
 
     ACCUMULATE = "accum_c"
@@ -49,7 +49,7 @@ class Field(atom.FieldEnum):
 
 
 class MmaTrait(atom.MmaTrait):
-    """A dense MMA of floats. Its "threads" are the one or two blocks that do it."""
+    """A dense MMA of floats. Its "threads" are the one or two CTAs that do it."""
 
     fields: ClassVar[Any] = (Field.ACCUMULATE, Field.NEGATE_A, Field.NEGATE_B)
     op: MmaOp
@@ -85,7 +85,7 @@ class MmaTrait(atom.MmaTrait):
             )
 
     def _matrix(self, operand: str) -> Matrix | None:
-        """Return what an operand's descriptors stand for, or None if it is in tensor memory."""
+        """Return what an operand's descriptors stand for, or None if it is in TMEM."""
         if operand == "C" or (operand == "A" and self.op._reads_a_from_tmem):
             return None
         rows, depth = product_each(self.layouts[operand][1])
@@ -94,7 +94,7 @@ class MmaTrait(atom.MmaTrait):
         return Matrix(dtype, rows, major, "tcgen05.mma", depth * dtype.width // 8)
 
     def _lanes(self, operand: str) -> Layout:
-        """Return one block's share of A or C, as a layout to (lane + 128 * place in the lane)."""
+        """Return one CTA's share of A or C, as a layout to (lane + 128 * place in the lane)."""
         rows, columns = product_each(self.layouts[operand][1])
         if rows == LANES or (operand == "A" and size(self.thr_id) == 2):  # Then A is there twice.
             return Layout((LANES, columns), (1, LANES))
@@ -103,7 +103,7 @@ class MmaTrait(atom.MmaTrait):
         return Layout((64, (columns // 2, 2)), (1, (LANES, 64)))
 
     def _spacing(self, operand: str) -> int:
-        """Each sum has a column to itself, and the elements of A are packed."""
+        """Each element of the accumulator has a column to itself, and those of A are packed."""
         return 32 // self.dtypes["C"].width if operand == "C" else 1
 
     def make_fragment(self, operand: str, partition: Any) -> Tensor:
@@ -220,7 +220,7 @@ class BlockScaledTrait(MmaTrait):
         for name, scales, count in (("SFA", self.sf_a, height), ("SFB", self.sf_b, width)):
             self.op._require(
                 getattr(scales, "memspace", None) is AddressSpace.tmem,
-                f"gemm needs {name} in tensor memory, not {scales}",
+                f"gemm needs {name} in TMEM, not {scales}",
                 f"pass the operand as [values, scales], or set Field.{name} to a pointer",
             )
             assert scales is not None
@@ -279,7 +279,7 @@ class SparseIntegerTrait(SparseTrait, IntegerTrait):
 
 
 def _column(fragment: Tensor, *instruction: int) -> ir.Value:
-    """Return the address in tensor memory of one instruction's share of a fragment."""
+    """Return the address in TMEM of one instruction's share of a fragment."""
     offset, pointer = fragment.layout((0, *instruction)), fragment.iterator
     if divisibility(offset) * pointer.dtype.width % 32:
         raise ValueError(f"each instruction's share of {fragment} must start at a whole column")
@@ -290,7 +290,7 @@ def _column(fragment: Tensor, *instruction: int) -> ir.Value:
 def _check_first_mode(what: str, tensor: Tensor, needed: Layout, maker: str) -> None:
     if coalesce(concat(tensor.layout[0])) != coalesce(needed):
         raise ValueError(
-            f"the MMA has {what} in tensor memory as {needed}, which is not the first mode of "
+            f"the MMA has {what} in TMEM as {needed}, which is not the first mode of "
             f"{tensor.layout}; take the layout from {maker}"
         )
 

@@ -1,6 +1,6 @@
-"""Where an MMA's matrices lie in tensor memory, and the layouts of its operands in shared memory.
+"""Where an MMA's matrices lie in TMEM, and the layouts of its operands in shared memory.
 
-In a layout of tensor memory the next column is 32 bits further on, and the next lane 2^16 columns.
+In a layout of TMEM the next column is 32 bits further on, and the next lane 2^16 columns.
 """
 
 from __future__ import annotations
@@ -36,8 +36,9 @@ _LANE_COLUMNS = 1 << 16
 
 
 class SmemLayoutAtomKind(Enum):
-    """The smallest layouts that TMA and the MMA both know: a major mode and a swizzle in bytes.
+    """The kinds of shared-memory layout atom that both TMA and the tcgen05 MMA accept.
 
+    A name gives the major mode and the width of the swizzle in bytes. INTER has no swizzle.
     MN_SW128_32B moves chunks of 32 bytes, and is the only one for MN-major TFloat32.
     """
 
@@ -54,9 +55,10 @@ class SmemLayoutAtomKind(Enum):
 
 @public_op
 def make_smem_layout_atom(kind: SmemLayoutAtomKind, element_type: type[Numeric]) -> ComposedLayout:
-    """Return a few lines of 16 to 128 bytes as a layout (MN, K), for `tile_to_mma_shape`.
+    """Return the swizzled layout atom (MN, K) of this kind, to be repeated by `tile_to_mma_shape`.
 
-    `outer` counts elements. `inner` swizzles byte addresses, so it belongs on the pointer.
+    Its `outer` layout counts elements, and its `inner` swizzle acts on byte addresses, so that
+    belongs on the pointer.
     """
     if not isinstance(kind, SmemLayoutAtomKind):
         raise TypeError(f"expected a tcgen05.SmemLayoutAtomKind, not {kind!r}")
@@ -65,8 +67,9 @@ def make_smem_layout_atom(kind: SmemLayoutAtomKind, element_type: type[Numeric])
 
 @public_op
 def tile_to_mma_shape(atom: Any, mma_tile_shape: Any, order: Any = None) -> Any:
-    """Repeat a layout (MN, K) until it fills ((one MMA's MN, K), MMAs in MN, MMAs in K, ...).
+    """Repeat a layout atom (MN, K) to fill `mma_tile_shape`, the shape of a partitioned operand.
 
+    That shape is ((one MMA's MN, K), MMAs in MN, MMAs in K, ...), as `partition_shape_A` gives it.
     `order` is that of `tile_to_shape`, for the modes (MN, K, ...).
     """
     if rank(mma_tile_shape) < 3 or rank(mma_tile_shape[0]) != 2:
@@ -97,7 +100,7 @@ def repeat_in_tensor_memory(
     Two atoms that use half of the lanes lie in the same columns, if they come in pairs.
     """
     if not is_static(counts):
-        raise ValueError(f"a shape in tensor memory is static, not {pretty_str(counts)}")
+        raise ValueError(f"a shape in TMEM is static, not {pretty_str(counts)}")
     first = next((count for count in flatten_to_tuple(counts) if count > 1), 2)
     uses_half = size(atom) < LANES * -(-cosize(atom) // LANES)
     step = 2 if uses_half and not (shares_columns and first % 2 == 0) else 1
@@ -106,15 +109,15 @@ def repeat_in_tensor_memory(
 
 
 def tmem_pointer(role: str, tensor: Any) -> Pointer:
-    """Return the pointer of a tensor that must be in tensor memory."""
+    """Return the pointer of a tensor that must be in TMEM."""
     pointer = getattr(tensor, "iterator", None)
     if not isinstance(pointer, Pointer) or pointer.memspace is not AddressSpace.tmem:
-        raise TypeError(f"{role} must be a tensor in tensor memory, but is {tensor}")
+        raise TypeError(f"{role} must be a tensor in TMEM, but is {tensor}")
     return pointer
 
 
 @public_op
 def find_tmem_tensor_col_offset(tmem_tensor: Tensor) -> int:
-    """Return how many columns a tensor spans, so where the next can start."""
+    """Return how many columns of TMEM a tensor spans, which is the offset for the next tensor."""
     width = tmem_pointer("what has columns", tmem_tensor).dtype.width
     return int((cosize(tmem_tensor.layout) - 1) * width // 32 % _LANE_COLUMNS + 1)

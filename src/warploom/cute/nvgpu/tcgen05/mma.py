@@ -1,4 +1,4 @@
-"""`tcgen05.mma`: one thread has the tensor cores of a block, or of two, sum into tensor memory."""
+"""`tcgen05.mma`: the MMA of one CTA or of a pair, which accumulates in TMEM."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ _SMALL_FLOATS = {Float8E4M3FN: 0, Float8E5M2: 1, Float6E2M3FN: 3, Float6E3M2FN: 
 
 
 class OperandSource(Enum):
-    """Where the MMA reads A from."""
+    """Whether a tcgen05 MMA reads A from TMEM or from shared memory."""
 
     TMEM = "tmem"
     SMEM = "smem"
@@ -48,13 +48,14 @@ class OperandSource(Enum):
 
 @dataclass(frozen=True)
 class MmaOp(atom.MmaOp):
-    """What the tcgen05 MMAs share.
+    """The base of the `tcgen05.mma` operations, which accumulate in TMEM.
 
-    The shape is that of both blocks together: each has 64 or 128 of M, and holds as many of B's
-    rows as the other. N is up to 256, a multiple of 8 for each block; K is 32 bytes.
+    With `CtaGroup.TWO` the instruction's shape is that of both CTAs together. Each CTA has 64 or
+    128 of M, and an equal part of B's rows. N is up to 256, and a multiple of 8 for each CTA. K is
+    32 bytes. B is read from shared memory, and A from where `a_src` says.
 
-    A whole warp calls `gemm`, in the even block of a pair, and one of its lanes issues the work.
-    Its end is learnt by `commit`.
+    A whole warp calls `cute.gemm`, in the even CTA of a pair, and one of its lanes issues the MMAs.
+    They are asynchronous: `commit` makes an mbarrier track their completion.
     """
 
     a_dtype: type[Numeric]
@@ -89,7 +90,7 @@ class MmaOp(atom.MmaOp):
             )
         self._require(
             self.a_src is OperandSource.SMEM or self.a_major_mode is OperandMajorMode.K,
-            "A must be K-major when it is in tensor memory",
+            "A must be K-major when it is in TMEM",
         )
         self._check_shape()
 
@@ -103,7 +104,7 @@ class MmaOp(atom.MmaOp):
         step = ctas * (16 if transposes_bytes or wide_integers else 8)
         self._require(
             0 < n <= 256 and n % step == 0,
-            f"N must be a multiple of {step} up to 256 for these types, major modes and blocks, "
+            f"N must be a multiple of {step} up to 256 for these types, major modes and cta_group, "
             f"not {n}",
         )
         depth = 256 // self._stored_bits * self._trait.compression
@@ -137,7 +138,10 @@ class _OneTypeOp(MmaOp):
 
 
 class MmaF16BF16Op(_OneTypeOp):
-    """Float16 into Float16 or Float32, or BFloat16 into Float32. K is 16."""
+    """A tcgen05 MMA of Float16 or BFloat16 inputs, with a K of 16.
+
+    The accumulator is Float32, or for Float16 may be Float16. `tcgen05.MmaOp` has the other rules.
+    """
 
     descriptive_name = "tcgen05 F16/BF16 MMA Operation"
     _kind, _stored_bits, _accumulators = "f16", 16, (Float16, Float32)
@@ -145,7 +149,10 @@ class MmaF16BF16Op(_OneTypeOp):
 
 
 class MmaTF32Op(MmaOp):
-    """TFloat32 into Float32. K is 8. Float32 inputs are truncated."""
+    """A tcgen05 MMA of TFloat32 inputs, with a K of 8 and a Float32 accumulator.
+
+    Float32 inputs are truncated.
+    """
 
     descriptive_name = "tcgen05 TF32 MMA Operation"
     _kind, _stored_bits = "tf32", 32
@@ -164,7 +171,7 @@ class MmaTF32Op(MmaOp):
 
 
 class MmaI8Op(MmaOp):
-    """Int8 or Uint8 into Int32, which wraps. K is 32."""
+    """A tcgen05 MMA of Int8 or Uint8 inputs, with a K of 32 and an Int32 accumulator that wraps."""
 
     descriptive_name = "tcgen05 I8 MMA Operation"
     _kind, _accumulators = "i8", (Int32,)
@@ -185,7 +192,10 @@ class MmaI8Op(MmaOp):
 
 
 class MmaFP8Op(_OneTypeOp):
-    """E4M3 or E5M2 into Float16 or Float32. K is 32."""
+    """A tcgen05 MMA of Float8E4M3FN or Float8E5M2 inputs, with a K of 32.
+
+    The accumulator is Float16 or Float32.
+    """
 
     descriptive_name = "tcgen05 F8 MMA Operation"
     _kind, _accumulators = "f8f6f4", (Float16, Float32)
@@ -193,9 +203,10 @@ class MmaFP8Op(_OneTypeOp):
 
 
 class MmaF8F6F4Op(MmaOp):
-    """Floats of 8, 6 or 4 bits, in any mix, into Float16 or Float32. K is 32.
+    """A tcgen05 MMA of floats of 8, 6 or 4 bits in any mix, with a K of 32.
 
-    The narrower ones are given as tensors of Uint8, padded as TMA does for that `internal_type`.
+    The accumulator is Float16 or Float32. Inputs of 6 or 4 bits are given as tensors of Uint8,
+    padded as TMA does for that `internal_type`.
     """
 
     descriptive_name = "tcgen05 F8F6F4 MMA Operation"
@@ -217,10 +228,10 @@ class MmaF8F6F4Op(MmaOp):
 
 
 class MmaF16BF16SparseOp(MmaF16BF16Op):
-    """As `MmaF16BF16Op`, for an A that keeps two of every four along K. K is 32.
+    """A tcgen05 MMA with the types of `MmaF16BF16Op`, a 2:4 sparse A and a K of 32.
 
-    Each block has 128 of M. Tensors of A hold only what is kept, so their K is half of B's, and
-    `gemm` takes `[a, metadata]`; see `blackwell_helpers.make_tmem_layout_e`.
+    Each CTA has 128 of M. Tensors of A hold only the elements that are kept, so their K is half of
+    B's, and `cute.gemm` takes `[a, metadata]`; see `blackwell_helpers.make_tmem_layout_e`.
     """
 
     descriptive_name = "tcgen05 F16/BF16 Sparse MMA Operation"
@@ -228,21 +239,21 @@ class MmaF16BF16SparseOp(MmaF16BF16Op):
 
 
 class MmaTF32SparseOp(MmaTF32Op):
-    """As `MmaF16BF16SparseOp`, for TFloat32, of which one in two is kept. K is 16."""
+    """A tcgen05 MMA of TFloat32 with a 1:2 sparse A and a K of 16; see `MmaF16BF16SparseOp`."""
 
     descriptive_name = "tcgen05 TF32 Sparse MMA Operation"
     _trait = issue.SparseTrait
 
 
 class MmaI8SparseOp(MmaI8Op):
-    """As `MmaF16BF16SparseOp`, for the types of `MmaI8Op`. K is 64."""
+    """A sparse tcgen05 MMA with the types of `MmaI8Op` and a K of 64; see `MmaF16BF16SparseOp`."""
 
     descriptive_name = "tcgen05 I8 Sparse MMA Operation"
     _trait = issue.SparseIntegerTrait
 
 
 class MmaF8F6F4SparseOp(MmaF8F6F4Op):
-    """As `MmaF16BF16SparseOp`, for the types of `MmaF8F6F4Op`. K is 64."""
+    """A sparse tcgen05 MMA with the types of `MmaF8F6F4Op`; see `MmaF16BF16SparseOp`. K is 64."""
 
     descriptive_name = "tcgen05 F8F6F4 Sparse MMA Operation"
     _trait = issue.SparseTrait
@@ -250,10 +261,11 @@ class MmaF8F6F4SparseOp(MmaF8F6F4Op):
 
 @dataclass(frozen=True, init=False)
 class BlockScaledMmaOp(MmaOp):
-    """An MMA into Float32 whose operands have a scale for each `sf_vec_size` of K.
+    """The base of the tcgen05 MMAs whose inputs have a scale for each `sf_vec_size` elements of K.
 
-    Each block has 128 of M. `gemm` takes `[a, scales]` and `[b, scales]`, or else finds one
-    instruction's scales by `Field.SFA` and `Field.SFB`; see `utils.blockscaled_layout`.
+    The accumulator is Float32, and each CTA has 128 of M. `cute.gemm` takes `[a, scales]` and
+    `[b, scales]`, or else finds one instruction's scales by `Field.SFA` and `Field.SFB`; see
+    `utils.blockscaled_layout`.
     """
 
     sf_dtype: type[Numeric]
@@ -290,7 +302,7 @@ class BlockScaledMmaOp(MmaOp):
 
 
 class MmaMXF8F6F4Op(BlockScaledMmaOp):
-    """The types of `MmaF8F6F4Op`, with an E8M0 scale for every 32. K is 32."""
+    """A block-scaled MMA of `MmaF8F6F4Op`'s inputs, with an E8M0 scale for every 32. K is 32."""
 
     descriptive_name = "tcgen05 MXF8F6F4 BlockScaled MMA Operation"
     _kind, _formats = "mxf8f6f4", _SMALL_FLOATS
@@ -310,7 +322,7 @@ class MmaMXF8F6F4Op(BlockScaledMmaOp):
 
 
 class MmaMXF8Op(MmaMXF8F6F4Op):
-    """E4M3 or E5M2, with an E8M0 scale for every 32. K is 32."""
+    """A block-scaled MMA of E4M3 or E5M2 inputs, with an E8M0 scale for every 32. K is 32."""
 
     descriptive_name = "tcgen05 MXF8 BlockScaled MMA Operation"
     _formats = MmaFP8Op._formats
@@ -340,7 +352,7 @@ class _PackedOp(BlockScaledMmaOp):
 
 
 class MmaMXF4Op(_PackedOp):
-    """K-major Float4E2M1FN, with an E8M0 scale for every 32. K is 64."""
+    """A block-scaled MMA of K-major Float4E2M1FN, with an E8M0 scale for every 32. K is 64."""
 
     descriptive_name = "tcgen05 MXF4 BlockScaled MMA Operation"
     _kind = "mxf4"
@@ -350,7 +362,10 @@ class MmaMXF4Op(_PackedOp):
 
 
 class MmaMXF4NVF4Op(_PackedOp):
-    """K-major Float4E2M1FN, with an E8M0 or a positive E4M3 scale for every 16. K is 64."""
+    """A block-scaled MMA of K-major Float4E2M1FN, with a scale for every 16. K is 64.
+
+    `sf_dtype` is Float8E8M0FNU, or Float8E4M3FN with positive values.
+    """
 
     descriptive_name = "tcgen05 MXF4NVF4 BlockScaled MMA Operation"
     _kind = "mxf4nvf4"
@@ -370,10 +385,10 @@ class MmaMXF4NVF4Op(_PackedOp):
 def commit(
     mbar_ptr: Pointer, mask: Scalar | None = None, cta_group: CtaGroup = CtaGroup.ONE
 ) -> None:
-    """Arrive on an mbarrier once this thread's MMAs and copies to tensor memory are done.
+    """Arrive on an mbarrier once this thread's MMAs and copies to TMEM are done.
 
     Call it under `elect_one`, which picks the lane that issued them. With a `mask`, the arrival is
-    on the barrier of each of those blocks of the cluster.
+    on the barrier of each of those CTAs of the cluster.
     """
     if not isinstance(cta_group, CtaGroup):
         raise TypeError(f"expected a tcgen05.CtaGroup, not {cta_group!r}")

@@ -1,4 +1,4 @@
-"""`tcgen05.cp`: the tensor cores copy from shared to tensor memory, in order with their MMAs."""
+"""`tcgen05.cp`: the tensor cores copy from shared memory to TMEM, in order with their MMAs."""
 
 from __future__ import annotations
 
@@ -87,7 +87,7 @@ class S2tTrait(TmemCopyTrait):
 
 @dataclass(frozen=True)
 class S2tOp(CopyOp):
-    """A K-major matrix goes to tensor memory, a row to a lane, in one block or in both of a pair.
+    """A K-major matrix goes to TMEM, a row to a lane, in one CTA or in both of a pair.
 
     The warp that issues the MMAs calls `copy`, and one of its lanes issues it.
     """
@@ -115,29 +115,40 @@ class S2tOp(CopyOp):
 
 
 class Cp128x256bOp(S2tOp):
-    """128 rows of 32 bytes."""
+    """A copy of 128 rows of 32 bytes from shared memory to TMEM (`tcgen05.cp.128x256b`).
+
+    Each row of the K-major source goes to one lane; with `CtaGroup.TWO`, in both CTAs of a pair.
+    Tile the atom with `make_s2t_copy`. The warp that issues the MMAs calls `cute.copy`, and the
+    copy runs in order with them.
+    """
 
     _row_bytes = 32
 
 
 class Cp128x128bOp(S2tOp):
-    """128 rows of 16 bytes."""
+    """A copy of 128 rows of 16 bytes from shared memory to TMEM; see `Cp128x256bOp`."""
 
 
 class Cp4x32x128bOp(S2tOp):
-    """32 rows of 16 bytes, to each quarter of the lanes, which is how an MMA wants its scales."""
+    """A copy of 32 rows of 16 bytes to each quarter of TMEM's lanes; see `Cp128x256bOp`.
+
+    That is the layout in which a block-scaled MMA reads its scales.
+    """
 
     _rows, _copies, _multicast = Layout(32), Layout(4, 32), "warpx4"
 
 
 class Cp2x64x128b0213Op(S2tOp):
-    """64 rows of 16 bytes, to each half of the lanes."""
+    """A copy of 64 rows of 16 bytes to each half of TMEM's lanes; see `Cp128x256bOp`."""
 
     _rows, _copies, _multicast = Layout(64), Layout(2, 64), "warpx2::02_13"
 
 
 class Cp2x64x128b0123Op(S2tOp):
-    """64 rows of 16 bytes: 32 to each of the first two quarters, and 32 to each of the others."""
+    """A copy of 64 rows of 16 bytes to TMEM, twice over; see `Cp128x256bOp`.
+
+    The first 32 rows go to each of the first two quarters of the lanes, and the rest to the others.
+    """
 
     _rows, _copies, _multicast = Layout((32, 2), (1, 64)), Layout(2, 32), "warpx2::01_23"
 
@@ -152,7 +163,7 @@ def _s2t_trait(atom: CopyAtom) -> S2tTrait:
 
 @public_op
 def make_s2t_copy(atom: CopyAtom, tmem_tensor: Tensor) -> TiledCopy:
-    """Tile a copy from shared memory to suit a tensor in tensor memory; use its slice 0.
+    """Return the tiled copy from shared memory to a tensor like `tmem_tensor`. Use its slice 0.
 
     The source has the same modes, with or without the one that repeats it over the lanes.
     """
@@ -163,5 +174,5 @@ def make_s2t_copy(atom: CopyAtom, tmem_tensor: Tensor) -> TiledCopy:
 
 @public_op
 def get_s2t_smem_desc_tensor(atom: CopyAtom, smem_tensor: Tensor) -> Tensor:
-    """Return the descriptors that `copy` would make of what `partition_S` gave, mode for mode."""
+    """Return the descriptors of a shared source that `partition_S` gave, for `cute.copy`."""
     return _s2t_trait(atom).descriptors(smem_tensor)

@@ -1,4 +1,4 @@
-"""What the copies to and from tensor memory share: each moves a piece of a fixed layout."""
+"""What the copies to and from TMEM share: each instruction covers a fixed footprint there."""
 
 from __future__ import annotations
 
@@ -31,28 +31,26 @@ class TmemCopyTrait(CopyTrait):
         self.footprint = coalesce(footprint)
 
     def columns(self, role: str, tensor: Tensor) -> list[ir.Value]:
-        """Return each instruction's address, for a partitioned tensor in tensor memory."""
+        """Return each instruction's address, for a partitioned tensor in TMEM."""
         pointer = pointer_in(self, role, tensor, (AddressSpace.tmem,))
         values = self.values
-        if (
-            size(tensor, 0) % values
-            or coalesce(composition(tensor.layout, values)) != self.footprint
-        ):
+        is_whole = size(tensor, 0) % values == 0
+        if not is_whole or coalesce(composition(tensor.layout, values)) != self.footprint:
             raise ValueError(
-                f"one {type(self.op).__name__} moves {self.footprint} of tensor memory, which is not "
+                f"one {type(self.op).__name__} moves {self.footprint} of TMEM, which is not "
                 f"how {tensor.layout} begins; partition it by a tiled copy that was made for it"
             )
         return [pointer._column_of(tensor.layout(at)) for at in range(0, size(tensor), values)]
 
 
 def tile_over_tmem(atom: CopyAtom, threads: Layout, tensor: Tensor) -> TiledCopy:
-    """Tile an atom over a tensor, given the offset of each thread's piece."""
+    """Tile an atom over a tensor, given the offset of each thread's footprint."""
     trait: Any = atom._trait
     pointer_in(trait, "tensor", tensor, (AddressSpace.tmem,))
     try:
         return make_cotiled_copy(atom, concat(threads, trait.footprint), tensor.layout)
     except (LayoutError, ValueError):
         raise ValueError(
-            f"{atom.op} moves {trait.footprint} of tensor memory for each of {threads}, which doesn't "
+            f"{atom.op} moves {trait.footprint} of TMEM for each of {threads}, which doesn't "
             f"fit in {tensor.layout}; choose a shape of fewer lanes, or fewer repetitions"
         ) from None

@@ -96,11 +96,15 @@ class MatrixOp(CopyOp):
 
 
 class LdMatrix8x8x16bOp(MatrixOp):
-    """`ldmatrix.m8n8.b16`. With `transpose`, a lane gets neighbours in a column."""
+    """A warp's load of 8x8 matrices of 16-bit elements from shared memory (`ldmatrix.m8n8.b16`).
+
+    `num_matrices` is 1, 2 or 4. A lane gets two adjacent elements of a row of each matrix, or with
+    `transpose` of a column. `unpack_bits` must be None.
+    """
 
 
 class LdMatrix8x16x8bOp(MatrixOp):
-    """`ldmatrix` of 8x16 matrices of 8-bit elements, which can't be transposed."""
+    """A warp's load of 1, 2 or 4 matrices of 8x16 bytes by `ldmatrix`, without transposing."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -108,7 +112,10 @@ class LdMatrix8x16x8bOp(MatrixOp):
 
 
 class StMatrix8x8x16bOp(MatrixOp):
-    """`stmatrix.m8n8.b16`. With `transpose`, a lane gives neighbours in a column."""
+    """A warp's store of 8x8 matrices of 16-bit elements to shared memory (`stmatrix.m8n8.b16`).
+
+    It is the reverse of `LdMatrix8x8x16bOp`, and needs sm_90.
+    """
 
     _loads = False
 
@@ -127,7 +134,10 @@ class ByteMatrixOp(MatrixOp):
 
 
 class LdMatrix16x16x8bOp(ByteMatrixOp):
-    """`ldmatrix.m16n16.trans.b8` of one or two matrices. A lane gets four rows of two columns."""
+    """A warp's transposing load of 16x16 matrices of bytes (`ldmatrix.m16n16.trans.b8`, sm_100).
+
+    `num_matrices` is 1 or 2, and `transpose` must be true. A lane gets four rows of two columns.
+    """
 
     def _held_bits(self, width: int) -> Layout:
         self._require_among("the width of the elements", width, (8,))
@@ -135,7 +145,10 @@ class LdMatrix16x16x8bOp(ByteMatrixOp):
 
 
 class StMatrix16x8x8bOp(ByteMatrixOp):
-    """`stmatrix.m16n8.trans.b8`. A lane gives two rows of two columns."""
+    """A warp's transposing store of 16x8 matrices of bytes (`stmatrix.m16n8.trans.b8`, sm_100).
+
+    `num_matrices` is 1, 2 or 4, and `transpose` must be true. A lane gives two rows of two columns.
+    """
 
     _loads = False
 

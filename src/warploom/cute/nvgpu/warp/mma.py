@@ -80,7 +80,11 @@ class _SameInputsOp(WarpMmaOp):
 
 
 class MmaF16BF16Op(_SameInputsOp):
-    """Float16 into Float16 or Float32, or BFloat16 into Float32; (16, 8, 8) or (16, 8, 16)."""
+    """A warp's `mma.sync` of Float16 or BFloat16 inputs.
+
+    The accumulator is Float32, or for Float16 may be Float16. `shape_mnk` is (16, 8, 8) or
+    (16, 8, 16).
+    """
 
     def __post_init__(self) -> None:
         acc_dtypes = (Float16, Float32) if self.ab_dtype is Float16 else (Float32,)
@@ -89,9 +93,10 @@ class MmaF16BF16Op(_SameInputsOp):
 
 @dataclass(frozen=True)
 class MmaFP8Op(_SameInputsOp):
-    """E4M3 or E5M2 into Float16 or Float32; (16, 8, 16) or (16, 8, 32). It needs sm_89.
+    """A warp's `mma.sync` of Float8E4M3FN or Float8E5M2 inputs, which needs sm_89.
 
-    `b_dtype` is for a B whose type differs from that of A.
+    The accumulator is Float16 or Float32, and `shape_mnk` is (16, 8, 16) or (16, 8, 32). `b_dtype`
+    is for a B whose type differs from that of A.
     """
 
     b_dtype: type[Numeric] | None = None
@@ -106,7 +111,10 @@ class MmaFP8Op(_SameInputsOp):
 
 @dataclass(frozen=True)
 class MmaTF32Op(WarpMmaOp):
-    """TFloat32 into Float32; (16, 8, 4) or (16, 8, 8). Float32 inputs are truncated."""
+    """A warp's `mma.sync` of TFloat32 inputs, with a Float32 accumulator.
+
+    `shape_mnk` is (16, 8, 4) or (16, 8, 8). Float32 inputs are truncated.
+    """
 
     shape_mnk: Any
 
@@ -120,7 +128,10 @@ class MmaTF32Op(WarpMmaOp):
 
 @dataclass(frozen=True)
 class MmaI8Op(WarpMmaOp):
-    """Int8 or Uint8 into Int32, which wraps; (8, 8, 16), (16, 8, 16) or (16, 8, 32)."""
+    """A warp's `mma.sync` of Int8 or Uint8 inputs, with an Int32 accumulator that wraps.
+
+    `shape_mnk` is (8, 8, 16), (16, 8, 16) or (16, 8, 32).
+    """
 
     a_dtype: type[Numeric]
     b_dtype: type[Numeric]

@@ -14,7 +14,10 @@ from ..swizzles import layout_atom
 
 
 class SmemLayoutAtomKind(Enum):
-    """The smallest layouts that TMA and WGMMA both know: a major mode and a swizzle in bytes."""
+    """The kinds of shared-memory layout atom that both TMA and WGMMA accept.
+
+    A name gives the major mode and the width of the swizzle in bytes. INTER has no swizzle.
+    """
 
     MN_INTER = 1
     MN_SW32 = 2
@@ -28,9 +31,10 @@ class SmemLayoutAtomKind(Enum):
 
 @public_op
 def make_smem_layout_atom(kind: SmemLayoutAtomKind, element_type: type[Numeric]) -> ComposedLayout:
-    """Return eight lines of 16 to 128 bytes as a layout (MN, K), to be tiled by `tile_to_shape`.
+    """Return the swizzled layout atom (MN, K) of this kind, to be repeated by `tile_to_shape`.
 
-    `outer` counts elements. `inner` swizzles byte addresses, so it belongs on the pointer.
+    It has eight lines of 16 to 128 contiguous bytes. Its `outer` layout counts elements, and its
+    `inner` swizzle acts on byte addresses, so that belongs on the pointer.
     """
     if not isinstance(kind, SmemLayoutAtomKind):
         raise TypeError(f"expected a SmemLayoutAtomKind, not {kind!r}")
@@ -39,17 +43,20 @@ def make_smem_layout_atom(kind: SmemLayoutAtomKind, element_type: type[Numeric])
 
 @public_op
 def fence() -> None:
-    """Order this warpgroup's earlier accesses to registers before the WGMMAs that follow."""
+    """Order the warpgroup's earlier register accesses before the next WGMMAs (`wgmma.fence`)."""
     WgmmaFence()()
 
 
 @public_op
 def commit_group() -> None:
-    """Close the group of the WGMMAs that were issued since the last one."""
+    """Commit the warpgroup's uncommitted WGMMAs as one group (`wgmma.commit_group`)."""
     WgmmaCommit()()
 
 
 @public_op
 def wait_group(group: Any) -> None:
-    """Wait until at most `group`, a constant, of the newest groups are pending."""
+    """Wait until at most the newest `group` of the warpgroup's WGMMA groups are pending.
+
+    `group` is a constant, and 0 waits for all.
+    """
     WgmmaWait(index(group))()

@@ -36,7 +36,7 @@ _THREADS = 128
 
 
 class OperandSource(Enum):
-    """Where the MMA reads A from."""
+    """Whether a WGMMA reads A from registers or from shared memory."""
 
     RMEM = "rmem"
     SMEM = "smem"
@@ -145,11 +145,14 @@ def _registers(fragment: Tensor, written: bool) -> ir.Registers:
 
 @dataclass(frozen=True)
 class MmaOp(atom.MmaOp):
-    """What the warpgroup's MMAs share.
+    """The base of the WGMMA operations, which the four warps of a warpgroup issue together.
 
-    M is 64, N a multiple of 8 up to 256, and K 32 bytes. Only 16-bit operands can be MN-major.
-    An A in registers has the same fragment in either mode. Call `fence` before `gemm`, then
-    `commit_group`, and `wait_group` before the accumulators or an A in registers are touched.
+    The instruction's M is 64, its N a multiple of 8 up to 256, and its K 32 bytes. B is read from
+    shared memory, and A from where `a_src` says. Only 16-bit operands can be MN-major. An A in
+    registers is never transposed, and has the same fragment in either major mode.
+
+    A WGMMA is asynchronous. Call `fence` before `cute.gemm` and `commit_group` after it, and
+    `wait_group` before touching the accumulator or an A in registers.
     """
 
     a_dtype: type[Numeric]
@@ -194,7 +197,11 @@ class MmaOp(atom.MmaOp):
 
 
 class MmaF16BF16Op(MmaOp):
-    """Float16 into Float16 or Float32, or BFloat16 into Float32. K is 16."""
+    """A WGMMA of Float16 or BFloat16 inputs, of shape (64, N, 16).
+
+    The accumulator is Float32, or for Float16 may be Float16. Each input is K-major or MN-major.
+    `warpgroup.MmaOp` has the rules for N and for synchronisation.
+    """
 
     descriptive_name = "warpgroup F16/BF16 MMA Operation"
     _accumulators: ClassVar = {Float16: (Float16, Float32), BFloat16: (Float32,)}
@@ -228,21 +235,32 @@ class _EightBitOp(MmaOp):
 
 
 class MmaF8Op(_EightBitOp):
-    """E4M3 or E5M2, in any mix, into Float16 or Float32. K is 32."""
+    """A WGMMA of Float8E4M3FN or Float8E5M2 inputs in any mix, of shape (64, N, 32).
+
+    The accumulator is Float16 or Float32, and both inputs are K-major. `warpgroup.MmaOp` has the
+    rules for N and for synchronisation.
+    """
 
     descriptive_name = "warpgroup F8 MMA Operation"
     _accumulators: ClassVar = {Float8E4M3FN: (Float16, Float32), Float8E5M2: (Float16, Float32)}
 
 
 class MmaI8Op(_EightBitOp):
-    """Int8 or Uint8, in any mix, into Int32, which wraps. K is 32."""
+    """A WGMMA of Int8 or Uint8 inputs in any mix, of shape (64, N, 32).
+
+    The accumulator is an Int32 that wraps, both inputs are K-major, and an N over 32 is a multiple
+    of 16. `warpgroup.MmaOp` has the other rules.
+    """
 
     descriptive_name = "warpgroup I8 MMA Operation"
     _accumulators: ClassVar = {Int8: (Int32,), Uint8: (Int32,)}
 
 
 class MmaTF32Op(MmaOp):
-    """TFloat32 into Float32. K is 8. Float32 inputs are truncated."""
+    """A WGMMA of TFloat32 inputs, of shape (64, N, 8), with a Float32 accumulator.
+
+    Both inputs are K-major, and Float32 ones are truncated. `warpgroup.MmaOp` has the other rules.
+    """
 
     descriptive_name = "warpgroup TF32 MMA Operation"
     _accumulators: ClassVar = {TFloat32: (Float32,)}
