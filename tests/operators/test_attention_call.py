@@ -1,5 +1,7 @@
 """`attention`, its arguments and its operator."""
 
+import inspect
+
 import numpy as np
 import pytest
 from attention_reference import BF16, attend, inputs, run
@@ -7,6 +9,8 @@ from attention_reference import BF16, attend, inputs, run
 import warploom
 from warploom import operators as ops
 from warploom.kernels.attention.config import ForwardConfig
+from warploom.operators.arguments.score_functions import RESERVED_NAMES
+from warploom.operators.dispatcher import calling
 
 Q, K, V = inputs((1, 3), (1, 5), heads=(4, 2), size=128)
 OFFSETS = np.int32([0, 3])
@@ -64,6 +68,25 @@ def test_offsets_that_decrease_are_reported(simulator):
         run(
             simulator, q, k, v, ForwardConfig(1, 32, 64, is_dynamic=True), window=(40, 0), **offsets
         )
+
+
+def test_a_default_of_a_function_cannot_replace_an_argument():
+    assert RESERVED_NAMES | {"operands"} == set(
+        inspect.signature(ops.AttentionArguments).parameters
+    )
+    with pytest.raises(TypeError, match="`k` is an argument of attention"):
+        ops.AttentionArguments(Q, K, V, np.zeros_like(Q), score=lambda x, k=2.0: x * k)
+
+
+@pytest.mark.gpu
+def test_a_repeated_call_on_torchs_tensors_takes_the_shortcut(monkeypatch):
+    torch = pytest.importorskip("torch")
+    q, k, v = torch.randn(3, 1, 40, 2, 64, device="cuda", dtype=torch.bfloat16)
+    first, _ = (warploom.attention(q, k, v, causal=True, scale=x) for x in (0.1, 0.2))
+    with monkeypatch.context() as patch:
+        patch.delattr(calling, "run")
+        assert torch.equal(warploom.attention(q, k, v, causal=True, scale=0.1), first)
+    assert warploom.attention(q.clone().requires_grad_(), k, v, causal=True).requires_grad
 
 
 def test_the_metadata_is_true(simulator):

@@ -250,11 +250,6 @@ def test_a_compiled_graph_follows_what_its_functions_read(new, attending):
         torch.testing.assert_close(ours(*inputs, *given), step(*inputs, *given))
 
 
-def test_a_default_cannot_replace_an_argument(new):
-    with pytest.raises(TypeError, match="`scale` is an argument of attention"):
-        wt.attention(*new(*[(1, 2, 1)] * 3), score=lambda x, scale=2.0: x * scale)
-
-
 def test_an_exported_program_keeps_its_functions(new):
     class Model(torch.nn.Module):
         def forward(self, q, bias):

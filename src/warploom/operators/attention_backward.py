@@ -37,10 +37,10 @@ from .dispatcher import KernelOperator, dispatch
 from .providers import CuTeDSLProvider
 from .providers.cutedsl.attention import (
     Sm90AttentionOperator,
-    _operand_spec,
     bind_scores,
     heads_constraints,
     heads_spec,
+    operand_spec,
     score_examples,
     strided_spec,
     with_tma_strides,
@@ -272,7 +272,7 @@ class Sm90AttentionBackwardOperator(KernelOperator):
         cls, kind: BackwardKind, config: BackwardConfig
     ) -> tuple[Callable[..., Any], dict[str, Any]]:
         examples: dict[str, Any] = {name: TensorArgument(x) for name, x in _specs(kind).items()}
-        examples["gradients"] = tuple(TensorArgument(_operand_spec(x)) for x in kind.gradients)
+        examples["gradients"] = tuple(TensorArgument(operand_spec(x)) for x in kind.gradients)
         return cls.build(kind, config), examples | score_examples(kind.attention)
 
     @classmethod
@@ -291,5 +291,5 @@ class Sm90AttentionBackwardOperator(KernelOperator):
         gradients = []
         for at, each in enumerate(kind.gradients):
             sources[f"gradients[{at}]"] = GRADIENT + each.name
-            gradients.append(as_argument(args.gradients[each.name], _operand_spec(each)))
+            gradients.append(as_argument(args.gradients[each.name], operand_spec(each)))
         return arguments | {"gradients": tuple(gradients)}, sources

@@ -1,8 +1,8 @@
-"""`attention`, in one line."""
+"""`warploom.attention`: the one-line call of the forward pass."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import runtime
@@ -11,9 +11,11 @@ from ..frontend.numeric import Float32
 from ..runtime.frameworks.jax import is_jax_array, is_jax_tracer
 from .allocation import new_array
 from .arguments.attention import AttentionArguments, lse_shape, scale_of, window_of
-from .arguments.score_functions import TracedFunctions, trace_functions
+from .arguments.score_functions import trace_functions
 from .dispatcher import dispatch
 from .recording import is_seen_by_torch
+
+_OPTIONAL = "q_offsets", "k_offsets", "k_lengths", "page_table", "lse"
 
 
 @hiding_library_frames
@@ -39,7 +41,7 @@ def attention(
     """Return `softmax(scale * q @ k.T) @ v` for each head of (batch, length, heads, size).
 
     `k` and `v` may have another length, and a number of heads that divides that of `q`. The last
-    query is at the place of the last key. It sees `window=(left, right)` keys before and after its
+    query has the position of the last key. It sees `window=(left, right)` keys before and after its
     own, where None is all, and with `causal` none after it. One that sees no key gives zeros.
     `scale` is by default `size ** -0.5`.
 
@@ -58,50 +60,25 @@ def attention(
     may have a first mode more, of extent 2, and `lse[1]` gets what rounding left out of `lse[0]`.
     If a torch tensor requires grad, a gradient is recorded.
     """
-    options: dict[str, Any] = {"causal": causal, "window": window, "scale": scale}
-    options |= {"q_offsets": q_offsets, "k_offsets": k_offsets, "out": out, "lse": lse}
-    options |= {"k_lengths": k_lengths, "page_table": page_table}
-    options |= {"return_lse": return_lse, "score": score, "mask": mask}
-    if is_seen_by_torch((q, k, v, *options.values(), *operands.values())):
+    optional = q_offsets, k_offsets, k_lengths, page_table, lse
+    arrays = {"q": q, "k": k, "v": v}
+    arrays |= {name: x for name, x in zip(_OPTIONAL, optional) if x is not None}
+    if is_seen_by_torch((*arrays.values(), out, *operands.values())):
         from ..torch import attention_calls
 
-        return attention_calls.attention(q, k, v, **options, **operands)
-    return attend(q, k, v, operands=operands, **options)
-
-
-def attend(
-    q: Any,
-    k: Any,
-    v: Any,
-    *,
-    causal: bool = False,
-    window: Sequence[int | None] | None,
-    scale: float | None,
-    q_offsets: Any,
-    k_offsets: Any,
-    return_lse: bool = False,
-    out: Any,
-    lse: Any,
-    k_lengths: Any = None,
-    page_table: Any = None,
-    score: Callable[..., Any] | TracedFunctions | None = None,
-    mask: Callable[..., Any] | None = None,
-    operands: Mapping[str, Any] | None = None,
-) -> Any:
-    """Do what `attention` does, straight through the dispatcher. torch's op ends here too."""
-    inputs = {"q": q, "k": k, "v": v, "q_offsets": q_offsets, "k_offsets": k_offsets}
-    inputs |= {"k_lengths": k_lengths, "page_table": page_table}
-    for name, x in inputs.items():
-        is_left_out = x is None and name not in ("q", "k", "v")
-        if not (is_left_out or runtime.is_array(x) or is_jax_tracer(x)):
+        options: dict[str, Any] = {"causal": causal, "window": window, "scale": scale, "out": out}
+        options |= {"return_lse": return_lse, "score": score, "mask": mask}
+        return attention_calls.attention(**arrays, **options, **operands)
+    for name, x in arrays.items():
+        if not (runtime.is_array(x) or is_jax_tracer(x)):
             raise TypeError(f"`{name}` must be an array, not {type(x).__name__}")
-    seen, scale = window_of(causal, window), scale_of(scale, q.shape)
+    fields = arrays | {"window": window_of(causal, window), "scale": scale_of(scale, q.shape)}
     if (return_lse or lse is not None) and (is_jax_array(q) or is_jax_tracer(q)):
         raise TypeError("attention does not return the log-sum-exp for JAX's arrays")
     if return_lse and lse is None:
-        lse = new_array(q, lse_shape(q.shape), Float32, "lse")
+        fields["lse"] = lse = new_array(q, lse_shape(q.shape), Float32, "lse")
     if score is not None or mask is not None or operands:
-        traced, operands = trace_functions(score, mask, operands or {})
-        inputs |= {"score": traced, **operands}
-    out = dispatch(AttentionArguments, **inputs, window=seen, scale=scale, lse=lse, out=out)
+        traced, read = trace_functions(score, mask, operands)
+        fields |= {"score": traced, **read}
+    out = dispatch(AttentionArguments, out, **fields)
     return (out, lse) if return_lse else out

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from inspect import signature
 from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
 
 from ..kernels.attention.problem import INDICES
-from ..operators.arguments.attention import AttentionArguments
 from ..operators.arguments.score_functions import TracedFunctions, trace_functions
 from ..operators.fusion import serialisation
 from ..operators.fusion.serialisation import Operands
@@ -21,7 +19,6 @@ from .epilogues import as_operand, kind_of
 #: The last arguments of an op of attention.
 FUNCTIONS = "str functions, float[] numbers, Tensor[] tensors"
 Packed: TypeAlias = tuple[str, list[float], list[Tensor]]
-_ARGUMENTS = frozenset(signature(AttentionArguments).parameters) - {"operands"}
 
 
 def pack(score: Any, mask: Any, operands: Mapping[str, Any], like: Tensor) -> Packed:
@@ -54,8 +51,6 @@ def describe(
     (score, mask, constants), kinds = functions, dict(given)
     traced, read = trace_functions(score, mask, {**constants, **dict.fromkeys(kinds, 0.0)})
     defaults = tuple([(name, x) for name, x in read.items() if name not in kinds])
-    if taken := _ARGUMENTS.intersection(read):
-        raise TypeError(f"`{min(taken)}` is an argument of attention; rename the function's")
     for name, value in defaults:
         if not isinstance(value, Tensor | float):
             raise TypeError(f"`{name}` must be a torch tensor, not {type(value).__name__}")

@@ -77,6 +77,7 @@ def test_packed_sequences_index_operands_by_their_rows(device):
         ({"mask": np.ones((3, 5), bool)}, TypeError, "`mask` must be a function"),
         ({"mask": same_document}, TypeError, "`of_query` is neither an operand"),
         ({"mask": lambda key: key & 1}, TypeError, "take only comparisons"),
+        ({"score": lambda x, scale=2.0: x * scale}, TypeError, "`scale` is an argument of"),
         ({"score": lambda x: None}, TypeError, "must return one value"),
         ({"score": lambda x: x - x.sum(-1)}, ValueError, "one score at a time"),
         ({"score": lambda x: x + row_index(x)}, ValueError, "name a parameter `query`"),

@@ -20,6 +20,11 @@ from ..fusion.tracing import with_vocabulary
 from ..utils.tensor import TensorWrapper
 
 _INDEX_BITS = 30  # With the sign. So a sum or a difference of two is an Int32.
+#: The arguments of attention. An operand that comes from a default could otherwise replace one.
+RESERVED_NAMES = frozenset({
+    "q", "k", "v", "out", "lse", "causal", "window", "scale", "q_offsets", "k_offsets",
+    "k_lengths", "page_table", "score", "mask", "performance",
+})  # fmt: skip
 _NOT_ELEMENTWISE = {"index", "cat", "interleave", "partner", "table", *REDUCTIONS}
 _REQUIRED, _VARIADIC = inspect.Parameter.empty, inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 
@@ -84,7 +89,9 @@ def trace_functions(
         None if mask is None else traced("mask", mask),
     )
     if unused:
-        raise TypeError(f"attention has no argument `{min(unused)}`, nor has a function of its")
+        raise TypeError(f"attention has no argument `{min(unused)}`, and no function takes it")
+    if taken := RESERVED_NAMES.intersection(read):
+        raise TypeError(f"`{min(taken)}` is an argument of attention; rename the function's")
     return functions, dict(sorted(read.items()))
 
 
@@ -109,7 +116,7 @@ def _inputs_of(role: str, value: Term) -> frozenset[str]:
         ):
             raise ValueError(
                 f"the {role} function sees one score at a time, so it has no reduction, halves, "
-                "rope or dropout; for a score's place, name a parameter `query` or `key`"
+                "rope or dropout; for a score's position, name a parameter `query` or `key`"
             )
     return frozenset(part.detail[0] for part in parts_of(value) if part.function == "input")
 

@@ -11,9 +11,16 @@ from ...runtime.frameworks.jax import is_jax_tracer
 from ..allocation import new_array
 from ..arguments import RuntimeArguments
 from ..arguments.memory import check_memory
-from ..recording import has_jax_array, is_for_jax, is_seen_by_torch, refuse_derivatives
+from ..recording import (
+    has_jax_array,
+    is_compiling,
+    is_for_jax,
+    is_seen_by_torch,
+    refuse_derivatives,
+)
 from ..utils.dtype import to_cutlass_type
 from ..utils.tensor import TensorWrapper
+from . import shortcuts
 from .calling import run
 
 _RESULT = "out"
@@ -35,14 +42,17 @@ def dispatch(args_type: type[RuntimeArguments], /, out: Any = None, **fields: An
         else:
             constants.append((name, type(value), value))
     operands.append(out)
+    operation = DataclassCall(args_type, (*names, _RESULT), tuple(constants))
+    may_repeat = len(names) >= 2 and not is_compiling()  # Two inputs' shapes find a shortcut.
+    if may_repeat and (result := shortcuts.repeat(operation, operands)) is not None:
+        return result
     if is_seen_by_torch(operands):
         refuse_derivatives(operands, f"an operator for {args_type.__name__}")
-    operation = DataclassCall(args_type, (*names, _RESULT), tuple(constants))
     if has_jax_array(operands) and is_for_jax(operands, {_RESULT: out}):
         from ...jax import dispatching
 
         return dispatching.dispatch(operation, operands[:-1])
-    return run(operation, operands)
+    return shortcuts.run(operation, operation, operands) if may_repeat else run(operation, operands)
 
 
 class DataclassCall(NamedTuple):

@@ -37,6 +37,7 @@ from ...metadata import (
 from ...mma import HopperWgmma
 from ...status import Status
 from ...utils.tensor import TensorWrapper
+from .gemm.passing import as_argument
 from .operator import CuTeDSLProvider
 
 __all__ = ["Sm90AttentionOperator"]
@@ -119,7 +120,7 @@ class Sm90AttentionOperator(KernelOperator):
                 tensor, sources[name] = tensors["q"].laid_out(tensor.shape, tensor.stride), "q"
             if name in ("q", "k", "v", "out"):
                 tensor = with_tma_strides(tensor)
-            arguments[name] = _passed(tensor, spec)
+            arguments[name] = as_argument(tensor, spec)
         return arguments, sources
 
     @classmethod
@@ -153,7 +154,7 @@ class Sm90AttentionOperator(KernelOperator):
         target_sm: TargetSm | None = None,
         args: Any = None,
     ) -> list[Operator]:
-        """Without arguments there are none, since filters then count on a product's metadata."""
+        """Without arguments there are none, since filters then count on a GEMM's metadata."""
         if args is None or not cls.can_implement(problem := args.problem(), None):
             return []
         configs = forward_configs(problem, _sms(problem, device_of(args)))
@@ -204,11 +205,8 @@ def strided_spec(dtype: Any, rank: int) -> TensorSpec:
     return TensorSpec(start, (Dynamic(),) * rank, (Dynamic(64),) * rank)
 
 
-def _passed(tensor: Any, spec: TensorSpec) -> Any:
-    return tensor.passed_as(spec.shape, spec.stride, spec.pointer.alignment)
-
-
-def _operand_spec(operand: FunctionOperand) -> TensorSpec:
+def operand_spec(operand: FunctionOperand) -> TensorSpec:
+    """Return what is compiled in of a function's tensor, or of its gradient."""
     assert operand.dtype is not None
     shape = [Dynamic() if mode in operand.modes else 1 for mode in INDICES]
     run = 2 if operand.has_aligned_pairs else 1
@@ -220,7 +218,7 @@ def _operand_spec(operand: FunctionOperand) -> TensorSpec:
 def score_examples(kind: AttentionKind) -> dict[str, Any]:
     """Return the scale and the functions' operands to compile with."""
     operands = tuple(
-        Float32(0) if x.dtype is None else TensorArgument(_operand_spec(x))
+        Float32(0) if x.dtype is None else TensorArgument(operand_spec(x))
         for x in kind.functions.operands
     )
     return {"scale": Float32(1), "operands": operands}
@@ -233,8 +231,9 @@ def bind_scores(
     sources, operands = {"scale": "scale"}, []
     for at, operand in enumerate(kind.functions.operands):
         value, sources[f"operands[{at}]"] = given[operand.name], prefix + operand.name
-        is_tensor = isinstance(value, TensorWrapper)
-        operands.append(_passed(value, _operand_spec(operand)) if is_tensor else value)
+        operands.append(
+            as_argument(value, operand_spec(operand)) if isinstance(value, TensorWrapper) else value
+        )
     return {"scale": scale, "operands": tuple(operands)}, sources
 
 
