@@ -220,6 +220,21 @@ def test_rows_at_a_huge_score_have_the_right_gradients_through_both_results(new_
     compare(ours, theirs, (*inputs, bias))
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize(("size", "queries"), [(64, 700), (128, 3), (256, 700)])
+def test_padding_by_the_least_float_has_the_right_gradients(size, queries):
+    """Three queries have their keys split among CTAs."""
+    options = {"device": "cuda", "dtype": torch.bfloat16, "requires_grad": True}
+    inputs = [torch.randn(1, x, 2, size, **options) for x in (queries, 3000, 3000)]
+    bias = torch.zeros(queries, 3000, device="cuda")
+    bias[::2] = bias[:, :200] = torch.finfo().min
+    compare(
+        lambda *x: 30 * wt.attention(*x, score=lambda x, bias: x + bias, bias=bias),
+        lambda q, k, v: 30 * by_torch(q[0], k[0], v[0], lambda x, *_: x + bias)[None],
+        inputs,
+    )
+
+
 def test_packed_sequences_have_a_learned_bias(new, attending):
     inputs = *new((9, 1), (12, 1), (12, 1)), torch.randn(9, 12, device=attending).requires_grad_()
     ends = torch.tensor([[0, 4, 9], [0, 7, 12]], dtype=torch.int32, device=attending)

@@ -163,7 +163,8 @@ def test_hidden_blocks_are_skipped_and_their_turns_at_dq_too(device, choose, bat
     repeats_its_bits(device, q, k, v, changes=changes, given=given)
 
 
-@pytest.mark.parametrize(("size", "deterministic"), [(96, False), on_gpu(192, True)])
+@pytest.mark.parametrize(("size", "deterministic"), [(96, False), (256, False), on_gpu(192, True)])
+@pytest.mark.sampled(1)
 def test_operands_gradients_are_summed_over_the_modes_they_lack(device, size, deterministic):
     random, (q, k, v) = np.random.default_rng(2), inputs((1, 70), (1, 130), heads=(2, 1), size=size)
     bias, slope = random.standard_normal((70, 130), np.float32), np.float32([[[0.01]], [[-0.02]]])

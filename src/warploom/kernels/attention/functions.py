@@ -10,22 +10,8 @@ from warploom import BFloat16, Boolean, Float32, Int32, Int64, cute
 from ..fusion.functions import Evaluation
 from ..fusion.program import ACCUM, Node, Program
 from .masking import Band, row_places
-from .problem import INDICES, AttentionKind
+from .problem import INDICES, AttentionKind, split_cap
 from .scheduler import QueryTile, Row
-
-_MAX_CAP = 1024
-
-
-def _split_cap(program: Program) -> tuple[int, float | None]:
-    """Return the node of a soft cap's tanh and its factor, or else the output's node and None."""
-    output = program.outputs[0].node
-    factors = program.nodes[output].operands if program.nodes[output].function == "mul" else ()
-    for bounded, cap in zip(factors, factors[::-1]):
-        if (program.nodes[bounded].function, program.nodes[cap].function) == ("tanh", "constant"):
-            factor = float.fromhex(program.nodes[cap].name)
-            if 1 <= factor <= _MAX_CAP:
-                return bounded, factor
-    return output, None
 
 
 class ScoreRules:
@@ -45,7 +31,7 @@ class ScoreRules:
         """What `modify` leaves for the softmax to multiply by, which costs it nothing."""
         if self.functions.score is None:
             return self._scale
-        cap = _split_cap(self.functions.score)[1]
+        cap = split_cap(self.functions.score)[1]
         return None if cap is None else Float32(cap)
 
     def modify(
@@ -59,7 +45,7 @@ class ScoreRules:
         """Apply any score function to the scores of a thread's two rows, from `column` on."""
         if program := self.functions.score:
             evaluation = self._evaluation(program, scores, tile, rows, column, has_all_keys)
-            values = evaluation[_split_cap(program)[0]]
+            values = evaluation[split_cap(program)[0]]
             for at, value in enumerate(each_score(values, scores)):
                 scores[at] = Float32(value)
 

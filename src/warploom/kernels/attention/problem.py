@@ -20,6 +20,7 @@ from ..fusion.program import Program
 HEAD_SIZES = (64, 96, 128, 192, 256)
 #: The modes of the scores, and the inputs through which a function learns a score's place.
 INDICES = ("batch", "head", "query", "key")
+_MAX_CAP = 1024
 
 
 class Window(NamedTuple):
@@ -46,6 +47,18 @@ class FunctionOperand(NamedTuple):
     has_aligned_pairs: bool = False
 
 
+def split_cap(program: Program) -> tuple[int, float | None]:
+    """Return the node of a soft cap's tanh and its factor, or else the output's node and None."""
+    output = program.outputs[0].node
+    factors = program.nodes[output].operands if program.nodes[output].function == "mul" else ()
+    for bounded, cap in zip(factors, factors[::-1]):
+        if (program.nodes[bounded].function, program.nodes[cap].function) == ("tanh", "constant"):
+            factor = float.fromhex(program.nodes[cap].name)
+            if 1 <= factor <= _MAX_CAP:
+                return bounded, factor
+    return output, None
+
+
 class Functions(NamedTuple):
     """Programs of the `INDICES` and the `operands`, each with one output.
 
@@ -55,6 +68,11 @@ class Functions(NamedTuple):
     score: Program | None = None
     mask: Program | None = None
     operands: tuple[FunctionOperand, ...] = ()
+
+    @property
+    def needs_residual(self) -> bool:
+        """Whether scores may be so huge that the backward pass needs the log-sum-exp's residual."""
+        return self.score is not None and split_cap(self.score)[1] is None
 
     @property
     def mask_modes(self) -> set[str]:

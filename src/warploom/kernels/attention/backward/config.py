@@ -111,6 +111,8 @@ def _operand_gradients(functions: Functions) -> int:
 
 def _tile_for(functions: Functions, head_size: int, tile_m: int, tile_n: int) -> tuple[int, int]:
     """Return a smaller tile for functions that need many registers, where dK and dV leave few."""
+    if head_size == 256 and functions.needs_residual:
+        return 32, tile_n  # The usual tile leaves no shared memory for it.
     nodes = functions.score.nodes if functions.score else ()
     has_pairs = any({"query", "key"} <= set(x.modes) for x in functions.operands)
     has_queries = any("query" in x.modes and "key" not in x.modes for x in functions.operands)

@@ -65,9 +65,8 @@ class KeyGradients(ts.MemoryResource):
         """Make P, and turn the scores into P times the derivative of any score function."""
         (parts, tile, _), step = self.cta, self.cta.step(info)
         rules, scores = parts.rules, self._scores
-        self._place = place = ScoreCoord(
-            tile, step.head, self._row, step.block * parts.config.tile_m
-        )
+        query = step.block * parts.config.tile_m
+        self._place = place = ScoreCoord(tile, step.head, self._row, query)
         allowed = Uint32(0)
         if step.is_partial:  # Its loads overlap the GEMM.
             allowed = rules.allowed_bits(place)
@@ -81,10 +80,7 @@ class KeyGradients(ts.MemoryResource):
             self._evaluation = evaluation = rules.scores_at(place, scores)
             self._wait_for_scores()
             values, slopes = [rules.output(evaluation, at, scores) for at in (0, 1)]
-            # With scores such as -1e30, rounding alone could make a weight overflow.
-            lse, residual = [self._gemms.statistic(x, stage) for x in (LSE, RESIDUAL)]
-            logs = cute.math.min(values - lse, 0, propagate_nan=True)
-            weights = cute.math.exp2(cute.math.fma(logs, LOG2_E, -residual), fastmath=True)
+            weights = self._weights_of(values, stage)
             fragments = [cute.make_rmem_tensor(scores.shape, Float32), scores]
             fragments[0].store(weights)
             scores.store(weights * slopes)
@@ -93,10 +89,19 @@ class KeyGradients(ts.MemoryResource):
                 zero_hidden(fragment, allowed)
         if (step.block < tile.blocks.first_whole) | (step.block >= tile.blocks.end_whole):
             for fragment in fragments:
-                parts.scheduler.band(tile).mask(
-                    fragment, own_rows(self._row), place.query, fill=0.0
-                )
+                parts.scheduler.band(tile).mask(fragment, own_rows(self._row), query, fill=0.0)
         self._p = fragments[0]
+
+    def _weights_of(self, scores: cute.TensorSSA, stage: Int32) -> cute.TensorSSA:
+        """Return P, given a score function's values."""
+        lse = self._gemms.statistic(LSE, stage)
+        if self.cta.parts.rules.functions.needs_residual:
+            # With scores such as -1e30, rounding alone could make a weight overflow.
+            logs = cute.math.min(scores - lse, 0, propagate_nan=True)
+            exponents = cute.math.fma(logs, LOG2_E, -self._gemms.statistic(RESIDUAL, stage))
+        else:
+            exponents = cute.math.fma(scores, LOG2_E, -lse)
+        return cute.math.exp2(exponents, fastmath=True)
 
     def _wait_for_scores(self) -> None:
         """Wait for S. If the warpgroups have roles, the one that computes it hands it on."""

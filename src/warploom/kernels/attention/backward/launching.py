@@ -72,8 +72,10 @@ class Sm90AttentionBackward:
         records = Records(workspace, kind, config, queries)
         by_queries = {"grid": records.slots.count * q.shape[-2], "block": CONSUMER_THREADS}
         if min(q.shape) > 0:
-            saved, has_score = LogSumExp.of(lse, q), kind.functions.score is not None
-            prepare_queries(config, records, result, d_out, saved, d_lse, has_score).launch(
+            saved = LogSumExp.of(lse, q)
+            if not kind.functions.needs_residual:
+                saved = saved._replace(residual=None)
+            prepare_queries(config, records, result, d_out, saved, d_lse).launch(
                 **by_queries, use_pdl=True
             )
             launch_offsets_check(queries, keys)  # With bad ones, a turn at dQ might never come.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from warploom import Constexpr, Float32, Int32, Int64, cute, utils
+from warploom import Float32, Int32, Int64, cute, utils
 
 from ...common.dependent_launch import follow_previous_kernel
 from ...common.tensors import CHUNK_BYTES
@@ -73,11 +73,10 @@ def prepare_queries(
     d_out: cute.Tensor,
     lse: LogSumExp,
     d_lse: cute.Tensor | None,
-    has_score: Constexpr,
 ) -> None:
-    """Write a record's statistics, and zero its dQ and its counter.
+    """Write a record's statistics, and zero its dQ and counter.
 
-    The log-sum-exp is in base 2; but if there is a score function, only its residual is.
+    The log-sum-exp is put in base 2. One that has a residual may be huge, and only that is scaled.
     """
     follow_previous_kernel()
     thread, block = cute.arch.thread_idx()[0], _own_block(records, out.shape[-2])
@@ -93,13 +92,11 @@ def prepare_queries(
             # A query that sees no key, or does not exist, gets weights of exp2(-inf).
             log = block.statistic(lse.rounded, thread.minimum(rows - 1))
             has_keys = (thread < rows) & (log != -Float32.inf)
-            if has_score:  # A score may be so huge that it can't be scaled before it is subtracted.
-                assert lse.residual is not None
+            log = log * LOG2_E if lse.residual is None else log
+            statistics[thread, LSE] = cute.where(has_keys, log, Float32.inf)
+            if lse.residual is not None:
                 residual = block.statistic(lse.residual, thread.minimum(rows - 1))
                 statistics[thread, RESIDUAL] = residual * LOG2_E
-            else:
-                log *= LOG2_E
-            statistics[thread, LSE] = cute.where(has_keys, log, Float32.inf)
         for row, part in totals:
             total = cute.arch.warp_reduction_sum(part, threads_in_group=lanes)
             if d_lse is not None:

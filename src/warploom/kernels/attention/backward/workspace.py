@@ -11,7 +11,7 @@ from ..problem import AttentionKind, AttentionProblem
 from ..sequences import Sequences, slot_count
 from .config import CONSUMER_THREADS, BackwardConfig
 
-#: A query's statistics. Only a score function needs the residual of the log-sum-exp.
+#: A query's statistics. The log-sum-exp's residual is there only if the functions need it.
 LSE, MINUS_DELTA, RESIDUAL = range(3)
 _PER_ACCESS = 4
 _COUNTER_WORDS = 32  # It has a line to itself.
@@ -58,7 +58,7 @@ class Record(NamedTuple):
 
 
 def _statistics_words(kind: AttentionKind, config: BackwardConfig) -> int:
-    return config.tile_m * (2 if kind.functions.score is None else 3)
+    return config.tile_m * (3 if kind.functions.needs_residual else 2)
 
 
 def _record_words(kind: AttentionKind, config: BackwardConfig) -> int:
