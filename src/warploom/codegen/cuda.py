@@ -5,11 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from math import isfinite
 from typing import NamedTuple
 
 from .. import ir
-from ..ir import F32, F64, PRED, TENSOR_MAP, Array, Block, Constant, Kernel, Op, Type, Value
+from ..ir import TENSOR_MAP, Array, Block, Constant, Kernel, Op, Type, Value
 from ..isa.debug import c_string
 from ..isa.execution import PerformanceEvent
 from ..isa.instruction import Instruction, Text
@@ -17,6 +16,7 @@ from ..isa.wgmma import Wgmma
 from .inline_asm import asm_statement, carrier
 from .names import Names, identifier
 from .registers import overlapped_work, scalar_elements
+from .scalars import literal, storage
 
 _PREAMBLE = """\
 typedef unsigned char u8; typedef unsigned short u16; typedef unsigned u32;
@@ -63,28 +63,6 @@ def line_directive_path(filename: str) -> str:
     return re.sub(r'["\x00-\x1f\ud800-\udfff]', "_", filename)
 
 
-def _storage(type: Type) -> str:
-    """The C++ type that holds an IR type. Narrow floats are just their bits."""
-    if type in (F32, F64):
-        return type.name
-    return "bool" if type is PRED else "TensorMap" if type is TENSOR_MAP else f"u{type.bits}"
-
-
-def _literal(constant: Constant) -> str:
-    type, number = constant.type, constant.number
-    if type is PRED:
-        return "true" if number else "false"
-    if type in (F32, F64):
-        if not isfinite(number):
-            return f"{type}_from_bits({type.encode(number):#x}ull)"
-        text = f"{number!r}{'f' if type is F32 else ''}"
-        return f"({text})" if text.startswith("-") else text
-    if type.bits < 32:
-        return f"({_storage(type)}){type.encode(number)}"
-    text = f"{number}{'u' if type.bits == 32 else 'ull'}"
-    return f"({text})" if number < 0 else text
-
-
 class _Writer:
     def __init__(self, kernel: Kernel) -> None:
         self._kernel = kernel
@@ -97,7 +75,7 @@ class _Writer:
         self._live_arrays: list[Array] = []
         self._breaks: ir.Operation | None = None  # The scope that `break` would leave.
         self._jumped_to: set[ir.Operation] = set()
-        self._in_place: dict[Array, dict[tuple[int, Type], bool]] = {}
+        self._in_place: dict[Array, dict[tuple[int, Type], None]] = {}  # Each an ordered set.
         self._accumulators: set[Array] = set()
         self._scalars = scalar_elements(kernel)
         for op in kernel.body.walk():
@@ -105,21 +83,19 @@ class _Writer:
                 self._accumulators.add(op.operation.d.array)
             for registers in op.operation.registers:
                 words = self._in_place.setdefault(registers.array, {})
-                words.update(
-                    dict.fromkeys([(at, registers.type) for at in registers.offsets], True)
-                )
+                words.update({(at, registers.type): None for at in registers.offsets})
 
     def write(self) -> CudaSource:
         kernel = self._kernel
         symbol = f"warploom_{identifier(kernel.name) or 'kernel'}"
         parameters = [
             f"const {'__grid_constant__ ' if value.type is TENSOR_MAP else ''}"
-            f"{_storage(value.type)} {self._text(value)}"
+            f"{storage(value.type)} {self._text(value)}"
             for value in kernel.parameters
         ]
         self._block(kernel.body)
         variables = [
-            f"  {_storage(variable.type)} {self._variable(variable)};"
+            f"  {storage(variable.type)} {self._variable(variable)};"
             for variable in self._variables
         ]
         heading = f'extern "C" __global__ void {self._attributes()}{symbol}('
@@ -130,13 +106,13 @@ class _Writer:
     def _attributes(self) -> str:
         kernel = self._kernel
         threads = kernel.thread_bound
-        # The assembler ignores `setmaxnreg` unless it is told how many blocks share an SM.
+        # The assembler ignores `setmaxnreg` unless it is told how many CTAs share an SM.
         resizes = any(
             isinstance(op.operation, Instruction) and op.operation.resizes_registers
             for op in kernel.body.walk()
         )
-        min_blocks = kernel.min_blocks or resizes
-        bounds = f"{threads or 1024}, {min_blocks:d}" if min_blocks else threads
+        min_blocks = kernel.min_blocks or (1 if resizes else None)
+        bounds = f"{threads or 1024}, {min_blocks}" if min_blocks else threads
         attributes = f"__launch_bounds__({bounds}) " if bounds else ""
         if kernel.cluster and all(kernel.cluster):
             attributes += f"__cluster_dims__{tuple(kernel.cluster)} "
@@ -144,7 +120,7 @@ class _Writer:
 
     def _text(self, value: Value) -> Text:
         if isinstance(value, Constant):
-            text = Text(_literal(value))
+            text = Text(literal(value))
         else:
             text = Text(self._names.of(value, value.name))
         text.value = value
@@ -163,10 +139,10 @@ class _Writer:
             offset = offset.low
         if isinstance(offset, int) and array in self._scalars:
             return f"{name}_at{offset}"
-        if isinstance(offset, int) and _storage(type) == _storage(array.type):
+        if isinstance(offset, int) and storage(type) == storage(array.type):
             return f"{name}[{offset // type.bytes}]"
         bytes_in = offset if isinstance(offset, int) else self._text(offset)
-        return f"*({_storage(type)}*)((u8*){name} + {bytes_in})"
+        return f"*({storage(type)}*)((u8*){name} + {bytes_in})"
 
     def _emit(self, op: Op, statement: str) -> None:
         location = op.location
@@ -194,7 +170,7 @@ class _Writer:
 
     def _define(self, op: Op, expression: str) -> None:
         (result,) = op.results
-        self._emit(op, f"const {_storage(result.type)} {self._text(result)} = {expression};")
+        self._emit(op, f"const {storage(result.type)} {self._text(result)} = {expression};")
 
     @contextmanager
     def _breaking(self, scope: ir.Operation | None) -> Iterator[None]:
@@ -258,10 +234,10 @@ class _Writer:
         value = " ACCUMULATOR_INITIALIZER" if array in self._accumulators else ""
         if array not in self._scalars:
             name, count = self._array(array), array.bytes // array.type.bytes
-            return f"__align__(8) {_storage(array.type)} {name}[{count}]{value};"
+            return f"__align__(8) {storage(array.type)} {name}[{count}]{value};"
         type, offsets = self._scalars[array]
         names = [self._element(array, offset, type) + value for offset in sorted(offsets)]
-        return f"{_storage(type)} {', '.join(names)};"
+        return f"{storage(type)} {', '.join(names)};"
 
     def _scope(self, op: Op) -> None:
         (body,) = op.blocks
@@ -289,17 +265,11 @@ class _Writer:
         counter = self._text(op.results[0])
         start, stop, step = map(self._text, op.operands)
         type, steps = counter.value.type, step.value
-        test, distance, stride = (
-            f"{counter.signed} < {stop.signed}",
-            f"{stop} - {counter}",
-            str(step),
-        )
+        test = f"{counter.signed} < {stop.signed}"
+        distance, stride = f"{stop} - {counter}", str(step)
         if steps.high < 0:
-            test, distance, stride = (
-                f"{counter.signed} > {stop.signed}",
-                f"{counter} - {stop}",
-                f"-{step}",
-            )
+            test = f"{counter.signed} > {stop.signed}"
+            distance, stride = f"{counter} - {stop}", f"-{step}"
         elif steps.low < 0:
             rising = f"{step.signed} > 0"
             test = f"({rising} ? {test} : {step} && {counter.signed} > {stop.signed})"
@@ -313,7 +283,7 @@ class _Writer:
         if overshoots or undershoots:
             # The last step could wrap round and start again.
             advance = f"{counter} = {distance} > {stride} ? {counter} + {step} : {stop}"
-        return f"{_storage(type)} {counter} = {start}; {test}; {advance}"
+        return f"{storage(type)} {counter} = {start}; {test}; {advance}"
 
     def _instruction(self, op: Op, instruction: Instruction, operands: list[Text]) -> None:
         expression = instruction.cuda(*operands)
@@ -325,12 +295,12 @@ class _Writer:
             return
         before, results, after = [], [], []
         for result in op.results:
-            name, storage = self._text(result), _storage(result.type)
+            name, own = self._text(result), storage(result.type)
             wider = carrier(result.type)
             results.append(f"{name}_raw" if wider else name)
-            before.append(f"{wider or storage} {results[-1]};")
+            before.append(f"{wider or own} {results[-1]};")
             if wider:
-                after.append(f"const {storage} {name} = {name}_raw;")
+                after.append(f"const {own} {name} = {name}_raw;")
         groups = [
             [self._element(registers.array, offset, registers.type) for offset in registers.offsets]
             for registers in instruction.registers

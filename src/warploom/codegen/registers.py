@@ -7,6 +7,7 @@ from collections.abc import Container, Iterable
 from .. import ir
 from ..ir import Array, Block, Constant, Kernel, Op, Type
 from ..isa.wgmma import WarpgroupInstruction, Wgmma, WgmmaCommit, WgmmaWait
+from .scalars import storage
 
 Word = tuple[Array, int, Type]
 
@@ -28,7 +29,7 @@ def scalar_elements(kernel: Kernel) -> dict[Array, tuple[Type, set[int]]]:
     def note(array: Array, type: Type, offsets: Iterable[int]) -> None:
         first, known = found.setdefault(array, (type, set()))
         known.update(offsets)
-        if first is not type and not _share_storage(first, type):
+        if first is not type and storage(first) != storage(type):
             irregular.add(array)
 
     for op in kernel.body.walk():
@@ -41,10 +42,6 @@ def scalar_elements(kernel: Kernel) -> dict[Array, tuple[Type, set[int]]]:
         for registers in operation.registers:
             note(registers.array, registers.type, registers.offsets)
     return {array: elements for array, elements in found.items() if array not in irregular}
-
-
-def _share_storage(a: Type, b: Type) -> bool:
-    return a.bits == b.bits and not {a, b} & {ir.F32, ir.F64}
 
 
 def overlapped_work(block: Block, accumulators: Container[Array]) -> dict[Op, list[Word]]:

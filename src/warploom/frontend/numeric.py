@@ -1,7 +1,8 @@
 """The numeric types of the language, and their operators.
 
 A `Numeric` wraps one IR value. If that is a constant it also works outside any trace, and as a
-Python number. Integers wrap; `//` and `%` round as Python's do.
+Python number. Integers wrap; `//` and `%` round as Python's do. `promotion` chooses the type in
+which an operator works, and `lowering` has those that take several instructions.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ import numbers
 import sys
 from collections.abc import Callable, Sequence
 from types import TracebackType
-from typing import Any, ClassVar, Self, TypeAlias, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import ml_dtypes
 import numpy as np
@@ -20,13 +21,16 @@ from .. import ir
 from ..errors import CompileError
 from ..ir import BF16, F16, F32, F64, PRED, Constant, Number, Value
 from ..isa import arithmetic, conversion, debug, division, logic, power
+from . import lowering, promotion
 from .context import current_trace
-from .origins import Origin, ancestry, keeps_digits
+from .lowering import binary, in_single, low_nibble
+from .origins import Origin, TypedNumber, ancestry, keeps_digits
 from .placeholder import Placeholder
+from .promotion import INTEGERS, bitwise_type, floor_division_type, quotient_type, shift_type
+from .promotion import Scalar as Scalar
 from .sizes import is_exact_when_widened
 
 N = TypeVar("N", bound="Numeric")
-Scalar: TypeAlias = Any  # A `Numeric`, or a number of Python or NumPy.
 
 
 class Written(Constant):
@@ -89,84 +93,16 @@ class NumericMeta(type):
 
 def _operator(
     compute: Callable[[Value, Value], Value],
-    choose_type: Callable[[Any, Any], type[Numeric]] | None = None,
+    choose_type: Callable[[Scalar, Scalar], ir.Type] = promotion.arithmetic_type,
 ) -> tuple[Callable[[Any, Any], Any], Callable[[Any, Any], Any]]:
     """Return the method for a binary operator, and its reflection."""
 
     def apply(a: Any, b: Any) -> Any:
         if not (isinstance(a, SCALARS) and isinstance(b, SCALARS)):
             return NotImplemented
-        dtype = (choose_type or promote)(a, b)
-        return computed(dtype, compute, a, b)
+        return computed(_result_type(choose_type(a, b), a, b), compute, a, b)
 
     return apply, lambda a, b: apply(b, a)
-
-
-def _instruction(kind: type[arithmetic.Binary]) -> Callable[[Value, Value], Value]:
-    return lambda a, b: kind(a.type)(a, b)
-
-
-def _in_single(compute: Callable[..., Value]) -> Callable[..., Value]:
-    """Do for 16-bit floats in F32 what the GPU has no instruction for."""
-
-    def widened(*operands: Value) -> Value:
-        type = operands[0].type
-        if type not in (F16, BF16):
-            return compute(*operands)
-        singles = [conversion.convert(operand, F32) for operand in operands]
-        return conversion.convert(compute(*singles), type)
-
-    return widened
-
-
-def _at_least_single(value: Value) -> Value:
-    return value if value.type is F64 else conversion.convert(value, F32)
-
-
-def _of_sign(kind: type[arithmetic.Unary]) -> Callable[[Value], Value]:
-    def compute(value: Value) -> Value:
-        wide = _at_least_single(value)
-        return conversion.convert(kind(wide.type)(wide), value.type)
-
-    return compute
-
-
-def _quotient_type(a: Scalar, b: Scalar) -> type[Numeric]:
-    dtype = promote(a, b)
-    return dtype if dtype.is_float else Float64 if dtype.width == 64 else Float32
-
-
-def _ordered_type(a: Scalar, b: Scalar) -> type[Numeric]:
-    """Where order matters, a negative literal must not wrap into an unsigned type."""
-    dtype = promote(a, b)
-    negative = any(not isinstance(x, Numeric) and x < 0 for x in (a, b))
-    return Int64 if negative and dtype is Uint32 else dtype
-
-
-def _divided_type(a: Scalar, b: Scalar) -> type[Numeric]:
-    dtype = _ordered_type(a, b)
-    if dtype is Uint64 and any(not isinstance(x, Numeric) and x < 0 for x in (a, b)):
-        raise TypeError("no type holds both a Uint64 and a negative number; convert it to Int64")
-    return dtype
-
-
-def _bitwise_type(a: Scalar, b: Scalar) -> type[Numeric]:
-    if dtype_of(a) is Boolean and dtype_of(b) is Boolean:
-        return Boolean
-    dtype = promote(a, b)
-    if dtype.is_float:
-        raise TypeError(f"bitwise operators take integers, not {dtype_of(a)} and {dtype_of(b)}")
-    return dtype
-
-
-def _shifted_type(a: Scalar, count: Scalar) -> type[Numeric]:
-    both = _bitwise_type(a, count)
-    if not isinstance(a, Numeric):
-        return Int64 if both.width == 64 else dtype_of(a) if dtype_of(a).width > 1 else Int32
-    if a.width == 1:
-        return Int64 if both.width == 64 else Int32
-    # The count may make the result wider, but must not take away its sign.
-    return _SIGNED[both.width] if a.signed else both
 
 
 def _comparison(relation: str) -> Callable[[Any, Any], Any]:
@@ -191,7 +127,8 @@ def _comparison(relation: str) -> Callable[[Any, Any], Any]:
             if _is_host_code() and not (ancestry(a).has_typed or ancestry(b).has_typed):
                 dtype = Float64
         elif not dtype.signed:
-            return _compare_mixed(relation, to_ir(a, dtype_of(a)), to_ir(b, dtype_of(b)), dtype)
+            values = to_ir(a, dtype_of(a)), to_ir(b, dtype_of(b))
+            return Boolean.wrap(lowering.compare_across_signs(relation, *values, dtype.ir_type))
         return Boolean.wrap(
             logic.Compare(dtype.ir_type, relation)(to_ir(a, dtype), to_ir(b, dtype))
         )
@@ -199,27 +136,14 @@ def _comparison(relation: str) -> Callable[[Any, Any], Any]:
     return compare
 
 
-def _compare_mixed(relation: str, a: Value, b: Value, unsigned: type[Numeric]) -> Boolean:
-    """Compare as numbers: what is negative is less than anything unsigned."""
-    compare = logic.Compare(unsigned.ir_type, relation)
-    result = compare(*(conversion.convert(value, unsigned.ir_type) for value in (a, b)))
-    for value, outcome in ((a, compare.fold(-1, 0)), (b, compare.fold(0, -1))):
-        if value.low < 0:
-            result = logic.Select(PRED)(logic.Compare(value.type, "<")(value, 0), outcome, result)
-    return Boolean.wrap(result)
-
-
-class Numeric(metaclass=NumericMeta):
+class Numeric(TypedNumber, metaclass=NumericMeta):
     """A number of a fixed type, known while tracing or only at run time."""
 
-    __slots__ = ("_origin", "ir")
+    __slots__ = ()
     __array_ufunc__ = None  # NumPy scalars on the left defer to our operators.
 
-    width: ClassVar[int]
     signed: ClassVar[bool] = True
     _ir_type: ClassVar[ir.Type | None] = None
-    ir: Value
-    _origin: Origin | None  # Set if it stands for a number of Python.
 
     def __init__(self, x: Any = 0, *, loc: object = None, ip: object = None) -> None:
         self.ir, self._origin = to_ir(x, type(self)), None
@@ -274,17 +198,17 @@ class Numeric(metaclass=NumericMeta):
         """Return `max(self, other)`."""
         return _extremum(self, other, greater=True)
 
-    __add__, __radd__ = _operator(_instruction(arithmetic.Add))
-    __sub__, __rsub__ = _operator(_instruction(arithmetic.Sub))
-    __mul__, __rmul__ = _operator(_instruction(arithmetic.Mul))
-    __truediv__, __rtruediv__ = _operator(_in_single(_instruction(arithmetic.Div)), _quotient_type)
-    __floordiv__, __rfloordiv__ = _operator(_in_single(division.floor_divide), _divided_type)
-    __mod__, __rmod__ = _operator(_in_single(division.floor_modulo), _divided_type)
-    __and__, __rand__ = _operator(_instruction(logic.And), _bitwise_type)
-    __or__, __ror__ = _operator(_instruction(logic.Or), _bitwise_type)
-    __xor__, __rxor__ = _operator(_instruction(logic.Xor), _bitwise_type)
-    __lshift__, __rlshift__ = _operator(_instruction(logic.ShiftLeft), _shifted_type)
-    __rshift__, __rrshift__ = _operator(_instruction(logic.ShiftRight), _shifted_type)
+    __add__, __radd__ = _operator(binary(arithmetic.Add))
+    __sub__, __rsub__ = _operator(binary(arithmetic.Sub))
+    __mul__, __rmul__ = _operator(binary(arithmetic.Mul))
+    __truediv__, __rtruediv__ = _operator(in_single(binary(arithmetic.Div)), quotient_type)
+    __floordiv__, __rfloordiv__ = _operator(in_single(division.floor_divide), floor_division_type)
+    __mod__, __rmod__ = _operator(in_single(division.floor_modulo), floor_division_type)
+    __and__, __rand__ = _operator(binary(logic.And), bitwise_type)
+    __or__, __ror__ = _operator(binary(logic.Or), bitwise_type)
+    __xor__, __rxor__ = _operator(binary(logic.Xor), bitwise_type)
+    __lshift__, __rlshift__ = _operator(binary(logic.ShiftLeft), shift_type)
+    __rshift__, __rrshift__ = _operator(binary(logic.ShiftRight), shift_type)
     __eq__ = _comparison("==")
     __ne__ = _comparison("!=")
     __lt__ = _comparison("<")
@@ -384,7 +308,7 @@ class Integer(Numeric):
         if self.width == 32 and (own or len(products) > 1):
             self.ir.offset = ir.Offset(shape, stride, None)
         elif own:  # Its terms of 32 bits were widened only after they were computed.
-            part = ir.Offset(shape, stride, [at[1] for at in products if isinstance(at[2], Int32)])
+            part = ir.Offset(shape, stride, [s for _, s, x in products if isinstance(x, Int32)])
             for _, product in own:
                 product.ir.offset = product.ir.offset or part
 
@@ -397,14 +321,14 @@ class Integer(Numeric):
 
     def __neg__(self) -> Any:
         dtype = Int32 if self.width < 8 else type(self)
-        return computed(dtype, _instruction(arithmetic.Sub), 0, self)
+        return computed(dtype, binary(arithmetic.Sub), 0, self)
 
     def __abs__(self) -> Any:
         return self if self.ir.low >= 0 else self.maximum(-self)
 
     def __invert__(self) -> Self:
         inverted = computed(type(self), logic.Not(self.ir.type), self)
-        return self.wrap(_low_nibble(inverted.ir)) if self.width == 4 else inverted
+        return self.wrap(low_nibble(inverted.ir)) if self.width == 4 else inverted
 
     def __floor__(self) -> Self:
         return self
@@ -423,16 +347,16 @@ class Float(Numeric):
 
     def _whole(self, rounding: str) -> Integer:
         is_exact = type(self) is Float32 and self._origin is not None and _is_host_code()
-        value = _double(self) if is_exact else _at_least_single(self.ir)
+        value = _double(self) if is_exact else lowering.at_least_single(self.ir)
         whole = conversion.RoundToIntegral(value.type, rounding)(value)
         number = (Int64 if self.width == 64 else Int32)(whole)
         return number if self._origin is None else with_origin(number, Origin([self]))
 
     def __neg__(self) -> Self:
-        return computed(type(self), _of_sign(arithmetic.Neg), self)
+        return computed(type(self), lowering.sign_change(arithmetic.Neg), self)
 
     def __abs__(self) -> Self:
-        return computed(type(self), _of_sign(arithmetic.Abs), self)
+        return computed(type(self), lowering.sign_change(arithmetic.Abs), self)
 
     def __floor__(self) -> Integer:
         return self._whole("rm")
@@ -455,7 +379,7 @@ class Boolean(Integer):
 
 
 class Int4(Integer):
-    """Two share a byte in memory. In arithmetic it is an Int32."""
+    """A signed integer of 4 bits. Two share a byte in memory. In arithmetic it is an Int32."""
 
     __slots__ = ()
     width, _ir_type = 4, ir.S8  # A value is held sign-extended.
@@ -490,7 +414,7 @@ class Int64(Integer):
 
 
 class Uint4(Integer):
-    """Two share a byte in memory. In arithmetic it is an Int32."""
+    """An unsigned integer of 4 bits. Two share a byte in memory. In arithmetic it is an Int32."""
 
     __slots__ = ()
     width, signed, _ir_type = 4, False, ir.U8
@@ -609,8 +533,6 @@ SCALAR_TYPES: tuple[type[Numeric], ...] = (
 )  # fmt: skip
 _NIBBLES: dict[NumericMeta, Any] = {Int4: ml_dtypes.int4, Uint4: ml_dtypes.uint4}
 _OF_IR_TYPE = {dtype.ir_type: dtype for dtype in SCALAR_TYPES if dtype not in _NIBBLES}
-_SIGNED = {dtype.width: dtype for dtype in (Int8, Int16, Int32, Int64)}
-_INTEGERS = (int, np.integer, np.bool_)
 
 
 def from_ir(value: Value) -> Any:
@@ -634,7 +556,7 @@ def to_ir(x: Any, dtype: type[Numeric]) -> Value:
             return conversion.widen(value, target)
     elif isinstance(x, Value):
         value = x
-    elif isinstance(x, _INTEGERS) and not target.is_float:
+    elif isinstance(x, INTEGERS) and not target.is_float:
         return Constant(target, int(x))
     elif isinstance(x, SCALARS):
         value = Constant(F32 if target is F32 else F64, float(x))
@@ -649,20 +571,10 @@ def _to_nibble(x: Any, dtype: type[Numeric]) -> Value:
     if not isinstance(x, (Value, *SCALARS)):
         raise TypeError(f"{dtype} takes a number, not {type(x).__name__}")
     if not (x.type.is_float if isinstance(x, Value) else dtype_of(x).is_float):
-        return _low_nibble(to_ir(x, Int8 if dtype.signed else Uint8))
+        return low_nibble(to_ir(x, Int8 if dtype.signed else Uint8))
     limits = ml_dtypes.iinfo(dtype.numpy_dtype)
     clamped = Int32(x).maximum(limits.min).minimum(limits.max)
     return conversion.convert(clamped.ir, dtype.ir_type)
-
-
-def _low_nibble(byte: Value) -> Value:
-    """Return the low four bits of an S8 or a U8, extended as its type says."""
-    if not byte.type.is_signed:
-        return logic.And(ir.U8)(byte, 15)
-    if byte.low >= -8 and byte.high <= 7:
-        return byte
-    top = logic.ShiftLeft(ir.S32)(conversion.convert(byte, ir.S32), 28)
-    return conversion.convert(logic.ShiftRight(ir.S32)(top, 28), ir.S8)
 
 
 def code_of(number: Numeric) -> Value:
@@ -673,7 +585,7 @@ def code_of(number: Numeric) -> Value:
 def from_code(code: Value, dtype: type[N]) -> N:
     """Return the number of a type that has the bits of `code_of` another."""
     value = conversion.bitcast(code, dtype.ir_type)
-    return dtype.wrap(_low_nibble(value) if dtype is Int4 else value)
+    return dtype.wrap(low_nibble(value) if dtype is Int4 else value)
 
 
 def _is_host_code() -> bool:
@@ -726,16 +638,7 @@ def _double(number: Numeric) -> Value:
 
 def dtype_of(x: Scalar) -> type[Numeric]:
     """Return a number's type. A Python int is an Int32 if it fits, and a float a Float32."""
-    if isinstance(x, Numeric):
-        return type(x)
-    if isinstance(x, bool | np.bool_):
-        return Boolean
-    if not isinstance(x, _INTEGERS):
-        return Float32
-    for dtype in (Int32, Int64, Uint64):
-        if dtype.ir_type.holds(int(x)):
-            return dtype
-    raise OverflowError(f"{x} does not fit in 64 bits")
+    return type(x) if isinstance(x, Numeric) else _OF_IR_TYPE[promotion.type_of(x)]
 
 
 def as_numeric(x: Scalar) -> Any:
@@ -749,38 +652,14 @@ def is_dynamic(x: object) -> bool:
 
 
 def promote(a: Scalar, b: Scalar) -> type[Numeric]:
-    """Return the type in which arithmetic on two numbers is done.
-
-    The wider type wins, a float over an integer, and unsigned over signed of the same width.
-    A Python int takes the other's type where that is a float or has 32 bits or more, and holds it.
-    """
-    if not isinstance(a, Numeric):
-        a, b = b, a
-    first = dtype_of(a)
-    if isinstance(b, Numeric):
-        second = type(b)
-    elif isinstance(b, _INTEGERS) and first.width >= 16 and _takes_literal(first, int(b)):
-        second = first
-    else:
-        second = dtype_of(b)
-    if first is second and first not in _STORAGE_FORMATS:
-        return first
-    wider = max(first, second, key=lambda dtype: (dtype.is_float, dtype.width, not dtype.signed))
-    if wider.is_float:
-        return Float64 if wider is Float64 else Float32
-    return Int32 if wider.width < 8 else wider
+    """Return the type in which arithmetic on two numbers is done."""
+    return _result_type(promotion.arithmetic_type(a, b), a, b)
 
 
-_STORAGE_FORMATS = frozenset(
-    {Boolean, TFloat32, *_NIBBLES, *(x for x in SCALAR_TYPES if x.is_float and x.width <= 8)}
-)
-
-
-def _takes_literal(dtype: type[Numeric], number: int) -> bool:
-    type = dtype.ir_type
-    if type.is_float:
-        return type.bits >= 32 or type.nearest(number) == number
-    return type.bits >= 32 and type.holds(number)
+def _result_type(ir_type: ir.Type, a: Scalar, b: Scalar) -> type[Numeric]:
+    """An operand whose class derives from the result's, as a descriptor's does, passes it on."""
+    dtype = _OF_IR_TYPE[ir_type]
+    return type(a) if isinstance(a, dtype) else type(b) if isinstance(b, dtype) else dtype
 
 
 def select(condition: Scalar, a: Scalar, b: Scalar) -> Any:
@@ -802,45 +681,31 @@ def select_as(dtype: type[Numeric], condition: Value, a: Scalar, b: Scalar) -> N
 
 
 def _extremum(a: Numeric, b: Scalar, greater: bool) -> Any:
-    dtype = _ordered_type(a, b)
+    dtype = _result_type(promotion.ordered_type(a, b), a, b)
     if dtype.is_integer and all(to_ir(x, dtype_of(x)).low >= dtype.ir_type.low for x in (a, b)):
         return computed(dtype, arithmetic.Extremum(dtype.ir_type, greater), a, b)
     if dtype is Uint32:
         return _extremum(Int64(a), Int64(b), greater)
+    if dtype is Uint64 and not greater:  # The lesser may be negative, and so fits an Int64.
+        return select_as(Int64, to_ir(b < a, Boolean), b, a)
     return select(b > a if greater else b < a, b, a)  # With a NaN, Python keeps the first.
-
-
-def _is_negated(value: Value) -> bool:
-    """Whether an integer is never positive, or is written as a negation that may be negative."""
-    rest, added = arithmetic.split_constant(value, arithmetic.Add) or (value, 0)
-    difference = arithmetic.made_by(rest, arithmetic.Sub)
-    _, factor = arithmetic.split_constant(rest, arithmetic.Mul) or (rest, 1)
-    has_minus = factor < 0 or (bool(difference) and difference[0].high <= 0)
-    return value.low < 0 and (value.high <= 0 or (has_minus and added <= 0))
-
-
-def _trap_if(condition: Boolean, message: str) -> None:
-    builder = ir.current()
-    op = builder.emit(ir.If(), (condition.ir,))
-    with builder.inside(builder.add_block(op)):
-        debug.Trap(message)()
-    builder.add_block(op)
 
 
 def _power(base: Scalar, exponent: Scalar) -> Any:
     dtype = promote(base, exponent)
     whole = exponent.value if isinstance(exponent, Numeric) else exponent
-    whole = int(whole) if isinstance(whole, _INTEGERS) else whole
+    whole = int(whole) if isinstance(whole, INTEGERS) else whole
     if isinstance(whole, int) and whole >= 0 and (dtype.is_integer or whole <= 4):
         return computed(dtype, lambda value: power.whole_power(value, whole), base)
-    if dtype.is_integer and not isinstance(whole, int) and not _is_negated(exponent.ir):
+    if dtype.is_integer and not isinstance(whole, int) and not lowering.is_negated(exponent.ir):
         if is_dynamic(base) or int(base) != 2:
             raise CompileError(
                 "an integer can't be raised to a run-time power, unless it is 2",
                 "convert the base to a float",
             )
         if exponent.ir.low < 0:
-            _trap_if(exponent < 0, "2 ** n is an integer, but n is negative; write 2.0 ** n")
-        return computed(dtype, _instruction(logic.ShiftLeft), 1, exponent)
-    compute = _in_single(_instruction(power.Power))
-    return computed(_quotient_type(base, exponent), compute, base, exponent)
+            with ir.if_then((exponent < 0).ir):
+                debug.Trap("2 ** n is an integer, but n is negative; write 2.0 ** n")()
+        return computed(dtype, binary(logic.ShiftLeft), 1, exponent)
+    compute = in_single(binary(power.Power))
+    return computed(_OF_IR_TYPE[quotient_type(base, exponent)], compute, base, exponent)

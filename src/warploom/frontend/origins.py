@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from math import isfinite
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -38,6 +38,16 @@ class Origin:
         self.was_asked = False  # A loop learns its sources late, and must then trace again.
 
 
+class TypedNumber:
+    """The base of `Numeric`, for the modules that it is built on."""
+
+    __slots__ = ("_origin", "ir")
+
+    width: ClassVar[int]
+    ir: Value
+    _origin: Origin | None  # Set if it stands for a number of Python.
+
+
 class Ancestry(NamedTuple):
     """What all the origins behind a number amount to."""
 
@@ -47,16 +57,15 @@ class Ancestry(NamedTuple):
     has_digits: bool  # A Python float took part that a Float32 may not hold.
 
 
-def origin_of(number: object) -> Origin | None:
+def _origin_of(number: object) -> Origin | None:
     """Return a `Numeric`'s origin. Other things have none."""
-    return getattr(number, "_origin", None) if hasattr(number, "ir") else None
+    return number._origin if isinstance(number, TypedNumber) else None
 
 
 def kind_in_python(number: object) -> type:
     """Return which of bool, int and float is most like a number."""
-    dtype = type(number)
-    if hasattr(dtype, "is_float"):
-        return float if dtype.is_float else bool if dtype.width == 1 else int  # type: ignore[attr-defined]
+    if isinstance(number, TypedNumber):
+        return float if number.ir.type.is_float else bool if number.width == 1 else int
     if isinstance(number, bool | np.bool_):
         return bool
     return int if isinstance(number, int | np.integer) else float
@@ -68,9 +77,9 @@ def ancestry(number: object) -> Ancestry:
     has_typed = has_argument = has_digits = False
     while pending:
         current = pending.pop()
-        origin = origin_of(current)
+        origin = _origin_of(current)
         if origin is None:
-            has_typed |= hasattr(current, "ir")
+            has_typed |= isinstance(current, TypedNumber)
             if isinstance(current, float) and isfinite(current):
                 has_digits |= F32.nearest(current) != current
         elif origin not in seen:
@@ -86,5 +95,5 @@ def ancestry(number: object) -> Ancestry:
 
 def keeps_digits(number: object) -> bool:
     """Whether a Float32 that has an origin is more exact as a double than its own value is."""
-    found, origin = ancestry(number), origin_of(number)
+    found, origin = ancestry(number), _origin_of(number)
     return not found.has_typed or (found.has_digits and origin is not None and origin.is_choice)

@@ -37,11 +37,8 @@ def require_within(value: Value, type: ir.Type, message: str, location: Location
 def _fail_if(condition: Value, failure: Trap, location: Location | None) -> None:
     if isinstance(condition, Constant) and not condition.number:
         return
-    builder = ir.current()
-    op = builder.emit(ir.If(), (condition,))
-    with builder.inside(builder.add_block(op)):
-        builder.emit(failure).location = location
-    builder.add_block(op)
+    with ir.if_then(condition):
+        ir.current().emit(failure).location = location
 
 
 class Checks:

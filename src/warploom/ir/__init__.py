@@ -17,6 +17,7 @@ from .control import (
     Return,
     Scope,
     StoreRegister,
+    if_then,
 )
 from .operation import Effect, Operation
 from .printer import to_text
@@ -127,8 +128,9 @@ __all__ = [
     "active",
     "building",
     "current",
+    "if_then",
     "integer_type",
     "prune",
     "to_text",
     "verify",
-]  # fmt: skip
+]

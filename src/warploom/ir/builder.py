@@ -71,8 +71,7 @@ class Builder:
                 "loop with range in place of range_constexpr, or make the register tensors smaller",
             )
         block = self.block
-        op = Op(operation, tuple(map(self._visible, operands)), self._stack.location())
-        op.results = tuple([Value(type, block, op) for type in operation.result_types])
+        op = block.make_op(operation, tuple(map(self._visible, operands)), self._stack.location())
         for registers in operation.registers:
             self.check_array(registers.array)
             registers.array.contents_block = None

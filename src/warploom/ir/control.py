@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
+from .builder import current
 from .operation import Effect, Operation
 from .types import PRED, S32, Type
-from .values import Array, Variable
+from .values import Array, Value, Variable
 
 
 @dataclass(frozen=True)
@@ -14,6 +17,16 @@ class If(Operation):
     """Run the first block if the operand is true, and the second otherwise."""
 
     operand_types = (PRED,)
+
+
+@contextmanager
+def if_then(condition: Value) -> Iterator[None]:
+    """Emit an `If` that has no second arm, and append to its first for the duration."""
+    builder = current("a run-time condition")
+    op = builder.emit(If(), (condition,))
+    with builder.inside(builder.add_block(op)):
+        yield
+    builder.add_block(op)
 
 
 @dataclass(frozen=True)

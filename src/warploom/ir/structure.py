@@ -69,6 +69,14 @@ class Block:
         self.can_unroll = False
         self.must_unroll = False
 
+    def make_op(
+        self, operation: Operation, operands: tuple[Value, ...], location: Location | None
+    ) -> Op:
+        """Return a new op whose results belong to this block. The caller gives it its place."""
+        op = Op(operation, operands, location)
+        op.results = tuple([Value(type, self, op) for type in operation.result_types])
+        return op
+
     def walk(self) -> Iterator[Op]:
         """Yield every op in this block and the blocks inside it, in program order."""
         for op in self.ops:
@@ -127,5 +135,5 @@ class Kernel(Function):
 
     @property
     def thread_bound(self) -> int | None:
-        """The most threads that a block can have, if that is known while compiling."""
+        """The most threads that a CTA can have, if that is known while compiling."""
         return self.max_threads or prod(extent or 0 for extent in self.block) or None

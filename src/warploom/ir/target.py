@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-# The shared memory that one block may ask for, in KiB, by compute capability.
+# The shared memory that one CTA may ask for, in KiB, by compute capability.
 _SHARED_KIB = {
     80: 163, 86: 99, 87: 163, 88: 99, 89: 99, 90: 227,
     100: 227, 103: 227, 110: 227, 120: 99, 121: 99,
@@ -38,7 +38,7 @@ class Target:
 
     @property
     def shared_memory_bytes(self) -> int:
-        """The most shared memory that one block can have."""
+        """The most shared memory that one CTA can have."""
         return _SHARED_KIB[self.capability] * 1024
 
     def includes(self, other: Target | AnyOf) -> bool:

@@ -94,8 +94,7 @@ def _fused(op: Op, block: Block, choice: tuple[int, _Product] | None) -> list[Op
     def negative(value: Value) -> Value:
         if isinstance(value, Constant):
             return Constant(value.type, -value.number)
-        negation = Op(Neg(value.type), (value,), op.location)
-        negation.results = (Value(value.type, block, negation),)
+        negation = block.make_op(Neg(value.type), (value,), op.location)
         ops.append(negation)
         return negation.results[0]
 

@@ -93,7 +93,6 @@ class _Settler:
 def _insert_before(arm: _Arm, operation: Operation, *operands: Value) -> Value:
     block = arm.block.parent
     assert block is not None
-    op = Op(operation, operands, arm.branch.location)
-    op.results = (Value(operation.result_types[0], block, op),)
+    op = block.make_op(operation, operands, arm.branch.location)
     block.ops.insert(block.ops.index(arm.branch), op)
     return op.results[0]

@@ -1,8 +1,8 @@
-"""Lets one piece of inline PTX use the registers that another declares outside all braces.
+"""Lets one inline PTX statement use the registers that another declares outside all braces.
 
-Such a register becomes a variable, which is an operand of each piece that uses it and a result of
-each that may set it. The text then needs no declaration beyond its own scope, so it may be traced
-twice, or be moved or unrolled by the compiler, and the other passes can see where its values go.
+Such a register becomes a variable, which is an operand of each statement that uses it and a result
+of each that may set it. The text then needs no declaration beyond its own scope, so it may be
+traced twice, or be moved or unrolled by the compiler, and other passes can see where its values go.
 """
 
 from __future__ import annotations
@@ -18,11 +18,11 @@ from ..isa.spelling import braced
 
 
 def share_named_registers(kernel: Kernel) -> None:
-    """Rewrite the kernel's inline PTX so that no piece names another's register."""
-    pieces = list(_pieces(kernel.body))
-    wanted = {name for _, _, assembly in pieces for name in assembly.linkage.borrowed}
+    """Rewrite the kernel's inline PTX so that no statement names another's register."""
+    statements = list(_statements(kernel.body))
+    wanted = {name for _, _, assembly in statements for name in assembly.linkage.borrowed}
     visible: dict[str, Register] = {}
-    for block, op, assembly in pieces if wanted else ():
+    for block, op, assembly in statements if wanted else ():
         declared, borrowed, written = assembly.linkage
         own = [name for name in declared if name in wanted]
         for name in own:
@@ -39,12 +39,12 @@ def share_named_registers(kernel: Kernel) -> None:
             _rewrite(block, op, assembly, taken, given)
 
 
-def _pieces(block: Block) -> Iterator[tuple[Block, Op, InlinePtx]]:
+def _statements(block: Block) -> Iterator[tuple[Block, Op, InlinePtx]]:
     for op in block.ops:
         if isinstance(op.operation, InlinePtx):
             yield block, op, op.operation
         for inner in op.blocks:
-            yield from _pieces(inner)
+            yield from _statements(inner)
 
 
 def _carried(name: str, register: Register) -> Register:
@@ -76,9 +76,7 @@ def _rewrite(
     text += _moves(given, len(assembly.outputs), inwards=False)
     op.operation = InlinePtx(" ".join(text), outputs, inputs)
 
-    reads = [Op(ir.Read(variable), (), op.location) for variable in sources]
-    for read, variable in zip(reads, sources):
-        read.results = (Value(variable.type, block, read),)
+    reads = [block.make_op(ir.Read(variable), (), op.location) for variable in sources]
     results = [Value(variable.type, block, op) for variable in targets]
     op.operands += tuple(read.results[0] for read in reads)
     op.results += tuple(results)

@@ -167,13 +167,10 @@ def only_if(condition: Any) -> Iterator[None]:
     if isinstance(value, ir.Constant) and value.number:
         yield
         return
-    builder = ir.current("a run-time condition")
-    op = builder.emit(ir.If(), (value,))
-    with builder.inside(builder.add_block(op)):
+    with ir.if_then(value):
         yield
-    builder.add_block(op)
     if isinstance(value, ir.Constant):
-        builder.block.ops.pop()
+        ir.current().block.ops.pop()
 
 
 class Conditional:
