@@ -44,7 +44,7 @@ def caches_files() -> bool:
 
 
 def is_debugging() -> bool:
-    """Whether tracebacks are to be whole. It is asked while an error is raised, so it never is."""
+    """Whether debugging is on. It is asked while handling errors, so a bad value is no error."""
     return _text("DEBUG").lower() in _ON
 
 

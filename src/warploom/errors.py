@@ -100,7 +100,7 @@ def hide_library_frames(error: BaseException) -> None:
 
 
 def hiding_library_frames(function: F) -> F:
-    """Decorate a way into the library that can afford one more call."""
+    """Decorate an entry point so that the tracebacks of its errors leave out warploom's frames."""
 
     @wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -268,7 +268,7 @@ class CompileError(WarploomError):
         return "\n".join(filter(None, (self.cause, excerpt, self.hint and f"  hint: {self.hint}")))
 
     def __reduce__(self) -> tuple[type[CompileError], tuple[str]]:
-        # A code object can't be pickled, and worker processes send their errors home.
+        # A code object can't be pickled, and worker processes send their errors to their parent.
         return CompileError, (str(self),)
 
 

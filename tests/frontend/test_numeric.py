@@ -113,6 +113,28 @@ def test_conversions_of_constants():
     assert [1, 2, 3][Int32(1)] == 2
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.uint16, np.uint32])
+def test_int_gives_pythons_arithmetic(device, dtype):
+    @cute.jit
+    def combine(a, b):
+        return int(a) * int(b), int(a) - int(b) < 0
+
+    got = per_thread(device, combine, dtype([100]), dtype([127]), results=2)
+    assert got == [[12700, 1]]
+
+
+def test_the_minimum_of_a_uint64_and_a_negative_number():
+    lesser = cute.jit(lambda a, b: warploom.min(a, b))
+    assert (lesser(Uint64(2**63), -1), lesser(Uint64(5), 7)) == (-1, 5)
+
+
+def test_a_subclass_of_a_type_stays_one_in_arithmetic():
+    class Descriptor(Int64):
+        __slots__ = ()
+
+    assert type(Descriptor(16) + 2) is type(1 | Descriptor(16)) is Descriptor
+
+
 def test_rounding_builtins(device):
     def round_all(x):
         return round(x), math.floor(x), math.ceil(x), int(x), abs(x) * 2

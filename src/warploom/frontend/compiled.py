@@ -301,17 +301,15 @@ def _trace_body(function: Decorated, specs: Mapping[str, Spec], host: ir.Functio
         # A class of arguments, such as the runtime's Pointer, stands for what they are traced as.
         expected = getattr(function.annotations[name], "_traced_as", function.annotations[name])
         if is_traced_class(expected) and value is not None and not isinstance(value, expected):
-            hint = "; pass a NumPy array or a torch tensor" * (expected.__name__ == "Tensor")
+            hint = "; pass a NumPy array or a torch tensor" if expected.__name__ == "Tensor" else ""
             raise TypeError(
                 f"`{name}` must be a {expected.__name__}, not {type(value).__name__}{hint}"
             )
     result = function.body(*bound.args, **bound.kwargs)
     returned: list[Numeric] = []
     _map_results(result, lambda number: returned.append(number) or number)  # type: ignore[func-returns-value]
-    if returned:
-        ir.Return(tuple([number.ir.type for number in returned]))(
-            *[number.ir for number in returned]
-        )
+    if values := [number.ir for number in returned]:
+        ir.Return(tuple([value.type for value in values]))(*values)
     return result
 
 

@@ -159,14 +159,14 @@ class KernelCall(Immutable):
 
         `smem` is at least what the kernel allocates. `stream` defaults to the current one.
         `min_blocks_per_mp` and `max_number_threads` bound the registers that it may use. If the
-        former is above 1, `preferred_smem_carveout` is by default what so many blocks need.
+        former is above 1, `preferred_smem_carveout` is by default what so many CTAs need.
         `use_pdl`, which may be a run-time value, lets it start before the kernel ahead of it has
         ended. The two events fire when it has ended, which is the latest that CUDA allows.
 
         From sm_100 on, the GPU may split a `cluster` that doesn't fit into ones of the shape
         `fallback_cluster`, and the kernel then reads its cluster's shape at run time.
         With `smem_merge_branch_allocs`, what the two arms of an `if` allocate overlaps, so all of
-        a block must take the same arm. `hint_smem_base_uniform` is only a hint.
+        a CTA must take the same arm. `hint_smem_base_uniform` is only a hint.
         """
         self._unlaunched.pop(self, None)
         extents = [
@@ -200,8 +200,8 @@ class KernelCall(Immutable):
             *kernel.arguments,
         )
 
-        def start(is_early: bool) -> None:
-            modes = bool(cooperative), is_early, preferred_smem_carveout, fallback
+        def start(is_pdl: bool) -> None:
+            modes = bool(cooperative), is_pdl, preferred_smem_carveout, fallback
             Launch(kernel, handle is not None, *modes)(*operands)
 
         choose(use_pdl, lambda: start(True), lambda: start(False))
@@ -225,7 +225,7 @@ def _shared_bytes(kernel: ir.Kernel, asked: Any) -> Any:
 
 
 def _carveout(kernel: ir.Kernel, shared_bytes: Any) -> int | None:
-    """Return the percentage of an SM's shared memory that lets `min_blocks` blocks fit."""
+    """Return the percentage of an SM's shared memory that lets `min_blocks` CTAs fit."""
     if (kernel.min_blocks or 1) == 1 or is_dynamic(shared_bytes):
         return None
     needed = (kernel.min_blocks or 1) * (int(shared_bytes) + SHARED_START)

@@ -1,4 +1,4 @@
-"""Complements and inverses: what a layout leaves out, and the ways back from its offsets."""
+"""The complement of a layout, its left and right inverses, and what two layouts have in common."""
 
 from __future__ import annotations
 

@@ -44,7 +44,8 @@ class _Reader:
         self._at = 0
 
     def take(self, pattern: str) -> re.Match[str] | None:
-        self._at += self._text.startswith(" ", self._at)
+        if self._text.startswith(" ", self._at):
+            self._at += 1
         if match := re.compile(pattern).match(self._text, self._at):
             self._at = match.end()
         return match

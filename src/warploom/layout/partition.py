@@ -1,4 +1,4 @@
-"""Sharing a layout out among blocks and threads."""
+"""Partitioning a layout among CTAs and threads."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Questions about shapes, and arithmetic on them."""
+"""The rank, size and cosize of shapes and layouts, and arithmetic on shapes."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def mode_path(mode: Mode) -> Sequence[int]:
 def mode_at(x: Tree, path: Sequence[int]) -> Tree:
     """Follow a path of indices into a normalised tree."""
     for index in path:
-        modes = x if type(x) is tuple else (x,)
+        modes = wrap(x)
         if not -len(modes) <= index < len(modes):
             raise LayoutError(f"{pretty_str(x)} has no mode {index}")
         x = modes[index]

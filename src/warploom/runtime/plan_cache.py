@@ -105,6 +105,12 @@ def _read_items(items: Iterable[Any], values: list[Any], owners: list[Any]) -> H
     return type(items), signature(items, values, owners)
 
 
+def _read_subclassed_items(items: Iterable[Any], values: list[Any], owners: list[Any]) -> Hashable:
+    """A tuple or list that also has attributes is known by its identity too."""
+    key = _read_items(items, values, owners)
+    return (key, _read_unknown(items, values, owners)) if vars(items) else key
+
+
 def _read_stream(stream: Any, values: list[Any], owners: list[Any]) -> Hashable:
     values.append(stream_handle(stream))
     return "stream"
@@ -130,7 +136,7 @@ def _find_reader(thing: Any) -> Reader:
     if issubclass(cls, type | Enum) or is_torch_dtype_class(cls):
         return _read_constant
     if issubclass(cls, tuple | list):
-        return _read_items
+        return _read_subclassed_items if cls.__dictoffset__ else _read_items
     if (framework := framework_of_class(cls)) is not None:
         return framework.read
     if is_stream(thing) and not hasattr(cls, "_argument_spec"):

@@ -1,5 +1,6 @@
 """Arguments, and when a function is traced again."""
 
+import functools
 import gc
 import os
 import signal
@@ -221,3 +222,13 @@ def test_a_none_is_taken_for_a_constant_and_not_for_a_default_that_is_left_out()
 
     compiled = cute.compile(scaled, 1, None)
     assert (compiled(2, None), compiled(2, 5), compiled(2, None, 7)) == (6, 10, 14)
+
+
+def test_a_decorator_around_a_jit_function_is_compiled_too():
+    inner = cute.jit(lambda x: x + 1)
+
+    @functools.wraps(inner)
+    def doubled(x):
+        return 2 * inner(x)
+
+    assert doubled(1) == cute.jit(doubled)(1) == cute.compile(doubled, 1)(1) == 4

@@ -1,6 +1,7 @@
 """Constants are the same only if they would compile alike."""
 
 from dataclasses import InitVar, dataclass
+from fractions import Fraction
 from typing import NamedTuple
 
 import pytest
@@ -81,6 +82,31 @@ def test_a_compiled_function_refuses_a_container_that_has_changed(make, change):
     with pytest.raises(ValueError, match="`constant` was compiled in, and has since been changed"):
         compiled(constant)
     assert compiled(make()) == repr(make())
+
+
+def test_an_item_that_takes_the_address_of_an_earlier_one():
+    settings = {}
+    for n in range(1, 7):
+        settings["scale"] = Fraction(1, n)
+        assert describe(settings) == repr(settings)
+
+
+@pytest.mark.parametrize("base", [tuple, list])
+@pytest.mark.parametrize("wrap", [lambda x: x, Frozen])
+def test_sequences_that_differ_only_in_an_attribute(base, wrap):
+    cls = type("Tagged", (base,), {})
+    sequences = [cls([1]) for _ in range(3)]
+    sequences[1].tag, sequences[2].tag = 1, 2
+    assert len(set(tokens(list(map(wrap, sequences))))) == 3
+
+
+@pytest.mark.parametrize(("base", "items"), [(dict, {0: Int32(2)}), (list, [Int32(2)])])
+def test_the_attributes_of_a_container_that_has_run_time_items(base, items):
+    scaled = cute.jit(lambda container: container[0] * container.gain * container.factor)
+    container = type("Tagged", (base,), {})(items)
+    for n in (3, 4):
+        container.gain, container.factor = n, Int32(n)
+        assert scaled(container) == 2 * n * n
 
 
 def test_traced_code_may_change_a_list_that_it_is_given():

@@ -332,6 +332,12 @@ def a_shape(patch):
 
 
 @source
+def a_shape_that_only_warploom_reads(patch):
+    problem = Settings()
+    return lambda: cute.size(problem), lambda v: setter(problem, "shape")((v, 1))
+
+
+@source
 def a_weak_reference(patch):
     settings = Settings()
     reference = weakref.ref(settings)

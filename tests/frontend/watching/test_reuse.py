@@ -224,6 +224,21 @@ def test_what_cannot_be_watched_is_traced_at_every_call(read, cause, traces):
     assert [warning.lineno for warning in caught] == [read.__code__.co_firstlineno]
 
 
+@pytest.mark.parametrize("draw", [lambda x: x.uniform_(), lambda x: x.multinomial(1)])
+def test_a_tensors_own_random_numbers_are_drawn_at_every_call(draw, traces):
+    torch = pytest.importorskip("torch")
+
+    @cute.jit
+    def host():
+        print("traced")
+        draw(torch.ones(2))
+
+    with pytest.warns(PerformanceWarning, match="every call.*(uniform_|multinomial)"):
+        for _ in range(3):
+            host()
+    assert traces() == 3
+
+
 def test_a_compiled_function_keeps_its_globals_and_its_self(monkeypatch):
     class Model:
         offset = 1

@@ -22,7 +22,7 @@ from ...runtime.plan import Argument
 from ...runtime.planning import note_argument
 from .. import hints
 from ..control.parts import is_number
-from ..control.slots import Access, access_for
+from ..control.slots import Access, Fields, access_for
 from ..hints import Constexpr
 from ..immutable import Immutable
 from ..numeric import Boolean, Float32, Float64, Numeric, Uint64, dtype_of, with_origin
@@ -55,6 +55,11 @@ class Spec(Protocol):
 
 
 _adapters: list[tuple[Callable[[Any], bool], Callable[[Any], Any]]] = []
+
+
+def adapted(value: Any) -> Any:
+    """Return a value as the first adapter that accepts it converts it, or else as it is."""
+    return next((adapt(value) for accepts, adapt in _adapters if accepts(value)), value)
 
 
 def register_adapter(accepts: Callable[[Any], bool], adapt: Callable[[Any], Any]) -> None:
@@ -107,6 +112,8 @@ def _item_hints(items: Any, annotation: Any) -> list[Any]:
 
 @dataclass(frozen=True)
 class ScalarSpec:
+    """A number that is passed at each call."""
+
     dtype: type[Numeric]
 
     def declare(self, function: ir.Function, name: str) -> Any:
@@ -176,15 +183,18 @@ class StreamSpec:
 
 @dataclass(frozen=True)
 class TupleSpec:
+    """A tuple or list of which some items are passed at each call."""
+
     cls: type
     items: tuple[Spec, ...]
 
-    def _names(self, name: str) -> list[str]:
+    def names(self, name: str) -> list[str]:
+        """Return the name of each item, given that of the whole."""
         fields = getattr(self.cls, "_fields", None)
         return [f"{name}.{fields[i]}" if fields else f"{name}[{i}]" for i in range(len(self.items))]
 
     def declare(self, function: ir.Function, name: str) -> Any:
-        items = [spec.declare(function, own) for spec, own in zip(self.items, self._names(name))]
+        items = [spec.declare(function, own) for spec, own in zip(self.items, self.names(name))]
         return items if self.cls is list else tuple.__new__(self.cls, items)
 
     def bind(self, value: Any, name: str, binding: Binding) -> None:
@@ -192,7 +202,7 @@ class TupleSpec:
             raise TypeError(
                 f"`{name}` must be a sequence of {len(self.items)} items, not {value!r}"
             )
-        for spec, item, own in zip(self.items, value, self._names(name)):
+        for spec, item, own in zip(self.items, value, self.names(name)):
             spec.bind(item, own, binding)
 
 
@@ -220,6 +230,11 @@ class ObjectSpec:
             spec.bind(held[key], f"{name}.{key}", binding)
 
 
+def needs_adapting(value: Any) -> bool:
+    """Whether an `AdaptedSpec` has to convert a value. Arrays are read as they are."""
+    return not (runtime.is_array(value) or hasattr(value, "_argument_spec"))
+
+
 @dataclass(frozen=True)
 class AdaptedSpec:
     """A value of some other library, converted at each call."""
@@ -231,9 +246,33 @@ class AdaptedSpec:
         return self.spec.declare(function, name)
 
     def bind(self, value: Any, name: str, binding: Binding) -> None:
-        if not runtime.is_array(value) and not hasattr(value, "_argument_spec"):
+        if needs_adapting(value):
             value = self.adapt(value)
         self.spec.bind(value, name, binding)
+
+
+class _ItemsAndAttributes(Access):
+    """A subclass of list or dict. If it has attributes, they are one more item, as a dict."""
+
+    def __init__(self, items: Access) -> None:
+        self._items = items
+
+    def read(self, container: Any) -> Fields:
+        fields = self._items.read(container)
+        return fields | {"__dict__": dict(vars(container))} if vars(container) else fields
+
+    def write(self, container: Any, key: Any, value: Any) -> None:
+        if key != "__dict__":
+            self._items.write(container, key, value)
+        else:
+            vars(container).update(value or dict.fromkeys(vars(container)))
+
+
+def fields_access(cls: type) -> Access | None:
+    """Return how to reach all that an argument of a class holds, if it is a mutable object."""
+    access = access_for(cls)
+    has_both = issubclass(cls, list | dict) and cls.__dictoffset__
+    return _ItemsAndAttributes(access) if access and has_both else access
 
 
 def spec_of(value: Any, annotation: Any = None, depth: int = 0) -> Spec:
@@ -268,7 +307,7 @@ def _container_spec(value: Any, annotation: Any, depth: int) -> Spec | None:
         wanted = _item_hints(value, annotation)
         specs = [spec_of(item, hint, depth) for item, hint in zip(value, wanted)]
         return None if _all_static(specs) else TupleSpec(cls, tuple(specs))
-    access = access_for(cls)
+    access = fields_access(cls)
     if access is None:
         return None
     held, by_name = access.read(value), hints.of_fields(cls)

@@ -8,12 +8,30 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from operator import is_
 from typing import Any
 
 from ..control.parts import is_number
 
 Splitter = Callable[[Any], Sequence[Any]]
+
+
+class Identities:
+    """A key that is equal for the same objects. It keeps them alive, so that no `id` is reused."""
+
+    __slots__ = ("_things",)
+
+    def __init__(self, things: Iterable[object]) -> None:
+        self._things = tuple(things)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Identities) or len(self._things) != len(other._things):
+            return False
+        return all(map(is_, self._things, other._things))
+
+    def __hash__(self) -> int:
+        return hash(tuple(map(id, self._things)))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -51,7 +69,7 @@ def static_key(value: Any) -> Hashable:
     compares_by_value = cls.__hash__ is not None and str(cls.__module__).startswith(
         ("builtins", "warploom")
     )
-    return (cls, value) if compares_by_value else id(value)
+    return (cls, value) if compares_by_value else Identities([value])
 
 
 def leaves(value: Any) -> Iterator[Any]:

@@ -12,22 +12,23 @@ from typing import Any
 
 from ...errors import Location
 from .. import hints
+from ..control.slots import TracedFunction
 from ..control.source import traceable
 from ..control.versions import source_lines
 from ..hints import Constexpr
 
 
-class Decorated:
+class Decorated(TracedFunction):
     """A Python function that is traced. Its source is rewritten when it is first needed."""
 
-    _traced_function: Any = None  # Snapshots look for this.
     is_kernel = False
     __name__: str
 
     def __init__(self, function: Callable[..., Any], preprocess: bool = True) -> None:
         if isinstance(function, staticmethod):
             raise TypeError("put @staticmethod above the @cute decorator, not below it")
-        function = getattr(function, "_traced_function", function)
+        if isinstance(function, Decorated):
+            function = function._traced_function
         if not isinstance(function, FunctionType):
             raise TypeError(f"only a function can be decorated, not {type(function).__name__}")
         functools.update_wrapper(self, function)  # type: ignore[arg-type]

@@ -22,7 +22,6 @@ from ...runtime.export.bytecode import Fields, Passed
 from ..control.slots import access_for
 from ..dtypes import dtype as dtype_named
 from ..numeric import Numeric, is_dynamic
-from . import arguments
 from .arguments import (
     AdaptedSpec,
     Binding,
@@ -32,6 +31,8 @@ from .arguments import (
     StaticSpec,
     StreamSpec,
     TupleSpec,
+    adapted,
+    fields_access,
 )
 
 _DEEPEST_CONSTANT = 4
@@ -85,7 +86,7 @@ def _describe(spec: Spec, name: str, names: Collection[str]) -> list[Any]:
     if isinstance(spec, AdaptedSpec):
         return ["adapted", _describe(spec.spec, name, names)]
     if isinstance(spec, TupleSpec):
-        items = [_describe(item, own, names) for item, own in zip(spec.items, spec._names(name))]
+        items = [_describe(item, own, names) for item, own in zip(spec.items, spec.names(name))]
         return ["tuple", spec.cls.__name__, getattr(spec.cls, "_fields", None), items]
     if isinstance(spec, ObjectSpec) and all(type(key) in (str, int) for key, _ in spec.fields):
         fields = [[key, _describe(own, f"{name}.{key}", names)] for key, own in spec.fields]
@@ -139,7 +140,8 @@ def _likeness(value: Any, depth: int = 0) -> Any:
     elif depth < _DEEPEST_CONSTANT and (access := access_for(cls)):
         parts = {key: x for key, x in access.read(value).items() if type(key) in (str, int)}
         parts |= {"length": len(value)} if cls is dict else {}
-    depth += not isinstance(value, tuple)
+    if not isinstance(value, tuple):
+        depth += 1
     return [cls.__name__, {str(key): _likeness(part, depth) for key, part in parts.items()}]
 
 
@@ -177,14 +179,10 @@ class _Object(ObjectSpec):
     def bind(self, value: Any, name: str, binding: Binding) -> None:
         cls: Any = type(value)
         is_like = any(base.__name__ == self.cls.__name__ for base in cls.__mro__)
-        access: Any = access_for(cls) if is_like else None
+        access: Any = fields_access(cls) if is_like else None
         ObjectSpec(cls if access else self.cls, self.fields, access, None).bind(
             value, name, binding
         )
-
-
-def _adapt(value: Any) -> Any:
-    return next((adapt(value) for accepts, adapt in arguments._adapters if accepts(value)), value)
 
 
 def specs_in(interface: dict[str, Any], spec_of: Callable[[str], Spec]) -> dict[str, Spec]:
@@ -197,7 +195,7 @@ def specs_in(interface: dict[str, Any], spec_of: Callable[[str], Spec]) -> dict[
             case ["current stream"]:
                 return StreamSpec(is_implicit=True)
             case ["adapted", inner]:
-                return AdaptedSpec(_adapt, read(inner))
+                return AdaptedSpec(adapted, read(inner))
             case ["tuple", name, fields, items]:
                 cls = tuple if fields is None else namedtuple("Fields", fields, rename=True)
                 return TupleSpec(cls, tuple(map(read, items)))

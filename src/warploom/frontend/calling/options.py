@@ -25,7 +25,7 @@ class Option:
 
     def __str__(self) -> str:
         if isinstance(self.value, bool):
-            return self.flag * self.value
+            return self.flag if self.value else ""
         return shlex.quote(f"{self.flag}={self.value}")
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...runtime.plan_cache import Reader, register_reader, register_readers, signature
 from ..numeric import Numeric
-from .constants import Splitter, splitter
+from .constants import Identities, Splitter, splitter
 
 
 def read_field(part: Any, values: list[Any], owners: list[Any]) -> Hashable:
@@ -18,7 +18,8 @@ def read_field(part: Any, values: list[Any], owners: list[Any]) -> Hashable:
     if type(part) in (int, float, bool) or isinstance(part, np.number | np.bool_):
         return type(part).__name__, repr(part)  # It tells 0.0 from -0.0.
     if isinstance(part, tuple | list):
-        return _read_parts(tuple, part, values, owners)
+        key = _read_parts(tuple, part, values, owners)
+        return (key, Identities([part])) if getattr(part, "__dict__", None) else key
     return signature((part,), values, owners)
 
 

@@ -10,7 +10,7 @@ from ... import runtime
 from ...runtime.plan import Argument
 from ..dtypes import dtype as dtype_named
 from ..numeric import Float32, Float64, Numeric
-from .arguments import AdaptedSpec, ObjectSpec, Spec, StaticSpec, TupleSpec
+from .arguments import AdaptedSpec, ObjectSpec, Spec, StaticSpec, TupleSpec, needs_adapting
 from .constants import splitter
 from .readers import read_field
 
@@ -118,9 +118,7 @@ def _call_leaves(
 
 
 def _leaves(spec: Spec | None, name: str, value: Any, is_field: bool) -> Iterator[_Leaf]:
-    if isinstance(spec, AdaptedSpec) and not (
-        runtime.is_array(value) or hasattr(value, "_argument_spec")
-    ):
+    if isinstance(spec, AdaptedSpec) and needs_adapting(value):
         raise _Hidden
     if isinstance(spec, TupleSpec | ObjectSpec):
         for part in _parts(spec, name, value):
@@ -132,7 +130,7 @@ def _leaves(spec: Spec | None, name: str, value: Any, is_field: bool) -> Iterato
 def _parts(spec: Spec, name: str, value: Any) -> list[tuple[Spec | None, str, Any]]:
     """The spec, name and value of each part of a container, in the order of its signature."""
     if isinstance(spec, TupleSpec):
-        return list(zip(spec.items, spec._names(name), value))
+        return list(zip(spec.items, spec.names(name), value))
     if not isinstance(spec, ObjectSpec):
         return []
     split, fields = splitter(value.__class__), dict(spec.fields)

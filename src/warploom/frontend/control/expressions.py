@@ -13,6 +13,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from types import FunctionType
 from typing import Any
 
+from ...ir import S32
 from ...isa.debug import Trap
 from ..numeric import (
     Boolean,
@@ -22,6 +23,7 @@ from ..numeric import (
     Int32,
     Int64,
     Numeric,
+    Uint32,
     computed,
     dtype_of,
     is_dynamic,
@@ -124,8 +126,8 @@ def _warn_if_never_a_number(value: Any) -> None:
     """Python lets `thread_idx() == 0` be false without a word."""
     is_index = type(value) is tuple and [isinstance(x, Numeric) for x in value] == [True] * 3
     if is_index or hasattr(value, "memspace"):
-        kind, way = ("(x, y, z)", "[0]") if is_index else ("tensor or a pointer", "an element")
-        warnings.warn(f"a whole {kind} never equals a number; compare {way}", stacklevel=3)
+        kind, part = ("(x, y, z)", "[0]") if is_index else ("tensor or a pointer", "an element")
+        warnings.warn(f"a whole {kind} never equals a number; compare {part}", stacklevel=3)
 
 
 def _reduce_truth(items: Iterable[Any], decisive: bool) -> Any:
@@ -199,8 +201,10 @@ def _int(*args: Any, **kwargs: Any) -> Any:
     if not (args and is_dynamic(args[0])):
         return int(*args, **kwargs)
     (number,) = args
-    if isinstance(number, Float | Boolean):
+    if isinstance(number, Float) or number.width < 32:
         number = (Int64 if number.width == 64 else Int32)(number)
+    elif isinstance(number, Uint32):  # Python's int has a sign.
+        number = (Int32 if number.ir.high <= S32.high else Int64)(number)
     return with_origin(number, Origin([0]))
 
 

@@ -15,27 +15,16 @@ import random
 import sys
 import threading
 import zlib
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from types import GeneratorType, ModuleType
 from typing import Any
 
 import numpy as np
 
-LARGE_BYTES = 1 << 16  # Reading more than this at each branch would slow tracing down.
+from ..calling.constants import Identities
+
+_LARGE_BYTES = 1 << 16  # Reading more than this at each branch would slow tracing down.
 _TORCH_DRAWS = ("rand", "normal", "uniform", "bernoulli", "multinomial", "dropout", "seed")
-
-
-class _Same:
-    """Equal for the same objects. It keeps them alive, so that no identity is used twice."""
-
-    def __init__(self, things: Iterable[object]) -> None:
-        self._things = list(things)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Same) and [*map(id, self._things)] == [*map(id, other._things)]
-
-    def __hash__(self) -> int:
-        return len(self._things)
 
 
 def _is_torch(cls: type, name: str) -> bool:
@@ -46,7 +35,7 @@ def _is_torch(cls: type, name: str) -> bool:
 def _array(array: np.ndarray[Any, Any]) -> object:
     plain = np.ndarray.view(array, np.ndarray)
     if plain.dtype.hasobject:
-        return plain.shape, plain.tobytes(), _Same(plain.flat if plain.dtype == object else ())
+        return plain.shape, plain.tobytes(), Identities(plain.flat if plain.dtype == object else ())
     return plain.shape, plain.dtype, zlib.crc32(plain.ravel("K").view(np.uint8).data)
 
 
@@ -75,7 +64,7 @@ def _buffer(thing: Any) -> object:
 
 def _generator(generator: GeneratorType[Any, Any, Any]) -> object:
     frame = generator.gi_frame
-    return (frame.f_lasti, _Same(frame.f_locals.values())) if frame else "finished"
+    return (frame.f_lasti, Identities(frame.f_locals.values())) if frame else "finished"
 
 
 def _iterator(iterator: Iterator[Any]) -> object:
@@ -88,7 +77,9 @@ def _itertool(iterator: Iterator[Any]) -> object:
     One that reuses the tuple it yields makes a new one while the fingerprint holds the old.
     """
     start, end = object.__basicsize__, type(iterator).__basicsize__
-    return ctypes.string_at(id(iterator) + start, end - start), _Same(gc.get_referents(iterator))
+    return ctypes.string_at(id(iterator) + start, end - start), Identities(
+        gc.get_referents(iterator)
+    )
 
 
 def _file(file: io.IOBase) -> object:
@@ -103,14 +94,14 @@ def _file(file: io.IOBase) -> object:
 
 
 _READERS: list[tuple[Any, Callable[[Any], object]]] = [
-    (set | collections.deque, _Same),
+    (set | collections.deque, Identities),
     (np.ndarray, _array),
     (np.void, lambda record: record.tobytes()),
     (threading.Event, lambda event: event.is_set()),
     (np.flatiter, operator.attrgetter("index")),
     (random.SystemRandom, lambda _: None),
     (random.Random, lambda generator: hash(generator.getstate())),
-    (contextvars.ContextVar, lambda variable: _Same([variable.get(None)])),
+    (contextvars.ContextVar, lambda variable: Identities([variable.get(None)])),
     (GeneratorType, _generator),
     (io.IOBase, _file),
     (itertools.cycle | itertools.islice | itertools.product | itertools.permutations, _itertool),
@@ -164,11 +155,11 @@ def is_large(thing: Any) -> bool:
     reader = state_reader(cls)
     if reader is _tensor:
         with contextlib.suppress(RuntimeError):
-            return bool(thing.is_cpu and thing.untyped_storage().nbytes() > LARGE_BYTES)
+            return bool(thing.is_cpu and thing.untyped_storage().nbytes() > _LARGE_BYTES)
     if reader is _buffer:
         with contextlib.suppress(TypeError, ValueError, BufferError), memoryview(thing) as view:
-            return view.nbytes > LARGE_BYTES
-    return reader is _array and thing.nbytes > LARGE_BYTES
+            return view.nbytes > _LARGE_BYTES
+    return reader is _array and thing.nbytes > _LARGE_BYTES
 
 
 @functools.lru_cache(maxsize=4096)

@@ -58,6 +58,7 @@ class Attempt:
             trace.refusals.remove(error)  # Nothing is left of that kernel; another may be tried.
 
     def _names(self, wanted: tuple[type, ...]) -> bool:
+        """Whether an `except` clause names one of these classes itself."""
         return any(cls in wanted for caught, _ in self._clauses() for cls in _classes(caught))
 
     def _check(self, op: ir.Op) -> None:
@@ -73,7 +74,7 @@ class Attempt:
                 self._check(inner)
 
     def _handles(self, raised: type[Exception], op: ir.Op) -> bool:
-        if self._names(raised.__mro__[:-3]):
+        if self._names(raised.__mro__[: raised.__mro__.index(Exception)]):
             return True
         # These fail loudly by themselves, and a broad handler was hardly written for them.
         is_loud = isinstance(op.operation, Trap) or not (

@@ -14,7 +14,7 @@ from .expressions import (
     matched,
     or_,
     plainly,
-)  # fmt: skip
+)
 from .handlers import Attempt
 from .helpers import callee
 from .inspection import present, variables

@@ -147,7 +147,7 @@ class Merger:
     def _structure(self, values: list[Any], same: bool, path: Path) -> Any:
         first = values[0]
         found = [take_apart(v, outcome.fields_of) for v, outcome in zip(values, self._outcomes)]
-        parts = [part for part in found if part is not None and found[0] is not None]
+        parts = [part for part in found if part is not None]
         if len(parts) < len(values) or any(part.form != parts[0].form for part in parts):
             return first if same else unmerged(path, values, self._location)
         if parts[0].access:

@@ -39,8 +39,6 @@ from .syntax import (
     through_callee,
 )
 
-__all__ = ["HOOKS", "Rewriter"]
-
 _FRAME = "__frame__"
 _BUILTINS = frozenset({"min", "max", "any", "all", "bool", "int", "float", "print"})
 _LISTINGS = frozenset({"locals", "vars", "dir"})
@@ -409,10 +407,8 @@ class Rewriter(ast.NodeTransformer):
     def visit_IfExp(self, node: ast.IfExp) -> Any:
         if is_const_expr(node.test) or self._stays_in_place([node.body, node.orelse]):
             return self.generic_visit(node)
-        test, arms = (
-            self._test(node.test),
-            [self._lazy(self.visit(arm)) for arm in (node.body, node.orelse)],
-        )
+        test = self._test(node.test)
+        arms = [self._lazy(self.visit(arm)) for arm in (node.body, node.orelse)]
         return at(node, call(HOOKS, "choose", test, *arms))
 
     def visit_Compare(self, node: ast.Compare) -> Any:

@@ -14,6 +14,7 @@ from types import (
     CodeType,
     FrameType,
     MemberDescriptorType,
+    MethodType,
     SimpleNamespace,
 )
 from typing import Any, NoReturn
@@ -35,14 +36,59 @@ _OPAQUE_PACKAGES = frozenset(
 )
 _OPAQUE_MODULES = ("warploom.ir.", "warploom.isa.", "warploom.frontend.", "warploom.runtime.")
 _CONSTANTS = (int, float, complex, str, bytes, range, Enum, Numeric, Immutable, LayoutValue)
+# Wrappers that are written in C, and the attributes that hold all their state.
+WRAPPERS: dict[type, tuple[str, ...]] = {
+    MethodType: ("__self__", "__func__"),
+    functools.partial: ("func", "args", "keywords"),
+    property: ("fget", "fset"),
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+}
+
+
+class TracedFunction:
+    """The base of `jit` and `kernel` functions. Only the function inside one is searched."""
+
+    _traced_function: Any
+
+
+def package_of(module: object) -> str:
+    """Return the top-level package of a module's name."""
+    return str(module).partition(".")[0]
+
+
+def is_standard(package: str) -> bool:
+    """Whether a package is Python's own, and not one of the user's that has the same name."""
+    if package not in sys.stdlib_module_names or package == "test":
+        return False
+    file = getattr(sys.modules.get(package), "__file__", None)
+    return not (file and file.endswith(".py")) or is_library_file(file)
 
 
 @functools.lru_cache(maxsize=4096)
 def is_library_module(name: object) -> bool:
     """Whether a module's functions, classes and globals are no part of the user's program."""
-    package = str(name).partition(".")[0]
-    is_standard = package in sys.stdlib_module_names and package != "test"
-    return is_standard or package == "warploom" or package in _OPAQUE_PACKAGES
+    package = package_of(name)
+    return is_standard(package) or package == "warploom" or package in _OPAQUE_PACKAGES
+
+
+def class_attribute(cls: type, name: str) -> Any:
+    """Return what a class or one of its bases has under a name, unbound, or MISSING."""
+    for base in cls.__mro__:
+        if name in base.__dict__:
+            return base.__dict__[name]
+    return MISSING
+
+
+def slot_members(cls: type) -> dict[str, MemberDescriptorType]:
+    """Return the descriptor of each name in the `__slots__` of a class and its bases."""
+    return {
+        name: member
+        for base in reversed(cls.__mro__)
+        if "__slots__" in vars(base)
+        for name, member in vars(base).items()
+        if isinstance(member, MemberDescriptorType)
+    }
 
 
 class Unmerged:
@@ -88,7 +134,6 @@ class Access:
 
     is_variable = False  # Its one slot can be unbound, and Python then refuses to read it.
     is_resizable = True
-    has_slots = False  # Some of its attributes are not in a `__dict__`.
 
     def read(self, container: Any) -> Fields:
         raise NotImplementedError
@@ -152,14 +197,7 @@ class Attributes(Access):
     """The attributes of an instance."""
 
     def __init__(self, cls: type) -> None:
-        self._slots = {
-            name: member
-            for base in reversed(cls.__mro__)
-            if "__slots__" in vars(base)
-            for name, member in vars(base).items()
-            if isinstance(member, MemberDescriptorType)
-        }
-        self.has_slots = bool(self._slots)
+        self._slots = slot_members(cls)
         self._has_dict = cls.__dictoffset__ != 0
         # What a cached property stores may simply be computed again.
         self._cached = [
@@ -191,9 +229,7 @@ class Attributes(Access):
             self._slots[key].__set__(instance, value)
 
     def default(self, instance: object, key: str) -> Any:
-        value = next(
-            (vars(base)[key] for base in type(instance).__mro__ if key in vars(base)), MISSING
-        )
+        value = class_attribute(type(instance), key)
         return MISSING if hasattr(type(value), "__get__") else value
 
 
@@ -232,8 +268,8 @@ def is_constant_type(cls: Any) -> bool:
     """Whether instances of `cls` can be taken to hold nothing that changes."""
     module = str(cls.__module__)  # That of Cython's metaclass is a descriptor.
     if cls is type(None) or issubclass(cls, _CONSTANTS) or module.startswith(_OPAQUE_MODULES):
-        return not hasattr(cls, "_traced_function")
-    return cls is not np.ndarray and module.partition(".")[0] in _OPAQUE_PACKAGES
+        return not issubclass(cls, TracedFunction)
+    return cls is not np.ndarray and package_of(module) in _OPAQUE_PACKAGES
 
 
 @functools.lru_cache(maxsize=4096)
@@ -243,7 +279,7 @@ def access_for(cls: type) -> Access | None:
         return LIST if cls is list else DICT if cls is dict else None
     if issubclass(cls, list | dict):
         return LIST if issubclass(cls, list) else DICT
-    return None if hasattr(cls, "_traced_function") else Attributes(cls) or None
+    return None if issubclass(cls, TracedFunction) else Attributes(cls) or None
 
 
 @functools.lru_cache(maxsize=4096)

@@ -8,7 +8,7 @@ import threading
 from collections import deque
 from collections.abc import Hashable, Iterable, Iterator
 from operator import is_
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from ...errors import CompileError
@@ -19,9 +19,11 @@ from .slots import (
     GLOBAL,
     MISSING,
     VARS,
+    WRAPPERS,
     Access,
     Attributes,
     Fields,
+    TracedFunction,
     access_for,
     contents,
     is_constant_type,
@@ -36,13 +38,6 @@ _GLOBAL_OPCODES = {
     for name, shift in (("LOAD_GLOBAL", 1), ("STORE_GLOBAL", 0), ("LOAD_NAME", 0))
 }
 _REFLECTION = frozenset({"getattr", "vars", "__dict__", "attrgetter"})
-_WRAPPED_BY = {
-    MethodType: ("__self__", "__func__"),
-    functools.partial: ("func", "args", "keywords"),
-    property: ("fget", "fset"),
-    staticmethod: ("__func__",),
-    classmethod: ("__func__",),
-}
 
 
 @functools.lru_cache(maxsize=4096)
@@ -247,13 +242,13 @@ class Snapshot:
             self._visit_function(path, thing)
         elif cls is CellType:
             self._record(id(thing), thing, CELL, path)
-        elif cls in _WRAPPED_BY:
-            self._follow(path, [(name, getattr(thing, name)) for name in _WRAPPED_BY[cls]])
+        elif cls in WRAPPERS:
+            self._follow(path, [(name, getattr(thing, name)) for name in WRAPPERS[cls]])
         elif isinstance(thing, type):
             if not is_library_module(thing.__module__):
                 self._record(id(thing), thing, CLASS, path)
                 self._follow(path, [(base.__name__, base) for base in thing.__bases__])
-        elif hasattr(cls, "_traced_function"):
+        elif issubclass(cls, TracedFunction):
             self._pending.append((path, thing._traced_function))
         elif isinstance(thing, ModuleType):
             if not is_library_module(thing.__name__):

@@ -14,7 +14,8 @@ from typing import cast
 from ...errors import CompileError
 from . import hooks
 from .helpers import Checker
-from .rewrite import HOOKS, Rewriter
+from .rewrite import Rewriter
+from .syntax import HOOKS
 from .versions import all_code, lines_as_imported, source_lines
 
 _FUTURE_FLAGS = __future__.annotations.compiler_flag
@@ -97,8 +98,9 @@ def _parse_definition(lines: Sequence[str], code: CodeType) -> ast.FunctionDef |
     if code.co_name == "<lambda>" or first > len(lines):
         return None
     block = inspect.getblock(lines[first - 1 :])
-    indented = block[0][:1].isspace()
-    tree = ast.parse("\n" * (first - 1 - indented) + "if 1:\n" * indented + "".join(block))
+    is_indented = block[0][:1].isspace()
+    above = "\n" * (first - 2) + "if 1:\n" if is_indented else "\n" * (first - 1)
+    tree = ast.parse(above + "".join(block))
     definition = tree.body[0].body[0] if isinstance(tree.body[0], ast.If) else tree.body[0]
     matches = isinstance(definition, ast.FunctionDef) and definition.name == code.co_name
     return cast(ast.FunctionDef, definition) if matches else None

@@ -7,7 +7,6 @@ import dis
 import functools
 import linecache
 import os
-import time
 import warnings
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
@@ -15,9 +14,9 @@ from importlib.machinery import SourceFileLoader
 from types import CodeType, FunctionType
 
 from ...errors import CompileError, Location
+from ...lazy import IMPORTED_NS
 from ..calling.constants import static_key
 
-_STARTED = time.time()
 _versions: dict[str, list[list[str]]] = defaultdict(list)  # Of each file, the oldest first.
 
 
@@ -50,7 +49,7 @@ def lines_as_imported(function: FunctionType, lines: list[str]) -> tuple[str, ..
         and namespace.get("__file__") == filename
     )
     is_ours = str(namespace.get("__name__")).startswith("warploom.")
-    if (is_ours or not is_exact) and os.stat(filename).st_ctime < _STARTED:
+    if (is_ours or not is_exact) and os.stat(filename).st_ctime_ns < IMPORTED_NS:
         return tuple(lines)
     for version in (lines, *reversed(_versions[filename])):
         found = _functions_in(tuple(version), filename).get(code.co_qualname, [])

@@ -11,21 +11,26 @@ from functools import partial
 from types import FunctionType, MemberDescriptorType, MethodType
 from typing import Any
 
-from ..calling.constants import static_key
+from ..calling.constants import Identities, static_key
+from ..control.slots import MISSING, class_attribute, package_of, slot_members
 from . import kinds
 from .bytecode import INERT, UNKNOWN
 from .callables import function_in, name_of
-from .kinds import ABSENT, Kind, class_attribute, is_constant, kind_of, namespace_of
+from .kinds import Kind, is_constant, kind_of, namespace_of
 from .ledger import Ledger
-from .libraries import is_followed, package_of
-from .objects import Objects, slot_names
+from .libraries import is_followed
+from .objects import Objects
 
 _WRITE_ONLY: dict[type, tuple[str, ...]] = {
     list: ("append", "extend"),
     deque: ("append", "extend"),
     set: ("add",),
 }
-_RANDOM_FILLS = frozenset({"uniform_", "normal_", "random_", "bernoulli_", "exponential_"})
+# The methods of torch's tensors that draw random numbers.
+_RANDOM_DRAWS = frozenset(
+    {"bernoulli", "bernoulli_", "cauchy_", "exponential_", "geometric_", "log_normal_"}
+    | {"multinomial", "normal_", "random_", "uniform_"}
+)
 _OF_AUTOGRAD = frozenset({"grad", "grad_fn", "is_leaf", "_version"})
 _LOG_LEVEL = frozenset({"isEnabledFor", "getEffectiveLevel", "level", "disabled"})
 
@@ -57,7 +62,7 @@ class Attributes(Objects):
         if (cls, name) in self._loose and (self._loose[cls, name] or not watches_absence):
             return
         self._loose[cls, name] = watches_absence
-        if name in _RANDOM_FILLS:
+        if name in _RANDOM_DRAWS:
             self.ledger.give_up(f"`{name}`")
         for each in self._of_class(cls):
             self.use(self.attribute(each, name, watches_absence))
@@ -86,7 +91,7 @@ class Attributes(Objects):
                 self.ledger.give_up(f"a member of `{module}` whose name is computed")
         elif id(value) in self.used:
             self._use_namespace(value, namespace_of(value))
-            for name in slot_names(type(value)):
+            for name in slot_members(type(value)):
                 self.use(self.attribute(value, name))
             if kinds.is_own_class(type(value)):
                 self.use_whole(type(value))
@@ -114,6 +119,9 @@ class Attributes(Objects):
                 return self._of_module(owner, name, watches_absence)
             case Kind.CLASS:
                 return self._of_a_class(owner, name, watches_absence)
+            case Kind.ARRAY if name in _RANDOM_DRAWS:
+                self.ledger.give_up(f"`{name}`")
+                return UNKNOWN
             case Kind.ARRAY if name in kinds.METADATA and self.is_old(owner):
                 self.ledger.probe((id(owner), name), f"`{name}`", partial(_fact, owner, name))
                 return INERT
@@ -134,20 +142,20 @@ class Attributes(Objects):
             return self._of_old_instance(owner, name, watches_absence)
         return self._of_new_instance(owner, name)
 
-    def _plain(self, owner: Any, name: str) -> Any:
-        return self.read((id(owner), name), f"`{name}`", partial(getattr, owner, name, ABSENT))
+    def _read_attribute(self, owner: Any, name: str) -> Any:
+        return self.read((id(owner), name), f"`{name}`", partial(getattr, owner, name, MISSING))
 
     def entry(self, namespace: Any, name: Any) -> Any:
-        """Return what a dict has under a key, or ABSENT, and watch that."""
-        return self.read((id(namespace), name), f"`{name}`", partial(namespace.get, name, ABSENT))
+        """Return what a dict has under a key, or MISSING, and watch that."""
+        return self.read((id(namespace), name), f"`{name}`", partial(namespace.get, name, MISSING))
 
     def _computed(self, owner: Any, name: str, watches_absence: bool) -> Any:
         """Read an attribute that a library computes. It is watched by its result."""
-        value = getattr(owner, name, ABSENT)
-        if value is ABSENT and not watches_absence:
-            return ABSENT
-        if getattr(owner, name, ABSENT) is value:
-            return self._plain(owner, name)
+        value = getattr(owner, name, MISSING)
+        if value is MISSING and not watches_absence:
+            return MISSING
+        if getattr(owner, name, MISSING) is value:
+            return self._read_attribute(owner, name)
         if is_constant(value):
             self.ledger.probe((id(owner), name), f"`{name}`", partial(_key_of, owner, name))
             return value
@@ -168,27 +176,27 @@ class Attributes(Objects):
             return INERT
         if name in namespace:
             return self.entry(namespace, name)
-        if class_attribute(type(module), name) is not ABSENT:
+        if class_attribute(type(module), name) is not MISSING:
             return self._of_old_instance(module, name, watches_absence)
         is_dynamic = "__getattr__" in namespace or hasattr(type(module), "__getattr__")
         if is_dynamic and not is_followed(module_name):
-            return self._computed(module, name, watches_absence) if watches_absence else ABSENT
+            return self._computed(module, name, watches_absence) if watches_absence else MISSING
         if is_dynamic or watches_absence:
             self.entry(namespace, name)
         if is_dynamic:
             self.use(self.entry(namespace, "__getattr__"))
             self.meet(type(module))
-        return UNKNOWN if is_dynamic else ABSENT
+        return UNKNOWN if is_dynamic else MISSING
 
     def member(self, cls: type, name: str) -> Any:
         for base in cls.__mro__:
             namespace = vars(base)
             if kinds.is_own_class(base):
-                read = partial(namespace.get, name, ABSENT)
+                read = partial(namespace.get, name, MISSING)
                 self.read((id(base), name, "member"), f"`{base.__name__}.{name}`", read)
             if name in namespace:
                 return self.meet(namespace[name])
-        return ABSENT
+        return MISSING
 
     def _of_a_class(self, cls: type, name: str, watches_absence: bool) -> Any:
         found = class_attribute(cls, name)
@@ -197,17 +205,17 @@ class Attributes(Objects):
         if package_of(cls.__module__) == "warploom":
             return INERT
         self.meet(cls)
-        if found is ABSENT:
+        if found is MISSING:
             of_metaclass = class_attribute(type(cls), name)
             if function_in(of_metaclass) or hasattr(type(cls), "__getattr__"):
                 self.member(cls, name)
                 self.use(self.member(self.meet(type(cls)), name))
                 return UNKNOWN
-            if of_metaclass is not ABSENT:
+            if of_metaclass is not MISSING:
                 return self.meet(vars(cls)) if name == "__dict__" else getattr(cls, name)
-            return self._plain(cls, name) if watches_absence else ABSENT
+            return self._read_attribute(cls, name) if watches_absence else MISSING
         if not hasattr(type(found), "__get__"):
-            return self._plain(cls, name) if kinds.is_own_class(cls) else self.meet(found)
+            return self._read_attribute(cls, name) if kinds.is_own_class(cls) else self.meet(found)
         found = self.member(cls, name)
         if type(found) in (FunctionType, staticmethod) or kind_of(found) is Kind.BUILTIN:
             return self.meet(getattr(cls, name))
@@ -233,11 +241,11 @@ class Attributes(Objects):
             return self.meet(getattr(owner, f"_{name}_"))
         namespace, found = namespace_of(owner), class_attribute(cls, name)
         if name in namespace and not hasattr(type(found), "__set__"):
-            return self._plain(owner, name)
-        if found is ABSENT:
+            return self._read_attribute(owner, name)
+        if found is MISSING:
             return self._missing(owner, name, watches_absence)
         if not hasattr(type(found), "__get__") or type(found) is MemberDescriptorType:
-            return self._plain(owner, name)
+            return self._read_attribute(owner, name)
         if type(found).__name__ == "_tuplegetter":
             return self.meet(getattr(owner, name))
         if kind_of(found) is Kind.BUILTIN:  # A method in C may read any of the object.
@@ -253,7 +261,7 @@ class Attributes(Objects):
             return method
         if function and package_of(name_of(function)[0]) == "warploom":
             return UNKNOWN  # A property of ours. All the object's attributes are watched.
-        self._plain(owner, "__class__")
+        self._read_attribute(owner, "__class__")
         self.member(cls, name)
         if isinstance(found, functools.cached_property):
             self.entry(namespace, name)
@@ -275,7 +283,7 @@ class Attributes(Objects):
         if fallback is None:
             if kind_of(owner) is Kind.OPAQUE or hasattr(cls, "__getattr__"):
                 return self._computed(owner, name, watches_absence)
-            return self._plain(owner, name) if watches_absence else ABSENT
+            return self._read_attribute(owner, name) if watches_absence else MISSING
         if package_of(fallback.__module__) == "torch" or not is_followed(fallback.__module__):
             return self._computed(owner, name, watches_absence)
         if watches_absence:
@@ -288,28 +296,30 @@ class Attributes(Objects):
         kind, label = kind_of(owner), f"`{name}`"
         if kind is Kind.MODULE:
             namespace = namespace_of(owner)
-            self.ledger.write((id(namespace), name), label, partial(namespace.get, name, ABSENT))
+            self.ledger.write((id(namespace), name), label, partial(namespace.get, name, MISSING))
         elif self.is_old(owner) and kind in (Kind.INSTANCE, Kind.CLASS):
             cls = owner if kind is Kind.CLASS else type(owner)
             found = class_attribute(cls, name)
             if hasattr(type(found), "__get__") and type(found) is not MemberDescriptorType:
                 self.use(self.member(cls, name))
             else:
-                read = partial(getattr, owner, name, ABSENT)
+                read = partial(getattr, owner, name, MISSING)
                 if hasattr(cls, "__getattr__"):
                     read = partial(_without_fallback, owner, name)
                 self.ledger.write((id(owner), name), label, read)
 
 
 def _key_of(owner: object, name: str) -> object:
-    return static_key(getattr(owner, name))
+    """An attribute that is a new object at each reading can't be known by its identity."""
+    key = static_key(value := getattr(owner, name))
+    return (type(value), value) if isinstance(key, Identities) else key
 
 
 def _without_fallback(owner: object, name: str) -> object:
     try:
         return type(owner).__getattribute__(owner, name)
     except AttributeError:
-        return ABSENT
+        return MISSING
 
 
 def _through(found: Any, owner: Any) -> Any:
@@ -321,12 +331,12 @@ def _through(found: Any, owner: Any) -> Any:
             return UNKNOWN
     if type(found) is FunctionType:
         return INERT
-    return UNKNOWN if found is ABSENT or hasattr(type(found), "__get__") else found
+    return UNKNOWN if found is MISSING or hasattr(type(found), "__get__") else found
 
 
 def _fact(array: Any, name: str) -> object:
     """Return an attribute of an array. For a method, all that its result can depend on."""
-    value = getattr(array, name, ABSENT)
+    value = getattr(array, name, MISSING)
     if not callable(value):
         return value
     address = array.data_ptr() if name in ("data_ptr", "storage_offset") else None

@@ -14,7 +14,7 @@ from enum import Enum, auto
 from types import CodeType
 from typing import Any, NamedTuple, TypeAlias
 
-from ..control.rewrite import HOOKS
+from ..control.syntax import HOOKS
 
 UNKNOWN: Any = object()  # A value that only running the line would give.
 INERT: Any = object()  # One that is not known either, but leads to nothing that needs watching.

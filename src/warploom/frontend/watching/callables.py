@@ -9,7 +9,8 @@ from functools import partial
 from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any
 
-from .kinds import ABSENT, MEMO, Kind, kind_of
+from ..control.slots import MISSING
+from .kinds import MEMO, Kind, kind_of
 
 
 def function_in(member: Any) -> FunctionType | None:
@@ -34,11 +35,11 @@ def place_of(code: CodeType) -> Hashable:
 
 
 def cell_value(cell: CellType) -> Any:
-    """Return what a cell holds, or ABSENT."""
+    """Return what a cell holds, or MISSING."""
     try:
         return cell.cell_contents
     except ValueError:
-        return ABSENT
+        return MISSING
 
 
 def name_of(function: Any) -> tuple[str, str]:

@@ -12,7 +12,8 @@ from contextlib import contextmanager
 from types import BuiltinFunctionType, CodeType, FrameType
 from typing import Any, Protocol
 
-from .libraries import is_followed, package_of
+from ..control.slots import package_of
+from .libraries import is_followed
 
 _TraceFunction = Callable[[FrameType, Any, Any], Any]
 _UNRESERVED_TOOLS = (3, 4)  # The other ids of `sys.monitoring` are for debuggers and profilers.

@@ -22,11 +22,11 @@ from ... import runtime
 from ...layout.value import Value as LayoutValue
 from ...runtime.arrays import is_torch_class
 from ..calling.constants import splitter
+from ..control.slots import MISSING, WRAPPERS, TracedFunction, class_attribute, package_of
 from ..immutable import Immutable
 from ..numeric import Numeric
-from .libraries import is_followed, package_of
+from .libraries import is_followed
 
-ABSENT: Any = object()
 # Attributes of an array that don't depend on its elements.
 METADATA = frozenset(
     """
@@ -55,14 +55,7 @@ _BUILTIN_CALLABLES = (
     types.MethodWrapperType, types.ClassMethodDescriptorType, np.ufunc, type(np.sum),
 )  # fmt: skip
 # Classes written in C, and the attributes that hold all their state.
-PARTS: dict[type, tuple[str, ...]] = {
-    types.MethodType: ("__func__", "__self__"),
-    functools.partial: ("func", "args", "keywords"),
-    property: ("fget", "fset"),
-    staticmethod: ("__func__",),
-    classmethod: ("__func__",),
-    slice: ("start", "stop", "step"),
-}
+PARTS = WRAPPERS | {slice: ("start", "stop", "step")}
 _TRANSPARENT = (object, types.SimpleNamespace, threading.local, *_PLAIN, *_CONTAINERS, *PARTS)
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 _VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
@@ -94,7 +87,7 @@ def _kind_of_class(cls: Any) -> Kind:
         return Kind.MODULE
     if cls is types.FunctionType:
         return Kind.FUNCTION
-    if class_attribute(cls, "_traced_function") is not ABSENT:
+    if issubclass(cls, TracedFunction):
         return Kind.DECORATED
     if issubclass(cls, _BUILTIN_CALLABLES) or cls.__name__ == "cython_function_or_method":
         return Kind.BUILTIN
@@ -106,7 +99,7 @@ def _kind_of_class(cls: Any) -> Kind:
         return Kind.VALUE
     is_value = issubclass(cls, (*_VALUES, Enum)) or module.startswith(_VALUE_MODULES)
     if is_value and not (is_followed(module) and cls.__dictoffset__):
-        is_argument = class_attribute(cls, "_argument_spec") is not ABSENT
+        is_argument = class_attribute(cls, "_argument_spec") is not MISSING
         return Kind.SPECIAL if is_argument else Kind.VALUE
     if issubclass(cls, _CONTAINERS + _VIEWS):
         return Kind.CONTAINER
@@ -152,14 +145,6 @@ def is_constant(value: Any) -> bool:
     if issubclass(cls, type):
         return not is_own_class(value)
     return kind_of(value) is Kind.VALUE
-
-
-def class_attribute(cls: type, name: str) -> Any:
-    """Return what a class or one of its bases has under a name, without binding it."""
-    for base in cls.__mro__:
-        if name in base.__dict__:
-            return base.__dict__[name]
-    return ABSENT
 
 
 def namespace_of(value: Any) -> dict[str, Any]:
@@ -209,7 +194,7 @@ def elements_of(array: Any) -> Hashable:
 
 
 def setting_of(value: Any) -> object:
-    """Return a library's setting in a form that can be compared, or ABSENT."""
+    """Return a library's setting in a form that can be compared, or MISSING."""
     if runtime.is_stream(value):
         return runtime.stream_handle(value)
-    return value if is_constant(value) else ABSENT
+    return value if is_constant(value) else MISSING

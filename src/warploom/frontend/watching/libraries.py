@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import functools
 import re
-import sys
 from enum import Enum, auto
 
-from ...errors import is_library_file
+from ..control.slots import is_standard, package_of
 
 # Their Python mostly leads to C. Any other installed package is followed, as the user's code is.
 _UNFOLLOWED = frozenset(
@@ -62,18 +61,12 @@ class Effect(Enum):
     UNKNOWN = auto()
 
 
-def package_of(module: str | None) -> str:
-    """Return the top-level package of a module's name."""
-    return str(module).partition(".")[0]
-
-
 @functools.lru_cache(maxsize=4096)
 def is_followed(module: str | None) -> bool:
     """Whether the Python code of a module is followed."""
     package = package_of(module)
-    if package in sys.stdlib_module_names and package != "test":
-        file = getattr(sys.modules.get(package), "__file__", None)  # The user's may hide Python's.
-        return bool(file and file.endswith(".py") and not is_library_file(file))
+    if is_standard(package):
+        return False
     if package in _UNFOLLOWED:
         return str(module).startswith(_FOLLOWED_PARTS)
     return not package.startswith("namedtuple_")

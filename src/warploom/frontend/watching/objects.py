@@ -23,18 +23,18 @@ from types import (
     CodeType,
     FunctionType,
     MappingProxyType,
-    MemberDescriptorType,
     MethodType,
 )
 from typing import Any
 
-from ..control.rewrite import HOOKS
+from ..control.slots import MISSING, class_attribute, package_of
+from ..control.syntax import HOOKS
 from . import kinds
 from .bytecode import INERT, UNKNOWN
 from .callables import cache_of, cell_value, function_in, name_of, place_of, results_of
-from .kinds import ABSENT, Kind, class_attribute, is_constant, kind_of, namespace_of
+from .kinds import Kind, is_constant, kind_of, namespace_of
 from .ledger import Ledger
-from .libraries import Effect, effect_of, is_followed, package_of
+from .libraries import Effect, effect_of, is_followed
 
 LARGEST_ARRAY = 16 << 20  # Comparing more bytes at each call would cost more than most traces.
 _WATCHED_RESULTS = 16  # Of a memoised function. Any one shows that its cache has been cleared.
@@ -118,7 +118,7 @@ class Objects(ABC):
 
     @abstractmethod
     def attribute(self, owner: Any, name: str, watches_absence: bool = True) -> Any:
-        """Return an object's attribute, ABSENT or UNKNOWN, and watch what decides it."""
+        """Return an object's attribute, MISSING or UNKNOWN, and watch what decides it."""
 
     @abstractmethod
     def member(self, cls: type, name: str) -> Any:
@@ -199,7 +199,7 @@ class Objects(ABC):
             except Exception as error:
                 return type(error)
 
-        if self.ledger.probe((function, arguments), label, read) is ABSENT:
+        if self.ledger.probe((function, arguments), label, read) is MISSING:
             self.ledger.give_up(label)
 
     def _use_method(self, method: MethodType) -> None:
@@ -320,7 +320,7 @@ class Objects(ABC):
         for memo, misses in self.memos:
             name, cache = f"the cache of `{memo.__wrapped__.__qualname__}`", cache_of(memo)
             for key in list(cache)[-_WATCHED_RESULTS:]:
-                self.ledger.slot((id(cache), id(key)), name, partial(cache.get, key, ABSENT))
+                self.ledger.slot((id(cache), id(key)), name, partial(cache.get, key, MISSING))
             is_new = [not (is_constant(r) or self.is_old(r)) for r in results_of(memo)]
             if memo.cache_info().misses != misses and any(is_new):
                 # What was read of a new result has not been watched. The next trace does that.
@@ -328,17 +328,8 @@ class Objects(ABC):
 
 
 def is_known_constant(value: object) -> bool:
+    """Whether the value of an expression has been found, and can't change."""
     return value is not UNKNOWN and value is not INERT and is_constant(value)
-
-
-def slot_names(cls: type) -> list[str]:
-    return [
-        name
-        for base in cls.__mro__
-        if "__slots__" in vars(base)
-        for name, member in vars(base).items()
-        if type(member) is MemberDescriptorType
-    ]
 
 
 def _is_warplooms(value: Any) -> bool:
@@ -365,4 +356,4 @@ def _value_of(variable: ContextVar[object]) -> object:
     try:
         return variable.get()
     except LookupError:
-        return ABSENT
+        return MISSING

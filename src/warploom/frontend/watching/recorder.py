@@ -21,6 +21,7 @@ from typing import Any
 
 from ..calling.constants import leaves
 from ..control import patterns
+from ..control.slots import MISSING
 from . import kinds
 from .attributes import Attributes
 from .bytecode import (
@@ -41,7 +42,7 @@ from .bytecode import (
 from .callables import cell_value, function_in, name_of
 from .following import collecting_later, following
 from .guard import Guard, Unwatched
-from .kinds import ABSENT, Kind, kind_of
+from .kinds import Kind, kind_of
 from .ledger import Ledger
 from .libraries import Effect, effect_of, is_followed
 from .objects import LARGEST_ARRAY, is_known_constant
@@ -52,6 +53,8 @@ _DEEP = (dataclasses.asdict, dataclasses.astuple, pickle.dumps)
 _GETTERS = (operator.attrgetter, operator.methodcaller)
 # They read attributes that the code does not name.
 _REFLECTIVE = frozenset(map(id, (*_LOOKUPS, *_SHALLOW, *_DEEP, *_GETTERS, patterns.instance)))
+# What `cute.size` and its kin, which are not followed, read of an object of any class.
+_OF_SHAPES = ("shape", "size")
 _MAPPINGS = (dict, OrderedDict, defaultdict)
 LOST = Unwatched("whatever it read while a debugger had control")
 
@@ -199,7 +202,7 @@ class Recorder:
                     value = self._import(name.partition(".")[0], None)
             case Constant(value):
                 pass
-        return UNKNOWN if value is ABSENT else value
+        return UNKNOWN if value is MISSING else value
 
     def _attribute(self, owner: Any, name: str) -> Any:
         # Most used objects lack what is read of an unknown one, and so can't be that one.
@@ -233,16 +236,16 @@ class Recorder:
             if name in frame.f_locals:
                 return frame.f_locals[name]
         value = self._entry(frame.f_globals, name)
-        if value is not ABSENT:
+        if value is not MISSING:
             return value
-        value = frame.f_builtins.get(name, ABSENT)
+        value = frame.f_builtins.get(name, MISSING)
         if type(value) in (type, BuiltinFunctionType):
             return self._objects.meet(value)
         return self._entry(frame.f_builtins, name)
 
     def _entry(self, namespace: dict[str, Any], name: str) -> Any:
         if not self._is_ambient:
-            return namespace.get(name, ABSENT)
+            return namespace.get(name, MISSING)
         return self._objects.entry(namespace, name)
 
     def _import(self, name: str, package: str | None) -> Any:
@@ -251,7 +254,7 @@ class Recorder:
             self._is_import = True
             return UNKNOWN
         module = self._entry(sys.modules, name)
-        return UNKNOWN if module is ABSENT else module
+        return UNKNOWN if module is MISSING else module
 
     def _item(self, owner: Any, key: Any, is_test: bool = False) -> Any:
         objects, cls = self._objects, type(owner)
@@ -263,7 +266,7 @@ class Recorder:
             return INERT if owner is not UNKNOWN and kind_of(owner) is Kind.VALUE else UNKNOWN
         if is_fixed and cls in _MAPPINGS:
             value = objects.entry(owner, key)
-            if value is ABSENT and cls is defaultdict and not is_test:
+            if value is MISSING and cls is defaultdict and not is_test:
                 objects.use_old(owner.default_factory)
             return value
         if type(key) is str and owner is os.environ:
@@ -300,7 +303,7 @@ class Recorder:
                 self._write_entry(owner, key)
 
     def _write_entry(self, mapping: dict[Any, Any], key: Any) -> None:
-        self._ledger.write((id(mapping), key), f"`{key}`", partial(mapping.get, key, ABSENT))
+        self._ledger.write((id(mapping), key), f"`{key}`", partial(mapping.get, key, MISSING))
 
     def _call(self, expression: Expression, arguments: list[Any]) -> Any:
         if isinstance(expression, Attribute):
@@ -310,11 +313,11 @@ class Recorder:
                 found = self._item(owner, arguments[0], is_test=True)
                 for value in arguments[1:]:
                     self._use(value, is_followed=True)
-                return UNKNOWN if found is ABSENT else found
+                return UNKNOWN if found is MISSING else found
             callee = self._attribute(owner, expression.name)
         else:
             callee = self._value(expression)
-        if arguments and (result := self._reflect(callee, *arguments)) is not ABSENT:
+        if arguments and (result := self._reflect(callee, *arguments)) is not MISSING:
             return result
         if callee is globals and self._is_ambient:
             return self._objects.meet(self._frame.f_globals)
@@ -334,16 +337,23 @@ class Recorder:
         for argument in arguments:
             if not has_names:
                 self._use(argument, is_own)
+                if function and not is_own:
+                    self._use_shape(argument)
             elif is_converted or kind_of(argument) is not Kind.CONTAINER:
                 self._name(argument)
         return UNKNOWN
+
+    def _use_shape(self, argument: Any) -> None:
+        if self._objects.is_old(argument) and kind_of(argument) is Kind.INSTANCE:
+            for name in _OF_SHAPES:
+                self._objects.use(self._objects.attribute(argument, name, watches_absence=False))
 
     def _is_setting(self, callee: Any) -> bool:
         is_function = kind_of(callee) in (Kind.FUNCTION, Kind.BUILTIN)
         return is_function and effect_of(*name_of(callee)) is Effect.SETTING
 
     def _reflect(self, callee: Any, first: Any, *others: Any) -> Any:
-        """Return the result of a function that looks at an object; ABSENT for any other."""
+        """Return the result of a function that looks at an object; MISSING for any other."""
         objects = self._objects
         name = others[0] if others and type(others[0]) is str else None
         if callee is importlib.import_module and type(first) is str and first[:1] != ".":
@@ -360,13 +370,13 @@ class Recorder:
         if name and (callee is setattr or callee is object.__setattr__):
             objects.store(first, name)
         if id(callee) not in _REFLECTIVE:
-            return ABSENT
+            return MISSING
         for other in others:
             self._use(other)
         if name and callee in _LOOKUPS:
             value = objects.attribute(first, name)
             if callee is not hasattr:
-                return UNKNOWN if value is ABSENT else value
+                return UNKNOWN if value is MISSING else value
         elif callee in _GETTERS and all(type(each) is str for each in (first, *others)):
             for part in ".".join((first, *others)).split("."):
                 objects.attribute(UNKNOWN, part, False)
@@ -388,7 +398,7 @@ def _is_kernel(callee: Any) -> bool:
 
 
 def _reader_of(cell: CellType) -> Callable[[], object]:
-    if cell_value(cell) is ABSENT:
+    if cell_value(cell) is MISSING:
         return partial(cell_value, cell)
     return partial(getattr, cell, "cell_contents")
 
@@ -397,7 +407,7 @@ def _item_or_absent(container: Any, key: Any) -> Any:
     try:
         return container[key]
     except (LookupError, TypeError):
-        return ABSENT
+        return MISSING
 
 
 def _elements_at(array: Any, key: Any) -> object:
