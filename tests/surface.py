@@ -56,6 +56,7 @@ SHARED = {
     "TensorWrapper": "laid_out passed_as read_as view",
     "Timeline": "instruction launch mark note_access note_barrier",
     "Traffic": "count",
+    "TypedNumber": "ir",
     "WorkQueue": "current_tile is_fetched start_walk",
     "range": "bounds counter_type static",
     "struct": "buffers",

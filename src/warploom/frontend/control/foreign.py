@@ -77,9 +77,8 @@ def _itertool(iterator: Iterator[Any]) -> object:
     One that reuses the tuple it yields makes a new one while the fingerprint holds the old.
     """
     start, end = object.__basicsize__, type(iterator).__basicsize__
-    return ctypes.string_at(id(iterator) + start, end - start), Identities(
-        gc.get_referents(iterator)
-    )
+    fields = ctypes.string_at(id(iterator) + start, end - start)
+    return fields, Identities(gc.get_referents(iterator))
 
 
 def _file(file: io.IOBase) -> object:
