@@ -29,6 +29,7 @@ from warploom.isa.instruction import Collective, Instruction
 from warploom.isa.label import Activity
 from warploom.isa.logic import Xor
 from warploom.isa.mbarrier import MbarrierArrive, MbarrierInit, MbarrierWait
+from warploom.isa.memory import Load, Store
 from warploom.isa.tcgen05 import UmmaCommit
 from warploom.isa.tensor_memory import FreeTmem, WaitTmem
 from warploom.isa.wgmma import WgmmaCommit, WgmmaFence, WgmmaWait
@@ -296,21 +297,26 @@ class AttentionSubject(Subject):
 
 
 class BackwardSubject(Subject):
-    """One CTA takes four steps. With 64 keys, its warpgroups have tasks of their own."""
+    """Its result is the workspace, whose FP32 dQ shows the order of the additions.
 
-    def __init__(self, keys, monkeypatch):
-        kind, config = AttentionKind(warploom.BFloat16, 32), backward.BackwardConfig(32, 64, keys)
-        attention = backward.Sm90AttentionBackward(config, backward.BackwardKind(kind))
+    With a `tile_n` of 64, a CTA's warpgroups have tasks of their own.
+    """
+
+    def __init__(self, queries, keys, tile_n, monkeypatch, is_deterministic=False):
+        kind, config = AttentionKind(warploom.BFloat16, 32), backward.BackwardConfig(32, 64, tile_n)
+        whole = backward.BackwardKind(kind, is_deterministic=is_deterministic)
+        attention = backward.Sm90AttentionBackward(config, whole)
 
         @cute.jit
-        def program(q, k, v, lse, workspace, dk, dv, dq):
+        def program(q, k, v, lse, dk, dv, dq, workspace):
             attention(q, k, v, q, q, lse, dk, dv, dq, 0.25, workspace)
 
         self._watch_launches(monkeypatch)
-        q, k, v = inputs((1, 193), (1, keys), size=32)
-        size = backward.workspace_bytes(AttentionProblem(kind, 1, 1, 1, 193, keys), config)
+        q, k, v = inputs((1, queries), (1, keys), size=32)
+        size = backward.workspace_bytes(AttentionProblem(kind, 1, 1, 1, queries, keys), config)
         lse = attend(q[0], k[0], v[0], 0.25)[1][None].astype(np.float32)
-        self._operands, self._machine = (q, k, v, lse, np.zeros(size, np.uint8), +k, +v, +q), {}
+        workspace = np.full(size // 4, np.nan, np.float32)
+        self._operands, self._machine = (q, k, v, lse, +k, +v, +q, workspace), {}
         with warploom.simulate():
             tensors = [cute.runtime.from_dlpack(x, assumed_align=16) for x in self._operands]
             self._program = cute.compile(program, *tensors)
@@ -324,7 +330,8 @@ def test_each_mutant_is_caught_or_harmless(form, monkeypatch, request):
     if form in BACKWARD_KEYS:
         if not request.config.getoption("--every-config"):
             pytest.skip("it takes a minute, and runs with --every-config")
-        subject = BackwardSubject(BACKWARD_KEYS[form], monkeypatch)
+        keys = BACKWARD_KEYS[form]
+        subject = BackwardSubject(193, keys, keys, monkeypatch)  # One CTA takes four steps.
     elif form in PROBLEMS:
         subject = Subject(*PROBLEMS[form], monkeypatch)
     else:
@@ -333,8 +340,9 @@ def test_each_mutant_is_caught_or_harmless(form, monkeypatch, request):
     kernel, caught, survivors, harmless = subject.kernel, [], [], []
     for mutant, *copies in _by_source(_mutants(kernel.body)):
         if form == "attention" and _is_a_turn(mutant.op):
-            continue
-        if excuse := _excuse(mutant, kernel):
+            error = subject.finding(mutant)  # Without an error, it checks the result.
+            print(f"{mutant}: {error.rule if error else 'the turns guard no memory'}")
+        elif excuse := _excuse(mutant, kernel):
             print(f"{mutant}: {excuse}")
             if excuse.startswith(_ALONE):
                 assert subject.finding(mutant) is None
@@ -351,6 +359,29 @@ def test_each_mutant_is_caught_or_harmless(form, monkeypatch, request):
     assert subject.finding(*{x.op: x for x in harmless}.values()) is None
     assert len(caught) >= 50
     assert not {"unsupported", "work-limit"} & set(caught)
+
+
+@pytest.mark.slow
+def test_the_turns_at_dq_fix_the_order_of_its_additions(monkeypatch):
+    """The additions are atomic, so no rule needs the turns' fences. Only the bits show an order."""
+    subject = BackwardSubject(4, 129, 64, monkeypatch, is_deterministic=True)
+    assert subject.finding() is None
+
+    def without(is_wanted):
+        blocks = [block for op in subject.kernel.body.walk() for block in op.blocks]
+        (mutant,) = [Mutant(x, op, "removed", []) for x in blocks for op in x.ops if is_wanted(op)]
+        return subject.finding(mutant)
+
+    def has_order(op, order):
+        return isinstance(op.operation, Load | Store) and op.operation.order == order
+
+    def is_the_wait(op):
+        is_loop = isinstance(op.operation, ir.Loop)
+        return is_loop and any(has_order(x, "acquire") for x in op.blocks[0].walk())
+
+    assert without(lambda op: has_order(op, "release")).rule == "endless-spin"
+    with pytest.raises(AssertionError, match="a wrong result"):
+        without(is_the_wait)
 
 
 def test_blackwells_commits_and_waits_are_all_needed(monkeypatch):
