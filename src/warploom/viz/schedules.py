@@ -107,7 +107,7 @@ class _Diagram:
     def _resource(self, key: Key, top: float, width: int) -> None:
         canvas, pipeline = self._canvas, self._program.resources[key].pipeline
         name, *details = self._describe(key)
-        height = LINE_HEIGHT * (1 + len(details) + bool(pipeline)) + _PADDING
+        height = LINE_HEIGHT * (1 + len(details) + (1 if pipeline else 0)) + _PADDING
         canvas.box(0, top, width, height, colour(self._hue(key), 0.92), self._dark(key), 6)
         canvas.text(_PADDING, top + 14, name, is_bold=True)
         for number, line in enumerate(details, 1):
@@ -132,7 +132,7 @@ class _Diagram:
         canvas, rows = self._canvas, list(self._rows(task))
         details = [spell_numbers("warp", list(task.warps))]
         details += [f"{task.registers} registers"] if task.registers else []
-        details += [f"block {task.only_block} only"] if task.only_block is not None else []
+        details += [f"CTA {task.only_cta} only"] if task.only_cta is not None else []
         widths = [width_of(task.name), width_of(", ".join(details), _SMALL_FONT)]
         widths += [width_of(row.text) + row.depth * _INDENT + 12 for row in rows]
         widths.append(_ARROW_SPACING * (len(task.sources) + len(task.destinations)))

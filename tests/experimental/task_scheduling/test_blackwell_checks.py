@@ -10,7 +10,7 @@ pytestmark = pytest.mark.filterwarnings("error")
 case = Cases()
 
 
-@case("signaling", "only the first block of a pair issues", "TmaUmma", "UmmaAsync", "UmmaUmma")
+@case("signaling", "only the first CTA of a pair issues", "TmaUmma", "UmmaAsync", "UmmaUmma")
 def pair_whose_blocks_both_commit(bad, kind):
     options = {"TmaUmma": READS, "UmmaAsync": FILLS, "UmmaUmma": READS | FILLS}[kind]
     consumers = 64 if kind == "UmmaAsync" else 1
@@ -20,7 +20,7 @@ def pair_whose_blocks_both_commit(bad, kind):
     pair(ring).verify()
 
 
-@case("signaling", "led by every block that issues MMAs")
+@case("signaling", "led by every CTA that issues MMAs")
 def one_block_for_two_pairs(bad):
     cluster = (2, 1 + bad, 1, 1)
     ring = box("ring", "AsyncUmma", producers=64, cta_layout_vmnk=cluster, **READS)
@@ -35,14 +35,14 @@ def verify_fetching(ask=fetch, warps=1, blocks=1, **options):
     Team().add(each_tile(queue, lambda: ask(queue)), warps).verify()
 
 
-@case("signaling", "one block asks for the tiles", "producer", "consumer")
+@case("signaling", "one CTA asks for the tiles", "producer", "consumer")
 def fetches_of_a_cluster(bad, side):
     verify_fetching(
         blocks=2, **({"producer": {}, "consumer": FILLS | READS}[side] if bad else FILLS)
     )
 
 
-@case("leader-bytes", "an answer has 16")
+@case("leader-bytes", "a response has 16")
 def answer_of_the_wrong_size(bad):
     verify_fetching(num_bytes=32 if bad else 16)
 
@@ -64,7 +64,7 @@ def fetches_for_one_stage(bad, count):
     verify_fetching(ask)
 
 
-@case("pipeline-group", "make the producers signal different blocks")
+@case("pipeline-group", "make the producers signal different CTAs")
 def fork_whose_members_are_full_in_different_blocks(bad):
     cluster = {"cta_layout_vmnk": (1 + bad, 1, 1, 1)}
     members = [box("a", "TmaUmma", **cluster, **READS), box("b", "TmaAsync", **cluster)]

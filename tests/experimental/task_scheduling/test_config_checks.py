@@ -258,7 +258,7 @@ def warpgroup_that_disagrees(bad, fault):
     ).verify()
 
 
-@case("register-budget", "need 65536 registers, but the block has 64512")
+@case("register-budget", "need 65536 registers, but the CTA has 64512")
 def too_many_registers(bad):
     team = Team().add(lambda: None, 4, num_registers=32 if bad else 24)
     team.add(lambda: None, 8, num_registers=240).verify()

@@ -305,5 +305,5 @@ def test_a_promised_length_is_checked(simulator):
 
 
 def test_a_block_that_is_too_small_is_rejected(simulator):
-    with pytest.raises(ts.ScheduleError, match="needs a block of 2 warps, but it has 1"):
+    with pytest.raises(ts.ScheduleError, match="needs a CTA of 2 warps, but it has 1"):
         run(simulator, copier(config), 1)

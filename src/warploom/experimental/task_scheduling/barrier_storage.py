@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from ... import ir
 from ...cute import arch
-from ...cute.arch import WARP_SIZE
 from ...cute.shared import allocate_shared
 from ...frontend.control.branches import only_if
 from ...frontend.numeric import Int32, Int64, select
+from ...hw.warp import WARP_SIZE
 from .enums import PipelineGroupMode
 from .errors import ScheduleError
 from .model.steps import Side

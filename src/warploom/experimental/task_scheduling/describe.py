@@ -21,7 +21,7 @@ from .resource import MemoryResource, PdlLaunchBarrier, PdlWaitBarrier, name_of
 from .task import Task
 from .work_queue import WorkQueue
 
-_FEWEST_REGISTERS = 24  # That `setmaxnreg` takes.
+_MIN_REGISTERS = 24  # The fewest that `setmaxnreg` takes.
 
 
 def describe_task(task: Task) -> TaskSpec:
@@ -34,8 +34,8 @@ def describe_task(task: Task) -> TaskSpec:
         destinations=tuple(task.dst_resources),
         schedule=task.schedule,
         extents={loop: _extent(loop) for loop in task.schedule.domain_loops},
-        registers=task.num_registers and max(int(task.num_registers), _FEWEST_REGISTERS),
-        only_block=task.run_only_on_cta_id,
+        registers=task.num_registers and max(int(task.num_registers), _MIN_REGISTERS),
+        only_cta=task.run_only_on_cta_id,
         location=task.location,
     )
 
@@ -129,13 +129,13 @@ def _extent(loop: DomainLoop) -> Extent:
     if not scales:
         return Extent({}, offset, stride)
     if not (callable(start) or callable(end)):
-        low, high = (start, end)[::sign]
+        low, high = (start, end) if sign > 0 else (end, start)
         least = max(least, _limits(high)[0] - _limits(low)[1])
     return Extent(scales, offset, stride, least)
 
 
 def _origin(value: ir.Value) -> ir.Value:
-    """A kernel knows a number of the host's both by that name and as its own parameter."""
+    """Return the host's value for a kernel's parameter, so that the two are one term."""
     function = value.block.function if value.block else None
     if isinstance(function, ir.Kernel) and value in function.parameters:
         return function.arguments[function.parameters.index(value)]

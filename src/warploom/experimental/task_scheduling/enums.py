@@ -14,7 +14,7 @@ __all__ = [
 
 
 class PipelineType(Enum):
-    """What fills a pipeline's stages, and then what reads them."""
+    """The kind of a pipeline, named for its producer and then its consumer."""
 
     AsyncAsync = "AsyncAsync"
     TmaAsync = "TmaAsync"
@@ -41,7 +41,7 @@ class PipelineType(Enum):
 
 
 class TileSchedulerType(Enum):
-    """Whether a block's tiles follow from its index, or are fetched from the hardware."""
+    """Whether a CTA's tiles follow from its index, or are fetched from the hardware."""
 
     StaticPersistent = "StaticPersistent"
     ClcDynamicPersistent = "ClcDynamicPersistent"
@@ -62,7 +62,7 @@ class PipelineGroupMode(Enum):
 class SignalingThreads(IntFlag):
     """Who operates the barriers of one side of a pipeline.
 
-    `CtaLeader` is one block of the cluster; in a pipeline with tcgen05 at an end, the first block
+    `CtaLeader` is one CTA of the cluster; in a pipeline with tcgen05 at an end, the first CTA
     of each pair. With `TaskWarpLeader`, only a task's first warp arms the barrier that counts
     bytes. Those two combine; `All` stands alone.
     """
@@ -87,7 +87,7 @@ class SignalingThreads(IntFlag):
             )
 
     def has_cta_leader(self) -> bool:
-        """Whether only one block of the cluster signals."""
+        """Whether only one CTA of the cluster signals."""
         return SignalingThreads.CtaLeader in self
 
     def has_task_warp_leader(self) -> bool:

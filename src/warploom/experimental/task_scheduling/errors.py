@@ -1,4 +1,4 @@
-"""How a schedule is rejected, or doubted."""
+"""The error and the warning that a schedule can give."""
 
 from __future__ import annotations
 

@@ -13,7 +13,7 @@ from ...cute.raw.array import Array
 from ...cute.shared import allocate_shared, bytes_for, natural_alignment
 from ...frontend.numeric import Float32, Int8, Int32, Numeric
 from .barrier_storage import BarrierAllocator, BarrierOwner, place_barriers
-from .emitter.signals import as_pointer
+from .emitter.barriers import as_pointer
 from .errors import ScheduleError
 from .pipeline_group import PipelineGroup
 from .resource import MemoryResource, name_of

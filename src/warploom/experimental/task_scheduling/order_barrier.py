@@ -7,16 +7,16 @@ from typing import Any
 
 from ...cute import arch
 from ...frontend.control.branches import choose
+from ...hw.warp import WARP_SIZE, WARPGROUP_WARPS
 from .resource import MemoryResource
-from .verifier.budgets import WARPGROUP
 from .work import StageInfo, producer_work
 
-_PAIR_THREADS = 2 * WARPGROUP * arch.WARP_SIZE
+_PAIR_THREADS = 2 * WARPGROUP_WARPS * WARP_SIZE
 
 
 @dataclass(kw_only=True)
 class OrderBarrier(MemoryResource):
-    """A turn that goes round a task's warpgroups, from the first. One alone never waits.
+    """Makes a task's warpgroups take turns in order, from the first. A single one never waits.
 
     Each warpgroup waits at a named barrier of its own, from `barrier_id` on, where the one before
     it arrives.

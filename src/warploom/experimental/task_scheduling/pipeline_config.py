@@ -25,7 +25,7 @@ class PipelineConfig(Immutable):
     """A pipeline of `num_stages` stages, and who signals its barriers. Use the `create_` methods.
 
     The groups count arrivals, and are checked against the tasks. `num_bytes` is what each arming
-    of a stage expects. `cta_layout_vmnk` is the cluster, and `mcast_mode_mn` says whether blocks
+    of a stage expects. `cta_layout_vmnk` is the cluster, and `mcast_mode_mn` says whether CTAs
     with the same M, and with the same N, share TMA copies. `interleave_stride` is one number, or
     one each for acquire, commit, wait and release. With `advance_on_acquire` or `advance_on_wait`
     a task can hold several stages: it works on the newest, and commits or releases the oldest.
@@ -91,14 +91,18 @@ class PipelineConfig(Immutable):
         return tuple(stride) if isinstance(stride, tuple | list) else (stride,) * 4
 
     @property
-    def _ops(self) -> tuple[PipelineOp, PipelineOp]:
-        """How the producer arrives, and how the consumer does."""
-        kind = self.pipeline_type
-        if kind.consumer_kind == "umma":
-            threads, consumer = self.umma_consumer_producer_op, PipelineOp.TCGen05Mma
-        else:
-            threads, consumer = self.async_producer_op, PipelineOp.AsyncThread
-        return _HARDWARE_OPS.get(kind.producer_kind, threads), consumer
+    def _producer_op(self) -> PipelineOp:
+        """How the producer arrives."""
+        if self.pipeline_type is PipelineType.AsyncAsync:
+            return self.async_producer_op
+        if self.pipeline_type is PipelineType.AsyncUmma:
+            return self.umma_consumer_producer_op
+        return _HARDWARE_OPS[self.pipeline_type.producer_kind]
+
+    @property
+    def _consumer_op(self) -> PipelineOp:
+        """How the consumer arrives."""
+        return _HARDWARE_OPS.get(self.pipeline_type.consumer_kind, PipelineOp.AsyncThread)
 
     @property
     def cluster_vmnk(self) -> tuple[int, ...]:

@@ -17,7 +17,7 @@ from .resource import Bracketed, MemoryResource, name_of
 
 
 class PipelineGroup(Bracketed):
-    """Resources that are released, or committed, by one step on the group; see the modes.
+    """Resources that one step on the group releases or commits, as `PipelineGroupMode` says.
 
     `group.name_of_member` is that member. Each has the config that it would have alone. The
     group's own `pipeline_config` is the first member's, with the bytes of them all; one that is
@@ -86,7 +86,7 @@ class PipelineGroup(Bracketed):
             f"{side}_signaling_threads": lambda c: getattr(c, f"{side}_signaling_threads").name,
         }
         if side == "producer":
-            properties["async_producer_op"] = lambda config: config._ops[0].name
+            properties["async_producer_op"] = lambda config: config._producer_op.name
         for what, read in properties.items():
             values = {name: read(config) for name, config in configs.items()}
             if len(set(values.values())) > 1:
@@ -106,9 +106,10 @@ def _listed(values: dict[str, Any]) -> str:
 
 
 def _possible_threads(config: PipelineConfig, side: str) -> set[int]:
-    """The consumers of TMA may be counted in warps, and with those of other blocks.
+    """Return the numbers of threads that a side's group may stand for, or none if any may.
 
-    Such a size, or a run-time one, allows anything; the verifier checks it against the tasks.
+    The consumers of TMA may be counted in warps, and with those of other CTAs. The verifier checks
+    such a size, and a run-time one, against the tasks.
     """
     group, kind = getattr(config, f"{side}_group"), config.pipeline_type
     has_peers = (

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ...hw.limits import REGISTER_FILE
 from .guards import Every, FirstIter, LastIter
 from .model.program import Program, TaskSpec
 from .model.steps import Action, Guarded, Step
 from .verifier import Verdict
-from .verifier.budgets import REGISTER_FILE, registers_used, starting_registers
+from .verifier.budgets import registers_used, starting_registers
 
 _RULE = "=" * 72
 _TAGS = {FirstIter: "F", LastIter: "L", Every: "E"}

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from ...cute import arch
 from ...pipeline import PipelineAsync
-from .emitter.signals import make_pipeline
+from .emitter.barriers import make_pipeline
 from .model.steps import VERBS, Action, Side
 from .pipeline_config import PipelineConfig
 from .recorder import recorder_for
@@ -95,7 +95,7 @@ def name_of(resource: Any) -> str:
 
 
 class PdlWaitBarrier(MemoryResource):
-    """The end of the launch before this one. What reads that launch's results depends on it."""
+    """Waits for the previous launch (PDL). A resource that reads its results depends on this."""
 
     @consumer_work
     def wait_griddep(self, stage_info: StageInfo) -> None:
@@ -104,7 +104,7 @@ class PdlWaitBarrier(MemoryResource):
 
 
 class PdlLaunchBarrier(MemoryResource):
-    """The start of the launch after this one."""
+    """Lets the next launch start early, with programmatic dependent launch (PDL)."""
 
     @producer_work
     def launch_griddep(self, stage_info: StageInfo) -> None:

@@ -183,7 +183,7 @@ class Tiles(Immutable):
 def work_tile_loop(
     wq: WorkQueue, *, skip_if: Callable[..., Any] | None = None, start: int = 0, step: int = 1
 ) -> Iterator[Tiles]:
-    """Repeat a block for each of the block's tiles in a queue.
+    """Repeat a block for each of the CTA's tiles in a queue.
 
     `skip_if` takes the tile, or the queue and the tile. With `start` and `step`, tasks take
     turns: this one has the tiles `start`, `start + step`, and so on. Where such tasks share a side

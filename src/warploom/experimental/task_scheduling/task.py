@@ -40,7 +40,7 @@ class Task(TraversableLeafMixin):
     They consume `src_resources` and produce `dst_resources`. `num_registers` is each thread's
     budget, a multiple of 8 from 8 to 256; PTX allows no fewer than 24, so less is raised to that.
     With `debug_print`, the first thread prints each step. With `run_only_on_cta_id`, only the
-    block of that rank follows the schedule, and it leads each pipeline that the task touches.
+    CTA of that rank follows the schedule, and it leads each pipeline that the task touches.
     """
 
     def __init__(
@@ -129,7 +129,7 @@ class Task(TraversableLeafMixin):
         return owns if rank is None else owns & (arch.block_idx_in_cluster() == rank)
 
     def _owns(self, warp: Any) -> Any:
-        """Whether a warp of the block is in the task's range."""
+        """Whether a warp of the CTA is in the task's range."""
         if self.num_warps == 1:
             return warp == self.warp_idx
         return (warp >= self.warp_idx) & (warp < self.warp_idx + self.num_warps)
@@ -202,7 +202,7 @@ class Task(TraversableLeafMixin):
         if rank is None:
             return
         if index(rank) < 0:
-            raise ValueError(f"run_only_on_cta_id is the rank of a block, not {rank}")
+            raise ValueError(f"run_only_on_cta_id is the rank of a CTA, not {rank}")
         for step in self.schedule.steps:
             config = step.resource.pipeline_config
             if config is None or step.action is Action.AUXILIARY:

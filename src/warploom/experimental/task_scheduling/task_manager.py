@@ -90,8 +90,8 @@ class TaskManager:
             dma_labels={edge: frozenset(names) for edge, names in labels.items()},
             smem=_usage(smem_allocator, barriers, smem_capacity_bytes),
             tmem=_usage(tmem_allocator, 0, tmem_capacity_columns),
-            block_warps=-(-threads // WARP_SIZE) if threads else None,
-            resident_blocks=(kernel and kernel.min_blocks) or 1,
+            cta_warps=-(-threads // WARP_SIZE) if threads else None,
+            resident_ctas=(kernel and kernel.min_blocks) or 1,
             pdl_wait_is_done=assume_pdl_wait_completed,
             location=Location.of_caller(),
         )
@@ -119,7 +119,7 @@ class TaskManager:
     def setup_resources_and_tasks(self, *, defer_sync: bool = False) -> None:
         """Allocate shared memory, and initialise the barriers. Every thread must call this.
 
-        If there are pipelines, it ends at the barrier of their block or cluster. With `defer_sync`,
+        If there are pipelines, it ends at the barrier of their CTA or cluster. With `defer_sync`,
         `pipeline_init_arrive` and `pipeline_init_wait` must follow instead.
         """
         if self._is_set_up:
@@ -135,7 +135,7 @@ class TaskManager:
                 self.tmem_ptr_i32 = allocator.get(allocator.tmem_ptr_alloc)
         create_pipelines(program, self.barrier_allocator)
         if program.pipelines and not defer_sync:
-            publish_barriers(max(pipeline.blocks for pipeline in program.pipelines.values()))
+            publish_barriers(max(pipeline.ctas for pipeline in program.pipelines.values()))
         for task, spec in zip(self.tasks, program.tasks):
             task._join(spec, program, ResourceContext(smem_base, self.tmem_ptr_i32))
         self._is_set_up = True

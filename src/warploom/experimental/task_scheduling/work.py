@@ -30,7 +30,7 @@ class StageInfo:
     `loop_offset` is the domain loop's counter: 0 before any loop, and its last value after one.
     `stage_idx` is the stage that the task holds, and `barrier` the one that says when it is full;
     they and `num_active_stages` are None without a pipeline. `work_tile` is the queue's tile, or
-    else the block's index. `task_cache` is what `Task.make_task_cache` gave.
+    else the CTA's index. `task_cache` is what `Task.make_task_cache` gave.
     """
 
     loop_offset: Any = 0

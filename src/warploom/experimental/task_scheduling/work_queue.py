@@ -9,7 +9,7 @@ from ...cute import arch
 from ...frontend.control.branches import choose
 from ...utils.dynamic_persistent_tile_scheduler import ClcDynamicPersistentTileScheduler
 from ...utils.static_persistent_tile_scheduler import StaticPersistentTileScheduler
-from .emitter.signals import as_pointer
+from .emitter.barriers import as_pointer
 from .enums import TileSchedulerType
 from .resource import MemoryResource
 from .work import StageInfo, consumer_work, producer_work
@@ -17,7 +17,7 @@ from .work import StageInfo, consumer_work, producer_work
 
 @dataclass(frozen=True, eq=False)
 class TileSchedulerConfig:
-    """A kind of tile scheduler with its parameters. CLC writes its answers at `response_ptr`."""
+    """A kind of tile scheduler with its parameters. CLC writes its responses at `response_ptr`."""
 
     tile_scheduler_type: TileSchedulerType
     tile_scheduler_params: Any
@@ -36,7 +36,7 @@ class TileSchedulerConfig:
     ) -> TileSchedulerConfig:
         """Have one warp fetch tiles by cluster launch control.
 
-        `response_ptr` is shared memory for an answer of 16 bytes in each stage of the pipeline.
+        `response_ptr` is shared memory for a response of 16 bytes in each stage of the pipeline.
         """
         kind = TileSchedulerType.ClcDynamicPersistent
         return TileSchedulerConfig(kind, tile_scheduler_params, response_ptr)
@@ -57,7 +57,7 @@ class WorkQueue(MemoryResource):
         return kind is TileSchedulerType.ClcDynamicPersistent
 
     def create_scheduler(self) -> Any:
-        """Return the block's scheduler, at its first tile.
+        """Return the CTA's scheduler, at its first tile.
 
         An override may return anything that has `get_current_work` and `advance_to_next_work`. If
         the queue `is_fetched`, those and `initial_work_tile_info` are called as on a
@@ -90,7 +90,7 @@ class WorkQueue(MemoryResource):
 
     @producer_work
     def fetch_work_tile(self, stage_info: StageInfo) -> None:
-        """Have block 0 ask for the cluster's next tiles. A static queue has nothing to ask."""
+        """Have CTA 0 ask for the cluster's next tiles. A static queue has nothing to ask."""
         if self.is_fetched:
             choose(
                 arch.block_idx_in_cluster() == 0,

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 from ....frontend.control.branches import choose
 from ....frontend.numeric import Int32, Scalar
+from ....hw.warp import WARPGROUP_WARPS
 from ..model.program import Program, TaskSpec
-from ..verifier.budgets import WARPGROUP
 from .runner import set_registers
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ def _by_warpgroup(specs: Sequence[TaskSpec]) -> list[list[TaskSpec]]:
     for spec in sorted(specs, key=lambda spec: spec.warps.start):
         last = groups[-1][-1] if groups else None
         is_neighbour = last is not None and last.warps.stop == spec.warps.start
-        if is_neighbour and spec.warps.start % WARPGROUP and spec.registers is not None:
+        if is_neighbour and spec.warps.start % WARPGROUP_WARPS and spec.registers is not None:
             groups[-1].append(spec)
         else:
             groups.append([spec])

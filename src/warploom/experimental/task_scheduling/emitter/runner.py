@@ -17,12 +17,13 @@ from ....frontend.control.branches import choose, not_, only_if, truth
 from ....frontend.control.expressions import max_, min_
 from ....frontend.jit import jit
 from ....frontend.numeric import Int32, Int64, is_dynamic, select
+from ....hw.warp import WARPGROUP_WARPS
 from ....isa.debug import Expect, Print
 from ....isa.label import Activity, Label
 from ....utils.static_persistent_tile_scheduler import WorkTileInfo
 from ..guards import FirstIter, IterationPredicate, LastIter, OpaqueCondition
 from ..memory import ResourceContext
-from ..model.participants import group_leader, participants_of
+from ..model.participants import group_leader, is_released_remotely, participants_of
 from ..model.program import Program, TaskSpec
 from ..model.steps import (
     Action,
@@ -37,10 +38,10 @@ from ..model.steps import (
     steps_in,
     tokens_in,
 )
-from ..verifier.budgets import WARPGROUP, starting_registers
+from ..verifier.budgets import starting_registers
 from ..work import StageInfo, WorkMethod
 from .cursors import Cursor
-from .signals import Signals, is_released_remotely
+from .signals import Signals
 
 if TYPE_CHECKING:
     from ..task import Task
@@ -100,7 +101,7 @@ class Runner:
         if sets_registers:
             set_registers(spec, self._program)
         if self._schedule.steps:
-            is_narrowed = spec.only_block is not None or self._task._overrides("is_selected")
+            is_narrowed = spec.only_cta is not None or self._task._overrides("is_selected")
             choose(not is_narrowed or self._task.is_selected(), self._run_schedule)
 
     def _run_schedule(self) -> None:
@@ -116,7 +117,7 @@ class Runner:
         self._cursors = {end: cursors[participant] for end, participant in participants.items()}
         if loop:
             loop.queue._start_walk()
-        tile = loop.queue._current_tile() if loop else _own_block()
+        tile = loop.queue._current_tile() if loop else _own_tile()
         info = StageInfo(
             work_tile=tile, context=self._context, task_cache=self._task.make_task_cache()
         )
@@ -126,8 +127,8 @@ class Runner:
         orders = [key for key, tasks in program.orders.items() if spec in tasks]
         for order in orders:
             with _at(spec.location):
-                warpgroup = arch.make_warp_uniform(own_warp // WARPGROUP)
-                order._begin(warpgroup, len(spec.warps) // WARPGROUP)
+                warpgroup = arch.make_warp_uniform(own_warp // WARPGROUP_WARPS)
+                order._begin(warpgroup, len(spec.warps) // WARPGROUP_WARPS)
         self._block(self._schedule.body, scope)
         for order in orders:
             with _at(spec.location):
@@ -164,7 +165,7 @@ class Runner:
 
     def _domain(self, loop: DomainLoop, info: StageInfo) -> None:
         """Blocks for the first and last iteration that begin and end the body move out of it."""
-        if not any(True for _ in steps_in(loop.body)):
+        if not any(steps_in(loop.body)):
             return
         start, end, step = bounds = info.loop_start, info.loop_end, info.loop_step
         trips, body = _trips(info), loop.body
@@ -198,7 +199,8 @@ class Runner:
         if isinstance(guard, IterationPredicate):
             holds = guard.fires(scope.iteration, _trips(scope.info))
         elif isinstance(guard, OpaqueCondition):
-            holds = (not_ if guard.negated else truth)(self._value(block.token))
+            value = self._value(block.token)
+            holds = not_(value) if guard.negated else truth(value)
         else:
             holds = not_(self._is_skipped(scope.info.work_tile))
         choose(holds, lambda: self._block(block.body, scope))
@@ -263,8 +265,12 @@ class Runner:
         first = group_leader(program, step.resource) if is_on_group else step.resource
         with _at(step.location):
             for key, cursor in zip(keys, cursors):
-                take = {Action.TRY: cursor.test, Action.OPEN: cursor.open}
-                take.get(step.action, cursor.close)(key is first)
+                if step.action is Action.TRY:
+                    cursor.test(signals=key is first)
+                elif step.action is Action.OPEN:
+                    cursor.open(signals=key is first)
+                else:
+                    cursor.close(signals=key is first)
 
     def _work(self, step: Step, info: StageInfo, cursor: Cursor | None) -> None:
         info = replace(info, label=step.label)
@@ -295,7 +301,7 @@ class Runner:
     def _value(self, argument: Any) -> Any:
         if isinstance(argument, Token):
             return self._variables[argument.writer.resource, argument.variable]
-        if type(argument) in (tuple, list) and any(True for _ in tokens_in(argument)):
+        if type(argument) in (tuple, list) and list(tokens_in(argument)):
             return type(argument)(map(self._value, argument))
         return argument
 
@@ -319,7 +325,8 @@ def set_registers(spec: TaskSpec, program: Program) -> None:
             arch.setmaxregister_decrease(spec.registers)
 
 
-def _own_block() -> WorkTileInfo:
+def _own_tile() -> WorkTileInfo:
+    """Without a queue, a CTA's one tile is its index."""
     return WorkTileInfo(arch.block_idx(), True)  # type: ignore[arg-type]
 
 

@@ -12,33 +12,39 @@ from ....pipeline.barriers import barrier_pointer
 from ....pipeline.base import require_target
 from ..barrier_storage import BarrierAllocator, barrier_arrays, barrier_ptr_of, place_barriers
 from ..enums import PipelineGroupMode, PipelineType
-from ..model.participants import arrivals_per_stage, group_sizes, participants_of, signallers
-from ..model.program import ROLES, Key, Program
+from ..model.participants import (
+    arrivals_per_stage,
+    group_sizes,
+    is_released_remotely,
+    participants_of,
+    signallers,
+)
+from ..model.program import ACQUIRE, ROLES, Key, Program
 from ..model.steps import Action, Side
-from .signals import Barriers, ClusterBarriers, as_pointer, is_released_remotely
+from .barriers import Barriers, ClusterBarriers, as_pointer
 
 
 def require_compilable(program: Program) -> None:
     """Refuse what can be verified, but has no code for the kernel's target."""
     for key, pipeline in program.pipelines.items():
         name = program.name(key)
-        if pipeline.type.has_umma or pipeline.type is PipelineType.ClcFetchAsync:
+        if pipeline.needs_blackwell:
             needs = ir.TCGEN05 if pipeline.type.has_umma else ir.BLACKWELL_FAMILIES
             what = f"the {pipeline.type.name} pipeline of `{name}`"
             require_target(needs, what, key.pipeline_config.location)
         acquire, commit, wait, _ = (pipeline.is_led(*role) for role in ROLES)
         if pipeline.type is PipelineType.TmaAsync and wait and not acquire:
             raise CompileError(
-                f"only the leader waits for `{name}`, but a TMA copy signals the block that it "
+                f"only the leader waits for `{name}`, but a TMA copy signals the CTA that it "
                 "lands in",
                 "give the producer SignalingThreads.CtaLeader too",
             )
-        if key.pipeline_config._ops[0] is PipelineOp.AsyncLoad and commit != wait:
-            raise CompileError(f"the cp.async copies of `{name}` can signal only their own block")
-        for task in program.takers(key, *ROLES[0]):
+        if key.pipeline_config._producer_op is PipelineOp.AsyncLoad and commit != wait:
+            raise CompileError(f"the cp.async copies of `{name}` can signal only their own CTA")
+        for task in program.takers(key, *ACQUIRE):
             takes_turns = participants_of(program, task)[key, Side.PRODUCER].takes_turns
             if takes_turns and is_released_remotely(program, key):
-                cause = f"the producers of `{name}` can't take turns, since other blocks release it"
+                cause = f"the producers of `{name}` can't take turns, since other CTAs release it"
                 raise CompileError(cause)
 
 
@@ -59,9 +65,8 @@ def create_pipelines(program: Program, allocator: BarrierAllocator | None) -> No
     for key, pipeline in program.pipelines.items():
         config, arrays = key.pipeline_config, []
         # Hopper's pipelines keep the default scope, which is known to work there and is faster.
-        is_blackwell = pipeline.type.has_umma or pipeline.type is PipelineType.ClcFetchAsync
-        kind = ClusterBarriers if is_blackwell and pipeline.blocks > 1 else Barriers
-        for side, op in zip(Side, config._ops):
+        kind = ClusterBarriers if pipeline.needs_blackwell and pipeline.ctas > 1 else Barriers
+        for side, op in zip(Side, (config._producer_op, config._consumer_op)):
             barrier = program.barrier(key, side)
             agent = op, CooperativeGroup(Agent.Thread, arrivals[barrier])
             arrays.append(kind(storage[barrier], pipeline.stages, agent, _bytes(program, key)))
@@ -72,7 +77,11 @@ def create_pipelines(program: Program, allocator: BarrierAllocator | None) -> No
 
 
 def _arrivals(program: Program, key: Key, side: Side) -> Any:
-    """A size that the verifier accepts may count threads for warps; any other is taken as it is."""
+    """Return the arrival count of a side's barriers.
+
+    That is the declared size of its group, unless a TmaAsync pipeline's counts the threads of warps
+    that arrive once each.
+    """
     pipeline = program.pipelines[key]
     arrivals = arrivals_per_stage(program, key, side, pipeline.arrives_at(side))[0]
     sizes, declared = group_sizes(program, key, side, arrivals), pipeline.group_sizes[side]

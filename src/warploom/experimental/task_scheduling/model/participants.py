@@ -5,6 +5,7 @@ The search and the generated code both follow these rules.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import lcm
 from typing import NamedTuple
@@ -103,10 +104,10 @@ def arrivals_per_stage(
 
 
 def leader_of(program: Program, key: Key, side: Side, action: Action) -> int | None:
-    """Return the rank in its team of the one block that takes a step, or None if all do."""
+    """Return the leader's rank among the CTAs that it leads, or None if all take the step."""
     if not program.pipelines[key].is_led(side, action):
         return None
-    return next((task.only_block or 0 for task in program.takers(key, side, action)), 0)
+    return next((task.only_cta or 0 for task in program.takers(key, side, action)), 0)
 
 
 def group_sizes(program: Program, key: Key, side: Side, arrivals: dict[TaskSpec, int]) -> list[int]:
@@ -119,21 +120,21 @@ def group_sizes(program: Program, key: Key, side: Side, arrivals: dict[TaskSpec,
         return [len(arrivals) if has_leader else warps]
     if pipeline.kind(side) == "umma":
         sharing = (
-            (pipeline.multicast_peers, pipeline.blocks // pipeline.team)
+            (pipeline.multicast_peers, pipeline.ctas // pipeline.ctas_per_leader)
             if pipeline.counts_bytes
             else (1,)
         )
-        return list(dict.fromkeys(warps * blocks for blocks in sharing))
+        return list(dict.fromkeys(warps * ctas for ctas in sharing))
     if pipeline.is_led(side, action):
-        blocks = 1
+        ctas = 1
     elif pipeline.is_led(side.opposite, Action.OPEN):
-        blocks = pipeline.team
+        ctas = pipeline.ctas_per_leader
     else:
-        blocks = pipeline.multicast_peers if pipeline.type is PipelineType.TmaAsync else 1
+        ctas = pipeline.multicast_peers if pipeline.type is PipelineType.TmaAsync else 1
     threads = warps * WARP_SIZE
     if pipeline.type is PipelineType.TmaAsync:
-        return list(dict.fromkeys([warps * blocks, threads * blocks, threads]))
-    return [threads * blocks]
+        return list(dict.fromkeys([warps * ctas, threads * ctas, threads]))
+    return [threads * ctas]
 
 
 def releases_everywhere(program: Program, key: Key) -> bool:
@@ -158,7 +159,7 @@ def signallers(program: Program, barrier: tuple[Key, Side]) -> list[Key]:
 
 
 def group_leader(program: Program, group: Key) -> Key:
-    """Return the member that signals for a group. It is the one that reaches most blocks."""
+    """Return the member that signals for a group. It is the one that reaches most CTAs."""
     facts = program.groups[group]
 
     def reach(member: Key) -> tuple[bool, bool]:
@@ -166,3 +167,32 @@ def group_leader(program: Program, group: Key) -> Key:
         return pipeline.counts_bytes, not pipeline.is_led(facts.side.opposite, Action.OPEN)
 
     return max(facts.members, key=reach)
+
+
+def targets_of(program: Program, key: Key, side: Side) -> Sequence[int | None] | None:
+    """Return the CTAs in which a side arrives, as `leader_of` ranks them, with None for its own.
+
+    Return None if no leader changes where the pipeline arrives by itself.
+    """
+    spec = program.pipelines[key]
+    sender = leader_of(program, key, side, spec.arrives_at(side))
+    receiver = leader_of(program, key, side.opposite, Action.OPEN)
+    if receiver is not None:
+        is_own = receiver == sender or (spec.type.has_umma and spec.kind(side) == "tma")
+        return [None if is_own else receiver]
+    if sender is not None:
+        return range(spec.ctas_per_leader)
+    return [None] if spec.type.has_umma and spec.ctas_per_leader > 1 else None
+
+
+def is_released_remotely(program: Program, key: Key) -> bool:
+    """Whether other CTAs arrive at a CTA's empty barriers, which must then outlive that."""
+    group = program.resources[key].group
+    if group is not None and program.groups[group].shares(Side.CONSUMER):
+        key = group_leader(program, group)
+    spec, targets = program.pipelines[key], targets_of(program, key, Side.CONSUMER)
+    if spec.type is PipelineType.TmaUmma:
+        return spec.ctas_per_leader * spec.multicast_peers > 1 or releases_everywhere(program, key)
+    if targets is not None:
+        return list(targets) != [None]
+    return spec.type is PipelineType.TmaAsync and spec.multicast_peers > 1

@@ -15,12 +15,11 @@ from ..enums import PipelineGroupMode, PipelineType, SignalingThreads
 from .steps import Action, DomainLoop, Schedule, Side, Step
 
 Key = Any  # Stands for a resource or a group. It is only hashed and compared.
-ROLES = (
-    (Side.PRODUCER, Action.OPEN),
-    (Side.PRODUCER, Action.CLOSE),
-    (Side.CONSUMER, Action.OPEN),
-    (Side.CONSUMER, Action.CLOSE),
-)
+ACQUIRE = Side.PRODUCER, Action.OPEN
+COMMIT = Side.PRODUCER, Action.CLOSE
+WAIT = Side.CONSUMER, Action.OPEN
+RELEASE = Side.CONSUMER, Action.CLOSE
+ROLES = ACQUIRE, COMMIT, WAIT, RELEASE
 
 
 class Finding(NamedTuple):
@@ -60,13 +59,17 @@ class PipelineSpec:
     bytes_per_warp: int | None
 
     @property
-    def blocks(self) -> int:
+    def ctas(self) -> int:
         return prod(self.cluster)
 
     @property
-    def team(self) -> int:
-        """How many blocks have one leader: those that share an MMA, or else the cluster."""
-        return self.cluster[0] if self.type.has_umma else self.blocks
+    def ctas_per_leader(self) -> int:
+        """How many CTAs have one leader: those that share an MMA, or else the cluster."""
+        return self.cluster[0] if self.type.has_umma else self.ctas
+
+    @property
+    def needs_blackwell(self) -> bool:
+        return self.type.has_umma or self.type is PipelineType.ClcFetchAsync
 
     def kind(self, side: Side) -> str:
         return self.type.producer_kind if side is Side.PRODUCER else self.type.consumer_kind
@@ -78,7 +81,7 @@ class PipelineSpec:
 
     @property
     def multicast_peers(self) -> int:
-        """How many blocks, with this one, copy into a stage."""
+        """How many CTAs, with this one, copy into a stage."""
         (_, m, n, _), (same_m, same_n) = self.cluster, self.multicast
         return 1 + (n - 1 if same_m else 0) + (m - 1 if same_n else 0)
 
@@ -87,8 +90,8 @@ class PipelineSpec:
         return Action.OPEN if side is Side.PRODUCER and self.counts_bytes else Action.CLOSE
 
     def is_led(self, side: Side, action: Action) -> bool:
-        """Whether only one block of a team of several takes a step."""
-        return self.team > 1 and self.signaling[side, action].has_cta_leader()
+        """Whether only a leader takes a step, on behalf of several CTAs."""
+        return self.ctas_per_leader > 1 and self.signaling[side, action].has_cta_leader()
 
 
 class Region(NamedTuple):
@@ -144,9 +147,9 @@ class Group:
 
 @dataclass(frozen=True)
 class Extent:
-    """How long a domain is: it spans `offset` and its `terms`, and `least` or more, in `step`s.
+    """The span of a domain, `end - start`, which its loop covers in strides of `step`.
 
-    Each term names a run-time number, and has its factor.
+    It is `offset` plus each run-time number in `terms` times its factor, and at least `least`.
     """
 
     terms: Mapping[Hashable, int]
@@ -166,7 +169,7 @@ class TaskSpec(Immutable):
     schedule: Schedule
     extents: Mapping[DomainLoop, Extent]
     registers: int | None = None
-    only_block: int | None = None
+    only_cta: int | None = None
     location: Location | None = None
 
     @property
@@ -189,7 +192,7 @@ class Usage(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Program(Immutable):
-    """`block_warps` is the size of the block, if known; `resident_blocks` share an SM."""
+    """A kernel's tasks and resources. `cta_warps` is None if the CTA's size is not known."""
 
     tasks: tuple[TaskSpec, ...]
     resources: Mapping[Key, Resource]
@@ -198,8 +201,8 @@ class Program(Immutable):
     dma_labels: Mapping[tuple[Key, Key], frozenset[str]] = field(default_factory=dict)
     smem: Usage | None = None
     tmem: Usage | None = None
-    block_warps: int | None = None
-    resident_blocks: int = 1
+    cta_warps: int | None = None
+    resident_ctas: int = 1
     pdl_wait_is_done: bool = False
     location: Location | None = None
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from ....hw.warp import WARPGROUP_WARPS
 from ..model.participants import participants_of
 from ..model.program import Finding, Program
 from . import blackwell, budgets, pipelines, wiring
@@ -87,7 +88,7 @@ class _Search:
 
     def run(self) -> None:
         scenarios, findings = self._scenarios, self._verdict.findings
-        edge = None
+        doubt = None
         try:
             for scenario in scenarios if self._is_exhaustive else [scenarios.typical()]:
                 finding = self._try(scenario)
@@ -97,7 +98,7 @@ class _Search:
                 if finding and not scenario.is_edge:
                     findings.append(self._in_context(finding, scenario))
                     return
-                edge = edge or (finding and self._in_context(finding, scenario))
+                doubt = doubt or (finding and self._in_context(finding, scenario))
         except _OutOfStates:
             if self._is_exhaustive:
                 cause = (
@@ -107,10 +108,10 @@ class _Search:
                 hint = "raise max_states, or guard fewer steps by run-time conditions"
                 findings.append(Finding("limit", cause, self._program.location, hint, True))
             return
-        if edge:
-            findings.append(edge)
-        self._verdict.is_proved = self._is_exhaustive and not edge
-        self._verdict.assumes_equal_domains = scenarios.is_guesswork
+        if doubt:
+            findings.append(doubt)
+        self._verdict.is_proved = self._is_exhaustive and not doubt
+        self._verdict.assumes_equal_domains = scenarios.assumes_equal_domains
 
     def _try(self, scenario: Scenario, must_fit: bool = True) -> Finding | None:
         verdict = self._verdict
@@ -141,7 +142,7 @@ class _Search:
             if any(stride.first is None for stride in strides):
                 warps, unit = 1, "warp"
             elif [task] in self._program.orders.values():
-                warps, unit = budgets.WARPGROUP, "warpgroup"
+                warps, unit = WARPGROUP_WARPS, "warpgroup"
             for warp in range(0, len(task.warps), warps):
                 events = Unrolling(self._program, task, participants, warp, scenario).events
                 name = f"{task.name}, {unit} {warp // warps}" if unit else task.name
@@ -165,7 +166,10 @@ class _Search:
         cause = finding.cause + (f"\n  in a run where {'; '.join(facts)}" if facts else "")
         if scenario.is_edge:
             doubt = "not proved for a run-time domain that is empty"
-        elif self._scenarios.is_guesswork and finding.check not in ("bracketing", "dma-order"):
+        elif self._scenarios.assumes_equal_domains and finding.check not in (
+            "bracketing",
+            "dma-order",
+        ):
             doubt = "not proved: the tasks' domains come from different values; if those are equal"
         else:
             return finding._replace(cause=cause)

@@ -1,46 +1,40 @@
-"""Checks that the tasks fit the block: its warps, its registers and its memories."""
+"""Checks that the tasks fit the CTA: its warps, its registers and its memories."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ....hw.warp import WARP_SIZE
+from ....hw.limits import MAX_THREADS, registers_at_launch
+from ....hw.warp import WARP_SIZE, WARPGROUP_WARPS
 from ..model.program import Finding, Program, TaskSpec
 
-REGISTER_FILE = 65536
-WARPGROUP = 4
-_MOST_REGISTERS = 256
-_MOST_WARPS = 32
 
-
-def block_warps(program: Program) -> int:
+def cta_warps(program: Program) -> int:
     """Return the warps that are given registers, which come in whole warpgroups."""
-    warps = program.block_warps or max(task.warps.stop for task in program.tasks)
-    return warps + -warps % WARPGROUP
+    warps = program.cta_warps or max(task.warps.stop for task in program.tasks)
+    return warps + -warps % WARPGROUP_WARPS
 
 
 def starting_registers(program: Program) -> int:
     """Return how many registers each thread has at launch."""
-    threads = block_warps(program) * WARP_SIZE * program.resident_blocks
-    return min(REGISTER_FILE // threads // 8 * 8, _MOST_REGISTERS)
+    return registers_at_launch(cta_warps(program), program.resident_ctas)
 
 
 def registers_used(program: Program) -> int:
-    """Return how many registers the block has, once each task has its own number."""
+    """Return how many registers the CTA has, once each task has its own number."""
     start = starting_registers(program)
     extra = sum(len(task.warps) * ((task.registers or start) - start) for task in program.tasks)
-    return (block_warps(program) * start + extra) * WARP_SIZE
+    return (cta_warps(program) * start + extra) * WARP_SIZE
 
 
 def check_warps(program: Program) -> Iterator[Finding]:
-    """Each task has warps of the block to itself."""
+    """Each task has warps of the CTA to itself."""
     owners: dict[int, TaskSpec] = {}
-    available = program.block_warps or _MOST_WARPS
+    available = program.cta_warps or MAX_THREADS // WARP_SIZE
     for task in program.tasks:
         if task.warps.stop > available:
             cause = (
-                f"task `{task.name}` needs a block of {task.warps.stop} warps, "
-                f"but it has {available}"
+                f"task `{task.name}` needs a CTA of {task.warps.stop} warps, but it has {available}"
             )
             yield Finding("warps", cause, task.location)
         for warp in task.warps:
@@ -51,13 +45,13 @@ def check_warps(program: Program) -> Iterator[Finding]:
 
 
 def check_registers(program: Program) -> Iterator[Finding]:
-    """A warpgroup changes its registers as one, and the block can only trade what it has."""
+    """A warpgroup changes its registers as one, and the CTA can only trade what it has."""
     owners = {warp: task for task in program.tasks for warp in task.warps}
     for task in program.tasks:
         if task.registers is None:
             continue
         first, stop = task.warps.start, task.warps.stop
-        for warp in range(first - first % WARPGROUP, stop + -stop % WARPGROUP):
+        for warp in range(first - first % WARPGROUP_WARPS, stop + -stop % WARPGROUP_WARPS):
             other = owners.get(warp)
             if other is None or other.registers != task.registers:
                 has = f"is in `{other.name}`, with {other.registers}" if other else "has no task"
@@ -70,11 +64,11 @@ def check_registers(program: Program) -> Iterator[Finding]:
                 )
                 break
     start, used = starting_registers(program), registers_used(program)
-    if used > (pool := block_warps(program) * WARP_SIZE * start):
+    if used > (pool := cta_warps(program) * WARP_SIZE * start):
         yield Finding(
             "register-budget",
-            f"the tasks need {used} registers, but the block has {pool}: {start} for each thread "
-            f"of {block_warps(program)} warps",
+            f"the tasks need {used} registers, but the CTA has {pool}: {start} for each thread "
+            f"of {cta_warps(program)} warps",
             program.location,
         )
 

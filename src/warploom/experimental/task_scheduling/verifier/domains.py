@@ -35,7 +35,7 @@ class Span(NamedTuple):
 
 
 class Domains:
-    """The spans of some tasks' loops. If it `is_guesswork`, unrelated values share an unknown."""
+    """The spans of some tasks' loops. If it `shares_unknowns`, unrelated values are equal."""
 
     def __init__(self, tasks: Sequence[Mapping[DomainLoop, Extent]]) -> None:
         self._basis: list[Terms] = []
@@ -46,7 +46,7 @@ class Domains:
         groups = [{at for loop in task for at in weights[loop]} for task in tasks]
         shared = _shared_unknowns(len(self._basis), groups)
         self.count = len(set(shared))
-        self.is_guesswork = self.count < len(shared)
+        self.shares_unknowns = self.count < len(shared)
         shifts = [_shift(at, weights, extents) for at in range(len(shared))]
         self.spans = {}
         for loop, extent in extents.items():

@@ -7,7 +7,17 @@ from collections.abc import Iterator
 from ..enums import PipelineType
 from ..guards import IterationPredicate
 from ..model.participants import arrivals_per_stage, group_sizes, participants_of
-from ..model.program import ROLES, Finding, Key, PipelineSpec, Program, TaskSpec
+from ..model.program import (
+    ACQUIRE,
+    RELEASE,
+    ROLES,
+    WAIT,
+    Finding,
+    Key,
+    PipelineSpec,
+    Program,
+    TaskSpec,
+)
 from ..model.steps import VERBS, Action, Guarded, Side
 
 _FLAGS = {Side.PRODUCER: "advance_on_acquire", Side.CONSUMER: "advance_on_wait"}
@@ -39,12 +49,12 @@ def check_groups(program: Program) -> Iterator[Finding]:
 
 
 def check_group_routes(program: Program) -> Iterator[Finding]:
-    """Members that share some barriers signal them in the same blocks."""
+    """Members that share some barriers signal them in the same CTAs."""
     for group in program.groups.values():
         pipelines = [program.pipelines[member] for member in group.members]
         faults = []
         for side in filter(group.shares, Side):
-            # One tcgen05.commit can reach more blocks than a member needs.
+            # One tcgen05.commit can reach more CTAs than a member needs.
             routes = {
                 (
                     pipeline.is_led(side, pipeline.arrives_at(side)),
@@ -54,12 +64,14 @@ def check_group_routes(program: Program) -> Iterator[Finding]:
                 if pipeline.kind(side) != "umma" or side is not group.side
             }
             is_led = any(map(any, routes))
-            if is_led and (len(routes) > 1 or len({pipeline.team for pipeline in pipelines}) > 1):
-                faults.append(f"their leaders make the {side.value}s signal different blocks")
+            if is_led and (
+                len(routes) > 1 or len({pipeline.ctas_per_leader for pipeline in pipelines}) > 1
+            ):
+                faults.append(f"their leaders make the {side.value}s signal different CTAs")
         modes = {
             pipeline.multicast
             for pipeline in pipelines
-            if pipeline.counts_bytes and pipeline.blocks > 1
+            if pipeline.counts_bytes and pipeline.ctas > 1
         }
         if group.shares(Side.CONSUMER) and len(modes) > 1:
             faults.append("they differ in mcast_mode_mn")
@@ -73,12 +85,12 @@ def check_completeness(program: Program) -> Iterator[Finding]:
     for key in program.pipelines:
         for side, action in ROLES:
             if not program.takers(key, side, action):
-                some = next((role for role in ROLES if program.takers(key, *role)), ROLES[0])
+                some = next((role for role in ROLES if program.takers(key, *role)), ACQUIRE)
                 cause = f"no task calls {VERBS[side, action]}() on `{program.name(key)}`"
                 yield Finding("bracketing", cause, program.location_of(key, *some))
     for task in program.tasks:
         participants = participants_of(program, task)
-        waited = [key for key in program.pipelines if program.steps_on(task, key, *ROLES[2])]
+        waited = [key for key in program.pipelines if program.steps_on(task, key, *WAIT)]
         vouched = {up for key in waited for up in program.upstream(key)}
         for step in task.schedule.steps:
             key, side = program.targets(step)[0], step.side
@@ -101,14 +113,13 @@ def check_clusters(program: Program) -> Iterator[Finding]:
         listed = " and ".join(f"{each} for `{program.name(key)}`" for each, key in layouts.items())
         cause = f"all pipelines must have the same cta_layout_vmnk, but it is {listed}"
         yield Finding("cluster-layout", cause, program.location)
+    if not program.pipelines:
+        return
+    ctas = next(iter(program.pipelines.values())).ctas
     for task in program.tasks:
-        for pipeline in list(program.pipelines.values())[:1]:
-            if (task.only_block or 0) >= pipeline.blocks:
-                cause = (
-                    f"task `{task.name}` runs only on block {task.only_block} of a cluster "
-                    f"of {pipeline.blocks}"
-                )
-                yield Finding("cluster-layout", cause, task.location)
+        if task.only_cta is not None and task.only_cta >= ctas:
+            cause = f"task `{task.name}` runs only on CTA {task.only_cta} of a cluster of {ctas}"
+            yield Finding("cluster-layout", cause, task.location)
 
 
 def check_signaling(program: Program) -> Iterator[Finding]:
@@ -121,21 +132,20 @@ def check_signaling(program: Program) -> Iterator[Finding]:
             if pipeline.signaling[side, action].has_task_warp_leader() and not arms:
                 cause = f"the {side.value} of `{name}` arms no barrier, so it has no TaskWarpLeader"
                 yield Finding("signaling", cause, location)
-            leaders = {task.only_block or 0 for task in program.takers(key, side, action)}
+            leaders = {task.only_cta or 0 for task in program.takers(key, side, action)}
             if len(leaders) > 1:
                 cause = f"`{name}` needs one leader to {VERBS[side, action]}, not {sorted(leaders)}"
                 yield Finding("signaling", cause, location)
-        wait, release = ROLES[2:]
         if not pipeline.overrides_wait:
             continue
-        if set(program.takers(key, *wait)) <= set(program.takers(key, *release)):
+        if set(program.takers(key, *WAIT)) <= set(program.takers(key, *RELEASE)):
             fault = "no task waits for it and leaves the release to another"
-        elif pipeline.signaling[wait] == pipeline.signaling[release]:
+        elif pipeline.signaling[WAIT] == pipeline.signaling[RELEASE]:
             fault = "it is the same as consumer_signaling_threads"
         else:
             continue
         cause = f"`{name}` sets consumer_wait_signaling_threads, but {fault}"
-        yield Finding("split-consumer", cause, program.location_of(key, *wait))
+        yield Finding("split-consumer", cause, program.location_of(key, *WAIT))
 
 
 def check_interleaving(program: Program) -> Iterator[Finding]:
@@ -156,7 +166,7 @@ def _interleaving_fault(
     has = f"has the stride {stride}"
     if side not in _INTERLEAVED_SIDES.get(pipeline.type, tuple(Side)):
         return f"{has}, but the {side.value} of {pipeline.type.name} can't be interleaved"
-    if pipeline.type is PipelineType.TmaAsync and pipeline.blocks > 1:
+    if pipeline.type is PipelineType.TmaAsync and pipeline.ctas > 1:
         return f"{has}, but TmaAsync can't be interleaved in a cluster"
     if pipeline.stages % stride:
         return f"{has}, which does not divide its {pipeline.stages} stages"
@@ -237,27 +247,26 @@ def check_arrivals(program: Program) -> Iterator[Finding]:
 
 def check_bytes(program: Program) -> Iterator[Finding]:
     """A leader that arms a barrier for others expects the bytes of them all."""
-    arm = ROLES[0]
     for key, pipeline in program.pipelines.items():
         if pipeline.bytes_per_warp is None or pipeline.num_bytes is None:
             continue
-        signaling = pipeline.signaling[arm]
+        signaling = pipeline.signaling[ACQUIRE]
         if pipeline.type is PipelineType.TmaUmma:
-            blocks = [pipeline.team if pipeline.is_led(Side.CONSUMER, Action.OPEN) else 1]
+            ctas = [pipeline.ctas_per_leader if pipeline.is_led(*WAIT) else 1]
         elif signaling.has_cta_leader():
-            blocks = [pipeline.blocks]
+            ctas = [pipeline.ctas]
         else:
-            blocks = [1, pipeline.multicast_peers]
-        for arrivals in arrivals_per_stage(program, key, *arm):
+            ctas = [1, pipeline.multicast_peers]
+        for arrivals in arrivals_per_stage(program, key, *ACQUIRE):
             for warps in arrivals.values():
                 covered = warps if signaling.has_task_warp_leader() else 1
-                expected = [pipeline.bytes_per_warp * covered * count for count in blocks]
+                expected = [pipeline.bytes_per_warp * covered * count for count in ctas]
                 if pipeline.num_bytes not in expected:
                     yield Finding(
                         "leader-bytes",
                         f"`{program.name(key)}` has num_bytes={pipeline.num_bytes}, "
                         f"but {expected[0]} is expected: "
                         f"{pipeline.bytes_per_warp} for each of {covered} warp(s) in "
-                        f"{blocks[0]} block(s)",
-                        program.location_of(key, *arm),
+                        f"{ctas[0]} CTA(s)",
+                        program.location_of(key, *ACQUIRE),
                     )

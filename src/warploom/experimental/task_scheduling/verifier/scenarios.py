@@ -26,7 +26,7 @@ class Condition:
     by_iteration: bool = False
 
     def holds(self, tile: int, iteration: int) -> bool:
-        index = tile * self.by_tile + iteration * self.by_iteration
+        index = (tile if self.by_tile else 0) + (iteration if self.by_iteration else 0)
         return self.pattern[index % len(self.pattern)]
 
 
@@ -77,14 +77,14 @@ class Scenarios:
         self.conditions = self._conditions()
 
     @property
-    def is_guesswork(self) -> bool:
+    def assumes_equal_domains(self) -> bool:
         """Whether run-time domains come from different values, which are taken to be equal."""
         kinds = {
             any(self._spans[loop].weights for loop in loops)
             for task in self._program.tasks
             if (loops := task.extents.keys() & self._spans)
         }
-        return self._domains.is_guesswork or len(kinds) > 1
+        return self._domains.shares_unknowns or len(kinds) > 1
 
     def __iter__(self) -> Iterator[Scenario]:
         for sized in self._sizes():
@@ -146,7 +146,9 @@ class Scenarios:
         first = max([0, *(-((x.offset - x.least) // (x.weights[unknown] * unit)) for x in bounded)])
         slack = stride * self._settling - min(0, *[each.offset // unit for each in spans])
         lengths = [*range(1, self._stages + slack + 2), 2 * self._stages * stride + slack + 1, 0]
-        values = [(max(first - 1, 0) + max(n, first > 0)) * unit for n in lengths]
+        if first:  # `min_iters` rules out the shorter ones.
+            lengths = [first - 1 + max(n, 1) for n in lengths]
+        values = [n * unit for n in lengths]
         # A sum that is promised to be long must be so in some run.
         promised = [x.least - x.offset for x in spans if len(x.weights) > 1]
         return list(dict.fromkeys([*values, *(n for n in promised if n > max(values))]))
@@ -186,7 +188,7 @@ class Scenarios:
         return [*range(1, self._turns + 1), longest]
 
     def _conditions(self) -> dict[Hashable, list[Condition]]:
-        """A key changes only as often as the least often computed of its values."""
+        """Return the ways to try for each key, which changes as seldom as any of its values."""
         rates: dict[Hashable, tuple[bool, bool]] = {}
         for task in self._program.tasks:
             for node, _ in walk(task.schedule.body):

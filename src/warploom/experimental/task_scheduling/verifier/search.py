@@ -16,11 +16,11 @@ from collections.abc import Iterator, Sequence
 from operator import ge
 from typing import NamedTuple
 
+from ....hw.warp import WARPGROUP_WARPS
 from ..enums import PipelineType
 from ..model.participants import arrivals_per_stage, signallers, turns_at
 from ..model.program import Finding, Key, Program, TaskSpec
 from ..model.steps import Side
-from .budgets import WARPGROUP
 from .unrolling import Broken, Effect, Event
 
 _SHOWN_STEPS = 14
@@ -54,17 +54,13 @@ def barrier_sizes(program: Program) -> dict[Barrier, tuple[int, int]]:
     for key, pipeline in program.pipelines.items():
         for side in Side:
             barrier = program.barrier(key, side)
-            warps = [
-                sum(
-                    arrivals_per_stage(
-                        program, each, side, program.pipelines[each].arrives_at(side)
-                    )[0].values()
-                )
-                for each in signallers(program, barrier)
-            ]
-            sizes[barrier] = pipeline.stages, sum(warps)
+            warps = 0
+            for each in signallers(program, barrier):
+                action = program.pipelines[each].arrives_at(side)
+                warps += sum(arrivals_per_stage(program, each, side, action)[0].values())
+            sizes[barrier] = pipeline.stages, warps
     for key, (task,) in program.orders.items():
-        sizes[key, Side.PRODUCER] = len(task.warps) // WARPGROUP, 2 * WARPGROUP
+        sizes[key, Side.PRODUCER] = len(task.warps) // WARPGROUP_WARPS, 2 * WARPGROUP_WARPS
     return sizes
 
 
@@ -193,11 +189,8 @@ class Run:
                 live = self._overwritten[alias]
                 live.update({at: moment for resource, at in self._written if resource is alias})
         self._accesses[key][number, event.effect] = time
-        slot = (
-            event.position % pipeline.stages
-            if (pipeline := self._program.pipelines.get(key))
-            else 0
-        )
+        pipeline = self._program.pipelines.get(key)
+        slot = event.position % pipeline.stages if pipeline else 0
         if writes:
             self._written[key, slot] = moment
             self._overwritten[key].pop(slot, None)
@@ -222,7 +215,7 @@ class Run:
             }
             unread = [at for at, phase in filled.items() if not phase.is_waited]
             unreleased = [at for at in filled if self._phases[empty, at].missing != 0]
-            if len(unreleased) > is_relay:
+            if len(unreleased) > (1 if is_relay else 0):
                 name = program.name(key)
                 cause = (
                     f"{len(unread)}x ProducerCommit from `{name}` not consumed"

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from enum import Enum, auto
 from typing import NamedTuple
 
+from ....hw.warp import WARPGROUP_WARPS
 from ..guards import IterationPredicate, OpaqueCondition
 from ..model.participants import Participant, group_leader
 from ..model.program import Finding, Key, Kind, Program, TaskSpec
@@ -20,7 +21,6 @@ from ..model.steps import (
     TileLoop,
     count_runs,
 )
-from .budgets import WARPGROUP
 from .scenarios import Scenario, key_of
 
 
@@ -123,7 +123,10 @@ class Unrolling:
         self._tile: int | None = None
         self._iteration: int | None = None
         self._trips = 0  # Of the domain loop in progress.
-        self._warpgroup, self._warpgroups = warp // WARPGROUP, len(task.warps) // WARPGROUP
+        self._warpgroup, self._warpgroups = (
+            warp // WARPGROUP_WARPS,
+            len(task.warps) // WARPGROUP_WARPS,
+        )
         orders = {
             key: program.steps_on(task, key, Side.PRODUCER, Action.WORK)
             for key, tasks in program.orders.items()
@@ -174,11 +177,11 @@ class Unrolling:
             if isinstance(node, Step):
                 self._step(node)
             elif isinstance(node, DomainLoop):
-                body = tuple(filter(self._is_seen, node.body))
+                seen = tuple(filter(self._is_seen, node.body))
                 self._trips = self._scenario.trips[node]
                 for iteration in range(self._trips):
                     self._iteration = iteration
-                    self._run(body)
+                    self._run(seen)
                 self._iteration = None
             elif isinstance(node, TileLoop):
                 for tile in range(self._scenario.tiles):
@@ -235,9 +238,9 @@ class Unrolling:
         elif action is not Action.AUXILIARY:
             for number, cursor in enumerate(self._at[step]):
                 if action is Action.OPEN:
-                    self._open(step, cursor, signals=not number)
+                    self._open(step, cursor, signals=number == 0)
                 elif action is Action.CLOSE:
-                    self._close(step, cursor, signals=not number)
+                    self._close(step, cursor, signals=number == 0)
                 else:
                     cursor.tried = step
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 
+from ....hw.warp import WARPGROUP_WARPS
 from ..enums import PipelineType
 from ..guards import SKIPPABLE
 from ..model.program import Finding, Key, Kind, Program, TaskSpec
@@ -19,9 +20,8 @@ from ..model.steps import (
     Token,
     walk,
 )
-from .budgets import WARPGROUP
 
-_NAMED_BARRIERS = 16  # The first is that of the whole block.
+_NAMED_BARRIERS = 16  # The first is that of the whole CTA.
 _LISTS = {Side.PRODUCER: "dst_resources", Side.CONSUMER: "src_resources"}
 _QUEUE_EPILOGUE = [Action.OPEN, Action.WORK, Action.CLOSE]
 
@@ -108,11 +108,15 @@ def check_orders(program: Program) -> Iterator[Finding]:
     for key, tasks in program.orders.items():
         name, first = program.name(key), program.resources[key].first_barrier or 0
         location = program.location_of(key, Side.PRODUCER, Action.WORK)
-        if len(tasks) != 1 or tasks[0].warps.start % WARPGROUP or len(tasks[0].warps) % WARPGROUP:
+        if (
+            len(tasks) != 1
+            or tasks[0].warps.start % WARPGROUP_WARPS
+            or len(tasks[0].warps) % WARPGROUP_WARPS
+        ):
             cause = f"`{name}` must be used by one task, of whole warpgroups"
             yield Finding("order-barrier", cause, location)
             continue
-        own = range(first, first + len(tasks[0].warps) // WARPGROUP)
+        own = range(first, first + len(tasks[0].warps) // WARPGROUP_WARPS)
         if not free.issuperset(own):
             cause = f"`{name}` takes the named barriers {list(own)}, but {sorted(free)} are free"
             yield Finding("order-barrier", cause, location)
