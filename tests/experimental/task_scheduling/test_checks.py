@@ -230,12 +230,13 @@ def release_before_the_dma(bad, kind):
     pair(ring, consume=multiply).add(looped(5, drain, sums)).verify({sums: [ring]})
 
 
-@case("dma-order", "before sums.write", "threads", "labels")
+@case("dma-order", "before sums.write", "threads", "labels", "one label")
 def early_release_where_it_is_harmless(bad, why):
     ring = box("ring", "TmaAsync")
     sums = box("sums", "AsyncAsync" if why == "threads" and not bad else "UmmaAsync")
     team = pair(ring, consume=lambda _: fill(sums, drain(ring))).add(looped(5, drain, sums))
-    labels = {(ring, sums): {"write" if bad else "other"}} if why == "labels" else None
+    label = "write" if bad else "write_and_tell"
+    labels = {"labels": {(ring, sums): {label}}, "one label": {(ring, sums): label}}.get(why)
     team.verify({sums: [ring]}, dma_consumer_release_labels=labels)
 
 

@@ -12,6 +12,7 @@ from experimental.task_scheduling.support import (
 
 from warploom.experimental import task_scheduling as ts
 from warploom.experimental.task_scheduling import ScheduleStage as Stage
+from warploom.pipeline import PipelineOp
 
 
 class Ragged(ts.Task):
@@ -81,11 +82,18 @@ def test_a_task_takes_a_captured_schedule_and_runs_only_after_setup():
         ({"cta_layout_vmnk": (2, 1)}, "four modes"),
         ({"cta_layout_vmnk": None}, "needs cta_layout_vmnk"),
         ({"producer_signaling_threads": ts.SignalingThreads(3)}, "producer_signaling_threads"),
+        ({"async_producer_op": PipelineOp.AsyncLoad}, "AsyncLoad goes in"),
     ],
 )
 def test_a_config_refuses_nonsense(options, message):
     with pytest.raises(ValueError, match=message):
         config("TmaUmma", **options)
+
+
+def test_cp_async_is_never_asked_for_in_vain():
+    config("AsyncUmma", umma_consumer_producer_op=PipelineOp.AsyncLoad)
+    with pytest.raises(ValueError, match="umma_consumer_producer_op of AsyncUmma"):
+        config("AsyncUmma", async_producer_op=PipelineOp.AsyncLoad)
 
 
 @pytest.mark.parametrize("kind", ts.PipelineType)

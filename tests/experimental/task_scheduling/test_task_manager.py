@@ -134,3 +134,11 @@ def test_a_fault_that_needs_an_empty_domain_is_a_doubt(simulator, knowledge):
             in_a_kernel(simulator, body)
     else:
         in_a_kernel(simulator, body)
+
+
+def test_a_label_that_names_no_work_is_warned_of():
+    team = pair(3, 3)
+    (ring,) = team.tasks[0].resources
+    team.verify(dma_consumer_release_labels={(ring, ring): ["read"]})
+    with pytest.warns(ts.ScheduleWarning, match="`raed`, which is no work"):
+        team.verify(dma_consumer_release_labels={(ring, ring): ["raed"]})

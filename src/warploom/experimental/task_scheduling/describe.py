@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from typing import Any
 
 from ... import ir
+from ...errors import Location
 from ...frontend.numeric import is_dynamic
 from ...hw.warp import WARP_SIZE
 from ...isa.arithmetic import Add, Mul, Sub, made_by, split_constant
 from ...isa.assumption import Assume
 from ...pipeline import Agent, CooperativeGroup
+from .errors import warn
 from .model.program import ROLES, Extent, Group, Kind, PipelineSpec, Region, Resource, TaskSpec
 from .model.steps import DomainLoop, Side
 from .order_barrier import OrderBarrier
@@ -19,6 +21,7 @@ from .pipeline_config import PipelineConfig
 from .pipeline_group import PipelineGroup
 from .resource import MemoryResource, PdlLaunchBarrier, PdlWaitBarrier, name_of
 from .task import Task
+from .work import WorkMethod
 from .work_queue import WorkQueue
 
 _MIN_REGISTERS = 24  # The fewest that `setmaxnreg` takes.
@@ -53,6 +56,23 @@ def describe_all(used: Iterable[Any]) -> tuple[dict[Any, Resource], dict[Any, Gr
             if thing.pipeline_group is not None:
                 pending.append(thing.pipeline_group)
     return resources, groups
+
+
+def describe_labels(labels: Mapping[Any, Collection[str]]) -> dict[Any, frozenset[str]]:
+    """Return the names of the work that each edge's upstream stage is held for.
+
+    A name that matches nothing would switch the edge's `dma-order` check off, so it gets a warning.
+    """
+    described = {}
+    for edge, given in labels.items():
+        described[edge] = names = frozenset([given] if isinstance(given, str) else given)
+        ends = edge if isinstance(edge, tuple) else (edge,)
+        for name in sorted(names):
+            if not any(isinstance(getattr(type(end), name, None), WorkMethod) for end in ends):
+                cause = f"dma_consumer_release_labels names `{name}`, which is no work of its edge"
+                hint = "map (upstream, downstream) to the names of their work methods"
+                warn(cause, Location.of_caller(), hint)
+    return described
 
 
 def _resource(resource: MemoryResource) -> Resource:

@@ -70,6 +70,11 @@ class PipelineConfig(Immutable):
                 raise ValueError(
                     f"threads produce by PipelineOp.AsyncThread or AsyncLoad, not {op}"
                 )
+            if op is PipelineOp.AsyncLoad and self._producer_op is not op:
+                raise ValueError(
+                    "PipelineOp.AsyncLoad goes in the async_producer_op of AsyncAsync, or the "
+                    f"umma_consumer_producer_op of AsyncUmma; this is {self.pipeline_type.name}"
+                )
         counts_bytes = self.pipeline_type.producer_kind in ("tma", "clcfetch")
         if counts_bytes and not is_dynamic(self.num_bytes) and self.num_bytes < 1:
             raise ValueError(f"num_bytes must be positive, not {self.num_bytes}")

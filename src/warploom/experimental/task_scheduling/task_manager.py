@@ -12,7 +12,7 @@ from ...errors import Location
 from ...pipeline.initialization import publish_barriers
 from . import printout
 from .barrier_storage import BarrierAllocator, barrier_bytes
-from .describe import describe_all, describe_task
+from .describe import describe_all, describe_labels, describe_task
 from .emitter.dispatch import dispatch
 from .emitter.setup import create_pipelines, require_compilable
 from .errors import ScheduleError, warn
@@ -81,13 +81,12 @@ class TaskManager:
             tmem_capacity_columns = arch.get_max_tmem_alloc_cols("sm_100")
         barriers = sum(map(barrier_bytes, [*resources, *groups]))
         threads = kernel and kernel.thread_bound
-        labels = dma_consumer_release_labels or {}
         self._program = Program(
             tasks=tuple(map(describe_task, tasks)),
             resources=resources,
             groups=groups,
             graph=graph,
-            dma_labels={edge: frozenset(names) for edge, names in labels.items()},
+            dma_labels=describe_labels(dma_consumer_release_labels or {}),
             smem=_usage(smem_allocator, barriers, smem_capacity_bytes),
             tmem=_usage(tmem_allocator, 0, tmem_capacity_columns),
             cta_warps=-(-threads // WARP_SIZE) if threads else None,
