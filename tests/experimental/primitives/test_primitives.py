@@ -151,7 +151,7 @@ load = prims.cp_async_bulk_tensor_shared_cluster_global
         (lambda _, smem, gmem: prims.mbarrier_arrive(smem, 0), ValueError, "from 1 to"),
         (lambda _, smem, gmem: prims.mbarrier_arrive(smem, scope="gpu"), ValueError, "'cluster'"),
         (lambda _, smem, gmem: prims.barrier_cta_sync(16), ValueError, "0 to 15"),
-        (lambda _, smem, gmem: wait(prims.mapa(smem, 0)), ValueError, "this block's"),
+        (lambda _, smem, gmem: wait(prims.mapa(smem, 0)), ValueError, "this CTA's"),
         (lambda map, smem, gmem: load(smem, map, (0, 0), smem), TypeError, "get_ptr"),
         (lambda map, smem, gmem: load(smem, smem, (0, 0), smem), ValueError, "map in smem"),
         (lambda map, smem, gmem: load(smem, gmem, (0.5, 0), smem), TypeError, "integers"),

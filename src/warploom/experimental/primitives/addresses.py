@@ -25,21 +25,21 @@ def pointer_to(address: Address) -> Pointer:
 
 
 def in_cluster(address: Address, of: str) -> Value:
-    """Return the U32 address of something in the shared memory of any block of the cluster."""
+    """Return the U32 address of something in the shared memory of any CTA of the cluster."""
     return shared_address(pointer_to(address), of)
 
 
-def in_block(address: Address, of: str) -> Pointer:
-    """Return the pointer to something that can't be in another block's shared memory."""
+def in_own_cta(address: Address, of: str) -> Pointer:
+    """Return the pointer to something that can't be in another CTA's shared memory."""
     pointer = pointer_to(address)
     if pointer.memspace is AddressSpace.dsmem:
-        raise ValueError(f"{of} must be in this block's shared memory, not at an address from mapa")
+        raise ValueError(f"{of} must be in this CTA's shared memory, not at an address from mapa")
     return pointer
 
 
 def in_own_shared(address: Address, of: str) -> Value:
-    """Return the U32 address of something that must be in this block's shared memory."""
-    return in_cluster(in_block(address, of), of)
+    """Return the U32 address of something that must be in this CTA's shared memory."""
+    return in_cluster(in_own_cta(address, of), of)
 
 
 def in_global(address: Address, of: str) -> Value:

@@ -1,4 +1,4 @@
-"""The barriers of a block and of a cluster.
+"""The barriers of a CTA and of a cluster.
 
 An `_aligned` form promises that the whole warp makes the same call. The others allow its lanes to
 come by different calls.
@@ -25,20 +25,20 @@ class BarrierRedux(Modifier):
     POPC = "popc"
 
 
-def _meeting(barrier_id: Scalar, thread_count: Scalar | None) -> list[Value]:
+def _operands(barrier_id: Scalar, thread_count: Scalar | None) -> list[Value]:
     count = [] if thread_count is None else [threads_operand(thread_count)]
     return [barrier_operand(barrier_id), *count]
 
 
 @public_op
 def barrier_cta_sync(barrier_id: Scalar = 0, thread_count: Scalar | None = None) -> None:
-    """Wait at one of the block's 16 barriers for `thread_count` threads, by default all."""
-    BarrierSync(thread_count is not None, aligned=False)(*_meeting(barrier_id, thread_count))
+    """Wait at one of the CTA's 16 barriers for `thread_count` threads, by default all."""
+    BarrierSync(thread_count is not None, aligned=False)(*_operands(barrier_id, thread_count))
 
 
 @public_op
 def barrier_cta_sync_aligned(barrier_id: Scalar = 0, thread_count: Scalar | None = None) -> None:
-    """The aligned `barrier_cta_sync`."""
+    """As `barrier_cta_sync`, with the promise that the whole warp makes this call."""
     arch.barrier(barrier_id=barrier_id, number_of_threads=thread_count)
 
 
@@ -50,7 +50,7 @@ def barrier_cta_arrive(barrier_id: Scalar, thread_count: Scalar) -> None:
 
 @public_op
 def barrier_cta_arrive_aligned(barrier_id: Scalar, thread_count: Scalar) -> None:
-    """The aligned `barrier_cta_arrive`."""
+    """As `barrier_cta_arrive`, with the promise that the whole warp makes this call."""
     arch.barrier_arrive(barrier_id=barrier_id, number_of_threads=thread_count)
 
 
@@ -63,7 +63,7 @@ def barrier_cta_red(
     thread_count: Scalar | None = None,
 ) -> Any:
     """As `barrier_cta_sync`, and return the threads' `pred`s combined: a Boolean, or a count."""
-    return _reduce(pred, _meeting(barrier_id, thread_count), kind, aligned=False)
+    return _reduce(pred, _operands(barrier_id, thread_count), kind, aligned=False)
 
 
 @public_op
@@ -74,28 +74,28 @@ def barrier_cta_red_aligned(
     *,
     thread_count: Scalar | None = None,
 ) -> Any:
-    """The aligned `barrier_cta_red`."""
-    return _reduce(pred, _meeting(barrier_id, thread_count), kind, aligned=True)
+    """As `barrier_cta_red`, with the promise that the whole warp makes this call."""
+    return _reduce(pred, _operands(barrier_id, thread_count), kind, aligned=True)
 
 
-def _reduce(pred: Scalar, meeting: list[Value], kind: BarrierRedux | str, aligned: bool) -> Any:
-    reduce = BarrierReduce(word("kind", kind, BarrierRedux), len(meeting) == 2, aligned)
-    return from_ir(reduce(*meeting, to_ir(pred, Boolean)))
+def _reduce(pred: Scalar, operands: list[Value], kind: BarrierRedux | str, aligned: bool) -> Any:
+    reduce = BarrierReduce(word("kind", kind, BarrierRedux), len(operands) == 2, aligned)
+    return from_ir(reduce(*operands, to_ir(pred, Boolean)))
 
 
 @public_op
 def barrier_cluster_arrive_aligned() -> None:
-    """The aligned `barrier_cluster_arrive`."""
+    """As `barrier_cluster_arrive`, with the promise that the whole warp makes this call."""
     arch.cluster_arrive(aligned=True)
 
 
 @public_op
 def barrier_cluster_arrive_relaxed_aligned() -> None:
-    """The aligned `barrier_cluster_arrive_relaxed`."""
+    """As `barrier_cluster_arrive_relaxed`, with the promise that the whole warp makes this call."""
     arch.cluster_arrive_relaxed(aligned=True)
 
 
 @public_op
 def barrier_cluster_wait_aligned() -> None:
-    """The aligned `barrier_cluster_wait`."""
+    """As `barrier_cluster_wait`, with the promise that the whole warp makes this call."""
     arch.cluster_wait(aligned=True)

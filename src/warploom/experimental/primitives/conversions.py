@@ -32,7 +32,7 @@ from ...isa.bits import SaturatingPack
 from ...isa.conversion import RoundToTf32, bitcast
 from ...isa.floating import RoundedConvert
 from ...isa.narrowing import NarrowPair, StochasticNarrow
-from .modifiers import FPRoundingMode, Modifier, optional, word
+from .modifiers import FPRoundingMode, Modifier, optional, rounding_mode, word
 
 
 class IntRoundingMode(Modifier):
@@ -212,7 +212,9 @@ def convert_float_to_tf32(
     relu: bool | None = None,
 ) -> Any:
     """Return the bits of a Float32 with ten of mantissa, as an Int32. `rnd` is RNA, RN or RZ."""
-    rounded = RoundToTf32(_rounding(rnd, "rna"), bool(relu), _is_finite(sat))(to_ir(src, Float32))
+    rounded = RoundToTf32(rounding_mode(rnd, "rna"), bool(relu), _is_finite(sat))(
+        to_ir(src, Float32)
+    )
     return Float32.wrap(rounded).bitcast(Int32)
 
 
@@ -228,7 +230,7 @@ def convert_float_to_integer(
 ) -> Any:
     """Round a Float32, by default towards zero. It saturates, as in PTX, whatever `sat` is.
 
-    `is_signed` picks the range to which it does; by default that is `result_type`'s.
+    `is_signed` picks the range that it saturates to, by default that of `result_type`.
     """
     if not result_type.is_integer:
         raise TypeError(f"`result_type` must be an integer type, not {result_type}")
@@ -258,10 +260,6 @@ def convert_and_pack_integer(
     rest = [] if convert_type.width == 16 else [to_ir(0 if src_c is None else src_c, Uint32)]
     pack = SaturatingPack(convert_type.width, bool(is_signed))
     return Int32(pack(to_ir(src_a, Int32), to_ir(src_b, Int32), *rest))
-
-
-def _rounding(rnd: object, default: str) -> Any:
-    return word("rnd", rnd, FPRoundingMode, "none").replace("none", default)
 
 
 def _is_finite(sat: object) -> bool:
@@ -294,16 +292,16 @@ def _narrowed(
     """Return floats as the bits of `dtype`s, the first lowest, in an unsigned integer."""
     if dtype not in _ELEMENTS.values():
         raise TypeError(f"a packed conversion makes floats of 16 bits or fewer, not {dtype}")
-    is_exponent, noise = dtype is numeric.Float8E8M0FNU, optional(random_bits, Uint32)
-    rounding = _rounding(rnd, "rs" if noise else "rz" if is_exponent else "rn")
-    if (rounding == "rs") != bool(noise):
+    is_exponent, random = dtype is numeric.Float8E8M0FNU, optional(random_bits, Uint32)
+    rounding = rounding_mode(rnd, "rs" if random else "rz" if is_exponent else "rn")
+    if (rounding == "rs") != bool(random):
         raise ValueError("the rounding RS and `random_bits` go together")
     modifiers = bool(relu), _is_finite(sat) or (dtype.width < 16 and not is_exponent)
     narrow = (
         StochasticNarrow(dtype.ir_type, *modifiers)
-        if noise
+        if random
         else NarrowPair(dtype.ir_type, rounding, *modifiers)
     )
     if len(values) != narrow.count:
         raise ValueError(f"{narrow.name} converts {narrow.count} values, not {len(values)}")
-    return from_ir(narrow(*[to_ir(value, Float32) for value in values], *noise))
+    return from_ir(narrow(*[to_ir(value, Float32) for value in values], *random))

@@ -2,7 +2,7 @@
 
 Each thread that calls one starts a copy of its own. The size and both addresses of a bulk copy are
 multiples of 16. One to global memory joins the thread's open bulk group; one to shared memory
-counts its bytes on `mbar`, in the destination's block. `l2_cache_hint` is a 64-bit cache policy.
+counts its bytes on `mbar`, in the destination's CTA. `l2_cache_hint` is a 64-bit cache policy.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from ...hw.spaces import Space
 from ...ir import Value
 from ...isa.async_copy import CopyAsync
 from ...isa.bulk_copy import BulkCopy, BulkPrefetch
-from .addresses import Address, in_block, in_cluster, in_global, in_own_shared
+from .addresses import Address, in_cluster, in_global, in_own_cta, in_own_shared
 from .modifiers import LoadCacheModifier, Modifier, optional, type_named, word
 
 
@@ -72,7 +72,7 @@ def cp_async_shared_global(
 def cp_async_mbarrier_arrive(addr: Address, *, noinc: bool | None = None) -> None:
     """Make a phase wait for this thread's copies so far; with `noinc`, as a counted arrival."""
     arrive = arch.cp_async_mbarrier_arrive_noinc if noinc else arch.cp_async_mbarrier_arrive
-    arrive(in_block(addr, "the mbarrier"))
+    arrive(in_own_cta(addr, "the mbarrier"))
 
 
 @public_op
@@ -94,7 +94,7 @@ def cp_async_bulk_shared_cluster_global(
     multicast_mask: Scalar | None = None,
     l2_cache_hint: Scalar | None = None,
 ) -> None:
-    """Load `size` bytes into any block, or into each whose rank is a bit of `multicast_mask`."""
+    """Load `size` bytes into any CTA, or into each whose rank is a bit of `multicast_mask`."""
     mask, policy = optional(multicast_mask, Uint16), optional(l2_cache_hint, Uint64)
     BulkCopy(Space.SHARED_CLUSTER, Space.GLOBAL, bool(mask), bool(policy))(
         in_cluster(dst_mem, "the destination"),
@@ -110,7 +110,7 @@ def cp_async_bulk_shared_cluster_global(
 def cp_async_bulk_shared_cluster_shared_cta(
     dst_mem: Address, src_mem: Address, mbar: Address, size: Scalar
 ) -> None:
-    """Copy `size` bytes to another block."""
+    """Copy `size` bytes to another CTA."""
     BulkCopy(Space.SHARED_CLUSTER, Space.SHARED)(
         in_cluster(dst_mem, "the destination"),
         in_own_shared(src_mem, "the source"),

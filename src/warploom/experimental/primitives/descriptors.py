@@ -29,7 +29,7 @@ _INPUTS: dict[Any, int] = _NARROW | {
     numeric.Uint8: 0,
     numeric.Int8: 1,
 }
-_SUMS: dict[Any, int] = {numeric.Float16: 0, numeric.Float32: 1, numeric.Int32: 2}
+_ACCUMULATORS: dict[Any, int] = {numeric.Float16: 0, numeric.Float32: 1, numeric.Int32: 2}
 _SCALE_IDS = 3 << 29 | 3 << 4
 
 
@@ -156,7 +156,7 @@ class WgmmaSmemDesc(_SmemDesc):
         return layout << 62
 
 
-def _product(
+def _common_bits(
     n_dim: Scalar, m_dim: Scalar, m_unit: int, flags: dict[str, tuple[Scalar, int]]
 ) -> Any:
     """Return the bits that the instruction descriptors of all kinds have in the same places."""
@@ -167,7 +167,7 @@ def _product(
     return bits
 
 
-def _flags(*values: Scalar) -> dict[str, tuple[Scalar, int]]:
+def _operand_flags(*values: Scalar) -> dict[str, tuple[Scalar, int]]:
     names = ("a_negate", "b_negate", "a_major", "b_major")
     return {name: (value, first) for first, (name, value) in enumerate(zip(names, values), 13)}
 
@@ -196,19 +196,19 @@ class Tcgen05InstrDesc(Int32):
         sparse_id2: Scalar = 0,
         max_shift: Scalar = 0,
     ) -> Self:
-        """Return a descriptor. M and N are those of the whole pair, if two blocks multiply.
+        """Return a descriptor. M and N are those of the whole pair, if two CTAs multiply.
 
         A major of 0 is K-major, and 1 is M- or N-major. A Float32 input is read as TFloat32.
         A sparse MMA needs `sparse_flag`, and `sparse_id2` is its sparsity selector. A `max_shift`
         of 1, 2 or 3 lets a weight-stationary MMA shift B by 8, 16 or 32 columns.
         """
-        formats = _format("c_dtype", c_dtype, _SUMS) << 4
+        formats = _format("c_dtype", c_dtype, _ACCUMULATORS) << 4
         formats |= _format("a_dtype", a_dtype, _INPUTS) << 7
         formats |= _format("b_dtype", b_dtype, _INPUTS) << 10
-        flags = _flags(a_negate, b_negate, a_major, b_major) | {"saturate": (saturate, 3)}
+        flags = _operand_flags(a_negate, b_negate, a_major, b_major) | {"saturate": (saturate, 3)}
         flags["sparse_flag"] = (sparse_flag, 2)
         rest = _field("sparse_id2", sparse_id2, 0, 2) | _field("max_shift", max_shift, 30, 2)
-        return cls(formats | rest | _product(n_dim, m_dim, 16, flags))
+        return cls(formats | rest | _common_bits(n_dim, m_dim, 16, flags))
 
 
 class Tcgen05MxInstrDesc(Int32):
@@ -238,9 +238,11 @@ class Tcgen05MxInstrDesc(Int32):
         """As `Tcgen05InstrDesc.build`. A `scale_format` of 0 is UE4M3, and 1 is UE8M0."""
         formats = _format("a_dtype", a_dtype, cls._formats) << 7
         formats |= _format("b_dtype", b_dtype, cls._formats) << 10
-        flags = _flags(a_negate, b_negate, a_major, b_major) | {"scale_format": (scale_format, 23)}
+        flags = _operand_flags(a_negate, b_negate, a_major, b_major) | {
+            "scale_format": (scale_format, 23)
+        }
         flags["sparse_flag"] = (sparse_flag, 2)
-        return cls(formats | _product(n_dim, m_dim, 128, flags)).set_sf_ids(a_sf_id, b_sf_id)
+        return cls(formats | _common_bits(n_dim, m_dim, 128, flags)).set_sf_ids(a_sf_id, b_sf_id)
 
     @public_op
     def set_sf_ids(self, a_sf_id: Scalar, b_sf_id: Scalar) -> Self:

@@ -31,19 +31,19 @@ def fence_acq_rel(scope: MemScope | str) -> None:
 
 @public_op
 def memory_barrier(scope: MemScope | str) -> None:
-    """`membar`, which is a sequentially consistent fence."""
+    """Emit `membar`, a sequentially consistent fence for the threads of a scope."""
     Fence("sc", word("scope", scope, MemScope))()
 
 
 @public_op
 def fence_sc_cluster() -> None:
-    """`memory_barrier` for the cluster."""
+    """Emit a sequentially consistent fence for the threads of the cluster."""
     memory_barrier(MemScope.CLUSTER)
 
 
 @public_op
 def fence_sync_restrict(order: MemOrder | str) -> None:
-    """RELEASE this block's shared memory to the cluster, or ACQUIRE the cluster's."""
+    """RELEASE this CTA's shared memory to the cluster, or ACQUIRE the cluster's."""
     Fence(word("order", order, MemOrder), "cluster", shared_only=True)()
 
 
@@ -51,7 +51,7 @@ def fence_sync_restrict(order: MemOrder | str) -> None:
 def fence_proxy(kind: Proxy | str, *, space: SharedSpace | str | None = None) -> None:
     """Order this thread's ordinary accesses with those of another proxy, such as TMA's or WGMMA's.
 
-    A `space` limits an asynchronous proxy's fence to the block's or the cluster's shared memory.
+    A `space` limits an asynchronous proxy's fence to the CTA's or the cluster's shared memory.
     """
     proxy = word("kind", kind, Proxy)
     arch.fence_proxy("async.shared" if space and proxy == "async" else proxy, space=space)

@@ -231,8 +231,8 @@ def _multiply(mma: Mma, fragments: Sequence[Any], *rest: ir.Value) -> tuple[Any,
     words = list(map(_words, fragments, types))
     if (counts := tuple(map(len, words))) != mma.register_counts:
         raise ValueError(f"A, B and C take {mma.register_counts} registers here, not {counts}")
-    sums = mma(*[register for fragment in words for register in fragment], *rest)
-    return tuple([_as_register(total, mma.accumulator) for total in sums])
+    results = mma(*[register for fragment in words for register in fragment], *rest)
+    return tuple([_as_register(bits, mma.accumulator) for bits in results])
 
 
 @public_op
@@ -303,7 +303,7 @@ def wgmma_mma_async(
         return acc
     WgmmaCommit()()
     WgmmaWait(0)()
-    return tuple([_as_register(total.ir, accumulator) for total in acc.load(0, len(offsets))])
+    return tuple([_as_register(each.ir, accumulator) for each in acc.load(0, len(offsets))])
 
 
 def _is_transposed(layout: object) -> bool:

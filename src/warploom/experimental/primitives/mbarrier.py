@@ -1,7 +1,7 @@
 """Barriers in shared memory that count arrivals and bytes.
 
 Each function acts once for every thread that calls it. Arrivals and expectations may go to another
-block's barrier, at an address from `mapa`. An arrival on this block's returns an opaque state,
+CTA's barrier, at an address from `mapa`. An arrival on this CTA's returns an opaque state,
 which names its phase. Unless they are relaxed, an arrival releases this thread's writes to `scope`,
 by default CTA, and a wait that succeeds acquires them. A wait returns whether its phase has ended,
 so loop on it.
@@ -17,7 +17,7 @@ from ...frontend.numeric import Boolean, Int32, Int64, Scalar, Uint32, Uint64, d
 from ...frontend.user_op import public_op
 from ...ir import SM_90, Value, current
 from ...isa.mbarrier import MbarrierArrive, MbarrierComplete, MbarrierExpect, MbarrierTest
-from .addresses import Address, in_block, in_cluster, in_own_shared, pointer_to
+from .addresses import Address, in_cluster, in_own_cta, in_own_shared, pointer_to
 from .modifiers import MemOrder, MemScope, Modifier, optional, word
 
 
@@ -29,7 +29,7 @@ class MBarrierScope(Modifier):
 
 
 class MBarrierWait(Modifier):
-    """Whether a look at an mbarrier returns at once (TEST), or may first wait for a while."""
+    """Whether a test of an mbarrier returns at once (TEST), or may first wait for a while."""
 
     TEST = "test"
     TRY = "try"
@@ -38,13 +38,13 @@ class MBarrierWait(Modifier):
 @public_op
 def mbarrier_init(addr: Address, count: Scalar) -> None:
     """Make a barrier each of whose phases ends after `count` arrivals."""
-    arch.mbarrier_init(in_block(addr, "an mbarrier that is initialised"), count)
+    arch.mbarrier_init(in_own_cta(addr, "an mbarrier that is initialised"), count)
 
 
 @public_op
 def mbarrier_inval(addr: Address) -> None:
     """End a barrier's life, so that its memory can hold something else."""
-    arch.mbarrier_inval(in_block(addr, "an mbarrier that is invalidated"))
+    arch.mbarrier_inval(in_own_cta(addr, "an mbarrier that is invalidated"))
 
 
 @public_op
@@ -133,8 +133,8 @@ def mbarrier_test_wait(
     scope: MemScope | str | None = None,
     relaxed: bool | None = None,
 ) -> Boolean:
-    """Look at once at the phase of a 64-bit state, or of a parity."""
-    return _look(addr, _phase(state_or_phase), "test", scope, "relaxed" if relaxed else None)
+    """Return at once whether the phase of a 64-bit state, or of a parity, has ended."""
+    return _test(addr, _phase(state_or_phase), "test", scope, "relaxed" if relaxed else None)
 
 
 @public_op
@@ -147,7 +147,7 @@ def mbarrier_try_wait(
     relaxed: bool | None = None,
 ) -> Boolean:
     """As `mbarrier_test_wait`, but the thread may first sleep, for about `ticks` nanoseconds."""
-    return _look(addr, _phase(state_or_phase), "try", scope, "relaxed" if relaxed else None, ticks)
+    return _test(addr, _phase(state_or_phase), "try", scope, "relaxed" if relaxed else None, ticks)
 
 
 @public_op
@@ -159,8 +159,8 @@ def mbarrier_wait(
     scope: MBarrierScope | str | None = None,
     order: MemOrder | str | None = None,
 ) -> Boolean:
-    """Look at the phase of a state. Unlike `cute.arch.mbarrier_wait`, this does not block."""
-    return _look(addr, to_ir(state, Uint64), kind, scope, order)
+    """Return whether a state's phase has ended. Only `cute.arch.mbarrier_wait` blocks."""
+    return _test(addr, to_ir(state, Uint64), kind, scope, order)
 
 
 @public_op
@@ -172,8 +172,8 @@ def mbarrier_wait_parity(
     scope: MBarrierScope | str | None = None,
     order: MemOrder | str | None = None,
 ) -> Boolean:
-    """Look at the phase of parity `phase`. On a new barrier, that of 1 has ended."""
-    return _look(addr, to_ir(phase, Int32), kind, scope, order)
+    """Return whether the phase of parity `phase` has ended. On a new barrier, that of 1 has."""
+    return _test(addr, to_ir(phase, Int32), kind, scope, order)
 
 
 @public_op
@@ -186,7 +186,7 @@ def mbarrier_try_wait_parity(
     order: MemOrder | str | None = None,
 ) -> Boolean:
     """As `mbarrier_wait_parity` with TRY, which sleeps for up to `time_limit` nanoseconds."""
-    return _look(addr, to_ir(phase, Int32), "try", scope, order, time_limit)
+    return _test(addr, to_ir(phase, Int32), "try", scope, order, time_limit)
 
 
 @public_op
@@ -199,7 +199,7 @@ def mbarrier_try_wait_timelimit(
     order: MemOrder | str | None = None,
 ) -> Boolean:
     """As `mbarrier_wait` with TRY, which sleeps for up to `time_limit` nanoseconds."""
-    return _look(addr, to_ir(state, Uint64), "try", scope, order, time_limit)
+    return _test(addr, to_ir(state, Uint64), "try", scope, order, time_limit)
 
 
 def _is_remote(addr: Address) -> bool:
@@ -237,7 +237,7 @@ def _arrive(
     return None if remote else Int64(state)
 
 
-def _look(
+def _test(
     addr: Address,
     phase: Value,
     kind: MBarrierWait | str,

@@ -52,7 +52,7 @@ class LoadCacheModifier(Modifier):
 
 
 class CTAGroup(Modifier):
-    """Whether an instruction is for one block, or for one of Blackwell's pairs."""
+    """Whether an instruction is for one CTA, or for one of Blackwell's pairs."""
 
     CTA_1 = "cta_1"
     CTA_2 = "cta_2"
@@ -89,9 +89,15 @@ def optional(number: Scalar | None, dtype: type[Numeric]) -> list[ir.Value]:
     return [] if number is None else [to_ir(number, dtype)]
 
 
-def blocks_in(group: CTAGroup | str | None) -> int:
-    """Return 1 or 2."""
+def cta_count(group: CTAGroup | str | None) -> int:
+    """Return how many CTAs an instruction is for: 1 or 2."""
     return 2 if word("group", group, CTAGroup) == CTAGroup.CTA_2 else 1
+
+
+def rounding_mode(rnd: object, default: str) -> Any:
+    """Return the rounding that an option names. None and NONE give `default`."""
+    rounding = word("rnd", rnd, FPRoundingMode, "none")
+    return default if rounding == "none" else rounding
 
 
 def type_named(name: str) -> ir.Type:

@@ -25,7 +25,7 @@ from ...frontend.user_op import public_op
 from ...ir import BF16, Value
 from ...isa.bits import DotProduct, HalfDotProduct
 from ...isa.floating import Rounded
-from .modifiers import FPRoundingMode, Modifier, word
+from .modifiers import FPRoundingMode, Modifier, rounding_mode, word
 
 
 class PermuteMode(Modifier):
@@ -55,7 +55,8 @@ class DotAccumulateType(Modifier):
     UNSIGNED = "unsigned"
 
 
-_INTEGERS = {16: (Uint16, Int16), 32: (Uint32, Int32), 64: (Uint64, Int64)}
+_SIGNED = {16: Int16, 32: Int32, 64: Int64}
+_UNSIGNED = {16: Uint16, 32: Uint32, 64: Uint64}
 
 
 @public_op
@@ -87,12 +88,16 @@ def prmt(
 def mul(a: Scalar, b: Scalar, mode: MulMode | str, *, is_signed: bool | None = None) -> Any:
     """Multiply integers of 16, 32 or 64 bits. `is_signed` defaults to what their type is."""
     dtype, part = promote(a, b), word("mode", mode, MulMode)
-    if dtype.is_float or dtype.width not in _INTEGERS:
+    if dtype.is_float or dtype.width not in _SIGNED:
         raise TypeError(f"mul takes integers of 16, 32 or 64 bits, not {dtype}")
-    factor = _INTEGERS[dtype.width][dtype.signed if is_signed is None else bool(is_signed)]
+    factor = _integer(dtype.width, dtype.signed if is_signed is None else is_signed)
     x, y = factor(a), factor(b)
     product = x * y if part == "lo" else (arch.mul_hi if part == "hi" else arch.mul_wide)(x, y)
-    return _INTEGERS[product.width][dtype.signed](product)
+    return _integer(product.width, dtype.signed)(product)
+
+
+def _integer(width: int, signed: bool) -> Any:
+    return _SIGNED[width] if signed else _UNSIGNED[width]
 
 
 @public_op
@@ -175,8 +180,7 @@ def fma_packed_f32x2(
 
 
 def _on_pairs(function: Callable[..., Any], pairs: list[Any], rnd: object, ftz: bool | None) -> Any:
-    rounding = word("rnd", rnd, FPRoundingMode, "none").replace("none", "rn")
-    results = function(*map(tuple, pairs), rnd=rounding, ftz=ftz)
+    results = function(*map(tuple, pairs), rnd=rounding_mode(rnd, "rn"), ftz=ftz)
     return Vector(results) if any(isinstance(pair, TensorSSA) for pair in pairs) else results
 
 

@@ -1,4 +1,4 @@
-"""The same place as an address of another state space, or in another block of the cluster."""
+"""The same place as an address of another state space, or in another CTA of the cluster."""
 
 from __future__ import annotations
 
@@ -35,14 +35,14 @@ _SPACES = {"global": AddressSpace.gmem, "shared::cluster": AddressSpace.dsmem}
 
 @public_op
 def mapa(addr: Address, cta_rank: Scalar, *, addrspace: AddressSpace | int = 7) -> Any:
-    """Return the same array or pointer in the shared memory of the cluster's block `cta_rank`.
+    """Return the same array or pointer in the shared memory of the cluster's CTA `cta_rank`.
 
     It is in the cluster's shared space, or with an `addrspace` of 0 in the generic one.
     """
     if addrspace not in (AddressSpace.dsmem, AddressSpace.generic):
         raise ValueError(f"`addrspace` is 7 (dsmem) or 0 (generic), not {addrspace}")
     if to_ir(cta_rank, Int32).high < 0:
-        raise ValueError(f"the rank of a block is not negative, but this is {cta_rank}")
+        raise ValueError(f"the rank of a CTA is not negative, but this is {cta_rank}")
     return _like(addr, Pointer(arch.mapa(pointer_to(addr), cta_rank)).tospace(addrspace))
 
 

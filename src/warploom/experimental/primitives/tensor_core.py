@@ -1,7 +1,7 @@
 """What Blackwell's tensor cores do beside MMAs: copies, shifts, and the commit of all their work.
 
 Each thread that calls one issues it, so put it under `elect_sync`. For a `group` of two, one
-thread of the pair does, and both blocks' memories are used at the same addresses.
+thread of the pair does, and both CTAs' memories are used at the same addresses.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from ...frontend.user_op import public_op
 from ...isa.tcgen05 import CopyToTmem, ShiftTmem, ThreadSyncFence, UmmaCommit
 from .addresses import Address, in_cluster, in_tmem
 from .descriptors import matrix_descriptor
-from .modifiers import CTAGroup, Modifier, blocks_in, optional, word
+from .modifiers import CTAGroup, Modifier, cta_count, optional, word
 
 
 class Tcgen05Fence(Modifier):
@@ -72,7 +72,7 @@ def tcgen05_cp(
     quarters = word("multicast", multicast, Tcgen05CpMulticast)
     CopyToTmem(
         word("shape", shape, Tcgen05CpShape),
-        blocks_in(group),
+        cta_count(group),
         None if quarters == "none" else quarters,
         word("src_format", src_format, Tcgen05CpSrcFormat),
     )(in_tmem(taddr, "the destination"), matrix_descriptor("the source", smem_desc))
@@ -81,7 +81,7 @@ def tcgen05_cp(
 @public_op
 def tcgen05_shift(taddr: Address, *, group: CTAGroup | str | None = None) -> None:
     """Start to move eight columns of each lane to the lane before it, among 32."""
-    ShiftTmem(blocks_in(group))(in_tmem(taddr, "what is shifted"))
+    ShiftTmem(cta_count(group))(in_tmem(taddr, "what is shifted"))
 
 
 @public_op
@@ -94,11 +94,11 @@ def tcgen05_commit(
 ) -> None:
     """Arrive on an mbarrier once this thread's MMAs, copies and shifts so far are done.
 
-    With `multicast_mask`, arrive at that place in each block whose rank is a set bit.
+    With `multicast_mask`, arrive at that place in each CTA whose rank is a set bit.
     `smem_a_read` allows an arrival as soon as A has been read; this one comes no earlier for it.
     """
     mask = optional(multicast_mask, Uint16)
-    UmmaCommit(blocks_in(group), bool(mask))(in_cluster(addr, "an mbarrier"), *mask)
+    UmmaCommit(cta_count(group), bool(mask))(in_cluster(addr, "an mbarrier"), *mask)
 
 
 @public_op

@@ -24,7 +24,7 @@ from ...isa.tensor_memory import (
     check_columns,
 )
 from .addresses import Address, in_own_shared, in_tmem, pointer_to
-from .modifiers import CTAGroup, Modifier, blocks_in, word
+from .modifiers import CTAGroup, Modifier, cta_count, word
 
 
 class Tcgen05LdStShape(Modifier):
@@ -96,22 +96,22 @@ def make_tmem_ptr_from_warp_row_col(
 def tcgen05_alloc(addr: Address, n_cols: Scalar, *, group: CTAGroup | str | None = None) -> None:
     """Allocate 32, 64, 128, 256 or 512 columns, and write their address to shared memory.
 
-    For a `group` of two, one warp of each block calls this, as it does `tcgen05_dealloc`.
+    For a `group` of two, one warp of each CTA calls this, as it does `tcgen05_dealloc`.
     """
     result = in_own_shared(addr, "the result")
-    AllocateTmem(blocks_in(group))(result, check_columns(to_ir(n_cols, Int32)))
+    AllocateTmem(cta_count(group))(result, check_columns(to_ir(n_cols, Int32)))
 
 
 @public_op
 def tcgen05_dealloc(taddr: Address, n_cols: Scalar, *, group: CTAGroup | str | None = None) -> None:
-    """Free an allocation. A block must free them all before it exits."""
-    FreeTmem(blocks_in(group))(in_tmem(taddr, "what is freed"), check_columns(to_ir(n_cols, Int32)))
+    """Free an allocation. A CTA must free them all before it exits."""
+    FreeTmem(cta_count(group))(in_tmem(taddr, "what is freed"), check_columns(to_ir(n_cols, Int32)))
 
 
 @public_op
 def tcgen05_relinquish_alloc_permit(*, group: CTAGroup | str | None = None) -> None:
-    """Promise that this block allocates no more, so that another on its SM may."""
-    RelinquishTmem(blocks_in(group))()
+    """Promise that this CTA allocates no more, so that another on its SM may."""
+    RelinquishTmem(cta_count(group))()
 
 
 @public_op

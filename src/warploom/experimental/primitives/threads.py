@@ -16,7 +16,7 @@ from ...isa.execution import (
     SetMaxRegisters,
 )
 from ...isa.launch_control import CancelledBlock, IsCancelled
-from .addresses import Address, in_block
+from .addresses import Address, in_own_cta
 from .modifiers import Modifier, word
 
 
@@ -45,7 +45,7 @@ class ClusterLaunchControlQueryType(Modifier):
 
 @public_op
 def setmaxregister(reg_count: int, action: SetMaxRegisterAction | str) -> None:
-    """Take registers from the block's pool, or give them back, until each thread has so many."""
+    """Take registers from the CTA's pool, or give them back, until each thread has so many."""
     increases = word("action", action, SetMaxRegisterAction) == "increase"
     SetMaxRegisters(index(reg_count), increases)()
 
@@ -61,15 +61,15 @@ def clusterlaunchcontrol_try_cancel(
     smem_address: Address, mbarrier: Address, *, multicast: bool | None = None
 ) -> None:
     """Try to cancel a cluster that has not started; see `cute.arch.issue_clc_query`."""
-    response = in_block(smem_address, "the response")
-    arch.issue_clc_query(in_block(mbarrier, "the mbarrier"), response, bool(multicast))
+    response = in_own_cta(smem_address, "the response")
+    arch.issue_clc_query(in_own_cta(mbarrier, "the mbarrier"), response, bool(multicast))
 
 
 @public_op
 def clusterlaunchcontrol_query_cancel(
     query_type: ClusterLaunchControlQueryType | str, try_cancel_response: TensorSSA
 ) -> Any:
-    """Return whether a cluster was cancelled or, if one was, an index of its first block.
+    """Return whether a cluster was cancelled or, if one was, an index of its first CTA.
 
     The response is a vector of 16 bytes, which is what the load of an `Int128` gives.
     """

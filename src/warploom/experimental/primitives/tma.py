@@ -16,8 +16,8 @@ from ...frontend.user_op import public_op
 from ...hw.spaces import RANK_SHIFT
 from ...ir import Value
 from ...isa.bulk_copy import TensorLoad, TensorPrefetch, TensorStore
-from .addresses import Address, in_block, in_cluster, in_own_shared, tensor_map_at
-from .modifiers import CTAGroup, Modifier, blocks_in, optional, word
+from .addresses import Address, in_cluster, in_own_cta, in_own_shared, tensor_map_at
+from .modifiers import CTAGroup, Modifier, cta_count, optional, word
 
 
 class TMALoadMode(Modifier):
@@ -62,16 +62,16 @@ def cp_async_bulk_tensor_shared_cta_global(
     l2_cache_hint: Scalar | None = None,
     mode: TMALoadMode | str | None = None,
 ) -> None:
-    """Load a box into this block's shared memory, and count its bytes on `mbar`.
+    """Load a box into this CTA's shared memory, and count its bytes on `mbar`.
 
     An im2col load has an offset for each coordinate but the first and the last. TILE_GATHER4 takes
     a column and then four rows, of a matrix whose box is one row.
     """
     cp_async_bulk_tensor_shared_cluster_global(
-        in_block(dst_mem, "the destination"),
+        in_own_cta(dst_mem, "the destination"),
         tma_descriptor,
         coordinates,
-        in_block(mbar, "the mbarrier"),
+        in_own_cta(mbar, "the mbarrier"),
         im2col_offsets or (),
         l2_cache_hint=l2_cache_hint,
         mode=mode,
@@ -91,19 +91,19 @@ def cp_async_bulk_tensor_shared_cluster_global(
     mode: TMALoadMode | str | None = None,
     group: CTAGroup | str | None = None,
 ) -> None:
-    """Load a box into any block of the cluster, and count its bytes on `mbar` in that block.
+    """Load a box into any CTA of the cluster, and count its bytes on `mbar` in that CTA.
 
-    With `multicast_mask`, each block whose rank is a set bit gets the box and the count, at the
-    same places in its own memory. With a `group` of two, the bytes are counted in the even block
+    With `multicast_mask`, each CTA whose rank is a set bit gets the box and the count, at the
+    same places in its own memory. With a `group` of two, the bytes are counted in the even CTA
     of each pair.
     """
     mask, policy = optional(multicast_mask, Uint16), optional(l2_cache_hint, Uint64)
-    blocks, barrier = blocks_in(group), Uint32.wrap(in_cluster(mbar, "the mbarrier"))
+    ctas, barrier = cta_count(group), Uint32.wrap(in_cluster(mbar, "the mbarrier"))
     walk = _load_walk(mode, coordinates, im2col_offsets)
-    TensorLoad(**walk, has_policy=bool(policy), multicast=bool(mask), cta_group=blocks)(
+    TensorLoad(**walk, has_policy=bool(policy), multicast=bool(mask), cta_group=ctas)(
         in_cluster(dst_mem, "the destination"),
         *_box(tma_descriptor, coordinates),
-        (barrier & ~(blocks - 1 << RANK_SHIFT)).ir,
+        (barrier & ~(ctas - 1 << RANK_SHIFT)).ir,
         *[to_ir(offset, Uint16) for offset in im2col_offsets],
         *mask,
         *policy,

@@ -1,4 +1,4 @@
-"""The forms of `tcgen05.mma`. One thread issues each, for its block or for a pair."""
+"""The forms of `tcgen05.mma`. One thread issues each, for its CTA or for a pair."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from ...ir import Value
 from ...isa.tcgen05 import Umma
 from .addresses import Address, in_tmem
 from .descriptors import matrix_descriptor
-from .modifiers import CTAGroup, Modifier, blocks_in, optional, word
+from .modifiers import CTAGroup, Modifier, cta_count, optional, word
 
 
 class Tcgen05MMAKind(Modifier):
@@ -83,10 +83,10 @@ def tcgen05_mma(
 
     `a` is a descriptor, as `b` is, or an address in tensor memory, as `d` is. There, `a_shift`
     then moves each row of A to the lane before it, among 32. `write_disable_mask` has four words
-    for each block, with a bit for each lane of D to leave as it is. `collector_op` is for A.
+    for each CTA, with a bit for each lane of D to leave as it is. `collector_op` is for A.
     """
-    product = _Product(mma_kind, d, a, b, idesc, enable_input_d, collector_op)
-    product.issue_unscaled(cta_group, a_shift, scale_input_d, write_disable_mask)
+    mma = _Mma(mma_kind, d, a, b, idesc, enable_input_d, collector_op)
+    mma.issue_unscaled(cta_group, a_shift, scale_input_d, write_disable_mask)
 
 
 @public_op
@@ -106,8 +106,8 @@ def tcgen05_mma_sp(
     write_disable_mask: TensorSSA | None = None,
 ) -> None:
     """As `tcgen05_mma`, for an A that holds two of each four along K, as metadata in TMEM says."""
-    product = _Product(mma_kind, d, a, b, idesc, enable_input_d, collector_op, sparse_metadata)
-    product.issue_unscaled(cta_group, a_shift, scale_input_d, write_disable_mask)
+    mma = _Mma(mma_kind, d, a, b, idesc, enable_input_d, collector_op, sparse_metadata)
+    mma.issue_unscaled(cta_group, a_shift, scale_input_d, write_disable_mask)
 
 
 @public_op
@@ -130,8 +130,8 @@ def tcgen05_mma_block_scale(
 
     A block has 32 elements by default, but the kind MXF4NVF4 needs a `scale_vec_size`.
     """
-    product = _Product(mma_kind, d, a, b, idesc, enable_input_d, collector_op)
-    product.issue_scaled(cta_group, a_shift, scale_a, scale_b, scale_vec_size)
+    mma = _Mma(mma_kind, d, a, b, idesc, enable_input_d, collector_op)
+    mma.issue_scaled(cta_group, a_shift, scale_a, scale_b, scale_vec_size)
 
 
 @public_op
@@ -152,8 +152,8 @@ def tcgen05_mma_sp_block_scale(
     a_shift: bool | None = None,
 ) -> None:
     """`tcgen05_mma_block_scale` with the sparse A of `tcgen05_mma_sp`."""
-    product = _Product(mma_kind, d, a, b, idesc, enable_input_d, collector_op, sparse_metadata)
-    product.issue_scaled(cta_group, a_shift, scale_a, scale_b, scale_vec_size)
+    mma = _Mma(mma_kind, d, a, b, idesc, enable_input_d, collector_op, sparse_metadata)
+    mma.issue_scaled(cta_group, a_shift, scale_a, scale_b, scale_vec_size)
 
 
 @public_op
@@ -173,8 +173,8 @@ def tcgen05_mma_ws(
 
     `col_b_zero_mask` is the PTX ISA's descriptor of the columns of B that count as zero.
     """
-    product = _Product(mma_kind, d, a, b, idesc, enable_input_d, collector_op)
-    product.issue_stationary(collector_b_buffer, col_b_zero_mask)
+    mma = _Mma(mma_kind, d, a, b, idesc, enable_input_d, collector_op)
+    mma.issue_stationary(collector_b_buffer, col_b_zero_mask)
 
 
 @public_op
@@ -192,12 +192,12 @@ def tcgen05_mma_ws_sp(
     col_b_zero_mask: Scalar | None = None,
 ) -> None:
     """`tcgen05_mma_ws` with the sparse A of `tcgen05_mma_sp`."""
-    product = _Product(mma_kind, d, a, b, idesc, enable_input_d, collector_op, sparse_metadata)
-    product.issue_stationary(collector_b_buffer, col_b_zero_mask)
+    mma = _Mma(mma_kind, d, a, b, idesc, enable_input_d, collector_op, sparse_metadata)
+    mma.issue_stationary(collector_b_buffer, col_b_zero_mask)
 
 
 @dataclass
-class _Product:
+class _Mma:
     """The arguments that all forms have."""
 
     kind: object
@@ -212,12 +212,12 @@ class _Product:
     def issue_unscaled(
         self, group: Any, a_shift: bool | None, d_shift: int | None, lane_mask: TensorSSA | None
     ) -> None:
-        blocks = blocks_in(group)
+        ctas = cta_count(group)
         words = [] if lane_mask is None else [to_ir(number, Uint32) for number in lane_mask]
-        if lane_mask is not None and len(words) != 4 * blocks:
-            raise ValueError(f"`write_disable_mask` must have {4 * blocks} words, not {len(words)}")
+        if lane_mask is not None and len(words) != 4 * ctas:
+            raise ValueError(f"`write_disable_mask` must have {4 * ctas} words, not {len(words)}")
         shifts = {"shifts_a": bool(a_shift), "d_shift": index(d_shift or 0)}
-        self._issue([], words, cta_group=blocks, masks_lanes=bool(words), **shifts)
+        self._issue([], words, cta_group=ctas, masks_lanes=bool(words), **shifts)
 
     def issue_scaled(
         self, group: Any, a_shift: bool | None, scale_a: Address, scale_b: Address, size: object
@@ -231,7 +231,7 @@ class _Product:
             block = (32 if kind == "mxf8f6f4" else 64) // int(name[1])
         scales = [in_tmem(scale_a, "`scale_a`"), in_tmem(scale_b, "`scale_b`")]
         self._issue(
-            scales, [], cta_group=blocks_in(group), scale_block=block, shifts_a=bool(a_shift)
+            scales, [], cta_group=cta_count(group), scale_block=block, shifts_a=bool(a_shift)
         )
 
     def issue_stationary(self, buffer: object, column_mask: Scalar | None) -> None:
