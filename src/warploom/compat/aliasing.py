@@ -32,11 +32,11 @@ def install() -> None:
             "call warploom.compat.install() before that"
         )
     if _finder not in sys.meta_path:
-        from . import descriptors, members, protocols
+        from . import members, protocols, transposed_arguments
 
-        descriptors.install()
         members.install()
         protocols.install()
+        transposed_arguments.install()
         _module("")
         _own_version.append(vars(sys.modules[_PACKAGE]).pop("__version__"))
         sys.meta_path.insert(0, _finder)
@@ -104,10 +104,6 @@ def _module(name: str) -> ModuleType | None:
     namespace = vars(module)
     if not isinstance(namespace.get("__getattr__"), _Fallback):  # It may have a second name.
         namespace["__getattr__"] = _Fallback(name, module)
-    for refused in REFUSED:
-        owner, _, member = refused.removeprefix(f"{name}.").partition(".")
-        if member and refused.startswith(f"{name}.") and isinstance(namespace.get(owner), type):
-            setattr(namespace[owner], member, staticmethod(refusal(refused)))
     return module
 
 

@@ -67,7 +67,7 @@ def dsl_user_op(function: F) -> F:
 
 
 class JitArgAdapterRegistry:
-    """Has the adapters of arguments."""
+    """A second place from which programs take `register_jit_arg_adapter`."""
 
     register_jit_arg_adapter = staticmethod(register_jit_arg_adapter)
 

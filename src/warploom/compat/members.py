@@ -45,7 +45,7 @@ def _another_name(attribute: str) -> property:
 def _make_sync_object(
     barrier_storage: Any, num_stages: int, agent: Any, tx_count: Any = 0, *labels: Any, **named: Any
 ) -> pipeline.SyncObject:
-    """The other arguments only label the barriers for NVIDIA's profiler."""
+    """The further arguments only label the barriers for NVIDIA's profiler."""
     if agent[0] is pipeline.PipelineOp.TmaStore:
         return pipeline.TmaStoreFence(num_stages)
     return pipeline.MbarrierArray(barrier_storage, num_stages, agent, tx_count)
@@ -63,7 +63,7 @@ def _to_vector(self: TensorSSA, *, force_flatten: bool = False) -> raw.Vector:
 
 
 def _of_cluster(attribute: str) -> Any:
-    """Return a static method that gives an attribute of this block's place in a cluster."""
+    """Return a static method that gives an attribute of this CTA's place in a cluster."""
 
     @public_op
     def compute(cta_layout_vmnk: Any, mcast_mode_mn: tuple[int, int] = (1, 1)) -> Any:

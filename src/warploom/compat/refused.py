@@ -6,14 +6,16 @@ Names are given without `cutlass.`.
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from functools import cache
 from types import ModuleType
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 from ..errors import CompileError
 
 
-class Lack(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Lack:
     """Something that warploom does not have, what to do about it, and the names that need it."""
 
     cause: str
@@ -218,7 +220,7 @@ class Refused(type):
         is_subclass = "_lack" not in vars(cls)
         if is_subclass or (attribute.startswith("_") and name not in REFUSED):
             raise AttributeError(f"{cls.__name__} has no attribute {attribute!r}")
-        return _refusal(name, cls._lack.cause)
+        return _refusal(name, cls._lack)
 
     def __repr__(cls) -> str:
         return f"<cutlass.{cls._refused_name}, which warploom refuses>"
@@ -226,7 +228,7 @@ class Refused(type):
 
 def refusal(name: str) -> Refused:
     """Return what stands for one of the names in `REFUSED`."""
-    return _refusal(name, REFUSED[name].cause)
+    return _refusal(name, REFUSED[name])
 
 
 def refuse_methods(name: str, module: ModuleType) -> None:
@@ -238,7 +240,7 @@ def refuse_methods(name: str, module: ModuleType) -> None:
 
 
 def _refuse_overrides(base: Any, methods: dict[str, Refused]) -> None:
-    """An object whose class overrides a hook would silently act as if it didn't."""
+    """Refuse to make an object whose class overrides one, since that would never be called."""
     inherited = base.__new__
 
     def new(cls: type, *args: Any, **kwargs: Any) -> Any:
@@ -253,6 +255,5 @@ def _refuse_overrides(base: Any, methods: dict[str, Refused]) -> None:
 
 
 @cache
-def _refusal(name: str, cause: str) -> Refused:
-    (lack,) = [lack for lack in LACKS if lack.cause == cause]
+def _refusal(name: str, lack: Lack) -> Refused:
     return Refused(name.rpartition(".")[2], (), {"_refused_name": name, "_lack": lack})

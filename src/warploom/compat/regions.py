@@ -64,7 +64,7 @@ def for_generate(
     can be used after the loop. The body ends with `yield_out`. `prefetch_stages` is ignored.
     """
     ends = (0, start) if stop is None else (start, stop)
-    counted = ranges.range(*ends, _or_one(step), prefetch_stages=prefetch_stages)
+    counted = ranges.range(*ends, 1 if step is None else step, prefetch_stages=prefetch_stages)
     dtype, builder = counted.counter_type, ir.current("for_generate")
     carried = _Carried(iter_args or (), sys._getframe(1))
     bounds = tuple([to_ir(bound, dtype) for bound in counted.bounds])
@@ -77,10 +77,6 @@ def for_generate(
         else:
             yield (counter, values, results) if values else counter
     carried.end()
-
-
-def _or_one(step: Any) -> Any:
-    return 1 if step is None else step
 
 
 class while_generate:

@@ -38,13 +38,14 @@ def target_version(
 ) -> bool:
     """Whether NVRTC's version is one such as "13.1", or within the bounds, which are included."""
 
-    def bound(text: str | None) -> tuple[int, ...]:
+    def parse(text: str | None) -> tuple[int, ...]:
         return CUDA_VERSION if text is None else tuple(map(int, f"{text}.0".split(".")[:2]))
 
-    return bound(min_version) <= CUDA_VERSION == bound(exact_version) <= bound(max_version)
+    is_within = parse(min_version) <= CUDA_VERSION <= parse(max_version)
+    return is_within and parse(exact_version) == CUDA_VERSION
 
 
-_RELEASE = "4.7.0"  # Whose interface this is.
+_RELEASE = "4.7.0"  # The release of CUTLASS whose interface warploom implements.
 
 
 def cutlass_version(own: str) -> str:

@@ -197,6 +197,9 @@ def test_a_product_with_block_scales():
     expected = torch.full((256, 128), 64.0)
     expected[1], expected[197] = 57, 80
     assert product.is_cuda and torch.equal(product.cpu().float(), expected)
+    out = torch.zeros_like(product)
+    torch._scaled_mm(a, b, scales, scales[:512], out_dtype=torch.float16, out=out)
+    assert torch.equal(out, product)
 
 
 def test_a_product_with_block_scales_rounds_after_each_mma():

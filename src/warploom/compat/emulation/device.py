@@ -5,6 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ... import runtime
+from ...hw.limits import MAX_THREADS, REGISTER_FILE
+from ...hw.spaces import SHARED_START
+from ...hw.warp import WARP_SIZE
 
 ALLOCATION_ALIGNMENT = 512
 MEMORY_BYTES = 80 << 30
@@ -23,10 +26,10 @@ class DeviceDescription:
     L2_cache_size: int
     total_memory: int = MEMORY_BYTES
     shared_memory_per_block: int = 48 << 10
-    max_threads_per_block: int = 1024
+    max_threads_per_block: int = MAX_THREADS
     max_threads_per_multi_processor: int = 2048
-    regs_per_multiprocessor: int = 65536
-    warp_size: int = 32
+    regs_per_multiprocessor: int = REGISTER_FILE
+    warp_size: int = WARP_SIZE
     is_integrated: int = 0
     is_multi_gpu_board: int = 0
 
@@ -42,5 +45,5 @@ def describe_device() -> DeviceDescription:
     major, minor = divmod(found.target.capability, 10)
     shared = found.shared_bytes
     return DeviceDescription(
-        found.name, major, minor, found.sm_count, shared, shared + 1024, found.l2_bytes
+        found.name, major, minor, found.sm_count, shared, shared + SHARED_START, found.l2_bytes
     )

@@ -21,6 +21,7 @@ from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 from torch.utils._device import _device_constructors
 
 from ... import runtime
+from .torch_gemms import gemm, scaled_mm
 from .torch_placement import (
     CPU,
     GPU,
@@ -34,7 +35,6 @@ from .torch_placement import (
     storage_of,
     tensors_in,
 )
-from .torch_products import product, scaled_mm
 
 _CACHED_BYTES = 256 << 20
 _CACHED_STORAGES = 256
@@ -162,7 +162,7 @@ _MOVES: dict[str, Callable[..., Any]] = {
     "pin_memory": lambda tensor, device=None: tensor.clone(),
     "record_stream": lambda tensor, stream: None,
 }
-_PRODUCTS = (torch.mm, torch.bmm, torch.addmm, torch.baddbmm)
+_GEMMS = (torch.mm, torch.bmm, torch.addmm, torch.baddbmm)
 _MOVERS = tuple(getattr(Tensor, name) for name in _MOVES)
 
 
@@ -204,8 +204,8 @@ def serving() -> Iterator[None]:
 
 
 def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if function in _PRODUCTS:
-        return product(function, *args, **kwargs)
+    if function in _GEMMS:
+        return gemm(function, *args, **kwargs)
     return (scaled_mm if function is torch._scaled_mm else function)(*args, **kwargs)
 
 

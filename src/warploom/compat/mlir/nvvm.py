@@ -7,15 +7,13 @@ from collections.abc import Callable, Sequence
 from enum import Enum
 from typing import Any
 
-from ...cute import Boolean, Int32, Pointer, Uint16, Uint64, arch
+from ...cute import Boolean, Pointer, arch
 from ...cute.arch.memory import update
-from ...cute.arch.operands import shared_address, word_of
+from ...cute.arch.operands import word_of
+from ...experimental import primitives
 from ...frontend.control.branches import only_if
-from ...frontend.numeric import to_ir
 from ...frontend.user_op import public_op
 from ...isa.atomic import Atomic
-from ...isa.bulk_copy import TensorLoad
-from ...isa.execution import ExitThread
 from .ir import SIGNED, UNSIGNED, Type
 
 __all__ = [
@@ -127,13 +125,13 @@ def redux_sync(val: Any, kind: Enum, mask_and_clamp: Any, **modifiers: bool) -> 
 @public_op
 def exit() -> None:
     """End this thread."""
-    ExitThread()()
+    primitives.exit()
 
 
 @public_op
 def cp_async_mbarrier_arrive_shared(addr: Pointer, *, noinc: bool = False) -> None:
     """Have a barrier wait for this thread's earlier `cp.async`s; with `noinc`, as an arrival."""
-    (arch.cp_async_mbarrier_arrive_noinc if noinc else arch.cp_async_mbarrier_arrive)(addr)
+    primitives.cp_async_mbarrier_arrive(addr, noinc=noinc)
 
 
 @_inferring
@@ -158,15 +156,16 @@ def CpAsyncBulkTensorGlobalToSharedClusterOp(
 ) -> None:
     """Start a TMA load in each lane where `predicate` holds. `loadMode` is another `mode`."""
     im2col = bool(im2colOffsets) or TMALoadMode.IM2COL in (mode, loadMode)
-    load = TensorLoad(len(coordinates), im2col, l2CacheHint is not None, multicastMask is not None)
-    extras = [*((x, Uint16) for x in (*im2colOffsets, multicastMask)), (l2CacheHint, Uint64)]
     # The tensor map has the swizzle, and the instruction takes the address before it.
     destination = Pointer(dstMem.dtype, dstMem.memspace, dstMem.address)
     with only_if(True if predicate is None else predicate):
-        load(
-            shared_address(destination, "the destination"),
-            tmaDescriptor.address.ir,
-            *[to_ir(coordinate, Int32) for coordinate in coordinates],
-            shared_address(mbar, "an mbarrier"),
-            *[to_ir(extra, dtype) for extra, dtype in extras if extra is not None],
+        primitives.cp_async_bulk_tensor_shared_cluster_global(
+            destination,
+            tmaDescriptor,
+            coordinates,
+            mbar,
+            im2colOffsets,
+            multicast_mask=multicastMask,
+            l2_cache_hint=l2CacheHint,
+            mode="im2col" if im2col else "tile",
         )

@@ -1,4 +1,4 @@
-"""Matrix products that PyTorch has only for a GPU: with `out_dtype`, and with block scales.
+"""GEMMs that PyTorch has only for a GPU: with `out_dtype`, and with block scales.
 
 Programs check their kernels against them, so they are written from cuBLAS's formats alone.
 """
@@ -11,11 +11,11 @@ import torch
 
 from ...utils.gemm.tensor_utils import decode_float4e2m1fn, unpack_scale_factors
 
-_BLOCKS = {torch.float8_e8m0fnu: 32, torch.float8_e4m3fn: 16}
+_SCALE_BLOCKS = {torch.float8_e8m0fnu: 32, torch.float8_e4m3fn: 16}
 _OPERANDS = ("input", "mat1", "batch1", "mat2", "batch2")
 
 
-def product(function: Any, *args: Any, out_dtype: Any = None, **kwargs: Any) -> Any:
+def gemm(function: Any, *args: Any, out_dtype: Any = None, **kwargs: Any) -> Any:
     """Call `mm`, `bmm`, `addmm` or `baddbmm`, whose result may be wider than its operands."""
     if args and isinstance(args[-1], torch.dtype):
         args, out_dtype = args[:-1], args[-1]
@@ -36,7 +36,7 @@ def product(function: Any, *args: Any, out_dtype: Any = None, **kwargs: Any) -> 
 
 def scaled_mm(a: Any, b: Any, scale_a: Any, scale_b: Any, *args: Any, **kwargs: Any) -> Any:
     """Multiply A (M, K) by B (K, N); scales of 8 bits are in swizzled tiles of 128 by 4."""
-    if scale_a.dtype not in _BLOCKS:
+    if scale_a.dtype not in _SCALE_BLOCKS:
         return torch._scaled_mm(a, b, scale_a, scale_b, *args, **kwargs)
     options = dict(zip(("bias", "scale_result", "out_dtype"), args)) | kwargs
     left, right = _scaled(a, scale_a), _scaled(b.t(), scale_b).t()
@@ -51,14 +51,15 @@ def scaled_mm(a: Any, b: Any, scale_a: Any, scale_b: Any, *args: Any, **kwargs: 
     dtype = options.get("out_dtype") or a.dtype
     if dtype.itemsize == 1:
         result = result.clamp(torch.finfo(dtype).min, torch.finfo(dtype).max)
-    return result.to(dtype)
+    return result.to(dtype) if options.get("out") is None else options["out"].copy_(result)
 
 
 def _scaled(matrix: Any, scales: Any) -> Any:
     """Return the values of a matrix (rows, K) as float64."""
     if matrix.dtype is getattr(torch, "float4_e2m1fn_x2", None):
+        # The decoder wants a byte for each value, with the pairs in the first half of them.
         pairs = matrix.view(torch.uint8)
         matrix = decode_float4e2m1fn(torch.cat([pairs.flatten()] * 2).view(len(pairs), -1))
-    rows, depth = matrix.shape
-    factors = unpack_scale_factors(scales, _BLOCKS[scales.dtype], rows, depth, 1)
+    rows, k = matrix.shape
+    factors = unpack_scale_factors(scales, _SCALE_BLOCKS[scales.dtype], rows, k, 1)
     return matrix.double() * factors[..., 0]
