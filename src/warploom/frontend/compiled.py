@@ -128,16 +128,17 @@ class CompiledFunction:
         prepared = None
         if binding.devices and self._result is None:  # Without data, the device may change.
             prepared = executable.prepare(device, binding.views, binding.numbers)
-        executable.mark(binding.pointed_into)
         if prepared is None or device.ordinal is None:
-            return self._run_bound(device, binding)
+            try:
+                return self._run_bound(device, binding)
+            finally:  # A call that fails may have written too.
+                executable.mark(binding.pointed_into)
         launch, values = prepared
         ties = tie(executable.arguments, values, self._specs, miss.match, miss.args, miss.kwargs)
         if ties is not None:
             miss.calls.add(miss, Prepared(launch, device.ordinal, values, ties))
-        named = [(name, view.owner) for name, view in binding.views]
-        owners = [owner for _, owner in (*named, *binding.pointed_into)]
-        runtime.launch_after(launch, values, owners, device.ordinal)
+        named = [(name, view.owner) for name, view in binding.views] + binding.pointed_into
+        runtime.launch_after(launch, values, [owner for _, owner in named], device.ordinal)
         executable.mark(named)
         return None
 

@@ -201,6 +201,15 @@ def test_a_pointer_marks_the_tensor_that_it_came_from(log, monkeypatch):
     assert (x._version, y._version, near._version) == (0, 3, 1)
 
 
+def test_the_owner_of_a_pointer_is_marked_only_after_the_launch(log, monkeypatch):
+    """Marking one of JAX's arrays waits for the kernel."""
+    monkeypatch.setattr(runtime, "device_of_address", lambda address: 0)
+    monkeypatch.setattr("warploom.runtime.executable.mark_written", lambda _: log.append("marked"))
+    runtime.plans.clear()
+    pointing(from_dlpack(tensor()).iterator, from_dlpack(tensor()).iterator)
+    assert log[::2] == ["checked", "marked"]
+
+
 def test_the_cache_keeps_neither_tensors_nor_functions_alive(log):
     def make(captured):
         return cute.jit(lambda x: axpy_kernel(x, x, float(len(captured))).launch())
