@@ -100,4 +100,4 @@ def install(monkeypatch):
     """Have the ops run programs here."""
     monkeypatch.setattr(elementwise, "evaluate", evaluate)
     monkeypatch.setattr(calls, "compute", compute)
-    monkeypatch.setattr("warploom.torch.functional.compute", compute)
+    monkeypatch.setattr("warploom.torch.gemm_calls.compute", compute)

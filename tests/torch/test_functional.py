@@ -2,10 +2,12 @@
 
 import itertools
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 
+import warploom
 import warploom.torch as wl
 from warploom.operators import ScaleMode
 from warploom.operators.fusion.activation import gelu, silu
@@ -73,10 +75,46 @@ def test_gradients_of_groups_with_a_bias_each(place):
     )
 
 
-@pytest.mark.parametrize("weight", [None, torch.ones(8, 8).numpy()])
-def test_linear_takes_only_tensors(weight):
-    with pytest.raises(TypeError, match=f"torch tensors, not Tensor and {type(weight).__name__}"):
-        wl.linear(torch.ones(8, 8), weight)
+X, ROWS = torch.ones(8, 8), ScaleMode.RowWise
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: wl.linear([1.0], X), "`x` must be a torch tensor, not list"),
+        (lambda: wl.linear(X, None), "`weight` must be a torch tensor, not NoneType"),
+        (lambda: wl.linear(X, X.numpy()), "`weight` must be a torch tensor, not ndarray"),
+        (lambda: wl.linear(X, X, 1.0), "`bias` must be a torch tensor, not float"),
+        (lambda: wl.linear_cross_entropy(X, X, X[0].long(), 1.0), "`bias` must be a torch"),
+        (lambda: wl.grouped_matmul(X, X[None], None), "`offsets` must be a torch tensor"),
+        (lambda: wl.scaled_matmul(X, X, X, 1.0, ROWS, ROWS), "`scale_b` must be a torch tensor"),
+        (lambda: wl.scaled_matmul(X, X, X, X, ROWS, "RowWise"), "must be ScaleModes"),
+        (lambda: wl.quantize_fp8(X.numpy()), "`x` must be a torch tensor"),
+        (lambda: wl.matmul(X, X, out_dtype={"D": "half"}), "expected a numeric type"),
+    ],
+)
+def test_an_argument_of_the_wrong_kind_is_named(call, message):
+    with pytest.raises(TypeError, match=message):
+        call()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, warploom.Float32, {"D": np.float32}])
+@pytest.mark.parametrize("kind", ["plain", "fused", "fp8", "main_grad", "conv"])
+def test_every_kind_of_call_takes_every_spelling_of_out_dtype(kind, dtype):
+    a, b = leaf("meta", 8, 16), leaf("meta", 16, 16)
+    if kind == "main_grad":
+        b.main_grad = torch.empty(16, 16, device="meta")
+    options = {"fused": {"epilogue": swiglu}, "fp8": {"fp8": "rowwise"}}.get(kind, {})
+    if kind == "conv":
+        found = wl.conv(a[None], b[:, None], stride=np.int64(1), out_dtype=dtype)
+    else:
+        found = wl.matmul(a, b, out_dtype=dtype, **options)
+    assert found.dtype == torch.float32 and found.requires_grad
+
+
+def test_an_mlp_may_have_no_activation(interpreted):
+    inputs = [leaf("cpu", 8, 8) for _ in range(3)]
+    assert_same_gradients(lambda *x: wl.mlp(*x, None), lambda x, v, w: x @ v.T @ w.T, *inputs)
 
 
 def test_an_activation_with_more_outputs_is_refused():

@@ -30,12 +30,13 @@ from ..operators.fusion.integers import input_bits
 from ..operators.fusion.stage import OutputType, Stage, reductions_of
 from ..operators.fusion.traced import TracedEpilogue
 from ..operators.fusion.tracing import Epilogue, trace
+from ..operators.gemm_call import IDENTITY
 from ..operators.keywords import ABSENT, inputs_by_name_too, take_inputs
 from ..operators.results import typed_stage
 from ..operators.utils.dtype import array_name, to_cutlass_type
 from ..runtime.frameworks.jax import jax_array_in
 from . import transforms as transforms
-from .stages import IDENTITY, StageCall, input_dtype
+from .stages import StageCall, input_dtype
 
 _AT_MOST_TF32 = ("default", "high", "bfloat16", "tensorfloat32", "TF32_TF32_F32")
 

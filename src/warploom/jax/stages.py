@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
 from math import prod
 from types import SimpleNamespace
 from typing import Any
@@ -23,15 +22,12 @@ from ..operators import (
 from ..operators.arguments.operand import Packing
 from ..operators.auxiliary import elementwise
 from ..operators.fusion.binding import is_number
-from ..operators.fusion.stage import OutputType, Stage
-from ..operators.fusion.tracing import trace
-from ..operators.gemm_call import GemmCall
+from ..operators.fusion.stage import Stage
+from ..operators.gemm_call import IDENTITY, GemmCall, identity_stage
 from ..operators.results import result_shape
 from .dtypes import jax_to_cutlass_dtype, stored_bits
 from .operations import Lowering
 from .primitives import alike, lower_by, new_primitive
-
-IDENTITY, _ = trace(lambda accum: accum)
 
 
 @dataclass(frozen=True, repr=False)
@@ -136,12 +132,7 @@ def _with_one_batch_stride(x: Any, shape: Sequence[int]) -> Any:
 
 def plain(product: GemmCall, factors: Sequence[Any], dtype: Any) -> Any:
     """Return a product with no epilogue."""
-    return StageCall(_identity(jnp.dtype(dtype).name), product)(factors, {})[0]
-
-
-@lru_cache
-def _identity(dtype: str) -> Stage:
-    return Stage(IDENTITY, (OutputType(dtype),))
+    return StageCall(identity_stage(jnp.dtype(dtype).name), product)(factors, {})[0]
 
 
 def _lower(platform: str, ctx: Any, *operands: Any, call: StageCall) -> Sequence[Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ..frontend.numeric import Float32, Int32
@@ -25,6 +26,7 @@ from .arguments.folded import matmul_arguments
 from .arguments.operand import Packing, Scaling, packed_tensor
 from .arguments.product import as_operand
 from .fusion.binding import operand_types
+from .fusion.stage import OutputType, Stage
 from .fusion.traced import TracedEpilogue
 from .fusion.tracing import trace
 from .results import result_shape, result_type
@@ -35,6 +37,14 @@ _CONVOLUTION_STEPS = "stride", "padding", "dilation"
 
 #: The epilogue of a linear layer.
 BIAS, _ = trace(lambda accum, bias: accum + bias)
+#: The epilogue that only stores the accumulator.
+IDENTITY, _ = trace(lambda accum: accum)
+
+
+@lru_cache
+def identity_stage(dtype: str) -> Stage:
+    """Return the stage that only stores the accumulator, in the type of this name."""
+    return Stage(IDENTITY, (OutputType(dtype),))
 
 
 class GemmCall(NamedTuple):

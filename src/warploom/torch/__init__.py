@@ -1,4 +1,4 @@
-"""warploom for PyTorch: products as custom ops, and tensors and streams for kernels."""
+"""warploom for PyTorch: GEMMs and layers as custom ops, and tensors and streams for kernels."""
 
 from typing import TYPE_CHECKING
 
@@ -24,18 +24,8 @@ from .interop import (
 
 if TYPE_CHECKING:  # These load `torch.distributed`, so that waits for their use.
     from .attention_calls import attention
-    from .functional import (
-        Linear,
-        conv,
-        grouped_matmul,
-        linear,
-        linear_cross_entropy,
-        masked_matmul,
-        matmul,
-        mlp,
-        moe,
-        scaled_matmul,
-    )
+    from .functional import Linear, linear, linear_cross_entropy, mlp, moe
+    from .gemm_calls import conv, grouped_matmul, masked_matmul, matmul, scaled_matmul
     from .huggingface import register_attn_implementation
     from .ops.quantize_fp8 import Fp8Tensors, quantize_fp8
     from .quantization.modules import load_quantized, quantize_linears, quantize_parameters

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from ..operators.arguments.attention import window_of
 from .attention_functions import Packed, pack
+from .autocast import autocast_inputs
 from .direct import needs_no_dispatch
-from .functional import autocast_inputs
 from .library import record, wants_gradient
 from .ops.attention import DirectAttention, attend, new_lse
 

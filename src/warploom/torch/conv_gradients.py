@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from math import gcd, prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,7 +14,7 @@ from ..kernels.common.tensors import CHUNK_BYTES
 from ..operators import ConvolutionArguments, GemmArguments, PerformanceControls
 from ..operators.auxiliary.filter_gradient import filter_gradient as filter_gradient_by_tma
 from ..operators.calls import compute
-from ..operators.fusion.tracing import trace
+from .epilogues import ACCUMULATE
 
 _MAX_WINDOW_BYTES = 256 << 20
 _WORDS = torch.complex128, torch.int64, torch.int32
@@ -131,16 +131,9 @@ def filter_gradient(
         own = slice(start, start + count)
         inputs = gradient[own].flatten(0, -2).T, _windows(x[own], window, moves)
         dtype = torch.float32 if start + count < len(x) else x.dtype
-        epilogue = _ADD if total else None
+        epilogue = ACCUMULATE if total else None
         total = {"total": compute(GemmArguments, inputs, None, epilogue, total, dtype, performance)}
     return total["total"].view(shape)
-
-
-def _add(accum: Any, total: Any) -> Any:
-    return accum + total
-
-
-_ADD = trace(_add)[0]
 
 
 def _windows(x: Tensor, window: Sequence[int], moves: Convolution) -> Tensor:

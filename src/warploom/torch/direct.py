@@ -14,6 +14,7 @@ from ..operators.arguments import ProductArguments
 from ..operators.dispatcher import run, shortcuts
 from ..operators.gemm_call import BIAS, GemmCall
 from ..operators.recording import is_plain_class, is_seen_by_torch, plain_classes, torch_state
+from .arguments import as_rows, check_linear
 
 _TF32 = PerformanceControls(allow_tf32=True)
 # `isinstance` is slow to say no.
@@ -90,9 +91,6 @@ def _name(x: Tensor, bias: Tensor | None) -> Hashable:
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """Return `x @ weight.T + bias`, over the last mode of `x`."""
-    if not (isinstance(x, Tensor) and isinstance(weight, Tensor)):
-        given = f"{type(x).__name__} and {type(weight).__name__}"
-        raise TypeError(f"`x` and `weight` must be torch tensors, not {given}")
     rows, shape = as_rows(x), (*x.shape[:-1], *weight.shape[:1])
     rest = (weight, None) if bias is None else (weight, bias, None)
     gemm = GemmCall(GemmArguments, performance=torchs_performance(x))
@@ -104,34 +102,3 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     if x.is_contiguous():
         return shortcuts.run(_name(x, bias), call, operands, (x, *rest), shape).view(shape)
     return run(call, operands).view(shape)
-
-
-def as_rows(x: Tensor) -> Tensor:
-    """Return a tensor as a matrix, whose columns are its last mode."""
-    return x if x.dim() == 2 else x.flatten(0, -2) if x.dim() > 1 else x[None]
-
-
-def by_rows(name: str, operand: Any, x: Tensor) -> Any:
-    """Return an operand that broadcasts over the leading modes of `x`, with those folded."""
-    if not isinstance(operand, Tensor) or operand.dim() < 2:
-        return operand
-    *leading, columns = operand.shape
-    if all(extent == 1 for extent in leading):
-        return operand.reshape(columns)
-    pairs = zip(reversed(leading), reversed(x.shape[:-1]))
-    if len(leading) >= x.dim() or any(own != 1 and own != whole for own, whole in pairs):
-        raise ValueError(
-            f"the activation's `{name}` has shape {tuple(operand.shape)}, which does not "
-            f"broadcast over the leading modes of `x`, {tuple(x.shape[:-1])}"
-        )
-    return operand if x.dim() == 2 else operand.expand(*x.shape[:-1], columns).flatten(0, -2)
-
-
-def check_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> None:
-    """Raise a ValueError unless the shapes are those of a linear layer."""
-    if x.dim() != 2 or weight.dim() != 2 or x.shape[1] != weight.shape[1]:
-        raise ValueError(
-            f"`x` must be (M, K), `weight` (N, K), not {tuple(x.shape)} and {tuple(weight.shape)}"
-        )
-    if bias is not None and bias.shape != weight.shape[:1]:
-        raise ValueError(f"`bias` must have shape ({weight.shape[0]},), not {tuple(bias.shape)}")

@@ -6,7 +6,7 @@ Along each mode of the mesh, the product is split in the way that moves the leas
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from math import prod
 from typing import Any, NamedTuple
 
@@ -15,18 +15,17 @@ from torch import Tensor
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 
 from ..kernels.fusion.program import ACCUM
-from ..operators.fusion.serialisation import to_text
-from ..operators.fusion.stage import OutputType, Stage
+from ..operators.fusion.stage import Stage
+from ..operators.gemm_call import IDENTITY, identity_stage
 from ..runtime.view import row_major_strides
 from . import splitting, stages
-from .direct import as_rows, by_rows
+from .arguments import as_rows, by_rows
 from .ops.elementwise import run_unfused
-from .ops.matmul import IDENTITY, multiply, shape_of
+from .ops.matmul import multiply, shape_of
 from .ops.mlp import Mlp
 from .ops.products import Controls
 from .splitting import K, M, N
 
-_IDENTITY_TEXT = to_text(IDENTITY, ())
 _TOTALS = {"sum": torch.sum, "max": torch.amax, "min": torch.amin, "logsumexp": torch.logsumexp}
 
 
@@ -165,8 +164,7 @@ def fused_matmul(
     a: Tensor, b: Tensor, offsets: Tensor | None, controls: Controls, *packed: Any
 ) -> list[Tensor]:
     """Return what `warploom::fused_matmul` does, as `DTensor`s."""
-    types, text, numbers, tensors = packed
-    stage, values = stages.unpack(a.dtype, types, text or _IDENTITY_TEXT, numbers, *tensors)
+    stage, values = stages.unpack(a.dtype, *packed[:-1], *packed[-1])
     return _product(a, b, offsets, controls, stage, values)
 
 
@@ -184,7 +182,7 @@ def _product(
     is_fused = K not in split.modes or stage.traced == IDENTITY
     if not is_fused:  # An epilogue can start only when the devices' terms have been added.
         dtype = "float32" if a.is_floating_point() else "int32"
-        (product,) = _product(a, b, offsets, controls, _plain(dtype), {})
+        (product,) = _product(a, b, offsets, controls, identity_stage(dtype), {})
         operands = _operands(stage, {ACCUM: product}, shape) | operands
         split = _Split([*operands.values()], _extents([operands[ACCUM]], shape), can_split)
 
@@ -202,11 +200,6 @@ def _product(
         _output(split, x, extents, value.function, splitting.reduced_modes(stage, name, len(shape)))
         for name, value, x, extents in outputs
     ]
-
-
-@lru_cache
-def _plain(dtype: str) -> Stage:
-    return Stage(IDENTITY, (OutputType(dtype),))
 
 
 def _output(

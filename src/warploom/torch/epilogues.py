@@ -24,6 +24,8 @@ from ..operators.fusion.tracing import Epilogue, trace
 #: The last arguments of an op that has an epilogue.
 EPILOGUE = "str epilogue, float[] numbers, Tensor[] tensors"
 NO_EPILOGUE = ""
+#: The epilogue that adds its GEMM to a running total.
+ACCUMULATE, _ = trace(lambda accum, total: accum + total)
 _EXACT_IN_A_FLOAT = 2**53
 
 
@@ -163,7 +165,7 @@ def kind_of(value: Any) -> Kind:
 def as_operand(name: str, value: Any, like: Tensor) -> Tensor | int | float:
     """A number that the compiler treats as a variable becomes a tensor, as then it stays one."""
     if torch.compiler.is_dynamo_compiling():
-        from .compiling import is_variable
+        from .dynamo import is_variable
 
         is_symbol = is_variable(value)
     else:

@@ -15,7 +15,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .compiling import closure_of
+from .dynamo import closure_of
 from .model_attention import model_attention
 
 __all__ = ["register_attn_implementation"]

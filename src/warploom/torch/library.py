@@ -127,8 +127,8 @@ class Op(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def multiplications(*args: Any) -> int:
-        """Return how many the product takes."""
-        raise NotImplementedError
+        """Return how many multiplications its GEMMs take, for `FlopCounterMode`."""
+        return 0
 
     @staticmethod
     def unread(needed: Sequence[bool], *args: Any) -> Collection[int]:
@@ -252,6 +252,13 @@ class SingleResultOp(Op):
     def recorded(cls, *args: Any) -> Any:
         fused = cls.as_fused(*args)
         return fused[0].recorded(*fused[1])[0] if fused else super().recorded(*args)
+
+
+def call_by_name(name: str, *args: Any) -> Any:
+    """Call an op whose last argument is a list of tensors, in a way that Dynamo can trace too."""
+    if torch.compiler.is_dynamo_compiling():
+        return getattr(torch.ops.warploom, name).default(*args)
+    return Op.named[name].call(*args[:-1], *args[-1])
 
 
 def wants_gradient(values: Sequence[Any]) -> bool:

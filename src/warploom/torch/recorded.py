@@ -25,8 +25,9 @@ from ..operators.arguments import ProductArguments
 from ..operators.arguments.convolution import Steps
 from ..operators.fusion.tracing import Epilogue, trace
 from ..operators.recording import refuse_derivatives
-from ..operators.utils.dtype import array_name, to_cutlass_type
+from ..operators.utils.dtype import to_cutlass_type
 from . import ops, sharding
+from .arguments import as_torch_dtype, has_dtensor
 from .epilogues import dtype_name, pack
 
 
@@ -65,8 +66,7 @@ def call(
         refuse_derivatives(arrays, "a call with `out=`")
 
     controls, packed = _controls(performance), pack(epilogue, operands, a).arguments
-    if out_dtype is not None and not isinstance(out_dtype, torch.dtype):
-        out_dtype = getattr(torch, array_name(to_cutlass_type(out_dtype)))
+    out_dtype = as_torch_dtype(out_dtype)
     if out is not None and out_dtype not in (None, out.dtype):
         raise TypeError(f"`out` holds {out.dtype}, but `out_dtype` is {out_dtype}")
     out_dtype = out_dtype if out is None else out.dtype
@@ -77,7 +77,7 @@ def call(
     elif args_type is MaskedGemmArguments:
         options = controls, *steps, None, None, "", types
         (result,) = torch.ops.warploom.masked_matmul.default(a, b, offsets, *options, *packed)
-    elif sharding.has_dtensor(a, b, offsets, *packed[2]):
+    elif has_dtensor(a, b, offsets, *packed[2]):
         (result,) = sharding.fused_matmul(a, b, offsets, controls, types, *packed)
     else:
         result = torch.ops.warploom.matmul.default(a, b, offsets, controls, out_dtype, *packed)

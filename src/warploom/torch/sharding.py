@@ -10,11 +10,6 @@ from typing import Any
 import torch
 
 
-def has_dtensor(*values: Any) -> bool:
-    """Whether any of some values is a `DTensor`."""
-    return any(isinstance(x, torch.Tensor) and hasattr(x, "device_mesh") for x in values)
-
-
 def fused_matmul(*args: Any) -> Any:
     """Return `distributed.fused_matmul(*args)`."""
     from . import distributed

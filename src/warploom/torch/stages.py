@@ -14,9 +14,10 @@ from ..operators.fusion import serialisation
 from ..operators.fusion.integers import input_bits
 from ..operators.fusion.serialisation import Operands
 from ..operators.fusion.stage import OutputType, Stage
+from ..operators.gemm_call import IDENTITY
 from ..operators.utils.dtype import to_cutlass_type
 from . import epilogues
-from .epilogues import EPILOGUE, dtype_names
+from .epilogues import EPILOGUE, NO_EPILOGUE, dtype_names
 
 #: The last arguments of an op that runs a stage. `types` has an item for each output, with commas
 #: between: the name of its type, or nothing for the default, and perhaps `BY_GROUP`.
@@ -42,7 +43,10 @@ def _texts(stage: Stage, operands: Operands) -> tuple[str, str]:
 def unpack(
     dtype: torch.dtype, types: str, text: str, numbers: Sequence[float], *tensors: Tensor
 ) -> tuple[Stage, dict[str, Any]]:
-    """Return a stage, and its inputs by name. Default types are those of a product of `dtype`."""
+    """Return a stage, and its inputs by name. Default types are those of a GEMM of `dtype`.
+
+    With no epilogue, the stage stores the accumulator as D.
+    """
     _, values = epilogues.unpack(text, numbers, tensors)
     integers = () if dtype.is_floating_point else tuple(input_bits(dtype_names(values)).items())
     return _stage(dtype, types, text, integers), values
@@ -52,7 +56,7 @@ def unpack(
 def _stage(
     dtype: torch.dtype, types: str, text: str, integers: tuple[tuple[str, int], ...]
 ) -> Stage:
-    traced = serialisation.from_text(text).traced
+    traced = IDENTITY if text == NO_EPILOGUE else serialisation.from_text(text).traced
     asked = [OutputType(x.removesuffix(BY_GROUP), x.endswith(BY_GROUP)) for x in types.split(",")]
     return results.typed_stage(traced, asked, to_cutlass_type(dtype), dict(integers))
 
@@ -88,7 +92,7 @@ def as_one_batch(
     stage: Stage, count: int, is_mapped: Sequence[bool], tensors: Sequence[Tensor]
 ) -> list[Tensor] | None:
     """Return a stage's tensors with the mode of a `vmap` as their batch, if that means the same."""
-    are_matrices = all(x.dim() - own <= 2 for x, own in zip(tensors, is_mapped))
+    are_matrices = all(x.dim() <= (3 if own else 2) for x, own in zip(tensors, is_mapped))
     if not (stage.takes_more_batch_modes and are_matrices):
         return None
     return [

@@ -258,6 +258,11 @@ LINEAR = partial(wt.linear, weight=X[0], fp8="rowwise")
             TypeError,
             "`weight` is quantised already",
         ),
+        (
+            lambda: wt.moe(wt.quantize(X, "int8"), X, X, X, X, relu, fp8="rowwise"),
+            TypeError,
+            "`x` is quantised already",
+        ),
         (lambda: torch.func.jvp(LINEAR, (X,), (X,)), RuntimeError, "not in forward mode"),
         (
             lambda: torch.autograd.grad(LINEAR(X).sum(), X, create_graph=True),

@@ -94,6 +94,15 @@ def test_fp32_activations_and_odd_rows_take_a_widened_copy(place):
             assert_near([F.linear(x, weight)], [x.double() @ weight.double().T], 4e-3)
 
 
+def test_a_loss_widens_its_weight_to_the_type_of_the_activations(place):
+    weight, target = quantized(place, 24, 80, dtype=FP16), torch.arange(3, device=place)
+    check(
+        lambda x: wt.linear_cross_entropy(x, weight, target),
+        lambda x: F.cross_entropy(x @ weight.double().T, target),
+        [normal(place, 3, 80)],
+    )
+
+
 def gated(accum, bias):
     return swiglu(accum + bias)
 

@@ -68,6 +68,14 @@ def test_moving_keeps_the_values(place):
     assert weight.dequantize().dtype == torch.float16 and "'mxfp4', group_size=32" in str(weight)
 
 
+def test_its_parts_can_be_put_in_shared_memory():
+    layer = torch.nn.Linear(64, 4)
+    wt.quantize_linears(layer, "int4")
+    expected = layer.weight.dequantize()
+    assert not layer.weight.is_shared() and layer.share_memory().weight.is_shared()
+    assert torch.equal(layer.weight.dequantize(), expected)
+
+
 def test_it_takes_a_quarter_of_the_memory():
     assert quantized(64, 256, group_size=128, zero_point=False).nbytes == 64 * (128 + 2 * 2)
 
@@ -83,8 +91,9 @@ def test_it_takes_a_quarter_of_the_memory():
         (lambda w: setattr(w, "data", w.dequantize()), "replace it whole"),
         (lambda w: torch.cat([w, quantized(4, 64, format="int8")]), "can't be joined"),
         (lambda w: wt.quantize(w, "int8"), "not a QuantizedTensor"),
+        (torch.from_dlpack, "no values in memory"),
     ],
 )
 def test_refusals(write, message):
-    with pytest.raises((RuntimeError, TypeError, ValueError), match=message):
+    with pytest.raises((BufferError, RuntimeError, TypeError, ValueError), match=message):
         write(quantized(4, 64))

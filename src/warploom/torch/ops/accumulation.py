@@ -10,12 +10,11 @@ from torch import Tensor
 from torch.utils import flop_counter
 
 from ...operators import GatheredOperand, GemmArguments, KGroupedGemmArguments, calls
-from ...operators.fusion.tracing import trace
+from ..arguments import has_dtensor
 from ..direct import needs_no_dispatch
+from ..epilogues import ACCUMULATE
 from ..library import TAGS
 from .products import SCALED_INPUTS, Controls, Scaled, operands_of, parts_of, performance_of
-
-_ADDED, _ = trace(lambda accum, total: accum + total)
 
 
 def main_grad_of(weight: Tensor) -> Tensor | None:
@@ -23,13 +22,13 @@ def main_grad_of(weight: Tensor) -> Tensor | None:
     if not (torch.is_grad_enabled() and weight.requires_grad and weight.dim() > 1):
         return None
     if torch.compiler.is_dynamo_compiling():
-        from ..compiling import input_viewed_by
+        from ..dynamo import input_viewed_by
 
         leaf = input_viewed_by(weight)
     else:
         leaf = weight if weight.is_leaf else weight._base
     buffer = getattr(leaf, "main_grad", None)
-    if buffer is None or hasattr(leaf, "device_mesh"):
+    if buffer is None or has_dtensor(leaf):
         return None
     if not isinstance(buffer, Tensor) or buffer.dtype != torch.float32:
         return None  # Megatron adds the ordinary gradient to a buffer of any other type.
@@ -38,12 +37,10 @@ def main_grad_of(weight: Tensor) -> Tensor | None:
             f"a weight's `main_grad` must have its shape, {tuple(leaf.shape)}, not "
             f"{tuple(buffer.shape)}"
         )
-    if weight.shape == leaf.shape and weight.stride() == leaf.stride():
+    layout = weight.shape, weight.stride()
+    if layout == (leaf.shape, leaf.stride()):
         return buffer
-    is_transpose = leaf.dim() > 1 and (weight.shape, weight.stride()) == (
-        leaf.mT.shape,
-        leaf.mT.stride(),
-    )
+    is_transpose = leaf.dim() > 1 and layout == (leaf.mT.shape, leaf.mT.stride())
     return buffer.mT if is_transpose else None
 
 
@@ -60,9 +57,7 @@ class Target:
         self.is_needed: bool = ctx.needs_input_grad[at]
         self.buffer = main_grad if self.is_needed and not torch.is_grad_enabled() else None
         self._weight = None
-        if (
-            self.buffer is None or type(self.buffer) is not Tensor
-        ):  # A compiler can't know the pass.
+        if type(self.buffer) is not Tensor:  # It is None, or a compiler's, which knows no pass.
             return
         node = ctx.next_functions[at if edge is None else edge][0]
         while not hasattr(node, "variable"):  # Go past a transposition, and a cast.
@@ -110,7 +105,7 @@ def _add(
     total, performance = total.data, performance_of(a, controls)
     kind = GemmArguments if offsets is None else KGroupedGemmArguments
     inputs = (a, b) if offsets is None else (*gathered_along_k(a, b, *indices), offsets)
-    calls.compute(kind, inputs, total, _ADDED, {"total": total}, None, performance)
+    calls.compute(kind, inputs, total, ACCUMULATE, {"total": total}, None, performance)
 
 
 def add_scaled_product(total: Tensor, a: Scaled, b: Scaled, offsets: Tensor | None) -> None:

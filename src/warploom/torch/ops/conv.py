@@ -19,11 +19,11 @@ from ...operators.results import result_shape
 from .. import stages
 from ..conv_gradients import filter_gradient, input_gradient
 from ..epilogues import EPILOGUE, NO_EPILOGUE, dtype_name
-from ..library import FusedOp, Op, SingleResultOp, Unsaved, record, wants_gradient
+from ..library import FusedOp, Op, SingleResultOp, record
 from .elementwise import run_unfused
 from .matmul import computed_stage
 from .products import computed, empty_result, gradient_type, performance_of, total, unread_factors
-from .saving import RecordedStage
+from .saving import Accumulator, RecordedStage, differentiable
 
 _OPTIONS = "int[] stride, int[] padding, int[] dilation, int[]? controls"
 _INPUTS = f"Tensor x, Tensor weight, {_OPTIONS}"
@@ -109,11 +109,16 @@ class FusedConv(FusedOp):
 
     @classmethod
     def recorded(cls, *args: Any) -> Sequence[Tensor]:
-        x, weight = args[:2]
+        x, weight, *options = args[:6]
         stage, values = stages.unpack(x.dtype, *args[6:])
-        wanted = {name: y for name, y in values.items() if wants_gradient([y])}
-        if wants_gradient((x, weight)):
-            wanted[ACCUM] = record(_Product, *args[:6])
+        wanted = differentiable(values)
+        if x.requires_grad or weight.requires_grad:
+
+            def gradients(*given: Any, main_grad: None) -> tuple[Tensor | None, Tensor | None]:
+                return _gradients(*given[:4], *options)
+
+            node = _shape(args), x.dtype, gradients, None
+            wanted[ACCUM] = record(Accumulator, x, weight, None, node)
         plan = derivative(stage, (*wanted,), stages.precision(stage, x.dtype))
         call = partial(_convolve, args[:6]), plan, values, _shape(args, stage), None
         outputs = record(RecordedStage, call, *wanted.values())
@@ -130,23 +135,6 @@ class FusedConv(FusedOp):
 
 def _convolve(inputs: Sequence[Any], stage: Stage, values: Mapping[str, Any]) -> Any:
     return FusedConv.call(*inputs, *stages.pack(stage, values))
-
-
-class _Product(torch.autograd.Function):  # type: ignore[misc]
-    """Stands for a convolution that is never stored, and takes its gradient on to its inputs."""
-
-    @staticmethod
-    def forward(ctx: Any, *args: Any) -> Tensor:
-        unread, shape = unread_factors(ctx.needs_input_grad), _shape(args)
-        ctx.layouts, ctx.options = [Unsaved.of(x) for x in args[:2]], args[2:]
-        ctx.save_for_backward(*[None if at in unread else x for at, x in enumerate(args[:2])])
-        dtype = gradient_type(args[0].dtype)
-        return args[0].new_empty_strided(shape, [0] * len(shape), dtype=dtype)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        inputs = [layout if x is None else x for x, layout in zip(ctx.saved_tensors, ctx.layouts)]
-        return *_gradients(gradient, ctx.needs_input_grad, *inputs, *ctx.options), *[None] * 4
 
 
 class _Bilinear:
@@ -234,7 +222,7 @@ def _plain(x: Tensor, weight: Tensor, options: Sequence[Any], dtype: Any = None)
 
 def _shape(args: Sequence[Any], stage: Stage | None = None) -> tuple[int, ...]:
     """Return the shape of a convolution, or that of D after a stage."""
-    is_gated = stage is not None and stage.traced.program.is_gated
+    is_gated = stage is not None and stage.is_gated
     return result_shape(ConvolutionArguments, _convolution(args), is_gated)
 
 
@@ -242,6 +230,6 @@ def _convolution(args: Sequence[Any]) -> dict[str, Any]:
     return dict(zip(("A", "B", "stride", "padding", "dilation"), args))
 
 
-def steps(x: Tensor, *given: Steps) -> list[list[int]]:
+def steps(x: Tensor, *given: Steps) -> list[list[Any]]:
     """Return a convolution's stride, padding and dilation, with a number for each spatial mode."""
-    return [[step] * (x.dim() - 2) if isinstance(step, int) else list(step) for step in given]
+    return [list(y) if isinstance(y, (tuple, list)) else [y] * (x.dim() - 2) for y in given]

@@ -15,7 +15,10 @@ from ...operators.calls import compute
 from ...operators.fusion import activation as fn
 from ...operators.fusion.expression import parameter, term_of
 from ...operators.fusion.traced import TracedEpilogue, from_terms
-from ..direct import check_linear, torchs_performance
+from ...operators.utils.common import round_up
+from ..arguments import check_linear
+from ..direct import torchs_performance
+from ..epilogues import ACCUMULATE
 from ..library import Op
 from .elementwise import summed_to
 
@@ -66,12 +69,8 @@ def _of_saved_logits() -> TracedEpilogue:
 
 
 def _new_logits(x: Tensor, classes: int, dtype: torch.dtype) -> Tensor:
-    pitch = (classes + _PITCH - 1) // _PITCH * _PITCH
+    pitch = round_up(classes, _PITCH)
     return x.new_empty_strided((x.shape[0], classes), (pitch, 1), dtype=dtype)
-
-
-def _add(accum: Any, earlier: Any) -> Any:
-    return accum + earlier
 
 
 class LogitStatistics(Op):
@@ -132,9 +131,8 @@ class LogitGradients(Op):
     def compute(x: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> list[Tensor]:
         target, (logits, picked, *vectors, needed) = rest[0].int()[:, None], rest[1:]
         found = LogitGradients.new_result(x, weight, bias, *rest)
-        of_x, of_weight, of_bias = [
-            found[sum(needed[:at])] if needed[at] else None for at in range(3)
-        ]
+        in_order = iter(found)
+        of_x, of_weight, of_bias = [next(in_order) if is_needed else None for is_needed in needed]
         names = "total", "of_total", "of_picked"
         operands: dict[str, Any] = {name: row[:, None] for name, row in zip(names, vectors)}
         slices = _SLICE_BYTES // max(len(x) * x.element_size() * _SLICE_CLASSES, 1)
@@ -156,7 +154,7 @@ class LogitGradients(Op):
             if of_x is not None:  # It is summed in FP32 until the last slice.
                 out = of_x if own.stop >= len(weight) else earlier
                 out = torch.empty_like(of_x, dtype=torch.float32) if out is None else out
-                fused = () if earlier is None else (_add, {"earlier": earlier})
+                fused = () if earlier is None else (ACCUMULATE, {"total": earlier})
                 earlier = _multiply(of_logits, weight[own], out, *fused)
             del of_logits  # Before the next is allocated.
         return found
@@ -167,8 +165,9 @@ class LogitGradients(Op):
 
     @staticmethod
     def multiplications(*args: Any) -> int:
-        products = sum(map(bool, (args[4] is None, *args[-1][:2])))
-        return LogitStatistics.multiplications(*args) * products
+        recomputes, (needs_x, needs_weight, _) = args[4] is None, args[-1]
+        gemms = [recomputes, needs_x, needs_weight].count(True)
+        return LogitStatistics.multiplications(*args) * gemms
 
 
 def _multiply(a: Tensor, b: Tensor, out: Any, epilogue: Any = None, operands: Any = None) -> Any:

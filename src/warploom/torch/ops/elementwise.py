@@ -14,7 +14,6 @@ from torch import Tensor
 
 from ...operators.auxiliary.elementwise import evaluate
 from ...operators.fusion.backward import Derivative, derivative
-from ...operators.fusion.gradients import Multiply as Multiply
 from ...operators.fusion.gradients import StageRunner
 from ...operators.fusion.stage import Stage
 from .. import stages
@@ -40,10 +39,6 @@ class Elementwise(Op):
     def new_result(like: Tensor, shape: Sequence[int], offsets: Any, *packed: Any) -> list[Tensor]:
         stage, _ = stages.unpack(torch.float32, *packed)
         return list(stages.new_outputs(stage, like, shape, offsets).values())
-
-    @staticmethod
-    def multiplications(*_: Any) -> int:
-        return 0
 
     @staticmethod
     def unread(needed: Sequence[bool], *args: Any) -> Collection[int]:

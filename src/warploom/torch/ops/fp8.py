@@ -17,9 +17,10 @@ from ...kernels.fusion.program import BLOCK_COLUMNS
 from ...operators import ScaleMode
 from ...operators.fusion.stage import Stage
 from .. import stages
-from ..direct import as_rows, by_rows, check_linear
+from ..arguments import FLOATS, as_rows, by_rows, check_linear, has_dtensor
 from ..epilogues import dtype_name
 from ..library import FusedOp, Unsaved
+from ..quantization.weight import QuantizedWeight
 from . import mlp, moe
 from .accumulation import add_scaled_product
 from .gathered import Sorting
@@ -31,7 +32,6 @@ from .rows import ROWWISE, Operands, Rows, Uses
 from .scaled import multiply_scaled
 
 _E4M3, _E5M2 = torch.float8_e4m3fn, torch.float8_e5m2
-_TYPES = torch.float16, torch.bfloat16, torch.float32
 _ROWS_FOR_WIDE_TILES = 256  # A quarter of that will do for each of many experts.
 
 
@@ -58,6 +58,18 @@ def check_recipe(name: Any) -> None:
         raise ValueError(
             f'`fp8` must be "tensorwise", "rowwise", "blockwise" or None, not {name!r}'
         )
+
+
+def check_operands(recipe: Any, given: Mapping[str, Any]) -> None:
+    """Raise unless a recipe exists, and can take a call's arguments, which are given by name."""
+    check_recipe(recipe)
+    for name, value in given.items():
+        if has_dtensor(value):
+            raise TypeError(
+                f"an FP8 recipe takes no DTensor, as `{name}` is; pass its `to_local()`"
+            )
+        if isinstance(value, QuantizedWeight):
+            raise TypeError(f"`{name}` is quantised already, so takes no FP8 recipe")
 
 
 class _Columns(NamedTuple):
@@ -148,7 +160,7 @@ def _rows(recipe: str, x: Tensor, *weights: Tensor) -> Fp8Rows:
     """Check what all the ops take, and return their `Rows`."""
     check_recipe(recipe)
     for each in (x, *weights):
-        if each.dtype not in _TYPES:
+        if each.dtype not in FLOATS:
             raise TypeError(
                 f"an FP8 recipe quantises float16, bfloat16 or float32, not {each.dtype}"
             )

@@ -16,18 +16,17 @@ from ...kernels.fusion.program import ACCUM, RESULT
 from ...operators.dispatcher import shortcuts
 from ...operators.dispatcher.sequences import Several
 from ...operators.fusion.backward import derivative
-from ...operators.fusion.stage import OutputType, Stage
-from ...operators.gemm_call import BIAS
+from ...operators.fusion.stage import Stage
+from ...operators.gemm_call import BIAS, identity_stage
 from .. import stages
 from ..direct import needs_no_dispatch, torchs_performance
 from ..epilogues import dtype_name, unpack
 from ..library import Unsaved, record, wants_gradient
 from . import accumulation
 from .elementwise import summed_to
-from .matmul import IDENTITY
 from .products import as_type, gradient_type, widened, with_unit_stride
 from .rows import COLUMNWISE, ROWWISE, Rows
-from .saving import RecordedStage, SavedStage, SavedTuple
+from .saving import RecordedStage, SavedStage, SavedTuple, differentiable
 
 
 def as_one_call(
@@ -87,7 +86,7 @@ def linear_layer(
     result, kept = _as_one_sequence((linear_layer, rows, needs, bias is None), forward, inputs)
     if not wants_gradient((x, weight, bias)):
         return result
-    return record(_Product, x, weight, bias, (kept, main_grad, result, any(needs)))
+    return record(_FirstGemm, x, weight, bias, (kept, main_grad, result, any(needs)))
 
 
 def one_layer(
@@ -127,7 +126,7 @@ def through_layers(
 @lru_cache
 def bare(dtype: torch.dtype) -> Stage:
     """Return the stage that only stores its product, in a type."""
-    return Stage(IDENTITY, (OutputType(dtype_name(dtype)),))
+    return identity_stage(dtype_name(dtype))
 
 
 @lru_cache
@@ -151,11 +150,11 @@ def _first_product(
     """Return the arguments of a `RecordedStage`."""
     needs = wants_gradient([x]), wants_gradient([weight])
     (a, b, kept), like_b = _operands(rows, x, weight, needs), _turned(Unsaved.of(weight))
-    wanted = {name: value for name, value in values.items() if wants_gradient([value])}
+    wanted = differentiable(values)
     if any(needs):
         shape = rows.shape_of(bare(x.dtype), x, like_b)
         stand_in = x.new_empty_strided(shape, [0] * len(shape), dtype=gradient_type(x.dtype))
-        wanted[ACCUM] = record(_Product, x, weight, None, (kept, main_grad, stand_in, False))
+        wanted[ACCUM] = record(_FirstGemm, x, weight, None, (kept, main_grad, stand_in, False))
     plan = derivative(stage, (*wanted,), stages.precision(stage, x.dtype))
     multiply, shape = partial(rows.to_rows, a, b), rows.shape_of(stage, x, like_b)
     return (multiply, plan, values, shape, rows.offsets), list(wanted.values())
@@ -170,7 +169,7 @@ def _widened(operand: Any) -> Any:
     return widened(operand) if isinstance(operand, Tensor) else operand
 
 
-class _Product(torch.autograd.Function):  # type: ignore[misc]
+class _FirstGemm(torch.autograd.Function):  # type: ignore[misc]
     """Takes the first product's gradient on to the tokens, the weight and any bias.
 
     `call` has what to save, the `main_grad`, the result or a stand-in if a stage follows, and
@@ -207,7 +206,7 @@ class _Product(torch.autograd.Function):  # type: ignore[misc]
             return of_x, rows.outer(_widened(x), given.columnwise, _turned(like), None).mT
 
         if ctx.is_sequence and any(uses) and not torch.is_grad_enabled():
-            name = _Product, rows, uses, adds, like, len(saved)
+            name = _FirstGemm, rows, uses, adds, like, len(saved)
             of_x, found = _as_one_sequence(name, products, (gradient, *saved))
         else:
             of_x, found = products()

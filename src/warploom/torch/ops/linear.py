@@ -10,18 +10,13 @@ from torch import Tensor
 
 from ...operators.gemm_call import BIAS
 from .. import epilogues
-from ..direct import check_linear, linear, repeat_linear
+from ..arguments import check_linear, has_dtensor
+from ..direct import linear, repeat_linear
 from ..epilogues import NO_EPILOGUE
 from ..library import Op
 from .elementwise import summed_to
 from .matmul import Matmul
-from .products import (
-    is_transposed,
-    multiplications,
-    total,
-    unread_factors,
-    widened,
-)
+from .products import is_transposed, multiplications, total, unread_factors, widened
 
 _BIAS_TEXT = epilogues.describe(BIAS, (("bias", "tensor"),))[0]
 
@@ -88,7 +83,7 @@ class Linear(Op):
 
 def _sum_of_rows(gradient: Tensor, dtype: torch.dtype) -> Tensor:
     # Only torch's own sum has rules for a `DTensor`, and for `is_grads_batched`.
-    if hasattr(gradient, "device_mesh") or torch._C._functorch.is_legacy_batchedtensor(gradient):
+    if has_dtensor(gradient) or torch._C._functorch.is_legacy_batchedtensor(gradient):
         return gradient.sum(0, dtype=torch.float32).to(dtype)
     return summed_to(gradient, gradient.shape[1:], dtype)
 

@@ -19,7 +19,7 @@ from .. import stages
 from ..epilogues import dtype_name
 from ..library import FusedOp
 from .elementwise import run
-from .matmul import IDENTITY_TEXT, computed_stage, multiply
+from .matmul import computed_stage, multiply
 from .products import input_dtype, performance_of
 
 _STAGE_FROM = 8
@@ -52,7 +52,7 @@ class MaskedMatmul(FusedOp):
     @staticmethod
     def new_result(*args: Any) -> list[Tensor]:
         (a, b, counts), (stage, _) = args[:3], _unpacked(args)
-        shape = _shape(a, b, counts, stage.traced.program.is_gated)
+        shape = _shape(a, b, counts, stage.is_gated)
         return list(stages.new_outputs(stage, a, shape, None).values())
 
     @staticmethod
@@ -80,9 +80,9 @@ class MaskedMatmul(FusedOp):
 
 
 def _unpacked(args: Sequence[Any]) -> tuple[Stage, dict[str, Any]]:
-    a, scaling, types, text, *rest = args[0], *args[_STAGE_FROM - 1 :]
-    dtype = torch.float32 if scaling and not a.is_floating_point() else input_dtype(a, args[1])
-    return stages.unpack(dtype, types, text or IDENTITY_TEXT, *rest)
+    (a, b), scaling = args[:2], args[_STAGE_FROM - 1]
+    dtype = torch.float32 if scaling and not a.is_floating_point() else input_dtype(a, b)
+    return stages.unpack(dtype, *args[_STAGE_FROM:])
 
 
 def _shape(a: Tensor, b: Tensor, counts: Tensor, is_gated: bool = False) -> tuple[int, ...]:

@@ -14,14 +14,13 @@ from ...operators import PerformanceControls, calls
 from ...operators.arguments import ProductArguments
 from ...operators.fusion.backward import derivative
 from ...operators.fusion.stage import Stage
-from ...operators.fusion.tracing import trace
-from .. import epilogues, stages
+from ...operators.gemm_call import IDENTITY
+from .. import stages
 from ..direct import needs_no_dispatch
 from ..epilogues import EPILOGUE, NO_EPILOGUE, dtype_name
-from ..library import FusedOp, SingleResultOp, Unsaved, record, wants_gradient
+from ..library import FusedOp, SingleResultOp, record, wants_gradient
 from . import accumulation
 from .elementwise import run_unfused, summed_to
-from .grouped import k_grouped_gradients, row_offsets
 from .products import (
     Controls,
     as_type,
@@ -39,11 +38,9 @@ from .products import (
     unread_factors,
     with_unit_stride,
 )
-from .saving import RecordedStage
+from .saving import Accumulator, RecordedStage, differentiable
 
 _INPUTS = "Tensor a, Tensor b, Tensor? offsets, int[]? controls"
-IDENTITY, _ = trace(lambda accum: accum)
-IDENTITY_TEXT = epilogues.describe(IDENTITY, ())[0]
 
 
 class Matmul(SingleResultOp):
@@ -101,11 +98,12 @@ class Matmul(SingleResultOp):
 
 def _as_fused(*args: Any) -> tuple[Any, ...]:
     types = "" if args[4] is None else dtype_name(args[4])
-    return *args[:4], None, types, args[5] or IDENTITY_TEXT, *args[6:]
+    return *args[:4], None, types, *args[5:]
 
 
 def _are_matrices(is_mapped: Sequence[bool], a: Tensor, b: Tensor, offsets: Any) -> bool:
-    return offsets is None and a.dim() - is_mapped[0] == 2 and b.dim() - is_mapped[1] == 2
+    ranks = [3 if own else 2 for own in is_mapped[:2]]
+    return offsets is None and [a.dim(), b.dim()] == ranks
 
 
 def product_gradients(
@@ -124,7 +122,7 @@ def product_gradients(
     dtype = gradient_type(input_dtype(a, b))
     gradient = with_unit_stride(as_type(gradient, dtype))
     if offsets is not None and len(b.shape) == 2:
-        of_a, of_b = k_grouped_gradients(gradient, needed, a, b, offsets, controls)
+        of_a, of_b = _k_grouped_gradients(gradient, needed, a, b, offsets, controls)
         if main_grad is None or of_b is None:
             return of_a, of_b
         main_grad.add_(of_b)
@@ -139,6 +137,16 @@ def product_gradients(
     if needed[1]:
         of_b = _gradient_of_b(as_type(a, dtype), b, offsets, controls, gradient, main_grad)
     return of_a, of_b
+
+
+def _k_grouped_gradients(
+    gradient: Tensor, needed: Sequence[bool], a: Any, b: Any, offsets: Tensor, controls: Controls
+) -> tuple[Tensor | None, Tensor | None]:
+    """Return the gradients of `a` and `b`. Each is a product with groups of rows."""
+    return (
+        plain(b.to(gradient.dtype), gradient.mT, offsets, controls).T if needed[0] else None,
+        plain(a.to(gradient.dtype).T, gradient, offsets, controls) if needed[1] else None,
+    )
 
 
 def _gradient_of_b(
@@ -185,14 +193,16 @@ class FusedMatmul(FusedOp):
         a, b, offsets, controls, main_grad, *packed = args
         if a.dim() == 1 or b.dim() == 1:
             return cls.unfused(*args)
-        stage, values = stages.unpack(input_dtype(a, b), *packed)
-        wanted = differentiable_inputs(values, a, b, offsets, controls, main_grad)
-        plan = derivative(stage, (*wanted,), stages.precision(stage, input_dtype(a, b)))
-        run, shape = (
-            partial(multiply, a, b, offsets, controls),
-            shape_of(plan.forward, a, b, offsets),
-        )
-        call = run, plan, values, shape, row_offsets(b, offsets)
+        dtype = input_dtype(a, b)
+        stage, values = stages.unpack(dtype, *packed)
+        wanted = differentiable(values)
+        if a.requires_grad or b.requires_grad:
+            gradients = partial(product_gradients, controls=controls)
+            node = shape_of_result(*product_inputs(a, b, offsets)), dtype, gradients, main_grad
+            wanted[ACCUM] = record(Accumulator, a, b, offsets, node)
+        plan = derivative(stage, (*wanted,), stages.precision(stage, dtype))
+        run = partial(multiply, a, b, offsets, controls)
+        call = run, plan, values, shape_of(stage, a, b, offsets), _row_offsets(b, offsets)
         outputs = record(RecordedStage, call, *wanted.values())
         return outputs[: len(stage.types)]  # type: ignore[no-any-return]
 
@@ -204,7 +214,7 @@ class FusedMatmul(FusedOp):
         left, right = a[None] if a.dim() == 1 else a, b[:, None] if b.dim() == 1 else b
         product = plain(left, right, offsets, controls, dtype).view(shape)
         return run_unfused(
-            *stages.unpack(input_dtype(a, b), *packed), product, row_offsets(b, offsets)
+            *stages.unpack(input_dtype(a, b), *packed), product, _row_offsets(b, offsets)
         )
 
     @classmethod
@@ -215,6 +225,11 @@ class FusedMatmul(FusedOp):
         if operands is None or not _are_matrices(is_mapped, a, b, offsets):
             return super().batched(count, is_mapped, *args)
         return cls.call(a.expand(count, -1, -1), b, None, controls, None, *texts, *operands)
+
+
+def _row_offsets(b: Any, offsets: Tensor | None) -> Tensor | None:
+    """Return a product's offsets if they divide its rows. Groups along K are a batch of results."""
+    return None if len(b.shape) == 2 else offsets
 
 
 def shape_of(stage: Stage, a: Tensor, b: Tensor, offsets: Tensor | None) -> tuple[int, ...]:
@@ -270,45 +285,3 @@ def computed_stage(
     operands = inputs | outputs
     calls.compute(kind, factors, operands.pop(RESULT, None), traced, operands, None, *options)
     return list(outputs.values())
-
-
-def differentiable_inputs(
-    values: Mapping[str, Any], a: Tensor, b: Tensor, *options: Any
-) -> dict[str, Tensor]:
-    """Return an epilogue's inputs that require a gradient, with a stand-in for any such `accum`.
-
-    `options` are the product's offsets, its controls and any `main_grad`.
-    """
-    wanted = {name: x for name, x in values.items() if isinstance(x, Tensor) and x.requires_grad}
-    if a.requires_grad or b.requires_grad:
-        wanted[ACCUM] = record(_Product, a, b, *options)
-    return wanted
-
-
-class _Product(torch.autograd.Function):  # type: ignore[misc]
-    """Stands for a product that is never stored, and takes its gradient on to `a` and `b`.
-
-    Being a node of its own, it runs after autograd has freed what the epilogue's derivative read.
-    """
-
-    @staticmethod
-    def forward(ctx: Any, a: Tensor, b: Tensor, offsets: Any, *options: Any) -> Tensor:
-        unread = unread_factors(ctx.needs_input_grad)
-        ctx.layouts, ctx.options = (Unsaved.of(a), Unsaved.of(b)), options
-        ctx.set_materialize_grads(False)
-        ctx.save_for_backward(
-            *[None if at in unread else x for at, x in enumerate((a, b, offsets))]
-        )
-        shape = shape_of_result(*product_inputs(a, b, offsets))
-        return a.new_empty_strided(shape, [0] * len(shape), dtype=gradient_type(input_dtype(a, b)))
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor | None) -> tuple[Tensor | None, ...]:
-        if gradient is None:
-            return (None,) * 5
-        (*saved, offsets), (controls, main_grad) = ctx.saved_tensors, ctx.options
-        a, b = [layout if x is None else x for x, layout in zip(saved, ctx.layouts)]
-        target = accumulation.Target(ctx, 1, main_grad)
-        needed = ctx.needs_input_grad[0], target.is_needed
-        of_a, of_b = product_gradients(gradient, needed, a, b, offsets, controls, target.buffer)
-        return of_a, target.returned(of_b, b), None, None, None

@@ -19,6 +19,7 @@ from ...operators.fusion.expression import Expression, parameter, term_of
 from ...operators.fusion.stage import Stage
 from ...operators.fusion.traced import from_terms
 from .. import stages
+from ..arguments import FLOATS
 from ..epilogues import EPILOGUE
 from ..library import FusedOp
 from .gathered import Sorting
@@ -26,7 +27,6 @@ from .layers import as_one_call, through_layers, two_layers
 from .routing import Route
 
 _SCALES = "expert_weights.sorted"  # No parameter has such a name.
-_TYPES = torch.float16, torch.bfloat16, torch.float32
 
 
 class Moe(FusedOp):
@@ -86,7 +86,7 @@ def activation(
     x: Tensor, w_in: Tensor, w_out: Tensor, ids: Tensor, weights: Tensor, *rest: Any
 ) -> tuple[Stage, dict[str, Any]]:
     """Check the op's arguments, and return the activation's stage, and that one's inputs."""
-    if ids.dtype not in (torch.int32, torch.int64) or weights.dtype not in _TYPES:
+    if ids.dtype not in (torch.int32, torch.int64) or weights.dtype not in FLOATS:
         raise TypeError(
             "`expert_ids` must be of int32 or int64, and `expert_weights` of float16, bfloat16 or "
             f"float32, not {ids.dtype} and {weights.dtype}"
@@ -114,7 +114,7 @@ def activation(
 
 
 def _check_types(x: Tensor, w_in: Tensor, w_out: Tensor) -> None:
-    if not (x.dtype == w_in.dtype == w_out.dtype and x.dtype in _TYPES):
+    if not (x.dtype == w_in.dtype == w_out.dtype and x.dtype in FLOATS):
         raise TypeError(
             "`x`, `w_in` and `w_out` must all be of float16, of bfloat16 or of float32, not "
             f"{x.dtype}, {w_in.dtype} and {w_out.dtype}"

@@ -22,10 +22,10 @@ from ...operators import (
 from ...operators.arguments import ProductArguments
 from ...operators.arguments.operand import ScaledArrays, Scaling
 from ...operators.results import result_shape, result_type
-from ...operators.utils.dtype import array_name, to_cutlass_type
+from ...operators.utils.dtype import to_cutlass_type
 from .. import epilogues
+from ..arguments import as_torch_dtype
 from ..direct import needs_no_dispatch, torchs_performance
-from ..epilogues import EPILOGUE as EPILOGUE
 from ..epilogues import NO_EPILOGUE, dtype_names
 from ..library import wants_gradient
 
@@ -137,7 +137,7 @@ def empty_result(
     if out_dtype is None:
         multiplied = to_cutlass_type(input_dtype(a, inputs["B"]))
         dtype = result_type(multiplied, is_scaled, traced, dtype_names(operands))
-        out_dtype = getattr(torch, array_name(dtype))
+        out_dtype = as_torch_dtype(dtype)
     shape = result_shape(kind, inputs, traced is not None and traced.program.is_gated)
     return a.new_empty(shape, dtype=out_dtype)
 

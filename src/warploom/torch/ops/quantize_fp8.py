@@ -12,6 +12,7 @@ from torch import Tensor
 from ...operators import ScaleMode
 from ...operators.auxiliary import quantization
 from ...operators.auxiliary.quantization import Fp8Tensors
+from ..arguments import as_torch_dtype, check_tensors
 from ..epilogues import dtype_name
 from ..library import Op
 
@@ -29,8 +30,9 @@ def quantize_fp8(
     indices: Tensor | None = None,
 ) -> Fp8Tensors:
     """Return the tensors of what `warploom.quantize_fp8` does. None has a gradient."""
+    check_tensors(x=x)
     quantization.check_mode(mode)
-    return quantized(x, mode, dtype, plain, transposed, offsets, indices)
+    return quantized(x, mode, as_torch_dtype(dtype), plain, transposed, offsets, indices)
 
 
 def quantized(
@@ -75,10 +77,6 @@ class QuantizeFp8(Op):
             x, ScaleMode[mode], dtype_name(dtype), plain, transposed, offsets, indices, _allocate
         )
         return [each for each in made if each is not None]
-
-    @staticmethod
-    def multiplications(*_: Any) -> int:
-        return 0
 
 
 class _Layout(NamedTuple):

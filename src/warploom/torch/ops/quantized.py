@@ -21,12 +21,11 @@ from ...operators import GatheredOperand, PackedTensor, ScaledOperand, ScaleMode
 from ...operators.auxiliary.dequantization import dequantize
 from ...operators.dispatcher import shortcuts
 from ...operators.fusion.stage import Stage
-from ...operators.gemm_call import GemmCall
+from ...operators.gemm_call import IDENTITY, GemmCall
 from ...operators.utils.common import round_up
 from .. import stages
 from ..library import Op
 from ..quantization.formats import Parts, as_plain, typed_scale
-from .matmul import IDENTITY
 from .products import Controls, performance_of, product_inputs, shape_of_result
 
 _WEIGHT = "str format, int? group_size, SymInt columns, Tensor codes, Tensor scale, Tensor? zeros"
@@ -143,7 +142,3 @@ class Dequantize(Op):
         parts = Parts(*args[:6])
         shape = *parts.shape[:-1], round_up(parts.columns, RUN)
         return parts.codes.new_empty(shape, dtype=args[6])
-
-    @staticmethod
-    def multiplications(*_: Any) -> int:
-        return 0

@@ -27,10 +27,6 @@ class Route(Op):
         offsets, tokens, rows = [expert_ids.new_empty(x, dtype=torch.int32) for x in shapes]
         return [offsets, tokens, tokens.new_empty((tokens.shape[0], 1), dtype=torch.float32), rows]
 
-    @staticmethod
-    def multiplications(*_: Any) -> int:
-        return 0
-
     @classmethod
     def setup_context(cls, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         super().setup_context(ctx, inputs, output)
@@ -66,10 +62,6 @@ class Combine(Op):
     @staticmethod
     def new_result(x: Tensor, rows: Tensor, _: Any, dtype: torch.dtype) -> Tensor:
         return x.new_empty((rows.shape[0], x.shape[1]), dtype=dtype)
-
-    @staticmethod
-    def multiplications(*_: Any) -> int:
-        return 0
 
     @staticmethod
     def unread(*_: Any) -> Collection[int]:

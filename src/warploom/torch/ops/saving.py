@@ -1,4 +1,4 @@
-"""What an autograd node keeps between its forward and its backward pass."""
+"""The two autograd nodes of a GEMM with an epilogue, and what they keep for the backward pass."""
 
 from __future__ import annotations
 
@@ -10,8 +10,11 @@ from torch import Tensor
 
 from ...kernels.fusion.program import RESULT
 from ...operators.fusion.backward import Derivative
+from ...operators.fusion.gradients import Multiply
 from ..library import Unsaved
-from .elementwise import Multiply, stage_gradients
+from .accumulation import Target
+from .elementwise import stage_gradients
+from .products import gradient_type, unread_factors
 
 
 class SavedTuple:
@@ -111,3 +114,36 @@ class RecordedStage(torch.autograd.Function):  # type: ignore[misc]
         if all(gradient is None for gradient in given):
             return (None,) * len(ctx.needs_input_grad)
         return None, *ctx.stage.gradients(ctx.saved_tensors, given).values()
+
+
+class Accumulator(torch.autograd.Function):  # type: ignore[misc]
+    """Stands for the accumulator of a GEMM or a convolution, and takes its gradient to the inputs.
+
+    `call` has its shape, the type in which `a` is multiplied, a function that finds both inputs'
+    gradients, and any `main_grad` of `b`. Being a node of its own, it runs after autograd has freed
+    what the epilogue's derivative read.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, a: Tensor, b: Tensor, offsets: Any, call: tuple[Any, ...]) -> Tensor:
+        shape, dtype, ctx.gradients, ctx.main_grad = call
+        unread, ctx.layouts = unread_factors(ctx.needs_input_grad), (Unsaved.of(a), Unsaved.of(b))
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(None if 0 in unread else a, None if 1 in unread else b, offsets)
+        return a.new_empty_strided(shape, [0] * len(shape), dtype=gradient_type(dtype))
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor | None) -> tuple[Tensor | None, ...]:
+        if gradient is None:
+            return (None,) * 4
+        *saved, offsets = ctx.saved_tensors
+        a, b = [layout if x is None else x for x, layout in zip(saved, ctx.layouts)]
+        target = Target(ctx, 1, ctx.main_grad)
+        needed = ctx.needs_input_grad[0], target.is_needed
+        of_a, of_b = ctx.gradients(gradient, needed, a, b, offsets, main_grad=target.buffer)
+        return of_a, target.returned(of_b, b), None, None
+
+
+def differentiable(values: Mapping[str, Any]) -> dict[str, Tensor]:
+    """Return those of a stage's inputs that require a gradient."""
+    return {name: x for name, x in values.items() if isinstance(x, Tensor) and x.requires_grad}

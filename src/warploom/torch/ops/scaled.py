@@ -10,10 +10,10 @@ from torch import Tensor
 from ...operators.fusion.stage import Stage
 from .. import stages
 from ..direct import needs_no_dispatch
+from ..epilogues import EPILOGUE
 from ..library import Op
 from .matmul import computed_stage, shape_of
 from .products import (
-    EPILOGUE,
     SCALED_INPUTS,
     Scaled,
     computed,

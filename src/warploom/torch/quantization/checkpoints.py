@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from ...operators.utils.common import ceil_div
+from ..arguments import FLOATS
 from .formats import (
-    FLOATS,
     GROUP_SIZES,
     MX_GROUP_SIZE,
     Parts,

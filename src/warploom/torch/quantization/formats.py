@@ -16,7 +16,6 @@ BITS = {"int4": 4, "int8": 8, "fp8": 8, "mxfp4": 4}
 INTEGERS = "int4", "int8"
 GROUP_SIZES = 32, 64, 128
 MX_GROUP_SIZE = 32
-FLOATS = torch.bfloat16, torch.float16, torch.float32
 TENSORS = "codes", "scale", "zero_point", "order"
 
 _E8M0_NAN = 255

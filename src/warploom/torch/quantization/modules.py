@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 from torch.nn import Linear, Module, Parameter
 
+from ..arguments import FLOATS
 from . import checkpoints
 from .checkpoints import Layer
-from .formats import FLOATS, TENSORS
+from .formats import TENSORS
 from .stored import HEADER
 from .tensor import QuantizedTensor, checked_group_size, quantize, read_layer
 

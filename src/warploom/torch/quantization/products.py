@@ -12,34 +12,34 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._C import DisableTorchFunctionSubclass
+from torch.utils._pytree import tree_map_only
 
 from ...operators.dispatcher import shortcuts
 from ...operators.gemm_call import BIAS
 from .. import direct
+from ..arguments import FLOATS, as_rows, check_linear
 from ..epilogues import NO_EPILOGUE, dtype_name
 from ..library import record, wants_gradient
+from ..ops.cross_entropy import LogitGradients, LogitStatistics
 from ..ops.gathered import GatheredMatmul, Sorting, with_unit_columns
 from ..ops.layers import as_one_call
 from ..ops.linear import Linear, bias_epilogue
-from ..ops.matmul import IDENTITY_TEXT, FusedMatmul, Matmul
+from ..ops.masked import MaskedMatmul
+from ..ops.matmul import FusedMatmul, Matmul
 from ..ops.mlp import Mlp
 from ..ops.moe import Moe
 from ..ops.products import as_type
 from ..ops.quantized import Dequantize, QuantizedMatmul, gemm_of, operands_of
-from .formats import BITS, FLOATS, Parts, in_own_order
+from .formats import BITS, Parts, in_own_order
+from .weight import QuantizedWeight
 
 aten = torch.ops.aten
 _WIDE = torch.bfloat16, torch.float16
 
 
-def is_quantized(x: object) -> bool:
-    """Whether a value is a `QuantizedTensor`."""
-    return hasattr(x, "_is_transposed")
-
-
-def widened(weight: Any, dtype: torch.dtype) -> Tensor:
+def widened(weight: QuantizedWeight, dtype: torch.dtype) -> Tensor:
     """Return what `dequantize` does, from our kernel."""
-    parts: Parts = weight._parts
+    parts = weight._parts
     wide = in_own_order(Dequantize.call(*parts[:6], dtype)[..., : parts.columns], parts.order)
     return wide.mT if weight._is_transposed else wide
 
@@ -54,50 +54,50 @@ def _product(
 ) -> list[Tensor] | None:
     """Return the outputs of a stage after `a @ b`, if a mixed-input GEMM can compute them."""
     text, numbers, tensors = epilogue
-    if not (is_quantized(b) and b._is_transposed) or any(map(is_quantized, (a, *tensors))):
+    if not (isinstance(b, QuantizedWeight) and b._is_transposed):
         return None
-    parts: Parts = b._parts
+    if any(isinstance(x, QuantizedWeight) for x in (a, *tensors)):
+        return None
+    parts = b._parts
     is_k_grouped = offsets is not None and parts.codes.dim() == 2
     if is_k_grouped or not is_mixed_input(a.dtype, parts) or a.shape[-1:] != (parts.columns,):
         return None
     a = a if parts.order is None else a.index_select(-1, parts.order)
-    given = a, *parts[:6], offsets, tokens, controls, types, text or IDENTITY_TEXT, numbers
+    given = a, *parts[:6], offsets, tokens, controls, types, text, numbers
     return QuantizedMatmul.call(*given, *tensors)  # type: ignore[no-any-return]
 
 
-def _or_widened(op: Any, found: Any, args: Sequence[Any]) -> Any:
-    """Return what was found, or else the op on weights that are widened to the other's type."""
-    if found is not None:
-        return found
-    dtype = args[1 if is_quantized(args[0]) else 0].dtype
+def _on_widened(op: Any, *args: Any) -> Any:
+    """Run an op whose first two arguments are multiplied, on weights of the other one's type."""
+    dtype = args[1 if isinstance(args[0], QuantizedWeight) else 0].dtype
     if dtype not in FLOATS:
         raise TypeError(f"a quantised weight multiplies bfloat16, float16 or float32, not {dtype}")
-    return op.call(*[widened(x, dtype) if is_quantized(x) else x for x in (*args[:-1], *args[-1])])
+    return op.op(*tree_map_only(QuantizedWeight, partial(widened, dtype=dtype), args))
 
 
 def _matmul(*args: Any) -> Any:
     a, b, offsets, controls, dtype, *epilogue = args
     found = _product(a, b, offsets, None, controls, dtype_name(dtype) if dtype else "", *epilogue)
-    return _or_widened(Matmul, found and found[0], args)
+    return found[0] if found else _on_widened(Matmul, *args)
 
 
 def _fused_matmul(*args: Any) -> Any:
     a, b, offsets, controls, _, *stage = args
-    return _or_widened(FusedMatmul, _product(a, b, offsets, None, controls, *stage), args)
+    return _product(a, b, offsets, None, controls, *stage) or _on_widened(FusedMatmul, *args)
 
 
 def _gathered_matmul(*args: Any) -> Any:
     (x, b), (offsets, tokens, _) = args[:2], Sorting(*args[2:5])
     found = _product(with_unit_columns(x), b, offsets, tokens, None, *args[5:])
-    return _or_widened(GatheredMatmul, found, args)
+    return found or _on_widened(GatheredMatmul, *args)
 
 
 def _transposed(x: Any) -> Any:
-    return x._transposed() if is_quantized(x) else x.T
+    return x._transposed() if isinstance(x, QuantizedWeight) else x.T
 
 
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Any:
-    direct.check_linear(x, weight, bias)
+    check_linear(x, weight, bias)
     text, numbers, *tensors = bias_epilogue(bias)
     return _matmul(x, _transposed(weight), None, None, None, text, numbers, tensors)
 
@@ -128,6 +128,7 @@ OPS: dict[Any, Callable[..., Any]] = {
     Linear.op: _linear,
     Mlp.op: lambda *args: Mlp.unfused(*args[:-1], *args[-1]),
     Moe.op: lambda *args: Moe.unfused(*args[:-1], *args[-1]),
+    **{x.op: partial(_on_widened, x) for x in (MaskedMatmul, LogitStatistics, LogitGradients)},
     aten.mm.default: _mm,
     aten.bmm.default: _mm,
     aten.addmm.default: _addmm,
@@ -136,7 +137,7 @@ if hasattr(aten, "_grouped_mm"):  # It came with torch 2.8.
     OPS[aten._grouped_mm.default] = _grouped_mm
 
 
-def direct_linear(weight: Any, x: Tensor, bias: Tensor | None) -> Tensor | None:
+def direct_linear(weight: QuantizedWeight, x: Tensor, bias: Tensor | None) -> Tensor | None:
     """Return `x @ weight.T + bias` without torch's dispatcher, if that has nothing to add."""
     if weight._is_transposed or not direct.has_no_function_mode():
         return None
@@ -155,7 +156,7 @@ def direct_linear(weight: Any, x: Tensor, bias: Tensor | None) -> Tensor | None:
     with DisableTorchFunctionSubclass():
         if not (is_trained or wants_gradient((x, bias))):
             return _DirectLinear.forward(x, weight, bias)
-        result = record(_DirectLinear, direct.as_rows(x), weight, bias)
+        result = record(_DirectLinear, as_rows(x), weight, bias)
     return result if x.dim() == 2 else result.view(*x.shape[:-1], result.shape[-1])
 
 
@@ -165,15 +166,15 @@ class _DirectLinear(Linear):
     @classmethod
     def forward(cls, *args: Any) -> Tensor:
         x, weight, bias = args
-        parts: Parts = weight._parts
+        parts = weight._parts
         if parts.order is not None and x.shape[-1:] == (parts.columns,):
             x = x.index_select(-1, parts.order)
         name, rest = (weight._kind, bias is None), (None,) if bias is None else (bias, None)
         given = *operands_of(x, parts, None, None), *rest
         if (result := shortcuts.repeat(name, given)) is not None:
             return result
-        rows, shape = direct.as_rows(x), (*x.shape[:-1], parts.shape[-2])
-        direct.check_linear(rows, weight, bias)
+        rows, shape = as_rows(x), (*x.shape[:-1], parts.shape[-2])
+        check_linear(rows, weight, bias)
         if not (rows is x or x.is_contiguous()):
             return cls.forward(rows, weight, bias).view(shape)
         call, views = gemm_of(rows, parts, None, None, None)
@@ -195,7 +196,9 @@ def _call_layers(op: Any, x: Tensor, w_in: Any, w_out: Any, *rest: Any) -> Tenso
     """Return `mlp` or `moe`, as one call if it can be. Quantised weights take the type of `x`."""
     *others, tensors = rest
     with DisableTorchFunctionSubclass():
-        weights = [as_type(w, x.dtype) if is_quantized(w) else w for w in (w_in, w_out)]
+        weights = [
+            as_type(w, x.dtype) if isinstance(w, QuantizedWeight) else w for w in (w_in, w_out)
+        ]
         inputs = _plain_tensors((x, *weights, *others[: 2 if op is Moe else 0]))
         if not direct.needs_no_dispatch((*inputs, *tensors)):
             return op.op(x, *weights, *rest)
@@ -203,12 +206,15 @@ def _call_layers(op: Any, x: Tensor, w_in: Any, w_out: Any, *rest: Any) -> Tenso
         is_recorded = wants_gradient(args)
     if is_recorded:
         return op.recorded(*args)
-    kinds = tuple([w._kind if is_quantized(w) else None for w in weights])
+    kinds = tuple([w._kind if isinstance(w, QuantizedWeight) else None for w in weights])
     return as_one_call(op.unfused, len(others) - 1, args, (kinds, inputs))
 
 
 def _plain_tensors(values: Sequence[Any]) -> list[Any]:
-    return [each for x in values for each in (x._operands if is_quantized(x) else (x,))]
+    found: list[Any] = []
+    for x in values:
+        found += x._operands if isinstance(x, QuantizedWeight) else (x,)
+    return found
 
 
 #: What `__torch_function__` does for each op.

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from ..arguments import FLOATS
 from ..epilogues import dtype_name
 from .checkpoints import Layer
-from .formats import FLOATS, TENSORS, Parts, check_format, group_count, row_bytes
+from .formats import TENSORS, Parts, check_format, group_count, row_bytes
 
 VERSION = 1
 HEADER = "quantization"

@@ -13,11 +13,11 @@ from torch.utils._pytree import tree_map_only
 
 from ...operators import ScaledOperand
 from .. import functional
+from ..arguments import FLOATS, has_dtensor
 from ..ops.quantized import narrow_operand
 from . import checkpoints, products, stored
 from .checkpoints import Layer
 from .formats import (
-    FLOATS,
     MX_GROUP_SIZE,
     TENSORS,
     Parts,
@@ -28,6 +28,7 @@ from .formats import (
 )
 from .rounding import rounded
 from .stored import Stored
+from .weight import QuantizedWeight
 
 aten = torch.ops.aten
 
@@ -44,7 +45,7 @@ def quantize(
     if not isinstance(weight, Tensor) or weight.dtype not in FLOATS:
         given = weight.dtype if isinstance(weight, Tensor) else type(weight).__name__
         raise TypeError(f"the weight must be a tensor of bfloat16, float16 or float32, not {given}")
-    if isinstance(weight, QuantizedTensor) or hasattr(weight, "device_mesh"):
+    if isinstance(weight, QuantizedTensor) or has_dtensor(weight):
         raise TypeError(f"the weight must be an ordinary tensor, not a {type(weight).__name__}")
     group_size = checked_group_size(format, group_size, zero_point)
     if weight.dim() not in (2, 3) or not weight.numel():
@@ -66,39 +67,12 @@ def checked_group_size(format: str, group_size: int | None, zero_point: bool) ->
     return group_size
 
 
-class QuantizedTensor(Tensor):  # type: ignore[misc]
+class QuantizedTensor(QuantizedWeight):
     """A weight of 4 or 8 bits, made by `quantize` or `from_state_dict`.
 
     It has the shape, device and dtype of the weight that it stands for. Products widen it in their
     kernel, any other operation reads its dequantised values, and none may write to it.
     """
-
-    @staticmethod
-    def __new__(cls: Any, parts: Parts, dtype: torch.dtype, is_transposed: bool = False) -> Any:
-        *batch, rows, columns = parts.shape
-        shape, strides = [*batch, rows, columns], [*[rows * columns] * len(batch), columns, 1]
-        if is_transposed:
-            shape[-2:], strides[-2:] = (columns, rows), (1, columns)
-        device = parts.codes.device
-        return Tensor._make_wrapper_subclass(cls, shape, strides, dtype=dtype, device=device)
-
-    def __init__(self, parts: Parts, dtype: torch.dtype, is_transposed: bool = False) -> None:
-        self._format, self._group_size, self._columns = parts[:3]
-        self._codes, self._scale, self._zero_point, self._order = parts[3:]
-        self._is_transposed = is_transposed
-        # With the layouts of its `_operands`, this decides which launches a product takes.
-        self._kind = *parts[:3], parts.zero_point is None, parts.order is None, is_transposed
-
-    @property
-    def _parts(self) -> Parts:
-        tensors = self._codes, self._scale, self._zero_point, self._order
-        return Parts(self._format, self._group_size, self._columns, *tensors)
-
-    @property
-    def _operands(self) -> tuple[Tensor, ...]:
-        if self._zero_point is None:
-            return self._codes, self._scale
-        return self._codes, self._scale, self._zero_point
 
     @property
     def format(self) -> str:
@@ -181,8 +155,6 @@ class QuantizedTensor(Tensor):  # type: ignore[misc]
         layouts = [(x.shape, x.stride(), x.dtype) for x in (self, *self._parts.tensors().values())]
         return repr((self._kind, layouts, self.device, self.requires_grad))
 
-    _direct_linear = products.direct_linear
-
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is torch.nn.functional.linear:
@@ -258,11 +230,26 @@ def _set_data(target: Tensor, source: Tensor) -> None:
     QuantizedTensor.__init__(target, source._parts, source.dtype, source._is_transposed)
 
 
+def _share_memory(x: QuantizedTensor) -> Tensor:
+    for part in x._parts.tensors().values():
+        part.share_memory_()
+    return x
+
+
+def _refuse_address(error: type[Exception], *_: Any, **__: Any) -> None:
+    """Torch would hand another library a null address."""
+    raise error("a quantised weight has no values in memory; pass what `dequantize()` returns")
+
+
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     Tensor.T.__get__: lambda x: x._transposed() if x.dim() == 2 and not x.requires_grad else x.T,
     Tensor.mT.__get__: lambda x: x.mT if x.requires_grad else x._transposed(),
     Tensor.__setitem__: _set_item,
     Tensor.data.__set__: _set_data,
+    Tensor.share_memory_: _share_memory,
+    Tensor.is_shared: lambda x: x._codes.is_shared(),
+    Tensor.__dlpack__: partial(_refuse_address, BufferError),
+    Tensor.__cuda_array_interface__.__get__: partial(_refuse_address, AttributeError),
     # So that `Module.double` replaces the parameter, and doesn't set its `data`.
     torch._has_compatible_shallow_copy_type: lambda *_: False,
 }
@@ -272,7 +259,8 @@ def _on_values(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     for at, argument in enumerate(op._schema.arguments):
         if argument.alias_info is not None and argument.alias_info.is_write:
             given = args[at] if at < len(args) else kwargs.get(argument.name)
-            if any(map(products.is_quantized, given if isinstance(given, list) else [given])):
+            targets = given if isinstance(given, list) else [given]
+            if any(isinstance(x, QuantizedTensor) for x in targets):
                 raise _unwritable(op)
     args, kwargs = tree_map_only(QuantizedTensor, QuantizedTensor.dequantize, (args, kwargs))
     return op(*args, **kwargs)
@@ -333,8 +321,9 @@ def _experts(op: Any, x: QuantizedTensor, dim: int = 0, *index: Any) -> Any:
 def _joined(op: Any, weights: Sequence[Tensor], dim: int = 0) -> Any:
     """Stack matrices as experts, or join experts or output channels."""
     first, is_stack = weights[0], op is aten.stack.default
-    rank = first.dim() + is_stack
-    if not all(map(products.is_quantized, weights)) or rank > 3 or first._is_transposed:
+    rank = first.dim() + 1 if is_stack else first.dim()
+    are_quantized = all(isinstance(x, QuantizedTensor) for x in weights)
+    if not are_quantized or rank > 3 or first._is_transposed:
         return NotImplemented
     if dim % rank > (0 if is_stack else rank - 2):
         return NotImplemented
