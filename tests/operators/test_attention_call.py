@@ -43,6 +43,7 @@ def test_a_call_allocates_its_results_and_may_be_repeated(device):
         ({"window": 4}, TypeError, "`window` must be a pair"),
         ({"window": (-1, 0)}, ValueError, "None for no limit"),
         ({"scale": -1}, ValueError, "`scale` must be positive"),
+        ({"scale": np.ones((), "f4")}, TypeError, "`scale` must be a number"),
         (PACKED | {"k_offsets": None}, ValueError, "both `q_offsets` and `k_offsets`"),
         (PACKED | {"k_offsets": OFFSETS.astype("i8")}, TypeError, "`k_offsets` must hold Int32"),
     ],

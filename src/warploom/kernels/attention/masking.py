@@ -12,7 +12,7 @@ from .problem import Window
 
 
 class Blocks(NamedTuple):
-    """The blocks from `first` to before `end` have something visible. The four are in order.
+    """The blocks from `first` to before `end` have something visible. The fields never decrease.
 
     Those from `first_whole` to before `end_whole` need no mask.
     """

@@ -18,15 +18,15 @@ from warploom import Numeric
 from ..fusion.program import Program
 
 HEAD_SIZES = (64, 96, 128, 192, 256)
-#: The modes of the scores, and the inputs through which a function learns a score's place.
+#: The modes of the scores, and the inputs through which a function learns a score's position.
 INDICES = ("batch", "head", "query", "key")
 _MAX_CAP = 1024
 
 
 class Window(NamedTuple):
-    """How many keys a query sees before and after its own place. None is all of them.
+    """How many keys a query sees before and after its own position. None is all of them.
 
-    The ends are aligned: query `i` is at the place of key `i + keys - queries`. So causal
+    The ends are aligned: query `i` has the position of key `i + keys - queries`. So causal
     attention is `Window(None, 0)`.
     """
 

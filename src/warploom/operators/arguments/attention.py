@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 from ...frontend.numeric import Float32, Int32
@@ -156,6 +157,11 @@ def scale_of(scale: float | None, q_shape: Sequence[int]) -> float:
     """Return the factor of the scores, which by default is one over the root of the head size."""
     if scale is None:
         return float(max(q_shape[-1], 1) ** -0.5) if q_shape else 1.0
+    if type(scale) is not float and not isinstance(scale, Real):
+        raise TypeError(
+            f"`scale` must be a number, not {type(scale).__name__}; "
+            "to scale by a tensor, use a score function"
+        )
     if not 1 / _MAX_SCALE <= scale <= _MAX_SCALE:
         raise ValueError(f"`scale` must be positive, from 2**-24 to 2**24, not {scale!r}")
     return float(scale)

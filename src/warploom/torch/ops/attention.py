@@ -99,9 +99,9 @@ class Attention(Op):
         return attend(out, lse, *args), lse
 
     @staticmethod
-    def new_result(q: Tensor, *args: Any) -> tuple[Tensor, Tensor]:
-        out = _new_like(q) if args[4] else _new(q)
-        return out, new_lse(q, args[10])
+    def new_result(*args: Any) -> tuple[Tensor, Tensor]:
+        q, _, _, _, _, is_like_q, *_, functions, _ = args[:_FIRST_OPERAND]
+        return _new_like(q) if is_like_q else _new(q), new_lse(q, functions)
 
     @staticmethod
     def multiplications(*args: Any) -> int:
