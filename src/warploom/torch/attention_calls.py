@@ -51,7 +51,7 @@ def attention(
     )
     if not return_lse:
         return out
-    return out, rounded_lse(saved, q) if lse is None else lse
+    return out, (rounded_lse(saved, q) if lse is None else lse)
 
 
 def call_op(
@@ -103,7 +103,7 @@ def call_op(
     result, saved = found
     if lse is not None:
         saved = _written("lse", lse, saved if lse.dim() == q.dim() else rounded_lse(saved, q))
-    return result if out is None else _written("out", out, result), saved
+    return (result if out is None else _written("out", out, result)), saved
 
 
 def rounded_lse(lse: Tensor, q: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ from warploom.cute.nvgpu import warpgroup
 from warploom.experimental import task_scheduling as ts
 from warploom.pipeline import Agent, CooperativeGroup, pipeline_init_arrive, pipeline_init_wait
 
-from ..common.fragments import WARP_ROWS, WARPGROUP_ROWS, own_rows
+from ..common.fragments import WARP_ROWS, WARPGROUP_ROWS, WARPGROUP_THREADS, own_rows
 from ..common.tasks import Recorded, StagedOperands, next_tile, work_queue
 from ..common.tensors import transposed
 from .block_lists import ListScheduler
@@ -33,7 +33,7 @@ from .sequences import Sequences, launch_offsets_check
 from .softmax import OnlineSoftmax
 from .tile_queue import TileQueue, reset_counter
 
-_FIRST_CONSUMER_WARP, _WARPGROUP_THREADS = 4, 128
+_FIRST_CONSUMER_WARP = 4
 
 
 class Sm90Attention:
@@ -93,7 +93,7 @@ class Sm90Attention:
             parts = Parts(config, kind, scheduler, counter, rules, *loaders, output, sharing)
             attention_forward(parts).launch(
                 grid=scheduler.ctas,
-                block=(1 + config.warpgroups) * _WARPGROUP_THREADS,
+                block=(1 + config.warpgroups) * WARPGROUP_THREADS,
                 min_blocks_per_mp=1,
                 use_pdl=True,
             )

@@ -11,7 +11,7 @@ from warploom import Float32, Int32, cute
 from .tensors import Index
 
 WARP_ROWS, GROUP_COLUMNS = 16, 8
-WARPGROUP_ROWS = 4 * WARP_ROWS
+WARPGROUP_ROWS, WARPGROUP_THREADS = 4 * WARP_ROWS, 128
 
 
 def own_rows(first: Index) -> list[Int32]:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ...common.fragments import WARPGROUP_ROWS
+from ...common.fragments import WARPGROUP_ROWS, WARPGROUP_THREADS
 from ..problem import AttentionProblem, Functions
 
-WARPGROUPS, WARPGROUP_THREADS, FIRST_CONSUMER_WARP = 2, 128, 4
+WARPGROUPS, FIRST_CONSUMER_WARP = 2, 4
 CONSUMER_THREADS = WARPGROUPS * WARPGROUP_THREADS
 
 

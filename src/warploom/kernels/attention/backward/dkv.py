@@ -9,10 +9,10 @@ from warploom import Float32, Int32, Uint32, cute
 from warploom.cute.nvgpu import warpgroup
 from warploom.experimental import task_scheduling as ts
 
-from ...common.fragments import WARP_ROWS, own_rows
+from ...common.fragments import WARP_ROWS, WARPGROUP_THREADS, own_rows
 from ...common.tensors import Index
 from ..softmax import LOG2_E
-from .config import CONSUMER_THREADS, FIRST_CONSUMER_WARP, WARPGROUP_THREADS
+from .config import CONSUMER_THREADS, FIRST_CONSUMER_WARP
 from .functions import ScoreCoord, zero_hidden
 from .gemms import Gemms
 from .parts import Cta

@@ -8,8 +8,8 @@ from warploom import Float32, Int32, cute
 from warploom.experimental import primitives
 from warploom.experimental import task_scheduling as ts
 
+from ...common.fragments import WARPGROUP_THREADS
 from ...common.tasks import StagedOperands
-from .config import WARPGROUP_THREADS
 from .dkv import KeyGradients
 from .parts import Cta
 from .workspace import own_accumulators

@@ -14,10 +14,10 @@ from typing import NamedTuple
 from warploom import Float32, Int32, Numeric, cute
 from warploom.cute.nvgpu import warp
 
-from ...common.fragments import GROUP_COLUMNS, WARPGROUP_ROWS
+from ...common.fragments import GROUP_COLUMNS, WARPGROUP_ROWS, WARPGROUP_THREADS
 from ...common.tensors import Index, transposed
 from ..mma import issue, make_mma
-from .config import WARPGROUP_THREADS, BackwardConfig
+from .config import BackwardConfig
 from .workspace import MINUS_DELTA
 
 

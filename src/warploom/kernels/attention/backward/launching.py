@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from warploom import Float32, Int32, cute
 
+from ...common.fragments import WARPGROUP_THREADS
 from ..log_sum_exp import LogSumExp
 from ..problem import AttentionKind, FunctionOperand
 from ..sequences import Sequences, launch_offsets_check
 from .block_lists import ListScheduler
-from .config import CONSUMER_THREADS, WARPGROUP_THREADS, BackwardConfig
+from .config import CONSUMER_THREADS, BackwardConfig
 from .functions import KeyRules
 from .kernel import attention_backward
 from .parts import Parts
@@ -24,6 +25,7 @@ class BackwardKind(NamedTuple):
     """What is compiled in. If it `is_deterministic`, the blocks of keys add to dQ in their order.
 
     `gradients` describes the tensors that the gradients of some operands are added to.
+    `has_residual` gives the form of `lse`.
     """
 
     attention: AttentionKind

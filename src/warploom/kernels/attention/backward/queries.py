@@ -76,7 +76,7 @@ def prepare_queries(
 ) -> None:
     """Write a record's statistics, and zero its dQ and counter.
 
-    The log-sum-exp is put in base 2. One that has a residual may be huge, and only that is scaled.
+    The log-sum-exp is converted to base 2, unless it has a residual: then only that is converted.
     """
     follow_previous_kernel()
     thread, block = cute.arch.thread_idx()[0], _own_block(records, out.shape[-2])
