@@ -335,3 +335,9 @@ def test_a_vector_means_the_same_at_every_m(simulator, m):
     with pytest.raises(ValueError, match=r"pass s\[:, None\]"):
         a = a[:15]
         scaled_by(np.arange(15, dtype="f4"))
+
+
+def test_an_option_that_has_no_hash_is_named():
+    a = np.ones((16, 16), np.float16)
+    with pytest.raises(TypeError, match="`performance` must be PerformanceControls"):
+        matmul(a, a, performance={"allow_tf32": True})

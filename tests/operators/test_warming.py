@@ -174,6 +174,7 @@ def test_the_command_fills_a_cache_that_a_gpu_then_uses(gpu, monkeypatch):  # no
         ([(64, 64)], 8, {"target": "sm_90a"}, "both `target` and `sm_count`"),
         ([(64, 64)], [], ABSENT, "at least one number of rows"),
         ([(64, 64)], [0, 1], ABSENT, "must be positive"),
+        ([(64, 64)], "1-8", ABSENT, "`m` must be an integer or several"),
         ([(64,)], 8, ABSENT, "a weight is a matrix or its shape"),
         ((64, 64), 8, ABSENT, "a weight is a matrix or its shape"),
         ([(64, 64)], 8, {"grouping": "masked", **ABSENT}, "but there are none"),

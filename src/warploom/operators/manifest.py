@@ -33,6 +33,8 @@ def get_operators(
     """
     if args is not None and not isinstance(args, RuntimeArguments):
         raise TypeError(f"`args` must be such as GemmArguments, not {type(args).__name__}")
+    if metadata_filter is not None and not callable(metadata_filter):
+        raise TypeError(f"`metadata_filter` must be a function, not {metadata_filter!r}")
     if limit is not None and limit < 0:
         raise ValueError(f"`limit` must not be negative, but is {limit}")
     target = _searched_target(target_sm)

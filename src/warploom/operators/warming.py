@@ -134,7 +134,10 @@ def warmup(
     `target` and `sm_count`, such as "sm_90a" and 132, no GPU is needed. Without them, nothing is
     compiled under `warploom.simulate`, which needs no machine code.
     """
-    rows = sorted(set(map(index, m if isinstance(m, Iterable) else [m])))
+    try:
+        rows = sorted(set(map(index, m if isinstance(m, Iterable) else [m])))
+    except TypeError:
+        raise TypeError(f"`m` must be an integer or several, such as a range, not {m!r}") from None
     if not rows or rows[0] < 1:
         raise ValueError("`m` must have at least one number of rows, and all must be positive")
     if grouping not in get_args(Grouping):
@@ -259,7 +262,7 @@ def _devices(
             raise ValueError('there is no GPU, so give its `target` and `sm_count`: "sm_90a", 132')
         return [runtime.device_properties(device)]
     # A device always runs the code for its own architecture.
-    asked = Target.parse(target if target.startswith("sm_") else f"sm_{target}")
+    asked = Target.parse(f"sm_{str(target).removeprefix('sm_')}")
     own = Target.best_for(asked.capability)
     return [assumed_device(own, sm_count, lost) for lost in LOST_CLUSTERS]
 

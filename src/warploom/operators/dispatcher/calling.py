@@ -47,7 +47,10 @@ def run(
     values: list[Any] = []
     owners: list[Any] = []
     layouts = signature(operands, values, owners)
-    call = plans.get((DISPATCHED, operation, layouts))
+    try:
+        call = plans.get((DISPATCHED, operation, layouts))
+    except TypeError as unhashable:
+        raise _option_error(operation, operands, unhashable) from None
     if call is None or simulation() or (call.needs_checking and not call.holds(values)):
         call = _with_other_rows(operation, layouts, values)
         if call is None:
@@ -56,6 +59,17 @@ def run(
         if_known(call)
     result = call(values, owners)
     return operands[-1] if result is None else result
+
+
+def _option_error(
+    operation: Operation, operands: Sequence[Any], unhashable: TypeError
+) -> Exception:
+    """Return the error for a call whose options can't be a key. Its own checks say it best."""
+    try:
+        operation.arguments(operands)
+    except (TypeError, ValueError) as error:
+        return error
+    return TypeError(f"an argument that is no array or float must be hashable ({unhashable})")
 
 
 def _run_anew(
@@ -81,7 +95,7 @@ def _run_anew(
     call = _prepared(checked, config, len(values))
     call.approve(values)
     # The signature stands for the call only if it found the same values, and nothing unknown.
-    is_read = read == values[: len(values) - is_new] and not known_by_identity(operands)
+    is_read = read == (values[:-1] if is_new else values) and not known_by_identity(operands)
     call.launch(values, owners, None, None)
     if is_final and is_read:
         plans.put((DISPATCHED, operation, layouts), call)
@@ -111,7 +125,7 @@ def _with_other_rows(
     if family is not checked.family:
         return None
     warn_if_slow(checked.family, checked.problem, config, checked.device)
-    call = _prepared(checked, config, len(values) + (checked.new_result is not None))
+    call = _prepared(checked, config, len(values) + (1 if checked.new_result else 0))
     if call.needs_checking and not call.admits(values):
         return None
     plans.put((DISPATCHED, operation, layouts), call)
@@ -126,9 +140,8 @@ def _rows(operation: Operation, layouts: tuple[Any, ...]) -> tuple[int, Hashable
     shapes: list[Sequence[int] | None] = []
     for layout in layouts:
         is_array = type(layout) is tuple and isinstance(layout[0], tuple)
-        if not (
-            is_array or layout is None or type(layout) is str
-        ):  # A number's is its type's name.
+        is_number = type(layout) is str  # Its layout is its type's name.
+        if not (is_array or is_number or layout is None):
             return None
         shapes.append(layout[0] if is_array else None)
     places = operation.row_operands(shapes)
