@@ -12,7 +12,7 @@ _TOLERANCE = 3e-3
 
 
 def demo() -> None:
-    """Compile a GEMM, run it on the GPU or else on the simulator, and check the product."""
+    """Compile a GEMM, run it on the GPU or else on the simulator, and check the result."""
     import ml_dtypes
     import numpy as np
 
@@ -28,12 +28,12 @@ def demo() -> None:
         with simulate():
             _compile(a, b, np.empty((m, n), a.dtype))
             typer.echo(f"Running on the simulator, with its checks, since {obstacle}.")
-            product = matmul(a, b).astype(np.float32)
+            result = matmul(a, b).astype(np.float32)
     else:
-        product = _on_gpu(a, b)
+        result = _on_gpu(a, b)
     seconds = time.perf_counter() - start
     expected = a.astype(np.float32) @ b.astype(np.float32)
-    error = np.linalg.norm(product - expected) / np.linalg.norm(expected)
+    error = np.linalg.norm(result - expected) / np.linalg.norm(expected)
     verdict = "Right" if error < _TOLERANCE else "WRONG"
     typer.echo(
         f"{verdict}: the relative error against FP32 is {error:.1e}. It took {seconds:.1f} s."

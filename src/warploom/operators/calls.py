@@ -1,4 +1,4 @@
-"""Products in one line, which choose their own operator."""
+"""`matmul` and the other GEMM functions, which choose their own operator."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from .arguments import (
 from .arguments.convolution import Steps
 from .arguments.operand import Packing, ScaledArrays, Scaling, as_given, scaling_of
 from .arguments.product import as_operand
-from .dispatcher.shortcuts import repeat, run
+from .dispatcher.shortcuts import repeat, repeat_or_run, run
 from .fusion import Load, Store
 from .fusion.traced import TracedEpilogue
 from .fusion.tracing import Epilogue, trace
@@ -120,7 +120,7 @@ def grouped_matmul(
 
 
 def grouped_arguments_for(b: Any) -> type[ProductArguments]:
-    """Return the class of a grouped product's arguments, which the rank of B decides."""
+    """Return the class of a grouped GEMM's arguments, which the rank of B decides."""
     if isinstance(b, GatheredOperand):
         return KGroupedGemmArguments
     shape = b.shape if hasattr(b, "shape") else as_operand(b, "B").shape
@@ -282,8 +282,7 @@ def _compute_outputs(
             f"the epilogue returns no `D`, so it takes neither `out` nor `out_dtype`, but a tensor "
             f"by name for each output: {', '.join(traced.outputs)}"
         )
-    if repeat(call, given) is None:
-        run(call, call, given)
+    repeat_or_run(call, given)
     outputs = [array for name in traced.outputs for array in arrays_in([operands[name]])]
     return tuple(outputs) if len(outputs) > 1 else outputs[0]
 
@@ -294,7 +293,7 @@ def taken_apart(
     performance: PerformanceControls | None,
     steps: tuple[Steps, ...],
 ) -> tuple[GemmCall, tuple[Any, ...]]:
-    """Return a product with no epilogue, and its operands but the result."""
+    """Return the call of a GEMM with no epilogue, and its operands but the result."""
     inputs, indices, gathers = _with_indices_apart(inputs)
     inputs, scalings = _with_scales_apart(inputs)
     inputs, packings = _as_bytes(inputs)
@@ -335,4 +334,4 @@ def _as_bytes(inputs: Sequence[Any]) -> tuple[list[Any], Any]:
 
 
 def _hashable(step: Steps) -> Hashable:
-    return tuple(step) if isinstance(step, Sequence) else step
+    return tuple(step) if isinstance(step, Sequence) and not isinstance(step, str) else step

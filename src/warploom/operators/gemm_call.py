@@ -132,19 +132,17 @@ class GemmCall(NamedTuple):
     def row_operands(self, shapes: Sequence[Sequence[int] | None]) -> list[int] | None:
         """Return the operands whose first extent is M, if nothing else changes with M."""
         a, b, epilogue = shapes[0], shapes[1], self.epilogue
-        if (
-            self.args_type not in (GemmArguments, GroupedGemmArguments)
-            or self.gathers[0] is not None
-        ):
+        is_grouped = self.args_type is GroupedGemmArguments
+        is_gathered = self.gathers[0] is not None
+        if is_gathered or not (is_grouped or self.args_type is GemmArguments):
             return None
         of_a, of_b = self.scalings
         if self.packings[0] or (of_a and of_a.has_zero_point):  # A is a weight, of fixed rows.
             return None
         if epilogue and (epilogue.program.reduces or not epilogue.has_result):
             return None
-        is_grouped = self.args_type is GroupedGemmArguments
         # A matrix of one or two columns may have no one contiguous mode.
-        if not (a and b) or len(a) != 2 or len(b) != 2 + is_grouped or min(b[-2:]) <= 2:
+        if not (a and b) or len(a) != 2 or len(b) != (3 if is_grouped else 2) or min(b[-2:]) <= 2:
             return None
         places, at = [0], 3 if is_grouped else 2
         if of_a is not None:
@@ -153,7 +151,7 @@ class GemmCall(NamedTuple):
                 places.append(at)
             elif height is not None:
                 return None
-        at += sum([1 + scaling.has_zero_point for scaling in (of_a, of_b) if scaling])
+        at += sum([2 if scaling.has_zero_point else 1 for scaling in (of_a, of_b) if scaling])
         for place, name in enumerate((*self.operand_names, RESULT), at):
             shape = shapes[place]
             is_written = name == RESULT or (epilogue is not None and name in epilogue.outputs)

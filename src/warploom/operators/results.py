@@ -54,7 +54,7 @@ def result_type(
 ) -> type[Numeric]:
     """Return the type of a result for which none is asked, given that of the inputs.
 
-    A product of integers is Int32 only if scales or an epilogue can't give it a fraction.
+    A GEMM of integers is Int32 only if scales or an epilogue can't give it a fraction.
     """
     if epilogue is not None and (own := _quantized_types(epilogue).get(RESULT)):
         return array_dtype(own)
@@ -71,7 +71,7 @@ def _quantized_types(epilogue: TracedEpilogue) -> dict[str, str]:
 
 
 def floating_type(dtype: type[Numeric]) -> str:
-    """Return the type in which a product of `dtype` has its fractions, by default."""
+    """Return the type of a result that may have fractions, by default, for inputs of `dtype`."""
     return array_name(result_type(dtype, True, None, {}))
 
 
@@ -81,10 +81,10 @@ def typed_stage(
     dtype: type[Numeric],
     integers: Mapping[str, int] | None,
 ) -> Stage:
-    """Return the stage of an epilogue after a product of `dtype`, whose outputs are all new.
+    """Return the stage of an epilogue after a GEMM of `dtype`, whose outputs are all new.
 
     An output that is `asked` for in no type gets its default. `integers` has the `input_bits` of
-    the epilogue's operands, or is None if scales give the product fractions.
+    the epilogue's operands, or is None if scales give the accumulator fractions.
     """
     bits, totals = {**(integers or {}), **input_bits({ACCUM: "int32"})}, dict(traced.reduced_modes)
     is_exact = not dtype.is_float and integers is not None
@@ -108,7 +108,7 @@ def typed_stage(
 
 
 def saved_type(stage: Stage, dtype: type[Numeric]) -> str:
-    """Return the type in which a product of `dtype` is saved: that of D, if it is wide enough."""
+    """Return the type in which `accum` is saved for inputs of `dtype`: D's, if wide enough."""
     found = dict(zip(stage.traced.outputs, stage.types)).get(RESULT)
     is_fit = found is not None and found.dtype in ("float16", "bfloat16", "float32")
     return found.dtype if found is not None and is_fit else floating_type(dtype)

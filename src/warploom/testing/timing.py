@@ -88,7 +88,8 @@ def measure(
 
     with driver.on_device(device), _as_current(stream, device), ExitStack() as resources:
         driver.call("cuCtxSynchronize")  # The workspaces may have been filled on another stream.
-        repeat(max(warmup_iterations, use_cuda_graphs))  # Nothing can be loaded during a capture.
+        # Nothing can be loaded during a capture, so a graph needs one call before it.
+        repeat(max(warmup_iterations, 1) if use_cuda_graphs else warmup_iterations)
         timed: Call = partial(repeat, iterations)
         if use_cuda_graphs:
             timed = _captured(timed, stream, resources)
@@ -196,7 +197,7 @@ def once(graph: Graph) -> float:
 
 
 def burst(graphs: Sequence[Graph]) -> list[float]:
-    """Time each graph on a rested GPU."""
+    """Time each graph after the GPU has been idle."""
     return _in_turn(graphs, once)
 
 
@@ -243,7 +244,7 @@ def fastest(graphs: Sequence[Graph], rounds: int = _RANKING_ROUNDS) -> list[floa
 
 
 def host(calls: Sequence[Call]) -> list[float]:
-    """Time how long each call keeps the host."""
+    """Time the CPU launch overhead of each call."""
     import torch
 
     def one_round(call: Call) -> float:

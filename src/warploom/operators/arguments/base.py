@@ -18,7 +18,7 @@ class MisfitError(ValueError):
 
 
 class Operand:
-    """A logical operand, such as the A of a product, which one or more tensors store."""
+    """A logical operand, such as the A of a GEMM, which one or more tensors store."""
 
     def tensors(self, name: str) -> dict[str, TensorWrapper]:
         """Return the tensors that store an operand called `name`, by the names that errors use."""

@@ -1,4 +1,4 @@
-"""A product of any rank, as `numpy.matmul` defines it, seen as one batch of matrices."""
+"""A GEMM of any rank, as `numpy.matmul` defines it, seen as one batch of matrices."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _Mode: TypeAlias = tuple[int, int]  # An extent and a stride.
 
 @dataclass
 class FoldedGemmArguments(GemmArguments):
-    """Views of a product's arrays, in which `row_modes` modes of the result have become M.
+    """Views of a GEMM's arrays, in which `row_modes` modes of the result have become M.
 
     An input whose batch has no one stride keeps several modes for it. The epilogue's operands are
     as they were given, for a result of `shape`.
@@ -105,7 +105,7 @@ def matmul_arguments(
             or any(half is not None for half in halves)
         ):
             raise ValueError(
-                "the product with a vector `B` has no columns, which the epilogue's halves, "
+                "the result for a vector `B` has no columns, which the epilogue's halves, "
                 "blocks or indices need; pass B[:, None]"
             )
     shape = gated_shape(shape) if is_gated else shape

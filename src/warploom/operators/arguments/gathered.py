@@ -9,7 +9,7 @@ from ...frontend.numeric import Numeric
 from ..typing import TensorLike
 from ..utils.tensor import TensorWrapper
 from .base import Operand
-from .operand import DenseTensor, ScaledOperand
+from .operand import DenseTensor, ScaledOperand, transposed_view
 
 __all__ = ["GatheredOperand"]
 
@@ -47,7 +47,7 @@ class GatheredOperand(Operand):
         if len(values.shape) != 2:
             raise ValueError(f"rows are gathered from a matrix, not from shape {values.shape}")
         if self.is_transposed:
-            values = DenseTensor(values.tensor.laid_out(values.shape[::-1], values.stride[::-1]))
+            values = DenseTensor(transposed_view(values.tensor))
         if isinstance(x, ScaledOperand):
             return ScaledOperand(values, x.scale, x.mode, x.swizzle, zero_point=x.zero_point)
         return values

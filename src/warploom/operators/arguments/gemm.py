@@ -1,4 +1,4 @@
-"""The arguments of a matrix product."""
+"""The arguments of a GEMM."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class GemmArguments(ProductArguments):
 
 
 def measure_gemm(a: Sequence[int], b: Sequence[int]) -> tuple[Sizes, tuple[int, ...]]:
-    """Return the sizes and the shape of a product, given the shapes of A and B."""
+    """Return a GEMM's sizes and its result's shape, given the shapes of A and B."""
     for name, shape in (("A", a), ("B", b)):
         if len(shape) not in (2, 3):
             raise ValueError(f"`{name}` must be a matrix or a batch of them, not of shape {shape}")

@@ -1,4 +1,4 @@
-"""The arguments of a product in which each group of rows has its own matrix."""
+"""The arguments of a GEMM in which each group of rows has its own matrix."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ class GroupedGemmArguments(ProductArguments):
 def measure_grouped(
     a: Sequence[int], b: Sequence[int], offsets: Sequence[int]
 ) -> tuple[Sizes, tuple[int, ...]]:
-    """Return the sizes and the shape of a grouped product, given the shapes of its inputs."""
+    """Return a grouped GEMM's sizes and its result's shape, given the shapes of its inputs."""
     if len(a) != 2 and not (len(a) == 3 and a[0] == 1):
         raise ValueError(f"`A` must be one matrix, with the rows of every group, not of shape {a}")
     if len(b) != 3 or b[0] == 0:

@@ -1,4 +1,4 @@
-"""The arguments of a product in which each group along K has its own result."""
+"""The arguments of a GEMM in which each group along K has its own result."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ class KGroupedGemmArguments(ProductArguments):
     """`out[g] = A[:, start:end] @ B[start:end]`, for A of shape (M, K) and B (K, N).
 
     This is the weight gradient of a grouped GEMM. `offsets` holds the end of each group, as Int32,
-    and is read on the device. An empty group's product is zero, and what is past the last group is
+    and is read on the device. An empty group's result is zero, and what is past the last group is
     not read. To an epilogue the groups are a batch. If scales vary along K, in blocks of 128, each
     group must end at a multiple of 128 or where K does.
     """
@@ -34,7 +34,7 @@ class KGroupedGemmArguments(ProductArguments):
 def measure_k_grouped(
     a: Sequence[int], b: Sequence[int], offsets: Sequence[int]
 ) -> tuple[Sizes, tuple[int, ...]]:
-    """Return the sizes and the shape of a K-grouped product, given the shapes of its inputs."""
+    """Return a K-grouped GEMM's sizes and its result's shape, given the shapes of its inputs."""
     if len(a) != 2 or len(b) != 2:
         raise ValueError(f"groups along K need `A` and `B` to be matrices, not of shapes {a}, {b}")
     (m, k), (depth, n) = a, b

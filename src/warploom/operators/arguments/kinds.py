@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from ... import cute
 from ...cute.passing import Dynamic, PointerSpec, TensorSpec
+from ...hw.tensor_map import MAX_STRIDE
 from ...kernels.common.tensors import CHUNK_BYTES
 from ...kernels.gemm.problem import (
     EpilogueKind,
@@ -21,7 +22,6 @@ from .base import Operand
 from .gathered import source_of
 from .operand import DenseTensor, ScaledOperand, ScaleMode, ScaleSwizzleMode
 
-TMA_STRIDE_LIMIT_BYTES = 1 << 40
 #: The mode of each operand as users give it, counted from the last, for each major mode.
 MODES = {"A": {"k": -1, "m": -2}, "B": {"k": -2, "n": -1}, "out": {"n": -1, "m": -2}}
 
@@ -29,11 +29,9 @@ MODES = {"A": {"k": -1, "m": -2}, "B": {"k": -2, "n": -1}, "out": {"n": -1, "m":
 def values_of(operand: Operand, name: str) -> TensorWrapper:
     """Return the tensor that holds an input's values, scaled or not. It may be gathered from."""
     operand = source_of(operand)
-    return (
-        operand.quantized.tensor
-        if isinstance(operand, ScaledOperand)
-        else dense_values(operand, name)
-    )
+    if isinstance(operand, ScaledOperand):
+        return operand.quantized.tensor
+    return dense_values(operand, name)
 
 
 def dense_values(operand: Operand, name: str) -> TensorWrapper:
@@ -70,7 +68,7 @@ def image_kind(tensor: TensorWrapper, major: str) -> TensorKind:
 
 def _major_kind(tensor: TensorWrapper, major: str, mode: int) -> TensorKind:
     dtype, shape = tensor.dtype, tensor.shape
-    chunk, run, limit = chunk_of(dtype), shape[mode], TMA_STRIDE_LIMIT_BYTES // dtype.bytes
+    chunk, run, limit = chunk_of(dtype), shape[mode], MAX_STRIDE // dtype.bytes
     if 0 in shape:  # Nothing is accessed, so any strides will do.
         kind = TensorKind.aligned(dtype, major)
         return kind._replace(fits_tma=True, extent_divisor=1 if run % chunk else chunk)
@@ -106,10 +104,8 @@ def scale_kind(operand: Operand, name: str) -> ScaleKind | None:
     if not isinstance(operand, ScaledOperand):
         return None
     batches, rows, k = ScaleMode.block(operand.mode)
-    factors, zero_points = (
-        operand.factors(name, name == "B"),
-        operand.zero_points(name, name == "B"),
-    )
+    factors = operand.factors(name, k_first=name == "B")
+    zero_points = operand.zero_points(name, k_first=name == "B")
     is_swizzled = operand.swizzle is ScaleSwizzleMode.Swizzle32x4x4
     of_zero_points = None if zero_points is None else _factor_kind(zero_points)
     return ScaleKind(_factor_kind(factors), (rows, k), is_swizzled, batches, of_zero_points)

@@ -1,4 +1,4 @@
-"""The arguments of a batch of products, of which only the first rows of each are in use."""
+"""The arguments of a batch of GEMMs, of which only the first rows of each are in use."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ class MaskedGemmArguments(ProductArguments):
 def measure_masked(
     a: Sequence[int], b: Sequence[int], counts: Sequence[int]
 ) -> tuple[Sizes, tuple[int, ...]]:
-    """Return the sizes and the shape of a masked product, given the shapes of its inputs."""
+    """Return a masked GEMM's sizes and its result's shape, given the shapes of its inputs."""
     if len(counts) != 1:
         raise ValueError(f"`counts` must be a vector of the groups' rows, not of shape {counts}")
     (groups,) = counts

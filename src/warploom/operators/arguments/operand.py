@@ -234,9 +234,9 @@ class ScaledOperand(Operand):
 
     @property
     def mT(self) -> ScaledOperand:
-        """The transpose, as a product takes a weight of (N, K). The mode stays that of (N, K)."""
+        """The transpose, which makes B of a weight of (N, K). The mode stays that of (N, K)."""
 
-        def turned(factors: DenseTensor) -> DenseTensor:
+        def transposed(factors: DenseTensor) -> DenseTensor:
             is_flat = len(factors.shape) < 2 or self.swizzle is not ScaleSwizzleMode.SwizzleNone
             return factors if is_flat else DenseTensor(transposed_view(factors.tensor))
 
@@ -245,10 +245,8 @@ class ScaledOperand(Operand):
             other.quantized = values.mT
         else:
             other.quantized = DenseTensor(transposed_view(values.tensor))
-        other.scale, other.zero_point = (
-            turned(self.scale),
-            self.zero_point and turned(self.zero_point),
-        )
+        other.scale = transposed(self.scale)
+        other.zero_point = self.zero_point and transposed(self.zero_point)
         return other
 
     def tensors(self, name: str) -> dict[str, TensorWrapper]:

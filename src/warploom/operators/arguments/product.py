@@ -1,4 +1,4 @@
-"""What the arguments of dense, grouped and convolving products share."""
+"""What the arguments of dense and grouped GEMMs and of convolutions share."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _MAX_EXTENT = 2**31 - 1024  # Coordinates have 32 bits, and a tile may reach pas
 
 
 class Sizes(NamedTuple):
-    """The sizes of a product. `n` counts the columns of B, and `m` the rows of all groups."""
+    """The sizes of a GEMM. `n` counts the columns of B, and `m` the rows of all groups."""
 
     m: int
     n: int
@@ -35,10 +35,10 @@ class Sizes(NamedTuple):
     groups: int | None = None
 
     def __str__(self) -> str:
-        count = (
-            f"{self.groups} groups in " if self.groups else f"{self.batch} of " * (self.batch > 1)
-        )
-        return f"{count}{self.m}x{self.n}x{self.k}"
+        sizes = f"{self.m}x{self.n}x{self.k}"
+        if self.groups:
+            return f"{self.groups} groups in {sizes}"
+        return f"{self.batch} of {sizes}" if self.batch > 1 else sizes
 
 
 def as_operand(value: Any, name: str = "value") -> Any:
@@ -101,16 +101,15 @@ class ProductArguments(RuntimeArguments):
             self._check_packing()
             raise
         if max(sizes[:4]) > _MAX_EXTENT:
-            raise ValueError(f"no size may be over {_MAX_EXTENT}, but the product is {sizes}")
+            raise ValueError(f"no size may be over {_MAX_EXTENT}, but the GEMM is {sizes}")
         for name, k_first in (("A", False), ("B", True)):
             if isinstance(operand := source_of(getattr(self, name)), ScaledOperand):
                 operand.factors(name, k_first)
                 operand.zero_points(name, k_first)
         expected = self._result_shape
+        matrices = _without_unit_batch(expected)
         for name, given in {"out": self.out, self.result_name: self.result}.items():
-            if given is not None and _without_unit_batch(given.shape) != _without_unit_batch(
-                expected
-            ):
+            if given is not None and _without_unit_batch(given.shape) != matrices:
                 raise ValueError(f"`{name}` must have shape {expected}, not {given.shape}")
         tensors, outputs = self.tensors(), self.outputs()
         moved = self.epilogue.traced.program.unreplaceable_inputs if self.epilogue else ()
@@ -166,7 +165,7 @@ class ProductArguments(RuntimeArguments):
         return found
 
     def _measure(self) -> tuple[Sizes, tuple[int, ...]]:
-        """Check the inputs' shapes, and return the sizes and the shape of the product."""
+        """Check the inputs' shapes, and return the sizes and the accumulator's shape."""
         raise NotImplementedError("ProductArguments is abstract")
 
     @property
@@ -176,7 +175,7 @@ class ProductArguments(RuntimeArguments):
 
     @property
     def is_gated(self) -> bool:
-        """Whether the epilogue makes one column of the result from two of the product."""
+        """Whether the epilogue makes one column of the result from two of the accumulator."""
         return self.epilogue is not None and self.epilogue.is_gated
 
     @property
@@ -285,17 +284,17 @@ class ProductArguments(RuntimeArguments):
         return type(self), self.accumulator_type, self.performance, fused, *scaled
 
     def _title(self) -> str:
-        return f"this {self.sizes} product"
+        return f"this GEMM ({self.sizes})"
 
 
 def accum_type(a: Any, b: Any) -> type[Numeric]:
-    """Return the type of an epilogue's `accum`, which is the product after any scales."""
+    """Return the type of an epilogue's `accum`, which is the accumulator after any scales."""
     is_float = mma_dtype(a.dtype, b.dtype).is_float
     return Float32 if is_float or isinstance(source_of(a), ScaledOperand) else Int32
 
 
 def gated_shape(shape: Sequence[int]) -> tuple[int, ...]:
-    """Return the shape of a gated epilogue's result, given that of the product."""
+    """Return the shape of a gated epilogue's result, given that of the accumulator."""
     if shape[-1] % 2:
         raise ValueError(f"a gated epilogue halves N, so `B` can't have {shape[-1]} columns")
     return (*shape[:-1], shape[-1] // 2)

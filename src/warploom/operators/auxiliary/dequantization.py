@@ -11,9 +11,10 @@ from ...kernels.dequantize import Dequantize, DequantizeConfig
 from ...runtime import DeviceProperties
 from ..arguments import DenseTensor, RuntimeArguments
 from ..dispatcher.generic import DataclassCall
+from ..dispatcher.shortcuts import repeat_or_run
 from ..providers import CuTeDSLProvider
 from ..utils.common import ceil_div
-from .memory_bound import BySpecs, Specs, run, spec_of, width_of
+from .memory_bound import BySpecs, Specs, spec_of, width_of
 
 
 def dequantize(config: DequantizeConfig, codes: Any, scale: Any, zero_point: Any, out: Any) -> None:
@@ -21,7 +22,7 @@ def dequantize(config: DequantizeConfig, codes: Any, scale: Any, zero_point: Any
     given = {"codes": codes, "scale": scale, "zero_point": zero_point, "out": out}
     given = {name: x for name, x in given.items() if x is not None}
     constants = (("config", DequantizeConfig, config),)
-    run(DataclassCall(DequantizeArguments, (*given,), constants), (*given.values(),))
+    repeat_or_run(DataclassCall(DequantizeArguments, (*given,), constants), (*given.values(),))
 
 
 class _Problem(NamedTuple):

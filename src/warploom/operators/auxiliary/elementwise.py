@@ -1,4 +1,4 @@
-"""`evaluate`: runs a traced program that has no product, such as an epilogue's derivative."""
+"""`evaluate`: runs a traced program that has no GEMM, such as an epilogue's derivative."""
 
 from __future__ import annotations
 
@@ -42,10 +42,10 @@ def evaluate(
     outputs, and take no part in reductions.
     """
     call, given = operation_of(traced, shape, operands, offsets)
-    if len(given) == 1:
+    if len(given) == 1:  # A shortcut is found by the shapes of two operands.
         run(call, given)
-    elif shortcuts.repeat(call, given) is None:
-        shortcuts.run(call, call, given)
+    else:
+        shortcuts.repeat_or_run(call, given)
 
 
 def operation_of(
@@ -94,7 +94,7 @@ class _Call(NamedTuple):
     def names(self) -> tuple[str, ...]:
         """What the checked arguments call each operand."""
         *others, last = [f"epilogue.{name}" for name in self.operand_names]
-        return *others, *["offsets"] * self.is_grouped, last
+        return (*others, "offsets", last) if self.is_grouped else (*others, last)
 
     def arguments(self, operands: Sequence[Any]) -> tuple[ElementwiseArguments, Any]:
         """Return the checked arguments, and the last output."""
@@ -114,10 +114,10 @@ class _Call(NamedTuple):
 
     def _has_rows(self, at: int, shape: Sequence[int]) -> bool:
         """Whether an operand of a call on matrices has a value for each row."""
-        is_last = at == len(self.operand_names) - 1 + self.is_grouped
-        if at == len(self.operand_names) - 1 and not is_last:
+        last = len(self.operand_names) - 1
+        if self.is_grouped and at == last:  # The offsets are there, and the last output follows.
             return False
-        name = self.operand_names[-1 if is_last else at]
+        name = self.operand_names[min(at, last)]
         for output, dim in self.traced.reduced_modes:
             if output == name:
                 return dim is not None and all(mode % 2 == 1 for mode in dim)
@@ -148,7 +148,7 @@ class ElementwiseArguments(RuntimeArguments):
     def __post_init__(self) -> None:
         program, shape, groups = self.epilogue.traced.program, self.shape, None
         if program.reads_accumulator or program.has_result:
-            raise ValueError("a program that runs with no product can have no `accum` and no `D`")
+            raise ValueError("a program that runs with no GEMM can have no `accum` and no `D`")
         if len(shape) < 2 or not all(0 <= x <= _MAX_EXTENT for x in (*shape, prod(shape[:-2]))):
             raise ValueError(f"`shape` must be (..., M, N), each up to {_MAX_EXTENT}, not {shape}")
         if self.offsets is not None:

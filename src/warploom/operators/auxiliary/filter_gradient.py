@@ -26,6 +26,7 @@ from ..dispatcher import KernelOperator, shortcuts
 from ..dispatcher.generic import DataclassCall
 from ..providers import CuTeDSLProvider
 from ..providers.cutedsl.gemm.passing import as_argument
+from ..utils.common import ceil_div, round_up
 from ..utils.tensor import TensorWrapper, is_compact
 
 _NAMES = "images", "gradient", "out"
@@ -85,7 +86,7 @@ class FilterGradientArguments(RuntimeArguments):
     @classmethod
     def result_of(cls, **fields: Any) -> tuple[tuple[int, ...], type[Numeric]]:
         images, channels = fields["images"], fields["images"].shape[-1]
-        rows = prod(fields["window"]) * (channels + -channels % BOX)
+        rows = prod(fields["window"]) * round_up(channels, BOX)
         return (fields["gradient"].shape[1], rows), images.dtype
 
     def problem(self) -> _Problem:
@@ -102,15 +103,16 @@ class Sm90FilterGradientOperator(KernelOperator):
 
     @classmethod
     def rank(cls, problem: _Problem, device: DeviceProperties) -> list[Sm90Config]:
-        k_tiles, costs = -(-problem.pixels // BOX), {}
+        k_tiles, costs = ceil_div(problem.pixels, BOX), {}
         for m, n in _TILES:
-            tiles = -(-problem.m // m) * -(-problem.filters // n)
+            tiles = ceil_div(problem.m, m) * ceil_div(problem.filters, n)
             for waves in range(1, 4):
                 splits = min(max(waves * device.sm_count // tiles, 1), k_tiles)
                 config = Sm90Config(m, n, 1, 1, split_k=splits, dynamic_split_k=splits > 1)
-                cost = -(-k_tiles // splits) * max(m * n, _ROW_COST * (m + n))
-                cost += (splits > 1) * _PARTIAL_COST * m * n
-                costs[config] = cost * -(-tiles * splits // device.sm_count)
+                cost = ceil_div(k_tiles, splits) * max(m * n, _ROW_COST * (m + n))
+                if splits > 1:
+                    cost += _PARTIAL_COST * m * n
+                costs[config] = cost * ceil_div(tiles * splits, device.sm_count)
         return sorted(costs, key=costs.__getitem__)
 
     @classmethod

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from math import gcd
 from typing import Any
 
@@ -11,18 +11,11 @@ from ...cute.storage import AddressSpace
 from ...kernels.common.strip import MAX_WIDTH
 from ...kernels.common.tensors import CHUNK_BYTES
 from ..arguments import RuntimeArguments
-from ..dispatcher import KernelOperator, shortcuts
-from ..dispatcher.calling import Operation
+from ..dispatcher import KernelOperator
 from ..providers.cutedsl.gemm.passing import as_argument
 from ..utils.tensor import TensorWrapper
 
 Specs = tuple[tuple[str, TensorSpec], ...]
-
-
-def run(call: Operation, operands: Sequence[Any]) -> Any:
-    """Launch an operation, by its shortcut if it has one, and return its result."""
-    result = shortcuts.repeat(call, operands)
-    return shortcuts.run(call, call, operands) if result is None else result
 
 
 def spec_of(tensor: TensorWrapper, width: int = 1, has_unit_stride: bool = False) -> TensorSpec:

@@ -16,13 +16,14 @@ from ...runtime import DeviceProperties
 from ..arguments import DenseTensor, RuntimeArguments, ScaledOperand, ScaleMode
 from ..arguments.memory import check_memory
 from ..arguments.operand import transposed_view
+from ..dispatcher.shortcuts import repeat_or_run
 from ..providers import CuTeDSLProvider
 from ..providers.cutedsl.gemm.passing import as_argument
 from ..recording import has_jax_array
 from ..typing import NumericLike, TensorLike
 from ..utils.dtype import array_name, to_cutlass_type
 from ..utils.tensor import TensorWrapper
-from .memory_bound import BySpecs, Specs, run, spec_of, width_of
+from .memory_bound import BySpecs, Specs, spec_of, width_of
 
 MODES = (
     ScaleMode.TensorWise,
@@ -96,7 +97,7 @@ def fill(made: Fp8Tensors, x: Any, mode: ScaleMode, offsets: Any, indices: Any) 
     """Quantise into the arrays of `new_outputs`, and return them."""
     given = zip(("x", "offsets", "indices", *made._fields), (x, offsets, indices, *made))
     names, operands = zip(*[(name, array) for name, array in given if array is not None])
-    run(_Call(names, mode.value[1:]), operands)
+    repeat_or_run(_Call(names, mode.value[1:]), operands)
     return made
 
 
@@ -144,7 +145,7 @@ def new_outputs(
             return values, allocate(x, (*batch, *counts), "float32")
         # The transpose of square scales must not be contiguous, or its order would be ambiguous.
         pitch = _padded(lines, _SCALE_PITCH) + (_SCALE_PITCH if lines == counts[1] else 0)
-        return values, _turned(_cut(allocate(x, (*batch, counts[1], pitch), "float32"), lines))
+        return values, _transposed(_cut(allocate(x, (*batch, counts[1], pitch), "float32"), lines))
 
     if plain:
         made["q"], made["scale"] = new_copy(rows, columns)
@@ -165,6 +166,7 @@ def _shape(array: Any) -> Sequence[int]:
 
 
 def _padded(extent: int, multiple: int) -> int:
+    """As `round_up`, with no negative quotient, since `extent` may be a symbolic size of torch."""
     return (extent + multiple - 1) // multiple * multiple
 
 
@@ -176,7 +178,7 @@ def _cut(array: Any, columns: int) -> Any:
     return whole.laid_out((*whole.shape[:-1], columns), whole.stride)
 
 
-def _turned(array: Any) -> Any:
+def _transposed(array: Any) -> Any:
     return transposed_view(array) if isinstance(array, TensorWrapper) else array.swapaxes(-1, -2)
 
 
@@ -237,16 +239,14 @@ class QuantizeArguments(RuntimeArguments):
         The kernel reads along rows, so of a column-major `x` it gets the transpose.
         """
         views = {name: _as_stack(x) for name, x in self.operands.items()}
-        for name in views.keys() & {
-            "q",
-            "q_t",
-        }:  # The last run of a row may reach into its padding.
+        # The last run of a row may reach into its padding.
+        for name in views.keys() & {"q", "q_t"}:
             *leading, k = views[name].shape
             views[name] = views[name].laid_out((*leading, _padded(k, RUN)), views[name].stride)
         _, down, across = views["x"].stride
         if down != 1 or across == 1 or not views.keys() <= _SWAPPED.keys():
             return {name: (name, x) for name, x in views.items()}
-        views["x"] = _turned(views["x"])
+        views["x"] = _transposed(views["x"])
         return {_SWAPPED[name]: (name, x) for name, x in views.items()}
 
     def problem(self) -> _Problem:

@@ -13,11 +13,12 @@ from ...kernels.routing import Combine, CombineConfig, Sort, SortConfig
 from ...runtime import DeviceProperties
 from ..arguments import DenseTensor, RuntimeArguments
 from ..dispatcher.generic import DataclassCall
+from ..dispatcher.shortcuts import repeat_or_run
 from ..providers import CuTeDSLProvider
 from ..typing import NumericLike
 from ..utils.dtype import to_cutlass_type
 from ..utils.tensor import TensorWrapper
-from .memory_bound import BySpecs, Specs, run, spec_of, width_of
+from .memory_bound import BySpecs, Specs, spec_of, width_of
 
 MAX_ENTRIES = 2**30
 
@@ -51,7 +52,7 @@ def route(expert_ids: Any, weights: Any, experts: int) -> Routing:
         allocate(expert_ids, (tokens * k,), "int32"),
         allocate(expert_ids, (tokens * k, 1), "float32"),
     )
-    return Routing(*sorted_, run(_ROUTE, (expert_ids, weights, *sorted_, None)))
+    return Routing(*sorted_, repeat_or_run(_ROUTE, (expert_ids, weights, *sorted_, None)))
 
 
 def combine(x: Any, rows: Any, out_dtype: NumericLike = None) -> Any:
@@ -62,7 +63,7 @@ def combine(x: Any, rows: Any, out_dtype: NumericLike = None) -> Any:
     call = _COMBINE
     if out_dtype is not None:
         call = call._replace(constants=(("out_dtype", type, to_cutlass_type(out_dtype)),))
-    return run(call, (x, rows, None))
+    return repeat_or_run(call, (x, rows, None))
 
 
 def _check_floats(name: str, tensor: TensorWrapper) -> None:

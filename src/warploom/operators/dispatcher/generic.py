@@ -64,9 +64,8 @@ class DataclassCall(NamedTuple):
 
     def arguments(self, operands: Sequence[Any]) -> tuple[RuntimeArguments, Any]:
         *given, out = operands
-        fields: dict[str, Any] = dict(zip(self.names, given)) | {
-            name: x for name, _, x in self.constants
-        }
+        fields: dict[str, Any] = dict(zip(self.names, given))
+        fields |= {name: x for name, _, x in self.constants}
         arrays = [x for x in given if type(x) is not float]
         if not arrays:
             raise TypeError(f"a call of {self.args_type.__name__} needs an array among its inputs")

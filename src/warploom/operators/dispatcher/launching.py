@@ -102,9 +102,7 @@ class CheckedCall(NamedTuple):
         ])  # fmt: skip
         result = (m, *self.result[1:])
         problem = self.problem._replace(m=m)
-        return CheckedCall(
-            self.args_type, problem, *self[2:5], leaves, footprints, self.written, result, *self[9:]
-        )
+        return self._replace(problem=problem, leaves=leaves, footprints=footprints, result=result)
 
     def variant(self, config: Hashable) -> Variant:
         """Return what one config of its family needs for this call."""
@@ -155,7 +153,7 @@ def checked_call(
             leaves[name] = Leaf(source, value if source is None else None)
 
     tensors, outputs = args.tensors(), args.outputs()
-    arrays = [name for name in names[: len(names) - is_result_new] if name in tensors]
+    arrays = [name for name in (names[:-1] if is_result_new else names) if name in tensors]
     frameworks = [runtime.framework_of(tensors[name].view.owner) for name in arrays]
     written = tuple(
         [(at, frameworks[at].mark_written) for at, name in enumerate(arrays) if name in outputs]

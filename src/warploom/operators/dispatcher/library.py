@@ -50,9 +50,8 @@ class Kernel(NamedTuple):
         return self.family.__module__.startswith("warploom.")
 
 
-_loaded: dict[
-    tuple[Kernel, int], LoadedPlan
-] = {}  # A module is never unloaded, so this only grows.
+# A module is never unloaded, so this only grows.
+_loaded: dict[tuple[Kernel, int], LoadedPlan] = {}
 _in_background: dict[Kernel, Future[bytes]] = {}
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_in_background.clear)

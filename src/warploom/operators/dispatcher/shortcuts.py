@@ -37,7 +37,7 @@ _recordings: dict[int, Recording] = {}  # By thread. While there is one, no call
 def repeat(name: object, operands: Sequence[Any]) -> Any:
     """Launch and return the result, if a call has a shortcut; or else return None.
 
-    `name` is hashable, and says all but the operands. Those begin with A and B, and end with `out`.
+    `name` is hashable, and says all but the operands. Two arrays come first, and `out` last.
     """
     a, b = operands[0], operands[1]
     if type(a) in plain_classes and type(b) in plain_classes and not _recordings:
@@ -65,6 +65,12 @@ def run(
     if _recordings and (recording := _recordings.get(get_ident())):
         return recording.run(operation, operands)
     return calling.run(operation, operands, partial(_keep, name, given or operands, shape))
+
+
+def repeat_or_run(operation: Operation, operands: Sequence[Any]) -> Any:
+    """Return the result of an operation that is its own name, by its shortcut if it has one."""
+    result = repeat(operation, operands)
+    return run(operation, operation, operands) if result is None else result
 
 
 def run_sequence(

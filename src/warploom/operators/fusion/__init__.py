@@ -1,4 +1,4 @@
-"""Epilogues as users write them: plain Python functions of a GEMM's product."""
+"""Epilogues as users write them: plain Python functions of a GEMM's accumulator."""
 
 from . import activation
 from .arguments import EpilogueArguments

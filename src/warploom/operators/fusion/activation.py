@@ -15,7 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from .applying import apply, is_torch, is_traced
+from ..utils.tensor import is_torch_tensor
+from .applying import apply, is_traced
 from .blocks import block_quantize
 from .expression import VOCABULARY, Expression, call, joined_halves, term, term_of
 from .places import column_index, dropout, row_index
@@ -146,7 +147,7 @@ def gelu_tanh(x: Any) -> Any:
     """Return GELU's tanh form, which is the one that cuBLASLt fuses."""
     if is_traced(x):
         return call("gelu_tanh", x)
-    if is_torch(x):
+    if is_torch_tensor(x):
         return sys.modules["torch"].nn.functional.gelu(x, approximate="tanh")
     return x * sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3))
 
@@ -179,10 +180,10 @@ def _join(name: str, values: Sequence[Any], stacked_at: int) -> Any:
         if any(joined_halves(term_of(x)) for x in values):
             raise ValueError("the result of a cat or an interleave can't be joined again")
         return call(name, *values)
-    if not any(map(is_torch, values)):
+    if not any(map(is_torch_tensor, values)):
         both = np.stack(np.broadcast_arrays(*values), stacked_at)
         return both.reshape(*both.shape[:-2], both.shape[-2] * both.shape[-1])
-    torch, device = sys.modules["torch"], next(filter(is_torch, values)).device
+    torch, device = sys.modules["torch"], next(filter(is_torch_tensor, values)).device
     halves = [torch.as_tensor(x, device=device) for x in values]
     return torch.stack(torch.broadcast_tensors(*halves), stacked_at).flatten(-2)
 
@@ -199,10 +200,10 @@ def _reduce(name: str, x: Any, dim: Any, options: dict[str, Any]) -> Any:
         return Expression(term(name, (term_of(x),), (modes, bool(keeps))))
     if name == "logsumexp":
         modes = modes or tuple(range(x.ndim))
-        if is_torch(x):
+        if is_torch_tensor(x):
             return x.logsumexp(modes, keeps)
         return np.logaddexp.reduce(x, modes, keepdims=keeps)
-    if is_torch(x):
+    if is_torch_tensor(x):
         return getattr(x, name if name == "sum" else f"a{name}")(modes or (), keeps)
     return getattr(np, name)(x, modes, keepdims=keeps)
 

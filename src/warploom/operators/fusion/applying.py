@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...runtime.arrays import is_torch_class
+from ..utils.tensor import is_torch_tensor
 from .expression import Expression, call
 
 
@@ -17,30 +17,27 @@ def is_traced(*values: Any) -> bool:
     return Expression in map(type, values)
 
 
-def is_torch(value: Any) -> bool:
-    """Whether a value is a torch tensor."""
-    return is_torch_class(type(value))
-
-
 def apply(name: str, on_arrays: Callable[..., Any], *operands: Any) -> Any:
     """Apply a function that the kernel has, and that torch knows by the same name."""
     if is_traced(*operands):
         return call(name, *operands)
-    if not any(map(is_torch, operands)):
+    if not any(map(is_torch_tensor, operands)):
         return on_arrays(*operands)
     torch = sys.modules["torch"]
     function = getattr(torch, name, None) or getattr(torch.nn.functional, name)
-    device = next(filter(is_torch, operands)).device
+    device = next(filter(is_torch_tensor, operands)).device
     return function(*[torch.as_tensor(x, device=device) for x in operands])
 
 
 def as_numpy(value: Any) -> Any:
     """Return a number or a tensor as a NumPy array. A torch tensor's floats become float64."""
-    if not is_torch(value):
+    if not is_torch_tensor(value):
         return np.asarray(value)
     return (value.double() if value.is_floating_point() else value).numpy(force=True)
 
 
 def like(array: Any, other: Any) -> Any:
     """Return a NumPy array as it is, or beside `other` if that is a torch tensor."""
-    return sys.modules["torch"].as_tensor(array, device=other.device) if is_torch(other) else array
+    if not is_torch_tensor(other):
+        return array
+    return sys.modules["torch"].as_tensor(array, device=other.device)

@@ -19,7 +19,7 @@ from .transport import Load, Store
 
 
 class EpilogueArguments:
-    """What a GEMM does to its product before storing it, and the operands for that.
+    """What a GEMM does to its accumulator before storing it, and the operands for that.
 
     `epilogue_fn` is a function, or its source text, which is then run as Python. Its first
     parameter is `accum`, and it returns its outputs by name, of which `D` is the result. Each other
@@ -98,7 +98,7 @@ class EpilogueArguments:
 
     @property
     def is_gated(self) -> bool:
-        """Whether the result has half of the product's columns."""
+        """Whether the result has half of the accumulator's columns."""
         return self.traced.program.is_gated
 
     @property

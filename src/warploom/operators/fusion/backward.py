@@ -72,7 +72,7 @@ class _Output(NamedTuple):
 class Derivative:
     """The derivative of a stage with respect to some of its inputs, of which `accum` may be one.
 
-    `forward` has the stage's outputs, and after them at most one more, which saves the product.
+    `forward` has the stage's outputs, and after them at most one more, which saves `accum`.
     `reads` has the inputs and outputs of `forward` that the backward stages may read.
     """
 
@@ -105,7 +105,7 @@ class Derivative:
 
     @cached_property
     def result_inputs(self) -> frozenset[str] | None:
-        """What computing D again would read, or None unless a saved product allows that."""
+        """What computing D again would read, or None unless a saved `accum` allows that."""
         if self._name(ACCUM, "saved") not in self._outputs:
             return None
         found = frozenset(inputs_of([self._readable(self._outputs[RESULT].value)]))
@@ -129,7 +129,7 @@ class Derivative:
         return replaced(value, lambda part: self._known.get(part) or stored(part))
 
     def _save(self, precision: str) -> None:
-        """Choose what stands for the product: the stage's own outputs if they can, or a new one."""
+        """Choose what stands for `accum`: the stage's own outputs if they can, or a new one."""
         stored = {
             value: term_of(parameter(self.value_name(name), half))
             for name, output in self._outputs.items()
@@ -155,7 +155,7 @@ class Derivative:
             self.forward = Stage(from_terms(traced.inputs, terms), (*self.forward.types, kind))
 
     def _cut(self, half: int | None, needs: Sequence[Term]) -> Term:
-        """Return the last affine function of a half of the product that can be saved in its place.
+        """Return the last affine function of a half of `accum` that can be saved in its place.
 
         `accum + bias` has its sign after rounding, which a rounded `accum` plus `bias` may not.
         """
@@ -216,12 +216,12 @@ class Derivative:
             result = self._outputs[RESULT]
             found[RESULT] = stored.setdefault(result[:2], self._name(RESULT, "again"))
         last = {name: output for output, name in stored.items()}
-        product = incoming[RESULT] if is_epilogue else None
-        return Backward(self._stages([*totals, last], product), found)
+        as_accum = incoming[RESULT] if is_epilogue else None
+        return Backward(self._stages([*totals, last], as_accum), found)
 
     @cached_property
     def tangent(self) -> tuple[Backward, dict[str, str]]:
-        """For a stage with no product: the outputs' tangents, and the names of the inputs' own."""
+        """For a stage with no GEMM: the outputs' tangents, and the names of the inputs' own."""
         incoming = {name: self._name(name, "direction") for name in self.names}
         totals: tuple[Outputs, ...] = {}, {}
         stored, found = {}, {}
@@ -241,11 +241,11 @@ class Derivative:
             stored[found[name]] = value, output.type
         return Backward(self._stages([*totals, stored]), found), incoming
 
-    def _stages(self, stages: Sequence[Outputs], product: str | None = None) -> tuple[Stage, ...]:
-        """Return the stages that store something. Their input `product` becomes `accum`."""
+    def _stages(self, stages: Sequence[Outputs], as_accum: str | None = None) -> tuple[Stage, ...]:
+        """Return the stages that store something. Their input `as_accum` becomes `accum`."""
 
         def finished(value: Term) -> Term:
-            return renamed(self._readable(value), product, ACCUM)
+            return renamed(self._readable(value), as_accum, ACCUM)
 
         terms = [{name: (finished(x), kind) for name, (x, kind) in each.items()} for each in stages]
         return tuple([Stage.of(outputs) for outputs in terms if outputs])
@@ -314,7 +314,7 @@ class Derivative:
 
 @lru_cache(maxsize=1024)
 def derivative(stage: Stage, names: tuple[str, ...], precision: str = "float32") -> Derivative:
-    """Return a stage's `Derivative`. `precision` is the type in which the product may be saved."""
+    """Return a stage's `Derivative`. `precision` is the type in which `accum` may be saved."""
     return Derivative(stage, names, precision)
 
 

@@ -10,6 +10,7 @@ from ... import cute
 from ...cute.passing import Dynamic, PointerSpec, TensorSpec
 from ...frontend.dtypes import array_dtype
 from ...frontend.numeric import Int64, Numeric
+from ...hw.tensor_map import MAX_STRIDE
 from ...kernels.common.tensors import CHUNK_BYTES
 from ...kernels.fusion import Node, Output, Program, workspace_bytes
 from ...kernels.fusion.program import ACCUM, BLOCK_COLUMNS, CHUNKS, PAIRWISE, RESULT, Partner, Table
@@ -22,7 +23,6 @@ from .plan import EpiloguePlan, extents_for
 from .traced import TracedEpilogue
 
 _Mode = tuple[int, int]  # An extent and a stride.
-_TMA_STRIDE_LIMIT = 1 << 40  # In bytes.
 
 
 class BoundEpilogue(NamedTuple):
@@ -356,7 +356,7 @@ def _spec(view: ArrayView, column_divisor: int) -> TensorSpec:
     dtype = array_dtype(view.dtype)
     down, across, *apart = view.strides
     width = gcd(column_divisor, down, *apart, view.address // dtype.bytes) if across == 1 else 1
-    fits_tma = down > 0 and min(apart) >= 0 and max(down, *apart) * dtype.bytes < _TMA_STRIDE_LIMIT
+    fits_tma = down > 0 and min(apart) >= 0 and max(down, *apart) * dtype.bytes < MAX_STRIDE
     chunk = CHUNK_BYTES // dtype.bytes
     width = chunk if fits_tma and width % chunk == 0 else gcd(width, 2)
     strides: list[int | Dynamic] = [Dynamic(64, width) if x else 0 for x in view.strides]

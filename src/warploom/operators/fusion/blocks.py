@@ -12,7 +12,8 @@ from ...frontend.numeric import Float8E4M3FN
 from ...kernels.common.fp8 import LEAST_SCALE
 from ...kernels.fusion.program import BLOCK_COLUMNS, QUANTIZERS
 from ..utils.dtype import array_name, to_cutlass_type
-from .applying import as_numpy, is_torch, is_traced, like
+from ..utils.tensor import is_torch_tensor
+from .applying import as_numpy, is_traced, like
 from .expression import call
 
 
@@ -36,6 +37,6 @@ def block_quantize(x: Any, dtype: Any = Float8E4M3FN) -> tuple[Any, Any]:
         scale = np.where(np.isfinite(amax), scale, np.float32(np.nan))
         scaled = values * (1 / scale).repeat(BLOCK_COLUMNS, -1)[..., :columns]
     scaled = np.clip(scaled, -limit, limit)
-    if is_torch(x):
+    if is_torch_tensor(x):
         return like(scaled, x).to(getattr(sys.modules["torch"], name)), like(scale, x)
     return scaled.astype(greatest.dtype), scale

@@ -327,5 +327,5 @@ def joined(halves: Mapping[int | None, Term]) -> Term:
 
 
 def halves_of_accumulator(value: Term) -> set[int | None]:
-    """Return the halves of the product that a term is made from. None stands for the whole."""
+    """Return the halves of `accum` that a term is made from. None stands for the whole."""
     return {p.detail[1] for p in parts_of(value) if p.function == "input" and p.detail[0] == ACCUM}

@@ -18,7 +18,7 @@ Multiply: TypeAlias = Callable[[Stage, Mapping[str, Any]], Sequence[Any]]
 
 
 class StageRunner(ABC):
-    """One framework's stages with no product. Its arrays have `shape`, `dtype` and `reshape`.
+    """One framework's stages with no GEMM. Its arrays have `shape`, `dtype` and `reshape`.
 
     `shape` is always that of D, `offsets` are any groups of its rows, and `like` only says where
     the outputs are.
@@ -52,14 +52,14 @@ class StageRunner(ABC):
         """Return a matrix for each group, which has that group's rows and is zero elsewhere."""
 
     def run_unfused(
-        self, stage: Stage, values: Mapping[str, Any], product: Any, offsets: Any = None
+        self, stage: Stage, values: Mapping[str, Any], accum: Any, offsets: Any = None
     ) -> Sequence[Any]:
         """Return the outputs of an epilogue whose `accum` is an array. It has every derivative."""
-        rank = len(product.shape)
-        *rows, columns = (1, 1, *product.shape)[-max(rank, 2) :]
+        rank = len(accum.shape)
+        *rows, columns = (1, 1, *accum.shape)[-max(rank, 2) :]
         shape = *rows, columns // 2 if stage.is_gated else columns
         unfused, name = stage.unfused(rank)
-        found = self.run(unfused, {**values, name: product}, product, shape, offsets)
+        found = self.run(unfused, {**values, name: accum}, accum, shape, offsets)
         return found if rank > 1 else [x.reshape(x.shape[2 - rank :]) for x in found]
 
     def gradients(
@@ -76,7 +76,7 @@ class StageRunner(ABC):
         """Return the gradients of some inputs of a stage, each with the shape and type `wanted`.
 
         `values` has what the plan reads, and `given` the gradients of the outputs, or None. With
-        `multiply`, the gradient of D is the product of that GEMM, and `given` has any array in its
+        `multiply`, the gradient of D is the result of that GEMM, and `given` has any array in its
         place. Under "D", `stores_result` returns D too, which is computed again.
         """
         gradients = {name: x for name, x in given.items() if x is not None}

@@ -27,7 +27,7 @@ class EpiloguePlan:
 
     @property
     def is_gated(self) -> bool:
-        """Whether the result has half of the product's columns."""
+        """Whether the result has half of the accumulator's columns."""
         return self.program.is_gated
 
     def by_name(self, arguments: Sequence[Any]) -> dict[str, Any]:

@@ -28,7 +28,7 @@ def _names(steps: list[dis.Instruction]) -> tuple[str, ...] | None:
     is_tuple = steps[-2].opname in ("BUILD_TUPLE", "BUILD_LIST")
     count = steps[-2].argval if is_tuple else 1
     names: list[str] = []
-    at = len(steps) - 1 - is_tuple
+    at = len(steps) - (2 if is_tuple else 1)
     while len(names) < count:
         loaded = _loaded(steps[at - 1])
         if not loaded or steps[at].is_jump_target:  # Another path may bring another value.

@@ -9,7 +9,8 @@ import numpy as np
 
 from ...kernels.common.fragments import GROUP_COLUMNS
 from ...kernels.fusion.program import Partner, Table
-from .applying import apply, is_torch, is_traced, like
+from ..utils.tensor import is_torch_tensor
+from .applying import apply, is_traced, like
 from .expression import call
 from .places import column_index
 
@@ -43,6 +44,6 @@ def rope(
         cos, sin = (values[..., like(table.source(own), values)] for values in (cos, sin))
     is_first = column % (2 * partner.distance) < partner.distance
     rotated = x * cos + other * apply("where", np.where, is_first, -sin, sin)
-    if is_torch(x):
+    if is_torch_tensor(x):
         rotated = rotated.to(x.dtype)
     return rotated if columns is None else apply("where", np.where, column < columns, rotated, x)

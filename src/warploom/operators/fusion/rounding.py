@@ -10,7 +10,8 @@ import numpy as np
 from ...frontend.numeric import Boolean, Float32
 from ...kernels.fusion.casts import CASTS, saturation_of
 from ..utils.dtype import array_name, to_cutlass_type
-from .applying import apply, as_numpy, is_torch, is_traced, like
+from ..utils.tensor import is_torch_tensor
+from .applying import apply, as_numpy, is_traced, like
 from .expression import call
 
 
@@ -42,7 +43,7 @@ def detach(x: Any) -> Any:
     """Return `x`, through which no gradient then passes."""
     if is_traced(x):
         return call("detach", x)
-    return x.detach() if is_torch(x) else x
+    return x.detach() if is_torch_tensor(x) else x
 
 
 def cast(x: Any, dtype: Any) -> Any:
@@ -72,7 +73,7 @@ def cast(x: Any, dtype: Any) -> Any:
         limits = np.iinfo(narrow)
         rounded = np.clip(np.where(np.isnan(values), 0, values), limits.min, limits.max)
         rounded = np.trunc(rounded) + 0.0 if values.dtype.kind == "f" else rounded
-    if not is_torch(x):
+    if not is_torch_tensor(x):
         return rounded
     rounded = like(rounded, x).to(x.dtype)
     if not (target.is_float and x.is_floating_point()):

@@ -45,7 +45,7 @@ class Stage:
 
     @cached_property
     def is_gated(self) -> bool:
-        """Whether D has half of the product's columns."""
+        """Whether D has half of the accumulator's columns."""
         return self.traced.program.is_gated
 
     @cached_property

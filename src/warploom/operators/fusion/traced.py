@@ -94,7 +94,7 @@ def from_terms(inputs: tuple[str, ...], outputs: Mapping[str, Term]) -> TracedEp
         gate, *others = [halves for halves in JOINS.values() if used.intersection(halves)]
         if others:
             raise ValueError(f"`{ACCUM}` is taken both by chunk and in alternating columns")
-        parts = [piece for part in parts for piece in _without_whole_accumulator(*part, gate)]
+        parts = [each for part in parts for each in _without_whole_accumulator(*part, gate)]
     lowered = _Builder()
     for name, half, value in parts:
         lowered.add_output(name, half, _without_composites(value))
@@ -144,7 +144,7 @@ def _stored_parts(name: str, value: Term) -> list[_Part]:
 def _without_whole_accumulator(
     name: str, half: int | None, value: Term, gate: tuple[int, ...]
 ) -> list[_Part]:
-    """Return an output of a gated epilogue, in halves if it has all of the product's columns."""
+    """Return an output of a gated epilogue, in halves if it has all of `accum`'s columns."""
     halves = halves_of_accumulator(value)
     if None not in halves:
         return [(name, half, value)]

@@ -49,7 +49,7 @@ class EpilogueMetadata:
 
     @property
     def is_gated(self) -> bool:
-        """Whether the result has half of the product's columns."""
+        """Whether the result has half of the accumulator's columns."""
         return self.traced.program.is_gated
 
     @property

@@ -23,9 +23,9 @@ class DesignMetadata(ABC):
 
 @dataclass(kw_only=True, unsafe_hash=True)
 class BLASDesignMetadata(DesignMetadata):
-    """An MMA instruction, a block's tile (M, N, K), and the blocks of a cluster.
+    """An MMA instruction, a CTA's tile (M, N, K), and the CTAs of a cluster.
 
-    `num_smem_stages` is the depth of the ring of operands; None leaves it to the operator.
+    `num_smem_stages` is the depth of the operands' pipeline; None leaves it to the operator.
     """
 
     mma_instruction_type: type[MmaInstruction]
@@ -46,6 +46,6 @@ class BLASDesignMetadata(DesignMetadata):
         return Status.fail("`performance.max_sms` needs an operator that is persistent")
 
     def _has_room_for_a_cluster(self, max_sms: int) -> Status:
-        if (blocks := prod(self.cluster_shape)) > max_sms:
-            return Status.fail(f"`performance.max_sms` is {max_sms}, but a cluster takes {blocks}")
+        if (ctas := prod(self.cluster_shape)) > max_sms:
+            return Status.fail(f"`performance.max_sms` is {max_sms}, but a cluster takes {ctas}")
         return Status.success()

@@ -12,7 +12,7 @@ __all__ = ["Sm100DesignMetadata"]
 
 @dataclass(unsafe_hash=True)
 class Sm100DesignMetadata(BLASDesignMetadata):
-    """Whether two blocks share an MMA, whether TMA stores the result, and the order of tiles.
+    """Whether two CTAs share an MMA, whether TMA stores the result, and the order of tiles.
 
     With a `fallback_cluster_shape`, `cluster_shape` is the one preferred, and the fallback serves
     where there is no room for it. The fallback divides it, and is as deep.

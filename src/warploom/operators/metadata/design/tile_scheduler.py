@@ -1,4 +1,4 @@
-"""The ways in which tiles are handed to blocks."""
+"""The ways in which tiles are handed to CTAs."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class TileSchedulerMetadata(ABC):
 
 @dataclass(frozen=True)
 class CLCDynamicPersistentTileSchedulerMetadata(TileSchedulerMetadata):
-    """Blocks take over the tiles of clusters that have not started, by cluster launch control."""
+    """CTAs take over the tiles of clusters that have not started, by cluster launch control."""
 
     @classmethod
     def supported_targets(
@@ -42,7 +42,7 @@ class CLCDynamicPersistentTileSchedulerMetadata(TileSchedulerMetadata):
 
 @dataclass(frozen=True)
 class StaticPersistentTileSchedulerMetadata(TileSchedulerMetadata):
-    """Each block works out its own tiles from its index."""
+    """Each CTA works out its own tiles from its index."""
 
     @classmethod
     def supported_targets(

@@ -157,7 +157,7 @@ class GemmOperator(KernelOperator, CuteDslOperator):
     @classmethod
     def _slowness(cls, problem: GemmProblem, config: Any, device: DeviceProperties) -> str | None:
         text = unfolded_rows(problem, device) or cls._slow_inputs(problem, config, device)
-        return text and f"this {problem.m}x{problem.n}x{problem.k} product {text}."
+        return text and f"this {problem.m}x{problem.n}x{problem.k} GEMM {text}."
 
     @classmethod
     def _slow_inputs(
@@ -184,7 +184,7 @@ class GemmOperator(KernelOperator, CuteDslOperator):
         error = None if nearest is None else nearest.supports(args, str(device.target)).error
         if not error and kind.block_columns and not cls.architecture.runs_on(kind, device.target):
             return ValueError(f"block_quantize needs sm_89, and the target is {device.target}")
-        return error or ValueError("none of its tiles suits the product")
+        return error or ValueError("none of its tiles suits the sizes")
 
     @classmethod
     def _member(cls, args: ProductArguments, problem: GemmProblem, config: Any) -> Self:
@@ -265,7 +265,10 @@ class GemmOperator(KernelOperator, CuteDslOperator):
         return problem._replace(kind=with_layouts(problem.kind, self._layouts))
 
     def supports(self, args: RuntimeArguments, target_sm: TargetSm | str | None = None) -> Status:
-        """Return whether the operator computes these arguments. FP32 sums serve for FP16 ones."""
+        """Return whether the operator computes these arguments, and if not, why.
+
+        An FP32 accumulator serves where an FP16 one is asked for.
+        """
         if isinstance(args, ProductArguments) and args.accumulator_type is Float16:
             args = copy(args)
             args.accumulator_type = args._shipped_accumulator
@@ -273,7 +276,7 @@ class GemmOperator(KernelOperator, CuteDslOperator):
 
     def _supports(self, args: ProductArguments, target_sm: TargetSm | None = None) -> Status:
         if error := super()._supports(args, target_sm).error:
-            return Status.fail(f"{error}, but the product is {args.sizes}")
+            return Status.fail(f"{error}, but the GEMM is {args.sizes}")
         return Status.success()
 
     def _tuning_key(self, args: ProductArguments) -> str:

@@ -7,11 +7,12 @@ from functools import lru_cache
 
 from .....cute.pointer import short_name
 from .....frontend.numeric import Float8E8M0FNU
+from .....hw.tensor_map import MAX_STRIDE
 from .....kernels.gemm.mixed_inputs import MixedInputs
 from .....kernels.gemm.problem import GemmKind, ScaleKind, TensorKind, dtype_named
 from .....kernels.gemm.spaces import RESULT_DTYPES, KindSpace
 from ....arguments import DenseTensor, Operand, ScaledOperand, ScaleMode, ScaleSwizzleMode
-from ....arguments.kinds import MODES, TMA_STRIDE_LIMIT_BYTES, scale_kind
+from ....arguments.kinds import MODES, scale_kind
 from ....metadata import (
     ConvolutionOperandsMetadata,
     DenseTensorConstraints,
@@ -47,7 +48,7 @@ class TmaConstraints(DenseTensorConstraints):
             zip(shape, strides, self.pattern(len(shape)))
         ):
             is_broadcast = stride == 0 and mode <= len(shape) - 3
-            is_apart = run <= stride < TMA_STRIDE_LIMIT_BYTES // self.dtype.bytes
+            is_apart = run <= stride < MAX_STRIDE // self.dtype.bytes
             if extent > 1 and not (unit or is_broadcast or is_apart):
                 return super()._tensor_fault(tensor) or (
                     f"must have strides from its contiguous extent, {run}, to 2^40 bytes, "
@@ -159,8 +160,8 @@ def operands_name(kind: GemmKind) -> str:
 
     That is the type; "t" if stored by rows, "n" by columns, or "x" in any way; the divisibility;
     the block of any scale, with 0 for a whole extent, and "e8m0" where its type is not the usual
-    one; and "g" if it is gathered. After a narrow input's block come
-    the types of its factors and, after "z", of its zero points.
+    one; and "g" if it is gathered. After a narrow input's block come the types of its factors and,
+    after "z", of its zero points.
     """
     operands = ("A", kind.a, kind.a_scale), ("B", kind.b, kind.b_scale), ("out", kind.c, None)
     names = []

@@ -31,11 +31,8 @@ class _RepackedOperator(GemmOperator):
     def __init_subclass__(cls, of: type[GemmOperator]) -> None:
         super().__init_subclass__()
         cls.architecture = architecture = _ARCHITECTURES[of.architecture.name]
-        cls._inner, cls._space, cls._own_target = (
-            of,
-            architecture.space_for(of._space),
-            of._own_target,
-        )
+        cls._inner, cls._own_target = of, of._own_target
+        cls._space = architecture.space_for(of._space)
         cls.supported_args_type = of.supported_args_type
         cls.designed_for_min_cc = of.designed_for_min_cc
         CuTeDSLProvider.register(cls)
@@ -67,7 +64,8 @@ class _RepackedOperator(GemmOperator):
     def _design(cls, config: RepackedConfig, tile_k: int) -> tuple[str, BLASDesignMetadata]:
         name, design = cls._inner._design(config.gemm, tile_k)
         copied = "".join(operand for operand, major in zip("AB", config.copies) if major)
-        return f"{name}_copy{copied}{'_limited' * config.is_limited}", design
+        suffix = "_limited" if config.is_limited else ""
+        return f"{name}_copy{copied}{suffix}", design
 
 
 class Sm90RepackedGemmOperator(_RepackedOperator, of=sm90.Sm90GemmOperator):

@@ -1,4 +1,4 @@
-"""Why a product is far slower than its sizes call for, and what would make it faster."""
+"""Why a GEMM is far slower than its sizes call for, and what would make it faster."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _MODES = {"k": "K", "m": "M", "n": "N"}
 def slow_inputs(
     problem: GemmProblem, device: DeviceProperties, nanoseconds: float, is_copied: bool
 ) -> str | None:
-    """Return what to say of a product that TMA can't load as it is, given its predicted time."""
+    """Return what to say of a GEMM that TMA can't load as it is, given its predicted time."""
     kind, is_hopper = problem.kind, device.target == SM_90A
     if kind.a.dtype == "Float32" or not (is_hopper or device.target.includes(TCGEN05)):
         return None  # No kernel would be faster.

@@ -17,10 +17,7 @@ class _Sm90MixedOperator(_Sm90Operator):
     @classmethod
     def _design(cls, config: Any, tile_k: int) -> tuple[str, Sm90DesignMetadata]:
         name, design = super()._design(config, config.tile_k)
-        return (
-            f"{name}_k{config.tile_k}_warps{config.warps_m}x{config.warps_k}",
-            design,
-        )
+        return f"{name}_k{config.tile_k}_warps{config.warps_m}x{config.warps_k}", design
 
 
 @CuTeDSLProvider.register
