@@ -11,6 +11,7 @@ from products import BF16, E4M3, POISON, Framed, integers, wide
 
 import warploom
 from warploom import operators
+from warploom.kernels.gemm.sm80 import Sm80Config
 from warploom.kernels.gemm.sm90 import Sm90Config
 from warploom.operators import dispatcher
 from warploom.operators.fusion.activation import cat, sum
@@ -146,3 +147,27 @@ def test_an_output_may_replace_an_input(device, config):
     operand = {"total": (136, np.float32)}
     with with_config(config):
         check(device, accumulate, (200, 136, 72), operand, operand)
+
+
+@pytest.mark.parametrize(
+    ("config", "dtype"),
+    [
+        (Sm90Config(16, 32, 1, 1, ping_pong=True, split_k=2), BF16),
+        (Sm90Config(16, 32, 1, 1, ping_pong=True, split_k=2, cluster_split_k=True), BF16),
+        (Sm80Config(16, 64, 1, 4, split_k=2), np.float32),
+    ],
+    ids=["second kernel", "cluster", "sm80"],
+)
+@pytest.mark.sampled(1)
+def test_split_k_sums_the_rows_of_a_gate_in_alternating_columns(device, config, dtype):
+    def gate(accum):
+        D = accum[..., ::2] - 2 * accum[..., 1::2]
+        total = sum(D, -1, keepdim=True)
+        return D, total
+
+    a, b = integers((5, 128), dtype), integers((48, 128), dtype, seed=1)
+    out, total = (device.put(np.full((5, n), POISON, np.float32)) for n in (24, 1))
+    with with_config(config):
+        warploom.matmul(device.put(a), device.put(b).T, out=out, epilogue=gate, total=total)
+    for found, expected in zip((out, total), gate(wide(a) @ wide(b).T)):
+        np.testing.assert_array_equal(device.get(found), expected)

@@ -42,9 +42,8 @@ class ElementwiseConfig(NamedTuple):
         The bits of a sum over rows depend on this, so it does not depend on the device.
         """
         (m, n, batches), (rows, columns) = shape, self.tile
-        sums_rows = any(o.reduction and not o.reduction.keeps_rows for o in program.outputs)
-        if not (sums_rows or is_grouped):
+        if not (program.reduces_rows or is_grouped):
             return rows
         m_tiles = -(-m // rows)
         turns = min(_SHARING_TURNS, m_tiles * -(-n // columns) * batches // _MIN_CTAS)
-        return rows * max(turns, -(-m_tiles // _MAX_SLOT_ROWS) if sums_rows else 1, 1)
+        return rows * max(turns, -(-m_tiles // _MAX_SLOT_ROWS) if program.reduces_rows else 1, 1)

@@ -145,6 +145,11 @@ class Program(NamedTuple):
         return any(output.reduction for output in self.outputs)
 
     @property
+    def reduces_rows(self) -> bool:
+        """Whether any output combines values of different rows."""
+        return any(x.reduction and not x.reduction.keeps_rows for x in self.outputs)
+
+    @property
     def quantized(self) -> list[Quantized]:
         """The outputs that are block-scaled FP8. Their nodes give the values before any scale."""
         stored = {self.nodes[output.node][:2]: output.name for output in self.outputs}

@@ -10,6 +10,7 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from warploom.ir import Target
 
+from ..common.epilogue.epilogue import subtile_widths
 from ..common.epilogue.split_k import REDUCTION_COLUMNS
 from ..common.fragments import GROUP_COLUMNS
 from .interfaces import Gemm
@@ -143,6 +144,17 @@ class Architecture(ABC, Generic[Config]):
 @lru_cache(maxsize=_REMEMBERED_KINDS)
 def _specialize(architecture: Architecture[Config], kind: GemmKind) -> GemmKind | None:
     return next(filter(None, (space.specialize(kind) for space in architecture.spaces)), None)
+
+
+def tile_subtile_widths(kind: GemmKind, tile_n: int) -> list[int]:
+    """Return the result's columns in each subtile that a `SubtileEpilogue` makes of a tile."""
+    columns = tile_n // 2 if kind.is_gated else tile_n
+    return subtile_widths(columns, kind.c.element_type, kind.has_matrices)
+
+
+def split_k_subtile_widths(kind: GemmKind) -> list[int]:
+    """Return the same for split-K's reduction, where a gate in alternating columns halves them."""
+    return [REDUCTION_COLUMNS // 2 if kind.is_interleaved else REDUCTION_COLUMNS]
 
 
 def reduction_widths(kind: GemmKind, widths: Sequence[int]) -> tuple[int, ...]:

@@ -213,6 +213,11 @@ class GemmKind(NamedTuple):
         return self.epilogue is not None and self.epilogue.program.accumulator_halves == CHUNKS
 
     @property
+    def is_interleaved(self) -> bool:
+        """Whether the halves of a gate are in alternating columns."""
+        return self.is_gated and not self.loads_halves
+
+    @property
     def partner_distance(self) -> int:
         """How far apart the columns are that the epilogue rotates together, or 0 if not far."""
         partner = self.epilogue and self.epilogue.program.distant_partner
@@ -226,7 +231,7 @@ class GemmKind(NamedTuple):
     @property
     def has_matrices(self) -> bool:
         """Whether the epilogue has full-size operands, beside a result that the GEMM stores."""
-        if self.is_gated and not self.loads_halves and self.has_result:
+        if self.is_interleaved and self.has_result:
             return True
         if self.epilogue is None:
             return False

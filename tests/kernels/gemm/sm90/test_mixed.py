@@ -110,6 +110,12 @@ def test_arrangements(device, config, sizes, dtype, group, form, epilogue, weigh
     check(device, config, sizes, dtype, group, form, epilogue, **weights)
 
 
+def test_tiles_of_eight_rows_never_share_a_partial_sum_of_a_column(device):
+    check(device, None, (16, 128, 256), Int8, "row", epilogue=with_sums)
+    with pytest.raises(ValueError, match="a reduction over rows needs tiles of a multiple of 16"):
+        check(device, SPLIT, (9, 64, 512), Int8, "row", epilogue=with_sums)
+
+
 @pytest.mark.parametrize(
     ("sizes", "uses_wgmma", "split_k"),
     [((1, 4096, 14336), False, 2), ((16, 28672, 4096), False, 1), ((2048, 4096, 4096), True, 1)],

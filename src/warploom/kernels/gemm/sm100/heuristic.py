@@ -11,7 +11,6 @@ from dataclasses import replace
 from warploom import Float32, Numeric
 from warploom.ir import TCGEN05, AnyOf, Target
 
-from ...common.epilogue.epilogue import subtile_widths
 from ...common.tensors import CHUNK_BYTES
 from ..architecture import (
     Architecture,
@@ -21,6 +20,7 @@ from ..architecture import (
     partner_refusal,
     reduction_widths,
     second_half_refusal,
+    tile_subtile_widths,
 )
 from ..dtypes import TENSOR_CORE_DTYPES, AccDtypes
 from ..problem import GemmKind, GemmProblem, ScaleKind, Scaling, TensorKind
@@ -107,8 +107,7 @@ class Sm100(Architecture[Sm100Config]):
         return (x for x in sorted(fitting, key=cost) if self.can_implement(problem, x) is None)
 
     def summation_order(self, kind: GemmKind, config: Sm100Config) -> SummationOrder:
-        columns = config.tile_n // 2 if kind.is_gated else config.tile_n
-        widths = subtile_widths(columns, kind.c.element_type, kind.has_matrices)
+        widths = tile_subtile_widths(kind, config.tile_n)
         return SummationOrder(self.name, reduction_widths=reduction_widths(kind, widths))
 
     def build(self, config: Sm100Config) -> Sm100Gemm:

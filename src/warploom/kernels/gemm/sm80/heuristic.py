@@ -10,7 +10,7 @@ from typing import TypeAlias
 from warploom import Float32, Numeric
 from warploom.ir import Target
 
-from ...common.epilogue.split_k import REDUCTION_COLUMNS, partials_bytes
+from ...common.epilogue.split_k import partials_bytes
 from ...common.fragments import GROUP_COLUMNS
 from ...common.scales import MIXED_BLOCKS, PER_ROW, PER_TENSOR
 from ...common.tensors import is_fp8, tile_k_of
@@ -20,6 +20,7 @@ from ..architecture import (
     SummationOrder,
     partner_refusal,
     reduction_widths,
+    split_k_subtile_widths,
     workspace_refusal,
 )
 from ..mixed_inputs import MixedInputs
@@ -144,7 +145,9 @@ class Sm80(Architecture[Config]):
             return SummationOrder(f"{self.name} {config}")
         width = config.warp_tile[1] // 2 if kind.is_gated else config.warp_tile[1]
         width = GROUP_COLUMNS if kind.partner_distance else width
-        widths = reduction_widths(kind, [width if config.split_k == 1 else REDUCTION_COLUMNS])
+        widths = reduction_widths(
+            kind, [width] if config.split_k == 1 else split_k_subtile_widths(kind)
+        )
         split_k = 1 if kind.acc_dtype == "Int32" else config.split_k
         return SummationOrder(self.name, split_k, is_fp8(kind.mma_dtype), widths)
 

@@ -11,7 +11,6 @@ from warploom import Numeric
 from warploom.ir import SM_90A, Target
 
 from ...common.convolution import Convolution
-from ...common.epilogue.epilogue import subtile_widths
 from ...common.epilogue.split_k import REDUCTION_COLUMNS, partials_bytes
 from ...common.epilogue.stream_k_fixup import slot_bytes
 from ...common.placement import placement_of
@@ -26,6 +25,8 @@ from ..architecture import (
     partner_refusal,
     reduction_widths,
     second_half_refusal,
+    split_k_subtile_widths,
+    tile_subtile_widths,
     workspace_refusal,
 )
 from ..dtypes import TENSOR_CORE_DTYPES
@@ -121,10 +122,10 @@ class Sm90(Architecture[Sm90Config]):
         return _placement_of_pairs(device) if config.cluster_size == 2 else 0
 
     def summation_order(self, kind: GemmKind, config: Sm90Config) -> SummationOrder:
-        widths = [REDUCTION_COLUMNS]
         if config.split_k == 1:
-            columns = config.tile_n // 2 if kind.is_gated else config.tile_n
-            widths = subtile_widths(columns, kind.c.element_type, kind.has_matrices)
+            widths = tile_subtile_widths(kind, config.tile_n)
+        else:
+            widths = split_k_subtile_widths(kind)
         split_k = 1 if kind.acc_dtype == "Int32" else config.split_k
         promotes = promotes_fp8(kind, config.fast_accumulation)
         order = SummationOrder(self.name, split_k, promotes, reduction_widths(kind, widths))

@@ -54,6 +54,11 @@ class MixedConfig(Sm90Config):
         return self.tile_n > _MMA_SYNC_COLUMNS
 
     @property
+    def splits_reduction_slots(self) -> bool:
+        """Whether two tiles may share the 16 rows that make one partial result of a reduction."""
+        return self.tile_n % WARP_ROWS != 0
+
+    @property
     def warpgroups(self) -> int:
         return self.warps_m * self.warps_k // 4
 

@@ -16,7 +16,16 @@ from .config import MixedConfig
 from .mainloop import RowOrder
 from .warp_mainloop import activation_row
 
+ROW_REDUCTION_REFUSAL = (
+    "a reduction over rows needs tiles of a multiple of 16 rows, or only one tile"
+)
 _PER_ACCESS = 4
+
+
+@cute.jit
+def check_row_reduction(config: MixedConfig, m: Index) -> None:
+    """Refuse to reduce over `m` rows if two tiles would write the same partial result."""
+    assert not config.splits_reduction_slots or m <= config.tile_n, ROW_REDUCTION_REFUSAL
 
 
 class SwappedEpilogue(SubtileEpilogue):

@@ -18,6 +18,7 @@ from ..kernel import Sm90Gemm
 from .config import MixedConfig
 from .configs import CONFIGS, GENERAL
 from .cost import predicted_time, weights_of
+from .epilogue import ROW_REDUCTION_REFUSAL
 from .loader import SECOND_HALF_REFUSAL, Grouping
 from .mainloop import RowOrder
 from .parts import stage_count
@@ -145,5 +146,8 @@ def _size_refusal(problem: GemmProblem, config: MixedConfig) -> str | None:
         return f"K must give each of {config.split_k} splits some work"
     if config.cluster_split_k and problem.max_sms is not None:
         return "split-K in a cluster is not persistent, and can't keep to `max_sms`"
+    reduces_rows = problem.kind.epilogue is not None and problem.kind.epilogue.program.reduces_rows
+    if reduces_rows and config.splits_reduction_slots and problem.m > config.tile_n:
+        return ROW_REDUCTION_REFUSAL
     groupings = _groupings(problem.kind) if problem.kind.loads_halves else []
     return None if all(x.can_start_at(problem.n // 2) for x in groupings) else SECOND_HALF_REFUSAL

@@ -21,7 +21,7 @@ from ..config import MAX_STAGES
 from ..grouped_parts import as_given
 from ..parts import BARRIER_BYTES, GemmParts
 from .config import MixedConfig
-from .epilogue import ClusterSum, SwappedEpilogue, TransposingEpilogue
+from .epilogue import ClusterSum, SwappedEpilogue, TransposingEpilogue, check_row_reduction
 from .loader import Grouping, WeightLoader, check_second_half
 from .mainloop import WGMMA_ORDER, RowOrder
 from .warp_mainloop import WideningWarpMainloop
@@ -67,6 +67,8 @@ class MixedParts(GemmParts):
         groupings = Grouping.all_of(scale)
         if is_gated:
             check_second_half(groupings, n)
+        if fusion is not None and fusion.program.reduces_rows:
+            check_row_reduction(config, m)
         sizes = config, b.element_type.width, groupings, is_gated
         self.buffers = min(_BUFFERS, max(self.epilogue.subtiles, 1))
         if stage_count(*sizes, self.buffers * self.epilogue.bytes_per_buffer) < _ENOUGH_STAGES:
