@@ -22,7 +22,7 @@ from warploom.kernels.gemm.problem import EpilogueKind, EpilogueTensorKind
 from warploom.kernels.gemm.sm90 import SM90, Sm90Config
 from warploom.kernels.gemm.sm90.configs import CONFIGS
 from warploom.kernels.gemm.sm90.cost import CostModel
-from warploom.kernels.gemm.sm90.heuristic import fits_registers
+from warploom.kernels.gemm.sm90.epilogue_cost import fits_registers
 from warploom.kernels.gemm.sm90.rates import RATES, Rates
 
 NEARNESS = 0.15  # A config counts less by e for each such step in log time behind the fastest.
@@ -83,7 +83,7 @@ def read(paths):
 
 
 def _precision(nanoseconds):
-    """Long products are timed closely, and a percent decides among their configs."""
+    """Long GEMMs are timed closely, and a percent decides among their configs."""
     return np.clip(nanoseconds / 20e3, 1, 16)
 
 
@@ -124,7 +124,7 @@ def regrets(timings, rates):
     """Return the model's log times for each of the `SPACE`, and what choosing it would cost.
 
     There is a row for each timed shape, and for more that only the model has seen: without those,
-    the list would suit just the timed ones. A shape also stands for the kinds of product that
+    the list would suit just the timed ones. A shape also stands for the kinds of GEMM that
     can use only some of the configs.
     """
     column = {config: index for index, config in enumerate(SPACE)}

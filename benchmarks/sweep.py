@@ -37,7 +37,7 @@ from warploom.testing import timing
 FILE_VERSION = 2
 POOL_ELEMENTS = 1 << 29  # Two of the largest operands.
 GRAPH_MICROSECONDS = 200
-LONG_PRODUCT = 1e11  # Multiplications. Such a shape is timed with fewer configs.
+LONG_GEMM = 1e11  # Multiplications. Such a shape is timed with fewer configs.
 SHAPES_IN_A_TURN = 12
 KERNELS, KERNELS_OF_A_RARE_KIND = 600, 56
 
@@ -58,7 +58,7 @@ def _in_clusters(heights, widths, clusters, **form):
 
 _ALONE, _PAIRS = [(1, 1)], [(2, 1), (1, 2)]
 _NARROW = [8, 16, 24, 32, 48, 64]
-_IN_TURN, _SWAPPED = {"ping_pong": True}, {"swap_ab": True}
+_PING_PONG, _SWAPPED = {"ping_pong": True}, {"swap_ab": True}
 #: All that is tried. `CONFIGS` is the part of it that `fit.py` finds worth compiling.
 SPACE = (
     *_grid([256], range(96, 209, 16), [(1, 2), (2, 2), (1, 4)]),
@@ -66,47 +66,47 @@ SPACE = (
     *_grid([192], range(96, 193, 16), [*_PAIRS, (2, 2)]),
     *_grid([128], range(64, 257, 8), [(2, 1), (2, 2), (4, 1)]),
     *_grid([128], range(32, 257, 16), [*_ALONE, (1, 2), (1, 4), (2, 4)]),
-    *_grid([128], range(128, 209, 16), [*_ALONE, (2, 1)], **_IN_TURN),
+    *_grid([128], range(128, 209, 16), [*_ALONE, (2, 1)], **_PING_PONG),
     *_grid(
         [64],
         [16, 32, 40, 56, *range(48, 161, 16), 192],
         [*_ALONE, *_PAIRS, (2, 2), (4, 1), (1, 4)],
-        **_IN_TURN,
+        **_PING_PONG,
     ),
-    *_grid([16, 32], [16, 32, 48, 56, 64, 80, 96, 112], _ALONE, **_IN_TURN),
+    *_grid([16, 32], [16, 32, 48, 56, 64, 80, 96, 112], _ALONE, **_PING_PONG),
     *_grid([128], [64, 128, 256], [*_ALONE, *_PAIRS], [2, 3, 4, 6, 8]),
     *_grid([128], [128], [(2, 2)], [2, 3, 5, 7, 15]),
-    *_grid([64], [64, 128], [*_ALONE, (2, 1)], [2, 3, 4, 6, 8, 16], **_IN_TURN),
-    *_grid([16, 32], [64, 128], _ALONE, [2, 4, 8], **_IN_TURN),
+    *_grid([64], [64, 128], [*_ALONE, (2, 1)], [2, 3, 4, 6, 8, 16], **_PING_PONG),
+    *_grid([16, 32], [64, 128], _ALONE, [2, 4, 8], **_PING_PONG),
     *_grid([256], range(80, 209, 16), [*_ALONE, *_PAIRS], **_SWAPPED),
     *_grid([192], range(80, 193, 16), [(2, 1)], **_SWAPPED),
     *_grid([128], range(72, 257, 8), [(2, 1), (4, 1)], **_SWAPPED),
     *_grid([128], [*_NARROW, *range(80, 225, 16)], [*_ALONE, (2, 2)], **_SWAPPED),
     *_grid(
-        [64], [*_NARROW, *range(80, 257, 16)], [*_ALONE, (2, 1), (4, 1)], **_IN_TURN, **_SWAPPED
+        [64], [*_NARROW, *range(80, 257, 16)], [*_ALONE, (2, 1), (4, 1)], **_PING_PONG, **_SWAPPED
     ),
-    *_grid([32], _NARROW[:3], _ALONE, **_IN_TURN, **_SWAPPED),
-    *_grid([64], _NARROW, _ALONE, [2, 4, 8], **_IN_TURN, **_SWAPPED),
+    *_grid([32], _NARROW[:3], _ALONE, **_PING_PONG, **_SWAPPED),
+    *_grid([64], _NARROW, _ALONE, [2, 4, 8], **_PING_PONG, **_SWAPPED),
     *_grid([128], [8, 16, 32, 48], _ALONE, [2, 4], **_SWAPPED),
     *_grid([128], [80, 96, 144, 160, 176, 208], [(2, 1)], [2, 3, 4, 6], **_SWAPPED),
-    *_grid([64], range(24, 193, 8), _ALONE, **_IN_TURN),
-    *_grid([64], range(40, 209, 8), _ALONE, **_IN_TURN, **_SWAPPED),
+    *_grid([64], range(24, 193, 8), _ALONE, **_PING_PONG),
+    *_grid([64], range(40, 209, 8), _ALONE, **_PING_PONG, **_SWAPPED),
     *_grid([128], range(40, 257, 8), _ALONE),
     *_grid([128], range(40, 257, 8), _ALONE, **_SWAPPED),
-    *_grid([128], range(96, 209, 8), _ALONE, **_IN_TURN),
+    *_grid([128], range(96, 209, 8), _ALONE, **_PING_PONG),
     *_grid([384], range(64, 137, 8), [(1, 2)]),
     *_grid([384], range(64, 137, 8), [(1, 2)], **_SWAPPED),
     *_grid([128], range(72, 257, 8), [(1, 2)]),
     *_grid([128], range(72, 257, 8), [(1, 2)], **_SWAPPED),
-    *_grid([128], range(96, 209, 8), _PAIRS, **_IN_TURN),
-    *_grid([128], range(96, 209, 16), _PAIRS, **_IN_TURN, **_SWAPPED),
+    *_grid([128], range(96, 209, 8), _PAIRS, **_PING_PONG),
+    *_grid([128], range(96, 209, 16), _PAIRS, **_PING_PONG, **_SWAPPED),
     *_grid([128], range(80, 241, 16), [(1, 2)], [2], **_SWAPPED),
     *_grid([128], [96, 160, 192], _PAIRS, [2]),
-    *_in_clusters([16, 32, 64], [32, 48, 64, 80, 96, 112, 128, 160, 192], _ALONE, **_IN_TURN),
+    *_in_clusters([16, 32, 64], [32, 48, 64, 80, 96, 112, 128, 160, 192], _ALONE, **_PING_PONG),
     *_in_clusters([128], [32, 48, 64, 80, 96, 112, 128, 160, 192, 224, 256], _ALONE),
     *_in_clusters([128], [128], _PAIRS),
     *_in_clusters([192, 256], [64, 96, 128, 160], _ALONE),
-    *_in_clusters([64], _NARROW, _ALONE, **_IN_TURN, **_SWAPPED),
+    *_in_clusters([64], _NARROW, _ALONE, **_PING_PONG, **_SWAPPED),
     *_in_clusters([128], [*_NARROW, *range(80, 241, 16)], _ALONE, **_SWAPPED),
     # Each of these is compiled ahead of need, since none has a stand-in. So there are few.
     *_grid([128], [256], [(2, 1)], stream_k=True),
@@ -242,7 +242,7 @@ class Bench:
             self._kernels[compiled, kind](*arguments)
             expected = a.float() @ b.float().mT
             if not (c - expected).norm() < 5e-3 * expected.norm():
-                raise AssertionError(f"{config} computes a wrong product")
+                raise AssertionError(f"{config} computes a wrong result")
         return lambda *matrices: self._kernels[compiled, kind](*matrices, *rest)
 
     def graphs(self, shape, configs):
@@ -343,7 +343,7 @@ def make_plan(shapes, device, space, liked, others):
         count = KERNELS if shape.kind == plain else KERNELS_OF_A_RARE_KIND
         kept = dict(uses[shape.kind].most_common(count))
         configs = [x for x in every if SM90.compiled_part(x)[0] in kept]
-        if prod(shape[:4]) > LONG_PRODUCT:
+        if prod(shape[:4]) > LONG_GEMM:
             plan[shape] = [None, *configs[: 2 * liked // 3]]
         else:
             rest = configs[liked : 4 * liked]

@@ -7,6 +7,7 @@ from gemms import BF16, E4M3, POISON, integers, stand_in
 
 import warploom
 from warploom import cute
+from warploom.kernels.common.groups import Groups
 from warploom.kernels.gemm.sm80 import Sm80Config, Sm80Gemm
 from warploom.kernels.gemm.sm90 import Sm90Config, Sm90Gemm
 from warploom.operators.fusion import EpilogueArguments, activation
@@ -28,7 +29,7 @@ def fused(device, gemm, a, b, function, ends=None, **operands):
     def launch(a, b, c, workspace, offsets, arguments):
         offsets = offsets if ends else None
         fusion = plan.fusion(arguments, c, workspace, offsets)
-        gemm(a, b, c, 2, offsets=offsets, fusion=fusion)
+        gemm(a, b, c, 2, groups=Groups(offsets), fusion=fusion)
 
     workspace = np.full(bound.workspace_bytes // 4, np.nan, np.float32)
     arrays = [x.transpose(1, 2, 0) for x in (a, b, result)]

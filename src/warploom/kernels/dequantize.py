@@ -1,4 +1,4 @@
-"""Widens a whole quantised weight, for the products that the mixed-input GEMM can't take."""
+"""Widens a whole quantised weight, for the GEMMs that the mixed-input kernel can't take."""
 
 from __future__ import annotations
 
@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 
 import warploom
 from warploom import Float16, Float32, Int32, Numeric, Uint32, cute
+from warploom.cute.arch import WARP_SIZE
 
 from .common.dependent_launch import follow_previous_kernel, has_pdl
 from .common.strip import Strip
 from .common.widening import RUN, Widening, to_float
 
-_LANES = 32
 _WARPS = 4
 _STRIP_ROWS = 4
-_TILE = _WARPS * _STRIP_ROWS, _LANES * RUN
+_TILE = _WARPS * _STRIP_ROWS, WARP_SIZE * RUN
 
 
 class DequantizeConfig(NamedTuple):
@@ -41,7 +41,7 @@ class Dequantize:
         batches, rows, columns = out.shape
         tiles = cute.ceil_div(rows, _TILE[0]), cute.ceil_div(columns, _TILE[1])
         self.dequantize_tile(codes, scale, out, zero_point, tiles).launch(
-            batches * tiles[0] * tiles[1], _WARPS * _LANES, use_pdl=has_pdl()
+            batches * tiles[0] * tiles[1], _WARPS * WARP_SIZE, use_pdl=has_pdl()
         )
 
     @cute.kernel
@@ -56,8 +56,8 @@ class Dequantize:
         (_, rows, columns), (dtype, group_size) = out.shape, self._config
         outer, k_idx = divmod(cute.arch.block_idx()[0], tiles[1])
         batch, n_idx = divmod(outer, tiles[0])
-        warp, lane = divmod(cute.arch.thread_idx()[0], _LANES)
-        first, chunk = n_idx * _TILE[0] + warp * _STRIP_ROWS, k_idx * _LANES + lane
+        warp, lane = divmod(cute.arch.thread_idx()[0], WARP_SIZE)
+        first, chunk = n_idx * _TILE[0] + warp * _STRIP_ROWS, k_idx * WARP_SIZE + lane
         own = [first + at for at in warploom.range_constexpr(_STRIP_ROWS)]
         has_rows, column = [row < rows for row in own], chunk * RUN
         follow_previous_kernel()

@@ -51,9 +51,7 @@ class HopperParts(GemmParts):
 class HopperGemm(Sm90Gemm):
     """Override the kernel, `gemm(self, parts)`, which gets `HopperParts`."""
 
-    _parts_type = HopperParts
-
     def __init__(self, config: GemmConfig | None = None) -> None:
-        super().__init__(config)
+        super().__init__(config, HopperParts)
         if self.config.cluster_split_k or self.config.stream_k:
             raise ValueError("`cluster_split_k` and `stream_k` need the shipped schedule")

@@ -12,6 +12,8 @@ from .tensors import Index
 
 WARP_ROWS, GROUP_COLUMNS = 16, 8
 WARPGROUP_ROWS, WARPGROUP_THREADS = 4 * WARP_ROWS, 128
+#: The values of a group of 16 by 8, and those of them that one lane has.
+GROUP_VALUES, LANE_VALUES = WARP_ROWS * GROUP_COLUMNS, 4
 
 
 def own_rows(first: Index) -> list[Int32]:
@@ -23,6 +25,14 @@ def own_columns(first: Index, columns: int) -> list[Int32]:
     """Return the first of each of this thread's pairs of columns."""
     own = first + cute.arch.lane_idx() % 4 * 2
     return [own + group for group in range(0, columns, GROUP_COLUMNS)]
+
+
+def lane_layout(groups: int) -> cute.Layout:
+    """Return where a lane's values are in memory, if each group lies there as a warp holds it.
+
+    A warp then moves a group by one access of whole lines.
+    """
+    return cute.make_layout((LANE_VALUES, groups), stride=(1, GROUP_VALUES))
 
 
 def outer_product(rows: list[Float32], columns: list[Float32]) -> cute.TensorSSA:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from warploom import Boolean, Int32, Int64, Uint32, cute, utils
+from warploom.cute.arch import WARP_SIZE
 from warploom.cute.nvgpu import cpasync
 from warploom.utils import hopper_helpers
 
@@ -12,9 +13,8 @@ from .tile_scheduler import WorkTile
 from .tma_load import Staging
 
 GATHER_WARPS = 4
-_LANES = 32
 _LANES_PER_LINE = SWIZZLE_BYTES // CHUNK_BYTES
-_LINES_PER_WARP = _LANES // _LANES_PER_LINE  # That one instruction copies.
+_LINES_PER_WARP = WARP_SIZE // _LANES_PER_LINE  # That one instruction copies.
 _LINES_PER_COPY = GATHER_WARPS * _LINES_PER_WARP
 _HELD_STAGES = 8  # Reading indices takes longer than a stage lasts, so it is done for many at once.
 
@@ -87,7 +87,7 @@ class GatherLoader:
         k, place = divmod(cute.arch.lane_idx(), own)
         line = self._line(*divmod(place, _LINES_PER_WARP))
         start = (first + k) * self.tile_k + line - self._padding
-        later = range(_LANES // own, _HELD_STAGES, _LANES // own)
+        later = range(WARP_SIZE // own, _HELD_STAGES, WARP_SIZE // own)
         positions = (
             start + cute.where(k == 0, skipped, 0),
             *(start + x * self.tile_k for x in later),
@@ -105,7 +105,7 @@ class GatherLoader:
 
     def _line(self, copy: int | Int32, within: Int32) -> Int32:
         """Return the number in the tile of one of the lines that a copy of this warp moves."""
-        warp = cute.arch.thread_idx()[0] // _LANES % GATHER_WARPS
+        warp = cute.arch.thread_idx()[0] // WARP_SIZE % GATHER_WARPS
         return Int32(copy * _LINES_PER_COPY + warp * _LINES_PER_WARP + within)
 
     def _own_lines(self) -> list[Int32]:
@@ -122,7 +122,7 @@ class GatherLoader:
             is_past_end = self._position(self._first_place(), Int32(0), k) >= self._operand.shape[1]
             return [cute.where(is_past_end, -1, index) for index in self._held]
         own, held = self._lines // GATHER_WARPS, self._held[0]
-        number, first = divmod(Uint32(k) % _HELD_STAGES * own, _LANES)
+        number, first = divmod(Uint32(k) % _HELD_STAGES * own, WARP_SIZE)
         for at, other in enumerate(self._held):
             held = cute.where(number == at, other, held)
         first += cute.arch.lane_idx() // _LANES_PER_LINE

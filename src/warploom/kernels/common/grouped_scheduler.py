@@ -7,16 +7,15 @@ and look at 32 groups at a time, one in each lane.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from typing import Self
 
 from warploom import Int32, Int64, Uint32, cute, utils
+from warploom.cute.arch import WARP_SIZE
 
 from .offsets import group_end
 from .placement import Placement
+from .shuffles import scan
 from .tile_scheduler import Axis, Cluster, Grid, WorkTile, row_limit_of
-
-_LANES = 32
 
 
 class NumberedTiles(ABC):
@@ -86,7 +85,7 @@ class GroupedTileScheduler(NumberedTiles):
 
     def start(self) -> Self:
         """Go to this CTA's first tile."""
-        self._first_group = Int32(-_LANES)
+        self._first_group = Int32(-WARP_SIZE)
         # Those of this lane's group: its rows, and the number of the first cluster after it.
         self._first_row, self._end_row, self._end_index = Int32(0), Int32(0), Int32(0)
         return super().start()
@@ -94,22 +93,22 @@ class GroupedTileScheduler(NumberedTiles):
     @cute.jit
     def seek(self, index: Int32) -> None:
         self._index, groups = index, cute.size(self._offsets)
-        while index >= _last(self._end_index) and self._first_group + _LANES < groups:
+        while index >= _last(self._end_index) and self._first_group + WARP_SIZE < groups:
             self._read_next_groups()
 
     @cute.jit
     def _read_next_groups(self) -> None:
-        self._first_group += _LANES
+        self._first_group += WARP_SIZE
         lane, end = cute.arch.lane_idx(), Int32(0)
         if self._first_group + lane < cute.size(self._offsets):
             end = group_end(self._offsets, self._first_group + lane, Int32(0), self._m)
         if not self._is_masked:
             before = _last(self._end_row)
-            end = _scan(end, Int32.maximum).maximum(before)
+            end = scan(end, Int32.maximum).maximum(before)
             self._first_row = cute.where(lane == 0, before, cute.arch.shuffle_sync_up(end, 1))
         self._end_row = end
         clusters = self._m_clusters(end - self._first_row) * self._n_clusters
-        self._end_index = _last(self._end_index) + _scan(clusters, Int32.__add__)
+        self._end_index = _last(self._end_index) + scan(clusters, Int32.__add__)
 
     def _m_clusters(self, rows: Int32) -> Int32:
         return Int32(cute.ceil_div(Uint32(rows), self._cluster_rows))
@@ -129,7 +128,7 @@ class GroupedTileScheduler(NumberedTiles):
             row_limit = row_limit_of(row, end_row, self._tile_m)
         column, column_end = self._columns.span(n_idx * self.cluster[1] + y)
         tile = WorkTile(row, column, group, row_limit, column_end, k_count=self._k_tiles)
-        return utils.WorkTileInfo(tile, passed < _LANES)
+        return utils.WorkTileInfo(tile, passed < WARP_SIZE)
 
     def _in_strips(self, index: Int32, m_clusters: Int32) -> tuple[Int32, Int32]:
         """The last strip takes what is left too, since a thin one would read all of B again."""
@@ -196,8 +195,8 @@ class KGroupedTileScheduler(NumberedTiles):
     @cute.jit
     def seek(self, index: Int32) -> None:
         self._index, self._coord = index, self._params.cluster_coord(index)
-        first = self._coord[2] & -_LANES
-        if first != _last(self._group) & -_LANES and index < self._params.num_clusters:
+        first = self._coord[2] & -WARP_SIZE
+        if first != _last(self._group) & -WARP_SIZE and index < self._params.num_clusters:
             self._read_groups(first)
 
     @cute.jit
@@ -215,7 +214,7 @@ class KGroupedTileScheduler(NumberedTiles):
         m_idx, n_idx, place = self._coord
         row, row_end = self._rows.span(m_idx * self.cluster[0] + x)
         column, column_end = self._columns.span(n_idx * self.cluster[1] + y)
-        group, start, length = _from_lane(place % _LANES, self._group, self._start, self._length)
+        group, start, length = _from_lane(place % WARP_SIZE, self._group, self._start, self._length)
         count = Int32(cute.ceil_div(Uint32(length), self._tile_k)).maximum(1)
         tile = WorkTile(row, column, group, row_limit_of(row, row_end, self._rows.tile), column_end)
         tile = tile._replace(k_count=count, k_start=start, k_padding=count * self._tile_k - length)
@@ -231,15 +230,15 @@ def _order(cost: Int32, group: Int32, groups: Int32) -> Int32:
     fall, those before them rise, and so on. Lanes past the last group stay last.
     """
     lane, most = cute.arch.lane_idx(), (1 << 26) - 1
-    rises = ((groups - 1) ^ group) & _LANES != 0
-    key = cute.where(group < groups, cute.where(rises, cost, most - cost), most) * _LANES + lane
+    rises = ((groups - 1) ^ group) & WARP_SIZE != 0
+    key = cute.where(group < groups, cute.where(rises, cost, most - cost), most) * WARP_SIZE + lane
     for size in (2, 4, 8, 16, 32):  # A bitonic network.
         for distance in (16, 8, 4, 2, 1):
             if distance < size:
                 other = Int32(cute.arch.shuffle_sync_bfly(key, distance))
                 is_lower = (lane & distance == 0) == (lane & size == 0)
                 key = cute.where(is_lower, key.minimum(other), key.maximum(other))
-    return Int32(key & _LANES - 1)
+    return Int32(key & WARP_SIZE - 1)
 
 
 def _from_lane(lane: Int32, *values: Int32) -> list[Int32]:
@@ -248,12 +247,4 @@ def _from_lane(lane: Int32, *values: Int32) -> list[Int32]:
 
 def _last(value: Int32) -> Int32:
     """Return the last lane's value."""
-    return Int32(cute.arch.shuffle_sync(value, _LANES - 1))
-
-
-def _scan(value: Int32, combine: Callable[[Int32, Int32], Int32]) -> Int32:
-    """Combine each lane's value with those of the lanes before it. Zero changes nothing."""
-    for distance in (1, 2, 4, 8, 16):
-        before = cute.arch.shuffle_sync_up(value, distance)
-        value = combine(value, cute.where(cute.arch.lane_idx() >= distance, before, 0))
-    return value
+    return Int32(cute.arch.shuffle_sync(value, WARP_SIZE - 1))

@@ -42,6 +42,11 @@ class Groups(NamedTuple):
     def is_gathered(self) -> bool:
         return self.a_indices is not None or self.b_indices is not None
 
+    @property
+    def of_rows(self) -> cute.Tensor | None:
+        """The vector that says where the rows in use end: `offsets`, `row_counts` or neither."""
+        return self.row_counts if self.offsets is None else self.offsets
+
     def k_of(self, a: cute.Tensor) -> Index:
         """Return the K of all groups together, given the tensor that holds A."""
         if self.k_offsets is not None and self.a_indices is not None:
@@ -56,10 +61,4 @@ class Groups(NamedTuple):
             raise ValueError("a group may start anywhere in K, so neither A nor B can be K-major")
 
 
-def groups_of(offsets: cute.Tensor | None, groups: Groups | None) -> Groups:
-    """Return the groups of a GEMM's call, in which `offsets` is short for `Groups(offsets)`."""
-    if groups is None:
-        return Groups(offsets)
-    if offsets is not None:
-        raise ValueError("give `offsets` or `groups`, not both")
-    return groups
+NO_GROUPS = Groups()

@@ -8,7 +8,7 @@ import warploom
 from warploom import Int32, Int64, Numeric, Uint32, cute, utils
 
 from .dependent_launch import follow_previous_kernel, has_pdl
-from .runs import WORD_BYTES, bits_of, load_if, run_along
+from .runs import WORD_BYTES, WORDS, load_if, run_along
 from .tensors import CHUNK_BYTES, SWIZZLE_BYTES, Index, divisor_of, is_constant
 
 _THREADS = 256
@@ -60,7 +60,7 @@ class Repack:
     """
 
     def __init__(self, source: cute.Tensor, target: cute.Tensor) -> None:
-        self._bits = bits = bits_of(source.element_type)
+        self._bits = bits = WORDS[source.element_type.width]
         self._source, self._target = (
             cute.make_tensor(cute.recast_ptr(x.iterator, dtype=bits), _distinct(x))
             for x in (source, target)

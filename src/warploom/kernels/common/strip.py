@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from math import gcd
 from typing import Any, NamedTuple
 
-from warploom import Boolean, Int32, Int64, Numeric, Uint8, Uint16, Uint32, Uint64, cute
+from warploom import Boolean, Int32, Int64, Numeric, Uint8, cute
 
+from .runs import WORDS
 from .tensors import CHUNK_BYTES, Index, divisor_of, is_constant
 
 MAX_WIDTH = 8  # The columns of a strip: 16 bytes of a 16-bit type.
-_WORDS = {1: Uint8, 2: Uint16, 4: Uint32, 8: Uint64}
 
 
 class LoadedWords(NamedTuple):
@@ -106,7 +106,7 @@ class Strip:
         word_bytes = max(size, min(step * size, 4))
         first = matrix.iterator + (Int64(row) * row_stride + Int64(self.column) * column_stride)
         starts = {
-            at: cute.recast_ptr(first + at * Int64(column_stride), dtype=_WORDS[word_bytes])
+            at: cute.recast_ptr(first + at * Int64(column_stride), dtype=WORDS[8 * word_bytes])
             for at in range(0, count, step)
         }
         words = step * size // word_bytes

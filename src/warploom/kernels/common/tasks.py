@@ -43,7 +43,7 @@ def next_tile(tiles: Recorded) -> None:
 @ts.schedule
 def zero_fill(tiles: Recorded, result: Recorded) -> None:
     """The schedule of idle warps, which zero the rows that belong to no group."""
-    result.zero_ungrouped_rows()
+    result.zero_unused_rows()
     with ts.work_tile_loop(tiles):
         next_tile(tiles)
 

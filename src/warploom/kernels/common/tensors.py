@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TypeAlias
 
-from warploom import BFloat16, Int32, Int64, Numeric, cute
+from warploom import BFloat16, Float32, Int32, Int64, Numeric, cute
 
 #: A size or a coordinate, which may be known while compiling.
 Index: TypeAlias = int | Int32
@@ -23,6 +23,11 @@ def tile_k_of(dtype: type[Numeric]) -> int:
 def is_fp8(dtype: type[Numeric]) -> bool:
     """Whether a type is an 8-bit float."""
     return bool(dtype.is_float and dtype.width == 8)
+
+
+def acc_dtype_of(dtype: type[Numeric]) -> type[Numeric]:
+    """Return the type in which MMAs accumulate, given that of their operands."""
+    return Float32 if dtype.is_float else Int32
 
 
 def divisor_of(size: Index | Int64) -> int:

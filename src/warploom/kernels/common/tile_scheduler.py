@@ -30,7 +30,10 @@ def check_cluster(cluster: Cluster) -> None:
 
 
 class WorkTile(NamedTuple):
-    """A piece of work. `row` and `column` are those of its first element in the result."""
+    """A tile of the result, and the part of K to accumulate in it.
+
+    `row` and `column` are those of its first element.
+    """
 
     row: Int32
     column: Int32
@@ -42,6 +45,15 @@ class WorkTile(NamedTuple):
     k_count: Int32 = Int32(0)  # The number of K tiles.
     k_start: Int32 = Int32(0)  # The first element of a group along K.
     k_padding: Int32 = Int32(0)  # The zeros that K tile 0 has before that element.
+
+    @classmethod
+    def empty(cls) -> WorkTile:
+        """Return a tile with no rows, for the state of a part that has not had a tile yet."""
+        return cls(*[Int32(0)] * len(cls._fields))
+
+    def transposed(self) -> WorkTile:
+        """Return this tile of the transposed result, for an epilogue. It has no part of K."""
+        return WorkTile(self.column, self.row, self.batch, self.column_limit, self.row_limit)
 
 
 class Axis:

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from warploom import Boolean, Float32, Int32, Int64, Uint64, cute, utils
+from warploom import Boolean, Int32, Int64, Uint64, cute, utils
 from warploom.cute.nvgpu import cpasync
 from warploom.layout import concat
 from warploom.utils import hopper_helpers
 
 from .convolution import Convolution
-from .tensors import batch_of
+from .tensors import acc_dtype_of, batch_of
 from .tile_scheduler import Cluster, WorkTile
 
 _EVICT_NORMAL, _EVICT_FIRST = 0x1000 << 48, 0x12F0 << 48  # L2 policies, as TMA takes them.
@@ -206,7 +206,7 @@ class Im2colLoader(_ChannelsLastLoader):
         (*pixels, channels), (*steps, _) = operand.shape, operand.stride
         layout = cute.make_layout((tuple(pixels[::-1]), channels), stride=(tuple(steps[::-1]), 1))
         moves, k_major = self._convolution, self.order.mma_major_mode()
-        acc_dtype = Float32 if self.dtype.is_float else Int32
+        acc_dtype = acc_dtype_of(self.dtype)
         multicast, single = (
             cpasync.CopyBulkTensorIm2ColG2SMulticastOp,
             cpasync.CopyBulkTensorIm2ColG2SOp,

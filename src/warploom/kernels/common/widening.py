@@ -24,6 +24,7 @@ from warploom import (
 )
 
 from .dependent_launch import traced_target
+from .runs import unpack_bf16
 from .tensors import Index
 
 RUN = 8  # The elements along K of which each of four lanes takes one pair.
@@ -81,7 +82,7 @@ class Widening:
         return 1 / _BF16_SHORTFALL if self._is_short else 1.0
 
     def unscaled(self, zero_point: Numeric | None = None) -> Factors:
-        """Prepare a zero point, for a caller that scales the sums, by `unit` too."""
+        """Prepare a zero point, for a caller that scales the accumulators, by `unit` too."""
         return Factors(None if self.narrow.is_float else self._offset(zero_point), None)
 
     def opaque_zero(self) -> Numeric:
@@ -235,7 +236,7 @@ def _both(value: Numeric) -> Uint32:
 
 def _unpacked(pair: Uint32, dtype: type[Numeric]) -> list[Float32]:
     if dtype is BFloat16:
-        return [half.bitcast(Float32) for half in (pair << 16, pair & 0xFFFF0000)]
+        return list(unpack_bf16([pair], 2))
     return list(cute.TensorSSA([pair], 1).bitcast(dtype).to(Float32))
 
 

@@ -1,4 +1,4 @@
-"""A program with no product, run as fast as memory allows: how an epilogue's derivative runs."""
+"""A program with no GEMM, run as fast as memory allows: how an epilogue's derivative runs."""
 
 from .config import ElementwiseConfig
 from .kernel import Elementwise

@@ -11,14 +11,15 @@ import warploom
 from warploom import Float32, Int32, cute, utils
 
 from ..common.dependent_launch import follow_previous_kernel, has_pdl
-from ..common.offsets import assert_offsets, group_end
+from ..common.group_checks import assert_offsets
+from ..common.offsets import group_end
 from ..common.strip import Strip
 from ..common.tensors import Index, batch_offset, divisor_of
 from ..fusion import Node, Output, Program
 from ..fusion.blocks import quantize_strip, store_scales
 from ..fusion.casts import ready_to_store
 from ..fusion.columns import Elements, half_of_columns, index_values, is_rearranged
-from ..fusion.functions import DTYPES, Evaluation
+from ..fusion.functions import DTYPES, Evaluation, are_coarse, broadcast
 from ..fusion.program import ALTERNATING, EVEN, ODD
 from ..fusion.reduction import Reductions
 from .config import THREADS, ElementwiseConfig
@@ -47,8 +48,7 @@ class Elementwise:
         self._scales = {each.values: operands[each.scales] for each in program.quantized}
         computed = [x for x in program.outputs if x.name not in program.scale_outputs]
         self._stored = tuple([output for output in computed if not output.reduction])
-        dtypes = [operands[output.name].element_type for output in computed]
-        self._is_coarse = all(dtype.is_float and dtype.mantissa_width <= 7 for dtype in dtypes)
+        self._is_coarse = are_coarse(operands[output.name].element_type for output in computed)
         self._reductions = Reductions(
             program,
             operands,
@@ -146,16 +146,11 @@ class Elementwise:
 
         values = Evaluation(self._program, leaf, self._is_coarse)
 
-        def whole(value: Any) -> cute.TensorSSA:
-            if isinstance(value, cute.TensorSSA):
-                return value.broadcast_to(strip.shape)
-            return cute.full(strip.shape, value)
-
         stored = {}
         for output in self._stored:
             name, half = output.name, output.half
             dtype = self._operands[name].element_type
-            stored[name, half] = whole(ready_to_store(values[output.node], dtype))
+            stored[name, half] = broadcast(ready_to_store(values[output.node], dtype), strip.shape)
             if name in self._scales:
                 given = stored[name, half], dtype, self._scales[name], batch
                 stored[name, half] = quantize_strip(strip, self._config.lanes, *given)
@@ -165,7 +160,8 @@ class Elementwise:
                 matrix = self._matrix(output._replace(half=None), batch)
                 elements.store(matrix, stored[name, EVEN], stored[name, ODD])
         for output, reducer in self._reductions.reducers:
-            reducer.add_strip(strip, whole(values[(output.reduction or output).node]), batch)
+            reduced = values[(output.reduction or output).node]
+            reducer.add_strip(strip, broadcast(reduced, strip.shape), batch)
 
     def _matrix(self, operand: Node | Output, batch: Index) -> cute.Tensor:
         tensor, (m, n, _) = self._operands[operand.name], self._shape

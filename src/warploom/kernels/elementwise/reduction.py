@@ -6,10 +6,10 @@ from typing import Any
 
 from warploom import Int32, cute, utils
 
+from ..common.runs import store_if
 from ..common.strip import Strip
 from ..common.tensors import Index
 from ..fusion.reduction import Reducer
-from ..fusion.subtile import store_if
 from .config import WARPS, ElementwiseConfig
 
 
@@ -54,11 +54,8 @@ class StripReducer(Reducer):
         """Fill the slots of the rows added since the last call. The whole CTA calls it."""
         if self._reduction.keeps_rows:
             return
-        thread, lane, count = (
-            cute.arch.thread_idx()[0],
-            cute.arch.lane_idx(),
-            self._by_warp.shape[0],
-        )
+        thread, lane = cute.arch.thread_idx()[0], cute.arch.lane_idx()
+        count = self._by_warp.shape[0]
         totals = self._over_lanes(self._totals, _powers_of_two(self._side_by_side, 32))
         if lane < self._side_by_side:
             self._by_warp[(None, lane), cute.arch.warp_idx()].store(totals)

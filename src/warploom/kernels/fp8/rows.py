@@ -10,7 +10,7 @@ from warploom import Int32, Uint32, cute, utils
 from ..common.dependent_launch import follow_previous_kernel, has_pdl
 from ..common.fp8 import factor_of, scale_of
 from .sources import Sources
-from .values import RUN, as_float, greatest, load_runs, magnitudes, matrix_of, store_runs, widened
+from .values import RUN, as_float, greatest, load_runs, magnitudes, store_runs, widened
 
 _RUNS = 8
 _LANES = (4, 8, 16, 32, 64, 128, 256, 512)
@@ -71,12 +71,12 @@ class QuantizeRows:
         follow_previous_kernel()
         has_row, is_read = row < sources.rows, row < sources.end()
         found = sources.find([row], [is_read])
-        runs = [load_runs(matrix_of(x, batch), *found, column, width) for column in columns]
+        runs = [load_runs(x[batch, None, None], *found, column, width) for column in columns]
         amax = self._over_lanes(greatest(each for run in runs for each in magnitudes(run)))
         own = scale_of(as_float(amax, x.element_type), q.element_type)
         factor = factor_of(own)
         for column, run in zip(columns, runs):
-            store_runs(matrix_of(q, batch), [row], [has_row], column, widened(run) * factor)
+            store_runs(q[batch, None, None], [row], [has_row], column, widened(run) * factor)
         if has_row and lane == 0:
             scale[batch, row, 0] = own
         sources.check(row, is_read)

@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 import warploom
 from warploom import Boolean, Int32, Uint32, cute
 
-from ..common.offsets import assert_offsets, group_end
+from ..common.group_checks import assert_offsets
+from ..common.offsets import group_end, index_at
 from ..common.scales import BLOCK_K
+from ..common.shuffles import scan
 
 
 class Span(NamedTuple):
@@ -45,7 +47,7 @@ class Sources(NamedTuple):
         """Return the input's row for each of some rows, and whether there is one."""
         if self.indices is None:
             return rows, has_rows
-        found = [_item(self.indices, row, has_row) for row, has_row in zip(rows, has_rows)]
+        found = [index_at(self.indices, row, has_row) for row, has_row in zip(rows, has_rows)]
         return found, [(row >= 0) & (row < self.extent) for row in found]
 
     @cute.jit
@@ -80,7 +82,7 @@ class Sources(NamedTuple):
             after = before + cute.arch.warp_redux_sync(own, "add")
             stores_ends = padded_ends is not None and _is_first_warp()
             if stores_ends or before <= tile < after:
-                through = before + _prefix_sum(own, lane)
+                through = before + scan(own, Int32.__add__)
                 if stores_ends and group < groups:
                     padded_ends[group] = through * BLOCK_K
                 owners = cute.arch.vote_ballot_sync((through - own <= tile) & (tile < through))
@@ -99,7 +101,7 @@ class Sources(NamedTuple):
         if self.offsets is not None and _is_first_warp():
             assert_offsets(self.offsets, self.rows)
         if self.indices is not None:
-            is_inside = _item(self.indices, row, has_row) < self.extent
+            is_inside = index_at(self.indices, row, has_row) < self.extent
             cute.arch.device_assert(is_inside, "an index is past the last row of `x`")
 
 
@@ -115,17 +117,3 @@ def _end_of(offsets: cute.Tensor, group: Int32, rows: Int32) -> Int32:
     if 0 <= group < cute.size(offsets):
         end = group_end(offsets, group, Int32(0), rows)
     return end
-
-
-@cute.jit
-def _item(indices: cute.Tensor, row: Int32, has_row: Boolean) -> Int32:
-    index = Int32(-1)
-    if has_row:
-        index = indices[row]
-    return index
-
-
-def _prefix_sum(value: Int32, lane: Int32) -> Int32:
-    for distance in (1, 2, 4, 8, 16):
-        value += cute.where(lane >= distance, cute.arch.shuffle_sync_up(value, distance), 0)
-    return value

@@ -11,7 +11,7 @@ from ..common.dependent_launch import follow_previous_kernel, has_pdl
 from ..common.fp8 import LEAST_SCALE, factor_of, scale_of
 from ..common.scales import BLOCK_K, PER_TENSOR, Block
 from .sources import Sources, Span
-from .values import RUN, as_float, greatest, load_runs, magnitudes, matrix_of, store_runs, widened
+from .values import RUN, as_float, greatest, load_runs, magnitudes, store_runs, widened
 
 _TILE = BLOCK_K
 _SIDE = _TILE // RUN  # The threads are a square, and each has a square of RUN by RUN values.
@@ -40,6 +40,12 @@ class _Copy(NamedTuple):
 
     values: cute.Tensor
     scales: cute.Tensor
+
+
+#: The plain copy and the transposed one, or None for one that is not wanted.
+_Copies = list[_Copy | None]
+#: The tiles down a matrix and across it.
+_Counts = tuple[Int32, Int32]
 
 
 class _Tile(NamedTuple):
@@ -96,7 +102,7 @@ class QuantizeTiles:
 
     @cute.kernel
     def find_maxima(
-        self, x: cute.Tensor, sources: Sources, copies: Any, tiles: Any, maxima: cute.Tensor
+        self, x: cute.Tensor, sources: Sources, copies: _Copies, tiles: _Counts, maxima: cute.Tensor
     ) -> None:
         # Backwards: what the kernel before wrote last may be in L2, and what this reads last stays.
         index = cute.arch.grid_dim()[0] - 1 - cute.arch.block_idx()[0]
@@ -112,8 +118,8 @@ class QuantizeTiles:
         self,
         x: cute.Tensor,
         sources: Sources,
-        copies: Any,
-        tiles: Any,
+        copies: _Copies,
+        tiles: _Counts,
         maxima: cute.Tensor | None,
         k_offsets: cute.Tensor | None,
     ) -> None:
@@ -132,7 +138,7 @@ class QuantizeTiles:
         values = self._load(x, sources, tile)
         if maxima is None:
             amax = self._within_tile(smem, values, copies)
-        dtype = (plain or transposed).values.element_type
+        dtype = next(filter(None, copies)).values.element_type
         scale = scale_of(as_float(amax, x.element_type), dtype)
         self._store_scale(scale, tile, copies)
         of_rows, of_columns = self._own_factors(smem, factor_of(scale))
@@ -145,7 +151,7 @@ class QuantizeTiles:
                 squares[None, at, across, down].store((run * of_columns).to(dtype).bitcast(Uint32))
             if plain:
                 place = [rows[at]], [has_rows[at]], tile.n_idx * _TILE + across * RUN
-                store_runs(matrix_of(plain.values, tile.batch), *place, run * of_rows[at])
+                store_runs(plain.values[tile.batch, None, None], *place, run * of_rows[at])
         if transposed:
             cute.arch.sync_threads()
             turned = _transposed(squares[None, None, down, across].load())
@@ -159,10 +165,12 @@ class QuantizeTiles:
         end = cute.where(span.is_read, span.end, 0)
         found = sources.find(*_run_from(span.start + down * RUN, end))
         column = tile.n_idx * _TILE + across * RUN
-        return load_runs(matrix_of(x, tile.batch), *found, column, self._config.width)
+        return load_runs(x[tile.batch, None, None], *found, column, self._config.width)
 
     @cute.jit
-    def _within_tile(self, smem: Any, values: cute.TensorSSA, copies: Any) -> Uint32:
+    def _within_tile(
+        self, smem: utils.SmemAllocator, values: cute.TensorSSA, copies: _Copies
+    ) -> Uint32:
         """Return the greatest magnitude of the tile, or else that of this thread's line.
 
         The lines are the tile's rows, and then its columns.
@@ -192,7 +200,7 @@ class QuantizeTiles:
         return amax
 
     def _place_of_maximum(
-        self, tile: _Tile, sources: Sources, columns: Int32, copies: Any
+        self, tile: _Tile, sources: Sources, columns: Int32, copies: _Copies
     ) -> tuple[Any, Boolean]:
         """Return where the workspace has the greatest magnitude of this thread's line, if any."""
         if not self._by_line:
@@ -202,7 +210,7 @@ class QuantizeTiles:
         return cute.where(is_row, row, sources.rows + column), is_inside & _has_line(copies)
 
     @cute.jit
-    def _store_scale(self, scale: Float32, tile: _Tile, copies: Any) -> None:
+    def _store_scale(self, scale: Float32, tile: _Tile, copies: _Copies) -> None:
         """Of the tiles of a longer block, only the first has its place within the scales."""
         batch, m_idx, n_idx, span = tile
         row, column, is_row = _own_line(tile)
@@ -214,7 +222,7 @@ class QuantizeTiles:
             if copy and is_own and line < copy.scales.shape[1] and k < copy.scales.shape[2]:
                 copy.scales[batch, line, k] = scale
 
-    def _own_factors(self, smem: Any, factor: Float32) -> tuple[Any, Any]:
+    def _own_factors(self, smem: utils.SmemAllocator, factor: Float32) -> tuple[Any, Any]:
         """Return the factors of the rows and of the columns of this thread's square."""
         if not self._by_line:
             return [factor] * RUN, factor
@@ -233,7 +241,9 @@ def clear_maxima(maxima: cute.Tensor) -> None:
         (maxima.iterator + index).store(Uint32(0))
 
 
-def _find_tile(index: Int32, tiles: Any, sources: Sources, k_offsets: Any) -> _Tile:
+def _find_tile(
+    index: Int32, tiles: _Counts, sources: Sources, k_offsets: cute.Tensor | None
+) -> _Tile:
     """Wait for the kernel ahead, which may write the offsets, and return tile number `index`."""
     layer, n_idx = divmod(index, tiles[1])
     batch, m_idx = divmod(layer, tiles[0])
@@ -243,7 +253,7 @@ def _find_tile(index: Int32, tiles: Any, sources: Sources, k_offsets: Any) -> _T
 
 def _store_transposed(copy: _Copy, tile: _Tile, words: cute.TensorSSA) -> None:
     """Store this thread's square of the transposed tile."""
-    matrix, (down, across) = matrix_of(copy.values, tile.batch), _own_square()
+    matrix, (down, across) = copy.values[tile.batch, None, None], _own_square()
     rows, has_rows = _run_from(tile.n_idx * _TILE + down * RUN, matrix.shape[0])
     column = tile.m_idx * _TILE + across * RUN
     store_runs(matrix, rows, has_rows, column, words.bitcast(matrix.element_type))
@@ -259,7 +269,7 @@ def _own_line(tile: _Tile) -> tuple[Int32, Int32, Boolean]:
     return tile.span.start + within, tile.n_idx * _TILE + within, half == 0
 
 
-def _has_line(copies: Any) -> Boolean:
+def _has_line(copies: _Copies) -> Boolean:
     """Whether this thread's line is one of a copy that is wanted."""
     wanted = [Boolean(copy is not None) for copy in copies]
     return Boolean(cute.where(cute.arch.thread_idx()[0] < _TILE, *wanted))

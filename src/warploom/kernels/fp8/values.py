@@ -8,14 +8,10 @@ from typing import Any
 
 from warploom import BFloat16, Boolean, Float32, Int32, Numeric, Uint16, Uint32, cute
 
+from ..common.runs import unpack_bf16
 from ..common.strip import Strip
 
 RUN = 8  # The values that make one store of FP8.
-
-
-def matrix_of(stack: cute.Tensor, batch: Int32) -> cute.Tensor:
-    """Return one matrix of (L, rows, columns)."""
-    return stack[batch, None, None]
 
 
 def load_runs(
@@ -54,8 +50,7 @@ def widened(values: cute.TensorSSA) -> cute.TensorSSA:
     cute.arch.inline_ptx("pmevent.mask 0;")
     if values.dtype is not BFloat16:
         return values.to(Float32)
-    halves = [x for word in values.bitcast(Uint32) for x in (word << 16, word & 0xFFFF0000)]
-    return cute.TensorSSA(halves, values.shape).bitcast(Float32)
+    return unpack_bf16(values.bitcast(Uint32), values.shape)
 
 
 def magnitudes(values: cute.TensorSSA) -> cute.TensorSSA:

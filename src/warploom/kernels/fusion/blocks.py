@@ -8,10 +8,11 @@ from warploom import Boolean, Float32, Int32, Int64, Numeric, cute, utils
 
 from ..common.fp8 import factor_of, scale_of
 from ..common.fragments import WARP_ROWS, own_rows
+from ..common.runs import store_if
 from ..common.strip import Strip
 from ..common.tensors import Index, batch_offset
 from .program import BLOCK_COLUMNS
-from .subtile import Subtile, store_if
+from .subtile import Subtile
 
 _MAX = cute.ReductionOp.MAX  # A NaN wins.
 

@@ -149,7 +149,8 @@ class Elements:
         else:  # Neighbours that swap are in one run, if that has two.
             block = moved.distance if moved and (moved.distance > 1 or self._run == 1) else 0
         run = gcd(self._run, block)
-        sources = [moved.source(at) if moved else 2 * at + (node.half != EVEN) for at in range(run)]
+        first = 0 if node.half == EVEN else 1
+        sources = [moved.source(at) if moved else first + 2 * at for at in range(run)]
         width = len({*sources}) if moved else 2 * run
         if (key := (node.name, moved)) not in self._loads:  # The two halves share their loads.
             windows = self._windows(matrix, moved, block, run, width)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -23,6 +23,7 @@ _LOG2_E = math.log2(math.e)
 _TANH_GELU = (math.sqrt(2 / math.pi), 0.044715 * math.sqrt(2 / math.pi))
 _ERF_GELU = (0.797507884, 0.0370056460, -0.000351516789)
 _SATURATED_SQUARE = 36.0
+_COARSE_MANTISSA = 7  # That of a BFloat16.
 
 
 def _as_number(relation: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
@@ -57,11 +58,6 @@ def _gelu_angle(x: Any) -> Any:
 
 def _gelu_tanh_angle(x: Any) -> Any:
     return x * fma(x * x, _TANH_GELU[1], _TANH_GELU[0])
-
-
-def _coarse_silu(x: Any) -> Any:
-    half = 0.5 * x
-    return fma(half, tanh(half, approx=True), half)
 
 
 def finite_or_zero(x: Any) -> Any:
@@ -124,13 +120,25 @@ _COARSE_FUNCTIONS: dict[str, Callable[..., Any]] = FUNCTIONS | {
     "sqrt": partial(cute.math.sqrt, approx=True),
     "rsqrt": partial(cute.math.rsqrt, approx=True),
     "tanh": partial(tanh, approx=True),
-    "silu": _coarse_silu,
+    "silu": lambda x: _gate(x, 0.5 * x),
     "gelu": lambda x: _gate(x, _gelu_angle(x)),
     "gelu_tanh": lambda x: _gate(x, _gelu_tanh_angle(x)),
     "silu_gate": lambda x: _gate_alone(0.5 * x),
     "gelu_gate": lambda x: _gate_alone(_gelu_angle(x)),
     "gelu_tanh_gate": lambda x: _gate_alone(_gelu_tanh_angle(x)),
 }
+
+
+def are_coarse(dtypes: Iterable[Any]) -> bool:
+    """Whether outputs of these types have so few bits that the faster functions will do."""
+    return all(dtype.is_float and dtype.mantissa_width <= _COARSE_MANTISSA for dtype in dtypes)
+
+
+def broadcast(value: Any, shape: tuple[int, ...]) -> cute.TensorSSA:
+    """Return a node's value, which may be a number or have extents of 1, in a whole shape."""
+    if isinstance(value, cute.TensorSSA):
+        return value.broadcast_to(shape)
+    return cute.full(shape, value)
 
 
 class Evaluation:
@@ -175,7 +183,8 @@ class Evaluation:
             return self._functions[node.function](
                 *[rounded_to(self[x], Int32) for x in node.operands]
             )
-        if node.function in ("add", "sub") and dtype.is_float:  # The compiler contracts nothing.
+        if node.function in ("add", "sub") and dtype.is_float:
+            # Operators are compiled without contraction, so that all configs fuse the same terms.
             for side, product in enumerate(node.operands):
                 factors = self._nodes[product]
                 is_product = factors.function == "mul" and factors.dtype == node.dtype

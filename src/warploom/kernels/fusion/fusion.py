@@ -10,8 +10,9 @@ from typing import Any
 from warploom import cute
 
 from ..common.fragments import GROUP_COLUMNS, WARP_ROWS
-from ..common.offsets import clear_masked_rows, clear_ungrouped_rows
+from ..common.groups import Groups
 from ..common.tensors import Index, batch_offset, is_constant, shape_only, transposed
+from ..common.unused_rows import clear_unused_rows
 from .blocks import quantize_subtiles
 from .casts import ready_to_store
 from .columns import (
@@ -23,7 +24,7 @@ from .columns import (
     is_rearranged,
     with_pairs_swapped,
 )
-from .functions import DTYPES, Evaluation
+from .functions import DTYPES, Evaluation, are_coarse, broadcast
 from .program import (
     ACCUM,
     ALTERNATING,
@@ -39,7 +40,6 @@ from .program import (
 from .reduction import Reductions
 from .subtile import Fetched, Subtile
 
-_COARSE_MANTISSA = 7  # That of a BFloat16.
 _REGS_FOR_DROPOUT = 16
 _REGS_FOR_A_BLOCK = 32  # Its values wait while other outputs are stored.
 _REGS_FOR_A_REARRANGED_INPUT = 24  # One that each subtile loads anew.
@@ -56,7 +56,7 @@ class Fusion:
     for each `slot_columns`, which must divide the width of every subtile.
 
     The GEMM takes `self.result` as its own. With a gate in alternating columns that is only the
-    product's shape: the GEMM tiles it as if there were no gate, and D is one of the `outputs`.
+    shape of `accum`: the GEMM tiles it as if there were no gate, and D is one of the `outputs`.
     """
 
     def __init__(
@@ -78,7 +78,7 @@ class Fusion:
         if self.is_interleaved and program.has_result:
             operands = {**operands, RESULT: result}
         self._program, self._operands, self._is_transposed = program, dict(operands), False
-        self._shape, self._offsets, self._row_counts = result.shape, offsets, row_counts
+        self._shape, self._groups = result.shape, Groups(offsets, row_counts=row_counts)
         self._quantized, self._scale_outputs = program.quantized, program.scale_outputs
         self._computed = [o for o in program.outputs if o.name not in self._scale_outputs]
         own = [o for o in self._computed if not (o.name == RESULT and self.has_result)]
@@ -88,10 +88,7 @@ class Fusion:
             o.name: (result if o.name == RESULT else operands[o.name]).element_type
             for o in self._computed
         }
-        self._is_coarse = all(
-            dtype.is_float and dtype.mantissa_width <= _COARSE_MANTISSA
-            for dtype in self._dtypes.values()
-        )
+        self._is_coarse = are_coarse(self._dtypes.values())
         skips_rows, slot = row_counts is not None, (WARP_ROWS, slot_columns)
         self._reductions = Reductions(
             program, operands, self._shape, workspace, offsets, stream, skips_rows, slot
@@ -124,7 +121,7 @@ class Fusion:
     @property
     def quantized(self) -> list[int]:
         """The places, among what `evaluate` returns, of the values that `quantize` must scale."""
-        names = [RESULT] * self.has_result + [output.name for output in self._stored]
+        names = ([RESULT] if self.has_result else []) + [output.name for output in self._stored]
         return [names.index(each.values) for each in self._quantized]
 
     @property
@@ -179,13 +176,13 @@ class Fusion:
         row_limit: Index | None = None,
         fetched: Mapping[Node, Fetched | Rearranged] | None = None,
     ) -> cute.TensorSSA | None:
-        """Return any D for the accumulators of one `Subtile`, and store or reduce other outputs.
+        """Return any D for the accumulators `sums` of a `Subtile`, and handle the other outputs.
 
         Whole warps call it, with each element of the result once. Rows from `row_limit` on, by
         default M, and columns past N are left alone. If `is_gated`, `sums` is a pair, from the
-        first and second halves of the product's columns, and `coords` are those in the result.
+        first and second halves of the columns of `accum`, and `coords` are those in the result.
         With a `partner`, it is a pair of these columns and of those that the partner names. If
-        `is_interleaved`, the subtile has a multiple of 16 of the product's columns.
+        `is_interleaved`, the subtile has a multiple of 16 of the columns of `accum`.
         `fetched` is what `fetch` returned for this subtile.
         """
         if self._quantized:
@@ -210,7 +207,7 @@ class Fusion:
             subtiles, computed, self.quantize(subtiles, computed, batch, warps)
         ):
             own |= scaled
-            for at, output in enumerate(self._stored, self.has_result):
+            for at, output in enumerate(self._stored, 1 if self.has_result else 0):
                 subtile.store(self._matrix(output.name, output.half, batch), own[at])
         return [own[0] if self.has_result else None for own in computed]
 
@@ -309,9 +306,7 @@ class Fusion:
                 is_final = all(output.name != each.values for each in self._quantized)
                 if dtype.is_float and self._stored and is_final:
                     value = value.to(dtype)  # Rounded, it waits in fewer registers.
-            if isinstance(value, cute.TensorSSA):
-                return value.broadcast_to(shape)
-            return cute.full(shape, value)
+            return broadcast(value, shape)
 
         return {output: whole(output) for output in self._computed}
 
@@ -324,10 +319,7 @@ class Fusion:
         names = [x.name for x in self._alternating] + [x.scales for x in self._quantized]
         own = [self._operands[name] for name in names]
         for matrices in own + self.outputs if clears_rows else own:
-            if self._offsets is not None:
-                clear_ungrouped_rows(matrices[None, None, 0], self._offsets, stream)
-            elif self._row_counts is not None:
-                clear_masked_rows(matrices, self._row_counts, stream)
+            clear_unused_rows(matrices, self._groups, stream)
 
     def _accumulators(self, node: Node, sums: Any, subtile: Subtile) -> cute.TensorSSA:
         if self.partner:
@@ -348,7 +340,9 @@ class Fusion:
         rows, columns, (m, n, _) = subtile.row_indices(), subtile.column_indices(), self._shape
         if self._is_transposed:
             rows, columns, m, n = columns, rows, n, m
-        return index_values(node, rows + batch * m if self._offsets is None else rows, columns, n)
+        if self._groups.offsets is None:
+            rows += batch * m
+        return index_values(node, rows, columns, n)
 
     def _is_broadcast(self, name: str) -> bool:
         operand = self._operands.get(name)

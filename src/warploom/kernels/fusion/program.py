@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-ACCUM = "accum"  # The input that is the GEMM's own product.
+ACCUM = "accum"  # The input that is the GEMM's accumulator.
 RESULT = "D"  # The output that the GEMM stores.
 #: The elementwise function that each reduction repeats.
 PAIRWISE = {"sum": "add", "max": "maximum", "min": "minimum", "logsumexp": "logaddexp"}
@@ -101,18 +101,18 @@ class Program(NamedTuple):
 
     @property
     def is_gated(self) -> bool:
-        """Whether it takes the product in halves, so that the result has half of its columns."""
+        """Whether it takes `accum` in halves, so that the result has half of its columns."""
         return bool(self.accumulator_halves)
 
     @property
     def accumulator_halves(self) -> tuple[int, ...]:
-        """The halves in which it takes the product: `CHUNKS`, `ALTERNATING` or none."""
+        """The halves in which it takes `accum`: `CHUNKS`, `ALTERNATING` or none."""
         used = {node.half for node in self.nodes if node.name == ACCUM}
         return next((halves for halves in (CHUNKS, ALTERNATING) if used.intersection(halves)), ())
 
     @property
     def distant_partner(self) -> Partner | None:
-        """Any columns of the product that it reads beside their own, but for their neighbours."""
+        """Any columns of `accum` that it reads beside their own, but for their neighbours."""
         moved = [node.columns for node in self.nodes if node.name == ACCUM]
         return next((x for x in moved if isinstance(x, Partner) and x.distance > 1), None)
 

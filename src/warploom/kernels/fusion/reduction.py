@@ -12,12 +12,14 @@ from warploom import Float32, Int32, Int64, Numeric, cute, utils
 
 from ..common.fragments import GROUP_COLUMNS, WARP_ROWS
 from ..common.offsets import group_end
+from ..common.runs import store_if
+from ..common.shuffles import butterfly
 from ..common.tensors import Index, is_constant
 from .casts import ready_to_store
 from .columns import half_of_columns
 from .functions import DTYPES, Evaluation, finite_or_zero, logaddexp
 from .program import Node, Output, Program, Reduction
-from .subtile import Subtile, store_if
+from .subtile import Subtile
 
 # Each with its identity among Float32s and among Int64s.
 _OPERATIONS: dict[str, tuple[Any, float, int | None]] = {
@@ -213,9 +215,7 @@ class Reducer:
         return shift + cute.math.log(total, fastmath=True)
 
     def _over_lanes(self, values: cute.TensorSSA, distances: tuple[int, ...]) -> cute.TensorSSA:
-        for distance in distances:
-            values = values.apply_op(self._combine, cute.arch.shuffle_sync_bfly(values, distance))
-        return values
+        return butterfly(values, lambda own, other: own.apply_op(self._combine, other), distances)
 
     def _fill(
         self, subtile: Subtile, total: Any, row: Any, batch: Index, has_row: Any, lanes: int

@@ -9,30 +9,18 @@ from typing import NamedTuple
 from warploom import (
     BFloat16,
     Boolean,
-    Float32,
     Int32,
     Int64,
     Numeric,
     Uint8,
-    Uint16,
     Uint32,
-    Uint64,
     cute,
 )
 
 from ..common.fragments import GROUP_COLUMNS, own_columns, own_rows
+from ..common.runs import WORDS, store_if, unpack_bf16
 from ..common.tensors import Index, divisor_of, is_constant
 from .columns import Elements
-
-_UPPER_HALF = 0xFFFF0000
-_WORDS = {8: Uint8, 16: Uint16, 32: Uint32, 64: Uint64}
-
-
-@cute.jit
-def store_if(is_wanted: Boolean, pointer: cute.Pointer, value: Numeric | cute.TensorSSA) -> None:
-    """Store a number, or a few by one access, where a condition holds."""
-    if is_wanted:
-        cute.arch.store(pointer, value)
 
 
 class Fetched(NamedTuple):
@@ -45,8 +33,7 @@ class Fetched(NamedTuple):
     def values(self) -> cute.TensorSSA:
         """Return them in their own type, or pairs of BF16 as FP32, for one instruction each."""
         if self.dtype is BFloat16 and self.words.dtype is Uint32:
-            halves = [half for word in self.words for half in (word << 16, word & _UPPER_HALF)]
-            return cute.TensorSSA(halves, self.shape).bitcast(Float32)
+            return unpack_bf16(self.words, self.shape)
         return self.words.bitcast(self.dtype).reshape(self.shape)
 
 
@@ -111,7 +98,7 @@ class Subtile:
         shape = (2 if has_columns else 1, 2 if has_rows else 1, self.shape[2] if has_columns else 1)
         dtype = Uint8 if matrix.element_type is Boolean else matrix.element_type
         width = self._access_width(matrix)
-        word = _WORDS[dtype.width * width]
+        word = WORDS[dtype.width * width]
         words = []
         for j, i, g in _coords(shape)[::width]:
             source = cute.make_tensor(cute.recast_ptr(self._at(matrix, j, i, g), dtype=word), 1)
@@ -127,7 +114,7 @@ class Subtile:
             return
         dtype, width = matrix.element_type, self._access_width(matrix)
         converted = values.to(dtype).to(Uint8) if dtype is Boolean else values.to(dtype)
-        words = converted.bitcast(_WORDS[converted.dtype.width * width])
+        words = converted.bitcast(WORDS[converted.dtype.width * width])
         for word, (j, i, g) in zip(words, _coords(self.shape)[::width]):
             store_if(self.has_row(i) & self.has_column(j, g), self._at(matrix, j, i, g), word)
 

@@ -49,7 +49,7 @@ class SummationOrder(NamedTuple):
 
     architecture: str
     split_k: int = 1  # Always 1 for integer accumulators, whose sums are exact.
-    promotes: bool = False  # FP8 partial products are added in FP32, outside the tensor cores.
+    promotes: bool = False  # FP8 partial accumulators are added in FP32, outside the tensor cores.
     # The widths in which an epilogue sums along rows, in turn. It is empty if the epilogue doesn't:
     # maxima are exact, and columns are always summed 16 rows at a time.
     reduction_widths: tuple[int, ...] = ()
@@ -182,6 +182,15 @@ def block_refusal(kind: GemmKind, tile_n: int, split_k: int = 1) -> str | None:
         return (
             f"block_quantize needs all of K, in tiles of a multiple of {kind.block_columns} columns"
         )
+    return None
+
+
+def split_refusal(problem: GemmProblem, tile_k: int, split_k: int, in_cluster: bool) -> str | None:
+    """Return why a persistent kernel can't split a problem's K in some parts, if it can't."""
+    if split_k > 1 and -(-problem.k // tile_k) < split_k:
+        return f"K must give each of {split_k} splits some work"
+    if in_cluster and problem.max_sms is not None:
+        return "split-K in a cluster is not persistent, and can't keep to `max_sms`"
     return None
 
 

@@ -13,7 +13,7 @@ from typing import Protocol, Self
 from warploom import Boolean, Int32, Numeric, cute, utils
 
 from ..common.convolution import Convolution
-from ..common.groups import Groups
+from ..common.groups import NO_GROUPS, Groups
 from ..common.placement import Placement
 from ..common.scales import Scales
 from ..common.tensors import Index
@@ -36,8 +36,7 @@ class Gemm(Protocol):
         stream: object = None,
         *,
         scales: Scales | None = None,
-        offsets: cute.Tensor | None = None,
-        groups: Groups | None = None,
+        groups: Groups = NO_GROUPS,
         fusion: Fusion | None = None,
         workspace: cute.Tensor | None = None,
         convolution: Convolution | None = None,
@@ -45,9 +44,9 @@ class Gemm(Protocol):
         """Launch it. A persistent kernel runs at most `max_clusters` clusters.
 
         `groups` divides the rows or K into groups, or masks rows, and may gather operands.
-        `offsets` is short for `Groups(offsets)`. `fusion` is an epilogue; a gated one gives C half
-        of B's rows as columns. Split-K needs a `workspace`. With a `convolution`, A is
-        (images, *spatial, C) and B is (filters, *window, C).
+        `fusion` is an epilogue; a gated one gives C half of B's rows as columns. Split-K needs a
+        `workspace`. With a `convolution`, A is (images, *spatial, C) and B is
+        (filters, *window, C).
         """
 
 

@@ -29,7 +29,7 @@ def check_operands(
         _check_form(groups, scales)
         _check_matrices(a, b, c, groups)
     elif scales is not None or not groups.is_dense:
-        raise ValueError("a convolution takes neither scales nor offsets")
+        raise ValueError("a convolution takes neither scales nor groups")
     else:
         _check_images(a, b, c, convolution)
     halves = 2 if fusion is not None and fusion.is_gated else 1

@@ -242,7 +242,7 @@ class GemmKind(NamedTuple):
 
     @property
     def block_columns(self) -> int:
-        """The product's columns that make one block of FP8 in the epilogue, or 0 if none do."""
+        """The accumulator's columns that make one block of FP8 in the epilogue, or else 0."""
         if self.epilogue is None or not self.epilogue.program.quantized:
             return 0
         return 2 * BLOCK_COLUMNS if self.is_gated else BLOCK_COLUMNS

@@ -14,6 +14,7 @@ from warploom.ir import Target
 from ..common.repack import Repack, launch_repack, packed_like, padded_pitch
 from ..common.tensors import SWIZZLE_BYTES, transposed
 from .architecture import Architecture, Device, SummationOrder
+from .cost import soft_max
 from .interfaces import Gemm
 from .problem import GemmKind, GemmProblem, Layouts, TensorKind
 from .spaces import OTHER_MAJOR, KindSpace
@@ -24,7 +25,7 @@ Copies = tuple[str | None, str | None]
 Estimate = Callable[[GemmProblem, Device], float | None]
 
 _MAX_CTAS = 1 << 20
-_LEAST_BYTES = 1 << 18  # A smaller product ends before a second launch could pay.
+_LEAST_BYTES = 1 << 18  # A smaller GEMM ends before a second launch could pay.
 # On a GH100: the launches, a byte that is copied, one that is only read or written, an element of a
 # result that TMA can't store, and 128 accumulators over a stage.
 _FIXED_NS, _COPIED_BYTE_NS, _MOVED_BYTE_NS = 5700, 0.00055, 0.00035
@@ -181,7 +182,7 @@ def tma_gemm_time(problem: GemmProblem, device: Device) -> float:
     stages = ceil(k * problem.kind.mma_dtype.bytes / SWIZZLE_BYTES) * count
     rows = (m + -m % 64) * ceil(problem.n / 64) / 2
     computing = stages * rows * _STAGE_ROW_NS / device.sm_count
-    return float((computing**3 + (problem.least_bytes * _MOVED_BYTE_NS) ** 3) ** (1 / 3))
+    return soft_max(computing, problem.least_bytes * _MOVED_BYTE_NS, sharpness=3)
 
 
 def _of_any_strides(space: KindSpace) -> KindSpace:

@@ -8,9 +8,8 @@ import warploom
 from warploom import Boolean, Float32, Int32, cute
 
 from ..common.dependent_launch import follow_previous_kernel, has_pdl
+from ..common.offsets import index_at
 from ..common.strip import Strip
-from ..common.tensors import Index
-from .sort import NO_EXPERT
 
 _THREADS = 128
 _MAX_SLOTS = 8
@@ -59,9 +58,8 @@ class Combine:
         if token < tokens:
             total = cute.full((width,), 0, Float32)
             for first in range(0, rows.shape[1], slots):
-                sources = [
-                    _row_of(rows[token, None], first + at) for at in warploom.range_constexpr(slots)
-                ]
+                wanted = [first + at for at in warploom.range_constexpr(slots)]
+                sources = [index_at(rows[token, None], x, x < rows.shape[1]) for x in wanted]
                 has_rows = [(row >= 0) & (row < x.shape[0]) for row in sources]
                 values = Strip(sources, has_rows, column, width, columns).fetch(x).values()
                 for at in warploom.range_constexpr(slots):
@@ -69,11 +67,3 @@ class Combine:
             Strip([token], [Boolean(True)], column, width, columns).store(
                 out, total.reshape((width, 1))
             )
-
-
-@cute.jit
-def _row_of(rows: cute.Tensor, slot: Index) -> Int32:
-    row = Int32(NO_EXPERT)
-    if slot < cute.size(rows):
-        row = rows[slot]
-    return row

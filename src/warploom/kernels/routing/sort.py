@@ -13,6 +13,7 @@ import warploom
 from warploom import Float32, Int32, Int64, cute, utils
 
 from ..common.dependent_launch import follow_previous_kernel, has_pdl
+from ..common.shuffles import scan
 from ..common.tensors import Index
 
 NO_EXPERT = -1
@@ -222,11 +223,9 @@ def _take_row(next_rows: cute.Tensor, expert: Int32) -> Int32:
 
 @cute.jit
 def _inclusive_sum(value: Int32, by_warp: cute.Tensor) -> tuple[Int32, Int32]:
-    """Return the sum of `value` up to this thread, and over the CTA. All of that calls this."""
+    """Return the sum of `value` up to this thread, and over the CTA. The whole CTA calls this."""
     lane, warp = cute.arch.lane_idx(), cute.arch.warp_idx()
-    for distance in (1, 2, 4, 8, 16):
-        below = cute.arch.shuffle_sync_up(value, distance)
-        value += below if lane >= distance else 0
+    value = scan(value, Int32.__add__)
     if lane == 31:
         by_warp[warp] = value
     cute.arch.sync_threads()

@@ -9,6 +9,7 @@ from gemms import BF16, E4M3, assert_equal, matrices, poisoned, product
 
 import warploom
 from warploom import cute
+from warploom.kernels.common.groups import Groups
 from warploom.kernels.common.scales import Scale
 from warploom.kernels.gemm.sm100 import Sm100Config, Sm100Gemm
 
@@ -19,7 +20,7 @@ def run(device, config, a, b, c, factors=None, block=None, offsets=None):
     @cute.jit
     def launch(a, b, c, factors, offsets):
         scales = None if factors is None else (Scale(factors, block),) * 2
-        Sm100Gemm(config)(a, b, c, 2, scales=scales, offsets=offsets)
+        Sm100Gemm(config)(a, b, c, 2, scales=scales, groups=Groups(offsets))
 
     return device.run(launch, a, b, c, factors, offsets)
 

@@ -26,6 +26,7 @@ from warploom import TFloat32, cute
 from warploom.cute.runtime import from_dlpack
 from warploom.kernels.common.convolution import Convolution
 from warploom.kernels.common.epilogue.split_k import partials_bytes
+from warploom.kernels.common.groups import Groups
 from warploom.kernels.common.scales import A_BLOCKS, B_BLOCKS, PER_ROW, PER_TENSOR, Scale
 from warploom.kernels.gemm.sm80 import CONFIGS, Sm80Config, Sm80Gemm
 
@@ -39,7 +40,7 @@ def launcher(config=SMALL, *, as_tf32=False, blocks=(), is_grouped=False, convol
             a, b = cute.recast_tensor(a, TFloat32), cute.recast_tensor(b, TFloat32)
         scales = tuple(map(Scale, extras, blocks)) or None
         offsets = extras[-1] if is_grouped else None
-        Sm80Gemm(config)(a, b, c, 1, scales=scales, offsets=offsets, convolution=convolution)
+        Sm80Gemm(config)(a, b, c, 1, scales=scales, groups=Groups(offsets), convolution=convolution)
 
     return launch
 

@@ -21,6 +21,7 @@ import warploom
 from warploom import TFloat32, cute
 from warploom.kernels.common.convolution import Convolution
 from warploom.kernels.common.epilogue.split_k import partials_bytes
+from warploom.kernels.common.groups import Groups
 from warploom.kernels.common.scales import A_BLOCKS, B_BLOCKS, PER_ROW, PER_TENSOR, Scale
 from warploom.kernels.fusion import Fusion, Node, Output, Program
 from warploom.kernels.gemm.sm90 import Sm90Config, Sm90Gemm
@@ -52,7 +53,15 @@ def run(
         fusion = program and Fusion(program, {}, c)
         gemm = Sm90Gemm(config)
         gemm(
-            a, b, c, 2, scales=scales, offsets=offsets, fusion=fusion, workspace=workspace, **static
+            a,
+            b,
+            c,
+            2,
+            scales=scales,
+            groups=Groups(offsets),
+            fusion=fusion,
+            workspace=workspace,
+            **static,
         )
 
     sizes = c.shape[0] + 8, b.shape[0] + 8  # Enough either way round.
@@ -102,7 +111,7 @@ def test_each_type(device, a_type, b_type, c_type):
 @pytest.mark.parametrize("k", [8, 448])
 @pytest.mark.parametrize("c_type", [BF16, np.float32, E4M3])
 @pytest.mark.sampled(2)
-def test_held_pieces_leave_however_short_the_next_product_is(device, k, c_type):
+def test_deferred_subtiles_are_stored_however_short_the_next_mainloop_is(device, k, c_type):
     a, b, c = matrices(392, k), matrices(400, k, seed=1), poisoned(392, 400, 1, c_type)
     run(device, Sm90Config(128, 240, 1, 1), a, b, c)
     assert_equal(c, product(a, b))
@@ -154,7 +163,7 @@ def test_scaled_fp8(device, blocks, config):
     np.testing.assert_array_equal(c, product(*values))
 
 
-def test_fp8_sums_are_promoted_unless_told_not_to_be(device):
+def test_fp8_accumulators_are_promoted_unless_told_not_to_be(device):
     a, b = np.ones((1, 64, 4096), E4M3).transpose(1, 2, 0), matrices(64, 4096, 1, E4M3)
     b[...], b[:, :128], c = 2**-6, 448, poisoned(64, 64)
     compiled = run(device, PING_PONG, a, b, c)

@@ -13,24 +13,28 @@ import warploom
 from warploom import Int32, Int64, Numeric, Uint32, cute, utils
 from warploom.cute.nvgpu import cpasync
 
-from ..fragments import GROUP_COLUMNS, WARP_ROWS, WARPGROUP_ROWS
+from ..fragments import (
+    GROUP_COLUMNS,
+    GROUP_VALUES,
+    LANE_VALUES,
+    WARP_ROWS,
+    WARPGROUP_ROWS,
+    lane_layout,
+)
 from ..tensors import Index
 from ..tile_scheduler import MAX_CLUSTER_SIZE, WorkTile
 from .op import EpilogueOp
 from .split_k import REDUCTION_COLUMNS, store_totals
-
-_GROUP = WARP_ROWS * GROUP_COLUMNS
-_PER_LANE = _GROUP // 32
+from .unbuffered import UnbufferedEpilogue
 
 
-class ClusterSplitKEpilogue:
+class ClusterSplitKEpilogue(UnbufferedEpilogue):
     """Stores one tile of `result`, whose `split_k` parts are in the CTAs along the cluster's z.
 
-    The tile has `rows` by `columns` of the result, and `warps` call `store`. A CTA receives in
-    `own_bytes` of shared memory; or `in_stages`, and then waits until all peers have left them.
+    `warps` call `store`. A CTA receives the parts in `own_bytes` of shared memory. With
+    `in_stages` it receives them in the operands' stages, once all its peers have left those.
     """
 
-    bytes_per_buffer = subtiles = 0
     stages: cute.Pointer  # The start of the operands' stages, which the kernel sets.
 
     def __init__(
@@ -52,9 +56,6 @@ class ClusterSplitKEpilogue:
         self._in_stages = in_stages
         self.own_bytes = 0 if in_stages else self._slots * self._slot * acc_dtype.bytes
 
-    def prefetch_descriptor(self) -> None:
-        """There is no tensor map."""
-
     @cute.jit
     def start(self, allocator: utils.SmemAllocator, buffers: int, own_warp: Int32) -> None:
         """This is epilogue warp number `own_warp`. A cluster barrier must follow."""
@@ -73,15 +74,6 @@ class ClusterSplitKEpilogue:
                 cute.arch.mbarrier_init(self._landed, 1)
                 if self._in_stages:
                     cute.arch.mbarrier_init(self._left_stages, self._split_k * self._warps)
-
-    def begin(self, tile: WorkTile, first_row: Index) -> None:
-        """What the epilogue reads is loaded while the parts arrive."""
-
-    def store_deferred(self) -> None:
-        """No store is deferred."""
-
-    def finish(self) -> None:
-        """No store reads shared memory."""
 
     @cute.jit
     def store(self, acc: cute.Tensor, tile: WorkTile, first_row: Index) -> None:
@@ -135,7 +127,7 @@ class ClusterSplitKEpilogue:
     def _send(self, acc: cute.Tensor, first: Int32, split: Int32) -> None:
         """Send a warp's 16 rows, whose subtiles have the numbers from `first` on."""
         groups = self._width // GROUP_COLUMNS
-        shape = _PER_LANE, groups, self._per_row, len(self._op.gate_offsets)
+        shape = LANE_VALUES, groups, self._per_row, len(self._op.gate_offsets)
         parts = cute.make_tensor(acc.iterator, shape)
         atom = cute.make_copy_atom(cpasync.CopyDsmemStoreOp(), self._dtype, num_bits_per_copy=128)
         owner = Int32(Uint32(first) % Uint32(self._split_k))
@@ -147,10 +139,9 @@ class ClusterSplitKEpilogue:
             owner = cute.where(owner + 1 < self._split_k, owner + 1, 0)
 
     def _part(self, slot: Int32) -> cute.Tensor:
-        """Return this lane's values in a slot, where each group of 16 by 8 lies as in a warp."""
-        start = self._received.iterator + (slot * self._slot + cute.arch.lane_idx() * _PER_LANE)
-        shape = _PER_LANE, self._slot // _GROUP
-        return cute.make_tensor(start, cute.make_layout(shape, stride=(1, _GROUP)))
+        """Return this lane's values in a slot."""
+        start = self._received.iterator + (slot * self._slot + cute.arch.lane_idx() * LANE_VALUES)
+        return cute.make_tensor(start, lane_layout(self._slot // GROUP_VALUES))
 
     @cute.jit
     def _totals(self, first_slot: Int32) -> list[cute.TensorSSA]:

@@ -33,7 +33,7 @@ def place_at(places: Sequence[Place], index: Index) -> Place:
     return Place(block * WARPGROUP_ROWS, within * width, width)
 
 
-class Piece(NamedTuple):
+class OutputSubtile(NamedTuple):
     """A subtile of one output."""
 
     place: Place
@@ -47,41 +47,41 @@ class Piece(NamedTuple):
 
 
 class DeferredStores:
-    """A warp's `pieces` of one tile, kept in `registers` and stored in order.
+    """A warp's `subtiles` of one tile, kept in `registers` and stored in order.
 
     It is made in the kernel. The registers are free for others once it has stored all.
     """
 
-    def __init__(self, pieces: Sequence[Piece], registers: cute.Tensor) -> None:
-        starts = accumulate((piece.registers for piece in pieces), initial=0)
+    def __init__(self, subtiles: Sequence[OutputSubtile], registers: cute.Tensor) -> None:
+        starts = accumulate((subtile.registers for subtile in subtiles), initial=0)
         self._words = {
-            piece: cute.make_tensor(registers.iterator + start, piece.registers)
-            for piece, start in zip(pieces, starts)
+            subtile: cute.make_tensor(registers.iterator + start, subtile.registers)
+            for subtile, start in zip(subtiles, starts)
         }
-        self._tile, self._row = WorkTile(*[Int32(0)] * len(WorkTile._fields)), Int32(0)
+        self._tile, self._row = WorkTile.empty(), Int32(0)
         self._left = Int32(0)
 
-    def __contains__(self, piece: Piece) -> bool:
-        return piece in self._words
+    def __contains__(self, subtile: OutputSubtile) -> bool:
+        return subtile in self._words
 
     def begin(self, tile: WorkTile, row: Int32) -> None:
         """Turn to a tile, once nothing is left of the last. `row` is the warp's first."""
         self._tile, self._row = tile, row
         self._left = cute.where(tile.column < tile.column_limit, len(self._words), 0)
 
-    def defer(self, piece: Piece, values: cute.TensorSSA) -> None:
-        """Keep the values of one of the tile's pieces."""
-        self._words[piece].store(values.to(piece.dtype).bitcast(Uint32))
+    def defer(self, subtile: OutputSubtile, values: cute.TensorSSA) -> None:
+        """Keep the values of one of the tile's subtiles."""
+        self._words[subtile].store(values.to(subtile.dtype).bitcast(Uint32))
 
     def skip(self, row_offset: int) -> None:
         """Keep nothing for some rows. This tells the compiler that their registers were free."""
-        for piece, words in self._words.items():
-            if piece.place.row == row_offset:
+        for subtile, words in self._words.items():
+            if subtile.place.row == row_offset:
                 words.fill(0)
 
     @cute.jit
     def store_next(self, store: _Store) -> None:
-        """Store the next piece, if any is left."""
+        """Store the next subtile, if any is left."""
         if self._words and self._left > 0:
             self._store_next(store)
 
@@ -93,18 +93,18 @@ class DeferredStores:
 
     @cute.jit
     def _store_next(self, store: _Store) -> None:
-        # Registers have no run-time index. So the piece is moved to where one store, which is
+        # Registers have no run-time index. So the subtile is moved to where one store, which is
         # long to compile, serves all of its output and width.
         for (output, width), like in {(x.output, x.place.width): x for x in self._words}.items():
             chosen = cute.make_rmem_tensor(like.registers, Uint32)
             chosen.fill(0)
             row, column = self._tile.row_limit, self._tile.column
-            for done, (piece, words) in enumerate(self._words.items()):
-                is_alike = (piece.output, piece.place.width) == (output, width)
+            for done, (subtile, words) in enumerate(self._words.items()):
+                is_alike = (subtile.output, subtile.place.width) == (output, width)
                 if is_alike and self._left == len(self._words) - done:
                     chosen.store(words.load())
-                    row = self._row + piece.place.row
-                    column = self._tile.column + piece.place.column
+                    row = self._row + subtile.place.row
+                    column = self._tile.column + subtile.place.column
             if row < self._tile.row_limit:
                 values = chosen.load().bitcast(like.dtype).reshape((2, 2, width // GROUP_COLUMNS))
                 store({output: values}, (row, column), self._tile)

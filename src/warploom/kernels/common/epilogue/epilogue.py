@@ -14,7 +14,7 @@ from ...fusion.program import BLOCK_COLUMNS
 from ..fragments import GROUP_COLUMNS, WARP_ROWS, WARPGROUP_ROWS
 from ..tensors import SWIZZLE_BYTES, Coord, Index, batch_of
 from ..tile_scheduler import Axis, WorkTile
-from .deferred_store import DeferredStores, Piece, Place, place_at
+from .deferred_store import DeferredStores, OutputSubtile, Place, place_at
 from .input_loader import InputLoader, Inputs
 from .op import EpilogueOp, Prefetched
 from .subtile_buffer import has_whole_chunks
@@ -82,7 +82,10 @@ class SubtileEpilogue:
         inputs = _within_budget({node: x for node, x in op.inputs.items() if is_staged(x)})
         input_bytes = sum(x.element_type.bytes for x in inputs.values())
         reserved = REGS_PER_INPUT_BYTE * input_bytes
-        reserved += _REGS_FOR_A_BRANCH * (is_grouped + op.reduces) if inputs else 0
+        if inputs and is_grouped:
+            reserved += _REGS_FOR_A_BRANCH
+        if inputs and op.reduces:
+            reserved += _REGS_FOR_A_BRANCH
         spare_registers = max(spare_registers - reserved, 0)
         is_crowded = bool(inputs) and not spare_registers
         self._zeroes_accumulators = is_crowded or (is_hidden and op.has_matrices)
@@ -104,11 +107,11 @@ class SubtileEpilogue:
         self.bytes_per_buffer = sum(part.bytes_per_buffer for part in parts if part)
         self.subtiles = len(self._places) * max(len(self._staged), 1)
         self._to_defer = [
-            Piece(place, at, output.element_type)
+            OutputSubtile(place, at, output.element_type)
             for place in self._places
             for at, output in self._staged.items()
         ]
-        while sum(piece.registers for piece in self._to_defer) > spare_registers:
+        while sum(subtile.registers for subtile in self._to_defer) > spare_registers:
             del self._to_defer[0]
 
     def prefetch_descriptor(self) -> None:
@@ -166,10 +169,10 @@ class SubtileEpilogue:
                 self._store_rows(by_mma[None, None, m], held, row, tile, m * WARPGROUP_ROWS)
             else:
                 self._deferred.skip(m * WARPGROUP_ROWS)
-        if self._zeroes_accumulators:  # The next MMA reads them, so else none would become free.
+        if self._zeroes_accumulators:  # The next MMA reads them, which would keep all of them live.
             acc.fill(0)
         if held:  # This tells the compiler that the registers which no output needs are free.
-            deferred = sum(piece.registers for piece in self._to_defer)
+            deferred = sum(subtile.registers for subtile in self._to_defer)
             for index in warploom.range_constexpr(deferred, self._spare_registers):
                 self._registers[index] = 0
 
@@ -240,9 +243,9 @@ class SubtileEpilogue:
         self, computed: dict[int, cute.TensorSSA], place: Place, row: Int32, tile: WorkTile
     ) -> None:
         for output in list(computed):
-            piece = Piece(place, output, self._outputs[output].element_type)
-            if piece in self._deferred:
-                self._deferred.defer(piece, computed.pop(output))
+            subtile = OutputSubtile(place, output, self._outputs[output].element_type)
+            if subtile in self._deferred:
+                self._deferred.defer(subtile, computed.pop(output))
         self._store_subtiles(computed, (row, tile.column + place.column), tile)
 
     @cute.jit
@@ -273,8 +276,8 @@ class SubtileEpilogue:
     def _evaluate(
         self, accs: list[cute.TensorSSA], fetched: Prefetched, coord: Coord, tile: WorkTile
     ) -> dict[int, cute.TensorSSA]:
-        in_product = coord[0], self._op.column_step * coord[1]
-        computed = self._op.evaluate(accs, fetched, in_product, tile.batch, tile.row_limit)
+        in_accumulators = coord[0], self._op.column_step * coord[1]
+        computed = self._op.evaluate(accs, fetched, in_accumulators, tile.batch, tile.row_limit)
         return dict(enumerate(computed))
 
     def _store_subtiles(

@@ -59,7 +59,7 @@ class InputLoader:
             )
             self._rings[node] = rings + own_warp * (buffers * size)
         self._buffers, self._stages = buffers, Int32(0)
-        self._tile, self._row = WorkTile(*[Int32(0)] * len(WorkTile._fields)), Int32(0)
+        self._tile, self._row = WorkTile.empty(), Int32(0)
 
     def share(self, registers: cute.Tensor, free_after: int) -> None:
         """Hold subtiles in `registers`, which are in other use for so many stages of a mainloop."""

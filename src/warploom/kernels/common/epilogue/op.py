@@ -39,7 +39,7 @@ class EpilogueOp:
         self.column_step = 2 if fusion and fusion.is_interleaved else 1
 
     def sources(self, column: Index) -> list[Int32]:
-        """Return where each of the `accs` of a subtile begins in the product, given its column.
+        """Return where each of the `accs` of a subtile begins in the accumulator, given its column.
 
         With a `partner`, that holds for a subtile whose width divides the partner's distance.
         """

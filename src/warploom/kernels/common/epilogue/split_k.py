@@ -9,15 +9,23 @@ from warploom import Int32, Int64, Numeric, cute, utils
 
 from ...fusion import Subtile
 from ..dependent_launch import has_pdl
-from ..fragments import GROUP_COLUMNS, WARP_ROWS, WARPGROUP_ROWS, own_columns
+from ..fragments import (
+    GROUP_COLUMNS,
+    GROUP_VALUES,
+    LANE_VALUES,
+    WARP_ROWS,
+    WARPGROUP_ROWS,
+    own_columns,
+)
 from ..tensors import Index, batch_of, divisor_of
 from ..tile_scheduler import WorkTile
+from ..workspace import workspace_start
 from .op import EpilogueOp
+from .unbuffered import UnbufferedEpilogue
 
 REDUCTION_COLUMNS = 16  # Of a warp's subtile in the second kernel.
-_GROUP = WARP_ROWS * GROUP_COLUMNS
-_PER_LANE = _GROUP // 32
 _WARPS = 4
+REDUCTION_CTA_COLUMNS = _WARPS * REDUCTION_COLUMNS
 
 
 def partials_bytes(m: int, n: int, batches: int, split_k: int) -> int:
@@ -25,16 +33,13 @@ def partials_bytes(m: int, n: int, batches: int, split_k: int) -> int:
     return 4 * (m + -m % WARP_ROWS) * (n + -n % GROUP_COLUMNS) * batches * split_k
 
 
-class SplitKEpilogue:
+class SplitKEpilogue(UnbufferedEpilogue):
     """Stores partial accumulators in a workspace, for `reduce_split_k`.
 
     Each group of 16 by 8 lies as a warp holds it, so it moves in whole lines, and needs no shared
     memory on the way.
     """
 
-    bytes_per_buffer = subtiles = 0
-
-    @cute.jit
     def __init__(
         self,
         workspace: cute.Tensor | None,
@@ -42,53 +47,36 @@ class SplitKEpilogue:
         shape: tuple[Int32, Int32, Int32],
         split_k: Index,
     ) -> None:
-        if workspace is None:
-            raise ValueError("a split-K GEMM needs a workspace")
         self.split_k, (_, self._n, batches) = split_k, shape
         m_groups, n_groups = cute.ceil_div(shape[:2], (WARP_ROWS, GROUP_COLUMNS))
-        row_stride = Int64(n_groups) * _GROUP
+        row_stride = Int64(n_groups) * GROUP_VALUES
         needed = row_stride * m_groups * batches * split_k * dtype.bytes
-        assert cute.size(workspace) * Int64(workspace.element_type.bytes) >= needed, (
-            "the workspace is too small"
-        )
-        self._start = cute.recast_ptr(workspace.iterator, dtype=dtype)
+        self._start = workspace_start(workspace, needed, dtype, "a split-K GEMM")
         self._strides = row_stride, row_stride * m_groups
-
-    def prefetch_descriptor(self) -> None:
-        """There is no tensor map."""
 
     def start(self, allocator: utils.SmemAllocator, buffers: int, own_warp: Int32) -> None:
         """This is epilogue warp number `own_warp`."""
         self._first_row = own_warp % 4 * WARP_ROWS
 
-    def begin(self, tile: WorkTile, first_row: Index) -> None:
-        """There is no input to load."""
-
-    def store_deferred(self) -> None:
-        """No store is deferred."""
-
-    def finish(self) -> None:
-        """No store reads shared memory."""
-
     def _group(self, row: Int32, column: Int32, layer: Int32) -> cute.Pointer:
         row_stride, layer_stride = self._strides
         groups = self._start + (row // WARP_ROWS * row_stride + layer * layer_stride)
-        return groups + column // GROUP_COLUMNS * _GROUP
+        return groups + column // GROUP_COLUMNS * GROUP_VALUES
 
     @cute.jit
     def store(self, acc: cute.Tensor, tile: WorkTile, first_row: Index) -> None:
         """Store a warpgroup's accumulators, which hold the tile's rows from `first_row` on."""
         mmas = acc.shape[1]
-        groups = cute.size(acc) // (_PER_LANE * mmas)
-        by_group = cute.make_tensor(acc.iterator, (_PER_LANE, groups, mmas))
-        layer, own = tile.batch * self.split_k + tile.split, cute.arch.lane_idx() * _PER_LANE
+        groups = cute.size(acc) // (LANE_VALUES * mmas)
+        by_group = cute.make_tensor(acc.iterator, (LANE_VALUES, groups, mmas))
+        layer, own = tile.batch * self.split_k + tile.split, cute.arch.lane_idx() * LANE_VALUES
         for m in warploom.range_constexpr(mmas):
             row = tile.row + first_row + m * WARPGROUP_ROWS + self._first_row
             first = self._group(row, tile.column, layer) + own
             room = cute.where(row < tile.row_limit, tile.column_limit - tile.column, 0)
             for group in warploom.range_constexpr(groups):
                 if group * GROUP_COLUMNS < room:
-                    target = cute.make_tensor(first + group * _GROUP, _PER_LANE)
+                    target = cute.make_tensor(first + group * GROUP_VALUES, LANE_VALUES)
                     target.store(by_group[None, group, m].load())
 
     @cute.jit
@@ -111,13 +99,13 @@ class SplitKEpilogue:
         for first in range(0, REDUCTION_COLUMNS, GROUP_COLUMNS):
             if divisor_of(column) % GROUP_COLUMNS == 0:
                 group = self._group(row, (column + first).minimum(last), layer)
-                values += cute.make_tensor(group + lane * _PER_LANE, _PER_LANE).load()
+                values += cute.make_tensor(group + lane * LANE_VALUES, LANE_VALUES).load()
                 continue
             # The second half of a gate may start inside a group, and then in another lane.
             (pair,) = own_columns(column + first, GROUP_COLUMNS)
             for lower, at in [(i, (pair + j).minimum(last)) for i in (0, 1) for j in (0, 1)]:
                 holder = lane - lane % 4 + at % GROUP_COLUMNS // 2
-                inside = holder * _PER_LANE + 2 * lower + at % 2
+                inside = holder * LANE_VALUES + 2 * lower + at % 2
                 values.append((self._group(row, at, layer) + inside).load())
         return cute.TensorSSA(values, (2, 2, REDUCTION_COLUMNS // GROUP_COLUMNS), self._start.dtype)
 
@@ -128,7 +116,7 @@ def reduce_split_k(
 ) -> None:
     """Launch the kernel that adds the partial accumulators, applies `op` and writes the result."""
     m, n, batches = result.shape
-    counts = cute.ceil_div((n, m, batches), (_WARPS * REDUCTION_COLUMNS, WARP_ROWS, 1))
+    counts = cute.ceil_div((n, m, batches), (REDUCTION_CTA_COLUMNS, WARP_ROWS, 1))
     split_k_reduction(partials, result, op, counts).launch(
         grid=cute.size(counts),
         block=32 * _WARPS,

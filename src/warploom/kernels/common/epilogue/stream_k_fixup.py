@@ -10,14 +10,14 @@ from __future__ import annotations
 import warploom
 from warploom import Int32, Int64, Numeric, Uint8, Uint64, cute
 
-from ..fragments import WARP_ROWS
+from ..fragments import LANE_VALUES, WARP_ROWS, lane_layout
 from ..stream_k import StreamKScheduler
 from ..tensors import CHUNK_BYTES, Index
 from ..tile_scheduler import WorkTile
+from ..workspace import workspace_start
 
 _RAISED = 0x9D3F_A7C1_5B62_E84D
 _FLAG_BYTES = 128  # It has a line to itself.
-_PER_ACCESS = 4
 
 
 def slot_bytes(acc_regs: int) -> int:
@@ -31,7 +31,6 @@ class StreamKFixup:
     `warps` in each of a cluster's `ctas` hold a tile, with `acc_regs` accumulators in each thread.
     """
 
-    @cute.jit
     def __init__(
         self,
         workspace: cute.Tensor | None,
@@ -40,16 +39,11 @@ class StreamKFixup:
         warps: int,
         acc_regs: int,
     ) -> None:
-        if workspace is None:
-            raise ValueError("a Stream-K GEMM needs a workspace")
         self._scheduler, self._ctas, self._warps = scheduler, ctas, warps
         self._slot_bytes = slot_bytes(acc_regs)
         _, last_tiles, _, pieces, _ = scheduler.partition
         needed = Int64(pieces * last_tiles) * (ctas * warps * self._slot_bytes)
-        assert cute.size(workspace) * Int64(workspace.element_type.bytes) >= needed, (
-            "the workspace is too small"
-        )
-        self._start = cute.recast_ptr(workspace.iterator, dtype=Uint8)
+        self._start = workspace_start(workspace, needed, Uint8, "a Stream-K GEMM")
 
     @cute.jit
     def exchange(self, acc: cute.Tensor, tile: WorkTile, first_row: Index, own_warp: Int32) -> None:
@@ -57,8 +51,8 @@ class StreamKFixup:
 
         They hold the tile's rows from `first_row` on, in consumer warp number `own_warp`.
         """
-        count = cute.size(acc) // _PER_ACCESS
-        chunks = cute.make_tensor(acc.iterator, (_PER_ACCESS, count))
+        count = cute.size(acc) // LANE_VALUES
+        chunks = cute.make_tensor(acc.iterator, (LANE_VALUES, count))
         if tile.row + first_row + own_warp % 4 * WARP_ROWS < tile.row_limit:
             if tile.split > 0:
                 flag, values = self._slot(tile.split - 1, own_warp, acc.element_type, count)
@@ -80,8 +74,7 @@ class StreamKFixup:
         cta = piece * self._ctas + cute.arch.block_idx_in_cluster()
         start = self._start + (cta * self._warps + own_warp % self._warps) * self._slot_bytes
         own = start + (_FLAG_BYTES + cute.arch.lane_idx() * CHUNK_BYTES)
-        layout = cute.make_layout((_PER_ACCESS, count), stride=(1, 32 * _PER_ACCESS))
-        values = cute.make_tensor(cute.recast_ptr(own, dtype=dtype), layout)
+        values = cute.make_tensor(cute.recast_ptr(own, dtype=dtype), lane_layout(count))
         return cute.recast_ptr(start, dtype=Uint64), values
 
     @cute.jit

@@ -6,14 +6,13 @@ import warploom
 from warploom import Int32, Int64, Uint32, cute, utils
 from warploom.utils import hopper_helpers
 
-from ..fragments import GROUP_COLUMNS, WARP_ROWS, WARPGROUP_ROWS
+from ..fragments import GROUP_COLUMNS, WARP_ROWS, WARPGROUP_ROWS, WARPGROUP_THREADS
 from ..tensors import CHUNK_BYTES, Coord, Index, batch_of, transposed
 from ..tile_scheduler import WorkTile
-from .deferred_store import DeferredStores, Piece, Place
+from .deferred_store import DeferredStores, OutputSubtile, Place
 from .subtile_buffer import SubtileLayout, has_whole_chunks
 
 _SUBTILE_ROWS = 32
-_THREADS = 128
 _FIRST_BARRIER = 9
 
 
@@ -32,21 +31,21 @@ class TransposedEpilogue:
         if dtype.width != 16 or not has_whole_chunks(result, WARPGROUP_ROWS, at_any_row=True):
             raise ValueError("swapped groups need a 16-bit C whose rows are aligned to 16 bytes")
         self._result = result
-        self._pieces = [  # As the accumulators have them.
-            Piece(Place(column, row, min(_SUBTILE_ROWS, rows - row)), 0, dtype)
+        self._subtiles = [  # As the accumulators have them.
+            OutputSubtile(Place(column, row, min(_SUBTILE_ROWS, rows - row)), 0, dtype)
             for row in range(0, rows, _SUBTILE_ROWS)
             for column in range(0, columns, WARPGROUP_ROWS)
         ]
         self._copies = {
-            piece.place.width: SubtileLayout(transposed(result), piece.place.width)
-            for piece in self._pieces
+            subtile.place.width: SubtileLayout(transposed(result), subtile.place.width)
+            for subtile in self._subtiles
         }
         self._layout = hopper_helpers.make_smem_layout_epi(
             dtype, utils.LayoutEnum.COL_MAJOR, (WARPGROUP_ROWS, _SUBTILE_ROWS), 1
         )(None, None, 0)
-        self.subtiles, self._warpgroups = len(self._pieces), warpgroups
+        self.subtiles, self._warpgroups = len(self._subtiles), warpgroups
         self.bytes_per_buffer = warpgroups * cute.size(self._layout) * dtype.bytes
-        self._to_defer = self._pieces[: max(spare_registers, 0) // self._pieces[0].registers]
+        self._to_defer = self._subtiles[: max(spare_registers, 0) // self._subtiles[0].registers]
 
     def prefetch_descriptor(self) -> None:
         """Do nothing: there is no tensor map."""
@@ -58,7 +57,7 @@ class TransposedEpilogue:
         self._warpgroup, self._warp = divmod(own_warp, 4)
         self._ring = rings + self._warpgroup * (buffers * size)
         self._buffers, self._next_buffer = buffers, 0
-        held = sum(piece.registers for piece in self._to_defer)
+        held = sum(subtile.registers for subtile in self._to_defer)
         self._deferred = DeferredStores(self._to_defer, cute.make_rmem_tensor(held or 1, Uint32))
 
     def begin(self, tile: WorkTile, first_row: Index) -> None:
@@ -70,15 +69,15 @@ class TransposedEpilogue:
 
     def store(self, acc: cute.Tensor, tile: WorkTile, first_row: Index) -> None:
         """Store a warpgroup's accumulators, which hold the tile's columns from `first_row` on."""
-        tile = WorkTile(tile.column, tile.row, tile.batch, tile.column_limit, tile.row_limit)
+        tile = tile.transposed()
         self._deferred.store_all(self._store_subtile)
         self._deferred.begin(tile, tile.row + first_row)
-        for piece in self._pieces:
-            row, column, width = piece.place
+        for subtile in self._subtiles:
+            row, column, width = subtile.place
             start = acc.layout(((0, 0, column // GROUP_COLUMNS), row // WARPGROUP_ROWS, 0))
             values = cute.make_tensor(acc.iterator + start, (2, 2, width // GROUP_COLUMNS)).load()
-            if piece in self._deferred:
-                self._deferred.defer(piece, values)
+            if subtile in self._deferred:
+                self._deferred.defer(subtile, values)
             else:
                 coord = tile.row + first_row + row, tile.column + column
                 self._store_subtile({0: values}, coord, tile)
@@ -100,7 +99,7 @@ class TransposedEpilogue:
             self._copies[width].write(own, values)
             # It also keeps any warp from writing the other buffer before all have read that.
             barrier = _FIRST_BARRIER + self._warpgroup
-            cute.arch.barrier(barrier_id=barrier, number_of_threads=_THREADS)
+            cute.arch.barrier(barrier_id=barrier, number_of_threads=WARPGROUP_THREADS)
             self._copy_lines(buffer, width, coord, tile)
 
     @cute.jit
@@ -108,9 +107,9 @@ class TransposedEpilogue:
         matrix = self._result[None, None, batch_of(self._result, tile.batch)]
         count = CHUNK_BYTES // matrix.element_type.bytes
         per_line = WARPGROUP_ROWS // count
-        first, chunk = divmod(cute.arch.thread_idx()[0] % _THREADS, per_line)
+        first, chunk = divmod(cute.arch.thread_idx()[0] % WARPGROUP_THREADS, per_line)
         column = coord[0] + chunk * count
-        for passed in warploom.range_constexpr(0, lines, _THREADS // per_line):
+        for passed in warploom.range_constexpr(0, lines, WARPGROUP_THREADS // per_line):
             line = first + passed
             near = buffer.iterator + cute.assume(buffer.layout((chunk * count, line)), count)
             words = cute.make_tensor(near, count).load()

@@ -10,12 +10,12 @@ from collections.abc import Iterable, Mapping
 
 import warploom
 from warploom import Boolean, Int32, Int64, Uint8, cute, utils
+from warploom.cute.arch import WARP_SIZE
 
 from ..fragments import GROUP_COLUMNS, WARP_ROWS, own_columns, own_rows
 from ..tensors import CHUNK_BYTES, Coord, batch_of
 from ..tile_scheduler import WorkTile
 
-_LANES = 32
 _PADDING = 8  # The elements after each row, which put a warp's eight rows in different banks.
 
 
@@ -25,7 +25,7 @@ class UnalignedStore:
     def __init__(
         self, outputs: Mapping[int, cute.Tensor], widths: Iterable[int], warps: int
     ) -> None:
-        self._outputs, self._warps = dict(outputs), warps
+        self._outputs = dict(outputs)
         size = max(output.element_type.bytes for output in outputs.values())
         self._buffer_bytes = WARP_ROWS * (max(widths) + _PADDING) * size
         self.bytes_per_buffer = warps * self._buffer_bytes
@@ -34,11 +34,11 @@ class UnalignedStore:
     def can_store(output: cute.Tensor, widths: Iterable[int]) -> bool:
         """Whether a buffer would serve an output's type, and any subtile of these widths."""
         dtype = output.element_type
-        return dtype is not Boolean and dtype.width in (8, 16, 32) and max(widths) >= _LANES
+        return dtype is not Boolean and dtype.width in (8, 16, 32) and max(widths) >= WARP_SIZE
 
     def takes(self, output: int, values: cute.TensorSSA) -> bool:
         """Whether it stores a subtile. A narrow one would leave lanes idle."""
-        return output in self._outputs and GROUP_COLUMNS * values.shape[2] >= _LANES
+        return output in self._outputs and GROUP_COLUMNS * values.shape[2] >= WARP_SIZE
 
     def start(self, allocator: utils.SmemAllocator, own_warp: Int32) -> None:
         """Allocate the buffers. This is epilogue warp number `own_warp`."""
@@ -57,7 +57,7 @@ class UnalignedStore:
                 pair.store(rounded[None, lower, group])
         cute.arch.sync_warp()
         matrix = matrices[None, None, batch_of(matrices, tile.batch)]
-        for first in range(0, width, _LANES):
+        for first in range(0, width, WARP_SIZE):
             _store_block(buffer + first, pitch, matrix, (coord[0], coord[1] + first), tile)
 
 

@@ -23,7 +23,7 @@ FORMATS: dict[type[Numeric], dict[int, tuple[type[Numeric], ...]]] = {
 }
 
 
-def has_whole_chunks(tile_n: int, is_gated: bool) -> bool:
+def covers_whole_chunks(tile_n: int, is_gated: bool) -> bool:
     """Whether a tile of B, or each half of a gated one, is some chunks of scales wide."""
     return (tile_n // 2 if is_gated else tile_n) % CHUNK_ROWS == 0
 
@@ -41,7 +41,7 @@ def check_block_scales(
     is_gated, length = fusion is not None and fusion.is_gated, scales[0].block[1] or 0
     if groups.offsets is not None or groups.k_offsets is not None:
         raise ValueError("a group may start inside a chunk of scales, so it can't have any")
-    if not has_whole_chunks(tile_n, is_gated):
+    if not covers_whole_chunks(tile_n, is_gated):
         raise ValueError(
             f"block scales need tiles, or halves, of {CHUNK_ROWS} columns, not {tile_n}"
         )

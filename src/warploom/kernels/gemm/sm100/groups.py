@@ -98,9 +98,8 @@ def grouped_scheduler(
         return KGroupedTileScheduler(
             rows, columns, ends, k, tile_k, cluster=cluster, swizzle_size=size
         )
-    is_masked, k_tiles = groups.offsets is None, Int32(cute.ceil_div(k, tile_k))
-    vector = groups.row_counts if is_masked else groups.offsets
-    assert vector is not None
+    assert groups.of_rows is not None
+    sizes = m, TILE_M, columns, groups.of_rows, Int32(cute.ceil_div(k, tile_k))
     return GroupedTileScheduler(
-        m, TILE_M, columns, vector, k_tiles, cluster=cluster, swizzle_size=size, is_masked=is_masked
+        *sizes, cluster=cluster, swizzle_size=size, is_masked=groups.offsets is None
     )

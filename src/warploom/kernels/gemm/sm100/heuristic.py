@@ -25,7 +25,7 @@ from ..architecture import (
 from ..dtypes import TENSOR_CORE_DTYPES, AccDtypes
 from ..problem import GemmKind, GemmProblem, ScaleKind, Scaling, TensorKind
 from ..spaces import KindSpace, TmaLayouts, scaled_in_the_epilogue
-from .block_scales import CHUNK_ROWS, FORMATS, has_whole_chunks
+from .block_scales import CHUNK_ROWS, FORMATS, covers_whole_chunks
 from .config import TILE_M, Sm100Config
 from .kernel import Sm100Gemm
 
@@ -95,10 +95,8 @@ class Sm100(Architecture[Sm100Config]):
             clusters = count * -(-max(m, 1) // rows) * -(-problem.n // columns)
             waves = -(-clusters // device.max_active_clusters(config.cluster_size))
             is_static_fallback = config.fallback is not None and not config.use_clc
-            rows_loaded, has_wrong_scheduler = (
-                waves * config.loaded_rows,
-                config.use_clc != (waves > 1),
-            )
+            rows_loaded = waves * config.loaded_rows
+            has_wrong_scheduler = config.use_clc != (waves > 1)
             return rows_loaded, not config.tma_store, is_static_fallback, has_wrong_scheduler
 
         fitting = [
@@ -140,7 +138,7 @@ def _kind_refusal(kind: GemmKind, config: Sm100Config) -> str | None:
         return "the schedulers of groups take one shape of cluster"
     if kind.is_gathered and config.cluster_size > 1:
         return "a CTA gathers its own tiles, so gathers take no cluster"
-    if kind.has_block_scales and not has_whole_chunks(config.tile_n, kind.loads_halves):
+    if kind.has_block_scales and not covers_whole_chunks(config.tile_n, kind.loads_halves):
         return f"block scales need tiles, or halves, of {CHUNK_ROWS} columns"
     return block_refusal(kind, config.tile_n) or partner_refusal(kind, config.tile_n)
 

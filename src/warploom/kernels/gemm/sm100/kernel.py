@@ -18,11 +18,12 @@ from warploom.pipeline import Agent, CooperativeGroup
 from ...common.convolution import Convolution
 from ...common.fragments import WARPGROUP_ROWS
 from ...common.gather_load import GATHER_WARPS
-from ...common.groups import Groups, groups_of
-from ...common.offsets import launch_groups_check, zero_masked_rows, zero_ungrouped_rows
+from ...common.group_checks import launch_groups_check
+from ...common.groups import NO_GROUPS, Groups
 from ...common.scales import Scales, varies_along_k
 from ...common.tasks import GemmTask, Recorded, StagedOperands, next_tile, work_queue, zero_fill
 from ...common.tile_scheduler import BatchedTiles, Cluster, WorkTile
+from ...common.unused_rows import zero_unused_rows
 from ...fusion import Fusion
 from ..operands import check_operands, check_second_half
 from .block_scales import check_block_scales
@@ -61,8 +62,7 @@ class Sm100Gemm:
         stream: object = None,
         *,
         scales: Scales | None = None,
-        offsets: cute.Tensor | None = None,
-        groups: Groups | None = None,
+        groups: Groups = NO_GROUPS,
         fusion: Fusion | None = None,
         workspace: cute.Tensor | None = None,
         convolution: Convolution | None = None,
@@ -71,7 +71,6 @@ class Sm100Gemm:
         config, block_scales = self.config, None
         if convolution is not None:
             raise ValueError("the Blackwell GEMM doesn't convolve; use Sm80Gemm")
-        groups = groups_of(offsets, groups)
         if config.use_clc and not groups.is_dense:
             raise ValueError("the tiles of groups are found on the device, so can't `use_clc`")
         if groups.is_gathered and config.cluster_size > 1:
@@ -283,13 +282,9 @@ class Result(ts.MemoryResource):
         self.parts.epilogue.finish()
 
     @ts.producer_work(work_attrs=ts.WorkAttr.AUXILIARY)
-    def zero_ungrouped_rows(self, info: ts.StageInfo) -> None:
-        groups, lane = self.parts.groups, cute.arch.lane_idx()
+    def zero_unused_rows(self, info: ts.StageInfo) -> None:
         for output in self.parts.outputs:
-            if groups.offsets is not None:
-                zero_ungrouped_rows(output[None, None, 0], groups.offsets, lane, 32)
-            elif groups.row_counts is not None:
-                zero_masked_rows(output, groups.row_counts, lane, 32)
+            zero_unused_rows(output, self.parts.groups, cute.arch.lane_idx(), 32)
 
 
 def _queue(parts: GemmParts, vmnk: tuple[int, ...]) -> ts.WorkQueue:
@@ -325,16 +320,15 @@ def _stages(parts: GemmParts, vmnk: tuple[int, int, int, int]) -> ts.PipelineCon
             producer_op=pipeline.PipelineOp.AsyncLoad,
             consumer_signaling_threads=_LEADER,
         )
-    signals = ts.SignalingThreads
+    threads = ts.SignalingThreads
+    signaling = threads.TaskWarpLeader if parts.groups.is_gathered else threads.All
     return ts.PipelineConfig.create_tma_umma_pipeline_cfg(
         parts.stages,
         parts.tma_bytes * mma_ctas,
         CooperativeGroup(Agent.Thread),
         consumers,
         vmnk,
-        producer_signaling_threads=signals.TaskWarpLeader
-        if parts.groups.is_gathered
-        else signals.All,
+        producer_signaling_threads=signaling,
         consumer_signaling_threads=_LEADER,
     )
 

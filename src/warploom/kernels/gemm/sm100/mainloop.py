@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from warploom import Boolean, Float32, Int32, cute
+from warploom import Boolean, Int32, cute
 from warploom.cute.nvgpu import tcgen05
 from warploom.experimental.primitives import Tcgen05Fence, tcgen05_fence
 from warploom.utils import blackwell_helpers
 from warploom.utils import blockscaled_layout as layouts
 
 from ...common.fragments import GROUP_COLUMNS, WARP_ROWS
+from ...common.tensors import acc_dtype_of
 from .block_scales import CHUNK_BLOCKS, CHUNK_ROWS
 from .config import TILE_M, Sm100Config
 from .groups import AnyOperandLoader
@@ -32,7 +33,7 @@ class UmmaMainloop:
     ) -> None:
         self._loaders, self._config = (a, b), config
         self._tile = TILE_M * config.mma_ctas, config.tile_n, a.tile_k
-        self.acc_dtype = Float32 if a.dtype.is_float else Int32
+        self.acc_dtype = acc_dtype_of(a.dtype)
         self._mma = self._make_mma(a, b)
         self.acc_stages = min((_TMEM_COLUMNS - scale_columns) // config.tile_n, 2)
         if self.acc_stages < 1:

@@ -51,7 +51,7 @@ class GemmParts:
         gate_offsets = gate_offsets_of(fusion, n)
         columns = Axis(n, config.tile_n // len(gate_offsets), shifts=False)
         op = EpilogueOp(gate_offsets, scales, fusion)
-        is_ragged = groups.offsets is not None or groups.row_counts is not None
+        is_ragged = groups.of_rows is not None
         self.outputs = op.outputs(c)
         self.epilogue = SubtileEpilogue(c, columns, op, is_ragged, use_tma=config.tma_store)
 

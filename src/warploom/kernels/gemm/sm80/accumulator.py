@@ -21,7 +21,7 @@ from .mma import mma_for
 class WarpAccumulator:
     """Accumulates a warp's tile of `shape` from the stages of two loaders, and stores it.
 
-    With `halves`, the tile has the same columns of each of the product's two halves.
+    With `halves`, the tile has the same columns of each of the two `Halves`.
     """
 
     def __init__(
@@ -46,7 +46,7 @@ class WarpAccumulator:
         if self._promotes and a.dtype is Float32:
             raise TypeError("the scales of Float32 can't vary along K")
         self.skips_steps = a.dtype is Float32  # FMAs are slow enough for that to pay.
-        #: Of a thread, with those of a partial product.
+        #: Of a thread, with those that are promoted.
         self.registers = shape[0] * shape[1] // 32 * (2 if self._promotes else 1)
 
     def start(self, a: cute.Tensor, b: cute.Tensor, tile: WorkTile) -> None:

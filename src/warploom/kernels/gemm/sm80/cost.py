@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from functools import partial
 from math import ceil, prod
 from typing import NamedTuple
 
 from warploom import Float32
 
 from ...common.tensors import SWIZZLE_BYTES, is_fp8
+from ..cost import SECTOR_BYTES, soft_max
 from ..problem import GemmProblem, TensorKind
 from .config import Sm80Config, is_light_epilogue
 from .gemv import CTAS_PER_SM, THREADS, GemvConfig, loads_in_flight
@@ -20,7 +22,7 @@ class Rates(NamedTuple):
     dram_byte_ns: float = 0.000244
     second_kernel_ns: float = 378
     each_split_ns: float = 52.9
-    partial_ns: float = 0.000564  # To store and load a partial sum.
+    partial_ns: float = 0.000564  # To store and load a partial accumulator.
 
     latency_ns: float = 277  # Of a stage's loads.
     cta_ns: float = 167  # From a CTA's start to its first stage.
@@ -55,7 +57,7 @@ class Rates(NamedTuple):
 
 RATES = Rates()
 _FP8_FACTOR = 2  # Hopper widens it to 16 bits.
-_SECTOR_BYTES, _SHARPNESS = 32, 4
+_soft_max = partial(soft_max, sharpness=4)
 
 
 def is_fetched(operand: TensorKind) -> bool:
@@ -100,13 +102,13 @@ def gemm_time(problem: GemmProblem, config: Sm80Config, sms: int, rates: Rates =
     if kind.is_mixed:
         stage += rates.widened_row_ns * (config.tile_m if kind.narrow == "a" else config.tile_n)
         latency, resident = rates.widened_latency_ns, 2 if config.threads > 128 else 7
-    one = start + k_tiles * _slowest(stage * alone, latency) + store
+    one = start + k_tiles * _soft_max(stage * alone, latency) + store
 
     def wave(ctas: int) -> float:
-        return _slowest(ctas * (k_tiles * stage + store), one) if ctas else 0
+        return _soft_max(ctas * (k_tiles * stage + store), one) if ctas else 0
 
     computing = per_sm // resident * wave(resident) + wave(per_sm % resident)
-    time = rates.launch_ns + _slowest(computing, problem.least_bytes * rates.dram_byte_ns)
+    time = rates.launch_ns + _soft_max(computing, problem.least_bytes * rates.dram_byte_ns)
     if config.split_k > 1:
         partials = problem.m * problem.n * problem.batch * rates.partial_ns
         time += rates.second_kernel_ns + config.split_k * (rates.each_split_ns + partials)
@@ -122,19 +124,14 @@ def gemv_time(problem: GemmProblem, config: GemvConfig, sms: int, rates: Rates =
     per_sm = ceil(ceil(rows / width) * problem.batch * config.split_k / sms)
     together = THREADS * prod(loads_in_flight(width, is_k_major, run, size))
     rounds = ceil(k * width / (together * run))
-    line_bytes = (k if is_k_major else width) * size + (_SECTOR_BYTES if run == 1 else 0)
-    sectors = ceil(line_bytes / _SECTOR_BYTES) * (width if is_k_major else k)
+    line_bytes = (k if is_k_major else width) * size + (SECTOR_BYTES if run == 1 else 0)
+    sectors = ceil(line_bytes / SECTOR_BYTES) * (width if is_k_major else k)
     loading = sectors * rates.gemv_sector_ns + rounds * together / 32 * rates.gemv_load_ns
     busy = per_sm * (loading + rates.gemv_cta_ns)
     waiting = ceil(per_sm / CTAS_PER_SM) * rounds * rates.gemv_latency_ns
-    time = _slowest(busy, waiting, problem.least_bytes * rates.dram_byte_ns)
+    time = _soft_max(busy, waiting, problem.least_bytes * rates.dram_byte_ns)
     return rates.gemv_launch_ns + time + (rates.gemv_second_kernel_ns if config.split_k > 1 else 0)
 
 
 def _is_aligned(operand: TensorKind) -> bool:
     return operand.extent_divisor > 1
-
-
-def _slowest(*times: float) -> float:
-    """Limits that are close slow each other."""
-    return float(sum([time**_SHARPNESS for time in times]) ** (1 / _SHARPNESS))

@@ -1,7 +1,7 @@
-"""FP32 by FMAs. A thread sums the products of some rows of A with some rows of B.
+"""FP32 by FMAs. A thread accumulates the products of some rows of A with some rows of B.
 
 Which rows follows from each stage's major mode, so that every load from shared memory is a wide
-one. At the end, a warp exchanges its sums for those that `mma.sync` would have given each thread.
+one. At the end, a warp rearranges its accumulators into the fragment layout of `mma.sync`.
 """
 
 from __future__ import annotations
@@ -9,8 +9,8 @@ from __future__ import annotations
 from warploom import Float32, Int32, Numeric, cute
 
 from ...common.fragments import WARP_ROWS, own_columns, own_rows
+from ...common.runs import store_if
 from ...common.tensors import SWIZZLE_BYTES
-from ...fusion.subtile import store_if
 from .loader import StageLoader
 
 _RUN = 4  # The values of the widest load, and the K of a step.
@@ -58,22 +58,22 @@ class FmaMma:
         self._b = _Rows(b, self._loaders[1].is_transposed, b_low + 2 * b_high, 4)
 
     def multiply(self, stage: Int32, step: Int32, acc: cute.Tensor) -> None:
-        sums, width = list(acc.load()), self._b.count
+        accs, width = list(acc.load()), self._b.count
         for of_a, of_b in zip(self._a.load(stage, step), self._b.load(stage, step)):
             for i, value in enumerate(of_a):
                 # Going to and fro, each FMA reuses an operand of the one before.
                 for j in reversed(range(width)) if i % 2 else range(width):
-                    sums[i * width + j] = cute.math.fma(value, of_b[j], sums[i * width + j])
-        acc.store(cute.TensorSSA(sums, acc.shape))
+                    accs[i * width + j] = cute.math.fma(value, of_b[j], accs[i * width + j])
+        acc.store(cute.TensorSSA(accs, acc.shape))
 
     def finish(self, acc: cute.Tensor) -> None:
-        """Exchange the sums by way of the stages. Every thread of the CTA calls this."""
+        """Rearrange the accumulators by way of the stages. The whole CTA calls this."""
         a, b = self._a, self._b
-        width, sums = 4 * b.count, acc.load().reshape((b.run, b.count // b.run, a.count))
+        width, accs = 4 * b.count, acc.load().reshape((b.run, b.count // b.run, a.count))
         stages = max((loader.smem for loader in self._loaders), key=cute.size)
         own = cute.recast_ptr(stages.iterator) + cute.arch.warp_idx() * _offset(WARP_ROWS, width)
-        # A wide store pins its registers. With its pairs swapped, a sum and the value of B that it
-        # takes are in different banks.
+        # A wide store pins its registers. With its pairs swapped, an accumulator and the value of B
+        # that it takes are in different banks.
         swap = 1 if b.run > 1 else 0
         cute.arch.sync_threads()
         for block in range(acc.shape[1]):
@@ -84,7 +84,7 @@ class FmaMma:
                 if first < top + WARP_ROWS and top < first + a.span:
                     for run, column in enumerate(b.rows[:: b.run]):
                         place = cute.assume(_offset(row % WARP_ROWS, width) + column, b.run)
-                        values = [sums[x ^ swap, run, at] for x in range(b.run)]
+                        values = [accs[x ^ swap, run, at] for x in range(b.run)]
                         store_if(
                             row // WARP_ROWS == block, own + place, cute.TensorSSA(values, b.run)
                         )
@@ -101,5 +101,5 @@ class FmaMma:
 
 
 def _offset(row: int | Int32, width: int) -> Int32:
-    """Return where a row of sums starts. The padding spreads rows 1 or 4 apart over the banks."""
+    """Return where a row starts. The padding spreads rows 1 or 4 apart over the banks."""
     return Int32(row * (width + _PADDING) + row // _RUN * _PADDING)

@@ -12,11 +12,13 @@ from ...common.dependent_launch import follow_previous_kernel, has_pdl
 from ...common.epilogue.op import EpilogueOp
 from ...common.epilogue.split_k import store_totals
 from ...common.fragments import GROUP_COLUMNS, own_columns
-from ...common.groups import Groups, groups_of
+from ...common.groups import NO_GROUPS, Groups
 from ...common.runs import load_if, run_along
 from ...common.scales import Scales
+from ...common.shuffles import butterfly
 from ...common.tensors import Index, batch_offset, is_constant, transposed
 from ...common.tile_scheduler import WorkTile
+from ...common.workspace import workspace_start
 from ...fusion import Fusion
 from ..interfaces import SplitKGemm
 from ..operands import check_operands
@@ -64,14 +66,13 @@ class Gemv(SplitKGemm):
         stream: object = None,
         *,
         scales: Scales | None = None,
-        offsets: cute.Tensor | None = None,
-        groups: Groups | None = None,
+        groups: Groups = NO_GROUPS,
         fusion: Fusion | None = None,
         workspace: cute.Tensor | None = None,
         convolution: Convolution | None = None,
     ) -> None:
-        """Launch it. With a split K, a second launch sums the parts, as a matrix times ones."""
-        config, groups = self.config, groups_of(offsets, groups)
+        """Launch it. With a split K, a second launch adds the parts, as a matrix times ones."""
+        config = self.config
         if scales or convolution or not groups.is_dense:
             raise ValueError("a GEMV takes no scales, groups or images")
         check_operands(a, b, c, None, groups, fusion, None)
@@ -80,16 +81,14 @@ class Gemv(SplitKGemm):
         assert c.shape[0] == 1, "one operand of a GEMV must be a vector"
         (_, n, batches), op = c.shape, EpilogueOp((0,), None, fusion)
         if config.split_k == 1:
-            _launch(_Sums(b, a, config.width), c, op, stream)
+            _launch(_DotProducts(b, a, config.width), c, op, stream)
         else:
-            if workspace is None:
-                raise ValueError("a split-K GEMV needs a workspace")
             size = Int64(n) * self._split_k
-            assert cute.size(workspace) >= size * batches * 4, "the workspace is too small"
+            start = workspace_start(workspace, size * batches * 4, Float32, "a split-K GEMV")
             layout = cute.make_layout((n, self._split_k, batches), stride=(1, Int64(n), size))
-            partials = cute.make_tensor(cute.recast_ptr(workspace.iterator, dtype=Float32), layout)
-            _launch(_Sums(b, a, config.width), partials, None, stream)
-            _launch(_Sums(partials, None, max(WIDTHS)), c, op, stream)
+            partials = cute.make_tensor(start, layout)
+            _launch(_DotProducts(b, a, config.width), partials, None, stream)
+            _launch(_DotProducts(partials, None, max(WIDTHS)), c, op, stream)
         if fusion is not None:
             fusion.finish(stream)
 
@@ -101,8 +100,8 @@ def loads_in_flight(width: int, is_k_major: bool, run: int, element_bytes: int) 
     return loads, min(_LOADED_REGISTERS // registers, _MOST_STEPS)
 
 
-class _Sums:
-    """A CTA's products of `width` rows of a matrix (rows, K, L) with a vector (1, K, L), or ones.
+class _DotProducts:
+    """Those of `width` rows of a matrix (rows, K, L) with a vector (1, K, L) or ones, in one CTA.
 
     Neighbouring threads read neighbouring runs of the matrix's major mode.
     """
@@ -120,7 +119,7 @@ class _Sums:
 
     @cute.jit
     def compute(self, row: Int32, first: Int32, end: Int32, batch: Int32) -> cute.Tensor:
-        """Return shared memory of (width, parts) that adds up to the sums over some of K."""
+        """Return shared memory of (width, parts) that adds up to the results for some of K."""
         thread, per_step = cute.arch.thread_idx()[0], self._k_threads * self.k_run
         if self._is_k_major:
             across, along = divmod(thread, self._k_threads)
@@ -137,7 +136,7 @@ class _Sums:
         shared = utils.SmemAllocator().allocate_tensor(
             Float32, cute.make_layout((self.width, parts)), 16
         )
-        totals = [_across_lanes(value, distances) for value in acc.load()]
+        totals = [butterfly(value, Float32.__add__, distances) for value in acc.load()]
         if cute.arch.lane_idx() & sum(distances) == 0:
             for index, total in enumerate(totals):
                 load, within = divmod(index, self._row_run)
@@ -164,13 +163,13 @@ class _Sums:
                 for x in range(0, self._loads * apart, apart)
             ]
             loaded.append((runs, self._load_vector(has_k, k + ahead, batch)))
-        sums = list(acc.load())
+        totals = list(acc.load())
         for runs, words in loaded:
             factors = [Float32(1)] if self._vector is None else _floats(words, self._vector)
             for index, value in enumerate(_floats(runs, matrix)):
                 at, within = divmod(index, self.k_run)
-                sums[at] = cute.math.fma(value, factors[within], sums[at])
-        acc.store(cute.TensorSSA(sums, acc.shape))
+                totals[at] = cute.math.fma(value, factors[within], totals[at])
+        acc.store(cute.TensorSSA(totals, acc.shape))
 
     def _load_vector(self, has_k: Boolean, k: Int32, batch: Int32) -> list[cute.TensorSSA]:
         if (vector := self._vector) is None:
@@ -185,21 +184,15 @@ def _floats(loads: list[cute.TensorSSA], source: cute.Tensor) -> list[Float32]:
     return [value for words in loads for value in words.bitcast(dtype).to(Float32)]
 
 
-def _across_lanes(value: Float32, distances: tuple[int, ...]) -> Float32:
-    for distance in distances:
-        value += cute.arch.shuffle_sync_bfly(value, distance)
-    return value
-
-
 @cute.jit
-def _launch(sums: _Sums, result: cute.Tensor, op: EpilogueOp | None, stream: object) -> None:
-    """With no `op`, the result is the partial sums, (rows, splits, L)."""
-    rows, k, _ = sums.matrix.shape
+def _launch(dots: _DotProducts, result: cute.Tensor, op: EpilogueOp | None, stream: object) -> None:
+    """With no `op`, the result is the partial results, (rows, splits, L)."""
+    rows, k, _ = dots.matrix.shape
     splits = result.shape[1] if op is None else 1
-    counts = Int32(cute.ceil_div(rows, sums.width)), splits, result.shape[2]
-    length = Int32(cute.round_up(cute.ceil_div(k, splits), 32 * sums.k_run))
+    counts = Int32(cute.ceil_div(rows, dots.width)), splits, result.shape[2]
+    length = Int32(cute.round_up(cute.ceil_div(k, splits), 32 * dots.k_run))
     if cute.size(counts) > 0:
-        gemv(sums, result, op, counts, length).launch(
+        gemv(dots, result, op, counts, length).launch(
             grid=cute.size(counts),
             block=THREADS,
             stream=stream,
@@ -211,21 +204,21 @@ def _launch(sums: _Sums, result: cute.Tensor, op: EpilogueOp | None, stream: obj
 
 @cute.kernel
 def gemv(
-    sums: _Sums,
+    dots: _DotProducts,
     result: cute.Tensor,
     op: EpilogueOp | None,
     counts: tuple[Index, ...],
     length: Int32,
 ) -> None:
     tile, split, batch = cute.idx2crd(cute.arch.block_idx()[0], counts)
-    (rows, k, _), row, first = sums.matrix.shape, tile * sums.width, split * length
+    (rows, k, _), row, first = dots.matrix.shape, tile * dots.width, split * length
     follow_previous_kernel()
-    shared = sums.compute(row, first, first + (k - first).minimum(length), Int32(batch))
+    shared = dots.compute(row, first, first + (k - first).minimum(length), Int32(batch))
     thread, own = cute.arch.thread_idx()[0], cute.arch.warp_idx() * GROUP_COLUMNS
     if op is None:
-        if thread < sums.width and row + thread < rows:
+        if thread < dots.width and row + thread < rows:
             result[row + thread, split, batch] = _total(shared, thread)
-    elif own < sums.width:
+    elif own < dots.width:
         (pair,) = own_columns(own, GROUP_COLUMNS)
         values = [_total(shared, pair + side) for side in (0, 1)]
         subtile = WorkTile(Int32(0), row + own, Int32(batch), Int32(1), result.shape[1])

@@ -5,7 +5,7 @@ from __future__ import annotations
 from warploom import Boolean, Int32, Int64, Uint32, cute
 
 from ...common.groups import Groups
-from ...common.offsets import end_of_groups, group_end
+from ...common.offsets import end_of_groups, group_end, index_at
 from ...common.scales import BLOCK_K
 from ...common.tensors import Index
 from .sources import ALONG_K, ALONG_ROWS, Matrices, Source
@@ -83,10 +83,7 @@ def _one(matrices: cute.Tensor) -> cute.Tensor:
     return cute.append_ones(matrices[None, None, 0])
 
 
-@cute.jit
 def _look_up(indices: cute.Tensor, position: Int32, extent: Index) -> tuple[Int32, Boolean]:
     """Return an index, and whether it is in range. A tile may reach past the last one."""
-    index = Int32(-1)
-    if Uint32(position) < Uint32(cute.size(indices)):
-        index = indices[position]
+    index = index_at(indices, position, Uint32(position) < Uint32(cute.size(indices)))
     return index, Uint32(index) < Uint32(extent)

@@ -11,7 +11,7 @@ from ...fusion import Fusion
 
 
 class Halves(NamedTuple):
-    """The product's columns as two halves, of which the second is `offset` after the first.
+    """The accumulator's columns as two halves, of which the second is `offset` after the first.
 
     If that `repeats`, the halves take turns, as those of RoPE's heads do.
     """
@@ -20,13 +20,13 @@ class Halves(NamedTuple):
     repeats: bool
 
     def source(self, column: Int32, half: Index) -> Int32:
-        """Return which of the product's columns, and so of B's rows, a column of a half is."""
+        """Return the accumulator's column, and so B's row, for a column of a half."""
         heads = column // self.offset if self.repeats else 0
         return column + (heads + half) * self.offset
 
 
 def halves_of(fusion: Fusion | None, n: Index) -> Halves | None:
-    """Return the halves that a fusion needs of a product of `n` columns, if it needs any."""
+    """Return the halves that a fusion needs of a GEMM of `n` columns, if it needs any."""
     if fusion is not None and fusion.partner:
         return Halves(fusion.partner.distance, repeats=True)
     return Halves(n // 2, repeats=False) if fusion is not None and fusion.is_gated else None

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from warploom import Float32, Int32, Numeric, cute, utils
+from warploom import Float32, Int32, cute, utils
 
 from ...common.convolution import Convolution
 from ...common.dependent_launch import follow_previous_kernel, has_pdl
 from ...common.epilogue.op import EpilogueOp, gate_offsets_of
 from ...common.epilogue.split_k import SplitKEpilogue, reduce_split_k
-from ...common.groups import Groups, groups_of
-from ...common.offsets import finish_groups, row_count
+from ...common.groups import NO_GROUPS, Groups
+from ...common.offsets import row_count
 from ...common.scales import Scale, Scales, varies_along_k
-from ...common.tensors import divisor_of
+from ...common.tensors import acc_dtype_of, divisor_of
 from ...common.tile_scheduler import SingleTileScheduler, WorkTile
+from ...common.unused_rows import finish_groups
 from ...fusion import Fusion
 from ...fusion.program import BLOCK_COLUMNS
 from ..dtypes import MIXED_DTYPES, mma_dtype
@@ -26,6 +27,9 @@ from .loader import CpAsyncLoader, StageLoader
 from .mainloop import Mainloop
 from .sources import ALONG_K, Filters, Matrices, Source, Windows
 from .widening_loader import WideningLoader
+
+#: The scales of A and of B that a loader applies, as it widens a narrow input.
+_NarrowScales = tuple[Scale | None, Scale | None]
 
 
 class Sm80Gemm(SplitKGemm):
@@ -49,65 +53,48 @@ class Sm80Gemm(SplitKGemm):
         stream: object = None,
         *,
         scales: Scales | None = None,
-        offsets: cute.Tensor | None = None,
-        groups: Groups | None = None,
+        groups: Groups = NO_GROUPS,
         fusion: Fusion | None = None,
         workspace: cute.Tensor | None = None,
         convolution: Convolution | None = None,
     ) -> None:
         """Launch a CTA for each tile."""
-        config = self.config
-        groups = groups_of(offsets, groups)
         check_operands(a, b, c, scales, groups, fusion, convolution)
-        (m, columns, batches), partials = c.shape, None
-        of_narrow: tuple[Scale | None, Scale | None] = None, None  # Its loader applies the scale.
-        if scales is not None and (a.element_type, b.element_type) in MIXED_DTYPES:
-            of_narrow, scales = scales, None
-        dtypes = (
-            mma_dtype(a.element_type, b.element_type),
-            mma_dtype(b.element_type, a.element_type),
-        )
-        inner = scales, fusion  # What the first kernel applies.
-        if config.split_k > 1:
-            if not groups.is_dense or varies_along_k(scales):
-                raise ValueError("a GEMM with groups or block scales can't be split along K")
-            acc_dtype = Float32 if dtypes[0].is_float else Int32
-            partials = SplitKEpilogue(workspace, acc_dtype, (m, b.shape[0], batches), self._split_k)
-            inner = None, None
+        (m, columns, batches), config = c.shape, self.config
         if fusion is not None and fusion.quantized:
             wanted = BLOCK_COLUMNS * (2 if fusion.program.is_gated else 1)
             if config.tile_n != wanted:
                 raise ValueError(f"this epilogue needs tiles of {wanted} columns")
-        of_product = halves_of(inner[1], b.shape[0])
-        halves = 2 if of_product else 1
-        of_a, of_b = _sources(a, b, groups, convolution, varies_along_k(scales))
-        n = b.shape[0] // halves
-        has_ragged_rows = groups.offsets is not None or groups.row_counts is not None
-        a_divisor = 1 if has_ragged_rows else divisor_of(a.shape[0])
-        load_a = self._loader(of_a, of_narrow[0], dtypes[0], config.tile_m, a_divisor, None)
-        b_divisor = divisor_of(of_product.offset if of_product else n)
-        load_b = self._loader(of_b, of_narrow[1], dtypes[1], config.tile_n, b_divisor, of_product)
-        acc = WarpAccumulator(load_a, load_b, config.warp_tile, of_product, inner[0])
-        mainloop = Mainloop(load_a, load_b, acc)
-        tiling = config.tile_m, config.tile_n // halves, config.swizzle_size
+        narrow_scales: _NarrowScales = None, None
+        if scales is not None and (a.element_type, b.element_type) in MIXED_DTYPES:
+            narrow_scales, scales = scales, None
+        partials, own_scales, own_fusion = None, scales, fusion
+        if config.split_k > 1:
+            if not groups.is_dense or varies_along_k(scales):
+                raise ValueError("a GEMM with groups or block scales can't be split along K")
+            acc_dtype = acc_dtype_of(mma_dtype(a.element_type, b.element_type))
+            partials = SplitKEpilogue(workspace, acc_dtype, (m, b.shape[0], batches), self._split_k)
+            own_scales, own_fusion = None, None  # The second kernel applies them.
+        halves = halves_of(own_fusion, b.shape[0])
+        tile_parts = 2 if halves else 1
+        sources = _sources(a, b, groups, convolution, varies_along_k(scales))
+        n = b.shape[0] // tile_parts
+        row_divisors = (
+            divisor_of(a.shape[0]) if groups.of_rows is None else 1,
+            divisor_of(halves.offset if halves else n),
+        )
+        loaders = _loaders(config, sources, narrow_scales, row_divisors, halves)
+        acc = WarpAccumulator(*loaders, config.warp_tile, halves, own_scales)
+        tiling = config.tile_m, config.tile_n // tile_parts, config.swizzle_size
         scheduler = SingleTileScheduler((m, n, batches * self._split_k), *tiling, groups.offsets)
-        # Two CTAs on an SM hide each other's waits, but only the plainest fit its registers.
-        is_plain = groups.is_dense and not (any(inner) or convolution)
-        is_light = is_plain and dtypes[0].width == 16 and of_a.mode == of_b.mode == ALONG_K
-        is_light &= c.element_type.width < 32 and load_a.is_light and load_b.is_light
-        has_room = 2 * config.shared_bytes <= utils.get_smem_capacity_in_bytes()
-        ctas_per_sm = 2 if is_light and has_room else 1
-        are_matrices = all(type(x) is Matrices and x.has_unit_stride for x in (of_a, of_b))
-        program = None if inner[1] is None else inner[1].program
-        if of_a.dtype is Float32 and are_matrices and is_light_epilogue(program):
-            ctas_per_sm = config.fma_ctas_per_sm
+        is_plain = groups.is_dense and not (own_scales or own_fusion or convolution)
         if scheduler.ctas > 0:
-            parts = (of_a, of_b), mainloop, scheduler, groups.row_counts
-            self.gemm(*parts, c, inner[1], partials, halves).launch(
+            parts = sources, Mainloop(*loaders, acc), scheduler, groups.row_counts
+            self.gemm(*parts, c, own_fusion, partials, tile_parts).launch(
                 grid=scheduler.ctas,
                 block=config.threads,
                 stream=stream,
-                min_blocks_per_mp=ctas_per_sm,
+                min_blocks_per_mp=_ctas_per_sm(config, sources, loaders, c, own_fusion, is_plain),
                 preferred_smem_carveout=-1,  # The driver's choice, which lets more CTAs fit.
                 use_pdl=has_pdl(),
             )
@@ -117,20 +104,6 @@ class Sm80Gemm(SplitKGemm):
         finish_groups(groups, a, b, c, stream, scales)
         if fusion is not None:
             fusion.finish(stream)
-
-    def _loader(
-        self,
-        source: Source,
-        scale: Scale | None,
-        dtype: type[Numeric],
-        rows: int,
-        row_divisor: int,
-        halves: Halves | None,
-    ) -> StageLoader:
-        tiling = rows, self.config.stages, self.config.threads, row_divisor, halves
-        if source.dtype is dtype:
-            return CpAsyncLoader(source, *tiling)
-        return WideningLoader(source, scale, dtype, *tiling)
 
     @cute.kernel
     def gemm(
@@ -142,7 +115,7 @@ class Sm80Gemm(SplitKGemm):
         c: cute.Tensor,
         fusion: Fusion | None,
         partials: SplitKEpilogue | None,
-        halves: int,
+        tile_parts: int,
     ) -> None:
         tile = scheduler.own_tile()
         follow_previous_kernel()
@@ -159,7 +132,7 @@ class Sm80Gemm(SplitKGemm):
             batch, split = divmod(tile.batch, partials.split_k)
             first, end = (index * count // partials.split_k for index in (split, split + 1))
             tile, count = tile._replace(batch=batch, split=split), end - first
-        _start_tile(self.config, mainloop, tile, halves)
+        _start_tile(self.config, mainloop, tile, tile_parts)
         mainloop.run(first, count, sources[0].k)
         if partials is None:
             mainloop.acc.store(c, fusion, (self.config.warps_m, self.config.warps_n))
@@ -167,20 +140,15 @@ class Sm80Gemm(SplitKGemm):
             mainloop.acc.store_partials(partials)
 
 
-def _start_tile(
-    config: Sm80Config,
-    mainloop: Mainloop,
-    tile: WorkTile,
-    halves: int,
-) -> None:
+def _start_tile(config: Sm80Config, mainloop: Mainloop, tile: WorkTile, tile_parts: int) -> None:
     """Allocate the stages, and give each warp its part of a tile, the same in each gate half."""
     (load_a, load_b), acc = mainloop.loaders, mainloop.acc
     allocator = utils.SmemAllocator()
     smem_a = load_a.start(allocator, tile.row, tile.row_limit, tile.batch)
     smem_b = load_b.start(allocator, tile.column, tile.column_limit, tile.batch)
     warp_n, warp_m = divmod(cute.arch.warp_idx(), config.warps_m)
-    rows, width = config.warp_tile[0], config.warp_tile[1] // halves
-    columns = cute.make_layout((width, halves), stride=(1, config.tile_n // halves))
+    rows, width = config.warp_tile[0], config.warp_tile[1] // tile_parts
+    columns = cute.make_layout((width, tile_parts), stride=(1, config.tile_n // tile_parts))
     acc.start(
         cute.logical_divide(smem_a, (rows, None, None))[(None, warp_m), None, None],
         cute.logical_divide(smem_b, (columns, None, None))[(None, warp_n), None, None],
@@ -199,3 +167,40 @@ def _sources(
         return matrix_sources(a, b, groups, has_blocks)
     filters = Filters(b)
     return Windows(a, filters, convolution), filters
+
+
+def _loaders(
+    config: Sm80Config,
+    sources: tuple[Source, Source],
+    scales: _NarrowScales,
+    row_divisors: tuple[int, int],
+    halves: Halves | None,
+) -> tuple[StageLoader, StageLoader]:
+    def loader(at: int, rows: int, halves: Halves | None) -> StageLoader:
+        source = sources[at]
+        dtype = mma_dtype(source.dtype, sources[1 - at].dtype)
+        tiling = rows, config.stages, config.threads, row_divisors[at], halves
+        if source.dtype is dtype:
+            return CpAsyncLoader(source, *tiling)
+        return WideningLoader(source, scales[at], dtype, *tiling)
+
+    return loader(0, config.tile_m, None), loader(1, config.tile_n, halves)
+
+
+def _ctas_per_sm(
+    config: Sm80Config,
+    sources: tuple[Source, Source],
+    loaders: tuple[StageLoader, StageLoader],
+    c: cute.Tensor,
+    fusion: Fusion | None,
+    is_plain: bool,
+) -> int:
+    """Several CTAs on an SM hide each other's waits, but only the plainest fit its registers."""
+    are_matrices = all(type(x) is Matrices and x.has_unit_stride for x in sources)
+    program = None if fusion is None else fusion.program
+    if sources[0].dtype is Float32 and are_matrices and is_light_epilogue(program):
+        return config.fma_ctas_per_sm
+    is_light = is_plain and loaders[0].dtype.width == 16 and c.element_type.width < 32
+    is_light &= all(x.mode == ALONG_K for x in sources) and all(x.is_light for x in loaders)
+    has_room = 2 * config.shared_bytes <= utils.get_smem_capacity_in_bytes()
+    return 2 if is_light and has_room else 1

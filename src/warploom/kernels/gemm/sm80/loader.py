@@ -10,7 +10,7 @@ import warploom
 from warploom import Boolean, Float32, Int32, Int64, Numeric, Uint32, cute, utils
 from warploom.cute.nvgpu import cpasync
 
-from ...common.runs import WORD_BYTES, bits_of, load_if
+from ...common.runs import WORD_BYTES, WORDS, load_if
 from ...common.tensors import Coord, Index, tile_k_of
 from .halves import Halves
 from .sources import ALONG_K, ALONG_ROWS, Matrices, Source
@@ -170,7 +170,7 @@ class CpAsyncLoader(StageLoader):
                 cute.arch.store(self._target(first, self._offset(copy), stage, self._run), loads[0])
                 continue
             lines, (row, k) = (
-                [load.bitcast(bits_of(self.dtype)) for load in loads],
+                [load.bitcast(WORDS[self.dtype.width]) for load in loads],
                 self._offset(copy),
             )
             for own in range(self._run):

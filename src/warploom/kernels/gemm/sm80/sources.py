@@ -73,7 +73,6 @@ class Windows(Source):
         self._filters, self._convolution = filters, convolution
         extents = convolution.output_extents(tensor.shape[1:-1], filters.tensor.shape[1:-1])
         self._pixels = _divisors(extents)
-        self.rows = tensor.shape[0] * prod(Int32(extent).maximum(0) for extent in extents)
 
     def locate(self, row: Int32, k: Int32, batch: Int32) -> tuple[Int64, Boolean]:
         moves = self._convolution

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ...common.fragments import WARPGROUP_ROWS
-from ...common.tile_scheduler import MAX_CLUSTER_SIZE, check_cluster
+from ...common.fragments import WARPGROUP_ROWS, WARPGROUP_THREADS
+from ...common.tile_scheduler import MAX_CLUSTER_SIZE, Cluster, check_cluster
 
-WARPGROUP_THREADS = 128
+K_STEP = 16  # The K of one WGMMA of 16-bit operands.
 MAX_STAGES = 16
 MAX_ACC_REGS = 208  # They leave a thread enough registers for all else.
 FEW_ACC_REGS = 64
@@ -133,14 +133,25 @@ class Sm90Config:
         return one_wgmma + _REGS_FOR_SCALES <= self.spare_registers
 
     @property
-    def lags_promotion(self) -> bool:
-        """Whether a stage's last promotion waits for the next stage. An only one loses by that."""
-        pieces = self.rows // WARPGROUP_ROWS * self.tile_n // promoted_columns(self.tile_n)
-        return pieces > 1 and not self.ping_pong
+    def defers_promotion(self) -> bool:
+        """Whether a stage's last promotion waits for the next stage. That pays if it has others."""
+        promotions = self.rows // WARPGROUP_ROWS * self.tile_n // promoted_columns(self.tile_n)
+        return promotions > 1 and not self.ping_pong
 
     @property
     def cluster(self) -> tuple[int, int, int]:
         return self.cluster_m, self.cluster_n, 1
+
+    @property
+    def unswapped_tile(self) -> tuple[int, int]:
+        """The tile along the problem's own M and N."""
+        return (self.tile_n, self.tile_m) if self.swap_ab else (self.tile_m, self.tile_n)
+
+    @property
+    def unswapped_cluster(self) -> Cluster:
+        """The cluster along the problem's own M and N."""
+        cluster = self.cluster_m, self.cluster_n
+        return cluster[::-1] if self.swap_ab else cluster
 
     @property
     def raster_along_m(self) -> bool:

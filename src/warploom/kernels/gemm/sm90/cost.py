@@ -16,10 +16,12 @@ from typing import NamedTuple, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from ...common.epilogue.split_k import REDUCTION_CTA_COLUMNS
 from ...common.fragments import WARP_ROWS, WARPGROUP_ROWS
 from ...common.scales import BLOCK_ROWS
 from ...common.stream_k import partition
 from ...common.tensors import SWIZZLE_BYTES, is_fp8
+from ..cost import SECTOR_BYTES
 from ..problem import GemmKind, GemmProblem, TensorKind
 from .config import FEW_ACC_REGS, MAX_STAGES, Sm90Config
 from .epilogue_cost import bytes_moved, tile_cost
@@ -30,12 +32,10 @@ Each: TypeAlias = NDArray[np.float64]
 _T = TypeVar("_T")
 
 _SMEM_ROWS = 1680  # About what shared memory has room for, in all stages.
-_SECTOR_BYTES = 32
-_REDUCTION_CTA_COLUMNS = 64
 _STREAM_K_FACTOR = 1.015  # It must pay for its workspace, and for having no stand-in.
 # This is an estimate, since the timings are of plain GEMMs.
-_SEVERAL_SCALES_FACTOR = 1.12  # On promotion, when a tile's columns have more than one scale.
-_LAG_FACTOR = 0.95  # On promotion, with `lags_promotion`.
+SEVERAL_SCALES_FACTOR = 1.12  # On promotion, when a tile's columns have more than one scale.
+_DEFERRAL_FACTOR = 0.95  # On promotion, with `defers_promotion`.
 #: On promotion, when each column has a scale, which takes a second instruction.
 COLUMN_SCALES_FACTOR = 1.33
 
@@ -129,7 +129,7 @@ class CostModel:
     def splits_sectors(self, m: int) -> bool:
         """Whether the contiguous runs of the result end inside sectors of L2."""
         run = m if self._problem.kind.c.major == "m" else self._problem.n
-        return run * self._result_bytes % _SECTOR_BYTES > 0
+        return run * self._result_bytes % SECTOR_BYTES > 0
 
     def complete(self, partial: Partial, m: int) -> Each:
         """Return each config's nanoseconds, given its `partial` for this M."""
@@ -179,11 +179,11 @@ class CostModel:
         each_wait = one * rates.promotion_wait_factor + rates.promotion_wait_ns
         waiting = own.warpgroup_rows / WARPGROUP_ROWS * each_wait
         promoted = ((every * rates.promotion_factor) ** p + waiting**p) ** (1 / p)
-        promoted = promoted * np.where(own.lags_promotion, _LAG_FACTOR, 1)
+        promoted = promoted * np.where(own.defers_promotion, _DEFERRAL_FACTOR, 1)
         if self._problem.kind.has_column_scales:
             return promoted * COLUMN_SCALES_FACTOR
         has_several = self._problem.kind.has_block_scales & (BLOCK_ROWS % own.width > 0)
-        return promoted * np.where(has_several, _SEVERAL_SCALES_FACTOR, 1)
+        return promoted * np.where(has_several, SEVERAL_SCALES_FACTOR, 1)
 
     def _prepare_loads(self) -> None:
         own, rates, problem, p = self._configs, self._rates, self._problem, self._rates.sharpness
@@ -220,7 +220,7 @@ class CostModel:
     def _requests(self, operand: TensorKind, tile: Each, pitch: int) -> Each:
         """The requests for each row of an operand's tile, given the bytes between its lines."""
         rates, requests = self._rates, np.ones_like(tile)
-        for unit, factor in (128, rates.off_line_factor), (_SECTOR_BYTES, rates.off_sector_factor):
+        for unit, factor in (128, rates.off_line_factor), (SECTOR_BYTES, rates.off_sector_factor):
             if pitch % unit:
                 requests = requests * factor
         if operand.major == "k":
@@ -255,7 +255,7 @@ class CostModel:
         own, rates, problem = self._configs, self._rates, self._problem
         share = rates.dram_write_share * np.where(own.raster_along_m, rates.dram_along_m_factor, 1)
         written = problem.n * self._stored_bytes * share
-        splits_sectors = self._stores_rows & (own.width * self._result_bytes % _SECTOR_BYTES > 0)
+        splits_sectors = self._stores_rows & (own.width * self._result_bytes % SECTOR_BYTES > 0)
         written = written * np.where(splits_sectors, rates.dram_split_sector_factor, 1)
         byte = self._batch * rates.dram_byte_ns
         self._dram_row = (self._row_bytes + problem.n * self._read_bytes + written) * byte
@@ -282,8 +282,8 @@ class CostModel:
         self._reduction_row = (
             problem.n * self._batch * (splits * rates.partial_load_ns + scattering)
         )
-        self._reduction_cta_m = np.where(own.swap_ab, _REDUCTION_CTA_COLUMNS, float(WARP_ROWS))
-        cta_n = np.where(own.swap_ab, WARP_ROWS, _REDUCTION_CTA_COLUMNS)
+        self._reduction_cta_m = np.where(own.swap_ab, REDUCTION_CTA_COLUMNS, float(WARP_ROWS))
+        cta_n = np.where(own.swap_ab, WARP_ROWS, REDUCTION_CTA_COLUMNS)
         self._reduction_ctas_per_row = np.ceil(problem.n / cta_n) * self._batch
 
     def _count_waves(self, m: int | Each) -> _Waves:
@@ -356,7 +356,7 @@ class _Columns:
         self.multicast_size, self.stream_k = cluster.prod(axis=0), numbers("stream_k") > 0
         # The clusters with consecutive tiles that share a GPC. See `common/placement.py`.
         self.neighbours = np.select((self.cluster_size == 1, self.cluster_size == 2), (16, 4), 1)
-        self.lags_promotion = numbers("lags_promotion") > 0
+        self.defers_promotion = numbers("defers_promotion") > 0
         self.has_second_kernel = numbers("has_second_kernel") > 0
         self.cluster_split_k = numbers("cluster_split_k") > 0
         # The shared memory that is set aside for the parts of a tile.

@@ -107,7 +107,8 @@ def work_of(kind: GemmKind) -> Work:
             direct += (loads[name] + stores[name]) * size
         else:
             staged += loads[name] * size
-            widest = max(widest, size * (name in stores))
+            if name in stores:
+                widest = max(widest, size)
     direct += max(staged - STAGED_INPUT_BYTES, 0)
     staged = min(staged, STAGED_INPUT_BYTES)
     reductions = sum(output.reduction is not None for output in program.outputs)
@@ -137,9 +138,9 @@ def fits_registers(kind: GemmKind, config: Sm90Config) -> bool:
     weight = _GROUPED_WEIGHT if ends_anywhere else _SWAPPED_WEIGHT if config.swap_ab else 1
     if kind.has_matrices:
         needed = _PER_NARROW_BYTE * (work.vectors + 2 * weight * work.direct)
-        needed += _PER_REDUCTION * work.reductions + _FOR_GROUPS * (
-            ends_anywhere + kind.is_gathered
-        )
+        needed += _PER_REDUCTION * work.reductions
+        needed += _FOR_GROUPS if ends_anywhere else 0
+        needed += _FOR_GROUPS if kind.is_gathered else 0
         needed += _staging_registers(kind, config, ends_anywhere)
     else:
         needed = _PER_BYTE * weight * work.vectors

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from math import prod
 from typing import Any
@@ -12,6 +12,7 @@ from warploom import Boolean, Int32, cute, utils
 from ...common.convolution import Convolution
 from ...common.tile_scheduler import WorkTile
 from ...common.tma_load import Im2colLoader, Staging, joined_stages
+from ..interfaces import Loader
 from .config import Sm90Config
 from .kernel import Sm90Gemm
 from .mainloop import WgmmaMainloop
@@ -40,11 +41,8 @@ class TransposedIm2colLoader:
         window: Sequence[int],
         pixels: Int32,
     ) -> None:
-        self.dtype, self.rows, self._slots = (
-            images.element_type,
-            config.tile_m,
-            config.tile_m // BOX,
-        )
+        self.dtype, self.rows = images.element_type, config.tile_m
+        self._slots = config.tile_m // BOX
         staging = Staging(BOX, BOX, stages * self._slots, config.cluster[:2], multicast_mode=1)
         self._boxes = Im2colLoader(images, staging, convolution, window)
         self.stage_bytes = self._slots * self._boxes.stage_bytes
@@ -80,7 +78,7 @@ class TransposedIm2colLoader:
 class _Parts(GemmParts):
     """Those of a dense GEMM, with the windows of the images in the place of A."""
 
-    def __init__(self, windows: Any, *dense: Any) -> None:
+    def __init__(self, windows: Callable[[Sm90Config, int], Loader], *dense: Any) -> None:
         super().__init__(*dense)
         self.a = windows(self.config, self.stages)
         self.mainloop = WgmmaMainloop(self.a, self.b, self.config.rows)
@@ -112,11 +110,11 @@ class Sm90FilterGradient:
         assert rows == prod(self.window) * cute.round_up(images.shape[-1], BOX), (
             "`out` needs whole boxes of channels for each tap"
         )
-        gemm: Any = Sm90Gemm(self.config)
+        geometry = {"convolution": self.convolution, "window": self.window, "pixels": pixels}
+        windows = partial(TransposedIm2colLoader, images, **geometry)
+        gemm = Sm90Gemm(self.config, partial(_Parts, windows))
         if split_k is not None:
             gemm = gemm.with_split_k(split_k)
-        geometry = {"convolution": self.convolution, "window": self.window, "pixels": pixels}
-        gemm._parts_type = partial(_Parts, partial(TransposedIm2colLoader, images, **geometry))
         # This A only gives the sizes and the major mode.
         a = cute.make_tensor(images.iterator, cute.make_layout((rows, pixels), stride=(1, BOX)))
         b, c = (

@@ -6,25 +6,26 @@ It is a coarser model than that of `cost.py`, for the few configs that are made 
 
 from __future__ import annotations
 
+from functools import partial
 from math import ceil
 from typing import NamedTuple
 
 from ...common.fragments import WARPGROUP_ROWS
 from ...common.scales import BLOCK_ROWS
 from ...common.tensors import tile_k_of
+from ..cost import soft_max
 from ..problem import GemmKind, GemmProblem
 from .config import Sm90Config
-from .cost import COLUMN_SCALES_FACTOR, promotes_fp8
+from .cost import COLUMN_SCALES_FACTOR, SEVERAL_SCALES_FACTOR, promotes_fp8
 from .epilogue_cost import bytes_moved, tile_cost
 from .grouped_mainloop import MOST_SKIPPED_STAGES
-from .grouped_parts import as_given, row_step
+from .grouped_parts import row_step
 
 _SPREAD = (0.4, 0.7, 0.94, 1.06, 1.3, 1.6)  # The sizes that groups are taken to have, by the mean.
 _MASKED_SPREAD = (0.1, 0.3, 0.5, 0.7, 0.9, 1)  # By the most that they can have.
-_SHARPNESS = 6
+_soft_max = partial(soft_max, sharpness=6)
 _SMEM_ROW_NS, _MIN_STAGE_NS = 0.5, 170
 _PROMOTION_FACTOR, _PING_PONG_PROMOTION_FACTOR = 1.1, 1.5
-_SEVERAL_SCALES_FACTOR = 1.12  # On promotion, when a tile's columns have more than one scale.
 
 
 class GroupedRates(NamedTuple):
@@ -58,7 +59,7 @@ def grouped_time(
     if kind.is_grouped and m == 0:  # Most groups are empty.
         m, count = 1, problem.m
     sizes = _likely_sizes(problem, k if is_along_k else m)
-    (tile_m, tile_n), (cluster_m, cluster_n) = as_given(config)
+    (tile_m, tile_n), (cluster_m, cluster_n) = config.unswapped_tile, config.unswapped_cluster
     across = ceil(problem.n / (tile_n * cluster_n)) * config.cluster_size * count / len(sizes)
     tiles = busy = moved = 0.0
     for size in filter(None, sizes):
@@ -76,7 +77,7 @@ def grouped_time(
     waves = tiles / sms
     slack = (ceil(waves) + max(waves + rates.last_wave, 1)) / 2 / waves
     memory = moved * count / len(sizes) * rates.dram_byte_ns * slack**0.5
-    return _soft_max(busy / sms * slack, memory, sharpness=rates.memory_sharpness)
+    return soft_max(busy / sms * slack, memory, sharpness=rates.memory_sharpness)
 
 
 def _likely_sizes(problem: GemmProblem, mean: int) -> list[int]:
@@ -90,7 +91,7 @@ def _tile_time(
     kind: GemmKind, config: Sm90Config, height: float, stages: int, rates: GroupedRates
 ) -> float:
     """Return the time of a tile of which `height` rows are computed."""
-    (tile_m, tile_n), (cluster_m, cluster_n) = as_given(config)
+    (tile_m, tile_n), (cluster_m, cluster_n) = config.unswapped_tile, config.unswapped_cluster
     wgmmas, width = max(height / WARPGROUP_ROWS, 1), float(tile_n)
     if config.swap_ab:
         wgmmas, width = tile_n / WARPGROUP_ROWS, height
@@ -100,8 +101,8 @@ def _tile_time(
     if kind.has_column_scales:
         mma *= COLUMN_SCALES_FACTOR
     elif kind.has_block_scales and BLOCK_ROWS % tile_n:
-        mma *= _SEVERAL_SCALES_FACTOR
-    gathered = tile_m * bool(kind.a_indices) + tile_n * bool(kind.b_indices)
+        mma *= SEVERAL_SCALES_FACTOR
+    gathered = (tile_m if kind.a_indices else 0) + (tile_n if kind.b_indices else 0)
     requested = tile_m / (1 if kind.a_indices else cluster_n)
     requested += tile_n / (1 if kind.b_indices else cluster_m)
     loads = (tile_m + tile_n) * rates.row_received_ns, requested * rates.row_requested_ns
@@ -111,8 +112,3 @@ def _tile_time(
     stored = rates.ping_pong_value_ns if config.ping_pong else rates.value_ns
     exposed = (rates.swapped_value_ns if config.swap_ab else stored) + epilogue.exposed_value_ns
     return max(stages * stage, values * epilogue.value_ns) + values * exposed + rates.tile_ns
-
-
-def _soft_max(*times: float, sharpness: float = _SHARPNESS) -> float:
-    """Limits that are close slow each other."""
-    return float(sum(time**sharpness for time in times) ** (1 / sharpness))

@@ -82,7 +82,7 @@ def _has_registers_to_gather(kind: GemmKind, config: Sm90Config) -> bool:
 
 def _swap_refusal(kind: GemmKind, config: Sm90Config) -> str | None:
     if kind.k_offsets or kind.epilogue or kind.a_scale or kind.b_scale:
-        return "only the plain product of groups of rows can be swapped"
+        return "only groups of rows with no scales and no epilogue can be swapped"
     if {kind.a.element_type.width, kind.c.element_type.width} != {16} or kind.c.major != "n":
         return "swapped groups need 16-bit operands, and a 16-bit result with aligned rows"
     if config not in _OF_ROWS:

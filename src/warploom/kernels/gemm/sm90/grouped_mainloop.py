@@ -11,11 +11,11 @@ from ...common.k_grouped_load import skipped_padding
 from ...common.scales import BLOCK_K
 from ...common.tensors import Index
 from ...common.tile_scheduler import WorkTile
+from .config import K_STEP
 from .mainloop import PromotingMainloop, WgmmaMainloop
 
 MOST_SKIPPED_STAGES = 32
 _STEPS = 4  # The WGMMAs along K of a stage.
-K_STEP = 16  # The K of one WGMMA of 16-bit operands.
 
 
 @cute.jit

@@ -10,13 +10,12 @@ from ...common.grouped_scheduler import GroupedTileScheduler, KGroupedTileSchedu
 from ...common.groups import Groups
 from ...common.k_grouped_load import KGroupedLoader
 from ...common.tensors import is_constant, is_fp8, tile_k_of
-from ...common.tile_scheduler import Axis, Cluster
+from ...common.tile_scheduler import Axis
 from ...common.tma_load import Staging, TmaLoader
 from ..interfaces import Loader, Mainloop
 from .block_scales import BlockScaleLoader
-from .config import Sm90Config
+from .config import K_STEP, Sm90Config
 from .grouped_mainloop import (
-    K_STEP,
     GroupedMainloop,
     GroupedPromotingMainloop,
     KGroupedMainloop,
@@ -28,12 +27,6 @@ _WIDEST_WITH_FINE_STEPS = 160
 # The steps by which a swapped tile's WGMMAs may be short of all its rows. Each takes time to
 # compile, and a tile of few rows waits for its loads anyway, so there are few of those.
 _STEPS_SHORT = (10, 8, 6, 4, 3, 2, 1, 0)
-
-
-def as_given(config: Sm90Config) -> tuple[tuple[int, int], Cluster]:
-    """Return the tile and the cluster along the problem's M and N, swapped or not."""
-    tile, cluster = (config.tile_m, config.tile_n), (config.cluster_m, config.cluster_n)
-    return (tile[::-1], cluster[::-1]) if config.swap_ab else (tile, cluster)
 
 
 def swapped_heights(config: Sm90Config) -> list[int]:
@@ -91,14 +84,14 @@ def grouped_mainloop(
     """Return a warpgroup's mainloop."""
     if groups.k_offsets is not None:
         if scales:
-            return KGroupedPromotingMainloop(a, b, config.rows, scales, config.lags_promotion)
+            return KGroupedPromotingMainloop(a, b, config.rows, scales, config.defers_promotion)
         if is_fp8(a.dtype):
             raise TypeError(f"groups along K of {a.dtype} need block scales")
         return KGroupedMainloop(a, b, config.rows)
     can_skip = config.tile_m * config.cluster_m > WARPGROUP_ROWS
     if promotes:
         kind = GroupedPromotingMainloop if can_skip else PromotingMainloop
-        return kind(a, b, config.rows, scales, config.lags_promotion)
+        return kind(a, b, config.rows, scales, config.defers_promotion)
     return (GroupedMainloop if can_skip else WgmmaMainloop)(a, b, config.rows)
 
 
@@ -126,16 +119,14 @@ def row_scheduler(
     config: Sm90Config, groups: Groups, m: Int32, columns: Axis, k_tiles: Int32
 ) -> GroupedTileScheduler:
     """Return the tile scheduler of groups of rows, masked or not."""
-    vector = groups.row_counts if groups.offsets is None else groups.offsets
-    assert vector is not None
-    (tile_m, _), cluster = as_given(config)
+    assert groups.of_rows is not None
     return GroupedTileScheduler(
         m,
-        tile_m,
+        config.unswapped_tile[0],
         columns,
-        vector,
+        groups.of_rows,
         k_tiles,
-        cluster=cluster,
+        cluster=config.unswapped_cluster,
         swizzle_size=config.swizzle_size,
         is_masked=groups.offsets is None,
         row_step=row_step(config),

@@ -12,7 +12,6 @@ from warploom.cute.nvgpu import warpgroup
 
 from ...common.epilogue.op import EpilogueOp
 from ...common.epilogue.transposed import TransposedEpilogue
-from ...common.gather_load import GATHER_WARPS
 from ...common.groups import Groups
 from ...common.tensors import SWIZZLE_BYTES, Index, tile_k_of
 from ...common.tile_scheduler import Axis, WorkTile
@@ -20,9 +19,9 @@ from ...common.tma_load import Staging
 from ..interfaces import Loader
 from .config import MAX_STAGES, Sm90Config
 from .grouped_mainloop import issue_steps
-from .grouped_parts import as_given, grouped_loaders, row_scheduler, swapped_heights
+from .grouped_parts import grouped_loaders, row_scheduler, swapped_heights
 from .mainloop import WgmmaMainloop
-from .parts import BARRIER_BYTES, GemmParts
+from .parts import BARRIER_BYTES, Parts
 
 _REGS_FOR_GROUPS = 16
 
@@ -65,7 +64,7 @@ class SwappedMainloop(WgmmaMainloop):
         issue_steps(mma, acc, a, b, accumulates=~is_first)
 
 
-class SwappedGroupedParts(GemmParts):
+class SwappedGroupedParts(Parts):
     """What such a kernel is made of. It has no scales and no fusion."""
 
     def __init__(
@@ -80,9 +79,7 @@ class SwappedGroupedParts(GemmParts):
             )
         if a.element_type.width != 16:
             raise TypeError(f"swapped groups have 16-bit operands, not {a.element_type}")
-        self.config, self.result, self.groups, self.offsets = config, c, groups, groups.offsets
-        self.is_grouped, self.block_scales = True, None
-        self.loader_warps = GATHER_WARPS if groups.is_gathered else 1
+        super().__init__(config, c, groups)
         self.epilogue_op = EpilogueOp((0,), None, None)
         rows, columns = config.tile_n, Axis(c.shape[1], config.tile_m, shifts=True)
         spare = config.spare_registers - _REGS_FOR_GROUPS
@@ -93,7 +90,7 @@ class SwappedGroupedParts(GemmParts):
         room -= self.buffers * self.epilogue.bytes_per_buffer
         stage = (rows + columns.tile) * SWIZZLE_BYTES
         self.stages = config.stages or min(room // stage, MAX_STAGES)
-        _, cluster = as_given(config)
+        cluster = config.unswapped_cluster
         self.cluster, self.multicast_layout = (*cluster, 1), (1, *cluster, 1)
         of_b = Staging(columns.tile, tile_k_of(a.element_type), self.stages, cluster)
         of_a = of_b._replace(rows=rows, multicast_mode=1)

@@ -26,6 +26,7 @@ from ..architecture import (
     reduction_widths,
     second_half_refusal,
     split_k_subtile_widths,
+    split_refusal,
     tile_subtile_widths,
     workspace_refusal,
 )
@@ -162,8 +163,6 @@ class Sm90(Architecture[Sm90Config]):
     def _refusal(self, kind: GemmKind, problem: GemmProblem, config: Sm90Config) -> str | None:
         if config.fast_accumulation and not problem.fast_accumulation:
             return "fast accumulation must be allowed"
-        if config.cluster_split_k and problem.max_sms is not None:
-            return "split-K in a cluster is not persistent, and can't keep to `max_sms`"
         return (
             workspace_refusal(self.workspace_bytes(problem, config), config.split_k)
             or _operands_refusal(kind, problem)
@@ -285,9 +284,10 @@ def _column_scales_refusal(kind: GemmKind, config: Sm90Config) -> str | None:
 
 
 def _size_refusal(kind: GemmKind, problem: GemmProblem, config: Sm90Config) -> str | None:
-    """Return why a config can't take a problem's N or K, if it can't."""
-    if config.split_k > 1 and -(-problem.k // tile_k_of(kind.a.element_type)) < config.split_k:
-        return f"K must give each of {config.split_k} splits some work"
+    """Return why a config can't take a problem's N, K or `max_sms`, if it can't."""
+    tile_k = tile_k_of(kind.a.element_type)
+    if refusal := split_refusal(problem, tile_k, config.split_k, config.cluster_split_k):
+        return refusal
     if (
         kind.b_scale
         and kind.has_block_scales
@@ -344,9 +344,7 @@ class Ranking:
         self._configs = [
             config
             for config in _suitable(problem.kind, configs)
-            if config.cluster_size in sizes
-            and not (config.cluster_split_k and problem.max_sms)
-            and _size_refusal(problem.kind, problem, config) is None
+            if config.cluster_size in sizes and _size_refusal(problem.kind, problem, config) is None
         ]
         self._model = CostModel(problem, self._configs, device.sm_count, resident)
         # For each M that has been ranked, as by a warmup, the index of the best config.

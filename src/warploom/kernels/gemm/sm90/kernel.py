@@ -6,6 +6,7 @@ warpgroups run the mainloop and the epilogue. `parts.py` chooses what each of th
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from warploom import Int32, Int64, cute, pipeline, utils
@@ -15,21 +16,23 @@ from warploom.pipeline import Agent, CooperativeGroup
 from ...common.convolution import Convolution
 from ...common.epilogue.cluster_split_k import ClusterSplitKEpilogue
 from ...common.epilogue.split_k import SplitKEpilogue, reduce_split_k
-from ...common.groups import Groups, groups_of
-from ...common.offsets import launch_groups_check, zero_masked_rows, zero_ungrouped_rows
+from ...common.fragments import WARPGROUP_THREADS
+from ...common.group_checks import launch_groups_check
+from ...common.groups import NO_GROUPS, Groups
 from ...common.placement import Placement
 from ...common.scales import Scales, varies_along_k
 from ...common.tasks import GemmTask, Recorded, StagedOperands, next_tile, work_queue, zero_fill
 from ...common.tensors import Index, transposed
 from ...common.tile_scheduler import DenseTileScheduler, WorkTile
+from ...common.unused_rows import zero_unused_rows
 from ...fusion import Fusion
 from ..interfaces import SplitKGemm
 from ..operands import check_operands, check_second_half
-from .config import WARPGROUP_THREADS, Sm90Config
+from .config import Sm90Config
 from .grouped_swap import SwappedGroupedParts
 from .mixed.config import MixedConfig
 from .mixed.parts import MixedParts
-from .parts import GemmParts
+from .parts import GemmParts, Parts
 
 _FIRST_CONSUMER_WARP = 4
 _LONG_WORK = 1 << 30  # Accumulators times K tiles: about 170 microseconds.
@@ -47,10 +50,11 @@ class Sm90Gemm(SplitKGemm):
     take a `MixedConfig`.
     """
 
-    _parts_type = GemmParts
-
-    def __init__(self, config: Sm90Config | None = None) -> None:
-        self.config = config or Sm90Config()
+    def __init__(
+        self, config: Sm90Config | None = None, make_parts: Callable[..., GemmParts] = GemmParts
+    ) -> None:
+        """A kernel that is built on this one gives `make_parts`, which is called as `GemmParts`."""
+        self.config, self._make_parts = config or Sm90Config(), make_parts
         self._split_k = self.config.split_k
 
     @cute.jit
@@ -63,8 +67,7 @@ class Sm90Gemm(SplitKGemm):
         stream: object = None,
         *,
         scales: Scales | None = None,
-        offsets: cute.Tensor | None = None,
-        groups: Groups | None = None,
+        groups: Groups = NO_GROUPS,
         fusion: Fusion | None = None,
         workspace: cute.Tensor | None = None,
         convolution: Convolution | None = None,
@@ -78,25 +81,10 @@ class Sm90Gemm(SplitKGemm):
         config = self.config
         if cute.rank(a) == 2:
             a, b, c = (cute.append_ones(matrix, 3) for matrix in (a, b, c))
-        groups = groups_of(offsets, groups)
         check_operands(a, b, c, scales, groups, fusion, convolution)
-        parts: GemmParts
-        if isinstance(config, MixedConfig):
-            parts = MixedParts(config, a, b, c, scales, groups, fusion)
-        elif a.element_type.width != b.element_type.width:
-            raise TypeError(f"{a.element_type} by {b.element_type} needs a `MixedConfig`")
-        elif config.swap_ab and not groups.is_dense:
-            if scales or fusion or self._parts_type is not GemmParts:
-                raise ValueError("only the plain product of groups can be swapped")
-            parts = SwappedGroupedParts(config, a, b, c, groups)
-        else:
-            if config.swap_ab:
-                if convolution or varies_along_k(scales):
-                    raise ValueError("images and block scales can't be swapped")
-                a, b, c = b, a, transposed(c)
-                scales, fusion = scales and scales[::-1], fusion and fusion.transposed()
-            operands = a, b, c, scales, groups, fusion, workspace, convolution
-            parts = self._parts_type(config, *operands, self._split_k, max_clusters)
+        parts = self._choose_parts(
+            a, b, c, scales, groups, fusion, workspace, convolution, max_clusters
+        )
         parts.scheduler.placement = Placement(placement)
         if groups.is_dense and not config.has_second_kernel:
             m, n, batches = parts.result.shape
@@ -117,13 +105,42 @@ class Sm90Gemm(SplitKGemm):
             use_pdl=True,
         )
         if isinstance(parts.epilogue, SplitKEpilogue):
-            reduce_split_k(parts.epilogue, c, parts.epilogue_op, stream)
+            reduce_split_k(parts.epilogue, parts.result, parts.epilogue_op, stream)
         launch_groups_check(groups, a, b, c, stream, scales=scales)
         if fusion is not None:
             fusion.finish(stream, clears_rows=False)
 
+    def _choose_parts(
+        self,
+        a: cute.Tensor,
+        b: cute.Tensor,
+        c: cute.Tensor,
+        scales: Scales | None,
+        groups: Groups,
+        fusion: Fusion | None,
+        workspace: cute.Tensor | None,
+        convolution: Convolution | None,
+        max_clusters: Int32,
+    ) -> Parts:
+        config = self.config
+        if isinstance(config, MixedConfig):
+            return MixedParts(config, a, b, c, scales, groups, fusion)
+        if a.element_type.width != b.element_type.width:
+            raise TypeError(f"{a.element_type} by {b.element_type} needs a `MixedConfig`")
+        if config.swap_ab and not groups.is_dense:
+            if scales or fusion or self._make_parts is not GemmParts:
+                raise ValueError("a grouped GEMM with scales or an epilogue can't be swapped")
+            return SwappedGroupedParts(config, a, b, c, groups)
+        if config.swap_ab:
+            if convolution or varies_along_k(scales):
+                raise ValueError("images and block scales can't be swapped")
+            a, b, c = b, a, transposed(c)
+            scales, fusion = scales and scales[::-1], fusion and fusion.transposed()
+        operands = a, b, c, scales, groups, fusion, workspace, convolution
+        return self._make_parts(config, *operands, self._split_k, max_clusters)
+
     @cute.kernel
-    def gemm(self, parts: GemmParts) -> None:
+    def gemm(self, parts: Parts) -> None:
         warp = cute.arch.make_warp_uniform(cute.arch.warp_idx())
         prologue(parts, warp)
         manager = _tasks(parts, warp)
@@ -139,7 +156,7 @@ class Sm90Gemm(SplitKGemm):
 
 
 @cute.jit
-def prologue(parts: GemmParts, warp: Int32) -> None:
+def prologue(parts: Parts, warp: Int32) -> None:
     """Allocate shared memory and start the prefetches. Every thread calls this first."""
     if warp == 0:
         for part in (parts.a, parts.b, parts.epilogue):
@@ -158,7 +175,7 @@ def prologue(parts: GemmParts, warp: Int32) -> None:
 
 
 @cute.jit
-def _prefetch_first_stages(parts: GemmParts, scheduler: DenseTileScheduler) -> None:
+def _prefetch_first_stages(parts: Parts, scheduler: DenseTileScheduler) -> None:
     """Bring the first stages into L2, which is safe while the kernel before still writes.
 
     The clusters that read the same tile of an operand take its stages in turn.
@@ -183,7 +200,7 @@ def load(tiles: Recorded, operands: Recorded, result: Recorded | None) -> None:
         next_tile(tiles)
     if result:
         operands.finish_gathers()
-        result.zero_ungrouped_rows()
+        result.zero_unused_rows()
 
 
 @ts.schedule
@@ -222,9 +239,7 @@ def multiply(
 
 
 @cute.jit
-def load_stage(
-    parts: GemmParts, tile: WorkTile, k: Int32, stage: Int32, barrier: cute.Pointer
-) -> None:
+def load_stage(parts: Parts, tile: WorkTile, k: Int32, stage: Int32, barrier: cute.Pointer) -> None:
     """Start to fill a stage with K tile number `k` of a work tile. The producer warps call this.
 
     The copies by TMA come last, so that the stage can't be full without the others.
@@ -254,7 +269,7 @@ def row_block(config: Sm90Config, warp: Int32) -> Index:
 class Operands(StagedOperands):
     """The stages of A, B and any block scales."""
 
-    parts: GemmParts
+    parts: Parts
 
     @ts.producer_work(work_attrs=ts.WorkAttr.AUXILIARY)
     def begin_tile(self, info: ts.StageInfo) -> None:
@@ -275,7 +290,7 @@ class Operands(StagedOperands):
 class Result(ts.MemoryResource):
     """A warpgroup's accumulators, on their way to global memory."""
 
-    parts: GemmParts
+    parts: Parts
     warp: Int32
 
     @ts.producer_work(work_attrs=ts.WorkAttr.AUXILIARY)
@@ -314,18 +329,15 @@ class Result(ts.MemoryResource):
         self.parts.epilogue.finish()
 
     @ts.producer_work(work_attrs=ts.WorkAttr.AUXILIARY)
-    def zero_ungrouped_rows(self, info: ts.StageInfo) -> None:
+    def zero_unused_rows(self, info: ts.StageInfo) -> None:
         parts = self.parts
         threads = WARPGROUP_THREADS - 32 * parts.loader_warps or WARPGROUP_THREADS
         thread = WARPGROUP_THREADS - 1 - cute.arch.thread_idx()[0]
         for output in parts.epilogue_op.outputs(parts.result):
-            if parts.offsets is not None:
-                zero_ungrouped_rows(output[None, None, 0], parts.offsets, thread, threads)
-            elif parts.groups.row_counts is not None:
-                zero_masked_rows(output, parts.groups.row_counts, thread, threads)
+            zero_unused_rows(output, parts.groups, thread, threads)
 
 
-def _stages(parts: GemmParts, consumer_warps: int) -> ts.PipelineConfig:
+def _stages(parts: Parts, consumer_warps: int) -> ts.PipelineConfig:
     """Return the pipeline of the operands."""
     cluster, holds = parts.multicast_layout, parts.mainloop.mmas_in_flight > 0
     if not parts.stage_bytes:  # Both are gathered.
@@ -340,7 +352,8 @@ def _stages(parts: GemmParts, consumer_warps: int) -> ts.PipelineConfig:
             producer_op=pipeline.PipelineOp.AsyncLoad,
             advance_on_wait=holds,
         )
-    signals = ts.SignalingThreads
+    threads = ts.SignalingThreads
+    signaling = threads.TaskWarpLeader if parts.loader_warps > 1 else threads.All
     return ts.PipelineConfig.create_tma_async_pipeline_cfg(
         parts.stages,
         parts.stage_bytes,
@@ -348,13 +361,11 @@ def _stages(parts: GemmParts, consumer_warps: int) -> ts.PipelineConfig:
         CooperativeGroup(Agent.Warp, consumer_warps),
         cluster,
         advance_on_wait=holds,
-        producer_signaling_threads=signals.TaskWarpLeader
-        if parts.loader_warps > 1
-        else signals.All,
+        producer_signaling_threads=signaling,
     )
 
 
-def _tasks(parts: GemmParts, warp: Int32) -> ts.TaskManager:
+def _tasks(parts: Parts, warp: Int32) -> ts.TaskManager:
     """Return the verified tasks of a CTA."""
     config, mmas_in_flight = parts.config, parts.mainloop.mmas_in_flight
     cluster, consumers = parts.multicast_layout, 2 if config.ping_pong else 1

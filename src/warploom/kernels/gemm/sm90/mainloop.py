@@ -10,7 +10,7 @@ from warploom.utils import hopper_helpers
 
 from ...common.fragments import WARP_ROWS, WARPGROUP_ROWS, outer_product, own_rows
 from ...common.scales import BLOCK_K
-from ...common.tensors import Index
+from ...common.tensors import Index, acc_dtype_of
 from ...common.tile_scheduler import WorkTile
 from ..interfaces import Loader
 from .block_scales import BlockScaleLoader
@@ -30,7 +30,7 @@ class WgmmaMainloop:
     def _make_mma(self, columns: int) -> cute.TiledMma:
         a, b = self._loaders
         modes = a.order.mma_major_mode(), b.order.mma_major_mode()
-        acc_dtype = Float32 if a.dtype.is_float else Int32
+        acc_dtype = acc_dtype_of(a.dtype)
         return hopper_helpers.make_trivial_tiled_mma(
             a.dtype, b.dtype, *modes, acc_dtype, (1, 1, 1), (WARPGROUP_ROWS, columns)
         )
@@ -87,31 +87,31 @@ class WgmmaMainloop:
 class PromotingMainloop(WgmmaMainloop):
     """Adds each stage's product to `acc` in true FP32, times its block scales if it has any.
 
-    The tensor cores keep only about 14 bits of an FP8 accumulator. A stage is multiplied in pieces
-    of 64 rows. If it `lags`, the last piece is added only when the next stage has come, so that
-    the wait for that overlaps the WGMMAs.
+    The tensor cores keep only about 14 bits of an FP8 accumulator. A stage is multiplied and
+    promoted in blocks of 64 rows. If it `defers`, the last block is added only when the next stage
+    has come, so that the wait for that overlaps the WGMMAs.
     """
 
     def __init__(
-        self, a: Loader, b: Loader, rows: int, scales: BlockScaleLoader | None, lags: bool = False
+        self, a: Loader, b: Loader, rows: int, scales: BlockScaleLoader | None, defers: bool
     ) -> None:
         super().__init__(a, b, rows)
         if scales and a.tile_k != BLOCK_K:
             raise TypeError(f"block scales are for 8-bit operands, not {a.dtype}")
         self._scales, self._width = scales, promoted_columns(self._columns)
-        self._mma, self.mmas_in_flight = self._make_mma(self._width), int(lags)
+        self._mma, self.mmas_in_flight = self._make_mma(self._width), 1 if defers else 0
 
     def start(self, row_block: Index) -> None:
-        """Also allocate a piece's product, and the scales of its rows and columns."""
+        """Also allocate a block's partial accumulators, and the scales of its rows and columns."""
         super().start(row_block)
-        self._pieces = list(product(*map(range, self.acc.shape[1:])))
+        self._blocks = list(product(*map(range, self.acc.shape[1:])))
         self._partial = self._mma.make_fragment_C((self.acc.shape[0], 1, 1))
         run = self._scales.columns_per_scale if self._scales else self._width
         self._of_rows = cute.make_rmem_tensor(2, Float32)
         self._of_columns = cute.make_rmem_tensor(self._width // max(run, 4), Float32)
 
     def begin(self, tile: WorkTile | None = None) -> None:
-        """Zero `acc`, and the piece that the first stage would add."""
+        """Zero `acc`, and the block that the first stage would add."""
         self.acc.fill(0)
         if self.mmas_in_flight:
             for registers in self._partial, self._of_rows, self._of_columns:
@@ -120,24 +120,24 @@ class PromotingMainloop(WgmmaMainloop):
     def multiply(self, stage: Int32, is_first: Boolean) -> None:
         """Add the product of a stage to `acc`."""
         if self.mmas_in_flight:
-            self._promote(*self._pieces[-1])
-        for m, n in self._pieces:
+            self._promote(*self._blocks[-1])
+        for m, n in self._blocks:
             a = cute.local_tile(self._a[None, None, None, stage], (1, 1), (0, m, None))
             self._issue(self._partial, a, stage, accumulates=False, n=n)
             if self._scales:
                 self._load_scales(self._scales, stage, m, n)
-            if not (self.mmas_in_flight and (m, n) == self._pieces[-1]):
+            if not (self.mmas_in_flight and (m, n) == self._blocks[-1]):
                 self._promote(m, n)
 
     def finish(self) -> None:
-        """Add any piece that is left."""
+        """Add any block that is left."""
         if self.mmas_in_flight:
-            self._promote(*self._pieces[-1])
+            self._promote(*self._blocks[-1])
 
     def _load_scales(self, scales: BlockScaleLoader, stage: Int32, m: int, n: int) -> None:
         first = self._first_row + m * WARPGROUP_ROWS + cute.arch.warp_idx() % 4 * WARP_ROWS
         self._of_rows.store(cute.TensorSSA(scales.of_rows(stage, own_rows(first)), 2))
-        if m == 0:  # The pieces below it have the same columns.
+        if m == 0:  # The blocks below it have the same columns.
             own = scales.of_columns(stage, range(n * self._width, (n + 1) * self._width))
             self._of_columns.store(cute.TensorSSA(own, len(own)))
 

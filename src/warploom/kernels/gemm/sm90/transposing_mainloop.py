@@ -16,7 +16,7 @@ from .mainloop import WgmmaMainloop
 _MMA_K = 8
 # On a GH100: to copy an element, and what swapping A and B adds, for the few tiles that it leaves,
 # for each element of the result and for each multiplication.
-_COPIED_NS, _SWAPPED_NS, _SWAPPED_RESULT_NS, _SWAPPED_PRODUCT_NS = 3.2e-3, 6000, 6e-4, 2.5e-7
+_COPIED_NS, _SWAPPED_NS, _SWAPPED_RESULT_NS, _SWAPPED_FMA_NS = 3.2e-3, 6000, 6e-4, 2.5e-7
 
 
 def transposes(a: cute.Tensor) -> bool:
@@ -39,10 +39,10 @@ def transposing_refusal(kind: GemmKind, config: Sm90Config) -> str | None:
 
 def is_copy_faster(problem: GemmProblem) -> bool:
     """Whether an N-major B of TF32 is better copied than swapped with A and transposed here."""
-    b, (m, n, k, batch) = problem.kind.b, problem[1:5]
+    b, m, n, k, batch = problem.kind.b, problem.m, problem.n, problem.k, problem.batch
     if b.dtype != "TFloat32" or b.major != "n":
         return False
-    swapping = _SWAPPED_NS + m * n * batch * (_SWAPPED_RESULT_NS + k * _SWAPPED_PRODUCT_NS)
+    swapping = _SWAPPED_NS + m * n * batch * (_SWAPPED_RESULT_NS + k * _SWAPPED_FMA_NS)
     return problem.matrices[1] * n * k * _COPIED_NS < swapping
 
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from math import ceil
 
 from ....common.fragments import WARPGROUP_ROWS
+from ...cost import soft_max
 from ...problem import GemmKind, GemmProblem, ScaleKind, TensorKind
-from ..grouped_mainloop import K_STEP
+from ..config import K_STEP
 from .config import MixedConfig
 
 # Fitted on an H200, in nanoseconds. A step is 64 rows of weights by 16 along K. The times of
@@ -37,9 +38,9 @@ def predicted_time(problem: GemmProblem, config: MixedConfig, clusters: int) -> 
     waves, stages = ceil(tiles / clusters), ceil(ceil(k / config.tile_k) / config.split_k)
     tile = stages * _stage_time(problem.kind, config) + _TILE
     computing = waves * (tile + config.tile_m * config.tile_n * _STORED)
-    if config.cluster_split_k:  # Each wave starts afresh, and ends with a sum.
+    if config.cluster_split_k:  # Each wave starts afresh, and ends with a reduction.
         computing += waves * _TILE + max(waves - 1, 0) * _CLUSTER_WAVE
-    return float((computing**3 + (problem.least_bytes * _MEMORY_BYTE) ** 3) ** (1 / 3))
+    return soft_max(computing, problem.least_bytes * _MEMORY_BYTE, sharpness=3)
 
 
 def _stage_time(kind: GemmKind, config: MixedConfig) -> float:

@@ -9,7 +9,8 @@ from warploom.cute.nvgpu import cpasync
 from ....common.epilogue.epilogue import SubtileEpilogue
 from ....common.epilogue.op import EpilogueOp
 from ....common.epilogue.split_k import store_totals
-from ....common.fragments import GROUP_COLUMNS, WARP_ROWS
+from ....common.epilogue.unbuffered import UnbufferedEpilogue
+from ....common.fragments import GROUP_COLUMNS, GROUP_VALUES, LANE_VALUES, WARP_ROWS, lane_layout
 from ....common.tensors import CHUNK_BYTES, Index
 from ....common.tile_scheduler import WorkTile
 from .config import MixedConfig
@@ -19,7 +20,6 @@ from .warp_mainloop import activation_row
 ROW_REDUCTION_REFUSAL = (
     "a reduction over rows needs tiles of a multiple of 16 rows, or only one tile"
 )
-_PER_ACCESS = 4
 
 
 @cute.jit
@@ -32,14 +32,14 @@ class SwappedEpilogue(SubtileEpilogue):
     """Stores the transpose of the result, by TMA. Only its `WorkTile`s are the result's own."""
 
     def begin(self, tile: WorkTile, first_row: Index) -> None:
-        self._tile = WorkTile(tile.column, tile.row, tile.batch, tile.column_limit, tile.row_limit)
+        self._tile = tile.transposed()
         super().begin(self._tile, first_row)
 
     def store(self, acc: cute.Tensor, tile: WorkTile, first_row: Index) -> None:
         super().store(acc, self._tile, first_row)
 
 
-class ClusterSum:
+class ClusterReduction:
     """Adds the parts of K in order, through distributed shared memory. It serves one tile.
 
     The tile's blocks are dealt out to the CTAs of the cluster, and each is sent to its owner.
@@ -74,7 +74,7 @@ class ClusterSum:
 
     @cute.jit
     def total(self, turn: Int32) -> cute.TensorSSA:
-        """Wait for one of this CTA's blocks, and return its sum. One warp calls this."""
+        """Wait for one of this CTA's blocks, and return its total. One warp calls this."""
         with cute.arch.elect_one():
             cute.arch.mbarrier_arrive_and_expect_tx(self._landed + turn, self._block_bytes)
         cute.arch.mbarrier_wait(self._landed + turn, 0)
@@ -83,42 +83,27 @@ class ClusterSum:
 
     def _part(self, turn: Int32, part: Index) -> cute.Tensor:
         slot = turn * self._parts + part
-        start = self._received + (slot * self._slot + cute.arch.lane_idx() * _PER_ACCESS)
-        shape = _PER_ACCESS, self._slot // (32 * _PER_ACCESS)
-        return cute.make_tensor(start, cute.make_layout(shape, stride=(1, 32 * _PER_ACCESS)))
+        start = self._received + (slot * self._slot + cute.arch.lane_idx() * LANE_VALUES)
+        return cute.make_tensor(start, lane_layout(self._slot // GROUP_VALUES))
 
 
-class TransposingEpilogue:
+class TransposingEpilogue(UnbufferedEpilogue):
     """Each warp transposes its accumulators by shuffles, and stores straight from the registers.
 
     Its `order` gives it the halves of a gate, or RoPE's partners, of each of its columns.
     """
 
-    bytes_per_buffer = subtiles = 0
-
     def __init__(
         self, config: MixedConfig, result: cute.Tensor, op: EpilogueOp, order: RowOrder
     ) -> None:
         self._config, self._result, self._op, self._order = config, result, op, order
-        self.sum = ClusterSum(config) if config.cluster_split_k else None
-
-    def prefetch_descriptor(self) -> None:
-        """There is no tensor map."""
+        self._reduction = ClusterReduction(config) if config.cluster_split_k else None
 
     def start(self, allocator: utils.SmemAllocator, buffers: int, own_warp: Int32) -> None:
         """This is epilogue warp number `own_warp`."""
         self._own_warp = own_warp
-        if self.sum:
-            self.sum.start(allocator, own_warp)
-
-    def begin(self, tile: WorkTile, first_row: Index) -> None:
-        """What the epilogue reads is loaded by `store`."""
-
-    def store_deferred(self) -> None:
-        """No store is deferred."""
-
-    def finish(self) -> None:
-        """No store reads shared memory."""
+        if self._reduction:
+            self._reduction.start(allocator, own_warp)
 
     @cute.jit
     def store(self, acc: cute.Tensor, tile: WorkTile, first_row: Index) -> None:
@@ -126,14 +111,14 @@ class TransposingEpilogue:
         config, warp = self._config, self._own_warp.maximum(0)
         part, own = divmod(warp, config.warps_m)
         first = self._order.first_block(config, own)
-        if self.sum is None:
+        if self._reduction is None:
             blocks = [acc[None, block, 0].load() for block in range(config.blocks)]
             self._store_blocks(first, blocks, tile)
             return
-        self.sum.send(acc, first, tile.split * config.warps_k + part)
+        self._reduction.send(acc, first, tile.split * config.warps_k + part)
         first, step = warp * config.split_k + tile.split, config.tile_warps * config.split_k
         for block in warploom.range(first, config.tile_m // WARP_ROWS, step, unroll=1):
-            self._store_blocks(block, [self.sum.total(block // config.split_k)], tile)
+            self._store_blocks(block, [self._reduction.total(block // config.split_k)], tile)
 
     @cute.jit
     def _store_blocks(self, first: Int32, blocks: list[cute.TensorSSA], tile: WorkTile) -> None:

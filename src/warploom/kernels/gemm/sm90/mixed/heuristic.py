@@ -10,7 +10,7 @@ from warploom import Numeric
 from warploom.ir import SM_90A, Target
 
 from ....common.fragments import GROUP_COLUMNS, WARP_ROWS
-from ...architecture import Architecture, Device, SummationOrder, reduction_widths
+from ...architecture import Architecture, Device, SummationOrder, reduction_widths, split_refusal
 from ...mixed_inputs import MixedInputs
 from ...problem import GemmKind, GemmProblem, TensorKind
 from ...spaces import KindSpace, TmaLayouts
@@ -64,7 +64,7 @@ class Sm90Mixed(Architecture[MixedConfig]):
     def summation_order(self, kind: GemmKind, config: MixedConfig) -> SummationOrder:
         """A split is made between stages, and within them between warps.
 
-        With `mma.sync`, a group's sums are scaled at its end, or at that of a warp's K.
+        With `mma.sync`, a group's accumulators are scaled at its end, or at that of a warp's K.
         """
         is_narrow = kind.is_gated or kind.partner_distance
         widths = reduction_widths(kind, [GROUP_COLUMNS if is_narrow else 2 * GROUP_COLUMNS])
@@ -74,7 +74,7 @@ class Sm90Mixed(Architecture[MixedConfig]):
         return SummationOrder(name, config.split_k, reduction_widths=widths)
 
     def general_configs(self, problem: GemmProblem, config: MixedConfig) -> Sequence[MixedConfig]:
-        """One stands in for all of WGMMAs that don't split K."""
+        """One stands in for all the configs that use WGMMAs and don't split K."""
         return [] if self.can_implement(problem, GENERAL) else [GENERAL]
 
     def build(self, config: MixedConfig) -> Sm90Gemm:
@@ -128,7 +128,7 @@ def _kind_refusal(kind: GemmKind, config: MixedConfig) -> str | None:
     if kind.form != "dense" and config.cluster_split_k:
         return "a grouped GEMM takes no split K"
     if kind.is_gathered and (config.tile_n % WARP_ROWS or config.cluster_m > 1):
-        return "what is gathered comes in sixteens of rows, and can't be multicast"
+        return "what is gathered needs tiles of a multiple of 16 rows, and can't be multicast"
     order = RowOrder.of(config, kind.loads_halves, kind.partner_distance)
     if not order.suits(config):
         return f"the tile doesn't hold whole heads of {2 * order.distance} columns"
@@ -142,10 +142,8 @@ def _size_refusal(problem: GemmProblem, config: MixedConfig) -> str | None:
     """Return why a config can't take a problem's sizes or controls, if it can't."""
     if problem.k == 0:
         return "K must be at least 1"
-    if -(-problem.k // config.tile_k) < config.split_k:
-        return f"K must give each of {config.split_k} splits some work"
-    if config.cluster_split_k and problem.max_sms is not None:
-        return "split-K in a cluster is not persistent, and can't keep to `max_sms`"
+    if refusal := split_refusal(problem, config.tile_k, config.split_k, config.cluster_split_k):
+        return refusal
     reduces_rows = problem.kind.epilogue is not None and problem.kind.epilogue.program.reduces_rows
     if reduces_rows and config.splits_reduction_slots and problem.m > config.tile_n:
         return ROW_REDUCTION_REFUSAL

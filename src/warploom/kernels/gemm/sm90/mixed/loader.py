@@ -73,7 +73,7 @@ class Grouping(NamedTuple):
 
     def per_box(self, tile_k: int) -> int:
         """Return the groups that a stage holds. Along the major mode, TMA moves whole chunks."""
-        return max(tile_k // self.size, CHUNK_BYTES // self.element_bytes * self.is_k_major, 1)
+        return max(tile_k // self.size, CHUNK_BYTES // self.element_bytes if self.is_k_major else 1)
 
     def box_bytes(self, rows: int, tile_k: int) -> int:
         """Return the shared memory for a box of so many rows."""

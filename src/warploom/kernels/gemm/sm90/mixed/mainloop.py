@@ -111,11 +111,11 @@ class WideningMainloop:
         unit = 1.0 if self._weights.group and self._config.uses_wgmma else self._widening.unit
         for row, values in enumerate(self._of_rows):
             if values or unit != 1:
-                acc = self._sums(self.acc, row)
+                acc = self._of_row(self.acc, row)
                 acc.store(acc.load() * (to_float(values[0]) * unit if values else unit))
 
     @staticmethod
-    def _sums(acc: cute.Tensor, row: int) -> cute.Tensor:
+    def _of_row(acc: cute.Tensor, row: int) -> cute.Tensor:
         """Return the accumulators of one of this thread's rows."""
         return acc[(None, row % 2, None), row // 2, 0]
 

@@ -7,7 +7,7 @@ from typing import Any
 from warploom import Boolean, Int32, cute, utils
 
 from ....common.epilogue.op import EpilogueOp, gate_offsets_of
-from ....common.gather_load import GATHER_WARPS, GatherLoader
+from ....common.gather_load import GatherLoader
 from ....common.grouped_scheduler import GroupedTileScheduler
 from ....common.groups import Groups
 from ....common.scales import Scales
@@ -18,10 +18,9 @@ from ....fusion import Fusion
 from ...dtypes import MIXED_DTYPES
 from ...interfaces import TileScheduler
 from ..config import MAX_STAGES
-from ..grouped_parts import as_given
-from ..parts import BARRIER_BYTES, GemmParts
+from ..parts import BARRIER_BYTES, Parts
 from .config import MixedConfig
-from .epilogue import ClusterSum, SwappedEpilogue, TransposingEpilogue, check_row_reduction
+from .epilogue import ClusterReduction, SwappedEpilogue, TransposingEpilogue, check_row_reduction
 from .loader import Grouping, WeightLoader, check_second_half
 from .mainloop import WGMMA_ORDER, RowOrder
 from .warp_mainloop import WideningWarpMainloop
@@ -35,7 +34,7 @@ _LARGE_STAGE_BYTES = 32 << 10  # Of weights. One stage fewer is then in flight, 
 _ENOUGH_STAGES = 4
 
 
-class MixedParts(GemmParts):
+class MixedParts(Parts):
     """What such a kernel is made of. If A has the weights, it computes the transpose."""
 
     config: MixedConfig
@@ -53,9 +52,7 @@ class MixedParts(GemmParts):
         _check(config, a, b, groups)
         if a.element_type.width < b.element_type.width:
             a, b, c, fusion = b, a, transposed(c), fusion and fusion.transposed()
-        self.config, self.result, self.groups, self.offsets = config, c, groups, groups.offsets
-        self.is_grouped, self.block_scales = not groups.is_dense, None
-        self.loader_warps = GATHER_WARPS if groups.is_gathered else 1
+        super().__init__(config, c, groups)
         (m, n, _), scale = c.shape, (scales[0] or scales[1]) if scales else None
         self.epilogue_op = EpilogueOp(gate_offsets_of(fusion, n), None, fusion)
         is_gated = len(self.epilogue_op.gate_offsets) > 1
@@ -77,7 +74,7 @@ class MixedParts(GemmParts):
         # TMA takes as long over a prefetch as over a load, which has to wait for it.
         self.prefetched_stages = 1 if _has_large_stages(config, b.element_type.width) else 2
 
-        _, cluster = as_given(config)
+        cluster = config.unswapped_cluster
         self.cluster, self.multicast_layout = (*cluster, config.split_k), (1, *cluster, 1)
         of_a = Staging(config.tile_n, config.tile_k, self.stages, cluster, multicast_mode=1)
         of_b = of_a._replace(rows=config.tile_m, multicast_mode=0, is_gated=is_gated)
@@ -87,17 +84,15 @@ class MixedParts(GemmParts):
         matrices = 1 if groups.offsets is None else cute.size(groups.offsets)
         is_shared = c.shape[2] > cute.size(b, [2])
         weights.evict_first_if((m <= config.tile_n * cluster[0] * matrices) & ~Boolean(is_shared))
-        self.stage_bytes, self.k_tiles = (
-            self.a.stage_bytes + weights.stage_bytes,
-            Int32(weights.k_tiles),
-        )
+        self.stage_bytes = self.a.stage_bytes + weights.stage_bytes
+        self.k_tiles = Int32(weights.k_tiles)
         mainloop = WideningWgmmaMainloop if config.uses_wgmma else WideningWarpMainloop
         self.mainloop = mainloop(config, self.a, weights, scale, order, n if is_gated else None)
         self.scheduler = self._scheduler(rows, columns)
 
     @property
     def starting_cluster(self) -> tuple[Index, ...]:
-        """A `ClusterSum` has a barrier of its own."""
+        """A `ClusterReduction` has a barrier of its own."""
         return self.cluster[:2]
 
     @property
@@ -125,9 +120,8 @@ class MixedParts(GemmParts):
     def _scheduler(self, rows: Axis, columns: Axis) -> TileScheduler:
         config, groups, cluster = self.config, self.groups, self.cluster[:2]
         raster: dict[str, Any] = {"cluster": cluster, "swizzle_size": config.swizzle_size}
-        vector = groups.row_counts if groups.offsets is None else groups.offsets
-        if vector is not None:
-            sizes = rows.extent, rows.tile, columns, vector, self.k_tiles
+        if groups.of_rows is not None:
+            sizes = rows.extent, rows.tile, columns, groups.of_rows, self.k_tiles
             return GroupedTileScheduler(*sizes, is_masked=groups.offsets is None, **raster)
         kind = ClusterSplitKScheduler if config.cluster_split_k else DenseTileScheduler
         raster |= {"raster_along_m": cluster[0] > cluster[1], "split_k": config.split_k}
@@ -146,7 +140,7 @@ def stage_count(
     stage = config.tile_k * (config.tile_m * width + config.tile_n * 16) // 8
     stage += boxes * sum(x.box_bytes(config.tile_m // boxes, config.tile_k) for x in groupings)
     room = utils.get_smem_capacity_in_bytes("sm_90") - BARRIER_BYTES - _ALIGNING_BYTES
-    room -= ClusterSum(config).bytes if config.cluster_split_k else buffer_bytes
+    room -= ClusterReduction(config).bytes if config.cluster_split_k else buffer_bytes
     most = MAX_STAGES
     if config.tile_n <= _DECODING_COLUMNS:
         most = _DECODING_STAGES - 1 if _has_large_stages(config, width) else _DECODING_STAGES

@@ -12,7 +12,7 @@ from ....common.fragments import GROUP_COLUMNS, WARP_ROWS
 from ....common.tensors import CHUNK_BYTES, Index
 from ....common.tile_scheduler import WorkTile
 from ....common.widening import Factors, to_float
-from ..grouped_mainloop import K_STEP
+from ..config import K_STEP
 from .loader import SwizzledStages
 from .mainloop import WideningMainloop, set_fragment
 
@@ -29,7 +29,7 @@ class WideningWarpMainloop(WideningMainloop):
     """Both operands are in registers, so an MMA may take any 16 elements along K.
 
     A lane takes a whole word of weights, and the activations at the same places. A group has fewer
-    sums than weights, so its scale multiplies those, in FP32.
+    accumulators than weights, so its scale multiplies those, in FP32.
     """
 
     mmas_in_flight = 0
@@ -59,17 +59,17 @@ class WideningWarpMainloop(WideningMainloop):
         groups, words = self._read_groups(stage), {}
         size = self._config.own_k // len(groups)
         for index, rows in enumerate(groups):
-            factors, sums = [self._widening.unscaled(zero) for _, zero in rows], self.acc
+            factors, group_acc = [self._widening.unscaled(zero) for _, zero in rows], self.acc
             if self._weights.group:
-                sums = cute.make_rmem_tensor(self.acc.shape, Float32)
-                sums.fill(0)
+                group_acc = cute.make_rmem_tensor(self.acc.shape, Float32)
+                group_acc.fill(0)
             for k in range(index * size, (index + 1) * size, self._chunk_k):
                 if k not in words:
                     words[k], words[k + self._chunk_k] = self._two_chunks(k, stage)
-                self._multiply_chunk(sums, words[k], factors, k, stage)
+                self._multiply_chunk(group_acc, words[k], factors, k, stage)
             for row, (scale, _) in enumerate(rows):
                 if scale is not None:
-                    acc, part = self._sums(self.acc, row), self._sums(sums, row).load()
+                    acc, part = self._of_row(self.acc, row), self._of_row(group_acc, row).load()
                     acc.store(cute.math.fma(part, to_float(scale), acc.load()))
 
     def _two_chunks(self, k: int, stage: Int32) -> tuple[list[Uint32], list[Uint32]]:
@@ -97,7 +97,7 @@ class WideningWarpMainloop(WideningMainloop):
         a = mma.make_fragment_A(mma.partition_shape_A((WARP_ROWS * config.blocks, K_STEP)))
         b = mma.make_fragment_B(mma.partition_shape_B((config.tile_n, K_STEP)))
         shape, strides = (4, config.blocks, len(activations)), (1, 4 * len(activations), 4)
-        sums = cute.make_tensor(acc.iterator, cute.make_layout(shape, stride=strides))
+        by_mma = cute.make_tensor(acc.iterator, cute.make_layout(shape, stride=strides))
         for first in range(0, pairs, 2):
             places = first, first + 1
             of_a = [
@@ -108,4 +108,4 @@ class WideningWarpMainloop(WideningMainloop):
             ]
             set_fragment(a, of_a)
             set_fragment(b, [of_row[place] for of_row in activations for place in places])
-            cute.gemm(mma, sums, a, b, sums)
+            cute.gemm(mma, by_mma, a, b, by_mma)

@@ -9,7 +9,7 @@ from warploom.utils import hopper_helpers
 from ....common.fragments import WARPGROUP_ROWS
 from ....common.tensors import CHUNK_BYTES, Index
 from ....common.widening import RUN, Factors
-from ..grouped_mainloop import K_STEP
+from ..config import K_STEP
 from .mainloop import WideningMainloop, set_fragment
 
 _BATCH_K = 64  # Of a group of WGMMAs, if a warp has one block.

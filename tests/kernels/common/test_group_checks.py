@@ -10,6 +10,7 @@ from gemms import BF16, POISON, assert_equal, grouped_product, matrices, poisone
 import warploom
 from warploom import cute
 from warploom.cute.runtime import from_dlpack
+from warploom.kernels.common.groups import Groups
 from warploom.kernels.gemm.sm80 import CONFIGS, Sm80Gemm
 from warploom.kernels.gemm.sm90 import Sm90Config, Sm90Gemm
 from warploom.kernels.gemm.sm100 import Sm100Config, Sm100Gemm
@@ -36,7 +37,7 @@ def test_bad_offsets_are_reported_and_reach_nothing_outside(arch):
 
     @cute.jit
     def launch(a, b, c, offsets):
-        KERNELS[arch](a, b, c, 1, offsets=offsets)
+        KERNELS[arch](a, b, c, 1, groups=Groups(offsets))
 
     tensors = [from_dlpack(array, 16) for array in (a, b, c, offsets)]
     with warploom.simulate(arch=arch):
