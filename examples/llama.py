@@ -4,7 +4,7 @@
     python examples/llama.py --large    # For a GPU. It also times a step.
     python examples/llama.py --fp8 blockwise    # In FP8, beside BF16: 200 steps on a GPU.
 
-Every weight is multiplied by one of warploom's kernels, and the work that follows a product is that
+Every weight is multiplied by one of warploom's kernels, and the work that follows a GEMM is that
 kernel's epilogue, in both passes. Attention is warploom's on a Hopper, real or simulated. PyTorch
 does it on other GPUs, and always does the embedding, the norms and the optimiser. The model learns
 this file's text, beside a copy that runs on `llama_reference.py`.

@@ -15,14 +15,14 @@ from warploom import cute
 @cute.kernel
 def add_kernel(a: cute.Tensor, b: cute.Tensor, out: cute.Tensor):
     thread, _, _ = cute.arch.thread_idx()
-    block, _, _ = cute.arch.block_idx()
+    cta, _, _ = cute.arch.block_idx()  # A CTA is a thread block.
     threads, _, _ = cute.arch.block_dim()
-    i = block * threads + thread
+    i = cta * threads + thread
 
     # Python's print runs once, while tracing, and shows what is not known yet as `?`.
     print(f"While tracing: the layout of a is {a.layout}.")
 
-    # An `if` on a run-time value becomes a branch. The last block has threads to spare.
+    # An `if` on a run-time value becomes a branch. The last CTA has threads to spare.
     if i < cute.size(out):
         out[i] = a[i] + b[i]
         if i == 7:
@@ -32,8 +32,8 @@ def add_kernel(a: cute.Tensor, b: cute.Tensor, out: cute.Tensor):
 @cute.jit
 def add(a: cute.Tensor, b: cute.Tensor, out: cute.Tensor, threads: warploom.Constexpr = 128):
     # `threads` is compiled in. The vectors' length is not, so one compilation serves every length.
-    blocks = cute.ceil_div(cute.size(out), threads)
-    add_kernel(a, b, out).launch(grid=blocks, block=threads)
+    ctas = cute.ceil_div(cute.size(out), threads)
+    add_kernel(a, b, out).launch(grid=ctas, block=threads)
 
 
 def main():

@@ -1,7 +1,7 @@
 """Step 3: a tiled copy.
 
 Memory is fastest when each thread moves 16 bytes at once, next to those of its neighbours. A copy
-atom is that one instruction. A tiled copy repeats it over a block's threads, and works out from
+atom is that one instruction. A tiled copy repeats it over a CTA's threads, and works out from
 the layouts which elements are whose, so the kernel has no index arithmetic.
 """
 
@@ -17,12 +17,12 @@ TILE = (32, 64)
 
 @cute.kernel
 def double_kernel(tiled_copy: cute.TiledCopy, source: cute.Tensor, target: cute.Tensor):
-    block_m, block_n, _ = cute.arch.block_idx()
+    cta_m, cta_n, _ = cute.arch.block_idx()
     mine = tiled_copy.get_slice(cute.arch.thread_idx()[0])
 
     def share_of(matrix):
-        """The block takes a tile, and the thread a part of that: (vector, rows, columns)."""
-        return mine.partition_S(cute.local_tile(matrix, TILE, (block_m, block_n)))
+        """The CTA takes a tile, and the thread a part of that: (vector, rows, columns)."""
+        return mine.partition_S(cute.local_tile(matrix, TILE, (cta_m, cta_n)))
 
     # The last tiles hang over the edge. An identity tensor holds each element's own coordinate,
     # so cutting it in the same way tells which of this thread's vectors are inside.

@@ -19,7 +19,7 @@ CONSUMER_WARPS = COLUMNS // 32  # One thread for each column.
 
 @cute.kernel
 def sum_kernel(tma: cute.CopyAtom, matrix: cute.Tensor, smem_layout, sums: cute.Tensor):
-    thread, block = cute.arch.thread_idx()[0], cute.arch.block_idx()[0]
+    thread, cta = cute.arch.thread_idx()[0], cute.arch.block_idx()[0]
     smem = utils.SmemAllocator().allocate_tensor(Float32, smem_layout, byte_alignment=128)
     stages = pipeline.PipelineTmaAsync.create(
         num_stages=STAGES,
@@ -27,11 +27,11 @@ def sum_kernel(tma: cute.CopyAtom, matrix: cute.Tensor, smem_layout, sums: cute.
         consumer_group=CooperativeGroup(Agent.Warp, CONSUMER_WARPS),
         tx_count=ROWS * COLUMNS * 4,  # A stage is full when this many bytes have landed.
     )
-    tiles = cute.local_tile(matrix, (ROWS, COLUMNS), (None, block))  # (ROWS, COLUMNS, tile)
+    tiles = cute.local_tile(matrix, (ROWS, COLUMNS), (None, cta))  # (ROWS, COLUMNS, tile)
     count = cute.size(tiles, mode=[2])
 
     if cute.arch.warp_idx() == CONSUMER_WARPS:
-        # TMA wants both tensors as (tile, which). No other block shares these copies.
+        # TMA wants both tensors as (tile, which). No other CTA shares these copies.
         targets, sources = cpasync.tma_partition(
             tma, 0, cute.make_layout(1), cute.group_modes(smem, 0, 2), cute.group_modes(tiles, 0, 2)
         )
@@ -51,7 +51,7 @@ def sum_kernel(tma: cute.CopyAtom, matrix: cute.Tensor, smem_layout, sums: cute.
             stages.consumer_release(state)
             state.advance()
         # TMA reads zeros beyond the matrix, so only this store has to mind the edge.
-        if (column := block * COLUMNS + thread) < cute.size(sums):
+        if (column := cta * COLUMNS + thread) < cute.size(sums):
             sums[column] = total
 
 

@@ -2,7 +2,7 @@
 
 This is the last step's pipeline with another consumer. A warpgroup, which is four warps, issues
 WGMMAs: they read both operands straight from shared memory, and add their product to an accumulator
-in registers. Each block computes one tile of C, a stage of K at a time.
+in registers. Each CTA computes one tile of C, a stage of K at a time.
 """
 
 import numpy as np
@@ -63,9 +63,9 @@ class Gemm:
         self.b.allocate()
 
     def load(self, k, stage, barrier):
-        block_m, block_n, _ = cute.arch.block_idx()
-        self.a.load(block_m, k, stage, barrier)
-        self.b.load(block_n, k, stage, barrier)
+        cta_m, cta_n, _ = cute.arch.block_idx()
+        self.a.load(cta_m, k, stage, barrier)
+        self.b.load(cta_n, k, stage, barrier)
 
     def start(self):
         self.mine = self.mma.get_slice(cute.arch.thread_idx()[0])

@@ -68,7 +68,7 @@ def multiply(operands, acc, k_tiles):
     acc.store()
 
 
-def make_tasks(gemm, loads, products):
+def make_tasks(gemm, loads, mmas):
     config = ts.PipelineConfig.create_tma_async_pipeline_cfg(
         num_stages=STAGES,
         num_bytes=STAGE_BYTES,
@@ -80,7 +80,7 @@ def make_tasks(gemm, loads, products):
     # A task names what it reads, what it writes, its first warp and its number of warps.
     tasks = [
         ts.Task([], [operands], PRODUCER_WARP, 1, schedule=load(operands, loads)),
-        ts.Task([operands], [acc], 0, 4, schedule=multiply(operands, acc, products)),
+        ts.Task([operands], [acc], 0, 4, schedule=multiply(operands, acc, mmas)),
     ]
     return ts.TaskManager(tasks, {acc: [operands]})  # This verifies them, and prints them.
 
@@ -98,7 +98,7 @@ def main():
 
     # Schedules can be verified without a kernel. These would hang: one load is missing.
     try:
-        make_tasks(None, loads=3, products=4)
+        make_tasks(None, loads=3, mmas=4)
     except ts.ScheduleError as error:
         print(f"\nThe verifier rejects schedules that would hang:\n{error}")
     else:

@@ -1,8 +1,8 @@
 """Step 8: a fused epilogue in a PyTorch model.
 
 You need not write a GEMM to put your own code in one. An epilogue is a Python function of the
-product. It is compiled into the shipped kernel, and runs while the product is still in registers,
-so a layer is one launch and what lies between never reaches memory. This step needs PyTorch.
+accumulator. It is compiled into the shipped kernel, and runs while that is still in registers, so
+a layer is one launch and what lies between never reaches memory. This step needs PyTorch.
 """
 
 import torch

@@ -64,7 +64,7 @@ def test_scaled_operands_may_be_traced(place):
 
     expected = scale * (a.astype("float32") @ b.astype("float32")) * scale.T
     assert_same(jax.jit(product)(a, b, scale), expected)
-    with pytest.raises(NotImplementedError, match="a scaled product has no derivative"):
+    with pytest.raises(NotImplementedError, match="a scaled GEMM has no derivative"):
         jax.grad(lambda x: product(a, b, x).sum())(scale)
 
 

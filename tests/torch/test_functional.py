@@ -1,79 +1,12 @@
-"""The custom ops under autograd and the compiler. On the CPU, they run on the simulator."""
+"""Layers and blocks under autograd and the compiler. On the CPU, they run on the simulator."""
 
-import itertools
-
-import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from torch_gradients import assert_near, assert_same_gradients, by_group, leaf, swiglu
 
-import warploom
 import warploom.torch as wl
 from warploom.operators import ScaleMode
-from warploom.operators.fusion.activation import gelu, silu
-from warploom.torch import epilogues
-
-
-def leaf(place, *shape):
-    return torch.randn(shape, device=place).bfloat16().requires_grad_()
-
-
-def assert_near(actual, expected, tolerance=1e-2):
-    assert actual.shape == expected.shape
-    assert (actual.double() - expected).norm() <= tolerance * expected.double().norm()
-
-
-def assert_same_gradients(ours, reference, *inputs):
-    doubles = [x.detach().double().requires_grad_() for x in inputs]
-    actual, expected = ours(*inputs), reference(*doubles)
-    gradient = torch.randn_like(actual)
-    assert_near(actual, expected)
-    found = torch.autograd.grad(actual, inputs, gradient)
-    for one, other in zip(found, torch.autograd.grad(expected, doubles, gradient.double())):
-        assert_near(one, other)
-
-
-def by_group(a, b, offsets):
-    ends = offsets.tolist()
-    parts = [a[start:end] @ w for w, (start, end) in zip(b, itertools.pairwise([0, *ends]))]
-    return torch.cat([*parts, a.new_zeros(len(a) - ends[-1], b.shape[-1])])
-
-
-def swiglu(accum):
-    gate, up = accum.chunk(2, -1)
-    return silu(gate) * up
-
-
-def bias_gelu(accum, bias, alpha):
-    return gelu(alpha * accum + bias)
-
-
-@pytest.mark.parametrize(("a", "b"), [((2, 8, 16), (16, 8)), ((8, 16), (2, 16, 8))])
-def test_gradients_of_broadcast_batches(place, a, b):
-    assert_same_gradients(wl.matmul, torch.matmul, leaf(place, *a), leaf(place, *b))
-
-
-def test_gradients_through_an_epilogue(place):
-    assert_same_gradients(
-        lambda a, b, bias: wl.matmul(a, b.T, bias_gelu, bias=bias, alpha=0.5),
-        lambda a, b, bias: bias_gelu(a @ b.T, bias, 0.5),
-        *[leaf(place, *shape) for shape in ((8, 16), (24, 16), (24,))],
-    )
-
-
-def test_gradients_of_groups_with_a_bias_each(place):
-    offsets = torch.tensor([5, 5, 12], dtype=torch.int32, device=place)
-
-    def reference(a, b, bias):
-        ones = a.new_ones(len(a), 1)
-        return bias_gelu(by_group(a, b, offsets), by_group(ones, bias, offsets), 1.0)
-
-    assert_same_gradients(
-        lambda a, b, bias: wl.grouped_matmul(a, b, offsets, bias_gelu, bias=bias, alpha=1),
-        reference,
-        *[leaf(place, *shape) for shape in ((16, 16), (3, 16, 8), (3, 1, 8))],
-    )
-
 
 X, ROWS = torch.ones(8, 8), ScaleMode.RowWise
 
@@ -98,20 +31,6 @@ def test_an_argument_of_the_wrong_kind_is_named(call, message):
         call()
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, warploom.Float32, {"D": np.float32}])
-@pytest.mark.parametrize("kind", ["plain", "fused", "fp8", "main_grad", "conv"])
-def test_every_kind_of_call_takes_every_spelling_of_out_dtype(kind, dtype):
-    a, b = leaf("meta", 8, 16), leaf("meta", 16, 16)
-    if kind == "main_grad":
-        b.main_grad = torch.empty(16, 16, device="meta")
-    options = {"fused": {"epilogue": swiglu}, "fp8": {"fp8": "rowwise"}}.get(kind, {})
-    if kind == "conv":
-        found = wl.conv(a[None], b[:, None], stride=np.int64(1), out_dtype=dtype)
-    else:
-        found = wl.matmul(a, b, out_dtype=dtype, **options)
-    assert found.dtype == torch.float32 and found.requires_grad
-
-
 def test_an_mlp_may_have_no_activation(interpreted):
     inputs = [leaf("cpu", 8, 8) for _ in range(3)]
     assert_same_gradients(lambda *x: wl.mlp(*x, None), lambda x, v, w: x @ v.T @ w.T, *inputs)
@@ -129,30 +48,6 @@ def test_linear_under_autocast(place):
         actual = layer(x)
     assert actual.dtype == torch.bfloat16
     assert_near(actual, F.linear(x, layer.weight, layer.bias))
-
-
-@pytest.mark.parametrize("case", ["linear", "fused", "grouped", "along_k", "scaled", "conv"])
-@pytest.mark.sampled(2)
-def test_opcheck(place, case):
-    a, b, bias = leaf(place, 8, 16), leaf(place, 8, 16), leaf(place, 8)
-    offsets = torch.tensor([3, 8], dtype=torch.int32, device=place)
-    plain, rows = epilogues.pack(None, {}, a).arguments, ScaleMode.RowWise.name
-    fused = epilogues.pack(bias_gelu, {"bias": bias, "alpha": 0.5}, a).arguments
-    bytes_, scale = a.detach().to(torch.int8), bias.detach().float()
-    scales = scale, scale, rows, rows, "SwizzleNone"
-    name, arguments = {
-        "linear": ("linear", (a, b, bias)),
-        "fused": ("matmul", (a, leaf(place, 16, 8), None, None, None, *fused)),
-        "grouped": ("matmul", (a, leaf(place, 2, 16, 8), offsets, None, None, *plain)),
-        "along_k": ("matmul", (leaf(place, 16, 8), b, offsets, None, None, *plain)),
-        "scaled": ("scaled_matmul", (bytes_, bytes_.T, None, *scales, None, *plain)),
-        "conv": (
-            "conv",
-            (leaf(place, 1, 4, 8), leaf(place, 8, 2, 8), [2], [1], [1], None, None, *fused),
-        ),
-    }[case]
-    results = torch.library.opcheck(getattr(torch.ops.warploom, name).default, arguments)
-    assert set(results.values()) == {"SUCCESS"}
 
 
 class LlamaBlock(torch.nn.Module):
@@ -219,20 +114,6 @@ def test_a_block_matches_eager_torch_forward_and_backward(place, block, is_compi
     assert_near(actual, expected, 2e-2)
     for one, other in zip((x, *ours.parameters()), (exact, *reference.parameters())):
         assert_near(one.grad, other.grad, 4e-2)
-
-
-def test_scaled_and_convolving_products_compile(place):
-    def both(x, scale):
-        quantized, rows = x.to(torch.float8_e4m3fn), ScaleMode.RowWise
-        product = wl.scaled_matmul(quantized, quantized.T, scale, scale, rows, rows)
-        return product, wl.conv(x[None], x[:, None], lambda accum: -accum, padding=0)[0]
-
-    x, scale = (
-        torch.randint(-2, 3, (8, 16), device=place).bfloat16(),
-        torch.full((8,), 2.0, device=place),
-    )
-    scaled, convolved = torch.compile(both, fullgraph=True, backend="aot_eager")(x, scale)
-    assert torch.equal(scaled, 4 * x @ x.T) and torch.equal(convolved, -x @ x.T)
 
 
 @pytest.mark.gpu

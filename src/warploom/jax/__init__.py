@@ -1,4 +1,4 @@
-"""warploom for JAX: kernels and products as XLA's custom calls."""
+"""warploom for JAX: kernels and GEMMs as XLA's custom calls."""
 
 from typing import TYPE_CHECKING, Any
 

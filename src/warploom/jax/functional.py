@@ -1,4 +1,4 @@
-"""The products that JAX can trace, differentiate and map."""
+"""The GEMMs that JAX can trace, differentiate and map."""
 
 from __future__ import annotations
 
@@ -52,11 +52,13 @@ def matmul(
     performance: PerformanceControls | None = None,
     **epilogue_args: Any,
 ) -> Any:
-    """Return what `warploom.matmul` does, with derivatives for `a`, `b` and the epilogue's arrays.
+    """Return `a @ b`, through any `epilogue`, whose operands are given by name.
 
-    If the epilogue has other outputs than `D`, it returns a tuple of all. `out_dtype` is the type
-    of `D`, or a dict of types by output; a `jax.ShapeDtypeStruct` under an output's name also says
-    its shape. FP32 is multiplied as TF32 only if `jax.default_matmul_precision` asks for that.
+    It is `warploom.matmul`, with derivatives for `a`, `b` and the epilogue's arrays. If the
+    epilogue has other outputs than `D`, it returns a tuple of all. `out_dtype` is the type of `D`,
+    or a dict of types by output; a `jax.ShapeDtypeStruct` under an output's name also says its
+    shape. FP32 is multiplied as TF32 only if `performance` or `jax.default_matmul_precision`
+    allows that.
     """
     inputs = take_inputs(epilogue_args, a=a, b=b)
     options = out_dtype, performance or _jaxs_performance()
@@ -75,7 +77,10 @@ def grouped_matmul(
     performance: PerformanceControls | None = None,
     **epilogue_args: Any,
 ) -> Any:
-    """Return what `warploom.grouped_matmul` does, with derivatives and outputs as for `matmul`."""
+    """Return each group of the rows of `a` times its own matrix of `b`.
+
+    The groups are those of `warploom.grouped_matmul`. Derivatives and outputs are as for `matmul`.
+    """
     inputs = take_inputs(epilogue_args, a=a, b=b, offsets=offsets)
     options = out_dtype, performance or _jaxs_performance()
     return multiplied(
@@ -98,15 +103,15 @@ def multiplied(
     performance: PerformanceControls | None,
     steps: tuple[Any, ...] = (),
 ) -> Any:
-    """Return the output of any kind of product, or a tuple of several."""
+    """Return the output of any kind of GEMM, or a tuple of several."""
     if epilogue is None and operands:
         raise TypeError(f"`{next(iter(operands))}` is given, but no epilogue is, to take it")
     if not isinstance(performance, PerformanceControls | None):
         raise TypeError(f"`performance` must be PerformanceControls, not {performance!r}")
     traced, defaults = trace(IDENTITY if epilogue is None else epilogue)
     operands = {name: _unwrapped(x) for name, x in {**defaults, **operands}.items()}
-    product, given = calls.taken_apart(args_type, inputs, performance, steps)
-    factors = [as_array(x, f"`{name}`") for name, x in zip(product.names, given)]
+    gemm, given = calls.taken_apart(args_type, inputs, performance, steps)
+    factors = [as_array(x, f"`{name}`") for name, x in zip(gemm.names, given)]
 
     written = [x for x in traced.outputs if x in operands and x not in (RESULT, *traced.inputs)]
     templates = {name: _template(name, operands.pop(name)) for name in written}
@@ -124,12 +129,12 @@ def multiplied(
         )
         for name, dim, _ in forms
     ]
-    dtype = input_dtype(product, factors)
+    dtype = input_dtype(gemm, factors)
     types = {name: x if is_number(x) else x.dtype.name for name, x in values.items()}
-    integers = None if dtype.is_float or any(product.scalings) else (*input_bits(types).items(),)
+    integers = None if dtype.is_float or any(gemm.scalings) else (*input_bits(types).items(),)
     stage = _stage(traced, traced.terms, (*asked,), dtype, integers, jax.config.jax_enable_x64)
     outputs = []
-    for (name, dim, keeps_modes), x in zip(forms, StageCall(stage, product)(factors, values)):
+    for (name, dim, keeps_modes), x in zip(forms, StageCall(stage, gemm)(factors, values)):
         if name in templates:
             check_output_shape(name, templates[name].shape, x.shape)
             outputs.append(x.reshape(templates[name].shape))

@@ -1,4 +1,4 @@
-"""The primitive that runs a stage: as the epilogue of a product, or alone."""
+"""The primitive that runs a stage: as the epilogue of a GEMM, or alone."""
 
 from __future__ import annotations
 
@@ -34,18 +34,18 @@ from .primitives import alike, lower_by, new_primitive
 class StageCall:
     """All that a call says beside its arrays, which are its factors and then the stage's tensors.
 
-    The factors of a `product` are its operands before the epilogue's. With no product, the stage
-    runs over `shape`, and they are any offsets.
+    The factors of a `gemm` are A, B and its other operands but the epilogue's. With no GEMM, the
+    stage runs over `shape`, and they are any offsets.
     """
 
     stage: Stage
-    product: GemmCall | None
+    gemm: GemmCall | None
     shape: tuple[int, ...] = ()
     numbers: Mapping[str, int | float] = field(default_factory=dict, compare=False)
     texts: str = ""  # Of the numbers, since 1 equals 1.0, and 0.0 equals -0.0.
 
     def __repr__(self) -> str:
-        kind = "elementwise" if self.product is None else self.product.args_type.__name__
+        kind = "elementwise" if self.gemm is None else self.gemm.args_type.__name__
         return (
             f"{kind}({', '.join(self.stage.traced.inputs)})->{','.join(self.stage.traced.outputs)}"
         )
@@ -57,8 +57,8 @@ class StageCall:
 
     @property
     def is_plain(self) -> bool:
-        """Whether it is a product with no epilogue."""
-        return self.product is not None and self.stage.traced.terms == IDENTITY.terms
+        """Whether it is a GEMM with no epilogue."""
+        return self.gemm is not None and self.stage.traced.terms == IDENTITY.terms
 
     def split(self, arrays: Sequence[Any]) -> tuple[Sequence[Any], dict[str, Any]]:
         """Return the factors among a call's arrays, and all the stage's inputs by name."""
@@ -68,25 +68,25 @@ class StageCall:
 
     def row_offsets(self, factors: Sequence[Any]) -> Any:
         """Return the offsets that divide the rows into groups, or None."""
-        if self.product is None:
+        if self.gemm is None:
             return factors[0] if factors else None
-        return factors[2] if self.product.args_type is GroupedGemmArguments else None
+        return factors[2] if self.gemm.args_type is GroupedGemmArguments else None
 
     def shape_of_result(self, factors: Sequence[Any]) -> tuple[int, ...]:
         """Return the shape that D has, or would have."""
-        if self.product is None:
+        if self.gemm is None:
             return self.shape
-        product = self.product
-        given: dict[str, Any] = dict(zip(product.names, factors))
-        for name, packing in zip("AB", product.packings):
+        gemm = self.gemm
+        given: dict[str, Any] = dict(zip(gemm.names, factors))
+        for name, packing in zip("AB", gemm.packings):
             if packing is not None:
                 given[name] = SimpleNamespace(shape=_values_shape(given[name], packing))
-        for name, is_transposed in zip("AB", product.gathers):
+        for name, is_transposed in zip("AB", gemm.gathers):
             if is_transposed is not None:
                 shape = *given[f"{name}.indices"].shape, *given[name].shape[1:]
                 given[name] = SimpleNamespace(shape=shape[::-1] if is_transposed else shape)
-        given |= zip(("stride", "padding", "dilation"), product.steps)
-        return result_shape(product.args_type, given, self.stage.is_gated)
+        given |= zip(("stride", "padding", "dilation"), gemm.steps)
+        return result_shape(gemm.args_type, given, self.stage.is_gated)
 
     def results(self, arrays: Sequence[Any]) -> list[tuple[tuple[int, ...], Any]]:
         """Return the shape and the type of each output."""
@@ -114,11 +114,11 @@ def _values_shape(data: Any, packing: Packing) -> tuple[int, ...]:
     return (*shape[:-2], *shape[:-3:-1]) if packing.is_transposed else (*shape,)
 
 
-def input_dtype(product: GemmCall, factors: Sequence[Any]) -> type[Numeric]:
-    """Return the type in which a product's A is multiplied."""
+def input_dtype(gemm: GemmCall, factors: Sequence[Any]) -> type[Numeric]:
+    """Return the type in which a GEMM's A is multiplied."""
     a, b = (
         packing.dtype if packing else jax_to_cutlass_dtype(x.dtype)
-        for packing, x in zip(product.packings, factors)
+        for packing, x in zip(gemm.packings, factors)
     )
     return mma_dtype(a, b)
 
@@ -130,43 +130,41 @@ def _with_one_batch_stride(x: Any, shape: Sequence[int]) -> Any:
     return jnp.broadcast_to(x.reshape(x.shape[-len(shape) :]), (*shape[:-2], *x.shape[-2:]))
 
 
-def plain(product: GemmCall, factors: Sequence[Any], dtype: Any) -> Any:
-    """Return a product with no epilogue."""
-    return StageCall(identity_stage(jnp.dtype(dtype).name), product)(factors, {})[0]
+def plain(gemm: GemmCall, factors: Sequence[Any], dtype: Any) -> Any:
+    """Return a GEMM with no epilogue."""
+    return StageCall(identity_stage(jnp.dtype(dtype).name), gemm)(factors, {})[0]
 
 
 def _lower(platform: str, ctx: Any, *operands: Any, call: StageCall) -> Sequence[Any]:
-    product, traced = call.product, call.stage.traced
-    majors = {} if product is None else _majors(product, ctx.avals_in)
+    gemm, traced = call.gemm, call.stage.traced
+    majors = {} if gemm is None else _majors(gemm, ctx.avals_in)
     lowering = Lowering(platform, ctx, operands, majors)
     factors, values = call.split(lowering.inputs)
     values |= zip(traced.outputs, lowering.outputs)
-    if product is None:
+    if gemm is None:
         offsets = call.row_offsets(factors)
         return lowering.emit(*elementwise.operation_of(traced, call.shape, values, offsets))
     result = [values.pop(RESULT)] if traced.has_result else []
-    operation = product._replace(
-        epilogue=None if call.is_plain else traced, operand_names=(*values,)
-    )
+    operation = gemm._replace(epilogue=None if call.is_plain else traced, operand_names=(*values,))
     return lowering.emit(operation, [*factors, *values.values(), *result])
 
 
-def _majors(product: GemmCall, factors: Sequence[Any]) -> dict[int, bool | None]:
+def _majors(gemm: GemmCall, factors: Sequence[Any]) -> dict[int, bool | None]:
     """Say how XLA is to store A and B. TMA's kernels transpose only some, of 16 bits."""
-    is_tf32 = product.performance is not None and product.performance.allow_tf32
+    is_tf32 = gemm.performance is not None and gemm.performance.allow_tf32
     majors: tuple[bool | None, bool | None]
     bits = min(stored_bits(x.dtype) for x in factors[:2])
-    if product.args_type is ConvolutionArguments:
+    if gemm.args_type is ConvolutionArguments:
         return {}
-    if product.args_type is KGroupedGemmArguments:
+    if gemm.args_type is KGroupedGemmArguments:
         majors = True, False
     elif bits < 16 or (is_tf32 and factors[0].dtype == jnp.float32):
         majors = False, True
     else:
-        majors = None if product.args_type is GemmArguments else False, None
-    found = {at: major for at, major in enumerate(majors) if product.gathers[at] is None}
+        majors = None if gemm.args_type is GemmArguments else False, None
+    found = {at: major for at, major in enumerate(majors) if gemm.gathers[at] is None}
     # Bytes are contiguous along the axis that they pack.
-    return found | {at: x.axis == -2 for at, x in enumerate(product.packings) if x}
+    return found | {at: x.axis == -2 for at, x in enumerate(gemm.packings) if x}
 
 
 stage_p = new_primitive("warploom_stage", lambda *avals, call: call.results(avals))

@@ -55,40 +55,40 @@ def gemm_a_major(major: str) -> str:
 
 
 def gemm_b_major(major: str) -> str:
-    """As `gemm_a_major`, for B."""
+    """Return the modes of a row-major array that holds a B of this major mode, such as "lnk"."""
     return _order("nk", major)
 
 
 def gemm_c_major(major: str) -> str:
-    """As `gemm_a_major`, for C."""
+    """Return the modes of a row-major array that holds a C of this major mode, such as "lmn"."""
     return _order("mn", major)
 
 
 def gemm_a_mode(major: str) -> tuple[int, ...]:
-    """Return the `mode` of a `TensorSpec` with which a kernel sees that array as (M, K, L)."""
+    """Return the `TensorSpec.mode` that shows a kernel an A of this major mode as (M, K, L)."""
     return _mode("mk", major)
 
 
 def gemm_b_mode(major: str) -> tuple[int, ...]:
-    """As `gemm_a_mode`, for B as (N, K, L)."""
+    """Return the `TensorSpec.mode` that shows a kernel a B of this major mode as (N, K, L)."""
     return _mode("nk", major)
 
 
 def gemm_c_mode(major: str) -> tuple[int, ...]:
-    """As `gemm_a_mode`, for C as (M, N, L)."""
+    """Return the `TensorSpec.mode` that shows a kernel a C of this major mode as (M, N, L)."""
     return _mode("mn", major)
 
 
 def gemm_a_shape(l: int, m: int, k: int, major: str) -> tuple[int, ...]:
-    """Return the shape of that array."""
+    """Return the shape of a row-major array that holds an A of this major mode."""
     return _shape("mk", major, l=l, m=m, k=k)
 
 
 def gemm_b_shape(l: int, n: int, k: int, major: str) -> tuple[int, ...]:
-    """As `gemm_a_shape`, for B."""
+    """Return the shape of a row-major array that holds a B of this major mode."""
     return _shape("nk", major, l=l, n=n, k=k)
 
 
 def gemm_c_shape(l: int, m: int, n: int, major: str) -> tuple[int, ...]:
-    """As `gemm_a_shape`, for C."""
+    """Return the shape of a row-major array that holds a C of this major mode."""
     return _shape("mn", major, l=l, m=m, n=n)

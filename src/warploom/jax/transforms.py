@@ -1,6 +1,6 @@
 """The rules by which JAX differentiates a stage, and maps it over a batch.
 
-A product is bilinear, and a stage's derivatives are stages again. So every order runs in kernels.
+A GEMM is bilinear, and a stage's derivatives are stages again. So every order runs in kernels.
 """
 
 from __future__ import annotations
@@ -71,16 +71,16 @@ def _is_moving(tangent: Any) -> bool:
 def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, call: StageCall) -> Any:
     (factors, values), (of_factors, of_values) = call.split(primals), call.split(tangents)
     moving = {name: of_values[name] for name in call.tensor_names if _is_moving(of_values[name])}
-    product, precision = call.product, "float32"
-    if product is not None:
-        _check_differentiable(product)
+    gemm, precision = call.gemm, "float32"
+    if gemm is not None:
+        _check_differentiable(gemm)
         if 1 in (factors[0].ndim, factors[1].ndim):
             return jvp_of(partial(_with_matrices, call), primals, tangents)
-        precision = saved_type(call.stage, input_dtype(product, factors))
+        precision = saved_type(call.stage, input_dtype(gemm, factors))
         if _is_moving(of_factors[0]) or _is_moving(of_factors[1]):
-            own = cutlass_to_jax_dtype(input_dtype(product, factors))
+            own = cutlass_to_jax_dtype(input_dtype(gemm, factors))
             dtype = call.stage.types[0].dtype if call.is_plain else _gradient_type(own)
-            moving[ACCUM] = _product_tangent(product, factors, of_factors, dtype)
+            moving[ACCUM] = _gemm_tangent(gemm, factors, of_factors, dtype)
     if not moving or not any("float" in kind.dtype for kind in call.stage.types):
         outputs = call(factors, values)
         return outputs, [zero_for(x) for x in outputs]
@@ -97,15 +97,15 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, call: StageCall) ->
     return outputs[:count], [changes[x] if x in changes else zero_for(y) for x, y in own.items()]
 
 
-def _check_differentiable(product: GemmCall) -> None:
-    if any(product.scalings):
-        obstacle = "a scaled product"
-    elif any(product.packings):
-        obstacle = "a product with a PackedTensor"
-    elif product.gathers != (None, None):
-        obstacle = "a product with a gathered operand"
-    elif product.args_type not in (GemmArguments, GroupedGemmArguments, KGroupedGemmArguments):
-        obstacle = f"a call with {product.args_type.__name__}"
+def _check_differentiable(gemm: GemmCall) -> None:
+    if any(gemm.scalings):
+        obstacle = "a scaled GEMM"
+    elif any(gemm.packings):
+        obstacle = "a GEMM with a PackedTensor"
+    elif gemm.gathers != (None, None):
+        obstacle = "a GEMM with a gathered operand"
+    elif gemm.args_type not in (GemmArguments, GroupedGemmArguments, KGroupedGemmArguments):
+        obstacle = f"a call with {gemm.args_type.__name__}"
     else:
         return
     raise NotImplementedError(
@@ -114,21 +114,21 @@ def _check_differentiable(product: GemmCall) -> None:
 
 
 def _with_matrices(call: StageCall, *arrays: Any) -> Sequence[Any]:
-    """Compute a product with a vector apart from its epilogue, whose modes would be others."""
-    assert call.product is not None
+    """Compute a GEMM with a vector apart from its epilogue, whose modes would be others."""
+    assert call.gemm is not None
     (a, b), values = call.split(arrays)
     matrices = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
     shape = call.shape_of_result((a, b))
     if call.is_plain:
-        return [plain(call.product, matrices, call.stage.types[0].dtype).reshape(shape)]
-    dtype = jnp.float32 if input_dtype(call.product, (a, b)).is_float else jnp.int32
+        return [plain(call.gemm, matrices, call.stage.types[0].dtype).reshape(shape)]
+    dtype = jnp.float32 if input_dtype(call.gemm, (a, b)).is_float else jnp.int32
     shape = (*shape[:-1], 2 * shape[-1]) if call.stage.is_gated else shape
-    product = plain(call.product, matrices, dtype).reshape(shape)
-    return _runner.run_unfused(call.stage, values, product)
+    accum = plain(call.gemm, matrices, dtype).reshape(shape)
+    return _runner.run_unfused(call.stage, values, accum)
 
 
-def _product_tangent(
-    product: GemmCall, factors: Sequence[Any], tangents: Sequence[Any], dtype: Any
+def _gemm_tangent(
+    gemm: GemmCall, factors: Sequence[Any], tangents: Sequence[Any], dtype: Any
 ) -> Any:
     a, b, *offsets = factors
     pairs = [
@@ -136,7 +136,7 @@ def _product_tangent(
         for at, pair in enumerate([(tangents[0], b), (a, tangents[1])])
         if _is_moving(tangents[at])
     ]
-    return reduce(add, [plain(product, [*pair, *offsets], dtype) for pair in pairs])
+    return reduce(add, [plain(gemm, [*pair, *offsets], dtype) for pair in pairs])
 
 
 def _stage_tangents(
@@ -173,7 +173,9 @@ def _stage_tangents(
         found = _runner.gradients(plan, kept, dict(zip(results, cotangents)), wanted, shape, ends)
         return [found[name] for name in wanted]
 
-    residuals = [read[name] for name in names] + [offsets] * is_grouped
+    residuals = [read[name] for name in names]
+    if is_grouped:
+        residuals.append(offsets)
     arrays = alike([*residuals, *moving.values()])
     types = [(x.shape, x.dtype) for x in results.values()]
     linear = LinearMap(apply, transpose, len(residuals), types)
@@ -183,41 +185,39 @@ def _stage_tangents(
 def _transpose(cotangents: Sequence[Any], *arrays: Any, call: StageCall) -> list[Any]:
     unknown = [at for at, x in enumerate(arrays) if ad.is_undefined_primal(x)]
     if not call.is_plain or unknown not in ([0], [1]):
-        raise NotImplementedError(
-            "only a product with no epilogue is linear, in one of its factors"
-        )
-    assert call.product is not None
-    _check_differentiable(call.product)
+        raise NotImplementedError("only a GEMM with no epilogue is linear, in one of its inputs")
+    assert call.gemm is not None
+    _check_differentiable(call.gemm)
     (at,), (gradient,) = unknown, cotangents
     found: list[Any] = [None] * len(arrays)
     if type(gradient) is not ad.Zero:
         aval = arrays[at].aval
         known = arrays[1 - at], *arrays[2:]
-        found[at] = _factor_gradient(call.product, at, aval.shape, aval.dtype, gradient, *known)
+        found[at] = _factor_gradient(call.gemm, at, aval.shape, aval.dtype, gradient, *known)
     return found
 
 
 # Outside `jit` too, it is compiled as a whole, so that no transpose is a copy.
 @partial(jax.jit, static_argnums=(0, 1, 2, 3), inline=True)
 def _factor_gradient(
-    product: GemmCall, at: int, shape: Any, dtype: Any, gradient: Any, other: Any, *offsets: Any
+    gemm: GemmCall, at: int, shape: Any, dtype: Any, gradient: Any, other: Any, *offsets: Any
 ) -> Any:
     """Return the gradient of A or B, whose `shape` and `dtype` these are, given the `other`."""
     own = _gradient_type(dtype)
     gradient, other = gradient.astype(own), other.astype(own)
 
     def multiply(args_type: Any, a: Any, b: Any) -> Any:
-        return plain(product._replace(args_type=args_type), [a, b, *offsets], own)
+        return plain(gemm._replace(args_type=args_type), [a, b, *offsets], own)
 
     if 1 in (len(shape), other.ndim):
-        raise NotImplementedError("a product is transposed only if both factors are matrices")
-    if product.args_type is KGroupedGemmArguments:
+        raise NotImplementedError("a GEMM is transposed only if both inputs are matrices")
+    if gemm.args_type is KGroupedGemmArguments:
         if at == 0:
             found = multiply(GroupedGemmArguments, other, gradient.mT).T
         else:
             found = multiply(GroupedGemmArguments, other.T, gradient)
     elif at == 0:
-        found = multiply(product.args_type, gradient, other.mT)
+        found = multiply(gemm.args_type, gradient, other.mT)
     else:
         if offsets or len(shape) == 2:
             other, gradient = (
@@ -232,7 +232,8 @@ def _batched(arrays: Sequence[Any], dims: Sequence[int | None], *, call: StageCa
     count = next(x.shape[dim] for x, dim in zip(arrays, dims) if dim is not None)
     arrays = [x if dim is None else jnp.moveaxis(x, dim, 0) for x, dim in zip(arrays, dims)]
     items = [
-        jax.ShapeDtypeStruct(x.shape[dim is not None :], x.dtype) for x, dim in zip(arrays, dims)
+        jax.ShapeDtypeStruct(x.shape if dim is None else x.shape[1:], x.dtype)
+        for x, dim in zip(arrays, dims)
     ]
     factors, _ = call.split(items)
     shape = call.shape_of_result(factors)
@@ -253,7 +254,7 @@ def _batched(arrays: Sequence[Any], dims: Sequence[int | None], *, call: StageCa
         return arrays[at].reshape(count, *(*[1] * len(shape), *extents)[-len(shape) :])
 
     factors, values = call.split([with_batch(at) for at in range(len(arrays))])
-    if call.product is None:
+    if call.gemm is None:
         call = replace(call, shape=(count, *shape))
     elif dims[0] is None and dims[1] is None:
         a = factors[0].reshape((*[1] * len(shape), *factors[0].shape)[-len(shape) :])
@@ -267,10 +268,10 @@ def _has_batch_form(call: StageCall, stage: Stage, factors: Sequence[Any]) -> bo
     lowest = -1 if factors and factors[0].ndim == 1 else -2
     if any(min(dim or ()) < lowest for _, dim in stage.traced.reduced_modes):
         return False
-    if call.product is None:
+    if call.gemm is None:
         return not factors
-    is_dense = call.product.args_type is GemmArguments and len(factors) == 2
-    return is_dense and factors[1].ndim > 1 and not any(call.product.packings)
+    is_dense = call.gemm.args_type is GemmArguments and len(factors) == 2
+    return is_dense and factors[1].ndim > 1 and not any(call.gemm.packings)
 
 
 ad.primitive_jvps[stage_p] = _jvp

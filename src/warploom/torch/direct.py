@@ -1,4 +1,4 @@
-"""Products on plain tensors, straight through the dispatcher. The ops end here too."""
+"""Tells when a call may skip torch's dispatcher, and runs `linear` on plain tensors."""
 
 from __future__ import annotations
 
@@ -46,12 +46,12 @@ def needs_no_dispatch(values: Sequence[Any]) -> bool:
 
 def has_no_function_mode() -> bool:
     """Whether no mode overrides torch's functions."""
-    modes = torch._C._len_torch_function_stack()  # A default device is one, but changes no product.
+    modes = torch._C._len_torch_function_stack()  # A default device is one, but changes no GEMM.
     return not modes or (modes == 1 and _device.CURRENT_DEVICE is not None)
 
 
 def torchs_performance(a: Tensor) -> PerformanceControls | None:
-    """Return the controls of a product for which TF32 is asked for as it is of torch's own."""
+    """Return the controls that allow TF32, if `a` is FP32 and torch's own setting allows it."""
     if a.dtype is not torch.float32:
         return None
     settings = torch.backends.cuda.matmul

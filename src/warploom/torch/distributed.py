@@ -1,6 +1,6 @@
-"""Products of `DTensor`s. Each device runs the ordinary op on its part, and records its gradient.
+"""GEMMs of `DTensor`s. Each device runs the ordinary op on its part, and records its gradient.
 
-Along each mode of the mesh, the product is split in the way that moves the least of its inputs.
+Along each mode of the mesh, the GEMM is split in the way that moves the least of its inputs.
 """
 
 from __future__ import annotations
@@ -21,9 +21,9 @@ from ..runtime.view import row_major_strides
 from . import splitting, stages
 from .arguments import as_rows, by_rows
 from .ops.elementwise import run_unfused
+from .ops.gemms import Controls
 from .ops.matmul import multiply, shape_of
 from .ops.mlp import Mlp
-from .ops.products import Controls
 from .splitting import K, M, N
 
 _TOTALS = {"sum": torch.sum, "max": torch.amax, "min": torch.amin, "logsumexp": torch.logsumexp}
@@ -31,24 +31,24 @@ _TOTALS = {"sum": torch.sum, "max": torch.amax, "min": torch.amin, "logsumexp": 
 
 class _Operand(NamedTuple):
     tensor: Tensor  # One that is not a DTensor is the same on every device.
-    modes: Mapping[int, int]  # Its own mode for each of the product's, counted from the last.
+    modes: Mapping[int, int]  # Its own mode for each of the GEMM's, counted from the last.
     is_chunked: bool = False
 
     def split_along(self, axis: int) -> int | None:
-        """Return the product's mode that it is sharded by, along a mode of the mesh."""
+        """Return the GEMM's mode that it is sharded by, along a mode of the mesh."""
         placement = self.tensor.placements[axis] if isinstance(self.tensor, DTensor) else None
         rank, dim = self.tensor.dim(), getattr(placement, "dim", None)
         return next((x for x, own in self.modes.items() if own + rank == dim), None)
 
     def moved(self, axis: int, mode: int | None) -> int:
-        """Return how many elements are exchanged if the product is split by a mode."""
+        """Return how many elements are exchanged if the GEMM is split by a mode."""
         if not isinstance(self.tensor, DTensor) or self.tensor.placements[axis].is_replicate():
             return 0
         return 0 if mode is not None and self.split_along(axis) == mode else self.tensor.numel()
 
 
 class _Split:
-    """The mode of a product, if any, that each mode of the mesh splits."""
+    """The mode of a GEMM, if any, that each mode of the mesh splits."""
 
     def __init__(
         self,
@@ -165,10 +165,10 @@ def fused_matmul(
 ) -> list[Tensor]:
     """Return what `warploom::fused_matmul` does, as `DTensor`s."""
     stage, values = stages.unpack(a.dtype, *packed[:-1], *packed[-1])
-    return _product(a, b, offsets, controls, stage, values)
+    return _gemm(a, b, offsets, controls, stage, values)
 
 
-def _product(
+def _gemm(
     a: Tensor, b: Tensor, offsets: Any, controls: Controls, stage: Stage, values: dict[str, Any]
 ) -> list[Tensor]:
     shape, factors = shape_of(stage, a, b, offsets), _factors(stage, a, b, offsets)
@@ -182,8 +182,8 @@ def _product(
     is_fused = K not in split.modes or stage.traced == IDENTITY
     if not is_fused:  # An epilogue can start only when the devices' terms have been added.
         dtype = "float32" if a.is_floating_point() else "int32"
-        (product,) = _product(a, b, offsets, controls, identity_stage(dtype), {})
-        operands = _operands(stage, {ACCUM: product}, shape) | operands
+        (accum,) = _gemm(a, b, offsets, controls, identity_stage(dtype), {})
+        operands = _operands(stage, {ACCUM: accum}, shape) | operands
         split = _Split([*operands.values()], _extents([operands[ACCUM]], shape), can_split)
 
     local = values | {name: split.local(x) for name, x in operands.items()}

@@ -23,7 +23,7 @@ from .epilogues import describe_activation, pack
 from .gemm_calls import matmul
 from .library import call_by_name
 from .ops.accumulation import main_grad_of
-from .quantization.products import direct_linear
+from .quantization.gemms import direct_linear
 from .quantization.weight import QuantizedWeight
 
 __all__ = ["Linear", "linear", "linear_cross_entropy", "mlp", "moe"]

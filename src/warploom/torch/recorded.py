@@ -1,4 +1,4 @@
-"""`warploom.matmul` and its kin, when torch has to see the call."""
+"""Runs `warploom.matmul` and the other one-line GEMMs as ops, when torch has to see the call."""
 
 from __future__ import annotations
 
@@ -48,13 +48,13 @@ def call(
     operands = {name: _unwrapped(x) for name, x in operands.items()}
 
     if isinstance(a, ScaledOperand) or isinstance(b, ScaledOperand):
-        obstacle = "a scaled product"
+        obstacle = "a scaled GEMM"
     elif isinstance(a, PackedTensor) or isinstance(b, PackedTensor):
-        obstacle = "a product with a PackedTensor"
+        obstacle = "a GEMM with a PackedTensor"
     elif isinstance(a, GatheredOperand) or isinstance(b, GatheredOperand):
-        obstacle = "a product with a gathered operand"
+        obstacle = "a GEMM with a gathered operand"
     elif not all(isinstance(x, Tensor) for x in (a, b, a if out is None else out)):
-        obstacle = "a product of arrays that are not all torch's"
+        obstacle = "a GEMM of arrays that are not all torch's"
     elif _has_more_outputs(epilogue):
         obstacle = "an epilogue with outputs other than `D`"
     else:

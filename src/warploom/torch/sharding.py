@@ -1,4 +1,4 @@
-"""The ways in for `DTensor`s: a rule for `warploom::linear`, and `distributed` for the rest.
+"""The entry points for `DTensor`s: a sharding rule for `warploom::linear`, and `distributed`.
 
 That module loads torch's compiler, so it waits for its first use.
 """

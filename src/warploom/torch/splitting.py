@@ -1,4 +1,4 @@
-"""Which modes of a product with an epilogue can be split among devices, and what that changes.
+"""Which modes of a GEMM with an epilogue can be split among devices, and what that changes.
 
 A mode of the result is counted from the last, so -1 is N and -2 is M. `K` is the contracted one.
 """

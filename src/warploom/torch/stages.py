@@ -63,13 +63,13 @@ def _stage(
 
 @lru_cache
 def floating_type(dtype: torch.dtype) -> str:
-    """Return the type in which a product of `dtype` has its fractions, by default."""
+    """Return the default type of a floating-point result of a GEMM of `dtype`."""
     return results.floating_type(to_cutlass_type(dtype))
 
 
 @lru_cache(maxsize=1024)
 def precision(stage: Stage, dtype: torch.dtype) -> str:
-    """Return the type in which a product of `dtype` is saved."""
+    """Return the type in which the accumulator of a GEMM of `dtype` is saved."""
     return results.saved_type(stage, to_cutlass_type(dtype))
 
 

@@ -14,7 +14,7 @@ from ..arguments import has_dtensor
 from ..direct import needs_no_dispatch
 from ..epilogues import ACCUMULATE
 from ..library import TAGS
-from .products import SCALED_INPUTS, Controls, Scaled, operands_of, parts_of, performance_of
+from .gemms import SCALED_INPUTS, Controls, Scaled, operands_of, parts_of, performance_of
 
 
 def main_grad_of(weight: Tensor) -> Tensor | None:
@@ -91,7 +91,7 @@ def add_product(
 
 
 def gathered_along_k(a: Tensor, b: Tensor, of_a: Any = None, of_b: Any = None) -> tuple[Any, Any]:
-    """Return the factors of a K-grouped product, each gathered by any indices for it."""
+    """Return the factors of a K-grouped GEMM, each gathered by any indices for it."""
     return (
         a if of_a is None else GatheredOperand(a.T, of_a, is_transposed=True),
         b if of_b is None else GatheredOperand(b, of_b),

@@ -21,8 +21,8 @@ from ..conv_gradients import filter_gradient, input_gradient
 from ..epilogues import EPILOGUE, NO_EPILOGUE, dtype_name
 from ..library import FusedOp, Op, SingleResultOp, record
 from .elementwise import run_unfused
+from .gemms import computed, empty_result, gradient_type, performance_of, total, unread_factors
 from .matmul import computed_stage
-from .products import computed, empty_result, gradient_type, performance_of, total, unread_factors
 from .saving import Accumulator, RecordedStage, differentiable
 
 _OPTIONS = "int[] stride, int[] padding, int[] dilation, int[]? controls"
@@ -127,10 +127,9 @@ class FusedConv(FusedOp):
     @classmethod
     def unfused(cls, *args: Any) -> Sequence[Tensor]:
         x, weight, *options = args[:6]
-        product = _plain(
-            x, weight, options, torch.float32 if x.is_floating_point() else torch.int32
-        )
-        return run_unfused(*stages.unpack(x.dtype, *args[6:]), product)
+        dtype = torch.float32 if x.is_floating_point() else torch.int32
+        accum = _plain(x, weight, options, dtype)
+        return run_unfused(*stages.unpack(x.dtype, *args[6:]), accum)
 
 
 def _convolve(inputs: Sequence[Any], stage: Stage, values: Mapping[str, Any]) -> Any:

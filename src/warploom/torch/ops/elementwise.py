@@ -1,4 +1,4 @@
-"""`warploom::elementwise`, which runs a stage with no product, and the gradients of any stage.
+"""`warploom::elementwise`, which runs a stage with no GEMM, and the gradients of any stage.
 
 Those are stages again, so derivatives of every order run in the same kernel.
 """

@@ -1,6 +1,6 @@
-"""The ops of layers whose three products are in FP8: `fp8_linear`, `fp8_mlp` and the like.
+"""The ops of layers whose three GEMMs are in FP8: `fp8_linear`, `fp8_mlp` and the like.
 
-Each tensor is quantised by one call for both products that read it, and only the copy that the
+Each tensor is quantised by one call for both GEMMs that read it, and only the copy that the
 backward pass needs is saved.
 """
 
@@ -24,8 +24,8 @@ from ..quantization.weight import QuantizedWeight
 from . import mlp, moe
 from .accumulation import add_scaled_product
 from .gathered import Sorting
+from .gemms import Scaled, is_transposed
 from .layers import bare, linear_layer, one_layer, through_layers, two_layers
-from .products import Scaled, is_transposed
 from .quantize_fp8 import quantized
 from .routing import Combine
 from .rows import ROWWISE, Operands, Rows, Uses
@@ -133,10 +133,10 @@ class Fp8Rows(_Fields, Rows):
         return Scaled(q, scale, mode)
 
     def to_tokens(self, a: Any, b: Any) -> Tensor:
-        (product,), sorting = self.to_rows(a, b, bare(self.dtype), {}), self.sorting
+        (result,), sorting = self.to_rows(a, b, bare(self.dtype), {}), self.sorting
         if sorting is None:
-            return product
-        return Combine.call(product, sorting.rows, sorting.tokens, self.dtype)
+            return result
+        return Combine.call(result, sorting.rows, sorting.tokens, self.dtype)
 
     def outer(self, x: Any, a: Any, like: Unsaved, total: Tensor | None) -> Tensor | None:
         is_turned = is_transposed(like if total is None else total)
@@ -239,7 +239,7 @@ class Fp8Matmul(_Fp8Op):
 
 
 def _folded(a: Tensor, b: Tensor, *packed: Any) -> tuple[Stage, dict[str, Any]]:
-    """Check a product's shapes, and return its stage, with inputs for the rows of `a`."""
+    """Check a GEMM's shapes, and return its stage, with inputs for the rows of `a`."""
     if a.dim() == 0 or b.dim() != 2 or a.shape[-1] != b.shape[0]:
         raise ValueError(
             f"with an FP8 recipe, `a` must be (..., K) and `b` (K, N), not {tuple(a.shape)} and "

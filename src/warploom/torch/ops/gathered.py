@@ -1,6 +1,6 @@
-"""The grouped products between tokens and the rows that a router has sorted them into.
+"""The grouped GEMMs between tokens and the rows that a router has sorted them into.
 
-The loader gathers the tokens. Only a derivative of one of these products takes a copy of them.
+The loader gathers the tokens. Only a derivative of one of these GEMMs takes a copy of them.
 """
 
 from __future__ import annotations
@@ -16,8 +16,8 @@ from .. import stages
 from ..direct import needs_no_dispatch, torchs_performance
 from ..library import FusedOp, wants_gradient
 from .accumulation import add_product, gathered_along_k
+from .gemms import is_transposed, plain
 from .matmul import FusedMatmul, computed_stage
-from .products import is_transposed, plain
 from .routing import Combine
 from .rows import Rows
 
@@ -61,7 +61,7 @@ class Sorting(_Vectors, Rows):
 
 
 class GatheredMatmul(FusedOp):
-    """The outputs of a stage, whose product is `x[tokens]` by a matrix of `b` for each group."""
+    """The outputs of a stage, after the GEMM of `x[tokens]` by each group's matrix of `b`."""
 
     schema = f"gathered_matmul(Tensor x, Tensor b, {_SORTING}, {stages.STAGE}) -> Tensor[]"
 
@@ -130,7 +130,7 @@ class GatheredOuter(FusedOp):
 
 
 def _factors(x: Tensor, a: Tensor, tokens: Tensor, is_turned: bool) -> tuple[Any, ...]:
-    """Return A and B of the product that `GatheredOuter` is, and then the indices of each."""
+    """Return A and B of the GEMM that `GatheredOuter` is, and then the indices of each."""
     x = with_unit_columns(x)
     return (a.T, x, None, tokens) if is_turned else (x.T, a, tokens, None)
 

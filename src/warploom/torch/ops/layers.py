@@ -1,6 +1,6 @@
 """The autograd nodes of one linear layer, and of two with an activation between them.
 
-`Rows` says how their products are computed.
+`Rows` says how their GEMMs are computed.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ from ..epilogues import dtype_name, unpack
 from ..library import Unsaved, record, wants_gradient
 from . import accumulation
 from .elementwise import summed_to
-from .products import as_type, gradient_type, widened, with_unit_stride
+from .gemms import as_type, gradient_type, widened, with_unit_stride
 from .rows import COLUMNWISE, ROWWISE, Rows
 from .saving import RecordedStage, SavedStage, SavedTuple, differentiable
 
@@ -93,7 +93,7 @@ def one_layer(
     rows: Rows, x: Tensor, weight: Tensor, main_grad: Any, stage: Stage, values: Mapping[str, Any]
 ) -> Sequence[Tensor]:
     """Return the outputs of a stage after `x @ weight.mT`, and record their gradients."""
-    call, wanted = _first_product(rows, x, weight, main_grad, stage, values)
+    call, wanted = _first_gemm(rows, x, weight, main_grad, stage, values)
     return record(RecordedStage, call, *wanted)[: len(stage.types)]  # type: ignore[no-any-return]
 
 
@@ -108,9 +108,9 @@ def two_layers(
 ) -> Tensor:
     """Return what `through_layers` does, and record its gradients.
 
-    With `recompute`, the activations are not saved if the first product is.
+    With `recompute`, the activations are not saved if the first GEMM's result is.
     """
-    first, wanted = _first_product(rows, x, weights[0], main_grads[0], stage, values)
+    first, wanted = _first_gemm(rows, x, weights[0], main_grads[0], stage, values)
     return record(_Layers, (rows, first, main_grads[1], recompute), weights[1], *wanted)[0]
 
 
@@ -125,7 +125,7 @@ def through_layers(
 
 @lru_cache
 def bare(dtype: torch.dtype) -> Stage:
-    """Return the stage that only stores its product, in a type."""
+    """Return the stage that only stores its accumulator, in a type."""
     return identity_stage(dtype_name(dtype))
 
 
@@ -137,14 +137,14 @@ def _biased(dtype: torch.dtype) -> Stage:
 def _operands(
     rows: Rows, x: Tensor, weight: Tensor, needs: tuple[bool, bool]
 ) -> tuple[Any, Any, tuple[Any, ...]]:
-    """Return both operands of the first product, and what its backward pass needs."""
+    """Return both operands of the first GEMM, and what its backward pass needs."""
     needs_x, needs_weight = needs
     a, b = rows.of_tokens(x, (True, needs_weight)), rows.of_weight(weight, (True, needs_x))
     kept = rows, a.columnwise if needs_weight else None, b.columnwise if needs_x else None
     return a.rowwise, b.rowwise, kept
 
 
-def _first_product(
+def _first_gemm(
     rows: Rows, x: Tensor, weight: Tensor, main_grad: Any, stage: Stage, values: Mapping[str, Any]
 ) -> tuple[tuple[Any, ...], list[Tensor]]:
     """Return the arguments of a `RecordedStage`."""
@@ -170,7 +170,7 @@ def _widened(operand: Any) -> Any:
 
 
 class _FirstGemm(torch.autograd.Function):  # type: ignore[misc]
-    """Takes the first product's gradient on to the tokens, the weight and any bias.
+    """Takes the gradient of the first GEMM's result to the tokens, the weight and any bias.
 
     `call` has what to save, the `main_grad`, the result or a stand-in if a stage follows, and
     whether the backward pass may be one shortcut.
@@ -197,7 +197,7 @@ class _FirstGemm(torch.autograd.Function):  # type: ignore[misc]
         target = accumulation.Target(ctx, 1, ctx.main_grad)
         uses, adds = (ctx.needs_input_grad[0], target.is_needed), target.buffer is not None
 
-        def products() -> tuple[Any, Any]:
+        def gemms() -> tuple[Any, Any]:
             """Return the gradient of `x`, and the weight's, or the factor for its `main_grad`."""
             given = rows.of_rows(gradient, uses, True)
             of_x = rows.to_tokens(given.rowwise, _widened(b)) if uses[0] else None
@@ -207,9 +207,9 @@ class _FirstGemm(torch.autograd.Function):  # type: ignore[misc]
 
         if ctx.is_sequence and any(uses) and not torch.is_grad_enabled():
             name = _FirstGemm, rows, uses, adds, like, len(saved)
-            of_x, found = _as_one_sequence(name, products, (gradient, *saved))
+            of_x, found = _as_one_sequence(name, gemms, (gradient, *saved))
         else:
-            of_x, found = products()
+            of_x, found = gemms()
         of_weight, of_bias = found if uses[1] and not adds else None, None
         if uses[1] and target.buffer is not None:
             rows.outer(_widened(x), found, _turned(like), target.buffer.mT)
@@ -219,16 +219,16 @@ class _FirstGemm(torch.autograd.Function):  # type: ignore[misc]
 
 
 class _Layers(torch.autograd.Function):  # type: ignore[misc]
-    """Runs both products. Its inputs are `w_out`, and those of the activation's `RecordedStage`.
+    """Runs both GEMMs. Its inputs are `w_out`, and those of the activation's `RecordedStage`.
 
-    It also returns the first product's outputs, through which second derivatives come back.
+    It also returns the first GEMM's outputs, through which second derivatives come back.
     """
 
     @staticmethod
     def forward(ctx: Any, call: tuple[Any, ...], w_out: Tensor, *wanted: Tensor) -> Any:
         rows, (multiply, plan, values, shape, offsets), ctx.main_grad, recompute = call
         outputs, needs_weight = multiply(plan.forward, values), ctx.needs_input_grad[1]
-        # If the product is saved, the activations can be computed again with their derivative.
+        # If the accumulator is saved, the activations can be computed again with their derivative.
         again = recompute and needs_weight and plan.result_inputs is not None
         keeps_hidden, tensors = needs_weight and not again, list[Any]()
         a = rows.of_rows(outputs[0], (True, keeps_hidden))
@@ -256,8 +256,8 @@ class _Layers(torch.autograd.Function):  # type: ignore[misc]
                 if of_hidden is None:
                     of_hidden = gradient
                 else:  # Only a second derivative comes this way.
-                    (product,), gemm = gemm(bare(gradient.dtype), {}), None
-                    of_hidden = as_type(of_hidden, gradient.dtype) + product
+                    (accum,), gemm = gemm(bare(gradient.dtype), {}), None
+                    of_hidden = as_type(of_hidden, gradient.dtype) + accum
             found = ctx.stage.gradients(saved, (of_hidden, *of_saved), gemm)
         del saved, b, gemm
         ctx.maybe_clear_saved_tensors()

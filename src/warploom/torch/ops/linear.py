@@ -15,8 +15,8 @@ from ..direct import linear, repeat_linear
 from ..epilogues import NO_EPILOGUE
 from ..library import Op
 from .elementwise import summed_to
+from .gemms import is_transposed, multiplications, total, unread_factors, widened
 from .matmul import Matmul
-from .products import is_transposed, multiplications, total, unread_factors, widened
 
 _BIAS_TEXT = epilogues.describe(BIAS, (("bias", "tensor"),))[0]
 

@@ -1,4 +1,4 @@
-"""`warploom::masked_matmul`, the batch of products of which only some rows are in use."""
+"""`warploom::masked_matmul`, the batch of GEMMs of which only some rows are in use."""
 
 from __future__ import annotations
 
@@ -19,15 +19,15 @@ from .. import stages
 from ..epilogues import dtype_name
 from ..library import FusedOp
 from .elementwise import run
+from .gemms import input_dtype, performance_of
 from .matmul import computed_stage, multiply
-from .products import input_dtype, performance_of
 
 _STAGE_FROM = 8
 _IDENTITIES = {"sum": 0, "max": -math.inf, "min": math.inf, "logsumexp": -math.inf}
 
 
 class MaskedMatmul(FusedOp):
-    """A masked product through a stage, whose outputs it returns. The epilogue may be left out.
+    """A masked GEMM through a stage, whose outputs it returns. The epilogue may be left out.
 
     With scales, `scaling` names their two modes and their swizzle, with spaces between.
     """
@@ -65,10 +65,10 @@ class MaskedMatmul(FusedOp):
 
     @classmethod
     def unfused(cls, *args: Any) -> Sequence[Tensor]:
-        """Return the same from a dense product, whose A and whose epilogue leave out the rows."""
+        """Return the same from a dense GEMM, whose A and whose epilogue leave out the rows."""
         a, b, counts, controls, _, _, _, scaling = args[:_STAGE_FROM]
         if scaling:
-            raise RuntimeError("a scaled product has no derivative; detach its inputs")
+            raise RuntimeError("a scaled GEMM has no derivative; detach its inputs")
         groups, m, _ = _shape(a, b, counts)
         used = _rows_in_use(counts, m)
         inputs = {"x": a, "used": used}

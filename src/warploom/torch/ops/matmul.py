@@ -1,4 +1,4 @@
-"""The ops of dense and grouped products: `warploom::matmul`, and `fused_matmul` for any outputs."""
+"""The ops of dense and grouped GEMMs: `warploom::matmul`, and `fused_matmul` for any outputs."""
 
 from __future__ import annotations
 
@@ -21,18 +21,18 @@ from ..epilogues import EPILOGUE, NO_EPILOGUE, dtype_name
 from ..library import FusedOp, SingleResultOp, record, wants_gradient
 from . import accumulation
 from .elementwise import run_unfused, summed_to
-from .products import (
+from .gemms import (
     Controls,
     as_type,
     computed,
     empty_result,
+    gemm_inputs,
     gradient_type,
     input_dtype,
     is_transposed,
     multiplications,
     performance_of,
     plain,
-    product_inputs,
     shape_of_result,
     total,
     unread_factors,
@@ -44,7 +44,7 @@ _INPUTS = "Tensor a, Tensor b, Tensor? offsets, int[]? controls"
 
 
 class Matmul(SingleResultOp):
-    """A dense product, or with `offsets` a grouped one, through a packed epilogue that returns D.
+    """A dense GEMM, or with `offsets` a grouped one, through a packed epilogue that returns D.
 
     If `b` is a matrix, the groups divide K. With an epilogue or a vector, its derivatives are
     those of `FusedMatmul`.
@@ -54,11 +54,11 @@ class Matmul(SingleResultOp):
 
     @staticmethod
     def compute(a: Tensor, b: Tensor, offsets: Any, controls: Controls, *rest: Any) -> Tensor:
-        return computed(*product_inputs(a, b, offsets), performance_of(a, controls), *rest)
+        return computed(*gemm_inputs(a, b, offsets), performance_of(a, controls), *rest)
 
     @staticmethod
     def new_result(a: Tensor, b: Tensor, offsets: Any, controls: Controls, *rest: Any) -> Tensor:
-        return empty_result(*product_inputs(a, b, offsets), False, *rest)
+        return empty_result(*gemm_inputs(a, b, offsets), False, *rest)
 
     multiplications = staticmethod(multiplications)
 
@@ -76,7 +76,7 @@ class Matmul(SingleResultOp):
     def gradients(
         cls, gradient: Tensor, needed: Sequence[bool], *args: Any
     ) -> tuple[Tensor | None, ...]:
-        return *product_gradients(gradient, needed, *args[:4]), *[None] * 5
+        return *gemm_gradients(gradient, needed, *args[:4]), *[None] * 5
 
     @classmethod
     def tangent(cls, tangents: Sequence[Tensor | None], *args: Any) -> Tensor:
@@ -106,7 +106,7 @@ def _are_matrices(is_mapped: Sequence[bool], a: Tensor, b: Tensor, offsets: Any)
     return offsets is None and [a.dim(), b.dim()] == ranks
 
 
-def product_gradients(
+def gemm_gradients(
     gradient: Tensor,
     needed: Sequence[bool],
     a: Any,
@@ -142,7 +142,7 @@ def product_gradients(
 def _k_grouped_gradients(
     gradient: Tensor, needed: Sequence[bool], a: Any, b: Any, offsets: Tensor, controls: Controls
 ) -> tuple[Tensor | None, Tensor | None]:
-    """Return the gradients of `a` and `b`. Each is a product with groups of rows."""
+    """Return the gradients of `a` and `b`. Each is a GEMM with groups of rows."""
     return (
         plain(b.to(gradient.dtype), gradient.mT, offsets, controls).T if needed[0] else None,
         plain(a.to(gradient.dtype).T, gradient, offsets, controls) if needed[1] else None,
@@ -170,7 +170,7 @@ def _gradient_of_b(
 
 
 class FusedMatmul(FusedOp):
-    """A product through a stage, whose outputs it returns. Reductions keep their modes, as 1.
+    """A GEMM through a stage, whose outputs it returns. Reductions keep their modes, as 1.
 
     The gradient of `b` is added to any `main_grad`, which has its shape.
     """
@@ -197,8 +197,8 @@ class FusedMatmul(FusedOp):
         stage, values = stages.unpack(dtype, *packed)
         wanted = differentiable(values)
         if a.requires_grad or b.requires_grad:
-            gradients = partial(product_gradients, controls=controls)
-            node = shape_of_result(*product_inputs(a, b, offsets)), dtype, gradients, main_grad
+            gradients = partial(gemm_gradients, controls=controls)
+            node = shape_of_result(*gemm_inputs(a, b, offsets)), dtype, gradients, main_grad
             wanted[ACCUM] = record(Accumulator, a, b, offsets, node)
         plan = derivative(stage, (*wanted,), stages.precision(stage, dtype))
         run = partial(multiply, a, b, offsets, controls)
@@ -209,12 +209,12 @@ class FusedMatmul(FusedOp):
     @classmethod
     def unfused(cls, *args: Any) -> Sequence[Tensor]:
         a, b, offsets, controls, _, *packed = args
-        shape = shape_of_result(*product_inputs(a, b, offsets))
+        shape = shape_of_result(*gemm_inputs(a, b, offsets))
         dtype = torch.float32 if input_dtype(a, b).is_floating_point else torch.int32
         left, right = a[None] if a.dim() == 1 else a, b[:, None] if b.dim() == 1 else b
-        product = plain(left, right, offsets, controls, dtype).view(shape)
+        accum = plain(left, right, offsets, controls, dtype).view(shape)
         return run_unfused(
-            *stages.unpack(input_dtype(a, b), *packed), product, _row_offsets(b, offsets)
+            *stages.unpack(input_dtype(a, b), *packed), accum, _row_offsets(b, offsets)
         )
 
     @classmethod
@@ -228,13 +228,13 @@ class FusedMatmul(FusedOp):
 
 
 def _row_offsets(b: Any, offsets: Tensor | None) -> Tensor | None:
-    """Return a product's offsets if they divide its rows. Groups along K are a batch of results."""
+    """Return a GEMM's offsets if they divide its rows. Groups along K are a batch of results."""
     return None if len(b.shape) == 2 else offsets
 
 
 def shape_of(stage: Stage, a: Tensor, b: Tensor, offsets: Tensor | None) -> tuple[int, ...]:
-    """Return the shape that D has, or would have, after a product."""
-    return shape_of_result(*product_inputs(a, b, offsets), stage.is_gated)
+    """Return the shape that D has, or would have, after a GEMM."""
+    return shape_of_result(*gemm_inputs(a, b, offsets), stage.is_gated)
 
 
 def multiply(
@@ -245,7 +245,7 @@ def multiply(
     stage: Stage,
     values: Mapping[str, Any],
 ) -> Sequence[Tensor]:
-    """Return the outputs of a stage, as a product's epilogue. `values` has at least its inputs."""
+    """Return the outputs of a stage, as a GEMM's epilogue. `values` has at least its inputs."""
     inputs = {name: values[name] for name in stage.traced.inputs}
     arguments = (a, b, offsets, *inputs.values())
     if needs_no_dispatch(arguments) and not wants_gradient(arguments):
@@ -256,7 +256,7 @@ def multiply(
 def _multiplied(
     a: Tensor, b: Tensor, offsets: Any, controls: Controls, stage: Stage, inputs: dict[str, Any]
 ) -> list[Tensor]:
-    kind, given = product_inputs(a, b, offsets)
+    kind, given = gemm_inputs(a, b, offsets)
     return computed_stage(kind, given, a, performance_of(a, controls), stage, inputs)
 
 
@@ -270,7 +270,7 @@ def computed_stage(
     steps: tuple[Any, ...] = (),
     shape: Sequence[int] | None = None,
 ) -> list[Tensor]:
-    """Return the outputs of a stage after any kind of product, whose inputs are `given` by name.
+    """Return the outputs of a stage after any kind of GEMM, whose inputs are `given` by name.
 
     `shape` is that of D, if the caller knows it.
     """

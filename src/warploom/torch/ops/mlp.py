@@ -1,4 +1,4 @@
-"""`warploom::mlp`: two products, between which no elementwise kernel runs in either direction."""
+"""`warploom::mlp`: two GEMMs, between which no elementwise kernel runs in either direction."""
 
 from __future__ import annotations
 
@@ -11,16 +11,16 @@ from ...operators.fusion.stage import Stage
 from .. import stages
 from ..epilogues import EPILOGUE, dtype_name
 from ..library import FusedOp
+from .gemms import plain
 from .layers import as_one_call, through_layers, two_layers
 from .matmul import FusedMatmul
-from .products import plain
 from .rows import Rows
 
 
 class Mlp(FusedOp):
     """`epilogue(x @ w_in.T) @ w_out.T`, for matrices. Each weight may have a `main_grad`.
 
-    With `recompute`, the activations are not saved if the first product is.
+    With `recompute`, the activations are not saved if the first GEMM's result is.
     """
 
     schema = (

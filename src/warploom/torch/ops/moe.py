@@ -1,6 +1,6 @@
 """`warploom::moe`: a mixture of experts, which is `mlp` on tokens that are sorted by expert.
 
-A row's routing weight scales its activations, in the first product's epilogue. So the experts'
+A row's routing weight scales its activations, in the first GEMM's epilogue. So the experts'
 results only have to be added, and the weight's gradient is a sum along a row in that epilogue's
 derivative: no backward kernel reads those results, and they are not saved.
 """
@@ -69,7 +69,7 @@ def _forward(*args: Any) -> Tensor:
 
 
 def routed(*args: Any) -> tuple[Sorting, Stage, dict[str, Any]]:
-    """Sort the tokens, and return the first product's stage too, and that one's inputs."""
+    """Sort the tokens, and return the first GEMM's stage too, and that one's inputs."""
     stage, values = activation(*args)
     offsets, tokens, values[_SCALES], rows = Route.call(*args[3:5], args[1].shape[0])
     return Sorting(offsets, tokens, rows), _scaled(stage), values

@@ -29,7 +29,11 @@ def quantize_fp8(
     offsets: Tensor | None = None,
     indices: Tensor | None = None,
 ) -> Fp8Tensors:
-    """Return the tensors of what `warploom.quantize_fp8` does. None has a gradient."""
+    """Quantise a matrix or a stack of matrices to FP8, with a scale for each block of `mode`.
+
+    The arguments are those of `warploom.quantize_fp8`. The result holds torch tensors, with None
+    for a copy that was not asked for. No gradient is recorded.
+    """
     check_tensors(x=x)
     quantization.check_mode(mode)
     return quantized(x, mode, as_torch_dtype(dtype), plain, transposed, offsets, indices)

@@ -26,7 +26,7 @@ from ...operators.utils.common import round_up
 from .. import stages
 from ..library import Op
 from ..quantization.formats import Parts, as_plain, typed_scale
-from .products import Controls, performance_of, product_inputs, shape_of_result
+from .gemms import Controls, gemm_inputs, performance_of, shape_of_result
 
 _WEIGHT = "str format, int? group_size, SymInt columns, Tensor codes, Tensor scale, Tensor? zeros"
 _TYPES = {"int4": Int4, "int8": Int8, "fp8": Float8E4M3FN, "mxfp4": Float4E2M1FN}
@@ -57,12 +57,12 @@ def gemm_of(
     Those are at the addresses of `operands_of`, which need no views and so serve a repeated call.
     """
     b = narrow_operand(parts)
-    kind, inputs = product_inputs(a if tokens is None else GatheredOperand(a, tokens), b, offsets)
+    kind, inputs = gemm_inputs(a if tokens is None else GatheredOperand(a, tokens), b, offsets)
     return calls.taken_apart(kind, [*inputs.values()], performance_of(a, controls), ())
 
 
 def operands_of(a: Tensor, parts: Parts, offsets: Any, tokens: Any) -> list[Tensor]:
-    """Return the tensors of a product, in the order of a `GemmCall`'s."""
+    """Return the tensors of a GEMM, in the order of a `GemmCall`'s."""
     given = a, parts.codes, offsets, parts.scale, parts.zero_point, tokens
     return [x for x in given if x is not None]
 
@@ -115,7 +115,7 @@ def _shape(
     *batch, rows, columns = parts.shape
     a = a if tokens is None else SimpleNamespace(shape=(tokens.shape[0], a.shape[1]))
     b = SimpleNamespace(shape=(*batch, columns, rows))
-    return shape_of_result(*product_inputs(a, b, offsets), is_gated)
+    return shape_of_result(*gemm_inputs(a, b, offsets), is_gated)
 
 
 def _new_outputs(

@@ -1,4 +1,4 @@
-"""How the products of a layer are computed, in both passes."""
+"""How the GEMMs of a layer are computed, in both passes."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from torch import Tensor
 
 from ...operators.fusion.stage import Stage
 from ..library import Unsaved
-from .matmul import multiply, product_gradients, shape_of
-from .products import plain
+from .gemms import plain
+from .matmul import gemm_gradients, multiply, shape_of
 
 #: Which of its two `Operands` a tensor is needed as.
 Uses: TypeAlias = tuple[bool, bool]
@@ -19,7 +19,7 @@ COLUMNWISE: Uses = False, True
 
 
 class Operands(NamedTuple):
-    """A tensor as the product along its last mode takes it, and as that along the other does.
+    """A matrix as an input of the GEMM whose K is its columns, and of that whose K is its rows.
 
     Either is a tensor, or a named tuple that holds some. One that is not asked for may be None.
     """
@@ -29,9 +29,10 @@ class Operands(NamedTuple):
 
 
 class Rows:
-    """The products between tokens, and rows of activations. Here each token has one row.
+    """A layer's GEMMs, which lead from tokens to rows of activations and back.
 
-    A subclass may have other rows, or other operands. If it holds tensors, it is a named tuple.
+    Here each token has one row. A subclass may give it several, as a mixture of experts does, or
+    quantise the inputs. One that holds tensors is a named tuple, so that they can be saved.
     """
 
     @property
@@ -56,7 +57,7 @@ class Rows:
         return shape_of(stage, x, b, None)
 
     def to_rows(self, x: Any, b: Any, stage: Stage, values: Mapping[str, Any]) -> Sequence[Tensor]:
-        """Return the outputs of a stage, whose product is each row's token in `x` by `b`."""
+        """Return the outputs of a stage, after the GEMM of each row's token in `x` by `b`."""
         return multiply(x, b, None, None, stage, values)
 
     def to_operand(self, x: Any, b: Any, stage: Stage, values: Mapping[str, Any]) -> Any:
@@ -73,4 +74,4 @@ class Rows:
 
         It is a weight's gradient, and has the major order of `like`, which saves autograd a copy.
         """
-        return product_gradients(a, (False, True), x, like, None, None, total)[1]
+        return gemm_gradients(a, (False, True), x, like, None, None, total)[1]

@@ -14,7 +14,7 @@ from ...operators.fusion.gradients import Multiply
 from ..library import Unsaved
 from .accumulation import Target
 from .elementwise import stage_gradients
-from .products import gradient_type, unread_factors
+from .gemms import gradient_type, unread_factors
 
 
 class SavedTuple:
@@ -97,7 +97,7 @@ class SavedStage:
 
 
 class RecordedStage(torch.autograd.Function):  # type: ignore[misc]
-    """Runs a plan's forward stage as a product's epilogue, given the inputs that the plan names.
+    """Runs a plan's forward stage as a GEMM's epilogue, given the inputs that the plan names.
 
     `call` has a `Multiply`, the plan, the stage's values, the shape of D and any groups of rows.
     """

@@ -1,4 +1,4 @@
-"""The ops of scaled products: `warploom::scaled_matmul`, and `fused_scaled_matmul`."""
+"""The ops of scaled GEMMs: `warploom::scaled_matmul`, and `fused_scaled_matmul`."""
 
 from __future__ import annotations
 
@@ -12,17 +12,17 @@ from .. import stages
 from ..direct import needs_no_dispatch
 from ..epilogues import EPILOGUE
 from ..library import Op
-from .matmul import computed_stage, shape_of
-from .products import (
+from .gemms import (
     SCALED_INPUTS,
     Scaled,
     computed,
     empty_result,
+    gemm_inputs,
     multiplications,
     operands_of,
     parts_of,
-    product_inputs,
 )
+from .matmul import computed_stage, shape_of
 
 
 class ScaledMatmul(Op):
@@ -34,12 +34,12 @@ class ScaledMatmul(Op):
 
     @staticmethod
     def compute(*args: Any) -> Tensor:
-        inputs = product_inputs(*operands_of(*args[:7], swizzle=args[7]), args[2])
+        inputs = gemm_inputs(*operands_of(*args[:7], swizzle=args[7]), args[2])
         return computed(*inputs, None, *args[8:])
 
     @staticmethod
     def new_result(*args: Any) -> Tensor:
-        return empty_result(*product_inputs(*args[:3]), True, *args[8:])
+        return empty_result(*gemm_inputs(*args[:3]), True, *args[8:])
 
     multiplications = staticmethod(multiplications)
 
@@ -64,7 +64,7 @@ class FusedScaledMatmul(Op):
 def multiply_scaled(
     a: Scaled, b: Scaled, offsets: Tensor | None, stage: Stage, values: Mapping[str, Any]
 ) -> Sequence[Tensor]:
-    """Return the outputs of a stage after a scaled product. `values` has at least its inputs."""
+    """Return the outputs of a stage after a scaled GEMM. `values` has at least its inputs."""
     parts, inputs = parts_of(a, b, offsets), {name: values[name] for name in stage.traced.inputs}
     if needs_no_dispatch((*parts, *inputs.values())):
         return _multiplied(parts, stage, inputs)
@@ -72,5 +72,5 @@ def multiply_scaled(
 
 
 def _multiplied(parts: Sequence[Any], stage: Stage, inputs: dict[str, Any]) -> list[Tensor]:
-    kind, given = product_inputs(*operands_of(*parts), parts[2])
+    kind, given = gemm_inputs(*operands_of(*parts), parts[2])
     return computed_stage(kind, given, parts[0], None, stage, inputs)

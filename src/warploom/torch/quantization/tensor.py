@@ -15,7 +15,7 @@ from ...operators import ScaledOperand
 from .. import functional
 from ..arguments import FLOATS, has_dtensor
 from ..ops.quantized import narrow_operand
-from . import checkpoints, products, stored
+from . import checkpoints, gemms, stored
 from .checkpoints import Layer
 from .formats import (
     MX_GROUP_SIZE,
@@ -70,7 +70,7 @@ def checked_group_size(format: str, group_size: int | None, zero_point: bool) ->
 class QuantizedTensor(QuantizedWeight):
     """A weight of 4 or 8 bits, made by `quantize` or `from_state_dict`.
 
-    It has the shape, device and dtype of the weight that it stands for. Products widen it in their
+    It has the shape, device and dtype of the weight that it stands for. GEMMs widen it in their
     kernel, any other operation reads its dequantised values, and none may write to it.
     """
 
@@ -144,7 +144,7 @@ class QuantizedTensor(QuantizedWeight):
     def _mixed_input(self, dtype: str) -> ScaledOperand | None:
         """Return, for `warmup`, the B that activations of `dtype` meet; None if it is widened."""
         parts = self._parts
-        if self._is_transposed or not products.is_mixed_input(getattr(torch, dtype), parts):
+        if self._is_transposed or not gemms.is_mixed_input(getattr(torch, dtype), parts):
             return None
         if self.is_meta:  # An operand needs an address. This memory is never touched.
             parts = parts.map(lambda x: torch.empty_like(x, device="cpu"))
@@ -159,8 +159,8 @@ class QuantizedTensor(QuantizedWeight):
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is torch.nn.functional.linear:
             return _linear(*args, **kwargs or {})
-        if not kwargs and func in products.FUNCTIONS:
-            return products.FUNCTIONS[func](*args)
+        if not kwargs and func in gemms.FUNCTIONS:
+            return gemms.FUNCTIONS[func](*args)
         with torch._C.DisableTorchFunctionSubclass():
             return _FUNCTIONS.get(func, func)(*args, **kwargs or {})
 
@@ -342,7 +342,7 @@ def _joined(op: Any, weights: Sequence[Tensor], dim: int = 0) -> Any:
 
 
 _OPS: dict[Any, Callable[..., Any]] = {
-    **products.OPS,
+    **gemms.OPS,
     **dict.fromkeys([aten.detach.default, aten.alias.default], lambda x: _like(x, x._parts)),
     **{
         op: partial(_copied, op)

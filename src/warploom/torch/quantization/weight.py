@@ -26,7 +26,7 @@ class QuantizedWeight(Tensor):  # type: ignore[misc]
         self._format, self._group_size, self._columns = parts[:3]
         self._codes, self._scale, self._zero_point, self._order = parts[3:]
         self._is_transposed = is_transposed
-        # With the layouts of its `_operands`, this decides which launches a product takes.
+        # With the layouts of its `_operands`, this decides which launches a GEMM takes.
         self._kind = *parts[:3], parts.zero_point is None, parts.order is None, is_transposed
 
     @property

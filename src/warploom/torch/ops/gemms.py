@@ -1,4 +1,4 @@
-"""What the ops of products have in common."""
+"""What the ops of GEMMs have in common."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ class Scaled(NamedTuple):
 
 
 def parts_of(a: Scaled, b: Scaled, offsets: Tensor | None) -> tuple[Any, ...]:
-    """Return the `SCALED_INPUTS` of a product."""
+    """Return the `SCALED_INPUTS` of a GEMM."""
     return a.values, b.values, offsets, a.scale, b.scale, a.mode.name, b.mode.name
 
 
@@ -67,7 +67,7 @@ def _scaling(mode: str, swizzle: str) -> Scaling:
 
 
 def performance_of(a: Tensor, controls: Controls = None) -> PerformanceControls | None:
-    """Return the controls of a product. By default, TF32 is asked for as it is of torch's own."""
+    """Return the controls of a GEMM. By default they follow torch's setting for TF32."""
     if controls is not None:
         tf32, fast, sms = controls
         return PerformanceControls(
@@ -76,9 +76,10 @@ def performance_of(a: Tensor, controls: Controls = None) -> PerformanceControls 
     return torchs_performance(a)
 
 
-def product_inputs(
+def gemm_inputs(
     a: Any, b: Any, offsets: Tensor | None
 ) -> tuple[type[ProductArguments], dict[str, Any]]:
+    """Return the class of a dense or grouped GEMM's arguments, and its inputs by name."""
     if offsets is None:
         return GemmArguments, {"A": a, "B": b}
     return calls.grouped_arguments_for(b), {"A": a, "B": b, "offsets": offsets}
@@ -87,7 +88,7 @@ def product_inputs(
 def shape_of_result(
     kind: type[ProductArguments], inputs: dict[str, Any], is_gated: bool = False
 ) -> tuple[int, ...]:
-    """Return the `result_shape` of a product of arrays. It is remembered unless it is symbolic."""
+    """Return the `result_shape` of a GEMM. It is remembered unless it is symbolic."""
     shapes = tuple([x.shape for x in inputs.values()])
     try:
         return _remembered_shape(kind, (*inputs,), shapes, is_gated)  # type: ignore[arg-type]
@@ -112,6 +113,7 @@ def computed(
     numbers: Sequence[float],
     *tensors: Tensor,
 ) -> Tensor:
+    """Return the D of a GEMM or a convolution with a packed epilogue, for plain tensors."""
     traced, operands = epilogues.unpack(epilogue, numbers, tensors)
     given = tuple([inputs[name] for name in ("A", "B", "offsets") if name in inputs])
     moves = tuple([inputs[name] for name in ("stride", "padding", "dilation") if name in inputs])
@@ -133,6 +135,7 @@ def empty_result(
     numbers: Sequence[float],
     *tensors: Tensor,
 ) -> Tensor:
+    """Return an empty tensor like the result of `computed`."""
     a, (traced, operands) = inputs["A"], epilogues.unpack(epilogue, numbers, tensors)
     if out_dtype is None:
         multiplied = to_cutlass_type(input_dtype(a, inputs["B"]))
@@ -143,12 +146,14 @@ def empty_result(
 
 
 def multiplications(a: Tensor, b: Tensor, offsets: Tensor | None, *_: Any) -> int:
-    kind, inputs = product_inputs(a, b, offsets)
+    """Return how many multiplications a dense or grouped GEMM takes."""
+    kind, inputs = gemm_inputs(a, b, offsets)
     shape = result_shape(kind, inputs)
     return prod(shape[1:] if kind is KGroupedGemmArguments else shape) * a.shape[-1]  # type: ignore[no-any-return]
 
 
 def total(*terms: Tensor | None) -> Tensor:
+    """Return the sum of the terms that are not None."""
     first, *others = [term for term in terms if term is not None]
     return sum(others, first)
 
@@ -188,9 +193,9 @@ def with_unit_stride(gradient: Tensor) -> Tensor:
 def plain(
     a: Tensor, b: Tensor, offsets: Tensor | None, controls: Controls, dtype: Any = None
 ) -> Tensor:
-    """Return a product with no epilogue, by `warploom::matmul` if torch has to see it."""
+    """Return a GEMM with no epilogue, by `warploom::matmul` if torch has to see it."""
     if needs_no_dispatch((a, b, offsets)) and not wants_gradient((a, b)):
-        kind, inputs = product_inputs(a, b, offsets)
+        kind, inputs = gemm_inputs(a, b, offsets)
         performance = performance_of(a, controls)
         return calls.compute(kind, (*inputs.values(),), None, None, {}, dtype, performance)
     return torch.ops.warploom.matmul.default(a, b, offsets, controls, dtype, NO_EPILOGUE, [], [])

@@ -1,6 +1,6 @@
-"""What the ops of products do with a quantised weight, whose `parts` they take it apart into.
+"""Runs the ops of GEMMs on a quantised weight, by taking it apart into its `Parts`.
 
-Autograd has been there before, so a derivative is that of the op with any other weight.
+This happens below autograd, so a derivative is that of the op with any other weight.
 """
 
 from __future__ import annotations
@@ -22,13 +22,13 @@ from ..epilogues import NO_EPILOGUE, dtype_name
 from ..library import record, wants_gradient
 from ..ops.cross_entropy import LogitGradients, LogitStatistics
 from ..ops.gathered import GatheredMatmul, Sorting, with_unit_columns
+from ..ops.gemms import as_type
 from ..ops.layers import as_one_call
 from ..ops.linear import Linear, bias_epilogue
 from ..ops.masked import MaskedMatmul
 from ..ops.matmul import FusedMatmul, Matmul
 from ..ops.mlp import Mlp
 from ..ops.moe import Moe
-from ..ops.products import as_type
 from ..ops.quantized import Dequantize, QuantizedMatmul, gemm_of, operands_of
 from .formats import BITS, Parts, in_own_order
 from .weight import QuantizedWeight
@@ -49,7 +49,7 @@ def is_mixed_input(dtype: torch.dtype, parts: Parts) -> bool:
     return dtype in _WIDE and (BITS[parts.format] == 8 or parts.columns % 2 == 0)
 
 
-def _product(
+def _mixed_input_gemm(
     a: Tensor, b: Any, offsets: Any, tokens: Any, controls: Any, types: str, *epilogue: Any
 ) -> list[Tensor] | None:
     """Return the outputs of a stage after `a @ b`, if a mixed-input GEMM can compute them."""
@@ -77,18 +77,22 @@ def _on_widened(op: Any, *args: Any) -> Any:
 
 def _matmul(*args: Any) -> Any:
     a, b, offsets, controls, dtype, *epilogue = args
-    found = _product(a, b, offsets, None, controls, dtype_name(dtype) if dtype else "", *epilogue)
+    found = _mixed_input_gemm(
+        a, b, offsets, None, controls, dtype_name(dtype) if dtype else "", *epilogue
+    )
     return found[0] if found else _on_widened(Matmul, *args)
 
 
 def _fused_matmul(*args: Any) -> Any:
     a, b, offsets, controls, _, *stage = args
-    return _product(a, b, offsets, None, controls, *stage) or _on_widened(FusedMatmul, *args)
+    return _mixed_input_gemm(a, b, offsets, None, controls, *stage) or _on_widened(
+        FusedMatmul, *args
+    )
 
 
 def _gathered_matmul(*args: Any) -> Any:
     (x, b), (offsets, tokens, _) = args[:2], Sorting(*args[2:5])
-    found = _product(with_unit_columns(x), b, offsets, tokens, None, *args[5:])
+    found = _mixed_input_gemm(with_unit_columns(x), b, offsets, tokens, None, *args[5:])
     return found or _on_widened(GatheredMatmul, *args)
 
 
@@ -184,7 +188,7 @@ class _DirectLinear(Linear):
         return result if rows is x else result.view(shape)
 
 
-def _call_product(op: Any, *args: Any) -> Any:
+def _call_gemm(op: Any, *args: Any) -> Any:
     """Go straight to an op's part in `OPS`, if torch's dispatcher has nothing to add."""
     given = (*args[:-1], *args[-1]) if type(args[-1]) is list else args
     with DisableTorchFunctionSubclass():
@@ -219,6 +223,6 @@ def _plain_tensors(values: Sequence[Any]) -> list[Any]:
 
 #: What `__torch_function__` does for each op.
 FUNCTIONS: dict[Any, Callable[..., Any]] = {
-    **{x.op: partial(_call_product, x.op) for x in (Matmul, FusedMatmul, GatheredMatmul, Linear)},
+    **{x.op: partial(_call_gemm, x.op) for x in (Matmul, FusedMatmul, GatheredMatmul, Linear)},
     **{x.op: partial(_call_layers, x) for x in (Mlp, Moe)},
 }

@@ -1,4 +1,4 @@
-"""Products with quantised weights, against float64 on the dequantised ones."""
+"""GEMMs with quantised weights, against float64 on the dequantised ones."""
 
 from contextlib import nullcontext
 
@@ -14,7 +14,7 @@ import warploom
 import warploom.torch as wt
 from warploom.operators.dispatcher import shortcuts
 from warploom.operators.fusion.activation import swiglu
-from warploom.torch.quantization.products import widened
+from warploom.torch.quantization.gemms import widened
 
 BF16, FP16 = torch.bfloat16, torch.float16
 SCHEMES = {
