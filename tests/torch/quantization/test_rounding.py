@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import warploom.torch as wt
+from warploom.torch.arguments import FLOATS
 from warploom.torch.quantization import formats
 
 SCHEMES = [
@@ -18,7 +19,7 @@ SCHEMES = [
 ]
 
 
-@pytest.mark.parametrize("dtype", formats.FLOATS)
+@pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize(("format", "options"), SCHEMES)
 def test_small_integers_and_zeros_are_exact(format, options, dtype):
     torch.manual_seed(0)
@@ -29,7 +30,7 @@ def test_small_integers_and_zeros_are_exact(format, options, dtype):
         assert torch.equal(found.dequantize(), weight)
 
 
-@pytest.mark.parametrize("dtype", formats.FLOATS)
+@pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize(("format", "options"), SCHEMES[:4])
 def test_integers_are_within_half_a_step_of_the_tightest_scale(format, options, dtype):
     torch.manual_seed(0)
@@ -67,7 +68,7 @@ def test_mxfp4_rounds_as_the_specification_does():
     assert torch.equal(wt.quantize(weight, "mxfp4").dequantize().double(), expected)
 
 
-@pytest.mark.parametrize("dtype", formats.FLOATS)
+@pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize(("format", "options"), SCHEMES)
 def test_the_ends_of_a_type_stay_finite(format, options, dtype):
     info = torch.finfo(dtype)
