@@ -63,12 +63,13 @@ def test_vectors_are_added_to_global_memory(device):
         pair = Vector([1, 2], dtype=Float16)
         prims.red("add", "f16x2", halves, pair.bitcast(Int32)[0])
         prims.red("add", "f16", halves.data_ptr(2), pair)
+        prims.red("add", "f16x2", halves.data_ptr(4), 0x4000_3C00)
         normal = 0x1000000000000000
         prims.red("add", "f32", singles, Vector([1.0, 2.0, 3.0, 4.0]), cache_hint=normal)
 
-    halves, singles = np.zeros(4, "f2"), aligned(np.zeros(4, "f4"))
+    halves, singles = np.zeros(6, "f2"), aligned(np.zeros(4, "f4"))
     run_on(device, body, halves, singles)
-    assert (halves.tolist(), singles.tolist()) == ([32, 64] * 2, [32, 64, 96, 128])
+    assert (halves.tolist(), singles.tolist()) == ([32, 64] * 3, [32, 64, 96, 128])
 
 
 @pytest.mark.runs("RestrictedProxyFence", "StoreBulk")

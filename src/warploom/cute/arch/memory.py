@@ -153,19 +153,28 @@ def update(
     return old and dtype.wrap(old)
 
 
-def _update_each(
-    kind: type[Reduce], operation: str, ptr: Pointer, values: Sequence[Any], sem: Any, scope: Any
+def update_each(
+    kind: type[Reduce],
+    operation: str,
+    ptr: Pointer,
+    values: Sequence[Any],
+    sem: Any,
+    scope: Any,
+    policy: Scalar | None = None,
 ) -> Any:
-    """Emit an `atom` or a `red` of adjacent numbers. The former gives the old ones, in a list."""
-    if len(values) == 1:
-        return [update(kind, operation, ptr, list(values), sem, scope)]
+    """Emit an `atom` or a `red` of adjacent numbers, with an optional L2 cache `policy`.
+
+    An `atom` gives the old numbers, in a list.
+    """
     space, address = address_of(ptr)
     vector = TensorSSA(values, len(values))
-    is_packed = vector.dtype.width == 16
+    is_packed = vector.dtype.width == 16 and len(values) > 1
     words = vector.bitcast(Uint32) if is_packed else vector
     modifiers = word_of(sem or "relaxed"), word_of(scope or _default_scope(space)), is_packed
-    instruction = kind(space, operation, vector.dtype.ir_type, *modifiers, len(words.elements))
-    old = access(instruction, address, *[word.ir for word in words], writes=ptr)
+    hint = [] if policy is None else [to_ir(policy, Uint64)]
+    count = len(words.elements)
+    instruction = kind(space, operation, vector.dtype.ir_type, *modifiers, count, bool(hint))
+    old = access(instruction, address, *[word.ir for word in words], *hint, writes=ptr)
     if not old:
         return None
     olds = [words.dtype.wrap(word) for word in (old if isinstance(old, Sequence) else [old])]
@@ -189,7 +198,7 @@ def atomic_add(ptr: Pointer, val: Any, *, sem: Any = None, scope: Any = None) ->
       memory, "cluster" for another CTA's, and otherwise "gpu".
     """
     if isinstance(val, TensorSSA):
-        return TensorSSA(_update_each(Atomic, "add", ptr, val.elements, sem, scope), val.shape)
+        return TensorSSA(update_each(Atomic, "add", ptr, val.elements, sem, scope), val.shape)
     return update(Atomic, "add", ptr, [val], sem, scope)
 
 
@@ -307,7 +316,7 @@ def red(
     operation = word_of(op)
     if operation in ("umin", "umax"):
         values = [(Uint64 if x.width == 64 else Uint32)(x) for x in values]
-    _update_each(Reduce, operation.removeprefix("u"), ptr, values, sem, scope)
+    update_each(Reduce, operation.removeprefix("u"), ptr, values, sem, scope)
 
 
 def _typed_as(ptr: Pointer, value: Scalar, dtype: Any) -> list[Any]:

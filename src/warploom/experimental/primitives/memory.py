@@ -11,9 +11,8 @@ from typing import Any
 from ...cute import AddressSpace, TensorSSA, arch
 from ...cute.access import load_vector, store_vector
 from ...cute.arch.fences import SharedSpace
-from ...cute.arch.memory import update
-from ...cute.arch.operands import address_of, choice
-from ...cute.bounds import access
+from ...cute.arch.memory import update, update_each
+from ...cute.arch.operands import choice
 from ...cute.raw import Pointer, Vector
 from ...frontend.numeric import Numeric, Scalar, Uint32, Uint64, as_numeric, from_ir, to_ir
 from ...frontend.user_op import public_op
@@ -21,7 +20,7 @@ from ...ir import Constant
 from ...isa.atomic import Atomic, Reduce
 from ...isa.memory import Prefetch, PrefetchUniform, StoreBulk
 from .addresses import Address, in_global, in_own_shared, pointer_to
-from .modifiers import LoadCacheModifier, MemOrder, MemScope, Modifier, optional, type_named, word
+from .modifiers import LoadCacheModifier, MemOrder, MemScope, Modifier, type_named, word
 
 
 class StoreCacheModifier(Modifier):
@@ -249,17 +248,16 @@ def red(
     vector, or its bits as an integer.
     """
     name, target = word("type_", type_, ReductionType), _in_space(a, shared_space)
-    element = type_named(name.removesuffix("x2"))
-    dtype = type(from_ir(Constant(element, 0)))
-    values = Vector(b if isinstance(b, TensorSSA) else [b if isinstance(b, Numeric) else dtype(b)])
-    keeps_bits = name.endswith("x2") or name in ("b32", "b64")
-    values = Vector(values.bitcast(dtype) if keeps_bits else values.to(dtype))
-    is_packed = name.endswith("x2") or (element.bits == 16 and len(values) > 1)
-    words = [number.ir for number in (values.bitcast(Uint32) if is_packed else values)]
-    (space, address), policy = address_of(target), optional(cache_hint, Uint64)
-    modifiers = *_ordering(mem_order, mem_scope), is_packed, len(words), bool(policy)
-    reduce = Reduce(space, word("op", op, ReductionOp), element, *modifiers)
-    access(reduce, address, *words, *policy, writes=target)
+    is_pair = name.endswith("x2")
+    dtype = type(from_ir(Constant(type_named(name.removesuffix("x2")), 0)))
+    if not isinstance(b, TensorSSA | Numeric):
+        b = Uint32(b) if is_pair and isinstance(b, int) else dtype(b)
+    given = Vector(b if isinstance(b, TensorSSA) else [b])
+    values = list(given.bitcast(dtype) if is_pair or name in ("b32", "b64") else given.to(dtype))
+    if is_pair and len(values) % 2:
+        raise ValueError(f"{name} takes pairs of halves, not {b!r}")
+    operation, (order, scope) = word("op", op, ReductionOp), _ordering(mem_order, mem_scope)
+    update_each(Reduce, operation, target, values, order, scope, cache_hint)
 
 
 def _length(count: int) -> int:
