@@ -211,6 +211,19 @@ def test_a_product_with_block_scales_rounds_after_each_mma():
     assert torch._scaled_mm(a, ones.t(), *factors, out_dtype=torch.float32).unique().item() == 32
 
 
+def test_a_stream_can_be_entered_twice():
+    stream = torch.cuda.Stream()
+    with stream, stream:
+        assert torch.cuda.current_stream() == stream
+    assert torch.cuda.current_stream() == torch.cuda.default_stream()
+
+
+def test_the_generators_states_are_saved_and_restored():
+    states, first = torch.cuda.get_rng_state_all(), torch.rand(4, device="cuda")
+    torch.cuda.set_rng_state_all(states)
+    assert torch.equal(torch.rand(4, device="cuda"), first)
+
+
 def test_a_call_that_is_not_served_says_so():
     with pytest.raises(NotImplementedError, match="does not serve cuModuleLoad"):
         cu.cuModuleLoad(b"kernel.cubin")

@@ -82,12 +82,26 @@ def test_a_task_takes_a_captured_schedule_and_runs_only_after_setup():
         ({"cta_layout_vmnk": (2, 1)}, "four modes"),
         ({"cta_layout_vmnk": None}, "needs cta_layout_vmnk"),
         ({"producer_signaling_threads": ts.SignalingThreads(3)}, "producer_signaling_threads"),
+        ({"mcast_mode_mn": 1}, "mcast_mode_mn"),
         ({"async_producer_op": PipelineOp.AsyncLoad}, "AsyncLoad goes in"),
     ],
 )
 def test_a_config_refuses_nonsense(options, message):
     with pytest.raises(ValueError, match=message):
         config("TmaUmma", **options)
+
+
+def test_one_resource_does_not_stand_for_a_list():
+    a = box("a")
+    with pytest.raises(TypeError, match="lists of resources"):
+        Team().add(lambda: a.read(), src_resources=a)
+    with pytest.raises(TypeError, match="a list"):
+        Team().add(lambda: a.read()).verify({a: a})
+
+
+def test_min_iters_is_a_count():
+    with pytest.raises(ts.ScheduleError, match="min_iters must be"):
+        ts.schedule(lambda: ts.domain_loop(4, min_iters=-1).__enter__())()
 
 
 def test_cp_async_is_never_asked_for_in_vain():

@@ -25,6 +25,7 @@ class Stream:
 
     def __init__(self, device: Any = None, priority: int = 0) -> None:
         self.cuda_stream, self.priority = streams.new_handle(), priority
+        self._outer: list[int] = []  # The current streams outside each `with` on this one.
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Stream) and other.cuda_stream == self.cuda_stream
@@ -39,11 +40,12 @@ class Stream:
         return 0, self.cuda_stream
 
     def __enter__(self) -> Stream:
-        self._previous, streams.current.stream = streams.current.stream, self.cuda_stream
+        self._outer.append(streams.current.stream)
+        streams.current.stream = self.cuda_stream
         return self
 
     def __exit__(self, *_: object) -> None:
-        streams.current.stream = self._previous
+        streams.current.stream = self._outer.pop()
 
     def query(self) -> bool:
         return True
@@ -64,7 +66,7 @@ class ExternalStream(Stream):
     """The stream of a handle."""
 
     def __init__(self, stream_ptr: int, device: Any = None) -> None:
-        self.cuda_stream, self.priority = int(stream_ptr), 0
+        self.cuda_stream, self.priority, self._outer = int(stream_ptr), 0, []
 
 
 def current_stream(device: Any = None) -> Stream:
@@ -254,6 +256,8 @@ def install() -> None:
         initial_seed=lambda: torch.initial_seed(),
         get_rng_state=lambda device=None: torch.get_rng_state(),
         set_rng_state=lambda state, device=None: torch.set_rng_state(state),
+        get_rng_state_all=lambda: [torch.get_rng_state()],
+        set_rng_state_all=lambda states: torch.set_rng_state(*states),
         Stream=Stream,
         ExternalStream=ExternalStream,
         get_stream_from_external=lambda data_ptr, device=None: ExternalStream(data_ptr),

@@ -83,6 +83,8 @@ class PipelineConfig(Immutable):
                 "interleave_stride must be a positive integer or a tuple of four, "
                 f"not {self.interleave_stride!r}"
             )
+        if not isinstance(self.mcast_mode_mn, tuple | list) or len(self.mcast_mode_mn) != 2:
+            raise ValueError(f"mcast_mode_mn must be a pair of flags, not {self.mcast_mode_mn!r}")
         layout = self.cta_layout_vmnk
         if layout is None and self.pipeline_type.name not in ("AsyncAsync", "TmaAsync"):
             raise ValueError(f"a {self.pipeline_type.name} pipeline needs cta_layout_vmnk")

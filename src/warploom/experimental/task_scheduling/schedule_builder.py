@@ -138,6 +138,9 @@ def domain_loop(
     start, end, step = (_bound(name, bound) for name, bound in given.items())
     if isinstance(step, int) and step == 0:
         raise ScheduleError("domain", "the step of a domain_loop can't be zero")
+    if not isinstance(min_iters, int) or min_iters < 0:
+        cause = f"min_iters must be a Python integer of 0 or more, not {min_iters!r}"
+        raise ScheduleError("domain", cause)
     static = all(isinstance(bound, int) for bound in (start, end, step))
     if static and len(range(start, end, step)) < min_iters:
         cause = f"range({start}, {end}, {step}) has fewer than min_iters={min_iters} iterations"

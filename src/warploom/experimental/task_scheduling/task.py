@@ -60,6 +60,9 @@ class Task(TraversableLeafMixin):
             raise TypeError(
                 f"schedule must be what a call of a @schedule function returns, not {schedule!r}"
             )
+        for given in (src_resources, dst_resources):
+            if isinstance(given, MemoryResource):
+                raise TypeError(f"a task takes lists of resources, not {given!r} alone")
         for resource in (*src_resources, *dst_resources):
             if not isinstance(resource, MemoryResource):
                 raise TypeError(f"a task's resources are MemoryResources, not {resource!r}")

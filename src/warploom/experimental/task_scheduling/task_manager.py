@@ -55,6 +55,9 @@ class TaskManager:
     ) -> None:
         if not tasks or not all(isinstance(task, Task) for task in tasks):
             raise TypeError(f"tasks must be a list of one Task or more, not {tasks!r}")
+        for down, ups in resource_dependency_graph.items():
+            if isinstance(ups, MemoryResource):
+                raise TypeError(f"the dependency graph must give {down!r} a list, not {ups!r}")
         graph = {down: tuple(ups) for down, ups in resource_dependency_graph.items()}
         named = [resource for down, ups in graph.items() for resource in (down, *ups)]
         for resource in named:
