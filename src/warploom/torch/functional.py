@@ -10,13 +10,7 @@ from torch import Tensor
 
 from ..operators.fusion.tracing import Epilogue
 from . import direct, ops, sharding
-from .arguments import (
-    as_rows,
-    by_rows,
-    check_linear,
-    check_tensors,
-    has_dtensor,
-)
+from .arguments import as_rows, by_rows, check_linear, check_tensors, has_dtensor
 from .autocast import autocast_inputs, autocast_layer, is_any_autocast_enabled
 from .direct import is_plain
 from .epilogues import describe_activation, pack

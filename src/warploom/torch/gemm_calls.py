@@ -16,12 +16,7 @@ from ..operators.fusion.tracing import Epilogue
 from ..operators.gemm_call import GemmCall
 from ..operators.keywords import ABSENT, inputs_by_name_too, take_inputs
 from . import ops, outputs, sharding
-from .arguments import (
-    as_torch_dtype,
-    check_tensors,
-    has_dtensor,
-    not_a_tensor,
-)
+from .arguments import as_torch_dtype, check_tensors, has_dtensor, not_a_tensor
 from .autocast import autocast_layer, is_any_autocast_enabled, promoted_type
 from .direct import has_no_function_mode, is_plain, torchs_performance
 from .epilogues import ONLY_RESULT, Packed, describe_any, pack

@@ -60,19 +60,25 @@ class Op(torch.autograd.Function):  # type: ignore[misc]
         cls.op, (arguments, results) = packet.default, cls.schema.split("->")
         cls._listed_from = len(cls.op._schema.arguments) - 1 if "Tensor[]" in arguments else None
         cls._has_several = results.strip() != "Tensor"
-        _library.impl(name, cls._spread(cls.compute), "CompositeExplicitAutograd")
-        _library.impl(name, cls._spread(cls.under_autograd), "Autograd")
-        _library.impl(name, cls._spread(cls.under_transform), "FuncTorchDynamicLayerFrontMode")
-        torch.library.register_fake(cls.op, cls._spread(cls.new_result), lib=_library)
+        _library.impl(name, cls._kernel(cls.compute), "CompositeExplicitAutograd")
+        _library.impl(name, cls._kernel(cls.under_autograd), "Autograd")
+        _library.impl(name, cls._kernel(cls.under_transform), "FuncTorchDynamicLayerFrontMode")
+        torch.library.register_fake(cls.op, cls._kernel(cls.new_result), lib=_library)
         flop_counter.register_flop_formula(packet, get_raw=True)(
             lambda *args, out_val: 2 * cls.multiplications(*args)
         )
 
     @classmethod
-    def _spread(cls, method: Callable[..., Any]) -> Callable[..., Any]:
+    def _kernel(cls, method: Callable[..., Any]) -> Callable[..., Any]:
+        """Return a method as a function of the schema's arguments. It inlines `spread`."""
         if cls._listed_from is None:
             return lambda *args: method(*args)
         return lambda *args: method(*args[:-1], *args[-1])
+
+    @classmethod
+    def spread(cls, args: Sequence[Any]) -> Sequence[Any]:
+        """Return the schema's arguments with any list of tensors item by item."""
+        return args if cls._listed_from is None else (*args[:-1], *args[-1])
 
     @classmethod
     def call(cls, *args: Any) -> Any:

@@ -12,7 +12,6 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._C import DisableTorchFunctionSubclass
-from torch.utils._pytree import tree_map_only
 
 from ...operators.dispatcher import shortcuts
 from ...operators.gemm_call import BIAS
@@ -72,22 +71,21 @@ def _on_widened(op: Any, *args: Any) -> Any:
     dtype = args[1 if isinstance(args[0], QuantizedWeight) else 0].dtype
     if dtype not in FLOATS:
         raise TypeError(f"a quantised weight multiplies bfloat16, float16 or float32, not {dtype}")
-    return op.op(*tree_map_only(QuantizedWeight, partial(widened, dtype=dtype), args))
+    wide = [widened(x, dtype) if isinstance(x, QuantizedWeight) else x for x in op.spread(args)]
+    return op.call(*wide)
 
 
 def _matmul(*args: Any) -> Any:
     a, b, offsets, controls, dtype, *epilogue = args
-    found = _mixed_input_gemm(
-        a, b, offsets, None, controls, dtype_name(dtype) if dtype else "", *epilogue
-    )
+    types = dtype_name(dtype) if dtype else ""
+    found = _mixed_input_gemm(a, b, offsets, None, controls, types, *epilogue)
     return found[0] if found else _on_widened(Matmul, *args)
 
 
 def _fused_matmul(*args: Any) -> Any:
     a, b, offsets, controls, _, *stage = args
-    return _mixed_input_gemm(a, b, offsets, None, controls, *stage) or _on_widened(
-        FusedMatmul, *args
-    )
+    found = _mixed_input_gemm(a, b, offsets, None, controls, *stage)
+    return found or _on_widened(FusedMatmul, *args)
 
 
 def _gathered_matmul(*args: Any) -> Any:
@@ -130,8 +128,8 @@ OPS: dict[Any, Callable[..., Any]] = {
     FusedMatmul.op: _fused_matmul,
     GatheredMatmul.op: _gathered_matmul,
     Linear.op: _linear,
-    Mlp.op: lambda *args: Mlp.unfused(*args[:-1], *args[-1]),
-    Moe.op: lambda *args: Moe.unfused(*args[:-1], *args[-1]),
+    Mlp.op: lambda *args: Mlp.unfused(*Mlp.spread(args)),
+    Moe.op: lambda *args: Moe.unfused(*Moe.spread(args)),
     **{x.op: partial(_on_widened, x) for x in (MaskedMatmul, LogitStatistics, LogitGradients)},
     aten.mm.default: _mm,
     aten.bmm.default: _mm,
@@ -190,10 +188,10 @@ class _DirectLinear(Linear):
 
 def _call_gemm(op: Any, *args: Any) -> Any:
     """Go straight to an op's part in `OPS`, if torch's dispatcher has nothing to add."""
-    given = (*args[:-1], *args[-1]) if type(args[-1]) is list else args
+    given = op.spread(args)
     with DisableTorchFunctionSubclass():
         is_direct = direct.needs_no_dispatch(_plain_tensors(given)) and not wants_gradient(given)
-        return OPS[op](*args) if is_direct else op(*args)
+        return OPS[op.op](*args) if is_direct else op.op(*args)
 
 
 def _call_layers(op: Any, x: Tensor, w_in: Any, w_out: Any, *rest: Any) -> Tensor:
@@ -223,6 +221,6 @@ def _plain_tensors(values: Sequence[Any]) -> list[Any]:
 
 #: What `__torch_function__` does for each op.
 FUNCTIONS: dict[Any, Callable[..., Any]] = {
-    **{x.op: partial(_call_gemm, x.op) for x in (Matmul, FusedMatmul, GatheredMatmul, Linear)},
+    **{x.op: partial(_call_gemm, x) for x in (Matmul, FusedMatmul, GatheredMatmul, Linear)},
     **{x.op: partial(_call_layers, x) for x in (Mlp, Moe)},
 }
