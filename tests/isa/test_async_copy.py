@@ -1,16 +1,32 @@
 import numpy as np
 import pytest
-from machine.support import block, counting, launch, mbarrier, op, shared, thread, zeros
+from machine.support import (
+    block,
+    breaks,
+    counting,
+    initialised,
+    launch,
+    mbarrier,
+    op,
+    shared,
+    simulate,
+    thread,
+    zeros,
+)
 
 from warploom import cute, ir
 from warploom.cute import arch
+from warploom.hw.spaces import Space
 from warploom.isa.async_copy import (
     CopyAsync,
     CopyAsyncArrive,
     CopyAsyncCommit,
     CopyAsyncWait,
+    ReduceAsync,
     StoreAsync,
 )
+from warploom.isa.bulk_copy import BulkCopy
+from warploom.isa.inline import InlinePtx
 from warploom.isa.memory import CreatePolicy
 
 
@@ -82,6 +98,41 @@ def test_stores_to_a_peer_count_their_bytes(device, count):
     out = zeros((2, 32 * count))
     launch(device, kernel, out, grid=2, cluster=2)
     assert (out == np.arange(32 * count) + np.array([[1000], [0]])).all()
+
+
+@pytest.mark.parametrize("is_inline", [False, True])
+@pytest.mark.parametrize(
+    "instruction",
+    [
+        StoreAsync(ir.S32),
+        ReduceAsync("add", ir.S32),
+        BulkCopy(Space.SHARED_CLUSTER, Space.SHARED),
+        BulkCopy(Space.SHARED_CLUSTER, Space.SHARED, reduction="add", type=ir.S32),
+    ],
+    ids=lambda instruction: instruction.name,
+)
+def test_a_cluster_of_one_cta_is_needed_and_is_enough(device, instruction, is_inline):
+    is_bulk, types = isinstance(instruction, BulkCopy), instruction.operand_types
+    if is_inline:
+        text = instruction.ptx(*[f"${at}" for at in range(len(types))])
+        instruction = InlinePtx(text, (), (ir.U32,) * len(types))
+
+    @cute.kernel
+    def kernel(out):
+        source, target, full = shared(cute.Int32, 4), shared(cute.Int32, 4), initialised(1)
+        source.fill(7)
+        target.fill(0)
+        arch.fence_proxy("async")
+        arch.mbarrier_arrive_and_expect_tx(full, 16 if is_bulk else 4)
+        op(instruction, target, *((source, 16) if is_bulk else (7,)), full)
+        arch.mbarrier_wait(full, 0)
+        out[0] = target[0]
+
+    out = zeros(1)
+    launch(device, kernel, out, block=1, cluster=(1, 1, 1))
+    assert out[0] == 7
+    with breaks("no-cluster"):
+        simulate(kernel, zeros(1), block=1, check=False)
 
 
 def test_cg_copies_only_sixteen_bytes():

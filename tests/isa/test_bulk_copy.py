@@ -182,6 +182,15 @@ def test_a_store_can_reduce(device, name, dtype, combine):
     assert (target == expected).all()
 
 
+@pytest.mark.parametrize("data_type", [DataType.FLOAT32, DataType.FLOAT32_FTZ])
+def test_only_a_map_of_an_ftz_type_flushes_what_it_adds(device, data_type):
+    target, tile = zeros((4, 8), np.float32), zeros(32, np.float32)
+    target[...], tile[...] = 2.0**-130, 2.0**-131
+    mapped = Mapped(target, (8, 4), {"data_type": data_type})
+    launch(device, store_box, tile, mapped, (0, 0), TensorStore(2, reduction="add"))
+    assert (target == (3 * 2.0**-131 if data_type is DataType.FLOAT32 else 0)).all()
+
+
 @pytest.mark.parametrize(
     ("sides", "padding", "stride", "dilation", "first"),
     [

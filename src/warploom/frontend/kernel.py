@@ -11,6 +11,7 @@ from .. import ir, runtime
 from ..errors import CompileError, Location, hiding_library_frames, warn_ignored
 from ..hw.spaces import SHARED_START
 from ..isa.host import Launch, RecordEvent
+from ..isa.instruction import Instruction
 from ..runtime.streams import event_handle, is_event
 from . import hints
 from .calling.arguments import Stream, register_adapter
@@ -190,6 +191,8 @@ class KernelCall(Immutable):
             arms_share_memory=bool(smem_merge_branch_allocs),
         )
         self._kernel.trace(kernel, self._args, self._kwargs)
+        if cluster is not None and kernel.cluster is None and _needs_cluster(kernel):
+            kernel.cluster = (1, 1, 1)  # Other kernels are spared a launch with clusters of one.
         handle, shared_bytes = _handle(stream), _shared_bytes(kernel, smem)
         if preferred_smem_carveout is None:
             preferred_smem_carveout = _carveout(kernel, shared_bytes)
@@ -213,6 +216,11 @@ class KernelCall(Immutable):
                 RecordEvent(handle is not None)(
                     _event(event).ir, 0 if handle is None else handle.ir
                 )
+
+
+def _needs_cluster(kernel: ir.Kernel) -> bool:
+    operations = (op.operation for op in kernel.body.walk())
+    return any(isinstance(each, Instruction) and each.needs_cluster for each in operations)
 
 
 def _shared_bytes(kernel: ir.Kernel, asked: Any) -> Any:

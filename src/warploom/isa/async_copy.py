@@ -132,6 +132,7 @@ class StoreAsync(DeviceInstruction):
 
     name = "st.async"
     needs = SM_90
+    needs_cluster = True
     work = 30
 
     def __post_init__(self) -> None:
@@ -164,6 +165,7 @@ class ReduceAsync(DeviceInstruction):
 
     name = "red.async"
     needs = SM_90
+    needs_cluster = True
     work = 40
 
     def __post_init__(self) -> None:

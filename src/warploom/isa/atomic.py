@@ -45,6 +45,11 @@ def combine(operation: str, old: Any, operand: Any) -> Any:
     return (functions.get(operation) or getattr(np, f"bitwise_{operation}"))(old, operand)
 
 
+def flushed_add(old: Any, operand: Any) -> Any:
+    """Return what an addition leaves in memory if it flushes subnormal inputs and results."""
+    return flushed(flushed(old) + flushed(operand))
+
+
 def reduction_type(operation: str, type: Type) -> str:
     """Return the qualifiers that follow a reduction's operation."""
     if operation in _ON_BITS:
@@ -146,7 +151,7 @@ class Reduce(DeviceInstruction):
             if self.operation == "cas":
                 return np.where(old == operand[:, :1], operand[:, 1:], old)
             if self.type is F32 and self.operation == "add" and not is_shared:
-                return flushed(flushed(old) + flushed(operand))
+                return flushed_add(old, operand)
             return combine(self.operation, old, operand)
 
         size, reads = self.word.bytes * self.count, bool(self.result_types)

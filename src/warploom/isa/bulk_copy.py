@@ -14,6 +14,7 @@ from functools import partial
 import numpy as np
 
 from ..hw.spaces import Space
+from ..hw.tensor_map import DataType
 from ..ir import (
     BF16,
     F16,
@@ -36,7 +37,7 @@ from ..machine import Warp
 from ..machine.tma import unit as tma
 from ..machine.tma.map_cache import fetch_tensor_map
 from ..machine.tma.operands import box_of, check_run, global_run, shared_run
-from .atomic import combine, reduction_type
+from .atomic import combine, flushed_add, reduction_type
 from .instruction import DeviceInstruction, Lanes, require
 from .spelling import braced, flag, one_of, qualifier
 
@@ -122,6 +123,10 @@ class BulkCopy(BulkInstruction):
     @property
     def needs(self) -> Target:
         return SM_100 if self.has_byte_mask else SM_90
+
+    @property
+    def needs_cluster(self) -> bool:
+        return self.source.is_shared and self.destination.is_shared
 
     @property
     def operand_types(self) -> tuple[Type, ...]:
@@ -302,7 +307,6 @@ class TensorStore(TensorCopy):
         return f"{mnemonic} {', '.join([box, f'[{source}]', *policy])};"
 
     def execute(self, warp: Warp, *operands: Lanes) -> None:
-        reduce = partial(combine, self.reduction) if self.reduction else None
         for tensor_map, *numbers in warp.each_lane(*operands):
             start, source = numbers[: self._coordinates], numbers[self._coordinates]
             box = box_of(warp, tensor_map, self.rank, start, [0] * self._offsets, writing=True)
@@ -311,7 +315,16 @@ class TensorStore(TensorCopy):
                 warp.fail("tensor-map", "can't reduce elements that are narrower than a byte")
             if self.reduction and (type not in _REDUCIBLE[self.reduction] or type is F64):
                 warp.fail("tensor-map", f"has no {self.reduction} for a tensor map of {type}")
+            reduce = self._reduce(box.tensor_map.data_type)
             tma.copy_to_global(warp, box.tile(warp, Space.SHARED, source), box, reduce, type)
+
+    def _reduce(self, data_type: DataType) -> tma.Reduction | None:
+        if not self.reduction:
+            return None
+        # Only these flush. An H200 keeps the subnormals of other maps and of `BulkCopy`.
+        if data_type in (DataType.FLOAT32_FTZ, DataType.TFLOAT32_FTZ):
+            return flushed_add
+        return partial(combine, self.reduction)
 
 
 @dataclass(frozen=True)

@@ -57,6 +57,11 @@ class Instruction(Operation):
         return None
 
     @property
+    def needs_cluster(self) -> bool:
+        """Whether a GPU traps on it in a launch without clusters. A cluster of one CTA will do."""
+        return False
+
+    @property
     def work(self) -> int:
         """What simulating it costs, in units of one addition."""
         return 1

@@ -33,6 +33,10 @@ _NAMES = {
     ir.LoadRegister: "a read",
     ir.StoreRegister: "a write",
 }
+_NO_CLUSTER = (
+    "is an illegal instruction in a launch without clusters",
+    "give the launch a `cluster`, even if it is (1, 1, 1)",
+)
 
 
 class Spin(NamedTuple):
@@ -205,6 +209,9 @@ class _Translator:
         match op.operation:
             case ir.Return() | ExitThread():
                 self._draft.ending, self._draft.leaves = "path.leave()", True
+            case Instruction(needs_cluster=True) if self._kernel.cluster is None:
+                self._announce(op)
+                self._emit(f"warp.fail('no-cluster', *{self._bind(_NO_CLUSTER)})")
             case Instruction() as instruction:
                 self._instruction(op, instruction)
             case ir.LoadRegister() | ir.StoreRegister() as access:

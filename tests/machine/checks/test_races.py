@@ -294,7 +294,7 @@ def test_a_phase_waits_only_for_the_copies_that_are_tied_to_it(mended: Constexpr
     out[thread()] = stage[31 - thread()]
 
 
-@twins("async-race", "st.async", arguments=one_tensor, block=1)
+@twins("async-race", "st.async", arguments=one_tensor, block=1, cluster=1)
 def test_an_asynchronous_store_needs_its_barrier(mended: Constexpr, out):
     cell, full = shared(cute.Int32, 1), initialised(1)
     arch.mbarrier_arrive_and_expect_tx(full, 4)

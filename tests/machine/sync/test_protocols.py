@@ -21,6 +21,7 @@ from warploom import Constexpr, cute, ir
 from warploom.cute import arch
 from warploom.hw.spaces import Space
 from warploom.hw.tensor_map import Interleave
+from warploom.isa.async_copy import StoreAsync
 from warploom.isa.barrier import BarrierSync
 from warploom.isa.bulk_copy import BulkCopy, TensorLoad, TensorStore
 from warploom.isa.memory import Load
@@ -438,3 +439,12 @@ def test_inline_ptx_that_is_not_simulated(mended: Constexpr, out):
 def test_a_loop_steps_past_its_end(mended: Constexpr, data):
     while data[0] != (9 if mended else 8):
         data[0] += 2
+
+
+@twins("no-cluster", "st.async is an illegal instruction", "(1, 1, 1)", block=1)
+def test_an_asynchronous_store_in_a_launch_without_clusters(mended: Constexpr):
+    cell, full = shared(cute.Int32, 1), initialised(1)
+    if mended:
+        cell[0] = 3
+    else:
+        op(StoreAsync(ir.S32), cell, 3, full)

@@ -16,6 +16,8 @@ from .syntax import Label, Line, Register, names_in, parse
 PLACEHOLDER = re.compile(r"\$(?:(\d+)|\{(\d+)(?::\w+)?\}|\$)")
 # Text whose results depend on more than its operands, whatever its author declares.
 _STATEFUL = re.compile(r"\[|\.sync|\b(?:activemask|bar|barrier|trap|exit)\b|%(?:clock|globaltimer)")
+# `st.async` and `red.async`, and bulk copies from shared memory to shared memory.
+_NEEDS_CLUSTER = re.compile(r"\b(?:st|red)\.async|\.shared::cluster\.shared")
 _SET_FLOAT = re.compile(
     r"(@\s*!?\s*[\w$%{}]+\s+)?(?<![\w.$%])set((?:\.\w+)+)\.(f32|f16|bf16)\.([bfsu]\d+)"
     r"\s+([^,;]+),([^;]+);"
@@ -105,6 +107,10 @@ class InlinePtx(DeviceInstruction):
     @property
     def resizes_registers(self) -> bool:  # type: ignore[override]
         return "setmaxnreg" in self.text
+
+    @property
+    def needs_cluster(self) -> bool:
+        return bool(_NEEDS_CLUSTER.search(self.text))
 
     def ptx(self, *names: str) -> str:
         def fill(match: re.Match[str]) -> str:

@@ -35,6 +35,7 @@ RULES = {
     "partial-warpgroup": Rule(ProtocolError, fatal=True),
     "wgmma-fence": Rule(ProtocolError),
     "register-budget": Rule(ProtocolError),
+    "no-cluster": Rule(ProtocolError, fatal=True),
     "early-access": Rule(ProtocolError),
     "early-exit": Rule(ProtocolError),
     "store-in-flight": Rule(ProtocolError),
