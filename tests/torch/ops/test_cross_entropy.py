@@ -1,10 +1,14 @@
 """`linear_cross_entropy` against float64."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 import torch.nn.functional as F
 
+import warploom
 import warploom.torch as wt
+from warploom.operators.dispatcher import library
 from warploom.torch.ops import cross_entropy
 
 
@@ -68,3 +72,18 @@ def test_bad_arguments_are_named():
         wt.linear_cross_entropy(x, weight, target.float())
     with pytest.raises(ValueError, match="not 'average'"):
         wt.linear_cross_entropy(x, weight, target, reduction="average")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("has_bias", "recompute"), [(False, False), (True, False), (False, True)])
+def test_no_kernel_spills_at_a_real_models_size(monkeypatch, has_bias, recompute):
+    kernels, compiled = set(), library.compiled
+    idle = SimpleNamespace(run=lambda arguments: None)
+    monkeypatch.setattr(library, "compiled", lambda kernel: kernels.add(kernel) or idle)
+    shapes = [(8188, 4096), (32000, 4096), (32000,)][: 2 + has_bias]
+    x, weight, *bias = (torch.empty(x, dtype=torch.bfloat16, requires_grad=True) for x in shapes)
+    target = torch.zeros(len(x), dtype=torch.int64)
+    with warploom.simulate(multiprocessors=132):
+        wt.linear_cross_entropy(x, weight, target, *bias, recompute=recompute).backward()
+    spills = [each.spill_bytes for kernel in kernels for each in compiled(kernel).kernels]
+    assert len(spills) > 3 and not any(spills)

@@ -38,8 +38,13 @@ def _biased_statistics(accum: Any, target: Any, bias: Any) -> dict[str, Any]:
     return _statistics(accum + bias, target)
 
 
-def _logits_and_statistics(accum: Any, target: Any, bias: Any) -> dict[str, Any]:
-    return {"D": accum + bias, **_statistics(accum + bias, target)}
+def _logits_and_statistics(accum: Any, target: Any) -> dict[str, Any]:
+    return {"D": accum, **_statistics(accum, target)}
+
+
+def _biased_logits_and_statistics(accum: Any, target: Any, bias: Any) -> dict[str, Any]:
+    # Any output but D narrows the subtiles, which leaves registers for the bias.
+    return {"logits": accum + bias, **_statistics(accum + bias, target)}
 
 
 def statistics(target: Tensor, bias: Tensor | None) -> tuple[Any, dict[str, Tensor]]:
@@ -86,10 +91,13 @@ class LogitStatistics(Op):
         total, picked, logits = LogitStatistics.new_result(x, weight, bias, target, keeps)
         epilogue, inputs = statistics(target, bias)
         operands: dict[str, Any] = inputs | {"total": total, "picked": picked}
-        if keeps:
-            _multiply(x, weight.T, logits, _logits_and_statistics, {"bias": 0.0} | operands)
-        else:
+        if not keeps:
             _multiply(x, weight.T, None, epilogue, operands)
+        elif bias is None:
+            _multiply(x, weight.T, logits, _logits_and_statistics, operands)
+        else:
+            operands["logits"] = logits
+            _multiply(x, weight.T, None, _biased_logits_and_statistics, operands)
         return total, picked, logits
 
     @staticmethod

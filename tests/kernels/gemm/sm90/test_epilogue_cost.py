@@ -59,3 +59,16 @@ def test_ping_pong_hides_most_of_an_epilogue():
     kind = of_gradient().kind
     hidden, exposed = (tile_cost(kind, Sm90Config(128, 128, ping_pong=x)) for x in (True, False))
     assert 0 < hidden.exposed_value_ns < exposed.exposed_value_ns / 2
+
+
+def test_a_swapped_tile_has_no_room_for_many_operands_by_rows():
+    rows = {name: tensor(M, 1, dtype=Float32) for name in "xyz"}
+    kind = problem_of(lambda accum, x, y, z: accum * x + y * z, D=tensor(M, N), **rows).kind
+    assert fits_registers(kind, Sm90Config(128, 232))
+    assert not fits_registers(kind, Sm90Config(128, 232, swap_ab=True))
+
+
+@pytest.mark.parametrize(("dtype", "fits"), [(BFloat16, True), (Float32, False)])
+def test_a_swapped_tile_needs_more_registers_for_an_fp32_input(dtype, fits):
+    kind = problem_of(lambda accum, r: accum + r, D=tensor(M, N), r=tensor(M, N, dtype=dtype)).kind
+    assert fits_registers(kind, Sm90Config(128, 192, ping_pong=True, swap_ab=True)) == fits

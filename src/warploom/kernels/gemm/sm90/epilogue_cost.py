@@ -149,7 +149,17 @@ def fits_registers(kind: GemmKind, config: Sm90Config) -> bool:
     # A grouped scheduler takes some of the consumers' registers.
     if ends_anywhere or kind.form == "k_grouped":
         needed = max(needed, _FOR_GROUPS)
-    return config.spare_registers >= min(needed, _MANY)
+    needed = min(needed, _MANY)
+    if config.swap_ab:  # A thread then has a value of a row's operand for each of its columns.
+        needed = max(needed, _PER_BYTE * _SWAPPED_WEIGHT * _row_input_bytes(kind))
+    return config.spare_registers >= needed
+
+
+def _row_input_bytes(kind: GemmKind) -> int:
+    """Return the bytes of an epilogue's operands that have one value for each row."""
+    tensors = [x for _, x in kind.epilogue.operands if x] if kind.epilogue else []
+    by_rows = [x for x in tensors if x.strides[0] != 0 and x.strides[1] == 0]
+    return sum(dtype_named(x.dtype).bytes for x in by_rows)
 
 
 def _staging_registers(kind: GemmKind, config: Sm90Config, ends_anywhere: bool) -> int:
@@ -162,6 +172,8 @@ def _staging_registers(kind: GemmKind, config: Sm90Config, ends_anywhere: bool) 
         return inputs + outputs + temporaries
     if ends_anywhere and inputs:  # A loop over the subtiles copies the accumulators of each.
         return inputs + outputs + temporaries + values
+    if config.swap_ab and work.staged_inputs >= Float32.bytes:
+        return _SWAPPED_WEIGHT * inputs + temporaries + values
     return max(inputs, outputs - values) + temporaries  # Outputs take the place of what they use.
 
 
