@@ -109,6 +109,15 @@ def test_the_attributes_of_a_container_that_has_run_time_items(base, items):
         assert scaled(container) == 2 * n * n
 
 
+def test_a_tuple_with_run_time_items_may_not_override_an_attribute_of_its_class():
+    scaled = cute.jit(lambda items: items[0] * items.gain)
+    items = type("Tagged", (tuple,), {"gain": 1})([Int32(2)])
+    assert scaled(items) == 2
+    items.gain = 3
+    with pytest.raises(TypeError, match="can't have a `gain` of its own"):
+        scaled(items)
+
+
 def test_traced_code_may_change_a_list_that_it_is_given():
     @cute.jit
     def grow(items: Constexpr):

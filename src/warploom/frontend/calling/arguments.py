@@ -13,6 +13,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -301,12 +302,26 @@ def spec_of(value: Any, annotation: Any = None, depth: int = 0) -> Spec:
     return spec or StaticSpec(static_key(value), value, annotation)
 
 
+def _refuse_overrides(items: Any) -> None:
+    """A tuple is passed by its items alone, so traced code would read its class's attribute."""
+    cls = type(items)
+    for name in getattr(items, "__dict__", ()):
+        if hasattr(cls, name) and not isinstance(getattr(cls, name), cached_property):
+            raise TypeError(
+                f"a {cls.__name__} with run-time items can't have a `{name}` of its own; "
+                "make that an item, or use a dataclass"
+            )
+
+
 def _container_spec(value: Any, annotation: Any, depth: int) -> Spec | None:
     cls: Any = type(value)
     if isinstance(value, tuple) or cls is list:
         wanted = _item_hints(value, annotation)
         specs = [spec_of(item, hint, depth) for item, hint in zip(value, wanted)]
-        return None if _all_static(specs) else TupleSpec(cls, tuple(specs))
+        if _all_static(specs):
+            return None
+        _refuse_overrides(value)
+        return TupleSpec(cls, tuple(specs))
     access = fields_access(cls)
     if access is None:
         return None
