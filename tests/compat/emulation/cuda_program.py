@@ -219,6 +219,7 @@ def test_a_stream_can_be_entered_twice():
 
 
 def test_the_generators_states_are_saved_and_restored():
+    assert "simulated" in torch.cuda.memory_summary()
     states, first = torch.cuda.get_rng_state_all(), torch.rand(4, device="cuda")
     torch.cuda.set_rng_state_all(states)
     assert torch.equal(torch.rand(4, device="cuda"), first)

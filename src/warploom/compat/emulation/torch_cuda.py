@@ -249,6 +249,7 @@ def install() -> None:
         get_arch_list=lambda: [f"sm_{describe_device().major}{describe_device().minor}"],
         is_bf16_supported=lambda including_emulation=True: True,
         mem_get_info=lambda device=None: (MEMORY_BYTES, MEMORY_BYTES),
+        memory_summary=lambda device=None, abbreviated=False: "The simulated GPU keeps no count.",
         # There is one generator, and it is the CPU's.
         manual_seed=lambda seed: torch.default_generator.manual_seed(seed),
         manual_seed_all=lambda seed: torch.default_generator.manual_seed(seed),
