@@ -11,7 +11,6 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 import warploom
 from warploom import BFloat16, Float32, Float64, cute
 from warploom import operators as ops
-from warploom.operators.providers.cutedsl.gemm import Sm80ConvolutionOperator, Sm80GemmOperator
 from warploom.operators.providers.cutedsl.operator import CuteDslOperator
 
 
@@ -24,7 +23,7 @@ def problem(device, m=24, n=16, k=32, dtype=BF16, **options):
 
 @pytest.mark.slow
 def test_every_operator_has_its_own_name_and_a_search_only_narrows(simulator):
-    listed = ops.get_operators(None, lambda metadata: True, providers=[ops.CuTeDSLProvider])
+    listed = ops.get_operators(providers=[ops.CuTeDSLProvider])
     every = {x.metadata.operator_name: x for x in listed}
     assert len(every) == len(listed)
     args, _ = problem(simulator)
@@ -48,20 +47,6 @@ def test_targets_and_filters(simulator):
     assert len(manifest.filter_operators(args, target_sm="80")) == len(found)
     on_hopper = manifest.filter_operators(args, target_sm="90")
     assert len(on_hopper) == len(ops.get_operators(args, target_sm="90a")) > len(found)
-
-
-def test_a_search_with_no_arguments_or_filter_lists_the_usual_operands(simulator):
-    listed = Sm80GemmOperator.generate_operators()
-    a = integers((64, 64))
-    args = ops.GemmArguments(a, a, a.copy(), Float32)
-    names = {x.metadata.operator_name for x in Sm80GemmOperator.generate_operators(args=args)}
-    assert names and names <= {x.metadata.operator_name for x in listed}
-
-    def writes_fp32(metadata):
-        return metadata.operands.A.dtype is BFloat16 and metadata.operands.out.dtype is Float32
-
-    assert not any(writes_fp32(x.metadata) for x in listed)
-    assert Sm80ConvolutionOperator.generate_operators(writes_fp32)
 
 
 def test_an_older_gpu_gets_the_kernel_that_it_can_run():

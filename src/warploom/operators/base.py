@@ -24,11 +24,6 @@ __all__ = ["Operator"]
 MetadataFilter: TypeAlias = Callable[[OperatorMetadata], bool]
 
 
-def no_filter(metadata: OperatorMetadata) -> bool:
-    """Accept every operator. A family gets this filter when the caller gave none."""
-    return True
-
-
 def target_of(args: RuntimeArguments) -> TargetSm:
     """Return the target of the device that the arguments' data would run on."""
     return TargetSm(str(runtime.choose_device(args.devices()).target))
@@ -80,7 +75,8 @@ class Operator(ABC):
             return []
         if args is not None and (not isinstance(args, cls.supported_args_type) or args._misfit):
             return []
-        found = cls._generate_operators(metadata_filter or no_filter, epilogue_args, target, args)
+        wanted = metadata_filter or (lambda metadata: True)
+        found = cls._generate_operators(wanted, epilogue_args, target, args)
         if args is not None:
             return [operator for operator in found if operator.supports(args, target)]
         return [x for x in found if not target or x.metadata.supports(None, target_sm=target)]

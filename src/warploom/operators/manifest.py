@@ -27,9 +27,7 @@ def get_operators(
     `providers` narrows the search, and `limit` keeps only that many. A `target_sm` such as "100"
     names a GPU, with all its instructions; `TargetSm("100")` has only the portable ones.
 
-    With neither `args` nor a filter, warploom's GEMMs are listed only for the usual operands:
-    aligned, not gathered, and with a row-major result of the type that `matmul` gives by default.
-    A filter with no `args` sees all of them, nearly a million, which takes half a minute.
+    With no `args` it goes through every operator, nearly a million, which takes half a minute.
     """
     if args is not None and not isinstance(args, RuntimeArguments):
         raise TypeError(f"`args` must be such as GemmArguments, not {type(args).__name__}")
@@ -77,12 +75,9 @@ class Manifest:
         target_sm: TargetSm | str | None = None,
         providers: Iterable[type[Provider]] | None = None,
     ) -> None:
-        """Add every operator that matches, as for `get_operators`, unless it is here already.
-
-        With neither `args` nor a filter it adds all, so that a later search misses none.
-        """
+        """Add the operators that `get_operators` finds, unless they are here already."""
         known = {operator.metadata.operator_name for operator in self.operators}
-        found = get_operators(args, metadata_filter or (lambda _: True), target_sm, providers)
+        found = get_operators(args, metadata_filter, target_sm, providers)
         self.operators += [x for x in found if x.metadata.operator_name not in known]
 
     def filter_operators(

@@ -26,10 +26,9 @@ from ....arguments import (
     ProductArguments,
     RuntimeArguments,
 )
-from ....base import MetadataFilter, Operator, no_filter
+from ....base import MetadataFilter, Operator
 from ....dispatcher.family import KernelOperator, device_of
 from ....metadata import BLASDesignMetadata, EpilogueMetadata, OperatorMetadata
-from ....results import result_type
 from ....status import Status
 from ..operator import CuteDslOperator
 from .operands import no_nearest_error, operands_metadata, operands_name
@@ -228,8 +227,7 @@ class GemmOperator(KernelOperator, CuteDslOperator):
     @classmethod
     def serves(cls, target: TargetSm) -> bool:
         """Whether the family's plainest member can be compiled for a target."""
-        plainest = next(cls._listed(cls._space.kinds(), None))
-        return target.supports_operators_from(plainest.metadata.supported_targets)
+        return target.supports_operators_from(next(cls._every(None)).metadata.supported_targets)
 
     @classmethod
     def _generate_operators(
@@ -239,23 +237,15 @@ class GemmOperator(KernelOperator, CuteDslOperator):
         target_sm: TargetSm | None = None,
         args: ProductArguments | None = None,
     ) -> list[Operator]:
-        if args is not None:
-            members = cls._candidates(args)
-        elif target_sm is not None and not cls.serves(target_sm):
+        if args is None and target_sm is not None and not cls.serves(target_sm):
             return []
-        elif metadata_filter is no_filter:
-            members = cls._listed(filter(_is_usual, cls._space.kinds()), epilogue_args)
-        else:
-            members = cls._listed(cls._space.kinds(), epilogue_args)
+        members = cls._every(epilogue_args) if args is None else cls._candidates(args)
         return [member for member in members if metadata_filter(member.metadata)]
 
     @classmethod
-    def _listed(
-        cls, kinds: Iterable[GemmKind], epilogue_args: EpilogueArguments | None
-    ) -> Iterator[Self]:
-        """Yield every operator of some kinds, for a search that has no arguments."""
+    def _every(cls, epilogue_args: EpilogueArguments | None) -> Iterator[Self]:
         epilogue = None if epilogue_args is None else EpilogueKind(epilogue_args.traced.program)
-        for kind in kinds:
+        for kind in cls._space.kinds():
             configs = cls.architecture.configs(kind._replace(epilogue=epilogue))
             yield from cls.members(kind, configs, epilogue_args)
 
@@ -291,15 +281,6 @@ class GemmOperator(KernelOperator, CuteDslOperator):
             args.performance,
         ]
         return " ".join(str(part) for part in parts if part)
-
-
-def _is_usual(kind: GemmKind) -> bool:
-    """Whether a kind is listed by a search that has neither arguments nor a filter."""
-    is_aligned = all(tensor.stride_divisor > 1 for tensor in (kind.a, kind.b, kind.c))
-    if not is_aligned or kind.c.major != "n" or kind.is_gathered:
-        return False
-    is_scaled = kind.a_scale is not None or kind.b_scale is not None
-    return kind.c.element_type is result_type(kind.mma_dtype, is_scaled, None, {})
 
 
 @lru_cache(maxsize=1024)

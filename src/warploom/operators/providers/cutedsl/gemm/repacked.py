@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import ClassVar, Self
 
-from .....kernels.gemm.problem import GemmKind, GemmProblem
+from .....kernels.gemm.problem import GemmProblem
 from .....kernels.gemm.repacked import RepackedConfig, Repacking, copying_time, tma_gemm_time
 from .....kernels.gemm.sm80 import SM80
 from .....kernels.gemm.sm90 import SM90
@@ -43,9 +43,7 @@ class _RepackedOperator(GemmOperator):
         return False
 
     @classmethod
-    def _listed(
-        cls, kinds: Iterable[GemmKind], epilogue_args: EpilogueArguments | None
-    ) -> Iterator[Self]:
+    def _every(cls, epilogue_args: EpilogueArguments | None) -> Iterator[Self]:
         """Only arguments find these. They would list each inner operator many times over."""
         return iter(())
 
