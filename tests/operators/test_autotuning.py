@@ -155,4 +155,4 @@ def test_tuning_leaves_a_sum_in_place_right(tmp_path, capfd):
     with ops.autotune(2, folder=tmp_path):
         matmul(a, a, out, lambda accum, C: accum + C, C=out)
     assert out.eq(65).all() and len(list(tmp_path.glob("*.json"))) == 1
-    assert "Tuning this 64x64x64" in capfd.readouterr().err
+    assert "Tuning this GEMM (64x64x64)" in capfd.readouterr().err
