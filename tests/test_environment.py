@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import warploom
-from warploom import PerformanceWarning, cute, environment, errors, runtime
+from warploom import PerformanceWarning, cute, environment, errors, locations, runtime
 from warploom.runtime import cache
 
 
@@ -56,7 +56,7 @@ def test_files_are_kept_of_a_direct_call(monkeypatch, tmp_path, capsys):
     assert sorted(files) == [".cubin", ".ir", ".ptx"]
     assert files[".ir"].read_text() + "\n" == capsys.readouterr().out
     assert ".loc\t" in files[".ptx"].read_text()
-    assert errors.wants_full_traceback()
+    assert locations.wants_full_traceback()
     monkeypatch.setenv("CUTE_DSL_LINEINFO", "0")
     assert ".loc\t" not in compiled().ptx
 

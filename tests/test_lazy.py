@@ -19,7 +19,7 @@ assert set(warploom.__all__) <= set(dir(warploom))
 assert loaded() == {"lazy"}, loaded()
 
 warploom.RaceError, warploom.layout.Layout
-assert loaded() == {"lazy", "environment", "errors", "layout"}, loaded()
+assert loaded() == {"lazy", "environment", "errors", "locations", "layout"}, loaded()
 
 from warploom import cute
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import partial
 
 from warploom import ir
-from warploom.errors import Location
 from warploom.hw.spaces import Space
 from warploom.hw.tensor_map import DataType, SwizzleMode
 from warploom.ir import F32, S32, U64
@@ -16,6 +15,7 @@ from warploom.isa.instruction import DeviceInstruction
 from warploom.isa.memory import Load, Store
 from warploom.isa.special import SpecialRegister
 from warploom.isa.tensor_map import EncodeTensorMap, PrefetchTensorMap, TensorMapAddress
+from warploom.locations import Location
 from warploom.runtime import ArrayView, Device, Executable
 
 GPU = Device(0, ir.SM_90A)

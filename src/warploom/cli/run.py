@@ -15,7 +15,8 @@ from typing import Annotated, Any
 
 import typer
 
-from ..errors import CompileError, SimulationError, hide_library_frames, wants_full_traceback
+from ..errors import CompileError, SimulationError
+from ..locations import hide_library_frames, wants_full_traceback
 
 FINDING_STATUS = 3  # The exit status when the simulator has found a fault in a kernel.
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from ..cute.printing import printf
-from ..errors import CompileError, WarploomError, mark_as_wrapper
+from ..errors import CompileError, WarploomError
 from ..frontend.calling.decorated import Decorated
 from ..frontend.compiled import CompiledFunction as JitCompiledFunction
 from ..frontend.control.branches import choose
@@ -16,6 +16,7 @@ from ..frontend.control.ranges import range as range_dynamic
 from ..frontend.numeric import NumericMeta, is_dynamic
 from ..frontend.user_op import public_op
 from ..layout import flatten_to_tuple
+from ..locations import mark_as_wrapper
 from ..runtime import CudaError
 from .architectures import Arch, BaseDSL
 from .mlir import types as T

@@ -12,9 +12,9 @@ from typing import Any
 from ..cute.export import LoadedFunction
 from ..cute.passing import TensorSpec
 from ..cute.runtime import Tensor
-from ..errors import Location, warn_at
 from ..frontend.calling.arguments import Binding, Spec
 from ..frontend.compiled import CompiledFunction
+from ..locations import Location, warn_at
 
 
 def install() -> None:

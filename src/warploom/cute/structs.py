@@ -9,12 +9,13 @@ from dataclasses import dataclass
 from types import FrameType
 from typing import Any, TypeAlias
 
-from ..errors import CompileError, is_library_file
+from ..errors import CompileError
 from ..frontend.immutable import Immutable
 from ..frontend.numeric import Numeric, NumericMeta, is_dynamic
 from ..frontend.user_op import public_op
 from ..ir import Bounds, SharedBuffer
 from ..layout import ComposedLayout, Swizzle
+from ..locations import is_library_file
 from .access import load_vector, store_vector
 from .bounds import spanning
 from .pointer import Pointer, check_alignment, check_dtype, recast_ptr

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from .. import layout as algebra
-from ..errors import CompileError, Location
+from ..errors import CompileError
 from ..frontend.control.branches import only_if
 from ..frontend.control.parts import is_number
 from ..frontend.control.ranges import check_unrolled
@@ -15,6 +15,7 @@ from ..frontend.numeric import Int32, Numeric, Uint8
 from ..frontend.user_op import public_op
 from ..isa.registers import declare_array
 from ..layout import ComposedLayout, Layout, add_offsets, has_underscore, is_static, pretty_str
+from ..locations import Location
 from .access import Group, group_offsets, load_vector, store_vector, vector_groups
 from .bounds import merged, spanning
 from .pointer import Pointer, check_dtype

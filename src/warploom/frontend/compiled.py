@@ -11,8 +11,9 @@ from itertools import chain
 from typing import Any
 
 from .. import ir, runtime
-from ..errors import CompileError, hide_library_frames
+from ..errors import CompileError
 from ..layout import ComposedLayout, Layout, map_dynamic
+from ..locations import hide_library_frames
 from ..passes.contraction import contract
 from ..runtime import simulation
 from ..runtime.export.files import Export

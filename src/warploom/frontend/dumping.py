@@ -5,7 +5,7 @@ from __future__ import annotations
 from hashlib import sha256
 from pathlib import Path
 
-from ..errors import warn_at
+from ..locations import warn_at
 from ..runtime.atomic_files import write_atomically
 from .calling.options import Options
 from .compiled import CompiledFunction

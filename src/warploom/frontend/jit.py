@@ -8,14 +8,9 @@ from types import MethodType
 from typing import Any, NamedTuple, TypeVar, overload
 
 from .. import ir, runtime
-from ..errors import (
-    CompileError,
-    PerformanceWarning,
-    hide_library_frames,
-    hiding_library_frames,
-    warn_at,
-)
+from ..errors import CompileError, PerformanceWarning
 from ..layout import Shape
+from ..locations import hide_library_frames, hiding_library_frames, warn_at
 from ..runtime import simulation
 from ..runtime.plan_cache import PlanCache
 from .calling.arguments import Binding, Spec, constants_of, spec_of

@@ -8,10 +8,11 @@ from math import prod
 from typing import Any, overload
 
 from .. import ir, runtime
-from ..errors import CompileError, Location, hiding_library_frames, warn_ignored
+from ..errors import CompileError, warn_ignored
 from ..hw.spaces import SHARED_START
 from ..isa.host import Launch, RecordEvent
 from ..isa.instruction import Instruction
+from ..locations import Location, hiding_library_frames
 from ..runtime.streams import event_handle, is_event
 from . import hints
 from .calling.arguments import Stream, register_adapter

@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 from .. import ir
-from ..errors import CompileError, Location
+from ..errors import CompileError
 from ..ir import S32, S64, Constant, Value
 from ..isa.arithmetic import Division
 from ..isa.assumption import Assume
@@ -17,6 +17,7 @@ from ..isa.conversion import widen
 from ..isa.debug import Expect, Refuse, Trap
 from ..isa.logic import Compare, Not, Or, Select
 from ..layout import Layout, cosize, map_dynamic, same, transform_leaf
+from ..locations import Location
 from .numeric import Numeric, from_ir
 from .sizes import Role, Roles, can_wrap
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import sys
 
-from ..errors import CompileError, is_library_file
+from ..errors import CompileError
+from ..locations import is_library_file
 
 
 class Placeholder(str):

@@ -14,7 +14,8 @@ from types import FrameType, FunctionType
 from typing import Any, NamedTuple, TextIO
 
 from .. import ir
-from ..errors import CompileError, Location, refusals
+from ..errors import CompileError, refusals
+from ..locations import Location
 from ..passes.named_registers import share_named_registers
 from ..passes.undefined import drop_undefined_stores
 from .advice import advise

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from ..errors import hide_library_frames
+from ..locations import hide_library_frames
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
-from ..errors import CallStack, CompileError
+from ..errors import CompileError
+from ..locations import CallStack
 from .structure import Block, Function, Kernel, Op
 from .values import Array, Value
 

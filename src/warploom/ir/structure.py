@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from math import prod
 from typing import TYPE_CHECKING, NamedTuple
 
-from ..errors import Location
+from ..locations import Location
 from .target import Target
 from .types import Type
 from .values import Value

@@ -13,11 +13,11 @@ import jax.numpy as jnp
 
 from .. import ir, runtime
 from ..cute import passing
-from ..errors import Location, hiding_library_frames, warn_at
 from ..frontend.calling.arguments import Binding, StreamSpec, spec_of
 from ..frontend.calling.options import Options, parse_options
 from ..frontend.hints import Constexpr
 from ..frontend.jit import JitFunction, WatchedFunction
+from ..locations import Location, hiding_library_frames, warn_at
 from ..runtime.plan_cache import PlanCache
 from . import lowering
 from .dtypes import stored_bits

@@ -10,9 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..errors import hiding_library_frames
 from ..frontend.numeric import Numeric
 from ..kernels.fusion.program import RESULT
+from ..locations import hiding_library_frames
 from ..operators import (
     DenseTensor,
     GemmArguments,

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, Protocol, Self, TypeAlias, TypeVar, Union
 
-from ..errors import LayoutError, hide_library_frames
+from ..errors import LayoutError
+from ..locations import hide_library_frames
 from . import alignment
 from .basis import ScaledBasis, add_offsets, scale
 from .coordinates import compact_stride, coord_of_offset, evaluate

@@ -8,7 +8,6 @@ from typing import Any
 
 from ..cute.arguments import TensorArgument
 from ..cute.passing import TensorSpec
-from ..errors import hiding_library_frames
 from ..frontend.numeric import Float32, Int32
 from ..ir import SM_90A
 from ..kernels.attention.backward import (
@@ -22,6 +21,7 @@ from ..kernels.attention.backward import (
 )
 from ..kernels.attention.problem import INDICES, AttentionProblem, Window
 from ..kernels.fusion.program import ACCUM
+from ..locations import hiding_library_frames
 from ..runtime import DeviceProperties
 from .allocation import new_array
 from .arguments import DenseTensor, RuntimeArguments

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import runtime
-from ..errors import hiding_library_frames
 from ..frontend.numeric import Float32
+from ..locations import hiding_library_frames
 from ..runtime.frameworks.jax import is_jax_array, is_jax_tracer
 from .allocation import new_array
 from .arguments.attention import AttentionArguments, lse_shape, scale_of, window_of

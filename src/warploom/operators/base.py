@@ -8,7 +8,7 @@ from inspect import isabstract
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 from .. import runtime
-from ..errors import hiding_library_frames
+from ..locations import hiding_library_frames
 from .arch import TargetSm
 from .arguments import EpilogueArguments, RuntimeArguments
 from .artifact import CompiledArtifact

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 from functools import lru_cache
 from typing import Any
 
-from ..errors import hiding_library_frames
+from ..locations import hiding_library_frames
 from .arguments import (
     ConvolutionArguments,
     DenseTensor,

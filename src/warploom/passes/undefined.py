@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..errors import Location, warn_at
 from ..ir import Constant, Effect, Kernel, Value
 from ..isa.memory import Store
 from ..isa.undefined import DroppedStore, Undef
+from ..locations import Location, warn_at
 
 _warned: dict[Any, Any] = {}
 

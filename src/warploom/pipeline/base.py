@@ -9,10 +9,11 @@ from .. import ir
 from ..cute import arch
 from ..cute.pointer import Pointer
 from ..cute.shared import allocate_shared
-from ..errors import CompileError, Location
+from ..errors import CompileError
 from ..frontend.control.branches import only_if
 from ..frontend.numeric import Boolean, Int64, Scalar, is_dynamic
 from ..frontend.user_op import public_op
+from ..locations import Location
 from .agents import CooperativeGroup, PipelineOp
 from .barriers import MbarrierArray, barrier_pointer
 from .initialization import publish_barriers

@@ -8,9 +8,9 @@ from functools import cached_property, partial
 from typing import Any
 
 from ..codegen import HostCode
-from ..errors import located
 from ..ir import S64, U64, Function, Op, Target
 from ..isa.host import Launch
+from ..locations import located
 from . import simulated
 from .checks import can_run
 from .devices import Device

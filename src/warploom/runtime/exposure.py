@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from ..errors import is_library_file
+from ..locations import is_library_file
 from .arrays import describe, is_torch_class
 from .view import ArrayView
 

@@ -9,12 +9,13 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from ..codegen import HostCode, to_python
-from ..errors import MemoryAccessError, located
+from ..errors import MemoryAccessError
 from ..ir import F32, F64, TENSOR_MAP, Declare, Effect, Function, Op
 from ..isa.debug import Trap
 from ..isa.host import Launch, RecordEvent
 from ..isa.instruction import Instruction
 from ..isa.tensor_map import EncodeTensorMap
+from ..locations import located
 from ..machine import GlobalMemory
 from ..simulator import host_semantics
 from .devices import Device

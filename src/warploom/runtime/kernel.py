@@ -12,8 +12,9 @@ from threading import RLock
 
 from ..codegen import CudaSource, to_cuda
 from ..codegen.cuda import line_directive_path
-from ..errors import CompileError, Location, PerformanceWarning, warn_at
+from ..errors import CompileError, PerformanceWarning
 from ..ir import Kernel, to_text
+from ..locations import Location, warn_at
 from .atomic_files import write_atomically
 from .disassembly import disassemble
 from .nvrtc import Binary, CompileOptions, Rejected, compile_cuda, nvrtc_version

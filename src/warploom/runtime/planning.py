@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any
 
 from .. import ir
-from ..errors import Location, located
 from ..hw.tensor_map import TensorMapFormat
 from ..ir import F32, F64, PRED, Block, Constant, Effect, Function, Op, Type, Value
 from ..isa import arithmetic, logic
@@ -18,6 +17,7 @@ from ..isa.host import Launch, RecordEvent
 from ..isa.instruction import Instruction
 from ..isa.memory import AddressConversion
 from ..isa.tensor_map import EncodeTensorMap
+from ..locations import Location, located
 from .plan import (
     Argument,
     KernelRecipe,

@@ -10,9 +10,10 @@ from math import prod
 from typing import Any
 
 from .. import simulator
-from ..errors import Location, SimulationError, located, warn_at
+from ..errors import SimulationError
 from ..ir import TENSOR_MAP, Op
 from ..isa.host import Launch
+from ..locations import Location, located, warn_at
 from ..machine import GlobalMemory, Properties
 from ..machine.checks.history import History
 from . import driver

@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 
 from .. import ir
-from ..errors import Location
+from ..locations import Location
 from .plan import TYPES
 from .source import source_identity
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import Location, MemoryAccessError, located
+from ..errors import MemoryAccessError
 from ..ir import Bounds, Effect, Number
 from ..isa.arithmetic import Division
 from ..isa.assumption import Assume
@@ -15,6 +15,7 @@ from ..isa.debug import Print, Refuse, Trap
 from ..isa.instruction import Instruction
 from ..isa.memory import Load, Store, Transfer
 from ..isa.tensor_map import EncodeTensorMap
+from ..locations import Location, located
 from ..machine import GlobalMemory
 from ..machine.checks.footprint import footprint_of
 from ..machine.checks.overruns import Reach, in_global

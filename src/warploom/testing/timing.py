@@ -22,7 +22,7 @@ from statistics import median
 from typing import Any, NamedTuple, TypeVar
 
 from .. import runtime
-from ..errors import Location, warn_at
+from ..locations import Location, warn_at
 from ..runtime import driver
 from ..runtime.streams import torch_with_cuda
 

@@ -7,11 +7,11 @@ from collections.abc import Collection, Hashable, Iterable, Mapping
 from typing import Any
 
 from ... import ir
-from ...errors import Location
 from ...frontend.numeric import is_dynamic
 from ...hw.warp import WARP_SIZE
 from ...isa.arithmetic import Add, Mul, Sub, made_by, split_constant
 from ...isa.assumption import Assume
+from ...locations import Location
 from ...pipeline import Agent, CooperativeGroup
 from .errors import warn
 from .model.program import ROLES, Extent, Group, Kind, PipelineSpec, Region, Resource, TaskSpec

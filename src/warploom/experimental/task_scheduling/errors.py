@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from ...errors import CompileError, Location, warn_at
+from ...errors import CompileError
+from ...locations import Location, warn_at
 
 
 class ScheduleError(CompileError, ValueError):

@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...errors import Location
 from ...frontend.immutable import Immutable
 from ...frontend.numeric import Scalar, is_dynamic
 from ...layout import rank, size
+from ...locations import Location
 from ...pipeline import CooperativeGroup, MbarrierArray, PipelineOp
 from .enums import PipelineType, SignalingThreads
 

@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from ... import ir
-from ...errors import Location
+from ...locations import Location
 from .errors import ScheduleError
 from .model.steps import Action, Block, Node, Side, Step
 

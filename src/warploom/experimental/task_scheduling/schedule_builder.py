@@ -9,9 +9,9 @@ from contextlib import AbstractContextManager, contextmanager
 from types import MethodType
 from typing import Any
 
-from ...errors import Location
 from ...frontend.immutable import Immutable
 from ...frontend.numeric import Integer, is_dynamic
+from ...locations import Location
 from .errors import ScheduleError
 from .guards import SKIPPABLE, BlockGuard, Every, FirstIter, LastIter, OpaqueCondition
 from .model.steps import VERBS, DomainLoop, Guarded, Schedule, TileLoop, Token, walk

@@ -8,9 +8,9 @@ from operator import index
 from typing import TYPE_CHECKING, Any
 
 from ...cute import arch
-from ...errors import Location
 from ...frontend.control.branches import choose
 from ...frontend.numeric import Int32
+from ...locations import Location
 from .emitter.runner import Runner
 from .enums import ScheduleStage
 from .errors import ScheduleError, warn

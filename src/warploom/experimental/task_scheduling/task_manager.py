@@ -8,7 +8,7 @@ from typing import Any
 from ... import ir
 from ...cute import arch
 from ...cute.arch import WARP_SIZE
-from ...errors import Location
+from ...locations import Location
 from ...pipeline.initialization import publish_barriers
 from . import printout
 from .barrier_storage import BarrierAllocator, barrier_bytes

@@ -10,7 +10,7 @@ from operator import is_
 from types import FunctionType, MethodType
 from typing import Any
 
-from ...errors import Location
+from ...locations import Location
 from .. import hints
 from ..control.slots import TracedFunction
 from ..control.source import traceable

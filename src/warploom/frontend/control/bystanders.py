@@ -10,7 +10,8 @@ import functools
 import sys
 from types import CodeType, FrameType, SimpleNamespace
 
-from ...errors import CompileError, Location, is_library_file
+from ...errors import CompileError
+from ...locations import Location, is_library_file
 from .slots import Unmerged, access_for, is_library_module
 from .syntax import HOOKS
 

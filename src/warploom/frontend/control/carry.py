@@ -13,7 +13,7 @@ from math import gcd
 from typing import Any
 
 from ... import ir
-from ...errors import Location
+from ...locations import Location
 from ..numeric import Float32, Float64, Numeric, dtype_of, is_from_python, to_ir
 from ..origins import Origin, ancestry
 from ..trace import Copied, Trace

@@ -8,9 +8,10 @@ from types import TracebackType
 from typing import Any
 
 from ... import ir
-from ...errors import CompileError, Location, WarploomError
+from ...errors import CompileError, WarploomError
 from ...isa.arithmetic import Division
 from ...isa.debug import Trap
+from ...locations import Location
 from ..context import active_trace
 from ..numeric import is_dynamic
 from ..origins import kind_in_python

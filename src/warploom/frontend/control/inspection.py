@@ -11,7 +11,8 @@ from collections.abc import Callable, Mapping
 from types import BuiltinFunctionType
 from typing import Any, TypeVar
 
-from ...errors import CompileError, Location
+from ...errors import CompileError
+from ...locations import Location
 from ..context import active_trace
 from ..numeric import Boolean, Numeric
 from ..origins import ancestry

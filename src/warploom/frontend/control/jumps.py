@@ -12,7 +12,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from ... import ir
-from ...errors import CompileError, Location
+from ...errors import CompileError
+from ...locations import Location
 from ..context import current_trace
 from ..trace import Trace
 from .merge import Merger, Outcome

@@ -11,8 +11,9 @@ from math import gcd
 from typing import Any
 
 from ... import ir
-from ...errors import CompileError, Location
+from ...errors import CompileError
 from ...isa.debug import Trap
+from ...locations import Location
 from ..context import current_trace
 from ..numeric import to_ir, with_origin
 from ..origins import Origin

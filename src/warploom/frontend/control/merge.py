@@ -10,7 +10,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from ... import ir
-from ...errors import CompileError, Location
+from ...errors import CompileError
+from ...locations import Location
 from ..numeric import Float32, Float64, Numeric, is_from_python, select_as, to_ir
 from ..origins import Origin, keeps_digits
 from ..trace import Copied, Trace

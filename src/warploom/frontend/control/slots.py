@@ -21,8 +21,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ...errors import CompileError, is_library_file
+from ...errors import CompileError
 from ...layout.value import Value as LayoutValue
+from ...locations import is_library_file
 from ..immutable import Immutable
 from ..numeric import Numeric
 

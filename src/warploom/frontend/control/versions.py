@@ -13,8 +13,9 @@ from collections.abc import Hashable, Iterator
 from importlib.machinery import SourceFileLoader
 from types import CodeType, FunctionType
 
-from ...errors import CompileError, Location
+from ...errors import CompileError
 from ...lazy import IMPORTED_NS
+from ...locations import Location
 from ..calling.constants import static_key
 
 _versions: dict[str, list[list[str]]] = defaultdict(list)  # Of each file, the oldest first.

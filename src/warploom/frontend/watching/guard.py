@@ -8,7 +8,7 @@ from itertools import chain
 from operator import call, is_
 from typing import NamedTuple
 
-from ...errors import Location
+from ...locations import Location
 from ..calling.constants import static_key
 from .kinds import is_constant
 

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Callable, Collection, Hashable
 from typing import Any
 
-from ...errors import Location
+from ...locations import Location
 from .guard import Contents, Guard, Reading, Unwatched
 from .kinds import is_constant
 

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ...errors import Location, SimulationError, warn_at
+from ...errors import SimulationError
+from ...locations import Location, warn_at
 from .rules import RULES, SimulationWarning
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ...errors import Location
+from ...locations import Location
 
 if TYPE_CHECKING:
     from ..checks.footprint import Footprint

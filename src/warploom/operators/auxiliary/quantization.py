@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ... import runtime
-from ...errors import hiding_library_frames
 from ...frontend.numeric import BFloat16, Float8E4M3FN, Float8E5M2, Float16, Float32, Int32
 from ...kernels.common.scales import BLOCK_K, PER_ROW, Block
 from ...kernels.fp8 import QuantizeRows, QuantizeTiles, RowsConfig, TilesConfig
 from ...kernels.fp8.values import RUN
+from ...locations import hiding_library_frames
 from ...runtime import DeviceProperties
 from ..arguments import DenseTensor, RuntimeArguments, ScaledOperand, ScaleMode
 from ..arguments.memory import check_memory

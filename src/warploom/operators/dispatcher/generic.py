@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 from ... import runtime
-from ...errors import hiding_library_frames
+from ...locations import hiding_library_frames
 from ...runtime.frameworks.jax import is_jax_tracer
 from ..allocation import new_array
 from ..arguments import RuntimeArguments

@@ -6,7 +6,8 @@ import sys
 from collections.abc import Hashable
 from types import FrameType
 
-from ...errors import Location, PerformanceWarning, is_library_file, warn_at
+from ...errors import PerformanceWarning
+from ...locations import Location, is_library_file, warn_at
 from ...runtime import DeviceProperties
 from ..arguments.base import Problem
 from .family import KernelOperator

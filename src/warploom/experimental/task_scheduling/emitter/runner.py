@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from .... import ir
 from ....cute import arch
 from ....cute.integers import bounded
-from ....errors import CompileError, Location
+from ....errors import CompileError
 from ....frontend.control import ranges
 from ....frontend.control.branches import choose, not_, only_if, truth
 from ....frontend.control.expressions import max_, min_
@@ -20,6 +20,7 @@ from ....frontend.numeric import Int32, Int64, is_dynamic, select
 from ....hw.warp import WARPGROUP_WARPS
 from ....isa.debug import Expect, Print
 from ....isa.label import Activity, Label
+from ....locations import Location
 from ....utils.static_persistent_tile_scheduler import WorkTileInfo
 from ..guards import FirstIter, IterationPredicate, LastIter, OpaqueCondition
 from ..memory import ResourceContext

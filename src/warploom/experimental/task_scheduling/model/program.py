@@ -9,8 +9,8 @@ from functools import cached_property
 from math import prod
 from typing import Any, NamedTuple
 
-from ....errors import Location
 from ....frontend.immutable import Immutable
+from ....locations import Location
 from ..enums import PipelineGroupMode, PipelineType, SignalingThreads
 from .steps import Action, DomainLoop, Schedule, Side, Step
 

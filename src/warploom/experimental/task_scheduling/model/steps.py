@@ -11,8 +11,8 @@ from enum import Enum
 from functools import cached_property
 from typing import Any, NoReturn
 
-from ....errors import Location
 from ....frontend.immutable import Immutable
+from ....locations import Location
 from ..enums import ScheduleStage
 from ..errors import ScheduleError
 from ..guards import BlockGuard, IterationPredicate, Maximum
