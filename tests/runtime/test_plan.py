@@ -160,4 +160,4 @@ print(len(fake.launches), *sorted({{x.split(".")[1] for x in sys.modules if "war
 print([name for name in sys.modules if "nvrtc" in name or name == "torch"])
 """
     printed = subprocess.check_output([sys.executable, "-c", program], text=True)
-    assert printed == "1 environment errors hw ir lazy runtime\n[]\n"
+    assert printed == "1 environment errors hw ir lazy locations runtime\n[]\n"
